@@ -1,21 +1,23 @@
 // A row of factors held in the registers of a whole warp. Each lane has `SIZE` float2s, interleaved with the other
-// lanes', so loads are coalesced at any width. Each kernel is compiled for a few sizes, up to 17, which holds
-// 1,024 factors and their biases. Values past the row's width are zero.
+// lanes', so loads are coalesced at any width. Each kernel is compiled for a few sizes, and the largest, 17, holds
+// 1,024 factors and their biases. `width` is the number of floats in a row, and values past it are zero.
 #pragma once
 #include "clock.cuh"
 
 template <u32 SIZE> struct Vector {
     float2 float2s[SIZE];
 
+    // The column of the first float in this lane's `float2s[index]`.
     INLINE static u32 column(u32 index) { return 2 * (32 * index + lane()); }
 
+    // If `should_load` is false, reads nothing and returns zeros.
     // Row offsets are 64-bit: one matrix can hold more than 2^32 values.
-    INLINE static Vector load(const float* matrix, u64 row, u32 width, bool exists = true) {
+    INLINE static Vector load(const float* matrix, u64 row, u32 width, bool should_load = true) {
         const float2* values = (const float2*)(matrix + row * width) + lane();
         Vector vector;
 #pragma unroll
         for (u32 index = 0; index < SIZE; index++) {
-            vector.float2s[index] = exists && column(index) < width ? values[32 * index] : make_float2(0.0f, 0.0f);
+            vector.float2s[index] = should_load && column(index) < width ? values[32 * index] : make_float2(0.0f, 0.0f);
         }
         return vector;
     }
@@ -38,6 +40,7 @@ template <u32 SIZE> struct Vector {
 
     INLINE float dot(const Vector& other) const { return warp_sum(lane_dot(other)); }
 
+    // Adds `scale` times `other` to this vector.
     INLINE void add(float scale, const Vector& other) {
 #pragma unroll
         for (u32 index = 0; index < SIZE; index++) {

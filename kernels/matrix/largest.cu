@@ -1,9 +1,9 @@
 // Selects the `count` largest values of each row of a sparse matrix, or of each column of a dense one, with one block
 // per row or column.
 //
-// A key has the value's sort key in its high 32 bits and the bitwise complement of its position in its low 32, so no
-// two keys are equal. A radix select finds the smallest key to keep, a byte at a time from the top. The block then
-// writes every key that is at least that large, in any order.
+// A 64-bit key has `rank_key(value)`, which sorts as the value does, in its high half, and the bitwise complement of
+// the value's position in its low half, so no two keys are equal. A radix select finds the smallest key to keep, a byte
+// at a time from the top. The block then writes every key that is at least that large, in any order.
 #include "math.cuh"
 #include "sparse.cuh"
 
@@ -11,6 +11,7 @@
 template <class KeyAt> INLINE void select_keys(u64 begin, u64 end, u32 count, u64* keys, KeyAt key_at) {
     __shared__ u32 digit_counts[THREADS], chosen_digit, next_remaining_count, written_count;
     u64 threshold = 0;
+    // The number of keys still to select. With at most `count` keys, the threshold stays 0 and all are written.
     u32 remaining_count = end - begin > count ? count : 0;
     for (int shift = 56; remaining_count > 0; shift -= 8) {
         digit_counts[threadIdx.x] = 0;
@@ -46,8 +47,8 @@ KERNEL __launch_bounds__(THREADS) keep_largest(CsrView matrix, u32 count, u64* k
 }
 
 // `matrix` is row-major, and `keys` has `count` zeroed entries for each column. Each value is ranked after adding its
-// row's offset. A block's reads are strided, but the blocks of adjacent columns run together and share them in the L2
-// cache.
+// row's offset. A block's reads are strided, but the blocks of adjacent columns run together and share cache lines
+// in L2.
 KERNEL __launch_bounds__(THREADS) keep_largest_in_columns(const float* matrix, const float* row_offsets, u32 rows, u32 columns, u32 count, u64* keys) {
     u64 column = blockIdx.x;
     auto key_at = [&](u64 row) {

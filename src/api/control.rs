@@ -46,8 +46,8 @@ pub struct Progress {
 }
 
 impl Control {
-    /// Asks the operation to stop, and returns at once. Training keeps its model if it has begun its rounds. Anything
-    /// else ends with [`Error::Interrupted`].
+    /// Asks the operation to stop, and returns at once. Training that has begun its rounds keeps the model so far.
+    /// In every other case the operation ends with [`Error::Interrupted`].
     pub fn stop(&self) {
         self.is_stopped.store(true, Relaxed);
     }
@@ -124,11 +124,11 @@ impl ProgressDisplay for Control {
         self.set_progress(progress.step.label(), progress.done, progress.total, String::new());
     }
 
-    fn show_training_progress(&mut self, record: &Record, latest: &progress::Progress) {
+    fn show_training_progress(&mut self, record: &Record, latest_event: &progress::Progress) {
         if let Some(percent) = record.final_percent {
             self.set_progress("final fit", percent.into(), 100, String::new());
-        } else if let progress::Progress::Preparing { pass, rows, of, .. } = latest {
-            self.set_progress(pass.verb_and_noun().0, *rows, *of, String::new());
+        } else if let progress::Progress::Preparing { pass, rows, of: total_rows, .. } = latest_event {
+            self.set_progress(pass.verb_and_noun().0, *rows, *total_rows, String::new());
         } else {
             let (limit, score) = (record.round_limit().unwrap_or(0), summary::primary_score_text(record));
             self.set_progress("training", record.rounds.into(), limit.into(), score.unwrap_or_default());

@@ -48,9 +48,9 @@ pub struct Model(Predictor);
 pub enum Value<'a> {
     /// No value.
     Missing,
-    /// Keeps all 64 bits.
+    /// An integer. It is not rounded to a float.
     Integer(i64),
-    /// NaN is missing.
+    /// A floating-point number. NaN counts as missing.
     Number(f64),
     /// True or false.
     Boolean(bool),
@@ -74,7 +74,7 @@ pub struct Prediction {
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct Evaluation {
-    /// The rows that were scored.
+    /// The number of rows that were scored.
     pub rows: u64,
     /// The model's scores, by the metric's name.
     pub scores: BTreeMap<String, f64>,
@@ -89,12 +89,12 @@ impl Model {
         Self(Predictor::new(model))
     }
 
-    /// Trains the model that `hothouse train` would, on one device and on the calling thread. The run is
-    /// held in the folder for temporary files, and deleted when it ends.
+    /// Trains the model that `hothouse train` would, on one device and on the calling thread. The run's files are
+    /// kept in a temporary folder, and deleted when it ends.
     ///
-    /// `on_round` is called after each round of the first model that is trained, which with folds is the last fold's.
-    /// Training waits for the call. Once it returns `Break`, training ends after the few rounds that are in flight, and
-    /// the model so far is returned.
+    /// `on_round` is called after each round of the first model that is trained. In cross-validation the last fold is
+    /// trained first. Training waits for the call. Once it returns `Break`, training ends after the few rounds that
+    /// are in flight, and the model so far is returned.
     ///
     /// ```
     /// use std::ops::ControlFlow::{Break, Continue};
@@ -144,7 +144,7 @@ impl Model {
         Ok(Self(Predictor { model: self.0.model.with_roles(&roles)?, ..self.0 }))
     }
 
-    /// Writes the file of `hothouse export --format onnx`, and returns any warnings about it.
+    /// Writes the model as ONNX, as `hothouse export --format onnx` does, and returns any warnings about it.
     pub fn save_onnx(&self, path: impl AsRef<Path>) -> Result<Vec<String>, Error> {
         let export = self.0.model.to_onnx()?;
         files::write_output(path.as_ref(), FileKind::OnnxModel, &export.bytes)?;
@@ -179,7 +179,7 @@ impl Model {
 
     /// One prediction for each row. `columns` names the cells of a row, in any order.
     ///
-    /// Give the columns of the training file: derived ones are made from them. A category that
+    /// Give the columns of the training file: derived columns are computed from them. A category that
     /// training did not see counts as missing. Without the model's exposure column, if it has one,
     /// predictions are for one unit of exposure. An offset column must be given, and a row in which it is missing
     /// gets NaN and no class. A model trained on LibSVM treats an absent feature as zero.
@@ -260,7 +260,7 @@ impl Model {
             data::Table::open(table.0.path(), &model.recipe.read_options(self.read_options()), &mut |_| Ok(()))?;
         let mut batches = Vec::new();
         self.visit_predictions(table, &mut |batch| {
-            batches.push(intervals.of_batch(forest, &batch.inputs, &batch.predicted.values))
+            batches.push(intervals.bounds_of_batch(forest, &batch.inputs, &batch.predicted.values))
         })?;
         let batches = batches.into_iter().collect::<Result<Vec<_>, Error>>()?;
         Ok(batches
@@ -280,7 +280,9 @@ impl Model {
         let selection = predictor.select(&mut table, &[], &mut on_progress)?;
         control.add_warnings(&selection.warnings);
         let session = Session::open(match super::run::parse_device(Some(device))? {
-            None | Some(DeviceChoice::Auto) => fastest_device(predictor, table.rows(), 0.0),
+            None | Some(DeviceChoice::Auto) => {
+                fastest_device(predictor, table.rows(), /* shap_seconds_per_row */ 0.0)
+            }
             Some(device) => device,
         })?;
         let mut margin_predictor = session.margin_predictor(&predictor.forest)?;
@@ -330,8 +332,8 @@ impl Model {
     fn visit_predictions(&self, mut table: data::Table, visit: &mut dyn FnMut(PredictedBatch)) -> error::Result<()> {
         let Self(predictor) = self;
         let selection = predictor.select(&mut table, &[], &mut |_| Ok(()))?;
-        // With no schema, text in a numeric column is only a warning. The caller cannot see warnings, so return an
-        // error.
+        // For a model that stores no schema, text in a numeric column gives only a warning. The caller cannot see
+        // warnings, so return an error.
         if let Some(warning) = selection.warnings.first().filter(|_| predictor.model.recipe.schema.is_none()) {
             return Err(Error::input(&warning.text));
         }

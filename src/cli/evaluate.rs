@@ -111,7 +111,7 @@ fn report(evaluation: &Evaluation, run: Option<&Record>) -> String {
         ("baseline", summary::scores_text(&overall.baseline)),
         ("against", against),
         ("mean", overall.means.map(|means| means.to_text())),
-        ("intervals", overall.interval.map(|interval| interval.words())),
+        ("intervals", overall.interval.map(|interval| interval.to_text())),
         ("gini", evaluation.lift.as_ref().and_then(|lift| lift.gini).map(units::score)),
         ("at validation", run.and_then(validation_scores_text)),
         ("latest rows", run.and_then(|run| summary::scores_text(&run.metrics.out_of_time))),

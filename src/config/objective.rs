@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::keywords::Keywords;
 
-/// Kernels and stored models' hashes use these numbers, so never change or reuse a number.
+/// A loss function. Kernels and stored models' hashes use the discriminants, so never change or reuse one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[repr(u32)]
@@ -22,6 +22,7 @@ pub enum Objective {
     Lambdarank = 9,
 }
 
+/// Each objective's name, followed by its aliases from XGBoost and LightGBM.
 pub const OBJECTIVES: Keywords<Objective> = Keywords::of(&[
     (Objective::SquaredError, &["squared_error", "reg:squarederror", "regression", "regression_l2", "l2", "mse"]),
     (Objective::AbsoluteError, &["absolute_error", "reg:absoluteerror", "regression_l1", "l1", "mae"]),

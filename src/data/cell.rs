@@ -8,7 +8,7 @@ use serde::{Serialize, Serializer};
 use super::{ColumnType, Values};
 
 /// Displays as plain text, empty when missing. `Text` comes from the user's data and may hold control characters, so
-/// clean it before it reaches a terminal.
+/// escape or remove those before it reaches a terminal.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Cell {
     Missing,
@@ -21,6 +21,7 @@ pub enum Cell {
 }
 
 impl Cell {
+    /// The cell at `row` of a column. `kind` says whether an integer stands for a number, a Boolean or a time.
     pub fn of(values: &Values, row: usize, kind: ColumnType) -> Self {
         match values {
             Values::F32(numbers) => Self::from_f32(numbers[row]),

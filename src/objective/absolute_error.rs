@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::quantile::slope;
+use super::quantile::piecewise_linear_gradient;
 use super::{Definition, LeafValues, Link, ObjectiveFunction, Parameter, Row, Task};
 use crate::config::Metric;
 
@@ -23,6 +23,6 @@ impl ObjectiveFunction for AbsoluteError {
     /// The loss has no curvature, so each row has a hessian of 1.
     #[inline(always)]
     fn gradient(Row { margin, label, .. }: Row, _: f32) -> [f32; 2] {
-        [slope(margin - label, -1.0, 1.0), 1.0]
+        [piecewise_linear_gradient(margin - label, -1.0, 1.0), 1.0]
     }
 }

@@ -22,13 +22,14 @@ impl ObjectiveFunction for Quantile {
     /// The loss has no curvature, so each row has a hessian of 1.
     #[inline(always)]
     fn gradient(Row { margin, label, .. }: Row, quantile: f32) -> [f32; 2] {
-        [slope(margin - label, -quantile, 1.0 - quantile), 1.0]
+        [piecewise_linear_gradient(margin - label, -quantile, 1.0 - quantile), 1.0]
     }
 }
 
-/// The gradient of a loss that is linear on each side of an error of 0.
+/// The gradient of a loss that has one constant slope for negative errors and another for positive ones. `error` is the
+/// prediction minus the target.
 #[inline(always)]
-pub(super) fn slope(error: f32, underprediction_slope: f32, overprediction_slope: f32) -> f32 {
+pub(super) fn piecewise_linear_gradient(error: f32, underprediction_slope: f32, overprediction_slope: f32) -> f32 {
     if error > 0.0 {
         overprediction_slope
     } else if error < 0.0 {

@@ -11,15 +11,16 @@ use crate::runs::Store;
 use crate::support::error::Result;
 use crate::support::files;
 
-/// The config of the run that `reference` names. For a model file it has the defaults, with no columns.
+/// The config of the run that `reference` names. If it names a model file, the default config, with no columns set.
 pub fn config_or_defaults(store: &Store, reference: &str, model: &StoredModel) -> Result<Config> {
     let feedback =
         if model.scalars().layout == ModelLayout::ExplicitAls { Feedback::Explicit } else { Feedback::Implicit };
     store.find(reference).map_or_else(|_| Ok(Config::defaults(ModelKind::Als, feedback)), |id| store.config(&id))
 }
 
-/// Opens `path` with the run's settings for reading. `overrides` are `KEY=VALUE` settings for reading, or for naming
-/// the user, item and value columns and `data.min_rating`, which change `config`.
+/// Opens `path` with the run's settings for reading. Each of `overrides` is a `KEY=VALUE` setting. Those for
+/// `data.min_rating` and the user, item and value columns are written to `config`. The others change how the file is
+/// read.
 pub fn open(path: &Path, config: &mut Config, overrides: &[String], on_progress: ProgressFn) -> Result<Table> {
     let path = files::expand_home(path);
     let config_keys = [LogRole::User.key(), LogRole::Item.key(), LogRole::Value.key(), "data.min_rating"];
@@ -49,7 +50,7 @@ impl KnownIds {
         })
     }
 
-    /// The row's user and item in the model. `None` is an id that is missing or unknown.
+    /// The positions in the model of the row's user and item. Each is `None` if the id is missing or unknown.
     pub fn of_row(&self, rows: &InteractionRows, row: usize) -> (Option<u32>, Option<u32>) {
         let find = |positions: &[Option<u32>], id: u32| positions.get(id as usize).copied().flatten();
         (find(&self.users, rows.users[row]), find(&self.items, rows.items[row]))

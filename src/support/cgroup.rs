@@ -9,7 +9,7 @@ use std::sync::OnceLock;
 
 use super::host_memory::{HostMemory, Limit};
 
-/// Version 1 reports no limit as a number close to `i64::MAX`.
+/// A limit this large means that there is none: cgroup v1 reports "unlimited" as a number close to `i64::MAX`.
 const UNLIMITED_BYTES: u64 = 1 << 62;
 
 /// The names of the memory controller's files in one version of cgroups.
@@ -62,6 +62,7 @@ impl Cgroup {
                 ["cgroup2", ..] if in_version_1.is_none() => &VERSION_2,
                 _ => return None,
             };
+            // The fourth field is the folder of the hierarchy that is mounted, and the fifth is the mount point.
             let mut fields = mount.split(' ').skip(3);
             let (root, mount_point) = (fields.next()?, Path::new(fields.next()?));
             // A container may mount only its own part of the hierarchy.
@@ -70,7 +71,8 @@ impl Cgroup {
         })
     }
 
-    /// The lowest limit, and the smallest amount of free memory under any limit. `None` if no group has one.
+    /// The lowest limit of this group and its ancestors, and the least free memory under any of their limits. `None` if
+    /// none of them has a limit.
     pub fn memory(&self) -> Option<HostMemory> {
         self.folders.iter().filter_map(|folder| self.memory_of(folder)).reduce(HostMemory::limited_by)
     }

@@ -92,9 +92,9 @@ fn with_random_edits(originals: Vec<Vec<u8>>, max_edits: usize) -> impl Strategy
     let edits = prop::collection::vec((any::<Index>(), 0..4_usize, select(INSERTIONS)), 0..=max_edits);
     (select(originals), edits, prop::option::weighted(0.1, any::<Index>())).prop_map(
         |(mut bytes, edits, truncation)| {
-            for (at, length, piece) in edits {
-                let at = at.index(bytes.len() + 1);
-                bytes.splice(at..bytes.len().min(at + length), piece.iter().copied());
+            for (index, length, piece) in edits {
+                let index = index.index(bytes.len() + 1);
+                bytes.splice(index..bytes.len().min(index + length), piece.iter().copied());
             }
             bytes.truncate(truncation.map_or(usize::MAX, |truncation| truncation.index(bytes.len() + 1)));
             bytes
@@ -105,18 +105,19 @@ fn with_random_edits(originals: Vec<Vec<u8>>, max_edits: usize) -> impl Strategy
 /// Valid JSON with one of its numbers changed, which gets past the syntax check, unlike most random edits.
 fn with_one_number_changed(json: Vec<u8>) -> impl Strategy<Value = Vec<u8>> {
     let starts: Vec<_> =
-        (1..json.len()).filter(|&at| json[at].is_ascii_digit() && b":[,".contains(&json[at - 1])).collect();
+        (1..json.len()).filter(|&index| json[index].is_ascii_digit() && b":[,".contains(&json[index - 1])).collect();
     let numbers = &["0", "1", "2", "7", "99", "-1", "4294967295", "18446744073709551615", "1e308"][..];
-    (select(starts), select(numbers)).prop_map(move |(at, number)| {
-        let length = json[at..].iter().take_while(|byte| b"0123456789.e-".contains(byte)).count();
-        [&json[..at], number.as_bytes(), &json[at + length..]].concat()
+    (select(starts), select(numbers)).prop_map(move |(index, number)| {
+        let length = json[index..].iter().take_while(|byte| b"0123456789.e-".contains(byte)).count();
+        [&json[..index], number.as_bytes(), &json[index + length..]].concat()
     })
 }
 
 /// Two tables for each `[header, row, footer]`: one with a single row, and one with enough to fill several blocks.
-fn tables(layouts: &[[&str; 3]]) -> Vec<Vec<u8>> {
-    let both_sizes =
-        |[header, row, end]: &[&str; 3]| [1, 40].map(|rows| format!("{header}{}{end}", row.repeat(rows)).into_bytes());
+fn sample_tables(layouts: &[[&str; 3]]) -> Vec<Vec<u8>> {
+    let both_sizes = |[header, row, footer]: &[&str; 3]| {
+        [1, 40].map(|rows| format!("{header}{}{footer}", row.repeat(rows)).into_bytes())
+    };
     layouts.iter().flat_map(both_sizes).collect()
 }
 
@@ -139,13 +140,14 @@ fn with_file<T>(bytes: &[u8], read: impl FnOnce(&Path) -> T) -> T {
 
 #[track_caller]
 fn assert_read_or_refused<T>(outcome: Result<T>) {
+    // Exit code 2 means an input error.
     if let Err(error) = outcome {
         assert_eq!(error.exit_code(), 2, "{error}");
     }
 }
 
 /// Checks that a table that opens returns all its rows, and the same rows with and without the in-memory cache.
-fn read_table(bytes: &[u8], settings: &[&str]) {
+fn check_table(bytes: &[u8], settings: &[&str]) {
     let settings: Vec<_> = settings.iter().map(|setting| setting.to_string()).collect();
     let options = ReadOptions { settings: ReadSettings::default().with(&settings).unwrap(), ..ReadOptions::default() };
     with_file(bytes, |path| {
@@ -162,7 +164,7 @@ fn read_table(bytes: &[u8], settings: &[&str]) {
     });
 }
 
-fn read_factors(path: &Path) -> Result<()> {
+fn read_whole_recommender(path: &Path) -> Result<()> {
     let model = StoredModel::open(path)?;
     for side in [Side::Users, Side::Items] {
         let ids = model.ids(side, model.all(side))?;
@@ -186,8 +188,9 @@ fn read_factors(path: &Path) -> Result<()> {
 const NEIGHBORS: &[u8] = include_bytes!("../../tests/fixtures/0.1.0/models/neighbors.safetensors");
 
 fn factors_file() -> Vec<u8> {
-    let (model, log) = example(ModelLayout::Bpr, 3, 6, 2);
-    with_file(b"", |path| save(path, &Model::of_factors(&model), &log).map(|_| fs::read(path).unwrap())).unwrap()
+    let (model, interactions) = example(ModelLayout::Bpr, 3, 6, 2);
+    with_file(b"", |path| save(path, &Model::of_factors(&model), &interactions).map(|_| fs::read(path).unwrap()))
+        .unwrap()
 }
 
 proptest! {
@@ -199,7 +202,7 @@ proptest! {
 
     #[test]
     fn delimited_text(
-        bytes in with_random_edits(tables(&[
+        bytes in with_random_edits(sample_tables(&[
             ["x,n,word,day\n", "1.5,20,\"a,\n\"\"b\",2024-01-31 10:00:00\n", ""],
             ["Title\r\n\r\nx;y;z\r\n", "(1.234,50 €);12 %;31.01.24\r\n", ";;\r\n"],
             ["", "1::Toy Story, The (1995)::0.5\n", ""],
@@ -209,12 +212,13 @@ proptest! {
         settings in prop::collection::vec(select(SETTINGS), 0..3),
         skips_bad_rows in any::<bool>(),
     ) {
-        read_table(&bytes, &[&settings[..], &SETTINGS[usize::from(skips_bad_rows)..][..1]].concat());
+        // `SETTINGS[1]` skips bad rows, and `SETTINGS[0]` is a default.
+        check_table(&bytes, &[&settings[..], &SETTINGS[usize::from(skips_bad_rows)..][..1]].concat());
     }
 
     #[test]
     fn json_and_libsvm(
-        bytes in with_random_edits(tables(&[
+        bytes in with_random_edits(sample_tables(&[
             ["", "+1 qid:3 1:0.5 7:-2e3 # note\n0 2:1\n", ""],
             ["", "{\"a\": 1.5, \"b\": {\"c\": \"x\\\"\"}, \"d\": [null]}\n", ""],
             ["[", "{\"a\": NaN, \"b\": true},\n", "{}]"],
@@ -223,7 +227,7 @@ proptest! {
         ]), 3),
         setting in select(&SETTINGS[..2]),
     ) {
-        read_table(&bytes, &[setting]);
+        check_table(&bytes, &[setting]);
     }
 
     #[test]
@@ -263,24 +267,24 @@ proptest! {
 
     #[test]
     fn factor_models_are_read_or_refused(bytes in prop_oneof![with_random_edits(vec![factors_file()], 2), with_one_number_changed(factors_file())]) {
-        assert_read_or_refused(with_file(&bytes, read_factors));
+        assert_read_or_refused(with_file(&bytes, read_whole_recommender));
     }
 
     #[test]
     fn neighbour_models_are_read_or_refused(bytes in prop_oneof![with_random_edits(vec![NEIGHBORS.to_vec()], 2), with_one_number_changed(NEIGHBORS.to_vec())]) {
-        assert_read_or_refused(with_file(&bytes, read_factors));
+        assert_read_or_refused(with_file(&bytes, read_whole_recommender));
     }
 
     /// Saving computes valid checksums over the invalid offsets, so they reach the code after the checksum test.
     #[test]
-    fn factor_models_with_invalid_offsets_are_read_or_refused(corrupted_array in 0..4, at in any::<Index>(), wrong_offset in prop_oneof![0..40_u64, Just(u64::MAX)]) {
-        let (model, mut log) = example(ModelLayout::Bpr, 3, 6, 2);
+    fn factor_models_with_invalid_offsets_are_read_or_refused(corrupted_array in 0..4, index in any::<Index>(), wrong_offset in prop_oneof![0..40_u64, Just(u64::MAX)]) {
+        let (model, mut interactions) = example(ModelLayout::Bpr, 3, 6, 2);
         match corrupted_array {
-            0 => *at.get_mut(&mut log.users.ends) = wrong_offset,
-            1 => *at.get_mut(&mut log.items.ends) = wrong_offset,
-            2 => *at.get_mut(&mut log.labels.as_mut().unwrap().ends) = wrong_offset,
-            _ => *at.get_mut(&mut log.train.starts[1..]) = wrong_offset as _,
+            0 => *index.get_mut(&mut interactions.users.ends) = wrong_offset,
+            1 => *index.get_mut(&mut interactions.items.ends) = wrong_offset,
+            2 => *index.get_mut(&mut interactions.labels.as_mut().unwrap().ends) = wrong_offset,
+            _ => *index.get_mut(&mut interactions.train.starts[1..]) = wrong_offset as _,
         }
-        assert_read_or_refused(with_file(b"", |path| save(path, &Model::of_factors(&model), &log).and_then(|_| read_factors(path))));
+        assert_read_or_refused(with_file(b"", |path| save(path, &Model::of_factors(&model), &interactions).and_then(|_| read_whole_recommender(path))));
     }
 }

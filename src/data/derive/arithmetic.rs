@@ -1,7 +1,8 @@
 //! Patches the cases in which polars' arithmetic would silently give a wrong value.
 //!
-//! polars divides by a constant by multiplying, except in a batch of one row. It also stores an hour in 8 bits, sorts
-//! NaN above every number, and compares a time or a duration with a number as microseconds.
+//! polars divides by a constant by multiplying by its reciprocal, except in a batch of one row, so a result could
+//! depend on the batch size. It also returns a time's hour as an 8-bit integer, which overflows easily, sorts NaN above
+//! every number, and compares a time or a duration with a number as microseconds.
 
 use std::sync::Arc;
 
@@ -60,10 +61,11 @@ impl TypedRewriter<'_> {
     }
 
     fn rewrite_time_operation(&self, left: Expr, op: Operator, mut right: Expr) -> PolarsResult<Expr> {
-        let is_duration = |seconds: &Expr| {
+        let contains_duration = |seconds: &Expr| {
             seconds.into_iter().any(|subexpression| matches!(self.type_of(subexpression), DataType::Duration(_)))
         };
-        if matches!(op, Operator::Plus | Operator::Minus) && self.is_number(&right) && is_duration(&right) {
+        // `normalise_result` has turned durations into seconds. Turn one back when it is added to or taken from a time.
+        if matches!(op, Operator::Plus | Operator::Minus) && self.is_number(&right) && contains_duration(&right) {
             let micros = map_f64(right, lit(MICROS_PER_SECOND), |seconds, scale| (seconds * scale).round());
             right = micros.cast(DataType::Int64).cast(DataType::Duration(TimeUnit::Microseconds));
         }
@@ -102,6 +104,7 @@ impl TypedRewriter<'_> {
             // A constant is left alone, so that it adopts the type of the other operand.
             _ if !reads_a_column => node,
             DataType::Int64 => node,
+            // Dividing by 1 changes no number, but makes `map_f64` turn NaN into missing.
             DataType::Float32 => map_f64(node, lit(1.0), divide).cast(DataType::Float32),
             kind if kind.is_float() => map_f64(node, lit(1.0), divide),
             kind if kind.is_integer() => node.cast(DataType::Int64),
@@ -132,7 +135,7 @@ fn divide(one: f64, other: f64) -> f64 {
     one / other
 }
 
-/// Computes a logarithm that is exact at the powers of 2 and 10.
+/// Computes a logarithm. In base 2 or 10, a power of the base gives exactly its exponent.
 fn logarithm(number: f64, base: f64) -> f64 {
     match base {
         2.0 => number.log2(),

@@ -20,7 +20,8 @@ pub fn rewrite(expression: &mut Expr) {
                 digits.insert_str(exponent, ".0");
             }
         }
-        // Polars casts only text with a `T` and seconds, although times are printed with a space.
+        // Polars casts text to a time only if it has seconds and a `T` after the date, but times are printed with a
+        // space there.
         Expr::Cast { expr, data_type: DataType::Timestamp(..) | DataType::Datetime(_), .. } => {
             if let Expr::Value(literal) = &mut **expr
                 && let Value::SingleQuotedString(text) = &mut literal.value
@@ -36,7 +37,8 @@ pub fn rewrite(expression: &mut Expr) {
                 **operand = Expr::Cast { kind: CastKind::Cast, expr, data_type, array: false, format: None };
             }
         }
-        // The operand is copied for each item, so nested lists are not expanded: their sizes would multiply.
+        // Expands `IN` into comparisons. That copies the operand for each item, so an operand that itself has an `IN`
+        // is left alone: the two lists' lengths would multiply.
         Expr::InList { expr, list, negated } if needs_comparisons(list) && !expr.to_string().contains(" IN (") => {
             let any_equal = equals_any(expr, list);
             let negate = |expr| Expr::Nested(Expr::UnaryOp { op: UnaryOperator::Not, expr }.into());
@@ -68,7 +70,8 @@ fn needs_comparisons(list: &[Expr]) -> bool {
         || (items.iter().any(is_integer) && items.iter().any(|item| !is_integer(item) && item.parse::<f64>().is_ok()))
 }
 
-/// Builds `operand = a OR operand = b …` as a balanced tree, so that a long list is not deep. `list` must not be empty.
+/// Builds `operand = a OR operand = b …` as a balanced tree, so that a long list does not nest deeply. `list` must not
+/// be empty.
 fn equals_any(operand: &Expr, list: &[Expr]) -> Box<Expr> {
     let (left, op, right) = match list.split_at(list.len() / 2) {
         ([], [only]) => (Expr::Nested(operand.clone().into()).into(), BinaryOperator::Eq, only.clone().into()),

@@ -38,25 +38,25 @@ pub use timeline::Timeline;
 /// [`Ids`].
 #[derive(Debug, Clone, PartialEq)]
 pub struct Interactions {
-    /// The users that have a training pair. Likewise, `items` has only the items that have one.
+    /// Only the users, and below only the items, that occur in `train`.
     pub users: Ids,
     pub items: Ids,
-    /// A readable name for each item, empty where it has none.
+    /// Each item's display name, empty where it has none. These are not training targets.
     pub labels: Option<Ids>,
-    /// The training pairs, which are never empty. For implicit feedback a value is never 0, and a negative one is
-    /// negative feedback.
+    /// The user-item pairs to train on, of which there is at least one. For implicit feedback a value is never 0, and
+    /// a negative one is negative feedback.
     pub train: SparseRows,
-    /// The number of log rows behind each pair of `train`, for the buy-again baseline. Kept only if repeats count as
-    /// hits, or if that baseline is the model.
+    /// How many rows of the interaction log were merged into each pair of `train`, for the buy-again baseline. Kept
+    /// only if recommending an item that the user already has counts as a hit, or if that baseline is the model.
     pub train_rows: Option<Vec<u32>>,
     /// The age of each training pair. `None` if the interaction log has no times.
     pub timeline: Option<Timeline>,
     /// The validation pairs, in the same shape as `train`. For implicit feedback it has only the pairs that count as
     /// hits, which means relevant items.
     pub valid: SparseRows,
-    /// The log's pairs that `train` lacks, which must not be recommended either.
+    /// The pairs that are in the interaction log but not in `train`. Like training pairs, they are not recommended.
     pub seen: UntrainedPairs,
 }
 
-/// A user and an item, each by its position among all that were read.
+/// A user and an item, each by its position among all the users or items that were read.
 type Pair = [u32; 2];

@@ -11,12 +11,14 @@ use crate::support::units;
 
 /// The largest compression ratio allowed. Tables seldom reach 50, while a decompression bomb reaches 1,000.
 const MAX_COMPRESSION_RATIO: u64 = 500;
+/// A file may always unpack to this size, whatever its compression ratio.
 const ALWAYS_ALLOWED_BYTES: u64 = if cfg!(test) { 1 << 20 } else { 256 << 20 };
-/// The largest window that `zstd --long` asks for.
-const MAX_WINDOW_BITS: u32 = 31;
+/// The log2 of the largest window that `zstd --long` asks for.
+const MAX_ZSTD_WINDOW_BITS: u32 = 31;
 
 pub struct Unpacked {
     pub content: Content,
+    /// The compression format: `gzip`, `zstd` or `zip`.
     pub method: &'static str,
 }
 
@@ -29,7 +31,7 @@ pub fn unpack(compressed: &Content, max_bytes: u64, on_progress: ProgressFn) -> 
         // The second pattern is a skippable frame, with which pzstd's output begins.
         [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => {
             let mut decoder = zstd::Decoder::new(reader.clone()).map_err(|error| damaged_error(compressed, &error))?;
-            decoder.window_log_max(MAX_WINDOW_BITS).map_err(|error| damaged_error(compressed, &error))?;
+            decoder.window_log_max(MAX_ZSTD_WINDOW_BITS).map_err(|error| damaged_error(compressed, &error))?;
             ("zstd", Box::new(decoder))
         }
         [b'P', b'K', 3, 4] => {
@@ -39,18 +41,18 @@ pub fn unpack(compressed: &Content, max_bytes: u64, on_progress: ProgressFn) -> 
         }
         _ => return Ok(None),
     };
-    let content = Content::temporary(compressed.name(), |copy| {
-        let (mut window, mut written_bytes) = (Vec::new(), 0);
+    let content = Content::temporary(compressed.name(), |output| {
+        let (mut chunk, mut written_bytes) = (Vec::new(), 0);
         while written_bytes < max_bytes {
             on_progress(Step::Unpacking.progress(reader.position(), compressed.len())).map_err(io::Error::other)?;
-            window.clear();
-            let read = stream.by_ref().take(1 << 20).read_to_end(&mut window);
+            chunk.clear();
+            let read = stream.by_ref().take(1 << 20).read_to_end(&mut chunk);
             if read.map_err(|error| io::Error::other(damaged_error(compressed, &error)))? == 0 {
                 break;
             }
-            written_bytes += window.len() as u64;
+            written_bytes += chunk.len() as u64;
             check_compression_ratio(compressed, reader.position(), written_bytes).map_err(io::Error::other)?;
-            copy.write_all(&window)?;
+            output.write_all(&chunk)?;
         }
         Ok(())
     })?;
@@ -76,7 +78,7 @@ fn open_zip<'a>(compressed: &Content, reader: Reader<'a>) -> Result<Archive<'a>>
     ZipArchive::new(BufReader::new(reader)).map_err(|error| damaged_error(compressed, &error))
 }
 
-/// The index of the archive's only file. `None` for a workbook, which is also a zip but has its own reader.
+/// The index of the archive's only file. `None` for a spreadsheet, which is also a zip but has its own reader.
 fn only_file_index(compressed: &Content, archive: &Archive) -> Result<Option<usize>> {
     let entry_names: Vec<_> = archive.file_names_raw().map(String::from_utf8_lossy).collect();
     if entry_names.iter().any(|name| ["[Content_Types].xml", "mimetype"].contains(&name.as_ref())) {

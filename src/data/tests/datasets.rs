@@ -17,12 +17,12 @@ fn load_table(folder: &TempFolder, text: &str, adjust: impl FnOnce(&mut Config))
 }
 
 /// Loads a table with one row for each of the space-separated `targets`.
-fn with_targets(targets: &str, adjust: impl FnOnce(&mut Config)) -> Result<LoadedDataset> {
+fn load_targets(targets: &str, adjust: impl FnOnce(&mut Config)) -> Result<LoadedDataset> {
     let rows = targets.split(' ').enumerate().map(|(row, target)| format!("{row},{target}\n"));
     load_table(&TempFolder::new(), &("x,y\n".to_owned() + &rows.collect::<String>()), adjust)
 }
 
-/// Each row's use and its features as text.
+/// For each row, whether it is trained on, validated on or skipped, and its features joined by `|`.
 fn scan_rows(loaded: &LoadedDataset) -> Result<Vec<(RowUse, String)>> {
     let (dataset, mut rows) = (&loaded.dataset, Vec::new());
     dataset.source.scan(&mut |batch, row_uses| {
@@ -39,6 +39,7 @@ fn scan_rows(loaded: &LoadedDataset) -> Result<Vec<(RowUse, String)>> {
 #[test]
 fn the_target_decides_the_objective_and_the_classes() {
     use Objective::{Logistic, Softmax, SquaredError};
+    // The targets, the requested objective, and the expected objective and classes.
     let cases: [(&str, Option<Objective>, Objective, &[&str]); 9] = [
         ("1.5 2 3", None, SquaredError, &[]),
         ("1.0 0 1 1", None, Logistic, &["0", "1"]),
@@ -51,11 +52,11 @@ fn the_target_decides_the_objective_and_the_classes() {
         ("true false", Some(SquaredError), SquaredError, &[]),
     ];
     for (targets, requested, objective, classes) in cases {
-        let target = with_targets(targets, |config| config.model.objective = requested).unwrap().dataset.target;
+        let target = load_targets(targets, |config| config.model.objective = requested).unwrap().dataset.target;
         assert_eq!(target.objective, objective, "{targets}");
         assert_eq!(target.classes, classes);
     }
-    let with_positive = with_targets("ok bad ok NA", |config| {
+    let with_positive = load_targets("ok bad ok NA", |config| {
         config.data.positive = Some("OK".into());
         config.split.method = Some(SplitMethod::None);
     });
@@ -65,12 +66,12 @@ fn the_target_decides_the_objective_and_the_classes() {
         (Some("ok"), &[1.0, 0.0, 1.0][..])
     );
     assert_eq!(with_positive.warnings, ["1 row has no y and was skipped"]);
-    assert!(with_targets("1 2 3 1 2", |_| ()).unwrap().warnings[0].text.contains("\"softmax\""));
+    assert!(load_targets("1 2 3 1 2", |_| ()).unwrap().warnings[0].text.contains("\"softmax\""));
 }
 
 #[test]
 fn a_target_that_cannot_be_learned_is_refused() {
-    let series = |prefix, count| (0..count).map(|row| format!("{prefix}{row}")).collect::<Vec<_>>().join(" ");
+    let numbered_words = |prefix, count| (0..count).map(|row| format!("{prefix}{row}")).collect::<Vec<_>>().join(" ");
     let cases = [
         ("a a".into(), "is \"a\" in every row"),
         ("3 3.0".into(), "is \"3\" in every row"),
@@ -80,22 +81,22 @@ fn a_target_that_cannot_be_learned_is_refused() {
         ("1 2 -2e15".into(), "within ±1e15"),
         ("1 2 3 4 five".into(), "\"five\" on line 6"),
         ("2024-01-01 2024-01-02".into(), "holds times"),
-        (series("(", 30), "holds numbers, but also \"(0\" on line 2"),
-        (series("class", 1001), "more than 1,000 classes"),
+        (numbered_words("(", 30), "holds numbers, but also \"(0\" on line 2"),
+        (numbered_words("class", 1001), "more than 1,000 classes"),
     ];
     for (targets, reason) in cases {
-        assert_refused(with_targets(&targets, |_| ()), reason);
+        assert_refused(load_targets(&targets, |_| ()), reason);
     }
-    assert_eq!(with_targets(&series("class", 1000), |_| ()).unwrap().dataset.target.classes.len(), 1000);
-    assert_refused(with_targets("a b c", |config| config.model.objective = Some(Objective::Logistic)), "needs two");
+    assert_eq!(load_targets(&numbered_words("class", 1000), |_| ()).unwrap().dataset.target.classes.len(), 1000);
+    assert_refused(load_targets("a b c", |config| config.model.objective = Some(Objective::Logistic)), "needs two");
     assert_refused(
-        with_targets("a b", |config| config.model.objective = Some(Objective::SquaredError)),
+        load_targets("a b", |config| config.model.objective = Some(Objective::SquaredError)),
         "needs numbers",
     );
-    assert_refused(with_targets("a b", |config| config.data.positive = Some("c".into())), "one of \"a\", \"b\"");
-    assert_refused(with_targets("1 2 3", |config| config.data.positive = Some("1".into())), "has no meaning");
+    assert_refused(load_targets("a b", |config| config.data.positive = Some("c".into())), "one of \"a\", \"b\"");
+    assert_refused(load_targets("1 2 3", |config| config.data.positive = Some("1".into())), "has no meaning");
     assert_refused(
-        with_targets("1 2 3", |config| config.split.method = Some(SplitMethod::Stratified)),
+        load_targets("1 2 3", |config| config.split.method = Some(SplitMethod::Stratified)),
         "needs classes",
     );
 }
@@ -103,17 +104,20 @@ fn a_target_that_cannot_be_learned_is_refused() {
 #[test]
 fn roles_choose_and_retype_columns() {
     let (folder, text) = (TempFolder::new(), "Customer,note,y\n17850.0,a,1\n17850,b,2\n,c,3\n1.10,d,4\n");
-    let roles = |drop: &[&str], categorical: &str| {
+    let load_with_roles = |drop: &[&str], categorical: &str| {
         load_table(&folder, text, |config| {
             config.data.drop = drop.iter().map(|&name| name.into()).collect();
             config.data.categorical = vec![categorical.into()];
         })
     };
-    let rows = scan_rows(&roles(&["note"], "customer").unwrap()).unwrap();
+    let rows = scan_rows(&load_with_roles(&["note"], "customer").unwrap()).unwrap();
     assert_eq!(rows.iter().map(|(_, cells)| cells).collect::<Vec<_>>(), ["17850", "17850", "", "1.10"]);
-    assert_refused(roles(&[], "Custmer"), "no column \"Custmer\" (in data.categorical). Did you mean \"Customer\"?");
-    assert_refused(roles(&["y"], "note"), "is the target");
-    assert_refused(roles(&["note", "Customer"], "note"), "no column left");
+    assert_refused(
+        load_with_roles(&[], "Custmer"),
+        "no column \"Custmer\" (in data.categorical). Did you mean \"Customer\"?",
+    );
+    assert_refused(load_with_roles(&["y"], "note"), "is the target");
+    assert_refused(load_with_roles(&["note", "Customer"], "note"), "no column left");
 }
 
 #[test]
@@ -138,7 +142,7 @@ fn a_random_split_does_not_depend_on_the_batch_size() {
                 .for_each(|&row| expected[row as usize] = RowUse::Valid);
         }
         for batch_rows in [None, Some(7)] {
-            let loaded = with_targets(&targets, |config| {
+            let loaded = load_targets(&targets, |config| {
                 config.seed = 5;
                 config.split.method = Some(method);
                 config.split.valid = 0.6;
@@ -166,13 +170,13 @@ fn a_random_split_does_not_depend_on_the_batch_size() {
 #[test]
 fn a_validation_file_is_read_by_the_training_files_names_and_types() {
     let folder = TempFolder::new();
-    let with_valid = |valid: &str| {
+    let load_with_valid_file = |valid: &str| {
         let path = folder.write("valid.csv", valid);
         load_table(&folder, "code,land,y\nA1,US,True\n7,DE,False\nB,NA,False\n", |config| {
             config.data.valid = Some(path)
         })
     };
-    let loaded = with_valid("Y;extra;land;CODE\n1;x;NA;7\n;x;NA;8\n").unwrap();
+    let loaded = load_with_valid_file("Y;extra;land;CODE\n1;x;NA;7\n;x;NA;8\n").unwrap();
     let rows = scan_rows(&loaded).unwrap();
     assert_eq!(
         rows[2..],
@@ -180,10 +184,10 @@ fn a_validation_file_is_read_by_the_training_files_names_and_types() {
     );
     assert_eq!((loaded.split, &loaded.dataset.valid_targets[..]), (None, &[1.0][..]));
     assert_eq!(loaded.rows, RowCounts { read: 5, skipped: 1, train: 3, valid: 1, ..RowCounts::default() });
-    assert_ne!(with_valid("y,land,code\ntrue,US,7\n").unwrap().hash, loaded.hash);
-    assert_refused(with_valid("y,code\ntrue,7\n"), "no column \"land\"");
+    assert_ne!(load_with_valid_file("y,land,code\ntrue,US,7\n").unwrap().hash, loaded.hash);
+    assert_refused(load_with_valid_file("y,code\ntrue,7\n"), "no column \"land\"");
     assert_refused(
-        with_valid(&format!("y,land,code\n{}maybe,US,7\n", "true,US,7\n".repeat(30))),
+        load_with_valid_file(&format!("y,land,code\n{}maybe,US,7\n", "true,US,7\n".repeat(30))),
         "held true or false in training, but here has \"maybe\"",
     );
 }
@@ -213,7 +217,7 @@ fn the_demos_load_with_their_targets_and_can_be_cancelled() {
 #[test]
 fn the_positive_class_is_found_by_any_boolean_spelling() {
     let positive = |targets, requested: &str| {
-        with_targets(targets, |config| config.data.positive = Some(requested.into()))
+        load_targets(targets, |config| config.data.positive = Some(requested.into()))
             .map(|loaded_data| loaded_data.positive.unwrap())
     };
     for (targets, requested, class) in [

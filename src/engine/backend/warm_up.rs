@@ -1,4 +1,4 @@
-//! Starts CUDA in the background, which takes a good part of a second, while the caller reads its files.
+//! Starts CUDA in the background while the caller reads its files, since start-up takes a good part of a second.
 
 use std::thread::JoinHandle;
 
@@ -19,7 +19,8 @@ impl WarmUp {
         let start_cuda = move || {
             let (_, mut cards) = cuda::list_gpus().ok()?;
             cards.retain(|card| card.is_supported() && ordinal.is_none_or(|ordinal| ordinal == card.ordinal));
-            // Among several cards, the session chooses by their free memory, so only the driver can be started.
+            // With several candidate cards, the session chooses one later, by free memory. So no context is created,
+            // and only the driver, which listing the cards has started, is warmed up.
             let [card] = &cards[..] else { return None };
             RetainedContext::new(card).ok()
         };

@@ -1,4 +1,4 @@
-//! Exact summation of f32 magnitudes, so that a sum is the same in any order and on any device.
+//! Sums the absolute values of f32s with no rounding error, so that a sum is the same in any order and on any device.
 
 use rayon::prelude::*;
 
@@ -14,7 +14,7 @@ const CHUNK_TERMS: usize = 8192;
 pub struct ExactSum(pub [u128; BUCKETS]);
 
 impl ExactSum {
-    /// The sum of the values' magnitudes. There must be at most 2^24 values.
+    /// The sum of the absolute values. There must be at most 2^24 values, so that no `u64` bucket overflows.
     pub fn of(values: &[f32]) -> Self {
         let mut buckets = [0u64; BUCKETS];
         values.iter().map(|&value| bucket_and_units(value)).for_each(|(bucket, units)| buckets[bucket] += units);
@@ -42,10 +42,11 @@ impl ExactSum {
     }
 }
 
-/// A magnitude's bucket, and its size in that bucket's unit.
+/// The bucket of `value`, and its absolute value in that bucket's unit.
 #[inline(always)]
 fn bucket_and_units(value: f32) -> (usize, u64) {
     let exponent = value.to_bits() >> 23 & 0xff;
+    // A normal float has an implicit leading 1. A subnormal one does not, and is scaled as if its exponent were 1.
     let mantissa = value.to_bits() & 0x007f_ffff | u32::from(exponent > 0) << 23;
     let exponent = exponent.max(1);
     (exponent as usize / 16, u64::from(mantissa) << (exponent % 16))

@@ -33,6 +33,7 @@ pub enum MetricSums {
 }
 
 impl MetricSums {
+    /// The metric's value, or `None` if it is undefined.
     pub fn score(&self, metric: Metric) -> Option<f64> {
         let mean = match *self {
             Self::Sum { ref total, divisor } => total.value() / divisor,
@@ -93,6 +94,7 @@ fn check_or_default(
         let (metric, objective, names) = (metric.name(), objective.name(), names.join(", "));
         return Err(format!("{metric} does not apply to the {objective} objective. Choose from {names}"));
     }
+    // The defaults are the first two suitable metrics.
     let metrics = if requested_metrics.is_empty() { &suitable_metrics[..2] } else { requested_metrics };
     Ok(indexmap::IndexSet::<_>::from_iter(metrics.iter().copied()).into_iter().collect())
 }
@@ -103,7 +105,7 @@ pub fn fails_baseline(metric: Metric, model: &[Option<f64>], baseline: &[Option<
     if metric.higher_is_better() { model <= baseline } else { model >= baseline }
 }
 
-/// An integer that sorts as `value` does, with −0 equal to 0.
+/// A sort key: an integer that sorts as `value` does, with −0 equal to 0.
 #[inline(always)]
 pub fn rank_key(value: f32) -> u32 {
     let bits = (value + 0.0).to_bits();

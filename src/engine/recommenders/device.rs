@@ -14,7 +14,7 @@ use crate::support::error::Result;
 use crate::support::random::Stream;
 
 pub trait Device: matrix::device::Device {
-    /// The number of work units that ALS splits a row of this length into.
+    /// The number of work units that ALS splits a row with `length` nonzeros into.
     fn als_pieces(&self, shape: Shape, als: &Als, length: usize) -> usize;
 
     /// Copies the problem to the device and initialises its factors.
@@ -34,7 +34,7 @@ pub trait Device: matrix::device::Device {
 pub struct TrainerSpec {
     pub layout: ModelLayout,
     pub factors: usize,
-    /// Conjugate gradient steps for each row in each round. BPR has none.
+    /// The number of conjugate gradient steps for each row in each round. BPR has none.
     pub cg_steps: u32,
     pub allows_tensor_cores: bool,
     /// Whether a copy of the best round's factors is kept.
@@ -52,10 +52,10 @@ pub trait RankingDevice {
 
 /// The memory that a kind of device needs for its operations. A memory plan can query this without opening the device.
 pub trait DeviceSizes {
-    /// Everything that the [`Trainer`] of ALS or BPR holds.
+    /// The memory that the [`Trainer`] of ALS or BPR needs.
     fn trainer(&self, log: &LogOutline, spec: TrainerSpec, streams: StreamingPolicy, free_bytes: u64) -> Footprint;
 
-    /// What a [`Ranker`] holds for `items` vectors of this width.
+    /// The memory that a [`Ranker`] needs for `items` vectors of `width` floats each.
     fn ranker(&self, items: usize, width: usize, free_bytes: u64) -> Footprint;
 
     /// The bytes of accumulator for each value in a product of two sparse matrices.
@@ -80,17 +80,19 @@ pub struct Shape {
     pub factors: usize,
     /// The number of users, and the number of items.
     pub rows: [usize; 2],
-    /// The random stream for the initial factors. It is forked by side, and then indexed by row and column.
+    /// The random stream for the initial factors. It is forked for users and for items, and then indexed by row and
+    /// column.
     pub first_factors: Stream,
 }
 
 impl Shape {
+    /// The number of floats stored for each user or item, including any bias and padding.
     pub fn width(&self) -> usize {
         self.layout.width(self.factors)
     }
 
     /// The column that is always 1 in the users' or the items' vectors, and multiplies the other vector's bias.
-    pub fn constant(&self, side: Side) -> Option<usize> {
+    pub fn constant_column(&self, side: Side) -> Option<usize> {
         match (self.layout, side) {
             (ModelLayout::ExplicitAls, Side::Users) => Some(self.factors + 1),
             (ModelLayout::ExplicitAls, Side::Items) | (ModelLayout::Bpr, Side::Users) => Some(self.factors),
@@ -105,12 +107,12 @@ impl Shape {
     }
 
     /// Fills in a row's initial factors. Biases start at 0. `kernels/factors/start.cu` mirrors this.
-    pub fn fill_first(&self, side: Side, row: usize, vector: &mut [f32]) {
+    pub fn fill_initial(&self, side: Side, row: usize, vector: &mut [f32]) {
         let (stream, divisor) = (self.first_factors.fork(side as u64), self.initial_divisor());
         for (column, value) in vector[..self.factors].iter_mut().enumerate() {
             *value = stream.centred((row as u64) << 16 | column as u64) / divisor;
         }
-        self.constant(side).into_iter().for_each(|column| vector[column] = 1.0);
+        self.constant_column(side).into_iter().for_each(|column| vector[column] = 1.0);
     }
 }
 
@@ -132,7 +134,9 @@ pub enum Step {
 pub struct RoundReport {
     /// ALS: the whole objective after the round. BPR: summed over the round's triples.
     pub loss: f64,
+    /// BPR: the number of (user, positive item, negative item) triples processed.
     pub triples: u64,
+    /// The time spent in each phase.
     pub clock: Clock,
 }
 
@@ -159,6 +163,7 @@ pub trait Trainer {
     /// Overwrites the current factors. Both matrices must have the problem's shape.
     fn write(&mut self, factors: &[Factors; 2]) -> Result<()>;
 
+    /// Returns the current user and item factors.
     fn finish(self: Box<Self>) -> Result<[Factors; 2]>;
 }
 

@@ -15,13 +15,14 @@ use crate::support::warning::{Warning, WarningKind};
 
 pub struct RankingEvaluator<'a> {
     layout: ModelLayout,
+    /// What to suggest if the model does not beat its baselines.
     tuning_advice: &'static str,
     metrics: &'a [Metric],
-    /// `curves` scores the users sampled for the learning curve, and `final_evaluation` those sampled for the final
-    /// scores.
+    /// Scores the users sampled for the learning curve.
     pub curves: Evaluation<'a>,
+    /// Scores the users sampled for the final scores.
     final_evaluation: Evaluation<'a>,
-    /// The maximum numbers of users of those two evaluations.
+    /// The maximum number of users that each of those two evaluations scores.
     max_curve_users: u32,
     max_final_users: u32,
     /// The time spent on evaluation so far.
@@ -74,9 +75,9 @@ impl<'a> RankingEvaluator<'a> {
         }
     }
 
-    /// Computes one point of the learning curve.
-    pub fn score(&mut self, top: RankItems) -> Result<Scores> {
-        self.timed(|evaluator| evaluator.curves.score_ranking(top))
+    /// Computes one point of the learning curve. `rank_items` returns users' top items.
+    pub fn score(&mut self, rank_items: RankItems) -> Result<Scores> {
+        self.timed(|evaluator| evaluator.curves.score_ranking(rank_items))
     }
 
     /// Scores a model that is trained in one step, reports that as round 1, and builds the run's outcome. The
@@ -84,12 +85,12 @@ impl<'a> RankingEvaluator<'a> {
     pub fn finish_single_round(
         mut self,
         train_seconds: f64,
-        top: RankItems,
+        rank_items: RankItems,
         observer: &mut dyn Observer,
     ) -> Result<TrainingOutcome> {
-        let round = Round { round: 1, seconds: train_seconds, train: Vec::new(), valid: self.score(&mut *top)? };
+        let round = Round { round: 1, seconds: train_seconds, train: Vec::new(), valid: self.score(&mut *rank_items)? };
         observer.report(Progress::Round(round.clone()));
-        let outcome = self.outcome(1, round, Ending::AllRounds, |evaluation| evaluation.score_ranking(top))?;
+        let outcome = self.outcome(1, round, Ending::AllRounds, |evaluation| evaluation.score_ranking(rank_items))?;
         Ok(TrainingOutcome { train_seconds, ..outcome })
     }
 

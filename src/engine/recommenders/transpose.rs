@@ -7,11 +7,11 @@ use crate::data::SparseRows;
 use crate::support::slices::{exclusive_prefix_sum, split_by_lengths};
 
 /// The approximate number of nonzeros in a sorted chunk or a block of columns, chosen to fit in the CPU cache.
-const CACHED_NONZEROS: usize = 1 << 17;
+const CHUNK_NONZEROS: usize = 1 << 17;
 /// Past this many blocks, a chunk would have too few nonzeros in each.
 const MAX_BLOCKS: usize = 1024;
 
-/// Each item's number of users: those who rated it, or who used it and did not return it.
+/// Each item's number of users: those who rated it or, with implicit feedback, whose value for it is positive.
 pub fn popularity(train: &SparseRows, layout: ModelLayout) -> Vec<u32> {
     column_counts(train, |value| layout == ModelLayout::ExplicitAls || value > 0.0)
 }
@@ -34,31 +34,32 @@ type Entry = [u32; 3];
 /// Transposes by a stable two-pass counting sort: first each chunk of nonzeros by block of adjacent columns, and then
 /// each block by column. A single pass would scatter writes over every column and miss the cache each time.
 ///
-/// The workspace is not counted in the memory ledger, so CPU matrix products use `SparseRowsRef::transpose_into`, which needs
-/// none.
+/// The workspace is not counted in the memory ledger, so CPU matrix products instead use
+/// `SparseRowsRef::transpose_into`, which needs no workspace.
 pub fn transpose(matrix: &SparseRows) -> SparseRows {
     let mut starts = vec![0];
     starts.extend(column_counts(matrix, |_| true).into_iter().scan(0, |end, count| {
         *end += u64::from(count);
         Some(*end)
     }));
-    let (bounds, block_of) = divide_into_blocks(&starts);
+    let (block_bounds, block_of_column) = divide_into_blocks(&starts);
     let mut entries: Vec<Entry> = bytemuck::zeroed_vec(matrix.nonzeros());
-    let sort = |(chunk, entries)| sort_chunk(matrix, chunk * CACHED_NONZEROS, &block_of, entries);
-    let block_starts_by_chunk: Vec<_> = entries.par_chunks_mut(CACHED_NONZEROS).enumerate().map(sort).collect();
+    let sort = |(chunk, entries)| sort_chunk(matrix, chunk * CHUNK_NONZEROS, &block_of_column, entries);
+    let block_starts_by_chunk: Vec<_> = entries.par_chunks_mut(CHUNK_NONZEROS).enumerate().map(sort).collect();
 
     let (mut indices, mut values) = (vec![0; entries.len()], vec![0.0; entries.len()]);
-    let lengths = || bounds.windows(2).map(|ends| (starts[ends[1]] - starts[ends[0]]) as usize);
+    let lengths = || block_bounds.windows(2).map(|ends| (starts[ends[1]] - starts[ends[0]]) as usize);
     let block_slices = (split_by_lengths(&mut indices, lengths()), split_by_lengths(&mut values, lengths()))
         .into_par_iter()
         .with_max_len(8);
     block_slices.enumerate().for_each(|(block, (indices, values))| {
-        let first = bounds[block];
-        let mut cursors = Vec::from_iter(starts[first..bounds[block + 1]].iter().map(|start| start - starts[first]));
+        let first = block_bounds[block];
+        let mut cursors =
+            Vec::from_iter(starts[first..block_bounds[block + 1]].iter().map(|start| start - starts[first]));
         // Touching the block in order brings it into cache far sooner than the scattered writes would.
         indices.fill(0);
         values.fill(0.0);
-        for (entries, ends) in entries.chunks(CACHED_NONZEROS).zip(&block_starts_by_chunk) {
+        for (entries, ends) in entries.chunks(CHUNK_NONZEROS).zip(&block_starts_by_chunk) {
             for &[row, column, bits] in &entries[ends[block] as usize..ends[block + 1] as usize] {
                 let cursor = &mut cursors[column as usize - first];
                 (indices[*cursor as usize], values[*cursor as usize]) = (row, f32::from_bits(bits));
@@ -73,25 +74,28 @@ pub fn transpose(matrix: &SparseRows) -> SparseRows {
 /// Returns the block boundaries and each column's block.
 fn divide_into_blocks(starts: &[u64]) -> (Vec<usize>, Vec<u16>) {
     let columns = starts.len() - 1;
-    let min_nonzeros = (starts[columns] / MAX_BLOCKS as u64 + 1).max(CACHED_NONZEROS as u64);
-    let (mut bounds, mut block_of) = (vec![0], Vec::with_capacity(columns));
+    let min_nonzeros = (starts[columns] / MAX_BLOCKS as u64 + 1).max(CHUNK_NONZEROS as u64);
+    let (mut block_bounds, mut block_of_column) = (vec![0], Vec::with_capacity(columns));
     for column in 0..columns {
-        if starts[column] - starts[bounds[bounds.len() - 1]] >= min_nonzeros {
-            bounds.push(column);
+        if starts[column] - starts[block_bounds[block_bounds.len() - 1]] >= min_nonzeros {
+            block_bounds.push(column);
         }
-        block_of.push(bounds.len() as u16 - 1);
+        block_of_column.push(block_bounds.len() as u16 - 1);
     }
-    bounds.push(columns);
-    (bounds, block_of)
+    block_bounds.push(columns);
+    (block_bounds, block_of_column)
 }
 
-/// Fills `entries` with the nonzeros from `first` on, sorted by block. Returns the block boundaries within `entries`.
-fn sort_chunk(matrix: &SparseRows, first: usize, block_of: &[u16], entries: &mut [Entry]) -> Vec<u32> {
+/// Fills `entries` with the nonzeros that start at index `first`, sorted by block. Returns the block boundaries within
+/// `entries`.
+fn sort_chunk(matrix: &SparseRows, first: usize, block_of_column: &[u16], entries: &mut [Entry]) -> Vec<u32> {
     let (columns, values) = (&matrix.indices[first..][..entries.len()], &matrix.values[first..]);
-    let blocks = Vec::from_iter(columns.iter().map(|&column| block_of[column as usize]));
-    let mut ends = vec![0_u32; block_of.last().map_or(0, |&last| usize::from(last)) + 2];
+    let blocks = Vec::from_iter(columns.iter().map(|&column| block_of_column[column as usize]));
+    // `ends[block + 1]` holds the block's count, then its write cursor, and finally its end.
+    let mut ends = vec![0_u32; block_of_column.last().map_or(0, |&last| usize::from(last)) + 2];
     blocks.iter().for_each(|&block| ends[usize::from(block) + 1] += 1);
     exclusive_prefix_sum(&mut ends);
+    // As in `transpose`, this brings the entries into cache before the scattered writes.
     entries.fill([0; 3]);
     let mut row = matrix.starts.partition_point(|&start| start as usize <= first) - 1;
     for (index, ((&block, &column), value)) in blocks.iter().zip(columns).zip(values).enumerate() {
@@ -130,7 +134,7 @@ mod tests {
         let transposed = transpose(&SparseRows::from_rows(1 << 18, (0..40_000).map(row)));
         let mut entries: Vec<_> = (0..40_000).flat_map(|index| row(index).map(move |entry| (entry, index))).collect();
         entries.sort_by_key(|&((column, _), _)| column);
-        assert!(entries.len() > 2 * CACHED_NONZEROS && transposed.nonzeros() == entries.len());
+        assert!(entries.len() > 2 * CHUNK_NONZEROS && transposed.nonzeros() == entries.len());
         for (index, ((column, value), row)) in entries.into_iter().enumerate() {
             assert!(transposed.range(column as usize).contains(&index));
             assert_eq!((transposed.indices[index], transposed.values[index]), (row, value));

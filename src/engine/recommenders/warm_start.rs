@@ -181,7 +181,7 @@ fn initial_vectors(
             Some(position) => vector.copy_from_slice(old_vectors.row(*position as usize)),
             // ALS solves the users first, and a zero vector keeps a new item from affecting them.
             None if shape.layout == ModelLayout::ImplicitAls => {}
-            None => shape.fill_first(side, row, vector),
+            None => shape.fill_initial(side, row, vector),
         }
     });
     Ok(Factors { width: old_vectors.width, values })

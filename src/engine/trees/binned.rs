@@ -22,12 +22,13 @@ use crate::support::binary_io::{BinaryRead, BinaryWrite, get_json, get_list, put
 use crate::support::error::{Error, Result};
 use crate::support::warning::Warning;
 
-/// Dense bins pass through the host this many bytes at a time.
+/// When a table is stored or restored, its dense bin indices are copied through the host this many bytes at a time.
 const CHUNK_BYTES: usize = 32 << 20;
 
 /// A binned table. It depends only on the data, its train/validation split, the settings of the fitted features and
 /// `model.max_bins`, and is the same on every device.
 pub struct Binned {
+    /// The memory ledger, which records the memory reserved on the device.
     pub(super) ledger: Ledger,
     pub(super) tuning: DeviceTuning,
     pub(super) sizes: &'static dyn Sizes,
@@ -35,17 +36,17 @@ pub struct Binned {
     pub(super) layout: Layout,
     pub(super) rows: Box<dyn BinnedRows>,
     pages: Vec<Page>,
-    /// The time spent waiting for batches, and on the rest of binning. Only the first run to use the table reports
-    /// them.
+    /// The time spent waiting for batches to be read, and the time spent on the rest of binning. Only the first run to
+    /// use the table reports these times.
     pub(super) durations: Cell<[Duration; 2]>,
-    /// The model of `model.init` with its margins for these rows, once they have been computed.
+    /// The model that training continues from (`model.init`), with its margins for these rows, once they are computed.
     pub(super) earlier: Cell<Option<Arc<EarlierModel>>>,
 }
 
 /// What the passes over the data found.
 #[derive(Serialize, Deserialize)]
 pub(super) struct BinningSummary {
-    /// For the table's columns, and then the fitted features.
+    /// The cuts or levels of the table's columns, and then of the fitted features that `transforms` computes.
     pub columns: Vec<Bins>,
     pub transforms: Transforms,
     packing: Packing,
@@ -116,13 +117,13 @@ impl Binned {
 
     /// The approximate number of bytes that [`Binned::store`] writes. No run may be training on the table.
     pub fn bytes(&self) -> u64 {
-        let cuts_and_levels: usize = self.summary.columns.iter().map(|bins| 16 + 24 * bins.count()).sum();
+        let summary_bytes: usize = self.summary.columns.iter().map(|bins| 16 + 24 * bins.count()).sum();
         let host_bytes = self
             .rows
             .bin_location()
             .filter(|location| location.is_on_host)
             .map_or(0, |location| location.bytes[0] + location.bytes[1]);
-        self.ledger.usage().parts.get(&Purpose::Bins).copied().unwrap_or(0) + host_bytes + cuts_and_levels as u64
+        self.ledger.usage().parts.get(&Purpose::Bins).copied().unwrap_or(0) + host_bytes + summary_bytes as u64
     }
 
     pub fn store(&self, stream: &mut dyn BinaryWrite) -> Result<()> {
@@ -167,7 +168,8 @@ fn for_each_dense_chunk(
     })
 }
 
-/// The source of a data set whose features are only used through a [`Binned`].
+/// A stand-in source for a data set whose features are only used through a [`Binned`]. It cannot be scanned, and knows
+/// only which rows this MPI rank holds.
 pub(super) struct AlreadyBinned(pub RankRows);
 
 impl BatchSource for AlreadyBinned {

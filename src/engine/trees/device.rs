@@ -13,8 +13,9 @@ use crate::engine::metrics::MetricSums;
 use crate::engine::rounds::Clock;
 use crate::support::error::Result;
 
-/// A CPU or GPU, which creates the workers of the two binning passes.
+/// A CPU or GPU. It creates the [`Summariser`] and the [`Binner`], which run the two binning passes.
 pub trait Device {
+    /// The formulas for the sizes of this device's buffers.
     fn sizes(&self) -> &'static dyn Sizes;
 
     fn tuning(&self) -> DeviceTuning {
@@ -33,17 +34,20 @@ pub struct DeviceTuning {
     pub rounds_in_flight: usize,
     /// The fraction of the remaining splits that best-first growth may expand speculatively.
     pub lookahead: f64,
+    /// The maximum number of rows in a [`Page`], a range of rows that are stored and processed together.
     pub page_rows: usize,
-    /// When to stream the bins from the host rather than keep them on the device.
+    /// When to stream the rows' bin indices from the host rather than keep them on the device.
     pub streams: StreamingPolicy,
 }
 
 /// The columns and limits of the first binning pass.
 #[derive(Debug, Clone)]
 pub struct SummaryShape {
-    /// The columns that are not categories.
+    /// The positions of the numeric columns, meaning all that are not categorical.
     pub numbers: Vec<usize>,
+    /// The number of rows in the sample from which cuts are chosen.
     pub sample_rows: usize,
+    /// The maximum number of distinct values to collect for a column.
     pub max_distinct: usize,
 }
 
@@ -58,20 +62,21 @@ pub trait Summariser {
         rows_to_sample: &[SampledRow],
     ) -> Result<Vec<Vec<LevelCount>>>;
 
-    /// Calls `cut` for each of the shape's `numbers`, by position.
+    /// Returns each numeric column's bins, by calling `cut` with its position among those columns and its summary.
     fn finish(self: Box<Self>, cut: &(dyn Fn(usize, NumberSummary) -> Bins + Sync)) -> Result<Vec<Bins>>;
 }
 
 /// One batch of a column to be binned.
 pub struct Input<'a> {
     pub values: Cow<'a, Values>,
-    /// For a numeric column, its cuts as keys. For a categorical one, the bin of each key.
+    /// For a numeric column, its cuts as order-preserving `u64` keys. For a categorical one, the bin of each of this
+    /// batch's level codes.
     pub lookup: Vec<u64>,
 }
 
-/// The second binning pass: writes every row's bins to its page.
+/// The second binning pass: writes every row's bin indices to its page.
 pub trait Binner {
-    /// There is an input for each member of each group, in order.
+    /// Bins a batch. `inputs` follows the layout's feature groups, with one element for each member of each group.
     fn add(&mut self, inputs: &[Input], dataset_rows: &[u32]) -> Result<()>;
 
     /// Writes already binned bytes into a page's groups, when restoring a stored table.
@@ -110,7 +115,7 @@ pub struct BinLocation {
 /// An operation that the grower sends to a device.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Op {
-    /// Fixed-point gradients for every class, their totals, and the round's sample of rows.
+    /// Computes the fixed-point gradients of every class and their totals, and draws the round's sample of rows.
     Gradients,
     /// Page by page, moves each parent's rows to its children and sums their histograms. Then,
     /// from the totals over all rows, subtracts siblings and finds each child's best split.
@@ -121,15 +126,17 @@ pub enum Op {
     Refit,
     /// Adds the round's trees to the margins of every row.
     Update,
+    /// Computes the sums of every metric.
     Evaluate,
-    /// As `Evaluate`, but only the metric sums before the first metric that sorts the rows are valid afterwards.
+    /// As `Evaluate`, but stops before the first metric that needs a sort, such as AUC. Its sums, and those of later
+    /// metrics, are not valid afterwards.
     EvaluateSums,
 }
 
 /// A binned table with its margins, node table and histogram slots. Operations run in the order given. They are
 /// asynchronous, except in calls that return results.
 pub trait Trainer {
-    /// Grows the pool to at least this size, keeping what it holds.
+    /// Grows the histogram pool to at least this many slots, keeping their contents. A slot holds one histogram.
     fn reserve(&mut self, slots: usize) -> Result<()>;
 
     fn start_round(&mut self, input: &RoundInput) -> Result<()>;
@@ -141,13 +148,14 @@ pub trait Trainer {
         self.run(ops)
     }
 
-    /// Waits, and appends nodes from the table until `known` has `count` of them.
+    /// Waits, and appends nodes from the node table until `known` has `count` of them.
     fn read_nodes(&mut self, known: &mut Vec<Node>, count: usize) -> Result<()>;
 
-    /// Starts a round's only tree leaf-wise, once its root has been expanded into slot 0 of a pool of full size. The device
-    /// expands whichever nodes it expects the tree to need, waits, and returns all the nodes. Expansion number `e`, from
-    /// 0, makes the nodes `2e + 1` and `2e + 2`, with their parent's slot and with slot `e + 1`. The grower then finishes
-    /// the tree, so a device with a cheap round trip to the host need not expand any nodes.
+    /// Starts leaf-wise growth of a round's only tree. The root's histogram must be in slot 0 of a histogram pool of
+    /// full size. The device expands whichever nodes it expects the tree to need, waits, and returns all the nodes.
+    /// Expansion number `e`, from 0, makes the nodes `2e + 1` and `2e + 2`, whose histograms take their parent's slot
+    /// and slot `e + 1`. The grower then finishes the tree, so a device with a cheap round trip to the host need not
+    /// expand any nodes.
     fn speculate(&mut self) -> Result<Vec<Node>> {
         let mut nodes = Vec::new();
         self.read_nodes(&mut nodes, 1).map(|()| nodes)
@@ -178,10 +186,11 @@ pub fn margins_by_row(by_class: &[f32], rows: usize) -> Vec<f32> {
 #[derive(Debug, Clone, Default)]
 pub struct Report {
     pub nodes: Vec<Node>,
-    /// Each node's category bins that go left, as bits: `Layout::set_words` words a node.
+    /// For each node, a bitset of the category bins that go left, `Layout::set_words` words long.
     pub sets: Vec<u32>,
     /// Per metric, from the most recent `Op::Evaluate`.
     pub train: Vec<MetricSums>,
     pub valid: Vec<MetricSums>,
+    /// The time spent in each phase.
     pub clock: Clock,
 }

@@ -3,7 +3,7 @@
 //!
 //! For a categorical feature, a level's *excess* is its gradient sum minus the sum expected from the node's mean,
 //! and `noise` is the gradient variance per unit of hessian. A *small* level has fewer than `Rules::credible_rows`
-//! rows.
+//! rows. A *weight* is a sum of hessians, and a *step* is a leaf value before the learning rate.
 
 use super::binning::Feature;
 use super::fixed_point::{GradientScale, SQUARE_SHIFT};
@@ -19,20 +19,22 @@ pub const NOISE_FLOOR: f64 = 1e-10;
 pub const SPREAD_UNITS: f64 = 1024.0;
 pub const SPREAD_CAP: f64 = 1e13;
 /// A small level is significant by itself when its squared excess is this many times the variance of a level with
-/// `credible_rows` more rows. With the default settings that takes three events or more.
+/// `credible_rows` more rows. With the default settings and a rare target, that takes three positive rows
+/// or more.
 pub const LEVEL_SIGNIFICANCE: f64 = 12.0;
 /// All the small levels are trusted when their joint chi-squared statistic is this many standard deviations above
 /// its mean.
 pub const SIGNIFICANCE: f64 = 3.0;
 /// The joint test is gradually relaxed as the small levels' mean size approaches this fraction of `credible_rows`.
 pub const WAIVED_SIZE: f64 = 0.6;
-/// The joint test is never relaxed with this many small levels, since they may well be ids.
+/// The joint test is never relaxed with this many small levels or more, since they may well be ids.
 pub const ID_LEVELS: f64 = 1000.0;
 /// The maximum that one level adds to the joint statistic, so that a few extreme rows cannot pass the test for all.
 pub const LEVEL_CAP: f64 = 9.0;
 /// A level below `min_category_rows` needs this many rows to be significant by itself.
 pub const MIN_SIGNIFICANT_ROWS: f64 = 2.5;
-/// With this many small levels or more, a level's own test adds the full `credible_rows`, as for rare events.
+/// With this many small levels or more, a level's own significance test adds the full `credible_rows` to its rows.
+/// With fewer levels it adds up to `min_category_rows` less.
 pub const MANY_LEVELS: f64 = 64.0;
 
 /// One feature's part of a histogram.
@@ -40,7 +42,7 @@ pub const MANY_LEVELS: f64 = 64.0;
 pub struct Histogram<'a> {
     /// Each bin's fixed-point gradient sum and hessian sum.
     pub pairs: &'a [[i64; 2]],
-    /// Empty when rows are not counted.
+    /// Each bin's number of rows. Empty when rows are not counted.
     pub counts: &'a [i64],
 }
 
@@ -60,8 +62,8 @@ pub struct Candidate {
     pub left: Sum,
     /// The threshold bin and flags, as in `Node::rule`.
     pub rule: u32,
-    /// For a category, the bins that go left.
-    pub listed: Vec<u32>,
+    /// For a categorical split, the bins that go left.
+    pub left_bins: Vec<u32>,
 }
 
 #[derive(Default)]
@@ -76,11 +78,14 @@ pub struct Splitter<'a> {
     gradient_scale: &'a GradientScale,
     /// The value of one fixed-point unit of the gradient, and of the hessian.
     pub units: [f64; 2],
+    /// The sums over all the node's rows.
     pub total: Sum,
+    /// What the node inherits from its ancestors: its random stream and the bounds of its step.
     pub descent: InheritedState,
     /// Whether steps may have to be clamped to `descent.bounds`.
     is_bounded: bool,
     pub parent_score: f64,
+    /// The gain that a split must exceed.
     pub gain_threshold: f64,
 }
 
@@ -119,8 +124,8 @@ impl<'a> Splitter<'a> {
         }
     }
 
-    /// What `random_strength` adds to a feature's gain while it competes with the other features. A split of pure
-    /// noise gains the gradients' variance on average, so that is the unit.
+    /// What `random_strength` adds to a feature's gain while it competes with the other features. It is scaled by
+    /// the gradients' variance, which is the average gain of a split on pure noise.
     #[inline]
     pub fn gain_noise(&self, column: u32) -> f64 {
         if self.rules.random_strength == 0.0 {
@@ -135,7 +140,7 @@ impl<'a> Splitter<'a> {
         (self.gradient_scale.squares + 1) as f64 * square_unit * square_unit / self.weight(self.gradient_scale.total)
     }
 
-    /// The node's record, given the best candidate of all its features.
+    /// Builds the node. `best` is the position, feature and split of its best candidate, or `None` for a leaf.
     pub fn node(&self, best: Option<(usize, &Feature, &Candidate)>) -> Node {
         let weight = |sum: Sum| self.weight(sum) as f32;
         let mut node = Node {
@@ -159,6 +164,7 @@ impl<'a> Splitter<'a> {
 
     /// Ties go to the lowest bin, then to sending missing values right.
     fn best_threshold_split(&self, histogram: Histogram, slope: i8) -> Candidate {
+        // Bin 0 holds the missing values.
         let missing = histogram.at(0);
         let mut best = Candidate::default();
         let mut left_sum = Sum::default();
@@ -209,7 +215,7 @@ impl<'a> Splitter<'a> {
         let mut best = Candidate::default();
         for bin in 0..histogram.pairs.len() {
             if self.try_split(&mut best, histogram.at(bin), Node::BY_CATEGORY, 1.0, 0) {
-                best.listed = vec![bin as u32];
+                best.left_bins = vec![bin as u32];
             }
         }
         best
@@ -254,12 +260,13 @@ impl<'a> Splitter<'a> {
                 let is_trusted = passes_test
                     || weight >= credible_weight
                     || excess * excess >= LEVEL_SIGNIFICANCE * noise * (weight + credible_weight);
-                let (rank, chi_squared_term) = if is_trusted {
+                let (sort_value, chi_squared_term) = if is_trusted {
                     (excess / (weight + self.rules.category_smoothing * row_weight), excess * excess / (weight * noise))
                 } else {
                     (0.0, 1.0)
                 };
-                ranked_levels.push(u64::from(rank_key(rank as f32)) << 32 | bin as u64);
+                // The key sorts by `sort_value`, and keeps the bin in its low 32 bits.
+                ranked_levels.push(u64::from(rank_key(sort_value as f32)) << 32 | bin as u64);
                 chi_squared += (chi_squared_term * SPREAD_UNITS).min(SPREAD_CAP) as u64;
             }
         }
@@ -274,15 +281,15 @@ impl<'a> Splitter<'a> {
         ranked_levels.sort_unstable();
         for _ in ["lowest", "highest"] {
             let mut left = Sum::default();
-            let mut listed = 0;
+            let mut best_set_size = 0;
             for (count, &key) in (1..=self.rules.max_category_set).zip(&ranked_levels) {
                 left = left + histogram.at(key as u32 as usize);
                 if self.try_split(&mut best, left, Node::BY_CATEGORY, gain_scale, 0) {
-                    listed = count as usize;
+                    best_set_size = count as usize;
                 }
             }
-            if listed > 0 {
-                best.listed = ranked_levels[..listed].iter().map(|&key| key as u32).collect();
+            if best_set_size > 0 {
+                best.left_bins = ranked_levels[..best_set_size].iter().map(|&key| key as u32).collect();
             }
             ranked_levels.reverse();
         }
@@ -305,13 +312,13 @@ impl<'a> Splitter<'a> {
         if count == 0 {
             return SmallLevels::default();
         }
-        let levels = count as f64;
-        let size = self.weight(total) / (levels * credible_weight);
-        let strictness = (2.0 * (WAIVED_SIZE - size)).max(levels / ID_LEVELS).min(1.0);
+        let level_count = count as f64;
+        let relative_mean_size = self.weight(total) / (level_count * credible_weight);
+        let strictness = (2.0 * (WAIVED_SIZE - relative_mean_size)).max(level_count / ID_LEVELS).min(1.0);
         // At its strictest, the test allows for a node that holds all of the root's variance.
         let inflation = 1.0 + (self.weight(self.gradient_scale.total) / self.weight(self.total) - 1.0) * strictness;
-        let surplus = statistic as f64 / SPREAD_UNITS / inflation - levels;
-        let are_significant = surplus > strictness * (SIGNIFICANCE * (2.0 * levels).sqrt()).max(LEVEL_CAP);
+        let surplus = statistic as f64 / SPREAD_UNITS / inflation - level_count;
+        let are_significant = surplus > strictness * (SIGNIFICANCE * (2.0 * level_count).sqrt()).max(LEVEL_CAP);
         SmallLevels { count, are_significant }
     }
 

@@ -38,7 +38,7 @@ pub fn estimate_on_held_out_pairs(
     session: &Session,
 ) -> Result<(blake3::Hash, Vec<(Metric, Estimate)>)> {
     let test = OfflineTest::of_held_out(recommender)?;
-    let (answers, all_positions) = (test.predict(longest_list(metrics).unwrap_or(1), session)?, test.all());
+    let (answers, all_positions) = (test.predict(longest_list(metrics).unwrap_or(1), session)?, test.all_positions());
     let defined_estimates =
         metrics.iter().filter_map(|&metric| Some((metric, test.estimate(metric, &answers, &all_positions)?)));
     Ok((test.pairs_hash(), defined_estimates.collect()))

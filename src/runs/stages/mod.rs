@@ -1,6 +1,7 @@
-//! Cross-validates a table and makes its final fit, after the run's first model is trained.
+//! The stages that follow a run's first model on a table: cross-validation, and the final fit, which retrains with the
+//! validation rows included.
 //!
-//! Nothing here uses the store, so a run's worker process and its other MPI ranks run the same code. On several
+//! Nothing here uses the run store, so a run's worker process and its other MPI ranks run the same code. With several
 //! ranks, every rank must make the same calls.
 
 mod final_fit;
@@ -16,7 +17,7 @@ pub use trainer_pool::{PoolPlan, TrainerPool};
 use crate::engine::progress::{Ending, TrainingOutcome};
 use crate::support::error::{Error, Result};
 
-/// Fails if training was stopped or ran out of memory, since its model would then not be the config's.
+/// Fails if training was stopped or ran out of memory, since its model is then not the one that the config describes.
 fn check_complete(outcome: &TrainingOutcome) -> Result<()> {
     match outcome.ending {
         Ending::AllRounds | Ending::EarlyStopping => Ok(()),

@@ -1,5 +1,5 @@
-//! Prepares a new run of trees that continues from `model.init`. The run gets its own copy of the earlier model, so
-//! that it can be resumed and replayed even if the original is deleted.
+//! Prepares a run that adds trees to the earlier model that `model.init` names. The run gets its own copy of that
+//! model, so that it can be resumed and replayed even if the original is deleted.
 
 use std::path::Path;
 
@@ -12,15 +12,16 @@ use crate::support::files;
 use crate::support::text::quote;
 
 /// The copy's name says which run it came from, as in `init-0007.json`.
-const PREFIX: &str = "init-";
+const COPY_PREFIX: &str = "init-";
 
 impl Store {
-    /// Copies the earlier model into `folder`, points `config` at the copy, and fills in the settings that it needs.
+    /// Copies the earlier model into `folder`, points `config` at the copy, and fills in unset settings from
+    /// that model.
     pub(super) fn copy_initial_trees(&self, config: &mut Config, folder: &Path) -> Result<()> {
         let Some(init) = config.model.init.as_ref().filter(|_| config.model.kind.has_trees()) else { return Ok(()) };
         let reference = init.to_string_lossy().into_owned();
-        let refusal = |error: Error| Error::input(format!("model.init: {error}"));
-        let mut model = self.find_model(&reference).map_err(refusal)?;
+        let init_error = |error: Error| Error::input(format!("model.init: {error}"));
+        let mut model = self.find_model(&reference).map_err(init_error)?;
         if model.is_imported() {
             return Err(Error::input(format!(
                 "model.init: {reference} was trained by another library, so it cannot be continued. To build on it, add \
@@ -30,12 +31,12 @@ impl Store {
         (model.threshold, model.intervals) = (None, None);
         let file_name = init.file_name().map(|name| name.to_string_lossy().into_owned());
         let name = match self.find(&reference) {
-            Ok(id) => format!("{PREFIX}{id}.json"),
-            Err(_) => {
-                file_name.filter(|name| name.starts_with(PREFIX)).unwrap_or_else(|| format!("{PREFIX}model.json"))
-            }
+            Ok(id) => format!("{COPY_PREFIX}{id}.json"),
+            Err(_) => file_name
+                .filter(|name| name.starts_with(COPY_PREFIX))
+                .unwrap_or_else(|| format!("{COPY_PREFIX}model.json")),
         };
-        inherit_settings(&model, config).map_err(refusal)?;
+        inherit_settings(&model, config).map_err(init_error)?;
         files::write_private(&folder.join(&name), &model.to_json()?)?;
         config.model.init = Some(name.into());
         Ok(())
@@ -77,6 +78,7 @@ fn inherit_settings(model: &Model, config: &mut Config) -> Result<()> {
 
     for &column in Forest::new(model).features() {
         let field = model.field(column);
+        // `fold` normalises a column name for comparison.
         let is_listed = data.categorical.iter().any(|name| fold(name) == fold(&field.name));
         if field.kind == ColumnType::Category && !is_listed {
             data.categorical.push(field.name.clone());
@@ -91,8 +93,8 @@ fn inherit_settings(model: &Model, config: &mut Config) -> Result<()> {
     Ok(())
 }
 
-/// Values that were missing when the earlier trees were trained must be missing again. A marker that `read_settings`
-/// already lists as missing or as not missing is left as it is.
+/// Copies the earlier model's missing-value markers, such as `NA`, so that the same cells are read as missing again. A
+/// marker that `read_settings` already lists as missing or as not missing is left as it is.
 fn inherit_missing_markers(mut earlier: ReadSettings, read_settings: &mut ReadSettings) {
     let is_unlisted =
         |marker: &String| !read_settings.missing.contains(marker) && !read_settings.not_missing.contains(marker);

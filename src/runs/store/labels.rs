@@ -1,4 +1,5 @@
-//! A run's name, tags and note. They have a file of their own, since its worker may be writing its record.
+//! A run's *labels*: its name, tags and note. They have a file of their own, so that they can be changed while the
+//! run's worker is writing the run's record.
 
 use std::path::Path;
 
@@ -12,12 +13,13 @@ use crate::support::error::{Error, Result};
 use crate::support::units;
 use crate::support::warning::{Warning, WarningKind};
 
-const LABELS: &str = "labels.json";
+const LABELS_FILE: &str = "labels.json";
 const MAX_TAGS_LENGTH: usize = 1_000;
 const MAX_NOTE_LENGTH: usize = 10_000;
 
 #[derive(Serialize, Deserialize)]
 struct LabelsFile {
+    /// The version of the file's format.
     format: u32,
     name: String,
     tags: Vec<String>,
@@ -26,7 +28,7 @@ struct LabelsFile {
 
 impl Store {
     pub fn rename(&self, id: &str, name: &str) -> Result<Record> {
-        let name = check_length(name, MAX_NAME_LENGTH, "a name")?;
+        let name = trim_and_check_length(name, MAX_NAME_LENGTH, "a name")?;
         check_name(name).map_err(|why| Error::input(format!("a name {why}")))?;
         self.update_labels(id, |old| Ok(LabelsFile { name: name.to_owned(), ..old }))
     }
@@ -41,7 +43,7 @@ impl Store {
         self.update_labels(id, |mut old| {
             change(&mut old.tags);
             let joined = old.tags.join(",");
-            let tags = check_length(&joined, MAX_TAGS_LENGTH, "a run's tags")?.split(',').map(str::trim);
+            let tags = trim_and_check_length(&joined, MAX_TAGS_LENGTH, "a run's tags")?.split(',').map(str::trim);
             let tags = indexmap::IndexSet::<_>::from_iter(tags.filter(|tag| !tag.is_empty()));
             Ok(LabelsFile { tags: tags.into_iter().map(str::to_owned).collect(), ..old })
         })
@@ -49,17 +51,20 @@ impl Store {
 
     /// Empty text removes the note.
     pub fn set_note(&self, id: &str, note: &str) -> Result<Record> {
-        let note = check_length(note, MAX_NOTE_LENGTH, "a note")?;
+        let note = trim_and_check_length(note, MAX_NOTE_LENGTH, "a note")?;
         self.update_labels(id, |old| Ok(LabelsFile { note: (!note.is_empty()).then(|| note.to_owned()), ..old }))
     }
 
+    /// Copies the stored labels into `record`, or adds a warning to it if they cannot be read.
     pub(super) fn apply_labels(&self, folder: &Path, record: &mut Record) {
-        let path = folder.join(LABELS);
+        let path = folder.join(LABELS_FILE);
         match path.exists().then(|| self.read_json(&record.id, &path)) {
             Some(Ok(LabelsFile { name, tags, note, .. })) => {
                 (record.name, record.tags, record.note) = (name, tags, note)
             }
-            Some(Err(Error::Input(newer))) => record.warnings.push(Warning::new(WarningKind::Storage, newer)),
+            Some(Err(Error::Input(newer_version_error))) => {
+                record.warnings.push(Warning::new(WarningKind::Storage, newer_version_error))
+            }
             Some(Err(_)) => record.warnings.push(Warning::new(
                 WarningKind::Storage,
                 format!("the name, tags and note in {} cannot be read. Renaming the run replaces them", path.display()),
@@ -69,15 +74,15 @@ impl Store {
     }
 
     pub(super) fn has_unreadable_labels(&self, id: &str) -> bool {
-        self.file(id, LABELS).is_ok_and(|path| path.exists() && self.read_json::<LabelsFile>(id, &path).is_err())
+        self.file(id, LABELS_FILE).is_ok_and(|path| path.exists() && self.read_json::<LabelsFile>(id, &path).is_err())
     }
 
     fn update_labels(&self, id: &str, change: impl FnOnce(LabelsFile) -> Result<LabelsFile>) -> Result<Record> {
-        let path = self.file(id, LABELS)?;
+        let path = self.file(id, LABELS_FILE)?;
         let _lock_guard = self.lock_entries(EntryKind::Runs)?;
-        // Damaged labels may be replaced, but not those of a newer version.
-        if let Err(newer @ Error::Input(_)) = self.read_json::<LabelsFile>(id, &path) {
-            return Err(newer);
+        // Damaged labels may be replaced, but not those that a newer version of Hothouse wrote.
+        if let Err(newer_version_error @ Error::Input(_)) = self.read_json::<LabelsFile>(id, &path) {
+            return Err(newer_version_error);
         }
         let Record { name, tags, note, .. } = self.read_record(id)?;
         write_json(&path, &change(LabelsFile { format: FORMAT, name, tags, note })?)?;
@@ -86,7 +91,7 @@ impl Store {
     }
 }
 
-fn check_length<'a>(text: &'a str, max_chars: usize, what: &str) -> Result<&'a str> {
+fn trim_and_check_length<'a>(text: &'a str, max_chars: usize, what: &str) -> Result<&'a str> {
     Some(text.trim())
         .filter(|text| text.chars().count() <= max_chars)
         .ok_or_else(|| Error::input(format!("{what} may have at most {} characters", units::count(max_chars as u64))))

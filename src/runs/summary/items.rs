@@ -13,13 +13,13 @@ pub fn device_text(run: &Record) -> Option<String> {
     Some(format!("{}{name}{reason}", run.device.as_ref()?))
 }
 
-/// Such as `valid rmse 15.213 (random split), latest 32.1`.
+/// Such as `valid rmse 15.213 (random split), latest 32.1`, where `latest` is the out-of-time score.
 pub fn primary_score_text(run: &Record) -> Option<String> {
     let (metric, value) = run.primary_score()?;
     let split = run.split_name().map(|name| format!(" ({name})")).unwrap_or_default();
-    let latest =
+    let out_of_time =
         run.primary_out_of_time_score().map(|value| format!(", latest {}", score_text(value))).unwrap_or_default();
-    Some(format!("{} {} {}{split}{latest}", run.primary_score_label(), metric.name(), score_text(value)))
+    Some(format!("{} {} {}{split}{out_of_time}", run.primary_score_label(), metric.name(), score_text(value)))
 }
 
 /// Scores of the run's held-out rows, followed by how those rows were chosen.
@@ -37,6 +37,7 @@ pub fn status_text(status: Status, waiting: Option<&str>) -> String {
     waiting.map_or_else(|| status.name().to_owned(), |reason| format!("{} ({reason})", status.name()))
 }
 
+/// Names the run `id`, of which this run is a refit.
 pub(super) fn refit_of_text(id: &str, store: &Store) -> String {
     let is_validated = store.record(id).is_ok_and(|original| !original.metrics.valid.is_empty());
     if is_validated { format!("run {id}, whose scores are the ones to quote") } else { format!("run {id}") }
@@ -65,6 +66,7 @@ pub(super) fn status_and_rounds_text(run: &Record) -> String {
     status
 }
 
+/// A line for each MPI rank.
 pub(super) fn ranks_text(run: &Record) -> Option<String> {
     let lines =
         Vec::from_iter(run.per_rank.iter().enumerate().map(|(number, rank)| format!("{number}: {}", rank.to_text())));
@@ -78,6 +80,7 @@ pub(super) fn rows_text(run: &Record) -> Option<String> {
     Some(format!("{read} read, {}, {train} train, {valid} valid{test}", skipped_text(rows.skipped, rows.filtered)))
 }
 
+/// `rows` is the number of skipped rows, including the `filtered` ones.
 pub fn skipped_text(rows: u64, filtered: u64) -> String {
     let filtered = if filtered > 0 { format!(" ({} by data.filter)", units::count(filtered)) } else { String::new() };
     format!("{} skipped{filtered}", units::count(rows))
@@ -109,11 +112,13 @@ pub(super) fn kind_text(run: &Record) -> Option<String> {
     Some(format!("{} of {}", run.kind.name(), user_and_item_text(run)?))
 }
 
+/// The settings whose columns Hothouse guessed, each with its column.
 pub(super) fn guessed_text(run: &Record) -> Option<String> {
     let columns: Vec<_> = run.guessed.iter().map(|(key, column)| format!("{key}={column}")).collect();
     (!columns.is_empty()).then(|| format!("{} (to guess nothing: --set data.guess=[])", columns.join("  ")))
 }
 
+/// The numbers of training and validation user-item pairs, and of users and items.
 pub(super) fn pairs_text(run: &Record) -> Option<String> {
     let counts = run.interaction_counts?;
     let [train, valid] = [counts.pairs.train, counts.pairs.valid].map(units::count);
@@ -163,7 +168,7 @@ pub fn score_text(value: Option<f64>) -> String {
     value.map_or_else(|| "undefined".to_owned(), units::score)
 }
 
-/// The time of the stages up to the validation model.
+/// The time of each stage before the final fit.
 pub(super) fn validation_times_text(run: &Record) -> String {
     let seconds = run.seconds;
     let [load, prepare, train, evaluate] =
@@ -189,7 +194,8 @@ pub(super) fn memory_text(run: &Record) -> String {
 pub const RECENT: &str = "recent";
 pub const BUY_AGAIN: &str = "buy again";
 
-/// A recommender's ranking is compared with the most popular items, and anything else with a constant prediction.
+/// The name of the main baseline. A recommender's ranking is compared with the most popular items, and anything else
+/// with a constant prediction.
 pub fn baseline_name(run: &Record, metric: Metric) -> &'static str {
     if run.kind.is_recommender() && matches!(metric, Metric::Ranking(..)) { "popular" } else { "base" }
 }
@@ -217,7 +223,7 @@ pub(super) fn tags_text(run: &Record) -> Option<String> {
     (!run.tags.is_empty()).then(|| run.tags.join(", "))
 }
 
-/// The label of `metrics.valid`.
+/// The heading to show for the scores in `metrics.valid`.
 pub(super) fn valid_label(run: &Record) -> &'static str {
     if run.planned_folds.is_some() && !run.has_pooled_folds() { "last fold" } else { "valid" }
 }

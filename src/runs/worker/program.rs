@@ -1,4 +1,4 @@
-//! How this program starts itself again, as a worker or a rank.
+//! How this program starts itself again, as a run's worker process or as an MPI rank.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -18,13 +18,14 @@ pub struct Program {
 }
 
 impl Program {
-    /// `executable`, followed by `arguments` and then a command's own, must call [`main_with`](crate::main_with).
-    /// `code` is the file that holds Hothouse's compiled code, which is used to keep different builds' caches apart.
+    /// `executable` is run with `arguments`, followed by the arguments of a `hothouse` command. It must call
+    /// [`main_with`](crate::main_with). `code` is the path of the file that holds Hothouse's compiled code. That file
+    /// identifies the build, so that different builds do not share caches.
     pub fn new(executable: PathBuf, arguments: Vec<OsString>, code: PathBuf) -> Self {
         Self { executable, arguments, code }
     }
 
-    /// Starts this process's workers and ranks with this program from now on. Only the first call has an effect.
+    /// Makes this the program that starts this process's workers and MPI ranks. Only the first call has an effect.
     pub fn register(self) {
         REGISTERED_PROGRAM.get_or_init(|| self);
     }

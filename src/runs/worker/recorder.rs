@@ -20,7 +20,7 @@ use crate::support::error::{Error, Result};
 use crate::support::files;
 use crate::support::warning::{Warning, WarningKind};
 
-/// How far the record may lag behind the journal.
+/// How far the run's record may lag behind its journal, the file of progress events.
 const RECORD_PERIOD: Duration = Duration::from_secs(1);
 /// The minimum time between checkpoints, unless the environment variable gives another.
 const DEFAULT_CHECKPOINT_PERIOD: Duration = Duration::from_secs(2);
@@ -41,7 +41,7 @@ fn checkpoint_period() -> Result<Duration> {
     })
 }
 
-/// Writes a run's record, journal (its file of progress events) and checkpoints during training.
+/// Writes a run's record, journal and checkpoints during training.
 pub struct Recorder<'a> {
     store: &'a Store,
     record: &'a mut Record,
@@ -52,16 +52,16 @@ pub struct Recorder<'a> {
     earlier_seconds: Seconds,
     /// `None` after a write failure, and until a resumed run has passed its checks and is ready to train.
     journal: Option<Journal>,
-    /// The largest number of metrics reported in any round so far. The record ignores rounds that left some of them
-    /// out.
+    /// The largest number of metrics reported in any round so far. Some rounds skip the costly metrics, and their
+    /// scores are not copied to the record.
     scored_metric_count: usize,
 }
 
 impl<'a> Recorder<'a> {
-    /// `from` is the round and the training time of the checkpoint that the run resumes from.
-    pub fn new(store: &'a Store, record: &'a mut Record, config: Config, from: Option<(u32, f64)>) -> Self {
-        let (from_round, seconds) = from.unwrap_or_default();
-        let evaluate = if from.is_some() { record.seconds.evaluate.min(seconds) } else { 0.0 };
+    /// `resume_point` is the round and the training seconds of the checkpoint that the run resumes from.
+    pub fn new(store: &'a Store, record: &'a mut Record, config: Config, resume_point: Option<(u32, f64)>) -> Self {
+        let (from_round, seconds) = resume_point.unwrap_or_default();
+        let evaluate = if resume_point.is_some() { record.seconds.evaluate.min(seconds) } else { 0.0 };
         let earlier_seconds = Seconds { train: seconds - evaluate, evaluate, ..record.seconds };
         Self { store, record, config, from_round, earlier_seconds, journal: None, scored_metric_count: 0 }
     }
@@ -86,16 +86,17 @@ impl<'a> Recorder<'a> {
         std::thread::scope(|scope| {
             let mut checkpoint_writer: Option<ScopedJoinHandle<(Result<()>, Instant)>> = None;
             loop {
-                // Block on `alive` rather than on the entries, so that the training thread never has to wake this one.
-                let is_last = receiver.alive.recv_timeout(TICK) == Err(RecvTimeoutError::Disconnected);
+                // `alive` disconnects when the reporter is dropped. Block on it rather than on the entries, so that the
+                // training thread never has to wake this one.
+                let is_training_over = receiver.alive.recv_timeout(TICK) == Err(RecvTimeoutError::Disconnected);
                 stop.poll();
                 receiver.flags.stop.store(store.file(&id, STOP).ok().is_none_or(|file| file.exists()), Relaxed);
                 // Take the checkpoint before the entries, so that the journal is never behind a checkpoint.
-                let checkpoint = receiver.checkpoints.try_recv().ok().filter(|_| !is_last);
+                let checkpoint = receiver.checkpoints.try_recv().ok().filter(|_| !is_training_over);
                 let mut entries: Vec<_> = receiver.entries.try_iter().collect();
                 let trainer_entry_count = entries.len();
                 // After training ends its buffers are freed, so a memory measurement would be misleading.
-                entries.extend((!is_last).then(|| memory_sampler.sample_if_due()).flatten());
+                entries.extend((!is_training_over).then(|| memory_sampler.sample_if_due()).flatten());
                 let has_started = self.apply_entries(&entries);
                 if has_started || (self.record.started.is_some() && last_save.elapsed() > RECORD_PERIOD) {
                     store.save_record(self.record).unwrap_or_else(|error| self.warn(&error));
@@ -106,8 +107,9 @@ impl<'a> Recorder<'a> {
                     .into_iter()
                     .for_each(|entry| on_progress(self.record, &entry.progress));
 
-                if let Some(Ok((write_result, next))) =
-                    checkpoint_writer.take_if(|writer| is_last || writer.is_finished()).map(|writer| writer.join())
+                if let Some(Ok((write_result, next))) = checkpoint_writer
+                    .take_if(|writer| is_training_over || writer.is_finished())
+                    .map(|writer| writer.join())
                 {
                     write_result.unwrap_or_else(|error| self.warn(&error));
                     next_checkpoint = Some(next);
@@ -124,7 +126,7 @@ impl<'a> Recorder<'a> {
                 if next_checkpoint.take_if(|next| *next <= Instant::now()).is_some() {
                     receiver.flags.wants_checkpoint.store(true, Relaxed);
                 }
-                if is_last {
+                if is_training_over {
                     self.record.memory.note_peak(receiver.flags.peak_bytes.load(Relaxed));
                     return;
                 }
@@ -148,8 +150,8 @@ impl<'a> Recorder<'a> {
         }
         (record.rounds, record.cached) = (outcome.rounds, trained_model.cached);
         record.best_round = Some(outcome.best_round);
-        let shortage = outcome.shortage();
-        record.ending = Some(if shortage.is_some() { Ending::Stopped } else { outcome.ending });
+        let memory_warning = outcome.shortage();
+        record.ending = Some(if memory_warning.is_some() { Ending::Stopped } else { outcome.ending });
         record.set_scores(metrics, &outcome.train, &outcome.valid);
         record.set_baselines(metrics, [&outcome.baseline, &outcome.recent_baseline, &outcome.repeat_baseline]);
         record
@@ -169,7 +171,7 @@ impl<'a> Recorder<'a> {
             save: earlier_seconds.save + began.elapsed().as_secs_f64(),
             final_fit: None,
         };
-        shortage.map_or(Ok(outcome.ending), |shortage| Err(record.out_of_memory_error(shortage)))
+        memory_warning.map_or(Ok(outcome.ending), |memory_warning| Err(record.out_of_memory_error(memory_warning)))
     }
 
     /// Applies `entries` to the record and appends them to the journal. Returns whether they include `Progress::Ready`,
@@ -188,8 +190,8 @@ impl<'a> Recorder<'a> {
         }
         if ready.is_some() {
             let path = self.store.file(&self.record.id, CONFIG);
-            let last_save = path.and_then(|path| files::write_private(&path, self.config.to_toml().as_bytes()));
-            last_save.unwrap_or_else(|error| self.warn(&error));
+            let write_result = path.and_then(|path| files::write_private(&path, self.config.to_toml().as_bytes()));
+            write_result.unwrap_or_else(|error| self.warn(&error));
         }
         if let Some(Err(error)) = self.journal.as_mut().map(|journal| journal.append(entries)) {
             self.journal = None;

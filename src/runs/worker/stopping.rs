@@ -14,17 +14,18 @@ use signal_hook::flag;
 use crate::support::error::{Error, Result};
 use crate::support::files;
 
-/// Signals this close together are one request: `timeout` sends its signal twice.
+/// Signals this close together are one request: the `timeout` command sends its signal twice.
 const DUPLICATE_SIGNAL_WINDOW: Duration = Duration::from_secs(1);
 
 /// The requests to stop that a worker has received.
 #[derive(Default)]
 pub struct StopRequests {
+    /// The file that, by existing, asks the run to stop.
     file: PathBuf,
     is_requested_by_file: AtomicBool,
     is_requested_by_signal: Arc<AtomicBool>,
-    first_signal: std::sync::OnceLock<Instant>,
-    /// Once set, another Ctrl-C ends the process without waiting for the round.
+    first_signal_time: std::sync::OnceLock<Instant>,
+    /// Once set, another Ctrl-C ends the process without waiting for the current round to finish.
     exit_on_next_sigint: Arc<AtomicBool>,
 }
 
@@ -34,7 +35,7 @@ impl StopRequests {
         Self { file, is_requested_by_signal: flag, ..Self::default() }
     }
 
-    /// From now on SIGINT and SIGTERM stop the run rather than the process, and a hang-up does neither.
+    /// From now on SIGINT and SIGTERM stop the run rather than the process, and SIGHUP is ignored.
     pub fn listen(file: PathBuf) -> Result<Self> {
         let requests = Self::with_flag(file, Arc::default());
         flag::register_conditional_default(SIGINT, requests.exit_on_next_sigint.clone())
@@ -51,7 +52,7 @@ impl StopRequests {
         if self.file.exists() || matches!(files::folder_of(&self.file).try_exists(), Ok(false)) {
             self.is_requested_by_file.store(true, Relaxed);
         }
-        if self.is_signalled() && self.first_signal.get_or_init(Instant::now).elapsed() > DUPLICATE_SIGNAL_WINDOW {
+        if self.is_signalled() && self.first_signal_time.get_or_init(Instant::now).elapsed() > DUPLICATE_SIGNAL_WINDOW {
             self.exit_on_next_sigint.store(true, Relaxed);
         }
     }

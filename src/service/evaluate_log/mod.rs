@@ -143,7 +143,7 @@ pub fn evaluate_log(store: &Store, request: &EvaluateRequest, front_end: &dyn Fr
             (None, false) => "valid",
         },
         left_out,
-        overall: scorer.scores(&test.all()),
+        overall: scorer.scores(&test.all_positions()),
         best_baseline,
         against: compared_model.map(|(name, answers)| scorer.against(&name, &answers)),
         activity: scorer.score_segments(segments_by_activity(&test)),
@@ -294,7 +294,7 @@ impl Scorer<'_> {
     }
 
     fn against(&self, name: &str, other_answers: &TestPredictions) -> ScoreComparison {
-        let (metric, all_pairs) = (self.metrics[0], self.test.all());
+        let (metric, all_pairs) = (self.metrics[0], self.test.all_positions());
         let estimates = self.test.estimate(metric, &self.answers, &all_pairs).zip(self.test.estimate(
             metric,
             other_answers,

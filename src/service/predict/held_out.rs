@@ -17,14 +17,15 @@ pub struct HeldOutRequest {
     pub run: String,
     /// The columns of the run's data to copy to the output. An entry may list several, with commas between them.
     pub keep: Vec<String>,
-    /// Replaces the model's threshold.
+    /// Replaces the model's decision threshold.
     pub threshold: Option<f64>,
-    /// The level of a prediction interval to add.
+    /// The coverage level, such as 0.8, of a prediction interval to add.
     pub interval: Option<f64>,
     pub output: Output,
 }
 
-/// The columns are `row`, `part`, `fold` and `actual`, and then those that `predict` writes.
+/// Writes the columns `row`, `part` (`valid` or `test`), `fold` and `actual`, then those in `request.keep`, and then
+/// those that `predict` writes.
 pub fn predict_held_out(store: &Store, request: &HeldOutRequest, front_end: &dyn FrontEnd) -> Result<WrittenTable> {
     let destination = Destination::new(store, &request.output, &request.run, &[], front_end)?;
     let format = destination.table_format()?;
@@ -34,7 +35,7 @@ pub fn predict_held_out(store: &Store, request: &HeldOutRequest, front_end: &dyn
         refuse_unless_binary(&model)?;
         model.threshold = Some(Threshold::at(threshold));
     }
-    let (kept_fields, kept_columns) = if request.keep.is_empty() {
+    let (copied_fields, copied_columns) = if request.keep.is_empty() {
         (Vec::new(), Vec::new())
     } else {
         held_out.rows_in_data(store, &id, &mut front_end.progress_callback())?.copy_columns(&request.keep, format)?
@@ -53,14 +54,14 @@ pub fn predict_held_out(store: &Store, request: &HeldOutRequest, front_end: &dyn
         ("actual", actual_kind),
     ];
     let leading_fields = leading_fields.map(|(name, kind)| Field { name: name.to_owned(), kind });
-    let mut fields = [&leading_fields[..], &kept_fields, predictions.fields()].concat();
+    let mut fields = [&leading_fields[..], &copied_fields, predictions.fields()].concat();
     fields.extend(bounds.iter().flat_map(|_| PredictionColumns::interval_fields()));
     check_distinct_names(&fields)?;
 
     let batches = (0..held_out.rows()).step_by(MAX_BATCH_ROWS).map(|first_row| {
         let positions = Vec::from_iter(first_row..held_out.rows().min(first_row + MAX_BATCH_ROWS));
-        let kept_columns = kept_columns.iter().map(|values| values.gather(&positions)).collect();
-        let mut columns = output_columns(&held_out.at(&positions), kept_columns, &model, &predictions);
+        let copied_columns = copied_columns.iter().map(|values| values.gather(&positions)).collect();
+        let mut columns = output_columns(&held_out.at(&positions), copied_columns, &model, &predictions);
         let bound_columns = bounds.iter().flat_map(|bounds| [&bounds.lower, &bounds.upper]);
         columns.extend(bound_columns.map(|bound| Values::F64(gather(bound, &positions))));
         Ok(Batch { first_row: first_row as u64, rows: positions.len(), columns })
@@ -85,7 +86,7 @@ fn compute_intervals(
 
 fn output_columns(
     rows: &HeldOut,
-    kept_columns: Vec<Values>,
+    copied_columns: Vec<Values>,
     model: &Model,
     predictions: &PredictionColumns,
 ) -> Vec<Values> {
@@ -100,7 +101,7 @@ fn output_columns(
         Values::I64(rows.folds.iter().map(fold_cell).collect()),
         predictions.actual_column(&rows.labels.targets),
     ];
-    columns.extend(kept_columns);
+    columns.extend(copied_columns);
     let values = rows.predictions();
     let classes = model.choose_classes(&values);
     columns.extend(predictions.columns(values, &classes));

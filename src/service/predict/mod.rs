@@ -327,7 +327,7 @@ impl<'a> PredictJob<'a> {
                 let bounds = self
                     .intervals
                     .as_ref()
-                    .map(|intervals| intervals.of_batch(forest, &inputs, &predicted.values))
+                    .map(|intervals| intervals.bounds_of_batch(forest, &inputs, &predicted.values))
                     .transpose()?;
                 kept.columns.extend(self.predictions.columns(predicted.values, &classes));
                 kept.columns

@@ -1,5 +1,5 @@
-//! Counts the queries that have no relevant row. Every order of such a query is equally good, so
-//! NDCG and MAP leave it out.
+//! Counts the ranking queries that have no relevant row. Every order of such a query's rows is equally good, so NDCG
+//! and MAP leave it out.
 
 use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
@@ -11,6 +11,7 @@ use crate::support::warning::{Warning, WarningKind};
 /// Serialised in a run's record, so its format must stay compatible.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct QueryCounts {
+    /// The number of queries with at least one relevant row.
     pub scored: u64,
     /// The number of queries with no relevant row.
     pub empty: u64,

@@ -16,7 +16,7 @@ const SAMPLE_ROWS: usize = 2_000;
 const MAX_EXTRA_POSITIVES: usize = 200;
 /// With fewer rows, any of these findings could be due to chance.
 const MIN_ROWS: usize = 50;
-/// Pairwise differences are tested among this many numeric or time columns.
+/// The difference of two columns is tested as a leak only for up to this many numeric or time columns.
 const MAX_PAIRED_COLUMNS: usize = 32;
 /// The `dependence` score, from 0 to 1, at which a feature is reported as a leak.
 const LEAK_THRESHOLD: f64 = 0.85;
@@ -27,7 +27,7 @@ pub struct LeakageSample {
     has_classes: bool,
     /// The sampled rows' positions among the training rows, ascending.
     train_positions: Vec<usize>,
-    /// Each sampled row's class, or for a numeric target its rank in the sample.
+    /// Each sampled row's class, or for a numeric target its position among the sample's sorted targets.
     targets: Vec<f64>,
     /// The sample's row indices in a pseudo-random order.
     shuffled_rows: Vec<usize>,
@@ -35,6 +35,7 @@ pub struct LeakageSample {
     columns: Vec<Vec<f64>>,
     /// The position among the training rows that the scan has reached.
     pub train_rows_seen: usize,
+    /// The number of rows in the data file, including those that are not trained on.
     file_rows: u64,
 }
 
@@ -78,6 +79,7 @@ impl LeakageSample {
         }
     }
 
+    /// Copies the values of this batch's sampled rows. `assignments` has the set that each of its rows is in.
     pub fn add(&mut self, batch: &Batch, nonzeros: &Nonzeros, assignments: &[SplitSet]) {
         let mut pending_positions = self.train_positions
             [self.train_positions.partition_point(|train_position| *train_position < self.train_rows_seen)..]
@@ -101,16 +103,16 @@ impl LeakageSample {
 
     /// Merges in the other MPI ranks' sampled values.
     pub fn gather(&mut self, communicator: &Communicator) -> Result<()> {
-        let ranks = communicator.gather(&self.columns.concat())?;
+        let cells_by_rank = communicator.gather(&self.columns.concat())?;
         self.columns.iter_mut().for_each(Vec::clear);
-        for cells in ranks.iter().filter(|cells| !cells.is_empty()) {
+        for cells in cells_by_rank.iter().filter(|cells| !cells.is_empty()) {
             let columns = cells.chunks(cells.len() / self.columns.len());
             self.columns.iter_mut().zip(columns).for_each(|(column, rank_values)| column.extend(rank_values));
         }
         Ok(())
     }
 
-    /// Warns of integer columns that never repeat. Text that never repeats is detected during binning.
+    /// Warns of integer columns in which no value repeats. Such text columns are detected during binning.
     pub fn id_warnings(&self) -> Vec<String> {
         let is_id = |(field, column): &(&Field, &Vec<f64>)| {
             if field.kind != ColumnType::Number || column.iter().any(|value| value.fract() != 0.0) {
@@ -181,13 +183,13 @@ impl LeakageSample {
 
     /// The probability that two rows are equal in every column, assuming independent columns.
     pub fn duplicate_probability(&self) -> f64 {
-        let pairs = |rows: usize| (rows * rows.saturating_sub(1)) as f64;
+        let ordered_pair_count = |rows: usize| (rows * rows.saturating_sub(1)) as f64;
         let match_probability = |column: &Vec<f64>| {
             let sorted = sorted(column);
             let equal_pairs = sorted
                 .chunk_by(|one, other| one.total_cmp(other).is_eq())
-                .map(|equal_values| pairs(equal_values.len()));
-            equal_pairs.sum::<f64>() / pairs(column.len()).max(1.0)
+                .map(|equal_values| ordered_pair_count(equal_values.len()));
+            equal_pairs.sum::<f64>() / ordered_pair_count(column.len()).max(1.0)
         };
         self.columns.iter().map(match_probability).product()
     }

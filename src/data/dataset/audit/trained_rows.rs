@@ -14,7 +14,7 @@ use crate::support::warning::Warning;
 const SCREENED_COLUMNS: usize = 3;
 
 impl KnownRows {
-    /// Adds a file's rows. `assignments` has each row's split assignment.
+    /// Adds a file's rows. `assignments` says which set, such as training or validation, each row is in.
     pub(in crate::data) fn add(
         &mut self,
         (file, labels): (&FeatureFile, &RowLabels),
@@ -29,7 +29,8 @@ impl KnownRows {
     }
 }
 
-/// Skips the rows of a validation file that the training file has too, and gives a warning that counts them.
+/// Skips the rows of a validation file that the training file has too, by setting their targets to NaN. Returns a
+/// warning that counts them.
 pub(in crate::data) fn skip_trained_rows(
     (train_file, train): (&FeatureFile, &RowLabels),
     (valid_file, valid): (&FeatureFile, &mut RowLabels),
@@ -51,14 +52,14 @@ pub(in crate::data) fn skip_trained_rows(
     Ok(warning)
 }
 
-/// Returns false if no row of one file equals a row of the other in a few columns. That saves reading the other
-/// columns.
+/// A quick test on `SCREENED_COLUMNS` columns. If the files have no row in common even in those, it returns false, and
+/// the other columns need not be read.
 fn may_have_common_rows(train_file: &FeatureFile, valid_file: &FeatureFile, on_progress: ProgressFn) -> Result<bool> {
     if train_file.column_count() < 3 * SCREENED_COLUMNS {
         return Ok(true);
     }
     let valid_hashes = FxHashSet::from_iter(valid_file.partial_row_hashes(SCREENED_COLUMNS, on_progress)?);
-    // Rows that repeat within one file are likely to be in the other too, so the screen would settle nothing.
+    // If these columns' values repeat within one file, they are likely to be in the other too, so the test is useless.
     if (valid_hashes.len() as u64) < valid_file.table.rows() {
         return Ok(true);
     }

@@ -17,16 +17,17 @@ pub fn find_query_file(data_path: &str) -> Option<PathBuf> {
         .find(|path| path.is_file())
 }
 
-/// Returns each row's query, numbered from 1. `rows` is the data's row count, if the data was read in full. The query
-/// sizes must add up to it.
+/// Returns each row's query, numbered from 1. `rows` is the data's row count, if the data was read in full. It is an
+/// error if the query sizes do not add up to `rows`.
 pub fn read(path: &Path, rows: Option<u64>) -> Result<impl Iterator<Item = i64> + use<>> {
     let content = Content::open(path)?;
     let (name, bytes) = (content.name(), content.read(0..content.len())?);
     let mut query_sizes = Vec::new();
-    for (number, line) in (1..).zip(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').lines()) {
+    for (line_number, line) in (1..).zip(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').lines()) {
         if !line.trim().is_empty() {
-            let line_error =
-                |_| Error::input(format!("{name}, line {number}: {} is not a query's number of rows", quote(line)));
+            let line_error = |_| {
+                Error::input(format!("{name}, line {line_number}: {} is not a query's number of rows", quote(line)))
+            };
             query_sizes.push(line.trim().parse::<u32>().map_err(line_error)?);
         }
     }

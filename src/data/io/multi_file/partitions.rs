@@ -16,26 +16,26 @@ const HIVE_NULL: &str = "__HIVE_DEFAULT_PARTITION__";
 
 /// Adds the columns that `file` gets from its folders below `root`.
 pub fn add_columns(mut opened: OpenedFile, root: &Path, file: &Path, settings: &ReadSettings) -> OpenedFile {
-    let mut constants = Vec::new();
+    let mut partition_cells = Vec::new();
     for (name, cell) in partition_values(root, file) {
         if opened.columns.iter().all(|column| column.name != name) {
-            // Config format 1 did not apply `data.missing` to folder names.
+            // Version 1 of the config format did not apply `data.missing` to folder names.
             let is_missing_marker = !settings.is_version_1 && settings.missing.contains(&cell);
             let cell = if cell == HIVE_NULL || is_missing_marker { String::new() } else { cell };
-            let mut type_stats = TypeStats::new("row", settings);
-            type_stats.add_repeated(&cell, &[1], opened.rows());
-            // Hive marks nulls with `HIVE_NULL`, so `NA` is an ordinary category. Config format 1 read it as missing.
+            let mut type_stats = TypeStats::new(/* unit */ "row", settings);
+            type_stats.add_repeated(&cell, /* row_numbers */ &[1], opened.rows());
+            // Hive marks nulls with `HIVE_NULL`, so `NA` is an ordinary category. Version 1 read it as missing.
             if !settings.is_version_1 {
                 type_stats.keep_as_level(&cell);
             }
-            opened.columns.push(Column::from_type_stats(name, usize::MAX - constants.len(), type_stats));
-            constants.push(cell);
+            opened.columns.push(Column::from_type_stats(name, usize::MAX - partition_cells.len(), type_stats));
+            partition_cells.push(cell);
         }
     }
-    if constants.is_empty() {
+    if partition_cells.is_empty() {
         opened
     } else {
-        OpenedFile { source: Box::new(PartitionedSource { file: opened.source, constants }), ..opened }
+        OpenedFile { source: Box::new(PartitionedSource { file: opened.source, partition_cells }), ..opened }
     }
 }
 
@@ -66,10 +66,11 @@ fn unescape(text: &str) -> String {
     String::from_utf8_lossy(&bytes).into_owned()
 }
 
-/// A file with added constant columns, whose positions count down from `usize::MAX`.
+/// A file with its partition columns, each of which is constant. Their positions count down from `usize::MAX`, so that
+/// they never collide with those of the file's own columns.
 struct PartitionedSource {
     file: Box<dyn Source>,
-    constants: Vec<String>,
+    partition_cells: Vec<String>,
 }
 
 impl Source for PartitionedSource {
@@ -78,7 +79,7 @@ impl Source for PartitionedSource {
     }
 
     fn read(&self, chunk: usize, rows: Range<usize>, requests: &[ColumnRequest]) -> Result<Vec<Cow<'_, Values>>> {
-        let constant = |request: &ColumnRequest| self.constants.get(usize::MAX - request.position);
+        let constant = |request: &ColumnRequest| self.partition_cells.get(usize::MAX - request.position);
         let file_requests: Vec<_> = requests.iter().filter(|request| constant(request).is_none()).cloned().collect();
         let mut file_columns = self.file.read(chunk, rows.clone(), &file_requests)?.into_iter();
         let column = |request: &ColumnRequest| match constant(request) {

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use crate::support::error::{Error, Result};
 
-/// Refuses a folder that is the root of such a table, or that holds some of its data files.
+/// Fails if `folder` is the root of a Delta, Hudi or Iceberg table, or holds some of such a table's data files.
 pub fn refuse_versioned_table(folder: &Path) -> Result<()> {
     let Ok(folder) = folder.canonicalize() else { return Ok(()) };
     for root in folder.ancestors() {
@@ -22,7 +22,7 @@ pub fn refuse_versioned_table(folder: &Path) -> Result<()> {
     Ok(())
 }
 
-/// If `root` is a versioned table that `subfolder` belongs to, names its format and tools that can read it.
+/// If `root` is a versioned table that `subfolder` belongs to, returns its format's name and tools that can read it.
 fn detect_versioned_format(root: &Path, subfolder: &Path) -> Option<(&'static str, &'static str)> {
     // These formats keep no data in folders whose names start with `_` or `.`, except for partition folders.
     if subfolder

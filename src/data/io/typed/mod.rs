@@ -32,11 +32,12 @@ trait TypedFile: Send + Sync + 'static {
     /// The fields, with the types that `decode` returns.
     fn fields(&self) -> &[ArrowField];
 
-    /// Whether a row range can be decoded without decoding its whole chunk.
+    /// Whether a row range can be decoded without decoding its whole chunk (a row group or a record batch).
     fn has_pages(&self) -> bool {
         false
     }
 
+    /// Decodes these rows of a chunk, for the column at `position`.
     fn decode(&self, chunk: usize, rows: Range<usize>, position: usize) -> Result<Vec<Box<dyn Array>>>;
 }
 
@@ -44,7 +45,7 @@ struct TypedSource<F>(F);
 
 fn open(
     file: impl TypedFile,
-    chunk_sizes: Vec<usize>,
+    chunk_row_counts: Vec<usize>,
     context: &OpenContext,
     on_progress: ProgressFn,
 ) -> Result<OpenedFile> {
@@ -53,10 +54,10 @@ fn open(
     }
     let (mut columns, mut unusable_columns) = (Vec::new(), Vec::new());
     let checked_count =
-        if context.scope == InferenceScope::Start { chunk_sizes.len().min(1) } else { chunk_sizes.len() };
-    let checked_chunks = &chunk_sizes[..checked_count];
+        if context.scope == InferenceScope::Start { chunk_row_counts.len().min(1) } else { chunk_row_counts.len() };
+    let checked_chunks = &chunk_row_counts[..checked_count];
     for (position, field) in file.fields().iter().enumerate() {
-        // Config format 1 left out binary columns, even if they held text.
+        // Version 1 of the config format left out binary columns, even if they held text.
         let is_text =
             !context.settings().is_version_1 && holds_untagged_text(&file, position, checked_chunks, on_progress)?;
         match if is_text { Ok(ParseAs::Text(LevelRule::Typed)) } else { parse_as_for(&field.dtype) } {
@@ -66,10 +67,11 @@ fn open(
             Err(description) => unusable_columns.push((field.name.to_string(), description)),
         }
     }
-    Ok(OpenedFile { unusable_columns, ..OpenedFile::new(TypedSource(file), chunk_sizes, columns) })
+    Ok(OpenedFile { unusable_columns, ..OpenedFile::new(TypedSource(file), chunk_row_counts, columns) })
 }
 
-/// The type that holds the same values without a dictionary or a wrapper.
+/// The type that holds the same values without dictionary encoding or an extension type. Text and binary
+/// types become their view types.
 pub fn value_type(dtype: &ArrowDataType) -> ArrowDataType {
     match dtype {
         ArrowDataType::Dictionary(_, values, _) => value_type(values),
@@ -103,7 +105,7 @@ pub fn parse_as_for(dtype: &ArrowDataType) -> Result<ParseAs, &'static str> {
 fn holds_untagged_text(
     file: &impl TypedFile,
     position: usize,
-    chunk_sizes: &[usize],
+    chunk_row_counts: &[usize],
     on_progress: ProgressFn,
 ) -> Result<bool> {
     match file.fields()[position].dtype {
@@ -115,8 +117,8 @@ fn holds_untagged_text(
         let cells = array.as_any().downcast_ref::<BinaryViewArray>();
         cells.is_some_and(|cells| cells.iter().flatten().all(|cell| !cell.contains(&0) && str::from_utf8(cell).is_ok()))
     };
-    for (chunk, &rows) in chunk_sizes.iter().enumerate().filter(|(_, rows)| **rows > 0) {
-        on_progress(Step::Checking.progress(chunk as u64, chunk_sizes.len() as u64))?;
+    for (chunk, &rows) in chunk_row_counts.iter().enumerate().filter(|(_, rows)| **rows > 0) {
+        on_progress(Step::Checking.progress(chunk as u64, chunk_row_counts.len() as u64))?;
         // A few rows are checked first, so that a column of images is never decoded in full.
         for length in [rows.min(16), rows] {
             if !file.decode(chunk, 0..length, position).is_ok_and(|arrays| arrays.iter().all(|array| is_text(&**array)))
@@ -131,7 +133,7 @@ fn holds_untagged_text(
 fn build_column(
     file: &impl TypedFile,
     request: ColumnRequest,
-    chunk_sizes: &[usize],
+    chunk_row_counts: &[usize],
     on_progress: ProgressFn,
 ) -> Result<Column> {
     let field = &file.fields()[request.position];
@@ -139,9 +141,9 @@ fn build_column(
     let is_lossless = field.dtype != ArrowDataType::Date32;
     let mut column =
         Column { name: field.name.to_string(), request, type_stats: None, is_lossless, warnings: Vec::new() };
-    let is_wide =
+    let may_exceed_i64 =
         matches!(field.dtype, ArrowDataType::UInt64 | ArrowDataType::Int128 | ArrowDataType::Decimal(19.., 0));
-    if is_wide && exceeds_i64(file, column.request.position, chunk_sizes, on_progress)? {
+    if may_exceed_i64 && exceeds_i64(file, column.request.position, chunk_row_counts, on_progress)? {
         column.request.parse_as = DOUBLE;
         column.is_lossless = false;
         column.warnings.push(format!("column {} {ROUNDING_WARNING}", quote(&column.name)));
@@ -152,10 +154,15 @@ fn build_column(
     Ok(column)
 }
 
-/// Whether any value of a wide integer column is past the range of an `i64`.
-fn exceeds_i64(file: &impl TypedFile, position: usize, chunk_sizes: &[usize], on_progress: ProgressFn) -> Result<bool> {
-    for (chunk, &rows) in chunk_sizes.iter().enumerate() {
-        on_progress(Step::Checking.progress(chunk as u64, chunk_sizes.len() as u64))?;
+/// Whether any value of an integer column is past the range of an `i64`.
+fn exceeds_i64(
+    file: &impl TypedFile,
+    position: usize,
+    chunk_row_counts: &[usize],
+    on_progress: ProgressFn,
+) -> Result<bool> {
+    for (chunk, &rows) in chunk_row_counts.iter().enumerate() {
+        on_progress(Step::Checking.progress(chunk as u64, chunk_row_counts.len() as u64))?;
         let arrays = file.decode(chunk, 0..rows, position)?;
         let mut integers = arrays.iter().filter_map(|array| wide_integers(array.as_ref())).flatten().flatten();
         if integers.any(|integer| i64::try_from(integer).is_err()) {

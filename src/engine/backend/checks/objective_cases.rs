@@ -5,7 +5,7 @@ use super::targets::WeightPattern;
 use crate::config::{ClassWeight, Measure, Metric, Monotonicity, Objective, Outliers, WeightKind};
 
 impl Case {
-    /// A case with the given objective and every metric that suits it.
+    /// A case with the given objective and every metric that suits it. `hash` is the start of the expected model hash.
     pub fn with_objective(name: &'static str, hash: &'static str, objective: Objective) -> Self {
         use Metric::{Deviance, Mae, Pinball, R2, Ranking, Rmse};
         Self::new(name, hash, 0).with(|case| {
@@ -27,7 +27,7 @@ impl Case {
     }
 
     /// Constrains predictions to rise with column 0 and to fall with column 1. The target rises with column 1,
-    /// so that column's falling constraint is active.
+    /// so the constraint on that column changes the trees.
     pub fn monotone(self) -> Self {
         let slopes = vec![("column 0".into(), Monotonicity::Rising), ("column 1".into(), Monotonicity::Falling)];
         self.with(|case| case.config.model.monotone = slopes)
@@ -51,6 +51,7 @@ impl Case {
         })
     }
 
+    /// Divides the rows into several pages, which are stored and processed one at a time.
     fn in_pages(self) -> Self {
         self.with(|case| case.page_rows = Some(1100))
     }
@@ -83,52 +84,54 @@ pub fn all() -> Vec<Case> {
         Case::with_objective("offset: Poisson with exposure", "bcc495e622bd", Poisson)
             .with(|case| case.offset_columns = 1),
         Case::with_objective("offset: Huber", "0a854fd244e7", Huber).with(|case| case.offset_columns = 1),
-        Case::new("offset: softmax, in pages", "ac6ecee4487d", 3)
+        Case::new("offset: softmax, in pages", "ac6ecee4487d", /* classes */ 3)
             .in_pages()
             .with(|case| (case.table_spec.rows, case.offset_columns) = (6000, 3)),
-        Case::new("weights over six orders of magnitude", "25dc45b740e4", 2)
+        Case::new("weights over six orders of magnitude", "25dc45b740e4", /* classes */ 2)
             .weighted(WeightPattern::LogUniform)
             .in_pages()
             .with(|case| {
                 case.config.eval.metrics.push(Metric::PrAuc);
             }),
-        Case::new("weights for the positive class", "30a8e04ddf11", 2).with(|case| {
+        Case::new("weights for the positive class", "30a8e04ddf11", /* classes */ 2).with(|case| {
             case.config.model.class_weight = Some(ClassWeight::Positive(7.5));
             case.config.eval.metrics.insert(0, Metric::PrAuc);
         }),
-        Case::new("weights that count rows, and balanced classes", "863a93806881", 3)
+        Case::new("weights that count rows, and balanced classes", "863a93806881", /* classes */ 3)
             .weighted(WeightPattern::Counts)
             .with(|case| {
                 case.table_spec.rows = 6000;
                 case.config.model.class_weight = Some(ClassWeight::Balanced);
             }),
-        Case::new("constraints: monotone, with L1", "54dce239f1ce", 0)
+        Case::new("constraints: monotone, with L1", "54dce239f1ce", /* classes */ 0)
             .monotone()
             .with(|case| case.config.model.l1 = 20.0),
-        Case::new("constraints: interactions and columns by node", "f8ae5fb6dccc", 3)
+        Case::new("constraints: interactions and columns by node", "f8ae5fb6dccc", /* classes */ 3)
             .with_interactions(&[&[0, 1, 8], &[1, 2, 3, 7], &[4, 5]])
             .with(|case| (case.table_spec.rows, case.config.model.colsample_node) = (6000, 0.5)),
-        Case::new("constraints: all, by best leaf in 4 slots", "a18963847196", 2)
+        Case::new("constraints: all, by best leaf in 4 slots", "a18963847196", /* classes */ 2)
             .monotone()
             .with_interactions(&[&[0, 1, 2, 3, 8], &[1, 4, 5, 6, 7]])
             .leaf_wise(40)
             .with(|case| (case.config.model.colsample_node, case.histogram_slots) = (0.4, 4)),
-        Case::new("rare events in small levels", "269e3e22055f", 2).with(|case| {
+        Case::new("rare events in small levels", "269e3e22055f", /* classes */ 2).with(|case| {
             case.has_rare_events = true;
             case.config.model.min_child_weight = Some(0.1);
         }),
-        Case::new("automatic: small levels with real effects", "41bb33e055b8", 0).with_automatic_defaults().with(
-            |case| {
+        Case::new("automatic: small levels with real effects", "41bb33e055b8", /* classes */ 0)
+            .with_automatic_defaults()
+            .with(|case| {
                 case.table_spec.rows = 6000;
                 case.table_spec.numeric_columns = 1;
                 case.table_spec.categories = &[1500, 700, 40];
-            },
-        ),
-        Case::new("automatic: rare events in small levels", "bd69c446dc4e", 2).with_automatic_defaults().with(|case| {
-            case.has_rare_events = true;
-            case.table_spec.categories = &[3, 1200];
-        }),
-        Case::new("automatic: outliers, weighted, in pages", "e3fef373478d", 0)
+            }),
+        Case::new("automatic: rare events in small levels", "bd69c446dc4e", /* classes */ 2)
+            .with_automatic_defaults()
+            .with(|case| {
+                case.has_rare_events = true;
+                case.table_spec.categories = &[3, 1200];
+            }),
+        Case::new("automatic: outliers, weighted, in pages", "e3fef373478d", /* classes */ 0)
             .with_automatic_defaults()
             .weighted(WeightPattern::Counts)
             .in_pages()
@@ -143,7 +146,7 @@ pub fn all() -> Vec<Case> {
 mod tests {
     use crate::config::OBJECTIVES;
 
-    /// `doctor` compares each objective's kernel with the CPU. The cases in `cases.rs` cover the first three
+    /// `hothouse doctor` compares each objective's kernel with the CPU. The cases in `cases.rs` cover the first three
     /// objectives.
     #[test]
     fn every_objective_has_a_case() {

@@ -16,6 +16,7 @@ struct Search {
     /// The length of each query's and item's vector.
     width: usize,
     k: usize,
+    /// The memory budget. A small one forces the queries to be processed in batches.
     budget_bytes: u64,
 }
 
@@ -26,23 +27,24 @@ pub fn check(device: &dyn Device) -> Check {
         Search { query_count: 130, item_count: 50, width: 36, k: 1000, budget_bytes: 20_000 },
         Search { query_count: 1, item_count: 1, width: 4, k: 1, budget_bytes: 1 << 30 },
     ];
-    let problem = |search: Search| {
+    let describe_failure = |search: Search| {
         let is_correct = matches_full_sort(device, search)?;
         Ok((!is_correct).then(|| format!("the lists from {} items are wrong", search.item_count)))
     };
-    Check::new(NAME, searches.into_iter().map(problem).find_map(Result::transpose).transpose())
+    Check::new(NAME, searches.into_iter().map(describe_failure).find_map(Result::transpose).transpose())
 }
 
 fn matches_full_sort(device: &dyn Device, search: Search) -> Result<bool> {
     let Search { query_count, item_count, width, k, budget_bytes } = search;
-    // Small integers make every score exact, and many of them equal.
+    // With small integers no score has rounding error, and many scores tie.
     let stream = Stream::new(3, Purpose::Checks);
-    let values =
+    let random_values =
         |fork, count| Vec::from_iter((0..count).map(|index| (stream.fork(fork).draw(index as u64) % 7) as f32 - 3.0));
     let is_allowed = Vec::from_iter((0..item_count).map(|item| item % 5 != 1));
     let excluded_items =
         Vec::from_iter((0..query_count).map(|query| Vec::from_iter((2..item_count as u32).step_by(1 + query % 9))));
-    let (queries, items) = (values(0, query_count * width), Factors { width, values: values(1, item_count * width) });
+    let (queries, items) =
+        (random_values(0, query_count * width), Factors { width, values: random_values(1, item_count * width) });
     let mut ranker = device.ranker(&Ledger::new(budget_bytes), &items, Some(&is_allowed))?;
     let lists = ranker.top(&queries, &Vec::from_iter(excluded_items.iter().map(Vec::as_slice)), k)?;
     let expected = queries.chunks(width).zip(&excluded_items).map(|(query, excluded_items)| {

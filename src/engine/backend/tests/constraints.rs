@@ -1,4 +1,4 @@
-//! Constraints hold for every objective and growth policy.
+//! Monotone and interaction constraints hold, and columns are sampled for each node.
 
 use std::collections::BTreeSet;
 
@@ -29,17 +29,18 @@ fn monotone_constraints_are_never_broken(device: &dyn Device) {
         model.min_child_weight = Some(0.01);
         case.config.memory.histogram_slots = [0, 3][seed as usize % 2];
         let mut table = case.table();
-        // With no trend in these columns, an unconstrained tree would both rise and fall.
+        // Reversing the two constrained columns removes their trend, so an unconstrained tree would both rise and fall.
         table.columns[..2].iter_mut().for_each(|column| *column = column.gather(&Vec::from_iter((0..500).rev())));
         let model = train_and_record(device, &table.dataset(), &case.config).unwrap().model;
-        for (column, slope) in [(0, 1.0), (1, -1.0)] {
-            let leaves_at = |step: i32| {
+        for (column, expected_sign) in [(0, 1.0), (1, -1.0)] {
+            // Every row's leaf values when the column is set to `quarters / 4`.
+            let leaf_values_at = |quarters: i32| {
                 let mut columns = table.columns.clone();
-                columns[column] = Values::F64(vec![f64::from(step) / 4.0; 500]);
+                columns[column] = Values::F64(vec![f64::from(quarters) / 4.0; 500]);
                 model.leaf_values(&Batch { first_row: 0, rows: 500, columns }).concat()
             };
-            for pair in Vec::from_iter((-13..22).map(leaves_at)).windows(2) {
-                let rises = || pair[0].iter().zip(&pair[1]).map(|(before, after)| (after - before) * slope);
+            for pair in Vec::from_iter((-13..22).map(leaf_values_at)).windows(2) {
+                let rises = || pair[0].iter().zip(&pair[1]).map(|(before, after)| (after - before) * expected_sign);
                 assert!(rises().all(|rise| rise >= 0.0), "seed {seed}, column {column}");
                 changed_leaves += rises().filter(|&rise| rise > 0.0).count();
             }
@@ -74,16 +75,18 @@ fn each_path_uses_only_one_interaction_group(device: &dyn Device) {
     case.config.model.rounds = 30;
     case.config.model.colsample = 0.6;
     let model = train_and_record(device, &case.table().dataset(), &case.config).unwrap().model;
-    let sets = BTreeSet::from_iter(split_paths(&model).into_iter().map(BTreeSet::from_iter));
-    for set in &sets {
+    let column_sets = BTreeSet::from_iter(split_paths(&model).into_iter().map(BTreeSet::from_iter));
+    for column_set in &column_sets {
         assert!(
-            set.len() == 1 || groups.iter().any(|group| set.iter().all(|column| group.contains(column))),
-            "{set:?}"
+            column_set.len() == 1 || groups.iter().any(|group| column_set.iter().all(|column| group.contains(column))),
+            "{column_set:?}"
         );
     }
     assert!(
-        [&[0, 1, 8][..], &[1, 3, 7], &[6]].iter().all(|&columns| sets.contains(&columns.iter().copied().collect())),
-        "{sets:?}"
+        [&[0, 1, 8][..], &[1, 3, 7], &[6]]
+            .iter()
+            .all(|&columns| column_sets.contains(&columns.iter().copied().collect())),
+        "{column_sets:?}"
     );
 }
 
@@ -100,6 +103,7 @@ fn columns_are_sampled_by_node(device: &dyn Device) {
     model.colsample = 1.0;
     let mut table = case.table();
     table.columns[0] = Values::F64(table.targets.clone());
+    // Each node samples at least one of the 20 columns, so a tiny fraction acts as 0.05.
     for (fraction, expected) in [(0.3, 0.3), (1e-9, 0.05)] {
         case.config.model.colsample_node = fraction;
         let roots = split_paths(&train_and_record(device, &table.dataset(), &case.config).unwrap().model);

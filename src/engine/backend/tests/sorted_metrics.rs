@@ -1,4 +1,4 @@
-//! A large table's AUC is computed only in some rounds, but always for the model that is kept.
+//! AUC needs a sort, so on a large table it is computed only in some rounds, but always for the model that is kept.
 
 use super::on_every_device;
 use crate::config::Metric;
@@ -6,22 +6,23 @@ use crate::engine::backend::checks::cases::Case;
 use crate::engine::backend::checks::train_and_record;
 use crate::engine::trees::device::Device;
 
-on_every_device!(the_best_round_gets_an_exact_auc_even_if_training_skipped_it);
+on_every_device!(the_best_round_gets_its_auc_even_if_training_skipped_it);
 
-fn the_best_round_gets_an_exact_auc_even_if_training_skipped_it(device: &dyn Device) {
+fn the_best_round_gets_its_auc_even_if_training_skipped_it(device: &dyn Device) {
     let Case { mut table_spec, mut config, .. } = Case::new("", "", 2);
     table_spec.rows = 330_000;
     table_spec.numeric_columns = 1;
     table_spec.categories = &[];
     config.model.max_depth = 1;
     config.model.rounds = 9;
-    // Steps this long overshoot more and more, so an early round is the best.
+    // At this learning rate each round overshoots further, so an early round is the best.
     config.model.learning_rate = 3.0;
     config.eval.early_stopping = 1;
     config.eval.metrics = vec![Metric::Logloss, Metric::Auc];
     let data = table_spec.table().dataset();
     let stopped_run = train_and_record(device, &data, &config).unwrap();
     assert!(stopped_run.outcome.best_round < stopped_run.outcome.rounds);
+    // During training, the best round computed only the first metric.
     assert_eq!(stopped_run.progress_log.rounds[stopped_run.outcome.best_round as usize - 1].valid.len(), 1);
 
     // A run's last round computes every metric.

@@ -12,7 +12,7 @@ fn on_threads<T: Send>(threads: usize, work: impl FnOnce() -> T + Send) -> T {
 }
 
 #[test]
-fn trees_keep_their_hashes_on_any_number_of_threads() {
+fn model_hashes_are_the_same_on_any_number_of_threads() {
     let case_names = ["softmax, by best leaf", "L1, minimum gain and counted rows", "sparse and bundled columns"];
     let all_cases = cases::all();
     for name in case_names {
@@ -28,12 +28,14 @@ fn trees_keep_their_hashes_on_any_number_of_threads() {
 
 #[test]
 fn factors_and_their_losses_are_the_same_on_any_number_of_threads() {
-    let log = factors::synthetic_log(410, 390, Feedback::Implicit);
+    let interactions = factors::synthetic_log(/* users */ 410, /* items */ 390, Feedback::Implicit);
     for kind in [ModelKind::Als, ModelKind::Bpr] {
-        let mut config = factors::Case::new(kind, Feedback::Implicit, 43).config;
+        let mut config = factors::Case::new(kind, Feedback::Implicit, /* factors */ 43).config;
         config.model.rounds = 2;
         let train = || {
-            factors::train_and_record(&Cpu, &log, &config).map(|(model, outcome, _)| (model, outcome.train)).unwrap()
+            factors::train_and_record(&Cpu, &interactions, &config)
+                .map(|(model, outcome, _)| (model, outcome.train))
+                .unwrap()
         };
         assert!(on_threads(1, train) == on_threads(7, train), "{kind:?}");
     }

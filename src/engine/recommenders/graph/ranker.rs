@@ -1,7 +1,8 @@
 //! Applies a graph filter to blocks of users on a device, and selects their top items there.
 //!
-//! A block is a dense matrix with a row for each item and a column for each user, so that multiplying by P is two
-//! products of a sparse matrix and a row-major dense one. The parent module defines the symbols.
+//! A block is a dense matrix with a row for each item and a column for each user, so that multiplying by the linear
+//! filter P = R̃ᵀR̃ is two products of a sparse matrix and a row-major dense one. R̃ is the normalised user-item
+//! matrix. The parent module defines the other symbols.
 
 use rayon::prelude::*;
 
@@ -22,9 +23,9 @@ pub struct FilterRanker<'a> {
     /// R̃ and its transpose.
     by_user: Matrix,
     by_item: Matrix,
-    /// D^½ V.
+    /// D^½ V: the leading right singular vectors of R̃, with each item's row scaled by the square root of its degree.
     scaled_vectors: Matrix,
-    /// 0 for an item that may be listed, and negative infinity for any other.
+    /// 0 for an item that may be recommended, and negative infinity for any other.
     item_mask: Matrix,
 }
 
@@ -36,14 +37,14 @@ struct Block {
     signal: Matrix,
     /// Items × users: the scores before sharpening.
     smoothed: Matrix,
-    /// The interaction log's users × the block's users: R̃ times a signal.
+    /// R̃ times `signal`. It has a row for each training user, and a column for each of the block's users.
     user_signal: Matrix,
-    /// Users × factors.
+    /// The block's users × factors: each history projected on the singular vectors.
     coordinates: Matrix,
 }
 
 impl<'a> FilterRanker<'a> {
-    /// `allowed` has a flag for each item, and `None` allows them all. An item with no edges is never listed.
+    /// `allowed` has a flag for each item, and `None` allows them all. An item with no edges is never recommended.
     pub fn new(engine: Engine, filter: &'a GraphFilter, allowed: Option<&[bool]>) -> Result<Self> {
         let graph = &filter.graph;
         let by_user = engine.upload_unchecked(Purpose::Pairs, (&graph.by_user).into())?;
@@ -51,8 +52,9 @@ impl<'a> FilterRanker<'a> {
         let mut scaled_vectors = engine.zeros(Purpose::Factors, graph.items(), filter.vectors.width)?;
         scaled_vectors.write(&filter.scaled_vectors())?;
 
-        let is_listed = |item: usize| graph.has_edges(item as u32) && allowed.is_none_or(|allowed| allowed[item]);
-        let offsets = (0..graph.items()).map(|item| if is_listed(item) { 0.0 } else { f32::NEG_INFINITY });
+        let is_recommendable =
+            |item: usize| graph.has_edges(item as u32) && allowed.is_none_or(|allowed| allowed[item]);
+        let offsets = (0..graph.items()).map(|item| if is_recommendable(item) { 0.0 } else { f32::NEG_INFINITY });
         let mut item_mask = engine.zeros(Purpose::Metrics, graph.items(), 1)?;
         item_mask.write(&Vec::from_iter(offsets))?;
         Ok(Self {
@@ -135,6 +137,7 @@ impl<'a> FilterRanker<'a> {
         // h = rP + β rF
         let projected: Vec<f32> = histories.par_iter().flat_map_iter(|&history| filter.project(history)).collect();
         coordinates.write(&projected)?;
+        // The string names the product in the timing report. X is R̃, S is a signal and C is `coordinates`.
         timed.multiply("VC", smoothed, &*scaled_vectors, coordinates.t())?;
         timed.multiply("XS", user_signal, &*by_user, &*signal)?;
         timed.multiply("XᵀS", signal, &*by_item, &*user_signal)?;

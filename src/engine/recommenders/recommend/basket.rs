@@ -1,4 +1,4 @@
-//! Fold-in: computes a vector for a user from their items, with the item vectors held fixed.
+//! Fold-in: computes a vector for a user from their items (their *basket*), with the item vectors held fixed.
 
 use std::sync::OnceLock;
 
@@ -13,7 +13,7 @@ use crate::engine::recommenders::stored::ModelScalars;
 use crate::engine::recommenders::{Factors, ModelLayout};
 use crate::support::error::{Error, Result};
 
-/// The number of items whose products are summed in f32 before being added to the f64 total.
+/// The number of items whose outer products are summed in f32 before being added to the f64 total.
 const GRAM_BLOCK_ROWS: usize = 4096;
 /// The maximum number of partial Gram matrices. It is fixed, so that the total does not depend on the thread count.
 const MAX_PARTIAL_GRAMS: usize = 32;
@@ -32,7 +32,7 @@ pub fn fold_in(
     history: History,
 ) -> Result<Vec<f32>> {
     let (basket, values) = history;
-    let (learned_values, has_constant) = match scalars.layout {
+    let (learned_values, ends_with_one) = match scalars.layout {
         ModelLayout::ImplicitAls => {
             let gram = get_or_compute(gram_cache, || gram_matrix(items, scalars.factors));
             (solve_implicit_als(scalars, items, gram, history)?, false)
@@ -50,27 +50,28 @@ pub fn fold_in(
         }
     };
     let learned_values = learned_values.col(0).iter().map(|&value| value as f32);
-    let mut vector: Vec<_> = learned_values.chain(has_constant.then_some(1.0)).collect();
+    // The constant 1 multiplies each item's bias.
+    let mut vector: Vec<_> = learned_values.chain(ends_with_one.then_some(1.0)).collect();
     vector.resize(items.width, 0.0);
     Ok(vector)
 }
 
 /// Solves (YᵀY + Bᵀ(C − I)B + l2·I) x = BᵀCp. Y has the item vectors, B is the basket's rows of Y, and C has their
-/// confidences. p is 1, or 0 for a returned item.
+/// confidences. p is 1, or 0 for an item with negative feedback, such as a return.
 fn solve_implicit_als(
     scalars: &ModelScalars,
     items: &Factors,
     gram: &Mat<f64>,
     (basket, values): History,
 ) -> Result<Mat<f64>> {
-    let basket_vectors = gather(items, basket, scalars.factors);
+    let basket_vectors = item_vectors(items, basket, scalars.factors);
     let confidence = |row: usize| scalars.alpha * f64::from(values[row].abs());
-    let weighted = Mat::from_fn(basket_vectors.nrows(), basket_vectors.ncols(), |row, column| {
+    let weighted_vectors = Mat::from_fn(basket_vectors.nrows(), basket_vectors.ncols(), |row, column| {
         (confidence(row) - 1.0) * basket_vectors[(row, column)]
     });
     let targets = Mat::from_fn(basket.len(), 1, |row, _| if values[row] > 0.0 { confidence(row) } else { 0.0 });
     solve(
-        gram + transposed_product(&basket_vectors, &weighted),
+        gram + transposed_product(&basket_vectors, &weighted_vectors),
         scalars.l2,
         &transposed_product(&basket_vectors, &targets),
     )
@@ -79,9 +80,10 @@ fn solve_implicit_als(
 /// Ridge regression on the rating minus the mean and the item's bias. The user's bias is fitted along with the factors,
 /// as the coefficient of the items' column of ones.
 fn solve_explicit_als(scalars: &ModelScalars, items: &Factors, (basket, ratings): History) -> Result<Mat<f64>> {
-    // `l2` applies in the units of training, where a factor is smaller by the root of the scale and a bias by the scale.
+    // `l2` applies in the units of training, in which factors are divided by √`rating_scale` and biases by
+    // `rating_scale`.
     let column_scale = |column| if column < scalars.factors { scalars.rating_scale.sqrt() } else { 1.0 };
-    let stored = gather(items, basket, scalars.factors + 1);
+    let stored = item_vectors(items, basket, scalars.factors + 1);
     let basket_vectors =
         Mat::from_fn(stored.nrows(), stored.ncols(), |row, column| stored[(row, column)] / column_scale(column));
     let bias = |row: usize| f64::from(items.row(basket[row] as usize)[scalars.factors + 1]);
@@ -105,7 +107,7 @@ fn solve_bpr(scalars: &ModelScalars, items: &Factors, basket: &[u32]) -> Result<
         return Ok(vector);
     }
     let [basket_vectors, negative_vectors] =
-        [&sampled_basket, &sampled_negatives].map(|rows| gather(items, rows, factors));
+        [&sampled_basket, &sampled_negatives].map(|rows| item_vectors(items, rows, factors));
     let pair_weight = 1.0 / (basket_vectors.nrows() * negative_vectors.nrows()) as f64;
     let margins = |vector: &Mat<f64>| {
         let bias = |item: u32| f64::from(items.row(item as usize)[factors]);
@@ -118,8 +120,9 @@ fn solve_bpr(scalars: &ModelScalars, items: &Factors, basket: &[u32]) -> Result<
         pair_weight * map_entries(&margins(vector), |margin| (-margin).max(0.0) + (-margin.abs()).exp().ln_1p()).sum()
             + l2 / 2.0 * vector.squared_norm_l2()
     };
-    let row_sums = |pairs: MatRef<f64>| Mat::from_fn(pairs.nrows(), 1, |row, _| pairs.row(row).sum());
-    let weighted = |rows: &Mat<f64>, weights: Mat<f64>| {
+    let row_sums =
+        |pair_weights: MatRef<f64>| Mat::from_fn(pair_weights.nrows(), 1, |row, _| pair_weights.row(row).sum());
+    let weighted_gram = |rows: &Mat<f64>, weights: Mat<f64>| {
         transposed_product(
             rows,
             &Mat::from_fn(rows.nrows(), factors, |row, column| weights[(row, 0)] * rows[(row, column)]),
@@ -136,8 +139,8 @@ fn solve_bpr(scalars: &ModelScalars, items: &Factors, basket: &[u32]) -> Result<
             - transposed_product(&negative_vectors, &row_sums(gradient_weights.transpose()))
             - &vector * faer::Scale(l2);
         let cross_term = transposed_product(&basket_vectors, &(&hessian_weights * &negative_vectors));
-        let hessian = weighted(&basket_vectors, row_sums(hessian_weights.as_ref()))
-            + weighted(&negative_vectors, row_sums(hessian_weights.transpose()))
+        let hessian = weighted_gram(&basket_vectors, row_sums(hessian_weights.as_ref()))
+            + weighted_gram(&negative_vectors, row_sums(hessian_weights.transpose()))
             - &cross_term
             - cross_term.transpose();
         let (step, current_loss) = (solve(hessian, l2, &negative_gradient)?, loss(&vector));
@@ -151,6 +154,7 @@ fn solve_bpr(scalars: &ModelScalars, items: &Factors, basket: &[u32]) -> Result<
     Ok(vector)
 }
 
+/// At most [`MAX_BPR_ITEMS`] of `items`, taken at equal intervals.
 fn evenly_spaced(items: &[u32]) -> Vec<u32> {
     let count = items.len().min(MAX_BPR_ITEMS);
     (0..count).map(|step| items[step * items.len() / count]).collect()
@@ -160,7 +164,8 @@ fn map_entries(matrix: &Mat<f64>, change: impl Fn(f64) -> f64) -> Mat<f64> {
     Mat::from_fn(matrix.nrows(), matrix.ncols(), |row, column| change(matrix[(row, column)]))
 }
 
-fn gather(items: &Factors, rows: &[u32], columns: usize) -> Mat<f64> {
+/// The first `columns` values of the vectors of the items at `rows`.
+fn item_vectors(items: &Factors, rows: &[u32], columns: usize) -> Mat<f64> {
     Mat::from_fn(rows.len(), columns, |row, column| items.row(rows[row] as usize)[column].into())
 }
 

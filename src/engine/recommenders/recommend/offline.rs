@@ -1,5 +1,5 @@
-//! Offline evaluation of a stored model: its recommendations or predicted ratings are scored against held-out pairs,
-//! over all the pairs or over any subset of them.
+//! Offline evaluation of a stored model: its recommendations or predicted ratings are scored against held-out
+//! user-item pairs, over all the pairs or over any subset of them.
 
 use super::catalogue::Period;
 use super::pairs::BLOCK_USERS;
@@ -26,7 +26,8 @@ pub struct HeldOutPair {
 
 /// What a model or a baseline predicts for an [`OfflineTest`].
 pub enum TestPredictions {
-    /// A list for each of the test's users. An item that the model lacks has a position beyond the model's.
+    /// The recommended items for each of the test's users, by their positions in the tested model. An item that is not
+    /// in that model has a position past its last item.
     Lists(Vec<Vec<u32>>),
     /// A predicted rating for each of the test's pairs.
     Ratings(Vec<f64>),
@@ -41,14 +42,14 @@ pub struct OfflineTest<'a> {
     pub users: Vec<u32>,
     /// Every user's training pairs.
     histories: SparseRows,
-    /// For each of `users`, the items that may not be listed.
+    /// For each of `users`, the items that must not be recommended.
     seen: Vec<Vec<u32>>,
     /// For each item, the fraction of the users who have it.
     item_user_fractions: Vec<f64>,
 }
 
 impl<'a> OfflineTest<'a> {
-    /// A test on the pairs that the model's file holds.
+    /// A test on the held-out pairs that are stored in the model's file.
     pub fn of_held_out(recommender: &'a Recommender) -> Result<Self> {
         let held_out = recommender.model.held_out(recommender.model.all(Side::Users))?;
         let of_user = |user: usize| {
@@ -58,11 +59,13 @@ impl<'a> OfflineTest<'a> {
         Self::new(recommender, (0..held_out.rows()).flat_map(of_user).collect())
     }
 
-    /// Leaves out the pairs that the model has seen, unless those count as hits or are ratings.
+    /// Leaves out the pairs whose user has already seen the item, unless the model recommends seen items
+    /// (`include_seen`) or predicts ratings.
     pub fn new(recommender: &'a Recommender, mut pairs: Vec<HeldOutPair>) -> Result<Self> {
         let model = &recommender.model;
         let histories = model.histories(model.all(Side::Users))?;
-        // A model that has held-out pairs counts them among its untrained items, so only its histories are hidden.
+        // Untrained items are those that a user has in the interaction log but not in training. They include a model's
+        // held-out pairs, so for a model that has those, only the training items count as seen.
         let untrained_items =
             if model.has_held_out() { Vec::new() } else { model.untrained_items(model.all(Side::Users))? };
         let seen_by = |user: u32| {
@@ -103,7 +106,9 @@ impl<'a> OfflineTest<'a> {
             let pairs = Vec::from_iter(self.pairs.iter().map(|pair| [pair.user, pair.item]));
             return self.recommender.score_pairs(&pairs, device).map(TestPredictions::Ratings);
         }
-        self.recommender.lists_of(&self.users, &self.histories, &self.seen, k, device).map(TestPredictions::Lists)
+        self.recommender
+            .recommend_items(&self.users, &self.histories, &self.seen, k, device)
+            .map(TestPredictions::Lists)
     }
 
     /// The lists that another model gives the same users, with its items renumbered as this model's. A user who is not
@@ -139,7 +144,7 @@ impl<'a> OfflineTest<'a> {
             }
         }
         let histories = other_model.histories(other_model.all(Side::Users))?;
-        let mut lists = other.lists_of(&users, &histories, &seen, k, device)?.into_iter();
+        let mut lists = other.recommend_items(&users, &histories, &seen, k, device)?.into_iter();
         let positions_in_this_model = this_model.positions(Side::Items, &other.catalogue.ids)?;
         let list = |&user: &u32| {
             let list = other_user_positions[user as usize].and_then(|_| lists.next()).unwrap_or_default();
@@ -197,7 +202,8 @@ impl<'a> OfflineTest<'a> {
         ranking::score(measure, k as usize, &lists, &relevant, &self.item_user_fractions)
     }
 
-    /// As [`Self::score`], with users as the units of its sampling error. `None` for coverage, which is not a mean.
+    /// As [`Self::score`], with a standard error that treats each user as one observation. `None` for coverage, which
+    /// is not a mean.
     pub fn estimate(&self, metric: Metric, predictions: &TestPredictions, positions: &[usize]) -> Option<Estimate> {
         match (metric, predictions) {
             (Metric::Ranking(measure, k), TestPredictions::Lists(lists)) => {
@@ -213,6 +219,7 @@ impl<'a> OfflineTest<'a> {
                 let users = Vec::from_iter(positions.iter().map(|&position| self.pairs[position].user));
                 let mean = Estimate::mean(&Vec::from_iter(positions.iter().map(error)), None)?.grouped(Some(&users));
                 let root = mean.value.sqrt();
+                // The delta method: `0.5 / root` is the derivative of the square root.
                 Some(if metric == Metric::Rmse { mean.transformed(root, 0.5 / root) } else { mean })
             }
             _ => None,
@@ -226,7 +233,7 @@ impl<'a> OfflineTest<'a> {
     }
 
     /// The position of every pair.
-    pub fn all(&self) -> Vec<usize> {
+    pub fn all_positions(&self) -> Vec<usize> {
         (0..self.pairs.len()).collect()
     }
 
@@ -240,8 +247,8 @@ impl<'a> OfflineTest<'a> {
 }
 
 impl Recommender {
-    /// The items listed for each of `users`, who are ascending. `seen` has the items to skip for each.
-    fn lists_of(
+    /// The top `k` items for each of `users`, which must be in ascending order. `seen` has the items to skip for each.
+    fn recommend_items(
         &self,
         users: &[u32],
         histories: &SparseRows,

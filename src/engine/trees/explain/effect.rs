@@ -12,17 +12,19 @@ use crate::support::slices::even_groups;
 
 /// The maximum number of groups per feature, not counting the groups for missing values and for rare levels.
 const MAX_GROUPS: usize = 14;
-/// The budget of node visits over all rows, about a second's work.
-const WORK_BUDGET: usize = 200_000_000;
+/// The maximum number of tree nodes to visit over all rows, about a second's work.
+const NODE_VISIT_BUDGET: usize = 200_000_000;
 /// Times that span fewer microseconds than this are labelled to the minute.
 const MONTH_MICROS: u64 = 31 * 86_400_000_000;
+/// The bounds on the number of rows that are explained.
 const MIN_ROWS: usize = 500;
 const MAX_ROWS: usize = 5_000;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Effects {
-    /// The output whose margin is explained.
+    /// The model output whose margin is explained: the class, in a multiclass model.
     pub output: usize,
+    /// The number of rows that were explained.
     pub rows: usize,
     /// One effect for each table column that the trees use.
     pub columns: Vec<Effect>,
@@ -38,6 +40,7 @@ pub struct Effect {
 /// Rows with similar values of a feature, and their mean contribution.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct EffectGroup {
+    /// The text to display, such as `3 to 7` or `(missing)`.
     pub label: String,
     /// The group's minimum and maximum value. They are equal for a category level.
     pub from: Cell,
@@ -58,7 +61,7 @@ impl ModelStudy {
     pub fn effects(&self, output: usize) -> Effects {
         let (forest, sample) = (&self.forest, &self.sample);
         let nodes_per_output = forest.nodes.len() / forest.outputs();
-        let rows = sample.subsample((WORK_BUDGET / nodes_per_output.max(1)).clamp(MIN_ROWS, MAX_ROWS));
+        let rows = sample.subsample((NODE_VISIT_BUDGET / nodes_per_output.max(1)).clamp(MIN_ROWS, MAX_ROWS));
         let explainer = Explainer::new(&self.model, forest);
         let contributions = explainer.contributions(&self.encoded_rows.gather(&rows), &vec![output; rows.len()]);
         let contributions = forest.inputs.attribute(contributions);
@@ -69,6 +72,7 @@ impl ModelStudy {
                 weight: sample.labels.weight(row),
                 contribution: row_contributions[column],
             };
+            // Each row's contributions end with the base value.
             let points = rows.iter().zip(contributions.chunks(sample.columns.len() + 1)).map(point);
             let kind = self.model.field(forest.features()[column]).kind;
             Effect::new(points.filter(|point| point.weight > 0.0).collect(), values, kind)
@@ -96,7 +100,7 @@ impl Effect {
                 from,
                 to,
                 rows,
-                contribution: mean_contribution(points, f64::from),
+                contribution: mean_contribution(points, std::convert::identity),
             })
         };
         let span = present.first().zip(present.last()).map_or(0, |(first, last)| last.key - first.key);
@@ -108,7 +112,13 @@ impl Effect {
                 (Cell::Time(_), from, _) => format!("from {from}"),
                 (_, from, to) => format!("{from} to {to}"),
             };
-            EffectGroup { label, from, to, rows: points.len(), contribution: mean_contribution(points, f64::from) }
+            EffectGroup {
+                label,
+                from,
+                to,
+                rows: points.len(),
+                contribution: mean_contribution(points, std::convert::identity),
+            }
         };
         let mut groups: Vec<_>;
         if kind == ColumnType::Category {

@@ -1,5 +1,6 @@
-//! Best-first (leaf-wise) growth, in batches. Splits are accepted in strict order of gain. Likely candidates are
-//! expanded speculatively, and that work is discarded if they are never accepted.
+//! Best-first (leaf-wise) growth, in batches. Splits are accepted in strict order of gain. To *expand* a node
+//! is to partition its rows and find its children's best splits. Likely candidates are expanded speculatively, and that
+//! work is discarded if their splits are never accepted.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -7,7 +8,8 @@ use std::collections::BinaryHeap;
 use super::{NodeRef, TreeShape};
 use crate::engine::trees::node::{Node, NodeId};
 
-/// A priority queue entry. Gains are positive, so their bits sort as they do. Ties go to the older leaf.
+/// A priority queue entry. Gains are positive, so their bit patterns sort in numeric order.
+/// Ties go to the older leaf.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Leaf {
     gain_bits: u64,
@@ -31,8 +33,9 @@ impl Frontier {
         frontier
     }
 
-    /// Accepts as many splits as possible, and returns up to `max_nodes` nodes to expand: first the one that blocks
-    /// progress, then speculative ones. An empty list means that the tree is complete.
+    /// Accepts as many splits as possible, and returns up to `max_nodes` nodes to expand: first the one that must be
+    /// expanded before another split can be accepted, then speculative ones. An empty list means that the tree is
+    /// complete.
     pub fn advance(&mut self, nodes: &[Node], shape: &TreeShape, max_nodes: usize) -> Vec<NodeRef> {
         while self.remaining_splits > 0
             && self.leaves.peek().is_some_and(|best| !self.must_expand(best.node_ref, nodes, shape))
@@ -40,14 +43,14 @@ impl Frontier {
             self.accept_best(nodes);
         }
         let mut to_expand = Vec::new();
-        let simulated_splits =
+        let lookahead_splits =
             ((f64::from(self.remaining_splits) * shape.lookahead).ceil() as usize).min(4 * max_nodes);
-        // Simulate the next `simulated_splits` splits on a copy of the queue. Only the best `simulated_splits` leaves
+        // Simulate the next `lookahead_splits` splits on a copy of the queue. Only the best `lookahead_splits` leaves
         // can take part.
         let mut simulation =
-            Self { leaves: std::iter::from_fn(|| self.leaves.pop()).take(simulated_splits).collect(), ..*self };
+            Self { leaves: std::iter::from_fn(|| self.leaves.pop()).take(lookahead_splits).collect(), ..*self };
         self.leaves.extend(&simulation.leaves);
-        for _ in 0..simulated_splits {
+        for _ in 0..lookahead_splits {
             let Some(best) = simulation.leaves.peek().filter(|_| to_expand.len() < max_nodes) else { break };
             if simulation.must_expand(best.node_ref, nodes, shape) {
                 to_expand.push(best.node_ref);

@@ -2,8 +2,9 @@
 //! "Distribution-Free Predictive Inference for Regression" (2018).
 //!
 //! Small forests, the scale models, predict how large a row's error will be if the target falls below the prediction,
-//! and how large if above. A held-out row's score is its error divided by that scale. An interval extends on each side
-//! by the row's scale times a quantile of the scores, so it contains the prediction and every interval of a lower level.
+//! and how large if above. A held-out row's (nonconformity) score is its error divided by that scale. An interval
+//! extends on each side by the row's scale times a quantile of the scores, so it contains the prediction and every
+//! interval of a lower level. The *level* is the fraction of actual values that the intervals are meant to contain.
 
 mod bands;
 mod calibration;
@@ -34,12 +35,14 @@ pub struct Calibration {
     scale_models: Vec<Model>,
     /// The scale models' predictions are raised to this power. With 0 they have no effect.
     exponent: f64,
-    /// The scale is also multiplied by the prediction to this power, which is 0 except for counts and amounts.
+    /// The scale is also multiplied by the prediction to this power, which is 0 unless the target is a count or an
+    /// amount.
     prediction_power: f64,
-    /// The calibration rows' scores, in ascending order of prediction. Only counts and amounts have several bands.
+    /// The calibration rows' scores, grouped into bands (ranges of the prediction) in ascending order. There are
+    /// several bands only if the target is a count or an amount.
     bands: Vec<Band>,
     /// The estimated size of the model's errors relative to those of the models that predicted the calibration rows,
-    /// which may have learned from fewer rows. It multiplies the scale of every other row.
+    /// which may have learned from fewer rows. It multiplies the scale of every row that is not a held-out row.
     pub final_fit_factor: f64,
     /// Whether the target is never negative.
     is_non_negative: bool,
@@ -132,7 +135,7 @@ pub struct Intervals<'a> {
     level: f64,
 }
 
-/// The ends of each row's interval. They are NaN where the prediction is.
+/// The ends of each row's interval. Both are NaN if the row's prediction is NaN.
 #[derive(Debug, Clone, Default)]
 pub struct Bounds {
     pub level: f64,
@@ -157,13 +160,14 @@ impl Intervals<'_> {
     }
 
     /// The intervals of new rows. `inputs` has the columns of `forest`, which made the predictions.
-    pub fn of_batch(&self, forest: &Forest, inputs: &[Values], predictions: &[f64]) -> Result<Bounds> {
+    pub fn bounds_of_batch(&self, forest: &Forest, inputs: &[Values], predictions: &[f64]) -> Result<Bounds> {
         let input = |column: &usize| &inputs[forest.features().partition_point(|other| other < column)];
         self.bounds(&Vec::from_iter(self.columns().iter().map(input)), predictions, &|_| None)
     }
 
-    /// `columns` has each of [`Intervals::columns`]. A validation or out-of-fold row must have a `held_out_id`, since
-    /// it may have been used for calibration. Its scale then comes only from the scale model that did not learn from it.
+    /// Each row's interval. `columns` has the values of each of [`Intervals::columns`]. A validation or out-of-fold row
+    /// must have a `held_out_id`, since it may have been used for calibration. Its scale then comes only from the scale
+    /// model that was not trained on that row.
     pub fn bounds(
         &self,
         columns: &[&Values],
@@ -213,7 +217,7 @@ impl Bounds {
 
 impl Coverage {
     /// Such as `80 % intervals cover 79.4 % of the rows, and are 12.5 wide on average`.
-    pub fn words(&self) -> String {
+    pub fn to_text(&self) -> String {
         let (level, coverage) = ((1e6 * self.level).round() / 1e4, 100.0 * self.coverage);
         format!(
             "{level} % intervals cover {coverage:.1} % of the rows, and are {} wide on average",

@@ -1,5 +1,5 @@
-//! Reads and writes a cache entry: a magic string with the format version, then frames, each followed by its BLAKE3
-//! hash.
+//! Reads and writes an entry of the cache of binned tables: a magic string with the format version, then frames (blocks
+//! of up to `FRAME_BYTES` bytes), each followed by its BLAKE3 hash.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -19,7 +19,7 @@ use crate::support::error::{Error, Result};
 const MAGIC: &[u8; 16] = b"hothouse bins 1\n";
 const FRAME_BYTES: usize = 1 << 20;
 /// The number of frames that can wait to be written before the run blocks.
-const QUEUED_FRAMES: usize = 192;
+const MAX_QUEUED_FRAMES: usize = 192;
 
 /// Hashes a frame together with its file offset, so that a frame in the wrong position fails the check.
 fn frame_hash(frame: &[u8], offset: u64) -> [u8; blake3::OUT_LEN] {
@@ -33,9 +33,11 @@ enum Message {
 
 /// Writes an entry on a background thread. Dropping the writer before the entry is complete leaves no file.
 pub struct Writer {
+    /// Sends frames to the background thread. `None` once the entry is complete.
     frames: Option<SyncSender<Message>>,
     /// Buffers of frames that have been written, returned for reuse.
     spare_buffers: Receiver<Vec<u8>>,
+    /// The file offset of the next frame.
     offset: u64,
     thread: Option<JoinHandle<io::Result<()>>>,
 }
@@ -46,7 +48,7 @@ impl Writer {
         let file =
             NamedTempFile::with_suffix_in(SUFFIX, folder).map_err(|error| Error::io("write in", folder, &error))?;
         let ((frames, queued_frames), (spare_sender, spare_buffers)) =
-            (mpsc::sync_channel(QUEUED_FRAMES), mpsc::channel());
+            (mpsc::sync_channel(MAX_QUEUED_FRAMES), mpsc::channel());
         let thread = std::thread::spawn(move || write_frames(file, &queued_frames, &spare_sender, &paths));
         Ok(Self { frames: Some(frames), spare_buffers, offset: MAGIC.len() as u64, thread: Some(thread) })
     }

@@ -9,16 +9,17 @@ use crate::workbench::widgets::line::LineInput;
 
 #[derive(Debug)]
 pub struct ExpressionEditor {
-    /// The position among the derived columns; `None` for the filter.
+    /// The edited column's position among the derived columns, or `None` when editing the filter.
     pub position: Option<usize>,
-    /// For a derived column, `name = expression`.
+    /// The text being edited. For a derived column it has the form `name = expression`.
     pub line: LineInput,
     /// The last expression evaluated, and a preview of its input columns followed by its result.
     pub last_evaluated: Option<(String, Result<Preview>)>,
 }
 
 impl ExpressionEditor {
-    /// The new column's name, which for the filter is empty, and the expression.
+    /// The column's name and its expression. The filter's name is empty. `None` if a derived column's text lacks
+    /// `name =`.
     pub fn name_and_expression(&self) -> Option<(&str, &str)> {
         let text = self.line.text().trim();
         if self.position.is_none() {
@@ -55,6 +56,7 @@ impl ExpressionEditor {
             .map(|(_, sql)| sql)
             .filter(|text| !text.is_empty() && self.outcome().is_none())?;
         let mut data = data.clone();
+        // A derived column can use only those before it, while the filter can use them all.
         data.derive.truncate(self.position.unwrap_or(usize::MAX));
         Some(Effect::TryExpression(Box::new(data), expression.to_owned()))
     }
@@ -81,7 +83,7 @@ impl ExpressionEditor {
     fn apply(&self, config: &mut Config, fields: &[Field]) -> Result<()> {
         let Some(position) = self.position else {
             return Setting::find("data.filter")
-                .map_or(Ok(()), |setting| setting.set_text(config, &toml_text(self.line.text())));
+                .map_or(Ok(()), |setting| setting.set_text(config, &quote_for_toml(self.line.text())));
         };
         let old_name = config.data.derive.get(position).map(|derived| derived.name.clone());
         let new_column = match self.name_and_expression().filter(|(_, sql)| !sql.is_empty()) {
@@ -104,8 +106,9 @@ fn is_identifier_char(letter: char) -> bool {
     letter.is_alphanumeric() || letter == '_'
 }
 
-/// Quotes the text, so that an expression that is itself in quotes keeps them when parsed.
-fn toml_text(text: &str) -> String {
+/// Writes the text as a quoted TOML string, so that parsing the setting does not strip quotes that are part of the
+/// expression.
+fn quote_for_toml(text: &str) -> String {
     Some(text.trim())
         .filter(|text| !text.is_empty())
         .map(|text| serde_json::Value::from(text).to_string())

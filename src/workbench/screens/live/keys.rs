@@ -1,4 +1,5 @@
-//! The keys of the Live screen. It also has the keys of a run and of the curves.
+//! The keys of the Live screen. That screen also responds to the keys for a run and for the curves, which are
+//! defined elsewhere. The *pool* is the set of slots that hold histograms while a tree grows.
 
 use crossterm::event::KeyCode::{Char, Enter, Esc, Left, Right};
 
@@ -16,7 +17,7 @@ const CLOSE_POOL: Action = Action::Set(|state| state.pool = None);
 /// These come first in the footer.
 pub(super) static PRIMARY_KEYS: &[Binding] = bindings! {
     &[Focus::Live], "Enter" [Enter => Action::Show(Tab::Results)] if has_model, "results", "Show the run's results, once it has ended";
-    &[Focus::Live], "M" [Char('M') => Action::Set(maximise_next)] if |state| state.live.is_some(), "maximise",
+    &[Focus::Live], "M" [Char('M') => Action::Set(maximise_next_panel)] if |state| state.live.is_some(), "maximise",
         "Fill the screen with each panel in turn",
         else "No run is open. Press 4 to open one";
 };
@@ -27,7 +28,7 @@ pub(super) static KEYS: &[Binding] = bindings! {
         else "Only a run that is training can be frozen";
     &[Focus::Live], "F" [Char('F') => Action::Set(toggle_freeze)] if is_frozen, "freeze off", "";
     &[Focus::Live], "Esc" [Esc => Action::Set(go_back)] if always, "", "In turn: restore the panels, clear the cursor, unzoom, go to Runs";
-    &[Focus::Live], "v" [Char('v') => Action::Set(State::open_pool)] if has_pool_steps,
+    &[Focus::Live], "v" [Char('v') => Action::Set(State::open_pool)] if has_recorded_tree,
         "view pool", "Step through one tree's histogram slots",
         else "This run has recorded no tree";
     &[Focus::Pool], "←→" [Right => NEXT_STEP, Char('l') => NEXT_STEP, Left => PREVIOUS_STEP, Char('h') => PREVIOUS_STEP]
@@ -43,7 +44,7 @@ fn toggle_freeze(state: &mut State) {
     }
 }
 
-fn maximise_next(state: &mut State) {
+fn maximise_next_panel(state: &mut State) {
     if let Some(live) = &mut state.live {
         let next = live.maximised.map_or(0, |panel| panel + 1);
         live.maximised = (next < super::view::panel_count(live.shown())).then_some(next);
@@ -61,14 +62,15 @@ fn is_frozen(state: &State) -> bool {
     state.live.as_ref().is_some_and(|live| live.frozen.is_some())
 }
 
-fn pool_steps_round(state: &State) -> Option<u32> {
+/// The round of the most recent tree whose use of the histogram pool was recorded.
+fn recorded_tree_round(state: &State) -> Option<u32> {
     Some(state.live.as_ref()?.shown().sample_with_pool_steps.as_ref()?.round)
 }
 
-fn has_pool_steps(state: &State) -> bool {
-    pool_steps_round(state).is_some()
+fn has_recorded_tree(state: &State) -> bool {
+    recorded_tree_round(state).is_some()
 }
 
 fn has_newer_tree(state: &State) -> bool {
-    pool_steps_round(state) > state.pool_view().map(|view| view.sample.round)
+    recorded_tree_round(state) > state.pool_view().map(|view| view.sample.round)
 }

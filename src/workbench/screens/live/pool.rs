@@ -1,4 +1,5 @@
-//! The detailed view of the histogram pool, which steps through one tree's slot allocations.
+//! The detailed view of the histogram pool, which steps through one tree's slot allocations. A slot holds one node's
+//! histogram, and a step is a batch of nodes that are expanded together, often one level of the tree.
 
 use std::collections::BTreeMap;
 
@@ -11,14 +12,18 @@ use crate::workbench::shell::app::State;
 #[derive(Debug)]
 pub struct PoolView {
     pub run: RunId,
+    /// The progress report that recorded the tree's steps.
     pub sample: Sample,
+    /// The index of the step in view.
     pub step: usize,
+    /// The slot under the cursor.
     pub slot: usize,
 }
 
 /// The contents of a histogram slot after a step.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct SlotUse {
+    /// The allocation that gave the slot to its node.
     pub grant: SlotGrant,
     /// Whether the slot was allocated in this step.
     pub is_new: bool,
@@ -61,20 +66,21 @@ impl PoolView {
 }
 
 impl State {
-    /// The pool that is open on the run in Live.
+    /// The open pool view, if it belongs to the run that the Live tab shows.
     pub fn pool_view(&self) -> Option<&PoolView> {
         self.pool.as_ref().filter(|view| self.live.as_ref().is_some_and(|live| live.latest.record.id == view.run))
     }
 
     pub(super) fn open_pool(&mut self) {
-        let past_run = self.live.as_ref().and_then(|live| live.shown().state_at_cursor(&live.viewport));
-        let run = past_run.as_ref().or(self.live.as_ref().map(|live| live.shown()));
+        let run_at_cursor = self.live.as_ref().and_then(|live| live.shown().state_at_cursor(&live.viewport));
+        let run = run_at_cursor.as_ref().or(self.live.as_ref().map(|live| live.shown()));
         let view = |run: &RunView| {
             Some(PoolView { run: run.record.id.clone(), sample: run.sample_with_pool_steps.clone()?, step: 0, slot: 0 })
         };
         self.pool = run.and_then(view);
     }
 
+    /// Moves forward by this many steps, or back if it is negative.
     pub(super) fn step_pool(&mut self, step_count: isize) {
         if let Some(view) = &mut self.pool {
             view.go_to(view.step.saturating_add_signed(step_count));

@@ -12,12 +12,12 @@ const LOOK_UP: Action = Action::Do(|state| Ok(state.lookups.open()));
 const BACK: Action = Action::Set(|state| state.lookups.back());
 const SEARCH_USERS: Action = Action::Do(|state| Ok(state.lookups.start_search(SearchKind::User)));
 const SEARCH_ITEMS: Action = Action::Do(|state| Ok(state.lookups.start_search(SearchKind::Item)));
-const NEXT_USER: Action = Action::Do(|state| Ok(state.lookups.step_user(true)));
-const PREVIOUS_USER: Action = Action::Do(|state| Ok(state.lookups.step_user(false)));
-const HELD_OUT: Action = Action::Do(|state| Ok(state.lookups.show_held_out()));
-const BASKET: Action = Action::Do(|state| Ok(state.lookups.toggle_in_basket()));
-const FOCUS_HISTORY: Action = Action::Set(|state| state.lookups.focus_history(true));
-const FOCUS_SUGGESTIONS: Action = Action::Set(|state| state.lookups.focus_history(false));
+const NEXT_USER: Action = Action::Do(|state| Ok(state.lookups.step_user(/* is_forward */ true)));
+const PREVIOUS_USER: Action = Action::Do(|state| Ok(state.lookups.step_user(/* is_forward */ false)));
+const SHOW_HELD_OUT: Action = Action::Do(|state| Ok(state.lookups.show_held_out()));
+const TOGGLE_IN_BASKET: Action = Action::Do(|state| Ok(state.lookups.toggle_in_basket()));
+const FOCUS_HISTORY: Action = Action::Set(|state| state.lookups.focus_history(/* is_history_focused */ true));
+const FOCUS_SUGGESTIONS: Action = Action::Set(|state| state.lookups.focus_history(/* is_history_focused */ false));
 
 pub(super) static KEYS: &[Binding] = bindings! {
     &[Focus::Results], "Enter" [Enter => LOOK_UP] if has_item, "similar", "Show the items nearest to this one";
@@ -30,10 +30,10 @@ pub(super) static KEYS: &[Binding] = bindings! {
     &[Focus::Results], "n" [Char('n') => NEXT_USER, Char('p') => PREVIOUS_USER] if has_user,
         "next user", "Go to the next user; p goes to the one before",
         else "Look up a user first, with u";
-    &[Focus::Results], "v" [Char('v') => HELD_OUT] if has_user,
+    &[Focus::Results], "v" [Char('v') => SHOW_HELD_OUT] if has_user,
         "view held out", "Show the user's held-out items beside the validation model's list, with the hits marked",
         else "Look up a user first, with u";
-    &[Focus::Results], "B" [Char('B') => BASKET] if has_item,
+    &[Focus::Results], "B" [Char('B') => TOGGLE_IN_BASKET] if has_item,
         "basket", "Put this item into a basket, or take it out, and recommend for the basket",
         else "Move to an item first";
     &[Focus::Results], "←→" [Left => FOCUS_HISTORY, Char('h') => FOCUS_HISTORY, Right => FOCUS_SUGGESTIONS,
@@ -46,6 +46,7 @@ pub(super) static KEYS: &[Binding] = bindings! {
     &[Focus::LookupSearch], "Esc" [Esc => BACK] if always, "cancel", "";
 };
 
+/// Goes back to the Live tab if it shows this run, and otherwise to the Runs tab.
 fn leave(state: &mut State) {
     let live_run_id = state.live.as_ref().map(|live| &live.latest.record.id);
     let is_in_live = live_run_id.is_some() && live_run_id == state.current_run().map(|run| &run.id);
@@ -56,6 +57,7 @@ fn has_recommender(state: &State) -> bool {
     state.lookups.is_open()
 }
 
+/// Whether the cursor is on an item.
 pub(super) fn has_item(state: &State) -> bool {
     state.lookups.current().is_some()
 }
@@ -64,6 +66,7 @@ fn has_user(state: &State) -> bool {
     matches!(state.lookups.subject(), Some(LookupSubject::User { .. }))
 }
 
+/// Whether there is an earlier lookup to return to. A failed lookup counts as a page of the history.
 fn can_go_back(state: &State) -> bool {
     state.lookups.pages.len() + usize::from(state.lookups.failure.is_some()) > 1
 }

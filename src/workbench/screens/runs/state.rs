@@ -1,4 +1,4 @@
-//! The stored runs and sweeps, and the part of them that is in view.
+//! The state of the Runs tab: the stored runs and sweeps, and which of them are in view. A sweep's runs are its trials.
 
 use std::collections::HashMap;
 
@@ -15,6 +15,7 @@ use crate::workbench::widgets::line::LineInput;
 pub enum RunRow {
     Readable(Box<Record>),
     Sweep(Box<Sweep>),
+    /// The id of an entry that cannot be read, and the reason.
     Damaged(String, Error),
 }
 
@@ -59,7 +60,7 @@ pub enum RunsView {
     All,
     /// The leaderboard of the sweep with this id.
     Sweep(String),
-    /// The running work, followed by the waiting work.
+    /// The runs and sweeps that are running, followed by those that are waiting.
     Queue,
 }
 
@@ -74,6 +75,7 @@ pub struct Runs {
     shown_positions: Vec<usize>,
     pub cursor: usize,
     pub filter: LineInput,
+    /// Whether keys go to `filter`.
     pub is_typing: bool,
     pub order: Order,
     /// The selected ids, in the order of selection.
@@ -115,7 +117,7 @@ impl Runs {
         if let RunsView::Sweep(id) = &self.view { self.find(id)?.sweep() } else { None }
     }
 
-    /// Asks for the leaderboard's differences once its sweep has ended.
+    /// Asks for the score differences between the leaderboard's trials, once its sweep has ended.
     pub(super) fn request_trial_differences(&mut self) -> Option<Effect> {
         self.sweep().filter(|sweep| !sweep.status.is_active())?;
         let trials = self.shown().filter_map(RunRow::record).filter(|trial| trial.model_hash.is_some());
@@ -148,7 +150,7 @@ impl Runs {
         self.queue.iter().position(|waiting| waiting == id).map(|position| position + 1)
     }
 
-    /// Moves the cursor to a row, and first opens the view that has it.
+    /// Moves the cursor to a row, first opening the view that has it. This does not change `selected`.
     pub fn select(&mut self, id: &str) {
         if self.shown().all(|row| row.id() != id) {
             let Some(row) = self.find(id) else { return };
@@ -166,6 +168,7 @@ impl Runs {
         self.change(|runs| (runs.view, runs.cursor, runs.first_plot) = (view, 0, 0));
     }
 
+    /// Replaces every row, and the queue, with a new listing of the store.
     pub fn replace(&mut self, listing: Listing) {
         let readable = listing.runs.into_iter().map(|record| RunRow::Readable(Box::new(record)));
         let sweeps = listing.sweeps.into_iter().map(|sweep| RunRow::Sweep(Box::new(sweep)));
@@ -174,6 +177,7 @@ impl Runs {
         self.change(|runs| runs.rows = readable.chain(sweeps).chain(damaged).collect());
     }
 
+    /// Adds a row, or replaces the one with the same id.
     pub fn receive(&mut self, row: RunRow) {
         self.change(|runs| {
             runs.rows.retain(|existing| existing.id() != row.id());
@@ -193,7 +197,7 @@ impl Runs {
     /// just arrived. At the top of a leaderboard it stays on the best trial.
     pub(super) fn change(&mut self, change: impl FnOnce(&mut Self)) {
         let follows_leader = self.cursor == 0 && matches!(self.view, RunsView::Sweep(_));
-        let (view, cursor_id) = (self.view.clone(), self.current().map(|row| row.id().to_owned()));
+        let (old_view, cursor_id) = (self.view.clone(), self.current().map(|row| row.id().to_owned()));
         change(self);
         order::newest_first(&mut self.rows);
         let rows = &self.rows;
@@ -202,8 +206,9 @@ impl Runs {
             self.view = RunsView::All;
         }
         self.shown_positions = self.rows_in_view();
-        let cursor_id = match view {
-            _ if view == self.view => cursor_id.filter(|_| !follows_leader),
+        // After leaving a leaderboard, the cursor goes to that sweep's row.
+        let cursor_id = match old_view {
+            _ if old_view == self.view => cursor_id.filter(|_| !follows_leader),
             RunsView::Sweep(id) => Some(id),
             _ => cursor_id.filter(|_| self.view == RunsView::All),
         };

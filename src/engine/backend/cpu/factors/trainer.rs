@@ -49,7 +49,7 @@ impl<'a> CpuTrainer<'a> {
         };
         let initial_factors = |side: Side, size| {
             let mut factors = Buffer::on_heap(ledger, size)?;
-            factors.par_chunks_mut(width).enumerate().for_each(|(row, vector)| shape.fill_first(side, row, vector));
+            factors.par_chunks_mut(width).enumerate().for_each(|(row, vector)| shape.fill_initial(side, row, vector));
             Result::<_>::Ok(factors)
         };
         Ok(Self {
@@ -72,7 +72,7 @@ impl<'a> CpuTrainer<'a> {
             (Step::Gram(side), ..) => gram::compute_gram(&self.factors[side as usize], width, &mut self.work),
             (Step::Solve(side), Method::Als(method), _) => {
                 let (solved, fixed) = if side == Side::Users { (users, items) } else { (items, users) };
-                let (terms, cg_steps, constant) = (method.terms, method.cg_steps, shape.constant(side));
+                let (terms, cg_steps, constant) = (method.terms, method.cg_steps, shape.constant_column(side));
                 let step = als::HalfStep {
                     side: &method.sides[side as usize],
                     terms,

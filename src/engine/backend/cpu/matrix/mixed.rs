@@ -1,5 +1,5 @@
-//! Sparse × dense products. The rows are recursively split into halves of equal nonzeros until a task is small. A
-//! long row is halved as well, which is pairwise summation and so also keeps its sum accurate.
+//! Sparse × dense products. The rows are split recursively into two parts with about as many nonzeros each, until a
+//! task is small. A long row is halved as well. That is pairwise summation, so it also keeps the row's sum accurate.
 
 use faer::MatMut;
 use multiversion::multiversion;
@@ -8,7 +8,7 @@ use crate::engine::matrix::rows::SparseRowsRef;
 
 /// The maximum number of columns that are summed at once.
 const MAX_PANEL_COLUMNS: usize = 256;
-/// The limit on a task's rows plus nonzeros, and on the nonzeros that are summed sequentially.
+/// The limit on the number of rows plus nonzeros in a task, and on the nonzeros of a row that are summed sequentially.
 const MAX_TASK_SIZE: usize = 4096;
 
 /// A strided view of a range of a dense matrix's columns.
@@ -25,21 +25,21 @@ impl<'a> Panel<'a> {
         Self { values, columns, row_stride, column_stride }
     }
 
-    fn split(self, column: usize) -> (Self, Self) {
+    fn split_at_column(self, column: usize) -> (Self, Self) {
         let remainder =
             Self { values: &self.values[column * self.column_stride..], columns: self.columns - column, ..self };
         (Self { columns: column, ..self }, remainder)
     }
 }
 
-/// Writes the product's rows from `first_row` on into `result`.
+/// Fills `result` with rows of `left` × `right`, starting at `first_row`.
 pub fn multiply(left: &SparseRowsRef, first_row: usize, right: Panel, mut result: MatMut<f32>) {
     let starts = &left.starts[first_row..=first_row + result.nrows()];
     let (first_nonzero, nonzeros) = (starts[0], starts[result.nrows()] - starts[0]);
     if right.columns > MAX_PANEL_COLUMNS {
         let half = (right.columns / 2).next_multiple_of(16);
         let ((first_panel, second_panel), (first_result, second_result)) =
-            (right.split(half), result.split_at_col_mut(half));
+            (right.split_at_column(half), result.split_at_col_mut(half));
         rayon::join(
             || multiply(left, first_row, first_panel, first_result),
             || multiply(left, first_row, second_panel, second_result),
@@ -63,6 +63,7 @@ pub fn multiply(left: &SparseRowsRef, first_row: usize, right: Panel, mut result
     }
 }
 
+/// Sets `sums` to the product of one sparse row and `right`.
 fn sum_row((indices, values): (&[u32], &[f32]), right: Panel, sums: &mut [f32]) {
     if indices.len() <= MAX_TASK_SIZE {
         return sum_sequentially(indices, values, right, sums);

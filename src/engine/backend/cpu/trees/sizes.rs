@@ -9,8 +9,9 @@ use crate::engine::trees::memory_plan::MemoryPlan;
 use crate::engine::trees::problem_size::ProblemSize;
 use crate::engine::trees::sizes::{self as common_sizes, Sizes};
 
-/// The bytes of histograms that one thread works on in a step of depth-wise growth. Larger steps leave the caches, and
-/// smaller ones make the threads wait for each other more often.
+/// The bytes of histograms that one thread works on in a step of depth-wise growth. A step is a batch of nodes that
+/// are expanded together. Larger steps overflow the CPU caches, and smaller ones make the threads wait for each other
+/// more often.
 const STEP_BYTES_PER_THREAD: u64 = 4 << 20;
 
 pub struct CpuSizes;
@@ -61,7 +62,7 @@ pub fn column_sample(rows: usize) -> Size<u64> {
     Purpose::Staging.of(rows)
 }
 
-/// The extra byte lets every bin, even the last, be read with a two-byte load.
+/// A page's dense bin indices. The extra byte lets every index, even the last, be read with a two-byte load.
 pub fn dense_bins(layout: &LayoutDimensions, page: &Page) -> Size<u8> {
     Purpose::Bins.of(common_sizes::dense_bins(layout, page).len + 1)
 }
@@ -78,8 +79,8 @@ sizes! {
         sort_keys: u64,
         /// Two words for each training row, grouped by leaf or by query.
         grouped_rows: [u32; 2],
-        /// Partial histograms: one group's bins for each boundary between a step's jobs. The same buffer then holds
-        /// whole histograms for the sparse features.
+        /// Partial histograms: one feature group's histogram for each boundary between a step's parallel jobs. The same
+        /// buffer then holds whole histograms for the sparse features.
         partial_histograms: i64,
         /// The 32-bit words that go with the labels: offsets, the rows of each query, and the queries' ideal scores.
         label_words: u32,
@@ -89,20 +90,21 @@ sizes! {
 impl WorkSizes {
     pub fn new(problem_size: &ProblemSize) -> Self {
         let rows = &problem_size.rows;
-        let sorts_rows = problem_size.metrics.iter().any(|metric| metric.needs_sorting());
-        let groups_rows = rows.objective.refits_leaves() || rows.is_ranked();
+        let needs_sort_keys = problem_size.metrics.iter().any(|metric| metric.needs_sorting());
+        let needs_grouped_rows = rows.objective.refits_leaves() || rows.is_ranked();
         let outputs = if rows.objective.is_multiclass() { rows.target_classes } else { 1 };
         let words_per_row = usize::from(rows.has_offsets) * outputs + usize::from(rows.is_ranked());
         let LayoutDimensions { features, sparse, bundles, groups, bins, .. } = problem_size.layout;
+        // The work of building the roots' histograms, which decides the number of parallel jobs.
         let roots_cost = problem_size.shape.lanes * rows.trained() * (features - sparse + bundles + ROW_COST * groups);
-        let group_words = problem_size.slot_len * bins.min(SHARED_BINS as usize) / bins.max(1);
+        let group_histogram_len = problem_size.slot_len * bins.min(SHARED_BINS as usize) / bins.max(1);
         let sparse_histograms =
             if sparse > 0 { max_partial_histograms(problem_size.shape.lanes * rows.trained()) } else { 0 };
         Self {
             partial_histograms: Purpose::Rows
-                .of(((job_count(roots_cost) - 1) * group_words).max(sparse_histograms * problem_size.slot_len)),
-            sort_keys: Purpose::Metrics.of(if sorts_rows { rows.max_split_rows() } else { 0 }),
-            grouped_rows: Purpose::Gradients.of(if groups_rows { rows.trained() } else { 0 }),
+                .of(((job_count(roots_cost) - 1) * group_histogram_len).max(sparse_histograms * problem_size.slot_len)),
+            sort_keys: Purpose::Metrics.of(if needs_sort_keys { rows.max_split_rows() } else { 0 }),
+            grouped_rows: Purpose::Gradients.of(if needs_grouped_rows { rows.trained() } else { 0 }),
             label_words: Purpose::Scores.of(words_per_row * rows.all() + rows.parts[0].queries),
         }
     }

@@ -116,7 +116,7 @@ fn evaluate_new_nodes(shared: &SharedState, tasks: &[Task], slots: Vec<TaskSlots
             let split = best.as_ref().map(|best| (best.position, &layout.features[best.position], &best.candidate));
             let mut node = child.splitter.node(split);
             node.rule |= child.origin;
-            new_nodes.push((id, node, best.map(|best| best.candidate.listed).unwrap_or_default()));
+            new_nodes.push((id, node, best.map(|best| best.candidate.left_bins).unwrap_or_default()));
         }
     }
     new_nodes

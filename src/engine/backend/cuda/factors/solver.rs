@@ -266,7 +266,7 @@ impl Solver {
             alpha,
             mean,
             width: self.shape.width() as u32,
-            constant_column: self.shape.constant(side).map_or(NO_COLUMN, |column| column as u32),
+            constant_column: self.shape.constant_column(side).map_or(NO_COLUMN, |column| column as u32),
             cg_steps: self.cg_steps,
             phase: (if side == Side::Users { Phase::Users } else { Phase::Items }) as u32,
         }

@@ -21,7 +21,7 @@ enum Solver {
     Bpr(Box<CudaBpr>),
 }
 
-/// A copy of one side's factors from the best round. It stays on the device if there is memory for it.
+/// A copy of the users' or the items' factors from the best round. It stays on the device if there is memory for it.
 enum BestFactors {
     OnDevice(Buffer<f32>),
     OnHost(Vec<f32>),
@@ -29,6 +29,7 @@ enum BestFactors {
 
 pub struct CudaTrainer {
     gpu: Gpu,
+    /// The number of floats stored for each user or item.
     width: usize,
     /// Users, then items.
     factors: [Buffer<f32>; 2],
@@ -65,17 +66,17 @@ pub fn read_phase_times(device_clock: &Buffer<DeviceClock>) -> Result<Clock> {
     Ok(clock)
 }
 
-/// Allocates one side's factors, and fills them with their initial values on the device.
+/// Allocates the users' or the items' factors, and fills them with their initial values on the device.
 pub fn initial_factors(gpu: &Gpu, shape: Shape, side: Side, size: Size<f32>) -> Result<Buffer<f32>> {
     let rows = shape.rows[side as usize];
     let matrix = gpu.sized(size)?;
     let [row_count, width, factors] = [rows, shape.width(), shape.factors].map(|count| count as u32);
-    let constant_column = shape.constant(side).map_or(NO_COLUMN, |column| column as u32);
+    let constant_column = shape.constant_column(side).map_or(NO_COLUMN, |column| column as u32);
     let kernel = gpu.modules.kernels::<StartKernels>()?.first_factors;
-    let stream = shape.first_factors.fork(side as u64).key();
+    let random_key = shape.first_factors.fork(side as u64).key();
     kernel.launch(
         (kernel.blocks_for(32 * rows, 1), 1),
-        (matrix.at(0), row_count, width, factors, constant_column, shape.initial_divisor(), stream),
+        (matrix.at(0), row_count, width, factors, constant_column, shape.initial_divisor(), random_key),
     )?;
     Ok(matrix)
 }
@@ -100,7 +101,7 @@ impl Trainer for CudaTrainer {
 
     fn top(&mut self, users: &[u32], excluded: &[&[u32]], k: usize) -> Result<Vec<Vec<Scored>>> {
         let items = (self.factors[1].at(0), self.factors[1].len() / self.width);
-        self.scorer.top(&Queries::Rows(&self.factors[0], users), items, Ptr::NULL, excluded, k)
+        self.scorer.top(&Queries::Rows(&self.factors[0], users), items, /* allowed */ Ptr::NULL, excluded, k)
     }
 
     fn score(&mut self, pairs: &[[u32; 2]]) -> Result<Vec<f32>> {
@@ -153,6 +154,6 @@ impl Trainer for CudaTrainer {
     }
 
     fn finish(mut self: Box<Self>) -> Result<[Factors; 2]> {
-        self.read(false)
+        self.read(/* use_best */ false)
     }
 }

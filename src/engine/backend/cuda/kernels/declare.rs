@@ -9,15 +9,15 @@ use crate::support::error::{Error, Result};
 
 /// Kernels that are used together. [`kernels!`] implements it.
 pub trait KernelSet: Sized {
-    /// The name and the code of each file that they are in.
+    /// The name and the compiled code of each file that holds these kernels.
     const FILES: &'static [(&'static str, ModuleCode)];
 
-    /// `suffix` follows each kernel's name.
+    /// Looks up the kernels in `modules`. `suffix`, such as `_8` for a size, is appended to each kernel's name.
     fn load(modules: &Modules, suffix: &str) -> Result<Self>;
 }
 
 /// The modules that have been requested, by file name. For a card with no embedded machine code, the driver has to
-/// compile each one on first use. So a run loads only those that it needs, each on a thread of its own.
+/// compile each module on first use. So a run loads only those that it needs, each on a thread of its own.
 pub struct Modules {
     stream: Stream,
     loading: RefCell<HashMap<&'static str, LoadingModule>>,
@@ -69,11 +69,12 @@ impl Modules {
     }
 }
 
-/// One entry of [`kernels!`], for the header and for the test against the PTX.
+/// One entry of [`kernels!`], used to generate `kernels/shared.cuh` and to check the PTX.
 #[cfg(test)]
 pub struct Signature {
     pub file: &'static str,
     pub name: String,
+    /// The number of threads in a block.
     pub threads: u32,
     pub parameters: Vec<Parameter>,
 }
@@ -86,6 +87,8 @@ pub struct Parameter {
     pub alignment: usize,
 }
 
+/// Declares structs that implement [`KernelSet`]. Each kernel is written as `name[threads per block](parameters)`, with
+/// an optional size of shared memory after the threads. `for SIZES` marks a set that is compiled once for each size.
 macro_rules! kernels {
     (@suffixes) => { [String::new()] };
     (@suffixes $sizes:ident) => { $sizes.map(|size| format!("_{size}")) };

@@ -1,4 +1,4 @@
-//! The host's view of the kernels, checked against the generated header and the committed PTX. None needs a GPU.
+//! Checks the kernels' Rust declarations against the generated header and the committed PTX. No test needs a GPU.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -8,13 +8,13 @@ use super::declare::Parameter;
 use super::{header, signatures};
 use crate::engine::backend::cuda::driver::find_cubin;
 
-fn in_kernels(path: &str) -> PathBuf {
+fn kernels_path(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("kernels").join(path)
 }
 
 #[test]
 fn the_kernel_header_is_current() {
-    let (path, header) = (in_kernels("shared.cuh"), header::generate(&signatures()));
+    let (path, header) = (kernels_path("shared.cuh"), header::generate(&signatures()));
     if std::env::var_os("UPDATE_DOCS").is_some() {
         fs::write(&path, &header).unwrap();
     }
@@ -26,9 +26,9 @@ fn the_kernel_header_is_current() {
 
 #[test]
 fn every_module_has_current_machine_code_for_common_cards() {
-    for path in in_kernels("ptx").read_dir().unwrap().map(|entry| entry.unwrap().path()) {
+    for path in kernels_path("ptx").read_dir().unwrap().map(|entry| entry.unwrap().path()) {
         let name = path.file_stem().unwrap().to_str().unwrap();
-        let archive = fs::read(in_kernels(&format!("cubin/{name}.cubins"))).unwrap();
+        let archive = fs::read(kernels_path(&format!("cubin/{name}.cubins"))).unwrap();
         let ptx = fs::read_to_string(&path).unwrap();
         for capability in [(7, 5), (8, 0), (8, 9), (9, 0), (10, 0), (12, 0)] {
             let is_elf = find_cubin(&archive, &ptx, capability).is_some_and(|cubin| cubin.starts_with(b"\x7fELF"));
@@ -44,10 +44,10 @@ struct Entry {
     max_threads: Option<u32>,
 }
 
-/// By file and name.
+/// Every kernel in the committed PTX, keyed by its file and its name.
 fn ptx_entries() -> BTreeMap<(String, String), Entry> {
     let mut entries = BTreeMap::new();
-    for path in in_kernels("ptx").read_dir().unwrap().map(|entry| entry.unwrap().path()) {
+    for path in kernels_path("ptx").read_dir().unwrap().map(|entry| entry.unwrap().path()) {
         let file = path.file_stem().unwrap().to_str().unwrap();
         for entry in fs::read_to_string(&path).unwrap().split(".entry ").skip(1) {
             let (name, rest) = entry.split_once('(').unwrap();

@@ -1,5 +1,5 @@
-//! Launches the product of a sparse matrix and a dense one (SpMM), for as many columns at a time as fit the work space.
-//! `kernels/matrix/mixed.cu` has the method.
+//! Launches the product of a sparse matrix and a dense one (SpMM), for as many columns at a time as fit the workspace.
+//! `kernels/matrix/mixed.cu` describes the algorithm.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -8,10 +8,10 @@ use crate::engine::backend::cuda::driver::{Buffer, ConstPtr, MAX_GRID_Y, Ptr};
 use crate::engine::backend::cuda::kernels::MixedKernels;
 use crate::support::error::Result;
 
-/// A small block spends less time waiting for its longest row.
+/// The threads in a block. A small block spends less time waiting for its longest row.
 pub const MIXED_THREADS: u32 = 128;
 const MIN_CHUNK_NONZEROS: usize = 256;
-/// Long rows are cut into chunks of nonzeros. Chunks are made long enough that the work space can hold this many
+/// Long rows are cut into chunks of nonzeros. Chunks are made long enough that the workspace can hold this many
 /// partial sums for each chunk.
 const MIN_SUMS_PER_CHUNK: usize = 256;
 /// Each pass takes a multiple of this many columns, so that the next starts at an aligned address.
@@ -32,7 +32,7 @@ pub struct MixedProduct {
     columns: u32,
     /// The log2 of the number of nonzeros in a chunk.
     chunk_log2: u32,
-    /// The log2 of the number of lanes that take different columns of a row.
+    /// The log2 of the number of warp lanes that take different columns of a row.
     column_lanes_log2: u32,
     /// The log2 of the number of lanes that sum one row.
     group_lanes_log2: u32,
@@ -44,16 +44,16 @@ impl MixedKernels {
         left: CsrView,
         right: DenseView,
         result: DenseView,
-        work: &Buffer<u32>,
+        workspace: &Buffer<u32>,
     ) -> Result<()> {
         let chunk_log2 =
-            ceil_log2((left.nonzeros as usize).div_ceil(work.len() / MIN_SUMS_PER_CHUNK).max(MIN_CHUNK_NONZEROS));
+            ceil_log2((left.nonzeros as usize).div_ceil(workspace.len() / MIN_SUMS_PER_CHUNK).max(MIN_CHUNK_NONZEROS));
         let chunk_count = left.chunk_count(chunk_log2);
         let columns_that_fit = |words_per_column: usize| {
-            (work.len() / words_per_column.max(1)).min(MAX_GRID_Y) / PASS_COLUMN_MULTIPLE * PASS_COLUMN_MULTIPLE
+            (workspace.len() / words_per_column.max(1)).min(MAX_GRID_Y) / PASS_COLUMN_MULTIPLE * PASS_COLUMN_MULTIPLE
         };
         // A panel is the right operand's columns for one pass. Transposing a column-major panel is worthwhile if each
-        // of its rows is used at least once on average, and if the copy fits the work space.
+        // of its rows is used at least once on average, and if the copy fits the workspace.
         let is_column_major = right.strides.1 != 1 && right.columns > 1;
         let should_transpose =
             is_column_major && left.nonzeros as usize >= right.rows && columns_that_fit(chunk_count + right.rows) > 0;
@@ -64,11 +64,12 @@ impl MixedKernels {
             let mut panel = DenseView { address: right.column_address(first_column), columns, ..right };
             if should_transpose {
                 let (row_major, grid) =
-                    (work.at(chunk_count * pass_columns).cast(), (right.rows.div_ceil(32), columns.div_ceil(32)));
+                    (workspace.at(chunk_count * pass_columns).cast(), (right.rows.div_ceil(32), columns.div_ceil(32)));
                 self.transpose_panel.launch(grid, (panel.address, right.rows as u32, columns as u32, row_major))?;
                 panel = DenseView { address: row_major, strides: (columns.next_multiple_of(4), 1), ..panel };
             }
-            let (lane_columns, column_lanes_log2) = match panel.strides {
+            // A lane takes four columns at once where rows are aligned for that. A warp has 2^5 lanes.
+            let (columns_per_lane, column_lanes_log2) = match panel.strides {
                 (row_stride, 1) if row_stride.is_multiple_of(4) => (4, ceil_log2(columns.div_ceil(4)).min(4)),
                 (_, 1) => (1, ceil_log2(columns).min(5)),
                 _ => (1, 0),
@@ -82,17 +83,17 @@ impl MixedKernels {
                 result: result.column_address(first_column),
                 result_row_stride: result.strides.0 as u64,
                 result_column_stride: result.strides.1 as u64,
-                chunk_sums: work.at(0).cast(),
+                chunk_sums: workspace.at(0).cast(),
                 columns: columns as u32,
                 chunk_log2,
                 column_lanes_log2,
                 group_lanes_log2,
             };
-            let (chunk_kernel, row_kernel) = match lane_columns {
+            let (chunk_kernel, row_kernel) = match columns_per_lane {
                 4 => (&self.sum_chunks_4, &self.sum_rows_4),
                 _ => (&self.sum_chunks_1, &self.sum_rows_1),
             };
-            let column_blocks = columns.div_ceil(lane_columns << column_lanes_log2);
+            let column_blocks = columns.div_ceil(columns_per_lane << column_lanes_log2);
             chunk_kernel.launch(((32 * chunk_count).div_ceil(MIXED_THREADS as usize), column_blocks), (product,))?;
             row_kernel.launch(
                 ((result.rows << group_lanes_log2).div_ceil(MIXED_THREADS as usize), column_blocks),

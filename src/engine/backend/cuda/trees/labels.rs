@@ -1,4 +1,4 @@
-//! The labels, weights and queries of the training or the validation rows, in device memory.
+//! The labels (targets), weights and ranking queries of the training or the validation rows, in device memory.
 
 use super::Gpu;
 use super::arguments::LabelsView;
@@ -14,23 +14,25 @@ pub struct DeviceLabels {
     pub first_row: usize,
     labels: Buffer<f32>,
     weights: Buffer<f32>,
+    /// Multiplies the weights wherever they are summed, to keep the sums in range.
     weight_scale: f32,
     pub query_of_row: Buffer<u32>,
     pub query_starts: Buffer<u32>,
+    /// The DCG discount of each position in a query.
     pub discounts: Buffer<f32>,
-    /// `ideal_scores` and `divisors` have one element for each metric: each query's best possible score, and what
-    /// the metric's sum is divided by.
+    /// For each metric, the best possible score of each query.
     pub ideal_scores: Vec<Buffer<f32>>,
+    /// For each metric, the number that its sum is divided by.
     pub divisors: Vec<f64>,
 }
 
 impl DeviceLabels {
     pub fn new(gpu: &Gpu, problem_size: &ProblemSize, all_labels: &Labels, is_train: bool) -> Result<Self> {
         let GroundTruth { labels, weights, weight_scale, queries, normalizers } = all_labels.part(is_train);
-        let outline = &problem_size.rows.parts[usize::from(!is_train)];
-        let sizes = LabelSizes::new(problem_size, outline);
+        let row_counts = &problem_size.rows.parts[usize::from(!is_train)];
+        let sizes = LabelSizes::new(problem_size, row_counts);
         let ideal_scores = normalizers.iter().map(|normalizer| {
-            gpu.filled(LabelSizes::ideal_scores(normalizer.metric, outline), &normalizer.ideal_scores)
+            gpu.filled(LabelSizes::ideal_scores(normalizer.metric, row_counts), &normalizer.ideal_scores)
         });
         Ok(Self {
             first_row: if is_train { 0 } else { problem_size.rows.trained() },
@@ -53,7 +55,7 @@ impl DeviceLabels {
         self.query_starts.len().saturating_sub(1)
     }
 
-    /// A view of the labels of the rows from position `dataset_row` on.
+    /// A view of the labels and weights, starting at `dataset_row`, which is a position among all rows.
     pub fn view(&self, dataset_row: usize) -> LabelsView {
         let row = dataset_row - self.first_row;
         let weights = if self.weights.len() == 0 { Ptr::NULL } else { self.weights.at(row) };

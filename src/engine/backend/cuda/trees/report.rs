@@ -14,7 +14,7 @@ use crate::engine::trees::device::Report;
 use crate::engine::trees::node::Node;
 use crate::support::error::{Error, Result};
 
-/// A copy of some 32-bit words, which a kernel makes.
+/// A range of 32-bit words for the `copy_report` kernel to copy.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct WordCopy {
@@ -25,12 +25,14 @@ pub struct WordCopy {
 
 #[derive(Default)]
 pub struct Reports {
-    /// Each pending report's buffer, with the sizes in bytes of its status, nodes and category sets.
+    /// Each pending report's buffer, with the sizes in bytes of its three sections: the status (phase times and
+    /// metric sums), the nodes and the category sets.
     in_flight: VecDeque<(Pinned, [usize; 3])>,
     spare_buffers: Vec<Pinned>,
 }
 
 impl Reports {
+    /// Queues a copy of the status and of `nodes`, and of their category sets if `with_sets` is true.
     pub fn request(&mut self, state: &State, nodes: Range<usize>, with_sets: bool) -> Result<()> {
         let set_words = if with_sets { state.set_words } else { 0 };
         let section_bytes = [8 * state.status.len(), size_of::<Node>() * nodes.len(), 4 * set_words * nodes.len()];
@@ -63,7 +65,7 @@ impl Reports {
         self.take_at(state, 0)
     }
 
-    /// Waits for the work queued so far, and returns some nodes. Earlier reports stay pending.
+    /// Waits for the work queued so far, and returns the nodes in this range. Earlier reports stay pending.
     pub fn read_nodes(&mut self, state: &State, nodes: Range<usize>) -> Result<Vec<Node>> {
         self.request(state, nodes, /* with_sets */ false)?;
         Ok(self.take_at(state, self.in_flight.len() - 1)?.nodes)
@@ -72,11 +74,11 @@ impl Reports {
     fn take_at(&mut self, state: &State, index: usize) -> Result<Report> {
         let (mut pinned, section_bytes) =
             self.in_flight.remove(index).ok_or_else(|| Error::other("no report was requested"))?;
-        let (status, node_bytes_and_sets) = pinned.wait()?.split_at(section_bytes[0]);
+        let (status, nodes_and_sets) = pinned.wait()?.split_at(section_bytes[0]);
         let status: Vec<u64> = bytemuck::pod_collect_to_vec(status);
         let report = Report {
-            nodes: bytemuck::pod_collect_to_vec(&node_bytes_and_sets[..section_bytes[1]]),
-            sets: bytemuck::pod_collect_to_vec(&node_bytes_and_sets[section_bytes[1]..][..section_bytes[2]]),
+            nodes: bytemuck::pod_collect_to_vec(&nodes_and_sets[..section_bytes[1]]),
+            sets: bytemuck::pod_collect_to_vec(&nodes_and_sets[section_bytes[1]..][..section_bytes[2]]),
             train: metrics::read(state, &status, /* is_train */ true),
             valid: metrics::read(state, &status, /* is_train */ false),
             clock: Clock(std::array::from_fn(|phase| status[phase])),

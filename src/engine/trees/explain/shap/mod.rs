@@ -3,10 +3,15 @@
 //! for tree ensembles").
 //!
 //! On the path to a leaf, let `z` be the fraction of the weight that passes a column's tests, and `o` be 1 if the
-//! row passes them and else 0. The leaf gives that column its value times `o − z` times the integral over `t` from
-//! 0 to 1 of the other columns' product of `z(1 − t) + ot`. That is a polynomial, so Gauss-Legendre quadrature with
-//! a few points is exact, and one depth-first traversal serves all of a tree's leaves: products go down it, and sums
-//! over leaves come back up.
+//! row passes them and else 0. The leaf contributes to that column
+//!
+//! ```text
+//! leaf value × (o − z) × ∫₀¹ Π (z′(1 − t) + o′t) dt
+//! ```
+//!
+//! where the product is over the path's other columns, each with its own `z′` and `o′`. The integrand is a polynomial,
+//! so Gauss-Legendre quadrature with a few points is exact. One depth-first traversal serves all of a tree's leaves:
+//! products are passed down the tree, and sums over leaves are passed back up.
 //!
 //! The traversal is the same for every row. So it is planned once, and a device takes many rows through it together.
 
@@ -47,8 +52,8 @@ impl<'a> Explainer<'a> {
         Self { forest, traversal: Traversal::new(model, forest), base_values }
     }
 
-    /// Row after row: the contribution of each of the forest's columns to that row's output, and
-    /// then the base value. They sum to the margin.
+    /// Returns a row-major matrix. Each row has the contribution of each of the forest's columns, and then the base
+    /// value, which together sum to the margin. `outputs` has, for each row, the output (class) to explain.
     pub fn contributions(&self, encoded_rows: &EncodedRows, outputs: &[usize]) -> Vec<f64> {
         let columns = self.forest.encodings.len();
         let mut contributions = vec![0.0; outputs.len() * (columns + 1)];
@@ -82,7 +87,7 @@ mod tests {
     use super::*;
     use crate::engine::trees::forest::examples::{Example, seeded};
 
-    /// A subtree's expected value when only the columns in the bitset `known_columns` are known_columns.
+    /// A subtree's expected value when only the columns in the bitset `known_columns` are known.
     fn expected_value(
         forest: &Forest,
         tree: usize,
@@ -171,7 +176,7 @@ mod tests {
 
     /// A tree that sends a row to its one nonzero leaf only if each of `depth` tests passes, and halves the weight at
     /// each. The tests take turns among `columns` columns.
-    fn chain(depth: usize, columns: usize) -> Model {
+    fn chain_model(depth: usize, columns: usize) -> Model {
         let mut nodes = Vec::new();
         for level in 0..depth {
             let (feature, left) = (level % columns, 2 * level + 1);
@@ -195,7 +200,7 @@ mod tests {
     #[test]
     fn symmetric_columns_in_a_deep_tree_get_equal_contributions() {
         for (depth, columns) in [(9, 9), (30, 30), (36, 12)] {
-            let model = chain(depth, columns);
+            let model = chain_model(depth, columns);
             let forest = Forest::new(&model);
             let encoded_rows = EncodedRows { width: columns, codes: vec![1; columns], unseen: Vec::new() };
             let computed = Explainer::new(&model, &forest).contributions(&encoded_rows, &[0]);

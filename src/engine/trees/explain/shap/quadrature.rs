@@ -1,27 +1,29 @@
 //! Gauss-Legendre quadrature over 0..1, a few points at a time.
 
-/// Points are processed this many at a time, which is enough for eight distinct columns on a path.
+/// Quadrature points are processed this many at a time. One batch integrates SHAP's polynomial exactly for a
+/// root-to-leaf path with up to eight distinct columns.
 pub const POINTS: usize = 4;
 
 /// A function's values at one batch of points.
 pub type PointValues = [f64; POINTS];
 
-/// The roots of a Legendre polynomial by Newton's method, mapped to 0..1, with their quadrature weights. They
-/// come in `batch_count` batches of [`POINTS`].
+/// Returns `batch_count` batches of [`POINTS`] quadrature points, each batch as `(points, weights)`. The points are the
+/// roots of a Legendre polynomial, found by Newton's method and mapped to 0..1.
 pub fn gauss_legendre(batch_count: usize) -> Vec<(PointValues, PointValues)> {
     let count = batch_count * POINTS;
     let point = |index: usize| {
-        let (mut x, mut slope) = ((std::f64::consts::PI * (index as f64 + 0.75) / (count as f64 + 0.5)).cos(), 1.0);
+        let (mut x, mut derivative) =
+            ((std::f64::consts::PI * (index as f64 + 0.75) / (count as f64 + 0.5)).cos(), 1.0);
         for _ in 0..8 {
             // Bonnet's recursion gives the polynomial's value, and that of the previous degree.
             let degrees = (1..=count).map(|degree| degree as f64);
             let (value, previous_value) = degrees.fold((1.0, 0.0), |(value, previous_value), n| {
                 (((2.0 * n - 1.0) * x * value - (n - 1.0) * previous_value) / n, value)
             });
-            slope = count as f64 * (x * value - previous_value) / (x * x - 1.0);
-            x -= value / slope;
+            derivative = count as f64 * (x * value - previous_value) / (x * x - 1.0);
+            x -= value / derivative;
         }
-        ((1.0 + x) / 2.0, 1.0 / ((1.0 - x * x) * slope * slope))
+        ((1.0 + x) / 2.0, 1.0 / ((1.0 - x * x) * derivative * derivative))
     };
     let batch = |batch: usize| {
         let points: [_; POINTS] = std::array::from_fn(|index| point(batch * POINTS + index));

@@ -18,12 +18,12 @@ use crate::workbench::widgets::zones::ClickZones;
 const TITLE_WIDTH: usize = 28;
 
 pub fn draw(buffer: &mut Buffer, area: Rect, machine: &MachineState, zones: &mut ClickZones) {
-    let Some(latest) = machine.latest() else {
+    let Some(snapshot) = machine.latest() else {
         return text::notice(buffer, area, vec![muted("Querying the NVIDIA driver…").into()]);
     };
     let mut rows = RowWriter::new(buffer, area);
     let Some(gpu) = machine.gpu() else {
-        let reason = latest.reason.as_deref().unwrap_or_default();
+        let reason = snapshot.reason.as_deref().unwrap_or_default();
         let mut lines = text::wrap(&format!("No GPU: {reason}."), area.width - 2, theme::STRONG);
         lines.extend(text::wrap(
             "Runs train on the CPU instead. Trees come out the same as on a GPU.",
@@ -32,26 +32,27 @@ pub fn draw(buffer: &mut Buffer, area: Rect, machine: &MachineState, zones: &mut
         ));
         let (top, rest) = (rows.take(lines.len() as u16), rows.remaining);
         RowWriter::new(buffer, top.inner(Margin::new(1, 0))).lines(lines);
-        return charts::draw_host(buffer, rest, machine, latest, Layout::vertical([Constraint::Fill(1); 2]));
+        return charts::draw_host(buffer, rest, machine, snapshot, Layout::vertical([Constraint::Fill(1); 2]));
     };
-    let details = details(gpu, area.width - 4);
-    let device_row_count = latest.gpus.len().min(usize::from(area.height) / 5);
+    let details = detail_lines(gpu, area.width - 4);
+    let device_row_count = snapshot.gpus.len().min(usize::from(area.height) / 5);
     let list = rows.take((device_row_count + details.len() + 2) as u16);
     let rest = rows.remaining;
-    draw_devices(buffer, list, machine, latest, details, zones);
+    draw_devices(buffer, list, machine, snapshot, details, zones);
+    // While the process list has focus, it takes the place of the charts.
     if machine.process.is_some() {
         return processes::draw(buffer, rest, gpu, machine.process, zones);
     }
-    let processes = (machine.processes().len() + 3).min(usize::from(area.height) / 4).max(3);
+    let process_list_height = (machine.processes().len() + 3).min(usize::from(area.height) / 4).max(3);
     let heights = [
         Constraint::Fill(3),
-        Constraint::Length(processes as u16),
+        Constraint::Length(process_list_height as u16),
         if area.height >= 30 { Constraint::Fill(1) } else { Constraint::Length(0) },
     ];
     let [charts, process_list, host] = rest.layout(&Layout::vertical(heights));
     charts::draw_gpu(buffer, charts, machine, gpu);
     processes::draw(buffer, process_list, gpu, None, zones);
-    charts::draw_host(buffer, host, machine, latest, Layout::horizontal([Constraint::Fill(1); 2]));
+    charts::draw_host(buffer, host, machine, snapshot, Layout::horizontal([Constraint::Fill(1); 2]));
 }
 
 /// A line for each device, and under them the `details` of the one that is chosen.
@@ -59,48 +60,51 @@ fn draw_devices(
     buffer: &mut Buffer,
     area: Rect,
     machine: &MachineState,
-    latest: &Snapshot,
+    snapshot: &Snapshot,
     details: Vec<Line>,
     zones: &mut ClickZones,
 ) {
-    let inside = theme::panel(buffer, area, "Devices", &format!("driver {}", or_unavailable(latest.driver.clone())));
+    let inside = theme::panel(buffer, area, "Devices", &format!("driver {}", or_unavailable(snapshot.driver.clone())));
     let mut rows = RowWriter::new(buffer, inside);
     rows.at_bottom(details);
-    let visible_range = text::visible_range(machine.cursor, latest.gpus.len(), rows.remaining.height);
+    let visible_range = text::visible_range(machine.cursor, snapshot.gpus.len(), rows.remaining.height);
     if machine.process.is_none() {
         zones.rows(rows.remaining, visible_range.clone());
     }
-    for (index, gpu) in visible_range.clone().zip(&latest.gpus[visible_range.clone()]) {
-        rows.item(device(gpu, inside.width), index == machine.cursor && latest.gpus.len() > 1);
+    for (index, gpu) in visible_range.clone().zip(&snapshot.gpus[visible_range.clone()]) {
+        rows.item(device_line(gpu, inside.width), index == machine.cursor && snapshot.gpus.len() > 1);
     }
-    theme::scroll_indicator(buffer, inside, &visible_range, latest.gpus.len());
+    theme::scroll_indicator(buffer, inside, &visible_range, snapshot.gpus.len());
 }
 
-fn device(gpu: &Gpu, width: u16) -> Vec<Span<'static>> {
+fn device_line(gpu: &Gpu, width: u16) -> Vec<Span<'static>> {
     let mut line = vec![strong(text::left(&gpu.title(), TITLE_WIDTH))];
     if let Some(problem) = &gpu.problem {
         line.push(Span::styled(format!("✗ {problem}"), theme::FAILURE));
         return line;
     }
     let is_wide = width >= 120;
-    let cells = if is_wide { 30 } else { 10 };
+    let width_in_cells = if is_wide { 30 } else { 10 };
     match gpu.memory {
-        Some(memory) => line.extend(bars::gauge(memory.used_fraction(), cells, theme::BLUE)),
-        None => line.push(Span::raw(" ".repeat(cells))),
+        Some(memory) => line.extend(bars::gauge(memory.used_fraction(), width_in_cells, theme::BLUE)),
+        None => line.push(Span::raw(" ".repeat(width_in_cells))),
     }
     let used_text = gpu.memory.map(|memory| units::bytes(memory.used_bytes));
     let watts = gpu.power_watts.map(|watts| format!("{watts:.0} W"));
-    for (value_text, cells) in [(used_text, 9), (gpu.utilization_text(), 6), (gpu.temperature_text(), 7), (watts, 7)] {
-        line.push(
-            value_text.map_or_else(|| muted(text::right("n/a", cells)), |value| text::right(&value, cells).into()),
-        );
+    for (value_text, width_in_cells) in
+        [(used_text, 9), (gpu.utilization_text(), 6), (gpu.temperature_text(), 7), (watts, 7)]
+    {
+        line.push(value_text.map_or_else(
+            || muted(text::right("n/a", width_in_cells)),
+            |value| text::right(&value, width_in_cells).into(),
+        ));
     }
     line.push(Span::styled(text::left(if gpu.is_throttled() { " ! slowed" } else { "" }, 9), theme::WARNING));
     line.extend(gpu.uuid.as_ref().filter(|_| is_wide).map(|uuid| muted(format!("  {uuid}"))));
     line
 }
 
-fn details(gpu: &Gpu, width: u16) -> Vec<Line<'static>> {
+fn detail_lines(gpu: &Gpu, width: u16) -> Vec<Line<'static>> {
     let detail = |name: &str, value_text, style| {
         vec![muted(format!("{name} ")), Span::styled(or_unavailable(value_text), style)]
     };

@@ -16,9 +16,11 @@ pub fn draw(buffer: &mut Buffer, area: Rect, live: &Live, has_colour: bool, zone
     let (metrics, scored_metrics) = (live.shown().metrics(), live.shown().scored_metrics());
     let selected_metric = scored_metrics.get(live.viewport.metric).copied().unwrap_or(0);
     let chart = |index| Chart::new(live, index, has_colour);
-    let loss = metrics.iter().position(|metric| *metric == Metric::Loss);
-    let other_metrics =
-        loss.into_iter().chain(scored_metrics.into_iter().filter(|index| loss.is_some_and(|loss| loss != *index)));
+    // Metrics are referred to by index. Only a factorization has a `Loss` metric, so other models get no small charts.
+    let loss_index = metrics.iter().position(|metric| *metric == Metric::Loss);
+    let other_metrics = loss_index
+        .into_iter()
+        .chain(scored_metrics.into_iter().filter(|index| loss_index.is_some_and(|loss| loss != *index)));
     let mut other_metrics: Vec<_> = other_metrics.filter(|index| *index != selected_metric).collect();
     let charts_per_row = usize::from(area.width / MIN_SMALL_WIDTH).max(1);
     other_metrics
@@ -28,8 +30,8 @@ pub fn draw(buffer: &mut Buffer, area: Rect, live: &Live, has_colour: bool, zone
     let height = if row_count == 1 { MIN_SMALL_HEIGHT.max(area.height * 2 / 5) } else { MIN_SMALL_HEIGHT };
     let heights = std::iter::once(Constraint::Fill(1)).chain(vec![Constraint::Length(height); row_count]);
     let rows = Layout::vertical(heights).split(area);
-    let hidden_loss = loss.filter(|loss| *loss != selected_metric && other_metrics.is_empty());
-    chart(selected_metric).draw(buffer, rows[0], hidden_loss.map(chart), zones);
+    let loss_without_own_chart = loss_index.filter(|loss| *loss != selected_metric && other_metrics.is_empty());
+    chart(selected_metric).draw(buffer, rows[0], loss_without_own_chart.map(chart), zones);
     // The row with fewer charts comes first, so that the loss chart in that row is the widest.
     for (row, indices) in rows[1..].iter().zip(other_metrics.rchunks(charts_per_row).rev()) {
         let cells = Layout::horizontal(vec![Constraint::Fill(1); indices.len()]).split(*row);

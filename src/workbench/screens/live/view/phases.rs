@@ -10,15 +10,16 @@ use crate::workbench::widgets::bars::{self, Bar};
 use crate::workbench::widgets::text;
 use crate::workbench::widgets::theme::{self, muted};
 
+/// `phases` has the seconds spent in each phase.
 pub fn draw(buffer: &mut Buffer, area: Rect, kind: ModelKind, phases: &[(Phase, f64)]) {
-    let total: f64 = phases.iter().map(|phase| phase.1).sum();
-    let detail = if total > 0.0 { units::seconds(total) } else { String::new() };
-    let inside = theme::panel(buffer, area, "A round", &detail);
-    if detail.is_empty() {
+    let total_seconds: f64 = phases.iter().map(|phase| phase.1).sum();
+    let total_text = if total_seconds > 0.0 { units::seconds(total_seconds) } else { String::new() };
+    let inside = theme::panel(buffer, area, "A round", &total_text);
+    if total_text.is_empty() {
         return text::notice(buffer, inside, vec![muted("Shown after the first round.").into()]);
     }
     let phase_bars = phases.iter().map(|&(phase, seconds)| Bar { name: name(phase, kind), value: seconds }).collect();
-    let time_text = |seconds: f64| match 100.0 * seconds / total {
+    let time_text = |seconds: f64| match 100.0 * seconds / total_seconds {
         _ if inside.width < 48 && kind.is_recommender() => units::seconds(seconds),
         percent if inside.width < 48 => format!("{percent:.0} %"),
         percent => format!("{} {percent:3.0} %", units::seconds(seconds)),
@@ -36,6 +37,7 @@ fn name(phase: Phase, kind: ModelKind) -> &'static str {
         Phase::Evaluate => "evaluate",
         Phase::Wait => "wait",
         Phase::Gram => "gram",
+        // BPR trains on (user, positive item, negative item) triples, and then applies the items' gradients.
         Phase::Users if kind == ModelKind::Bpr => "triples",
         Phase::Items if kind == ModelKind::Bpr => "move items",
         Phase::Users => "solve users",

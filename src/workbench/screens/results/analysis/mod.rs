@@ -30,7 +30,7 @@ pub enum View {
     #[default]
     Scores,
     Features,
-    /// Depending on the task: the threshold, the confusion of classes, residuals, or relevance by position.
+    /// Depending on the task: the decision threshold, the confusion matrix, residuals, or relevance by position.
     Errors,
     Calibration,
     /// The worst segments, or the scores by one column.
@@ -38,7 +38,7 @@ pub enum View {
     Lift,
     /// Available only while the model is evaluated on another file.
     Drift,
-    /// The rows with the largest errors, or the reasons for a chosen row.
+    /// The rows with the largest errors, or a chosen row's SHAP contributions.
     Rows,
     Trees,
 }
@@ -112,6 +112,7 @@ pub struct TreeAnalysis {
     pub saved_threshold: Option<Threshold>,
     /// An unsaved threshold, shown in place of `saved_threshold` until it is saved or discarded.
     pub unsaved_threshold: Option<Threshold>,
+    /// The state of the Trees view, which lists a tree's nodes as an indented outline.
     pub outline: Outline,
     /// Whether Features shows partial dependence in place of the mean SHAP values.
     pub shows_dependence: bool,
@@ -137,14 +138,15 @@ impl TreeAnalysis {
         self.model.as_ref().map(|model| model.task())
     }
 
+    /// The views that apply to this model.
     pub fn views(&self) -> Vec<View> {
-        let applies = |view: &View| match view {
+        let is_available = |view: &View| match view {
             View::Calibration => self.task() != Some(Task::Ranking),
             View::Lift => !matches!(self.task(), Some(Task::Ranking | Task::Multiclass)),
             View::Drift => self.query.file.is_some(),
             _ => true,
         };
-        View::VARIANTS.iter().copied().filter(applies).collect()
+        View::VARIANTS.iter().copied().filter(is_available).collect()
     }
 
     /// The row that the cursor is on in this view.
@@ -198,7 +200,7 @@ impl TreeAnalysis {
                 self.model = Some(model);
                 self.view = if self.views().contains(&self.view) { self.view } else { View::Scores };
             }
-            Ok(AnalysisResult::Progress(tick)) => self.progress = Some(tick),
+            Ok(AnalysisResult::Progress(progress)) => self.progress = Some(progress),
             Ok(AnalysisResult::SampleAnalysis(sample_analysis)) => {
                 (self.sample_analysis, self.progress) = (Some(sample_analysis), None)
             }
@@ -222,6 +224,7 @@ impl TreeAnalysis {
             Ok(AnalysisResult::Row(query, explanation)) => self.explanation.receive(&query, explanation),
             Err(error) => (self.failure, self.progress) = (Some(error), None),
         }
+        // Sort the features again, keeping the cursor on the same feature.
         let current = self.features.get(self.cursors[View::Features as usize]).map(|gain| gain.column);
         self.sort();
         let position = self.features.iter().position(|gain| Some(gain.column) == current);
@@ -301,6 +304,7 @@ impl TreeAnalysis {
         }
     }
 
+    /// The current view's cursor, and the length of its list.
     pub fn cursor(&mut self) -> (&mut usize, usize) {
         let rows = self.list_len();
         (&mut self.cursors[self.view as usize], rows)

@@ -56,7 +56,7 @@ impl StreamedAls {
         let mut pager = Pager::new(&gpu, &mut transfers, &paging, &memory_split, &als.sides[large as usize])?;
         pager.set_factors(|factors| {
             let rows = factors.par_chunks_mut(paging.width).enumerate();
-            rows.for_each(|(row, vector)| shape.fill_first(large, row, vector));
+            rows.for_each(|(row, vector)| shape.fill_initial(large, row, vector));
         })?;
         let passes = Pass::round(large, als.cg_steps);
         let streaming = pager.streaming(&Vec::from_iter(passes.iter().map(|pass| pass.inputs())));

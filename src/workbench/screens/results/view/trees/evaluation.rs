@@ -16,10 +16,10 @@ use crate::workbench::widgets::theme::{self, coloured, muted, strong};
 use crate::workbench::widgets::zones::ClickZones;
 
 /// The minimum height of a plot beneath a table.
-const PLOT_HEIGHT: u16 = 8;
+const MIN_PLOT_HEIGHT: u16 = 8;
 /// Categories have no order, so a plot of more than this many is only noise. The table then gets its space.
 const MAX_PLOTTED_CATEGORIES: usize = 20;
-/// The width of `within noise`, the longest verdict.
+/// The width of `within noise`, the longest verdict on the difference from another run.
 const VERDICT_WIDTH: usize = 12;
 
 pub fn draw(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, zones: &mut ClickZones) {
@@ -108,9 +108,9 @@ fn draw_by_column(buffer: &mut Buffer, area: Rect, evaluation: &Evaluation, curs
     let is_category = |segment: &&SegmentScores| segment.range.is_none() && matches!(segment.value, Cell::Text(_));
     let is_plottable = evaluation.segments.iter().filter(is_category).count() <= MAX_PLOTTED_CATEGORIES;
     let plotted_means = if is_plottable && means.len() == table.rows.len() { &means[..] } else { &[] };
-    let above = draw_means(buffer, area, plotted_means, cursor, "segment");
+    let table_area = draw_means(buffer, area, plotted_means, cursor, "segment");
     let title = format!("By {}", text::cut(&table.headers[0], 40));
-    let inside = theme::panel(buffer, above, &title, &units::counted(table.rows.len() as u64, "segment"));
+    let inside = theme::panel(buffer, table_area, &title, &units::counted(table.rows.len() as u64, "segment"));
     draw_table(buffer, inside, &table, evaluation, cursor, zones);
     if let Some(note) = difference_note(&table, cursor) {
         theme::footnote(buffer, inside, &note);
@@ -125,9 +125,9 @@ fn draw_lift(buffer: &mut Buffer, area: Rect, evaluation: &Evaluation, cursor: u
     let means = Vec::from_iter(lift.bands.iter().map(|band| band.means));
     // The table says more than the plot, so it is never cut short to make room.
     let has_room = usize::from(area.height) >= 2 * (means.len() + 3);
-    let above = if has_room { draw_means(buffer, area, &means, cursor, "band") } else { area };
+    let table_area = if has_room { draw_means(buffer, area, &means, cursor, "band") } else { area };
     let gini = lift.gini.map(|gini| format!("Gini {}", units::score(gini)));
-    let inside = theme::panel(buffer, above, "Lift", &gini.unwrap_or_default());
+    let inside = theme::panel(buffer, table_area, "Lift", &gini.unwrap_or_default());
     draw_table(buffer, inside, &table, evaluation, cursor, zones);
 }
 
@@ -148,16 +148,20 @@ fn draw_drift(buffer: &mut Buffer, area: Rect, evaluation: &Evaluation, cursor: 
     drifted_columns.chain(warnings).skip(cursor).for_each(|lines| rows.lines(lines));
 }
 
-/// Plots each row's actual and predicted mean at the bottom of `area`, if there is room, and returns the rest.
+/// Plots the actual and predicted mean of each segment or lift band at the bottom of `area`, if there is room. Returns
+/// the area that is left for the table.
 fn draw_means(buffer: &mut Buffer, area: Rect, means: &[Means], cursor: usize, x_name: &str) -> Rect {
     let table_height = (means.len() + 3).min(usize::from(area.height) / 2) as u16;
-    let has_room = area.height - table_height >= PLOT_HEIGHT && means.len() > 1;
-    let Some(y) = Axis::over(means.iter().flat_map(|pair| [pair.actual, pair.predicted]), false).filter(|_| has_room)
+    let has_room = area.height - table_height >= MIN_PLOT_HEIGHT && means.len() > 1;
+    let Some(y) =
+        Axis::over(means.iter().flat_map(|pair| [pair.actual, pair.predicted]), /* is_logarithmic */ false)
+            .filter(|_| has_room)
     else {
         return area;
     };
-    let [above, below] = area.layout(&Layout::vertical([Constraint::Length(table_height), Constraint::Fill(1)]));
-    let inside = theme::panel(buffer, below, "Actual against predicted", "");
+    let [table_area, plot_area] =
+        area.layout(&Layout::vertical([Constraint::Length(table_height), Constraint::Fill(1)]));
+    let inside = theme::panel(buffer, plot_area, "Actual against predicted", "");
     let legend = vec![coloured("● actual", theme::BLUE), muted(" · "), coloured("○ predicted", theme::ORANGE)];
     theme::styled_footnote(buffer, inside, legend);
     if let Some(plot) =
@@ -167,21 +171,22 @@ fn draw_means(buffer: &mut Buffer, area: Rect, means: &[Means], cursor: usize, x
         let actual = positions.clone().zip(means.iter().map(|pair| pair.actual));
         let predicted = positions.zip(means.iter().map(|pair| pair.predicted));
         plot.vertical_line(buffer, cursor as f64 + 1.0);
-        plot.line(buffer, predicted.clone(), theme::ORANGE, true);
-        plot.line(buffer, actual.clone(), theme::BLUE, false);
+        plot.line(buffer, predicted.clone(), theme::ORANGE, /* is_dashed */ true);
+        plot.line(buffer, actual.clone(), theme::BLUE, /* is_dashed */ false);
         predicted.for_each(|point| plot.mark(buffer, point, "○", theme::ORANGE));
         actual.for_each(|point| plot.mark(buffer, point, "●", theme::BLUE));
     }
-    above
+    table_area
 }
 
-fn is_difference(header: &str) -> bool {
+fn is_difference_header(header: &str) -> bool {
     header.starts_with("against ")
 }
 
-/// The difference and its interval for the row under the cursor, which a narrow table has no room to show.
+/// The score difference from the other run, with its confidence interval, for the table row under the cursor. A narrow
+/// table has no room to show it.
 fn difference_note(table: &TextTable, cursor: usize) -> Option<String> {
-    let column = table.headers.iter().rposition(|header| is_difference(header)).filter(|column| *column > 0)?;
+    let column = table.headers.iter().rposition(|header| is_difference_header(header)).filter(|column| *column > 0)?;
     table.rows.get(cursor)?.get(column).filter(|description| !description.is_empty()).cloned()
 }
 
@@ -204,12 +209,13 @@ fn draw_table(
             let label = move |row: usize| text::cut_distinctly(cell(row), (0..table.rows.len()).map(cell), width);
             return Column::new(header, width, 0, label);
         }
-        if is_difference(header) && is_narrow {
+        if is_difference_header(header) && is_narrow {
             let verdict = move |row: usize| cell(row).split(':').next().unwrap_or_default().to_owned();
             return Column::new(header, VERDICT_WIDTH.max(text::width(header)), 0, verdict);
         }
+        // When the table is too narrow, the columns with the highest numbers are dropped first.
         let drop_order = match header.as_str() {
-            _ if *header == metric || Some(header) == other_metric.as_ref() || is_difference(header) => 0,
+            _ if *header == metric || Some(header) == other_metric.as_ref() || is_difference_header(header) => 0,
             "rows" | "lift" | "loss vs rest" => 1,
             "bias" if other_metric.is_some() => 1,
             "actual" | "predicted" => 2,

@@ -29,9 +29,9 @@ pub fn draw(
     };
     let headings = WorstRow::headers(model.task());
     let table = WorstRow::table(worst);
-    let width =
+    let column_width =
         |column: usize| widest(table.iter().map(|cells| cells[column].as_str()).chain([headings[column]])).min(14) + 1;
-    let widths: Vec<_> = (0..headings.len()).map(width).collect();
+    let widths: Vec<_> = (0..headings.len()).map(column_width).collect();
     let table_width = (widths.iter().sum::<usize>() as u16 + 4).max(34).min(area.width * 3 / 5);
     let [left, right] = area.layout(&Layout::horizontal([Constraint::Length(table_width), Constraint::Fill(1)]));
     let line = |cells: Vec<&str>| -> String {
@@ -53,17 +53,17 @@ pub fn draw(
     draw_reasons(&mut rows, &current.reasons, 0..current.reasons.len(), None);
 }
 
-/// Draws the contributions in `visible_range`, each with its value and a bar. The bars are scaled to all the
-/// contributions, including the hidden ones.
+/// Draws the reasons in `visible_range`. A reason is a feature, its value and its SHAP contribution, which is drawn as
+/// a bar. The bars are scaled to all the contributions, including those out of view.
 pub fn draw_reasons(rows: &mut RowWriter, reasons: &[Reason], visible_range: Range<usize>, cursor: Option<usize>) {
-    let room = usize::from(rows.remaining.width);
+    let available_width = usize::from(rows.remaining.width);
     let column_format = ColumnFormat::of(reasons.iter().map(|reason| reason.contribution));
     let number_width = widest(reasons.iter().map(|reason| column_format.format_signed(reason.contribution))) + 1;
-    let value_width = (widest(reasons.iter().map(|reason| brief(&reason.value))) + 1).min(room / 4);
+    let value_width = (widest(reasons.iter().map(|reason| brief(&reason.value))) + 1).min(available_width / 4);
     let name_width = widest(reasons.iter().map(|reason| &reason.feature)) + 1;
-    let name_width = name_width.min(room.saturating_sub(number_width + value_width + 5));
-    let room = room.saturating_sub(name_width + value_width + number_width);
-    let bars = DivergingBars::new(reasons.iter().map(|reason| reason.contribution), room);
+    let name_width = name_width.min(available_width.saturating_sub(number_width + value_width + 5));
+    let bar_width = available_width.saturating_sub(name_width + value_width + number_width);
+    let bars = DivergingBars::new(reasons.iter().map(|reason| reason.contribution), bar_width);
     for (index, reason) in visible_range.clone().zip(&reasons[visible_range]) {
         let names = reasons.iter().map(|reason| reason.feature.as_str());
         let mut line = Line::from(cell_distinctly(&reason.feature, names, name_width));
