@@ -293,6 +293,15 @@ fn tune_varies_only_the_settings_of_a_kind_that_was_named() {
 }
 
 #[test]
+fn a_detached_search_returns_before_its_winner_is_trained() {
+    let sandbox = with_orders(48);
+    let detached = sandbox.json(&(TRAIN.replace("train", "tune") + " --trials 1000 --detach"));
+    sandbox.ok("stop last");
+    assert!(detached["tune"]["trials"].as_u64() >= Some(1), "{detached:#}");
+    assert!(detached["started"].is_null(), "{detached:#}");
+}
+
+#[test]
 fn a_continued_model_learns_new_users_and_keeps_the_other_lists_steady() {
     let sandbox = with_orders(40);
     let train = format!("{TRAIN} --set model.rounds=4");

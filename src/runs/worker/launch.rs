@@ -66,12 +66,16 @@ impl NewRun {
         withdraw(&self.store, &self.record, error)
     }
 
-    /// Hands the run to a worker, and waits until the first round begins or the run has to wait for a device. Bad input
-    /// is therefore reported by this call, and leaves no run behind.
+    /// Hands the run to a worker, and waits until the first round begins, a trial of its search ends, or the run has to
+    /// wait for a device. Bad input is therefore reported by this call, and leaves no run behind.
     pub fn detach_when_started(self) -> Result<Record> {
         let (store, launch_record) = (self.store.clone(), self.record.clone());
         self.detach()?;
-        let has_started = |record: &Record| record.started.is_some() && record.resuming.is_none();
+        // The search of an interaction log comes before the run's first round.
+        let trial_count = |record: &Record| record.tune.as_ref().map_or(0, |tuning| tuning.trials);
+        let has_started = |record: &Record| {
+            (record.started.is_some() && record.resuming.is_none()) || trial_count(record) > trial_count(&launch_record)
+        };
         let record = store.wait(&launch_record.id, |record| has_started(record) || record.waiting.is_some())?;
         match &record.error {
             Some(failure) => Err(withdraw(&store, &launch_record, failure.into())),
