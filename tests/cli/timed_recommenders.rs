@@ -302,6 +302,15 @@ fn a_detached_search_returns_before_its_winner_is_trained() {
 }
 
 #[test]
+fn a_stopped_search_is_not_resumed_on_other_data() {
+    let sandbox = with_orders(48);
+    sandbox.ok(&(TRAIN.replace("train", "tune") + " --trials 1000 --detach"));
+    assert_eq!(sandbox.json("stop last")["status"], "stopped");
+    sandbox.write("orders.csv", orders_csv(0..52));
+    assert!(sandbox.refused(2, "resume last").contains("its data has changed"));
+}
+
+#[test]
 fn a_continued_model_learns_new_users_and_keeps_the_other_lists_steady() {
     let sandbox = with_orders(40);
     let train = format!("{TRAIN} --set model.rounds=4");

@@ -77,13 +77,8 @@ pub fn prepare(
     prepared: &mut PreparedData,
     config: &Config,
 ) -> Result<Option<StoredCheckpoint>> {
-    let id = &record.id;
-    if record.started.is_some() && record.data_hash.as_deref() != Some(prepared.hash()) {
-        return Err(Error::input(format!(
-            "cannot resume run {id}: its data has changed. Point data.path at the data that it had, \
-             or train afresh: {}",
-            input::retrain_command(id)
-        )));
+    if record.started.is_some() {
+        check_data_is_unchanged(record, prepared.hash())?;
     }
     refit::check_refit_data(record, prepared.hash())?;
     prepared.describe_in(record);
@@ -93,6 +88,19 @@ pub fn prepare(
     // Check now, while a failure still leaves the run unchanged.
     checkpoint.iter().try_for_each(|checkpoint| checkpoint.position.check_within(config.model.rounds))?;
     Ok(checkpoint)
+}
+
+/// Fails if the run has recorded the hash of its data, and `data_hash` is another.
+pub fn check_data_is_unchanged(record: &Record, data_hash: &str) -> Result<()> {
+    if record.data_hash.as_deref().is_none_or(|recorded_hash| recorded_hash == data_hash) {
+        return Ok(());
+    }
+    let id = &record.id;
+    Err(Error::input(format!(
+        "cannot resume run {id}: its data has changed. Point data.path at the data that it had, \
+         or train afresh: {}",
+        input::retrain_command(id)
+    )))
 }
 
 impl Config {

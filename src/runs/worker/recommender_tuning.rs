@@ -18,6 +18,7 @@ use crate::engine::recommenders::{ModelLayout, resolve_without_loss};
 use crate::engine::rounds::Checkpointing;
 use crate::runs::Record;
 use crate::runs::resolve::resolve_model_defaults;
+use crate::runs::retrain::resume::check_data_is_unchanged;
 use crate::runs::search::{
     Budget, DEFAULTS_TRIAL, Measurement, Problem, Proposal, Search, TrialJournal, TrialOutcome, TrialResult,
     count_close_trials, loss_of,
@@ -42,6 +43,9 @@ impl Stages<'_> {
         is_cancelled: &dyn Fn() -> bool,
     ) -> Result<Config> {
         let _span = tracing::info_span!("tune").entered();
+        // Scores from before a resume can be compared with later ones only if the data is the same.
+        check_data_is_unchanged(record, &loaded.hash)?;
+        record.data_hash = Some(loaded.hash.clone());
         if loaded.log.valid.nonzeros() == 0 {
             return Err(Error::input("tune cannot compare its trials, since no pair is left to validate on"));
         }
