@@ -311,6 +311,26 @@ fn a_stopped_search_is_not_resumed_on_other_data() {
 }
 
 #[test]
+fn a_resumed_search_has_the_intervals_of_an_uninterrupted_one() {
+    let sandbox = with_orders(48);
+    let tune = TRAIN.replace("train", "tune") + " --trials 6 --set data.half_life=6d";
+    let uninterrupted = sandbox.json(&tune);
+    assert!(uninterrupted["tune"]["close_trials"].is_u64(), "{uninterrupted:#}");
+
+    sandbox.ok(&format!("{tune} --detach"));
+    // On a fast machine the search may have finished by now.
+    if sandbox.json("stop last")["status"] == "stopped" {
+        sandbox.ok("resume last");
+    }
+    let resumed = sandbox.json("show last");
+    assert_eq!(resumed["model_hash"], uninterrupted["model_hash"]);
+    for field in ["against_defaults", "close_trials"] {
+        assert_eq!(resumed["tune"][field], uninterrupted["tune"][field], "{field}");
+    }
+    assert!(!sandbox.path("store/runs/0002/trial-1.bin").exists());
+}
+
+#[test]
 fn a_continued_model_learns_new_users_and_keeps_the_other_lists_steady() {
     let sandbox = with_orders(40);
     let train = format!("{TRAIN} --set model.rounds=4");

@@ -9,6 +9,9 @@ use std::f64::consts::PI;
 
 use rustc_hash::FxHashMap;
 
+use crate::support::binary_io::{BinaryRead, BinaryWrite, get_json, get_list, put_json, put_list};
+use crate::support::error::Result;
+
 /// A statistic, with each unit's contribution to its sampling error.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Estimate {
@@ -97,6 +100,17 @@ impl Estimate {
                 .collect(),
             weight_fractions: self.weight_fractions.clone(),
         }
+    }
+
+    /// Writes what [`Estimate::read_from`] reads.
+    pub fn write_to(&self, stream: &mut dyn BinaryWrite) -> Result<()> {
+        put_json(stream, &self.value)?;
+        put_list(stream, &self.influences)?;
+        put_list(stream, &self.weight_fractions)
+    }
+
+    pub fn read_from(stream: &mut dyn BinaryRead) -> Result<Self> {
+        Ok(Self { value: get_json(stream)?, influences: get_list(stream)?, weight_fractions: get_list(stream)? })
     }
 
     /// The number of units that have any weight.

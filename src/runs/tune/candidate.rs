@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
+use crate::engine::metrics::Estimate;
 use crate::runs::stages::Validated;
 use crate::runs::{HeldOut, Store};
 use crate::support::binary_io::{BinaryWrite, get_json, get_list, put_json, put_list};
@@ -28,7 +29,8 @@ impl Candidate {
     }
 }
 
-/// The files in a run's folder from which a stopped search recovers its candidates.
+/// The files in a run's folder from which a stopped search recovers its candidates, or for an interaction log, its
+/// trials' scores with their sampling errors.
 pub struct CandidateFiles {
     folder: PathBuf,
 }
@@ -46,19 +48,39 @@ impl CandidateFiles {
         let mut bytes = Vec::new();
         put_json(&mut bytes, &candidate.summary)?;
         put_list(&mut bytes, &candidate.margins)?;
+        self.write_with_checksum(trial, bytes)
+    }
+
+    /// `None` if the file is missing or damaged.
+    pub(super) fn load(&self, trial: u32) -> Option<Candidate> {
+        let bytes = self.read_if_intact(trial)?;
+        let mut body = bytes.as_slice();
+        Some(Candidate { summary: get_json(&mut body).ok()?, margins: get_list(&mut body).ok()? })
+    }
+
+    pub fn save_estimate(&self, trial: u32, estimate: &Estimate) -> Result<()> {
+        let mut bytes = Vec::<u8>::new();
+        estimate.write_to(&mut bytes)?;
+        self.write_with_checksum(trial, bytes)
+    }
+
+    /// `None` if the file is missing or damaged.
+    pub fn load_estimate(&self, trial: u32) -> Option<Estimate> {
+        let bytes = self.read_if_intact(trial)?;
+        Estimate::read_from(&mut bytes.as_slice()).ok()
+    }
+
+    fn write_with_checksum(&self, trial: u32, mut bytes: Vec<u8>) -> Result<()> {
         let checksum = blake3::hash(&bytes);
         bytes.put(checksum.as_bytes())?;
         files::write_private(&self.path(trial), &bytes)
     }
 
-    /// `None` if the file is missing or damaged.
-    pub(super) fn load(&self, trial: u32) -> Option<Candidate> {
+    /// The file's contents without its checksum.
+    fn read_if_intact(&self, trial: u32) -> Option<Vec<u8>> {
         let bytes = fs::read(self.path(trial)).ok()?;
-        let (mut body, checksum) = bytes.split_last_chunk::<{ blake3::OUT_LEN }>()?;
-        if blake3::hash(body) != *checksum {
-            return None;
-        }
-        Some(Candidate { summary: get_json(&mut body).ok()?, margins: get_list(&mut body).ok()? })
+        let (body, checksum) = bytes.split_last_chunk::<{ blake3::OUT_LEN }>()?;
+        (blake3::hash(body) == *checksum).then(|| body.to_vec())
     }
 
     /// The held-out rows that every candidate's margins are for.

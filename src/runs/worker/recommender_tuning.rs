@@ -2,8 +2,7 @@
 //! on the run's split, and the run then goes on as an ordinary one with the winner's config.
 
 use std::borrow::Cow;
-use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::cell::Cell;
 use std::sync::atomic::AtomicBool;
 use std::time::Instant;
 
@@ -23,7 +22,7 @@ use crate::runs::search::{
     Budget, DEFAULTS_TRIAL, Measurement, Problem, Proposal, Search, TrialJournal, TrialOutcome, TrialResult,
     count_close_trials, loss_of,
 };
-use crate::runs::tune::LogSpace;
+use crate::runs::tune::{CandidateFiles, LogSpace};
 use crate::support::error::{Error, Result};
 
 /// The largest fraction of the time that a trial after the first may take.
@@ -68,7 +67,7 @@ impl Stages<'_> {
                 // A resumed search knows only the trial's time, so it allows for validation, a test and the final fit.
                 seconds_to_finish: (2.0 + FINAL_FIT_COST) * trial.seconds,
             })),
-            estimates: RefCell::default(),
+            trial_files: CandidateFiles::new(self.store, &record.id)?,
         };
 
         let mut search = Search { budget, journal };
@@ -90,6 +89,7 @@ impl Stages<'_> {
         let tuning = record.tune.get_or_insert_default();
         tuning.against_defaults = winner.against_defaults;
         tuning.close_trials = count_close_trials(metric, search.journal.trials(), &|number| problem.estimate(number));
+        problem.trial_files.remove_all();
         let config = space.config_of(&winner.values)?;
         record.kind = config.model.kind;
         record.add_explicit_settings(winner.values.keys().map(String::as_str));
@@ -108,8 +108,8 @@ struct RecommenderProblem<'a> {
     session: &'a Session,
     stop: &'a StopRequests,
     best_trial: Cell<Option<BestTrial>>,
-    /// Each trial's score with its sampling error, by its number. Trials from before a resume have none.
-    estimates: RefCell<BTreeMap<u32, Estimate>>,
+    /// Each trial's score with its sampling error. They are kept in files so that a resumed search has them too.
+    trial_files: CandidateFiles,
 }
 
 /// The best trial so far.
@@ -170,12 +170,14 @@ impl Problem for RecommenderProblem<'_> {
         if self.best_trial.get().is_none_or(|best_trial| loss < best_trial.loss) {
             self.best_trial.set(Some(BestTrial { loss, seconds_to_finish }));
         }
-        self.estimates.borrow_mut().extend(outcome.first_metric_estimate.map(|estimate| (number, estimate)));
+        if let Some(estimate) = &outcome.first_metric_estimate {
+            self.trial_files.save_estimate(number, estimate)?;
+        }
         Ok(Measurement { outcome: TrialOutcome::Finished, first_score: None, score, rounds: outcome.best_round })
     }
 
     fn estimate(&self, number: u32) -> Option<Estimate> {
-        self.estimates.borrow().get(&number).cloned()
+        self.trial_files.load_estimate(number)
     }
 
     fn seconds_to_finish(&self, _: &[TrialResult], _: f64) -> f64 {
