@@ -101,6 +101,21 @@ fn fold_in_minimises_the_loss_of_each_kind_of_model() {
 }
 
 #[test]
+fn baskets_share_one_gram_matrix() {
+    let (_, recommender) = recommender(ModelLayout::ImplicitAls, 8, 3, |_| {});
+    let rules = Rules { k: 10, ..Rules::default() };
+    let picks = |recommender: &Recommender| {
+        recommender.list_builder(&rules, &NaiveDevice).unwrap().for_basket(&[3]).unwrap().picks
+    };
+    let first_picks = picks(&recommender);
+    let gram = recommender.gram.get().expect("the first basket keeps the Gram matrix");
+
+    // A basket that computed the matrix again would not notice that the kept one has changed.
+    let doubled_gram = OnceLock::from(gram + gram);
+    assert_ne!(picks(&Recommender { gram: doubled_gram, ..recommender }), first_picks);
+}
+
+#[test]
 fn degenerate_models_give_finite_lists_for_a_basket() {
     let changes: [fn(&mut FactorModel); 3] =
         [|model| model.l2 = 0.0, |model| model.alpha = 1e-3, |model| model.items.values.fill(0.0)];
