@@ -5,7 +5,7 @@
 // counts across chunks, then scatter. `counts` is laid out [segment][digit][chunk], with each digit's total after its chunks.
 #include "common.cuh"
 
-// The counts of one digit in this block's segment.
+// One digit's count in each chunk of this block's segment, followed by its total. `blockIdx.y` is the segment.
 INLINE u32* counts_of(const SortPass& pass, u32 digit) { return pass.counts + (u64)(blockIdx.y * SORT_DIGITS + digit) * (pass.chunk_count + 1); }
 
 // Calls `visit(key, position)` for each key of a warp's chunk, in order. The position is the counter of the key's digit,

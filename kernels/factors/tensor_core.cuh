@@ -1,6 +1,6 @@
-// Warp-wide matrix products on tensor cores, with half-precision operands and single-precision sums. Every instruction
-// here exists on sm_75. The register layouts are those of `mma.m16n8k16` in the PTX manual, which is two of
-// sm_75's `mma.m16n8k8`.
+// Warp-wide matrix products on tensor cores, with fp16 operands ("halves") and fp32 accumulators. Every instruction
+// here exists on sm_75. The register layouts are those of `mma.m16n8k16` in the PTX manual, which is two of sm_75's
+// `mma.m16n8k8`.
 #pragma once
 #include "common.cuh"
 
@@ -40,7 +40,8 @@ INLINE uint2 rounding_remainders(float4 quad, uint2 halves) {
     return round_to_halves(make_float4(quad.x - rounded.x, quad.y - rounded.y, quad.z - rounded.z, quad.w - rounded.w));
 }
 
-// Loads the tile at `corner` from a row-major matrix in shared memory, whose rows are `stride` halves apart.
+// Loads the tile whose top left element is at `corner` in a row-major matrix in shared memory. The matrix's rows are
+// `stride` fp16 values apart.
 INLINE HalfTile load_tile(const u16* corner, u32 stride) {
     u32 address = __cvta_generic_to_shared(corner + lane() % 16 * stride + lane() / 16 * 8);
     HalfTile tile;
@@ -62,14 +63,14 @@ INLINE HalfTile load_transposed_tile(const u16* corner, u32 stride) {
     return tile;
 }
 
-// Adds `left` times a 16 × 8 matrix to the 16 × 8 `sums`. Of that matrix, lane l has column l / 4: rows 2(l % 4) and
-// 2(l % 4) + 1 in `right_top`, and the two rows eight further down in `right_bottom`. Of the sums, it has columns
-// 2(l % 4) and 2(l % 4) + 1: x and y in row l / 4, and z and w eight rows further down.
+// Computes `sums += left × right`, where `right` and the accumulator `sums` are 16 × 8. Of `right`, lane l has column l
+// / 4: rows 2(l % 4) and 2(l % 4) + 1 in `right_top`, and the two rows eight further down in `right_bottom`. Of `sums`,
+// it has columns 2(l % 4) and 2(l % 4) + 1: x and y in row l / 4, and z and w eight rows further down.
 INLINE void multiply_add(float4& sums, const HalfTile& left, u32 right_top, u32 right_bottom) {
 #pragma unroll
-    for (u32 half = 0; half < 2; half++) {
+    for (u32 k_step = 0; k_step < 2; k_step++) {
         asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
             : "+f"(sums.x), "+f"(sums.y), "+f"(sums.z), "+f"(sums.w)
-            : "r"(left.quarters[2 * half]), "r"(left.quarters[2 * half + 1]), "r"(half == 0 ? right_top : right_bottom));
+            : "r"(left.quarters[2 * k_step]), "r"(left.quarters[2 * k_step + 1]), "r"(k_step == 0 ? right_top : right_bottom));
     }
 }

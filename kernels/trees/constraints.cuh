@@ -10,6 +10,7 @@
 // Whether one interaction group contains `feature` and the split features of all the node's ancestors. The parent's own
 // feature is always allowed.
 INLINE bool interaction_is_allowed(const TreeContext& context, const DeviceTask& task, u32 feature) {
+    // Each feature has a bit set, `group_words` u64s long, of the interaction groups that it belongs to.
     u32 group_words = context.constraints.group_words;
     if (group_words == 0 || task.depth == 0 || context.nodes[task.parent].feature == feature) return true;
     for (u32 word = 0; word < group_words; word++) {
@@ -28,6 +29,7 @@ INLINE bool interaction_is_allowed(const TreeContext& context, const DeviceTask&
 // it wins only if no sampled feature can split. `gain` must be above 0, and the result never exceeds it.
 INLINE double constrained_gain(const TreeContext& context, const DeviceTask& task, u64 node_stream, u32 feature, double gain) {
     if (!interaction_is_allowed(context, task, feature)) return 0.0;
+    // A node samples a feature if its draw is at most `max_sampled_draw`, so ~0 means that it samples them all.
     if (context.constraints.max_sampled_draw == ~0ull) return gain;
     u64 random_bits = draw(node_stream, context.features[feature].column);
     return random_bits <= context.constraints.max_sampled_draw ? gain : __longlong_as_double(~random_bits >> 12 | 1);

@@ -3,7 +3,8 @@
 #pragma once
 #include "common.cuh"
 
-// Mirrors the Rust struct of this name.
+// Mirrors the Rust struct of this name. `left` is the left child's position, and the right child follows it. The
+// split's condition starts at `conditions[condition_offset]`.
 struct alignas(16) FlatNode {
     u32 column, left, condition_offset, list_length;
 };
@@ -18,8 +19,9 @@ INLINE u32 look_up_side(FlatNode node, const u32* conditions, u32 code) {
     return __ldg(conditions + node.condition_offset + code / 32) >> (code % 32) & 1;
 }
 
-// Returns 0 for the left child and 1 for the right. If `list_length` is 0, the condition is a bitset of the codes that
-// go right. Otherwise it is a sorted list of the `list_length` codes that go left.
+// Returns 0 for the left child and 1 for the right. `code` is the row's encoded value in the node's column. If
+// `list_length` is 0, the condition is a bitset of the codes that go right. Otherwise it is a sorted list of the
+// `list_length` codes that go left.
 INLINE u32 choose_side(FlatNode node, const u32* conditions, u32 code) {
     if (node.list_length == 0) return look_up_side(node, conditions, code);
     const u32* condition = conditions + node.condition_offset;

@@ -35,24 +35,26 @@ template <bool SPECIALISED> INLINE float2 row_gradient(const TreeContext& contex
     return {};
 }
 
+// Calls `visit(row, gradient_pair, weight)` for each of this thread's rows. The pair is the weighted gradient and
+// hessian, and `weight` is the row's weight without its class weight.
 template <bool SPECIALISED, class Visit> INLINE void for_each_gradient(const TreeContext& context, const PageView& page, Visit visit) {
     const float* margins = page.margins + (u64)blockIdx.y * page.row_count;
     for (u32 first_row = blockIdx.x * THREADS * GRADIENT_ROWS_PER_THREAD + threadIdx.x; first_row < page.row_count; first_row += grid_threads() * GRADIENT_ROWS_PER_THREAD) {
         float margin[GRADIENT_ROWS_PER_THREAD], label[GRADIENT_ROWS_PER_THREAD], weight[GRADIENT_ROWS_PER_THREAD];
 #pragma unroll
-        for (u32 item = 0; item < GRADIENT_ROWS_PER_THREAD; item++) {
-            u32 row = min(first_row + item * THREADS, page.row_count - 1);
-            margin[item] = margins[row];
-            label[item] = page.labels.values[row];
-            weight[item] = !SPECIALISED && page.labels.weights ? page.labels.weights[row] : 1.0f;
+        for (u32 index = 0; index < GRADIENT_ROWS_PER_THREAD; index++) {
+            u32 row = min(first_row + index * THREADS, page.row_count - 1);
+            margin[index] = margins[row];
+            label[index] = page.labels.values[row];
+            weight[index] = !SPECIALISED && page.labels.weights ? page.labels.weights[row] : 1.0f;
         }
 #pragma unroll
-        for (u32 item = 0; item < GRADIENT_ROWS_PER_THREAD; item++) {
-            u32 row = first_row + item * THREADS;
+        for (u32 index = 0; index < GRADIENT_ROWS_PER_THREAD; index++) {
+            u32 row = first_row + index * THREADS;
             if (row >= page.row_count) continue;
-            float2 pair = row_gradient<SPECIALISED>(context, page, row, margin[item], label[item]);
-            float gradient_weight = !SPECIALISED && context.class_weights ? weight[item] * context.class_weights[(u32)label[item]] : weight[item];
-            visit(row, SPECIALISED ? pair : make_float2(pair.x * gradient_weight, pair.y * gradient_weight), weight[item]);
+            float2 gradient_pair = row_gradient<SPECIALISED>(context, page, row, margin[index], label[index]);
+            float gradient_weight = !SPECIALISED && context.class_weights ? weight[index] * context.class_weights[(u32)label[index]] : weight[index];
+            visit(row, SPECIALISED ? gradient_pair : make_float2(gradient_pair.x * gradient_weight, gradient_pair.y * gradient_weight), weight[index]);
         }
     }
 }
@@ -60,11 +62,12 @@ template <bool SPECIALISED, class Visit> INLINE void for_each_gradient(const Tre
 template <bool SPECIALISED> INLINE void find_range(const TreeContext& context, const PageView& page) {
     begin_timed_phase(context.clock, GRADIENT);
     RoundSeeds seeds = *context.round_seeds;
-    // `GradientScale::largest` and then `GradientScale::typical`. Non-negative floats compare in the same order as
+    // The largest gradient and hessian over all rows (`GradientScale::largest`), and then over the probe rows, a small
+    // sample (`GradientScale::typical`). They are kept as bits, since non-negative floats compare in the same order as
     // their bits.
     u32 maxima[4] = {};
-    for_each_gradient<SPECIALISED>(context, page, [&](u32 row, float2 pair, float) {
-        u32 gradient = __float_as_uint(fabsf(pair.x)), hessian = __float_as_uint(pair.y);
+    for_each_gradient<SPECIALISED>(context, page, [&](u32 row, float2 gradient_pair, float) {
+        u32 gradient = __float_as_uint(fabsf(gradient_pair.x)), hessian = __float_as_uint(gradient_pair.y);
         maxima[0] = max(maxima[0], gradient);
         maxima[1] = max(maxima[1], hessian);
         if (((page.first_row + row) & seeds.probe_mask) == seeds.probe_phase) {
@@ -74,9 +77,9 @@ template <bool SPECIALISED> INLINE void find_range(const TreeContext& context, c
     });
     __shared__ u32 warp_maxima[4][THREADS / 32];
 #pragma unroll
-    for (u32 item = 0; item < 4; item++) {
-        u32 warp_maximum = warp_max(maxima[item]);
-        if (lane() == 0) warp_maxima[item][warp()] = warp_maximum;
+    for (u32 index = 0; index < 4; index++) {
+        u32 warp_maximum = warp_max(maxima[index]);
+        if (lane() == 0) warp_maxima[index][warp()] = warp_maximum;
     }
     __syncthreads();
     if (threadIdx.x < 4) {
@@ -98,15 +101,16 @@ template <bool SPECIALISED> INLINE void quantise(const TreeContext& context, con
     // 2^shift, built by writing the biased exponent of a float.
     float gradient_factor = __uint_as_float((fixed_point_shift(*gradient_scale, 0) + 127) << 23);
     float hessian_factor = __uint_as_float((fixed_point_shift(*gradient_scale, 1) + 127) << 23);
-    u64 rounding = fork_stream(seeds.rounding, blockIdx.y);
+    u64 rounding_stream = fork_stream(seeds.rounding, blockIdx.y);
     int2* gradients = page.gradients + (u64)blockIdx.y * page.row_count;
     // The last five words of `GradientScale`: the sums of gradients, hessians, rows, squares and observations.
     i64 totals[5] = {};
-    for_each_gradient<SPECIALISED>(context, page, [&](u32 row, float2 pair, float weight) {
-        u64 bits = draw(rounding, seeds.first_global_row + page.first_row + row);
-        int gradient = round_stochastically(pair.x * gradient_factor, bits);
-        int hessian = round_stochastically(pair.y * hessian_factor, bits >> 32);
+    for_each_gradient<SPECIALISED>(context, page, [&](u32 row, float2 gradient_pair, float weight) {
+        u64 bits = draw(rounding_stream, seeds.first_global_row + page.first_row + row);
+        int gradient = round_stochastically(gradient_pair.x * gradient_factor, bits);
+        int hessian = round_stochastically(gradient_pair.y * hessian_factor, bits >> 32);
         gradients[row] = make_int2(gradient, hessian);
+        // The totals cover only the round's row sample.
         if (!page.sampled_rows || draw(seeds.row_sample, page.first_row + row) < context.sample_below) {
             u32 coarse_gradient = (u32)abs(gradient) >> SQUARE_SHIFT;
             totals[0] += gradient;
@@ -119,9 +123,9 @@ template <bool SPECIALISED> INLINE void quantise(const TreeContext& context, con
     });
     __shared__ i64 warp_totals[5][THREADS / 32];
 #pragma unroll
-    for (u32 item = 0; item < 5; item++) {
-        i64 total = warp_sum(totals[item]);
-        if (lane() == 0) warp_totals[item][warp()] = total;
+    for (u32 index = 0; index < 5; index++) {
+        i64 total = warp_sum(totals[index]);
+        if (lane() == 0) warp_totals[index][warp()] = total;
     }
     __syncthreads();
     if (threadIdx.x < 5) {

@@ -1,14 +1,15 @@
 // Adds the round's trees to the margins (the raw predictions). Each thread walks one row down one tree.
 //
-// Rows are read in their stored order, so one pass serves sampled, unsampled and validation rows alike, and the last
-// level of a tree needs no partition. Loading a row's first bin brings its whole 32-byte sector into the cache, where
-// the loads at deeper nodes find it.
+// Rows are read in their stored order, so one pass serves sampled, unsampled and validation rows alike, and rows need
+// not be partitioned at a tree's last level. Loading a row's first bin index brings its whole 32-byte sector into the
+// cache, where the loads at deeper nodes find it.
 #include "sparse.cuh"
 
 KERNEL __launch_bounds__(THREADS) add_trees(TreeContext context, PageView page) {
     begin_timed_phase(context.clock, UPDATE);
     u32 row = grid_thread();
     if (row >= page.row_count) return;
+    // `blockIdx.y` is the tree's index in the round, and also the id of its root.
     float* margin = page.margins + (u64)blockIdx.y * page.row_count + row;
     float old_margin = *margin, value;
     for (u32 id = blockIdx.y;;) {
@@ -19,35 +20,39 @@ KERNEL __launch_bounds__(THREADS) add_trees(TreeContext context, PageView page) 
             value = __uint_as_float(head.w);
             break;
         }
+        // The low three bits of `location` are log2 of the bytes from one row to the next.
         u32 bin = location == SPARSE_LOCATION ? sparse_bin(context, page, context.features[context.nodes[id].feature], row)
                                               : read_bin(rule, feature_bins(page, location) + ((u64)row << (location & 7)));
-        u32 side = !goes_left(rule, category_set(context, id), bin);
+        u32 goes_right = !goes_left(rule, category_set(context, id), bin);
         // Children that are certain to be leaves have no entries in the node table, so their values are stored in the parent.
         if (children == 0) {
-            value = __ldg(context.nodes[id].child_values + side);
+            value = __ldg(context.nodes[id].child_values + goes_right);
             break;
         }
-        id = children + side;
+        id = children + goes_right;
     }
     *margin = old_margin + value;
 }
 
-// As `add_trees`, for small trees and short dense rows, which it first copies to shared memory. A warp's lanes are at
-// different nodes and read different bytes of their rows. Through the L1 cache each such load takes a cycle for every
-// cache line that it touches, and shared memory is several times quicker. One thread walks its row down all the trees.
+// `add_staged_trees` does the work of `add_trees` for small trees and short dense rows, which it first stages (copies)
+// in shared memory. A warp's lanes are at different nodes and read different bytes of their rows. Through the L1 cache
+// each such load takes a cycle for every cache line that it touches, and shared memory is several times quicker. One
+// thread walks its row down all the trees.
 constexpr u32 STAGED_BLOCK = 512;
 
-// All that a walk needs of a node.
+// The fields of a node that are needed to walk down the tree.
 struct alignas(8) StagedSplit {
     u32 rule;
+    // The left child's id, which the right child's follows. 0 if the children are not in the node table.
     u16 children;
-    // The offset of the split feature's bin from the thread's first word in `StagedTrees::row_words`.
+    // The byte offset of the split feature's bin index from the thread's first word in `StagedTrees::row_words`.
     u16 bin_offset;
 };
 
 struct StagedTrees {
     StagedSplit splits[MAX_STAGED_NODES];
-    // The values of a node's two sides. They are used if it has no children in the table, and are equal if it has no split.
+    // The values of a node's left and right leaves, used if `children` is 0. A node with no split has its own value in
+    // both.
     float2 values[MAX_STAGED_NODES];
     // Each thread has its own column, so there are no bank conflicts.
     u32 row_words[MAX_STAGED_ROW_BYTES / 4][STAGED_BLOCK];
@@ -59,6 +64,7 @@ extern __shared__ StagedTrees staged[];
 INLINE void stage_node(const Node& node, u32 id) {
     uint4 head = __ldg((const uint4*)&node);
     float2 child_values = __ldg((const float2*)node.child_values);
+    // `row_byte` is the start of the feature's group in a row, plus the feature's byte within the group.
     u32 location = head.x, rule = head.y, row_byte = (location >> 8) + (location >> 3 & 31);
     float value = __uint_as_float(head.w);
     bool splits = rule & SPLITS;
@@ -75,7 +81,7 @@ INLINE void stage_row(const TreeContext& context, const PageView& page, u32 grou
             u32 first = __ldg((const u32*)bins), last = __ldg((const u32*)(bins + stride - 4));
             store(0, first), store(stride / 4 - 1, last);
         } else {
-            // With 16 bytes in the row, both loads are the same.
+            // If `stride` is 16, both loads read the same bytes.
             uint4 first = __ldg((const uint4*)bins), last = __ldg((const uint4*)(bins + stride - 16));
             store(0, first.x), store(1, first.y), store(2, first.z), store(3, first.w);
             if (stride == 32) store(4, last.x), store(5, last.y), store(6, last.z), store(7, last.w);
@@ -89,9 +95,9 @@ INLINE float staged_tree_value(const TreeContext& context, u32 tree) {
     for (u32 id = tree;;) {
         StagedSplit split = staged->splits[id];
         u32 bin = split.rule & WIDE ? *(const u16*)(row_bins + split.bin_offset) : row_bins[split.bin_offset];
-        u32 side = !goes_left(split.rule, category_set(context, id), bin);
-        if (split.children == 0) return ((const float*)staged->values)[2 * id + side];
-        id = split.children + side;
+        u32 goes_right = !goes_left(split.rule, category_set(context, id), bin);
+        if (split.children == 0) return ((const float*)staged->values)[2 * id + goes_right];
+        id = split.children + goes_right;
     }
 }
 

@@ -27,7 +27,7 @@ impl FrontEnd for Console {
     fn write_progress_callback(&self) -> Box<dyn FnMut(WriteProgress) -> Result<()>> {
         let bar = Bar::new();
         Box::new(move |progress| {
-            bar.writing(progress.batches, progress.total_batches, progress.rows);
+            bar.show_writing(progress.batches, progress.total_batches, progress.rows);
             Ok(())
         })
     }

@@ -61,7 +61,8 @@ fn report(plan: &Plan) -> String {
     let (device, needed_text, limit) = (&plan.device, plan.predicted_text(), plan.limit_text());
     let mut lines =
         vec![format!("The run {verdict} on {device} ({}): it takes {needed_text}, and {limit}.\n", plan.device_name)];
-    lines.push(output::columns(&rows, &[1]));
+    let right_aligned = [1];
+    lines.push(output::columns(&rows, &right_aligned));
     lines.extend(plan.host_rounds.zip(plan.host_bytes_per_round).map(|(rounds, round_bytes)| {
         let (rounds, round_bytes) = (units::count(rounds.into()), units::bytes(round_bytes));
         format!("Early stopping decides the rounds. The host figure is for {rounds}, and each further round may add {round_bytes}.")

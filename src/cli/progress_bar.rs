@@ -28,8 +28,8 @@ impl Bar {
         Self(ProgressBar::new(1).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar())))
     }
 
-    pub fn writing(&self, batches: u64, total: u64, rows: u64) {
-        self.show("writing", batches, total, format!("{} rows", units::count(rows)));
+    pub fn show_writing(&self, batches: u64, total_batches: u64, rows: u64) {
+        self.show("writing", batches, total_batches, format!("{} rows", units::count(rows)));
     }
 
     fn show(&self, stage: &'static str, done: u64, total: u64, message: String) {
@@ -64,13 +64,13 @@ impl ProgressDisplay for Bar {
         if let Some(percent) = record.final_percent {
             return self.show("final fit", percent.into(), 100, format!("{percent} % · training again on every row"));
         }
-        if let Progress::Preparing { pass, rows, of, .. } = progress {
+        if let Progress::Preparing { pass, rows, of: total, .. } = progress {
             let (stage, unit_name) = pass.verb_and_noun();
             return self.show(
                 stage,
                 *rows,
-                *of,
-                format!("{} of {} {unit_name}", units::count(*rows), units::count(*of)),
+                *total,
+                format!("{} of {} {unit_name}", units::count(*rows), units::count(*total)),
             );
         }
         let done = u64::from(record.rounds);

@@ -14,12 +14,12 @@ pub fn dispatch(mut cli: Cli) -> Result<ExitCode> {
         cli.context.mpi_ranks = launch.map(|_| Communicator::default());
         return super::dispatch(cli);
     };
-    let worker_run = match &cli.command {
+    let worker_store_and_run_id = match &cli.command {
         Some(Command::Rank { id }) => Some((cli.context.store()?, id.clone())),
         _ => None,
     };
     let job = Job::join(launch, move |error| {
-        if let Some((store, id)) = worker_run {
+        if let Some((store, id)) = worker_store_and_run_id {
             runs::save_rank_failure(&store, &id, &error);
         }
         report_error(error.clone());
@@ -37,13 +37,13 @@ pub fn dispatch(mut cli: Cli) -> Result<ExitCode> {
         cli.command,
         Some(Command::Train(_) | Command::Resume(_) | Command::Replay(_) | Command::Refit(_) | Command::Rank { .. })
     );
-    let allowed = if is_training_command { Ok(()) } else { cli.context.require_single_rank("this command") };
-    let result = allowed.and_then(|()| super::dispatch(cli));
+    let rank_check = if is_training_command { Ok(()) } else { cli.context.require_single_rank("this command") };
+    let result = rank_check.and_then(|()| super::dispatch(cli));
     // Report the error before leaving the job, since a launcher may kill this rank as soon as another exits.
-    let code = result.clone().unwrap_or_else(report_error);
+    let exit_code = result.clone().unwrap_or_else(report_error);
     match (job.leave(result.as_ref().err()), result) {
         (Err(lost_rank_error), Ok(_)) => Err(lost_rank_error),
-        _ => Ok(code),
+        _ => Ok(exit_code),
     }
 }
 

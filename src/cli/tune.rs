@@ -16,8 +16,8 @@ Examples:
   hothouse show last
   hothouse predict last new.csv";
 
-/// The leaderboard shows this many top trials. Below them it shows only the default-settings trial and the ensemble's
-/// members.
+/// The leaderboard shows this many top trials. Below them it shows only the trial with the default settings, and the
+/// trials that have a weight in the final ensemble.
 const TRIALS_SHOWN: usize = 8;
 
 /// Search for the best model within a time or a number of trials
@@ -64,7 +64,8 @@ pub fn leaderboard(report: &SearchReport) -> String {
     };
     let metric = report.metric.name();
     let header = ["rank", "trial", "name", &metric, "weight", "rounds", "against the defaults (95 %)", "changes"];
-    let table = output::table(&header, (1..).zip(&report.trials).filter(is_shown).map(row), &[0, 1, 3, 4, 5]);
+    let right_aligned = [0, 1, 3, 4, 5];
+    let table = output::table(&header, (1..).zip(&report.trials).filter(is_shown).map(row), &right_aligned);
     let importance = report.importance_text().map(|importance_text| format!("\n\nKey settings: {importance_text}"));
     table.trim_end().to_owned() + &importance.unwrap_or_default()
 }

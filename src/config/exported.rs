@@ -1,7 +1,7 @@
 //! Exports a run's config for sharing. The file is short enough to review, and records the run's hashes so that a
 //! replay on any machine can check the model.
 //!
-//! A setting at its default is left out. That is safe because `format` says which defaults the file has.
+//! A setting at its default is left out. That is safe because the file's `format` version determines the defaults.
 
 use std::path::Path;
 
@@ -58,7 +58,7 @@ impl Origin {
     fn to_toml(&self) -> String {
         let Self { run, version, device, device_name, score, data_hash, model_hash } = self;
         let values = ORIGIN_KEYS.into_iter().zip([run, version, device, device_name, score, data_hash, model_hash]);
-        let lines = values.filter(|(_, text)| !text.is_empty()).map(|(key, text)| line(key, value(text.as_str())));
+        let lines = values.filter(|(_, text)| !text.is_empty()).map(|(key, text)| toml_line(key, value(text.as_str())));
         format!("\n{ORIGIN_COMMENT}\n[{ORIGIN}]\n{}", String::from_iter(lines))
     }
 }
@@ -73,7 +73,7 @@ pub struct ExportedConfig {
 }
 
 impl ExportedConfig {
-    /// The text, with its paths as they are.
+    /// The file's text. Unlike [`Self::save`], this does not rewrite the config's paths.
     pub fn to_toml(&self) -> String {
         self.text_of(&self.config)
     }
@@ -83,8 +83,8 @@ impl ExportedConfig {
         self.config.save_with(path, |config, old| match old.filter(|old| !is_untouched_export(old)) {
             None => Ok(self.text_of(config)),
             Some(old) => {
-                let listed = self.listed_settings();
-                let is_listed = |setting: &Setting| listed.as_ref().is_none_or(|keys| keys.contains(&setting.key));
+                let keys = self.keys_to_write();
+                let is_listed = |setting: &Setting| keys.as_ref().is_none_or(|keys| keys.contains(&setting.key));
                 let merged = merge_selected(config, &without_origin(old), &is_listed)?;
                 Ok(merged + &self.origin.as_ref().map(Origin::to_toml).unwrap_or_default())
             }
@@ -93,7 +93,7 @@ impl ExportedConfig {
 
     /// The file's text. `config` is `self.config`, possibly with its paths rewritten.
     fn text_of(&self, config: &Config) -> String {
-        let settings = match self.listed_settings() {
+        let settings = match self.keys_to_write() {
             Some(keys) => self.grouped_settings_text(config, &keys),
             None => config.to_toml(),
         };
@@ -102,7 +102,7 @@ impl ExportedConfig {
 
     /// The keys of the chosen settings, and of any others whose values differ from their defaults. `None` if no such
     /// list reads back as the same config.
-    fn listed_settings(&self) -> Option<Vec<&'static str>> {
+    fn keys_to_write(&self) -> Option<Vec<&'static str>> {
         let (config, chosen) = (&self.config, self.chosen.as_ref()?);
         let is_needed = |setting: &&Setting| {
             chosen.iter().any(|key| key == setting.key)
@@ -126,7 +126,8 @@ impl ExportedConfig {
         }
     }
 
-    /// Keys are written in full, since a section can appear only once and each may have settings in both groups.
+    /// Writes the settings in `keys` in two groups: those chosen by hand, and those inferred. Keys are written in full
+    /// (`model.rounds`), since a TOML section can appear only once but may have settings in both groups.
     fn grouped_settings_text(&self, config: &Config, keys: &[&str]) -> String {
         let mut text = format!("{HEADING}\nformat = {FORMAT}\n");
         for (title, wants_chosen) in [(CHOSEN_HEADING, true), (INFERRED_HEADING, false)] {
@@ -134,7 +135,7 @@ impl ExportedConfig {
                 let is_chosen = self.chosen.iter().flatten().any(|key| key == setting.key);
                 keys.contains(&setting.key) && is_chosen == wants_chosen && setting.why_ignored(config).is_none()
             };
-            let entry = |setting: &Setting| Some(line(setting.key, value(setting.field.get(config)?)));
+            let entry = |setting: &Setting| Some(toml_line(setting.key, value(setting.field.get(config)?)));
             let lines = String::from_iter(SETTINGS.iter().filter(is_in_group).filter_map(entry));
             if !lines.is_empty() {
                 text += &format!("\n{title}\n{lines}");
@@ -144,7 +145,7 @@ impl ExportedConfig {
     }
 }
 
-fn line(key: &str, mut item: Item) -> String {
+fn toml_line(key: &str, mut item: Item) -> String {
     Escaping.visit_item_mut(&mut item);
     format!("{key} = {}\n", item.to_string().trim())
 }

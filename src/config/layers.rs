@@ -24,9 +24,9 @@ pub enum Layer {
 
 #[derive(Debug, Clone, Default)]
 pub struct Layers {
-    /// By key. A setting that is absent has its default.
+    /// The layer that set each setting, by the setting's key. A setting that is absent has its default.
     origins: BTreeMap<&'static str, Layer>,
-    /// Applied again when the kind of model changes.
+    /// The last preset that was applied. It is applied again when the kind of model changes.
     preset: Option<&'static Preset>,
 }
 
@@ -82,7 +82,8 @@ impl Config {
                 }
             }
             if let Some(preset) = config.layers.preset {
-                config.set_preset_values(preset, false);
+                let replaces_set_values = false;
+                config.set_preset_values(preset, replaces_set_values);
             }
         });
     }
@@ -103,7 +104,8 @@ impl Config {
         }
     }
 
-    /// Makes a change, and then resolves every setting that is not set. All changes by key go through here.
+    /// Calls `change`, and then recomputes the default of every setting that is not explicitly set. All changes by key
+    /// go through here.
     pub(super) fn edit<T>(&mut self, change: impl FnOnce(&mut Self) -> T) -> T {
         self.record_assigned_fields();
         let result = change(self);
@@ -116,7 +118,7 @@ impl Config {
         result
     }
 
-    /// Sets one setting, or with no value unsets it. Call it inside [`Config::edit`].
+    /// Sets one setting, or unsets it if `value` is `None`. Call it inside [`Config::edit`].
     pub(super) fn set(&mut self, setting: &Setting, value: Option<&Value>, layer: Layer) -> Result<(), String> {
         setting.assign(self, value)?;
         match value {
@@ -184,7 +186,8 @@ mod tests {
         Setting::find(key).unwrap().set_text(config, text).unwrap();
     }
 
-    /// The maximum depths of the trials that a worker would make from the stored sweep.
+    /// Sweeps `model.max_leaves` over `leaves`, saves and rereads the config as a worker would, and returns each
+    /// trial's `max_depth`.
     fn trial_depths(mut config: Config, leaves: &str) -> Vec<u32> {
         config.sweep_over(&format!("model.max_leaves={leaves}")).unwrap();
         read(config.to_toml()).trials().unwrap().iter().map(|trial| trial.config.model.max_depth).collect()

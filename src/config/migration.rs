@@ -1,4 +1,4 @@
-//! Reads a config of format 1 so that it gives the model that it gave in Hothouse 0.1.0.
+//! Migrates a config of format 1 (the format of Hothouse 0.1.0), so that it still trains the same model.
 
 use toml_edit::{InlineTable, Value};
 
@@ -6,14 +6,15 @@ use super::presets::{PLAIN, SettingValues, applicable_values};
 use super::scope::Scope;
 use super::{Config, Setting};
 
-/// The defaults of format 1 that have changed since, in addition to those in [`PLAIN`].
+/// The defaults of format 1 that have changed since, in addition to those in [`PLAIN`], the `plain` preset.
 const FORMAT_1_DEFAULTS: SettingValues = &[
     (Scope::Trees, "data.keep_all", "true"),
     (Scope::All, "data.allow_overlap", "true"),
     (Scope::Interactions, "data.guess", "[]"),
 ];
 
-/// In format 1 these were simple aliases. They are now refused, or have the meaning that they have in their own library.
+/// Each old key with its current key. In format 1 the old keys were simple aliases. They are now refused, or mean what
+/// they mean in the library that they come from.
 const FORMAT_1_KEYS: [(&str, &str); 6] = [
     ("eval.eval_metric", "eval.metrics"),
     ("eval.metric", "eval.metrics"),
@@ -22,6 +23,7 @@ const FORMAT_1_KEYS: [(&str, &str); 6] = [
     ("model.interaction_constraints", "model.interactions"),
     ("model.interaction_cst", "model.interactions"),
 ];
+/// Each old metric name with its current name.
 const FORMAT_1_METRICS: [(&str, &str); 2] = [("aucpr", "pr_auc"), ("gamma-deviance", "deviance")];
 
 pub(super) fn apply_format_1_defaults(config: &mut Config) {
@@ -63,7 +65,8 @@ fn rename_metrics(value: &Value) -> Value {
     renamed.map_or_else(|| value.clone(), |(_, current)| (*current).into())
 }
 
-/// TOML parses an unquoted `model.rounds` as a nested table. Inside that table, `section` is `model.`.
+/// Renames the old keys in `sweep.values`. TOML parses an unquoted `model.rounds` as a nested table, so this recurses:
+/// `section` is empty at the top level, and is `model.` inside that table.
 fn rename_swept_keys(values: &Value, section: &str) -> Value {
     let Some(table) = values.as_inline_table() else { return values.clone() };
     let rename = |(name, value): (&str, &Value)| {

@@ -10,15 +10,17 @@ use super::value_types::{COLUMN, InvalidValue, ValueType};
 pub struct SplitConfig {
     /// `None` chooses the method from the target, or from whether an interaction log has times.
     pub method: Option<SplitMethod>,
+    /// The fraction of the rows to hold out for validation. `test` is the same for the test set.
     pub valid: f64,
     /// The start of the validation period, kept as text because parsing it depends on the column's type.
     pub valid_from: Option<String>,
     pub test: f64,
     pub test_from: Option<String>,
-    /// Kept as text, like `valid_from` and `test_from`.
+    /// The span of time to leave out before the validation and test periods. Kept as text, like `valid_from`.
     pub gap: Option<String>,
     /// The number of cross-validation folds. 0 is a single split.
     pub folds: u32,
+    /// The time column for a split by time, or the group column for a split by group.
     pub column: Option<String>,
     pub use_column: ColumnUse,
 }
@@ -40,13 +42,13 @@ impl SplitConfig {
 }
 
 impl Config {
-    /// `split.column`, or `None` if the split does not use it. It is then an ordinary feature.
+    /// `split.column`, or `None` if the split does not use that column, which is then an ordinary feature.
     pub fn split_column(&self) -> Option<&String> {
         let is_random = matches!(self.split.method, Some(SplitMethod::Random | SplitMethod::Stratified));
         self.split.column.as_ref().filter(|_| !is_random && self.data.valid.is_none())
     }
 
-    /// Whether the user chose no way to split the rows.
+    /// Whether the user left the choice of split to Hothouse, by setting no method, split column or validation file.
     pub fn has_default_split(&self) -> bool {
         self.split.method.is_none() && self.split.column.is_none() && self.data.valid.is_none()
     }
@@ -61,7 +63,8 @@ impl Config {
     }
 }
 
-/// `eval.latest`: whether the run also measures an out-of-time score.
+/// `eval.latest`: whether the run also measures an out-of-time score, by training on the earlier rows and scoring the
+/// most recent ones.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum OutOfTimeScore {
     /// It is measured if the table has a date column and no split was chosen.
@@ -107,7 +110,7 @@ impl ValueType for OutOfTimeScoreType {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ColumnUse {
     No,
-    /// A time's calendar parts, and not the time itself.
+    /// Only a time's calendar parts, such as its weekday, are features. The time itself is not.
     Calendar,
     Yes,
 }
@@ -137,7 +140,7 @@ pub enum SplitMethod {
     Latest,
     /// One cutoff time for all rows.
     Time,
-    /// Rows that share a value stay together.
+    /// Rows with the same value in the group column go to the same set.
     Group,
     None,
 }

@@ -1,5 +1,5 @@
 //! The table of all settings. The parser, `--set`, the workbench's form and `docs/reference/settings.md` all read this
-//! table, and defaults come from [`Config::defaults`](super::Config), so a new setting is one entry.
+//! table, and defaults come from [`Config::defaults`](super::Config), so adding a setting takes only one entry here.
 
 use std::ops::Bound::{Excluded, Included};
 
@@ -24,8 +24,9 @@ use super::sweep::{MAX_TRIALS, SWEEP_METHODS, SweepAxes};
 use super::tune::{Members, Seconds};
 use super::value_types::{Auto, COLUMN, File, Flag, Integer, List, Optional, Real, Size, Text};
 
-/// Each entry is `#[attributes] key [aliases] for Scope: value type, help;`, and the key is also the field's path in a
-/// config. With no scope it applies to every model. `key in group` is a field of that struct within its section.
+/// Each entry is `#[attributes] key [aliases] for Scope: value type, help;`. The key is also the path of the setting's
+/// field in `Config`, except that `section.name in group` is stored in `config.section.group.name`. A setting with no
+/// scope applies to every kind of model.
 macro_rules! settings {
     (@scope) => { Scope::All };
     (@scope $scope:ident) => { Scope::$scope };

@@ -33,7 +33,7 @@ impl MemoryOutput {
 
     fn fill(&self, fill: WriteContents) -> Result<()> {
         let mut bytes = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        fill(&mut *bytes).map_err(|error| files::unwrap_error(error, Path::new("the result")))
+        fill(&mut *bytes).map_err(|error| files::extract_write_error(error, Path::new("the result")))
     }
 }
 
@@ -137,7 +137,7 @@ impl<'a> Destination<'a> {
             return match fill(&mut out).and_then(|()| out.flush()) {
                 Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
                 write_result => {
-                    write_result.map_err(|error| files::unwrap_error(error, Path::new("to standard output")))
+                    write_result.map_err(|error| files::extract_write_error(error, Path::new("to standard output")))
                 }
             };
         };

@@ -1,4 +1,4 @@
-//! Sequential binary serialisation. Values must be read back in the same order and chunks as they were written.
+//! Sequential binary serialisation. Each `get` must match one `put`, in the same order and with the same length.
 
 use bytemuck::Pod;
 use serde::Serialize;
@@ -29,6 +29,7 @@ impl BinaryRead for &[u8] {
     }
 }
 
+/// Writes the list's length and then its values.
 pub fn put_list<T: Pod>(stream: &mut dyn BinaryWrite, values: &[T]) -> Result<()> {
     stream.put(&values.len().to_le_bytes())?;
     stream.put(bytemuck::cast_slice(values))

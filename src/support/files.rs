@@ -20,7 +20,7 @@ const WRITEBACK_BYTES: usize = 8 << 20;
 /// A callback that writes a file's contents. It may wrap an [`Error`] in the `io::Error` that it returns.
 pub type WriteContents<'a> = &'a mut dyn FnMut(&mut dyn Write) -> io::Result<()>;
 
-/// Writes a file of the store, which only its user may read.
+/// Writes a file that only its owner may read, as the files of the run store are.
 pub fn write_private(path: &Path, bytes: &[u8]) -> Result<()> {
     write_private_with(path, &mut |out| out.write_all(bytes))
 }
@@ -39,13 +39,13 @@ pub fn sync_folder(folder: &Path) {
     File::open(folder).and_then(|file| sync(&file, folder)).ok();
 }
 
-/// Waits until the file at `path` is on disk, unless it is temporary.
+/// Waits until `file` is on disk, unless its `path` is in a temporary folder.
 pub fn sync(file: &File, path: &Path) -> io::Result<()> {
     if super::temporary_folder::is_temporary(path) { Ok(()) } else { file.sync_all() }
 }
 
-/// Writes at a file's cursor, and has the disk start on each chunk while the next one is copied. A later [`sync`] then
-/// has little left to wait for.
+/// A writer that appends at the file's cursor, and asks the kernel to start flushing each full chunk to disk while the
+/// next one is written. A later [`sync`] then has little left to wait for.
 pub struct EarlyWriteback<'a> {
     file: &'a File,
     /// The bytes of the current chunk that have been written.
@@ -105,13 +105,13 @@ pub fn write_output_with(path: &Path, kind: FileKind, write_contents: WriteConte
             ErrorKind::NotFound | ErrorKind::NotADirectory => input_error("its folder does not exist"),
             ErrorKind::IsADirectory => input_error("it is a folder. Name a file in it"),
             ErrorKind::PermissionDenied => input_error("permission denied. Choose another place"),
-            _ => unwrap_error(error, path),
+            _ => extract_write_error(error, path),
         }
     })
 }
 
 /// Extracts the [`Error`] wrapped in `error`, or else reports a failure to write `path`.
-pub fn unwrap_error(error: io::Error, path: &Path) -> Error {
+pub fn extract_write_error(error: io::Error, path: &Path) -> Error {
     error.downcast().unwrap_or_else(|error| Error::io("write", path, &error))
 }
 
@@ -122,18 +122,18 @@ pub fn is_stream(path: &Path) -> bool {
         || fs::metadata(path).is_ok_and(|file_info| file_info.file_type().is_fifo())
 }
 
-const IN_MEMORY: &str = "<in-memory table ";
+const IN_MEMORY_PREFIX: &str = "<in-memory table ";
 
 /// The path that stands for a table in this process's memory.
 pub fn in_memory_path(number: u64) -> PathBuf {
-    format!("{IN_MEMORY}{number}>").into()
+    format!("{IN_MEMORY_PREFIX}{number}>").into()
 }
 
 pub fn is_in_memory(path: &Path) -> bool {
-    path.to_str().is_some_and(|path| path.starts_with(IN_MEMORY) && path.ends_with('>'))
+    path.to_str().is_some_and(|path| path.starts_with(IN_MEMORY_PREFIX) && path.ends_with('>'))
 }
 
-/// Copies all of a stream to a file.
+/// Copies everything from `stream`, which is a pipe's path or `-` for standard input, to the file `copy`.
 pub fn copy_stream(stream: &Path, mut copy: &File) -> Result<()> {
     let copied = if stream != Path::new("-") {
         File::open(stream).and_then(|mut pipe| io::copy(&mut pipe, &mut copy))
@@ -187,9 +187,9 @@ fn replace_atomically<T>(
 ) -> io::Result<T> {
     let (folder, mut builder) = (folder_of(path), tempfile::Builder::new());
     let write_and_sync = |file: &File| write(file).and_then(|written| sync(file, path).map(|()| written));
-    let (written, name) = match open_unnamed_in(folder, &permissions) {
-        Some((file, handle)) => {
-            let link = |name: &Path| Ok(rustix::fs::linkat(CWD, &handle, CWD, name, AtFlags::SYMLINK_FOLLOW)?);
+    let (written, temporary_path) = match open_unnamed_in(folder, &permissions) {
+        Some((file, proc_path)) => {
+            let link = |name: &Path| Ok(rustix::fs::linkat(CWD, &proc_path, CWD, name, AtFlags::SYMLINK_FOLLOW)?);
             (write_and_sync(&file)?, builder.make_in(folder, link)?.into_temp_path())
         }
         None => {
@@ -197,7 +197,7 @@ fn replace_atomically<T>(
             (write_and_sync(file.as_file())?, file.into_temp_path())
         }
     };
-    name.persist(path)?;
+    temporary_path.persist(path)?;
     Ok(written)
 }
 
@@ -206,8 +206,8 @@ fn replace_atomically<T>(
 fn open_unnamed_in(folder: &Path, permissions: &Permissions) -> Option<(File, PathBuf)> {
     let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
     let file = File::from(rustix::fs::open(folder, flags, Mode::from_raw_mode(permissions.mode())).ok()?);
-    let handle = PathBuf::from(format!("/proc/self/fd/{}", file.as_raw_fd()));
-    handle.exists().then_some((file, handle))
+    let proc_path = PathBuf::from(format!("/proc/self/fd/{}", file.as_raw_fd()));
+    proc_path.exists().then_some((file, proc_path))
 }
 
 #[cfg(test)]

@@ -35,7 +35,7 @@ pub fn threshold_text(model: &Model, threshold: Option<Threshold>, threshold_cur
     else {
         return title + "\n";
     };
-    let matrix = confusion(&title, classes, &outcome.confusion());
+    let matrix = confusion_table(&title, classes, &outcome.confusion());
     let cost = match threshold.and_then(|threshold| threshold.goal) {
         Some(ThresholdGoal::Cost { false_positive, false_negative }) => {
             format!(", and the errors cost {}", amount(outcome.cost(false_positive, false_negative)))
@@ -46,7 +46,7 @@ pub fn threshold_text(model: &Model, threshold: Option<Threshold>, threshold_cur
     format!("{matrix}Alerts on {} of rows\n{}", rate(outcome.alerts), f1.unwrap_or_default())
 }
 
-fn confusion(title: &str, classes: &[String], confusion: &Confusion) -> String {
+fn confusion_table(title: &str, classes: &[String], confusion: &Confusion) -> String {
     let matrix_columns = if classes.len() <= MAX_MATRIX_CLASSES { classes.len() } else { 0 };
     let predicted = classes[..matrix_columns].iter().map(String::as_str);
     let headers: Vec<_> = ["actual \\ predicted"].into_iter().chain(predicted).chain(["recall", "precision"]).collect();
@@ -58,7 +58,7 @@ fn confusion(title: &str, classes: &[String], confusion: &Confusion) -> String {
     table(title, &headers, &[0], (0..classes.len()).map(row))
 }
 
-fn residuals(residuals: &Residuals) -> String {
+fn residuals_table(residuals: &Residuals) -> String {
     let row = [residuals.mean]
         .iter()
         .chain(&residuals.percentiles)
@@ -67,19 +67,19 @@ fn residuals(residuals: &Residuals) -> String {
     table("Residuals: actual minus predicted", &["mean", "1 %", "10 %", "median", "90 %", "99 %"], &[], [row])
 }
 
-fn calibration(bands: &[CalibrationBin], task: Task) -> String {
+fn calibration_table(bins: &[CalibrationBin], task: Task) -> String {
     let headers = match task {
         Task::Regression => &["rows", "predicted", "actual", "at or under"][..],
         Task::Multiclass => &["rows", "confidence", "accuracy"],
         _ => &["rows", "predicted", "actual"],
     };
-    let column_format = ColumnFormat::of(bands.iter().flat_map(|band| [band.predicted, band.actual]));
-    let row = |band: &CalibrationBin| {
+    let column_format = ColumnFormat::of(bins.iter().flat_map(|bin| [bin.predicted, bin.actual]));
+    let row = |bin: &CalibrationBin| {
         let cells =
-            [units::count(band.rows as u64), column_format.format(band.predicted), column_format.format(band.actual)];
-        cells.into_iter().chain(band.under.map(percent)).collect()
+            [units::count(bin.rows as u64), column_format.format(bin.predicted), column_format.format(bin.actual)];
+        cells.into_iter().chain(bin.under.map(percent)).collect()
     };
-    table("Calibration, from the lowest predictions up", headers, &[], bands.iter().map(row))
+    table("Calibration, from the lowest predictions up", headers, &[], bins.iter().map(row))
 }
 
 fn worst_rows_table(rows: &[WorstRow], task: Task) -> String {
@@ -106,7 +106,7 @@ fn worst_rows_table(rows: &[WorstRow], task: Task) -> String {
 }
 
 pub(super) fn report(explanation: &Explanation) -> String {
-    let mut sections = vec![importance(explanation)];
+    let mut sections = vec![importance_table(explanation)];
     match &explanation.findings {
         Some(findings) => sections.extend(findings_text(explanation, findings)),
         None if explanation.model.task() == Task::Binary => {
@@ -117,7 +117,7 @@ pub(super) fn report(explanation: &Explanation) -> String {
     sections.join("\n")
 }
 
-fn importance(explanation: &Explanation) -> String {
+fn importance_table(explanation: &Explanation) -> String {
     let findings = explanation.findings.as_ref();
     let permutation_header =
         findings.map(|findings| format!("{} worse if shuffled", findings.permutation.metric_name()));
@@ -174,16 +174,20 @@ fn findings_text(explanation: &Explanation, findings: &LabelledAnalysis) -> Vec<
         shown.flat_map(|(gain, points)| [effect_table(gain), dependence_table(gain, points)]).collect();
     sections.push(match &diagnostics.errors {
         ErrorAnalysis::Binary(threshold_curve) => threshold_text(model, model.threshold, Some(threshold_curve)),
-        ErrorAnalysis::Multiclass(matrix) => confusion("Classes", &model.target().classes, matrix),
-        ErrorAnalysis::Regression(errors) => residuals(errors),
+        ErrorAnalysis::Multiclass(matrix) => confusion_table("Classes", &model.target().classes, matrix),
+        ErrorAnalysis::Regression(errors) => residuals_table(errors),
         ErrorAnalysis::Ranking(positions) => {
-            let rows = positions
-                .iter()
-                .map(|rank| vec![rank.position.to_string(), number(rank.relevance), number(rank.ideal)]);
+            let rows = positions.iter().map(|position_summary| {
+                vec![
+                    position_summary.position.to_string(),
+                    number(position_summary.relevance),
+                    number(position_summary.ideal),
+                ]
+            });
             table("Mean relevance at each position", &["position", "relevance", "ideal"], &[], rows)
         }
     });
-    sections.extend((task != Task::Ranking).then(|| calibration(&diagnostics.calibration, task)));
+    sections.extend((task != Task::Ranking).then(|| calibration_table(&diagnostics.calibration, task)));
     sections.extend([worst_rows_table(&diagnostics.worst, task), format!("Judged on {}.", sample_summary.describe())]);
     sections
 }

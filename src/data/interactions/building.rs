@@ -13,6 +13,7 @@ const ROWS_PER_BLOCK: usize = 1 << 13;
 
 /// A range of consecutive rows of a matrix, which one thread fills in order.
 pub(super) struct Block<'a> {
+    /// The CSR end offsets of the rows that have not been ended yet.
     ends: std::slice::IterMut<'a, u64>,
     indices: &'a mut [u32],
     values: &'a mut [f32],
@@ -34,23 +35,23 @@ impl Block<'_> {
 }
 
 impl SparseRows {
-    /// Allocates a matrix with this capacity. It is valid only after filling its [`SparseRows::blocks`] and closing the
-    /// gaps.
+    /// Allocates a matrix with room for `nonzeros` entries. It is valid only after its [`SparseRows::blocks`] are
+    /// filled and [`SparseRows::close_gaps`] has removed the unused room.
     pub(super) fn with_capacity(rows: usize, columns: usize, nonzeros: usize) -> Self {
         Self { columns, starts: vec![0; rows + 1], indices: vec![0; nonzeros], values: vec![0.0; nonzeros] }
     }
 
     /// Splits the matrix into blocks to fill. `sizes` has each block's number of rows and its capacity in nonzeros.
     pub(super) fn blocks(&mut self, sizes: &[(usize, usize)]) -> Vec<Block<'_>> {
-        let (capacities, mut next) = (|| sizes.iter().map(|size| size.1), 0);
+        let (capacities, mut next_offset) = (|| sizes.iter().map(|size| size.1), 0);
         let ends = split_by_lengths(&mut self.starts[1..], sizes.iter().map(|size| size.0));
         let nonzeros = split_by_lengths(&mut self.indices, capacities())
             .into_iter()
             .zip(split_by_lengths(&mut self.values, capacities()));
         let mut blocks = Vec::new();
         for (ends, (indices, values)) in ends.into_iter().zip(nonzeros) {
-            let offset = next;
-            next += indices.len();
+            let offset = next_offset;
+            next_offset += indices.len();
             blocks.push(Block { ends: ends.iter_mut(), indices, values, offset, len: 0 });
         }
         blocks
@@ -103,8 +104,8 @@ impl SparseRows {
         let non_empty = |rows: Range<usize>| rows.filter(|&row| !self.range(row).is_empty());
         let counts: Vec<_> = self.row_blocks().map(|rows| non_empty(rows).count()).collect();
         let mut row_indices = vec![0; counts.iter().sum()];
-        self.row_blocks().zip(split_by_lengths(&mut row_indices, counts)).for_each(|(rows, slot)| {
-            slot.iter_mut().zip(non_empty(rows)).for_each(|(slot, row)| *slot = row as u32);
+        self.row_blocks().zip(split_by_lengths(&mut row_indices, counts)).for_each(|(rows, block_indices)| {
+            block_indices.iter_mut().zip(non_empty(rows)).for_each(|(index, row)| *index = row as u32);
         });
         row_indices
     }
@@ -114,7 +115,7 @@ impl SparseRows {
         self.filter_entries(keep).unwrap_or(self)
     }
 
-    /// The matrix with only its positive pairs.
+    /// The matrix with only its entries whose values are positive.
     pub fn positive(&self) -> Cow<'_, Self> {
         self.filter_entries(|_, _, value| value > 0.0).map_or(Cow::Borrowed(self), Cow::Owned)
     }
@@ -129,14 +130,16 @@ impl SparseRows {
         (!self.row_blocks().all(|mut rows| rows.all(keeps_whole_row))).then(|| self.subset(fill))
     }
 
+    /// Counts the entries for which `matches(row, index, value)` is true.
     pub(super) fn count(&self, matches: impl Fn(usize, u32, f32) -> bool + Sync + Send) -> u64 {
-        let of_row = |row| self.entries(row).filter(|&(index, value)| matches(row, index, value)).count() as u64;
-        self.row_blocks().map(|rows| rows.map(of_row).sum::<u64>()).sum()
+        let count_in_row = |row| self.entries(row).filter(|&(index, value)| matches(row, index, value)).count() as u64;
+        self.row_blocks().map(|rows| rows.map(count_in_row).sum::<u64>()).sum()
     }
 
+    /// The `[row, column]` positions of the entries that `predicate` accepts.
     pub(super) fn pairs_where(&self, predicate: impl Fn(usize, u32) -> bool + Sync + Send) -> Vec<Pair> {
-        let of_row = |row: usize| self.row(row).0.iter().map(move |&index| [row as u32, index]);
-        let all_pairs = self.row_blocks().flat_map_iter(|rows| rows.flat_map(of_row));
+        let pairs_in_row = |row: usize| self.row(row).0.iter().map(move |&index| [row as u32, index]);
+        let all_pairs = self.row_blocks().flat_map_iter(|rows| rows.flat_map(pairs_in_row));
         all_pairs.filter(|&[row, index]| predicate(row as usize, index)).collect()
     }
 

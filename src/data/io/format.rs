@@ -10,27 +10,28 @@ use crate::config::{FORMATS, FileFormat};
 use crate::data::{Detected, ProgressFn};
 use crate::support::error::{Error, Result};
 
+/// How much of a text file is examined to detect its format.
 const SNIFFED_BYTES: u64 = 64 << 10;
-/// How much to decompress for a preview. This exceeds what a preview of text reads.
+/// How much to decompress for a preview. It is more than a preview reads from a text file.
 const PREVIEWED_BYTES: u64 = 20 << 20;
 
 pub fn open(raw_content: &Arc<Content>, context: &OpenContext, on_progress: ProgressFn) -> Result<OpenedFile> {
     let max_bytes = if context.scope == InferenceScope::Start { PREVIEWED_BYTES } else { u64::MAX };
     let mut unpacked = unpack(raw_content, max_bytes, on_progress)?;
-    let binary_kind =
+    let binary_format =
         detect_binary_format(&unpacked.as_ref().map_or(&**raw_content, |unpacked| &unpacked.content).read(0..16)?);
     // Binary formats keep their index at the end, so they must be decompressed in full.
-    if binary_kind.is_some() && unpacked.as_ref().is_some_and(|unpacked| unpacked.content.len() >= max_bytes) {
+    if binary_format.is_some() && unpacked.as_ref().is_some_and(|unpacked| unpacked.content.len() >= max_bytes) {
         unpacked = unpack(raw_content, u64::MAX, on_progress)?;
     }
     let (content, compression_method) =
         unpacked.map_or((raw_content.clone(), None), |Unpacked { content, method }| (Arc::new(content), Some(method)));
 
-    let (format, mut opened) = match context.settings().format.or(binary_kind) {
+    let (format, mut opened) = match context.settings().format.or(binary_format) {
         Some(format @ FileFormat::Parquet) => (format, typed::parquet::open(&content, context, on_progress)?),
         Some(format @ FileFormat::Arrow) => (format, typed::arrow::open(&content, context, on_progress)?),
         Some(format @ FileFormat::Xlsx) => (format, workbook::open(&content, context, on_progress)?),
-        Some(requested_format) if binary_kind.is_some() => {
+        Some(requested_format) if binary_format.is_some() => {
             let (file, requested_format) = (content.name(), FORMATS.keyword_for(requested_format));
             return Err(Error::input(format!(
                 "{file} is not text, though data.format is {requested_format}. Set that to auto"
@@ -76,11 +77,13 @@ fn open_text(
 }
 
 pub fn detect_binary_format(file_start: &[u8]) -> Option<FileFormat> {
-    // A text file may also begin with `PAR1`, but no control byte follows there.
+    // A text file may also begin with Parquet's signature `PAR1`, but only in a Parquet file do control bytes follow
+    // it.
     let has_control = file_start.iter().any(|byte| byte.is_ascii_control() && !byte.is_ascii_whitespace());
     match file_start {
         [b'P', b'A', b'R', b'1', ..] if has_control => Some(FileFormat::Parquet),
         [b'A', b'R', b'R', b'O', b'W', b'1', 0, ..] | [0xff, 0xff, 0xff, 0xff, ..] => Some(FileFormat::Arrow),
+        // A workbook is a zip archive.
         [b'P', b'K', 3, 4, ..] => Some(FileFormat::Xlsx),
         _ => None,
     }

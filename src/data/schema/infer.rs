@@ -12,11 +12,12 @@ use crate::data::{ColumnType, PreprocessingRecipe, ProgressFn, Step, Table, Valu
 use crate::support::error::{Error, Result};
 use crate::support::text::quote;
 
-/// With more distinct unparseable words than this, any text in the column is treated as missing.
+/// If a column has more distinct unparseable texts than this, any text in it is treated as missing.
 const MAX_UNPARSEABLE_TEXTS: usize = 100;
 
 impl Column {
-    /// Asks for `data.date_order` if the column is a category only because its dates cannot be read without it.
+    /// A message that asks the user to set `data.date_order`, if the column is a category only because its dates are
+    /// ambiguous without that setting.
     pub(in crate::data) fn date_order_prompt(&self) -> Option<String> {
         // A column that is listed in `data.categorical` has no warnings, so it gets no prompt.
         let has_doubtful_dates = self.kind() == ColumnType::Category && !self.warnings.is_empty();
@@ -25,12 +26,15 @@ impl Column {
 }
 
 impl Table {
+    /// Records how each column that training uses was parsed, so that new data can be parsed in the same way. `None` if
+    /// a schema cannot reproduce how a format 1 config read this table.
     pub(in crate::data) fn infer_schema(
         &self,
         recipe: &PreprocessingRecipe,
         roles: &Roles,
         on_progress: ProgressFn,
     ) -> Result<Option<Schema>> {
+        // A column has no `type_stats` if the file declares its type, as Parquet does.
         let has_typed_columns = self
             .file
             .columns
@@ -57,7 +61,8 @@ impl Table {
             if self.has_absent_zeros() && column.kind() == ColumnType::Number {
                 continue;
             }
-            // An expression may process date-like text as a string, so such an input is not checked for ambiguity.
+            // An input is a column that the recipe's expressions read. They may process date-like text as a string, so
+            // a categorical input is not checked for ambiguity.
             let is_input = recipe.inputs.iter().any(|input| input.name == column.name);
             if !is_input || column.kind() != ColumnType::Category {
                 self.refuse_if_ambiguous(column)?;
@@ -66,9 +71,9 @@ impl Table {
             if existing.as_ref().is_some_and(|existing| existing.kind == column.kind()) {
                 continue;
             }
-            let original_kind =
+            let original_type =
                 by_name.get(column.name.as_str()).map_or(column.kind(), |file_column| file_column.kind());
-            let mut column_schema = self.infer_column_schema(column, original_kind, on_progress)?;
+            let mut column_schema = self.infer_column_schema(column, original_type, on_progress)?;
             if column_schema.levels == Some(LevelForm::String) && is_input {
                 column_schema.not_missing = self.find_missing_marker_strings(column, on_progress)?;
             }
@@ -98,18 +103,18 @@ impl Table {
         prompt.map_or(Ok(()), |prompt| Err(self.refuse(column, &prompt)))
     }
 
-    /// `original_kind` is the column's type before `data.categorical` was applied.
+    /// `original_type` is the column's type before `data.categorical` was applied.
     fn infer_column_schema(
         &self,
         column: &Column,
-        original_kind: ColumnType,
+        original_type: ColumnType,
         on_progress: ProgressFn,
     ) -> Result<ColumnSchema> {
         let mut schema = ColumnSchema::new(&column.name, column.kind());
         let type_stats = column.type_stats.as_ref();
         match &column.request.parse_as {
             ParseAs::Text(rule) => {
-                schema.levels = Some(level_form_of(rule, original_kind));
+                schema.levels = Some(level_form_of(rule, original_type));
                 if let LevelRule::Normalised { kept_markers, .. } = rule {
                     schema.not_missing.clone_from(kept_markers);
                 }
@@ -148,7 +153,7 @@ impl Table {
         type_stats: &TypeStats,
         on_progress: ProgressFn,
     ) -> Result<IndexSet<String>> {
-        let (mixture, setting, is_format_configured) = match column.kind() {
+        let (mixed_formats, setting, is_format_configured) = match column.kind() {
             ColumnType::Time => {
                 ("day-first and month-first dates", "data.date_order", self.settings.date_order.is_some())
             }
@@ -158,7 +163,7 @@ impl Table {
         self.visit_unparseable_cells(column, (type_stats, &column.request.parse_as), on_progress, &mut |bad_cell| {
             if bad_cell.parses_in_other_format && !is_format_configured && !self.settings.is_version_1 {
                 return Err(Error::input(format!(
-                    "{}: column {} mixes {mixture} ({} in row {}). Write them all one way, or set {setting} to read \
+                    "{}: column {} mixes {mixed_formats} ({} in row {}). Write them all one way, or set {setting} to read \
                      the others as missing",
                     self.name(),
                     quote(&column.name),
@@ -200,8 +205,8 @@ impl Table {
     }
 }
 
-fn level_form_of(rule: &LevelRule, original_kind: ColumnType) -> LevelForm {
-    match (rule, original_kind) {
+fn level_form_of(rule: &LevelRule, original_type: ColumnType) -> LevelForm {
+    match (rule, original_type) {
         (LevelRule::Normalised { looks_like: ColumnType::Number, .. }, _) => LevelForm::NumberText,
         (_, ColumnType::Boolean) => LevelForm::Boolean,
         (LevelRule::Normalised { .. }, _) => LevelForm::Text,

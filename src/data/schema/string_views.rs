@@ -10,7 +10,7 @@ use crate::data::Values;
 /// Gives the same result as [`encode`](super::level_rules::encode) with `rule`.
 pub fn encode_views(strings: &Utf8ViewArray, rule: &LevelRule) -> Values {
     let mut levels = LevelEncoder::default();
-    let (mut short_codes, mut long_codes) = (FxHashMap::default(), FxHashMap::default());
+    let (mut code_by_inline_view, mut code_by_long_text) = (FxHashMap::default(), FxHashMap::default());
     let mut codes = Vec::with_capacity(strings.len());
     // The view and the code of the last cell that was looked up. In a sorted column, most cells repeat it.
     let mut previous_cell: Option<(u128, u32)> = None;
@@ -23,8 +23,8 @@ pub fn encode_views(strings: &Utf8ViewArray, rule: &LevelRule) -> Values {
         let new_code = || rule.level(strings.value(row)).map_or(Values::MISSING_CODE, |level| levels.code(&level));
         let code = match previous_cell {
             Some((previous_bits, code)) if previous_bits == view_bits => code,
-            _ if view.is_inline() => *short_codes.entry(view_bits).or_insert_with(new_code),
-            _ => *long_codes.entry(strings.value(row)).or_insert_with(new_code),
+            _ if view.is_inline() => *code_by_inline_view.entry(view_bits).or_insert_with(new_code),
+            _ => *code_by_long_text.entry(strings.value(row)).or_insert_with(new_code),
         };
         previous_cell = Some((view_bits, code));
         codes.push(code);

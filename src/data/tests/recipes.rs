@@ -26,7 +26,7 @@ pub fn config(folder: &TempFolder, text: &str, settings: &[&str]) -> Result<Conf
 pub fn load_table(text: &str, settings: &[&str]) -> Result<LoadedDataset> {
     let folder = TempFolder::new();
     let loaded = load(&config(&folder, text, settings)?, &mut |_| Ok(()))?;
-    // Scan while the file still exists. Small features are then cached.
+    // Scan while the file still exists. A small table's features are then cached, so later scans do not need the file.
     loaded.dataset.source.scan(&mut |_, _| Ok(()))?;
     Ok(loaded)
 }
@@ -50,7 +50,8 @@ fn derivations(entries: &[(&str, &str)]) -> Vec<Derivation> {
     entries.iter().map(|&(name, expression)| Derivation { name: name.into(), expression: expression.into() }).collect()
 }
 
-fn derived(text: &str, entries: &[(&str, &str)]) -> Result<(Table, PreprocessingRecipe)> {
+/// Opens `text` as a table, and adds a derived column for each `(name, SQL expression)`.
+fn table_with_derived(text: &str, entries: &[(&str, &str)]) -> Result<(Table, PreprocessingRecipe)> {
     let (mut table, mut config) = (open(text)?, Config::default());
     config.data.derive = derivations(entries);
     let recipe = table.apply(&config.data, &mut |_| Ok(()))?;
@@ -84,10 +85,10 @@ fn expressions_give_typed_columns_and_missing_stays_missing() {
         ("- -user", "number;7;8;9"),
         ("2", "number;2;2;2"),
     ] {
-        let (table, _) = derived(SALES, &[("new", expression)]).unwrap_or_else(|error| panic!("{error}"));
+        let (table, _) = table_with_derived(SALES, &[("new", expression)]).unwrap_or_else(|error| panic!("{error}"));
         assert_eq!(last_column(&table), format!("new:{expected}"), "{expression}");
     }
-    let (chained, _) = derived(SALES, &[("b", "price * 2"), ("a", "b + user"), ("c", "a > b")]).unwrap();
+    let (chained, _) = table_with_derived(SALES, &[("b", "price * 2"), ("a", "b + user"), ("c", "a > b")]).unwrap();
     assert!(table_lines(&chained)[1].ends_with("|200|207|true"));
 }
 
@@ -130,7 +131,8 @@ fn arithmetic_is_exact_at_any_batch_size() {
         ("greatest(u, '2024-01-02')", "2024-01-02;2024-01-03"),
     ] {
         let cells = |rows: &[&str]| {
-            let loaded_data = derived(&format!("a,zero,x,s,t,u\n{}\n", rows.join("\n")), &[("new", expression)]);
+            let loaded_data =
+                table_with_derived(&format!("a,zero,x,s,t,u\n{}\n", rows.join("\n")), &[("new", expression)]);
             last_column(&loaded_data.unwrap_or_else(|error| panic!("{error}")).0).split_once(';').unwrap().1.to_owned()
         };
         assert_eq!(cells(&rows), expected, "{expression}");
@@ -140,7 +142,7 @@ fn arithmetic_is_exact_at_any_batch_size() {
 
 #[test]
 fn expressions_that_need_more_than_one_row_are_refused_with_the_reason() {
-    let long = vec!["price"; 200].join(" + ");
+    let too_deep = vec!["price"; 200].join(" + ");
     for (expression, reason) in [
         ("price - avg(price)", "AVG depends on other rows"),
         ("max(price, area)", "use LEAST or GREATEST"),
@@ -172,21 +174,24 @@ fn expressions_that_need_more_than_one_row_are_refused_with_the_reason() {
         ("(price, area)", "no such expression"),
         ("CAST(city AS INT)", "TRY_CAST"),
         ("string_to_array(city, 'o')", "it gives lists"),
-        (&long, "nested too deeply"),
+        (&too_deep, "nested too deeply"),
     ] {
-        assert_refused(derived(SALES, &[("new", expression)]), reason);
+        assert_refused(table_with_derived(SALES, &[("new", expression)]), reason);
     }
-    assert_refused(derived(SALES, &[("area", "1")]), "already has a column \"area\"");
-    let many = Vec::from_iter((0..500).map(|half| (f64::from(half) / 2.0).to_string())).join(",");
-    assert!(last_column(&derived(SALES, &[("new", &format!("price IN ({many})"))]).unwrap().0).ends_with("true;true;"));
+    assert_refused(table_with_derived(SALES, &[("area", "1")]), "already has a column \"area\"");
+    let long_list = Vec::from_iter((0..500).map(|step| (f64::from(step) / 2.0).to_string())).join(",");
+    assert!(
+        last_column(&table_with_derived(SALES, &[("new", &format!("price IN ({long_list})"))]).unwrap().0)
+            .ends_with("true;true;")
+    );
     let deepest = vec!["Sepal.Length"; 99].join(" + ");
-    assert!(last_column(&derived(SALES, &[("new", &deepest)]).unwrap().0).contains(";148.5;"));
+    assert!(last_column(&table_with_derived(SALES, &[("new", &deepest)]).unwrap().0).contains(";148.5;"));
 }
 
 #[test]
-fn another_file_derives_the_same_values_however_it_spells_its_numbers() {
+fn another_file_derives_the_same_values_however_it_formats_its_numbers() {
     let entries = [("unused", "gone + 1"), ("text", "CAST(a AS VARCHAR) || '/' || CAST(b AS VARCHAR) || '/' || code")];
-    let (_, recipe) = derived("a,b,code,gone\n1,0.5,x,1\n2,2,7,1\n", &entries).unwrap();
+    let (_, recipe) = table_with_derived("a,b,code,gone\n1,0.5,x,1\n2,2,7,1\n", &entries).unwrap();
     let recipe: PreprocessingRecipe = serde_json::from_str(&serde_json::to_string(&recipe).unwrap()).unwrap();
     let derive_from_file = |text: &str| {
         let mut table = open(text)?;
@@ -208,7 +213,8 @@ fn a_filter_decides_the_classes_and_rows_keep_their_numbers() {
         assert_eq!((filtered_data.rows.read, filtered_data.rows.skipped, filtered_data.rows.filtered), (60, 30, 15));
         assert_eq!(filtered_data.warnings, ["15 rows have no y and were skipped"]);
     }
-    // Draws are keyed by row number, so a filtered row is equivalent to one with no target.
+    // The split's random draws are keyed by row number, so filtering a row out gives the same split as blanking its
+    // target.
     let blanked = load_table(&text.replace(",c", ","), &[]).unwrap().dataset;
     let filtered = load_table(&text, &["data.filter=y <> 'c'"]).unwrap().dataset;
     assert_eq!((blanked.train_targets, blanked.valid_targets), (filtered.train_targets, filtered.valid_targets));
@@ -223,14 +229,14 @@ fn derived_columns_that_leak_the_target_are_reported() {
     let loaded_data = load_table(text, &settings).unwrap();
     assert_eq!(loaded_data.dataset.train_targets, [1.5, 3.0, 4.5, 6.0]);
     assert_eq!(loaded_data.dataset.weights.unwrap(), [1.0, 2.0, 0.5, 1.5]);
-    let links = |setting| {
+    let leak_warnings = |setting| {
         let warnings = load_table(text, &[&settings[..], &[setting]].concat()).unwrap().warnings;
         Vec::from_iter(warnings.iter().map(|warning| warning.text.split(',').next().unwrap().to_owned()))
     };
     let from_target = "\"d\" is derived from the target \"y\"";
-    assert_eq!(links("data.keep=c"), [from_target, "\"a\" is a source of the target \"y\""]);
-    assert_eq!(links("data.keep_all=true"), ["the target \"y\" is derived from \"a\"", from_target]);
-    assert!(links("data.drop=a,c,d").is_empty());
+    assert_eq!(leak_warnings("data.keep=c"), [from_target, "\"a\" is a source of the target \"y\""]);
+    assert_eq!(leak_warnings("data.keep_all=true"), ["the target \"y\" is derived from \"a\"", from_target]);
+    assert!(leak_warnings("data.drop=a,c,d").is_empty());
 }
 
 #[test]
@@ -257,7 +263,7 @@ fn time_columns_get_the_calendar_features_that_vary() {
 }
 
 #[test]
-fn a_log_is_filtered_and_takes_its_roles_from_derived_columns() {
+fn an_interaction_log_is_filtered_and_takes_its_roles_from_derived_columns() {
     let folder = TempFolder::new();
     let mut draft =
         Draft::from_source(&folder.write("log.csv", "u,i,n,day\nA,x,1,1\na,y,2,2\nb,x,-1,3\nb,y,3,4\n")).unwrap();
@@ -278,7 +284,7 @@ fn an_expression_is_previewed_beside_the_columns_that_it_reads() {
 }
 
 #[test]
-fn derivations_keep_their_order_in_every_spelling_of_a_config() {
+fn derivations_keep_their_order_in_every_toml_syntax() {
     let folder = TempFolder::new();
     let expected = derivations(&[("z", "a = 'x'"), ("b c", "\"z\" OR a > 1")]);
     for text in [

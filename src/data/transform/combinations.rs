@@ -12,7 +12,7 @@ use rustc_hash::FxHashSet;
 use super::fit::FitContext;
 use super::held_out::HoldoutScheme;
 use super::responses::{FIXED_POINT_ONE, FixedPointTerms};
-use super::statistics::{key_count, keys_of, number_keys};
+use super::statistics::{index_distinct_keys, key_count, keys_of};
 use super::training_columns::TrainingColumn;
 use crate::support::random::{Purpose, Stream};
 use crate::support::slices::gather;
@@ -164,7 +164,7 @@ impl<'a> CombinationSearch<'a> {
                 (count as usize, keys.into_iter().map(|key| key as u32).collect())
             }
             _ => {
-                let (distinct, cells) = number_keys(&keys);
+                let (distinct, cells) = index_distinct_keys(&keys);
                 (distinct.len(), cells)
             }
         }
@@ -173,7 +173,7 @@ impl<'a> CombinationSearch<'a> {
     /// Returns a hash that is equal for two combinations that divide the rows in the same way, such as a code column
     /// alone and the same column with its name column.
     fn signature(&self, combination: &[usize]) -> blake3::Hash {
-        blake3::hash(bytemuck::cast_slice(&number_keys(&self.keys(combination)).1))
+        blake3::hash(bytemuck::cast_slice(&index_distinct_keys(&self.keys(combination)).1))
     }
 
     fn score(&self, combination: &[usize], terms: &FixedPointTerms) -> Score {

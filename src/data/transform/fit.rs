@@ -20,13 +20,15 @@ use crate::config::{FeaturesConfig, Monotonicity, TreeParams};
 use crate::data::{Batch, ColumnType, Dataset, Field, NonzeroVisitor, Nonzeros, RowUse, Values, position_of};
 use crate::support::error::Result;
 
-/// Each limit below is this many values divided by the number of training rows, clamped to its `(minimum, maximum)`.
+/// Each of the next four limits is a `(minimum, maximum)` number of columns. The actual limit is `CELL_BUDGET` table
+/// cells divided by the number of training rows, clamped to that range.
 const CELL_BUDGET: usize = 1 << 27;
 const COLUMNS_READ: (usize, usize) = (16, 256);
 const SINGLE_COLUMN_FEATURES: (usize, usize) = (32, 512);
 const COMBINATION_FEATURES: (usize, usize) = (0, 128);
 const NGRAM_FEATURES: (usize, usize) = (16, 1_024);
-/// By default, trees split directly on a category with up to one level for this many rows, within the range.
+/// By default, trees split directly on a categorical column if it has at most `rows / ROWS_PER_DIRECT_LEVEL` levels.
+/// That limit is clamped to the `(minimum, maximum)` in `DIRECT_LEVELS`.
 const ROWS_PER_DIRECT_LEVEL: usize = 500;
 const DIRECT_LEVELS: (usize, usize) = (100, 4_096);
 
@@ -42,6 +44,7 @@ pub fn max_combination_features(rows: usize) -> usize {
 /// The inputs that are shared by every transform's fit.
 pub(super) struct FitContext<'a> {
     pub settings: &'a FeaturesConfig,
+    /// The targets, in the form that the statistics sum.
     pub responses: Responses,
     pub order: RowOrder,
     /// The rows that each row's target statistics are computed from. `count_holdout` does the same for counts.
@@ -107,8 +110,8 @@ impl<'a> FitContext<'a> {
         self.ones.rows()
     }
 
-    /// The maximum number of features that one table of statistics makes.
-    fn max_features_per_table(&self) -> usize {
+    /// The maximum number of features made from the statistics of one column or one combination of columns.
+    fn max_features_per_statistics(&self) -> usize {
         self.responses.classes.len() + usize::from(self.settings.counts)
     }
 }
@@ -119,7 +122,7 @@ pub struct FittedTransforms {
     pub transforms: Transforms,
     /// The training rows' values of each fitted feature.
     training_values: Vec<QuantisedFeature>,
-    /// The categories that the trees see only through fitted features.
+    /// The positions of the categorical columns that the trees see only through fitted features.
     hidden_columns: Vec<usize>,
 }
 
@@ -184,9 +187,10 @@ impl FittedTransforms {
     }
 
     fn add_statistics(&mut self, context: &FitContext, mut columns: Vec<TrainingColumn>) {
-        // An ID has no statistics, and direct splits on it could only memorise the training rows.
-        for id in Vec::from_iter(columns.extract_if(.., |column| !has_repeats(column))) {
-            self.hide_if_high_cardinality(context, &id);
+        // A column whose values rarely repeat is an ID. It gets no statistics, and direct splits on it could only
+        // memorise the training rows.
+        for id_column in Vec::from_iter(columns.extract_if(.., |column| !has_repeats(column))) {
+            self.hide_if_high_cardinality(context, &id_column);
         }
         columns.retain(|column| column.codes.iter().any(|code| *code != column.codes[0]));
         columns.par_iter_mut().for_each(|column| column.limit_levels(MAX_KEYS - 2));
@@ -196,7 +200,7 @@ impl FittedTransforms {
         let mut single_columns = Vec::from_iter(0..columns.len());
         single_columns.retain(|&index| columns[index].is_category() && columns[index].levels() >= min_levels);
         single_columns.sort_by_key(|&index| Reverse(columns[index].levels()));
-        single_columns.truncate(limit_for_rows(SINGLE_COLUMN_FEATURES, rows) / context.max_features_per_table());
+        single_columns.truncate(limit_for_rows(SINGLE_COLUMN_FEATURES, rows) / context.max_features_per_statistics());
         single_columns.iter().for_each(|&index| self.hide_if_high_cardinality(context, &columns[index]));
 
         // A column that has a normalised copy takes part in combinations only as that copy, which comes later.
@@ -204,8 +208,8 @@ impl FittedTransforms {
             columns.iter().map(|column| column.vocabulary.column).zip(0..).collect();
         let mut eligible_columns = Vec::from_iter(last_copies.into_values());
         eligible_columns.sort_unstable();
-        let combination_limit =
-            (max_combination_features(rows) / context.max_features_per_table()).min(settings.max_combinations as usize);
+        let combination_limit = (max_combination_features(rows) / context.max_features_per_statistics())
+            .min(settings.max_combinations as usize);
         let mut tables = Vec::from_iter(single_columns.into_iter().map(|single| vec![single]));
         tables.extend(combinations::select(context, &columns, &eligible_columns, combination_limit));
 
@@ -225,9 +229,9 @@ impl FittedTransforms {
         self.hidden_columns.contains(&column)
     }
 
-    /// Scans `data`, which must be what was fitted on, with the fitted features after each batch's own columns.
-    /// Returns each hidden category with its number of validation rows whose level is unknown.
-    /// `observe` first sees each batch as it is in the data.
+    /// Scans `data`, the data set that the transforms were fitted on. `observe` first sees each batch unchanged, and
+    /// `visit` then sees it with the fitted features appended. Returns each hidden column's position, with the number
+    /// of its validation rows whose level training did not see.
     pub fn scan(
         &self,
         data: &Dataset,
@@ -284,7 +288,8 @@ fn positions<'a>(names: impl IntoIterator<Item = &'a String>, fields: &[Field]) 
     names.into_iter().filter_map(|name| position_of(name, &known).ok()).collect()
 }
 
-/// The categories, and then the numeric columns that might take part in combinations. Empty if there is no category.
+/// The positions of the categorical columns, and then of the numeric columns that might take part in combinations.
+/// Empty if there is no categorical column.
 fn columns_to_read(data: &Dataset, params: &TreeParams) -> Vec<usize> {
     let of_kind = |kind| (0..data.features.len()).filter(move |&column| data.features[column].kind == kind);
     let settings = &params.features;
@@ -317,7 +322,7 @@ fn text_columns<'a>(columns: &'a [TrainingColumn], params: &TreeParams, fields: 
     columns.iter().filter(|column| column.is_category()).filter(is_text).collect()
 }
 
-/// Whether one in twenty of the rows that have a value repeats an earlier row's.
+/// Whether at least 5% of the column's non-missing values repeat an earlier value.
 fn has_repeats(column: &TrainingColumn) -> bool {
     let present_count = column.codes.len() - column.counts()[0] as usize;
     20 * (present_count - column.levels()) >= present_count

@@ -26,15 +26,16 @@ const MIN_GAIN: f64 = 8.0;
 /// than the noise in one row. Trees that split on such a column directly learn its effect more exactly than they would
 /// from out-of-fold means.
 const MIN_PRIOR_BESIDE_DIRECT_SPLITS: f64 = 1.0;
-/// A table keeps this many of its commonest keys, and pools the rest.
+/// A lookup table keeps this many of its commonest keys, and pools the rest.
 pub const MAX_KEYS: usize = 1 << 18;
 const ROWS_PER_TASK: usize = 8_192;
 
-/// A lookup table. A row's key is its codes read as the digits of one number, with the first the most significant.
+/// A lookup table of statistics, keyed by the levels of one or more columns. A row's key is its level codes read as the
+/// digits of one mixed-radix number, with the first column's code the most significant.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Statistics {
     columns: Vec<usize>,
-    /// The vocabulary of each column.
+    /// The index of each column's vocabulary (its list of levels).
     pub(super) vocabularies: Vec<usize>,
     /// The keys, ascending.
     #[serde(rename = "key_steps", with = "differences")]
@@ -42,12 +43,14 @@ pub struct Statistics {
     outputs: Vec<Output>,
 }
 
+/// One feature that the table makes.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 struct Output {
     measure: Measure,
     /// The class that a mean is for, with a multiclass target.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     class: Option<u32>,
+    /// The distinct values that the feature is rounded to.
     values: Vec<f32>,
     /// A position in `values` for each key, and then one for any other key.
     buckets: Vec<u8>,
@@ -56,7 +59,7 @@ struct Output {
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Measure {
-    /// In standard deviations from the overall mean.
+    /// The shrunk mean response, in standard deviations from the overall mean.
     Mean,
     Count,
 }
@@ -76,8 +79,8 @@ pub fn keys_of<'a>(columns: impl IntoIterator<Item = (&'a [u32], u64)>) -> Vec<u
     keys
 }
 
-/// Numbers the distinct keys by first appearance. Returns them, and each row's number.
-pub fn number_keys(keys: &[u64]) -> (Vec<u64>, Vec<u32>) {
+/// Gives each distinct key an index, in order of first appearance. Returns the distinct keys, and each row's index.
+pub fn index_distinct_keys(keys: &[u64]) -> (Vec<u64>, Vec<u32>) {
     let mut numbers = FxHashMap::with_capacity_and_hasher(keys.len().min(1 << 15), Default::default());
     let mut distinct = Vec::new();
     let number = |&key: &u64| {
@@ -93,7 +96,7 @@ pub fn number_keys(keys: &[u64]) -> (Vec<u64>, Vec<u32>) {
 /// The keys that a table keeps, ascending, and each row's cell, which is its key's position among them. Other keys
 /// share one last cell.
 fn table_cells(row_keys: &[u64]) -> (Vec<u64>, Vec<u32>) {
-    let (distinct, mut cells) = number_keys(row_keys);
+    let (distinct, mut cells) = index_distinct_keys(row_keys);
     let mut counts = vec![0; distinct.len()];
     cells.iter().for_each(|&cell| counts[cell as usize] += 1);
     let mut kept_cells = commonest(&counts, MAX_KEYS);
@@ -104,6 +107,8 @@ fn table_cells(row_keys: &[u64]) -> (Vec<u64>, Vec<u32>) {
     (kept_cells.into_iter().map(|cell| distinct[cell]).collect(), cells)
 }
 
+/// The mean of one response, shrunk towards 0 (the overall mean) by `prior` rows. `sums` has the total weight and then
+/// each response's weighted sum, in fixed point.
 #[inline]
 pub fn shrunk_mean(sums: &[i64], response: usize, prior: f64) -> f64 {
     sums[1 + response] as f64 / (sums[0] as f64 + prior * FIXED_POINT_ONE)
@@ -142,9 +147,10 @@ impl Statistics {
         if context.settings.counts && !is_split_directly {
             features.push(counts(context, &cells, keys.len() + 1));
         }
-        let (outputs, training) = features.into_iter().filter(|(_, training)| training.varies()).unzip();
+        let (outputs, training_values) =
+            features.into_iter().filter(|(_, training_values)| training_values.varies()).unzip();
         let columns = source_columns().map(|column| column.vocabulary.column).collect();
-        (Self { columns, vocabularies: column_indices.to_vec(), keys, outputs }, training)
+        (Self { columns, vocabularies: column_indices.to_vec(), keys, outputs }, training_values)
     }
 }
 
@@ -163,6 +169,7 @@ fn choose_smoothing(context: &FitContext, cells: &[u32], cell_count: usize) -> V
         for (response, gains) in gains.iter_mut().enumerate() {
             for (gain, &prior) in gains.iter_mut().zip(&priors) {
                 let mean = shrunk_mean(sums, response, prior);
+                // The reduction in the row's weighted squared error from predicting `mean` instead of 0.
                 *gain += mean * (2.0 * f64::from(row_terms[1 + response]) - mean * f64::from(row_terms[0]));
             }
         }
@@ -186,8 +193,9 @@ fn choose_smoothing(context: &FitContext, cells: &[u32], cell_count: usize) -> V
     gains.iter().enumerate().filter_map(smoothing).collect()
 }
 
-/// A level's out-of-fold mean is lowest in the fold where its targets are highest, which trees could exploit. The means
-/// differ between folds by about a third of their standard error, so buckets as wide as that error mostly hide it.
+/// Makes a mean feature for each of `smoothings`, rounded into buckets. A level's out-of-fold mean is lowest in the
+/// fold where its targets are highest, which trees could exploit. The means differ between folds by about a third of
+/// their standard error, so buckets as wide as that error mostly hide the difference.
 fn means(
     context: &FitContext,
     cells: &[u32],

@@ -21,11 +21,12 @@ pub struct RatingUnits {
 }
 
 impl RatingUnits {
-    /// For implicit feedback.
+    /// No scaling, which is what implicit feedback uses.
     pub const NONE: Self = Self { mean: 0.0, scale: 1.0 };
 
-    /// By default the scale gives the ratings [`STANDARD_DEVIATION`]. If `model.l2` is set, the default is 1 instead, so
-    /// that `l2` applies in the ratings' own units.
+    /// Unless `rating_scale` is set, the scale is chosen so that the scaled ratings' standard deviation is
+    /// [`STANDARD_DEVIATION`]. If `model.l2` is set, the default scale is 1 instead, so that `l2` applies in the
+    /// ratings' own units.
     pub fn of(train: &SparseRows, params: &AlsParams) -> Self {
         if params.feedback == Feedback::Implicit {
             return Self::NONE;
@@ -47,6 +48,7 @@ impl RatingUnits {
         self.scale != 1.0
     }
 
+    /// Converts the trainer's prediction to a rating in the original units.
     pub fn rating(self, prediction: f32) -> f64 {
         self.mean + self.scale * f64::from(prediction)
     }
@@ -61,12 +63,12 @@ impl RatingUnits {
         standardized
     }
 
-    /// Brings trained vectors back to the ratings' own units. Each has `factors` factors,
-    /// and its bias in `bias_column`.
-    pub fn restore(self, vectors: &mut Factors, factors: usize, bias_column: usize) {
+    /// Brings trained vectors back to the ratings' own units. Each starts with `factor_count` factors, and has its bias
+    /// in `bias_column`.
+    pub fn restore(self, vectors: &mut Factors, factor_count: usize, bias_column: usize) {
         let (scale, sqrt_scale) = (self.scale as f32, self.scale.sqrt() as f32);
         vectors.values.par_chunks_mut(vectors.width).for_each(|vector| {
-            vector[..factors].iter_mut().for_each(|factor| *factor *= sqrt_scale);
+            vector[..factor_count].iter_mut().for_each(|factor| *factor *= sqrt_scale);
             vector[bias_column] *= scale;
         });
     }

@@ -12,9 +12,10 @@ use crate::support::math;
 const MIN_LEAF_ROWS: f64 = 3.0;
 /// The rows that a leaf needs on each side of its median or quantile.
 const ROWS_BEYOND_QUANTILE: f64 = 5.0;
-/// The two limits above are lowered so that a small table can still have this many leaves.
+/// `MIN_LEAF_ROWS` and `ROWS_BEYOND_QUANTILE` are lowered if necessary, so that a small table can still have this many
+/// leaves.
 const MIN_LEAVES: f64 = 8.0;
-/// The largest value that the settings take.
+/// The largest value that `l2` and `min_child_weight` accept.
 const MAX_SETTING: f64 = 1e15;
 
 /// Gives `l2` and `min_child_weight` their values for this data, unless they are set.
@@ -24,9 +25,9 @@ pub fn resolve_defaults(data: &Dataset, params: &mut TreeParams) {
     }
     let (objective, weights) = (data.target.objective, Weights::of(data, params));
     let leaf_rows = |preferred_rows: f64| preferred_rows.min(weights.observations / MIN_LEAVES).floor().max(1.0);
-    // The hessian of one observation, and how many of those a leaf needs.
     let definition = objective.definition();
-    let (unit, leaf_size) = match (definition.task, definition.link) {
+    // The hessian of one observation, and how many observations a leaf needs.
+    let (unit_hessian, min_observations) = match (definition.task, definition.link) {
         (Task::Regression, Link::Identity) if !objective.refits_leaves() => (weights.unit, leaf_rows(MIN_LEAF_ROWS)),
         (Task::Regression, Link::Identity) => {
             let quantile = params.quantile.filter(|_| definition.parameter == Parameter::Quantile).unwrap_or(0.5);
@@ -40,10 +41,10 @@ pub fn resolve_defaults(data: &Dataset, params: &mut TreeParams) {
         (Task::Binary | Task::Multiclass, _) => (weights.unit * mean_class_weight(data, params, &weights), 1.0),
         (Task::Ranking, _) => (weights.unit, 1.0),
     };
-    // Nine digits hide the rounding of the sums and still give back an exact f32.
+    // Rounding to nine significant digits hides the sums' floating-point error, and still preserves any f32 exactly.
     let rounded = |value: f64| format!("{value:.8e}").parse().unwrap_or(value).min(MAX_SETTING);
-    params.l2.get_or_insert(rounded(unit));
-    params.min_child_weight.get_or_insert(rounded(unit * leaf_size));
+    params.l2.get_or_insert(rounded(unit_hessian));
+    params.min_child_weight.get_or_insert(rounded(unit_hessian * min_observations));
 }
 
 /// The first round's total hessian divided by the number of events, which are the rows with a target above 0.
@@ -54,15 +55,15 @@ fn hessian_per_event(data: &Dataset, params: &TreeParams, weights: &Weights) -> 
         _ => params.tweedie_power.unwrap_or(1.5) as f32,
     };
     let pow = |value: f64, exponent: f32| f64::from(math::capped_exp(exponent * math::ln(value as f32)));
-    let exposure =
+    let exposure_to_power =
         |row: usize, exponent: f32| if data.has_multipliers() { pow(data.multiplier(row), exponent) } else { 1.0 };
     let weight = |row: usize| if weights.are_counts { 1.0 } else { weights.of_row(row) };
     let targets = &data.train_targets;
     let rows = (0..targets.len()).filter(|&row| weights.of_row(row) > 0.0);
     let events = rows.clone().filter(|&row| targets[row] > 0.0);
     let event_fraction = events.clone().count() as f64 / rows.clone().count().max(1) as f64;
-    let typical_target = typical(events, |row| weight(row) * targets[row] * exposure(row, 1.0 - power));
-    let typical_exposure = typical(rows, |row| weight(row) * exposure(row, 2.0 - power));
+    let typical_target = typical(events, |row| weight(row) * targets[row] * exposure_to_power(row, 1.0 - power));
+    let typical_exposure = typical(rows, |row| weight(row) * exposure_to_power(row, 2.0 - power));
     let hessian = match typical_target.zip(typical_exposure) {
         Some((typical_target, _)) if power == 1.0 => 2.0 * typical_target,
         Some((typical_target, typical_exposure)) => {
@@ -74,7 +75,8 @@ fn hessian_per_event(data: &Dataset, params: &TreeParams, weights: &Weights) -> 
     (hessian, event_fraction)
 }
 
-/// 1 if there are no class weights, or if they are invalid, which training reports.
+/// The mean class weight of the training rows. It is 1 if there are no class weights, or if they are invalid, which
+/// training reports.
 fn mean_class_weight(data: &Dataset, params: &TreeParams, weights: &Weights) -> f64 {
     let Some(setting @ (ClassWeight::Positive(_) | ClassWeight::Named(_))) = &params.class_weight else { return 1.0 };
     let mut totals = vec![0.0; data.target.classes.len()];

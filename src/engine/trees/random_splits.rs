@@ -5,20 +5,21 @@
 
 use crate::support::random::Stream;
 
-/// The forks of a node's random stream that give its draws. Forks 0 and 1 are its children's streams.
+/// The indices of the forks (independent substreams) of a node's random stream that its thresholds and its noise are
+/// drawn from. Forks 0 and 1 are its children's streams.
 pub const THRESHOLD_FORK: u64 = 2;
 pub const GAIN_NOISE_FORK: u64 = 3;
 /// √3 / 2^16, which gives a sum of four uniform 16-bit numbers a variance of 1.
 pub const GAIN_NOISE_UNIT: f64 = 1.732_050_807_568_877_2 / 65_536.0;
 
-/// Which of `count` thresholds a node tries, from 0.
-pub fn threshold(node_stream: Stream, column: u32, count: usize) -> usize {
+/// Draws the index, in `0..count`, of the one threshold that a node tries for this column.
+pub fn threshold_index(node_stream: Stream, column: u32, count: usize) -> usize {
     let draw = node_stream.fork(THRESHOLD_FORK).draw(column.into());
     (((draw >> 32) * count as u64) >> 32) as usize
 }
 
-/// Nearly normal noise of variance 1. It is shifted to be never negative, which favours no feature, and keeps a valid
-/// split's score above 0.
+/// Nearly normal noise of variance 1. It is not centred, so it is never negative and a valid split's score stays above
+/// 0. Every feature gets the same shift, so none is favoured.
 pub fn gain_noise(node_stream: Stream, column: u32) -> f64 {
     let draw = node_stream.fork(GAIN_NOISE_FORK).draw(column.into());
     let sum = (draw & 0xffff) + (draw >> 16 & 0xffff) + (draw >> 32 & 0xffff) + (draw >> 48);
@@ -35,7 +36,7 @@ mod tests {
         let node_stream = Stream::new(1, Purpose::NodeSample);
         let mut counts = [0; 5];
         for column in 0..10_000 {
-            counts[threshold(node_stream, column, counts.len())] += 1;
+            counts[threshold_index(node_stream, column, counts.len())] += 1;
         }
         assert!(counts.iter().all(|count| (1850..2150).contains(count)), "{counts:?}");
 

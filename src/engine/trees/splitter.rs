@@ -193,7 +193,7 @@ impl<'a> Splitter<'a> {
         if count == 0 {
             return best;
         }
-        let drawn_bin = lowest + random_splits::threshold(self.descent.path, column, count);
+        let drawn_bin = lowest + random_splits::threshold_index(self.descent.path, column, count);
         let left_sum = (lowest..=drawn_bin).fold(Sum::default(), |sum, bin| sum + histogram.at(bin));
         self.try_split(&mut best, left_sum, drawn_bin as u32, 1.0, slope);
         if missing != Sum::default() {

@@ -1,4 +1,4 @@
-//! A recommender's scores on its held-out pairs, with their sampling error over users, for comparing runs.
+//! A recommender's scores on its held-out user-item pairs, with their sampling error over users, for comparing runs.
 
 use crate::config::{DeviceChoice, Metric};
 use crate::engine::backend::Session;
@@ -11,13 +11,13 @@ use crate::support::error::Result;
 pub struct RecommenderScores {
     /// A hash of the validation pairs.
     pub pairs_hash: blake3::Hash,
-    /// The metrics that are defined, on the validation pairs and on any test pairs.
+    /// The estimate of each metric that is defined, on the validation pairs. `test` is the same for any test pairs.
     pub valid: Vec<(Metric, Estimate)>,
     pub test: Vec<(Metric, Estimate)>,
 }
 
 impl RecommenderScores {
-    /// Ranks the run's held-out users again, once for all of `metrics`.
+    /// Recomputes the recommendations for the run's held-out users, and estimates all of `metrics` from them.
     pub fn load(store: &Store, run: &Record, metrics: &[Metric]) -> Result<Self> {
         let estimates = |is_test: bool| -> Result<(blake3::Hash, Vec<(Metric, Estimate)>)> {
             let recommender = Recommender::new(store.held_out_recommender(&run.id, is_test)?)?;
@@ -31,15 +31,17 @@ impl RecommenderScores {
     }
 }
 
-/// Scores a recommender on the held-out pairs in its file. Returns a hash of the pairs, and each defined metric.
+/// Scores a recommender on the held-out pairs that are stored in its model file. Returns a hash of the pairs, and the
+/// estimate of each metric that is defined.
 pub fn estimate_on_held_out_pairs(
     recommender: &Recommender,
     metrics: &[Metric],
     session: &Session,
 ) -> Result<(blake3::Hash, Vec<(Metric, Estimate)>)> {
     let test = OfflineTest::of_held_out(recommender)?;
-    let (answers, all_positions) = (test.predict(longest_list(metrics).unwrap_or(1), session)?, test.all_positions());
+    let (predictions, all_positions) =
+        (test.predict(longest_list(metrics).unwrap_or(1), session)?, test.all_positions());
     let defined_estimates =
-        metrics.iter().filter_map(|&metric| Some((metric, test.estimate(metric, &answers, &all_positions)?)));
+        metrics.iter().filter_map(|&metric| Some((metric, test.estimate(metric, &predictions, &all_positions)?)));
     Ok((test.pairs_hash(), defined_estimates.collect()))
 }

@@ -15,12 +15,13 @@ fn machine(free: &[u64]) -> Snapshot {
     Snapshot { gpus: ('a'..).zip(free).map(gpu).collect(), ..Snapshot::default() }
 }
 
+/// A queued run that needs `gib` GiB on any one of the space-separated `devices`, each of which takes up to four runs.
 fn ticket(devices: &str, gib: u64) -> Ticket {
     let devices = devices.split(' ').map(String::from).collect();
     Ticket { devices, needed_bytes: Some(gib * GIB), max_runs: 4, ..Ticket::default() }
 }
 
-/// Each ticket's device, or `-` if it waits.
+/// Runs the scheduler, and returns each ticket's granted device, or `-` if it waits, separated by spaces.
 fn grants(tickets: &mut [Ticket], machine: &Snapshot) -> String {
     schedule(tickets, &machine);
     Vec::from_iter(tickets.iter().map(|ticket| ticket.granted_device.as_deref().unwrap_or("-"))).join(" ")
@@ -45,11 +46,12 @@ fn a_waiting_large_run_blocks_only_its_own_device() {
 
 #[test]
 fn memory_that_a_run_has_already_taken_is_not_counted_twice() {
-    let pair = || [Ticket { granted_device: Some("a".into()), pid: 7, ..ticket("a", 30) }, ticket("a", 30)];
+    let running_and_queued =
+        || [Ticket { granted_device: Some("a".into()), pid: 7, ..ticket("a", 30) }, ticket("a", 30)];
     let mut machine = machine(&[50]);
-    assert_eq!(grants(&mut pair(), &machine), "a -");
+    assert_eq!(grants(&mut running_and_queued(), &machine), "a -");
     machine.gpus[0].processes = Some(vec![Process { pid: 7, used_bytes: Some(30 * GIB), ..Process::default() }]);
-    assert_eq!(grants(&mut pair(), &machine), "a a");
+    assert_eq!(grants(&mut running_and_queued(), &machine), "a a");
 }
 
 #[test]

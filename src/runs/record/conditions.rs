@@ -90,7 +90,7 @@ impl ScoreConditions {
         format!("{:.16}", blake3::hash(text.as_bytes()).to_hex().as_str())
     }
 
-    /// The conditions that are not the same in all of `others`.
+    /// The conditions whose value differs in at least one of `others`.
     pub fn differences<'a>(&'a self, others: &[&Self]) -> Vec<&'a Condition> {
         let differs =
             |(index, condition): &(usize, &Condition)| others.iter().any(|other| other.0[*index] != **condition);
@@ -100,7 +100,7 @@ impl ScoreConditions {
     /// A label for how these conditions differ from `others`, such as `quantile 0.9`. Empty if they do not differ.
     pub fn label_among(&self, others: &[&Self]) -> String {
         let mut differences = self.differences(others);
-        // Different row counts usually follow from another difference, so only that one is named.
+        // Different row counts usually follow from another difference, so they are named only if nothing else differs.
         if differences.iter().any(|condition| condition.kind != ConditionKind::Rows) {
             differences.retain(|condition| condition.kind != ConditionKind::Rows);
         }
@@ -118,7 +118,8 @@ impl ScoreConditions {
 
     fn add_settings(&mut self, kind: ConditionKind, attribute: Attribute, config: &Config) {
         for key in attribute.keys() {
-            // Only ALS has this setting, and with implicit feedback it ranks items as every other recommender does.
+            // Only ALS has `model.feedback`. With implicit feedback it ranks items as every other recommender does, so
+            // the setting is then left empty to keep their scores comparable.
             let is_implicit_feedback = key == "model.feedback" && !config.has_ratings();
             self.add(kind, key, if is_implicit_feedback { String::new() } else { setting_text(config, key) });
         }

@@ -48,10 +48,12 @@ pub struct Record {
     pub waiting: Option<String>,
     /// The number of times that the run has been resumed. Each resume may have truncated the journal.
     pub resumes: u32,
-    /// Set from `resume` until the next round begins: the status to restore if no round begins.
+    /// The status to restore if a resume never begins a round. Set from the call of `resume` until the next round
+    /// begins.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resuming: Option<Status>,
-    /// For a trial: its sweep's id, its number from 1, and the swept settings by key.
+    /// For a sweep's trial: the sweep's id. `trial` is then its number, from 1, and `values` has its swept settings by
+    /// key.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sweep: Option<SweepId>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -95,8 +97,9 @@ pub struct Record {
     /// The columns of an interaction log that were guessed from their names, by their settings' keys.
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     pub guessed: Map<String, Value>,
+    /// The row counts, once the data has been read.
     pub rows: Option<RowCounts>,
-    /// The size, dates and positives of the training, validation and test rows.
+    /// The row count, date range and positive examples of the training, validation and test sets.
     #[serde(default, skip_serializing_if = "SplitSummary::is_empty")]
     pub parts: SplitSummary,
     /// Counts from the interaction log, once it has been read.
@@ -110,7 +113,8 @@ pub struct Record {
     pub ending: Option<Ending>,
     /// The hash of the final model, once one has been saved.
     pub model_hash: Option<String>,
-    /// Set if the final model is that of a final fit. The scores and the rounds above are the validation stage's.
+    /// Set if the saved model comes from a final fit, which trains again on every row after validation. The scores and
+    /// the rounds above are then the validation stage's.
     #[serde(rename = "final", skip_serializing_if = "Option::is_none")]
     pub final_fit: Option<FinalFit>,
     /// The progress of the final fit. Set from the end of the validation stage until the final model is saved.
@@ -118,8 +122,8 @@ pub struct Record {
     pub final_percent: Option<u8>,
     /// The scores of the saved model or, until there is one, of the latest evaluated round.
     pub metrics: Metrics,
-    /// The results of each of `split.folds`, once all are trained. Unless they are pooled, the model and `metrics`
-    /// are those of the last fold.
+    /// The results of each cross-validation fold, once all are trained. Unless the folds' predictions are pooled into
+    /// one score, the model and `metrics` are those of the last fold.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub folds: Vec<Fold>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -127,10 +131,11 @@ pub struct Record {
     /// How the out-of-time score was measured, if it was.
     #[serde(rename = "latest", skip_serializing_if = "Option::is_none")]
     pub out_of_time: Option<OutOfTimeEvaluation>,
-    /// `split.folds`. Until `folds` is filled in, `metrics` is of one fold alone.
+    /// The number of folds that `split.folds` asked for. Until `folds` is filled in, `metrics` describes a single fold.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub planned_folds: Option<u32>,
-    /// The fold that is being trained, from 1, while the other folds are trained after the last fold.
+    /// The fold that is being trained, from 1. The last fold is trained first, and this is set only while the others
+    /// are.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub current_fold: Option<u32>,
     /// A hash that is equal for runs whose first metric is measured in the same way on the same rows.
@@ -184,11 +189,13 @@ pub struct Record {
     pub pid: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<Failure>,
+    /// The run that this one is a refit of.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub refit_of: Option<RunId>,
     /// The library and the file that the model came from, if it was not trained here.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub imported_from: Option<String>,
+    /// Set if this run is a replay: it trains another run again to check that the model is the same.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replay_of: Option<Original>,
     /// Whether a replay produced the same model as its original. Set once the replay has finished.
@@ -229,7 +236,8 @@ impl Record {
         }
     }
 
-    /// The first metric: its mean over the folds, or on the validation rows, or else on the training rows.
+    /// The first metric with its score: the mean over the folds if there are any, or else the validation score, or else
+    /// the training score.
     pub fn primary_score(&self) -> Option<(Metric, Option<f64>)> {
         self.held_out_scores().0.first().or(self.metrics.train.0.first()).copied()
     }
@@ -251,7 +259,7 @@ impl Record {
         self.cross_validation.as_ref().is_some_and(|folds| folds.pooled)
     }
 
-    /// The limit on the rounds, unless only early stopping is meant to end the run.
+    /// The maximum number of rounds, or `None` if only early stopping is meant to end the run.
     pub fn round_limit(&self) -> Option<u32> {
         Some(self.max_rounds).filter(|&rounds| rounds != UNLIMITED_ROUNDS)
     }
@@ -335,7 +343,8 @@ impl Record {
         }
     }
 
-    /// Changed data is split differently, so its validation rows would include rows that were trained on.
+    /// Fails unless `hash` is the run's data hash. Changed data is split differently, so its validation rows would
+    /// include rows that were trained on.
     pub(super) fn check_data_unchanged(&self, hash: &str) -> Result<()> {
         if self.data_hash.as_deref() == Some(hash) {
             return Ok(());
@@ -427,7 +436,7 @@ pub struct Seconds {
 pub struct Memory {
     pub predicted_bytes: Option<u64>,
     pub peak_bytes: u64,
-    /// What the worker held on its GPU before the first allocation.
+    /// The GPU memory that the worker held before its first allocation, which is mainly the CUDA context.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub context_bytes: Option<u64>,
     /// The worker's peak GPU memory according to NVML. It is absent if NVML cannot report per-process memory.
@@ -439,12 +448,12 @@ pub struct Memory {
 }
 
 impl Memory {
-    pub(super) fn note_peak(&mut self, bytes: u64) {
+    pub(super) fn raise_peak_to(&mut self, bytes: u64) {
         self.peak_bytes = self.peak_bytes.max(bytes);
     }
 }
 
-/// How a run used its pool of histogram slots.
+/// How a run used its histogram pool, in which each slot holds one tree node's histogram.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
 pub struct Histograms {
     pub slots: u32,

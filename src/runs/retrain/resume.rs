@@ -37,7 +37,7 @@ pub fn create_resume(
     record
         .check_resume(&old_config, &new_config)
         .map_err(|why| Error::input(format!("cannot resume run {id}: {why}")))?;
-    journal::refuse_newer(&store.file(id, JOURNAL)?)?;
+    journal::refuse_newer_format(&store.file(id, JOURNAL)?)?;
     input::require_data_exists(id, &new_config, &format!("hothouse resume {id}"), "")?;
     files::write_private(&store.file(id, NEXT_CONFIG_FILE)?, new_config.to_toml().as_bytes())?;
     record

@@ -36,7 +36,8 @@ impl Journal {
     /// whether any rounds remain.
     pub fn open(path: PathBuf, round: u32) -> Result<(Self, bool)> {
         let file = lock::open_private(&path)?;
-        let truncated_length = length_through(&path, round).and_then(|length| file.set_len(length).map(|()| length));
+        let truncated_length =
+            length_through_round(&path, round).and_then(|length| file.set_len(length).map(|()| length));
         let has_rounds = truncated_length.map_err(|error| Error::io("write", &path, &error))? > 0;
         let mut journal = Self { file: BufWriter::with_capacity(1 << 16, file), path };
         if !has_rounds {
@@ -64,14 +65,14 @@ impl Journal {
 }
 
 /// Fails if the journal has a newer format. Called before resuming, which truncates the journal and appends to it.
-pub fn refuse_newer(path: &Path) -> Result<()> {
+pub fn refuse_newer_format(path: &Path) -> Result<()> {
     let header = File::open(path).ok().and_then(|file| BufReader::new(file).lines().next()?.ok());
     let header = header.and_then(|line| serde_json::from_str(&line).ok());
     header.map_or(Ok(()), |Versioned { format }| check_format(path, format, FORMAT))
 }
 
 /// The journal's length in bytes up to the last complete line that reports `round` or an earlier round.
-fn length_through(path: &Path, round: u32) -> io::Result<u64> {
+fn length_through_round(path: &Path, round: u32) -> io::Result<u64> {
     let mut reader = BufReader::new(File::open(path)?);
     let (mut line, mut offset, mut kept_bytes) = (Vec::new(), 0, 0);
     while reader.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
@@ -121,6 +122,7 @@ impl JournalReader {
         let parse = |bounds: &[usize]| serde_json::from_slice(line(bounds)).ok();
         let parsed: Vec<Option<Entry>> =
             line_boundaries.par_windows(2).with_min_len(MIN_LINES_PER_TASK).map(parse).collect();
+        // A line that is not an entry may be the header, whose format must be checked.
         for (bounds, _) in line_boundaries.windows(2).zip(&parsed).filter(|(_, entry)| entry.is_none()) {
             if let Ok(Versioned { format }) = serde_json::from_slice(line(bounds)) {
                 check_format(&self.path, format, FORMAT)?;

@@ -141,7 +141,7 @@ fn train_other_folds(
     };
     let validated = folds.validate(config, last_fold, on_fold, &mut StopOnlyObserver(stop));
     record.current_fold = None;
-    record.memory.note_peak(folds.take_peak_bytes());
+    record.memory.raise_peak_to(folds.take_peak_bytes());
     let validated = validated.map_err(|error| add_context(error, record))?;
     store.save_held_out(&record.id, &validated.held_out)?;
     extend_journal(store, record, &validated.last_curve)?;

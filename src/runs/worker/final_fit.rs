@@ -146,7 +146,7 @@ fn follow_final_fit(
             display.show_training_progress(record, &newest_entry.progress);
         }
         if is_last {
-            record.memory.note_peak(receiver.flags.peak_bytes.load(Relaxed));
+            record.memory.raise_peak_to(receiver.flags.peak_bytes.load(Relaxed));
             return spectrum;
         }
         if !entries.is_empty() && last_save.elapsed() > RECORD_PERIOD {

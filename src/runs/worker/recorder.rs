@@ -127,7 +127,7 @@ impl<'a> Recorder<'a> {
                     receiver.flags.wants_checkpoint.store(true, Relaxed);
                 }
                 if is_training_over {
-                    self.record.memory.note_peak(receiver.flags.peak_bytes.load(Relaxed));
+                    self.record.memory.raise_peak_to(receiver.flags.peak_bytes.load(Relaxed));
                     return;
                 }
             }
@@ -211,7 +211,7 @@ impl<'a> Recorder<'a> {
     fn apply_entry(&mut self, entry: &Entry) {
         let record = &mut *self.record;
         match &entry.progress {
-            Progress::Preparing { memory, .. } => record.memory.note_peak(memory.peak_bytes),
+            Progress::Preparing { memory, .. } => record.memory.raise_peak_to(memory.peak_bytes),
             Progress::Ready(ready) => {
                 record.started.get_or_insert(entry.time);
                 self.record_ready(ready);
@@ -234,7 +234,7 @@ impl<'a> Recorder<'a> {
             Progress::Ranks(loads) => record.record_rank_loads(loads),
             Progress::Sample(sample) => {
                 let pool = &sample.pool;
-                record.memory.note_peak(sample.memory.peak_bytes);
+                record.memory.raise_peak_to(sample.memory.peak_bytes);
                 record.streaming = sample.memory.streaming;
                 record.histograms = Histograms {
                     slots: pool.slots,

@@ -228,7 +228,7 @@ impl Stages<'_> {
         record.is_ensemble = true;
         record.seconds.final_fit = Some(seconds);
         record.seconds.save += start_time.elapsed().as_secs_f64() - seconds;
-        record.memory.note_peak(pool.peak_bytes());
+        record.memory.raise_peak_to(pool.peak_bytes());
         record.memory.predicted_bytes = record.memory.predicted_bytes.max(Some(pool.predicted_bytes()));
         Ok(())
     }

@@ -36,9 +36,9 @@ pub enum Artifact {
     File(PathBuf),
     Table(WrittenTable),
     Xgboost(XgboostFiles),
-    /// TOML or JSON that was given no file, for the caller to print.
+    /// TOML or JSON for the caller to print, since no output file was named.
     Document(String),
-    /// HTML that was given no file, for the caller to print.
+    /// HTML for the caller to print, since no output file was named.
     Html(String),
     /// A binary model, which has been written to standard output.
     Streamed,
@@ -107,7 +107,8 @@ pub fn export(store: &Store, request: &ExportRequest, front_end: &dyn FrontEnd) 
     Ok(ExportResult { id: id.ok(), artifact, warnings })
 }
 
-/// `id` is the result of looking the run up. If both fail, an unsuitable output is reported, not an unknown run.
+/// `id` is the result of looking the run up. It is checked last, so that an unsuitable output is reported before an
+/// unknown run.
 fn export_config(store: &Store, id: Result<String>, destination: &Destination) -> Result<Artifact> {
     match destination.output() {
         Output::Stdout(StdoutKind::Json) => {

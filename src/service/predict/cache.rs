@@ -20,7 +20,7 @@ struct CacheEntry {
     predictor: Arc<Predictor>,
 }
 
-/// Changes whenever the model does.
+/// Identifies a model's contents, so that a stale cache entry can be detected.
 #[derive(PartialEq)]
 enum ModelVersion {
     Run { model_hash: String, threshold: Option<f64> },
@@ -28,6 +28,7 @@ enum ModelVersion {
 }
 
 impl ModelVersion {
+    /// `reference` names a run or a model file. `None` if it has no settled model, as when the run is still active.
     fn of(store: &Store, reference: &str) -> Option<Self> {
         if let Ok(id) = store.find(reference) {
             let record = store.record(&id).ok().filter(|record| !record.status.is_active())?;

@@ -1,4 +1,4 @@
-//! Predicts each row of a table with boosted trees, or each pair with a recommender.
+//! Predicts each row of a table with boosted trees, or each user-item pair with a recommender.
 
 mod batches;
 mod cache;
@@ -34,13 +34,13 @@ use crate::support::{files, text, units};
 /// A batch holds about this many values, counting its inputs and its outputs.
 const BATCH_VALUES: usize = 8 << 20;
 const MAX_BATCH_ROWS: usize = 1 << 18;
-/// Contributions are slow, so smaller batches keep the progress bar moving and Ctrl-C quick.
+/// Contributions (SHAP values) are slow, so smaller batches keep the progress bar moving and Ctrl-C quick.
 const MAX_CONTRIBUTION_BATCH_ROWS: usize = 1 << 16;
 
 const CUDA_START_SECONDS: f64 = 0.4;
 /// The time for one thread to move one row down one level of a tree.
 const SECONDS_PER_TREE_LEVEL: f64 = 4e-9;
-/// Contributions for a file of this size are nearly always worth a GPU.
+/// For an input file of at least this size, contributions are nearly always faster on a GPU.
 const LARGE_FILE_BYTES: u64 = 4 << 20;
 
 pub struct PredictRequest {
@@ -55,7 +55,7 @@ pub struct PredictRequest {
     pub class: Option<String>,
     /// Replaces the model's threshold.
     pub threshold: Option<f64>,
-    /// The level of a prediction interval to add, such as 0.8.
+    /// The coverage of a prediction interval to add, such as 0.8.
     pub interval: Option<f64>,
     pub device: DeviceChoice,
     /// `KEY=VALUE` settings for reading the table.
@@ -250,6 +250,7 @@ impl<'a> PredictJob<'a> {
         let input_count = selection.fields.len();
         keep.iter().try_for_each(|name| table.select_kept(&mut selection, name, format))?;
         warnings.append(&mut selection.warnings);
+        // The inputs are the features, the offsets and, if the table has it, the exposure.
         let has_exposure = input_count > used_feature_count + model.target().offset.len();
         warnings.extend(model.target().exposure.as_ref().filter(|_| !has_exposure).map(|exposure| {
             Warning::new(
@@ -258,8 +259,9 @@ impl<'a> PredictJob<'a> {
             )
         }));
 
-        let output = request.class.as_ref().map(|class| output_of_class(model, class)).transpose()?;
-        let contributions = request.contributions.then(|| Contributions::new(predictor, has_exposure, output));
+        let explained_output = request.class.as_ref().map(|class| output_of_class(model, class)).transpose()?;
+        let contributions =
+            request.contributions.then(|| Contributions::new(predictor, has_exposure, explained_output));
         let predictions = PredictionColumns::new(model.target());
         let mut output_fields = [&selection.fields[input_count..], predictions.fields()].concat();
         let intervals = request.interval.map(|level| calibration_of(model)?.at_level(level)).transpose()?;
@@ -292,8 +294,8 @@ impl<'a> PredictJob<'a> {
         fastest_device(self.predictor, self.table.rows(), shap_seconds_per_row)
     }
 
-    /// Predicts every row and writes the results. An error that is not from the output is wrapped in an `io::Error`,
-    /// which `unwrap_error` unwraps.
+    /// Predicts every row and writes the results. Any error other than a failed write is wrapped in an `io::Error`,
+    /// from which `files::extract_write_error` recovers it.
     fn write(
         &mut self,
         out: &mut dyn Write,
@@ -337,6 +339,7 @@ impl<'a> PredictJob<'a> {
                 if write_result.is_ok() {
                     on_progress(Step::Predicting.progress(kept.first_row + kept.rows as u64, self.table.rows()))
                 } else {
+                    // This only stops the scan. The error in `write_result` is the one returned.
                     Err(Error::Interrupted)
                 }
             },

@@ -1,5 +1,5 @@
-//! Reads a file of item ids. Text is read line by line, because the table reader would have to guess at titles, headers
-//! and missing values. Here the model's own item ids resolve those ambiguities.
+//! Reads a file of item ids. A text file is read line by line, because the table reader would have to guess which lines
+//! are titles, headers or missing values. Here a line is known to be an item if the model has that id.
 
 use std::borrow::Cow;
 use std::fs;
@@ -15,7 +15,7 @@ use crate::support::{files, units};
 
 #[derive(Debug, Default, PartialEq)]
 pub struct ItemList {
-    /// The model's indexes of the items that it has.
+    /// The listed items that the model knows, as its indices for them.
     pub known: Vec<u32>,
     /// The ids that the model does not have.
     pub unknown: Vec<String>,
@@ -51,7 +51,7 @@ impl ItemList {
         if has_named_header || (list.header.is_none() && list.unknown.is_empty()) {
             return Ok(list);
         }
-        // Some lines are not ids, so the table reader decides whether they are rows.
+        // Some lines are not known ids, so the file may be a table with several columns. The table reader decides.
         let table = match open_table() {
             Ok(table) => table,
             Err(error) if list.known.is_empty() => return Err(error),
@@ -73,12 +73,12 @@ impl ItemList {
         };
         let header =
             ids.first().filter(|first_id| catalogue.find(first_id).is_none()).filter(looks_like_header).cloned();
-        let rows = ids.iter().skip(header.iter().len()).cloned();
-        Self { header, ..Self::from_ids(rows, catalogue) }
+        let item_ids = ids.iter().skip(usize::from(header.is_some())).cloned();
+        Self { header, ..Self::from_ids(item_ids, catalogue) }
     }
 }
 
-/// UTF-8, or UTF-16 with a byte-order mark. `None` if the bytes are not text.
+/// Decodes UTF-8, or UTF-16 with a byte-order mark. `None` if the bytes are not text.
 fn decode<'a>(bytes: &'a [u8], path: &Path) -> Result<Option<Cow<'a, str>>> {
     let (text, _, is_invalid) = UTF_8.decode(bytes);
     if text.contains(|character| matches!(character, '\0'..='\x08')) {

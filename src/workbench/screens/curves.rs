@@ -20,8 +20,8 @@ pub struct CurveAccess {
 const CURVE_PANES: &[Focus] = &[Focus::Live, Focus::Compare];
 
 pub(super) static KEYS: &[Binding] = bindings! {
-    CURVE_PANES, "←→" [Left => Action::Viewport(ViewportAction::By(-1)), Right => Action::Viewport(ViewportAction::By(1)), Char('H') => Action::Viewport(ViewportAction::By(-8)),
-        Char('L') => Action::Viewport(ViewportAction::By(8)), Char(',') => Action::Viewport(ViewportAction::PreviousPoint), Char('.') => Action::Viewport(ViewportAction::NextPoint)]
+    CURVE_PANES, "←→" [Left => Action::Viewport(ViewportAction::MoveBy(-1)), Right => Action::Viewport(ViewportAction::MoveBy(1)), Char('H') => Action::Viewport(ViewportAction::MoveBy(-8)),
+        Char('L') => Action::Viewport(ViewportAction::MoveBy(8)), Char(',') => Action::Viewport(ViewportAction::PreviousPoint), Char('.') => Action::Viewport(ViewportAction::NextPoint)]
         if has_curves, "cursor", "Move the cursor. H L move further; comma and full stop, one round";
     CURVE_PANES, "b" [Char('b') => Action::Viewport(ViewportAction::Best)] if has_curves, "best round" Hidden, "Put the cursor on the best round",
         else "The curves appear after the first evaluated round";
@@ -29,7 +29,7 @@ pub(super) static KEYS: &[Binding] = bindings! {
         Char('-') => Action::Viewport(ViewportAction::ZoomOut)] if has_curves, "zoom in" Hidden, "Zoom in on the cursor, or on the end, and out again",
         else "The curves appear after the first evaluated round";
     &[Focus::Live], "↑↓" [Up => Action::Viewport(ViewportAction::ZoomIn), Down => Action::Viewport(ViewportAction::ZoomOut),
-        Home => Action::Viewport(ViewportAction::To(0.0)), End => Action::Viewport(ViewportAction::To(1.0))] if has_curves, "", "";
+        Home => Action::Viewport(ViewportAction::MoveTo(0.0)), End => Action::Viewport(ViewportAction::MoveTo(1.0))] if has_curves, "", "";
     CURVE_PANES, "z" [Char('z') => Action::Set(|state| update_viewport(state, PlotViewport::toggle_zoom))] if has_curves,
         "zoom", "Hide the first quarter of the curves, or show it again",
         else "The curves appear after the first evaluated round";

@@ -1,4 +1,5 @@
-//! What the shell needs from a screen. No field has a default, so a screen that omits one does not compile.
+//! Defines what a screen provides to the shell, which dispatches the workbench's events. No field has a default, so a
+//! screen that omits one does not compile.
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
@@ -15,11 +16,12 @@ use crate::workbench::widgets::line::LineInput;
 pub struct Screen {
     /// The tab's title.
     pub name: &'static str,
-    /// The tables of keys, in the order of the footer. A key goes to the first binding whose condition holds.
+    /// The tables of key bindings, in the order that the footer lists them. A key goes to the first binding whose
+    /// condition holds.
     pub keys: &'static [&'static [Binding]],
     /// The pane that is shown now.
     pub pane: fn(&State) -> &'static Pane,
-    /// The text field that is open, if any. It takes the keys in place of the pane.
+    /// The text field that is open, if any. It receives key presses in place of the pane.
     pub text_field: fn(&State) -> Option<&'static TextField>,
     /// The run that keys such as stop and replay act on.
     pub current_run: fn(&State) -> Option<&Record>,
@@ -29,11 +31,12 @@ pub struct Screen {
 
 /// A layout that fills a screen. A screen shows one of its panes at a time.
 pub struct Pane {
+    /// Identifies the pane.
     pub focus: Focus,
     /// An explanation of what the pane shows, for the help page.
     pub help: &'static str,
-    /// Requests the data that the pane lacks. It is called after every event, with the pane that was shown before the
-    /// event, which is `None` at the start.
+    /// Requests any data that the pane has not loaded yet. It is called after every event. The second argument is the
+    /// pane that was shown before the event, or `None` at startup.
     pub load: fn(&mut State, Option<Focus>) -> Option<Effect>,
     /// The cursor of the list that has focus.
     pub cursor: fn(&mut State) -> Option<ListCursor<'_>>,
@@ -46,10 +49,11 @@ pub struct Pane {
 pub type ListCursor<'a> = (&'a mut usize, usize);
 
 pub struct TextField {
+    /// Identifies the text field.
     pub focus: Focus,
     /// Applies an edit to the field's line, and updates whatever depends on the text.
     pub edit: fn(&mut State, LineEdit) -> Option<Effect>,
 }
 
-/// A typed key or a paste.
+/// A function that applies a typed key or a paste to a line of text.
 pub type LineEdit<'a> = &'a dyn Fn(&mut LineInput);

@@ -11,7 +11,8 @@ use crate::workbench::shell::app::Event;
 
 const POLL_PERIOD: Duration = Duration::from_millis(100);
 
-/// Sends the listing if it has changed, or if the previous one may not have been delivered.
+/// Sends the list of runs if it has changed, and then each run's changed settings. `must_send` sends them regardless,
+/// for when the previous list may not have been delivered.
 pub fn send_listing(
     store: &Store,
     index: &Mutex<Index>,
@@ -39,7 +40,7 @@ pub fn compare_with_first(store: &Store, ids: Vec<String>) -> Result<Event> {
     Ok(Event::Ranked(ids, crate::runs::differences_from_first(store, &trials)))
 }
 
-/// Sends each run's record and journal from the start, then whatever is added, until all have ended.
+/// Sends each run's record and whole journal, and then each update to them, until all the runs have ended.
 pub fn follow(store: &Store, ids: &[String], to_event: fn(Record, Vec<Entry>) -> Event, reply: &Reply) -> Result<()> {
     let mut active_runs: Vec<(&String, Option<(Record, JournalReader)>)> = ids.iter().map(|id| (id, None)).collect();
     loop {
@@ -47,7 +48,7 @@ pub fn follow(store: &Store, ids: &[String], to_event: fn(Record, Vec<Entry>) ->
             reply.check_cancelled()?;
             // Read the record before the journal, so that a finished record always comes with its whole journal.
             let record = store.record(id)?;
-            // Resuming cuts the journal back to its checkpoint.
+            // Resuming truncates the journal to its checkpoint, so after a resume it is read again from the start.
             let (is_record_unchanged, mut journal_reader) =
                 match last_sent.take().filter(|last_sent| last_sent.0.resumes == record.resumes) {
                     Some((sent_record, journal_reader)) => (sent_record == record, journal_reader),
@@ -70,6 +71,7 @@ pub fn follow(store: &Store, ids: &[String], to_event: fn(Record, Vec<Entry>) ->
     }
 }
 
+/// Sends a comparison of the runs, and then their progress until all have ended.
 pub fn compare(store: &Store, ids: &[String], reply: &Reply) -> Result<()> {
     reply.send(Event::Compared(Comparison::load(store, ids)?))?;
     follow(store, ids, Event::ComparedRunUpdated, reply)?;

@@ -14,6 +14,7 @@ pub enum Move {
 impl Move {
     const PAGE_ROWS: usize = 10;
 
+    /// Moves `cursor` within a list of `length` rows, stopping at either end.
     pub fn apply(self, cursor: &mut usize, length: usize) {
         let target = match self {
             Self::Up => cursor.saturating_sub(1),

@@ -61,7 +61,7 @@ pub fn panel(buffer: &mut Buffer, area: Rect, title: &str, detail: &str) -> Rect
     inside
 }
 
-/// Writes on the lower edge of the panel around `inside`.
+/// Writes `note` at the right of the bottom border of the panel whose inner area is `inside`.
 pub fn footnote(buffer: &mut Buffer, inside: Rect, note: &str) {
     styled_footnote(buffer, inside, vec![muted(note)]);
 }
@@ -73,8 +73,8 @@ pub fn styled_footnote(buffer: &mut Buffer, inside: Rect, spans: Vec<Span<'_>>) 
 }
 
 /// Shows how many rows of a list are hidden above and below `visible_rows`.
-pub fn scroll_indicator(buffer: &mut Buffer, inside: Rect, visible_rows: &Range<usize>, length: usize) {
-    let hidden = [('↑', visible_rows.start), ('↓', length.saturating_sub(visible_rows.end))]
+pub fn scroll_indicator(buffer: &mut Buffer, inside: Rect, visible_rows: &Range<usize>, total_rows: usize) {
+    let hidden = [('↑', visible_rows.start), ('↓', total_rows.saturating_sub(visible_rows.end))]
         .into_iter()
         .filter(|(_, row_count)| *row_count > 0);
     let hidden: Vec<_> = hidden.map(|(arrow, rows)| format!("{arrow} {}", units::count(rows as u64))).collect();

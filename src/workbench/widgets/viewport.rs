@@ -1,8 +1,8 @@
-//! The viewport of a plot of curves: its scales, visible range and cursor. Live and Compare both use it.
+//! The viewport of a plot of curves: its scales, visible range and cursor. The Live and Compare views use it.
 
 /// One cursor step as a fraction of the visible range, which is about one terminal column.
 const CURSOR_STEP: f64 = 1.0 / 64.0;
-/// Zooming in ends with about this many points in view.
+/// Zooming in stops when about this many points are in view.
 const MIN_VISIBLE_POINTS: f64 = 6.0;
 /// The window of the moving average, in points, at each level of smoothing.
 const SMOOTHING_WINDOWS: [usize; 4] = [1, 5, 25, 125];
@@ -15,7 +15,7 @@ pub struct PlotViewport {
     /// An index into the metrics that can be plotted.
     pub metric: usize,
     pub is_log_scale: bool,
-    /// Whether x is seconds of training, or else rounds.
+    /// Whether the x axis is training time in seconds, rather than rounds.
     pub is_by_time: bool,
     /// An index into `SMOOTHING_WINDOWS`.
     smoothing: usize,
@@ -23,11 +23,13 @@ pub struct PlotViewport {
     hidden_fraction: f64,
     /// The x at which the view starts. With `None` the view stays at the end, and so follows a live run.
     start: Option<f64>,
+    /// The x of the cursor, if it is shown.
     pub cursor: Option<f64>,
 }
 
 /// The x range of the curves, and the positions that the cursor can take.
 pub struct CursorTrack {
+    /// The lowest and highest x of the curves.
     pub extent: [f64; 2],
     /// The x values that the cursor can stop at, in ascending order.
     pub stops: Vec<f64>,
@@ -38,11 +40,11 @@ pub struct CursorTrack {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum ViewportAction {
     /// Moves the cursor this many steps to the right.
-    By(i32),
+    MoveBy(i32),
     NextPoint,
     PreviousPoint,
     /// Moves the cursor to this fraction of the visible range.
-    To(f64),
+    MoveTo(f64),
     /// Moves the cursor to the best round.
     Best,
     ZoomIn,
@@ -54,7 +56,7 @@ impl PlotViewport {
         self.hidden_fraction > 0.0
     }
 
-    /// The part of `extent` that is in view.
+    /// The x range that is in view, out of the curves' full range `[low, high]`.
     pub fn window(&self, [low, high]: [f64; 2]) -> [f64; 2] {
         let max_start = low + (high - low) * self.hidden_fraction;
         let start = self.start.unwrap_or(max_start).min(max_start).max(low);
@@ -107,7 +109,7 @@ impl PlotViewport {
     }
 
     /// Clears the cursor, or the zoom if there is no cursor. Returns false if there was neither.
-    pub fn back(&mut self) -> bool {
+    pub fn clear_cursor_or_zoom(&mut self) -> bool {
         self.start = None;
         self.cursor.take().is_some() || std::mem::take(&mut self.hidden_fraction) > 0.0
     }
@@ -124,12 +126,12 @@ impl PlotViewport {
         let stop = match (action, self.cursor) {
             (ViewportAction::ZoomIn, _) => return self.scale_visible_range(0.5, track),
             (ViewportAction::ZoomOut, _) => return self.scale_visible_range(2.0, track),
-            (ViewportAction::To(fraction), _) => nearest_stop(from + fraction * (to - from)),
+            (ViewportAction::MoveTo(fraction), _) => nearest_stop(from + fraction * (to - from)),
             (ViewportAction::Best, _) => nearest_stop(track.best.unwrap_or(to)),
             (_, None) => nearest_stop(track.best.filter(|best| (from..=to).contains(best)).unwrap_or(to)),
             (ViewportAction::NextPoint, Some(cursor)) => stop_after(cursor),
             (ViewportAction::PreviousPoint, Some(cursor)) => stop_before(cursor),
-            (ViewportAction::By(steps), Some(cursor)) => {
+            (ViewportAction::MoveBy(steps), Some(cursor)) => {
                 let stop = nearest_stop(cursor + f64::from(steps) * CURSOR_STEP * (to - from));
                 // Always move by at least one point.
                 if steps > 0 { stop.max(stop_after(cursor)) } else { stop.min(stop_before(cursor)) }
@@ -160,16 +162,17 @@ mod tests {
             best: Some(5000.0),
         };
         let mut viewport = PlotViewport::default();
-        let mut after = |action| {
-            (viewport.apply_action(action, &track), (viewport.cursor.unwrap(), viewport.window(track.extent))).1
+        let mut cursor_and_window_after = |action| {
+            viewport.apply_action(action, &track);
+            (viewport.cursor.unwrap(), viewport.window(track.extent))
         };
-        assert_eq!(after(ViewportAction::By(-1)), (5000.0, [0.0, 6400.0]));
-        assert_eq!(after(ViewportAction::By(-10)).0, 4000.0);
-        assert_eq!(after(ViewportAction::NextPoint).0, 4010.0);
-        assert_eq!(after(ViewportAction::ZoomIn).1, [2410.0, 5610.0]);
-        assert_eq!(after(ViewportAction::To(0.0)).0, 2410.0);
-        assert_eq!(after(ViewportAction::By(-1)), (2360.0, [2360.0, 5560.0]));
-        assert_eq!(after(ViewportAction::ZoomOut).1, [0.0, 6400.0]);
+        assert_eq!(cursor_and_window_after(ViewportAction::MoveBy(-1)), (5000.0, [0.0, 6400.0]));
+        assert_eq!(cursor_and_window_after(ViewportAction::MoveBy(-10)).0, 4000.0);
+        assert_eq!(cursor_and_window_after(ViewportAction::NextPoint).0, 4010.0);
+        assert_eq!(cursor_and_window_after(ViewportAction::ZoomIn).1, [2410.0, 5610.0]);
+        assert_eq!(cursor_and_window_after(ViewportAction::MoveTo(0.0)).0, 2410.0);
+        assert_eq!(cursor_and_window_after(ViewportAction::MoveBy(-1)), (2360.0, [2360.0, 5560.0]));
+        assert_eq!(cursor_and_window_after(ViewportAction::ZoomOut).1, [0.0, 6400.0]);
     }
 
     #[test]

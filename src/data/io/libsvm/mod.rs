@@ -24,19 +24,20 @@ use crate::support::units;
 /// [`MAX_COLUMNS`] and most are unused.
 const MAX_INDEX: usize = 1 << 21;
 /// A chunk ends once its nonzeros and rows add up to this many.
-const CHUNK_SIZE: usize = 2 << 20;
+const MAX_CHUNK_ENTRIES: usize = 2 << 20;
 
-/// Whether the text looks like LibSVM: its first line parses, and so do at least half of the lines at the top.
+/// Whether the text looks like LibSVM. At every point in its first 100 lines, at least as many rows must have parsed as
+/// lines have failed.
 pub fn looks_like_libsvm(file_start: &[u8]) -> bool {
     let file_start = String::from_utf8_lossy(file_start);
-    // The last word may be cut short.
+    // `file_start` may end in the middle of a word, so drop the last word unless the text is short.
     let file_start =
         file_start.trim_end_matches(|character: char| !character.is_ascii_whitespace() && file_start.len() > 1 << 10);
     let mut rows = SparseRows::default();
-    let mut faults = 0;
+    let mut bad_line_count = 0;
     for line in file_start.split(['\n', '\r']).take(100) {
-        faults += usize::from(rows.push(line).is_err());
-        if faults > rows.labels.len() {
+        bad_line_count += usize::from(rows.push(line).is_err());
+        if bad_line_count > rows.labels.len() {
             return false;
         }
     }
@@ -50,14 +51,14 @@ pub fn open(text: &DecodedText, context: &OpenContext, on_progress: ProgressFn) 
     text.visit_lines(context.scope, on_progress, |lines| {
         let parse = |lines: &[(u64, &str)]| {
             let mut rows = SparseRows::default();
-            let faults: Vec<_> =
+            let parse_errors: Vec<_> =
                 lines.iter().filter_map(|(line_number, line)| Some((*line_number, rows.push(line).err()?))).collect();
-            (rows, faults)
+            (rows, parse_errors)
         };
-        for (rows, faults) in lines.par_chunks(1 << 8).map(parse).collect::<Vec<_>>() {
-            first_bad_line = first_bad_line.or(faults.first().map(|(line_number, _)| *line_number));
-            faults.iter().try_for_each(|(line_number, reason)| bad_rows.add(*line_number, reason))?;
-            match chunks.last_mut().filter(|chunk| chunk.indices.len() + chunk.labels.len() < CHUNK_SIZE) {
+        for (rows, parse_errors) in lines.par_chunks(1 << 8).map(parse).collect::<Vec<_>>() {
+            first_bad_line = first_bad_line.or(parse_errors.first().map(|(line_number, _)| *line_number));
+            parse_errors.iter().try_for_each(|(line_number, reason)| bad_rows.add(*line_number, reason))?;
+            match chunks.last_mut().filter(|chunk| chunk.indices.len() + chunk.labels.len() < MAX_CHUNK_ENTRIES) {
                 Some(chunk) => chunk.append(rows),
                 None => chunks.push(rows),
             }

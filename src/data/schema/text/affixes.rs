@@ -9,6 +9,7 @@ const CURRENCIES: [&str; 36] = [
 /// A number's text, separated from the affixes around it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct AffixedNumber<'a> {
+    /// The text without its affixes.
     pub bare: &'a str,
     pub is_negative: bool,
     /// A currency symbol, or `%`.
@@ -17,7 +18,8 @@ pub struct AffixedNumber<'a> {
 
 /// Returns `None` if the cell has no affixes.
 pub fn strip_affixes(cell: &str) -> Option<AffixedNumber<'_>> {
-    // Most cells that get here are words or dates. No currency has more than three letters.
+    // A quick rejection, since most cells that get here are words or dates. No currency has more than three letters, so
+    // a cell with a fourth letter is not an affixed number.
     let has_digits_at_both_ends = matches!(cell.as_bytes(), [b'0'..=b'9', .., b'0'..=b'9']);
     if has_digits_at_both_ends || cell.bytes().filter(u8::is_ascii_alphabetic).nth(3).is_some() {
         return None;

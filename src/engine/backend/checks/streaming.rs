@@ -11,7 +11,8 @@ use crate::engine::recommenders::{self, LogOutline, PlanTarget};
 use crate::engine::trees::device::DeviceTuning;
 use crate::support::error::Result;
 
-/// Together these cases cover every kind of pass and of bin storage.
+/// The names of the tree cases that are run as [`Case::HalfResident`]. Together they cover every kind of pass over the
+/// rows, and every way of storing bin indices.
 const HALF_RESIDENT: [&str; 9] = [
     "logistic, by level",
     "softmax, by best leaf",
@@ -25,7 +26,8 @@ const HALF_RESIDENT: [&str; 9] = [
 ];
 
 pub enum Case {
-    /// Trees whose table is binned on the device and moved to the host, with about half of it kept resident.
+    /// Trees whose table is binned on the device and moved to the host, except for about half, which stays resident on
+    /// the device.
     HalfResident(cases::Case),
     /// Trees trained under two memory budgets: the smallest possible, and one that holds most of the bins.
     Budgeted(cases::Case),
@@ -36,16 +38,17 @@ pub enum Case {
 pub fn cases() -> Vec<Case> {
     let half_resident =
         cases::all().into_iter().filter(|case| HALF_RESIDENT.contains(&case.name)).map(Case::HalfResident);
-    // Some users' and items' rows are long enough, within one page, to be cut into pieces.
+    // Some users and items have so many interactions within one page (a chunk that is streamed at once) that their rows
+    // are cut into pieces.
     let (tall, wide) = ([13_000, 200], [200, 13_000]);
     let als = [(tall, Implicit, 128), (tall, Explicit, 7), (wide, Implicit, 20), (wide, Explicit, 200)];
-    let als = als.map(|(rows, feedback, factor_count)| {
-        Case::Als(rows, factors::Case::new(ModelKind::Als, feedback, factor_count))
+    let als = als.map(|(shape, feedback, factor_count)| {
+        Case::Als(shape, factors::Case::new(ModelKind::Als, feedback, factor_count))
     });
     half_resident.chain([Case::Budgeted(mostly_bins())]).chain(als).collect()
 }
 
-/// A case whose bins take more memory than everything else.
+/// A two-class case whose binned table takes more memory than everything else.
 pub fn mostly_bins() -> cases::Case {
     cases::Case::new("binned to the host, within a budget", "", 2).with(|case| {
         case.table_spec.rows = 40_000;
@@ -75,11 +78,12 @@ impl Case {
                 Check { name: self.name(), ..super::check(&streaming_device, case) }
             }
             Self::Budgeted(case) => Check::new(&self.name(), check_trees_within_budgets(device, case)),
-            Self::Als(rows, case) => Check::new(&self.name(), check_als_against_in_core(device, *rows, &case.config)),
+            Self::Als(shape, case) => Check::new(&self.name(), check_als_against_in_core(device, *shape, &case.config)),
         }
     }
 }
 
+/// Trains under a minimal and a nearly sufficient memory budget, and describes the first problem found, if any.
 fn check_trees_within_budgets(device: &dyn Device, case: &cases::Case) -> Result<Option<String>> {
     let (data, mut config) = (case.table().dataset(), case.config.clone());
     let (reference, outline) =
@@ -106,11 +110,12 @@ fn check_als_against_in_core(
     [users, items]: [usize; 2],
     config: &Config,
 ) -> Result<Option<String>> {
-    let (log, mut config) = (factors::synthetic_log(users, items, config.model.feedback), config.clone());
+    let (interactions, mut config) = (factors::synthetic_log(users, items, config.model.feedback), config.clone());
     // Early stopping makes the run also keep the best round's factors.
     config.eval.every = 1;
     config.eval.early_stopping = 5;
-    let (reference, outline) = (factors::train_and_record(device, &log, &config)?, LogOutline::of(&log));
+    let (reference, outline) =
+        (factors::train_and_record(device, &interactions, &config)?, LogOutline::of(&interactions));
     let plan = |config: &Config, streams, available_bytes| {
         let target = PlanTarget { sizes: &cuda::factors::sizes::CudaFactorSizes, streams, free_bytes: available_bytes };
         recommenders::footprint(&outline, &config.recommender_params(), target)
@@ -120,7 +125,7 @@ fn check_als_against_in_core(
     let mut previous_model = None;
     for budget in [min_bytes, in_core_bytes - 1] {
         config.memory.budget = Some(budget);
-        let (model, outcome, progress_log) = factors::train_and_record(device, &log, &config)?;
+        let (model, outcome, progress_log) = factors::train_and_record(device, &interactions, &config)?;
         let problem = factors::disagreement((&model, &outcome), (&reference.0, &reference.1), "in core")
             .or_else(|| plan_violation(&progress_log.memory, &plan(&config, StreamingPolicy::IfOutOfMemory, budget)))
             .or_else(|| {
@@ -136,6 +141,7 @@ fn check_als_against_in_core(
     Ok(None)
 }
 
+/// Describes the problem if the run did not stream, or used more memory than its plan predicted.
 fn plan_violation(usage: &Usage, plan: &Footprint) -> Option<String> {
     let follows_plan = usage.streaming.is_some() && usage.peak_bytes <= plan.bytes();
     (!follows_plan).then(|| format!("the run held {usage:?}, but its plan was {plan:?}"))

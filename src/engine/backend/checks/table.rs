@@ -16,7 +16,7 @@ pub struct TableSpec {
     pub numeric_columns: usize,
     /// The number of levels of each categorical column. These columns follow the numeric ones.
     pub categories: &'static [u32],
-    /// The number of classes, or 0 for a numeric target.
+    /// The number of classes, or 0 for regression.
     pub classes: usize,
     /// The rows in each batch of a scan.
     pub batch_rows: usize,
@@ -29,7 +29,7 @@ pub struct Table {
     /// Whether each row is for training, for validation or skipped.
     pub row_uses: Vec<RowUse>,
     pub objective: Objective,
-    /// Like the targets, these have a value for every row.
+    /// Like the targets, the weights, exposures, offsets and queries have a value for every row.
     pub weights: Option<Vec<f64>>,
     pub exposures: Option<Vec<f64>>,
     pub offsets: Option<Vec<Vec<f64>>>,
@@ -49,6 +49,7 @@ impl TableSpec {
             .map(|column| self.column(column, stream.fork(column as u64)))
             .unzip();
         let [noise_stream, split_stream] = [1, 2].map(|fork_offset| stream.fork(u64::MAX - fork_offset));
+        // A row's score for a class: each column's effect, its interaction with the next column's, and noise.
         let signal = |row: usize, class: usize| {
             let effect = |column: usize| effects[(column + class) % effects.len()][row];
             let terms =
@@ -119,7 +120,7 @@ impl TableSpec {
 }
 
 impl Table {
-    /// The values of the rows with each of the given uses in turn.
+    /// The values of the rows whose use is `row_uses[0]`, then of those whose use is `row_uses[1]`, and so on.
     fn select_rows<T: Copy>(&self, values: &[T], row_uses: &[RowUse]) -> Vec<T> {
         let rows_with_use =
             |selected_use| values.iter().zip(&self.row_uses).filter(move |(_, row_use)| *row_use == selected_use);

@@ -60,8 +60,8 @@ fn one_training_row_and_no_validation_is_enough(device: &dyn Device) {
 }
 
 fn a_rare_value_and_a_single_missing_value_each_get_a_split(device: &dyn Device) {
-    // There are more rows than the quantile sample holds,
-    // so only the exact list of distinct values is sure to have the rare ones.
+    // There are more rows than the quantile sample holds, so only the exact list of distinct values is sure to have the
+    // rare ones.
     let (mut table, mut config) = regression_case(600_000);
     let (mut rare_values, mut with_missing) = (vec![1 << 60; 600_000], vec![f32::INFINITY; 600_000]);
     table.targets.fill(0.0);
@@ -114,6 +114,7 @@ fn a_small_budget_is_respected_or_refused(device: &dyn Device) {
             && limited_run.progress_log.pool.cap < unlimited_run.progress_log.pool.cap
             && limited_run.progress_log.memory.peak_bytes <= unlimited_run.progress_log.memory.peak_bytes / 2
     );
+    // Nothing fits in this budget. Exit code 3 is a device error.
     config.memory.budget = Some(10_000);
     assert_eq!(train_and_record(device, &data, &config).err().unwrap().exit_code(), 3);
 }

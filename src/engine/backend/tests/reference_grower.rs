@@ -322,7 +322,8 @@ impl TreeGrower<'_> {
         let lowest = positions.next()?;
         let count = positions.next_back().unwrap_or(lowest) - lowest + usize::from(node_values.contains(&None));
         (count > 0).then(|| {
-            all_values[..=lowest + random_splits::threshold(branch.node_stream, column.position as u32, count)].to_vec()
+            all_values[..=lowest + random_splits::threshold_index(branch.node_stream, column.position as u32, count)]
+                .to_vec()
         })
     }
 

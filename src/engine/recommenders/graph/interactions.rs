@@ -5,15 +5,17 @@ use crate::engine::recommenders::transpose::transpose;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct InteractionGraph {
-    /// R̃, the matrix of pairs divided by the square roots of the users' and the items' degrees, and its transpose.
+    /// R̃, the user-item matrix with each value divided by the square roots of its user's and its item's degrees.
+    /// `by_item` is its transpose.
     pub(super) by_user: SparseRows,
     pub(super) by_item: SparseRows,
-    /// The square root of each item's degree, which is the sum of its pairs' values.
+    /// The square root of each item's degree, which is the sum of its edges' weights.
     sqrt_degrees: Vec<f64>,
 }
 
 impl InteractionGraph {
-    /// Each positive pair is an edge, weighted by its value. Negative pairs, such as returned purchases, are left out.
+    /// Each user-item pair with a positive value is an edge, weighted by that value. Pairs with negative values, such
+    /// as returned purchases, are left out.
     pub fn new(interactions: &SparseRows) -> Self {
         let mut by_user = interactions.positive().into_owned();
         let mut degrees = vec![0.0; by_user.columns];
@@ -23,9 +25,9 @@ impl InteractionGraph {
         let sqrt_degrees: Vec<f64> = degrees.into_iter().map(f64::sqrt).collect();
         for user in 0..by_user.rows() {
             let user_sqrt_degree = by_user.row(user).1.iter().map(|&value| f64::from(value)).sum::<f64>().sqrt();
-            for pair in by_user.range(user) {
-                let item_sqrt_degree = sqrt_degrees[by_user.indices[pair] as usize];
-                by_user.values[pair] = (f64::from(by_user.values[pair]) / (user_sqrt_degree * item_sqrt_degree)) as f32;
+            for edge in by_user.range(user) {
+                let item_sqrt_degree = sqrt_degrees[by_user.indices[edge] as usize];
+                by_user.values[edge] = (f64::from(by_user.values[edge]) / (user_sqrt_degree * item_sqrt_degree)) as f32;
             }
         }
         Self { by_item: transpose(&by_user), by_user, sqrt_degrees }

@@ -23,7 +23,7 @@ use crate::support::error::{Error, Result};
 use crate::support::warning::{Warning, WarningKind};
 
 const REPORT_PERIOD: Duration = Duration::from_millis(100);
-/// The mean similarity is reported for this many of the nearest neighbour positions.
+/// The mean similarity of an item's first, second, … nearest neighbour is reported, up to this many neighbours.
 const REPORTED_RANKS: usize = 200;
 
 pub struct ItemNeighbors(pub NeighborParams);
@@ -43,41 +43,43 @@ impl Algorithm for ItemNeighbors {
         let prepare_seconds = started.elapsed().as_secs_f64();
 
         let (started, mut last_report) = (Instant::now(), None::<Instant>);
+        // `top_k` allows for the item itself, which is then dropped.
         let mut accumulator =
             NeighborAccumulator::new(log.train.columns, blocks.top_k - 1, self.0.similarity == Similarity::Rp3Beta);
         for items in blocks.ranges {
             if observer.should_stop() {
                 return Err(Error::Interrupted);
             }
-            let pairs = by_item.starts[items.start] as usize..by_item.starts[items.end] as usize;
-            let starts =
-                Vec::from_iter(by_item.starts[items.start..=items.end].iter().map(|start| start - pairs.start as u64));
-            let (indices, values) = (&by_item.indices[pairs.clone()], &by_item.values[pairs]);
+            let entries = by_item.starts[items.start] as usize..by_item.starts[items.end] as usize;
+            let starts = Vec::from_iter(
+                by_item.starts[items.start..=items.end].iter().map(|start| start - entries.start as u64),
+            );
+            let (indices, values) = (&by_item.indices[entries.clone()], &by_item.values[entries]);
             let block = timed.engine.upload_unchecked(
                 Purpose::Products,
                 SparseRowsRef { columns: by_item.columns, starts: &starts, indices, values },
             )?;
 
-            let began = Instant::now();
+            let step_started = Instant::now();
             let similarities = timed.engine.multiply(&block, &interactions)?;
             timed.record_step(
                 "XᵀX",
                 "sparse × sparse",
-                began,
+                step_started,
                 block.bytes() + interactions.bytes() + similarities.bytes(),
             );
-            let began = Instant::now();
+            let step_started = Instant::now();
             let top_similarities = timed.engine.largest_in_rows(&similarities, blocks.top_k)?;
             timed.record_step(
                 "top",
                 "of each row",
-                began,
+                step_started,
                 similarities.bytes() + 8 * (items.len() * blocks.top_k) as u64,
             );
             accumulator.add(top_similarities, similarities.stored_count());
 
             if items.end == log.train.columns || last_report.is_none_or(|last| last.elapsed() > REPORT_PERIOD) {
-                let (times, comparison) = (timed.times.clone(), Some(accumulator.comparison()));
+                let (times, comparison) = (timed.times.clone(), Some(accumulator.stats()));
                 observer.report(Progress::Products(Products { times, spectrum: None, comparison }));
                 let (rows, of, memory) = (items.end as u64, log.train.columns as u64, ledger.usage());
                 observer.report(Progress::Preparing { pass: Pass::Comparing, rows, of, memory });
@@ -122,7 +124,7 @@ struct NeighborAccumulator {
     block_count: u64,
     /// The number of nonzero similarities between different items, before only the largest were kept.
     similarity_count: u64,
-    /// The sum and the count of the similarities at each rank.
+    /// Entry k has the sum and the count of the items' similarities to their k-th nearest neighbours.
     by_rank: Vec<(f64, u64)>,
 }
 
@@ -143,6 +145,7 @@ impl NeighborAccumulator {
     /// similarities.
     fn add(&mut self, top_similarities: Vec<Vec<Scored>>, nonzeros: usize) {
         self.block_count += 1;
+        // Each nonempty row includes the item's similarity to itself, which is not counted.
         self.similarity_count +=
             (nonzeros - top_similarities.iter().filter(|item_neighbors| !item_neighbors.is_empty()).count()) as u64;
         for mut item_neighbors in top_similarities {
@@ -166,7 +169,7 @@ impl NeighborAccumulator {
         }
     }
 
-    fn comparison(&self) -> NeighborStats {
+    fn stats(&self) -> NeighborStats {
         let means =
             self.by_rank.iter().filter(|(_, count)| *count > 0).map(|&(sum, count)| (sum / count as f64) as f32);
         let (items, kept) = (self.neighbors.rows() as u64, self.neighbors.nonzeros() as u64);

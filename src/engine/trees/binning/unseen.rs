@@ -1,17 +1,19 @@
-//! Warns of validation rows whose level is in no training row. Many of them often mean two spellings of one level.
+//! Warns of validation rows whose category level is in no training row. A large number of such rows often means that
+//! one level is spelt in two ways.
 
 use super::SKIPPED_ROW;
 use crate::data::{self, Field, Values};
 use crate::support::units;
 use crate::support::warning::{Warning, WarningKind};
 
-/// A column is reported when at least `MIN_ROWS` of its validation rows, and one in `ROWS_PER_UNSEEN`, have unseen
-/// levels.
+/// A column is reported when at least `MIN_ROWS` of its validation rows, and at least one in every `ROWS_PER_UNSEEN`,
+/// have unseen levels.
 const MIN_ROWS: i64 = 10;
 const ROWS_PER_UNSEEN: i64 = 5;
 
-/// Counts a batch's validation rows with unseen levels. Their indices in the data set start at `train_rows`, and
-/// `lookup` has the bin of each key.
+/// Counts a batch's validation rows with unseen levels. `dataset_rows` has each row's index in the data set, where
+/// validation rows start at `train_rows`. `lookup[1 + code]` is the bin of a level's code, and is 0 (missing) for an
+/// unseen level.
 pub fn count(values: &Values, lookup: &[u64], dataset_rows: &[u32], train_rows: u32) -> i64 {
     let (Values::Text { codes, .. }, [_, bins @ ..]) = (values, lookup) else { return 0 };
     if !bins.contains(&0) {

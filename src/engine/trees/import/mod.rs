@@ -21,7 +21,8 @@ use crate::support::error::{Error, Result};
 
 /// Far above any real model's feature count, so that a damaged file cannot request a huge allocation.
 const MAX_FEATURES: usize = 1 << 22;
-/// The level that stands for every code that no tree lists, under [`ValueRule::OtherCodesAreLast`].
+/// The name of the level that stands for every category code that no tree's split lists, under
+/// [`ValueRule::OtherCodesAreLast`].
 const OTHER_CODES: &str = "(other)";
 
 /// A model as its own library describes it.
@@ -33,7 +34,7 @@ struct SourceModel {
     features: Vec<SourceFeature>,
     /// The margin of each output before any tree.
     base: Vec<f64>,
-    /// Round by round, and within a round class by class.
+    /// The trees, ordered by round and then by class.
     trees: Vec<SourceTree>,
     /// Predictions use this many rounds.
     best_round: usize,
@@ -76,10 +77,10 @@ fn damaged_file_error(library: Library, cause: impl std::fmt::Display) -> Error 
     Error::input(format!("this is not a whole {} model ({cause}). Save it again with save_model", library.name()))
 }
 
-/// `kind` completes "a model with …".
-fn unsupported_model_error(library: Library, kind: &str) -> Error {
+/// `description` completes "a model with …".
+fn unsupported_model_error(library: Library, description: &str) -> Error {
     Error::input(format!(
-        "Hothouse cannot read a model from {0} with {kind}. Predict with {0} itself, or train one without that",
+        "Hothouse cannot read a model from {0} with {description}. Predict with {0} itself, or train one without that",
         library.name()
     ))
 }

@@ -1,4 +1,4 @@
-//! The graph's inputs, which are the table's raw columns, and how each is read as numbers or as codes.
+//! Declares the ONNX graph's inputs, which are the table's raw columns, and converts each to numbers or category codes.
 
 use indexmap::IndexMap;
 
@@ -10,8 +10,8 @@ use crate::engine::trees::Model;
 use crate::support::error::{Error, Result};
 use crate::support::text::quote;
 
-/// With more features than this, those that no tree uses get no input.
-const MAX_UNUSED_INPUTS: usize = 1_000;
+/// In a model with more features than this, the features that no tree uses get no input.
+const MAX_FEATURES_TO_KEEP_UNUSED: usize = 1_000;
 pub const PREDICTION_OUTPUT: &str = "prediction";
 pub const PROBABILITIES_OUTPUT: &str = "probabilities";
 
@@ -26,7 +26,7 @@ pub fn raw_columns<'a>(model: &'a Model, used_features: &[usize]) -> Result<Inde
             None => candidates.push((&feature.field.name, feature.field.kind, is_used)),
         }
     }
-    if candidates.len() > MAX_UNUSED_INPUTS && !used_features.is_empty() {
+    if candidates.len() > MAX_FEATURES_TO_KEEP_UNUSED && !used_features.is_empty() {
         candidates.retain(|(_, _, is_used)| *is_used);
     }
     let offsets_and_exposure = model.target.offset.iter().chain(&model.target.exposure);
@@ -76,7 +76,7 @@ impl<'g> Inputs<'g> {
         Self { model, columns: columns.into_iter().map(declare_input).collect() }
     }
 
-    /// A column of zeros.
+    /// A tensor with a zero for each input row.
     pub fn zeros(&self) -> Tensor<'g> {
         let (_, first_input) = self.columns[0];
         0.0_f64.tensor(first_input.graph).binary("Expand", first_input.unary("Shape"))
@@ -110,8 +110,8 @@ impl<'g> Inputs<'g> {
     /// if it is not there.
     pub fn codes(&self, name: &str, levels: &[String], unseen_code: i64) -> Tensor<'g> {
         if let Some(text) = self.text(name) {
-            let spellings = self.model.recipe.level_spellings(name, levels, &self.model.spellings.missing);
-            return text.encode_strings(spellings, unseen_code);
+            let codes_by_text = self.model.recipe.level_spellings(name, levels, &self.model.spellings.missing);
+            return text.encode_strings(codes_by_text, unseen_code);
         }
         let numbers = self.numbers(name);
         let integers = numbers.cast(DataType::Int64);

@@ -1,4 +1,4 @@
-//! Distributed training: the exchanges that make the ranks grow the same trees as a single process.
+//! Distributed training: the exchanges that make the MPI ranks grow the same trees as a single process.
 
 mod quantiles;
 mod rank_status;
@@ -27,7 +27,8 @@ impl ProblemSize {
             self.rows = RowsOutline::of_rank(data, &rank_rows);
             self.pages = self.rows.pages(tuning);
             self.metrics.retain(|&metric| scores::is_summed(metric));
-            // Each step waits for the host, which then knows which histograms there are to exchange.
+            // Growth steps cannot be planned ahead on the device, since the host must know which histograms each step
+            // has to exchange.
             self.would_plan_ahead = false;
         }
         self
@@ -35,8 +36,8 @@ impl ProblemSize {
 }
 
 impl MemoryPlan {
-    /// Takes the smallest pool, step size and node table of any rank. The steps depend on them all, and must be the
-    /// same on every rank.
+    /// Takes the smallest histogram pool, number of tasks per growth step and node table of any rank, and streams if
+    /// any rank does. The growth steps depend on all of these, and must be the same on every rank.
     pub fn agreed_across_ranks(self, communicator: &Communicator) -> Result<Self> {
         let take_smaller = |memory_plan: Self, [pool_cap, tasks, nodes, is_streamed]: [u64; 4]| Self {
             max_depth_wise_tasks: Some(memory_plan.max_depth_wise_tasks.unwrap_or(usize::MAX).min(tasks as usize)),
@@ -66,7 +67,8 @@ pub fn merge_gradient_scales(communicator: &Communicator, gradient_scales: &mut 
     Ok(())
 }
 
-/// How many histograms to exchange at a time, so that staging them takes about 32 MiB.
+/// How many histograms of `slot_len` 8-byte words to exchange at a time, so that their staging buffer takes about 32
+/// MiB.
 pub fn slots_per_exchange(slot_len: usize) -> usize {
     ((4 << 20) / slot_len).max(1)
 }

@@ -48,7 +48,7 @@ impl SortKey {
 }
 
 impl Order {
-    /// Choosing the same key again reverses the order.
+    /// The order after the user chooses `key`. Choosing the current key again reverses the order.
     pub fn by(self, key: SortKey) -> Self {
         Self { key, is_reversed: key == self.key && !self.is_reversed }
     }
@@ -59,8 +59,10 @@ impl Order {
         if self.is_reversed { reversed } else { normal }
     }
 
-    /// Rows with no value come last either way. Scores are ranked only among those that can be compared.
+    /// Sorts `positions`, which index `runs.rows`. Rows with no value come last in either direction. Scores are ranked
+    /// only within a group of comparable ones.
     pub(super) fn sort(self, positions: Vec<usize>, runs: &Runs) -> Vec<usize> {
+        // A row sorts first by a text (its name, or its group of comparable scores) and then by a number.
         let sort_value = |position: usize| {
             let row = &runs.rows[position];
             let trained_run = || runs.representative_run(row).filter(|run| run.rounds > 0);
@@ -93,7 +95,7 @@ impl Order {
     }
 }
 
-/// A key that is equal for runs whose first scores are comparable. Held-out scores sort before training scores.
+/// A key that is equal for runs whose primary scores are comparable. Held-out scores sort before training scores.
 fn score_group(run: &Record, metric: Metric) -> String {
     // Hothouse 0.1.0 did not record `score_basis`. For its runs, a different baseline score indicates different rows,
     // weights or quantiles.
@@ -106,10 +108,15 @@ fn score_group(run: &Record, metric: Metric) -> String {
 /// Sorts runs by number rather than by timestamp, and puts a sweep just above its first trial.
 pub(super) fn newest_first(rows: &mut [RunRow]) {
     let number = |row: &RunRow| row.id().parse::<u64>().ok();
-    let starts: Vec<_> = rows.iter().filter_map(|row| Some((row.record()?.created, number(row)?))).collect();
+    let run_starts: Vec<_> = rows.iter().filter_map(|row| Some((row.record()?.created, number(row)?))).collect();
     rows.sort_by_cached_key(|row| {
         let previous_run_number = |sweep: &crate::runs::Sweep| {
-            starts.iter().filter(|start| start.0 <= sweep.created).map(|start| start.1).max().unwrap_or(0)
+            run_starts
+                .iter()
+                .filter(|(created, _)| *created <= sweep.created)
+                .map(|&(_, number)| number)
+                .max()
+                .unwrap_or(0)
         };
         Reverse((number(row).or(row.sweep().map(previous_run_number)), row.sweep().map(|sweep| sweep.created)))
     });

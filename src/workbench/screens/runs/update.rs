@@ -45,7 +45,7 @@ impl State {
         let runs = &mut self.runs;
         let was_typing = std::mem::take(&mut runs.is_typing);
         match runs.compare {
-            Some(_) => _ = runs.compare.take_if(|compare| !compare.viewport.back()),
+            Some(_) => _ = runs.compare.take_if(|compare| !compare.viewport.clear_cursor_or_zoom()),
             None if !runs.selected.is_empty() && !was_typing => runs.selected.clear(),
             None if runs.view != RunsView::All => runs.open(RunsView::All),
             None => runs.change(|runs| runs.filter = LineInput::default()),

@@ -59,6 +59,8 @@ impl State {
         Ok(Some(Effect::Edit(EditRequest { config: Box::new(config.clone()), file: file.clone(), overwrite: false })))
     }
 
+    /// Starts a run. If a required column role, such as the target, is unassigned, gives it to the column under the
+    /// Data tab's cursor, or asks the user to choose one.
     pub fn train(&mut self) -> Result<Option<Effect>> {
         if !self.setup.has_data() {
             return Err(Error::input("There is no data to train on. Press o to open a file or a demo"));
@@ -93,6 +95,7 @@ impl State {
         }))
     }
 
+    /// Switches to the Setup tab, and replaces the form's config with `config`, which came from `file` if there is one.
     pub fn fill_form(&mut self, config: Config, file: Option<PathBuf>, notice: String) {
         self.switch_to_tab(Tab::Setup);
         // Keep the cursor's position, so that cloning runs to vary one setting stays on that setting.
@@ -102,7 +105,7 @@ impl State {
         self.notice = Some(Notice::Done(notice));
     }
 
-    /// Rereads the open table if its reading settings have changed, so that the form shows their effect.
+    /// Rereads the open table if the settings for parsing it have changed, so that the form shows their effect.
     pub(super) fn load_form(&mut self) -> Option<Effect> {
         if self.table.path != self.setup.config.data.path {
             return None;
@@ -110,6 +113,7 @@ impl State {
         self.read_table_if_stale()
     }
 
+    /// Applies a key press or a paste to the value that is being edited.
     pub(super) fn type_value(&mut self, edit: LineEdit) -> Option<Effect> {
         edit(self.setup.editing.as_mut()?);
         None

@@ -17,6 +17,7 @@ pub enum Theme {
     Either,
     Dark,
     Light,
+    /// No colour.
     Plain,
 }
 

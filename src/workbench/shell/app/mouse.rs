@@ -55,7 +55,7 @@ impl State {
             Click::ComparedRun(run) => {
                 self.runs.compare.iter_mut().for_each(|compare| compare.focused_run = run.min(compare.runs.len() - 1))
             }
-            Click::PlotPosition(fraction) => self.move_viewport(ViewportAction::To(fraction)),
+            Click::PlotPosition(fraction) => self.move_viewport(ViewportAction::MoveTo(fraction)),
         }
         Ok(None)
     }

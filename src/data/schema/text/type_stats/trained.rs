@@ -16,7 +16,7 @@ impl From<DecimalMark> for TrainedMark {
 }
 
 impl TypeStats {
-    /// The decimal mark that the column's cells show, to be stored in the schema.
+    /// The decimal mark (point or comma) that the column's cells use, to be stored in the schema.
     pub fn observed_mark(&self) -> TrainedMark {
         if self.mark_varies_by_file {
             TrainedMark::Unknown
@@ -60,11 +60,12 @@ impl TypeStats {
         self.non_missing_count.saturating_sub(self.parsed_count(interpretation))
     }
 
-    /// Chooses and sets the column's decimal mark. `data.decimal` overrides the mark from training. An error completes
-    /// "column X …".
+    /// Chooses and sets the column's decimal mark. `data.decimal` overrides the mark from training. An error is the
+    /// rest of a sentence that begins "column X".
     pub fn read_numbers_as_trained(&mut self, trained: TrainedMark) -> Result<ParseAs, String> {
         let mark = match (self.configured_mark, trained) {
-            // The setting may be meant for another column of the file.
+            // `data.decimal` may be meant for another column, so it is ignored if only the trained mark can read this
+            // one.
             (Some(DecimalMark::Comma), TrainedMark::Point)
                 if self.parses_only_as(Interpretation::Point, Interpretation::Comma) =>
             {
@@ -117,8 +118,8 @@ impl TypeStats {
         }
     }
 
-    /// Chooses and sets the column's date order. `data.date_order` overrides the order from training. An error
-    /// completes "column X …".
+    /// Chooses and sets the column's date order. `data.date_order` overrides the order from training. An error is the
+    /// rest of a sentence that begins "column X".
     pub fn read_times_as_trained(&mut self, trained: Option<DayOrder>) -> Result<ParseAs, String> {
         let advice = "Training did not show the order, so set data.date_order to day_first or month_first";
         let order = match (self.configured_order, trained, &self.ambiguous_cell) {
@@ -147,7 +148,8 @@ impl TypeStats {
         Ok(ParseAs::Time(order))
     }
 
-    /// Records that the file stored some fractions as numbers, though they were counted here as text.
+    /// Records that some fractional values were typed numbers in the file, as in JSON, though these statistics counted
+    /// them as text.
     pub fn note_typed_fractions(&mut self) {
         self.has_typed_fractions = true;
     }

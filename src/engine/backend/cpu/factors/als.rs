@@ -1,4 +1,5 @@
-//! One half-step of ALS: solves for one side's vectors by conjugate gradient, with the other side's vectors fixed.
+//! One half-step of ALS: solves for the vectors of one side (the users or the items) by conjugate gradient, with the
+//! other side's vectors fixed. A row is one user or item, and its pairs are its user-item interactions.
 //!
 //! A block of rows takes each conjugate gradient step together, so that multiplying by the Gram matrix is one
 //! matrix product for the block. A block is limited so that the fixed vectors it reads fit in the L2 cache, because
@@ -21,8 +22,10 @@ const PREFETCH_BYTES: usize = 6 << 10;
 /// The inputs for solving the users or the items (one side).
 pub struct HalfStep<'a> {
     pub side: &'a AlsSide<'a>,
+    /// Converts a pair's value to its weight, target and constant in the loss.
     pub terms: Terms,
     pub cg_steps: u32,
+    /// The number of floats in each vector.
     pub width: usize,
     /// The column that is always 1 on the solved side, if there is one.
     pub constant: Option<usize>,
@@ -32,7 +35,7 @@ pub struct HalfStep<'a> {
     pub gram: &'a [f32],
 }
 
-/// Summed over the solved rows: their terms of the objective, and the part of that total which is regularisation.
+/// The solved rows' contribution to the objective. `penalty` is the part of `total` that is regularisation.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Losses {
     pub total: f64,
@@ -46,7 +49,7 @@ pub fn solve(step: &HalfStep, solved: &mut [f32]) -> Losses {
         let ends = &starts[first_row + 1..starts.len().min(first_row + 1 + BLOCK_ROWS)];
         block_starts.push(first_row + ends.partition_point(|end| end - starts[first_row] <= max_pairs).max(1));
     }
-    let blocks = split_by_lengths(solved, block_starts.windows(2).map(|pair| (pair[1] - pair[0]) * step.width));
+    let blocks = split_by_lengths(solved, block_starts.windows(2).map(|bounds| (bounds[1] - bounds[0]) * step.width));
     let losses: Vec<_> = blocks
         .into_par_iter()
         .zip(&block_starts)
@@ -139,7 +142,8 @@ fn solve_block<S: Simd>(simd: S, step: &HalfStep, first_row: usize, vectors: &mu
 }
 
 /// Adds Σ (w·y·v − t)·y to `product`, where `v` is `vector`, and each of the row's pairs has a fixed vector `y`, a
-/// weight `w` and a target `t`. Only the first pass includes `t`, and returns the pairs' loss at `v`.
+/// weight `w` and a target `t`. Only the first pass subtracts `t`. That pass returns the pairs' loss at `v`, and later
+/// passes return 0.
 #[inline(always)]
 fn add_pairs<S: Simd>(
     simd: S,

@@ -13,8 +13,9 @@ use crate::engine::memory::{Ledger, Purpose, Reservation};
 use crate::support::error::{Error, Result};
 use crate::support::units;
 
-/// Device memory that is reserved in the ledger. It is allocated directly from the driver rather than from a pool,
-/// so the usage that NVML reports follows the ledger's. An empty buffer is a null pointer.
+/// Device memory that is reserved in the memory ledger, Hothouse's own record of what a run holds. It is allocated
+/// directly from the driver rather than from a pool, so the usage that NVML reports follows the ledger's. An empty
+/// buffer is a null pointer.
 pub struct Buffer<T> {
     address: u64,
     len: usize,
@@ -50,7 +51,8 @@ impl<T: Pod> Buffer<T> {
         Ptr::new(self.address).add(index)
     }
 
-    /// Sets every 32-bit word of the elements in `range`, or every byte if the element size is not a multiple of 4.
+    /// Sets every 32-bit word of the elements in `range` to `word`. If the element size is not a multiple of 4, sets
+    /// every byte to the low byte of `word` instead.
     pub fn fill(&self, range: std::ops::Range<usize>, word: u32) -> Result<()> {
         let (address, bytes, stream) = (self.at(range.start).0, range.len() * size_of::<T>(), self.stream.raw());
         // SAFETY: `check_bounds` keeps the range within the buffer.
@@ -89,6 +91,7 @@ impl<T: Pod> Buffer<T> {
     /// Queues a copy into `destination`, starting at byte `offset`. Call [`Pinned::record_event`] next.
     pub fn read_async(&self, range: std::ops::Range<usize>, destination: &mut Pinned, offset: usize) -> Result<()> {
         let bytes = range.len() * size_of::<T>();
+        // `usize::MAX` makes the check fail if the copy would overrun `destination`.
         self.check_bounds(if offset + bytes <= destination.len { range.end } else { usize::MAX })?;
         // SAFETY: both ranges are within their buffers, and the host reads `destination` only through `wait`.
         let queued = unsafe {
@@ -102,6 +105,7 @@ impl<T: Pod> Buffer<T> {
         Ok(queued.result()?)
     }
 
+    /// Copies the first `len` elements to the host.
     pub fn read(&self, len: usize) -> Result<Vec<T>> {
         let mut values = bytemuck::zeroed_vec(len);
         self.read_into(0, &mut values)?;
@@ -137,7 +141,7 @@ impl<T> Drop for Buffer<T> {
 pub struct Pinned {
     bytes: *mut u8,
     len: usize,
-    /// Follows the last queued work that uses this memory.
+    /// Recorded after the last queued work that uses this memory.
     event: CudaEvent,
     stream: Stream,
 }
@@ -164,7 +168,7 @@ impl Pinned {
         self.len
     }
 
-    /// With unified addressing, a kernel can use the host's own pointer.
+    /// The address of the byte at `offset`. With unified addressing, a kernel can use the host's own pointer.
     pub fn at(&self, offset: usize) -> Ptr<u8> {
         Ptr::new(self.bytes as u64).add(offset)
     }

@@ -14,7 +14,7 @@ use crate::support::error::Result;
 pub struct Stream {
     pub(super) inner: Arc<CudaStream>,
     pub(super) multiprocessors: usize,
-    /// Allocations kept for reuse. Only a stream that runs concurrently with others has them.
+    /// Freed allocations that are kept for reuse. Only a stream that runs concurrently with others keeps any.
     spares: Option<Rc<Spares>>,
 }
 
@@ -25,8 +25,9 @@ pub struct SharedContext {
 }
 
 impl SharedContext {
-    /// The stream does not synchronise with the default stream, and its graphs are captured in thread-local mode, so
-    /// one thread may allocate or copy while another captures. No thread may synchronise the whole context.
+    /// Opens a stream. If `recycles_memory` is set, it keeps freed allocations for reuse. The stream does not
+    /// synchronise with the default stream, and its graphs are captured in thread-local mode, so one thread may
+    /// allocate or copy while another captures. No thread may synchronise the whole context.
     pub fn open_stream(&self, recycles_memory: bool) -> Result<Stream> {
         self.context.bind_to_thread()?;
         let spares = recycles_memory.then(|| Rc::new(Spares::new(self.context.clone())));
@@ -35,22 +36,23 @@ impl SharedContext {
 }
 
 impl Stream {
-    pub fn open(card: &GpuInfo) -> Result<Self> {
-        let context = CudaContext::new(card.ordinal)?;
+    pub fn open(gpu_info: &GpuInfo) -> Result<Self> {
+        let context = CudaContext::new(gpu_info.ordinal)?;
         // While cudarc tracks events, it synchronises the whole context when the first stream is opened, and that
         // invalidates any graph that another thread is capturing.
         // SAFETY: the tracking only orders the use of cudarc's own buffer type, which is never used here.
         unsafe { context.disable_event_tracking() };
         let inner = context.new_stream()?;
-        super::retained::retain_context(card)?;
-        Ok(Self { inner, multiprocessors: card.multiprocessors, spares: None })
+        super::retained::retain_context(gpu_info)?;
+        Ok(Self { inner, multiprocessors: gpu_info.multiprocessors, spares: None })
     }
 
     pub fn shared_context(&self) -> SharedContext {
         SharedContext { context: self.inner.context().clone(), multiprocessors: self.multiprocessors }
     }
 
-    /// The address of at least `bytes` bytes: a spare allocation, or else the one that `allocate` makes.
+    /// Returns the address of an allocation of at least `bytes` bytes. It reuses a spare one if it can, and otherwise
+    /// calls `allocate`.
     pub(super) fn allocate(
         &self,
         memory_kind: MemoryKind,
@@ -76,7 +78,7 @@ impl Stream {
         Ok(self.inner.context().mem_get_info()?.0 as u64)
     }
 
-    /// The most shared memory that a block can have on this card.
+    /// The maximum shared memory per block on this GPU, with opt-in.
     pub fn max_shared_bytes(&self) -> Result<u32> {
         let attribute = sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN;
         Ok(self.inner.context().attribute(attribute)? as u32)
@@ -121,8 +123,8 @@ pub struct RetainedContext {
 }
 
 impl RetainedContext {
-    pub fn new(card: &GpuInfo) -> Result<Self> {
-        Ok(Self { _context: CudaContext::new(card.ordinal)? })
+    pub fn new(gpu_info: &GpuInfo) -> Result<Self> {
+        Ok(Self { _context: CudaContext::new(gpu_info.ordinal)? })
     }
 }
 

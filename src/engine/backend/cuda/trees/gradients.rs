@@ -1,5 +1,5 @@
-//! Computes gradients in two passes over all the pages: the first measures their range, and the second quantises
-//! them to integers.
+//! Computes gradients in two passes over all the pages (chunks of rows): the first measures the gradients' range, and
+//! the second quantises them to integers.
 
 use super::exchange;
 use super::state::State;

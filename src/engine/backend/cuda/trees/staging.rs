@@ -1,4 +1,5 @@
-//! The sizes of the buffers that a GPU holds only while a table is summarised and binned.
+//! The sizes of the staging buffers, which a GPU holds only while a table is summarised (the first pass, which samples
+//! values and counts levels) and binned (the second pass).
 
 use std::ops::Range;
 
@@ -12,13 +13,14 @@ use crate::support::error::Result;
 
 /// Samples are sorted and read back this many keys at a time.
 const MAX_KEYS_PER_SORT: usize = 4 << 20;
+/// The minimum number of rows in each piece of a batch that is uploaded in pieces.
 const MIN_PIECE_ROWS: usize = 1024;
 /// The largest alignment padding after each array of an upload. An upload has two arrays per column, and four more.
 const MAX_PADDING_BYTES: usize = 32;
 
 sizes! {
-    /// For each numeric column: its sample, its count of distinct keys with a flag for missing values, and its hash
-    /// set of keys.
+    /// The buffers that summarise the numeric columns. Each column has a sample of its keys (values as sortable
+    /// integers), a count of its distinct keys with a flag for missing values, and a hash set of those keys.
     pub struct SummarySizes {
         samples: u64,
         distinct_counts: DistinctCount,
@@ -41,6 +43,7 @@ pub fn set_slots(max_distinct: usize) -> usize {
     (2 * max_distinct + 2).next_power_of_two()
 }
 
+/// The size of the buffer that counts the rows of this many category levels.
 pub fn level_counts(levels: usize) -> Size<LevelCount> {
     Purpose::Staging.of(levels)
 }
@@ -56,12 +59,12 @@ fn sort_footprint(column_count: usize, sample_rows: usize) -> Footprint {
 }
 
 /// The number of columns whose samples are sorted together.
-pub fn sorted_at_once(numeric_columns: usize, sample_rows: usize, available_bytes: u64) -> usize {
+pub fn columns_per_sort(numeric_columns: usize, sample_rows: usize, available_bytes: u64) -> usize {
     let max_columns = (MAX_KEYS_PER_SORT / sample_rows).min(numeric_columns).clamp(1, 4096);
     (2..=max_columns).rfind(|&count| sort_footprint(count, sample_rows).bytes() <= available_bytes).unwrap_or(1)
 }
 
-/// The peak memory of the first pass.
+/// The peak memory of the first pass, which summarises the columns.
 pub fn first_pass(
     numeric_columns: usize,
     sample_rows: usize,
@@ -75,8 +78,9 @@ pub fn first_pass(
     let upload_footprint =
         counts.footprint() + Upload::for_summary(batch, remaining_bytes.saturating_sub(counts.bytes())).footprint();
     let batch_or_sort = upload_footprint
-        .after(sort_footprint(sorted_at_once(numeric_columns, sample_rows, remaining_bytes), sample_rows));
-    // Summaries may fill half of the budget. So if the other buffers do not fit, the run needs twice their size.
+        .after(sort_footprint(columns_per_sort(numeric_columns, sample_rows, remaining_bytes), sample_rows));
+    // Summaries may fill half of the budget. So if the upload or sort buffers do not fit beside them, the run needs a
+    // budget of twice those buffers' size.
     let min_bytes = if batch_or_sort.bytes() > remaining_bytes { 2 * batch_or_sort.bytes() } else { 0 };
     (summary_footprint + batch_or_sort).after(Footprint::of(Purpose::Staging, min_bytes))
 }
@@ -93,7 +97,8 @@ impl Upload {
         Self::new(batch, size_of::<SampledRow>(), batch.columns * size_of::<UploadedColumn>(), available_bytes)
     }
 
-    /// If there are bundles, the list of columns also has an entry for every sparse feature.
+    /// If sparse features are bundled together, the uploaded list of columns also has an entry for every sparse
+    /// feature.
     pub fn for_binning(batch: BatchDimensions, layout: &LayoutDimensions, available_bytes: u64) -> Self {
         let column_entries = batch.columns + if layout.bundles > 0 { layout.sparse } else { 0 };
         Self::new(batch, 0, column_entries * size_of::<UploadedColumn>() + 8 * batch.table_words, available_bytes)
@@ -116,7 +121,7 @@ impl Upload {
         self.device_buffer.footprint() + Footprint::of_saving(self.memory_saving())
     }
 
-    /// Allocates the device buffer that uploads are copied to, and returns the rows of each piece.
+    /// Allocates the device buffer that uploads are copied to, and returns each piece's range of rows.
     pub fn allocate_pieces(
         self,
         gpu: &Gpu,

@@ -165,7 +165,7 @@ impl Summariser for CudaSummariser {
         drop((transfers, level_counts));
         let (distinct_counts, sets) = (distinct_counts.read(distinct_counts.len())?, sets.read(sets.len())?);
         let (column_count, sample_rows, max_distinct) = (shape.numbers.len(), shape.sample_rows, shape.max_distinct);
-        let columns_per_sort = staging::sorted_at_once(column_count, sample_rows, gpu.ledger.free_bytes());
+        let columns_per_sort = staging::columns_per_sort(column_count, sample_rows, gpu.ledger.free_bytes());
         let sorter = Sorter::<u64>::new(&gpu, Purpose::Staging, columns_per_sort, sample_rows)?;
         let mut sorted_keys = vec![0; columns_per_sort * sample_rows];
         let mut bins = Vec::with_capacity(column_count);

@@ -18,22 +18,28 @@ pub fn draw(buffer: &mut Buffer, area: Rect, picker: &Picker, zones: &mut ClickZ
         false => vec![strong("What should the model learn from?"), Span::raw(" Pick a demo, a table or a config.")],
     });
     let items = picker.items();
-    let (mut rest, mut first) = (Rect { y: area.y + 1, height: area.height - 1, ..area }, 0);
+    let (mut remaining_area, mut first_index) = (Rect { y: area.y + 1, height: area.height - 1, ..area }, 0);
     for (kind, title) in [(ItemKind::Demo, "Demos"), (ItemKind::Recent, "Recent")] {
         let count = items.iter().filter(|item| item.kind == kind).count();
         // Leave a few rows for the list of files, even on the smallest screen.
-        let height = if count == 0 { 0 } else { (count as u16 + 2).min(rest.height.saturating_sub(4)) };
-        let mut rows = RowWriter::new(buffer, rest);
-        let top = rows.take(height);
-        rest = rows.remaining;
-        let inside = theme::panel(buffer, top, title, "");
-        draw_items(&mut RowWriter::new(buffer, inside), &items[first..first + count], first, picker.cursor, zones);
-        first += count;
+        let height = if count == 0 { 0 } else { (count as u16 + 2).min(remaining_area.height.saturating_sub(4)) };
+        let mut rows = RowWriter::new(buffer, remaining_area);
+        let panel_area = rows.take(height);
+        remaining_area = rows.remaining;
+        let inside = theme::panel(buffer, panel_area, title, "");
+        draw_items(
+            &mut RowWriter::new(buffer, inside),
+            &items[first_index..first_index + count],
+            first_index,
+            picker.cursor,
+            zones,
+        );
+        first_index += count;
     }
-    let files = &items[first..];
+    let files = &items[first_index..];
 
     let folder = text::cut_start(&picker.folder.to_string_lossy(), usize::from(area.width) - 14);
-    let inside = theme::panel(buffer, rest, "Files", &folder);
+    let inside = theme::panel(buffer, remaining_area, "Files", &folder);
     let mut rows = RowWriter::new(buffer, inside);
     if items.is_empty() && picker.choice().is_some() {
         rows.line(muted("No name here matches. Enter opens it as a path."));
@@ -41,23 +47,23 @@ pub fn draw(buffer: &mut Buffer, area: Rect, picker: &Picker, zones: &mut ClickZ
         let advice = "No table or config here. Open a folder, or press / and type a path.";
         rows.at_bottom(text::wrap(advice, inside.width, theme::MUTED));
     }
-    let visible_range = draw_items(&mut rows, files, first, picker.cursor, zones);
+    let visible_range = draw_items(&mut rows, files, first_index, picker.cursor, zones);
     theme::scroll_indicator(buffer, inside, &visible_range, files.len());
 }
 
-/// `first` is the index of `items[0]` in the picker's whole list.
+/// `first_index` is the index of `items[0]` in the picker's whole list.
 fn draw_items(
     rows: &mut RowWriter,
     items: &[&Item],
-    first: usize,
+    first_index: usize,
     cursor: usize,
     zones: &mut ClickZones,
 ) -> Range<usize> {
-    let cursor = cursor.checked_sub(first);
-    let longest = text::widest(items.iter().map(|item| &item.name));
-    let name_width = longest.min(usize::from(rows.remaining.width).saturating_sub(17));
+    let cursor = cursor.checked_sub(first_index);
+    let longest_name = text::widest(items.iter().map(|item| &item.name));
+    let name_width = longest_name.min(usize::from(rows.remaining.width).saturating_sub(17));
     let visible_range = text::visible_range(cursor.unwrap_or(0), items.len(), rows.remaining.height);
-    zones.rows(rows.remaining, first + visible_range.start..first + visible_range.end);
+    zones.rows(rows.remaining, first_index + visible_range.start..first_index + visible_range.end);
     let detail_width = usize::from(rows.remaining.width).saturating_sub(name_width + 2);
     for index in visible_range.clone() {
         let (item, name) = (items[index], text::left(&items[index].name, name_width));

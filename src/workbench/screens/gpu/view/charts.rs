@@ -10,6 +10,7 @@ use crate::workbench::widgets::{plot, theme};
 
 struct Chart<Sample> {
     title: &'static str,
+    /// The most recent measurement as shown in the heading, or `None` if it is unavailable.
     current_text: Option<String>,
     colour: Color,
     value_of: fn(&Sample) -> Option<f64>,
@@ -63,9 +64,11 @@ pub fn draw_gpu(buffer: &mut Buffer, area: Rect, machine: &MachineState, gpu: &G
             max_value: max_mhz_of(gpu.memory_clock),
         },
     ];
-    let thirds: [Rect; 3] = area.layout(&Layout::vertical([Constraint::Fill(1); 3]));
-    let sixths = thirds.into_iter().flat_map(|third| third.layout::<2>(&Layout::horizontal([Constraint::Fill(1); 2])));
-    for (area, chart) in sixths.zip(charts) {
+    let chart_rows: [Rect; 3] = area.layout(&Layout::vertical([Constraint::Fill(1); 3]));
+    let chart_areas = chart_rows
+        .into_iter()
+        .flat_map(|chart_row| chart_row.layout::<2>(&Layout::horizontal([Constraint::Fill(1); 2])));
+    for (area, chart) in chart_areas.zip(charts) {
         draw(buffer, area, &chart, |seconds| machine.history.gpu_series(gpu, seconds, chart.value_of));
     }
 }
@@ -73,7 +76,7 @@ pub fn draw_gpu(buffer: &mut Buffer, area: Rect, machine: &MachineState, gpu: &G
 pub fn draw_host(buffer: &mut Buffer, area: Rect, machine: &MachineState, latest: &Snapshot, layout: Layout) {
     let host = &latest.host;
     let threads = host.threads.map(|threads| format!(" of {threads} threads")).unwrap_or_default();
-    let (total, cpu_text) =
+    let (total_memory_bytes, cpu_text) =
         (host.memory.map(|memory| memory.total_bytes as f64), host.cpu_text().map(|cpu_text| cpu_text + &threads));
     let charts: [Chart<Snapshot>; 2] = [
         Chart {
@@ -81,7 +84,7 @@ pub fn draw_host(buffer: &mut Buffer, area: Rect, machine: &MachineState, latest
             current_text: host.memory_text(),
             colour: theme::BLUE,
             value_of: |sample| Some(sample.host.memory?.used_bytes as f64),
-            max_value: total,
+            max_value: total_memory_bytes,
         },
         Chart {
             title: "CPU",
@@ -96,6 +99,7 @@ pub fn draw_host(buffer: &mut Buffer, area: Rect, machine: &MachineState, latest
     }
 }
 
+/// `history(n)` returns the chart's values for the last `n` seconds.
 fn draw<T>(buffer: &mut Buffer, area: Rect, chart: &Chart<T>, history: impl Fn(usize) -> Vec<Option<f64>>) {
     let Chart { title, current_text, colour, max_value, .. } = chart;
     let inside = theme::panel(buffer, area, title, &or_unavailable(current_text.clone()));

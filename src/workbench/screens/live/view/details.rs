@@ -6,6 +6,8 @@ use super::status;
 use crate::runs::{Record, summary};
 use crate::workbench::widgets::{text, theme};
 
+const LABEL_WIDTH: u16 = 10;
+
 pub fn details(record: &Record, width: u16) -> Vec<Line<'static>> {
     let mut lines = status::replay_lines(record, width);
     lines.extend(
@@ -14,12 +16,13 @@ pub fn details(record: &Record, width: u16) -> Vec<Line<'static>> {
             .flat_map(|reason| text::wrap(&format!("✗ {reason}"), width, theme::FAILURE)),
     );
     for (label, value) in summary::compact(record) {
-        lines.extend(text::labelled(label, theme::MUTED, 10, &value, width));
+        lines.extend(text::labelled(label, theme::MUTED, LABEL_WIDTH, &value, width));
     }
     for (number, rank) in record.per_rank.iter().enumerate() {
-        lines.extend(text::labelled(&format!("rank {number}"), theme::MUTED, 10, &rank.to_text(), width));
+        lines.extend(text::labelled(&format!("rank {number}"), theme::MUTED, LABEL_WIDTH, &rank.to_text(), width));
     }
     lines.extend(text::warnings(&record.warnings, width));
+    // A blank line comes before the splits, and another before the folds, if there are any.
     lines.extend(record.parts.each().next().map(|_| Line::default()));
     lines.extend(split_lines(record, width));
     lines.extend(record.folds.first().map(|_| Line::default()));
@@ -30,16 +33,18 @@ pub fn details(record: &Record, width: u16) -> Vec<Line<'static>> {
             summary::compact_scores_text(&fold.metrics.valid).unwrap_or_default(),
             fold.best_round
         );
-        lines.extend(text::labelled(&format!("fold {}", fold.fold), theme::MUTED, 10, &fold_text, width));
+        lines.extend(text::labelled(&format!("fold {}", fold.fold), theme::MUTED, LABEL_WIDTH, &fold_text, width));
     }
     lines
 }
 
-/// The rows, dates and positives in the training, validation and test sets.
+/// One entry for each of the training, validation and test sets, with its row count, date range and positive examples.
 pub fn split_lines(record: &Record, width: u16) -> Vec<Line<'static>> {
     record
         .parts
         .each()
-        .flat_map(|(name, split_summary)| text::labelled(name, theme::MUTED, 10, &split_summary.to_text(), width))
+        .flat_map(|(name, split_summary)| {
+            text::labelled(name, theme::MUTED, LABEL_WIDTH, &split_summary.to_text(), width)
+        })
         .collect()
 }

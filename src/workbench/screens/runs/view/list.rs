@@ -40,7 +40,8 @@ pub fn draw(buffer: &mut Buffer, inside: Rect, state: &State, zones: &mut ClickZ
             None => String::new(),
         }
     };
-    // When the changes column is shown, a narrow list has room for only the status symbol.
+    // The changes column shows how each run's settings differ from its parent run's. When it is shown, a narrow list
+    // has room for only the status symbol.
     let changes_width = text::widest(runs.changes.values());
     let is_crowded = changes_width > 0 && inside.width < 110;
     let status_cell = |index: usize| {
@@ -69,6 +70,7 @@ pub fn draw(buffer: &mut Buffer, inside: Rect, state: &State, zones: &mut ClickZ
         vec![muted(parent), theme::coloured(changes, theme::PURPLE)]
     };
     let is_narrow = inside.width < 110;
+    // The numbers are each column's minimum width and its drop order: if space is short, the highest is dropped first.
     let mut columns = vec![
         id_column(runs, &rows),
         match is_narrow {
@@ -111,8 +113,11 @@ pub fn draw(buffer: &mut Buffer, inside: Rect, state: &State, zones: &mut ClickZ
         let extra_column_count =
             columns.iter().filter(|column| matches!(column.heading.as_str(), "split" | "latest")).count();
         let min_width = if is_narrow { [24, 16, 7][extra_column_count] } else { 24 };
-        let widest = if is_crowded { changes_width.saturating_sub(5) } else { changes_width };
-        columns.insert(position, Column::new("changes", widest.clamp(7, min_width), 0, changes).up_to(widest.min(60)));
+        let content_width = if is_crowded { changes_width.saturating_sub(5) } else { changes_width };
+        columns.insert(
+            position,
+            Column::new("changes", content_width.clamp(7, min_width), 0, changes).up_to(content_width.min(60)),
+        );
     }
     if !is_narrow {
         columns.insert(2, Column::new("data", 14, 0, data));

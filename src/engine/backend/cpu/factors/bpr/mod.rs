@@ -31,7 +31,8 @@ pub struct GradientTerm {
     item: u32,
     /// The position in the wave of the user's visit.
     visit: u32,
-    /// The probability that the model gave to the wrong order. Negated for the triple's negative item.
+    /// The model's probability that the negative item outranks the positive one. Negated for the triple's negative
+    /// item.
     weight: f32,
     /// The second derivative of the triple's loss, which damps the item's step.
     curvature: f32,
@@ -66,20 +67,22 @@ impl TermBuckets {
     }
 }
 
-/// The state that BPR's waves share: the division of the items into ranges, and the latest wave's gradient terms.
+/// The state that BPR's waves share: the division of the items into ranges, and the current wave's gradient terms.
 pub struct Waves<'a> {
     bpr: &'a Bpr<'a>,
     shape: Shape,
     /// Where each range of items begins, and then where the last ends.
     range_starts: Vec<usize>,
     range_of_item: Vec<u16>,
-    /// The latest wave's gradient terms, for each batch of users.
+    /// The current wave's gradient terms, for each batch of users.
     batches: Vec<TermBuckets>,
 }
 
 impl<'a> Waves<'a> {
     /// Divides the items into ranges that take about equally long to update.
     pub fn new(bpr: &'a Bpr, shape: Shape) -> Self {
+        // An item costs one unit for each triple that it is expected to be in, and up to two more for being updated at
+        // all.
         let cost = |expected_triples: f32| f64::from(expected_triples + 2.0 * expected_triples.min(1.0));
         let total_cost = bpr.touches.iter().map(|&expected_triples| cost(expected_triples)).sum::<f64>();
         let range_count =
@@ -110,13 +113,17 @@ impl<'a> Waves<'a> {
         visit_vectors: &mut [f32],
     ) -> (f64, u64) {
         self.batches.clear();
-        let (visits, width) = (&self.bpr.waves[wave], self.shape.width());
+        let (visits, vector_length) = (&self.bpr.waves[wave], self.shape.width());
         let batch_visits = visits.len().div_ceil(MAX_BATCHES).max(MIN_BATCH_VISITS);
         let ends = visits.chunks(batch_visits).map(|batch| batch[batch.len() - 1].user as usize + 1);
         let user_starts: Vec<_> = std::iter::once(0).chain(ends).collect();
-        let users = split_by_lengths(users, user_starts.windows(2).map(|pair| (pair[1] - pair[0]) * width));
-        let batches =
-            visits.chunks(batch_visits).zip(users).zip(visit_vectors.chunks_mut(batch_visits * width)).enumerate();
+        let users =
+            split_by_lengths(users, user_starts.windows(2).map(|bounds| (bounds[1] - bounds[0]) * vector_length));
+        let batches = visits
+            .chunks(batch_visits)
+            .zip(users)
+            .zip(visit_vectors.chunks_mut(batch_visits * vector_length))
+            .enumerate();
         let waves = &*self;
         let make_batch = |(batch_index, ((visits, users), visit_vectors))| {
             let (first_visit, first_user) = ((batch_index * batch_visits) as u32, user_starts[batch_index] as u32);
@@ -131,8 +138,10 @@ impl<'a> Waves<'a> {
     }
 
     pub fn update_items(&self, items: &mut [f32], visit_vectors: &[f32]) {
-        let ranges =
-            split_by_lengths(items, self.range_starts.windows(2).map(|pair| (pair[1] - pair[0]) * self.shape.width()));
+        let ranges = split_by_lengths(
+            items,
+            self.range_starts.windows(2).map(|bounds| (bounds[1] - bounds[0]) * self.shape.width()),
+        );
         thread_pool::map(ranges.into_iter().enumerate().collect(), |(range, items)| {
             Arch::new().dispatch(ItemUpdate { waves: self, range, items, visit_vectors });
         });

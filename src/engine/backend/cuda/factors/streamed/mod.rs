@@ -1,5 +1,6 @@
-//! Out-of-core ALS, for problems that do not fit in GPU memory. The side with more rows (the larger side) stays on the
-//! host with the pairs, and is streamed to the GPU in pages. The smaller side stays on the GPU.
+//! Out-of-core ALS, for problems that do not fit in GPU memory. The users and the items are the two *sides*. The
+//! factors of the side with more rows (the larger side) stay on the host with the user-item pairs, and are streamed to
+//! the GPU in pages, which are ranges of rows. The smaller side's factors stay on the GPU.
 //!
 //! Page boundaries depend only on the data, and pages are always summed in order, so the model is the same under any
 //! memory budget that causes streaming. It differs from a model trained in GPU memory only by rounding.
@@ -38,6 +39,7 @@ pub struct StreamedAls {
     /// The smaller side's factors.
     small_factors: Buffer<f32>,
     runner: PassRunner,
+    /// The passes over the pages that make up one round.
     passes: Vec<Pass>,
     /// The best round's factors: the larger side's, and then the smaller side's.
     best_factors: Option<[Vec<f32>; 2]>,
@@ -49,7 +51,8 @@ pub struct StreamedAls {
 
 impl StreamedAls {
     pub fn new(gpu: Gpu, paging: Paging, shape: Shape, als: &Als) -> Result<Self> {
-        paging.footprint(als.cg_steps, false, gpu.ledger.free_bytes()).check_within(&gpu.ledger)?;
+        let keeps_best = false;
+        paging.footprint(als.cg_steps, keeps_best, gpu.ledger.free_bytes()).check_within(&gpu.ledger)?;
         let (memory_split, sizes, large) =
             (paging.split_memory(gpu.ledger.free_bytes()), paging.trainer_sizes(), paging.large);
         let mut transfers = Transfers::new(&gpu)?;
@@ -92,7 +95,8 @@ impl StreamedAls {
         self.transfers.write(&self.small_factors, &[small])
     }
 
-    /// The top k for when the items are streamed: scores one page of items at a time, and merges each user's lists.
+    /// Each user's top `k` items, for when the items are the streamed side. Scores one page of items at a time, and
+    /// merges each user's lists.
     fn top_of_pages(&mut self, users: &[u32], excluded: &[&[u32]], k: usize) -> Result<Vec<Vec<Scored>>> {
         let (mut best_lists, queries) = (vec![Vec::new(); users.len()], Queries::Rows(&self.small_factors, users));
         self.pager.pass(PassInputs { by_small_side: false, by_large_side: false }, |page, address| {
@@ -104,9 +108,9 @@ impl StreamedAls {
             let page_excluded: Vec<_> = excluded.par_iter().map(items_in_page).collect();
             let page_excluded = Vec::from_iter(page_excluded.iter().map(Vec::as_slice));
             let lists = self.scorer.top(&queries, (address.cast(), page.rows.len()), Ptr::NULL, &page_excluded, k)?;
-            best_lists.par_iter_mut().zip(lists).for_each(|(best_lists, list): (&mut Vec<Scored>, _)| {
+            best_lists.par_iter_mut().zip(lists).for_each(|(best_list, list): (&mut Vec<Scored>, _)| {
                 let page_items = list.into_iter().map(|(item, score)| (first + item, score));
-                *best_lists = top_k_of_keys(best_lists.iter().copied().chain(page_items).map(ranking_key).collect(), k);
+                *best_list = top_k_of_keys(best_list.iter().copied().chain(page_items).map(ranking_key).collect(), k);
             });
             Ok(())
         })?;

@@ -10,6 +10,7 @@ use crate::workbench::widgets::text::{self, RowWriter, cell, widest};
 use crate::workbench::widgets::theme::{self, coloured, muted};
 use crate::workbench::widgets::zones::ClickZones;
 
+/// The width of the recall column, and of the precision column.
 const RATE_WIDTH: usize = 10;
 
 pub fn draw(
@@ -24,21 +25,23 @@ pub fn draw(
     let inside = theme::panel(buffer, area, "Confusion matrix", caption);
     let width = usize::from(inside.width);
     let name_width = (widest(classes).max(6) + 1).min(width / 5);
-    let room = width.saturating_sub(name_width + 2 * RATE_WIDTH);
-    let largest = confusion.0.iter().flatten().copied().fold(0.0, f64::max);
-    let min_count_width = amount(largest).len().max(if largest.fract() == 0.0 { 3 } else { 6 }) + 1;
-    let count_width = (widest(classes) + 2).min(room / classes.len()).max(min_count_width);
-    let columns = text::visible_range(cursor, classes.len(), (room / count_width) as u16);
+    let width_for_counts = width.saturating_sub(name_width + 2 * RATE_WIDTH);
+    let max_count = confusion.0.iter().flatten().copied().fold(0.0, f64::max);
+    // Fractional counts, which come from weighted rows, need wider columns.
+    let min_count_width = amount(max_count).len().max(if max_count.fract() == 0.0 { 3 } else { 6 }) + 1;
+    let count_width = (widest(classes) + 2).min(width_for_counts / classes.len()).max(min_count_width);
+    let visible_columns = text::visible_range(cursor, classes.len(), (width_for_counts / count_width) as u16);
 
     let mut rows = RowWriter::new(buffer, inside);
-    let subset_note = if columns.len() < classes.len() {
-        format!(" ({} of {} classes)", columns.len(), classes.len())
+    let subset_note = if visible_columns.len() < classes.len() {
+        format!(" ({} of {} classes)", visible_columns.len(), classes.len())
     } else {
         String::new()
     };
     rows.line(muted(format!("{}predicted{subset_note}", " ".repeat(name_width + 1))));
-    let headings =
-        classes[columns.clone()].iter().map(|class| text::right(&text::cut(class, count_width - 1), count_width));
+    let headings = classes[visible_columns.clone()]
+        .iter()
+        .map(|class| text::right(&text::cut(class, count_width - 1), count_width));
     let headings: String = headings.chain(["recall", "precision"].map(|name| text::right(name, RATE_WIDTH))).collect();
     rows.line(muted(cell("actual", name_width) + &headings));
     rows.at_bottom(vec![misclassification_line(confusion, classes, cursor)]);
@@ -47,7 +50,7 @@ pub fn draw(
     zones.rows(rows.remaining, visible_range.clone());
     for actual in visible_range {
         let mut line = Line::from(cell(&classes[actual], name_width));
-        line.extend(columns.clone().map(|predicted| match confusion.0[actual][predicted] {
+        line.extend(visible_columns.clone().map(|predicted| match confusion.0[actual][predicted] {
             0.0 if predicted != actual => muted(text::right("·", count_width)),
             count => coloured(
                 text::right(&amount(count), count_width),
@@ -60,6 +63,7 @@ pub fn draw(
     }
 }
 
+/// A sentence that names the classes, up to three, that rows of class `actual` are most often predicted as.
 fn misclassification_line(confusion: &Confusion, classes: &[String], actual: usize) -> Line<'static> {
     let (row, name) = (&confusion.0[actual], &classes[actual]);
     let mut other_classes: Vec<_> = (0..row.len()).filter(|&class| class != actual && row[class] > 0.0).collect();
