@@ -304,7 +304,7 @@ impl Model {
             },
         )?;
         for (field, rows) in selection.fields.iter().zip(unseen_counts).filter(|(_, rows)| *rows > 0) {
-            control.warn(&field.unseen_warning(rows));
+            control.warn(&field.unseen_category_warning(rows));
         }
         Ok(values)
     }

@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::support::error::{Error, Result};
 use crate::support::text;
 
-/// Prints a report on stdout, and ends its last line.
+/// Prints a report on stdout, ending with exactly one newline.
 pub fn print(report: &str) -> Result<()> {
     write(&(text::printable_lines(report.trim_end_matches('\n')) + "\n"))
 }
@@ -18,7 +18,8 @@ pub fn print_json(value: &impl Serialize) -> Result<()> {
     print_document(&serde_json::to_string_pretty(value).map_err(|error| Error::other(error.to_string()))?)
 }
 
-/// Prints JSON or TOML. Control characters are escaped in a way that keeps the document's meaning.
+/// Prints JSON or TOML. Control characters are written as string escapes, so the document still parses to the same
+/// values.
 pub fn print_document(document: &str) -> Result<()> {
     write(&(text::escape_in_quotes(document.trim_end()) + "\n"))
 }
@@ -32,7 +33,7 @@ pub fn warn(warning: impl Display) {
     note(&format!("warning: {warning}"));
 }
 
-/// Formats labels and values in two columns. Labels with no value are left out.
+/// Formats captions and their values in two columns. A caption with no value is left out.
 pub fn labelled_values<'a>(fields: impl IntoIterator<Item = (&'a str, Option<String>)>) -> String {
     let rows = fields.into_iter().filter_map(|(label, field_text)| Some(vec![label.to_owned(), field_text?]));
     columns(&Vec::from_iter(rows), &[])
@@ -76,6 +77,7 @@ fn write(text: &str) -> Result<()> {
 mod tests {
     #[test]
     fn wide_and_escaped_cells_line_up() {
+        // Each of these characters is two cells wide, as is the escaped newline.
         let rows = [["価格", "1"], ["a\n", "100"]].map(|row| row.map(String::from).to_vec());
         assert_eq!(super::columns(&rows, &[1]), "価格    1\na\\n   100\n");
     }

@@ -47,6 +47,7 @@ impl Config {
 /// A config being built. Values stay unparsed until `finish`, since the kind of model decides which are valid.
 #[derive(Default)]
 pub struct Draft {
+    /// The data file, if the draft started from one rather than from a config file.
     data: PathBuf,
     /// The values that the file set, and the folder that its relative paths start from.
     file: (Vec<Assignment>, PathBuf),
@@ -58,10 +59,11 @@ pub struct Draft {
     unknown_key_is_from_file: bool,
 }
 
+/// A value that the file or a flag gave to one setting.
 struct Assignment {
     setting: &'static Setting,
-    /// The key as the user wrote it, which may be an alias.
-    typed_key: String,
+    /// It may be an alias of the setting's key.
+    key_as_written: String,
     /// Where the value was given, such as `flights.toml, line 7` or `--set`.
     location: String,
     /// `None` restores the default.
@@ -69,12 +71,12 @@ struct Assignment {
 }
 
 impl Assignment {
-    fn refuse(&self, why: &str) -> Error {
+    fn error_here(&self, why: &str) -> Error {
         Error::input(format!("{}: {why}", self.location))
     }
 
     fn assign(&self, config: &mut Config, layer: Layer) -> Result<()> {
-        config.set(self.setting, self.value.as_ref(), layer).map_err(|why| self.refuse(&why))
+        config.set(self.setting, self.value.as_ref(), layer).map_err(|why| self.error_here(&why))
     }
 }
 
@@ -96,15 +98,16 @@ impl Draft {
     /// Like [`Draft::set`], with `location` named as the source in error messages.
     pub fn set_at(&mut self, location: &str, key: &str, text: &str) -> Result<()> {
         if let Some(name) = key.trim().strip_prefix("data.derive.") {
-            return self.set_entry(location, "data.derive", name, text.trim());
+            return self.set_table_entry(location, "data.derive", name, text.trim());
         }
         let value = Setting::find(key.trim()).and_then(|setting| setting.value_of(text));
         self.add_assignment(key.trim(), location.to_owned(), value)
     }
 
-    /// Changes one entry of a setting that is a table, and keeps the others. Empty text removes it.
-    fn set_entry(&mut self, location: &str, key: &str, name: &str, text: &str) -> Result<()> {
-        let previous = find(&self.effective_values(), key)
+    /// Changes the entry `name` of a setting whose value is a TOML table, and keeps the other entries. Empty `text`
+    /// removes the entry.
+    fn set_table_entry(&mut self, location: &str, key: &str, name: &str, text: &str) -> Result<()> {
+        let previous = find(&self.effective_assignments(), key)
             .and_then(|assignment| assignment.value.as_ref()?.as_inline_table().cloned());
         let mut table = previous.unwrap_or_default();
         match text {
@@ -114,16 +117,16 @@ impl Draft {
         self.add_assignment(key, location.to_owned(), Some(table.into()))
     }
 
-    /// Applies a flag that stands for one setting, taking its text as it is.
+    /// Applies a flag that is shorthand for the setting `key`. `text` is taken as a string, and is not parsed as TOML.
     pub fn set_flag(&mut self, flag: &str, key: &str, text: &str) -> Result<()> {
         self.add_assignment(key, flag.to_owned(), Some(text.into()))
     }
 
     pub fn finish(self) -> Result<Config> {
-        let effective_values = self.effective_values();
-        let defaults = defaults_for(&effective_values);
+        let effective_assignments = self.effective_assignments();
+        let defaults = defaults_for(&effective_assignments);
         if let Some((key, location)) = &self.unknown_key {
-            let is_kind_chosen = Attribute::ChoosesKind.keys().any(|key| find(&effective_values, key).is_some());
+            let is_kind_chosen = Attribute::ChoosesKind.keys().any(|key| find(&effective_assignments, key).is_some());
             let chosen = defaults.as_ref().ok().filter(|_| is_kind_chosen);
             return Err(Error::input(format!(
                 "{location}: {}",
@@ -131,10 +134,10 @@ impl Draft {
             )));
         }
         let mut config = defaults?;
-        if let Some(assignment) = effective_values.iter().find(|assignment| !assignment.setting.applies(&config)) {
-            return Err(assignment.refuse(&keys::explain_inapplicable(
+        if let Some(assignment) = effective_assignments.iter().find(|assignment| !assignment.setting.applies(&config)) {
+            return Err(assignment.error_here(&keys::explain_inapplicable(
                 assignment.setting,
-                &assignment.typed_key,
+                &assignment.key_as_written,
                 &config,
             )));
         }
@@ -147,20 +150,20 @@ impl Draft {
         }
         apply_layer(&mut config, &self.flags, Layer::Override)?;
         config.resolve_paths(Path::new("."));
-        effective_values.iter().try_for_each(|assignment| {
-            assignment.setting.why_unsupported(&config).map_or(Ok(()), |why| Err(assignment.refuse(&why)))
+        effective_assignments.iter().try_for_each(|assignment| {
+            assignment.setting.why_unsupported(&config).map_or(Ok(()), |why| Err(assignment.error_here(&why)))
         })?;
         Ok(config)
     }
 
     /// The assignments that no later assignment overrides or unsets.
-    fn effective_values(&self) -> Vec<&Assignment> {
-        let mut effective_values = Vec::<&Assignment>::new();
+    fn effective_assignments(&self) -> Vec<&Assignment> {
+        let mut effective_assignments = Vec::<&Assignment>::new();
         for assignment in self.file.0.iter().chain(&self.flags) {
-            effective_values.retain(|earlier| earlier.setting.key != assignment.setting.key);
-            effective_values.extend(assignment.value.is_some().then_some(assignment));
+            effective_assignments.retain(|earlier| earlier.setting.key != assignment.setting.key);
+            effective_assignments.extend(assignment.value.is_some().then_some(assignment));
         }
-        effective_values
+        effective_assignments
     }
 
     fn read(path: &Path) -> Result<Self> {
@@ -170,8 +173,8 @@ impl Draft {
 
     fn parse(text: &str, path: &Path) -> Result<Self> {
         let location = |span: Option<std::ops::Range<usize>>| {
-            let previous = text.bytes().take(span.map_or(0, |span| span.start));
-            format!("{}, line {}", path.display(), previous.filter(|byte| *byte == b'\n').count() + 1)
+            let preceding_bytes = text.bytes().take(span.map_or(0, |span| span.start));
+            format!("{}, line {}", path.display(), preceding_bytes.filter(|byte| *byte == b'\n').count() + 1)
         };
         let document = Document::parse(text).map_err(|error| {
             Error::input(format!("{}: this is not valid TOML: {}", location(error.span()), error.message()))
@@ -195,6 +198,7 @@ impl Draft {
             };
             draft.add_assignment(&key, location(span), value)?;
         }
+        // `add_assignment` collects values in `flags`, so move them to `file`.
         let (file, unknown_key_is_from_file) =
             ((draft.flags, files::folder_of(path).to_owned()), draft.unknown_key.is_some());
         Ok(Self { file, unknown_key: draft.unknown_key, unknown_key_is_from_file, ..Self::default() })
@@ -205,22 +209,26 @@ impl Draft {
             self.unknown_key.get_or_insert((key.to_owned(), location));
             return Ok(());
         };
-        let refuse = |why| Error::input(format!("{location}: {why}"));
-        // A repeated key overrides the earlier value, which scripts rely on. Using two names for one setting is a
-        // mistake.
-        if let Some(first) =
-            self.flags.iter().find(|assignment| assignment.setting.key == setting.key && assignment.typed_key != key)
+        let error_here = |why| Error::input(format!("{location}: {why}"));
+        // A repeated key overrides the earlier value, which scripts rely on. But giving one setting under two different
+        // names is refused as a mistake.
+        if let Some(first) = self
+            .flags
+            .iter()
+            .find(|assignment| assignment.setting.key == setting.key && assignment.key_as_written != key)
         {
-            let (typed_key, location) = (&first.typed_key, &first.location);
-            return Err(refuse(format!("{key} is the same setting as {typed_key} ({location}). Keep one of them")));
+            let (key_as_written, location) = (&first.key_as_written, &first.location);
+            return Err(error_here(format!(
+                "{key} is the same setting as {key_as_written} ({location}). Keep one of them"
+            )));
         }
-        let value = value.map(|value| aliases::translate_by_key(key, value)).transpose().map_err(refuse)?;
-        self.flags.push(Assignment { setting, typed_key: key.to_owned(), location, value });
+        let value = value.map(|value| aliases::translate_by_key(key, value)).transpose().map_err(error_here)?;
+        self.flags.push(Assignment { setting, key_as_written: key.to_owned(), location, value });
         Ok(())
     }
 }
 
-/// Sets the values of one layer, and refuses any that would have no effect.
+/// Sets the values of one layer (the file, or the flags), and refuses any that would have no effect.
 fn apply_layer(config: &mut Config, values: &[Assignment], layer: Layer) -> Result<()> {
     let (kind, feedback) = (config.model.kind, config.model.feedback);
     // The objective goes first, since it decides what some metrics' names mean.
@@ -239,9 +247,8 @@ fn apply_layer(config: &mut Config, values: &[Assignment], layer: Layer) -> Resu
         values.iter().filter(|assignment| assignment.value.is_some() && assignment.setting.applies(config))
     {
         if let Some(why) = assignment.setting.why_ignored(config) {
-            return Err(
-                assignment.refuse(&format!("{} would be ignored, since {why}. Remove one", assignment.typed_key))
-            );
+            return Err(assignment
+                .error_here(&format!("{} would be ignored, since {why}. Remove one", assignment.key_as_written)));
         }
     }
     Ok(())
@@ -252,18 +259,20 @@ fn find<'a>(assignments: &[&'a Assignment], key: &str) -> Option<&'a Assignment>
 }
 
 /// The defaults of the kind of model that was named, or else of the one that the settings imply.
-fn defaults_for(effective_values: &[&Assignment]) -> Result<Config> {
+fn defaults_for(effective_assignments: &[&Assignment]) -> Result<Config> {
     let mut chosen = Config::default();
     // If no column is named yet, as in a config that the workbench will complete, any setting can imply the kind.
     let als = Config::defaults(ModelKind::Als, Feedback::Implicit);
     let is_only_for_recommenders =
         |assignment: &&Assignment| assignment.setting.applies(&als) && !assignment.setting.applies(&chosen);
-    if find(effective_values, "data.target").is_none() && effective_values.iter().any(is_only_for_recommenders) {
+    if find(effective_assignments, "data.target").is_none()
+        && effective_assignments.iter().any(is_only_for_recommenders)
+    {
         chosen = als;
     }
     ["model.kind", "model.feedback"]
         .iter()
-        .filter_map(|key| find(effective_values, key))
+        .filter_map(|key| find(effective_assignments, key))
         .try_for_each(|assignment| assignment.assign(&mut chosen, Layer::Override))?;
     Ok(Config::defaults(chosen.model.kind, chosen.model.feedback))
 }
@@ -298,20 +307,20 @@ pub(super) fn check_format(format: &Item) -> Result<(), String> {
 }
 
 pub(super) fn read_text(path: &Path) -> Result<String> {
-    let refuse = |why: String| Error::input(format!("cannot read the config {}: {why}", path.display()));
+    let read_error = |why: String| Error::input(format!("cannot read the config {}: {why}", path.display()));
     let mut bytes = Vec::new();
     File::open(path).and_then(|file| file.take(MAX_CONFIG_BYTES + 1).read_to_end(&mut bytes)).map_err(|error| {
-        refuse(match error.kind() {
+        read_error(match error.kind() {
             ErrorKind::NotFound => "there is no such file. Check its path".to_owned(),
             _ => error.to_string(),
         })
     })?;
     if bytes.len() as u64 > MAX_CONFIG_BYTES {
-        return Err(refuse(format!("it is larger than the limit of {}", units::bytes(MAX_CONFIG_BYTES))));
+        return Err(read_error(format!("it is larger than the limit of {}", units::bytes(MAX_CONFIG_BYTES))));
     }
-    // This follows a byte order mark, so the UTF-16 that PowerShell writes is read too.
+    // `decode` switches encoding if it finds a byte order mark, so the UTF-16 that PowerShell writes is read too.
     match encoding_rs::UTF_8.decode(&bytes) {
         (text, _, false) => Ok(text.into_owned()),
-        _ => Err(refuse("it is not UTF-8 text. Save it as UTF-8".to_owned())),
+        _ => Err(read_error("it is not UTF-8 text. Save it as UTF-8".to_owned())),
     }
 }

@@ -20,7 +20,7 @@ impl ObjectiveFunction for Huber {
         xgboost: |delta, _| json!({ "name": "reg:pseudohubererror", "pseudo_huber_param": { "huber_slope": delta } }),
     };
 
-    /// The linear part has no curvature, so each row has a hessian of 1.
+    /// The true hessian is 0 where the loss is linear, so every row is given a hessian of 1 instead.
     #[inline(always)]
     fn gradient(Row { margin, label, .. }: Row, delta: f32) -> [f32; 2] {
         [math::clamp(margin - label, [-delta, delta]), 1.0]

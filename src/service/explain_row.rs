@@ -132,7 +132,7 @@ pub fn explain_row(store: &Store, request: &ExplainRowRequest, front_end: &dyn F
 
     let unseen_columns = selection.fields.iter().zip(&predicted.encoded_rows.unseen).filter(|(_, rows)| **rows > 0);
     let warnings = Vec::from_iter(
-        selection.warnings.iter().cloned().chain(unseen_columns.map(|(field, _)| field.unseen_warning(1))),
+        selection.warnings.iter().cloned().chain(unseen_columns.map(|(field, _)| field.unseen_category_warning(1))),
     );
     warnings.iter().for_each(|warning| front_end.warn(warning));
     let held_out_run = id.as_deref().filter(|_| request.rows.data.is_none());

@@ -12,11 +12,13 @@ use crate::data::dataset::guess;
 const LIKED_SCALE_FRACTION: f32 = 0.625;
 /// The value of a rating below the minimum. It is only slightly negative, since the user did choose the item.
 const DISLIKED_VALUE: f32 = -0.1;
+/// The rating scale is estimated from at most this many ratings.
 const SAMPLED_RATINGS: usize = 100_000;
 
-/// The value of `data.min_rating` for these rows, which is never `auto`.
+/// Returns `data.min_rating`, with `auto` replaced by a threshold for these rows or by `off`.
 pub fn resolve_min_rating(events: &[Events], config: &Config) -> MinRating {
     match (config.data.min_rating, &config.data.value) {
+        // A model with explicit feedback learns the ratings as they are.
         _ if config.has_ratings() => MinRating::Off,
         (MinRating::Auto, Some(name)) if guess::is_rating_name(name) => {
             lowest_liked(events).map_or(MinRating::Off, MinRating::AtLeast)
@@ -37,12 +39,12 @@ fn lowest_liked(events: &[Events]) -> Option<f64> {
     let (low, high) = (*sample.get(outlier_count)?, sample[sample.len() - 1 - outlier_count]);
     let lowest_liked_rating =
         sample.iter().find(|&&rating| rating > low && rating >= low + LIKED_SCALE_FRACTION * (high - low))?;
-    // The shortest spelling of the f32 reads well in a saved config.
+    // Convert through text, so that a saved config shows 3.6 rather than 3.5999999046325684.
     lowest_liked_rating.to_string().parse().ok()
 }
 
 /// Replaces each rating with 1 if it is liked, and otherwise with a small negative value.
-pub fn to_feedback(ratings: &mut SparseRows, min_rating: f64) {
+pub fn convert_to_implicit_feedback(ratings: &mut SparseRows, min_rating: f64) {
     let threshold = min_rating as f32;
     ratings.values.par_iter_mut().for_each(|value| *value = if *value >= threshold { 1.0 } else { DISLIKED_VALUE });
 }

@@ -227,7 +227,7 @@ impl InteractionsBuilder<'_> {
             MinRating::AtLeast(rating) if events.iter().any(|events| !events.borrow().values.is_empty()) => {
                 let are_ratings = true;
                 let (mut pairs, merged_pairs) = pairs::combine(events, shape, are_ratings, on_progress)?;
-                likes::to_feedback(&mut pairs, rating);
+                likes::convert_to_implicit_feedback(&mut pairs, rating);
                 Ok((pairs, merged_pairs))
             }
             _ => pairs::combine(events, shape, config.has_ratings(), on_progress),

@@ -4,7 +4,7 @@ use crate::data::{ColumnType, Field, Target, Values};
 use crate::support::warning::{Warning, WarningKind};
 
 impl Field {
-    pub fn unseen_warning(&self, rows: u64) -> Warning {
+    pub fn unseen_category_warning(&self, rows: u64) -> Warning {
         let (name, rows) = (crate::support::text::quote(&self.name), crate::support::units::counted(rows, "row"));
         Warning::new(
             WarningKind::UnseenCategories,
@@ -13,8 +13,10 @@ impl Field {
     }
 }
 
+/// The columns of a table of predictions: `prediction`, and for a classifier `probability_CLASS` for each class.
 pub struct PredictionColumns {
     fields: Vec<Field>,
+    /// The class names. Empty unless the model is a classifier.
     classes: Vec<String>,
     /// Each class as an integer, if the class names are all integers or all booleans.
     class_values: Option<Vec<i64>>,
@@ -23,7 +25,8 @@ pub struct PredictionColumns {
 impl PredictionColumns {
     pub fn new(target: &Target) -> Self {
         let classes = target.classes.clone();
-        // A class gets a type only if its value prints back identically, so 007 and TRUE stay text.
+        // A class name counts as an integer or a boolean only if that value prints as the same text, so 007 and TRUE
+        // stay text.
         let integer = |class: &String| class.parse().ok().filter(|integer: &i64| integer.to_string() == *class);
         let integers: Option<Vec<_>> = classes.iter().map(integer).collect();
         let booleans: Option<Vec<_>> = classes.iter().map(|class| class.parse::<bool>().ok().map(i64::from)).collect();
@@ -62,7 +65,7 @@ impl PredictionColumns {
         std::iter::once(self.class_column(predicted_classes)).chain((0..classes).map(probability)).collect()
     }
 
-    /// Converts a data set's targets to the type of the `prediction` column.
+    /// The column of true values: a data set's targets, converted to the type of the `prediction` column.
     pub fn actual_column(&self, targets: &[f64]) -> Values {
         if self.classes.is_empty() {
             return Values::F64(targets.to_vec());

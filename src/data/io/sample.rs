@@ -11,18 +11,19 @@ use crate::data::{Field, ProgressFn, ReadOptions, Table};
 use crate::support::error::Result;
 use crate::support::files;
 
+/// A sample is made of up to this many pieces, each a run of consecutive rows.
 const PIECE_COUNT: usize = 16;
 /// The bytes of text that are read for each requested row.
 const ROW_BYTES: usize = 64;
-/// A file counts as large if it exceeds `MAX_SIZE_IN_SAMPLES` times the sample, or `MAX_CELLS_PER_SAMPLED_ROW` cells
-/// per sampled row.
-const MAX_SIZE_IN_SAMPLES: usize = 4;
+/// A file counts as large if it is more than this many times the size of its sample.
+const MAX_FILE_TO_SAMPLE_RATIO: usize = 4;
+/// A Parquet or Arrow file also counts as large if it has more than this many cells for each row of its sample.
 const MAX_CELLS_PER_SAMPLED_ROW: usize = 160;
 
 /// A large file that can be sampled without reading all of it.
 #[derive(Debug)]
 pub enum LargeFile {
-    /// Parquet or Arrow, with the rows in each chunk.
+    /// Parquet or Arrow, with the number of rows in each chunk (row group or record batch).
     Typed {
         chunk_sizes: Vec<usize>,
         fields: Vec<Field>,
@@ -45,12 +46,12 @@ impl LargeFile {
         if matches!(format::detect_binary_format(&file_start), Some(FileFormat::Parquet | FileFormat::Arrow)) {
             let table = Table::open(path, &ReadOptions { sampling: None, ..options.clone() }, &mut |_| Ok(()))?;
             let (rows, fields) = (table.rows() as usize, table.fields());
-            let is_large = rows > MAX_SIZE_IN_SAMPLES * sampled_rows
+            let is_large = rows > MAX_FILE_TO_SAMPLE_RATIO * sampled_rows
                 || rows * fields.len() > MAX_CELLS_PER_SAMPLED_ROW * sampled_rows;
             return Ok(is_large.then_some(Self::Typed { chunk_sizes: table.file.chunk_sizes, fields }));
         }
         let is_text = file_start.iter().all(|byte| !byte.is_ascii_control() || byte.is_ascii_whitespace());
-        let is_large = first.len() > (MAX_SIZE_IN_SAMPLES * sampled_rows * ROW_BYTES) as u64;
+        let is_large = first.len() > (MAX_FILE_TO_SAMPLE_RATIO * sampled_rows * ROW_BYTES) as u64;
         Ok((listing.is_none() && is_text && is_large).then_some(Self::Text { bytes: first.len() }))
     }
 
@@ -85,6 +86,7 @@ pub(in crate::data) fn open(path: &Path, options: &ReadOptions, on_progress: Pro
             for piece in piece_indices(sampling) {
                 let start = bytes / PIECE_COUNT as u64 * piece as u64;
                 let piece_text = full_file.read(start..start + (sampling.piece_rows * ROW_BYTES) as u64)?;
+                // Keep only whole lines, since a piece starts and ends in the middle of one.
                 let next_line_start = |end: Option<usize>| end.map_or(0, |end| end + 1);
                 let first = if piece == 0 { 0 } else { next_line_start(memchr::memchr(b'\n', &piece_text)) };
                 text.extend(&piece_text[first..next_line_start(memchr::memrchr(b'\n', &piece_text))]);
@@ -95,6 +97,7 @@ pub(in crate::data) fn open(path: &Path, options: &ReadOptions, on_progress: Pro
     }
 }
 
+/// The pieces to read: all of them, or every second one for a halved sample.
 fn piece_indices(sampling: Sampling) -> impl ExactSizeIterator<Item = usize> {
     (0..PIECE_COUNT).step_by(1 + usize::from(sampling.is_halved))
 }
@@ -102,8 +105,8 @@ fn piece_indices(sampling: Sampling) -> impl ExactSizeIterator<Item = usize> {
 /// The number of rows to take from the start of each chunk: `piece_rows` for each piece that starts in that chunk.
 fn sampled_rows_per_chunk(chunk_sizes: &[usize], sampling: Sampling) -> impl Iterator<Item = usize> {
     let total_rows: usize = chunk_sizes.iter().sum();
-    chunk_sizes.iter().scan(0, move |first, &rows| {
-        let chunk_range = std::mem::replace(first, *first + rows)..*first;
+    chunk_sizes.iter().scan(0, move |next_row, &rows| {
+        let chunk_range = std::mem::replace(next_row, *next_row + rows)..*next_row;
         let piece_count =
             piece_indices(sampling).filter(|piece| chunk_range.contains(&(total_rows * piece / PIECE_COUNT))).count();
         Some(rows.min(piece_count * sampling.piece_rows))

@@ -17,7 +17,8 @@ use crate::support::error::{Error, Result};
 use crate::support::host_memory::host_memory;
 use crate::support::units;
 
-/// The extra bytes that a rank may hold per row of the whole table, compared with a single worker, mostly for `auc`.
+/// The extra bytes that an MPI rank may hold per row of the whole table, compared with a single-process run. Most are
+/// for `auc`.
 const GATHERED_ROW_BYTES: u64 = 11;
 
 /// The dimensions of the data, which together with the config determine the sizes of a run's buffers.
@@ -32,6 +33,7 @@ pub fn outline_table(data: &Dataset, params: &TreeParams, on_progress: ProgressF
     TableOutline::of(&cpu::Cpu, data, params, on_progress)
 }
 
+/// A device, and the memory that is free on it and on the host.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct DeviceCapacity {
     /// `cpu` or `cuda:N`.
@@ -41,6 +43,7 @@ pub struct DeviceCapacity {
     pub uuid: Option<String>,
     /// The free memory before the run has created its CUDA context.
     pub free_bytes: u64,
+    /// The memory that a CUDA context takes. 0 for the CPU.
     pub context_bytes: u64,
     pub host_free_bytes: Option<u64>,
 }
@@ -76,7 +79,8 @@ impl DeviceCapacity {
             context_bytes: cuda::context_bytes(card),
             host_free_bytes: None,
         };
-        let mut current = idle_card.as_of(machine);
+        let mut current = idle_card.updated_from(machine);
+        // An integrated GPU shares the host's memory.
         if card.is_integrated {
             current.free_bytes = current.host_free_bytes.unwrap_or(current.free_bytes);
         }
@@ -84,7 +88,7 @@ impl DeviceCapacity {
     }
 
     /// The same device, with its free memory updated from a later sample.
-    pub fn as_of(&self, machine: &Snapshot) -> Self {
+    pub fn updated_from(&self, machine: &Snapshot) -> Self {
         let host_free_bytes = host_free_bytes(machine);
         let on_gpu = |uuid| Some(machine.gpu(uuid)?.memory?.free_bytes);
         let free_bytes = self.uuid.as_deref().map_or(host_free_bytes, on_gpu).unwrap_or(self.free_bytes);
@@ -105,13 +109,16 @@ impl DeviceCapacity {
         self.uuid.is_some()
     }
 
-    /// The limit for the memory ledger of a run, or of each rank. Ranks that share a GPU each have a context on it.
+    /// The bytes that a run, or each of its ranks, may allocate on this device. Ranks that share a GPU each have a CUDA
+    /// context on it.
     pub fn available_bytes(&self, params: &PlanParams) -> u64 {
         let ranks_per_device = if self.is_gpu() { ranks_on_a_gpu(params) } else { planned_ranks(params) };
-        Self { free_bytes: self.free_bytes / ranks_per_device as u64, ..self.clone() }.within(params.memory_budget)
+        Self { free_bytes: self.free_bytes / ranks_per_device as u64, ..self.clone() }
+            .usable_bytes(params.memory_budget)
     }
 
-    pub(super) fn within(&self, budget: Option<u64>) -> u64 {
+    /// The free memory, less a GPU's CUDA context and safety margin, and capped at `budget`.
+    pub(super) fn usable_bytes(&self, budget: Option<u64>) -> u64 {
         let reserved_bytes = if self.is_gpu() { self.context_bytes + cuda::MARGIN_BYTES } else { 0 };
         self.free_bytes.saturating_sub(reserved_bytes).min(budget.unwrap_or(u64::MAX))
     }
@@ -119,9 +126,11 @@ impl DeviceCapacity {
     /// The peak memory of a run, or of each rank, given `available_bytes` bytes. It exceeds `available_bytes` only if
     /// the run cannot fit.
     pub fn footprint(&self, data: &DataDimensions, params: &PlanParams, available_bytes: u64) -> Footprint {
-        let footprint = self.footprint_if(StreamingPolicy::IfOutOfMemory, data, params, available_bytes);
-        match footprint.streaming().filter(|streaming| !self.can_pin(on_all_ranks(streaming.pinned_bytes, params))) {
-            Some(_) => self.footprint_if(StreamingPolicy::Never, data, params, available_bytes),
+        let footprint = self.footprint_with_policy(StreamingPolicy::IfOutOfMemory, data, params, available_bytes);
+        // If the host cannot pin the memory that streaming needs, plan again without streaming.
+        match footprint.streaming().filter(|streaming| !self.can_pin(total_over_ranks(streaming.pinned_bytes, params)))
+        {
+            Some(_) => self.footprint_with_policy(StreamingPolicy::Never, data, params, available_bytes),
             None => footprint,
         }
     }
@@ -132,8 +141,9 @@ impl DeviceCapacity {
 
     /// A sentence that explains why streaming cannot help a run that does not fit on a GPU, if that is the case.
     pub fn why_not_streamed(&self, data: &DataDimensions, params: &PlanParams) -> Option<String> {
-        let streaming = self.footprint_if(StreamingPolicy::IfOutOfMemory, data, params, 0).streaming();
-        let pinned = streaming.map(|streaming| on_all_ranks(streaming.pinned_bytes, params));
+        // With 0 bytes available, the plan streams if it can.
+        let streaming = self.footprint_with_policy(StreamingPolicy::IfOutOfMemory, data, params, 0).streaming();
+        let pinned = streaming.map(|streaming| total_over_ranks(streaming.pinned_bytes, params));
         match params.streaming {
             _ if !self.is_gpu() => None,
             StreamingSupport::Unsupported(reason) => Some(reason.to_owned()),
@@ -144,7 +154,7 @@ impl DeviceCapacity {
         }
     }
 
-    fn footprint_if(
+    fn footprint_with_policy(
         &self,
         streams: StreamingPolicy,
         data: &DataDimensions,
@@ -152,7 +162,7 @@ impl DeviceCapacity {
         available_bytes: u64,
     ) -> Footprint {
         match data {
-            DataDimensions::Table(table) if self.is_gpu() => on_each_rank(table, params).footprint_if(
+            DataDimensions::Table(table) if self.is_gpu() => on_each_rank(table, params).footprint_with_policy(
                 streams,
                 &cuda::trees::sizes::CudaSizes,
                 &params.trees,
@@ -176,28 +186,36 @@ impl DeviceCapacity {
         }
     }
 
-    /// What a fit adds to [`Self::host_bytes`] when it trains at the same time as the first.
-    pub fn concurrent_fit_host_bytes(&self, data: &DataDimensions, params: &PlanParams, held_bytes: u64) -> u64 {
-        host::fit_bytes(data, params, self.is_gpu(), held_bytes)
+    /// The host memory that each further concurrent fit adds to [`Self::host_bytes`]. `peak_device_bytes` is the fit's peak
+    /// memory on the device.
+    pub fn concurrent_fit_host_bytes(&self, data: &DataDimensions, params: &PlanParams, peak_device_bytes: u64) -> u64 {
+        host::fit_bytes(data, params, self.is_gpu(), peak_device_bytes)
     }
 
-    /// Bounds the resident host memory of the worker, or of all its ranks, during one fit. That leaves out finished
-    /// trees. `held_bytes` and `pinned_bytes` are per rank.
-    pub fn host_bytes(&self, data: &DataDimensions, params: &PlanParams, held_bytes: u64, pinned_bytes: u64) -> u64 {
-        let gathered = match data {
+    /// An upper bound on the resident host memory of the worker, or of all its ranks, during one fit, not counting
+    /// finished trees. `peak_device_bytes` is each rank's peak memory on the device, and `pinned_bytes` the host memory that
+    /// each pins for streaming.
+    pub fn host_bytes(
+        &self,
+        data: &DataDimensions,
+        params: &PlanParams,
+        peak_device_bytes: u64,
+        pinned_bytes: u64,
+    ) -> u64 {
+        let gathered_bytes = match data {
             DataDimensions::Table(table) if planned_ranks(params) > 1 => GATHERED_ROW_BYTES * table.rows.all() as u64,
             _ => 0,
         };
-        let parsed = host::parsed_text_bytes(data, params, self.host_free_bytes);
-        on_all_ranks(
-            host::fit_bytes(data, params, self.is_gpu(), held_bytes)
-                .saturating_add(host::program_bytes(self.is_gpu()) + gathered + parsed + pinned_bytes),
+        let parsed_bytes = host::parsed_text_bytes(data, params, self.host_free_bytes);
+        total_over_ranks(
+            host::fit_bytes(data, params, self.is_gpu(), peak_device_bytes)
+                .saturating_add(host::program_bytes(self.is_gpu()) + gathered_bytes + parsed_bytes + pinned_bytes),
             params,
         )
     }
 }
 
-fn on_all_ranks(bytes: u64, params: &PlanParams) -> u64 {
+fn total_over_ranks(bytes: u64, params: &PlanParams) -> u64 {
     bytes.saturating_mul(planned_ranks(params) as u64)
 }
 

@@ -153,7 +153,7 @@ impl Session {
 
     /// The memory that training may use now, within `budget`.
     pub fn available_bytes(&self, budget: Option<u64>) -> Result<u64> {
-        Ok(self.offer()?.within(budget).min(self.max_bytes))
+        Ok(self.offer()?.usable_bytes(budget).min(self.max_bytes))
     }
 
     /// Lets `session_count` other threads each open a session on this device and allocate up to `bytes`.

@@ -25,6 +25,7 @@ impl<'a> SparseRowsRef<'a> {
         self.starts.len() - 1
     }
 
+    /// The column indices and the values of a row's nonzeros.
     #[inline(always)]
     pub fn row(&self, row: usize) -> (&'a [u32], &'a [f32]) {
         let (start, end) = (self.starts[row] as usize, self.starts[row + 1] as usize);
@@ -35,14 +36,15 @@ impl<'a> SparseRowsRef<'a> {
     /// of columns. Sequential reads are cheap compared with the scattered writes, and no two threads write near
     /// each other.
     ///
-    /// `starts` must be zeroed. It serves as the write cursors, so there is no work space to count against the memory
-    /// budget. By contrast, `recommenders::transpose` handles interaction logs on the host, which the budget does not
-    /// cover, and uses work space to stay in the cache.
+    /// `starts` must be zeroed. It doubles as the write cursors, so this needs no scratch memory, which would count
+    /// against the memory budget. `recommenders::transpose` does use scratch memory, to stay in the cache, because it
+    /// works on interaction logs on the host, which the budget does not cover.
     pub fn transpose_into(&self, starts: &mut [u64], indices: &mut [u32], values: &mut [f32]) {
         let (threads, cursors) = (rayon::current_num_threads(), &mut starts[1..]);
         let columns_per_thread = self.columns.div_ceil(threads).max(1);
         cursors.par_chunks_mut(columns_per_thread).enumerate().for_each(|(thread, counts)| {
             for &index in self.indices {
+                // A column outside this thread's range gives an index that is out of bounds, and is skipped.
                 if let Some(count) = counts.get_mut((index as usize).wrapping_sub(thread * columns_per_thread)) {
                     *count += 1;
                 }

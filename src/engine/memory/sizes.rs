@@ -81,7 +81,8 @@ impl Footprint {
         })
     }
 
-    /// Fails, as the ledger would, if the whole footprint does not fit in what is free now.
+    /// Fails if the whole footprint does not fit in the memory that `ledger` has free now, with the same error that
+    /// allocating it would give.
     pub fn check_within(&self, ledger: &Ledger) -> Result<()> {
         let usage = ledger.usage();
         let add = |pending_bytes, (&purpose, &bytes)| {
@@ -97,8 +98,8 @@ impl Footprint {
         Self { parts, savings: if self.savings.is_empty() { other.savings } else { self.savings } }
     }
 
-    /// The peak of this footprint and an `earlier` one that is not held at the same time. Whatever the earlier one
-    /// held beyond this one's total is counted as staging.
+    /// The peak of this footprint and an `earlier` one that is freed before this one is allocated. If the earlier one
+    /// is larger, the difference is added under [`Purpose::Staging`].
     pub fn after(self, earlier: Self) -> Self {
         let excess = Self::of(Purpose::Staging, earlier.bytes().saturating_sub(self.bytes()));
         Self { parts: excess.parts, ..earlier } + self
@@ -131,25 +132,23 @@ pub enum MemorySaving {
     MorePasses,
     /// Batches go to the GPU in smaller pieces.
     SmallerUploads,
-    /// The bins have no column-major copy.
+    /// There is no column-major copy of the rows' bin indices.
     NoColumnCopy,
     /// The histogram pool has fewer slots than it could use.
-    SmallerPool {
-        slots: u32,
-        preferred_slots: u32,
-    },
-    /// Unlike the other savings, this one ends the run if a tree does need more nodes.
-    FewerNodes {
-        nodes: usize,
-    },
+    SmallerPool { slots: u32, preferred_slots: u32 },
+    /// The node table has room for only this many nodes per tree. Unlike the other trade-offs, this one ends the run if
+    /// a tree does need more.
+    FewerNodes { nodes: usize },
     /// A recommender scores fewer users at a time.
     SmallerScoring,
     /// The best round's factors are kept in host memory.
     BestOnHost,
-    /// Fewer items are compared at a time.
+    /// Item-item similarities are computed for fewer items at a time.
     SmallerBlocks,
+    /// The rows' bin indices stay in host memory, and are copied to the GPU a page at a time.
     StreamsBins(Streaming),
-    /// Sums are taken in another order, so the factors differ in their last digits.
+    /// The factors and the user-item pairs are streamed likewise. Sums are then taken in another order, so the factors
+    /// differ in their last digits.
     StreamsFactors(Streaming),
 }
 

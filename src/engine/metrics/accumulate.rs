@@ -113,7 +113,7 @@ pub fn accumulate_first_metrics(
     let row_count = truth.labels.len();
     let accumulate = |&Normalizer { metric, divisor, ref ideal_scores }: &Normalizer| {
         let total = match metric {
-            _ if truth.counts_pairs(metric) => {
+            _ if truth.is_unweighted_auc(metric) => {
                 return count_auc_pairs(&concatenate_pages(pages), &truth.labels, &mut sort_scratch[..row_count]);
             }
             Metric::Auc | Metric::PrAuc => {

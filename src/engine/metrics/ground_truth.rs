@@ -21,8 +21,9 @@ pub struct GroundTruth {
     pub weights: Vec<f32>,
     /// The power of two that brings the total weight to about 2^20, so that no product overflows.
     pub weight_scale: f32,
+    /// The groups of rows that are ranked together, in learning to rank.
     pub queries: Queries,
-    /// One for each metric, or none if there are no rows.
+    /// One for each metric. Empty if there are no rows.
     pub normalizers: Vec<Normalizer>,
 }
 
@@ -32,13 +33,14 @@ pub struct Normalizer {
     pub metric: Metric,
     /// The divisor of the sum of the metric's terms. 0 where the metric is undefined.
     pub divisor: f64,
-    /// For a ranking metric, each query's ideal score.
+    /// For a ranking metric, each query's score if its rows were in the best order, such as the ideal DCG.
     pub ideal_scores: Vec<f32>,
 }
 
 impl GroundTruth {
     pub fn new(metrics: &[Metric], labels: Vec<f32>, weights: Option<&[f64]>, queries: Option<&[u32]>) -> Self {
         let queries = queries.map(Queries::new).unwrap_or_default();
+        // Adding 0.0 turns -0.0 into 0.0.
         let mut weights: Vec<_> = weights.unwrap_or_default().par_iter().map(|&weight| weight as f32 + 0.0).collect();
         queries.average_by_query(&mut weights);
         let total = ExactSum::of_terms(weights.len(), |row| weights[row]).value();
@@ -50,8 +52,8 @@ impl GroundTruth {
         truth
     }
 
-    /// A range of the rows with a subset of the metrics, keeping the divisors of all the rows. The range must not
-    /// split a query.
+    /// The ground truth of a range of the rows, for only some of the metrics. Each metric keeps the divisor that was
+    /// computed from all the rows. The range must not split a query.
     pub fn subset(&self, rows: Range<usize>, includes_metric: impl Fn(Metric) -> bool) -> Self {
         let queries = self.queries.covered_by(rows.clone());
         let for_query_range = |normalizer: &Normalizer| Normalizer {
@@ -98,8 +100,9 @@ impl GroundTruth {
         totals.into_iter().map(|total| total as f64 / unit).collect()
     }
 
-    /// Whether the metric is AUC with no weights, which needs only a count of pairs.
-    pub fn counts_pairs(&self, metric: Metric) -> bool {
+    /// Whether the metric is AUC and the rows have no weights. Such an AUC needs only a count of the correctly ordered
+    /// pairs of a positive and a negative row.
+    pub fn is_unweighted_auc(&self, metric: Metric) -> bool {
         metric == Metric::Auc && self.weights.is_empty()
     }
 
@@ -110,6 +113,7 @@ impl GroundTruth {
         };
         let mut ideal_scores = Vec::new();
         let divisor = match metric {
+            // AUC is undefined if there are no negative rows.
             Metric::Auc if weight_where(&|row| labels[row] == 0.0) == 0.0 => 0.0,
             Metric::Auc | Metric::PrAuc => weight_where(&|row| labels[row] > 0.0),
             Metric::Ranking(measure, k) => {

@@ -192,7 +192,7 @@ impl<'a> Booster<'a> {
         let restorer = Restorer::new(self.layout, self.columns);
         for round in trees.chunks(self.spec.classes()) {
             let (nodes, sets) = restorer.table(round).ok_or_else(checkpoint_mismatch_error)?;
-            self.spec.memory_plan.check_nodes(nodes.len())?;
+            self.spec.memory_plan.check_node_capacity(nodes.len())?;
             self.device.write_nodes(&nodes, &sets)?;
             self.device.run(&[Op::Update])?;
         }

@@ -1,5 +1,6 @@
-//! Divides a run's memory between the bins, the node table and the histogram pool. When memory is short, the plan
-//! chooses slower methods rather than refusing the run.
+//! Divides a run's memory between the bins (the rows' bin indices), the node table and the histogram pool, each slot of
+//! which holds one node's histogram. When memory is short, the plan chooses slower methods rather than refusing the
+//! run.
 
 use super::device::{BinLocation, BinnedRows};
 use super::paging::{self, Paging};
@@ -10,7 +11,7 @@ use crate::engine::memory::{Footprint, Ledger, MemorySaving, Purpose, StreamingP
 use crate::support::error::{Error, Result};
 use crate::support::units;
 
-/// The default limit of the histogram pool. Beyond it, growing depth first costs little.
+/// The default limit of the histogram pool. A tree that would need more is grown depth first, which costs little.
 const DEFAULT_POOL_BYTES: u64 = 4 << 30;
 /// The limit of the node table when no budget is set. A tree with no depth or leaf limit could need more.
 const DEFAULT_NODE_BYTES: u64 = 4 << 30;
@@ -22,17 +23,17 @@ const MIN_SLOTS: u64 = 2;
 /// The sizes and optional speed-ups chosen for a run.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct MemoryPlan {
-    pub pool_cap: u32,
+    pub max_pool_slots: u32,
     /// The maximum number of nodes to expand in a step of depth-wise growth. See [`Sizes::depth_wise_step_bytes`].
     pub max_depth_wise_tasks: Option<usize>,
-    /// The node table is allocated once, at this size.
+    /// The node table's capacity, in nodes. It is allocated once.
     pub nodes: usize,
-    /// A column-major copy of the training rows' bins makes partitioning quicker.
+    /// Whether to keep a column-major copy of the training rows' bins, which makes partitioning quicker.
     pub copies_columns: bool,
     /// Whether the device goes from step to step without waiting for the host. The host plans all the steps of a
     /// depth-wise tree beforehand, and the device plans those of a leaf-wise tree.
     pub plans_ahead: bool,
-    /// `None` unless the bins are streamed.
+    /// How the bins are divided into pages of rows. `None` unless they are streamed from host memory.
     pub paging: Option<Paging>,
     /// Whether each step streams the bins over PCIe. If so, a step expands as many nodes as the pool can hold, even
     /// if that causes evictions.
@@ -40,7 +41,7 @@ pub struct MemoryPlan {
 }
 
 impl MemoryPlan {
-    /// Like [`MemoryPlan::with_bins`], for a run that is about to start. Also moves the bins to the host or the device,
+    /// Like [`MemoryPlan::plan_with_bins`], for a run that is about to start. Also moves the bins to the host or the device,
     /// as planned.
     pub fn plan_and_place_bins(
         sizes: &dyn Sizes,
@@ -53,17 +54,17 @@ impl MemoryPlan {
             return Ok(Self::divide_memory(sizes, problem_size, params, ledger.free_bytes(), None));
         };
         let free_bytes = ledger.free_bytes() + if is_on_host { 0 } else { bytes[0] + bytes[1] };
-        let (memory_plan, footprint) = Self::with_bins(sizes, problem_size, params, bytes, free_bytes);
+        let (memory_plan, footprint) = Self::plan_with_bins(sizes, problem_size, params, bytes, free_bytes);
         if memory_plan.paging.is_some() != is_on_host {
             rows.relocate()?;
         }
         Ok((memory_plan, footprint))
     }
 
-    /// Chooses between resident and streamed bins. `free_bytes` must also cover `bins`, the bytes of the training
-    /// and validation rows, which stay on the device if the smallest trainer fits beside them. The footprint
-    /// includes the bins only if they are streamed.
-    pub fn with_bins(
+    /// Chooses between bins that stay on the device and bins that are streamed to it. `bins` has their size in bytes
+    /// for the training rows and for the validation rows, and `free_bytes` must cover them too. They stay on the device
+    /// if the trainer's minimum memory fits beside them. The footprint includes the bins only if they are streamed.
+    pub fn plan_with_bins(
         sizes: &dyn Sizes,
         problem_size: &ProblemSize,
         params: &TreeParams,
@@ -71,22 +72,26 @@ impl MemoryPlan {
         free_bytes: u64,
     ) -> (Self, Footprint) {
         let (bin_bytes, minimal_paging) = (bins[0] + bins[1], Paging::minimal(&problem_size.layout, bins));
-        let in_core = Self::divide_memory(sizes, problem_size, params, free_bytes.saturating_sub(bin_bytes), None);
-        let in_core_bytes = in_core.1.bytes() + bin_bytes;
-        let streamed =
-            |max_spare_bytes| Self::streamed(sizes, problem_size, params, minimal_paging, free_bytes, max_spare_bytes);
+        let resident_plan =
+            Self::divide_memory(sizes, problem_size, params, free_bytes.saturating_sub(bin_bytes), None);
+        let resident_bytes = resident_plan.1.bytes() + bin_bytes;
+        let streamed = |max_spare_bytes| {
+            Self::plan_streaming(sizes, problem_size, params, minimal_paging, free_bytes, max_spare_bytes)
+        };
         match problem_size.streams {
-            StreamingPolicy::IfOutOfMemory if in_core_bytes > free_bytes => streamed(u64::MAX)
-                .filter(|(_, trainer_footprint)| trainer_footprint.bytes() < in_core_bytes)
-                .unwrap_or(in_core),
-            StreamingPolicy::Always => streamed(minimal_paging.spare_bytes_for_half_resident()).unwrap_or(in_core),
-            StreamingPolicy::IfOutOfMemory | StreamingPolicy::Never => in_core,
+            StreamingPolicy::IfOutOfMemory if resident_bytes > free_bytes => streamed(u64::MAX)
+                .filter(|(_, trainer_footprint)| trainer_footprint.bytes() < resident_bytes)
+                .unwrap_or(resident_plan),
+            StreamingPolicy::Always => {
+                streamed(minimal_paging.spare_bytes_for_half_resident()).unwrap_or(resident_plan)
+            }
+            StreamingPolicy::IfOutOfMemory | StreamingPolicy::Never => resident_plan,
         }
     }
 
     /// A smaller pool leaves memory for more resident pages, but needs more passes over the streamed ones. This
     /// finds the pool size that copies the fewest bytes, charging one extra page for each pass.
-    fn streamed(
+    fn plan_streaming(
         sizes: &dyn Sizes,
         problem_size: &ProblemSize,
         params: &TreeParams,
@@ -99,17 +104,17 @@ impl MemoryPlan {
             |max_slots| Self::divide_memory(sizes, problem_size, params, free_bytes, Some((minimal_paging, max_slots)));
         let next_smaller_pool =
             |&slots: &u64| (params.histogram_slots == 0 && slots > MIN_SLOTS).then_some(slots * 3 / 4);
-        let choices =
-            std::iter::successors(Some(plan_with_slots(u64::MAX).0.pool_cap.into()), next_smaller_pool).map(|slots| {
+        let choices = std::iter::successors(Some(plan_with_slots(u64::MAX).0.max_pool_slots.into()), next_smaller_pool)
+            .map(|slots| {
                 let (memory_plan, trainer_footprint) = plan_with_slots(slots);
                 let paging = minimal_paging
                     .with_spare(free_bytes.saturating_sub(trainer_footprint.bytes()).min(max_spare_bytes));
                 let (memory_plan, streaming) = (
                     Self { paging: Some(paging), ..memory_plan },
-                    paging.streaming(problem_size, memory_plan.pool_cap),
+                    paging.streaming(problem_size, memory_plan.max_pool_slots),
                 );
                 let cost = streaming.round_bytes
-                    + paging::steps(&problem_size.shape, memory_plan.pool_cap) * streaming.page_bytes;
+                    + paging::steps(&problem_size.shape, memory_plan.max_pool_slots) * streaming.page_bytes;
                 (
                     cost,
                     memory_plan,
@@ -123,8 +128,9 @@ impl MemoryPlan {
             .map(|(_, memory_plan, trainer_footprint)| (memory_plan, trainer_footprint))
     }
 
-    /// Returns the plan and the trainer's footprint with a full pool, which exceeds `free_bytes` only if the run
-    /// cannot fit. `streamed` has the paging, whose own memory is not counted, and a limit on the pool's slots.
+    /// Returns the plan, and the trainer's footprint when its pool is full. That exceeds `free_bytes` only if the run
+    /// cannot fit. If the bins are streamed, `streamed` has the paging, whose own memory is not counted, and a limit on
+    /// the pool's slots.
     fn divide_memory(
         sizes: &dyn Sizes,
         problem_size: &ProblemSize,
@@ -136,9 +142,9 @@ impl MemoryPlan {
         let empty_plan = Self { paging, is_streamed: paging.is_some(), ..Self::default() };
         let (shape, slot_bytes) = (&problem_size.shape, problem_size.slot_bytes());
         let fixed_bytes = sizes.trainer(problem_size, &empty_plan).bytes();
-        let cost = |memory_plan: Self| sizes.trainer(problem_size, &memory_plan).bytes() - fixed_bytes;
-        let node_bytes = cost(Self { nodes: 1, ..empty_plan });
-        let copy_bytes = cost(Self { copies_columns: true, ..empty_plan });
+        let extra_bytes = |memory_plan: Self| sizes.trainer(problem_size, &memory_plan).bytes() - fixed_bytes;
+        let node_bytes = extra_bytes(Self { nodes: 1, ..empty_plan });
+        let column_copy_bytes = extra_bytes(Self { copies_columns: true, ..empty_plan });
 
         // The node table has priority: a small pool only slows training, but a full node table ends it.
         let remaining_bytes = free_bytes.saturating_sub(fixed_bytes + MIN_SLOTS * slot_bytes);
@@ -159,24 +165,30 @@ impl MemoryPlan {
         let preferred_slots = preferred_slots.min(max_useful_slots).max(MIN_SLOTS);
         // A full-size pool has priority over the column copy. If that pool cannot fit anyway, the copy may take up
         // to half of what is left.
-        let copy_budget = remaining_bytes
+        let column_copy_budget = remaining_bytes
             .checked_sub(preferred_slots * slot_bytes)
             .unwrap_or(remaining_bytes.saturating_sub(MIN_SLOTS * slot_bytes) / 2);
-        let copies_columns = copy_bytes <= copy_budget && paging.is_none();
-        let remaining_bytes = remaining_bytes - if copies_columns { copy_bytes } else { 0 };
+        let copies_columns = column_copy_bytes <= column_copy_budget && paging.is_none();
+        let remaining_bytes = remaining_bytes - if copies_columns { column_copy_bytes } else { 0 };
         let slots = preferred_slots.min(remaining_bytes / slot_bytes).min(max_slots.unwrap_or(u64::MAX)).max(MIN_SLOTS);
 
         // A streamed leaf-wise tree must know when to stop, since even a step with nothing to do would copy every page.
         let plans_ahead = problem_size.would_plan_ahead
             && (shape.max_leaves == 0 || paging.is_none())
             && (nodes, slots.min(max_useful_slots)) == (shape.max_nodes(), max_useful_slots)
-            && slots * slot_bytes + cost(Self { plans_ahead: true, ..empty_plan }) <= remaining_bytes;
-        let memory_plan =
-            Self { pool_cap: slots as u32, max_depth_wise_tasks, nodes, copies_columns, plans_ahead, ..empty_plan };
+            && slots * slot_bytes + extra_bytes(Self { plans_ahead: true, ..empty_plan }) <= remaining_bytes;
+        let memory_plan = Self {
+            max_pool_slots: slots as u32,
+            max_depth_wise_tasks,
+            nodes,
+            copies_columns,
+            plans_ahead,
+            ..empty_plan
+        };
         let savings = [
             (!copies_columns && paging.is_none()).then_some(MemorySaving::NoColumnCopy),
             (slots < preferred_slots).then_some(MemorySaving::SmallerPool {
-                slots: memory_plan.pool_cap,
+                slots: memory_plan.max_pool_slots,
                 preferred_slots: preferred_slots as u32,
             }),
             (nodes < shape.max_nodes()).then_some(MemorySaving::FewerNodes { nodes: nodes / shape.classes }),
@@ -193,7 +205,8 @@ impl MemoryPlan {
         self.paging.map_or(1, |paging| paging.max_slices_per_page())
     }
 
-    pub fn check_nodes(&self, nodes: usize) -> Result<()> {
+    /// Fails if the node table cannot hold this many nodes.
+    pub fn check_node_capacity(&self, nodes: usize) -> Result<()> {
         if nodes <= self.nodes {
             return Ok(());
         }

@@ -117,11 +117,11 @@ impl TableOutline {
     /// A run's peak memory, given `available_bytes` bytes. The result exceeds `available_bytes` only if the run cannot
     /// fit.
     pub fn footprint(&self, sizes: &dyn Sizes, params: &TreeParams, available_bytes: u64) -> Footprint {
-        self.footprint_if(sizes.tuning().streams, sizes, params, available_bytes)
+        self.footprint_with_policy(sizes.tuning().streams, sizes, params, available_bytes)
     }
 
     /// As [`Self::footprint`], with the given streaming policy in place of the device's.
-    pub fn footprint_if(
+    pub fn footprint_with_policy(
         &self,
         streams: StreamingPolicy,
         sizes: &dyn Sizes,
@@ -179,7 +179,7 @@ impl TableOutline {
         let entries = pages.iter().map(|&(page, entries)| SparseSizes::new(&layout, page, entries).footprint());
         let bins = dense + entries.sum();
         let free_bytes = available_bytes.saturating_sub(bins.bytes() - stored[0] - stored[1]);
-        let training = match MemoryPlan::with_bins(sizes, &problem_size, params, stored, free_bytes) {
+        let training = match MemoryPlan::plan_with_bins(sizes, &problem_size, params, stored, free_bytes) {
             (MemoryPlan { paging: None, .. }, trainer) => bins + trainer,
             (_, trainer) if bins.bytes() <= available_bytes => (empty_bins + trainer).after(bins),
             (_, trainer) => empty_bins + trainer,

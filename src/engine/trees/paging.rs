@@ -100,9 +100,10 @@ impl Paging {
     }
 
     /// The streaming statistics, with the bytes copied in a round whose trees are as large as the settings allow.
-    pub fn streaming(&self, problem_size: &ProblemSize, pool_cap: u32) -> Streaming {
+    pub fn streaming(&self, problem_size: &ProblemSize, max_pool_slots: u32) -> Streaming {
         let Self { bins: [train, valid], page_bytes, resident_pages, .. } = *self;
-        let passes = steps(&problem_size.shape, pool_cap) + u64::from(problem_size.rows.objective.refits_leaves());
+        let passes =
+            steps(&problem_size.shape, max_pool_slots) + u64::from(problem_size.rows.objective.refits_leaves());
         let [streamed_train_bytes, streamed_bytes] =
             [train, train + valid].map(|bytes| bytes.saturating_sub(self.resident().bytes()));
         let round_bytes = passes.saturating_mul(streamed_train_bytes).saturating_add(streamed_bytes);
@@ -150,9 +151,9 @@ impl Paging {
 }
 
 /// The approximate number of steps in a round of full trees. Each step is a pass over the training rows.
-pub fn steps(shape: &TreeShape, pool_cap: u32) -> u64 {
-    let lanes = shape.lanes.min(pool_cap as usize);
-    let tasks_per_step = shape.max_tasks().min(pool_cap as usize / 2).max(1);
+pub fn steps(shape: &TreeShape, max_pool_slots: u32) -> u64 {
+    let lanes = shape.lanes.min(max_pool_slots as usize);
+    let tasks_per_step = shape.max_tasks().min(max_pool_slots as usize / 2).max(1);
     let leaves = if shape.max_leaves > 0 {
         shape.max_histograms().min(shape.max_leaves as usize)
     } else {

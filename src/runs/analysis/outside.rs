@@ -13,16 +13,17 @@ use crate::support::error::{Error, Result};
 use crate::support::text::{quote, split_at_commas};
 use crate::support::{files, units};
 
-/// The column that numbers a file's predictions, as `predict --held-out` writes it.
+/// The column that gives each prediction's row number in the data, from 1, as `predict --held-out` writes it.
 const ROW_COLUMN: &str = "row";
 /// A probability or a rate of 0 is taken to be this, so that its logarithm is finite.
 const MIN_PREDICTION: f64 = 1e-15;
 
 pub struct OutsidePredictions {
-    /// The column of predictions: for two classes, the probability of the positive one. With more classes it lists a
-    /// column of probabilities for each, with commas between them.
+    /// The name of the column of predictions. For two classes it holds the probability of the positive one. For more
+    /// classes this is a comma-separated list of names, with one column of probabilities for each class.
     pub column: String,
-    /// A table with a row for each row of the run's data, or with a `row` column. `None` is the run's data itself.
+    /// A table with a row for each row of the run's data, or with a `row` column. If `None`, the predictions are in the
+    /// run's data itself.
     pub file: Option<PathBuf>,
 }
 
@@ -77,9 +78,11 @@ impl OutsidePredictions {
                 ),
             }));
         }
-        let columns = names.iter().map(|name| numbers_in(table, name, on_progress)).collect::<Result<Vec<_>>>()?;
-        let positions =
-            row_column.map(|name| positions_by_number(&numbers_in(table, name, on_progress)?)).transpose()?;
+        let columns =
+            names.iter().map(|name| read_numeric_column(table, name, on_progress)).collect::<Result<Vec<_>>>()?;
+        let positions = row_column
+            .map(|name| positions_by_row_number(&read_numeric_column(table, name, on_progress)?))
+            .transpose()?;
         let mut predictions = Vec::with_capacity(held_out.margins.len());
         for &number in &held_out.numbers {
             let position =
@@ -99,7 +102,7 @@ impl OutsidePredictions {
         Ok(predictions)
     }
 
-    /// Applies the objective's link function.
+    /// Converts predictions to margins (raw scores) with the objective's link function.
     pub(super) fn margins(&self, predictions: &[f64], held_out: &HeldOut, metric: Metric) -> Result<Vec<f64>> {
         let (link, rows) = (held_out.target.objective.definition().link, held_out.scored());
         let clamped_ln = |value: f64| value.max(MIN_PREDICTION).ln();
@@ -121,7 +124,7 @@ impl OutsidePredictions {
     }
 }
 
-fn numbers_in(table: &Table, name: &str, on_progress: ProgressFn) -> Result<Vec<f64>> {
+fn read_numeric_column(table: &Table, name: &str, on_progress: ProgressFn) -> Result<Vec<f64>> {
     let field = Field { name: name.to_owned(), kind: ColumnType::Number };
     let (selection, mut numbers) = (table.select_for(&[field], "the outside predictions", on_progress)?, Vec::new());
     table.scan(&selection, &mut |batch| {
@@ -131,7 +134,8 @@ fn numbers_in(table: &Table, name: &str, on_progress: ProgressFn) -> Result<Vec<
     Ok(numbers)
 }
 
-fn positions_by_number(numbers: &[f64]) -> Result<FxHashMap<u64, usize>> {
+/// Maps each row number in the `row` column to its position in that column.
+fn positions_by_row_number(numbers: &[f64]) -> Result<FxHashMap<u64, usize>> {
     let mut positions = FxHashMap::default();
     for (position, &number) in numbers.iter().enumerate() {
         if number < 1.0 || number.fract() != 0.0 || positions.insert(number as u64, position).is_some() {

@@ -71,7 +71,7 @@ impl<'a> PredictedRows<'a> {
 
         let mut warnings = std::mem::take(&mut labelled.warnings);
         let unseen_counts = forest.features().iter().zip(unseen_counts).filter(|(_, rows)| *rows > 0);
-        warnings.extend(unseen_counts.map(|(&feature, rows)| model.field(feature).unseen_warning(rows)));
+        warnings.extend(unseen_counts.map(|(&feature, rows)| model.field(feature).unseen_category_warning(rows)));
         let (table, numbers) = (&labelled.table, labelled.numbers());
         let (read, scored) = (table.rows() + table.bad_rows(), numbers.len() as u64);
         let counts = EvaluatedRowCounts {

@@ -5,19 +5,21 @@ use crate::runs::store::input;
 use crate::runs::{NewRun, Record, RunId, Store};
 use crate::support::error::{Error, Result};
 
-/// The maximum length of the original's name, which leaves room for the suffix within the limit on names.
+/// The original run's name is shortened to this length, so that adding `-refit` does not exceed the limit on names.
 const MAX_ORIGINAL_NAME_LENGTH: usize = 190;
 
 /// Creates a refit of run `id`. With no `device`, it uses the device in the run's config.
 pub fn create_refit(store: &Store, id: &RunId, device: Option<DeviceChoice>) -> Result<NewRun> {
     let (record, mut config) = (store.record(id)?, store.config(id)?);
     record.refuse_if_imported()?;
+    // Fail unless the run has a saved model.
     record.saved_model_hash()?;
     input::require_data_exists(id, &config, &input::retrain_command(id), " && hothouse refit last")?;
     record.detected.iter().for_each(|detected| detected.pin_in_config(&mut config));
     config.name = Some(format!("{}-refit", crate::support::text::shorten(&record.name, MAX_ORIGINAL_NAME_LENGTH)));
     config.override_device(device);
     let (best_round, rows) = (record.mean_best_round().max(1), record.rows.unwrap_or_default());
+    // As in a final fit, the number of rounds is scaled to the larger number of training rows.
     config.model.rounds = if config.model.kind.has_trees() && config.model.final_fit {
         config.rounds_for_rows(best_round, rows.train, rows.train + rows.valid + rows.test)
     } else {

@@ -259,7 +259,7 @@ impl Store {
     pub fn trials(&self, id: &str) -> Result<Vec<Record>> {
         let mut trials = self.list()?.runs;
         trials.retain(|run| run.sweep.as_deref() == Some(id));
-        trials.sort_by(Record::rank);
+        trials.sort_by(Record::cmp_best_first);
         Ok(trials)
     }
 

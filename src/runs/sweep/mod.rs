@@ -79,7 +79,7 @@ impl Sweep {
     /// Its trials among `runs`, best first. Those with no score yet come last.
     pub fn leaderboard<'a>(&self, runs: &'a [Record]) -> Vec<&'a Record> {
         let mut trials = Vec::from_iter(runs.iter().filter(|run| run.sweep.as_ref() == Some(&self.id)));
-        trials.sort_by(|one, other| one.rank(other));
+        trials.sort_by(|one, other| one.cmp_best_first(other));
         trials
     }
 

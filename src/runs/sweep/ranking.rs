@@ -17,7 +17,7 @@ enum ScoreKind {
 
 impl Record {
     /// Orders trials best first. Ties go to the earlier trial.
-    pub fn rank(&self, other: &Self) -> Ordering {
+    pub fn cmp_best_first(&self, other: &Self) -> Ordering {
         let loss = |run: &Self| run.trial_loss().unwrap_or(f64::INFINITY);
         let by_kind = self.score_kind().cmp(&other.score_kind());
         by_kind.then(loss(self).total_cmp(&loss(other))).then(self.trial.cmp(&other.trial))
@@ -40,8 +40,8 @@ impl Record {
         }
     }
 
-    /// The score that trials are ranked by, negated if necessary so that lower is better. A threshold that was
-    /// saved with one trial gives it no advantage over the others.
+    /// The score that trials are ranked by, negated if necessary so that lower is better. Any decision threshold that
+    /// was saved with the trial is ignored, so that it has no advantage over the others.
     pub(super) fn trial_loss(&self) -> Option<f64> {
         let (metric, score) = match self.accuracy_threshold() {
             Some(_) => self.clone().without_threshold().primary_score()?,
@@ -58,26 +58,27 @@ mod tests {
 
     use super::*;
 
-    fn trial(number: u32, rmse: f64, mean: Option<f64>, has_model: bool) -> Record {
-        let cross_validation = mean.map(|mean| json!({"mean": {"rmse": mean}, "std": {"rmse": 0.1}}));
+    fn trial(number: u32, rmse: f64, fold_mean: Option<f64>, has_saved_model: bool) -> Record {
+        let cross_validation = fold_mean.map(|mean| json!({"mean": {"rmse": mean}, "std": {"rmse": 0.1}}));
         Record {
             trial: Some(number),
             metrics: serde_json::from_value(json!({"train": {}, "valid": {"rmse": rmse}})).unwrap(),
             cross_validation: serde_json::from_value(json!(cross_validation)).unwrap(),
-            model_hash: has_model.then(String::new),
+            model_hash: has_saved_model.then(String::new),
             ..Record::default()
         }
     }
 
     #[test]
     fn fold_means_rank_before_single_splits_and_those_before_unfinished_trials() {
+        // Trial 1 is unfinished, trial 2 has a saved model, and trials 3 and 4 also have a mean over folds.
         let mut trials = [
             trial(1, 0.5, None, false),
             trial(2, 1.0, None, true),
             trial(3, 2.0, Some(9.0), true),
             trial(4, 3.0, Some(8.0), true),
         ];
-        trials.sort_by(Record::rank);
+        trials.sort_by(Record::cmp_best_first);
         assert_eq!(trials.each_ref().map(|trial| trial.trial.unwrap()), [4, 3, 2, 1]);
         assert_eq!(trials.each_ref().map(|trial| trial.is_ranked_with(&trials[0])), [true, true, false, false]);
     }

@@ -252,7 +252,7 @@ impl<'a> SweepWorker<'a> {
         let (mut ranked, runs_without_model): (Vec<_>, Vec<_>) =
             runs.map(|(_, run)| run).partition(|run| run.model_hash.is_some());
         self.check_same_scoring(&ranked)?;
-        ranked.sort_by(|one, other| one.rank(other));
+        ranked.sort_by(|one, other| one.cmp_best_first(other));
         if ranked.is_empty() {
             return Err(runs_without_model
                 .iter()

@@ -1,5 +1,5 @@
-//! Holds the data for the stages that follow a run's first model: the other folds, the final fit and test scoring. A
-//! table is read again only if it was not kept.
+//! Holds the data for the stages that follow a run's first model: the remaining cross-validation folds, the final fit
+//! and test scoring. A table is read again only if its rows were not kept, or are out of date.
 
 use std::sync::Arc;
 
@@ -12,8 +12,9 @@ use crate::support::error::{Error, Result};
 
 #[derive(Default)]
 pub struct FinalStageData {
+    /// A table's rows, before they are split into training, validation and test.
     rows: Option<UnsplitRows>,
-    /// An interaction log with no pair held out, for the final fit.
+    /// An interaction log with no user-item pair held out, for the final fit.
     all_interactions: Option<Arc<FinalFitInteractions>>,
     /// An interaction log whose held-out pairs are the test set.
     pub test_interactions: Option<Arc<Interactions>>,
@@ -24,7 +25,7 @@ impl FinalStageData {
         Self { rows, ..Self::default() }
     }
 
-    pub fn of_log(loaded: &LoadedInteractions) -> Self {
+    pub fn of_interactions(loaded: &LoadedInteractions) -> Self {
         Self { rows: None, all_interactions: loaded.final_fit.clone(), test_interactions: loaded.test.clone() }
     }
 
@@ -57,8 +58,10 @@ impl FinalStageData {
     }
 }
 
+/// Reads the table again, and fails unless its hash is the one that the run recorded.
 fn reread_rows(store: &Store, record: &Record, config: &Config, on_progress: ProgressFn) -> Result<UnsplitRows> {
-    // Other ranks hold slices of the original rows, so one rank cannot read them again by itself.
+    // In a distributed run the other MPI ranks hold slices of the original rows, so one rank cannot read them again by
+    // itself.
     let read = match record.ranks {
         Some(2..) => Err(Error::input(format!("{} changed while the run trained", record.data))),
         _ => UnsplitRows::read(config, on_progress),

@@ -97,7 +97,7 @@ impl PreparedData {
     pub fn into_final_stage_data(self) -> FinalStageData {
         match self.data {
             Data::Table(_) => FinalStageData::of_table(self.rows),
-            Data::Log(loaded) => FinalStageData::of_log(&loaded),
+            Data::Log(loaded) => FinalStageData::of_interactions(&loaded),
         }
     }
 

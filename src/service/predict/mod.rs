@@ -350,7 +350,8 @@ impl<'a> PredictJob<'a> {
 
     /// The warnings about the rows that have been written.
     fn row_warnings(&self) -> Vec<Warning> {
-        let mut warnings = Vec::from_iter(self.unseen_columns().map(|(field, rows)| field.unseen_warning(rows)));
+        let mut warnings =
+            Vec::from_iter(self.unseen_columns().map(|(field, rows)| field.unseen_category_warning(rows)));
         if self.missing_exposure_count > 0 {
             let rows = units::counted(self.missing_exposure_count, "row");
             let text = format!("the exposure is missing or negative in {rows}, so the prediction is missing there");

@@ -132,7 +132,7 @@ async fn run_event_loop(state: &mut State, mut effects: Vec<Effect>, tasks: &mut
             input = keyboard.next() => match input {
                 Some(Input::Key(key)) if key.kind != KeyEventKind::Release => Event::Key(key),
                 Some(Input::Paste(text)) => Event::Paste(text),
-                Some(Input::Mouse(mouse)) => match layout.zones.click(mouse) {
+                Some(Input::Mouse(mouse)) => match layout.zones.click_for(mouse) {
                     Some(click) => Event::Click(click),
                     None => continue,
                 },

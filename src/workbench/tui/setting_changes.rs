@@ -24,7 +24,8 @@ impl SettingChangeCache {
         self.0.is_some()
     }
 
-    /// Describes each run's changes from its parent, such as `0003 max_depth=8`, keyed by the run's id.
+    /// Describes each run's changes from its parent, keyed by the run's id. For example, `0003 max_depth=8` means "like
+    /// run 0003, but with this setting". A sweep's trials are left out.
     pub fn changes(&mut self, store: &Store, runs: &[Record]) -> HashMap<String, String> {
         let mut runs = Vec::from_iter(runs.iter().filter(|run| run.sweep.is_none()));
         runs.sort_by_key(|run| std::cmp::Reverse((run.created, run.id.as_str())));
@@ -58,9 +59,10 @@ impl SettingChangeCache {
     }
 }
 
-/// Lists the differences in settings that the user set explicitly, and omits the derived differences.
+/// Lists the differences in the settings that the user set explicitly in either run, and omits those that follow from
+/// defaults or from the data. `configs` has the parent's config and then the run's.
 fn describe_changes(parent: &Record, run: &Record, configs: [Config; 2]) -> String {
-    let is_set = |record: &Record, key: &str| {
+    let is_explicit = |record: &Record, key: &str| {
         record.explicit_settings.as_ref().is_none_or(|keys| keys.iter().any(|explicit_key| explicit_key == key))
     };
     let mut change_texts = Vec::new();
@@ -69,11 +71,11 @@ fn describe_changes(parent: &Record, run: &Record, configs: [Config; 2]) -> Stri
     }
     let mut differences = Config::differences(&configs);
     differences.retain(|difference| {
-        difference.key != "name" && (is_set(run, difference.key) || is_set(parent, difference.key))
+        difference.key != "name" && (is_explicit(run, difference.key) || is_explicit(parent, difference.key))
     });
-    // Another kind of model or another target explains most of the other differences.
+    // A change of model kind or of target comes first, since it explains most of the other differences.
     differences.sort_by_key(|difference| {
-        (!matches!(difference.key, "model.kind" | "data.target"), !is_set(run, difference.key))
+        (!matches!(difference.key, "model.kind" | "data.target"), !is_explicit(run, difference.key))
     });
     for difference in differences {
         let name = difference.key.trim_start_matches("model.").trim_start_matches("data.");

@@ -103,6 +103,6 @@ pub fn draw(
         buffer.set_style(cell, theme::SELECTED);
     }
     theme::scroll_indicator(buffer, inside, &visible_rows, row_count);
-    zones.rows(body, visible_rows);
+    zones.add_rows(body, visible_rows);
     headings
 }

@@ -16,12 +16,13 @@ impl ClickZones {
     }
 
     /// Registers the rows `visible_rows` of a list, drawn from the top of `area`.
-    pub fn rows(&mut self, area: Rect, visible_rows: Range<usize>) {
+    pub fn add_rows(&mut self, area: Rect, visible_rows: Range<usize>) {
         self.0.extend(area.rows().zip(visible_rows.map(Click::Row)));
     }
 
-    /// Registers the area inside a plot's axes, if the plot was drawn.
-    pub fn plot(&mut self, area: Option<Rect>) {
+    /// Registers the area inside a plot's axes, if the plot was drawn. Each column reports its position, from 0 at the
+    /// left edge to 1 at the right.
+    pub fn add_plot(&mut self, area: Option<Rect>) {
         let Some(area) = area else { return };
         let click_at = |column: Rect| Click::PlotPosition(f64::from(column.x - area.x) / f64::from(area.width - 1));
         self.0.extend(area.columns().map(|column| (column, click_at(column))));
@@ -32,7 +33,8 @@ impl ClickZones {
         self.0.clear();
     }
 
-    pub fn click(&self, mouse: MouseEvent) -> Option<Click> {
+    /// What a mouse event means. The wheel zooms a plot, as `+` and `-` do, and elsewhere acts as the arrow keys.
+    pub fn click_for(&self, mouse: MouseEvent) -> Option<Click> {
         let position = Position::new(mouse.column, mouse.row);
         let click = self.0.iter().rfind(|zone| zone.0.contains(position)).map(|zone| zone.1);
         let is_on_plot = matches!(click, Some(Click::PlotPosition(_)));

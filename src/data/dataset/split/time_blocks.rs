@@ -7,13 +7,13 @@ use super::SplitSet;
 use crate::data::dataset::row_labels::gather_set;
 
 const MAX_BLOCKS: usize = 20;
-/// With fewer distinct times than this, blocks say too little about the noise, and rows are resampled instead.
+/// Fewer blocks than this say too little about the noise, so single rows are resampled instead.
 const MIN_BLOCKS: usize = 5;
-/// The blocks' boundaries are quantiles of about this many times.
+/// The blocks' boundaries are quantiles of a sample of about this many timestamps.
 const SAMPLED_TIMES: usize = 10_000;
 
-/// Returns a block id for each row in `split_set`. Equal times share a block, and periods that do not overlap share no
-/// id.
+/// Returns a block id for each row in `split_set`, or `None` if there would be too few blocks. Rows with equal times
+/// share a block. Two sets of rows from separate periods, such as two folds, never share an id.
 pub fn time_blocks(times: &[i64], assignments: &[SplitSet], split_set: SplitSet) -> Option<Vec<u32>> {
     let held_out_times = gather_set(times, assignments, split_set);
     let mut sample = Vec::from_iter(held_out_times.iter().copied().step_by(held_out_times.len() / SAMPLED_TIMES + 1));
@@ -24,6 +24,7 @@ pub fn time_blocks(times: &[i64], assignments: &[SplitSet], split_set: SplitSet)
     if starts.len() < MIN_BLOCKS {
         return None;
     }
+    // Ids start at the number of earlier rows, which keeps them apart from those of any earlier period.
     let earlier_rows = times.par_iter().filter(|time| **time < first).count();
     let block = |time: &i64| (earlier_rows + starts[1..].partition_point(|start| start <= time)) as u32;
     Some(held_out_times.par_iter().map(block).collect())
@@ -38,6 +39,7 @@ mod tests {
         let times = Vec::from_iter((0..200).map(|row| row % 100));
         let split_set = |time: &i64| if *time < 60 { SplitSet::Train } else { SplitSet::Valid };
         let assignments = Vec::from_iter(times.iter().map(split_set));
+        // 120 rows come before the validation period, whose 40 distinct times make 20 blocks of 2.
         let expected = Vec::from_iter((0..80).map(|row| 120 + row % 40 / 2));
         assert_eq!(time_blocks(&times, &assignments, SplitSet::Valid), Some(expected));
         assert_eq!(time_blocks(&[7; 200], &assignments, SplitSet::Valid), None);

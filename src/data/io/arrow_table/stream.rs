@@ -40,12 +40,13 @@ impl ArrowStream {
         std::ptr::from_mut(&mut self.0).cast()
     }
 
-    /// Wraps `arrays` as a C stream. They must not be slices, since polars would apply the offset of a string array
-    /// twice.
+    /// Wraps `arrays` as a C stream. None may be a slice of a larger array, since polars would apply the offset of a
+    /// sliced string array twice.
     pub(super) fn export(field: ArrowField, arrays: Arrays) -> Self {
         Self(export_iterator(arrays, field))
     }
 
+    /// Returns the field that describes the stream's arrays, and an iterator over them.
     pub(super) fn import(self) -> PolarsResult<(ArrowField, Arrays)> {
         // SAFETY: the stream is either from `export`, or from `from_raw`, whose caller guarantees that it is valid.
         let mut reader = unsafe { ArrowArrayStreamReader::try_new(Box::new(self.0)) }?;

@@ -21,7 +21,7 @@ pub struct Dialect {
     /// The number of columns.
     pub width: usize,
     /// A second field count that rows may have, differing from `width` only by trailing empty fields.
-    other_width: usize,
+    alternative_field_count: usize,
     /// The header's cells, for recognising a repeated header. See [`Layout::repeatable_header`].
     header: Vec<String>,
     keep_empty_rows: bool,
@@ -85,7 +85,7 @@ impl Dialect {
             header: layout.repeatable_header(),
             separator: layout.separator,
             width: layout.names.len(),
-            other_width: layout.other_width,
+            alternative_field_count: layout.alternative_field_count,
             keep_empty_rows: options.keep_empty_rows,
             bad_rows: options.settings.bad_rows,
             may_have_short_rows: layout.may_have_short_rows,
@@ -112,7 +112,7 @@ impl Dialect {
             let has_line_end = records.position > start && matches!(text[records.position - 1], b'\n' | b'\r');
             let is_strict = record.as_ref().is_ok_and(|record| {
                 !is_header
-                    && record.strict_fields == Some(self.width)
+                    && record.strict_field_count == Some(self.width)
                     && text[records.position - 1] == b'\n'
                     && !self.is_blank(record)
                     && !self.has_unquoted_na(record)
@@ -223,7 +223,7 @@ impl Dialect {
 
     /// Whether a row with this many fields is missing cells, other than the header's trailing empty fields.
     fn is_short(&self, fields: usize) -> bool {
-        fields < self.width && fields != self.other_width
+        fields < self.width && fields != self.alternative_field_count
     }
 
     /// Writes the record with `self.width` fields and valid quoting. Returns the number of fields that it had.
@@ -248,7 +248,7 @@ impl Dialect {
         // A line with no separator is more likely a note than a row.
         let may_be_padded = self.may_have_short_rows && (2..self.width).contains(&field_count);
         let is_valid_width =
-            field_count == self.width || field_count == self.other_width || (may_be_padded && has_line_end);
+            field_count == self.width || field_count == self.alternative_field_count || (may_be_padded && has_line_end);
         if has_extra_value || !is_valid_width {
             let advice = if field_count > self.width {
                 "Put quotes around any cell that holds the separator, or remove the line"

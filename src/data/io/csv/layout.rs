@@ -1,4 +1,4 @@
-//! Finds the separator, the header and any title lines from the top of a file.
+//! Finds the separator, the header and any title lines from the top of a file. A width here is a number of fields.
 
 use std::cmp::Reverse;
 
@@ -31,8 +31,9 @@ pub struct Hints<'a> {
     /// The candidate separators. When two fit equally well, the earlier wins.
     pub separators: Vec<u8>,
     pub settings: &'a ReadSettings,
+    /// Where the text came from, such as a sheet or a file whose separator was converted.
     pub origin: Origin,
-    /// The schema of the model that the file is read for.
+    /// If the file is read for a trained model, the schema of that model's training data.
     pub schema: Option<&'a Schema>,
 }
 
@@ -40,8 +41,8 @@ pub struct Hints<'a> {
 pub struct Layout {
     pub separator: u8,
     pub names: Vec<ColumnName>,
-    /// A second field count that rows may have, differing from the header's only by trailing empty fields.
-    pub other_width: usize,
+    /// A field count that is accepted in a row besides the header's. The two differ only by trailing empty fields.
+    pub alternative_field_count: usize,
     /// Whether a row may lack its last fields. At least one row must have every field, since otherwise the header may
     /// be wrong.
     pub may_have_short_rows: bool,
@@ -62,12 +63,12 @@ pub struct Layout {
 impl Layout {
     /// The layout of JSON records, whose keys are the column names.
     pub fn of_names(names: Vec<String>) -> Self {
-        let (other_width, mut warnings) = (names.len(), Vec::new());
+        let (alternative_field_count, mut warnings) = (names.len(), Vec::new());
         let names = distinct_names(names, &mut warnings);
         Self {
             separator: b',',
             names,
-            other_width,
+            alternative_field_count,
             may_have_short_rows: false,
             quoted_columns: Vec::new(),
             quotes_only_text: false,
@@ -79,7 +80,8 @@ impl Layout {
         }
     }
 
-    /// Applies `data.names` to a file with no header. The error completes "the file …".
+    /// Applies `data.names` to a file with no header. An error is the rest of a sentence that starts with the file's
+    /// name.
     pub fn with_names(mut self, names: &[String]) -> Result<Self, String> {
         if self.has_header || names.is_empty() {
             return Ok(self);
@@ -136,14 +138,14 @@ impl Line {
     }
 
     /// The number of cells, not counting trailing empty cells.
-    fn used_width(&self) -> usize {
+    fn used_cell_count(&self) -> usize {
         self.cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |index| index + 1)
     }
 
     /// Whether the line is a comment. A leading `#` is not enough, since a first column may be called `#` or `#id`.
     pub fn is_comment(&self) -> bool {
         let first = &self.cells[0];
-        first.starts_with("# ") || first.starts_with("##") || (first.starts_with('#') && self.used_width() == 1)
+        first.starts_with("# ") || first.starts_with("##") || (first.starts_with('#') && self.used_cell_count() == 1)
     }
 
     /// The cell, if it is neither empty nor in quotes.
@@ -175,14 +177,16 @@ pub fn detect(file_start: FileStart, hints: &Hints) -> Result<Option<Layout>, us
         && let Some(TableStart { separator, lines, index, has_header }) =
             trained_layout::find(file_start, hints, schema)?
     {
-        let width = common_width(&lines[index..]).map_or(1, |(width, _)| width);
+        let width = most_common_field_count(&lines[index..]).map_or(1, |(width, _)| width);
         return Ok(Some(build_layout(&lines, (separator, width), (index, Some(has_header)), hints)));
     }
+    // The best separator so far: the number of lines with the most common width, the separator, that width, and the
+    // lines.
     let mut best: Option<(usize, u8, usize, Vec<Line>)> = None;
     let is_candidate = |separator: &&u8| !matches!(file_start, FileStart::Text(text) if !text.contains(*separator));
     for &separator in hints.separators.iter().filter(is_candidate) {
         let lines = sample(file_start, separator, hints)?;
-        if let Some((width, matching_count)) = common_width(&lines)
+        if let Some((width, matching_count)) = most_common_field_count(&lines)
             && best.as_ref().is_none_or(|(best_count, ..)| matching_count > *best_count)
         {
             best = Some((matching_count, separator, width, lines));
@@ -252,12 +256,14 @@ fn sample_text(file_start: &[u8], separator: u8, skip_count: usize) -> Result<Ve
 }
 
 /// The most common field count above one, and how many lines have it. `None` if the lines do not form a table.
-fn common_width(lines: &[Line]) -> Option<(usize, usize)> {
+fn most_common_field_count(lines: &[Line]) -> Option<(usize, usize)> {
     let mut widths = FxHashMap::default();
+    // For each width: how many lines have it, and the first that does, so that a tie goes to the earlier width.
     for (index, line) in lines.iter().enumerate().filter(|(_, line)| line.cells.len() > 1 && !line.is_malformed) {
         widths.entry(line.cells.len()).or_insert((0, Reverse(index))).0 += 1;
     }
-    let (width, (matching_count, Reverse(first))) = widths.into_iter().max_by_key(|(_, rank)| *rank)?;
+    let (width, (matching_count, Reverse(first))) = widths.into_iter().max_by_key(|(_, priority)| *priority)?;
+    // Below a one-cell title, most of the lines from the first match on must have this width.
     let is_table = lines[0].cells.len() > 1 || (matching_count > 1 && matching_count * 2 > lines.len() - first);
     is_table.then_some((width, matching_count))
 }
@@ -269,17 +275,18 @@ fn build_layout(
     (index, header): (usize, Option<bool>),
     hints: &Hints,
 ) -> Layout {
-    let (settings, unit) = (hints.settings, hints.origin.unit());
+    let (settings, line_or_row) = (hints.settings, hints.origin.unit());
     let (first_line, later_lines) = (&lines[index], &lines[index + 1..]);
     let mut warnings = Vec::new();
+    // Excel's `sep=;` line is not reported as a title.
     let titles: Vec<_> = lines[..index].iter().filter(|line| !line.cells[0].starts_with("sep=")).collect();
     if let Some(first) = titles.first() {
         let text = first.cells.iter().find(|cell| !cell.is_empty()).map_or("", String::as_str);
         warnings.push(format!(
-            "the table starts on {unit} {}: {} above it, from {}, taken as a title and left out. \
+            "the table starts on {line_or_row} {}: {} above it, from {}, taken as a title and left out. \
              To start elsewhere, set data.skip_lines",
             first_line.start.line + 1,
-            counted(titles.len() as u64, unit),
+            counted(titles.len() as u64, line_or_row),
             quote(text),
         ));
     }
@@ -295,24 +302,24 @@ fn build_layout(
         cells.insert(0, String::new());
     }
     let Position { offset: start, line: lines_above } = if has_header { first_line.end } else { first_line.start };
-    let other_width = if width >= first_line.used_width() { width } else { cells.len() };
+    let alternative_field_count = if width >= first_line.used_cell_count() { width } else { cells.len() };
     // Config format 1 allowed no short rows and gave quotes no meaning, and its configs must still give the same
     // models.
     let may_have_short_rows =
-        !settings.is_version_1 && later_lines.iter().any(|line| line.cells.len() >= first_line.used_width());
+        !settings.is_version_1 && later_lines.iter().any(|line| line.cells.len() >= first_line.used_cell_count());
     let has_quoted_header =
         has_header && !settings.is_version_1 && first_line.is_quoted.iter().all(|is_quoted| *is_quoted);
     let has_unquoted_cells =
         |column| later_lines.iter().any(|line| line.unquoted_cell(column).is_some_and(|cell| cell != "NA"));
-    let quoted_width = if has_quoted_header && first_line.opens_with_quote { cells.len() } else { 0 };
+    let quotable_columns = if has_quoted_header && first_line.opens_with_quote { cells.len() } else { 0 };
     Layout {
         separator,
-        other_width,
+        alternative_field_count,
         may_have_short_rows,
-        quoted_columns: (0..quoted_width).filter(|&column| !has_unquoted_cells(column)).collect(),
+        quoted_columns: (0..quotable_columns).filter(|&column| !has_unquoted_cells(column)).collect(),
         quotes_only_text: later_lines
             .iter()
-            .any(|line| (0..quoted_width).any(|column| line.unquoted_cell(column).is_some())),
+            .any(|line| (0..quotable_columns).any(|column| line.unquoted_cell(column).is_some())),
         names: distinct_names(cells, &mut warnings),
         start,
         lines_above,
@@ -328,7 +335,7 @@ fn has_row_names(header: &Line, later_lines: &[Line]) -> bool {
     header.opens_with_quote
         && header.cells.len() > 1
         && later_lines.iter().all(|line| line.opens_with_quote && line.cells.len() == header.cells.len() + 1)
-        && later_lines.iter().any(|line| line.used_width() == line.cells.len())
+        && later_lines.iter().any(|line| line.used_cell_count() == line.cells.len())
         && names.len() == later_lines.len()
 }
 
@@ -349,22 +356,24 @@ fn find_table_start(lines: &[Line], width: usize) -> usize {
     {
         return comment_count;
     }
-    let used_width = lines.iter().filter(|line| line.cells.len() == width).map(Line::used_width).max().unwrap_or(1);
-    let is_wide_enough = |line: &Line| line.cells.len() >= used_width && line.used_width() <= width;
+    let used_cell_count =
+        lines.iter().filter(|line| line.cells.len() == width).map(Line::used_cell_count).max().unwrap_or(1);
+    let is_wide_enough = |line: &Line| line.cells.len() >= used_cell_count && line.used_cell_count() <= width;
     let Some(first_wide_enough) = lines.iter().position(is_wide_enough) else { return 0 };
     let is_mostly_filled = |line: &Line| {
-        line.non_empty_count() * 2 > used_width && (line.non_empty_count() > 2 || line.non_empty_count() == used_width)
+        line.non_empty_count() * 2 > used_cell_count
+            && (line.non_empty_count() > 2 || line.non_empty_count() == used_cell_count)
     };
-    let first_full =
+    let first_mostly_filled =
         lines.iter().position(|line| is_wide_enough(line) && is_mostly_filled(line)).unwrap_or(first_wide_enough);
 
-    let has_one_cell = |line: &Line| line.used_width() == 1;
-    if is_clear_header(first_full)
-        || (!lines[first_full].has_number_or_date() && lines[..first_full].iter().all(has_one_cell))
+    let has_one_cell = |line: &Line| line.used_cell_count() == 1;
+    if is_clear_header(first_mostly_filled)
+        || (!lines[first_mostly_filled].has_number_or_date() && lines[..first_mostly_filled].iter().all(has_one_cell))
     {
-        first_full
+        first_mostly_filled
     } else if lines[..first_wide_enough].iter().all(has_one_cell)
-        && (used_width > 2 || !lines[first_wide_enough].has_number_or_date())
+        && (used_cell_count > 2 || !lines[first_wide_enough].has_number_or_date())
     {
         first_wide_enough
     } else {
@@ -372,6 +381,7 @@ fn find_table_start(lines: &[Line], width: usize) -> usize {
     }
 }
 
+/// Whether the cell could be a column's name.
 fn is_name(cell: &str) -> bool {
     !is_number_or_date(cell) && !text::means_missing(cell)
 }
@@ -399,7 +409,7 @@ fn has_common_levels(line: &Line, later_lines: &[Line]) -> bool {
     line.cells.iter().enumerate().filter(is_common).count() * 2 > line.cells.len()
 }
 
-/// Whether the table's first line names the columns, or is already a row.
+/// Whether the table's first line names the columns, rather than being a data row.
 fn is_header(first_line: &Line, later_lines: &[Line], hints: &Hints, warnings: &mut Vec<String>) -> bool {
     let has_configured_names = !hints.settings.names.is_empty();
     let header_is_unlikely = has_configured_names || hints.origin == Origin::Converted(Separator::Colons);

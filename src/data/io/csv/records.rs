@@ -25,9 +25,10 @@ pub struct Records<'a> {
 pub struct Record<'a> {
     /// The record without its line ending.
     pub text: &'a [u8],
+    /// The number of lines before the record.
     pub line: u64,
     /// The number of fields, if every quote is at the edge of a field or doubled, as polars requires.
-    pub strict_fields: Option<usize>,
+    pub strict_field_count: Option<usize>,
 }
 
 impl<'a> Records<'a> {
@@ -41,6 +42,7 @@ impl<'a> Records<'a> {
         self.take_line(memchr2(b'\n', b'\r', rest).unwrap_or(rest.len()))
     }
 
+    /// Returns the next `length` bytes, and moves past them and the line ending that follows.
     fn take_line(&mut self, length: usize) -> &'a [u8] {
         let (record, rest) = self.text[self.position..].split_at(length);
         self.position += length + if rest.starts_with(b"\r\n") { 2 } else { rest.len().min(1) };
@@ -63,39 +65,45 @@ impl<'a> Iterator for Records<'a> {
             Ok(end) => end,
             Err(fault) => return Some(Err(fault)),
         };
-        if strict.is_none_or(|strict| strict.has_line_break) {
+        if strict.is_none_or(|strict| strict.has_quoted_line_break) {
             self.line += count_lines(&rest[..end]);
         }
-        Some(Ok(Record { text: self.take_line(end), line, strict_fields: strict.map(|strict| strict.fields) }))
+        Some(Ok(Record {
+            text: self.take_line(end),
+            line,
+            strict_field_count: strict.map(|strict| strict.field_count),
+        }))
     }
 }
 
 /// A record whose quotes are all at the edges of fields or doubled.
 #[derive(Clone, Copy)]
 struct StrictRecord {
+    /// The offset of the line ending, or of the end of the text.
     end: usize,
-    fields: usize,
-    has_line_break: bool,
+    field_count: usize,
+    has_quoted_line_break: bool,
 }
 
 /// The fast path: finds the first record by jumping from quote to quote. `None` unless each quote is at the edge of a
 /// field or doubled.
 fn scan_strict_record(text: &[u8], separator: u8) -> Option<StrictRecord> {
     let next_quote_or_line_end = |from: usize| memchr3(b'\n', b'\r', b'"', &text[from..]).map(|length| from + length);
-    let mut record = StrictRecord { end: 0, fields: 1, has_line_break: false };
+    let mut record = StrictRecord { end: 0, field_count: 1, has_quoted_line_break: false };
     loop {
         let stop = next_quote_or_line_end(record.end).unwrap_or(text.len());
-        record.fields += memchr_iter(separator, &text[record.end..stop]).count();
+        record.field_count += memchr_iter(separator, &text[record.end..stop]).count();
         record.end = stop;
         if text.get(stop) != Some(&b'"') {
             return Some(record);
         } else if stop > 0 && text[stop - 1] != separator {
             return None;
         }
+        // Skip a quoted field. Each iteration moves past a closing quote, and a doubled quote starts another.
         while text.get(record.end) == Some(&b'"') {
             record.end = next_quote_or_line_end(record.end + 1)?;
             if text[record.end] != b'"' {
-                record.has_line_break = true;
+                record.has_quoted_line_break = true;
                 record.end += memchr(b'"', &text[record.end..])?;
             }
             record.end += 1;
@@ -119,7 +127,7 @@ fn find_record_end(text: &[u8], separator: u8) -> Result<usize, QuoteFault> {
 }
 
 impl<'a> Record<'a> {
-    /// Each field, with its quotes if it has them and without the spaces outside those.
+    /// Each field, including any quotes. Leading spaces are left out, as are spaces after a closing quote.
     pub fn fields(&self, separator: u8) -> impl Iterator<Item = &'a [u8]> + use<'a> {
         let (text, mut next) = (self.text, Some(0));
         std::iter::from_fn(move || {

@@ -1,8 +1,8 @@
 //! Tags a "typed number": one that its file stored as a number, in a column whose type is inferred from text cells.
 //!
-//! A JSON or xlsx column may mix numbers and strings, and an id must keep every digit, so numbers are kept as text. A
-//! fraction also gets a tag, so that its point is never mistaken for a thousands separator, whatever decimal mark the
-//! strings around it use.
+//! A JSON or xlsx column may mix numbers and strings, and an id must keep every digit, so numbers are kept as text. One
+//! with a decimal point or an exponent is also prefixed with a tag character, so that its point is never mistaken for a
+//! thousands separator, whatever decimal mark the column's strings use.
 
 use super::{DecimalMark, Number, parse_number, trim};
 

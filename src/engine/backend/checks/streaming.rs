@@ -89,7 +89,7 @@ fn check_trees_within_budgets(device: &dyn Device, case: &cases::Case) -> Result
     let (reference, outline) =
         (train_and_record(&Cpu, &data, &config)?.model, outline_table(&data, &config.tree_params(), &mut |_| Ok(()))?);
     let [min_bytes, in_core_bytes] = [StreamingPolicy::IfOutOfMemory, StreamingPolicy::Never]
-        .map(|streams| outline.footprint_if(streams, device.sizes(), &config.tree_params(), 0).bytes());
+        .map(|streams| outline.footprint_with_policy(streams, device.sizes(), &config.tree_params(), 0).bytes());
     for budget in [min_bytes, in_core_bytes - in_core_bytes / 16] {
         config.memory.budget = Some(budget);
         let (run, plan) = (

@@ -1,4 +1,4 @@
-//! The CPU back end: the same operations as the CUDA back end, one per file, on rayon's threads.
+//! The CPU back end: the same operations as the CUDA back end, run on rayon's threads. Each operation has its own file.
 
 mod buffer;
 pub mod factors;

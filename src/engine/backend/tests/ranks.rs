@@ -18,7 +18,8 @@ struct RankTable(Table, RankRows);
 
 impl BatchSource for RankTable {
     fn scan(&self, visit: &mut dyn FnMut(&Batch, &[RowUse]) -> Result<()>) -> Result<()> {
-        // For each of the two splits: this rank's range of its rows, and a count of its rows so far.
+        // For the training rows and for the validation rows: the range that this rank owns, and a counter of the rows
+        // seen so far.
         let mut splits = [(RowUse::Train, &self.1.train, 0..), (RowUse::Valid, &self.1.valid, 0..)];
         self.0.scan(&mut |batch, row_uses| {
             let use_on_rank = |&row_use: &RowUse| {
@@ -59,7 +60,9 @@ fn assert_ranks_match(name: &str, ranks: Vec<Result<TrainedRun>>, single_process
     }
 }
 
+/// Checks that a single process gives each case's recorded model hash, and that every rank gives the same model.
 fn every_case_gives_its_hash(open_device: fn() -> Box<dyn Device>) {
+    // Each list has one weight for each rank, and the rows are divided in those proportions.
     let rank_weights = [&[1, 1][..], &[5, 0, 2], &[0, 1, 40], &[9, 4, 0]].into_iter().cycle();
     for (case, mut rank_weights) in cases::all().into_iter().zip(rank_weights) {
         let mut table = case.table();
@@ -73,13 +76,13 @@ fn every_case_gives_its_hash(open_device: fn() -> Box<dyn Device>) {
         let single_process = train_and_record(&Cpu, &table.dataset(), &case.config).unwrap();
         assert!(table.queries.is_some() || single_process.model.hash().starts_with(case.hash));
         let ranks = on_ranks(rank_weights, |communicator| {
-            // Only the last rank is short of slots, and the others must take the same steps.
+            // Only the last rank has a small histogram pool, and the others must still grow trees in the same steps.
             let (device, mut config) = (open_device(), case.config.clone());
             config.memory.histogram_slots =
                 if communicator.rank() + 1 == communicator.size() { case.histogram_slots } else { 0 };
             let tuning =
                 DeviceTuning { page_rows: case.page_rows.unwrap_or(device.tuning().page_rows), ..device.tuning() };
-            // The first rank streams, if its device can.
+            // The first rank streams its rows from host memory, if its device can.
             let tuning = DeviceTuning {
                 streams: if communicator.rank() == 0 { StreamingPolicy::Always } else { tuning.streams },
                 ..tuning
@@ -105,6 +108,7 @@ fn every_case_gives_its_hash_on_a_shared_gpu() {
 fn unseen_levels_are_counted_over_all_the_ranks() {
     let mut case = Case::new("", "", 0);
     case.table_spec.rows = 200;
+    // One categorical column with far more levels than rows, so that validation has levels that training lacks.
     case.table_spec.categories = &[2000];
     let mut table = case.table();
     table.row_uses = (0..200).map(|row| [RowUse::Train, RowUse::Valid][row % 2]).collect();
@@ -128,7 +132,7 @@ fn non_contiguous_queries_are_refused() {
 
 #[test]
 fn all_ranks_keep_their_finished_rounds_when_one_stops_or_runs_out_of_memory() {
-    // With one column per tree, a few rounds pass before a tree is large enough to need more of the pool.
+    // With one column per tree, a few rounds pass before a tree is large enough to need more histogram memory.
     let Case { mut table_spec, mut config, .. } = Case::new("", "", 0);
     let model = &mut config.model;
     model.rounds = 30;
@@ -139,6 +143,7 @@ fn all_ranks_keep_their_finished_rounds_when_one_stops_or_runs_out_of_memory() {
     table_spec.rows = 3000;
     let table = table_spec.table();
     for ending in [Ending::Stopped, Ending::OutOfMemory] {
+        // Try seeds until one run ends in the intended way. Rank 1 is the one that stops or runs out of memory.
         let mut interrupted_runs = (0..8).filter_map(|seed| {
             config.seed = seed;
             let ranks = on_ranks(&[1; 3], |communicator| {

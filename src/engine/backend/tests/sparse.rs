@@ -8,10 +8,12 @@ use crate::engine::trees::device::{Device, DeviceTuning};
 
 on_every_device!(sparse_and_dense_storage_give_the_same_trees);
 
-/// Moving a column away from zero changes how it is stored, and nothing else.
+/// A column that is mostly 0 is stored sparsely or in a bundle of mutually exclusive columns. The same column plus 100
+/// is stored densely, and must give the same trees.
 fn sparse_and_dense_storage_give_the_same_trees(device: &dyn Device) {
-    // With no dense column, a page has only bundles and entries.
-    for (classes, numbers, leaves, min_rows, slots) in [(0, 2, 0, 1, 0), (3, 2, 25, 4, 4), (2, 0, 0, 1, 0)] {
+    // 0 classes means regression, 0 leaves no limit, and 0 slots the default histogram pool. The last case has no dense
+    // column, so its pages of rows hold only bundles and sparse entries.
+    for (classes, dense_columns, leaves, min_rows, slots) in [(0, 2, 0, 1, 0), (3, 2, 25, 4, 4), (2, 0, 0, 1, 0)] {
         let mut case = Case::new("", "", classes);
         case.table_spec.rows = 2500;
         case.table_spec.numeric_columns = 2;
@@ -24,22 +26,28 @@ fn sparse_and_dense_storage_give_the_same_trees(device: &dyn Device) {
         model.min_child_rows = min_rows;
         case.config.memory.histogram_slots = slots;
         let paged_device = WithTuning(device, DeviceTuning { page_rows: 900, ..device.tuning() });
-        let [sparse, dense] = [0.0, 100.0].map(|common_value| {
-            let mut table = case.table_spec.table().with_sparse(70, common_value);
-            table.columns.drain(numbers..2);
-            let run = train_and_record(&paged_device, &table.dataset(), &case.config).unwrap();
-            let leaves = run.model.leaf_values(&table.batch());
-            let groups = run.progress_log.ready.unwrap().groups;
-            (leaves, run.progress_log.rounds, Vec::from_iter(groups.iter().map(|group| (group.storage, group.columns))))
-        });
-        assert_eq!(dense.2, [(Storage::Dense, 70 + numbers as u64)]);
-        let columns_stored_as = |storage| sparse.2.iter().find(|group| group.0 == storage).map_or(0, |group| group.1);
+        let [(sparse_leaves, sparse_rounds, sparse_groups), (dense_leaves, dense_rounds, dense_groups)] = [0.0, 100.0]
+            .map(|common_value| {
+                let mut table = case.table_spec.table().with_sparse(70, common_value);
+                table.columns.drain(dense_columns..2);
+                let run = train_and_record(&paged_device, &table.dataset(), &case.config).unwrap();
+                let leaves = run.model.leaf_values(&table.batch());
+                let groups = run.progress_log.ready.unwrap().groups;
+                (
+                    leaves,
+                    run.progress_log.rounds,
+                    Vec::from_iter(groups.iter().map(|group| (group.storage, group.columns))),
+                )
+            });
+        assert_eq!(dense_groups, [(Storage::Dense, 70 + dense_columns as u64)]);
+        let columns_stored_as =
+            |storage| sparse_groups.iter().find(|group| group.0 == storage).map_or(0, |group| group.1);
         assert!(
             columns_stored_as(Storage::Bundled) >= 20 && columns_stored_as(Storage::Sparse) >= 10,
             "{:?}",
-            sparse.2
+            sparse_groups
         );
-        assert_eq!(sparse.1, dense.1);
-        assert!(sparse.0 == dense.0);
+        assert_eq!(sparse_rounds, dense_rounds);
+        assert!(sparse_leaves == dense_leaves);
     }
 }

@@ -44,7 +44,7 @@ fn bins_are_streamed_only_when_they_do_not_fit() {
     let case = streaming::mostly_bins();
     let outline = outline_table(&case.table().dataset(), &case.config.tree_params(), &mut |_| Ok(())).unwrap();
     check_budgets(|streams, available_bytes| {
-        outline.footprint_if(streams, &CudaSizes, &case.config.tree_params(), available_bytes)
+        outline.footprint_with_policy(streams, &CudaSizes, &case.config.tree_params(), available_bytes)
     });
     let smallest_plan = outline.footprint(&CudaSizes, &case.config.tree_params(), 0);
     assert!(smallest_plan.bytes() < smallest_plan.streaming().unwrap().pinned_bytes * 3 / 4, "{smallest_plan:?}");
@@ -80,8 +80,9 @@ fn a_shared_binned_table_moves_between_host_and_gpu_as_each_run_needs() {
     let (data, mut deep_config) = (case.table().dataset(), case.config.clone());
     deep_config.model.max_depth = 9;
     let outline = outline_table(&data, &deep_config.tree_params(), &mut |_| Ok(())).unwrap();
-    let ledger =
-        Ledger::new(outline.footprint_if(StreamingPolicy::Never, &CudaSizes, &case.config.tree_params(), 0).bytes());
+    let ledger = Ledger::new(
+        outline.footprint_with_policy(StreamingPolicy::Never, &CudaSizes, &case.config.tree_params(), 0).bytes(),
+    );
     let binned = trees::bin(&gpu, &ledger, &data, &case.config.tree_params(), &mut ProgressLog::default()).unwrap();
     for (config, is_streamed) in [(&case.config, false), (&deep_config, true), (&case.config, false)] {
         let mut progress_log = ProgressLog::default();

@@ -56,7 +56,7 @@ impl Grower {
         Self {
             shape,
             memory_plan,
-            pool: HistogramPool::new(memory_plan.pool_cap),
+            pool: HistogramPool::new(memory_plan.max_pool_slots),
             node_count: 0,
             host_nodes: Vec::new(),
         }
@@ -217,7 +217,7 @@ impl Grower {
         if tasks.iter().any(Task::is_root) {
             self.host_nodes.clear();
         }
-        self.memory_plan.check_nodes(self.node_count as usize)?;
+        self.memory_plan.check_node_capacity(self.node_count as usize)?;
         device.reserve(self.pool.counts().slots as usize)?;
         device.run(&[Op::Expand(tasks)])?;
         device.read_nodes(&mut self.host_nodes, self.node_count as usize)

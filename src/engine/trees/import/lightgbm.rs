@@ -48,6 +48,7 @@ pub fn parse(text: &str) -> Result<SourceModel> {
     }
     let (objective, sigmoid) = parse_objective(header.text("objective"))?;
     let mut target = unnamed_target(objective, output_count);
+    // LightGBM's `alpha` is the quantile or Huber's delta.
     let key = if objective == Objective::Tweedie { "tweedie_variance_power" } else { "alpha" };
     set_objective_parameter(&mut target, footer_parameter(footer, key).and_then(|value| value.parse().ok()));
 
@@ -66,6 +67,7 @@ pub fn parse(text: &str) -> Result<SourceModel> {
 
     let features = source_features(&trained_values, &zero_uses, &trees, footer)?;
     let mut names = Vec::from_iter(header.text("feature_names").split(' ').map(str::to_owned));
+    // These are the names that LightGBM makes up for unnamed features.
     if names.iter().enumerate().all(|(position, name)| *name == format!("Column_{position}")) {
         names.clear();
     }
@@ -103,10 +105,10 @@ fn source_features(
     let declared_categoricals: Vec<usize> =
         declared_categoricals.filter_map(|position| position.parse().ok()).collect();
     let pandas_lists = footer.lines().find_map(|line| line.strip_prefix("pandas_categorical:")).unwrap_or("null");
-    let names = pandas_categories::assign_lists(pandas_lists, trained_values, &declared_categoricals)?;
+    let category_names = pandas_categories::assign_lists(pandas_lists, trained_values, &declared_categoricals)?;
     let listed_codes_by_feature = SourceTree::listed_codes(trees, trained_values.len());
     let mut features = Vec::new();
-    for (position, (names, mut codes)) in names.into_iter().zip(listed_codes_by_feature).enumerate() {
+    for (position, (names, mut codes)) in category_names.into_iter().zip(listed_codes_by_feature).enumerate() {
         let ZeroUse { as_missing, as_number } = zero_uses[position];
         if as_missing && (as_number || names.is_some()) {
             return Err(unsupported_model_error(
@@ -142,8 +144,8 @@ impl<'a> Section<'a> {
         self.text(key).split_ascii_whitespace().map(|item| item.parse().ok()).collect()
     }
 
-    /// The tree's splits and then its leaves, with their values multiplied by `scale`. LightGBM's SHAP values weigh a
-    /// node by its number of rows.
+    /// Parses a tree, with its splits first and then its leaves, and multiplies their values by `scale`. Records in
+    /// `zero_uses` how each split treats zero. A node's weight is its number of rows, as in LightGBM's SHAP values.
     fn parse_tree(&self, scale: f64, zero_uses: &mut [ZeroUse]) -> Option<SourceTree> {
         let (features, decision_types) =
             (self.parse_list::<usize>("split_feature")?, self.parse_list::<u8>("decision_type")?);
@@ -161,12 +163,14 @@ impl<'a> Section<'a> {
         for (position, &feature) in features.iter().enumerate() {
             let (decision_type, threshold) = (*decision_types.get(position)?, *thresholds.get(position)?);
             let (test, missing_passes) = if decision_type & IS_CATEGORICAL != 0 {
+                // A categorical split's threshold is the index of its bitset in `cat_boundaries`.
                 let bitset_bounds = boundaries.get(threshold as usize..)?.get(..2)?;
                 (SourceTest::OneOf(set_bit_positions(bitsets.get(bitset_bounds[0]..bitset_bounds[1])?)), false)
             } else {
                 let zero_use = zero_uses.get_mut(feature)?;
                 zero_use.as_missing |= decision_type & ZERO_IS_MISSING != 0;
                 zero_use.as_number |= decision_type & ZERO_IS_MISSING == 0;
+                // With no default direction, NaN is read as 0, and so goes left if 0 <= threshold.
                 let has_default = decision_type & (ZERO_IS_MISSING | NAN_IS_MISSING) != 0;
                 (
                     SourceTest::AtMost(threshold),

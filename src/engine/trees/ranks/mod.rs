@@ -39,15 +39,15 @@ impl MemoryPlan {
     /// Takes the smallest histogram pool, number of tasks per growth step and node table of any rank, and streams if
     /// any rank does. The growth steps depend on all of these, and must be the same on every rank.
     pub fn agreed_across_ranks(self, communicator: &Communicator) -> Result<Self> {
-        let take_smaller = |memory_plan: Self, [pool_cap, tasks, nodes, is_streamed]: [u64; 4]| Self {
+        let take_smaller = |memory_plan: Self, [max_pool_slots, tasks, nodes, is_streamed]: [u64; 4]| Self {
             max_depth_wise_tasks: Some(memory_plan.max_depth_wise_tasks.unwrap_or(usize::MAX).min(tasks as usize)),
-            pool_cap: memory_plan.pool_cap.min(pool_cap as u32),
+            max_pool_slots: memory_plan.max_pool_slots.min(max_pool_slots as u32),
             nodes: memory_plan.nodes.min(nodes as usize),
             is_streamed: memory_plan.is_streamed || is_streamed == 1,
             ..memory_plan
         };
         let tasks = self.max_depth_wise_tasks.unwrap_or(usize::MAX) as u64;
-        let local_limits = [self.pool_cap.into(), tasks, self.nodes as u64, self.is_streamed.into()];
+        let local_limits = [self.max_pool_slots.into(), tasks, self.nodes as u64, self.is_streamed.into()];
         Ok(communicator.gather(&[local_limits])?.into_iter().flatten().fold(self, take_smaller))
     }
 }

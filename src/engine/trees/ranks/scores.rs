@@ -124,7 +124,7 @@ impl GlobalScorer {
         let accumulate = |truth: &GroundTruth, margins: &[f32]| {
             metrics::accumulate_metrics(loss, 1, truth, &[margins], &mut vec![0; margins.len()])
         };
-        if !global_truth.normalizers.iter().all(|normalizer| global_truth.counts_pairs(normalizer.metric)) {
+        if !global_truth.normalizers.iter().all(|normalizer| global_truth.is_unweighted_auc(normalizer.metric)) {
             return Ok(accumulate(global_truth, margins));
         }
         let key = |margin: &f32| u64::from(rank_key(*margin));

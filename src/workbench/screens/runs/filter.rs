@@ -13,22 +13,22 @@ struct Clause {
 }
 
 enum Term {
-    /// Part of an id, name, tag, note, kind, status, file, column or device.
+    /// A substring of an id, name, tag, note, model kind, status, file name, column name or device.
     Word(String),
     /// The start of a tag, such as `#best`.
     Tag(String),
-    /// `rmse<15` or `rmse<=15`: the metric, the orderings that match, and the number.
+    /// A comparison such as `rmse<=15`: the metric's name, the orderings of score to bound that match, and the bound.
     Score(String, &'static [Ordering], f64),
 }
 
 impl Filter {
-    pub fn new(typed: &str) -> Self {
+    pub fn new(query: &str) -> Self {
         let clause = |word: &str| {
             let is_negated = word.starts_with('-');
             let word = word.strip_prefix('-').unwrap_or(word);
             (!word.is_empty()).then(|| Clause { term: Term::new(word), is_negated })
         };
-        Self(typed.to_lowercase().split_whitespace().filter_map(clause).collect())
+        Self(query.to_lowercase().split_whitespace().filter_map(clause).collect())
     }
 
     pub fn is_empty(&self) -> bool {
@@ -42,13 +42,13 @@ impl Filter {
 
 impl Term {
     fn new(word: &str) -> Self {
-        let bound = |(operator, orderings): (&str, &'static [Ordering])| {
+        let parse_comparison = |(operator, orderings): (&str, &'static [Ordering])| {
             let (metric, number) = word.split_once(operator)?;
             Some(Self::Score(metric.to_owned(), orderings, number.parse().ok()?))
         };
         let operators: [(_, &[_]); 4] =
             [("<", &[Less]), ("<=", &[Less, Equal]), (">", &[Greater]), (">=", &[Greater, Equal])];
-        let score = operators.into_iter().find_map(bound);
+        let score = operators.into_iter().find_map(parse_comparison);
         let tag = word.strip_prefix('#').map(|tag| Self::Tag(tag.to_owned()));
         score.or(tag).unwrap_or_else(|| Self::Word(word.to_owned()))
     }

@@ -105,7 +105,7 @@ impl Runs {
 
     /// The run that represents a row. For a sweep, this is its best trial so far.
     pub fn representative_run<'a>(&'a self, row: &'a RunRow) -> Option<&'a Record> {
-        row.record().or_else(|| self.trials(row.sweep()?).min_by(|one, other| one.rank(other)))
+        row.record().or_else(|| self.trials(row.sweep()?).min_by(|one, other| one.cmp_best_first(other)))
     }
 
     pub fn trials<'a>(&'a self, sweep: &'a Sweep) -> impl Iterator<Item = &'a Record> {
@@ -225,7 +225,7 @@ impl Runs {
         };
         if let Some(sweep) = self.sweep() {
             let mut trials: Vec<_> = self.trials(sweep).collect();
-            trials.sort_by(|one, other| one.rank(other));
+            trials.sort_by(|one, other| one.cmp_best_first(other));
             return positions_of(&mut trials.iter().map(|trial| trial.id.as_str()));
         }
         if self.view == RunsView::Queue {

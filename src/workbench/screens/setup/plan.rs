@@ -85,7 +85,7 @@ impl State {
         let (outline, capacity) = plan_state.outline_and_capacity.as_ref()?;
         let typed_config =
             self.setup.config_with_typed_value().ok().filter(|typed_config| has_same_outline(typed_config, config));
-        let capacity = self.machine.latest().map_or_else(|| capacity.clone(), |machine| capacity.as_of(machine));
+        let capacity = self.machine.latest().map_or_else(|| capacity.clone(), |machine| capacity.updated_from(machine));
         let inputs = (typed_config.unwrap_or_else(|| config.clone()), capacity);
         if plan_state.plan_inputs.as_ref() != Some(&inputs) {
             plan_state.plan = Some(Plan::new(&inputs.0, outline, &inputs.1));

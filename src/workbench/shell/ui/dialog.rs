@@ -65,7 +65,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut ClickZon
     theme::scroll_indicator(buffer, inside, &visible_range, lines.len());
     zones.clear();
     if cursor.is_some() {
-        zones.rows(inside, visible_range.clone());
+        zones.add_rows(inside, visible_range.clone());
     }
     let mut rows = RowWriter::new(buffer, inside);
     lines

@@ -24,7 +24,7 @@ pub fn compute(shared: &SharedState, pages: &mut [PageState]) -> Result<Vec<Grad
                 compute_softmax_terms(margins, page.rows, index * chunk_rows, precomputed)
             });
         }
-        run_pass(&mut gradient_scales, gradients, |class, first_row, pairs| {
+        run_pass(&mut gradient_scales, gradients, |class, first_row, gradient_pairs| {
             let (margins, precomputed) =
                 (&margins[class * page.rows + first_row..], precomputed.get(first_row..).unwrap_or_default());
             // The floats are kept until the second pass in the buffer that their integers will overwrite.
@@ -34,15 +34,15 @@ pub fn compute(shared: &SharedState, pages: &mut [PageState]) -> Result<Vec<Grad
                 page.first + first_row,
                 margins,
                 precomputed,
-                bytemuck::cast_slice_mut(pairs),
+                bytemuck::cast_slice_mut(gradient_pairs),
             )
         });
     }
     merge_gradient_scales(&shared.spec.communicator, &mut gradient_scales)?;
     let scales: Vec<_> = gradient_scales.iter().map(GradientScale::scales).collect();
     for PageState { page, gradients, .. } in pages.iter_mut().filter(|state| state.page.is_train) {
-        run_pass(&mut gradient_scales, gradients, |class, first_row, pairs| {
-            quantise_gradients(shared, class, page.first + first_row, scales[class], pairs)
+        run_pass(&mut gradient_scales, gradients, |class, first_row, gradient_pairs| {
+            quantise_gradients(shared, class, page.first + first_row, scales[class], gradient_pairs)
         });
     }
     merge_gradient_scales(&shared.spec.communicator, &mut gradient_scales).map(|()| gradient_scales)
@@ -55,15 +55,20 @@ fn run_pass(
     gradients: &mut [[i32; 2]],
     pass: impl Fn(usize, usize, &mut [[i32; 2]]) -> GradientScale + Sync,
 ) {
+    // `gradients` has all of the page's rows for the first class, then all for the second, and so on.
     let (page_rows, chunk_rows) =
         (gradients.len() / gradient_scales.len(), thread_pool::chunk_length(gradients.len(), CHUNK_ROWS));
     let mut chunks = Vec::new();
-    for (class, pairs) in gradients.chunks_mut(page_rows).enumerate() {
-        chunks
-            .extend(pairs.chunks_mut(chunk_rows).enumerate().map(|(index, pairs)| (class, index * chunk_rows, pairs)));
+    for (class, gradient_pairs) in gradients.chunks_mut(page_rows).enumerate() {
+        chunks.extend(
+            gradient_pairs
+                .chunks_mut(chunk_rows)
+                .enumerate()
+                .map(|(index, gradient_pairs)| (class, index * chunk_rows, gradient_pairs)),
+        );
     }
     for (class, chunk_scale) in
-        thread_pool::map(chunks, |(class, first_row, pairs)| (class, pass(class, first_row, pairs)))
+        thread_pool::map(chunks, |(class, first_row, gradient_pairs)| (class, pass(class, first_row, gradient_pairs)))
     {
         gradient_scales[class] = gradient_scales[class].merge(chunk_scale);
     }
@@ -95,47 +100,48 @@ fn compute_float_gradients(
     first_row: usize,
     margins: &[f32],
     precomputed: &[[f32; 2]],
-    pairs: &mut [[f32; 2]],
+    gradient_pairs: &mut [[f32; 2]],
 ) -> GradientScale {
     let labels = &shared.labels;
     let (loss, batch) = (
         shared.spec.loss,
         objective::RowBatch { margins, labels: &labels.train.labels[first_row..], class, precomputed },
     );
-    loss.objective.gradients(loss.parameter, batch, pairs);
+    loss.objective.gradients(loss.parameter, batch, gradient_pairs);
     if labels.is_weighted() {
         (first_row..)
-            .zip(pairs.iter_mut())
+            .zip(gradient_pairs.iter_mut())
             .for_each(|(row, pair)| *pair = pair.map(|value| value * labels.gradient_weight(row)));
     }
-    // Typical values are measured on the rows whose position satisfies `position & mask == phase`.
+    // The size of a typical gradient is estimated from a sample: the rows with `row & mask == phase`. Skip to the first
+    // such row in this chunk, and then take every `mask + 1`th.
     let (mask, phase) = shared.input.probe;
-    let typical_pairs = pairs.iter().skip((phase.wrapping_sub(first_row as u32) & mask) as usize);
+    let typical_pairs = gradient_pairs.iter().skip((phase.wrapping_sub(first_row as u32) & mask) as usize);
     let typical = if phase > mask { [0; 2] } else { largest_magnitudes(typical_pairs.step_by(mask as usize + 1)) };
-    GradientScale { largest: largest_magnitudes(pairs.iter()), typical, ..GradientScale::default() }
+    GradientScale { largest: largest_magnitudes(gradient_pairs.iter()), typical, ..GradientScale::default() }
 }
 
 /// The bits of the largest absolute gradient and hessian. Non-negative floats have the same order as their bits.
 #[inline(always)]
-fn largest_magnitudes<'a>(pairs: impl Iterator<Item = &'a [f32; 2]>) -> [u32; 2] {
+fn largest_magnitudes<'a>(gradient_pairs: impl Iterator<Item = &'a [f32; 2]>) -> [u32; 2] {
     let mut maxima = [0; 2];
-    for pair in pairs {
+    for pair in gradient_pairs {
         maxima = [maxima[0].max(pair[0].abs().to_bits()), maxima[1].max(pair[1].abs().to_bits())];
     }
     maxima
 }
 
-/// Quantises the floats in place with stochastic rounding, and totals the rows in the round's sample.
+/// Quantises the floats in place with stochastic rounding, and sums the gradients of the rows in the round's subsample.
 #[multiversion(targets("x86_64+avx512f+avx512dq+avx512vl+avx512bw", "x86_64+avx2"))]
 fn quantise_gradients(
     shared: &SharedState,
     class: usize,
     first_row: usize,
     scales: [f32; 2],
-    pairs: &mut [[i32; 2]],
+    gradient_pairs: &mut [[i32; 2]],
 ) -> GradientScale {
     let (SharedState { labels, input, spec, .. }, rounding) = (shared, shared.input.rounding_of(class));
-    for (row, pair) in pairs.iter_mut().enumerate() {
+    for (row, pair) in gradient_pairs.iter_mut().enumerate() {
         *pair = fixed_point::quantise(bytemuck::cast(*pair), scales, rounding.draw((first_row + row) as u64));
     }
     let is_sampled = |row: usize| {
@@ -143,20 +149,22 @@ fn quantise_gradients(
     };
     // With no weights and no sampling, the loop needs no division or random draw, and is a few vector instructions.
     match (labels.train.weights.is_empty(), spec.sample_below) {
-        (true, None) => sum_sampled_rows(pairs, |_| true, |_| 1),
-        (true, _) => sum_sampled_rows(pairs, is_sampled, |_| 1),
-        (false, _) => sum_sampled_rows(pairs, is_sampled, |row| labels.observations(first_row + row)),
+        (true, None) => sum_sampled_rows(gradient_pairs, |_| true, |_| 1),
+        (true, _) => sum_sampled_rows(gradient_pairs, is_sampled, |_| 1),
+        (false, _) => sum_sampled_rows(gradient_pairs, is_sampled, |row| labels.observations(first_row + row)),
     }
 }
 
+/// Sums the gradients, hessians and squared gradients of the sampled rows. `observations` gives the number of
+/// observations that a weighted row counts as.
 #[inline(always)]
 fn sum_sampled_rows(
-    pairs: &[[i32; 2]],
+    gradient_pairs: &[[i32; 2]],
     is_sampled: impl Fn(usize) -> bool,
     observations: impl Fn(usize) -> u64,
 ) -> GradientScale {
     let mut gradient_scale = GradientScale::default();
-    for (row, &[gradient, hessian]) in pairs.iter().enumerate() {
+    for (row, &[gradient, hessian]) in gradient_pairs.iter().enumerate() {
         let sample_weight = i32::from(is_sampled(row));
         let (gradient, hessian) = (gradient * sample_weight, hessian * sample_weight);
         gradient_scale.total = gradient_scale.total

@@ -1,4 +1,4 @@
-//! Launches the transposition of a CSR matrix. `kernels/matrix/transpose.cu` has the method.
+//! Launches the kernels that transpose a CSR matrix. `kernels/matrix/transpose.cu` explains the algorithm.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -7,8 +7,8 @@ use crate::engine::backend::cuda::driver::{Buffer, Ptr};
 use crate::engine::backend::cuda::kernels::TransposeKernels;
 use crate::support::error::Result;
 
-/// The nonzeros are divided into segments, one per warp. With more segments than this, their scattered writes exceed
-/// the cache.
+/// The nonzeros are divided into segments, one per warp. With more segments than this, the places that they write to no
+/// longer fit in the cache.
 const MAX_SEGMENTS: usize = 512;
 const MIN_SEGMENT_LENGTH: usize = 1024;
 
@@ -25,33 +25,35 @@ pub struct TransposePass {
     cursors: Ptr<u32>,
     segment_length: u64,
     segment_count: u32,
-    /// A matrix with more columns than there are cursors takes several passes.
+    /// The range of columns that this pass transposes. A matrix with more columns than there are cursors takes several
+    /// passes.
     first_column: u32,
     columns: u32,
     padding: u32,
 }
 
 impl TransposeKernels {
-    /// `source` must have at least one nonzero.
-    pub(super) fn transpose(&self, source: CsrView, result: CsrView, work: &Buffer<u32>) -> Result<()> {
+    /// `source` must have at least one nonzero. `cursor_buffer` is scratch memory for the write cursors.
+    pub(super) fn transpose(&self, source: CsrView, result: CsrView, cursor_buffer: &Buffer<u32>) -> Result<()> {
         let (nonzeros, column_count) = (source.nonzeros as usize, source.columns as usize);
-        for first_column in (0..column_count).step_by(work.len()) {
-            let columns = work.len().min(column_count - first_column);
-            let segment_length = nonzeros.div_ceil(MAX_SEGMENTS.min(work.len() / columns)).max(MIN_SEGMENT_LENGTH);
+        for first_column in (0..column_count).step_by(cursor_buffer.len()) {
+            let columns = cursor_buffer.len().min(column_count - first_column);
+            let segment_length =
+                nonzeros.div_ceil(MAX_SEGMENTS.min(cursor_buffer.len() / columns)).max(MIN_SEGMENT_LENGTH);
             let segment_count = nonzeros.div_ceil(segment_length);
             let pass = TransposePass {
                 source,
                 starts: result.starts.add(first_column),
                 indices: result.indices,
                 values: result.values,
-                cursors: work.at(0),
+                cursors: cursor_buffer.at(0),
                 segment_length: segment_length as u64,
                 segment_count: segment_count as u32,
                 first_column: first_column as u32,
                 columns: columns as u32,
                 padding: 0,
             };
-            work.fill(0..segment_count * columns, 0)?;
+            cursor_buffer.fill(0..segment_count * columns, 0)?;
             self.count_columns
                 .launch((self.count_columns.blocks_for(segment_length, segment_count), segment_count), (pass,))?;
             self.total_columns.launch((columns.div_ceil(self.total_columns.threads as usize), 1), (pass,))?;

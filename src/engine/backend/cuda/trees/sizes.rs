@@ -95,11 +95,11 @@ pub fn partition_counts(problem_size: &ProblemSize, memory_plan: &MemoryPlan, pa
 /// For unweighted AUC: the size of the key buffer, and the largest number of keys that are sorted.
 pub fn pairs(problem_size: &ProblemSize) -> Option<(Size<u32>, usize)> {
     let [train, valid] = problem_size.rows.parts;
-    let is_needed = problem_size.metrics.iter().any(|&metric| counts_pairs(problem_size, metric));
+    let is_needed = problem_size.metrics.iter().any(|&metric| is_unweighted_auc(problem_size, metric));
     is_needed.then(|| (Purpose::Metrics.of(problem_size.rows.max_split_rows()), train.rarer.max(valid.rarer)))
 }
 
-fn counts_pairs(problem_size: &ProblemSize, metric: Metric) -> bool {
+fn is_unweighted_auc(problem_size: &ProblemSize, metric: Metric) -> bool {
     metric == Metric::Auc && !problem_size.rows.is_weighted
 }
 
@@ -179,8 +179,11 @@ impl MarginSorterSizes {
         let (rows, queries) = (&problem_size.rows, problem_size.rows.parts[0].queries);
         let (query_rows, lambda_rows, curve_rows) =
             if rows.is_ranked() { (rows.max_split_rows(), rows.trained(), 0) } else { (0, 0, rows.max_split_rows()) };
-        problem_size.metrics.iter().any(|&metric| metric.needs_sorting() && !counts_pairs(problem_size, metric)).then(
-            || Self {
+        problem_size
+            .metrics
+            .iter()
+            .any(|&metric| metric.needs_sorting() && !is_unweighted_auc(problem_size, metric))
+            .then(|| Self {
                 keys: Purpose::Metrics.of(rows.max_split_rows()),
                 margins: Purpose::Metrics.of(query_rows),
                 ranked: Purpose::Metrics.of(query_rows),
@@ -189,7 +192,6 @@ impl MarginSorterSizes {
                 lambdas: Purpose::Gradients.of(lambda_rows),
                 cumulative_weights: Purpose::Metrics.of(curve_rows),
                 chunk_totals: Purpose::Metrics.of(curve_rows.min(MAX_CHUNKS)),
-            },
-        )
+            })
     }
 }

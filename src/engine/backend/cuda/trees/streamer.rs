@@ -78,7 +78,10 @@ impl Streamer {
             groups: layout.groups.clone(),
             streamed_slices,
             prefetched_count: Cell::new(0),
-            traffic: StreamingMeter::new(&gpu.ledger, paging.streaming(&spec.problem_size, spec.memory_plan.pool_cap)),
+            traffic: StreamingMeter::new(
+                &gpu.ledger,
+                paging.streaming(&spec.problem_size, spec.memory_plan.max_pool_slots),
+            ),
             pending_reports: VecDeque::new(),
             reported_bytes: 0,
             reported_nanoseconds: 0,

@@ -1,4 +1,5 @@
-//! Plans the depth-first traversal of every tree, as flat lists that the CPU and the GPU both follow.
+//! Plans the depth-first traversal of every tree for computing SHAP values, as flat lists that the CPU and the GPU both
+//! follow.
 
 use bytemuck::{Pod, Zeroable};
 use rayon::prelude::*;
@@ -8,16 +9,19 @@ use crate::engine::trees::Model;
 use crate::engine::trees::forest::Forest;
 use crate::engine::trees::tree::Tree;
 
-/// A split, with the edge that leads to it and the two that leave it. An edge's fraction is that of the training weight
-/// that passes all the tests of the edge's column, from the root down to the edge.
+/// A split, with the edge that leads to it and the two that leave it. An edge's *fraction* is the product of
+/// cover(child) / cover(parent) over the edges from the root down to it that test the same column, itself included. It
+/// is TreeSHAP's "zero fraction".
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct ShapSplit {
-    /// The fraction of the edge that leads here, and that of the nearest edge above it with the same column, or 1.
+    /// The fraction of the edge that leads here.
     pub fraction: f64,
+    /// The fraction of the nearest edge above that one that tests the same column, or 1 if there is none.
     pub earlier_fraction: f64,
-    /// The same fractions for the edges to the two children.
+    /// `fraction` for the edge to each child.
     pub child_fractions: [f64; 2],
+    /// `earlier_fraction` for the edges to the children, which is the same for both.
     pub child_earlier_fraction: f64,
     /// Each child's value if it is a leaf, and otherwise 0.
     pub leaf_values: [f32; 2],
@@ -25,10 +29,11 @@ pub struct ShapSplit {
     pub node: u32,
     /// The root has depth 1. It is the left child of an imaginary split of depth 0, which sends every row left.
     pub depth: u32,
-    /// Which child of its parent it is.
+    /// 0 if it is its parent's left child, and 1 if it is the right.
     pub side: u32,
-    /// The depth of the nearest split above with the same column, or 0, and the side of that split that leads here.
+    /// The depth of the nearest split above that tests the same column, or 0 if there is none.
     pub earlier_depth: u32,
+    /// The child of that split that leads here: 0 for left and 1 for right.
     pub earlier_side: u32,
     padding: u32,
 }
@@ -37,6 +42,7 @@ pub struct ShapSplit {
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct ShapVisit {
+    /// An index into `Traversal::splits`.
     pub split: u32,
     /// `ENTERS`, `EXITS` or both.
     pub flags: u32,
@@ -51,7 +57,7 @@ pub const EXITS: u32 = 2;
 pub struct ShapPass {
     pub points: [f64; POINTS],
     pub weights: [f64; POINTS],
-    /// The range of the tree's visits.
+    /// The tree's range in `Traversal::visits`.
     pub begin: u32,
     pub end: u32,
 }
@@ -72,7 +78,8 @@ impl Traversal {
         let plan = |(number, tree): (usize, &Tree)| TreePlan::new(tree, forest.roots[number]);
         let trees: Vec<_> = model.kept_trees().par_iter().enumerate().map(plan).collect();
         let max_batches = trees.iter().map(TreePlan::point_batch_count).max().unwrap_or(0);
-        let rules = Vec::from_iter((0..=max_batches).map(gauss_legendre));
+        // The Gauss-Legendre points and weights for each number of batches.
+        let quadrature_rules = Vec::from_iter((0..=max_batches).map(gauss_legendre));
 
         let (mut splits, mut visits, mut passes, mut pass_starts) = (Vec::new(), Vec::new(), Vec::new(), vec![0]);
         for output in 0..forest.outputs() {
@@ -80,7 +87,7 @@ impl Traversal {
                 let (first_split, begin) = (splits.len() as u32, visits.len() as u32);
                 splits.extend_from_slice(&tree.splits);
                 visits.extend(tree.visits.iter().map(|visit| ShapVisit { split: first_split + visit.split, ..*visit }));
-                for &(points, weights) in &rules[tree.point_batch_count()] {
+                for &(points, weights) in &quadrature_rules[tree.point_batch_count()] {
                     passes.push(ShapPass { points, weights, begin, end: visits.len() as u32 });
                 }
             }

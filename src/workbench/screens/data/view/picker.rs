@@ -63,7 +63,7 @@ fn draw_items(
     let longest_name = text::widest(items.iter().map(|item| &item.name));
     let name_width = longest_name.min(usize::from(rows.remaining.width).saturating_sub(17));
     let visible_range = text::visible_range(cursor.unwrap_or(0), items.len(), rows.remaining.height);
-    zones.rows(rows.remaining, first_index + visible_range.start..first_index + visible_range.end);
+    zones.add_rows(rows.remaining, first_index + visible_range.start..first_index + visible_range.end);
     let detail_width = usize::from(rows.remaining.width).saturating_sub(name_width + 2);
     for index in visible_range.clone() {
         let (item, name) = (items[index], text::left(&items[index].name, name_width));

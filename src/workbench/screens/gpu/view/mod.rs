@@ -69,7 +69,7 @@ fn draw_devices(
     rows.at_bottom(details);
     let visible_range = text::visible_range(machine.cursor, snapshot.gpus.len(), rows.remaining.height);
     if machine.process.is_none() {
-        zones.rows(rows.remaining, visible_range.clone());
+        zones.add_rows(rows.remaining, visible_range.clone());
     }
     for (index, gpu) in visible_range.clone().zip(&snapshot.gpus[visible_range.clone()]) {
         rows.item(device_line(gpu, inside.width), index == machine.cursor && snapshot.gpus.len() > 1);

@@ -37,7 +37,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, gpu: &Gpu, cursor: Option<usize>, z
     let visible_range = text::visible_range(cursor.unwrap_or(0), table.len(), rows.remaining.height);
     theme::scroll_indicator(rows.buffer, inside, &visible_range, table.len());
     if cursor.is_some() {
-        zones.rows(rows.remaining, visible_range.clone());
+        zones.add_rows(rows.remaining, visible_range.clone());
     }
     visible_range.for_each(|index| rows.item(line(&table[index], theme::PLAIN, theme::ACCENT), cursor == Some(index)));
 }

@@ -106,7 +106,7 @@ impl<'a> Chart<'a> {
 
     fn draw_plot(&self, buffer: &mut Buffer, area: Rect, zones: &mut ClickZones) {
         let (train_and_valid, extent) = ([&self.train, &self.valid], self.run.extent(self.viewport));
-        zones.plot(curves::draw(buffer, area, &train_and_valid, &self.baselines(), self.viewport, extent));
+        zones.add_plot(curves::draw(buffer, area, &train_and_valid, &self.baselines(), self.viewport, extent));
     }
 
     /// The training curve in one line, with its name and its value.

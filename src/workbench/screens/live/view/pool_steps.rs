@@ -134,7 +134,7 @@ fn draw_slots(buffer: &mut Buffer, area: Rect, view: &PoolView, occupied: &Occup
     rows.line(muted(" slot  node parent depth state"));
     let visible_range = text::visible_range(view.slot, view.slots(), rows.remaining.height);
     theme::scroll_indicator(rows.buffer, inside, &visible_range, view.slots());
-    zones.rows(rows.remaining, visible_range.clone());
+    zones.add_rows(rows.remaining, visible_range.clone());
     for slot in visible_range {
         let Some(&SlotUse { grant, is_new, evicted }) = occupied.get(&slot) else {
             rows.item(muted(format!(" {slot:>4} {:>18} □ free", "")), slot == view.slot);

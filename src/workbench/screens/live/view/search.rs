@@ -11,13 +11,14 @@ use crate::workbench::widgets::text;
 use crate::workbench::widgets::theme::{self, muted, strong};
 use crate::workbench::widgets::zones::ClickZones;
 
-/// With fewer rows than this, only the leaderboard is shown.
+/// In an area with fewer lines than this, only the leaderboard is shown.
 const MIN_HEIGHT_FOR_PLOTS: u16 = 13;
 
-pub fn draw(buffer: &mut Buffer, area: Rect, run: &Record, report: &SearchReport, maximised: Option<usize>) {
-    let [leaderboard, best, importance] = maximised.map_or_else(|| arrange(area), |panel| super::maximise(area, panel));
-    if !best.is_empty() {
-        draw_best_so_far(buffer, best, report, run.tune.as_ref().and_then(|tuning| tuning.time));
+pub fn draw(buffer: &mut Buffer, area: Rect, run: &Record, report: &SearchReport, maximised_panel: Option<usize>) {
+    let [leaderboard, best_score_area, importance] =
+        maximised_panel.map_or_else(|| arrange(area), |panel| super::maximise(area, panel));
+    if !best_score_area.is_empty() {
+        draw_best_so_far(buffer, best_score_area, report, run.tune.as_ref().and_then(|tuning| tuning.time));
     }
     if !importance.is_empty() {
         draw_importance(buffer, importance, report);
@@ -32,32 +33,37 @@ fn arrange(area: Rect) -> [Rect; 3] {
     let height = if area.height < MIN_HEIGHT_FOR_PLOTS { 0 } else { (area.height / 2).min(18) };
     let [upper, leaderboard] = area.layout(&Layout::vertical([Constraint::Length(height), Constraint::Fill(1)]));
     let width = (area.width / 3).clamp(30, 50);
-    let [best, importance] = upper.layout(&Layout::horizontal([Constraint::Fill(1), Constraint::Length(width)]));
-    [leaderboard, best, importance]
+    let [best_score_area, importance] =
+        upper.layout(&Layout::horizontal([Constraint::Fill(1), Constraint::Length(width)]));
+    [leaderboard, best_score_area, importance]
 }
 
-/// `close_count` is the number of trials that are within noise of the best, once that is known.
-fn draw_leaderboard(buffer: &mut Buffer, area: Rect, report: &SearchReport, close_count: Option<u32>) {
+/// `near_best_count` is the number of trials that are within noise of the best, once that is known.
+fn draw_leaderboard(buffer: &mut Buffer, area: Rect, report: &SearchReport, near_best_count: Option<u32>) {
     let detail = format!("{}, best first", units::counted(report.trials.len() as u64, "trial"));
     let inside = theme::panel(buffer, area, "Leaderboard", &detail);
-    if let Some(close_count) = close_count {
-        theme::footnote(buffer, inside, &winner_text(close_count));
+    if let Some(near_best_count) = near_best_count {
+        theme::footnote(buffer, inside, &winner_text(near_best_count));
     }
-    // The default-settings trial and the ensemble's members stay in view, however low they rank.
+    // The default-settings trial and the ensemble's members (the trials with a weight) stay in view, however low they
+    // rank.
     let is_pinned = |trial: &RankedTrial| trial.result.number == DEFAULTS_TRIAL || trial.weight > 0.0;
     let mut rows = Vec::from_iter((1_usize..).zip(&report.trials));
+    // Choose the rows that fit, in this priority: the best and the defaults, then the ensemble, then the rest.
     rows.sort_by_key(|(rank, trial)| (*rank > 1 && trial.result.number != DEFAULTS_TRIAL, !is_pinned(trial), *rank));
     rows.truncate(usize::from(inside.height.saturating_sub(1)));
     rows.sort_by_key(|(rank, _)| *rank);
 
     let trial = |index: usize| rows[index].1;
     let score = |index: usize| match trial(index).result.score {
-        Some(score) if index == 0 && close_count == Some(0) => strong(format!("◆ {}", units::score(score))),
+        // The diamond marks a clear winner.
+        Some(score) if index == 0 && near_best_count == Some(0) => strong(format!("◆ {}", units::score(score))),
         Some(score) => strong(units::score(score)),
         None => muted(<&str>::from(trial(index).result.outcome)),
     };
     let weight =
         |index: usize| if trial(index).weight > 0.0 { format!("{:.2}", trial(index).weight) } else { String::new() };
+    // The numbers are a column's width and its drop order: in a narrow panel, the highest is dropped first.
     let mut columns = vec![
         Column::new("#", report.trials.len().to_string().len(), 0, |index| rows[index].0.to_string()).right(),
         Column::new("trial", 5, 3, |index| trial(index).result.number.to_string()).right(),

@@ -93,7 +93,7 @@ impl ItemList<'_> {
         let visible_range = text::visible_range(self.cursor, self.items.len(), rows.remaining.height);
         theme::scroll_indicator(rows.buffer, inside, &visible_range, self.items.len());
         match has_focus {
-            true => zones.rows(rows.remaining, visible_range.clone()),
+            true => zones.add_rows(rows.remaining, visible_range.clone()),
             // A click presses the arrow key that moves the focus to this list.
             false => zones.add(inside, Click::Key(if area.x == 0 { KeyCode::Left } else { KeyCode::Right })),
         }

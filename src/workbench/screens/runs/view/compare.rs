@@ -155,7 +155,14 @@ fn draw_chart(buffer: &mut Buffer, area: Rect, compare: &Compare, has_colour: bo
     );
     let mut draw_order: Vec<_> = run_curves.iter().collect();
     draw_order[compare.focused_run..].rotate_left(1);
-    zones.plot(curves::draw(rows.buffer, rows.remaining, &draw_order, baseline.as_slice(), viewport, compare.extent()));
+    zones.add_plot(curves::draw(
+        rows.buffer,
+        rows.remaining,
+        &draw_order,
+        baseline.as_slice(),
+        viewport,
+        compare.extent(),
+    ));
 }
 
 /// Each run's first score, the settings that differ, their time and memory, and then the rest.

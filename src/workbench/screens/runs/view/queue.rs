@@ -1,4 +1,4 @@
-//! The queue: the running work, and the work waiting for a device, in order.
+//! Draws the queue: the runs and sweeps that are training, and those that are waiting for a device, in order.
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout, Rect};
@@ -23,11 +23,12 @@ pub fn draw(buffer: &mut Buffer, area: Rect, runs: &Runs, zones: &mut ClickZones
     };
     let heights = [Constraint::Fill(1), Constraint::Length((area.height / 3).min(16))];
     let [list, details_area] = area.layout(&Layout::vertical(heights));
-    let detail = format!("{} running · {} waiting", rows.len().saturating_sub(runs.queue.len()), runs.queue.len());
-    let inside = theme::panel(buffer, list, "Queue", &detail);
+    let subtitle = format!("{} running · {} waiting", rows.len().saturating_sub(runs.queue.len()), runs.queue.len());
+    let inside = theme::panel(buffer, list, "Queue", &subtitle);
     let position_cell = |index: usize| {
         strong(runs.queue_position(rows[index].id()).map(|position| position.to_string()).unwrap_or_default())
     };
+    // The numbers are a column's width and its drop order: in a narrow panel, the highest is dropped first.
     let columns = vec![
         Column::new("next", 4, 0, position_cell).right(),
         Column::new("id", 5, 0, |index| muted(rows[index].id())),
@@ -40,7 +41,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, runs: &Runs, zones: &mut ClickZones
 }
 
 fn progress_cell(row: &RunRow, runs: &Runs) -> Line<'static> {
-    let ((fraction, progress_text), device, waiting) = match row {
+    let ((fraction, progress_text), device, wait_reason) = match row {
         RunRow::Readable(run) => {
             let progress_text = Vec::from_iter(
                 std::iter::once(run.rounds).chain(run.round_limit()).map(|rounds| units::count(rounds.into())),
@@ -60,7 +61,7 @@ fn progress_cell(row: &RunRow, runs: &Runs) -> Line<'static> {
         RunRow::Damaged(..) => return Line::default(),
     };
     if runs.queue_position(row.id()).is_some() {
-        return waiting.cloned().unwrap_or_default().into();
+        return wait_reason.cloned().unwrap_or_default().into();
     }
     let mut line = Line::from(bars::gauge(fraction, 10, theme::BLUE).to_vec());
     line.push_span(format!(" {progress_text}"));

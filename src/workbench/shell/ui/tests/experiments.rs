@@ -69,7 +69,7 @@ fn a_click_lands_on_what_is_drawn_there() {
             (position.x..80).map(|x| buffer[(x, position.y)].symbol()).collect::<String>().starts_with(text)
         };
         let position = buffer.area.positions().find(starts_with_text).unwrap();
-        let click = zones.click(mouse(MouseEventKind::Down(MouseButton::Left), position.x, position.y)).unwrap();
+        let click = zones.click_for(mouse(MouseEventKind::Down(MouseButton::Left), position.x, position.y)).unwrap();
         update(&mut state, Event::Click(click));
         assert_eq!(state.focus(), focus, "{text}");
     }

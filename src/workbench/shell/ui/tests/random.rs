@@ -106,7 +106,7 @@ proptest! {
             let events = match kind {
                 0 => arbitrary_events(number),
                 1 | 2 => vec![arbitrary_key(number)],
-                3 | 4 => layout.zones.click(arbitrary_mouse_event(number, buffer.area)).map(Event::Click).into_iter().collect(),
+                3 | 4 => layout.zones.click_for(arbitrary_mouse_event(number, buffer.area)).map(Event::Click).into_iter().collect(),
                 _ => vec![available_key(&state, number)],
             };
             let effects = play(&mut state, events);

@@ -47,7 +47,7 @@ pub fn draw(
     rows.at_bottom(vec![misclassification_line(confusion, classes, cursor)]);
     let visible_range = text::visible_range(cursor, classes.len(), rows.remaining.height);
     theme::scroll_indicator(rows.buffer, inside, &visible_range, classes.len());
-    zones.rows(rows.remaining, visible_range.clone());
+    zones.add_rows(rows.remaining, visible_range.clone());
     for actual in visible_range {
         let mut line = Line::from(cell(&classes[actual], name_width));
         line.extend(visible_columns.clone().map(|predicted| match confusion.0[actual][predicted] {

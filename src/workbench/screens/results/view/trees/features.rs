@@ -133,7 +133,7 @@ fn draw_list(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, zones: &m
     }
     let visible_range = text::visible_range(analysis.cursor_position(), analysis.features.len(), rows.remaining.height);
     theme::scroll_indicator(rows.buffer, inside, &visible_range, analysis.features.len());
-    zones.rows(rows.remaining, visible_range.clone());
+    zones.add_rows(rows.remaining, visible_range.clone());
     for (index, gain) in visible_range.clone().zip(&analysis.features[visible_range]) {
         let length = analysis.importance(gain, analysis.sort_measure).zip(largest).filter(|_| bar_width > 0);
         let bar =

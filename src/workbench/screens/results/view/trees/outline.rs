@@ -41,7 +41,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, model: &Mo
     ));
     let visible_range = text::visible_range(analysis.cursor_position(), branches.len(), rows.remaining.height);
     theme::scroll_indicator(rows.buffer, inside, &visible_range, branches.len());
-    zones.rows(rows.remaining, visible_range.clone());
+    zones.add_rows(rows.remaining, visible_range.clone());
     // In a deep tree, drop the indentation of the levels far above the cursor.
     let hidden_levels =
         branches.get(analysis.cursor_position()).map_or(0, |current| current.depth.saturating_sub(room / 6));

@@ -32,6 +32,6 @@ pub fn draw(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, zones: &mu
 
     let visible_range = text::visible_range(analysis.cursor_position(), row.contributions.len(), rows.remaining.height);
     theme::scroll_indicator(rows.buffer, inside, &visible_range, row.contributions.len());
-    zones.rows(rows.remaining, visible_range.clone());
+    zones.add_rows(rows.remaining, visible_range.clone());
     worst::draw_reasons(&mut rows, &row.contributions, visible_range, Some(analysis.cursor_position()));
 }

@@ -43,7 +43,7 @@ pub fn draw(
     rows.line(muted(line(headings.to_vec())));
     let visible_range = text::visible_range(cursor, worst.len(), rows.remaining.height);
     theme::scroll_indicator(rows.buffer, inside, &visible_range, worst.len());
-    zones.rows(rows.remaining, visible_range.clone());
+    zones.add_rows(rows.remaining, visible_range.clone());
     visible_range.for_each(|index| rows.item(line(table[index].iter().map(String::as_str).collect()), index == cursor));
 
     let inside = theme::panel(buffer, right, &format!("Row {} of the file", current.row), "top SHAP values");
