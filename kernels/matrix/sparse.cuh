@@ -1,8 +1,8 @@
 // Cuts the long rows of a CSR matrix into pieces, to balance the load.
 //
-// The array of nonzeros is divided into chunks of 2^`chunk_log2`. A row that is no longer than a chunk is one piece. A
-// longer row has a head, which ends at the first chunk boundary in the row, and then one piece for each chunk that
-// begins within the row. A piece's bounds are computed from its index, so no list of pieces is stored.
+// The array of nonzeros is divided into chunks of 2^`chunk_log2` entries. A row that is no longer than a chunk is one
+// piece. A longer row has a head, which ends at the first chunk boundary in the row, and then one piece for each chunk
+// that begins within the row. A piece's bounds are computed from its index, so no list of pieces is stored.
 #pragma once
 #include "common.cuh"
 
@@ -19,19 +19,20 @@ struct RowPiece {
 
 // The head of a long row, or the whole of a short one.
 INLINE RowPiece head_piece(const CsrView& matrix, u32 row, u32 chunk_log2) {
-    u64 begin = matrix.starts[row], end = matrix.starts[row + 1], chunk = 1ull << chunk_log2;
-    if (end - begin <= chunk) return {row, begin, end, 0, 0};
-    u32 first = (begin + chunk - 1) >> chunk_log2;
-    return {row, begin, (u64)first << chunk_log2, first, (u32)((end + chunk - 1) >> chunk_log2)};
+    u64 begin = matrix.starts[row], end = matrix.starts[row + 1], chunk_size = 1ull << chunk_log2;
+    if (end - begin <= chunk_size) return {row, begin, end, 0, 0};
+    u32 first_chunk = (begin + chunk_size - 1) >> chunk_log2;
+    return {row, begin, (u64)first_chunk << chunk_log2, first_chunk, (u32)((end + chunk_size - 1) >> chunk_log2)};
 }
 
-// The piece that begins at chunk `index`. It is empty if the chunk begins in a short row.
+// The piece that begins at chunk `index`. It is empty if the chunk begins in a short row, which `head_piece` covers
+// whole.
 INLINE RowPiece chunk_piece(const CsrView& matrix, u64 index, u32 chunk_log2) {
-    u64 begin = index << chunk_log2, chunk = 1ull << chunk_log2;
+    u64 begin = index << chunk_log2, chunk_size = 1ull << chunk_log2;
     if (begin >= matrix.nonzeros) return {};
     u32 row = row_of(matrix, begin);
     u64 end = matrix.starts[row + 1];
-    return {row, begin, end - matrix.starts[row] > chunk ? min(end, begin + chunk) : begin, 0, 0};
+    return {row, begin, end - matrix.starts[row] > chunk_size ? min(end, begin + chunk_size) : begin, 0, 0};
 }
 
 // The thread's index in the grid. Unlike `grid_thread`, it may exceed 2^32.

@@ -1,20 +1,25 @@
 // Computes SHAP values by numerical integration (quadrature). Mirrors src/engine/trees/explain/shap/block.rs, operation
 // for operation.
 //
-// A thread takes one row through the trees of its output. Every row visits every split in the same order, so a warp
-// never diverges, and the block shares the work that does not depend on the row: it computes the terms of the next
-// few visits into shared memory, one thread for each visit and point.
+// A thread takes one row through all the trees of the output (class) that is being explained. A visit is the entry to
+// or exit from a split in a depth-first traversal. Every row visits every split in the same order, so a warp never
+// diverges, and the block shares the work that does not depend on the row: it computes the terms of the next few visits
+// into shared memory, one thread for each visit and quadrature point.
 //
-// The frames of the current split and its parent are in registers, and those above are in global memory, so there is no limit on
-// the depth or on the number of columns. In each such array, a block's threads have adjacent elements.
+// Each row has a stack with a frame for each split on the current path. The frames of the current split and its parent
+// are in registers. The other frames and the per-column arrays are in global memory, so there is no limit on the depth
+// or on the number of columns. In each global array, a block's threads have adjacent elements, so that accesses
+// coalesce.
 #include "forest.cuh"
 
+// The number of visits whose terms are in shared memory at a time.
 constexpr u32 STAGED_VISITS = THREADS / POINTS;
 static_assert(STAGED_VISITS <= 64, "a u64 has a bit for each staged visit");
 
 // Where a split sends a row. EXCLUDED is neither way, since an earlier split of the same column sent the row elsewhere.
 enum Route : u32 { LEFT, RIGHT, EXCLUDED, ROUTE_COUNT };
 
+// One value for each quadrature point.
 struct alignas(16) PointValues {
     double values[POINTS];
 };
@@ -43,6 +48,9 @@ struct EdgeTerms {
     // contribution.
     double ratios[ROUTE_COUNT], contribution_factors[ROUTE_COUNT];
 
+    // `fraction` is the fraction of the training weight that passes the column's tests down to this edge.
+    // `earlier_fraction` is that of the nearest edge above with the same column, or 1. `side` is the child that the
+    // edge leads to. src/engine/trees/explain/shap/mod.rs gives the formula.
     INLINE EdgeTerms(double fraction, double earlier_fraction, u32 side, double point, double weight) {
         double inverse = 1.0 / (earlier_fraction * (1.0 - point) + point);
         double absent_term = fraction * (1.0 - point), earlier_factor = (1.0 - earlier_fraction) * inverse;
@@ -64,6 +72,7 @@ struct StagedVisit {
     PointValues ratios[ROUTE_COUNT], contribution_factors[ROUTE_COUNT];
     PointValues leaf_sums[ROUTE_COUNT], leaf_contribution_factors[ROUTE_COUNT];
     FlatNode node;
+    // Copied from the `ShapVisit` and its `ShapSplit`, which describe them.
     u32 flags, depth, earlier_depth, earlier_side;
 
     // Fills in the terms of point `index`.
@@ -128,11 +137,12 @@ struct StackTop {
     bool has_parent;
 };
 
-// One thread's part of the working memory. The successive elements of each array are THREADS apart.
+// One thread's arrays in global memory. The successive elements of each array are THREADS apart.
 struct RowState {
+    // By column: the row's encoded value, and its SHAP value so far.
     u16* codes;
     double* contributions;
-    // By depth: FRAME_WORDS numbers of each frame, and its route.
+    // By depth: each frame's FRAME_WORDS doubles, and its route.
     double* frames;
     u8* routes;
 
@@ -179,7 +189,8 @@ struct RowState {
             FlatNode node = visits[min(index, count - 1)].node;
             u32 code = codes[node.column * THREADS];
             has_list |= node.list_length > 0;
-            // A list is not a bitset, so only its first word is safe to read.
+            // A node's condition is a bitset or a list. Looking up code 0 reads only the first word, which is safe for
+            // a list too. If there is a list, these results are discarded below.
             goes_right |= (u64)look_up_side(node, conditions, node.list_length > 0 ? 0 : code) << index;
         }
         if (!has_list) return goes_right;
@@ -218,7 +229,8 @@ struct RowState {
     }
 };
 
-// Each block takes one tile of rows after another. A tile's rows all explain the same output.
+// Each block takes one tile of rows after another. A tile has up to THREADS rows, which are all explained for the same
+// output.
 KERNEL __launch_bounds__(THREADS, 2) explain_rows(const __grid_constant__ ShapView shap, const __grid_constant__ ShapBatch batch) {
     __shared__ StagedVisit staged[STAGED_VISITS];
     RowState state(shap, batch);
@@ -233,6 +245,7 @@ KERNEL __launch_bounds__(THREADS, 2) explain_rows(const __grid_constant__ ShapVi
 
         for (u32 pass_index = shap.pass_starts[output]; pass_index < shap.pass_starts[output + 1]; pass_index++) {
             const ShapPass& pass = shap.passes[pass_index];
+            // Start in the frame of an imaginary split above the root, which sends every row left.
             StackTop top = {{{1.0, 1.0, 1.0, 1.0}, {}, 0.0, LEFT}, {}, false};
             for (u32 first = pass.begin, end = pass.end; first < end; first += STAGED_VISITS) {
                 u32 count = min(end - first, STAGED_VISITS), staged_index = threadIdx.x / POINTS;

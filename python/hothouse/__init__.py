@@ -36,7 +36,8 @@ __all__ = [
     "tune",
 ]
 
-# These are imported when they are first used, so that the command and its workers start without NumPy or pyarrow.
+# These are imported when they are first used, so that the `hothouse` command and its worker processes start
+# without NumPy or pyarrow.
 _MODULE_OF = {
     "Classifier": "_estimators",
     "Regressor": "_estimators",

@@ -33,11 +33,12 @@ pub struct Round {
 pub struct Report {
     /// `cpu` or `cuda:N`.
     pub device: String,
-    /// The rounds that were trained.
+    /// The number of rounds that were trained.
     pub rounds: u32,
-    /// The round with the best validation score, which with folds is that of their mean curve.
+    /// The round with the best validation score. With cross-validation, the scores are first averaged over the folds.
     pub best_round: u32,
-    /// The rows of the final fit, if the model is from one. The scores are then those of the validation model.
+    /// The number of rows in the final fit, which trains again with the validation rows included. `None` if there was
+    /// no final fit. If there was one, the scores are still those of the model that was validated.
     pub final_rows: Option<u64>,
     /// The model's scores on the training rows, by the metric's name.
     pub train: BTreeMap<String, f64>,
@@ -49,20 +50,20 @@ pub struct Report {
     pub test: BTreeMap<String, f64>,
     /// How the validation rows were chosen, such as `random split` or `time split by day`.
     pub split: String,
-    /// The out-of-time scores: those of a model trained on the earlier rows, on the last fifth by time. Empty unless a
-    /// table with dates was split at random by default.
+    /// The out-of-time scores: the most recent fifth of the rows is scored by a model that was trained on the earlier
+    /// rows. Empty unless a table with dates was split at random by default.
     pub latest: BTreeMap<String, f64>,
     /// The scores of a constant prediction, or of the most popular items.
     pub baseline: BTreeMap<String, f64>,
-    /// The columns of an interaction log that were guessed from their names, by their settings' keys, such as
-    /// `data.time`.
+    /// The column roles of an interaction log that were guessed from the columns' names. It maps a setting's key, such
+    /// as `data.time`, to the column.
     pub guessed: BTreeMap<String, String>,
     /// The warnings that `hothouse train` would print, such as rows that were skipped or a column that leaks the
     /// target.
     pub warnings: Vec<String>,
 }
 
-/// Trains `config` as the command would. `open` reads the model from the temporary run before the run is deleted.
+/// Trains `config` as `hothouse train` would. `open` reads the model from the temporary run before the run is deleted.
 pub(super) fn train<Model>(
     config: &Config,
     on_round: &mut dyn FnMut(&Round) -> ControlFlow<()>,
@@ -136,7 +137,7 @@ impl<'a> CallbackObserver<'a> {
         Self { on_round, metrics: Vec::new(), is_stopped: false }
     }
 
-    fn name_scores(&self, scores: &[Option<f64>]) -> BTreeMap<String, f64> {
+    fn scores_by_metric_name(&self, scores: &[Option<f64>]) -> BTreeMap<String, f64> {
         self.metrics.iter().zip(scores).filter_map(|(metric, score)| Some((metric.name(), (*score)?))).collect()
     }
 }
@@ -146,7 +147,8 @@ impl Observer for CallbackObserver<'_> {
         match progress {
             Progress::Ready(ready) => self.metrics = ready.metrics,
             Progress::Round(round) => {
-                let (train, valid) = (self.name_scores(&round.train), self.name_scores(&round.valid));
+                let (train, valid) =
+                    (self.scores_by_metric_name(&round.train), self.scores_by_metric_name(&round.valid));
                 let round = Round { number: round.round, seconds: round.seconds, train, valid };
                 self.is_stopped |= (self.on_round)(&round).is_break();
             }

@@ -64,7 +64,7 @@ Exit codes: 0 done; 2 bad usage, config or data; 3 the device is missing or the 
 
 /// The help of every `RUN` argument.
 const RUN_HELP: &str = "A run's id, a unique prefix of it, its name, `last`, or `SWEEP/best`";
-/// The same, for a command that changes the run.
+/// The same, for a command that changes the run, and so does not accept a prefix.
 const EXACT_RUN_HELP: &str = "A run's id, its name, `last`, or `SWEEP/best`";
 /// The same, for a command that also accepts a sweep.
 const RUN_OR_SWEEP_HELP: &str = "A run's or a sweep's id or name, `last`, or `SWEEP/best`";
@@ -144,6 +144,7 @@ enum Command {
     Settings(settings::Args),
     Completions(manual::Completions),
     Man(manual::Man),
+    // The hidden commands, which Hothouse runs in its own subprocesses.
     #[command(name = WORKER_COMMAND, hide = true)]
     Worker {
         id: String,
@@ -178,14 +179,15 @@ pub fn main_with(arguments: &[OsString]) -> ExitCode {
 fn run(arguments: &[OsString]) -> Result<ExitCode> {
     let cli = parse(arguments)?;
     logging::start(&cli)?;
+    // `ranks::dispatch` runs any command. If the command is an MPI rank's, a failure is also saved in the store.
     let Some(Command::Rank { id }) = &cli.command else { return ranks::dispatch(cli) };
     let (store, id) = (cli.context.store()?, id.clone());
     ranks::dispatch(cli).inspect_err(|error| save_rank_failure(&store, &id, error))
 }
 
 fn report_error(error: Error) -> ExitCode {
-    let label = if error == Error::Interrupted { "" } else { "error: " };
-    output::note(&format!("{label}{error}"));
+    let prefix = if error == Error::Interrupted { "" } else { "error: " };
+    output::note(&format!("{prefix}{error}"));
     ExitCode::from(error.exit_code())
 }
 

@@ -28,7 +28,8 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
         return output::print(&format!("No runs in {}. `hothouse train` starts one", store.root().display()));
     }
     let header = ["id", "name", "kind", "status", "device", "rounds", "score", "time", "created", "tags"];
-    output::print(&output::table(&header, listing.runs.iter().map(row), &[5, 7]))
+    let right_aligned_columns = [5, 7];
+    output::print(&output::table(&header, listing.runs.iter().map(row), &right_aligned_columns))
 }
 
 /// Lists the store, and warns on stderr of damaged entries.

@@ -12,10 +12,9 @@ const OPEN_MPI: &[&str] = &["libmpi.so.40", "libmpi.so"];
 const MPICH: &[&str] = &["libmpi.so.12", "libmpich.so.12", "libmpi_cray.so.12", "libmpi.so"];
 /// Slurm can start any MPI, so the library that `module load` has put on the path is tried first.
 const ANY_MPI: &[&str] = &["libmpi.so", "libmpi.so.40", "libmpi.so.12", "libmpich.so.12", "libmpi_cray.so.12"];
-/// Slurm gives step ids from here up to a batch script and to an allocation's shell.
+/// Slurm reserves step ids of at least this value for a batch script and for an allocation's shell.
 const FIRST_SPECIAL_STEP: u64 = 0xffff_fff0;
-/// Fragments of the names of the programs that are the parents of ranks, such as `orted`, `prterun` and
-/// `hydra_pmi_proxy`.
+/// Fragments of the names of the programs that start MPI ranks, such as `orted`, `prterun` and `hydra_pmi_proxy`.
 const LAUNCHER_NAMES: &[&str] = &["mpirun", "mpiexec", "orte", "prte", "hydra", "pmi_proxy"];
 /// Where an MPI installation keeps its libraries, beside its `bin`. The last is Intel MPI's.
 const LIBRARY_FOLDERS: &[&str] = &["lib", "lib64", "lib/release"];
@@ -27,6 +26,7 @@ pub struct Launch {
     pub ranks: Option<usize>,
     /// The names of the libraries that may go with this launcher, in the order to try them.
     libraries: &'static [&'static str],
+    /// The value of [`MPI_VARIABLE`], if it is set.
     library_override: Option<OsString>,
 }
 
@@ -38,15 +38,16 @@ impl Launch {
         )
     }
 
-    /// `is_under_terminal` is given the process id of the step's task. See [`is_under_terminal_task`].
+    /// `variable` looks up an environment variable. `is_under_terminal` is given the process id of the Slurm step's
+    /// task. See [`is_under_terminal_task`].
     fn from_environment(
         variable: &dyn Fn(&str) -> Option<OsString>,
         is_under_terminal: &dyn Fn(Option<u64>) -> bool,
     ) -> Option<Self> {
         let number = |name| variable(name)?.to_str()?.parse::<u64>().ok();
         let is_slurm_step = number("SLURM_STEP_ID").is_some_and(|step| step < FIRST_SPECIAL_STEP);
-        // `srun --pty` gives one of its tasks a shell, and commands typed there run alone. A step that is started from
-        // that shell inherits the variable, but its tasks have no terminal.
+        // `srun --pty` gives one of its tasks a shell, and commands typed there run as single processes. A step that is
+        // started from that shell inherits `SLURM_PTY_PORT`, but its tasks have no terminal.
         let is_shell = variable("SLURM_PTY_PORT").is_some() && is_under_terminal(number("SLURM_TASK_PID"));
         let task_count = number("SLURM_STEP_NUM_TASKS").filter(|_| is_slurm_step && !is_shell);
         let (ranks, libraries) = match (number("OMPI_COMM_WORLD_SIZE"), number("PMI_SIZE"), task_count) {
@@ -56,6 +57,7 @@ impl Launch {
             // A step of one task is an ordinary process, which starts its own ranks if the config asks for them.
             _ if is_shell || task_count == Some(1) => return None,
             (_, Some(ranks), _) | (.., Some(ranks)) => (Some(ranks), ANY_MPI),
+            // A rank number alone shows that there is a launcher, but not how many ranks it started.
             _ => (variable("PMIX_RANK").or_else(|| variable("PMI_RANK")).map(|_| None)?, ANY_MPI),
         };
         let library_override = variable(MPI_VARIABLE);
@@ -79,6 +81,7 @@ impl Launch {
         )))
     }
 
+    /// Checks that `size`, the number of ranks that the MPI library sees, matches the launcher's.
     pub(super) fn check_size(&self, size: usize) -> Result<()> {
         let Some(ranks) = self.ranks.filter(|&ranks| ranks != size) else { return Ok(()) };
         Err(Error::device(format!(
@@ -156,6 +159,7 @@ mod tests {
             let pairs = Vec::from_iter(environment.split(' ').filter_map(|pair| pair.split_once('=')));
             let launch = Launch::from_environment(
                 &|name| pairs.iter().find(|pair| pair.0 == name).map(|pair| pair.1.into()),
+                // Only process 10 has a terminal.
                 &|task| task == Some(10),
             );
             assert_eq!(launch.map(|launch| (launch.ranks, launch.libraries)), expected, "{environment}");

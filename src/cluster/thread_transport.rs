@@ -1,4 +1,4 @@
-//! A transport whose ranks are threads, for tests that need no MPI.
+//! Simulates MPI ranks with threads and channels, so that tests can run without MPI.
 
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex};
@@ -24,10 +24,11 @@ impl Collectives for Channels {
     }
 }
 
-/// Runs `work` on one rank for each of `weights`, which divide the work, and ends with [`Communicator::finish`] as a
-/// real job does. Each rank has its own rayon pool, because it blocks inside the pool while it waits for the other
-/// ranks.
+/// Runs `work` on `weights.len()` ranks, and returns each rank's result. A rank's share of the job is proportional to
+/// its weight. Each rank ends with [`Communicator::finish`] as a real job does. Each rank has its own rayon pool,
+/// because it blocks inside the pool while it waits for the other ranks.
 pub fn on_ranks<T: Send>(weights: &[u32], work: impl Fn(&Communicator) -> Result<T> + Sync) -> Vec<Result<T>> {
+    // There is a channel from every rank to every rank, itself included. `senders[from][to]` feeds `inboxes[to][from]`.
     let mut senders = vec![Vec::new(); weights.len()];
     let new_inbox = |_| {
         Vec::from_iter(senders.iter_mut().map(|rank_senders| {

@@ -6,6 +6,7 @@ use toml_edit::{InlineTable, Value};
 use super::keywords::Keywords;
 use super::value_types::{InvalidValue, Text, ValueType};
 
+/// The value type of an SQL expression, of up to 10,000 characters.
 pub const EXPRESSION: Text = Text("an SQL expression", 10_000);
 const MAX_DERIVATIONS: usize = 1_000;
 
@@ -53,12 +54,13 @@ impl CalendarPart {
         CALENDAR_PARTS.keyword_for(self)
     }
 
+    /// Whether `name` is the name of a calendar part, such as `month`.
     pub fn is_name(name: &str) -> bool {
         CALENDAR_PARTS.choices().contains(&name)
     }
 }
 
-/// A table of names and expressions, in the order written.
+/// The value type of `data.derive`: a TOML table from new columns' names to their expressions, in the order written.
 pub struct Derivations;
 
 impl ValueType for Derivations {
@@ -84,8 +86,8 @@ impl ValueType for Derivations {
 
     /// The braces can be left out, and for one entry the quotes too: `evening = hour >= 18`.
     fn value_of(&self, text: &str) -> Value {
-        let bare = text.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')).unwrap_or(text);
-        format!("{{{bare}}}").parse().unwrap_or_else(|_| match bare.split_once('=') {
+        let without_braces = text.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')).unwrap_or(text);
+        format!("{{{without_braces}}}").parse().unwrap_or_else(|_| match without_braces.split_once('=') {
             Some((name, expression)) => InlineTable::from_iter([(name.trim(), expression.trim())]).into(),
             None => text.into(),
         })

@@ -14,13 +14,14 @@ pub(super) type SettingValues = &'static [(Scope, &'static str, &'static str)];
 pub struct Preset {
     pub name: &'static str,
     pub help: &'static str,
-    /// Whether it replaces what the config sets, or only defaults.
+    /// If true, its values replace those that the config sets. If false, they replace only defaults.
     pub(super) overrides_config: bool,
     /// `None` marks the `default` preset, which unsets every setting that another preset sets.
     values: Option<SettingValues>,
 }
 
-/// The defaults of Hothouse 0.1.0, where they differ from today's: one model, with fixed hyperparameters.
+/// The defaults of Hothouse 0.1.0, where they differ from today's. They train a single model, with hyperparameters that
+/// do not depend on the data. These are the `plain` preset's values.
 pub(super) const PLAIN: SettingValues = &[
     (Scope::Penalised, "model.auto_defaults", "false"),
     (Trees, "split.use_column", "no"),
@@ -124,6 +125,7 @@ impl Preset {
     }
 }
 
+/// The entries of `values` that apply to the kind of model in `config`, parsed.
 pub(super) fn applicable_values(
     config: &Config,
     values: &[(Scope, &str, &str)],

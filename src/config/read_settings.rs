@@ -26,18 +26,22 @@ pub struct ReadSettings {
     pub names: Vec<String>,
     pub decimal: Option<DecimalMark>,
     pub date_order: Option<DayOrder>,
+    /// Further markers that mean a missing value, such as `-999`.
     pub missing: Vec<String>,
+    /// Built-in missing-value markers, such as `NA`, to read as ordinary values.
     pub not_missing: Vec<String>,
+    /// The columns to read as numbers, whatever type would be inferred.
     pub numeric: Vec<String>,
     /// Not a setting: the `numeric` columns of the run that trained the model. This file may lack some of them.
     pub trained_numeric: Vec<String>,
     pub bad_rows: BadRows,
-    /// Not a setting: the file is read for a model or a config of format 1, by that format's rules.
+    /// Not a setting: whether to read the file as Hothouse 0.1.0 did, for a model or a config in that version's format
+    /// (format 1).
     pub is_version_1: bool,
 }
 
-/// The settings for parsing cells that carry over from the training file to other files. This is part of a model's file, so it is
-/// a stored format.
+/// The settings for parsing cells that carry over from the training file to other files. They are saved in a model's
+/// file, so this is a stored format.
 #[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ValueParsingRules {
@@ -72,6 +76,7 @@ impl ReadSettings {
         config.data.read_settings = self;
         for assignment in assignments {
             let (key, _) = keys::split_assignment(assignment)?;
+            // `config` is for trees, the default kind, so a setting that does not apply to it is a recommender's.
             let is_only_for_recommenders = Setting::find(key).is_some_and(|setting| !setting.applies(&config));
             if !is_only_for_recommenders {
                 config = config.with(std::slice::from_ref(assignment))?;
@@ -93,7 +98,8 @@ impl ReadSettings {
 }
 
 impl Config {
-    /// How to read a table for this config's model.
+    /// How to read `table` for this config's model: with all of the config's read settings if it is one of the config's
+    /// own files, and otherwise with only the [`ValueParsingRules`].
     pub fn read_settings_for(self, table: &Path) -> ReadSettings {
         let settings_of_run = self.data.read_settings.clone();
         if self.paths().any(|path| files::is_same_file(path, table)) {
@@ -188,7 +194,7 @@ pub const HEADERS: Keywords<bool> = Keywords::of(&[(true, &["yes", "true"]), (fa
 
 pub const BAD_ROWS: Keywords<BadRows> = Keywords::of(&[(BadRows::Error, &["error"]), (BadRows::Skip, &["skip"])]);
 
-/// A word of [`SEPARATORS`], or the character itself.
+/// The value type of `data.separator`: a keyword in [`SEPARATORS`], or the character itself.
 pub struct SeparatorName;
 
 impl ValueType for SeparatorName {
@@ -215,7 +221,7 @@ impl ValueType for SeparatorName {
     }
 }
 
-/// Accepts any label of the WHATWG Encoding Standard.
+/// The value type of `data.encoding`: any name that the WHATWG Encoding Standard gives an encoding.
 pub struct EncodingName;
 
 impl ValueType for EncodingName {
@@ -223,9 +229,9 @@ impl ValueType for EncodingName {
 
     fn read(&self, value: &Value) -> Result<Self::Parsed, InvalidValue> {
         let name = scalar(value)?.to_lowercase();
-        // Python's spellings differ in their dashes.
-        let spellings = [name.replace('_', "-"), name.replace(['-', '_'], ""), name];
-        spellings
+        // Python's names, such as `utf_8` and `latin-1`, differ from the standard's in their dashes and underscores.
+        let name_variants = [name.replace('_', "-"), name.replace(['-', '_'], ""), name];
+        name_variants
             .iter()
             .find_map(|name| Encoding::for_label_no_replacement(name.as_bytes()))
             .ok_or(InvalidValue::OutOfRange)

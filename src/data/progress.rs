@@ -14,22 +14,27 @@ pub struct StepProgress {
     pub total: u64,
 }
 
-/// A stage of reading or analysing data. [`Step::label`] describes each one.
+/// A stage of reading or analysing data. [`Step::label`] is the text that users see for each one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Step {
     Unpacking,
     Decoding,
+    /// Validating the rows and inferring the columns' types.
     Checking,
     Hashing,
     Filtering,
     Target,
     Grouping,
+    /// Reading an interaction log.
     Interactions,
+    /// Summing an interaction log's rows into user-item pairs.
     Summing,
+    /// Choosing the user-item pairs to hold out.
     Splitting,
     Profiling,
     Predicting,
     Sampling,
+    /// Computing permutation importance.
     Shuffling,
     Folds,
     OutOfTime,

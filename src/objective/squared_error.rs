@@ -18,7 +18,7 @@ impl ObjectiveFunction for SquaredError {
     };
 
     #[inline(always)]
-    fn gradient(Row { margin, label, .. }: Row, _: f32) -> [f32; 2] {
+    fn gradient(Row { margin, label, .. }: Row, _parameter: f32) -> [f32; 2] {
         [margin - label, 1.0]
     }
 }

@@ -22,7 +22,7 @@ pub struct ExplainRequest {
     pub run: String,
     /// The features whose effects should be shown.
     pub features: Vec<String>,
-    /// If `features` is empty, this many are taken in order of gain.
+    /// If `features` is empty, this many of the features with the highest gain are shown.
     pub default_feature_count: usize,
     /// The class for whose margin the effects are computed. `None` is the first class.
     pub class: Option<String>,
@@ -30,6 +30,7 @@ pub struct ExplainRequest {
 }
 
 pub struct Explanation {
+    /// `None` if the model is from a file rather than a run.
     pub id: Option<RunId>,
     pub model: Arc<Model>,
     /// The total gain of each feature that the trees use.
@@ -61,8 +62,9 @@ pub struct EvaluationRows {
 }
 
 impl EvaluationRows {
-    /// Loads the rows to evaluate on, and returns any warnings. If the run's own data cannot be read, that is only a
-    /// warning, since part of the report needs only the model.
+    /// Loads the rows to evaluate on. Returns a [`ModelStudy`], which is the model with a sample of those rows, and any
+    /// warnings. If the run's own data cannot be read, that is only a warning, since part of the report needs only the
+    /// model.
     pub(super) fn study(
         &self,
         store: &Store,
@@ -97,6 +99,7 @@ impl EvaluationRows {
         let names: Vec<_> = fields.iter().map(|field| field.name.as_str()).collect();
         let mut labelled_rows =
             LabelledRows::open(&path, &options, (model.target(), &model.recipe), &names, on_progress)?;
+        // Check for rows that the model was trained on, and leave them out.
         if let Some(id) = id.map(str::to_owned).or_else(|| store.find_run_with_model(model).map(String::from)) {
             let overlap = runs::trained_rows(store, &id, model, &mut labelled_rows, on_progress)?;
             let advice = "Give --data rows that the model has not seen, or leave it out to use the run's own";
@@ -109,15 +112,16 @@ impl EvaluationRows {
     }
 }
 
-/// Loads a run's validation rows for its model, with the warnings that [`explain`] gives. The caller asks the study for
-/// each finding when it is needed. An error from `on_progress` cancels the loading.
+/// Loads a run's validation rows for its model, with the warnings that [`explain`] gives. Unlike `explain`, it computes
+/// no analyses: the caller asks the [`ModelStudy`] for each one when it is needed. An error from `on_progress` cancels
+/// the loading.
 pub fn study_run(store: &Store, id: &str, on_progress: ProgressFn) -> Result<(ModelStudy, Vec<Warning>)> {
     let (study, mut warnings) = runs::study(store, id, store.model(id)?.into(), on_progress)?;
     warnings.extend(store.stale_threshold_warning(id));
     Ok((study, warnings))
 }
 
-/// The output whose margin `--class` asks for.
+/// The index of the model's output for the class that `--class` names.
 pub(super) fn output_of_class(model: &Model, class: &str) -> Result<usize> {
     if model.task() != Task::Multiclass {
         return Err(Error::input(

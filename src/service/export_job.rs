@@ -1,5 +1,5 @@
-//! Writes an export, predictions or recommendations to a file from a worker process. The job therefore outlives the
-//! program that started it, and that program never opens a GPU.
+//! Writes an export, predictions or recommendations to a file from a worker process. The job can therefore outlive the
+//! program that started it, and that program never has to open a GPU.
 //!
 //! The worker is given an [`ExportJob`] as JSON, and prints a [`JobReply`] as JSON.
 
@@ -21,19 +21,12 @@ pub const EXPORT_COMMAND: &str = "__export";
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum ExportJob {
-    Runs {
-        ids: Vec<String>,
-        format: ExportFormat,
-    },
+    /// An export of these runs, as by `hothouse export`.
+    Runs { ids: Vec<String>, format: ExportFormat },
     /// A prediction for each row of the table `data`.
-    Predictions {
-        id: String,
-        data: PathBuf,
-    },
+    Predictions { id: String, data: PathBuf },
     /// Recommendations for every user, with the default options.
-    Recommendations {
-        id: String,
-    },
+    Recommendations { id: String },
 }
 
 #[derive(Serialize, Deserialize)]

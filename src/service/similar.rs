@@ -21,7 +21,7 @@ const BATCH_ITEMS: usize = 4096;
 pub struct SimilarRequest {
     /// A run or a model file, as the user named it.
     pub run: String,
-    /// `None` is every item.
+    /// The item whose similar items are listed. With `None`, every item gets a list.
     pub item: Option<String>,
     /// The maximum number of items to list.
     pub k: usize,
@@ -45,19 +45,22 @@ pub fn similar(store: &Store, request: &SimilarRequest, front_end: &dyn FrontEnd
     let item = catalogue.find(requested_id).ok_or_else(|| unknown_item_error(requested_id, &recommender))?;
 
     let list = recommender.similar(item, request.k)?;
-    let reason = match catalogue.has_positive_pairs(item) {
+    // The explanation to give if the list is empty. A model with "reasons" links items through their shared users. The
+    // others compare the items' vectors.
+    let why_empty = match catalogue.has_positive_pairs(item) {
         true if recommender.has_reasons() => "no user has both it and another item",
         true => "its vector is zero, or no other wanted item has one",
         false => "it has only returns in training, so the model cannot tell what it is like",
     };
     let warning = list.is_empty().then(|| {
-        Warning::new(WarningKind::FallbackList, format!("nothing is near {}: {reason}", text::quote(requested_id)))
+        Warning::new(WarningKind::FallbackList, format!("nothing is near {}: {why_empty}", text::quote(requested_id)))
     });
     if let Some(warning) = &warning {
         front_end.warn(warning);
     }
     let batch = list_batch(catalogue, None, &[List { picks: list, is_fallback: false }]);
-    let table = destination.write_table(format, &list_fields(catalogue, false), once(Ok(batch)))?;
+    let has_user_column = false;
+    let table = destination.write_table(format, &list_fields(catalogue, has_user_column), once(Ok(batch)))?;
     Ok(SimilarItems { table, warnings: Vec::from_iter(warning) })
 }
 
@@ -73,7 +76,9 @@ fn write_lists_for_all_items(
     let lists = recommender.similar_to_each(k, &session)?.into_iter().map(|picks| List { picks, is_fallback: false });
     let lists = Vec::from_iter(lists);
     let ids = Vec::from_iter((0..lists.len()).map(|item| Some(catalogue.ids.get(item))));
-    let mut fields = list_fields(catalogue, true);
+    // The table is laid out as for recommendations, with each list's own item in the user's column.
+    let has_user_column = true;
+    let mut fields = list_fields(catalogue, has_user_column);
     fields[0].name = "for_item".to_owned();
     let batches = ids.chunks(BATCH_ITEMS).zip(lists.chunks(BATCH_ITEMS));
     destination.write_table(format, &fields, batches.map(|(ids, lists)| Ok(list_batch(catalogue, Some(ids), lists))))

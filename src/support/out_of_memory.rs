@@ -1,7 +1,7 @@
 //! The last resort when host memory runs out somewhere that cannot return an error: exit with code 3 and advice.
 //!
-//! This file handles a control group's limit, at which the kernel would kill the process, and threads that cannot
-//! start. `allocator.rs` handles allocations that fail.
+//! This file handles a control group's (cgroup's) memory limit, at which Linux would kill the process, and threads that
+//! cannot start. `allocator.rs` handles allocations that fail.
 
 use std::io::Write;
 use std::sync::atomic::AtomicBool;
@@ -17,11 +17,12 @@ pub const MESSAGE: &str = include_str!("out_of_memory.txt");
 /// With less than this free, a limit counts as reached.
 const MIN_FREE_BYTES: u64 = 16 << 20;
 /// A generous figure for how fast a process can fill new pages, which sets how often the control group is checked.
-const BYTES_PER_MILLISECOND: u64 = 16 << 20;
+const MAX_GROWTH_BYTES_PER_MILLISECOND: u64 = 16 << 20;
 
 static IS_INSTALLED: AtomicBool = AtomicBool::new(false);
 
-/// Installs both handlers. Only a program that owns its process may call this.
+/// Installs a panic hook for threads that cannot start, and a thread that watches the control group's limit. Only a
+/// program that owns its process may call this.
 pub fn exit_when_exhausted() {
     IS_INSTALLED.store(true, Relaxed);
     // rayon, polars and the standard library panic if they cannot map a new thread's stack.
@@ -35,7 +36,8 @@ pub fn exit_when_exhausted() {
     }
 }
 
-/// Call this after a panic. Exits if the handlers are installed, and a resource limit is the likely cause.
+/// Call this after a panic. Exits if the handlers are installed, and the process is so near its `ulimit` on memory that
+/// this is the likely cause.
 pub fn exit_if_at_limit() {
     if IS_INSTALLED.load(Relaxed) && memory_under_ulimit().is_some_and(|memory| memory.free < MIN_FREE_BYTES) {
         exit();
@@ -44,11 +46,12 @@ pub fn exit_if_at_limit() {
 
 fn monitor_cgroup(cgroup: &Cgroup) {
     while let Some(memory) = cgroup.memory() {
-        // The kernel kills the group's largest process. A small one, such as `hothouse stop`, must keep working.
+        // Linux kills the group's largest process, so exit only if this one holds over a quarter of the limit. A small
+        // one, such as `hothouse stop`, must keep working.
         if memory.free < MIN_FREE_BYTES && process_bytes("RssAnon") > memory.total / 4 {
             exit();
         }
-        std::thread::sleep(Duration::from_millis((memory.free / BYTES_PER_MILLISECOND).clamp(2, 500)));
+        std::thread::sleep(Duration::from_millis((memory.free / MAX_GROWTH_BYTES_PER_MILLISECOND).clamp(2, 500)));
     }
 }
 

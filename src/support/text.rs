@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-const QUOTED_CHARACTERS: usize = 60;
+const MAX_QUOTED_CHARACTERS: usize = 60;
 
 /// Whether a terminal would act on the character, or reorder its neighbours, rather than draw it.
 pub fn is_unprintable(character: char) -> bool {
@@ -46,7 +46,7 @@ pub fn escape_in_quotes(document: &str) -> String {
 
 /// The user's text in quotes, cut short if it is long, with control characters spelled out.
 pub fn quote(text: &str) -> String {
-    format!("\"{}\"", printable(&shorten(text, QUOTED_CHARACTERS)))
+    format!("\"{}\"", printable(&shorten(text, MAX_QUOTED_CHARACTERS)))
 }
 
 /// Splits each argument at commas, unless the whole argument is a known name.
@@ -60,11 +60,12 @@ pub fn split_at_commas(arguments: &[String], is_known: impl Fn(&str) -> bool) ->
     names.map(str::to_owned).collect()
 }
 
-pub fn shorten(text: &str, characters: usize) -> String {
-    text.char_indices().nth(characters).map_or_else(|| text.to_owned(), |(end, _)| format!("{}…", &text[..end]))
+/// The first `max_characters` characters, followed by `…` if there were more.
+pub fn shorten(text: &str, max_characters: usize) -> String {
+    text.char_indices().nth(max_characters).map_or_else(|| text.to_owned(), |(end, _)| format!("{}…", &text[..end]))
 }
 
-/// How alike two words are, from 0 to 1, whatever their case.
+/// How alike two words are, from 0 to 1, by case-insensitive edit distance.
 pub fn similarity(one: &str, other: &str) -> f64 {
     // Edit distance takes quadratic time, so only the first 100 characters are compared.
     let start = |word: &str| word.chars().take(100).flat_map(char::to_lowercase).collect::<String>();

@@ -74,7 +74,7 @@ fn source_files(folder: &Path) -> Vec<PathBuf> {
 #[test]
 fn no_module_uses_a_layer_above_its_own() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
-    let mut found = Vec::new();
+    let mut offending_lines = Vec::new();
     for file in source_files(&root) {
         let module = file.strip_prefix(&root).unwrap().with_extension("").to_str().unwrap().replace('/', "::");
         if ["lib", "main", "engine::mod", "workbench::mod"].contains(&module.as_str()) {
@@ -82,9 +82,9 @@ fn no_module_uses_a_layer_above_its_own() {
         }
         let layer = layer_of(&module).unwrap_or_else(|| panic!("add the layer of {module} to LAYERS"));
         let code = fs::read_to_string(&file).unwrap();
-        found.extend(violations(layer, &code).iter().map(|line| format!("{module}: {}", line.trim())));
+        offending_lines.extend(violations(layer, &code).iter().map(|line| format!("{module}: {}", line.trim())));
     }
-    assert_eq!(found, Vec::<String>::new());
+    assert_eq!(offending_lines, Vec::<String>::new());
 }
 
 #[test]
@@ -96,13 +96,14 @@ fn a_use_of_a_higher_layer_is_found() {
 #[test]
 fn the_engine_takes_parameter_structs_and_never_a_config() {
     let engine = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/engine");
-    let mut found = Vec::new();
-    // The checks of `doctor` are tests, which describe whole runs.
+    let mut offending_lines = Vec::new();
+    // `backend/checks` is exempt: it holds the self-tests of `hothouse doctor`, which describe whole runs by their
+    // configs.
     for file in source_files(&engine).iter().filter(|file| !file.starts_with(engine.join("backend/checks"))) {
         let code = fs::read_to_string(file).unwrap();
-        found.extend(uses_of_config(&code).iter().map(|line| format!("{}: {}", file.display(), line.trim())));
+        offending_lines.extend(uses_of_config(&code).iter().map(|line| format!("{}: {}", file.display(), line.trim())));
     }
-    assert_eq!(found, Vec::<String>::new());
+    assert_eq!(offending_lines, Vec::<String>::new());
 }
 
 #[test]

@@ -25,6 +25,7 @@ impl Groups {
         // Read as text if parsing numbers would merge distinct ids, such as 007 and 7.
         let request = if column.is_lossless { column.request.clone() } else { column.as_category().request };
         let mut groups = Self::default();
+        // A key is a u64 that identifies a value in every batch: a number's bits, or a text's serial number.
         let (mut group_by_key, mut key_by_text) = (FxHashMap::default(), FxHashMap::default());
         table.scan_requests(std::slice::from_ref(&request), &mut |batch| {
             let values = &batch.columns[0];
@@ -36,14 +37,19 @@ impl Groups {
                     groups.add(keys, &mut group_by_key, name);
                 }
                 Values::Text { codes, levels } => {
-                    let id = |level: &String| {
+                    let key_of = |level: &String| {
                         let next_number = key_by_text.len() as u64;
                         *key_by_text.entry(level.clone()).or_insert(next_number)
                     };
-                    let ids: Vec<_> = levels.iter().map(id).collect();
-                    groups.add(codes.iter().map(|&code| ids.get(code as usize).copied()), &mut group_by_key, name);
+                    let key_by_code: Vec<_> = levels.iter().map(key_of).collect();
+                    groups.add(
+                        codes.iter().map(|&code| key_by_code.get(code as usize).copied()),
+                        &mut group_by_key,
+                        name,
+                    );
                 }
                 _ => {
+                    // Adding 0.0 turns -0.0 into 0.0, so that the two are one group.
                     let keys = floats(values).map(|number| (!number.is_nan()).then(|| (number + 0.0).to_bits()));
                     groups.add(keys, &mut group_by_key, name);
                 }
@@ -70,7 +76,7 @@ impl Groups {
     }
 }
 
-/// Renumbers the remaining groups from 0, in the order of their first rows.
+/// Renumbers the rows' groups from 0, in order of first appearance. This closes the gaps left by removed rows.
 pub fn renumber(groups: &mut [u32]) {
     let mut new_numbers = vec![NO_GROUP; groups.iter().max().map_or(0, |last| *last as usize + 1)];
     let mut next_number = 0..;

@@ -6,11 +6,12 @@ use crate::config::{Config, LogRole, SplitMethod};
 use crate::data::{ColumnType, Field, ProgressFn, Step, Table};
 use crate::support::error::Result;
 
-/// A table with more columns than this is assumed to be a feature table rather than an interaction log, whatever their
-/// names.
+/// A table with more columns than this is assumed to be a feature table rather than an interaction log, whatever the
+/// columns are called.
 const MAX_INTERACTION_LOG_COLUMNS: usize = 12;
 
-/// Known column names, most likely first. Names are compared in lower case, keeping only letters and digits.
+/// Known column names, separated by spaces, most likely first. Names are compared in lower case, keeping only letters
+/// and digits.
 const USER_NAMES: &str =
     "user customer visitor client member account shopper buyer reviewer reader listener player session u";
 const ITEM_NAMES: &str =
@@ -31,6 +32,7 @@ const EVENT_NAMES: &str = "canceled cancelled defaulted attrition exited approve
 const EVENT_PREFIXES: [&str; 5] = ["", "is", "has", "was", "will"];
 /// Amounts that are often predicted, but are often features too.
 const AMOUNT_NAMES: &str = "saleprice sellingprice price charges salary revenue sales";
+/// Names of the column that holds an item's display name ([`LogRole::Label`]).
 const LABEL_NAMES: &str = "title itemname productname itemtitle producttitle description name label";
 
 fn normalise_name(name: &str) -> String {
@@ -39,7 +41,8 @@ fn normalise_name(name: &str) -> String {
 
 /// Guesses a column for each of an interaction log's roles that `config` leaves unset.
 ///
-/// It then empties `data.guess`, so that a role that is unset afterwards stays unset.
+/// `data.guess` lists the optional roles that may be guessed. It is emptied here, so that a later call does not fill in
+/// an optional role that the user has cleared.
 pub fn fill_interaction_roles(config: &mut Config, fields: &[Field]) {
     let guessable_roles = config.data.guess.replace(Vec::new()).unwrap_or_else(|| LogRole::VARIANTS.to_vec());
     let may_use_time = config.split.method.is_none_or(SplitMethod::needs_times) || config.needs_ages();
@@ -76,10 +79,11 @@ pub fn unusable_value_column(table: &Table, on_progress: ProgressFn) -> Result<O
         }
         on_progress(Step::Checking.progress(batch.first_row, table.rows()))
     })?;
-    // 0 and -1 are real ratings if there is only one positive value, or if there are several non-positive values.
-    let marks_unrated =
+    // A single non-positive value among varied positive ratings, such as 0 beside 1 to 10, means "not rated".
+    // Otherwise, as with 0 and 1, the non-positive values are real.
+    let non_positive_means_unrated =
         RATING_NAMES.contains(&normalise_name(&field.name).as_str()) && positive.varies && !non_positive.varies;
-    let rows_with_value = positive.rows + if marks_unrated { 0 } else { non_positive.rows };
+    let rows_with_value = positive.rows + if non_positive_means_unrated { 0 } else { non_positive.rows };
     let is_unusable =
         positive.rows == 0 || table.rows().saturating_sub(rows_with_value) * ROWS_PER_MISSING_VALUE > table.rows();
     Ok(is_unusable.then(|| field.name.clone()))
@@ -113,9 +117,9 @@ fn likeliest_column<'a>(role: LogRole, fields: impl Iterator<Item = &'a Field>) 
 }
 
 /// The position of the most likely target: a column with a typical target name, or else the last that is not a time.
-pub fn target(fields: &[Field]) -> usize {
+pub fn target_position(fields: &[Field]) -> usize {
     let names: Vec<_> = fields.iter().map(|field| normalise_name(&field.name)).collect();
-    let exact_match = TARGET_NAMES.split(' ').find_map(|known_name| names.iter().position(|name| name == known_name));
+    let known_target = TARGET_NAMES.split(' ').find_map(|known_name| names.iter().position(|name| name == known_name));
     let is_event = |name: &String| {
         let is_known =
             |rest: &str| TARGET_NAMES.split(' ').chain(EVENT_NAMES.split(' ')).any(|known_name| known_name == rest);
@@ -125,10 +129,11 @@ pub fn target(fields: &[Field]) -> usize {
         |name: &String| name.starts_with("target") || name.ends_with("target") || name.ends_with("label");
     let is_id = |field: &Field| field.name.to_lowercase().rsplit(['_', ' ', '.']).next() == Some("id");
     let last_candidate = fields.iter().rposition(|field| field.kind != ColumnType::Time && !is_id(field)).unwrap_or(0);
-    // A last column that holds booleans or classes is a likelier target than a price.
+    // An amount such as a price is chosen only if the last candidate is numeric, since a last column of booleans or
+    // classes is the likelier target.
     let amount = AMOUNT_NAMES.split(' ').find_map(|known_name| names.iter().position(|name| name == known_name));
     let amount = amount.filter(|_| fields[last_candidate].kind == ColumnType::Number);
-    exact_match
+    known_target
         .or(names.iter().position(is_event))
         .or(names.iter().position(has_target_affix))
         .or(amount)
@@ -152,17 +157,18 @@ pub fn is_interaction_log(fields: &[Field]) -> bool {
 fn name_rank(role: LogRole, field: &Field) -> Option<usize> {
     let name = normalise_name(&field.name);
     let rank_among = |names: &str| names.split(' ').position(|known_name| known_name == name);
+    // Earlier entities rank first. For one entity, `userid` (2 × index) ranks just before `user` (2 × index + 1).
     let rank_as_id = |entities: &str| {
         let has_id_ending =
             |entity| name.strip_prefix(entity).is_some_and(|rest| ID_ENDINGS.split(' ').any(|ending| ending == rest));
         // A single letter counts only with a suffix, as in `uid` and `iid`.
-        let is_bare = |entity: &str| entity == name && entity.len() > 1;
+        let is_whole_name = |entity: &str| entity == name && entity.len() > 1;
         let first = |test: &dyn Fn(&str) -> bool| entities.split(' ').position(test);
         entities
             .split(' ')
             .position(has_id_ending)
             .map(|index| 2 * index)
-            .or(first(&is_bare).map(|index| 2 * index + 1))
+            .or(first(&is_whole_name).map(|index| 2 * index + 1))
     };
     match (role, field.kind) {
         (LogRole::User, ColumnType::Number | ColumnType::Category) => rank_as_id(USER_NAMES),

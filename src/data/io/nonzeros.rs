@@ -9,8 +9,8 @@ use super::source::ColumnRequest;
 use crate::data::{Batch, Table, Values};
 use crate::support::error::Result;
 
-/// Some of a batch's columns in compressed sparse column (CSC) form. NaN is a missing value. Every batch of a file
-/// stores the same columns here, and those columns are empty in the batch itself.
+/// Some of a batch's columns in compressed sparse column (CSC) form. NaN is a missing value. The same columns are
+/// stored this way for every batch of a file, and they are left empty in the [`Batch`] itself.
 #[derive(Debug, Default)]
 pub struct Nonzeros {
     /// For each of the batch's columns, whether it is stored here.
@@ -47,6 +47,7 @@ impl Nonzeros {
         Some((&self.rows[entries.clone()], &self.values[entries]))
     }
 
+    /// A cell's value, which is 0 if it has no entry. `None` if the column is not stored here.
     pub fn value(&self, column: usize, row: usize) -> Option<f64> {
         let (rows, values) = self.column(column)?;
         Some(rows.binary_search(&(row as u32)).map_or(0.0, |index| values[index]))
@@ -70,8 +71,9 @@ impl Table {
         self.file.source.is_sparse()
     }
 
-    /// As [`Table::scan_reusing_buffers`], but a sparse file yields one batch per chunk, whatever batch size was
-    /// requested. Chunks that overlap none of the row ranges in `row_ranges` are skipped.
+    /// As [`Table::scan_reusing_buffers`], but a sparse file yields one batch per chunk (a part of the file that
+    /// decodes independently), whatever batch size was requested. Chunks that overlap none of the row ranges in
+    /// `row_ranges` are skipped.
     pub(in crate::data) fn scan_nonzeros(
         &self,
         row_ranges: Option<&[Range<usize>]>,
@@ -103,6 +105,7 @@ impl Table {
                 .for_each(|(column, values)| columns[column] = values.into_owned());
             Ok((Batch { first_row: first_row as u64, rows, columns }, nonzeros))
         };
+        // Each chunk's index, first row and row count.
         let chunks =
             self.file.chunk_sizes.iter().enumerate().scan(0, |first_row, (chunk, &rows)| {
                 Some((chunk, std::mem::replace(first_row, *first_row + rows), rows))

@@ -24,7 +24,8 @@ pub trait Source: Send + Sync {
     /// Decodes these rows of one chunk, and returns one column for each request.
     fn read(&self, chunk: usize, rows: Range<usize>, requests: &[ColumnRequest]) -> Result<Vec<Cow<'_, Values>>>;
 
-    /// Whether a row range can be read by decoding only the pages that it overlaps, rather than the whole chunk.
+    /// Whether a row range can be read by decoding only the Parquet pages that it overlaps, rather than the whole
+    /// chunk.
     fn has_pages(&self) -> bool {
         false
     }
@@ -127,6 +128,7 @@ impl OpenedFile {
         if let Some(type_stats) = &column.type_stats {
             return Ok(type_stats.clone());
         }
+        // Messages will give row numbers, since a typed file has no lines.
         let mut type_stats = TypeStats::new("row", settings);
         let is_number = column.kind() == ColumnType::Number;
         if is_number && settings.is_version_1 {
@@ -169,7 +171,8 @@ pub struct Column {
     pub request: ColumnRequest,
     /// The counts from which the column's type was inferred. Only columns that are read from text have them.
     pub type_stats: Option<TypeStats>,
-    /// Whether parsing the column as its type loses no information. If not, only reading it as text is exact.
+    /// Whether parsing the column as its type loses no information. If it does lose some, as when `007` becomes 7, only
+    /// reading it as text keeps all its values distinct.
     pub is_lossless: bool,
     pub warnings: Vec<String>,
 }
@@ -180,6 +183,7 @@ impl Column {
         Self::of_inferred_type(name, position, type_stats, inferred)
     }
 
+    /// As [`Self::from_type_stats`], for a type that has already been chosen.
     pub fn of_inferred_type(
         name: String,
         position: usize,
@@ -203,6 +207,7 @@ impl Column {
         Field { name: self.name.clone(), kind: self.kind() }
     }
 
+    /// A request for this column, parsed as `parse_as`.
     pub fn read_as(&self, parse_as: ParseAs) -> ColumnRequest {
         ColumnRequest { position: self.request.position, parse_as }
     }
@@ -249,7 +254,7 @@ impl ParseAs {
     }
 }
 
-pub fn too_wide_error(file: &str, columns: usize) -> Error {
+pub fn too_many_columns_error(file: &str, columns: usize) -> Error {
     Error::input(format!(
         "{file} has {} columns, and the limit is {}. Save it with fewer",
         units::count(columns as u64),

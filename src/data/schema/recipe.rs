@@ -10,13 +10,13 @@ use crate::data::imported::Origin;
 #[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct PreprocessingRecipe {
-    /// Selects the rows that were trained on and that `evaluate` scores. `predict` ignores it.
+    /// An SQL condition that selects the rows to train on, and those that `evaluate` scores. `predict` ignores it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub filter: Option<String>,
     /// The derived columns, in order. Each may use the ones before it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub derive: Vec<Derivation>,
-    /// The file's columns that the expressions read.
+    /// The file's columns that the expressions in `filter` and `derive` read.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub inputs: Vec<Input>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -24,7 +24,7 @@ pub struct PreprocessingRecipe {
     /// Whether the training file was LibSVM, in which case an exported model must treat an absent value as zero.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub absent_is_zero: bool,
-    /// How the file's columns are read. A model of version 1 has none.
+    /// How the file's columns are read. `None` for a model in version 1 of the model format.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub schema: Option<Schema>,
     /// Set if another library trained the model.
@@ -42,6 +42,7 @@ impl PreprocessingRecipe {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CalendarColumn {
     pub name: String,
+    /// The time column that it is taken from.
     pub column: String,
     pub part: CalendarPart,
 }

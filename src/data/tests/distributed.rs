@@ -1,4 +1,5 @@
-//! Tests of distributed loading: the ranks together read each row once, and get the same results as a single process.
+//! Tests of distributed loading: the MPI ranks together read each row once, and get the same results as a single
+//! process.
 
 use std::fmt::Write;
 use std::path::Path;
@@ -18,7 +19,8 @@ fn config(path: &Path, settings: &str) -> Config {
     draft.finish().unwrap()
 }
 
-/// The first feature of the training and the validation rows, the data's hash, and the warnings.
+/// Loads the data on one rank. Returns the first feature's values in the rank's training rows and in its validation
+/// rows, the data's hash, and the warnings.
 fn read(config: &Config, communicator: &Communicator) -> Result<([Vec<String>; 2], String, Vec<Warning>)> {
     let (loaded, mut rows) =
         (UnsplitRows::read_distributed(config, communicator, &mut |_| Ok(()))?.last_fold()?, [Vec::new(), Vec::new()]);
@@ -32,7 +34,7 @@ fn read(config: &Config, communicator: &Communicator) -> Result<([Vec<String>; 2
     Ok((rows, loaded.hash, loaded.dataset.source.warnings()))
 }
 
-/// Five row groups of 40,000 rows, in more than one piece of the hash.
+/// A Parquet file of five row groups of 40,000 rows. It is large enough to be hashed in several pieces.
 fn parquet() -> Vec<u8> {
     let (mut bytes, fields) =
         (Vec::new(), ["x", "y"].map(|name| Field { name: name.into(), kind: ColumnType::Number }));
@@ -47,7 +49,7 @@ fn parquet() -> Vec<u8> {
 }
 
 #[test]
-fn every_split_and_format_is_divided_in_order() {
+fn ranks_get_consecutive_rows_for_every_split_method_and_format() {
     let (folder, mut csv, mut libsvm) = (TempFolder::new(), "id,day,shop,copy,y,class\n".to_owned(), String::new());
     let mut repeated = "a,b,y\n".to_owned();
     for row in 0..600 {
@@ -59,6 +61,7 @@ fn every_split_and_format_is_divided_in_order() {
     let (table, valid_path) = (folder.write("table.csv", &csv), folder.write("parts/a.csv", &csv));
     folder.write("parts/b.csv", &csv);
     let valid_file_settings = format!("data.target=y data.valid={} data.allow_overlap=true", valid_path.display());
+    // Each case is a path, settings, and the minimum number of warnings.
     let cases = [
         (table.clone(), "data.target=y split.test=0.1", 2),
         (table.clone(), "data.target=class split.method=stratified split.folds=3", 1),
@@ -75,6 +78,7 @@ fn every_split_and_format_is_divided_in_order() {
         let config = config(&path, &format!("{settings} data.keep_all=true"));
         let (rows, hash, warnings) = read(&config, &Communicator::default()).unwrap();
         assert!(warnings.len() >= min_warnings, "{settings}: {warnings:?}");
+        // The weights give rank 0 a quarter of the rows, and rank 1 none.
         let ranks = Vec::from_iter(
             on_ranks(&[2, 0, 5, 1], |communicator| read(&config, communicator)).into_iter().map(Result::unwrap),
         );
@@ -90,16 +94,16 @@ fn every_split_and_format_is_divided_in_order() {
 #[test]
 fn a_rank_decodes_only_its_own_rows() {
     let (folder, mut bytes) = (TempFolder::new(), parquet());
-    // The first page is that of x in the first row group.
+    // Corrupt the first Parquet page, which is column x of the first row group. Only rank 0 should decode it.
     bytes[4..40].fill(0);
     let config = config(&folder.write("table.parquet", bytes), "data.target=y");
     let errors = on_ranks(&[1; 3], |communicator| read(&config, communicator))
         .into_iter()
         .map(|rank| rank.unwrap_err().to_string());
-    let names_rank_0 = Vec::from_iter(
+    let error_is_relayed_from_rank_0 = Vec::from_iter(
         errors.inspect(|error| assert!(error.contains("not a readable"))).map(|error| error.starts_with("rank 0: ")),
     );
-    assert_eq!(names_rank_0, [false, true, true]);
+    assert_eq!(error_is_relayed_from_rank_0, [false, true, true]);
 }
 
 #[test]

@@ -13,7 +13,7 @@ fn open_folder(files: &[(&str, &str)]) -> Result<Table> {
 }
 
 #[test]
-fn json_is_read_as_programs_write_it() {
+fn json_lines_arrays_and_keyed_records_are_read() {
     let lines = r#"{"id": "007", "x": NaN, "at": {"lat": 1.5}, "tags": [1]}
 {"x": -Infinity, "id": "a\n\"b\"", "at": null, "late": 9007199254740993}
 
@@ -26,6 +26,7 @@ fn json_is_read_as_programs_write_it() {
     for text in ["{\n\"a\": 1\n}\n{\n\"a\": 2\n}", "[{\"a\":1},\n{\"a\":2}\n]", r#"{"7": {"a": 1}, "9": {"a": 2}}"#] {
         assert_eq!(table_lines(&open(text).unwrap()), ["a:number", "1", "2"], "{text}");
     }
+    // Strings are parsed as text cells, here with a decimal comma. A JSON number always has a decimal point.
     let strings = open(r#"{"a": "1.234", "b": "1,5", "c": 1.234}"#).unwrap();
     assert_eq!(table_lines(&strings)[1], "1234|1.5|1.234");
 }
@@ -52,6 +53,7 @@ fn json_and_libsvm_errors_name_their_line() {
 
 #[test]
 fn each_setting_overrides_what_is_detected() {
+    // Each case is a file, a setting, and the table that results: its `name:type` header, and then its rows.
     let cases: [(&[u8], &str, &[&str]); 14] = [
         (b"a;b,c\n1;2,3\n", "data.separator=,", &["a;b:category|c:number", "1;2|3"]),
         (b"a b\nx y\n", "data.separator=space", &["a:category|b:category", "x|y"]),
@@ -93,7 +95,7 @@ fn detected_properties_are_listed_as_setting_values() {
 }
 
 #[test]
-fn r_row_names_without_a_header_are_read() {
+fn row_names_that_r_writes_with_no_header_cell_are_read() {
     let expected = ["column_1:number|x:number|name:category", "1|2.5|a \"b\" c", "2||d"];
     assert_eq!(table_lines(&open("\"x\" \"name\"\n\"1\" 2.5 \"a \\\"b\\\" c\"\n\"2\" NA \"d\"\n").unwrap()), expected);
 }
@@ -143,8 +145,8 @@ fn cached_and_reparsed_blocks_give_the_same_table() {
     let text = format!(
         "float,integer,code,time,long,word\n{rows}NA,2.5,007,31 Jan 2024,12345678901234567890,é\n{rows}oops,NA,,,,\n"
     );
-    let path = TempFolder::new();
-    let path = path.write("t", &text);
+    let folder = TempFolder::new();
+    let path = folder.write("t", &text);
     let read = |kept_bytes| {
         let mut table = Table::open(&path, &ReadOptions { kept_bytes, ..Default::default() }, &mut |_| Ok(())).unwrap();
         let original = (table_lines(&table), warnings(&table));
@@ -159,17 +161,18 @@ fn cached_and_reparsed_blocks_give_the_same_table() {
         ("200.5|200|200|2024-01-31 10:20:00|200.5|w2", "200.5|200|200|2024-01-31 10:20:00|200.50|w2")
     );
     assert!(warnings.contains("\"oops\" on line 603") && warnings.contains("rounded"), "{warnings}");
+    // With no cache for parsed blocks, and with one that holds only some of them.
     for kept_bytes in [0, 10_000] {
         assert_eq!(read(Some(kept_bytes)), ((table.clone(), warnings.clone()), as_text.clone()));
     }
-    let windows = encoding_rs::WINDOWS_1252.encode(&text).0;
-    assert_refused(open(&windows), "this is not UTF-8. Set data.encoding");
-    let late_accent = open_with(&windows, &["data.encoding=windows-1252"]).unwrap();
-    assert_eq!(table_lines(&late_accent), table);
+    let windows_1252_bytes = encoding_rs::WINDOWS_1252.encode(&text).0;
+    assert_refused(open(&windows_1252_bytes), "this is not UTF-8. Set data.encoding");
+    let with_encoding = open_with(&windows_1252_bytes, &["data.encoding=windows-1252"]).unwrap();
+    assert_eq!(table_lines(&with_encoding), table);
 }
 
 #[test]
-fn a_json_key_that_comes_twice_is_a_bad_row() {
+fn a_repeated_json_key_makes_a_bad_row() {
     let lines = "{\"a\": 1}\n{\"a\": 2, \"a\": 3}\n{\"a\": 4}\n";
     assert_refused(open(lines), "line 2: this record has the key \"a\" twice");
     assert_eq!(table_lines(&open_with(lines, &["data.bad_rows=skip"]).unwrap())[1..], ["1", "4"]);

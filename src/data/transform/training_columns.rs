@@ -1,4 +1,5 @@
-//! Reads the training rows of the categories and the small integer columns into memory, as codes.
+//! Reads the training rows of the categories and the small integer columns into memory, as codes. Code 0 is a missing
+//! value, the levels have codes from 1, and the code after theirs is for any other value.
 //!
 //! MPI ranks scan their own rows and then gather the codes, so that every rank fits the same transforms.
 
@@ -21,6 +22,7 @@ pub struct TrainingColumn {
 }
 
 impl TrainingColumn {
+    /// The number of levels.
     pub fn levels(&self) -> usize {
         self.vocabulary.levels.len()
     }
@@ -36,7 +38,7 @@ impl TrainingColumn {
         counts
     }
 
-    /// The column with the levels that differ only in case, spacing or punctuation merged.
+    /// A copy of the column that merges levels which differ only in case, spacing or punctuation.
     pub fn normalised(&self) -> Self {
         let mut levels = LevelSet::default();
         let mut new_codes = vec![MISSING_CODE];
@@ -75,16 +77,18 @@ pub fn commonest(counts: &[u32], limit: usize) -> Vec<usize> {
     positions
 }
 
+/// Returns the level's code, adding the level if it is new.
 fn intern_level(levels: &mut LevelSet, level: &str) -> u32 {
     let position = levels.get_index_of(level).unwrap_or_else(|| levels.insert_full(level.to_owned()).0);
     position as u32 + 1
 }
 
-/// One column's training rows so far, on this rank.
+/// One column's training rows so far, on this MPI rank.
 #[derive(Default)]
 struct ColumnEncoder {
     column: usize,
     levels: LevelSet,
+    /// The code of each integer seen so far.
     integers: FxHashMap<i32, u32>,
     codes: Vec<u32>,
     /// Whether the column is numeric, and has a non-integer value or too many values.
@@ -92,9 +96,9 @@ struct ColumnEncoder {
 }
 
 impl ColumnEncoder {
-    fn add_text(&mut self, codes: &[u32], levels: &[String], uses: &[RowUse]) {
+    fn add_text(&mut self, codes: &[u32], levels: &[String], row_uses: &[RowUse]) {
         let mut new_codes = vec![MISSING_CODE; levels.len()];
-        for (&code, _) in codes.iter().zip(uses).filter(|(_, row_use)| **row_use == RowUse::Train) {
+        for (&code, _) in codes.iter().zip(row_uses).filter(|(_, row_use)| **row_use == RowUse::Train) {
             let Some(new_code) = new_codes.get_mut(code as usize) else {
                 self.codes.push(MISSING_CODE);
                 continue;
@@ -106,8 +110,8 @@ impl ColumnEncoder {
         }
     }
 
-    fn add_numbers(&mut self, values: &Values, uses: &[RowUse], max_levels: usize) {
-        for (number, _) in values.floats().zip(uses).filter(|(_, row_use)| **row_use == RowUse::Train) {
+    fn add_numbers(&mut self, values: &Values, row_uses: &[RowUse], max_levels: usize) {
+        for (number, _) in values.floats().zip(row_uses).filter(|(_, row_use)| **row_use == RowUse::Train) {
             if number.is_nan() {
                 self.codes.push(MISSING_CODE);
                 continue;
@@ -122,7 +126,8 @@ impl ColumnEncoder {
         }
     }
 
-    /// Joins the ranks' rows, which are consecutive. Every rank must call it.
+    /// Replaces this rank's codes with those of all ranks, concatenated in rank order and renumbered for one shared set
+    /// of levels. Every rank must call it.
     fn gather(&mut self, communicator: &Communicator) -> Result<()> {
         let local_levels = (!self.is_rejected).then(|| Vec::from_iter(self.levels.drain(..)));
         let Some(levels_by_rank) = communicator.gather_json(&local_levels)?.into_iter().collect::<Option<Vec<_>>>()
@@ -140,37 +145,37 @@ impl ColumnEncoder {
     }
 }
 
-/// Reads these columns, and leaves out each numeric one that has a non-integer value or more than `max_integers`
+/// Reads these columns, and leaves out each numeric one that has a non-integer value or more than `max_distinct_integers`
 /// distinct values.
 pub fn read(
     data: &Dataset,
     columns: &[usize],
-    max_integers: usize,
+    max_distinct_integers: usize,
     should_stop: &dyn Fn() -> bool,
 ) -> Result<Vec<TrainingColumn>> {
     let mut encoders =
         Vec::from_iter(columns.iter().map(|&column| ColumnEncoder { column, ..ColumnEncoder::default() }));
-    data.source.scan_nonzeros(&mut |batch, nonzeros, uses| {
+    data.source.scan_nonzeros(&mut |batch, nonzeros, row_uses| {
         if should_stop() {
             return Err(Error::Interrupted);
         }
         encoders.par_iter_mut().filter(|encoder| !encoder.is_rejected).for_each(|encoder| {
             match &*nonzeros.to_dense(batch, encoder.column) {
-                Values::Text { codes, levels } => encoder.add_text(codes, levels, uses),
-                numbers => encoder.add_numbers(numbers, uses, max_integers),
+                Values::Text { codes, levels } => encoder.add_text(codes, levels, row_uses),
+                numbers => encoder.add_numbers(numbers, row_uses, max_distinct_integers),
             }
         });
         Ok(())
     })?;
 
-    let (communicator, mut read) = (data.rank_rows().communicator, Vec::new());
+    let (communicator, mut training_columns) = (data.rank_rows().communicator, Vec::new());
     for mut encoder in encoders {
         if !communicator.is_single_rank() {
             encoder.gather(&communicator)?;
         }
         let ColumnEncoder { column, levels, codes, is_rejected, .. } = encoder;
         let is_category = data.features[column].kind == ColumnType::Category;
-        if is_rejected || (!is_category && levels.len() > max_integers) {
+        if is_rejected || (!is_category && levels.len() > max_distinct_integers) {
             continue;
         }
         if codes.len() != data.train_targets.len() {
@@ -179,10 +184,10 @@ pub fn read(
             ));
         }
         let matching = if is_category { Matching::Exact } else { Matching::Integer };
-        read.push(TrainingColumn {
+        training_columns.push(TrainingColumn {
             vocabulary: Vocabulary::new(column, matching, levels.into_iter().collect()),
             codes,
         });
     }
-    Ok(read)
+    Ok(training_columns)
 }

@@ -7,9 +7,11 @@ use crate::engine::recommenders::algorithm_for;
 
 const PROGRAM_BYTES: u64 = 96 << 20;
 const CUDA_DRIVER_BYTES: u64 = 256 << 20;
-/// The batches in memory at once: one is processed while the next is decoded and then joined.
+/// The batches in memory at once: one is processed while the next is decoded in pieces, which are then concatenated
+/// into a third.
 const BATCHES_HELD: u64 = 3;
-/// Bytes per row: its target before and after splitting, its label, and its side of the split.
+/// Bytes per row: its target before and after splitting, its label as the trainer holds it, and whether it is for
+/// training or validation.
 const ROW_BYTES: u64 = 21;
 /// Bytes per nonzero of a sparse file: as parsed, as gathered by column, and as binned.
 const ENTRY_BYTES: u64 = 36;
@@ -29,6 +31,7 @@ const THREAD_BYTES: u64 = 12 << 20;
 const PAIR_BYTES: u64 = 36;
 /// Bytes per pair of an extra copy: the whole interaction log kept for the final fit, or the rescaled ratings.
 const COPIED_PAIR_BYTES: u64 = 8;
+/// Bytes per distinct user or item id.
 const ID_BYTES: u64 = 48;
 /// Bytes per row of an interaction log in a text file: the line, and its two ids in the dictionary of its batch.
 const TEXT_ROW_BYTES: u64 = 160;
@@ -38,37 +41,38 @@ pub fn program_bytes(is_gpu: bool) -> u64 {
     PROGRAM_BYTES + THREAD_BYTES * rayon::current_num_threads() as u64 + if is_gpu { CUDA_DRIVER_BYTES } else { 0 }
 }
 
-/// `held_bytes` is the peak of the fit's ledger, which is in host memory unless the device is a GPU.
-pub fn fit_bytes(data: &DataDimensions, params: &PlanParams, is_gpu: bool, held_bytes: u64) -> u64 {
-    let (data_bytes, downloaded_bytes) = match data {
+/// The host memory that one fit needs, beyond [`program_bytes`]. `device_bytes` is the peak of the fit's memory ledger,
+/// which is in host memory unless the device is a GPU.
+pub fn fit_bytes(data: &DataDimensions, params: &PlanParams, is_gpu: bool, device_bytes: u64) -> u64 {
+    let (data_bytes, downloaded_model_bytes) = match data {
         DataDimensions::Table(table) => {
             let (rows, entries) = (table.rows.all() as u64, table.sparse.entries.iter().sum::<usize>() as u64);
             let row_bytes: u64 = table.columns.iter().map(|column| column.batch.value_bytes as u64).sum();
             let batch_rows = table.batch_rows(&params.trees);
-            // A batch may lie across two slices of a row group.
-            let slices =
+            // A large Parquet row group is decoded in slices, and a batch may lie across two of them.
+            let slice_rows =
                 Some(max_slice_rows(row_bytes as usize)).filter(|&rows| rows > batch_rows).map_or(0, |rows| 2 * rows);
             let categories = table.columns.iter().filter(|column| column.is_category);
             let decoded_row_bytes = row_bytes + TEXT_VALUE_BYTES * categories.clone().count() as u64;
-            let batches = (BATCHES_HELD * batch_rows as u64 + slices as u64).min(2 * rows) * decoded_row_bytes;
+            let batch_bytes = (BATCHES_HELD * batch_rows as u64 + slice_rows as u64).min(2 * rows) * decoded_row_bytes;
             let levels: usize = categories.map(|column| column.bins + column.batch.levels).sum();
-            let columns = (table.columns.len() + table.unlisted) as u64;
+            let columns = (table.columns.len() + table.sparse_only_columns) as u64;
             let metadata_bytes = LEVEL_BYTES * levels as u64 + COLUMN_BYTES * columns;
             let fitted_bytes =
                 FITTED_BYTES * rows * table.columns.iter().filter(|column| column.is_fitted).count() as u64;
-            (ROW_BYTES * rows + ENTRY_BYTES * entries + batches + metadata_bytes + fitted_bytes, 0)
+            (ROW_BYTES * rows + ENTRY_BYTES * entries + batch_bytes + metadata_bytes + fitted_bytes, 0)
         }
-        DataDimensions::Log(log) => {
-            let ids = (log.users.rows + log.items.rows) as u64;
+        DataDimensions::Log(interactions) => {
+            let ids = (interactions.users.rows + interactions.items.rows) as u64;
             let algorithm = params.recommender.algorithm;
             let has_ratings = matches!(algorithm, AlgorithmParams::Als(als) if als.feedback == Feedback::Explicit);
-            let factors = 4 * ids * algorithm_for(algorithm).stored_width(log) as u64;
+            let factor_bytes = 4 * ids * algorithm_for(algorithm).stored_width(interactions) as u64;
             let copies = u64::from(params.recommender.has_final_fit) + u64::from(has_ratings);
             let pair_bytes = PAIR_BYTES + copies * COPIED_PAIR_BYTES;
-            (pair_bytes * (log.users.pairs + log.valid_pairs) as u64 + ID_BYTES * ids, factors)
+            (pair_bytes * (interactions.users.pairs + interactions.valid_pairs) as u64 + ID_BYTES * ids, factor_bytes)
         }
     };
-    data_bytes.saturating_add(if is_gpu { downloaded_bytes } else { held_bytes })
+    data_bytes.saturating_add(if is_gpu { downloaded_model_bytes } else { device_bytes })
 }
 
 /// The parsed cells of a text file. A table's are kept between passes, in up to a quarter of the host's free memory.
@@ -78,7 +82,9 @@ pub fn parsed_text_bytes(data: &DataDimensions, params: &PlanParams, free_bytes:
             let cells = table.rows.all() as u64 * table.columns.len() as u64;
             (cells * size_of::<f64>() as u64).min(free_bytes.unwrap_or(u64::MAX) / 4)
         }
-        DataDimensions::Log(log) if params.may_be_text => TEXT_ROW_BYTES * (log.users.pairs + log.valid_pairs) as u64,
+        DataDimensions::Log(interactions) if params.may_be_text => {
+            TEXT_ROW_BYTES * (interactions.users.pairs + interactions.valid_pairs) as u64
+        }
         _ => 0,
     }
 }

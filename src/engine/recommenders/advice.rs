@@ -8,12 +8,13 @@ use crate::engine::progress::Scores;
 use crate::support::error::Error;
 use crate::support::warning::{Warning, WarningKind};
 
-/// Implicit ALS targets a score of 1 for observed pairs. A mean score below this means that the factors have collapsed.
+/// Implicit ALS targets a score of 1 for observed user-item pairs. A mean score below this means that the factors have
+/// collapsed.
 const COLLAPSED_SCORE: f32 = 0.01;
 /// Above this confidence, a user's other pairs are lost in f32 rounding next to the largest.
 const MAX_CONFIDENCE: f64 = 1e7;
 
-pub fn diverged(layout: ModelLayout, round: u32) -> Error {
+pub fn divergence_error(layout: ModelLayout, round: u32) -> Error {
     let advice = match layout {
         ModelLayout::Bpr => "Lower model.learning_rate",
         ModelLayout::ImplicitAls => "Lower model.alpha, or set data.value_transform to log",
@@ -48,7 +49,12 @@ pub fn weak_model_text(
 }
 
 /// A warning if implicit ALS's confidences are far too small relative to its L2 penalty, or too large for f32.
-pub fn confidence_scale_warning(model: &FactorModel, train: &SparseRows, weights: Option<&[f32]>) -> Option<Warning> {
+/// `decay_weights` has each training pair's weight from time decay, if there is any.
+pub fn confidence_scale_warning(
+    model: &FactorModel,
+    train: &SparseRows,
+    decay_weights: Option<&[f32]>,
+) -> Option<Warning> {
     if model.layout != ModelLayout::ImplicitAls {
         return None;
     }
@@ -61,10 +67,11 @@ pub fn confidence_scale_warning(model: &FactorModel, train: &SparseRows, weights
     let score = |user: usize| {
         // Skip pairs whose weight has decayed, since their scores are expected to be low.
         let is_recent_positive =
-            |&pair: &usize| train.values[pair] > 0.0 && weights.is_none_or(|weights| weights[pair] > 0.5);
+            |&pair: &usize| train.values[pair] > 0.0 && decay_weights.is_none_or(|weights| weights[pair] > 0.5);
         let item = train.indices[train.range(user).find(is_recent_positive)?];
         Some(model.users.row(user).iter().zip(model.items.row(item as usize)).map(|(a, b)| a * b).sum::<f32>())
     };
+    // Score one training pair for each of up to 1,000 evenly spaced users.
     let scores = Vec::from_iter((0..train.rows()).step_by(train.rows().div_ceil(1000)).filter_map(score));
     (scores.iter().sum::<f32>() < COLLAPSED_SCORE * scores.len() as f32).then(|| {
         Warning::new(

@@ -14,12 +14,12 @@ pub trait Algorithm {
     /// Trains on `input.log.train`, and scores on `input.log.valid`.
     fn train(&self, input: TrainingInput) -> Result<(Scorer, TrainingOutcome)>;
 
-    /// An upper bound on what [`Self::train`] records in its ledger. It exceeds the target's free bytes only if
-    /// training cannot fit.
-    fn footprint(&self, log: &LogOutline, params: &RecommenderParams, target: PlanTarget) -> Footprint;
+    /// An upper bound on the peak memory that [`Self::train`] records in its memory ledger. It exceeds
+    /// `target.free_bytes` only if training cannot fit.
+    fn footprint(&self, dimensions: &LogOutline, params: &RecommenderParams, target: PlanTarget) -> Footprint;
 
     /// The approximate number of 32-bit words that the model stores per user or item.
-    fn stored_width(&self, log: &LogOutline) -> usize;
+    fn stored_width(&self, dimensions: &LogOutline) -> usize;
 
     /// What to change when the model does not beat its baseline, in words that complete "Try …".
     fn tuning_advice(&self) -> &'static str;
@@ -42,6 +42,7 @@ pub struct TrainingInput<'a, 'sink> {
 #[derive(Clone, Copy)]
 pub struct PlanTarget<'a> {
     pub sizes: &'a dyn DeviceSizes,
+    /// When the device streams data from the host rather than keeping it in its own memory.
     pub streams: StreamingPolicy,
     pub free_bytes: u64,
 }

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use rayon::prelude::*;
 
-use super::advice::{self, diverged};
+use super::advice::{self, divergence_error};
 use super::als::{Als, resolved_l2};
 use super::bpr::Bpr;
 use super::buckets::buckets;
@@ -123,7 +123,7 @@ impl Algorithm for Factorization {
                 .par_chunks(1 << 16)
                 .any(|values| !values.iter().fold(true, |are_finite, value| are_finite & value.is_finite()))
         }) {
-            return Err(diverged(layout, outcome.best_round));
+            return Err(divergence_error(layout, outcome.best_round));
         }
         let model =
             FactorModel { layout, factors, offset: units.mean, users, items, alpha, l2, rating_scale: units.scale };

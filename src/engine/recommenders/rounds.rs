@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use super::advice::diverged;
+use super::advice::divergence_error;
 use super::device::{Method, Problem, RoundReport, Trainer};
 use super::evaluation::Evaluation;
 use super::model::Factors;
@@ -153,7 +153,7 @@ impl TrainingLoop<'_> {
             // The loss of a perfect fit is a difference of sums, which can round to just under zero.
             Ok((loss.map(|loss| loss.max(0.0)), clock))
         } else {
-            Err(diverged(self.problem.shape.layout, round))
+            Err(divergence_error(self.problem.shape.layout, round))
         }
     }
 }

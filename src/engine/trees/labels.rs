@@ -8,8 +8,8 @@ use crate::support::text::quote;
 
 #[derive(Debug, Clone, Default)]
 pub struct Labels {
-    /// For a target in the margin's own units, the base score is subtracted, so that f32 keeps the digits that
-    /// vary.
+    /// If the target has the same units as the margin, as with squared error, the base score is subtracted from it, so
+    /// that f32 keeps the digits that vary.
     pub train: GroundTruth,
     pub valid: GroundTruth,
     /// What is added to each row's initial margins: its offsets and its log exposure. Row-major, with the training rows
@@ -25,7 +25,7 @@ pub struct Labels {
 
 impl Labels {
     /// The training rows' labels, or the validation rows'.
-    pub fn part(&self, is_train: bool) -> &GroundTruth {
+    pub fn train_or_valid(&self, is_train: bool) -> &GroundTruth {
         if is_train { &self.train } else { &self.valid }
     }
 
@@ -36,6 +36,7 @@ impl Labels {
     /// The multiplier of a training row's gradient: its weight times its class's weight.
     #[inline(always)]
     pub fn gradient_weight(&self, row: usize) -> f32 {
+        // Without row weights or class weights the lists are empty, so the lookups fall back to 1.
         let class_weight = self.class_weights.get(self.train.labels[row] as usize);
         self.train.weights.get(row).unwrap_or(&1.0) * class_weight.unwrap_or(&1.0)
     }
@@ -48,11 +49,13 @@ impl Labels {
         self.train.weights.get(row).map_or(1, observation_count)
     }
 
-    /// The initial margins of some rows, class by class, if there are offsets. `start` has one for each output.
-    pub fn offset_margins(&self, start: &[f32], dataset_rows: std::ops::Range<usize>) -> Option<Vec<f32>> {
-        let outputs = start.len();
+    /// The initial margins of `dataset_rows`: each output's base margin plus the row's offset. All the rows of one
+    /// output come before those of the next. `None` if there are no offsets.
+    pub fn offset_margins(&self, base_margins: &[f32], dataset_rows: std::ops::Range<usize>) -> Option<Vec<f32>> {
+        let outputs = base_margins.len();
         let offsets = self.offsets.get(dataset_rows.start * outputs..dataset_rows.end * outputs)?;
-        let margins_of_output = |output: usize| offsets.chunks(outputs).map(move |row| start[output] + row[output]);
+        let margins_of_output =
+            |output: usize| offsets.chunks(outputs).map(move |row| base_margins[output] + row[output]);
         Some((0..outputs).flat_map(margins_of_output).collect())
     }
 }

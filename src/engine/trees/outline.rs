@@ -1,4 +1,4 @@
-//! A summary of a table's dimensions, from which the memory plan predicts a run's peak memory.
+//! A table's outline is a summary of its dimensions, from which the memory plan predicts a run's peak memory.
 
 use rustc_hash::FxHashSet;
 
@@ -21,13 +21,15 @@ pub struct TableOutline {
     pub rows: RowsOutline,
     /// The columns that are read as dense batches or stored densely.
     pub columns: Vec<ColumnOutline>,
-    /// The number of other columns. Only a sparse file has any.
-    pub unlisted: usize,
+    /// The number of columns that are not in `columns`, being neither read nor stored densely. Only a sparse file has
+    /// any.
+    pub sparse_only_columns: usize,
     pub sparse: SparseOutline,
     /// The `model.max_bins` that the table was summarised with.
     pub max_bins: u32,
-    /// The rows of the largest batch unless `data.batch_rows` is set, and of the largest file.
+    /// The row count of the largest batch, when `data.batch_rows` is not set.
     pub batch_rows: usize,
+    /// The row count of the largest file.
     pub file_rows: usize,
 }
 
@@ -40,6 +42,7 @@ pub struct ColumnOutline {
     pub is_mostly_zero: bool,
     /// Whether it is a fitted feature, such as a target statistic, rather than a column of the table.
     pub is_fitted: bool,
+    /// The column's size in a batch that is read from the file.
     pub batch: BatchColumn,
 }
 
@@ -48,7 +51,7 @@ pub struct SparseOutline {
     pub features: usize,
     /// The total bins of the sparse features that are in no bundle.
     pub unbundled_bins: usize,
-    /// Each bundle's bins.
+    /// The bin count of each bundle, which is a set of sparse features that share one byte per row.
     pub bundles: Vec<usize>,
     /// The number of stored entries in the training rows, and in the validation rows.
     pub entries: [usize; 2],
@@ -57,7 +60,7 @@ pub struct SparseOutline {
 impl TableOutline {
     /// Runs the first binning pass over the data, and the second too if some columns are sparse.
     pub fn of(device: &dyn Device, data: &Dataset, params: &TreeParams, on_progress: ProgressFn) -> Result<Self> {
-        let mut observer = WatchObserver { on_progress, failure: None };
+        let mut observer = ProgressForwarder { on_progress, failure: None };
         let outline = Self::measure(device, data, params, &mut observer);
         observer.failure.map_or(outline, Err)
     }
@@ -96,14 +99,23 @@ impl TableOutline {
             bundles: layout.bundles.iter().map(|bundle| bundle.bins as usize).collect(),
             entries,
         };
-        let unlisted = bins.len() - columns.len();
-        Ok(Self { rows, columns, unlisted, sparse, max_bins, batch_rows: batches.rows, file_rows: batches.file_rows })
+        let sparse_only_columns = bins.len() - columns.len();
+        Ok(Self {
+            rows,
+            columns,
+            sparse_only_columns,
+            sparse,
+            max_bins,
+            batch_rows: batches.rows,
+            file_rows: batches.file_rows,
+        })
     }
 
     /// Estimates a column's bin count under a `model.max_bins` that may differ from the one it was summarised with.
-    pub fn bins_of(&self, column: &ColumnOutline, max_bins: u32) -> usize {
+    pub fn estimate_bins(&self, column: &ColumnOutline, max_bins: u32) -> usize {
         match column.bins {
             bins if column.is_category => bins,
+            // A column that used over half of the old limit is assumed to fill the new one.
             bins if max_bins > self.max_bins && 2 * bins > self.max_bins as usize => max_bins as usize,
             bins => bins.min(max_bins as usize),
         }
@@ -111,7 +123,10 @@ impl TableOutline {
 
     /// The rows per batch. A sparse file has fixed batches, and ignores `data.batch_rows`.
     pub fn batch_rows(&self, params: &TreeParams) -> usize {
-        params.batch_rows.filter(|_| self.unlisted == 0).map_or(self.batch_rows, |rows| rows.min(self.file_rows))
+        params
+            .batch_rows
+            .filter(|_| self.sparse_only_columns == 0)
+            .map_or(self.batch_rows, |rows| rows.min(self.file_rows))
     }
 
     /// A run's peak memory, given `available_bytes` bytes. The result exceeds `available_bytes` only if the run cannot
@@ -131,74 +146,83 @@ impl TableOutline {
         let dropped_names = FxHashSet::from_iter(&params.dropped_columns);
         let used_columns = Vec::from_iter(self.columns.iter().filter(|column| !dropped_names.contains(&column.name)));
         let (max_bins, batch_rows, sparse) = (params.max_bins, self.batch_rows(params), &self.sparse);
-        let levels =
+        let batch_levels =
             |column: &ColumnOutline| batch_rows.min(column.batch.levels * batch_rows.div_ceil(self.batch_rows));
 
+        // The first binning pass, which summarises the columns.
         let summarised_columns = used_columns.iter().filter(|column| !column.batch.arrives_sparse);
         let numeric_count = summarised_columns.clone().filter(|column| !column.is_category).count();
         let (sample_rows, max_distinct) =
-            (sample_size(self.rows.trained(), used_columns.len() + self.unlisted), max_bins as usize - 1);
+            (sample_size(self.rows.trained(), used_columns.len() + self.sparse_only_columns), max_bins as usize - 1);
         let columns_per_pass =
             sizes.columns_per_summary_pass(sample_rows, max_distinct, available_bytes).min(numeric_count);
         let batch_dimensions = BatchDimensions::of(
             batch_rows,
-            summarised_columns.map(|column| (column.batch.value_bytes, levels(column))),
+            summarised_columns.map(|column| (column.batch.value_bytes, batch_levels(column))),
         );
         let summary_footprint =
             sizes.first_pass(columns_per_pass, sample_rows, max_distinct, batch_dimensions, available_bytes)
                 + Footprint::of_saving((columns_per_pass < numeric_count).then_some(MemorySaving::MorePasses));
 
-        let dense =
-            used_columns.iter().map(|column| (column, self.bins_of(column, max_bins))).filter(|(_, bins)| *bins > 0);
-        let stored = dense.clone().map(|(column, bins)| (bins, column.is_category));
-        let layout = LayoutDimensions::planned(stored, &sparse.bundles, [sparse.features, sparse.unbundled_bins]);
+        // The second binning pass, which writes the bin indices.
+        let dense = used_columns
+            .iter()
+            .map(|column| (column, self.estimate_bins(column, max_bins)))
+            .filter(|(_, bins)| *bins > 0);
+        let dense_shapes = dense.clone().map(|(column, bins)| (bins, column.is_category));
+        let layout = LayoutDimensions::planned(dense_shapes, &sparse.bundles, [sparse.features, sparse.unbundled_bins]);
         let problem_size =
             ProblemSize::new(self.rows.clone(), layout, params, DeviceTuning { streams, ..sizes.tuning() });
-        // A lookup has a number's cuts, a category's bin for each level of the batch, or a bundle's bytes.
+        // Each input of the second pass is `(bytes per value, entries in its lookup table)`. The table holds a numeric
+        // column's cuts, a category's bin for each level of the batch, or a bundle's 256 byte values.
         let inputs = dense.map(|(column, bins)| {
-            (column.batch.value_bytes, if column.is_category { levels(column) + 1 } else { bins })
+            (column.batch.value_bytes, if column.is_category { batch_levels(column) + 1 } else { bins })
         });
         let batch_dimensions = BatchDimensions::of(batch_rows, inputs.chain(sparse.bundles.iter().map(|_| (4, 256))));
         let binning_footprint_with = |bins: Footprint| {
             sizes.second_pass(&layout, batch_dimensions, available_bytes.saturating_sub(bins.bytes())) + bins
         };
-        let (dense, empty_bins) = (sizes.bins(&layout, &problem_size.pages), sizes.bins(&layout, &[]));
-        let mut binning = binning_footprint_with(dense.clone());
+        let (dense_bins, empty_bins) = (sizes.bins(&layout, &problem_size.pages), sizes.bins(&layout, &[]));
+        let mut binning = binning_footprint_with(dense_bins.clone());
         if binning.bytes() > available_bytes && streams != StreamingPolicy::Never {
             // Bins that fit by themselves start on the device, and move to the host when a batch needs the memory.
-            let initial_staging =
-                Footprint::of(Purpose::Staging, if dense.bytes() <= available_bytes { available_bytes } else { 0 });
+            let initial_staging = Footprint::of(
+                Purpose::Staging,
+                if dense_bins.bytes() <= available_bytes { available_bytes } else { 0 },
+            );
             binning = binning_footprint_with(empty_bins.clone()).after(initial_staging);
         }
 
+        // Training. The sparse entries are all counted in the first training page and the first validation page.
         let mut entries = sparse.entries;
         let pages =
             problem_size.pages.iter().map(|page| (page, std::mem::take(&mut entries[usize::from(!page.is_train)])));
         let pages = Vec::from_iter(pages);
-        let stored = stored_bytes(&layout, pages.iter().copied());
-        let entries = pages.iter().map(|&(page, entries)| SparseSizes::new(&layout, page, entries).footprint());
-        let bins = dense + entries.sum();
-        let free_bytes = available_bytes.saturating_sub(bins.bytes() - stored[0] - stored[1]);
-        let training = match MemoryPlan::plan_with_bins(sizes, &problem_size, params, stored, free_bytes) {
+        let bin_bytes = stored_bytes(&layout, pages.iter().copied());
+        let sparse_bins = pages.iter().map(|&(page, entries)| SparseSizes::new(&layout, page, entries).footprint());
+        let bins = dense_bins + sparse_bins.sum();
+        let free_bytes = available_bytes.saturating_sub(bins.bytes() - bin_bytes[0] - bin_bytes[1]);
+        let training = match MemoryPlan::plan_with_bins(sizes, &problem_size, params, bin_bytes, free_bytes) {
             (MemoryPlan { paging: None, .. }, trainer) => bins + trainer,
             (_, trainer) if bins.bytes() <= available_bytes => (empty_bins + trainer).after(bins),
             (_, trainer) => empty_bins + trainer,
         };
+        // `a.after(b)` is the peak of two stages that do not hold their memory at the same time.
         let peak = training.after(binning).after(summary_footprint);
-        // A batch uploaded in pieces fills the memory to within a row. The gap varies by pass, so assume there is
-        // none.
+        // A batch uploaded in pieces leaves less than one row's bytes free. That remainder varies by pass, so assume
+        // that all the memory is used.
         let staging_bytes = if peak.savings.contains(&MemorySaving::SmallerUploads) { available_bytes } else { 0 };
         peak.after(Footprint::of(Purpose::Staging, staging_bytes))
     }
 }
 
 /// Forwards a binning pass's progress to a [`ProgressFn`].
-struct WatchObserver<'a> {
+struct ProgressForwarder<'a> {
     on_progress: ProgressFn<'a>,
     failure: Option<Error>,
 }
 
-impl Observer for WatchObserver<'_> {
+impl Observer for ProgressForwarder<'_> {
     fn report(&mut self, progress: Progress) {
         if let Progress::Preparing { rows, of, .. } = progress {
             self.failure = (self.on_progress)(Step::Profiling.progress(rows, of)).err();

@@ -59,7 +59,7 @@ impl HostBound {
         let rounds = (config.model.rounds == UNLIMITED_ROUNDS).then_some(planned_rounds.min(UNLIMITED_ROUNDS));
         let tree_bytes = bytes_per_round.saturating_mul(rounds.unwrap_or(config.model.rounds).into());
 
-        let (rows, columns) = (table.rows.all() as u64, (table.columns.len() + table.unlisted) as u64);
+        let (rows, columns) = (table.rows.all() as u64, (table.columns.len() + table.sparse_only_columns) as u64);
         let useful_trainers = PoolPlan::max_useful_trainers(rows * columns, capacity.is_gpu()) as u64;
         let trainers = if ranks > 1 { 1 } else { useful_trainers.min(folds.max(final_forests)).max(1) };
         let held_out_rows = if folds > 1 { rows } else { rows - table.rows.trained() as u64 };
@@ -115,7 +115,7 @@ fn kept_fold_bytes(table: &TableOutline, folds: u64, trainers: u64) -> u64 {
     let entries = table.sparse.entries.iter().sum::<usize>() as u64;
     let row_bytes = ROW_BYTES + BIN_BYTES * table.columns.len() as u64 + VALUE_BYTES * fitted_columns;
     // The fold that a trainer is working on is part of its fit.
-    let features = table.columns.len() - fitted_columns as usize + table.unlisted;
+    let features = table.columns.len() - fitted_columns as usize + table.sparse_only_columns;
     let kept_by_trainer = max_kept_folds(table.rows.all(), features, trainers as usize) as u64 - 1;
     let shared_copies = if trainers > 1 { folds + 1 } else { 0 };
     (rows * row_bytes + VALUE_BYTES * entries) * (trainers * kept_by_trainer.min(folds - 1) + shared_copies)

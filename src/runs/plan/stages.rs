@@ -60,7 +60,7 @@ impl Outline {
 pub(super) fn shape_of(table: &TableOutline) -> TableShape {
     TableShape {
         training_rows: table.rows.trained(),
-        features: table.columns.iter().filter(|column| !column.is_fitted).count() + table.unlisted,
+        features: table.columns.iter().filter(|column| !column.is_fitted).count() + table.sparse_only_columns,
         is_regression: table.rows.objective.task() == Task::Regression,
         has_validation: table.rows.all() > table.rows.trained(),
     }

@@ -1,7 +1,7 @@
 //! Recovers a run's settings as the user gave them, so that a new run can start from them.
 //!
-//! A stored config lists every value, including defaults and values inferred from the data. The record lists the
-//! settings that were set explicitly, so that a clone can leave the others automatic.
+//! A stored config lists every value, including defaults and values inferred from the data. The run's record lists the
+//! settings that were set explicitly, so that the new run (the clone) can leave the others automatic.
 
 use crate::config::Config;
 use crate::runs::{Store, is_sweep};

@@ -1,4 +1,5 @@
-//! The layout of the store: numbered folders under `runs/` and `sweeps/`, such as `runs/0001` and `sweeps/s001`.
+//! The layout of the store, the folder in which runs are kept. Each run or sweep is an entry: a numbered folder under
+//! `runs/` and `sweeps/`, such as `runs/0001` and `sweeps/s001`.
 //!
 //! Folders are created and deleted atomically, and the temporary folders that a killed process left are cleaned up.
 
@@ -19,7 +20,7 @@ use crate::runs::{Status, Store, Versioned, check_format, record};
 use crate::support::error::{self, Error, Result};
 use crate::support::files;
 
-/// Holds the highest id that was ever deleted, so that no id is given out twice.
+/// The file that holds the highest id that was ever deleted, so that no id is given out twice.
 const HIGHEST_DELETED_ID_FILE: &str = "retired-id";
 /// The name prefix of a folder that is still being created. The folder is in use for as long as its lock is held.
 const DRAFT_PREFIX: &str = ".draft-";
@@ -53,6 +54,7 @@ impl EntryKind {
         }
     }
 
+    /// Formats an id, such as `0001` or `s001`.
     pub fn id_of(self, number: u64) -> String {
         match self {
             Self::Runs => format!("{number:04}"),
@@ -60,6 +62,7 @@ impl EntryKind {
         }
     }
 
+    /// The inverse of [`Self::id_of`]. `None` unless `id` is written exactly as that would write it.
     pub fn number_of(self, id: &str) -> Option<u64> {
         id.trim_start_matches('s').parse().ok().filter(|number| self.id_of(*number) == id)
     }
@@ -74,12 +77,12 @@ impl EntryKind {
 
 impl Store {
     /// Builds a new entry in a hidden folder and renames it into place, so that it appears complete and already locked.
-    /// `record` is called with the new id.
+    /// `make_record` is called with the new id, and returns the entry's record.
     pub(in crate::runs) fn create_entry<T: Serialize>(
         &self,
         entry_kind: EntryKind,
         config: &Config,
-        record: impl FnOnce(String) -> T,
+        make_record: impl FnOnce(String) -> T,
     ) -> Result<(T, WorkerLock)> {
         config.check()?;
         self.make_folder(&self.parent_folder(entry_kind))?;
@@ -93,7 +96,7 @@ impl Store {
         let highest =
             self.numbers(entry_kind)?.last().map_or(0, |number| *number).max(self.highest_deleted_number(entry_kind));
         let id = entry_kind.id_of(highest.saturating_add(1));
-        let (folder, record) = (self.parent_folder(entry_kind).join(&id), record(id));
+        let (folder, record) = (self.parent_folder(entry_kind).join(&id), make_record(id));
         write_json(&draft.path().join(entry_kind.record_file()), &record)?;
         fs::rename(draft.path(), &folder).map_err(|error| self.unwritable_error(&error))?;
         draft.disable_cleanup(true);
@@ -133,7 +136,7 @@ impl Store {
             && [entry_kind.record_file(), LOCK].iter().any(|name| folder.join(name).exists())
     }
 
-    /// Reads one of a folder's JSON files, each of which has a `format`.
+    /// Reads one of a folder's JSON files, after checking the version number in its `format` field.
     pub(super) fn read_json<T: DeserializeOwned>(&self, id: &str, path: &Path) -> Result<T> {
         let advice = match EntryKind::of(id) {
             EntryKind::Runs => {
@@ -153,7 +156,8 @@ impl Store {
         serde_json::from_slice(&json).map_err(damaged)
     }
 
-    /// Saves the record of a run or sweep. A final status is also synced to disk, to survive a power cut.
+    /// Saves the record of a run or sweep. If the run or sweep has ended, its folder is also synced to disk, to survive
+    /// a power cut.
     pub(super) fn save_json(&self, id: &str, record: &impl Serialize, status: Status) -> Result<()> {
         let (entry_kind, folder) = (EntryKind::of(id), self.folder(id)?);
         write_json(&folder.join(entry_kind.record_file()), record)?;
@@ -171,6 +175,7 @@ impl Store {
         File::open(self.parent_folder(entry_kind)).and_then(|folder| folder.set_modified(SystemTime::now())).ok();
     }
 
+    /// The numbers of the folders in `runs/` or `sweeps/` that are named like ids, ascending.
     pub(super) fn numbers(&self, entry_kind: EntryKind) -> Result<Vec<u64>> {
         let entries = match fs::read_dir(self.parent_folder(entry_kind)) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
@@ -182,6 +187,7 @@ impl Store {
         Ok(numbers)
     }
 
+    /// Takes the lock under which ids are given out and deleted.
     pub(super) fn lock_entries(&self, entry_kind: EntryKind) -> Result<StoreLock> {
         StoreLock::acquire(&self.parent_folder(entry_kind).join("ids.lock")).map_err(|error| match error {
             Error::Other(why) => Error::other(format!("{why}. --store chooses another store")),
@@ -229,7 +235,7 @@ impl Store {
         self.finish_deleting(EntryKind::of(id), &folder, id).map_err(|error| Error::io("delete", &folder, &error))
     }
 
-    /// Deletes a folder and frees its id.
+    /// Deletes a folder without recording its id, so that the id may be given out again.
     pub(in crate::runs) fn discard(&self, id: &str) -> Result<()> {
         let folder = self.hide(id, DRAFT_PREFIX)?;
         fs::remove_dir_all(&folder).map_err(|error| Error::io("delete", &folder, &error))

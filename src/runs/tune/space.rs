@@ -1,4 +1,6 @@
-//! The settings that `tune` varies on a table, around the defaults that were resolved for it.
+//! The search space of `tune` for boosted trees, centred on the defaults that were resolved for the table. The search
+//! first tries a fixed list of configurations (the portfolio), and then adaptive trials, which are chosen from the
+//! earlier results.
 
 use serde_json::{Value, json};
 
@@ -7,11 +9,11 @@ use crate::config::{Config, Metric, Setting, SettingMap, SweepAxis, propose_tria
 use crate::runs::search::{Proposal, TrialResult, loss_of};
 use crate::support::error::{Error, Result};
 
-/// The settings that matter only to a table that has categories or text, besides `[features]`.
+/// These settings, and all of `[features]`, matter only if the table has categories or text.
 const CATEGORY_KEYS: [&str; 2] = ["model.max_one_hot", "model.category_smoothing"];
 
 /// The name of every trial after the portfolio.
-const ADAPTIVE: &str = "adaptive";
+const ADAPTIVE_TRIAL_NAME: &str = "adaptive";
 
 pub struct SearchSpace {
     /// The first trials, each with its name. The very first has the default settings.
@@ -23,26 +25,28 @@ pub struct SearchSpace {
 }
 
 impl SearchSpace {
-    /// Trial `number` is an entry of the portfolio, or after those an adaptive trial, chosen from `earlier_trials`.
+    /// Proposes trial `number`, counted from 1. It is an entry of the portfolio while those last, and after that is
+    /// chosen from the results of `earlier_trials`.
     pub(super) fn propose(&self, number: u32, earlier_trials: &[TrialResult]) -> Proposal {
         let (name, values) = self.portfolio.get(number as usize - 1).cloned().unwrap_or_else(|| {
             let results = Vec::from_iter(earlier_trials.iter().map(|trial| (&trial.values, trial.loss(self.metric))));
-            // With nothing left to vary, another seed of the defaults still adds to an ensemble.
+            // If there is nothing left to vary, repeat the defaults: with another seed, they still improve an ensemble.
             let values = propose_trial(&self.axes, &results, &[], self.seed, number);
-            (ADAPTIVE.to_owned(), values.unwrap_or_else(|| self.portfolio[0].1.clone()))
+            (ADAPTIVE_TRIAL_NAME.to_owned(), values.unwrap_or_else(|| self.portfolio[0].1.clone()))
         });
-        let first_losses = earlier_trials.iter().filter_map(|trial| Some(loss_of(self.metric, trial.first_score?)));
-        Proposal { name, values, step: None, best_first_loss: first_losses.min_by(f64::total_cmp) }
+        let first_fold_losses =
+            earlier_trials.iter().filter_map(|trial| Some(loss_of(self.metric, trial.first_score?)));
+        Proposal { name, values, step: None, best_first_loss: first_fold_losses.min_by(f64::total_cmp) }
     }
 }
 
 /// `defaults` is a resolved config, and `fixed_keys` has the keys that the user set.
 pub fn search_space(defaults: &Config, fixed_keys: &[String], has_categories: bool) -> Result<SearchSpace> {
-    let is_free = |key: &str| {
+    let may_vary = |key: &str| {
         let has_effect = has_categories || !(key.starts_with("features.") || CATEGORY_KEYS.contains(&key));
         has_effect && fixed_keys.iter().all(|fixed_key| fixed_key != key)
     };
-    let axes = Vec::from_iter(adaptive_axes(defaults).into_iter().filter(|axis| is_free(axis.key)));
+    let axes = Vec::from_iter(adaptive_axes(defaults).into_iter().filter(|axis| may_vary(axis.key)));
     let default_values: SettingMap =
         axes.iter().filter_map(|axis| Some((axis.key.to_owned(), defaults.value_of(axis.key)?))).collect();
 
@@ -52,7 +56,7 @@ pub fn search_space(defaults: &Config, fixed_keys: &[String], has_categories: bo
         for change in changes.split_whitespace() {
             let (key, value) = parse_change(change, defaults)
                 .ok_or_else(|| Error::other(format!("the portfolio's entry {name} has an invalid change: {change}")))?;
-            if is_free(key) {
+            if may_vary(key) {
                 values.insert(key.to_owned(), value);
             }
         }
@@ -64,7 +68,8 @@ pub fn search_space(defaults: &Config, fixed_keys: &[String], has_categories: bo
     Ok(SearchSpace { portfolio, axes, metric, seed: defaults.seed })
 }
 
-/// The settings that the adaptive trials vary. Settings that change the bins have few values, since each value needs the folds binned again.
+/// The settings that the adaptive trials vary. Settings that change the bins have few values, since the folds must be
+/// binned again for each value.
 fn adaptive_axes(defaults: &Config) -> Vec<SweepAxis> {
     const LINEAR: bool = false;
     const LOGARITHMIC: bool = true;
@@ -97,7 +102,8 @@ fn adaptive_axes(defaults: &Config) -> Vec<SweepAxis> {
     ]
 }
 
-/// Reads `key=value` or `key*factor`. The value is spelled as the config spells it, so that equal values compare equal.
+/// Reads `key=value` or `key*factor`. The value is stored in a config and read back, so that equal values, such as 1
+/// and 1.0, compare equal.
 fn parse_change(change: &str, defaults: &Config) -> Option<(&'static str, Value)> {
     let (name, text) = change.split_once(['=', '*'])?;
     let key = Setting::find(name).or_else(|| Setting::find(&format!("model.{name}")))?.key;
@@ -137,6 +143,7 @@ mod tests {
         let space = search_space(&defaults(), &[], true).unwrap();
         assert_eq!(space.portfolio.len(), PORTFOLIO.len());
         assert_eq!(defaults().with_values(&space.portfolio[0].1).unwrap(), defaults());
+        // The second entry triples `l2`.
         assert_eq!(defaults().with_values(&space.portfolio[1].1).unwrap().model.l2, Some(6.0));
     }
 

@@ -1,8 +1,9 @@
 //! The final fit: a run's second stage, which trains again on all rows (for trees, all but the test set). The run then
 //! predicts with that model, but still reports the validation stage's scores.
 //!
-//! The validation model and its checkpoint are saved first, and the final model replaces the validation model only once
-//! the fit is complete. A stop, kill or failure in this stage therefore leaves a usable run that can be resumed.
+//! The validation model (the first stage's model) and its checkpoint are saved first, and the final model replaces the
+//! validation model only once the fit is complete. A stop, kill or failure in this stage therefore leaves a usable run
+//! that can be resumed.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::RecvTimeoutError;
@@ -25,7 +26,7 @@ use crate::support::units;
 use crate::support::warning::{Warning, WarningKind};
 
 /// How far the stored record may lag behind the final fit.
-const RECORD_PERIOD: Duration = Duration::from_millis(500);
+const RECORD_SAVE_INTERVAL: Duration = Duration::from_millis(500);
 const VALIDATION_MODEL_NOTICE: &str = "uses its validation model, which was not trained on the held-out rows";
 
 /// The size of a completed final fit. It is part of the run's record, and therefore a stored format.
@@ -42,7 +43,8 @@ pub fn may_be_finalized(store: &Store, record: &Record) -> bool {
     record.sweep.as_ref().is_none_or(is_winner)
 }
 
-/// Checks before the first round that both stages fit in memory, and tells the queue how much the larger one needs.
+/// Checks before the first round that the validation stage and the final fit each fit in memory, and tells the queue of
+/// runs how much the larger one needs.
 pub fn reserve_both_stages(
     store: &Store,
     record: &Record,
@@ -76,6 +78,7 @@ pub fn run_final_fit(
         FinalData::Log(_) => best_round.max(1),
     };
     let (start_time, config) = (Instant::now(), config.for_final_fit(rounds));
+    // The fit trains `model.final_seeds` times, each with its own seed.
     let total_rounds = rounds * config.model.final_seeds;
     record.final_percent = Some(0);
     store.save_record(record)?;
@@ -113,7 +116,8 @@ pub fn run_final_fit(
     store.save_record(record)
 }
 
-/// Keeps the record up to date until training ends. Returns the last spectrum that an SVD reported.
+/// Keeps the run's record up to date until training ends. For an SVD, returns the last singular values that were
+/// reported.
 fn follow_final_fit(
     store: &Store,
     record: &mut Record,
@@ -125,7 +129,7 @@ fn follow_final_fit(
     let percent = |done: u64, total: u64| Some((100 * done / total.max(1)) as u8);
     let (mut last_save, mut spectrum) = (Instant::now(), None);
     loop {
-        let is_last = receiver.alive.recv_timeout(TICK) == Err(RecvTimeoutError::Disconnected);
+        let has_training_ended = receiver.alive.recv_timeout(TICK) == Err(RecvTimeoutError::Disconnected);
         stop.poll();
         let entries: Vec<_> = receiver.entries.try_iter().collect();
         for entry in &entries {
@@ -145,12 +149,12 @@ fn follow_final_fit(
         if let Some(newest_entry) = entries.last() {
             display.show_training_progress(record, &newest_entry.progress);
         }
-        if is_last {
+        if has_training_ended {
             record.memory.raise_peak_to(receiver.flags.peak_bytes.load(Relaxed));
             return spectrum;
         }
-        if !entries.is_empty() && last_save.elapsed() > RECORD_PERIOD {
-            // This only shows progress. The save at the end reports a failure.
+        if !entries.is_empty() && last_save.elapsed() > RECORD_SAVE_INTERVAL {
+            // This save only shows progress, so an error is ignored. The save at the end would report it.
             store.save_record(record).ok();
             last_save = Instant::now();
         }
@@ -179,7 +183,7 @@ impl Record {
             && self.final_percent.is_some()
     }
 
-    /// Such as `541,909 rows, 12 rounds; …`.
+    /// The final fit's status or size, such as `541,909 rows, 12 rounds; …`.
     pub fn final_fit_text(&self) -> Option<String> {
         if self.is_in_final_fit() {
             return Some(format!("under way, {} %", self.final_percent?));

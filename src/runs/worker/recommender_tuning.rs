@@ -25,14 +25,14 @@ use crate::runs::search::{
 use crate::runs::tune::{CandidateFiles, LogSpace};
 use crate::support::error::{Error, Result};
 
-/// The largest fraction of the time that a trial after the first may take.
+/// The largest fraction of the time budget that a trial after the first may take.
 const MAX_TRIAL_FRACTION: f64 = 0.25;
 /// The final fit's time as a multiple of a trial's. The final fit has more rows, and its model must be saved.
 const FINAL_FIT_COST: f64 = 1.5;
 
 impl Stages<'_> {
-    /// Searches within `budget`, and returns the best trial's config. `config` must have its half-life chosen.
-    /// `is_cancelled` is another source of requests to stop.
+    /// Searches within `budget`, and returns the best trial's config. `config` must already have a value for
+    /// `data.half_life`. `is_cancelled` is another source of requests to stop.
     pub(super) fn tune_recommender(
         &mut self,
         record: &mut Record,
@@ -64,7 +64,8 @@ impl Stages<'_> {
             stop: self.stop,
             best_trial: Cell::new(find_best_trial(journal.trials(), metric).map(|trial| BestTrial {
                 loss: trial.loss(metric),
-                // A resumed search knows only the trial's time, so it allows for validation, a test and the final fit.
+                // A resumed search knows only the trial's time. Allow that long for each of validation and the test,
+                // and add the final fit.
                 seconds_to_finish: (2.0 + FINAL_FIT_COST) * trial.seconds,
             })),
             trial_files: CandidateFiles::new(self.store, &record.id)?,
@@ -75,7 +76,7 @@ impl Stages<'_> {
             if !trials.is_empty() {
                 record.tune.get_or_insert_default().update_progress(budget, metric, trials);
                 self.display.show_tuning(record);
-                // This only shows progress. A later save reports a failure.
+                // This save only shows progress, so an error is ignored. A later save would report it.
                 self.store.save_record(record).ok();
             }
             self.stop.check().is_err() || is_cancelled()
@@ -121,20 +122,21 @@ struct BestTrial {
 }
 
 impl RecommenderProblem<'_> {
+    /// The time to keep back from the search, for finishing the run with the best trial's settings.
     fn reserved_seconds(&self) -> f64 {
         self.best_trial.get().map_or(0.0, |best_trial| best_trial.seconds_to_finish)
     }
 
-    /// Scores a trial on the sample of users that the training curves use. It is stopped after `allowed_seconds`
-    /// seconds.
+    /// Trains a trial, and scores it on the sample of users that the training curves use. It is stopped after
+    /// `allowed_seconds` seconds.
     fn train_trial(&self, mut config: Config, allowed_seconds: Option<f64>) -> Result<TrainingOutcome> {
         let mut observer = TimeLimit { stop: self.stop, start_time: Instant::now(), allowed_seconds };
-        let log = interactions_for_trial(&config, self.loaded);
-        resolve_model_defaults(&log, &mut config);
+        let interactions = interactions_for_trial(&config, self.loaded);
+        resolve_model_defaults(&interactions, &mut config);
         let mut params = config.recommender_params();
         params.final_users = params.eval_users;
         params.measures_noise = true;
-        Ok(self.session.factorize_from(&log, &params, Checkpointing::default(), &mut observer)?.1)
+        Ok(self.session.factorize_from(&interactions, &params, Checkpointing::default(), &mut observer)?.1)
     }
 }
 
@@ -192,17 +194,18 @@ fn find_best_trial(trials: &[TrialResult], metric: Metric) -> Option<&TrialResul
 
 /// The interaction log with a trial's value transform, which is either the run's own or `binary`.
 fn interactions_for_trial<'a>(config: &Config, loaded: &'a LoadedInteractions) -> Cow<'a, Interactions> {
-    let mut log = Cow::Borrowed(&loaded.log);
+    let mut interactions = Cow::Borrowed(&loaded.log);
     if config.data.value_transform != loaded.settings.value_transform {
-        log.to_mut().train.values.iter_mut().for_each(|value| *value = value.signum());
+        interactions.to_mut().train.values.iter_mut().for_each(|value| *value = value.signum());
     }
-    log
+    interactions
 }
 
 /// Estimates the time for the validation stage, any test and the final fit, from a trial that took `seconds`.
 fn seconds_to_finalize(outcome: &TrainingOutcome, seconds: f64, loaded: &LoadedInteractions, config: &Config) -> f64 {
     let valid = &loaded.log.valid;
     let valid_user_count = (0..valid.rows()).filter(|&user| !valid.range(user).is_empty()).count() as f64;
+    // How many times more users a stage's final evaluation scores than a trial's round does.
     let sample_multiple =
         valid_user_count.min(config.recommender_params().final_users.into()) / f64::from(config.eval.users);
     let full_scoring_seconds = if sample_multiple > 1.0 {

@@ -12,11 +12,11 @@ pub struct ColumnName {
 }
 
 /// Names a blank cell `column_N`, and adds a numeric suffix to a repeated name.
-pub fn distinct_names(cells: Vec<String>, warnings: &mut Vec<String>) -> Vec<ColumnName> {
-    let mut used_names: FxHashSet<String> = cells.iter().cloned().collect();
+pub fn distinct_names(header_cells: Vec<String>, warnings: &mut Vec<String>) -> Vec<ColumnName> {
+    let mut used_names: FxHashSet<String> = header_cells.iter().cloned().collect();
     let mut occurrence_counts = FxHashMap::<&str, usize>::default();
     let (mut names, mut renamed_columns) = (Vec::new(), Vec::new());
-    for (index, cell) in cells.iter().enumerate() {
+    for (index, cell) in header_cells.iter().enumerate() {
         let stem = if cell.is_empty() { format!("column_{}", index + 1) } else { cell.clone() };
         let count = occurrence_counts.entry(cell).or_default();
         *count += 1;

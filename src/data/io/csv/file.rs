@@ -19,13 +19,15 @@ use crate::data::schema::text::{MissingMarkers, TypeStats};
 use crate::data::{ProgressFn, Step, Values};
 use crate::support::error::{Error, Result};
 
-/// Small in tests, so that small files have many blocks.
+/// The minimum size of a block, which is a range of the file that one thread parses. It is small in tests, so that
+/// small files have many blocks.
 const BLOCK_BYTES: u64 = if cfg!(test) { 1 << 10 } else { 1 << 20 };
 /// The size of the first block, which is read as text to find the columns that polars can parse as floats.
 const SAMPLE_BYTES: u64 = if cfg!(test) { 1 << 9 } else { 128 << 10 };
 /// Wide tables get larger blocks, since each block has a fixed cost per column.
 const BYTES_PER_COLUMN: u64 = if cfg!(test) { 1 } else { 4 << 10 };
 const MAX_BLOCK_BYTES: u64 = 32 << 20;
+/// The number of minimum-size blocks that each thread parses between two progress reports.
 const BLOCKS_PER_THREAD: u64 = 32;
 
 pub struct CsvFile {
@@ -33,9 +35,10 @@ pub struct CsvFile {
     dialect: Dialect,
     /// The markers in `data.missing`. If there are any, every column is parsed as text.
     missing: MissingMarkers,
-    /// Parses every column as text.
+    /// The column types that make polars parse every column as text.
     text_types: ParseTypes,
-    /// The column types guessed from the first block, and which are floats. `None` until that block has been read.
+    /// The column types guessed from the first block, and for each column whether it is parsed as floats. `None` until
+    /// that block has been read.
     guessed_types: Option<(ParseTypes, Vec<bool>)>,
     blocks: Vec<BlockEntry>,
 }
@@ -55,6 +58,7 @@ struct ParsedBlock {
 }
 
 impl CsvFile {
+    /// Runs the first pass. `start` is the byte offset at which the rows begin.
     pub fn read(
         content: Arc<Content>,
         dialect: Dialect,
@@ -63,29 +67,33 @@ impl CsvFile {
         context: &OpenContext,
         on_progress: ProgressFn,
     ) -> Result<Self> {
-        let (end, width) = (content.len(), dialect.width as u64);
+        let (end, column_count) = (content.len(), dialect.width as u64);
         let (missing, text_types) =
             (MissingMarkers::new(&context.settings().missing), ParseTypes::new(&vec![None; dialect.width]));
         let mut file = Self { content, dialect, missing, text_types, guessed_types: None, blocks: Vec::new() };
-        let block_bytes = (width * BYTES_PER_COLUMN).clamp(BLOCK_BYTES, MAX_BLOCK_BYTES);
+        let block_bytes = (column_count * BYTES_PER_COLUMN).clamp(BLOCK_BYTES, MAX_BLOCK_BYTES);
         let sample_bytes = SAMPLE_BYTES.max(block_bytes / 8);
         on_progress(Step::Checking.progress(start, end))?;
         let mut position = file.add_block(start..end.min(start + sample_bytes), None, file_stats, context)?;
         if context.scope == InferenceScope::Start {
             return Ok(file);
         }
-        let markers: Vec<_> = file_stats.resolve_decimal_marks().iter().map(TypeStats::float_missing_marker).collect();
-        file.guessed_types =
-            file.missing.is_empty().then(|| (ParseTypes::new(&markers), markers.iter().map(Option::is_some).collect()));
+        // For each column that is certainly floats, its missing-value marker. `None` for any other column.
+        let float_missing_markers: Vec<_> =
+            file_stats.resolve_decimal_marks().iter().map(TypeStats::float_missing_marker).collect();
+        file.guessed_types = file.missing.is_empty().then(|| {
+            (ParseTypes::new(&float_missing_markers), float_missing_markers.iter().map(Option::is_some).collect())
+        });
 
         // Block boundaries depend only on the file, never on the number of threads.
         let starts: Vec<_> = (position..end).step_by(block_bytes as usize).collect();
-        let blocks_per_pass =
+        let blocks_per_batch =
             rayon::current_num_threads() * (BLOCKS_PER_THREAD * BLOCK_BYTES / block_bytes).max(1) as usize;
-        for starts in starts.chunks(blocks_per_pass) {
+        for starts in starts.chunks(blocks_per_batch) {
             on_progress(Step::Checking.progress(position, end))?;
-            // Blocks are parsed speculatively, assuming that a row starts at the first line. That holds unless the line
-            // is inside quotes, in which case the block is parsed again from the correct position.
+            // Blocks are parsed speculatively, assuming that a row starts at the block's first new line. That holds
+            // unless the line break is inside quotes, in which case the block is parsed again from the correct
+            // position.
             let speculative = |&from: &u64| {
                 let start = lines::next_line_start(&file.content, from).ok()??;
                 file.parse_block(start..end.min(from + block_bytes)).ok()
@@ -102,8 +110,8 @@ impl CsvFile {
         self.blocks.iter().map(|block| block.rows).collect()
     }
 
-    /// Adds the rows that start in `range`, and returns the offset of the next row. `speculative` is the speculative
-    /// parse, which is used only if it starts at the right offset.
+    /// Adds the rows that start in `range`, and returns the offset of the next row. `speculative` is the block as
+    /// parsed from a guessed start. It is used only if the guess was `range.start`.
     fn add_block(
         &mut self,
         range: Range<u64>,
@@ -134,6 +142,7 @@ impl CsvFile {
     /// Reads, validates and parses the rows that start in `range`, and gathers their type statistics.
     fn parse_block(&self, range: Range<u64>) -> Result<ParsedBlock> {
         let range_bytes = range.end.saturating_sub(range.start);
+        // The last row may end past `range`, so read further, and retry with more if that is not enough.
         let mut extra_bytes = BLOCK_BYTES / 64;
         loop {
             let (text, is_last) = lines::read_complete_lines(&self.content, range.start, range_bytes + extra_bytes)?;
@@ -199,7 +208,7 @@ impl CsvFile {
         let block = block.filter(|block| block.summary.row_lines.len() == entry.rows && str::from_utf8(&text).is_ok());
         let block = block.ok_or_else(|| self.content.changed_error())?;
         // A cached block has already been tried with the guessed types, so it goes straight to text. An uncached block
-        // tries those types first.
+        // tries those types first, and then text for any column that they did not supply.
         for as_text in [entry.columns.is_some(), true] {
             let mut uncached_columns: Vec<_> =
                 requests.iter().zip(columns.iter_mut()).filter(|(_, values)| values.is_none()).collect();

@@ -26,7 +26,7 @@ use self::layout::Hints;
 pub use self::layout::{FileStart, Layout};
 pub use self::lines::MAX_RECORD_BYTES;
 use super::content::Content;
-use super::source::{OpenContext, OpenedFile, too_wide_error};
+use super::source::{OpenContext, OpenedFile, too_many_columns_error};
 use crate::config::{Escape, SEPARATORS, Separator};
 use crate::data::names::fold;
 use crate::data::{Detected, ProgressFn};
@@ -118,8 +118,9 @@ pub fn detect_layout(file: &str, file_start: FileStart, origin: Origin, context:
     let separators = SINGLE_SEPARATORS.iter().filter(|(name, _)| separator.is_none_or(|requested| requested == *name));
     let schema = context.options.schema.as_ref();
     let hints = Hints { separators: separators.map(|(_, byte)| *byte).collect(), settings, origin, schema };
-    let layout =
-        layout::detect(file_start, &hints).map_err(|columns| too_wide_error(file, columns))?.ok_or_else(|| {
+    let layout = layout::detect(file_start, &hints)
+        .map_err(|columns| too_many_columns_error(file, columns))?
+        .ok_or_else(|| {
             let skip_note =
                 if settings.skip_lines.is_some_and(|lines| lines > 0) { " below data.skip_lines" } else { "" };
             Error::input(format!("{file} is empty{skip_note}. It needs column names, and rows below"))

@@ -1,5 +1,5 @@
-//! Finds the separator and the header of a file that is read for a model, from the names of the model's
-//! columns. Unlike detection, this does not depend on what the rows hold, or on how many there are.
+//! Finds the separator and the header of a CSV file that a trained model is applied to, by looking for the names of the
+//! model's columns. Unlike detection, this does not depend on what the rows hold, or on how many there are.
 
 use rustc_hash::FxHashSet;
 
@@ -20,24 +20,26 @@ pub struct TableStart {
 /// Returns `None` if the layout must be detected instead. If there are too many columns, the error is their count.
 pub fn find(file_start: FileStart, hints: &Hints, schema: &Schema) -> Result<Option<TableStart>, usize> {
     let model_columns: FxHashSet<_> = schema.columns.iter().map(|column| fold(&column.name)).collect();
-    let widths = headerless_widths(hints, schema);
+    let column_counts = headerless_column_counts(hints, schema);
     let mut best: Option<((usize, usize), TableStart)> = None;
     for &separator in &hints.separators {
         let lines = sample(file_start, separator, hints)?;
         let header = find_header(&lines, &model_columns).filter(|_| hints.settings.header != Some(false));
-        let first_row = lines.iter().position(|line| widths.contains(&line.cells.len()));
+        let first_row = lines.iter().position(|line| column_counts.contains(&line.cells.len()));
         let (index, matched_name_count) = match (header, first_row) {
             (Some(header), _) => header,
             (None, Some(row)) if hints.settings.header != Some(true) => (row, 0),
             _ => continue,
         };
-        let width = lines[index].cells.len();
+        let column_count = lines[index].cells.len();
         let matching_row_count =
-            lines[index..].iter().filter(|line| line.cells.len() == width && !line.is_malformed).count();
-        let rank = (matched_name_count, matching_row_count);
+            lines[index..].iter().filter(|line| line.cells.len() == column_count && !line.is_malformed).count();
+        let match_quality = (matched_name_count, matching_row_count);
         // A one-column file fits any separator, so it is reported as having the last candidate, a comma.
-        if best.as_ref().is_none_or(|(best_rank, _)| rank > *best_rank || (rank == *best_rank && width == 1)) {
-            best = Some((rank, TableStart { separator, lines, index, has_header: header.is_some() }));
+        if best.as_ref().is_none_or(|(best_quality, _)| {
+            match_quality > *best_quality || (match_quality == *best_quality && column_count == 1)
+        }) {
+            best = Some((match_quality, TableStart { separator, lines, index, has_header: header.is_some() }));
         }
     }
     // Lines above the first data row may be ragged rows, which must not be mistaken for a title and dropped.
@@ -71,15 +73,21 @@ fn find_header(lines: &[Line], model_columns: &FxHashSet<String>) -> Option<(usi
 }
 
 /// The column counts that a file with no header may have.
-fn headerless_widths(hints: &Hints, schema: &Schema) -> Vec<usize> {
+fn headerless_column_counts(hints: &Hints, schema: &Schema) -> Vec<usize> {
+    // `data.names` takes precedence over the names that were saved with the model.
     match (hints.settings.names.len(), schema.names.len()) {
         (0, 0) => Vec::new(),
-        (0, training_width) if schema.target_is_last => vec![training_width, training_width - 1],
-        (0, width) | (width, _) => vec![width],
+        // The file may or may not have the target.
+        (0, training_column_count) if schema.target_is_last => vec![training_column_count, training_column_count - 1],
+        (0, column_count) | (column_count, _) => vec![column_count],
     }
 }
 
-/// The names for a file of `width` columns with no header.
-pub fn headerless_names(schema: &Schema, width: usize) -> &[String] {
-    if schema.target_is_last && width + 1 == schema.names.len() { &schema.names[..width] } else { &schema.names }
+/// The names for a file of `column_count` columns with no header.
+pub fn headerless_names(schema: &Schema, column_count: usize) -> &[String] {
+    if schema.target_is_last && column_count + 1 == schema.names.len() {
+        &schema.names[..column_count]
+    } else {
+        &schema.names
+    }
 }

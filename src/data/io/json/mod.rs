@@ -14,7 +14,7 @@ use self::record::Record;
 use self::stream::{CUT_SHORT, RecordStream};
 use super::cell_table::{CellTableBuilder, Row};
 use super::csv::{DecodedText, Layout, MAX_RECORD_BYTES, Origin};
-use super::source::{InferenceScope, MAX_COLUMNS, NESTED_DESCRIPTION, OpenContext, OpenedFile, too_wide_error};
+use super::source::{InferenceScope, MAX_COLUMNS, NESTED_DESCRIPTION, OpenContext, OpenedFile, too_many_columns_error};
 use crate::data::schema::text::{TypeStats, is_typed_number};
 use crate::data::{ProgressFn, Step, names};
 use crate::support::error::{Error, Result};
@@ -180,7 +180,7 @@ impl JsonReader<'_> {
         self.values += row.len() as u64;
         if self.keys.len() > MAX_COLUMNS {
             self.refuse_if_nearly_empty()?;
-            return Err(too_wide_error(self.name, self.keys.len()));
+            return Err(too_many_columns_error(self.name, self.keys.len()));
         }
         self.table.add_row(row)
     }

@@ -25,7 +25,8 @@ use crate::data::{ColumnType, Detected, Nonzeros, ProgressFn, Step, Values};
 use crate::support::error::{Error, Result};
 use crate::support::text::quote;
 
-/// Added to the position of a sparse feature that no file mentions, which puts it after all of the table's columns.
+/// An offset for the position of a LibSVM feature that appears in no file. It keeps that position apart from those of
+/// the table's real columns.
 const ABSENT_OFFSET: usize = 1 << 32;
 
 /// Opens the listed files as one table. Also returns their contents, for hashing.
@@ -78,6 +79,7 @@ pub fn open(
 
 fn merge_files(files: Vec<(String, OpenedFile)>, context: &OpenContext, on_progress: ProgressFn) -> Result<OpenedFile> {
     let mut names: IndexSet<_> = files[0].1.columns.iter().map(|column| column.name.clone()).collect();
+    // A sparse file may omit features, so the table has the union of the files' columns.
     if files[0].1.absent_column.is_some() {
         names.extend(files.iter().flat_map(|(_, file)| &file.columns).map(|column| column.name.clone()));
     }
@@ -129,8 +131,12 @@ fn absent_column(name: &str) -> Option<Column> {
     Some(column)
 }
 
-/// The file's columns in the order of `names`, which are those of the file called `first`.
-fn match_columns((file, opened): &(String, OpenedFile), names: &IndexSet<String>, first: &str) -> Result<Vec<Column>> {
+/// The file's columns in the order of `names`, which come from the table's first file, called `first_file`.
+fn match_columns(
+    (file, opened): &(String, OpenedFile),
+    names: &IndexSet<String>,
+    first_file: &str,
+) -> Result<Vec<Column>> {
     let mismatch_error = |file_with: &str, file_without: &str, name: &str| {
         Error::input(format!(
             "{file_with} has a column {}, but {file_without} does not. The parts of a table need the same columns: \
@@ -144,13 +150,13 @@ fn match_columns((file, opened): &(String, OpenedFile), names: &IndexSet<String>
         let column = unmatched_columns.remove(name.as_str()).cloned().or_else(|| opened.absent_column?(name));
         column
             .or_else(|| unmatched_columns.remove(find(name, &column_names).ok()?).cloned())
-            .ok_or_else(|| mismatch_error(first, file, name))
+            .ok_or_else(|| mismatch_error(first_file, file, name))
     };
     let columns = names.iter().map(&mut take_column).collect::<Result<_>>()?;
     column_names
         .iter()
         .find(|name| unmatched_columns.contains_key(*name))
-        .map_or(Ok(columns), |extra_name| Err(mismatch_error(file, first, extra_name)))
+        .map_or(Ok(columns), |extra_name| Err(mismatch_error(file, first_file, extra_name)))
 }
 
 /// Merges one column across the files. Also returns each file's decimal mark and date order, where the files differ.
@@ -162,6 +168,7 @@ fn merge_column(
     on_progress: ProgressFn,
 ) -> Result<(Column, Vec<FileFormatOverride>)> {
     let first = source_columns[0];
+    // If every file stores the column's type and they agree, nothing has to be inferred.
     if source_columns.iter().all(|column| column.type_stats.is_none() && column.kind() == first.kind()) {
         let have_same_parsing = source_columns.iter().all(|column| column.request.parse_as == first.request.parse_as);
         let is_widened = !have_same_parsing && first.kind() == ColumnType::Number;
@@ -211,6 +218,7 @@ impl MultiFileSource {
             Some(FileColumn { position, file_format }) => {
                 ColumnRequest { position: *position, parse_as: file_format.adapt(&request.parse_as) }
             }
+            // A feature from `absent_column`.
             None => ColumnRequest { position: request.position - ABSENT_OFFSET, parse_as: request.parse_as.clone() },
         };
         (source.as_ref(), chunk, requests.iter().map(to_file_request).collect())

@@ -14,7 +14,8 @@ use polars_arrow::datatypes::ArrowDataType;
 use rayon::prelude::*;
 
 use super::source::{
-    Column, ColumnRequest, InferenceScope, MAX_COLUMNS, OpenContext, OpenedFile, ParseAs, Source, too_wide_error,
+    Column, ColumnRequest, InferenceScope, MAX_COLUMNS, OpenContext, OpenedFile, ParseAs, Source,
+    too_many_columns_error,
 };
 use crate::data::schema::convert::{UUID_BYTES, convert_arrays, wide_integers};
 use crate::data::schema::level_rules::LevelRule;
@@ -50,7 +51,7 @@ fn open(
     on_progress: ProgressFn,
 ) -> Result<OpenedFile> {
     if file.fields().len() > MAX_COLUMNS {
-        return Err(too_wide_error(file.name(), file.fields().len()));
+        return Err(too_many_columns_error(file.name(), file.fields().len()));
     }
     let (mut columns, mut unusable_columns) = (Vec::new(), Vec::new());
     let checked_count =

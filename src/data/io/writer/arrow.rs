@@ -15,7 +15,7 @@ use crate::data::{Batch, Field, Values};
 
 pub struct ArrowOutput<'a> {
     fields: &'a [Field],
-    /// The output, until the first batch arrives and determines the numeric types.
+    /// Moved into `writer` when the first batch arrives, since that batch determines the numeric columns' types.
     out: Option<&'a mut dyn Write>,
     writer: Option<FileWriter<&'a mut dyn Write>>,
 }
@@ -32,7 +32,8 @@ impl TableWriter for ArrowOutput<'_> {
             self.fields.par_iter().zip(&batch.columns).map(|(field, values)| array_of(field, values)).collect();
         let mut schema = ArrowSchema::default();
         for (field, array) in self.fields.iter().zip(&arrays) {
-            let field = ArrowField::new(field.name.as_str().into(), array.dtype().clone(), true);
+            let is_nullable = true;
+            let field = ArrowField::new(field.name.as_str().into(), array.dtype().clone(), is_nullable);
             schema.insert(field.name.clone(), field);
         }
         let schema = Arc::new(schema);

@@ -11,8 +11,10 @@ use super::TableWriter;
 use crate::data::{Batch, Cell, ColumnType, Field};
 use crate::support::{text, units};
 
+/// The number of rows that one thread formats at a time.
 const ROWS_PER_TASK: usize = 4096;
-/// The widths of aligned columns are measured from this many leading rows, up to `MAX_COLUMN_WIDTH`.
+/// The widths of aligned columns are measured from this many leading rows. A cell counts as at most `MAX_COLUMN_WIDTH`
+/// wide.
 const MEASURED_ROWS: usize = 1000;
 const MAX_COLUMN_WIDTH: usize = 60;
 
@@ -28,6 +30,7 @@ pub struct LineWriter<'a> {
     out: &'a mut dyn Write,
     layout: Layout<'a>,
     has_written_header: bool,
+    /// The number of rows written so far.
     rows: usize,
 }
 
@@ -36,6 +39,7 @@ struct Layout<'a> {
     fields: &'a [Field],
     /// Each field's name, quoted or escaped for this style.
     names: Vec<String>,
+    /// Each column's width in terminal cells, for [`Style::Aligned`].
     widths: Vec<usize>,
 }
 
@@ -65,7 +69,7 @@ impl TableWriter for LineWriter<'_> {
             self.write_header()?;
         }
         let (layout, rows_written) = (&self.layout, self.rows);
-        let lines = |first: usize| {
+        let format_rows = |first: usize| {
             let mut lines = String::new();
             for row in first..batch.rows.min(first + ROWS_PER_TASK) {
                 if layout.style == Style::Json {
@@ -75,7 +79,7 @@ impl TableWriter for LineWriter<'_> {
             }
             lines
         };
-        let texts: Vec<_> = (0..batch.rows).into_par_iter().step_by(ROWS_PER_TASK).map(lines).collect();
+        let texts: Vec<_> = (0..batch.rows).into_par_iter().step_by(ROWS_PER_TASK).map(format_rows).collect();
         self.rows += batch.rows;
         texts.iter().try_for_each(|lines| self.out.write_all(lines.as_bytes()))
     }

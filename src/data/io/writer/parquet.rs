@@ -18,7 +18,7 @@ use crate::data::{Batch, ColumnType, Field, Values};
 
 pub struct ParquetOutput<'a> {
     fields: &'a [Field],
-    /// The output, until the first batch arrives and determines the writer's numeric types.
+    /// Moved into `writer` when the first batch arrives, since that batch determines the numeric columns' types.
     out: Option<&'a mut dyn Write>,
     writer: Option<BatchedWriter<&'a mut dyn Write>>,
 }
@@ -49,7 +49,8 @@ impl TableWriter for ParquetOutput<'_> {
     }
 }
 
-/// Each column's pages. polars' own `write_batch` would compress them all on one thread.
+/// Encodes and compresses each column's Parquet pages, in parallel. polars' own `write_batch` would compress them all
+/// on one thread.
 fn compress_columns(frame: &DataFrame, types: &[ParquetType]) -> PolarsResult<Vec<Vec<CompressedPage>>> {
     // These must be the options of the file's writer, which has polars' defaults.
     let options = WriteOptions {

@@ -34,6 +34,7 @@ const BOOLEANS: [[&str; 2]; 6] = [
 /// Removes a cell's padding, which may be NULs in fixed-width exports, and any tag that [`tag_typed_number`] added.
 pub fn trim(cell: &str) -> &str {
     match cell.as_bytes() {
+        // A fast path: both ends are visible ASCII characters.
         [b'!'..=b'~', .., b'!'..=b'~'] => cell,
         _ => cell.trim_matches(|character: char| {
             character.is_whitespace() || character == '\0' || character == typed_number::TYPED_NUMBER_TAG
@@ -41,6 +42,7 @@ pub fn trim(cell: &str) -> &str {
     }
 }
 
+/// Whether the cell is one of [`MISSING_MARKERS`].
 pub fn means_missing(cell: &str) -> bool {
     cell.len() <= 4 && MISSING_MARKERS.contains(&cell)
 }

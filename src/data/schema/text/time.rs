@@ -9,8 +9,8 @@ use super::number::is_digits;
 /// Two-digit years from here on are in the 1900s, as in POSIX.
 const PIVOT_YEAR: i32 = 69;
 
-/// Microseconds since 1970, read day first and month first. They can differ only if the year is last and the month is a
-/// number.
+/// A date's two readings, day first and month first, in microseconds since 1970. An invalid reading is `None`. The two
+/// can differ only if the year is last and the month is a number.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct DateCandidates {
     pub day_first: Option<i64>,
@@ -61,7 +61,8 @@ pub fn parse_time(cell: &str) -> Option<DateCandidates> {
 pub fn parse_three_part_time(cell: &str) -> Option<DateCandidates> {
     let ([first, second, third], separator, time_of_day) = split_date(cell)?;
     let has_short_year = first.len() < 4 && third.len() == 2;
-    // With dots or dashes, shorter numbers are more often versions or codes.
+    // Without slashes, a date with a two-digit year needs a two-digit day and month. `1.12.24` is more often a version
+    // or a code.
     if has_short_year && separator != '/' && is_digits(second) && (first.len(), second.len()) != (2, 2) {
         return None;
     }
@@ -69,11 +70,12 @@ pub fn parse_three_part_time(cell: &str) -> Option<DateCandidates> {
         year if has_short_year => Some(full_year(year)),
         year => Some(year).filter(|_| digits.len() == 4),
     };
-    let date = |digits: &str, month: &str, day: &str| {
+    let date = |year_digits: &str, month: &str, day: &str| {
         let month = parse_two_digits(month).or_else(|| Some(month.parse::<Month>().ok()?.number_from_month()))?;
-        NaiveDate::from_ymd_opt(year(digits)?, month, parse_two_digits(day)?)
+        NaiveDate::from_ymd_opt(year(year_digits)?, month, parse_two_digits(day)?)
     };
     let is_numeric = is_digits(first) && is_digits(second);
+    // The day-first reading, and then the month-first one.
     let dates = match separator {
         ' ' if is_numeric => return None,
         _ if first.len() == 4 && is_digits(first) => [date(first, second, third); 2],
@@ -92,6 +94,7 @@ pub fn begins_with_date(cell: &str) -> bool {
 
 /// Splits a cell into a date's three fields, the separator between the first two, and the remainder.
 fn split_date(cell: &str) -> Option<([&str; 3], char, &str)> {
+    // The shortest date is like `1/2/24`. The upper limit leaves room for a time of day and a zone.
     if !(6..=48).contains(&cell.len()) {
         return None;
     }
@@ -102,6 +105,7 @@ fn split_date(cell: &str) -> Option<([&str; 3], char, &str)> {
     Some(([first, second.strip_suffix(',').unwrap_or(second), third], separator, time_of_day))
 }
 
+/// Parses a number of one or two digits.
 fn parse_two_digits(digits: &str) -> Option<u32> {
     match *digits.as_bytes() {
         [ones @ b'0'..=b'9'] => Some(u32::from(ones - b'0')),

@@ -1,4 +1,4 @@
-//! Small training runs that together use every kernel, each with its expected model hash.
+//! Small boosting runs that check a device. Together they use every kernel, and each has its expected model hash.
 
 use super::objective_cases;
 use super::table::{Table, TableSpec};
@@ -8,17 +8,21 @@ use crate::config::{Config, EvalConfig, Metric, ModelConfig, ModelKind, Outliers
 /// A random table with a config to train on it.
 pub struct Case {
     pub name: &'static str,
-    /// The expected start of the model's hash, on any device.
+    /// The first digits of the expected model hash, which is the same on every device.
     pub hash: &'static str,
     pub table_spec: TableSpec,
     /// The number of mostly-zero columns to add to the table.
     pub sparse_columns: usize,
     pub weights: Option<WeightPattern>,
+    /// Whether only about one row in a hundred is positive.
     pub has_rare_events: bool,
+    /// Whether a few rows have a target far beyond the others.
     pub has_outliers: bool,
+    /// The number of margins per row that get an offset.
     pub offset_columns: usize,
     pub config: Config,
-    /// Limits for the device under test. The reference run does not have them.
+    /// Limits on the histograms held at once (0 for the default) and on the rows in a page. They apply only to the
+    /// device under test, and not to the reference run.
     pub histogram_slots: u32,
     pub page_rows: Option<usize>,
 }
@@ -63,6 +67,7 @@ impl Case {
                 seed: 1,
                 rows: 12_000,
                 numeric_columns: 7,
+                // The number of levels of each categorical column.
                 categories: &[3, 40, 400],
                 classes,
                 batch_rows: 5000,
@@ -103,6 +108,8 @@ impl Case {
     }
 }
 
+/// In the names, "by level" is depth-wise growth and "by best leaf" is leaf-wise. "Counted" means that histograms also
+/// count rows, as for `min_child_rows`. "In pages" means that the rows are stored in several ranges.
 pub fn all() -> Vec<Case> {
     let mut cases = vec![
         Case::new("squared error, by level", "41612d7b79fc", 0),
@@ -117,8 +124,9 @@ pub fn all() -> Vec<Case> {
             case.config.model.rounds = 2;
         }),
         Case::new("deep trees in 4 histogram slots", "82b1111acefe", 0).with(|case| {
-            (case.config.model.max_depth, case.config.model.min_child_weight, case.histogram_slots) =
-                (12, Some(40.0), 4);
+            case.config.model.max_depth = 12;
+            case.config.model.min_child_weight = Some(40.0);
+            case.histogram_slots = 4;
         }),
         Case::new("best leaf in 4 histogram slots", "de5b9b68d71f", 3).leaf_wise(20).with(|case| {
             case.config.seed = 8;
@@ -164,7 +172,7 @@ pub fn all() -> Vec<Case> {
             case.config.model.min_child_rows = 5;
             case.histogram_slots = 4;
         }),
-        // There are enough columns for a GPU's thread blocks to scan several sets of them each.
+        // There are enough columns that each of a GPU's thread blocks has to scan several batches of columns.
         Case::new("8,400 sparse columns, with noise and constraints", "24d8ee4aa353", 0).monotone().with(|case| {
             case.table_spec.rows = 400;
             case.table_spec.categories = &[];
@@ -187,20 +195,16 @@ pub fn all() -> Vec<Case> {
             case.config.model.colsample_node = 0.7;
         }),
         Case::new("20 classes", "af71fb28449c", 20).with(|case| {
-            (
-                case.table_spec.rows,
-                case.table_spec.numeric_columns,
-                case.config.model.max_depth,
-                case.config.model.rounds,
-            ) = (4000, 3, 3, 2);
+            case.table_spec.rows = 4000;
+            case.table_spec.numeric_columns = 3;
+            case.config.model.max_depth = 3;
+            case.config.model.rounds = 2;
         }),
         Case::new("400,000 rows, none left out", "50b55274bb51", 2).with(|case| {
-            (
-                case.table_spec.rows,
-                case.table_spec.numeric_columns,
-                case.table_spec.categories,
-                case.table_spec.batch_rows,
-            ) = (400_000, 2, &[9], 150_000);
+            case.table_spec.rows = 400_000;
+            case.table_spec.numeric_columns = 2;
+            case.table_spec.categories = &[9];
+            case.table_spec.batch_rows = 150_000;
             case.config.model.subsample = 1.0;
             case.config.model.colsample = 1.0;
             case.config.model.rounds = 2;

@@ -20,14 +20,14 @@ on_every_device!(
     items_with_no_common_users_give_a_warning,
 );
 
-fn config(neighbors: u32) -> Config {
-    Case::new(ModelKind::Neighbors, Feedback::Implicit, neighbors).config
+fn config(neighbour_count: u32) -> Config {
+    Case::new(ModelKind::Neighbors, Feedback::Implicit, neighbour_count).config
 }
 
 fn each_item_keeps_its_most_similar_items(device: &dyn Device) {
     let (users, items, mut config) = (80, 40, config(7));
-    let log = synthetic_log(users, items, Feedback::Implicit);
-    let raw_values = to_dense(&log.train);
+    let interactions = synthetic_log(users, items, Feedback::Implicit);
+    let raw_values = to_dense(&interactions.train);
     let positive_values = Mat::from_fn(users, items, |user, item| raw_values[(user, item)].max(0.0));
     let idf = |user: usize| {
         (1.0 + items as f64 / positive_values.row(user).iter().filter(|value| **value > 0.0).count() as f64).ln()
@@ -36,6 +36,7 @@ fn each_item_keeps_its_most_similar_items(device: &dyn Device) {
         let weights = Mat::from_fn(users, items, |user, item| match (similarity, positive_values[(user, item)]) {
             (Similarity::Cosine | Similarity::Rp3Beta, value) => value,
             (Similarity::Tfidf, value) => value.sqrt() * idf(user),
+            // BM25 with k1 = 1.2 and b = 0.75. An item is a document, and its users are the terms.
             (Similarity::Bm25, value) => {
                 idf(user) * 2.2 * value
                     / (value
@@ -48,7 +49,7 @@ fn each_item_keeps_its_most_similar_items(device: &dyn Device) {
             _ => dot_products[(a, b)] / (dot_products[(a, a)] * dot_products[(b, b)]).sqrt(),
         };
         config.model.similarity = similarity;
-        let neighbour_matrix = train_and_record(device, &log, &config).unwrap().0.into_item_weights().matrix;
+        let neighbour_matrix = train_and_record(device, &interactions, &config).unwrap().0.into_item_weights().matrix;
         for item in 0..items {
             let (neighbour_ids, scores) = neighbour_matrix.row(item);
             assert!(neighbour_ids.len() == 7 && !neighbour_ids.contains(&(item as u32)));
@@ -65,12 +66,12 @@ fn each_item_keeps_its_most_similar_items(device: &dyn Device) {
 
 fn rp3beta_matches_its_random_walk_definition(device: &dyn Device) {
     let (users, items, neighbour_count) = (80, 40, 7);
-    let mut log = synthetic_log(users, items, Feedback::Implicit);
+    let mut interactions = synthetic_log(users, items, Feedback::Implicit);
     // Scale the values as a time decay over ten half-lives would.
-    for (index, value) in log.train.values.iter_mut().enumerate() {
+    for (index, value) in interactions.train.values.iter_mut().enumerate() {
         *value *= 0.5_f32.powi(index as i32 % 11);
     }
-    let raw_values = to_dense(&log.train);
+    let raw_values = to_dense(&interactions.train);
     let positive_values = Mat::from_fn(users, items, |user, item| raw_values[(user, item)].max(0.0));
     for (alpha, beta) in [(0.6, 0.3), (1.0, 0.0), (0.3, 1.0)] {
         let to_users = Mat::from_fn(items, users, |item, user| {
@@ -86,7 +87,7 @@ fn rp3beta_matches_its_random_walk_definition(device: &dyn Device) {
         config.model.similarity = Similarity::Rp3Beta;
         config.model.rp3_alpha = alpha;
         config.model.rp3_beta = beta;
-        let neighbour_matrix = train_and_record(device, &log, &config).unwrap().0.into_item_weights().matrix;
+        let neighbour_matrix = train_and_record(device, &interactions, &config).unwrap().0.into_item_weights().matrix;
         for item in 0..items {
             let similarity = |other: usize| walks[(item, other)] / popularity(other).powf(beta);
             let mut similarities = Vec::from_iter((0..items).filter(|other| *other != item).map(similarity));
@@ -103,42 +104,44 @@ fn rp3beta_matches_its_random_walk_definition(device: &dyn Device) {
 }
 
 fn a_tight_budget_gives_more_blocks_and_the_same_model(device: &dyn Device) {
-    let (log, mut config) = (synthetic_log(200, 150, Feedback::Implicit), config(20));
+    let (interactions, mut config) = (synthetic_log(200, 150, Feedback::Implicit), config(20));
     let sum_bytes = Engine::new(device, &Ledger::new(u64::MAX), 1024).unwrap().sum_bytes();
-    let plan = |available_bytes| {
-        neighbors::footprint(&LogOutline::of(&log), &config.neighbor_params(), sum_bytes, available_bytes).bytes()
+    let planned_bytes = |available_bytes| {
+        neighbors::footprint(&LogOutline::of(&interactions), &config.neighbor_params(), sum_bytes, available_bytes)
+            .bytes()
     };
-    let (min_bytes, full_bytes) = (plan(0), plan(u64::MAX));
-    let (model, _, progress_log) = train_and_record(device, &log, &config).unwrap();
-    let (peak, predicted) = (progress_log.memory.peak_bytes, progress_log.ready.unwrap().predicted_bytes);
+    let (min_bytes, full_bytes) = (planned_bytes(0), planned_bytes(u64::MAX));
+    let (model, _, reports) = train_and_record(device, &interactions, &config).unwrap();
+    let (peak, predicted) = (reports.memory.peak_bytes, reports.ready.unwrap().predicted_bytes);
     assert!(
         peak <= predicted && predicted <= full_bytes && full_bytes < predicted + 2000,
         "{peak} {predicted} {full_bytes}"
     );
 
     config.memory.budget = Some(min_bytes);
-    let (limited_model, _, progress_log) = train_and_record(device, &log, &config).unwrap();
+    let (limited_model, _, reports) = train_and_record(device, &interactions, &config).unwrap();
     assert_eq!(limited_model, model);
-    assert!(progress_log.products.last().unwrap().comparison.as_ref().unwrap().blocks > 50);
-    assert!(progress_log.ready.unwrap().warnings[0].text.contains("smaller blocks"));
+    assert!(reports.products.last().unwrap().comparison.as_ref().unwrap().blocks > 50);
+    assert!(reports.ready.unwrap().warnings[0].text.contains("smaller blocks"));
     let result = recommenders::train(
         device,
         &Ledger::new(min_bytes),
-        &log,
+        &interactions,
         &config.recommender_params(),
         &mut StopAfterReports(1),
     );
     assert_eq!(result.err(), Some(Error::Interrupted));
 
     config.memory.budget = Some(min_bytes - 1000);
-    assert_eq!(train_and_record(device, &log, &config).err().unwrap().exit_code(), 3);
+    // Exit code 3 means that the run does not fit in memory.
+    assert_eq!(train_and_record(device, &interactions, &config).err().unwrap().exit_code(), 3);
 }
 
 fn items_with_no_common_users_give_a_warning(device: &dyn Device) {
-    for log in [log_from_rows(3, &[&[(0, 1.0), (1, -1.0)], &[(2, 1.0)]]), log_from_rows(1, &[&[(0, -1.0)]])] {
-        let (model, outcome, _) = train_and_record(device, &log, &config(5)).unwrap();
+    for interactions in [log_from_rows(3, &[&[(0, 1.0), (1, -1.0)], &[(2, 1.0)]]), log_from_rows(1, &[&[(0, -1.0)]])] {
+        let (model, outcome, _) = train_and_record(device, &interactions, &config(5)).unwrap();
         let neighbour_matrix = model.into_item_weights().matrix;
-        assert_eq!((neighbour_matrix.rows(), neighbour_matrix.nonzeros()), (log.train.columns, 0));
+        assert_eq!((neighbour_matrix.rows(), neighbour_matrix.nonzeros()), (interactions.train.columns, 0));
         assert!(outcome.warnings[0].text.contains("no item has a neighbour"));
     }
 }

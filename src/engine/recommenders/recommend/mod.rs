@@ -251,7 +251,7 @@ impl ListBuilder<'_> {
     /// log.
     pub fn for_unknown_user(&self, typed_id: &str) -> Result<List> {
         let model = &self.recommender.model;
-        let seen = id_variants(typed_id).find_map(|id| model.items_of_other_user(id).transpose()).transpose()?;
+        let seen = id_variants(typed_id).find_map(|id| model.items_of_untrained_user(id).transpose()).transpose()?;
         Ok(self.popular_fallback(&seen.unwrap_or_default()))
     }
 

@@ -179,7 +179,7 @@ impl<'a> OfflineTest<'a> {
         if catalogue.recent_popularity.is_some() {
             lists.push((ModelKind::Recent, catalogue.by_popularity(Period::Recent, None).top(&seen, k)));
         }
-        if let Some(rows) = model.history_rows()?.filter(|_| model.scalars().include_seen) {
+        if let Some(rows) = model.interactions_per_pair()?.filter(|_| model.scalars().include_seen) {
             let mut pair_counts = self.histories.clone();
             pair_counts.values.iter_mut().zip(rows).for_each(|(value, rows)| *value = (rows as f32).copysign(*value));
             let buy_again_lists =

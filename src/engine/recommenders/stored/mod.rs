@@ -1,5 +1,5 @@
-//! Stores a recommender in one safetensors file, with its ids, labels and training pairs.
-//! `docs/reference/formats.md` describes the file.
+//! Stores a recommender in one safetensors file, with its user and item ids, the items' labels (display names), and the
+//! user-item pairs that it was trained on. `docs/reference/formats.md` describes the file.
 
 mod agreement;
 mod file;
@@ -45,10 +45,12 @@ impl StoredModel {
         &self.0.header.hash
     }
 
+    /// The parts of the model that are in the header rather than in tensors.
     pub fn scalars(&self) -> &ModelScalars {
         &self.0.header.scalars
     }
 
+    /// The number of users, or of items.
     pub fn count(&self, side: Side) -> usize {
         match side {
             Side::Users => self.0.header.users,
@@ -61,6 +63,7 @@ impl StoredModel {
         0..self.count(side)
     }
 
+    /// Whether the items have display names.
     pub fn has_labels(&self) -> bool {
         self.0.span(Tensor::LabelEnds).bytes > 0
     }
@@ -81,6 +84,7 @@ impl StoredModel {
         }
     }
 
+    /// The display names of these items, if the model has any.
     pub fn labels(&self, items: Range<usize>) -> Result<Option<Ids>> {
         self.has_labels().then(|| self.read_strings(Tensor::LabelEnds, Tensor::LabelText, items)).transpose()
     }
@@ -96,8 +100,9 @@ impl StoredModel {
         self.read_sparse_rows([Tensor::HistoryEnds, Tensor::HistoryItems, Tensor::HistoryValues], users, "a history")
     }
 
-    /// The number of interactions of each pair in all the histories. `None` unless repeats counted as hits.
-    pub fn history_rows(&self) -> Result<Option<Vec<u32>>> {
+    /// For each user-item pair in the histories, the number of rows that it had in the interaction log. `None` unless
+    /// the evaluation counted a repeated interaction with an item as a hit.
+    pub fn interactions_per_pair(&self) -> Result<Option<Vec<u32>>> {
         let pairs = self.0.span(Tensor::HistoryRows).bytes / size_of::<u32>() as u64;
         (pairs > 0).then(|| self.0.read(Tensor::HistoryRows, 0..pairs)).transpose()
     }
@@ -126,7 +131,8 @@ impl StoredModel {
         (0..ids.len()).into_par_iter().map(find).collect()
     }
 
-    /// For each of these users, the items that they have in the interaction log and were not trained on, ascending.
+    /// For each of these users, the items that the user has in the interaction log but not in the training pairs,
+    /// ascending.
     pub fn untrained_items(&self, users: Range<usize>) -> Result<Vec<Vec<u32>>> {
         if self.0.span(Tensor::SeenEnds).bytes == 0 {
             return Ok(vec![Vec::new(); users.len()]);
@@ -144,11 +150,12 @@ impl StoredModel {
 
     /// The items of a user who is in the interaction log but has no training pair. `None` if no such user has exactly
     /// this id.
-    pub fn items_of_other_user(&self, id: &str) -> Result<Option<Vec<u32>>> {
+    pub fn items_of_untrained_user(&self, id: &str) -> Result<Option<Vec<u32>>> {
         let count = self.0.span(Tensor::OtherUserIdEnds).bytes as usize / size_of::<u64>();
         let id_at =
             |index| Ok(self.read_strings(Tensor::OtherUserIdEnds, Tensor::OtherUserIdText, index..index + 1)?.text);
         let Some(position) = search(count, id, id_at)? else { return Ok(None) };
+        // These users' rows follow those of the model's own users.
         let row = self.count(Side::Users) + position;
         Ok(self.untrained_items(row..row + 1)?.pop())
     }
@@ -198,13 +205,14 @@ impl StoredModel {
         Ok(matrix)
     }
 
-    /// For each item, the number of users with a positive pair, or with any rating.
+    /// For each item, the number of users whose pair with it has a positive value. With explicit ratings, every rating
+    /// counts.
     pub fn popularity(&self) -> Result<Vec<u32>> {
         self.0.read(Tensor::Popularity, 0..self.count(Side::Items) as u64)
     }
 
-    /// For each item, the number of users in the interaction log's last week. `None` if the interaction log had no
-    /// times.
+    /// For each item, the number of users who interacted with it in the interaction log's last week. `None` if the
+    /// interaction log had no times.
     pub fn recent_popularity(&self) -> Result<Option<Vec<u32>>> {
         let has_times = self.0.span(Tensor::RecentPopularity).bytes > 0;
         has_times.then(|| self.0.read(Tensor::RecentPopularity, 0..self.count(Side::Items) as u64)).transpose()
@@ -231,6 +239,7 @@ impl StoredModel {
     /// Reads the row offsets in `ends`. Returns the range that `rows` cover in the data tensor, and each row's end
     /// relative to the start of that range.
     fn read_row_offsets(&self, ends: Tensor, rows: Range<usize>) -> Result<(Range<u64>, Vec<u64>)> {
+        // Also read the previous row's end, which is where `rows` start.
         let mut ends: Vec<u64> = self.0.read(ends, rows.start.saturating_sub(1) as u64..rows.end as u64)?;
         if !ends.is_sorted() {
             return Err(self.0.damaged("its positions are out of order"));
@@ -242,7 +251,8 @@ impl StoredModel {
     }
 }
 
-/// Binary search for `target_id` among `count` ids sorted as in [`Ids`]. `id` fetches the id at a position.
+/// Binary search for `target_id` among `count` ids sorted as in [`Ids`]: by length, and then by bytes. `id` fetches the
+/// id at a position.
 pub fn search<Id: AsRef<str>>(
     count: usize,
     target_id: &str,

@@ -149,8 +149,8 @@ fn seen_items_are_read_back_and_leave_the_hash_as_it_was() {
         UntrainedPairs { other_users: ["ed"].into_iter().collect(), ends: vec![0, 2, 3], items: vec![0, 2, 5] };
     let with_seen = stored(&model, &interactions);
     assert_eq!(with_seen.untrained_items(0..2).unwrap(), [vec![], vec![0, 2]]);
-    assert_eq!(with_seen.items_of_other_user("ed").unwrap(), Some(vec![5]));
-    assert_eq!(with_seen.items_of_other_user("1").unwrap(), None);
+    assert_eq!(with_seen.items_of_untrained_user("ed").unwrap(), Some(vec![5]));
+    assert_eq!(with_seen.items_of_untrained_user("1").unwrap(), None);
     assert_eq!(with_seen.hash(), without_seen.hash());
 
     interactions.seen.items[1] = 7;

@@ -1,5 +1,5 @@
 //! Randomized truncated SVD of the user-item matrix: X ≈ UΣVᵀ. An item's vector is its row of V, and a user's is their
-//! row of XV, so a dot product is the pair's value in the best approximation of that rank.
+//! row of XV, so their dot product is that user-item entry of the best low-rank approximation of X.
 
 pub(super) mod subspace;
 
@@ -23,7 +23,8 @@ use crate::support::error::{Error, Result};
 use crate::support::units;
 use crate::support::warning::{Warning, WarningKind};
 
-/// The spectrum is reported after each of this many first rounds, and later only when a progress sample is taken.
+/// The singular values (the spectrum) are reported after every round up to this one, and after that only when time and
+/// memory are sampled.
 const ALWAYS_REPORTED_ROUNDS: u32 = 100;
 
 /// The number of factors that a run will use.
@@ -34,7 +35,7 @@ pub fn resolved_factors([users, items]: [usize; 2], params: &SvdParams) -> u32 {
     if params.factors > 0 { params.factors } else { users.min(items).div_ceil(100).clamp(2, 128) as u32 }
 }
 
-/// The memory of a run, except for the ranker that scores its rounds.
+/// The memory of a run, except for the ranker, which finds each user's top items for validation.
 pub fn footprint(log: &LogOutline, params: &SvdParams) -> Footprint {
     Sizes::new(log.rows(), log.users.pairs, resolved_factors(log.rows(), params) as usize).footprint()
 }
@@ -48,7 +49,7 @@ impl Algorithm for TruncatedSvd {
         let factors = resolved_factors(rows, &self.0) as usize;
         let metrics = evaluation::resolve(&params.metrics, ModelLayout::Svd)?;
         let mut subspace = Subspace::new(device, ledger, &log.train, factors, params.seed)?;
-        let top = |items: &Factors, users: &[u32], excluded: &[&[u32]], k| -> Result<Vec<Vec<Scored>>> {
+        let top_items = |items: &Factors, users: &[u32], excluded: &[&[u32]], k| -> Result<Vec<Vec<Scored>>> {
             device.ranker(ledger, items, None)?.top(&fold_in(&log.train, items, users), excluded, k)
         };
         let has_valid = log.valid.nonzeros() > 0;
@@ -68,23 +69,23 @@ impl Algorithm for TruncatedSvd {
         let (mut stopping, mut sampler) =
             (StoppingRule::new(metrics[0], params.schedule, None), PhaseSampler::new(0, Clock::default()));
         let (mut best_factors, mut round) = (None, 0);
-        let (last, ending) = loop {
+        let (last_round, ending) = loop {
             round += 1;
             let (spectrum, loss) = subspace.iterate(round)?;
-            let is_last = observer.should_stop();
-            let items = (is_last || stopping.is_scored_round(round)).then(|| subspace.items()).transpose()?;
+            let is_stop_requested = observer.should_stop();
+            let items = (is_stop_requested || stopping.is_scored_round(round)).then(|| subspace.items()).transpose()?;
             let valid = match &items {
-                Some(items) => evaluator.score(&mut |users, excluded, k| top(items, users, excluded, k))?,
+                Some(items) => evaluator.score(&mut |users, excluded, k| top_items(items, users, excluded, k))?,
                 None => Vec::new(),
             };
             let train = metrics.iter().map(|&metric| (metric == Metric::Loss).then_some(loss)).collect();
-            let last = Round { round, seconds: started.elapsed().as_secs_f64(), train, valid };
-            let ending = stopping.record_round(&last, is_last);
+            let last_round = Round { round, seconds: started.elapsed().as_secs_f64(), train, valid };
+            let ending = stopping.record_round(&last_round, is_stop_requested);
             if stopping.best().is_none_or(|best| best.round == round) {
                 best_factors = items.map(|items| (items, spectrum.clone())).or(best_factors);
             }
 
-            observer.report(Progress::Round(last.clone()));
+            observer.report(Progress::Round(last_round.clone()));
             let phases = sampler.sample_if_due(round, started.elapsed(), Clock::default(), ending.is_some());
             if phases.is_some() || round <= ALWAYS_REPORTED_ROUNDS {
                 report_spectrum(observer, &subspace, spectrum);
@@ -93,7 +94,7 @@ impl Algorithm for TruncatedSvd {
                 report_memory(ledger, round, phases, observer);
             }
             if let Some(ending) = ending {
-                break (last, ending);
+                break (last_round, ending);
             }
         };
         let (items, spectrum) = best_factors.ok_or_else(|| Error::other("the last round kept no factors"))?;
@@ -105,9 +106,9 @@ impl Algorithm for TruncatedSvd {
         let users = subspace.into_users(&items)?;
         let train_seconds = started.elapsed().as_secs_f64() - (evaluator.seconds - earlier_scoring_seconds);
 
-        let best = stopping.best().cloned().unwrap_or(last);
+        let best = stopping.best().cloned().unwrap_or(last_round);
         let mut outcome = evaluator.outcome(round, best, ending, |evaluation| {
-            evaluation.score_ranking(&mut |users, excluded, k| top(&items, users, excluded, k))
+            evaluation.score_ranking(&mut |users, excluded, k| top_items(&items, users, excluded, k))
         })?;
         outcome.prepare_seconds = prepare_seconds;
         outcome.train_seconds = train_seconds;

@@ -1,9 +1,9 @@
 //! Randomized subspace iteration on the device (Halko, Martinsson and Tropp, 2011, "Finding Structure with
 //! Randomness").
 //!
-//! V is an orthonormal basis over the items. It starts random and is oversampled, with more columns than factors,
-//! because the last few converge slowly. Each round replaces V with a basis of XᵀXV. Only small square matrices are
-//! copied to the host, for their eigendecomposition.
+//! X is the user-item matrix. V is an orthonormal basis over the items. It starts random and is oversampled, with more
+//! columns than factors, because the last few converge slowly. Each round replaces V with a basis of XᵀXV. Only small
+//! square matrices are copied to the host, for their eigendecomposition.
 
 use std::time::Instant;
 
@@ -14,19 +14,21 @@ use crate::data::SparseRows;
 use crate::engine::matrix::{Matrix, dense_bytes, sparse_bytes};
 use crate::engine::memory::{Footprint, Ledger, Purpose};
 use crate::engine::progress::Spectrum;
-use crate::engine::recommenders::advice::diverged;
+use crate::engine::recommenders::advice::divergence_error;
 use crate::engine::recommenders::device::Device;
 use crate::engine::recommenders::timed::TimedEngine;
 use crate::engine::recommenders::{Factors, ModelLayout};
 use crate::support::error::Result;
 use crate::support::random::{self, Stream};
 
-/// The basis's oversampling, and its minimum width. A narrow basis is cheap, so it is widened to converge faster.
+/// How many more columns the basis has than there are factors.
 const OVERSAMPLED_COLUMNS: usize = 16;
+/// A basis with few columns is cheap, so it is widened to this many to converge faster.
 const MIN_COLUMNS: usize = 64;
 /// Floors on an eigenvalue, relative to the largest, during orthonormalisation. A direction below the floor may be only
-/// rounding error, so it is not scaled up to unit length; a real direction grows back in later rounds. The first floor
-/// is higher because the columns start alike and share their rounding error, whereas later each has its own scale.
+/// rounding error, so it is not scaled up to unit length; a real direction grows back in later rounds. The floor is
+/// higher in the first round, when the columns are nearly parallel and so share their rounding error. In later rounds
+/// each column has its own scale.
 const FIRST_EIGENVALUE_FLOOR: f64 = 1e-6;
 const LATER_EIGENVALUE_FLOOR: f64 = 1e-10;
 /// A singular value under this fraction of the largest is taken as 0.
@@ -35,6 +37,7 @@ const MIN_SINGULAR_VALUE: f64 = 1e-4;
 pub struct Sizes {
     /// The number of users, and the number of items.
     rows: [usize; 2],
+    /// The number of nonzeros (user-item pairs) in X.
     pairs: usize,
     /// The number of columns in the basis.
     columns: usize,
@@ -82,7 +85,7 @@ pub struct Subspace {
     /// Workspaces: one with the shape of V, and a square one with V's number of columns.
     scratch: Matrix,
     square: Matrix,
-    /// The mean user, and its product with V.
+    /// The mean of X's rows, and its product with V.
     mean: Matrix,
     projected_mean: Matrix,
     /// The eigendecomposition of YᵀY.
@@ -113,6 +116,7 @@ impl Eigen {
         self.scaled_vectors(|value| value.max(floor * self.values[0]).sqrt().recip())
     }
 
+    /// Whether an eigenvalue, which is a squared singular value, is large enough not to be taken as 0.
     fn is_above_noise(&self, value: f64) -> bool {
         value > MIN_SINGULAR_VALUE.powi(2) * self.values[0]
     }
@@ -158,7 +162,8 @@ impl Subspace {
         let stream = Stream::new(seed, random::Purpose::InitialBasis);
         let uniform = |index: usize| stream.centred(index as u64);
         subspace.basis.write(&(0..subspace.basis.stored_count()).into_par_iter().map(uniform).collect::<Vec<_>>())?;
-        subspace.project(1)?;
+        let round = 1;
+        subspace.project(round)?;
         Ok(subspace)
     }
 
@@ -193,7 +198,8 @@ impl Subspace {
         Ok((Spectrum { round, singular_values, explained_variance }, loss))
     }
 
-    /// The current right singular vectors. Each is signed so that its largest entry is positive, so that devices agree.
+    /// The item factors, which are the current right singular vectors. Each is signed so that its largest entry is
+    /// positive, so that devices agree.
     pub fn items(&mut self) -> Result<Factors> {
         self.square.write(&self.eigen.scaled_vectors(|value| f64::from(self.eigen.is_above_noise(value))))?;
         self.timed.multiply("VW", &mut self.scratch, &self.basis, &self.square)?;
@@ -224,6 +230,7 @@ impl Subspace {
         Factors { width, values: resize_rows(&rows, self.basis.shape().1, self.factors, width) }
     }
 
+    /// Computes Y = XV, and the eigendecomposition of YᵀY.
     fn project(&mut self, round: u32) -> Result<()> {
         self.timed.multiply("XV", &mut self.projected, &self.by_user, &self.basis)?;
         self.timed.multiply("YᵀY", &mut self.square, self.projected.t(), &self.projected)?;
@@ -238,7 +245,7 @@ impl Subspace {
         // Negated, since faer gives the smallest first.
         let negated = Mat::from_fn(size, size, |row, column| -f64::from(square[row * size + column]));
         let decomposition = is_valid.then(|| negated.self_adjoint_eigen(Side::Lower).ok()).flatten();
-        let decomposition = decomposition.ok_or_else(|| diverged(ModelLayout::Svd, round))?;
+        let decomposition = decomposition.ok_or_else(|| divergence_error(ModelLayout::Svd, round))?;
         self.timed.record_step("eigen", "on the host", started, 2 * self.square.bytes());
         Ok(Eigen {
             values: decomposition.S().column_vector().iter().map(|value| -value).collect(),
@@ -252,7 +259,7 @@ impl Subspace {
 fn resize_rows(values: &[f32], width: usize, copied_columns: usize, new_width: usize) -> Vec<f32> {
     let (mut rows, copied_columns) =
         (vec![0.0; values.len() / width * new_width], copied_columns.min(width).min(new_width));
-    let pairs = rows.par_chunks_mut(new_width).zip(values.par_chunks(width));
-    pairs.for_each(|(new, old)| new[..copied_columns].copy_from_slice(&old[..copied_columns]));
+    let new_and_old_rows = rows.par_chunks_mut(new_width).zip(values.par_chunks(width));
+    new_and_old_rows.for_each(|(new, old)| new[..copied_columns].copy_from_slice(&old[..copied_columns]));
     rows
 }

@@ -6,13 +6,13 @@ use crate::engine::trees::number::{Cut, KeySpace, MISSING_KEY, ZERO_KEY};
 /// encodings. Summaries of any two sets of rows merge exactly: the distinct keys by union, the sample by position.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct NumberSummary<'a> {
-    /// Every distinct key in order, or `None` if there are more of them than bins for values.
+    /// Every distinct key in order, or `None` if there are too many for each to have its own bin.
     pub distinct: Option<Vec<u64>>,
-    /// Valid only if `distinct` is `Some`.
+    /// Whether any row's value is missing. It is meaningful only if `distinct` is `Some`.
     pub any_missing: bool,
     /// The sampled rows' keys in order, missing ones first.
     pub sample: &'a [u64],
-    /// Sampled zeros that `sample` leaves out.
+    /// The number of sampled zeros that are left out of `sample`.
     pub zeros: usize,
 }
 
@@ -33,12 +33,13 @@ impl NumberSummary<'_> {
     }
 }
 
-/// The bin that zero falls in.
+/// The bin that zero falls in. Bin 0 is for missing values.
 pub fn zero_bin(cuts: &[Cut]) -> usize {
     1 + cuts.partition_point(|cut| cut.key(KeySpace::Float) < ZERO_KEY)
 }
 
-/// Keeps the cuts on either side of zero, and others evenly spaced, up to `max_cuts`, which is at least 2.
+/// Reduces `cuts` to at most `max_cuts`, which must be at least 2. It keeps the cuts on either side of zero, and an
+/// evenly spaced selection of the others.
 pub fn thin_cuts(cuts: &mut Vec<Cut>, max_cuts: usize) {
     if cuts.len() > max_cuts {
         let first_cut_above_zero = zero_bin(cuts) - 1;
@@ -57,13 +58,14 @@ fn key_counts(sorted_keys: &[u64]) -> Vec<(u64, usize)> {
     sorted_keys.chunk_by(|a, b| a == b).map(|equal_keys| (equal_keys[0], equal_keys.len())).collect()
 }
 
-/// Equal-frequency binning: returns the pairs of adjacent keys to cut between. A value frequent enough to fill a
-/// bin gets its own, and the remaining rows are divided evenly among the other bins.
+/// Equal-frequency binning: returns the pairs of adjacent keys to cut between. `values` has each distinct key with its
+/// row count. A value frequent enough to fill a bin gets its own, and the remaining rows are divided evenly among the
+/// other bins.
 fn equal_frequency_gaps(values: &[(u64, usize)], bins: usize) -> Vec<(u64, u64)> {
     let rows: usize = values.iter().map(|value| value.1).sum();
     let is_common = |value: (u64, usize)| value.1 * bins >= rows;
     let mut remaining_common_values = values.iter().filter(|value| is_common(**value)).count();
-    let mut remaining_rows: usize = values.iter().filter(|value| !is_common(**value)).map(|value| value.1).sum();
+    let mut remaining_rare_rows: usize = values.iter().filter(|value| !is_common(**value)).map(|value| value.1).sum();
     let mut gaps = Vec::with_capacity(bins);
     let mut rows_in_bin = 0;
     for (index, pair) in values.windows(2).enumerate() {
@@ -76,13 +78,15 @@ fn equal_frequency_gaps(values: &[(u64, usize)], bins: usize) -> Vec<(u64, u64)>
             true
         } else {
             rows_in_bin += pair[0].1;
-            let shared_bins = remaining_bins.saturating_sub(remaining_common_values);
-            let is_full = (2 * rows_in_bin + pair[1].1) * shared_bins >= 2 * remaining_rows;
-            shared_bins > 1 && (is_full || is_common(pair[1]))
+            let bins_for_rare_values = remaining_bins.saturating_sub(remaining_common_values);
+            // The bin is full if adding half of the next value's rows would reach the mean size of the remaining bins.
+            let is_full = (2 * rows_in_bin + pair[1].1) * bins_for_rare_values >= 2 * remaining_rare_rows;
+            bins_for_rare_values > 1 && (is_full || is_common(pair[1]))
         };
+        // Also cut if there are enough bins left for every remaining value to have its own.
         if ends_bin || values.len() - index <= remaining_bins {
             gaps.push((pair[0].0, pair[1].0));
-            remaining_rows -= rows_in_bin;
+            remaining_rare_rows -= rows_in_bin;
             rows_in_bin = 0;
         }
     }

@@ -1,8 +1,9 @@
-//! Defines where each bin is stored, in a page of rows and in a histogram. Every device uses this layout.
+//! Defines where each feature's bin index is stored in a page of rows, and where its bins are in a histogram. Every
+//! device uses this layout.
 //!
-//! Features form groups of at most 32 bytes a row, one memory sector on a GPU. A page stores one
-//! group after another, each row by row. Histograms are ragged: a feature takes only its own bins.
-//! Sparse features are in no group, but a bundle of them is, as one byte: see [`super::SparseBins`].
+//! Features form groups of at most 32 bytes a row, one memory sector on a GPU. A page stores one group after another,
+//! each row by row. Histograms are ragged: a feature takes only its own bins. A sparse feature is in no group by
+//! itself. A bundle of sparse features is stored in a group, as one byte per row: see [`super::SparseBins`].
 
 use std::ops::Range;
 
@@ -12,7 +13,7 @@ use super::cuts::zero_bin;
 use super::{Bins, Packing};
 
 const GROUP_BYTES: usize = 32;
-/// The number of bins that fit in 64 KiB of shared memory. A larger group is summed in global memory.
+/// The number of histogram bins that fit in 64 KiB of a GPU's shared memory. A larger group is summed in global memory.
 pub const SHARED_BINS: u32 = 8192;
 /// The `location` of every sparse feature. It would mean a stride of 2^7 bytes, which no group has.
 pub const SPARSE_LOCATION: u32 = 7;
@@ -23,6 +24,7 @@ pub const NO_BUNDLE: u32 = u32::MAX;
 pub struct Feature {
     /// Its position among the data set's columns.
     pub column: u32,
+    /// Its number of bins, and the position of its first bin in a histogram.
     pub bins: u32,
     pub first_bin: u32,
     /// Its group's `start` × 256, plus its byte in the row × 8, plus log2 of the group's `stride`.
@@ -32,23 +34,26 @@ pub struct Feature {
     /// Bytes per bin index: 1 or 2, or 0 for a sparse feature.
     pub width: u32,
     pub is_category: u32,
-    /// For a sparse feature: the bin of zero, and its bundle as [`Layout::stored`] numbers them.
+    /// For a sparse feature: the bin that holds the value 0, and the index of its bundle for [`Layout::stored`], or
+    /// [`NO_BUNDLE`].
     pub zero_bin: u32,
     pub bundle: u32,
 }
 
-/// Features whose bins are stored together, row by row.
+/// Features whose bin indices are stored together, row by row.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Group {
     pub first_feature: u32,
     pub features: u32,
+    /// The group's range of bins in a histogram: its start and its length.
     pub first_bin: u32,
     pub bins: u32,
     /// The bytes per row of all earlier groups.
     pub start: u32,
     /// Bytes per row: 4, 8, 16 or 32.
     pub stride: u32,
+    /// Bytes per bin index: 1 or 2.
     pub width: u32,
 }
 
@@ -66,8 +71,8 @@ impl Group {
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Layout {
-    /// One-byte features, two-byte ones, and then sparse ones. Of two equally good splits, the
-    /// earlier feature's is taken.
+    /// The features with one-byte bin indices, those with two-byte ones, and then the sparse ones. Of two equally good
+    /// splits, the earlier feature's is taken.
     pub features: Vec<Feature>,
     /// A bundle is a set of sparse features that share one byte. Its first bin is for rows in which all its members are
     /// zero. The members' bins follow.
@@ -116,10 +121,10 @@ impl Layout {
         layout
     }
 
-    /// Adds the dense features, one-byte ones first. Members with no bins are left out.
+    /// Adds the dense features, one-byte ones first. Those with no bins are left out.
     fn add_dense(&mut self, members: impl Iterator<Item = Feature> + Clone) {
-        for (width, sizes) in [(1, 1..257), (2, 257..u32::MAX)] {
-            let same_width = members.clone().filter(|member| sizes.contains(&member.bins));
+        for (width, bin_counts) in [(1, 1..257), (2, 257..u32::MAX)] {
+            let same_width = members.clone().filter(|member| bin_counts.contains(&member.bins));
             for mut member in self.add_groups(same_width, width, self.features.len()) {
                 member.column_start = self.column_bytes as u32;
                 self.column_bytes += width;
@@ -128,8 +133,8 @@ impl Layout {
         }
     }
 
-    /// Packs the members into groups, and assigns their offsets in rows and histograms. `first` is the first
-    /// member's index.
+    /// Packs the members (features or bundles) into groups, and assigns their offsets in rows and histograms. `width`
+    /// is their bytes per bin index, and `first` is the first member's index for [`Layout::stored`].
     fn add_groups(&mut self, members: impl Iterator<Item = Feature>, width: usize, first: usize) -> Vec<Feature> {
         let mut members = Vec::from_iter(members);
         let mut grouped_count = 0;
@@ -179,14 +184,15 @@ impl Layout {
         self.groups.partition_point(|group| (group.first_feature as usize) < self.features.len())
     }
 
-    /// The number of 32-bit words in a node's set of category bins.
+    /// The number of 32-bit words in a categorical split's bitset, which has a bit for each bin.
     pub fn set_words(&self) -> usize {
         let categories = self.dense().iter().filter(|feature| feature.is_category != 0);
         categories.map(|feature| feature.bins.div_ceil(32) as usize).max().unwrap_or(0)
     }
 }
 
-/// The dimensions of a layout that determine buffer sizes.
+/// The dimensions of a layout that determine buffer sizes. `sparse` and `categories` count the features of those kinds,
+/// and the other fields are as in [`Layout`].
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct LayoutDimensions {
     pub features: usize,
@@ -263,7 +269,8 @@ impl Page {
         self.rows.next_multiple_of(32)
     }
 
-    /// A feature's first byte in this page, and log2 of the bytes from one row to the next.
+    /// Decodes a [`Feature::location`] into the feature's first byte in this page, and log2 of the bytes from one row
+    /// to the next.
     pub fn locate(&self, location: u32) -> (usize, u32) {
         ((location >> 8) as usize * self.padded_rows() + (location >> 3 & 31) as usize, location & 7)
     }
@@ -289,6 +296,7 @@ mod tests {
             [(32, 1, 0, 32, 8192), (5, 1, 32, 8, 1280), (1, 2, 40, 4, 257), (1, 2, 44, 4, 9001), (1, 2, 48, 4, 301)]
         );
         let page = Page { first: 0, rows: 1 << 30, is_train: true };
+        // Feature 34 is the third byte of the second group, whose start is 32 and whose stride is 2^3.
         assert_eq!(page.locate(layout.features[34].location), ((32 << 30) + 2, 3));
     }
 }

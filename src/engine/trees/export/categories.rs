@@ -10,7 +10,8 @@ use crate::engine::trees::Model;
 
 /// XGBoost's tag for an array of 64-bit signed integers.
 const INT64: u8 = 15;
-/// A constant categorical column has no levels, and XGBoost would treat it as numeric, so it gets this one.
+/// The level given to a constant categorical column. Such a column has no levels in the model, and XGBoost would treat
+/// an empty list as a numeric column.
 const PLACEHOLDER_LEVEL: &[u8] = b"\x7f";
 
 /// The `cats` entry of a model file. The fields have XGBoost's names.
@@ -20,7 +21,7 @@ pub struct Categories {
     enc: Vec<CategoryList>,
     /// Where each column starts in `sorted_idx`, and where the last one ends.
     feature_segments: Vec<usize>,
-    /// Column by column, the codes in the order of their names.
+    /// For each column in turn, its category codes, sorted by the categories' names.
     sorted_idx: Vec<usize>,
 }
 
@@ -42,7 +43,8 @@ enum CategoryList {
 pub struct Codes {
     /// The levels, in the order of their codes.
     pub levels: Vec<String>,
-    /// Second names for some levels. Their codes follow those of the levels.
+    /// The garbled names under which XGBoost may look up some levels: see [`Codes::new`]. Their codes follow those of
+    /// the levels.
     aliases: Vec<Vec<u8>>,
     /// For each of the model's levels, its code and that of any alias.
     codes_by_level: Vec<Vec<u32>>,
@@ -50,11 +52,12 @@ pub struct Codes {
 
 impl Codes {
     /// XGBoost 3.2 joins a pandas column's categories as UTF-8, and then cuts them apart by their lengths in
-    /// characters, so text that is not ASCII reaches the model under other names. Such levels are sorted, as pandas
-    /// sorts them, and the names that result when a column has them all become aliases.
+    /// characters, so non-ASCII levels reach the model with garbled names. For a feature with such a level, this sorts
+    /// the levels as pandas does, and repeats the faulty cut on the full list. Each garbled name becomes an alias of
+    /// its level.
     pub fn new(levels: &[String]) -> Self {
         let is_ascii = levels.iter().all(|level| level.is_ascii());
-        let order = if is_ascii { (0..levels.len()).collect() } else { sorted_codes(levels) };
+        let order = if is_ascii { (0..levels.len()).collect() } else { argsort(levels) };
         let mut known_names: FxHashSet<_> = levels.iter().map(|level| level.as_bytes().to_vec()).collect();
         let mut joined_bytes = order.iter().flat_map(|&level| levels[level].bytes());
         let (mut aliases, mut codes_by_level) = (Vec::new(), vec![Vec::new(); levels.len()]);
@@ -69,8 +72,8 @@ impl Codes {
         Self { levels: order.iter().map(|&level| levels[level].clone()).collect(), aliases, codes_by_level }
     }
 
-    /// The codes of some of the model's levels, in order. XGBoost needs at least one, so an empty list gives the
-    /// code after the last name, which no row has.
+    /// The exported codes of these levels of the model, with those of their aliases, ascending. XGBoost needs at least
+    /// one, so an empty list gives the code after the last name, which no row has.
     pub fn codes_of(&self, levels: &[u32]) -> Vec<u32> {
         if levels.is_empty() {
             return vec![(self.levels.len() + self.aliases.len()) as u32];
@@ -108,7 +111,7 @@ impl Categories {
 
     fn add_column(&mut self, Codes { levels, aliases, .. }: &Codes) {
         if let Some(values) = parse_integer_levels(levels) {
-            self.sorted_idx.extend(sorted_codes(&values));
+            self.sorted_idx.extend(argsort(&values));
             self.enc.push(CategoryList::Integers { r#type: INT64, values });
             return;
         }
@@ -121,13 +124,13 @@ impl Categories {
             values.extend_from_slice(name);
             offsets.push(values.len());
         }
-        self.sorted_idx.extend(sorted_codes(&names));
+        self.sorted_idx.extend(argsort(&names));
         self.enc.push(CategoryList::Strings { offsets, values });
     }
 }
 
-/// The levels as integers, if they all are. pandas reads such a column as integers, and XGBoost does not match those
-/// to strings.
+/// The levels as integers, if every level is one. pandas reads such a column as integers, and XGBoost does not match
+/// those to strings.
 fn parse_integer_levels(levels: &[String]) -> Option<Vec<i64>> {
     if levels.is_empty() {
         return None;
@@ -136,7 +139,7 @@ fn parse_integer_levels(levels: &[String]) -> Option<Vec<i64>> {
 }
 
 /// The positions of `names`, in the sorted order of the names.
-fn sorted_codes<T: Ord>(names: &[T]) -> Vec<usize> {
+fn argsort<T: Ord>(names: &[T]) -> Vec<usize> {
     let mut codes: Vec<_> = (0..names.len()).collect();
     codes.sort_by_key(|&code| &names[code]);
     codes

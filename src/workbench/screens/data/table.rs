@@ -194,7 +194,8 @@ impl TableState {
                 let is_target_or_user =
                     |field: &Field| matches!(Role::of(&field.name, config), Role::Target | Role::User);
                 // By convention, the first column of an interaction log is the user ID.
-                let guessed_column = || if config.model.kind.uses_interactions() { 0 } else { guess::target(fields) };
+                let guessed_column =
+                    || if config.model.kind.uses_interactions() { 0 } else { guess::target_position(fields) };
                 let first = || fields.iter().position(is_target_or_user).unwrap_or_else(guessed_column);
                 let previous_cursor = self.preview.as_ref().map(|_| self.cursor.min(fields.len().saturating_sub(1)));
                 self.cursor = column_to_select.or(previous_cursor).unwrap_or_else(first);

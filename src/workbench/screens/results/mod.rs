@@ -1,4 +1,5 @@
-//! The Results screen: a model's scores, with analyses for trees and lookups for a recommender.
+//! The Results screen: a model's scores, with analyses of boosted trees, or a recommender's lists for a user or an item
+//! that is looked up.
 
 pub mod analysis;
 mod keys;

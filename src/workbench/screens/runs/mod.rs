@@ -34,6 +34,7 @@ static LIST: Pane = Pane {
     help: "Every run and sweep, with its first metric on the validation rows. A sweep shows its best trial's. \
            The changes are from the run's parent, whose id comes first: the run that it replays or refits, or else \
            the latest earlier run on the same data.",
+    // List the runs again when the user arrives from another pane.
     load: |_, previous_focus| {
         previous_focus.is_some_and(|previous_focus| previous_focus != Focus::Runs).then_some(Effect::List)
     },
@@ -68,6 +69,7 @@ static COMPARISON: Pane = Pane {
            same rows, with its 95 % interval. It is within noise if that covers zero, and the table has ◆ only on a \
            run that is clearly better than every other.",
     load: |_, _| None,
+    // The cursor is the scroll offset. The length is not known until the comparison is drawn, so the largest is given.
     cursor: |state| Some((&mut state.runs.compare.as_mut()?.scroll_offset, usize::from(u16::MAX))),
     can_move: |_| true,
     draw: |buffer, area, state, display_options, drawn| {

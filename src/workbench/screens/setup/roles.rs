@@ -20,6 +20,7 @@ pub enum Role {
     Weight,
     Exposure,
     Offset,
+    /// The query id, for learning to rank.
     Query,
     /// The column that orders the rows in time. The latest rows are held out for validation.
     #[strum(serialize = "time split")]
@@ -29,8 +30,10 @@ pub enum Role {
     GroupSplit,
     User,
     Item,
+    /// An interaction's rating or strength, such as a quantity.
     Value,
     Time,
+    /// The item's display name, which is not trained on.
     Label,
     /// A column of an interaction log that has no role.
     Unused,
@@ -47,19 +50,20 @@ impl Role {
 
     /// Like [`Role::of`], but if `split.method` is unset, the column's type decides between a group and a time split.
     pub fn of_field(field: &Field, config: &Config) -> Self {
-        let holds_groups = match field.kind {
+        let type_implies_groups = match field.kind {
             ColumnType::Category | ColumnType::Boolean => true,
+            // Only in version 1 of the config format did a numeric column imply a group split.
             ColumnType::Number => config.migrated_from == Some(1),
             ColumnType::Time => false,
         };
-        let is_implied = config.split.method != Some(SplitMethod::Time) && !config.split.has_time_settings();
+        let is_method_inferred = config.split.method != Some(SplitMethod::Time) && !config.split.has_time_settings();
         match Self::of(&field.name, config) {
-            Self::TimeSplit if is_implied && holds_groups => Self::GroupSplit,
+            Self::TimeSplit if is_method_inferred && type_implies_groups => Self::GroupSplit,
             role => role,
         }
     }
 
-    /// The method that a role of `split.column` stands for.
+    /// The split method that this role stands for, if it is one of the two roles of `split.column`.
     pub fn split_method(self) -> Option<SplitMethod> {
         match self {
             Self::TimeSplit => Some(SplitMethod::Time),
@@ -110,7 +114,8 @@ impl Role {
         self.into()
     }
 
-    /// A derived column keeps its role under a new name, and gives it up when it is removed.
+    /// Updates the config after a derived column is renamed from `old` to `new`, so that the column keeps its role. A
+    /// `new` of `None` means that the column was removed, and clears its role.
     pub fn rename(config: &mut Config, old: &str, new: Option<&str>) {
         let single_column_roles = [Self::Target, Self::Weight, Self::Exposure, Self::Query, Self::TimeSplit];
         for role in single_column_roles.into_iter().chain(Self::INTERACTION_ROLES) {
@@ -128,6 +133,7 @@ impl Role {
         }
     }
 
+    /// The setting that names this role's column. `None` unless the role belongs to a single column.
     fn config_field(self, config: &mut Config) -> Option<&mut Option<String>> {
         let data = &mut config.data;
         match self {
@@ -164,8 +170,8 @@ impl Role {
 }
 
 impl Setup {
-    /// Gives the column this role, or removes the role if the column has it. A role that belongs to the other kind of
-    /// model switches the kind.
+    /// Gives the column this role, or removes the role if the column has it. Choosing a role of an interaction log
+    /// switches to a recommender, and choosing any other role switches to trees.
     pub fn toggle_role(&mut self, role: Role, field: &Field) -> Result<()> {
         let name = &field.name;
         let is_removal = Role::of_field(field, &self.config) == role;
@@ -174,6 +180,7 @@ impl Setup {
         }
         self.set_uses_interactions(Role::INTERACTION_ROLES.contains(&role));
         let previous_role = Role::of_field(field, &self.config);
+        // The column already has this role under the kind of model that was just switched to.
         if previous_role == role && !is_removal {
             return Ok(());
         }
@@ -222,9 +229,9 @@ impl Setup {
     }
 
     /// Clears a guessed value column that proved unusable once the whole file was read. The user can still choose it.
-    pub fn withdraw_guessed_value(&mut self, unusable: &str) {
-        if self.guessed_value.take().as_deref() == Some(unusable) && !self.config.has_ratings() {
-            self.config.data.value.take_if(|name| name.as_str() == unusable);
+    pub fn withdraw_guessed_value(&mut self, unusable_column: &str) {
+        if self.guessed_value.take().as_deref() == Some(unusable_column) && !self.config.has_ratings() {
+            self.config.data.value.take_if(|name| name.as_str() == unusable_column);
         }
     }
 

@@ -53,7 +53,7 @@ impl TypeStats {
 
     /// How the column first spelled this boolean value.
     pub fn spelling(&self, value: bool) -> Option<&str> {
-        self.spellings[usize::from(value)].as_deref()
+        self.boolean_spellings[usize::from(value)].as_deref()
     }
 
     pub fn level_rule(&self, looks_like: ColumnType) -> LevelRule {

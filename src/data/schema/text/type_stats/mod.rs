@@ -34,6 +34,7 @@ const EXACT_DIGITS: usize = 15;
 /// How many integers of each block are hashed: enough to distinguish a quantity from a few codes.
 const HASHED_PER_BLOCK: usize = 256;
 
+/// The number's bit in [`TypeStats::number_hashes`].
 fn hash_bit(number: f64) -> u64 {
     1 << (mix(number.to_bits()) % 64)
 }
@@ -47,7 +48,7 @@ struct ParseCounts {
 }
 
 impl ParseCounts {
-    /// `row_numbers` are the cell's first positions. Cells must be added in order of first appearance.
+    /// `row_numbers` are the first few rows in which the cell occurs. Cells must be added in order of first appearance.
     fn add_unparsed(&mut self, cell: &str, row_numbers: &[u64]) {
         for &row_number in row_numbers {
             let index = self.unparsed_examples.partition_point(|(known_row, _)| *known_row < row_number);
@@ -67,8 +68,8 @@ impl ParseCounts {
     }
 }
 
-/// An interpretation of a column's cells. `Boolean` accepts words for true and false; `Flag` also accepts 1, yes and so
-/// on.
+/// An interpretation of a column's cells. `Point` and `Comma` are numbers with that decimal mark. `DayFirst` and
+/// `MonthFirst` are dates. `Boolean` accepts words for true and false; `Flag` also accepts 1, yes and so on.
 #[derive(Debug, Clone, Copy)]
 enum Interpretation {
     Point,
@@ -96,7 +97,7 @@ pub struct TypeStats {
     non_missing_count: u64,
     /// Indexed by [`Interpretation`].
     parse_counts: [ParseCounts; 6],
-    /// The first cell whose value depends on the decimal mark or the date order.
+    /// The row number and text of the first cell whose value depends on the decimal mark or the date order.
     ambiguous_cell: Option<(u64, String)>,
     /// The first such number with a comma, as in `1,234`.
     ambiguous_comma: Option<(u64, String)>,
@@ -104,9 +105,9 @@ pub struct TypeStats {
     has_bare_integer: bool,
     /// A 64-bit bitmap of the numbers' hashes, which gives a rough count of the distinct values.
     number_hashes: u64,
-    /// Some number [is a code](is_exponent_code) such as `12E3`.
+    /// Some cell parses as a number with an exponent, but [may be an identifier](is_exponent_code), such as `12E3`.
     has_exponent_code: bool,
-    /// Some number that is not such a code is not an integer.
+    /// Some number is a non-integer, not counting cells like `12E3`.
     has_other_fraction: bool,
     /// Whether some number is not an integer, indexed by [`DecimalMark`].
     has_fraction: [bool; 2],
@@ -115,7 +116,7 @@ pub struct TypeStats {
     has_long_integer: bool,
     /// Some number may not print back as it was written, as `+44` and `1,000` do not.
     has_formatted_number: bool,
-    /// Some number [looks like a code](looks_like_code).
+    /// Some number [looks like an identifier](looks_like_code) rather than a quantity.
     has_code: bool,
     /// Some cell, such as `none` or `-`, is a missing value unless the column is text.
     has_possible_missing_marker: bool,
@@ -129,7 +130,7 @@ pub struct TypeStats {
     unit_suffix_count: u64,
     /// Dates with a two-digit year.
     short_year_count: u64,
-    /// Dates that are not in day, month and year form, such as `2018-01`.
+    /// Dates in another form than a separate day, month and year. `2018-01` is an example.
     non_three_part_date_count: u64,
     /// Dates with a time of day or a zone that cannot be read.
     unparseable_time_count: u64,
@@ -137,17 +138,18 @@ pub struct TypeStats {
     capital_pair_count: u64,
     /// Cells of two to five capital letters.
     capital_code_count: u64,
-    /// The distinct cells that are neither numbers nor dates, until there are too many.
+    /// The distinct cells that are neither numbers nor dates, collected until there are more than
+    /// [`MAX_COMPARED_WORDS`].
     words: IndexSet<String, FxBuildHasher>,
     /// How false and true were first spelled.
-    spellings: [Option<String>; 2],
+    boolean_spellings: [Option<String>; 2],
     /// The decimal mark that the file's columns clearly use, if any.
     file_mark: Option<DecimalMark>,
     /// The file's field delimiter, or 0 if it has not been set.
     separator: u8,
     /// Whether cells are read as Hothouse 0.1.0 (config format 1) read them.
     is_version_1: bool,
-    /// For config format 1: the file is JSON or a sheet, whose stored numbers cannot be told from text.
+    /// For config format 1: the file is JSON or a spreadsheet, whose stored numbers cannot be told from text.
     has_untagged_numbers: bool,
     /// For config format 1: the column had fractions that were stored as numbers.
     has_typed_fractions: bool,
@@ -175,6 +177,7 @@ impl TypeStats {
     /// If the column has this spelling of a missing value, makes it an ordinary level.
     pub fn keep_as_level(&mut self, spelling: &str) {
         let index = MISSING_MARKERS.iter().position(|missing| *missing == spelling);
+        // Marker 0 is the empty cell, which is always missing.
         if index.is_some_and(|index| index > 0 && self.missing_marker_bits & (1 << index) != 0) {
             self.add_not_missing(spelling.to_owned());
         }
@@ -190,8 +193,8 @@ impl TypeStats {
         self.add_repeated(cell, &[row_number], 1);
     }
 
-    /// Adds values that a fast path has already parsed. They are only counted, and one serves as the example for each
-    /// interpretation that cannot parse them.
+    /// Adds values that a fast path has already parsed. They are counted without being parsed again. The first that is
+    /// neither 0 nor 1 serves as the example for each interpretation that cannot parse them.
     pub fn add_values(&mut self, values: &Values, kind: ColumnType, row_numbers: &[u64]) {
         let (present_count, flag_count, first_non_flag, interpretations): (_, _, _, &[Interpretation]) = match values {
             Values::I64(integers) => {
@@ -239,8 +242,9 @@ impl TypeStats {
         }
     }
 
-    /// Adds a cell that occurs `count` times. `row_numbers` are its first positions.
+    /// Adds a cell that occurs `count` times. `row_numbers` are the first few rows in which it occurs.
     pub fn add_repeated(&mut self, cell: &str, row_numbers: &[u64], count: u64) {
+        // A typed number is one that the file stored as a number rather than as text, so its decimal mark is known.
         let (is_typed, cell) = (is_typed_number(cell), trim(cell));
         if let Some(index) = MISSING_MARKERS.iter().position(|missing| *missing == cell) {
             self.missing_marker_bits |= 1 << index;
@@ -289,6 +293,7 @@ impl TypeStats {
         if marks_differ && cell.contains(',') {
             self.ambiguous_comma.get_or_insert_with(|| (row_numbers[0], quote(cell)));
         }
+        // In the order of `Interpretation`.
         let is_parsed_by = [
             point.is_some(),
             comma.is_some(),
@@ -313,7 +318,7 @@ impl TypeStats {
             self.words.insert(cell.to_owned());
         }
         if let Some(boolean_value) = boolean_value {
-            self.spellings[usize::from(boolean_value)].get_or_insert_with(|| cell.to_owned());
+            self.boolean_spellings[usize::from(boolean_value)].get_or_insert_with(|| cell.to_owned());
         } else if (2..=5).contains(&cell.len()) && cell.bytes().all(|byte| byte.is_ascii_uppercase()) {
             self.capital_code_count += count;
             self.capital_pair_count += count * u64::from(cell.len() == 2);
@@ -354,7 +359,7 @@ impl TypeStats {
         if self.words.len() <= MAX_COMPARED_WORDS {
             self.words.extend(later.words);
         }
-        for (spelling, later) in self.spellings.iter_mut().zip(later.spellings) {
+        for (spelling, later) in self.boolean_spellings.iter_mut().zip(later.boolean_spellings) {
             *spelling = spelling.take().or(later);
         }
     }

@@ -14,7 +14,7 @@ pub fn accumulate(
 ) -> Vec<MetricSums> {
     let margins = pages.iter().filter(|state| state.page.is_train == is_train).map(|state| &state.margins[..]);
     let SharedState { spec, labels, .. } = shared;
-    let ground_truth = labels.part(is_train);
+    let ground_truth = labels.train_or_valid(is_train);
     let metric_count = ground_truth
         .normalizers
         .iter()

@@ -29,7 +29,7 @@ use crate::support::error::Result;
 use crate::support::slices::split_by_lengths;
 use thread_pool::ChunkLimits;
 
-/// The number of rows that one thread takes at a time in a pass over a page.
+/// The limits on how many rows one thread takes at a time from a page, a range of rows that are stored together.
 const CHUNK_ROWS: ChunkLimits = ChunkLimits { min: 2048, max: 16_384 };
 
 impl Device for Cpu {

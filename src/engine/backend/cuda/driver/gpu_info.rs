@@ -5,7 +5,8 @@ use cudarc::driver::{CudaContext, DriverError, result};
 
 use super::describe;
 
-/// The minimum that the committed PTX needs: CUDA 12.0, which is driver 525, and a Turing card.
+/// The minimum for the precompiled kernels (the PTX in the repository): CUDA 12.0, which is driver 525, and a Turing
+/// card.
 const MIN_CUDA_VERSION: i32 = 12_000;
 const MIN_COMPUTE_CAPABILITY: (i32, i32) = (7, 5);
 
@@ -26,7 +27,8 @@ pub struct GpuInfo {
     pub is_integrated: bool,
 }
 
-/// The CUDA version that the driver supports, and its GPUs. The error is a clause that says what is missing.
+/// The CUDA version (major, minor) that the driver supports, and its GPUs. The error says what is missing, in words
+/// that fit into a longer message.
 pub fn list_gpus() -> Result<((i32, i32), Vec<GpuInfo>), String> {
     // SAFETY: this only tries to load the library. Every other call would panic without it.
     if !unsafe { sys::is_culib_present() } {

@@ -28,7 +28,7 @@ pub struct DeviceLabels {
 
 impl DeviceLabels {
     pub fn new(gpu: &Gpu, problem_size: &ProblemSize, all_labels: &Labels, is_train: bool) -> Result<Self> {
-        let GroundTruth { labels, weights, weight_scale, queries, normalizers } = all_labels.part(is_train);
+        let GroundTruth { labels, weights, weight_scale, queries, normalizers } = all_labels.train_or_valid(is_train);
         let row_counts = &problem_size.rows.parts[usize::from(!is_train)];
         let sizes = LabelSizes::new(problem_size, row_counts);
         let ideal_scores = normalizers.iter().map(|normalizer| {

@@ -42,7 +42,9 @@ pub struct Pairs {
 impl Pairs {
     pub fn new(gpu: &Gpu, spec: &Spec, all_labels: &Labels) -> Result<Option<Self>> {
         let position = spec.metrics.iter().position(|&metric| all_labels.train.is_unweighted_auc(metric));
-        let Some((position, (keys, sorted))) = position.zip(sizes::pairs(&spec.problem_size)) else { return Ok(None) };
+        let Some((position, (keys, sorted))) = position.zip(sizes::auc_key_sizes(&spec.problem_size)) else {
+            return Ok(None);
+        };
         let labels = [&all_labels.valid.labels, &all_labels.train.labels].map(|labels| {
             let positives = labels.iter().filter(|&&label| label > 0.0).count();
             [labels.len() - positives, positives]

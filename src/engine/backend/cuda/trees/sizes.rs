@@ -1,4 +1,5 @@
-//! The sizes of a GPU's buffers for boosting, beyond those that every device has.
+//! The sizes of the buffers for boosting that only a GPU has. `engine::trees::sizes` has those that every device needs.
+//! A page is a range of rows that are stored and processed together.
 
 use super::arguments::{DeviceTask, RoundSeeds, Schedule, SplitCandidate};
 use super::metrics::TALLY_WORDS;
@@ -16,6 +17,7 @@ use crate::engine::trees::memory_plan::MemoryPlan;
 use crate::engine::trees::problem_size::ProblemSize;
 use crate::engine::trees::sizes::{self as shared, PageSizes, Sizes};
 
+/// The size of a task, in 32-bit words.
 const TASK_WORDS: usize = size_of::<DeviceTask>() / 4;
 
 pub struct CudaSizes;
@@ -59,22 +61,23 @@ impl Sizes for CudaSizes {
         let page_buffers = problem_size.pages.iter().map(|page| {
             sampled_rows(problem_size, page).footprint() + partition_counts(problem_size, memory_plan, page).footprint()
         });
-        let pairs = pairs(problem_size)
-            .map(|(keys, rarer)| keys.footprint() + Sorter::<u32>::footprint(Purpose::Metrics, 1, rarer));
+        let auc_buffers = auc_key_sizes(problem_size).map(|(keys, minority_rows)| {
+            keys.footprint() + Sorter::<u32>::footprint(Purpose::Metrics, 1, minority_rows)
+        });
         let margin_sorter = MarginSorterSizes::new(problem_size)
             .map(|sizes| sizes.footprint() + Sorter::<u64>::footprint(Purpose::Metrics, 1, sizes.keys.len));
-        // A round that is recorded as a graph keeps a task for every node that might be split.
-        let recorded_words = if memory_plan.plans_ahead {
+        // A round that is recorded as a CUDA graph keeps a task for every node that might be split.
+        let graph_task_words = if memory_plan.plans_ahead {
             problem_size.shape.classes * problem_size.shape.max_histograms() * TASK_WORDS
         } else {
             0
         };
         let gpu_only_buffers = [
             StateSizes::new(problem_size, memory_plan).footprint(),
-            Purpose::Nodes.of::<u32>(recorded_words).footprint(),
+            Purpose::Nodes.of::<u32>(graph_task_words).footprint(),
         ];
         shared::shared(problem_size, memory_plan)
-            + gpu_only_buffers.into_iter().chain(page_buffers).chain(pairs).chain(margin_sorter).sum()
+            + gpu_only_buffers.into_iter().chain(page_buffers).chain(auc_buffers).chain(margin_sorter).sum()
     }
 }
 
@@ -82,18 +85,19 @@ pub fn groups(layout: &LayoutDimensions) -> Size<Group> {
     Purpose::Bins.of(layout.groups)
 }
 
-/// The ids of a page's rows that a round samples.
+/// The buffer for the ids of the rows that a round samples from this page.
 pub fn sampled_rows(problem_size: &ProblemSize, page: &Page) -> Size<u32> {
     Purpose::Rows.of(if page.is_train && problem_size.samples_rows { page.rows } else { 0 })
 }
 
-/// A pair of counters for each of a page's ranges of rows.
+/// The buffer of counters for partitioning: two for each node's range of rows in this page.
 pub fn partition_counts(problem_size: &ProblemSize, memory_plan: &MemoryPlan, page: &Page) -> Size<[u32; 2]> {
     PageSizes::new(problem_size, memory_plan, page).ranges
 }
 
-/// For unweighted AUC: the size of the key buffer, and the largest number of keys that are sorted.
-pub fn pairs(problem_size: &ProblemSize) -> Option<(Size<u32>, usize)> {
+/// For unweighted AUC: the size of the key buffer, and the largest number of keys that are sorted, which is the row
+/// count of the minority class.
+pub fn auc_key_sizes(problem_size: &ProblemSize) -> Option<(Size<u32>, usize)> {
     let [train, valid] = problem_size.rows.parts;
     let is_needed = problem_size.metrics.iter().any(|&metric| is_unweighted_auc(problem_size, metric));
     is_needed.then(|| (Purpose::Metrics.of(problem_size.rows.max_split_rows()), train.rarer.max(valid.rarer)))
@@ -122,9 +126,11 @@ sizes! {
     pub struct StateSizes {
         features: Feature,
         category_features: u32,
+        /// The time in each phase, then the training rows' metric sums, then the validation rows'.
         status: u64,
         candidates: SplitCandidate,
         schedule: Schedule,
+        /// What changes with each round, laid out as in [`RoundLayout`].
         round_data: u8,
         refit_workspace: u32,
         class_weights: f32,
@@ -132,7 +138,8 @@ sizes! {
         interaction_groups: u64,
         /// A step's tasks, or the ids of the leaves that leaf-wise growth closes.
         operands: u32,
-        /// The number of nodes that the device has expanded by its own choice, if it may.
+        /// The number of nodes that the device has chosen to expand. Empty unless the device plans leaf-wise growth
+        /// itself.
         expansion_count: u32,
     }
 }
@@ -165,10 +172,13 @@ sizes! {
     pub struct MarginSorterSizes {
         keys: u64,
         margins: f32,
+        /// Each row's margin and label, by sorted position.
         ranked: [f32; 2],
         ideal_dcgs: f32,
+        /// LambdaRank's sum of lambdas for each query, and its gradient and hessian for each row.
         lambda_sums: u64,
         lambdas: [f32; 2],
+        /// The prefix sums of the negatives' and the positives' weights, and the totals of each chunk of that scan.
         cumulative_weights: [u64; 2],
         chunk_totals: [u64; 2],
     }
@@ -177,6 +187,8 @@ sizes! {
 impl MarginSorterSizes {
     pub fn new(problem_size: &ProblemSize) -> Option<Self> {
         let (rows, queries) = (&problem_size.rows, problem_size.rows.parts[0].queries);
+        // With queries, rows are sorted within each query. Without, they are sorted for the ROC and precision-recall
+        // curves.
         let (query_rows, lambda_rows, curve_rows) =
             if rows.is_ranked() { (rows.max_split_rows(), rows.trained(), 0) } else { (0, 0, rows.max_split_rows()) };
         problem_size

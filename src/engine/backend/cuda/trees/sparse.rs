@@ -9,13 +9,14 @@ use crate::support::error::Result;
 /// The number of lanes of a warp that scan one feature's bins together.
 pub const LANES_PER_FEATURE: u32 = 8;
 
-/// The number of blocks that scan one node's sparse features. There are no more of them than `choose_splits` has
-/// threads, so each of its threads reads at most one block's candidate.
-pub fn block_count(sparse_count: usize) -> usize {
-    sparse_count.div_ceil((THREADS / LANES_PER_FEATURE) as usize).min(THREADS as usize)
+/// The number of blocks that scan one node's sparse features. It is capped at the thread count of the `choose_splits`
+/// kernel, so that each thread there reads at most one block's candidate.
+pub fn block_count(sparse_feature_count: usize) -> usize {
+    sparse_feature_count.div_ceil((THREADS / LANES_PER_FEATURE) as usize).min(THREADS as usize)
 }
 
-/// The number of candidate splits that a node has: one for each dense feature, and one for each block.
+/// The number of candidate splits that a node has: one for each dense feature, and one for each thread block that scans
+/// sparse features.
 pub fn candidate_count(layout: &LayoutDimensions) -> usize {
     layout.features - layout.sparse + block_count(layout.sparse)
 }

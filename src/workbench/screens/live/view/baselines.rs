@@ -12,7 +12,8 @@ use crate::workbench::widgets::theme;
 pub fn height(run: &Record) -> u16 {
     match summary::baselines(run).len() as u16 {
         0 => 0,
-        baselines => baselines + 3,
+        // One line for the model's own bar, and two for the border.
+        baseline_count => baseline_count + 3,
     }
 }
 

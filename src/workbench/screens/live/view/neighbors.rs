@@ -1,4 +1,5 @@
-//! Panels for item neighbours: their mean similarity by rank, and how much of XᵀX was computed and kept.
+//! Panels for the item-neighbours model: the mean similarity of an item's nearest neighbour, second nearest and so on,
+//! and how much of XᵀX was computed and kept. X is the user-item matrix.
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
@@ -11,22 +12,23 @@ use crate::workbench::widgets::theme::{self, muted};
 
 const PLACEHOLDER: &str = "Shown after the first block of items.";
 
-pub fn draw_similarities(buffer: &mut Buffer, area: Rect, comparison: Option<&NeighborStats>) {
+pub fn draw_similarities(buffer: &mut Buffer, area: Rect, stats: Option<&NeighborStats>) {
     let inside = theme::panel(buffer, area, "Similarity", "mean by neighbour rank");
-    let means = comparison.map_or(&[][..], |comparison| &comparison.by_rank);
+    let means = stats.map_or(&[][..], |stats| &stats.by_rank);
     let Some(largest) = means.iter().copied().reduce(f32::max) else {
-        let message = if comparison.is_some() { "No item has a neighbour." } else { PLACEHOLDER };
+        let message = if stats.is_some() { "No item has a neighbour." } else { PLACEHOLDER };
         return text::notice(buffer, inside, vec![muted(message).into()]);
     };
     let (ranks, similarities) =
         (Axis::linear(0.0, means.len() as f64).with_integer_ticks(), Axis::linear(0.0, largest.into()));
     let Some(plot) = Plot::draw(buffer, inside, ranks, similarities, "rank") else { return };
-    plot.line(buffer, (1..).zip(means).map(|(rank, &mean)| (f64::from(rank), mean.into())), theme::ORANGE, false);
+    let is_dashed = false;
+    plot.line(buffer, (1..).zip(means).map(|(rank, &mean)| (f64::from(rank), mean.into())), theme::ORANGE, is_dashed);
 }
 
-pub fn draw_counts(buffer: &mut Buffer, area: Rect, comparison: Option<&NeighborStats>) {
+pub fn draw_counts(buffer: &mut Buffer, area: Rect, stats: Option<&NeighborStats>) {
     let inside = theme::panel(buffer, area, "XᵀX", "a block at a time");
-    let Some(&NeighborStats { items, blocks, found, kept, .. }) = comparison else {
+    let Some(&NeighborStats { items, blocks, found, kept, .. }) = stats else {
         return text::notice(buffer, inside, vec![muted(PLACEHOLDER).into()]);
     };
     let counts = [

@@ -1,4 +1,5 @@
-//! The detailed view of the histogram pool: its totals, and one tree's slots after each step.
+//! The detailed view of the histogram pool: its totals, and its slots after each step of growing one tree. A slot holds
+//! one node's histogram, and a step is a batch of nodes that are processed together.
 
 use std::collections::BTreeMap;
 
@@ -16,23 +17,25 @@ use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, coloured, muted, strong};
 use crate::workbench::widgets::zones::ClickZones;
 
+/// The slots that are in use after the shown step, by index.
 type OccupiedSlots = BTreeMap<usize, SlotUse>;
 
 pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut ClickZones) {
     let Some(view) = state.pool_view() else { return };
     // The totals keep updating, while the tree shown stays fixed.
-    let latest = state.live.as_ref().and_then(|live| live.shown().sample.as_ref()).unwrap_or(&view.sample);
-    let totals = totals(&latest.pool, area.width.saturating_sub(4));
+    let newest_sample = state.live.as_ref().and_then(|live| live.shown().sample.as_ref()).unwrap_or(&view.sample);
+    let totals = totals(&newest_sample.pool, area.width.saturating_sub(4));
     let heights = [Constraint::Length(totals.len() as u16 + 2), Constraint::Fill(1)];
     let [top, rest] = area.layout(&Layout::vertical(heights));
     let inside = theme::panel(buffer, top, "Histogram pool", &format!("run {}", view.run));
     RowWriter::new(buffer, inside).lines(totals);
 
     let list_width = (area.width * 11 / 20).min(64);
-    let [step, list] = rest.layout(&Layout::horizontal([Constraint::Fill(1), Constraint::Length(list_width)]));
+    let [step_area, list_area] =
+        rest.layout(&Layout::horizontal([Constraint::Fill(1), Constraint::Length(list_width)]));
     let occupied = view.slot_uses();
-    draw_step(buffer, step, view, &occupied);
-    draw_slots(buffer, list, view, &occupied, zones);
+    draw_step(buffer, step_area, view, &occupied);
+    draw_slots(buffer, list_area, view, &occupied, zones);
 }
 
 fn totals(pool: &PoolReport, width: u16) -> Vec<Line<'static>> {
@@ -43,9 +46,9 @@ fn totals(pool: &PoolReport, width: u16) -> Vec<Line<'static>> {
         units::bytes(pool.slot_bytes),
         count(pool.peak)
     );
-    let by_round = pool.growth.chunk_by(|one, next| one.round == next.round).map(|steps| {
-        let sizes: Vec<_> = steps.iter().map(|step| count(step.slots)).collect();
-        format!("{} in round {}", sizes.join(" → "), count(steps[0].round))
+    let growth_by_round = pool.growth.chunk_by(|one, next| one.round == next.round).map(|resizes| {
+        let sizes: Vec<_> = resizes.iter().map(|resize| count(resize.slots)).collect();
+        format!("{} in round {}", sizes.join(" → "), count(resizes[0].round))
     });
     let evictions = match (pool.evictions, pool.rebuilds) {
         (0, _) => "none".to_owned(),
@@ -57,7 +60,8 @@ fn totals(pool: &PoolReport, width: u16) -> Vec<Line<'static>> {
             units::seconds(pool.rebuild_seconds)
         ),
     };
-    let entries = [("size", size), ("growth", by_round.collect::<Vec<_>>().join(", ")), ("evictions", evictions)];
+    let entries =
+        [("size", size), ("growth", growth_by_round.collect::<Vec<_>>().join(", ")), ("evictions", evictions)];
     entries.iter().flat_map(|(name, value)| text::labelled(name, theme::MUTED, 10, value, width)).collect()
 }
 
@@ -69,15 +73,15 @@ fn state_of(slot_use: Option<&SlotUse>) -> SlotState {
 }
 
 fn draw_step(buffer: &mut Buffer, area: Rect, view: &PoolView, occupied: &OccupiedSlots) {
-    let steps = count(view.steps().len() as u32 + view.sample.pool.untraced_steps);
-    let title = format!("Step {} of {steps}", count(view.step as u32 + 1));
+    let step_count = count(view.steps().len() as u32 + view.sample.pool.untraced_steps);
+    let title = format!("Step {} of {step_count}", count(view.step as u32 + 1));
     let inside = theme::panel(buffer, area, &title, &format!("round {}", count(view.sample.round)));
     if view.sample.pool.untraced_steps > 0 {
         theme::footnote(buffer, inside, &format!("first {} recorded", count(view.steps().len() as u32)));
     }
     let Some(step) = view.steps().get(view.step) else { return };
     let depths = step.granted.iter().map(|grant| grant.depth);
-    let level = match (depths.clone().min().unwrap_or(0), depths.max().unwrap_or(0)) {
+    let depth_text = match (depths.clone().min().unwrap_or(0), depths.max().unwrap_or(0)) {
         (min_depth, max_depth) if min_depth == max_depth => format!("depth {min_depth}"),
         (min_depth, max_depth) => format!("depths {min_depth} to {max_depth}"),
     };
@@ -86,7 +90,7 @@ fn draw_step(buffer: &mut Buffer, area: Rect, view: &PoolView, occupied: &Occupi
     let changes = changes.into_iter().filter(|change| change.0 > 0);
     let changes = changes.map(|(slots, change_name)| vec![Span::raw(format!("{} {change_name}", count(slots as u32)))]);
     let mut rows = RowWriter::new(buffer, inside);
-    rows.lines(text::flow(std::iter::once(vec![strong(level)]).chain(changes), " · ", inside.width));
+    rows.lines(text::flow(std::iter::once(vec![strong(depth_text)]).chain(changes), " · ", inside.width));
 
     let states: Vec<_> = (0..view.slots()).map(|slot| state_of(occupied.get(&slot)) as u8).collect();
     let legend = legend(&states, inside.width);
@@ -95,6 +99,7 @@ fn draw_step(buffer: &mut Buffer, area: Rect, view: &PoolView, occupied: &Occupi
     let spare_height = rows.remaining.height.saturating_sub(legend.len() as u16 + 2);
     let grid = rows.take(spare_height - (by_depth.len() as u16).min(spare_height / 2));
     let grid_height = draw_grid(rows.buffer, grid, view, occupied);
+    // Give back the lines that the grid did not use.
     rows.remaining =
         Rect { y: grid.y + grid_height, height: rows.remaining.height + grid.height - grid_height, ..rows.remaining };
     rows.lines(legend);
@@ -102,7 +107,7 @@ fn draw_step(buffer: &mut Buffer, area: Rect, view: &PoolView, occupied: &Occupi
     rows.line(muted("slots held, by depth"));
     let (max_slot_count, bar_width) =
         (by_depth.values().copied().max().unwrap_or(1), usize::from(inside.width).saturating_sub(11));
-    // The deepest levels are the ones that change.
+    // If not every depth fits, show the deepest, since those are the ones that change.
     for (depth, slots) in by_depth.iter().skip(by_depth.len().saturating_sub(rows.remaining.height.into())) {
         let bar = coloured(bars::bar(f64::from(*slots) / f64::from(max_slot_count), bar_width), theme::BLUE);
         rows.line(vec![Span::raw(format!("{depth:>3} ")), bar, Span::raw(format!(" {}", count(*slots)))]);

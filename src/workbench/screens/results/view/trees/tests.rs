@@ -1,4 +1,5 @@
-//! Tests the Results views for each task, with a model that is trained and evaluated in the test.
+//! Tests the Results views for each task, with a model that is trained and evaluated in the test. In the key sequences,
+//! `5` opens Results, `l` and `h` go to the next and the previous view, and `j` moves down.
 
 use std::sync::Arc;
 
@@ -20,12 +21,10 @@ use crate::workbench::screens::results::analysis::{AnalysisRequest, AnalysisResu
 use crate::workbench::shell::app::fixtures::{finished, play, press, with_runs};
 use crate::workbench::shell::app::{Effect, Event, State, update};
 
-const TASKS: [&[&str]; 4] = [
-    &["data.target=y", "data.drop=high,grade,query"],
-    &["data.target=high", "data.drop=y,grade,query"],
-    &["data.target=grade", "data.drop=y,high,query", "model.objective=softmax"],
-    &["data.target=grade", "data.drop=y,high", "model.objective=lambdarank", "data.query=query"],
-];
+const REGRESSION: &[&str] = &["data.target=y", "data.drop=high,grade,query"];
+const BINARY: &[&str] = &["data.target=high", "data.drop=y,grade,query"];
+const MULTICLASS: &[&str] = &["data.target=grade", "data.drop=y,high,query", "model.objective=softmax"];
+const RANKING: &[&str] = &["data.target=grade", "data.drop=y,high", "model.objective=lambdarank", "data.query=query"];
 
 /// The Results tab, with stand-ins for its background jobs.
 struct Harness {
@@ -36,6 +35,7 @@ struct Harness {
 
 impl Harness {
     fn new(settings: &[&str]) -> Self {
+        // The text has wide characters and control bytes, which the screen must draw safely.
         let line = |row: u64| {
             let (x, region) = (row * 37 % 101, row % 3);
             let y = x + 30 * region + mix(row) % 41;
@@ -65,6 +65,7 @@ impl Harness {
         harness
     }
 
+    /// The answers that the background job would give to this request.
     fn results(&self, effect: &Effect) -> Vec<Result<AnalysisResult>> {
         match (effect, &self.study) {
             (Effect::Explain(_, AnalysisRequest::Model), _) => {
@@ -123,7 +124,7 @@ impl Harness {
 
 #[test]
 fn the_data_is_read_once_and_only_for_a_view_that_needs_it() {
-    let mut harness = Harness::new(TASKS[0]);
+    let mut harness = Harness::new(REGRESSION);
     assert_eq!(harness.press("h"), []);
     harness.assert_shows("Tree 1 of");
     let expected = [AnalysisRequest::Sample, AnalysisRequest::Effects(0)]
@@ -136,7 +137,7 @@ fn the_data_is_read_once_and_only_for_a_view_that_needs_it() {
 
 #[test]
 fn a_threshold_is_tried_before_it_is_saved() {
-    let mut harness = Harness::new(TASKS[1]);
+    let mut harness = Harness::new(BINARY);
     harness.press("ll%j\n7\n");
     harness.assert_shows("give 0 to 1");
     assert_eq!(harness.press("0%\n"), []);
@@ -154,7 +155,7 @@ fn a_threshold_is_tried_before_it_is_saved() {
 #[test]
 fn a_threshold_is_chosen_by_the_costs_of_the_errors() {
     let threshold = |costs: &str| {
-        let mut harness = Harness::new(TASKS[1]);
+        let mut harness = Harness::new(BINARY);
         harness.press(&format!("ll%jjj\n{costs}\n"));
         harness.state.analysis.unsaved_threshold.unwrap().value
     };
@@ -163,7 +164,7 @@ fn a_threshold_is_chosen_by_the_costs_of_the_errors() {
 
 #[test]
 fn partial_dependence_follows_the_cursor() {
-    let mut harness = Harness::new(TASKS[0]);
+    let mut harness = Harness::new(REGRESSION);
     harness.press("lv");
     harness.assert_shows("Partial dependence · x");
     let points = harness.state.analysis.dependence.answer().unwrap();
@@ -172,8 +173,8 @@ fn partial_dependence_follows_the_cursor() {
 }
 
 #[test]
-fn a_tree_folds_and_another_is_a_key_away() {
-    let mut harness = Harness::new(TASKS[2]);
+fn a_tree_can_be_expanded_collapsed_and_chosen_by_number() {
+    let mut harness = Harness::new(MULTICLASS);
     harness.press("hn");
     harness.assert_shows("adds to score of 1");
     harness.press("a");
@@ -187,8 +188,8 @@ fn a_tree_folds_and_another_is_a_key_away() {
 }
 
 #[test]
-fn without_the_data_gains_and_trees_still_show_and_it_can_be_read_again() {
-    let mut harness = Harness::new(TASKS[0]);
+fn gains_are_shown_while_the_data_is_missing_and_enter_retries_reading_it() {
+    let mut harness = Harness::new(REGRESSION);
     let study = std::mem::replace(&mut harness.study, Err(Error::input("table.csv does not exist")));
     harness.press("l");
     ["Importance", " %", "table.csv does not exist"].into_iter().for_each(|text| harness.assert_shows(text));
@@ -198,13 +199,13 @@ fn without_the_data_gains_and_trees_still_show_and_it_can_be_read_again() {
 }
 
 #[test]
-fn no_task_keys_or_size_cause_a_panic_or_let_a_control_byte_through() {
+fn random_keys_and_screen_sizes_never_panic_or_draw_a_control_byte() {
     let keys: Vec<_> = "llljjGgkOvnpa\n\x1b".chars().collect();
-    for (task, settings) in (0..).zip(TASKS) {
+    for (task, settings) in (0..).zip([REGRESSION, BINARY, MULTICLASS, RANKING]) {
         let mut harness = Harness::new(settings);
-        for draw in (0..150).map(|step| mix(1000 * task + step) as usize) {
-            harness.press(&format!("{}5", keys[draw % keys.len()]));
-            let sizes = [(60, 14), (60 + (draw >> 8) % 110, 14 + (draw >> 16) % 36)];
+        for random_bits in (0..150).map(|step| mix(1000 * task + step) as usize) {
+            harness.press(&format!("{}5", keys[random_bits % keys.len()]));
+            let sizes = [(60, 14), (60 + (random_bits >> 8) % 110, 14 + (random_bits >> 16) % 36)];
             for screen in sizes.map(|(width, height)| harness.screen(width as u16, height as u16)) {
                 assert!(!screen.contains(|character| is_unprintable(character) || character == '\u{fffd}'), "{screen}");
             }
@@ -213,12 +214,12 @@ fn no_task_keys_or_size_cause_a_panic_or_let_a_control_byte_through() {
 }
 
 #[test]
-fn the_test_set_and_the_folds_show_among_the_scores() {
+fn the_scores_include_the_test_set_and_cross_validation() {
     let mut record = finished("0001");
     record.metrics.test = serde_json::from_value(serde_json::json!({ "rmse": 16.5 })).unwrap();
     record.cross_validation =
         serde_json::from_value(serde_json::json!({ "mean": { "rmse": 15 }, "std": { "rmse": 0.25 } })).ok();
-    let mut harness = Harness { state: with_runs(vec![record]), ..Harness::new(TASKS[0]) };
+    let mut harness = Harness { state: with_runs(vec![record]), ..Harness::new(REGRESSION) };
     harness.press("5");
     ["valid       test", "15.750     16.500", "rmse 15.000 ± 0.25000"]
         .into_iter()
