@@ -103,7 +103,7 @@ impl Session {
         let free_bytes =
             (capacity.free_bytes - capacity.context_bytes) / sharers.count() as u64 + capacity.context_bytes;
         session.communicator = communicator.clone();
-        session.max_bytes = DeviceCapacity { free_bytes, ..capacity }.within(None);
+        session.max_bytes = DeviceCapacity { free_bytes, ..capacity }.usable_bytes(None);
         Ok((session, rank_devices))
     }
 }
