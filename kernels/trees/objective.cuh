@@ -14,12 +14,13 @@ struct GradientInputs {
     const float2* precomputed;
 };
 
-// An objective with no definition below does not compile.
+// Returns (gradient, hessian). Using an objective that has no specialisation below is a compile error.
 template <Objective> INLINE float2 gradient_of(GradientInputs row, float parameter) = delete;
 
 template <> INLINE float2 gradient_of<SQUARED_ERROR>(GradientInputs row, float) { return make_float2(row.margin - row.label, 1.0f); }
 
 template <> INLINE float2 gradient_of<LOGISTIC>(GradientInputs row, float) {
+    // Working from the odds against the likelier class keeps `exp` from overflowing.
     float odds = reproducible_exp(-fabsf(row.margin));
     float likelier_probability = 1.0f / (1.0f + odds), other_probability = odds * likelier_probability;
     float wrong_probability = (row.margin > 0.0f) == (row.label > 0.0f) ? other_probability : likelier_probability;
@@ -47,11 +48,13 @@ template <> INLINE float2 gradient_of<QUANTILE>(GradientInputs row, float quanti
 template <> INLINE float2 gradient_of<HUBER>(GradientInputs row, float delta) { return make_float2(clamp_to(row.margin - row.label, -delta, delta), 1.0f); }
 
 template <> INLINE float2 gradient_of<TWEEDIE>(GradientInputs row, float power) {
+    // The two terms of the gradient, with mu = exp(margin): mu^(2 - power) and label * mu^(1 - power).
     float expected = capped_exp((2.0f - power) * row.margin), observed = row.label * capped_exp((1.0f - power) * row.margin);
     float hessian = power == 1.0f ? 2.0f * expected : (2.0f - power) * expected + (power - 1.0f) * observed;
     return make_float2(expected - observed, hessian);
 }
 
+// Poisson and gamma are Tweedie with powers 1 and 2.
 template <> INLINE float2 gradient_of<POISSON>(GradientInputs row, float power) { return gradient_of<TWEEDIE>(row, power); }
 
 template <> INLINE float2 gradient_of<GAMMA>(GradientInputs row, float power) { return gradient_of<TWEEDIE>(row, power); }

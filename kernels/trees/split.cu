@@ -3,27 +3,33 @@
 //
 // Subtraction is fused with the scan, so a histogram is read once, and is written back only if the children may be
 // expanded later. The scans write one candidate per feature, and `choose_splits` picks the best.
+//
+// `side` is 0 for the left child and 1 for the right, and `position` is an index into `context.features`. Rows are
+// "counted" if the histograms hold row counts, for `min_child_rows`. Leaf values are "bounded" if they have limits, as
+// under monotone constraints. Bin 0 holds the missing values.
 #include "random_splits.cuh"
 #include "splitter.cuh"
 
 // A feature's bins are scanned this many at a time, by one warp for each child.
 constexpr u32 CHUNK_BINS = 256, SCAN_THREADS = 64;
-// The usual scan is limited to the registers that let this many blocks share a multiprocessor, which wide tables need.
+// The kernel with no bounds or row counts is limited to few enough registers for this many blocks to share a
+// multiprocessor. Tables with many columns need that occupancy.
 constexpr u32 SCAN_BLOCKS_PER_SM = 12;
 
-// One chunk of one child's histogram. Global memory is read a bin to a thread, which is coalesced, but the scan gives each
-// lane several consecutive bins. A gap after every eight bins keeps both patterns free of bank conflicts.
+// One chunk of one child's histogram, in shared memory. Each thread loads one bin from global memory, which is
+// coalesced, but the scan gives each lane several consecutive bins. A gap after every eight bins keeps both patterns
+// free of bank conflicts.
 struct StagedBins {
-    longlong2 pairs[CHUNK_BINS + CHUNK_BINS / 8];
+    longlong2 gradient_pairs[CHUNK_BINS + CHUNK_BINS / 8];
     i64 row_counts[CHUNK_BINS + CHUNK_BINS / 8];
 
     INLINE void write(u32 bin, Sum sum, bool is_counted) {
-        pairs[bin + bin / 8] = make_longlong2(sum.gradient, sum.hessian);
+        gradient_pairs[bin + bin / 8] = make_longlong2(sum.gradient, sum.hessian);
         if (is_counted) row_counts[bin + bin / 8] = sum.rows;
     }
 
     INLINE Sum read(u32 bin, bool is_counted) const {
-        longlong2 pair = pairs[bin + bin / 8];
+        longlong2 pair = gradient_pairs[bin + bin / 8];
         return {pair.x, pair.y, is_counted ? row_counts[bin + bin / 8] : 0};
     }
 };
@@ -32,10 +38,11 @@ struct StagedBins {
 // exact gains. The estimate adds only positive terms, so its relative error is far below `TOLERANCE`.
 struct ScoreEstimator {
     static constexpr float TOLERANCE = 1e-5f;
-    // In fixed point.
+    // The L2 penalty and `min_child_weight`, in the hessians' fixed-point units.
     float l2;
     i64 min_hessian;
-    // The estimate ignores L1 and bounds, and needs the two limits above to be in range.
+    // The estimate ignores L1 and bounds, so it is usable only without them, and only if `l2` and `min_hessian` fit
+    // their types.
     bool is_usable;
 
     INLINE ScoreEstimator(const Splitter& splitter) {
@@ -46,7 +53,7 @@ struct ScoreEstimator {
         l2 = scaled_l2, min_hessian = max((i64)ceil(scaled_min_weight), 1ll);
     }
 
-    // In proportion to the score of the split, or 0 if either child is too small.
+    // A value proportional to the split's score, or 0 if either child is too small.
     INLINE float estimate(const Splitter& splitter, Sum left, bool is_counted) const {
         Sum right = splitter.total - left;
         auto is_large_enough = [&](Sum child) { return (child.hessian >= min_hessian) & (!is_counted || child.rows >= splitter.rules.min_child_rows); };
@@ -59,12 +66,13 @@ struct ScoreEstimator {
 // The best threshold that one lane has seen for one child, as its warp scans the bins in ascending order.
 struct ThresholdScan {
     Splitter splitter;
-    int slope;
-    // The sums of the bin of missing values, of the other bins of earlier chunks, and of the best split's left side.
+    // 1 if predictions must rise with the feature, -1 if they must fall, and otherwise 0.
+    int monotone_sign;
+    // The sums of: the missing values' bin, the other bins in earlier chunks, and the left child of the best split.
     Sum missing, earlier_chunks, best_left;
     BestGain best;
 
-    INLINE ThresholdScan(const Splitter& splitter, int slope) : splitter(splitter), slope(slope), missing(), earlier_chunks(), best_left(), best{0.0, lane()} {}
+    INLINE ThresholdScan(const Splitter& splitter, int monotone_sign) : splitter(splitter), monotone_sign(monotone_sign), missing(), earlier_chunks(), best_left(), best{0.0, lane()} {}
 
     // Tries every threshold in a chunk. A candidate's `order` is 2 * bin, plus 1 if missing values go left, so ties go to
     // the lowest bin and then to sending missing values right.
@@ -122,13 +130,14 @@ struct ThresholdScan {
     }
 
     INLINE void try_split(Sum left, u32 order) {
-        double gain = splitter.gain(left, 1.0, slope);
+        double gain = splitter.gain(left, 1.0, monotone_sign);
         if (gain > best.gain) best = {gain, order}, best_left = left;
     }
 
     INLINE void write_best(SplitCandidate& candidate) const {
         BestGain winner = best.best_in_warp();
         if (winner.order != best.order || winner.gain != best.gain) return;
+        // If the node has no missing values, any that are met in prediction go to the heavier child.
         bool missing_left = is_zero(missing) ? 2 * best_left.hessian > splitter.total.hessian : best.order % 2;
         candidate = {best.gain, best_left, 0, best.order / 2 | (missing_left ? MISSING_LEFT : 0), 0};
     }
@@ -203,21 +212,22 @@ KERNEL __launch_bounds__(128) split_numeric_at_random(const __grid_constant__ Tr
         for (u32 bin = 1 + lane(); bin < feature.bins; bin += 32) {
             if (!is_zero(children.read(side, feature.first_bin + bin))) lowest_bin = min(lowest_bin, bin), highest_bin = bin;
         }
+        // The complement turns the warp's maximum into a minimum.
         lowest_bin = ~warp_max(~lowest_bin), highest_bin = warp_max(highest_bin);
         Sum missing = children.read(side, feature.first_bin), left_sum = {};
         // A threshold at the highest value separates only the missing values.
-        u32 count = highest_bin == 0 ? 0 : highest_bin - lowest_bin + !is_zero(missing);
+        u32 threshold_count = highest_bin == 0 ? 0 : highest_bin - lowest_bin + !is_zero(missing);
         SplitCandidate best = {};
-        if (count > 0) {
-            u32 drawn_bin = lowest_bin + random_threshold(children.node_stream(side), feature.column, count);
+        if (threshold_count > 0) {
+            u32 drawn_bin = lowest_bin + random_threshold(children.node_stream(side), feature.column, threshold_count);
             for (u32 bin = lowest_bin + lane(); bin <= drawn_bin; bin += 32) left_sum = left_sum + children.read(side, feature.first_bin + bin);
             left_sum = {warp_sum(left_sum.gradient), warp_sum(left_sum.hessian), warp_sum(left_sum.rows)};
 
             Splitter splitter = children.splitter(side);
-            int slope = monotone_slope(context, position);
+            int monotone_sign = monotone_slope(context, position);
             bool is_left_by_default = is_zero(missing) && 2 * left_sum.hessian > splitter.total.hessian;
-            best = {splitter.gain(left_sum, 1.0, slope), left_sum, 0, drawn_bin | (is_left_by_default ? MISSING_LEFT : 0), 0};
-            double gain = is_zero(missing) ? 0.0 : splitter.gain(left_sum + missing, 1.0, slope);
+            best = {splitter.gain(left_sum, 1.0, monotone_sign), left_sum, 0, drawn_bin | (is_left_by_default ? MISSING_LEFT : 0), 0};
+            double gain = is_zero(missing) ? 0.0 : splitter.gain(left_sum + missing, 1.0, monotone_sign);
             if (gain > best.gain) best = {gain, left_sum + missing, 0, drawn_bin | MISSING_LEFT, 0};
         }
         if (lane() == 0) candidate_of(context, blockIdx.y, side, position) = best;
@@ -236,6 +246,7 @@ INLINE void sort_keys(u64* keys, u32 count) {
     for (u32 sequence_length = 2; sequence_length <= size; sequence_length *= 2) {
         for (u32 gap = sequence_length / 2; gap > 0; gap /= 2) {
             for (u32 pair = threadIdx.x; pair < size / 2; pair += THREADS) {
+                // The lower index of this thread's pair: `pair` with a 0 inserted at the bit `gap`.
                 u32 low = 2 * pair - (pair & (gap - 1));
                 u64 first = keys[low], second = keys[low + gap];
                 if ((first > second) == ((low & sequence_length) == 0)) keys[low] = second, keys[low + gap] = first;
@@ -274,7 +285,8 @@ INLINE void find_best_set(const Children& children, u32 side, const Feature& fea
         buffered_count += added_count;
     }
     level_count = block_sum(level_count);
-    // The gain is scaled by the fraction of the spread between levels that chance cannot explain.
+    // `spread` is a chi-squared statistic of the differences between levels. The gain is scaled by the fraction of it
+    // that chance cannot explain.
     double gain_scale = 1.0 - (double)(max(level_count, 2) - 2) * SPREAD_UNITS / (double)(block_sum(spread) + 1);
     if (gain_scale <= 0.0) return;
 
@@ -311,6 +323,7 @@ KERNEL __launch_bounds__(THREADS) split_categories(const __grid_constant__ TreeC
     Children children(context, task);
     BestGain argmax = {0.0, threadIdx.x};
     SplitCandidate thread_best = {};
+    // With few levels, try each one against the rest.
     if (feature.bins - 1 <= context.rules.max_one_hot) {
         Splitter splitter = children.splitter(side);
         for (u32 bin = threadIdx.x; bin < feature.bins; bin += THREADS) {

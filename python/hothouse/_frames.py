@@ -15,7 +15,7 @@ from hothouse._errors import InputError
 
 FrameKind = Literal["pandas", "polars", "pyarrow"]
 
-# A matrix is transposed in blocks of this many rows, one thread to a block.
+# A row-major matrix is transposed into columns in blocks of this many rows, with one thread for each block.
 BLOCK_ROWS = 1 << 16
 # A batch of a sparse matrix has about this many nonzeros.
 BLOCK_NONZEROS = 2 << 20
@@ -57,7 +57,7 @@ def integer_columns(table: _native.Table) -> set[str]:
 
 
 def convert_to_integers(table: pa.Table, names: Iterable[str]) -> pa.Table:
-    """Converts these columns of text to integers, each only if that loses nothing."""
+    """Converts each of these text columns to integers, if converting it back gives the same text."""
     for name in names:
         try:
             integers = table[name].cast(pa.int64())
@@ -69,7 +69,7 @@ def convert_to_integers(table: pa.Table, names: Iterable[str]) -> pa.Table:
 
 
 def feature_names(count: int) -> list[str]:
-    """The names of a matrix's columns, which are also those of a LibSVM file's."""
+    """The names given to a matrix's columns: f0, f1 and so on, as for a LibSVM file."""
     return [f"f{index}" for index in range(count)]
 
 
@@ -79,7 +79,7 @@ def to_source(data: Any) -> "_native.Table | str":
 
 
 def to_table(data: Any, extra_columns: Mapping[str, Any] | None = None) -> _native.Table:
-    """Copies `data` into the extension, and appends `extra_columns`."""
+    """Copies `data` into a table of the native module, and appends `extra_columns`."""
     if not extra_columns and hasattr(data, "__arrow_c_stream__") and not is_pandas(data):
         return _native.Table(data)
     table = to_arrow(data)
@@ -147,7 +147,7 @@ def from_matrix(matrix: "np.ndarray[Any, Any]") -> pa.Table:
 
 
 def from_sparse(matrix: Any) -> pa.Table:
-    """A table whose one column has each row's nonzeros, in the layout that docs/reference/sparse.md describes."""
+    """A one-column table that lists each row's nonzeros, in the layout that docs/reference/sparse.md describes."""
     if matrix.ndim != 2:
         raise InputError("the sparse array has one dimension. Give a matrix with a row for each sample")
     matrix = matrix.tocsr()
@@ -171,14 +171,17 @@ def to_column(name: str, values: Any) -> "pa.Array | pa.ChunkedArray":
         return values
     if hasattr(values, "to_arrow"):
         return values.to_arrow()
+    # Only pandas' sparse dtypes have a fill value.
     if hasattr(getattr(values, "dtype", None), "fill_value"):
         values = values.sparse.to_dense()
     if np.isscalar(values):
         raise InputError(f"column {name!r} is a single value. Give a list, with a value for each row")
     dtype = getattr(values, "dtype", None)
+    # Categories that are intervals, as from pandas.cut, become text.
     if getattr(getattr(dtype, "categories", None), "inferred_type", None) == "interval":
         values = values.map(str, na_action="ignore")
     try:
+        # Floats, signed and unsigned integers, and booleans.
         if isinstance(dtype, np.dtype) and dtype.kind in "fiub":
             # NaN is read as missing anyway, so there is no need to look for it here.
             return pa.array(np.asarray(values, dtype=dtype.newbyteorder("=")))
@@ -190,8 +193,9 @@ def to_column(name: str, values: Any) -> "pa.Array | pa.ChunkedArray":
 
 
 def to_frame(table: Any, kind: FrameKind | None, like: Any = None) -> Any:
-    """Converts a table to a frame of this `kind`, or by default of the first installed of pandas, polars and pyarrow.
+    """Converts a table to a frame of this `kind`.
 
+    If `kind` is None, it is the first of pandas, polars and pyarrow that is installed.
     A pandas frame gets the index of `like`, if that has the same number of rows.
     """
     kind = kind or next((name for name in ("pandas", "polars") if importlib.util.find_spec(name)), "pyarrow")

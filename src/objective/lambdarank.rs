@@ -20,7 +20,8 @@ impl ObjectiveFunction for LambdaRank {
         xgboost: |_, _| json!({ "name": "rank:ndcg", "lambdarank_param": {} }),
     };
 
-    /// The gradient depends on the whole query, so `engine/trees/lambdas.rs` has computed it beforehand.
+    /// A row's gradient depends on the other rows of its query, so `engine/trees/lambdas.rs` has computed it
+    /// beforehand.
     #[inline(always)]
     fn gradient(row: Row, _: f32) -> [f32; 2] {
         row.precomputed

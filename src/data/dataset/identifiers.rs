@@ -1,6 +1,6 @@
 //! Finds the columns that only identify a row: a data frame's index, and IDs.
 //!
-//! Both the name and the values must agree, because a counter such as `day` or a price in cents can
+//! Both the name and the values must suggest an identifier, because a counter such as `day` or a price in cents can
 //! also differ in every row, and those are real features.
 
 use std::hash::BuildHasher;
@@ -14,14 +14,15 @@ use crate::data::transform::count_words;
 use crate::data::{ColumnType, ProgressFn, Step, Table, Values};
 use crate::support::error::Result;
 
-/// A column whose values repeat within this many rows is not read any further.
+/// A column is ruled out, without reading the rest, if over a tenth of this many first rows repeat a value.
 const SCREENED_ROWS: usize = 2_000;
 /// Distinct values are counted exactly up to this many, and estimated beyond.
 const MAX_EXACT_DISTINCT: usize = 100_000;
 /// With fewer rows, values may all differ by chance.
 const MIN_ROWS: u64 = 20;
+/// Likewise, for a text column whose name does not suggest an ID.
 const MIN_TEXT_ROWS: u64 = 100;
-/// A column is free text if a third of its rows have this many words.
+/// A column is free text if at least a third of its rows have this many words or more.
 const MIN_PHRASE_WORDS: usize = 3;
 
 /// What pandas, Dask and R call an index that has no name of its own.
@@ -35,7 +36,7 @@ const ID_WORDS: [&str; 4] = ["id", "uid", "uuid", "guid"];
 const NUMBERED_ENTITIES: &str = "row record line serial order invoice ticket transaction policy claim case account \
                                customer client user member patient passenger employee item product";
 const NUMBER_WORDS: [&str; 6] = ["id", "key", "no", "nr", "num", "number"];
-/// A name such as `date_id` is a time step.
+/// A name with one of these words, such as `date_id`, is a time step and not an ID.
 const TIME_WORDS: [&str; 9] = ["time", "date", "hour", "day", "week", "month", "year", "period", "step"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -50,9 +51,12 @@ pub enum Identifier {
 /// The kind of identifier that a column may be, judging by its name and type.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Candidate {
+    /// It has no name, or the name of a data frame's index.
     Index,
+    /// It has one of `DEFAULT_FIRST_COLUMN_NAMES`.
     DefaultName,
     NamedId,
+    /// Any other text column.
     Text,
 }
 
@@ -106,9 +110,9 @@ impl Table {
         }
         let requests: Vec<_> = columns.iter().map(|column| column.request.clone()).collect();
         self.scan_row_range(0..rows.min(self.rows() as usize), &requests, &mut |batch| {
-            let unfiltered_rows: Vec<_> =
+            let kept_rows: Vec<_> =
                 (0..batch.rows).filter(|row| self.passes_filter(batch.first_row as usize + row)).collect();
-            counts.par_iter_mut().zip(&batch.columns).for_each(|(counts, values)| counts.add(values, &unfiltered_rows));
+            counts.par_iter_mut().zip(&batch.columns).for_each(|(counts, values)| counts.add(values, &kept_rows));
             on_progress(Step::Checking.progress(batch.first_row, self.rows()))
         })?;
         Ok(counts)
@@ -171,6 +175,7 @@ impl ValueCounts {
         }
     }
 
+    /// `key` identifies the number exactly, for counting distinct values.
     fn add_number(&mut self, key: u64, number: f64) {
         self.distinct.add(key);
         self.rise_count += u64::from(number > self.previous);
@@ -186,7 +191,7 @@ impl ValueCounts {
         let is_unique = |min_rows| self.rows >= min_rows && self.distinct() * 100 >= self.rows * 98;
         let is_identifier = match (candidate, kind) {
             (Candidate::Index, ColumnType::Category) => self.distinct() * 2 > self.rows,
-            // The index of concatenated frames starts again with each frame.
+            // The index of concatenated frames starts again with each frame, so it repeats, but it mostly rises.
             (Candidate::Index, _) => self.distinct() * 4 >= self.rows || self.rise_count >= 3 * self.fall_count,
             (Candidate::DefaultName, _) => is_unique(MIN_ROWS) && self.fall_count == 0,
             (Candidate::NamedId, _) => is_unique(MIN_ROWS),

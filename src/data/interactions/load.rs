@@ -1,5 +1,5 @@
-//! Loads [`Interactions`] as a config describes: reads the files, combines rows into pairs, filters them and splits
-//! them.
+//! Loads [`Interactions`] as a config describes: reads the files' rows (events), combines the rows of each user-item
+//! pair, and filters and splits the pairs.
 
 use std::borrow::Borrow;
 use std::collections::BTreeMap;
@@ -44,7 +44,7 @@ pub struct LoadedInteractions {
     pub split: Option<SplitMethod>,
     /// The config's `[data]` section, with the guessed roles, and the scale that quantities were divided by.
     pub settings: DataConfig,
-    /// The columns that were guessed, by their settings' keys.
+    /// The name of each column whose role was guessed, keyed by the role's setting.
     pub guessed: BTreeMap<String, String>,
     pub detected: Vec<Detected>,
     pub warnings: Vec<Warning>,
@@ -96,7 +96,7 @@ pub fn load_interactions(config: &Config, on_progress: ProgressFn) -> Result<Loa
     let builder = InteractionsBuilder { users: &users, items: &items, labels: labels.as_ref(), time };
     let final_fit_rows = events::row_count(&train);
     let final_fit = match config.has_final_fit() {
-        true => Some(builder.combine(Vec::<&Events>::from_iter(&train), &config, on_progress)?),
+        true => Some(builder.training_pairs(Vec::<&Events>::from_iter(&train), &config, on_progress)?),
         false => None,
     };
 
@@ -117,8 +117,8 @@ pub fn load_interactions(config: &Config, on_progress: ProgressFn) -> Result<Loa
     };
 
     let mut counts = InteractionCounts::default();
-    let mut train = builder.combine(train, &config, on_progress)?;
-    let (mut valid, valid_merged_pairs) = builder.pairs(valid, &config, on_progress)?;
+    let mut train = builder.training_pairs(train, &config, on_progress)?;
+    let (mut valid, valid_merged_pairs) = builder.merge_into_pairs(valid, &config, on_progress)?;
     counts.pairs.cancelled = (train.merged_pairs.cancelled.len() + valid_merged_pairs.cancelled.len()) as u64;
     check_positive_pairs(&train.pairs, &name, &config)?;
     train = train.without_rare_pairs(&config, on_progress)?;
@@ -134,8 +134,9 @@ pub fn load_interactions(config: &Config, on_progress: ProgressFn) -> Result<Loa
     let mut test_stage = None;
     if let Some(TestPeriod { earlier, rows }) = test {
         left_out.extend(rows.iter().flat_map(Events::pairs));
-        let earlier = builder.combine(earlier, &config, on_progress)?.without_rare_pairs(&config, on_progress)?;
-        test_stage = Some((earlier, builder.pairs(rows, &config, on_progress)?.0));
+        let earlier =
+            builder.training_pairs(earlier, &config, on_progress)?.without_rare_pairs(&config, on_progress)?;
+        test_stage = Some((earlier, builder.merge_into_pairs(rows, &config, on_progress)?.0));
     }
     if split == Some(SplitMethod::Random) {
         if config.has_test_set() {
@@ -207,12 +208,14 @@ pub fn load_interactions(config: &Config, on_progress: ProgressFn) -> Result<Loa
 struct InteractionsBuilder<'a> {
     users: &'a DistinctIds,
     items: &'a DistinctIds,
+    /// The items' display names.
     labels: Option<&'a ItemLabels>,
     time: Option<&'a Column>,
 }
 
 impl InteractionsBuilder<'_> {
-    fn pairs<Batch>(
+    /// Merges the rows of each user-item pair. With `data.min_rating`, also turns ratings into likes and dislikes.
+    fn merge_into_pairs<Batch>(
         &self,
         events: Vec<Batch>,
         config: &Config,
@@ -234,17 +237,23 @@ impl InteractionsBuilder<'_> {
         }
     }
 
-    fn combine<Batch>(&self, events: Vec<Batch>, config: &Config, on_progress: ProgressFn) -> Result<TrainingPairs>
+    /// Like [`Self::merge_into_pairs`], and also finds each pair's age if the rows have times.
+    fn training_pairs<Batch>(
+        &self,
+        events: Vec<Batch>,
+        config: &Config,
+        on_progress: ProgressFn,
+    ) -> Result<TrainingPairs>
     where
         Batch: Borrow<Events> + Send + Sync,
     {
         let shape = (self.users.len(), self.items.len());
         let ages = self.time.and_then(|time| PairAges::of(events.iter().map(Batch::borrow).collect(), shape, time));
-        let (pairs, merged_pairs) = self.pairs(events, config, on_progress)?;
+        let (pairs, merged_pairs) = self.merge_into_pairs(events, config, on_progress)?;
         Ok(TrainingPairs { pairs, merged_pairs, ages, rare_pairs: Vec::new() })
     }
 
-    /// `left_out` has the log's pairs that neither `train` nor `valid` accounts for.
+    /// `left_out` has the pairs that occur in the interaction log but that neither `train` nor `valid` accounts for.
     fn assemble(
         &self,
         train: TrainingPairs,
@@ -255,8 +264,8 @@ impl InteractionsBuilder<'_> {
     ) -> Interactions {
         let (Self { users, items, labels, .. }, TrainingPairs { pairs: train, merged_pairs, ages, rare_pairs }) =
             (*self, train);
-        let counts_rows = config.eval.include_seen || config.model.kind == ModelKind::BuyAgain;
-        let train_rows = (counts_rows && !config.has_ratings()).then(|| merged_pairs.rows_per_pair(&train));
+        let keeps_row_counts = config.eval.include_seen || config.model.kind == ModelKind::BuyAgain;
+        let train_rows = (keeps_row_counts && !config.has_ratings()).then(|| merged_pairs.rows_per_pair(&train));
         let timeline = ages.map(|ages| ages.timeline_of(&train));
         let left_out = [left_out, merged_pairs.cancelled, rare_pairs].concat();
         RawInteractions { users, items, labels, train, train_rows, timeline, valid, left_out }.assemble(config, counts)
@@ -280,7 +289,7 @@ impl TrainingPairs {
         Ok(Self { pairs, rare_pairs, ..self })
     }
 
-    /// Fails if the model needs ages that the times cannot give.
+    /// Fails if the model needs the pairs' ages, and the time column cannot give them.
     fn check_ages(&self, time: Option<&Column>, config: &Config) -> Result<()> {
         let Some(name) = time.filter(|_| config.needs_ages()).map(|time| quote(&time.name)) else { return Ok(()) };
         match (&self.ages, config.data.half_life) {
@@ -293,17 +302,20 @@ impl TrainingPairs {
     }
 }
 
-/// The complete rows of the training file and of any validation file.
+/// The rows of the training file and of any validation file, without those that lack a required value.
 struct LoadedFiles {
     /// The ids of both files, and the training file's events.
     read: NumberedEvents,
     valid: Vec<Events>,
     /// The pairs of the rows in either file that were skipped because they have no value.
     pairs_without_value: Vec<Pair>,
-    /// The training file's columns.
+    /// The training file's user, item and other columns.
     roles: Roles,
+    /// The training file's name.
     name: String,
+    /// The number of rows in both files, including bad rows.
     rows: u64,
+    /// The number of rows that `data.filter` excluded.
     filtered: u64,
     hash: String,
     detected: Vec<Detected>,
@@ -316,17 +328,18 @@ impl LoadedFiles {
     fn read(config: &mut Config, on_progress: ProgressFn) -> Result<Self> {
         let options = ReadOptions::of(config);
         let mut table = open_with_rows(&config.data.path, &options, on_progress)?;
+        // A value column that was only guessed is dropped again if it turns out to be unusable.
         let is_value_optional = config.data.value.is_none() && !config.has_ratings();
         guess::fill_interaction_roles(config, &table.fields());
         let unusable_column = match is_value_optional && config.data.value.is_some() {
             true => guess::unusable_value_column(&table, on_progress)?,
             false => None,
         };
-        let unused_value = config.data.value.take_if(|name| unusable_column.as_deref() == Some(name.as_str()));
+        let dropped_value_column = config.data.value.take_if(|name| unusable_column.as_deref() == Some(name.as_str()));
         let split = holdout::interaction_split_method(config);
         let recipe = table.apply(&config.data, on_progress)?;
         let mut roles = Roles::for_training(&table, config, split.is_some_and(SplitMethod::needs_times))?;
-        roles.warnings.extend(unused_value.map(|name| {
+        roles.warnings.extend(dropped_value_column.map(|name| {
             let name = quote(&name);
             Warning::new(
                 WarningKind::UnusedColumn,

@@ -1,6 +1,6 @@
-//! Drops the users and items that have too few pairs. Each removal may cause another, so what remains is a core of the
-//! bipartite graph, found in linear time by peeling (Batagelj and Zaversnik, "An O(m) Algorithm for Cores Decomposition
-//! of Networks", 2003).
+//! Drops the users and items that are in too few user-item pairs. Each removal may cause another, so what remains is a
+//! k-core of the bipartite graph, found in linear time by peeling (Batagelj and Zaversnik, "An O(m) Algorithm for Cores
+//! Decomposition of Networks", 2003).
 
 use super::{Pair, SparseRows};
 use crate::data::{ProgressFn, Step};
@@ -11,7 +11,8 @@ struct Vertices {
     /// The number of remaining pairs of each user or item.
     counts: Vec<u32>,
     minimum: u32,
-    /// The users or items that have fallen below the minimum, and whose pairs still count for the other half.
+    /// The users or items that have fallen below the minimum, and whose pairs have yet to be subtracted from the other
+    /// half's counts.
     to_remove: Vec<u32>,
 }
 
@@ -38,17 +39,18 @@ impl Vertices {
 /// Returns the pairs that are kept, and those that are dropped.
 pub fn apply_minimum_counts(
     pairs: SparseRows,
-    per_user: u32,
-    per_item: u32,
+    min_per_user: u32,
+    min_per_item: u32,
     on_progress: ProgressFn,
 ) -> Result<(SparseRows, Vec<Pair>)> {
-    if per_user.max(per_item) <= 1 {
+    if min_per_user.max(min_per_item) <= 1 {
         return Ok((pairs, Vec::new()));
     }
+    // These reports show no progress, but let the caller cancel.
     on_progress(Step::Summing.progress(3, 3))?;
     let (starts, users_by_item) = users_of_each_item(&pairs);
-    let mut users = Vertices::new((0..pairs.rows()).map(|user| pairs.range(user).len() as u32).collect(), per_user);
-    let mut items = Vertices::new(starts.windows(2).map(|ends| (ends[1] - ends[0]) as u32).collect(), per_item);
+    let mut users = Vertices::new((0..pairs.rows()).map(|user| pairs.range(user).len() as u32).collect(), min_per_user);
+    let mut items = Vertices::new(starts.windows(2).map(|ends| (ends[1] - ends[0]) as u32).collect(), min_per_item);
     on_progress(Step::Summing.progress(3, 3))?;
     loop {
         if let Some(user) = users.to_remove.pop() {
@@ -73,11 +75,11 @@ fn users_of_each_item(pairs: &SparseRows) -> (Vec<usize>, Vec<u32>) {
     for item in 0..pairs.columns {
         starts[item + 1] += starts[item];
     }
-    let (mut next_slots, mut users) = (starts.clone(), vec![0; pairs.nonzeros()]);
+    let (mut write_cursors, mut users) = (starts.clone(), vec![0; pairs.nonzeros()]);
     for user in 0..pairs.rows() {
         for &item in pairs.row(user).0 {
-            users[next_slots[item as usize]] = user as u32;
-            next_slots[item as usize] += 1;
+            users[write_cursors[item as usize]] = user as u32;
+            write_cursors[item as usize] += 1;
         }
     }
     (starts, users)

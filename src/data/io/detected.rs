@@ -4,10 +4,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::{Config, Setting};
 
-/// The settings that accept a detected value unchanged.
+/// The settings that can be pinned (written into a config), since they accept the detected value as it is spelled here.
 const PINNABLE_SETTINGS: [&str; 8] =
     ["format", "sheet", "encoding", "separator", "skip_lines", "header", "decimal", "date_order"];
 
+/// One property of a file that was detected rather than configured.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Detected {
     /// The property's name, such as `separator`.

@@ -1,4 +1,7 @@
-//! Tests of loading interaction logs, against matrices that are written out or computed with a plain map.
+//! Tests of loading interaction logs. The expected matrices are written out by hand, or computed with a `BTreeMap`.
+//!
+//! A log is written as CSV with spaces in place of newlines. Its columns are `u` (user), `i` (item), `v` (value), `t`
+//! (time) and `l` (the item's display name).
 
 use std::collections::BTreeMap;
 
@@ -15,9 +18,10 @@ use crate::support::warning::{Warning, WarningKind};
 
 const NO_SPLIT_SETTINGS: &str = "split.method=none data.value_transform=raw";
 
-/// `settings` are separated by spaces, and `valid` is written to `valid.csv`.
-fn config(folder: &TempFolder, log: impl AsRef<[u8]>, valid: Option<&str>, settings: &str) -> Result<Config> {
-    let mut draft = Draft::from_source(&folder.write("log", log))?;
+/// Writes the training file and any validation file to `folder`, and returns a config for them. `settings` are
+/// separated by spaces.
+fn config(folder: &TempFolder, train_file: impl AsRef<[u8]>, valid: Option<&str>, settings: &str) -> Result<Config> {
+    let mut draft = Draft::from_source(&folder.write("log", train_file))?;
     ["data.user=u", "data.item=i"].into_iter().chain(settings.split_whitespace()).try_for_each(|set| draft.set(set))?;
     if let Some(valid) = valid {
         draft.set_flag("", "data.valid", folder.write("valid.csv", lines(valid)).to_str().unwrap())?;
@@ -94,9 +98,9 @@ fn csv_and_parquet_copies_load_the_same_interactions() {
     assert_eq!(id_texts(&csv.log.users), ["12", "17850"]);
     assert_eq!((parquet.log, parquet.rows, parquet.warnings), (csv.log, csv.rows, csv.warnings));
 
-    let wide = load_parquet(df!("u" => [u64::MAX, 1], "i" => [0.5_f32, 2e7]).unwrap(), NO_SPLIT_SETTINGS);
-    assert_eq!(train_and_valid_pairs(&wide)[0], "1,20000000,1 18446744073709551615,0.5,1");
-    assert!(wide.warnings[0].text.contains("\"i\" holds ids as floats too large"));
+    let large_ids = load_parquet(df!("u" => [u64::MAX, 1], "i" => [0.5_f32, 2e7]).unwrap(), NO_SPLIT_SETTINGS);
+    assert_eq!(train_and_valid_pairs(&large_ids)[0], "1,20000000,1 18446744073709551615,0.5,1");
+    assert!(large_ids.warnings[0].text.contains("\"i\" holds ids as floats too large"));
 }
 
 #[test]
@@ -149,6 +153,7 @@ fn a_random_split_holds_out_a_fraction_of_each_users_pairs() {
         held_out_counts[user % 5] += valid.range(user).len();
     }
     assert_eq!((held_out_counts[0], held_out_counts[4]), (0, 400));
+    // There are 400 users of each size, and a fifth of their pairs are held out.
     assert!((1..4).all(|extra| held_out_counts[extra].abs_diff(80 * (extra + 1)) < 30), "{held_out_counts:?}");
 
     let [fewer_users, reseeded] =
@@ -216,13 +221,16 @@ fn a_validation_file_is_matched_by_id_whatever_its_types() {
     assert_eq!((loaded.counts.pairs.repeats, loaded.counts.unseen), (1, UnseenCounts { users: 1, items: 1, pairs: 2 }));
     assert!(loaded.warnings[0].text.contains("2 pairs out of validation, since training never saw 1 user and 1 item"));
 
-    let bare = try_load(train, Some("u,i 2,7"), settings).unwrap();
-    assert!(train_and_valid_pairs(&bare)[1] == "2,7,1" && bare.warnings[0].text.contains("each row counts 1"));
+    let without_values = try_load(train, Some("u,i 2,7"), settings).unwrap();
+    assert!(
+        train_and_valid_pairs(&without_values)[1] == "2,7,1"
+            && without_values.warnings[0].text.contains("each row counts 1")
+    );
     assert_refused(try_load(train, Some("u,i 2,7"), "data.value=v model.feedback=explicit"), "no column \"v\"");
 }
 
 #[test]
-fn an_item_takes_its_commonest_label() {
+fn an_item_takes_its_commonest_display_name() {
     let rows = "u,i,l a,x,damaged b,x,Blue-mug c,x,Blue-mug a,y, a,z,Pot b,z,Cup ,w,Unused";
     let loaded = load(rows, &format!("{NO_SPLIT_SETTINGS} data.label=l data.batch_rows=2"));
     assert_eq!(id_texts(&loaded.log.labels.unwrap()), ["Blue-mug", "", "Cup"]);
@@ -278,10 +286,10 @@ fn rows_are_grouped_by_user_across_blocks() {
     ParquetWriter::new(&mut bytes).finish(&mut frame).unwrap();
     let config = config(&folder, bytes, None, &format!("{NO_SPLIT_SETTINGS} data.batch_rows=25000")).unwrap();
     let log = load_interactions(&config, &mut |_| Ok(())).unwrap().log;
-    assert_eq!(pairs(&log, &log.train), summed(rows().map(|(user, item)| (user.into(), item.into(), 1))));
+    assert_eq!(pairs(&log, &log.train), expected_pair_sums(rows().map(|(user, item)| (user.into(), item.into(), 1))));
 }
 
-fn summed(rows: impl Iterator<Item = (i64, i64, i64)>) -> Vec<String> {
+fn expected_pair_sums(rows: impl Iterator<Item = (i64, i64, i64)>) -> Vec<String> {
     let mut sums = BTreeMap::new();
     rows.for_each(|(user, item, value)| *sums.entry((user, item)).or_insert(0) += value);
     sums.into_iter().filter(|(_, sum)| *sum != 0).map(|((user, item), sum)| format!("{user},{item},{sum}")).collect()
@@ -293,16 +301,16 @@ proptest! {
     #[test]
     fn pair_sums_do_not_depend_on_row_order_or_batch_size(
         mut rows in prop::collection::vec((0..8_i64, 0..12_i64, -2..5_i64), 0..80),
-        spread in prop::sample::select(vec![1, 500_000_000, 1_i64 << 40]),
+        user_id_spacing in prop::sample::select(vec![1, 500_000_000, 1_i64 << 40]),
         batch_rows in 1..20,
     ) {
         rows.push((9, 0, 1));
-        rows.iter_mut().for_each(|row| row.0 *= spread);
-        let text = |rows: &[(i64, i64, i64)], tail: &str| {
-            rows.iter().fold("u,i,v".to_owned(), |text, (user, item, value)| format!("{text} {user},{item},{value}{tail}"))
+        rows.iter_mut().for_each(|row| row.0 *= user_id_spacing);
+        let text = |rows: &[(i64, i64, i64)], value_suffix: &str| {
+            rows.iter().fold("u,i,v".to_owned(), |text, (user, item, value)| format!("{text} {user},{item},{value}{value_suffix}"))
         };
         let unsplit = load(&text(&rows, ""), &format!("{NO_SPLIT_SETTINGS} data.value=v")).log;
-        prop_assert_eq!(pairs(&unsplit, &unsplit.train), summed(rows.iter().copied()));
+        prop_assert_eq!(pairs(&unsplit, &unsplit.train), expected_pair_sums(rows.iter().copied()));
 
         let forwards = load(&text(&rows, ".1"), "data.value=v").log;
         rows.reverse();

@@ -8,9 +8,10 @@ use crate::support::random::Stream;
 
 /// A position in the round's node table. The roots come first, one per class.
 pub type NodeId = u32;
+/// A position in the histogram pool. A slot holds one node's histogram.
 pub type SlotId = u32;
 
-/// Fixed-point totals over some rows. `rows` is 0 unless `min_child_rows` needs it.
+/// The fixed-point sums of some rows' gradients and hessians. The count, `rows`, is 0 unless `min_child_rows` needs it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Sum {
@@ -51,7 +52,7 @@ impl Sub for Sum {
 pub struct Node {
     /// The split feature's `Feature::location`.
     pub location: u32,
-    /// The last bin that goes left in the low 16 bits, and flags such as `Node::SPLITS` in the high bits.
+    /// The low 16 bits are the last bin that goes left. The high bits are flags, such as `Node::SPLITS`.
     pub rule: u32,
     /// The left child's id; the right child follows it. 0 if the children have no records, which makes them leaves.
     pub children: NodeId,
@@ -73,20 +74,23 @@ pub struct Node {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Pod, Zeroable)]
 #[repr(C)]
 pub struct InheritedState {
-    /// A random stream forked at each left or right turn from the root, so that it does not depend on ids or slots.
+    /// A random stream that is forked at each left or right turn from the root, so that it depends only on the node's
+    /// place in the tree, and not on its id or slot.
     pub path: Stream,
     pub parent: NodeId,
     pub depth: u32,
-    /// The lower and upper bounds of the node's step, before the learning rate.
+    /// The lower and upper bounds of the node's leaf value, before the learning rate is applied.
     pub bounds: [f64; 2],
 }
 
 impl Node {
-    /// The node has a split. The next three flags say that it sends missing values left, that it tests a set of
-    /// categories, and that its feature has two-byte bins.
+    /// The node has a split.
     pub const SPLITS: u32 = 1 << 16;
+    /// The split sends missing values left.
     pub const MISSING_LEFT: u32 = 1 << 17;
+    /// The split tests a set of categories.
     pub const BY_CATEGORY: u32 = 1 << 18;
+    /// The split feature's bin indices take two bytes.
     pub const WIDE: u32 = 1 << 19;
     /// How the node's histogram was made: from rows, or by subtraction. A record with neither flag is unused.
     pub const BUILT: u32 = 1 << 20;
@@ -106,8 +110,9 @@ impl Node {
         [self.left, self.sum - self.left]
     }
 
-    /// The child whose histogram is built from rows. The hessian sum is used in place of the row count, because it
-    /// is known before any page or rank has been partitioned.
+    /// The child with the smaller hessian sum (0 for left, 1 for right), whose histogram is built from rows. The
+    /// hessian sum stands in for the row count, which is not known until every page, on every MPI rank, has been
+    /// partitioned.
     pub fn lighter_side(&self) -> usize {
         usize::from(self.sum.hessian - self.left.hessian <= self.left.hessian)
     }
@@ -130,12 +135,13 @@ pub struct Task {
 }
 
 impl Task {
-    /// The first slot holds the parent's histogram. Without this flag, both children are built from rows.
+    /// The first slot holds the parent's histogram, so one child is built from rows and the other by subtraction.
+    /// Without this flag, both children are built from rows.
     pub const SUBTRACTS: u32 = 1;
     /// The children may be expanded later, so their histograms must stay in the slots.
     pub const KEEPS: u32 = 2;
 
-    /// For each slot, the child whose rows are summed into it, if any are.
+    /// For each of the two slots, the child (0 for left, 1 for right) whose rows are summed into it, if any.
     pub fn built_sides(&self, parent: &Node) -> [Option<usize>; 2] {
         match self.has(Self::SUBTRACTS) {
             true => [None, Some(parent.lighter_side())],

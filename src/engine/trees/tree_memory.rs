@@ -1,6 +1,6 @@
-//! The host memory that finished trees take. They are not counted by the memory ledger (the record of device
-//! allocations), and grow with every round, so the plan bounds them and the boosting loop ends while there is still
-//! room to save them.
+//! The host memory that finished trees take. It grows with every round, and the memory ledger (the record of device
+//! allocations) does not count it. So the memory plan computes an upper bound, and training stops early if the host
+//! would otherwise have no room left to save the trees.
 
 use super::outline::TableOutline;
 use super::tree::{Test, Tree, TreeNode};
@@ -8,37 +8,38 @@ use crate::config::TreeParams;
 use crate::support::host_memory::host_memory;
 use crate::support::units;
 
-/// Free memory that is needed in addition to the trees, as a multiple of their size: a checkpoint copies them, and
-/// reading a model back takes its file's text, which is larger than they are.
+/// Free memory that is needed in addition to the trees, as a multiple of their size. A checkpoint copies the trees, and
+/// reading a model back holds its file's text, which is larger than the trees.
 const SPARE_COPIES: u64 = 3;
-/// The memory that a model which is saved may take, as a multiple of the size of its trees.
+/// The peak memory of saving a model, as a multiple of the size of its trees.
 pub const SAVED_COPIES: u64 = 1 + SPARE_COPIES;
 /// The rounds that may still arrive from a device once training has been told to end.
 const LATE_ROUNDS: u64 = 4;
 const MIN_FREE_BYTES: u64 = 32 << 20;
 /// Reading the free memory takes several system calls, so it is done only after the trees have grown by this much.
 const CHECK_EVERY_BYTES: u64 = 256 << 10;
-/// What the allocator adds to each block.
-const BLOCK_OVERHEAD_BYTES: u64 = 32;
+/// The bytes that the allocator adds to each heap allocation.
+const ALLOCATION_OVERHEAD_BYTES: u64 = 32;
 const NODE_BYTES: u64 = size_of::<TreeNode>() as u64;
 
 /// The maximum host memory that one round's trees can take, which is when they are full.
 pub fn max_round_bytes(table: &TableOutline, params: &TreeParams) -> u64 {
-    let by_rows = (table.rows.all() as u64 / u64::from(params.min_child_rows.max(1))).max(1);
-    let by_depth = if (1..64).contains(&params.max_depth) { 1 << params.max_depth } else { u64::MAX };
-    let by_leaves = if params.max_leaves > 0 { params.max_leaves.into() } else { u64::MAX };
-    let leaves = by_rows.min(by_depth).min(by_leaves);
+    let max_leaves_by_rows = (table.rows.all() as u64 / u64::from(params.min_child_rows.max(1))).max(1);
+    let max_leaves_by_depth = if (1..64).contains(&params.max_depth) { 1 << params.max_depth } else { u64::MAX };
+    let configured_max_leaves = if params.max_leaves > 0 { params.max_leaves.into() } else { u64::MAX };
+    let leaves = max_leaves_by_rows.min(max_leaves_by_depth).min(configured_max_leaves);
 
     let max_levels = table.columns.iter().filter(|column| column.is_category).map(|column| column.bins).max();
     let split_bytes = max_levels.map_or(0, |levels| level_set_bytes(levels.min(params.max_category_set as usize)));
-    let tree_bytes = BLOCK_OVERHEAD_BYTES + leaves * (2 * NODE_BYTES + split_bytes);
+    let tree_bytes = ALLOCATION_OVERHEAD_BYTES + leaves * (2 * NODE_BYTES + split_bytes);
     let classes = if table.rows.objective.is_multiclass() { table.rows.target_classes } else { 1 };
     tree_bytes.saturating_mul(classes as u64)
 }
 
-/// The list of levels that a split on a category sends left. A growing `Vec` doubles its capacity.
+/// The bytes of the list of levels that a categorical split sends left. The length is rounded up, since a growing `Vec`
+/// doubles its capacity.
 fn level_set_bytes(levels: usize) -> u64 {
-    BLOCK_OVERHEAD_BYTES + (levels.next_power_of_two() * size_of::<u32>()) as u64
+    ALLOCATION_OVERHEAD_BYTES + (levels.next_power_of_two() * size_of::<u32>()) as u64
 }
 
 fn bytes_of(trees: &[Tree]) -> u64 {
@@ -47,12 +48,13 @@ fn bytes_of(trees: &[Tree]) -> u64 {
         Test::OneOf(levels) => level_set_bytes(levels.len()),
         Test::AtMost(_) | Test::Present => 0,
     });
-    BLOCK_OVERHEAD_BYTES * trees.len() as u64 + NODE_BYTES * nodes as u64 + level_sets.sum::<u64>()
+    ALLOCATION_OVERHEAD_BYTES * trees.len() as u64 + NODE_BYTES * nodes as u64 + level_sets.sum::<u64>()
 }
 
 /// Compares the size of the trees so far with the host's free memory.
 pub struct TreeMemory {
     bytes: u64,
+    /// The value of `bytes` when the free memory was last read.
     checked_at_bytes: u64,
     /// Once the host is short of memory, a clause that says so, with advice.
     pub shortage: Option<String>,
@@ -64,6 +66,7 @@ impl TreeMemory {
         Self { bytes: bytes_of(trees), checked_at_bytes: 0, shortage: None }
     }
 
+    /// Counts a round's trees, and sets `shortage` if the host is running out of memory.
     pub fn add_round(&mut self, trees: &[Tree]) {
         let round_bytes = bytes_of(trees);
         self.bytes += round_bytes;

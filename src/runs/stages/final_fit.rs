@@ -9,17 +9,18 @@ use crate::engine::trees::Model;
 use crate::support::error::{Error, Result};
 
 /// The distance between the averaged forests' seeds, so that runs with neighbouring seeds have no forest in common.
-const SEED_STEP: u64 = 1 << 40;
+const SEED_SPACING: u64 = 1 << 40;
 
 pub struct FinalTrees {
     pub model: Model,
-    /// The number of rows that it learned from.
+    /// The number of rows that the model was trained on.
     pub rows: u64,
-    /// The outcome of the last seed.
+    /// The outcome of training the last forest.
     pub outcome: TrainingOutcome,
 }
 
-/// The rounds of each seed of the final fit. `rows` are those of the last fold.
+/// The number of rounds for each forest of the final fit: `best_round`, scaled up for the added validation rows. `rows`
+/// has the last fold's row counts.
 pub fn final_rounds(config: &Config, best_round: u32, rows: RowCounts) -> u32 {
     let added_rows = if config.data.valid.is_some() { 0 } else { rows.valid };
     config.rounds_for_rows(best_round, rows.train, rows.train + added_rows)
@@ -34,7 +35,7 @@ pub fn fit_final(folds: &mut Folds, config: &Config, observer: &mut dyn Observer
 
 /// The parameters of each of `seed_count` forests of `config`, which differ only in their seeds.
 pub fn seeded_params(config: &Config, seed_count: u32) -> Vec<TreeParams> {
-    let seed = |member: u32| config.seed.wrapping_add(u64::from(member) * SEED_STEP);
+    let seed = |member: u32| config.seed.wrapping_add(u64::from(member) * SEED_SPACING);
     (0..seed_count).map(|member| TreeParams { seed: seed(member), ..config.tree_params() }).collect()
 }
 

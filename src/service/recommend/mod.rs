@@ -29,8 +29,8 @@ const FALLBACK_NOTICE: &str = "listing the most popular items, marked as a fallb
 
 /// When recommending for all users, a batch has at most about this many rows.
 const BATCH_ROWS: usize = 1 << 20;
-/// Such a batch also has at most about this many elements of users' vectors.
-const BATCH_VALUES: usize = 16 << 20;
+/// The vectors of the users in such a batch also have at most about this many floats in total.
+const BATCH_VECTOR_FLOATS: usize = 16 << 20;
 
 pub struct RecommendRequest {
     /// A run or a model file, as the user named it.
@@ -41,7 +41,7 @@ pub struct RecommendRequest {
     /// Whether a list may have items that the user has interacted with.
     /// `None` follows the run's `eval.include_seen`.
     pub include_seen: Option<bool>,
-    /// A file of the only items that may be listed.
+    /// A file of items. If it is given, no other item may be listed.
     pub only: Option<PathBuf>,
     /// A file of items that may not be listed.
     pub exclude: Option<PathBuf>,
@@ -66,7 +66,7 @@ impl RecommendRequest {
     }
 }
 
-/// The users or the basket to recommend for. An entry may hold several ids, with commas between them.
+/// The users or the basket to recommend for. Each string in a list may hold several ids, separated by commas.
 pub enum Recipients {
     Users(Vec<String>),
     /// A new user who has these items.
@@ -100,7 +100,8 @@ pub fn recommend(store: &Store, request: &RecommendRequest, front_end: &dyn Fron
     let mut rules = Rules { allowed: job.allowed_items(store, request)?, ..recommender.default_rules(request.k) };
     rules.include_seen = request.include_seen.unwrap_or(rules.include_seen);
 
-    // Opening a GPU takes longer than ranking for a few users, and neighbours are summed on the host.
+    // Opening a GPU takes longer than ranking for a few users, and a nearest-neighbours model is scored on the host
+    // anyway.
     let is_worth_gpu = matches!(request.recipients, Recipients::AllUsers) && recommender.uses_device();
     let default_device = if is_worth_gpu { DeviceChoice::Auto } else { DeviceChoice::Cpu };
     let session = Session::open(request.device.unwrap_or(default_device))?;
@@ -153,6 +154,7 @@ pub fn users_batch(recommender: &Recommender, users: &[(String, Option<usize>)],
     Ok(recommendation_batch(recommender, &ids, lists, &reasons))
 }
 
+/// The output rows for every user, computed one batch of users at a time.
 pub fn all_users_batches(
     recommender: &Recommender,
     list_builder: &mut ListBuilder,
@@ -160,7 +162,7 @@ pub fn all_users_batches(
 ) -> impl ExactSizeIterator<Item = Result<Batch>> {
     let model = recommender.model();
     let batch_size =
-        (BATCH_ROWS / k.min(model.count(Side::Items))).clamp(1, BATCH_VALUES / model.scalars().width().max(1));
+        (BATCH_ROWS / k.min(model.count(Side::Items))).clamp(1, BATCH_VECTOR_FLOATS / model.scalars().width().max(1));
     model.all(Side::Users).step_by(batch_size).map(move |first| {
         let users = first..model.count(Side::Users).min(first + batch_size);
         let ids = model.ids(Side::Users, users.clone())?;
@@ -177,7 +179,8 @@ struct RecommendJob<'a> {
 }
 
 impl RecommendJob<'_> {
-    /// Warns if `run` has only its validation model, as a stopped run and a sweep's losing trial do.
+    /// Warns if `run` has no final fit, and so has only the model that was trained with validation pairs held out. That
+    /// is the case for a stopped run, and for a sweep's losing trial.
     fn warn_of_missing_final_fit(&mut self, store: &Store, run: &str) {
         if let Some(warning) = store.find(run).ok().and_then(|id| runs::missing_final_fit_warning(store, &id)) {
             self.warn(warning);
@@ -202,6 +205,8 @@ impl RecommendJob<'_> {
         Ok(Some(allowed))
     }
 
+    /// Returns the indices of the file's items that the model knows, and warns of the others. `columns` are the names
+    /// that the file's column of items may have.
     fn read_item_file(&mut self, path: &Path, columns: &[&str]) -> Result<Vec<u32>> {
         let (list, name) = (ItemList::read(path, columns, self.recommender.catalogue())?, path.display().to_string());
         if let Some(header) = list.header.filter(|header| !columns.contains(&header.as_str())) {
@@ -242,7 +247,7 @@ impl RecommendJob<'_> {
         users_batch(recommender, &users, &lists)
     }
 
-    /// Warns of `users`, whose training rows were all returned purchases.
+    /// Warns about `users`, whose training rows were all returns (negative values).
     fn warn_of_users_with_only_returns(&mut self, users: &[usize]) -> Result<()> {
         let ids =
             users.iter().map(|&user| self.recommender.model().id(Side::Users, user)).collect::<Result<Vec<_>>>()?;

@@ -19,7 +19,7 @@ use super::theme;
 const VOICING_MARKS: [char; 2] = ['\u{ff9e}', '\u{ff9f}'];
 const ZERO_WIDTH_JOINER: char = '\u{200d}';
 
-/// Emoji presentation, a keycap or a skin tone.
+/// Whether the character selects emoji presentation, a keycap or a skin tone.
 fn is_emoji_modifier(character: char) -> bool {
     matches!(character, '\u{fe0f}' | '\u{20e3}' | '\u{1f3fb}'..='\u{1f3ff}')
 }
@@ -63,7 +63,7 @@ pub fn widest<T: AsRef<str>>(texts: impl IntoIterator<Item = T>) -> usize {
 
 /// As many of `pieces` as fit in `cells`.
 fn take_fitting<'a>(pieces: impl Iterator<Item = &'a str>, mut cells: usize) -> Vec<&'a str> {
-    pieces.take_while(|piece| cells.checked_sub(piece.width()).map(|left| cells = left).is_some()).collect()
+    pieces.take_while(|piece| cells.checked_sub(piece.width()).map(|remaining| cells = remaining).is_some()).collect()
 }
 
 /// Truncates text to at most `cells` wide, ending it with `…` if anything was removed.
@@ -85,7 +85,8 @@ pub fn cut_start(text: &str, cells: usize) -> String {
     take_fitting(text.graphemes(true).rev(), cells.saturating_sub(1)).into_iter().chain(["…"]).rev().collect()
 }
 
-/// As [`cut`], but if one of `others` starts in the same way, leaves out the shared words instead of those that differ.
+/// As [`cut`], but if one of `others` has the same long prefix, leaves out that prefix instead of the end, so that the
+/// two can still be told apart.
 pub fn cut_distinctly<'a>(text: &str, others: impl IntoIterator<Item = &'a str>, cells: usize) -> String {
     if width(text) <= cells {
         return cut(text, cells);
@@ -143,8 +144,8 @@ pub fn fit_line(line: Line<'_>, cells: u16) -> Line<'static> {
     let mut spans = Vec::new();
     for span in &line.spans {
         spans.push(Span::styled(cut(&span.content, free_width), span.style));
-        let Some(left) = free_width.checked_sub(width(&span.content)) else { break };
-        free_width = left;
+        let Some(remaining) = free_width.checked_sub(width(&span.content)) else { break };
+        free_width = remaining;
     }
     Line { spans, style: line.style, alignment: line.alignment }
 }
@@ -159,7 +160,7 @@ pub fn wrap(text: &str, cells: u16, style: Style) -> Vec<Line<'static>> {
     lines
 }
 
-/// `text` wrapped beside a label that is `indent` cells wide.
+/// Wraps `text` beside `label`, which is padded to `indent` cells and drawn in `style`. `cells` is the total width.
 pub fn labelled(label: &str, style: Style, indent: u16, text: &str, cells: u16) -> Vec<Line<'static>> {
     let labels = std::iter::once(label).chain(std::iter::repeat(""));
     let line = |(label, line): (&str, Line<'static>)| {
@@ -168,6 +169,7 @@ pub fn labelled(label: &str, style: Style, indent: u16, text: &str, cells: u16) 
     labels.zip(wrap(text, cells.saturating_sub(indent), theme::PLAIN)).map(line).collect()
 }
 
+/// Wraps each warning beside a `!`.
 pub fn warnings(warnings: &[impl std::fmt::Display], cells: u16) -> Vec<Line<'static>> {
     let lines = warnings.iter().flat_map(|warning| labelled("!", theme::STRONG, 2, &warning.to_string(), cells));
     lines.map(|line| line.style(theme::WARNING)).collect()
@@ -190,7 +192,8 @@ pub fn shorten(lines: &mut Vec<Line<'static>>, max_lines: usize, key: char, cell
     }
 }
 
-/// Lays items side by side, going to a new line rather than splitting one.
+/// Lays out items side by side with `gap` between them. An item that does not fit starts a new line, and is never
+/// split.
 pub fn flow(items: impl IntoIterator<Item = Vec<Span<'static>>>, gap: &'static str, cells: u16) -> Vec<Line<'static>> {
     let mut lines: Vec<Line> = Vec::new();
     for item in items.into_iter().map(Line::from) {
@@ -247,6 +250,7 @@ impl<'a> RowWriter<'a> {
         Self { buffer, remaining: area }
     }
 
+    /// Removes up to `height` rows from the top of the remaining area, and returns them.
     pub fn take(&mut self, height: u16) -> Rect {
         let area = Rect { height: height.min(self.remaining.height), ..self.remaining };
         self.remaining.y += area.height;
@@ -263,7 +267,7 @@ impl<'a> RowWriter<'a> {
         lines.into_iter().for_each(|line| self.line(line));
     }
 
-    /// A line of a list, highlighted if the cursor is on it.
+    /// Draws a line of a list, highlighted if the cursor is on it.
     pub fn item<'b>(&mut self, line: impl Into<Line<'b>>, is_current: bool) {
         let row = Rect { height: self.remaining.height.min(1), ..self.remaining };
         self.line(line);
@@ -272,6 +276,7 @@ impl<'a> RowWriter<'a> {
         }
     }
 
+    /// Draws `lines` at the bottom of the remaining area, which shrinks to end above them.
     pub fn at_bottom(&mut self, lines: Vec<Line<'_>>) {
         let height = self.remaining.height.min(u16::try_from(lines.len()).unwrap_or(u16::MAX));
         self.remaining.height -= height;

@@ -22,19 +22,24 @@ pub struct OrderedSplit {
     test: Option<i64>,
     /// True for a split by time, in which each fold trains only on earlier rows.
     rolls_forward: bool,
+    /// The span of time before a cut whose rows are left out (`split.gap`).
     pub gap: Option<Gap>,
 }
 
 impl OrderedSplit {
     pub fn by_group(keys: Vec<i64>, targets: &[f64], fractions: SplitFractions, column: &Column) -> Result<Self> {
         let sorted_keys = SortedKeys::new(&keys, targets);
-        let end = sorted_keys.rows_before_last_fraction(fractions.test);
-        let cut_ranks = match fractions.folds {
-            0 => vec![end.saturating_sub(sorted_keys.rows_in_fraction(fractions.valid))],
-            folds => (1..folds).map(|fold| end * fold / folds).collect(),
+        let test_start = sorted_keys.rows_before_last_fraction(fractions.test);
+        let cut_positions = match fractions.folds {
+            0 => vec![test_start.saturating_sub(sorted_keys.rows_in_fraction(fractions.valid))],
+            folds => (1..folds).map(|fold| test_start * fold / folds).collect(),
         };
-        let (mut fold_starts, test) =
-            sorted_keys.cuts(0..sorted_keys.0.len(), cut_ranks, (fractions.test > 0.0).then_some(end), column)?;
+        let (mut fold_starts, test) = sorted_keys.cuts(
+            0..sorted_keys.0.len(),
+            cut_positions,
+            (fractions.test > 0.0).then_some(test_start),
+            column,
+        )?;
         if fractions.folds > 0 {
             fold_starts.insert(0, i64::MIN);
         }
@@ -46,35 +51,41 @@ impl OrderedSplit {
         let (sorted_keys, fractions) = (SortedKeys::new(&keys, targets), SplitFractions::of(config));
         let valid_from = sorted_keys.parse_cutoff("split.valid_from", config.valid_from.as_deref(), column)?;
         let test_from = sorted_keys.parse_cutoff("split.test_from", config.test_from.as_deref(), column)?;
-        let usable_ranks = valid_from.map_or(0, |key| sorted_keys.rank(key))
-            ..test_from.map_or(sorted_keys.0.len(), |key| sorted_keys.rank(key));
-        let end =
-            if test_from.is_some() { usable_ranks.end } else { sorted_keys.rows_before_last_fraction(fractions.test) };
-        if valid_from.is_some() && end <= usable_ranks.start {
+        let usable_positions = valid_from.map_or(0, |key| sorted_keys.rows_before(key))
+            ..test_from.map_or(sorted_keys.0.len(), |key| sorted_keys.rows_before(key));
+        let test_start = if test_from.is_some() {
+            usable_positions.end
+        } else {
+            sorted_keys.rows_before_last_fraction(fractions.test)
+        };
+        if valid_from.is_some() && test_start <= usable_positions.start {
             return Err(Error::input(
                 "no row lies between split.valid_from and the test set. Set split.valid_from earlier, or test on later rows",
             ));
         }
         let even_cuts = |blocks: usize| {
-            (1..blocks).map(|block| usable_ranks.start + (end - usable_ranks.start) * block / blocks).collect()
+            (1..blocks)
+                .map(|block| usable_positions.start + (test_start - usable_positions.start) * block / blocks)
+                .collect()
         };
-        let cut_ranks = match (valid_from, fractions.folds) {
-            (None, 0) => vec![end.saturating_sub(sorted_keys.rows_in_fraction(fractions.valid))],
+        let cut_positions = match (valid_from, fractions.folds) {
+            (None, 0) => vec![test_start.saturating_sub(sorted_keys.rows_in_fraction(fractions.valid))],
             // The first block is used only for training.
             (None, folds) => even_cuts(folds + 1),
             (Some(_), folds) => even_cuts(folds),
         };
         let (fold_starts, test) =
-            sorted_keys.cuts(usable_ranks, cut_ranks, (fractions.test > 0.0).then_some(end), column)?;
+            sorted_keys.cuts(usable_positions, cut_positions, (fractions.test > 0.0).then_some(test_start), column)?;
         let gap = config.gap.as_ref().map(|setting_text| Gap::read(setting_text, column)).transpose()?;
         let fold_starts = valid_from.into_iter().chain(fold_starts).collect();
         Ok(Self { keys, fold_starts, test: test_from.or(test), rolls_forward: true, gap })
     }
 
+    /// The set that each row belongs to in this fold. A row whose target is missing is skipped.
     pub fn assignments(&self, targets: &[f64], fold: usize) -> Vec<SplitSet> {
         let (start, next) = (self.fold_starts[fold], self.fold_starts.get(fold + 1).copied());
-        let before = |cut| self.gap.map_or(cut, |gap| gap.before(cut));
-        let (gap_start, test_gap_start) = (before(start), self.test.map(before));
+        let gap_start_before = |cut| self.gap.map_or(cut, |gap| gap.before(cut));
+        let (gap_start, test_gap_start) = (gap_start_before(start), self.test.map(gap_start_before));
         let split_set = |(&key, target): (&i64, &f64)| {
             let reaches = |cut: Option<i64>| cut.is_some_and(|cut| key >= cut);
             match key {
@@ -114,64 +125,70 @@ impl SortedKeys {
         self.0.len() - self.rows_in_fraction(fraction)
     }
 
-    /// How many rows come before `key`.
-    fn rank(&self, key: i64) -> usize {
+    /// The number of rows whose key is below `key`.
+    fn rows_before(&self, key: i64) -> usize {
         self.0.partition_point(|other| *other < key)
     }
 
-    /// The rows that have the same key as this one.
-    fn tied_ranks(&self, rank: usize) -> Range<usize> {
-        self.rank(self.0[rank])..self.0.partition_point(|other| *other <= self.0[rank])
+    /// The positions, in sorted order, of the rows that have the same key as the row at `position`.
+    fn tied_positions(&self, position: usize) -> Range<usize> {
+        self.rows_before(self.0[position])..self.0.partition_point(|other| *other <= self.0[position])
     }
 
     fn parse_cutoff(&self, setting: &str, setting_text: Option<&str>, column: &Column) -> Result<Option<i64>> {
         let Some(setting_text) = setting_text else { return Ok(None) };
         let key = time_keys::parse_cutoff(setting, setting_text, column)?;
-        let (relation, fix) = match self.rank(key) {
+        let (relation, fix) = match self.rows_before(key) {
             0 => ("before", "later"),
-            rank if rank == self.0.len() => ("at or after", "earlier"),
+            position if position == self.0.len() => ("at or after", "earlier"),
             _ => return Ok(Some(key)),
         };
-        let [first, last] = [0, self.0.len() - 1].map(|rank| time_keys::cell(self.0[rank], column));
+        let [first, last] = [0, self.0.len() - 1].map(|position| time_keys::cell(self.0[position], column));
         let (name, setting_text) = (quote(&column.name), quote(setting_text));
         Err(Error::input(format!(
             "no row's {name} is {relation} {setting_text}: they run from {first} to {last}. Set {setting} {fix}"
         )))
     }
 
-    /// The keys at which to cut, as close to the ranks in `cut_ranks` and `test` as ties allow. The cuts are distinct,
-    /// and each leaves rows on both sides within `usable_ranks`.
+    /// The keys at which to cut, as close to `cut_positions` and `test` (where the test rows should start) as ties
+    /// allow. The cuts are distinct, and each leaves rows on both sides within `usable_positions`.
     fn cuts(
         &self,
-        usable_ranks: Range<usize>,
-        mut cut_ranks: Vec<usize>,
+        usable_positions: Range<usize>,
+        mut cut_positions: Vec<usize>,
         test: Option<usize>,
         column: &Column,
     ) -> Result<(Vec<i64>, Option<i64>)> {
-        cut_ranks.extend(test);
-        let mut previous = usable_ranks.start;
-        for rank in &mut cut_ranks {
-            let tied_ranks = self.tied_ranks((*rank).max(previous).min(usable_ranks.end - 1));
-            let is_start_nearer = rank.abs_diff(tied_ranks.start) <= rank.abs_diff(tied_ranks.end);
-            *rank = if is_start_nearer && tied_ranks.start > previous { tied_ranks.start } else { tied_ranks.end };
-            previous = *rank;
+        cut_positions.extend(test);
+        // Going forwards, move each cut to the nearer end of its run of equal keys, and past the previous cut.
+        let mut previous = usable_positions.start;
+        for position in &mut cut_positions {
+            let tied_positions = self.tied_positions((*position).max(previous).min(usable_positions.end - 1));
+            let is_start_nearer = position.abs_diff(tied_positions.start) <= position.abs_diff(tied_positions.end);
+            *position = if is_start_nearer && tied_positions.start > previous {
+                tied_positions.start
+            } else {
+                tied_positions.end
+            };
+            previous = *position;
         }
-        let mut next = usable_ranks.end;
-        for rank in cut_ranks.iter_mut().rev() {
-            *rank = (*rank).min(self.tied_ranks(next - 1).start);
-            next = *rank;
-            if next <= usable_ranks.start {
-                return Err(self.too_few_values_error(usable_ranks, column));
+        // Going backwards, pull each cut back until there are rows between it and the next.
+        let mut next = usable_positions.end;
+        for position in cut_positions.iter_mut().rev() {
+            *position = (*position).min(self.tied_positions(next - 1).start);
+            next = *position;
+            if next <= usable_positions.start {
+                return Err(self.too_few_values_error(usable_positions, column));
             }
         }
-        let mut cuts: Vec<_> = cut_ranks.into_iter().map(|rank| self.0[rank]).collect();
+        let mut cuts: Vec<_> = cut_positions.into_iter().map(|position| self.0[position]).collect();
         let test = test.and_then(|_| cuts.pop());
         Ok((cuts, test))
     }
 
-    fn too_few_values_error(&self, usable_ranks: Range<usize>, column: &Column) -> Error {
+    fn too_few_values_error(&self, usable_positions: Range<usize>, column: &Column) -> Error {
         let values =
-            counted(self.0[usable_ranks].chunk_by(|one, other| one == other).count() as u64, "different value");
+            counted(self.0[usable_positions].chunk_by(|one, other| one == other).count() as u64, "different value");
         Error::input(format!(
             "{} has only {values} to split by, and each set and fold needs one of its own. Choose another column, or \
              ask for fewer folds or sets",

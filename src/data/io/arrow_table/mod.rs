@@ -20,7 +20,7 @@ use self::encoder::Encoder;
 pub use self::stream::ArrowStream;
 use super::libsvm;
 use super::panics::catch_panics;
-use super::typed::arrow::as_type;
+use super::typed::arrow::convert_array;
 use super::typed::value_type;
 use crate::data::{Batch, Field, Format, table_writer};
 use crate::support::error::{Error, Result};
@@ -157,7 +157,7 @@ fn to_storable(array: Box<dyn Array>) -> PolarsResult<Box<dyn Array>> {
         let item = ArrowField::new("item".into(), ArrowDataType::Int8, true);
         return Ok(new_null_array(ArrowDataType::LargeList(Box::new(item)), array.len()));
     }
-    if matches!(array.dtype(), ArrowDataType::Dictionary(..)) { as_type(array, &dtype) } else { Ok(array) }
+    if matches!(array.dtype(), ArrowDataType::Dictionary(..)) { convert_array(array, &dtype) } else { Ok(array) }
 }
 
 #[cfg(test)]

@@ -26,21 +26,23 @@ pub fn detect(file_start: &[u8], settings: &ReadSettings) -> Option<Separator> {
     // Spaces also separate words, so require equal field counts and at least one numeric column.
     let rows: Vec<Vec<_>> = lines.iter().map(|line| split_at_spaces(line).collect()).collect();
     let (header, data_rows) = rows.split_first()?;
-    let width = data_rows.first()?.len();
+    let field_count = data_rows.first()?.len();
     let is_number = |cell: &str| cell.parse::<f64>().is_ok() || text::means_missing(cell);
-    // Tabs are allowed after numbers that are aligned with spaces, as in the UCI repository's `auto-mpg.data`.
+    // A line may have tabs if the text before the first one is space-aligned numbers, as in the UCI repository's
+    // `auto-mpg.data`.
     let is_aligned = |line: &&str| {
         let numbers = line.split('\t').next().unwrap_or_default().trim();
         numbers.contains("  ") && numbers.split_whitespace().all(is_number)
     };
-    let may_have_tabs = !settings.is_version_1 && lines[1..].iter().all(is_aligned);
-    let is_table = width > 1
-        && (header.len() == width || (header.len() + 1 == width && lines[0].starts_with('"')))
-        && data_rows.iter().all(|row| row.len() == width)
+    let allows_tabs = !settings.is_version_1 && lines[1..].iter().all(is_aligned);
+    // R's `write.table` quotes its header, which has no cell for the row names and so is one field short.
+    let is_table = field_count > 1
+        && (header.len() == field_count || (header.len() + 1 == field_count && lines[0].starts_with('"')))
+        && data_rows.iter().all(|row| row.len() == field_count)
         && !rows.iter().flatten().any(|cell| !cell.starts_with('"') && has_common_delimiter(cell))
-        && (may_have_tabs || !lines.iter().any(|line| line.contains('\t')))
+        && (allows_tabs || !lines.iter().any(|line| line.contains('\t')))
         && !lines.iter().any(|line| line.contains("\",") || line.contains("\";"))
-        && (0..width).any(|column| data_rows.iter().all(|row| is_number(row[column])));
+        && (0..field_count).any(|column| data_rows.iter().all(|row| is_number(row[column])));
     is_table.then_some(Separator::Space)
 }
 

@@ -12,13 +12,15 @@ use crate::data::io::source::{InferenceScope, OpenContext};
 use crate::data::{ProgressFn, Step};
 use crate::support::error::{Error, Result};
 
+/// The file is checked and transcoded in pieces of this size.
 const WINDOW_BYTES: u64 = if cfg!(test) { 1 << 12 } else { 1 << 20 };
-/// How much to transcode for a preview. This exceeds what a preview reads.
+/// The number of bytes to transcode for a preview, which is more than a preview reads.
 const PREVIEWED_BYTES: u64 = 8 << 20;
 
-/// UTF-8 text, which starts after any byte-order mark.
+/// A file's text, as UTF-8.
 pub struct DecodedText {
     pub content: Arc<Content>,
+    /// The offset in `content` after any byte-order mark.
     pub start: u64,
     /// The encoding of the original file.
     pub encoding: &'static Encoding,
@@ -79,12 +81,15 @@ impl DecodedText {
 
 /// If the file is clearly not a text table, says what it is and what to do. The text completes "FILE is …".
 fn describe_unreadable_format(file_start: &[u8], encoding: &'static Encoding) -> Option<&'static str> {
+    // Control characters, other than NUL, whitespace and escape.
     let is_control = |byte: &&u8| matches!(**byte, 1..=8 | 14..=26 | 28..=31);
     let is_binary =
         file_start.iter().filter(is_control).count() * 20 > file_start.len() || file_start.starts_with(&[0; 4]);
     let first_characters: Vec<_> = file_start.iter().copied().filter(|byte| byte.is_ascii_graphic()).take(2).collect();
     Some(match file_start {
+        // gzip or zstd, one layer of which has already been removed.
         [0x1f, 0x8b, ..] | [0x28, 0xb5, 0x2f, 0xfd, ..] => "compressed twice. Unpack it first",
+        // xz, bzip2 or 7-Zip.
         [0xfd, b'7', b'z', b'X', b'Z', ..] | [b'B', b'Z', b'h', _, b'1', b'A', b'Y', ..] | [b'7', b'z', 0xbc, ..] => {
             "compressed in a way that cannot be read. Unpack it, or use gzip or zstd"
         }
@@ -141,7 +146,8 @@ fn line_number_at(content: &Content, offset: u64) -> Result<u64> {
     Ok(line)
 }
 
-/// Copies up to `limit` bytes of UTF-8. The reader writes U+FFFD in place of bytes that are invalid.
+/// Converts the file to UTF-8 in a temporary file, and stops once `limit` bytes are written. The decoder writes U+FFFD
+/// in place of invalid bytes, which is how they are found.
 fn transcode(content: &Content, encoding: &'static Encoding, limit: u64, on_progress: ProgressFn) -> Result<Content> {
     let source = content.reader();
     let mut reader = DecodeReaderBytesBuilder::new().encoding(Some(encoding)).build(source.clone());
@@ -180,10 +186,10 @@ fn is_valid_utf16(content: &Content, encoding: &'static Encoding) -> bool {
         return false;
     }
     let mut reader = BufReader::new(content.reader());
-    let units = std::iter::from_fn(|| {
+    let code_units = std::iter::from_fn(|| {
         let mut pair = [0; 2];
         reader.read_exact(&mut pair).ok()?;
         Some(if encoding == UTF_16LE { u16::from_le_bytes(pair) } else { u16::from_be_bytes(pair) })
     });
-    char::decode_utf16(units).all(|character| character.is_ok())
+    char::decode_utf16(code_units).all(|character| character.is_ok())
 }

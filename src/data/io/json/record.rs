@@ -1,4 +1,4 @@
-//! Deserialises JSON and rejects duplicate keys, of which serde_json would silently keep the last.
+//! Deserialises JSON and rejects duplicate keys, where serde_json would silently keep the last value.
 
 use std::cell::OnceCell;
 use std::fmt;
@@ -11,8 +11,8 @@ use crate::support::text::quote;
 
 const MAX_DEPTH: usize = 64;
 
-/// A parsed record, whose numbers and booleans are strings, or the reason why it is a bad row. A bad row does not end
-/// the stream.
+/// Either a parsed record, with its numbers and booleans as strings, or the reason why it is a bad row. A bad row is
+/// not a deserialisation error, so the records after it can still be read.
 pub struct Record(pub Result<Value, String>);
 
 pub fn duplicate_key_message(key: &str) -> String {

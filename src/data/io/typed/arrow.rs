@@ -31,7 +31,9 @@ struct ArrowFile {
 }
 
 enum BatchStorage {
+    /// The file format, whose footer locates each batch.
     Indexed(Box<FileMetadata>, Dictionaries),
+    /// The stream format: each batch's columns.
     InMemory(Vec<Vec<Box<dyn Array>>>),
 }
 
@@ -53,17 +55,17 @@ pub fn open(content: &Arc<Content>, context: &OpenContext, on_progress: Progress
         let mut metadata = try_read(content, || read_stream_metadata(&mut reader))?;
         fields = strip_extension_types(content, &mut metadata.schema, &metadata.ipc_schema)?;
         let progress_reader = reader.get_ref().clone();
-        let (mut stream, mut loaded_batches, mut rows) =
+        let (mut stream, mut loaded_batches, mut row_counts) =
             (StreamReader::new(reader, metadata, None), Vec::new(), Vec::new());
         while let Some(StreamState::Some(batch)) = try_read(content, || stream.next().transpose())? {
             on_progress(Step::Unpacking.progress(progress_reader.position(), content.len()))?;
-            rows.push(batch.height());
+            row_counts.push(batch.height());
             loaded_batches.push(batch.into_arrays());
             if context.scope == InferenceScope::Start {
                 break;
             }
         }
-        (chunk_sizes, batches) = (rows, BatchStorage::InMemory(loaded_batches));
+        (chunk_sizes, batches) = (row_counts, BatchStorage::InMemory(loaded_batches));
     }
     let file = ArrowFile { content: content.clone(), fields, batches };
     let Some(position) = file.fields.iter().position(libsvm::is_sparse_column) else {
@@ -77,8 +79,8 @@ pub fn open(content: &Arc<Content>, context: &OpenContext, on_progress: Progress
     libsvm::add_sparse_features(super::open(file, chunk_sizes, context, on_progress)?, content.name(), &sparse_arrays)
 }
 
-/// Strips extension types from `schema`, since polars cannot make series of them. Returns the fields with their value
-/// types.
+/// Strips extension types from `schema`, since polars cannot make series of them. Returns the fields, each with the
+/// type that its values are decoded to.
 fn strip_extension_types(
     content: &Content,
     schema: &mut ArrowSchema,
@@ -119,13 +121,14 @@ impl TypedFile for ArrowFile {
             };
             let array = array.ok_or_else(|| polars_err!(ComputeError: "a column is missing from a batch"))?;
             polars_ensure!(array.len() >= rows.end, ComputeError: "a column is shorter than its batch");
-            Ok(vec![as_type(array.sliced(rows.start, rows.len()), &self.fields[position].dtype)?])
+            Ok(vec![convert_array(array.sliced(rows.start, rows.len()), &self.fields[position].dtype)?])
         })
     }
 }
 
-/// Decodes dictionaries, and converts every string layout to the `Utf8View` that polars uses.
-pub fn as_type(array: Box<dyn Array>, dtype: &ArrowDataType) -> PolarsResult<Box<dyn Array>> {
+/// Converts `array` to `dtype`, by decoding a dictionary or by changing any string layout to the `Utf8View` that polars
+/// uses.
+pub fn convert_array(array: Box<dyn Array>, dtype: &ArrowDataType) -> PolarsResult<Box<dyn Array>> {
     if array.dtype() == dtype {
         return Ok(array);
     }

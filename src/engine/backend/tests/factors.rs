@@ -26,7 +26,7 @@ on_every_device!(
     defaults_fit_a_tiny_log_and_excessive_l2_gives_a_warning,
 );
 
-/// The wider cases exercise the GPU's larger kernels; a CPU has one code path for every width.
+/// The cases with more factors exercise the GPU's larger kernels. A CPU has one code path for any number of factors.
 fn self_checks_with_few_factors_pass(device: &dyn Device) {
     assert_cases_pass(device, 0..=128);
 }
@@ -51,7 +51,7 @@ fn self_checks_detect_a_nan_factor_or_a_missing_score() {
 
 #[test]
 fn the_doctor_has_a_case_for_every_recommender() {
-    // The baselines run on the host, whatever the device.
+    // `hothouse doctor` compares devices, so it needs no case for the baselines, which always run on the host.
     for kind in ModelKind::all().filter(|kind| kind.is_recommender() && !kind.descriptor().is_device_independent) {
         assert!(cases().iter().any(|case| case.config.model.kind == kind), "add a case for {kind:?}");
     }
@@ -67,9 +67,15 @@ fn dot(one: &[f32], other: &[f32]) -> f64 {
     one.iter().zip(other).map(|(&a, &b)| f64::from(a) * f64::from(b)).sum()
 }
 
-/// A pair's confidence and target, straight from the definition.
-fn pair(log: &Interactions, model: &FactorModel, feedback: Feedback, user: usize, item: usize) -> (f64, f64) {
-    let (items, values) = log.train.row(user);
+/// The weight and the target of one user-item pair in the ALS loss, straight from the definition.
+fn confidence_and_target(
+    interactions: &Interactions,
+    model: &FactorModel,
+    feedback: Feedback,
+    user: usize,
+    item: usize,
+) -> (f64, f64) {
+    let (items, values) = interactions.train.row(user);
     match (feedback, items.binary_search(&(item as u32)).map(|index| f64::from(values[index]))) {
         (Feedback::Implicit, Ok(value)) => (model.alpha * value.abs(), f64::from(value > 0.0)),
         (Feedback::Implicit, Err(_)) => (1.0, 0.0),
@@ -81,17 +87,18 @@ fn pair(log: &Interactions, model: &FactorModel, feedback: Feedback, user: usize
 fn als_converges_to_the_exact_solution_and_reports_its_objective(device: &dyn Device) {
     for feedback in [Feedback::Implicit, Feedback::Explicit] {
         let (users, items, factors) = (700, 150, 6);
-        let (log, mut config) =
+        let (interactions, mut config) =
             (synthetic_log(users, items, feedback), Case::new(ModelKind::Als, feedback, factors as u32).config);
         config.model.cg_steps = 20;
-        let (model, outcome, _) = train_and_record(device, &log, &config).unwrap();
+        let (model, outcome, _) = train_and_record(device, &interactions, &config).unwrap();
         let model = model.into_factors();
-        let pair = |user, item| pair(&log, &model, feedback, user, item);
+        let pair = |user, item| confidence_and_target(&interactions, &model, feedback, user, item);
         let user_confidences =
             Vec::from_iter((0..users).map(|user| (0..items).map(|item| pair(user, item).0).sum::<f64>()));
         let item_confidences =
             Vec::from_iter((0..items).map(|item| (0..users).map(|user| pair(user, item).0).sum::<f64>()));
         let total: f64 = user_confidences.iter().sum();
+        // A row's penalty grows with the square root of its total confidence, relative to the mean over the rows.
         let l2 = |confidence: f64, rows: usize| model.l2 * (confidence * rows as f64 / total).sqrt();
 
         // Items are solved last. With ratings, an item's column `factors` is the constant that multiplies the
@@ -127,6 +134,7 @@ fn als_converges_to_the_exact_solution_and_reports_its_objective(device: &dyn De
         }
         for (user, &confidence) in user_confidences.iter().enumerate() {
             let vector = model.users.row(user);
+            // With ratings, a user's vector includes a constant 1, which is not penalised.
             objective += l2(confidence, users) * (dot(vector, vector) - f64::from(feedback == Feedback::Explicit));
         }
         let loss = outcome.train.last().unwrap().unwrap();
@@ -140,24 +148,25 @@ fn top_k_matches_a_full_sort(device: &dyn Device) {
 
 fn early_stopping_keeps_the_best_rounds_factors(device: &dyn Device) {
     for kind in [ModelKind::Als, ModelKind::Bpr] {
-        let (log, mut config) =
+        let (interactions, mut config) =
             (synthetic_log(200, 120, Feedback::Implicit), Case::new(kind, Feedback::Implicit, 24).config);
         (config.model.rounds, config.model.l2, config.eval.every, config.eval.early_stopping) =
             (100, Some(0.001), 1, 3);
         config.eval.users = 50;
-        let (model, outcome, progress_log) = train_and_record(device, &log, &config).unwrap();
+        let (model, outcome, progress_log) = train_and_record(device, &interactions, &config).unwrap();
         assert_eq!((outcome.ending, outcome.rounds), (Ending::EarlyStopping, outcome.best_round + 3));
         assert!(progress_log.memory.peak_bytes <= progress_log.ready.unwrap().predicted_bytes);
 
         config.model.rounds = outcome.best_round;
         config.eval.early_stopping = 0;
         config.eval.users = 5000;
-        let (shorter_model, expected, _) = train_and_record(device, &log, &config).unwrap();
+        let (shorter_model, expected, _) = train_and_record(device, &interactions, &config).unwrap();
         assert!(shorter_model == model);
         assert_eq!((outcome.valid, outcome.baseline), (expected.valid, expected.baseline));
     }
 }
 
+/// `train` and `valid` list each user's items. A pair's value is its item's number plus 1.
 fn small_log(items: usize, train: &[&[u32]], valid: &[&[u32]]) -> Interactions {
     let matrix = |rows: &[&[u32]]| {
         SparseRows::from_rows(items, rows.iter().map(|row| row.iter().map(|&item| (item, 1.0 + item as f32))))
@@ -166,7 +175,7 @@ fn small_log(items: usize, train: &[&[u32]], valid: &[&[u32]]) -> Interactions {
 }
 
 fn degenerate_logs_give_finite_factors(device: &dyn Device) {
-    let logs = [
+    let interaction_logs = [
         small_log(1, &[&[0]], &[&[]]),
         small_log(3, &[&[0, 1, 2]], &[&[]]),
         small_log(3, &[&[0, 1, 2], &[0], &[0, 1]], &[&[], &[1], &[]]),
@@ -176,17 +185,18 @@ fn degenerate_logs_give_finite_factors(device: &dyn Device) {
         (ModelKind::Als, Feedback::Explicit),
         (ModelKind::Bpr, Feedback::Implicit),
     ] {
-        for (log, (factors, l2)) in
-            logs.iter().flat_map(|log| [(1, 0.1), (64, 0.1), (64, 0.0)].map(|settings| (log, settings)))
+        for (interactions, (factors, l2)) in interaction_logs
+            .iter()
+            .flat_map(|interactions| [(1, 0.1), (64, 0.1), (64, 0.0)].map(|settings| (interactions, settings)))
         {
             let mut config = Case::new(kind, feedback, factors).config;
             config.model.l2 = Some(l2);
             config.model.rounds = 30;
             let (model, ..) =
-                train_and_record(device, log, &config).unwrap_or_else(|error| panic!("{config:?}: {error}"));
+                train_and_record(device, interactions, &config).unwrap_or_else(|error| panic!("{config:?}: {error}"));
             let model = model.into_factors();
             assert!(model.users.values.iter().chain(&model.items.values).all(|value| value.abs() < 1e4), "{config:?}");
-            if log.train.rows() == 3 && feedback == Feedback::Implicit && l2 > 0.0 {
+            if interactions.train.rows() == 3 && feedback == Feedback::Implicit && l2 > 0.0 {
                 let score = |item| dot(model.users.row(1), model.items.row(item));
                 assert!(factors == 1 || score(0) > score(2), "{config:?}");
             }
@@ -195,41 +205,45 @@ fn degenerate_logs_give_finite_factors(device: &dyn Device) {
 }
 
 fn the_error_for_divergence_names_the_setting_to_change(device: &dyn Device) {
-    let failure =
-        |log: &Interactions, config: &Config| train_and_record(device, log, config).err().unwrap().to_string();
-    let (mut log, mut config) =
+    let failure = |interactions: &Interactions, config: &Config| {
+        train_and_record(device, interactions, config).err().unwrap().to_string()
+    };
+    let (mut interactions, mut config) =
         (synthetic_log(200, 120, Feedback::Implicit), Case::new(ModelKind::Bpr, Feedback::Implicit, 8).config);
     config.model.learning_rate = 0.05;
     config.model.l2 = Some(100.0);
-    assert!(failure(&log, &config).contains("times model.l2"));
+    assert!(failure(&interactions, &config).contains("times model.l2"));
     config.model.learning_rate = 10.0;
     config.model.l2 = Some(0.0);
-    assert!(failure(&log, &config).contains("Lower model.learning_rate"));
-    log.train.values.fill(1e36);
-    assert!(failure(&log, &Case::new(ModelKind::Als, Feedback::Implicit, 8).config).contains("Lower model.alpha"));
+    assert!(failure(&interactions, &config).contains("Lower model.learning_rate"));
+    interactions.train.values.fill(1e36);
+    assert!(
+        failure(&interactions, &Case::new(ModelKind::Als, Feedback::Implicit, 8).config).contains("Lower model.alpha")
+    );
 }
 
 fn repeated_interactions_have_their_own_baseline(device: &dyn Device) {
     // Item 0 is the most popular, and each user's most repeated item is the last in their row.
-    let log = small_log(3, &[&[0, 1], &[0, 2], &[0]], &[&[1], &[0], &[0]]);
-    let log = Interactions { train_rows: Some(vec![1, 2, 1, 3, 1]), ..log };
+    let interactions = small_log(3, &[&[0, 1], &[0, 2], &[0]], &[&[1], &[0], &[0]]);
+    let interactions = Interactions { train_rows: Some(vec![1, 2, 1, 3, 1]), ..interactions };
     let mut config = Case::new(ModelKind::Als, Feedback::Implicit, 2).config;
     config.eval.metrics = vec![Metric::Ranking(Measure::Recall, 1), Metric::Ranking(Measure::Coverage, 1)];
     config.eval.include_seen = true;
-    let (_, outcome, _) = train_and_record(device, &log, &config).unwrap();
+    let (_, outcome, _) = train_and_record(device, &interactions, &config).unwrap();
+    // The scores are recall@1, coverage@1 and the loss, which a baseline does not have.
     assert_eq!(outcome.baseline, [Some(2.0 / 3.0), Some(1.0 / 3.0), None]);
     assert_eq!(outcome.repeat_baseline, [Some(2.0 / 3.0), Some(1.0), None]);
 }
 
 fn defaults_fit_a_tiny_log_and_excessive_l2_gives_a_warning(device: &dyn Device) {
-    let log = small_log(6, &[&[0, 1], &[0, 1, 2], &[1, 2], &[3, 4], &[4, 5], &[3, 4, 5]], &[&[][..]; 6]);
+    let interactions = small_log(6, &[&[0, 1], &[0, 1, 2], &[1, 2], &[3, 4], &[4, 5], &[3, 4, 5]], &[&[][..]; 6]);
     let mut config = Config::defaults(ModelKind::Als, Feedback::Implicit);
-    let (model, outcome, _) = train_and_record(device, &log, &config).unwrap();
+    let (model, outcome, _) = train_and_record(device, &interactions, &config).unwrap();
     let model = model.into_factors();
     let score = |item| dot(model.users.row(0), model.items.row(item));
     assert!(score(1) > 0.3 && score(2) > score(4) + 0.05 && outcome.warnings.is_empty(), "{:?}", [1, 2, 4].map(score));
     config.model.l2 = Some(1000.0);
-    assert!(train_and_record(device, &log, &config).unwrap().1.warnings[0].text.contains("Lower model.l2"));
+    assert!(train_and_record(device, &interactions, &config).unwrap().1.warnings[0].text.contains("Lower model.l2"));
 }
 
 #[test]
@@ -238,10 +252,10 @@ fn users_past_two_billion_values_are_solved_on_a_gpu() {
     let (users, items, factors) = ((1 << 24) + 1000, 50, 128);
     let train = SparseRows::from_rows(items, (0..users as u32).map(|user| [(user % items as u32, 1.0)]));
     let valid = SparseRows::from_rows(items, (0..users).map(|_| []));
-    let log = Interactions { train, valid, ..synthetic_log(1, items, Feedback::Implicit) };
+    let interactions = Interactions { train, valid, ..synthetic_log(1, items, Feedback::Implicit) };
     let mut config = Case::new(ModelKind::Als, Feedback::Implicit, factors).config;
     config.model.rounds = 1;
-    let (model, ..) = train_and_record(&super::first_gpu(), &log, &config).unwrap();
+    let (model, ..) = train_and_record(&super::first_gpu(), &interactions, &config).unwrap();
     let model = model.into_factors();
     // Users with the same history have the same equations, wherever their rows are.
     for user in users - 500..users {

@@ -2,9 +2,9 @@
 //! result. Its settings cover GF-CF (Shen et al., 2021, "How Powerful is Graph Convolution for Recommendation?") and
 //! BSPM (Choi, Hong, Park and Cho, 2023, "Blurring-Sharpening Process Models for Collaborative Filtering").
 //!
-//! With R the interaction log, and Dᵤ and D the diagonal matrices of its row and column sums:
+//! With R the users × items matrix of interactions, and Dᵤ and D the diagonal matrices of its row and column sums:
 //!
-//! - R̃ = Dᵤ^−½ R D^−½ is the normalised interaction log, and P = R̃ᵀR̃ is the linear filter.
+//! - R̃ = Dᵤ^−½ R D^−½ is the normalised matrix, and P = R̃ᵀR̃ is the linear filter.
 //! - V has the leading right singular vectors of R̃, and F = D^−½ V Vᵀ D^½ is the ideal low-pass filter.
 //! - A user's row r is smoothed to h = rP + β rF.
 //! - The scores are h Σ (−sP)^j / j!, for j from 0 to the order of the sharpening. This is the Taylor series of
@@ -49,14 +49,15 @@ impl Algorithm for GraphFiltering {
         }
         let sizes = Sizes::new([graph.users(), graph.items()], graph.edges(), self.0.factors);
         let list_length = evaluation::longest_list(&metrics).filter(|_| log.valid.nonzeros() > 0);
-        let plan = sizes.footprint(list_length, ledger.free_bytes());
-        ledger.record_memory_tradeoffs(plan.savings.iter().copied());
+        let footprint = sizes.footprint(list_length, ledger.free_bytes());
+        ledger.record_memory_tradeoffs(footprint.savings.iter().copied());
         let subspace = Subspace::new(device, ledger, &graph.by_user, sizes.factors, params.seed)?;
         let prepare_seconds = started.elapsed().as_secs_f64();
 
         let mut evaluator = RankingEvaluator::new(log, &metrics, params, ModelLayout::Graph, RatingUnits::NONE);
-        observer
-            .report(Progress::Ready(evaluator.build_ready_report(plan.bytes(), Vec::from_iter(ledger.take_warning()))));
+        observer.report(Progress::Ready(
+            evaluator.build_ready_report(footprint.bytes(), Vec::from_iter(ledger.take_warning())),
+        ));
         let started = Instant::now();
         let (vectors, mut products) = self.decompose(subspace, ledger, observer)?;
         let filter = GraphFilter { params: self.0.filter, graph, factors: sizes.factors, vectors };
@@ -64,7 +65,7 @@ impl Algorithm for GraphFiltering {
 
         // The ranker is created on first use, since an interaction log with no validation pairs needs none.
         let mut ranker = None;
-        let mut rank = |users: &[u32], excluded: &[&[u32]], k| {
+        let mut top_items = |users: &[u32], excluded: &[&[u32]], k| {
             let ranker = match &mut ranker {
                 Some(ranker) => ranker,
                 empty_slot => {
@@ -75,7 +76,7 @@ impl Algorithm for GraphFiltering {
             let histories: Vec<_> = users.iter().map(|&user| log.train.row(user as usize)).collect();
             ranker.top(&histories, excluded, k)
         };
-        let outcome = evaluator.finish_single_round(train_seconds, &mut rank, observer)?;
+        let outcome = evaluator.finish_single_round(train_seconds, &mut top_items, observer)?;
         if let Some(ranker) = ranker {
             products.times.extend_from_slice(ranker.times());
             observer.report(Progress::Products(products));
@@ -93,7 +94,8 @@ impl Algorithm for GraphFiltering {
 
     fn stored_width(&self, log: &LogOutline) -> usize {
         let sizes = Sizes::new(log.rows(), log.positive.pairs, self.0.factors);
-        // The model holds V, which is copied once for ranking, and two words for each edge in each direction.
+        // The model holds V, which is copied once for ranking, and two 32-bit words for each edge in each direction.
+        // The total is averaged over the users and items.
         (2 * sizes.items * sizes.width() + 4 * sizes.edges).div_ceil((sizes.users + sizes.items).max(1))
     }
 
@@ -103,7 +105,8 @@ impl Algorithm for GraphFiltering {
 }
 
 impl GraphFiltering {
-    /// Runs the SVD's iterations, and frees its memory. Returns V, and the last report of progress.
+    /// Runs the SVD's power iterations, and frees its memory. Returns V, and the last progress report, which has the
+    /// singular values and the timings of the matrix products.
     fn decompose(
         &self,
         mut subspace: Subspace,

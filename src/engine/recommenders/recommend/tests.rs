@@ -1,3 +1,6 @@
+//! Tests recommendation lists, fold-in and lookups, on a random model. User `u` has items `u` and `u + 3`, and
+//! disliked item `u + 5`.
+
 use super::basket::fold_in;
 use super::*;
 use crate::engine::recommenders::model::dot;
@@ -6,15 +9,16 @@ use crate::engine::recommenders::{FactorModel, ModelLayout};
 
 const LAYOUTS: [ModelLayout; 3] = [ModelLayout::ImplicitAls, ModelLayout::ExplicitAls, ModelLayout::Bpr];
 
+/// An example model with 12 users, after `change` has edited it, and its recommender.
 fn recommender(
     layout: ModelLayout,
     items: usize,
     factors: usize,
     change: impl Fn(&mut FactorModel),
 ) -> (FactorModel, Recommender) {
-    let (mut model, log) = example(layout, 12, items, factors);
+    let (mut model, interactions) = example(layout, 12, items, factors);
     change(&mut model);
-    let recommender = Recommender::new(stored(&model, &log)).unwrap();
+    let recommender = Recommender::new(stored(&model, &interactions)).unwrap();
     (model, recommender)
 }
 
@@ -28,6 +32,7 @@ fn lists_follow_their_rules_and_scores_include_the_offset() {
     let listed_items = |include_seen, allowed| {
         let rules = Rules { k: usize::MAX, include_seen, allowed };
         let lists = recommender.list_builder(&rules, &NaiveDevice).unwrap().for_users([4..6, 1..2]).unwrap();
+        // The third list is user 1's, and 3.1 is the example model's offset.
         for (item, score) in &lists[2].picks {
             assert!((score - 3.1 - dot(model.users.row(1), model.items.row(*item as usize))).abs() < 1e-5);
         }
@@ -43,7 +48,8 @@ fn lists_follow_their_rules_and_scores_include_the_offset() {
 
 #[test]
 fn popular_items_need_a_positive_pair() {
-    // Items 3 to 11 have two users, the three on either side one, and the rest only dislikes or nothing.
+    // Items 3 to 11 have two users each, and items 0 to 2 and 12 to 14 have one. The rest have only dislikes, or
+    // nothing.
     let (_, recommender) = recommender(ModelLayout::Bpr, 20, 2, |_| {});
     let popular =
         |rules| recommender.list_builder(&rules, &NaiveDevice).unwrap().for_unknown_user("new").unwrap().picks;
@@ -60,26 +66,28 @@ fn fold_in_minimises_the_loss_of_each_kind_of_model() {
         let basket = [2, 7, item_count - 1];
         let (model, recommender) = recommender(layout, item_count as usize, 5, |_| {});
         let scalars = recommender.model().scalars();
+        // With ratings, the user's bias is learned as well as the five factors.
         let learned_columns = if layout == ModelLayout::ExplicitAls { 6 } else { 5 };
         let loss = |vector: &[f32]| {
             let score = |item: u32| model.offset + dot(vector, model.items.row(item as usize));
             let other_scores = || (0..item_count).filter(|item| !basket.contains(item)).map(score);
             let penalty = model.l2 * dot(&vector[..learned_columns], &vector[..learned_columns]);
-            let basket_score = basket.map(score).into_iter();
+            let basket_scores = basket.map(score).into_iter();
             match layout {
                 ModelLayout::ImplicitAls => {
-                    basket_score
+                    basket_scores
                         .map(|basket_score| 5.0 * 4.0 * (1.0 - basket_score).powi(2))
                         .chain(other_scores().map(|other| other * other))
                         .sum::<f64>()
                         + penalty
                 }
                 ModelLayout::ExplicitAls => {
-                    basket_score.map(|basket_score| (4.0 - basket_score).powi(2)).sum::<f64>() + penalty
+                    basket_scores.map(|basket_score| (4.0 - basket_score).powi(2)).sum::<f64>() + penalty
                 }
                 _ => {
-                    let pairs = basket_score
+                    let pairs = basket_scores
                         .flat_map(|basket_score| other_scores().map(move |other| (other - basket_score).exp().ln_1p()));
+                    // The mean over the 3 items in the basket and the 57 outside it.
                     pairs.sum::<f64>() / (3.0 * 57.0) + penalty / 2.0
                 }
             }
@@ -131,6 +139,7 @@ fn degenerate_models_give_finite_lists_for_a_basket() {
 
 #[test]
 fn similar_items_are_ranked_by_cosine_without_biases() {
+    // Each item has two factors and then a bias.
     let rows =
         [[3.0, 0.0, 9.0], [0.0, 0.0, 9.0], [-1.0, 0.0, 9.0], [1e-30, 0.0, -9.0], [3.0, 4.0, 0.0], [0.0, 2.0, 9.0]];
     let values: Vec<f32> = rows.iter().flat_map(|row| [row[0], row[1], row[2], 0.0]).collect();
@@ -142,10 +151,10 @@ fn similar_items_are_ranked_by_cosine_without_biases() {
 
 #[test]
 fn typed_id_variants_are_found_and_never_match_a_different_id() {
-    let (model, mut log) = example(ModelLayout::Bpr, 7, 7, 2);
-    log.users = ["7", "-3", "=x", "007", "1.5", "7.0", "17850"].into_iter().collect();
-    log.items = log.users.clone();
-    let recommender = Recommender::new(stored(&model, &log)).unwrap();
+    let (model, mut interactions) = example(ModelLayout::Bpr, 7, 7, 2);
+    interactions.users = ["7", "-3", "=x", "007", "1.5", "7.0", "17850"].into_iter().collect();
+    interactions.items = interactions.users.clone();
+    let recommender = Recommender::new(stored(&model, &interactions)).unwrap();
     let found = [("17850.0", 6), (" 17850.00 ", 6), ("7.0", 5), ("007", 3), ("-3.0", 1), ("'=x", 2)];
     let unknown = ["07", "17850.5", "1.50", "", ".0", "=X"].map(|typed_id| (typed_id, None));
     for (typed_id, position) in found.map(|(typed_id, position)| (typed_id, Some(position))).into_iter().chain(unknown)
@@ -181,10 +190,11 @@ fn a_model_can_be_browsed() {
 #[test]
 fn users_and_items_with_only_returns_ignore_their_vectors() {
     for layout in LAYOUTS {
-        let (model, mut log) = example(layout, 3, 4, 2);
+        let (model, mut interactions) = example(layout, 3, 4, 2);
+        // A return is a negative value. User 1 and item 3 have nothing else.
         let pairs = [vec![(0, 1.0), (1, 1.0)], vec![(0, -1.0), (3, -2.0)], vec![(0, 1.0), (2, 1.0), (3, -1.0)]];
-        log.train = crate::data::SparseRows::from_rows(4, pairs);
-        let recommender = Recommender::new(stored(&model, &log)).unwrap();
+        interactions.train = crate::data::SparseRows::from_rows(4, pairs);
+        let recommender = Recommender::new(stored(&model, &interactions)).unwrap();
         let rules = Rules { k: 9, ..Rules::default() };
         let mut list_builder = recommender.list_builder(&rules, &NaiveDevice).unwrap();
         let lists = list_builder.for_users([2..3, 0..2]).unwrap();

@@ -1,5 +1,5 @@
-//! Lets the user name the columns whose roles an imported model's file does not record: its target, weight, query and
-//! so on.
+//! An imported model's file does not record which columns are the target, weight, query and so on. This lets the user
+//! name them.
 
 use crate::config::Setting;
 use crate::data::Target;
@@ -29,7 +29,7 @@ fn parse_names(list: &str) -> Vec<String> {
 }
 
 impl Model {
-    /// Whether another library trained it.
+    /// Whether XGBoost or LightGBM trained the model.
     pub fn is_imported(&self) -> bool {
         self.recipe.origin.is_some()
     }
@@ -94,6 +94,7 @@ impl Model {
         if model_target.objective.definition().link == Link::Log && has_no_offset_or_exposure {
             model_target.exposure = target.exposure.clone();
         }
+        // The other library numbered the classes in sorted order, unless the user has named the positive class.
         let mut library_classes = Vec::from_iter(target.classes.iter().map(String::as_str));
         sort_classes(&mut library_classes);
         let positive = origin.positive.take_if(|positive| target.classes.contains(positive));
@@ -103,12 +104,13 @@ impl Model {
         let library_index =
             |class: &String| library_classes.iter().take_while(|other| **other != class.as_str()).count();
         self.reorder_classes(&Vec::from_iter(target.classes.iter().map(library_index)));
+        // With no assignments, this only adds the columns that now have roles to `origin.other_columns`.
         self.with_roles(&[])
     }
 
-    /// A warning if this model is imported and has no offset, but is compared with a model of `other` that suggests it
-    /// was trained with one. An exposure stands in for LightGBM's `init_score`, but not for XGBoost's `base_margin`,
-    /// which also replaces the base score.
+    /// A warning if this model is imported and has no offset, although the target of the model that it is compared
+    /// with, `other`, suggests that it was trained with one. An exposure stands in for LightGBM's `init_score`, but not
+    /// for XGBoost's `base_margin`, which also replaces the base score.
     pub fn missing_offset_warning(&self, other: &Target) -> Option<Warning> {
         let library = self.recipe.origin.as_ref()?.library;
         let is_offset_likely = !other.offset.is_empty() || (other.exposure.is_some() && library == Library::Xgboost);
@@ -122,11 +124,12 @@ impl Model {
         })
     }
 
-    /// Puts the classes in a new order. `order` has the current position of each.
+    /// Puts the classes in a new order. `order[i]` is the current position of the class that moves to position `i`.
     fn reorder_classes(&mut self, order: &[usize]) {
         if order.is_sorted() {
             return;
         }
+        // A binary model has one margin, and negating it swaps the two classes.
         if self.outputs() == 1 {
             self.base[0] = -self.base[0];
             self.trees.iter_mut().flat_map(|tree| &mut tree.0).for_each(|node| node.value = -node.value);
@@ -137,7 +140,8 @@ impl Model {
         }
     }
 
-    /// Those of the `KEY=VALUE` settings that [`Model::with_roles`] does not use. They should say how to read a file.
+    /// The `KEY=VALUE` settings that [`Model::with_roles`] does not use. They are expected to be options for reading a
+    /// data file.
     pub fn non_role_settings(&self, assignments: &[String]) -> Vec<String> {
         let is_remaining = |assignment: &&String| !self.is_imported() || parse_role(assignment).is_none();
         assignments.iter().filter(is_remaining).cloned().collect()

@@ -46,17 +46,21 @@ pub type ActionResult = Result<Option<Effect>>;
 #[derive(Debug, Default)]
 pub struct State {
     pub tab: Tab,
+    /// The file picker.
     pub picker: Picker,
     /// The preview and profile of the data file in `setup`'s config.
     pub table: TableState,
     pub setup: Setup,
+    /// The run that the Live screen follows.
     pub live: Option<Live>,
     pub runs: Runs,
     /// The Results screen's state for a recommender. It follows the run under the cursor in `runs`.
     pub lookups: RecommenderLookups,
     /// The Results screen's state for trees.
     pub analysis: TreeAnalysis,
+    /// The sampled state of the GPUs and the host.
     pub machine: MachineState,
+    /// The view of the histogram pool, while it is open.
     pub pool: Option<PoolView>,
     /// The memory plan for the config in `setup`.
     pub plan: MemoryPlanState,
@@ -66,7 +70,7 @@ pub struct State {
     /// Shown until the next key.
     pub notice: Option<Notice>,
     pub display_options: DisplayOptions,
-    /// The run store's path, if a command would not find it without `--store`.
+    /// The run store's path, if it is not the default, so that a command would need `--store` to find it.
     pub non_default_store: Option<PathBuf>,
     pub now: DateTime<Utc>,
 }

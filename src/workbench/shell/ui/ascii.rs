@@ -32,11 +32,12 @@ const ASCII_SUBSTITUTES: [(&str, char); 25] = [
     ("’‘", '\''),
 ];
 
-pub fn apply(buffer: &mut Buffer) {
-    let mut is_second_half = false;
+pub fn convert(buffer: &mut Buffer) {
+    // A wide character covers two cells, and the second one must be filled in too.
+    let mut follows_wide_character = false;
     for cell in &mut buffer.content {
         let symbol = cell.symbol();
-        if std::mem::replace(&mut is_second_half, symbol.width() > 1) {
+        if std::mem::replace(&mut follows_wide_character, symbol.width() > 1) {
             cell.set_char('?');
         } else if let Some(first) = symbol.chars().next().filter(|_| !symbol.is_ascii()) {
             cell.set_char(ascii_substitute(first));
@@ -45,6 +46,7 @@ pub fn apply(buffer: &mut Buffer) {
 }
 
 fn ascii_substitute(symbol: char) -> char {
+    // Braille patterns start at U+2800, and the low byte has one bit for each dot.
     if let Some(dots) = u32::from(symbol).checked_sub(0x2800).and_then(|dots| u8::try_from(dots).ok()) {
         return braille_to_ascii(dots);
     }
@@ -75,7 +77,7 @@ mod tests {
     #[test]
     fn conversion_preserves_the_layout() {
         let mut buffer = Buffer::with_lines(["╭ Größe 価 ⠉⠒⣀⡇⣿ ✓"]);
-        apply(&mut buffer);
+        convert(&mut buffer);
         assert_eq!(buffer, Buffer::with_lines(["+ Gro?e ?? '-_|# +"]));
     }
 }

@@ -22,7 +22,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut ClickZon
         Dialog::Page(Page::Help, _) => ("Help", help::lines(state, width)),
         Dialog::Page(Page::RunDetails, _) => ("About this run", live::view::details(state.current_run()?, width)),
         Dialog::Page(Page::TableNotes, _) => {
-            ("About this table", [detected::page(&state.table, width), storage(state, width)].concat())
+            ("About this table", [detected::full_description(&state.table, width), storage(state, width)].concat())
         }
         Dialog::Page(Page::Differences, _) => {
             ("Differences", runs::view::compare::page(state.runs.compare.as_ref()?, width))

@@ -26,7 +26,7 @@ pub fn apply(buffer: &mut Buffer, display_options: DisplayOptions) {
         cell.set_char('\u{fffd}');
     }
     if display_options.is_ascii {
-        ascii::apply(buffer);
+        ascii::convert(buffer);
     }
     for cell in &mut buffer.content {
         match (display_options.theme, SHADES.iter().find(|shades| shades.0 == cell.fg)) {

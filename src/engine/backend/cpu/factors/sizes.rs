@@ -7,9 +7,10 @@ use crate::engine::recommenders::{Lengths, LogOutline, ModelLayout, bpr};
 
 sizes! {
     pub struct TrainerSizes {
-        /// In 8-byte words. The problem owns the pairs, but they count towards the run's memory as they do on a
-        /// GPU.
+        /// The user-item pairs, in 8-byte words. `Problem` owns them, but they count towards the run's memory, as they
+        /// do on a GPU.
         pairs: u64,
+        /// The users' factors, and then the items'.
         users: f32,
         items: f32,
         /// ALS: the Gram matrix. BPR: the vectors of the users in a wave (a mini-batch).
@@ -20,8 +21,10 @@ sizes! {
 }
 
 impl TrainerSizes {
+    /// `width` is the number of floats stored for each user or item.
     pub fn of_als(layout: ModelLayout, width: usize, [users, items]: [usize; 2], pairs: usize) -> Self {
         Self {
+            // The pairs are stored by user and by item, at one word each, and each CSR row has an offset.
             pairs: Purpose::Pairs.of(2 * pairs + users + items),
             users: Purpose::Factors.of(users * width),
             items: Purpose::Factors.of(items * width),
@@ -33,6 +36,7 @@ impl TrainerSizes {
     pub fn of_bpr(width: usize, positives: &Lengths, items: usize) -> Self {
         Self {
             pairs: Purpose::Pairs.of(positives.pairs + positives.rows),
+            // `visit_counts(..)[1]` is an upper bound on the number of users in one wave.
             work: Purpose::Solver.of(bpr::visit_counts(positives, items)[1] * width),
             gradient_terms: Purpose::Solver.of(2 * positives.pairs / bpr::wave_count(positives.pairs, items)),
             ..Self::of_als(ModelLayout::Bpr, width, [positives.rows, items], 0)
@@ -54,7 +58,7 @@ impl DeviceSizes for CpuFactorSizes {
         sizes.footprint() + Footprint::of(Purpose::Best, best_copy_bytes)
     }
 
-    /// The CPU's ranker borrows the item vectors.
+    /// The CPU's ranker borrows the item vectors, so it needs no memory of its own.
     fn ranker(&self, _: usize, _: usize, _: u64) -> Footprint {
         Footprint::default()
     }

@@ -22,9 +22,11 @@ pub struct CpuTrainer<'a> {
     problem: &'a Problem<'a>,
     /// Users, then items.
     factors: [Buffer<f32>; 2],
+    /// A copy of `factors` from the best round so far.
     best_factors: Option<[Buffer<f32>; 2]>,
-    /// ALS: the Gram matrix. BPR: the vectors of a wave's users.
+    /// ALS: the Gram matrix. BPR: the vectors of the users in the current wave (mini-batch).
     work: Buffer<f32>,
+    /// Only for BPR.
     waves: Option<bpr::Waves<'a>>,
     report: RoundReport,
     /// Memory that is allocated elsewhere, but counts against the budget.
@@ -42,6 +44,7 @@ impl<'a> CpuTrainer<'a> {
             }
             Method::Bpr(method) => {
                 let mut sizes = TrainerSizes::of_bpr(width, &Lengths::of(&method.pairs), shape.rows[1]);
+                // The waves are now known, so make sure that the largest fits.
                 sizes.work.len =
                     method.waves.iter().map(|visits| visits.len() * width).fold(sizes.work.len, usize::max);
                 (sizes, Some(bpr::Waves::new(method, shape)))
@@ -71,6 +74,7 @@ impl<'a> CpuTrainer<'a> {
         match (step, &self.problem.method, &mut self.waves) {
             (Step::Gram(side), ..) => gram::compute_gram(&self.factors[side as usize], width, &mut self.work),
             (Step::Solve(side), Method::Als(method), _) => {
+                // One side (users or items) is solved for, while the other is held fixed.
                 let (solved, fixed) = if side == Side::Users { (users, items) } else { (items, users) };
                 let (terms, cg_steps, constant) = (method.terms, method.cg_steps, shape.constant_column(side));
                 let step = als::HalfStep {
@@ -83,7 +87,8 @@ impl<'a> CpuTrainer<'a> {
                     gram: &self.work,
                 };
                 let losses = als::solve(&step, solved);
-                // The items' total already includes the loss of every pair, so the users add only their penalty.
+                // The items' total already includes the loss of every user-item pair, so the users add only their L2
+                // penalty.
                 self.report.loss += if side == Side::Users { losses.penalty } else { losses.total };
             }
             (Step::Triples { wave, stream }, _, Some(waves)) => {

@@ -1,4 +1,4 @@
-//! The Gram matrix YᵀY of one side's factors, which implicit ALS needs.
+//! The Gram matrix YᵀY of the users' or the items' factors, which implicit ALS needs. Y has `width` columns.
 
 use super::sizes::GramSizes;
 use crate::engine::backend::cuda::driver::{Buffer, Ptr};
@@ -9,10 +9,10 @@ use crate::engine::matrix::Kernel::Symmetric;
 use crate::engine::progress::Phase;
 use crate::support::error::Result;
 
-/// The side of the smaller square tile in `kernels/matrix/dense.cu`.
+/// The edge length of the smaller square tile in `kernels/matrix/dense.cu`.
 const TILE_SIDE: usize = 64;
 const MIN_SLICE_ROWS: usize = 256;
-/// The work space is sized for this many blocks, so that its size does not depend on the GPU.
+/// The buffer of partial sums is sized for this many thread blocks, so that its size does not depend on the GPU.
 pub const MAX_BLOCKS: usize = 1024;
 
 /// The number of tiles on and above the diagonal.
@@ -20,7 +20,8 @@ fn tile_count(width: usize) -> usize {
     (1..=width.div_ceil(TILE_SIDE)).sum()
 }
 
-/// The number of K slices (ranges of the rows that are summed separately) that it takes to keep `blocks` blocks busy.
+/// The number of split-K slices (ranges of Y's rows that are summed separately) that it takes to keep `blocks` thread
+/// blocks busy.
 pub fn max_k_slices(width: usize, max_rows: usize, blocks: usize) -> usize {
     (blocks / tile_count(width)).clamp(1, max_rows.div_ceil(MIN_SLICE_ROWS))
 }

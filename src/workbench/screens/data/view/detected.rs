@@ -15,7 +15,7 @@ pub fn summary(table: &TableState, width: u16) -> Option<Line<'static>> {
             ("skip_lines", "0") | ("header", "yes") | ("decimal", "point")
         )
     };
-    let option = |option: &Detected| {
+    let option_spans = |option: &Detected| {
         let is_self_explanatory = matches!(option.what.as_str(), "format" | "encoding" | "compression" | "date_order");
         if option.what == "parts" {
             return vec![Span::raw(format!("{} parts", option.value))];
@@ -23,8 +23,9 @@ pub fn summary(table: &TableState, width: u16) -> Option<Line<'static>> {
         let name = if is_self_explanatory { String::new() } else { format!("{} ", option.what) };
         vec![muted(name), Span::raw(text::cut(&option.value, 30))]
     };
+    // Leave room for the prefix and the hint that are added below.
     let mut lines =
-        text::flow(table.detected().iter().filter(is_informative).map(option), " · ", width.saturating_sub(23))
+        text::flow(table.detected().iter().filter(is_informative).map(option_spans), " · ", width.saturating_sub(23))
             .into_iter();
     let mut line = lines.next()?;
     line.spans.insert(0, muted("read as "));
@@ -32,24 +33,25 @@ pub fn summary(table: &TableState, width: u16) -> Option<Line<'static>> {
     Some(line)
 }
 
-pub fn page(table: &TableState, width: u16) -> Vec<Line<'static>> {
+/// Every detected option with the setting that overrides it, followed by the table's warnings.
+pub fn full_description(table: &TableState, width: u16) -> Vec<Line<'static>> {
     let mut lines =
         vec![vec![strong("How it was read"), muted("  The settings on the right, in Setup, override this.")].into()];
     let label_width = table.detected().iter().map(|option| option.what.len()).max().unwrap_or(0) as u16;
     for Detected { what, value, setting, .. } in table.detected() {
-        let mut option = text::labelled(what, theme::MUTED, label_width + 2, value, width - 20);
-        if let Some((first, setting)) = option.first_mut().zip(setting.as_ref()) {
+        let mut option_lines = text::labelled(what, theme::MUTED, label_width + 2, value, width - 20);
+        if let Some((first, setting)) = option_lines.first_mut().zip(setting.as_ref()) {
             let gap = usize::from(width - 18).min(40).saturating_sub(first.width()).max(2);
             first.push_span(muted(format!("{}{setting}", " ".repeat(gap))));
         }
-        lines.extend(option);
+        lines.extend(option_lines);
     }
     lines.extend((!table.warnings().is_empty()).then(Line::default));
     [lines, text::warnings(table.warnings(), width)].concat()
 }
 
 /// The detected value of the setting `key`.
-pub fn value<'a>(table: &'a TableState, key: &str) -> Option<&'a str> {
+pub fn value_for_setting<'a>(table: &'a TableState, key: &str) -> Option<&'a str> {
     let is_for_key =
         |option: &&Detected| option.setting.as_deref() == Some(key) && key.strip_prefix("data.") == Some(&option.what);
     table.detected().iter().find(is_for_key).map(|option| option.value.as_str())

@@ -12,7 +12,7 @@ const NEXT_VIEW: Action = Action::Set(|state| state.analysis.step_view(true));
 const PREVIOUS_VIEW: Action = Action::Set(|state| state.analysis.step_view(false));
 const RAISE: Action = Action::Set(|state| state.analysis.step_threshold(true));
 const LOWER: Action = Action::Set(|state| state.analysis.step_threshold(false));
-const FOLD: Action = Action::Set(|state| state.analysis.fold());
+const FOLD: Action = Action::Set(|state| state.analysis.toggle_branch());
 
 pub static KEYS: &[Binding] = bindings! {
     &[Focus::TreeAnalysis], "←→" [Right => NEXT_VIEW, Char('l') => NEXT_VIEW, Left => PREVIOUS_VIEW, Char('h') => PREVIOUS_VIEW]
@@ -36,11 +36,11 @@ pub static KEYS: &[Binding] = bindings! {
     &[Focus::TreeAnalysis], "↑↓" [Up => RAISE, Char('k') => RAISE, Down => LOWER, Char('j') => LOWER] if has_threshold,
         "threshold", "Threshold: raise or lower it";
     &[Focus::TreeAnalysis], "Enter" [Enter => FOLD, Char(' ') => FOLD] if has_tree, "fold", "Tree: fold or unfold the branch";
-    &[Focus::TreeAnalysis], "a" [Char('a') => Action::Set(|state| state.analysis.fold_all())] if has_tree,
+    &[Focus::TreeAnalysis], "a" [Char('a') => Action::Set(|state| state.analysis.toggle_all_branches())] if has_tree,
         "all", "Tree: unfold every branch, or undo that",
         else "Go to the Trees view first, with ←→";
-    &[Focus::TreeAnalysis], "n" [Char('n') => Action::Set(|state| state.analysis.step_tree(true)),
-        Char('p') => Action::Set(|state| state.analysis.step_tree(false))] if has_tree,
+    &[Focus::TreeAnalysis], "n" [Char('n') => Action::Set(|state| state.analysis.show_adjacent_tree(true)),
+        Char('p') => Action::Set(|state| state.analysis.show_adjacent_tree(false))] if has_tree,
         "next tree", "Tree: go to the next; p goes to the one before",
         else "It steps through trees, explained rows, or the classes in Features";
     &[Focus::TreeAnalysis], "/" [Char('/') => Action::Set(State::ask_for_tree)] if has_tree, "find tree",

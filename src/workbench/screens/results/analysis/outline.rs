@@ -1,4 +1,4 @@
-//! One tree as an outline whose branches fold.
+//! Shows one tree as an outline: an indented list of its nodes, whose branches can be folded (collapsed) and unfolded.
 
 use std::collections::BTreeSet;
 
@@ -17,7 +17,7 @@ pub struct Outline {
     /// An index into the model's kept trees.
     pub tree: usize,
     is_all_unfolded: bool,
-    /// The nodes whose initial folded state the user has toggled.
+    /// The nodes that the user has switched from their initial state, whether folded or unfolded.
     toggled_nodes: BTreeSet<usize>,
 }
 
@@ -52,7 +52,8 @@ impl TreeAnalysis {
         self.model.as_ref().map_or(0, |model| model.kept_trees().len())
     }
 
-    pub(super) fn fold(&mut self) {
+    /// Folds or unfolds the branch under the cursor.
+    pub(super) fn toggle_branch(&mut self) {
         let branch =
             self.model.as_ref().and_then(|model| self.outline.rows(model).into_iter().nth(self.cursor_position()));
         if let Some(node) = branch.map(|branch| branch.node).filter(|node| !self.outline.toggled_nodes.remove(node)) {
@@ -60,12 +61,12 @@ impl TreeAnalysis {
         }
     }
 
-    pub(super) fn fold_all(&mut self) {
+    pub(super) fn toggle_all_branches(&mut self) {
         self.outline.is_all_unfolded ^= true;
         self.show_tree(self.outline.tree);
     }
 
-    pub(super) fn step_tree(&mut self, is_forward: bool) {
+    pub(super) fn show_adjacent_tree(&mut self, is_forward: bool) {
         self.show_tree(wrapping_step(self.outline.tree, self.tree_count(), is_forward));
     }
 

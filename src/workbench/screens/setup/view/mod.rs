@@ -111,7 +111,8 @@ fn field(setting: &Setting, setup: &Setup, table: &TableState, is_current: bool,
         &truncate_value(&sweep_values.unwrap_or_else(|| setting.text(&setup.config)), value_width),
         value_width,
     );
-    let detected_value = detected::value(table, setting.key).filter(|_| table.matches_config(&setup.config));
+    let detected_value =
+        detected::value_for_setting(table, setting.key).filter(|_| table.matches_config(&setup.config));
     match setup.editing.as_ref().filter(|_| is_current) {
         Some(line) => spans.extend(text::input_spans(line, free_width)),
         None if detected_value.is_some() && !is_changed(setting, &setup.config) => {

@@ -1,4 +1,8 @@
 //! Tests roles, types and expressions on the Data screen.
+//!
+//! In the key sequences, `g` goes to the first column, and `j` and `k` move down and up. `r` opens the role menu, `y`
+//! the type menu, `=` a derived column and `f` the filter. Space makes a column the target, and `d` drops it. `1` and
+//! `2` switch to Data and Setup, where `/` finds a setting.
 
 use super::*;
 use crate::config::{Derivation, SplitMethod};
@@ -9,8 +13,10 @@ use crate::workbench::screens::data::table::CellBlock;
 #[test]
 fn the_menus_give_roles_and_types() {
     let mut state = with_table();
+    // Make `a` the weight and `b` the time split, and then try to make the text column `word` the weight.
     press(&mut state, "grjj\njrjjjjj\njrjj\n");
     assert!(error_notice(&state).contains("cannot be the weight"));
+    // Make `word` numeric.
     press(&mut state, "yj\n");
     let config = &state.setup.config;
     assert_eq!((config.data.weight.as_deref(), config.split.column.as_deref()), (Some("a"), Some("b")));
@@ -37,8 +43,9 @@ fn invalid_filter_is_not_applied_and_tab_completes_names() {
     let mut state = with_table();
     press(&mut state, "fWO");
     update(&mut state, Event::Key(crossterm::event::KeyCode::Tab.into()));
-    let numbers = state.table.preview.clone().unwrap();
-    update(&mut state, Event::Table(TableEvent::ExpressionEvaluated("word".to_owned(), Ok(numbers))));
+    // The expression is just `word`, which does not give booleans.
+    let preview = state.table.preview.clone().unwrap();
+    update(&mut state, Event::Table(TableEvent::ExpressionEvaluated("word".to_owned(), Ok(preview))));
     press(&mut state, "\n");
     assert_eq!((state.focus(), &state.setup.config.data.filter), (Focus::Expression, &None));
     press(&mut state, " = 'x'\n");
@@ -54,6 +61,7 @@ fn reading_can_be_cancelled_and_far_rows_are_fetched_once() {
     assert!(matches!(&press(&mut state, "\x1b:read again\n")[..], [Effect::CancelTable, Effect::ReadTable(_)]));
     play(&mut state, table("a,b\n1,2\n").into_iter().skip(1).take(1).chain(rest));
     let fetch = |rows| Effect::ReadRows(CellBlock { rows, columns: 0..2 });
+    // View the rows, go to row 550, and move around it.
     assert_eq!(press(&mut state, "v@550\njjk"), [fetch(0..200), fetch(400..700)]);
 }
 
@@ -76,6 +84,7 @@ fn recent_folder_reopens_as_one_table() {
 
 #[test]
 fn exposure_or_query_role_clears_an_incompatible_objective() {
+    // `rjjj` chooses the exposure role, and `rjjjj` the query role.
     for (objective, keys, task) in [
         ("squared_error", "rjjj\n", "poisson"),
         ("tweedie", "rjjj\n", "tweedie"),

@@ -25,9 +25,11 @@ use crate::workbench::screens::results::lookups::LookupSubject;
 use crate::workbench::shell::app::fixtures::*;
 use crate::workbench::shell::app::{Click, DisplayOptions, Event, State, Theme, update};
 
+/// Terminal sizes, in columns and rows.
 const SMALL: (u16, u16) = (80, 24);
 const LARGE: (u16, u16) = (160, 48);
 
+/// Draws the whole screen on a test terminal. If `has_colour` is false, it uses the plain theme.
 fn render(state: &State, (width, height): (u16, u16), has_colour: bool) -> TestBackend {
     let mut terminal = Terminal::new(TestBackend::new(width, height)).unwrap();
     let display_options = if has_colour {
@@ -44,12 +46,14 @@ fn assert_screen_snapshot(name: &str, state: &State, size: (u16, u16)) {
     insta::assert_snapshot!(name, render(state, size, true), name);
 }
 
+/// The state after these events, and then these key presses. The digits 1 to 6 switch screens.
 fn after(mut state: State, events: impl IntoIterator<Item = Event>, keys: &str) -> State {
     play(&mut state, events);
     press(&mut state, keys);
     state
 }
 
+/// The record of a run that failed before it started training.
 fn failed(id: &str) -> Record {
     let error =
         json!({"message": "there is no column \"dely\" in flights.parquet. Did you mean \"delay\"?", "exit_code": 2});
@@ -116,6 +120,7 @@ fn live_while_binning_on_the_cpu() {
     let (device, device_name) = (Some("cpu".to_owned()), Some("16 threads".to_owned()));
     let device_reason = Some("no NVIDIA driver is installed".to_owned());
     let record = Record { device, device_name, device_reason, device_uuid: None, started: None, ..running("0001") };
+    // The journal has only its first entry so far.
     let binning = Event::RunUpdated(record.clone(), journal(1..=1)[..1].to_vec());
     assert_screen_snapshot(
         "live_binning",
@@ -170,6 +175,7 @@ fn factorization_omits_scores_that_it_does_not_compute() {
         [Event::RunUpdated(running_factorization("0008"), journal)],
         "",
     );
+    // The key m switches the chart to the next metric.
     for legend in ["━ valid 0.27300", "━ valid 0.13650", "━ train 0.025000"] {
         let screen = render(&state, SMALL, true).to_string();
         assert!(screen.contains(legend) && !screen.contains("undefined"), "{screen}");
@@ -219,6 +225,7 @@ fn results_for_users_and_items() {
 
 #[test]
 fn results_mark_the_hits_among_held_out_items_and_try_a_basket() {
+    // The key v shows the user's held-out items, and B the basket.
     let screen = render(&results_screen_after("v"), SMALL, true).to_string();
     assert!(screen.contains("Held out") && screen.contains("1 hit"), "{screen}");
     assert_eq!(

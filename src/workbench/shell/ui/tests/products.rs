@@ -1,4 +1,4 @@
-//! Tests the panels of SVD and neighbours.
+//! Tests the panels of SVD and nearest-neighbour runs, which show the timings of their matrix products.
 
 use super::{LARGE, SMALL, after, assert_screen_snapshot, render};
 use crate::config::ModelKind;
@@ -14,7 +14,7 @@ fn product_time(name: &str, form: &str, calls: u64, seconds: f64, bytes: u64) ->
 
 fn spectrum(round: u32) -> Spectrum {
     let convergence = 1.0 - 0.5_f32.powi(round as i32);
-    let singular_values = (1..=32_u8).map(|rank| 90.0 * convergence / f32::from(rank).sqrt()).collect();
+    let singular_values = (1..=32_u8).map(|index| 90.0 * convergence / f32::from(index).sqrt()).collect();
     Spectrum { round, singular_values, explained_variance: Some(0.3 * f64::from(convergence)) }
 }
 
@@ -23,7 +23,7 @@ fn live_state_with_reports(record: Record, earlier: Vec<Entry>, reports: impl In
     after(with_runs(vec![record.clone()]), [Event::RunUpdated(record, entries.collect())], "")
 }
 
-fn assert_any_size_draws(state: &State) {
+fn assert_draws_at_any_size(state: &State) {
     for size in [(1, 1), (40, 12), (60, 20), (61, 17), (300, 90)] {
         assert_eq!(render(state, size, true).buffer().area.width, size.0);
     }
@@ -40,7 +40,7 @@ fn svd_shows_its_spectrum_and_each_products_time_and_bytes() {
     let record = Record { kind: ModelKind::Svd, ..running_factorization("0008") };
     let state = live_state_with_reports(record, factor_journal(), (1..=12).map(report).map(Progress::Products));
     assert_screen_snapshot("live_svd", &state, SMALL);
-    assert_any_size_draws(&state);
+    assert_draws_at_any_size(&state);
 
     let Spectrum { singular_values, explained_variance, .. } = spectrum(12);
     let record = Record { kind: ModelKind::Svd, singular_values, explained_variance, ..finished_factorization("0008") };
@@ -48,11 +48,12 @@ fn svd_shows_its_spectrum_and_each_products_time_and_bytes() {
         Event::LookupAnswered("0008".into(), LookupQuery::InitialUser, Ok(answer(&LookupQuery::InitialUser)));
     let results = after(after(with_runs(vec![record]), [], "5"), [answered], "");
     assert!(render(&results, LARGE, true).to_string().contains("explained variance 29.99 %"));
-    assert_any_size_draws(&results);
+    assert_draws_at_any_size(&results);
 }
 
 #[test]
 fn neighbours_show_their_blocks_and_the_reasons_for_a_recommendation() {
+    // The mean similarity of an item's nearest neighbour, of its second nearest, and so on.
     let by_rank = (1..=100_u8).map(|rank| 0.6 / f32::from(rank).sqrt()).collect();
     let comparison = Some(NeighborStats { items: 12_000, blocks: 3, found: 41_000_000, kept: 1_150_000, by_rank });
     let times = vec![
@@ -69,7 +70,7 @@ fn neighbours_show_their_blocks_and_the_reasons_for_a_recommendation() {
         reports,
     );
     assert_screen_snapshot("live_neighbors", &state, SMALL);
-    assert_any_size_draws(&state);
+    assert_draws_at_any_size(&state);
 
     let mut answer_with_reasons = answer(&LookupQuery::InitialUser);
     answer_with_reasons.suggestions[0].because = answer_with_reasons.history.clone();
@@ -86,5 +87,5 @@ fn neighbours_show_their_blocks_and_the_reasons_for_a_recommendation() {
         "",
     );
     assert_screen_snapshot("results_reasons", &results, SMALL);
-    assert_any_size_draws(&results);
+    assert_draws_at_any_size(&results);
 }
