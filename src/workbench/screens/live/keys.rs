@@ -53,7 +53,7 @@ fn maximise_next_panel(state: &mut State) {
 
 fn go_back(state: &mut State) {
     let was_maximised = state.live.as_mut().and_then(|live| live.maximised.take()).is_some();
-    if !was_maximised && !state.viewport().is_some_and(PlotViewport::back) {
+    if !was_maximised && !state.viewport().is_some_and(PlotViewport::clear_cursor_or_zoom) {
         state.tab = Tab::Runs;
     }
 }
