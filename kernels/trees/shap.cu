@@ -129,7 +129,8 @@ struct Frame {
     }
 };
 
-// The frames that are in registers. Most splits are near the leaves, so holding a second frame halves the stack's traffic.
+// The frames that are in registers. Most splits are near the leaves, so holding a second frame halves the stack's
+// traffic.
 struct StackTop {
     // `frame` belongs to the deepest split that has been entered and not exited.
     Frame frame, parent;

@@ -25,8 +25,8 @@ impl Collectives for Channels {
 }
 
 /// Runs `work` on `weights.len()` ranks, and returns each rank's result. A rank's share of the job is proportional to
-/// its weight. Each rank ends with [`Communicator::finish`] as a real job does. Each rank has its own rayon pool,
-/// because it blocks inside the pool while it waits for the other ranks.
+/// its weight. Every rank ends with [`Communicator::finish`], as in a real job. It has its own rayon pool, because it
+/// blocks inside the pool while it waits for the other ranks.
 pub fn on_ranks<T: Send>(weights: &[u32], work: impl Fn(&Communicator) -> Result<T> + Sync) -> Vec<Result<T>> {
     // There is a channel from every rank to every rank, itself included. `senders[from][to]` feeds `inboxes[to][from]`.
     let mut senders = vec![Vec::new(); weights.len()];

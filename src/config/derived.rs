@@ -55,7 +55,7 @@ impl CalendarPart {
     }
 
     /// Whether `name` is the name of a calendar part, such as `month`.
-    pub fn is_name(name: &str) -> bool {
+    pub fn is_part_name(name: &str) -> bool {
         CALENDAR_PARTS.choices().contains(&name)
     }
 }

@@ -45,8 +45,8 @@ pub fn similar(store: &Store, request: &SimilarRequest, front_end: &dyn FrontEnd
     let item = catalogue.find(requested_id).ok_or_else(|| unknown_item_error(requested_id, &recommender))?;
 
     let list = recommender.similar(item, request.k)?;
-    // The explanation to give if the list is empty. A model with "reasons" links items through their shared users. The
-    // others compare the items' vectors.
+    // The explanation to give if the list is empty. Neighbours and graph models (`has_reasons`) link items through
+    // their shared users. The others compare the items' vectors.
     let why_empty = match catalogue.has_positive_pairs(item) {
         true if recommender.has_reasons() => "no user has both it and another item",
         true => "its vector is zero, or no other wanted item has one",

@@ -116,7 +116,8 @@ fn likeliest_column<'a>(role: LogRole, fields: impl Iterator<Item = &'a Field>) 
     ranked_fields.min_by_key(|(rank, _)| *rank).map(|(_, field)| field)
 }
 
-/// The position of the most likely target: a column with a typical target name, or else the last that is not a time.
+/// The position of the most likely target: a column with a typical target name, or else the last column that is neither
+/// a time nor an id.
 pub fn target_position(fields: &[Field]) -> usize {
     let names: Vec<_> = fields.iter().map(|field| normalise_name(&field.name)).collect();
     let known_target = TARGET_NAMES.split(' ').find_map(|known_name| names.iter().position(|name| name == known_name));

@@ -83,7 +83,7 @@ impl Table {
         let folded_name = fold(name);
         times
             .filter_map(|time| folded_name.strip_prefix(&fold(&time.name))?.strip_prefix('_'))
-            .any(CalendarPart::is_name)
+            .any(CalendarPart::is_part_name)
             && self.resolve_column_name(name, "").is_err()
     }
 

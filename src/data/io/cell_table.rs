@@ -186,7 +186,7 @@ impl CellTable {
 }
 
 impl Source for CellTable {
-    fn has_pages(&self) -> bool {
+    fn can_decode_row_ranges(&self) -> bool {
         true
     }
 

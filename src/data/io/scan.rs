@@ -118,7 +118,7 @@ fn spans(file: &OpenedFile, row_range: &Range<usize>, row_bytes: usize) -> VecDe
     let max_rows = if file.source.is_sparse() || chunk_sizes.iter().all(|rows| *rows <= batch_rows) {
         batch_rows
     } else {
-        let useful_rows = if file.source.has_pages() { max_slice_rows(row_bytes) } else { usize::MAX };
+        let useful_rows = if file.source.can_decode_row_ranges() { max_slice_rows(row_bytes) } else { usize::MAX };
         useful_rows.min(free_memory() / 4 / row_bytes).max(batch_rows)
     };
     let mut first_row = 0;

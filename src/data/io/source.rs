@@ -26,7 +26,7 @@ pub trait Source: Send + Sync {
 
     /// Whether a row range can be read by decoding only the Parquet pages that it overlaps, rather than the whole
     /// chunk.
-    fn has_pages(&self) -> bool {
+    fn can_decode_row_ranges(&self) -> bool {
         false
     }
 

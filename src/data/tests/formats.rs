@@ -26,7 +26,7 @@ fn json_lines_arrays_and_keyed_records_are_read() {
     for text in ["{\n\"a\": 1\n}\n{\n\"a\": 2\n}", "[{\"a\":1},\n{\"a\":2}\n]", r#"{"7": {"a": 1}, "9": {"a": 2}}"#] {
         assert_eq!(table_lines(&open(text).unwrap()), ["a:number", "1", "2"], "{text}");
     }
-    // Strings are parsed as text cells, here with a decimal comma. A JSON number always has a decimal point.
+    // Strings are parsed as text cells, here with a decimal comma. A JSON number's decimal mark is always a point.
     let strings = open(r#"{"a": "1.234", "b": "1,5", "c": 1.234}"#).unwrap();
     assert_eq!(table_lines(&strings)[1], "1234|1.5|1.234");
 }

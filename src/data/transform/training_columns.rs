@@ -66,7 +66,7 @@ impl TrainingColumn {
     }
 }
 
-/// The ascending positions of the `limit` highest counts. Ties go to the earlier.
+/// The ascending positions of the `limit` highest counts. A tie goes to the earlier position.
 pub fn commonest(counts: &[u32], limit: usize) -> Vec<usize> {
     let mut positions = Vec::from_iter(0..counts.len());
     if positions.len() > limit {
@@ -145,8 +145,8 @@ impl ColumnEncoder {
     }
 }
 
-/// Reads these columns, and leaves out each numeric one that has a non-integer value or more than `max_distinct_integers`
-/// distinct values.
+/// Reads these columns, and leaves out each numeric one that has a non-integer value or more than
+/// `max_distinct_integers` distinct values.
 pub fn read(
     data: &Dataset,
     columns: &[usize],

@@ -20,7 +20,7 @@ pub struct Labels {
     /// Whether a row of weight 3 counts as three observations of its category level (frequency weights), or as one.
     pub weights_are_counts: bool,
     /// For LambdaRank, each training query's ideal DCG.
-    pub ideals: Vec<f32>,
+    pub ideal_dcgs: Vec<f32>,
 }
 
 impl Labels {

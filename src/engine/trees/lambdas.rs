@@ -13,7 +13,7 @@ pub const TOP_ROWS: usize = 32;
 pub const GRADIENT_SUM_SCALE: f64 = 16_777_216.0;
 
 /// Each query's ideal DCG, over the ranks that count.
-pub fn ideals(truth: &GroundTruth) -> Vec<f32> {
+pub fn ideal_dcgs(truth: &GroundTruth) -> Vec<f32> {
     truth.queries.ideal_scores(&truth.labels, Measure::Ndcg, TOP_ROWS)
 }
 

@@ -129,8 +129,8 @@ impl TableOutline {
             .map_or(self.batch_rows, |rows| rows.min(self.file_rows))
     }
 
-    /// A run's peak memory, given `available_bytes` bytes. The result exceeds `available_bytes` only if the run cannot
-    /// fit.
+    /// A run's peak memory, when `available_bytes` are free. The result exceeds `available_bytes` only if the run
+    /// cannot fit.
     pub fn footprint(&self, sizes: &dyn Sizes, params: &TreeParams, available_bytes: u64) -> Footprint {
         self.footprint_with_policy(sizes.tuning().streams, sizes, params, available_bytes)
     }

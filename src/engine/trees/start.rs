@@ -105,7 +105,7 @@ impl InitialState {
             weights_are_counts: weights.are_counts,
             ..Labels::default()
         };
-        labels.ideals = lambdas::ideals(&labels.train);
+        labels.ideal_dcgs = lambdas::ideal_dcgs(&labels.train);
         if objective.is_ranking() && !lambdas::has_pairs(&labels.train) {
             warnings.push(Warning::new(
                 WarningKind::WeakModel,

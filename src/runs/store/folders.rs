@@ -1,5 +1,5 @@
 //! The layout of the store, the folder in which runs are kept. Each run or sweep is an entry: a numbered folder under
-//! `runs/` and `sweeps/`, such as `runs/0001` and `sweeps/s001`.
+//! `runs/` or `sweeps/`, such as `runs/0001` and `sweeps/s001`.
 //!
 //! Folders are created and deleted atomically, and the temporary folders that a killed process left are cleaned up.
 
@@ -62,7 +62,7 @@ impl EntryKind {
         }
     }
 
-    /// The inverse of [`Self::id_of`]. `None` unless `id` is written exactly as that would write it.
+    /// The inverse of [`Self::id_of`]. `None` unless `id` is written exactly as `id_of` would write it.
     pub fn number_of(self, id: &str) -> Option<u64> {
         id.trim_start_matches('s').parse().ok().filter(|number| self.id_of(*number) == id)
     }

@@ -17,7 +17,8 @@ pub struct TableStart {
     pub has_header: bool,
 }
 
-/// Returns `None` if the layout must be detected instead. If there are too many columns, the error is their count.
+/// Finds where the table starts. Returns `None` if the model's schema does not settle that, so that the layout must be
+/// detected instead. If there are too many columns, the error is their count.
 pub fn find(file_start: FileStart, hints: &Hints, schema: &Schema) -> Result<Option<TableStart>, usize> {
     let model_columns: FxHashSet<_> = schema.columns.iter().map(|column| fold(&column.name)).collect();
     let column_counts = headerless_column_counts(hints, schema);

@@ -226,8 +226,8 @@ impl MultiFileSource {
 }
 
 impl Source for MultiFileSource {
-    fn has_pages(&self) -> bool {
-        self.files.iter().all(|(source, _)| source.has_pages())
+    fn can_decode_row_ranges(&self) -> bool {
+        self.files.iter().all(|(source, _)| source.can_decode_row_ranges())
     }
 
     fn is_sparse(&self) -> bool {

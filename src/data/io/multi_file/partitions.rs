@@ -74,8 +74,8 @@ struct PartitionedSource {
 }
 
 impl Source for PartitionedSource {
-    fn has_pages(&self) -> bool {
-        self.file.has_pages()
+    fn can_decode_row_ranges(&self) -> bool {
+        self.file.can_decode_row_ranges()
     }
 
     fn read(&self, chunk: usize, rows: Range<usize>, requests: &[ColumnRequest]) -> Result<Vec<Cow<'_, Values>>> {

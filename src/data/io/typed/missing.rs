@@ -14,6 +14,8 @@ struct MissingMarkerSource {
     missing: MissingMarkers,
 }
 
+/// Wraps the file's source so that it applies the markers. A file that is read by Hothouse 0.1.0's rules is left as it
+/// is.
 pub fn apply_missing_markers(opened: OpenedFile, settings: &ReadSettings) -> OpenedFile {
     if settings.missing.is_empty() || settings.is_version_1 {
         return opened;
@@ -23,8 +25,8 @@ pub fn apply_missing_markers(opened: OpenedFile, settings: &ReadSettings) -> Ope
 }
 
 impl Source for MissingMarkerSource {
-    fn has_pages(&self) -> bool {
-        self.file.has_pages()
+    fn can_decode_row_ranges(&self) -> bool {
+        self.file.can_decode_row_ranges()
     }
 
     fn read(&self, chunk: usize, rows: Range<usize>, requests: &[ColumnRequest]) -> Result<Vec<Cow<'_, Values>>> {

@@ -34,7 +34,7 @@ trait TypedFile: Send + Sync + 'static {
     fn fields(&self) -> &[ArrowField];
 
     /// Whether a row range can be decoded without decoding its whole chunk (a row group or a record batch).
-    fn has_pages(&self) -> bool {
+    fn can_decode_row_ranges(&self) -> bool {
         false
     }
 
@@ -174,8 +174,8 @@ fn exceeds_i64(
 }
 
 impl<F: TypedFile> Source for TypedSource<F> {
-    fn has_pages(&self) -> bool {
-        self.0.has_pages()
+    fn can_decode_row_ranges(&self) -> bool {
+        self.0.can_decode_row_ranges()
     }
 
     fn read(&self, chunk: usize, rows: Range<usize>, requests: &[ColumnRequest]) -> Result<Vec<Cow<'_, Values>>> {

@@ -86,7 +86,7 @@ impl TypedFile for ParquetFile {
         &self.fields
     }
 
-    fn has_pages(&self) -> bool {
+    fn can_decode_row_ranges(&self) -> bool {
         true
     }
 

@@ -149,8 +149,10 @@ pub fn all() -> Vec<Case> {
             case.table_spec.numeric_columns = 12;
             case.table_spec.categories = &[12_000, 3000];
             let model = &mut case.config.model;
-            (model.max_bins, model.min_category_rows, model.max_category_set, model.min_child_rows) =
-                (1024, Some(1), 256, 2);
+            model.max_bins = 1024;
+            model.min_category_rows = Some(1);
+            model.max_category_set = 256;
+            model.min_child_rows = 2;
             model.max_depth = 4;
             model.rounds = 3;
         }),

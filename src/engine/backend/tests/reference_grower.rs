@@ -133,7 +133,7 @@ fn gradient(start: &InitialState, all_margins: &[Vec<f32>], row: usize, class: u
             rows.sort_by(|&one, &other| all_margins[other].partial_cmp(&all_margins[one]).unwrap());
             let ranked = Vec::from_iter(rows.iter().map(|&row| [all_margins[row][0], truth.labels[row]]));
             let mut pairs = vec![[0.0; 2]; rows.len()];
-            lambdas::of_query(&ranked, &truth.queries.discounts, start.labels.ideals[query as usize], &mut pairs);
+            lambdas::of_query(&ranked, &truth.queries.discounts, start.labels.ideal_dcgs[query as usize], &mut pairs);
             pairs[rows.iter().position(|&other| other == row).unwrap()]
         }
     };

@@ -123,6 +123,6 @@ impl GraphFiltering {
             products = Products { times: subspace.timed.times.clone(), spectrum: Some(spectrum), comparison: None };
             observer.report(Progress::Products(products.clone()));
         }
-        Ok((subspace.items()?, products))
+        Ok((subspace.item_factors()?, products))
     }
 }

@@ -35,7 +35,8 @@ impl Catalogue {
     }
 
     pub fn find(&self, typed_id: &str) -> Option<u32> {
-        let find_exact = |id| stored::search(self.ids.len(), id, |item| Ok(self.ids.get(item))).ok().flatten();
+        let find_exact =
+            |id| stored::binary_search_ids(self.ids.len(), id, |item| Ok(self.ids.get(item))).ok().flatten();
         id_variants(typed_id).find_map(find_exact).map(|item| item as u32)
     }
 

@@ -70,7 +70,7 @@ impl StoredModel {
 
     /// The position of the user or item that has exactly this id.
     pub fn position(&self, side: Side, id: &str) -> Result<Option<usize>> {
-        search(self.count(side), id, |position| self.id(side, position))
+        binary_search_ids(self.count(side), id, |position| self.id(side, position))
     }
 
     pub fn id(&self, side: Side, position: usize) -> Result<String> {
@@ -125,7 +125,7 @@ impl StoredModel {
     pub fn positions(&self, side: Side, ids: &Ids) -> Result<Vec<Option<u32>>> {
         let stored_ids = self.ids(side, self.all(side))?;
         let find = |index: usize| {
-            Ok(search(stored_ids.len(), ids.get(index), |other| Ok(stored_ids.get(other)))?
+            Ok(binary_search_ids(stored_ids.len(), ids.get(index), |other| Ok(stored_ids.get(other)))?
                 .map(|position| position as u32))
         };
         (0..ids.len()).into_par_iter().map(find).collect()
@@ -154,7 +154,7 @@ impl StoredModel {
         let count = self.0.span(Tensor::OtherUserIdEnds).bytes as usize / size_of::<u64>();
         let id_at =
             |index| Ok(self.read_strings(Tensor::OtherUserIdEnds, Tensor::OtherUserIdText, index..index + 1)?.text);
-        let Some(position) = search(count, id, id_at)? else { return Ok(None) };
+        let Some(position) = binary_search_ids(count, id, id_at)? else { return Ok(None) };
         // These users' rows follow those of the model's own users.
         let row = self.count(Side::Users) + position;
         Ok(self.untrained_items(row..row + 1)?.pop())
@@ -253,7 +253,7 @@ impl StoredModel {
 
 /// Binary search for `target_id` among `count` ids sorted as in [`Ids`]: by length, and then by bytes. `id` fetches the
 /// id at a position.
-pub fn search<Id: AsRef<str>>(
+pub fn binary_search_ids<Id: AsRef<str>>(
     count: usize,
     target_id: &str,
     id: impl Fn(usize) -> Result<Id>,

@@ -36,32 +36,33 @@ pub fn resolved_factors([users, items]: [usize; 2], params: &SvdParams) -> u32 {
 }
 
 /// The memory of a run, except for the ranker, which finds each user's top items for validation.
-pub fn footprint(log: &LogOutline, params: &SvdParams) -> Footprint {
-    Sizes::new(log.rows(), log.users.pairs, resolved_factors(log.rows(), params) as usize).footprint()
+pub fn footprint(dimensions: &LogOutline, params: &SvdParams) -> Footprint {
+    Sizes::new(dimensions.rows(), dimensions.users.pairs, resolved_factors(dimensions.rows(), params) as usize)
+        .footprint()
 }
 
 pub struct TruncatedSvd(pub SvdParams);
 
 impl Algorithm for TruncatedSvd {
     fn train(&self, input: TrainingInput) -> Result<(Scorer, TrainingOutcome)> {
-        let TrainingInput { device, ledger, log, params, observer, .. } = input;
-        let (started, rows) = (Instant::now(), [log.train.rows(), log.train.columns]);
+        let TrainingInput { device, ledger, log: interactions, params, observer, .. } = input;
+        let (started, rows) = (Instant::now(), [interactions.train.rows(), interactions.train.columns]);
         let factors = resolved_factors(rows, &self.0) as usize;
         let metrics = evaluation::resolve(&params.metrics, ModelLayout::Svd)?;
-        let mut subspace = Subspace::new(device, ledger, &log.train, factors, params.seed)?;
+        let mut subspace = Subspace::new(device, ledger, &interactions.train, factors, params.seed)?;
         let top_items = |items: &Factors, users: &[u32], excluded: &[&[u32]], k| -> Result<Vec<Vec<Scored>>> {
-            device.ranker(ledger, items, None)?.top(&fold_in(&log.train, items, users), excluded, k)
+            device.ranker(ledger, items, None)?.top(&fold_in(&interactions.train, items, users), excluded, k)
         };
-        let has_valid = log.valid.nonzeros() > 0;
+        let has_valid = interactions.valid.nonzeros() > 0;
         if has_valid {
             // Create a ranker now, so that a run without the memory for scoring fails before it starts.
-            device.ranker(ledger, &subspace.items()?, None)?;
+            device.ranker(ledger, &subspace.item_factors()?, None)?;
         }
         if observer.should_stop() {
             return Err(Error::Interrupted);
         }
         let prepare_seconds = started.elapsed().as_secs_f64();
-        let mut evaluator = RankingEvaluator::new(log, &metrics, params, ModelLayout::Svd, RatingUnits::NONE);
+        let mut evaluator = RankingEvaluator::new(interactions, &metrics, params, ModelLayout::Svd, RatingUnits::NONE);
         let ready = evaluator.build_ready_report(ledger.usage().peak_bytes, Vec::from_iter(ledger.take_warning()));
         observer.report(Progress::Ready(ready));
 
@@ -73,7 +74,8 @@ impl Algorithm for TruncatedSvd {
             round += 1;
             let (spectrum, loss) = subspace.iterate(round)?;
             let is_stop_requested = observer.should_stop();
-            let items = (is_stop_requested || stopping.is_scored_round(round)).then(|| subspace.items()).transpose()?;
+            let items =
+                (is_stop_requested || stopping.is_scored_round(round)).then(|| subspace.item_factors()).transpose()?;
             let valid = match &items {
                 Some(items) => evaluator.score(&mut |users, excluded, k| top_items(items, users, excluded, k))?,
                 None => Vec::new(),
@@ -98,7 +100,7 @@ impl Algorithm for TruncatedSvd {
             }
         };
         let (items, spectrum) = best_factors.ok_or_else(|| Error::other("the last round kept no factors"))?;
-        let rank = spectrum.singular_values.iter().filter(|value| **value > 0.0).count();
+        let matrix_rank = spectrum.singular_values.iter().filter(|value| **value > 0.0).count();
         if spectrum.round < round {
             // Report again, so that the last report describes the model that was kept.
             report_spectrum(observer, &subspace, spectrum);
@@ -112,8 +114,9 @@ impl Algorithm for TruncatedSvd {
         })?;
         outcome.prepare_seconds = prepare_seconds;
         outcome.train_seconds = train_seconds;
-        if rank < factors {
-            let (rank_text, factors_text) = (units::counted(rank as u64, "pattern"), units::count(factors as u64));
+        if matrix_rank < factors {
+            let (rank_text, factors_text) =
+                (units::counted(matrix_rank as u64, "pattern"), units::count(factors as u64));
             // Components far smaller than the largest are lost in rounding, and so appear to be absent.
             let other_fix = match self.0.value_transform {
                 ValueTransform::Raw => ", or if a few huge values drown the others, set data.value_transform to log",
@@ -129,19 +132,22 @@ impl Algorithm for TruncatedSvd {
         Ok((Scorer::Factors(FactorModel::new(ModelLayout::Svd, factors, users, items)), outcome))
     }
 
-    fn footprint(&self, log: &LogOutline, _: &RecommenderParams, target: PlanTarget) -> Footprint {
-        let subspace_footprint = footprint(log, &self.0);
-        if log.valid_pairs == 0 {
+    fn footprint(&self, dimensions: &LogOutline, _: &RecommenderParams, target: PlanTarget) -> Footprint {
+        let subspace_footprint = footprint(dimensions, &self.0);
+        if dimensions.valid_pairs == 0 {
             return subspace_footprint;
         }
-        let width = self.stored_width(log);
-        let ranker =
-            target.sizes.ranker(log.items.rows, width, target.free_bytes.saturating_sub(subspace_footprint.bytes()));
+        let width = self.stored_width(dimensions);
+        let ranker = target.sizes.ranker(
+            dimensions.items.rows,
+            width,
+            target.free_bytes.saturating_sub(subspace_footprint.bytes()),
+        );
         subspace_footprint + ranker
     }
 
-    fn stored_width(&self, log: &LogOutline) -> usize {
-        ModelLayout::Svd.width(resolved_factors(log.rows(), &self.0) as usize)
+    fn stored_width(&self, dimensions: &LogOutline) -> usize {
+        ModelLayout::Svd.width(resolved_factors(dimensions.rows(), &self.0) as usize)
     }
 
     fn tuning_advice(&self) -> &'static str {

@@ -193,6 +193,7 @@ impl Subspace {
         let explained = (top_eigenvalues().zip(0..).map(variance).sum::<f64>() / self.variance).clamp(0.0, 1.0);
         let mut singular_values: Vec<_> = top_eigenvalues().map(|value| value.sqrt() as f32).collect();
         singular_values.resize(self.factors, 0.0);
+        // It is undefined if the users barely differ.
         let explained_variance = (self.variance > 1e-6 * self.squared_norm / users).then_some(explained);
         let loss = (1.0 - top_eigenvalues().sum::<f64>() / self.squared_norm).max(0.0);
         Ok((Spectrum { round, singular_values, explained_variance }, loss))
@@ -200,7 +201,7 @@ impl Subspace {
 
     /// The item factors, which are the current right singular vectors. Each is signed so that its largest entry is
     /// positive, so that devices agree.
-    pub fn items(&mut self) -> Result<Factors> {
+    pub fn item_factors(&mut self) -> Result<Factors> {
         self.square.write(&self.eigen.scaled_vectors(|value| f64::from(self.eigen.is_above_noise(value))))?;
         self.timed.multiply("VW", &mut self.scratch, &self.basis, &self.square)?;
         let mut items = self.truncate_to_factors(self.scratch.values()?);

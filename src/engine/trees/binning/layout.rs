@@ -180,7 +180,7 @@ impl Layout {
     }
 
     /// The number of groups that hold features rather than bundles.
-    pub fn dense_groups(&self) -> usize {
+    pub fn dense_group_count(&self) -> usize {
         self.groups.partition_point(|group| (group.first_feature as usize) < self.features.len())
     }
 

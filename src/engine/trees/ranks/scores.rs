@@ -39,7 +39,7 @@ impl GlobalScorer {
         if rank_rows.communicator.is_single_rank() {
             return (Self::default(), all_labels);
         }
-        let Labels { train, valid, offsets, ideals, .. } = &all_labels;
+        let Labels { train, valid, offsets, ideal_dcgs, .. } = &all_labels;
         let valid_rows = train.labels.len() + rank_rows.valid.start..train.labels.len() + rank_rows.valid.end;
         let outputs = offsets.len() / (train.labels.len() + valid.labels.len());
         let local_labels = Labels {
@@ -48,7 +48,7 @@ impl GlobalScorer {
             offsets: [rank_rows.train.clone(), valid_rows]
                 .map(|rows| &offsets[rows.start * outputs..rows.end * outputs])
                 .concat(),
-            ideals: ideals[train.queries.covered_by(rank_rows.train.clone())].to_vec(),
+            ideal_dcgs: ideal_dcgs[train.queries.covered_by(rank_rows.train.clone())].to_vec(),
             class_weights: all_labels.class_weights.clone(),
             weights_are_counts: all_labels.weights_are_counts,
         };

@@ -95,7 +95,7 @@ impl ExpressionEditor {
             None => return Err(Error::input("Type name = expression, such as evening = hour >= 18")),
         };
         if let Some(old_name) = &old_name {
-            Role::rename(config, old_name, new_column.as_ref().map(|new_column| new_column.name.as_str()));
+            Role::rename_column(config, old_name, new_column.as_ref().map(|new_column| new_column.name.as_str()));
         }
         config.data.derive.splice(position..position + usize::from(old_name.is_some()), new_column);
         Ok(())

@@ -116,7 +116,7 @@ impl Role {
 
     /// Updates the config after a derived column is renamed from `old` to `new`, so that the column keeps its role. A
     /// `new` of `None` means that the column was removed, and clears its role.
-    pub fn rename(config: &mut Config, old: &str, new: Option<&str>) {
+    pub fn rename_column(config: &mut Config, old: &str, new: Option<&str>) {
         let single_column_roles = [Self::Target, Self::Weight, Self::Exposure, Self::Query, Self::TimeSplit];
         for role in single_column_roles.into_iter().chain(Self::INTERACTION_ROLES) {
             if let Some(config_field) =

@@ -130,7 +130,7 @@ pub struct TypeStats {
     unit_suffix_count: u64,
     /// Dates with a two-digit year.
     short_year_count: u64,
-    /// Dates in another form than a separate day, month and year. `2018-01` is an example.
+    /// Dates, such as `2018-01`, that are not written as a separate day, month and year.
     non_three_part_date_count: u64,
     /// Dates with a time of day or a zone that cannot be read.
     unparseable_time_count: u64,

@@ -26,7 +26,7 @@ pub fn compute_lambda_gradients(
         lambdas::of_query(
             &Vec::from_iter(margins_and_labels),
             &queries.discounts,
-            shared.labels.ideals[query],
+            shared.labels.ideal_dcgs[query],
             gradients,
         );
     });

@@ -130,7 +130,7 @@ pub fn copy_to_columns(
     groups: &Buffer<Group>,
     page: &PageView,
 ) -> Result<()> {
-    let (kernel, group_count) = (gpu.modules.kernels::<BinningKernels>()?.copy_to_columns, layout.dense_groups());
+    let (kernel, group_count) = (gpu.modules.kernels::<BinningKernels>()?.copy_to_columns, layout.dense_group_count());
     kernel.launch(
         (group_count, kernel.blocks_for(page.row_count as usize, group_count)),
         (features.at(0), groups.at(0), *page),

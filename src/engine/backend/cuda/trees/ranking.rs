@@ -61,7 +61,7 @@ impl MarginSorter {
             sorter: Sorter::new(gpu, Purpose::Metrics, 1, sizes.keys.len)?,
             margins: gpu.sized(sizes.margins)?,
             ranked: gpu.sized(sizes.ranked)?,
-            ideal_dcgs: gpu.filled(sizes.ideal_dcgs, &labels.ideals)?,
+            ideal_dcgs: gpu.filled(sizes.ideal_dcgs, &labels.ideal_dcgs)?,
             lambda_sums: gpu.sized(sizes.lambda_sums)?,
             lambdas: gpu.sized(sizes.lambdas)?,
             cumulative_weights: gpu.sized(sizes.cumulative_weights)?,

@@ -61,11 +61,12 @@ impl Sizes for CudaSizes {
         let page_buffers = problem_size.pages.iter().map(|page| {
             sampled_rows(problem_size, page).footprint() + partition_counts(problem_size, memory_plan, page).footprint()
         });
+        let segment_count = 1;
         let auc_buffers = auc_key_sizes(problem_size).map(|(keys, minority_rows)| {
-            keys.footprint() + Sorter::<u32>::footprint(Purpose::Metrics, 1, minority_rows)
+            keys.footprint() + Sorter::<u32>::footprint(Purpose::Metrics, segment_count, minority_rows)
         });
         let margin_sorter = MarginSorterSizes::new(problem_size)
-            .map(|sizes| sizes.footprint() + Sorter::<u64>::footprint(Purpose::Metrics, 1, sizes.keys.len));
+            .map(|sizes| sizes.footprint() + Sorter::<u64>::footprint(Purpose::Metrics, segment_count, sizes.keys.len));
         // A round that is recorded as a CUDA graph keeps a task for every node that might be split.
         let graph_task_words = if memory_plan.plans_ahead {
             problem_size.shape.classes * problem_size.shape.max_histograms() * TASK_WORDS
@@ -81,6 +82,7 @@ impl Sizes for CudaSizes {
     }
 }
 
+/// The buffer that describes the layout's groups of features.
 pub fn groups(layout: &LayoutDimensions) -> Size<Group> {
     Purpose::Bins.of(layout.groups)
 }
