@@ -1,20 +1,22 @@
-// One half-step of alternating least squares (ALS): solves one side's factors by conjugate gradient (CG) while the
-// other side's are fixed. src/engine/recommenders/als.rs has the equations. The method is from Takács, Pilászy and
-// Tikk, 2011, "Applications of the Conjugate Gradient Method for Implicit Feedback Collaborative Filtering".
+// One half-step of alternating least squares (ALS): solves one side's factors (the users' or the items') by conjugate
+// gradient (CG) while the other side's are fixed. src/engine/recommenders/als.rs has the equations. The method is from
+// Takács, Pilászy and Tikk, 2011, "Applications of the Conjugate Gradient Method for Implicit Feedback Collaborative
+// Filtering".
 //
-// Rows are grouped by their number of pairs. A lane group (a few lanes of a warp; see row_fragment.cuh) takes a short
-// row through every CG step in registers. The lane groups of a warp have rows of about equal length, and read the Gram
-// matrix once for all of them. A long row is cut into equal pieces, so that no warp is held up by a popular item. Each
-// CG step then takes two launches: in the first a warp sums a piece, and in the second a lane group adds up a row's
-// pieces in order and takes the step. Nothing is summed with atomics, so results are exactly reproducible.
+// A row is one user or item of the side being solved, and its length is its number of nonzeros (user-item pairs). Rows
+// are grouped by length. A lane group (a few lanes of a warp; see row_fragment.cuh) takes a short row through every CG
+// step in registers. The lane groups of a warp have rows of about equal length, and read the Gram matrix once for all
+// of them. A long row is cut into equal pieces, so that no warp is held up by a popular item. Each CG step then takes
+// two launches: in the first a warp sums a piece, and in the second a lane group adds up a row's pieces in order and
+// takes the step. Nothing is summed with atomics, so results are exactly reproducible.
 //
-// Pass 0 computes the initial residual, and each later pass is one CG step. Where als_tensor.cu applies, it solves all
-// but the longest rows instead.
+// Pass 0 computes the initial residual, and each later pass is one CG step. Where als_tensor.cu applies, its kernels
+// replace these for all but the longest rows.
 #include "conjugate_gradient.cuh"
 
-// Returns the Gram matrix times each lane group's direction, or 0 for explicit feedback. The lane groups put their
-// directions in shared memory, and each lane computes four columns of the product for all the lane groups. So the warp
-// loads the matrix only once. The products return to their lane groups through shared memory.
+// Returns the Gram matrix times each lane group's CG search direction, or 0 for explicit feedback. The lane groups put
+// their directions in shared memory, and each lane computes four columns of the product for all the lane groups. So the
+// warp loads the matrix only once. The products return to their lane groups through shared memory.
 template <class Row> INLINE Row times_gram(const HalfStep& step, const Row& direction) {
     const u32 MAX_WIDTH = Row::MAX_WIDTH;
     __shared__ __align__(16) float staging[ROW_WARPS][2][Row::WARP_GROUPS * MAX_WIDTH];
@@ -78,8 +80,8 @@ template <class Row, u32 LOADS_IN_FLIGHT> INLINE void solve_short(const HalfStep
     solver.finish(step, row, group_row.position, group_row.is_active);
 }
 
-// One warp per piece, which its lane groups divide equally. Pieces are sorted by their first index, so those that run
-// at the same time read the same part of the fixed side.
+// One warp per piece, whose nonzeros the warp's lane groups divide equally. Pieces are sorted by their first column
+// index, so those that run at the same time read nearby vectors of the fixed side.
 template <class Row, u32 LOADS_IN_FLIGHT>
 INLINE void sum_pieces(const HalfStep& step, const LongRowsView& state, const LongRow* long_rows, const Piece* pieces, u32 count, u32 pass) {
     begin_timed_phase(step.clock, (Phase)step.phase);
@@ -120,8 +122,8 @@ template <class Row, u32 LOADS_IN_FLIGHT> INLINE void advance_long(const HalfSte
     if (Row::group_lane() == 0) state.scalars[long_row] = make_float2(solver.residual_squared, solver.loss);
 }
 
-// For streamed ALS, with one lane group per segment (some of one row's pairs in one page). `step.fixed` is one page of
-// the fixed side, and each row's partial sum accumulates over the pages so far.
+// For streamed ALS, with one lane group per segment (some of one row's pairs in one page). `step.fixed` is one page (a
+// range of vectors) of the fixed side, and each row's partial sum accumulates over the pages so far.
 template <class Row, u32 LOADS_IN_FLIGHT> INLINE void sum_segments(const HalfStep& step, const LongRowsView& state, const RowSegment* segments, u32 count, u32 pass) {
     begin_timed_phase(step.clock, (Phase)step.phase);
     GroupRow<Row> group_row(count);
@@ -130,6 +132,7 @@ template <class Row, u32 LOADS_IN_FLIGHT> INLINE void sum_segments(const HalfSte
     Row direction = Row::load(pass == 0 ? step.solved : state.directions, segment.row, step.width), product = {};
     float loss = Row::group_sum(add_pairs<Row, LOADS_IN_FLIGHT>(step, segment.begin, segment.length, direction, product, pass == 0));
     if (!group_row.is_active) return;
+    // A row's only segment in this page adds straight to the row's sum. Otherwise `join_segments` adds them up.
     bool is_only_segment = segment.output == segment.row;
     if (is_only_segment) product.add(1.0f, Row::load(state.partials, segment.output, step.width));
     product.store(state.partials, segment.output, step.width);

@@ -6,15 +6,16 @@
 // then adds its chunks' sums in order.
 #include "sparse.cuh"
 
-// The nonzeros whose loads a lane has in flight at once.
+// The number of nonzeros that a lane loads before it uses any of them.
 constexpr u32 LOADS_IN_FLIGHT = 4;
 
 template <u32 LANE_COLUMNS> struct alignas(4 * LANE_COLUMNS) LaneValues {
     float values[LANE_COLUMNS];
 };
 
-// With `IS_CHUNK`, a warp sums one chunk of a long row. Otherwise a lane group sums the first piece of a row, and adds
-// its chunks' sums.
+// With `IS_CHUNK`, a warp sums one chunk of a long row. Otherwise a lane group sums a row's head (the nonzeros before
+// its first chunk, or all of a short row), and adds the sums of the row's chunks. Each lane takes `LANE_COLUMNS`
+// columns.
 template <u32 LANE_COLUMNS, bool IS_CHUNK> INLINE void sum_piece(const MixedProduct& product) {
     const CsrView& left = product.left;
     u32 group_lanes_log2 = IS_CHUNK ? 5 : product.group_lanes_log2, column_lanes = 1 << product.column_lanes_log2;
@@ -55,6 +56,7 @@ template <u32 LANE_COLUMNS, bool IS_CHUNK> INLINE void sum_piece(const MixedProd
 #pragma unroll
         for (u32 index = 0; index < LANE_COLUMNS; index++) sum.values[index] += chunk_sum.values[index];
     }
+    // Adds up the lanes that have the same columns and different nonzeros.
     for (u32 distance = column_lanes; distance < 1 << group_lanes_log2; distance *= 2) {
 #pragma unroll
         for (u32 index = 0; index < LANE_COLUMNS; index++) sum.values[index] += __shfl_xor_sync(WARP, sum.values[index], distance);
@@ -85,13 +87,13 @@ KERNEL transpose_panel(const float* matrix, u32 rows, u32 columns, float* panel)
     // The 33rd column avoids bank conflicts.
     __shared__ float tile[32][33];
     u64 first_row = (u64)blockIdx.x * 32;
-    u32 first_column = blockIdx.y * 32, width = (columns + 3) & ~3;
+    u32 first_column = blockIdx.y * 32, padded_columns = (columns + 3) & ~3;
     for (u32 index = warp(); index < 32; index += THREADS / 32) {
         bool is_inside = first_column + index < columns && first_row + lane() < rows;
         tile[index][lane()] = is_inside ? matrix[(u64)(first_column + index) * rows + first_row + lane()] : 0.0f;
     }
     __syncthreads();
     for (u32 index = warp(); index < 32; index += THREADS / 32) {
-        if (first_row + index < rows && first_column + lane() < width) panel[(first_row + index) * width + first_column + lane()] = tile[lane()][index];
+        if (first_row + index < rows && first_column + lane() < padded_columns) panel[(first_row + index) * padded_columns + first_column + lane()] = tile[lane()][index];
     }
 }

@@ -1,5 +1,6 @@
-// Partitions each parent's row ids between its children, for all of a step's tasks in one launch. A task expands one node
-// or starts one root.
+// Partitions each parent's row ids between its children, for all of a step's tasks in one launch. A task expands one
+// node or starts one root, and a step is a batch of tasks. A page is a range of the table's rows, and a tile is the
+// `TILE` rows that a block partitions at once.
 //
 // The host does not know which parents did split, or how many rows they have. So the grid has a fixed size, and every
 // block first works out how many tiles of rows each task has.
@@ -21,14 +22,16 @@ KERNEL sample_rows(TreeContext context, PageView page) {
 
 // A parent's rows and its split.
 struct alignas(8) PartitionJob {
-    // The split feature's bin for a row is at `bins + (row << row_shift)`.
+    // A row's bin index for the split feature is at `bins + (row << row_shift)`.
     const u8* bins;
+    // `rule` is the parent's `Node::rule`, and `begin` and `end` are the parent's range in the buffer of row ids.
     u32 rule, parent, begin, end;
-    // The children's depth is stored only as 1, 2 or 3, which is enough to choose the buffers of row ids.
+    // `depth` is the children's depth, reduced to 1 (a root's children), 2 (even) or 3 (odd). That is enough for
+    // `row_id_buffer`, which also explains `buffer_pair`.
     u8 row_shift, depth, buffer_pair;
 };
 
-// The job has no rows if the task starts a root or is not live.
+// The job has no rows if the task starts a root or is not live (its parent did not split).
 INLINE PartitionJob partition_job(const TreeContext& context, const PageView& page, const DeviceTask& task) {
     const Node& node = context.nodes[task.parent];
     uint2 range = page.node_ranges[task.parent];
@@ -45,14 +48,16 @@ INLINE PartitionJob partition_job(const TreeContext& context, const PageView& pa
     return {bins, rule, task.parent, range.x, range.y, row_shift, depth, (u8)(task.tree % context.concurrent_trees)};
 }
 
-// Zeroes the histogram slots that the step will sum into. Each task's slots are cut into `chunks_per_task` chunks, which
-// are dealt out from the last block, since the first blocks have the most tiles.
+// Zeroes the slots (buffers of the histogram pool) that the step will sum into. Each task's slots are cut into
+// `chunks_per_task` chunks, which are assigned to the blocks in reverse order, since the first blocks have the most
+// tiles.
 INLINE void clear_slots(const TreeContext& context, const PageView& page, const DeviceTask* tasks, u32 task_count, u32 chunks_per_task) {
     for (u32 chunk = gridDim.x - 1 - blockIdx.x; chunk < task_count * chunks_per_task; chunk += gridDim.x) {
         DeviceTask task = tasks[chunk / chunks_per_task];
         if (!is_live(context, task) | has_small_parent(page, task)) continue;
         u32 first_word = chunk % chunks_per_task * CLEAR_CHUNK_WORDS, end_word = min(first_word + CLEAR_CHUNK_WORDS, context.slot_len);
         for (u32 word = first_word + 2 * threadIdx.x; word < end_word; word += 2 * THREADS) {
+            // With `SUBTRACTS`, slot 0 holds the parent's histogram, which is still needed. A root uses only slot 0.
             if (!(task.flags & SUBTRACTS)) *(uint4*)in_global_memory(task.slots[0] + word) = make_uint4(0, 0, 0, 0);
             if (task.depth > 0) *(uint4*)in_global_memory(task.slots[1] + word) = make_uint4(0, 0, 0, 0);
         }
@@ -70,12 +75,13 @@ template <bool HAS_SPARSE> INLINE void partition_tile(const TreeContext& context
     const u32* parent_ids = row_id_buffer(page, context, job.buffer_pair, job.depth - 1);
     u32 row_count = min(TILE, job.end - first);
 
-    // Loads all the ids and then all the bins, so that the loads' latencies overlap. Each choice is made once for all
-    // the thread's rows.
+    // Loads all the ids and then all the bins, so that the loads' latencies overlap. Each branch is taken outside the
+    // loop over the thread's rows.
     u32 rows[TILE_ITEMS], bins[TILE_ITEMS], left_mask = 0;
     for_each_item([&](u32 item) { rows[item] = min(first + tile_position(item), job.end - 1); });
     if (parent_ids) for_each_item([&](u32 item) { rows[item] = __ldg(parent_ids + rows[item]); });
     u32 row_bytes = 1 << job.row_shift;
+    // `SPARSE_LOCATION` is 7, so it survives the mask that made `row_shift`.
     if (HAS_SPARSE && job.row_shift == SPARSE_LOCATION) {
         Feature feature = context.features[context.nodes[job.parent].feature];
         for_each_item([&](u32 item) { bins[item] = sparse_bin(context, page, feature, rows[item]); });
@@ -99,6 +105,7 @@ template <bool HAS_SPARSE> INLINE void partition(const TreeContext& context, con
     __shared__ u32 first_tiles[MAX_TASKS];
     begin_timed_phase(context.clock, PARTITION, THREADS - 1);
     u32 tile_count = 0;
+    // Every thread runs the same number of iterations, because `block_scan` needs the whole block.
     for (u32 index = threadIdx.x; index - threadIdx.x < task_count; index += THREADS) {
         jobs[index] = index < task_count ? partition_job(context, page, tasks[index]) : PartitionJob{};
         u32 job_tiles = (jobs[index].end - jobs[index].begin + TILE - 1) / TILE, added_tiles;

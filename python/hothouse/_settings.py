@@ -19,7 +19,11 @@ UNSET = object()
 def make_config(
     source: "_native.Table | str", settings: Mapping[str, Any], config_file: "str | os.PathLike[str] | None" = None
 ) -> _native.Config:
-    """Builds a config. `settings` may also have `preset`, and a table or a fraction as `valid`."""
+    """Builds a config.
+
+    Besides settings, `settings` may have the keys `preset` and `valid`. `valid` is a fraction of the rows, a path or a
+    table. With a `config_file`, `source` replaces the data that the file names.
+    """
     settings = dict(settings)
     preset = settings.pop("preset", None)
     valid = settings.pop("valid", None)
@@ -48,6 +52,7 @@ def to_toml_assignments(settings: Mapping[str, Any]) -> list[tuple[str, str]]:
 
 
 def to_toml(name: str, value: Any) -> str:
+    """A value as TOML. `name` is the setting's, for error messages."""
     if value is UNSET:
         return ""
     if isinstance(value, bool | np.bool_):
@@ -84,7 +89,7 @@ def to_options(options: Mapping[str, Any]) -> str:
 
 
 def to_text(value: Any) -> str:
-    """An id, a class or a column's name, spelled as Hothouse spells it."""
+    """An id, a class or a column's name, as the text that Hothouse uses for it: `true` for True, `3` for 3.0."""
     if isinstance(value, bool | np.bool_):
         return "true" if value else "false"
     if isinstance(value, float | np.floating) and float(value).is_integer():
@@ -93,7 +98,7 @@ def to_text(value: Any) -> str:
 
 
 def to_texts(values: Any) -> list[str]:
-    """One value or several, as a list. `None` is no values."""
+    """Applies `to_text` to one value or to several. `None` gives an empty list."""
     if values is None:
         return []
     if hasattr(values, "to_pylist"):

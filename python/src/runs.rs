@@ -1,4 +1,5 @@
-//! Python wrappers of configs, stores and runs. Options and reports are passed as JSON.
+//! Python wrappers of configs, stores and runs. Options and reports are passed as JSON. A `listener` is the Python
+//! object that is told of progress, and may raise an exception to stop the work.
 
 use std::path::PathBuf;
 
@@ -10,7 +11,7 @@ use crate::model::Model;
 use crate::table::{Data, Table};
 use crate::task;
 
-/// A run, and the exception that stopped its training early.
+/// A run, and the Python exception that stopped its training early, if one did.
 type TrainingResult = (Run, Option<Py<PyBaseException>>);
 
 fn to_training_result(py: Python<'_>, (run, python_error): (hothouse::Run, Option<PyErr>)) -> TrainingResult {
@@ -21,6 +22,7 @@ fn invalid_options_error(error: serde_json::Error) -> PyErr {
     InputError::new_err(format!("an argument has the wrong type or range: {error}"))
 }
 
+/// A setting's dotted key, such as `split.valid` for `split_valid`. `None` if there is no such setting.
 #[pyfunction]
 pub fn full_key(name: &str) -> Option<String> {
     hothouse::Config::full_key(name)
@@ -31,7 +33,7 @@ pub struct Config(hothouse::Config);
 
 #[pymethods]
 impl Config {
-    /// If `source` is a config file, `data` replaces the data that it names.
+    /// If `source` is a config file, `data` replaces the data that the file names.
     #[new]
     fn new(
         source: Data<'_>,
@@ -137,6 +139,7 @@ impl Run {
         task::run(listener, |control| self.0.predict(&data, &options, control)).map(Table)
     }
 
+    // `keep` names the data columns to copy into the result.
     fn held_out(&self, keep: Vec<String>, listener: &Bound<'_, PyAny>) -> PyResult<Table> {
         task::run(listener, |control| self.0.held_out(&keep, control)).map(Table)
     }

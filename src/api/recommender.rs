@@ -41,7 +41,7 @@ pub struct Recommender {
     include_seen: bool,
 }
 
-/// One item of a list.
+/// One item of a list of recommendations or of similar items.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Recommendation {
@@ -55,7 +55,7 @@ pub struct Recommendation {
     pub fallback: bool,
 }
 
-/// Two items of fallback lists can be equal, although their scores are NaN.
+/// Ignores the scores of fallback items, which are NaN, so that such items can be equal.
 impl PartialEq for Recommendation {
     fn eq(&self, other: &Self) -> bool {
         let has_same_score = self.fallback == other.fallback && (self.fallback || self.score == other.score);
@@ -69,7 +69,7 @@ impl Recommender {
     /// `on_round` sees the rounds of the validation stage. The final fit on every row follows, unless `on_round`
     /// returns `Break`.
     ///
-    /// The model is held in an unlinked temporary file.
+    /// The model is held in a temporary file that has no name, and so disappears when the recommender is dropped.
     pub fn train(
         config: &Config,
         mut on_round: impl FnMut(&Round) -> ControlFlow<()>,
@@ -93,19 +93,19 @@ impl Recommender {
         Self::new(StoredModel::open(path.as_ref())?)
     }
 
-    /// Sets whether items that the user has already interacted with can be recommended. By default they can only if
-    /// `eval.include_seen` was set. This is not saved with the model.
+    /// Sets whether items that the user has already interacted with can be recommended. The default is the
+    /// `eval.include_seen` that the model was trained with. This choice is not saved with the model.
     #[must_use]
     pub fn include_seen(self, include_seen: bool) -> Self {
         Self { include_seen, ..self }
     }
 
-    /// Writes the model's file atomically. It does not replace a file of another kind.
+    /// Writes the model's file atomically. It refuses to replace a file that is not a recommender model.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), Error> {
         files::write_output_with(path.as_ref(), FileKind::RecommenderModel, &mut |out| self.inner.model().copy_to(out))
     }
 
-    /// A run's `model_hash`, which covers what the model has learned.
+    /// A hash of what the model has learned. It equals the `model_hash` of the run that trained the model.
     pub fn model_hash(&self) -> String {
         self.inner.model().hash().to_owned()
     }
@@ -158,8 +158,8 @@ impl Recommender {
         self.build_recommendations(k, |list_builder| list_builder.for_user_with_basket(user, &known_items))
     }
 
-    /// The score of one pair, as `hothouse predict` gives it. `None` if the user or the item is unknown, unless the
-    /// model predicts ratings.
+    /// The score of one user-item pair, as `hothouse predict` gives it. If the user or the item is unknown, a model
+    /// that predicts ratings still gives one, and other models give `None`.
     pub fn predict(&self, user: &str, item: &str) -> Result<Option<f64>, Error> {
         match (self.inner.find_user(user)?.map(|user| user as u32), self.inner.catalogue().find(item)) {
             (Some(user), Some(item)) => {

@@ -1,4 +1,5 @@
-//! Writes `docs/reference/commands.md` from the same definitions as `--help`.
+//! A test that generates `docs/reference/commands.md` from the same definitions as `--help`, and checks that the file
+//! is current.
 
 use clap::{Arg, Command, CommandFactory};
 
@@ -27,11 +28,11 @@ fn page() -> String {
     page += "\nWith no command, `hothouse [SOURCE]` opens the [workbench](workbench.md). ";
     page += "Every command takes these options:\n";
     page += &argument_table(cli.get_arguments().filter(|argument| argument.is_global_set()));
-    page.extend(commands.into_iter().map(section));
+    page.extend(commands.into_iter().map(command_section));
     page + FOOTER
 }
 
-fn section(command: &Command) -> String {
+fn command_section(command: &Command) -> String {
     let about = command.get_long_about().or(command.get_about()).map(ToString::to_string).unwrap_or_default();
     let mut section = format!("\n## {}\n\n{about}\n", command.get_name());
     section += &argument_table(command.get_arguments().filter(|argument| !argument.is_global_set()));
@@ -44,14 +45,14 @@ fn section(command: &Command) -> String {
 /// Empty if there is no argument to show.
 fn argument_table<'a>(arguments: impl Iterator<Item = &'a Arg>) -> String {
     let shown = arguments.filter(|argument| !argument.is_hide_set() && argument.get_id().as_str() != "help");
-    let rows = String::from_iter(shown.map(row));
+    let rows = String::from_iter(shown.map(argument_row));
     if rows.is_empty() {
         return rows;
     }
     format!("\n| Argument | Meaning |\n|---|---|\n{rows}")
 }
 
-fn row(argument: &Arg) -> String {
+fn argument_row(argument: &Arg) -> String {
     let short = argument.get_short().filter(|_| argument.get_long().is_some());
     let short = short.map(|letter| format!("-{letter}, ")).unwrap_or_default();
     let mut help = argument.get_long_help().or(argument.get_help()).map(ToString::to_string).unwrap_or_default();

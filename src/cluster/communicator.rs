@@ -1,8 +1,8 @@
-//! Collective operations among a job's ranks, with propagation of errors.
+//! Collective operations among a job's MPI ranks (its processes), with propagation of errors.
 //!
-//! Each exchange begins with an all-gather of every rank's status: which operation it is in, and its length. A rank
-//! that has failed sends its error there, so the others learn of it at their next exchange instead of waiting for
-//! ever.
+//! Each exchange (one collective operation) begins with an all-gather of every rank's status: which operation the rank
+//! is in, and the length of its data. A rank that has failed sends its error there, so the others learn of it at their
+//! next exchange instead of waiting for ever.
 
 use std::fmt;
 use std::ops::Range;
@@ -39,6 +39,7 @@ struct RankState {
 pub struct Traffic {
     /// Time spent waiting for the last rank to arrive.
     pub waiting_nanos: u64,
+    /// Time spent in the all-reduces that carry the data, and the bytes that they summed.
     pub summing_nanos: u64,
     pub bytes: u64,
 }
@@ -93,7 +94,7 @@ impl Communicator {
         })
     }
 
-    /// Replaces each word with its wrapping sum over the ranks.
+    /// An all-reduce: replaces each word with its wrapping sum over the ranks.
     pub fn sum(&self, words: &mut [i64]) -> Result<()> {
         let Some(state) = &self.0 else { return Ok(()) };
         if state.begin_exchange(Operation::Sum, words.len())?.iter().any(|&len| len != words.len()) {
@@ -128,8 +129,8 @@ impl Communicator {
         serde_json::from_slice(&self.gather::<u8>(&[])?[0]).map_err(serialization_error)
     }
 
-    /// Recovers from an error on this rank. The other ranks' exchanges fail with `error` until all have called this
-    /// too, after which the ranks are synchronised again.
+    /// Recovers from an error on this rank. The other ranks' exchanges fail with `error` until every rank has called
+    /// this, after which the ranks are synchronised again.
     pub fn recover(&self, error: &Error) -> Result<()> {
         let Some(state) = &self.0 else { return Ok(()) };
         while state
@@ -148,7 +149,8 @@ impl Communicator {
 }
 
 impl RankState {
-    /// Begins an exchange. Returns each rank's length, and fails unless every rank is in the same operation.
+    /// Begins an exchange. Returns the length of each rank's data, and fails unless every rank is in the same
+    /// operation.
     fn begin_exchange(&self, operation: Operation, len: usize) -> Result<Vec<usize>> {
         match self.all_gather_status(operation, len, None)? {
             (_, Some(error)) => Err(error),
@@ -160,7 +162,7 @@ impl RankState {
     }
 
     /// All-gathers the ranks' statuses. Returns each rank's operation and length, and the error of any rank that is
-    /// recovering.
+    /// recovering. Fails if any rank has ended.
     #[expect(clippy::type_complexity, reason = "callers destructure it at once")]
     fn all_gather_status(
         &self,
@@ -171,7 +173,8 @@ impl RankState {
         self.final_error.get().map_or(Ok(()), |cause| Err(cause.clone()))?;
         let failure =
             error.map_or_else(Vec::new, |error| [&[error.exit_code()], error.to_string().as_bytes()].concat());
-        // A status is the operation, the length of its data, and the length of the failure.
+        // A status is the operation, the length of its data, and the length of `failure`, which is the error's exit
+        // code followed by its message.
         let mut statuses = vec![[0; 3]; self.weights.len()];
         statuses[self.rank] = [operation as i64, len as i64, failure.len() as i64];
         let began = Instant::now();
@@ -179,7 +182,7 @@ impl RankState {
         self.waiting_nanos.fetch_add(began.elapsed().as_nanos() as u64, Relaxed);
 
         let failure_lengths = Vec::from_iter(statuses.iter().map(|&[_, _, length]| length as usize));
-        let cause = first_failure(&self.gather(&failure, &failure_lengths)?);
+        let cause = error_to_report(&self.gather(&failure, &failure_lengths)?);
         if statuses.iter().any(|&[operation, ..]| operation == Operation::End as i64) {
             return Err(self.end_with_error(cause.unwrap_or(Error::Interrupted)));
         }
@@ -217,7 +220,7 @@ impl RankState {
 
 /// Chooses the error to report. Each rank's entry is an exit code followed by a message, or is empty. A real
 /// failure takes precedence over an interruption, and otherwise the lowest rank wins.
-fn first_failure(failures: &[Vec<u8>]) -> Option<Error> {
+fn error_to_report(failures: &[Vec<u8>]) -> Option<Error> {
     let reported_failures =
         failures.iter().enumerate().filter_map(|(rank, failure)| Some((rank, failure.split_first()?)));
     let (rank, (&code, message)) =
@@ -242,6 +245,7 @@ mod tests {
 
     #[test]
     fn ranges_are_consecutive_and_gather_returns_them_in_rank_order() {
+        // Three ranks, with weights 3, 0 and 7.
         let gathered = on_ranks(&[3, 0, 7], |communicator| {
             communicator.gather(&Vec::from_iter(communicator.rank_range_of(11).map(|index| index as u8)))
         });

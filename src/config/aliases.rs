@@ -5,7 +5,7 @@ use toml_edit::Value;
 
 use super::{Config, Objective};
 
-/// Names whose nearest setting here means something else, and what to say about each.
+/// Other libraries' parameters whose nearest Hothouse setting means something else, and what to say about each.
 const REFUSED_KEYS: [(&str, &str); 4] = [
     (
         "metric_freq",
@@ -34,7 +34,8 @@ pub(super) fn refusal_reason(name: &str) -> Option<&'static str> {
     REFUSED_KEYS.iter().find(|(refused, _)| *refused == name).map(|(_, why)| *why)
 }
 
-/// Converts a value that was given under the alias `typed_key` to its equivalent under the setting's own name.
+/// Converts a value that was given under the alias `typed_key` (the key as the user wrote it) to its equivalent under
+/// the setting's own name.
 pub(super) fn translate_by_key(typed_key: &str, value: Value) -> Result<Value, String> {
     let Some(list) = value.as_array().filter(|list| list.len() > 1) else { return Ok(value) };
     match typed_key {
@@ -51,7 +52,7 @@ pub(super) fn translate_by_key(typed_key: &str, value: Value) -> Result<Value, S
     }
 }
 
-/// Replaces other libraries' spellings in the value of the setting `key`.
+/// Translates a value of the setting `key` that follows another library's convention, such as -1 for no depth limit.
 pub(super) fn translate_value(key: &str, value: &Value, config: &Config) -> Result<Value, String> {
     match (key, value) {
         ("model.max_depth", _) if value.as_integer() == Some(-1) => Ok(0.into()),

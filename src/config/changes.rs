@@ -13,7 +13,7 @@ pub struct Difference {
 }
 
 impl Config {
-    /// The settings that are not the same in all of `configs`, in the table's order.
+    /// The settings that are not the same in all of `configs`, in the order of `SETTINGS`.
     pub fn differences(configs: &[Self]) -> Vec<Difference> {
         let text =
             |setting: &Setting, config| setting.why_ignored(config).map_or_else(|| setting.text(config), |_| "".into());
@@ -26,16 +26,17 @@ impl Config {
 
     /// Applies each `KEY=VALUE` of `--set`. Relative paths are resolved from the current folder.
     pub fn with(mut self, assignments: &[String]) -> Result<Self> {
-        let refuse = |why: String| Error::input(format!("--set: {why}"));
+        let to_error = |why: String| Error::input(format!("--set: {why}"));
         for assignment in assignments {
             let (key, text) = keys::split_assignment(assignment)?;
-            let setting = Setting::find(key).ok_or_else(|| refuse(keys::explain(key, Some(&self), false)))?;
+            let setting = Setting::find(key)
+                .ok_or_else(|| to_error(keys::explain(key, Some(&self), /* is_in_file */ false)))?;
             if !setting.applies(&self) {
-                return Err(refuse(keys::explain_inapplicable(setting, key, &self)));
+                return Err(to_error(keys::explain_inapplicable(setting, key, &self)));
             }
             let value = setting.value_of(text).map(|value| aliases::translate_by_key(key, value));
-            let value = value.transpose().map_err(refuse)?;
-            self.edit(|config| config.set(setting, value.as_ref(), Layer::Override)).map_err(refuse)?;
+            let value = value.transpose().map_err(to_error)?;
+            self.edit(|config| config.set(setting, value.as_ref(), Layer::Override)).map_err(to_error)?;
         }
         self.resolve_paths(".".as_ref());
         Ok(self)

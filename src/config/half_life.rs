@@ -9,7 +9,7 @@ use super::value_types::{InvalidValue, ValueType, scalar};
 
 pub const SECONDS_PER_DAY: f64 = 86_400.0;
 
-/// Each unit's names, and its seconds. A bare number is days.
+/// Each unit's names, and its length in seconds. A bare number is days.
 const UNITS: [(&[&str], f64); 5] = [
     (&["s", "sec", "second", "seconds"], 1.0),
     (&["m", "min", "minute", "minutes"], 60.0),
@@ -21,11 +21,11 @@ const UNITS: [(&[&str], f64); 5] = [
 /// The seconds in a duration such as `90min` or `2w`.
 pub fn parse_duration_seconds(typed: &str) -> Option<f64> {
     let (number, unit) = typed.split_at(typed.find(char::is_alphabetic).unwrap_or(typed.len()));
-    // A capital M is as likely to mean months.
+    // A capital M is refused, since it is as likely to mean months as minutes.
     let unit = if unit.trim() == "M" { unit.to_owned() } else { unit.trim().to_lowercase() };
     let (_, seconds) = UNITS.iter().find(|(names, _)| names.contains(&unit.as_str()))?;
-    let size = number.trim().parse::<f64>().ok().filter(|size| size.is_finite() && *size >= 0.0)?;
-    Some(size * seconds)
+    let amount = number.trim().parse::<f64>().ok().filter(|amount| amount.is_finite() && *amount >= 0.0)?;
+    Some(amount * seconds)
 }
 
 /// The age at which an interaction's weight is halved.
@@ -36,7 +36,7 @@ pub enum HalfLife {
     Auto,
     Off,
     Days(f64),
-    /// In the time column's own unit, which for dates is a day.
+    /// A bare number. It is in the time column's own unit, which for dates is a day.
     Units(f64),
 }
 
@@ -55,13 +55,13 @@ impl FromStr for HalfLife {
             ("off" | "none" | "false", _) => return Ok(Self::Off),
             (_, Ok(units)) => Self::Units(units),
             (word, Err(_)) => match word.strip_suffix('d').and_then(|days| days.parse().ok()) {
-                // Going through seconds would round a saved value.
+                // Days are parsed directly, since converting a saved value to seconds and back could change it.
                 Some(days) => Self::Days(days),
                 None => Self::Days(parse_duration_seconds(typed).ok_or(())? / SECONDS_PER_DAY),
             },
         };
         match duration {
-            Self::Days(size) | Self::Units(size) if size > 0.0 && size.is_finite() => Ok(duration),
+            Self::Days(amount) | Self::Units(amount) if amount > 0.0 && amount.is_finite() => Ok(duration),
             _ => Err(()),
         }
     }

@@ -1,4 +1,4 @@
-//! Writes a config with every setting spelled out, so that a change of defaults cannot change it.
+//! Writes a config with every setting spelled out, so that it means the same if Hothouse's defaults change.
 
 use std::path::Path;
 
@@ -13,16 +13,20 @@ use crate::support::overwrite::FileKind;
 use crate::support::{files, text};
 
 impl Config {
-    /// Writes the config with paths that work from the file's folder. An existing config keeps its comments.
+    /// Writes the config with its paths relative to the file's folder where possible. If the file exists, its comments
+    /// are kept.
     pub fn save(&self, path: &Path) -> Result<()> {
-        self.save_with(path, |config, old| old.map_or_else(|| Ok(config.to_toml()), |old| merge(config, old)))
+        self.save_with(path, |config, old_text| {
+            old_text.map_or_else(|| Ok(config.to_toml()), |old_text| merge(config, old_text))
+        })
     }
 
-    /// `write` makes the text from the config and from any text that the file has, or says why it cannot.
+    /// As `save`, but `make_text` makes the new contents from the config and the file's old contents, if any. Its error
+    /// says why the old contents cannot be kept.
     pub(super) fn save_with(
         &self,
         path: &Path,
-        write: impl FnOnce(&Self, Option<&str>) -> Result<String, String>,
+        make_text: impl FnOnce(&Self, Option<&str>) -> Result<String, String>,
     ) -> Result<()> {
         let path = files::expand_home(path);
         let mut config = self.clone();
@@ -35,8 +39,8 @@ impl Config {
         if path.is_file() || !path.exists() {
             config.shorten_paths(files::folder_of(&path));
         }
-        let old = path.is_file().then(|| read_text(&path)).transpose()?;
-        let text = write(&config, old.as_deref()).map_err(|why| {
+        let old_text = path.is_file().then(|| read_text(&path)).transpose()?;
+        let text = make_text(&config, old_text.as_deref()).map_err(|why| {
             Error::input(format!(
                 "cannot save over {} without losing what it holds: {why}. Fix or delete it, or save to another file",
                 path.display()
@@ -45,7 +49,7 @@ impl Config {
         files::write_output(&path, FileKind::Config, text.as_bytes())
     }
 
-    /// The config with its paths as they are.
+    /// The config as TOML. Unlike `save`, this leaves the paths as they are.
     pub fn to_toml(&self) -> String {
         let mut document = DocumentMut::new();
         document["format"] = value(FORMAT);

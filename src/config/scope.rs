@@ -2,11 +2,12 @@
 
 use super::{Config, Feedback, Measure, Metric, ModelKind, SETTINGS, Setting, SplitMethod, ValueTransform};
 
-/// A group of settings. Each kind of model lists in its descriptor the scopes that it shares with other kinds.
+/// Which kinds of model a setting applies to. Each kind's descriptor lists the scopes that the kind shares with other
+/// kinds.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Scope {
     All,
-    /// The settings of one kind, which its descriptor need not list.
+    /// One kind alone. That kind's descriptor need not list this scope.
     Only(ModelKind),
     Trees,
     /// Every kind that trains on an interaction log.
@@ -25,6 +26,7 @@ pub(super) enum Scope {
 }
 
 impl Scope {
+    /// Whether the settings of this scope apply to the model in `config`.
     pub fn covers(self, config: &Config) -> bool {
         if self == Self::ImplicitAls && config.has_ratings() {
             return false;
@@ -52,7 +54,7 @@ impl Config {
         self.model.kind.has_scope(Scope::Als) && self.model.feedback == Feedback::Explicit
     }
 
-    /// Whether the model cannot be trained without the ages of the user-item pairs.
+    /// Whether the model cannot be trained without knowing how old each user-item pair is.
     pub fn needs_ages(&self) -> bool {
         self.data.half_life.is_duration() || self.model.kind == ModelKind::Recent
     }
@@ -62,8 +64,8 @@ impl Config {
         if self.has_ratings() { "als with explicit feedback" } else { self.model.kind.name() }
     }
 
-    /// If the config leaves no validation rows, the reason.
-    pub(super) fn lacks_validation(&self) -> Option<&'static str> {
+    /// Why the config leaves no validation rows. `None` if it leaves some.
+    pub(super) fn why_no_validation(&self) -> Option<&'static str> {
         match self.data.valid {
             Some(_) if self.data.train_on_valid => Some("data.train_on_valid leaves no validation rows"),
             None if self.split.method == Some(SplitMethod::None) => {
@@ -73,13 +75,14 @@ impl Config {
         }
     }
 
-    /// The settings that apply to this kind of model, in the table's order.
+    /// The settings that apply to this kind of model, in the order of `SETTINGS`.
     pub fn settings(&self) -> impl Iterator<Item = &'static Setting> {
         let is_relevant = |setting: &&Setting| setting.key != "migrated_from" || self.migrated_from.is_some();
         SETTINGS.iter().filter(|setting| setting.applies(self)).filter(is_relevant)
     }
 
-    /// A config in which each setting has the value that it would get if it alone were removed from this config.
+    /// A config in which each setting has the default that it would get if it were unset and the rest of this config
+    /// were unchanged.
     pub(super) fn defaults_when_unset(&self) -> Self {
         let mut defaults = Self::defaults(self.model.kind, self.model.feedback);
         let has_interaction_columns =
@@ -105,7 +108,7 @@ impl Setting {
             Metric::Rmse | Metric::Mae => kind.is_recommender() && !config.has_ratings(),
             _ => kind.is_recommender(),
         };
-        let (value, fix) = match self.key {
+        let (value, allowed_values) = match self.key {
             "split.method"
                 if kind.uses_interactions() && matches!(method, Some(SplitMethod::Stratified | SplitMethod::Group)) =>
             {
@@ -134,6 +137,6 @@ impl Setting {
             "sweep.values" => return config.inapplicable_axis_error(),
             _ => return None,
         };
-        Some(format!("{} cannot be {value} for {}. Use {fix}", self.key, config.model_description()))
+        Some(format!("{} cannot be {value} for {}. Use {allowed_values}", self.key, config.model_description()))
     }
 }

@@ -150,7 +150,7 @@ impl Setting {
             {
                 Some("the validation rows are not drawn at random")
             }
-            "eval.early_stopping" if config.eval.early_stopping > 0 => config.lacks_validation(),
+            "eval.early_stopping" if config.eval.early_stopping > 0 => config.why_no_validation(),
             "model.rp3_alpha" | "model.rp3_beta" if config.model.similarity != super::Similarity::Rp3Beta => {
                 Some("model.similarity is not rp3beta")
             }

@@ -229,7 +229,7 @@ impl Config {
             "this config is an ensemble, whose members have their own settings, so it cannot be swept. \
              To sweep one model, remove tune.members"
                 .into()
-        } else if let Some(why) = self.lacks_validation() {
+        } else if let Some(why) = self.why_no_validation() {
             format!("a sweep cannot compare its trials, since {why}. Remove that setting")
         } else if self.sweep.resolved_method() == SweepMethod::Halving && sweeps("model.rounds") {
             "halving chooses each trial's rounds itself. Set model.rounds once, to the maximum for a trial".into()

@@ -57,7 +57,7 @@ impl Config {
             "this config is already an ensemble. `hothouse train` trains it again. To search afresh, remove \
              tune.members"
                 .to_owned()
-        } else if let Some(why) = self.lacks_validation() {
+        } else if let Some(why) = self.why_no_validation() {
             format!("tune cannot compare its trials, since {why}. Remove that setting")
         } else if !self.model.final_fit {
             "tune builds its model from the final fits of its best trials, but model.final_fit is false. Set it to true"

@@ -7,7 +7,7 @@ use crate::support::text::{nearest, quote};
 const MAX_LISTED_NAMES: usize = 12;
 
 /// Finds an exact match, or else the only name that differs just in case or surrounding spaces. The error is a hint for
-/// the user.
+/// the user, to follow a sentence about the file or table that lacks the name.
 pub fn find<'a>(name: &str, known_names: &[&'a str]) -> Result<&'a str, String> {
     if let Some(exact_match) = known_names.iter().find(|known_name| **known_name == name) {
         return Ok(exact_match);
@@ -52,7 +52,8 @@ pub fn list(names: &[impl AsRef<str>]) -> String {
     }
 }
 
-/// Rejoins the pieces of each known name that has commas, since `--set data.drop=a, b` is split at them.
+/// Repairs `given_names` where a known name with commas has been split, as `--set data.drop=a, b` splits the name `a,
+/// b`. Consecutive pieces are joined again, unless each piece is a known name itself.
 pub fn rejoin_at_commas<'a>(given_names: &[String], known_names: impl Iterator<Item = &'a str> + Clone) -> Vec<String> {
     let is_known = |piece: &String| known_names.clone().any(|name| fold(name) == fold(piece));
     let mut names = given_names.to_vec();

@@ -31,9 +31,9 @@ impl MemoryOutput {
         std::mem::take(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
-    fn fill(&self, fill: WriteContents) -> Result<()> {
+    fn write(&self, write_contents: WriteContents) -> Result<()> {
         let mut bytes = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        fill(&mut *bytes).map_err(|error| files::extract_write_error(error, Path::new("the result")))
+        write_contents(&mut *bytes).map_err(|error| files::extract_write_error(error, Path::new("the result")))
     }
 }
 
@@ -47,7 +47,7 @@ pub enum StdoutKind {
 }
 
 pub struct WrittenTable {
-    /// `None` is stdout.
+    /// The file that was written. `None` if the table went to standard output or to memory.
     pub path: Option<PathBuf>,
     pub rows: u64,
 }
@@ -59,7 +59,8 @@ pub(super) struct Destination<'a> {
 }
 
 impl<'a> Destination<'a> {
-    /// Refuses a file that would overwrite `run`'s model, its data or one of `inputs`.
+    /// Refuses a file that would overwrite `run`'s model, its data or one of `inputs`. `run` refers to a run or a sweep
+    /// in the store, or else is the path of a model file.
     pub fn new(
         store: &Store,
         output: &Output,
@@ -87,7 +88,7 @@ impl<'a> Destination<'a> {
         &self.output
     }
 
-    /// `None` is stdout.
+    /// The file to write. `None` for standard output or memory.
     pub fn path(&self) -> Option<&Path> {
         match &self.output {
             Output::File(path) => Some(path),
@@ -126,15 +127,15 @@ impl<'a> Destination<'a> {
         }
     }
 
-    /// Calls `fill` to write the data. It must wrap any error that is not from the output in an `io::Error`. A closed
-    /// pipe is not an error. An interrupt fails the next write to a file, so that no partial file is left behind.
-    pub fn write(&self, kind: FileKind, fill: WriteContents) -> Result<()> {
+    /// Calls `write_contents` to write the data. `write_contents` must wrap any Hothouse error of its own in an `io::Error`. A closed pipe
+    /// is not an error. An interrupt fails the next write to a file, so that no partial file is left behind.
+    pub fn write(&self, kind: FileKind, write_contents: WriteContents) -> Result<()> {
         if let Output::Memory(memory) = &self.output {
-            return memory.fill(fill);
+            return memory.write(write_contents);
         }
         let Some(path) = self.path() else {
             let mut out = io::stdout().lock();
-            return match fill(&mut out).and_then(|()| out.flush()) {
+            return match write_contents(&mut out).and_then(|()| out.flush()) {
                 Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
                 write_result => {
                     write_result.map_err(|error| files::extract_write_error(error, Path::new("to standard output")))
@@ -143,7 +144,7 @@ impl<'a> Destination<'a> {
         };
         let interrupted = self.front_end.interrupt_flag()?;
         let write_result = files::write_output_with(path, kind, &mut |out| {
-            fill(&mut InterruptibleWriter { out, interrupted: &interrupted })
+            write_contents(&mut InterruptibleWriter { out, interrupted: &interrupted })
         });
         write_result.map_err(|error| if interrupted.load(Ordering::Relaxed) { Error::Interrupted } else { error })
     }

@@ -162,7 +162,7 @@ pub fn explain(store: &Store, request: &ExplainRequest, front_end: &dyn FrontEnd
         front_end.warn(warning);
     }
     let compute_findings = |study: ModelStudy| -> Result<_> {
-        let permutation = study.permutation(&mut front_end.progress_callback())?;
+        let permutation = study.permutation_importance(&mut front_end.progress_callback())?;
         let dependence = |gain: &FeatureGain| study.partial_dependence(gain.column, output);
         Ok(LabelledAnalysis {
             sample_summary: study.summary(),

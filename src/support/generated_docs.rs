@@ -3,7 +3,8 @@
 use std::fs;
 use std::path::Path;
 
-/// Fails unless the file at `path`, relative to the repository, holds `text`. With `UPDATE_DOCS` set, writes it first.
+/// Fails unless the file at `path`, relative to the repository, holds `text`. If the environment variable `UPDATE_DOCS`
+/// is set, writes `text` to the file first.
 #[track_caller]
 pub fn assert_page_is_current(path: &str, text: &str) {
     let file = Path::new(env!("CARGO_MANIFEST_DIR")).join(path);
@@ -14,7 +15,7 @@ pub fn assert_page_is_current(path: &str, text: &str) {
     assert!(is_current, "{path} is stale: run `UPDATE_DOCS=1 cargo test --lib page_is_current`");
 }
 
-/// Plain text as the contents of a cell of a Markdown table.
+/// Escapes text for a cell of a Markdown table.
 pub fn table_cell(text: &str) -> String {
     let on_one_line = Vec::from_iter(text.split_whitespace()).join(" ");
     on_one_line.replace('|', "\\|")

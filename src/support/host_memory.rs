@@ -6,9 +6,11 @@ use super::cgroup::Cgroup;
 use super::error::{Error, Result};
 use super::units;
 
-/// Under a limit, the memory ledger leaves a third of the free memory to the rest of the process, up to this much.
+/// Under a cgroup limit or a ulimit, training leaves a third of the free memory, up to this much, for the rest of the
+/// process. See [`HostMemory::reserve_bytes`].
 const MAX_RESERVE_BYTES: u64 = 2 << 30;
 
+/// The total and the free bytes, within any limit on this process.
 #[derive(Debug, Clone, Copy)]
 pub struct HostMemory {
     pub total: u64,
@@ -20,7 +22,9 @@ pub struct HostMemory {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Limit {
     Cgroup,
+    /// `ulimit -v`.
     AddressSpace,
+    /// `ulimit -d`.
     DataSegment,
 }
 
@@ -36,17 +40,17 @@ pub fn host_memory() -> Result<HostMemory> {
 /// The memory that `ulimit -v` and `ulimit -d` allow. `None` if neither is set.
 pub fn memory_under_ulimit() -> Option<HostMemory> {
     let limits = [(Resource::As, "VmSize", Limit::AddressSpace), (Resource::Data, "VmData", Limit::DataSegment)];
-    let memory = |(resource, counter, limit)| {
+    let memory = |(resource, status_field, limit)| {
         let total = getrlimit(resource).current?;
-        Some(HostMemory { total, free: total.saturating_sub(process_bytes(counter)), limit: Some(limit) })
+        Some(HostMemory { total, free: total.saturating_sub(process_bytes(status_field)), limit: Some(limit) })
     };
     limits.into_iter().filter_map(memory).reduce(HostMemory::limited_by)
 }
 
 /// One of the sizes in `/proc/self/status`, such as `VmRSS`. 0 if it cannot be read.
-pub fn process_bytes(counter: &str) -> u64 {
+pub fn process_bytes(status_field: &str) -> u64 {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let value = status.lines().find_map(|line| line.strip_prefix(counter)?.strip_prefix(':')?.strip_suffix("kB"));
+    let value = status.lines().find_map(|line| line.strip_prefix(status_field)?.strip_prefix(':')?.strip_suffix("kB"));
     value.and_then(|kibibytes| kibibytes.trim().parse::<u64>().ok()).map_or(0, |kibibytes| kibibytes << 10)
 }
 

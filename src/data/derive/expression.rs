@@ -19,29 +19,31 @@ const STACK_BYTES: usize = 64 << 20;
 
 pub struct Expression {
     /// The setting as messages quote it, such as `data.filter = "a > 1"`.
-    label: String,
+    setting_text: String,
     plan: Expr,
     /// The input columns' names in the plan, and their types.
     operands: Vec<(String, SqlType)>,
     result_type: DataType,
+    /// How the result is converted to `Values`.
     pub parse_as: ParseAs,
 }
 
 impl Expression {
     /// Compiles the expression, and finds its result type by evaluating it on zero rows.
-    pub fn new(label: String, sql: &str, operands: Vec<(String, SqlType)>) -> Result<Self> {
+    pub fn new(setting_text: String, sql: &str, operands: Vec<(String, SqlType)>) -> Result<Self> {
         // Silence polars' warnings, which would be printed over the terminal UI.
         polars::error::set_warning_function(|_, _| ());
         let schema: Schema = operands.iter().map(|(name, kind)| Field::new(name.into(), kind.dtype())).collect();
         let plan = on_large_stack(|| fix_arithmetic(sql_expr(format!("({sql})"))?, &schema))
-            .map_err(|reason| expression_error(&label, &reason))?;
-        let mut expression = Self { label, plan, operands, result_type: DataType::Null, parse_as: ParseAs::F32 };
+            .map_err(|reason| expression_error(&setting_text, &reason))?;
+        // `result_type` and `parse_as` are placeholders until the evaluation below.
+        let mut expression = Self { setting_text, plan, operands, result_type: DataType::Null, parse_as: ParseAs::F32 };
         let empty_column = Values::I64(Vec::new());
         let empty_result = on_large_stack(|| expression.execute(&vec![&empty_column; expression.operands.len()], 0));
-        expression.result_type = empty_result.map_err(|reason| expression.refuse(&reason))?.dtype().clone();
+        expression.result_type = empty_result.map_err(|reason| expression.error_for(&reason))?.dtype().clone();
         expression.parse_as =
             parse_as_for(&expression.result_type.to_arrow(CompatLevel::newest())).map_err(|type_text| {
-                expression.refuse(&format!("it gives {type_text}, and must give numbers, text, times or booleans"))
+                expression.error_for(&format!("it gives {type_text}, and must give numbers, text, times or booleans"))
             })?;
         Ok(expression)
     }
@@ -54,7 +56,7 @@ impl Expression {
             convert_arrays(vec![result.to_arrow(0, CompatLevel::newest())], &self.parse_as)
                 .ok_or_else(|| polars_err!(ComputeError: "its result cannot be read"))
         });
-        values.map_err(|reason| self.refuse(&reason))
+        values.map_err(|reason| self.error_for(&reason))
     }
 
     fn execute(&self, operands: &[&Values], rows: usize) -> PolarsResult<Series> {
@@ -66,12 +68,13 @@ impl Expression {
         Ok(result.column("result")?.as_materialized_series().clone())
     }
 
-    pub fn refuse(&self, reason: &str) -> Error {
-        expression_error(&self.label, reason)
+    /// An error that quotes the expression's setting, and gives `reason` with a hint if there is one.
+    pub fn error_for(&self, reason: &str) -> Error {
+        expression_error(&self.setting_text, reason)
     }
 }
 
-fn expression_error(label: &str, reason: &str) -> Error {
+fn expression_error(setting_text: &str, reason: &str) -> Error {
     let time_as_text = ". The column holds times: use EXTRACT(year FROM a), or strftime(a, '%Y-%m') to make text of it";
     let fixes = [
         ("expected `String`, got `datetime", time_as_text),
@@ -81,10 +84,10 @@ fn expression_error(label: &str, reason: &str) -> Error {
         ("to a string value", ". Write a time as '2024-01-31' or '2024-01-31 18:30:00'"),
     ];
     let fix = fixes.iter().find(|(fragment, _)| reason.contains(fragment)).map_or("", |(_, fix)| fix);
-    // Polars would print its whole tree.
-    let is_unknown = reason.starts_with("expression ") && reason.ends_with("is not currently supported");
-    let reason = if is_unknown { "polars' SQL has no such expression" } else { reason };
-    Error::input(format!("{label}: {}{fix}", crate::support::text::shorten(reason, 400)))
+    // For an unsupported expression, polars' message has the whole syntax tree.
+    let is_unsupported = reason.starts_with("expression ") && reason.ends_with("is not currently supported");
+    let reason = if is_unsupported { "polars' SQL has no such expression" } else { reason };
+    Error::input(format!("{setting_text}: {}{fix}", crate::support::text::shorten(reason, 400)))
 }
 
 /// Runs `work` on a thread with a large stack, since polars' recursive planner overflows an ordinary one.

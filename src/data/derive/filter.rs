@@ -18,7 +18,7 @@ impl Table {
         let (expression, inputs) = self.compile(error_prefix.clone(), text, operand_types, on_progress)?;
         if expression.parse_as != ParseAs::Boolean {
             let kind = expression.parse_as.kind().name();
-            return Err(expression.refuse(&format!("it gives a {kind}, and must be true or false, as in a > 0")));
+            return Err(expression.error_for(&format!("it gives a {kind}, and must be true or false, as in a > 0")));
         }
         let request = self.add_unnamed_column(Rule::Sql(Box::new(expression)), inputs);
         let mut filter_mask = Vec::with_capacity(self.rows() as usize);

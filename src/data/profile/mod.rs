@@ -27,6 +27,7 @@ const MIN_EXACT_DISTINCT: usize = 1_000;
 pub struct Profile {
     pub rows: u64,
     pub columns: Vec<ColumnProfile>,
+    /// The formats that were detected, such as the separator and the decimal mark.
     pub detected: Vec<Detected>,
     /// The file's warnings, then every column's.
     pub warnings: Vec<Warning>,
@@ -37,11 +38,12 @@ pub struct ColumnProfile {
     pub name: String,
     #[serde(rename = "type")]
     pub kind: ColumnType,
+    /// The number of rows with no value.
     pub missing: u64,
     pub distinct: u64,
     /// False when there were too many to count, and `distinct` is an estimate.
     pub distinct_exact: bool,
-    /// The minimum of the finite values. Missing for a category, as is `max`.
+    /// The minimum of the finite values. For a category, `min` and `max` are `Cell::Missing`.
     pub min: Cell,
     pub max: Cell,
     /// Only for numbers and booleans.
@@ -63,7 +65,7 @@ impl Table {
             let (done, total) = (profiles.len() as u64 * rows, columns.len() as u64 * rows);
             let requests: Vec<_> = column_group.iter().map(|column| column.request.clone()).collect();
             let mut stats: Vec<_> = column_group.iter().map(|_| ColumnStats::new(max_exact_count)).collect();
-            let mut add = |batch: &Batch, nonzeros: &Nonzeros| {
+            let mut add_batch = |batch: &Batch, nonzeros: &Nonzeros| {
                 on_progress(Step::Profiling.progress(done + batch.first_row * column_group.len() as u64, total))?;
                 stats.par_iter_mut().zip(&batch.columns).enumerate().for_each(
                     |(index, (stats, values))| match nonzeros.column(index) {
@@ -74,8 +76,8 @@ impl Table {
                 Ok(())
             };
             match is_sparse {
-                true => self.scan_nonzeros(None, &requests, &mut add)?,
-                false => self.scan_requests(&requests, &mut |batch| add(&batch, &Nonzeros::default()))?,
+                true => self.scan_nonzeros(None, &requests, &mut add_batch)?,
+                false => self.scan_requests(&requests, &mut |batch| add_batch(&batch, &Nonzeros::default()))?,
             }
             profiles.extend(stats.into_iter().zip(column_group).map(|(stats, column)| stats.finish(column, kept_rows)));
         }
@@ -123,9 +125,10 @@ impl DistinctCounter {
 }
 
 struct ColumnStats {
+    /// The number of values that are not missing.
     present_count: u64,
     infinite_count: u64,
-    /// Scaled down by `SUM_SCALE`, so that finite values cannot overflow it.
+    /// The sum of the finite values, divided by `SUM_SCALE` so that it cannot overflow.
     sum: f64,
     /// The minimum and the maximum of the finite floats. Likewise, `integer_range` has those of the integers.
     float_range: (f64, f64),
@@ -171,8 +174,10 @@ impl ColumnStats {
         }
     }
 
+    /// Adds `rows` rows of a sparse column, which are zero except for `numbers`.
     fn add_nonzeros(&mut self, numbers: &[f64], rows: usize) {
         numbers.iter().for_each(|&number| self.add_float(number));
+        // One zero updates the range and the distinct count. The others only need counting.
         if let Some(other_zeros) = (rows - numbers.len()).checked_sub(1) {
             self.add_float(0.0);
             self.present_count += other_zeros as u64;
@@ -221,6 +226,7 @@ impl ColumnStats {
         }
     }
 
+    /// Each text completes a sentence that starts with the column's name.
     fn warning_texts(&self, column: &Column, distinct: u64, rows: u64) -> Vec<String> {
         let (min_integer, max_integer) = self.integer_range;
         let could_be_id = match column.kind() {

@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use super::cuda::{self, GpuInfo};
 use super::ranks::{on_each_rank, planned_ranks, ranks_on_a_gpu};
-use super::session::{choose, cpu_name, no_gpu};
+use super::session::{choose_gpu, cpu_name, no_gpu_error};
 use super::{cpu, host};
 use crate::config::{DeviceChoice, PlanParams, StreamingSupport, TreeParams};
 use crate::data::{Dataset, ProgressFn};
@@ -53,7 +53,7 @@ impl DeviceCapacity {
     pub fn find(choice: DeviceChoice, machine: &Snapshot) -> Result<Self> {
         let gpu = |ordinal| {
             let free_bytes = |card: &GpuInfo| Some(machine.gpu(&card.uuid)?.memory?.free_bytes);
-            choose(cards()?, ordinal, free_bytes).map(|(card, _)| Self::of_card(card, machine))
+            choose_gpu(cards()?, ordinal, free_bytes).map(|(card, _)| Self::of_card(card, machine))
         };
         let host = || {
             let mut host =
@@ -64,8 +64,8 @@ impl DeviceCapacity {
         match choice {
             DeviceChoice::Cpu => host(),
             DeviceChoice::Auto => gpu(None).or_else(|_| host()),
-            DeviceChoice::Cuda(ordinal) => gpu(ordinal).map_err(no_gpu),
-            DeviceChoice::Several(gpus) => gpu(gpus.first()).map_err(no_gpu),
+            DeviceChoice::Cuda(ordinal) => gpu(ordinal).map_err(no_gpu_error),
+            DeviceChoice::Several(gpus) => gpu(gpus.first()).map_err(no_gpu_error),
         }
     }
 
@@ -228,7 +228,7 @@ fn cards() -> Result<&'static [GpuInfo], String> {
 /// The ordinals of the usable GPUs, or the reason why there are none.
 pub(super) fn usable_gpus() -> Result<Vec<usize>, String> {
     let cards = cards()?;
-    choose(cards, None, |_| None)?;
+    choose_gpu(cards, None, |_| None)?;
     Ok(cards.iter().filter(|card| card.is_supported()).map(|card| card.ordinal).collect())
 }
 

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use serde::{Deserialize, Serialize};
 
 use super::capacity::usable_gpus;
-use super::session::no_gpu;
+use super::session::no_gpu_error;
 use super::{DeviceCapacity, Session};
 use crate::cluster::{Communicator, host_name};
 use crate::config::{DeviceChoice, PlanParams};
@@ -58,10 +58,10 @@ fn gpus_for(choice: DeviceChoice) -> Result<Vec<usize>> {
         DeviceChoice::Cpu | DeviceChoice::Cuda(Some(_)) => Ok(Vec::new()),
         DeviceChoice::Auto | DeviceChoice::Cuda(None) => Ok(usable_gpus().unwrap_or_default()),
         DeviceChoice::Several(gpus) => {
-            let usable = usable_gpus().map_err(no_gpu)?;
+            let usable = usable_gpus().map_err(no_gpu_error)?;
             let Some(named_gpus) = gpus.named() else { return Ok(usable) };
             let missing = named_gpus.iter().find(|gpu| !usable.contains(gpu)).copied();
-            missing.map_or(Ok(named_gpus), |gpu| Err(no_gpu(format!("this machine has no usable cuda:{gpu}"))))
+            missing.map_or(Ok(named_gpus), |gpu| Err(no_gpu_error(format!("this machine has no usable cuda:{gpu}"))))
         }
     }
 }
@@ -99,7 +99,7 @@ impl Session {
         let sharers = rank_devices
             .iter()
             .filter(|other| (&other.host, &other.device_uuid) == (&this_rank.host, &this_rank.device_uuid));
-        let capacity = session.offer()?;
+        let capacity = session.capacity()?;
         let free_bytes =
             (capacity.free_bytes - capacity.context_bytes) / sharers.count() as u64 + capacity.context_bytes;
         session.communicator = communicator.clone();

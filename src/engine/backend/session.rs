@@ -43,31 +43,33 @@ pub struct DeviceInfo {
 pub struct Session {
     pub(super) info: DeviceInfo,
     pub communicator: Communicator,
-    /// The limit on this rank's share of the device's memory.
+    /// The most device memory that this session may use, when several MPI ranks or threads share the device.
     pub(super) max_bytes: u64,
     gpu: Option<Cuda>,
-    /// The ledger that was used last.
+    /// The memory ledger (the record of reserved memory) that was used last.
     last_ledger: Mutex<Option<Ledger>>,
 }
 
-/// Lets other threads each open a session on the same device, with a share of its memory.
-pub struct SessionShare {
+/// Lets other threads each open a session on the same device, with `bytes_per_session` of its memory.
+pub struct SharedDevice {
     info: DeviceInfo,
     gpu: Option<SharedCuda>,
-    bytes: u64,
+    bytes_per_session: u64,
     session_count: usize,
 }
 
-impl SessionShare {
+impl SharedDevice {
     pub fn open(&self) -> Result<Session> {
-        let (info, gpu) =
-            (self.info.clone(), self.gpu.as_ref().map(|gpu| gpu.open(self.session_count > 1)).transpose()?);
+        let (info, gpu) = (
+            self.info.clone(),
+            self.gpu.as_ref().map(|gpu| gpu.open(/* recycles_memory */ self.session_count > 1)).transpose()?,
+        );
         Ok(Session {
             info,
             gpu,
             last_ledger: Mutex::default(),
             communicator: Communicator::default(),
-            max_bytes: self.bytes,
+            max_bytes: self.bytes_per_session,
         })
     }
 }
@@ -89,7 +91,7 @@ impl Session {
         match choice {
             DeviceChoice::Cpu => Self::on_cpu("the CPU was asked for".into()),
             DeviceChoice::Auto => Self::on_gpu(None).or_else(Self::on_cpu),
-            DeviceChoice::Cuda(ordinal) => Self::on_gpu(ordinal).map_err(no_gpu),
+            DeviceChoice::Cuda(ordinal) => Self::on_gpu(ordinal).map_err(no_gpu_error),
             DeviceChoice::Several(_) => Err(several_devices_error(choice)),
         }
     }
@@ -111,10 +113,10 @@ impl Session {
     /// Opens a GPU. The error says what is missing, as a clause to insert in a sentence.
     fn on_gpu(ordinal: Option<usize>) -> Result<Self, String> {
         // CUDA and NVML are both slow to initialise, so start them in parallel.
-        let (list_gpus, mut monitor) = rayon::join(cuda::list_gpus, Monitor::open);
-        let (_, cards) = list_gpus?;
+        let (gpu_list, mut monitor) = rayon::join(cuda::list_gpus, Monitor::open);
+        let (_, cards) = gpu_list?;
         let snapshot = if ordinal.is_none() && cards.len() > 1 { monitor.sample() } else { Default::default() };
-        let (card, reason) = choose(&cards, ordinal, |card| Some(snapshot.gpu(&card.uuid)?.memory?.free_bytes))?;
+        let (card, reason) = choose_gpu(&cards, ordinal, |card| Some(snapshot.gpu(&card.uuid)?.memory?.free_bytes))?;
         let id = format!("cuda:{}", card.ordinal);
         let (gpu, context_bytes) = MemoryMeter::new(Some(&card.uuid)).measure_after(|| Cuda::open(card));
         let gpu = gpu.map_err(|error| {
@@ -122,7 +124,7 @@ impl Session {
             format!("{id}{mode} did not open: {error}")
         })?;
         if cuda::keeps_gpus_open() {
-            // NVML also shuts down when its last handle is dropped.
+            // Keep NVML open too. It would shut down when its last handle is dropped.
             static KEEP_NVML: Once = Once::new();
             KEEP_NVML.call_once(|| std::mem::forget(monitor));
         }
@@ -153,21 +155,26 @@ impl Session {
 
     /// The memory that training may use now, within `budget`.
     pub fn available_bytes(&self, budget: Option<u64>) -> Result<u64> {
-        Ok(self.offer()?.usable_bytes(budget).min(self.max_bytes))
+        Ok(self.capacity()?.usable_bytes(budget).min(self.max_bytes))
     }
 
-    /// Lets `session_count` other threads each open a session on this device and allocate up to `bytes`.
-    pub fn share(&self, bytes: u64, session_count: usize) -> SessionShare {
-        SessionShare { info: self.info.clone(), gpu: self.gpu.as_ref().map(Cuda::share), bytes, session_count }
+    /// Lets `session_count` other threads each open a session on this device and allocate up to `bytes_per_session`.
+    pub fn share(&self, bytes_per_session: u64, session_count: usize) -> SharedDevice {
+        SharedDevice {
+            info: self.info.clone(),
+            gpu: self.gpu.as_ref().map(Cuda::share),
+            bytes_per_session,
+            session_count,
+        }
     }
 
-    /// The memory that each of several concurrent sessions may hold beyond its ledger: spare allocations, and other
-    /// folds' bins.
-    pub fn share_overhead_bytes(&self) -> u64 {
+    /// The memory that each of several concurrent sessions may hold beyond what its memory ledger counts: allocations
+    /// kept for reuse, and other folds' binned data.
+    pub fn concurrent_overhead_bytes(&self) -> u64 {
         (128 << 20) + if self.is_gpu() { cuda::MAX_SPARE_BYTES as u64 } else { 0 }
     }
 
-    /// Gives [`Error::Interrupted`] when stopped before the first round.
+    /// Bins the data and trains boosted trees. Gives [`Error::Interrupted`] when stopped before the first round.
     pub fn train(
         &self,
         data: &Dataset,
@@ -175,19 +182,19 @@ impl Session {
         observer: &mut dyn Observer,
     ) -> Result<(Model, TrainingOutcome)> {
         let _span = tracing::info_span!("boost").entered();
-        trees::train(self.device(), &self.ledger(params.memory_budget)?, data, params, observer)
+        trees::train(self.device(), &self.new_ledger(params.memory_budget)?, data, params, observer)
     }
 
     /// Bins the data. This is the first half of [`Session::train`], and any number of runs can share the result.
     pub fn bin(&self, data: &Dataset, params: &TreeParams, observer: &mut dyn Observer) -> Result<Binned> {
         let _span = tracing::info_span!("prepare").entered();
-        trees::bin(self.device(), &self.ledger(params.memory_budget)?, data, params, observer)
+        trees::bin(self.device(), &self.new_ledger(params.memory_budget)?, data, params, observer)
     }
 
-    /// As [`Session::bin`], from what [`Binned::store`] wrote.
-    pub fn restore(&self, data: &Dataset, params: &TreeParams, stream: &mut dyn BinaryRead) -> Result<Binned> {
+    /// As [`Session::bin`], but reads the binned data that [`Binned::store`] wrote.
+    pub fn restore_bins(&self, data: &Dataset, params: &TreeParams, stream: &mut dyn BinaryRead) -> Result<Binned> {
         let _span = tracing::info_span!("restore_bins").entered();
-        Binned::restore(self.device(), &self.ledger(params.memory_budget)?, data, stream)
+        Binned::restore(self.device(), &self.new_ledger(params.memory_budget)?, data, stream)
     }
 
     /// Trains on binned data: the second half of [`Session::train`]. `data` must be the data set that was binned.
@@ -217,9 +224,9 @@ impl Session {
     }
 
     /// As [`Session::train`], for an interaction log, and with checkpoints.
-    pub fn factorize_from(
+    pub fn train_recommender(
         &self,
-        log: &Interactions,
+        interactions: &Interactions,
         params: &RecommenderParams,
         checkpointing: Checkpointing<Snapshots>,
         observer: &mut dyn Observer,
@@ -227,8 +234,8 @@ impl Session {
         let _span = tracing::info_span!("factorize").entered();
         recommenders::train_from(
             self.device(),
-            &self.ledger(params.memory_budget)?,
-            log,
+            &self.new_ledger(params.memory_budget)?,
+            interactions,
             params,
             checkpointing,
             observer,
@@ -240,7 +247,7 @@ impl Session {
         forest: &'a trees::Forest,
     ) -> Result<Box<dyn trees::forest::MarginPredictor + 'a>> {
         Ok(match &self.gpu {
-            Some(gpu) => Box::new(gpu.margin_predictor(&self.ledger(None)?, forest)?),
+            Some(gpu) => Box::new(gpu.margin_predictor(&self.new_ledger(None)?, forest)?),
             None => Box::new(forest),
         })
     }
@@ -248,7 +255,7 @@ impl Session {
     /// A copy of `explainer` on the GPU. `None` if this is the CPU, or if the GPU has no room for it.
     pub fn shap_device(&self, explainer: &Explainer) -> Result<Option<Box<dyn ShapDevice>>> {
         let Some(gpu) = &self.gpu else { return Ok(None) };
-        match gpu.explainer(&self.ledger(None)?, explainer) {
+        match gpu.explainer(&self.new_ledger(None)?, explainer) {
             Ok(copy) => Ok(Some(Box::new(copy))),
             Err(Error::Device(_)) => Ok(None),
             Err(error) => Err(error),
@@ -261,7 +268,7 @@ impl Session {
     }
 
     /// The device's free memory now, with the context's memory added back as if it had not been created.
-    pub fn offer(&self) -> Result<DeviceCapacity> {
+    pub fn capacity(&self) -> Result<DeviceCapacity> {
         let DeviceInfo { id, name, uuid, context_bytes, .. } = self.info.clone();
         let (context_bytes, host) = (context_bytes.unwrap_or(0), host_memory());
         let host_free_bytes = host.as_ref().ok().map(|host| host.free);
@@ -272,7 +279,7 @@ impl Session {
         Ok(DeviceCapacity { id, name, uuid, free_bytes, context_bytes, host_free_bytes })
     }
 
-    fn ledger(&self, budget: Option<u64>) -> Result<Ledger> {
+    fn new_ledger(&self, budget: Option<u64>) -> Result<Ledger> {
         Ok(Ledger::new(self.available_bytes(budget)?)).inspect(|ledger| self.remember_ledger(ledger))
     }
 
@@ -297,11 +304,11 @@ impl Session {
 
 impl RankingDevice for Session {
     fn ranker<'a>(&self, items: &'a Factors, allowed: Option<&'a [bool]>) -> Result<Box<dyn Ranker + 'a>> {
-        self.device().ranker(&self.ledger(None)?, items, allowed)
+        self.device().ranker(&self.new_ledger(None)?, items, allowed)
     }
 
     fn matrix_engine(&self) -> Result<Engine> {
-        Engine::new(self.device(), &self.ledger(None)?, Engine::WORK_BYTES)
+        Engine::new(self.device(), &self.new_ledger(None)?, Engine::WORK_BYTES)
     }
 }
 
@@ -317,21 +324,21 @@ pub fn several_devices_error(choice: DeviceChoice) -> Error {
 }
 
 /// The error for an unavailable GPU. `missing` gives the reason as a clause.
-pub(super) fn no_gpu(missing: String) -> Error {
+pub(super) fn no_gpu_error(missing: String) -> Error {
     Error::device(format!("cannot train on a GPU: {missing}. Set device to cpu (--device cpu) to train without one"))
 }
 
 impl Engine {
-    /// Opens `device`, which is `auto`, `cpu`, `cuda` or `cuda:N`. The engine never holds more than
-    /// `budget_bytes` there, or with none, more than the device has free now.
+    /// Opens `device`, which is `auto`, `cpu`, `cuda` or `cuda:N`. The engine never holds more than `budget_bytes`
+    /// there, or, if that is `None`, more than the device has free now.
     pub fn open(device: &str, budget_bytes: Option<u64>) -> Result<Self> {
         let session = Session::open(device.parse().map_err(Error::input)?)?;
-        Self::new(session.device(), &session.ledger(budget_bytes)?, Self::WORK_BYTES)
+        Self::new(session.device(), &session.new_ledger(budget_bytes)?, Self::WORK_BYTES)
     }
 }
 
-/// The card to use and why, or why there is none.
-pub(super) fn choose(
+/// The card to use and why, or why there is none. With no `ordinal`, it is the usable card with the most free memory.
+pub(super) fn choose_gpu(
     cards: &[GpuInfo],
     ordinal: Option<usize>,
     free_bytes: impl Fn(&GpuInfo) -> Option<u64>,
@@ -371,9 +378,10 @@ mod tests {
             is_exclusive: false,
             is_integrated: false,
         };
+        // Each card is an ordinal and a compute capability.
         let cards = [(0, (7, 0)), (1, (7, 5)), (2, (9, 0))].map(card);
         let chosen = |ordinal, free: [Option<u64>; 3]| {
-            choose(&cards, ordinal, |card| free[card.ordinal]).map(|(card, reason)| (card.ordinal, reason))
+            choose_gpu(&cards, ordinal, |card| free[card.ordinal]).map(|(card, reason)| (card.ordinal, reason))
         };
         assert_eq!(chosen(None, [9, 1, 2].map(Some)), Ok((2, "it has the most free memory")));
         assert_eq!(chosen(None, [None; 3]), Ok((1, "it is the first usable GPU")));

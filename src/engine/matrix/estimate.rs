@@ -7,7 +7,7 @@ use crate::support::error::{Error, Result};
 /// A result with at most this many rows or columns is thin.
 const MAX_THIN_SIDE: usize = 32;
 
-/// How a product is computed, which follows from its shape.
+/// The method that computes a matrix product. It is chosen from the operands' shapes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kernel {
     /// The result is one value.
@@ -51,12 +51,13 @@ pub(crate) fn dense_bytes(rows: usize, columns: usize) -> u64 {
     array_bytes(rows.saturating_mul(columns))
 }
 
+/// The bytes of a CSR matrix: its values, its column indices and its 64-bit row offsets.
 pub(crate) fn sparse_bytes(rows: usize, nonzeros: usize) -> u64 {
     array_bytes(nonzeros).saturating_mul(2).saturating_add(8 * (rows as u64 + 1))
 }
 
-/// A product in the form that devices compute: a sparse operand is on the left, and of two dense operands the
-/// narrower is on the right. Since AB = (BᵀAᵀ)ᵀ, every product can be put in that form.
+/// A product in the form that devices compute: if only one operand is sparse it is on the left, and if both are dense
+/// the narrower is on the right. Since AB = (BᵀAᵀ)ᵀ, every product can be put in that form.
 #[derive(Clone, Copy)]
 pub(super) struct CanonicalProduct<'a> {
     pub left: Operand<'a>,
@@ -93,6 +94,7 @@ impl<'a> CanonicalProduct<'a> {
         self.right.is_sparse()
     }
 
+    /// Whether any dimension is 0, so that there is nothing to sum.
     pub fn is_empty(&self) -> bool {
         [self.left.rows(), self.left.columns(), self.right.columns()].contains(&0)
     }
@@ -111,7 +113,7 @@ impl<'a> CanonicalProduct<'a> {
         }
     }
 
-    /// Upper bounds on the nonzeros in a row and in a column of `left` times `right`.
+    /// Upper bounds on the number of nonzeros in a row and in a column of `left` times `right`.
     pub fn max_lengths(&self) -> MaxLengths {
         let max_row_length =
             |left: Operand, right: Operand| (left.max_row_length() * right.max_row_length()).min(right.columns());

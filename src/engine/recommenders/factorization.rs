@@ -47,7 +47,7 @@ impl Factorization {
     }
 }
 
-/// Whether a copy of the best round's factors is kept.
+/// Whether early stopping needs a copy of the best round's factors.
 fn keeps_best(schedule: Schedule, has_valid: bool) -> bool {
     schedule.early_stopping > 0 && has_valid && schedule.rounds > schedule.eval_every
 }
@@ -71,14 +71,15 @@ impl Algorithm for Factorization {
         let warm_start =
             initial_model.map(|model| WarmStart::new(&model, log, &problem.shape, units)).transpose()?.flatten();
         warm_start.iter().try_for_each(|start| start.write_initial_factors(trainer.as_mut()))?;
-        // A warm start takes no checkpoints. A checkpoint omits the factors that the model file holds, but after a warm
-        // start that file holds blended factors instead.
+        // A warm start (from `model.init`) takes no checkpoints. The final checkpoint relies on the model file for the
+        // trained factors, but after a warm start `limit_change` blends those with the initial model's.
         let checkpointing = if warm_start.is_some() { Checkpointing::default() } else { checkpointing };
         let buckets = problem.row_buckets(device);
         let prepare_seconds = started.elapsed().as_secs_f64();
 
         let mut evaluator = RankingEvaluator::new(log, &metrics, params, layout, units);
-        let ready = evaluator.build_ready_report(0, Vec::new());
+        let ready = evaluator.build_ready_report(/* predicted_bytes */ 0, Vec::new());
+        // There is a baseline only if there are validation pairs.
         if keeps_best(params.schedule, !ready.baseline.is_empty()) {
             // Allocate the copy of the best factors now, so that a run without the memory for it fails before it
             // starts.
@@ -114,6 +115,7 @@ impl Algorithm for Factorization {
 
         let [mut users, mut items] = trainer.finish()?;
         if units.is_scaled() {
+            // Undo the scaling of the ratings. The users' bias is in column `factors`, and the items' in the next.
             units.restore(&mut users, factors, factors);
             units.restore(&mut items, factors, factors + 1);
         }
@@ -175,7 +177,7 @@ impl<'a> Problem<'a> {
         if let Method::Als(als) = &self.method { als.units } else { RatingUnits::NONE }
     }
 
-    /// A histogram of the row lengths, for display.
+    /// A histogram of the number of interactions per user (and for ALS, per item), for display.
     fn row_buckets(&self, device: &dyn Device) -> Vec<RowBucket> {
         match &self.method {
             Method::Als(als) => {

@@ -1,5 +1,6 @@
-//! Recommender models, trained on a log of user-item interactions. ALS and BPR are written once against the operations
-//! in [`device`]. SVD, item neighbours and the graph filter are written against matrix products.
+//! Recommender models, trained on an interaction log (rows of users and items). ALS and BPR are written once for the
+//! CPU and the GPU, against the operations in [`device`]. SVD, item neighbours and the graph filter are written against
+//! matrix products.
 
 mod advice;
 mod algorithm;

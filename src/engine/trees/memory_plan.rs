@@ -114,7 +114,7 @@ impl MemoryPlan {
                     paging.streaming(problem_size, memory_plan.max_pool_slots),
                 );
                 let cost = streaming.round_bytes
-                    + paging::steps(&problem_size.shape, memory_plan.max_pool_slots) * streaming.page_bytes;
+                    + paging::steps_per_round(&problem_size.shape, memory_plan.max_pool_slots) * streaming.page_bytes;
                 (
                     cost,
                     memory_plan,

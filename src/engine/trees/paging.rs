@@ -1,7 +1,9 @@
-//! Out-of-core training: decides which rows' bins stay on the device, and cuts the rest into pages to stream.
+//! Out-of-core training: decides which rows' bin indices stay on the device (are resident), and cuts the rest into
+//! pages to stream.
 //!
-//! The host keeps the table in the device's layout. Each run slices it again by bytes, since sparse rows differ in
-//! size and the memory plan knows only their total.
+//! The host keeps the table in the device's layout, as stored pages (ranges of rows). Each run cuts those into slices
+//! of about `page_bytes`, which are the pages that it streams. It cuts by bytes, since sparse rows differ in size and
+//! the memory plan knows only their total.
 
 use std::ops::Range;
 
@@ -13,48 +15,52 @@ use crate::engine::memory::{Footprint, Purpose, Size, Streaming, streaming};
 /// The alignment of a page slice on the device, in bytes.
 const ALIGNMENT: usize = 128;
 
-/// The sizes of the streamed pages, their ring of buffers and the resident part.
+/// The sizes of the streamed pages, of the ring of device buffers that they pass through, and of the resident rows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Paging {
     /// The bytes of the training rows' bins, and of the validation rows'.
-    bins: [u64; 2],
+    bin_bytes: [u64; 2],
     page_bytes: u64,
     /// The size of one buffer: a page, plus the slack needed to end on a multiple of `slice_row_multiple`.
     buffer_bytes: u64,
+    /// The number of buffers in the ring.
     pub buffers: usize,
     resident_pages: u64,
 }
 
-/// A range of rows from one of the table's stored pages. On the device, the dense groups come first, then the
-/// sparse row offsets and then the sparse entries.
+/// A range of rows from one of the table's stored pages. On the device, the dense features' bin indices come first,
+/// then the sparse row offsets and then the sparse entries.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct PageSlice {
     /// The index of the stored page.
     pub source: usize,
+    /// The slice's own rows.
     pub page: Page,
     /// A range of the stored page's sparse entries.
     pub entries: Range<usize>,
     /// The byte offsets, within the slice, of the sparse row offsets and of the sparse entries.
-    pub starts_at: usize,
-    pub entries_at: usize,
+    pub row_starts_offset: usize,
+    pub entries_offset: usize,
     pub bytes: usize,
 }
 
-/// Slices begin at multiples of this many rows. Sparse rows can be so long that 32 would make the buffers too
-/// large.
+/// Slices are made of whole row groups, of this many rows each. Sparse rows can be so long that 32 would make the
+/// buffers too large.
 fn slice_row_multiple(layout: &LayoutDimensions) -> usize {
     if layout.sparse > 0 { 4 } else { 32 }
 }
 
 impl Paging {
     /// The paging that needs the least memory, with no resident pages.
-    pub fn minimal(layout: &LayoutDimensions, bins: [u64; 2]) -> Self {
-        let page_bytes = streaming::page_bytes(bins[0] + bins[1]);
-        let step_bytes = slice_row_multiple(layout) * (layout.row_bytes + 8 + 4 * layout.sparse);
+    pub fn minimal(layout: &LayoutDimensions, bin_bytes: [u64; 2]) -> Self {
+        let page_bytes = streaming::page_bytes(bin_bytes[0] + bin_bytes[1]);
+        // A row takes at most its dense bytes, an 8-byte row offset, and a 4-byte entry for each sparse feature.
+        let row_group_bytes = slice_row_multiple(layout) * (layout.row_bytes + 8 + 4 * layout.sparse);
+        // Room to pad the dense rows to a multiple of 32, for the final row offset, and for alignment.
         let padding = 32 * layout.row_bytes + 8 + ALIGNMENT;
-        let buffer_bytes = (page_bytes + (step_bytes + padding) as u64).next_multiple_of(ALIGNMENT as u64);
+        let buffer_bytes = (page_bytes + (row_group_bytes + padding) as u64).next_multiple_of(ALIGNMENT as u64);
         Self {
-            bins,
+            bin_bytes,
             page_bytes,
             buffer_bytes,
             buffers: streaming::choose_buffer_count(buffer_bytes, 0).0,
@@ -78,7 +84,7 @@ impl Paging {
     }
 
     fn pages(&self) -> u64 {
-        (self.bins[0] + self.bins[1]).div_ceil(self.page_bytes)
+        (self.bin_bytes[0] + self.bin_bytes[1]).div_ceil(self.page_bytes)
     }
 
     /// The maximum number of slices that a stored page is cut into: a resident one, full streamed pages, and a
@@ -87,25 +93,26 @@ impl Paging {
         self.pages() as usize + 2
     }
 
-    pub fn resident(&self) -> Size<u8> {
+    pub fn resident_size(&self) -> Size<u8> {
         Purpose::Bins.of((self.resident_pages * self.page_bytes) as usize)
     }
 
-    pub fn ring(&self) -> Size<u8> {
+    pub fn ring_size(&self) -> Size<u8> {
         Purpose::Buffers.of(self.buffers * self.buffer_bytes as usize)
     }
 
     pub fn footprint(&self) -> Footprint {
-        self.resident().footprint() + self.ring().footprint()
+        self.resident_size().footprint() + self.ring_size().footprint()
     }
 
-    /// The streaming statistics, with the bytes copied in a round whose trees are as large as the settings allow.
+    /// The streaming statistics. `round_bytes` is the bytes copied in a round whose trees are as large as the settings
+    /// allow.
     pub fn streaming(&self, problem_size: &ProblemSize, max_pool_slots: u32) -> Streaming {
-        let Self { bins: [train, valid], page_bytes, resident_pages, .. } = *self;
-        let passes =
-            steps(&problem_size.shape, max_pool_slots) + u64::from(problem_size.rows.objective.refits_leaves());
+        let Self { bin_bytes: [train, valid], page_bytes, resident_pages, .. } = *self;
+        let passes = steps_per_round(&problem_size.shape, max_pool_slots)
+            + u64::from(problem_size.rows.objective.refits_leaves());
         let [streamed_train_bytes, streamed_bytes] =
-            [train, train + valid].map(|bytes| bytes.saturating_sub(self.resident().bytes()));
+            [train, train + valid].map(|bytes| bytes.saturating_sub(self.resident_size().bytes()));
         let round_bytes = passes.saturating_mul(streamed_train_bytes).saturating_add(streamed_bytes);
         let (pages, pinned_bytes) = (self.pages(), train + valid);
         Streaming { pages, resident_pages, page_bytes, pinned_bytes, round_bytes, bytes_per_second: None }
@@ -120,21 +127,23 @@ impl Paging {
         pages: &[Page],
         entries_before: impl Fn(usize, usize) -> usize,
     ) -> [Vec<PageSlice>; 2] {
-        let (mut resident, mut streamed, mut remaining_bytes) = (Vec::new(), Vec::new(), self.resident().len);
+        let (mut resident, mut streamed, mut remaining_bytes) = (Vec::new(), Vec::new(), self.resident_size().len);
         for (source, stored_page) in pages.iter().enumerate() {
-            let slice_of = |from: usize, steps: usize| {
-                let to = stored_page.rows.min(from + steps * slice_row_multiple(layout));
+            let slice_of = |from: usize, row_groups: usize| {
+                let to = stored_page.rows.min(from + row_groups * slice_row_multiple(layout));
                 let page = Page { first: stored_page.first + from, rows: to - from, ..*stored_page };
                 let entries = entries_before(source, from)..entries_before(source, to);
-                let starts_at = page.padded_rows() * layout.row_bytes;
-                let entries_at = starts_at + if layout.sparse > 0 { 8 * (page.rows + 1) } else { 0 };
-                let bytes = (entries_at + 4 * entries.len()).next_multiple_of(ALIGNMENT);
-                PageSlice { source, page, entries, starts_at, entries_at, bytes }
+                let row_starts_offset = page.padded_rows() * layout.row_bytes;
+                let entries_offset = row_starts_offset + if layout.sparse > 0 { 8 * (page.rows + 1) } else { 0 };
+                let bytes = (entries_offset + 4 * entries.len()).next_multiple_of(ALIGNMENT);
+                PageSlice { source, page, entries, row_starts_offset, entries_offset, bytes }
             };
             let longest_slice = |from: usize, bytes: usize| {
-                let max_steps = (stored_page.rows - from).div_ceil(slice_row_multiple(layout));
-                let steps = streaming::largest_that_fits(max_steps, |steps| slice_of(from, steps).bytes <= bytes);
-                (steps > 0).then(|| slice_of(from, steps))
+                let max_row_groups = (stored_page.rows - from).div_ceil(slice_row_multiple(layout));
+                let row_groups = streaming::largest_that_fits(max_row_groups, |row_groups| {
+                    slice_of(from, row_groups).bytes <= bytes
+                });
+                (row_groups > 0).then(|| slice_of(from, row_groups))
             };
             let mut from = 0;
             if let Some(resident_slice) = longest_slice(0, remaining_bytes).filter(|_| streamed.is_empty()) {
@@ -150,8 +159,9 @@ impl Paging {
     }
 }
 
-/// The approximate number of steps in a round of full trees. Each step is a pass over the training rows.
-pub fn steps(shape: &TreeShape, max_pool_slots: u32) -> u64 {
+/// The approximate number of growth steps in a round whose trees are as large as the settings allow. A step expands a
+/// batch of nodes in one pass over the training rows. `max_pool_slots` is the most histograms that can be held at once.
+pub fn steps_per_round(shape: &TreeShape, max_pool_slots: u32) -> u64 {
     let lanes = shape.lanes.min(max_pool_slots as usize);
     let tasks_per_step = shape.max_tasks().min(max_pool_slots as usize / 2).max(1);
     let leaves = if shape.max_leaves > 0 {
@@ -184,7 +194,7 @@ mod tests {
                 ..LayoutDimensions::default()
             };
             let pages = Page::divide(1 + draw(3, 9000), draw(4, 3) * draw(5, 2000), [1100, 1 << 30][draw(6, 2)]);
-            // The longest rows lie together.
+            // The longest rows are consecutive, in one run of 300.
             let length = |row: usize| if row / 300 == draw(7, 9) { sparse } else { sparse / 100 };
             let entry_starts = |page: &Page| {
                 let ends = page.row_range().scan(0, |end, row| {
@@ -194,9 +204,10 @@ mod tests {
                 Vec::from_iter(std::iter::once(0).chain(ends))
             };
             let starts = Vec::from_iter(pages.iter().map(entry_starts));
-            let bins = stored_bytes(&layout, pages.iter().zip(&starts).map(|(page, starts)| (page, starts[page.rows])));
+            let bin_bytes =
+                stored_bytes(&layout, pages.iter().zip(&starts).map(|(page, starts)| (page, starts[page.rows])));
             let (minimal_paging, spare) =
-                (Paging::minimal(&layout, bins), draw(8, 1 + (bins[0] + bins[1]) as usize) as u64);
+                (Paging::minimal(&layout, bin_bytes), draw(8, 1 + (bin_bytes[0] + bin_bytes[1]) as usize) as u64);
             let paging = minimal_paging.with_spare(spare);
             assert!(paging.footprint().bytes() <= minimal_paging.footprint().bytes() + spare, "seed {seed}");
 
@@ -213,8 +224,8 @@ mod tests {
                     .chunk_by(|a, b| a.source == b.source)
                     .all(|slices| slices.len() <= paging.max_slices_per_page())
             );
-            assert!(streamed.iter().all(|slice| slice.bytes * paging.buffers <= paging.ring().len), "seed {seed}");
-            let unused_bytes = paging.resident().len - resident.iter().map(|slice| slice.bytes).sum::<usize>();
+            assert!(streamed.iter().all(|slice| slice.bytes * paging.buffers <= paging.ring_size().len), "seed {seed}");
+            let unused_bytes = paging.resident_size().len - resident.iter().map(|slice| slice.bytes).sum::<usize>();
             assert!(unused_bytes as u64 <= paging.buffer_bytes - paging.page_bytes, "seed {seed}");
         }
     }

@@ -1,7 +1,8 @@
-//! Encodes a model's trees on several threads, for its file and for its hash. A GPU grows millions of nodes a second, and
-//! one thread would take longer to write them as text.
+//! Encodes (serialises) a model's trees on several threads, for the model's file and for its hash. A GPU grows millions
+//! of nodes a second, and one thread would take longer to write them as text.
 //!
-//! The threads end with each call. rayon's would not, and Python programs may load or pickle a model before a fork.
+//! It uses scoped threads, which end with each call, instead of rayon's, which live on. A Python program may load or
+//! pickle a model and then fork, and the child would inherit a pool with no threads.
 
 use std::convert::Infallible;
 use std::sync::mpsc;
@@ -21,6 +22,7 @@ pub fn try_encode_chunks<Encoded: Send, Failure>(
     encode: impl Fn(&[Tree]) -> Encoded + Sync,
     mut consume: impl FnMut(Encoded) -> Result<(), Failure>,
 ) -> Result<(), Failure> {
+    // A chunk ends with the tree that brings it to `CHUNK_NODES` nodes.
     let mut node_count = 0;
     let chunks = Vec::from_iter(trees.chunk_by(|tree, _| {
         node_count = if node_count >= CHUNK_NODES { 0 } else { node_count } + tree.0.len();

@@ -8,23 +8,26 @@ use super::spec::Spec;
 use crate::engine::metrics::Loss;
 use crate::support::math::clamp;
 
-/// The bits of the smallest normal f32. Tags start here, so that none is subnormal.
+/// The bits of the smallest normal f32. A leaf's tag is the float whose bits are this plus the leaf's index, so that no
+/// tag is subnormal.
 const FIRST_NORMAL: u32 = 1 << 23;
 
-/// A node of the tree being refitted. A leaf may have no record in the node table.
+/// A node of the tree being refitted. `record` is its index in the grower's table of `Node`s. A leaf may have none, and
+/// is then stored only in its parent's `child_values`.
 #[derive(Clone, Copy)]
 struct RefitTreeNode {
     record: Option<NodeId>,
-    /// The parent's record, and which child of the parent this is.
+    /// The parent's record, and which child of the parent this is: 0 for left, 1 for right.
     parent: Option<(NodeId, usize)>,
     /// The index of its left child, if it splits.
     left: Option<usize>,
     weight: f32,
     value: f32,
+    /// The minimum and the maximum of `value` that the monotone constraints allow.
     bounds: [f32; 2],
 }
 
-/// The round's one tree, breadth first.
+/// The nodes of the tree being refitted, breadth first. These losses grow one tree per round.
 pub struct RefitTree(Vec<RefitTreeNode>);
 
 impl RefitTree {
@@ -56,13 +59,13 @@ impl RefitTree {
 
     /// The index of the leaf that a tag encodes.
     #[inline(always)]
-    pub fn of_tag(tag: f32) -> usize {
+    pub fn leaf_of_tag(tag: f32) -> usize {
         (tag.to_bits() - FIRST_NORMAL) as usize
     }
 
-    /// Writes the final values to `nodes`. `steps` has each leaf's [`best_step`]. An inner node gets the weighted
+    /// Writes the final values to `nodes`. `leaf_steps` has each leaf's [`best_step`]. An inner node gets the weighted
     /// mean of its leaves, and a monotone split bounds its two subtrees at the midpoint of their means.
-    pub fn set_leaf_values(self, nodes: &mut [Node], steps: &[f64], spec: &Spec) {
+    pub fn set_leaf_values(self, nodes: &mut [Node], leaf_steps: &[f64], spec: &Spec) {
         let Self(mut tree) = self;
         for index in (0..tree.len()).rev() {
             let weight = |index: usize| f64::from(tree[index].weight);
@@ -72,13 +75,15 @@ impl RefitTree {
                     (weighted_value(left) + weighted_value(left + 1)) / (weight(left) + weight(left + 1))
                 }
                 None if weight(index) == 0.0 => 0.0,
-                None => steps[index] * (weight(index) / (weight(index) + spec.rules.l2)) * spec.rules.learning_rate,
+                None => {
+                    leaf_steps[index] * (weight(index) / (weight(index) + spec.rules.l2)) * spec.rules.learning_rate
+                }
             };
             tree[index].value = value as f32;
         }
         for index in 0..tree.len() {
             let RefitTreeNode { record, left, value, bounds, .. } = tree[index];
-            // Adding zero turns −0 into 0, which hashes differently.
+            // Adding zero turns −0 into 0, since the two would give different model hashes.
             tree[index].value = clamp(value, bounds) + 0.0;
             tree[index].write(nodes);
             if let Some((id, left)) = record.zip(left) {
@@ -103,12 +108,12 @@ impl RefitTreeNode {
     }
 }
 
-/// The weighted quantile of a leaf's residuals; if several are equally good, the one nearest to 0. For Huber loss,
-/// the median plus the mean of the clipped deviations from it.
+/// A leaf's step, which is its best value before shrinkage: the weighted quantile of its residuals; if several are
+/// equally good, the one nearest to 0. For Huber loss, the median plus the mean of the clipped deviations from it.
 pub fn best_step<T>(loss: Loss, rows: &mut [T], residual: impl Fn(&T) -> f32, weight: impl Fn(&T) -> u64) -> f64 {
-    let total: u64 = rows.iter().map(&weight).sum();
+    let total_weight: u64 = rows.iter().map(&weight).sum();
     let negative_weight: u64 = rows.iter().filter(|row| residual(row) < 0.0).map(&weight).sum();
-    let quantile = quantile_target(loss, total, negative_weight).map_or(0.0, |target_weight| {
+    let quantile = quantile_target(loss, total_weight, negative_weight).map_or(0.0, |target_weight| {
         residual(select(rows, target_weight, |one, other| residual(one).total_cmp(&residual(other)), &weight))
     });
     if !loss.has_huber_leaves() {
@@ -118,15 +123,17 @@ pub fn best_step<T>(loss: Loss, rows: &mut [T], residual: impl Fn(&T) -> f32, we
         loss,
         quantile,
         rows.iter().map(|row| clipped_deviation(loss, residual(row) - quantile, weight(row))).sum(),
-        total,
+        total_weight,
     )
 }
 
-/// The cumulative weight at which a leaf's quantile lies, or `None` if a step of 0 is equally good.
-pub fn quantile_target(loss: Loss, total: u64, negative_weight: u64) -> Option<u64> {
-    let exact_target = f64::from(loss.leaf_quantile()) * total as f64;
-    let (lower, upper) = ((exact_target.ceil() as u64).max(1).min(total), (exact_target as u64 + 1).min(total));
-    (total > 0 && !(lower..upper).contains(&negative_weight)).then_some(if negative_weight >= upper {
+/// The cumulative weight at which a leaf's quantile lies, or `None` if a step of 0 is equally good. `negative_weight`
+/// is the total weight of the rows with negative residuals.
+pub fn quantile_target(loss: Loss, total_weight: u64, negative_weight: u64) -> Option<u64> {
+    let fractional_target = f64::from(loss.leaf_quantile()) * total_weight as f64;
+    let (lower, upper) =
+        ((fractional_target.ceil() as u64).max(1).min(total_weight), (fractional_target as u64 + 1).min(total_weight));
+    (total_weight > 0 && !(lower..upper).contains(&negative_weight)).then_some(if negative_weight >= upper {
         upper
     } else {
         lower
@@ -141,8 +148,8 @@ pub fn clipped_deviation(loss: Loss, distance: f32, weight: u64) -> i64 {
 }
 
 /// The Huber step, from a leaf's sum of [`clipped_deviation`] and its total weight.
-pub fn huber_step(loss: Loss, median: f32, deviation_sum: i64, total: u64) -> f64 {
-    f64::from(median) + f64::from(loss.parameter) * (deviation_sum as f64 / total.max(1) as f64)
+pub fn huber_step(loss: Loss, median: f32, deviation_sum: i64, total_weight: u64) -> f64 {
+    f64::from(median) + f64::from(loss.parameter) * (deviation_sum as f64 / total_weight.max(1) as f64)
 }
 
 /// Weighted quickselect: the first item in order at which the cumulative weight reaches `target_weight`, which is
@@ -175,6 +182,7 @@ mod tests {
 
     #[test]
     fn a_step_is_the_weighted_quantile_nearest_to_zero() {
+        // Each row is a residual and its weight. `parameter` is the quantile, or the delta of Huber loss.
         let step = |objective, parameter, rows: &[(f32, u64)]| {
             best_step(Loss { objective, parameter }, &mut rows.to_vec(), |row| row.0, |row| row.1 << 20)
         };

@@ -1,4 +1,4 @@
-//! How a run's validation rows were chosen, and the label for that method that is shown beside every score.
+//! How a run's validation rows were chosen, and the name for that method that is shown beside every score.
 
 use serde::{Deserialize, Serialize};
 
@@ -86,15 +86,17 @@ impl Split {
 }
 
 impl Record {
+    /// See [`Split::name`].
     pub fn split_name(&self) -> Option<&'static str> {
         self.split.as_ref().map(Split::name)
     }
 
+    /// See [`Split::to_text`].
     pub fn split_text(&self) -> Option<String> {
         self.split.as_ref().map(Split::to_text)
     }
 
-    /// How the out-of-time score was measured, if it was.
+    /// How the out-of-time score (from training on earlier rows and scoring later ones) was measured, if it was.
     pub fn out_of_time_text(&self) -> Option<String> {
         let settings = if self.has_untuned_curves() { " with the untuned settings" } else { "" };
         Some(self.out_of_time.as_ref()?.to_text() + settings)

@@ -83,7 +83,7 @@ pub fn prepare(
     refit::check_refit_data(record, prepared.hash())?;
     prepared.describe_in(record);
     record.split = Split::from_config(config);
-    let checkpoint = if record.resuming.is_some() { store.checkpoint(record)? } else { None };
+    let checkpoint = if record.resuming.is_some() { store.load_checkpoint(record)? } else { None };
     let checkpoint = checkpoint.filter(|checkpoint| checkpoint.position.has_needed_best_round(config.schedule()));
     // Check now, while a failure still leaves the run unchanged.
     checkpoint.iter().try_for_each(|checkpoint| checkpoint.position.check_within(config.model.rounds))?;

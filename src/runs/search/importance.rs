@@ -1,9 +1,9 @@
 //! Estimates each setting's importance from a search's trials.
 //!
-//! The trials' ranks are fitted as a sum of one effect for each setting, by backfitting. A setting's importance is its
-//! fraction of the variance that the effects explain beyond chance. These are the main effects of functional ANOVA (Hutter
-//! et al., 2014, "An Efficient Approach for Assessing Hyperparameter Importance"). Ranks keep one terrible trial from
-//! deciding everything.
+//! The trials are ranked by loss, and each rank is modelled as a sum of one effect for each setting, fitted by
+//! backfitting. A setting's importance is its fraction of the variance that the effects explain beyond chance. These
+//! are the main effects of functional ANOVA (Hutter et al., 2014, "An Efficient Approach for Assessing Hyperparameter
+//! Importance"). Ranks keep one terrible trial from deciding everything.
 
 use indexmap::{IndexMap, IndexSet};
 use serde::Serialize;
@@ -12,7 +12,7 @@ use serde_json::Value;
 use crate::config::SettingMap;
 
 const MIN_TRIALS: usize = 4;
-/// A numeric setting with more distinct values than this is divided into this many groups of equal size.
+/// A numeric setting with more distinct values than this is divided into this many groups by quantile.
 const MAX_GROUPS: usize = 4;
 const BACKFITTING_PASSES: usize = 10;
 
@@ -24,7 +24,8 @@ pub struct Importance {
     pub fraction: f64,
 }
 
-/// Each setting that all the trials have and that varies, most important first. `trials` has their values and losses.
+/// The importance of each setting that every trial has and that varies, most important first. `trials` has each trial's
+/// setting values and its loss.
 pub fn importance(trials: &[(&SettingMap, f64)]) -> Vec<Importance> {
     if trials.len() < MIN_TRIALS {
         return Vec::new();
@@ -52,9 +53,10 @@ pub fn importance(trials: &[(&SettingMap, f64)]) -> Vec<Importance> {
     }
 
     let sum_of_squares = |values: &[f64]| values.iter().map(|value| value * value).sum::<f64>();
+    // The number of groups minus one.
     let degrees_of_freedom = |groups: &Vec<usize>| groups.iter().copied().max().unwrap_or(0) as f64;
-    // With many settings and few trials the fit leaves almost no degrees of freedom, and every effect would look like
-    // noise.
+    // The divisor is at least half the number of trials. With many settings and few trials the fit leaves almost no
+    // degrees of freedom, and every effect would otherwise look like noise.
     let noise_variance = sum_of_squares(&residuals)
         / (trial_count - 1.0 - groups_by_setting.values().map(degrees_of_freedom).sum::<f64>()).max(trial_count / 2.0);
     let variance_beyond_chance = |(groups, effect): (&Vec<usize>, &Vec<f64>)| {
@@ -81,16 +83,16 @@ fn rank_of_each(values: &[f64]) -> Vec<f64> {
     values.iter().map(rank).collect()
 }
 
-/// Each value's group, numbered by first appearance.
+/// Each value's group, numbered by first appearance. A group is a distinct value, or a quantile range of numbers.
 fn group_of_each(values: &[&Value]) -> Vec<usize> {
-    let mut labels = Vec::from_iter(values.iter().map(|value| value.to_string()));
+    let mut group_keys = Vec::from_iter(values.iter().map(|value| value.to_string()));
     let numbers: Option<Vec<f64>> = values.iter().map(|value| value.as_f64()).collect();
-    if let Some(numbers) = numbers.filter(|_| IndexSet::<_>::from_iter(&labels).len() > MAX_GROUPS) {
+    if let Some(numbers) = numbers.filter(|_| IndexSet::<_>::from_iter(&group_keys).len() > MAX_GROUPS) {
         let group = |rank: f64| (rank as usize * MAX_GROUPS / numbers.len()).to_string();
-        labels = rank_of_each(&numbers).into_iter().map(group).collect();
+        group_keys = rank_of_each(&numbers).into_iter().map(group).collect();
     }
-    let mut distinct_labels = IndexSet::new();
-    labels.into_iter().map(|label| distinct_labels.insert_full(label).0).collect()
+    let mut distinct_keys = IndexSet::new();
+    group_keys.into_iter().map(|group_key| distinct_keys.insert_full(group_key).0).collect()
 }
 
 /// For each value, the mean of its group.

@@ -1,9 +1,9 @@
 //! Validates one config after another on the same prepared folds.
 //!
 //! With [`Config::pools_folds`], early stopping runs on the mean of the folds' curves, as in XGBoost's `cv`. Stopping
-//! each fold at its own best round would fit the noise in its validation rows, and make the score too good. The folds
-//! are trained up to a common round, which is raised until the mean curve stops. The result does not
-//! depend on those intermediate rounds.
+//! each fold at its own best round would fit the noise in its validation rows, and make the score too good. Instead,
+//! the folds are pooled: they are all trained up to a common round, which is raised until early stopping ends the mean
+//! curve. The result does not depend on how far the common round is raised each time.
 
 use serde::{Deserialize, Serialize};
 
@@ -41,7 +41,7 @@ pub struct Fold {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct TrainedFold {
     pub model: Model,
-    /// Every round that `model` holds, from the first.
+    /// The scores of every round that `model` holds, from round 1.
     pub curve: Vec<Round>,
 }
 
@@ -54,7 +54,7 @@ pub struct Validated {
     pub ending: Option<Ending>,
     /// Each fold's predictions for its validation rows, at that fold's `best_round`.
     pub held_out: HeldOut,
-    /// The scores of `held_out`, and the means of the folds' scores on their training rows.
+    /// The validation scores are those of `held_out` as a whole. The training scores are means over the folds.
     pub pooled: Metrics,
     /// The means of the folds' baselines.
     pub baseline: Scores,
@@ -80,7 +80,7 @@ pub struct Folds<'a> {
 pub(super) enum Trainers<'a> {
     /// The calling thread trains one fold after another.
     CurrentThread(FoldTrainer<'a>),
-    /// Other threads train several at once. The number is the priority of their jobs.
+    /// Other threads train several at once. The number is the priority of their jobs, of which the lowest starts first.
     Pool(&'a TrainerPool, u32),
 }
 
@@ -103,8 +103,8 @@ struct FoldResult {
     cost: RoundCost,
 }
 
-/// The predictions of a run's first model for its validation rows. `None` if there are no such rows, or if training ran
-/// out of memory, after which another allocation would fail too.
+/// The validation predictions of the model that a run trains first, which is the last fold's. `None` if there are no
+/// such rows, or if training ran out of memory, after which another allocation would fail too.
 pub fn predict_last_fold(
     session: &Session,
     loaded: &LoadedDataset,
@@ -159,7 +159,7 @@ impl<'a> Folds<'a> {
         TrainerPool::run(rows, session, plan, |pool| work(&mut Folds::on_pool(pool, 0)))
     }
 
-    /// The peak memory of the models that have been trained.
+    /// The peak memory used in training the folds. Without a pool, this also resets the peak.
     pub fn take_peak_bytes(&self) -> u64 {
         match &self.trainers {
             Trainers::CurrentThread(trainer) => trainer.session.take_peak_bytes(),
@@ -170,13 +170,13 @@ impl<'a> Folds<'a> {
     /// Trains the last fold, with its own early stopping.
     pub fn train_last_fold(&mut self, params: &TreeParams, observer: &mut dyn Observer) -> Result<TrainedFold> {
         let task = FoldTask { index: self.count - 1, params: params.clone(), trained: None, best_round: None };
-        let trained = self.map(vec![task], train_fold, &mut |_| {}, observer)?.pop();
+        let trained = self.run_tasks(vec![task], train_fold, &mut |_| {}, observer)?.pop();
         trained.ok_or_else(|| Error::other("the fold was not trained"))
     }
 
-    /// Trains and scores `config` on every fold. Its `auto` settings must have been resolved, and it must read and
-    /// split the data as the folds' own config did. `last_fold` is that fold's training under `config`, if it has been
-    /// done. `on_fold` is called with the index of each fold that is about to be trained.
+    /// Trains and scores `config` on every fold. The config's `auto` settings must have been resolved, and it must read
+    /// and split the data like the config that made the folds. Pass `last_fold` if the last fold has already been
+    /// trained with `config`. `on_fold` is called with the index of each fold that is about to be trained.
     pub fn validate(
         &mut self,
         config: &Config,
@@ -208,7 +208,7 @@ impl<'a> Folds<'a> {
             }
         };
         let results =
-            self.map(folds.into_iter().enumerate().map(task).collect(), score_fold, on_untrained_fold, observer)?;
+            self.run_tasks(folds.into_iter().enumerate().map(task).collect(), score_fold, on_untrained_fold, observer)?;
         Ok(Validated::of(results, &metrics, ending))
     }
 
@@ -218,7 +218,7 @@ impl<'a> Folds<'a> {
     }
 
     /// Does `work` for each task, on this thread or on the pool, and returns the results in order.
-    fn map<Output: Send + 'static>(
+    fn run_tasks<Output: Send + 'static>(
         &mut self,
         tasks: Vec<FoldTask>,
         work: Work<FoldTask, Output>,
@@ -255,7 +255,8 @@ impl<'a> Folds<'a> {
         let mut common_round = last_fold.curve.len() as u32;
         let mut fold_states = self.initial_fold_states(last_fold);
         loop {
-            // A patience that never runs out, rather than none, lets a fold that diverges keep its earlier rounds.
+            // Early stopping stays on, with a patience that never runs out, because that lets a fold that diverges keep
+            // its earlier rounds.
             let common_schedule = Schedule { rounds: common_round, early_stopping: MAX_ROUNDS, ..schedule };
             let params = TreeParams { schedule: common_schedule, ..params.clone() };
             let mut tasks = Vec::new();
@@ -264,11 +265,12 @@ impl<'a> Folds<'a> {
                     tasks.push(FoldTask { index, params: params.clone(), trained: trained.take(), best_round: None });
                 }
             }
-            let mut extended_folds = self.map(tasks, train_fold, on_fold, observer)?.into_iter();
+            let mut extended_folds = self.run_tasks(tasks, train_fold, on_fold, observer)?.into_iter();
             let folds =
                 Vec::from_iter(fold_states.into_iter().filter_map(|trained| trained.or_else(|| extended_folds.next())));
             let curves = Vec::from_iter(folds.iter().map(|fold| &fold.curve[..]));
-            let (best_round, ending) = stop_mean_curve(&curves, metric, schedule);
+            let (best_round, ending) = early_stop_on_mean_curve(&curves, metric, schedule);
+            // Only a fold that has diverged ends before the common round.
             let has_diverged = curves.iter().any(|curve| curve.len() < common_round as usize);
             if ending.is_some() || has_diverged {
                 return Ok((folds, best_round, ending.unwrap_or(Ending::EarlyStopping)));
@@ -294,10 +296,10 @@ fn score_fold(trainer: &mut FoldTrainer, task: FoldTask, observer: &mut dyn Obse
     let PreparedFold { loaded, binned, .. } = trainer.prepare(TrainingRows::Fold(index), &params, observer)?;
     let (scores, held_out) = held_out_predictions(session, (index, loaded, binned), &params, &model, best_round)?;
 
-    let metric_names = training_metrics(&params, model.target().objective)?;
+    let metric_kinds = training_metrics(&params, model.target().objective)?;
     let metrics = Metrics {
-        train: to_scores(&metric_names, &scores.train),
-        valid: to_scores(&metric_names, &scores.valid),
+        train: to_scores(&metric_kinds, &scores.train),
+        valid: to_scores(&metric_kinds, &scores.valid),
         ..Metrics::default()
     };
     let fold =
@@ -311,7 +313,7 @@ fn score_fold(trainer: &mut FoldTrainer, task: FoldTask, observer: &mut dyn Obse
 }
 
 /// Applies early stopping to the mean of the curves. Returns the best round so far, and why training ends if it does.
-fn stop_mean_curve(curves: &[&[Round]], metric: Metric, schedule: Schedule) -> (u32, Option<Ending>) {
+fn early_stop_on_mean_curve(curves: &[&[Round]], metric: Metric, schedule: Schedule) -> (u32, Option<Ending>) {
     let mut stopping = StoppingRule::new(metric, schedule, None);
     let common_length = curves.iter().map(|curve| curve.len()).min().unwrap_or(0) as u32;
     let (mut last_round, mut ending) = (0, None);
@@ -319,7 +321,10 @@ fn stop_mean_curve(curves: &[&[Round]], metric: Metric, schedule: Schedule) -> (
         last_round += 1;
         if stopping.is_scored_round(last_round) {
             let valid = mean_scores(curves.iter().map(|curve| &curve[last_round as usize - 1].valid));
-            ending = stopping.record_round(&Round { round: last_round, seconds: 0.0, train: Vec::new(), valid }, false);
+            ending = stopping.record_round(
+                &Round { round: last_round, seconds: 0.0, train: Vec::new(), valid },
+                /* is_last */ false,
+            );
         }
     }
     (stopping.best().map_or(last_round, |best| best.round), ending)
@@ -373,7 +378,10 @@ mod tests {
     fn early_stopping_uses_the_mean_curve() {
         let (early, late) = (curve(&[5.0, 1.0, 2.0, 6.0, 9.0]), curve(&[9.0, 6.0, 2.0, 1.0, 5.0]));
         let schedule = Schedule { early_stopping: 2, ..Config::default().schedule() };
-        assert_eq!(stop_mean_curve(&[&early, &late], Metric::Rmse, schedule), (3, Some(Ending::EarlyStopping)));
-        assert_eq!(stop_mean_curve(&[&early, &late[..4]], Metric::Rmse, schedule), (3, None));
+        assert_eq!(
+            early_stop_on_mean_curve(&[&early, &late], Metric::Rmse, schedule),
+            (3, Some(Ending::EarlyStopping))
+        );
+        assert_eq!(early_stop_on_mean_curve(&[&early, &late[..4]], Metric::Rmse, schedule), (3, None));
     }
 }

@@ -1,4 +1,5 @@
-//! Trains and scores single models on a table's folds, on one thread's session. It keeps the folds that it has binned.
+//! Trains and scores single models on a table's folds, on one thread's session (its open device). A trainer caches the
+//! folds that it has binned.
 
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -13,10 +14,10 @@ use crate::engine::trees::start::training_metrics;
 use crate::engine::trees::{Binned, Model};
 use crate::support::error::Result;
 
-/// Binned folds stay on the device while they have at most this many cells (rows times columns) together. The
-/// most recently used one always stays.
+/// Binned folds stay on the device as long as their total of cells (rows times columns) is at most this. The most
+/// recently used one always stays.
 const MAX_CACHED_CELLS: usize = 128 << 20;
-/// The maximum host memory for bins that are shared between threads.
+/// The maximum host memory for the binned tables that are shared between threads.
 const MAX_SHARED_BYTES: usize = 1 << 30;
 
 /// The number of binned folds of this size that each of `trainer_count` trainers may keep.
@@ -31,11 +32,11 @@ pub fn max_kept_folds(rows: usize, features: usize, trainer_count: usize) -> usi
 pub enum TrainingRows {
     /// The training rows of the fold at this index.
     Fold(usize),
-    /// All the rows of the final fit.
+    /// The rows of the final fit, which trains again without holding out validation rows.
     All,
 }
 
-/// Everything that the bins of one table depend on.
+/// Everything that a binned table depends on, apart from the data itself.
 #[derive(Clone, PartialEq)]
 struct BinsKey {
     rows: TrainingRows,
@@ -50,7 +51,7 @@ pub struct PreparedFold {
     pub binned: Binned,
 }
 
-/// Bins in host memory, so that only the first thread that needs a fold fits its features and bins it.
+/// Binned folds in host memory, so that only the first thread that needs a fold fits its features and bins it.
 #[derive(Default)]
 pub struct SharedBins {
     /// Oldest first. A slot is locked while it is being filled, and is empty if that failed.
@@ -113,7 +114,8 @@ impl<'a> FoldTrainer<'a> {
         let session = self.session;
         let is_last_fold = index + 1 == self.rows.folds();
         let PreparedFold { loaded, binned, .. } = self.prepare(TrainingRows::Fold(index), params, observer)?;
-        // Only the last fold's curves are shown. The others serve early stopping, which needs just the first metric.
+        // Only the last fold's curves are shown. The other folds' curves are only for early stopping, which needs just
+        // the first metric.
         let mut params = params.clone();
         if !is_last_fold {
             params.metrics = training_metrics(&params, loaded.dataset.target.objective)?;
@@ -179,7 +181,7 @@ impl<'a> FoldTrainer<'a> {
             return;
         };
         let rows = data.train_targets.len() + data.valid_targets.len();
-        // A memory budget allows for only one fold at a time.
+        // Under a memory budget, keep only one fold at a time.
         let max_folds = if params.memory_budget.is_some() {
             1
         } else {
@@ -188,6 +190,7 @@ impl<'a> FoldTrainer<'a> {
         self.prepared_folds.drain(..(self.prepared_folds.len() + 1).saturating_sub(max_folds));
     }
 
+    /// Bins a fold, or restores it from `shared_bins` if it has already been binned.
     fn bin(
         &self,
         key: &BinsKey,
@@ -199,7 +202,7 @@ impl<'a> FoldTrainer<'a> {
         let slot = shared_bins.slot(key);
         let mut shared_bytes = slot.lock().unwrap_or_else(PoisonError::into_inner);
         if !shared_bytes.is_empty() {
-            return self.session.restore(&loaded.dataset, params, &mut shared_bytes.as_slice());
+            return self.session.restore_bins(&loaded.dataset, params, &mut shared_bytes.as_slice());
         }
         let binned = self.session.bin(&loaded.dataset, params, observer)?;
         let mut bytes = Vec::new();

@@ -62,7 +62,7 @@ impl PoolPlan {
             Self::max_useful_trainers((rows.train + rows.valid) * column_count as u64, session.is_gpu())
         };
         let (available_bytes, overhead_bytes) =
-            (session.available_bytes(config.memory.budget)?, session.share_overhead_bytes());
+            (session.available_bytes(config.memory.budget)?, session.concurrent_overhead_bytes());
         let can_share = session.communicator.is_single_rank() && run.streaming.is_none();
         let count_that_fits =
             if can_share { available_bytes / (PEAK_MULTIPLE * run.memory.peak_bytes + overhead_bytes) } else { 1 };

@@ -21,17 +21,20 @@ use crate::support::files;
 use crate::support::warning::{Warning, WarningKind};
 
 const CHECKPOINT: &str = "checkpoint.bin";
-/// A hard link that preserves the model that the checkpoint depends on, while a newer model replaces the model file.
+/// A hard link to the model that the checkpoint depends on. It keeps that model while a newer one replaces the model
+/// file.
 const OLD_MODEL: &str = "checkpoint.model";
 const FORMAT: u32 = 1;
 
 /// A checkpoint of any kind of model.
 pub struct StoredCheckpoint {
+    /// The last round that was trained, and the best one so far.
     pub position: TrainingPosition,
     pub trees: GrownTrees,
     factors: Snapshots,
 }
 
+/// The checkpoint's line of JSON.
 #[derive(Serialize, Deserialize)]
 struct Header<Trees> {
     format: u32,
@@ -45,14 +48,16 @@ struct Header<Trees> {
 #[derive(Serialize, Deserialize)]
 struct ModelFile {
     hash: String,
-    /// The file size also covers the trees after the best round, which the hash does not.
+    /// The file's size. It is checked too, because the hash ignores the trees after the best round.
     bytes: u64,
     best_round: u32,
 }
 
+/// The dimensions of one round's user and item matrices.
 #[derive(Serialize, Deserialize)]
 struct SnapshotShape {
     round: u32,
+    /// The number of values in a row.
     width: usize,
     /// The number of users, and then of items.
     rows: [usize; 2],
@@ -113,8 +118,8 @@ impl Store {
     }
 
     /// The run's latest checkpoint. `None` if it is missing or damaged: training is deterministic, so the run can
-    /// restart.
-    pub(in crate::runs) fn checkpoint(&self, record: &mut Record) -> Result<Option<StoredCheckpoint>> {
+    /// restart. Damage adds a warning to `record`.
+    pub(in crate::runs) fn load_checkpoint(&self, record: &mut Record) -> Result<Option<StoredCheckpoint>> {
         let path = self.file(&record.id, CHECKPOINT)?;
         let mut header_line = Vec::new();
         let opened = File::open(&path).map(BufReader::new);
@@ -125,14 +130,14 @@ impl Store {
         if let Ok(Versioned { format }) = serde_json::from_slice(&header_line) {
             check_format(&path, format, FORMAT)?;
         }
-        let models = [
+        let candidate_paths = [
             self.file(&record.id, model_file(record))?,
             self.file(&record.id, OLD_MODEL)?,
             self.validation_model_path(record)?,
         ];
         let is_recommender = record.kind.is_recommender();
         let restored = read(&header_line, reader).and_then(|(mut stored, model)| match model {
-            Some(model) => models
+            Some(model) => candidate_paths
                 .iter()
                 .find_map(|path| model.restore_omitted_state(&mut stored, path, is_recommender))
                 .map(|()| stored),
@@ -184,7 +189,7 @@ fn write(
     files::write_private_with(path, &mut |out: &mut dyn Write| -> io::Result<()> {
         let (header_line, mut hasher) = (serde_json::to_vec(&header)?, blake3::Hasher::new());
         let values =
-            factors.iter().flat_map(|snapshot| &snapshot.factors).map(|side| bytemuck::cast_slice(&side.values));
+            factors.iter().flat_map(|snapshot| &snapshot.factors).map(|matrix| bytemuck::cast_slice(&matrix.values));
         for bytes in [&header_line[..], b"\n"].into_iter().chain(values) {
             hasher.update(bytes);
             out.write_all(bytes)?;
@@ -197,7 +202,7 @@ fn read(header_line: &[u8], mut reader: BufReader<File>) -> Option<(StoredCheckp
     let Header::<GrownTrees> { position, model, trees, matrices, .. } = serde_json::from_slice(header_line).ok()?;
     let (mut hasher, mut remaining_bytes) = (blake3::Hasher::new(), reader.get_ref().metadata().ok()?.len());
     hasher.update(header_line);
-    let mut matrix = |rows: usize, width: usize| {
+    let mut read_matrix = |rows: usize, width: usize| {
         // A damaged header must not ask for more memory than the file could fill.
         let count = rows.checked_mul(width)?;
         remaining_bytes = remaining_bytes.checked_sub((count as u64).checked_mul(4)?)?;
@@ -207,7 +212,7 @@ fn read(header_line: &[u8], mut reader: BufReader<File>) -> Option<(StoredCheckp
         Some(Factors { width, values })
     };
     let snapshot = |SnapshotShape { round, width, rows: [users, items] }| {
-        Some(Snapshot { round, factors: [matrix(users, width)?, matrix(items, width)?] })
+        Some(Snapshot { round, factors: [read_matrix(users, width)?, read_matrix(items, width)?] })
     };
     let factors = matrices.into_iter().map(snapshot).collect::<Option<_>>()?;
     let mut checksum = [0; blake3::OUT_LEN];

@@ -1,4 +1,4 @@
-//! Shows other machines that a worker is alive.
+//! Shows other machines that a worker (the process that trains a run or a sweep) is alive.
 //!
 //! On GPFS, Lustre with `localflock` and NFS with `nolock`, a file lock is visible only on the machine that holds it.
 //! So a worker also names its machine in a file, and keeps updating that file's modification time.
@@ -14,10 +14,11 @@ use crate::support::files;
 
 const HOST_FILE: &str = "worker.host";
 const REFRESH_PERIOD: Duration = Duration::from_secs(2);
-/// A worker whose heartbeat is older than this is assumed to be dead. It allows for slow servers and clock skew.
+/// A worker whose heartbeat is older than this is assumed to be dead. The value allows for slow file servers and clock
+/// skew.
 pub const TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Updates the file until it is dropped, and then removes the file.
+/// Keeps updating the heartbeat file. Dropping this stops the updates and removes the file.
 pub struct Heartbeat {
     path: PathBuf,
     /// The file's contents: the host's name, then a process id and time that identify this heartbeat. `None` after
@@ -30,6 +31,7 @@ pub struct Heartbeat {
 /// The latest heartbeat in a run's or a sweep's folder.
 pub struct LatestHeartbeat {
     pub host: String,
+    /// Whether the file was updated within `TIMEOUT`.
     pub is_recent: bool,
 }
 
@@ -58,6 +60,7 @@ impl Heartbeat {
 
 impl Drop for Heartbeat {
     fn drop(&mut self) {
+        // Leave the file if another heartbeat has replaced this one's.
         if self.text.is_some() && fs::read_to_string(&self.path).ok() == self.text {
             fs::remove_file(&self.path).ok();
         }
@@ -88,7 +91,8 @@ impl LatestHeartbeat {
     }
 }
 
-/// Whether a file was modified within the timeout. A time in the future is from a machine whose clock is ahead.
+/// Whether a file was modified within the timeout. A time in the future counts as recent, since it is from a machine
+/// whose clock is ahead.
 pub fn is_recent(file: &fs::Metadata) -> bool {
     file.modified().is_ok_and(|time| time.elapsed().unwrap_or_default() < TIMEOUT)
 }

@@ -28,6 +28,7 @@ const MAX_UNSAVED_MODELS: usize = 2;
 pub struct TrialTask<'a> {
     pub number: u32,
     pub trial: &'a Trial,
+    /// The number of rounds to train up to. Successive halving may make it fewer than the trial's config asks for.
     pub rounds: u32,
     /// The id of the trial's existing run, if there is one to resume.
     pub run: Option<RunId>,
@@ -36,7 +37,7 @@ pub struct TrialTask<'a> {
 pub struct TrialTrainer<'a> {
     pub store: &'a Store,
     pub sweep: &'a Sweep,
-    /// A record that describes only the device.
+    /// A record in which only the device is filled in. Each trial's record copies the device from it.
     pub record_with_device: Record,
     pub stop: &'a StopRequests,
 }
@@ -71,7 +72,8 @@ impl<'a> TaskQueue<'a> {
 
 impl TrialTrainer<'_> {
     /// Trains the tasks and returns their runs. A trial that fails because of its own settings is not an error.
-    /// `sizing_run` is a finished trial, if there is one, which tells how many can train at once.
+    /// `sizing_run` is a finished trial, if there is one. Its size and training time decide how many trials can train
+    /// at once.
     pub fn train(
         &self,
         tasks: &[TrialTask],
@@ -81,7 +83,8 @@ impl TrialTrainer<'_> {
         display: &mut dyn ProgressDisplay,
     ) -> Result<Vec<Record>> {
         let (display, column_count) = (&Mutex::new(display), prepared.column_count());
-        // For a table, one trial trains alone first, and its size decides how many can train at once.
+        // With no `sizing_run`, one trial trains alone first to serve as one. This is only for tables, since an
+        // interaction log has no `column_count`.
         let (sizing_tasks, other_tasks) =
             tasks.split_at(usize::from(column_count.is_some() && sizing_run.is_none()).min(tasks.len()));
         let mut runs = self.train_queued(&TaskQueue::new(sizing_tasks), session, prepared, display)?;
@@ -130,15 +133,15 @@ impl TrialTrainer<'_> {
                 let (mut record, reopened) = self.record_of(task, &config)?;
                 let checkpoint = resume::prepare(self.store, &mut record, prepared, &config)?;
                 let (reporter, receiver) = reporter::channel(self.stop);
-                let (result_sender, fitted) = mpsc::channel();
-                let reached = checkpoint.as_ref().map(|checkpoint| checkpoint.round_and_seconds());
+                let (result_sender, result_receiver) = mpsc::channel();
+                let resumed_from = checkpoint.as_ref().map(|checkpoint| checkpoint.round_and_seconds());
                 let trial_recorder = TrialRecorder {
                     store: self.store,
                     stop: self.stop,
                     config: config.clone(),
-                    reached,
+                    resumed_from,
                     receiver,
-                    fitted,
+                    result_receiver,
                 };
                 recorders
                     .push_back(scope.spawn(move || trial_recorder.record_trial(record, reopened, id_order, display)));
@@ -161,7 +164,8 @@ impl TrialTrainer<'_> {
         config.name = Some(format!("{}-{}", text::shorten(&self.sweep.name, MAX_NAME_LENGTH - 10), task.number));
         prepared.choose_half_life(&mut config, session, self.stop)?;
         prepared.resolve_config(&mut config);
-        // Only the earlier rungs of halving cut the rounds short, so the last rung keeps an automatic limit.
+        // Only the earlier rungs of successive halving override the rounds. The last rung keeps the resolved config's,
+        // which may have been chosen automatically.
         if task.rounds < task.trial.config.model.rounds {
             config.model.rounds = task.rounds;
         }
@@ -198,13 +202,13 @@ struct TrialRecorder<'a> {
     stop: &'a StopRequests,
     config: Config,
     /// For a resumed trial, the round and the training seconds that its checkpoint had reached.
-    reached: Option<(u32, f64)>,
+    resumed_from: Option<(u32, f64)>,
     receiver: ReportReceiver,
-    fitted: Receiver<Result<TrainedModel>>,
+    result_receiver: Receiver<Result<TrainedModel>>,
 }
 
 impl TrialRecorder<'_> {
-    /// Stores and records one trial.
+    /// Adds the trial's run to the store unless it was reopened, records its progress, and saves its results.
     fn record_trial(
         self,
         record: Record,
@@ -220,12 +224,15 @@ impl TrialRecorder<'_> {
         drop(id_order);
 
         let mut record = Record { id: earlier_record.id.clone(), ..record };
-        let mut recorder = Recorder::new(self.store, &mut record, self.config, self.reached);
+        let mut recorder = Recorder::new(self.store, &mut record, self.config, self.resumed_from);
         recorder.record_progress(&self.receiver, self.stop, &mut |record, progress| {
             display().show_training_progress(record, progress)
         });
-        let ending =
-            self.fitted.recv().unwrap_or(Err(Error::Interrupted)).and_then(|fitted| recorder.save_results(&fitted));
+        let ending = self
+            .result_receiver
+            .recv()
+            .unwrap_or(Err(Error::Interrupted))
+            .and_then(|trained_model| recorder.save_results(&trained_model));
         let result = worker::conclude(self.store, &mut record, earlier_record, ending);
         display().show_trial_ended(&record);
         match result {

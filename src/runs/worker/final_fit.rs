@@ -52,7 +52,7 @@ pub fn reserve_both_stages(
     outline: &Outline,
     session: &Session,
 ) -> Result<()> {
-    let plan = Plan::new(config, outline, &session.offer()?);
+    let plan = Plan::new(config, outline, &session.capacity()?);
     if !plan.fits {
         return Err(plan.refusal());
     }

@@ -88,7 +88,8 @@ fn score_half_life(
     resolve_recommender_defaults(loaded, &mut config);
     let mut params = config.recommender_params();
     params.final_users = params.eval_users;
-    let trained = session.factorize_from(&loaded.log, &params, Checkpointing::default(), &mut StopOnlyObserver(stop));
+    let trained =
+        session.train_recommender(&loaded.log, &params, Checkpointing::default(), &mut StopOnlyObserver(stop));
     let score = (*trained.ok()?.1.valid.first()?)?;
     Some(if params.metrics.first().is_none_or(|metric| metric.higher_is_better()) { score } else { -score })
 }

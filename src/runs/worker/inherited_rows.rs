@@ -1,4 +1,5 @@
-//! Checks whether a continued run is scored on rows that the model of `model.init` was trained on.
+//! Checks a run that continues training from an earlier model (`model.init`) for leakage: whether the run is scored on
+//! rows that the earlier model was trained on.
 
 use std::path::PathBuf;
 
@@ -21,10 +22,11 @@ pub fn check(
     let has_validation = store.record(id)?.rows.is_some_and(|rows| rows.valid > 0);
     let mut row_numbers = match has_validation.then(|| store.held_out(id)) {
         Some(Ok(held_out)) => held_out.valid().numbers,
-        Some(Err(error)) => return Ok(vec![unchecked_warning(&error.to_string())]),
+        Some(Err(error)) => return Ok(vec![could_not_check_warning(&error.to_string())]),
         None => Vec::new(),
     };
-    row_numbers.extend(rows.test_set()?.1.numbers);
+    let (_, test_row_ids) = rows.test_set()?;
+    row_numbers.extend(test_row_ids.numbers);
     if row_numbers.is_empty() {
         return Ok(Vec::new());
     }
@@ -33,7 +35,7 @@ pub fn check(
     while let Some(path) = next_model_path.take() {
         let run_and_model = Model::read(&path).ok().and_then(|model| Some((store.find_run_with_model(&model)?, model)));
         let Some((earlier_run, model)) = run_and_model else {
-            warnings.push(unchecked_warning("the run that made it is not in this store"));
+            warnings.push(could_not_check_warning("the run that made it is not in this store"));
             break;
         };
         warnings.extend(overlap_warning(store, &earlier_run, &model, &mut held_out_rows, on_progress)?);
@@ -43,6 +45,7 @@ pub fn check(
     Ok(warnings)
 }
 
+/// A warning if `model`, from the earlier run `id`, was trained on any of `held_out_rows`, or if that is unknown.
 fn overlap_warning(
     store: &Store,
     id: &str,
@@ -51,22 +54,23 @@ fn overlap_warning(
     on_progress: ProgressFn,
 ) -> Result<Option<Warning>> {
     let overlap = match trained_rows(store, id, model, held_out_rows, on_progress) {
-        Err(Error::Input(cause)) => return Ok(Some(unchecked_warning(&cause))),
+        Err(Error::Input(cause)) => return Ok(Some(could_not_check_warning(&cause))),
         overlap => overlap?,
     };
-    let rows = match overlap.rows.len() {
+    let row_count_text = match overlap.rows.len() {
+        // Some copied rows cannot be told from rows that are equal by chance, so there is no exact count.
         _ if overlap.has_hidden_copies => "many".to_owned(),
         0 => return Ok(None),
         rows => units::count(rows as u64),
     };
     let text = format!(
-        "run {id}, which this run continues, was trained on {rows} of the held-out rows, so the scores are too good \
-         and early stopping is misled. Continue on new rows only, or give new rows as data.valid"
+        "run {id}, which this run continues, was trained on {row_count_text} of the held-out rows, so the scores are \
+         too good and early stopping is misled. Continue on new rows only, or give new rows as data.valid"
     );
     Ok(Some(Warning::new(WarningKind::TrainedRowsScored, text)))
 }
 
-fn unchecked_warning(cause: &str) -> Warning {
+fn could_not_check_warning(cause: &str) -> Warning {
     let text = format!(
         "the scores are too good if the earlier model was trained on any of the held-out rows, and that could not be \
          checked: {cause}"

@@ -233,7 +233,7 @@ impl<'a> Worker<'a> {
         }
         let single_process_config = ranks::single_process_config(&config, self.communicator.is_some());
         let lease = self.acquire_device(&single_process_config, display)?;
-        let capacity = lease.session.offer()?;
+        let capacity = lease.session.capacity()?;
         let ending = plan::refuse_early(&single_process_config, &capacity, &mut |_| self.stop.check()).and_then(|()| {
             let mut refused_outline = None;
             self.train_on(&lease.session, config.clone(), &mut refused_outline, display).map_err(|error| {

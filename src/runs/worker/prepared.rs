@@ -217,7 +217,7 @@ impl PreparedData {
                 let checkpointing =
                     Checkpointing { from: from.map(StoredCheckpoint::into_factors), sink: Some(&mut sink) };
                 let (model, outcome) =
-                    session.factorize_from(&loaded.log, &config.recommender_params(), checkpointing, reporter)?;
+                    session.train_recommender(&loaded.log, &config.recommender_params(), checkpointing, reporter)?;
                 (Model::Factors(model, loaded.clone()), outcome)
             }
         };
@@ -248,7 +248,7 @@ impl FinalData<'_> {
                 fitted.map(|trees| (Model::Trees(Box::new(trees.model)), trees.outcome, trees.rows))
             }
             Self::Log(all_rows) => session
-                .factorize_from(&all_rows.log, &config.recommender_params(), Checkpointing::default(), &mut reporter)
+                .train_recommender(&all_rows.log, &config.recommender_params(), Checkpointing::default(), &mut reporter)
                 .map(|(model, outcome)| (Model::FinalFactors(model, all_rows.clone()), outcome, all_rows.rows)),
         };
         reporter.finish(session.take_peak_bytes().max(peak_bytes));

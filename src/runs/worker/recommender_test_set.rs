@@ -27,7 +27,7 @@ impl Stages<'_> {
         params.metrics = self.store.config(&record.id)?.eval.metrics;
         let observer = &mut StopOnlyObserver(self.stop);
         let (model, outcome) =
-            self.session.factorize_from(interactions, &params, Checkpointing::default(), observer)?;
+            self.session.train_recommender(interactions, &params, Checkpointing::default(), observer)?;
         if outcome.ending != Ending::AllRounds {
             return Err(Error::Interrupted);
         }

@@ -136,7 +136,7 @@ impl RecommenderProblem<'_> {
         let mut params = config.recommender_params();
         params.final_users = params.eval_users;
         params.measures_noise = true;
-        Ok(self.session.factorize_from(&interactions, &params, Checkpointing::default(), &mut observer)?.1)
+        Ok(self.session.train_recommender(&interactions, &params, Checkpointing::default(), &mut observer)?.1)
     }
 }
 

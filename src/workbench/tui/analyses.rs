@@ -52,7 +52,7 @@ impl StudyCache {
                 send_result(AnalysisResult::Coverage(
                     HeldOutCoverage::of_run(store, run, &mut on_progress).ok().flatten(),
                 ))?;
-                send_result(AnalysisResult::Permutation(study.permutation(&mut on_progress)?))
+                send_result(AnalysisResult::Permutation(study.permutation_importance(&mut on_progress)?))
             }
             AnalysisRequest::Dependence(query) => {
                 let Some((_, study)) = self.cached().clone().filter(|cached| cached.0 == run) else { return Ok(()) };

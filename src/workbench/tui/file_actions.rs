@@ -17,7 +17,7 @@ pub fn save(store: &Store, save: SaveRequest) -> Result<Event> {
         FileKind::Config.check_replaceable(&save.path)?;
     }
     if !save.overwrite && save.path.symlink_metadata().is_ok() {
-        return Ok(Event::Exists(save));
+        return Ok(Event::FileExists(save));
     }
     let remarks = match &save.content {
         SaveContent::Form(config) => config.save(&save.path).map(|()| String::new()),

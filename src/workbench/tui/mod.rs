@@ -110,7 +110,7 @@ async fn run_event_loop(state: &mut State, mut effects: Vec<Effect>, tasks: &mut
                     needs_frame = true;
                     let event = match editor.prepare(&edit) {
                         Ok(Some(path)) => screen.while_restored(|| editor::run(path, &edit))?,
-                        Ok(None) => Ok(Event::Unsaved(edit)),
+                        Ok(None) => Ok(Event::EditBlockedByUnsavedChanges(edit)),
                         Err(error) => Err(error),
                     };
                     // A Ctrl-C that was typed meanwhile was meant for the editor.

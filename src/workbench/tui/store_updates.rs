@@ -31,13 +31,13 @@ pub fn send_listing(
     if has_changed {
         reply.send(Event::Listed(listing))?;
     }
-    reply.send(Event::Changes(changes))
+    reply.send(Event::SettingChanges(changes))
 }
 
 /// Compares the score of each of a leaderboard's trials with the first trial's.
 pub fn compare_with_first(store: &Store, ids: Vec<String>) -> Result<Event> {
     let trials = ids.iter().map(|id| store.record(id)).collect::<Result<Vec<_>>>()?;
-    Ok(Event::Ranked(ids, crate::runs::differences_from_first(store, &trials)))
+    Ok(Event::TrialsCompared(ids, crate::runs::differences_from_first(store, &trials)))
 }
 
 /// Sends each run's record and whole journal, and then each update to them, until all the runs have ended.

@@ -1,4 +1,5 @@
-//! Runs effects off the drawing thread, and returns their results as events.
+//! Runs effects (the I/O that the workbench's state asks for) off the drawing thread, and returns their results as
+//! events.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -41,27 +42,32 @@ enum RequestKind {
     LookUp,
     Plan,
     ModelStudy,
-    Effects,
-    Dependence,
+    FeatureEffects,
+    PartialDependence,
     Evaluation,
-    Row,
-    Rank,
+    RowExplanation,
+    CompareTrials,
     TargetMeans,
 }
 
 pub struct Tasks {
     store: Store,
+    /// The sending end of `events`. Each request gets a clone with its own cancel flag.
     reply: Reply,
+    /// Each event comes with the cancel flag of the request that sent it.
     events: mpsc::Receiver<(Event, Arc<AtomicBool>)>,
+    /// The flag of the newest request of each kind.
     cancel_flags: HashMap<RequestKind, Arc<AtomicBool>>,
     /// The tasks that modify something, and so must not be cancelled.
     changes: JoinSet<Option<Event>>,
+    /// Asks the monitor thread for a snapshot of the GPUs and the host.
     sample_requests: mpsc::Sender<()>,
-    model: Arc<RecommenderCache>,
+    recommender_cache: Arc<RecommenderCache>,
     table: Arc<OpenTable>,
+    /// The index of the store's runs, from which listings are made.
     index: Arc<Mutex<Index>>,
     setting_changes: Arc<Mutex<SettingChangeCache>>,
-    study: Arc<StudyCache>,
+    study_cache: Arc<StudyCache>,
 }
 
 impl Tasks {
@@ -76,11 +82,11 @@ impl Tasks {
             cancel_flags: HashMap::new(),
             changes: JoinSet::new(),
             sample_requests,
-            model: Arc::default(),
+            recommender_cache: Arc::default(),
             table: Arc::default(),
             index: Arc::new(Mutex::new(index)),
             setting_changes: Arc::default(),
-            study: Arc::default(),
+            study_cache: Arc::default(),
         };
         spawn_read(tasks.reply.clone(), Event::Failed, move |reply| {
             let mut monitor = Monitor::open();
@@ -102,14 +108,17 @@ impl Tasks {
             Effect::Clone(id) => self.spawn_request(RequestKind::Open, move || {
                 runs::config_to_clone(&store, &id).map(|config| Event::Cloned(id, config))
             }),
-            // Let a listing in progress finish. Otherwise one that is slower than the tick would always be cancelled.
+            // Let a listing in progress, which holds a clone of its flag, finish. Otherwise a listing that takes longer
+            // than one tick of the timer would always be cancelled.
             Effect::List
-                if self.cancel_flags.get(&RequestKind::List).is_some_and(|kind| Arc::strong_count(kind) > 1) => {}
-            Effect::List => self.list(false),
+                if self.cancel_flags.get(&RequestKind::List).is_some_and(|flag| Arc::strong_count(flag) > 1) => {}
+            Effect::List => self.list_runs(/* must_send */ false),
             Effect::ReadTable(data) => {
                 self.close_table();
                 let (table, to_failure_event) = (self.table.clone(), |error| Event::Table(TableEvent::Failed(error)));
-                spawn_read(self.supersede(RequestKind::Table), to_failure_event, move |reply| table.read(&data, reply));
+                spawn_read(self.supersede_request(RequestKind::Table), to_failure_event, move |reply| {
+                    table.read(&data, reply)
+                });
             }
             Effect::CancelTable => self.close_table(),
             Effect::ReadDistributions(columns) => {
@@ -124,45 +133,47 @@ impl Tasks {
                     tables::try_expression(&data, text, reply)
                 });
             }
-            Effect::Plan(request) => spawn_read(self.supersede(RequestKind::Plan), planning::failure_event, |reply| {
-                request.map_or(Ok(()), |request| planning::read(*request, reply))
-            }),
+            Effect::Plan(request) => {
+                spawn_read(self.supersede_request(RequestKind::Plan), planning::failure_event, |reply| {
+                    request.map_or(Ok(()), |request| planning::read(*request, reply))
+                })
+            }
             Effect::Follow(id) => {
-                spawn_read(self.supersede(RequestKind::Follow), Event::Failed, move |reply| {
+                spawn_read(self.supersede_request(RequestKind::Follow), Event::Failed, move |reply| {
                     store_updates::follow(&store, &[id], Event::RunUpdated, reply)
                 });
             }
             Effect::Compare(ids) => {
-                spawn_read(self.supersede(RequestKind::Compare), Event::Failed, move |reply| {
+                spawn_read(self.supersede_request(RequestKind::Compare), Event::Failed, move |reply| {
                     store_updates::compare(&store, &ids, reply)
                 });
             }
-            Effect::Rank(ids) => {
-                self.spawn_request(RequestKind::Rank, move || store_updates::compare_with_first(&store, ids))
+            Effect::CompareTrials(ids) => {
+                self.spawn_request(RequestKind::CompareTrials, move || store_updates::compare_with_first(&store, ids))
             }
             Effect::LookUp(id, query) => {
-                // Results sends this query first for each model. Drop the cache, since a resumed run has a new model
-                // under the same id.
+                // The Results screen sends this query first for each model. Drop the cache, since a resumed run has a
+                // new model under the same id.
                 if query == LookupQuery::InitialUser {
-                    self.model = Arc::default();
+                    self.recommender_cache = Arc::default();
                 }
-                let model = self.model.clone();
-                spawn_read(self.supersede(RequestKind::LookUp), Event::Failed, move |reply| {
-                    let answer = model.answer(&store, &id, &query, reply);
+                let recommender_cache = self.recommender_cache.clone();
+                spawn_read(self.supersede_request(RequestKind::LookUp), Event::Failed, move |reply| {
+                    let answer = recommender_cache.answer(&store, &id, &query, reply);
                     reply.send(Event::LookupAnswered(id, query, answer))
                 });
             }
             Effect::Explain(id, analysis_request) => {
                 let kind = match analysis_request {
                     AnalysisRequest::Model | AnalysisRequest::Sample => RequestKind::ModelStudy,
-                    AnalysisRequest::Effects(_) => RequestKind::Effects,
-                    AnalysisRequest::Dependence(_) => RequestKind::Dependence,
+                    AnalysisRequest::Effects(_) => RequestKind::FeatureEffects,
+                    AnalysisRequest::Dependence(_) => RequestKind::PartialDependence,
                     AnalysisRequest::Evaluation(_) => RequestKind::Evaluation,
-                    AnalysisRequest::Row(_) => RequestKind::Row,
+                    AnalysisRequest::Row(_) => RequestKind::RowExplanation,
                 };
-                let study = self.study.clone();
-                spawn_read(self.supersede(kind), Event::Failed, move |reply| {
-                    study.answer(&store, &id, analysis_request, reply)
+                let study_cache = self.study_cache.clone();
+                spawn_read(self.supersede_request(kind), Event::Failed, move |reply| {
+                    study_cache.answer(&store, &id, analysis_request, reply)
                 });
             }
             Effect::SetThreshold(id, threshold) => {
@@ -204,12 +215,13 @@ impl Tasks {
             }
             Effect::Remove(ids) => {
                 // Close the cached model, since a deleted file uses disk space while it is open.
-                self.model = Arc::default();
+                self.recommender_cache = Arc::default();
                 self.spawn_change(move || file_actions::remove(&store, ids), event_or_failure);
             }
             Effect::Save(save) => self.spawn_change(move || file_actions::save(&store, save), event_or_failure),
-            // While the driver is slow to answer, requests are dropped rather than queued.
+            // While the GPU driver is slow to answer, requests are dropped rather than queued.
             Effect::Sample => self.sample_requests.try_send(()).unwrap_or(()),
+            // The event loop handles these itself.
             Effect::Edit(_) | Effect::Suspend | Effect::Quit => {}
         }
     }
@@ -220,7 +232,7 @@ impl Tasks {
                 Some((event, is_cancelled)) = self.events.recv() => Some(event).filter(|_| !is_cancelled.load(Relaxed)),
                 Some(task_result) = self.changes.join_next() => {
                     // List the runs again, since a listing that began before the change would show the old state.
-                    self.list(true);
+                    self.list_runs(/* must_send */ true);
                     task_result.ok().flatten()
                 }
             };
@@ -239,7 +251,8 @@ impl Tasks {
         (events, !self.changes.is_empty())
     }
 
-    fn supersede(&mut self, kind: RequestKind) -> Reply {
+    /// Cancels the previous request of this kind, and returns the `Reply` for a new one.
+    fn supersede_request(&mut self, kind: RequestKind) -> Reply {
         let is_cancelled = Arc::<AtomicBool>::default();
         if let Some(older_flag) = self.cancel_flags.insert(kind, is_cancelled.clone()) {
             older_flag.store(true, Relaxed);
@@ -247,9 +260,10 @@ impl Tasks {
         Reply { is_cancelled, ..self.reply.clone() }
     }
 
-    fn list(&mut self, must_send: bool) {
+    /// Without `must_send`, the listing is sent only if it has changed.
+    fn list_runs(&mut self, must_send: bool) {
         let (store, index, setting_changes) = (self.store.clone(), self.index.clone(), self.setting_changes.clone());
-        spawn_read(self.supersede(RequestKind::List), Event::Failed, move |reply| {
+        spawn_read(self.supersede_request(RequestKind::List), Event::Failed, move |reply| {
             store_updates::send_listing(&store, &index, &setting_changes, must_send, reply)
         });
     }
@@ -257,7 +271,7 @@ impl Tasks {
     fn close_table(&mut self) {
         self.table = Arc::default();
         for kind in [RequestKind::Table, RequestKind::Distributions, RequestKind::Rows, RequestKind::TargetMeans] {
-            self.supersede(kind);
+            self.supersede_request(kind);
         }
     }
 
@@ -267,13 +281,16 @@ impl Tasks {
         work: impl FnOnce(&OpenTable, &Reply) -> Result<TableEvent> + Send + 'static,
     ) {
         let table = self.table.clone();
-        spawn_read(self.supersede(kind), Event::Failed, move |reply| reply.send(Event::Table(work(&table, reply)?)));
+        spawn_read(self.supersede_request(kind), Event::Failed, move |reply| {
+            reply.send(Event::Table(work(&table, reply)?))
+        });
     }
 
     fn spawn_request(&mut self, kind: RequestKind, work: impl FnOnce() -> Result<Event> + Send + 'static) {
-        spawn_read(self.supersede(kind), Event::Failed, |reply| reply.send(work()?));
+        spawn_read(self.supersede_request(kind), Event::Failed, |reply| reply.send(work()?));
     }
 
+    /// Runs `work`, which modifies something and is never cancelled.
     fn spawn_change<T: Send + 'static>(
         &mut self,
         work: impl FnOnce() -> Result<T> + Send + 'static,
@@ -292,6 +309,7 @@ async fn run_blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send
     spawn_blocking(work).await.unwrap_or_else(|panic| Err(Error::other(format!("a bug in Hothouse: {panic}"))))
 }
 
+/// Runs `work`, which modifies nothing, and sends its events through `reply`.
 fn spawn_read(
     reply: Reply,
     to_failure_event: fn(Error) -> Event,
@@ -326,7 +344,7 @@ mod tests {
     #[test]
     fn newer_request_discards_older_queued_result() {
         let message = next_error_message(async |tasks| {
-            tasks.supersede(RequestKind::Open).send_async(Event::Failed(Error::other("older"))).await;
+            tasks.supersede_request(RequestKind::Open).send_async(Event::Failed(Error::other("older"))).await;
             tasks.spawn_request(RequestKind::Open, || Err(Error::other("newer")));
         });
         assert_eq!(message, "newer");

@@ -16,7 +16,8 @@ use crate::support::warning::{Warning, WarningKind};
 const SAMPLED_CELLS: u64 = 1 << 20;
 /// The number of columns whose hash decides whether a row is sampled.
 const SAMPLING_COLUMNS: usize = 4;
-/// The fraction of held-out rows that must be duplicates for a warning. A few duplicates do not affect the scores.
+/// A warning needs at least this fraction of the held-out rows, and `MIN_DUPLICATES` sampled rows, to be duplicates. A
+/// few duplicates do not affect the scores.
 const MIN_DUPLICATE_FRACTION: f64 = 0.01;
 const MIN_DUPLICATES: usize = 3;
 
@@ -36,6 +37,7 @@ impl DuplicateFinder {
         Self { sampling_interval, max_sampled_rows: 4 * sample_rows as usize, sampled_rows: Vec::new() }
     }
 
+    /// Samples rows from a batch of the file at index `file`. `assignments` says which set of the split each row is in.
     pub fn add(&mut self, file: usize, batch: &Batch, nonzeros: &Nonzeros, assignments: &[SplitSet]) {
         let sparse_row_hashes = nonzeros.has_columns().then(|| sparse_hashes(batch, nonzeros));
         let hash_of = |columns: &[&Values], row: usize| {
@@ -69,13 +71,16 @@ impl DuplicateFinder {
         Ok(())
     }
 
-    /// `expected_chance_matches` returns the expected number of training rows that a row equals if no row is a copy.
+    /// Warns if duplicates are common, and over ten times as common as chance explains. `expected_chance_matches`
+    /// returns how many training rows a held-out row is expected to equal by chance alone.
     pub fn warning(self, expected_chance_matches: impl FnOnce() -> f64) -> Option<Warning> {
-        let hashes =
-            |is_trained: u64| self.sampled_rows.iter().filter(move |row| row[3] == is_trained).map(|row| row[2]);
-        let train_hashes = FxHashSet::from_iter(hashes(1));
-        let duplicate_count = hashes(0).filter(|hash| train_hashes.contains(hash)).count();
-        let duplicate_fraction = duplicate_count as f64 / hashes(0).count().max(1) as f64;
+        let hashes = |is_train: bool| {
+            self.sampled_rows.iter().filter(move |row| row[3] == u64::from(is_train)).map(|&[_, _, hash, _]| hash)
+        };
+
+        let train_hashes = FxHashSet::from_iter(hashes(/* is_train */ true));
+        let duplicate_count = hashes(/* is_train */ false).filter(|hash| train_hashes.contains(hash)).count();
+        let duplicate_fraction = duplicate_count as f64 / hashes(/* is_train */ false).count().max(1) as f64;
         (duplicate_count >= MIN_DUPLICATES && duplicate_fraction >= MIN_DUPLICATE_FRACTION && expected_chance_matches() < duplicate_fraction / 10.0).then(|| {
             Warning::new(WarningKind::TrainedRowsScored, format!(
                 "{}{:.0} % of the held-out rows are duplicates of training rows in every feature, so the scores may be \
@@ -87,16 +92,17 @@ impl DuplicateFinder {
     }
 }
 
-/// Hashes every row in full, which is cheap for sparse data. A few sparse columns would give most rows the same hash.
+/// Hashes every row in full, which is cheap for sparse data. Sampling by a few sparse columns would not work, since
+/// most rows are zero in all of them.
 fn sparse_hashes(batch: &Batch, nonzeros: &Nonzeros) -> Vec<u64> {
     let columns = || batch.columns.iter().enumerate();
     let dense_columns =
         Vec::from_iter(columns().filter(|(index, _)| nonzeros.column(*index).is_none()).map(|(_, values)| values));
     let mut hashes = Vec::from_iter((0..batch.rows).map(|row| hash(&dense_columns, row)));
     for (index, (rows, values)) in columns().filter_map(|(index, _)| Some((index, nonzeros.column(index)?))) {
-        let column = mix(index as u64 + 1);
+        let column_hash = mix(index as u64 + 1);
         for (&row, value) in rows.iter().zip(values) {
-            hashes[row as usize] = mix(hashes[row as usize] ^ column ^ value.to_bits());
+            hashes[row as usize] = mix(hashes[row as usize] ^ column_hash ^ value.to_bits());
         }
     }
     hashes

@@ -20,6 +20,7 @@ use crate::data::{ProgressFn, Step, names};
 use crate::support::error::{Error, Result};
 use crate::support::units;
 
+/// A document is read this many bytes at a time.
 const WINDOW_BYTES: u64 = if cfg!(test) { 1 << 6 } else { 4 << 20 };
 /// A table with more cells than this is refused if fewer than one in `MAX_CELLS_PER_VALUE` has a value.
 const ALWAYS_ALLOWED_CELLS: u64 = if cfg!(test) { 1 << 20 } else { 1 << 26 };
@@ -32,7 +33,8 @@ type RecordCells = Vec<(String, Option<String>)>;
 #[derive(Default)]
 struct KeyStats {
     has_list: bool,
-    /// Whether a value was a JSON number with a fraction. Recorded only for config format 1, which read these as text.
+    /// Whether a value was a JSON number with a fraction. This is recorded only for version 1 of the config format,
+    /// which read such numbers as text.
     has_typed_fraction: bool,
 }
 
@@ -44,7 +46,7 @@ pub fn open(text: &DecodedText, context: &OpenContext, on_progress: ProgressFn) 
         table: CellTableBuilder::new(name, &Layout::of_names(Vec::new()), origin, context),
         keys: IndexMap::default(),
         rows: 0,
-        values: 0,
+        value_count: 0,
         warnings: Vec::new(),
         is_version_1: context.settings().is_version_1,
     };
@@ -67,7 +69,7 @@ fn is_json_lines(text: &DecodedText) -> Result<bool> {
 
 fn parse_single_record(line: &[u8]) -> Result<Value, String> {
     let mut records = Vec::new();
-    RecordStream::default().feed(line, true, &mut records)?;
+    RecordStream::default().feed(line, /* is_last */ true, &mut records)?;
     match records.pop() {
         Some(Record(record)) if records.is_empty() => record,
         Some(_) => Err("this line has more than one record".to_owned()),
@@ -83,6 +85,7 @@ fn flatten_record(record: Value) -> Result<RecordCells, String> {
             }
             Value::Array(_) => cells.push((name, None)),
             Value::String(text) => cells.push((name, Some(text))),
+            // Null. Numbers and booleans have already been quoted, and so are strings.
             _ => cells.push((name, Some(String::new()))),
         }
     }
@@ -105,9 +108,10 @@ struct JsonReader<'a> {
     /// The keys, in order of first appearance.
     keys: IndexMap<String, KeyStats, FxBuildHasher>,
     rows: u64,
-    /// The number of cells in all rows so far.
-    values: u64,
+    /// The number of values that the records so far have given. Absent keys do not count.
+    value_count: u64,
     warnings: Vec<String>,
+    /// Whether the config is in version 1 of the config format.
     is_version_1: bool,
 }
 
@@ -120,7 +124,7 @@ impl JsonReader<'_> {
             };
             for record in lines.par_iter().map(parse).collect::<Vec<_>>() {
                 match record {
-                    Some(cells) => self.add(cells)?,
+                    Some(cells) => self.add_row(cells)?,
                     None => self.table.skip_line(),
                 }
             }
@@ -142,8 +146,9 @@ impl JsonReader<'_> {
             if stream.is_array || records.len() > 1 || self.table.line_count() > 0 {
                 let rows: Vec<_> =
                     records.par_drain(..).map(|Record(record)| record.and_then(flatten_record)).collect();
-                rows.into_iter().try_for_each(|cells| self.add(cells))?;
+                rows.into_iter().try_for_each(|cells| self.add_row(cells))?;
             }
+            // Only the start of the file was asked for.
             if scope == InferenceScope::Start && self.table.line_count() > 0 {
                 return Ok(());
             }
@@ -154,10 +159,10 @@ impl JsonReader<'_> {
         let Some(Record(document)) = records.pop() else { return Ok(()) };
         let rows = document.and_then(|document| shapes::rows_of(document, &mut self.warnings));
         let rows = rows.map_err(|reason| Error::input(format!("{}: {reason}", self.name)))?;
-        rows.into_iter().try_for_each(|row| self.add(flatten_record(row)))
+        rows.into_iter().try_for_each(|row| self.add_row(flatten_record(row)))
     }
 
-    fn add(&mut self, cells: Result<RecordCells, String>) -> Result<()> {
+    fn add_row(&mut self, cells: Result<RecordCells, String>) -> Result<()> {
         let cells = match cells {
             Ok(cells) => cells,
             Err(reason) => return self.table.skip_bad_row(&reason),
@@ -170,6 +175,7 @@ impl JsonReader<'_> {
             key.has_list |= cell.is_none();
             let mut cell = cell.unwrap_or_default();
             if self.is_version_1 && is_typed_number(&cell) {
+                // Remove the tag that marks it as a JSON number.
                 cell.remove(0);
                 key.has_typed_fraction = true;
             }
@@ -177,7 +183,7 @@ impl JsonReader<'_> {
         }
         row.sort_unstable_by_key(|(position, _)| *position);
         self.rows += 1;
-        self.values += row.len() as u64;
+        self.value_count += row.len() as u64;
         if self.keys.len() > MAX_COLUMNS {
             self.refuse_if_nearly_empty()?;
             return Err(too_many_columns_error(self.name, self.keys.len()));
@@ -189,7 +195,7 @@ impl JsonReader<'_> {
     /// and the table's size is quadratic in the file's size.
     fn refuse_if_nearly_empty(&self) -> Result<()> {
         let columns = self.keys.len() as u64;
-        if self.rows * columns <= ALWAYS_ALLOWED_CELLS.max(self.values * MAX_CELLS_PER_VALUE) {
+        if self.rows * columns <= ALWAYS_ALLOWED_CELLS.max(self.value_count * MAX_CELLS_PER_VALUE) {
             return Ok(());
         }
         Err(Error::input(format!(
@@ -217,7 +223,8 @@ impl JsonReader<'_> {
             if key.has_typed_fraction {
                 column.type_stats.iter_mut().for_each(TypeStats::note_typed_fractions);
             }
-            // A nested object that is null in some rows leaves an empty column beside those of its keys.
+            // If a nested object such as `address` is null in some rows, it leaves an empty column `address` beside
+            // `address.city`. That column is dropped.
             let is_null_object = parent_keys.contains(column.name.as_str())
                 && column.type_stats.as_ref().is_some_and(TypeStats::is_empty);
             if key.has_list {

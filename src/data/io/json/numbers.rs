@@ -1,20 +1,23 @@
 //! Puts the numbers and booleans of JSON text in quotes before serde_json reads it.
 //!
-//! serde_json would round a long id to a double, and refuse the `NaN` and `Infinity` that Python writes.
+//! serde_json would round a long id to a double, and refuse the `NaN` and `Infinity` that Python writes. A quoted
+//! fraction is tagged by `tag_typed_number`, so that it is always read with a decimal point.
 
 use crate::data::schema::text::tag_typed_number;
 
-/// Quotes numbers and booleans in text that may be split at any byte.
+/// Quotes numbers and booleans in text that arrives in pieces, which may end at any byte.
 #[derive(Default)]
 pub struct NumberQuoter {
     in_string: bool,
+    /// Whether the next byte of the string is escaped by a backslash.
     is_escaped: bool,
     /// The unquoted token that is being read.
     token: String,
 }
 
 impl NumberQuoter {
-    pub fn copy(&mut self, text: &[u8], out: &mut Vec<u8>) {
+    /// Appends the next piece of text to `out`, with the quotes added. An unfinished token is held back.
+    pub fn feed(&mut self, text: &[u8], out: &mut Vec<u8>) {
         for &byte in text {
             if self.in_string {
                 self.in_string = self.is_escaped || byte != b'"';
@@ -30,7 +33,7 @@ impl NumberQuoter {
         }
     }
 
-    /// Writes the current token. It must also be called at the end of the text.
+    /// Writes the current token. Call this once more at the end of the text.
     pub fn end_token(&mut self, out: &mut Vec<u8>) {
         let token = std::mem::take(&mut self.token);
         let quoted = match token.as_str() {

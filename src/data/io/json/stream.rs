@@ -27,7 +27,7 @@ pub struct RecordStream {
 impl RecordStream {
     /// Appends the complete records to `records`. An error says why the next record cannot be read.
     pub fn feed(&mut self, text: &[u8], is_last: bool, records: &mut Vec<Record>) -> Result<(), String> {
-        self.quoter.copy(text, &mut self.unread);
+        self.quoter.feed(text, &mut self.unread);
         if is_last {
             self.quoter.end_token(&mut self.unread);
         } else if self.unread.len() < self.retry_length {

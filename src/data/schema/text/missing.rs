@@ -25,14 +25,16 @@ impl MissingMarkers {
         self.markers.is_empty()
     }
 
-    /// Whether the cell is missing whatever type its column turns out to have. Ambiguous cells do not match by value:
+    /// Whether the cell is missing, whatever type its column turns out to have. Ambiguous cells do not match by value:
     /// `-1,000` may be minus one or minus a thousand, and `007` may be a code.
     pub fn matches(&self, cell: &str) -> bool {
-        let (is_typed, cell) = (is_typed_number(cell), trim(cell));
+        let (is_known_to_use_point, cell) = (is_typed_number(cell), trim(cell));
         let is_listed = |mark| parse_bare_number(cell, mark).map(|number| self.numbers.contains(&number.as_f64()));
+        // The number must be a marker under each decimal mark (point or comma) that can parse it. A typed number, such
+        // as one from JSON, is known to use a point.
         let is_listed_under_both_marks = || match is_listed(DecimalMark::Point) {
             Some(is_listed_with_point) => {
-                is_listed_with_point && (is_typed || is_listed(DecimalMark::Comma) != Some(false))
+                is_listed_with_point && (is_known_to_use_point || is_listed(DecimalMark::Comma) != Some(false))
             }
             None => is_listed(DecimalMark::Comma) == Some(true),
         };
@@ -40,7 +42,7 @@ impl MissingMarkers {
             || (!self.numbers.is_empty() && !has_leading_zero(cell) && is_listed_under_both_marks())
     }
 
-    /// Marks listed numbers as missing after parsing. This catches the cells that were ambiguous to
+    /// After parsing, sets the numbers that equal a marker to missing. This catches the cells that were ambiguous to
     /// [`MissingMarkers::matches`].
     pub fn set_missing(&self, values: &mut Values, parse_as: &ParseAs) {
         match values {
@@ -60,7 +62,8 @@ impl MissingMarkers {
         }
     }
 
-    /// Marks listed values as missing in a Parquet or Arrow column, whose values were never text cells.
+    /// Sets the values that equal a marker to missing, in a Parquet or Arrow column, whose values were never text
+    /// cells.
     pub fn set_missing_in_typed(&self, values: &mut Values, parse_as: &ParseAs) {
         match values {
             Values::Text { codes, levels } if levels.iter().any(|level| self.matches(level)) => {

@@ -1,4 +1,4 @@
-//! Checks a device's margins for a finished model against a reference traversal on raw values.
+//! Checks a device's margins (raw scores) for a finished model against a reference traversal on raw values.
 
 use super::cases::Case;
 use super::{Check, train_and_record};
@@ -10,24 +10,30 @@ use crate::support::error::Result;
 pub const NAME: &str = "predictions, to the last bit";
 
 pub fn check(session: &Session) -> Check {
-    let shrink = |case: &mut Case| case.table_spec.rows = 3001;
+    let with_few_rows = |case: &mut Case| case.table_spec.rows = 3001;
     let cases = [
-        Case::new("deep trees", "", 0).leaf_wise(60).with(shrink),
-        Case::new("three classes", "", 3).with(shrink),
+        Case::new("deep trees", /* hash */ "", /* classes */ 0).leaf_wise(60).with(with_few_rows),
+        Case::new("three classes", /* hash */ "", /* classes */ 3).with(with_few_rows),
         many_levels(),
-        Case::new("many columns", "", 0).leaf_wise(60).with(shrink).with(|case| case.table_spec.numeric_columns = 200),
-        Case::new("no splits", "", 2).with(shrink).with(|case| case.config.model.min_gain = 1e9),
+        Case::new("many columns", /* hash */ "", /* classes */ 0)
+            .leaf_wise(60)
+            .with(with_few_rows)
+            .with(|case| case.table_spec.numeric_columns = 200),
+        Case::new("no splits", /* hash */ "", /* classes */ 2)
+            .with(with_few_rows)
+            .with(|case| case.config.model.min_gain = 1e9),
     ];
     let problem =
         |case: &Case| Ok((!margins_match(session, case)?).then(|| format!("the margins are wrong with {}", case.name)));
     Check::new(NAME, cases.iter().map(problem).find_map(Result::transpose).transpose())
 }
 
-/// Enough levels that the forest stores its categorical splits as lists instead of bitsets.
+/// A case with so many category levels that the forest stores its categorical splits as lists instead of bitsets.
 pub(super) fn many_levels() -> Case {
-    Case::new("thousands of levels", "", 0).with(|case| {
+    Case::new("thousands of levels", /* hash */ "", /* classes */ 0).with(|case| {
         case.table_spec.rows = 30_000;
         case.table_spec.numeric_columns = 1;
+        // One categorical column with this many levels.
         case.table_spec.categories = &[20_000];
         case.config.model.min_category_rows = Some(1);
         case.config.model.rounds = 2;

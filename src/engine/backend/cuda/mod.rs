@@ -26,7 +26,7 @@ use crate::support::units;
 use driver::{Buffer, CopyRange, Pinned, SharedContext, Stream};
 use kernels::Modules;
 
-/// The time spent in each phase, which the kernels accumulate in device memory.
+/// The time spent in each phase of training, which the kernels accumulate in device memory.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct DeviceClock {
@@ -38,7 +38,7 @@ pub struct DeviceClock {
 
 const CLOCK_WORDS: usize = size_of::<DeviceClock>() / size_of::<u64>();
 
-/// Device memory that is left out of the budget, for graphs and for the driver's rounding of each allocation.
+/// Device memory that is left out of the budget, for CUDA graphs and for the driver's rounding of each allocation.
 pub const MARGIN_BYTES: u64 = 128 << 20;
 
 /// An estimate of the memory that a CUDA context takes. Most of it is a stack for every thread that the card can
@@ -62,6 +62,7 @@ pub struct SharedCuda {
 }
 
 impl SharedCuda {
+    /// With `recycles_memory`, the new stream keeps freed allocations for reuse.
     pub fn open(&self, recycles_memory: bool) -> Result<Cuda> {
         let stream = self.context.open_stream(recycles_memory)?;
         Ok(Cuda { modules: Rc::new(Modules::new(&stream)), stream, is_integrated: self.is_integrated })
@@ -72,11 +73,13 @@ impl Cuda {
     pub fn open(card: &GpuInfo) -> Result<Self> {
         let stream = Stream::open(card)?;
         let modules = Rc::new(Modules::new(&stream));
-        // Loading one small module shows now whether the driver can load our kernels, while the CPU can still take over.
+        // Load one small module now, so that a driver that cannot load our kernels fails while training can still fall
+        // back to the CPU.
         modules.kernels::<kernels::StartKernels>()?;
         Ok(Self { modules, stream, is_integrated: card.is_integrated })
     }
 
+    /// A handle from which other threads can open streams on this GPU.
     pub fn share(&self) -> SharedCuda {
         SharedCuda { context: self.stream.shared_context(), is_integrated: self.is_integrated }
     }
@@ -107,7 +110,7 @@ impl Cuda {
     }
 }
 
-/// A handle to the device for one run. Allocations through it are charged to that run's ledger, which keeps the
+/// A handle to the device for one run. Allocations through it are charged to that run's memory ledger, which keeps the
 /// run within its memory budget.
 #[derive(Clone)]
 struct Gpu {
@@ -121,17 +124,17 @@ impl Gpu {
         Buffer::zeroed(&self.stream, &self.ledger, purpose, len)
     }
 
-    /// A zeroed buffer of a planned size.
+    /// A zeroed buffer of a size from the memory plan.
     fn sized<T: Pod>(&self, size: Size<T>) -> Result<Buffer<T>> {
         self.zeroed(size.purpose, size.len)
     }
 
     /// A new buffer that holds exactly `values`.
-    fn holding<T: Pod>(&self, purpose: Purpose, values: &[T]) -> Result<Buffer<T>> {
+    fn copy_to_device<T: Pod>(&self, purpose: Purpose, values: &[T]) -> Result<Buffer<T>> {
         self.filled(purpose.of(values.len()), values)
     }
 
-    /// A new buffer that starts with `values`.
+    /// A new buffer of `size` that starts with `values`, and is zero after them.
     fn filled<T: Pod>(&self, size: Size<T>, values: &[T]) -> Result<Buffer<T>> {
         let buffer = self.sized(size)?;
         buffer.write(0, values)?;

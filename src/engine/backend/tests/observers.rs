@@ -29,7 +29,7 @@ impl Observer for StopAfterReports {
     }
 }
 
-/// Takes all the memory that is left once the first round has been reported.
+/// Reserves all the free bytes of the run's memory ledger once the first round has been reported.
 pub struct MemoryHog {
     ledger: Ledger,
     reservation: Option<Reservation>,

@@ -34,7 +34,7 @@ fn check_budgets<Model: PartialEq>(
     config: &Config,
     train: impl Fn(&Config, &mut ProgressLog) -> Model,
 ) -> Vec<MemorySaving> {
-    let (capacity, mut models, mut savings) = (session.offer().unwrap(), Vec::new(), Vec::new());
+    let (capacity, mut models, mut savings) = (session.capacity().unwrap(), Vec::new(), Vec::new());
     let [min_bytes, full_bytes] =
         [0, u64::MAX].map(|available_bytes| capacity.footprint(data, &config.plan_params(), available_bytes).bytes());
     for budget in [None, Some(min_bytes), Some(min_bytes.midpoint(full_bytes))] {
@@ -92,7 +92,7 @@ fn tree_plans_are_tight_bounds_and_budgets_do_not_change_models(device: &dyn Dev
     }
     assert!(savings.contains(&MemorySaving::MorePasses) && savings.contains(&MemorySaving::NoColumnCopy));
     assert!(savings.iter().any(|saving| matches!(saving, MemorySaving::SmallerPool { slots: 2, .. })));
-    assert_eq!(savings.contains(&MemorySaving::SmallerUploads), session.offer().unwrap().is_gpu());
+    assert_eq!(savings.contains(&MemorySaving::SmallerUploads), session.capacity().unwrap().is_gpu());
 }
 
 fn recommender_plans_are_tight_bounds_and_budgets_do_not_change_models(device: &dyn Device) {
@@ -108,7 +108,7 @@ fn recommender_plans_are_tight_bounds_and_budgets_do_not_change_models(device: &
         let outline = DataDimensions::Log(LogOutline::of(&log));
         let train = |config: &Config, progress_log: &mut ProgressLog| {
             session
-                .factorize_from(&log, &config.recommender_params(), Checkpointing::default(), progress_log)
+                .train_recommender(&log, &config.recommender_params(), Checkpointing::default(), progress_log)
                 .unwrap()
                 .0
         };

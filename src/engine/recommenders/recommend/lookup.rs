@@ -82,7 +82,8 @@ impl Recommender {
         };
         let rules = self.default_rules(k);
         let seen = std::slice::from_ref(&history.indices);
-        let list = self.list_builder(&rules, device)?.rank(&query, &[history.row(0)], seen)?.pop().unwrap_or_default();
+        let list =
+            self.list_builder(&rules, device)?.rank_items(&query, &[history.row(0)], seen)?.pop().unwrap_or_default();
         let held_out = held_out.indices.into_iter().zip(held_out.values.into_iter().map(f64::from)).collect();
         Ok((self.entries(&top_k_items(held_out, usize::MAX)), self.entries(&list.picks)))
     }

@@ -1,5 +1,6 @@
-//! Recommendations and similar items from a stored model. A basket is a set of items that is given at the time of
-//! the request, for a new user or in addition to a known user's history.
+//! Recommendations and similar items from a stored model. A basket is a set of items that is given at the time of the
+//! request, for a new user or in addition to a known user's history. A pair is a user-item pair of the interaction log,
+//! and is positive if its value is. A negative value stands for a return of the item.
 
 mod basket;
 mod catalogue;
@@ -32,7 +33,7 @@ use super::{Factors, ItemWeights, ModelLayout};
 use crate::engine::progress::Side;
 use crate::support::error::{Error, Result};
 
-/// An item's position and its score.
+/// An item's position in the catalogue, and its score.
 pub type ScoredItem = (u32, f64);
 
 /// One user's recommendations, best first.
@@ -40,20 +41,20 @@ pub type ScoredItem = (u32, f64);
 pub struct List {
     /// The recommended items, each with its score.
     pub picks: Vec<ScoredItem>,
-    /// Whether these are simply the (recently) most popular items, because the model knows nothing about the user.
-    /// Each item's value is then its number of users, not a score.
+    /// Whether these are simply the (recently) most popular items, because the model knows nothing about the user. Each
+    /// item's score in `picks` is then its number of users.
     pub is_fallback: bool,
 }
 
-/// A model and its catalogue. The model's parameters are read once, when they are first needed.
+/// A model and its catalogue of items. The model's parameters are read once, when they are first needed.
 #[derive(Debug)]
 pub struct Recommender {
     model: StoredModel,
     catalogue: Catalogue,
-    items: OnceLock<Result<Factors>>,
+    item_factors: OnceLock<Result<Factors>>,
     item_weights: OnceLock<Result<ItemWeights>>,
     graph_filter: OnceLock<Result<GraphFilter>>,
-    /// The Gram matrix of the items' vectors, for the baskets of implicit ALS.
+    /// The Gram matrix of the items' vectors, which implicit ALS needs to compute a vector for a basket.
     gram: OnceLock<Mat<f64>>,
 }
 
@@ -64,7 +65,7 @@ pub struct Rules {
     pub k: usize,
     /// Whether a user's own items, or a basket's, may be listed.
     pub include_seen: bool,
-    /// A flag for each item. `None` allows them all.
+    /// Whether each item may be listed. `None` allows them all.
     pub allowed: Option<Vec<bool>>,
 }
 
@@ -73,7 +74,7 @@ impl Recommender {
         Ok(Self {
             catalogue: Catalogue::read(&model)?,
             model,
-            items: OnceLock::new(),
+            item_factors: OnceLock::new(),
             item_weights: OnceLock::new(),
             graph_filter: OnceLock::new(),
             gram: OnceLock::new(),
@@ -121,7 +122,7 @@ impl Recommender {
                 Scoring::Graph(Box::new(FilterRanker::new(device.matrix_engine()?, self.graph_filter()?, allowed)?))
             }
             ModelLayout::ImplicitAls | ModelLayout::ExplicitAls | ModelLayout::Bpr | ModelLayout::Svd => {
-                Scoring::Factors(device.ranker(self.items()?, allowed)?)
+                Scoring::Factors(device.ranker(self.item_factors()?, allowed)?)
             }
         };
         Ok(ListBuilder {
@@ -134,7 +135,7 @@ impl Recommender {
     }
 
     /// The items most similar to `item`: its stored neighbours, the items with the largest graph filter weights from
-    /// it, or else the nearest by cosine. Items with a zero vector or with no positive pair are similar to nothing.
+    /// it, or else the nearest by cosine. Items with a zero vector or with no positive pair have no similar items.
     pub fn similar(&self, item: u32, k: usize) -> Result<Vec<ScoredItem>> {
         if self.model.scalars().layout.is_baseline() {
             return Err(Error::input("a baseline does not compare items. Train a model with model.kind=neighbors"));
@@ -152,13 +153,13 @@ impl Recommender {
         if self.model.scalars().layout == ModelLayout::Graph {
             return Ok(top_k_items(similar::filter_weights(self.graph_filter()?, item), k));
         }
-        let mut other_items = similar::cosines(self.items()?, self.model.scalars().factors, item);
+        let mut other_items = similar::cosines(self.item_factors()?, self.model.scalars().factors, item);
         other_items.retain(|&(other, _)| self.catalogue.has_positive_pairs(other));
         Ok(top_k_items(other_items, k))
     }
 
-    fn items(&self) -> Result<&Factors> {
-        let items = get_or_compute(&self.items, || self.model.vectors(Side::Items, self.model.all(Side::Items)));
+    fn item_factors(&self) -> Result<&Factors> {
+        let items = get_or_compute(&self.item_factors, || self.model.vectors(Side::Items, self.model.all(Side::Items)));
         items.as_ref().map_err(Clone::clone)
     }
 
@@ -179,8 +180,8 @@ impl Recommender {
         (basket, values)
     }
 
-    /// A known user's training history with a basket added to it. A basket item replaces an earlier return or rating of
-    /// the same item.
+    /// A known user's training history with a basket added to it. A basket item's value is added to an earlier positive
+    /// value for the same item, but replaces a return or a rating.
     fn history_with_basket(&self, user: usize, items: &[u32]) -> Result<(Vec<u32>, Vec<f32>)> {
         let (history, (basket, values)) = (self.model.histories(user..user + 1)?, self.basket_history(items));
         let mut pairs = BTreeMap::from_iter(history.indices.into_iter().zip(history.values));
@@ -201,6 +202,7 @@ enum Scoring<'a> {
     /// On a device, from the users' histories.
     Graph(Box<FilterRanker<'a>>),
     Popularity(ItemOrder),
+    /// A baseline that recommends the user's own items again.
     BuyAgain,
 }
 
@@ -211,8 +213,8 @@ pub struct ListBuilder<'a> {
     scoring: Scoring<'a>,
     /// Every allowed item that has a positive pair, most popular first.
     by_popularity: OnceLock<ItemOrder>,
-    /// The users so far who were given the popular items, because they have no positive pair and so no meaningful
-    /// vector.
+    /// The users for whom `for_users` has fallen back to the popular items. They have no positive pair (only returned
+    /// items), and so no meaningful vector.
     pub users_with_only_returns: Vec<usize>,
 }
 
@@ -220,28 +222,28 @@ impl ListBuilder<'_> {
     /// A list for each user of each range, in order.
     pub fn for_users(&mut self, ranges: impl IntoIterator<Item = Range<usize>>) -> Result<Vec<List>> {
         let model = &self.recommender.model;
-        let (mut queries, mut histories, mut positions) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut user_vectors, mut histories, mut user_positions) = (Vec::new(), Vec::new(), Vec::new());
         let mut seen: Vec<Vec<u32>> = Vec::new();
         for users in ranges {
             if let Scoring::Factors(_) = self.scoring {
-                queries.extend(model.vectors(Side::Users, users.clone())?.values);
+                user_vectors.extend(model.vectors(Side::Users, users.clone())?.values);
             }
             histories.push(model.histories(users.clone())?);
             seen.extend(model.untrained_items(users.clone())?);
-            positions.extend(users);
+            user_positions.extend(users);
         }
         let histories: Vec<_> =
             histories.iter().flat_map(|users| (0..users.rows()).map(|user| users.row(user))).collect();
         seen.par_iter_mut().zip(&histories).for_each(|(seen, (trained_items, _))| {
             seen.extend_from_slice(trained_items);
-            // The standard stable sort detects the two sorted halves and merges them.
+            // The standard stable sort detects the two sorted runs and merges them.
             seen.sort();
         });
-        let mut lists = self.rank(&queries, &histories, &seen)?;
+        let mut lists = self.rank_items(&user_vectors, &histories, &seen)?;
         for (index, (_, values)) in histories.iter().enumerate() {
             if model.scalars().layout != ModelLayout::ExplicitAls && values.iter().all(|value| *value <= 0.0) {
                 lists[index] = self.popular_fallback(&seen[index]);
-                self.users_with_only_returns.push(positions[index]);
+                self.users_with_only_returns.push(user_positions[index]);
             }
         }
         Ok(lists)
@@ -264,19 +266,22 @@ impl ListBuilder<'_> {
         if usable_items.is_empty() {
             return Ok(self.popular_fallback(&basket));
         }
-        let query = match self.scoring {
+        let user_vector = match self.scoring {
             Scoring::Factors(_) => {
                 let Recommender { model, gram, .. } = self.recommender;
                 basket::fold_in(
                     model.scalars(),
-                    self.recommender.items()?,
+                    self.recommender.item_factors()?,
                     gram,
                     (&usable_items, &values[..usable_items.len()]),
                 )?
             }
             _ => Vec::new(),
         };
-        Ok(self.rank(&query, &[(&basket, &values)], std::slice::from_ref(&basket))?.pop().unwrap_or_default())
+        Ok(self
+            .rank_items(&user_vector, &[(&basket, &values)], std::slice::from_ref(&basket))?
+            .pop()
+            .unwrap_or_default())
     }
 
     /// Recommends for a known user who has just added these items to their history.
@@ -289,13 +294,13 @@ impl ListBuilder<'_> {
         let mut seen = [item_ids.clone(), model.untrained_items(user..user + 1)?.concat()].concat();
         seen.sort_unstable();
         seen.dedup();
-        let query = match self.scoring {
+        let user_vector = match self.scoring {
             Scoring::Factors(_) => {
-                basket::fold_in(model.scalars(), self.recommender.items()?, gram, (&item_ids, &values))?
+                basket::fold_in(model.scalars(), self.recommender.item_factors()?, gram, (&item_ids, &values))?
             }
             _ => Vec::new(),
         };
-        Ok(self.rank(&query, &[(&item_ids, &values)], &[seen])?.pop().unwrap_or_default())
+        Ok(self.rank_items(&user_vector, &[(&item_ids, &values)], &[seen])?.pop().unwrap_or_default())
     }
 
     /// The most popular items, for a user whom the model cannot score. `seen` is ascending.
@@ -308,14 +313,14 @@ impl ListBuilder<'_> {
         List { picks: list.map(|(item, user_count)| (item, user_count.into())).collect(), is_fallback: true }
     }
 
-    /// Ranks the items for several users. `queries` has their vectors, if the model has factors.
-    /// `seen` has all of each user's items, ascending, and `histories` only those that were trained on.
-    fn rank(&mut self, queries: &[f32], histories: &[History], seen: &[Vec<u32>]) -> Result<Vec<List>> {
+    /// Ranks the items for several users. `user_vectors` has their vectors, if the model has factors. `seen` has all of
+    /// each user's items, ascending, and `histories` only those that were trained on.
+    fn rank_items(&mut self, user_vectors: &[f32], histories: &[History], seen: &[Vec<u32>]) -> Result<Vec<List>> {
         let (model, Rules { k, include_seen, allowed }) = (&self.recommender.model, self.rules);
         let excluded: Vec<&[u32]> = seen.iter().map(|items| if *include_seen { &[] } else { &items[..] }).collect();
         let k = model.count(Side::Items).min(*k);
         let lists = match &mut self.scoring {
-            Scoring::Factors(ranker) => ranker.top(queries, &excluded, k)?,
+            Scoring::Factors(ranker) => ranker.top(user_vectors, &excluded, k)?,
             Scoring::ItemWeights => self.recommender.item_weights()?.top(histories, &excluded, allowed.as_deref(), k),
             Scoring::Graph(ranker) => ranker.top(histories, &excluded, k)?,
             Scoring::Popularity(order) => order.top(&excluded, k),

@@ -268,7 +268,7 @@ impl Recommender {
                 block.iter().for_each(|&user| queries.extend_from_slice(vectors.row(user as usize - first_user)));
             }
             let user_histories = Vec::from_iter(users.iter().map(|&user| histories.row(user as usize)));
-            let ranked_lists = list_builder.rank(&queries, &user_histories, seen)?;
+            let ranked_lists = list_builder.rank_items(&queries, &user_histories, seen)?;
             lists.extend(
                 ranked_lists.into_iter().map(|list| Vec::from_iter(list.picks.into_iter().map(|(item, _)| item))),
             );

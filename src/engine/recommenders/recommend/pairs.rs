@@ -24,7 +24,7 @@ impl Recommender {
             let users = block[0][0] as usize..block[block.len() - 1][0] as usize + 1;
             let rows = block.iter().map(|&[user, item]| (user as usize - users.start, item));
             if scalars.layout.has_user_vectors() {
-                let (vectors, items) = (self.model.vectors(Side::Users, users.clone())?, self.items()?);
+                let (vectors, items) = (self.model.vectors(Side::Users, users.clone())?, self.item_factors()?);
                 scores.extend(rows.map(|(row, item)| scalars.offset + dot(vectors.row(row), items.row(item as usize))));
                 continue;
             }
@@ -53,7 +53,7 @@ impl Recommender {
         // After the factors come two bias columns: the first holds a user's bias, and the second an item's.
         let bias = match (user.map(|user| user as usize), item) {
             (Some(user), _) => self.model.vectors(Side::Users, user..user + 1)?.values[scalars.factors],
-            (None, Some(item)) => self.items()?.row(item as usize)[scalars.factors + 1],
+            (None, Some(item)) => self.item_factors()?.row(item as usize)[scalars.factors + 1],
             (None, None) => 0.0,
         };
         Ok(Some(scalars.offset + f64::from(bias)))
@@ -76,7 +76,8 @@ impl Recommender {
         for users in by_user.chunks(USERS_PER_BATCH) {
             let user_histories =
                 Vec::from_iter(users.iter().map(|user_pairs| histories.row(user_pairs[0][0] as usize)));
-            let lists = list_builder.rank(&[], &user_histories, &Vec::from_iter(users.iter().map(excluded_items)))?;
+            let lists =
+                list_builder.rank_items(&[], &user_histories, &Vec::from_iter(users.iter().map(excluded_items)))?;
             for (user_pairs, mut list) in users.iter().zip(lists) {
                 list.picks.sort_unstable_by_key(|&(item, _)| item);
                 let find = |item: &u32| list.picks.binary_search_by_key(item, |&(item, _)| item);

@@ -16,7 +16,7 @@ impl Recommender {
         if !self.model.scalars().layout.has_user_vectors() {
             return (0..item_count).into_par_iter().map(|item| self.similar(item, k)).collect();
         }
-        let unit_vectors = unit_vectors(self.items()?, self.model.scalars().factors);
+        let unit_vectors = unit_vectors(self.item_factors()?, self.model.scalars().factors);
         let has_direction = |item: u32| unit_vectors.row(item as usize).iter().any(|value| *value != 0.0);
         let allowed =
             Vec::from_iter((0..item_count).map(|item| self.catalogue.has_positive_pairs(item) && has_direction(item)));

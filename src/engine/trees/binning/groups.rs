@@ -5,8 +5,10 @@ use crate::data::Field;
 use crate::engine::progress::{ColumnGroup, Storage};
 
 pub fn column_groups(layout: &Layout, fields: &[Field]) -> Vec<ColumnGroup> {
+    // A column with no feature in the layout is constant, and so is set aside.
     let mut storages = vec![Storage::SetAside; fields.len()];
     for feature in &layout.features {
+        // A sparse feature has 0 bytes per bin index.
         storages[feature.column as usize] = match (feature.width, feature.bundle) {
             (0, NO_BUNDLE) => Storage::Sparse,
             (0, _) => Storage::Bundled,

@@ -1,5 +1,5 @@
-//! Scores a model's sample of rows with held-out predictions, for when the model was trained on those rows. For
-//! example, a final fit is trained on the validation rows.
+//! Lets a `ModelStudy` score its sample of rows with held-out predictions from other models, when the studied model was
+//! trained on those rows. For example, the final fit is trained on the validation rows too.
 
 use rustc_hash::FxHashMap;
 
@@ -11,14 +11,14 @@ use crate::support::error::Result;
 pub(super) struct HeldOutScoring {
     /// The held-out margins of the sample's rows.
     margins: Vec<f64>,
-    /// A model of the validation stage, with rows that it did not learn from.
+    /// A study of a model from before the final fit, on rows that this earlier model did not learn from.
     validation: Box<ModelStudy>,
 }
 
 impl ModelStudy {
-    /// Takes every score from held-out predictions, and permutation importance from `validation`. Effects and
-    /// contributions still describe the study's own model. `row_numbers` are the ascending numbers of the rows that
-    /// `margins` are for, and must include the sample's.
+    /// Takes every score from held-out predictions, and permutation importance from `validation`. Feature effects and
+    /// SHAP contributions still describe the study's own model. `margins` has the raw scores of the rows `row_numbers`,
+    /// which are ascending and must include every row of the sample.
     pub fn with_held_out_scores(mut self, row_numbers: &[u64], margins: &[f64], validation: Self) -> Self {
         let outputs = self.model.outputs();
         let margins_of_row =
@@ -40,15 +40,20 @@ impl ModelStudy {
 
 impl HeldOutScoring {
     /// The validation model's permutation importance, keyed by the columns of `model`.
-    pub(super) fn permutation(&self, model: &Model, on_progress: ProgressFn) -> Result<PermutationImportance> {
-        let permutation = self.validation.permutation(on_progress)?;
+    pub(super) fn permutation_importance(
+        &self,
+        model: &Model,
+        on_progress: ProgressFn,
+    ) -> Result<PermutationImportance> {
+        let permutation = self.validation.permutation_importance(on_progress)?;
         let gains = importance_by_gain(&self.validation.model).into_iter();
-        let columns = FxHashMap::from_iter(gains.map(|gain| (gain.feature, gain.column)));
-        let losses = importance_by_gain(model).into_iter().filter_map(|gain| match columns.get(&gain.feature) {
-            Some(column) => Some((gain.column, *permutation.losses.get(column)?)),
-            // Shuffling a feature that the validation model does not use changes nothing.
-            None => permutation.score.map(|_| (gain.column, 0.0)),
-        });
+        let validation_columns = FxHashMap::from_iter(gains.map(|gain| (gain.feature, gain.column)));
+        let losses =
+            importance_by_gain(model).into_iter().filter_map(|gain| match validation_columns.get(&gain.feature) {
+                Some(column) => Some((gain.column, *permutation.losses.get(column)?)),
+                // Shuffling a feature that the validation model does not use changes nothing.
+                None => permutation.score.map(|_| (gain.column, 0.0)),
+            });
         Ok(PermutationImportance { losses: losses.collect(), ..permutation })
     }
 }

@@ -16,9 +16,10 @@ use crate::support::random::{Purpose, Stream};
 const MAX_SHUFFLED_FEATURES: usize = 100;
 /// The budget of tree traversal steps over all shuffles, about a second's work.
 const WORK_BUDGET: u64 = 600_000_000;
+/// The limits on how many rows are shuffled, whatever `WORK_BUDGET` allows.
 const MIN_ROWS: usize = 2_000;
 const MAX_ROWS: usize = 20_000;
-/// A small sample is shuffled up to this many times.
+/// If the sample has fewer rows than the budget allows, each column is shuffled up to this many times.
 const MAX_REPEATS: usize = 10;
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -29,11 +30,13 @@ pub struct FeatureGain {
     pub feature: String,
     /// The feature's fraction of the total gain of the trees up to the best round.
     pub gain: f64,
+    /// The number of splits that use the feature.
     pub splits: u64,
 }
 
-/// The table's columns that the kept trees use, by descending gain. A split on a fitted feature (such as a target
-/// statistic) counts for each of the columns that it is made from, and they share its gain equally.
+/// The table's columns that the kept trees (those up to the best round) use, by descending gain. A split on a fitted
+/// feature (such as a target statistic) counts for each of the columns that it is made from, and they share its gain
+/// equally.
 pub fn importance_by_gain(model: &Model) -> Vec<FeatureGain> {
     let inputs = Inputs::new(model);
     let mut totals = vec![(0.0, 0); inputs.columns.len()];
@@ -66,8 +69,8 @@ pub struct PermutationImportance {
     pub repeats: usize,
     /// The score with no column shuffled.
     pub score: Option<f64>,
-    /// Whether this was measured on a model with the untuned settings. An ensemble has learned from every row, so
-    /// shuffling cannot be measured on the ensemble itself.
+    /// Whether this was measured on a stand-in model, trained with the settings from before tuning. The tuned ensemble
+    /// has learned from every row, so it has no held-out rows to shuffle.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_untuned: bool,
     /// For each column, how much worse the score gets when the column is shuffled.
@@ -84,15 +87,16 @@ impl PermutationImportance {
 }
 
 impl ModelStudy {
-    pub fn permutation(&self, on_progress: ProgressFn) -> Result<PermutationImportance> {
+    pub fn permutation_importance(&self, on_progress: ProgressFn) -> Result<PermutationImportance> {
         if let Some(held_out) = &self.held_out {
-            return held_out.permutation(&self.model, on_progress);
+            return held_out.permutation_importance(&self.model, on_progress);
         }
         let forest = &self.forest;
         let columns: Vec<_> =
             importance_by_gain(&self.model).iter().take(MAX_SHUFFLED_FEATURES).map(|gain| gain.column).collect();
         let mut trees_by_input = vec![Vec::new(); forest.features().len()];
         for tree in 0..forest.tree_count() {
+            // A leaf is its own left child, so this visits the splits.
             for node in forest.node_range(tree).filter(|&node| forest.nodes[node].left as usize != node) {
                 for &input in &forest.inputs.sources[forest.nodes[node].column as usize] {
                     if trees_by_input[input].last() != Some(&tree) {
@@ -101,6 +105,7 @@ impl ModelStudy {
                 }
             }
         }
+        // The traversal steps for one row. A column's trees are evaluated twice: unshuffled and shuffled.
         let steps: u64 =
             columns.iter().map(|&column| 2 * forest.total_depth(trees_by_input[column].iter().copied())).sum();
         let rows_in_budget = ((WORK_BUDGET / steps.max(1)) as usize).clamp(MIN_ROWS, MAX_ROWS);
@@ -113,20 +118,20 @@ impl ModelStudy {
         let sign = if self.metric.higher_is_better() { -1.0 } else { 1.0 };
 
         let mut losses = FxHashMap::default();
-        for (shuffled_count, &column) in columns.iter().enumerate() {
-            on_progress(Step::Shuffling.progress(shuffled_count as u64, columns.len() as u64))?;
-            // Only the trees that use the column are evaluated again.
+        for (columns_done, &column) in columns.iter().enumerate() {
+            on_progress(Step::Shuffling.progress(columns_done as u64, columns.len() as u64))?;
+            // Only the trees that use the column are evaluated again. The others' margins are found by subtraction.
             let mut other_trees_margins = vec![0.0; full_margins.len()];
             forest.add_trees(&trees_by_input[column], &encoded_rows, &mut other_trees_margins);
             other_trees_margins
                 .iter_mut()
                 .zip(&full_margins)
-                .for_each(|(margin, full_margins)| *margin = full_margins - *margin);
+                .for_each(|(margin, full_margin)| *margin = full_margin - *margin);
             let mut total = Some(0.0);
             for repeat in 0..repeats {
-                let (stream, mut order) = (Stream::new(repeat as u64, Purpose::Shuffle), rows.clone());
-                order.sort_by_cached_key(|&row| stream.draw(row as u64));
-                values[column] = self.sample.columns[column].gather(&order);
+                let (stream, mut shuffled_rows) = (Stream::new(repeat as u64, Purpose::Shuffle), rows.clone());
+                shuffled_rows.sort_by_cached_key(|&row| stream.draw(row as u64));
+                values[column] = self.sample.columns[column].gather(&shuffled_rows);
                 forest.inputs.reencode(column, &forest.encodings, &values, &mut encoded_rows)?;
                 let mut margins = other_trees_margins.clone();
                 forest.add_trees(&trees_by_input[column], &encoded_rows, &mut margins);

@@ -1,8 +1,8 @@
 //! Works out which features LightGBM's `pandas_categorical` lists belong to.
 //!
-//! The file has a list for each categorical column of the training frame, in order, but does not say which columns
-//! those were. They are usually the categorical features. However, LightGBM treats an ordered category as a number, and
-//! a column of integers may be declared categorical.
+//! LightGBM's model file has a list of categories for each categorical column of the training frame, in order, but does
+//! not say which columns those were. They are usually the categorical features. However, LightGBM treats an ordered
+//! category as a number, and a column of integers may be declared categorical.
 
 use std::cmp::Ordering;
 
@@ -17,8 +17,9 @@ use crate::support::error::Result;
 pub enum TrainedValues {
     /// LightGBM stored no values, as it does for a constant feature.
     Unknown,
-    /// The minimum and the maximum of a number.
+    /// The minimum and the maximum of a numeric feature.
     Range(f64, f64),
+    /// The category codes of a categorical feature.
     Codes(Vec<u32>),
 }
 
@@ -33,8 +34,9 @@ impl TrainedValues {
         }
     }
 
-    /// How strongly these values suggest that they are the codes of this many categories. `None` if they cannot be.
-    /// Codes count for more than a range of numbers, and a match of the last code counts for more than a mere fit.
+    /// A score, from 0 to 5, for how strongly these values suggest that they are the codes of `category_count`
+    /// categories. `None` if they cannot be. `Codes` scores more than `Range`, and values that end at the last code
+    /// score more than values that end below it. `is_declared` is whether `categorical_feature` lists the feature.
     fn evidence(&self, category_count: usize, is_declared: bool) -> Option<u32> {
         let last_code = category_count as f64 - 1.0;
         match self {
@@ -56,7 +58,7 @@ impl TrainedValues {
 struct Assignment {
     /// The sum of [`TrainedValues::evidence`] over the assigned features.
     evidence: u32,
-    /// The feature of each list.
+    /// The feature that each list is assigned to.
     features: Vec<usize>,
     /// Whether another assignment has as much evidence.
     is_tied: bool,
@@ -71,7 +73,8 @@ pub fn assign_lists(
     let lists: Option<Vec<Vec<Value>>> = serde_json::from_str(json)
         .map_err(|_| damaged_file_error(Library::Lightgbm, "its pandas_categorical is not valid"))?;
     let lists = lists.unwrap_or_default();
-    // `best_assignments[n]` assigns the first `n` lists.
+    // Dynamic programming: `best_assignments[n]` assigns the first `n` lists. The lists are visited in reverse, so that
+    // a feature takes at most one.
     let mut best_assignments = vec![None; lists.len() + 1];
     best_assignments[0] = Some(Assignment::default());
     for (feature, values) in trained_values.iter().enumerate() {
@@ -99,11 +102,11 @@ pub fn assign_lists(
              the file's pandas_categorical line)",
         ));
     };
-    let mut names = vec![None; trained_values.len()];
+    let mut categories_by_feature = vec![None; trained_values.len()];
     for (feature, list) in assignment.features.into_iter().zip(lists) {
-        names[feature] = Some(list.into_iter().map(category_to_cell).collect());
+        categories_by_feature[feature] = Some(list.into_iter().map(category_to_cell).collect());
     }
-    Ok(names)
+    Ok(categories_by_feature)
 }
 
 fn category_to_cell(category: Value) -> Cell {

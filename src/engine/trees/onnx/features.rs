@@ -16,7 +16,8 @@ use crate::support::text::quote;
 /// The maximum total length of the levels that are matched by regular expressions, since RE2 limits a pattern's size.
 const MAX_PATTERN_BYTES: usize = 40_000;
 
-/// Adds the nodes for each feature to the graph. Fitted features, such as target statistics, share their lookups.
+/// Adds the nodes for each feature to the graph. A fitted feature, such as a target statistic, is computed from columns
+/// by a transform that was learned in training. Fitted features share their lookup nodes.
 pub struct Features<'g> {
     model: &'g Model,
     inputs: &'g Inputs<'g>,
@@ -41,6 +42,7 @@ impl<'g> Features<'g> {
     }
 
     /// One feature as doubles. A missing number is NaN. A category is its level's position plus one, or 0 if missing.
+    /// `position` is among the model's features, where the fitted features follow the table's columns.
     pub fn values(&mut self, position: usize) -> Result<Tensor<'g>> {
         if let Some(formula_index) = position.checked_sub(self.model.column_count()) {
             return self.fitted_feature(formula_index, &self.model.field(position).name);
@@ -78,8 +80,8 @@ impl<'g> Features<'g> {
         }
     }
 
-    /// Each row's index in a lookup table. A row's key has its code in each of `vocabularies` as one digit. A key that
-    /// is not in `keys` gets the index after the last.
+    /// Each row's index in a lookup table. A row's key is a mixed-radix number, whose digits are the row's codes in
+    /// `vocabularies`. A key that is not in `keys` gets the index after the last.
     fn table_indexes(&mut self, vocabularies: &'g [usize], keys: &'g [u64]) -> Result<Tensor<'g>> {
         if let Some(&table_indexes) = self.table_indexes.get(&(vocabularies, keys)) {
             return Ok(table_indexes);
@@ -130,6 +132,7 @@ impl<'g> Features<'g> {
         let text = self.inputs.text(name).ok_or_else(|| self.unsupported_text_error(column))?;
         let mut missing_markers =
             self.model.recipe.level_spellings(name, self.model.levels(column), &self.model.spellings.missing);
+        // Code 0 means missing. Below, every other string is mapped to 1.
         missing_markers.retain(|_, code| *code == 0);
         Ok((text, text.encode_strings(missing_markers, 1).equals(0)))
     }

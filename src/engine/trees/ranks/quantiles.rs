@@ -1,6 +1,6 @@
-//! Leaf refits across ranks, without exchanging the residuals. As in `kernels/trees/refit.cu`, this is a radix
-//! select: each pass sums the weights by the residuals' next few bits, which fixes those bits of every leaf's
-//! quantile.
+//! Refits leaf values across MPI ranks, without exchanging the residuals. As in `kernels/trees/refit.cu`, this is a
+//! radix select: each residual has an integer sort key (`rank_key`), and each pass makes a weighted histogram of the
+//! keys' next digit, which determines that digit of every leaf's quantile.
 
 use rayon::prelude::*;
 
@@ -10,7 +10,7 @@ use crate::engine::trees::spec::Spec;
 use crate::support::error::Result;
 
 const DIGIT_BITS: u32 = 4;
-const DIGITS: usize = 1 << DIGIT_BITS;
+const RADIX: usize = 1 << DIGIT_BITS;
 
 #[derive(Clone, Copy, Default)]
 struct RadixSelect {
@@ -34,23 +34,25 @@ pub fn best_steps<T: Send + Sync>(
     let mut selects = vec![RadixSelect::default(); leaves.len()];
     for shift in (0..32 / DIGIT_BITS).rev().map(|digit| digit * DIGIT_BITS) {
         let sum_by_digit = |(rows, select): (&&mut [T], &RadixSelect)| {
-            let mut sums = [0; DIGITS];
+            let mut sums = [0; RADIX];
             for row in rows.iter() {
                 let key = rank_key(residual(row));
+                // Only the rows whose keys match the digits fixed so far count.
                 if u64::from(key ^ select.key) >> (shift + DIGIT_BITS) == 0 {
-                    sums[(key >> shift) as usize % DIGITS] += weight(row);
+                    sums[(key >> shift) as usize % RADIX] += weight(row);
                 }
             }
             sums
         };
-        let mut sums: Vec<[u64; DIGITS]> = leaves.par_iter().zip(&selects).map(sum_by_digit).collect();
+        let mut sums: Vec<[u64; RADIX]> = leaves.par_iter().zip(&selects).map(sum_by_digit).collect();
         communicator.sum(bytemuck::cast_slice_mut(&mut sums))?;
         for (select, sums) in selects.iter_mut().zip(sums) {
             if shift == 32 - DIGIT_BITS {
-                // The first digit holds the sign. If the step is 0, then `target_weight` is 0, which leaves the key of
-                // 0 unchanged.
+                // The first digit holds the sign, so the lower half of `sums` is the negative residuals' weight. If the
+                // best step is 0, the key is set to that of 0.0 and `target_weight` to 0, so that no pass changes the
+                // key.
                 let total_weight = sums.iter().sum();
-                let target_weight = quantile_target(*loss, total_weight, sums[..DIGITS / 2].iter().sum());
+                let target_weight = quantile_target(*loss, total_weight, sums[..RADIX / 2].iter().sum());
                 *select = RadixSelect {
                     key: target_weight.map_or(rank_key(0.0), |_| 0),
                     target_weight: target_weight.unwrap_or(0),
@@ -76,9 +78,9 @@ pub fn best_steps<T: Send + Sync>(
 }
 
 impl RadixSelect {
-    fn fix_next_digit(&mut self, sums: &[u64; DIGITS], shift: u32) {
+    fn fix_next_digit(&mut self, sums: &[u64; RADIX], shift: u32) {
         let mut digit = 0;
-        while digit < DIGITS - 1 && sums[digit] < self.target_weight {
+        while digit < RADIX - 1 && sums[digit] < self.target_weight {
             self.target_weight -= sums[digit];
             digit += 1;
         }

@@ -101,7 +101,7 @@ impl BinCache {
         if let Some(mut reader) =
             self.open_entry.take().filter(|_| config.model.max_bins == self.requested_config.model.max_bins)
         {
-            match session.restore(data, &config.tree_params(), &mut reader) {
+            match session.restore_bins(data, &config.tree_params(), &mut reader) {
                 Err(Error::Other(_)) => {}
                 restored => return restored.inspect(|_| self.was_restored = true),
             }

@@ -1,4 +1,5 @@
-//! Tests the bin cache: hits, misses, damaged entries and the size limit.
+//! Tests the bin cache, which keeps binned tables on disk between runs: hits, misses, damaged entries and the size
+//! limit.
 
 use std::fmt::Write;
 use std::fs;
@@ -11,6 +12,7 @@ use crate::engine::progress::{Observer, Pass, Progress};
 use crate::engine::rounds::Checkpointing;
 use crate::support::random::mix;
 
+/// A limit on the cache's bytes that no test reaches.
 const LARGE_LIMIT: u64 = 1 << 30;
 
 /// Records whether a binning pass ran, which means that the cache was missed.
@@ -68,8 +70,8 @@ impl Fixture {
         draft.finish().unwrap()
     }
 
-    /// Returns whether the cache was hit, and a description of the results, which must be the same for a hit and a
-    /// miss.
+    /// Trains with a cache of at most `limit` bytes. Returns whether the cache was hit, and a description of the
+    /// results, which must be the same for a hit and a miss.
     fn run(&self, config: &Config, limit: u64) -> (bool, String) {
         let (session, mut cache) =
             (Session::open(self.device).unwrap(), BinCache::with_limit(self.path("cache"), limit));
@@ -108,7 +110,7 @@ fn a_second_run_hits_the_cache_on_the_cpu() {
 
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
-fn a_second_run_on_a_gpu() {
+fn a_second_run_hits_the_cache_on_a_gpu() {
     check_second_run_hits_cache(DeviceChoice::Cuda(None));
 }
 
@@ -128,9 +130,11 @@ fn only_changes_to_the_bins_or_the_split_miss_the_cache() {
     assert!(is_hit("copy.csv", &[]));
     let rewrite =
         |path: &Path, from, to| fs::write(path, fs::read_to_string(path).unwrap().replacen(from, to, 1)).unwrap();
+    // Change one row's target.
     rewrite(&fixture.path("copy.csv"), "\n0,", "\n1,");
     assert!(!is_hit("copy.csv", &[]));
     assert!(!is_hit("table.svm", &[]));
+    // Move one row to the next query.
     rewrite(&fixture.path("table.svm.query"), "21\n21\n", "20\n22\n");
     assert!(!is_hit("table.svm", &[]));
 }
@@ -146,8 +150,9 @@ fn a_damaged_entry_is_rebuilt() {
         bytes[offset] ^= 0x40;
         bytes
     });
-    let newer = [b"hothouse bins 9\n", &intact[16..]].concat();
-    for damaged in flipped.into_iter().chain([newer, intact[..intact.len() - 9].to_vec(), Vec::new()]) {
+    // The first 16 bytes are a header line with the format's version.
+    let newer_format = [b"hothouse bins 9\n", &intact[16..]].concat();
+    for damaged in flipped.into_iter().chain([newer_format, intact[..intact.len() - 9].to_vec(), Vec::new()]) {
         fs::write(&fixture.entries()[0], damaged).unwrap();
         assert_eq!(fixture.run(&config, LARGE_LIMIT), (false, expected.clone()));
         assert!(fixture.entries().iter().all(|entry| fs::read(entry).unwrap() == intact));

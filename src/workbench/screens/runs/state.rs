@@ -125,7 +125,7 @@ impl Runs {
         if ids.len() < 2 {
             return None;
         }
-        self.differences.ask(ids).map(Effect::Rank)
+        self.differences.ask(ids).map(Effect::CompareTrials)
     }
 
     /// How the trials of the leaderboard in view score against `best`. Empty until that has been measured.

@@ -1,4 +1,5 @@
-//! The events that the workbench's state receives, and the effects that it requests.
+//! The events that the workbench's state receives, and the effects (I/O) that it requests. A `String` that identifies a
+//! run or a sweep is its id.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -24,16 +25,17 @@ pub enum Event {
     Key(KeyEvent),
     Paste(String),
     Click(Click),
-    /// The open page's largest scroll offset, which is known only after drawing.
+    /// The largest scroll offset of the open page of text or comparison, which is known only after drawing.
     PageEnd(usize),
     Tick(DateTime<Utc>),
+    /// The state of the GPUs and the host, for `Effect::Sample`.
     Sampled(Snapshot),
     Opened(OpenedPath),
     Table(TableEvent),
     Planned(PlanEvent),
     Launched(Result<Record>),
     SweepLaunched(Result<Sweep>),
-    /// A followed run as it is now, and its journal since the last such event.
+    /// The current record of the run that `Effect::Follow` watches, and its new journal entries.
     RunUpdated(Record, Vec<Entry>),
     /// The trials so far of a followed run that `tune` created.
     SearchUpdated(RunId, SearchReport),
@@ -46,18 +48,20 @@ pub enum Event {
     ComparedRunUpdated(Record, Vec<Entry>),
     Listed(Listing),
     /// How each run's settings differ from its parent's, by the run's id.
-    Changes(HashMap<String, String>),
+    SettingChanges(HashMap<String, String>),
     /// The ids of a leaderboard's trials, and each later trial's difference in score from the first.
-    Ranked(Vec<String>, Vec<RunDifference>),
+    TrialsCompared(Vec<String>, Vec<RunDifference>),
+    /// The id of a run or a sweep, and a copy of its config for the form.
     Cloned(String, Config),
     /// The file already exists, so nothing was written.
-    Exists(SaveRequest),
+    FileExists(SaveRequest),
     /// The file was written. The string holds any remarks, each preceded by a line break.
     Saved(SaveRequest, String),
     /// The editor was not opened, because the form has changes that are not in its file.
-    Unsaved(EditRequest),
+    EditBlockedByUnsavedChanges(EditRequest),
     /// The config that came back from the editor, for a form that has no file.
     Edited(Config),
+    /// The ids of the runs and sweeps that were deleted.
     Removed(Vec<String>),
     Failed(Error),
 }
@@ -75,7 +79,8 @@ pub enum TableEvent {
     Progress(StepProgress),
     /// The file's row count, before any filter.
     FileRows(u64),
-    /// A column whose name suggests an interaction log's value, but which is missing in many rows.
+    /// A column whose name suggests that it holds the interactions' values, such as ratings, but which is missing in
+    /// many rows.
     UnusableValue(String),
     /// The statistics that decide which columns are excluded from the features by default.
     RoleStats(ColumnRoleStats),
@@ -101,10 +106,12 @@ pub enum Effect {
     /// The target, and the column to group the rows by.
     ReadTargetMeans([Field; 2]),
     TryExpression(Box<DataConfig>, String),
+    /// Opens the form's config in the user's text editor.
     Edit(EditRequest),
     Launch(Box<Config>),
     LaunchTune(Box<Config>),
     LaunchSweep(Box<Config>),
+    /// Trains a run again from its stored config.
     Replay(RunId),
     Refit(RunId),
     /// Resumes a run, with changes to its settings such as `model.rounds=800`.
@@ -112,23 +119,29 @@ pub enum Effect {
     ResumeSweep(SweepId),
     Compare(Vec<String>),
     /// Compares these trials' scores with the first one's.
-    Rank(Vec<String>),
+    CompareTrials(Vec<String>),
+    /// Sets a run's name, tags or note.
     Label(RunId, LabelKind, String),
+    /// Moves a waiting run in the queue.
     Reorder(String, Move),
+    /// Watches a run, and sends `Event::RunUpdated` as it progresses.
     Follow(String),
-    /// Queries the factors of the run with this id.
+    /// Queries the recommender of the run with this id.
     LookUp(String, LookupQuery),
     Explain(String, crate::workbench::screens::results::analysis::AnalysisRequest),
     SetThreshold(String, Option<crate::engine::trees::explain::Threshold>),
+    /// Lists the store's runs and sweeps.
     List,
     Stop(String),
     Remove(Vec<String>),
+    /// Reads the config of a run or a sweep, to start a new one from.
     Clone(String),
     Save(SaveRequest),
     /// Reads what the memory plan needs. `None` only cancels the previous request.
     Plan(Option<Box<PlanRequest>>),
     /// Samples the GPUs and the host.
     Sample,
+    /// Suspends the process, as Ctrl-Z does.
     Suspend,
     Quit,
 }
@@ -142,6 +155,7 @@ pub struct SaveRequest {
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum SaveContent {
+    /// The config in the setup form.
     Form(Box<Config>),
     Run(RunId),
     Export(ExportJob),

@@ -86,13 +86,13 @@ impl State {
             Event::LookupAnswered(id, query, answer) => self.lookups.receive(&id, &query, answer),
             Event::AnalysisAnswered(id, result) => self.analysis.receive(&id, result),
             Event::Listed(listing) => return Ok(self.on_runs_listed(listing)),
-            Event::Changes(changes) => self.runs.changes = changes,
-            Event::Ranked(ids, differences) => self.runs.differences.receive(&ids, Ok(differences)),
+            Event::SettingChanges(changes) => self.runs.changes = changes,
+            Event::TrialsCompared(ids, differences) => self.runs.differences.receive(&ids, Ok(differences)),
             Event::Cloned(id, config) => {
                 self.fill_form(config, None, format!("These are the settings of {} {id}", crate::runs::noun_of(&id)));
             }
             Event::Edited(config) => self.fill_form(config, None, "Loaded your edits. Press w to save them".to_owned()),
-            Event::Unsaved(edit) => {
+            Event::EditBlockedByUnsavedChanges(edit) => {
                 let file = edit.file.as_deref().unwrap_or("".as_ref()).display();
                 let question = format!(
                     "The form differs from {file}. Save it to that file, keeping the comments, and then edit it?"
@@ -100,7 +100,7 @@ impl State {
                 self.dialog =
                     Some(Dialog::Confirm { question, yes: Effect::Edit(EditRequest { overwrite: true, ..edit }) });
             }
-            Event::Exists(save) => {
+            Event::FileExists(save) => {
                 self.notice = None;
                 let comments_note =
                     if matches!(save.content, SaveContent::Export(..)) { "" } else { " Its comments are kept." };

@@ -17,6 +17,7 @@ use crate::workbench::widgets::zones::ClickZones;
 pub fn header(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut ClickZones) {
     let mut tabs = Line::default();
     for (number, &tab) in ('1'..).zip(Tab::ALL) {
+        // A tab is drawn as `[1 Name]`, which is four columns wider than its name.
         let tab_area = Rect { x: area.x + tabs.width() as u16, width: tab.screen().name.len() as u16 + 4, ..area };
         if !state.focus().is_text_field() {
             zones.add(tab_area, Click::Key(KeyCode::Char(number)));
@@ -26,21 +27,21 @@ pub fn header(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut ClickZ
             false => vec![muted(format!(" {number} ")), Span::raw(format!("{} ", tab.screen().name))],
         });
     }
-    let machine_items = state.machine.latest().map(|latest| machine_summary(latest, state)).unwrap_or_default();
+    let machine_items = state.machine.latest().map(|snapshot| machine_summary(snapshot, state)).unwrap_or_default();
     let free_width = area.width.saturating_sub(tabs.width() as u16 + 2);
     let machine_items =
         text::flow(machine_items.into_iter().flatten().map(|item| vec![muted(item)]), " · ", free_width);
-    if let Some(machine_items) = machine_items.into_iter().next() {
-        let line = text::fit_line(machine_items, free_width).right_aligned();
+    if let Some(first_line) = machine_items.into_iter().next() {
+        let line = text::fit_line(first_line, free_width).right_aligned();
         RowWriter::new(buffer, area.inner(Margin::new(1, 0))).line(line);
     }
     RowWriter::new(buffer, area).line(tabs);
 }
 
-/// Summarises the GPU of the run in Live, or else the first GPU, or else the host.
-fn machine_summary(latest: &Snapshot, state: &State) -> Vec<Option<String>> {
-    let run_gpu = state.live.as_ref().and_then(|live| latest.gpu(live.latest.record.device_uuid.as_deref()?));
-    match run_gpu.or(latest.gpus.first()) {
+/// Summarises the GPU of the run on the Live tab, or else the first GPU, or else the host.
+fn machine_summary(snapshot: &Snapshot, state: &State) -> Vec<Option<String>> {
+    let run_gpu = state.live.as_ref().and_then(|live| snapshot.gpu(live.latest.record.device_uuid.as_deref()?));
+    match run_gpu.or(snapshot.gpus.first()) {
         Some(gpu) => vec![
             gpu.name.as_ref().map(|name| text::cut(name.trim_start_matches("NVIDIA "), 24)),
             gpu.problem.as_ref().map(|_| "not answering".to_owned()),
@@ -52,8 +53,8 @@ fn machine_summary(latest: &Snapshot, state: &State) -> Vec<Option<String>> {
         None => {
             vec![
                 Some("no GPU".to_owned()),
-                latest.host.cpu_text().map(|usage| format!("CPU {usage}")),
-                latest.host.memory_text(),
+                snapshot.host.cpu_text().map(|usage| format!("CPU {usage}")),
+                snapshot.host.memory_text(),
             ]
         }
     }

@@ -10,6 +10,7 @@ impl TypeStats {
     pub fn detected_formats(columns: &[(&str, ColumnType, &Self)]) -> Vec<Detected> {
         let mut detected_formats =
             Detected::merge(columns.iter().flat_map(|(_, _, type_stats)| type_stats.ambiguous_formats()));
+        // Whether the built-in marker at `index` occurs in a column that does not keep it as a category level.
         let was_read_as_missing = |index: &usize| {
             columns.iter().any(|(_, kind, type_stats)| {
                 type_stats.missing_marker_bits & (1 << index) != 0
@@ -17,13 +18,15 @@ impl TypeStats {
                         || type_stats.level_rule(*kind).level(MISSING_MARKERS[*index]).is_none())
             })
         };
+        // Marker 0 is the empty cell, which is not worth listing.
         let missing: Vec<_> =
             (1..MISSING_MARKERS.len()).filter(was_read_as_missing).map(|index| MISSING_MARKERS[index]).collect();
         detected_formats.extend(
             (!missing.is_empty()).then(|| Detected::overridden_by("missing", missing.join(", "), "data.not_missing")),
         );
 
-        let mut add_property = |what, setting, column_type: ColumnType, predicate: &dyn Fn(&Self) -> bool| {
+        // Reports the property `what` with the columns that have it. `setting` is the setting that overrides it.
+        let mut report_columns_with = |what, setting, column_type: ColumnType, predicate: &dyn Fn(&Self) -> bool| {
             let matching_columns =
                 columns.iter().filter(|(_, kind, type_stats)| *kind == column_type && predicate(type_stats));
             let matching_columns: Vec<_> = matching_columns.map(|(name, ..)| name).collect();
@@ -32,20 +35,22 @@ impl TypeStats {
                     .then(|| Detected::overridden_by(what, names::list(&matching_columns), setting)),
             );
         };
-        add_property("currency", "data.categorical", ColumnType::Number, &|type_stats| {
+        report_columns_with("currency", "data.categorical", ColumnType::Number, &|type_stats| {
             type_stats.symbols.iter().any(|symbol| *symbol != "%")
         });
-        add_property("percent", "data.categorical", ColumnType::Number, &|type_stats| {
+        report_columns_with("percent", "data.categorical", ColumnType::Number, &|type_stats| {
             type_stats.symbols.contains(&"%")
         });
-        add_property("leading_zeros", "data.numeric", ColumnType::Category, &|type_stats| type_stats.has_leading_zero);
+        report_columns_with("leading_zeros", "data.numeric", ColumnType::Category, &|type_stats| {
+            type_stats.has_leading_zero
+        });
         let has_na = |type_stats: &Self| {
             MISSING_MARKERS
                 .iter()
                 .enumerate()
                 .any(|(index, marker)| *marker == "NA" && type_stats.missing_marker_bits & (1 << index) != 0)
         };
-        add_property("na_as_level", "data.missing", ColumnType::Category, &|type_stats| {
+        report_columns_with("na_as_level", "data.missing", ColumnType::Category, &|type_stats| {
             has_na(type_stats) && type_stats.holds_upper_case_codes()
         });
         detected_formats
@@ -53,6 +58,8 @@ impl TypeStats {
 
     /// The decimal mark and the order of day and month, where they make a difference to this column.
     fn ambiguous_formats(&self) -> Vec<Detected> {
+        // True if one of the two interpretations parses at least half of the cells, and the two disagree on how many
+        // cells they parse or on the value of a cell.
         let makes_a_difference = |one, other| {
             let (one, other) = (self.parsed_count(one), self.parsed_count(other));
             one.max(other) * 2 >= self.non_missing_count.max(1) && (one != other || self.ambiguous_cell.is_some())

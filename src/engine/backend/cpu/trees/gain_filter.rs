@@ -1,4 +1,4 @@
-//! A fast filter that rules out the numeric features which cannot beat a node's best split so far. That is true of most
+//! A fast filter that rules out the numeric features which cannot beat a node's best split so far. It rules out most
 //! features.
 //!
 //! The filter scores every threshold with vector instructions, and with no division or branch. It ignores the
@@ -17,6 +17,7 @@ const MAGIC_BIAS: f64 = 1.5 * (1u64 << 52) as f64;
 const EXACT_LIMIT: f64 = (1u64 << 51) as f64;
 /// A relative tolerance, far larger than the rounding error of a score.
 const TOLERANCE: f64 = 1e-12;
+/// The number of thresholds that are scored together.
 const BLOCK_BINS: usize = 128;
 /// With fewer bins than this, the splitter is as fast as the filter.
 const MIN_BINS: usize = 12;
@@ -30,6 +31,7 @@ pub struct GainFilter {
     l1: f64,
     l2: f64,
     min_child_weight: f64,
+    /// The node's own `G²/H`. A split's gain is its children's scores minus this.
     parent_score: f64,
     gain_threshold: f64,
     /// Whether to let every feature through without a scan.
@@ -37,6 +39,7 @@ pub struct GainFilter {
 }
 
 impl GainFilter {
+    /// `is_bounded` is whether constraints put bounds on the leaf values.
     pub fn new(rules: &Rules, is_bounded: bool, splitter: &Splitter) -> Self {
         let &Splitter { units, total, parent_score, gain_threshold, .. } = splitter;
         let total = [total.gradient as f64, total.hessian as f64];
@@ -55,16 +58,17 @@ impl GainFilter {
         }
     }
 
-    /// Whether some threshold of a feature might have a gain that reaches `target_gain` once `noise` is added to it.
+    /// Whether some threshold of a feature might have a gain that reaches `target_gain` once `noise` is added to the
+    /// gain. `histogram` has each bin's gradient sum and hessian sum, with the missing values in bin 0.
     #[inline]
-    pub fn might_reach(&self, pairs: &[[i64; 2]], target_gain: f64, noise: f64) -> bool {
-        if pairs.len() < MIN_BINS || self.is_disabled {
+    pub fn might_reach(&self, histogram: &[[i64; 2]], target_gain: f64, noise: f64) -> bool {
+        if histogram.len() < MIN_BINS || self.is_disabled {
             return true;
         }
-        let (missing, gain) = (pairs[0], (target_gain - noise).max(self.gain_threshold));
+        let (missing, gain) = (histogram[0], (target_gain - noise).max(self.gain_threshold));
         let score = self.parent_score + gain - TOLERANCE * (self.parent_score.abs() + gain + noise);
-        any_threshold_might_reach(self, &pairs[1..], [0; 2], score)
-            || (missing != [0; 2] && any_threshold_might_reach(self, &pairs[1..], missing, score))
+        any_threshold_might_reach(self, &histogram[1..], [0; 2], score)
+            || (missing != [0; 2] && any_threshold_might_reach(self, &histogram[1..], missing, score))
     }
 
     /// Whether one threshold might reach `score`. `biased_left_sums` is the left child's sums added to the bits of
@@ -82,8 +86,9 @@ impl GainFilter {
             child_terms(self.total[0] - left[0], self.total[1] - left[1]);
         let reaches_score =
             left_square * right_hessian + right_square * left_hessian >= score * left_hessian * right_hessian;
-        let is_exact = left[0].abs() < EXACT_LIMIT;
-        (reaches_score | !is_exact) & left_has_min_weight & right_has_min_weight
+        // A sum beyond `EXACT_LIMIT` was converted wrongly, so its threshold passes.
+        let is_converted_exactly = left[0].abs() < EXACT_LIMIT;
+        (reaches_score | !is_converted_exactly) & left_has_min_weight & right_has_min_weight
     }
 }
 
@@ -94,14 +99,20 @@ struct LeftSums([[u64; 2]; BLOCK_BINS]);
 /// Whether any threshold might reach `score`. `always_left_sums` is the sum that goes left at every threshold: that of
 /// the missing values, or zero.
 #[multiversion(targets("x86_64+avx512f+avx512dq+avx512vl+avx512bw", "x86_64+avx2"))]
-fn any_threshold_might_reach(filter: &GainFilter, pairs: &[[i64; 2]], always_left_sums: [i64; 2], score: f64) -> bool {
-    let add =
-        |sum: [u64; 2], pair: [i64; 2]| [sum[0].wrapping_add_signed(pair[0]), sum[1].wrapping_add_signed(pair[1])];
+fn any_threshold_might_reach(
+    filter: &GainFilter,
+    histogram: &[[i64; 2]],
+    always_left_sums: [i64; 2],
+    score: f64,
+) -> bool {
+    let add = |sum: [u64; 2], bin_sums: [i64; 2]| {
+        [sum[0].wrapping_add_signed(bin_sums[0]), sum[1].wrapping_add_signed(bin_sums[1])]
+    };
     let mut running_sums = add([MAGIC_BIAS.to_bits(); 2], always_left_sums);
     let LeftSums(left_sums) = &mut LeftSums([[MAGIC_BIAS.to_bits(); 2]; BLOCK_BINS]);
-    for block in pairs.chunks(BLOCK_BINS) {
-        for (left, &pair) in left_sums.iter_mut().zip(block) {
-            running_sums = add(running_sums, pair);
+    for block in histogram.chunks(BLOCK_BINS) {
+        for (left, &bin_sums) in left_sums.iter_mut().zip(block) {
+            running_sums = add(running_sums, bin_sums);
             *left = running_sums;
         }
         // The length is rounded up because whole vectors are faster. Entries past the block's end are empty, or are
@@ -144,10 +155,10 @@ mod tests {
             let pairs = Vec::from_iter((0..20 + 2 * seed).map(pair));
             let [gradient, hessian] = [0, 1].map(|index| pairs.iter().map(|pair| pair[index]).sum());
             let params = TreeParams { l1: (seed % 2) as f64, l2: Some((seed % 5) as f64), ..TreeParams::default() };
-            let (rules, descent) =
+            let (rules, inherited_state) =
                 (Rules::new(&params), InheritedState { bounds: [-0.5, 0.5], ..InheritedState::default() });
             let splitter =
-                Splitter::new(&rules, &gradient_scale, Sum { gradient, hessian, rows: 0 }, descent, is_bounded);
+                Splitter::new(&rules, &gradient_scale, Sum { gradient, hessian, rows: 0 }, inherited_state, is_bounded);
             let gain = splitter.best(&Feature::zeroed(), Histogram { pairs: &pairs, counts: &[] }, 0).gain;
             if gain > 0.0 {
                 let filter = GainFilter::new(&rules, is_bounded, &splitter);

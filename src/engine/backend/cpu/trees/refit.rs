@@ -27,7 +27,7 @@ pub fn refit(shared: &mut SharedState, pages: &mut [PageState], grouped_rows: &m
         let rows =
             pages.iter().flat_map(|state| state.page.row_range().zip(state.leaf_tags.iter().zip(state.margins.iter())));
         rows.filter(|&(dataset_row, _)| is_sampled(dataset_row))
-            .map(|(dataset_row, (&tag, &margin))| (dataset_row, RefitTree::of_tag(tag), margin))
+            .map(|(dataset_row, (&tag, &margin))| (dataset_row, RefitTree::leaf_of_tag(tag), margin))
     };
     let mut row_counts = vec![0; tree.count()];
     sampled_rows().for_each(|(_, leaf, _)| row_counts[leaf] += 1);

@@ -1,4 +1,4 @@
-//! Allocations that a stream keeps for reuse.
+//! Allocations that a CUDA stream keeps for reuse.
 //!
 //! Freeing device or pinned memory waits for every stream of the context. When several streams each train one small
 //! model after another, those waits would take longer than the training. So such streams recycle their allocations.
@@ -22,6 +22,7 @@ pub(super) enum MemoryKind {
 /// An allocation that is no longer in use.
 struct Spare {
     memory_kind: MemoryKind,
+    /// In bytes.
     capacity: usize,
     address: u64,
 }
@@ -45,6 +46,7 @@ impl Spares {
         }
     }
 
+    /// Removes the newest spare of exactly this kind and capacity, and returns its address.
     pub fn take(&self, memory_kind: MemoryKind, capacity: usize) -> Option<u64> {
         let mut allocations = self.allocations.borrow_mut();
         let position =

@@ -28,17 +28,17 @@ pub const VECTOR_SIZES: [usize; 5] = [1, 2, 4, 8, 17];
 /// The warps per block in the kernels that work on one row, or a few rows, per warp.
 pub const ROW_WARPS: usize = 4;
 pub const ROW_THREADS: u32 = 32 * ROW_WARPS as u32;
-/// The users or the items may have a column that is always 1, to multiply the other side's bias. This stands for its
-/// index when there is none.
+/// The user matrix may have a column that is always 1, to multiply the items' biases, and likewise the item matrix.
+/// This value replaces that column's index in a matrix that has none.
 pub const NO_COLUMN: u32 = u32::MAX;
 
-/// The position in [`VECTOR_SIZES`] of the smallest size that holds a row.
+/// The position in [`VECTOR_SIZES`] of the smallest size that holds a vector of `width` values.
 fn vector_size_index(width: usize) -> usize {
     VECTOR_SIZES.partition_point(|size| 64 * size < width).min(VECTOR_SIZES.len() - 1)
 }
 
-/// Returns how to stream ALS, or `None` to train in GPU memory. The rows' actual lengths are counted only if the worst
-/// case would not fit.
+/// Returns how to stream ALS from host memory in pages, or `None` to train in GPU memory. The nonzeros of each row are
+/// counted only if the worst-case distribution of them would not fit.
 fn paging_if_needed(shape: Shape, als: &Als, free_bytes: u64) -> Option<streamed::Paging> {
     let tensor_width = TensorWidth::choose(shape.layout, shape.width(), als.allows_tensor_cores);
     let paging_for = |lengths: fn(&SparseRows) -> Lengths| {

@@ -186,7 +186,7 @@ impl CudaRanker {
     pub fn new(gpu: Gpu, items: &Factors, allowed: Option<&[bool]>) -> Result<Self> {
         Ok(Self {
             items: Transfers::new(&gpu)?.upload(Purpose::Factors, &items.values)?,
-            allowed: gpu.holding(Purpose::Metrics, bytemuck::cast_slice(allowed.unwrap_or_default()))?,
+            allowed: gpu.copy_to_device(Purpose::Metrics, bytemuck::cast_slice(allowed.unwrap_or_default()))?,
             scorer: Scorer::new(&gpu, items.width, items.rows())?,
         })
     }

@@ -15,12 +15,13 @@ use crate::engine::matrix::device::{Array, Dense, DenseOutput, Device, Entry, Ma
 use crate::engine::memory::{Ledger, Purpose};
 use crate::support::error::Result;
 
-/// The bytes in which each value of a sparse result is summed: a 64-bit integer.
+/// The size of the accumulator for each value of a sparse result, which is a 64-bit integer.
 pub const SUM_BYTES: u64 = 8;
 
 struct Kernels {
     dense: DenseKernels,
     elementwise: ElementwiseKernels,
+    /// For a sparse matrix times a dense one.
     mixed: MixedKernels,
     sparse: SparseKernels,
     transpose: TransposeKernels,
@@ -36,7 +37,11 @@ impl Device for Cuda {
             sparse: modules.kernels()?,
             transpose: modules.kernels()?,
         };
-        Ok(Box::new(CudaMatrixOps { work: gpu.zeroed(Purpose::Products, work_bytes as usize / 4)?, gpu, kernels }))
+        Ok(Box::new(CudaMatrixOps {
+            work_space: gpu.zeroed(Purpose::Products, work_bytes as usize / 4)?,
+            gpu,
+            kernels,
+        }))
     }
 }
 
@@ -64,6 +69,7 @@ fn ceil_log2(count: usize) -> u32 {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct CsrView {
+    /// The row offsets into `indices` (the column indices) and `values`.
     starts: ConstPtr<u64>,
     indices: ConstPtr<u32>,
     values: ConstPtr<f32>,
@@ -84,6 +90,7 @@ impl CsrView {
         })
     }
 
+    /// The mean number of nonzeros in a row, rounded up and at least 1.
     fn mean_row_length(&self) -> usize {
         self.nonzeros.div_ceil(self.rows.into()).max(1) as usize
     }
@@ -131,7 +138,7 @@ struct CudaMatrixOps {
     gpu: Gpu,
     kernels: Kernels,
     /// The fixed work space, which every operation uses in turn.
-    work: Buffer<u32>,
+    work_space: Buffer<u32>,
 }
 
 impl MatrixOps for CudaMatrixOps {
@@ -141,20 +148,24 @@ impl MatrixOps for CudaMatrixOps {
 
     fn multiply_dense(&mut self, kernel: Kernel, left: Dense, right: Dense, result: DenseOutput) -> Result<()> {
         let result = DenseView::of_output(result, left.rows, right.columns)?;
-        self.kernels.dense.multiply(kernel, [DenseView::of(left)?, DenseView::of(right)?], result, &self.work)
+        self.kernels.dense.multiply(kernel, [DenseView::of(left)?, DenseView::of(right)?], result, &self.work_space)
     }
 
     fn multiply_sparse_dense(&mut self, left: &Sparse, right: Dense, result: DenseOutput) -> Result<()> {
         let result = DenseView::of_output(result, left.rows, right.columns)?;
-        self.kernels.mixed.multiply(CsrView::of(left)?, DenseView::of(right)?, result, &self.work)
+        self.kernels.mixed.multiply(CsrView::of(left)?, DenseView::of(right)?, result, &self.work_space)
     }
 
     fn transpose(&mut self, matrix: &Sparse, result: &mut Sparse) -> Result<()> {
-        self.kernels.transpose.transpose(CsrView::of(matrix)?, CsrView::of(result)?, &self.work)
+        self.kernels.transpose.transpose(CsrView::of(matrix)?, CsrView::of(result)?, &self.work_space)
     }
 
     fn count_product_nonzeros(&mut self, left: &Sparse, right: &Sparse, starts: &mut dyn Array) -> Result<()> {
-        self.kernels.sparse.count_nonzeros([CsrView::of(left)?, CsrView::of(right)?], address(starts)?, &self.work)?;
+        self.kernels.sparse.count_nonzeros(
+            [CsrView::of(left)?, CsrView::of(right)?],
+            address(starts)?,
+            &self.work_space,
+        )?;
         self.kernels.transpose.lengths_to_starts(address(starts)?, left.rows)
     }
 
@@ -171,7 +182,7 @@ impl MatrixOps for CudaMatrixOps {
     ) -> Result<()> {
         let (operands, is_symmetric) =
             ([CsrView::of(operands[0])?, CsrView::of(operands[1])?], kernel == Kernel::Symmetric);
-        self.kernels.sparse.fill_values(operands, is_symmetric, CsrView::of(result)?, address(sums)?, &self.work)
+        self.kernels.sparse.fill_values(operands, is_symmetric, CsrView::of(result)?, address(sums)?, &self.work_space)
     }
 
     fn keep_largest(&mut self, matrix: &Sparse, count: usize, keys: &mut dyn Array) -> Result<()> {
@@ -196,10 +207,11 @@ impl MatrixOps for CudaMatrixOps {
 
     fn set_entries(&mut self, values: &mut dyn Array, columns: usize, entries: &[Entry]) -> Result<()> {
         let kernel = &self.kernels.elementwise.set_entries;
-        // The entries pass through the work space. The stream orders each copy after the kernel before it.
-        for entries in entries.chunks(self.work.len() * size_of::<u32>() / size_of::<Entry>()) {
-            self.work.write(0, bytemuck::cast_slice(entries))?;
-            let arguments = (self.work.at(0), entries.len() as u32, columns as u32, address(values)?);
+        // The entries pass through the work space. Reusing it is safe, because the stream runs each copy after the
+        // previous kernel.
+        for entries in entries.chunks(self.work_space.len() * size_of::<u32>() / size_of::<Entry>()) {
+            self.work_space.write(0, bytemuck::cast_slice(entries))?;
+            let arguments = (self.work_space.at(0), entries.len() as u32, columns as u32, address(values)?);
             kernel.launch((kernel.blocks_for(entries.len(), 1), 1), arguments)?;
         }
         Ok(())

@@ -7,8 +7,8 @@ use crate::engine::backend::cuda::driver::{Buffer, MAX_GRID_X, Ptr};
 use crate::engine::backend::cuda::kernels::SparseKernels;
 use crate::support::error::Result;
 
-/// Long rows are cut into chunks of nonzeros. A chunk yields about this many terms (products of two values), and has at
-/// least one nonzero per warp.
+/// The left operand's long rows are cut into chunks of nonzeros. A chunk yields about this many terms (products of two
+/// values), and has at least one nonzero per warp.
 const CHUNK_TERMS: usize = 1 << 16;
 const MIN_CHUNK_LOG2: u32 = 3;
 const MAX_CHUNK_LOG2: u32 = 12;
@@ -23,9 +23,10 @@ pub struct SparseProduct {
     /// The result, in CSR form.
     starts: Ptr<u64>,
     indices: Ptr<u32>,
-    /// The result's values as bits. Until the last kernel, each is the magnitude of its largest term.
+    /// The result's values, as the bits of floats. Until `round_sums` writes a value, its place holds the magnitude of
+    /// its largest term, which sets the fixed-point scale of its sum.
     values: Ptr<u32>,
-    /// The values in fixed point.
+    /// The fixed-point accumulator of each value.
     sums: Ptr<i64>,
     /// [chunk][word]: a bitmap of the columns that each chunk of a long row reaches.
     chunk_bitmaps: Ptr<u32>,
@@ -33,7 +34,7 @@ pub struct SparseProduct {
     chunk_log2: u32,
     /// The log2 of the number of lanes that read one row of the right operand.
     group_lanes_log2: u32,
-    /// The bits of fixed point that a value's largest term is given.
+    /// The number of bits that a value's largest term takes in fixed point.
     precision_bits: i32,
     /// Whether the result is symmetric. Only the values on and above its diagonal are then summed.
     is_symmetric: u32,
@@ -53,7 +54,8 @@ impl SparseProduct {
         }
     }
 
-    /// Sets up the symbolic phase, with chunks long enough that every chunk's bitmap of columns fits in `work`.
+    /// Sets up the symbolic phase (which finds where the result's nonzeros are), with chunks long enough that every
+    /// chunk's bitmap of columns fits in `work`.
     fn with_chunk_bitmaps(self, work: &Buffer<u32>) -> Self {
         let chunk_log2 = match work.len() / self.right.columns.div_ceil(32) as usize {
             0 => UNCUT_ROWS_LOG2,
@@ -90,6 +92,7 @@ impl SparseKernels {
             ..SparseProduct::new(operands, starts)
         };
         self.list_rows.launch((rows as usize, 1), (product.with_chunk_bitmaps(work),))?;
+        // A piece is a chunk, or the rest of a row: all of a short row, or the head of a long one.
         let piece_count = (product.left.chunk_count(product.chunk_log2) + rows as usize).min(MAX_GRID_X);
         self.find_largest_terms.launch((piece_count, 1), (product,))?;
         self.add_terms.launch((piece_count, 1), (product,))?;

@@ -30,7 +30,7 @@ pub const ROWS_PER_THREAD: usize = 4;
 
 /// Computes unweighted AUC by counting correctly ordered pairs. Only the rarer class is sorted, and each row of the
 /// other class is looked up in it.
-pub struct Pairs {
+pub struct AucPairCounter {
     /// The position of AUC in the list of metrics.
     position: usize,
     keys: Buffer<u32>,
@@ -39,7 +39,7 @@ pub struct Pairs {
     labels: [[usize; 2]; 2],
 }
 
-impl Pairs {
+impl AucPairCounter {
     pub fn new(gpu: &Gpu, spec: &Spec, all_labels: &Labels) -> Result<Option<Self>> {
         let position = spec.metrics.iter().position(|&metric| all_labels.train.is_unweighted_auc(metric));
         let Some((position, (keys, sorted))) = position.zip(sizes::auc_key_sizes(&spec.problem_size)) else {
@@ -122,11 +122,11 @@ pub fn tally(state: &State, sorts_rows: bool) -> Result<()> {
     let codes = metrics.iter().rev().fold(0u32, |codes, &metric| codes << 4 | term(metric) as u32);
     let sums = metrics.iter().filter(|metric| !metric.needs_sorting()).count();
     let sum_terms = if state.uses_specialised_kernels() { &kernels.sum_plain_terms } else { &kernels.sum_terms };
-    let pairs_at = state.pairs.as_ref().map_or(metrics.len(), |pairs| pairs.position);
+    let auc_position = state.auc_counter.as_ref().map_or(metrics.len(), |counter| counter.position);
     for is_train in [true, false].into_iter().filter(|&is_train| state.labels(is_train).row_count() > 0) {
         let tally = |position: usize| state.status.at(first_word(state, is_train) + position * TALLY_WORDS).cast();
         let rows = state.labels(is_train).row_count() as u32;
-        kernels.open_tallies.launch((metrics.len(), 1), (context, pairs_at as u32, tally(0), rows))?;
+        kernels.open_tallies.launch((metrics.len(), 1), (context, auc_position as u32, tally(0), rows))?;
         for page in state.pages(is_train).filter(|_| sums > 0) {
             let blocks = sum_terms.blocks_for((page.row_count as usize).div_ceil(ROWS_PER_THREAD), sums);
             sum_terms.launch((blocks, metrics.len()), (context, page, codes, tally(0)))?;
@@ -134,11 +134,11 @@ pub fn tally(state: &State, sorts_rows: bool) -> Result<()> {
         if !sorts_rows {
             continue;
         }
-        if let Some(pairs) = &state.pairs {
-            pairs.count_pairs(state, is_train, tally(pairs_at))?;
+        if let Some(counter) = &state.auc_counter {
+            counter.count_pairs(state, is_train, tally(auc_position))?;
         }
         if let Some(order) = &state.margin_sorter {
-            let ordered = (0..metrics.len()).filter(|&at| at != pairs_at && metrics[at].needs_sorting());
+            let ordered = (0..metrics.len()).filter(|&at| at != auc_position && metrics[at].needs_sorting());
             order.tally(state, is_train, ordered.map(|at| (at, tally(at))))?;
         }
     }
@@ -147,8 +147,8 @@ pub fn tally(state: &State, sorts_rows: bool) -> Result<()> {
 
 /// Decodes the training or the validation tallies from a host copy of `State::status`.
 pub fn read(state: &State, status: &[u64], is_train: bool) -> Vec<MetricSums> {
-    let tally = |(position, (&divisor, words)): (usize, (&f64, &[u64]))| match &state.pairs {
-        Some(pairs) if position == pairs.position => pairs.tally(is_train, words[0]),
+    let tally = |(position, (&divisor, words)): (usize, (&f64, &[u64]))| match &state.auc_counter {
+        Some(counter) if position == counter.position => counter.tally(is_train, words[0]),
         _ => {
             let bucket = |at: usize| u128::from(words[2 * at]) + (u128::from(words[2 * at + 1]) << 32);
             MetricSums::Sum { total: Box::new(ExactSum(std::array::from_fn(bucket))), divisor }

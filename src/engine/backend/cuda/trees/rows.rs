@@ -1,5 +1,5 @@
-//! A run's per-row buffers for one page of the table. A run that streams works on the page in slices, and each
-//! slice has its own part of every buffer.
+//! A run's per-row buffers for one page (a range of rows) of the table. A run that streams the table from host memory
+//! works on the page in slices, and each slice has its own range of every buffer.
 
 use super::Gpu;
 use super::arguments::PageView;
@@ -18,7 +18,7 @@ pub struct PageState {
     gradient_slices: Vec<(usize, usize)>,
     /// The number of rows in each slice.
     slice_rows: Vec<usize>,
-    /// Slice by slice, and within a slice class by class.
+    /// The rows' raw scores, ordered by slice, then by class, then by row.
     margins: Buffer<f32>,
     // The remaining buffers are empty for validation pages. `PageView` says what each holds.
     column_bins: Buffer<u8>,
@@ -48,8 +48,9 @@ impl PageState {
         })
     }
 
-    /// Sets the initial margins of the next slice, and returns `bins` with that slice's buffers filled in.
-    pub fn add_slice(&mut self, spec: &Spec, labels: &Labels, slice: &Page, bins: PageView) -> Result<PageView> {
+    /// Sets the initial margins of the next slice, and returns `view` with that slice's buffers filled in.
+    pub fn add_slice(&mut self, spec: &Spec, labels: &Labels, slice: &Page, view: PageView) -> Result<PageView> {
+        // The buffer sizes for the page's rows before this slice are the slice's offsets in the buffers.
         let earlier_rows = Page { rows: slice.first - self.page.first, ..self.page };
         let [earlier_sizes, slice_sizes] =
             [&earlier_rows, slice].map(|rows| PageSizes::new(&spec.problem_size, &spec.memory_plan, rows));
@@ -60,7 +61,8 @@ impl PageState {
         if let Some(initial_margins) = labels.offset_margins(&spec.start, slice.row_range()) {
             self.margins.write(earlier_sizes.margins.len, &initial_margins)?;
         }
-        let first_range = if slice.is_train { self.gradient_slices.len() * spec.memory_plan.nodes } else { 0 };
+        // Each training slice has its own row range and partition counts for every node.
+        let first_node = if slice.is_train { self.gradient_slices.len() * spec.memory_plan.nodes } else { 0 };
         self.gradient_slices.push((earlier_sizes.gradients.len, slice_sizes.gradients.len));
         self.slice_rows.push(slice.rows);
         Ok(PageView {
@@ -70,13 +72,13 @@ impl PageState {
             precomputed: self.precomputed.at(earlier_sizes.norms.len),
             row_ids: self.row_ids.at(earlier_sizes.order.len + earlier_sizes.scratch.len),
             sampled_rows: self.sampled_rows.at(sampled_rows(&spec.problem_size, &earlier_rows).len),
-            node_ranges: self.node_ranges.at(first_range),
-            partition_counts: self.partition_counts.at(first_range),
-            ..bins
+            node_ranges: self.node_ranges.at(first_node),
+            partition_counts: self.partition_counts.at(first_node),
+            ..view
         })
     }
 
-    /// Waits, and returns the margins row by row.
+    /// Waits for the GPU, and returns the margins in row-major order.
     pub fn read_margins(&self) -> Result<Vec<f32>> {
         let margins_by_class = self.margins.read(self.margins.len())?;
         let classes = margins_by_class.len() / self.page.rows.max(1);
@@ -87,8 +89,8 @@ impl PageState {
         Ok(by_row)
     }
 
-    /// Zeroes one 32-bit word per row of the gradient buffer, to hold the row's leaf in a refit. A grown tree no longer needs
-    /// gradients.
+    /// Zeroes one 32-bit word per row of the gradient buffer, to hold a tag that identifies the row's leaf while leaf
+    /// values are refitted. A grown tree no longer needs gradients. Each element of the buffer is two words.
     pub fn clear_leaf_tags(&self) -> Result<()> {
         self.gradient_slices.iter().try_for_each(|&(first, len)| self.gradients.fill(first..first + len.div_ceil(2), 0))
     }

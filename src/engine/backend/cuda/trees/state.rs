@@ -1,4 +1,4 @@
-//! The device memory of one boosting run.
+//! The device memory of one boosting run. A page is a range of the table's rows.
 
 use std::rc::Rc;
 
@@ -6,7 +6,7 @@ use super::arguments::{ConstraintsView, PageView, RoundSeeds, Schedule, SplitCan
 use super::driver::{Buffer, Ptr};
 use super::kernels::{COUNTED_HISTOGRAM_BYTES, CountingKernels, TreeKernels};
 use super::labels::DeviceLabels;
-use super::metrics::Pairs;
+use super::metrics::AucPairCounter;
 use super::ranking::MarginSorter;
 use super::rows::PageState;
 use super::sizes::{StateSizes, round_layout};
@@ -25,19 +25,20 @@ use crate::support::error::Result;
 pub struct State {
     pub gpu: Gpu,
     pub kernels: TreeKernels,
-    /// Loaded if rows are counted, and the card has the shared memory to count them while it sums their gradients.
+    /// Histogram kernels that count each bin's rows while they sum its gradients. They are loaded if splits need a
+    /// minimum number of rows, and the card has enough shared memory.
     pub counting_kernels: Option<CountingKernels>,
     pub layout: Layout,
     pub spec: Spec,
     /// The positions of the features that are categories.
     pub category_features: Buffer<u32>,
     pub nodes: Buffer<Node>,
-    /// For each node, a bit for each bin of a category that goes left, in `set_words` words.
+    /// For each node, a bitset of `set_words` words, with a bit set for each category bin that goes left.
     pub category_sets: Buffer<u32>,
     pub set_words: usize,
-    /// The time in each phase, then the training rows' metric sums, then the validation rows'.
+    /// A `DeviceClock` with the time in each phase, then the training rows' metric sums, then the validation rows'.
     pub status: Buffer<u64>,
-    pub pairs: Option<Pairs>,
+    pub auc_counter: Option<AucPairCounter>,
     pub margin_sorter: Option<MarginSorter>,
     /// Work space for refitting leaves. Empty if the objective does not refit them.
     pub refit_workspace: Buffer<u32>,
@@ -48,14 +49,16 @@ pub struct State {
     monotone_slopes: Buffer<i8>,
     interaction_groups: Buffer<u64>,
     pub streamer: Option<Streamer>,
-    /// Keeps the bins that `views` point to allocated.
+    /// Owns the bin indices that `views` point to.
     _table: Table,
     page_states: Vec<PageState>,
-    /// One view per page, or per slice of a page if the table is streamed. Training pages come first, and streamed pages last.
+    /// One view per page, or per slice of a page if the table is streamed. Training pages come first, and streamed
+    /// pages last.
     views: Vec<PageView>,
     training_page_count: usize,
     features: Buffer<Feature>,
     groups: Rc<Buffer<Group>>,
+    /// The candidate splits of the nodes that are being searched.
     candidates: Buffer<SplitCandidate>,
     schedule: Buffer<Schedule>,
     /// The round's seeds, gradient scales, sample sizes and feature mask. One upload sets or clears them all.
@@ -76,7 +79,8 @@ impl State {
             (StateSizes::new(problem_size, memory_plan), NodeSizes::new(problem_size, memory_plan));
         let validation_labels = DeviceLabels::new(&gpu, problem_size, labels, /* is_train */ false)?;
         let training_labels = DeviceLabels::new(&gpu, problem_size, labels, /* is_train */ true)?;
-        let (pairs, margin_sorter) = (Pairs::new(&gpu, spec, labels)?, MarginSorter::new(&gpu, problem_size, labels)?);
+        let (auc_counter, margin_sorter) =
+            (AucPairCounter::new(&gpu, spec, labels)?, MarginSorter::new(&gpu, problem_size, labels)?);
         let (streamer, slices) = match &memory_plan.paging {
             Some(paging) => {
                 Streamer::new(&gpu, &layout, spec, paging, &table).map(|(streamer, slices)| (Some(streamer), slices))?
@@ -88,11 +92,12 @@ impl State {
         let mut page_states =
             table.iter().map(|&(page, _)| PageState::new(&gpu, spec, page)).collect::<Result<Vec<_>>>()?;
         let (round_data, offsets) = (gpu.sized(sizes.round_data)?, round_layout(problem_size, memory_plan));
-        let view = |(index, (source, page, bins)): (usize, &PlacedSlice)| {
+        let view = |(index, (page_index, page, bins)): (usize, &PlacedSlice)| {
             let page_labels = if page.is_train { &training_labels } else { &validation_labels }.view(page.first);
+            // Each view has its own `u32` count of sampled rows.
             let sample_size = round_data.at(offsets.sample_sizes + 4 * index).cast();
             let small_parent_rows = histogram::small_parent_rows(&layout, page);
-            page_states[*source].add_slice(
+            page_states[*page_index].add_slice(
                 spec,
                 labels,
                 page,
@@ -128,7 +133,7 @@ impl State {
             weights_are_counts: labels.weights_are_counts,
             monotone_slopes: gpu.filled(sizes.monotone_slopes, &spec.constraints.slopes)?,
             interaction_groups: gpu.filled(sizes.interaction_groups, &spec.constraints.groups)?,
-            pairs,
+            auc_counter,
             margin_sorter,
             validation_labels,
             training_labels,
@@ -154,12 +159,13 @@ impl State {
             first_global_row: input.first_global_row,
         };
         let mut bytes = bytemuck::bytes_of(&seeds).to_vec();
+        // The gradient scales and the sample sizes, which lie between the seeds and the mask, are zeroed.
         bytes.resize(self.round_data.len() - input.mask.len(), 0);
         bytes.extend(&input.mask);
         self.round_data.write(0, &bytes)
     }
 
-    /// Views of the training or the validation pages. The views of streamed pages have no bins.
+    /// Views of the training or the validation pages. The views of streamed pages have no bin indices.
     pub fn pages(&self, is_train: bool) -> impl Iterator<Item = PageView> {
         let (train, valid) = self.views.split_at(self.training_page_count);
         (if is_train { train } else { valid }).iter().copied()
@@ -199,7 +205,7 @@ impl State {
         if is_train { &self.training_labels } else { &self.validation_labels }
     }
 
-    /// Whether the specialised kernels can be used, which support no weights and only the commonest objectives.
+    /// Whether the specialised kernels can be used. They support only the commonest objectives, without weights.
     pub fn uses_specialised_kernels(&self) -> bool {
         let is_common =
             matches!(self.spec.loss.objective, Objective::SquaredError | Objective::Logistic | Objective::Softmax);

@@ -51,7 +51,7 @@ impl Streamer {
         let pages = Vec::from_iter(table.iter().map(|(page, _)| *page));
         let [resident_slices, streamed_slices] = paging.cut(&spec.problem_size.layout, &pages, entries_before);
 
-        let (resident_bins, mut offset, mut views) = (gpu.sized(paging.resident())?, 0, Vec::new());
+        let (resident_bins, mut offset, mut views) = (gpu.sized(paging.resident_size())?, 0, Vec::new());
         for slice in &resident_slices {
             upload_slice(
                 &CopyRange::direct(&gpu.stream, &resident_bins, offset..offset + slice.bytes)?,
@@ -72,7 +72,7 @@ impl Streamer {
                 .map(|slice| (slice.source, slice.page, PageView::with_only_bins(&slice.page, Ptr::NULL))),
         );
         let streamer = Self {
-            ring: Ring::new(&gpu.stream, gpu.sized(paging.ring())?, paging.buffers)?,
+            ring: Ring::new(&gpu.stream, gpu.sized(paging.ring_size())?, paging.buffers)?,
             _resident_bins: resident_bins,
             table: table.clone(),
             groups: layout.groups.clone(),
@@ -142,19 +142,23 @@ fn upload_slice(copy_range: &CopyRange, table: &Table, groups: &[Group], slice: 
             page.rows * stride,
         )?;
     }
-    if slice.starts_at < slice.entries_at {
-        copy_range.upload(slice.starts_at, bins.starts.pinned()?, 8 * first_row..8 * (first_row + page.rows + 1))?;
-        copy_range.upload(slice.entries_at, bins.entries.pinned()?, 4 * entries.start..4 * entries.end)?;
+    if slice.row_starts_offset < slice.entries_offset {
+        copy_range.upload(
+            slice.row_starts_offset,
+            bins.starts.pinned()?,
+            8 * first_row..8 * (first_row + page.rows + 1),
+        )?;
+        copy_range.upload(slice.entries_offset, bins.entries.pinned()?, 4 * entries.start..4 * entries.end)?;
     }
     Ok(())
 }
 
 /// The view of a slice whose bins have been uploaded to `address`.
 fn view_at(slice: &PageSlice, address: Ptr<u8>, view: PageView) -> PageView {
-    if slice.starts_at == slice.entries_at {
+    if slice.row_starts_offset == slice.entries_offset {
         return PageView { bins: address, ..view };
     }
     // The row starts still count from the first entry of the whole page, so the pointer is moved back to match.
-    let sparse_entries = address.add(slice.entries_at).cast::<u32>().wrapping_sub(slice.entries.start);
-    PageView { bins: address, row_starts: address.add(slice.starts_at).cast(), sparse_entries, ..view }
+    let sparse_entries = address.add(slice.entries_offset).cast::<u32>().wrapping_sub(slice.entries.start);
+    PageView { bins: address, row_starts: address.add(slice.row_starts_offset).cast(), sparse_entries, ..view }
 }

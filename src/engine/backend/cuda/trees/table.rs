@@ -1,4 +1,4 @@
-//! A binned table, which is on the GPU or, for a run that streams it, in pinned host memory.
+//! A binned table, which is on the GPU or, for a run that streams it to the GPU, in pinned host memory.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -78,7 +78,7 @@ impl<T: Pod + Send + Sync> BinArray<T> {
         self.read_into(0, &mut values).map(|()| values)
     }
 
-    /// Copies a device array to the host, or a host array to the device.
+    /// Returns a copy in the other kind of memory: on the host for a device array, and on the device for a host array.
     pub fn relocated(&self, gpu: &Gpu) -> Result<Self> {
         let size = Purpose::Bins.of::<T>(self.len());
         Ok(match self {
@@ -92,9 +92,10 @@ impl<T: Pod + Send + Sync> BinArray<T> {
     }
 }
 
+/// The bin indices of one page, which is a range of the table's rows.
 pub struct PageBins {
     pub dense: BinArray<u8>,
-    /// As in [`SparseBins`].
+    /// The sparse features' row offsets and entries, as in [`SparseBins`].
     pub starts: BinArray<u64>,
     pub entries: BinArray<u32>,
 }
@@ -112,6 +113,7 @@ pub type Table = Vec<(Page, Rc<PageBins>)>;
 pub struct CudaBinnedRows {
     pub gpu: Gpu,
     pub layout: Layout,
+    /// The layout's groups of dense features that are stored together.
     pub groups: Rc<Buffer<Group>>,
     pub pages: RefCell<Table>,
 }

@@ -128,7 +128,7 @@ impl Trainer for CudaTrainer {
             return self.replay(recording);
         }
         let (words, operand_starts) = self.encode_operands(ops);
-        let operands = self.state.gpu.holding(Purpose::Nodes, &words)?;
+        let operands = self.state.gpu.copy_to_device(Purpose::Nodes, &words)?;
         let capture = || self.state.gpu.stream.capture(|| self.launch(ops, &operands, &operand_starts));
         let graph = self.state.streamer.is_none().then(capture).transpose()?;
         let recording = Recording { ops: ops.to_vec(), graph, operands, operand_starts };

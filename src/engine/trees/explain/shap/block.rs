@@ -1,8 +1,8 @@
-//! Computes TreeSHAP contributions for a block of rows on the CPU, by following a planned traversal.
-//! `kernels/trees/shap.cu` repeats this arithmetic operation for operation.
+//! Computes TreeSHAP contributions for a block of rows on the CPU, by following a depth-first traversal of the trees
+//! that was planned in advance. `kernels/trees/shap.cu` repeats this arithmetic operation for operation.
 //!
-//! The innermost loops are over the rows, and have no branch that depends on a row. A row's values at the quadrature
-//! points fill one vector register.
+//! The innermost loops are over the rows, and have no branch that depends on a row. A contribution is an integral,
+//! computed by quadrature (see `quadrature.rs`), and a row's values at the quadrature points fill one vector register.
 
 use multiversion::multiversion;
 
@@ -19,6 +19,7 @@ enum Route {
     Excluded,
 }
 
+/// Indexed by `Route`.
 type ByRoute = [PointValues; 3];
 
 /// The factors that one edge applies to a row, indexed by the row's route at the split that the edge leaves.
@@ -26,12 +27,13 @@ type ByRoute = [PointValues; 3];
 struct EdgeTerms {
     /// The factor by which the edge multiplies the path's product.
     ratios: ByRoute,
-    /// The factor by which the sum over the leaves below adds to the contribution of the edge's column, beyond what
-    /// the column's earlier edges have added.
+    /// Multiplied by the `Frame::sum` of the leaves below, this gives what the edge adds to its column's contribution,
+    /// beyond what the column's earlier edges have added.
     contribution_factors: ByRoute,
 }
 
 impl EdgeTerms {
+    /// The terms of the edge to the left (`side` 0) or right (1) child. See `ShapSplit` for the fractions.
     #[inline(always)]
     fn new(fraction: f64, earlier_fraction: f64, side: usize, pass: &ShapPass) -> Self {
         let mut terms = Self::default();
@@ -49,7 +51,8 @@ impl EdgeTerms {
     }
 }
 
-/// What a split's leaves add to its `Frame`, per unit of its product, indexed by the row's route at the split.
+/// What a split's leaf children add to the split's `Frame`, before multiplying by `Frame::product`. Both fields are
+/// indexed by the row's route at the split.
 #[derive(Default)]
 struct LeafTerms {
     sums: ByRoute,
@@ -79,7 +82,7 @@ impl LeafTerms {
 struct Frame {
     /// The product of the ratios from the root down to the split.
     product: PointValues,
-    /// Over the leaves below that have been visited, the sum of each one's value times its product.
+    /// The sum, over the leaves visited so far below the split, of the leaf's value times its path's product.
     sum: PointValues,
     /// What those leaves add to the contribution of the split's column.
     contribution: f64,
@@ -110,7 +113,7 @@ pub struct Block<'a> {
     forest: &'a Forest,
     traversal: &'a Traversal,
     rows: usize,
-    /// This and `contributions` are column-major.
+    /// The rows' feature values, as the forest encodes them. This and `contributions` are column-major.
     codes: Vec<u16>,
     contributions: Vec<f64>,
     /// The traversal's stack: for each depth from 0, each row's frame.
@@ -134,6 +137,7 @@ impl<'a> Block<'a> {
         }
     }
 
+    /// Follows one pass, which is one tree's visits with one set of quadrature points.
     pub fn run_pass(&mut self, pass: &ShapPass) {
         run_pass_vectorised(self, pass);
     }
@@ -186,6 +190,7 @@ fn run_pass_vectorised(block: &mut Block, pass: &ShapPass) {
             }
         } else {
             for ((parent, contribution), &route) in parents.iter_mut().zip(contributions).zip(&block.routes) {
+                // Both children are leaves, so the split is entered and exited in this one visit.
                 let frame = parent.enter(&edge, &leaves, route);
                 *contribution += frame.contribution;
                 parent.add_child(&edge, &frame);

@@ -1,4 +1,4 @@
-//! One metric on the training and the validation rows, beside its baselines.
+//! A chart of one metric on the training and the validation rows, beside its baselines.
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
@@ -20,32 +20,39 @@ pub struct Chart<'a> {
     run: &'a RunView,
     viewport: &'a PlotViewport,
     /// A position in the run's metrics.
-    index: usize,
+    metric_index: usize,
     train: Curve,
     valid: Curve,
 }
 
 impl<'a> Chart<'a> {
-    pub fn new(live: &'a Live, index: usize, has_colour: bool) -> Self {
+    pub fn new(live: &'a Live, metric_index: usize, has_colour: bool) -> Self {
         let (run, viewport) = (live.shown(), &live.viewport);
         let curve = |split, colour, is_dashed, best| Curve {
-            points: run.points(split, index, viewport),
+            points: run.points(split, metric_index, viewport),
             colour,
             is_dashed,
             best,
             letter: None,
         };
-        let train = curve(DataSplit::Train, theme::BLUE, !has_colour, None);
-        Self { run, viewport, index, train, valid: curve(DataSplit::Valid, theme::ORANGE, false, run.best_x(viewport)) }
+        let train = curve(DataSplit::Train, theme::BLUE, /* is_dashed */ !has_colour, None);
+        Self {
+            run,
+            viewport,
+            metric_index,
+            train,
+            valid: curve(DataSplit::Valid, theme::ORANGE, /* is_dashed */ false, run.best_x(viewport)),
+        }
     }
 
     /// `secondary` is a second chart with no panel of its own, which is drawn as a sparkline on the lower border.
     pub fn draw(&self, buffer: &mut Buffer, area: Rect, secondary: Option<Chart>, zones: &mut ClickZones) {
         let metric = self.metric();
-        let sample = self.run.sampled_users().filter(|_| matches!(metric, Some(Metric::Ranking(..))));
-        let sample = sample.map(|users| format!("sample of {} users", units::count(users)));
+        let sample_text = self.run.sampled_users().filter(|_| matches!(metric, Some(Metric::Ranking(..))));
+        let sample_text = sample_text.map(|users| format!("sample of {} users", units::count(users)));
         let title = metric.map_or("Curves".into(), Metric::name);
-        let detail = curves::details(self.viewport, metric, sample, area.width.saturating_sub(title.len() as u16 + 7));
+        let detail =
+            curves::details(self.viewport, metric, sample_text, area.width.saturating_sub(title.len() as u16 + 7));
         let inside = theme::panel(buffer, area, &title, &detail);
         if let Some(sparkline_spans) = secondary.and_then(|secondary| secondary.sparkline_spans(inside.width / 3)) {
             theme::styled_footnote(buffer, inside, sparkline_spans);
@@ -55,6 +62,7 @@ impl<'a> Chart<'a> {
         self.draw_plot(rows.buffer, rows.remaining, zones);
     }
 
+    /// Draws the chart with no legend. Its score is shown beside the title.
     pub fn draw_small(&self, buffer: &mut Buffer, area: Rect, zones: &mut ClickZones) {
         let score_text = self.score_text(&self.valid).or_else(|| self.score_text(&self.train));
         let title = self.metric().map(Metric::name).unwrap_or_default();
@@ -63,9 +71,10 @@ impl<'a> Chart<'a> {
     }
 
     fn metric(&self) -> Option<Metric> {
-        self.run.metrics().get(self.index).copied()
+        self.run.metrics().get(self.metric_index).copied()
     }
 
+    /// The curve's score at the cursor.
     fn score_text(&self, curve: &Curve) -> Option<String> {
         self.viewport.point_at_cursor(&curve.points).map(|point| figure(point.1))
     }
@@ -78,7 +87,7 @@ impl<'a> Chart<'a> {
             (BUY_AGAIN, "╌", theme::PURPLE, &ready.repeat_baseline),
         ];
         let to_baseline = |(name, mark, colour, scores): (_, _, _, &Scores)| {
-            Some(Baseline { name, mark, colour, value: (*scores.get(self.index)?)? })
+            Some(Baseline { name, mark, colour, value: (*scores.get(self.metric_index)?)? })
         };
         candidates.into_iter().filter_map(to_baseline).collect()
     }
@@ -109,7 +118,7 @@ impl<'a> Chart<'a> {
         zones.add_plot(curves::draw(buffer, area, &train_and_valid, &self.baselines(), self.viewport, extent));
     }
 
-    /// The training curve in one line, with its name and its value.
+    /// The training curve as a sparkline, with the metric's name and its score.
     fn sparkline_spans(&self, width: u16) -> Option<Vec<Span<'static>>> {
         let [from, to] = self.viewport.window(self.run.extent(self.viewport));
         let points: Vec<_> = self.train.points.iter().copied().filter(|point| (from..=to).contains(&point.0)).collect();

@@ -14,15 +14,18 @@ impl TreeAnalysis {
         }
     }
 
+    /// The threshold to show: the one being previewed, or else the saved one, or else 0.5.
     pub fn threshold(&self) -> Threshold {
         self.unsaved_threshold.or(self.saved_threshold).unwrap_or(Threshold::EVEN)
     }
 
+    /// Previews the next higher or lower threshold.
     pub(super) fn step_threshold(&mut self, is_up: bool) {
         self.unsaved_threshold =
             self.threshold_curve().map(|curve| Threshold::at(curve.next_threshold(self.threshold().value, is_up)));
     }
 
+    /// Previews the threshold that best meets `goal`, without saving it.
     fn preview_goal(&mut self, goal: ThresholdGoal) -> Result<Option<Effect>> {
         let loaded = self.sample_analysis.as_ref().zip(self.threshold_curve());
         let (sample_analysis, curve) =
@@ -32,6 +35,7 @@ impl TreeAnalysis {
         Ok(None)
     }
 
+    /// `None` removes the saved threshold.
     pub(super) fn save_threshold(&self, threshold: Option<Threshold>) -> Result<Option<Effect>> {
         Ok(self.run.as_ref().map(|run| Effect::SetThreshold(run.0.clone(), threshold)))
     }
@@ -70,6 +74,7 @@ impl State {
         self.open_menu("Choose the threshold by", choices);
     }
 
+    /// Prompts for a fraction, which `goal` turns into a goal. With no `goal`, the fraction is the threshold itself.
     fn ask_for_threshold(&mut self, title: &str, goal: Option<fn(f64) -> ThresholdGoal>) {
         self.ask(title, "Such as 0.9 or 90%. You see what it does before you save it.", "", move |state, typed| {
             let fraction = parse_fraction(typed)?;

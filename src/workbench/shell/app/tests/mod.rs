@@ -186,9 +186,9 @@ fn overwriting_a_file_needs_confirmation() {
     let save =
         |path: &str| SaveRequest { content: SaveContent::Run("0001".into()), path: path.into(), overwrite: false };
     assert_eq!(press(&mut state, "w\nwbest\n"), [save("---up.toml"), save("best.toml")].map(Effect::Save));
-    update(&mut state, Event::Exists(save("best.toml")));
+    update(&mut state, Event::FileExists(save("best.toml")));
     assert_eq!(press(&mut state, "\nn"), []);
-    update(&mut state, Event::Exists(save("best.toml")));
+    update(&mut state, Event::FileExists(save("best.toml")));
     assert_eq!(press(&mut state, "y"), [Effect::Save(SaveRequest { overwrite: true, ..save("best.toml") })]);
 }
 

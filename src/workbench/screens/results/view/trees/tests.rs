@@ -83,7 +83,7 @@ impl Harness {
                 };
                 vec![
                     Ok(AnalysisResult::SampleAnalysis(sample_analysis.into())),
-                    study.permutation(&mut |_| Ok(())).map(AnalysisResult::Permutation),
+                    study.permutation_importance(&mut |_| Ok(())).map(AnalysisResult::Permutation),
                 ]
             }
             (Effect::Explain(_, AnalysisRequest::Dependence(query)), Ok(study)) => {
