@@ -41,8 +41,8 @@ struct ScoreEstimator {
     // The L2 penalty and `min_child_weight`, in the hessians' fixed-point units.
     float l2;
     i64 min_hessian;
-    // The estimate ignores L1 and bounds, so it is usable only without them, and only if `l2` and `min_hessian` fit
-    // their types.
+    // The estimate ignores L1 and bounds, so it is usable only without them, and only if `l2` and `min_hessian` are in
+    // range.
     bool is_usable;
 
     INLINE ScoreEstimator(const Splitter& splitter) {

@@ -77,7 +77,7 @@ fn write(text: &str) -> Result<()> {
 mod tests {
     #[test]
     fn wide_and_escaped_cells_line_up() {
-        // Each of these characters is two cells wide, as is the escaped newline.
+        // Each Japanese character is two cells wide, as is the escaped newline.
         let rows = [["価格", "1"], ["a\n", "100"]].map(|row| row.map(String::from).to_vec());
         assert_eq!(super::columns(&rows, &[1]), "価格    1\na\\n   100\n");
     }

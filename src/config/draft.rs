@@ -62,7 +62,7 @@ pub struct Draft {
 /// A value that the file or a flag gave to one setting.
 struct Assignment {
     setting: &'static Setting,
-    /// It may be an alias of the setting's key.
+    /// The setting's key, or the alias that the user wrote.
     key_as_written: String,
     /// Where the value was given, such as `flights.toml, line 7` or `--set`.
     location: String,

@@ -14,7 +14,8 @@ use crate::data::transform::count_words;
 use crate::data::{ColumnType, ProgressFn, Step, Table, Values};
 use crate::support::error::Result;
 
-/// A column is ruled out, without reading the rest, if over a tenth of this many first rows repeat a value.
+/// This many rows are checked first. A column in which over a tenth of them are repeats is not read any further, unless
+/// it is named like an index.
 const SCREENED_ROWS: usize = 2_000;
 /// Distinct values are counted exactly up to this many, and estimated beyond.
 const MAX_EXACT_DISTINCT: usize = 100_000;

@@ -40,9 +40,9 @@ impl LargeFile {
             return Ok(None);
         }
         let listing = multi_file::list_table_files(path)?;
-        let first =
+        let first_file =
             Content::open(listing.as_ref().and_then(|listing| listing.files.first()).map_or(path, |first| first))?;
-        let (file_start, sampled_rows) = (first.read(0..4096)?, PIECE_COUNT * piece_rows);
+        let (file_start, sampled_rows) = (first_file.read(0..4096)?, PIECE_COUNT * piece_rows);
         if matches!(format::detect_binary_format(&file_start), Some(FileFormat::Parquet | FileFormat::Arrow)) {
             let table = Table::open(path, &ReadOptions { sampling: None, ..options.clone() }, &mut |_| Ok(()))?;
             let (rows, fields) = (table.rows() as usize, table.fields());
@@ -51,8 +51,8 @@ impl LargeFile {
             return Ok(is_large.then_some(Self::Typed { chunk_sizes: table.file.chunk_sizes, fields }));
         }
         let is_text = file_start.iter().all(|byte| !byte.is_ascii_control() || byte.is_ascii_whitespace());
-        let is_large = first.len() > (MAX_FILE_TO_SAMPLE_RATIO * sampled_rows * ROW_BYTES) as u64;
-        Ok((listing.is_none() && is_text && is_large).then_some(Self::Text { bytes: first.len() }))
+        let is_large = first_file.len() > (MAX_FILE_TO_SAMPLE_RATIO * sampled_rows * ROW_BYTES) as u64;
+        Ok((listing.is_none() && is_text && is_large).then_some(Self::Text { bytes: first_file.len() }))
     }
 
     /// How many times larger the file is than its sample.

@@ -196,7 +196,7 @@ fn include_seen_warns_in_a_random_split() {
 #[test]
 fn equal_times_never_straddle_a_cut() {
     let expected = ["a,x,1 a,y,1 b,x,1 b,z,1 c,y,1", "a,z,1"];
-    // The latest three rows would end between the two at time 3.
+    // Holding out exactly the last three rows would separate the two rows at time 3.
     for settings in ["split.method=time split.valid=0.34", "split.valid_from=3", "split.valid_from=2.5"] {
         let loaded = load(TIMED_LOG, &format!("data.time=t {settings}"));
         assert_eq!(train_and_valid_pairs(&loaded), expected, "{settings}");

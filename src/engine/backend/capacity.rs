@@ -25,6 +25,7 @@ const GATHERED_ROW_BYTES: u64 = 11;
 #[derive(Debug, Clone, PartialEq)]
 pub enum DataDimensions {
     Table(TableOutline),
+    /// An interaction log, for a recommender.
     Log(LogOutline),
 }
 
@@ -186,15 +187,13 @@ impl DeviceCapacity {
         }
     }
 
-    /// The host memory that each further concurrent fit adds to [`Self::host_bytes`]. `peak_device_bytes` is the fit's peak
-    /// memory on the device.
+    /// The host memory that each further concurrent fit adds to [`Self::host_bytes`].
     pub fn concurrent_fit_host_bytes(&self, data: &DataDimensions, params: &PlanParams, peak_device_bytes: u64) -> u64 {
         host::fit_bytes(data, params, self.is_gpu(), peak_device_bytes)
     }
 
     /// An upper bound on the resident host memory of the worker, or of all its ranks, during one fit, not counting
-    /// finished trees. `peak_device_bytes` is each rank's peak memory on the device, and `pinned_bytes` the host memory that
-    /// each pins for streaming.
+    /// finished trees. `peak_device_bytes` and `pinned_bytes` (host memory that is pinned for streaming) are per rank.
     pub fn host_bytes(
         &self,
         data: &DataDimensions,

@@ -52,7 +52,7 @@ impl<'a> SparseRowsRef<'a> {
         });
         exclusive_prefix_sum(cursors);
 
-        // For the scatter, the columns are divided again so that each thread gets about as many nonzeros.
+        // For the scatter, the columns are divided again so that each thread gets a similar number of nonzeros.
         let nonzeros = self.indices.len();
         let first_column_of = |thread| cursors.partition_point(|&start| start as usize * threads < nonzeros * thread);
         let boundaries: Vec<_> = (0..=threads).map(first_column_of).collect();

@@ -125,7 +125,7 @@ impl std::iter::Sum for Footprint {
     }
 }
 
-/// A way of trading speed for memory. None changes the model, except in rounding where noted.
+/// A way of using less memory at some cost in speed. The model stays the same, except for rounding where noted.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum MemorySaving {
     /// The data is summarised a few columns at a time, and so is read more often.

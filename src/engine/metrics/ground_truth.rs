@@ -132,8 +132,8 @@ impl GroundTruth {
         Normalizer { metric, divisor, ideal_scores }
     }
 
-    /// The weighted sum of squared deviations from the mean. Labels are first shifted by one of the labels, so that equal
-    /// labels give exactly 0.
+    /// The weighted sum of squared deviations from the mean. One of the labels is first subtracted from them all, so
+    /// that equal labels give exactly 0.
     fn total_sum_of_squares(&self) -> f64 {
         let row_count = self.labels.len();
         let origin = (0..row_count).find(|&row| self.weight(row) > 0.0).map_or(0.0, |row| f64::from(self.labels[row]));

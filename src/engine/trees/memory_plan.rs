@@ -41,8 +41,8 @@ pub struct MemoryPlan {
 }
 
 impl MemoryPlan {
-    /// Like [`MemoryPlan::plan_with_bins`], for a run that is about to start. Also moves the bins to the host or the device,
-    /// as planned.
+    /// Like [`MemoryPlan::plan_with_bins`], for a run that is about to start. Also moves the bins to the host or the
+    /// device, as planned.
     pub fn plan_and_place_bins(
         sizes: &dyn Sizes,
         rows: &dyn BinnedRows,
@@ -153,6 +153,7 @@ impl MemoryPlan {
         let nodes = ((node_budget / node_bytes) as usize).max(shape.classes * MIN_NODES).min(shape.max_nodes());
         let remaining_bytes = free_bytes.saturating_sub(fixed_bytes + nodes as u64 * node_bytes);
 
+        // `lanes` is the number of trees that grow at the same time.
         let max_useful_slots = (shape.lanes * shape.max_histograms()) as u64;
         let step_bytes = sizes.depth_wise_step_bytes(slot_bytes);
         let max_depth_wise_tasks = step_bytes.map(|bytes| (bytes / (2 * slot_bytes)) as usize);
@@ -172,7 +173,8 @@ impl MemoryPlan {
         let remaining_bytes = remaining_bytes - if copies_columns { column_copy_bytes } else { 0 };
         let slots = preferred_slots.min(remaining_bytes / slot_bytes).min(max_slots.unwrap_or(u64::MAX)).max(MIN_SLOTS);
 
-        // A streamed leaf-wise tree must know when to stop, since even a step with nothing to do would copy every page.
+        // A streamed leaf-wise tree is never planned ahead, since even a step with nothing left to do would copy every
+        // page.
         let plans_ahead = problem_size.would_plan_ahead
             && (shape.max_leaves == 0 || paging.is_none())
             && (nodes, slots.min(max_useful_slots)) == (shape.max_nodes(), max_useful_slots)

@@ -56,6 +56,7 @@ pub struct Node {
     pub rule: u32,
     /// The left child's id; the right child follows it. 0 if the children have no records, which makes them leaves.
     pub children: NodeId,
+    /// The node's value if it is a leaf.
     pub value: f32,
     pub child_values: [f32; 2],
     pub child_weights: [f32; 2],

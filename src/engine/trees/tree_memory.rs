@@ -12,7 +12,7 @@ use crate::support::units;
 /// reading a model back holds its file's text, which is larger than the trees.
 const SPARE_COPIES: u64 = 3;
 /// The peak memory of saving a model, as a multiple of the size of its trees.
-pub const SAVED_COPIES: u64 = 1 + SPARE_COPIES;
+pub const PEAK_TREE_COPIES: u64 = 1 + SPARE_COPIES;
 /// The rounds that may still arrive from a device once training has been told to end.
 const LATE_ROUNDS: u64 = 4;
 const MIN_FREE_BYTES: u64 = 32 << 20;

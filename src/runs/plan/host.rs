@@ -6,7 +6,7 @@ use super::stages::shape_of;
 use crate::config::{Config, SplitMethod, UNLIMITED_ROUNDS};
 use crate::engine::backend::{DataDimensions, DeviceCapacity, planned_ranks};
 use crate::engine::trees::TableOutline;
-use crate::engine::trees::tree_memory::{SAVED_COPIES, max_round_bytes};
+use crate::engine::trees::tree_memory::{PEAK_TREE_COPIES, max_round_bytes};
 use crate::runs::stages::{PoolPlan, max_kept_folds};
 
 /// If only early stopping ends a run, it is planned for this number divided by the learning rate of rounds.
@@ -54,7 +54,7 @@ impl HostBound {
         let seeds = if config.has_final_fit() && members.is_empty() { config.model.final_seeds.into() } else { 1_u64 };
         let final_forests = seeds + members.iter().map(|member| u64::from(member.seeds)).sum::<u64>();
         let round_bytes = max_round_bytes(table, &config.tree_params()) + CURVE_BYTES;
-        let bytes_per_round = round_bytes.saturating_mul(ranks * (folds + seeds * SAVED_COPIES));
+        let bytes_per_round = round_bytes.saturating_mul(ranks * (folds + seeds * PEAK_TREE_COPIES));
         let planned_rounds = (PLANNED_ROUNDS_TIMES_RATE / config.model.learning_rate).ceil() as u32;
         let rounds = (config.model.rounds == UNLIMITED_ROUNDS).then_some(planned_rounds.min(UNLIMITED_ROUNDS));
         let tree_bytes = bytes_per_round.saturating_mul(rounds.unwrap_or(config.model.rounds).into());
@@ -98,7 +98,7 @@ fn ensemble_bytes(config: &Config, table: &TableOutline, folds: u64) -> u64 {
         let round_bytes = max_round_bytes(table, &member_config.tree_params()) + CURVE_BYTES;
         validation_bytes = validation_bytes.max(round_bytes.saturating_mul(folds * u64::from(member.rounds)));
         let final_rounds = u64::from(member.final_rounds) * u64::from(member.seeds);
-        final_bytes = final_bytes.saturating_add(round_bytes.saturating_mul(final_rounds * SAVED_COPIES));
+        final_bytes = final_bytes.saturating_add(round_bytes.saturating_mul(final_rounds * PEAK_TREE_COPIES));
     }
     validation_bytes.saturating_add(final_bytes)
 }

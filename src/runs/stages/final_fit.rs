@@ -1,4 +1,5 @@
-//! Trains a table's final model: one forest for each seed, on every row but the test set, averaged into one.
+//! Trains a table's final model: the average of one forest (a whole boosted model) for each seed, each trained on every
+//! row but the test set.
 
 use super::folds::{Folds, Trainers};
 use super::trainer_pool::Work;

@@ -40,7 +40,7 @@ impl ArrowStream {
         std::ptr::from_mut(&mut self.0).cast()
     }
 
-    /// Wraps `arrays` as a C stream. None may be a slice of a larger array, since polars would apply the offset of a
+    /// Wraps `arrays` as a C stream. They must not be slices of larger arrays, since polars would apply the offset of a
     /// sliced string array twice.
     pub(super) fn export(field: ArrowField, arrays: Arrays) -> Self {
         Self(export_iterator(arrays, field))

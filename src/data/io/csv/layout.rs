@@ -41,7 +41,7 @@ pub struct Hints<'a> {
 pub struct Layout {
     pub separator: u8,
     pub names: Vec<ColumnName>,
-    /// A field count that is accepted in a row besides the header's. The two differ only by trailing empty fields.
+    /// A row may have this many fields instead of the header's number. The two differ only by trailing empty fields.
     pub alternative_field_count: usize,
     /// Whether a row may lack its last fields. At least one row must have every field, since otherwise the header may
     /// be wrong.
@@ -356,13 +356,13 @@ fn find_table_start(lines: &[Line], width: usize) -> usize {
     {
         return comment_count;
     }
-    let used_cell_count =
+    let max_used_cells =
         lines.iter().filter(|line| line.cells.len() == width).map(Line::used_cell_count).max().unwrap_or(1);
-    let is_wide_enough = |line: &Line| line.cells.len() >= used_cell_count && line.used_cell_count() <= width;
+    let is_wide_enough = |line: &Line| line.cells.len() >= max_used_cells && line.used_cell_count() <= width;
     let Some(first_wide_enough) = lines.iter().position(is_wide_enough) else { return 0 };
     let is_mostly_filled = |line: &Line| {
-        line.non_empty_count() * 2 > used_cell_count
-            && (line.non_empty_count() > 2 || line.non_empty_count() == used_cell_count)
+        line.non_empty_count() * 2 > max_used_cells
+            && (line.non_empty_count() > 2 || line.non_empty_count() == max_used_cells)
     };
     let first_mostly_filled =
         lines.iter().position(|line| is_wide_enough(line) && is_mostly_filled(line)).unwrap_or(first_wide_enough);
@@ -373,7 +373,7 @@ fn find_table_start(lines: &[Line], width: usize) -> usize {
     {
         first_mostly_filled
     } else if lines[..first_wide_enough].iter().all(has_one_cell)
-        && (used_cell_count > 2 || !lines[first_wide_enough].has_number_or_date())
+        && (max_used_cells > 2 || !lines[first_wide_enough].has_number_or_date())
     {
         first_wide_enough
     } else {

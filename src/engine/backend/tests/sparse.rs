@@ -11,9 +11,10 @@ on_every_device!(sparse_and_dense_storage_give_the_same_trees);
 /// A column that is mostly 0 is stored sparsely or in a bundle of mutually exclusive columns. The same column plus 100
 /// is stored densely, and must give the same trees.
 fn sparse_and_dense_storage_give_the_same_trees(device: &dyn Device) {
-    // 0 classes means regression, 0 leaves no limit, and 0 slots the default histogram pool. The last case has no dense
-    // column, so its pages of rows hold only bundles and sparse entries.
-    for (classes, dense_columns, leaves, min_rows, slots) in [(0, 2, 0, 1, 0), (3, 2, 25, 4, 4), (2, 0, 0, 1, 0)] {
+    // With 0 classes the task is regression, with 0 `max_leaves` there is no limit, and with 0 `slots` the histogram
+    // pool has its default size. The last case has no dense column, so its pages of rows hold only bundles and sparse
+    // entries.
+    for (classes, dense_columns, max_leaves, min_rows, slots) in [(0, 2, 0, 1, 0), (3, 2, 25, 4, 4), (2, 0, 0, 1, 0)] {
         let mut case = Case::new("", "", classes);
         case.table_spec.rows = 2500;
         case.table_spec.numeric_columns = 2;
@@ -22,7 +23,7 @@ fn sparse_and_dense_storage_give_the_same_trees(device: &dyn Device) {
         let model = &mut case.config.model;
         model.rounds = 3;
         model.max_depth = 6;
-        model.max_leaves = leaves;
+        model.max_leaves = max_leaves;
         model.min_child_rows = min_rows;
         case.config.memory.histogram_slots = slots;
         let paged_device = WithTuning(device, DeviceTuning { page_rows: 900, ..device.tuning() });
@@ -44,8 +45,7 @@ fn sparse_and_dense_storage_give_the_same_trees(device: &dyn Device) {
             |storage| sparse_groups.iter().find(|group| group.0 == storage).map_or(0, |group| group.1);
         assert!(
             columns_stored_as(Storage::Bundled) >= 20 && columns_stored_as(Storage::Sparse) >= 10,
-            "{:?}",
-            sparse_groups
+            "{sparse_groups:?}"
         );
         assert_eq!(sparse_rounds, dense_rounds);
         assert!(sparse_leaves == dense_leaves);

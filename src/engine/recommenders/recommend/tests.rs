@@ -76,6 +76,7 @@ fn fold_in_minimises_the_loss_of_each_kind_of_model() {
             match layout {
                 ModelLayout::ImplicitAls => {
                     basket_scores
+                        // The confidence is alpha, 5, times the value of a basket's item, 4.
                         .map(|basket_score| 5.0 * 4.0 * (1.0 - basket_score).powi(2))
                         .chain(other_scores().map(|other| other * other))
                         .sum::<f64>()

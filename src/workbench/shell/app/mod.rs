@@ -70,7 +70,7 @@ pub struct State {
     /// Shown until the next key.
     pub notice: Option<Notice>,
     pub display_options: DisplayOptions,
-    /// The run store's path, if it is not the default, so that a command would need `--store` to find it.
+    /// The run store's path, if commands need `--store` to find it.
     pub non_default_store: Option<PathBuf>,
     pub now: DateTime<Utc>,
 }

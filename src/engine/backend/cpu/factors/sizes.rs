@@ -10,8 +10,9 @@ sizes! {
         /// The user-item pairs, in 8-byte words. `Problem` owns them, but they count towards the run's memory, as they
         /// do on a GPU.
         pairs: u64,
-        /// The users' factors, and then the items'.
+        /// The users' factors.
         users: f32,
+        /// The items' factors.
         items: f32,
         /// ALS: the Gram matrix. BPR: the vectors of the users in a wave (a mini-batch).
         work: f32,

@@ -17,7 +17,7 @@ use crate::engine::trees::tree::Tree;
 pub struct ShapSplit {
     /// The fraction of the edge that leads here.
     pub fraction: f64,
-    /// The fraction of the nearest edge above that one that tests the same column, or 1 if there is none.
+    /// The fraction of the previous edge on the path that tests the same column as that edge, or 1 if there is none.
     pub earlier_fraction: f64,
     /// `fraction` for the edge to each child.
     pub child_fractions: [f64; 2],
