@@ -4,15 +4,16 @@
 //! |---|---|
 //! | Say what to train | [`Config`] |
 //! | Train boosted trees, load them, and predict | [`Model`] |
-//! | Train on a log of users and items, load that, and recommend | [`Recommender`] |
-//! | Train runs that the workbench shows, and use them | [`Store`], [`Run`], [`Control`] |
+//! | Train a recommender on user-item interactions, load it, and recommend | [`Recommender`] |
+//! | Train and use stored runs, which the workbench also shows | [`Store`], [`Run`], [`Control`] |
 //! | Pass Arrow tables in and out | [`Table`], [`ArrowStream`] |
 //! | Multiply dense and sparse matrices | [`matrix`] |
 //! | Run the `hothouse` command | [`main`] |
 
 #![warn(missing_docs)]
 
-// `docs/internals/architecture.md` says what each module is for, and `src/tests/layers.rs` which may use which.
+// `docs/internals/architecture.md` says what each module is for, and `src/tests/layers.rs` says which modules may
+// depend on which.
 mod api;
 mod cli;
 mod cluster;

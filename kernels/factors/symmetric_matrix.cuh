@@ -1,4 +1,5 @@
-// A symmetric WIDTH × WIDTH matrix in the registers of a block of WIDTH threads, as tensor cores' sums.
+// A symmetric WIDTH × WIDTH matrix in the registers of a block of WIDTH threads, held as tensor core (MMA)
+// accumulators.
 //
 // The matrix is cut into 16 × 16 tiles, and each warp holds two rows of tiles. A row of tiles starts at the diagonal
 // and runs halfway round the matrix, wrapping at the right edge. So all warps do the same work, and only a little over
@@ -13,7 +14,8 @@
 //     x x O . . . D x
 //     x x x O . . . D
 //
-// A warp's window is the columns of tiles that either of its two rows has, counted from the first row's diagonal.
+// A warp's window is the range of tile columns in which either of its two rows stores a tile. Positions in the window
+// count from the first row's diagonal tile.
 #pragma once
 #include "cache_hints.cuh"
 #include "tensor_core.cuh"
@@ -36,15 +38,15 @@ template <u32 COUNT, u32 SPACING> INLINE float reduce_scatter(const float (&valu
     }
 }
 
-// The number of tiles that are stored of each row of tiles.
+// The number of stored tiles in each row of tiles.
 __device__ constexpr u32 tiles_per_row(u32 width) { return width / 32 + 1; }
 
 template <u32 WIDTH> struct SymmetricMatrix {
     static constexpr u32 ROW_TILES = tiles_per_row(WIDTH);
-    // The halves from one vector to the next in `add_outer_products`. The padding avoids bank conflicts.
+    // The number of fp16 values from one vector to the next in `add_outer_products`. The padding avoids bank conflicts.
     static constexpr u32 VECTOR_STRIDE = WIDTH + 8;
 
-    // By the warp's row of tiles, the tile's distance from the diagonal, and the tile's left or right half.
+    // Indexed by the warp's row of tiles, the tile's distance from the diagonal, and the tile's left or right half.
     float4 tiles[2][ROW_TILES][2];
 
     // The element of a vector that this thread passes to `times`, and gets back from it.
@@ -69,7 +71,8 @@ template <u32 WIDTH> struct SymmetricMatrix {
         }
     }
 
-    // Adds ±z·zᵀ for each of 16 vectors z of halves in shared memory. `signs` has a half's sign bit for each vector.
+    // Adds ±z·zᵀ for each of 16 fp16 vectors z in shared memory. For each vector, `signs` has an fp16 sign bit that
+    // selects + or −.
     INLINE void add_outer_products(const u16* vectors, const u16* signs) {
         u32 first_signs = ((const u32*)signs)[lane() % 4], last_signs = ((const u32*)signs)[4 + lane() % 4];
         HalfTile left[2];
@@ -77,7 +80,8 @@ template <u32 WIDTH> struct SymmetricMatrix {
         for (u32 window_tile = 0; window_tile <= ROW_TILES; window_tile++) {
             HalfTile right = load_transposed_tile(vectors + window_column(window_tile), VECTOR_STRIDE);
             const u32* quarters = right.quarters;
-            // The window's first two tiles have the same elements as the warp's two rows of tiles.
+            // The window's first two tiles are on the diagonal, so their elements of z also serve as the left operands
+            // of the warp's two rows of tiles.
             if (window_tile < 2) left[window_tile] = {quarters[0] ^ first_signs, quarters[1] ^ first_signs, quarters[2] ^ last_signs, quarters[3] ^ last_signs};
 #pragma unroll
             for (u32 tile_row = 0; tile_row < 2; tile_row++) {
@@ -88,9 +92,11 @@ template <u32 WIDTH> struct SymmetricMatrix {
         }
     }
 
-    // Multiplies a vector in single precision. Every thread of the block must call it, with its `thread_element`.
+    // Multiplies the matrix by a vector, in single precision. Every thread of the block must call it, with its
+    // `thread_element`.
     INLINE float times(float element) const {
-        // The transposes that are not stored give sums along columns, in this many ranges of 32 columns for each warp.
+        // A tile whose transpose is not stored is also summed along its columns, for that transpose's share of the
+        // product. Each warp has this many ranges of 32 such columns.
         constexpr u32 RANGES = WIDTH / 64;
         __shared__ __align__(16) float vector[WIDTH], transposed_products[RANGES][WIDTH];
         vector[thread_element()] = element;
@@ -101,8 +107,8 @@ template <u32 WIDTH> struct SymmetricMatrix {
 #pragma unroll
         for (u32 row = 0; row < 4; row++) row_elements[row] = vector[32 * warp() + 8 * row + lane() / 4];
 #pragma unroll
-        for (u32 window_half = 0; window_half < 2 * (ROW_TILES + 1); window_half++) {
-            u32 window_tile = window_half / 2, half = window_half % 2;
+        for (u32 window_half_tile = 0; window_half_tile < 2 * (ROW_TILES + 1); window_half_tile++) {
+            u32 window_tile = window_half_tile / 2, half = window_half_tile % 2;
             float2 column_elements = *(const float2*)&vector[window_column(window_tile) + 8 * half + lane() % 4 * 2];
 #pragma unroll
             for (u32 tile_row = 0; tile_row < 2; tile_row++) {
@@ -113,7 +119,7 @@ template <u32 WIDTH> struct SymmetricMatrix {
                 row_sums[bottom] = fmaf(quad.w, column_elements.y, fmaf(quad.z, column_elements.x, row_sums[bottom]));
                 if (distance == 0 || distance == ROW_TILES - 1) continue;
                 // The ranges begin at the window's second tile, and each has four half tiles.
-                float* sums = &column_sums[(window_half - 2) / 4][(window_half - 2) % 4 * 2];
+                float* sums = &column_sums[(window_half_tile - 2) / 4][(window_half_tile - 2) % 4 * 2];
                 sums[0] = fmaf(quad.z, row_elements[bottom], fmaf(quad.x, row_elements[top], sums[0]));
                 sums[1] = fmaf(quad.w, row_elements[bottom], fmaf(quad.y, row_elements[top], sums[1]));
             }

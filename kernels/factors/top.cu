@@ -1,13 +1,13 @@
-// Finds each query's top k items. Scoring, masking and selection are fused in one kernel, so the score matrix is never
-// stored.
+// Finds the top k items for each query, which is a vector of factors such as a user's. Scoring, masking and selection
+// are fused in one kernel, so the score matrix is never stored.
 //
 // A block scores 64 queries against a range of the items, 128 items at a time, as a tiled matrix product with 4 queries
 // × 8 items per thread. A warp holds every score of its own eight queries, so it updates their lists with no locks.
 // Nearly every score is below the worst in its list and is dropped in registers; only the others are looked up in the
-// query's excluded items. The host merges the lists of the ranges.
+// query's excluded items. Each range of items has its own top-k lists, which the host merges.
 #include "math.cuh"
 
-// The factors of each query and item that are in shared memory at a time.
+// The number of factors of each query and item that are in shared memory at a time.
 constexpr u32 PANEL_DEPTH = 16;
 
 // The whole warp inserts `key` into a descending list of `k` keys, and the list's last key drops out. The warp works
@@ -32,14 +32,15 @@ KERNEL __launch_bounds__(THREADS, 2) top_items(TopSearch search) {
     __shared__ float candidate_scores[32][THREADS];
     __shared__ u64 worst_keys[BLOCK_QUERIES];
     __shared__ float worst_scores[BLOCK_QUERIES];
-    // The threads form a 16 × 16 grid. Each has the 4 queries from 4 × `thread_row`, and two sets of 4 items, from 4 ×
-    // `thread_column` and from 64 later.
+    // The threads form a 16 × 16 grid. Each has 4 queries, starting at 4 × `thread_row`. It also has two sets of 4
+    // items, starting at 4 × `thread_column` and at 64 + 4 × `thread_column`.
     u32 thread_column = threadIdx.x % 16, thread_row = threadIdx.x / 16, first_query = blockIdx.x * BLOCK_QUERIES;
     u64 begin = (u64)blockIdx.y * search.range_items, end = min(begin + search.range_items, (u64)search.item_count);
     // 0xff800000 is −infinity.
     if (threadIdx.x < BLOCK_QUERIES) worst_keys[threadIdx.x] = 0, worst_scores[threadIdx.x] = __uint_as_float(0xff800000);
 
-    // Four threads load the 16 factors of a row. Each thread prefetches three float4s: two items' and then one query's.
+    // Four threads load the 16 factors of a row. Each thread prefetches three float4s: one from each of two items, 64
+    // apart, and then one from a query.
     u32 fetched_row = threadIdx.x / 4, fetched_column = threadIdx.x % 4 * 4;
     u32 query = min(first_query + fetched_row, search.query_count - 1);
     const float* query_values = search.queries + (u64)(search.rows ? search.rows[query] : query) * search.width;
@@ -76,8 +77,8 @@ KERNEL __launch_bounds__(THREADS, 2) top_items(TopSearch search) {
             }
         }
 
-        // Bit `index` of `candidates` is set if that score beats its query's worst. Items come in ascending order and
-        // ties go to the lower id, so a score that only equals the worst cannot enter.
+        // Bit `index` of `candidates` is set if that score beats the worst score in its query's list. Items come in
+        // ascending order and ties go to the lower id, so a score that only equals the worst cannot enter.
         u32 candidates = 0;
 #pragma unroll
         for (u32 index = 0; index < 32; index++) {
@@ -89,7 +90,7 @@ KERNEL __launch_bounds__(THREADS, 2) top_items(TopSearch search) {
             u64 item = first_item + index % 8 / 4 * 64 + 4 * thread_column + index % 4;
             bool enters_list = candidates != 0 && item < end && first_query + block_query < search.query_count;
             float score = enters_list ? candidate_scores[index][threadIdx.x] : 0.0f;
-            // The item is inverted so that, of equal scores, the lower id has the greater key.
+            // The item id's bits are inverted so that, of equal scores, the lower id has the greater key.
             u64 key = (u64)rank_key(score) << 32 | ~(u32)item;
             enters_list = enters_list && key > worst_keys[block_query] && (!search.allowed || search.allowed[item]);
             if (enters_list) {
@@ -100,8 +101,8 @@ KERNEL __launch_bounds__(THREADS, 2) top_items(TopSearch search) {
             }
             __syncwarp();
             for (u32 entering_lanes = __ballot_sync(WARP, enters_list); entering_lanes != 0; entering_lanes &= entering_lanes - 1) {
-                u32 source = __ffs(entering_lanes) - 1, source_query = __shfl_sync(WARP, block_query, source);
-                u64 source_key = __shfl_sync(WARP, key, source);
+                u32 source_lane = __ffs(entering_lanes) - 1, source_query = __shfl_sync(WARP, block_query, source_lane);
+                u64 source_key = __shfl_sync(WARP, key, source_lane);
                 if (source_key < worst_keys[source_query]) continue;
                 u64 worst_key = insert_key(search.lists + ((u64)(first_query + source_query) * gridDim.y + blockIdx.y) * search.k, search.k, source_key);
                 // The high half of the key is turned back into a score by inverting `rank_key`. A key of 0 is an
@@ -114,7 +115,7 @@ KERNEL __launch_bounds__(THREADS, 2) top_items(TopSearch search) {
     }
 }
 
-// The dot product of each pair's user and item, with eight lanes per pair.
+// The dot product of the user's and the item's factors for each user-item pair, with eight lanes per pair.
 KERNEL score_pairs(const float* users, const float* items, u32 width, const uint2* pairs, u32 count, float* scores) {
     u32 position = min(grid_thread() / 8, count - 1);
     const float4* user = (const float4*)(users + (u64)pairs[position].x * width);

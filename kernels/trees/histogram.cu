@@ -1,4 +1,6 @@
-// Builds gradient histograms, for all of a step's nodes and feature groups in one launch.
+// Builds gradient histograms, for all of a step's nodes and feature groups in one launch. A step is a batch of nodes
+// that are expanded together. Each has a task, with up to two jobs: a job sums one child's rows into its slot, which is
+// that child's histogram in global memory.
 //
 // The rows of every node in every group are laid end to end, and each block takes an equal slice of that work. A block
 // sums in shared memory, and flushes the result to the node's histogram slot when it leaves the node or the group.
@@ -7,7 +9,7 @@
 // 2^32 to the 64-bit total in global memory. That is exact, and rare.
 #include "histogram_jobs.cuh"
 
-// One large block to a multiprocessor has fewer partial histograms to flush than several small ones would.
+// One large block per multiprocessor has fewer partial histograms to flush than several small ones would.
 constexpr u32 BLOCK_THREADS = 1024;
 static_assert(BLOCK_THREADS >= MAX_TASKS, "a block must have a thread for each task");
 // The smallest slice of the work, in rows, that is worth a block.
@@ -38,12 +40,12 @@ INLINE i64 cell_sum(u32 cell, u32 channel) { return (i64)cell - (channel == 0 ? 
 // lowest |gradient| values, and a positive one the highest.
 INLINE bool gradient_wraps(u32 previous, int gradient) { return previous + (u32)max(gradient, 0) < (u32)abs(gradient); }
 INLINE bool hessian_wraps(u32 previous, int hessian) { return previous > ~(u32)hessian; }
-INLINE bool either_wraps(uint2 previous, int2 pair) { return gradient_wraps(previous.x, pair.x) | hessian_wraps(previous.y, pair.y); }
+INLINE bool either_wraps(uint2 previous, int2 gradient_pair) { return gradient_wraps(previous.x, gradient_pair.x) | hessian_wraps(previous.y, gradient_pair.y); }
 
-// Adds to a bin's totals whatever its two cells lost by wrapping.
-INLINE void carry(i64* totals, uint2 previous, int2 pair) {
-    if (gradient_wraps(previous.x, pair.x)) add_to_slot(totals, pair.x < 0 ? -(1ll << 32) : 1ll << 32);
-    if (hessian_wraps(previous.y, pair.y)) add_to_slot(totals + 1, 1ll << 32);
+// Adds to a bin's 64-bit totals in the slot whatever its two cells lost by wrapping.
+INLINE void carry(i64* totals, uint2 previous, int2 gradient_pair) {
+    if (gradient_wraps(previous.x, gradient_pair.x)) add_to_slot(totals, gradient_pair.x < 0 ? -(1ll << 32) : 1ll << 32);
+    if (hessian_wraps(previous.y, gradient_pair.y)) add_to_slot(totals + 1, 1ll << 32);
 }
 
 // Resets the first `cell_count` cells of each plane, and waits for the whole block.
@@ -60,11 +62,11 @@ template <Planes PLANES> INLINE void reset_cells(u32 cell_count) {
 struct HistogramPiece {
     Group group;
     // The piece's row ids, or null if its rows are consecutive.
-    const u32* ids;
+    const u32* row_ids;
     u32 begin, end;
     // Bit i is set if the tree may use the group's i-th feature.
     u32 feature_mask;
-    // The first row's bins, and the bytes from one row to the next.
+    // The first row's bin indices, and the bytes from one row to the next.
     const u8* bins;
     u32 row_pitch;
     const int2* gradients;
@@ -74,7 +76,7 @@ struct HistogramPiece {
     bool overwrites_slot;
 
     // Past the end, this gives the last row again.
-    INLINE u32 row(u32 index) const { return ids ? __ldg(ids + min(index, end - 1)) : min(index, end - 1); }
+    INLINE u32 row(u32 index) const { return row_ids ? __ldg(row_ids + min(index, end - 1)) : min(index, end - 1); }
     INLINE i64* total(u32 bin, u32 channel) const { return slot + 2 * bin + channel; }
 
     INLINE void flush_word(i64* word, i64 sum) const {
@@ -100,10 +102,10 @@ INLINE u32 dot_bytes(u32 bytes, u32 factors, u32 addend) {
     return result;
 }
 
-// The bins that one lane loads from a row, four to a word, with the row's gradient and hessian.
+// The bin indices that one lane loads from a row, four to a word, with the row's gradient and hessian.
 template <u32 WORDS> struct RowFragment {
     u32 words[WORDS];
-    int2 pair;
+    int2 gradient_pair;
 
     INLINE void load_bins(const u8* address) {
         if constexpr (WORDS == 1) {
@@ -131,10 +133,10 @@ template <u32 WORDS> struct RowFragment {
 // Sums the rows of a group with one-byte bins, without bank conflicts. A plane is [bin][32 columns], so each column is one
 // bank. With 32 features in the group, a column is a feature. A narrower group repeats its features across the columns.
 //
-// A lane loads up to 16 bytes of a row, and adds their bins one byte at a time. In step `step` it adds to column
-// `first_column ^ step`. The 32 lanes have different first columns, so they use 32 different banks whatever the bins are.
+// A lane loads up to 16 bytes of a row, and adds their bins one byte at a time. For its i-th byte it adds to column
+// `first_column ^ i`. The 32 lanes have different first columns, so they use 32 different banks whatever the bins are.
 // Returns whether this thread made a carry.
-template <Planes PLANES, u32 STRIDE> INLINE bool add_narrow_rows(const TreeContext& context, const HistogramPiece& piece) {
+template <Planes PLANES, u32 STRIDE> INLINE bool add_one_byte_rows(const TreeContext& context, const HistogramPiece& piece) {
     constexpr u32 LANE_BYTES = STRIDE < 16 ? STRIDE : 16, WORDS = LANE_BYTES / 4, LANES_PER_ROW = STRIDE / LANE_BYTES;
     // The number of rows whose loads a lane has in flight at once.
     constexpr u32 LANE_ROWS = WORDS == 4 ? 1 : 2;
@@ -143,7 +145,7 @@ template <Planes PLANES, u32 STRIDE> INLINE bool add_narrow_rows(const TreeConte
     u32 first_byte = warp_row % LANE_BYTES, first_column = warp_row / LANE_BYTES * STRIDE + byte_offset + first_byte;
     const u8* bins = piece.bins + byte_offset;
 
-    // The cell for step 4 × `word` + `byte`. Its byte offset is bin × 128 + column × 4.
+    // The cell for the lane's byte number 4 × `word` + `byte`. Its byte offset is bin × 128 + column × 4.
     auto cell_of = [&](u32 word_bins, u32 word, u32 byte) {
         return (u32*)((u8*)partial + dot_bytes(word_bins, 128u << 8 * byte, 4 * first_column ^ 4 * (4 * word + byte)));
     };
@@ -156,8 +158,8 @@ template <Planes PLANES, u32 STRIDE> INLINE bool add_narrow_rows(const TreeConte
             u32* cell = cell_of(fragment.words[word], word, byte);
             if (PLANES != SUMS) atomicAdd(cell + COUNT_PLANE<PLANES>, 1);
             if (PLANES == COUNTS) continue;
-            previous[byte] = make_uint2(atomicAdd(cell, fragment.pair.x), atomicAdd(cell + SHARED_BINS, fragment.pair.y));
-            has_wrapped |= either_wraps(previous[byte], fragment.pair);
+            previous[byte] = make_uint2(atomicAdd(cell, fragment.gradient_pair.x), atomicAdd(cell + SHARED_BINS, fragment.gradient_pair.y));
+            has_wrapped |= either_wraps(previous[byte], fragment.gradient_pair);
         }
         if (!has_wrapped) return;
         // No atomic in this loop may return a value. The assembler would take it for a spin loop and let the warp's lanes
@@ -166,43 +168,43 @@ template <Planes PLANES, u32 STRIDE> INLINE bool add_narrow_rows(const TreeConte
 #pragma unroll 1
         for (u32 byte = 0; byte < 4; byte++, previous[0] = previous[1], previous[1] = previous[2], previous[2] = previous[3]) {
             u32 position = (first_column ^ (4 * word + byte)) % STRIDE, bin = fragment.words[word] >> 8 * byte & 255;
-            if (!either_wraps(previous[0], fragment.pair) || !(piece.feature_mask >> position & 1)) continue;
+            if (!either_wraps(previous[0], fragment.gradient_pair) || !(piece.feature_mask >> position & 1)) continue;
             has_carried = true;
-            carry(piece.total(__ldg(&context.features[piece.group.first_feature + position].first_bin) + bin, 0), previous[0], fragment.pair);
+            carry(piece.total(__ldg(&context.features[piece.group.first_feature + position].first_bin) + bin, 0), previous[0], fragment.gradient_pair);
         }
     };
 
     // The loop is a pipeline: while it adds one batch of rows, it loads the next batch, and the ids of the batch after.
     u32 block_rows = blockDim.x / LANES_PER_ROW, batch_rows = LANE_ROWS * block_rows, first = piece.begin + threadIdx.x / LANES_PER_ROW;
-    u32 next_ids[LANE_ROWS];
+    u32 next_row_ids[LANE_ROWS];
     RowFragment<WORDS> next_fragments[LANE_ROWS];
-    auto load_ids = [&](u32 batch_first) {
+    auto load_row_ids = [&](u32 batch_first) {
 #pragma unroll
-        for (u32 item = 0; item < LANE_ROWS; item++) next_ids[item] = piece.row(batch_first + item * block_rows);
+        for (u32 lane_row = 0; lane_row < LANE_ROWS; lane_row++) next_row_ids[lane_row] = piece.row(batch_first + lane_row * block_rows);
     };
     auto load_fragments = [&] {
 #pragma unroll
-        for (u32 item = 0; item < LANE_ROWS; item++) {
-            next_fragments[item].load_bins(bins + (u64)next_ids[item] * piece.row_pitch);
-            next_fragments[item].pair = PLANES == COUNTS ? int2{} : __ldg(piece.gradients + next_ids[item]);
+        for (u32 lane_row = 0; lane_row < LANE_ROWS; lane_row++) {
+            next_fragments[lane_row].load_bins(bins + (u64)next_row_ids[lane_row] * piece.row_pitch);
+            next_fragments[lane_row].gradient_pair = PLANES == COUNTS ? int2{} : __ldg(piece.gradients + next_row_ids[lane_row]);
         }
     };
-    load_ids(first);
+    load_row_ids(first);
     load_fragments();
-    load_ids(first + batch_rows);
+    load_row_ids(first + batch_rows);
     reset_cells<PLANES>(SHARED_BINS);
     for (; first < piece.end; first += batch_rows) {
         RowFragment<WORDS> fragments[LANE_ROWS];
 #pragma unroll
-        for (u32 item = 0; item < LANE_ROWS; item++) fragments[item] = next_fragments[item];
+        for (u32 lane_row = 0; lane_row < LANE_ROWS; lane_row++) fragments[lane_row] = next_fragments[lane_row];
         load_fragments();
-        load_ids(first + 2 * batch_rows);
+        load_row_ids(first + 2 * batch_rows);
 #pragma unroll
-        for (u32 item = 0; item < LANE_ROWS; item++) {
-            if (first + item * block_rows >= piece.end) break;
-            fragments[item].permute_bytes(first_byte);
+        for (u32 lane_row = 0; lane_row < LANE_ROWS; lane_row++) {
+            if (first + lane_row * block_rows >= piece.end) break;
+            fragments[lane_row].permute_bytes(first_byte);
 #pragma unroll
-            for (u32 word = 0; word < WORDS; word++) add_word(fragments[item], word);
+            for (u32 word = 0; word < WORDS; word++) add_word(fragments[lane_row], word);
         }
     }
     return has_carried;
@@ -216,8 +218,9 @@ INLINE u32* bin_cells(u32 plane_start, u32 bin) { return partial + plane_start +
 // Global atomics are quickest when a warp adds to consecutive words, but those are all one feature's, and so in one bank.
 // So each bin's cells are first permuted by XOR with the number of the lane that will read them.
 //
-// Returns false, having written nothing, if the piece was to overwrite its slot but some thread has carried into it.
-template <Planes PLANES> INLINE bool flush_narrow(const TreeContext& context, const HistogramPiece& piece, bool has_carried) {
+// Returns false, having written nothing, if the piece should overwrite its slot but some thread has already added a
+// carry there.
+template <Planes PLANES> INLINE bool flush_one_byte_group(const TreeContext& context, const HistogramPiece& piece, bool has_carried) {
     u32 warp_count = blockDim.x / 32;
     uint2 lane_feature = {};
     if (piece.feature_mask >> lane() & 1) {
@@ -262,58 +265,58 @@ template <Planes PLANES> INLINE bool flush_narrow(const TreeContext& context, co
 }
 
 // Sums and flushes a piece with one-byte bins. Returns false if it must be done again without `overwrites_slot`.
-template <Planes PLANES> INLINE bool add_narrow(const TreeContext& context, const HistogramPiece& piece) {
+template <Planes PLANES> INLINE bool add_one_byte_group(const TreeContext& context, const HistogramPiece& piece) {
     bool has_carried;
-    if (piece.group.stride == 4) has_carried = add_narrow_rows<PLANES, 4>(context, piece);
-    else if (piece.group.stride == 8) has_carried = add_narrow_rows<PLANES, 8>(context, piece);
-    else if (piece.group.stride == 16) has_carried = add_narrow_rows<PLANES, 16>(context, piece);
-    else has_carried = add_narrow_rows<PLANES, 32>(context, piece);
-    return flush_narrow<PLANES>(context, piece, has_carried);
+    if (piece.group.stride == 4) has_carried = add_one_byte_rows<PLANES, 4>(context, piece);
+    else if (piece.group.stride == 8) has_carried = add_one_byte_rows<PLANES, 8>(context, piece);
+    else if (piece.group.stride == 16) has_carried = add_one_byte_rows<PLANES, 16>(context, piece);
+    else has_carried = add_one_byte_rows<PLANES, 32>(context, piece);
+    return flush_one_byte_group<PLANES>(context, piece, has_carried);
 }
 
 // Sums a group with two-byte bins, one thread per row. A plane has the group's bins in order. Rows spread over so many
 // bins that bank conflicts need no special layout. A feature with more bins than a plane holds is added directly to its
 // slot.
-template <Planes PLANES> INLINE void add_wide(const TreeContext& context, const HistogramPiece& piece) {
+template <Planes PLANES> INLINE void add_two_byte_group(const TreeContext& context, const HistogramPiece& piece) {
     constexpr u32 LANE_ROWS = 4;
     const Group& group = piece.group;
     u32 cell_count = group.bins <= SHARED_BINS ? group.bins : 0;
     i64* row_counts = piece.slot + 2ull * context.bin_count;
-    auto add_to_bin = [&](u32 bin, int2 pair) {
+    auto add_to_bin = [&](u32 bin, int2 gradient_pair) {
         if (cell_count == 0) {
             if (PLANES != SUMS) add_to_slot(row_counts + bin, 1);
-            if (PLANES != COUNTS) add_to_slot(piece.total(bin, 0), pair.x), add_to_slot(piece.total(bin, 1), pair.y);
+            if (PLANES != COUNTS) add_to_slot(piece.total(bin, 0), gradient_pair.x), add_to_slot(piece.total(bin, 1), gradient_pair.y);
             return;
         }
         u32* cell = partial + (bin - group.first_bin);
         if (PLANES != SUMS) atomicAdd(cell + COUNT_PLANE<PLANES>, 1);
         if (PLANES == COUNTS) return;
-        uint2 previous = make_uint2(atomicAdd(cell, pair.x), atomicAdd(cell + SHARED_BINS, pair.y));
-        if (either_wraps(previous, pair)) carry(piece.total(bin, 0), previous, pair);
+        uint2 previous = make_uint2(atomicAdd(cell, gradient_pair.x), atomicAdd(cell + SHARED_BINS, gradient_pair.y));
+        if (either_wraps(previous, gradient_pair)) carry(piece.total(bin, 0), previous, gradient_pair);
     };
 
-    u32 next_ids[LANE_ROWS];
+    u32 next_row_ids[LANE_ROWS];
 #pragma unroll
-    for (u32 item = 0; item < LANE_ROWS; item++) next_ids[item] = piece.row(piece.begin + threadIdx.x + item * blockDim.x);
+    for (u32 lane_row = 0; lane_row < LANE_ROWS; lane_row++) next_row_ids[lane_row] = piece.row(piece.begin + threadIdx.x + lane_row * blockDim.x);
     reset_cells<PLANES>(cell_count);
     for (u32 first = piece.begin + threadIdx.x; first < piece.end; first += LANE_ROWS * blockDim.x) {
         const u16* row_bins[LANE_ROWS];
-        int2 pairs[LANE_ROWS];
+        int2 gradient_pairs[LANE_ROWS];
 #pragma unroll
-        for (u32 item = 0; item < LANE_ROWS; item++) {
-            row_bins[item] = (const u16*)(piece.bins + (u64)next_ids[item] * group.stride);
-            pairs[item] = PLANES == COUNTS ? int2{} : __ldg(piece.gradients + next_ids[item]);
-            next_ids[item] = piece.row(first + (LANE_ROWS + item) * blockDim.x);
+        for (u32 lane_row = 0; lane_row < LANE_ROWS; lane_row++) {
+            row_bins[lane_row] = (const u16*)(piece.bins + (u64)next_row_ids[lane_row] * group.stride);
+            gradient_pairs[lane_row] = PLANES == COUNTS ? int2{} : __ldg(piece.gradients + next_row_ids[lane_row]);
+            next_row_ids[lane_row] = piece.row(first + (LANE_ROWS + lane_row) * blockDim.x);
         }
         // Visits the mask's set bits, lowest first.
         for (u32 remaining = piece.feature_mask; remaining != 0; remaining &= remaining - 1) {
             u32 position = __ffs(remaining) - 1, bins[LANE_ROWS];
             u32 first_bin = __ldg(&context.features[group.first_feature + position].first_bin);
 #pragma unroll
-            for (u32 item = 0; item < LANE_ROWS; item++) bins[item] = __ldg(row_bins[item] + position);
+            for (u32 lane_row = 0; lane_row < LANE_ROWS; lane_row++) bins[lane_row] = __ldg(row_bins[lane_row] + position);
 #pragma unroll
-            for (u32 item = 0; item < LANE_ROWS; item++) {
-                if (first + item * blockDim.x < piece.end) add_to_bin(first_bin + bins[item], pairs[item]);
+            for (u32 lane_row = 0; lane_row < LANE_ROWS; lane_row++) {
+                if (first + lane_row * blockDim.x < piece.end) add_to_bin(first_bin + bins[lane_row], gradient_pairs[lane_row]);
             }
         }
     }
@@ -330,7 +333,8 @@ template <Planes PLANES> INLINE void add_wide(const TreeContext& context, const 
     }
 }
 
-// Zeroes a group's part of a slot. The block is about to add to it, so it goes to device memory only once.
+// Zeroes a group's part of a slot. The block is about to add to it, so the zeros stay in the cache and the data goes to
+// device memory only once.
 template <Planes PLANES> INLINE void clear_group(const TreeContext& context, const Group& group, i64* slot) {
     const Feature &first = context.features[group.first_feature], &last = context.features[group.first_feature + group.features - 1];
     for (u32 bin = first.first_bin + threadIdx.x, end = last.first_bin + last.bins; bin < end; bin += blockDim.x) {
@@ -348,8 +352,8 @@ struct WorkPoint {
 // `slice_count` equal slices of the work. A group's part of the work is in proportion to its bytes per
 // row plus `ROW_OVERHEAD_BYTES`. Every thread of the block must call it.
 INLINE WorkPoint slice_start(const TreeContext& context, u32 group_count, u32 row_bytes, u32 group_cost, u32 slice, u32 slice_count) {
-    // Short rows count as empty. Their groups then get equal parts, so blocks in different groups read the same gradients
-    // at about the same time.
+    // For rows of at most 16 bytes, the bytes are ignored. The groups then get equal parts of the work, so blocks in
+    // different groups read the same gradients at about the same time.
     u32 byte_weight = row_bytes > 16;
     // Positions are in bytes per row, times `slice_count`.
     auto group_position = [&](u32 group) { return ((u64)group * ROW_OVERHEAD_BYTES + byte_weight * __ldg(&context.groups[group].start)) * slice_count; };
@@ -403,8 +407,8 @@ INLINE void build_histograms(const TreeContext& context, const PageView& page, c
     u32 task_index = find_task(), task_offset = task_offsets[task_index];
     __syncthreads();
 
-    // Overwriting a slot is quicker than clearing it and adding, but is wasted if there is a carry. So a block stops
-    // trying after its first carry.
+    // Overwriting a slot is quicker than clearing it and adding, but the piece must be summed again if there is a
+    // carry. So a block stops trying after its first carry.
     bool may_overwrite = true;
     while (point.group < end.group || (point.group == end.group && point.offset < end.offset)) {
         DeviceTask task = tasks[task_index];
@@ -413,7 +417,7 @@ INLINE void build_histograms(const TreeContext& context, const PageView& page, c
         if (point.offset - job_offset >= job_cost(job)) job_offset += job_cost(job), job = histogram_job(context, page, task, 1);
         u32 piece_end = min(job_offset + job_cost(job), point.group == end.group ? end.offset : group_cost);
 
-        // The first `FLUSH_ROWS` of a job's cost stand for its flush, and are not rows.
+        // A job's cost is measured in rows. Its first `FLUSH_ROWS` units stand for the flush, and are not real rows.
         HistogramPiece piece = {context.groups[point.group], job.ids};
         piece.bins = group_bins(page, piece.group);
         piece.row_pitch = piece.group.stride;
@@ -426,7 +430,8 @@ INLINE void build_histograms(const TreeContext& context, const PageView& page, c
         piece.gradients = page.gradients + (u64)job.tree * page.row_count;
         piece.slot = job.slot;
         if (has_small_parent(page, task)) {
-            // The block whose slice has the start of the job takes all of it, and must initialise the slot.
+            // A small parent's slots have not been cleared. The block whose slice has the start of the job takes all of
+            // it, and must initialise the slot.
             bool takes_job = point.offset == job_offset && piece.group.features > 0;
             piece.begin = 0, piece.end = takes_job ? job.rows : 0;
             piece.overwrites_slot = may_overwrite && piece.end > 0 && piece.group.width == 1 && __popc(piece.feature_mask) == piece.group.features;
@@ -434,15 +439,15 @@ INLINE void build_histograms(const TreeContext& context, const PageView& page, c
         }
         if (piece.begin < piece.end && piece.feature_mask != 0) {
             if (piece.group.width == 2) {
-                add_wide<PLANES>(context, piece);
-            } else if (!add_narrow<PLANES>(context, piece)) {
+                add_two_byte_group<PLANES>(context, piece);
+            } else if (!add_one_byte_group<PLANES>(context, piece)) {
                 may_overwrite = false;
                 continue;
             }
         }
 
         point = piece_end == group_cost ? WorkPoint{point.group + 1, 0} : WorkPoint{point.group, piece_end};
-        // The search is also the barrier between this piece's flush and the next piece.
+        // `find_task` is also the barrier between this piece's flush and the next piece.
         u32 next_task_index = find_task();
         if (next_task_index != task_index || point.offset == 0) task_offset = point.offset;
         task_index = next_task_index;

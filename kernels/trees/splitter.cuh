@@ -7,10 +7,11 @@
 // Scores the splits of one node. A `weight` is a sum of hessians, and a `step` is a leaf value before the learning rate.
 struct Splitter {
     const Rules& rules;
-    // The real value of 1 in fixed point.
+    // The real value that the fixed-point integer 1 stands for.
     double gradient_unit, hessian_unit;
     Sum total;
     Bounds<double> bounds;
+    // Whether steps may have to be clamped to `bounds`, which needs the slower gain formula.
     bool is_bounded;
     double unsplit_score, min_gain;
 
@@ -39,7 +40,8 @@ struct Splitter {
         return child.hessian > 0 && weight(child) >= rules.min_child_weight && child.rows >= rules.min_child_rows;
     }
 
-    // The gain of a split times `gain_scale`, or 0 if the split is not valid.
+    // The gain of a split times `gain_scale`, or 0 if the split is not valid. `slope` is the feature's monotone
+    // direction: 1, −1 or 0 for none.
     INLINE double gain(Sum left, double gain_scale = 1.0, int slope = 0) const {
         Sum right = total - left;
         if (!meets_child_minimums(left) || !meets_child_minimums(right)) return 0.0;
@@ -60,11 +62,13 @@ struct Splitter {
         return clamp_to((sum.gradient > 0 ? -soft_thresholded(sum) : soft_thresholded(sum)) / (weight(sum) + rules.l2), bounds.low, bounds.high);
     }
 
+    // Twice the decrease in the regularised second-order loss when a leaf with this sum takes this step.
     INLINE double score_at(Sum sum, double step) const {
         double linear_term = gradient(sum) * step + rules.l1 * fabs(step);
         return -2.0 * linear_term - (weight(sum) + rules.l2) * step * step;
     }
 
+    // The leaf value: the step times the learning rate. It is never −0.
     INLINE float value(Sum sum) const {
         if (sum.hessian <= 0) return 0.0f;
         float value = (float)(step(sum) * rules.learning_rate);
@@ -77,36 +81,39 @@ struct Splitter {
 struct LevelRanker {
     const Splitter& splitter;
     // An average row's weight, the variance of the tree's gradients per unit of weight, and the node's mean gradient.
-    double row_weight, noise, mean;
-    // A level needs `min_weight` to be listed, and `credible_weight` to be ranked by its own gradients, unless it is significant.
+    double row_weight, gradient_variance, mean_gradient;
+    // Unless it is statistically significant, a level needs `min_weight` to be in a split's category set, and
+    // `credible_weight` to be ordered by its own gradients.
     double credible_weight, min_weight;
-    // For testing one small level: the largest variance that the node could have, and the weight added to the level's own.
-    double node_noise, prior_weight;
+    // For the significance test of one small level: the largest gradient variance that the node could have, and the
+    // weight that is added to the level's weight.
+    double max_node_variance, prior_weight;
     bool small_levels_are_significant;
 
-    // Every thread of the block must take part. `read` gives the node's sum for one of the feature's `bins`.
-    template <class Read> INLINE LevelRanker(const Splitter& splitter, const GradientScale& gradient_scale, u32 bins, Read read) : splitter(splitter) {
+    // Every thread of the block must take part. `read(bin)` gives the node's sum in one of the feature's `bin_count`
+    // bins.
+    template <class Read> INLINE LevelRanker(const Splitter& splitter, const GradientScale& gradient_scale, u32 bin_count, Read read) : splitter(splitter) {
         double root_weight = splitter.weight(gradient_scale.total);
         row_weight = root_weight / (double)gradient_scale.observations;
-        noise = splitter.gradient_variance(gradient_scale);
-        mean = splitter.gradient(splitter.total) / splitter.weight(splitter.total);
+        gradient_variance = splitter.gradient_variance(gradient_scale);
+        mean_gradient = splitter.gradient(splitter.total) / splitter.weight(splitter.total);
         credible_weight = splitter.rules.credible_rows * row_weight, min_weight = splitter.rules.min_category_rows * row_weight;
-        node_noise = prior_weight = 0.0, small_levels_are_significant = false;
-        if (splitter.rules.tests_small_levels) test_small_levels(root_weight, bins, read);
+        max_node_variance = prior_weight = 0.0, small_levels_are_significant = false;
+        if (splitter.rules.tests_small_levels) test_small_levels(root_weight, bin_count, read);
     }
 
     // A chi-squared test of whether the levels that are too small to be trusted alone differ by more than chance.
-    template <class Read> INLINE void test_small_levels(double root_weight, u32 bins, Read read) {
-        node_noise = noise * root_weight / splitter.weight(splitter.total);
+    template <class Read> INLINE void test_small_levels(double root_weight, u32 bin_count, Read read) {
+        max_node_variance = gradient_variance * root_weight / splitter.weight(splitter.total);
         u64 count = 0, statistic = 0;
         Sum total = {};
-        for (u32 bin = threadIdx.x; bin < bins; bin += THREADS) {
+        for (u32 bin = threadIdx.x; bin < bin_count; bin += THREADS) {
             Sum level = read(bin);
             double weight = splitter.weight(level);
             if (level.hessian > 0 && weight < credible_weight) {
                 count += 1;
                 total.hessian += level.hessian;
-                statistic += (u64)(fmin(excess(level) * excess(level) / (weight * noise), LEVEL_CAP) * SPREAD_UNITS);
+                statistic += (u64)(fmin(excess(level) * excess(level) / (weight * gradient_variance), LEVEL_CAP) * SPREAD_UNITS);
             }
         }
         // Every thread gets the same count, so all of them take the same branch.
@@ -115,6 +122,7 @@ struct LevelRanker {
             statistic = block_sum(statistic);
             total.hessian = block_sum(total.hessian);
             double level_count = (double)count, mean_size = splitter.weight(total) / (level_count * credible_weight);
+            // At 1 the test applies in full. It falls towards 0 when the small levels are few and not very small.
             double strictness = fmin(fmax(2.0 * (WAIVED_SIZE - mean_size), level_count / ID_LEVELS), 1.0);
             double inflation = 1.0 + (root_weight / splitter.weight(splitter.total) - 1.0) * strictness;
             double surplus = (double)statistic / SPREAD_UNITS / inflation - level_count;
@@ -124,26 +132,28 @@ struct LevelRanker {
     }
 
     // How far a level's gradient sum is from what the node's mean would give it.
-    INLINE double excess(Sum level) const { return splitter.gradient(level) - mean * splitter.weight(level); }
-    INLINE bool passes_test(Sum level) const {
+    INLINE double excess(Sum level) const { return splitter.gradient(level) - mean_gradient * splitter.weight(level); }
+    INLINE bool is_significant(Sum level) const {
         double weight = splitter.weight(level);
         return small_levels_are_significant || (splitter.rules.tests_small_levels && weight >= MIN_SIGNIFICANT_ROWS * row_weight &&
-                                                excess(level) * excess(level) >= LEVEL_SIGNIFICANCE * node_noise * (weight + prior_weight));
+                                                excess(level) * excess(level) >= LEVEL_SIGNIFICANCE * max_node_variance * (weight + prior_weight));
     }
-    INLINE bool is_eligible(Sum level) const { return level.hessian > 0 && (splitter.weight(level) >= min_weight || passes_test(level)); }
+    // Whether the level may be in a split's category set.
+    INLINE bool is_eligible(Sum level) const { return level.hessian > 0 && (splitter.weight(level) >= min_weight || is_significant(level)); }
+    // Whether the level is ordered by its own gradients. Otherwise it is taken to have the node's mean.
     INLINE bool is_trusted(Sum level) const {
         double weight = splitter.weight(level);
-        return passes_test(level) || weight >= credible_weight || excess(level) * excess(level) >= LEVEL_SIGNIFICANCE * noise * (weight + credible_weight);
+        return is_significant(level) || weight >= credible_weight || excess(level) * excess(level) >= LEVEL_SIGNIFICANCE * gradient_variance * (weight + credible_weight);
     }
     // The sort key: the smoothed mean gradient in the high 32 bits, and the bin in the low 32.
     INLINE u64 key(Sum level, u32 bin) const {
-        double rank = excess(level) / (splitter.weight(level) + splitter.rules.category_smoothing * row_weight);
-        return (u64)rank_key(is_trusted(level) ? (float)rank : 0.0f) << 32 | bin;
+        double smoothed_mean = excess(level) / (splitter.weight(level) + splitter.rules.category_smoothing * row_weight);
+        return (u64)rank_key(is_trusted(level) ? (float)smoothed_mean : 0.0f) << 32 | bin;
     }
     // A level's term of the chi-squared statistic, in fixed point.
     INLINE u64 spread(Sum level) const {
         if (!is_trusted(level)) return (u64)SPREAD_UNITS;
-        return (u64)fmin(excess(level) * excess(level) / (splitter.weight(level) * noise) * SPREAD_UNITS, SPREAD_CAP);
+        return (u64)fmin(excess(level) * excess(level) / (splitter.weight(level) * gradient_variance) * SPREAD_UNITS, SPREAD_CAP);
     }
 };
 
@@ -151,7 +161,8 @@ struct LevelRanker {
 struct Children {
     const TreeContext& context;
     DeviceTask task;
-    // 1 for a root and otherwise 2, and the side of the child with the smaller sum of hessians.
+    // `count` is 1 for a root and otherwise 2. `lighter` is the side of the child with the smaller sum of hessians.
+    // Side 0 is left, and side 1 is right.
     u32 count, lighter;
     Sum left, right;
     bool counts_rows;
@@ -171,6 +182,7 @@ struct Children {
     }
 
     INLINE bool is_counted() const { return counts_rows; }
+    // The child's histogram, which is a slot of the histogram pool.
     INLINE i64* slot(u32 side) const { return in_global_memory(side ? task.slots[1] : task.slots[0]); }
     INLINE Splitter splitter(u32 side) const { return splitter(side, context.constraints.is_bounded); }
 
@@ -186,6 +198,7 @@ struct Children {
         return Splitter(context.rules, gradient_scale, side ? right : left, bounds, is_bounded);
     }
 
+    // The random stream for the child's column sampling.
     INLINE u64 node_stream(u32 side) const {
         return task.depth == 0 ? fork_stream(context.round_seeds->node_sample, task.tree) : fork_stream(context.nodes[task.parent].descent.path, side);
     }
@@ -212,9 +225,10 @@ struct Children {
         if (writes_slots && lighter == 0) write(1, bin, second);
     }
 
-    // Subtracts and writes one thread's part of a feature's bins: `first_bin`, and every `stride`th after it.
-    INLINE void subtract_all(const Feature& feature, u32 first_bin, u32 stride) const {
-        for (u32 bin = feature.first_bin + first_bin; bin < feature.first_bin + feature.bins; bin += stride) {
+    // Subtracts and writes one thread's part of a feature's bins: the one at `thread_offset`, and every `stride`th
+    // after it.
+    INLINE void subtract_all(const Feature& feature, u32 thread_offset, u32 stride) const {
+        for (u32 bin = feature.first_bin + thread_offset; bin < feature.first_bin + feature.bins; bin += stride) {
             Sum first = read(0, bin), second = read(1, bin);
             subtract(bin, first, second, /* writes_slots */ true);
         }
@@ -229,8 +243,8 @@ struct BestGain {
 
     INLINE BestGain best_in_warp() const {
         BestGain best = *this;
-        for (int step = 16; step > 0; step >>= 1) {
-            BestGain other = {__shfl_xor_sync(WARP, best.gain, step), __shfl_xor_sync(WARP, best.order, step)};
+        for (int distance = 16; distance > 0; distance >>= 1) {
+            BestGain other = {__shfl_xor_sync(WARP, best.gain, distance), __shfl_xor_sync(WARP, best.order, distance)};
             if (other.gain > best.gain || (other.gain == best.gain && other.order < best.order)) best = other;
         }
         return best;

@@ -1,4 +1,4 @@
-"""Hothouse's exceptions and its category of warning."""
+"""Hothouse's exceptions and its warning class."""
 
 from typing import TYPE_CHECKING
 
@@ -7,7 +7,7 @@ if TYPE_CHECKING:
 
 
 class HothouseError(Exception):
-    """The base of Hothouse's errors. It is raised itself for failures such as a full disk or a fault of the GPU."""
+    """The base class of Hothouse's errors. It is raised directly for failures such as a full disk or a GPU fault."""
 
 
 class InputError(HothouseError, ValueError):

@@ -1,4 +1,4 @@
-//! Boosted trees in memory, for the estimators.
+//! Boosted trees in memory, for the scikit-learn estimators.
 
 use hothouse::Value;
 use pyo3::prelude::*;
@@ -44,19 +44,19 @@ impl Model {
         task::run(listener, |control| self.0.predict_values(&table.0, device, control)).map(FloatBuffer)
     }
 
-    /// Returns the same values as `predict_table`. For a few rows of numbers it is quicker, since it makes no table or
-    /// thread.
+    /// Returns the same values as `predict_table`. For a few rows of numbers it is quicker, since it builds no Arrow
+    /// table and starts no thread.
     fn predict_rows(&self, py: Python<'_>, columns: Vec<String>, rows: Vec<Vec<f64>>) -> PyResult<Vec<f64>> {
         let columns = Vec::from_iter(columns.iter().map(String::as_str));
         let rows = Vec::from_iter(rows.into_iter().map(|row| Vec::from_iter(row.into_iter().map(Value::Number))));
-        let mut numbers = Vec::new();
+        let mut predicted_values = Vec::new();
         for prediction in task::run_briefly(py, || self.0.predict(&columns, &rows))? {
             match prediction.class {
-                Some(_) => numbers.extend(prediction.probabilities),
-                None => numbers.push(prediction.value),
+                Some(_) => predicted_values.extend(prediction.probabilities),
+                None => predicted_values.push(prediction.value),
             }
         }
-        Ok(numbers)
+        Ok(predicted_values)
     }
 }
 

@@ -11,7 +11,7 @@ use pyo3::prelude::*;
 
 use crate::errors::ForkError;
 
-/// The id of the process that first did any work, or 0.
+/// The id of the process that first called [`prepare_for_work`], or 0.
 static FIRST_WORKING_PID: AtomicU32 = AtomicU32::new(0);
 
 /// Runs the `hothouse` command, which takes over the process, and returns its exit code.
@@ -25,14 +25,15 @@ pub fn main(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
     (0..=u8::MAX).find(|&code| ExitCode::from(code) == exit_code).unwrap_or(1)
 }
 
-/// Says how to start workers. `library_path` is the file of this extension.
+/// Registers the command line that starts Hothouse's subprocesses, such as training workers. `library_path` is this
+/// extension module's shared library.
 #[pyfunction]
 pub fn register_subprocess_command(executable: PathBuf, arguments: Vec<OsString>, library_path: PathBuf) {
     hothouse::Program::new(executable, arguments, library_path).register();
 }
 
-/// Call this before any work. It refuses to work in a fork of a process that has already worked, because the fork has
-/// none of the thread pool's threads and would wait for them for ever.
+/// Call this before any work. It fails in a fork of a process that had already called it, because the fork has none of
+/// the thread pool's threads and would wait for them for ever.
 pub fn prepare_for_work() -> PyResult<()> {
     let own_pid = std::process::id();
     match FIRST_WORKING_PID.compare_exchange(0, own_pid, Relaxed, Relaxed) {

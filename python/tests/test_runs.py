@@ -17,7 +17,7 @@ import xgboost
 from helpers import QUICK, command
 
 
-def test_every_kind_of_frame_gives_the_model_of_its_parquet_file(sales: pd.DataFrame) -> None:
+def test_every_kind_of_frame_trains_the_same_model_as_its_parquet_file(sales: pd.DataFrame) -> None:
     sales.to_parquet("sales.parquet")
     expected = command("train", "sales.parquet", "--target", "sold", "--preset", "plain", "--set", "model.rounds=8")
     for frame in (sales, pl.from_pandas(sales), pl.from_pandas(sales).lazy(), pa.table(sales), "sales.parquet"):
@@ -33,7 +33,7 @@ def test_results_are_the_kind_of_frame_that_was_given(sales: pd.DataFrame) -> No
     assert len(run.predict(sales[:0])) == 0
 
 
-def test_predictions_and_reports_are_those_of_the_commands(sales: pd.DataFrame) -> None:
+def test_predictions_and_reports_match_the_cli(sales: pd.DataFrame) -> None:
     run = hothouse.train(sales[:200], target="sold", **QUICK)
     other = hothouse.train(sales[:200], target="sold", max_depth=1, **QUICK)
     new = sales[200:].reset_index(drop=True)
@@ -55,6 +55,7 @@ def test_contributions_add_up_to_the_prediction(sales: pd.DataFrame) -> None:
 
 def test_a_frame_is_stored_once_and_its_run_replays(sales: pd.DataFrame, store: Path) -> None:
     runs = [hothouse.train(sales, target="sold", seed=seed, **QUICK) for seed in (1, 2)]
+    # The runs' copies of the data are all one file: they have the same inode.
     assert len({path.stat().st_ino for path in store.rglob("*.arrow")}) == 1
     assert command("replay", "1")["identical"]
     assert runs[1].replay().record["identical"]
@@ -65,7 +66,7 @@ def test_an_unstored_run_writes_no_data_and_leaves_nothing(sales: pd.DataFrame, 
     run = hothouse.train(sales, target="sold", store=False, **QUICK)
     folder = run.store
     held_out = run.held_out(keep="shop")
-    assert list(held_out["shop"]) == list(sales["shop"][held_out["row"] - 1])
+    assert list(held_out["shop"]) == list(sales["shop"][held_out["row"] - 1])  # rows count from 1
     assert not list(folder.rglob("*.arrow"))
     del run
     gc.collect()
@@ -74,14 +75,14 @@ def test_an_unstored_run_writes_no_data_and_leaves_nothing(sales: pd.DataFrame, 
 
 
 def test_a_run_is_live_in_the_store_while_it_trains(sales: pd.DataFrame) -> None:
-    seen = []
+    statuses = []
 
-    def look(round: hothouse.Round) -> None:
+    def record_status(round: hothouse.Round) -> None:
         if round.number == 3:
-            seen.append(command("show", "last")["status"])
+            statuses.append(command("show", "last")["status"])
 
-    hothouse.train(sales, target="sold", callback=look, **QUICK)
-    assert seen == ["running"]
+    hothouse.train(sales, target="sold", callback=record_status, **QUICK)
+    assert statuses == ["running"]
 
 
 def test_a_sparse_matrix_gives_the_predictions_of_its_dense_form() -> None:
@@ -159,7 +160,7 @@ def test_a_recommender_scores_pairs_and_is_evaluated(orders: pd.DataFrame) -> No
     assert run.evaluate() == command("evaluate", "1")
 
 
-def test_a_run_predicts_with_its_model_as_it_is_now(sales: pd.DataFrame) -> None:
+def test_a_run_object_sees_later_changes_to_its_stored_model(sales: pd.DataFrame) -> None:
     sales["sold"] = sales["sold"] > 33
     run = hothouse.train(sales, target="sold", **QUICK)
     first = run.predict(sales)
@@ -181,7 +182,7 @@ def test_resuming_gives_the_model_of_one_longer_run(sales: pd.DataFrame) -> None
     assert hothouse.train(sales, target="sold", **QUICK).resume(rounds=12).model_hash == longer.model_hash
 
 
-def test_tuning_gives_the_model_of_the_command(sales: pd.DataFrame) -> None:
+def test_tuning_gives_the_same_model_as_the_cli(sales: pd.DataFrame) -> None:
     sales.to_parquet("sales.parquet")
     expected = command("tune", "sales.parquet", "--target", "sold", "--trials", "3", "--set", "model.rounds=4")
     run = hothouse.tune(sales, target="sold", trials=3, rounds=4, store=False)
@@ -191,17 +192,17 @@ def test_tuning_gives_the_model_of_the_command(sales: pd.DataFrame) -> None:
 
 @pytest.mark.parametrize("time", ["2s", 2, 2.0, datetime.timedelta(seconds=2)])
 def test_a_time_budget_may_be_text_seconds_or_a_timedelta(time: Any) -> None:
-    """The budget is accepted, so the error is the data's."""
+    """The error is about the missing file, which shows that the budget was accepted."""
     with pytest.raises(hothouse.InputError, match="absent.csv"):
         hothouse.tune("absent.csv", target="y", time=time)
 
 
-def test_recommendations_are_those_of_the_command(orders: pd.DataFrame) -> None:
+def test_recommendations_match_the_cli(orders: pd.DataFrame) -> None:
     run = hothouse.train(orders, user="customer", item="product", rounds=2, factors=4, device="cpu")
     items = [str(item) for item in run.recommend(orders["customer"][:1], k=3)["item"]]
     assert items == [str(row["item"]) for row in command("recommend", "1", "--user", str(orders["customer"][0]))][:3]
     assert items[0] not in map(str, run.recommend(orders["customer"][0], exclude=items[:1])["item"])
-    assert len(run.recommend(k=2)) == 120
+    assert len(run.recommend(k=2)) == 120  # two for each of the 60 customers
     assert len(run.similar(1, k=4)) == 4
 
 
@@ -212,7 +213,7 @@ def test_ids_come_back_as_integers_only_if_they_were_integers(orders: pd.DataFra
     assert isinstance(first["item"], str)
 
 
-def test_rows_may_be_dicts_and_a_column_may_be_intervals(sales: pd.DataFrame) -> None:
+def test_rows_may_be_dicts_and_a_column_may_hold_pandas_intervals(sales: pd.DataFrame) -> None:
     sales["band"] = pd.cut(sales.pop("price"), 3)
     run = hothouse.train(sales, target="sold", **QUICK)
     assert run.explain()["importance"][0]["feature"] == "band"

@@ -44,9 +44,11 @@ pub struct Args {
 #[derive(Serialize)]
 struct ComparisonJson<'a> {
     runs: Vec<RunJson<'a>>,
+    /// The settings that differ between the runs.
     settings: &'a [Difference],
     warnings: &'a [Warning],
     scores: Vec<ScoreRow>,
+    /// How each later run's score differs from the first run's.
     differences: &'a [RunDifference],
     winner: Option<&'a RunId>,
 }
@@ -65,10 +67,11 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     if context.json {
         return output::print_json(&comparison_json(&comparison));
     }
-    let ids = ("run".to_owned(), Vec::from_iter(comparison.runs.iter().map(|run| run.id.to_string())));
+    let id_row = ("run".to_owned(), Vec::from_iter(comparison.runs.iter().map(|run| run.id.to_string())));
     let results = comparison.result_rows().into_iter().map(|row| (row.label, row.cells));
     let settings = comparison.settings.iter().map(|setting| (setting.key.to_owned(), setting.values.clone()));
-    let rows = std::iter::once(ids).chain(results).chain(settings).map(|(label, cells)| [vec![label], cells].concat());
+    let rows =
+        std::iter::once(id_row).chain(results).chain(settings).map(|(label, cells)| [vec![label], cells].concat());
     let warnings = String::from_iter(comparison.warnings.iter().map(|warning| format!("warning: {warning}\n")));
     let verdicts = String::from_iter(comparison.verdicts().iter().map(|verdict| format!("{verdict}.\n")));
     output::print(&format!("{}\n{verdicts}{warnings}", output::columns(&Vec::from_iter(rows), &[])))

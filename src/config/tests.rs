@@ -10,6 +10,7 @@ use proptest::test_runner::RngSeed;
 use super::*;
 use crate::support::error::Result;
 
+/// Loads a config file with this text, and applies `key=value` assignments as `--set` does.
 pub(super) fn with_flags(file: impl AsRef<[u8]>, assignments: &[&str]) -> Result<Config> {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("run.toml");
@@ -29,15 +30,18 @@ fn setting(key: &str) -> &'static Setting {
 
 #[test]
 fn aliases_and_loose_spellings_parse_to_the_canonical_config() {
-    let clean = read(
+    let canonical = read(
         "device = 'cuda:1'\n[model]\nobjective = 'logistic'\nrounds = 1000\nl2 = 3.0\nlearning_rate = 0.5\n\
          [eval]\nmetrics = ['auc']\n[memory]\nbudget = 8589934592\n",
     );
-    assert_eq!((clean.device, clean.model.rounds, clean.model.l2), (DeviceChoice::Cuda(Some(1)), 1000, Some(3.0)));
-    let typed = "\u{feff}device = 'GPU:1'\r\neval.eval_metric = 'AUC'\r\nmemory = { budget = '8 gib' }\r\n[model]\r\n\
+    assert_eq!(
+        (canonical.device, canonical.model.rounds, canonical.model.l2),
+        (DeviceChoice::Cuda(Some(1)), 1000, Some(3.0))
+    );
+    let loosely_written = "\u{feff}device = 'GPU:1'\r\neval.eval_metric = 'AUC'\r\nmemory = { budget = '8 gib' }\r\n[model]\r\n\
                  objective = 'Binary:Logistic'\r\nn_estimators = 1e3\r\nreg_lambda = 3\r\neta = '.5'\r\n";
-    assert_eq!(read(typed), clean);
-    assert_eq!(read(typed.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>()), clean);
+    assert_eq!(read(loosely_written), canonical);
+    assert_eq!(read(loosely_written.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>()), canonical);
 }
 
 #[test]
@@ -112,6 +116,7 @@ fn only_a_setting_of_the_chosen_model_is_suggested() {
 
 #[test]
 fn flags_override_the_file() {
+    // An empty value, as in `seed=`, resets the setting to its default.
     let flags = ["model.eta=0.5", "data.target=007", "data.drop=a b,[kg]", "eval.metrics=[mae,rmse]", "seed="];
     let config = with_flags("seed = 4\nmodel.learning_rate = 0.2", &flags).unwrap();
     assert_eq!((config.model.learning_rate, config.seed), (0.5, Config::default().seed));
@@ -125,6 +130,7 @@ fn flags_override_the_file() {
 
 #[test]
 fn max_leaves_alone_lifts_the_depth_limit() {
+    // A `max_depth` of 0 means no limit.
     assert_eq!(read("model.num_leaves = 31").model.max_depth, 0);
     assert_eq!(with_flags("model.max_depth = 5", &["model.max_leaves=31"]).unwrap().model.max_depth, 5);
     assert_eq!(with_flags("model.max_leaves = 31", &["model.max_leaves="]).unwrap(), Config::default());
@@ -137,10 +143,11 @@ fn max_leaves_alone_lifts_the_depth_limit() {
 }
 
 #[test]
-fn paths_start_at_the_config_and_survive_saving_elsewhere() {
+fn paths_are_relative_to_the_config_file_and_survive_saving_elsewhere() {
     let root = tempfile::tempdir().unwrap();
     let root = root.path().canonicalize().unwrap();
     fs::create_dir(root.join("configs")).unwrap();
+    // A file whose name starts with `demo:` must not be mistaken for a built-in dataset such as `demo:flights`.
     fs::write(root.join("configs/a.toml"), "[data]\npath = '../demo:x.csv'\nvalid = '~/v.csv'").unwrap();
     let config = Config::load(&root.join("configs/a.toml")).unwrap();
     assert_eq!(config.data.path, root.join("demo:x.csv"));
@@ -180,7 +187,7 @@ fn a_saved_config_spells_out_every_default_that_applies_and_no_other() {
 }
 
 #[test]
-fn the_kind_follows_the_columns_and_the_defaults_follow_the_kind() {
+fn the_columns_decide_the_model_kind_and_the_kind_decides_the_defaults() {
     let model = |file: &str, flags: &[&str]| with_flags(file, flags).unwrap().model;
     let [trees, als, bpr] =
         [ModelKind::Trees, ModelKind::Als, ModelKind::Bpr].map(|kind| Config::defaults(kind, Feedback::Implicit).model);
@@ -226,19 +233,19 @@ proptest! {
     ) {
         let models = Vec::from_iter(Config::defaults_of_every_model());
         let first_model_with = |setting: &Setting| models.iter().find(|config| setting.applies(config)).unwrap();
-        for (setting, start) in SETTINGS.iter().map(|setting| (setting, first_model_with(setting))) {
-            let mut config = start.clone();
+        for (setting, initial_config) in SETTINGS.iter().map(|setting| (setting, first_model_with(setting))) {
+            let mut config = initial_config.clone();
             if setting.set_text(&mut config, &text).is_err() {
-                prop_assert_eq!(&config, start);
+                prop_assert_eq!(&config, initial_config);
                 continue;
             }
-            let mut typed_again = start.clone();
-            setting.set_text(&mut typed_again, &setting.text(&config)).unwrap();
+            let mut reparsed = initial_config.clone();
+            setting.set_text(&mut reparsed, &setting.text(&config)).unwrap();
             // Setting any key of `[split]`, even to its default, turns automatic folds off.
             if setting.section() == "split" && setting.key != "split.folds" {
-                typed_again.automatic.set("split.folds", config.automatic.contains("split.folds"));
+                reparsed.automatic.set("split.folds", config.automatic.contains("split.folds"));
             }
-            prop_assert_eq!(&typed_again, &config);
+            prop_assert_eq!(&reparsed, &config);
             config.resolve_paths(Path::new("/nowhere"));
             if setting.why_ignored(&config).is_none() {
                 prop_assert_eq!(read(config.to_toml()), config);
@@ -248,7 +255,7 @@ proptest! {
 }
 
 #[test]
-fn a_list_of_gpus_is_read_in_any_order_and_names_each_once() {
+fn a_list_of_gpus_may_be_in_any_order_but_has_no_duplicates() {
     let read = |text: &str| text.parse::<DeviceChoice>().ok().map(|device| device.to_string());
     assert_eq!(read("cuda:3, cuda:0,63").as_deref(), Some("cuda:0,3,63"));
     assert_eq!(read("GPU:ALL").as_deref(), Some("cuda:all"));

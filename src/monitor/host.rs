@@ -62,11 +62,15 @@ fn refresh_process(
     refresh_kind: ProcessRefreshKind,
 ) -> Option<&sysinfo::Process> {
     let (system, id) = (system.as_mut()?, Pid::from_u32(pid));
-    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[id]), true, refresh_kind.without_tasks());
+    system.refresh_processes_specifics(
+        ProcessesToUpdate::Some(&[id]),
+        /* remove_dead_processes */ true,
+        refresh_kind.without_tasks(),
+    );
     system.process(id)
 }
 
-/// The memory within this process's limits, since that is all a run can use.
+/// The host's total and used memory, counted within this process's memory limits, since that is all a run can use.
 fn memory_within_limits() -> Option<HostMemory> {
     let host = host_memory().ok().filter(|host| host.total > 0)?;
     Some(HostMemory { total_bytes: host.total, used_bytes: host.total.saturating_sub(host.free) })

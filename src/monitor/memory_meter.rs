@@ -8,7 +8,8 @@ pub struct MemoryMeter {
     /// The driver, and the UUID of the GPU that this process uses.
     gpu: Option<(Box<dyn Driver>, String)>,
     host: HostProbe,
-    /// Fixed by the first measurement, so that one series never mixes per-process and whole-GPU figures.
+    /// Whether the whole GPU's usage is reported in place of this process's. It is fixed by the first measurement, so
+    /// that one series never mixes per-process and whole-GPU figures.
     is_whole_gpu: Option<bool>,
 }
 
@@ -23,24 +24,24 @@ impl MemoryMeter {
     }
 
     pub fn read(&mut self) -> MeasuredMemory {
-        let (process_bytes, total_bytes) = self.gpu_bytes().unzip();
+        let (process_bytes, whole_gpu_bytes) = self.gpu_bytes().unzip();
         let process_bytes = process_bytes.flatten();
-        // In a container NVML may know this process by another pid.
-        let is_whole_gpu = total_bytes.is_some() && *self.is_whole_gpu.get_or_insert(process_bytes.is_none());
+        // In a container NVML may know this process by another pid, and then only the whole GPU's usage is known.
+        let is_whole_gpu = whole_gpu_bytes.is_some() && *self.is_whole_gpu.get_or_insert(process_bytes.is_none());
         let resident_bytes = self.host.resident_bytes(std::process::id());
         MeasuredMemory {
-            gpu_bytes: if is_whole_gpu { total_bytes } else { process_bytes },
+            gpu_bytes: if is_whole_gpu { whole_gpu_bytes } else { process_bytes },
             is_whole_gpu,
             resident_bytes,
         }
     }
 
-    /// Runs `open`, and returns its result with the GPU memory that this process then holds. Where NVML has no
-    /// per-process figure, the increase in the whole GPU's usage is used instead.
+    /// Runs `open`, which opens the GPU, and returns its result with the GPU memory that this process then holds. Where
+    /// NVML has no per-process figure, the increase in the whole GPU's usage is used instead.
     pub fn measure_after<T>(&self, open: impl FnOnce() -> T) -> (T, Option<u64>) {
         let (before, result, after) = (self.gpu_bytes(), open(), self.gpu_bytes());
         let held_bytes =
-            after.and_then(|(process_bytes, total_bytes)| process_bytes.or(total_bytes.checked_sub(before?.1)));
+            after.and_then(|(process_bytes, whole_gpu_bytes)| process_bytes.or(whole_gpu_bytes.checked_sub(before?.1)));
         (result, held_bytes.filter(|&bytes| bytes > 0))
     }
 

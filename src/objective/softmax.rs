@@ -20,8 +20,8 @@ impl ObjectiveFunction for Softmax {
         xgboost: |_, classes| json!({ "name": "multi:softprob", "softmax_multiclass_param": { "num_class": classes.to_string() } }),
     };
 
-    /// `max_margin` is the row's largest margin, and `exp_sum` the sum of `exp(margin − max_margin)` in class order. The hessian is
-    /// doubled, as in XGBoost, since all the classes take a step at once.
+    /// `max_margin` is the row's largest margin, and `exp_sum` the sum of `exp(margin − max_margin)` over the classes,
+    /// added in class order. The hessian is doubled, as in XGBoost, since all the classes take a step at once.
     #[inline(always)]
     fn gradient(Row { margin, label, class, precomputed: [max_margin, exp_sum] }: Row, _: f32) -> [f32; 2] {
         let probability = math::exp(margin - max_margin) / exp_sum;
@@ -35,7 +35,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_gradient_is_the_probability_less_the_label() {
+    fn the_gradient_is_the_probability_minus_the_one_hot_label() {
         let row = Row { margin: 2.0, label: 1.0, class: 1.0, precomputed: [2.0, 4.0] };
         assert_eq!(Softmax::gradient(row, 0.0), [-0.75, 0.375]);
         assert_eq!(Softmax::gradient(Row { class: 0.0, ..row }, 0.0), [0.25, 0.375]);

@@ -1,5 +1,5 @@
 //! Stores a model from another library as a run, scored on a labelled table. Every row of that table counts as a
-//! validation row, so the run can be explained, given a threshold and shown like any other. It cannot be trained.
+//! validation row, so the run can be explained, given a threshold and shown like any other. It cannot be trained again.
 
 use std::path::Path;
 
@@ -13,8 +13,8 @@ use crate::engine::trees::Model;
 use crate::support::error::{Error, Result};
 use crate::support::files;
 
-/// Stores the model in `file`. `assignments` are `key=value` settings that name the target and other special columns,
-/// and say how to read `data`.
+/// Reads the model from `file`, scores it on `data`, and adds it to the store as a run. `assignments` are `key=value`
+/// settings that name the target and other special columns, and say how to read `data`.
 pub fn import(
     store: &Store,
     file: &Path,
@@ -37,6 +37,7 @@ pub fn import(
     let options = ReadOptions { settings, ..ReadOptions::default() };
     let predicted = PredictedRows::of_file(&model, None, (data, &options), None, on_progress)?;
     let data_hash = predicted.source()?.table.hash(on_progress)?;
+    // Every row goes in fold 1, which stands for the validation rows of a single split.
     let held_out = HeldOut { folds: vec![1; predicted.rows.rows()], ..predicted.rows.clone() };
     let Evaluation { rows, overall, warnings, .. } =
         Evaluation::new(predicted, EvaluationOptions::default(), on_progress)?;
@@ -73,7 +74,7 @@ pub fn import(
 }
 
 /// Opens an imported run's table again. Fails if it has changed.
-pub(super) fn scored_rows(store: &Store, record: &Record, on_progress: ProgressFn) -> Result<LabelledRows> {
+pub(super) fn reopen_table(store: &Store, record: &Record, on_progress: ProgressFn) -> Result<LabelledRows> {
     let (model, config) = (store.model(&record.id)?, store.config(&record.id)?);
     let options = ReadOptions { settings: config.data.read_settings.clone(), ..ReadOptions::default() };
     let fields = model.fields();

@@ -1,4 +1,5 @@
-//! Runs: the store that keeps them, the worker that trains them, and the operations on them.
+//! A run is one training of a config, with its saved results. This module has the store that keeps runs, the worker
+//! that trains them, and the operations on them.
 //!
 //! | Folder | Contents |
 //! |---|---|
@@ -12,11 +13,11 @@
 //! | `plan` | The memory that a run will need, and whether it fits |
 //! | `queue` | Waiting for a device |
 //! | `worker` | Launching, training, recording, validating and stopping a run |
-//! | `stages` | Cross-validating a table and making its final fit, with no store |
+//! | `stages` | Cross-validating a table and making its final fit (retraining with the validation rows), in memory |
 //! | `held_out` | The predictions for the validation, out-of-fold and test rows |
 //! | `sweep` | Many runs of one config with some settings varied |
 //! | `search` | The search behind `tune`: its budget, its journal of trials, and the settings' importance |
-//! | `tune` | What `tune` tries on a table, and the ensemble of its best trials |
+//! | `tune` | The settings that `tune` tries, and the ensemble of its best trials |
 //! | `retrain` | Resuming, replaying, refitting and cloning a run |
 //! | `analysis` | Scoring, comparing, explaining and exporting trained runs |
 //!
@@ -91,10 +92,10 @@ use std::path::Path;
 
 use crate::support::error::{Error, Result};
 
-/// How often journals are flushed, and how often a worker checks for a request to stop.
+/// How often journals (the files of progress events) are flushed, and how often a worker checks for a request to stop.
 const TICK: std::time::Duration = std::time::Duration::from_millis(100);
 
-/// Refuses a stored file whose layout is newer than `max_format`.
+/// Refuses a stored file whose format version is newer than `max_format`.
 fn check_format(path: &Path, format: u32, max_format: u32) -> Result<()> {
     if format > max_format {
         return Err(Error::input(format!(

@@ -49,11 +49,12 @@ impl Error {
 
     /// `action` completes "cannot …", as in `Error::io("write", path, &error)`.
     pub(crate) fn io(action: &str, path: &Path, error: &io::Error) -> Self {
-        let (cause, fix) = explain(error);
+        let (cause, fix) = cause_and_fix(error);
         let fix = fix.map(|fix| format!(". {fix}")).unwrap_or_default();
         Self::Other(format!("cannot {action} {}: {cause}{fix}", path.display()))
     }
 
+    /// The inverse of [`Self::exit_code`].
     pub(crate) fn from_exit_code(code: u8, message: String) -> Self {
         match code {
             2 => Self::Input(message),
@@ -74,7 +75,7 @@ impl Error {
 }
 
 /// Describes an I/O error as a clause, with a suggested fix if its kind implies one.
-pub fn explain(error: &io::Error) -> (String, Option<&'static str>) {
+pub fn cause_and_fix(error: &io::Error) -> (String, Option<&'static str>) {
     let (cause, fix) = match error.kind() {
         ErrorKind::StorageFull => ("the disk is full", "Free some space on it"),
         ErrorKind::QuotaExceeded => ("your disk quota is used up", "Free some space"),

@@ -1,4 +1,4 @@
-//! `hothouse explain`: reports feature importance, feature effects and errors for a tree model.
+//! `hothouse explain`: reports feature importance, feature effects and prediction errors for a tree model.
 
 mod json;
 mod row;
@@ -42,6 +42,7 @@ pub struct Args {
     rows: EvaluationRowsArgs,
 }
 
+// The flags that choose which rows a model is evaluated on.
 #[derive(clap::Args)]
 pub struct EvaluationRowsArgs {
     /// Evaluate on this labelled file, skipping any rows that the model was trained on [default: the run's validation rows]

@@ -1,7 +1,7 @@
 //! Applies `data.filter`. An excluded row keeps its row number, and reads as missing in every column.
 
 use super::columns::Rule;
-use super::{OperandTypes, label};
+use super::{OperandTypes, error_prefix};
 use crate::data::io::scan;
 use crate::data::io::source::ParseAs;
 use crate::data::{Batch, ProgressFn, Step, Table, Values};
@@ -14,7 +14,7 @@ impl Table {
         operand_types: &mut OperandTypes,
         on_progress: ProgressFn,
     ) -> Result<()> {
-        let error_prefix = label("data.filter", text);
+        let error_prefix = error_prefix("data.filter", text);
         let (expression, inputs) = self.compile(error_prefix.clone(), text, operand_types, on_progress)?;
         if expression.parse_as != ParseAs::Boolean {
             let kind = expression.parse_as.kind().name();

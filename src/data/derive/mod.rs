@@ -25,14 +25,14 @@ use crate::support::text::quote;
 
 /// Where an expression's columns get their types.
 enum OperandTypes<'a> {
-    /// From this table. The inputs that are columns of the file are recorded in the vector.
+    /// From this table. Each of the file's own columns that an expression reads is recorded in the vector.
     ThisTable(&'a mut Vec<Input>),
     /// From the table that was trained on.
     Trained(&'a PreprocessingRecipe),
 }
 
 impl Table {
-    /// Adds the config's derived columns and its filter.
+    /// Adds the config's derived columns and its filter, and returns the recipe that records them.
     pub fn apply(&mut self, data: &DataConfig, on_progress: ProgressFn) -> Result<PreprocessingRecipe> {
         let mut inputs = Vec::new();
         let operand_types = &mut OperandTypes::ThisTable(&mut inputs);
@@ -41,7 +41,7 @@ impl Table {
             if self.resolve_column_name(name, "").is_ok_and(|known| known == name) {
                 return Err(Error::input(format!(
                     "{}: {} already has a column {}. Give the new one another name, and list the old in data.drop",
-                    label(&setting_key(name), expression),
+                    error_prefix(&setting_key(name), expression),
                     self.name(),
                     quote(name),
                 )));
@@ -81,7 +81,7 @@ impl Table {
     }
 
     /// Previews the first rows of the columns that `expression` reads, followed by its result. The expression may use
-    /// the `earlier_derivations` derived columns.
+    /// the columns that `earlier_derivations` define.
     pub fn preview_expression(
         path: &Path,
         options: &ReadOptions,
@@ -106,19 +106,19 @@ impl Table {
     ) -> Result<()> {
         let Derivation { name, expression } = derivation;
         let (expression, inputs) =
-            self.compile(label(&setting_key(name), expression), expression, operand_types, on_progress)?;
+            self.compile(error_prefix(&setting_key(name), expression), expression, operand_types, on_progress)?;
         self.add_or_replace_column(name, Rule::Sql(Box::new(expression)), inputs);
         Ok(())
     }
 
     fn compile(
         &self,
-        label: String,
+        error_prefix: String,
         text: &str,
         operand_types: &mut OperandTypes,
         on_progress: ProgressFn,
     ) -> Result<(Expression, Vec<ColumnRequest>)> {
-        let refuse = |reason: String| Error::input(format!("{label}: {reason}"));
+        let refuse = |reason: String| Error::input(format!("{error_prefix}: {reason}"));
         let parsed = syntax::parse(text).map_err(refuse)?;
         let (mut types, mut requests) = (Vec::new(), Vec::new());
         for written_name in parsed.columns {
@@ -136,9 +136,10 @@ impl Table {
             types.push((written_name, kind));
             requests.push(request);
         }
-        Ok((Expression::new(label, &parsed.sql, types)?, requests))
+        Ok((Expression::new(error_prefix, &parsed.sql, types)?, requests))
     }
 
+    /// Finds a column that an expression names. Returns the request that reads it, and its SQL type.
     fn operand(
         &self,
         written_name: &str,
@@ -147,10 +148,11 @@ impl Table {
     ) -> Result<(ColumnRequest, SqlType)> {
         if let OperandTypes::Trained(recipe) = operand_types
             && let Some(input) =
-                recipe.inputs.iter().find(|input| Some(input.name.as_str()) == recipe.find(written_name))
+                recipe.inputs.iter().find(|input| Some(input.name.as_str()) == recipe.resolve_name(written_name))
         {
             return self.operand_as_trained(input, recipe, on_progress);
         }
+        // A sparse file need not list a feature that is always zero, so an expression may still name it.
         let absent = self.file.absent_column.and_then(|absent| absent(written_name));
         let column: &Column =
             self.column(written_name, "in the expression").or_else(|error| absent.as_ref().ok_or(error))?;
@@ -165,6 +167,7 @@ impl Table {
         Ok(operand)
     }
 
+    /// Like [`Table::operand`], but with the type that the column had in training.
     fn operand_as_trained(
         &self,
         input: &Input,
@@ -177,7 +180,8 @@ impl Table {
             SqlType::Time => self.request_as(&input.name, ColumnType::Time, on_progress)?,
             _ => self.request_as(&input.name, ColumnType::Number, on_progress)?,
         };
-        // Integers are often saved as 3.0, but a real fraction must not be cut off.
+        // Integers are often saved as floats, such as 3.0. They are read as integers unless some value has a fraction,
+        // or is too large for an i64 (about 9e18).
         let mut has_fractions = false;
         if input.kind == SqlType::Integer && SqlType::of(&request.parse_as) != SqlType::Integer {
             self.scan_requests(std::slice::from_ref(&request), &mut |batch| {
@@ -215,7 +219,7 @@ impl PreprocessingRecipe {
         lineage
     }
 
-    /// Whether an expression that depends on the file's column `input` casts to text or joins text.
+    /// Whether an expression that depends on the file's column `input` casts to text or concatenates text.
     fn turns_into_text(&self, input: &str) -> bool {
         let makes_text = |expression: &str| {
             let keywords = ["VARCHAR", "CHAR", "TEXT", "STRING", "CONCAT", "CONCAT_WS"];
@@ -230,11 +234,11 @@ impl PreprocessingRecipe {
 
     fn columns_read_by(&self, expression: &str) -> Vec<&str> {
         let written_names = syntax::parse(expression).map(|parsed| parsed.columns).unwrap_or_default();
-        written_names.iter().filter_map(|written_name| self.find(written_name)).collect()
+        written_names.iter().filter_map(|written_name| self.resolve_name(written_name)).collect()
     }
 
     /// Resolves a name written in an expression to the column that it referred to in training.
-    fn find(&self, written_name: &str) -> Option<&str> {
+    fn resolve_name(&self, written_name: &str) -> Option<&str> {
         let known = self.inputs.iter().map(|input| &input.name).chain(self.derive.iter().map(|derived| &derived.name));
         names::find(written_name, &known.map(String::as_str).collect::<Vec<_>>()).ok()
     }
@@ -244,6 +248,6 @@ fn setting_key(name: &str) -> String {
     format!("data.derive.{}", crate::support::text::shorten(name, 60))
 }
 
-fn label(key: &str, expression: &str) -> String {
+fn error_prefix(key: &str, expression: &str) -> String {
     format!("{key} = {}", quote(expression))
 }

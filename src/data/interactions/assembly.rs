@@ -1,5 +1,5 @@
 //! Performs the last step of loading an interaction log. It keeps and renumbers the users and items that have a
-//! training pair, and restricts the validation pairs to them.
+//! user-item pair in training, and restricts the validation pairs to them.
 
 use rayon::prelude::*;
 
@@ -14,22 +14,24 @@ use crate::config::Config;
 pub struct RawInteractions<'a> {
     pub users: &'a DistinctIds,
     pub items: &'a DistinctIds,
+    /// The items' display names.
     pub labels: Option<&'a ItemLabels>,
     pub train: SparseRows,
-    /// The number of rows that were combined into each training pair.
+    /// For each training pair, the number of the file's rows that were combined into it.
     pub train_rows: Option<Vec<u32>>,
     pub timeline: Option<Timeline>,
     pub valid: SparseRows,
-    /// The log's pairs that are in neither matrix, in any order.
+    /// The interaction log's pairs that are in neither matrix, in any order.
     pub left_out: Vec<Pair>,
 }
 
 impl RawInteractions<'_> {
+    /// Drops the unused ids, transforms the values unless they are ratings, and fills in `counts`.
     pub fn assemble(self, config: &Config, counts: &mut InteractionCounts) -> Interactions {
         let Self { users, items, labels, mut train, train_rows, timeline, mut valid, left_out } = self;
-        let is_trained = train.non_empty_columns();
+        let is_item_in_train = train.non_empty_columns();
         let model_items: Vec<_> =
-            (0..).zip(&is_trained).filter(|(_, is_used)| **is_used).map(|(item, _)| item).collect();
+            (0..).zip(&is_item_in_train).filter(|(_, is_used)| **is_used).map(|(item, _)| item).collect();
         let mut item_positions = vec![MISSING_ID; train.columns];
         model_items.iter().zip(0..).for_each(|(&old_index, new_index)| item_positions[old_index as usize] = new_index);
         let seen = UntrainedPairs::new(&train, &valid, left_out, users, &item_positions);
@@ -41,17 +43,18 @@ impl RawInteractions<'_> {
             counts.pairs.negative = train.values.par_chunks(1 << 16).map(count_negatives).sum();
         }
         let has_pairs = |matrix: &SparseRows, user: usize| !matrix.range(user).is_empty();
-        let is_known = |user, item: u32| has_pairs(&train, user) && is_trained[item as usize];
+        let is_known = |user, item: u32| has_pairs(&train, user) && is_item_in_train[item as usize];
         counts.unseen = UnseenCounts {
             users: valid.non_empty_rows().into_iter().filter(|&user| !has_pairs(&train, user as usize)).count() as u64,
             items: valid
                 .non_empty_columns()
                 .iter()
-                .zip(&is_trained)
-                .filter(|&(&is_valid, &is_trained)| is_valid && !is_trained)
+                .zip(&is_item_in_train)
+                .filter(|&(&is_in_valid, &is_in_train)| is_in_valid && !is_in_train)
                 .count() as u64,
             pairs: valid.count(|user, item, _| !is_known(user, item)),
         };
+        // A repeat is a validation pair that is also a training pair.
         counts.pairs.repeats = valid.count(|user, item, _| train.contains(user, item));
         let repeats_are_hits = are_ratings || config.eval.include_seen;
         valid = valid

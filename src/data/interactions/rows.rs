@@ -15,8 +15,8 @@ pub struct InteractionRows {
     /// The distinct ids.
     pub user_ids: Ids,
     pub item_ids: Ids,
-    /// Each row's position in `user_ids`, and likewise for `items`. A position is out of range where the id is missing
-    /// or the row is filtered out.
+    /// For each row, the position of its user in `user_ids`, and of its item in `item_ids`. A position is out of range
+    /// where the id is missing or the row is filtered out.
     pub users: Vec<u32>,
     pub items: Vec<u32>,
     /// `None` if no value column was read. A missing value is NaN.
@@ -28,7 +28,7 @@ pub struct InteractionRows {
 
 impl InteractionRows {
     /// Reads the user, the item and any value that `config` names. If the table lacks the user's or the item's column,
-    /// it is guessed from the names, so that `user` and `item` always work.
+    /// it is guessed from the column names, so columns named `user` and `item` always work.
     pub fn read(table: &Table, config: &Config, on_progress: ProgressFn) -> Result<Self> {
         let mut config = config.clone();
         let mut guessed_config = Config::defaults(config.model.kind, config.model.feedback);
@@ -47,12 +47,12 @@ impl InteractionRows {
         let mut roles = Roles::for_validation(table, &config)?;
         let mut reader = EventReader::default();
         reader.read(table, &mut roles, on_progress)?;
-        let read = reader.finish();
+        let contents = reader.finish();
         let all_ids = |names: &DistinctIds| names.ids(&Vec::from_iter(0..names.len() as u32));
-        let batches = || read.events.iter();
+        let batches = || contents.events.iter();
         Ok(Self {
-            user_ids: all_ids(&read.users),
-            item_ids: all_ids(&read.items),
+            user_ids: all_ids(&contents.users),
+            item_ids: all_ids(&contents.items),
             users: batches().flat_map(|events| &events.users).copied().collect(),
             items: batches().flat_map(|events| &events.items).copied().collect(),
             values: roles.value.is_some().then(|| batches().flat_map(|events| &events.values).copied().collect()),
@@ -61,7 +61,8 @@ impl InteractionRows {
         })
     }
 
-    /// The lowest rating that counts as liked in these rows. It is never `auto`.
+    /// The lowest rating that counts as liked in these rows. A setting of `auto` is resolved, so the result is never
+    /// `auto`.
     pub fn min_rating(&self, config: &Config) -> MinRating {
         let Some(values) = &self.values else { return MinRating::Off };
         let values = values.iter().copied().filter(|value| !value.is_nan()).collect();
@@ -72,7 +73,7 @@ impl InteractionRows {
         self.users.len()
     }
 
-    /// The row's positions among the ids, if it has both.
+    /// The positions of the row's user in `user_ids` and its item in `item_ids`, if it has both.
     pub fn pair(&self, row: usize) -> Option<[usize; 2]> {
         let (user, item) = (self.users[row] as usize, self.items[row] as usize);
         (user < self.user_ids.len() && item < self.item_ids.len()).then_some([user, item])

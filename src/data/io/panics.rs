@@ -8,6 +8,7 @@ use std::sync::Once;
 use crate::support::out_of_memory;
 
 thread_local! {
+    /// Whether this thread is inside [`catch_panics`], where the panic hook stays silent.
     static IS_CATCHING: Cell<bool> = const { Cell::new(false) };
 }
 

@@ -22,10 +22,12 @@ pub struct Distribution {
     pub levels: Vec<(String, f64)>,
     /// The number of zeros, counted over all rows, not just the sample.
     pub zeros: u64,
+    /// Whether `quantiles` and `levels` come from only some of the rows.
     pub is_sampled: bool,
 }
 
 impl Table {
+    /// The distribution of each column in `columns`. The range may extend past the last column.
     pub fn distributions(&self, columns: Range<usize>, on_progress: ProgressFn) -> Result<Vec<Distribution>> {
         let requests: Vec<_> = self
             .file
@@ -72,8 +74,9 @@ impl ColumnSample {
 
     fn finish(mut self) -> Distribution {
         self.numbers.sort_unstable_by(f64::total_cmp);
-        let (count, steps) = (self.numbers.len(), self.numbers.len().min(QUANTILES));
-        let quantiles = (0..steps).map(|step| self.numbers[step * (count - 1) / (steps - 1).max(1)]).collect();
+        let (count, quantile_count) = (self.numbers.len(), self.numbers.len().min(QUANTILES));
+        let quantiles =
+            (0..quantile_count).map(|index| self.numbers[index * (count - 1) / (quantile_count - 1).max(1)]).collect();
         let present_count = self.levels.values().sum::<u64>() as f64;
         let mut levels: Vec<_> =
             self.levels.into_iter().map(|(level, rows)| (level, rows as f64 / present_count)).collect();
@@ -94,24 +97,25 @@ impl Distribution {
         let [min, lower_percentile, upper_percentile, max] =
             [0.0, 0.01, 0.99, 1.0].map(|fraction| self.quantile(fraction));
         let (min, lower_percentile, upper_percentile, max) = (min?, lower_percentile?, upper_percentile?, max?);
-        let is_long =
+        let is_long_tail =
             |tail: f64| upper_percentile > lower_percentile && tail > (upper_percentile - lower_percentile) / 2.0;
         let (low, high) = (
-            if is_long(lower_percentile - min) { lower_percentile } else { min },
-            if is_long(max - upper_percentile) { upper_percentile } else { max },
+            if is_long_tail(lower_percentile - min) { lower_percentile } else { min },
+            if is_long_tail(max - upper_percentile) { upper_percentile } else { max },
         );
         // Integers get bins of integer width; otherwise some bins would cover more integers than others.
-        let (bins, width) = match self.quantiles.iter().all(|value| value.fract() == 0.0) {
+        let (bin_count, bin_width) = match self.quantiles.iter().all(|value| value.fract() == 0.0) {
             true => {
-                let width = ((high - low + 1.0) / max_bins as f64).ceil();
-                (((high - low + 1.0) / width).ceil() as usize, width)
+                let bin_width = ((high - low + 1.0) / max_bins as f64).ceil();
+                (((high - low + 1.0) / bin_width).ceil() as usize, bin_width)
             }
             false => (max_bins, (high - low) / max_bins as f64),
         };
-        let mut fractions = vec![0.0; bins.min(max_bins)];
-        let last = fractions.len().checked_sub(1)?;
+        let mut fractions = vec![0.0; bin_count.min(max_bins)];
+        let last_bin = fractions.len().checked_sub(1)?;
+        // The quantiles are evenly spaced, so each stands for an equal fraction of the values.
         for value in &self.quantiles {
-            fractions[(((value - low) / width) as usize).min(last)] += 1.0 / self.quantiles.len() as f64;
+            fractions[(((value - low) / bin_width) as usize).min(last_bin)] += 1.0 / self.quantiles.len() as f64;
         }
         Some((fractions, [low, high]))
     }

@@ -1,11 +1,13 @@
-//! Defines fitted transforms, such as target statistics. They make numeric features that are learned from the training
-//! rows, and appended to the table's own.
+//! Defines fitted transforms, such as target statistics (target encoding). They make numeric features that are learned
+//! from the training rows, and appended to the table's own.
 //!
-//! [`FittedTransforms::new`] learns them. It also keeps the training rows' own values, which are computed without those
-//! rows' targets. The [`Transforms`] alone are stored in the model, and give the values of every other row.
+//! [`FittedTransforms::new`] learns them. It also keeps the features' values for the training rows, each computed
+//! without its own row's target. The [`Transforms`] alone are stored in the model, and give the values of every other
+//! row.
 //!
 //! A new kind of transform is a file that implements [`FeatureTransform`], a variant of [`Transform`], and a call in
-//! `fit.rs`. The XGBoost export's scorer must learn to apply it too, and the ONNX export its [`Formula`].
+//! `fit.rs`. The XGBoost export's scorer must also be able to apply it, and the ONNX export must handle its
+//! [`Formula`].
 
 mod buckets;
 mod combinations;
@@ -35,7 +37,7 @@ use super::{ColumnType, Field, Target, Values};
 #[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
 pub struct Transforms {
     vocabularies: Vec<Vocabulary>,
-    /// Their features follow the table's columns, in this order.
+    /// The transforms. Their features follow the table's columns, in this order.
     steps: Vec<Transform>,
 }
 
@@ -77,7 +79,7 @@ trait FeatureTransform {
     }
 
     /// The number of features that it makes.
-    fn width(&self) -> usize;
+    fn feature_count(&self) -> usize;
 
     /// The name of each feature. `columns` is the names of its columns, joined.
     fn names(&self, columns: &str, target: &Target) -> Vec<String>;
@@ -97,8 +99,8 @@ trait FeatureTransform {
 
 /// How a fitted feature is computed, for exports.
 pub enum Formula<'a> {
-    /// A row's key has its codes in these vocabularies as digits. `values` has one for each key, and then one for any
-    /// other key.
+    /// A table lookup. A row's key is a mixed-radix number whose digits are the row's codes in these vocabularies.
+    /// `values` has a value for each of `keys`, and then one for any other key.
     Lookup {
         vocabularies: &'a [usize],
         keys: &'a [u64],
@@ -127,7 +129,8 @@ struct TransformInput<'a, 'b> {
 pub struct TransformOutput {
     /// The values of each feature that was asked for.
     pub features: Vec<Values>,
-    /// The categories that were looked up, other than text, each with its number of rows whose level is unknown.
+    /// For each categorical column that was looked up, other than free text: its position, and the number of rows whose
+    /// level was not seen in training.
     pub unseen: Vec<(usize, u64)>,
 }
 
@@ -137,19 +140,19 @@ impl Transforms {
     }
 
     /// The number of fitted features.
-    pub fn width(&self) -> usize {
-        self.steps.iter().map(|step| step.get().width()).sum()
+    pub fn feature_count(&self) -> usize {
+        self.steps.iter().map(|step| step.get().feature_count()).sum()
     }
 
     /// For each fitted feature, the positions of the table's columns that it is made from.
     pub fn sources(&self) -> Vec<&[usize]> {
-        self.steps.iter().map(Transform::get).flat_map(|step| vec![step.columns(); step.width()]).collect()
+        self.steps.iter().map(Transform::get).flat_map(|step| vec![step.columns(); step.feature_count()]).collect()
     }
 
     /// The formula of each fitted feature.
     pub fn formulas(&self) -> Vec<Formula<'_>> {
         let steps = self.steps.iter().map(Transform::get);
-        steps.flat_map(|step| (0..step.width()).map(move |feature| step.formula(feature))).collect()
+        steps.flat_map(|step| (0..step.feature_count()).map(move |feature| step.formula(feature))).collect()
     }
 
     pub fn vocabulary(&self, position: usize) -> &Vocabulary {
@@ -172,21 +175,24 @@ impl Transforms {
         fields
     }
 
-    /// The steps that make any of the `requested` features, for a table in which `column_of` gives each column's
-    /// position. Also returns the position among these of each feature that they make.
+    /// Keeps only the transforms that make any of the `requested` features, and renumbers their columns by `column_of`.
+    /// Also returns the position in `self` of each feature that the kept transforms make.
     pub fn subset(&self, requested: &[usize], column_of: &dyn Fn(usize) -> usize) -> (Self, Vec<usize>) {
-        let (mut subset, mut features, mut first) = (Self::default(), Vec::new(), 0);
+        let (mut subset, mut features, mut first_feature) = (Self::default(), Vec::new(), 0);
         let mut vocabularies = indexmap::IndexSet::new();
         for step in &self.steps {
-            let step_features = first..first + step.get().width();
-            first = step_features.end;
+            let step_features = first_feature..first_feature + step.get().feature_count();
+            first_feature = step_features.end;
             if !requested.iter().any(|feature| step_features.contains(feature)) {
                 continue;
             }
             let mut step = step.clone();
             step.get_mut().columns_mut().iter_mut().for_each(|column| *column = column_of(*column));
-            if let Transform::Statistics(table) = &mut step {
-                table.vocabularies.iter_mut().for_each(|position| *position = vocabularies.insert_full(*position).0);
+            if let Transform::Statistics(statistics) = &mut step {
+                statistics
+                    .vocabularies
+                    .iter_mut()
+                    .for_each(|position| *position = vocabularies.insert_full(*position).0);
             }
             subset.steps.push(step);
             features.extend(step_features);
@@ -208,13 +214,13 @@ impl Transforms {
     /// source columns.
     pub fn apply(&self, requested: &[usize], column: &ColumnValues) -> TransformOutput {
         // Each step that is needed, with the position of its first feature.
-        let (mut needed_steps, mut first) = (Vec::new(), 0);
+        let (mut needed_steps, mut first_feature) = (Vec::new(), 0);
         for step in &self.steps {
-            let features = first..first + step.get().width();
+            let features = first_feature..first_feature + step.get().feature_count();
             if requested.iter().any(|feature| features.contains(feature)) {
-                needed_steps.push((step, first));
+                needed_steps.push((step, first_feature));
             }
-            first = features.end;
+            first_feature = features.end;
         }
         let encode = |(position, vocabulary): (usize, &Vocabulary)| {
             let is_needed = needed_steps.iter().any(|(step, _)| step.get().vocabularies().contains(&position));
@@ -222,8 +228,8 @@ impl Transforms {
         };
         let codes: Vec<_> = self.vocabularies.par_iter().enumerate().map(encode).collect();
         let input = TransformInput { column, vocabularies: &self.vocabularies, codes: &codes };
-        let features = needed_steps.par_iter().flat_map_iter(|&(step, first)| {
-            let features = (first..).zip(step.get().apply(&input));
+        let features = needed_steps.par_iter().flat_map_iter(|&(step, first_feature)| {
+            let features = (first_feature..).zip(step.get().apply(&input));
             features
                 .filter(|(feature, _)| requested.binary_search(feature).is_ok())
                 .map(|(_, values)| Values::F32(values))
@@ -239,7 +245,7 @@ impl Transforms {
         TransformOutput { features: features.collect(), unseen }
     }
 
-    /// Adds the transforms of `other` that these lack. Returns the position of each of its features among these.
+    /// Adds the transforms of `other` that `self` lacks. Returns the position in `self` of each of `other`'s features.
     pub fn merge(&mut self, other: Self) -> Vec<usize> {
         fn position_in<T: PartialEq>(list: &mut Vec<T>, item: T) -> usize {
             list.iter().position(|existing| *existing == item).unwrap_or_else(|| {
@@ -251,17 +257,18 @@ impl Transforms {
             other.vocabularies.into_iter().map(|vocabulary| position_in(&mut self.vocabularies, vocabulary));
         let (vocabularies, mut features) = (Vec::from_iter(vocabularies), Vec::new());
         for mut step in other.steps {
-            if let Transform::Statistics(table) = &mut step {
-                table.vocabularies.iter_mut().for_each(|position| *position = vocabularies[*position]);
+            if let Transform::Statistics(statistics) = &mut step {
+                statistics.vocabularies.iter_mut().for_each(|position| *position = vocabularies[*position]);
             }
-            let (width, position) = (step.get().width(), position_in(&mut self.steps, step));
-            let first: usize = self.steps[..position].iter().map(|earlier| earlier.get().width()).sum();
-            features.extend(first..first + width);
+            let (feature_count, position) = (step.get().feature_count(), position_in(&mut self.steps, step));
+            let first_feature: usize = self.steps[..position].iter().map(|earlier| earlier.get().feature_count()).sum();
+            features.extend(first_feature..first_feature + feature_count);
         }
         features
     }
 
-    /// Whether some transform reads the column's words, so that a new value is expected and is understood.
+    /// Whether some transform reads the column's words, in which case a value that was not seen in training is normal
+    /// and still usable.
     fn reads_as_text(&self, column: usize) -> bool {
         self.steps.iter().map(Transform::get).any(|step| step.vocabularies().is_empty() && step.columns() == [column])
     }
@@ -274,7 +281,7 @@ impl Transforms {
         })
     }
 
-    /// Appends everything that determines the features. A category's levels count by position, not by name.
+    /// Appends everything that determines the features. A category's levels are hashed by position, not by name.
     pub fn hash_into(&self, hash_input: &mut Vec<u64>) {
         for vocabulary in &self.vocabularies {
             hash_input.extend([vocabulary.column as u64, vocabulary.matching as u64, vocabulary.levels.len() as u64]);
@@ -283,7 +290,7 @@ impl Transforms {
             }
         }
         for step in self.steps.iter().map(Transform::get) {
-            hash_input.extend([step.columns().len() as u64, step.width() as u64]);
+            hash_input.extend([step.columns().len() as u64, step.feature_count() as u64]);
             hash_input.extend(step.columns().iter().chain(step.vocabularies()).map(|&position| position as u64));
             step.hash_into(hash_input);
         }

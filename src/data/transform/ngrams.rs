@@ -174,7 +174,7 @@ impl FeatureTransform for Ngrams {
         &mut self.columns
     }
 
-    fn width(&self) -> usize {
+    fn feature_count(&self) -> usize {
         self.ngrams.len()
     }
 
@@ -183,7 +183,7 @@ impl FeatureTransform for Ngrams {
     }
 
     fn apply(&self, input: &TransformInput) -> Vec<Vec<f32>> {
-        apply_to_texts((input.column)(self.columns[0]), self.width(), |text| {
+        apply_to_texts((input.column)(self.columns[0]), self.feature_count(), |text| {
             self.ngrams.iter().map(|ngram| f32::from(text.contains(ngram.as_str()))).collect()
         })
     }

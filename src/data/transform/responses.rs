@@ -1,12 +1,13 @@
-//! Converts the training targets to responses, the form that target statistics sum: centred, scaled, weighted and in
-//! fixed point.
+//! Converts the training targets to responses, which are the values that target statistics (target encoding) add up.
+//! They are centred, scaled, weighted and in fixed point.
 
 use rayon::prelude::*;
 
 use crate::data::Dataset;
 use crate::objective::{Link, Task};
 
-/// The fixed-point value of 1. Integer sums are exact, so subtracting a fold leaves no trace of its targets.
+/// The fixed-point value of 1. Integer sums are exact, so subtracting a fold's sums from the totals leaves no trace of
+/// that fold's targets.
 pub const FIXED_POINT_ONE: f64 = 16_384.0;
 /// Only this many of the commonest classes get statistics.
 const MAX_CLASSES: usize = 12;
@@ -16,6 +17,7 @@ const CLIPPED_ONE_IN: usize = 1_000;
 /// A row of integers for each training row: its weight, and then its weight times each of its responses.
 #[derive(Clone)]
 pub struct FixedPointTerms {
+    /// The number of integers in each row: one more than the number of responses.
     pub width: usize,
     pub values: Vec<i32>,
 }
@@ -35,10 +37,11 @@ impl FixedPointTerms {
     }
 }
 
-/// A response is the target, or whether a row is of one class. Weights average 1, and so do the responses' variances.
+/// A response is the target itself, or for a multiclass target the 0/1 indicator of one class. They are scaled so that
+/// the mean weight and the responses' mean variance are both 1.
 pub struct Responses {
     pub terms: FixedPointTerms,
-    /// The class of each response, for a multiclass target.
+    /// The class of each response. Unless there are more than two classes, this is a single `None`.
     pub classes: Vec<Option<u32>>,
     /// The variance of each response, relative to their mean variance.
     pub variances: Vec<f64>,
@@ -49,7 +52,8 @@ impl Responses {
         let (rows, classes) = (data.train_targets.len(), response_classes(data));
         let targets = robust_targets(data);
         let weight = |row: usize| data.weights.as_ref().map_or(1.0, |weights| weights[row]);
-        // A statistic should measure only what the offset leaves unexplained.
+        // A statistic should measure only what the offset column leaves unexplained, so the class probabilities that
+        // the offsets predict are subtracted.
         let probabilities = (data.offsets.is_some() && data.target.objective.has_classes())
             .then(|| data.class_probabilities(&data.class_intercepts(&weight)));
         let offset_probability = |class: u32, row: usize| {
@@ -75,14 +79,14 @@ impl Responses {
         let variances: Vec<f64> = (0..classes.len()).into_par_iter().map(variance).collect();
         let mean_variance = (variances.iter().sum::<f64>() / classes.len() as f64).max(f64::MIN_POSITIVE);
 
-        let (weight_scale, scale) =
+        let (weight_scale, response_scale) =
             (FIXED_POINT_ONE * rows as f64 / total_weight, FIXED_POINT_ONE / mean_variance.sqrt());
         let width = 1 + classes.len();
         let mut values = vec![0; rows * width];
         values.par_chunks_mut(width).enumerate().for_each(|(row, terms)| {
             terms[0] = (weight(row) * exposure(row) * weight_scale).round() as i32;
             for (index, term) in terms[1..].iter_mut().enumerate() {
-                *term = (residual(index, row) * scale).round() as i32;
+                *term = (residual(index, row) * response_scale).round() as i32;
             }
         });
         let variances = variances.iter().map(|variance| variance / mean_variance).collect();
@@ -99,9 +103,9 @@ fn response_classes(data: &Dataset) -> Vec<Option<u32>> {
     super::training_columns::commonest(&counts, MAX_CLASSES).into_iter().map(|class| Some(class as u32)).collect()
 }
 
-/// The targets less any offset in their own units, limited so that outliers do not decide a level's mean. An objective
-/// that estimates a median or a quantile gets their ranks. Means under a log link are left alone, since their tails are
-/// what is being modelled.
+/// The targets minus any additive offset, clipped so that outliers do not decide a level's mean. For an objective that
+/// estimates a median or a quantile, the targets are replaced by their ranks. Under a log link the targets are not
+/// clipped, since their tails are what is being modelled.
 fn robust_targets(data: &Dataset) -> Vec<f64> {
     let targets =
         Vec::from_iter(data.train_targets.iter().enumerate().map(|(row, target)| target - data.additive_offset(row)));
@@ -109,7 +113,7 @@ fn robust_targets(data: &Dataset) -> Vec<f64> {
     if objective.task() != Task::Regression || objective.definition().link != Link::Identity {
         return targets;
     }
-    // A row with no weight must not move the limits or the ranks.
+    // A row with no weight must not move the clipping limits or the ranks.
     let has_weight = |row: &usize| data.weights.as_ref().is_none_or(|weights| weights[*row] > 0.0);
     let mut sorted = Vec::from_iter((0..targets.len()).filter(has_weight).map(|row| targets[row]));
     sorted.par_sort_unstable_by(f64::total_cmp);
@@ -124,7 +128,7 @@ fn robust_targets(data: &Dataset) -> Vec<f64> {
     if low == high {
         (low, high) = (sorted[0], sorted[last]);
     }
-    // Dividing by the largest keeps the squares finite.
+    // Dividing by the largest magnitude keeps the squares finite.
     let max_magnitude = low.abs().max(high.abs()).max(f64::MIN_POSITIVE);
     targets.iter().map(|target| target.max(low).min(high) / max_magnitude).collect()
 }

@@ -252,7 +252,7 @@ impl FeatureTransform for Statistics {
         &self.vocabularies
     }
 
-    fn width(&self) -> usize {
+    fn feature_count(&self) -> usize {
         self.outputs.len()
     }
 

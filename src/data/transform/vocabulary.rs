@@ -21,9 +21,11 @@ pub enum Matching {
     Integer = 2,
 }
 
-/// Code 0 is a missing value, a level's code is its position plus one, and the next code is for any other value.
+/// Code 0 is a missing value, a level's code is its position plus one, and the code after the last level's is for any
+/// unseen value.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Vocabulary {
+    /// The column's position in the table.
     pub column: usize,
     pub matching: Matching,
     /// The levels, in the order of their first training rows.
@@ -43,11 +45,13 @@ impl Vocabulary {
         Self { column, matching, levels, index: OnceLock::new() }
     }
 
+    /// The code of any value that is not one of `levels`.
     pub fn other_code(&self) -> u32 {
         self.levels.len() as u32 + 1
     }
 
-    /// The number of codes.
+    /// The number of codes, including those for missing and unseen values. It is this column's base when several
+    /// columns' codes are combined as the digits of one key.
     pub fn radix(&self) -> u64 {
         self.levels.len() as u64 + 2
     }

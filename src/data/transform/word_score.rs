@@ -132,7 +132,7 @@ impl FeatureTransform for WordScore {
         &mut self.columns
     }
 
-    fn width(&self) -> usize {
+    fn feature_count(&self) -> usize {
         self.outputs.len()
     }
 
@@ -145,7 +145,7 @@ impl FeatureTransform for WordScore {
     }
 
     fn apply(&self, input: &TransformInput) -> Vec<Vec<f32>> {
-        apply_to_texts((input.column)(self.columns[0]), self.width(), |text| {
+        apply_to_texts((input.column)(self.columns[0]), self.feature_count(), |text| {
             let document = Document::new(text, |word| {
                 self.words.binary_search_by(|known_word| known_word.as_str().cmp(word)).ok()
             });

@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 
 use super::cuda::{self, GpuInfo};
-use super::ranks::{on_each_rank, planned_ranks, ranks_on_a_gpu};
+use super::ranks::{max_ranks_per_gpu, planned_ranks, table_on_each_rank};
 use super::session::{choose_gpu, cpu_name, no_gpu_error};
 use super::{cpu, host};
 use crate::config::{DeviceChoice, PlanParams, StreamingSupport, TreeParams};
@@ -113,7 +113,7 @@ impl DeviceCapacity {
     /// The bytes that a run, or each of its ranks, may allocate on this device. Ranks that share a GPU each have a CUDA
     /// context on it.
     pub fn available_bytes(&self, params: &PlanParams) -> u64 {
-        let ranks_per_device = if self.is_gpu() { ranks_on_a_gpu(params) } else { planned_ranks(params) };
+        let ranks_per_device = if self.is_gpu() { max_ranks_per_gpu(params) } else { planned_ranks(params) };
         Self { free_bytes: self.free_bytes / ranks_per_device as u64, ..self.clone() }
             .usable_bytes(params.memory_budget)
     }
@@ -163,15 +163,17 @@ impl DeviceCapacity {
         available_bytes: u64,
     ) -> Footprint {
         match data {
-            DataDimensions::Table(table) if self.is_gpu() => on_each_rank(table, params).footprint_with_policy(
+            DataDimensions::Table(table) if self.is_gpu() => table_on_each_rank(table, params).footprint_with_policy(
                 streams,
                 &cuda::trees::sizes::CudaSizes,
                 &params.trees,
                 available_bytes,
             ),
-            DataDimensions::Table(table) => {
-                on_each_rank(table, params).footprint(&cpu::trees::sizes::CpuSizes, &params.trees, available_bytes)
-            }
+            DataDimensions::Table(table) => table_on_each_rank(table, params).footprint(
+                &cpu::trees::sizes::CpuSizes,
+                &params.trees,
+                available_bytes,
+            ),
             DataDimensions::Log(log) => {
                 let sizes: &dyn DeviceSizes = if self.is_gpu() {
                     &cuda::factors::sizes::CudaFactorSizes

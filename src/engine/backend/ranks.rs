@@ -23,27 +23,27 @@ pub struct RankDevice {
     pub device_uuid: Option<String>,
 }
 
-/// The ranks that a config asks for on this machine.
-pub fn local_ranks(params: &PlanParams) -> Result<usize> {
-    let named_gpus = if matches!(params.device, DeviceChoice::Several(_)) { gpus_for(params.device)?.len() } else { 1 };
-    Ok(params.ranks.map_or(named_gpus, |ranks| ranks as usize))
+/// The number of ranks that a config asks for on this machine.
+pub fn local_rank_count(params: &PlanParams) -> Result<usize> {
+    let gpu_count = if matches!(params.device, DeviceChoice::Several(_)) { gpus_for(params.device)?.len() } else { 1 };
+    Ok(params.ranks.map_or(gpu_count, |ranks| ranks as usize))
 }
 
 /// The number of ranks that the memory plan assumes. It never fails: the run itself rejects ranks that are unavailable.
 pub fn planned_ranks(params: &PlanParams) -> usize {
-    if params.supports_ranks { local_ranks(params).unwrap_or(1).max(1) } else { 1 }
+    if params.supports_ranks { local_rank_count(params).unwrap_or(1).max(1) } else { 1 }
 }
 
 /// The largest number of planned ranks that share one GPU.
-pub(super) fn ranks_on_a_gpu(params: &PlanParams) -> usize {
+pub(super) fn max_ranks_per_gpu(params: &PlanParams) -> usize {
     match planned_ranks(params) {
         1 => 1,
         ranks => ranks.div_ceil(gpus_for(params.device).map_or(1, |gpus| gpus.len().max(1))),
     }
 }
 
-/// The outline of each planned rank's share of a table.
-pub(super) fn on_each_rank<'a>(table: &'a TableOutline, params: &PlanParams) -> Cow<'a, TableOutline> {
+/// The dimensions of one planned rank's share of a table's rows.
+pub(super) fn table_on_each_rank<'a>(table: &'a TableOutline, params: &PlanParams) -> Cow<'a, TableOutline> {
     let ranks @ 2.. = planned_ranks(params) else { return Cow::Borrowed(table) };
     let mut share = table.clone();
     let counts = share.rows.parts.iter_mut().flat_map(|part| [&mut part.rows, &mut part.rarer, &mut part.queries]);
@@ -51,8 +51,8 @@ pub(super) fn on_each_rank<'a>(table: &'a TableOutline, params: &PlanParams) -> 
     Cow::Owned(share)
 }
 
-/// The GPUs that a machine's ranks are assigned round-robin. If the list is empty, `choice` is opened directly, which
-/// reports any error.
+/// The GPUs that are assigned to a machine's ranks, round-robin. If the list is empty, `choice` is opened directly,
+/// which reports any error.
 fn gpus_for(choice: DeviceChoice) -> Result<Vec<usize>> {
     match choice {
         DeviceChoice::Cpu | DeviceChoice::Cuda(Some(_)) => Ok(Vec::new()),
@@ -95,13 +95,13 @@ impl Session {
                 rank_devices[0].device, rank_devices[rank].host, rank_devices[rank].device
             )));
         }
-        // At this point every rank has created its context, and none has allocated anything.
-        let sharers = rank_devices
+        // At this point every rank has created its CUDA context, and none has allocated anything.
+        let ranks_on_this_device = rank_devices
             .iter()
             .filter(|other| (&other.host, &other.device_uuid) == (&this_rank.host, &this_rank.device_uuid));
         let capacity = session.capacity()?;
-        let free_bytes =
-            (capacity.free_bytes - capacity.context_bytes) / sharers.count() as u64 + capacity.context_bytes;
+        let free_bytes = (capacity.free_bytes - capacity.context_bytes) / ranks_on_this_device.count() as u64
+            + capacity.context_bytes;
         session.communicator = communicator.clone();
         session.max_bytes = DeviceCapacity { free_bytes, ..capacity }.usable_bytes(None);
         Ok((session, rank_devices))

@@ -16,6 +16,7 @@ use crate::support::units;
 /// An open device with a memory budget. It and its matrices stay on the thread that opened it.
 pub struct Engine {
     pub(super) ops: Box<dyn MatrixOps>,
+    /// The memory ledger, which counts allocations against the budget.
     ledger: Ledger,
     /// Shared with this engine's matrices, and compared by address to tell them from another engine's.
     pub(super) engine_id: Rc<()>,
@@ -44,7 +45,7 @@ impl Engine {
         let (left, right) = (left.into(), right.into());
         let canonical = self.canonical_product(left, right)?;
         let describe = || format!("{left:?} times {right:?}");
-        self.check_fits(canonical.estimate(0, 0).bytes(), describe)?;
+        self.check_fits(canonical.estimate(/* nonzeros */ 0, /* sum_bytes */ 0).bytes(), describe)?;
         match (&canonical.left.matrix.storage, &canonical.right.matrix.storage) {
             (Storage::Sparse(left, _), Storage::Sparse(right, _)) => {
                 self.sparse_product(canonical, left, right, &describe)
@@ -57,8 +58,8 @@ impl Engine {
         }
     }
 
-    /// Like [`Engine::multiply`], but replaces `result`. A dense result of the same shape reuses its memory, which
-    /// saves more time than a small product takes.
+    /// Like [`Engine::multiply`], but replaces `result`. A dense result of the same shape reuses its memory, since
+    /// allocating takes longer than a small product does.
     pub fn multiply_into<'a>(
         &mut self,
         result: &mut Matrix,
@@ -73,7 +74,9 @@ impl Engine {
         else {
             return self.multiply(left, right).map(|product| *result = product);
         };
-        self.check_fits(canonical.estimate(0, 0).work_bytes, || format!("{left:?} times {right:?}"))?;
+        self.check_fits(canonical.estimate(/* nonzeros */ 0, /* sum_bytes */ 0).work_bytes, || {
+            format!("{left:?} times {right:?}")
+        })?;
         let right = canonical.right.as_dense(right_values.as_ref());
         let output = DenseOutput { values: values.as_mut(), is_transposed: canonical.is_swapped };
         match &canonical.left.matrix.storage {
@@ -103,7 +106,7 @@ impl Engine {
         self.ledger.free_bytes()
     }
 
-    /// The work space that a sparse result takes for each of its nonzeros.
+    /// The size of one accumulator. A sparse result needs one for each of its nonzeros, as work space.
     pub(crate) fn sum_bytes(&self) -> u64 {
         self.ops.sum_bytes()
     }
@@ -114,8 +117,8 @@ impl Engine {
         self.transpose_storage(purpose, sparse).map(|copy| self.wrap_sparse(copy, max_lengths.transposed()))
     }
 
-    /// The `count` largest values in each row of a sparse matrix, largest first. This needs `8 * count` bytes per
-    /// row.
+    /// The `count` largest values in each row of a sparse matrix, largest first. Each is found as a 64-bit sort key, so
+    /// this needs `8 * count` bytes per row.
     pub(crate) fn largest_in_rows(&mut self, matrix: &Matrix, count: usize) -> Result<Vec<Vec<Scored>>> {
         let mut keys = self.ops.allocate(Purpose::Products, 8 * (matrix.rows * count) as u64)?;
         self.ops.keep_largest(sparse_of(matrix)?.0, count, keys.as_mut())?;
@@ -123,9 +126,9 @@ impl Engine {
         Ok(keys.par_chunks(count).map(|keys| top_k_of_keys(keys.to_vec(), count)).collect())
     }
 
-    /// The `count` largest finite values in each column of a dense matrix, largest first. Each value has its row's
-    /// entry of `row_offsets` added, so an offset of negative infinity masks a row. This needs `8 * count` bytes per
-    /// column.
+    /// The `count` largest finite values in each column of a dense matrix, largest first. Each row's entry of
+    /// `row_offsets` is first added to its values, so an offset of negative infinity masks a row. This needs `8 *
+    /// count` bytes per column.
     pub(crate) fn largest_in_columns(
         &mut self,
         matrix: &Matrix,
@@ -197,10 +200,12 @@ impl Engine {
             canonical.right.is_transposed.then(|| self.transpose_storage(Purpose::Products, right)).transpose()?;
         let (left, right) = (left_copy.as_ref().unwrap_or(left), right_copy.as_ref().unwrap_or(right));
 
-        let (mut starts, mut end_words) = (self.allocate_words(2 * (left.rows + 1))?, [0; 2]);
+        // Arrays are addressed in 32-bit words, so each 64-bit CSR row start takes two. The last start is the number of
+        // nonzeros.
+        let (mut starts, mut last_start_words) = (self.allocate_words(2 * (left.rows + 1))?, [0; 2]);
         self.ops.count_product_nonzeros(left, right, starts.as_mut())?;
-        starts.read(2 * left.rows, &mut end_words)?;
-        let nonzeros = bytemuck::cast::<_, u64>(end_words) as usize;
+        starts.read(2 * left.rows, &mut last_start_words)?;
+        let nonzeros = bytemuck::cast::<_, u64>(last_start_words) as usize;
         let needed_bytes = canonical.estimate(nonzeros, self.sum_bytes()).bytes();
         if needed_bytes > free_bytes {
             return Err(out_of_memory_error(
@@ -212,9 +217,9 @@ impl Engine {
 
         let (indices, values) = (self.allocate_words(nonzeros)?, self.allocate_words(nonzeros)?);
         let mut result = Sparse { rows: left.rows, columns: right.columns, nonzeros, starts, indices, values };
-        let mut sums = self.ops.allocate(Purpose::Products, self.sum_bytes() * nonzeros as u64)?;
-        self.ops.fill_product(canonical.kernel(), [left, right], &mut result, sums.as_mut())?;
-        drop(sums);
+        let mut accumulators = self.ops.allocate(Purpose::Products, self.sum_bytes() * nonzeros as u64)?;
+        self.ops.fill_product(canonical.kernel(), [left, right], &mut result, accumulators.as_mut())?;
+        drop(accumulators);
         let (result, max_lengths) = match canonical.is_swapped {
             true => (self.transpose_storage(Purpose::Products, &result)?, max_lengths.transposed()),
             false => (result, max_lengths),

@@ -1,5 +1,5 @@
-//! The progress events that a trainer reports to its observer. These types are written to journals, so they are a
-//! stored format: add fields with defaults, and never rename one.
+//! The progress events that a trainer reports to its observer. These types are written to a run's journal (its file of
+//! progress events), so they are a stored format: add fields with defaults, and never rename one.
 
 mod products;
 
@@ -42,25 +42,27 @@ pub enum Progress {
     /// Memory use and timings, sent at most ten times a second, less often as the run goes on, and after the last
     /// round.
     Sample(Sample),
-    /// SVD and neighbours: after a round, or after a block of items at a limited rate.
+    /// Reports on the matrix products of SVD and neighbours. Sent after a round, or, with a rate limit, after a block
+    /// of items.
     Products(Products),
-    /// Added periodically by the worker, not by the trainer.
+    /// Memory use as the GPU driver and the operating system report it. The run's worker process adds it periodically,
+    /// not the trainer.
     Measured(MeasuredMemory),
-    /// When training on several ranks: about once a second, and after the last round.
+    /// When training on several MPI ranks: sent about once a second, and after the last round.
     Ranks(Vec<RankLoad>),
 }
 
-/// One rank's workload. Times and traffic are totals since the first round.
+/// One MPI rank's workload. Times and traffic are totals since the first round.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
 pub struct RankLoad {
     /// Training and validation rows.
     pub rows: u64,
     pub peak_bytes: u64,
-    /// Time spent waiting for the slowest rank to reach an exchange.
+    /// Time spent waiting for the slowest rank to reach an exchange (a sum across ranks).
     pub wait_seconds: f64,
     pub exchange_seconds: f64,
-    /// The size of the data that was summed. The network carries about twice that for each rank.
+    /// The size of the data that was summed across ranks. The network carries about twice that for each rank.
     pub exchanged_bytes: u64,
 }
 
@@ -90,13 +92,15 @@ impl Pass {
 pub struct Ready {
     /// The metrics, in the order that every list of scores follows.
     pub metrics: Vec<Metric>,
-    /// The scores of a constant prediction on the validation rows, or on the training rows if there are none. For
-    /// ranking, the scores of recommending the most popular items, on the users that the curves are scored on.
+    /// The scores of a constant prediction on the validation rows, or on the training rows if there are none. For a
+    /// recommender that ranks items, the scores of recommending the most popular items, on the users that the learning
+    /// curves are scored on.
     pub baseline: Scores,
     /// When an interaction log has times: the scores of the recently popular items.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub recent_baseline: Scores,
-    /// When repeats count as hits: the scores of recommending the items that each user has used most.
+    /// When recommending an item that the user already has counts as a hit: the scores of recommending the items that
+    /// each user has used most.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub repeat_baseline: Scores,
     /// The number of users that the curves are scored on, if they are a sample of all users.
@@ -129,9 +133,9 @@ impl ColumnGroup {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Storage {
-    /// A bin is stored for every row.
+    /// A bin index is stored for every row.
     Dense,
-    /// A bin is stored only for the rows that are not zero.
+    /// A bin index is stored only for the rows that are not zero.
     Sparse,
     /// Shares one byte with other sparse columns that are seldom nonzero in the same row (exclusive feature
     /// bundling).
@@ -213,7 +217,8 @@ pub enum Phase {
     Items,
 }
 
-/// The state of the histogram pool, accumulated from its allocator's events.
+/// The state of the histogram pool, accumulated from its allocator's events. A slot holds one node's histogram, and a
+/// step is a batch of nodes that are grown together.
 #[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct PoolReport {
@@ -221,12 +226,14 @@ pub struct PoolReport {
     pub slots: u32,
     pub cap: u32,
     pub slot_bytes: u64,
-    /// The maximum number of slots held at once. This and the two counts below cover the whole run.
+    /// The maximum number of slots held at once. This, `evictions` and `rebuilds` cover the whole run.
     pub peak: u32,
+    /// How often a slot was taken from a node that still needed it.
     pub evictions: u64,
+    /// How often histogram subtraction was impossible because the parent's histogram had been evicted.
     pub rebuilds: u64,
-    /// One [`SlotState`] letter per slot (the first 4,096), at the step of the most recent round that held the most
-    /// slots.
+    /// One [`SlotState`] letter per slot (the first 4,096). It shows the most recent round, at the step when the most
+    /// slots were held.
     pub states: String,
     /// The number of histograms made at each depth in the latest round, starting at the root.
     pub by_depth: Vec<u32>,
@@ -306,7 +313,7 @@ pub struct TrainingOutcome {
     /// The scores of the model that was kept.
     pub train: Scores,
     pub valid: Scores,
-    /// The first score in `valid` with its sampling error, if a recommender's `measures_noise` asked for it.
+    /// The first score in `valid` with its sampling error, if a recommender's parameters have `measures_noise` set.
     #[serde(skip)]
     pub first_metric_estimate: Option<Estimate>,
     /// As in [`Ready`], but on the same rows or users as `valid`.
@@ -314,10 +321,11 @@ pub struct TrainingOutcome {
     #[serde(default)]
     pub recent_baseline: Scores,
     pub repeat_baseline: Scores,
-    /// The times spent waiting for batches to be read, on the rest of preparation, on the rounds, and on their
-    /// metrics.
+    /// The time spent waiting for batches to be read.
     pub read_seconds: f64,
+    /// The rest of the time before the first round.
     pub prepare_seconds: f64,
+    /// The time spent on the rounds, and the time spent on their metrics.
     pub train_seconds: f64,
     pub evaluate_seconds: f64,
     pub warnings: Vec<Warning>,
@@ -325,7 +333,7 @@ pub struct TrainingOutcome {
 
 impl TrainingOutcome {
     /// The warning that says what did not fit, if training ended because it ran out of memory.
-    pub fn shortage(&self) -> Option<&Warning> {
+    pub fn out_of_memory_warning(&self) -> Option<&Warning> {
         self.warnings.iter().find(|warning| warning.kind == WarningKind::OutOfMemory)
     }
 }
@@ -338,7 +346,7 @@ pub enum Ending {
     EarlyStopping,
     /// The observer asked for training to stop.
     Stopped,
-    /// A round ran out of memory, and the outcome's first warning says for what. A run's record shows this as
+    /// A round ran out of memory, and the outcome's first warning says what did not fit. A run's record shows this as
     /// stopped.
     OutOfMemory,
 }

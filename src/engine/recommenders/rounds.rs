@@ -34,6 +34,7 @@ pub struct TrainingLoop<'a> {
     pub metrics: &'a [Metric],
     /// Scores the rounds for the learning curve.
     pub curves: &'a Evaluation<'a>,
+    /// The memory ledger, whose usage is reported to the observer.
     pub ledger: &'a Ledger,
 }
 
@@ -56,7 +57,7 @@ impl TrainingLoop<'_> {
         let Checkpointing { from, mut sink } = checkpointing;
         let mut stopping = StoppingRule::new(self.metrics[0], self.schedule, from.as_ref().map(|from| &from.position));
         let (mut last, mut ending) = match from {
-            Some(from) => self.restore(trainer, from, &mut stopping)?,
+            Some(from) => self.load_checkpoint(trainer, from, &mut stopping)?,
             None => (Round { round: 0, seconds: 0.0, train: Vec::new(), valid: Vec::new() }, None),
         };
         let (started, earlier_seconds) = (Instant::now(), last.seconds);
@@ -69,15 +70,16 @@ impl TrainingLoop<'_> {
             }
             let round = last.round + 1;
             let (loss, mut clock) = self.run_round(trainer, round)?;
-            let (is_last, evaluation_start) = (observer.should_stop(), Instant::now());
-            let valid = if is_last || stopping.is_scored_round(round) {
+            let (is_stop_requested, evaluation_start) = (observer.should_stop(), Instant::now());
+            let valid = if is_stop_requested || stopping.is_scored_round(round) {
                 self.curves.score_factors(trainer)?
             } else {
                 Vec::new()
             };
             let train = self.metrics.iter().map(|&metric| loss.filter(|_| metric == Metric::Loss)).collect();
             last = Round { round, seconds: earlier_seconds + started.elapsed().as_secs_f64(), train, valid };
-            ending = stopping.record_round(&last, is_last);
+            ending = stopping.record_round(&last, is_stop_requested);
+            // The trainer saves a copy of the best factors so far, to be restored at the end.
             if ending.is_none() && stopping.best().is_some_and(|best| best.round == round) {
                 trainer.keep()?;
             }
@@ -96,10 +98,10 @@ impl TrainingLoop<'_> {
         let train_seconds = started.elapsed().as_secs_f64() - evaluate_seconds;
         let best = stopping.best().unwrap_or(&last).clone();
         if let Some(sink) = sink {
-            // The checkpoint can omit the factors that the model file holds, unless rescaling to rating units rounded
-            // them.
-            let model_round = (!self.problem.units().is_scaled()).then_some(best.round);
-            sink.keep_last(build_checkpoint(trainer, stopping.position(&last), model_round)?);
+            // The checkpoint can omit the best round's factors, which the model file holds. But if the file's copy was
+            // rescaled to the ratings' units, rounding has changed it, so they are kept.
+            let round_in_model_file = (!self.problem.units().is_scaled()).then_some(best.round);
+            sink.keep_last(build_checkpoint(trainer, stopping.position(&last), round_in_model_file)?);
         }
         if best.round < last.round {
             trainer.restore()?;
@@ -108,7 +110,7 @@ impl TrainingLoop<'_> {
     }
 
     /// Loads a checkpoint into the trainer. Returns its last round, and the ending if training should stop there.
-    fn restore(
+    fn load_checkpoint(
         &self,
         trainer: &mut dyn Trainer,
         Checkpoint { position, state }: Checkpoint<Snapshots>,
@@ -129,7 +131,8 @@ impl TrainingLoop<'_> {
         }
         trainer.write(factors_of(&position.last)?)?;
         let last = Round { valid: self.curves.score_factors(trainer)?, ..position.last };
-        let ending = stopping.is_scored_round(last.round).then(|| stopping.record_round(&last, false)).flatten();
+        let ending =
+            stopping.is_scored_round(last.round).then(|| stopping.record_round(&last, /* is_last */ false)).flatten();
         if ending.is_none() && stopping.best().is_some_and(|best| best.round == last.round) {
             trainer.keep()?;
         }
@@ -158,16 +161,17 @@ impl TrainingLoop<'_> {
     }
 }
 
-/// Builds a checkpoint. It omits the factors of `model_round`, which the model file holds.
+/// Builds a checkpoint. It omits the factors of `round_in_model_file`, which the model file holds.
 fn build_checkpoint(
     trainer: &mut dyn Trainer,
     position: TrainingPosition,
-    model_round: Option<u32>,
+    round_in_model_file: Option<u32>,
 ) -> Result<Checkpoint<Snapshots>> {
     let last = position.last.round;
     let earlier_best = position.best.as_ref().map(|best| best.round).filter(|&round| round < last);
-    let rounds = [Some(last), earlier_best].into_iter().flatten().filter(|&round| Some(round) != model_round);
-    let state =
-        rounds.map(|round| Ok(Snapshot { round, factors: trainer.read(round < last)? })).collect::<Result<_>>()?;
+    let rounds = [Some(last), earlier_best].into_iter().flatten().filter(|&round| Some(round) != round_in_model_file);
+    let state = rounds
+        .map(|round| Ok(Snapshot { round, factors: trainer.read(/* is_saved_copy */ round < last)? }))
+        .collect::<Result<_>>()?;
     Ok(Checkpoint { position, state })
 }

@@ -1,5 +1,5 @@
-//! Monotone constraints, interaction constraints and per-node column sampling. `kernels/trees/constraints.cuh`
-//! mirrors this.
+//! Monotone constraints, interaction constraints and per-node column sampling. `kernels/trees/constraints.cuh` mirrors
+//! this. A step is a leaf's value before the learning rate, and `side` is 0 for a left child and 1 for a right one.
 
 use super::binning::Layout;
 use super::node::{InheritedState, Node, NodeId};
@@ -15,15 +15,16 @@ const MAX_LOG_LINK_STEP: f64 = 1.0;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Constraints {
-    /// Each stored feature's monotone direction: 1 for increasing, −1 for decreasing. Empty if none is monotone.
+    /// The monotone direction of each feature in the binned [`Layout`]: 1 for increasing, −1 for decreasing, 0 for
+    /// neither. Empty if none is monotone.
     pub slopes: Vec<i8>,
-    /// For each stored feature, a bitset of `group_words` words: the interaction groups that it belongs to.
+    /// For each of those features, a bitset of `group_words` words: the interaction groups that it belongs to.
     pub groups: Vec<u64>,
     pub group_words: usize,
     /// The limit on the magnitude of a leaf's Newton step, before the learning rate.
-    pub longest_step: f64,
+    pub max_delta_step: f64,
     /// A node samples a column when the column's random draw is at most this.
-    pub highest_draw: u64,
+    pub max_sampled_draw: u64,
 }
 
 impl Constraints {
@@ -52,8 +53,8 @@ impl Constraints {
                 groups[column(name, "interactions")? * group_words + group / 64] |= 1 << (group % 64);
             }
         }
-        // A fitted feature is never made from a monotone column, and belongs to each group that contains all of its
-        // source columns.
+        // A fitted feature, such as a target statistic, is never made from a monotone column, and belongs to each group
+        // that contains all of its source columns.
         for sources in transforms.sources() {
             slopes.push(0);
             for word in 0..group_words {
@@ -73,22 +74,23 @@ impl Constraints {
                 .copied()
                 .collect(),
             group_words,
-            longest_step: if data.target.objective.has_log_link() { MAX_LOG_LINK_STEP } else { f64::INFINITY },
-            highest_draw: (params.colsample_node * u64::MAX as f64) as u64,
+            max_delta_step: if data.target.objective.has_log_link() { MAX_LOG_LINK_STEP } else { f64::INFINITY },
+            max_sampled_draw: (params.colsample_node * u64::MAX as f64) as u64,
         })
     }
 
     /// Whether leaf steps may have to be clamped, which needs the slower gain formula.
     pub fn is_bounded(&self) -> bool {
-        !self.slopes.is_empty() || self.longest_step.is_finite()
+        !self.slopes.is_empty() || self.max_delta_step.is_finite()
     }
 
     pub fn slope(&self, feature: usize) -> i8 {
         self.slopes.get(feature).copied().unwrap_or(0)
     }
 
+    /// The state that the root of the tree for `class` starts with. `node_sample` seeds the per-node column sampling.
     pub fn root(&self, class: u32, node_sample: Stream) -> InheritedState {
-        let bounds = [-self.longest_step, self.longest_step];
+        let bounds = [-self.max_delta_step, self.max_delta_step];
         InheritedState { path: node_sample.fork(class.into()), parent: class, depth: 0, bounds }
     }
 
@@ -104,28 +106,30 @@ impl Constraints {
     /// feature can split.
     pub fn constrained_gain(
         &self,
-        descent: &InheritedState,
+        inherited: &InheritedState,
         nodes: &[Node],
         feature: usize,
         column: u32,
         gain: f64,
     ) -> f64 {
-        if gain == 0.0 || !self.interactions_allow(descent, nodes, feature) {
+        if gain == 0.0 || !self.interactions_allow(inherited, nodes, feature) {
             return 0.0;
         }
-        let draw = descent.path.draw(column.into());
-        if draw <= self.highest_draw { gain } else { f64::from_bits(!draw >> 12 | 1) }
+        let draw = inherited.path.draw(column.into());
+        // Shifting out 12 bits leaves the sign and the exponent zero, and `| 1` keeps the number above 0.
+        if draw <= self.max_sampled_draw { gain } else { f64::from_bits(!draw >> 12 | 1) }
     }
 
     /// Whether one interaction group contains the feature and the split features of all the node's ancestors. The
     /// parent's own split feature is always allowed.
-    fn interactions_allow(&self, descent: &InheritedState, nodes: &[Node], feature: usize) -> bool {
-        if self.group_words == 0 || descent.depth == 0 || nodes[descent.parent as usize].feature as usize == feature {
+    fn interactions_allow(&self, inherited: &InheritedState, nodes: &[Node], feature: usize) -> bool {
+        if self.group_words == 0 || inherited.depth == 0 || nodes[inherited.parent as usize].feature as usize == feature
+        {
             return true;
         }
         (0..self.group_words).any(|word| {
             let groups_of = |feature: usize| self.groups[feature * self.group_words + word];
-            let (mut common_groups, mut ancestor) = (groups_of(feature), descent);
+            let (mut common_groups, mut ancestor) = (groups_of(feature), inherited);
             while ancestor.depth > 0 && common_groups != 0 {
                 let node = &nodes[ancestor.parent as usize];
                 (common_groups, ancestor) = (common_groups & groups_of(node.feature as usize), &node.descent);

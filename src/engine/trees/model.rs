@@ -154,7 +154,7 @@ impl Model {
 
     /// The number of features that are columns of the table, as opposed to fitted ones.
     pub fn column_count(&self) -> usize {
-        self.features.len() - self.transforms.width()
+        self.features.len() - self.transforms.feature_count()
     }
 
     /// Every column that the model was trained on, whether or not a tree uses it.
@@ -348,7 +348,7 @@ impl Model {
         if self.threshold.is_some_and(|threshold| !(0.0..=1.0).contains(&threshold.value)) {
             return Err("its threshold is not a probability");
         }
-        let columns = self.features.len().checked_sub(self.transforms.width());
+        let columns = self.features.len().checked_sub(self.transforms.feature_count());
         if !columns.is_some_and(|columns| self.transforms.are_valid_for(columns)) {
             return Err("a fitted feature is damaged");
         }

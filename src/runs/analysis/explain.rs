@@ -21,7 +21,7 @@ pub fn study(
     let (record, config) = (store.record(id)?, store.config(id)?);
     if record.imported_from.is_some() {
         let metric = metrics::resolve(&[], model.target().objective)?[0];
-        let mut rows = import::scored_rows(store, &record, on_progress)?;
+        let mut rows = import::reopen_table(store, &record, on_progress)?;
         return Ok((ModelStudy::of_file(model, &mut rows, metric, on_progress)?, rows.warnings));
     }
     let rows = UnsplitRows::read(&config, on_progress)?;

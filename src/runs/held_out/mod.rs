@@ -142,7 +142,7 @@ impl HeldOut {
     pub fn rows_in_data(&self, store: &Store, id: &str, on_progress: ProgressFn) -> Result<LabelledRows> {
         let record = store.record(id)?;
         if record.imported_from.is_some() {
-            let mut rows = super::import::scored_rows(store, &record, on_progress)?;
+            let mut rows = super::import::reopen_table(store, &record, on_progress)?;
             let numbers = rows.numbers();
             let is_not_held_out = |&position: &usize| self.numbers.binary_search(&numbers[position]).is_err();
             rows.leave_out(&Vec::from_iter((0..numbers.len()).filter(is_not_held_out)));

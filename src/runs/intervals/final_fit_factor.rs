@@ -1,5 +1,5 @@
 //! Estimates how much smaller a final fit's errors are than the held-out errors, which came from models that learned
-//! from fewer rows.
+//! from fewer rows. The final fit is the model that is trained again after validation, with the held-out rows added.
 //!
 //! For least squares, half of the gap between the held-out and the training squared error is variance that falls in
 //! inverse proportion to the number of rows. See Efron, "The Estimation of Prediction Error" (2004), and Burman, "A
@@ -18,8 +18,9 @@ const MAX_PREDICTED_ROWS: usize = 2_000;
 /// boosting does, has less variance for the same gap, and because intervals should rather be too wide than too narrow.
 const VARIANCE_PER_GAP: f64 = 1.0 / 3.0;
 
-/// The factor for the `model` of `run`. `held_out` has predictions of `validated_run`, which is `run` or the run that
-/// it refits, and `data` has the same rows in their file. The factor is 1 wherever the estimate does not apply.
+/// Estimates the ratio of the errors of `model`, which is `run`'s final model, to the held-out errors. `validated_run`
+/// is `run`, or the run that `run` refits. `held_out` has its held-out predictions, and `data` reads the same rows from
+/// the data file. The factor is 1 wherever the estimate does not apply.
 pub(super) fn estimate_final_fit_factor(
     store: &Store,
     (run, model): (&Record, &Model),
@@ -31,22 +32,27 @@ pub(super) fn estimate_final_fit_factor(
         Some(_) => run.rows.map(|rows| rows.train),
         None => run.final_fit.map(|fit| fit.rows),
     };
-    let (Some(final_row_count), Some(validated_rows)) = (final_row_count, validated_run.rows) else { return Ok(1.0) };
-    // With other splits, held-out errors are also larger because the rows differ, which more rows need not mend.
+    let (Some(final_row_count), Some(validated_row_counts)) = (final_row_count, validated_run.rows) else {
+        return Ok(1.0);
+    };
+    // With other splits, held-out errors are also larger because the held-out rows differ systematically from the
+    // training rows, which more training rows may not fix.
     let method = validated_run.split.as_ref().map(|split| split.method);
     let is_random_split = matches!(method, Some(HoldoutMethod::Random | HoldoutMethod::Stratified));
-    // Without early stopping, a model can fit the noise in its training rows, however little more rows would help.
+    // Without early stopping, a model can fit the noise in its training rows, so a large gap does not show that more
+    // rows would help.
     let has_early_stopping = store.config(&validated_run.id)?.eval.early_stopping > 0;
-    if !is_random_split || !has_early_stopping || final_row_count <= validated_rows.train {
+    if !is_random_split || !has_early_stopping || final_row_count <= validated_row_counts.train {
         return Ok(1.0);
     }
 
-    let step = held_out.rows().div_ceil(MAX_PREDICTED_ROWS).max(1);
-    let (positions, other_positions): (Vec<_>, Vec<_>) = (0..held_out.rows()).partition(|row| row % step == 0);
+    let stride = held_out.rows().div_ceil(MAX_PREDICTED_ROWS).max(1);
+    let (sampled_positions, other_positions): (Vec<_>, Vec<_>) =
+        (0..held_out.rows()).partition(|row| row % stride == 0);
     data.leave_out(&other_positions);
     let training_error = total_absolute_error(&PredictedRows::of_labelled(model, data, on_progress)?.rows);
-    let held_out_error = total_absolute_error(&held_out.at(&positions));
-    let added_fraction = 1.0 - validated_rows.train as f64 / final_row_count as f64;
+    let held_out_error = total_absolute_error(&held_out.at(&sampled_positions));
+    let added_fraction = 1.0 - validated_row_counts.train as f64 / final_row_count as f64;
     Ok(error_factor(training_error, held_out_error, added_fraction))
 }
 

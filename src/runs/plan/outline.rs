@@ -1,5 +1,5 @@
-//! The data's dimensions for the memory plan: exact for a small file, and a range estimated from a sample for a large
-//! one.
+//! The data's outline, meaning the dimensions that the memory plan needs: exact for a small file, and a range estimated
+//! from a sample for a large one.
 
 use std::path::Path;
 
@@ -10,11 +10,11 @@ use crate::engine::backend::{DataDimensions, outline_table};
 use crate::engine::recommenders::LogOutline;
 use crate::support::error::{Error, Result};
 
-/// A sample is made of pieces from across the file, each of this many consecutive rows. An interaction log has few
-/// columns, and many ids to count.
+/// A sample is made of pieces from across the file, each of this many consecutive rows. An interaction log's pieces are
+/// longer, since it has few columns and many ids to count.
 const TABLE_PIECE_ROWS: usize = 8 << 10;
-const LOG_PIECE_ROWS: usize = 32 << 10;
-/// Of a wider table's numeric columns, about this many are read.
+const INTERACTION_PIECE_ROWS: usize = 32 << 10;
+/// If a table has more numeric columns than this, only about this many are read.
 const SAMPLED_NUMERIC_COLUMNS: usize = 64;
 
 /// The dimensions of a run's data, or bounds on them.
@@ -24,7 +24,8 @@ pub struct Outline {
     pub(super) largest: DataDimensions,
     /// The lower bound, if only a sample was read.
     pub(super) smallest: Option<DataDimensions>,
-    /// The numbers of users and items with training pairs, in the half sample and then in the full sample.
+    /// The numbers of users and items with training pairs, in the half sample and then in the full sample. The data is
+    /// sampled at both sizes to see how its counts grow.
     sampled_ids: [[usize; 2]; 2],
 }
 
@@ -32,7 +33,7 @@ pub struct Outline {
 pub(super) struct LargeFiles {
     pub files: [Option<LargeFile>; 2],
     piece_rows: usize,
-    /// The rows of each file that pass `data.filter`, once they have been counted.
+    /// The number of rows of each file that pass `data.filter`, once they have been counted.
     passing_rows: Option<[u64; 2]>,
 }
 
@@ -40,7 +41,7 @@ impl LargeFiles {
     pub fn of(config: &Config) -> Result<Self> {
         Self::in_pieces_of(
             config,
-            if config.model.kind.uses_interactions() { LOG_PIECE_ROWS } else { TABLE_PIECE_ROWS },
+            if config.model.kind.uses_interactions() { INTERACTION_PIECE_ROWS } else { TABLE_PIECE_ROWS },
         )
     }
 
@@ -50,8 +51,8 @@ impl LargeFiles {
         Ok(Self { files: [large_file(&config.data.path)?, valid], piece_rows, passing_rows: None })
     }
 
-    /// Counts the rows that pass the filter, if that takes reading only the columns that it names. Returns whether they
-    /// were counted.
+    /// Counts the rows that pass the filter, unless a large file is text, where the filter's columns cannot be read on
+    /// their own. Returns whether they were counted.
     pub fn count_passing(&mut self, config: &Config, on_progress: ProgressFn) -> Result<bool> {
         let has_text = self.files.iter().flatten().any(|large_file| matches!(large_file, LargeFile::Text { .. }));
         if !has_text && config.data.filter.is_some() {
@@ -125,7 +126,8 @@ impl Outline {
 
     /// Estimates an outline from a sample. Returns `None`, so that the whole file must be read, if the training file is
     /// not large or the sample fails to load, which may be the sample's fault (it may have only one class). It also
-    /// does so if the sample has classes that its half lacks, since each unseen class adds a tree to every round.
+    /// returns `None` if the full sample has target classes that the half sample lacks: the file may then have still
+    /// more, and each class adds a tree to every round.
     pub(super) fn sample(config: &Config, large_files: &LargeFiles, on_progress: ProgressFn) -> Result<Option<Self>> {
         let Some(large_file) = &large_files.files[0] else { return Ok(None) };
         let (mut sample_config, unread_columns) = (config.clone(), large_files.unread_columns(config));
@@ -153,11 +155,13 @@ impl Outline {
                 file_scale: large_files.scales(config, is_halved)[0],
             })
         };
-        let samples =
-            match run_concurrently(|on_progress| read_sample(true, on_progress), || read_sample(false, on_progress)) {
-                Err(Error::Input(_)) => return Ok(None),
-                samples => <[_; 2]>::from(samples?),
-            };
+        let samples = match run_concurrently(
+            |on_progress| read_sample(/* is_halved */ true, on_progress),
+            || read_sample(/* is_halved */ false, on_progress),
+        ) {
+            Err(Error::Input(_)) => return Ok(None),
+            samples => <[_; 2]>::from(samples?),
+        };
         if let (DataDimensions::Table(half_sample), DataDimensions::Table(sample)) =
             (&samples[0].dimensions, &samples[1].dimensions)
             && half_sample.rows.target_classes != sample.rows.target_classes
@@ -180,9 +184,9 @@ impl Outline {
         Ok(Some(Self { largest, smallest: Some(smallest), sampled_ids }))
     }
 
-    /// Narrows an interaction log's range by counting its distinct users and items. A sample estimates these poorly,
-    /// yet their factors are most of a large model. Does nothing if counting would take about as long as loading, or
-    /// may not help.
+    /// Narrows the bounds on an interaction log's dimensions by counting its distinct users and items. A sample
+    /// estimates these poorly, yet their factors are most of a large model. Does nothing if counting would take about
+    /// as long as loading, or may not help.
     pub(super) fn count_ids(
         &mut self,
         config: &Config,
@@ -201,6 +205,7 @@ impl Outline {
         {
             return Ok(());
         }
+        // `None` counts in the whole file, and `Some` in the half or the full sample.
         let count = |is_halved: Option<bool>, on_progress: ProgressFn| {
             let mut config = config.clone();
             config.data.sampling = is_halved.map(|is_halved| large_files.sampling(is_halved));
@@ -245,17 +250,17 @@ impl Outline {
     }
 }
 
-/// Runs both functions concurrently. `brief` finishes quickly, so it reports no progress and cannot be interrupted.
-fn run_concurrently<Brief: Send, Main>(
-    brief: impl FnOnce(ProgressFn) -> Result<Brief> + Send,
-    main: impl FnOnce() -> Result<Main>,
-) -> Result<(Brief, Main)> {
-    let mut brief_result = Err(Error::Interrupted);
+/// Runs both functions concurrently. `quick_task` finishes quickly, so it reports no progress and cannot be interrupted.
+fn run_concurrently<Quick: Send, Main>(
+    quick_task: impl FnOnce(ProgressFn) -> Result<Quick> + Send,
+    main_task: impl FnOnce() -> Result<Main>,
+) -> Result<(Quick, Main)> {
+    let mut quick_result = Err(Error::Interrupted);
     let main_result = std::thread::scope(|scope| {
-        scope.spawn(|| brief_result = brief(&mut |_| Ok(())));
-        main()
+        scope.spawn(|| quick_result = quick_task(&mut |_| Ok(())));
+        main_task()
     })?;
-    Ok((brief_result?, main_result))
+    Ok((quick_result?, main_result))
 }
 
 /// Counts the rows of the training and validation files that pass the filter. With no validation file, the first count

@@ -23,7 +23,7 @@ fn check_complete(outcome: &TrainingOutcome) -> Result<()> {
         Ending::AllRounds | Ending::EarlyStopping => Ok(()),
         Ending::Stopped => Err(Error::Interrupted),
         Ending::OutOfMemory => {
-            let shortage = outcome.shortage().map_or("", |shortage| &shortage.text);
+            let shortage = outcome.out_of_memory_warning().map_or("", |shortage| &shortage.text);
             Err(Error::device(format!("the device ran out of memory: {shortage}")))
         }
     }

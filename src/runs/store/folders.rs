@@ -205,7 +205,7 @@ impl Store {
     }
 
     pub(super) fn unwritable_error(&self, error: &std::io::Error) -> Error {
-        let (root, (cause, _)) = (self.root().display(), error::explain(error));
+        let (root, (cause, _)) = (self.root().display(), error::cause_and_fix(error));
         Error::other(format!("cannot write to the store {root}: {cause}. Fix that, or choose another with --store"))
     }
 

@@ -3,14 +3,14 @@
 //! A tuned run starts like any other run: it trains the default settings on the last fold, for its curves and a first
 //! model. `worker/tuning.rs` then runs the [search](super::search), and saves the ensemble that is selected here.
 //!
-//! For an interaction log, `worker/recommender_tuning.rs` tries what `log_space.rs` proposes, and the single best trial
+//! For an interaction log, `worker/recommender_tuning.rs` tries what `recommender_space.rs` proposes, and the single best trial
 //! becomes the run's model.
 
 mod candidate;
 mod ensemble;
-mod log_space;
 mod portfolio;
 mod problem;
+mod recommender_space;
 mod selection;
 mod space;
 
@@ -18,8 +18,8 @@ use std::path::Path;
 
 pub use self::candidate::CandidateFiles;
 pub use self::ensemble::{fit_members, validate_members};
-pub use self::log_space::LogSpace;
 pub use self::problem::TableProblem;
+pub use self::recommender_space::RecommenderSearchSpace;
 pub use self::space::search_space;
 use super::search::Tuning;
 use super::worker::ranks;

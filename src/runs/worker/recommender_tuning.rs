@@ -22,7 +22,7 @@ use crate::runs::search::{
     Budget, DEFAULTS_TRIAL, Measurement, Problem, Proposal, Search, TrialJournal, TrialOutcome, TrialResult,
     count_close_trials, loss_of,
 };
-use crate::runs::tune::{CandidateFiles, LogSpace};
+use crate::runs::tune::{CandidateFiles, RecommenderSearchSpace};
 use crate::support::error::{Error, Result};
 
 /// The largest fraction of the time budget that a trial after the first may take.
@@ -52,7 +52,7 @@ impl Stages<'_> {
         let metric = resolve_without_loss(&config.eval.metrics, layout)?[0];
         let (fixed_settings, mut config) = (record.explicit_settings.clone().unwrap_or_default(), config.clone());
         loaded.resolve_config(&mut config);
-        let space = LogSpace::new(&config, &fixed_settings, loaded.log.timeline.is_some(), metric);
+        let space = RecommenderSearchSpace::new(&config, &fixed_settings, loaded.log.timeline.is_some(), metric);
         let journal = TrialJournal::create(self.store, &record.id, self.store.tune_trials(&record.id)?)?;
         let problem = RecommenderProblem {
             space: &space,
@@ -100,7 +100,7 @@ impl Stages<'_> {
 
 /// Proposes and evaluates the trials of an interaction log.
 struct RecommenderProblem<'a> {
-    space: &'a LogSpace<'a>,
+    space: &'a RecommenderSearchSpace<'a>,
     loaded: &'a LoadedInteractions,
     /// The run's own config.
     config: &'a Config,

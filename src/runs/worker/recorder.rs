@@ -150,7 +150,7 @@ impl<'a> Recorder<'a> {
         }
         (record.rounds, record.cached) = (outcome.rounds, trained_model.cached);
         record.best_round = Some(outcome.best_round);
-        let memory_warning = outcome.shortage();
+        let memory_warning = outcome.out_of_memory_warning();
         record.ending = Some(if memory_warning.is_some() { Ending::Stopped } else { outcome.ending });
         record.set_scores(metrics, &outcome.train, &outcome.valid);
         record.set_baselines(metrics, [&outcome.baseline, &outcome.recent_baseline, &outcome.repeat_baseline]);

@@ -1,5 +1,6 @@
-//! The stages that follow once a run's first model is saved: the other folds, the out-of-time score, the final fit and
-//! the test set. Each saves the record when it is done, and a resumed run repeats them all.
+//! The stages that follow once a run's first model is saved: the other cross-validation folds, the out-of-time score (a
+//! score on the latest rows), the final fit (retraining with the validation rows too) and scoring the test set. Each
+//! saves the record when it is done, and a resumed run repeats them all.
 
 use super::final_fit::run_final_fit;
 use super::final_stage_data::FinalStageData;
@@ -16,11 +17,11 @@ use crate::runs::{HeldOut, OutOfTimeEvaluation, ProgressDisplay, Record, Store};
 use crate::support::error::{Error, Result};
 use crate::support::warning::{Warning, WarningKind};
 
-/// A relative improvement over the baseline below this may be chance: early stopping picks the best round, so even a
-/// model of noise beats the baseline slightly.
+/// If the model beats the baseline by less than this fraction, that may be chance: early stopping picks the best round,
+/// so even a model of noise beats the baseline slightly.
 const MIN_RELATIVE_IMPROVEMENT: f64 = 0.01;
 
-/// What the stages after a run's first model share. Each stage is a method.
+/// The context that those stages share. Each stage is a method.
 pub struct Stages<'a> {
     pub store: &'a Store,
     pub session: &'a Session,
@@ -50,6 +51,7 @@ impl Stages<'_> {
     /// Runs a validated run's out-of-time scoring, final fit and test scoring, if not yet done.
     pub fn finalize_run(&mut self, record: &mut Record, config: &Config, data: &mut FinalStageData) -> Result<()> {
         let store = self.store;
+        // A run that continues an earlier model is warned if that model was trained on this run's held-out rows.
         if let Some(init) = config.model.init.clone().filter(|_| record.kind.has_trees()) {
             // The held-out predictions can be read only once the stored record has the model.
             store.save_record(record)?;
@@ -86,7 +88,7 @@ impl Stages<'_> {
         let (store, on_progress) = (self.store, &mut self.progress_callback());
         store.save_record(record)?;
         let mut model = store.model(&record.id)?;
-        // Like the other stored scores, these do not depend on a threshold, which can change later.
+        // Like the other stored scores, these do not depend on a decision threshold, which can change later.
         model.threshold = None;
         let (test_set, ids) = data.rows(store, record, config, on_progress)?.test_set()?;
         let labels = test_set.labels.clone();

@@ -1,4 +1,5 @@
-//! Scores a recommender, or another system's lists, on a run's held-out pairs or on a later interaction log.
+//! Scores a recommender, or another system's recommendation lists, on a run's held-out user-item pairs or on a later
+//! interaction log.
 
 mod inputs;
 
@@ -20,16 +21,17 @@ use crate::support::slices::even_groups;
 use crate::support::units;
 use crate::support::warning::{Warning, WarningKind};
 
+/// Users are scored in this many groups, by their numbers of training items.
 const ACTIVITY_GROUPS: usize = 5;
-/// A file that repeats more than this fraction of its users' training pairs probably includes the training rows.
+/// If a file contains more than this fraction of its users' training pairs, it probably includes the training rows.
 const MAX_REPEATED_FRACTION: f64 = 0.9;
 
 /// What `evaluate --json` prints for a recommender.
 #[derive(Debug, Serialize)]
 pub struct LogEvaluation {
-    /// `valid`, `test` or `file`.
+    /// Which pairs were scored: `valid`, `test` or `file`.
     pub part: &'static str,
-    /// The pairs of a file that were not scored.
+    /// Counts the file's pairs that were not scored.
     pub left_out: LeftOutPairs,
     #[serde(flatten)]
     pub overall: LogScores,
@@ -40,6 +42,7 @@ pub struct LogEvaluation {
     pub against: Option<ScoreComparison>,
     /// The scores of groups of users, by their numbers of training items.
     pub activity: Vec<LogSegment>,
+    /// The `--by` column, whose values define `segments`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub by: Option<String>,
     pub segments: Vec<LogSegment>,
@@ -98,21 +101,21 @@ pub fn evaluate_log(store: &Store, request: &EvaluateRequest, front_end: &dyn Fr
     let read_interactions = |path, on_progress: ProgressFn| {
         InteractionLog::read(path, config.clone(), &request.read_overrides, &recommender, on_progress)
     };
-    let mut log = request.data.as_deref().map(|path| read_interactions(path, on_progress)).transpose()?;
-    let test = match &log {
-        Some(log) => build_test(log, &recommender, &mut left_out, &mut warnings)?,
+    let mut interactions = request.data.as_deref().map(|path| read_interactions(path, on_progress)).transpose()?;
+    let test = match &interactions {
+        Some(interactions) => build_test(interactions, &recommender, &mut left_out, &mut warnings)?,
         None => OfflineTest::of_held_out(&recommender)?,
     };
-    if log.is_none() && request.by.is_some() {
-        log = Some(read_interactions(config.data.valid.as_deref().unwrap_or(&config.data.path), on_progress)?);
+    if interactions.is_none() && request.by.is_some() {
+        interactions = Some(read_interactions(config.data.valid.as_deref().unwrap_or(&config.data.path), on_progress)?);
     }
 
     let session = Session::open(if recommender.uses_device() { DeviceChoice::Auto } else { DeviceChoice::Cpu })?;
-    let (mut answers, mut compared_model) = (test.predict(k, &session)?, None);
+    let (mut predictions, mut compared_model) = (test.predict(k, &session)?, None);
     if let Some(path) = &request.lists {
         let (lists, list_warnings) = read_lists(path, &config, &test, on_progress)?;
         warnings.extend(list_warnings);
-        compared_model = Some((request.run.clone(), std::mem::replace(&mut answers, lists)));
+        compared_model = Some((request.run.clone(), std::mem::replace(&mut predictions, lists)));
     }
     if let Some(name) = &request.against {
         let other = open_model(store, request, name)?;
@@ -129,11 +132,11 @@ pub fn evaluate_log(store: &Store, request: &EvaluateRequest, front_end: &dyn Fr
         compared_model = Some((name.clone(), test.predict_with_other(&other, k, &session)?));
     }
 
-    let scorer = Scorer { test: &test, metrics: &metrics, answers, baselines: test.baselines(k)? };
+    let scorer = Scorer { test: &test, metrics: &metrics, predictions, baselines: test.baselines(k)? };
     let best_baseline = scorer.best_baseline();
     warnings.extend(best_baseline.as_ref().and_then(|best| baseline_warning(best, metrics[0])));
-    let segments = match log.as_ref().zip(request.by.as_deref()) {
-        Some((log, column)) => log.segments(column, request.binning, &test)?,
+    let segments = match interactions.as_ref().zip(request.by.as_deref()) {
+        Some((interactions, column)) => interactions.segments(column, request.binning, &test)?,
         None => Vec::new(),
     };
     Ok(LogEvaluation {
@@ -145,7 +148,7 @@ pub fn evaluate_log(store: &Store, request: &EvaluateRequest, front_end: &dyn Fr
         left_out,
         overall: scorer.scores(&test.all_positions()),
         best_baseline,
-        against: compared_model.map(|(name, answers)| scorer.against(&name, &answers)),
+        against: compared_model.map(|(name, predictions)| scorer.compare_with(&name, &predictions)),
         activity: scorer.score_segments(segments_by_activity(&test)),
         by: request.by.clone(),
         segments: scorer.score_segments(segments),
@@ -178,18 +181,18 @@ fn choose_metrics(request: &EvaluateRequest, config: &Config, layout: ModelLayou
     resolve_without_loss(&metrics, layout)
 }
 
-/// Selects the pairs of `log` that can be scored, and warns if the model may have been trained on them.
+/// Selects the pairs of `interactions` that can be scored, and warns if the model may have been trained on them.
 fn build_test<'a>(
-    log: &InteractionLog,
+    interactions: &InteractionLog,
     recommender: &'a Recommender,
     left_out: &mut LeftOutPairs,
     warnings: &mut Vec<Warning>,
 ) -> Result<OfflineTest<'a>> {
-    warnings.extend_from_slice(&log.rows.warnings);
-    let pairs = log.pairs(recommender.model().scalars().layout == ModelLayout::ExplicitAls, left_out);
-    let known_count = pairs.len();
+    warnings.extend_from_slice(&interactions.rows.warnings);
+    let pairs = interactions.pairs(recommender.model().scalars().layout == ModelLayout::ExplicitAls, left_out);
+    let scorable_count = pairs.len();
     let test = OfflineTest::new(recommender, pairs)?;
-    left_out.repeats = (known_count - test.pairs.len()) as u64;
+    left_out.repeats = (scorable_count - test.pairs.len()) as u64;
     if test.pairs.is_empty() {
         let reason = left_out.to_text().unwrap_or_else(|| "no row has a user and an item".to_owned());
         return Err(Error::input(format!(
@@ -199,9 +202,10 @@ fn build_test<'a>(
     let trained_count =
         test.pairs.iter().filter(|pair| test.history(pair.user).binary_search(&pair.item).is_ok()).count();
     let training_pair_count: usize = test.users.iter().map(|&user| test.history(user).len()).sum();
-    let has_training_log = trained_count as f64 > MAX_REPEATED_FRACTION * training_pair_count as f64;
-    // Repeat purchases are usual, but a later interaction log also has new pairs, and few repeated ratings.
-    if trained_count == test.pairs.len() || has_training_log || (test.has_ratings() && trained_count > 0) {
+    let includes_training_rows = trained_count as f64 > MAX_REPEATED_FRACTION * training_pair_count as f64;
+    // Some overlap with training is normal, since users buy items again. It is suspect if the file has no new pair,
+    // contains nearly all the training pairs, or repeats a rating.
+    if trained_count == test.pairs.len() || includes_training_rows || (test.has_ratings() && trained_count > 0) {
         let text = format!(
             "the model was trained on {trained_count} of the {} pairs, so the scores may be too good",
             test.pairs.len()
@@ -231,7 +235,8 @@ fn baseline_warning(best: &ScoreComparison, metric: Metric) -> Option<Warning> {
     Some(Warning::new(WarningKind::NoBetterThanBaseline, text))
 }
 
-/// The positions of the pairs of each fifth of the users, from the least active.
+/// Splits the users into fifths by their numbers of training items, fewest first. Returns each group's name, and the
+/// positions of its users' pairs in `test.pairs`.
 fn segments_by_activity(test: &OfflineTest) -> Vec<(Cell, Vec<usize>)> {
     let activity = |user: u32| test.history(user).len();
     let mut counts = Vec::from_iter(test.users.iter().map(|&user| activity(user)));
@@ -265,26 +270,26 @@ struct Scorer<'a> {
     test: &'a OfflineTest<'a>,
     metrics: &'a [Metric],
     /// The ranked lists or the predicted ratings that are evaluated.
-    answers: TestPredictions,
+    predictions: TestPredictions,
     /// Each baseline's name and predictions. There is at least one.
     baselines: Vec<(&'static str, TestPredictions)>,
 }
 
 impl Scorer<'_> {
-    fn score_answers(&self, answers: &TestPredictions, positions: &[usize]) -> Scores {
-        Scores(self.metrics.iter().map(|&metric| (metric, self.test.score(metric, answers, positions))).collect())
+    fn score_predictions(&self, predictions: &TestPredictions, positions: &[usize]) -> Scores {
+        Scores(self.metrics.iter().map(|&metric| (metric, self.test.score(metric, predictions, positions))).collect())
     }
 
     fn scores(&self, positions: &[usize]) -> LogScores {
         LogScores {
             users: self.test.by_user(positions).count() as u64,
             pairs: positions.len() as u64,
-            metrics: self.score_answers(&self.answers, positions),
-            baseline: self.score_answers(&self.baselines[0].1, positions),
+            metrics: self.score_predictions(&self.predictions, positions),
+            baseline: self.score_predictions(&self.baselines[0].1, positions),
             baselines: self
                 .baselines
                 .iter()
-                .map(|(name, answers)| (*name, self.score_answers(answers, positions)))
+                .map(|(name, predictions)| (*name, self.score_predictions(predictions, positions)))
                 .collect(),
         }
     }
@@ -293,15 +298,19 @@ impl Scorer<'_> {
         segments.into_iter().map(|(value, positions)| LogSegment { value, scores: self.scores(&positions) }).collect()
     }
 
-    fn against(&self, name: &str, other_answers: &TestPredictions) -> ScoreComparison {
+    fn compare_with(&self, name: &str, other_predictions: &TestPredictions) -> ScoreComparison {
         let (metric, all_pairs) = (self.metrics[0], self.test.all_positions());
-        let estimates = self.test.estimate(metric, &self.answers, &all_pairs).zip(self.test.estimate(
+        let estimates = self.test.estimate(metric, &self.predictions, &all_pairs).zip(self.test.estimate(
             metric,
-            other_answers,
+            other_predictions,
             &all_pairs,
         ));
         let paired = estimates.and_then(|(estimate, other)| PairedDifference::new(metric, &estimate, &other));
-        ScoreComparison { name: name.to_owned(), metrics: self.score_answers(other_answers, &all_pairs), paired }
+        ScoreComparison {
+            name: name.to_owned(),
+            metrics: self.score_predictions(other_predictions, &all_pairs),
+            paired,
+        }
     }
 
     fn best_baseline(&self) -> Option<ScoreComparison> {
@@ -309,7 +318,7 @@ impl Scorer<'_> {
         let signed_score = |compared_model: &ScoreComparison| {
             compared_model.metrics.0[0].1.map_or(f64::NEG_INFINITY, |score| sign * score)
         };
-        let competitors = self.baselines.iter().map(|(name, answers)| self.against(name, answers));
+        let competitors = self.baselines.iter().map(|(name, predictions)| self.compare_with(name, predictions));
         competitors.max_by(|one, other| signed_score(one).total_cmp(&signed_score(other)))
     }
 }

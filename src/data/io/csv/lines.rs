@@ -9,18 +9,19 @@ use crate::support::error::{Error, Result};
 use crate::support::units;
 
 pub const MAX_RECORD_BYTES: u64 = 16 << 20;
+/// The bytes read for each batch of lines. It is doubled whenever no whole line fits.
 const WINDOW_BYTES: u64 = if cfg!(test) { 1 << 10 } else { 4 << 20 };
 
 /// Reads the complete lines within `size` bytes of `start`. Also returns whether they reach the end of the file.
 pub fn read_complete_lines(content: &Content, start: u64, size: u64) -> Result<(Vec<u8>, bool)> {
     let mut text = content.read(start..start + size)?;
-    let is_last = start + size >= content.len();
-    if !is_last {
+    let reaches_end = start + size >= content.len();
+    if !reaches_end {
         // A final CR may be half of a CRLF.
         let without_final_cr = text.strip_suffix(b"\r").unwrap_or(&text);
         text.truncate(memchr::memrchr2(b'\n', b'\r', without_final_cr).map_or(0, |end| end + 1));
     }
-    Ok((text, is_last))
+    Ok((text, reaches_end))
 }
 
 /// The offset of the first line that starts at or after `from`, which must be above 0. `None` if none is within 1 MiB.
@@ -28,6 +29,7 @@ pub fn next_line_start(content: &Content, from: u64) -> Result<Option<u64>> {
     for size in [4 << 10, 1 << 20] {
         let (text, _) = read_complete_lines(content, from - 1, size)?;
         if !text.is_empty() {
+            // The delimiter does not matter here, since only line ends are looked for.
             let mut records = Records::new(&text, b',');
             records.skip_line();
             return Ok(Some(from - 1 + records.position as u64));
@@ -49,27 +51,31 @@ pub fn not_utf8_error(content: &Content) -> Error {
 }
 
 impl DecodedText {
-    /// Visits the lines in batches. Each line comes with its one-based line number.
+    /// Visits the lines in batches. Each line comes with its one-based line number. With [`InferenceScope::Start`],
+    /// only the first batch is visited.
     pub fn visit_lines(
         &self,
         scope: InferenceScope,
         on_progress: ProgressFn,
         mut visit: impl FnMut(&[(u64, &str)]) -> Result<()>,
     ) -> Result<()> {
-        let (mut position, mut size, mut number) = (self.start, WINDOW_BYTES, 0);
+        let (mut position, mut size, mut line_number) = (self.start, WINDOW_BYTES, 0);
         while position < self.content.len() {
             on_progress(Step::Checking.progress(position, self.content.len()))?;
             let (text, _) = read_complete_lines(&self.content, position, size)?;
             if text.is_empty() && size >= MAX_RECORD_BYTES {
-                return Err(too_long_error(&self.content, number + 1));
+                return Err(too_long_error(&self.content, line_number + 1));
             } else if text.is_empty() {
                 size *= 2;
                 continue;
             }
             let (mut records, mut lines) = (Records::new(&text, b','), Vec::new());
             while records.position < text.len() {
-                number += 1;
-                lines.push((number, str::from_utf8(records.skip_line()).map_err(|_| not_utf8_error(&self.content))?));
+                line_number += 1;
+                lines.push((
+                    line_number,
+                    str::from_utf8(records.skip_line()).map_err(|_| not_utf8_error(&self.content))?,
+                ));
             }
             visit(&lines)?;
             position = if scope == InferenceScope::Start { u64::MAX } else { position + text.len() as u64 };

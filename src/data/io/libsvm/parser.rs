@@ -6,6 +6,7 @@ use crate::support::text::quote;
 #[derive(Debug, Default, PartialEq)]
 pub struct SparseRows {
     pub labels: Vec<f64>,
+    /// Each row's `qid`, if it has one.
     pub queries: Vec<Option<i64>>,
     pub ends: Vec<usize>,
     pub indices: Vec<u32>,
@@ -41,8 +42,8 @@ impl SparseRows {
         };
         let mut entries: Vec<(u32, f64)> = tokens.map(entry).collect::<Result<_, _>>()?;
         entries.sort_unstable_by_key(|(index, _)| *index);
-        if let Some(pair) = entries.windows(2).find(|pair| pair[0].0 == pair[1].0) {
-            return Err(format!("index {} has two values", pair[0].0));
+        if let Some(neighbours) = entries.windows(2).find(|neighbours| neighbours[0].0 == neighbours[1].0) {
+            return Err(format!("index {} has two values", neighbours[0].0));
         }
         self.labels.push(label);
         self.queries.push(query);

@@ -1,5 +1,6 @@
-//! Reads Parquet files. Each column chunk is fetched with one read and decoded by polars, so the file is never mapped:
-//! its pages do not count as our memory, and a truncation is an error, not a crash.
+//! Reads Parquet files. Each column chunk is fetched with one read and decoded by polars, so the file is never
+//! memory-mapped. It therefore does not count towards our resident memory, and truncating it causes an error, not a
+//! crash.
 
 use std::io::Cursor;
 use std::ops::Range;
@@ -33,8 +34,8 @@ pub fn open(content: &Arc<Content>, context: &OpenContext, on_progress: Progress
         let fields: Vec<_> = reader.schema()?.iter_values().cloned().collect();
         Ok((reader.get_metadata()?.clone(), fields))
     })?;
-    let chunk_sizes: Vec<_> = metadata.row_groups.iter().map(|group| group.num_rows()).collect();
-    if chunk_sizes.iter().try_fold(0_usize, |sum, &rows| sum.checked_add(rows)) != Some(metadata.num_rows) {
+    let rows_per_group: Vec<_> = metadata.row_groups.iter().map(|group| group.num_rows()).collect();
+    if rows_per_group.iter().try_fold(0_usize, |sum, &rows| sum.checked_add(rows)) != Some(metadata.num_rows) {
         return Err(damaged_error(content, "its row counts disagree"));
     }
     if u32::try_from(metadata.num_rows).is_err() {
@@ -44,22 +45,22 @@ pub fn open(content: &Arc<Content>, context: &OpenContext, on_progress: Progress
             content.name()
         )));
     }
-    let leaves = metadata.schema().columns().iter().map(|leaf| &leaf.descriptor.primitive_type);
+    let leaf_types = metadata.schema().columns().iter().map(|leaf| &leaf.descriptor.primitive_type);
     let int96_columns: FxHashSet<_> =
-        leaves.filter(|leaf| leaf.physical_type == PhysicalType::Int96).map(|leaf| &leaf.field_info.name).collect();
+        leaf_types.filter(|leaf| leaf.physical_type == PhysicalType::Int96).map(|leaf| &leaf.field_info.name).collect();
     for field in &mut fields {
         field.dtype = match value_type(&field.dtype) {
             // Parquet has no unit of seconds, and polars would read the stored milliseconds as seconds.
             ArrowDataType::Time32(_) => ArrowDataType::Time32(TimeUnit::Millisecond),
             // Spark's INT96 timestamps are read as microseconds. As nanoseconds, polars would turn any time before 1677
-            // or after 2262 into the maximum.
+            // or after 2262 into the maximum time.
             ArrowDataType::Timestamp(_, zone) if int96_columns.contains(&field.name) => {
                 ArrowDataType::Timestamp(TimeUnit::Microsecond, zone)
             }
             other => other,
         };
     }
-    super::open(ParquetFile { content: content.clone(), metadata, fields }, chunk_sizes, context, on_progress)
+    super::open(ParquetFile { content: content.clone(), metadata, fields }, rows_per_group, context, on_progress)
 }
 
 /// Reads the footer metadata, prefixed with the magic bytes so that it parses as a Parquet file.
@@ -97,13 +98,15 @@ impl TypedFile for ParquetFile {
             .and_then(|mut chunks| chunks.next());
         let column_chunk =
             column_chunk.ok_or_else(|| damaged_error(&self.content, "a column is missing from a row group"))?;
-        let (chunk_bytes, group_rows) = (
+        let (chunk_byte_range, group_rows) = (
             catch_panics(&self.content, || Ok(column_chunk.byte_range()))?,
             self.metadata.row_groups[row_group].num_rows(),
         );
-        let needed_pages =
-            (1..group_rows).contains(&rows.len()).then(|| Pages::covering(&self.content, chunk_bytes.clone(), &rows));
-        let pages = needed_pages.flatten().unwrap_or_else(|| Pages::all(chunk_bytes, group_rows));
+        // If only some of the row group's rows are wanted, try to read only the Parquet data pages that hold them.
+        let needed_pages = (1..group_rows)
+            .contains(&rows.len())
+            .then(|| Pages::covering(&self.content, chunk_byte_range.clone(), &rows));
+        let pages = needed_pages.flatten().unwrap_or_else(|| Pages::all(chunk_byte_range, group_rows));
         let (bytes, rows) = (pages.read(&self.content)?, rows.start - pages.rows.start..rows.end - pages.rows.start);
         let arrays = panics::catch_panics(|| {
             let page_metadata = PageMetaData { num_values: pages.rows.len() as i64, ..column_chunk.into() };

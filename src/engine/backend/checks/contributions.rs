@@ -1,4 +1,5 @@
-//! Checks that SHAP values sum to the margins of a reference traversal, and that a GPU's values equal the CPU's.
+//! Checks that SHAP values sum to the margins that a plain reference traversal of the trees gives, and that a GPU's
+//! values equal the CPU's.
 
 use super::cases::Case;
 use super::scoring::many_levels;
@@ -11,22 +12,24 @@ use crate::support::error::Result;
 
 pub const NAME: &str = "contributions, to the last bit";
 
+/// How far the sum of a row's SHAP values may be from its margin.
 const TOLERANCE: f64 = 1e-9;
 /// The batch sizes both grow and shrink, as they may when a file is read.
 const BATCH_ROWS: [usize; 4] = [0, 7, 900, 300];
 
 pub fn check(session: &Session) -> Check {
-    let shrink = |case: &mut Case| case.table_spec.rows = 1500;
+    let with_fewer_rows = |case: &mut Case| case.table_spec.rows = 1500;
     let cases = [
         deep_trees(),
-        Case::new("three classes", "", 3).with(shrink),
+        Case::new("three classes", "", 3).with(with_fewer_rows),
         many_levels(),
-        Case::new("no splits", "", 2).with(shrink).with(|case| case.config.model.min_gain = 1e9),
+        Case::new("no splits", "", 2).with(with_fewer_rows).with(|case| case.config.model.min_gain = 1e9),
     ];
     Check::new(NAME, cases.iter().find_map(|case| find_problem(session, case).transpose()).transpose())
 }
 
-/// Paths with enough distinct columns to need several batches of quadrature points.
+/// SHAP values are computed by numerical quadrature, which needs more points the more distinct columns a root-to-leaf
+/// path has. These trees' paths have enough that the points take several passes.
 fn deep_trees() -> Case {
     Case::new("deep trees", "", 0).leaf_wise(150).with(|case| {
         case.table_spec.rows = 1500;
@@ -43,21 +46,23 @@ fn find_problem(session: &Session, case: &Case) -> Result<Option<String>> {
     let encoded_rows = forest.encode(forest.features().iter().map(|&feature| &batch.columns[feature]), batch.rows)?;
     let (explainer, margins) = (Explainer::new(&model, &forest), model.reference_margins(&batch));
     let mut gpu = session.shap_device(&explainer)?;
+    // Only a GPU has a UUID.
     if gpu.is_none() && session.info().uuid.is_some() {
         return Ok(Some("the GPU has too little free memory".into()));
     }
     for rows in BATCH_ROWS {
         let encoded_rows = encoded_rows.gather(&Vec::from_iter(0..rows));
         let outputs = Vec::from_iter((0..rows).map(|row| row % forest.outputs()));
-        let expected = explainer.contributions(&encoded_rows, &outputs);
-        let sums_to_margin = |(row, terms): (usize, &[f64])| {
-            (terms.iter().sum::<f64>() - margins[row * forest.outputs() + outputs[row]]).abs() < TOLERANCE
+        let cpu_contributions = explainer.contributions(&encoded_rows, &outputs);
+        let sums_to_margin = |(row, row_contributions): (usize, &[f64])| {
+            (row_contributions.iter().sum::<f64>() - margins[row * forest.outputs() + outputs[row]]).abs() < TOLERANCE
         };
-        if !expected.chunks(forest.encodings.len() + 1).enumerate().all(sums_to_margin) {
+        // A row has a contribution for each column, and one for the bias.
+        if !cpu_contributions.chunks(forest.encodings.len() + 1).enumerate().all(sums_to_margin) {
             return Ok(Some(format!("the contributions do not sum to the margins with {}", case.name)));
         }
         if let Some(gpu) = &mut gpu
-            && gpu.contributions(&encoded_rows, &outputs)? != expected
+            && gpu.contributions(&encoded_rows, &outputs)? != cpu_contributions
         {
             return Ok(Some(format!("the contributions differ from the CPU's with {}", case.name)));
         }

@@ -14,6 +14,7 @@ pub enum WeightPattern {
     LogUniform,
 }
 
+/// A reproducible random number between 0 and 1 for a row. Each `stream_index` gives an independent sequence.
 fn uniform_draw(stream_index: u64, row: usize) -> f64 {
     uniform(Stream::new(3, Purpose::Checks).fork(stream_index), row)
 }
@@ -36,6 +37,7 @@ impl Table {
                 queries.iter().map(|query| if query % 5 == 3 { RowUse::Valid } else { RowUse::Train }).collect();
         }
         for (row, target) in self.targets.iter_mut().enumerate() {
+            // A generated table's numeric target is 1000 + 10 × its signal.
             let signal = (*target - 1000.0) / 10.0;
             let amount = f64::from(math::capped_exp(signal as f32)) * (0.05 + uniform_draw(2, row));
             *target = match objective {
@@ -50,7 +52,8 @@ impl Table {
         self
     }
 
-    /// Makes about one row in a hundred positive. Most are in a few levels, large and small, of the last column.
+    /// Makes about one row in a hundred positive. Most positives are in a few of the last column's levels, both common
+    /// and rare ones.
     pub fn with_rare_events(mut self) -> Self {
         if let Some(Values::Text { codes, .. }) = self.columns.last() {
             let event_rate = |code: u32| if code % 37 == 5 { 0.3 } else { 0.004 };
@@ -82,6 +85,7 @@ impl Table {
     pub fn with_weights(mut self, weights: Option<WeightPattern>) -> Self {
         let weight = |pattern, row| match pattern {
             WeightPattern::Counts => (4.0 * uniform_draw(4, row)).floor(),
+            // 13.8 is about ln(1,000 / 0.001).
             WeightPattern::LogUniform => math::capped_exp(13.8 * (uniform_draw(4, row) as f32 - 0.5)).into(),
         };
         self.weights = weights.map(|pattern| (0..self.targets.len()).map(|row| weight(pattern, row)).collect());

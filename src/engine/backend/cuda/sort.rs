@@ -10,10 +10,11 @@ use super::kernels::SortKernels;
 use crate::engine::memory::{Footprint, Purpose, Size};
 use crate::support::error::Result;
 
+/// The number of values of an 8-bit digit.
 pub const DIGITS: usize = 256;
 const WARPS_IN_BLOCK: usize = 8;
-/// The target number of chunks over all segments. One warp takes each chunk, and this is about enough warps to fill a
-/// GPU.
+/// Each segment is cut into chunks of consecutive keys, and this is the target number of chunks over all segments. One
+/// warp takes each chunk, and this is about enough warps to fill a GPU.
 const TARGET_CHUNKS: usize = 4096;
 const MIN_CHUNK_KEYS: usize = 128;
 
@@ -21,11 +22,14 @@ const MIN_CHUNK_KEYS: usize = 128;
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct SortPass {
-    /// [segment][digit][chunk], with each digit's total after its chunks.
+    /// The number of keys with each digit, indexed by [segment][digit][chunk], with each digit's total after its
+    /// chunks.
     counts: Ptr<u32>,
-    /// The numbers of keys in a segment, of keys in a chunk, and of chunks in a segment. One warp takes each chunk.
+    /// The number of keys in a segment.
     key_count: u32,
+    /// The number of keys in a chunk. One warp takes each chunk.
     chunk_len: u32,
+    /// The number of chunks in a segment.
     chunk_count: u32,
     /// The position of the digit's lowest bit.
     shift: u32,
@@ -64,6 +68,7 @@ impl<Key: SortKey> Sorter<Key> {
         Ok(Self { kernels: gpu.modules.kernels()?, spare_keys: gpu.sized(spare_keys)?, counts: gpu.sized(counts)? })
     }
 
+    /// The device memory that [`Self::new`] allocates.
     pub fn footprint(purpose: Purpose, segment_count: usize, key_count: usize) -> Footprint {
         let (spare_keys, counts) = Self::sizes(purpose, segment_count, key_count);
         spare_keys.footprint() + counts.footprint()
@@ -74,6 +79,7 @@ impl<Key: SortKey> Sorter<Key> {
         (purpose.of(segment_count * key_count), purpose.of(DIGITS * (chunk_count + segment_count)))
     }
 
+    /// Sorts, in place, each of `segment_count` consecutive segments of `key_count` keys.
     pub fn sort(&self, address: Ptr<Key>, segment_count: usize, key_count: usize) -> Result<()> {
         self.sort_by_bits(address, segment_count, key_count, 0..8 * size_of::<Key>() as u32)
     }

@@ -27,6 +27,7 @@ use super::cuda::Cuda;
 use crate::data::RowUse;
 use crate::engine::trees::Model;
 
+/// For each function that takes a device, defines a test on the CPU and an ignored test on the first GPU.
 macro_rules! on_every_device {
     ($($test:ident),* $(,)?) => {
         mod cpu {
@@ -50,7 +51,7 @@ fn first_gpu() -> Cuda {
     Cuda::open(&super::list_gpus().unwrap().1[0]).unwrap()
 }
 
-/// What the model predicts for each row with the given use, and the row's target.
+/// The predicted values and the target of each row that `row_use` selects, such as the validation rows.
 fn predictions(model: &Model, table: &Table, row_use: RowUse) -> Vec<(Vec<f64>, f64)> {
     let batch = table.batch();
     let values = model.predict(&batch).unwrap().values;

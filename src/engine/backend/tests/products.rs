@@ -18,17 +18,19 @@ on_every_device!(
     largest_values_are_ordered_by_value_then_column,
 );
 
+/// Each gives the fraction of nonzeros in a row of a sparse operand.
 const DENSITIES: [Density; 4] = [&|_| 0.0, &|_| 0.03, &|_| 0.3, &|_| 0.9];
 
 fn self_checks_pass(device: &dyn Device) {
     CASES.iter().for_each(|case| assert_eq!(check(device, case).problem, None));
 }
 
+/// Checks against the host every product whose rows, inner dimension and columns are each one of `sizes`.
 fn assert_all_shapes_agree(device: &dyn Device, sizes: &[usize]) {
-    let mut tester = TestEngine::new(device, Engine::WORK_BYTES).unwrap();
+    let mut test_engine = TestEngine::new(device, Engine::WORK_BYTES).unwrap();
     for index in 0..sizes.len().pow(3) {
         let shape = [0, 1, 2].map(|power| sizes[index / sizes.len().pow(power) % sizes.len()]);
-        tester.check_all(shape, &DENSITIES).unwrap();
+        test_engine.check_all(shape, &DENSITIES).unwrap();
     }
 }
 
@@ -36,24 +38,24 @@ fn small_and_empty_shapes_agree_at_every_density(device: &dyn Device) {
     assert_all_shapes_agree(device, &[0, 1, 4, 13]);
 }
 
-fn assert_full_grid(device: &dyn Device) {
+fn assert_large_and_uneven_shapes_agree(device: &dyn Device) {
     assert_all_shapes_agree(device, &[1, 128, 1024]);
-    let mut tester = TestEngine::new(device, Engine::WORK_BYTES).unwrap();
+    let mut test_engine = TestEngine::new(device, Engine::WORK_BYTES).unwrap();
     for shape in [[1023, 129, 257], [33, 1025, 31], [127, 4099, 127], [515, 7, 1001], [3, 513, 2]] {
-        tester.check_all(shape, &DENSITIES).unwrap();
+        test_engine.check_all(shape, &DENSITIES).unwrap();
     }
 }
 
 #[test]
 #[ignore = "slow without --release"]
 fn the_full_grid_agrees_on_the_cpu() {
-    assert_full_grid(&Cpu);
+    assert_large_and_uneven_shapes_agree(&Cpu);
 }
 
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
 fn the_full_grid_agrees_on_a_gpu() {
-    assert_full_grid(&first_gpu());
+    assert_large_and_uneven_shapes_agree(&first_gpu());
 }
 
 /// The host's checks take far longer than the products, so run these with `--release`, and on a GPU of
@@ -92,15 +94,15 @@ mod large {
     #[test]
     #[ignore = "needs an NVIDIA GPU with 20 GB"]
     fn gram_matrix_of_tall_matrix() {
-        let mut tester = TestEngine::new(&first_gpu(), Engine::WORK_BYTES).unwrap();
+        let mut test_engine = TestEngine::new(&first_gpu(), Engine::WORK_BYTES).unwrap();
         for density in [None].into_iter().chain(DENSITIES[..3].iter().copied().map(Some)) {
             let host = HostMatrix::random(3, (1_000_000, 1_000), density);
-            let operand = TestOperand { matrix: host.upload(&tester.engine).unwrap(), host, is_transposed: true };
-            tester.check(&operand, &operand, /* is_right_transposed */ false).unwrap();
+            let operand = TestOperand { matrix: host.upload(&test_engine.engine).unwrap(), host, is_transposed: true };
+            test_engine.check(&operand, &operand, /* is_right_transposed */ false).unwrap();
         }
     }
 
-    /// The last rows lie past 2^32 values, in the result and then in an operand.
+    /// `square` has more than 2^32 values. It is first a product's result, and then an operand.
     #[test]
     #[ignore = "needs an NVIDIA GPU with 20 GB"]
     fn offsets_can_exceed_32_bits() {
@@ -120,7 +122,7 @@ mod large {
 fn a_product_that_cannot_fit_is_refused_and_keeps_no_memory(device: &dyn Device) {
     let ledger = Ledger::new(SMALL_WORKSPACE_BYTES + 40_000);
     let mut engine = Engine::new(device, &ledger, SMALL_WORKSPACE_BYTES).unwrap();
-    let [dense, mostly_full, thin] = [None, Some(DENSITIES[3]), Some(DENSITIES[1])]
+    let [dense, mostly_full, mostly_empty] = [None, Some(DENSITIES[3]), Some(DENSITIES[1])]
         .map(|density| HostMatrix::random(1, (200, 3), density).upload(&engine).unwrap());
     let usage_before = ledger.usage();
     let refusal = engine.multiply(&dense, mostly_full.t()).unwrap_err();
@@ -133,7 +135,7 @@ fn a_product_that_cannot_fit_is_refused_and_keeps_no_memory(device: &dyn Device)
     let refusal = engine.multiply(&mostly_full, mostly_full.t()).unwrap_err();
     assert!(refusal.to_string().contains("nonzeros, does not fit"), "{refusal}");
     assert_eq!(ledger.usage().parts, usage_before.parts);
-    engine.multiply(&thin, thin.t()).unwrap();
+    engine.multiply(&mostly_empty, mostly_empty.t()).unwrap();
 }
 
 fn a_result_can_be_multiplied_and_overwritten(device: &dyn Device) {
@@ -142,6 +144,7 @@ fn a_result_can_be_multiplied_and_overwritten(device: &dyn Device) {
         [((30, 20), Some(DENSITIES[2])), ((20, 5), None)].map(|(shape, density)| HostMatrix::random(1, shape, density));
     let (device_table, mut result) = (table.upload(&engine).unwrap(), engine.dense(20, 5, &[9.0; 100]).unwrap());
     let (gram, right) = (engine.multiply(device_table.t(), &device_table).unwrap(), vectors.upload(&engine).unwrap());
+    // With the rest of the budget reserved, the product succeeds only if it reuses the memory of `result`.
     let remaining_memory = ledger.reserve(Purpose::Staging, ledger.free_bytes()).unwrap();
     engine.multiply_into(&mut result, &gram, &right).unwrap();
     let (host_gram, product) = (HostMatrix::read(&gram).unwrap(), HostMatrix::read(&result).unwrap());
@@ -184,6 +187,7 @@ fn estimates_choose_the_kernel_by_shape_and_copy_only_a_transposed_sparse_operan
     let [vector, thin, wide] =
         [1, 32, 33].map(|columns| HostMatrix::random(1, (40, columns), None).upload(&engine).unwrap());
     let sparse = engine.sparse(40, &[0, 1, 2], &[0, 39], &[1.0, 2.0]).unwrap();
+    // Each case is the two operands, the expected kernel, and the bytes of the result.
     let estimates = [
         (vector.t(), &vector, Kernel::Dot, 8),
         (wide.t(), &vector, Kernel::Vector, 136),
@@ -198,6 +202,7 @@ fn estimates_choose_the_kernel_by_shape_and_copy_only_a_transposed_sparse_operan
     }
     assert_eq!(engine.estimate(wide.t(), sparse.t()).unwrap().work_bytes, 0);
     let gram = engine.estimate(sparse.t(), &sparse).unwrap();
+    // The result and the transposed copy each have 41 row starts of 8 bytes, and room for two nonzeros.
     assert_eq!((gram.result_bytes, gram.work_bytes), (8 * 41 + 16, 8 * 41 + 16));
 }
 

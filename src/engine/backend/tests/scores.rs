@@ -15,6 +15,7 @@ use crate::engine::trees::link::link;
 on_every_device!(every_metric_matches_its_formula, an_undefined_metric_says_why);
 
 pub struct PredictedRow {
+    /// The probability of each class, or else the single predicted value.
     predicted: Vec<f64>,
     target: f64,
     weight: f64,
@@ -68,9 +69,9 @@ pub fn textbook_score(metric: Metric, target: &Target, rows: &[PredictedRow]) ->
         Metric::Rmse => weighted_mean(rows, |row| error(row).powi(2)).sqrt(),
         Metric::Mae => weighted_mean(rows, |row| error(row).abs()),
         Metric::R2 => {
-            let centre = weighted_mean(rows, |row| row.target);
+            let mean_target = weighted_mean(rows, |row| row.target);
             1.0 - weighted_mean(rows, |row| error(row).powi(2))
-                / weighted_mean(rows, |row| (row.target - centre).powi(2))
+                / weighted_mean(rows, |row| (row.target - mean_target).powi(2))
         }
         Metric::Pinball => weighted_mean(rows, |row| (quantile * error(row)).max((quantile - 1.0) * error(row))),
         Metric::Deviance => weighted_mean(rows, |row| 2.0 * deviance(row.target, row.predicted[0])),
@@ -87,6 +88,7 @@ pub fn textbook_score(metric: Metric, target: &Target, rows: &[PredictedRow]) ->
         Metric::PrAuc => weighted_mean(rows_of_class(1.0), |positive| {
             weighted_mean(rows.iter().filter(|row| row.predicted[1] >= positive.predicted[1]), |row| row.target)
         }),
+        // Each query becomes one row, with its score as `target`, so that `weighted_mean` can average the queries.
         Metric::Ranking(measure, k) => {
             let query = |id: u32| {
                 let query_rows = Vec::from_iter(rows.iter().filter(|row| row.query == id));
@@ -106,7 +108,8 @@ pub fn textbook_score(metric: Metric, target: &Target, rows: &[PredictedRow]) ->
     }
 }
 
-/// One query's NDCG or average precision. Tied rows are equally likely to be at each of their ranks.
+/// One query's NDCG or average precision. Rows with tied predictions are equally likely to be at each of the ranks that
+/// they span. Ranks count from 0, and a hit is a row with a positive target.
 fn query_score(measure: Measure, k: usize, rows: &[&PredictedRow]) -> f64 {
     let mut ideal_grades = Vec::from_iter(rows.iter().map(|row| row.target).filter(|&grade| grade > 0.0));
     ideal_grades.sort_by(|one, other| other.total_cmp(one));
@@ -119,10 +122,11 @@ fn query_score(measure: Measure, k: usize, rows: &[&PredictedRow]) -> f64 {
             let matching_rows = || rows.iter().filter(|row| matches(row.predicted[0] - scored_row.predicted[0]));
             (matching_rows().count(), matching_rows().filter(|row| row.target > 0.0).count() as f64)
         };
-        let ((higher_count, hits), (tied_count, tied_hits)) =
+        let ((higher_count, higher_hits), (tied_count, tied_hits)) =
             (count(&|score_difference| score_difference > 0.0), count(&|score_difference| score_difference == 0.0));
+        // The expected number of hits up to and including `rank`, given that this row is there.
         let hits_at = |rank: usize| {
-            hits + 1.0 + (rank - higher_count) as f64 * (tied_hits - 1.0) / (tied_count.max(2) - 1) as f64
+            higher_hits + 1.0 + (rank - higher_count) as f64 * (tied_hits - 1.0) / (tied_count.max(2) - 1) as f64
         };
         (higher_count..k.min(higher_count + tied_count))
             .map(|rank| rank_score(scored_row.target, rank, hits_at(rank)))
@@ -172,13 +176,14 @@ fn every_metric_matches_its_formula(device: &dyn Device) {
 }
 
 fn an_undefined_metric_says_why(device: &dyn Device) {
-    for (classes, metric, weight, expected_warning) in [
+    // A class count of 0 means regression. Every validation row gets a target of 0, and the given weight.
+    for (class_count, metric, weight, expected_warning) in [
         (2, Metric::Auc, 1.0, "auc is undefined because the validation rows have only one class"),
         (2, Metric::PrAuc, 1.0, "pr_auc is undefined because the validation rows have no positive class"),
         (0, Metric::R2, 0.3, "r2 is undefined because the validation rows all have the same target"),
         (0, Metric::Mae, 0.0, "mae is undefined because the validation rows all have a weight of 0"),
     ] {
-        let mut case = Case::new("", "", classes).weighted(WeightPattern::Counts);
+        let mut case = Case::new("", "", class_count).weighted(WeightPattern::Counts);
         case.table_spec.rows = 300;
         case.config.eval.metrics = vec![metric];
         let mut table = case.table();

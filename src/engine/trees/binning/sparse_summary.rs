@@ -1,4 +1,5 @@
-//! The first binning pass over a column that arrives as nonzeros. There is little work, so the host does it.
+//! The first binning pass over a column that arrives in sparse form, as a list of its nonzeros. There is little work,
+//! so the host does it.
 
 use super::{Bins, NumberSummary, SKIPPED_ROW};
 use crate::engine::trees::device::SummaryShape;
@@ -8,14 +9,18 @@ use crate::engine::trees::number::{MISSING_KEY, ZERO_KEY, float_key};
 #[derive(Debug, Clone, Default)]
 pub struct SparseSummary {
     nonzeros: usize,
-    /// The distinct keys, possibly with duplicates. No more are added once `has_too_many` is set.
+    /// The values seen so far, as keys (integers that sort as the values do). Duplicates are removed only now and then.
+    /// No nonzero is added once there are more than `max_distinct` distinct keys.
     keys: Vec<u64>,
-    has_too_many: bool,
+    has_too_many_distinct: bool,
     any_missing: bool,
+    /// The keys of the nonzeros in the rows that are sampled for quantiles.
     sample: Vec<u64>,
 }
 
 impl SparseSummary {
+    /// Adds one batch's nonzeros. `dataset_rows` and `is_sampled` are indexed by the batch's rows, and a row that
+    /// `dataset_rows` maps to [`SKIPPED_ROW`] is ignored.
     pub fn add(
         &mut self,
         (rows, values): (&[u32], &[f64]),
@@ -28,19 +33,24 @@ impl SparseSummary {
             self.nonzeros += 1;
             self.sample.extend(is_sampled[row as usize].then_some(key));
             self.any_missing |= key == MISSING_KEY;
-            self.keys.extend((key != MISSING_KEY && !self.has_too_many).then_some(key));
+            self.keys.extend((key != MISSING_KEY && !self.has_too_many_distinct).then_some(key));
             if self.keys.len() > 2 * max_distinct {
                 self.deduplicate(max_distinct);
             }
         }
     }
 
-    pub fn finish(mut self, shape: &SummaryShape, train_rows: usize, cut: impl Fn(NumberSummary) -> Bins) -> Bins {
+    pub fn finish(
+        mut self,
+        shape: &SummaryShape,
+        train_rows: usize,
+        make_bins: impl Fn(NumberSummary) -> Bins,
+    ) -> Bins {
         self.keys.extend((self.nonzeros < train_rows).then_some(ZERO_KEY));
         self.deduplicate(shape.max_distinct);
         self.sample.sort_unstable();
-        cut(NumberSummary {
-            distinct: (!self.has_too_many).then_some(self.keys),
+        make_bins(NumberSummary {
+            distinct: (!self.has_too_many_distinct).then_some(self.keys),
             any_missing: self.any_missing,
             sample: &self.sample,
             zeros: shape.sample_rows - self.sample.len(),
@@ -51,7 +61,7 @@ impl SparseSummary {
         self.keys.sort_unstable();
         self.keys.dedup();
         if self.keys.len() > max_distinct {
-            self.has_too_many = true;
+            self.has_too_many_distinct = true;
             self.keys = Vec::new();
         }
     }

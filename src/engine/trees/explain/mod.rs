@@ -35,7 +35,7 @@ impl Model {
         self.target.objective.task()
     }
 
-    /// What one output's margin, and so each contribution to it, is measured in.
+    /// Names the scale of one output's margin, such as "log odds of yes". SHAP contributions are on the same scale.
     pub fn margin_name(&self, output: usize) -> String {
         let target = &self.target;
         match self.task() {
@@ -58,9 +58,11 @@ pub struct ModelStudy {
     encoded_rows: EncodedRows,
     /// The metric for permutation importance.
     metric: Metric,
-    /// Set if `model` has learned from the sample, and so must not be scored on it.
+    /// Set if `model` was trained on the sample's rows, in which case scores must come from this instead of from
+    /// `model`.
     held_out: Option<HeldOutScoring>,
-    /// Whether `model` has the untuned settings of a run whose final model is an ensemble.
+    /// True if the run is a tuned one whose final model is an ensemble, and `model` is its model with the untuned
+    /// settings.
     pub is_untuned: bool,
 }
 

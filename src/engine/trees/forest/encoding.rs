@@ -1,4 +1,5 @@
-//! Encodes raw values as 16-bit codes, which keep only the distinctions that the trees make.
+//! Encodes raw values as 16-bit codes, which keep only the distinctions that the trees make. A cut is the threshold of
+//! a numeric split.
 
 use std::hint::select_unpredictable;
 
@@ -20,9 +21,10 @@ const INTERLEAVED_SEARCHES: usize = 8;
 pub struct EncodedRows {
     /// The number of codes in a row: one for each column, and at least one.
     pub width: usize,
-    /// Row-major. 0 is missing, a level is its index plus one, and a number is one plus the count of cuts below it.
+    /// Row-major. A missing value's code is 0, a level's is its index plus one, and a number's is one plus the count of
+    /// cuts below it.
     pub codes: Vec<u16>,
-    /// For each of the forest's inputs, the number of rows whose level was not seen in training and is treated as missing.
+    /// For each column, the number of rows whose level was not seen in training and is treated as missing.
     pub unseen: Vec<u64>,
 }
 
@@ -53,6 +55,7 @@ pub struct ColumnEncoding {
     pub cuts: Vec<Cut>,
     /// For a categorical column, the code of each level.
     levels: Option<FxHashMap<String, u16>>,
+    /// Any special treatment of values that a model imported from another library needs.
     rule: Option<ValueRule>,
     /// The number of distinct codes, including the code for missing values.
     pub code_count: usize,
@@ -107,12 +110,11 @@ impl ColumnEncoding {
 /// An encoding specialised to one batch. It maps a value's key, which is an integer that sorts as the value does, to
 /// the value's code.
 enum Lookup {
+    /// The keys of the cuts, ascending.
     Cuts(Vec<u64>),
-    /// Keys within `tolerance` of zero's are missing.
-    NonzeroCuts {
-        cuts: Vec<u64>,
-        tolerance: u64,
-    },
+    /// Like `Cuts`, but a key within `tolerance` of [`ZERO_KEY`] counts as missing.
+    NonzeroCuts { cuts: Vec<u64>, tolerance: u64 },
+    /// The code of each of the batch's levels. A level's key is its index plus one.
     Levels(Vec<u16>),
 }
 
@@ -173,11 +175,11 @@ fn count_cuts_below(cuts: &[u64], keys: &[u64; INTERLEAVED_SEARCHES]) -> [usize;
 /// Encodes `rows` rows. `columns` has the values for each of `encodings`.
 pub fn encode(encodings: &[&ColumnEncoding], columns: &[&Values], rows: usize) -> Result<EncodedRows> {
     // For a few rows, waking other threads would take longer than the work.
-    let min_per_thread = if rows < BLOCK_ROWS { usize::MAX } else { 1 };
+    let min_columns_per_thread = if rows < BLOCK_ROWS { usize::MAX } else { 1 };
     let lookups = encodings
         .par_iter()
         .zip(columns)
-        .with_min_len(min_per_thread)
+        .with_min_len(min_columns_per_thread)
         .map(|(encoding, values)| encoding.lookup(values));
     let lookups = lookups.collect::<Vec<_>>().into_iter().collect::<Result<Vec<_>>>()?;
     let width = encodings.len().max(1);

@@ -18,7 +18,7 @@ use crate::support::text::quote;
 
 const LIBRARY: Library = Library::Xgboost;
 
-/// This and the types below have XGBoost's field names.
+/// The top level of the JSON. This and the types below have XGBoost's field names.
 #[derive(Deserialize)]
 struct ModelFile {
     learner: Learner,
@@ -61,6 +61,7 @@ struct Ensemble {
 #[derive(Deserialize, Default)]
 #[serde(default)]
 struct Categories {
+    /// The category names of each feature.
     enc: Vec<CategoryList>,
 }
 
@@ -84,6 +85,8 @@ struct FlatTree {
     base_weights: Vec<f64>,
     loss_changes: Vec<f64>,
     sum_hessian: Vec<f64>,
+    /// The category codes of all categorical splits, end to end. The next three fields have an entry for each such
+    /// split: its node, the start of its codes here, and their number.
     categories: Vec<u32>,
     categories_nodes: Vec<usize>,
     categories_segments: Vec<usize>,
@@ -133,7 +136,8 @@ pub fn parse(json: &[u8]) -> Result<SourceModel> {
             None => SourceFeature { values: ImportedValues::Numbers, rule: None },
         });
     }
-    // One of XGBoost's iterations may have several trees for each output, each of which is a round here.
+    // One of XGBoost's iterations may have several trees for each output (`num_parallel_tree`). Hothouse counts each of
+    // those as a round.
     let (round_count, trees_per_iteration) =
         (trees.len() / output_count, parse_count(&ensemble.gbtree_model_param["num_parallel_tree"]).max(1));
     let best_iteration = parse_numbers(&learner.attributes["best_iteration"]).first().copied();
@@ -194,7 +198,8 @@ fn parse_target(objective: &Value, output_count: usize) -> Result<Target> {
     Ok(target)
 }
 
-/// XGBoost stores its base score as a prediction, except with softmax. Before 3.1 the classes share one score.
+/// XGBoost stores its base score as a prediction, not a margin, except with softmax. Before version 3.1 the classes
+/// share one score.
 fn base_margins(base_score: &Value, target: &Target, output_count: usize) -> Result<Vec<f64>> {
     let margin = |score: f64| {
         let score = f64::from(score as f32);
@@ -211,20 +216,22 @@ fn base_margins(base_score: &Value, target: &Target, output_count: usize) -> Res
     Ok(if margins.len() == 1 { margins.repeat(output_count) } else { margins })
 }
 
-/// XGBoost rounds a value to f32, and sends it left if that is below the threshold. This is the largest such value.
+/// XGBoost rounds a value to f32, and sends it left if that is below the threshold. Returns the largest f64 that goes
+/// left.
 pub(super) fn largest_value_below(threshold: f32) -> f64 {
     let halfway = f64::from(threshold.next_down()).midpoint(f64::from(threshold));
     if (halfway as f32) < threshold { halfway } else { halfway.next_down() }
 }
 
 impl Ensemble {
-    /// Orders the trees so that the outputs take turns. `None` if the outputs have unequal numbers of trees.
-    fn trees_by_round(&self, output_count: usize, weights: &[f64]) -> Option<Vec<SourceTree>> {
+    /// Orders the trees by round, and within a round by output. `None` if the outputs have unequal numbers of trees.
+    fn trees_by_round(&self, output_count: usize, dart_weights: &[f64]) -> Option<Vec<SourceTree>> {
         let (mut tree_counts, mut keyed_trees) = (vec![0; output_count], Vec::new());
         for (position, tree) in self.trees.iter().enumerate() {
             let output = *self.tree_info.get(position)?;
             let round = tree_counts.get_mut(output)?;
-            keyed_trees.push(((*round, output), tree.to_source_tree(weights.get(position).copied().unwrap_or(1.0))?));
+            keyed_trees
+                .push(((*round, output), tree.to_source_tree(dart_weights.get(position).copied().unwrap_or(1.0))?));
             *round += 1;
         }
         keyed_trees.sort_by_key(|(round_and_output, _)| *round_and_output);
@@ -236,13 +243,13 @@ impl Ensemble {
 }
 
 impl FlatTree {
-    fn to_source_tree(&self, scale: f64) -> Option<SourceTree> {
+    fn to_source_tree(&self, dart_weight: f64) -> Option<SourceTree> {
         let node = |position: usize| {
             let (condition, weight) = (*self.split_conditions.get(position)?, *self.sum_hessian.get(position)?);
             if self.left_children[position] < 0 {
-                return Some(SourceNode { value: f64::from(condition) * scale, weight, split: None });
+                return Some(SourceNode { value: f64::from(condition) * dart_weight, weight, split: None });
             }
-            let value = self.base_weights.get(position)? * scale;
+            let value = self.base_weights.get(position)? * dart_weight;
             Some(SourceNode { value, weight, split: Some(self.split(position, condition)?) })
         };
         (0..self.left_children.len()).map(node).collect::<Option<_>>().map(SourceTree)
@@ -254,9 +261,9 @@ impl FlatTree {
         let (test, children, missing_passes) =
             match self.categories_nodes.iter().position(|&category_node| category_node == node) {
                 // Listed categories go right.
-                Some(list) => {
-                    let codes = self.categories.get(*self.categories_segments.get(list)?..)?;
-                    let codes = codes.get(..*self.categories_sizes.get(list)?)?;
+                Some(list_index) => {
+                    let codes = self.categories.get(*self.categories_segments.get(list_index)?..)?;
+                    let codes = codes.get(..*self.categories_sizes.get(list_index)?)?;
                     (SourceTest::OneOf(codes.to_vec()), [right, left], !default_left)
                 }
                 None => (SourceTest::AtMost(largest_value_below(threshold)), [left, right], default_left),
@@ -269,8 +276,8 @@ impl FlatTree {
 impl CategoryList {
     /// The categories' names. `None` if the list is empty or cannot be trusted.
     ///
-    /// XGBoost 3.1 and 3.2 measure pandas' strings in characters but
-    /// cut them in bytes, which loses part of a list that is not all ASCII.
+    /// XGBoost 3.1 and 3.2 count the lengths of pandas' strings in characters but use them as byte offsets, which loses
+    /// part of a list that is not all ASCII.
     fn names(&self, version: [u32; 3]) -> Option<Vec<Cell>> {
         if self.values.is_empty() {
             return None;

@@ -25,8 +25,8 @@ use crate::support::warning::{Warning, WarningKind};
 /// These are the versions of ONNX 1.16, which introduced `TreeEnsemble`.
 const IR_VERSION: i64 = 10;
 const OPSETS: [(&str, i64); 2] = [("", 21), (ML_DOMAIN, 5)];
-/// A threshold may be exactly some row's probability. Lowering it by this factor keeps a different rounding from
-/// changing that row's class.
+/// A decision threshold may equal some row's probability exactly. It is multiplied by this, so that the row keeps its
+/// class even if the ONNX runtime rounds the probability slightly lower.
 const THRESHOLD_ROUNDING_FACTOR: f64 = 1.0 - 1e-12;
 
 pub struct OnnxExport {
@@ -73,6 +73,7 @@ impl Model {
     ) -> Result<Tensor<'g>> {
         let mut features = Features::new(self, inputs);
         let mut columns = split_features.iter().map(|&feature| features.values(feature)).collect::<Result<Vec<_>>>()?;
+        // A model with no splits reads no feature, so it gets one placeholder column.
         if columns.is_empty() {
             columns.push(inputs.zeros());
         }
@@ -86,7 +87,7 @@ impl Model {
         Ok(margins + is_finite.select(offsets, f64::NAN))
     }
 
-    /// Applies the link function, the exposure and the threshold.
+    /// Applies the link function, the exposure and the decision threshold.
     fn add_onnx_outputs<'g>(&self, inputs: &Inputs<'g>, margins: Tensor<'g>) {
         let (graph, classes) = (margins.graph, &self.target.classes);
         let class_probabilities = match self.target.objective.definition().link {
@@ -115,7 +116,7 @@ impl Model {
                 graph.node("ArgMax", &[class_probabilities], attributes)
             }
         };
-        // A row whose offset is missing has no probabilities, and gets an empty class.
+        // A row whose offset is missing has no probabilities, and gets the empty string as its class.
         let class_indexes = class_probabilities.column(0).unary("IsNaN").select(classes.len() as i64, class_indexes);
         let names = Vec::from_iter(classes.iter().cloned().chain([String::new()]));
         graph.output(

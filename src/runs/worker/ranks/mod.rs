@@ -11,7 +11,7 @@ use super::stopping::StopRequests;
 use crate::cluster::Communicator;
 use crate::config::{Config, DeviceChoice};
 use crate::data::UnsplitRows;
-use crate::engine::backend::{RankDevice, Session, local_ranks};
+use crate::engine::backend::{RankDevice, Session, local_rank_count};
 use crate::engine::progress::{Observer, Progress, RankLoad};
 use crate::engine::rounds::{Checkpoint, Checkpointing, TrainingPosition};
 use crate::engine::trees::GrownTrees;
@@ -69,7 +69,7 @@ pub enum ExtraFit {
 
 /// The number of ranks that a standalone worker must start, if the config asks for more than one.
 pub fn count_to_start(config: &Config) -> Result<Option<usize>> {
-    Some(local_ranks(&config.plan_params())?)
+    Some(local_rank_count(&config.plan_params())?)
         .filter(|&ranks| ranks > 1)
         .map(|ranks| check_supports_ranks(config).map(|()| ranks))
         .transpose()
@@ -91,7 +91,7 @@ pub fn single_process_config(config: &Config, is_launched: bool) -> Config {
 pub fn ignored_ranks_warning(config: &Config, communicator: Option<&Communicator>) -> Option<Warning> {
     let requested_ranks = communicator
         .filter(|communicator| communicator.is_single_rank())
-        .and_then(|_| local_ranks(&config.plan_params()).ok())
+        .and_then(|_| local_rank_count(&config.plan_params()).ok())
         .filter(|&ranks| ranks > 1)?;
     let text = format!(
         "the config asks for {requested_ranks} ranks, but the launcher started 1, so the run uses one device. \
@@ -102,7 +102,7 @@ pub fn ignored_ranks_warning(config: &Config, communicator: Option<&Communicator
 
 /// Refuses a config that asks for several ranks. `work_name` names the work that cannot have them.
 pub fn require_single_rank(config: &Config, work_name: &str) -> Result<()> {
-    if local_ranks(&config.plan_params())? == 1 { Ok(()) } else { Err(single_rank_error(work_name)) }
+    if local_rank_count(&config.plan_params())? == 1 { Ok(()) } else { Err(single_rank_error(work_name)) }
 }
 
 fn single_rank_error(work_name: &str) -> Error {

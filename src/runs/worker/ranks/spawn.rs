@@ -1,4 +1,4 @@
-//! Starts ranks on this machine with `mpiexec`, and monitors the run that they train.
+//! Starts MPI ranks on this machine with `mpiexec`, and monitors the run that they train.
 
 use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
@@ -39,11 +39,11 @@ const LOCAL_LAUNCH_VARIABLES: [(&str, &str); 2] = [("HYDRA_LAUNCHER", "fork"), (
 /// `mpiexec` must not see these. Slurm sets the last three to make `mpiexec` use `srun`.
 const SCHEDULER_VARIABLES: [&str; 6] =
     ["SLURM_", "PMI_", "PMIX_", "HYDRA_BOOTSTRAP", "HYDRA_LAUNCHER", "I_MPI_HYDRA_BOOTSTRAP"];
-/// The time that ranks get to report their own timeout, and that `mpiexec` gets to end them.
+/// How long to wait for the ranks to report their own timeout, and then for `mpiexec` to end them.
 const GRACE_PERIOD: Duration = Duration::from_secs(2);
 
-/// Starts the ranks and waits for them to exit. Rank 0 writes the record, and it is an error if the record has no final
-/// status.
+/// Starts the ranks and waits for them to exit. Rank 0 writes the run's record. It is an error if the ranks exit and
+/// leave the run queued or running.
 pub fn run_ranks(
     store: &Store,
     id: &str,
@@ -54,8 +54,8 @@ pub fn run_ranks(
 ) -> Result<()> {
     let (timeout, start_time) = (cluster::rank_timeout()?, Instant::now());
     let log_file = store.log_path(id)?;
-    let failure = store.file(id, RANK_FAILURE_FILE)?;
-    fs::remove_file(&failure).ok();
+    let failure_file = store.file(id, RANK_FAILURE_FILE)?;
+    fs::remove_file(&failure_file).ok();
     let mut command = Command::new("mpiexec");
     command.args(["-n", &rank_count.to_string(), "-host", "localhost"]);
     let rank_command = hothouse_command();
@@ -77,8 +77,9 @@ pub fn run_ranks(
     if std::env::var_os(MPI_VARIABLE).is_some_and(|library| library == "off") {
         command.env_remove(MPI_VARIABLE);
     }
-    // The launcher inherits the lock as its standard output, so the run counts as alive while the ranks are. It
-    // gets its own process group, because on Ctrl-C it would kill the ranks before they had saved the model.
+    // The launcher (`mpiexec`) inherits the run's lock file as its standard output, so the run counts as alive while
+    // the ranks are. It gets its own process group, because on Ctrl-C it would kill the ranks before they had saved the
+    // model.
     command.stdin(Stdio::null()).stdout(lock).stderr(lock::open_private(&log_file)?).process_group(0);
     let mut launcher = command.spawn().map_err(|error| {
         Error::device(format!(
@@ -92,10 +93,12 @@ pub fn run_ranks(
     while matches!(launcher.try_wait(), Ok(None)) {
         std::thread::sleep(TICK / 2);
         if stop.check().is_err() {
+            // Creating this file asks the ranks to stop.
             store.file(id, STOP).and_then(|path| lock::open_private(&path)).ok();
         }
         let Ok(record) = store.read_record(id) else { continue };
-        // Rank 0 records its own process id once all the ranks have joined.
+        // Rank 0 records its own process id once all the ranks have joined. So if the record still has ours, they have
+        // not.
         if record.pid == Some(std::process::id()) && start_time.elapsed() > timeout + GRACE_PERIOD {
             kill_launcher(&mut launcher);
             return Err(cluster::join_timeout_error(timeout));
@@ -114,7 +117,7 @@ pub fn run_ranks(
             .for_each(|entry| display.show_training_progress(&record, &entry.progress));
     }
     match (store.read_record(id)?.status, log_file.display()) {
-        (Status::Queued, _) => Err(read_join_failure(&failure, &log_file)),
+        (Status::Queued, _) => Err(read_join_failure(&failure_file, &log_file)),
         (Status::Running, log_file) => Err(Error::other(format!(
             "a rank died. See {log_file}. To go on from the last checkpoint: hothouse resume {id}"
         ))),
@@ -131,7 +134,7 @@ fn kill_launcher(launcher: &mut Child) {
     launcher.wait().ok();
 }
 
-/// Leaves a rank's error for the worker that started the ranks, if no rank 0 has taken over the record.
+/// Leaves a rank's error for the worker that started the ranks, unless rank 0 has already started the run.
 pub fn save_rank_failure(store: &Store, id: &str, error: &Error) {
     if store.read_record(id).is_ok_and(|record| record.status == Status::Queued) {
         // If this fails, the worker points to the log file, which has the error too.

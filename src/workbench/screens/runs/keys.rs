@@ -11,10 +11,12 @@ use crate::workbench::shell::app::keys::{Binding, always, bindings};
 use crate::workbench::shell::app::{Action, LabelKind, Page, State};
 use crate::workbench::widgets::cursor::{Move, wrapping_step};
 
-const WITH_RUN: &[Focus] =
+/// The panes that have a current run for keys to act on.
+const PANES_WITH_RUN: &[Focus] =
     &[Focus::Live, Focus::Runs, Focus::Sweep, Focus::Queue, Focus::Compare, Focus::Results, Focus::TreeAnalysis];
 const RUN_TABLES: &[Focus] = &[Focus::Runs, Focus::Sweep];
 
+/// The main keys. [`bindings`] describes the syntax of an entry.
 pub static KEYS: &[Binding] = bindings! {
     &[Focus::Runs, Focus::Sweep, Focus::Queue, Focus::Compare], "Enter" [Enter => Action::Do(State::open_row)] if has_run_or_sweep,
         "open", "Show the run in Live, or the sweep's leaderboard";
@@ -35,38 +37,39 @@ pub static KEYS: &[Binding] = bindings! {
         "next run", "Go to the next run, which is drawn on top and which keys act on; p goes to the one before";
     &[Focus::Compare], "!" [Char('!') => Action::OpenPage(Page::Differences)] if always, "notes" Hidden, "Read the verdicts, the warnings and the settings in full";
 
-    WITH_RUN, "s" [Char('s') => Action::Do(State::stop)] if |state| status_is(state, Status::Running),
+    PANES_WITH_RUN, "s" [Char('s') => Action::Do(State::stop)] if |state| status_is(state, Status::Running),
         "stop", "Stop it and keep its model, or take it out of the queue",
         else "Nothing here is training or waiting";
-    WITH_RUN, "s" [Char('s') => Action::Do(State::stop)] if |state| status_is(state, Status::Queued), "stop waiting", "";
-    WITH_RUN, "R" [Char('R') => Action::Do(State::resume)] if |state| can_resume(state) && !status_is(state, Status::Finished),
+    PANES_WITH_RUN, "s" [Char('s') => Action::Do(State::stop)] if |state| status_is(state, Status::Queued), "stop waiting", "";
+    PANES_WITH_RUN, "R" [Char('R') => Action::Do(State::resume)] if |state| can_resume(state) && !status_is(state, Status::Finished),
         "resume", "Resume a run that stopped or died, or train a finished run for more rounds",
         else "Only a run that has ended can resume, and a finished one only if it can train more rounds";
     &[Focus::Runs], "Q" [Char('Q') => Action::Set(|state| state.runs.open(RunsView::Queue))] if |state| !state.runs.queue.is_empty(),
         "queue", "Show the queue, to reorder it";
-    WITH_RUN, "e" [Char('e') => Action::Set(State::open_export_menu)] if shows_export_early, "export", "",
+    PANES_WITH_RUN, "e" [Char('e') => Action::Set(State::open_export_menu)] if shows_export_early, "export", "",
         else "No run is here. Press 4 to pick one";
-    WITH_RUN, "c" [Char('c') => Action::Do(State::clone_settings)] if has_run_or_sweep, "clone", "Copy its settings to Setup",
+    PANES_WITH_RUN, "c" [Char('c') => Action::Do(State::clone_settings)] if has_run_or_sweep, "clone", "Copy its settings to Setup",
         else "No run is here. Press 4 to pick one";
 };
 
-/// These come after the curves' keys, so they are the first to be dropped from a full footer.
+/// In the footer these come after the keys of the learning curves, so they are the first to be dropped when it is full.
+/// An entry whose key is `Null` is reached only through the command palette.
 pub static SECONDARY_KEYS: &[Binding] = bindings! {
     &[Focus::Runs], "/" [Char('/') => Action::Set(|state| state.runs.is_typing = true)] if |state| !state.runs.rows.is_empty(),
         "find", "Filter by words, #tag or rmse<15; -word leaves out. It finds trials too",
         else "There are no runs yet";
     &[Focus::Runs], "O" [Char('O') => Action::Set(State::open_sort_menu)] if has_row, "sort", "Sort, as a click on a heading does",
         else "There are no runs to sort";
-    &[Focus::Sweep], "←→" [Right => Action::Set(|state| scroll_plots(state, true)), Char('l') => Action::Set(|state| scroll_plots(state, true)),
-        Left => Action::Set(|state| scroll_plots(state, false)), Char('h') => Action::Set(|state| scroll_plots(state, false))]
+    &[Focus::Sweep], "←→" [Right => Action::Set(|state| scroll_sweep_plots(state, true)), Char('l') => Action::Set(|state| scroll_sweep_plots(state, true)),
+        Left => Action::Set(|state| scroll_sweep_plots(state, false)), Char('h') => Action::Set(|state| scroll_sweep_plots(state, false))]
         if |state| state.runs.sweep().is_some(), "plots", "Plot other settings, the best score so far, or the key settings";
-    WITH_RUN, "e" [Char('e') => Action::Set(State::open_export_menu)] if |state| has_run_or_sweep(state) && !shows_export_early(state),
+    PANES_WITH_RUN, "e" [Char('e') => Action::Set(State::open_export_menu)] if |state| has_run_or_sweep(state) && !shows_export_early(state),
         "export", "Export a report, the curves, the model, or its predictions or lists";
-    WITH_RUN, "V" [Char('V') => Action::Do(State::replay)] if has_model, "replay", "Train it again, and say whether the model is identical",
+    PANES_WITH_RUN, "V" [Char('V') => Action::Do(State::replay)] if has_model, "replay", "Train it again, and say whether the model is identical",
         else "It needs a run that has a model";
-    WITH_RUN, "w" [Char('w') => Action::Set(State::ask_where_to_save)] if has_run, "save", "Save its config to a file",
+    PANES_WITH_RUN, "w" [Char('w') => Action::Set(State::ask_where_to_save)] if has_run, "save", "Save its config to a file",
         else "No run is here. Press 4 to pick one";
-    WITH_RUN, "R" [Char('R') => Action::Do(State::resume)]
+    PANES_WITH_RUN, "R" [Char('R') => Action::Do(State::resume)]
         if |state| can_resume(state) && status_is(state, Status::Finished), "resume for longer", "";
     &[Focus::Live, Focus::Runs, Focus::Sweep], "N" [Char('N') => Action::Set(|state| state.ask_for_label(LabelKind::Name))] if has_run, "name", "Rename the run",
         else "No run is here. Press 4 to pick one";
@@ -80,21 +83,21 @@ pub static SECONDARY_KEYS: &[Binding] = bindings! {
         else "An active run cannot be deleted. Press s to stop it first";
     RUN_TABLES, "a" [Char('a') => Action::Set(State::select_all)] if has_row, "all" Hidden, "Select every row, or none",
         else "There are no runs to select";
-    WITH_RUN, "I" [Char('I') => Action::OpenPage(Page::RunDetails)] if has_run, "info", "Read all its details and warnings",
+    PANES_WITH_RUN, "I" [Char('I') => Action::OpenPage(Page::RunDetails)] if has_run, "info", "Read all its details and warnings",
         else "No run is here. Press 4 to pick one";
-    WITH_RUN, "" [Null => Action::Do(State::refit)] if has_model, "refit",
+    PANES_WITH_RUN, "" [Null => Action::Do(State::refit)] if has_model, "refit",
         "Train its settings again on every row, the test rows too",
         else "It needs a run that has a model";
-    WITH_RUN, "" [Null => Action::Set(State::ask_for_file_to_evaluate)] if has_trees, "evaluate",
+    PANES_WITH_RUN, "" [Null => Action::Set(State::ask_for_file_to_evaluate)] if has_trees, "evaluate",
         "Score it on another file, and find the columns that have drifted",
         else "It needs a run that has trees. For a recommender, use: hothouse evaluate RUN LOG";
-    WITH_RUN, "" [Null => Action::Do(|state| Ok(state.show_analysis(View::Segments)))] if has_trees, "segments",
+    PANES_WITH_RUN, "" [Null => Action::Do(|state| Ok(state.show_analysis(View::Segments)))] if has_trees, "segments",
         "Find the worst segments, or score by a column",
         else "It needs a run that has trees";
-    WITH_RUN, "" [Null => Action::Do(|state| Ok(state.show_analysis(View::Lift)))] if has_trees, "lift",
+    PANES_WITH_RUN, "" [Null => Action::Do(|state| Ok(state.show_analysis(View::Lift)))] if has_trees, "lift",
         "Show lift and Gini",
         else "It needs a run that has trees";
-    WITH_RUN, "" [Null => Action::Set(State::ask_for_row_to_explain)] if has_trees, "explain",
+    PANES_WITH_RUN, "" [Null => Action::Set(State::ask_for_row_to_explain)] if has_trees, "explain",
         "Show the reasons for one row's prediction",
         else "It needs a run that has trees";
     &[Focus::Runs], "Q" [Char('Q') => Action::Set(|state| state.runs.open(RunsView::Queue))] if always,
@@ -109,7 +112,7 @@ fn focus_next_run(state: &mut State, is_forward: bool) {
     state.runs.compare.iter_mut().for_each(|compare| compare.focus_next_run(is_forward));
 }
 
-fn scroll_plots(state: &mut State, is_forward: bool) {
+fn scroll_sweep_plots(state: &mut State, is_forward: bool) {
     let count = state.runs.sweep().map_or(1, |sweep| sweep.plot_count());
     state.runs.first_plot = wrapping_step(state.runs.first_plot, count, is_forward);
 }
@@ -152,7 +155,8 @@ fn can_resume(state: &State) -> bool {
     }
 }
 
-/// Whether more rounds can be trained. They cannot for a tuned ensemble, or a model that is computed in one step.
+/// Whether more rounds can be trained. That is false for a tuned run, an ensemble, or a model that is computed in one
+/// step.
 fn can_add_rounds(run: &Record) -> bool {
     let defaults = Config::defaults(run.kind, Feedback::Implicit);
     run.tune.is_none()

@@ -7,21 +7,24 @@ use super::{ActionResult, Choice, State};
 use crate::support::error::Error;
 use crate::workbench::screens::Tab;
 
-/// Aliases of the arrow keys. Like the arrows, they show no error when there is nowhere to move.
+/// Keys that move the cursor, such as vi's aliases of the arrow keys. Like the arrows, they show no error when there is
+/// nowhere to move.
 pub(super) const MOVEMENT_KEYS: &str = "hjklgGHL^$,. ";
 
 impl State {
-    /// Lists the available actions, then this pane's unavailable actions, then other panes' actions, then the tabs.
+    /// Opens the palette. It lists this pane's available actions, then its unavailable ones, then other panes' actions,
+    /// then the tabs.
     pub(super) fn open_palette(&mut self) {
         let (available, unavailable): (Vec<_>, Vec<_>) =
             Binding::for_focus(self.tab, self.pane().focus).partition(|binding| (binding.is_available)(self));
         let pane_bindings = available.into_iter().chain(unavailable).map(|binding| (self.tab, binding));
-        // Any run can be acted on from Runs, so its bindings take precedence over the same ones elsewhere.
+        // Any run can be acted on from the Runs tab, so that tab's bindings take precedence over the same ones
+        // elsewhere.
         let tabs = [Tab::Runs].iter().chain(Tab::ALL);
         let other_bindings = tabs.flat_map(|&tab| Binding::of_tab(tab).map(move |binding| (tab, binding)));
 
         let mut choices = Vec::<Choice>::new();
-        for (tab, binding) in pane_bindings.chain(other_bindings).filter(|(_, binding)| is_named_action(binding)) {
+        for (tab, binding) in pane_bindings.chain(other_bindings).filter(|(_, binding)| is_listed_in_palette(binding)) {
             if choices.iter().all(|choice| choice.label != binding.label) {
                 let tab_prefix = if tab == self.tab { String::new() } else { format!("{}: ", tab.screen().name) };
                 let detail = format!("{:<5} {tab_prefix}{}", binding.name, help_of(tab, binding));
@@ -73,13 +76,13 @@ impl State {
         let Some((_, binding)) = tab_bindings.first() else {
             return Err(Error::input(format!("{letter} is not bound to an action. Press : to find one by name")));
         };
-        let tabs = Vec::from_iter(tab_bindings.iter().map(|(tab, _)| tab.screen().name)).join(", ");
-        Err(Error::input(format!("{letter} ({}) has nothing to act on here. It works in {tabs}", binding.label)))
+        let tab_names = Vec::from_iter(tab_bindings.iter().map(|(tab, _)| tab.screen().name)).join(", ");
+        Err(Error::input(format!("{letter} ({}) has nothing to act on here. It works in {tab_names}", binding.label)))
     }
 }
 
 /// Whether the palette lists a binding. Navigation keys and the keys of text fields are omitted.
-fn is_named_action(binding: &Binding) -> bool {
+fn is_listed_in_palette(binding: &Binding) -> bool {
     let is_on_a_pane = match binding.scope {
         Scope::Only(focuses) => focuses.iter().any(|focus| focus.is_pane()),
         Scope::Panes => true,
@@ -96,10 +99,11 @@ fn is_named_action(binding: &Binding) -> bool {
 /// Finds a binding's help text. If a key has several bindings, only one of them has that text.
 fn help_of(tab: Tab, binding: &'static Binding) -> &'static str {
     let same_label_bindings = Binding::of_tab(tab).filter(|other| other.label == binding.label);
-    let same_key = Binding::of_tab(tab).filter(|other| other.name == binding.name);
+    // A binding's `name` is how its key is written, and its `label` is the action's name.
+    let same_key_bindings = Binding::of_tab(tab).filter(|other| other.name == binding.name);
     std::iter::once(binding)
         .chain(same_label_bindings)
-        .chain(same_key)
+        .chain(same_key_bindings)
         .map(|candidate| candidate.help)
         .find(|help| !help.is_empty())
         .unwrap_or("")

@@ -1,31 +1,33 @@
 //! Finds each row's leaf in a finished tree, and adds the leaf's value to the row's margin.
 //!
-//! A block of rows descends one level at a time, so that their loads overlap. A leaf is its own child, and numeric and
-//! categorical splits are evaluated by the same instructions, so no branch depends on the node that a row has reached.
+//! A block of rows descends one level at a time, so that the rows' memory loads overlap. A leaf is its own child, and
+//! numeric and categorical splits are evaluated by the same instructions, so no branch depends on the node that a row
+//! has reached.
 
 use super::split_evaluator::{SplitEvaluator, left_bins};
 use crate::engine::trees::binning::SPARSE_LOCATION;
 use crate::engine::trees::node::{Node, NodeId};
 
 const BLOCK_ROWS: usize = 32;
-/// Bins have at most 16 bits, so no bin lies in a range that starts here.
+/// Bin indices have at most 16 bits, so none lies in a range that starts here.
 const PAST_LAST_BIN: u32 = 1 << 16;
 
 /// A node of the flattened tree. A row goes left if its bin is in the node's range of bins or in its category set.
 #[derive(Clone, Copy, Default)]
 struct FlatNode {
-    /// A row's bin is at byte `first_byte + row * row_bytes` of the page's dense bins.
+    /// A row's bin index is at byte `first_byte + row * row_bytes` of the dense data of the page (a block of binned
+    /// rows).
     first_byte: usize,
     row_bytes: u32,
     /// Selects the bin from a two-byte load. It is 0 for a leaf.
     bin_mask: u32,
-    /// The range of bins that go left, as [`left_bins`] returns it.
+    /// The bins from `first_left_bin` to `first_left_bin + span`, inclusive, go left. See [`left_bins`].
     first_left_bin: u32,
     span: u32,
     /// The position of the split's first word in the table of category sets.
-    set_start: usize,
+    category_set_start: usize,
     /// All ones for a categorical split. Otherwise 0, which makes the category set read as empty.
-    set_mask: u32,
+    category_set_mask: u32,
     /// For a split on a sparse feature, the feature's position in the layout.
     sparse_feature: Option<u32>,
     /// The index of the left child. The right child follows it.
@@ -44,6 +46,7 @@ pub struct FlatTree<'a> {
 
 impl<'a> FlatTree<'a> {
     pub fn new(evaluator: SplitEvaluator<'a>, root: NodeId) -> Self {
+        // Every bin is in a leaf's range, so a row goes to the left child, which is the leaf itself.
         let leaf = |index: usize, leaf_value| FlatNode {
             span: u32::MAX,
             left_child: index as u32,
@@ -67,7 +70,7 @@ impl<'a> FlatTree<'a> {
             }
         }
         let has_only_byte_thresholds = evaluator.shared.layout.sparse().is_empty()
-            && nodes.iter().all(|node| node.set_mask == 0 && node.bin_mask <= 0xff);
+            && nodes.iter().all(|node| node.category_set_mask == 0 && node.bin_mask <= 0xff);
         Self { evaluator, nodes, depth: tree_depth, has_only_byte_thresholds }
     }
 
@@ -86,7 +89,7 @@ impl<'a> FlatTree<'a> {
         };
         for rows in rows.chunks(BLOCK_ROWS) {
             let leaves = if self.has_only_byte_thresholds {
-                self.find_leaves(rows, |node, row| node.is_in_left_range(dense[node.byte_of(row)].into()))
+                self.find_leaves(rows, |node, row| node.is_in_left_range(dense[node.bin_offset(row)].into()))
             } else if has_sparse_features {
                 self.find_leaves(rows, |node, row| node.goes_left(dense_or_sparse_bin(node, row), sets))
             } else {
@@ -128,8 +131,8 @@ fn flatten_split(evaluator: SplitEvaluator, id: NodeId, left_child: usize) -> Fl
         bin_mask: if node.has(Node::WIDE) { 0xffff } else { 0xff },
         first_left_bin,
         span,
-        set_start: if is_categorical { id as usize * evaluator.shared.set_words } else { 0 },
-        set_mask: if is_categorical { u32::MAX } else { 0 },
+        category_set_start: if is_categorical { id as usize * evaluator.shared.set_words } else { 0 },
+        category_set_mask: if is_categorical { u32::MAX } else { 0 },
         sparse_feature: (node.location == SPARSE_LOCATION).then_some(node.feature),
         left_child: left_child as u32,
         leaf_value: 0.0,
@@ -138,13 +141,13 @@ fn flatten_split(evaluator: SplitEvaluator, id: NodeId, left_child: usize) -> Fl
 
 impl FlatNode {
     #[inline(always)]
-    fn byte_of(&self, row: usize) -> usize {
+    fn bin_offset(&self, row: usize) -> usize {
         self.first_byte + row * self.row_bytes as usize
     }
 
     #[inline(always)]
     fn dense_bin(&self, dense: &[u8], row: usize) -> u32 {
-        let byte = self.byte_of(row);
+        let byte = self.bin_offset(row);
         let bytes = &dense[byte..byte + 2];
         u32::from(u16::from_le_bytes([bytes[0], bytes[1]])) & self.bin_mask
     }
@@ -157,7 +160,8 @@ impl FlatNode {
     #[inline(always)]
     fn goes_left(&self, bin: u32, sets: &[u32]) -> bool {
         // `sets` is empty if the table has no categorical features.
-        let word = sets.get(self.set_start + ((bin / 32) & self.set_mask) as usize).copied().unwrap_or(0);
-        self.is_in_left_range(bin) | ((word & self.set_mask) >> (bin % 32) & 1 == 1)
+        let word =
+            sets.get(self.category_set_start + ((bin / 32) & self.category_set_mask) as usize).copied().unwrap_or(0);
+        self.is_in_left_range(bin) | ((word & self.category_set_mask) >> (bin % 32) & 1 == 1)
     }
 }

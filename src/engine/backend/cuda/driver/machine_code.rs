@@ -2,8 +2,8 @@
 //! the PTX.
 //!
 //! An archive holds one module's cubins. It starts with the CRC-32 of the PTX that they were assembled from, and the
-//! rest is compressed with Zstandard. That part has a record for each architecture: its number, such as 86 for
-//! `sm_86`, the length of its cubin, and the cubin. Numbers are 32-bit and little-endian.
+//! rest is compressed with Zstandard. The compressed part has a record for each architecture: the architecture's number
+//! (86 for `sm_86`), the length of its cubin, and the cubin. Numbers are 32-bit and little-endian.
 
 /// The cubin for a card of this compute capability. `None` if the archive has none that the card can run, or if it was
 /// assembled from other PTX.
@@ -32,6 +32,7 @@ pub fn find_cubin(archive: &[u8], ptx: &str, (major, minor): (i32, i32)) -> Opti
     newest_cubin.map(<[u8]>::to_vec)
 }
 
+/// Reads a little-endian `u32`, and returns it with the bytes after it.
 fn split_u32(bytes: &[u8]) -> Option<(u32, &[u8])> {
     let (number, rest) = bytes.split_first_chunk::<4>()?;
     Some((u32::from_le_bytes(*number), rest))

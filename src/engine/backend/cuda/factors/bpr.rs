@@ -1,8 +1,8 @@
 //! Bayesian personalised ranking on a GPU: the buffers and launches for each wave (mini-batch) of triples. A triple is
 //! a user, a positive item and a negative item, and a visit is one user's triples in a wave.
 //!
-//! `update_users` updates the users, and appends each term of an item's gradient, as a [`GradientTerm`], to that item's
-//! bucket: a list of fixed capacity. `update_items` then sums each bucket and updates its item.
+//! Each item has a bucket: a fixed-capacity list of the [`GradientTerm`]s that make up its gradient. `update_users`
+//! updates the users, and appends to the buckets. `update_items` then sums each bucket and updates its item.
 //! `kernels/factors/bpr.cu` has the details.
 
 use std::any::Any;
@@ -29,7 +29,7 @@ use crate::support::random::Stream;
 pub const LOSS_UNITS: f64 = 65_536.0;
 /// One warp sums at most this many terms. A longer bucket is cut into pieces of this size.
 pub const PIECE_TERMS: usize = 64;
-/// A bucket's capacity is `BUCKET_SCALE` times the number of terms that its item expects, plus `BUCKET_SPARE`.
+/// A bucket's capacity is `BUCKET_SCALE` times its item's expected number of terms in a wave, plus `BUCKET_SPARE`.
 pub const BUCKET_SCALE: f64 = 1.25;
 pub const BUCKET_SPARE: usize = 8;
 
@@ -48,6 +48,7 @@ pub struct BprWave {
     /// The items of each user, in CSR form.
     starts: ConstPtr<u64>,
     indices: ConstPtr<u32>,
+    /// The factor matrices of the users and of the items.
     users: Ptr<f32>,
     items: Ptr<f32>,
     /// Each visit's user vector, as it was when the wave began.
@@ -58,20 +59,23 @@ pub struct BprWave {
     /// For each item, `width / 2` words: the gradient sums that are not in one warp's registers, as two 32-bit integers
     /// in each word. They come from the pieces of a long bucket, and from terms that found their bucket full.
     gradient_sums: Ptr<u64>,
-    /// For each item, the number of its triples in the high bits, and their curvature in the low bits.
+    /// For each item, the number of its triples in the high bits, and the sum of their curvatures (second derivatives
+    /// of the loss) in the low bits.
     item_totals: Ptr<u64>,
-    /// For each item, the pieces of its bucket that have been added to `gradient_sums`.
+    /// For each item, the number of pieces of its bucket that have been added to `gradient_sums`.
     finished_pieces: Ptr<u32>,
     /// For each item, the scale that converts its gradient to fixed point. It is smaller for an item in more triples.
     scales: ConstPtr<f32>,
     /// The loss in `LOSS_UNITS`, and the number of triples.
     totals: Ptr<u64>,
     clock: Ptr<DeviceClock>,
-    /// The number of pairs to draw negatives from by popularity, or 0 to draw them uniformly.
+    /// To draw negatives by popularity, the number of user-item pairs, since a negative is then a random pair's item. 0
+    /// to draw them uniformly.
     popularity_pair_count: u64,
     learning_rate: f32,
     l2: f32,
     item_count: u32,
+    /// The number of floats in a row of either factor matrix.
     width: u32,
     /// The column that is always 1 for a user, and is the bias for an item.
     constant_column: u32,
@@ -87,7 +91,7 @@ pub struct CudaBpr {
     wave_starts: Vec<usize>,
     /// For each piece of a bucket after the first: the item, and the index of the piece's first term.
     later_pieces: Buffer<[u32; 2]>,
-    later_count: usize,
+    later_piece_count: usize,
     totals: Buffer<u64>,
     kernels: BprKernels,
     sized_kernels: SizedBprKernels,
@@ -113,8 +117,8 @@ impl CudaBpr {
         let visits = gpu.sized(sizes.visits)?;
         transfers.write(&visits, &Vec::from_iter(waves.iter().map(Vec::as_slice)))?;
 
-        // Fixed-point scales. A 32-bit sum can hold twice the item's expected triples plus 64, even if every one adds 8
-        // with the same sign: 2^28 × 8 = 2^31.
+        // Fixed-point scales. A 32-bit sum has room for 2 × expected_triples + 64 terms, even if every term is 8 and
+        // all have the same sign: 2^28 × 8 = 2^31.
         let scales: Vec<_> =
             bpr.touches.iter().map(|expected_triples| (1 << 28) as f32 / (2.0 * expected_triples + 64.0)).collect();
         let (buckets, later_pieces) = lay_out_buckets(&bpr.touches);
@@ -154,7 +158,7 @@ impl CudaBpr {
             visits,
             wave_starts,
             later_pieces: transfers.fill(at_least(sizes.later_pieces, later_pieces.len()), &later_pieces)?,
-            later_count: later_pieces.len(),
+            later_piece_count: later_pieces.len(),
             totals,
             kernels: gpu.modules.kernels()?,
             sized_kernels: gpu.modules.kernels_of_size(VECTOR_SIZES[vector_size_index(width)])?,
@@ -174,7 +178,7 @@ impl CudaBpr {
 
     pub fn update_users(&self, wave: usize, stream: Stream) -> Result<()> {
         let (first, count) = (self.wave_starts[wave], self.wave_starts[wave + 1] - self.wave_starts[wave]);
-        // Launches several times the blocks that can be resident, so that blocks with long visits delay no others.
+        // Launches up to 8 times as many blocks as can be resident, so that blocks with long visits delay no others.
         let blocks = count.div_ceil(ROW_WARPS).min(8 * self.sized_kernels.update_users.resident_blocks);
         self.sized_kernels
             .update_users
@@ -182,10 +186,10 @@ impl CudaBpr {
     }
 
     pub fn update_items(&self) -> Result<()> {
-        let blocks = (self.later_count + self.arguments.item_count as usize).div_ceil(ROW_WARPS);
+        let blocks = (self.later_piece_count + self.arguments.item_count as usize).div_ceil(ROW_WARPS);
         self.sized_kernels
             .update_items
-            .launch((blocks, 1), (self.arguments, self.later_pieces.at(0), self.later_count as u32))
+            .launch((blocks, 1), (self.arguments, self.later_pieces.at(0), self.later_piece_count as u32))
     }
 
     /// Waits for the epoch to end, returns its total loss and its number of triples, and resets both.
@@ -222,8 +226,9 @@ mod tests {
     #[test]
     fn the_crowded_self_check_has_split_buckets_and_long_visits() {
         let Case { config, rows, .. } = Case::crowded();
-        let log = synthetic_log(rows[0], rows[1], config.model.feedback);
-        let bpr = Bpr::new(&log.train, None, &crate::config::BprParams { l2: 0.01, ..config.bpr_params() }, 0).unwrap();
+        let interactions = synthetic_log(rows[0], rows[1], config.model.feedback);
+        let bpr = Bpr::new(&interactions.train, None, &crate::config::BprParams { l2: 0.01, ..config.bpr_params() }, 0)
+            .unwrap();
         assert!(bpr.touches.iter().any(|&expected_triples| expected_triples > PIECE_TERMS as f32));
         assert!(bpr.waves.iter().flatten().any(|visit| visit.triples > 32));
     }

@@ -15,52 +15,53 @@ use crate::engine::trees::labels::Labels;
 use crate::engine::trees::spec::Spec;
 use crate::support::error::Result;
 
-/// One metric's total.
+/// One metric's accumulator on the device, called its tally.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct DeviceTally {
-    /// For an exact sum, each bucket's low and high 32-bit halves, which are added up separately. For a count of pairs,
-    /// the count, and then the two ends of the array that the keys are partitioned in.
+    /// For an [`ExactSum`]: two words for each bucket, in which the terms' low and high 32-bit halves are added up
+    /// separately. For unweighted AUC: the count of pairs, and then the left and right cursors with which
+    /// `divide_by_label` partitions the keys.
     words: [u64; 2 * BUCKETS],
 }
 
 pub const TALLY_WORDS: usize = size_of::<DeviceTally>() / size_of::<u64>();
-/// The rows whose loads a thread has in flight at once.
+/// The number of rows whose loads a thread has in flight at once.
 pub const ROWS_PER_THREAD: usize = 4;
 
-/// Computes unweighted AUC by counting correctly ordered pairs. Only the rarer class is sorted, and each row of the
-/// other class is looked up in it.
+/// Computes unweighted AUC by counting correctly ordered (positive, negative) pairs. Only the rarer class is sorted,
+/// and each row of the other class is looked up in it.
 pub struct AucPairCounter {
     /// The position of AUC in the list of metrics.
     position: usize,
     keys: Buffer<u32>,
     sorter: Sorter<u32>,
     /// The numbers of negatives and positives, among the validation rows and then among the training rows.
-    labels: [[usize; 2]; 2],
+    class_counts: [[usize; 2]; 2],
 }
 
 impl AucPairCounter {
     pub fn new(gpu: &Gpu, spec: &Spec, all_labels: &Labels) -> Result<Option<Self>> {
         let position = spec.metrics.iter().position(|&metric| all_labels.train.is_unweighted_auc(metric));
-        let Some((position, (keys, sorted))) = position.zip(sizes::auc_key_sizes(&spec.problem_size)) else {
+        let Some((position, (keys, max_sorted_keys))) = position.zip(sizes::auc_key_sizes(&spec.problem_size)) else {
             return Ok(None);
         };
-        let labels = [&all_labels.valid.labels, &all_labels.train.labels].map(|labels| {
+        let class_counts = [&all_labels.valid.labels, &all_labels.train.labels].map(|labels| {
             let positives = labels.iter().filter(|&&label| label > 0.0).count();
             [labels.len() - positives, positives]
         });
         Ok(Some(Self {
             position,
             keys: gpu.sized(keys)?,
-            sorter: Sorter::new(gpu, Purpose::Metrics, 1, sorted)?,
-            labels,
+            sorter: Sorter::new(gpu, Purpose::Metrics, /* segment_count */ 1, max_sorted_keys)?,
+            class_counts,
         }))
     }
 
     fn count_pairs(&self, state: &State, is_train: bool, tally: Ptr<DeviceTally>) -> Result<()> {
         let kernels = &state.kernels;
-        let [negatives, positives] = self.labels[usize::from(is_train)];
-        let (rarer_label, rarer, rows) =
+        let [negatives, positives] = self.class_counts[usize::from(is_train)];
+        let (rarer_label, rarer_count, rows) =
             (u32::from(positives < negatives), negatives.min(positives), negatives + positives);
         let keys = self.keys.at(0);
         for page in state.pages(is_train) {
@@ -68,13 +69,13 @@ impl AucPairCounter {
                 .divide_by_label
                 .launch(((page.row_count as usize).div_ceil(TILE), 1), (page, rarer_label, keys, tally))?;
         }
-        self.sorter.sort(keys, 1, rarer)?;
-        let blocks = kernels.count_pairs.blocks_for(rows - rarer, 1);
-        kernels.count_pairs.launch((blocks, 1), (keys, rarer as u32, rows as u32, tally))
+        self.sorter.sort(keys, /* segment_count */ 1, rarer_count)?;
+        let blocks = kernels.count_pairs.blocks_for(rows - rarer_count, 1);
+        kernels.count_pairs.launch((blocks, 1), (keys, rarer_count as u32, rows as u32, tally))
     }
 
-    fn tally(&self, is_train: bool, points: u64) -> MetricSums {
-        let [negatives, positives] = self.labels[usize::from(is_train)].map(|count| count as u64);
+    fn decode(&self, is_train: bool, points: u64) -> MetricSums {
+        let [negatives, positives] = self.class_counts[usize::from(is_train)].map(|count| count as u64);
         // The kernel counts 2 for each pair in which the majority class ranks higher, and 1 for a tie. If that
         // class is the negatives, take the complement.
         let points = if positives < negatives { (2 * positives * negatives).saturating_sub(points) } else { points };
@@ -110,36 +111,39 @@ fn term(metric: Metric) -> MetricTerm {
     }
 }
 
-fn first_word(state: &State, is_train: bool) -> usize {
+/// Where the training or the validation tallies start in `State::status`.
+fn first_tally_word(state: &State, is_train: bool) -> usize {
     CLOCK_WORDS + usize::from(!is_train) * state.spec.metrics.len() * TALLY_WORDS
 }
 
-/// Unless `sorts_rows`, the metrics that need sorted rows are skipped.
+/// Launches the kernels that accumulate every metric, on the training and the validation rows. Unless `sorts_rows`, the
+/// metrics that need sorted rows are skipped.
 pub fn tally(state: &State, sorts_rows: bool) -> Result<()> {
     let (kernels, context, metrics) = (&state.kernels, state.context(), &state.spec.metrics);
     // Each metric's `MetricTerm` is packed into 4 bits, the first metric lowest. An objective with any metric to
     // sum has at most four metrics, so the codes fit.
     let codes = metrics.iter().rev().fold(0u32, |codes, &metric| codes << 4 | term(metric) as u32);
-    let sums = metrics.iter().filter(|metric| !metric.needs_sorting()).count();
+    let summed_metric_count = metrics.iter().filter(|metric| !metric.needs_sorting()).count();
     let sum_terms = if state.uses_specialised_kernels() { &kernels.sum_plain_terms } else { &kernels.sum_terms };
     let auc_position = state.auc_counter.as_ref().map_or(metrics.len(), |counter| counter.position);
     for is_train in [true, false].into_iter().filter(|&is_train| state.labels(is_train).row_count() > 0) {
-        let tally = |position: usize| state.status.at(first_word(state, is_train) + position * TALLY_WORDS).cast();
+        let tally_at =
+            |position: usize| state.status.at(first_tally_word(state, is_train) + position * TALLY_WORDS).cast();
         let rows = state.labels(is_train).row_count() as u32;
-        kernels.open_tallies.launch((metrics.len(), 1), (context, auc_position as u32, tally(0), rows))?;
-        for page in state.pages(is_train).filter(|_| sums > 0) {
-            let blocks = sum_terms.blocks_for((page.row_count as usize).div_ceil(ROWS_PER_THREAD), sums);
-            sum_terms.launch((blocks, metrics.len()), (context, page, codes, tally(0)))?;
+        kernels.open_tallies.launch((metrics.len(), 1), (context, auc_position as u32, tally_at(0), rows))?;
+        for page in state.pages(is_train).filter(|_| summed_metric_count > 0) {
+            let blocks = sum_terms.blocks_for((page.row_count as usize).div_ceil(ROWS_PER_THREAD), summed_metric_count);
+            sum_terms.launch((blocks, metrics.len()), (context, page, codes, tally_at(0)))?;
         }
         if !sorts_rows {
             continue;
         }
         if let Some(counter) = &state.auc_counter {
-            counter.count_pairs(state, is_train, tally(auc_position))?;
+            counter.count_pairs(state, is_train, tally_at(auc_position))?;
         }
-        if let Some(order) = &state.margin_sorter {
-            let ordered = (0..metrics.len()).filter(|&at| at != auc_position && metrics[at].needs_sorting());
-            order.tally(state, is_train, ordered.map(|at| (at, tally(at))))?;
+        if let Some(margin_sorter) = &state.margin_sorter {
+            let sorted_metrics = (0..metrics.len()).filter(|&at| at != auc_position && metrics[at].needs_sorting());
+            margin_sorter.tally(state, is_train, sorted_metrics.map(|at| (at, tally_at(at))))?;
         }
     }
     Ok(())
@@ -147,13 +151,13 @@ pub fn tally(state: &State, sorts_rows: bool) -> Result<()> {
 
 /// Decodes the training or the validation tallies from a host copy of `State::status`.
 pub fn read(state: &State, status: &[u64], is_train: bool) -> Vec<MetricSums> {
-    let tally = |(position, (&divisor, words)): (usize, (&f64, &[u64]))| match &state.auc_counter {
-        Some(counter) if position == counter.position => counter.tally(is_train, words[0]),
+    let decode = |(position, (&divisor, words)): (usize, (&f64, &[u64]))| match &state.auc_counter {
+        Some(counter) if position == counter.position => counter.decode(is_train, words[0]),
         _ => {
             let bucket = |at: usize| u128::from(words[2 * at]) + (u128::from(words[2 * at + 1]) << 32);
             MetricSums::Sum { total: Box::new(ExactSum(std::array::from_fn(bucket))), divisor }
         }
     };
-    let words = status[first_word(state, is_train)..].chunks(TALLY_WORDS);
-    state.labels(is_train).divisors.iter().zip(words).enumerate().map(tally).collect()
+    let words = status[first_tally_word(state, is_train)..].chunks(TALLY_WORDS);
+    state.labels(is_train).divisors.iter().zip(words).enumerate().map(decode).collect()
 }

@@ -25,14 +25,16 @@ pub struct SortedRowsView {
     labels: LabelsView,
     query_of_row: ConstPtr<u32>,
     query_starts: ConstPtr<u32>,
-    /// NDCG's discount for each rank.
+    /// NDCG's discount for each position in a ranking.
     discounts: ConstPtr<f32>,
     /// By sorted position: the sort key in the high 32 bits, and the row in the low 32.
     keys: Ptr<u64>,
-    /// With queries: the margins by row, and each margin with its label by sorted position.
+    /// With queries: the margins, in row order.
     margins: Ptr<f32>,
+    /// With queries: `[margin, label]` for each sorted position.
     ranked: Ptr<[f32; 2]>,
-    /// Without queries: by sorted position, the running integer weights of the negatives and of the positives.
+    /// Without queries: by sorted position, the cumulative sums of the integer weights of the negatives and of the
+    /// positives.
     cumulative_weights: Ptr<[u64; 2]>,
     first_row: u32,
     row_count: u32,
@@ -58,7 +60,7 @@ impl MarginSorter {
         let Some(sizes) = MarginSorterSizes::new(problem_size) else { return Ok(None) };
         Ok(Some(Self {
             keys: gpu.sized(sizes.keys)?,
-            sorter: Sorter::new(gpu, Purpose::Metrics, 1, sizes.keys.len)?,
+            sorter: Sorter::new(gpu, Purpose::Metrics, /* segment_count */ 1, sizes.keys.len)?,
             margins: gpu.sized(sizes.margins)?,
             ranked: gpu.sized(sizes.ranked)?,
             ideal_dcgs: gpu.filled(sizes.ideal_dcgs, &labels.ideal_dcgs)?,
@@ -69,39 +71,41 @@ impl MarginSorter {
         }))
     }
 
-    /// Writes each training row's LambdaRank gradient and hessian to its page's `precomputed`.
+    /// Writes each training row's LambdaRank gradient and hessian to the `precomputed` array of the page (block of
+    /// rows) that holds it.
     pub fn compute_lambda_gradients(&self, state: &State) -> Result<()> {
         let kernels = &state.kernels;
-        let (order, lambdas, lambda_sums) = (
+        let (sorted_rows, lambdas, lambda_sums) = (
             self.sort(state, /* is_train */ true, /* is_for_gradients */ true)?,
             self.lambdas.at(0),
             self.lambda_sums.at(0),
         );
         self.lambda_sums.fill(0..self.lambda_sums.len(), 0)?;
         // One thread per row rather than a strided loop, so that one long query does not delay the others.
-        let block_count = order.row_count.div_ceil(kernels.sum_lambdas.threads) as usize;
-        kernels.sum_lambdas.launch((block_count, 1), (order, self.ideal_dcgs.at(0), lambdas, lambda_sums))?;
+        let block_count = sorted_rows.row_count.div_ceil(kernels.sum_lambdas.threads) as usize;
+        kernels.sum_lambdas.launch((block_count, 1), (sorted_rows, self.ideal_dcgs.at(0), lambdas, lambda_sums))?;
         let kernel = &kernels.scatter_lambdas;
-        state
-            .training_pages()
-            .try_for_each(|page| kernel.launch(grid_for(kernel, order.row_count), (order, page, lambdas, lambda_sums)))
+        state.training_pages().try_for_each(|page| {
+            kernel.launch(grid_for(kernel, sorted_rows.row_count), (sorted_rows, page, lambdas, lambda_sums))
+        })
     }
 
-    /// Accumulates some metrics. `tallies` gives each one's position and the address of its sums.
+    /// Accumulates metrics that need sorted rows. `tallies` gives each one's position in the list of metrics, and the
+    /// address of its accumulator.
     pub fn tally(
         &self,
         state: &State,
         is_train: bool,
         tallies: impl Iterator<Item = (usize, Ptr<DeviceTally>)>,
     ) -> Result<()> {
-        let (kernels, labels, order) =
+        let (kernels, labels, sorted_rows) =
             (&state.kernels, state.labels(is_train), self.sort(state, is_train, /* is_for_gradients */ false)?);
         if labels.query_count() == 0 {
             let chunk_rows =
                 labels.row_count().div_ceil(MAX_CHUNKS).next_multiple_of(kernels.sum_chunk_weights.threads as usize);
             for kernel in [&kernels.sum_chunk_weights, &kernels.accumulate_weights] {
                 let chunk_count = labels.row_count().div_ceil(chunk_rows);
-                kernel.launch((chunk_count, 1), (order, chunk_rows as u32, self.chunk_totals.at(0)))?;
+                kernel.launch((chunk_count, 1), (sorted_rows, chunk_rows as u32, self.chunk_totals.at(0)))?;
             }
         }
         for (position, tally) in tallies {
@@ -110,19 +114,23 @@ impl MarginSorter {
                 let (kernel, queries, ideal_scores) =
                     (&kernels.score_queries, labels.query_count() as u32, labels.ideal_scores[position].at(0));
                 let is_ndcg = u32::from(measure == Measure::Ndcg);
-                kernel.launch(grid_for(kernel, queries), (order, ideal_scores, queries, is_ndcg, k, tally))?;
+                kernel.launch(grid_for(kernel, queries), (sorted_rows, ideal_scores, queries, is_ndcg, k, tally))?;
             } else {
                 let kernel = &kernels.sum_curve_area;
-                kernel.launch(grid_for(kernel, order.row_count), (order, u32::from(metric == Metric::Auc), tally))?;
+                kernel.launch(
+                    grid_for(kernel, sorted_rows.row_count),
+                    (sorted_rows, u32::from(metric == Metric::Auc), tally),
+                )?;
             }
         }
         Ok(())
     }
 
     /// Sorts by margin. If there are queries, a second, stable sort by query then groups each query's rows.
+    /// `is_for_gradients` only decides which phase the time is charged to.
     fn sort(&self, state: &State, is_train: bool, is_for_gradients: bool) -> Result<SortedRowsView> {
         let (kernels, labels) = (&state.kernels, state.labels(is_train));
-        let order = SortedRowsView {
+        let sorted_rows = SortedRowsView {
             labels: labels.view(labels.first_row),
             query_of_row: labels.query_of_row.at(0),
             query_starts: labels.query_starts.at(0),
@@ -136,16 +144,16 @@ impl MarginSorter {
         };
         let (kernel, clock) = (&kernels.key_by_margin, state.clock());
         for page in state.pages(is_train) {
-            kernel.launch(grid_for(kernel, page.row_count), (order, page, clock, u32::from(is_for_gradients)))?;
+            kernel.launch(grid_for(kernel, page.row_count), (sorted_rows, page, clock, u32::from(is_for_gradients)))?;
         }
-        self.sorter.sort_by_bits(order.keys, 1, labels.row_count(), 32..64)?;
+        self.sorter.sort_by_bits(sorted_rows.keys, /* segment_count */ 1, labels.row_count(), 32..64)?;
         if labels.query_count() > 0 {
-            kernels.key_by_query.launch(grid_for(&kernels.key_by_query, order.row_count), (order,))?;
+            kernels.key_by_query.launch(grid_for(&kernels.key_by_query, sorted_rows.row_count), (sorted_rows,))?;
             let bits = if labels.query_count() <= 1 << 16 { 32..48 } else { 32..64 };
-            self.sorter.sort_by_bits(order.keys, 1, labels.row_count(), bits)?;
-            kernels.gather_ranked.launch(grid_for(&kernels.gather_ranked, order.row_count), (order,))?;
+            self.sorter.sort_by_bits(sorted_rows.keys, /* segment_count */ 1, labels.row_count(), bits)?;
+            kernels.gather_ranked.launch(grid_for(&kernels.gather_ranked, sorted_rows.row_count), (sorted_rows,))?;
         }
-        Ok(order)
+        Ok(sorted_rows)
     }
 }
 

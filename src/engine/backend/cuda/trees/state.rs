@@ -240,8 +240,8 @@ impl State {
             constraints: ConstraintsView {
                 monotone_slopes: self.monotone_slopes.at(0),
                 interaction_groups: self.interaction_groups.at(0),
-                max_delta_step: constraints.longest_step,
-                max_sampled_draw: constraints.highest_draw,
+                max_delta_step: constraints.max_delta_step,
+                max_sampled_draw: constraints.max_sampled_draw,
                 group_words: constraints.group_words as u32,
                 is_bounded: constraints.is_bounded().into(),
             },

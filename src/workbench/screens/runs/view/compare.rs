@@ -28,16 +28,18 @@ struct TableRow {
     best: Vec<usize>,
 }
 
-/// Returns how far the table can scroll.
+/// Draws the verdicts and warnings, the chart and the table. Returns the table's largest scroll offset.
 pub fn draw(buffer: &mut Buffer, area: Rect, compare: &Compare, has_colour: bool, zones: &mut ClickZones) -> usize {
     let mut warnings = text::warnings(&compare.comparison.warnings, area.width - 2);
+    // `!` is the key that shows the lines that are cut.
     text::shorten(&mut warnings, usize::from(area.height) / 10, '!', area.width - 2);
     let mut verdicts = verdicts(compare, area.width - 2);
     text::shorten(&mut verdicts, usize::from(area.height) / 7, '!', area.width - 2);
     warnings.splice(..0, verdicts);
     let table_rows = table_rows(compare);
-    let table = (table_rows.len() as u16 + 3).min(area.height * 9 / 20);
-    let heights = [Constraint::Length(warnings.len() as u16), Constraint::Fill(1), Constraint::Length(table)];
+    // The panel's borders and the heading take 3 lines.
+    let table_height = (table_rows.len() as u16 + 3).min(area.height * 9 / 20);
+    let heights = [Constraint::Length(warnings.len() as u16), Constraint::Fill(1), Constraint::Length(table_height)];
     let [top, chart, table] = area.layout(&Layout::vertical(heights));
     RowWriter::new(buffer, top.inner(Margin::new(1, 0))).lines(warnings);
     draw_chart(buffer, chart, compare, has_colour, zones);
@@ -57,7 +59,7 @@ fn verdicts(compare: &Compare, width: u16) -> Vec<Line<'static>> {
 }
 
 /// Each run's verdict against the first, and the difference with its 95 % interval.
-fn differences(compare: &Compare) -> Vec<TableRow> {
+fn difference_rows(compare: &Compare) -> Vec<TableRow> {
     let differences = &compare.comparison.differences;
     let table_row = |name: &str, cell: fn(&RunDifference) -> Option<String>| {
         let cells = differences.iter().map(|difference| cell(difference).unwrap_or_default());
@@ -75,51 +77,52 @@ fn differences(compare: &Compare) -> Vec<TableRow> {
     table_rows
 }
 
-fn letter(index: usize) -> char {
+fn run_letter(index: usize) -> char {
     char::from(b'A' + (index % 26) as u8)
 }
 
-fn colour(index: usize) -> Color {
+fn run_colour(index: usize) -> Color {
     theme::SERIES[index % theme::SERIES.len()]
 }
 
 fn draw_chart(buffer: &mut Buffer, area: Rect, compare: &Compare, has_colour: bool, zones: &mut ClickZones) {
     let viewport = &compare.viewport;
-    let Some(&(part, metric)) = compare.charts().get(viewport.metric) else {
+    let Some(&(data_split, metric)) = compare.charts().get(viewport.metric) else {
         let inside = theme::panel(buffer, area, "Curves", "");
         return text::notice(buffer, inside, vec![muted("None of these runs has a score yet.").into()]);
     };
     let has_folds = compare.comparison.configs.get(compare.focused_run).is_some_and(|config| config.split.folds > 0);
-    let part_name = match part {
+    let split_name = match data_split {
         DataSplit::Valid if has_folds => "last fold's",
         DataSplit::Valid => "valid",
         _ => "train",
     };
-    let title = format!("{part_name} {}", metric.name());
+    let title = format!("{split_name} {}", metric.name());
     // Only the curves that can be compared with the focused run's are drawn.
     let is_comparable = |index: usize| compare.comparison.are_comparable(index, compare.focused_run, metric);
     // A tuned run's journal has the curve of its first trial, not of its final ensemble.
     let is_drawn = |index: usize| is_comparable(index) && !compare.runs[index].record.has_untuned_curves();
     let detail = curves::details(viewport, Some(metric), None, area.width.saturating_sub(title.len() as u16 + 7));
     let inside = theme::panel(buffer, area, &title, &detail);
-    let position = |run: &crate::workbench::screens::live::state::RunView| {
+    let metric_position = |run: &crate::workbench::screens::live::state::RunView| {
         run.metrics().iter().position(|run_metric| *run_metric == metric)
     };
     let run_curves = compare.runs.iter().enumerate().map(|(index, run)| Curve {
-        points: position(run)
+        points: metric_position(run)
             .filter(|_| is_drawn(index))
-            .map(|position| run.points(part, position, viewport))
+            .map(|position| run.points(data_split, position, viewport))
             .unwrap_or_default(),
-        colour: colour(index),
+        colour: run_colour(index),
         is_dashed: !has_colour && index != compare.focused_run,
         best: run.best_x(viewport),
-        letter: Some(letter(index)),
+        letter: Some(run_letter(index)),
     });
     let run_curves: Vec<_> = run_curves.collect();
     let focused_run = &compare.runs[compare.focused_run];
-    let value = position(focused_run).and_then(|position| *focused_run.ready.as_ref()?.baseline.get(position)?);
+    let value =
+        metric_position(focused_run).and_then(|position| *focused_run.ready.as_ref()?.baseline.get(position)?);
     let name = summary::baseline_name(&focused_run.record, metric);
-    let baseline = value.filter(|_| part == DataSplit::Valid).map(|value| Baseline {
+    let baseline = value.filter(|_| data_split == DataSplit::Valid).map(|value| Baseline {
         name,
         mark: "┄",
         colour: theme::GREY,
@@ -140,7 +143,7 @@ fn draw_chart(buffer: &mut Buffer, area: Rect, compare: &Compare, has_colour: bo
         };
         let value_text = point.map_or(no_curve_text.to_owned(), |point| curves::figure(point.1));
         vec![
-            coloured(format!("{mark} {} ", letter(index)), curve.colour),
+            coloured(format!("{mark} {} ", run_letter(index)), curve.colour),
             strong(text::left(&value_text, 7.max(value_text.len()))),
         ]
     });
@@ -153,6 +156,7 @@ fn draw_chart(buffer: &mut Buffer, area: Rect, compare: &Compare, has_colour: bo
             .take((inside.height / 5).max(1).into())
             .collect(),
     );
+    // The focused run is drawn last, on top of the others.
     let mut draw_order: Vec<_> = run_curves.iter().collect();
     draw_order[compare.focused_run..].rotate_left(1);
     zones.add_plot(curves::draw(
@@ -165,7 +169,8 @@ fn draw_chart(buffer: &mut Buffer, area: Rect, compare: &Compare, has_colour: bo
     ));
 }
 
-/// Each run's first score, the settings that differ, their time and memory, and then the rest.
+/// The table's rows, in this order: each run's first score, the settings that differ, the runs' time and memory, and
+/// then the rest.
 fn table_rows(compare: &Compare) -> Vec<TableRow> {
     let results = compare.comparison.result_rows().into_iter().filter(|row| row.label != "name");
     let mut table_rows: Vec<_> = results
@@ -173,31 +178,32 @@ fn table_rows(compare: &Compare) -> Vec<TableRow> {
         .collect();
     let scores = compare.comparison.score_rows();
     let is_score = |table_row: &TableRow| scores.iter().any(|row| row.label == table_row.name);
-    let is_primary = |table_row: &TableRow| {
-        let first_of = |run: usize| scores.iter().find(|row| row.values[run].is_some());
-        (0..compare.runs.len()).filter_map(first_of).any(|row| row.label == table_row.name)
+    let is_first_score = |table_row: &TableRow| {
+        let first_score_of = |run: usize| scores.iter().find(|row| row.values[run].is_some());
+        (0..compare.runs.len()).filter_map(first_score_of).any(|row| row.label == table_row.name)
     };
     // The split and the out-of-time score stay beside the validation score.
     let out_of_time_label = scores.iter().find(|row| row.label.starts_with("latest ")).map(|row| row.label.as_str());
     let is_primary = |table_row: &TableRow| {
-        is_primary(table_row) || table_row.name == "split" || Some(table_row.name.as_str()) == out_of_time_label
+        is_first_score(table_row) || table_row.name == "split" || Some(table_row.name.as_str()) == out_of_time_label
     };
     table_rows.sort_by_key(|table_row| (!is_primary(table_row), !is_score(table_row)));
-    let mut rest = table_rows.split_off(table_rows.iter().filter(|table_row| is_primary(table_row)).count());
-    rest.sort_by_key(|table_row| !matches!(table_row.name.as_str(), "training time" | "peak memory" | "rounds kept"));
+    let mut other_rows = table_rows.split_off(table_rows.iter().filter(|table_row| is_primary(table_row)).count());
+    other_rows
+        .sort_by_key(|table_row| !matches!(table_row.name.as_str(), "training time" | "peak memory" | "rounds kept"));
     let after_score = table_rows.len().min(1);
-    table_rows.splice(after_score..after_score, differences(compare));
+    table_rows.splice(after_score..after_score, difference_rows(compare));
     table_rows.extend(compare.comparison.settings.iter().map(|setting| TableRow {
         name: setting.key.to_owned(),
         style: theme::PLAIN.fg(theme::PURPLE),
         cells: setting.values.iter().map(|value| Vec::from_iter(value.lines().map(str::trim)).join(" ")).collect(),
         best: Vec::new(),
     }));
-    table_rows.extend(rest);
+    table_rows.extend(other_rows);
     table_rows
 }
 
-/// The verdicts, the warnings and the differing settings, without truncation.
+/// The text of the page that `!` opens: the verdicts, the warnings and the differing settings, without truncation.
 pub fn page(compare: &Compare, width: u16) -> Vec<Line<'static>> {
     let mut lines = verdicts(compare, width);
     lines.extend(text::warnings(&compare.comparison.warnings, width));
@@ -205,14 +211,15 @@ pub fn page(compare: &Compare, width: u16) -> Vec<Line<'static>> {
         lines.push(strong(setting.key).into());
         for (index, (run, value)) in compare.runs.iter().zip(&setting.values).enumerate() {
             let (label, value) =
-                (format!("{} {}", letter(index), run.record.id), if value.is_empty() { "–" } else { value });
-            lines.extend(text::labelled(&label, colour(index).into(), 9, value, width));
+                (format!("{} {}", run_letter(index), run.record.id), if value.is_empty() { "–" } else { value });
+            lines.extend(text::labelled(&label, run_colour(index).into(), 9, value, width));
         }
     }
     lines.extend(lines.is_empty().then(|| "These runs have the same data, split and settings.".into()));
     lines
 }
 
+/// Returns the largest scroll offset.
 fn draw_table(
     buffer: &mut Buffer,
     area: Rect,
@@ -237,12 +244,12 @@ fn draw_table(
     let inside = theme::panel(buffer, area, "Side by side", &detail);
     let mut heading = Line::from(" ".repeat(name_width));
     for index in visible_runs.clone() {
-        let (run, style) = (&compare.runs[index].record, theme::STRONG.fg(colour(index)));
+        let (run, style) = (&compare.runs[index].record, theme::STRONG.fg(run_colour(index)));
         zones.add(
             Rect { x: inside.x + heading.width() as u16, width: width as u16, ..inside },
             Click::ComparedRun(index),
         );
-        let name = text::left(&format!("{} {} {}", letter(index), run.id, run.name), width - 1);
+        let name = text::left(&format!("{} {} {}", run_letter(index), run.id, run.name), width - 1);
         heading.extend([
             Span::styled(name, if index == compare.focused_run { style.reversed() } else { style }),
             " ".into(),

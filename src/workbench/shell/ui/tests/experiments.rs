@@ -3,12 +3,14 @@
 use super::*;
 
 fn assert_shows(state: &State, size: (u16, u16), expected: &[&str]) {
-    let screen = render(state, size, true).to_string();
+    let screen = render(state, size, /* has_colour */ true).to_string();
     assert!(expected.iter().all(|text| screen.contains(text)), "{expected:?}\n{screen}");
 }
 
 #[test]
 fn runs_sweeps_and_the_queue() {
+    // The strings are key presses: `G` goes to the last row, `j` and `k` move down and up, Space selects, Enter opens,
+    // and `Q` shows the queue.
     assert_screen_snapshot("runs_selected", &runs_screen_after("Gk k"), SMALL);
     assert_screen_snapshot("sweep", &runs_screen_after("jj\nj"), SMALL);
     assert_screen_snapshot("queue", &runs_screen_after("Q"), SMALL);
@@ -18,6 +20,7 @@ fn runs_sweeps_and_the_queue() {
 fn scores_on_different_rows_are_separated_with_a_warning() {
     let expected = ["the split differs (seed)", "valid rmse (seed 1)", "valid rmse (seed 0)", "B not comparable"];
     assert_shows(&comparison_state_with_seed(1), SMALL, &expected);
+    // ◆ marks the best score, which only comparable runs have.
     assert!(!render(&comparison_state_with_seed(1), SMALL, true).to_string().contains("15.250 ◆"));
     assert_shows(&comparison_state(), SMALL, &["15.250 ◆"]);
 }
@@ -25,11 +28,13 @@ fn scores_on_different_rows_are_separated_with_a_warning() {
 #[test]
 fn a_comparison_has_the_settings_that_differ() {
     assert_screen_snapshot("compare", &comparison_state(), SMALL);
+    // `n` focuses the next run, and `b` moves the cursor to its best round.
     assert_shows(&after(comparison_state(), [], "nb"), LARGE, &["at round 250", "A –", "B 16.760", "model.max_depth"]);
 }
 
 #[test]
-fn the_cursor_reads_the_curves_and_the_memory_of_its_round() {
+fn the_plot_cursor_shows_the_scores_and_memory_at_its_round() {
+    // A click's position is a fraction of the plot's width, which spans 300 rounds. `W` smooths the curves.
     let state = after(live_state(), [Event::Click(Click::PlotPosition(0.2))], "");
     assert_shows(&state, SMALL, &["at round 61", "train 20.989", "as of round 60"]);
     assert_shows(
@@ -54,12 +59,15 @@ fn splits_folds_and_test_scores_are_shown() {
     record.metrics.test = serde_json::from_value(scores(17.25)).unwrap();
     let state = after(with_runs(vec![record]), [], "\n");
     assert_shows(&state, SMALL, &["rmse 16.000 ± 0.50000", "test rmse 17.250"]);
+    // `I` opens the run's details.
     assert_shows(&after(state, [], "I"), LARGE, &["2024-07-01 to 2024-09-30, 8 positives", "fold 1", "rmse 16.500"]);
 }
 
 #[test]
 fn a_click_lands_on_what_is_drawn_there() {
     let mut state = runs_screen_after("");
+    // Each case is the text to click and the focus afterwards. The first click moves to the sweep's row, and the second
+    // opens it.
     for (text, focus) in
         [("s001", Focus::Runs), ("s001", Focus::Sweep), ("2 Setup", Focus::Form), ("? help", Focus::Page)]
     {
@@ -85,6 +93,7 @@ fn every_symbol_has_an_ascii_substitute() {
         after(live_state(), [], "6"),
     ];
     for mut state in screens {
+        // A symbol with no ASCII substitute would be drawn as `?`.
         let question_mark_count = |state: &State| render(state, LARGE, true).to_string().matches('?').count();
         let before = question_mark_count(&state);
         state.display_options.is_ascii = true;

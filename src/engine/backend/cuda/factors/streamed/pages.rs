@@ -1,7 +1,8 @@
-//! Cuts the larger side's rows into pages, and packs each page's arrays. This needs no GPU.
+//! For streamed ALS, cuts the rows of the larger side (the users or the items, whichever are more numerous) into pages,
+//! and packs each page's arrays. A page is a range of rows that is copied to the GPU as a unit. This needs no GPU.
 //!
-//! A page has its pairs twice: grouped by its own rows, to solve those rows, and grouped by the smaller side's rows, to
-//! add the page's part of their sums.
+//! A page stores its user-item pairs twice: grouped by its own rows, to solve those rows, and grouped by the smaller
+//! side's rows, to add the page's contribution to those rows' sums.
 
 use std::cmp::Reverse;
 use std::ops::Range;
@@ -20,15 +21,16 @@ use crate::engine::recommenders::transpose::transpose;
 /// The alignment in bytes of a page on the device, and of each of its arrays.
 pub const ALIGNMENT: usize = 128;
 
-/// When the fixed side is streamed: some of one row's pairs in one page.
+/// For a row of the smaller side: some or all of its pairs in one page. `begin` and `length` are their range in the
+/// arrays of a [`SegmentsView`].
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct RowSegment {
     begin: u32,
     length: u32,
     row: u32,
-    /// Its index among the partial sums. That is `row` if the segment has all the row's pairs in this page, and
-    /// otherwise an index past the last row.
+    /// The index of the partial sum that the segment writes. That is `row` if the segment has all the row's pairs in
+    /// this page, and otherwise an index past the last row.
     output: u32,
 }
 
@@ -46,13 +48,14 @@ pub struct Page {
     pub rows: Range<usize>,
     pub by_small_side: SegmentsView,
     pub by_large_side: RowsView,
-    /// The byte offsets at which each of those two sets of arrays begins. The first is also the size of the factors.
+    /// The byte offset of `by_small_side`'s arrays, which is also the size of the factors.
     pub by_small_side_offset: usize,
+    /// The byte offset of `by_large_side`'s arrays.
     pub by_large_side_offset: usize,
     pub total_bytes: usize,
 }
 
-/// The range of rows in each page.
+/// The range of rows in each page. A page ends with the row that brings it to at least `paging.page_bytes`.
 pub fn page_rows(paging: &Paging, pairs: &SparseRows) -> Vec<Range<usize>> {
     let next_page = |previous_page: &Range<usize>| {
         let (first, remaining_rows) = (previous_page.end, pairs.rows() - previous_page.end);
@@ -70,19 +73,19 @@ pub fn page_rows(paging: &Paging, pairs: &SparseRows) -> Vec<Range<usize>> {
 
 /// Lays out the page for `rows`, and returns it with all its bytes after the factors.
 pub fn pack(paging: &Paging, side: &AlsSide, rows: Range<usize>) -> (Page, Vec<u8>) {
-    let (all_pairs, first) = (&side.pairs, side.pairs.starts[rows.start]);
-    let pairs = first as usize..all_pairs.starts[rows.end] as usize;
+    let (all_pairs, first_pair) = (&side.pairs, side.pairs.starts[rows.start]);
+    let pair_range = first_pair as usize..all_pairs.starts[rows.end] as usize;
     let page_pairs = SparseRows {
         columns: all_pairs.columns,
-        starts: all_pairs.starts[rows.start..=rows.end].iter().map(|start| start - first).collect(),
-        indices: all_pairs.indices[pairs.clone()].to_vec(),
-        values: all_pairs.values[pairs].to_vec(),
+        starts: all_pairs.starts[rows.start..=rows.end].iter().map(|start| start - first_pair).collect(),
+        indices: all_pairs.indices[pair_range.clone()].to_vec(),
+        values: all_pairs.values[pair_range].to_vec(),
     };
     let transposed = transpose(&page_pairs);
     let RowGroups { short, long, pieces, .. } = RowGroups::new(&page_pairs, RowLimits::WITHOUT_TENSOR_CORES);
     let (segments, split_rows) = cut_into_segments(&transposed);
 
-    let factor_bytes = (4 * paging.width * rows.len()).next_multiple_of(ALIGNMENT);
+    let factor_bytes = (size_of::<f32>() * paging.width * rows.len()).next_multiple_of(ALIGNMENT);
     let mut writer =
         PageWriter { first_byte: factor_bytes, bytes: Vec::with_capacity(paging.buffer_bytes() - factor_bytes) };
     let by_small_side = SegmentsView {
@@ -115,7 +118,7 @@ pub fn pack(paging: &Paging, side: &AlsSide, rows: Range<usize>) -> (Page, Vec<u
 }
 
 /// Cuts each row's pairs into segments, and lists the rows that have several. The segments are sorted longest first, so
-/// that those in one warp end together.
+/// that the segments in one warp take about the same time.
 fn cut_into_segments(pairs: &SparseRows) -> (Vec<RowSegment>, Vec<LongRow>) {
     let (mut segments, mut split_rows, mut next_output) = (Vec::new(), Vec::new(), pairs.rows() as u32);
     for (row, range) in
@@ -156,13 +159,12 @@ impl PageWriter {
 }
 
 /// Chooses the pages that stay on the GPU within `available_bytes` bytes, and returns each one's byte offset. They are
-/// spread evenly among the streamed pages, so that PCIe copies continue while they are processed.
+/// spread evenly among the streamed pages, so that PCIe copies continue while the resident pages are processed.
 pub fn resident_offsets(page_bytes: &[usize], available_bytes: usize) -> Vec<Option<usize>> {
     let (total_bytes, mut seen_bytes, mut used_bytes) = (page_bytes.iter().sum::<usize>() as u128, 0, 0);
     let offset_of = |&bytes: &usize| {
         seen_bytes += bytes as u128;
-        // A page stays if the fraction of `available_bytes` used would not exceed the fraction of all bytes seen so
-        // far.
+        // A page stays if, with it, used_bytes / available_bytes ≤ seen_bytes / total_bytes.
         let stays = (used_bytes + bytes) as u128 * total_bytes <= available_bytes as u128 * seen_bytes;
         used_bytes += if stays { bytes } else { 0 };
         stays.then(|| used_bytes - bytes)
@@ -186,32 +188,33 @@ mod tests {
 
     #[test]
     fn pages_fit_their_buffers_and_hold_every_pair_once() {
-        for (rows, columns, width, chance) in
+        for (rows, columns, width, density_percent) in
             [(20_000, 3, 4, 90), (12_000, 700, 8, 1), (400, 400, 128, 100), (1, 1, 4, 100)]
         {
             // The first column is in nearly every row, and some rows have every column.
-            let has_pair =
-                |row: u64, column: u64| column == 0 || row % 1000 < 3 || mix(row << 16 | column) % 100 < chance;
+            let has_pair = |row: u64, column: u64| {
+                column == 0 || row % 1000 < 3 || mix(row << 16 | column) % 100 < density_percent
+            };
             let row = |row| {
                 (0..columns).filter(move |&column| has_pair(row, column)).map(move |column| (column as u32, row as f32))
             };
             let pairs = SparseRows::from_rows(columns as usize, (0..rows).map(row));
             let paging = Paging::new([pairs.rows(), pairs.columns], pairs.nonzeros(), ModelLayout::ImplicitAls, width);
             let side = AlsSide { pairs: Cow::Borrowed(&pairs), penalties: vec![1.0; pairs.rows()] };
-            let (mut pairs_by_column, page_state) = (vec![Vec::new(); pairs.columns], paging.page_state_sizes());
+            let (mut pairs_by_column, page_state_sizes) = (vec![Vec::new(); pairs.columns], paging.page_state_sizes());
             for rows in page_rows(&paging, &pairs) {
                 let (page, bytes) = pack(&paging, &side, rows.clone());
                 assert!(page.total_bytes <= paging.buffer_bytes() && rows.len() <= paging.max_rows());
-                assert!(page.by_large_side.long.len <= page_state.scalars.len / 2);
-                assert!(page.by_large_side.pieces.len <= page_state.partial_losses.len);
+                assert!(page.by_large_side.long.len <= page_state_sizes.scalars.len / 2);
+                assert!(page.by_large_side.pieces.len <= page_state_sizes.partial_losses.len);
                 let split_rows: Vec<LongRow> = read(&page, &bytes, page.by_small_side.split_rows);
                 for segment in read::<RowSegment>(&page, &bytes, page.by_small_side.segments) {
-                    let is_joined = |split_row: &LongRow| {
+                    let owns_output = |split_row: &LongRow| {
                         split_row.row == segment.row
                             && (split_row.first_piece..split_row.first_piece + split_row.piece_count)
                                 .contains(&segment.output)
                     };
-                    assert!((segment.output == segment.row) != split_rows.iter().any(is_joined));
+                    assert!((segment.output == segment.row) != split_rows.iter().any(owns_output));
                     assert!((segment.output as usize) < paging.small_state_sizes().partial_losses.len);
                     let (begin, len) = (segment.begin as usize, segment.length as usize);
                     let indices =

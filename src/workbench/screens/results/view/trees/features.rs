@@ -1,4 +1,4 @@
-//! Draws the features by importance, beside the effect of the one under the cursor.
+//! Draws the features by importance, beside the effect (mean SHAP contribution by value) of the one under the cursor.
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout, Rect};
@@ -19,11 +19,12 @@ const NO_SPLITS_MESSAGE: &str = "No tree has a split, so the model predicts a co
 const GAIN_WIDTH: usize = 7;
 const NUMBER_WIDTH: usize = 10;
 
-fn percent_text(gain: f64) -> String {
-    format!("{:.1} %", 100.0 * gain)
+fn percent_text(fraction: f64) -> String {
+    format!("{:.1} %", 100.0 * fraction)
 }
 
-pub fn draw_top(buffer: &mut Buffer, area: Rect, features: &[FeatureGain]) {
+/// Draws a bar for each of the features with the most gain, as many as fit.
+pub fn draw_top_features(buffer: &mut Buffer, area: Rect, features: &[FeatureGain]) {
     let mut features: Vec<_> = features.iter().collect();
     features.sort_by(|one, other| other.gain.total_cmp(&one.gain));
     features.truncate(area.height.into());
@@ -47,7 +48,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, model: &Mo
         return text::notice(buffer, inside, vec![NO_SPLITS_MESSAGE.into()]);
     };
     let [left, right] = area.layout(&Layout::horizontal([Constraint::Fill(1); 2]));
-    draw_list(buffer, left, analysis, zones);
+    draw_importance_list(buffer, left, analysis, zones);
     if analysis.shows_dependence && analysis.sample_analysis.is_some() {
         return draw_dependence(buffer, right, analysis, model, &current.feature);
     }
@@ -56,7 +57,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, model: &Mo
         Some((effects, effect)) => {
             let mut rows = RowWriter::new(buffer, inside);
             rows.line(muted(format!("on {}", model.margin_name(effects.output))));
-            draw_groups(&mut rows, &effect.groups);
+            draw_effect_groups(&mut rows, &effect.groups);
             theme::footnote(buffer, inside, &format!("mean SHAP of {}", units::counted(effects.rows as u64, "row")));
         }
         None => draw_placeholder(buffer, inside, analysis),
@@ -72,23 +73,23 @@ fn draw_dependence(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, mod
     rows.line(muted(format!("mean {}", model.prediction_name(analysis.output))));
 
     let column_format = ColumnFormat::of(points.iter().map(|point| point.prediction));
-    let centre = points.iter().map(|point| point.prediction).sum::<f64>() / points.len() as f64;
+    let mean_prediction = points.iter().map(|point| point.prediction).sum::<f64>() / points.len() as f64;
     let width = usize::from(inside.width);
     let label_width = (widest(points.iter().map(|point| brief(&point.value))) + 1).min(width / 2);
     let number_width = widest(points.iter().map(|point| column_format.format(point.prediction))) + 1;
     let room = width.saturating_sub(label_width + number_width);
-    let bars = DivergingBars::new(points.iter().map(|point| point.prediction - centre), room);
+    let bars = DivergingBars::new(points.iter().map(|point| point.prediction - mean_prediction), room);
     // If the points do not all fit, show a subset that is spread over the whole range.
     let shown_count = points.len().min(rows.remaining.height.into());
     for point in (0..shown_count).map(|line| &points[line * (points.len() - 1) / (shown_count - 1).max(1)]) {
         let mut line = Line::from(cell(&brief(&point.value), label_width));
-        line.extend(bars.bar(point.prediction - centre));
+        line.extend(bars.bar(point.prediction - mean_prediction));
         line.push_span(text::right(&column_format.format(point.prediction), number_width));
         rows.line(line);
     }
 }
 
-fn draw_list(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, zones: &mut ClickZones) {
+fn draw_importance_list(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, zones: &mut ClickZones) {
     let metric =
         analysis.permutation.as_ref().map_or_else(|| "score".to_owned(), |permutation| permutation.metric_name());
     let detail = match analysis.sort_measure {
@@ -97,15 +98,16 @@ fn draw_list(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, zones: &m
         ImportanceMeasure::Contribution => "by mean |SHAP|".to_owned(),
     };
     let inside = theme::panel(buffer, area, "Importance", &detail);
+    // Each column is a measure, its heading and its width.
     let mut columns = vec![(ImportanceMeasure::Gain, "gain", GAIN_WIDTH)];
-    let (permutation_column, contribution) = (
+    let (permutation_column, contribution_column) = (
         (ImportanceMeasure::Permutation, "shuffled", NUMBER_WIDTH),
         (ImportanceMeasure::Contribution, "|SHAP|", NUMBER_WIDTH),
     );
     match analysis.sort_measure {
         _ if analysis.failure.is_some() => {}
-        _ if inside.width >= 50 => columns.extend([permutation_column, contribution]),
-        ImportanceMeasure::Contribution => columns.push(contribution),
+        _ if inside.width >= 50 => columns.extend([permutation_column, contribution_column]),
+        ImportanceMeasure::Contribution => columns.push(contribution_column),
         _ => columns.push(permutation_column),
     }
     let room = usize::from(inside.width).saturating_sub(columns.iter().map(|column| column.2).sum());
@@ -135,9 +137,11 @@ fn draw_list(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, zones: &m
     theme::scroll_indicator(rows.buffer, inside, &visible_range, analysis.features.len());
     zones.add_rows(rows.remaining, visible_range.clone());
     for (index, gain) in visible_range.clone().zip(&analysis.features[visible_range]) {
-        let length = analysis.importance(gain, analysis.sort_measure).zip(largest).filter(|_| bar_width > 0);
-        let bar =
-            length.map(|(importance, largest)| bars::bar(importance.max(0.0) / largest, bar_width)).unwrap_or_default();
+        let importance_and_largest =
+            analysis.importance(gain, analysis.sort_measure).zip(largest).filter(|_| bar_width > 0);
+        let bar = importance_and_largest
+            .map(|(importance, largest)| bars::bar(importance.max(0.0) / largest, bar_width))
+            .unwrap_or_default();
         let mut line = vec![
             Span::raw(cell_distinctly(
                 &gain.feature,
@@ -164,7 +168,8 @@ fn draw_list(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, zones: &m
     }
 }
 
-fn draw_groups(rows: &mut RowWriter, groups: &[EffectGroup]) {
+/// Draws the mean SHAP contribution for each group of a feature's values.
+fn draw_effect_groups(rows: &mut RowWriter, groups: &[EffectGroup]) {
     let width = usize::from(rows.remaining.width);
     let count_width = if width >= 50 { 7 } else { 0 };
     let column_format = ColumnFormat::of(groups.iter().map(|group| group.contribution));

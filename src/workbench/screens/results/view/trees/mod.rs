@@ -128,7 +128,7 @@ fn draw_overview(buffer: &mut Buffer, area: Rect, record: &Record, state: &State
     let [middle, below] = rest.layout(&Layout::vertical([Constraint::Length(height), Constraint::Fill(1)]));
     let inside = theme::panel(buffer, middle, "Top features", "by % of the total gain");
     match analysis.model {
-        Some(_) => features::draw_top(buffer, inside, &analysis.features),
+        Some(_) => features::draw_top_features(buffer, inside, &analysis.features),
         None => draw_placeholder(buffer, inside, analysis),
     }
     zones.add(middle, Click::Key(KeyCode::Right));

@@ -1,4 +1,4 @@
-//! What `tune` tries on an interaction log: first a fixed list (the portfolio) of kinds and settings, and then a
+//! What `tune` tries on an interaction log: first a fixed list (the portfolio) of model kinds and settings, and then a
 //! coordinate search around the best trials of the best kinds.
 
 use serde_json::{Value, json};
@@ -11,13 +11,14 @@ const KIND: &str = "model.kind";
 const HALF_LIFE: &str = "data.half_life";
 const TRANSFORM: &str = "data.value_transform";
 
-/// Setting one of these does not limit the search to the configured kind, as setting any other in `[model]` does.
+/// If the user sets a key of `[model]`, the search is limited to the configured model kind. These keys are the
+/// exceptions.
 const SHARED_MODEL_KEYS: [&str; 2] = ["model.final_fit", "model.auto_defaults"];
 
 type NumericSettings = &'static [(&'static str, f64)];
 
-/// The likeliest winners come first, since the time may run out before the end of the list. A recommender that is not
-/// listed is tried after these, with its defaults.
+/// Each entry is a trial's name, its model kind and its settings. The likeliest winners come first, since the time may
+/// run out before the end of the list. A recommender that is not listed is tried after these, with its defaults.
 const PORTFOLIO: [(&str, ModelKind, NumericSettings); 12] = [
     ("als", ModelKind::Als, &[]),
     ("neighbors", ModelKind::Neighbors, &[]),
@@ -57,17 +58,18 @@ const STEP_RULES: [StepRule; 9] = [
 /// One in every this many steps of the search is taken from the second best kind.
 const RUNNER_UP_PERIOD: usize = 4;
 
-pub struct LogSpace<'a> {
+pub struct RecommenderSearchSpace<'a> {
     /// The config that every trial starts from. It has only the user's settings, those inherited from `model.init`, and
     /// the half-life that validation chose.
     base: Config,
     /// The keys that the user set, which never vary.
     fixed_keys: &'a [String],
+    /// Whether the interaction log has timestamps.
     has_times: bool,
     metric: Metric,
 }
 
-impl<'a> LogSpace<'a> {
+impl<'a> RecommenderSearchSpace<'a> {
     pub fn new(config: &Config, fixed_keys: &'a [String], has_times: bool, metric: Metric) -> Self {
         let mut base = config.clone();
         let is_inherited = |key: &str| config.model.init.is_some() && matches!(key, "model.factors" | "model.alpha");
@@ -82,7 +84,8 @@ impl<'a> LogSpace<'a> {
         let kind = kind_of(values).ok_or_else(|| Error::other("a trial of tune has no kind"))?;
         let mut config = self.base.clone();
         config.set_kind(kind, self.base.model.feedback);
-        // A baseline has its own defaults for these, and every trial must be scored alike.
+        // `set_kind` may change these, since a baseline model has its own defaults, but every trial must be scored
+        // alike.
         (config.eval.include_seen, config.data.half_life) = (self.base.eval.include_seen, self.base.data.half_life);
         config.with_values(values)
     }
@@ -90,10 +93,10 @@ impl<'a> LogSpace<'a> {
     /// The next trial, or `None` if every step from each kind's best trial has been tried. `resolve` fills in a config's
     /// automatic values.
     pub fn propose(&self, trials: &[TrialResult], resolve: &dyn Fn(&mut Config)) -> Option<Proposal> {
-        let is_new = |proposal: &Proposal| trials.iter().all(|trial| trial.values != proposal.values);
+        let is_untried = |proposal: &Proposal| trials.iter().all(|trial| trial.values != proposal.values);
         let mut portfolio =
             self.portfolio().into_iter().map(|(name, values)| Proposal { name, values, ..Proposal::default() });
-        if let Some(proposal) = portfolio.find(is_new) {
+        if let Some(proposal) = portfolio.find(is_untried) {
             return Some(proposal);
         }
         let mut best_per_kind = Vec::from_iter(trials.iter().filter(|trial| trial.score.is_some()));
@@ -110,7 +113,7 @@ impl<'a> LogSpace<'a> {
         best_per_kind.into_iter().find_map(|best_trial| {
             let mut config = self.config_of(&best_trial.values).ok()?;
             resolve(&mut config);
-            let untried_steps = self.steps_from(&best_trial.values, &config).into_iter().filter(is_new);
+            let untried_steps = self.steps_from(&best_trial.values, &config).into_iter().filter(is_untried);
             untried_steps.min_by_key(|proposal| self.count_evidence_against(proposal, trials))
         })
     }
@@ -134,7 +137,7 @@ impl<'a> LogSpace<'a> {
                 ModelKind::BuyAgain => self.base.eval.include_seen,
                 _ => true,
             };
-            if applies && settings.iter().all(|(key, _)| self.is_free(key)) {
+            if applies && settings.iter().all(|(key, _)| self.may_vary(key)) {
                 let mut values = values_of_kind(kind);
                 values.extend(settings.iter().map(|&(key, value)| (key.to_owned(), to_json_number(value))));
                 entries.push((name.to_owned(), values));
@@ -143,7 +146,7 @@ impl<'a> LogSpace<'a> {
         entries
     }
 
-    /// The trials that differ from `values` in one setting. `config` is their resolved config.
+    /// The trials that differ from `values` in one setting. `config` is the resolved config of `values`.
     fn steps_from(&self, values: &SettingMap, config: &Config) -> Vec<Proposal> {
         let mut changes: Vec<(&str, Direction, Value)> = Vec::new();
         if config.data.value.is_some() && !config.has_ratings() && self.base.data.value_transform == ValueTransform::Log
@@ -168,6 +171,7 @@ impl<'a> LogSpace<'a> {
             for (direction, next_value) in
                 [(Direction::Up, (current_value * factor).min(max_value)), (Direction::Down, current_value / factor)]
             {
+                // A float is rounded to three significant digits.
                 let next_value = if value.is_f64() {
                     format!("{next_value:.2e}").parse().unwrap_or(next_value)
                 } else {
@@ -187,11 +191,11 @@ impl<'a> LogSpace<'a> {
             let name = format!("{} {setting_name} {change}", config.model.kind.name());
             Proposal { name, values, step: Some(Step { key: key.to_owned(), direction }), best_first_loss: None }
         };
-        changes.into_iter().filter(|(key, ..)| self.is_free(key)).map(to_proposal).collect()
+        changes.into_iter().filter(|(key, ..)| self.may_vary(key)).map(to_proposal).collect()
     }
 
     /// Counts the trials of the proposal's kind that are evidence against its step: those that took the same step and
-    /// did not improve on that kind's earlier trials, and those that took the opposite step and did.
+    /// did not improve on that kind's earlier trials, and those that took the opposite step and did improve.
     fn count_evidence_against(&self, proposal: &Proposal, trials: &[TrialResult]) -> usize {
         let Some(step) = &proposal.step else { return 0 };
         let (mut count, mut best_loss) = (0, f64::INFINITY);
@@ -206,8 +210,7 @@ impl<'a> LogSpace<'a> {
         count
     }
 
-    /// Whether the search may vary this setting.
-    fn is_free(&self, key: &str) -> bool {
+    fn may_vary(&self, key: &str) -> bool {
         let is_set_by_init = key == "model.factors" && self.base.model.init.is_some();
         !is_set_by_init && self.fixed_keys.iter().all(|fixed_key| fixed_key != key)
     }
@@ -249,7 +252,12 @@ mod tests {
     fn a_step_that_helps_is_repeated_and_one_that_hurts_is_not() {
         let config = Config::defaults(ModelKind::Svd, Feedback::Implicit);
         let fixed_keys = ["model.kind".to_owned()];
-        let space = LogSpace::new(&config, &fixed_keys, false, Metric::Ranking(Measure::Ndcg, 10));
+        let space = RecommenderSearchSpace::new(
+            &config,
+            &fixed_keys,
+            /* has_times */ false,
+            Metric::Ranking(Measure::Ndcg, 10),
+        );
         let resolve = |config: &mut Config| {
             if config.model.factors == 0 {
                 config.model.factors = 16;
