@@ -17,7 +17,7 @@ impl Config {
     }
 
     /// Whether some rows of the training file are held out from training.
-    pub(super) fn holds_rows_out(&self) -> bool {
+    pub fn holds_rows_out(&self) -> bool {
         self.data.valid.is_none() && self.split.method != Some(SplitMethod::None)
     }
 

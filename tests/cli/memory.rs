@@ -19,6 +19,25 @@ fn plan_predicts_the_same_memory_as_the_run_and_trains_nothing() {
 }
 
 #[test]
+fn the_plan_covers_the_bins_and_fitted_features_of_every_fold_and_the_final_fit() {
+    let sandbox = Sandbox::new().with_real_defaults();
+    // Every `x` is distinct, so a fit on more rows has more bins. `y` follows a combination of `shop` and `day`.
+    let rows = (0..243_usize).map(|row| {
+        let (x, shop, day) = (row * 100 % 251, row % 9, row / 9 % 10);
+        format!("{x}.5,s{shop},d{day},{}.5\n", (shop + day) % 2 * 50 + row * 7919 % 41)
+    });
+    sandbox.write("sales.csv", "x,shop,day,y\n".to_owned() + &rows.collect::<String>());
+    for final_fit in [true, false] {
+        let flags = format!("sales.csv --target y --device cpu --set model.rounds=2 --set model.final_fit={final_fit}");
+        let planned = sandbox.json(&format!("plan {flags}"))["predicted_bytes"].as_u64().unwrap();
+        let run = sandbox.json(&format!("train {flags}"));
+        for field in ["peak_bytes", "predicted_bytes"] {
+            assert!(run["memory"][field].as_u64().unwrap() <= planned, "planned {planned}: {}", run["memory"]);
+        }
+    }
+}
+
+#[test]
 fn a_run_that_cannot_fit_exits_3_and_fits_with_any_of_its_advice() {
     let sandbox = Sandbox::new();
     let log_flags = "demo:msweb --user user --item item --set model.rounds=2 --set memory.budget=14MiB";

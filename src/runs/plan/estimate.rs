@@ -53,6 +53,9 @@ pub fn dimension_bounds(
         (DataDimensions::Table(half_sample), DataDimensions::Table(sample)) => [0, 1].map(|bound| {
             let file_rows = (sample.file_rows as f64 * file_scales[bound]).ceil() as usize;
             let sample = TableOutline { file_rows, ..sample.clone() };
+            // The other folds and the final fit also find category levels in the validation rows.
+            let all_rows_factor = sample.rows.all() as f64 / sample.rows.trained() as f64;
+            let growth = RowGrowth { scale: growth.scale * all_rows_factor, ..growth };
             DataDimensions::Table(table_bound(half_sample, &sample, unread_columns, growth, bound, |count, split| {
                 scaled(count, split)[bound]
             }))

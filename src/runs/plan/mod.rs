@@ -2,6 +2,7 @@
 
 mod advice;
 mod estimate;
+mod fits;
 mod host;
 mod outline;
 mod refusal;

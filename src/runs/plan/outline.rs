@@ -3,10 +3,10 @@
 
 use std::path::Path;
 
-use super::estimate;
+use super::{estimate, fits};
 use crate::config::{Config, DataConfig, Sampling};
 use crate::data::{self, ColumnType, LargeFile, ProgressFn, ReadOptions, RowCounts, Table};
-use crate::engine::backend::{DataDimensions, outline_table};
+use crate::engine::backend::DataDimensions;
 use crate::engine::recommenders::LogOutline;
 use crate::support::error::{Error, Result};
 
@@ -284,7 +284,7 @@ fn read_dimensions(config: &Config, on_progress: ProgressFn) -> Result<(DataDime
         let loaded = data::load_interactions(&config, on_progress)?;
         (DataDimensions::Log(LogOutline::of_run(&loaded)), loaded.rows)
     } else {
-        let loaded = data::load(&config, on_progress)?;
-        (DataDimensions::Table(outline_table(&loaded.dataset, &config.tree_params(), on_progress)?), loaded.rows)
+        let (table, rows) = fits::outline_every_fit(&config, on_progress)?;
+        (DataDimensions::Table(table), rows)
     })
 }

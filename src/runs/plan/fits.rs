@@ -1,0 +1,110 @@
+//! Outlines a table so that the outline covers every fit of a run: each fold, the out-of-time fit and the final fit.
+//!
+//! Each fit finds its bins and chooses its fitted features on its own training rows, so any of them may be the widest.
+
+use std::cmp::Reverse;
+
+use rustc_hash::FxHashMap;
+
+use crate::config::Config;
+use crate::data::{self, ProgressFn, RowCounts, UnsplitRows};
+use crate::engine::backend::outline_table;
+use crate::engine::trees::{ColumnOutline, TableOutline};
+use crate::support::error::{Error, Result};
+
+/// Returns the outline, and the row counts of the last fold. Of a sample, only the last fold is outlined, since its
+/// outline is extrapolated with wide margins.
+pub(super) fn outline_every_fit(config: &Config, on_progress: ProgressFn) -> Result<(TableOutline, RowCounts)> {
+    let params = config.tree_params();
+    if config.data.sampling.is_some() {
+        let sample = data::load(config, on_progress)?;
+        return Ok((outline_table(&sample.dataset, &params, on_progress)?, sample.rows));
+    }
+    let rows = UnsplitRows::read(config, on_progress)?;
+    let last_fold = rows.last_fold()?;
+    let (mut outline, row_counts) = (outline_table(&last_fold.dataset, &params, on_progress)?, last_fold.rows);
+    drop(last_fold);
+    for fold in 0..rows.folds() - 1 {
+        let fold_outline = outline_table(&rows.fold(fold)?.dataset, &params, on_progress)?;
+        cover_rows(&mut outline, &fold_outline);
+        cover_features(&mut outline, fold_outline);
+    }
+    match rows.out_of_time_split(on_progress) {
+        Ok(Some((earlier_rows, _))) => {
+            cover_features(&mut outline, outline_table(&earlier_rows.dataset, &params, on_progress)?);
+        }
+        // A run whose rows cannot be split by time has no out-of-time fit.
+        Ok(None) | Err(Error::Input(_)) => {}
+        Err(error) => return Err(error),
+    }
+    // The final fit's rows are not covered here, because `Outline::largest_stage` derives them.
+    if config.has_final_fit() && config.holds_rows_out() {
+        cover_features(&mut outline, outline_table(&rows.for_final_fit()?.dataset, &params, on_progress)?);
+    }
+    Ok((outline, row_counts))
+}
+
+/// Raises the counts of the training and validation rows to those of another fold.
+fn cover_rows(outline: &mut TableOutline, fold: &TableOutline) {
+    for (part, other) in outline.rows.parts.iter_mut().zip(fold.rows.parts) {
+        part.rows = part.rows.max(other.rows);
+        part.rarer = part.rarer.max(other.rarer);
+        part.queries = part.queries.max(other.queries);
+        part.longest_query = part.longest_query.max(other.longest_query);
+    }
+    for (entries, other) in outline.sparse.entries.iter_mut().zip(fold.sparse.entries) {
+        *entries = other.max(*entries);
+    }
+}
+
+/// Widens `outline` until it has at least the features and bins of another fit.
+fn cover_features(outline: &mut TableOutline, fit: TableOutline) {
+    let (fitted_features, table_columns): (Vec<_>, Vec<_>) =
+        fit.columns.into_iter().partition(|column| column.is_fitted);
+    cover_table_columns(outline, table_columns);
+    cover_fitted_features(&mut outline.columns, fitted_features);
+
+    let sparse = &mut outline.sparse;
+    sparse.features = sparse.features.max(fit.sparse.features);
+    sparse.unbundled_bins = sparse.unbundled_bins.max(fit.sparse.unbundled_bins);
+    sparse.bundles.resize(sparse.bundles.len().max(fit.sparse.bundles.len()), 0);
+    for (bins, other) in sparse.bundles.iter_mut().zip(fit.sparse.bundles) {
+        *bins = other.max(*bins);
+    }
+    let total_entries = fit.sparse.entries[0] + fit.sparse.entries[1];
+    sparse.entries[0] = sparse.entries[0].max(total_entries.saturating_sub(sparse.entries[1]));
+}
+
+/// Pairs the table's own columns by name.
+fn cover_table_columns(outline: &mut TableOutline, others: Vec<ColumnOutline>) {
+    let table_columns = outline.columns.iter().enumerate().filter(|(_, column)| !column.is_fitted);
+    let positions: FxHashMap<String, usize> =
+        table_columns.map(|(position, column)| (column.name.clone(), position)).collect();
+    for other in others {
+        if let Some(&position) = positions.get(&other.name) {
+            cover_column(&mut outline.columns[position], &other);
+        } else {
+            outline.columns.push(other);
+            outline.unlisted = outline.unlisted.saturating_sub(1);
+        }
+    }
+}
+
+/// Pairs the fitted features in order of their bin counts, since two fits may have chosen different ones.
+fn cover_fitted_features(columns: &mut Vec<ColumnOutline>, mut others: Vec<ColumnOutline>) {
+    let mut positions = Vec::from_iter((0..columns.len()).filter(|&position| columns[position].is_fitted));
+    positions.sort_by_key(|&position| Reverse(columns[position].bins));
+    others.sort_by_key(|column| Reverse(column.bins));
+    for (rank, other) in others.into_iter().enumerate() {
+        match positions.get(rank) {
+            Some(&position) => cover_column(&mut columns[position], &other),
+            None => columns.push(other),
+        }
+    }
+}
+
+fn cover_column(column: &mut ColumnOutline, other: &ColumnOutline) {
+    column.bins = column.bins.max(other.bins);
+    column.batch.value_bytes = column.batch.value_bytes.max(other.batch.value_bytes);
+    column.batch.levels = column.batch.levels.max(other.batch.levels);
+}
