@@ -35,6 +35,9 @@ fn a_small_table_defaults_to_five_folds_and_a_final_fit_of_five_seeds() {
         assert!(config.lines().any(|stored| stored == line), "{line} in\n{config}");
     }
     assert!(!sandbox.ok("runs").contains("1000000"));
+    let summary = sandbox.ok("show 1");
+    assert!(!summary.contains("model.rounds="), "{summary}");
+    assert!(summary.contains("valid in the last fold") && summary.contains("all folds pooled"), "{summary}");
     assert_eq!(sandbox.json("replay 1")["identical"], true);
     assert_eq!(sandbox.json("refit 1")["model_hash"], run["model_hash"]);
     assert!(sandbox.ok("evaluate 1 table.csv").contains("was trained on this file"));

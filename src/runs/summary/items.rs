@@ -1,6 +1,6 @@
 //! Formats each item of a run's summary as text. A function returns `None` if the item does not apply to the run.
 
-use crate::config::{Config, Metric};
+use crate::config::{Config, Metric, UNLIMITED_ROUNDS};
 use crate::data::InteractionCounts;
 use crate::engine::progress::Ending;
 use crate::runs::{Record, Scores, Status, Store};
@@ -77,7 +77,19 @@ pub(super) fn rows_text(run: &Record) -> Option<String> {
     let rows = run.rows?;
     let [read, train, valid] = [rows.read, rows.train, rows.valid].map(units::count);
     let test = if rows.test > 0 { format!(", {} test", units::count(rows.test)) } else { String::new() };
-    Some(format!("{read} read, {}, {train} train, {valid} valid{test}", skipped_text(rows.skipped, rows.filtered)))
+    let (skipped, fold) = (skipped_text(rows.skipped, rows.filtered), last_fold_note(run));
+    Some(format!("{read} read, {skipped}, {train} train, {valid} valid{fold}{test}"))
+}
+
+/// What follows the counts of training and validation rows, which with cross-validation are those of one fold.
+pub(super) fn last_fold_note(run: &Record) -> &'static str {
+    if run.planned_folds.is_some() { " in the last fold" } else { "" }
+}
+
+/// The validation scores. Those of pooled folds say so, since they differ a little from the folds' mean.
+pub(super) fn valid_scores_text(run: &Record) -> Option<String> {
+    let pooled_note = if run.has_pooled_folds() { ", all folds pooled" } else { "" };
+    Some(held_out_scores_text(run, &run.metrics.valid)? + pooled_note)
 }
 
 /// `rows` is the number of skipped rows, including the `filtered` ones.
@@ -146,6 +158,9 @@ pub(super) fn changed_settings_text(config: &Config) -> String {
     let changed_settings = config.settings().filter(|setting| {
         !shown_elsewhere.contains(&setting.key) && setting.text(config) != setting.default_text(config)
     });
+    // Rounds that only early stopping limits are stored as a very large number, which nobody chose.
+    let changed_settings =
+        changed_settings.filter(|setting| setting.key != "model.rounds" || config.model.rounds != UNLIMITED_ROUNDS);
     changed_settings.map(|setting| format!("{}={}", setting.key, setting.text(config))).collect::<Vec<_>>().join("  ")
 }
 

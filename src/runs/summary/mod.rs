@@ -9,9 +9,10 @@ pub use self::items::{
     out_of_time_scores_text, primary_score_text, score_text, scores_text, skipped_text, status_text,
 };
 use self::items::{
-    changed_settings_text, folds_text, guessed_text, interaction_counts_text, kind_text, memory_text, pairs_text,
-    predicted_columns_text, ranks_text, refit_of_text, rows_text, split_details_text, status_and_rounds_text,
-    tags_text, test_baselines_text, times_text, valid_label, validation_times_text,
+    changed_settings_text, folds_text, guessed_text, interaction_counts_text, kind_text, last_fold_note, memory_text,
+    pairs_text, predicted_columns_text, ranks_text, refit_of_text, rows_text, split_details_text,
+    status_and_rounds_text, tags_text, test_baselines_text, times_text, valid_label, valid_scores_text,
+    validation_times_text,
 };
 use super::{Record, Status, Store, winner_text};
 use crate::config::Metric;
@@ -58,7 +59,7 @@ pub fn full(run: &Record, store: &Store) -> Vec<(&'static str, String)> {
                 .filter(|changed| !changed.is_empty()),
         ),
         ("train", scores_text(&run.metrics.train)),
-        (valid_label(run), held_out_scores_text(run, &run.metrics.valid)),
+        (valid_label(run), valid_scores_text(run)),
         ("folds", folds_text(run)),
         ("test", held_out_scores_text(run, &run.metrics.test)),
         ("latest", out_of_time_scores_text(run)),
@@ -133,7 +134,7 @@ pub fn compact(run: &Record) -> Vec<(&'static str, String)> {
         (
             "rows",
             rows.map(|[read, skipped, train, valid]| {
-                format!("{read} read, {skipped} skipped, {train} train, {valid} valid")
+                format!("{read} read, {skipped} skipped, {train} train, {valid} valid{}", last_fold_note(run))
             }),
         ),
         ("time", run.model_hash.as_ref().filter(|_| run.imported_from.is_none()).map(|_| validation_times_text(run))),
@@ -146,6 +147,8 @@ pub fn compact(run: &Record) -> Vec<(&'static str, String)> {
 /// What the run was trained on, for the top of a report.
 pub fn one_line(run: &Record) -> String {
     let task = predicted_columns_text(run).map(|columns| format!("{} for {columns}", run.kind.name()));
-    let rows = run.rows.map(|rows| format!("{} training and {} validation rows", count(rows.train), count(rows.valid)));
+    let rows = run.rows.map(|rows| {
+        format!("{} training and {} validation rows{}", count(rows.train), count(rows.valid), last_fold_note(run))
+    });
     Vec::from_iter([task, Some(run.data.clone()), run.split_text(), rows].into_iter().flatten()).join(" · ")
 }
