@@ -6,8 +6,9 @@ use crate::support::error::{Error, Result};
 use crate::support::text;
 
 /// Other libraries' settings that have no equivalent here, and what to use instead.
-const KEYS_WITHOUT_EQUIVALENT: [(&[&str], &str); 7] = [
+const KEYS_WITHOUT_EQUIVALENT: [(&[&str], &str); 8] = [
     (&["n_jobs", "nthread", "num_threads"], "the variable RAYON_NUM_THREADS sets the number of threads"),
+    (&["verbosity", "verbose", "silent"], "the flag --verbose logs each step"),
     (&["num_class", "num_classes"], "the classes are counted in the target"),
     (&["tree_method"], "trees are always grown from histograms"),
     (&["grow_policy"], "trees grow leaf-wise when model.max_leaves is set"),
@@ -54,27 +55,30 @@ pub fn explain(key: &str, chosen_model: Option<&Config>, is_in_file: bool) -> St
         format!("{key} is a section: write [{key}] on a line of its own, and its settings under it")
     } else if let Some(why) = aliases::refusal_reason(name) {
         format!("{key} is refused, because {why}")
-    } else {
-        let nearest = nearest(section, name, chosen_model);
+    } else if let Some((_, advice)) = KEYS_WITHOUT_EQUIVALENT.iter().find(|(names, _)| names.contains(&name)) {
+        format!("unknown setting {key}. Remove this setting: {advice}")
+    } else if let Some(nearest) = nearest(section, name, chosen_model) {
         let section_hint = match nearest.section() {
             right_section if right_section == section || !is_in_file => String::new(),
             "" => ", which goes at the top, before any section".to_owned(),
             right_section => format!(", which goes under [{right_section}]"),
         };
-        let without_equivalent = KEYS_WITHOUT_EQUIVALENT.iter().find(|(names, _)| names.contains(&name));
-        let advice =
-            without_equivalent.map(|(_, why)| format!(", but it means something else. Remove this setting: {why}"));
-        format!("unknown setting {key}. The nearest is {}{}", nearest.key, advice.unwrap_or(section_hint))
+        format!("unknown setting {key}. The nearest is {}{section_hint}", nearest.key)
+    } else {
+        format!("unknown setting {key}. `hothouse settings` lists them all")
     }
 }
 
-/// The most similar setting. The name weighs more than the section, so a correct name in the wrong section is found.
-fn nearest(section: &str, name: &str, chosen_model: Option<&Config>) -> &'static Setting {
+/// The most similar setting, if any has a name that is close. The name weighs more than the section, so a correct name
+/// in the wrong section is found.
+fn nearest(section: &str, name: &str, chosen_model: Option<&Config>) -> Option<&'static Setting> {
     let score = |setting: &Setting| {
         let by_name = setting.names().map(|known| text::similarity(name, known)).fold(0.0, f64::max);
         by_name + 0.2 * text::similarity(section, setting.section())
     };
-    let applicable_settings =
-        SETTINGS.iter().filter(|setting| chosen_model.is_none_or(|config| setting.applies(config)));
-    applicable_settings.max_by(|a, b| score(a).total_cmp(&score(b))).unwrap_or(&SETTINGS[0])
+    SETTINGS
+        .iter()
+        .filter(|setting| chosen_model.is_none_or(|config| setting.applies(config)))
+        .filter(|setting| text::nearest(name, setting.names()).is_some())
+        .max_by(|a, b| score(a).total_cmp(&score(b)))
 }

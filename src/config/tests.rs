@@ -105,13 +105,29 @@ fn errors_name_the_line_and_the_fix() {
 fn only_a_setting_of_the_chosen_model_is_suggested() {
     for choice in ["data.target=y", "data.user=u", "model.kind=bpr"] {
         let chosen = with_flags("", &[choice]).unwrap();
-        for key in ["model.n_jobs", "model.factor", "model.max_dept", "data.usr"] {
+        for key in ["model.roudns", "model.factor", "model.max_dept", "data.usr"] {
             let error = with_flags(format!("{key} = 4"), &[choice]).unwrap_err().to_string();
-            let nearest = error.split("The nearest is ").nth(1).unwrap().split(',').next().unwrap();
-            assert!(setting(nearest).applies(&chosen), "{choice}: {error}");
+            match error.split_once("The nearest is ") {
+                Some((_, rest)) => {
+                    assert!(setting(rest.split(',').next().unwrap()).applies(&chosen), "{choice}: {error}");
+                }
+                None => assert!(key != "model.roudns" && error.contains("lists them all"), "{choice}: {error}"),
+            }
         }
     }
     assert!(with_flags("data.usr = 'u'", &[]).unwrap_err().to_string().ends_with("The nearest is data.user"));
+}
+
+#[test]
+fn a_key_that_is_not_a_misspelling_gets_no_suggestion() {
+    for (flag, advice) in [
+        ("model.verbosity=0", "--verbose"),
+        ("model.n_jobs=4", "RAYON_NUM_THREADS"),
+        ("model.zzzzzz=1", "`hothouse settings` lists them all"),
+    ] {
+        let error = with_flags("", &[flag]).unwrap_err().to_string();
+        assert!(error.contains(advice) && !error.contains("nearest"), "{error}");
+    }
 }
 
 #[test]
