@@ -67,7 +67,11 @@ impl Setting {
 
     /// The default for the kind of model in `config`.
     pub fn default_text(&self, config: &Config) -> String {
-        self.text(&config.defaults_when_unset())
+        match self.key {
+            "model.kind" | "model.feedback" => self.text(&config.defaults_when_unset()),
+            // The kind must be kept, since it determines whether a setting is `auto`.
+            _ => self.text(&Config::defaults(config.model.kind, config.model.feedback)),
+        }
     }
 
     /// The default, or each kind of model's default if they differ. `show` formats each value. Empty if there is none.

@@ -131,6 +131,13 @@ fn a_key_that_is_not_a_misspelling_gets_no_suggestion() {
 }
 
 #[test]
+fn a_recommenders_automatic_defaults_are_described_as_auto() {
+    let default = |key: &str| setting(key).default_description(str::to_owned);
+    assert!(default("model.factors").starts_with("als auto, explicit als 64, bpr auto"));
+    assert_eq!([default("model.alpha"), default("model.l2")], ["auto", "auto"]);
+}
+
+#[test]
 fn flags_override_the_file() {
     // An empty value, as in `seed=`, resets the setting to its default.
     let flags = ["model.eta=0.5", "data.target=007", "data.drop=a b,[kg]", "eval.metrics=[mae,rmse]", "seed="];
