@@ -163,3 +163,17 @@ fn the_wrong_command_for_a_model_names_the_right_one() {
         assert!(message.contains(&format!("hothouse predict {trees}")), "{message}");
     }
 }
+
+#[test]
+fn a_format_for_trees_or_swapped_arguments_are_refused_with_the_fix() {
+    let sandbox = Sandbox::with_log();
+    sandbox.ok(TRAIN);
+    for format in ["onnx", "xgboost"] {
+        let message = sandbox.refused(2, &format!("export last --format {format}"));
+        assert!(message.contains("--format model") && message.contains("--format factors"), "{message}");
+    }
+    for command in ["predict log.csv last", "recommend log.csv --user u1"] {
+        let message = sandbox.refused(2, command);
+        assert!(message.contains("log.csv is a table, not a model"), "{message}");
+    }
+}

@@ -11,6 +11,10 @@ use crate::runs::{Record, RunId, Store};
 use crate::support::error::{Error, Result};
 use crate::support::files;
 
+/// The extensions of files that are surely meant as data. A model may be JSON or text, so those are not listed.
+const TABLE_EXTENSIONS: [&str; 10] =
+    ["csv", "tsv", "parquet", "pq", "arrow", "feather", "jsonl", "ndjson", "xlsx", "libsvm"];
+
 enum ModelSource {
     Run(RunId),
     File(PathBuf),
@@ -86,7 +90,7 @@ impl Store {
         match self.source(reference)? {
             ModelSource::Run(id) => self.model(&id),
             ModelSource::File(path) if stored::is_model_file(&path) => Err(not_trees_error(reference, reference)),
-            ModelSource::File(path) => Model::read(&path),
+            ModelSource::File(path) => Model::read(&path).map_err(|error| model_file_error(&path, error)),
         }
     }
 
@@ -97,7 +101,7 @@ impl Store {
             ModelSource::File(path) if !stored::is_model_file(&path) && Model::read(&path).is_ok() => {
                 Err(not_recommender_error(reference, reference))
             }
-            ModelSource::File(path) => StoredModel::open(&path),
+            ModelSource::File(path) => StoredModel::open(&path).map_err(|error| model_file_error(&path, error)),
         }
     }
 
@@ -166,6 +170,15 @@ impl Store {
 
 pub fn model_file(record: &Record) -> &'static str {
     if record.kind.is_recommender() { FACTORS } else { MODEL }
+}
+
+/// Replaces the error from reading `path` as a model if it names a table, as it does when the arguments are swapped.
+fn model_file_error(path: &Path, error: Error) -> Error {
+    let extension = path.extension().unwrap_or_default();
+    if !TABLE_EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known)) {
+        return error;
+    }
+    Error::input(format!("{} is a table, not a model. Name the run or the model file first", path.display()))
 }
 
 fn not_trees_error(reference: &str, name: &str) -> Error {

@@ -56,6 +56,13 @@ pub fn export(store: &Store, request: &ExportRequest, front_end: &dyn FrontEnd) 
     let mut id = store.find(run).map(EntryId::Run).or_else(|_| store.find_any(run)).map(|id| id.to_string());
     let mut warnings = Vec::new();
     let artifact = match request.format {
+        ExportFormat::Xgboost | ExportFormat::Onnx if store.is_recommender_model(run) => {
+            return Err(Error::input(format!(
+                "{run} is a recommender, and --format {} is only for trees. Use --format model for a file that \
+                 Hothouse reads, or --format factors for a table of its vectors",
+                request.format.name()
+            )));
+        }
         ExportFormat::Config => export_config(store, id.clone(), &destination)?,
         ExportFormat::Model if store.is_recommender_model(run) => export_recommender_model(store, run, &destination)?,
         ExportFormat::Model => {
