@@ -28,7 +28,7 @@ pub struct Args {
     /// The users to recommend for. An unknown user gets the most popular items
     #[arg(long, group = "recipients", value_name = "ID", num_args = 1.., allow_negative_numbers = true)]
     user: Vec<String>,
-    /// The items of a new user. With a single --user, they are added to that user's history
+    /// The items of a new user. With a single --user, these items are added to that user's history
     #[arg(long, group = "recipients", value_name = "ID,ID", num_args = 1.., allow_negative_numbers = true)]
     items: Vec<String>,
     /// Every user of the model
