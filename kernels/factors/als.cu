@@ -132,7 +132,8 @@ template <class Row, u32 LOADS_IN_FLIGHT> INLINE void sum_segments(const HalfSte
     Row direction = Row::load(pass == 0 ? step.solved : state.directions, segment.row, step.width), product = {};
     float loss = Row::group_sum(add_pairs<Row, LOADS_IN_FLIGHT>(step, segment.begin, segment.length, direction, product, pass == 0));
     if (!group_row.is_active) return;
-    // A row's only segment in this page adds straight to the row's sum. Otherwise `join_segments` adds them up.
+    // A row's only segment in this page adds straight to the row's sum. If the row has several, `join_segments` adds
+    // them up.
     bool is_only_segment = segment.output == segment.row;
     if (is_only_segment) product.add(1.0f, Row::load(state.partials, segment.output, step.width));
     product.store(state.partials, segment.output, step.width);

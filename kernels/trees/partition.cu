@@ -81,7 +81,7 @@ template <bool HAS_SPARSE> INLINE void partition_tile(const TreeContext& context
     for_each_item([&](u32 item) { rows[item] = min(first + tile_position(item), job.end - 1); });
     if (parent_ids) for_each_item([&](u32 item) { rows[item] = __ldg(parent_ids + rows[item]); });
     u32 row_bytes = 1 << job.row_shift;
-    // `SPARSE_LOCATION` is 7, so it survives the mask that made `row_shift`.
+    // `SPARSE_LOCATION` is 7, so a sparse feature's `row_shift` (the low three bits of its location) equals it.
     if (HAS_SPARSE && job.row_shift == SPARSE_LOCATION) {
         Feature feature = context.features[context.nodes[job.parent].feature];
         for_each_item([&](u32 item) { bins[item] = sparse_bin(context, page, feature, rows[item]); });

@@ -9,7 +9,7 @@ use super::value_types::{InvalidValue, ValueType, scalar};
 
 pub const SECONDS_PER_DAY: f64 = 86_400.0;
 
-/// Each unit's names, and its length in seconds. A bare number is days.
+/// Each unit's names, and its length in seconds. In `parse_duration_seconds`, a bare number is days.
 const UNITS: [(&[&str], f64); 5] = [
     (&["s", "sec", "second", "seconds"], 1.0),
     (&["m", "min", "minute", "minutes"], 60.0),

@@ -52,8 +52,8 @@ pub fn list(names: &[impl AsRef<str>]) -> String {
     }
 }
 
-/// Repairs `given_names` where a known name with commas has been split, as `--set data.drop=a, b` splits the name `a,
-/// b`. Consecutive pieces are joined again, unless each piece is a known name itself.
+/// Repairs `given_names` where a known name with commas has been split, which happens when a list given to `--set` is
+/// split at its commas. Consecutive pieces are joined again, unless each piece is a known name itself.
 pub fn rejoin_at_commas<'a>(given_names: &[String], known_names: impl Iterator<Item = &'a str> + Clone) -> Vec<String> {
     let is_known = |piece: &String| known_names.clone().any(|name| fold(name) == fold(piece));
     let mut names = given_names.to_vec();

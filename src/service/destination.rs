@@ -127,8 +127,9 @@ impl<'a> Destination<'a> {
         }
     }
 
-    /// Calls `write_contents` to write the data. `write_contents` must wrap any Hothouse error of its own in an `io::Error`. A closed pipe
-    /// is not an error. An interrupt fails the next write to a file, so that no partial file is left behind.
+    /// Calls `write_contents` to write the data. That function must wrap any error that is not from the output in an
+    /// `io::Error`. A closed pipe is not an error. An interrupt fails the next write to a file, so that no partial file
+    /// is left behind.
     pub fn write(&self, kind: FileKind, write_contents: WriteContents) -> Result<()> {
         if let Output::Memory(memory) = &self.output {
             return memory.write(write_contents);
@@ -176,6 +177,7 @@ impl<'a> Destination<'a> {
         Ok(self.written_table(rows))
     }
 
+    /// The result to report once `rows` rows have been written here.
     pub fn written_table(&self, rows: u64) -> WrittenTable {
         WrittenTable { path: self.path().map(Path::to_owned), rows }
     }

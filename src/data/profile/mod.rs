@@ -40,6 +40,7 @@ pub struct ColumnProfile {
     pub kind: ColumnType,
     /// The number of rows with no value.
     pub missing: u64,
+    /// The number of distinct values.
     pub distinct: u64,
     /// False when there were too many to count, and `distinct` is an estimate.
     pub distinct_exact: bool,

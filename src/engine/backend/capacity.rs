@@ -120,7 +120,7 @@ impl DeviceCapacity {
 
     /// The free memory, less a GPU's CUDA context and safety margin, and capped at `budget`.
     pub(super) fn usable_bytes(&self, budget: Option<u64>) -> u64 {
-        let reserved_bytes = if self.is_gpu() { self.context_bytes + cuda::MARGIN_BYTES } else { 0 };
+        let reserved_bytes = if self.is_gpu() { self.context_bytes + cuda::HEADROOM_BYTES } else { 0 };
         self.free_bytes.saturating_sub(reserved_bytes).min(budget.unwrap_or(u64::MAX))
     }
 

@@ -110,7 +110,8 @@ impl Session {
         })
     }
 
-    /// Opens a GPU. The error says what is missing, as a clause to insert in a sentence.
+    /// Opens the GPU with this CUDA device number, or else the best one. The error says what is missing, as a clause to
+    /// insert in a sentence.
     fn on_gpu(ordinal: Option<usize>) -> Result<Self, String> {
         // CUDA and NVML are both slow to initialise, so start them in parallel.
         let (gpu_list, mut monitor) = rayon::join(cuda::list_gpus, Monitor::open);

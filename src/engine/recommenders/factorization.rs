@@ -54,13 +54,13 @@ fn keeps_best(schedule: Schedule, has_valid: bool) -> bool {
 
 impl Algorithm for Factorization {
     fn train(&self, input: TrainingInput) -> Result<(Scorer, TrainingOutcome)> {
-        let TrainingInput { device, ledger, log, params, checkpointing, observer } = input;
+        let TrainingInput { device, ledger, log: interactions, params, checkpointing, observer } = input;
         let started = Instant::now();
         let (l2, alpha) = match self {
-            Self::Als(als) => (resolved_l2(&log.train, als), als.alpha),
+            Self::Als(als) => (resolved_l2(&interactions.train, als), als.alpha),
             Self::Bpr(bpr) => (bpr.l2, bpr.alpha),
         };
-        let problem = Problem::new(log, self, l2, params)?;
+        let problem = Problem::new(interactions, self, l2, params)?;
         let (layout, factors, units) = (problem.shape.layout, problem.shape.factors, problem.units());
         let metrics = evaluation::resolve(&params.metrics, layout)?;
         if observer.should_stop() {
@@ -68,8 +68,10 @@ impl Algorithm for Factorization {
         }
         let mut trainer = tracing::info_span!("start_trainer").in_scope(|| device.start(ledger, &problem))?;
         let initial_model = params.init.as_deref().map(StoredModel::open).transpose()?;
-        let warm_start =
-            initial_model.map(|model| WarmStart::new(&model, log, &problem.shape, units)).transpose()?.flatten();
+        let warm_start = initial_model
+            .map(|model| WarmStart::new(&model, interactions, &problem.shape, units))
+            .transpose()?
+            .flatten();
         warm_start.iter().try_for_each(|start| start.write_initial_factors(trainer.as_mut()))?;
         // A warm start (from `model.init`) takes no checkpoints. The final checkpoint relies on the model file for the
         // trained factors, but after a warm start `limit_change` blends those with the initial model's.
@@ -77,7 +79,7 @@ impl Algorithm for Factorization {
         let buckets = problem.row_buckets(device);
         let prepare_seconds = started.elapsed().as_secs_f64();
 
-        let mut evaluator = RankingEvaluator::new(log, &metrics, params, layout, units);
+        let mut evaluator = RankingEvaluator::new(interactions, &metrics, params, layout, units);
         let ready = evaluator.build_ready_report(/* predicted_bytes */ 0, Vec::new());
         // There is a baseline only if there are validation pairs.
         if keeps_best(params.schedule, !ready.baseline.is_empty()) {
@@ -98,7 +100,7 @@ impl Algorithm for Factorization {
         let LoopResult { rounds, mut best, ending, train_seconds, evaluate_seconds } =
             training_loop.run(trainer.as_mut(), checkpointing, observer)?;
         if let Some(start) = &warm_start {
-            start.limit_change(trainer.as_mut(), log, params.include_seen, params.max_change)?;
+            start.limit_change(trainer.as_mut(), interactions, params.include_seen, params.max_change)?;
             best.valid = evaluator.curves.score_factors(trainer.as_mut())?;
         }
         evaluator.seconds += evaluate_seconds;
@@ -129,20 +131,22 @@ impl Algorithm for Factorization {
         }
         let model =
             FactorModel { layout, factors, offset: units.mean, users, items, alpha, l2, rating_scale: units.scale };
-        let weights = log.decay_weights(params.half_life);
-        outcome.warnings.splice(0..0, advice::confidence_scale_warning(&model, &log.train, weights.as_deref()));
+        let weights = interactions.decay_weights(params.half_life);
+        outcome
+            .warnings
+            .splice(0..0, advice::confidence_scale_warning(&model, &interactions.train, weights.as_deref()));
         Ok((Scorer::Factors(model), TrainingOutcome { prepare_seconds, train_seconds, ..outcome }))
     }
 
-    fn footprint(&self, log: &LogOutline, params: &RecommenderParams, target: PlanTarget) -> Footprint {
+    fn footprint(&self, outline: &LogOutline, params: &RecommenderParams, target: PlanTarget) -> Footprint {
         let spec = TrainerSpec {
             layout: self.layout(),
             factors: self.factors(),
             cg_steps: if let Self::Als(als) = self { als.cg_steps } else { 0 },
             allows_tensor_cores: matches!(self, Self::Als(als) if als.allows_tensor_cores),
-            keeps_best: keeps_best(params.schedule, log.valid_pairs > 0),
+            keeps_best: keeps_best(params.schedule, outline.valid_pairs > 0),
         };
-        target.sizes.trainer(log, spec, target.streams, target.free_bytes)
+        target.sizes.trainer(outline, spec, target.streams, target.free_bytes)
     }
 
     fn stored_width(&self, _: &LogOutline) -> usize {
@@ -155,19 +159,29 @@ impl Algorithm for Factorization {
 }
 
 impl<'a> Problem<'a> {
-    fn new(log: &'a Interactions, algorithm: &Factorization, l2: f64, params: &RecommenderParams) -> Result<Self> {
+    fn new(
+        interactions: &'a Interactions,
+        algorithm: &Factorization,
+        l2: f64,
+        params: &RecommenderParams,
+    ) -> Result<Self> {
         let seed = params.seed;
         let method = match algorithm {
-            Factorization::Bpr(bpr) => {
-                Method::Bpr(Bpr::new(&log.train, log.decay_weights(params.half_life).as_deref(), bpr, seed)?)
+            Factorization::Bpr(bpr) => Method::Bpr(Bpr::new(
+                &interactions.train,
+                interactions.decay_weights(params.half_life).as_deref(),
+                bpr,
+                seed,
+            )?),
+            Factorization::Als(als) => {
+                Method::Als(Als::new(&interactions.train, als, l2, RatingUnits::of(&interactions.train, als)))
             }
-            Factorization::Als(als) => Method::Als(Als::new(&log.train, als, l2, RatingUnits::of(&log.train, als))),
         };
         let first_factors = Stream::new(seed, Purpose::InitialFactors);
         let shape = Shape {
             layout: algorithm.layout(),
             factors: algorithm.factors(),
-            rows: [log.train.rows(), log.train.columns],
+            rows: [interactions.train.rows(), interactions.train.columns],
             first_factors,
         };
         Ok(Self { shape, method })

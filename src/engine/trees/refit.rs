@@ -53,6 +53,7 @@ impl RefitTree {
         Self(tree)
     }
 
+    /// The number of nodes, including the inner ones.
     pub fn count(&self) -> usize {
         self.0.len()
     }
@@ -108,8 +109,9 @@ impl RefitTreeNode {
     }
 }
 
-/// A leaf's step, which is its best value before shrinkage: the weighted quantile of its residuals; if several are
-/// equally good, the one nearest to 0. For Huber loss, the median plus the mean of the clipped deviations from it.
+/// A leaf's step, which is its best value before shrinkage. It is the weighted quantile of the leaf's residuals, and of
+/// several equally good ones, the nearest to 0. For Huber loss, it is the median plus the mean of the clipped
+/// deviations from it.
 pub fn best_step<T>(loss: Loss, rows: &mut [T], residual: impl Fn(&T) -> f32, weight: impl Fn(&T) -> u64) -> f64 {
     let total_weight: u64 = rows.iter().map(&weight).sum();
     let negative_weight: u64 = rows.iter().filter(|row| residual(row) < 0.0).map(&weight).sum();
@@ -142,9 +144,9 @@ pub fn quantile_target(loss: Loss, total_weight: u64, negative_weight: u64) -> O
 
 /// A row's weighted, clipped deviation from the median, in units of Huber's delta.
 #[inline(always)]
-pub fn clipped_deviation(loss: Loss, distance: f32, weight: u64) -> i64 {
+pub fn clipped_deviation(loss: Loss, deviation: f32, weight: u64) -> i64 {
     let delta = loss.parameter;
-    (weight as f64 * f64::from(clamp(distance, [-delta, delta]) / delta)) as i64
+    (weight as f64 * f64::from(clamp(deviation, [-delta, delta]) / delta)) as i64
 }
 
 /// The Huber step, from a leaf's sum of [`clipped_deviation`] and its total weight.

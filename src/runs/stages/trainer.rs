@@ -51,10 +51,11 @@ pub struct PreparedFold {
     pub binned: Binned,
 }
 
-/// Binned folds in host memory, so that only the first thread that needs a fold fits its features and bins it.
+/// Binned folds in host memory, so that only the first thread that needs a fold fits its features (such as target
+/// statistics) and bins it.
 #[derive(Default)]
 pub struct SharedBins {
-    /// Oldest first. A slot is locked while it is being filled, and is empty if that failed.
+    /// Oldest first. A fold's slot is locked while it is being filled, and is empty if that failed.
     slots: Mutex<Vec<(BinsKey, BinsSlot)>>,
 }
 

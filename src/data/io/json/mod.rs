@@ -224,7 +224,7 @@ impl JsonReader<'_> {
                 column.type_stats.iter_mut().for_each(TypeStats::note_typed_fractions);
             }
             // If a nested object such as `address` is null in some rows, it leaves an empty column `address` beside
-            // `address.city`. That column is dropped.
+            // `address.city`. The empty column is dropped.
             let is_null_object = parent_keys.contains(column.name.as_str())
                 && column.type_stats.as_ref().is_some_and(TypeStats::is_empty);
             if key.has_list {

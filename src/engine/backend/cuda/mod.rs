@@ -39,7 +39,7 @@ pub struct DeviceClock {
 const CLOCK_WORDS: usize = size_of::<DeviceClock>() / size_of::<u64>();
 
 /// Device memory that is left out of the budget, for CUDA graphs and for the driver's rounding of each allocation.
-pub const MARGIN_BYTES: u64 = 128 << 20;
+pub const HEADROOM_BYTES: u64 = 128 << 20;
 
 /// An estimate of the memory that a CUDA context takes. Most of it is a stack for every thread that the card can
 /// run at once.
@@ -89,8 +89,8 @@ impl Cuda {
         if self.is_integrated { Ok(host_memory()?.free) } else { self.stream.free_bytes() }
     }
 
-    /// Measures the bandwidth from pinned host memory to the otherwise idle GPU, in bytes per second. It is the
-    /// best of four trials.
+    /// Measures the bandwidth from pinned host memory to the otherwise idle GPU, in bytes per second. It is the best of
+    /// four measurements.
     pub fn upload_rate(&self) -> Result<u64> {
         const BYTES: usize = 64 << 20;
         const COPIES: usize = 8;

@@ -1,6 +1,6 @@
 //! Recommendations and similar items from a stored model. A basket is a set of items that is given at the time of the
 //! request, for a new user or in addition to a known user's history. A pair is a user-item pair of the interaction log,
-//! and is positive if its value is. A negative value stands for a return of the item.
+//! and is called positive if its value is above 0. A negative value means that the user returned the item.
 
 mod basket;
 mod catalogue;
@@ -249,8 +249,8 @@ impl ListBuilder<'_> {
         Ok(lists)
     }
 
-    /// For a user whom the model was not trained on: the popular items, without any that the user has in the interaction
-    /// log.
+    /// Recommends for a user whom the model was not trained on: the popular items, without any that the user has in the
+    /// interaction log. `typed_id` is the user's id as it was typed.
     pub fn for_unknown_user(&self, typed_id: &str) -> Result<List> {
         let model = &self.recommender.model;
         let seen = id_variants(typed_id).find_map(|id| model.items_of_untrained_user(id).transpose()).transpose()?;
@@ -345,8 +345,8 @@ impl ListBuilder<'_> {
     }
 }
 
-/// The cell's value, which `make` computes if there is none yet. `make` runs outside the cell's lock: while it waits for
-/// its parallel work, rayon may give this thread another request for the same value, which would deadlock.
+/// The cell's value, which `make` computes if there is none yet. `make` runs outside the cell's lock: while it waits
+/// for its parallel work, rayon may give this thread another request for the same value, which would deadlock.
 fn get_or_compute<Value>(cell: &OnceLock<Value>, make: impl FnOnce() -> Value) -> &Value {
     cell.get().unwrap_or_else(|| {
         let value = make();

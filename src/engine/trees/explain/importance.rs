@@ -24,7 +24,7 @@ const MAX_REPEATS: usize = 10;
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct FeatureGain {
-    /// The feature's position among the forest's inputs.
+    /// The position in `Inputs::columns`, which lists the table's columns that the trees need.
     #[serde(skip)]
     pub column: usize,
     pub feature: String,

@@ -79,8 +79,8 @@ pub enum TableEvent {
     Progress(StepProgress),
     /// The file's row count, before any filter.
     FileRows(u64),
-    /// A column whose name suggests that it holds the interactions' values, such as ratings, but which is missing in
-    /// many rows.
+    /// A column that is missing in many rows, although its name suggests that it holds the interactions' values (such
+    /// as ratings).
     UnusableValue(String),
     /// The statistics that decide which columns are excluded from the features by default.
     RoleStats(ColumnRoleStats),

@@ -28,8 +28,8 @@ pub const VECTOR_SIZES: [usize; 5] = [1, 2, 4, 8, 17];
 /// The warps per block in the kernels that work on one row, or a few rows, per warp.
 pub const ROW_WARPS: usize = 4;
 pub const ROW_THREADS: u32 = 32 * ROW_WARPS as u32;
-/// The user matrix may have a column that is always 1, to multiply the items' biases, and likewise the item matrix.
-/// This value replaces that column's index in a matrix that has none.
+/// A user or item matrix may have a column of ones, to multiply the other matrix's biases. This value stands for that
+/// column's index in a matrix that has none.
 pub const NO_COLUMN: u32 = u32::MAX;
 
 /// The position in [`VECTOR_SIZES`] of the smallest size that holds a vector of `width` values.

@@ -74,7 +74,8 @@ impl State {
         self.open_menu("Choose the threshold by", choices);
     }
 
-    /// Prompts for a fraction, which `goal` turns into a goal. With no `goal`, the fraction is the threshold itself.
+    /// Prompts for a fraction, such as a precision, and previews the threshold for `goal(fraction)`. With no `goal`,
+    /// the fraction is the threshold itself.
     fn ask_for_threshold(&mut self, title: &str, goal: Option<fn(f64) -> ThresholdGoal>) {
         self.ask(title, "Such as 0.9 or 90%. You see what it does before you save it.", "", move |state, typed| {
             let fraction = parse_fraction(typed)?;
