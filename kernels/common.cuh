@@ -9,6 +9,7 @@
 // The mask of all 32 lanes, for the `_sync` intrinsics.
 constexpr u32 WARP = 0xffffffff;
 
+// The thread's index in its warp, and the warp's index in its block.
 INLINE u32 lane() { return threadIdx.x & 31; }
 INLINE u32 warp() { return threadIdx.x >> 5; }
 // A mask of the lanes before this one. With a ballot, `__popc(ballot & lanes_below())` is the number of earlier lanes
@@ -22,21 +23,21 @@ INLINE u32 grid_threads() { return gridDim.x * blockDim.x; }
 INLINE void atomic_add(i64* total, i64 value) { atomicAdd((u64*)total, (u64)value); }
 
 template <class T> INLINE T warp_sum(T value) {
-    for (int step = 16; step > 0; step >>= 1) value += __shfl_xor_sync(WARP, value, step);
+    for (int offset = 16; offset > 0; offset >>= 1) value += __shfl_xor_sync(WARP, value, offset);
     return value;
 }
 
 INLINE u32 warp_max(u32 value) {
-    for (int step = 16; step > 0; step >>= 1) value = max(value, __shfl_xor_sync(WARP, value, step));
+    for (int offset = 16; offset > 0; offset >>= 1) value = max(value, __shfl_xor_sync(WARP, value, offset));
     return value;
 }
 
 // An inclusive prefix sum over the warp.
 template <class T> INLINE T warp_scan(T value) {
 #pragma unroll
-    for (int step = 1; step < 32; step <<= 1) {
-        T below = __shfl_up_sync(WARP, value, step);
-        if (lane() >= step) value += below;
+    for (int offset = 1; offset < 32; offset <<= 1) {
+        T below = __shfl_up_sync(WARP, value, offset);
+        if (lane() >= offset) value += below;
     }
     return value;
 }
@@ -61,13 +62,13 @@ template <class T> INLINE T block_sum(T value) {
     return total;
 }
 
-// Returns the index of the last of up to 1,024 ascending `starts` that is at most `at`. The whole warp searches in two
-// loads: first every 32nd entry, then the 32 entries from the one it found.
-INLINE u32 find_start(const u32* starts, u32 count, u32 at) {
+// Returns the last index whose entry in `starts` is at most `target`. `starts` is ascending, with up to 1,024 entries.
+// The whole warp searches in two loads: first every 32nd entry, then the 32 entries from the one it found.
+INLINE u32 find_start(const u32* starts, u32 count, u32 target) {
     u32 coarse = lane() * 32;
-    u32 first = (__popc(__ballot_sync(WARP, coarse < count && starts[coarse] <= at)) - 1) * 32;
+    u32 first = (__popc(__ballot_sync(WARP, coarse < count && starts[coarse] <= target)) - 1) * 32;
     u32 fine = first + lane();
-    return first + __popc(__ballot_sync(WARP, fine < count && starts[fine] <= at)) - 1;
+    return first + __popc(__ballot_sync(WARP, fine < count && starts[fine] <= target)) - 1;
 }
 
 // A binary search for the lower bound: returns the number of `sorted` keys that are less than `key`.

@@ -4,8 +4,8 @@
 // A group of `SPARSE_LANES` lanes handles one feature, so a warp handles several at once. Each block keeps only the best
 // split of all its features, and `choose_splits` then picks among the blocks.
 //
-// A histogram slot never stores the bin of a sparse feature that contains zero. That bin is computed when it is needed,
-// as the node's total minus the feature's other bins.
+// A node's histogram never stores a sparse feature's zero bin (the bin that contains the value 0). That bin is computed
+// when it is needed, as the node's total minus the feature's other bins.
 #include "random_splits.cuh"
 #include "splitter.cuh"
 
@@ -18,48 +18,48 @@ INLINE u32 lane_in_group() { return threadIdx.x % SPARSE_LANES; }
 // Whether any lane group of the warp has bins left. A warp's groups loop together, because they share its shuffles.
 INLINE bool any_bins_left(u32 bin, u32 bin_count) { return __any_sync(WARP, bin - lane_in_group() < bin_count); }
 
-// Applies a shuffle to each field of a sum.
-template <class Shuffle> INLINE Sum shuffle_sum(Sum sum, bool is_counted, Shuffle shuffle) {
-    return {shuffle(sum.gradient), shuffle(sum.hessian), is_counted ? shuffle(sum.rows) : 0};
+// Applies a warp shuffle to each field of a sum. The row count is skipped unless `counts_rows`.
+template <class Shuffle> INLINE Sum shuffle_sum(Sum sum, bool counts_rows, Shuffle shuffle) {
+    return {shuffle(sum.gradient), shuffle(sum.hessian), counts_rows ? shuffle(sum.rows) : 0};
 }
 
-INLINE Sum from_group_lane(Sum sum, u32 source, bool is_counted) {
-    return shuffle_sum(sum, is_counted, [=](i64 value) { return __shfl_sync(WARP, value, source, SPARSE_LANES); });
+INLINE Sum from_group_lane(Sum sum, u32 source, bool counts_rows) {
+    return shuffle_sum(sum, counts_rows, [=](i64 value) { return __shfl_sync(WARP, value, source, SPARSE_LANES); });
 }
 
-INLINE Sum group_sum(Sum sum, bool is_counted) {
+INLINE Sum group_sum(Sum sum, bool counts_rows) {
 #pragma unroll
-    for (u32 step = 1; step < SPARSE_LANES; step *= 2) {
-        sum = sum + shuffle_sum(sum, is_counted, [=](i64 value) { return __shfl_xor_sync(WARP, value, step); });
+    for (u32 offset = 1; offset < SPARSE_LANES; offset *= 2) {
+        sum = sum + shuffle_sum(sum, counts_rows, [=](i64 value) { return __shfl_xor_sync(WARP, value, offset); });
     }
     return sum;
 }
 
 // An inclusive prefix sum over the lane group.
-INLINE Sum group_scan(Sum sum, bool is_counted) {
+INLINE Sum group_scan(Sum sum, bool counts_rows) {
 #pragma unroll
-    for (u32 step = 1; step < SPARSE_LANES; step *= 2) {
-        Sum earlier = shuffle_sum(sum, is_counted, [=](i64 value) { return __shfl_up_sync(WARP, value, step, SPARSE_LANES); });
-        if (lane_in_group() >= step) sum = sum + earlier;
+    for (u32 offset = 1; offset < SPARSE_LANES; offset *= 2) {
+        Sum earlier = shuffle_sum(sum, counts_rows, [=](i64 value) { return __shfl_up_sync(WARP, value, offset, SPARSE_LANES); });
+        if (lane_in_group() >= offset) sum = sum + earlier;
     }
     return sum;
 }
 
 INLINE u32 group_max(u32 value) {
-    for (u32 step = 1; step < SPARSE_LANES; step *= 2) value = max(value, __shfl_xor_sync(WARP, value, step));
+    for (u32 offset = 1; offset < SPARSE_LANES; offset *= 2) value = max(value, __shfl_xor_sync(WARP, value, offset));
     return value;
 }
 
 // The highest gain in the lane group. Ties go to the lowest `order`.
 INLINE BestGain best_in_group(BestGain best) {
-    for (u32 step = 1; step < SPARSE_LANES; step *= 2) {
-        BestGain other = {__shfl_xor_sync(WARP, best.gain, step), __shfl_xor_sync(WARP, best.order, step)};
+    for (u32 offset = 1; offset < SPARSE_LANES; offset *= 2) {
+        BestGain other = {__shfl_xor_sync(WARP, best.gain, offset), __shfl_xor_sync(WARP, best.order, offset)};
         if (other.gain > best.gain || (other.gain == best.gain && other.order < best.order)) best = other;
     }
     return best;
 }
 
-// Where a sparse feature's bins are. `bin_count` is 0 if the lane group has nothing to do.
+// Where a sparse feature's bins are in the histogram. `bin_count` is 0 if the lane group has nothing to do.
 struct SparseFeature {
     u32 position, first_bin, bin_count, zero_bin;
 
@@ -80,15 +80,15 @@ INLINE void subtract_and_sum(const Children& children, const SparseFeature& feat
         Sum sums[2] = {stored[0], stored[1]};
         children.subtract(bin, sums[0], sums[1], /* writes_slots */ false);
 #pragma unroll
-        for (u32 side = 0; side < 2; side++) {
-            if (!is_zero(sums[side] - stored[side])) children.write(side, bin, sums[side]);
-            nonzero_sums[side] = nonzero_sums[side] + sums[side];
+        for (u32 child = 0; child < 2; child++) {
+            if (!is_zero(sums[child] - stored[child])) children.write(child, bin, sums[child]);
+            nonzero_sums[child] = nonzero_sums[child] + sums[child];
         }
     }
 }
 
-// The best split that one lane group has found for one child. `score` is the gain with its noise and constraints, by
-// which features compete.
+// The best split that one lane group has found for one child. Features are compared by `score`, which is the gain after
+// random noise and constraints are applied.
 struct GroupBest {
     double score;
     SplitCandidate candidate;
@@ -97,14 +97,14 @@ struct GroupBest {
 // The search for one child's best split, feature after feature.
 struct ChildSearch {
     const Children& children;
-    u32 side;
+    u32 child;
     Splitter splitter;
 
-    INLINE ChildSearch(const Children& children, u32 side) : children(children), side(side), splitter(children.splitter(side)) {}
+    INLINE ChildSearch(const Children& children, u32 child) : children(children), child(child), splitter(children.splitter(child)) {}
 
     INLINE Sum read(const SparseFeature& feature, Sum zero_sum, u32 bin) const {
         if (bin >= feature.bin_count) return {};
-        return bin == feature.zero_bin ? zero_sum : children.read(side, feature.first_bin + bin);
+        return bin == feature.zero_bin ? zero_sum : children.read(child, feature.first_bin + bin);
     }
 
     // Draws the one threshold to try, as `split_numeric_at_random` does. Returns `~0` if there is none.
@@ -113,36 +113,39 @@ struct ChildSearch {
         for (u32 bin = lane_in_group(); bin < feature.bin_count; bin += SPARSE_LANES) {
             if (bin > 0 && !is_zero(read(feature, zero_sum, bin))) lowest = min(lowest, bin), highest = bin;
         }
+        // The complement of the maximum of the complements is the minimum.
         lowest = ~group_max(~lowest), highest = group_max(highest);
         // Other lanes of the group may have written bin 0.
         __syncwarp();
         u32 count = highest == 0 ? 0 : highest - lowest + !is_zero(read(feature, zero_sum, 0));
         if (count == 0) return ~0u;
-        return lowest + random_threshold(children.node_stream(side), children.context.features[feature.position].column, count);
+        return lowest + random_threshold(children.node_stream(child), children.context.features[feature.position].column, count);
     }
 
     // Scans a feature's thresholds, and keeps its best split in `group_best` if it beats the earlier features.
     // `lane_nonzero_sum` is this lane's part of the sum of the stored bins.
     INLINE void try_feature(SparseFeature feature, Sum lane_nonzero_sum, GroupBest& group_best) const {
         const TreeContext& context = children.context;
-        bool is_counted = children.is_counted(), is_random = context.rules.random_thresholds;
+        bool counts_rows = children.is_counted(), is_random = context.rules.random_thresholds;
         // One side of any split has only nonzero values. So if all of those together are too few for a child, the
         // feature has no valid split. In a small node that rules out most features.
-        Sum nonzero_sum = group_sum(lane_nonzero_sum, is_counted);
+        Sum nonzero_sum = group_sum(lane_nonzero_sum, counts_rows);
         if (!splitter.meets_child_minimums(nonzero_sum)) feature.bin_count = 0;
         if (!__any_sync(WARP, feature.bin_count > 0)) return;
 
-        Sum zero_sum = splitter.total - nonzero_sum, missing = {}, below = {}, best_left = {};
+        Sum zero_sum = splitter.total - nonzero_sum, missing = {}, earlier_bins_sum = {}, best_left = {};
         u32 drawn_bin = is_random ? draw_threshold(feature, zero_sum) : 0;
         int slope = feature.bin_count > 0 ? monotone_slope(context, feature.position) : 0;
         // A split's `order` is 2 * bin, plus 1 if missing values go left.
         BestGain best = {0.0, lane_in_group()};
         for (u32 bin = lane_in_group(); any_bins_left(bin, feature.bin_count); bin += SPARSE_LANES) {
             Sum sum = read(feature, zero_sum, bin);
-            if (bin < SPARSE_LANES) missing = from_group_lane(sum, 0, is_counted);
+            // Bin 0 holds the missing values. Lane 0 reads it in the first iteration, and it is left out of the prefix
+            // sums.
+            if (bin < SPARSE_LANES) missing = from_group_lane(sum, 0, counts_rows);
             if (bin == 0) sum = {};
-            Sum inclusive = below + group_scan(sum, is_counted);
-            below = from_group_lane(inclusive, SPARSE_LANES - 1, is_counted);
+            Sum inclusive = earlier_bins_sum + group_scan(sum, counts_rows);
+            earlier_bins_sum = from_group_lane(inclusive, SPARSE_LANES - 1, counts_rows);
             bool is_threshold = is_random ? bin == drawn_bin : !is_zero(sum);
             u32 direction_count = !is_threshold ? 0 : is_zero(missing) ? 1 : 2;
 #pragma unroll 1
@@ -156,6 +159,7 @@ struct ChildSearch {
         BestGain winner = best_in_group(best);
         if (best.gain > 0.0 && winner.order == best.order && winner.gain == best.gain) {
             double score = score_of(feature.position, best.gain, group_best.score);
+            // If the node has no missing values, future ones go to the child with the larger hessian sum.
             bool missing_left = is_zero(missing) ? 2 * best_left.hessian > splitter.total.hessian : best.order % 2;
             u32 rule = best.order / 2 | (missing_left ? MISSING_LEFT : 0);
             if (score > group_best.score) group_best = {score, {best.gain, best_left, feature.position, rule, 0}};
@@ -163,20 +167,20 @@ struct ChildSearch {
         __syncwarp();
     }
 
-    // The score that `choose_splits` gives a feature's best split. Constraints can only lower it, so they are skipped
-    // unless it beats `best_score`.
+    // The score that `choose_splits` gives a feature's best split. Constraints can only lower it, so they are not
+    // evaluated unless the noisy gain beats `best_score`.
     INLINE double score_of(u32 position, double gain, double best_score) const {
         const TreeContext& context = children.context;
         if (context.rules.random_strength > 0.0) {
             double noise_scale = context.rules.random_strength * splitter.gradient_variance(context.gradient_scales[children.task.tree]);
-            if (noise_scale > 0.0) gain += noise_scale * gain_noise(children.node_stream(side), context.features[position].column);
+            if (noise_scale > 0.0) gain += noise_scale * gain_noise(children.node_stream(child), context.features[position].column);
         }
-        return gain > best_score ? constrained_gain(context, children.task, children.node_stream(side), position, gain) : gain;
+        return gain > best_score ? constrained_gain(context, children.task, children.node_stream(child), position, gain) : gain;
     }
 };
 
-// `blockIdx.y` is the task. The sparse features are dealt to its blocks in turn, `LANE_GROUPS` at a time, because the
-// common features, which have the most bins, are often neighbours.
+// `blockIdx.y` is the task (the expansion of one node). The sparse features are assigned to its blocks round-robin,
+// `LANE_GROUPS` at a time, because the common features, which have the most bins, are often neighbours.
 KERNEL __launch_bounds__(THREADS, 2) split_sparse(const __grid_constant__ TreeContext context, const DeviceTask* tasks) {
     begin_timed_phase(context.clock, SPLIT);
     __shared__ GroupBest group_bests[2][LANE_GROUPS];
@@ -203,6 +207,7 @@ KERNEL __launch_bounds__(THREADS, 2) split_sparse(const __grid_constant__ TreeCo
     static_assert(LANE_GROUPS == 32, "a warp must have one lane for each lane group");
     if (warp() >= children.count) return;
     const GroupBest& group_best = group_bests[warp()][lane()];
+    // For a sparse feature `last_key` is its position, so ties go to the earlier feature.
     BestGain best = {group_best.score, (u32)group_best.candidate.last_key};
     BestGain winner = best.best_in_warp();
     u32 winning_lanes = __ballot_sync(WARP, winner.gain == best.gain && winner.order == best.order);

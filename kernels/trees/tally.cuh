@@ -1,5 +1,5 @@
-// An exact sum of floats' magnitudes, which is therefore the same in any order. Each term is added as an integer to one
-// of 16 buckets, chosen by its exponent. Mirrors src/engine/metrics/exact_sum.rs.
+// Sums the absolute values of floats without rounding, so that the result is the same in any order. Each term is added
+// as an integer to one of 16 buckets, chosen by its exponent. Mirrors src/engine/metrics/exact_sum.rs.
 #pragma once
 #include "common.cuh"
 
@@ -21,14 +21,15 @@ struct Buckets {
         counts[exponent / 16][threadIdx.x] += (u64)mantissa << exponent % 16;
     }
 
-    // Adds the block's buckets to `tally`. The low and high 32 bits are summed separately, to avoid overflow. Every
-    // thread of the block must call it.
+    // Adds the block's buckets to `tally`, the whole grid's sum in global memory. The low and high 32 bits are summed
+    // separately, to avoid overflow. Every thread of the block must call it.
     INLINE void add_to(DeviceTally& tally) const {
         __syncthreads();
         for (u32 bucket = warp(); bucket < BUCKETS; bucket += THREADS / 32) {
             u64 low = 0, high = 0;
             for (u32 thread = lane(); thread < THREADS; thread += 32) low += (u32)counts[bucket][thread], high += counts[bucket][thread] >> 32;
             low = warp_sum(low), high = warp_sum(high);
+            // `tally` has two words for each bucket. Lane 0 adds the low sum, and lane 1 the high one.
             if (lane() < 2 && (low | high) != 0) atomicAdd(tally.words + 2 * bucket + lane(), lane() ? high : low);
         }
     }

@@ -1,17 +1,17 @@
-// Partitions one block's tile of values between the two ends of an output array.
+// Partitions one block's tile (`TILE_ITEMS` values per thread) between the two ends of an output array.
 //
 // A block reserves space at each end with one atomic, so a partition takes a single pass. Tiles are therefore written
-// in no fixed order. That cannot change a result, because only integers are summed from them. Values keep their order
-// within a tile, so later gathers still read ascending addresses.
+// in no fixed order. That cannot change a result, because everything that is summed over the partitioned rows is an
+// integer. Values keep their order within a tile, so later gathers still read ascending addresses.
 #pragma once
 #include "common.cuh"
 
 // The position in the tile of a thread's `item`-th value. Each warp has a contiguous range, which it reads coalesced.
 INLINE u32 tile_position(u32 item) { return (warp() * TILE_ITEMS + item) * 32 + lane(); }
 
-// Writes the tile's first `count` values to `output`. Bit `item` of `left_mask` is set if `values[item]` goes left. `*left_end`
-// moves up from `left_origin`, and `*right_begin` moves down from `right_origin`. If `right_begin` is null, the values
-// that go right are dropped.
+// Writes the tile's first `count` values to `output`. Bit `item` of `left_mask` is set if `values[item]` goes left.
+// `*left_end` and `*right_begin` are cursors that all blocks share, as offsets from `left_origin` and `right_origin`.
+// The first moves up, and the second down. If `right_begin` is null, the values that go right are dropped.
 INLINE void partition_tile_values(const u32 (&values)[TILE_ITEMS], u32 left_mask, u32 count, u32* output, u32* left_end, u32* right_begin,
                         u32 left_origin = 0, u32 right_origin = 0) {
     // Aligned, so that a vectorised load of one array cannot also read the other while it is being written.
@@ -31,6 +31,7 @@ INLINE void partition_tile_values(const u32 (&values)[TILE_ITEMS], u32 left_mask
         if (other_warp == warp()) earlier_lefts = left_count;
         left_count += warp_left_counts[other_warp];
     }
+    // Threads of two different warps reserve the left and the right space, so that the atomics can overlap.
     if (threadIdx.x == 0) reserved_offsets[0] = atomicAdd(left_end, left_count);
     if (threadIdx.x == 32 && right_begin) reserved_offsets[1] = atomicSub(right_begin, count - left_count) - (count - left_count);
     __syncthreads();

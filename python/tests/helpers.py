@@ -3,6 +3,7 @@ import subprocess
 import sys
 from typing import Any
 
+# Settings that train a small model quickly.
 QUICK: dict[str, Any] = {"preset": "plain", "rounds": 8, "device": "cpu"}
 
 
@@ -13,6 +14,6 @@ def command(*arguments: str) -> Any:
 
 def python(*arguments: str) -> str:
     """Runs another interpreter, which must succeed, and returns its output."""
-    ended = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, timeout=100)
-    assert ended.returncode == 0, ended.stderr
-    return ended.stdout
+    process = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, timeout=100)
+    assert process.returncode == 0, process.stderr
+    return process.stdout

@@ -34,7 +34,8 @@ impl FrontEnd for Console {
 
     fn interrupt_flag(&self) -> Result<Arc<AtomicBool>> {
         let signalled = Arc::new(AtomicBool::new(false));
-        // Not SIGHUP, since a handler would undo `nohup`.
+        // The first signal sets the flag, and a second ends the process. SIGHUP is not handled, since a handler would
+        // undo `nohup`.
         for signal in [SIGINT, SIGTERM] {
             signal_hook::flag::register_conditional_default(signal, signalled.clone())
                 .and_then(|_| signal_hook::flag::register(signal, signalled.clone()))

@@ -9,7 +9,7 @@ use crate::service::evaluate_log::{LogEvaluation, LogSegment, ScoreComparison, e
 use crate::support::error::Result;
 use crate::support::{text, units};
 
-/// A table of segments shows this many of the metrics.
+/// The table of segments shows only this many of the model's metrics.
 const SEGMENT_METRICS: usize = 2;
 
 pub fn run(request: &EvaluateRequest, context: &Context) -> Result<()> {
@@ -41,19 +41,20 @@ fn report(evaluation: &LogEvaluation) -> String {
     fields.push(("best baseline", evaluation.best_baseline.as_ref().and_then(comparison_text)));
     fields.push(("against", evaluation.against.as_ref().and_then(comparison_text)));
     fields.extend(evaluation.warnings.iter().map(|warning| ("warning", Some(warning.to_string()))));
+    // Without `--by`, the users are segmented by how many items they have in training.
     let segments = match &evaluation.by {
-        Some(column) => table(column, &evaluation.segments),
-        None => table("training items", &evaluation.activity),
+        Some(column) => segments_table(column, &evaluation.segments),
+        None => segments_table("training items", &evaluation.activity),
     };
     format!("{}\n{segments}", output::labelled_values(fields))
 }
 
-fn table(title: &str, segments: &[LogSegment]) -> String {
+fn segments_table(first_header: &str, segments: &[LogSegment]) -> String {
     let cells = |LogSegment { value, scores }: &LogSegment| {
         let value =
             if *value == Cell::Missing { "(missing)".to_owned() } else { text::shorten(&value.to_string(), 40) };
         let mut cells = vec![
-            (title.to_owned(), value),
+            (first_header.to_owned(), value),
             ("users".to_owned(), units::count(scores.users)),
             ("pairs".to_owned(), units::count(scores.pairs)),
         ];
@@ -67,6 +68,8 @@ fn table(title: &str, segments: &[LogSegment]) -> String {
         cells.into_iter().unzip()
     };
     let (mut headers, rows): (Vec<Vec<String>>, Vec<Vec<String>>) = segments.iter().map(cells).unzip();
+    // Every segment gives the same headers.
     let headers = headers.pop().unwrap_or_default();
-    output::table(&headers, rows, &Vec::from_iter(1..headers.len()))
+    let numeric_columns = Vec::from_iter(1..headers.len());
+    output::table(&headers, rows, &numeric_columns)
 }

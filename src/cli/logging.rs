@@ -9,14 +9,15 @@ use tracing_subscriber::fmt::writer::BoxMakeWriter;
 use super::Cli;
 use crate::support::error::{Error, Result};
 
-/// Commands log to stderr, which for a worker or its ranks is the run's `worker.log`. The workbench draws on the
-/// terminal, so it logs to a file in the store.
+/// Commands log to stderr, which for a run's worker process or its MPI ranks is the run's `worker.log`. The workbench
+/// draws on the terminal, so it logs to a file in the store.
 pub fn start(cli: &Cli) -> Result<()> {
     if !cli.context.verbose {
         return Ok(());
     }
     let writer = match cli.command {
         Some(_) => BoxMakeWriter::new(std::io::stderr),
+        // With no subcommand, the workbench opens.
         None => BoxMakeWriter::new(Mutex::new(cli.context.store()?.open_workbench_log()?)),
     };
     let subscriber = tracing_subscriber::fmt()

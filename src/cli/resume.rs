@@ -3,7 +3,7 @@
 use super::{Context, RUN_OR_SWEEP_HELP, sweep, train};
 use crate::config::DeviceChoice;
 use crate::runs::{EntryId, Sweep};
-use crate::service::sweep::{SweepRequest, create};
+use crate::service::sweep::{SweepRequest, create as create_sweep};
 use crate::service::train::TrainRequest;
 use crate::support::error::Result;
 
@@ -36,8 +36,9 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     match store.find_run_or_sweep(&args.run, Sweep::can_resume)? {
         EntryId::Run(id) => train::start(TrainRequest::Resume { id: &id, device, changes }, args.detach, context),
         EntryId::Sweep(id) => {
+            // A sweep cannot be distributed over several MPI ranks.
             context.require_single_rank("a sweep")?;
-            sweep::start(create(&store, SweepRequest::Resume { id: &id, device, changes })?, args.detach, context)
+            sweep::start(create_sweep(&store, SweepRequest::Resume { id: &id, device, changes })?, args.detach, context)
         }
     }
 }

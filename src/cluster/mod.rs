@@ -1,4 +1,4 @@
-//! Distributed training: several processes, or ranks, that train one model together.
+//! Distributed training: several processes (MPI ranks) that train one model together.
 //!
 //! All communication between ranks is an allreduce that sums integers, so a transport has only one required method.
 
@@ -23,7 +23,8 @@ pub trait Collectives: Send + Sync {
     /// Replaces each 64-bit word with its wrapping sum over the ranks.
     fn sum(&self, words: &mut [i64]) -> Result<()>;
 
-    /// Like `sum`, for use where another rank may arrive much later, or never.
+    /// Like `sum`, but polls for the result rather than blocking on it. For use where another rank may make its call
+    /// much later, or never.
     fn sum_polling(&self, words: &mut [i64]) -> Result<()> {
         self.sum(words)
     }

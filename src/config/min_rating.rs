@@ -6,10 +6,10 @@ use super::value_types::{InvalidValue, ValueType, scalar};
 
 #[derive(Debug, Clone, Copy, PartialEq, Default)]
 pub enum MinRating {
-    /// Chosen from the scale, if the value column's name says that it holds ratings.
+    /// Chosen from the range of the ratings, if the value column's name says that it holds ratings.
     #[default]
     Auto,
-    /// The values are quantities.
+    /// No minimum: the values are quantities, such as counts or amounts, rather than ratings.
     Off,
     AtLeast(f64),
 }
@@ -23,8 +23,8 @@ impl ValueType for MinRatingType {
         match scalar(value)?.trim().to_lowercase().as_str() {
             "auto" => Ok(MinRating::Auto),
             "off" | "none" | "false" => Ok(MinRating::Off),
-            typed => {
-                let rating = typed.parse::<f64>().ok().filter(|rating| rating.is_finite());
+            number_text => {
+                let rating = number_text.parse::<f64>().ok().filter(|rating| rating.is_finite());
                 rating.map(MinRating::AtLeast).ok_or(InvalidValue::OutOfRange)
             }
         }

@@ -42,8 +42,8 @@ pub enum Values {
     /// Holds integers, booleans as 0 and 1, and times as microseconds since 1970 in UTC.
     /// [`Values::MISSING_INTEGER`] is missing.
     I64(Vec<i64>),
-    /// Each code is a position in `levels`, or [`Values::MISSING_CODE`]. The levels are distinct,
-    /// in any order, and belong to this batch alone.
+    /// Each code is a position in `levels`, or [`Values::MISSING_CODE`]. The levels (category names) are distinct, in
+    /// any order, and belong to this batch alone.
     Text { codes: Vec<u32>, levels: Vec<String> },
 }
 
@@ -74,12 +74,14 @@ impl Values {
 pub struct Batch {
     /// The first row's number in its file, from 0, counted before any row is skipped.
     pub first_row: u64,
+    /// The number of rows.
     pub rows: usize,
     pub columns: Vec<Values>,
 }
 
 impl Batch {
-    /// Chooses about one row in `interval`, by a hash of its number in the file.
+    /// Chooses about one row in `interval`, by a hash of its row number in the file. Returns their positions in this
+    /// batch.
     pub(super) fn sample_rows(&self, interval: u64) -> Vec<usize> {
         (0..self.rows).filter(|&row| mix(self.first_row + row as u64).is_multiple_of(interval)).collect()
     }

@@ -1,7 +1,7 @@
 //! The objectives that boosted trees can minimise, one to a file.
 //!
 //! Each file has a [`Definition`], which holds the objective's properties for the rest of the program, and its gradient
-//! function. `kernels/trees/objective.cuh` repeats each gradient operation for operation.
+//! function. `kernels/trees/objective.cuh` mirrors each gradient function, with the same operations in the same order.
 
 mod absolute_error;
 mod gamma;
@@ -30,7 +30,7 @@ pub trait ObjectiveFunction {
 }
 
 /// Evaluates `$body` with `$function` standing for the objective's [`ObjectiveFunction`].
-macro_rules! with_function {
+macro_rules! with_objective_function {
     ($objective:expr, $function:ident => $body:expr) => {
         match $objective {
             Objective::SquaredError => {
@@ -86,9 +86,11 @@ pub struct Definition {
     pub metrics: &'static [Metric],
     /// Whether the target counts or measures events, so that most rows may be 0.
     pub target_may_be_mostly_zero: bool,
-    /// Returns an error message if the objective cannot take this target value: a clause followed by the fix.
+    /// Returns an error message if the objective cannot take this target value: it says what is wrong, and then how to
+    /// fix it.
     pub check_target: fn(f64) -> Option<&'static str>,
-    /// The `objective` of an exported XGBoost model, from the parameter as text and the number of classes.
+    /// Builds the `objective` JSON of an exported XGBoost model, given the loss's parameter (as text) and the number of
+    /// classes.
     pub xgboost: fn(&str, usize) -> Value,
 }
 
@@ -116,7 +118,7 @@ pub enum Link {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Parameter {
     None,
-    /// The setting of the same name.
+    /// This and the next two come from the setting of the same name.
     Quantile,
     HuberDelta,
     TweediePower,
@@ -133,7 +135,7 @@ pub enum LeafValues {
     Median,
     /// The quantile that the parameter gives.
     Quantile,
-    /// The median, plus the mean of the residuals' distances from it, clipped at the parameter.
+    /// The median residual, plus the mean of the residuals' signed distances from it, each clipped at Huber's delta.
     Huber,
 }
 
@@ -141,6 +143,7 @@ pub enum LeafValues {
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Row {
     pub margin: f32,
+    /// The row's target.
     pub label: f32,
     /// For [`Task::Multiclass`]: the class whose margin this is.
     pub class: f32,
@@ -152,7 +155,7 @@ pub struct Row {
 impl Objective {
     #[inline(always)]
     pub fn definition(self) -> &'static Definition {
-        with_function!(self, Function => &Function::DEFINITION)
+        with_objective_function!(self, Function => &Function::DEFINITION)
     }
 
     pub fn task(self) -> Task {
@@ -193,7 +196,7 @@ impl Objective {
     /// that each objective's loop is vectorised for the caller's instruction set.
     #[inline(always)]
     pub fn gradients(self, parameter: f32, rows: RowBatch, gradients: &mut [[f32; 2]]) {
-        with_function!(self, Function => fill_gradients::<Function>(parameter, rows, gradients));
+        with_objective_function!(self, Function => fill_gradients::<Function>(parameter, rows, gradients));
     }
 }
 
@@ -209,15 +212,15 @@ pub struct RowBatch<'a> {
 #[inline(always)]
 fn fill_gradients<Function: ObjectiveFunction>(parameter: f32, rows: RowBatch, gradients: &mut [[f32; 2]]) {
     let class = rows.class as f32;
-    let pairs = gradients.iter_mut().zip(rows.margins.iter().zip(rows.labels));
+    let outputs_and_inputs = gradients.iter_mut().zip(rows.margins.iter().zip(rows.labels));
     match Function::DEFINITION.task {
         Task::Regression | Task::Binary => {
-            for (gradient, (&margin, &label)) in pairs {
+            for (gradient, (&margin, &label)) in outputs_and_inputs {
                 *gradient = Function::gradient(Row { margin, label, ..Row::default() }, parameter);
             }
         }
         Task::Multiclass | Task::Ranking => {
-            for ((gradient, (&margin, &label)), &precomputed) in pairs.zip(rows.precomputed) {
+            for ((gradient, (&margin, &label)), &precomputed) in outputs_and_inputs.zip(rows.precomputed) {
                 *gradient = Function::gradient(Row { margin, label, class, precomputed }, parameter);
             }
         }

@@ -118,6 +118,7 @@ fn runs_are_found_by_id_prefix_name_or_last() {
 fn a_run_number_is_never_treated_as_a_prefix() {
     let (_folder, store) = temporary_store();
     create(&store, "a");
+    // `retired-id` holds the highest id of a deleted run, so these create the runs 0010 and 1000.
     for retired in ["9", "999"] {
         fs::write(store.root().join("runs/retired-id"), retired).unwrap();
         create(&store, "a");
@@ -131,6 +132,7 @@ fn a_run_number_is_never_treated_as_a_prefix() {
 fn the_store_is_private_and_deletes_only_its_own_runs() {
     let (folder, store) = temporary_store();
     create(&store, "a");
+    // The mode must give no access to the group or to others.
     for path in ["", "runs", "runs/0001", "runs/0001/run.json", "runs/0001/config.toml"] {
         assert_eq!(fs::metadata(store.root().join(path)).unwrap().mode() & 0o077, 0, "{path}");
     }
@@ -138,6 +140,7 @@ fn the_store_is_private_and_deletes_only_its_own_runs() {
     fs::rename(store.root().join("runs/0001"), &outside).unwrap();
     symlink(&outside, store.root().join("runs/0001")).unwrap();
     fs::create_dir(store.root().join("runs/0002")).unwrap();
+    // Exit code 2 means bad input.
     for id in ["0001", "0002", "../../outside", outside.to_str().unwrap(), "", "."] {
         assert_eq!(remove(&store, id).unwrap_err().exit_code(), 2, "{id}");
     }
@@ -173,6 +176,7 @@ fn journals_from_earlier_versions_are_readable() {
         let runs = store.list().unwrap().runs;
         assert!(runs.len() > 6);
         for Record { id, .. } in runs.into_iter().filter(|run| run.started.is_some()) {
+            // The first line is the format header, and is not an entry.
             let lines = fs::read_to_string(store.file(&id, JOURNAL).unwrap()).unwrap().lines().count();
             assert_eq!(store.journal_reader(&id).unwrap().read().unwrap().len(), lines - 1, "{id}");
         }
@@ -206,14 +210,15 @@ fn index_rereads_only_after_a_change() {
     store.save_record(&Record { status: Status::Finished, ..ended.record }).unwrap();
     ended.lock.file.unlock().unwrap();
     let mut index = Index::new(&store);
-    // Folders are made to look old, by a different amount each time, since recent times are never trusted.
-    let mut age = 100;
+    // Folders are made to look old, by a different amount each time, since the index never trusts a recent modification
+    // time.
+    let mut modified_seconds = 100;
     let mut age_folders_and_refresh = |index: &mut Index| {
-        age += 100;
+        modified_seconds += 100;
         for folder in
             ["runs", "runs/0001", "runs/0002"].iter().filter_map(|name| fs::File::open(store.root().join(name)).ok())
         {
-            folder.set_modified(std::time::UNIX_EPOCH + std::time::Duration::from_secs(age)).unwrap();
+            folder.set_modified(std::time::UNIX_EPOCH + std::time::Duration::from_secs(modified_seconds)).unwrap();
         }
         index.refresh().unwrap();
         assert!(!index.refresh().unwrap());
@@ -230,7 +235,8 @@ fn index_rereads_only_after_a_change() {
         assert!(index.refresh().unwrap());
         assert_eq!(index.listing(), store.list().unwrap());
     }
-    // Hothouse never writes in place, so this is seen only by an index that reads needlessly.
+    // Hothouse never overwrites a file in place. Doing so leaves the folder's time unchanged, so the index would notice
+    // it only if it reread records needlessly.
     age_folders_and_refresh(&mut index);
     fs::write(store.file("0001", RECORD).unwrap(), "").unwrap();
     assert!(!index.refresh().unwrap());

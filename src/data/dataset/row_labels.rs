@@ -19,14 +19,14 @@ use crate::support::warning::{Warning, WarningKind};
 const MAX_VALUE: f64 = 1e15;
 const ROWS_PER_TASK: usize = 1 << 18;
 
-/// The targets, weights, exposures, offsets and queries of a set of rows, as parallel arrays.
+/// The "labels" of a set of rows, as parallel arrays: their targets, weights, exposures, offsets and query ids.
 #[derive(Debug, Clone, Default)]
 pub struct RowLabels {
     /// NaN where the row is skipped, for whatever reason.
     pub targets: Vec<f64>,
     pub weights: Option<Vec<f64>>,
     pub exposures: Option<Vec<f64>>,
-    /// One offset per margin, in row-major order.
+    /// One offset for each row and model output, in row-major order.
     pub offsets: Option<Vec<f64>>,
     pub queries: Option<Vec<u32>>,
 }
@@ -36,13 +36,13 @@ impl RowLabels {
     /// and counted.
     pub(in crate::data) fn read(
         table: &Table,
-        (target, targets): (&str, Vec<f64>),
+        (target_name, targets): (&str, Vec<f64>),
         columns: &AuxiliaryColumns,
         warnings: &mut Vec<Warning>,
         on_progress: ProgressFn,
     ) -> Result<Self> {
         let missing_targets = targets.par_iter().filter(|target| target.is_nan()).count() as u64;
-        warnings.extend(skipped_warning(missing_targets - table.excluded_row_count(), target));
+        warnings.extend(skipped_warning(missing_targets - table.excluded_row_count(), target_name));
         let mut labels = Self { targets, ..Self::default() };
         if let Some(column) = &columns.weight {
             labels.weights = Some(labels.read_numeric_column(table, column, "weight", warnings, on_progress)?);
@@ -71,9 +71,9 @@ impl RowLabels {
         is_missing: impl Fn(usize) -> bool + Sync,
     ) -> Result<Option<Warning>> {
         let rows = self.targets.par_iter_mut().enumerate().with_min_len(ROWS_PER_TASK);
-        let skipped_count =
+        let skipped_rows =
             rows.filter(|(row, target)| !target.is_nan() && is_missing(*row)).map(|(_, target)| *target = f64::NAN);
-        let skipped_count = skipped_count.count() as u64;
+        let skipped_count = skipped_rows.count() as u64;
         if self.targets.iter().all(|target| target.is_nan()) {
             let (file, name) = (table.name(), quote(&column.name));
             return Err(Error::input(format!("{file}: no row with a target has {name}. Choose another column")));
@@ -89,7 +89,7 @@ impl RowLabels {
         warnings: &mut Vec<Warning>,
         on_progress: ProgressFn,
     ) -> Result<Vec<f64>> {
-        table.require(column, ColumnType::Boolean, &format!("the {role}"), "numbers")?;
+        table.require_numeric_or(column, ColumnType::Boolean, &format!("the {role}"), "numbers")?;
         warnings.extend(column.value_warnings());
         let mut values = Vec::with_capacity(self.targets.len());
         table.scan_requests(std::slice::from_ref(&column.request), &mut |batch| {
@@ -97,7 +97,7 @@ impl RowLabels {
             on_progress(Step::Target.progress(values.len() as u64, table.rows()))
         })?;
         warnings.extend(self.skip_missing(table, column, |row| values[row].is_nan())?);
-        let (min, lower_limit) = match role {
+        let (min, min_text) = match role {
             "weight" => (0.0, "0 or more,"),
             "offset" => (-MAX_VALUE, "at least -1e15"),
             _ => (f64::MIN_POSITIVE, "above 0"),
@@ -107,7 +107,7 @@ impl RowLabels {
             values.iter().zip(&self.targets).position(|(value, target)| !target.is_nan() && !is_allowed(*value));
         let Some(row) = invalid_row else { return Ok(values) };
         Err(Error::input(format!(
-            "{}: the {role} {} is {} in row {}, and must be {lower_limit} and at most 1e15. Fix that cell, or leave such rows \
+            "{}: the {role} {} is {} in row {}, and must be {min_text} and at most 1e15. Fix that cell, or leave such rows \
              out with data.filter",
             table.name(),
             quote(&column.name),
@@ -191,6 +191,7 @@ pub fn gather_set<T: Copy + Send + Sync>(values: &[T], assignments: &[SplitSet],
         .concat()
 }
 
+/// A warning that `rows` rows were skipped for having no value in `column`. `None` if there were none.
 pub fn skipped_warning(rows: u64, column: &str) -> Option<Warning> {
     let (has, was) = if rows == 1 { ("has", "was") } else { ("have", "were") };
     (rows > 0).then(|| {
@@ -204,7 +205,7 @@ pub fn skipped_warning(rows: u64, column: &str) -> Option<Warning> {
 impl Table {
     /// Fails unless the column is numeric or of type `other_type`. `allowed_text` describes the allowed types in the
     /// message.
-    pub(in crate::data) fn require(
+    pub(in crate::data) fn require_numeric_or(
         &self,
         column: &Column,
         other_type: ColumnType,

@@ -4,10 +4,12 @@ use rayon::prelude::*;
 
 use crate::support::slices::split_by_lengths;
 
-/// A list of ids or labels. Ids are sorted by length and then by bytes, which is numeric order for integers, so a
-/// stored model's ids can be binary searched without reading them all. Labels are in the order of their items.
+/// A list of user or item ids, or of item labels (display names). Ids are sorted by length and then by bytes, which is
+/// numeric order for integers, so a stored model's ids can be binary searched without reading them all. Labels are in
+/// the order of their items.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Ids {
+    /// All the strings, concatenated.
     pub text: String,
     /// The offset at which each string ends in `text`.
     pub ends: Vec<u64>,

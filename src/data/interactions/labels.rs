@@ -1,4 +1,5 @@
-//! Chooses a display name for each item: the label that most of its rows give, with ties going to the shortest.
+//! Chooses each item's label, which is its display name and not a training target: the one that most of its rows give,
+//! with ties going to the shortest.
 
 use std::cmp::Reverse;
 
@@ -16,7 +17,7 @@ pub struct ItemLabels {
 
 impl ItemLabels {
     /// Chooses each item's label, and removes the labels from the events.
-    pub fn choose(events: &mut [Events], names: DistinctIds, items: usize) -> Self {
+    pub fn choose(events: &mut [Events], names: DistinctIds, item_count: usize) -> Self {
         let count_labels = |events: &mut Events| {
             let rows = events.items.iter().copied().zip(std::mem::take(&mut events.labels));
             let mut rows: Vec<_> = rows.filter(|&(item, label)| item != MISSING_ID && label != MISSING_ID).collect();
@@ -25,9 +26,10 @@ impl ItemLabels {
         };
         let mut label_counts: Vec<_> = events.par_iter_mut().flat_map_iter(count_labels).collect();
         label_counts.par_sort_unstable();
-        let mut best_labels = vec![None; items];
+        let mut best_labels = vec![None; item_count];
         for group in label_counts.chunk_by(|a, b| a.0 == b.0) {
             let ((item, label), rows) = (group[0].0, group.iter().map(|(_, rows)| rows).sum::<usize>());
+            // `names` is sorted by length, so the lowest position is the shortest label.
             best_labels[item as usize] = best_labels[item as usize].max(Some((rows, Reverse(label))));
         }
         Self {
@@ -36,6 +38,7 @@ impl ItemLabels {
         }
     }
 
+    /// The label of each of `items`, or an empty string for an item that has none.
     pub fn labels_of(&self, items: &[u32]) -> Ids {
         let chosen_labels = || items.iter().map(|&item| self.chosen_labels[item as usize]);
         let texts = self.names.ids(&chosen_labels().flatten().collect::<Vec<_>>());

@@ -17,8 +17,8 @@ use crate::support::slices::split_by_lengths;
 
 pub const MISSING_ID: u32 = Values::MISSING_CODE;
 /// Every integer up to these limits is exactly representable in f32 and f64 respectively.
-const EXACT_F32: f64 = (1_u64 << 24) as f64;
-const EXACT_F64: f64 = (1_u64 << 53) as f64;
+const MAX_EXACT_INTEGER_F32: f64 = (1_u64 << 24) as f64;
+const MAX_EXACT_INTEGER_F64: f64 = (1_u64 << 53) as f64;
 const IDS_PER_TASK: usize = 1 << 16;
 
 /// One batch of a column of ids.
@@ -41,16 +41,16 @@ pub struct IdColumn {
 
 impl IdColumn {
     pub fn push(&mut self, values: Values, column: &Column) {
-        let is_among_numbers = matches!(
+        let is_numeric_text = matches!(
             column.request.parse_as,
             ParseAs::Text(LevelRule::Normalised { looks_like: ColumnType::Number, .. })
         );
         let chunk = match values {
             Values::I64(integers) => IdChunk::from_integers(integers),
-            Values::F32(ref floats) => self.chunk_from_floats(floats, EXACT_F32, &values),
-            Values::F64(ref floats) => self.chunk_from_floats(floats, EXACT_F64, &values),
+            Values::F32(ref floats) => self.chunk_from_floats(floats, MAX_EXACT_INTEGER_F32, &values),
+            Values::F64(ref floats) => self.chunk_from_floats(floats, MAX_EXACT_INTEGER_F64, &values),
             Values::Text { codes, mut levels } => {
-                levels.iter_mut().filter(|level| is_among_numbers && may_mean_missing(level)).for_each(String::clear);
+                levels.iter_mut().filter(|level| is_numeric_text && may_mean_missing(level)).for_each(String::clear);
                 self.chunk_from_text(codes, levels)
             }
         };
@@ -89,6 +89,7 @@ impl IdColumn {
         let level_codes =
             is_id.iter().map(|&is_id| if is_id { id_codes.next().unwrap_or(MISSING_ID) } else { MISSING_ID });
         recode(&mut codes, &Vec::from_iter(level_codes));
+        // Frees the strings in parallel.
         levels.into_par_iter().for_each(drop);
         IdChunk::Text(codes)
     }
@@ -97,20 +98,20 @@ impl IdColumn {
     pub fn finish(self) -> (DistinctIds, Vec<Vec<u32>>) {
         let Self { chunks, mut texts, .. } = self;
         let is_text: Vec<_> = chunks.iter().map(|chunk| matches!(chunk, IdChunk::Text(_))).collect();
-        let (integers, mut chunks) = number_integers(chunks);
+        let (integers, mut chunks) = integers_to_positions(chunks);
         if texts.is_empty() && integers.first().is_none_or(|min| *min >= 0) {
             return (DistinctIds::Integers(integers), chunks);
         }
         let integer_texts: Vec<_> = integers.par_iter().map(i64::to_string).collect();
-        let from_integers = texts.intern(&Vec::from_iter(integer_texts.iter().map(String::as_str)));
+        let integer_codes = texts.intern(&Vec::from_iter(integer_texts.iter().map(String::as_str)));
         let mut sorted: Vec<_> = texts.into_texts().into_iter().enumerate().collect();
         sorted.par_sort_unstable_by(|(_, a), (_, b)| (a.len(), a).cmp(&(b.len(), b)));
         let mut text_positions = vec![0; sorted.len()];
-        sorted.iter().zip(0..).for_each(|((old_code, _), new_codes)| text_positions[*old_code] = new_codes);
-        let from_integers: Vec<_> =
-            from_integers.into_iter().map(|old_code| text_positions[old_code as usize]).collect();
+        sorted.iter().zip(0..).for_each(|((old_code, _), position)| text_positions[*old_code] = position);
+        let integer_positions: Vec<_> =
+            integer_codes.into_iter().map(|old_code| text_positions[old_code as usize]).collect();
         for (codes, is_text) in chunks.iter_mut().zip(is_text) {
-            recode(codes, if is_text { &text_positions } else { &from_integers });
+            recode(codes, if is_text { &text_positions } else { &integer_positions });
         }
         (DistinctIds::Texts(sorted.into_iter().map(|(_, text)| text).collect()), chunks)
     }
@@ -149,7 +150,7 @@ fn is_rounded_float(text: &str) -> bool {
     let Ok(number) = text.replace(',', ".").parse::<f64>() else { return false };
     let digits = mantissa.bytes().filter(u8::is_ascii_digit).count();
     let is_float = exponent.starts_with('+') || mantissa.contains(['.', ',']);
-    let has_lost_digits = number.abs() > EXACT_F64 || number.abs().log10() >= digits as f64;
+    let has_lost_digits = number.abs() > MAX_EXACT_INTEGER_F64 || number.abs().log10() >= digits as f64;
     is_float && number.abs() >= 1e11 && has_lost_digits
 }
 
@@ -159,15 +160,15 @@ pub fn recode(codes: &mut [u32], new_codes: &[u32]) {
     codes.par_chunks_mut(IDS_PER_TASK).for_each(|codes| codes.iter_mut().for_each(recode));
 }
 
-/// Returns the distinct integer ids in order, and the pieces with each id replaced by its position.
-fn number_integers(chunks: Vec<IdChunk>) -> (Vec<i64>, Vec<Vec<u32>>) {
+/// Returns the distinct integer ids in order, and the chunks with each integer id replaced by its position.
+fn integers_to_positions(chunks: Vec<IdChunk>) -> (Vec<i64>, Vec<Vec<u32>>) {
     let bitmap = IdBitmap::of(&chunks);
     let integers = bitmap.as_ref().map_or_else(|| distinct_integer_ids(&chunks), IdBitmap::integers);
     let search = |id: i64| integers.binary_search(&id).map_or(MISSING_ID, |position| position as u32);
-    let are_positions = integers.first() == Some(&0) && integers.last() == Some(&(integers.len() as i64 - 1));
+    let ids_equal_positions = integers.first() == Some(&0) && integers.last() == Some(&(integers.len() as i64 - 1));
     let positions = |chunk| match chunk {
         IdChunk::Text(codes) => codes,
-        IdChunk::U32(ids) if are_positions => ids,
+        IdChunk::U32(ids) if ids_equal_positions => ids,
         IdChunk::I64(ids) => ids.par_iter().map(|&id| search(id)).collect(),
         IdChunk::U32(mut ids) => {
             let position = |id: u32| bitmap.as_ref().map_or_else(|| search(id.into()), |bitmap| bitmap.position(id));
@@ -210,6 +211,7 @@ impl IdBitmap {
         // One past the largest id. `MISSING_ID` wraps to 0, and so is ignored.
         let end = u32_chunks.par_iter().filter_map(|ids| ids.iter().map(|id| id.wrapping_add(1)).max()).max()?;
         let words = end.div_ceil(64) as usize;
+        // An entry takes 16 bytes, which is as much as four ids.
         if words > u32_chunks.len() * IDS_PER_TASK / 4 {
             return None;
         }

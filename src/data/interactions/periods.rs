@@ -17,17 +17,19 @@ use crate::support::text::quote;
 use crate::support::warning::{Warning, WarningKind};
 
 /// A single cutoff time is chosen only if at least this many users have rows both before and after it, and those users
-/// have at least this fraction of the later rows. A model cannot be scored on other users.
+/// have at least this fraction of the later rows. A model cannot be scored on users who have no earlier rows.
 const MIN_RETURNING_USERS: usize = 100;
 const MIN_RETURNING_FRACTION: f64 = 0.25;
 
-/// A log's rows, divided by a time split or a validation file. A random split is applied later, to pairs.
+/// An interaction log's rows, divided by a time split or a validation file. A random split is applied later, to
+/// user-item pairs.
 #[derive(Default)]
 pub struct Periods {
     pub train: Vec<Events>,
     pub valid: Vec<Events>,
     pub test: Option<TestPeriod>,
-    /// The pairs of the rows that are in a gap, or that a time split skipped because they have no time.
+    /// The user-item pairs of the rows that a time split skipped: those with no time, and those in a gap (`split.gap`,
+    /// the time left unused before a held-out period).
     pub left_out: Vec<Pair>,
     pub split: Option<SplitMethod>,
     pub split_summary: SplitSummary,
@@ -44,7 +46,7 @@ impl Periods {
     pub fn new(
         mut train: Vec<Events>,
         mut valid: Vec<Events>,
-        users: usize,
+        user_count: usize,
         roles: &Roles,
         config: &Config,
         warnings: &mut Vec<Warning>,
@@ -58,17 +60,17 @@ impl Periods {
         };
         let undated_events = events::take_undated(&mut train);
         let is_mostly_undated = events::row_count(&undated_events) > events::row_count(&train);
-        let is_automatic =
+        let is_method_automatic =
             config.split.method.is_none() && method == SplitMethod::Latest && config.migrated_from.is_none();
         let mut periods = if events::row_count(&train) == 0 {
             Self { split, ..Self::default() }
-        } else if is_automatic && !is_mostly_undated && suits_global_cutoff(&train, users, config) {
-            Self::by_time(train, users, SplitMethod::Time, time, config)?
+        } else if is_method_automatic && !is_mostly_undated && suits_global_cutoff(&train, user_count, config) {
+            Self::by_time(train, user_count, SplitMethod::Time, time, config)?
         } else {
-            Self::by_time(train, users, method, time, config)?
+            Self::by_time(train, user_count, method, time, config)?
         };
 
-        if is_automatic && (is_mostly_undated || events::row_count(&periods.valid) == 0) {
+        if is_method_automatic && (is_mostly_undated || events::row_count(&periods.valid) == 0) {
             let cause = if is_mostly_undated { "is missing in most rows" } else { "never varies within a user" };
             warnings.push(Warning::new(
                 WarningKind::Split,
@@ -85,47 +87,56 @@ impl Periods {
         Ok(periods)
     }
 
-    fn by_time(rows: Vec<Events>, users: usize, method: SplitMethod, time: &Column, config: &Config) -> Result<Self> {
+    fn by_time(
+        rows: Vec<Events>,
+        user_count: usize,
+        method: SplitMethod,
+        time: &Column,
+        config: &Config,
+    ) -> Result<Self> {
         let gap = config.split.gap.as_ref().map(|setting_text| Gap::read(setting_text, time)).transpose()?;
-        let splitter = TimeSplitter { users, method, time, gap };
-        let (mut rows, mut gaps, mut test) = (rows, Vec::new(), None);
+        let splitter = TimeSplitter { user_count, method, time, gap };
+        let (mut rows, mut gap_rows, mut test) = (rows, Vec::new(), None);
         if config.has_test_set() {
-            let [earlier, gap, later] = splitter.cut(rows, "test", &config.split.test_from, config.split.test)?;
+            let [earlier, test_gap_rows, later] =
+                splitter.cut(rows, "test", &config.split.test_from, config.split.test)?;
             if events::row_count(&later) == 0 && config.split.method.is_some() {
                 let name = quote(&time.name);
                 return Err(Error::input(format!("{name} never varies, so there is no test period. Unset split.test")));
             }
-            (rows, gaps) = (earlier.clone(), gap);
+            (rows, gap_rows) = (earlier.clone(), test_gap_rows);
             test = Some(TestPeriod { earlier, rows: later });
         }
-        let [train, gap, valid] = splitter.cut(rows, "valid", &config.split.valid_from, config.split.valid)?;
-        gaps.extend(gap);
+        let [train, valid_gap_rows, valid] =
+            splitter.cut(rows, "valid", &config.split.valid_from, config.split.valid)?;
+        gap_rows.extend(valid_gap_rows);
         let split_summary = SplitSummary {
             train: summarise(&train, time),
             valid: summarise(&valid, time),
             test: test.as_ref().and_then(|test| summarise(&test.rows, time)),
-            gap: summarise(&gaps, time),
+            gap: summarise(&gap_rows, time),
         };
-        let left_out = gaps.iter().flat_map(Events::pairs).collect();
+        let left_out = gap_rows.iter().flat_map(Events::pairs).collect();
         Ok(Self { train, valid, test, left_out, split: Some(method), split_summary })
     }
 }
 
-/// Whether to cut the log at one time for everyone, when no method was chosen. A single cutoff matches how a model is
-/// used, whereas holding out each user's latest rows lets it learn from other users' future.
-fn suits_global_cutoff(events: &[Events], users: usize, config: &Config) -> bool {
+/// Whether to cut the interaction log at one time for all users, when no method was chosen. A single cutoff matches how
+/// a model is used, whereas holding out each user's latest rows lets it learn from other users' future.
+fn suits_global_cutoff(events: &[Events], user_count: usize, config: &Config) -> bool {
     if config.has_test_set() {
         return holdout::global_cutoff(events, config.split.test).is_some();
     }
-    // With no final fit, the final model would know nothing of the interaction log's last period.
+    // With no final fit (a last retraining on all the rows), the saved model would know nothing of the interaction
+    // log's last period.
     if !config.has_final_fit() || config.has_ratings() {
         return false;
     }
-    let Some(cut) = holdout::global_cutoff(events, config.split.valid) else { return false };
-    let (mut has_earlier, mut later_rows) = (vec![false; users], vec![0_u64; users]);
+    let Some(cutoff) = holdout::global_cutoff(events, config.split.valid) else { return false };
+    let (mut has_earlier, mut later_rows) = (vec![false; user_count], vec![0_u64; user_count]);
     for (&user, &time) in events.iter().flat_map(|events| events.users.iter().zip(&events.times)) {
-        has_earlier[user as usize] |= time < cut;
-        later_rows[user as usize] += u64::from(time >= cut);
+        has_earlier[user as usize] |= time < cutoff;
+        later_rows[user as usize] += u64::from(time >= cutoff);
     }
     let returning_users =
         || later_rows.iter().zip(&has_earlier).filter(|&(&rows, &has_earlier)| has_earlier && rows > 0);
@@ -134,15 +145,15 @@ fn suits_global_cutoff(events: &[Events], users: usize, config: &Config) -> bool
 }
 
 struct TimeSplitter<'a> {
-    users: usize,
+    user_count: usize,
     method: SplitMethod,
     time: &'a Column,
     gap: Option<Gap>,
 }
 
 impl TimeSplitter<'_> {
-    /// Cuts off the rows from the time `start_time`, or else the latest `fraction` of them, for the set `set_name`,
-    /// which is `valid` or `test`. Returns the earlier rows, the rows in the gap, and the later rows.
+    /// Splits off the rows of the set `set_name` (`valid` or `test`): those at or after `start_time` if it is given,
+    /// and otherwise the most recent `fraction`. Returns the earlier rows, the rows in the gap, and the later rows.
     fn cut(
         &self,
         rows: Vec<Events>,
@@ -151,16 +162,16 @@ impl TimeSplitter<'_> {
         fraction: f64,
     ) -> Result<[Vec<Events>; 3]> {
         if self.method == SplitMethod::Latest {
-            let cutoffs = holdout::per_user_cutoffs(&rows, self.users, fraction);
+            let cutoffs = holdout::per_user_cutoffs(&rows, self.user_count, fraction);
             let (earlier, later) = holdout::by_time(rows, |user| cutoffs[user]);
             return Ok([earlier, Vec::new(), later]);
         }
         let (setting, name) = (format!("split.{set_name}_from"), quote(&self.time.name));
-        let cut = match start_time {
+        let cutoff = match start_time {
             Some(setting_text) => Some(time_keys::parse_cutoff(&setting, setting_text, self.time)?),
             None => holdout::global_cutoff(&rows, fraction),
         };
-        let (earlier, later) = holdout::by_time(rows, |_| cut);
+        let (earlier, later) = holdout::by_time(rows, |_| cutoff);
         if let Some(setting_text) =
             start_time.as_ref().filter(|_| events::row_count(&earlier) == 0 || events::row_count(&later) == 0)
         {
@@ -171,12 +182,12 @@ impl TimeSplitter<'_> {
                 quote(setting_text)
             )));
         }
-        let Some((gap, cut)) = self.gap.zip(cut) else { return Ok([earlier, Vec::new(), later]) };
-        let (earlier, gap) = holdout::by_time(earlier, |_| Some(gap.before(cut)));
+        let Some((gap, cutoff)) = self.gap.zip(cutoff) else { return Ok([earlier, Vec::new(), later]) };
+        let (earlier, gap_rows) = holdout::by_time(earlier, |_| Some(gap.before(cutoff)));
         if events::row_count(&earlier) == 0 {
             return Err(Error::input("split.gap leaves no rows to train on. Make it shorter"));
         }
-        Ok([earlier, gap, later])
+        Ok([earlier, gap_rows, later])
     }
 }
 

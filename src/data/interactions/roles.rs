@@ -112,7 +112,7 @@ impl Roles {
         role: &str,
         allowed_text: &str,
     ) -> Result<Column> {
-        table.require(column, other, role, allowed_text)?;
+        table.require_numeric_or(column, other, role, allowed_text)?;
         self.warnings.extend(column.value_warnings());
         Ok(column.clone())
     }

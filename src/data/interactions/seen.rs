@@ -1,5 +1,5 @@
-//! Stores the pairs of an interaction log that a model was not trained on: those held out, cancelled by returns, too
-//! rare or incomplete.
+//! Stores the user-item pairs of an interaction log that a model was not trained on: those held out, cancelled by
+//! product returns, too rare or incomplete.
 
 use rayon::prelude::*;
 
@@ -8,11 +8,11 @@ use super::{Ids, Pair, SparseRows};
 
 const USERS_PER_TASK: usize = 1 << 13;
 
-/// A CSR pattern with a row for each of the model's users, and then one for each of `other_users`. Empty if no row
-/// would have an item.
+/// A CSR matrix without values, with a row for each of the model's users, and then one for each of `other_users`. Empty
+/// if no row would have an item.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct UntrainedPairs {
-    /// Users with no training pair who have some of the model's items.
+    /// Users who are not in the model, since they have no training pair, but who interacted with some of its items.
     pub other_users: Ids,
     /// Where each row ends in `items`.
     pub ends: Vec<u64>,
@@ -21,8 +21,8 @@ pub struct UntrainedPairs {
 }
 
 impl UntrainedPairs {
-    /// The pairs are numbered by all the users and items that were read. `item_positions` gives each
-    /// item's position in the model, or [`MISSING_ID`].
+    /// In `train`, `held_out` and `left_out`, users and items are positions among all those that were read, not just
+    /// the model's. `item_positions` gives each item's position in the model, or [`MISSING_ID`].
     pub(super) fn new(
         train: &SparseRows,
         held_out: &SparseRows,
@@ -48,7 +48,7 @@ impl UntrainedPairs {
         let is_other_user = |&user: &u32| train.range(user as usize).is_empty() && !items_of(user).is_empty();
         let other_users: Vec<_> = (0..train.rows() as u32).into_par_iter().filter(is_other_user).collect();
 
-        let gather = |users: &[u32]| {
+        let build_rows = |users: &[u32]| {
             let (mut ends, mut items) = (Vec::with_capacity(users.len()), Vec::new());
             for &user in users {
                 items.extend(items_of(user));
@@ -56,10 +56,10 @@ impl UntrainedPairs {
             }
             (ends, items)
         };
-        let mut rows = train.non_empty_rows();
-        rows.extend(&other_users);
+        let mut row_users = train.non_empty_rows();
+        row_users.extend(&other_users);
         let mut pairs = Self { other_users: users.ids(&other_users), ..Self::default() };
-        for (ends, items) in rows.par_chunks(USERS_PER_TASK).map(gather).collect::<Vec<_>>() {
+        for (ends, items) in row_users.par_chunks(USERS_PER_TASK).map(build_rows).collect::<Vec<_>>() {
             let start = pairs.items.len() as u64;
             pairs.ends.extend(ends.into_iter().map(|end| start + end));
             pairs.items.extend(items);

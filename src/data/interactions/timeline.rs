@@ -1,5 +1,5 @@
-//! Computes how long ago each pair of an interaction log last occurred. These ages give the pairs' decayed weights and
-//! the items' recent popularity.
+//! Computes how long ago each user-item pair of an interaction log last occurred. These ages give the pairs' decayed
+//! weights and the items' recent popularity.
 
 use std::borrow::Cow;
 
@@ -15,7 +15,7 @@ use crate::data::{ColumnType, Values};
 
 /// The minimum weight of a pair. It keeps a user's old items in their history, and within the range of f32.
 const MIN_WEIGHT: f64 = 1e-6;
-/// About this many times or ages decide a quantile.
+/// A quantile is estimated from a sample of about this many timestamps or ages.
 const QUANTILE_SAMPLE_SIZE: usize = 100_000;
 const RECENT_DAYS: f64 = 7.0;
 /// If there are few recent pairs, the recent period is extended to hold this many pairs, or a fifth of all pairs if
@@ -50,7 +50,7 @@ impl Timeline {
         )
     }
 
-    /// The age that this fraction of the pairs do not exceed.
+    /// The `fraction` quantile of the pairs' ages.
     pub fn age_quantile(&self, fraction: f64) -> f32 {
         let mut sample: Vec<f32> =
             self.ages.iter().step_by(self.ages.len() / QUANTILE_SAMPLE_SIZE + 1).copied().collect();
@@ -62,7 +62,7 @@ impl Timeline {
     fn recent_age(&self) -> f32 {
         let min_age = self.age_quantile((MIN_RECENT_PAIRS as f64 / self.ages.len() as f64).min(0.2));
         match self.units_per_day {
-            Some(day) => min_age.max(((RECENT_DAYS * day) as f32).next_down()),
+            Some(units_per_day) => min_age.max(((RECENT_DAYS * units_per_day) as f32).next_down()),
             None => min_age.max(self.age_quantile(RECENT_FRACTION)),
         }
     }
@@ -84,7 +84,7 @@ impl Interactions {
         Cow::Owned(train)
     }
 
-    /// The log with its training values decayed.
+    /// These interactions with their training values decayed.
     pub fn decayed(&self, half_life: HalfLife) -> Cow<'_, Self> {
         match self.decayed_pairs(half_life) {
             Cow::Borrowed(_) => Cow::Borrowed(self),
@@ -101,18 +101,19 @@ impl Interactions {
         }
     }
 
-    /// Each item's number of users in the log's last week. `None` if the log has no times.
+    /// Each item's number of users in the recent period, which is normally the last week (see `Timeline::recent_age`).
+    /// `None` if the interaction log has no times.
     pub fn recent_popularity(&self) -> Option<Vec<u32>> {
         let timeline = self.timeline.as_ref()?;
-        let (recent_age, mut users) = (timeline.recent_age(), vec![0; self.train.columns]);
+        let (recent_age, mut user_counts) = (timeline.recent_age(), vec![0; self.train.columns]);
         for ((&item, &value), &age) in self.train.indices.iter().zip(&self.train.values).zip(&timeline.ages) {
-            users[item as usize] += u32::from(value > 0.0 && age <= recent_age);
+            user_counts[item as usize] += u32::from(value > 0.0 && age <= recent_age);
         }
-        Some(users)
+        Some(user_counts)
     }
 }
 
-/// The age of every pair that a set of rows has, before any pair is filtered out or held out.
+/// The age of every user-item pair in a set of rows, before any pair is filtered out or held out.
 #[derive(Clone)]
 pub(super) struct PairAges {
     ages: SparseRows,
@@ -120,8 +121,8 @@ pub(super) struct PairAges {
 }
 
 impl PairAges {
-    /// A row with no time is as old as the oldest. Rows that were read without times, as those of a validation file
-    /// may be, are the newest. `None` if no row has a time.
+    /// A row whose time cell is missing counts as the oldest. Rows that were read with no time column at all, as a
+    /// validation file's may be, count as the newest. `None` if no row has a time.
     pub fn of(events: Vec<&Events>, (users, items): (usize, usize), column: &Column) -> Option<Self> {
         let (start, end) = time_range(&events, column)?;
         let age = |events: &Events, row: usize| match events.times.get(row) {
@@ -135,7 +136,8 @@ impl PairAges {
         let mut ages = SparseRows::with_capacity(users, items, sizes.iter().map(|size| size.1).sum());
         let mut blocks = ages.blocks(&sizes);
         grouped.visit(&mut blocks, |block, _, rows| {
-            // Returning an item does not make its purchase recent, so returns sort last.
+            // Each pair takes the age of its first row in this order. Returning an item (a value of at most 0) does not
+            // make its purchase recent, so returns sort last.
             rows.sort_unstable_by_key(|&(item, is_return, age)| (item, is_return, age.to_bits()));
             rows.chunk_by(|a, b| a.0 == b.0).for_each(|pair_rows| block.push(pair_rows[0].0, pair_rows[0].2));
             block.end_row();
@@ -148,7 +150,7 @@ impl PairAges {
         self.units_per_day.is_some()
     }
 
-    /// `pairs` must be among those of the rows.
+    /// The ages of `pairs`, each of which must occur in the rows that these ages were computed from.
     pub fn timeline_of(&self, pairs: &SparseRows) -> Timeline {
         let ages_of_user = |user: usize| {
             let user_ages = self.ages.entries(user);
@@ -159,8 +161,8 @@ impl PairAges {
     }
 }
 
-/// The first time, and the time that ages are measured from. That is the last, unless a few rows lie far beyond the
-/// rest: a mistyped year would otherwise make the whole log old.
+/// The earliest time, and the time that ages are measured from. The latter is the latest time, unless a few rows lie
+/// far beyond the rest: a mistyped year would otherwise make every other row look old.
 fn time_range(events: &[&Events], column: &Column) -> Option<(f64, f64)> {
     let keys = || events.iter().flat_map(|events| &events.times).filter(|&&key| key != Values::MISSING_INTEGER);
     let rows: usize = events.iter().map(|events| events.times.len()).sum();
@@ -175,7 +177,8 @@ fn time_range(events: &[&Events], column: &Column) -> Option<(f64, f64)> {
     (start.is_finite() && end.is_finite()).then_some((start, end))
 }
 
-/// Numbers are taken as Unix times, in seconds down to nanoseconds, if the log then ends between 1990 and 2100.
+/// The number of the time column's units in a day. Numbers are taken as Unix times, in seconds, milliseconds,
+/// microseconds or nanoseconds, if that puts `end` between 1990 and 2100.
 fn units_per_day(end: f64, column: &Column) -> Option<f64> {
     if column.kind() == ColumnType::Time {
         return Some(1.0);

@@ -7,12 +7,12 @@ use crate::data::{Batch, ColumnType, Field, Format, ReadOptions, Selection, Tabl
 use crate::support::error::Error;
 use crate::support::random::mix;
 
-const TYPES: &[u8] = include_bytes!("../../../tests/tables/types.parquet");
+const ALL_TYPES_FILE: &[u8] = include_bytes!("../../../tests/tables/types.parquet");
 
-pub fn integer_parquet_bytes(integers: Range<i64>, group_rows: usize) -> Vec<u8> {
+pub fn integer_parquet_bytes(integers: Range<i64>, rows_per_group: usize) -> Vec<u8> {
     let (mut bytes, fields) = (Vec::new(), [Field { name: "n".into(), kind: ColumnType::Number }]);
     let mut writer = table_writer(&mut bytes, Format::Parquet, &fields);
-    for group in integers.collect::<Vec<_>>().chunks(group_rows) {
+    for group in integers.collect::<Vec<_>>().chunks(rows_per_group) {
         writer.write(&Batch { first_row: 0, rows: group.len(), columns: vec![Values::I64(group.to_vec())] }).unwrap();
     }
     writer.finish().unwrap();
@@ -22,10 +22,11 @@ pub fn integer_parquet_bytes(integers: Range<i64>, group_rows: usize) -> Vec<u8>
 
 #[test]
 fn every_type_is_read_or_skipped_with_a_warning() {
-    let table = open(TYPES).unwrap();
+    let table = open(ALL_TYPES_FILE).unwrap();
     let rows = table_lines(&table);
     let cells: Vec<Vec<_>> = rows.iter().map(|row| row.split('|').collect()).collect();
     let columns = (0..cells[0].len()).map(|column| cells.iter().map(|row| row[column]).collect::<Vec<_>>().join("|"));
+    // One line per column: its name and type, and then its three cells. The middle cell is usually missing.
     let expected = "\
 int8:number|-128||127
 int16:number|-300||7
@@ -85,7 +86,7 @@ fn arrow_extensions_are_read_as_what_they_store_and_a_repeated_name_is_refused()
 
 #[test]
 fn copied_columns_keep_their_values_in_every_output() {
-    let (table, mut selection) = (open(TYPES).unwrap(), Selection::default());
+    let (table, mut selection) = (open(ALL_TYPES_FILE).unwrap(), Selection::default());
     for name in ["int64", "huge", "float32", "string", "bool", "date32", "timestamp_ns"] {
         table.select_copy(&mut selection, name).unwrap();
     }
@@ -100,11 +101,11 @@ fn copied_columns_keep_their_values_in_every_output() {
         bytes
     };
     let line = |format, index| String::from_utf8(write_as(format)).unwrap().lines().nth(index).unwrap().to_owned();
-    let first = "-9007199254740993,18446744073709551615,0.1, NA,true,2024-01-31,2024-01-31 15:00:00";
-    assert_eq!([line(Format::Csv, 1), line(Format::Csv, 2)], [first, ",,,,,,"]);
+    let first_row = "-9007199254740993,18446744073709551615,0.1, NA,true,2024-01-31,2024-01-31 15:00:00";
+    assert_eq!([line(Format::Csv, 1), line(Format::Csv, 2)], [first_row, ",,,,,,"]);
     assert_eq!(
         table_lines(&open(write_as(Format::Parquet)).unwrap())[1..3],
-        [first.replace(',', "|"), "||||||".into()]
+        [first_row.replace(',', "|"), "||||||".into()]
     );
     assert_eq!(
         line(Format::JsonLines, 2),
@@ -117,6 +118,7 @@ fn copied_columns_keep_their_values_in_every_output() {
 #[test]
 fn batches_have_the_size_asked_for_whatever_the_row_groups() {
     let folder = TempFolder::new();
+    // The format is detected from the contents, so the extension does not matter.
     let path = folder.write("n.csv", integer_parquet_bytes(0..1000, 300));
     for (batch_rows, sizes) in
         [(None, vec![1000]), (Some(300), vec![300, 300, 300, 100]), (Some(450), vec![450, 450, 100])]
@@ -140,11 +142,12 @@ fn batches_have_the_size_asked_for_whatever_the_row_groups() {
 
 #[test]
 fn a_damaged_file_is_bad_input() {
-    assert_refused(open(&TYPES[..TYPES.len() - 1]), "its end is missing");
+    assert_refused(open(&ALL_TYPES_FILE[..ALL_TYPES_FILE.len() - 1]), "its end is missing");
     let mut refusal_count = 0;
     for seed in 0..150 {
-        let mut bytes = TYPES.to_vec();
-        bytes[4 + mix(seed) as usize % (TYPES.len() - 8)] ^= 1 << (seed % 8);
+        let mut bytes = ALL_TYPES_FILE.to_vec();
+        // Flips one bit between the 4-byte magic numbers at the two ends of the file.
+        bytes[4 + mix(seed) as usize % (ALL_TYPES_FILE.len() - 8)] ^= 1 << (seed % 8);
         if let Err(error) = open(bytes).and_then(|table| table.head(3)) {
             assert_eq!(error.exit_code(), 2, "{error}");
             refusal_count += 1;
@@ -164,7 +167,7 @@ fn the_hash_is_blake3_of_the_whole_file() {
 }
 
 #[test]
-fn a_row_range_reads_only_the_pages_it_needs() {
+fn a_row_range_reads_only_the_parquet_pages_it_needs() {
     use polars::prelude::{ParquetCompression, ParquetWriter, df};
     let number = |row: u64| (!row.is_multiple_of(11)).then(|| mix(row) as f64);
     let (numbers, words): (Vec<_>, Vec<_>) =

@@ -38,7 +38,7 @@ fn january() -> String {
     table("day", 60, |row| format!("2024-01-{:02}", row / 2 + 1))
 }
 
-/// The first and last day of each set of each fold.
+/// Splits [`january`], and returns the first and last day of each set: "TRAIN VALID TEST", with commas between folds.
 fn days(settings: &str) -> String {
     let span = |rows: &Vec<usize>| rows.first().zip(rows.last()).map(|(a, b)| format!("{}-{}", a / 2 + 1, b / 2 + 1));
     let folds = folds(&january(), &format!("split.column=day {settings}")).unwrap();
@@ -55,8 +55,8 @@ fn a_time_split_follows_fractions_dates_gaps_and_folds() {
     assert_eq!(days("split.valid_from=2024-01-11 split.test=0.2"), "1-10 11-24 25-30");
     assert_eq!(days("split.folds=3 split.test=0.2 split.gap=1"), "1-5 7-12 25-30, 1-11 13-18 25-30, 1-17 19-23 25-30");
     assert_eq!(days("split.folds=2 split.valid_from=2024-01-21"), "1-20 21-25, 1-25 26-30");
-    let fractions = table("t", 10, |row| format!("{}", row as f64 / 2.0 - 2.0));
-    assert_eq!(folds(&fractions, "split.column=t split.valid_from=0.5 split.gap=1").unwrap()[0][0], [0, 1, 2]);
+    let fractional_times = table("t", 10, |row| format!("{}", row as f64 / 2.0 - 2.0));
+    assert_eq!(folds(&fractional_times, "split.column=t split.valid_from=0.5 split.gap=1").unwrap()[0][0], [0, 1, 2]);
 }
 
 #[test]
@@ -104,13 +104,13 @@ proptest! {
     #[test]
     fn no_key_straddles_sets_and_every_row_validates_once(
         keys in prop::collection::vec((0_u32..40).prop_map(|key| key * key / 100), 40..120),
-        count in 2_usize..5,
+        fold_count in 2_usize..5,
         method in prop::sample::select(vec!["time", "group", "random"]),
     ) {
         let column = if method == "random" { "" } else { "split.column=k" };
-        let settings = format!("split.method={method} {column} split.folds={count} split.test=0.15");
+        let settings = format!("split.method={method} {column} split.folds={fold_count} split.test=0.15");
         let all_folds = folds(&table("k", keys.len(), |row| keys[row].to_string()), &settings).unwrap();
-        prop_assert_eq!(all_folds.len(), count);
+        prop_assert_eq!(all_folds.len(), fold_count);
         let mut validation_counts = BTreeMap::new();
         for sets in &all_folds {
             let [train, valid, test] = sets.each_ref().map(|rows| BTreeSet::from_iter(rows.iter().map(|&row| keys[row])));
@@ -126,16 +126,21 @@ proptest! {
 }
 
 #[test]
-fn the_test_set_does_not_move_with_the_rest_and_groups_do_not_depend_on_their_spelling() {
-    let named = |name: fn(usize) -> String| table("g", 200, |row| name(row * 7 % 50));
-    let numbers = named(|group| group.to_string());
+fn the_test_set_is_independent_of_validation_settings_and_group_splits_of_group_names() {
+    let with_group_names = |name: fn(usize) -> String| table("g", 200, |row| name(row * 7 % 50));
+    let numbers = with_group_names(|group| group.to_string());
     for method in ["", "split.column=g split.method=group"] {
-        let tests = ["split.valid=0.1", "split.valid=0.3", "split.folds=4"]
+        let test_sets = ["split.valid=0.1", "split.valid=0.3", "split.folds=4"]
             .map(|rest| folds(&numbers, &format!("{method} split.test=0.2 {rest}")).unwrap()[0][2].clone());
-        assert!(tests[0].len() == 40 && tests.iter().all(|test| *test == tests[0]));
+        assert!(test_sets[0].len() == 40 && test_sets.iter().all(|test| *test == test_sets[0]));
     }
-    let by_group = |text: &str, more| folds(text, &format!("split.column=g split.method=group {more}")).unwrap();
-    assert_eq!(by_group(&numbers, ""), by_group(&named(|group| format!("z{}", 99 - group)), "data.batch_rows=9"));
+    let by_group = |text: &str, extra_settings| {
+        folds(text, &format!("split.column=g split.method=group {extra_settings}")).unwrap()
+    };
+    assert_eq!(
+        by_group(&numbers, ""),
+        by_group(&with_group_names(|group| format!("z{}", 99 - group)), "data.batch_rows=9")
+    );
     assert_ne!(by_group(&numbers, ""), by_group(&numbers, "seed=1"));
 }
 
@@ -153,8 +158,9 @@ fn weights_exposures_and_queries_follow_their_rows_and_are_not_features() {
     assert_eq!((dataset.features.len(), rows.len()), (1, 39));
     assert_eq!(dataset.exposures.unwrap(), rows.iter().map(|row| row + 1.0).collect::<Vec<_>>());
     let queries = dataset.queries.unwrap();
-    let pairs = BTreeSet::from_iter(queries.iter().zip(&rows).map(|(query, row)| (*query, *row as u32 % 10)));
-    assert!(pairs.iter().map(|(query, _)| *query).eq(0..10));
+    let query_codes_and_names =
+        BTreeSet::from_iter(queries.iter().zip(&rows).map(|(query, row)| (*query, *row as u32 % 10)));
+    assert!(query_codes_and_names.iter().map(|(query, _)| *query).eq(0..10));
     let (train, valid) = queries.split_at(dataset.train_targets.len());
     assert!(train.iter().max() < valid.iter().min());
     assert_eq!(dataset.weights.unwrap(), rows);
@@ -167,12 +173,14 @@ fn weights_exposures_and_queries_follow_their_rows_and_are_not_features() {
 
 #[test]
 fn a_query_that_spans_a_time_cutoff_is_left_out() {
+    // Each query has three rows, so the cutoff at 7 falls inside the query of rows 6 to 8.
     let text = table("t,q", 12, |row| format!("{row},{}", row / 3));
     let sets = folds(&text, "data.query=q model.objective=squared_error split.column=t split.valid_from=7").unwrap();
     assert_eq!(sets[0][..2], [vec![0, 1, 2, 3, 4, 5], vec![9, 10, 11]]);
 }
 
-/// The audit's warnings for 3,000 rows. Each row is made from its row number and three random numbers.
+/// The warnings of the audit (the checks for ids, leaks and duplicates) for a table of 3,000 rows. Each row is made
+/// from its row number and three random numbers.
 fn audit_warnings(header: &str, row: impl Fn(u64, [u64; 3]) -> String) -> String {
     let rows = (0..3_000).map(|number| row(number, [1, 2, 3].map(|draw| mix(number * 3 + draw) % 1_000_000)) + "\n");
     let source = load_table(&(format!("{header}\n") + &rows.collect::<String>()), &["data.keep_all=true"])
@@ -215,9 +223,9 @@ fn the_audit_finds_ids_leaks_and_duplicates_and_passes_clean_tables() {
 
 #[test]
 fn duplicates_are_found_among_a_sparse_files_nonzeros() {
-    let warnings = |different: u64| {
+    let warnings = |distinct_rows: u64| {
         let line = |row: u64| {
-            let draw = mix(row % different + 1);
+            let draw = mix(row % distinct_rows + 1);
             let present = (1..=16).filter(|index| (draw >> index) & 1 == 1);
             let entries: Vec<_> = present.map(|index| format!("{index}:0.{}", mix(draw ^ index) >> 40)).collect();
             format!("{} {}\n", mix(row + 1_000) % 2, entries.join(" "))
@@ -234,7 +242,7 @@ fn duplicates_are_found_among_a_sparse_files_nonzeros() {
 }
 
 #[test]
-fn the_split_column_still_relates_the_rows_when_none_is_held_out() {
+fn the_split_column_still_groups_or_orders_the_rows_when_none_is_held_out() {
     let order = |text: &str| {
         let folder = TempFolder::new();
         let config = config(&folder, text, &["split.method=none", "split.column=k"]).unwrap();

@@ -63,7 +63,8 @@ impl Estimate {
         )
     }
 
-    /// A function of this estimate, given the function's value and its slope here (the delta method).
+    /// A function of this estimate, given the function's value and its derivative at this estimate's value (the delta
+    /// method).
     pub fn transformed(mut self, value: f64, slope: f64) -> Self {
         for influence in &mut self.influences {
             *influence *= slope;
@@ -71,7 +72,7 @@ impl Estimate {
         Self { value, ..self }
     }
 
-    /// Merges the units that have the same id, so that they are left out together.
+    /// Merges the units that have the same group id in `ids`, so that the jackknife leaves them out together.
     pub fn grouped(self, ids: Option<&[u32]>) -> Self {
         let Some(ids) = ids else { return self };
         let mut merged = Self { value: self.value, influences: Vec::new(), weight_fractions: Vec::new() };
@@ -138,8 +139,8 @@ impl Estimate {
     }
 }
 
-/// The value that a standard normal variable exceeds with probability `tail_probability`, which is at most a half. The error is
-/// under 0.00045 (Abramowitz and Stegun, "Handbook of Mathematical Functions", 26.2.23).
+/// The value that a standard normal variable exceeds with probability `tail_probability`, which is at most 0.5. The
+/// error is under 0.00045 (Abramowitz and Stegun, "Handbook of Mathematical Functions", 26.2.23).
 pub fn normal_quantile(tail_probability: f64) -> f64 {
     let t = (-2.0 * tail_probability.ln()).sqrt();
     t - (2.515_517 + t * (0.802_853 + t * 0.010_328)) / (1.0 + t * (1.432_788 + t * (0.189_269 + t * 0.001_308)))
@@ -180,6 +181,7 @@ mod tests {
     #[test]
     fn a_mean_gets_the_textbook_interval() {
         let margin = Estimate::mean(&[1.0, 2.0, 3.0, 4.0, 5.0], None).unwrap().margin_of_error(0.95).unwrap();
+        // 2.776 is Student's t for 4 degrees of freedom, and the variance of the mean is 2.5 / 5.
         assert!((margin - 2.776 * 0.5_f64.sqrt()).abs() < 0.005);
     }
 

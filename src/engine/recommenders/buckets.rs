@@ -1,4 +1,5 @@
-//! A histogram of the row lengths of the user or item matrix, for display in the workbench.
+//! A histogram of the row lengths (numbers of nonzeros) of the interaction matrix, by user or by item, for display in
+//! the workbench.
 
 use super::Lengths;
 use crate::data::SparseRows;
@@ -7,18 +8,19 @@ use crate::engine::progress::{RowBucket, Side};
 /// The maximum row length of each bucket but the last.
 const BUCKET_LIMITS: [usize; 5] = [8, 32, 128, 1024, 8192];
 
-/// `pieces` returns the number of work units that a row of a given length is split into.
-pub fn buckets(side: Side, pairs: &SparseRows, pieces: impl Fn(usize) -> usize) -> Vec<RowBucket> {
+/// `side` says whether the rows of `matrix` are users or items. `piece_count` returns the number of work units that a
+/// row of a given length is split into.
+pub fn row_length_buckets(side: Side, matrix: &SparseRows, piece_count: impl Fn(usize) -> usize) -> Vec<RowBucket> {
     let empty = RowBucket { side, shortest: u64::MAX, longest: 0, rows: 0, nonzeros: 0, pieces: 0 };
     let mut buckets = vec![empty; BUCKET_LIMITS.len() + 1];
-    for (length, rows) in Lengths::of(pairs).counts.into_iter().flatten() {
+    for (length, rows) in Lengths::of(matrix).counts.into_iter().flatten() {
         let rows = rows as u64;
         let bucket = &mut buckets[BUCKET_LIMITS.partition_point(|&limit| limit < length)];
         bucket.shortest = bucket.shortest.min(length as u64);
         bucket.longest = length as u64;
         bucket.rows += rows;
         bucket.nonzeros += rows * length as u64;
-        bucket.pieces += rows * pieces(length) as u64;
+        bucket.pieces += rows * piece_count(length) as u64;
     }
     buckets.retain(|bucket| bucket.rows > 0);
     buckets
@@ -30,8 +32,8 @@ mod tests {
 
     #[test]
     fn each_row_is_in_one_bucket() {
-        let pairs = SparseRows::from_rows(300, [2, 8, 8, 300, 129].map(|length| (0..length).map(|item| (item, 1.0))));
-        let histogram = buckets(Side::Items, &pairs, |length| length.div_ceil(100));
+        let matrix = SparseRows::from_rows(300, [2, 8, 8, 300, 129].map(|length| (0..length).map(|item| (item, 1.0))));
+        let histogram = row_length_buckets(Side::Items, &matrix, |length| length.div_ceil(100));
         let counts: Vec<_> = histogram
             .iter()
             .map(|bucket| (bucket.shortest, bucket.longest, bucket.rows, bucket.nonzeros, bucket.pieces))

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use super::advice::{self, divergence_error};
 use super::als::{Als, resolved_l2};
 use super::bpr::Bpr;
-use super::buckets::buckets;
+use super::buckets::row_length_buckets;
 use super::device::{Device, Method, Problem, Shape, TrainerSpec};
 use super::evaluator::RankingEvaluator;
 use super::model::{FactorModel, ModelLayout, Scorer};
@@ -198,11 +198,11 @@ impl<'a> Problem<'a> {
                 let sides = [Side::Users, Side::Items].into_iter().zip(&als.sides);
                 sides
                     .flat_map(|(side, rows)| {
-                        buckets(side, &rows.pairs, |length| device.als_pieces(self.shape, als, length))
+                        row_length_buckets(side, &rows.pairs, |length| device.als_pieces(self.shape, als, length))
                     })
                     .collect()
             }
-            Method::Bpr(bpr) => buckets(Side::Users, &bpr.pairs, |length| bpr.visits(length)),
+            Method::Bpr(bpr) => row_length_buckets(Side::Users, &bpr.pairs, |length| bpr.visits(length)),
         }
     }
 }

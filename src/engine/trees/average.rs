@@ -24,7 +24,7 @@ impl Model {
     }
 
     fn without_inherited_trees(mut self) -> Self {
-        self.trees.drain(..self.inherited_trees());
+        self.trees.drain(..self.inherited_tree_count());
         Self { best_round: self.best_round(), inherited_rounds: 0, ..self }
     }
 
@@ -33,7 +33,7 @@ impl Model {
     fn scale(&mut self, factor: f64) {
         self.trees.truncate(self.kept_trees().len());
         self.base.iter_mut().for_each(|base| *base *= factor);
-        let inherited = self.inherited_trees();
+        let inherited = self.inherited_tree_count();
         for node in self.trees[inherited..].iter_mut().flat_map(|Tree(nodes)| nodes) {
             node.value = (f64::from(node.value) * factor) as f32;
             if let Some(split) = &mut node.split {

@@ -1,8 +1,9 @@
 //! Continues boosting from an earlier model (`model.init`), on different rows.
 //!
-//! The earlier model's margins become offsets, and new trees are grown from those with their own bins and fitted
-//! features. The two forests are then joined. The joined model numbers its features and levels as the new trees do,
-//! with the earlier model's added at the end, so the new trees can still be restored onto the binned table.
+//! The earlier model's margins become offsets, and new trees are grown from those offsets with their own bins and
+//! fitted features (such as target statistics). The two forests are then joined. The joined model numbers its features
+//! and levels as the new trees do, and adds the earlier model's other features and levels at the end. So the new trees
+//! still match the binned table, and can be restored onto it.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -27,15 +28,14 @@ use crate::support::warning::{Warning, WarningKind};
 pub struct EarlierModel {
     path: PathBuf,
     model: Model,
-    /// Maps each table column that the model's trees need from its position in the model to its position in the data
-    /// set.
+    /// For each table column that the model's trees need: its position in the model → its position in the data set.
     columns: FxHashMap<usize, usize>,
     /// The data set, with the model's margins added to its offsets. Its features cannot be read.
     pub data: Dataset,
 }
 
 impl Binned {
-    /// The model that `params` continues from, if any. Every rank must call it.
+    /// The model that `params` continues from, if any. Every MPI rank must call it.
     pub(super) fn earlier_model(&self, data: &Dataset, params: &TreeParams) -> Result<Option<Arc<EarlierModel>>> {
         let Some(path) = &params.init else { return Ok(None) };
         let cached = self.earlier.take().filter(|earlier| earlier.path == *path);
@@ -56,7 +56,7 @@ impl EarlierModel {
         let forest = Forest::new(&model);
         let positions = find_columns(&model, forest.features(), data)?;
 
-        // The training rows' margins, and the validation rows'.
+        // The margins of this rank's training rows, and those of its validation rows.
         let mut local_margins = [Vec::new(), Vec::new()];
         // A scan needs a column, even for a model that uses none.
         let scanned_columns = if positions.is_empty() { &[0][..] } else { &positions[..] };
@@ -99,11 +99,10 @@ impl EarlierModel {
 
     /// A warning if the data has features that the earlier model did not, which may have been dropped for a reason.
     pub fn new_columns_warning(&self) -> Option<Warning> {
-        let known_values = FxHashSet::from_iter(self.model.fields().iter().map(|field| fold(&field.name)));
+        let known_names = FxHashSet::from_iter(self.model.fields().iter().map(|field| fold(&field.name)));
         let is_calendar = |name: &String| self.data.recipe.calendar.iter().any(|part| part.name == *name);
         let names = self.data.features.iter().map(|field| &field.name);
-        let new_columns =
-            Vec::from_iter(names.filter(|name| !known_values.contains(&fold(name)) && !is_calendar(name)));
+        let new_columns = Vec::from_iter(names.filter(|name| !known_names.contains(&fold(name)) && !is_calendar(name)));
         (!new_columns.is_empty() && !self.data.recipe.absent_is_zero).then(|| {
             let text = format!(
                 "the new trees may use {}, which the earlier model did not have. To leave a column out, add it to \
@@ -117,21 +116,22 @@ impl EarlierModel {
     /// Puts this model's trees before those of `model`, which was trained on [`EarlierModel::data`].
     pub fn join(&self, mut model: Model) -> Result<Model> {
         let mut trees = self.model.kept_trees().to_vec();
-        let features = self.add_fitted_features(&mut model, &trees);
-        let split_on_levels = trees.iter().flat_map(Tree::splits).filter(|split| matches!(split.test, Test::OneOf(_)));
-        let categories = IndexSet::<usize>::from_iter(split_on_levels.map(|split| split.feature as usize));
+        let joined_positions = self.add_fitted_features(&mut model, &trees);
+        let categorical_splits =
+            trees.iter().flat_map(Tree::splits).filter(|split| matches!(split.test, Test::OneOf(_)));
+        let categories = IndexSet::<usize>::from_iter(categorical_splits.map(|split| split.feature as usize));
         for category in categories {
-            let position = features[&category];
+            let position = joined_positions[&category];
             let mut all_levels = IndexSet::<String>::from_iter(model.levels(position).iter().cloned());
-            let new_level_count = all_levels.len() as u32;
+            let later_model_level_count = all_levels.len() as u32;
             let earlier_levels = self.model.features[category].levels.iter();
             let codes = Vec::from_iter(earlier_levels.map(|level| all_levels.insert_full(level.clone()).0 as u32));
             recode_levels(&mut trees, category, &codes, all_levels.len());
-            recode_levels(&mut model.trees, position, &Vec::from_iter(0..new_level_count), all_levels.len());
+            recode_levels(&mut model.trees, position, &Vec::from_iter(0..later_model_level_count), all_levels.len());
             model.features[position].levels = Vec::from_iter(all_levels);
         }
         for split in trees.iter_mut().flat_map(|tree| &mut tree.0).filter_map(|node| node.split.as_mut()) {
-            split.feature = features[&(split.feature as usize)] as u32;
+            split.feature = joined_positions[&(split.feature as usize)] as u32;
         }
 
         model.base.iter_mut().zip(&self.model.base).for_each(|(base, earlier)| *base += earlier);
@@ -147,16 +147,16 @@ impl EarlierModel {
 
     /// Gives `model` the fitted features that `trees` use. Returns where each feature of those trees is in `model`.
     fn add_fitted_features(&self, model: &mut Model, trees: &[Tree]) -> FxHashMap<usize, usize> {
-        let (first_fitted, columns) = (self.model.column_count(), model.column_count());
+        let (first_fitted, joined_first_fitted) = (self.model.column_count(), model.column_count());
         let used_features =
             trees.iter().flat_map(Tree::splits).filter_map(|split| (split.feature as usize).checked_sub(first_fitted));
         let used_features = Vec::from_iter(IndexSet::<usize>::from_iter(used_features));
         let (transforms, earlier_positions) =
             self.model.transforms.subset(&used_features, &|column| self.columns[&column]);
-        let mut features = self.columns.clone();
+        let mut joined_positions = self.columns.clone();
         for (earlier, position) in earlier_positions.into_iter().zip(model.transforms.merge(transforms)) {
-            features.insert(first_fitted + earlier, columns + position);
-            if columns + position == model.features.len() {
+            joined_positions.insert(first_fitted + earlier, joined_first_fitted + position);
+            if joined_first_fitted + position == model.features.len() {
                 let mut field = self.model.field(first_fitted + earlier).clone();
                 while model.features.iter().any(|existing| existing.field.name == field.name) {
                     field.name += " (earlier)";
@@ -164,15 +164,15 @@ impl EarlierModel {
                 model.features.push(ModelFeature { field, levels: Vec::new(), rule: None });
             }
         }
-        features
+        joined_positions
     }
 }
 
 /// Renumbers the levels of `feature` in `trees`: level `i` becomes `codes[i]`, out of `count` levels in all. The other
 /// levels are new to these trees, and so go where missing values do.
 fn recode_levels(trees: &mut [Tree], feature: usize, codes: &[u32], count: usize) {
-    let known_values = FxHashSet::from_iter(codes.iter().copied());
-    let unknown_codes = Vec::from_iter((0..count as u32).filter(|code| !known_values.contains(code)));
+    let known_codes = FxHashSet::from_iter(codes.iter().copied());
+    let unknown_codes = Vec::from_iter((0..count as u32).filter(|code| !known_codes.contains(code)));
     let splits = trees.iter_mut().flat_map(|tree| &mut tree.0).filter_map(|node| node.split.as_mut());
     for split in splits.filter(|split| split.feature as usize == feature) {
         if let Test::OneOf(levels) = &mut split.test {
@@ -216,8 +216,9 @@ fn find_columns(model: &Model, needed_columns: &[usize], data: &Dataset) -> Resu
     let positions_by_name = FxHashMap::<&str, usize>::from_iter(names().zip(0..));
     let find = |&column: &usize| {
         let (field, name) = (model.field(column), quote(&model.field(column).name));
-        let find_folded = || names().position(|candidate| fold(candidate) == fold(&field.name));
-        let Some(position) = positions_by_name.get(field.name.as_str()).copied().or_else(find_folded) else {
+        let find_by_normalised_name = || names().position(|candidate| fold(candidate) == fold(&field.name));
+        let Some(position) = positions_by_name.get(field.name.as_str()).copied().or_else(find_by_normalised_name)
+        else {
             return Err(init_error(format!(
                 "the earlier model needs {name}, which is not a feature here. Add the column, take it out of \
                  data.drop, or list it in data.keep"

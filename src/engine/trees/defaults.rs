@@ -2,7 +2,7 @@
 //! trees do not depend on the units of the weights or of the target.
 
 use super::labels::class_weights;
-use super::weights::{Weights, typical};
+use super::weights::{Weights, winsorised_mean};
 use crate::config::{ClassWeight, TreeParams};
 use crate::data::Dataset;
 use crate::objective::{Link, Parameter, Task};
@@ -62,8 +62,9 @@ fn hessian_per_event(data: &Dataset, params: &TreeParams, weights: &Weights) -> 
     let rows = (0..targets.len()).filter(|&row| weights.of_row(row) > 0.0);
     let events = rows.clone().filter(|&row| targets[row] > 0.0);
     let event_fraction = events.clone().count() as f64 / rows.clone().count().max(1) as f64;
-    let typical_target = typical(events, |row| weight(row) * targets[row] * exposure_to_power(row, 1.0 - power));
-    let typical_exposure = typical(rows, |row| weight(row) * exposure_to_power(row, 2.0 - power));
+    let typical_target =
+        winsorised_mean(events, |row| weight(row) * targets[row] * exposure_to_power(row, 1.0 - power));
+    let typical_exposure = winsorised_mean(rows, |row| weight(row) * exposure_to_power(row, 2.0 - power));
     let hessian = match typical_target.zip(typical_exposure) {
         Some((typical_target, _)) if power == 1.0 => 2.0 * typical_target,
         Some((typical_target, typical_exposure)) => {

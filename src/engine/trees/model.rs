@@ -21,7 +21,7 @@ use crate::objective::Task;
 use crate::support::error::{Error, Result};
 
 const FORMAT: &str = "hothouse-trees";
-/// Version 1 has no schema and no transforms.
+/// Version 1 has no table schema in its `recipe`, no transforms and no offset columns.
 const VERSION: u32 = 2;
 /// Prediction encodes each column as 16-bit codes, hence these two limits. Training stays within both.
 const MAX_LEVELS: usize = u16::MAX as usize;
@@ -30,7 +30,7 @@ const MAX_CUTS: usize = MAX_LEVELS - 1;
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Model {
     pub(super) target: Target,
-    /// The table's columns, and then the features that `transforms` makes.
+    /// The table's columns, and then the fitted features (such as target statistics) that `transforms` makes from them.
     pub(super) features: Vec<ModelFeature>,
     #[serde(default, skip_serializing_if = "Transforms::is_empty")]
     pub(super) transforms: Transforms,
@@ -38,7 +38,8 @@ pub struct Model {
     pub(super) base: Vec<f64>,
     /// Predictions use this many rounds. Later ones are kept so that training can go on from them.
     pub(super) best_round: u32,
-    /// How many of the first rounds came from the model of `model.init`. They count in `best_round`.
+    /// How many of the first rounds came from the earlier model that the setting `model.init` names. They are included
+    /// in the field `best_round`, but not in the method of that name.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub(super) inherited_rounds: u32,
     /// Round by round, and within a round class by class.
@@ -66,13 +67,14 @@ pub struct Model {
 pub struct ModelFeature {
     #[serde(flatten)]
     pub field: Field,
+    /// A categorical feature's values, indexed by their codes.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub levels: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rule: Option<ValueRule>,
 }
 
-/// A way of reading a feature that only imported models have.
+/// A special rule for reading a feature's values. Only models imported from other libraries have one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ValueRule {
@@ -94,7 +96,8 @@ fn is_zero(count: &u32) -> bool {
 struct Header {
     format: String,
     version: u32,
-    /// Detects a corrupted file. It is computed while the trees are written, and so comes after them.
+    /// The value of [`Model::hash`], which detects corrupted trees. It is computed while the trees are written, and so
+    /// comes after them in the file.
     #[serde(skip_serializing)]
     model_hash: Option<String>,
     /// Covers the whole file, so it is written last. Version 0.1.0 wrote none.
@@ -114,6 +117,7 @@ fn little_endian_bytes(words: &[u64]) -> Vec<u8> {
 
 /// The bytes that these trees contribute to the model's hash.
 fn hashed_bytes(trees: &[Tree]) -> Vec<u8> {
+    // A node starts with a tag: 0 for a leaf, and 1 or 2 for a split. A split's test has its own tag, from 0 to 3.
     let mut words: Vec<u64> = Vec::new();
     for node in trees.iter().flat_map(|tree| &tree.0) {
         let Some(split) = &node.split else {
@@ -173,7 +177,7 @@ impl Model {
     /// The trees for resuming training: those after the best round are included, and those inherited from `model.init`
     /// are not.
     pub fn into_trees(mut self) -> Vec<Tree> {
-        self.trees.drain(..self.inherited_trees());
+        self.trees.drain(..self.inherited_tree_count());
         self.trees
     }
 
@@ -182,13 +186,14 @@ impl Model {
         &self.trees[..self.best_round as usize * self.base.len()]
     }
 
-    pub(super) fn inherited_trees(&self) -> usize {
+    /// The number of trees that came from the model of `model.init`.
+    pub(super) fn inherited_tree_count(&self) -> usize {
         self.inherited_rounds as usize * self.base.len()
     }
 
     /// The trees of the first `rounds` rounds after any inherited ones. The model must have that many.
     pub fn trees_through(&self, rounds: u32) -> &[Tree] {
-        &self.trees[self.inherited_trees()..][..rounds as usize * self.base.len()]
+        &self.trees[self.inherited_tree_count()..][..rounds as usize * self.base.len()]
     }
 
     /// The last round that predictions use, not counting inherited rounds.
@@ -317,7 +322,8 @@ impl Model {
         if hash != model.hash() {
             return Err(invalid_model_error(&"its trees do not match its model_hash"));
         }
-        // A file that another program has only reformatted has the same checksum once it is written again.
+        // Another program may have only reformatted the JSON. In that case, writing the parsed model again reproduces
+        // the stored checksum.
         let is_intact = header.checksum.map_or(header.version == 1, |stored| {
             checksum::matches(json, &stored)
                 || model.write_json(&mut io::sink()).is_ok_and(|rewritten| rewritten.checksum == stored)
@@ -378,8 +384,8 @@ impl Model {
     fn is_valid_tree(&self, tree: &Tree) -> bool {
         let mut next_child = 1;
         let nodes_are_valid = tree.0.iter().enumerate().all(|(index, node)| {
-            let is_reached = index < next_child && node.value.is_finite() && node.weight.is_finite();
-            let Some(split) = &node.split else { return is_reached };
+            let is_reached_and_finite = index < next_child && node.value.is_finite() && node.weight.is_finite();
+            let Some(split) = &node.split else { return is_reached_and_finite };
             let matches_feature_type =
                 |feature: &ModelFeature| match (&split.test, feature.field.kind == ColumnType::Category) {
                     (Test::OneOf(levels), is_category) => {
@@ -390,7 +396,7 @@ impl Model {
                     (_, is_category) => !is_category,
                 };
             next_child += 2;
-            is_reached
+            is_reached_and_finite
                 && split.left as usize == next_child - 2
                 && self.features.get(split.feature as usize).is_some_and(matches_feature_type)
         });

@@ -5,7 +5,7 @@
 
 use rayon::prelude::*;
 
-use super::weights::{Weights, sorted_sample, typical};
+use super::weights::{Weights, sorted_sample, winsorised_mean};
 use crate::config::{Outliers, TreeParams};
 use crate::data::{Cell, Dataset};
 use crate::support::error::Result;
@@ -17,7 +17,8 @@ use crate::support::{math, units};
 /// extreme rows than that, they are part of the distribution, and occur in the validation rows too.
 const MAX_OUTLIERS: usize = 10;
 const ROWS_PER_OUTLIER: usize = 30;
-/// This many extreme rows may form a leaf of their own, if the features separate them from the rest.
+/// At least this many extreme rows count as a real cluster, which may get a leaf of its own, if the features separate
+/// them from the rest.
 pub const MIN_CLUSTER_ROWS: usize = 3;
 /// The minimum and maximum number of rows that the tail is fitted to.
 const MIN_TAIL_ROWS: usize = 5;
@@ -25,7 +26,7 @@ const MAX_TAIL_ROWS: usize = 40;
 /// Under the fitted tail, one table in this many would have a row past the outlier threshold by chance.
 const FALSE_ALARM_ODDS: f32 = 1000.0;
 /// However light the tail, an outlier must be this many times as far from the median as the tail's rows.
-const MIN_RATIO: f64 = 10.0;
+const MIN_DISTANCE_RATIO: f64 = 10.0;
 const CHUNK_ROWS: usize = 1 << 16;
 
 /// The clipped targets, used for training and early stopping.
@@ -35,8 +36,8 @@ pub struct Clipped {
     pub warning: Warning,
 }
 
-/// `None` if there is nothing to clip. `is_explained` says whether the features set these training rows apart.
-/// What is clipped in the training rows does not depend on the validation rows.
+/// `None` if there is nothing to clip. `is_explained` says whether the features separate the training rows that it is
+/// given from the others. What is clipped in the training rows does not depend on the validation rows.
 pub fn clip(
     data: &Dataset,
     params: &TreeParams,
@@ -47,37 +48,37 @@ pub fn clip(
         return Ok(None);
     }
     let Some(targets) = Targets::new(data, params) else { return Ok(None) };
-    let rows = data.train_targets.len();
-    let furthest = targets.furthest(0..rows, MAX_OUTLIERS * ROWS_PER_OUTLIER);
+    let train_count = data.train_targets.len();
+    let furthest = targets.furthest(0..train_count, MAX_OUTLIERS * ROWS_PER_OUTLIER);
     let distances = Vec::from_iter(furthest.iter().map(|&row| targets.distance(row)));
     let max_outliers = (distances.len() / ROWS_PER_OUTLIER).clamp(MIN_CLUSTER_ROWS - 1, MAX_OUTLIERS);
     let Some(threshold) = outlier_threshold(&distances, max_outliers) else { return Ok(None) };
 
     let count_beyond = |limit: f64| distances.partition_point(|&distance| distance > limit);
-    let mut count = count_beyond(threshold);
-    while count >= MIN_CLUSTER_ROWS && is_explained(&furthest[..count])? {
-        // The group is real, but there may be outliers beyond it.
-        count = count_beyond(MIN_RATIO * distances[count / 2]);
+    let mut outlier_count = count_beyond(threshold);
+    while outlier_count >= MIN_CLUSTER_ROWS && is_explained(&furthest[..outlier_count])? {
+        // The features explain this cluster, but there may be outliers far beyond its median.
+        outlier_count = count_beyond(MIN_DISTANCE_RATIO * distances[outlier_count / 2]);
     }
-    let train_outliers = &furthest[..count];
-    let valid_threshold = threshold.max(MIN_RATIO * distances[count]);
-    let mut valid_outliers = targets.furthest(rows..rows + data.valid_targets.len(), MAX_OUTLIERS + 1);
+    let train_outliers = &furthest[..outlier_count];
+    let valid_threshold = threshold.max(MIN_DISTANCE_RATIO * distances[outlier_count]);
+    let mut valid_outliers = targets.furthest(train_count..train_count + data.valid_targets.len(), MAX_OUTLIERS + 1);
     valid_outliers.retain(|&dataset_row| targets.distance(dataset_row) > valid_threshold);
     if valid_outliers.len() > MAX_OUTLIERS {
         valid_outliers.clear();
     }
-    let Some(&example) = train_outliers.first().or(valid_outliers.first()) else { return Ok(None) };
+    let Some(&example_row) = train_outliers.first().or(valid_outliers.first()) else { return Ok(None) };
 
-    let ordinary_rows = (0..rows).filter(|&row| targets.weight(row) > 0.0 && targets.distance(row) <= threshold);
+    let ordinary_rows = (0..train_count).filter(|&row| targets.weight(row) > 0.0 && targets.distance(row) <= threshold);
     let widen = |[low, high]: [f64; 2], value: f64| [low.min(value), high.max(value)];
-    let range = ordinary_rows.map(|row| targets.value(row)).fold([f64::MAX, f64::MIN], widen);
+    let ordinary_range = ordinary_rows.map(|row| targets.value(row)).fold([f64::MAX, f64::MIN], widen);
     let clipped = |dataset_row: usize| {
-        math::clamp(targets.value(dataset_row), range) * targets.exposure_divisor(dataset_row)
+        math::clamp(targets.value(dataset_row), ordinary_range) * targets.exposure_divisor(dataset_row)
             + data.additive_offset(dataset_row)
     };
     let (mut train, mut valid) = (data.train_targets.clone(), data.valid_targets.clone());
     train_outliers.iter().for_each(|&row| train[row] = clipped(row));
-    valid_outliers.iter().for_each(|&dataset_row| valid[dataset_row - rows] = clipped(dataset_row));
+    valid_outliers.iter().for_each(|&dataset_row| valid[dataset_row - train_count] = clipped(dataset_row));
     let warning = Warning::new(
         WarningKind::Outliers,
         format!(
@@ -86,15 +87,15 @@ pub fn clip(
          the real values, set model.outliers = \"keep\"",
             quote(&data.target.name),
             units::counted((train_outliers.len() + valid_outliers.len()) as u64, "row"),
-            Cell::Number(targets.raw_target(example)),
+            Cell::Number(targets.raw_target(example_row)),
         ),
     );
     Ok(Some(Clipped { train, valid, warning }))
 }
 
-/// The distance past which a row is an outlier. `distances` are positive and in descending order, and the first
-/// `max_outliers` are ignored. A Pareto tail is fitted to the next ones with Hill's estimator, as the mean of their
-/// scaled log spacings.
+/// The distance from the median past which a row is an outlier. `distances` are positive and in descending order, and
+/// the first `max_outliers` are ignored. A Pareto tail is fitted to the next ones with Hill's estimator, as the mean of
+/// their scaled log spacings.
 fn outlier_threshold(distances: &[f64], max_outliers: usize) -> Option<f64> {
     let end = (distances.len() / 2).min(max_outliers + MAX_TAIL_ROWS);
     if end < max_outliers + MIN_TAIL_ROWS {
@@ -110,7 +111,7 @@ fn outlier_threshold(distances: &[f64], max_outliers: usize) -> Option<f64> {
     }
     let tail_index = spacings.iter().sum::<f32>() / spacings.len() as f32;
     let ratio = math::capped_exp(tail_index * math::ln(max_outliers as f32 * FALSE_ALARM_ODDS));
-    Some(distances[max_outliers] * f64::from(ratio).max(MIN_RATIO))
+    Some(distances[max_outliers] * f64::from(ratio).max(MIN_DISTANCE_RATIO))
 }
 
 /// The targets by index in the data set: the training rows, then the validation rows.
@@ -126,7 +127,8 @@ impl<'a> Targets<'a> {
     fn new(data: &'a Dataset, params: &TreeParams) -> Option<Self> {
         let weights = Weights::of(data, params);
         let rows = (0..data.train_targets.len()).filter(|&row| weights.of_row(row) > 0.0);
-        let exposure = data.has_multipliers().then(|| typical(rows.clone(), |row| data.multiplier(row))).flatten();
+        let exposure =
+            data.has_multipliers().then(|| winsorised_mean(rows.clone(), |row| data.multiplier(row))).flatten();
         let weights_are_counts = weights.are_counts;
         let mut targets = Self { data, weights_are_counts, typical_exposure: exposure.unwrap_or(1.0), median: 0.0 };
         let sample = sorted_sample(rows, |row| targets.value(row));
@@ -149,6 +151,7 @@ impl<'a> Targets<'a> {
         (self.data.multiplier(dataset_row) / self.typical_exposure).max(1.0)
     }
 
+    /// The target with its offset and exposure taken out, so that rows can be compared.
     fn value(&self, dataset_row: usize) -> f64 {
         (self.raw_target(dataset_row) - self.data.additive_offset(dataset_row)) / self.exposure_divisor(dataset_row)
     }

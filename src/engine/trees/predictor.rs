@@ -2,7 +2,7 @@
 
 use super::Model;
 use super::forest::{EncodedRows, Forest, MarginPredictor};
-use super::link::link;
+use super::link::inverse_link;
 use crate::data::offsets::{add_offsets, interleave};
 use crate::data::{Batch, ColumnType, Field, ProgressFn, Selection, Table, Values};
 use crate::support::error::{Error, Result};
@@ -102,7 +102,7 @@ impl Predictor {
             exposure.first().map(|values| Values::floats(values).map(valid_or_nan).collect());
         let mut margins = margin_predictor.predict_margins(&encoded_rows)?;
         add_offsets(&mut margins, offsets.as_deref());
-        let values = link(&self.model.target, margins, exposures.as_deref());
+        let values = inverse_link(&self.model.target, margins, exposures.as_deref());
         Ok(Predictions { encoded_rows, exposures, offsets, values })
     }
 }

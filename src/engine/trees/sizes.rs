@@ -12,29 +12,31 @@ use crate::engine::memory::{Footprint, Purpose, Size, sizes};
 pub trait Sizes: Sync {
     fn tuning(&self) -> DeviceTuning;
 
-    /// The maximum bytes of histograms for one step of depth-wise growth to work on, if the device is faster with a
-    /// limit. The newest nodes are expanded first, so their histograms are still cached, and few are needed at once.
+    /// The most bytes of histograms that one step (a batch of node expansions) of depth-wise growth should use, or
+    /// `None` if a limit would not make the device faster. With a limit the newest nodes are expanded first, so their
+    /// histograms are still cached, and few are needed at once.
     fn depth_wise_step_bytes(&self, _slot_bytes: u64) -> Option<u64> {
         None
     }
 
-    /// How many numeric columns one pass over the data can summarise in `available_bytes` bytes: at least one.
+    /// How many numeric columns one pass over the data can summarise (collect the values that bin boundaries are chosen
+    /// from) in `available_bytes` bytes: at least one.
     fn columns_per_summary_pass(&self, sample_rows: usize, max_distinct: usize, available_bytes: u64) -> usize;
 
-    /// The peak memory of a summarising pass.
+    /// The peak memory of binning's first pass, which summarises the columns.
     fn first_pass(
         &self,
-        numbers: usize,
+        numeric_columns: usize,
         sample_rows: usize,
         max_distinct: usize,
         batch: BatchDimensions,
         available_bytes: u64,
     ) -> Footprint;
 
-    /// A binned table, without its sparse entries.
+    /// The memory of a binned table, without its sparse entries.
     fn bins(&self, layout: &LayoutDimensions, pages: &[Page]) -> Footprint;
 
-    /// The memory of the second pass, excluding the bins.
+    /// The memory of binning's second pass, which converts values to bin indices, excluding the binned table itself.
     fn second_pass(&self, layout: &LayoutDimensions, batch: BatchDimensions, available_bytes: u64) -> Footprint;
 
     /// The memory of a trainer, excluding the bins and the histogram pool.
@@ -42,14 +44,15 @@ pub trait Sizes: Sync {
 }
 
 sizes! {
-    /// The per-row buffers of one page. Validation rows have only margins.
+    /// The per-row buffers of one page, which is a range of rows that are stored together. Validation rows have only
+    /// margins.
     pub struct PageSizes {
         margins: f32,
-        columns: u8,
+        column_bins: u8,
         gradients: [i32; 2],
-        norms: [f32; 2],
-        order: u32,
-        scratch: u32,
+        precomputed: [f32; 2],
+        row_ids: u32,
+        scratch_row_ids: u32,
         ranges: [u32; 2],
     }
 }
@@ -57,15 +60,15 @@ sizes! {
 impl PageSizes {
     pub fn new(problem_size: &ProblemSize, memory_plan: &MemoryPlan, page: &Page) -> Self {
         let (shape, if_training) = (&problem_size.shape, usize::from(page.is_train));
-        let has_norms = problem_size.rows.objective.is_multiclass() || problem_size.rows.objective.is_ranking();
+        let has_precomputed = problem_size.rows.objective.is_multiclass() || problem_size.rows.objective.is_ranking();
         let copied_row_bytes = usize::from(memory_plan.copies_columns) * problem_size.layout.column_bytes;
         Self {
             margins: Purpose::Scores.of(shape.classes * page.rows),
-            columns: Purpose::Bins.of(if_training * copied_row_bytes * page.padded_rows()),
+            column_bins: Purpose::Bins.of(if_training * copied_row_bytes * page.padded_rows()),
             gradients: Purpose::Gradients.of(if_training * shape.classes * page.rows),
-            norms: Purpose::Gradients.of(if_training * usize::from(has_norms) * page.rows),
-            order: Purpose::Rows.of(if_training * shape.lanes * page.rows),
-            scratch: Purpose::Rows.of(if_training * shape.lanes * page.rows),
+            precomputed: Purpose::Gradients.of(if_training * usize::from(has_precomputed) * page.rows),
+            row_ids: Purpose::Rows.of(if_training * shape.lanes * page.rows),
+            scratch_row_ids: Purpose::Rows.of(if_training * shape.lanes * page.rows),
             ranges: Purpose::Nodes.of(if_training * memory_plan.nodes * memory_plan.slices_per_page()),
         }
     }
@@ -99,35 +102,36 @@ sizes! {
 }
 
 impl LabelSizes {
-    pub fn new(problem_size: &ProblemSize, part: &PartOutline) -> Self {
+    pub fn new(problem_size: &ProblemSize, row_set: &PartOutline) -> Self {
         let (if_weighted, if_ranking) =
             (usize::from(problem_size.rows.is_weighted), usize::from(problem_size.rows.is_ranked()));
         Self {
-            labels: Purpose::Scores.of(part.rows),
-            weights: Purpose::Scores.of(if_weighted * part.rows),
-            query_of_row: Purpose::Scores.of(if_ranking * part.rows),
-            query_starts: Purpose::Scores.of(if_ranking * (part.queries + 1)),
-            discounts: Purpose::Scores.of(part.longest_query),
+            labels: Purpose::Scores.of(row_set.rows),
+            weights: Purpose::Scores.of(if_weighted * row_set.rows),
+            query_of_row: Purpose::Scores.of(if_ranking * row_set.rows),
+            query_starts: Purpose::Scores.of(if_ranking * (row_set.queries + 1)),
+            discounts: Purpose::Scores.of(row_set.longest_query),
         }
     }
 
     /// The buffer of each query's ideal score under a ranking metric.
-    pub fn ideal_scores(metric: Metric, part: &PartOutline) -> Size<f32> {
-        Purpose::Scores.of(if matches!(metric, Metric::Ranking(..)) { part.queries } else { 0 })
+    pub fn ideal_scores(metric: Metric, row_set: &PartOutline) -> Size<f32> {
+        Purpose::Scores.of(if matches!(metric, Metric::Ranking(..)) { row_set.queries } else { 0 })
     }
 
     /// The total for the training and validation rows, including per-metric buffers.
     pub fn of_all(problem_size: &ProblemSize) -> Footprint {
-        let part = |part: &PartOutline| {
-            let ideal_scores = problem_size.metrics.iter().map(|&metric| Self::ideal_scores(metric, part).footprint());
-            Self::new(problem_size, part).footprint() + ideal_scores.sum()
+        let footprint_of = |row_set: &PartOutline| {
+            let ideal_scores =
+                problem_size.metrics.iter().map(|&metric| Self::ideal_scores(metric, row_set).footprint());
+            Self::new(problem_size, row_set).footprint() + ideal_scores.sum()
         };
-        problem_size.rows.parts.iter().map(part).sum()
+        problem_size.rows.parts.iter().map(footprint_of).sum()
     }
 }
 
 /// The total of the node, label and page buffers.
-pub fn shared(problem_size: &ProblemSize, memory_plan: &MemoryPlan) -> Footprint {
+pub fn common_footprint(problem_size: &ProblemSize, memory_plan: &MemoryPlan) -> Footprint {
     let pages = problem_size.pages.iter().map(|page| PageSizes::new(problem_size, memory_plan, page).footprint());
     NodeSizes::new(problem_size, memory_plan).footprint() + LabelSizes::of_all(problem_size) + pages.sum()
 }

@@ -6,7 +6,7 @@ use super::binning::Layout;
 use super::constraints::Constraints;
 use super::memory_plan::MemoryPlan;
 use super::problem_size::ProblemSize;
-use super::weights::divide;
+use super::weights::to_training_scale;
 use crate::cluster::Communicator;
 use crate::config::{Metric, TreeParams};
 use crate::engine::metrics::Loss;
@@ -77,10 +77,10 @@ impl Rules {
     /// The same limits, for weights that have been divided by `divisor`.
     pub fn with_weights_divided_by(self, divisor: f64) -> Self {
         Self {
-            l1: divide(self.l1, divisor),
-            l2: divide(self.l2, divisor),
-            min_gain: divide(self.min_gain, divisor),
-            min_child_weight: divide(self.min_child_weight, divisor),
+            l1: to_training_scale(self.l1, divisor),
+            l2: to_training_scale(self.l2, divisor),
+            min_gain: to_training_scale(self.min_gain, divisor),
+            min_child_weight: to_training_scale(self.min_child_weight, divisor),
             ..self
         }
     }

@@ -7,16 +7,17 @@ use crate::data::Dataset;
 use crate::support::error::{Error, Result};
 use crate::support::math::deterministic_sum;
 
-/// `detect` treats integer weights as counts if their mean is at most this.
+/// `WeightKind::Detect` treats integer weights as counts if their mean is at most this.
 const MAX_MEAN_COUNT: f64 = 10.0;
-/// No weight is more than this many units, so that weighted gradients stay within f32.
+/// No weight is more than this many times [`Weights::unit`], so that weighted gradients stay within f32.
 const MAX_WEIGHT_RATIO: f64 = 1e15;
 const SAMPLE_ROWS: usize = 1 << 16;
 
 pub struct Weights<'a> {
     raw_weights: Option<&'a [f64]>,
     kind: WeightKind,
-    /// Whether a row of weight 3 is three observations (frequency weights), or one with more importance.
+    /// True if a row of weight 3 is three observations (frequency weights), and false if it is one with more
+    /// importance.
     pub are_counts: bool,
     /// The weight of one observation: 1 for counts, and otherwise that of a typical row.
     pub unit: f64,
@@ -41,7 +42,7 @@ impl<'a> Weights<'a> {
             return Self { raw_weights: Some(raw_weights), kind, are_counts, unit: 1.0, observations: total };
         }
         let weighted_rows = (0..rows).filter(|&row| raw_weights[row] > 0.0);
-        let unit = typical(weighted_rows.clone(), |row| raw_weights[row])
+        let unit = winsorised_mean(weighted_rows.clone(), |row| raw_weights[row])
             .map_or(1.0, |unit| unit.max(total / MAX_WEIGHT_RATIO));
         Self { raw_weights: Some(raw_weights), kind, are_counts, unit, observations: weighted_rows.count() as f64 }
     }
@@ -66,20 +67,20 @@ impl<'a> Weights<'a> {
     }
 
     /// What the weights are divided by for training. Relative weights are trained at a typical value of 1, so that
-    /// their scale does not even change the rounding.
+    /// multiplying them all by a constant changes nothing, not even the rounding.
     pub fn divisor(&self) -> f64 {
         if self.kind == WeightKind::Relative { self.unit } else { 1.0 }
     }
 
-    /// The weights to train with. Dividing rounds them to the f32 that a device holds.
+    /// The weights to train with. If they are divided, they are also rounded to f32, as a device holds them.
     pub fn scaled(&self) -> Option<Vec<f64>> {
         let divisor = self.divisor();
-        self.raw_weights.map(|weights| weights.par_iter().map(|&weight| divide(weight, divisor)).collect())
+        self.raw_weights.map(|weights| weights.par_iter().map(|&weight| to_training_scale(weight, divisor)).collect())
     }
 }
 
 /// A weight, or a setting that is measured in weight, at the scale that training uses.
-pub fn divide(amount: f64, divisor: f64) -> f64 {
+pub fn to_training_scale(amount: f64, divisor: f64) -> f64 {
     if divisor == 1.0 { amount } else { f64::from(((amount / divisor) as f32).min(f32::MAX)) }
 }
 
@@ -96,7 +97,7 @@ pub fn sorted_sample(rows: impl Iterator<Item = usize> + Clone, value: impl Fn(u
 }
 
 /// The mean of `value`, winsorised at the 95th percentile so that a few huge values do not decide it.
-pub fn typical(rows: impl Iterator<Item = usize> + Clone, value: impl Fn(usize) -> f64) -> Option<f64> {
+pub fn winsorised_mean(rows: impl Iterator<Item = usize> + Clone, value: impl Fn(usize) -> f64) -> Option<f64> {
     let sample = sorted_sample(rows, value);
     let cap = sample[sample.len().checked_sub(1)? * 19 / 20];
     Some(sample.iter().map(|value| value.min(cap)).sum::<f64>() / sample.len() as f64)

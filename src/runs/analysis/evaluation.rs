@@ -1,5 +1,5 @@
-//! Scores a tree model on labelled rows, on the host: overall, by segment, and against another model. A segment is
-//! the rows that have one value of a column, or a value in one bin.
+//! Scores a tree model on labelled rows, on the CPU: overall, by segment, and against another model. A segment is the
+//! rows that have one value of a column, or whose values fall in one bin of a numeric column.
 
 use serde::Serialize;
 
@@ -32,8 +32,9 @@ pub struct EvaluationOptions<'a> {
     pub metrics: &'a [Metric],
     /// A column whose values divide the rows into segments.
     pub by: Option<&'a str>,
+    /// How `by` is cut into bins, if it is binned.
     pub binning: Binning,
-    /// Whether to find the worst segments and the lift.
+    /// Whether to find the worst segments and the lift table.
     pub diagnose: bool,
     /// Another model's name, and its predictions for the same rows.
     pub against: Option<(&'a str, &'a PredictedRows<'a>)>,
@@ -61,7 +62,7 @@ pub struct Evaluation {
     pub searched_rows: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lift: Option<Lift>,
-    /// The columns of a file whose values differ from those in training.
+    /// The scored file's columns whose distribution differs from that in training.
     pub drift: Vec<Drift>,
     /// The scored rows' margins.
     #[serde(skip)]
@@ -69,7 +70,7 @@ pub struct Evaluation {
     pub warnings: Vec<Warning>,
 }
 
-/// `read` is the sum of `skipped` and `scored`, and the filtered rows are among the skipped.
+/// `read` = `skipped` + `scored`. `skipped` includes `filtered`, the rows that `data.filter` left out.
 #[derive(Debug, Clone, Copy, Default, Serialize)]
 pub struct EvaluatedRowCounts {
     pub read: u64,
@@ -109,6 +110,7 @@ pub struct WorstSegment {
 /// The scores of a set of rows: all those evaluated, or one segment.
 #[derive(Debug, Serialize)]
 pub struct RowSetScores {
+    /// The number of rows of the positive class, for a binary target.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub positives: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -118,6 +120,7 @@ pub struct RowSetScores {
     pub baseline: Scores,
     #[serde(flatten)]
     pub means: Option<Means>,
+    /// The scores of the model that this one is compared with.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub against: Option<OtherModelScores>,
     /// How often the prediction intervals cover the actual value.
@@ -209,12 +212,13 @@ impl Scorer<'_> {
     /// `other_rows` has the other model's predictions for `rows`.
     fn score(&self, rows: &HeldOut, other_rows: Option<&HeldOut>) -> RowSetScores {
         let (model, metrics, scored) = (self.predicted.model, self.metrics, rows.scored());
-        let mut constant = model.base_score().repeat(rows.rows());
-        add_offsets(&mut constant, rows.labels.offsets.as_deref());
+        let mut baseline_margins = model.base_score().repeat(rows.rows());
+        add_offsets(&mut baseline_margins, rows.labels.offsets.as_deref());
         let to_scores = |scores: Vec<Option<f64>>| Scores(metrics.iter().copied().zip(scores).collect());
         let positives = || scored.targets.iter().filter(|class| **class == 1.0).count() as u64;
         let against = self.against.zip(other_rows).map(|((name, other), other_rows)| {
-            // Both models are resampled by this model's groups, however the other model's rows were split.
+            // Both models' confidence intervals use this model's groups of rows (`queries`), even if the other model's
+            // split grouped the rows differently.
             let other_scored = ScoredRows { queries: scored.queries, ..other_rows.scored() };
             let estimates = model.estimate(metrics[0], scored).zip(other.model.estimate(metrics[0], other_scored));
             OtherModelScores {
@@ -229,7 +233,11 @@ impl Scorer<'_> {
             positives: (model.target().classes.len() == 2).then(positives),
             queries: QueryCounts::of(model.target(), &rows.labels),
             metrics: to_scores(model.score(metrics, scored)),
-            baseline: to_scores(metrics::score(model.target(), metrics, ScoredRows { margins: &constant, ..scored })),
+            baseline: to_scores(metrics::score(
+                model.target(),
+                metrics,
+                ScoredRows { margins: &baseline_margins, ..scored },
+            )),
             means: Means::of(model.target(), scored),
             against,
             interval: None,
@@ -247,7 +255,8 @@ impl Scorer<'_> {
         SegmentScores { value, range, rows: rows.len() as u64, scores }
     }
 
-    /// Searches the model's features, those with the most gain first. Also returns the number of rows searched.
+    /// Searches the model's features for segments with a high loss, starting with the features that have the most gain.
+    /// Also returns the number of rows searched.
     fn worst_segments(&self, source: &LabelledRows, on_progress: ProgressFn) -> Result<(Vec<WorstSegment>, u64)> {
         let (model, all_rows) = (self.predicted.model, &self.predicted.rows);
         let used_features = importance_by_gain(model).into_iter().map(|gain| gain.feature);
@@ -265,8 +274,8 @@ impl Scorer<'_> {
         let sample = all_rows.at(&positions);
 
         let columns = source.columns(&names, &sample.numbers, on_progress)?;
-        let loss = model.target().objective.definition().metrics[0];
-        let losses = metrics::row_losses(model.target(), loss, sample.scored());
+        let loss_metric = model.target().objective.definition().metrics[0];
+        let losses = metrics::row_losses(model.target(), loss_metric, sample.scored());
         let worst = worst_segments::find(sample.scored(), &losses, &columns).into_iter().map(|high_loss| {
             let rows = high_loss.segment.rows.iter().map(|&row| positions[row]).collect();
             WorstSegment {
@@ -288,9 +297,9 @@ impl RowSetScores {
                 format!("{} is undefined because the rows {}", metric.name(), metrics::why_undefined(*metric)),
             )
         });
-        let first_scores = self.metrics.0.first().zip(self.baseline.0.first());
-        let baseline_warning =
-            first_scores.filter(|((metric, model), (_, baseline))| fails_baseline(*metric, &[*model], &[*baseline]));
+        let first_metric_scores = self.metrics.0.first().zip(self.baseline.0.first());
+        let baseline_warning = first_metric_scores
+            .filter(|((metric, model), (_, baseline))| fails_baseline(*metric, &[*model], &[*baseline]));
         let baseline_warning = baseline_warning.map(|((metric, _), _)| {
             Warning::new(
                 WarningKind::WeakModel,

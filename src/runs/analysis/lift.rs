@@ -6,7 +6,7 @@ use serde::Serialize;
 use crate::config::Metric;
 use crate::data::Target;
 use crate::engine::metrics::{self, ScoredRows};
-use crate::engine::trees::link::link;
+use crate::engine::trees::link::inverse_link;
 use crate::objective::Task;
 
 const BAND_COUNT: f64 = 10.0;
@@ -56,7 +56,7 @@ impl Totals {
 
 /// Each row's prediction for one unit of exposure, or its probability of the positive class.
 fn predicted_rates(target: &Target, rows: ScoredRows) -> Option<Vec<f64>> {
-    let predictions = || link(target, rows.margins.to_vec(), None);
+    let predictions = || inverse_link(target, rows.margins.to_vec(), None);
     match target.objective.task() {
         Task::Regression => Some(predictions()),
         Task::Binary => Some(predictions().into_iter().skip(1).step_by(2).collect()),

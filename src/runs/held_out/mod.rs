@@ -10,7 +10,7 @@ use std::path::Path;
 
 use crate::data::{LabelledRows, LoadedDataset, ProgressFn, RowIds, RowLabels, Target, UnsplitRows};
 use crate::engine::metrics::ScoredRows;
-use crate::engine::trees::link::link;
+use crate::engine::trees::link::inverse_link;
 use crate::runs::Store;
 use crate::support::error::{Error, Result};
 use crate::support::slices::gather;
@@ -134,7 +134,7 @@ impl HeldOut {
 
     /// One value for each row, or a probability for each class, row after row.
     pub fn predictions(&self) -> Vec<f64> {
-        link(&self.target, self.margins.clone(), self.labels.exposures.as_deref())
+        inverse_link(&self.target, self.margins.clone(), self.labels.exposures.as_deref())
     }
 
     /// Reads run `id`'s data again and selects these rows of it, in the same order, so that its columns can be joined

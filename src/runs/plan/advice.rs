@@ -16,7 +16,7 @@ use crate::support::units;
 /// A longer value is shortened in the text of the advice.
 const MAX_VALUE_CHARACTERS: usize = 60;
 /// The candidate values tried when lowering a count, largest first.
-const ROUND_NUMBERS: [u32; 17] =
+const CANDIDATE_COUNTS: [u32; 17] =
     [65_536, 16_384, 4096, 2048, 1024, 768, 512, 384, 256, 192, 128, 96, 64, 48, 32, 16, 8];
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -44,31 +44,35 @@ fn set_value(config: &mut Config, key: &str, value: &str) -> Result<()> {
     setting.ok_or_else(|| Error::input(format!("{key} does not apply to this run")))?.set_text(config, value)
 }
 
-/// For each setting, the smallest change that makes the run fit. The least costly settings come first.
+/// For each setting, the smallest change that makes the run fit. The settings whose change does the least harm come
+/// first.
 pub fn changes_that_fit(config: &Config, data: &DataDimensions, capacity: &DeviceCapacity) -> Vec<Advice> {
     let adviser = Adviser { config, data, capacity };
     let counts_below =
-        |count: u32| ROUND_NUMBERS.into_iter().filter(move |&value| value < count).map(|value| value.to_string());
+        |count: u32| CANDIDATE_COUNTS.into_iter().filter(move |&value| value < count).map(|value| value.to_string());
     let model = &config.model;
-    let factors =
-        if let DataDimensions::Log(log) = data { resolved_factors(log.rows(), &config.svd_params()) } else { 0 };
+    let factors = if let DataDimensions::Log(interactions) = data {
+        resolved_factors(interactions.rows(), &config.svd_params())
+    } else {
+        0
+    };
     // Fewer bins would change how sparse columns are bundled, which the plan cannot predict.
     let is_sparse = matches!(data, DataDimensions::Table(table) if table.sparse.features > 0);
     let depths = (4..=16).rev().filter(|&depth| depth < model.max_depth || model.max_depth == 0);
     let advice = [
-        adviser.first_that_fits("data.batch_rows", Effect::KeepsModel, counts_below(u32::MAX).take(5)),
+        adviser.first_that_fits("data.batch_rows", ModelImpact::KeepsModel, counts_below(u32::MAX).take(5)),
         adviser.cheaper_metrics(),
-        adviser.first_that_fits("eval.early_stopping", Effect::ChangesModel, ["0".to_owned()]),
-        adviser.first_that_fits("model.max_leaves", Effect::ChangesModel, counts_below(model.max_leaves)),
-        adviser.first_that_fits("model.max_depth", Effect::ChangesModel, depths.map(|depth| depth.to_string())),
+        adviser.first_that_fits("eval.early_stopping", ModelImpact::ChangesModel, ["0".to_owned()]),
+        adviser.first_that_fits("model.max_leaves", ModelImpact::ChangesModel, counts_below(model.max_leaves)),
+        adviser.first_that_fits("model.max_depth", ModelImpact::ChangesModel, depths.map(|depth| depth.to_string())),
         adviser.first_that_fits(
             "model.max_bins",
-            Effect::ChangesModel,
+            ModelImpact::ChangesModel,
             counts_below(model.max_bins).take_while(|bins| bins != "16" && !is_sparse),
         ),
-        adviser.first_that_fits("model.factors", Effect::ChangesModel, counts_below(factors)),
-        adviser.first_that_fits("model.neighbors", Effect::ChangesModel, counts_below(model.neighbors)),
-        adviser.first_that_fits("model.final_fit", Effect::ChangesModel, ["false".to_owned()]),
+        adviser.first_that_fits("model.factors", ModelImpact::ChangesModel, counts_below(factors)),
+        adviser.first_that_fits("model.neighbors", ModelImpact::ChangesModel, counts_below(model.neighbors)),
+        adviser.first_that_fits("model.final_fit", ModelImpact::ChangesModel, ["false".to_owned()]),
         adviser.larger_budget(),
         adviser.other_device(),
         adviser.fewer_columns(),
@@ -78,7 +82,7 @@ pub fn changes_that_fit(config: &Config, data: &DataDimensions, capacity: &Devic
 
 /// Whether a change of settings gives a different model.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Effect {
+enum ModelImpact {
     KeepsModel,
     ChangesModel,
 }
@@ -95,27 +99,35 @@ impl Adviser<'_> {
     fn first_that_fits(
         self,
         key: &'static str,
-        effect: Effect,
+        impact: ModelImpact,
         values: impl IntoIterator<Item = String>,
     ) -> Option<Advice> {
-        values.into_iter().find_map(|value| self.try_value(key, value, effect))
+        values.into_iter().find_map(|value| self.try_value(key, value, impact))
     }
 
-    fn try_value(self, setting: &'static str, value: String, effect: Effect) -> Option<Advice> {
+    fn try_value(self, setting: &'static str, value: String, impact: ModelImpact) -> Option<Advice> {
         let mut changed_config = self.config.clone();
         set_value(&mut changed_config, setting, &value).ok()?;
+        // With 0 bytes free, the footprint is the least that the run can need.
         let [bytes_before, needed_bytes] = [self.config, &changed_config]
             .map(|config| self.capacity.footprint(self.data, &config.plan_params(), 0).bytes());
         if needed_bytes > self.capacity.available_bytes(&changed_config.plan_params()) {
             return None;
         }
         let saved_bytes = bytes_before.saturating_sub(needed_bytes);
-        let gain_text = match saved_bytes {
+        let saving_text = match saved_bytes {
             0 => "makes room".to_owned(),
             saved => format!("saves {}", units::bytes(saved)),
         };
-        let text = format!("{setting} = {} {gain_text}", shorten(&value, MAX_VALUE_CHARACTERS));
-        Some(Advice { setting, value, saved_bytes, needed_bytes, changes_model: effect == Effect::ChangesModel, text })
+        let text = format!("{setting} = {} {saving_text}", shorten(&value, MAX_VALUE_CHARACTERS));
+        Some(Advice {
+            setting,
+            value,
+            saved_bytes,
+            needed_bytes,
+            changes_model: impact == ModelImpact::ChangesModel,
+            text,
+        })
     }
 
     /// Suggests dropping the metrics that need memory to sort the rows.
@@ -125,9 +137,12 @@ impl Adviser<'_> {
         let cheap_metrics: Vec<_> =
             configured_metrics.iter().filter(|metric| !metric.needs_sorting()).map(|metric| metric.name()).collect();
         // The first metric chooses the best round.
-        let effect =
-            if configured_metrics.first()?.needs_sorting() { Effect::ChangesModel } else { Effect::KeepsModel };
-        self.first_that_fits("eval.metrics", effect, (!cheap_metrics.is_empty()).then(|| cheap_metrics.join(",")))
+        let impact = if configured_metrics.first()?.needs_sorting() {
+            ModelImpact::ChangesModel
+        } else {
+            ModelImpact::KeepsModel
+        };
+        self.first_that_fits("eval.metrics", impact, (!cheap_metrics.is_empty()).then(|| cheap_metrics.join(",")))
     }
 
     /// Suggests a budget large enough for full speed, or else all of the device's available memory.
@@ -137,19 +152,21 @@ impl Adviser<'_> {
         let full_speed_mebibytes =
             self.capacity.footprint(self.data, &unlimited_config.plan_params(), u64::MAX).bytes().div_ceil(1 << 20);
         let mebibytes = full_speed_mebibytes.min(self.capacity.available_bytes(&unlimited_config.plan_params()) >> 20);
-        self.try_value("memory.budget", format!("{mebibytes}MiB"), Effect::KeepsModel)
+        self.try_value("memory.budget", format!("{mebibytes}MiB"), ModelImpact::KeepsModel)
     }
 
+    /// Suggests training on the CPU instead of the GPU.
     fn other_device(self) -> Option<Advice> {
         let host = self.capacity.host()?;
         let is_device_independent = self.config.model.kind.descriptor().is_device_independent;
-        let effect = if is_device_independent { Effect::KeepsModel } else { Effect::ChangesModel };
-        Adviser { capacity: &host, ..self }.try_value("device", host.id.clone(), effect)
+        let impact = if is_device_independent { ModelImpact::KeepsModel } else { ModelImpact::ChangesModel };
+        Adviser { capacity: &host, ..self }.try_value("device", host.id.clone(), impact)
     }
 
     /// Suggests dropping as few columns as possible, starting with those that have the most bins.
     fn fewer_columns(self) -> Option<Advice> {
         let DataDimensions::Table(table) = self.data else { return None };
+        // Reversed, so that of two columns with as many bins the later is dropped first.
         let mut columns: Vec<_> = table.columns.iter().rev().collect();
         columns.sort_by_key(|column| Reverse(column.bins));
         let names = names_in_no_setting(self.config, columns.iter().map(|column| column.name.as_str()));
@@ -158,9 +175,10 @@ impl Adviser<'_> {
             self.try_value(
                 "data.drop",
                 serde_json::to_string(&Vec::from_iter(dropped_names)).ok()?,
-                Effect::ChangesModel,
+                ModelImpact::ChangesModel,
             )
         };
+        // Binary search for the fewest columns to drop, always keeping at least one.
         let counts = Vec::from_iter(1..=names.len().min(columns.len().saturating_sub(1)));
         let count = *counts.get(counts.partition_point(|&count| advice_to_drop(count).is_none()))?;
         let advice = advice_to_drop(count)?;

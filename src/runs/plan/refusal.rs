@@ -26,7 +26,8 @@ impl Plan {
 }
 
 /// Refuses a run on a large file whose sample shows that it cannot fit, before the file is read. A small file needs no
-/// such check, because it loads quickly and the memory ledger then refuses the run.
+/// such check, because it loads quickly and the memory ledger (which tracks every allocation against the budget) then
+/// refuses the run.
 pub fn refuse_early(config: &Config, capacity: &DeviceCapacity, on_progress: ProgressFn) -> Result<()> {
     // Errors in the file are reported later, when it is loaded.
     let Ok(large_files) = LargeFiles::of(config) else { return Ok(()) };
@@ -44,19 +45,21 @@ pub fn refuse_early(config: &Config, capacity: &DeviceCapacity, on_progress: Pro
 /// A loose upper estimate of the memory that a run on this file needs. If this much is free, sampling is skipped.
 fn loose_upper_bound_bytes(large_file: &LargeFile, config: &Config) -> u64 {
     let (rows, cells) = match large_file {
-        LargeFile::Typed { chunk_sizes: parts, fields } => {
-            let rows = parts.iter().sum::<usize>() as u64;
+        LargeFile::Typed { chunk_sizes, fields } => {
+            let rows = chunk_sizes.iter().sum::<usize>() as u64;
             (rows, rows * fields.len() as u64)
         }
-        // A line has at least about 8 bytes, and a cell 2.
+        // Assume that a line takes at least 8 bytes, and a cell at least 2.
         LargeFile::Text { bytes } => (bytes / 8, bytes / 2),
     };
     let factors = if config.model.kind.is_recommender() { config.model.factors.into() } else { 0 };
-    // A cell takes up to two bytes of bins, and a row its gradients, margins and any factors.
+    // A cell takes up to two bytes for its bin index. A row is allowed 64 bytes for its gradients and margins, plus any
+    // `f32` factors.
     2 * cells + rows * (64 + 4 * factors)
 }
 
-/// Adds advice to the ledger's refusal of a run that has not started. Other errors are left as they are.
+/// Adds advice to the out-of-memory error of a run that has not started. Other errors are left as they are.
+/// `loaded_outline` is the data's dimensions, if the data has been loaded.
 pub fn add_advice(
     error: Error,
     config: &Config,

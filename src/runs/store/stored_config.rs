@@ -15,12 +15,13 @@ use crate::support::error::{Error, Result};
 pub fn load(path: &Path, entry_kind: EntryKind) -> Result<Config> {
     let config = Config::load(path)?;
     let text = std::fs::read_to_string(path).map_err(|error| Error::io("read", path, &error))?;
-    let (section, key) = match entry_kind {
+    let (last_section, last_key) = match entry_kind {
         EntryKind::Sweeps => ("sweep", "values"),
         EntryKind::Runs if config.model.kind.has_trees() => ("memory", "histogram_slots"),
         EntryKind::Runs => ("memory", "budget"),
     };
-    let has_last_setting = |document: DocumentMut| document.get(section).and_then(|table| table.get(key)).is_some();
+    let has_last_setting =
+        |document: DocumentMut| document.get(last_section).and_then(|table| table.get(last_key)).is_some();
     if text.ends_with('\n') && text.parse().is_ok_and(has_last_setting) {
         return Ok(config);
     }

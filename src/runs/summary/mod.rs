@@ -19,7 +19,7 @@ use crate::config::Metric;
 use crate::engine::progress::Spectrum;
 use crate::support::units::{bytes, count};
 
-/// The full summary, for `hothouse show`.
+/// The full summary as (label, text) lines, for `hothouse show`.
 pub fn full(run: &Record, store: &Store) -> Vec<(&'static str, String)> {
     let has_trained = run.rounds > 0 && run.imported_from.is_none();
     let has_failed_without_model = run.status == Status::Failed && run.started.is_some() && run.model_hash.is_none();
@@ -78,16 +78,17 @@ pub fn full(run: &Record, store: &Store) -> Vec<(&'static str, String)> {
         ("replay", run.verdict()),
     ];
     // Only these items span several lines. In any other, a line break is part of the user's text.
-    let lines = |(label, text): (&'static str, Option<String>)| match (label, text) {
+    let split_into_lines = |(label, text): (&'static str, Option<String>)| match (label, text) {
         ("parts" | "folds" | "ranks", Some(text)) => {
             [label].into_iter().chain(repeat("")).zip(text.lines().map(str::to_owned)).collect()
         }
         (_, text) => Vec::from_iter(text.map(|text| (label, text))),
     };
-    items.into_iter().flat_map(lines).collect()
+    items.into_iter().flat_map(split_into_lines).collect()
 }
 
-/// The items that need only the record, most important first, for the workbench's details.
+/// The summary's lines that need only the run's record and not the store, most important first, for the workbench's
+/// details pane.
 pub fn compact(run: &Record) -> Vec<(&'static str, String)> {
     let swept_values =
         Vec::from_iter(run.values.keys().map(|key| format!("{key} {}", run.value_text(key)))).join(" · ");
@@ -99,7 +100,7 @@ pub fn compact(run: &Record) -> Vec<(&'static str, String)> {
         None => format!("{} trained, {} kept", count(run.rounds.into()), count(best.into())),
     };
     let rows = run.rows.map(|rows| [rows.read, rows.skipped, rows.train, rows.valid].map(count));
-    let peak = |predicted| format!("peak {}, predicted {}", bytes(run.memory.peak_bytes), bytes(predicted));
+    let peak_text = |predicted| format!("peak {}, predicted {}", bytes(run.memory.peak_bytes), bytes(predicted));
     let created = run.created.format("%F %R");
     let items = [
         ("note", run.note.clone()),
@@ -138,7 +139,7 @@ pub fn compact(run: &Record) -> Vec<(&'static str, String)> {
             }),
         ),
         ("time", run.model_hash.as_ref().filter(|_| run.imported_from.is_none()).map(|_| validation_times_text(run))),
-        ("memory", run.memory.predicted_bytes.map(peak)),
+        ("memory", run.memory.predicted_bytes.map(peak_text)),
         ("created", Some(format!("{created} UTC, by Hothouse {}, with seed {}", run.version, run.seed))),
     ];
     items.into_iter().filter_map(|(label, text)| Some((label, text?))).collect()

@@ -23,13 +23,14 @@ pub struct SweepWorker<'a> {
     store: &'a Store,
     sweep: Sweep,
     stop: StopRequests,
-    /// The sweep's position in the queue.
+    /// The sweep's position in the queue of jobs that wait for a device.
     queue_position: i64,
     /// The runs created so far, by trial number.
     runs: BTreeMap<u32, Record>,
 }
 
 impl<'a> SweepWorker<'a> {
+    /// Makes this process the sweep's worker: saves its pid, and starts listening for stop requests.
     pub fn attach(store: &'a Store, sweep: Sweep) -> Result<Self> {
         let stop = StopRequests::listen(store.file(&sweep.id, STOP)?)?;
         let sweep = Sweep { pid: Some(std::process::id()), ..sweep };
@@ -61,15 +62,18 @@ impl<'a> SweepWorker<'a> {
         let mut record_with_device = Record::new(&config);
         lease.describe(&mut record_with_device);
         display.show_device_opened(&record_with_device);
-        // Reverse the order so that, if a trial has two runs, the better one is inserted last and kept.
+        // The store lists the best run first. Reverse that so that, if a trial has two runs, the better one is inserted
+        // last and kept.
         let runs = self.store.trials(&self.sweep.id)?.into_iter().rev();
         self.runs = runs.filter_map(|run| Some((run.trial?, run.without_threshold()))).collect();
 
-        let mut last_data = None;
+        let mut loaded_data = None;
+        // `promoted` has an entry for each finished rung but the last, so a resumed sweep skips those. A sweep without
+        // halving has no rungs, and makes one pass.
         for rung in self.sweep.promoted.len()..self.sweep.rungs.len().max(1) {
             let rung_trials =
                 self.sweep.promoted.last().cloned().unwrap_or_else(|| (1..=trials.len() as u32).collect());
-            self.train_trials(&rung_trials, &trials, rung, &mut last_data, &lease, display)?;
+            self.train_trials(&rung_trials, &trials, rung, &mut loaded_data, &lease, display)?;
             if rung + 1 < self.sweep.rungs.len() {
                 let ranked = self.ranked_runs(|number| rung_trials.contains(&number))?;
                 let best_runs = ranked.iter().take(rung_trials.len().div_ceil(HALVING_FACTOR as usize));
@@ -90,14 +94,14 @@ impl<'a> SweepWorker<'a> {
                 &Vec::from_iter(first_number..=trials.len() as u32),
                 &trials,
                 0,
-                &mut last_data,
+                &mut loaded_data,
                 &lease,
                 display,
             )?;
         }
         let winner = self.ranked_runs(|_| true)?.first().map(|winner| (*winner).clone());
         self.sweep.best = winner.as_ref().map(|winner| winner.id.clone());
-        self.finalize_winner(last_data, &trials, &lease, display)?;
+        self.finalize_winner(loaded_data, &trials, &lease, display)?;
         winner.map_or(Ok(()), |winner| self.score_defaults(&config, &winner, &lease))
     }
 
@@ -107,18 +111,18 @@ impl<'a> SweepWorker<'a> {
         numbers: &[u32],
         trials: &[Trial],
         rung: usize,
-        last_data: &mut Option<(Trial, PreparedData)>,
+        loaded_data: &mut Option<(Trial, PreparedData)>,
         lease: &DeviceLease,
         display: &mut dyn ProgressDisplay,
     ) -> Result<()> {
         let tasks: Vec<_> = numbers.iter().filter_map(|&number| self.remaining_task(number, trials, rung)).collect();
         for tasks in tasks.chunk_by(|one, other| one.trial.shares_data_with(other.trial)) {
-            let prepared = self.load_data(last_data, tasks[0].trial, display)?;
+            let prepared = self.load_data(loaded_data, tasks[0].trial, display)?;
             let mut record_with_device = Record::default();
             lease.describe(&mut record_with_device);
             let trainer = TrialTrainer { store: self.store, sweep: &self.sweep, record_with_device, stop: &self.stop };
-            let sizing_run = self.runs.values().find(|run| run.status == Status::Finished);
-            let runs = trainer.train(tasks, sizing_run, &lease.session, prepared, display)?;
+            let finished_run = self.runs.values().find(|run| run.status == Status::Finished);
+            let runs = trainer.train(tasks, finished_run, &lease.session, prepared, display)?;
             self.runs.extend(runs.into_iter().filter_map(|run| Some((run.trial?, run))));
         }
         self.stop.check()?;
@@ -130,7 +134,7 @@ impl<'a> SweepWorker<'a> {
         Ok(())
     }
 
-    /// The next batch of trials of an adaptive sweep, chosen from the results of `trials`.
+    /// The next batch of trials of an adaptive (TPE) sweep, chosen from the results of `trials`.
     fn next_trials(&self, config: &Config, trials: &[Trial]) -> Result<Vec<Trial>> {
         let loss = |number: u32| self.runs.get(&number).and_then(Record::trial_loss).unwrap_or(f64::INFINITY);
         let results = Vec::from_iter((1..).zip(trials).map(|(number, trial)| (&trial.values, loss(number))));
@@ -139,7 +143,7 @@ impl<'a> SweepWorker<'a> {
     }
 
     /// Scores the default settings, for comparison. Failures are only logged, as the defaults may be invalid for this
-    /// config. An interrupt is returned.
+    /// config. Only an interrupt is returned as an error.
     fn score_defaults(&mut self, config: &Config, winner: &Record, lease: &DeviceLease) -> Result<()> {
         // Without early stopping, the default number of rounds could take far longer than any trial.
         let sweeps_rounds = self.sweep.axes.iter().any(|axis| axis.key == "model.rounds");
@@ -157,11 +161,11 @@ impl<'a> SweepWorker<'a> {
         Ok(())
     }
 
-    /// Runs the winner's final fit, out-of-time scoring and test scoring, if not yet done. `last_data` is the data that
-    /// the last trial trained on.
+    /// Runs the winner's final fit (retraining on all the rows), out-of-time scoring and test scoring, if not yet done.
+    /// `loaded_data` is the data that the last trial trained on.
     fn finalize_winner(
         &mut self,
-        mut last_data: Option<(Trial, PreparedData)>,
+        mut loaded_data: Option<(Trial, PreparedData)>,
         trials: &[Trial],
         lease: &DeviceLease,
         display: &mut dyn ProgressDisplay,
@@ -171,12 +175,12 @@ impl<'a> SweepWorker<'a> {
         let Some(trial) = (number as usize).checked_sub(1).and_then(|index| trials.get(index)) else { return Ok(()) };
         let (mut winner, config) = (winner.clone(), self.store.config(&winner.id)?);
         if winner.final_fit.is_none() && config.has_final_fit() {
-            self.load_data(&mut last_data, trial, display)?;
+            self.load_data(&mut loaded_data, trial, display)?;
             winner.final_percent = Some(0);
         } else if winner.kind.uses_interactions() && config.has_test_set() && winner.metrics.test.is_empty() {
-            self.load_data(&mut last_data, trial, display)?;
+            self.load_data(&mut loaded_data, trial, display)?;
         }
-        let prepared = last_data.filter(|(earlier, _)| earlier.shares_data_with(trial));
+        let prepared = loaded_data.filter(|(earlier, _)| earlier.shares_data_with(trial));
         let mut data = prepared.map(|(_, prepared)| prepared.into_final_stage_data()).unwrap_or_default();
         let mut stages = Stages { store: self.store, session: &lease.session, stop: &self.stop, display };
         let result = stages.finalize_run(&mut winner, &config, &mut data);
@@ -197,7 +201,8 @@ impl<'a> SweepWorker<'a> {
             sweep.waiting = Some(reason.to_owned());
             store.save_sweep(sweep)
         })?;
-        // A resumed sweep is marked as running only once its data is known to be unchanged, which `--detach` waits for.
+        // A resumed sweep is marked as running only once its data is known to be unchanged. `--detach` waits for that
+        // status before it returns.
         let status = if sweep.data_hash.is_some() { Status::Queued } else { Status::Running };
         (sweep.status, sweep.waiting) = (status, None);
         store.save_sweep(sweep).map(|()| lease)
@@ -225,12 +230,12 @@ impl<'a> SweepWorker<'a> {
     /// Loads the trial's data, or reuses the data loaded for an earlier trial if it is the same.
     fn load_data<'m>(
         &mut self,
-        last_data: &'m mut Option<(Trial, PreparedData)>,
+        loaded_data: &'m mut Option<(Trial, PreparedData)>,
         trial: &Trial,
         display: &mut dyn ProgressDisplay,
     ) -> Result<&'m mut PreparedData> {
         let reusable_data =
-            last_data.take().filter(|(earlier, _)| earlier.shares_data_with(trial)).map(|(_, prepared)| prepared);
+            loaded_data.take().filter(|(earlier, _)| earlier.shares_data_with(trial)).map(|(_, prepared)| prepared);
         let prepared = reusable_data.map_or_else(
             || PreparedData::load(&trial.config, BinCache::open(self.store)?, &Default::default(), &self.stop, display),
             Ok,
@@ -243,15 +248,16 @@ impl<'a> SweepWorker<'a> {
             )));
         }
         self.mark_running()?;
-        Ok(&mut last_data.insert((trial.clone(), prepared)).1)
+        Ok(&mut loaded_data.insert((trial.clone(), prepared)).1)
     }
 
-    /// The trials that have a model, best first. If none has a model, returns the first trial's error.
+    /// The runs that have a model, best first, among the trials whose number `is_included` accepts. If none has a
+    /// model, returns the first trial's error.
     fn ranked_runs(&self, is_included: impl Fn(u32) -> bool) -> Result<Vec<&Record>> {
         let runs = self.runs.iter().filter(|(number, run)| is_included(**number) && self.store.contains(&run.id));
         let (mut ranked, runs_without_model): (Vec<_>, Vec<_>) =
             runs.map(|(_, run)| run).partition(|run| run.model_hash.is_some());
-        self.check_same_scoring(&ranked)?;
+        self.check_scores_are_comparable(&ranked)?;
         ranked.sort_by(|one, other| one.cmp_best_first(other));
         if ranked.is_empty() {
             return Err(runs_without_model
@@ -262,8 +268,9 @@ impl<'a> SweepWorker<'a> {
         Ok(ranked)
     }
 
-    /// Hothouse 0.1.0 gave a score of 1 to a query with no relevant row, so its trials would outrank newer ones.
-    fn check_same_scoring(&self, trials: &[&Record]) -> Result<()> {
+    /// Fails if the trials were scored by different rules. Hothouse 0.1.0 gave a score of 1 to a query with no relevant
+    /// row, so its trials would outrank newer ones.
+    fn check_scores_are_comparable(&self, trials: &[&Record]) -> Result<()> {
         let empty_queries = |run: &&Record| Some(run.parts.valid.as_ref()?.queries?.empty);
         let empty_counts = Vec::from_iter(trials.iter().map(empty_queries));
         if !empty_counts.contains(&None) || empty_counts.iter().flatten().all(|count| *count == 0) {

@@ -46,7 +46,8 @@ pub fn write(model: &Model, path: Option<&Path>) -> Result<(XgboostFiles, Vec<Wa
         (&schema, FileKind::XgboostSchema, &export.schema),
         (&scorer, FileKind::Scorer, SCORER.as_bytes()),
     ];
-    // All are checked first, so that a refusal leaves no model beside another model's schema.
+    // All three paths are checked before any is written, so that refusing to overwrite one file cannot leave the new
+    // model beside an old model's schema.
     for (path, kind, _) in outputs {
         kind.check_replaceable(path)?;
     }

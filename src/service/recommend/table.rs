@@ -18,6 +18,7 @@ pub fn text_column<'a>(cells: impl IntoIterator<Item = Option<&'a str>>) -> Valu
     Values::Text { codes, levels: levels.into_iter().map(str::to_owned).collect() }
 }
 
+/// The columns of a table with a row for each listed item. `label` is the item's display name.
 pub fn list_fields(catalogue: &Catalogue, has_users: bool) -> Vec<Field> {
     use ColumnType::{Category, Number};
     let mut columns = Vec::from_iter(has_users.then_some(("user", Category)));
@@ -26,9 +27,10 @@ pub fn list_fields(catalogue: &Catalogue, has_users: bool) -> Vec<Field> {
     fields(&columns)
 }
 
-/// A batch of [`list_fields`]. `users` has each list's user id, which is `None` for a basket's list.
+/// A batch of [`list_fields`]. `users` has each list's user id, which is `None` for a list made from a basket (items
+/// given with no user).
 pub fn list_batch(catalogue: &Catalogue, users: Option<&[Option<&str>]>, lists: &[List]) -> Batch {
-    let picks = || lists.iter().flat_map(|list| &list.picks);
+    let scored_items = || lists.iter().flat_map(|list| &list.picks);
     let mut scores = Vec::new();
     for list in lists {
         scores.extend(list.picks.iter().map(|&(_, score)| if list.is_fallback { f32::NAN } else { score as f32 }));
@@ -38,14 +40,15 @@ pub fn list_batch(catalogue: &Catalogue, users: Option<&[Option<&str>]>, lists: 
     let columns = [
         users.map(text_column),
         Some(Values::I64(lists.iter().flat_map(|list| 1..=list.picks.len() as i64).collect())),
-        Some(text_column(picks().map(|&(item, _)| Some(catalogue.ids.get(item as usize))))),
+        Some(text_column(scored_items().map(|&(item, _)| Some(catalogue.ids.get(item as usize))))),
         Some(Values::F32(scores)),
-        catalogue.labels.is_some().then(|| text_column(picks().map(|&(item, _)| catalogue.label(item)))),
+        catalogue.labels.is_some().then(|| text_column(scored_items().map(|&(item, _)| catalogue.label(item)))),
     ];
-    Batch { first_row: 0, rows: picks().count(), columns: columns.into_iter().flatten().collect() }
+    Batch { first_row: 0, rows: scored_items().count(), columns: columns.into_iter().flatten().collect() }
 }
 
-/// The columns of `recommend`: [`list_fields`], any reasons, and `fallback`.
+/// The columns of `recommend`: [`list_fields`], any reasons, and `fallback`, which marks a list that is just the most
+/// popular items.
 pub fn recommendation_fields(recommender: &Recommender) -> Vec<Field> {
     let fallback = fields(&[("fallback", ColumnType::Boolean)]);
     [list_fields(recommender.catalogue(), true), reason_fields(recommender), fallback].concat()
@@ -66,7 +69,8 @@ pub fn recommendation_batch(
 }
 
 /// The columns for a model that gives reasons: the user's items that contributed most to a recommendation. The
-/// strongest reason has its id, its fraction of the score and its label, and the others have only their ids.
+/// strongest such item gets columns for its id, its fraction of the score and its display name. The others get only an
+/// id column.
 fn reason_fields(recommender: &Recommender) -> Vec<Field> {
     use ColumnType::{Category, Number};
     let other_reason_names: Vec<_> = (2..=MAX_REASONS).map(|rank| format!("because_{rank}")).collect();

@@ -22,7 +22,7 @@ macro_rules! tabs {
         }
 
         impl Tab {
-            /// In the order of the header.
+            /// In the order that the header bar shows them.
             pub const ALL: &[Self] = &[$(Self::$tab),*];
 
             pub fn screen(self) -> &'static Screen {
@@ -47,9 +47,11 @@ tabs! {
 /// The pane, text field or dialog that has keyboard focus.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Focus {
+    /// The file picker.
     Picker,
     Columns,
     Rows,
+    /// The settings form of the Setup tab.
     Form,
     Live,
     Runs,
@@ -61,6 +63,7 @@ pub enum Focus {
     /// The Results pane for trees.
     TreeAnalysis,
     Gpu,
+    /// The view of a run's histogram pool.
     Pool,
     FileFilter,
     RunFilter,
@@ -74,10 +77,11 @@ pub enum Focus {
     /// A menu that is filtered by typing.
     MenuSearch,
     Confirm,
+    /// A dialog of scrollable text.
     Page,
 }
 
-/// Decides which of the common keys a focus has.
+/// Decides which of the key bindings that all screens share apply to a focus.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum FocusKind {
     /// A pane whose arrow keys move a cursor or scroll.

@@ -18,7 +18,8 @@ use signal_hook::iterator::Signals;
 /// ratatui's own `Drop` panics when the terminal has gone, so [`restore`] does its work instead.
 type Output = ManuallyDrop<Terminal<CrosstermBackend<BufWriter<Stdout>>>>;
 
-/// Enables reports of presses, drags and the wheel. crossterm's own command would report every movement too.
+/// Asks the terminal to report mouse presses, drags and the wheel. crossterm's `EnableMouseCapture` would report every
+/// movement too.
 const CAPTURE_MOUSE: &str = "\x1b[?1000h\x1b[?1002h\x1b[?1006h";
 const RELEASE_MOUSE: &str = "\x1b[?1006l\x1b[?1002l\x1b[?1000l";
 
@@ -33,13 +34,13 @@ impl TerminalSession {
         let previous_hook = std::panic::take_hook();
         let drawing_thread = thread::current().id();
         std::panic::set_hook(Box::new(move |panic| {
-            // A task's panic comes back through its handle, and is shown on the screen.
+            // A background task's panic comes back through its join handle, and is shown on the screen.
             if thread::current().id() == drawing_thread {
                 restore();
                 previous_hook(panic);
             }
         }));
-        restore_when_stopped()?;
+        restore_on_sigtstp()?;
         set_up_terminal()
             .map(|output| Self { output, captures_mouse: false, last_frame: Buffer::default() })
             .inspect_err(|_| restore())
@@ -48,13 +49,14 @@ impl TerminalSession {
     pub fn draw(&mut self, paint: impl FnOnce(&mut Buffer)) -> io::Result<()> {
         let completed_frame = self.output.draw(|frame| {
             paint(frame.buffer_mut());
-            redraw_cluster_cells(&self.last_frame, frame.buffer_mut());
+            redraw_grapheme_cells(&self.last_frame, frame.buffer_mut());
         })?;
         self.last_frame.clone_from(completed_frame.buffer);
         Ok(())
     }
 
-    /// Redraws part of the last frame. Does nothing after a resize, which triggers a full redraw.
+    /// Draws the last frame again, with the changes that `paint` makes to it. Does nothing after a resize, which
+    /// triggers a full redraw.
     pub fn redraw_part(&mut self, paint: impl FnOnce(&mut Buffer)) -> io::Result<()> {
         if self.output.size()? != self.last_frame.area.as_size() {
             return Ok(());
@@ -84,7 +86,7 @@ impl TerminalSession {
         Ok(self.while_restored(|| kill_current_process_group(Signal::STOP))??)
     }
 
-    /// Restores the terminal while `work` runs, so that another program can use it.
+    /// Puts the terminal back in its normal mode while `work` runs, so that another program can use it.
     pub fn while_restored<T>(&mut self, work: impl FnOnce() -> T) -> io::Result<T> {
         restore();
         let result = work();
@@ -109,7 +111,7 @@ impl Drop for TerminalSession {
 
 /// A terminal may give each character of a grapheme cluster, such as a flag emoji, its own cell. Overwriting the first
 /// cell then leaves the others behind, so this forces them to be redrawn too.
-fn redraw_cluster_cells(last_frame: &Buffer, next: &mut Buffer) {
+fn redraw_grapheme_cells(last_frame: &Buffer, next: &mut Buffer) {
     for (index, cell) in last_frame.content.iter().enumerate() {
         for following_cell in next.content.iter_mut().skip(index + 1).take(cell.symbol().chars().skip(1).count()) {
             following_cell.set_diff_option(CellDiffOption::AlwaysUpdate);
@@ -117,8 +119,9 @@ fn redraw_cluster_cells(last_frame: &Buffer, next: &mut Buffer) {
     }
 }
 
-/// Restores the terminal on an external SIGTSTP. This needs its own thread, since the loop blocks while an editor runs.
-fn restore_when_stopped() -> io::Result<()> {
+/// Restores the terminal on an external SIGTSTP. This needs its own thread, since the event loop blocks while an editor
+/// runs.
+fn restore_on_sigtstp() -> io::Result<()> {
     let mut stop_signals = Signals::new([SIGTSTP])?;
     thread::spawn(move || {
         for _ in stop_signals.forever().filter(|_| has_job_control()) {
@@ -146,7 +149,7 @@ fn set_up_terminal() -> io::Result<Output> {
     Terminal::new(CrosstermBackend::new(output)).map(ManuallyDrop::new)
 }
 
-/// Errors are dropped: they mean that there is no terminal left to restore.
+/// Puts the terminal back in its normal mode. Errors are ignored: they mean that there is no terminal left to restore.
 fn restore() {
     let _ = terminal::disable_raw_mode();
     let _ = execute!(io::stdout(), Print(RELEASE_MOUSE), DisableBracketedPaste, LeaveAlternateScreen, cursor::Show);
@@ -179,15 +182,15 @@ mod tests {
         terminal.master.try_clone_reader().unwrap().read_to_end(&mut written).ok();
         assert!(!child.wait().unwrap().success());
         let written = String::from_utf8_lossy(&written);
-        // A line feed gains its carriage return only once raw mode is off.
-        let steps = [CAPTURE_MOUSE, RELEASE_MOUSE, "\x1b[?1049l", "on purpose\r\n"].map(|step| written.find(step));
-        assert!(steps[0].is_some() && steps.is_sorted(), "{written:?}");
+        // `?1049l` leaves the alternate screen. The `\r` after the message shows that raw mode was already off.
+        let positions = [CAPTURE_MOUSE, RELEASE_MOUSE, "\x1b[?1049l", "on purpose\r\n"].map(|text| written.find(text));
+        assert!(positions[0].is_some() && positions.is_sorted(), "{written:?}");
     }
 
     #[test]
     fn both_cells_of_a_flag_emoji_are_redrawn() {
         let (last_frame, mut next) = (Buffer::with_lines(["🇯🇵 a"]), Buffer::with_lines(["   a"]));
-        redraw_cluster_cells(&last_frame, &mut next);
+        redraw_grapheme_cells(&last_frame, &mut next);
         assert_eq!(Vec::from_iter(last_frame.diff(&next).iter().map(|change| change.0)), [0, 1]);
     }
 }

@@ -23,7 +23,7 @@ pub fn choose_column(
     match &config.eval.latest {
         OutOfTimeScore::By(name) if config.has_random_validation_split() => {
             let column = table.column(name, "in eval.latest")?;
-            table.require(column, ColumnType::Time, "eval.latest", "dates or numbers")?;
+            table.require_numeric_or(column, ColumnType::Time, "eval.latest", "dates or numbers")?;
             Ok(Some(column.clone()))
         }
         OutOfTimeScore::Auto if config.has_default_split() => {

@@ -20,6 +20,7 @@ pub fn drop_last_row_if_totals(file: &mut OpenedFile, on_progress: ProgressFn) -
     scan::scan(file, 0..rows as usize, &requests, None, &mut |batch| {
         for ((sum, last_value), values) in sums.iter_mut().zip(&mut last_values).zip(&batch.columns) {
             for value in values.floats() {
+                // The sum lags one row behind, so it ends up without the last row.
                 *sum += if last_value.is_nan() { 0.0 } else { *last_value };
                 *last_value = value;
             }

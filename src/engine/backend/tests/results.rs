@@ -14,14 +14,22 @@ use crate::engine::trees::{self, Model};
 on_every_device!(
     scores_match_the_saved_models_predictions,
     a_stopped_run_equals_a_full_run_with_the_same_rounds,
-    noise_in_many_levels_is_not_learned,
+    a_random_high_cardinality_category_is_not_learned,
     an_unseen_level_is_counted_and_treated_as_missing,
     many_unseen_validation_levels_give_a_warning,
 );
 
+/// The class count that stands for a regression.
+const REGRESSION: usize = 0;
+
+/// A test case with this many classes, and no name or expected hash.
+fn unnamed_case(classes: usize) -> Case {
+    Case::new("", "", classes)
+}
+
 fn scores_match_the_saved_models_predictions(device: &dyn Device) {
-    for classes in [0, 2, 4] {
-        let Case { mut table_spec, mut config, .. } = Case::new("", "", classes);
+    for classes in [REGRESSION, 2, 4] {
+        let Case { mut table_spec, mut config, .. } = unnamed_case(classes);
         (table_spec.rows, config.model.rounds, config.model.learning_rate, config.eval.early_stopping) =
             (1200, 200, 0.6, 3);
         let table = table_spec.table();
@@ -42,7 +50,7 @@ fn scores_match_the_saved_models_predictions(device: &dyn Device) {
 }
 
 fn a_stopped_run_equals_a_full_run_with_the_same_rounds(device: &dyn Device) {
-    let Case { mut table_spec, mut config, .. } = Case::new("", "", 2);
+    let Case { mut table_spec, mut config, .. } = unnamed_case(2);
     table_spec.rows = 2000;
     config.model.rounds = 100;
     config.eval.every = 50;
@@ -50,6 +58,7 @@ fn a_stopped_run_equals_a_full_run_with_the_same_rounds(device: &dyn Device) {
     let data = table_spec.table().dataset();
     let train =
         |rounds| trees::train(device, &Ledger::new(u64::MAX), &data, &config.tree_params(), &mut StopAfter(rounds));
+    // Stopping before any round is an interrupt, whose exit code is 130.
     assert_eq!(train(0).unwrap_err().exit_code(), 130);
     let (model, outcome) = train(3).unwrap();
     assert!(outcome.ending == Ending::Stopped && (3..10).contains(&outcome.rounds), "{outcome:?}");
@@ -59,8 +68,8 @@ fn a_stopped_run_equals_a_full_run_with_the_same_rounds(device: &dyn Device) {
     assert_eq!((uninterrupted.model.hash(), uninterrupted.outcome.valid), (model.hash(), outcome.valid));
 }
 
-fn noise_in_many_levels_is_not_learned(device: &dyn Device) {
-    let Case { mut table_spec, mut config, .. } = Case::new("", "", 0);
+fn a_random_high_cardinality_category_is_not_learned(device: &dyn Device) {
+    let Case { mut table_spec, mut config, .. } = unnamed_case(REGRESSION);
     table_spec.rows = 10_000;
     table_spec.numeric_columns = 2;
     table_spec.categories = &[];
@@ -82,7 +91,7 @@ fn noise_in_many_levels_is_not_learned(device: &dyn Device) {
 }
 
 fn an_unseen_level_is_counted_and_treated_as_missing(device: &dyn Device) {
-    let Case { mut table_spec, config, .. } = Case::new("", "", 0);
+    let Case { mut table_spec, config, .. } = unnamed_case(REGRESSION);
     table_spec.rows = 2000;
     table_spec.numeric_columns = 0;
     table_spec.categories = &[6];
@@ -90,12 +99,13 @@ fn an_unseen_level_is_counted_and_treated_as_missing(device: &dyn Device) {
     let levels = vec!["new".into(), "level 0".into()];
     let columns = vec![Values::Text { codes: vec![0, Values::MISSING_CODE, 1, 0], levels }];
     let predicted = model.predict(&Batch { first_row: 0, rows: 4, columns }).unwrap();
+    // The rows are unseen, missing, known and unseen, so the one column has two unseen values.
     assert_eq!(predicted.encoded_rows.unseen, [2]);
     assert!(predicted.values[0] == predicted.values[1] && predicted.values[0] != predicted.values[2]);
 }
 
 fn many_unseen_validation_levels_give_a_warning(device: &dyn Device) {
-    let Case { mut table_spec, config, .. } = Case::new("", "", 0);
+    let Case { mut table_spec, config, .. } = unnamed_case(REGRESSION);
     table_spec.rows = 600;
     table_spec.batch_rows = 70;
     let mut table = table_spec.table();

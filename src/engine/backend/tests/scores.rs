@@ -10,7 +10,7 @@ use crate::engine::backend::checks::{objective_cases, train_and_record};
 use crate::engine::metrics::{self, ScoredRows};
 use crate::engine::trees::Model;
 use crate::engine::trees::device::Device;
-use crate::engine::trees::link::link;
+use crate::engine::trees::link::inverse_link;
 
 on_every_device!(every_metric_matches_its_formula, an_undefined_metric_says_why);
 
@@ -34,7 +34,7 @@ fn margins_with_offsets(model: &Model, table: &Table) -> Vec<f64> {
 }
 
 pub fn predicted_rows(model: &Model, table: &Table, row_use: RowUse) -> Vec<PredictedRow> {
-    let values = link(model.target(), margins_with_offsets(model, table), table.exposures.as_deref());
+    let values = inverse_link(model.target(), margins_with_offsets(model, table), table.exposures.as_deref());
     let by_row = Vec::from_iter(values.chunks(values.len() / table.row_uses.len()));
     let row = |row: usize| PredictedRow {
         predicted: by_row[row].to_vec(),

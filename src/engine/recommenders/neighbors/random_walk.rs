@@ -2,8 +2,8 @@
 //! Recommendations for Interactive Applications"): the probability that a random walk goes from one item through a user
 //! to another item, with a penalty on the second item's popularity.
 //!
-//! With R the interaction log, d the sums of its rows and columns, and n an item's number of users, the similarity from
-//! i to j is n_j^−β Σ_u (R_ui / d_i)^α (R_uj / d_u)^α.
+//! With R the user-item matrix, d_u and d_i the sums of its row u and its column i, and n_j item j's number of users,
+//! the similarity from i to j is n_j^−β Σ_u (R_ui / d_i)^α (R_uj / d_u)^α.
 
 use rayon::prelude::*;
 
@@ -16,7 +16,8 @@ use crate::support::slices::split_by_lengths;
 pub fn transition_matrices(interactions: &SparseRows, alpha: f64, beta: f64) -> (SparseRows, SparseRows) {
     let mut by_user = interactions.positive().into_owned();
     let mut by_item = transpose(&by_user);
-    // Users are counted rather than weighted. Otherwise an item whose pairs have decayed would be promoted as rare.
+    // Popularity is the number of users, not the sum of their values. Otherwise an item whose values have decayed with
+    // age would look rare, and be promoted.
     let penalties: Vec<f64> = (0..by_item.rows()).map(|item| (by_item.range(item).len() as f64).powf(-beta)).collect();
     to_transitions(&mut by_user, alpha, |item| penalties[item as usize]);
     to_transitions(&mut by_item, alpha, |_| 1.0);

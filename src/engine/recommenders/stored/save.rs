@@ -16,19 +16,20 @@ use crate::engine::recommenders::{FactorModel, Model, ModelLayout, Scorer};
 use crate::support::error::Result;
 use crate::support::files;
 
-/// The approximate number of training values sampled to choose the value of a basket's item.
+/// The approximate number of training values sampled by [`basket_value`].
 const SAMPLED_VALUES: usize = 100_000;
 
 /// Atomically replaces `path` with a model file that only its owner can read. Returns the model's hash, which covers
-/// the learned parameters but not the labels or the seen items. `log` has its values as they were before any decay.
-pub fn save(path: &Path, model: &Model, log: &Interactions) -> Result<String> {
-    files::create_private(path, |file| write(file, model, log))
+/// the learned parameters but not the items' display names (labels) or the user-item pairs that were left out of
+/// training. `interactions` must have its values as they were before any time decay.
+pub fn save(path: &Path, model: &Model, interactions: &Interactions) -> Result<String> {
+    files::create_private(path, |file| write(file, model, interactions))
 }
 
-fn write(mut file: &File, model: &Model, log: &Interactions) -> io::Result<String> {
-    let scalars = scalars_of(model, &log.train);
-    let (popularity, no_labels) = (popularity(&log.train, scalars.layout), Ids::default());
-    let labels = log.labels.as_ref().unwrap_or(&no_labels);
+fn write(mut file: &File, model: &Model, interactions: &Interactions) -> io::Result<String> {
+    let scalars = scalars_of(model, &interactions.train);
+    let (popularity, no_labels) = (popularity(&interactions.train, scalars.layout), Ids::default());
+    let labels = interactions.labels.as_ref().unwrap_or(&no_labels);
     let no_neighbors = SparseRows::from_rows(0, [[]; 0]);
     let (user_factors, item_factors, neighbors): (&[f32], &[f32], _) = match &model.scorer {
         Scorer::Factors(factors) => (&factors.users.values, &factors.items.values, &no_neighbors),
@@ -37,51 +38,51 @@ fn write(mut file: &File, model: &Model, log: &Interactions) -> io::Result<Strin
         Scorer::Baseline(_) => (&[], &[], &no_neighbors),
     };
     let (decayed_pairs, recent_popularity) =
-        (log.decayed_pairs(model.half_life), log.recent_popularity().unwrap_or_default());
+        (interactions.decayed_pairs(model.half_life), interactions.recent_popularity().unwrap_or_default());
     let (history_values, item_scores): (&[f32], &[f32]) = match &model.scorer {
         Scorer::Baseline(BaselineModel::Popularity(scores)) => (&decayed_pairs.values, scores),
         Scorer::Baseline(BaselineModel::BuyAgain(pair_counts)) => (&pair_counts.values, &[]),
         _ => (&decayed_pairs.values, &[]),
     };
-    let held_out_ends: &[u64] = if log.valid.nonzeros() > 0 { &log.valid.starts[1..] } else { &[] };
+    let held_out_ends: &[u64] = if interactions.valid.nonzeros() > 0 { &interactions.valid.starts[1..] } else { &[] };
     let contents: [&[u8]; TENSORS.len()] = TENSORS.map(|(tensor, ..)| match tensor {
         Tensor::UserFactors => cast_slice(user_factors),
         Tensor::ItemFactors => cast_slice(item_factors),
-        Tensor::UserIdEnds => cast_slice(&log.users.ends),
-        Tensor::ItemIdEnds => cast_slice(&log.items.ends),
+        Tensor::UserIdEnds => cast_slice(&interactions.users.ends),
+        Tensor::ItemIdEnds => cast_slice(&interactions.items.ends),
         Tensor::LabelEnds => cast_slice(&labels.ends),
-        Tensor::HistoryEnds => cast_slice(&log.train.starts[1..]),
-        Tensor::HistoryItems => cast_slice(&log.train.indices),
+        Tensor::HistoryEnds => cast_slice(&interactions.train.starts[1..]),
+        Tensor::HistoryItems => cast_slice(&interactions.train.indices),
         Tensor::HistoryValues => cast_slice(history_values),
-        Tensor::HistoryRows => cast_slice(log.train_rows.as_deref().unwrap_or_default()),
+        Tensor::HistoryRows => cast_slice(interactions.train_rows.as_deref().unwrap_or_default()),
         Tensor::HeldOutEnds => cast_slice(held_out_ends),
-        Tensor::HeldOutItems => cast_slice(&log.valid.indices),
-        Tensor::HeldOutValues => cast_slice(&log.valid.values),
+        Tensor::HeldOutItems => cast_slice(&interactions.valid.indices),
+        Tensor::HeldOutValues => cast_slice(&interactions.valid.values),
         Tensor::RecentPopularity => cast_slice(&recent_popularity),
         Tensor::ItemScores => cast_slice(item_scores),
         Tensor::Popularity => cast_slice(&popularity),
         Tensor::NeighborEnds => cast_slice(&neighbors.starts[1..]),
         Tensor::NeighborItems => cast_slice(&neighbors.indices),
         Tensor::NeighborScores => cast_slice(&neighbors.values),
-        Tensor::UserIdText => log.users.text.as_bytes(),
-        Tensor::ItemIdText => log.items.text.as_bytes(),
+        Tensor::UserIdText => interactions.users.text.as_bytes(),
+        Tensor::ItemIdText => interactions.items.text.as_bytes(),
         Tensor::LabelText => labels.text.as_bytes(),
-        Tensor::SeenEnds => cast_slice(&log.seen.ends),
-        Tensor::SeenItems => cast_slice(&log.seen.items),
-        Tensor::OtherUserIdEnds => cast_slice(&log.seen.other_users.ends),
-        Tensor::OtherUserIdText => log.seen.other_users.text.as_bytes(),
+        Tensor::SeenEnds => cast_slice(&interactions.seen.ends),
+        Tensor::SeenItems => cast_slice(&interactions.seen.items),
+        Tensor::OtherUserIdEnds => cast_slice(&interactions.seen.other_users.ends),
+        Tensor::OtherUserIdText => interactions.seen.other_users.text.as_bytes(),
     });
-    let encode = |hash: &str| header::encode(&scalars, hash, contents.map(|bytes| bytes.len() as u64));
+    let encode_header = |hash: &str| header::encode(&scalars, hash, contents.map(|bytes| bytes.len() as u64));
 
     // The header holds the hash, so it is written last, into a gap of its size.
-    file.seek(SeekFrom::Start(encode(&"0".repeat(2 * blake3::OUT_LEN)).len() as u64))?;
+    file.seek(SeekFrom::Start(encode_header(&"0".repeat(2 * blake3::OUT_LEN)).len() as u64))?;
     let (write_result, checksums) = rayon::join(
         || contents.iter().try_for_each(|bytes| files::EarlyWriteback::new(file).write_all(bytes)),
         || contents.map(|bytes| bytes.par_chunks(BLOCK_BYTES).map(header::checksum).collect::<Vec<_>>()),
     );
     write_result?;
     let hash = model_hash(&scalars, &checksums);
-    let header = encode(&hash);
+    let header = encode_header(&hash);
     file.write_all(&header::checksum(&header))?;
     checksums.iter().try_for_each(|checksums| file.write_all(checksums.as_flattened()))?;
     file.write_all_at(&header, 0)?;
@@ -89,7 +90,8 @@ fn write(mut file: &File, model: &Model, log: &Interactions) -> io::Result<Strin
 }
 
 fn scalars_of(model: &Model, train: &SparseRows) -> ModelScalars {
-    // Every header has the parameters of factors, and the hash covers them, so other models store neutral values.
+    // Every header has fields for a factor model's hyperparameters, and the hash covers them. Other kinds of model fill
+    // them with neutral values.
     let neutral_scalars = |layout: ModelLayout| ModelScalars {
         layout,
         factors: 0,
@@ -150,8 +152,8 @@ fn model_hash(scalars: &ModelScalars, checksums: &[Vec<Checksum>; TENSORS.len()]
     hasher.finalize().to_hex().to_string()
 }
 
-/// The value assumed for a basket's items, which are known only to be liked: the median positive value, or the top
-/// rating.
+/// The interaction value assumed for the items of a basket, which is a list of liked items given at prediction time. It
+/// is the top rating for explicit ALS, and otherwise the median positive training value.
 fn basket_value(train: &SparseRows, layout: ModelLayout) -> f32 {
     if layout == ModelLayout::ExplicitAls {
         return train.values.par_iter().copied().max_by(f32::total_cmp).unwrap_or(1.0);

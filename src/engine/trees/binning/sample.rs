@@ -1,14 +1,15 @@
-//! The rows that quantiles are taken from.
+//! Chooses the sample of rows whose quantiles give the bin boundaries.
 
 use crate::support::random::{Purpose, Stream};
 
-/// Summaries hold the sample for every feature at once, so very wide tables get a smaller one.
+/// The number of rows to sample. Every feature's sampled values are held in memory at once, so a table with very many
+/// features gets a smaller sample.
 pub fn sample_size(rows: usize, features: usize) -> usize {
     rows.min(if features <= 256 { 1 << 18 } else { 1 << 15 })
 }
 
 /// Stratified sampling: one random row from each of [`sample_size`] equal ranges (strata) of the training rows. A row's
-/// position in the sample depends only on the number of rows, so batches and ranks can fill it in any order.
+/// position in the sample depends only on the number of rows, so batches and MPI ranks can fill it in any order.
 ///
 /// A row that straddles two strata can be drawn in either but not in both, so that every row has the same
 /// probability. That is Deville's systematic sampling, for which Hoeffding's bound holds.
@@ -19,14 +20,16 @@ pub fn sample_rows(rows: usize, features: usize) -> Vec<u32> {
     let stream = Stream::new(0, Purpose::SummarySample);
     let draw = |previous_row: &mut u64, stratum: u64| {
         let start = stratum * rows;
-        let (straddling_row, units_before) = (start / size, start % size);
-        let units_within = (size - units_before) % size;
-        let draws_straddling_row =
-            *previous_row != straddling_row && stream.fork(1).draw(stratum) % (rows - units_before) < units_within;
+        // The row that contains the stratum's start lies partly before the stratum and partly in it. Both parts are 0
+        // units if the stratum starts at a row boundary.
+        let (straddling_row, units_before_stratum) = (start / size, start % size);
+        let units_in_stratum = (size - units_before_stratum) % size;
+        let draws_straddling_row = *previous_row != straddling_row
+            && stream.fork(1).draw(stratum) % (rows - units_before_stratum) < units_in_stratum;
         *previous_row = if draws_straddling_row {
             straddling_row
         } else {
-            (start + units_within + stream.draw(stratum) % (rows - units_within)) / size
+            (start + units_in_stratum + stream.draw(stratum) % (rows - units_in_stratum)) / size
         };
         Some(*previous_row as u32)
     };
@@ -54,8 +57,8 @@ mod tests {
         for (features, rows, bound) in [(28, 3 << 17, 0.006), (2000, 3 << 14, 0.016), (2000, 20 << 15, 0.016)] {
             let sample = sample_rows(rows, features);
             assert!(sample.is_sorted_by(|a, b| a < b) && sample.len() == sample_size(rows, features));
-            for value in columns {
-                let key = |row: u64| integer_key(value(row) as i64);
+            for value_of_row in columns {
+                let key = |row: u64| integer_key(value_of_row(row) as i64);
                 let mut keys = Vec::from_iter(sample.iter().map(|&row| key(row.into())));
                 keys.sort_unstable();
                 let summary = NumberSummary { distinct: None, any_missing: false, sample: &keys, zeros: 0 };
@@ -64,8 +67,11 @@ mod tests {
                 let mut bin_rows = [0; 255];
                 (0..rows as u64).for_each(|row| bin_rows[cuts.partition_point(|&cut| cut < key(row))] += 1);
                 for bins in 1..255 {
-                    let rank = bin_rows[..bins].iter().sum::<u32>() as f64 / rows as f64;
-                    assert!((rank - bins as f64 / 255.0).abs() < bound, "{rows} rows, cut {bins}: {rank}");
+                    let fraction_below = bin_rows[..bins].iter().sum::<u32>() as f64 / rows as f64;
+                    assert!(
+                        (fraction_below - bins as f64 / 255.0).abs() < bound,
+                        "{rows} rows, cut {bins}: {fraction_below}"
+                    );
                 }
             }
         }

@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::threshold::{ThresholdCurve, ratio};
 use super::worst::{RowError, WorstRow};
 use super::{ModelStudy, Task};
-use crate::engine::trees::link::link;
+use crate::engine::trees::link::inverse_link;
 use crate::engine::trees::predictor::likeliest;
 use crate::support::slices::even_groups;
 
@@ -102,7 +102,7 @@ fn weighted_mean(predictions: &[WeightedPrediction], value_of: impl Fn(&Weighted
 impl ModelStudy {
     pub fn diagnostics(&self) -> Diagnostics {
         let (labels, task) = (&self.sample.labels, self.model.task());
-        let values = link(self.model.target(), self.margins(), labels.exposures.as_deref());
+        let values = inverse_link(self.model.target(), self.margins(), labels.exposures.as_deref());
         let rows: Vec<_> = values.chunks(values.len() / labels.targets.len()).zip(&labels.targets).collect();
         let weighted_rows = || (0..rows.len()).filter(|&row| labels.weight(row) > 0.0);
         let prediction = |row: usize| {

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::{ModelStudy, Task};
 use crate::data::{Cell, ColumnType};
 use crate::engine::trees::Model;
-use crate::engine::trees::link::link;
+use crate::engine::trees::link::inverse_link;
 use crate::engine::trees::number::{MISSING_KEY, key_at};
 use crate::support::error::Result;
 use crate::support::slices::even_groups;
@@ -61,7 +61,8 @@ impl ModelStudy {
         for source_row in self.representative_rows(input, kind) {
             columns[input] = sample.columns[input].gather(&vec![source_row; rows.len()]);
             forest.inputs.reencode(input, &forest.encodings, &columns, &mut encoded_rows)?;
-            let predictions = link(self.model.target(), labels.add_offsets(forest.margins(&encoded_rows)), None);
+            let predictions =
+                inverse_link(self.model.target(), labels.add_offsets(forest.margins(&encoded_rows)), None);
             let weighted_predictions = predictions.chunks(predictions.len() / rows.len()).zip(&weights);
             let prediction =
                 weighted_predictions.map(|(row, weight)| row[value_index] * weight).sum::<f64>() / total_weight;

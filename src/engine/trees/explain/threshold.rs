@@ -8,7 +8,7 @@ use super::text::{number, percent};
 use crate::config::Metric;
 use crate::engine::metrics::{self, Estimate, ScoredRows};
 use crate::engine::trees::Model;
-use crate::engine::trees::link::link;
+use crate::engine::trees::link::inverse_link;
 use crate::support::error::{Error, Result};
 
 /// A curve keeps a point whenever recall plus the false positive rate has risen by this much.
@@ -72,7 +72,7 @@ impl Model {
     /// Margins whose signs are the predicted classes. `None` if no threshold affects the metric.
     fn margins_at_threshold(&self, metric: Metric, rows: ScoredRows) -> Option<Vec<f64>> {
         self.threshold_for(&[metric])?;
-        let classes = self.choose_classes(&link(self.target(), rows.margins.to_vec(), None));
+        let classes = self.choose_classes(&inverse_link(self.target(), rows.margins.to_vec(), None));
         Some(classes.iter().map(|&class| if class == 1 { 1.0 } else { -1.0 }).collect())
     }
 

@@ -21,7 +21,8 @@ use crate::support::warning::{Warning, WarningKind};
 /// The Python scorer. The script is the same for every model, so user-supplied text never becomes code.
 pub const SCORER: &str = include_str!("scorer.py");
 const SCHEMA_FORMAT: &str = "hothouse-xgboost-schema";
-/// Version 1 has no fitted features, and is still written for a model that uses none.
+/// Version 1 has no fitted features (such as target statistics) or offsets, and is still written for a model that uses
+/// neither.
 const SCHEMA_VERSION: u32 = 2;
 /// Above any LibSVM index that training accepts, so that an edited model cannot request a huge matrix.
 const MAX_LIBSVM_INDEX: u32 = 1 << 22;
@@ -35,7 +36,8 @@ pub struct XgboostExport {
 /// The model's features as XGBoost takes them.
 struct Inputs {
     forest: Forest,
-    /// The thresholds of each feature that the trees split on.
+    /// For each feature that the trees split on, XGBoost's f32 thresholds that stand for Hothouse's cuts (split
+    /// points).
     thresholds: Vec<Thresholds>,
     /// Each feature's column in XGBoost's matrix. A LibSVM feature keeps its index.
     positions: Vec<usize>,
@@ -50,16 +52,19 @@ struct Inputs {
 struct SchemaFeature<'a> {
     #[serde(flatten)]
     field: &'a Field,
+    /// Its column in XGBoost's matrix.
     position: usize,
     /// Its position among the fitted features, such as target statistics, if it is one.
     #[serde(skip_serializing_if = "Option::is_none")]
     fitted: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     categories: Option<&'a [String]>,
+    /// The values that Hothouse's trees split it at, and in `thresholds` the f32 that XGBoost uses for each.
     #[serde(skip_serializing_if = "Option::is_none")]
     cuts: Option<&'a [Cut]>,
     #[serde(skip_serializing_if = "Option::is_none")]
     thresholds: Option<&'a [f32]>,
+    /// Whether it is a LibSVM feature, for which an absent entry means 0 rather than missing.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     absent_is_zero: bool,
 }
@@ -80,8 +85,8 @@ impl Inputs {
     }
 
     fn threshold(&self, feature: usize, cut: &Cut) -> f32 {
-        let column = self.forest.inputs.split_features.partition_point(|&other| other < feature);
-        self.thresholds[column].values[self.forest.encodings[column].position(cut)]
+        let split_index = self.forest.inputs.split_features.partition_point(|&other| other < feature);
+        self.thresholds[split_index].values[self.forest.encodings[split_index].position(cut)]
     }
 
     /// Each feature that the trees split on, with its position among those features.
@@ -112,15 +117,15 @@ impl Model {
             )));
         }
         let inputs = Inputs::new(self);
-        let schema_feature = |(feature, column): (usize, usize)| {
+        let schema_feature = |(feature, split_index): (usize, usize)| {
             let is_category = self.field(feature).kind == ColumnType::Category;
             SchemaFeature {
                 field: self.field(feature),
                 position: inputs.positions[feature],
                 fitted: feature.checked_sub(self.column_count()),
                 categories: is_category.then(|| &inputs.codes[feature].levels[..]),
-                cuts: (!is_category).then(|| &inputs.forest.encodings[column].cuts[..]),
-                thresholds: (!is_category).then(|| &inputs.thresholds[column].values[..]),
+                cuts: (!is_category).then(|| &inputs.forest.encodings[split_index].cuts[..]),
+                thresholds: (!is_category).then(|| &inputs.thresholds[split_index].values[..]),
                 absent_is_zero: self.libsvm_index(feature).is_some(),
             }
         };
@@ -147,7 +152,7 @@ impl Model {
         let schema = if inputs.forest.inputs.has_fitted() {
             schema["inputs"] = json!(self.fields());
             schema["transforms"] = json!(self.transforms);
-            // Indented, each entry of a lookup table would take a line.
+            // Not pretty-printed, since each entry of the transforms' lookup tables would then take a line.
             serde_json::to_vec(&schema)
         } else {
             serde_json::to_vec_pretty(&schema)
@@ -161,8 +166,11 @@ impl Model {
 
     fn export_warnings(&self, inputs: &Inputs) -> Vec<Warning> {
         let list_names = |names: Vec<&String>| (!names.is_empty()).then(|| data::list(&names));
-        let used_features =
-            || inputs.used_features().map(|(feature, column)| (&self.field(feature).name, &inputs.thresholds[column]));
+        let used_features = || {
+            inputs
+                .used_features()
+                .map(|(feature, split_index)| (&self.field(feature).name, &inputs.thresholds[split_index]))
+        };
         let imprecise_warning = list_names(
             used_features().filter(|(_, thresholds)| thresholds.are_imprecise).map(|(name, _)| name).collect(),
         )

@@ -33,17 +33,17 @@ EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MAX_FLOAT32 = np.finfo(np.float32).max
 SEPARATORS = ",\t;|"
 
-# MISSING applies to every column. MISSING_VALUE applies, ignoring case, to numbers, times and booleans.
+# MISSING applies to every column. MISSING_IF_TYPED applies, ignoring case, to numbers, times and booleans.
 MISSING = {"", *r"NA N/A n/a #N/A <NA> NaN nan NULL null \N ?".split()}
-MISSING_VALUE = set("none na n/a n.a. nan nat null nil missing - -- – — .".split())
+MISSING_IF_TYPED = set("none na n/a n.a. nan nat null nil missing - -- – — .".split())
 BOOLEANS = dict.fromkeys("true wahr vrai verdadero verdadeiro waar".split(), 1)
 BOOLEANS |= dict.fromkeys("false falsch faux falso onwaar".split(), 0)
-FLAGS = BOOLEANS | dict.fromkeys("1 1.0 yes t y".split(), 1) | dict.fromkeys("0 0.0 no f n".split(), 0)
+LOOSE_BOOLEANS = BOOLEANS | dict.fromkeys("1 1.0 yes t y".split(), 1) | dict.fromkeys("0 0.0 no f n".split(), 0)
 
 SIMPLE_NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity|nan)", re.ASCII | re.IGNORECASE)
 UNITS = "% US$ CA$ AU$ NZ$ HK$ MX$ R$ A$ C$ $ € £ ¥ ￥ ₹ ₩ ₽ ₺ ₪ ₫ ₱ ₦ ₴ ฿ 円 元 zł Kč kr. kr CHF USD EUR GBP JPY INR"
 # Identifiers that look like numbers, such as 007, +44 and 12E3.
-CODE = re.compile(r"0\d+|\+\d+|\d+[eE]\d+")
+NUMERIC_ID = re.compile(r"0\d+|\+\d+|\d+[eE]\d+")
 DECIMAL_COMMA = re.compile(r"-?([\d.]+,(\d\d?|\d{4,})|0,\d+|\d+\.\d{3},\d+)")
 
 WORD_SEPARATORS = re.compile(r"[\x00-/:-@\[-`{-\xbf\u2000-\u206f\u3000-\u3003]")
@@ -67,7 +67,7 @@ DATE_FIELDS = {
     "gap": r"[-/., ]*",
 }
 # `one` and `other` are the day and the month, in either order.
-DATE_SPELLINGS = r"""
+DATE_FORMATS = r"""
     {any_year}(?P<mark>[-/.]){month}(?P=mark){day}
     (?P<one>\d\d?)(?P<mark>[-/.])(?P<other>\d\d?)(?P=mark){any_year}
     (?P<one>\d\d?)/(?P<other>\d\d?)/{short_year}
@@ -90,9 +90,9 @@ DATE_SPELLINGS = r"""
     H{half}[-/.,\s]+{year}
     {year}{gap}W(?P<week>[0-4]?\d|5[0-3])(?:-(?P<weekday>[1-7]))?
 """
-TIMES = [
-    re.compile(rf"{WEEKDAY}{spelling.format(**DATE_FIELDS)}(?:(?:,?[T ] *|:){CLOCK}{ZONE})?", re.ASCII | re.IGNORECASE)
-    for spelling in DATE_SPELLINGS.split()
+TIME_PATTERNS = [
+    re.compile(rf"{WEEKDAY}{pattern.format(**DATE_FIELDS)}(?:(?:,?[T ] *|:){CLOCK}{ZONE})?", re.ASCII | re.IGNORECASE)
+    for pattern in DATE_FORMATS.split()
 ]
 
 
@@ -162,13 +162,13 @@ def to_micros(time: datetime) -> int:
 
 def parse_time(text: str, order: str | None) -> int | None:
     """Raises ValueError if the day and month are ambiguous and `order` is None."""
-    # Rewrite compact dates, dates with underscores, and C's ctime as spellings in `TIMES`.
+    # Rewrite compact dates, dates with underscores, and C's ctime into formats that `TIME_PATTERNS` match.
     text = re.sub(r"^(\d{4})(\d\d)(\d\d)[T ](\d\d)(\d\d)(\d\d)", r"\1-\2-\3T\4:\5:\6", text)
     text = re.sub(r"^(\d{4})(\d\d)(\d\d)[-T ](?=\d\d?:)", r"\1-\2-\3T", text)
     if re.fullmatch(r"\d{4}(_\d\d){1,2}", text):
         text = text.replace("_", "-")
     text = re.sub(r"([A-Za-z]{3} +\d\d?) (\d\d?:.*) (\d{4})$", r"\1 \3 \2", text)
-    match = next(filter(None, (spelling.fullmatch(text) for spelling in TIMES)), None)
+    match = next(filter(None, (pattern.fullmatch(text) for pattern in TIME_PATTERNS)), None)
     if not match:
         return None
     fields = {name: value for name, value in match.groupdict().items() if value}
@@ -211,7 +211,7 @@ def micros_from_fields(fields: dict[str, str], order: str) -> int | None:
 
 
 def to_level_text(value: Any) -> str:
-    """The level that Hothouse makes of a number, a boolean or a time."""
+    """The level (category name) that Hothouse makes of a number, a boolean or a time."""
     if isinstance(value, float):
         if value == 0 or 1e-5 <= abs(value) < 1e21:
             return np.format_float_positional(value + 0.0, trim="-")
@@ -227,10 +227,10 @@ def without_zero_fraction(text: str) -> str:
 
 
 def canonical_spelling(text: str, rule: str) -> str | None:
-    """The canonical spelling of a boolean, a number or a time. None for other text, including a CODE."""
+    """The canonical spelling of a boolean, a number or a time. None for other text, including a NUMERIC_ID."""
     if rule == "boolean":
-        return to_level_text(bool(FLAGS[text.lower()])) if text.lower() in FLAGS else None
-    if CODE.fullmatch(text):
+        return to_level_text(bool(LOOSE_BOOLEANS[text.lower()])) if text.lower() in LOOSE_BOOLEANS else None
+    if NUMERIC_ID.fullmatch(text):
         return None
     point, comma = parse_grouped_number(text, "point"), parse_grouped_number(text, "comma")
     if point is not None and comma is not None and point != comma and "," in text:
@@ -251,6 +251,7 @@ class LevelMatcher:
         self.codes = {level: code for code, level in enumerate(levels)}
         self.rule, self.not_missing = column["levels"], column.get("not_missing", [])
         self.has_dotted_codes = any("." in level and parse_simple_number(level) is not None for level in levels)
+        # Each canonical spelling's level, or None if several levels share that spelling.
         self.by_value: dict[str | None, str | None] = {None: None}
         for level in levels:
             value = canonical_spelling(level, self.rule)
@@ -313,19 +314,19 @@ def split_lines(text: str, separator: str) -> Any:
 
 
 def find_layout(text: str, expected: set[str], fallbacks: list[list[str]]) -> tuple[str, list[str], int]:
-    """The separator, the column names, and how many records lie above the rows. The header is the first line that
-    has the most names in `expected`. A file without a header takes its names from the list in `fallbacks` that is as
-    wide as its first row."""
+    """The separator, the column names, and the number of records before the first data row. The header is the first
+    line that has the most names in `expected`. A file without a header takes its names from the list in `fallbacks`
+    that has as many names as its first row has cells."""
     first_lines = {separator: list(islice(split_lines(text[: 1 << 22], separator), 200)) for separator in SEPARATORS}
     lines = [
         (separator, cells, position + 1) for separator, top in first_lines.items() for position, cells in enumerate(top)
     ]
 
-    def rank(line: tuple[str, list[str], int]) -> tuple[int, int, int]:
+    def header_score(line: tuple[str, list[str], int]) -> tuple[int, int, int]:
         return len(expected.intersection(map(fold_name, line[1]))), -line[2], len(line[1])
 
-    header: tuple[str, list[str], int] = max(lines, key=rank, default=(",", [], 0))
-    if rank(header)[0] * 2 >= len(expected) or not fallbacks:
+    header: tuple[str, list[str], int] = max(lines, key=header_score, default=(",", [], 0))
+    if header_score(header)[0] * 2 >= len(expected) or not fallbacks:
         return header
     for names in fallbacks:
         for separator, top in first_lines.items():
@@ -356,7 +357,7 @@ def read_csv(path: str | Path, text: str, expected: set[str], fallbacks: list[li
 
 
 def escape_formula(name: str) -> str:
-    """A class that a spreadsheet would run as a formula gets an apostrophe in front."""
+    """Puts an apostrophe before a class name that a spreadsheet would run as a formula."""
     is_harmless = re.fullmatch(
         r"[-+=@/*<> ]*|[-+][0-9.,%]*|[-+]([0-9]+\.?[0-9]*|\.[0-9]+)[eE][-+]?[0-9]+", name.strip()
     )
@@ -373,7 +374,7 @@ def print_csv(scored: pd.DataFrame, classes: list[str]) -> None:
 
 
 class Scorer:
-    """`decimal` (point or comma) and `date_order` (day_first or month_first) override what training had."""
+    """`decimal` (point or comma) and `date_order` (day_first or month_first) override those of the training data."""
 
     def __init__(self, schema: Path = SCHEMA, decimal: str | None = None, date_order: str | None = None) -> None:
         self.schema = json.loads(schema.read_text(encoding="utf-8"))
@@ -383,7 +384,8 @@ class Scorer:
         self.table = self.schema.get("table") or {"columns": []}
         self.columns = {column["name"]: column for column in self.table["columns"]}
         self.transforms = self.schema.get("transforms", {"steps": []})
-        # For each fitted feature, the position of the step that makes it, and its position among that step's outputs.
+        # For each fitted feature (a target statistic or a text feature), the position of the transform step that makes
+        # it, and its position among that step's outputs.
         self.fitted = [
             (position, output)
             for position, step in enumerate(self.transforms["steps"])
@@ -438,34 +440,34 @@ class Scorer:
             matrix.set_base_margin(np.nan_to_num(offsets))
         values = self.booster.predict(matrix).astype(float)
         values[lacks_offset] = np.nan
-        best = values.argmax(axis=1) if values.ndim == 2 else np.zeros(len(rows), int)
+        best_class = values.argmax(axis=1) if values.ndim == 2 else np.zeros(len(rows), int)
         if values.ndim == 1 and classes:
-            chosen = values > 0.5 if self.schema["threshold"] is None else values >= self.schema["threshold"]
-            out = {"prediction": np.take(classes, chosen)}
+            is_positive = values > 0.5 if self.schema["threshold"] is None else values >= self.schema["threshold"]
+            out = {"prediction": np.take(classes, is_positive)}
             out |= {f"probability_{classes[0]}": 1 - values, f"probability_{classes[1]}": values}
         elif classes:
-            out = {"prediction": np.take(classes, best)}
+            out = {"prediction": np.take(classes, best_class)}
             out |= {f"probability_{name}": values[:, position] for position, name in enumerate(classes)}
         else:
             out = {"prediction": values}
         if classes and lacks_offset.any():
             out["prediction"] = np.where(lacks_offset, np.array(None), out["prediction"])
         if exposure:
-            sizes = self.finite_column(rows, exposure)
-            sizes[sizes < 0] = np.nan
-            out["prediction"] = values * sizes
+            exposures = self.finite_column(rows, exposure)
+            exposures[exposures < 0] = np.nan
+            out["prediction"] = values * exposures
         if contributions:
             # XGBoost would count the offset as part of the base value.
-            terms = self.contributions(self.matrix(rows) if offset_names else matrix, best)
+            terms = self.contributions(self.matrix(rows) if offset_names else matrix, best_class)
             for position, feature in enumerate(self.features):
                 sources = self.source_columns(feature)
                 for source in sources:
                     name = "contribution_" + source + ("_2" if source == "base" else "")
                     out[name] = out.get(name, 0) + terms[:, position] / len(sources)
             if exposure:
-                out[f"contribution_{exposure}"] = out.get(f"contribution_{exposure}", 0) + np.log(sizes)
+                out[f"contribution_{exposure}"] = out.get(f"contribution_{exposure}", 0) + np.log(exposures)
             for output, name in enumerate(offset_names):
-                term = np.where(best == output, offsets[:, output], 0)
+                term = np.where(best_class == output, offsets[:, output], 0)
                 out[f"contribution_{name}"] = out.get(f"contribution_{name}", 0) + term
             out["contribution_base"] = terms[:, -1]
         return pd.DataFrame(out, index=rows.index)
@@ -477,10 +479,11 @@ class Scorer:
 
     def contributions(self, matrix: xgboost.DMatrix, outputs: Any) -> Any:
         """SHAP values, computed in slices of rows, since XGBoost gives a value for every column, used or not."""
+        # XGBoost puts the base value in the last column.
         used_columns = [feature["position"] for feature in self.features] + [-1]
-        terms, step = np.zeros((len(outputs), len(used_columns))), 1 + 10**7 // self.schema["width"]
+        terms, slice_rows = np.zeros((len(outputs), len(used_columns))), 1 + 10**7 // self.schema["width"]
         for rows in (
-            np.arange(position, min(position + step, len(outputs))) for position in range(0, len(outputs), step)
+            np.arange(start, min(start + slice_rows, len(outputs))) for start in range(0, len(outputs), slice_rows)
         ):
             all_terms = self.booster.predict(matrix.slice(rows), pred_contribs=True, strict_shape=True)
             terms[rows] = all_terms[rows - rows[0], outputs[rows]][:, used_columns]
@@ -541,16 +544,16 @@ class Scorer:
         }
 
     def look_up_statistics(self, step: dict[str, Any], codes: dict[int, Any]) -> Any:
-        """Target statistics and counts. A row's key has its columns' codes as digits."""
+        """Target statistics and counts. A row's key is a mixed-radix number whose digits are its columns' codes."""
         keys: Any = 0
         for position in step["vocabularies"]:
             keys = keys * (len(self.transforms["vocabularies"][position]["levels"]) + 2) + codes[position]
-        # An unknown key has position -1, which is the last bucket.
+        # `key_steps` has the differences between consecutive keys. An unknown key gets position -1, the last bucket.
         positions = pd.Index(np.cumsum(step["key_steps"], dtype=np.int64)).get_indexer(keys)
         return np.column_stack([np.take(each["values"], each["buckets"])[positions] for each in step["outputs"]])
 
     def text_features(self, rows: pd.DataFrame, step: dict[str, Any]) -> Any:
-        codes, levels = self.written_levels(rows, step["columns"][0])
+        codes, levels = self.distinct_levels(rows, step["columns"][0])
         texts = [normalise(level or "") for level in [*levels, None]]
         if step["kind"] == "word_score":
             return word_scores(step, texts)[codes]
@@ -563,13 +566,13 @@ class Scorer:
             codes, cells = self.distinct_cells(rows, field)
             levels, known = self.parse_cells(rows, field["name"], field["type"], cells), [int(level) for level in known]
         else:
-            codes, levels = self.written_levels(rows, vocabulary["column"])
+            codes, levels = self.distinct_levels(rows, vocabulary["column"])
         if vocabulary["matching"] == "normalised":
             levels = [None if level is None else normalise(level).strip(" ") for level in levels]
         by_level = {None: 0} | {level: code for code, level in enumerate(known, 1)}
         return np.array([by_level.get(level, len(known) + 1) for level in [*levels, None]], np.int64)[codes]
 
-    def written_levels(self, rows: pd.DataFrame, column: int) -> tuple[Any, list[Any]]:
+    def distinct_levels(self, rows: pd.DataFrame, column: int) -> tuple[Any, list[Any]]:
         """As `distinct_cells`, but each cell becomes its level, even an unseen one, or None if it is missing."""
         field = self.schema["inputs"][column]
         vocabularies = self.transforms["vocabularies"]
@@ -614,11 +617,11 @@ class Scorer:
             warnings.warn(message, stacklevel=2)
         return np.array(codes, float)
 
-    def round_to_float32(self, feature: dict[str, Any], exact: list[Any]) -> Any:
+    def round_to_float32(self, feature: dict[str, Any], values: list[Any]) -> Any:
         """Each value, clamped so that rounding to f32 cannot move it across one of the trees' cuts."""
-        gaps = np.array([0 if value is None else bisect_left(feature["cuts"], value) for value in exact], int)
+        intervals = np.array([0 if value is None else bisect_left(feature["cuts"], value) for value in values], int)
         edges = np.array([-MAX_FLOAT32, *feature["thresholds"], MAX_FLOAT32], np.float32)
-        return np.clip(np.array(exact, float), edges[gaps], np.nextafter(edges[gaps + 1], -MAX_FLOAT32))
+        return np.clip(np.array(values, float), edges[intervals], np.nextafter(edges[intervals + 1], -MAX_FLOAT32))
 
     def parse_cells(self, rows: pd.DataFrame, name: str, kind: str, cells: list[Any]) -> list[Any]:
         """Each cell as an int, a float, or None if it is missing. A time is in microseconds since 1970, in UTC."""
@@ -626,12 +629,12 @@ class Scorer:
             name, {"other_text_is_missing": fold_name(name) in map(fold_name, self.schema.get("numeric", []))}
         )
         texts = {trim(cell) for cell in cells if isinstance(cell, str)}
-        texts = {text for text in texts - MISSING - self.missing_words if text.lower() not in MISSING_VALUE}
+        texts = {text for text in texts - MISSING - self.missing_words if text.lower() not in MISSING_IF_TYPED}
         try:
             if kind == "time":
                 read = self.parse_times(texts, column)
             elif kind == "boolean" or all(text.lower() in BOOLEANS for text in texts):
-                read = {text: FLAGS.get(text.lower()) for text in texts}
+                read = {text: LOOSE_BOOLEANS.get(text.lower()) for text in texts}
             else:
                 read = self.parse_numbers(texts, column, rows.attrs)
             for text in sorted(text for text, value in read.items() if value is None):
@@ -645,7 +648,7 @@ class Scorer:
             raise ValueError(f"column {name!r}: {error}") from None
 
     def parse_cell(self, cell: Any, kind: str, read: dict[str, Any]) -> Any:
-        """`read` has the value of each text that is not missing."""
+        """`read` maps each text cell that is not missing to its parsed value."""
         if isinstance(cell, str):
             value = read.get(trim(cell))
         elif pd.isna(cell):
@@ -658,6 +661,7 @@ class Scorer:
                 raise ValueError(f"cannot read {cell!r} as a {kind}. Convert it first")
             if not self.schema.get("table"):
                 return value
+        # Only NaN differs from itself.
         return None if value != value or (kind == "number" and value in self.missing_numbers) else value
 
     def parse_times(self, texts: set[str], column: dict[str, Any]) -> dict[str, Any]:
@@ -669,15 +673,17 @@ class Scorer:
                 raise ValueError(f"it is read as {order}, but has {text!r}. For such a file, give --date-order {other}")
         return read
 
-    def parse_numbers(self, texts: set[str], column: dict[str, Any], file: dict[Any, Any]) -> dict[str, Any]:
-        """`file` has what `read_csv` noted about the file."""
+    def parse_numbers(self, texts: set[str], column: dict[str, Any], file_hints: dict[Any, Any]) -> dict[str, Any]:
+        """`file_hints` has what `read_csv` noted about the file's separator and decimal marks."""
         mark = self.decimal or column.get("decimal", "unknown")
         point = {text: parse_number(text, "point") for text in sorted(texts)}
         comma = {text: parse_number(text, "comma") if set(text) & set(".,") else point[text] for text in point}
         if mark not in ("point", "comma"):
             has_commas = any(point[text] is None and comma[text] is not None for text in point)
             is_ambiguous = (
-                has_commas or file.get("has_decimal_commas") or (mark == "unknown" and file.get("has_semicolons"))
+                has_commas
+                or file_hints.get("has_decimal_commas")
+                or (mark == "unknown" and file_hints.get("has_semicolons"))
             )
             for text in (
                 text for text in point if None not in (point[text], comma[text]) and point[text] != comma[text]

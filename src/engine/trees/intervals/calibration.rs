@@ -1,4 +1,6 @@
-//! Fits the scale models to held-out errors, and scores each row with the model that did not learn from it.
+//! Calibrates conformal prediction intervals. A scale model is a small boosted model that predicts the size of a row's
+//! error. One is fitted to the held-out errors for each fold, and each row gets its conformal score from the scale
+//! model that did not learn from it.
 
 use std::ops::RangeInclusive;
 
@@ -17,18 +19,18 @@ const MIN_ROWS: usize = 10;
 const MAX_COLUMNS: usize = 32;
 /// A category with more levels would have too few rows in each to tell the size of their errors.
 const MAX_LEVELS: usize = 200;
-/// The scale models learn from errors that are limited to these multiples of the mean error.
+/// The scale models learn from errors that are clamped to these multiples of the mean absolute error.
 const ERROR_RANGE: RangeInclusive<f64> = 0.02..=20.0;
 
 /// The powers that the scale models' predictions may be raised to.
 ///
-/// A power of 1 gives every kind of row about the same coverage. But where the scale is noisy or has a long tail,
-/// that makes the average interval wider than a constant band. So calibration uses the first of these exponents whose
-/// intervals are clearly narrower than a constant band at both `REFERENCE_LEVELS`. If there is none, it uses the one
-/// with the narrowest intervals.
+/// A power of 1 gives every kind of row about the same coverage. But where the scale is noisy or has a long tail, that
+/// makes the average interval wider than one of constant width. So calibration uses the first of these exponents whose
+/// intervals are clearly narrower than those of constant width at both `REFERENCE_COVERAGES`. If there is none, it uses
+/// the one with the narrowest intervals.
 const EXPONENTS: [f64; 5] = [1.0, 0.75, 0.5, 0.25, 0.0];
-const REFERENCE_LEVELS: [f64; 2] = [0.8, 0.95];
-/// The ratio of two widths at or below which one counts as clearly narrower.
+const REFERENCE_COVERAGES: [f64; 2] = [0.8, 0.95];
+/// The ratio of two interval widths at or below which one counts as clearly narrower.
 const CLEARLY_NARROWER: f64 = 0.95;
 
 /// Rows that were predicted by a model that did not learn from them.
@@ -131,10 +133,11 @@ fn variance_power(target: &Target) -> Option<f64> {
 impl CalibrationRows {
     /// The training data of a scale model: the rows at `positions`, with the size of their errors as the target.
     fn dataset(&self, model: &Model, errors: &[f64], positions: &[usize]) -> Dataset {
-        // Every fold has the same unit, so that their scales can be compared.
-        let unit = (errors.iter().map(|error| error.abs()).sum::<f64>() / errors.len() as f64).max(f64::MIN_POSITIVE);
+        // The mean is over all the rows, so that every fold's scale model predicts in the same unit.
+        let mean_error =
+            (errors.iter().map(|error| error.abs()).sum::<f64>() / errors.len() as f64).max(f64::MIN_POSITIVE);
         let errors = gather(errors, positions);
-        let error_size = |error: &f64| (error.abs() / unit).clamp(*ERROR_RANGE.start(), *ERROR_RANGE.end());
+        let error_size = |error: &f64| (error.abs() / mean_error).clamp(*ERROR_RANGE.start(), *ERROR_RANGE.end());
 
         let extra_fields =
             ["prediction", "is_above"].map(|name| Field { name: name.to_owned(), kind: ColumnType::Number });
@@ -202,7 +205,8 @@ fn choose_exponent(errors: &[f64], log_scales: &[LogScales]) -> f64 {
         scores.sort_unstable_by(f64::total_cmp);
         let row_scale = |scales: &LogScales| (exponent * scales.below).exp() + (exponent * scales.above).exp();
         let total_scale: f64 = log_scales.iter().map(row_scale).sum();
-        REFERENCE_LEVELS.map(|level| total_scale * scores[conformal_rank(scores.len(), level).min(scores.len()) - 1])
+        REFERENCE_COVERAGES
+            .map(|coverage| total_scale * scores[conformal_rank(scores.len(), coverage).min(scores.len()) - 1])
     };
     let constant_widths = total_widths(0.0).map(|width| width.max(f64::MIN_POSITIVE));
     let (mut narrowest_exponent, mut min_ratio) = (0.0, f64::INFINITY);

@@ -22,8 +22,8 @@ use crate::runs::Store;
 use crate::support::error::{Error, Result};
 use crate::support::units;
 
-const SIZE_VARIABLE: &str = "HOTHOUSE_CACHE_SIZE";
-const DEFAULT_SIZE: u64 = 10 << 30;
+const SIZE_ENV_VARIABLE: &str = "HOTHOUSE_CACHE_SIZE";
+const DEFAULT_SIZE_BYTES: u64 = 10 << 30;
 /// Smaller tables are not cached, because binning them is fast.
 const MIN_CELLS: usize = 100_000;
 
@@ -33,9 +33,9 @@ pub struct BinCache {
     folder: Option<CacheFolder>,
     /// The config used for loading, before the values inferred from the data were filled in.
     requested_config: Config,
-    /// An entry whose table has been read, and whose bins come next.
+    /// The cache entry that `load` found. Its data set has been read, and `bin` will read its binned features.
     open_entry: Option<Reader>,
-    /// Whether the latest bins came from an entry.
+    /// Whether the last call of `bin` was served from the cache.
     was_restored: bool,
     /// The entry being written. Dropping the writer waits for the write to finish.
     pending_write: Option<Writer>,
@@ -43,10 +43,12 @@ pub struct BinCache {
 
 impl BinCache {
     pub fn open(store: &Store) -> Result<Self> {
-        let limit = match std::env::var(SIZE_VARIABLE).ok().filter(|text| !text.is_empty()) {
-            None => DEFAULT_SIZE,
+        let limit = match std::env::var(SIZE_ENV_VARIABLE).ok().filter(|text| !text.is_empty()) {
+            None => DEFAULT_SIZE_BYTES,
             Some(text) => units::parse_bytes(&text).ok_or_else(|| {
-                Error::input(format!("{SIZE_VARIABLE} must be a size such as 20GiB, or 0 for no cache, not \"{text}\""))
+                Error::input(format!(
+                    "{SIZE_ENV_VARIABLE} must be a size such as 20GiB, or 0 for no cache, not \"{text}\""
+                ))
             })?,
         };
         Ok(Self::with_limit(store.root().join("cache"), limit))
@@ -78,7 +80,7 @@ impl BinCache {
     fn find(&self, config: &Config, on_progress: ProgressFn) -> Result<Option<(Reader, LoadedDataset)>> {
         let Some(folder) = &self.folder else { return Ok(None) };
         let cache_key = cache_key(config)?;
-        // Loading hashes the data too, so it is done here only if there is a chance of a hit.
+        // On a miss, loading hashes the data anyway. So it is hashed here only if there is a chance of a hit.
         if !folder.has_entry_for(&cache_key) {
             return Ok(None);
         }
@@ -102,6 +104,7 @@ impl BinCache {
             self.open_entry.take().filter(|_| config.model.max_bins == self.requested_config.model.max_bins)
         {
             match session.restore_bins(data, &config.tree_params(), &mut reader) {
+                // The entry could not be read, so the table is binned afresh.
                 Err(Error::Other(_)) => {}
                 restored => return restored.inspect(|_| self.was_restored = true),
             }
@@ -116,7 +119,8 @@ impl BinCache {
     fn write_entry(&self, loaded: &LoadedDataset, config: &Config, binned: &Binned) -> Result<Option<Writer>> {
         let bytes = binned.bytes() + table::estimate_bytes(&loaded.dataset);
         let Some(folder) = self.folder.as_ref().filter(|folder| folder.make_room(bytes)) else { return Ok(None) };
-        // Store the entry under both configs, because a clone or resume of this run looks it up by the resolved one.
+        // Store the entry under both the requested config and the resolved one (with its inferred values filled in),
+        // because a clone or resume of this run looks it up by the resolved one.
         let mut requested_config = self.requested_config.clone();
         requested_config.model.max_bins = config.model.max_bins;
         let [requested_path, resolved_path] =
@@ -131,12 +135,12 @@ impl BinCache {
 /// The cache key: a hash of everything that determines an entry except the data's contents. It includes the
 /// executable's size and modification time, so a build never reads bins made by another build's rules.
 fn cache_key(config: &Config) -> Result<String> {
-    let program =
+    let build_stamp =
         std::fs::metadata(super::program::compiled_code_path()).map(|file| (file.len(), file.modified().ok()));
-    let program = program.map_err(|error| Error::other(error.to_string()))?;
+    let build_stamp = build_stamp.map_err(|error| Error::other(error.to_string()))?;
     let mut loading_settings = data::loading_settings(config);
     (loading_settings.data.path, loading_settings.data.valid) = Default::default();
     let key_text =
-        format!("{program:?} {loading_settings:?} {} {:?}", config.model.max_bins, data::list_files(config)?);
+        format!("{build_stamp:?} {loading_settings:?} {} {:?}", config.model.max_bins, data::list_files(config)?);
     Ok(blake3::hash(key_text.as_bytes()).to_hex()[..32].to_owned())
 }

@@ -13,14 +13,16 @@ use crate::workbench::widgets::viewport::PlotViewport;
 /// Rounds per second are measured over this recent window, since the rate varies during a run.
 const RATE_SECONDS: f64 = 3.0;
 
+/// The state of the Live tab.
 #[derive(Debug)]
 pub struct Live {
+    /// The run with every journal entry received so far.
     pub latest: RunView,
     /// A snapshot that the screen shows while `latest` keeps updating.
     pub frozen: Option<RunView>,
     pub viewport: PlotViewport,
     pub is_stopping: bool,
-    /// The position of the panel that fills the screen.
+    /// The index of the panel that fills the screen, if one does.
     pub maximised: Option<usize>,
 }
 
@@ -46,6 +48,7 @@ pub enum DataSplit {
     Valid,
 }
 
+/// What is known of a run from its record (`run.json`) and its journal.
 #[derive(Debug, Clone, Default)]
 pub struct RunView {
     pub record: Record,
@@ -53,15 +56,16 @@ pub struct RunView {
     pub preparing: Option<(Pass, u64, u64)>,
     /// The report that the worker sends once the data is prepared.
     pub ready: Option<Ready>,
-    /// `rounds` and `samples` are reference-counted, so that copying the run for an earlier round is cheap.
+    /// `rounds` and `samples` are reference-counted, so that it is cheap to copy this view to show the run as of an
+    /// earlier round.
     pub rounds: Rc<Vec<Round>>,
-    /// Each sample with its time, in seconds since the run was created.
+    /// Every periodic report (`Sample`) with its time, in seconds since the run was created.
     pub(super) samples: Rc<Vec<(f64, Sample)>>,
     /// The reports of the matrix products of an SVD or a neighbour model.
     pub products: Rc<Vec<Products>>,
     /// The latest periodic report of memory, phase times and the histogram pool.
     pub sample: Option<Sample>,
-    /// The latest sample that recorded one tree's steps in the histogram pool.
+    /// The latest sample that recorded, step by step, how one tree's growth used the histogram pool.
     pub sample_with_pool_steps: Option<Sample>,
     pub memory: Usage,
     /// The bytes that the run has allocated, as `(seconds since the run was created, bytes)` points.
@@ -85,7 +89,8 @@ impl RunView {
         self.ready.as_ref().map_or(&[], |ready| &ready.metrics)
     }
 
-    /// The positions of the metrics that get scores: with no pairs held out, a factorization has only its loss.
+    /// The indices in `metrics()` of those that get scores. If no user-item pairs are held out, a factorization is
+    /// scored only on its loss.
     pub fn scored_metrics(&self) -> Vec<usize> {
         let has_only_loss =
             self.record.kind.is_recommender() && self.ready.as_ref().is_some_and(|ready| ready.baseline.is_empty());
@@ -125,6 +130,7 @@ impl RunView {
         Some(f64::from(last.round.saturating_sub(round)) / (last.seconds - seconds)).filter(|rate| rate.is_normal())
     }
 
+    /// Takes the run's current record, and applies the journal entries that are new since the last call.
     pub fn follow(&mut self, record: Record, entries: Vec<Entry>) {
         // After a resume, the journal is sent again from its start.
         if record.resumes != self.record.resumes {
@@ -141,14 +147,14 @@ impl RunView {
                 Progress::Round(round) => self.add_round(round),
                 Progress::Products(products) => Rc::make_mut(&mut self.products).push(products),
                 Progress::Measured(measured) => self.record_measured(time, measured),
-                // The record already holds the latest report on the ranks.
+                // The record already holds the latest report on the MPI ranks.
                 Progress::Ranks(_) => {}
                 Progress::Sample(sample) => {
                     self.sample_with_pool_steps =
                         (!sample.pool.steps.is_empty()).then(|| sample.clone()).or(self.sample_with_pool_steps.take());
                     self.record_allocated(time, sample.memory.clone());
-                    let age = self.seconds_since_creation(time);
-                    Rc::make_mut(&mut self.samples).push((age, sample.clone()));
+                    let seconds = self.seconds_since_creation(time);
+                    Rc::make_mut(&mut self.samples).push((seconds, sample.clone()));
                     self.sample = Some(sample);
                 }
             }

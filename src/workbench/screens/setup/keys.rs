@@ -8,20 +8,20 @@ use crate::workbench::shell::app::{Action, State};
 use crate::workbench::shell::app::{ActionResult, Notice};
 use crate::workbench::widgets::line::LineInput;
 
-const NEXT_CHOICE: Action = Action::Do(|state| cycle(state, true));
-const PREVIOUS_CHOICE: Action = Action::Do(|state| cycle(state, false));
+const NEXT_CHOICE: Action = Action::Do(|state| cycle_choice(state, /* forwards */ true));
+const PREVIOUS_CHOICE: Action = Action::Do(|state| cycle_choice(state, /* forwards */ false));
 
 pub(super) static KEYS: &[Binding] = bindings! {
-    &[Focus::Form], "Enter" [Enter => Action::Do(State::launch_sweep)] if |state| state.setup.cursor == 0 && is_sweep(state), "start sweep", "";
-    &[Focus::Form], "Enter" [Enter => Action::Do(State::train)] if |state| state.setup.cursor == 0 && !is_sweep(state), "train", "On the button: start training";
-    &[Focus::Form], "Enter" [Enter => Action::Set(|state| state.setup.edit())] if has_setting, "edit", "On a setting: edit its value";
-    &[Focus::Form], "S" [Char('S') => Action::Do(State::launch_sweep)] if |state| has_setting(state) && is_sweep(state), "start sweep", "";
+    &[Focus::Form], "Enter" [Enter => Action::Do(State::launch_sweep)] if |state| is_on_start_button(state) && is_sweep(state), "start sweep", "";
+    &[Focus::Form], "Enter" [Enter => Action::Do(State::train)] if |state| is_on_start_button(state) && !is_sweep(state), "train", "On the button: start training";
+    &[Focus::Form], "Enter" [Enter => Action::Set(|state| state.setup.edit())] if is_on_setting, "edit", "On a setting: edit its value";
+    &[Focus::Form], "S" [Char('S') => Action::Do(State::launch_sweep)] if |state| is_on_setting(state) && is_sweep(state), "start sweep", "";
     &[Focus::Form], "←→" [Left => PREVIOUS_CHOICE, Char('h') => PREVIOUS_CHOICE, Right => NEXT_CHOICE,
         Char('l') => NEXT_CHOICE, Char(' ') => NEXT_CHOICE]
         if |state| state.setup.setting().is_some_and(|setting| !setting.choices(&state.setup.config).is_empty()),
         "choose", "Step through a setting's choices";
     &[Focus::Form], "/" [Char('/') => Action::Set(start_search)] if always, "find", "Find a setting by any of its names";
-    &[Focus::Form], "t" [Char('t') => Action::Do(State::train)] if |state| has_setting(state) && !is_sweep(state), "train", "Train one run, from anywhere in the form";
+    &[Focus::Form], "t" [Char('t') => Action::Do(State::train)] if |state| is_on_setting(state) && !is_sweep(state), "train", "Train one run, from anywhere in the form";
     &[Focus::Form], "t" [Char('t') => Action::Do(State::train)] if always, "train" Hidden, "";
     &[Focus::Form], "t" [Char('t') => Action::Do(State::train)] if is_sweep, "train one run", "";
     &[Focus::Form], "U" [Char('U') => Action::Do(State::tune)] if always, "tune", "Search for the best model, for tune.time or a minute";
@@ -29,7 +29,7 @@ pub(super) static KEYS: &[Binding] = bindings! {
         "sweep", "Give the setting a list or a range of values to try",
         else "Move to a setting that can be swept";
     &[Focus::Form], "S" [Char('S') => Action::Do(State::launch_sweep)] if always, "start sweep" Hidden, "Start the sweep over the values given with ~";
-    &[Focus::Form], "d" [Char('d') => Action::Do(reset)] if has_setting, "drop change", "Reset the setting to its default, and stop sweeping it",
+    &[Focus::Form], "d" [Char('d') => Action::Do(reset_setting)] if is_on_setting, "drop change", "Reset the setting to its default, and stop sweeping it",
         else "Move to the setting that you want to reset";
     &[Focus::Form], "P" [Char('P') => Action::Set(State::open_preset_menu)] if always, "preset", "Start from a preset";
     &[Focus::Form], "w" [Char('w') => Action::Set(State::ask_where_to_save)] if has_data, "save", "Save the form as a config. A file keeps its comments",
@@ -43,8 +43,8 @@ pub(super) static KEYS: &[Binding] = bindings! {
         "make it fit", "Apply the memory plan's advice",
         else "The memory plan has no advice to apply";
 
-    &[Focus::SettingSearch], "Enter" [Enter => Action::Set(|state| state.setup.edit())] if has_setting, "edit", "";
-    &[Focus::SettingValue], "Enter" [Enter => Action::Set(accept)] if |state| state.setup.config_with_typed_value().is_ok(), "accept", "";
+    &[Focus::SettingSearch], "Enter" [Enter => Action::Set(|state| state.setup.edit())] if is_on_setting, "edit", "";
+    &[Focus::SettingValue], "Enter" [Enter => Action::Set(accept_typed_value)] if |state| state.setup.config_with_typed_value().is_ok(), "accept", "";
     &[Focus::SettingSearch, Focus::SettingValue], "Esc" [Esc => Action::Set(stop_typing)] if always, "cancel", "";
 };
 
@@ -57,21 +57,26 @@ fn stop_typing(state: &mut State) {
     state.setup.editing = None;
 }
 
-fn accept(state: &mut State) {
+fn accept_typed_value(state: &mut State) {
     state.notice = state.setup.accept().map(Notice::Done);
 }
 
-fn cycle(state: &mut State, forwards: bool) -> ActionResult {
+fn cycle_choice(state: &mut State, forwards: bool) -> ActionResult {
     state.notice = state.setup.cycle(forwards)?.map(Notice::Done);
     Ok(None)
 }
 
-fn reset(state: &mut State) -> ActionResult {
+fn reset_setting(state: &mut State) -> ActionResult {
     state.notice = state.setup.reset()?.map(Notice::Done);
     Ok(None)
 }
 
-fn has_setting(state: &State) -> bool {
+/// Whether the cursor is on the form's first row, the button that starts a run or a sweep.
+fn is_on_start_button(state: &State) -> bool {
+    state.setup.cursor == 0
+}
+
+fn is_on_setting(state: &State) -> bool {
     state.setup.setting().is_some()
 }
 

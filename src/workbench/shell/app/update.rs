@@ -11,8 +11,8 @@ use crate::workbench::screens::runs::compare::Compare;
 use crate::workbench::screens::runs::state::{RunRow, RunsView};
 use crate::workbench::screens::{Focus, LineEdit, Tab};
 
-/// The initial state. It shows the first of these that exists: `source`, an active run, the list of runs, or the file
-/// picker.
+/// The initial state. It shows the first of these that exists: `source` (the path given at startup), an active run, the
+/// list of runs, or the file picker.
 pub fn start(listing: Listing, source: Option<OpenedPath>, now: DateTime<Utc>) -> (State, Vec<Effect>) {
     let mut state = State { now, ..State::default() };
     // The demos are listed even if the folder cannot be read.
@@ -25,6 +25,7 @@ pub fn start(listing: Listing, source: Option<OpenedPath>, now: DateTime<Utc>) -
     let unfinished = state.runs.unfinished().next().map(|row| (row.id().to_owned(), row.record().cloned()));
     match unfinished {
         Some((_, Some(record))) => effects.push(state.watch(record)),
+        // A row with no run record is a sweep.
         Some((id, None)) => state.runs.open(RunsView::Sweep(id)),
         None => {}
     }
@@ -38,8 +39,8 @@ pub fn start(listing: Listing, source: Option<OpenedPath>, now: DateTime<Utc>) -
 
 pub fn update(state: &mut State, event: Event) -> Vec<Effect> {
     let previous_focus = state.pane().focus;
-    let used_interactions = state.setup.config.model.kind.uses_interactions();
-    let sample = matches!(event, Event::Tick(_)).then_some(Effect::Sample);
+    let was_interaction_model = state.setup.config.model.kind.uses_interactions();
+    let sample_machine = matches!(event, Event::Tick(_)).then_some(Effect::Sample);
     let effect = state.handle(event).unwrap_or_else(|error| {
         state.notice = Some(Notice::Problem(error.to_string()));
         None
@@ -47,9 +48,9 @@ pub fn update(state: &mut State, event: Event) -> Vec<Effect> {
     if let Some(Effect::Save(save)) = &effect {
         state.notice = Some(Notice::Busy(format!("Writing {}", save.path.display())));
     }
-    state.update_guessed_roles(used_interactions);
+    state.update_guessed_roles(was_interaction_model);
     state.setup.count_trials();
-    [effect, sample, state.load_pane(Some(previous_focus)), state.update_plan()].into_iter().flatten().collect()
+    [effect, sample_machine, state.load_pane(Some(previous_focus)), state.update_plan()].into_iter().flatten().collect()
 }
 
 impl State {
@@ -58,9 +59,9 @@ impl State {
             Event::Key(key) => return self.press(key),
             Event::Paste(text) => return Ok(self.edit_focused_text(&|line| line.insert(&text))),
             Event::Click(click) => return self.click(click),
-            Event::PageEnd(end) => match (&mut self.dialog, &mut self.runs.compare) {
+            Event::PageEnd(max_offset) => match (&mut self.dialog, &mut self.runs.compare) {
                 (Some(Dialog::Page(_, scroll_offset)), _) | (None, Some(Compare { scroll_offset, .. })) => {
-                    *scroll_offset = end.min(*scroll_offset);
+                    *scroll_offset = max_offset.min(*scroll_offset);
                 }
                 _ => {}
             },
@@ -120,12 +121,14 @@ impl State {
         Ok(None)
     }
 
+    /// Updates the clock. Lists the runs again once a second, or on every tick while the Runs tab is open.
     fn tick(&mut self, now: DateTime<Utc>) -> Option<Effect> {
         let is_new_second = now.timestamp() != std::mem::replace(&mut self.now, now).timestamp();
         (is_new_second || self.tab == Tab::Runs).then_some(Effect::List)
     }
 
-    /// Requests only what the current pane shows, so that profiling a table never slows a run needlessly.
+    /// Returns the effect that loads the current pane's data. Nothing else is loaded, so that profiling a table never
+    /// slows a run needlessly.
     fn load_pane(&mut self, previous_focus: Option<Focus>) -> Option<Effect> {
         (self.pane().load)(self, previous_focus)
     }
@@ -187,7 +190,7 @@ impl State {
         self.picker.is_open = false;
         self.setup.editing = None;
         self.setup.name_search = None;
-        // The file may have changed since it was read.
+        // Clearing the path makes the table load again, since the file may have changed.
         self.table.path.clear();
         self.table.row = None;
         self.table.expression = None;

@@ -7,7 +7,7 @@ use crate::data::schema::level_rules::{LevelRule, near_duplicate_warning};
 use crate::data::schema::text::{DayOrder, DecimalMark, MISSING_MARKERS};
 use crate::support::units::counted;
 
-/// A warning, which follows "column X" in a message.
+/// Like every warning in this file, this completes a sentence that starts "column X".
 pub const ROUNDING_WARNING: &str =
     "has whole numbers too long to keep exactly, and they are rounded. If they are ids, list it in data.categorical";
 
@@ -15,7 +15,8 @@ const LEADING_ZEROS_WARNING: &str = "has digits with a leading zero among fracti
 
 const EXPONENT_CODES_WARNING: &str = "has codes such as 12E3 among whole numbers, and is read as a category. If they are numbers with exponents, list it in data.numeric";
 
-/// A column may have this many different words for "no value", however often they occur.
+/// A column of measurements is still read as numbers if it has at most this many different words for "no value",
+/// however often they occur.
 const MAX_PLACEHOLDER_WORDS: usize = 3;
 /// A column counts as a measured quantity if this many of the 64 bits in `number_hashes` are set, which takes about 30
 /// distinct numbers. A column with fewer may hold codes.
@@ -25,8 +26,8 @@ const QUANTITY_HASH_BITS: u32 = 24;
 pub type InferredType = (ParseAs, Vec<String>);
 
 impl TypeStats {
-    /// Tells every column the decimal mark on which the file's unambiguous columns agree. `separator` is `None` for
-    /// JSON and sheets.
+    /// Tells every column the decimal mark (point or comma) on which the file's unambiguous columns agree. `separator`
+    /// is the field delimiter, and is `None` for JSON and spreadsheets.
     pub fn propagate_decimal_mark(column_stats: &mut [Self], separator: Option<u8>) {
         let unambiguous_mark = |type_stats: &Self| {
             let [point, comma] = [Interpretation::Point, Interpretation::Comma]
@@ -56,6 +57,7 @@ impl TypeStats {
         self.boolean_spellings[usize::from(value)].as_deref()
     }
 
+    /// How the column's cells become category levels. `looks_like` is the type that the cells appear to have.
     pub fn level_rule(&self, looks_like: ColumnType) -> LevelRule {
         let keeps_na = self.holds_upper_case_codes() && looks_like == ColumnType::Category;
         let kept_markers = self.not_missing.iter().cloned().chain(keeps_na.then(|| "NA".to_owned())).collect();
@@ -68,20 +70,21 @@ impl TypeStats {
             || (self.capital_code_count == self.non_missing_count && self.non_missing_count > 0)
     }
 
-    /// If the cells so far are certainly floats with decimal points, returns the column's missing-value marker.
+    /// If the cells so far are certainly floats with decimal points, returns a missing-value marker (such as `NA`) that
+    /// occurs in the column, or else the first of [`MISSING_MARKERS`].
     pub fn float_missing_marker(&self) -> Option<&'static str> {
         // Floats keep no record of their text, so the column's decimal mark must already be known.
         let has_points = self.parsed_count(Interpretation::Point) > self.parsed_count(Interpretation::Comma);
         let is_simple_float = (has_points || self.is_version_1)
             && self.affixed_count == 0
             && self.infer_type() == (ParseAs::F64(DecimalMark::Point), Vec::new());
-        let spelling = (1..MISSING_MARKERS.len()).find(|index| self.missing_marker_bits & (1 << index) != 0);
-        is_simple_float.then_some(MISSING_MARKERS[spelling.unwrap_or(0)])
+        let marker_index = (1..MISSING_MARKERS.len()).find(|index| self.missing_marker_bits & (1 << index) != 0);
+        is_simple_float.then_some(MISSING_MARKERS[marker_index.unwrap_or(0)])
     }
 
     /// Infers the column's type.
     pub fn infer_type(&self) -> InferredType {
-        let (numbers, dates) =
+        let (number_count, date_count) =
             (self.parsed_count(self.number_interpretation()), self.parsed_count(self.date_interpretation()));
         let as_text =
             |warning: Option<String>| (ParseAs::Text(self.level_rule(ColumnType::Category)), Vec::from_iter(warning));
@@ -99,42 +102,42 @@ impl TypeStats {
             || (self.has_leading_zero && !self.has_fraction[self.decimal_mark() as usize])
         {
             as_text(None)
-        } else if self.covers_nearly_all(numbers) && self.symbols.len() > 1 {
+        } else if self.covers_nearly_all(number_count) && self.symbols.len() > 1 {
             as_text(Some(format!(
                 "mixes amounts in {} and is read as a category. To read them as numbers and ignore the currency, \
                  list it in data.numeric",
                 self.symbols.join(" and "),
             )))
-        } else if self.covers_nearly_all(numbers)
+        } else if self.covers_nearly_all(number_count)
             && self.has_exponent_code
             && !self.has_other_fraction
             && !self.is_version_1
         {
             as_text(Some(EXPONENT_CODES_WARNING.to_owned()))
-        } else if self.covers_nearly_all(numbers) || self.is_quantity_with_placeholders(numbers) {
+        } else if self.covers_nearly_all(number_count) || self.is_quantity_with_placeholders(number_count) {
             let (parse_as, mut warnings) = self.as_numbers();
             warnings.extend(self.has_leading_zero.then(|| LEADING_ZEROS_WARNING.to_owned()));
             (parse_as, warnings)
-        } else if self.covers_nearly_all(dates) {
+        } else if self.covers_nearly_all(date_count) {
             self.as_times()
                 .unwrap_or_else(|warning| as_text(Some(format!("is read as a category, since it {warning}"))))
         } else if self.parsed_count(Interpretation::Boolean) == self.non_missing_count {
             (ParseAs::Boolean, Vec::new())
-        } else if self.covers_nearly_all(numbers + self.unit_suffix_count) {
+        } else if self.covers_nearly_all(number_count + self.unit_suffix_count) {
             let unparsed_examples = self.unparsed_examples_text(self.number_interpretation());
             as_text(Some(format!(
                 "has numbers with units ({unparsed_examples}) and is read as a category. Save them as plain numbers, \
                  or list it in data.categorical"
             )))
-        } else if self.covers_nearly_all(dates + self.unparseable_time_count) {
+        } else if self.covers_nearly_all(date_count + self.unparseable_time_count) {
             as_text(Some(format!(
                 "has times that cannot be read ({}) and is read as a category. Save them as 2024-01-31 15:04:05+01:00, \
                  or list it in data.categorical",
                 self.unparsed_examples_text(self.date_interpretation()),
             )))
-        } else if numbers * 2 >= self.non_missing_count {
+        } else if number_count * 2 >= self.non_missing_count {
             as_text(mixed_warning(self.number_interpretation(), "numbers"))
-        } else if dates * 2 >= self.non_missing_count {
+        } else if date_count * 2 >= self.non_missing_count {
             as_text(mixed_warning(self.date_interpretation(), "dates"))
         } else {
             as_text(near_duplicate_warning(self.words.iter()).filter(|_| self.words.len() <= MAX_COMPARED_WORDS))
@@ -143,21 +146,21 @@ impl TypeStats {
 
     /// Whether the column is measurements mixed with a few words such as `unknown`. As a category, the numbers would
     /// lose their order.
-    fn is_quantity_with_placeholders(&self, numbers: u64) -> bool {
-        let dates = self.parsed_count(self.date_interpretation());
+    fn is_quantity_with_placeholders(&self, number_count: u64) -> bool {
+        let date_count = self.parsed_count(self.date_interpretation());
         !self.is_version_1
-            && numbers * 2 >= self.non_missing_count
+            && number_count * 2 >= self.non_missing_count
             && self.number_hashes.count_ones() >= QUANTITY_HASH_BITS
             && self.words.len() <= MAX_PLACEHOLDER_WORDS
             && !self.words.is_empty()
             && !self.words.iter().any(|word| word.contains(|character: char| character.is_ascii_digit()))
-            && dates == 0
+            && date_count == 0
             && self.symbols.len() <= 1
             && !self.has_exponent_code
     }
 
-    /// For a model with no schema: reads the column as the type that it had in training, or says why that is
-    /// impossible.
+    /// For a model that stores no schema of its training table: reads the column as the type that it had in training,
+    /// or says why that is impossible.
     pub fn read_as(&self, kind: ColumnType) -> Result<InferredType, String> {
         let (interpretation, noun) = match kind {
             ColumnType::Category => return Ok((ParseAs::Text(self.level_rule(kind)), Vec::new())),
@@ -235,7 +238,7 @@ impl TypeStats {
             warnings.extend((!is_certain).then(|| self.mark_warning(ambiguous_cell)));
         }
         if mark == DecimalMark::Comma && self.configured_mark.is_none() {
-            warnings.extend(self.stored_fraction().map(|ambiguous_cell| self.mark_warning(ambiguous_cell)));
+            warnings.extend(self.possibly_stored_number().map(|ambiguous_cell| self.mark_warning(ambiguous_cell)));
         }
         if mark == DecimalMark::Comma
             && self.file_mark.is_none()
@@ -261,8 +264,9 @@ impl TypeStats {
         (if self.has_fraction[mark as usize] { ParseAs::F64(mark) } else { ParseAs::Integer(mark) }, warnings)
     }
 
-    /// Asks for `data.decimal` if every fraction is like `1.593`, and neither the other columns nor the separator
-    /// show what its mark means. Where commas separate the fields, the decimal mark is a point.
+    /// Returns a message that asks for `data.decimal` if every number with a mark is like `1.593`, where the mark could
+    /// also be a thousands separator, and neither the other columns nor the field separator settle which it is. Where
+    /// commas separate the fields, the decimal mark is a point.
     pub fn decimal_mark_prompt(&self) -> Option<String> {
         if self.configured_mark.is_some() || self.is_version_1 || self.mark_varies_by_file {
             return None;
@@ -283,15 +287,16 @@ impl TypeStats {
         )
     }
 
-    /// Asks for `data.date_order` if the column holds dates that cannot be read without it.
+    /// Returns a message that asks for `data.date_order` if the column holds dates that cannot be read without it.
     pub fn date_order_prompt(&self) -> Option<String> {
-        let dates = self.parsed_count(self.date_interpretation());
-        let prompt = self.as_times().err().filter(|_| dates > 0 && self.covers_nearly_all(dates))?;
+        let date_count = self.parsed_count(self.date_interpretation());
+        let prompt = self.as_times().err().filter(|_| date_count > 0 && self.covers_nearly_all(date_count))?;
         Some(format!("{prompt}. If they are not dates, list the column in data.categorical"))
     }
 
-    /// A cell such as `1.234` that the file may have stored as a number, whatever decimal mark its text cells use.
-    fn stored_fraction(&self) -> Option<&(u64, String)> {
+    /// A cell such as `1.234` that JSON or a spreadsheet may have stored as a number. Its point is then a decimal
+    /// point, whichever mark the file's text cells use.
+    fn possibly_stored_number(&self) -> Option<&(u64, String)> {
         self.ambiguous_cell.as_ref().filter(|(_, cell)| self.has_untagged_numbers && cell.matches('.').count() == 1)
     }
 
@@ -323,6 +328,7 @@ impl TypeStats {
         Ok((ParseAs::Time(self.date_order()), Vec::from_iter(self.unparsed_warning(interpretation, "dates"))))
     }
 
+    /// Whether the column has fractions, and so is read as `f64`, but also integers too long for an `f64`.
     fn is_rounded(&self) -> bool {
         self.has_long_integer && self.has_fraction[self.decimal_mark() as usize]
     }
@@ -343,7 +349,7 @@ impl TypeStats {
             self.unresolved_ambiguity(Interpretation::Point, Interpretation::Comma),
             (self.file_mark, self.separator),
         ) {
-            (Some(_), _) if self.stored_fraction().is_some() => DecimalMark::Point,
+            (Some(_), _) if self.possibly_stored_number().is_some() => DecimalMark::Point,
             (Some(_), (Some(mark), _)) => mark,
             (Some((_, cell)), (None, b';')) if cell.contains(',') => DecimalMark::Comma,
             _ if self.parsed_count(Interpretation::Comma) > self.parsed_count(Interpretation::Point) => {

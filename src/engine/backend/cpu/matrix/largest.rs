@@ -5,11 +5,12 @@ use rayon::prelude::*;
 use crate::engine::matrix::keys::{keep_best, ranking_key, scored};
 use crate::engine::matrix::rows::SparseRowsRef;
 
-/// The adjacent columns that one task searches, which fill a cache line.
-const TASK_COLUMNS: usize = 16;
+/// The number of adjacent columns that one parallel task searches. That many `f32`s fill a cache line.
+const COLUMNS_PER_TASK: usize = 16;
 
-/// Writes the sort keys (see `matrix::keys`) of each row's `count` largest values. Whenever there are `2 * count`
-/// candidates the worse half is dropped, which raises the threshold for the rest of the row.
+/// Writes each row's `count` largest values to `keys`, in any order, as sort keys that pack a value with its index (see
+/// `matrix::keys`). Whenever there are `2 * count` candidates the worse half is dropped, which raises the threshold for
+/// the rest of the row.
 pub fn keep_largest(matrix: &SparseRowsRef, count: usize, keys: &mut [u64]) {
     keys.par_chunks_mut(count).enumerate().for_each_init(Vec::new, |best_keys, (row, keys)| {
         let ((indices, values), mut threshold) = (matrix.row(row), 0);
@@ -26,15 +27,16 @@ pub fn keep_largest(matrix: &SparseRowsRef, count: usize, keys: &mut [u64]) {
     });
 }
 
-/// As [`keep_largest`], for each column of a row-major matrix, with each row's offset added to its values.
+/// As [`keep_largest`], for each column of a row-major matrix, after `row_offsets[row]` is added to every value of each
+/// row.
 pub fn keep_largest_in_columns(values: &[f32], row_offsets: &[f32], count: usize, keys: &mut [u64]) {
-    let columns = values.len() / row_offsets.len();
-    keys.par_chunks_mut(TASK_COLUMNS * count).enumerate().for_each(|(task, keys)| {
-        let (first_column, width) = (task * TASK_COLUMNS, keys.len() / count);
-        let mut candidates = vec![Vec::new(); width];
+    let column_count = values.len() / row_offsets.len();
+    keys.par_chunks_mut(COLUMNS_PER_TASK * count).enumerate().for_each(|(task, keys)| {
+        let (first_column, task_columns) = (task * COLUMNS_PER_TASK, keys.len() / count);
+        let mut candidates = vec![Vec::new(); task_columns];
         // Rows come in ascending order and ties go to the lower row, so a value must exceed its column's threshold.
-        let mut thresholds = [f32::NEG_INFINITY; TASK_COLUMNS];
-        for (row, (values, offset)) in (0..).zip(values.chunks(columns).zip(row_offsets)) {
+        let mut thresholds = [f32::NEG_INFINITY; COLUMNS_PER_TASK];
+        for (row, (values, offset)) in (0..).zip(values.chunks(column_count).zip(row_offsets)) {
             for ((value, threshold), best_keys) in
                 values[first_column..].iter().zip(&mut thresholds).zip(&mut candidates)
             {

@@ -53,7 +53,9 @@ impl Sizes for CpuSizes {
 
     fn trainer(&self, problem_size: &ProblemSize, memory_plan: &MemoryPlan) -> Footprint {
         let leaf_tags = problem_size.pages.iter().map(|page| leaf_tags(problem_size, page).footprint());
-        common_sizes::shared(problem_size, memory_plan) + WorkSizes::new(problem_size).footprint() + leaf_tags.sum()
+        common_sizes::common_footprint(problem_size, memory_plan)
+            + WorkSizes::new(problem_size).footprint()
+            + leaf_tags.sum()
     }
 }
 

@@ -1,8 +1,9 @@
 //! Split finding: completes each new node's histogram by sibling subtraction, and writes the node, with its best
 //! split, to the node table.
 //!
-//! A thread takes a band (a contiguous range of features) of one task. It completes both children's bins for a
-//! feature, and searches them while they are still in its cache.
+//! A task starts a root, or expands one node into two children. A thread takes a band (a contiguous range of features)
+//! of one task. It completes both children's histogram bins for a feature, and searches them while they are still in
+//! its cache.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -15,19 +16,21 @@ use super::{sparse, split_by_lengths, thread_pool};
 use crate::engine::trees::node::{InheritedState, Node, Sum, Task};
 use crate::engine::trees::splitter::{Candidate, Histogram, Splitter};
 
+/// Bounds on the number of histogram bins that a band aims for.
 const MIN_BAND_BINS: usize = 512;
-/// This limits the work that one thread has left when the others have finished.
+/// The upper bound limits the work that one thread has left when the others have finished.
 const MAX_BAND_BINS: usize = 1 << 15;
 
 /// The state of the search for one new node's split.
 struct Child<'a> {
     splitter: Splitter<'a>,
     filter: GainFilter,
-    /// `Node::BUILT` or `Node::SUBTRACTED`.
+    /// How the node gets its histogram: from its rows (`Node::BUILT`), or as its parent's minus its sibling's
+    /// (`Node::SUBTRACTED`).
     origin: u32,
-    /// The bits of the best gain after noise and constraints that any thread has found. It only lets threads skip
-    /// features, and never changes the result.
-    constrained_gain: AtomicU64,
+    /// The best gain, after noise and constraints, that any thread has found so far, as `f64::to_bits`. It only lets
+    /// threads skip features, and never changes the result.
+    best_gain_bits: AtomicU64,
 }
 
 /// One job: features that are adjacent in the histogram, for one task's children.
@@ -37,7 +40,8 @@ struct Band<'a> {
     /// The features' positions in the layout.
     positions: &'a [u32],
     first_bin: usize,
-    /// For each child, the gradient and hessian sums, and the row counts if rows are counted.
+    /// For each child, two slices of its histogram: the interleaved gradient and hessian sums, and the row counts
+    /// (empty unless rows are counted).
     sums: [[&'a mut [i64]; 2]; 2],
 }
 
@@ -60,12 +64,13 @@ impl BestSplit {
     }
 }
 
+/// `slots` has each task's histogram buffers.
 pub fn find_splits(shared: &mut SharedState, tasks: &[Task], slots: Vec<TaskSlots>) {
     for (id, node, left_bins) in evaluate_new_nodes(shared, tasks, slots) {
         shared.nodes[id] = node;
-        let set = &mut shared.sets[id * shared.set_words..][..shared.set_words];
-        set.fill(0);
-        left_bins.iter().for_each(|bin| set[*bin as usize / 32] |= 1 << (bin % 32));
+        let category_set = &mut shared.sets[id * shared.set_words..][..shared.set_words];
+        category_set.fill(0);
+        left_bins.iter().for_each(|bin| category_set[*bin as usize / 32] |= 1 << (bin % 32));
     }
     for task in tasks.iter().filter(|task| !task.is_root()) {
         shared.nodes[task.parent as usize].children = task.children;
@@ -74,7 +79,7 @@ pub fn find_splits(shared: &mut SharedState, tasks: &[Task], slots: Vec<TaskSlot
 
 /// Each new node's id, its entry in the node table, and for a categorical split the bins that go left.
 fn evaluate_new_nodes(shared: &SharedState, tasks: &[Task], slots: Vec<TaskSlots>) -> Vec<(usize, Node, Vec<u32>)> {
-    let (layout, count_words) = (&shared.layout, usize::from(shared.spec.rules.counts_rows()));
+    let (layout, count_words_per_bin) = (&shared.layout, usize::from(shared.spec.rules.counts_rows()));
     let task_children = Vec::from_iter(tasks.iter().map(|task| new_children(shared, task)));
     let extents = divide_into_bands(shared, tasks.len());
     let mut bands = Vec::new();
@@ -89,10 +94,10 @@ fn evaluate_new_nodes(shared: &SharedState, tasks: &[Task], slots: Vec<TaskSlots
         let mut slot_slices = slots.map(|slot| {
             let Some(slot) = slot else { return Default::default() };
             let lengths = |words: usize| extents.iter().map(move |extent| words * extent.bin_count);
-            let (pairs, counts) = slot.split_at_mut(2 * layout.bins);
+            let (bin_sums, counts) = slot.split_at_mut(2 * layout.bins);
             [
-                split_by_lengths(pairs, lengths(2)).into_iter(),
-                split_by_lengths(counts, lengths(count_words)).into_iter(),
+                split_by_lengths(bin_sums, lengths(2)).into_iter(),
+                split_by_lengths(counts, lengths(count_words_per_bin)).into_iter(),
             ]
         });
         bands.extend(extents.iter().map(|&BandExtent { positions, first_bin, .. }| {
@@ -131,6 +136,7 @@ struct BandExtent<'a> {
 
 fn divide_into_bands(shared: &SharedState, task_count: usize) -> Vec<BandExtent<'_>> {
     let (layout, threads) = (&shared.layout, rayon::current_num_threads());
+    // Aim for at least two bands per thread, over all the tasks.
     let band_count = (2 * threads).div_ceil(task_count.max(1)).max(layout.bins / MAX_BAND_BINS);
     let band_bins = (layout.bins / band_count).max(MIN_BAND_BINS);
     let first_bin_of = |position: &u32| layout.features[*position as usize].first_bin as usize;
@@ -155,7 +161,7 @@ fn new_children<'a>(shared: &'a SharedState, task: &Task) -> Vec<Child<'a>> {
     let child = |total: Sum, inherited: InheritedState, origin| {
         let splitter = splitter(total, inherited);
         let filter = GainFilter::new(&spec.rules, constraints.is_bounded(), &splitter);
-        Child { filter, splitter, origin, constrained_gain: AtomicU64::new(0) }
+        Child { filter, splitter, origin, best_gain_bits: AtomicU64::new(0) }
     };
     if task.is_root() {
         let total =
@@ -163,10 +169,10 @@ fn new_children<'a>(shared: &'a SharedState, task: &Task) -> Vec<Child<'a>> {
         return vec![child(total, constraints.root(task.class, input.node_sample), Node::BUILT)];
     }
     let (parent_splitter, sums) = (splitter(parent.sum, parent.descent), parent.child_sums());
-    let leaf_steps = sums.map(|sum| parent_splitter.step(sum));
+    let unshrunk_leaf_values = sums.map(|sum| parent_splitter.step(sum));
     let child_at = |child_index: usize| {
         let origin = if task.built_sides(parent).contains(&Some(child_index)) { Node::BUILT } else { Node::SUBTRACTED };
-        child(sums[child_index], constraints.child(task.parent, parent, leaf_steps, child_index), origin)
+        child(sums[child_index], constraints.child(task.parent, parent, unshrunk_leaf_values, child_index), origin)
     };
     vec![child_at(0), child_at(1)]
 }
@@ -179,13 +185,14 @@ fn search_band(shared: &SharedState, band: Band) -> [Option<BestSplit>; 2] {
     let mut best_splits = [None, None];
     for position in positions.iter().map(|&position| position as usize).filter(|&position| mask[position] != 0) {
         let feature = &shared.layout.features[position];
+        let is_sparse = feature.width == 0;
         let (start, end) = (feature.bin_range().start - first_bin, feature.bin_range().end - first_bin);
-        let mut feature_sums = sums.each_mut().map(|[pairs, counts]| {
-            [pairs.get_mut(2 * start..2 * end).unwrap_or_default(), counts.get_mut(start..end).unwrap_or_default()]
+        let mut feature_sums = sums.each_mut().map(|[bin_sums, counts]| {
+            [bin_sums.get_mut(2 * start..2 * end).unwrap_or_default(), counts.get_mut(start..end).unwrap_or_default()]
         });
-        for (child, [pairs, counts]) in children.iter().zip(&mut feature_sums) {
-            if feature.width == 0 && child.origin == Node::BUILT {
-                sparse::fill_zero_bin(feature, child.splitter.total, pairs.as_chunks_mut().0, counts);
+        for (child, [bin_sums, counts]) in children.iter().zip(&mut feature_sums) {
+            if is_sparse && child.origin == Node::BUILT {
+                sparse::fill_zero_bin(feature, child.splitter.total, bin_sums.as_chunks_mut().0, counts);
             }
         }
         if let Some(Ok([parent_sums, built_sums])) =
@@ -195,27 +202,27 @@ fn search_band(shared: &SharedState, band: Band) -> [Option<BestSplit>; 2] {
                 parent_sums
                     .iter_mut()
                     .zip(built_sums.iter())
-                    .for_each(|(parent_sums, built_sums)| *parent_sums -= built_sums);
+                    .for_each(|(parent_sum, built_sum)| *parent_sum -= built_sum);
             }
         }
-        for ((child, [pairs, counts]), best) in children.iter().zip(&feature_sums).zip(&mut best_splits) {
-            let (Child { splitter, filter, .. }, pairs) = (child, pairs.as_chunks().0);
+        for ((child, [bin_sums, counts]), best) in children.iter().zip(&feature_sums).zip(&mut best_splits) {
+            let (Child { splitter, filter, .. }, bin_sums) = (child, bin_sums.as_chunks().0);
             // In a deep node, most sparse features are zero in every row.
-            let is_all_zero = feature.width == 0 && pairs[feature.zero_bin as usize][1] == splitter.total.hessian;
-            let best_gain = f64::from_bits(child.constrained_gain.load(Relaxed));
+            let is_all_zero = is_sparse && bin_sums[feature.zero_bin as usize][1] == splitter.total.hessian;
+            let best_gain = f64::from_bits(child.best_gain_bits.load(Relaxed));
             if is_all_zero {
                 continue;
             }
             let noise = splitter.gain_noise(feature.column);
-            if feature.is_category == 0 && !filter.might_reach(pairs, best_gain, noise) {
+            if feature.is_category == 0 && !filter.might_reach(bin_sums, best_gain, noise) {
                 continue;
             }
-            let candidate = splitter.best(feature, Histogram { pairs, counts }, constraints.slope(position));
+            let candidate = splitter.best(feature, Histogram { pairs: bin_sums, counts }, constraints.slope(position));
             let noisy_gain = if candidate.gain > 0.0 { candidate.gain + noise } else { 0.0 };
             let constrained_gain =
                 constraints.constrained_gain(&splitter.descent, nodes, position, feature.column, noisy_gain);
             if constrained_gain > 0.0 && constrained_gain >= best_gain {
-                child.constrained_gain.fetch_max(constrained_gain.to_bits(), Relaxed);
+                child.best_gain_bits.fetch_max(constrained_gain.to_bits(), Relaxed);
                 BestSplit::keep_better(best, BestSplit { constrained_gain, position, candidate });
             }
         }

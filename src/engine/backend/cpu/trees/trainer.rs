@@ -53,12 +53,12 @@ impl PageState {
             page,
             bins,
             margins,
-            columns: Buffer::sized(ledger, sizes.columns)?,
+            columns: Buffer::sized(ledger, sizes.column_bins)?,
             gradients: Buffer::sized(ledger, sizes.gradients)?,
-            precomputed: Buffer::sized(ledger, sizes.norms)?,
+            precomputed: Buffer::sized(ledger, sizes.precomputed)?,
             leaf_tags: Buffer::sized(ledger, leaf_tags(&spec.problem_size, &page))?,
-            row_ids: Buffer::sized(ledger, sizes.order)?,
-            scratch: Buffer::sized(ledger, sizes.scratch)?,
+            row_ids: Buffer::sized(ledger, sizes.row_ids)?,
+            scratch: Buffer::sized(ledger, sizes.scratch_row_ids)?,
             ranges: Buffer::sized(ledger, sizes.ranges)?,
         })
     }

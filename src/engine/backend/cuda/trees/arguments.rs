@@ -11,11 +11,12 @@ pub use crate::engine::trees::growth::MAX_TASKS;
 use crate::engine::trees::node::{Node, Sum, Task};
 use crate::engine::trees::spec::Rules;
 
-/// The state of a run that all pages of rows share.
+/// The state of a run that all pages of rows (see [`PageView`]) share.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct TreeContext {
     pub features: ConstPtr<Feature>,
+    /// The groups of dense features whose bin indices are stored together.
     pub groups: ConstPtr<Group>,
     /// The positions of the features that are categories.
     pub category_features: ConstPtr<u32>,
@@ -27,7 +28,7 @@ pub struct TreeContext {
     pub nodes: Ptr<Node>,
     /// [node][`set_words`]: for a split on a category, a bit for each bin that goes left.
     pub category_sets: Ptr<u32>,
-    /// [task][side][dense feature, or block of sparse features]
+    /// [task][left or right child][dense feature, or block of sparse features]
     pub candidates: Ptr<SplitCandidate>,
     pub schedule: Ptr<Schedule>,
     pub clock: Ptr<DeviceClock>,
@@ -41,10 +42,11 @@ pub struct TreeContext {
     pub dense_count: u32,
     /// The number of thread blocks that scan one node's sparse features.
     pub sparse_blocks: u32,
-    /// The number of bins of all the features together.
+    /// The number of histogram bins of all the features together.
     pub bin_count: u32,
     /// The number of 64-bit words in a histogram slot, which holds one node's histogram.
     pub slot_len: u32,
+    /// The number of 32-bit words in each node's entry of `category_sets`.
     pub set_words: u32,
     /// The number of trees in a round.
     pub tree_count: u32,
@@ -71,12 +73,13 @@ pub struct ConstraintsView {
     pub max_delta_step: f64,
     /// A node samples a feature if its random draw is at most this.
     pub max_sampled_draw: u64,
+    /// The number of 64-bit words in each feature's entry of `interaction_groups`.
     pub group_words: u32,
     /// Whether leaf values have bounds, from monotone constraints or `max_delta_step`.
     pub is_bounded: u32,
 }
 
-/// The labels of a page, or of all the training or validation rows.
+/// The targets and weights of a page, or of all the training or validation rows.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct LabelsView {
@@ -92,7 +95,7 @@ pub struct LabelsView {
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct PageView {
-    /// The dense features' bins: group after group, and within a group row after row.
+    /// The dense features' bin indices: feature group after feature group, and within a group row after row.
     pub bins: Ptr<u8>,
     /// The sparse features in CSR form. An entry is the index of a bin in the histogram.
     pub row_starts: ConstPtr<u64>,
@@ -114,15 +117,15 @@ pub struct PageView {
     pub sample_size: Ptr<u32>,
     /// For each node, where its rows begin and end in `row_ids`.
     pub node_ranges: Ptr<[u32; 2]>,
-    /// For each node, how many of its rows have been sent left, and minus how many have been sent right.
+    /// For each node, the number of its rows sent left so far, and the negated (wrapping) number sent right.
     pub partition_counts: Ptr<[u32; 2]>,
     /// The position of the page's first row among all rows.
     pub first_row: u32,
     pub row_count: u32,
     /// The number of rows that each group of `bins` has room for.
     pub padded_rows: u32,
-    /// If a parent has fewer rows than this, one block builds each feature group of a child's histogram, and clears it
-    /// first. It is 0 unless the page is the first and has no sparse features.
+    /// If a parent has fewer rows than this, one block builds each feature group of a child's histogram, and clears
+    /// those bins first. This field is 0 unless the page is the first and has no sparse features.
     pub small_parent_rows: u32,
 }
 
@@ -138,12 +141,13 @@ impl PageView {
 #[repr(C)]
 pub struct RoundSeeds {
     pub row_sample: u64,
+    /// For the stochastic rounding of gradients to fixed point.
     pub rounding: u64,
     pub node_sample: u64,
     /// The rows with `row & probe_mask == probe_phase` are used to estimate a typical gradient's size.
     pub probe_mask: u32,
     pub probe_phase: u32,
-    /// The index of this rank's first training row among the rows of all ranks.
+    /// The index of this MPI rank's first training row among the rows of all ranks.
     pub first_global_row: u64,
 }
 
@@ -178,12 +182,13 @@ impl DeviceTask {
 pub struct SplitCandidate {
     gain: f64,
     left: Sum,
-    /// A category's set is every ranked level from the lowest, or from the highest, up to this sort key. For one level
-    /// against the rest it is that level's bin. For a sparse feature it is the feature's position.
+    /// For a categorical split, the levels are sorted, and those that go left run from one end (see `from_highest`) up
+    /// to the level with this sort key. For a one-versus-rest split this is the one level's bin instead, and for a
+    /// sparse feature it is the feature's position.
     last_key: u64,
     /// As in `Node::rule`.
     rule: u32,
-    /// 1 if a category's set starts from the highest ranked level.
+    /// 1 if the levels that go left start from the highest sort key, and 0 if from the lowest.
     from_highest: u32,
 }
 
@@ -191,15 +196,15 @@ pub struct SplitCandidate {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct HistogramJob {
-    /// If it is null, the rows are 0, 1, 2 and so on.
+    /// The row ids. If this is null, they are 0, 1, 2 and so on.
     ids: ConstPtr<u32>,
     slot: Ptr<i64>,
     rows: u32,
     tree: u32,
 }
 
-/// The histograms that one step builds from one page's sparse features. A single block writes it, and the kernel that
-/// follows divides the work between its blocks.
+/// The histograms that one step builds from one page's sparse features. A single block writes the schedule, and the
+/// next kernel divides the scheduled work between its blocks.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Schedule {

@@ -1,4 +1,4 @@
-//! Sums the device's results over all ranks (an allreduce). MPI sees only host memory, so it need not be
+//! Sums the device's results over all MPI ranks (an allreduce). MPI sees only host memory, so it need not be
 //! CUDA-aware. Every exchange waits for the device, so none can be captured in a CUDA graph.
 
 use std::cell::RefCell;
@@ -14,6 +14,7 @@ use crate::engine::trees::node::Task;
 use crate::engine::trees::ranks::{self, slots_per_exchange};
 use crate::support::error::{Error, Result};
 
+/// Merges the ranks' fixed-point gradient scales, so that every rank uses the same ones.
 pub fn merge_gradient_scales(state: &State) -> Result<()> {
     if state.spec.communicator.is_single_rank() {
         return Ok(());
@@ -30,13 +31,16 @@ pub fn merge_gradient_scales(state: &State) -> Result<()> {
 pub struct HistogramExchange(RefCell<Option<Pinned>>);
 
 impl HistogramExchange {
-    /// Sums the histograms that `tasks` built. With several ranks no tree is planned ahead, so every task's parent
-    /// has split. Slots are numbered consecutively across the buffers of `pool`.
+    /// Sums the histograms that `tasks` built. With several ranks no step is planned speculatively, so every task's
+    /// parent really has a split. A slot holds one node's histogram, and slots are numbered consecutively across the
+    /// buffers of `pool`.
     pub fn sum_histograms(&self, state: &State, pool: &[Buffer<i64>], tasks: &[Task]) -> Result<()> {
         let (communicator, problem_size) = (&state.spec.communicator, &state.spec.problem_size);
         if communicator.is_single_rank() {
             return Ok(());
         }
+        // A task that subtracts builds only its second slot from rows. Any other builds both, or just the first for a
+        // root.
         let built_slots = tasks.iter().flat_map(|task| match task.has(Task::SUBTRACTS) {
             true => &task.slots[1..],
             false => &task.slots[..1 + usize::from(!task.is_root())],
@@ -50,13 +54,13 @@ impl HistogramExchange {
             empty => empty.insert(Pinned::new(&state.gpu.stream, 8 * slot_len * slots_per_exchange(slot_len))?),
         };
         for slots in built_slots.chunks(slots_per_exchange(slot_len)) {
-            for (index, (buffer, first)) in slots.iter().enumerate() {
-                buffer.read_async(*first..first + slot_len, pinned, 8 * index * slot_len)?;
+            for (index, (buffer, offset)) in slots.iter().enumerate() {
+                buffer.read_async(*offset..offset + slot_len, pinned, 8 * index * slot_len)?;
             }
             pinned.record_event()?;
             let words: &mut [i64] = bytemuck::cast_slice_mut(&mut pinned.wait()?[..8 * slot_len * slots.len()]);
-            // Slots are cleared while the first page is summed. On a rank with no training rows they still hold an
-            // earlier step's histograms, so that rank contributes zeros.
+            // A slot is cleared only when the first page of rows is added to it. So on a rank with no training rows the
+            // slots still hold an earlier step's histograms, which must be replaced with zeros.
             if problem_size.rows.trained() == 0 {
                 words.fill(0);
             }
@@ -64,7 +68,7 @@ impl HistogramExchange {
             slots
                 .iter()
                 .zip(words.chunks(slot_len))
-                .try_for_each(|((buffer, first), words)| buffer.write(*first, words))?;
+                .try_for_each(|((buffer, offset), words)| buffer.write(*offset, words))?;
             pinned.record_event()?;
         }
         Ok(())
@@ -106,10 +110,12 @@ impl LeafOrder {
         Ok(Self(leaves))
     }
 
+    /// Sums over the ranks each leaf's radix-select histogram: its rows' weight by the next digit of their sort key.
     pub fn sum_digits(&self, state: &State) -> Result<()> {
         self.sum_field(state, |leaf| bytemuck::cast_slice_mut(&mut leaf.sums))
     }
 
+    /// Sums over the ranks each leaf's clipped distances from its median, for Huber's loss.
     pub fn sum_clipped(&self, state: &State) -> Result<()> {
         self.sum_field(state, |leaf| std::slice::from_mut(&mut leaf.clipped_sum))
     }

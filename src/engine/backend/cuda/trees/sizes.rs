@@ -77,7 +77,7 @@ impl Sizes for CudaSizes {
             StateSizes::new(problem_size, memory_plan).footprint(),
             Purpose::Nodes.of::<u32>(graph_task_words).footprint(),
         ];
-        shared::shared(problem_size, memory_plan)
+        shared::common_footprint(problem_size, memory_plan)
             + gpu_only_buffers.into_iter().chain(page_buffers).chain(auc_buffers).chain(margin_sorter).sum()
     }
 }

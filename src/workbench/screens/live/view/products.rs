@@ -1,4 +1,4 @@
-//! Draws a table of each matrix product's time and bytes.
+//! Draws a table of the time and bytes of each kind of matrix product in an SVD or a neighbour model.
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
@@ -14,19 +14,20 @@ const BAR_WIDTH: usize = 8;
 
 /// Lists the products by total time, longest first.
 pub fn draw(buffer: &mut Buffer, area: Rect, times: &[ProductTime]) {
-    let total: f64 = times.iter().map(|time| time.seconds).sum();
-    let detail = if times.is_empty() { String::new() } else { format!("{} in all", units::seconds(total)) };
+    let total_seconds: f64 = times.iter().map(|time| time.seconds).sum();
+    let detail = if times.is_empty() { String::new() } else { format!("{} in all", units::seconds(total_seconds)) };
     let inside = theme::panel(buffer, area, "Products", &detail);
     if times.is_empty() {
         return text::notice(buffer, inside, vec![muted("Shown after the first product.").into()]);
     }
     let mut times = Vec::from_iter(times);
     times.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
+    // The two numbers are each column's width and its drop order: in a narrow panel, the highest is dropped first.
     let columns = vec![
         Column::new("", 5, 0, |row| times[row].name.clone()),
         Column::new("", 15, 4, |row| muted(times[row].form.as_str())),
         Column::new("share", BAR_WIDTH, 3, |row| {
-            coloured(bars::bar(times[row].seconds / total, BAR_WIDTH), theme::PURPLE)
+            coloured(bars::bar(times[row].seconds / total_seconds, BAR_WIDTH), theme::PURPLE)
         }),
         Column::new("calls", 5, 2, |row| units::count(times[row].calls)).right(),
         Column::new("each", 8, 0, |row| units::seconds(times[row].seconds / times[row].calls.max(1) as f64)).right(),

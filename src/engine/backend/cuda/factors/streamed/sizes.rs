@@ -1,5 +1,7 @@
-//! The sizes of streamed ALS's buffers. They are upper bounds from the numbers of rows and pairs alone, since the
-//! memory plan does not know which rows will share a page.
+//! The sizes of streamed ALS's buffers. A side is the users or the items, and a row is one user or item. The side with
+//! more rows is cut into pages, which are ranges of rows that are copied to the GPU together. The sizes are upper
+//! bounds from the numbers of rows and user-item pairs alone, since the memory plan does not know which rows will share
+//! a page.
 
 use super::pages::{ALIGNMENT, RowSegment};
 use crate::engine::backend::cuda::factors::row_groups::{LONGEST_PIECE, LONGEST_SHORT_ROW};
@@ -11,7 +13,7 @@ use crate::engine::recommenders::ModelLayout;
 
 /// The bytes per pair in a page: an index and a value, stored once by user and once by item.
 const PAIR_BYTES: usize = 16;
-/// The bytes per row besides its factors: its CSR offset, its penalty, and its entry in the order of solving.
+/// The bytes per row besides its factors: its CSR offset, its L2 penalty, and its entry in the order of solving.
 const ROW_BYTES: usize = 16;
 /// An upper bound on the alignment padding after all of a page's arrays.
 const PADDING: usize = 16 * ALIGNMENT;
@@ -23,7 +25,9 @@ pub struct Paging {
     pub large: Side,
     pub large_rows: usize,
     pub small_rows: usize,
+    /// The number of floats stored for each row's factor vector.
     pub width: usize,
+    /// The number of user-item pairs.
     pairs: usize,
     is_implicit: bool,
     /// A page ends with the row that brings its [`Paging::base_bytes`] to at least this.
@@ -44,6 +48,7 @@ sizes! {
 /// How the memory left after the fixed buffers is divided between scoring, the ring of `buffers` transfer buffers, and
 /// the pages that stay on the GPU.
 pub struct MemorySplit {
+    /// The scoring work space, with the trade-off to report if it is smaller than the default.
     pub scoring: (Size<u32>, Option<MemorySaving>),
     pub buffers: usize,
     pub ring: Size<u8>,
@@ -63,8 +68,9 @@ impl Paging {
         if self.large == Side::Users { Side::Items } else { Side::Users }
     }
 
-    /// The bytes that these rows and pairs take, without the lists of segments (a row's pairs in one page), long rows
-    /// and their pieces, whose sizes depend on how the pairs are distributed.
+    /// The bytes that these rows and pairs take, without three lists whose sizes depend on how the pairs are
+    /// distributed: the segments (the pairs that a row of the smaller side has in one page), the long rows (those with
+    /// over `LONGEST_SHORT_ROW` pairs), and the pieces that long rows are cut into.
     pub fn base_bytes(&self, rows: usize, pairs: usize) -> usize {
         rows * (4 * self.width + ROW_BYTES) + PAIR_BYTES * pairs
     }
@@ -118,8 +124,8 @@ impl Paging {
     }
 
     /// The smaller side's conjugate gradient state. Every row is solved as a long row with one partial sum, which
-    /// accumulates over all the pages. After those sums come the sums of the segments of those rows that have several
-    /// in one page.
+    /// accumulates over all the pages. After those sums come extra ones, one per segment, for rows that have several
+    /// segments in one page.
     pub fn small_state_sizes(&self) -> LongRowSizes {
         LongRowSizes::new(self.small_rows, self.small_rows + 2 * self.max_pairs() / LONGEST_PIECE, self.width)
     }
@@ -128,8 +134,8 @@ impl Paging {
     pub fn page_state_sizes(&self) -> LongRowSizes {
         let may_be_long = self.small_rows > LONGEST_SHORT_ROW;
         let pairs = usize::from(may_be_long) * self.max_pairs();
-        let long = self.max_rows().min(pairs / LONGEST_SHORT_ROW);
-        LongRowSizes::new(long, long + pairs / LONGEST_PIECE, self.width)
+        let long_rows = self.max_rows().min(pairs / LONGEST_SHORT_ROW);
+        LongRowSizes::new(long_rows, long_rows + pairs / LONGEST_PIECE, self.width)
     }
 
     /// For implicit feedback: the largest number of rows whose Gram matrix is computed at once.
@@ -174,8 +180,9 @@ impl Paging {
 
     pub fn footprint(&self, cg_steps: u32, keeps_best: bool, free_bytes: u64) -> Footprint {
         let MemorySplit { scoring: (scoring, scoring_saving), ring, resident, .. } = self.split_memory(free_bytes);
-        let (total_bytes, factors, pages) =
+        let (total_bytes, factor_bytes, pages) =
             (self.total_page_bytes(), 4 * self.width * self.large_rows, self.page_count() as u64);
+        // Scales `bytes` by the fraction of the pages' bytes that does not stay on the GPU.
         let streamed_part =
             |bytes: usize| (bytes as u128 * (total_bytes - resident.len) as u128 / total_bytes as u128) as u64;
         // Only one pass of a round uploads the pairs grouped by the larger side.
@@ -184,7 +191,7 @@ impl Paging {
             pages,
             resident_pages: pages * resident.bytes() / total_bytes as u64,
             page_bytes: total_bytes as u64 / pages,
-            pinned_bytes: factors as u64 + streamed_part(total_bytes - factors),
+            pinned_bytes: factor_bytes as u64 + streamed_part(total_bytes - factor_bytes),
             round_bytes: streamed_part(
                 self.pass_count(cg_steps) * (total_bytes - by_large_side_bytes) + by_large_side_bytes,
             ),

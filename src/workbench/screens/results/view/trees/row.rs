@@ -1,4 +1,4 @@
-//! One chosen row: its prediction, and what each feature adds to it.
+//! Draws the explanation of one data row: its prediction, and each feature's contribution (SHAP value).
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
@@ -13,25 +13,28 @@ use crate::workbench::widgets::theme::{self, muted, strong};
 use crate::workbench::widgets::zones::ClickZones;
 
 pub fn draw(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, zones: &mut ClickZones) {
-    let Some(row) = result_or_placeholder(buffer, area, "Reasons", analysis.explanation.outcome()) else { return };
-    let file = row.file.rsplit('/').next().unwrap_or_default();
-    let inside = theme::panel(buffer, area, &format!("Reasons for row {}", units::count(row.row)), file);
+    let Some(explained) = result_or_placeholder(buffer, area, "Reasons", analysis.explanation.outcome()) else {
+        return;
+    };
+    let file = explained.file.rsplit('/').next().unwrap_or_default();
+    let inside = theme::panel(buffer, area, &format!("Reasons for row {}", units::count(explained.row)), file);
     let items = [
-        ("actual ", (row.actual != Cell::Missing).then(|| brief(&row.actual))),
-        ("predicted ", Some(row.predicted.to_text())),
-        ("when held out ", row.held_out.as_ref().map(|prediction| prediction.to_text())),
+        ("actual ", (explained.actual != Cell::Missing).then(|| brief(&explained.actual))),
+        ("predicted ", Some(explained.predicted.to_text())),
+        ("when held out ", explained.held_out.as_ref().map(|prediction| prediction.to_text())),
     ];
     let items = items.into_iter().filter_map(|(name, value)| Some(vec![muted(name), strong(value?)]));
 
-    let mut rows = RowWriter::new(buffer, inside);
-    rows.lines(text::flow(items, " · ", inside.width));
-    let column_format = ColumnFormat::of([row.base, row.margin]);
-    let (base, margin) = (column_format.format(row.base), column_format.format(row.margin));
-    rows.line(muted(format!("The features move the {} from {base} to {margin}:", row.on)));
-    rows.at_bottom(text::warnings(&row.warnings, inside.width).into_iter().take(3).collect());
+    let mut writer = RowWriter::new(buffer, inside);
+    writer.lines(text::flow(items, " · ", inside.width));
+    let column_format = ColumnFormat::of([explained.base, explained.margin]);
+    let (base, margin) = (column_format.format(explained.base), column_format.format(explained.margin));
+    writer.line(muted(format!("The features move the {} from {base} to {margin}:", explained.on)));
+    writer.at_bottom(text::warnings(&explained.warnings, inside.width).into_iter().take(3).collect());
 
-    let visible_range = text::visible_range(analysis.cursor_position(), row.contributions.len(), rows.remaining.height);
-    theme::scroll_indicator(rows.buffer, inside, &visible_range, row.contributions.len());
-    zones.add_rows(rows.remaining, visible_range.clone());
-    worst::draw_reasons(&mut rows, &row.contributions, visible_range, Some(analysis.cursor_position()));
+    let visible_range =
+        text::visible_range(analysis.cursor_position(), explained.contributions.len(), writer.remaining.height);
+    theme::scroll_indicator(writer.buffer, inside, &visible_range, explained.contributions.len());
+    zones.add_rows(writer.remaining, visible_range.clone());
+    worst::draw_reasons(&mut writer, &explained.contributions, visible_range, Some(analysis.cursor_position()));
 }
