@@ -85,7 +85,7 @@ fn cover_table_columns(outline: &mut TableOutline, others: Vec<ColumnOutline>) {
             cover_column(&mut outline.columns[position], &other);
         } else {
             outline.columns.push(other);
-            outline.unlisted = outline.unlisted.saturating_sub(1);
+            outline.sparse_only_columns = outline.sparse_only_columns.saturating_sub(1);
         }
     }
 }
