@@ -1,4 +1,6 @@
-// Solves one row of implicit ALS in a block, and reads each of the row's fixed vectors only once.
+// Solves one row of implicit ALS in a thread block, and reads each of the row's fixed vectors only once. A pair is one
+// of the row's nonzeros (a user-item pair), and its fixed vector y is that of the other side's user or item. G, w and t
+// are as in src/engine/recommenders/als.rs.
 //
 // The block forms the row's matrix G + Σ w·yyᵀ on tensor cores, from the vectors √|w|·y rounded to half precision, and
 // then takes its conjugate gradient (CG) steps with that matrix in registers. As in iterative refinement, the initial
@@ -8,12 +10,13 @@
 #include "conjugate_gradient.cuh"
 #include "symmetric_matrix.cuh"
 
-// The block reads a chunk of pairs at a time. Each of its lane groups (see row_fragment.cuh) loads four of their
+// The block reads a chunk of pairs at a time. Each of its lane groups (see row_fragment.cuh) loads four of the pairs'
 // vectors.
 constexpr u32 CHUNK_PAIRS = 32, GROUP_PAIRS = 4, LANE_GROUPS = CHUNK_PAIRS / GROUP_PAIRS;
 
-// A pair with more weight than this adds its rounded vector to the residual, and not its exact one. The difference
-// between the two is a direction that the matrix gives no weight to, so a heavy pair would cause a long step along it.
+// A pair with more weight than this adds its rounded vector to the residual, and not its single-precision one. The
+// difference between the two is a direction that the matrix gives no weight to, so a heavy pair would cause a long step
+// along it.
 constexpr float HEAVY_WEIGHT = 64.0f;
 
 // Correct to about a unit in the last place, and much faster than `sqrtf`.
@@ -69,7 +72,7 @@ template <class Row> struct ChunkReader {
         prefetch_pairs(first_pair + CHUNK_PAIRS);
 #pragma unroll
         for (u32 quad = 0; quad < Row::QUADS; quad++) {
-            // Past the width, the last four values repeat.
+            // Past the end of the vector, its last four values repeat.
             const char* column = (const char*)(step.fixed + min(Row::column(quad), step.width - 4));
 #pragma unroll
             for (u32 pair = 0; pair < GROUP_PAIRS; pair++) {
@@ -105,7 +108,8 @@ template <u32 WIDTH> struct __align__(16) RoundedChunk {
 // The sums over a row's pairs that are kept in single precision, at the row's vector x from before this round.
 template <class Row> struct PairSums {
     Row solution;
-    // The lane group's part of Σ (t − w·y·x)·y, and the loss of this lane's pairs, which other lanes have too.
+    // The lane group's part of Σ (t − w·y·x)·y, and the loss of this lane's pairs. Every lane that looks after the same
+    // pairs has the same loss.
     Row residual;
     float loss;
 
@@ -125,6 +129,7 @@ template <class Row> struct PairSums {
 #pragma unroll
             for (u32 quad = 0; quad < Row::QUADS; quad++) *(uint2*)(destination + Row::column(quad)) = round_to_halves(scaled.quads[quad]);
         }
+        // A heavy pair is left out here, and added by `add_rounded`.
         float light_error = weight > HEAVY_WEIGHT ? 0.0f : error;
 #pragma unroll
         for (u32 pair = 0; pair < GROUP_PAIRS; pair++) residual.add(__shfl_sync(WARP, light_error, pair, GROUP_PAIRS), reader.vectors[pair]);
@@ -214,6 +219,7 @@ template <u32 WIDTH> INLINE void solve_medium(const HalfStep& step, const Arrang
     }
 
     if (!is_padding) solved[element] = solution;
+    // The training objective is the sum of each user's L2 penalty and each item's loss.
     bool is_user = step.phase == USERS;
     float total = sum_over_block(is_user ? penalty * solution * solution : loss, loss_sums);
     if (threadIdx.x == 0) step.losses[blockIdx.x] = is_user ? total : total - loss_decrease;

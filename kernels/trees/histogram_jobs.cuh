@@ -5,7 +5,8 @@
 #pragma once
 #include "context.cuh"
 
-// Where a child's rows begin and end among the page's row ids.
+// Where a child's rows begin and end among the row ids of a page (a fixed range of the training rows). `side` is 0 for
+// the left child and 1 for the right. A task of depth 0 starts a root, which has all the page's sampled rows.
 INLINE uint2 child_range(const PageView& page, const DeviceTask& task, u32 side) {
     if (task.depth == 0) return make_uint2(0, page.sampled_rows ? *page.sample_size : page.row_count);
     uint2 parent_range = page.node_ranges[task.parent];
@@ -25,6 +26,7 @@ INLINE void record_child_ranges(const TreeContext& context, const PageView& page
 // The job that fills a task's first or second histogram slot. Its `slot` is null if there is no such job.
 INLINE HistogramJob histogram_job(const TreeContext& context, const PageView& page, const DeviceTask& task, u32 slot_index) {
     bool subtracts = task.flags & SUBTRACTS;
+    // A task that subtracts builds only its second slot, and one that starts a root builds only its first.
     if (slot_index == 0 ? subtracts : task.depth == 0) return {};
     // The range is computed even for a task that is not live, so that its loads overlap with those of the parent node.
     uint2 range = child_range(page, task, subtracts ? lighter_side(context.nodes[task.parent]) : slot_index);
@@ -34,5 +36,5 @@ INLINE HistogramJob histogram_job(const TreeContext& context, const PageView& pa
     return {row_ids(page, context, task.tree, task.depth) + range.x, slot_index == 0 ? task.slots[0] : task.slots[1], row_count, task.tree};
 }
 
-// A job's cost, in rows.
+// A job's cost, in rows. `FLUSH_ROWS` is the fixed cost of writing out its histogram.
 INLINE u32 job_cost(const HistogramJob& job) { return job.slot ? job.rows + FLUSH_ROWS : 0; }

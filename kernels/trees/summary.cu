@@ -1,7 +1,7 @@
 // The first pass over the data. For each column it collects the distinct values, a sample of the values, or the counts
 // of the category levels. The host chooses the bins from these. Values are held as sortable 64-bit keys (see
 // batch.cuh), and `dataset_rows` has each batch row's index in the dataset, or `SKIPPED_ROW` if it is skipped.
-// `rows_to_sample` are the rows chosen for the sample.
+// `rows_to_sample` are the batch's rows that were chosen for the sample, each with its position (`slot`) in the sample.
 //
 // `blockIdx.x` selects the column, and neighbouring threads take neighbouring rows, so loads are coalesced. Every
 // update is a union, a sum or a minimum, so the summary does not depend on the order of rows or batches.
@@ -12,7 +12,7 @@
 // more than `max_distinct` keys, so a continuous column costs almost nothing after its first few rows.
 KERNEL summarise_numeric_columns(const u8* upload, const UploadedColumn* columns, const u32* dataset_rows, u32 rows,
                          const SampledRow* rows_to_sample, u32 rows_to_sample_count, u64* samples, u32 sample_rows,
-                         DistinctCount* distinct_counts, u64* sets, u32 set_slots, u32 max_distinct) {
+                         DistinctCount* distinct_counts, u64* sets, u32 set_capacity, u32 max_distinct) {
     UploadedColumn column = columns[blockIdx.x];
     u32 first = blockIdx.y * blockDim.x + threadIdx.x, stride = gridDim.y * blockDim.x;
     for (u32 entry = first; entry < rows_to_sample_count; entry += stride) {
@@ -21,7 +21,7 @@ KERNEL summarise_numeric_columns(const u8* upload, const UploadedColumn* columns
     }
 
     DistinctCount* distinct_count = distinct_counts + blockIdx.x;
-    u64* set = sets + (u64)blockIdx.x * set_slots;
+    u64* set = sets + (u64)blockIdx.x * set_capacity;
     for (u64 row = first; row < rows; row += stride) {
         if (dataset_rows[row] == SKIPPED_ROW) continue;
         u64 key = key_at(upload, column, row);
@@ -29,7 +29,7 @@ KERNEL summarise_numeric_columns(const u8* upload, const UploadedColumn* columns
             if (!distinct_count->any_missing) distinct_count->any_missing = 1;
             continue;
         }
-        for (u32 slot = mix(key) & (set_slots - 1); set[slot] != key; slot = (slot + 1) & (set_slots - 1)) {
+        for (u32 slot = mix(key) & (set_capacity - 1); set[slot] != key; slot = (slot + 1) & (set_capacity - 1)) {
             if (*(volatile u32*)&distinct_count->count > max_distinct) return;
             u64 previous = atomicCAS(set + slot, MISSING_KEY, key);
             if (previous == MISSING_KEY) atomicAdd(&distinct_count->count, 1);
@@ -49,6 +49,7 @@ KERNEL count_levels(const u8* upload, const UploadedColumn* columns, const u32* 
         u32 key = dataset_row == SKIPPED_ROW ? MISSING_KEY : key_at(upload, column, row);
         u32 same_level_lanes = __match_any_sync(WARP, key);
         if (key != MISSING_KEY && (same_level_lanes & lanes_below()) == 0) {
+            // A level's key is its index plus one. The lowest lane with each level makes the update.
             LevelCount* count = counts + column.lookup_offset + (key - 1);
             atomicAdd(&count->rows, __popc(same_level_lanes));
             atomicMax(&count->first_row, ~dataset_row);

@@ -64,7 +64,7 @@ def tune(
 ) -> Run:
     """Searches for the best model as `hothouse tune` does, and returns its run.
 
-    The other arguments are those of `train`. A log's column of times is `data_time` here.
+    The other arguments are those of `train`. An interaction log's time column is set with `data_time` here.
 
     Args:
         time: How long it may take, such as `"10m"` or a number of seconds. By default it is 60 seconds.
@@ -115,6 +115,7 @@ def open_store(store: StoreChoice) -> _native.Store:
 def prepare_training(
     data: Any, y: Any, config: "str | os.PathLike[str] | None", settings: dict[str, Any]
 ) -> tuple[_native.Config, TrainingData]:
+    """Builds the config from the arguments of `train`, and notes what kind of table the data came in."""
     if isinstance(y, str):
         return prepare_training(data, None, config, {**settings, "target": y})
     if _frames.is_path(data):

@@ -83,7 +83,8 @@ impl Config {
     pub fn full_key(name: &str) -> Option<String> {
         let name_matches = SETTINGS.iter().filter(|setting| setting.name() == name);
         let alias_matches = SETTINGS.iter().filter(|setting| setting.names().any(|alias| alias == name));
-        // An alias keeps its spelling, since another library's name may imply another scale for the value.
+        // An alias is not replaced by the setting's own name, since another library's name may imply another scale for
+        // the value.
         let qualified_names = name_matches.chain(alias_matches).map(|setting| format!("{}.{name}", setting.section()));
         let mut keys = std::iter::once(name.to_owned()).chain(qualified_names).chain([name.replacen('_', ".", 1)]);
         keys.find(|key| Setting::find(key).is_some())
@@ -93,6 +94,7 @@ impl Config {
         &self.tables
     }
 
+    /// Builds and checks the internal config.
     pub(super) fn resolve(&self) -> Result<config::Config> {
         let mut draft = Draft::from_source(&self.source)?;
         draft.preset = self.preset.as_deref().map(Preset::find).transpose()?;

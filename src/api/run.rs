@@ -29,8 +29,8 @@ const DEFAULT_EXPLAINED_FEATURE_COUNT: usize = 20;
 
 /// A run in a [`Store`], or a model file that stands in for one.
 ///
-/// Each operation does what the command of its name does. It gives the table that the command writes, or the JSON that
-/// the command prints with `--json`. Its warnings go to the [`Control`].
+/// Each operation does what the `hothouse` command of the same name does. It gives the table that the command writes,
+/// or the JSON that the command prints with `--json`. Its warnings go to the [`Control`].
 #[derive(Debug, Clone)]
 pub struct Run {
     store: Store,
@@ -84,7 +84,7 @@ impl Run {
         to_json(&RunJson(&self.store.inner.record(&self.stored_id()?)?))
     }
 
-    /// The labels and values that `hothouse show` prints.
+    /// The field names and values that `hothouse show` prints.
     pub fn summary(&self) -> Result<Vec<(&'static str, String)>, Error> {
         let record = self.store.inner.record(&self.stored_id()?)?;
         let mut fields = summary::full(&record, &self.store.inner);
@@ -165,7 +165,7 @@ impl Run {
         to_json(&crate::cli::explanation_json(&explain(&self.store.inner, &request, control)?))
     }
 
-    /// The best items for some users, for a basket, or for every user.
+    /// The best items for some users, for a basket (a list of items that stands for a history), or for every user.
     pub fn recommend(&self, options: &RecommendOptions, control: &Control) -> Result<Table, Error> {
         let recipients = match (&options.users, &options.basket) {
             (Some(users), Some(items)) => match &users[..] {
@@ -205,7 +205,7 @@ impl Run {
         self.export_to(format, Output::File(path.to_owned()), control)
     }
 
-    /// An export that is a table: `curves` or `factors`.
+    /// Exports the run to a table in memory. `format` is `curves` or `factors`.
     pub fn export_table(&self, format: &str, control: &Control) -> Result<Table, Error> {
         if !matches!(parse_format(format)?, ExportFormat::Curves | ExportFormat::Factors) {
             return Err(Error::input(format!("an export as {format} is not a table. Write it to a file")));
@@ -213,7 +213,7 @@ impl Run {
         collect_table(|output| self.export_to(format, output, control))
     }
 
-    /// Trains the run again as a new run, whose record says whether the model is `identical`.
+    /// Trains the run again as a new run, whose record says in `identical` whether it gave the same model.
     pub fn replay(
         &self,
         control: &Control,

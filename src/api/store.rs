@@ -60,7 +60,7 @@ impl Store {
         self.inner.root()
     }
 
-    /// Trains a new run on the calling thread, as `hothouse train` would, and leaves the process's signals alone. It
+    /// Trains a new run on the calling thread, as `hothouse train` would, and installs no signal handlers. The run
     /// waits its turn in the store's queue, and the workbench shows it while it trains.
     ///
     /// `on_round` is as for [`Model::train`](super::Model::train). A run that is stopped after its first round is
@@ -106,12 +106,13 @@ impl Store {
         Ok(Run::new(self, record.id.to_string()))
     }
 
-    /// The run with this id, unique prefix of an id, or name. `last` and `SWEEP/best` work too, and so does the path of
-    /// a model file.
+    /// The run with this id, unique prefix of an id, or name. `last` and `SWEEP/best` (a sweep's best trial) work too,
+    /// and so does the path of a model file.
     pub fn run(&self, reference: &str) -> Result<Run, Error> {
         if let Ok(id) = self.inner.find(reference) {
             return Ok(Run::new(self, id.to_string()));
         }
+        // Load the model only to check that the reference names one.
         if self.inner.is_recommender_model(reference) {
             self.inner.find_recommender(reference)?;
         } else {

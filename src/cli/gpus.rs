@@ -15,8 +15,8 @@ use crate::support::error::{Error, Result};
 use crate::support::text::shorten;
 use crate::workbench::widgets::plot::{Axis, sparkline};
 
-const HISTORY_SECONDS: usize = 30;
-const COMMAND_CHARACTERS: usize = 100;
+const CHART_SECONDS: usize = 30;
+const MAX_CELL_CHARACTERS: usize = 100;
 
 /// List the GPUs, with their memory, load and processes
 #[derive(clap::Args)]
@@ -86,14 +86,16 @@ fn overview(snapshot: &Snapshot) -> String {
         let measurements = [gpu.memory_text(), gpu.utilization_text(), gpu.temperature_text(), gpu.power_text()];
         std::iter::once(gpu.title()).chain(measurements.map(or_unavailable)).collect()
     };
-    output::columns(&Vec::from_iter(snapshot.gpus.iter().map(row)), &[1, 2, 3, 4]).trim_end().to_owned()
+    output::columns(&Vec::from_iter(snapshot.gpus.iter().map(row)), /* right_aligned */ &[1, 2, 3, 4])
+        .trim_end()
+        .to_owned()
 }
 
 fn describe(gpu: &Gpu, history: Option<&History>) -> String {
     let title = gpu.problem.as_ref().map_or_else(|| gpu.title(), |problem| format!("{}: {problem}", gpu.title()));
     let with_sparkline = |current: Option<String>, max_value: Option<f64>, measure: fn(&Gpu) -> Option<f64>| {
         let Some(history) = history else { return current };
-        let series = history.gpu_series(gpu, HISTORY_SECONDS, measure);
+        let series = history.gpu_series(gpu, CHART_SECONDS, measure);
         let axis_max = series.iter().flatten().copied().chain(max_value).fold(f64::MIN_POSITIVE, f64::max);
         Some(format!("{:<22} {}", or_unavailable(current), sparkline(&series, Axis::linear(0.0, axis_max))))
     };
@@ -121,8 +123,9 @@ fn describe(gpu: &Gpu, history: Option<&History>) -> String {
     let mut report = section(&title, &fields);
     if let Some(processes @ [_, ..]) = processes {
         let rows = std::iter::once(Process::HEADINGS.map(str::to_owned)).chain(processes.iter().map(Process::cells));
-        let rows = rows.map(|cells| cells.iter().map(|cell| shorten(cell, COMMAND_CHARACTERS)).collect());
-        report.extend(output::columns(&Vec::from_iter(rows), &[0, 2]).lines().map(|line| format!("\n    {line}")));
+        let rows = rows.map(|cells| cells.iter().map(|cell| shorten(cell, MAX_CELL_CHARACTERS)).collect());
+        let table = output::columns(&Vec::from_iter(rows), /* right_aligned */ &[0, 2]);
+        report.extend(table.lines().map(|line| format!("\n    {line}")));
     }
     report
 }

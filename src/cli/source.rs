@@ -35,6 +35,7 @@ pub struct Source {
 }
 
 impl Source {
+    /// Builds the config. `--set` overrides the preset, and the other flags are applied last.
     pub fn config(&self) -> Result<Config> {
         let mut draft = Draft::from_source(&self.source)?;
         draft.preset = self.preset.as_deref().map(Preset::find).transpose()?;

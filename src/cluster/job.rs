@@ -21,7 +21,7 @@ pub struct Job {
     pub communicator: Communicator,
     transport: Arc<MpiTransport>,
     /// Dropping this tells the heartbeat thread that the work is over.
-    work_sender: Sender<()>,
+    work_guard: Sender<()>,
     heartbeat: JoinHandle<()>,
 }
 
@@ -32,7 +32,7 @@ struct Handshake {
     command: Vec<String>,
     /// The host's name, and the cores that the rank may use on that host.
     host_and_cores: (String, String),
-    /// The value of `HOTHOUSE_SHARES`.
+    /// The value of `HOTHOUSE_SHARES`: the ranks' relative shares of the rows, with commas between.
     weights: String,
 }
 
@@ -41,22 +41,23 @@ impl Job {
     /// global pool. `MPI_Init` cannot be interrupted, so if the others do not arrive in time, `on_timeout` is called on
     /// another thread, and must end the process.
     pub fn join(launch: &Launch, on_timeout: impl FnOnce(Error) + Send + 'static) -> Result<Self> {
-        let silence_limit = rank_timeout()?;
+        let timeout = rank_timeout()?;
         let mut mpi = launch.load_library()?;
-        let (join_sender, join_ended) = mpsc::channel::<()>();
+        // Dropping `join_guard` cancels the timeout.
+        let (join_guard, join_ended) = mpsc::channel::<()>();
         std::thread::spawn(move || {
-            if join_ended.recv_timeout(silence_limit) == Err(RecvTimeoutError::Timeout) {
-                on_timeout(join_timeout_error(silence_limit));
+            if join_ended.recv_timeout(timeout) == Err(RecvTimeoutError::Timeout) {
+                on_timeout(join_timeout_error(timeout));
             }
         });
         let (rank, size) = mpi.init()?;
-        drop(join_sender);
-        let (transport, (work_sender, work_ended)) = (Arc::new(MpiTransport::new(mpi, silence_limit)), mpsc::channel());
+        drop(join_guard);
+        let (transport, (work_guard, work_ended)) = (Arc::new(MpiTransport::new(mpi, timeout)), mpsc::channel());
         let heartbeat = std::thread::spawn({
             let transport = transport.clone();
             move || transport.run_heartbeat(&work_ended)
         });
-        let mut job = Self { communicator: Communicator::default(), transport, work_sender, heartbeat };
+        let mut job = Self { communicator: Communicator::default(), transport, work_guard, heartbeat };
         if size > 1 {
             job.communicator = Communicator::new(job.transport.clone(), rank, vec![1; size]);
         }
@@ -72,7 +73,7 @@ impl Job {
     /// Tells the other ranks how this rank ended, and waits for them. Fails only if a rank has stopped responding.
     pub fn leave(self, error: Option<&Error>) -> Result<()> {
         self.communicator.finish(error);
-        drop(self.work_sender);
+        drop(self.work_guard);
         self.heartbeat.join().ok();
         self.transport.check_timeout()
     }

@@ -54,7 +54,7 @@ impl Config {
         let mut document = DocumentMut::new();
         document["format"] = value(FORMAT);
         let is_saved =
-            |setting: &&Setting| setting.why_ignored(self).is_none() && !self.leaves_depth_to_trials(setting);
+            |setting: &&Setting| setting.why_ignored(self).is_none() && !self.is_depth_derived_per_trial(setting);
         for setting in SETTINGS.iter().filter(is_saved) {
             let Some(setting_value) = setting.field.get(self) else { continue };
             match setting.section() {

@@ -12,7 +12,7 @@ pub const MAX_TRIALS: u32 = 10_000;
 
 #[derive(Debug, Clone, PartialEq, Default)]
 pub struct SweepConfig {
-    /// `None` is a grid if there are only lists and no number of trials, and otherwise random.
+    /// `None` means a grid search if every axis is a list and `trials` is unset, and otherwise a random search.
     pub method: Option<SweepMethod>,
     pub trials: Option<u32>,
     /// Empty when the config is not a sweep's.
@@ -25,7 +25,9 @@ pub enum SweepMethod {
     Grid,
     #[default]
     Random,
+    /// Successive halving.
     Halving,
+    /// Tree-structured Parzen estimator, which chooses each trial from the results so far.
     Tpe,
 }
 
@@ -42,6 +44,7 @@ impl SweepMethod {
     }
 }
 
+/// One swept setting, and the values that it can take.
 #[derive(Debug, Clone, PartialEq)]
 pub struct SweepAxis {
     pub key: &'static str,
@@ -57,12 +60,12 @@ pub(super) enum AxisValues {
 }
 
 impl SweepAxis {
-    pub fn is_log(&self) -> bool {
+    pub fn is_logarithmic(&self) -> bool {
         matches!(self.axis_values, AxisValues::Range { is_logarithmic: true, .. })
     }
 
     fn read(key: &str, value: &Value) -> Result<Self, String> {
-        let setting = Setting::find(key).ok_or_else(|| keys::explain(key, None, false))?;
+        let setting = Setting::find(key).ok_or_else(|| keys::explain(key, None, /* is_in_file */ false))?;
         if !setting.can_sweep() {
             return Err(format!(
                 "{key} cannot be swept, since trials share their rows, their split and their kind of model. Set it once"
@@ -168,7 +171,7 @@ impl Config {
         !self.sweep.values.is_empty()
     }
 
-    /// The values that a setting is swept over, as [`Config::set_sweep_text`] reads them. Empty if it is not.
+    /// The values that a setting is swept over, as [`Config::set_sweep_text`] reads them. Empty if it is not swept.
     pub fn sweep_text(&self, setting: &Setting) -> String {
         match self.sweep.values.iter().find(|axis| axis.key == setting.key).map(|axis| &axis.axis_values) {
             None => String::new(),
@@ -179,7 +182,7 @@ impl Config {
         }
     }
 
-    /// Takes `4, 6, 8`, `0.5..1`, `is_logarithmic 0.01..0.3` or their TOML. Empty text stops sweeping the setting.
+    /// Takes `4, 6, 8`, `0.5..1`, `log 0.01..0.3` or their TOML. Empty text stops sweeping the setting.
     pub fn set_sweep_text(&mut self, setting: &Setting, text: &str) -> Result<()> {
         let text = text.trim();
         if text.is_empty() {
@@ -202,14 +205,14 @@ impl Config {
         let (key, text) = assignment.split_once('=').ok_or_else(|| {
             Error::input(format!("--over takes KEY=VALUES, such as model.max_depth=4,6,8, not \"{assignment}\""))
         })?;
-        let setting =
-            Setting::find(key.trim()).ok_or_else(|| Error::input(keys::explain(key.trim(), Some(self), false)))?;
+        let setting = Setting::find(key.trim())
+            .ok_or_else(|| Error::input(keys::explain(key.trim(), Some(self), /* is_in_file */ false)))?;
         self.set_sweep_text(setting, text)
     }
 
     /// Whether `setting` is an unset `model.max_depth` while `model.max_leaves` is swept. Each trial then derives its
     /// own depth limit.
-    pub(super) fn leaves_depth_to_trials(&self, setting: &Setting) -> bool {
+    pub(super) fn is_depth_derived_per_trial(&self, setting: &Setting) -> bool {
         let sweeps_leaves = self.sweep.values.iter().any(|axis| axis.key == "model.max_leaves");
         setting.key == "model.max_depth" && sweeps_leaves && self.layer_of(setting).is_none()
     }

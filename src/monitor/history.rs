@@ -39,6 +39,7 @@ impl History {
         (0..seconds).rev().map(value_at_age).collect()
     }
 
+    /// Like [`History::series`], for one GPU. It is found in each sample by its UUID, or by its index if it has none.
     pub fn gpu_series(&self, gpu: &Gpu, seconds: usize, value_of: impl Fn(&Gpu) -> Option<f64>) -> Vec<Option<f64>> {
         self.series(seconds, |sample| match &gpu.uuid {
             Some(uuid) => value_of(sample.gpu(uuid)?),

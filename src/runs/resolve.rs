@@ -27,16 +27,17 @@ pub fn resolve_recommender_defaults(loaded: &LoadedInteractions, config: &mut Co
     resolve_model_defaults(&loaded.log, config);
 }
 
-/// Resolves a recommender's defaults that depend on its training pairs.
-pub fn resolve_model_defaults(log: &Interactions, config: &mut Config) {
-    let (users, items, pairs) = (log.train.rows(), log.train.columns, log.train.nonzeros());
+/// Resolves a recommender's defaults that depend on the user-item pairs that it trains on.
+pub fn resolve_model_defaults(interactions: &Interactions, config: &mut Config) {
+    let (users, items, pairs) = (interactions.train.rows(), interactions.train.columns, interactions.train.nonzeros());
     config.resolve_automatic_for_log(LogShape { users, items, pairs });
     if config.has_ratings() {
-        config.data.value_scale = Some(RatingUnits::of(&log.train, &config.als_params()).scale);
+        config.data.value_scale = Some(RatingUnits::of(&interactions.train, &config.als_params()).scale);
     }
     if config.data.half_life == HalfLife::Auto {
         config.data.half_life = HalfLife::Off;
     }
-    config.model.l2 = Some(als::resolved_l2(&log.decayed_pairs(config.data.half_life), &config.als_params()));
-    config.model.factors = svd::resolved_factors([log.users.len(), log.items.len()], &config.svd_params());
+    config.model.l2 = Some(als::resolved_l2(&interactions.decayed_pairs(config.data.half_life), &config.als_params()));
+    config.model.factors =
+        svd::resolved_factors([interactions.users.len(), interactions.items.len()], &config.svd_params());
 }

@@ -8,10 +8,11 @@ use crate::support::error::Result;
 use crate::support::files::expand_home;
 
 pub struct ImportRequest {
+    /// The XGBoost or LightGBM model file.
     pub model: PathBuf,
     /// The labelled table that the model is scored on.
     pub data: PathBuf,
-    /// `KEY=VALUE` settings for the target and any other roles, and for reading the table.
+    /// `KEY=VALUE` settings for the target and any other column roles, such as the weight, and for reading the table.
     pub settings: Vec<String>,
 }
 

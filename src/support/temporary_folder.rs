@@ -36,7 +36,7 @@ impl Drop for TemporaryFolder {
     }
 }
 
-/// Whether `path` is in a temporary folder.
+/// Whether `path` is in a [`TemporaryFolder`] that has not been dropped.
 pub fn is_temporary(path: &Path) -> bool {
     LIVE_FOLDERS.lock().unwrap_or_else(PoisonError::into_inner).iter().any(|folder| path.starts_with(folder))
 }

@@ -18,7 +18,7 @@ pub struct Warning {
 pub enum WarningKind {
     /// A file has lines or columns that could not be used, or a layout that had to be guessed.
     FileLayout,
-    /// A column's cells may not have been read as they were meant.
+    /// A column's cells may have been misread.
     ColumnValues,
     /// An optional column is absent, so a default takes its place.
     MissingColumn,
@@ -58,7 +58,8 @@ pub enum WarningKind {
     OutOfMemory,
     /// Training is slower than it could be.
     Performance,
-    /// The run has no final fit, so its validation model is its final model.
+    /// The run has no final fit (a retraining that includes the validation rows), so its validation model is its final
+    /// model.
     NoFinalFit,
     /// The model has changed since its threshold was chosen.
     StaleThreshold,
@@ -68,7 +69,7 @@ pub enum WarningKind {
     NoEvaluationRows,
     /// A user or an item is not in the model.
     UnknownId,
-    /// A list is empty, or has the most popular items in place of the model's.
+    /// A list of recommendations is empty, or has the most popular items in place of the model's.
     FallbackList,
     /// A table or a model that was written differs from what its reader may expect.
     Output,
@@ -125,7 +126,7 @@ impl Warning {
         Self { kind, text: text.into() }
     }
 
-    /// A warning of one kind for each of `texts`.
+    /// One warning for each of `texts`, all of the same kind.
     pub fn each(kind: WarningKind, texts: impl IntoIterator<Item = impl Into<String>>) -> Vec<Self> {
         texts.into_iter().map(|text| Self::new(kind, text)).collect()
     }
@@ -163,8 +164,8 @@ impl<'de> Deserialize<'de> for Warning {
     }
 }
 
-/// For `#[serde(flatten, with = ...)]` on a list of warnings. It stores the texts as `warnings`, as 0.1.0 did, and
-/// their kinds beside them as `warning_kinds`.
+/// For `#[serde(flatten, with = ...)]` on a list of warnings. It stores the texts as `warnings`, as version 0.1.0 did,
+/// and their kinds beside them as `warning_kinds`.
 pub mod with_kinds {
     use serde::{Deserialize, Deserializer, Serialize, Serializer};
 

@@ -25,6 +25,7 @@ pub struct FeatureFile {
     requests: Vec<ColumnRequest>,
     /// The indices of the features that are converted to `f64`, whatever type the file stores.
     widened_columns: Vec<usize>,
+    /// Every batch of the file, once it has been scanned in full, if it is small enough.
     cache: OnceLock<Vec<Batch>>,
 }
 
@@ -99,8 +100,10 @@ pub struct Features {
     order: RowOrder,
     /// Whether all the training rows are in sparse files. Scans cannot mix sparse and dense training rows.
     is_sparse: bool,
-    /// The leakage checks. They run during the first scan, so they need no pass of their own.
+    /// The leakage checks. They run during the first scan, so they need no pass of their own, and this is `None`
+    /// afterwards.
     audit: Mutex<Option<Audit>>,
+    /// What the leakage checks found.
     warnings: OnceLock<Vec<Warning>>,
 }
 
@@ -128,10 +131,10 @@ impl Features {
 
     fn scan_files(&self, keeps_sparse: bool, visit: &mut NonzeroVisitor) -> Result<()> {
         let mut audit = self.audit.lock().ok().and_then(|mut audit| audit.take());
-        for (position, ((file, assignments), row_ranges)) in self.files.iter().zip(&self.row_ranges).enumerate() {
+        for (file_index, ((file, assignments), row_ranges)) in self.files.iter().zip(&self.row_ranges).enumerate() {
             let mut visit = |batch: &Batch, nonzeros: &Nonzeros| {
                 let assignments = &assignments[batch.first_row as usize..][..batch.rows];
-                audit.iter_mut().for_each(|audit| audit.add(position, batch, nonzeros, assignments));
+                audit.iter_mut().for_each(|audit| audit.add(file_index, batch, nonzeros, assignments));
                 visit(batch, nonzeros, &assignments.iter().map(|split_set| split_set.row_use()).collect::<Vec<_>>())
             };
             match keeps_sparse && file.table.is_sparse() {

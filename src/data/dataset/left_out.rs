@@ -2,7 +2,7 @@
 //! exposure, query or split column is computed from.
 //!
 //! The statistics that need a pass over the data are gathered once, in [`ColumnRoleStats`]. The decision then depends
-//! on the config alone, so training and the workbench share it.
+//! on the config alone, so training and the workbench can use the same code for it.
 
 use rustc_hash::FxHashSet;
 
@@ -20,6 +20,7 @@ const RATIO_TOLERANCE: f64 = 1e-5;
 #[derive(Debug, Clone, PartialEq, Default)]
 pub struct ColumnRoleStats {
     fields: Vec<Field>,
+    /// The columns that look like a row index or an ID, by name.
     identifiers: Vec<(String, Identifier)>,
     derived: Vec<DerivedColumn>,
 }
@@ -85,7 +86,7 @@ impl Table {
             {
                 let pair = [source.clone(), self.column(name, "in data.derive")?.clone()];
                 is_rescaled = self.are_proportional(&pair, on_progress)?;
-                // The counts of large columns are estimates.
+                // The distinct counts of large columns are estimates, so 2 % fewer is accepted.
                 let counts = self.count_values(&pair, usize::MAX, on_progress)?;
                 is_relabelled =
                     source.kind() != ColumnType::Time && counts[1].distinct() * 100 >= counts[0].distinct() * 98;
@@ -114,7 +115,7 @@ impl Table {
     }
 }
 
-/// A set of names from a config, which may differ from the table's in case.
+/// A set of names from a config, which are matched to the table's ignoring case.
 struct NameSet(FxHashSet<String>);
 
 impl NameSet {
@@ -189,7 +190,8 @@ impl ColumnRoleStats {
         let other_features: Vec<_> = derived_features()
             .filter(|column| leaking_columns.iter().all(|leaking_column| leaking_column.column != column.name))
             .collect();
-        // With `price` dropped, `area` no longer gives away `price / area`.
+        // If one source of the target is hidden from the model, the others do not leak it: with `price` dropped, `area`
+        // no longer gives away `price / area`.
         let dropped_columns = NameSet::new(&config.data.drop);
         let is_hidden = |source: &String| {
             dropped_columns.contains(source)
@@ -222,7 +224,8 @@ impl ColumnRoleStats {
             left_out.push(ExcludedColumn { column: source.clone(), reason });
         };
         if let Some(exposure) = find(data.exposure.as_ref()) {
-            // A category that chooses between amounts says little about the exposure, and may be a real feature.
+            // A category that only selects which amount is used says little about the exposure, and may be a real
+            // feature.
             let amounts: Vec<_> = exposure.sources.iter().filter(|source| self.is_numeric_or_time(source)).collect();
             for source in exposure.sources.iter().filter(|source| amounts.is_empty() || amounts.contains(source)) {
                 add("exposure", exposure, source);

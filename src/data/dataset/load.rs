@@ -37,7 +37,8 @@ pub struct LoadedDataset {
     /// `split.folds`, which is 0 for a single split.
     pub folds: u32,
     pub valid_ids: RowIds,
-    /// The column that orders the rows for the out-of-time score, if the run has one.
+    /// The column that orders the rows for the out-of-time score, if the run has one. That score comes from training on
+    /// the earlier rows and scoring the latest.
     pub out_of_time_column: Option<String>,
     /// The positive class, for the logistic objective.
     pub positive: Option<String>,
@@ -51,11 +52,12 @@ pub struct LoadedDataset {
 pub struct RowIds {
     /// Each row's number in the file, from 0.
     pub numbers: Vec<u64>,
-    /// Each row's query, or else its group in a split by group, or its block of time in a split by time.
+    /// Each row's query if there are queries. Otherwise its group in a split by group, or its block of time in a split
+    /// by time.
     pub groups: Option<Vec<u32>>,
 }
 
-/// Row counts over the training file and any validation file. `read` is `skipped + train + valid + test`.
+/// Row counts over the training file and any validation file. `read` equals `skipped + train + valid + test`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
 pub struct RowCounts {
     pub read: u64,
@@ -81,7 +83,7 @@ pub fn load(config: &Config, on_progress: ProgressFn) -> Result<LoadedDataset> {
 
 /// A config's rows, read once to be split any number of times.
 pub struct UnsplitRows {
-    /// The training file, and any validation file.
+    /// The training file and any validation file, each with its rows' targets, weights and so on.
     files: Vec<(Arc<FeatureFile>, RowLabels)>,
     /// `None` with a validation file.
     splitter: Option<Splitter>,
@@ -104,7 +106,7 @@ impl UnsplitRows {
     }
 
     pub fn read_distributed(config: &Config, communicator: &Communicator, on_progress: ProgressFn) -> Result<Self> {
-        // Divide the cache budget by the number of ranks, since they may all be on one machine.
+        // Divide the cache budget by the number of MPI ranks, since they may all be on one machine.
         let kept_bytes = (!communicator.is_single_rank()).then(|| free_memory() / 4 / communicator.size());
         let options = ReadOptions { kept_bytes, ..ReadOptions::of(config) };
         let mut table = open_with_rows(&config.data.path, &options, on_progress)?;
@@ -214,6 +216,7 @@ impl UnsplitRows {
     }
 
     /// Builds the dataset for one split. `times` has every row's time, and is used to report each set's time range.
+    /// With `is_audited`, the dataset's first scan also checks for leakage.
     fn build_dataset(
         &self,
         assignments: Vec<Vec<SplitSet>>,
@@ -312,8 +315,8 @@ impl UnsplitRows {
         }
     }
 
-    /// Fingerprints every row that has a target, and records whether the final model trained on it: the final fit's if
-    /// there was one, and otherwise the last fold's.
+    /// Fingerprints every row that has a target, and records whether the final model trained on it. That model is the
+    /// final fit's if there was one, and otherwise the last fold's.
     pub fn known_rows(&self, has_final_fit: bool, uses_weights: bool, on_progress: ProgressFn) -> Result<KnownRows> {
         let assignments = if has_final_fit { self.final_fit_assignments()? } else { self.last_fold_assignments()? };
         let mut known = KnownRows::default();
@@ -327,13 +330,14 @@ impl UnsplitRows {
     pub fn rows_in_set(&self, split_set: SplitSet) -> Result<Vec<LabelledRows>> {
         let assignments = self.last_fold_assignments()?;
         let files = self.files.iter().zip(assignments).filter(|(_, assignments)| assignments.contains(&split_set));
-        let to_test_or_skipped =
+        // `of_test_rows` takes the rows that are marked as test rows, so the wanted set is marked as such.
+        let select_if_in_set =
             |row_set: SplitSet| if row_set == split_set { SplitSet::Test } else { SplitSet::Skipped };
         let labelled_rows = files.map(|((file, labels), assignments)| {
             LabelledRows::of_test_rows(
                 file.table.clone(),
                 labels,
-                assignments.into_iter().map(to_test_or_skipped).collect(),
+                assignments.into_iter().map(select_if_in_set).collect(),
             )
         });
         Ok(labelled_rows.collect())
@@ -377,11 +381,11 @@ impl UnsplitRows {
         valid: &RowLabels,
     ) -> SplitSummary {
         let all_assignments = assignments.concat();
-        let summarise = |split_set, known: Option<&RowLabels>| {
+        let summarise = |split_set, gathered_labels: Option<&RowLabels>| {
             let mut summary = SetSummary::of(&all_assignments, split_set, times)?;
             let positives = |set: &RowLabels| set.targets.par_iter().filter(|class| **class == 1.0).count() as u64;
             summary.positives = (self.target.classes.len() == 2)
-                .then(|| known.map_or_else(|| positives(&self.labels(assignments, split_set)), positives));
+                .then(|| gathered_labels.map_or_else(|| positives(&self.labels(assignments, split_set)), positives));
             if self.target.objective.is_ranking() {
                 summary.queries = QueryCounts::of(&self.target, &self.labels(assignments, split_set));
             }
@@ -434,6 +438,7 @@ pub(in crate::data) fn hash_of_both(train: &str, valid: &str) -> String {
     combine_hashes(&[train, valid].map(str::to_owned))
 }
 
+/// Opens a table, and fails if it has no rows.
 pub(in crate::data) fn open_with_rows(path: &Path, options: &ReadOptions, on_progress: ProgressFn) -> Result<Table> {
     let table = Table::open(path, options, on_progress)?;
     if table.rows() == 0 {

@@ -35,10 +35,11 @@ impl RankRows {
         }
     }
 
-    /// `rows` has the training and validation row counts. For ranking, `ranking_queries` has each row's query, and no
-    /// query is divided between ranks.
-    pub fn new(communicator: &Communicator, rows: [usize; 2], ranking_queries: Option<&[u32]>) -> Result<Self> {
-        let (train_count, [mut train, mut valid]) = (rows[0], rows.map(|rows| communicator.rank_range_of(rows)));
+    /// `row_counts` has the numbers of training and validation rows. For ranking, `ranking_queries` has each row's
+    /// query, and no query is divided between ranks.
+    pub fn new(communicator: &Communicator, row_counts: [usize; 2], ranking_queries: Option<&[u32]>) -> Result<Self> {
+        let (train_count, [mut train, mut valid]) =
+            (row_counts[0], row_counts.map(|rows| communicator.rank_range_of(rows)));
         if let Some(queries) = ranking_queries {
             (train, valid) =
                 (align_to_queries(&queries[..train_count], train)?, align_to_queries(&queries[train_count..], valid)?);
@@ -56,6 +57,7 @@ impl RankRows {
         let (rank_ranges, mut rows_seen) =
             ([self.train.clone(), self.valid.clone(), self.communicator.rank_range_of(test_rows)], [0; 3]);
         let skip_other_ranks_rows = |assignments: &mut Vec<SplitSet>| {
+            // For each of the training, validation and test sets, the file's rows from this rank's first to its last.
             let mut spans: [Option<Range<usize>>; 3] = Default::default();
             for (row, split_set) in assignments.iter_mut().enumerate() {
                 let Some(set) =
@@ -71,6 +73,7 @@ impl RankRows {
             }
             let mut spans = Vec::from_iter(spans.into_iter().flatten());
             spans.sort_unstable_by_key(|span| span.start);
+            // Merge the spans that overlap or touch.
             spans.dedup_by(|later, earlier| {
                 let overlaps = later.start <= earlier.end;
                 earlier.end = if overlaps { earlier.end.max(later.end) } else { earlier.end };
@@ -89,8 +92,9 @@ fn align_to_queries(queries: &[u32], rows: Range<usize>) -> Result<Range<usize>>
             "lambdarank on several ranks needs each query's rows to be adjacent. Sort the table by data.query",
         ));
     }
-    let start = |row: usize| row.checked_sub(1).map_or(0, |last| queries.partition_point(|&id| id <= queries[last]));
-    Ok(start(rows.start)..start(rows.end))
+    let next_boundary =
+        |row: usize| row.checked_sub(1).map_or(0, |last| queries.partition_point(|&id| id <= queries[last]));
+    Ok(next_boundary(rows.start)..next_boundary(rows.end))
 }
 
 /// Hashes the files cooperatively, each rank reading a slice of the bytes. The result equals a single process's.
@@ -101,20 +105,20 @@ pub(in crate::data) fn hash_distributed(
 ) -> Result<String> {
     let lengths = Vec::from_iter(contents.iter().map(|content| content.len()));
     check_same_on_all_ranks(communicator, bytemuck::cast_slice(&lengths))?;
-    let (rank_pieces, mut first_piece) =
+    let (local_pieces, mut first_piece) =
         (communicator.rank_range_of(contents.iter().map(|content| content.piece_count()).sum()), 0);
-    let mut pieces: Vec<ChainingValue> = Vec::new();
+    let mut piece_hashes: Vec<ChainingValue> = Vec::new();
     for content in contents {
         let clamp_to_file = |piece: usize| piece.saturating_sub(first_piece).min(content.piece_count());
-        pieces.extend(
-            content.hash_pieces(clamp_to_file(rank_pieces.start)..clamp_to_file(rank_pieces.end), on_progress)?,
+        piece_hashes.extend(
+            content.hash_pieces(clamp_to_file(local_pieces.start)..clamp_to_file(local_pieces.end), on_progress)?,
         );
         first_piece += content.piece_count();
     }
-    let pieces = communicator.gather(&pieces)?.concat();
-    let mut remaining_pieces = &pieces[..];
+    let piece_hashes = communicator.gather(&piece_hashes)?.concat();
+    let mut remaining_hashes = &piece_hashes[..];
     let hash_file = |content: &Arc<Content>| {
-        Content::combine_piece_hashes(remaining_pieces.split_off(..content.piece_count()).unwrap_or_default())
+        Content::combine_piece_hashes(remaining_hashes.split_off(..content.piece_count()).unwrap_or_default())
     };
     Ok(combine_hashes(&Vec::from_iter(contents.iter().map(hash_file))))
 }

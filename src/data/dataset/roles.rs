@@ -11,7 +11,7 @@ use crate::support::error::{Error, Result};
 use crate::support::text::quote;
 use crate::support::warning::{Warning, WarningKind};
 
-/// The column that LibSVM's `qid` or `.query` file becomes.
+/// The name of the column that holds a LibSVM file's `qid` values, or the queries from its `.query` file.
 const LIBSVM_QUERY: &str = "query";
 
 pub struct Roles {
@@ -48,6 +48,7 @@ impl AuxiliaryColumns {
         self.offsets.iter().map(|column| column.name.clone()).collect()
     }
 
+    /// The names of the weight, exposure and query columns, in that order.
     pub fn names(&self) -> [Option<&str>; 3] {
         [&self.weight, &self.exposure, &self.query].map(|column| Some(column.as_ref()?.name.as_str()))
     }
@@ -67,13 +68,13 @@ impl Roles {
         let calendar_split_column = roles.split.iter().filter(|_| config.split.use_column == ColumnUse::Calendar);
         let times =
             roles.features.iter().chain(calendar_split_column).filter(|column| column.kind() == ColumnType::Time);
-        // A time with a monotone constraint gets no calendar features, since they could break the constraint.
+        // A time column with a monotone constraint gets no calendar features, since they could break the constraint.
         let is_monotone = |time: &Column| config.model.monotone.iter().any(|(name, _)| fold(name) == fold(&time.name));
         let times: Vec<_> = times.filter(|time| !is_monotone(time)).cloned().collect();
         let calendar_parts = config.data.calendar.as_deref().unwrap_or(&CalendarPart::DEFAULTS);
         // A calendar part that is constant here may vary in the rest of a sampled file, or be used by an earlier model.
-        let keeps_constant = config.data.sampling.is_some() || config.model.init.is_some();
-        for (calendar, column) in table.add_calendar(&times, calendar_parts, keeps_constant, on_progress)? {
+        let keeps_constant_parts = config.data.sampling.is_some() || config.model.init.is_some();
+        for (calendar, column) in table.add_calendar(&times, calendar_parts, keeps_constant_parts, on_progress)? {
             let is_listed_in = |names: &[String]| names.iter().any(|name| fold(name) == fold(&calendar.name));
             if !is_listed_in(&config.data.drop) {
                 let is_categorical = is_listed_in(&config.data.categorical);
@@ -157,6 +158,7 @@ impl Roles {
             return Err(Error::input(format!("{} is the target, so take it out of data.drop", quote(&target.name))));
         }
 
+        // Only a sparse file, such as LibSVM, has an `absent_column`.
         let has_queries = table.file.absent_column.is_some()
             && table.file.columns.iter().any(|file_column| file_column.name == LIBSVM_QUERY);
         let implied_query = (has_queries && !dropped_names.contains(&LIBSVM_QUERY)).then_some(LIBSVM_QUERY);
@@ -199,7 +201,8 @@ impl Roles {
         Ok(Self { target, target_is_categorical, auxiliary, split: split.cloned(), features, warnings })
     }
 
-    /// Warns of each remaining feature that shares a source with the target, unless it is listed in `keep_names`.
+    /// Warns of each remaining feature that is derived from the target or from the same column, or that the target is
+    /// derived from, unless it is listed in `keep_names`.
     fn shared_source_warnings(&self, recipe: &PreprocessingRecipe, keep_names: &[String]) -> Vec<Warning> {
         let (target, origins) = (quote(&self.target.name), recipe.lineage(&[&self.target.name]));
         let warn = |feature: &Column| {

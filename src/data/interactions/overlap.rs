@@ -17,14 +17,15 @@ pub fn skip_trained_rows(
     config: &Config,
     on_progress: ProgressFn,
 ) -> Result<Option<Warning>> {
-    // Unless repeats are scored, every validation pair that is also in training is dropped anyway.
+    // Unless repeated interactions are scored, every user-item pair in validation that is also in training is dropped
+    // anyway.
     let scores_repeats = config.has_ratings() || config.eval.include_seen;
     if config.data.allow_overlap || config.data.sampling.is_some() || !scores_repeats {
         return Ok(None);
     }
-    let time_of = |table: &Table| Some(table.column(config.data.time.as_ref()?, "the time").ok()?.request.clone());
-    let times = time_of(train_table).zip(time_of(valid_table));
-    let (train_times, valid_times) = match &times {
+    let time_request = |table: &Table| Some(table.column(config.data.time.as_ref()?, "the time").ok()?.request.clone());
+    let times = time_request(train_table).zip(time_request(valid_table));
+    let (train_time_hashes, valid_time_hashes) = match &times {
         Some((train_request, valid_request)) => (
             feature_hashes(train_table, std::slice::from_ref(train_request), on_progress)?,
             feature_hashes(valid_table, std::slice::from_ref(valid_request), on_progress)?,
@@ -32,9 +33,9 @@ pub fn skip_trained_rows(
         None => (Vec::new(), Vec::new()),
     };
     let known_rows = KnownRows::all_trained(
-        fingerprints(train, &train_times, config).map(|(_, row_fingerprint)| row_fingerprint).collect(),
+        fingerprints(train, &train_time_hashes, config).map(|(_, row_fingerprint)| row_fingerprint).collect(),
     );
-    let (row_numbers, rows): (Vec<usize>, Vec<Fingerprint>) = fingerprints(valid, &valid_times, config).unzip();
+    let (row_numbers, rows): (Vec<usize>, Vec<Fingerprint>) = fingerprints(valid, &valid_time_hashes, config).unzip();
     // With no time column, a repeat purchase is indistinguishable from a copy of the first purchase.
     let are_rows_distinctive = times.is_some() || config.has_ratings();
     let overlap = if are_rows_distinctive { known_rows.overlap(&rows) } else { known_rows.overlap_by_position(&rows) };
@@ -50,15 +51,15 @@ pub fn skip_trained_rows(
     Ok(warning)
 }
 
-/// The row number and fingerprint of each row that has a user and an item. `times` has a hash for each row, or is
-/// empty.
-fn fingerprints(events: &[Events], times: &[u64], config: &Config) -> impl Iterator<Item = (usize, Fingerprint)> {
+/// The row number and fingerprint of each row that has a user and an item. `time_hashes` has a hash of each row's time,
+/// or is empty.
+fn fingerprints(events: &[Events], time_hashes: &[u64], config: &Config) -> impl Iterator<Item = (usize, Fingerprint)> {
     let rows = events.iter().flat_map(|events| (0..events.len()).map(move |row| (events, row)));
     rows.enumerate().filter_map(move |(row_number, (events, row))| {
         let (user, item) = (events.users[row], events.items[row]);
         let pair = mix(u64::from(user) << 32 | u64::from(item));
         let rating = config.has_ratings().then(|| f64::from(events.value(row)));
-        let fingerprint = Fingerprint::new(pair ^ times.get(row_number).unwrap_or(&0), rating);
+        let fingerprint = Fingerprint::new(pair ^ time_hashes.get(row_number).unwrap_or(&0), rating);
         (user != MISSING_ID && item != MISSING_ID).then_some((row_number, fingerprint))
     })
 }

@@ -25,7 +25,7 @@ use crate::support::error::Result;
 const BLOCK_ROWS: usize = if cfg!(test) { 8 } else { 1 << 14 };
 const BLOCK_BYTES: usize = 16 << 20;
 
-/// A row's cells, each with its column's position, in ascending order.
+/// A row's cells, each with its column's position, sorted by position.
 pub type Row = Vec<(usize, String)>;
 
 pub struct CellTableBuilder<'a> {
@@ -35,10 +35,10 @@ pub struct CellTableBuilder<'a> {
     table: CellTable,
     /// The summary of the block that is being gathered.
     summary: BlockSummary,
-    /// That block's columns by position, each as its row indices and its cells.
+    /// That block's columns by position. Each has the indices of the rows that have a cell in it, and those cells.
     columns: FxHashMap<usize, (Vec<u32>, Vec<String>)>,
     /// The memory that the block's cells take.
-    bytes: usize,
+    block_bytes: usize,
 }
 
 struct CellTable {
@@ -77,7 +77,7 @@ impl<'a> CellTableBuilder<'a> {
             table: CellTable { blocks: Vec::new(), missing: MissingMarkers::new(&settings.missing), spill_file: None },
             summary: BlockSummary::default(),
             columns: FxHashMap::default(),
-            bytes: 0,
+            block_bytes: 0,
         }
     }
 
@@ -93,12 +93,12 @@ impl<'a> CellTableBuilder<'a> {
         let first_cell = cells.iter().map(|(_, cell)| text::trim(cell)).find(|cell| !cell.is_empty());
         first_cell.unwrap_or_default().clone_into(&mut self.summary.last_row_label);
         for (position, cell) in cells {
-            self.bytes += size_of::<String>() + cell.len();
+            self.block_bytes += size_of::<String>() + cell.len();
             let (rows, cells) = self.columns.entry(position).or_default();
             rows.push(row);
             cells.push(cell);
         }
-        if self.summary.row_lines.len() >= BLOCK_ROWS || self.bytes >= BLOCK_BYTES {
+        if self.summary.row_lines.len() >= BLOCK_ROWS || self.block_bytes >= BLOCK_BYTES {
             self.end_block()?;
         }
         Ok(())
@@ -159,7 +159,7 @@ impl<'a> CellTableBuilder<'a> {
         if block.rows > 0 {
             self.table.blocks.push(block);
         }
-        self.bytes = 0;
+        self.block_bytes = 0;
         Ok(())
     }
 }

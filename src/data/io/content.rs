@@ -59,7 +59,8 @@ impl Content {
         Self::of_file(&name, File::open(path).map_err(open_error)?).map_err(open_error)
     }
 
-    /// Writes an anonymous temporary file. `fill` may wrap an [`Error`] in the `io::Error` that it returns.
+    /// Creates an anonymous temporary file, whose bytes `fill` writes. `fill` may wrap an [`Error`] in the `io::Error`
+    /// that it returns.
     pub fn temporary(name: &str, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<Self> {
         let write = || {
             let mut out = BufWriter::with_capacity(1 << 18, tempfile::tempfile()?);
@@ -136,11 +137,13 @@ impl Content {
         Ok(Self::combine_piece_hashes(&self.hash_pieces(0..self.piece_count(), on_progress)?))
     }
 
+    /// The number of pieces that the file is hashed in.
     pub fn piece_count(&self) -> usize {
         self.len.div_ceil(HASH_PIECE_BYTES).max(1) as usize
     }
 
-    /// Hashes a range of the file's pieces. [`Content::combine_piece_hashes`] turns all of them into the file's hash.
+    /// Hashes a range of the file's pieces. [`Content::combine_piece_hashes`] turns the hashes of all its pieces into
+    /// the file's hash.
     pub fn hash_pieces(&self, pieces: Range<usize>, on_progress: ProgressFn) -> Result<Vec<ChainingValue>> {
         let starts = Vec::from_iter(pieces.map(|piece| piece as u64 * HASH_PIECE_BYTES));
         let mut hashes = Vec::with_capacity(starts.len());
@@ -186,14 +189,14 @@ impl Reader<'_> {
 
 impl Read for Reader<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let read = match &self.content.bytes {
+        let bytes_read = match &self.content.bytes {
             Storage::File { file, .. } => file.read_at(buffer, self.position())?,
             Storage::Memory(bytes) => {
                 (**bytes).as_ref().get(self.position() as usize..).unwrap_or_default().read(buffer)?
             }
         };
-        self.position.fetch_add(read as u64, Ordering::Relaxed);
-        Ok(read)
+        self.position.fetch_add(bytes_read as u64, Ordering::Relaxed);
+        Ok(bytes_read)
     }
 }
 

@@ -43,7 +43,8 @@ impl Table {
     }
 }
 
-/// The first column's position, which is greater than that of any absent LibSVM feature.
+/// The `ColumnRequest::position` of the first column. Lower positions are left for absent LibSVM features, which read
+/// as zeros.
 const FIRST_POSITION: usize = 1 << 33;
 
 fn parse_as_for(cells: &[Cell]) -> ParseAs {

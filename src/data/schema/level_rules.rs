@@ -26,7 +26,7 @@ pub enum LevelRule {
     Typed,
     /// For a text file: trimmed and normalised, with markers such as `NA` read as missing.
     Normalised {
-        /// Missing-value markers that are real levels in this column, as `NA` is among other codes.
+        /// Missing-value markers that are real levels in this column, such as `NA` among country codes.
         kept_markers: Vec<String>,
         /// The type that the cells resemble, which decides which spellings are the same level.
         looks_like: ColumnType,
@@ -103,6 +103,7 @@ impl LevelEncoder {
         self.0.get_index_of(level).unwrap_or_else(|| self.0.insert_full(level.to_owned()).0) as u32
     }
 
+    /// Builds a categorical column from the levels seen so far and each row's code.
     pub fn with_codes(self, codes: Vec<u32>) -> Values {
         Values::Text { codes, levels: self.0.into_iter().collect() }
     }

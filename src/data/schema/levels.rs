@@ -51,6 +51,7 @@ pub struct TrainedLevels {
 }
 
 impl TrainedLevels {
+    /// `None` if the schema does not say where the column's levels came from.
     pub(super) fn new(column: &ColumnSchema, known_levels: FxHashSet<String>) -> Option<Self> {
         let (form, text_rule) = (column.levels?, column.text_level_rule()?);
         let mut by_value = FxHashMap::<String, Option<String>>::default();
@@ -67,8 +68,8 @@ impl TrainedLevels {
     pub fn level<'a>(&self, cell: &'a str) -> Option<Cow<'a, str>> {
         let trimmed = text::trim(cell);
         if self.form == LevelForm::String {
-            let spellings = [to_nfc(text::strip_number_tag(cell)), normalise(trimmed)];
-            if let Some(level) = spellings.into_iter().find(|level| self.known_levels.contains(level.as_ref())) {
+            let text_forms = [to_nfc(text::strip_number_tag(cell)), normalise(trimmed)];
+            if let Some(level) = text_forms.into_iter().find(|level| self.known_levels.contains(level.as_ref())) {
                 return Some(level);
             }
         }
@@ -76,7 +77,7 @@ impl TrainedLevels {
         if self.known_levels.contains(cell_level.as_ref()) {
             return Some(cell_level);
         }
-        // A number that the file stored as a number has no spelling, so only its value can be compared.
+        // A number that the file stored as a number has no original text, so only its value can be compared.
         if matches!(self.form, LevelForm::Boolean | LevelForm::Value) || text::is_typed_number(cell) {
             let level =
                 canonical_value(trimmed, self.form).and_then(|value| self.by_value.get(&value).cloned().flatten());

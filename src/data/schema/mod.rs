@@ -54,10 +54,10 @@ pub struct ColumnSchema {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub other_text_is_missing: bool,
     /// Where a categorical column's levels came from. A column of another type has this if it is both a categorical
-    /// feature and an expression's input.
+    /// feature and an input of a derived column's expression.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub levels: Option<LevelForm>,
-    /// Spellings of a missing value that are levels in this column, such as `NA` among country codes.
+    /// Missing-value markers that are real levels in this column, such as `NA` among country codes.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub not_missing: Vec<String>,
 }

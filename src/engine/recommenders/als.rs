@@ -1,15 +1,15 @@
 //! Alternating least squares (ALS).
 //!
-//! Implicit feedback minimises Σ c(p − x·y)² over all pairs (Hu, Koren and Volinsky, 2008, "Collaborative Filtering for
-//! Implicit Feedback Datasets"). A pair in the interaction log with value r has c = α|r|, and p = 1 unless r is
-//! negative; any other has c = 1 and p = 0. Explicit feedback minimises Σ (r − mean − x·y)² over the interaction log's
-//! pairs alone. Both add λ‖v‖² for each row.
+//! Implicit feedback minimises Σ c(p − x·y)² over all user-item pairs (Hu, Koren and Volinsky, 2008, "Collaborative
+//! Filtering for Implicit Feedback Datasets"). A pair in the interaction log with value r has c = α|r|, and p = 1
+//! unless r is negative; any other has c = 1 and p = 0. Explicit feedback minimises Σ (r − mean − x·y)² over the
+//! interaction log's pairs alone. Here x and y are the pair's two vectors, c is its confidence and p its preference.
+//! Both kinds add λ‖v‖² for each user's or item's vector v.
 //!
-//! The two sides are the users and the items. With one side's vectors fixed, a row of the other solves
-//! (G + Σ w·yyᵀ + λI)x = Σ t·y, where G is the fixed side's Gram matrix (none for
-//! explicit feedback). A few conjugate gradient steps from the row's previous value replace the exact solve (Takács,
-//! Pilászy and Tikk, 2011, "Applications of the Conjugate Gradient Method for Implicit Feedback Collaborative
-//! Filtering").
+//! The two sides are the users and the items. With one side's vectors fixed, a row of the other solves (G + Σ w·yyᵀ +
+//! λI)x = Σ t·y, where G is the fixed side's Gram matrix (none for explicit feedback), and [`Terms::of`] gives w and t.
+//! A few conjugate gradient steps from the row's previous value replace the exact solve (Takács, Pilászy and Tikk,
+//! 2011, "Applications of the Conjugate Gradient Method for Implicit Feedback Collaborative Filtering").
 
 use std::borrow::Cow;
 
@@ -38,12 +38,13 @@ pub struct Als<'a> {
     pub terms: Terms,
     pub cg_steps: u32,
     pub allows_tensor_cores: bool,
-    /// The objective is divided by this, so that the reported loss does not grow with the size of the interaction log.
+    /// The sum of every pair's confidence. The objective is divided by this, so that the reported loss does not grow
+    /// with the size of the interaction log.
     pub total_confidence: f64,
     pub units: RatingUnits,
 }
 
-/// The pairs with a row for each user, or with a row for each item.
+/// The user-item pairs as a sparse matrix, with a row for each user or else a row for each item.
 pub struct AlsSide<'a> {
     pub pairs: Cow<'a, SparseRows>,
     /// Each row's λ.
@@ -81,6 +82,7 @@ impl<'a> Als<'a> {
         } else {
             Terms::Explicit { mean: if units.is_scaled() { 0.0 } else { units.mean as f32 } }
         };
+        // With implicit feedback, each pair of a row has a confidence of 1 before its w is added.
         let background_confidence = |pairs: &SparseRows| if is_implicit { pairs.columns as f64 } else { 0.0 };
         let weight = |value| f64::from(terms.of(value)[0]);
         let total_confidence =
@@ -105,6 +107,7 @@ impl<'a> Als<'a> {
         Self { sides, terms, cg_steps, allows_tensor_cores, total_confidence, units }
     }
 
+    /// The operations of one round, in order.
     pub fn steps(&self) -> Vec<Step> {
         match self.terms {
             Terms::Implicit { .. } => {

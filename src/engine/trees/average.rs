@@ -9,7 +9,8 @@ impl Model {
     /// The forest whose margins are the weighted mean of the members' margins. Each member's trees up to its best round
     /// follow the previous member's, with their values scaled. The weights must be positive, and need not sum to 1.
     ///
-    /// The members must have been trained on the same rows. The average has every fitted feature that any of them has.
+    /// The members must have been trained on the same rows. The average has every fitted feature (one learned from the
+    /// training rows) that any of them has.
     pub fn average(members: Vec<(Self, f64)>) -> Result<Self> {
         let total_weight: f64 = members.iter().map(|(_, weight)| weight).sum();
         let mut average: Option<Self> = None;
@@ -49,25 +50,28 @@ impl Model {
             return Err(mismatch());
         }
         let profiles = [NamedProfile::of(self), NamedProfile::of(&other)];
-        let (columns, mut features) = (other.column_count(), other.features.into_iter());
+        let (column_count, mut features) = (other.column_count(), other.features.into_iter());
         // A category has no levels in a forest that uses it only through fitted features.
-        for (this_feature, other_feature) in self.features[..columns].iter_mut().zip(features.by_ref().take(columns)) {
+        for (this_feature, other_feature) in
+            self.features[..column_count].iter_mut().zip(features.by_ref().take(column_count))
+        {
             if this_feature.levels.is_empty() {
                 this_feature.levels = other_feature.levels;
             } else if !other_feature.levels.is_empty() && this_feature.levels != other_feature.levels {
                 return Err(mismatch());
             }
         }
+        // The position of each of `other`'s fitted features among the merged ones. Fitted features follow the columns.
         let fitted_positions = self.transforms.merge(other.transforms);
         for (feature, position) in features.zip(&fitted_positions) {
-            if columns + position == self.features.len() {
+            if column_count + position == self.features.len() {
                 self.add_fitted_feature(feature);
             }
         }
         for mut tree in other.trees {
             for split in tree.0.iter_mut().filter_map(|node| node.split.as_mut()) {
-                if let Some(position) = (split.feature as usize).checked_sub(columns) {
-                    split.feature = (columns + fitted_positions[position]) as u32;
+                if let Some(position) = (split.feature as usize).checked_sub(column_count) {
+                    split.feature = (column_count + fitted_positions[position]) as u32;
                 }
             }
             self.trees.push(tree);
@@ -78,7 +82,8 @@ impl Model {
         Ok(())
     }
 
-    /// Members may fit one feature with different settings, so a number is appended to a name that is already used.
+    /// Members may fit one feature with different settings, so a number is appended to its name if that name is already
+    /// used.
     fn add_fitted_feature(&mut self, mut feature: ModelFeature) {
         let (name, mut number) = (feature.field.name.clone(), 1);
         while self.features.iter().any(|existing| existing.field.name == feature.field.name) {

@@ -1,6 +1,7 @@
 //! The checksum of a model file: a last field, `checksum`, with the BLAKE3 hash of every byte before it.
 //!
-//! `model_hash` leaves out names, and whatever else does not change a margin. The checksum covers the entire file.
+//! The checksum covers the entire file, unlike `model_hash`, which leaves out names and whatever else does not change a
+//! margin.
 
 use std::io::{self, Write};
 

@@ -13,9 +13,9 @@ pub const SQUARE_SHIFT: u32 = 14;
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct GradientScale {
-    /// The largest magnitude as f32 bits: over all training rows, and (`typical`) over the rows that
-    /// `RoundInput::probe` selects.
+    /// The largest magnitudes over all training rows, as f32 bits.
     pub largest: [u32; 2],
+    /// The same over only the rows that `RoundInput::probe` selects.
     pub typical: [u32; 2],
     /// The totals over the round's row sample. `rows` is always counted here.
     pub total: Sum,
@@ -36,8 +36,8 @@ impl GradientScale {
         }
     }
 
-    /// The powers of two to scale by. Typical values get 23 bits, so a GPU's 32-bit partial sums
-    /// seldom carry; outliers may then reach 30 bits before they cost the others any precision.
+    /// The base-2 exponents of the scale factors. Typical values get 23 bits, so a GPU's 32-bit partial sums seldom
+    /// carry. Outliers may reach 30 bits before the other values lose any precision.
     pub fn shifts(&self) -> [i32; 2] {
         let exponent = |bits: u32| (bits >> 23) as i32 - 127;
         [0, 1].map(|index| (29 - exponent(self.largest[index])).min(22 - exponent(self.typical[index])).min(120))
@@ -55,8 +55,8 @@ impl GradientScale {
 pub fn quantise(pair: [f32; 2], scales: [f32; 2], draw: u64) -> [i32; 2] {
     let round = |scaled: f32, bits: u32| {
         let integer_part = scaled.floor();
-        let chance = (bits >> 8) as i32 as f32 * (1.0 / 16_777_216.0);
-        math::integer_to_i32(integer_part).wrapping_add(i32::from(scaled - integer_part > chance))
+        let uniform_draw = (bits >> 8) as i32 as f32 * (1.0 / 16_777_216.0);
+        math::integer_to_i32(integer_part).wrapping_add(i32::from(scaled - integer_part > uniform_draw))
     };
     [round(pair[0] * scales[0], draw as u32), round(pair[1] * scales[1], (draw >> 32) as u32)]
 }

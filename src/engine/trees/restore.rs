@@ -10,6 +10,7 @@ pub struct Restorer<'a> {
     columns: &'a [Bins],
     /// Each column's position among the layout's features.
     positions: Vec<Option<u32>>,
+    /// The number of 32-bit words in each node's category set, which has a bit for each bin that goes left.
     set_words: usize,
 }
 
@@ -24,16 +25,17 @@ impl<'a> Restorer<'a> {
     /// were grown on different bins.
     pub fn table(&self, trees: &[Tree]) -> Option<(Vec<Node>, Vec<u32>)> {
         let max_nodes: usize = trees.iter().map(|tree| tree.0.len()).sum();
-        // The roots come first. As in training, two children that are both leaves have no records.
+        // The roots come first. As in training, two children that are both leaves get no `Node`s of their own: their
+        // values are in the parent's `child_values`.
         let mut node_queue = Vec::from_iter(trees.iter().map(|tree| (tree, 0)));
-        let (mut nodes, mut sets) = (Vec::new(), Vec::new());
+        let (mut nodes, mut category_sets) = (Vec::new(), Vec::new());
         while let Some(&(tree, index)) = node_queue.get(nodes.len()) {
             let (tree_node, mut node): (&TreeNode, _) = (tree.0.get(index)?, Node::default());
-            sets.resize(sets.len() + self.set_words, 0);
+            category_sets.resize(category_sets.len() + self.set_words, 0);
             if let Some(split) = &tree_node.split {
                 let left = Some(split.left as usize).filter(|&left| left > index && left < tree.0.len())?;
                 let children: &[TreeNode; 2] = tree.0[left..].first_chunk()?;
-                node = self.to_split_node(split, &mut sets[nodes.len() * self.set_words..])?;
+                node = self.to_split_node(split, &mut category_sets[nodes.len() * self.set_words..])?;
                 node.child_values = children.each_ref().map(|child| child.value);
                 if children.iter().any(|child| child.split.is_some()) {
                     node.children = node_queue.len() as u32;
@@ -46,9 +48,10 @@ impl<'a> Restorer<'a> {
                 return None;
             }
         }
-        Some((nodes, sets))
+        Some((nodes, category_sets))
     }
 
+    /// For a split by category, also sets the bits in `set` of the bins that go left. Bin 0 is for missing values.
     fn to_split_node(&self, split: &Split, set: &mut [u32]) -> Option<Node> {
         let position = (*self.positions.get(split.feature as usize)?)?;
         let missing_flag = if split.missing_left { Node::MISSING_LEFT } else { 0 };

@@ -1,7 +1,8 @@
-//! Finds the segments in which a model's loss is higher than in the other rows by more than chance.
+//! Finds the segments (subsets of the rows) in which a model's loss is significantly higher than in the other rows.
 //!
-//! Every value or bin of every feature is a candidate segment. With so many, some look bad by luck, so each is tested
-//! with a Bonferroni correction: if the loss depends on no feature, the chance of listing any segment is at most 5 %.
+//! The rows with any one value or bin of any feature are a candidate segment. With so many, some look bad by luck, so
+//! each is tested with a Bonferroni correction: if the loss depends on no feature, the chance of listing any segment is
+//! at most 5 %.
 
 use rayon::prelude::*;
 
@@ -39,9 +40,9 @@ pub(super) fn find(rows: ScoredRows, losses: &[f64], columns: &[(Field, Values)]
         Vec::from_iter(segments(values, field.kind, Binning::Automatic).into_iter().filter(is_testable))
     };
     let candidates: Vec<Vec<Segment>> = columns.par_iter().map(testable_segments).collect();
-    // The test is one-sided, so it uses one tail of an interval that leaves out twice the rate.
+    // The test is one-sided, so it uses one end of a two-sided interval with twice the false alarm rate.
     let confidence = 1.0 - 2.0 * FALSE_ALARM_RATE / candidates.iter().map(Vec::len).sum::<usize>().max(2) as f64;
-    let Some(overall_error) = overall.margin_of_error(confidence) else { return Vec::new() };
+    let Some(overall_margin_of_error) = overall.margin_of_error(confidence) else { return Vec::new() };
     let total_weight: f64 = (0..losses.len()).map(|row| rows.weight(row)).sum();
 
     let test = |field: &Field, segment: Segment| {
@@ -51,7 +52,9 @@ pub(super) fn find(rows: ScoredRows, losses: &[f64], columns: &[(Field, Values)]
             Estimate::mean(&gather(losses, &segment.rows), weights.as_deref())?.grouped(groups.as_deref());
         let weight_fraction = segment.rows.iter().map(|&row| rows.weight(row)).sum::<f64>() / total_weight;
         let other_rows_loss = (overall.value - weight_fraction * segment_loss.value) / (1.0 - weight_fraction);
-        let error = segment_loss.margin_of_error(confidence)?.hypot(overall_error / (1.0 - weight_fraction).sqrt());
+        // The margin of error of the difference. That of the other rows is scaled up from that of all the rows.
+        let error =
+            segment_loss.margin_of_error(confidence)?.hypot(overall_margin_of_error / (1.0 - weight_fraction).sqrt());
         let excess_lower_bound = segment_loss.value - other_rows_loss - error;
         // The second condition excludes a difference that is only rounding error.
         (excess_lower_bound > 0.0 && segment_loss.value > 1.01 * other_rows_loss).then(|| HighLossSegment {

@@ -1,5 +1,6 @@
-//! Bounds the host memory of a whole run. The engine bounds what one fit needs. This adds what the run's stages keep
-//! besides: the trees of every fold, seed and ensemble member, the binned folds, and the fits that train at once.
+//! Bounds the host memory of a whole run. The engine bounds what one fit (the training of one forest) needs. This adds
+//! what the run's stages keep besides: the trees of every fold, seed and ensemble member, the binned folds, and the
+//! fits that train at once.
 
 use super::Outline;
 use super::stages::shape_of;
@@ -9,13 +10,13 @@ use crate::engine::trees::TableOutline;
 use crate::engine::trees::tree_memory::{PEAK_TREE_COPIES, max_round_bytes};
 use crate::runs::stages::{PoolPlan, max_kept_folds};
 
-/// If only early stopping ends a run, it is planned for this number divided by the learning rate of rounds.
+/// If only early stopping ends a run, the plan assumes that its rounds × its learning rate equal this.
 const PLANNED_ROUNDS_TIMES_RATE: f64 = 250.0;
 /// Bytes per round of each forest: its scores, in the curves and on their way to the journal.
 const CURVE_BYTES: u64 = 256;
 /// Bytes per column of each forest: the model's own description of the column.
 const MODEL_COLUMN_BYTES: u64 = 256;
-/// Bytes per held-out row, and per class of each: the predictions, as they are merged, scored and saved.
+/// Bytes per held-out row, and per margin of such a row, while the predictions are merged, scored and saved.
 const HELD_OUT_ROW_BYTES: u64 = 48;
 const HELD_OUT_MARGIN_BYTES: u64 = 24;
 
@@ -23,7 +24,7 @@ const HELD_OUT_MARGIN_BYTES: u64 = 24;
 #[derive(Debug, Clone, Copy)]
 pub struct HostBound {
     pub bytes: u64,
-    /// If the rounds have no limit, the number that `bytes` allows for.
+    /// If the rounds have no limit, the number of rounds that `bytes` allows for.
     pub rounds: Option<u32>,
     /// What each round beyond `rounds` may add.
     pub bytes_per_round: Option<u64>,
@@ -32,14 +33,14 @@ pub struct HostBound {
 /// The host memory of one fit, without its trees.
 #[derive(Debug, Clone, Copy)]
 pub struct FitBytes {
-    /// The whole worker's, or all its ranks'.
+    /// The memory of the whole worker process while it trains one fit, summed over any MPI ranks.
     pub first_fit: u64,
     /// What each other fit that trains at the same time adds.
     pub concurrent_fit: u64,
 }
 
 impl HostBound {
-    /// `config` may have `auto` settings.
+    /// `outline` has the dimensions of the data. `config` may have unresolved `auto` settings.
     pub fn new(config: &Config, outline: &Outline, capacity: &DeviceCapacity, fit_bytes: FitBytes) -> Self {
         let [DataDimensions::Table(smallest_table), DataDimensions::Table(table)] = outline.bounds() else {
             return Self { bytes: fit_bytes.first_fit, rounds: None, bytes_per_round: None };
@@ -107,7 +108,8 @@ fn ensemble_bytes(config: &Config, table: &TableOutline, folds: u64) -> u64 {
 fn kept_fold_bytes(table: &TableOutline, folds: u64, trainers: u64) -> u64 {
     /// A row's target, label and id.
     const ROW_BYTES: u64 = 24;
-    /// A bin takes up to two bytes. A fitted feature's value, and a sparse entry, take four more.
+    /// A bin index takes up to two bytes. The value of a fitted feature (one learned from the training rows) takes four
+    /// more, and so does a sparse entry.
     const BIN_BYTES: u64 = 2;
     const VALUE_BYTES: u64 = 4;
     let rows = table.rows.all() as u64;
@@ -116,7 +118,7 @@ fn kept_fold_bytes(table: &TableOutline, folds: u64, trainers: u64) -> u64 {
     let row_bytes = ROW_BYTES + BIN_BYTES * table.columns.len() as u64 + VALUE_BYTES * fitted_columns;
     // The fold that a trainer is working on is part of its fit.
     let features = table.columns.len() - fitted_columns as usize + table.sparse_only_columns;
-    let kept_by_trainer = max_kept_folds(table.rows.all(), features, trainers as usize) as u64 - 1;
+    let kept_folds_per_trainer = max_kept_folds(table.rows.all(), features, trainers as usize) as u64 - 1;
     let shared_copies = if trainers > 1 { folds + 1 } else { 0 };
-    (rows * row_bytes + VALUE_BYTES * entries) * (trainers * kept_by_trainer.min(folds - 1) + shared_copies)
+    (rows * row_bytes + VALUE_BYTES * entries) * (trainers * kept_folds_per_trainer.min(folds - 1) + shared_copies)
 }

@@ -28,41 +28,44 @@ pub use advice::Advice;
 pub use outline::Outline;
 pub(super) use refusal::{add_advice, refuse_early};
 
-/// What `plan --json` prints. Only `context_bytes` includes the CUDA context. With several ranks, the host figures are
-/// totals and the other figures are per rank.
+/// What `plan --json` prints. Only `context_bytes` includes the CUDA context. With several MPI ranks, the host figures
+/// are totals and the other figures are per rank.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Plan {
     pub fits: bool,
     pub device: String,
     pub device_name: String,
-    /// The predicted peak of the memory ledger. For a run that does not fit, the minimum that it needs.
+    /// The predicted peak of the memory ledger, which counts what the run reserves on its device. For a run that does
+    /// not fit, the minimum that it needs.
     pub predicted_bytes: u64,
-    /// What the device has free after the context, or `memory.budget` if that is less.
+    /// What the device has free after the CUDA context, or `memory.budget` if that is less.
     pub available_bytes: u64,
     /// `predicted_bytes` by purpose.
     pub parts: BTreeMap<Purpose, u64>,
-    /// The bounds of the prediction, if only a sample of the data was read.
+    /// The lower and upper bounds of `predicted_bytes`, if only a sample of the data was read.
     pub range: Option<[u64; 2]>,
-    /// The memory needed with every memory saving applied.
+    /// The memory needed with every trade-off of speed for memory applied.
     pub needed_bytes: u64,
-    /// The memory needed with only the savings that `memory.budget` forces.
+    /// The memory needed with only the trade-offs that `memory.budget` forces.
     pub wanted_bytes: u64,
     pub context_bytes: u64,
-    /// An upper bound on the worker's resident memory, which on the CPU includes the prediction.
+    /// An upper bound on the worker's resident memory, which on the CPU includes `predicted_bytes`.
     pub host_bytes: u64,
-    /// If only early stopping ends the run, the rounds that `host_bytes` allows for, and what each further one may add.
+    /// If only early stopping ends the run, the number of rounds that `host_bytes` allows for.
     pub host_rounds: Option<u32>,
+    /// What each round beyond `host_rounds` may add.
     pub host_bytes_per_round: Option<u64>,
     pub host_available_bytes: Option<u64>,
     /// The memory savings that will be applied to make the run fit, at a cost in speed.
     pub concessions: Vec<String>,
     /// For a run that fits only by streaming from the host.
     pub streaming: Option<Streaming>,
-    /// For a run that does not fit. Each of these makes it fit by itself.
+    /// For a run that does not fit, changes of which any one would make it fit.
     pub advice: Vec<Advice>,
     /// Whether the sample is too imprecise to tell if the run fits.
     #[serde(skip)]
     pub is_inconclusive: bool,
+    /// Whether `available_bytes` is `memory.budget`, rather than what the device has free.
     #[serde(skip)]
     pub is_budget_the_limit: bool,
     #[serde(skip)]
@@ -106,7 +109,7 @@ impl Plan {
         Ok(outline.as_ref().map(plan_of))
     }
 
-    /// Plans from an existing outline. This is fast and reads no data.
+    /// Plans from an outline, which has the dimensions of the data or bounds on them. This is fast and reads no data.
     pub fn new(config: &Config, outline: &Outline, capacity: &DeviceCapacity) -> Self {
         let smallest_config = outline.config_for_smallest_table(config);
         let (run_config, run_outline) = (config, outline);
@@ -122,7 +125,7 @@ impl Plan {
         let fits = needed_bytes <= available_bytes;
         let [smallest_footprint, largest_footprint] = footprints_within(if fits { available_bytes } else { 0 });
         let unconstrained_bytes = capacity.footprint(largest, &params, u64::MAX).bytes();
-        // When memory is tight, a smaller table may use more of it than a larger one, because it needs fewer savings.
+        // When memory is tight, a smaller table may use more memory than a larger one, because it needs fewer savings.
         let upper_bound = |footprint: u64, limit: u64| {
             if outline.is_sampled() { unconstrained_bytes.min(limit).max(footprint) } else { footprint }
         };

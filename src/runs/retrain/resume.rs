@@ -45,7 +45,7 @@ pub fn create_resume(
     store.reopen(record, lock)
 }
 
-/// The config that the run is about to train with, before the settings detected in its earlier training are
+/// The config that the run is about to train with, before the read settings detected in its earlier training are
 /// applied.
 pub fn next_config(store: &Store, record: &Record) -> Result<Config> {
     if record.resuming.is_none() {
@@ -55,8 +55,8 @@ pub fn next_config(store: &Store, record: &Record) -> Result<Config> {
     }
 }
 
-/// As [`next_config`], and removes the file that held it. A run from another version of Hothouse keeps the settings
-/// that were detected then.
+/// As [`next_config`], and removes the file that held it. A run from another version of Hothouse keeps the read
+/// settings, such as the separator, which that version detected.
 pub fn config_to_train(store: &Store, record: &Record) -> Result<Config> {
     let mut config = next_config(store, record)?;
     if record.resuming.is_none() {
@@ -90,7 +90,7 @@ pub fn prepare(
     Ok(checkpoint)
 }
 
-/// Fails if the run has recorded the hash of its data, and `data_hash` is another.
+/// Fails if the run has recorded the hash of its data, and `data_hash` differs from it.
 pub fn check_data_is_unchanged(record: &Record, data_hash: &str) -> Result<()> {
     if record.data_hash.as_deref().is_none_or(|recorded_hash| recorded_hash == data_hash) {
         return Ok(());
@@ -105,7 +105,8 @@ pub fn check_data_is_unchanged(record: &Record, data_hash: &str) -> Result<()> {
 
 impl Config {
     /// Turning early stopping off on resume should let training continue without replacing the best round by a worse
-    /// one. Setting a patience that never runs out achieves both, and a replay then gives the same model.
+    /// one. So this sets a patience (`eval.early_stopping`) that never runs out instead, and a replay then gives the
+    /// same model.
     fn preserve_best_round(mut self, old_config: &Self) -> Self {
         if old_config.eval.early_stopping > 0 && self.eval.early_stopping == 0 {
             self.eval.early_stopping = MAX_ROUNDS;
@@ -154,7 +155,7 @@ impl Record {
         }
     }
 
-    /// Says why the run cannot be resumed with `new_config`, if it cannot.
+    /// Fails with the reason if the run cannot be resumed with `new_config`.
     fn check_resume(&self, old_config: &Config, new_config: &Config) -> Result<(), String> {
         let differences = Config::differences(&[old_config.clone(), new_config.clone()]);
         let cannot_change = |key: &&str| !Attribute::Resumable.applies_to_key(key) && !key.starts_with("memory.");

@@ -123,7 +123,8 @@ impl NewSweep {
         ranks::require_single_rank(config, "a sweep")?;
         let config = with_absolute_paths(config);
         let trials = config.planned_trials(config.trials()?.len() as u32);
-        let axes = config.sweep.values.iter().map(|axis| SweptKey { key: axis.key.to_owned(), log: axis.is_log() });
+        let axes =
+            config.sweep.values.iter().map(|axis| SweptKey { key: axis.key.to_owned(), log: axis.is_logarithmic() });
         let sweep = Sweep {
             format: record::FORMAT,
             name: Record::new(&config).name,

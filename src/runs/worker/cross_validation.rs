@@ -1,7 +1,8 @@
 //! Cross-validates a stored run, and records the results.
 //!
 //! The run's main training is the last fold, so it is monitored, stopped, resumed and replayed like any other run. Its
-//! model and its journal are reused here, so that fold is not trained again from the start.
+//! model and its journal (the stored record of its rounds) are reused here, so that fold is not trained again from the
+//! start.
 
 use std::sync::{Mutex, PoisonError};
 
@@ -142,7 +143,7 @@ fn train_other_folds(
     let validated = folds.validate(config, last_fold, on_fold, &mut StopOnlyObserver(stop));
     record.current_fold = None;
     record.memory.raise_peak_to(folds.take_peak_bytes());
-    let validated = validated.map_err(|error| add_context(error, record))?;
+    let validated = validated.map_err(|error| add_resume_advice(error, record))?;
     store.save_held_out(&record.id, &validated.held_out)?;
     extend_journal(store, record, &validated.last_curve)?;
     record.seconds.train += start_time.elapsed().as_secs_f64();
@@ -177,7 +178,7 @@ fn extend_journal(store: &Store, record: &mut Record, curve: &[Round]) -> Result
     Ok(())
 }
 
-fn add_context(error: Error, record: &Record) -> Error {
+fn add_resume_advice(error: Error, record: &Record) -> Error {
     let Error::Device(cause) = error else { return error };
     let (id, id_to_resume) = (&record.id, record.sweep_or_run_id());
     Error::device(format!(
@@ -186,7 +187,7 @@ fn add_context(error: Error, record: &Record) -> Error {
 }
 
 impl Record {
-    /// Whether the run's own training has finished, and its other folds have yet to be trained.
+    /// Whether the run's main training (its last fold) has finished, and its other folds have yet to be trained.
     pub(in crate::runs) fn awaits_folds(&self) -> bool {
         self.status == Status::Finished && self.planned_folds.is_some() && self.folds.is_empty()
     }
@@ -205,6 +206,8 @@ impl Record {
         }
         self.cross_validation = Some(CrossValidation::of(&folds, &metrics, ending.is_some()));
         self.folds = folds;
+        // `ending` is set only if the folds share one best round, in which case their pooled scores replace the last
+        // fold's.
         if ending.is_some() {
             (self.best_round, self.ending) = (Some(best_round), ending);
             (self.metrics, self.baseline) = (pooled, baseline);

@@ -1,5 +1,5 @@
-//! Predicts a table a batch at a time. One batch is encoded while the previous one is predicted, so a GPU and the CPU
-//! work at the same time.
+//! Predicts a table a batch at a time. One batch is encoded (converted to the rows that the forest reads) while the
+//! previous one is predicted, so a GPU and the CPU work at the same time.
 
 use std::sync::mpsc;
 
@@ -14,7 +14,7 @@ const MIN_PIPELINED_ROWS: u64 = 10_000;
 pub struct PredictedBatch {
     /// The batch's columns that [`Predictor::select`] chose.
     pub inputs: Vec<Values>,
-    /// The batch's columns that are not inputs of the model.
+    /// The selection's other columns, which are passed through and are not inputs of the model.
     pub kept: Batch,
     pub predicted: Predictions,
     /// Each row's predicted class. Empty if the model predicts a number.

@@ -60,8 +60,9 @@ impl Encoder {
 
     fn encode_pending(&mut self) -> PolarsResult<()> {
         self.messages.resize_with(self.pending_batches.len(), EncodedData::default);
-        let pairs = self.pending_batches.par_iter().zip(&mut self.messages);
-        pairs.for_each(|(batch, message)| encode_record_batch(batch, &WriteOptions::default(), message));
+        let batches_with_messages = self.pending_batches.par_iter().zip(&mut self.messages);
+        batches_with_messages
+            .for_each(|(batch, message)| encode_record_batch(batch, &WriteOptions::default(), message));
         self.pending_batches.clear();
         self.messages.iter().try_for_each(|message| self.writer.write_encoded_record_batch(message))
     }

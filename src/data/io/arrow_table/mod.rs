@@ -1,7 +1,8 @@
 //! Arrow tables in memory, which can be read wherever a file can.
 //!
 //! A table is held as the bytes of an Arrow IPC file. It gets a virtual path, which is valid in this process until the
-//! table is dropped. It therefore has the same reader, types and hash as the copy that a training run stores.
+//! table is dropped. A training run stores a copy of those bytes, so the table and the copy have the same reader, types
+//! and hash.
 
 mod encoder;
 mod stream;
@@ -56,7 +57,7 @@ impl ArrowTable {
         let mut stored_fields = Vec::new();
         for field in fields {
             let dtype = to_storable(new_empty_array(field.dtype))?.dtype().clone();
-            stored_fields.push(ArrowField::new(field.name, dtype, true));
+            stored_fields.push(ArrowField::new(field.name, dtype, /* is_nullable */ true));
         }
         let mut encoder = Encoder::new(stored_fields)?;
         for batch in batches {
@@ -132,7 +133,7 @@ impl ArrowTable {
         let metadata = catch_panics(|| read_file_metadata(&mut bytes))
             .map_err(|why| Error::other(format!("cannot export {}: {why}", self.path().display())))?;
         let dtype = ArrowDataType::Struct(metadata.schema.iter_values().cloned().collect());
-        let field = ArrowField::new("".into(), dtype.clone(), false);
+        let field = ArrowField::new("".into(), dtype.clone(), /* is_nullable */ false);
         let batches = FileReader::new(bytes, metadata, None, None).map(move |batch| -> PolarsResult<Box<dyn Array>> {
             let batch = batch?;
             Ok(StructArray::try_new(dtype.clone(), batch.height(), batch.into_arrays(), None)?.boxed())
@@ -154,7 +155,7 @@ impl AsRef<[u8]> for ArrowTable {
 fn to_storable(array: Box<dyn Array>) -> PolarsResult<Box<dyn Array>> {
     let dtype = value_type(array.dtype());
     if dtype.is_nested() && !libsvm::is_sparse_type(&dtype) {
-        let item = ArrowField::new("item".into(), ArrowDataType::Int8, true);
+        let item = ArrowField::new("item".into(), ArrowDataType::Int8, /* is_nullable */ true);
         return Ok(new_null_array(ArrowDataType::LargeList(Box::new(item)), array.len()));
     }
     if matches!(array.dtype(), ArrowDataType::Dictionary(..)) { convert_array(array, &dtype) } else { Ok(array) }

@@ -20,7 +20,7 @@ pub struct Dialect {
     separator: u8,
     /// The number of columns.
     pub width: usize,
-    /// A second field count that rows may have, differing from `width` only by trailing empty fields.
+    /// Another number of fields that a row may have, differing from `width` only by trailing empty fields.
     alternative_field_count: usize,
     /// The header's cells, for recognising a repeated header. See [`Layout::repeatable_header`].
     header: Vec<String>,
@@ -45,6 +45,7 @@ pub struct BlockSummary {
     pub bytes: usize,
     /// The line on which each row starts.
     pub row_lines: Vec<u64>,
+    /// The number of lines in the block.
     pub lines: u64,
     /// Lines with separators and nothing else.
     pub empty_lines: Vec<u64>,
@@ -73,8 +74,8 @@ impl ParseTypes {
         let schema =
             float_markers.iter().enumerate().map(|(position, marker)| (position.to_string().into(), dtype(marker)));
         let markers = || float_markers.iter().map(|marker| marker.unwrap_or_default());
-        let missing = markers().any(|marker| !marker.is_empty());
-        let missing = missing.then(|| NullValuesCompiled::Columns(markers().map(Into::into).collect()));
+        let has_markers = markers().any(|marker| !marker.is_empty());
+        let missing = has_markers.then(|| NullValuesCompiled::Columns(markers().map(Into::into).collect()));
         Self { schema: schema.collect(), missing }
     }
 }
@@ -176,8 +177,8 @@ impl Dialect {
             out.extend(b"\"\"");
             out.extend(std::iter::repeat_n(self.separator, self.width - 1));
         } else {
-            let length = out.len();
-            let fields = self.rewrite_fields(record, has_line_end, out).inspect_err(|_| out.truncate(length))?;
+            let row_start = out.len();
+            let fields = self.rewrite_fields(record, has_line_end, out).inspect_err(|_| out.truncate(row_start))?;
             if self.is_short(fields) {
                 summary.short_lines.push(record.line);
             }
@@ -198,6 +199,7 @@ impl Dialect {
 
     /// Whether the record has no values. In a one-column file, `""` is a missing value rather than a blank line.
     fn is_blank(&self, record: &Record) -> bool {
+        // 0x1a is the end-of-file mark of DOS.
         let is_ignorable = |&byte: &u8| byte == self.separator || matches!(byte, b' ' | b'\t' | b'"' | 0x1a);
         record.text.iter().all(is_ignorable)
             && (!record.text.contains(&b'"')

@@ -9,13 +9,13 @@ use crate::data::schema::convert::{self, convert_via_text, widen};
 use crate::data::schema::text::{self, Cells, DecimalMark, MissingMarkers, TypeStats};
 use crate::data::{ColumnType, Values};
 
-/// Integers this large may lose digits as floats, which can be detected only from their text.
+/// Integers this large or larger may lose digits as floats, which can be detected only from their text.
 const EXACT_FLOAT_LIMIT: f64 = 1e15;
 
 pub enum ParsedColumn {
     /// Integers in canonical form. `missing` lists the non-empty missing-value markers that occurred.
     Integers { values: Values, missing: Vec<String> },
-    /// Floats with decimal points, in a column that is already known to use them.
+    /// Floats with decimal points, in a column that is already known to hold floats.
     Floats(Values),
     /// Timestamps with the year first and a time of day.
     Times(Values),
@@ -25,13 +25,13 @@ pub enum ParsedColumn {
 
 impl ParsedColumn {
     /// The most compact form that the cells allow. `None` if the array has floats so large that their text is needed.
-    pub fn of(mut array: Box<dyn Array>, is_float: bool) -> Option<Self> {
+    pub fn of(mut array: Box<dyn Array>, is_known_float: bool) -> Option<Self> {
         let Some(cells) = array.as_any().downcast_ref::<Utf8ViewArray>() else {
             return Self::from_floats(convert::take_values(array.as_mut(), f64::NAN)?);
         };
         let float = |cell: &str| if text::means_missing(cell) { Some(f64::NAN) } else { cell.parse().ok() };
         let floats = || cells.iter().map(|cell| float(text::trim(cell.unwrap_or_default()))).collect::<Option<_>>();
-        let compact_column = if is_float {
+        let compact_column = if is_known_float {
             floats().and_then(Self::from_floats)
         } else {
             parse_integers(cells).or_else(|| parse_timestamps(cells))
@@ -56,7 +56,7 @@ impl ParsedColumn {
         let mut type_stats = TypeStats::default();
         match self {
             Self::Integers { values, missing } => {
-                missing.iter().for_each(|spelling| type_stats.add(spelling, 0));
+                missing.iter().for_each(|marker| type_stats.add(marker, 0));
                 type_stats.add_values(values, ColumnType::Number, lines);
             }
             Self::Floats(values) => type_stats.add_values(values, ColumnType::Number, lines),
@@ -83,6 +83,7 @@ impl ParsedColumn {
         }
     }
 
+    /// The memory that the column takes, given its number of rows.
     pub fn bytes(&self, rows: usize) -> usize {
         match self {
             Self::Cells(cells) => cells.bytes(),

@@ -36,13 +36,14 @@ impl Cells {
         Self { codes, text, ends }
     }
 
+    /// The memory that the cells take.
     pub fn bytes(&self) -> usize {
         size_of::<u32>() * (self.codes.len() + self.ends.len()) + self.text.len()
     }
 
     /// Gathers the statistics for type inference. `lines` has each cell's line number.
     pub fn gather_type_stats(&self, lines: impl Iterator<Item = u64>) -> TypeStats {
-        // For each distinct cell: how often it occurs, and its first line numbers.
+        // For each distinct cell: how often it occurs, and the line numbers of its first occurrences.
         let mut seen = vec![(0, [0; MAX_EXAMPLES]); self.ends.len()];
         for (&code, line) in self.codes.iter().zip(lines) {
             if let Some((count, first_lines)) = seen.get_mut(code as usize) {

@@ -26,8 +26,8 @@ thread_local! {
     static POOL: OnceCell<Option<ThreadPool>> = const { OnceCell::new() };
 }
 
-/// Whether threads may join a pool. A thread cannot leave one again, so this stays false in a program that uses the
-/// library.
+/// Whether a calling thread may become a member of a rayon pool. A thread cannot leave a pool again, so this stays
+/// false in a program that uses the library.
 static MAY_JOIN_POOLS: AtomicBool = AtomicBool::new(cfg!(test));
 
 /// Declares that every thread of this process belongs to Hothouse, and so may join a pool.
@@ -98,8 +98,8 @@ struct Cursor(AtomicUsize);
 
 /// Runs `work` on every job in parallel, and returns the results in the jobs' order.
 ///
-/// Each thread starts on its own contiguous range of the jobs, so from step to step it tends to get the rows and
-/// bins that are already in its cache. It then steals from the other threads' ranges.
+/// Each thread starts on its own contiguous range of the jobs, so from step to step it tends to get the data that are
+/// already in its cache. It then steals from the other threads' ranges.
 pub fn map<Job: Send, Output: Send>(jobs: Vec<Job>, work: impl Fn(Job) -> Output + Sync) -> Vec<Output> {
     let (job_count, worker_count) = (jobs.len(), jobs.len().min(rayon::current_num_threads()));
     if worker_count <= 1 {
@@ -110,7 +110,7 @@ pub fn map<Job: Send, Output: Send>(jobs: Vec<Job>, work: impl Fn(Job) -> Output
     let slots = Vec::from_iter(jobs.into_iter().map(|job| Mutex::new((Some(job), None))));
     let cursors =
         Vec::from_iter((0..worker_count).map(|worker| Cursor(AtomicUsize::new(worker * job_count / worker_count))));
-    let busy_count = AtomicUsize::new(worker_count);
+    let busy_workers = AtomicUsize::new(worker_count);
     let run_jobs = || {
         let thread_index = rayon::current_thread_index().unwrap_or(0);
         for worker in (thread_index..thread_index + worker_count).map(|worker| worker % worker_count) {
@@ -122,12 +122,12 @@ pub fn map<Job: Send, Output: Send>(jobs: Vec<Job>, work: impl Fn(Job) -> Output
                 *output = job.take().map(&work);
             }
         }
-        busy_count.fetch_sub(1, Relaxed);
+        busy_workers.fetch_sub(1, Relaxed);
     };
     rayon::scope(|scope| {
         (1..worker_count).for_each(|_| scope.spawn(|_| run_jobs()));
         run_jobs();
-        poll_for_work(|| busy_count.load(Relaxed) == 0);
+        poll_for_work(|| busy_workers.load(Relaxed) == 0);
     });
     slots.into_iter().filter_map(|slot| slot.into_inner().unwrap_or_else(PoisonError::into_inner).1).collect()
 }

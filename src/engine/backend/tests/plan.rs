@@ -1,4 +1,4 @@
-//! Compares the memory plan with the ledger's actual usage, and tests runs that are short of memory.
+//! Compares the memory plan with the memory ledger's actual usage, and tests runs that are short of memory.
 
 use super::observers::MemoryHog;
 use super::on_every_device;
@@ -25,8 +25,8 @@ fn session(device: &dyn Device) -> Session {
     Session::open(if is_gpu { DeviceChoice::Cuda(None) } else { DeviceChoice::Cpu }).unwrap()
 }
 
-/// Trains with no budget, with the smallest that the plan allows, and with one in between. Returns the
-/// measures that the plans took to save memory.
+/// Trains with no budget, with the smallest that the plan allows, and with one in between. Returns the trade-offs of
+/// speed for memory that the plans made.
 fn check_budgets<Model: PartialEq>(
     session: &Session,
     name: &str,
@@ -43,6 +43,7 @@ fn check_budgets<Model: PartialEq>(
         let plan = capacity.footprint(data, &config.plan_params(), capacity.available_bytes(&config.plan_params()));
         models.push(train(&config, &mut progress_log));
         let (peak, pool, ready) = (session.take_peak_bytes(), &progress_log.pool, progress_log.ready.as_ref().unwrap());
+        // The peak if the histogram pool had grown to its cap. A tight bound is at most 5 % above this.
         let peak_with_full_pool =
             peak.max(progress_log.memory.bytes() + u64::from(pool.cap - pool.slots) * pool.slot_bytes);
         let description = format!(
@@ -55,7 +56,7 @@ fn check_budgets<Model: PartialEq>(
                 && ready.predicted_bytes <= peak_with_full_pool + peak_with_full_pool / 20,
             "{description}"
         );
-        // With several passes over the data, the plan sizes each for all of the columns.
+        // With several passes over the data, the plan sizes each pass for all of the columns.
         assert!(
             plan.bytes() <= peak_with_full_pool + peak_with_full_pool / 20
                 || plan.savings.contains(&MemorySaving::MorePasses),
@@ -75,6 +76,7 @@ fn check_budgets<Model: PartialEq>(
 }
 
 fn tree_plans_are_tight_bounds_and_budgets_do_not_change_models(device: &dyn Device) {
+    // A depth of 0 is no limit.
     let deep_case = |name, depth| {
         Case::new(name, "", 0)
             .with(|case| (case.config.model.max_depth, case.config.model.min_child_weight) = (depth, Some(8.0)))
@@ -98,17 +100,18 @@ fn tree_plans_are_tight_bounds_and_budgets_do_not_change_models(device: &dyn Dev
 fn recommender_plans_are_tight_bounds_and_budgets_do_not_change_models(device: &dyn Device) {
     let session = session(device);
     for mut config in Config::defaults_of_every_model().filter(|config| config.model.kind.is_recommender()) {
-        let (kind, mut log) = (config.model.kind, factors::synthetic_log(410, 390, config.model.feedback));
+        let (kind, mut interactions) = (config.model.kind, factors::synthetic_log(410, 390, config.model.feedback));
         // The baselines of recent and of repeated interactions need these two fields.
-        log.train_rows = Some(vec![1; log.train.nonzeros()]);
-        log.timeline = Some(Timeline { ages: vec![0.0; log.train.nonzeros()], units_per_day: Some(1.0) });
+        interactions.train_rows = Some(vec![1; interactions.train.nonzeros()]);
+        interactions.timeline =
+            Some(Timeline { ages: vec![0.0; interactions.train.nonzeros()], units_per_day: Some(1.0) });
         config.model.rounds = config.model.rounds.min(3);
         config.model.power_iterations = 1;
         config.eval.every = 1;
-        let outline = DataDimensions::Log(LogOutline::of(&log));
+        let outline = DataDimensions::Log(LogOutline::of(&interactions));
         let train = |config: &Config, progress_log: &mut ProgressLog| {
             session
-                .train_recommender(&log, &config.recommender_params(), Checkpointing::default(), progress_log)
+                .train_recommender(&interactions, &config.recommender_params(), Checkpointing::default(), progress_log)
                 .unwrap()
                 .0
         };
@@ -117,7 +120,7 @@ fn recommender_plans_are_tight_bounds_and_budgets_do_not_change_models(device: &
 }
 
 fn running_out_of_memory_keeps_the_finished_rounds(device: &dyn Device) {
-    // With one column per tree, a few rounds pass before a tree is large enough to need more of the pool.
+    // With one column per tree, a few rounds pass before a tree is large enough to need more of the histogram pool.
     let Case { table_spec, mut config, .. } = Case::new("", "", 0);
     let model = &mut config.model;
     model.rounds = 30;

@@ -1,5 +1,5 @@
-//! A slow reference grower with no bins, histograms, pool or batches. It evaluates each split by partitioning the
-//! node's rows into two lists, and always splits the best leaf next. It shares only the gradients and their
+//! A slow reference grower with no bins, histograms, histogram pool or batches. It evaluates each split by partitioning
+//! the node's rows into two lists, and always splits the best leaf next. It shares only the gradients and their
 //! rounding with the real grower, since their last bit decides ties.
 
 use crate::config::{Config, ModelConfig, Objective};
@@ -28,9 +28,9 @@ struct TreeGrower<'a> {
     model: &'a ModelConfig,
     columns: Vec<&'a Column>,
     /// Each row's gradient and hessian, after rounding.
-    pairs: Vec<[f64; 2]>,
+    gradient_pairs: Vec<[f64; 2]>,
     /// The mean hessian of the sampled rows.
-    row_weight: f64,
+    mean_hessian: f64,
     /// How many times more rows than `min_category_rows` a level needs in order to be trusted.
     credibility_factor: f64,
     /// The sum of the squared gradients over the sum of the hessians.
@@ -40,7 +40,7 @@ struct TreeGrower<'a> {
     residuals: Vec<[f64; 2]>,
 }
 
-/// What a node inherits: its ancestors' split columns, its path's random stream, and the bounds of its step.
+/// What a node inherits: its ancestors' split columns, its path's random stream, and the bounds of its Newton step.
 #[derive(Clone)]
 struct Branch {
     columns: Vec<usize>,
@@ -55,8 +55,8 @@ struct Leaf {
     split: Option<(f64, usize, [Vec<usize>; 2])>,
 }
 
-/// For each round and class, the value that each sampled training row gets. `margins` gives the
-/// real model's margins before a round, so that no tree has to be evaluated for the rows outside the sample.
+/// Grows the tree of one round and class, and returns each sampled training row with its leaf value. `margins` gives
+/// the real model's margins before a round, so that no tree has to be evaluated for the rows outside the sample.
 pub fn leaf_values(
     table: &Table,
     config: &Config,
@@ -70,12 +70,13 @@ pub fn leaf_values(
     let stream = |purpose| Stream::new(config.seed, purpose).fork(round.into());
     let weighted_gradient =
         |row| gradient(&start, margins, row, class).map(|value| value * labels.gradient_weight(row));
-    let exact_pairs: Vec<_> = (0..margins.len()).map(weighted_gradient).collect();
-    let largest = [0, 1].map(|index| exact_pairs.iter().map(|pair| pair[index].abs()).fold(0.0, f32::max).to_bits());
+    let unrounded_pairs: Vec<_> = (0..margins.len()).map(weighted_gradient).collect();
+    let largest =
+        [0, 1].map(|index| unrounded_pairs.iter().map(|pair| pair[index].abs()).fold(0.0, f32::max).to_bits());
     let scales = GradientScale { largest, ..GradientScale::default() }.scales();
     let rounding = stream(Purpose::Rounding).fork(class as u64);
     let rounded_pairs: Vec<_> =
-        (0..).zip(&exact_pairs).map(|(row, &pair)| quantise(pair, scales, rounding.draw(row))).collect();
+        (0..).zip(&unrounded_pairs).map(|(row, &pair)| quantise(pair, scales, rounding.draw(row))).collect();
     let pairs: Vec<_> = rounded_pairs
         .iter()
         .map(|pair| [0, 1].map(|index| f64::from(pair[index]) / f64::from(scales[index])))
@@ -93,13 +94,14 @@ pub fn leaf_values(
     sampled_columns.sort();
 
     let weight: f64 = rows.iter().map(|&row| pairs[row][1]).sum();
+    // `square` drops each gradient's low 14 bits, and 16384 = 2^14 restores the scale.
     let squares = (1 + rows.iter().map(|&row| square(rounded_pairs[row][0])).sum::<u64>()) as f64
         * (16384.0 / f64::from(scales[0])).powi(2);
     let columns = sampled_columns.iter().map(|&index| &all_columns[index]).collect();
     let residual =
         |row: usize| [labels.train.labels[row] - margins[row][0], labels.gradient_weight(row)].map(f64::from);
     let residuals = (0..margins.len()).map(residual).collect();
-    let (row_weight, credibility_factor) =
+    let (mean_hessian, credibility_factor) =
         (weight / rows.len() as f64, start.rules.credible_rows / start.rules.min_category_rows);
     let max_step = if loss.objective.has_log_link() { 1.0 } else { f64::INFINITY };
     let root = Branch {
@@ -110,8 +112,8 @@ pub fn leaf_values(
     TreeGrower {
         model,
         columns,
-        pairs,
-        row_weight,
+        gradient_pairs: pairs,
+        mean_hessian,
         credibility_factor,
         gradient_variance: squares / weight,
         loss,
@@ -120,6 +122,7 @@ pub fn leaf_values(
     .grow(rows, root)
 }
 
+/// One row's unweighted `[gradient, hessian]` for `class`.
 fn gradient(start: &InitialState, all_margins: &[Vec<f32>], row: usize, class: usize) -> [f32; 2] {
     let (margins, truth) = (&all_margins[row], &start.labels.train);
     let label = truth.labels[row];
@@ -144,6 +147,7 @@ fn gradient(start: &InitialState, all_margins: &[Vec<f32>], row: usize, class: u
 }
 
 fn column(position: usize, values: &Values, row_uses: &[RowUse]) -> Column {
+    // Scaled to an integer, so that cells can be sorted and compared.
     let number = |value: f64| (!value.is_nan()).then_some((value * 1e25) as i128);
     let mut codes_so_far = Vec::new();
     let mut cell = |row: usize| match values {
@@ -172,25 +176,28 @@ impl TreeGrower<'_> {
             let Some(best) = leaves.iter().position(|leaf| max_gain > 0.0 && gain(leaf) == max_gain) else { break };
             let Leaf { branch, split, .. } = leaves.remove(best);
             let (_, column, sides) = split.unwrap();
-            let middle = (self.step(&sides[0], &branch) + self.step(&sides[1], &branch)) / 2.0;
+            let middle = (self.newton_step(&sides[0], &branch) + self.newton_step(&sides[1], &branch)) / 2.0;
             for (side, rows) in sides.into_iter().enumerate() {
                 let mut child = Branch { node_stream: branch.node_stream.fork(side as u64), ..branch.clone() };
                 child.columns.push(column);
-                if self.slope(column) != 0.0 {
-                    child.bounds[if self.slope(column) > 0.0 { 1 - side } else { side }] = middle;
+                // `side` is 0 for the left child. The child that must be lower gets `middle` as its upper bound, and
+                // the other gets it as its lower bound.
+                if self.monotone_direction(column) != 0.0 {
+                    child.bounds[if self.monotone_direction(column) > 0.0 { 1 - side } else { side }] = middle;
                 }
                 leaves.push(self.leaf(rows, child));
             }
         }
         let value = |Leaf { rows, branch, .. }: &Leaf| {
-            let step = if self.loss.objective.refits_leaves() { self.refit(rows) } else { self.step(rows, branch) };
+            let step =
+                if self.loss.objective.refits_leaves() { self.refit(rows) } else { self.newton_step(rows, branch) };
             (step * self.model.learning_rate) as f32
         };
         leaves.iter().flat_map(|leaf| leaf.rows.iter().map(|&row| (row, value(leaf)))).collect()
     }
 
-    /// A leaf's refitted value. It tries 0 and every residual, and among those with the lowest loss takes the nearest
-    /// to 0.
+    /// A leaf's refitted value. Tries 0 and every residual, and among those with the lowest loss takes the nearest to
+    /// 0.
     fn refit(&self, rows: &[usize]) -> f64 {
         let parameter = f64::from(self.loss.parameter);
         let total = |term: &dyn Fn(f64) -> f64| -> f64 {
@@ -207,9 +214,10 @@ impl TreeGrower<'_> {
         step * self.sum(rows)[1] / (self.sum(rows)[1] + self.model.l2.unwrap())
     }
 
-    fn slope(&self, column: usize) -> f64 {
+    /// The sign of the column's monotone constraint, or 0 if it has none.
+    fn monotone_direction(&self, column: usize) -> f64 {
         let constraint = self.model.monotone.iter().find(|(name, _)| *name == format!("column {column}"));
-        constraint.map_or(0.0, |&(_, slope)| f64::from(slope as i8))
+        constraint.map_or(0.0, |&(_, direction)| f64::from(direction as i8))
     }
 
     fn may_split_on(&self, column: usize, Branch { columns, .. }: &Branch) -> bool {
@@ -239,20 +247,21 @@ impl TreeGrower<'_> {
     fn split(&self, rows: &[usize], branch: &Branch, columns: &[&Column]) -> Option<(f64, usize, [Vec<usize>; 2])> {
         let mut split: Option<(f64, usize, [Vec<usize>; 2])> = None;
         let mut best_noisy_gain = 0.0;
-        let (score, step) = (|rows: &[usize]| self.score(rows, branch), |rows: &[usize]| self.step(rows, branch));
+        let (score, step) =
+            (|rows: &[usize]| self.score(rows, branch), |rows: &[usize]| self.newton_step(rows, branch));
         for column in columns {
-            let (left_value_sets, gain_scale) = self.left_value_sets(column, rows, branch);
+            let (candidate_left_sets, gain_scale) = self.candidate_left_sets(column, rows, branch);
             let gain_noise = self.model.random_strength
                 * self.gradient_variance
                 * random_splits::gain_noise(branch.node_stream, column.position as u32);
             let mut column_best: Option<(f64, usize, [Vec<usize>; 2])> = None;
-            for goes_left in left_value_sets {
+            for goes_left in candidate_left_sets {
                 let (left, right): (Vec<_>, Vec<_>) =
                     rows.iter().partition(|&&row| goes_left.contains(&column.cells[row]));
                 let gain = (score(&left) + score(&right) - score(rows)) * gain_scale;
                 let min_gain_so_far =
                     column_best.as_ref().map_or(self.model.min_gain + 1e-10 * score(rows).abs(), |split| split.0);
-                let is_in_order = self.slope(column.position) * (step(&right) - step(&left)) >= 0.0;
+                let is_in_order = self.monotone_direction(column.position) * (step(&right) - step(&left)) >= 0.0;
                 if self.meets_child_minimums(&left)
                     && self.meets_child_minimums(&right)
                     && is_in_order
@@ -270,7 +279,7 @@ impl TreeGrower<'_> {
     }
 
     /// Each set of values that may go left, and the factor by which the gain is scaled.
-    fn left_value_sets(&self, column: &Column, rows: &[usize], branch: &Branch) -> (Vec<Vec<Cell>>, f64) {
+    fn candidate_left_sets(&self, column: &Column, rows: &[usize], branch: &Branch) -> (Vec<Vec<Cell>>, f64) {
         let values = distinct(rows.iter().map(|&row| column.cells[row]));
         if !column.is_category {
             let present_values: Vec<_> = values.into_iter().filter(Option::is_some).collect();
@@ -284,23 +293,25 @@ impl TreeGrower<'_> {
             return (values.into_iter().map(|value| vec![value]).collect(), 1.0);
         }
         let [gradient, hessian] = self.sum(rows);
+        // A level is `(value, excess, weight)`. Its weight is its hessian sum, and its excess is its gradient sum less
+        // what the node's mean would give.
         let level = |value: Cell| {
             let [level_gradient, weight] =
                 self.sum(&Vec::from_iter(rows.iter().copied().filter(|&row| column.cells[row] == value)));
             (value, level_gradient - gradient / hessian * weight, weight)
         };
-        let min_weight = f64::from(self.model.min_category_rows.unwrap()) * (1.0 - 1e-6) * self.row_weight;
+        let min_weight = f64::from(self.model.min_category_rows.unwrap()) * (1.0 - 1e-6) * self.mean_hessian;
         let credible_weight = min_weight * self.credibility_factor;
         let is_trusted = |excess: f64, weight: f64| {
             weight >= credible_weight || excess * excess >= 12.0 * self.gradient_variance * (weight + credible_weight)
         };
         let mut levels: Vec<_> =
             values.into_iter().map(level).filter(|level| level.2 > 0.0 && level.2 >= min_weight).collect();
-        let rank = |&(_, excess, weight): &(Cell, f64, f64)| {
-            let smoothing = self.model.category_smoothing * self.credibility_factor * self.row_weight;
+        let sort_key = |&(_, excess, weight): &(Cell, f64, f64)| {
+            let smoothing = self.model.category_smoothing * self.credibility_factor * self.mean_hessian;
             if is_trusted(excess, weight) { (excess / (weight + smoothing)) as f32 } else { 0.0 }
         };
-        levels.sort_by(|a, b| rank(a).partial_cmp(&rank(b)).unwrap());
+        levels.sort_by(|a, b| sort_key(a).partial_cmp(&sort_key(b)).unwrap());
         let distance = |&(_, excess, weight): &(Cell, f64, f64)| {
             if is_trusted(excess, weight) { excess * excess / (weight * self.gradient_variance) } else { 1.0 }
         };
@@ -315,7 +326,7 @@ impl TreeGrower<'_> {
     /// The values up to a random threshold. The threshold is any training row's value within the node's range.
     fn below_random_threshold(&self, column: &Column, rows: &[usize], branch: &Branch) -> Option<Vec<Cell>> {
         // A row with no gradient and no hessian leaves no trace in a histogram, unless rows are counted.
-        let is_in_histogram = |row: &&usize| self.pairs[**row] != [0.0; 2] || self.model.min_child_rows > 1;
+        let is_in_histogram = |row: &&usize| self.gradient_pairs[**row] != [0.0; 2] || self.model.min_child_rows > 1;
         let node_values = distinct(rows.iter().filter(is_in_histogram).map(|&row| column.cells[row]));
         let all_values = distinct(column.cells.iter().copied().filter(Option::is_some));
         let mut positions = node_values.iter().filter_map(|value| all_values.binary_search(value).ok());
@@ -332,9 +343,10 @@ impl TreeGrower<'_> {
             && self.sum(rows)[1] >= self.model.min_child_weight.unwrap().max(f64::MIN_POSITIVE)
     }
 
-    /// Exact, since each term is an integer of at most 30 bits times one power of two.
+    /// The rows' `[gradient, hessian]` totals. They have no rounding error, since each term is an integer of at most 30
+    /// bits times one power of two.
     fn sum(&self, rows: &[usize]) -> [f64; 2] {
-        [0, 1].map(|index| rows.iter().map(|&row| self.pairs[row][index]).sum())
+        [0, 1].map(|index| rows.iter().map(|&row| self.gradient_pairs[row][index]).sum())
     }
 
     fn soft_threshold(&self, gradient: f64) -> f64 {
@@ -342,13 +354,14 @@ impl TreeGrower<'_> {
     }
 
     /// A leaf's Newton step, within the branch's bounds.
-    fn step(&self, rows: &[usize], Branch { bounds: [low, high], .. }: &Branch) -> f64 {
+    fn newton_step(&self, rows: &[usize], Branch { bounds: [low, high], .. }: &Branch) -> f64 {
         let [gradient, hessian] = self.sum(rows);
         (-self.soft_threshold(gradient) / (hessian + self.model.l2.unwrap())).clamp(*low, *high)
     }
 
+    /// Twice the loss reduction from making `rows` a leaf. A split's gain is its children's scores less its own.
     fn score(&self, rows: &[usize], branch: &Branch) -> f64 {
-        let ([gradient, hessian], step) = (self.sum(rows), self.step(rows, branch));
+        let ([gradient, hessian], step) = (self.sum(rows), self.newton_step(rows, branch));
         let hessian = hessian + self.model.l2.unwrap();
         match self.model.monotone.is_empty() && !self.loss.objective.has_log_link() {
             true => self.soft_threshold(gradient).powi(2) / hessian,

@@ -33,7 +33,9 @@ impl<State> CheckpointSink<State> for AllCheckpoints<State> {
     }
 }
 
-/// A run's last checkpoint leaves out what its model holds, and `restore_state` puts that back.
+/// Asserts that resuming from every round gives the uninterrupted run's model, and returns that run's outcome. A run's
+/// last checkpoint leaves out the state that its model holds. `restore_state` puts that back, given the model and its
+/// best round.
 fn assert_resumes<State: Clone, Model: PartialEq + Clone>(
     config: &Config,
     train: impl Fn(&Config, Checkpointing<State>) -> Result<(Model, TrainingOutcome)>,
@@ -52,7 +54,8 @@ fn assert_resumes<State: Clone, Model: PartialEq + Clone>(
     let mut shorter_config = config.clone();
     for rounds in 1..outcome.rounds {
         shorter_config.model.rounds = rounds;
-        checkpoints.push(run(&shorter_config, None).3);
+        let (.., last_of_shorter_run) = run(&shorter_config, None);
+        checkpoints.push(last_of_shorter_run);
     }
     let refusal = train(&shorter_config, Checkpointing { from: Some(last.clone()), sink: None }).err().unwrap();
     assert!(refusal.to_string().contains("rounds already"), "{refusal}");
@@ -68,13 +71,14 @@ fn assert_resumes<State: Clone, Model: PartialEq + Clone>(
 }
 
 fn trees_resume_from_any_round(device: &dyn trees::device::Device) {
-    for (classes, leaves) in [(0, 0), (3, 12)] {
+    // 0 classes is regression, and 0 leaves is no limit.
+    for (classes, max_leaves) in [(0, 0), (3, 12)] {
         let mut case = Case::new("", "", classes);
         case.table_spec.rows = 500;
         case.table_spec.numeric_columns = 4;
         let Config { model, eval, .. } = &mut case.config;
         (model.rounds, model.learning_rate, model.max_leaves, eval.every, eval.early_stopping) =
-            (12, 1.0, leaves, 2, 4);
+            (12, 1.0, max_leaves, 2, 4);
         let (data, ledger) = (case.table_spec.table().dataset(), Ledger::new(u64::MAX));
         let binned =
             trees::bin(device, &ledger, &data, &case.config.tree_params(), &mut ProgressLog::default()).unwrap();
@@ -95,7 +99,7 @@ fn factors_resume_from_any_round(device: &dyn recommenders::device::Device) {
         (ModelKind::Als, Feedback::Explicit),
         (ModelKind::Bpr, Feedback::Implicit),
     ] {
-        let (mut config, log) =
+        let (mut config, interactions) =
             (factors::Case::new(kind, feedback, 4).config, factors::synthetic_log(60, 40, feedback));
         config.model.rounds = 7;
         config.eval.every = 2;
@@ -107,7 +111,7 @@ fn factors_resume_from_any_round(device: &dyn recommenders::device::Device) {
                 recommenders::train_from(
                     device,
                     &ledger,
-                    &log,
+                    &interactions,
                     &config.recommender_params(),
                     checkpointing,
                     &mut ProgressLog::default(),

@@ -1,4 +1,4 @@
-//! Tests streaming from host memory. The tests of plans need no GPU, and the tests of runs do.
+//! Tests streaming from host memory. The tests of memory plans need no GPU, and the tests of runs do.
 
 use std::collections::VecDeque;
 
@@ -14,8 +14,8 @@ use crate::engine::trees::{self, Binned};
 use crate::support::binary_io::{BinaryRead, BinaryWrite};
 use crate::support::error::Result;
 
-/// Checks that the plan fits every budget from the minimum up, and streams exactly when an in-core run does not
-/// fit.
+/// Checks that the plan fits every budget from the minimum up, and streams exactly when an in-core run (one with all
+/// its data on the GPU) does not fit. `plan` gives the footprint for a policy and a budget.
 fn check_budgets(plan: impl Fn(StreamingPolicy, u64) -> Footprint) {
     let [min_bytes, in_core_bytes] =
         [StreamingPolicy::IfOutOfMemory, StreamingPolicy::Never].map(|streams| plan(streams, 0).bytes());
@@ -25,15 +25,15 @@ fn check_budgets(plan: impl Fn(StreamingPolicy, u64) -> Footprint) {
         assert!(plan.bytes() <= budget && plan.parts[&Purpose::Buffers] > 0, "{budget}: {plan:?}");
         plan.streaming().unwrap()
     }));
-    let (smallest_budget, largest_budget) = (plans[0], plans[39]);
+    let (at_smallest_budget, at_largest_budget) = (plans[0], plans[39]);
     assert!(
-        smallest_budget.resident_pages < largest_budget.resident_pages
-            && largest_budget.resident_pages < largest_budget.pages,
+        at_smallest_budget.resident_pages < at_largest_budget.resident_pages
+            && at_largest_budget.resident_pages < at_largest_budget.pages,
         "{plans:?}"
     );
     assert!(
-        largest_budget.round_bytes < smallest_budget.round_bytes
-            && smallest_budget.round_bytes > smallest_budget.pinned_bytes,
+        at_largest_budget.round_bytes < at_smallest_budget.round_bytes
+            && at_smallest_budget.round_bytes > at_smallest_budget.pinned_bytes,
         "{plans:?}"
     );
     assert_eq!(plan(StreamingPolicy::IfOutOfMemory, in_core_bytes).streaming(), None);
@@ -93,6 +93,7 @@ fn a_shared_binned_table_moves_between_host_and_gpu_as_each_run_needs() {
     }
 }
 
+/// An in-memory queue, from which each write is read back whole.
 #[derive(Default)]
 struct MemoryStream(VecDeque<Vec<u8>>);
 
@@ -116,7 +117,7 @@ fn bins_cached_from_the_host_restore_to_the_host_or_the_gpu() {
     let (gpu, case) = (super::first_gpu(), streaming::mostly_bins());
     let (data, config) = (case.table().dataset(), case.config);
     let outline = outline_table(&data, &config.tree_params(), &mut |_| Ok(())).unwrap();
-    let (smallest_plan, reference) = (
+    let (smallest_plan, cpu_model) = (
         outline.footprint(&CudaSizes, &config.tree_params(), 0),
         train_and_record(&Cpu, &data, &config).unwrap().model,
     );
@@ -137,7 +138,7 @@ fn bins_cached_from_the_host_restore_to_the_host_or_the_gpu() {
             trees::boost(&restored, &data, &config.tree_params(), Checkpointing::default(), &mut progress_log)
                 .unwrap()
                 .0
-                == reference
+                == cpu_model
         );
         assert_eq!(progress_log.memory.streaming.is_some(), budget < u64::MAX);
     }

@@ -12,14 +12,14 @@ use crate::support::error::Result;
 use crate::support::random::mix;
 
 const SAMPLED_USERS: usize = 500;
-/// For each sampled user, this many items of their history are scored, and as many random items.
+/// For each sampled user, up to this many items of their history are scored, and this many random items.
 const SAMPLED_ITEMS: usize = 20;
 const LIST_LENGTH: usize = 10;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct ModelAgreement {
-    /// The RMS difference between the scores of a fixed sample of pairs, divided by the RMS of those scores without the
-    /// offset. Identical models give 0, and unrelated models about 1.4.
+    /// The RMS difference between the scores of a fixed sample of user-item pairs, divided by the RMS of those scores
+    /// without the model's constant offset. Identical models give 0, and unrelated models about 1.4.
     pub score_difference: f64,
     /// The mean fraction of a sampled user's top ten unseen items that both models list, from 0 to 1.
     pub top_overlap: f64,
@@ -43,15 +43,15 @@ pub fn measure_agreement(
     }
 
     let offset_difference = one.scalars().offset - other.scalars().offset;
-    let pairs = || first.dot_products.iter().zip(&second.dot_products);
-    let squared_difference: f64 = pairs().map(|(a, b)| (a - b + offset_difference).powi(2)).sum();
-    let squared_size: f64 = pairs().map(|(a, b)| (a * a + b * b) / 2.0).sum();
+    let score_pairs = || first.dot_products.iter().zip(&second.dot_products);
+    let squared_difference: f64 = score_pairs().map(|(a, b)| (a - b + offset_difference).powi(2)).sum();
+    let squared_norm: f64 = score_pairs().map(|(a, b)| (a * a + b * b) / 2.0).sum();
     let overlaps = first.lists.iter().zip(&second.lists).map(|(a, b)| match a.len().max(b.len()) {
         0 => 1.0,
         longest => a.iter().filter(|item| b.contains(item)).count() as f64 / longest as f64,
     });
     Ok(Some(ModelAgreement {
-        score_difference: (squared_difference / squared_size.max(1e-30)).sqrt(),
+        score_difference: (squared_difference / squared_norm.max(1e-30)).sqrt(),
         top_overlap: overlaps.sum::<f64>() / first.lists.len() as f64,
     }))
 }
@@ -59,12 +59,14 @@ pub fn measure_agreement(
 /// One model's scores and top items for a fixed sample of users.
 struct ScoreSample {
     users: Vec<String>,
+    /// The score of each sampled user-item pair, without the model's offset.
     dot_products: Vec<f64>,
+    /// Each sampled user's top unseen items.
     lists: Vec<Vec<u32>>,
 }
 
 impl ScoreSample {
-    /// Both samples take their histories from `history_source`, so that they hold the same pairs.
+    /// Both samples take their histories from `history_source`, so that they score the same user-item pairs.
     fn of(model: &StoredModel, history_source: &StoredModel, device: &dyn RankingDevice) -> Result<Self> {
         let (user_count, item_count) = (model.count(Side::Users), model.count(Side::Items));
         let sample_size = user_count.min(SAMPLED_USERS);
@@ -96,15 +98,15 @@ impl ScoreSample {
             let scores = ranker.scores(&histories, &scored_items)?.into_iter().flatten().map(f64::from);
             (scores.collect(), ranker.top(&histories, &seen, LIST_LENGTH)?)
         } else {
-            let (items, mut queries) = (model.vectors(Side::Items, model.all(Side::Items))?, Vec::new());
+            let (items, mut user_vectors) = (model.vectors(Side::Items, model.all(Side::Items))?, Vec::new());
             for &user in &users {
-                queries.extend(model.vectors(Side::Users, user..user + 1)?.values);
+                user_vectors.extend(model.vectors(Side::Users, user..user + 1)?.values);
             }
             let dot = |(user_index, item): (usize, usize)| {
-                let terms = queries[user_index * items.width..].iter().zip(items.row(item));
+                let terms = user_vectors[user_index * items.width..].iter().zip(items.row(item));
                 terms.map(|(&x, &y)| f64::from(x) * f64::from(y)).sum::<f64>()
             };
-            let lists = device.ranker(&items, None)?.top(&queries, &seen, LIST_LENGTH)?;
+            let lists = device.ranker(&items, None)?.top(&user_vectors, &seen, LIST_LENGTH)?;
             (pairs.map(dot).collect(), lists)
         };
         Ok(Self {

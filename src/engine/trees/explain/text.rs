@@ -15,13 +15,15 @@ const MAX_LISTED_LEVELS: usize = 12;
 pub fn number(value: f64) -> String {
     match value.abs() {
         0.0 => "0".to_owned(),
-        size @ 1e-4..1e9 => trim_trailing_zeros(format!("{value:.*}", (3.0 - size.log10().floor()).max(0.0) as usize)),
+        magnitude @ 1e-4..1e9 => {
+            trim_trailing_zeros(format!("{value:.*}", (3.0 - magnitude.log10().floor()).max(0.0) as usize))
+        }
         _ => format!("{value:.2e}"),
     }
 }
 
-/// Formats a column of numbers with the same decimals, four significant digits for the largest, so that they align. It
-/// holds the number of decimals, or `None` for scientific notation.
+/// Formats a column of numbers so that they align. All get the same number of decimals, which gives the largest four
+/// significant digits. The field is the number of decimals, or `None` for scientific notation.
 #[derive(Clone, Copy)]
 pub struct ColumnFormat(Option<usize>);
 
@@ -105,7 +107,8 @@ impl Model {
         let is_from_xgboost = self.recipe.origin.as_ref().is_some_and(|origin| origin.library == Library::Xgboost);
         let test = match &split.test {
             Test::AtMost(_) if field.kind == ColumnType::Boolean => left_or_right("is false", "is true").to_owned(),
-            // XGBoost's cuts lie just under its thresholds, to which they are rounded here.
+            // A cut imported from XGBoost lies just under XGBoost's own threshold, and is shown rounded to that
+            // threshold.
             Test::AtMost(cut) if is_from_xgboost => {
                 format!("{} {}", left_or_right("<", "≥"), threshold_text(*cut, field.kind))
             }
@@ -129,7 +132,7 @@ fn threshold_text(cut: Cut, kind: ColumnType) -> String {
         (Cut::Integer(micros), ColumnType::Time) => Cell::Time(micros).to_string(),
         (Cut::Float(micros), ColumnType::Time) => Cell::Time(micros as i64).to_string(),
         (Cut::Integer(cut), _) => cut.to_string(),
-        // Halfway between two decimals often ends in a long tail of nines.
+        // The midpoint of two decimals often ends in a long tail of nines.
         (Cut::Float(cut), _) if cut.abs() < 1e6 => {
             Cell::Number(format!("{cut:.6e}").parse().unwrap_or(cut)).to_string()
         }

@@ -11,7 +11,8 @@ pub const ALL_LEFT: f32 = f32::MAX;
 
 /// The XGBoost thresholds of one feature's cuts.
 pub struct Thresholds {
-    /// One per cut, strictly increasing, so that every interval between cuts has an f32 that the scorer can map to.
+    /// One per cut, strictly increasing, so that every interval between cuts has an f32 that a value in it can be
+    /// mapped to.
     pub values: Vec<f32>,
     /// Whether rounding to f32 is likely to move some values across a threshold.
     pub are_imprecise: bool,
@@ -20,14 +21,16 @@ pub struct Thresholds {
 /// The next f32 above `value`, skipping subnormals, which a GPU may flush to zero.
 fn next_above(value: f32) -> f32 {
     match value.next_up() {
+        // Adding 0.0 turns -0.0 into 0.0.
         next if !next.is_subnormal() => next + 0.0,
         next if next < 0.0 => 0.0,
         _ => f32::MIN_POSITIVE,
     }
 }
 
-/// The threshold for one cut. All the values that round to the same f32 as the cut go to one child in XGBoost. This
-/// sends them where the cut sends the shortest decimal among them, which is the value most likely to occur.
+/// The threshold for one cut. All the values that round to the same f32 as the cut go to one child in XGBoost. The
+/// shortest decimal among them is the most likely to occur, so the threshold sends them all to the child that the cut
+/// sends that decimal to.
 fn nearest_threshold(cut: Cut) -> f32 {
     let rounded = match cut {
         Cut::Integer(cut) => cut as f32,

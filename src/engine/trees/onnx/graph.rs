@@ -67,15 +67,16 @@ impl Graph {
         Tensor { graph: self, id }
     }
 
-    pub fn input(&self, name: &str, kind: DataType) -> Tensor<'_> {
-        self.proto.borrow_mut().input.push(ValueInfoProto::with_any_row_count(name, kind, None));
+    /// Declares an input with one value for each row.
+    pub fn input(&self, name: &str, data_type: DataType) -> Tensor<'_> {
+        self.proto.borrow_mut().input.push(ValueInfoProto::with_any_row_count(name, data_type, None));
         self.new_tensor(Some(name))
     }
 
-    /// Declares `tensor` an output. It has one value for each row, or `width` values if that is given.
-    pub fn output(&self, name: &str, tensor: Tensor, kind: DataType, width: Option<usize>) {
+    /// Declares `tensor` an output. It has one value for each row, or `values_per_row` values if that is given.
+    pub fn output(&self, name: &str, tensor: Tensor, data_type: DataType, values_per_row: Option<usize>) {
         self.add_node("Identity", &[tensor], Vec::new(), self.new_tensor(Some(name)));
-        self.proto.borrow_mut().output.push(ValueInfoProto::with_any_row_count(name, kind, width));
+        self.proto.borrow_mut().output.push(ValueInfoProto::with_any_row_count(name, data_type, values_per_row));
     }
 
     pub fn constant(&self, mut values: TensorProto) -> Tensor<'_> {
@@ -90,6 +91,7 @@ impl Graph {
         self.constant(value)
     }
 
+    /// Adds a node that applies the ONNX operator with this name, and returns its output.
     pub fn node(&self, operator: &str, inputs: &[Tensor], attributes: Vec<AttributeProto>) -> Tensor<'_> {
         let output = self.new_tensor(None);
         self.add_node(operator, inputs, attributes, output);
@@ -147,12 +149,13 @@ impl<'g> Tensor<'g> {
         self.graph.node("Gather", &[self, position.tensor(self.graph)], vec![AttributeProto::int("axis", 1)])
     }
 
-    /// The entries of `table` at these positions.
+    /// The entries of `table` at the positions that this tensor holds.
     pub fn gather_from(self, table: TensorProto) -> Self {
         self.graph.constant(table).binary("Gather", self)
     }
 
-    /// Divides integers, rounding down. `/` rounds towards zero, and `%` is never negative.
+    /// Divides integers, rounding down. On tensors `/` rounds towards zero, so the remainder, which is never negative,
+    /// is subtracted first.
     pub fn floor_div(self, divisor: i64) -> Self {
         (self - self % divisor) / divisor
     }

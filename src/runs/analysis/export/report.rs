@@ -16,7 +16,7 @@ use crate::support::error::Result;
 use crate::support::{text, units};
 
 const MAX_FEATURES: usize = 15;
-/// In lower case, unlike maud's, since `support::overwrite` recognises a report by its first bytes.
+/// In lower case, unlike `maud::DOCTYPE`, since `support::overwrite` recognises a report by its first bytes.
 const DOCTYPE: PreEscaped<&str> = PreEscaped("<!doctype html>");
 
 /// Builds the report. A single sweep gets a leaderboard. A sweep listed with other ids is replaced by its trials.
@@ -57,7 +57,8 @@ fn runs_sections(store: &Store, comparison: &Comparison) -> Result<(String, Vec<
     let mut verdicts = comparison.verdicts();
     for run in runs {
         let tuned = run.tune.as_ref().and_then(|tuning| Some((tuning.metric?, tuning.against_defaults?)));
-        verdicts.extend(tuned.map(|(metric, paired)| defaults_sentence(&format!("Run {}", run.id), metric, paired)));
+        verdicts
+            .extend(tuned.map(|(metric, paired)| comparison_with_defaults(&format!("Run {}", run.id), metric, paired)));
     }
     if !verdicts.is_empty() {
         sections.push(section("Is it better?", html! { @for verdict in verdicts { p { (verdict) "." } } }));
@@ -75,7 +76,7 @@ fn runs_sections(store: &Store, comparison: &Comparison) -> Result<(String, Vec<
         let settings_table = if settings.is_empty() {
             html! { p { "None." } }
         } else {
-            table(ids_of(runs), rows)
+            table(run_id_header(runs), rows)
         };
         sections.push(section("Settings that differ", settings_table));
     }
@@ -94,8 +95,8 @@ fn sweep_sections(store: &Store, sweep: &Sweep) -> Result<(String, Vec<Markup>)>
     let (status, method) = (sweep.status.name(), sweep.method.name());
     let progress = format!("{} of {} trials · {method} · {status}", trials.len(), sweep.trials);
     let config_listings = html! {
-        (config_listing("The sweep", &store.config(&sweep.id)?.to_toml(), false))
-        @for config in &best.configs { (config_listing("The best trial", &config.to_toml(), true)) }
+        (config_listing("The sweep", &store.config(&sweep.id)?.to_toml(), /* is_open */ false))
+        @for config in &best.configs { (config_listing("The best trial", &config.to_toml(), /* is_open */ true)) }
     };
     let sections = vec![
         describe_training(&best.runs),
@@ -107,7 +108,7 @@ fn sweep_sections(store: &Store, sweep: &Sweep) -> Result<(String, Vec<Markup>)>
         ),
         html! {
             @if let Some(((metric, _), paired)) = trials.first().and_then(Record::primary_score).zip(sweep.against_defaults) {
-                p { (defaults_sentence("The best trial", metric, paired)) "." }
+                p { (comparison_with_defaults("The best trial", metric, paired)) "." }
             }
         },
         section("Settings against the score", plots::settings(sweep, &trials)),
@@ -121,7 +122,7 @@ fn sweep_sections(store: &Store, sweep: &Sweep) -> Result<(String, Vec<Markup>)>
 }
 
 /// Such as `Run 0002 is better than the default settings: rmse -0.091 (-0.130 to -0.052), a 95 % interval`.
-fn defaults_sentence(subject: &str, metric: Metric, paired: PairedDifference) -> String {
+fn comparison_with_defaults(subject: &str, metric: Metric, paired: PairedDifference) -> String {
     let (verdict, interval) = (paired.verdict.comparative(), paired.interval_text());
     format!("{subject} is {verdict} the default settings: {metric} {interval}, a 95 % interval")
 }
@@ -165,14 +166,14 @@ fn curves_section(store: &Store, title: &str, runs: &[Record]) -> Result<Markup>
 /// The runs, divided so that the curves of each group can share their axes.
 fn comparable_groups(comparison: &Comparison) -> Vec<Vec<Record>> {
     let runs = &comparison.runs;
-    let can_share = |one: usize, other: usize| {
+    let can_share_axes = |one: usize, other: usize| {
         let scores =
             if runs[one].metrics.valid.is_empty() { &runs[one].metrics.train } else { &runs[one].metrics.valid };
         scores.0.iter().all(|&(metric, _)| comparison.are_comparable(one, other, metric))
     };
     let mut groups = Vec::<Vec<usize>>::new();
     for position in 0..runs.len() {
-        match groups.iter_mut().find(|group| group.iter().all(|&member| can_share(position, member))) {
+        match groups.iter_mut().find(|group| group.iter().all(|&member| can_share_axes(position, member))) {
             Some(group) => group.push(position),
             None => groups.push(vec![position]),
         }
@@ -211,7 +212,7 @@ fn notes_and_warnings(warnings: &[impl std::fmt::Display], runs: &[Record]) -> M
     }
 }
 
-/// A table of several runs, or one run's results side by side.
+/// The results as a table with a column for each run, or for a single run as a list of names and values.
 fn results(comparison: &Comparison) -> Markup {
     if let [run] = &comparison.runs[..] {
         let swept_values = run.values.keys().map(|key| (key.clone(), run.value_text(key)));
@@ -227,7 +228,7 @@ fn results(comparison: &Comparison) -> Markup {
         .result_rows()
         .into_iter()
         .map(|result_row| row(&result_row.label, &result_row.cells, &result_row.best));
-    table(ids_of(&comparison.runs), rows)
+    table(run_id_header(&comparison.runs), rows)
 }
 
 fn leaderboard(sweep: &Sweep, trials: &[Record], differences: &[RunDifference]) -> Markup {
@@ -261,7 +262,7 @@ fn leaderboard(sweep: &Sweep, trials: &[Record], differences: &[RunDifference]) 
     table(header.collect(), rows)
 }
 
-fn ids_of(runs: &[Record]) -> Vec<String> {
+fn run_id_header(runs: &[Record]) -> Vec<String> {
     std::iter::once("run".to_owned()).chain(runs.iter().map(|run| run.id.to_string())).collect()
 }
 
@@ -276,7 +277,7 @@ pub(super) fn table(header: Vec<String>, rows: impl Iterator<Item = Markup>) -> 
     }
 }
 
-/// `best` has the positions of the cells to highlight.
+/// A table row with the heading `label`. `best` has the positions of the cells to highlight.
 pub(super) fn row(label: &str, cells: &[String], best: &[usize]) -> Markup {
     html! {
         tr {

@@ -1,4 +1,4 @@
-//! The keys of the Data tab.
+//! The key bindings of the Data tab. See `bindings!` for their syntax.
 
 use crossterm::event::KeyCode::{Backspace, Char, Down, Enter, Esc, F, Left, Null, Right, Tab, Up};
 
@@ -10,7 +10,7 @@ use crate::workbench::shell::app::{Action, Effect, Page, State};
 use crate::workbench::widgets::cursor::Move;
 use crate::workbench::widgets::line::LineInput;
 
-const TABLE: &[Focus] = &[Focus::Columns, Focus::Rows];
+const COLUMNS_OR_ROWS: &[Focus] = &[Focus::Columns, Focus::Rows];
 const OPEN_PARENT: Action = Action::Do(State::open_parent_folder);
 
 pub(super) static KEYS: &[Binding] = bindings! {
@@ -34,13 +34,13 @@ pub(super) static KEYS: &[Binding] = bindings! {
     &[Focus::Columns], "F5" [F(5) => Action::Do(read_again)] if always, "read again" Hidden, "Read the file again";
     &[Focus::Columns], "t" [Char('t') => Action::Do(State::train)] if has_column, "train" Hidden, "",
         else "The table has not been read yet";
-    &[Focus::Columns], "Space" [Char(' ') => Action::Do(|state| give_role(state, Role::Target))] if has_tree_column,
+    &[Focus::Columns], "Space" [Char(' ') => Action::Do(|state| give_role(state, Role::Target))] if has_column_for_trees,
         "target", "Set or unset this column as the target";
-    &[Focus::Columns], "d" [Char('d') => Action::Do(|state| give_role(state, Role::Dropped))] if has_tree_column, "drop", "Exclude this column from the features, or include it again",
+    &[Focus::Columns], "d" [Char('d') => Action::Do(|state| give_role(state, Role::Dropped))] if has_column_for_trees, "drop", "Exclude this column from the features, or include it again",
         else "Only the features of a tree model can be dropped";
-    &[Focus::Columns], "u" [Char('u') => Action::Do(|state| give_role(state, Role::User))] if has_interaction_column,
+    &[Focus::Columns], "u" [Char('u') => Action::Do(|state| give_role(state, Role::User))] if has_column_for_recommender,
         "user", "Set or unset this column as a recommender's user ID";
-    &[Focus::Columns], "i" [Char('i') => Action::Do(|state| give_role(state, Role::Item))] if has_interaction_column, "item", "Set or unset this column as a recommender's item ID";
+    &[Focus::Columns], "i" [Char('i') => Action::Do(|state| give_role(state, Role::Item))] if has_column_for_recommender, "item", "Set or unset this column as a recommender's item ID";
     &[Focus::Columns], "r" [Char('r') => Action::Set(State::open_role_menu)] if has_column,
         "role", "Choose from every role: weight, exposure, query, split and more",
         else "The table has not been read yet";
@@ -52,28 +52,28 @@ pub(super) static KEYS: &[Binding] = bindings! {
     &[Focus::Rows], "@" [Char('@') => Action::Set(State::prompt_for_row)] if always, "row", "Go to a row by its number";
     &[Focus::Rows], "Esc" [Esc => Action::Set(|state| state.table.row = None),
         Enter => Action::Set(|state| state.table.row = None)] if always, "columns", "Go back to the columns";
-    TABLE, "/" [Char('/') => Action::Set(|state| state.table.name_search = Some(LineInput::default()))] if has_column,
+    COLUMNS_OR_ROWS, "/" [Char('/') => Action::Set(|state| state.table.name_search = Some(LineInput::default()))] if has_column,
         "find", "Find a column by part of its name",
         else "The table has not been read yet";
-    TABLE, "f" [Char('f') => Action::Do(|state| state.edit_expression(None))] if has_column, "filter", "Keep only some rows, by an SQL expression",
+    COLUMNS_OR_ROWS, "f" [Char('f') => Action::Do(|state| state.edit_expression(None))] if has_column, "filter", "Keep only some rows, by an SQL expression",
         else "The table has not been read yet";
-    TABLE, "=" [Char('=') => Action::Do(State::open_derived_menu)] if has_column, "derive", "Add or edit a column made by an SQL expression",
+    COLUMNS_OR_ROWS, "=" [Char('=') => Action::Do(State::open_derived_menu)] if has_column, "derive", "Add or edit a column made by an SQL expression",
         else "The table has not been read yet";
     &[Focus::Columns], "v" [Char('v') => Action::Set(show_all_rows), Right => Action::Set(show_all_rows)] if has_column, "view rows", "Scroll through all the rows",
         else "The table has not been read yet";
-    TABLE, "y" [Char('y') => Action::Set(State::open_type_menu)] if has_column, "type", "Change this column's type",
+    COLUMNS_OR_ROWS, "y" [Char('y') => Action::Set(State::open_type_menu)] if has_column, "type", "Change this column's type",
         else "The table has not been read yet";
-    &[Focus::Columns], "u" [Char('u') => Action::Do(|state| give_role(state, Role::User))] if has_tree_column, "user", "";
-    &[Focus::Columns], "i" [Char('i') => Action::Do(|state| give_role(state, Role::Item))] if has_tree_column, "item", "";
-    &[Focus::Columns], "" [Null => Action::Do(|state| give_role(state, Role::Value))] if has_interaction_column, "value", "Use this column as the interactions' quantity or rating",
+    &[Focus::Columns], "u" [Char('u') => Action::Do(|state| give_role(state, Role::User))] if has_column_for_trees, "user", "";
+    &[Focus::Columns], "i" [Char('i') => Action::Do(|state| give_role(state, Role::Item))] if has_column_for_trees, "item", "";
+    &[Focus::Columns], "" [Null => Action::Do(|state| give_role(state, Role::Value))] if has_column_for_recommender, "value", "Use this column as the interactions' quantity or rating",
         else "That role is for recommenders. First press u on the user column";
     &[Focus::Columns], "U" [Char('U') => Action::Do(State::tune)] if always, "tune" Hidden, "Tune: search for the best model for a minute";
-    &[Focus::Columns], "" [Null => Action::Do(|state| give_role(state, Role::Time))] if has_interaction_column, "time", "Use this column as the interactions' timestamp",
+    &[Focus::Columns], "" [Null => Action::Do(|state| give_role(state, Role::Time))] if has_column_for_recommender, "time", "Use this column as the interactions' timestamp",
         else "That role is for recommenders. First press u on the user column";
-    &[Focus::Columns], "" [Null => Action::Do(|state| give_role(state, Role::Label))] if has_interaction_column, "label", "Use this column as the items' display name",
+    &[Focus::Columns], "" [Null => Action::Do(|state| give_role(state, Role::Label))] if has_column_for_recommender, "label", "Use this column as the items' display name",
         else "That role is for recommenders. First press u on the user column";
-    &[Focus::Columns], "Space" [Char(' ') => Action::Do(|state| give_role(state, Role::Target))] if has_interaction_column, "target", "";
-    &[Focus::Columns], "" [Null => Action::Do(|state| give_role(state, Role::Categorical))] if has_tree_column,
+    &[Focus::Columns], "Space" [Char(' ') => Action::Do(|state| give_role(state, Role::Target))] if has_column_for_recommender, "target", "";
+    &[Focus::Columns], "" [Null => Action::Do(|state| give_role(state, Role::Categorical))] if has_column_for_trees,
         "categories", "Treat this numeric column as categorical, or undo that",
         else "A recommender has no feature columns";
     &[Focus::Columns], "!" [Char('!') => Action::OpenPage(Page::TableNotes)] if |state| state.table.profile.is_some(),
@@ -107,9 +107,9 @@ fn show_all_rows(state: &mut State) {
     state.table.row = Some(0);
 }
 
-fn move_column_cursor(state: &mut State, step: Move) {
+fn move_column_cursor(state: &mut State, movement: Move) {
     let columns = state.table.fields().len();
-    step.apply(&mut state.table.cursor, columns);
+    movement.apply(&mut state.table.cursor, columns);
 }
 
 fn complete_column_name(state: &mut State) -> Result<Option<Effect>> {
@@ -119,14 +119,15 @@ fn complete_column_name(state: &mut State) -> Result<Option<Effect>> {
     Ok(expression.evaluation_request(&state.setup.config.data))
 }
 
+/// Whether the cursor is on a column, which it is once the table's columns are known.
 pub(super) fn has_column(state: &State) -> bool {
     state.table.current().is_some()
 }
 
-fn has_interaction_column(state: &State) -> bool {
+fn has_column_for_recommender(state: &State) -> bool {
     has_column(state) && state.setup.config.model.kind.uses_interactions()
 }
 
-fn has_tree_column(state: &State) -> bool {
-    has_column(state) && !has_interaction_column(state)
+fn has_column_for_trees(state: &State) -> bool {
+    has_column(state) && !has_column_for_recommender(state)
 }

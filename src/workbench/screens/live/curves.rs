@@ -10,20 +10,21 @@ fn x_position(round: &Round, viewport: &PlotViewport) -> f64 {
 }
 
 impl RunView {
-    /// The scores of the metric at `index`, in the rounds that were evaluated.
-    pub fn points(&self, split: DataSplit, index: usize, viewport: &PlotViewport) -> Points {
-        // A factorization reports only its loss on the training pairs, and no loss on the validation pairs.
-        let is_loss = self.metrics().get(index) == Some(&Metric::Loss);
+    /// The scores of the metric at `metric_index`, in the rounds that were evaluated.
+    pub fn points(&self, split: DataSplit, metric_index: usize, viewport: &PlotViewport) -> Points {
+        // A factorization reports only its loss on the training interactions, and no loss on the validation ones.
+        let is_loss = self.metrics().get(metric_index) == Some(&Metric::Loss);
         if self.record.kind.is_recommender() && (split == DataSplit::Train) != is_loss {
             return Vec::new();
         }
         let point = |round: &Round| {
             let scores = if split == DataSplit::Train { &round.train } else { &round.valid };
-            Some((x_position(round, viewport), scores.get(index)?.unwrap_or(f64::NAN)))
+            Some((x_position(round, viewport), scores.get(metric_index)?.unwrap_or(f64::NAN)))
         };
         self.rounds.iter().filter_map(point).collect()
     }
 
+    /// The full range of the x axis, in seconds or in rounds.
     pub fn extent(&self, viewport: &PlotViewport) -> [f64; 2] {
         match viewport.is_by_time {
             true => [0.0, self.rounds.last().map_or(1.0, |last| last.seconds)],
@@ -31,7 +32,7 @@ impl RunView {
         }
     }
 
-    /// The x of the best round.
+    /// The best round's position on the x axis.
     pub fn best_x(&self, viewport: &PlotViewport) -> Option<f64> {
         let best = self.best_round()?;
         self.rounds
@@ -39,21 +40,23 @@ impl RunView {
             .map(|round| x_position(round, viewport))
     }
 
-    /// A copy of the run as it was at the sample nearest to the cursor. Not every round has a sample.
+    /// A copy of the run as it was at the sample nearest to the cursor. A sample is a periodic report of memory, phase
+    /// times and the histogram pool, and not every round has one.
     pub fn state_at_cursor(&self, viewport: &PlotViewport) -> Option<Self> {
         let cursor = viewport.cursor?;
         let round = self.rounds.get(self.rounds.partition_point(|round| x_position(round, viewport) < cursor))?.round;
-        let (age, sample) = self.samples.iter().min_by_key(|(_, sample)| sample.round.abs_diff(round))?;
+        let (sample_seconds, sample) = self.samples.iter().min_by_key(|(_, sample)| sample.round.abs_diff(round))?;
         let mut past = Self { sample: Some(sample.clone()), memory: sample.memory.clone(), ..self.clone() };
         if !sample.pool.steps.is_empty() {
             past.sample_with_pool_steps = Some(sample.clone());
         }
         for history in [&mut past.allocated_history, &mut past.measured_history] {
-            history.retain(|point| point.0 <= *age);
+            history.retain(|point| point.0 <= *sample_seconds);
         }
         Some(past)
     }
 
+    /// The x positions at which the plot's cursor can stop: those of the evaluated rounds.
     pub fn cursor_track(&self, viewport: &PlotViewport) -> CursorTrack {
         let evaluated = self.rounds.iter().filter(|round| !round.train.is_empty() || !round.valid.is_empty());
         let stops = evaluated.map(|round| x_position(round, viewport)).collect();

@@ -31,6 +31,7 @@ impl State {
     /// Handles the result of a launch. A user who has switched tabs meanwhile stays on that tab.
     pub fn on_launched(&mut self, launched: Result<RunRow>) -> Result<Option<Effect>> {
         let (launch_tab, current_tab) = (self.tab_before_launch.take(), self.tab);
+        // If the launch failed, a user who is still on the Live tab goes back to the tab that it was made from.
         let row = launched
             .inspect_err(|_| self.tab = launch_tab.filter(|_| current_tab == Tab::Live).unwrap_or(current_tab))?;
         let (id, record) = (row.id().to_owned(), row.record().cloned());
@@ -41,6 +42,7 @@ impl State {
         }
         let follow_effect = record.map(|record| self.watch(record));
         self.tab = current_tab;
+        // A sweep has no record to watch on the Live tab, so its trials are shown instead.
         if follow_effect.is_none() && current_tab == Tab::Live {
             self.tab = Tab::Runs;
             self.runs.open(RunsView::Sweep(id));

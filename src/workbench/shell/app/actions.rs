@@ -16,7 +16,9 @@ pub enum Action {
     NextTab,
     PreviousTab,
     Move(Move),
+    /// Changes a plot's view or moves its cursor.
     Viewport(ViewportAction),
+    /// Opens a scrollable page of text as a dialog.
     OpenPage(Page),
     CloseDialog,
     Quit,
@@ -32,7 +34,7 @@ impl State {
                 let is_forwards = matches!(action, Action::NextTab);
                 self.tab = Tab::ALL[wrapping_step(self.tab as usize, Tab::ALL.len(), is_forwards)];
             }
-            Action::Move(step) => _ = self.move_cursor(step),
+            Action::Move(movement) => _ = self.move_cursor(movement),
             Action::Viewport(action) => self.move_viewport(action),
             Action::OpenPage(page) => self.dialog = Some(Dialog::Page(page, 0)),
             Action::CloseDialog => self.dialog = None,
@@ -42,7 +44,7 @@ impl State {
     }
 
     /// Moves the focused list's cursor, and returns its previous position.
-    pub fn move_cursor(&mut self, step: Move) -> Option<usize> {
+    pub fn move_cursor(&mut self, movement: Move) -> Option<usize> {
         let (cursor, length) = match &mut self.dialog {
             Some(Dialog::Page(_, scroll_offset)) => (scroll_offset, usize::from(u16::MAX)),
             Some(Dialog::Menu(menu)) => {
@@ -52,7 +54,7 @@ impl State {
             Some(Dialog::Prompt(_) | Dialog::Confirm { .. }) | None => (self.pane().cursor)(self)?,
         };
         let previous_position = *cursor;
-        step.apply(cursor, length);
+        movement.apply(cursor, length);
         Some(previous_position)
     }
 }

@@ -1,4 +1,4 @@
-//! Partitions each parent's row ids between its children. The partition is stable, so ids stay ascending and later
+//! Partitions each parent node's row ids between its children. The partition is stable, so ids stay ascending and later
 //! reads go forwards through memory.
 //!
 //! The parents' rows are cut into chunks, and each chunk is first partitioned into its own slice of the scratch buffer.
@@ -36,25 +36,27 @@ struct Chunk<'a, 's> {
 
 /// A partitioned chunk's ids, in the scratch buffer.
 #[derive(Clone, Copy, Default)]
-struct Halves<'a> {
+struct PartitionedIds<'a> {
     left: &'a [u32],
     reversed_right: &'a [u32],
 }
 
-impl Halves<'_> {
+impl PartitionedIds<'_> {
     fn copy_to(self, left: &mut [u32], right: &mut [u32]) {
         left.copy_from_slice(self.left);
         right.iter_mut().zip(self.reversed_right.iter().rev()).for_each(|(destination, &id)| *destination = id);
     }
 }
 
+/// Partitions the rows of one page (a fixed range of the training rows), and records each child's range of ids.
 pub fn partition_rows(shared: &SharedState, state: &mut PageState, tasks: &[Task]) {
     let PageState { page, bins, columns, row_ids, scratch, ranges, .. } = state;
     let evaluator = SplitEvaluator { shared, page, bins, columns };
-    let lane_start = |task: &Task| task.class as usize % shared.spec.lanes * page.rows;
+    // Each of the trees that grow at once has its own stretch of `row_ids`, with room for every row of the page.
+    let tree_start = |task: &Task| task.class as usize % shared.spec.lanes * page.rows;
     let mut parents = Vec::from_iter(tasks.iter().map(|task| {
         let [begin, end] = if task.is_root() { [0, page.rows as u32] } else { ranges[task.parent as usize] };
-        Parent { task, range: lane_start(task) + begin as usize..lane_start(task) + end as usize }
+        Parent { task, range: tree_start(task) + begin as usize..tree_start(task) + end as usize }
     }));
     parents.sort_unstable_by_key(|parent| (parent.range.start, parent.range.end));
     let row_count: usize = parents.iter().map(|parent| parent.range.len()).sum();
@@ -68,27 +70,28 @@ pub fn partition_rows(shared: &SharedState, state: &mut PageState, tasks: &[Task
             chunks.push(Chunk { task: parent.task, offset: index * chunk_rows, is_whole_parent, ids, scratch });
         }
     }
-    let all_halves = thread_pool::map(chunks, |chunk| partition_chunk(&evaluator, chunk));
+    let partitioned_chunks = thread_pool::map(chunks, |chunk| partition_chunk(&evaluator, chunk));
 
-    let (mut remaining_halves, mut copies) = (&all_halves[..], Vec::new());
+    let (mut remaining_chunks, mut copies) = (&partitioned_chunks[..], Vec::new());
     for (ids, Parent { task, range }) in ids_of_parents(row_ids, &parents).zip(&parents) {
-        let halves = remaining_halves.split_off(..range.len().div_ceil(chunk_rows)).unwrap_or_default();
-        let right_count: usize = halves.iter().map(|halves| halves.reversed_right.len()).sum();
+        let partitioned = remaining_chunks.split_off(..range.len().div_ceil(chunk_rows)).unwrap_or_default();
+        let right_count: usize = partitioned.iter().map(|partitioned| partitioned.reversed_right.len()).sum();
         let (left, right) = ids.split_at_mut(range.len() - right_count);
-        let begin = range.start - lane_start(task);
+        let begin = range.start - tree_start(task);
         let [begin, middle, end] = [begin, begin + left.len(), begin + range.len()].map(|position| position as u32);
         ranges[task.children as usize] = [begin, middle];
         if !task.is_root() {
             ranges[task.children as usize + 1] = [middle, end];
         }
         // If no row goes right, the ids are in their final order already.
-        if halves.len() > 1 && right_count > 0 {
-            let left_slices = split_by_lengths(left, halves.iter().map(|halves| halves.left.len()));
-            let right_slices = split_by_lengths(right, halves.iter().map(|halves| halves.reversed_right.len()));
-            copies.extend(halves.iter().zip(left_slices).zip(right_slices));
+        if partitioned.len() > 1 && right_count > 0 {
+            let left_slices = split_by_lengths(left, partitioned.iter().map(|partitioned| partitioned.left.len()));
+            let right_slices =
+                split_by_lengths(right, partitioned.iter().map(|partitioned| partitioned.reversed_right.len()));
+            copies.extend(partitioned.iter().zip(left_slices).zip(right_slices));
         }
     }
-    thread_pool::map(copies, |((halves, left), right)| halves.copy_to(left, right));
+    thread_pool::map(copies, |((partitioned, left), right)| partitioned.copy_to(left, right));
 }
 
 /// Each parent's slice of `row_ids`. `parents` must be sorted by their ranges.
@@ -101,12 +104,13 @@ fn ids_of_parents<'a>(mut row_ids: &'a mut [u32], parents: &[Parent]) -> impl It
     })
 }
 
-/// A root's ids are initialised first, and the rows in the round's sample go left. With no sampling, nothing moves.
-fn partition_chunk<'s>(evaluator: &SplitEvaluator, chunk: Chunk<'_, 's>) -> Halves<'s> {
+/// Partitions one chunk into its scratch space. For a root, the ids are initialised first, and the rows in the round's
+/// sample go left. With no sampling, nothing moves.
+fn partition_chunk<'s>(evaluator: &SplitEvaluator, chunk: Chunk<'_, 's>) -> PartitionedIds<'s> {
     let Chunk { task, offset, is_whole_parent, ids, scratch } = chunk;
-    let halves = if task.is_root() {
+    let partitioned = if task.is_root() {
         ids.iter_mut().enumerate().for_each(|(index, id)| *id = (offset + index) as u32);
-        let Some(sample_threshold) = evaluator.shared.spec.sample_below else { return Halves::default() };
+        let Some(sample_threshold) = evaluator.shared.spec.sample_below else { return PartitionedIds::default() };
         let (draws, first_row) = (evaluator.shared.input.row_sample, evaluator.page.first as u64);
         partition_into(ids, scratch, |ids, goes_left| {
             for (goes_left, &id) in goes_left.iter_mut().zip(ids) {
@@ -117,14 +121,18 @@ fn partition_chunk<'s>(evaluator: &SplitEvaluator, chunk: Chunk<'_, 's>) -> Halv
         partition_into(ids, scratch, |ids, goes_left| evaluator.evaluate(task.parent, ids, goes_left))
     };
     if is_whole_parent {
-        let (left, right) = ids.split_at_mut(halves.left.len());
-        halves.copy_to(left, right);
+        let (left, right) = ids.split_at_mut(partitioned.left.len());
+        partitioned.copy_to(left, right);
     }
-    halves
+    partitioned
 }
 
 /// Partitions `ids` into `scratch`. `evaluate` writes whether each id of a block goes left.
-fn partition_into<'a>(ids: &[u32], scratch: &'a mut [u32], evaluate: impl Fn(&[u32], &mut [bool])) -> Halves<'a> {
+fn partition_into<'a>(
+    ids: &[u32],
+    scratch: &'a mut [u32],
+    evaluate: impl Fn(&[u32], &mut [bool]),
+) -> PartitionedIds<'a> {
     let (mut next_left, mut next_right) = (0, ids.len().wrapping_sub(1));
     let mut block_goes_left = [false; BLOCK_ROWS];
     for ids in ids.chunks(BLOCK_ROWS) {
@@ -137,5 +145,5 @@ fn partition_into<'a>(ids: &[u32], scratch: &'a mut [u32], evaluate: impl Fn(&[u
         }
     }
     let (left, reversed_right) = scratch.split_at(next_left);
-    Halves { left, reversed_right }
+    PartitionedIds { left, reversed_right }
 }

@@ -34,13 +34,15 @@ pub struct Module {
     stream: Stream,
 }
 
-/// A module that another thread is loading. For a card with no machine code here, that may mean compiling it.
+/// A module that another thread is loading. If no machine code is embedded for the card, that may mean compiling the
+/// PTX.
 pub struct LoadingModule {
     thread: Option<JoinHandle<Result<Arc<ModuleHandle>>>>,
     stream: Stream,
 }
 
-/// A loaded module, which every stream on its GPU shares. Every stream sets the same attributes on a kernel.
+/// A loaded module, which every stream on its GPU shares. That is safe because every stream sets the same attributes on
+/// a kernel.
 pub(super) struct ModuleHandle {
     raw: sys::CUmodule,
     context: Arc<CudaContext>,
@@ -102,7 +104,8 @@ fn load_machine_code(context: &CudaContext, ptx: &str, cubin_archive: &[u8]) -> 
 impl Drop for ModuleHandle {
     fn drop(&mut self) {
         if self.context.bind_to_thread().is_ok() {
-            // SAFETY: every kernel keeps the module loaded until its stream has been synchronised, so none is left.
+            // SAFETY: every kernel keeps the module loaded until its stream has been synchronised, so no kernel is
+            // still running.
             let _ = unsafe { result::module::unload(self.raw) };
         }
     }
@@ -178,7 +181,7 @@ impl Drop for Module {
     }
 }
 
-/// A kernel's arguments: a tuple of plain values.
+/// A kernel's arguments: a tuple of `Pod` values.
 pub trait Arguments {
     fn addresses(&self) -> Vec<*mut c_void>;
 }
@@ -201,8 +204,9 @@ impl_arguments_for_tuples!(A B C D E F G H I J K L);
 
 pub struct Kernel<Args> {
     function: sys::CUfunction,
-    /// The threads and the dynamic shared memory of each block.
+    /// The number of threads in each block.
     pub threads: u32,
+    /// The dynamic shared memory of each block.
     shared_bytes: u32,
     /// The number of blocks that can be resident on the whole GPU at once (one wave).
     pub resident_blocks: usize,

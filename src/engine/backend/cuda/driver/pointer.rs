@@ -21,7 +21,7 @@ impl<T> Ptr<T> {
         Self(address, PhantomData)
     }
 
-    /// The position of an array within a block whose own address is not known yet. See [`Ptr::within`].
+    /// The position of an array within a block of memory whose own address is not known yet. See [`Ptr::within`].
     pub fn relative(offset_bytes: usize) -> Self {
         Self::new(offset_bytes as u64)
     }
@@ -44,8 +44,8 @@ impl<T> Ptr<T> {
         Self::new(self.0 + (elements * size_of::<T>()) as u64)
     }
 
-    /// Moves the pointer back. The result may lie outside the allocation, for a kernel whose indices start at
-    /// `elements`.
+    /// Moves the pointer back. The result may lie outside the allocation, which suits a kernel whose indices start at
+    /// `elements` rather than 0.
     pub fn wrapping_sub(self, elements: usize) -> Self {
         Self::new(self.0.wrapping_sub((elements * size_of::<T>()) as u64))
     }

@@ -1,5 +1,5 @@
-//! ALS with all its data in GPU memory. Each side's rows are grouped by length once, and every half-step solves one
-//! group after another.
+//! ALS with all its data in GPU memory. The rows of each side (users or items) are grouped once by their number of
+//! nonzeros. Every half-step, which updates one side, solves one group after another.
 
 use super::gram::Gram;
 use super::row_groups::{RowGroups, RowLimits};
@@ -15,15 +15,17 @@ use crate::engine::recommenders::als::{Als, AlsSide, Terms};
 use crate::engine::recommenders::device::Shape;
 use crate::support::error::Result;
 
-/// One side's pairs in CSR form on the device, with its rows grouped by length.
+/// One side's user-item pairs in CSR form on the device, with its rows grouped by length.
 struct DeviceSide {
     starts: Buffer<u64>,
     indices: Buffer<u32>,
     values: Buffer<f32>,
+    /// Each row's L2 penalty.
     penalties: Buffer<f32>,
     short: Buffer<u32>,
     medium: Buffer<MediumRow>,
     long: Buffer<LongRow>,
+    /// The long rows, cut into ranges that one warp each sums.
     pieces: Buffer<Piece>,
 }
 
@@ -66,6 +68,7 @@ pub struct CudaAls {
     tensor_solver: Option<TensorSolver>,
     /// Users, then items.
     sides: [DeviceSide; 2],
+    /// `None` for explicit feedback.
     gram: Option<Gram>,
     long_state: LongRowState,
     pub losses: Losses,
@@ -91,19 +94,22 @@ impl CudaAls {
         })
     }
 
-    /// Does nothing for explicit feedback.
+    /// Computes the Gram matrix of `factors` for the next half-step. Does nothing for explicit feedback.
     pub fn compute_gram(&self, factors: &Buffer<f32>, clock: Ptr<DeviceClock>) -> Result<()> {
         self.gram.as_ref().map_or(Ok(()), |gram| gram.compute(factors, clock))
     }
 
+    /// Runs one half-step: updates the factors of `side`, with the other side's fixed.
     pub fn solve(&self, side: Side, factors: &[Buffer<f32>; 2], clock: Ptr<DeviceClock>) -> Result<()> {
         let (rows, gram) =
             (self.sides[side as usize].view(), self.gram.as_ref().map_or(Ptr::NULL, |gram| gram.product.at(0)));
         let matrices = Matrices { solved: factors[side as usize].at(0), fixed: factors[1 - side as usize].at(0), gram };
-        let step = self.solver.half_step(side, &rows, matrices, self.losses.address_of(side, 0), clock);
-        let Some(tensor_solver) = &self.tensor_solver else { return self.solver.solve(step, &rows, &self.long_state) };
+        let half_step = self.solver.half_step(side, &rows, matrices, self.losses.address_of(side, 0), clock);
+        let Some(tensor_solver) = &self.tensor_solver else {
+            return self.solver.solve(half_step, &rows, &self.long_state);
+        };
         let medium = DeviceSlice::of(&self.sides[side as usize].medium);
-        tensor_solver.solve(step, rows.short, medium)?;
-        self.solver.solve_long(step.after_rows(rows.short.len + medium.len), &rows, &self.long_state)
+        tensor_solver.solve(half_step, rows.short, medium)?;
+        self.solver.solve_long(half_step.after_rows(rows.short.len + medium.len), &rows, &self.long_state)
     }
 }

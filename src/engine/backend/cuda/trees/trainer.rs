@@ -1,5 +1,5 @@
-//! Turns the tree grower's operations into kernel launches, and captures a list of operations that repeats as a CUDA
-//! graph.
+//! Turns the tree grower's operations into kernel launches, and uses a CUDA graph for a list of operations that
+//! repeats.
 
 use super::arguments::{DeviceTask, Step};
 use super::driver::{Buffer, Graph, Ptr};
@@ -18,16 +18,17 @@ use crate::support::error::{Error, Result};
 /// A list of operations that repeats every round, with its operands already on the device.
 struct Recording {
     ops: Vec<Op>,
-    /// `None` for a round that streams, because its copies continue into the next round.
+    /// `None` for a round that streams its data from the host, because its copies continue into the next round.
     graph: Option<Graph>,
     operands: Buffer<u32>,
-    /// Where each operation's operands start, in words.
+    /// Where each operation's operands start, in 32-bit words.
     operand_starts: Vec<usize>,
 }
 
 pub struct CudaTrainer {
     state: State,
-    /// The histogram pool, in which a slot holds one node's histogram. Each time it grows, the new slots are a separate allocation, so slots never move.
+    /// The histogram pool, in which a slot holds one node's histogram. Each time the pool grows, the new slots are a
+    /// separate allocation, so slots never move.
     pool: Vec<Buffer<i64>>,
     slot_addresses: Vec<Ptr<i64>>,
     /// The tasks and node ids of the operations being run.

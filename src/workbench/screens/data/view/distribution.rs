@@ -57,6 +57,7 @@ pub fn distinct_count_text(column: &ColumnProfile) -> String {
     format!("{}{}", if column.distinct_exact { "" } else { "~" }, units::counted(column.distinct, noun))
 }
 
+/// The column's minimum and maximum as text, such as `1 to 9`. Empty if it has no values.
 pub fn range(column: &ColumnProfile) -> String {
     // Show only the dates if the range spans more than one day.
     let by_day = column.kind == ColumnType::Time && day(&column.min) != day(&column.max);
@@ -76,7 +77,8 @@ fn max_fraction(fractions: &[f64]) -> f64 {
     fractions.iter().copied().fold(0.0, f64::max)
 }
 
-/// Widens every bin to the same number of columns. An empty bin is a gap.
+/// Widens every bin to the same number of terminal columns. `None` is a gap: an empty bin, or the last column of a bin
+/// that is at least three wide.
 fn widen_bins(fractions: &[f64], width: usize) -> Vec<Option<f64>> {
     let bin_width = (width / fractions.len().max(1)).max(1);
     let column = |fraction: f64, index: usize| {
@@ -89,6 +91,7 @@ fn draw_histogram(buffer: &mut Buffer, area: Rect, column: &ColumnProfile, distr
     let Some((fractions, [low, high])) = distribution.histogram(area.width.into()) else {
         return text::notice(buffer, area, vec![muted("It has no values.").into()]);
     };
+    // Times are in microseconds.
     let spans_under_two_days = high - low < 2.0 * 86_400e6;
     let value_text = |value: f64| match column.kind {
         ColumnType::Time if spans_under_two_days => Cell::Time(value as i64).to_string(),
@@ -110,6 +113,7 @@ fn draw_histogram(buffer: &mut Buffer, area: Rect, column: &ColumnProfile, distr
     let columns = widen_bins(&fractions, area.width.into());
     let chart = rows.take(rows.remaining.height.saturating_sub(1));
     plot::draw_columns(rows.buffer, chart, &columns, max_fraction(&fractions), theme::BLUE);
+    // An end of the axis gets ≤ or ≥ unless it is the minimum or the maximum.
     let bound_text = |value, fraction, sign| {
         format!("{}{}", if distribution.quantile(fraction) == Some(value) { "" } else { sign }, value_text(value))
     };
@@ -123,11 +127,12 @@ fn draw_histogram(buffer: &mut Buffer, area: Rect, column: &ColumnProfile, distr
 fn draw_level_fractions(buffer: &mut Buffer, area: Rect, levels: &[(String, f64)]) {
     let visible_levels = &levels[..levels.len().min(area.height.into())];
     let name_width = text::widest(visible_levels.iter().map(|level| &level.0)).min(usize::from(area.width) / 2);
-    let width = usize::from(area.width).saturating_sub(name_width + 9);
+    // A space follows the name, and the percentage takes 8 columns.
+    let bar_width = usize::from(area.width).saturating_sub(name_width + 9);
     let largest = visible_levels.iter().map(|level| level.1).fold(0.0, f64::max);
     let mut rows = RowWriter::new(buffer, area);
     for (level, fraction) in visible_levels {
-        let bar = coloured(text::left(&bars::bar(fraction / largest, width), width), theme::PURPLE);
+        let bar = coloured(text::left(&bars::bar(fraction / largest, bar_width), bar_width), theme::PURPLE);
         rows.line(vec![text::left(level, name_width + 1).into(), bar, text::right(&percent(*fraction), 8).into()]);
     }
 }

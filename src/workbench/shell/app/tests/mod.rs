@@ -1,4 +1,5 @@
-//! Tests how events change the workbench's state, and which effects they request.
+//! Tests how events change the workbench's state, and which effects they request. `press` types each character as a
+//! key, with `\n` for Enter, `\x1b` for Esc and `\x08` for Backspace. A digit shows that tab.
 
 mod columns;
 mod experiments;
@@ -164,7 +165,7 @@ fn choices_wrap_in_both_directions() {
 }
 
 #[test]
-fn the_filter_ignores_case_and_takes_paths() {
+fn the_file_filter_ignores_case_and_takes_paths() {
     let literal_paths = ["/b.dat", "~", "demo:msweb"].map(|path| (path, path));
     for (typed, opened_path) in
         [("sal", "/data/Sales.csv"), ("old/x.csv", "/data/old/x.csv")].into_iter().chain(literal_paths)
@@ -220,7 +221,7 @@ fn freezing_holds_the_view_and_loses_no_round() {
 }
 
 #[test]
-fn the_best_round_and_the_rate_come_from_the_journal() {
+fn the_best_round_and_rounds_per_second_come_from_the_journal() {
     let run = live_state().live.unwrap().latest;
     assert_eq!((run.best_round(), run.rounds_per_second().map(f64::round)), (Some(250), Some(100.0)));
 }
