@@ -24,13 +24,14 @@ try:
 except ImportError as error:
     raise ImportError("Classifier and Regressor need scikit-learn 1.6 or later: pip install scikit-learn") from error
 
-# Up to this many rows of numbers are passed as lists, which is quicker than making a table.
+# To predict up to this many rows of numbers, they go to the native module as lists, which is quicker than building an
+# Arrow table.
 MAX_LIST_ROWS = 32
 # A float64 represents every integer up to this exactly.
 MAX_EXACT_INTEGER = np.float64(2**53 - 1)
 # With fewer rows than this, none are held out unless a split is asked for.
 MIN_ROWS_TO_SPLIT = 20
-# Integer labels below this are counted, which is much quicker than sorting them.
+# If the labels are integers below this, `np.bincount` finds the classes, which is much quicker than sorting.
 COUNTED_LABEL_LIMIT = 1 << 16
 
 
@@ -82,7 +83,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return np.array([gains.get(column, 0.0) for column in self._columns])
 
     def save(self, path: "str | os.PathLike[str]") -> None:
-        """Writes the model's file, which `hothouse.load` and the command read."""
+        """Writes the model's file, which `hothouse.load` and the `hothouse` command can read."""
         check_is_fitted(self)
         self._model.save(path)
 
@@ -98,7 +99,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def _fit(
         self, X: Any, y: Any, sample_weight: Any, eval_set: Any, callback: Callback | None, overrides: dict[str, Any]
     ) -> None:
-        """`y` and the targets in `eval_set` are encoded already. `overrides` replaces the parameters' settings."""
+        """Class labels in `y` and `eval_set` must already be codes. `overrides` takes priority over the parameters."""
         X = self._validate_features(X, reset=True)
         self._columns = column_names(X)
         target, weight = unused_name("target", self._columns), unused_name("weight", self._columns)
@@ -106,7 +107,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         settings = {**self._training_settings(len(y), eval_set is not None), **overrides}
         if categorical := self._categorical_columns(X, settings):
             settings["categorical"] = categorical
-        # Settings such as `categorical` and `derive` parse an integer and a float differently.
+        # The list path in `_predict_values` passes every number as a float. So it is off with any `data.*` setting,
+        # since those such as `categorical` and `derive` treat an integer and a float differently.
         self._accepts_number_lists = not any(full_setting_key(name).startswith("data.") for name in settings)
         settings["data.target"] = target
         if sample_weight is not None:
@@ -123,6 +125,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         config = make_config(self._to_table(X, extra_columns), settings)
         with Listener(self.progress, callback) as listener:
             native_run, exception = open_store(self.store).train(config, listener)
+            # Store the model before raising any exception that stopped training, so that an interrupted estimator is
+            # still fitted.
             run = finish_training((native_run, None), None)
             self._model = native_run.model()
             self.record_ = run.record
@@ -143,7 +147,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return settings
 
     def _categorical_columns(self, X: Any, settings: dict[str, Any]) -> list[Any]:
-        """pandas' numeric category columns, and those in `categorical`, which is taken out of `settings`."""
+        """The columns in the `categorical` setting, which this pops from `settings`, plus numeric pandas categories."""
         columns: list[Any] = []
         for name in [name for name in settings if full_setting_key(name).startswith("data.categorical")]:
             value = settings.pop(name)
@@ -157,7 +161,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return columns
 
     def _predict_values(self, X: Any) -> NDArray[np.float64]:
-        """A matrix with a row for each sample, and one column or one for each of the model's classes."""
+        """The predictions: a row for each sample, with a column for each class, or a single column in regression."""
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
         if (rows := self._as_number_lists(X)) is not None:
@@ -169,7 +173,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return values.reshape(-1, len(self._model.classes()) or 1)
 
     def _as_number_lists(self, X: Any) -> list[list[float]] | None:
-        """The rows of `X` as lists, or `None` unless it has only a few rows of numbers, in the training columns."""
+        """The rows of `X` as lists, if it has only a few rows, all numeric, and the training columns. Else `None`."""
         is_array = type(X) is np.ndarray and X.ndim == 2
         if not (is_array or _frames.is_pandas(X)) or not self._accepts_number_lists:
             return None
@@ -190,7 +194,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return rows
 
     def _validate_features(self, X: Any, reset: bool) -> Any:
-        """A frame keeps its columns' types. Anything else becomes a matrix of numbers."""
+        """A data frame keeps its columns' types. Anything else becomes a matrix of numbers."""
         if _frames.is_frame(X):
             return validate_data(self, X, reset=reset, skip_check_array=True)
         return validate_data(self, X, reset=reset, accept_sparse="csr", ensure_all_finite=False)
@@ -207,14 +211,14 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     """Boosted trees for two or more classes.
 
-    It trains what `hothouse.train` does: it holds rows out to choose the number of rounds, and then fits on every row.
+    Like `hothouse.train`, it holds rows out to choose the number of rounds, and then fits on every row.
 
     Args:
-        rounds, learning_rate, max_depth, preset, device, random_state: The settings of those names. `None` is the
-            default.
+        rounds, learning_rate, max_depth, preset, device, random_state: The settings of those names. `None` uses
+            Hothouse's default.
         store: As for `hothouse.train`. By default no run is kept.
         progress: Whether to show a progress bar.
-        **settings: Any other of `hothouse settings`, by its short name.
+        **settings: Any other setting that `hothouse settings` lists, named without its section.
 
     Attributes:
         classes_: The labels, in the order of `predict_proba`'s columns.
@@ -249,6 +253,7 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """Each row's probability of each of `classes_`."""
         values = self._predict_values(X)
+        # The model's classes are positions in `classes_`, but it may order them differently or lack some.
         codes = [int(code) for code in self._model.classes()]
         if codes == list(range(len(self.classes_))):
             return values

@@ -38,7 +38,7 @@ def test_an_exception_in_the_callback_stops_training_and_is_raised(sales: pd.Dat
 
 
 def test_ctrl_c_from_another_thread_stops_training_and_keeps_the_model(sales: pd.DataFrame, store: Path) -> None:
-    """That the other thread runs at all shows that training has released the GIL."""
+    """The other thread can only run if training has released the GIL, so this tests that too."""
 
     def interrupt() -> None:
         while not any('"round"' in journal.read_text() for journal in store.glob("runs/0001/journal.jsonl")):
@@ -74,15 +74,16 @@ def test_the_progress_bar_shows_the_rounds(sales: pd.DataFrame, capsys: pytest.C
 def test_importing_loads_nothing_heavy_and_training_leaves_signals_alone() -> None:
     script = """
 import sys
-handled = lambda: [line for line in open("/proc/self/status") if line.startswith("SigCgt")][0].split()[1]
-ordinary = lambda: int(handled(), 16) & 0x7FFFFFFF
+caught_mask = lambda: [line for line in open("/proc/self/status") if line.startswith("SigCgt")][0].split()[1]
+# Keep the bits of signals 1 to 31, and ignore the real-time signals.
+caught_signals = lambda: int(caught_mask(), 16) & 0x7FFFFFFF
 import hothouse
 assert "libcuda" not in open("/proc/self/maps").read()
 assert not {"numpy", "pyarrow", "sklearn"} & set(sys.modules)
 train = hothouse.train
-before = ordinary()
+before = caught_signals()
 train("demo:penguins", target="species", preset="plain", rounds=2).export("model.json")
-assert ordinary() == before
+assert caught_signals() == before
 """
     python("-c", script)
 
@@ -108,7 +109,7 @@ print(run.status)
     assert python("-c", script).split() == ["finished", "refused", "finished"]
 
 
-def test_a_worker_starts_beside_a_package_of_the_same_name() -> None:
+def test_a_worker_ignores_another_hothouse_package_in_the_current_folder() -> None:
     Path("hothouse").mkdir()
     Path("hothouse/__init__.py").write_text("raise SystemExit('this is not Hothouse')")
     Path("bin").mkdir()
@@ -121,13 +122,14 @@ def test_a_worker_starts_beside_a_package_of_the_same_name() -> None:
 
 def test_the_command_keeps_its_exit_codes() -> None:
     ended = subprocess.run([sys.executable, "-m", "hothouse", "show", "7"], capture_output=True, text=True)
+    # There is no run 7, and 2 is the exit code for bad input.
     assert ended.returncode == 2
     assert ended.stderr.startswith("error: ")
     assert python("-m", "hothouse", "--version").split() == ["hothouse", hothouse.__version__]
 
 
 @pytest.mark.skipif(shutil.which("mpiexec") is None, reason="needs MPI")
-def test_ranks_start_through_the_extension(sales: pd.DataFrame) -> None:
+def test_mpi_ranks_start_through_the_native_module(sales: pd.DataFrame) -> None:
     run = hothouse.train(sales, target="sold", ranks=2, **QUICK)
     assert command("show", "1")["ranks"] == 2
     assert run.model_hash == hothouse.train(sales, target="sold", **QUICK).model_hash

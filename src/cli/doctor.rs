@@ -27,18 +27,21 @@ pub struct Args {
 struct Report {
     version: &'static str,
     driver: Option<String>,
+    /// The CUDA version that the driver supports.
     cuda: Option<String>,
     /// Why `gpus` is empty.
     reason: Option<String>,
     gpus: Vec<Gpu>,
+    /// The check of the run store, the folder that keeps runs.
     store: StoreCheck,
+    /// The devices that were checked, which may include the CPU.
     devices: Vec<DeviceReport>,
     passed: bool,
 }
 
 #[derive(Serialize)]
 struct StoreCheck {
-    /// Whether the store's file system has locks. `None` if they could not be tried.
+    /// Whether the store's file system supports file locks. `None` if locking could not be tested.
     locks: Option<bool>,
     problem: Option<String>,
 }
@@ -78,12 +81,14 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
         devices: Vec::new(),
         passed: true,
     };
-    print_text(report.machine_text())?;
+    print_text(report.version_and_gpus_text())?;
     print_text(report.store.text())?;
 
-    let usable =
-        found_gpus.iter().filter(|card| card.is_supported()).map(|card| DeviceChoice::Cuda(Some(card.ordinal)));
-    let choices = args.device.map_or_else(|| usable.collect(), |device| vec![device]);
+    let usable_gpus = found_gpus
+        .iter()
+        .filter(|gpu_info| gpu_info.is_supported())
+        .map(|gpu_info| DeviceChoice::Cuda(Some(gpu_info.ordinal)));
+    let choices = args.device.map_or_else(|| usable_gpus.collect(), |device| vec![device]);
     for choice in if choices.is_empty() { vec![DeviceChoice::Cpu] } else { choices } {
         let session = Session::open(choice)?;
         let device = session.info().id.clone();
@@ -145,21 +150,21 @@ impl StoreCheck {
 }
 
 impl Gpu {
-    fn new(card: &GpuInfo) -> Self {
+    fn new(gpu_info: &GpuInfo) -> Self {
         Self {
-            id: format!("cuda:{}", card.ordinal),
-            name: card.name.clone(),
-            uuid: card.uuid.clone(),
-            compute_capability: format!("{}.{}", card.capability.0, card.capability.1),
-            multiprocessors: card.multiprocessors,
-            total_bytes: card.total_bytes,
-            supported: card.is_supported(),
+            id: format!("cuda:{}", gpu_info.ordinal),
+            name: gpu_info.name.clone(),
+            uuid: gpu_info.uuid.clone(),
+            compute_capability: format!("{}.{}", gpu_info.capability.0, gpu_info.capability.1),
+            multiprocessors: gpu_info.multiprocessors,
+            total_bytes: gpu_info.total_bytes,
+            supported: gpu_info.is_supported(),
         }
     }
 }
 
 impl Report {
-    fn machine_text(&self) -> String {
+    fn version_and_gpus_text(&self) -> String {
         let driver = match &self.reason {
             Some(reason) => format!("No GPU: {reason}."),
             None => format!(

@@ -71,6 +71,7 @@ pub fn print(sweep: &Sweep, context: &Context) -> Result<()> {
         sweep: &'a Sweep,
         runs: Vec<RunJson<'a>>,
         search: Option<SearchReport>,
+        /// How each trial's score differs from the best trial's.
         differences: &'a [RunDifference],
         /// The best trial, if it is clearly better than each other ranked trial.
         winner: Option<&'a str>,
@@ -78,6 +79,7 @@ pub fn print(sweep: &Sweep, context: &Context) -> Result<()> {
     let runs = context.store()?.trials(&sweep.id)?;
     let differences = differences_from_first(&context.store()?, &runs);
     let search = SearchReport::of_sweep(sweep, &runs);
+    // The number of trials that are not clearly worse than the best.
     let close_count = count_close_runs(&differences);
     if context.json {
         let winner = runs.first().filter(|_| close_count == Some(0)).map(|run| run.id.as_str());
@@ -91,8 +93,9 @@ pub fn print(sweep: &Sweep, context: &Context) -> Result<()> {
     }
     let Sweep { id, name, .. } = sweep;
     let (status, method) = (summary::status_text(sweep.status, sweep.waiting.as_deref()), sweep.method.name());
-    let winner = runs.iter().find(|run| Some(&run.id) == sweep.best.as_ref());
-    let best_suffix = winner.map_or_else(|| "which has been deleted".to_owned(), |_| format!("also called {id}/best"));
+    let best_run = runs.iter().find(|run| Some(&run.id) == sweep.best.as_ref());
+    let best_suffix =
+        best_run.map_or_else(|| "which has been deleted".to_owned(), |_| format!("also called {id}/best"));
     let fields = [
         ("sweep", Some(format!("{id} {name}"))),
         ("status", Some(format!("{status}, {} of {} trials, {method}", runs.len(), sweep.trials))),
@@ -100,8 +103,8 @@ pub fn print(sweep: &Sweep, context: &Context) -> Result<()> {
         ("failed", runs.iter().find_map(|run| Some(format!("run {}: {}", run.id, run.error.as_ref()?.message)))),
         ("best", sweep.best.as_ref().map(|best| format!("run {best}, {best_suffix}"))),
         ("noise", close_count.map(winner_text)),
-        ("test", winner.and_then(|run| summary::held_out_scores_text(run, &run.metrics.test))),
-        ("latest", winner.and_then(summary::out_of_time_scores_text)),
+        ("test", best_run.and_then(|run| summary::held_out_scores_text(run, &run.metrics.test))),
+        ("latest", best_run.and_then(summary::out_of_time_scores_text)),
         ("defaults", search.as_ref().and_then(SearchReport::defaults_comparison_text)),
         ("key settings", search.as_ref().and_then(SearchReport::importance_text)),
         ("next", sweep.can_resume().then(|| format!("hothouse resume {id}"))),
@@ -122,7 +125,8 @@ pub fn print(sweep: &Sweep, context: &Context) -> Result<()> {
             .chain(difference.map(RunDifference::to_text))
             .collect()
     };
-    let board = (!runs.is_empty()).then(|| output::table(&header, (1..).zip(&runs).map(row), &[0, 3, 5]));
+    let right_aligned_columns = [0, 3, 5];
+    let board = (!runs.is_empty()).then(|| output::table(&header, (1..).zip(&runs).map(row), &right_aligned_columns));
     output::print(&format!("{}\n{}", output::labelled_values(fields), board.unwrap_or_default()))
 }
 
@@ -147,5 +151,6 @@ pub fn list(context: &Context) -> Result<()> {
         ]
     };
     let header = ["id", "name", "method", "status", "trials", "best", "created"];
-    output::print(&output::table(&header, listing.sweeps.iter().map(row), &[4]))
+    let right_aligned_columns = [4];
+    output::print(&output::table(&header, listing.sweeps.iter().map(row), &right_aligned_columns))
 }

@@ -41,7 +41,7 @@ pub fn start(request: TrainRequest, detach: bool, context: &Context) -> Result<(
     }
     let run = create(&context.store()?, request)?;
     if let Err(refusal) = context.require_single_rank("--detach") {
-        return Err(run.refuse(refusal));
+        return Err(run.withdraw(refusal));
     }
     let record = run.detach_when_started()?;
     show::print(&record, context)?;

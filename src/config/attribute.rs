@@ -2,18 +2,21 @@
 
 use super::{SETTINGS, Setting};
 
+/// In each variant's comment, "it" is the setting that has the attribute.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Attribute {
-    /// It decides what is predicted, or how much each row counts. Scores are comparable only where it is the same.
+    /// It decides what is predicted, or how much each row counts. Scores are comparable only between runs that have the
+    /// same value.
     DefinesTarget,
-    /// It decides which rows are scored. Scores are comparable only where it is the same.
+    /// It decides which rows are scored. Scores are comparable only between runs with the same value.
     DefinesSplit,
-    /// It is part of a factorization's training loss. Losses are comparable only where it is the same.
+    /// It is part of a factorization's training loss. Losses are comparable only between runs with the same value.
     DefinesLoss,
     /// It has no effect on the rounds already trained, so `resume` may change it. `resume` may also change any setting
     /// in `[memory]`.
     Resumable,
-    /// It may be `auto`, which is its default for the kinds of model that have a rule to choose it from the data.
+    /// It may be `auto`, which chooses its value from the data. That is the default for each kind of model that has a
+    /// rule for choosing it.
     Automatic,
     /// Setting it determines which kind of model a config is for.
     ChoosesKind,
@@ -27,8 +30,8 @@ pub enum Attribute {
     Sweepable,
     /// A sweep may not vary it although it is in `[model]`.
     NotSweepable,
-    /// It changes how the data is prepared although it is outside `[data]`, so a sweep prepares the data for each
-    /// value.
+    /// It changes how the data is prepared although it is outside `[data]`, so a sweep prepares the data again for each
+    /// of its values.
     ChangesData,
 }
 

@@ -1,4 +1,4 @@
-//! Merges a config into the text of an existing config file, keeping the file's comments, order and spellings.
+//! Merges a config into the text of an existing config file, keeping the file's comments, order and formatting.
 
 use toml_edit::{Decor, DocumentMut, Item, RawString, TableLike, Value};
 
@@ -49,8 +49,8 @@ pub(super) fn merge_selected(
     Ok(if old.contains("\r\n") { merged.replace("\r\n", "\n").replace('\n', "\r\n") } else { merged })
 }
 
-/// If the document starts with a section, removes and returns the comments at its top. They must stay above any
-/// top-level keys that are added.
+/// If the document starts with a section, removes and returns the file's heading: the comments at its top, up to their
+/// last blank line if they have one. The heading must stay above any top-level keys that are added.
 fn take_heading(document: &mut DocumentMut) -> String {
     let starts_with_section = document.as_table().get_values().is_empty();
     let sections = document.iter_mut().filter_map(|(_, item)| item.as_table_mut()).filter(|table| !table.is_implicit());
@@ -66,6 +66,7 @@ fn take_heading(document: &mut DocumentMut) -> String {
 
 struct Merger<'a> {
     config: &'a Config,
+    /// `config`, written as TOML.
     new: &'a DocumentMut,
     /// The keys of the settings that the old text already contains.
     existing_keys: Vec<&'static str>,
@@ -74,6 +75,8 @@ struct Merger<'a> {
 }
 
 impl Merger<'_> {
+    /// Updates or comments out each of the table's entries. `section` is the table's key with a trailing dot, or empty
+    /// at the top level.
     fn update_table(&mut self, table: &mut dyn TableLike, section: &str) {
         let mut dropped = Vec::new();
         for (key, item) in table.iter_mut() {
@@ -101,14 +104,16 @@ impl Merger<'_> {
         dropped.iter().for_each(|name| drop(table.remove(name)));
     }
 
-    /// Whether the old value, read under the key `typed_key`, already equals the config's. It is then left as it was
-    /// typed.
-    fn is_unchanged(&self, setting: &Setting, typed_key: &str, item: &Item) -> bool {
-        let old = item.clone().into_value().ok().and_then(|old| aliases::translate_by_key(typed_key, old).ok());
+    /// Whether the file's value already equals the config's, so that its text can be left alone. `key_as_written` may
+    /// be an alias of the setting's key.
+    fn is_unchanged(&self, setting: &Setting, key_as_written: &str, item: &Item) -> bool {
+        let old = item.clone().into_value().ok().and_then(|old| aliases::translate_by_key(key_as_written, old).ok());
         let mut read_back = self.config.clone();
         old.is_some() && setting.assign(&mut read_back, old.as_ref()).is_ok() && read_back == *self.config
     }
 
+    /// Writes `value` to `item`. If the file has it as a sub-table, the entries are updated one by one, to keep their
+    /// comments.
     fn update(&mut self, setting: &Setting, item: &mut Item, value: &Value) {
         match (item.as_table_mut(), value.as_inline_table()) {
             (Some(table), Some(entries)) => {
@@ -125,14 +130,15 @@ impl Merger<'_> {
         }
     }
 
+    /// Overwrites `item`, keeping the spaces and comments around it.
     fn replace(&mut self, item: &mut Item, value: &Value) {
         let mut value = value.clone().decorated(" ", "");
         if let Some(old) = item.as_value() {
             value.decor_mut().clone_from(old.decor());
             // A list over several lines may have comments inside it.
-            let inside = old.clone().decorated("", "").to_string();
-            if inside.contains('\n') && inside.contains('#') {
-                self.comment_out(&inside);
+            let list_text = old.clone().decorated("", "").to_string();
+            if list_text.contains('\n') && list_text.contains('#') {
+                self.comment_out(&list_text);
             }
         }
         *item = Item::Value(value);
@@ -156,9 +162,10 @@ impl Merger<'_> {
     }
 }
 
-/// False where an alias would give the value another meaning, so that the setting needs its own name.
-fn alias_preserves_value(typed_key: &str, value: &Value) -> bool {
-    aliases::translate_by_key(typed_key, value.clone()).is_ok_and(|read| read.to_string() == value.to_string())
+/// Whether `value` keeps its meaning when written under `key_as_written`. Some aliases translate their values, and the
+/// setting must then be written under its own key.
+fn alias_preserves_value(key_as_written: &str, value: &Value) -> bool {
+    aliases::translate_by_key(key_as_written, value.clone()).is_ok_and(|read| read.to_string() == value.to_string())
 }
 
 fn value_in<'a>(document: &'a DocumentMut, setting: &Setting) -> Option<&'a Value> {

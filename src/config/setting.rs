@@ -11,9 +11,10 @@ use crate::support::error::{Error, Result};
 pub struct Setting {
     /// Such as `model.rounds`.
     pub key: &'static str,
-    /// Other libraries' names for it, which work in the same section.
+    /// Other libraries' names for the setting. They are accepted in the same section as its own name.
     pub aliases: &'static [&'static str],
     pub help: &'static str,
+    /// The kinds of model that the setting applies to.
     pub(super) scope: Scope,
     pub(super) attributes: &'static [Attribute],
     pub(super) field: &'static dyn FieldAccess,
@@ -99,8 +100,8 @@ impl Setting {
         self.scope.to_text()
     }
 
-    /// Takes what was typed in a form: TOML, a bare word, or a list with commas. Empty text restores
-    /// the default, and a new kind or feedback goes through [`Config::set_kind`]. On an error
+    /// Sets the value from text that was typed in a form: TOML, a bare word, or a list with commas. Empty text restores
+    /// the default. A change to `model.kind` or `model.feedback` goes through [`Config::set_kind`]. On an error
     /// `config` is unchanged.
     pub fn set_text(&self, config: &mut Config, text: &str) -> Result<()> {
         let mut edited = config.clone();
@@ -173,11 +174,13 @@ impl Setting {
         self.assign(config, self.value_of(text).as_ref())
     }
 
-    /// Parses text typed outside a file. Empty text gives `None`, which restores the default.
+    /// Parses a value that was typed in a form or on the command line. Empty text gives `None`, which restores the
+    /// default.
     pub(super) fn value_of(&self, text: &str) -> Option<Value> {
         Some(text.trim()).filter(|text| !text.is_empty()).map(|text| self.field.value_of(text))
     }
 
+    /// Sets this setting alone. `None` restores its default.
     pub(super) fn assign(&self, config: &mut Config, value: Option<&Value>) -> Result<(), String> {
         let Some(value) = value else {
             self.field.copy(&config.defaults_when_unset(), config);
@@ -199,8 +202,11 @@ pub(super) trait FieldAccess: Sync {
     fn set(&self, config: &mut Config, value: &Value) -> Result<(), String>;
     fn copy(&self, from: &Config, to: &mut Config);
     fn is_equal(&self, one: &Config, other: &Config) -> bool;
+    /// Whether the setting is `auto`, so that its value is still to be chosen from the data.
     fn is_automatic(&self, config: &Config) -> bool;
+    /// Parses text that the user typed.
     fn value_of(&self, text: &str) -> Value;
+    /// Describes the valid values.
     fn range(&self) -> String;
     fn choices(&self) -> Vec<&'static str>;
 }

@@ -1,4 +1,4 @@
-//! The `[tune]` section: the budget of a search, and the members of the ensemble that it found.
+//! The `[tune]` section: the budget of a hyperparameter search, and the members of the ensemble that it found.
 
 use std::ops::Bound::Included;
 
@@ -10,36 +10,39 @@ use super::value_types::{Integer, InvalidValue, Real, ValueType, scalar};
 use super::{Attribute, Config, MAX_ROUNDS, Setting, keys};
 use crate::support::error::{Error, Result};
 
-/// Settings' values by key, as a trial has them.
+/// Settings' values by key, in the JSON form that a trial's record stores.
 pub type SettingMap = serde_json::Map<String, serde_json::Value>;
 
-const WEIGHT: Real = Real(Included(0.0), Included(1e9));
+const WEIGHT_RANGE: Real = Real(Included(0.0), Included(1e9));
 const MAX_SECONDS: f64 = 30.0 * 86_400.0;
 
 #[derive(Debug, Clone, PartialEq, Default)]
 pub struct TuneConfig {
-    /// In seconds.
+    /// The search's time limit, in seconds.
     pub time: Option<f64>,
+    /// The maximum number of trials.
     pub trials: Option<u32>,
     /// Empty unless the model is an ensemble.
     pub members: Vec<Member>,
-    /// Not a setting: a search's own limit on the number of rows for which `split.folds = "auto"` cross-validates.
+    /// Not a setting. During a search, this replaces the usual limit on the number of rows up to which `split.folds =
+    /// "auto"` cross-validates.
     pub max_rows_for_folds: Option<usize>,
 }
 
 /// One of the configs whose forests are averaged.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Member {
-    /// The trial that found it, which also determines its random seed.
+    /// The number of the trial that found this member. It also determines the member's random seed.
     pub trial: u32,
     /// Its weight in the final model. With 0, it only takes part in held-out predictions.
     pub weight: f64,
-    /// For each fold, its weight in that fold's held-out predictions, fitted without the fold's rows. If the length is
-    /// not the number of folds, `weight` is used instead.
+    /// For each fold, the member's weight in that fold's held-out predictions. Each weight was fitted without that
+    /// fold's rows. If the length is not the number of folds, `weight` is used instead.
     pub held_out_weights: Vec<f64>,
-    /// Its rounds in validation, and in the final fit.
+    /// Its number of boosting rounds in validation, and in the final fit on every row.
     pub rounds: u32,
     pub final_rounds: u32,
+    /// The number of forests, each with its own random seed, that its final fit trains and averages.
     pub seeds: u32,
     /// The settings in which this member differs from the base config.
     pub settings: SettingMap,
@@ -51,7 +54,7 @@ impl Config {
         !self.tune.members.is_empty() && self.model.final_fit
     }
 
-    /// Why `tune` cannot search from this config, if it cannot.
+    /// Fails with the reason if `tune` cannot search from this config.
     pub fn check_tunable(&self) -> Result<()> {
         let why = if !self.tune.members.is_empty() {
             "this config is already an ensemble. `hothouse train` trains it again. To search afresh, remove \
@@ -175,10 +178,10 @@ impl Member {
             Some(list) => Vec::from_iter(list.as_array().ok_or("held_out_weights must be a list")?),
             None => Vec::new(),
         };
-        let held_out_weights = held_out_weights.into_iter().map(|value| read_field("a weight", &WEIGHT, value));
+        let held_out_weights = held_out_weights.into_iter().map(|value| read_field("a weight", &WEIGHT_RANGE, value));
         Ok(Self {
             trial: read_integer("trial", MAX_TRIALS)?.unwrap_or(1),
-            weight: read_field("weight", &WEIGHT, table.get("weight").ok_or("weight is missing")?)?,
+            weight: read_field("weight", &WEIGHT_RANGE, table.get("weight").ok_or("weight is missing")?)?,
             held_out_weights: held_out_weights.collect::<Result<_, String>>()?,
             rounds,
             final_rounds: read_integer("final_rounds", MAX_ROUNDS)?.unwrap_or(rounds),

@@ -35,7 +35,7 @@ impl Library {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Origin {
     pub library: Library,
-    /// Without names, the features are called `f0`, `f1` and so on.
+    /// Whether the model's file names its features. If not, they are called `f0`, `f1` and so on.
     pub has_names: bool,
     /// The table's columns that the user has said are not features.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -49,9 +49,9 @@ pub struct Origin {
 #[derive(Debug, Clone, PartialEq)]
 pub enum ImportedValues {
     Numbers,
-    /// Categories that are known only by these codes.
+    /// Categories for which the file has only these integer codes, and no names.
     Codes(Vec<u32>),
-    /// The category of each code.
+    /// The name of each category, indexed by its code.
     Names(Vec<Cell>),
 }
 
@@ -60,6 +60,7 @@ impl ImportedValues {
         Field { name, kind: if *self == Self::Numbers { ColumnType::Number } else { ColumnType::Category } }
     }
 
+    /// The categories as text. Empty for a numeric feature.
     pub fn levels(&self) -> Vec<String> {
         match self {
             Self::Numbers => Vec::new(),
@@ -118,21 +119,22 @@ impl Table {
     }
 
     /// Matches the columns by position, for a model that has no feature names.
-    fn columns_in_order(&self, origin: &Origin, features: usize) -> Result<Vec<Column>> {
+    fn columns_in_order(&self, origin: &Origin, feature_count: usize) -> Result<Vec<Column>> {
         let is_feature = |column: &&Column| origin.other_columns.iter().all(|other| fold(other) != fold(&column.name));
         let columns = Vec::from_iter(self.file.columns.iter().filter(is_feature).cloned());
-        if columns.len() == features && self.file.unusable_columns.is_empty() {
+        if columns.len() == feature_count && self.file.unusable_columns.is_empty() {
             return Ok(columns);
         }
         Err(Error::input(format!(
             "the model does not name its {}, so it takes the columns of {} in order, but there are {}. Name the \
              others with --set data.target=COLUMN and --set data.drop=COLUMNS, or call the features f0, f1 and so on",
-            units::counted(features as u64, "feature"),
+            units::counted(feature_count as u64, "feature"),
             self.name(),
             units::count((columns.len() + self.file.unusable_columns.len()) as u64),
         )))
     }
 
+    /// Fails if the table has text for a feature whose categories the model knows only by their integer codes.
     fn check_coded_columns(&self, origin: &Origin, schema: &Schema) -> Result<()> {
         let coded_features = schema.columns.iter().filter(|feature| feature.kind == ColumnType::Number);
         for feature in coded_features.filter(|feature| feature.levels.is_some()) {
@@ -166,7 +168,7 @@ pub fn sort_classes(classes: &mut [&str]) {
 }
 
 impl Origin {
-    pub(super) fn require_roles(&self, target: &Target) -> Result<()> {
+    pub(super) fn require_target_and_query(&self, target: &Target) -> Result<()> {
         let library = self.library.name();
         if target.name.is_empty() {
             return Err(Error::input(format!("a model from {library} does not name its target. Add --target COLUMN")));
@@ -179,8 +181,9 @@ impl Origin {
         Ok(())
     }
 
-    /// Each row's class, for a target whose values are not the model's class numbers. They are numbered in sorted
-    /// order, as scikit-learn does. `None` if the target has the class numbers, or if there are no classes.
+    /// Each row's class number, when the target column holds something else, such as class names. The column's distinct
+    /// values are numbered in sorted order, as scikit-learn does. `None` if no mapping is needed: the column already
+    /// holds the class numbers, or the model's classes are named or absent.
     pub(super) fn read_classes(
         &self,
         table: &Table,
@@ -193,6 +196,7 @@ impl Origin {
             return Ok(None);
         }
         let column = table.column(&target.name, "the target")?;
+        // There is one group for each distinct value of the target.
         let groups = Groups::read(table, column, on_progress)?;
         let class_names = Vec::from_iter(groups.names.iter().map(Cell::to_string));
         if self.positive.is_none() && class_names.iter().all(|value| target.classes.contains(value)) {
@@ -213,6 +217,7 @@ impl Origin {
         if let Some(positive) = &self.positive {
             let position = position_of(positive, &sorted_classes)
                 .map_err(|hint| table.refuse(column, &format!("has no class {}. {hint}", quote(positive))))?;
+            // The positive class is class 1.
             sorted_classes.swap(position, 1);
         } else if column.kind() != ColumnType::Boolean {
             let fix =

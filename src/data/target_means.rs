@@ -29,7 +29,7 @@ pub struct TargetMean {
 impl Table {
     /// `fields` are the target and the column that divides the rows. Numbers and times with many values are binned.
     pub fn target_means(&self, fields: &[Field; 2], on_progress: ProgressFn) -> Result<TargetMeans> {
-        let selection = self.select_for(fields, "for the target's means", on_progress)?;
+        let selection = self.select_fields(fields, "for the target's means", on_progress)?;
         let sampling_interval = self.rows().div_ceil(SAMPLE_ROWS).max(1);
         let (mut targets, mut column) = (Vec::new(), Vec::new());
         self.scan(&selection, &mut |batch| {

@@ -98,7 +98,7 @@ pub fn explain_row(store: &Store, request: &ExplainRowRequest, front_end: &dyn F
     let mut selection = predictor.select(&mut table, &[], on_progress)?;
     let input_count = selection.fields.len();
     if table.has_column(&model.target().name) {
-        table.select_copy(&mut selection, &model.target().name)?;
+        table.select_for_copying(&mut selection, &model.target().name)?;
     }
     let mut batch = read_row(&table, &selection, request.row, on_progress)?.ok_or_else(|| {
         let (file, rows) = (path.display(), units::count(table.rows()));

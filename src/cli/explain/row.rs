@@ -7,10 +7,11 @@ use crate::engine::trees::explain::text::ColumnFormat;
 use crate::service::explain_row::{RowExplanation, RowPrediction};
 use crate::support::{text, units};
 
-const MAX_FEATURES: usize = 30;
+const MAX_SHOWN_FEATURES: usize = 30;
 
 pub(super) fn report(explanation: &RowExplanation) -> String {
-    let RowExplanation { row, file, actual, predicted, held_out, on, base, margin, contributions, .. } = explanation;
+    let RowExplanation { row, file, actual, predicted, held_out, on: scale, base, margin, contributions, .. } =
+        explanation;
     let header_fields = output::labelled_values([
         ("row", Some(format!("{row} of {file}"))),
         ("actual", (*actual != Cell::Missing).then(|| actual.to_string())),
@@ -22,20 +23,21 @@ pub(super) fn report(explanation: &RowExplanation) -> String {
         let value = if *value == Cell::Missing { "missing".to_owned() } else { text::shorten(&value.to_string(), 40) };
         vec![feature.clone(), value, column_format.format_signed(*contribution)]
     };
-    let (shown, others) = contributions.split_at(contributions.len().min(MAX_FEATURES));
+    let (shown, others) = contributions.split_at(contributions.len().min(MAX_SHOWN_FEATURES));
     let mut lines = vec![vec!["(base)".to_owned(), String::new(), column_format.format(*base)]];
     lines.extend(shown.iter().map(line));
     if !others.is_empty() {
-        let label = format!("({})", units::counted(others.len() as u64, "other feature"));
+        let others_name = format!("({})", units::counted(others.len() as u64, "other feature"));
         lines.push(vec![
-            label,
+            others_name,
             String::new(),
             column_format.format_signed(others.iter().map(|reason| reason.contribution).sum()),
         ]);
     }
     lines.push(vec!["(total)".to_owned(), String::new(), column_format.format(*margin)]);
+    let right_aligned_columns = [2];
     format!(
-        "{header_fields}\nContributions to {on}\n{}",
-        output::table(&["feature", "value", "contribution"], lines, &[2])
+        "{header_fields}\nContributions to {scale}\n{}",
+        output::table(&["feature", "value", "contribution"], lines, &right_aligned_columns)
     )
 }

@@ -42,6 +42,7 @@ impl DisplayArgs {
             ("light", _) => Theme::Light,
             ("plain", _) => Theme::Plain,
             _ if read_variable("NO_COLOR").is_some() => Theme::Plain,
+            // ANSI colours 0 to 6 and 8 are dark, and the rest are light. `Either` is legible on both.
             (_, Some(0..=6 | 8)) => Theme::Dark,
             (_, Some(7 | 9..=15)) => Theme::Light,
             _ => Theme::Either,
@@ -51,6 +52,7 @@ impl DisplayArgs {
         let locale =
             ["LC_ALL", "LC_CTYPE", "LANG"].into_iter().find_map(read_variable).unwrap_or_default().to_lowercase();
         let is_not_utf8 = locale.split_once('.').is_some_and(|(_, encoding)| !encoding.starts_with("utf"));
+        // Plots are drawn with Braille characters, which these terminals cannot show.
         let lacks_braille = read_variable("TERM").is_some_and(|term| term == "linux" || term.starts_with("vt"));
         Ok(DisplayOptions {
             theme,
@@ -66,7 +68,7 @@ mod tests {
 
     #[test]
     fn environment_applies_unless_a_flag_is_given() {
-        for (flag, name, value, expected) in [
+        for (theme_flag, name, value, expected_theme_and_is_ascii) in [
             (None, "LANG", "C", (Theme::Either, false)),
             (None, "LANG", "en_GB.UTF-8", (Theme::Either, false)),
             (None, "LC_ALL", "de_DE.ISO-8859-1", (Theme::Either, true)),
@@ -78,10 +80,10 @@ mod tests {
             (None, THEME_VARIABLE, "dark", (Theme::Dark, false)),
             (Some("light"), THEME_VARIABLE, "dark", (Theme::Light, false)),
         ] {
-            let args = DisplayArgs { theme: flag.map(str::to_owned), ascii: false, no_mouse: false };
+            let args = DisplayArgs { theme: theme_flag.map(str::to_owned), ascii: false, no_mouse: false };
             let options =
                 args.options_with_environment(&|requested| (requested == name).then(|| value.to_owned())).unwrap();
-            assert_eq!((options.theme, options.is_ascii), expected, "{name}={value}");
+            assert_eq!((options.theme, options.is_ascii), expected_theme_and_is_ascii, "{name}={value}");
         }
     }
 }

@@ -48,7 +48,7 @@ impl LabelledRows {
         names: &[&str],
         on_progress: ProgressFn,
     ) -> Result<Self> {
-        recipe.origin.iter().try_for_each(|origin| origin.require_roles(target))?;
+        recipe.origin.iter().try_for_each(|origin| origin.require_target_and_query(target))?;
         let mut table = open_with_rows(path, &recipe.read_options(options.clone()), on_progress)?;
         let [mut weight_name, exposure_name, query_name] =
             [&target.weight, &target.exposure, &target.query].map(Option::as_deref);

@@ -425,7 +425,7 @@ fn read_validation_file(
         &names.chain(roles.auxiliary.names().into_iter().flatten()).collect::<Vec<_>>(),
         on_progress,
     )?;
-    let features = train_table.columns_for(&table, &roles.features, on_progress)?;
+    let features = train_table.columns_with_rules_for(&table, &roles.features, on_progress)?;
     let mut selection = table.select_like(&features, on_progress)?;
     let targets = target::read_like(&table, &roles.target, target, on_progress)?;
     let auxiliary = AuxiliaryColumns::find(&table, roles.auxiliary.names(), &target.offset)?;

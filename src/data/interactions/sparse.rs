@@ -4,6 +4,7 @@ use std::ops::Range;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct SparseRows {
+    /// The number of columns.
     pub columns: usize,
     /// The offset at which each row begins, followed by the total number of nonzeros.
     pub starts: Vec<u64>,
@@ -22,10 +23,12 @@ impl SparseRows {
         self.indices.len()
     }
 
+    /// The row's positions in `indices` and `values`.
     pub fn range(&self, row: usize) -> Range<usize> {
         self.starts[row] as usize..self.starts[row + 1] as usize
     }
 
+    /// The row's column indices and values.
     pub fn row(&self, row: usize) -> (&[u32], &[f32]) {
         (&self.indices[self.range(row)], &self.values[self.range(row)])
     }

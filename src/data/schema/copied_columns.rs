@@ -6,10 +6,10 @@ use crate::data::{ColumnType, Format, Selection, Table, Values};
 use crate::support::error::Result;
 
 impl Table {
-    /// As [`Table::select_copy`], but text cells keep their surrounding spaces, and numbers with trailing zeros are
+    /// As [`Table::select_for_copying`], but text cells keep their surrounding spaces, and numbers with trailing zeros are
     /// copied as text: `1.10` may be a version or a code.
     pub fn select_kept(&self, selection: &mut Selection, name: &str, format: Format) -> Result<()> {
-        self.select_copy(selection, name)?;
+        self.select_for_copying(selection, name)?;
         let column = self.column(name, "to keep")?;
         let (Some(request), Some(field), Some(type_stats)) =
             (selection.requests.last_mut(), selection.fields.last_mut(), &column.type_stats)

@@ -59,8 +59,8 @@ impl Column {
 }
 
 impl Table {
-    /// Finds a model's fields by name, to be read with the model's types whatever types were inferred here. `levels`
-    /// returns the model's levels for the categorical field at a position.
+    /// Finds a model's fields by name, to be read with the model's types, whichever types were inferred for this table.
+    /// `levels` returns the model's levels (categories) for the field at a given index.
     pub fn select(
         &self,
         fields: &[Field],
@@ -71,8 +71,9 @@ impl Table {
         self.select_by(fields, &rule, "which the model needs", on_progress)
     }
 
-    /// Finds columns by name, to be read with the types of `fields`. `role` says in an error why they are wanted.
-    pub fn select_for(&self, fields: &[Field], role: &str, on_progress: ProgressFn) -> Result<Selection> {
+    /// Finds columns by name, to be read with the types of `fields`. `role` is a phrase for error messages that
+    /// says why the columns are needed.
+    pub fn select_fields(&self, fields: &[Field], role: &str, on_progress: ProgressFn) -> Result<Selection> {
         self.select_by(fields, &|_| LevelRule::Typed, role, on_progress)
     }
 
@@ -86,9 +87,10 @@ impl Table {
         self.select_by(&fields, &rule, "which the training file has", on_progress)
     }
 
-    /// Returns `columns` with the level rules that `other` must use, so that its cells are matched to this table's
-    /// levels as they would be to a model's. Two typed files need no matching.
-    pub(in crate::data) fn columns_for(
+    /// Returns this table's `columns`, changed for reading `other`. Each categorical column gets the rule that matches
+    /// `other`'s cells to this table's levels (categories), just as they would be matched to a model's levels. No
+    /// matching is needed if both files store their columns' types, as Parquet does.
+    pub(in crate::data) fn columns_with_rules_for(
         &self,
         other: &Self,
         columns: &[Column],
@@ -121,8 +123,9 @@ impl Table {
         Ok(columns)
     }
 
-    /// Adds a column to be copied to the output: as its type, or as text where that would alter it.
-    pub fn select_copy(&self, selection: &mut Selection, name: &str) -> Result<()> {
+    /// Adds a column that will be copied to the output. It is read as its inferred type, or as text if parsing would
+    /// alter its values.
+    pub fn select_for_copying(&self, selection: &mut Selection, name: &str) -> Result<()> {
         let column = self.column(name, "to keep")?;
         let as_text = !column.is_lossless || column.kind() == ColumnType::Category;
         let rule = if column.type_stats.is_some() { LevelRule::Trimmed } else { LevelRule::Verbatim };
@@ -135,6 +138,7 @@ impl Table {
         self.scan_requests(&selection.requests, visit)
     }
 
+    /// Finds each field's column. `rule` returns the level rule for the categorical field at a given index.
     fn select_by(
         &self,
         fields: &[Field],
@@ -146,8 +150,9 @@ impl Table {
         let mut selected_positions = FxHashSet::default();
         let mut selection = Selection { warnings: self.layout_warnings(), ..Selection::default() };
         for (index, field) in fields.iter().enumerate() {
-            let absent = self.file.absent_column.and_then(|absent| absent(&field.name));
-            let column = by_name.get(field.name.as_str()).copied().or(absent.as_ref());
+            // In a sparse file, a feature that never appears is a column of zeros.
+            let zero_column = self.file.absent_column.and_then(|make_column| make_column(&field.name));
+            let column = by_name.get(field.name.as_str()).copied().or(zero_column.as_ref());
             let column = column.map_or_else(|| self.column(&field.name, role), Ok)?;
             if !selected_positions.insert(column.request.position) {
                 let (file, name) = (self.name(), quote(&column.name));
@@ -229,11 +234,12 @@ impl Table {
         }
     }
 
+    /// Builds an input error about a column. `reason` follows the column's name.
     pub(in crate::data) fn refuse(&self, column: &Column, reason: &str) -> Error {
         Error::input(format!("{}: column {} {reason}", self.name(), quote(&column.name)))
     }
 
-    /// Finds a column by name. `role` says in an error why it is needed, as in `the target`.
+    /// Finds a column by name. `role` is a phrase for error messages that says why it is needed, such as `the target`.
     pub(in crate::data) fn column(&self, name: &str, role: &str) -> Result<&Column> {
         let name = self.resolve_column_name(name, role)?;
         self.file.columns.iter().find(|column| column.name == name).ok_or_else(|| {
@@ -251,7 +257,8 @@ impl Table {
         })
     }
 
-    /// The table's own spelling of a column's name. Columns of unusable types are searched too.
+    /// A column's name exactly as the table has it, which may differ from `name` in case or spaces. Columns of unusable
+    /// types are searched too.
     pub(in crate::data) fn resolve_column_name(&self, name: &str, role: &str) -> Result<&str> {
         let usable_names = self.file.columns.iter().map(|column| column.name.as_str());
         let all_names: Vec<_> =

@@ -88,7 +88,7 @@ fn arrow_extensions_are_read_as_what_they_store_and_a_repeated_name_is_refused()
 fn copied_columns_keep_their_values_in_every_output() {
     let (table, mut selection) = (open(ALL_TYPES_FILE).unwrap(), Selection::default());
     for name in ["int64", "huge", "float32", "string", "bool", "date32", "timestamp_ns"] {
-        table.select_copy(&mut selection, name).unwrap();
+        table.select_for_copying(&mut selection, name).unwrap();
     }
     let write_as = |format| {
         let mut bytes = Vec::new();

@@ -1,8 +1,8 @@
 //! Continues ALS or BPR from an earlier model, on an interaction log that may have new users and items.
 //!
 //! Training starts from the earlier vectors. Afterwards the vectors of the earlier items, and of the users whose items
-//! have not changed, are moved only part of the way from their old values to their new ones. The step is the largest
-//! that keeps the change in those users' lists within a limit.
+//! have not changed, are moved only part of the way from their old values to their new ones. That fraction, the step,
+//! is the largest that keeps the change in those users' top-ten recommendations within a limit.
 
 use rayon::prelude::*;
 
@@ -14,21 +14,23 @@ use crate::data::Interactions;
 use crate::engine::progress::Side;
 use crate::support::error::{Error, Result};
 
-/// The default limit on the fraction of a top ten that may change. It rises to the fraction of the interaction log's
-/// pairs that are new.
+/// The default limit on the fraction of a user's top ten items that may change. If a larger fraction of the user-item
+/// pairs is new, that fraction is the limit instead.
 const DEFAULT_MAX_CHANGE: f64 = 0.04;
 const LIST_LENGTH: usize = 10;
 /// The change is measured on at most about this many users.
 const SAMPLED_USERS: usize = 4000;
 /// The number of halvings in the search for the largest allowed step.
 const BISECTIONS: u32 = 5;
-/// The earlier model has seen the held-out period if it was trained on more than this fraction of the new pairs in it.
+/// The earlier model counts as having seen the held-out data if it was trained on more than this fraction of the
+/// held-out pairs. Pairs that are also in the training set are not counted.
 const MAX_LEAKED_FRACTION: f64 = 0.01;
 
 pub struct WarmStart {
     /// The users' and the items' initial vectors, in the trainer's units.
     factors: [Factors; 2],
-    /// Whether each user has the same items as before, and whether each item is in the earlier model.
+    /// For each user, whether the earlier model already had all of the user's items. Then, for each item, whether it is
+    /// in the earlier model.
     is_unchanged: [Vec<bool>; 2],
     /// The fraction of the training pairs that the earlier model lacks.
     new_pair_fraction: f64,

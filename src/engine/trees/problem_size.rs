@@ -11,13 +11,13 @@ use crate::data::{Dataset, RankRows};
 use crate::engine::memory::StreamingPolicy;
 use crate::engine::metrics;
 
-/// The row counts and target properties of a data set.
+/// A data set's row counts and target properties, without the rows themselves.
 #[derive(Debug, Clone, PartialEq)]
 pub struct RowsOutline {
     /// The training rows, then the validation rows.
     pub parts: [PartOutline; 2],
     pub objective: Objective,
-    /// 0 for a numeric target.
+    /// The number of classes, or 0 for a numeric target.
     pub target_classes: usize,
     pub is_weighted: bool,
     /// Whether the rows have initial margins of their own, from an exposure or an offset.
@@ -30,6 +30,7 @@ pub struct PartOutline {
     pub rows: usize,
     /// For a binary target, the number of rows in the minority class.
     pub rarer: usize,
+    /// In learning to rank, the number of queries, and the number of rows in the longest. Otherwise 0.
     pub queries: usize,
     pub longest_query: usize,
 }
@@ -39,14 +40,15 @@ impl RowsOutline {
         Self::of_rank(data, &RankRows::all(data))
     }
 
+    /// The counts of one MPI rank's rows.
     pub fn of_rank(data: &Dataset, RankRows { train, valid, .. }: &RankRows) -> Self {
         let objective = data.target.objective;
-        let outline_of = |targets: &[f64], first: usize| {
+        let outline_of = |targets: &[f64], first_row: usize| {
             let (rows, mut query_lengths) = (targets.len(), Vec::new());
             let binary_targets = if objective.is_binary() { targets } else { &[] };
             let positives = binary_targets.par_iter().filter(|&&class| class > 0.0).count();
             let queries = data.queries.iter().filter(|_| objective.is_ranking());
-            for &query in queries.flat_map(|row_queries| &row_queries[first..first + rows]) {
+            for &query in queries.flat_map(|row_queries| &row_queries[first_row..first_row + rows]) {
                 query_lengths.resize(query_lengths.len().max(query as usize + 1), 0);
                 query_lengths[query as usize] += 1;
             }
@@ -85,7 +87,7 @@ impl RowsOutline {
         Page::divide(self.parts[0].rows, self.parts[1].rows, tuning.page_rows)
     }
 
-    pub fn is_ranked(&self) -> bool {
+    pub fn is_ranking(&self) -> bool {
         self.objective.is_ranking()
     }
 }
@@ -95,20 +97,23 @@ impl RowsOutline {
 pub struct ProblemSize {
     pub rows: RowsOutline,
     pub layout: LayoutDimensions,
+    /// The blocks into which the training and validation rows are divided.
     pub pages: Vec<Page>,
     pub shape: TreeShape,
     pub metrics: Vec<Metric>,
-    /// The number of i64s in a histogram slot.
+    /// The number of i64s in one node's histogram, which fills one slot of the histogram pool.
     pub slot_len: usize,
     /// Whether each round trains on a random subset of the rows.
     pub samples_rows: bool,
-    /// The lengths of the class weights, the monotone directions and the interaction group bitsets. Each is 0 if
-    /// unused.
+    /// The number of class weights, or 0 if there are none.
     pub class_weights: usize,
+    /// The number of monotone constraint directions: one for each feature, or 0 if no feature is constrained.
     pub slopes: usize,
+    /// The number of u64 words in the interaction constraints' bitsets. Each feature has one bit for each group.
     pub feature_groups: usize,
-    /// Whether whole trees should be planned ahead, if memory allows.
+    /// Whether to queue all the work for a tree at once, without waiting for the device's splits, if memory allows.
     pub would_plan_ahead: bool,
+    /// When to stream the rows' bin indices from the host rather than keep them on the device.
     pub streams: StreamingPolicy,
 }
 

@@ -104,7 +104,7 @@ sizes! {
 impl LabelSizes {
     pub fn new(problem_size: &ProblemSize, row_set: &PartOutline) -> Self {
         let (if_weighted, if_ranking) =
-            (usize::from(problem_size.rows.is_weighted), usize::from(problem_size.rows.is_ranked()));
+            (usize::from(problem_size.rows.is_weighted), usize::from(problem_size.rows.is_ranking()));
         Self {
             labels: Purpose::Scores.of(row_set.rows),
             weights: Purpose::Scores.of(if_weighted * row_set.rows),

@@ -15,12 +15,14 @@ pub fn set_threshold(store: &Store, id: &str, threshold: Option<Threshold>) -> R
     };
     let record = store.record(id)?;
     let model_hash = record.saved_model_hash()?.to_owned();
-    // If the data is missing, the threshold is still saved, and the record says that its accuracy ignores it.
+    // If the data is missing, the threshold is still saved, and the record says that its accuracy was measured without
+    // the threshold.
     let accuracy = measure_accuracy(store, &record, threshold).ok().flatten();
     store.save_threshold(id, model_hash, threshold, accuracy)
 }
 
-/// The accuracy at `threshold` on each set of rows for which the run reports one, or `None` if it reports none.
+/// The accuracy at `threshold` on each set of rows (training, validation and test) that the run has scored. `None` if
+/// the run does not report accuracy, or if a set's rows come from more than one file.
 fn measure_accuracy(store: &Store, record: &Record, threshold: Threshold) -> Result<Option<Metrics>> {
     if !record.metrics.train.has(Metric::Accuracy) {
         return Ok(None);
@@ -45,6 +47,7 @@ fn measure_accuracy(store: &Store, record: &Record, threshold: Threshold) -> Res
         if split_set == SplitSet::Test && record.metrics.test.is_empty() {
             continue;
         }
+        // A cross-validated score covers every fold, so it is computed from the stored out-of-fold predictions.
         if split_set == SplitSet::Valid && record.has_pooled_folds() {
             let accuracy = model.score(&[Metric::Accuracy], store.held_out(&record.id)?.valid().scored());
             *scores = Scores::new(&[Metric::Accuracy], &accuracy, |_| true);

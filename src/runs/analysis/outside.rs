@@ -126,7 +126,7 @@ impl OutsidePredictions {
 
 fn read_numeric_column(table: &Table, name: &str, on_progress: ProgressFn) -> Result<Vec<f64>> {
     let field = Field { name: name.to_owned(), kind: ColumnType::Number };
-    let (selection, mut numbers) = (table.select_for(&[field], "the outside predictions", on_progress)?, Vec::new());
+    let (selection, mut numbers) = (table.select_fields(&[field], "the outside predictions", on_progress)?, Vec::new());
     table.scan(&selection, &mut |batch| {
         numbers.extend(batch.columns[0].floats());
         Ok(())

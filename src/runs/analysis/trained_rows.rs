@@ -7,8 +7,8 @@ use crate::runs::{Record, Store};
 use crate::support::error::{Error, Result};
 use crate::support::warning::{Warning, WarningKind};
 
-/// The returned positions index the rows that `file` has to score. If the run's data cannot be read, the overlap is
-/// empty and a warning is added to `file`.
+/// Finds which of `file`'s rows run `id` was trained on. The positions in the result count only the rows of `file` that
+/// are to be scored. If the run's data cannot be read, the overlap is empty and a warning is added to `file`.
 pub fn trained_rows(
     store: &Store,
     id: &str,
@@ -48,7 +48,8 @@ pub fn trained_rows(
     )?))
 }
 
-/// Identifies the run's training rows, and returns whether its data has changed since.
+/// Returns the fingerprints of the run's rows, marked with whether it trained on them, and whether its data has changed
+/// since training.
 fn known_rows(
     record: &Record,
     config: &Config,
@@ -60,9 +61,10 @@ fn known_rows(
     if record.data_hash.as_deref() == Some(rows.hash()) {
         return Ok((training_rows, false));
     }
-    // The split cannot be repeated. A file usually changes by gaining rows at its end, and those are new.
+    // The data has changed, so the split cannot be reproduced. A file usually changes by gaining rows at its end, so
+    // keep as many rows as it had then, and assume that all of those were trained on.
     let counts = record.rows.unwrap_or_default();
-    let held_out = if config.data.valid.is_some() { 0 } else { counts.valid + counts.test };
-    training_rows.rows.truncate((counts.train + held_out) as usize);
+    let held_out_count = if config.data.valid.is_some() { 0 } else { counts.valid + counts.test };
+    training_rows.rows.truncate((counts.train + held_out_count) as usize);
     Ok((KnownRows::all_trained(training_rows.rows), true))
 }

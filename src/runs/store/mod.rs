@@ -33,6 +33,7 @@ use crate::runs::{RunId, SweepId};
 use crate::support::error::{Error, Result};
 use crate::support::files;
 
+// The names of the files in a run's or a sweep's folder.
 pub(super) const RECORD: &str = "run.json";
 pub(super) const SWEEP: &str = "sweep.json";
 pub(super) const CONFIG: &str = "config.toml";
@@ -44,6 +45,7 @@ pub(super) const TEST_FACTORS: &str = "test-model.safetensors";
 pub(super) const LOG: &str = "worker.log";
 const WORKBENCH_LOG: &str = "workbench.log";
 pub(super) const LOCK: &str = "worker.lock";
+/// Creating this file asks the worker to stop.
 pub(super) const STOP: &str = "stop";
 
 /// How long a worker may take to exit after it has recorded its end.
@@ -79,7 +81,7 @@ impl Store {
         Ok(Self { root, is_temporary: false })
     }
 
-    /// A store that only this process uses, so its runs refer to tables in memory and do not copy them.
+    /// A store that only this process uses. Its runs can therefore refer to in-memory tables instead of saving copies.
     pub fn temporary(root: &Path) -> Result<Self> {
         Ok(Self { is_temporary: true, ..Self::open(Some(root))? })
     }
@@ -92,7 +94,8 @@ impl Store {
         &self.root
     }
 
-    /// Checks that the store's file system has locks. Returns false if it is read-only, so that they cannot be tried.
+    /// Fails if the store's file system does not support file locks. Returns false if the store is read-only, so that
+    /// locking cannot be tested.
     pub fn check_locks(&self) -> Result<bool> {
         lock::check_support(&self.root)
     }
@@ -105,7 +108,7 @@ impl Store {
         self.add(Record::new(&config), &config)
     }
 
-    /// Reads the run's current record. While it trains, its record is at most about a second behind.
+    /// Reads the run's current record. While the run trains, the record is at most about a second behind.
     pub fn record(&self, id: &str) -> Result<Record> {
         let (mut record, has_died) = self.read_with_liveness(id, || self.read_record(id), |record| record.status)?;
         if has_died {
@@ -141,7 +144,7 @@ impl Store {
         config
     }
 
-    /// A reader at the start of the run's journal.
+    /// A reader at the start of the run's journal, the file that records its progress.
     pub fn journal_reader(&self, id: &str) -> Result<JournalReader> {
         Ok(JournalReader::new(self.file(id, JOURNAL)?))
     }
@@ -157,9 +160,9 @@ impl Store {
         lock::open_private(&self.root.join(WORKBENCH_LOG))
     }
 
-    /// Deletes ended or damaged runs, and sweeps with their trials, and calls `deleted` with each id. If any of them is
-    /// still active, nothing is deleted.
-    pub fn remove(&self, ids: &[String], deleted: &mut dyn FnMut(&str)) -> Result<()> {
+    /// Deletes ended or damaged runs, and sweeps with their trials, and calls `on_deleted` with each id. If any of them
+    /// is still active, nothing is deleted.
+    pub fn remove(&self, ids: &[String], on_deleted: &mut dyn FnMut(&str)) -> Result<()> {
         let mut to_delete = indexmap::IndexSet::new();
         for id in ids {
             self.check_ended(id)?;
@@ -170,7 +173,7 @@ impl Store {
             to_delete.insert(id.clone());
         }
         to_delete.iter().try_for_each(|id| self.check_ended(id))?;
-        let removed = to_delete.iter().try_for_each(|id| self.delete_permanently(id).map(|()| deleted(id)));
+        let removed = to_delete.iter().try_for_each(|id| self.delete_permanently(id).map(|()| on_deleted(id)));
         tables::remove_unused(self.root());
         removed
     }
@@ -197,6 +200,7 @@ impl Store {
         })
     }
 
+    /// The name of another machine on which the worker of this run or sweep is alive, judging by its heartbeat file.
     fn other_live_host(&self, id: &str) -> Option<String> {
         LatestHeartbeat::read(&self.folder(id).ok()?)?.other_live_host()
     }
@@ -211,7 +215,7 @@ impl Store {
         self.save_json(&record.id, record, record.status)
     }
 
-    /// Returns the result of `read`, and whether the entry's worker exited without recording a final status.
+    /// Returns the result of `read`, and whether the run's or sweep's worker exited without recording a final status.
     fn read_with_liveness<T>(
         &self,
         id: &str,
@@ -222,7 +226,8 @@ impl Store {
         if !status(&first).is_active() || lock::is_alive(&self.folder(id)?) {
             return Ok((first, false));
         }
-        // The worker may have recorded its end between the read and the lock check, and another may have resumed it.
+        // The worker may have recorded its end between the read and the lock check, and another worker may have
+        // resumed the run.
         let second = read()?;
         let has_died = status(&second).is_active() && !lock::is_alive(&self.folder(id)?);
         Ok((second, has_died))
@@ -236,6 +241,7 @@ impl Store {
         }
         // The folder's name overrides the stored id, so that a run copied into the store never acts on another run.
         let mut record = Record { id: RunId::new(id), ..self.read_json(id, &folder.join(RECORD))? };
+        // The labels are the name, tags and note that the user gave the run.
         self.apply_labels(&folder, &mut record);
         // Hothouse 0.1.0 kept the split only in the run's config.
         if record.split.is_none() && record.started.is_some() {

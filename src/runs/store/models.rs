@@ -30,7 +30,8 @@ impl Store {
         let (hash, path) = self.saved_model_file(&record, MODEL)?;
         let mut model = Model::read(&path)?;
         if model.hash() != hash {
-            // As in `recommender`, the worker may have been killed after it wrote the final model.
+            // The worker may have been killed after it wrote the final model but before it updated the record, whose
+            // hash is then still the validation model's.
             let validation_model = Model::read(&self.validation_model_path(&record)?).ok();
             model =
                 validation_model.filter(|model| model.hash() == hash).ok_or_else(|| damaged_model_error(&path, id))?;
@@ -64,7 +65,7 @@ impl Store {
     }
 
     /// Opens the recommender that was scored on the test set if `is_test`, or else the one scored on the validation set.
-    /// Its file also contains those held-out pairs.
+    /// Its file also contains that set's user-item pairs.
     pub fn held_out_recommender(&self, id: &str, is_test: bool) -> Result<StoredModel> {
         let record = self.record(id)?;
         let model = match (is_test, record.final_fit) {
@@ -87,7 +88,7 @@ impl Store {
 
     /// The trees of the run that `reference` names, or else of the model file at that path.
     pub fn find_model(&self, reference: &str) -> Result<Model> {
-        match self.source(reference)? {
+        match self.resolve_model_source(reference)? {
             ModelSource::Run(id) => self.model(&id),
             ModelSource::File(path) if stored::is_model_file(&path) => Err(not_trees_error(reference, reference)),
             ModelSource::File(path) => Model::read(&path).map_err(|error| model_file_error(&path, error)),
@@ -96,7 +97,7 @@ impl Store {
 
     /// As [`Store::find_model`], for a recommender.
     pub fn find_recommender(&self, reference: &str) -> Result<StoredModel> {
-        match self.source(reference)? {
+        match self.resolve_model_source(reference)? {
             ModelSource::Run(id) => self.recommender(&id),
             ModelSource::File(path) if !stored::is_model_file(&path) && Model::read(&path).is_ok() => {
                 Err(not_recommender_error(reference, reference))
@@ -113,11 +114,11 @@ impl Store {
 
     /// Whether `reference` names a file rather than a run.
     pub fn is_model_file(&self, reference: &str) -> bool {
-        matches!(self.source(reference), Ok(ModelSource::File(_)))
+        matches!(self.resolve_model_source(reference), Ok(ModelSource::File(_)))
     }
 
     pub fn is_recommender_model(&self, reference: &str) -> bool {
-        self.source(reference).is_ok_and(|source| match source {
+        self.resolve_model_source(reference).is_ok_and(|source| match source {
             ModelSource::Run(id) => self.record(&id).is_ok_and(|record| record.kind.is_recommender()),
             ModelSource::File(path) => stored::is_model_file(&path),
         })
@@ -140,7 +141,8 @@ impl Store {
         }
     }
 
-    fn source(&self, reference: &str) -> Result<ModelSource> {
+    /// Resolves `reference`, which is what the user typed: a run's id or name, or else a file's path.
+    fn resolve_model_source(&self, reference: &str) -> Result<ModelSource> {
         let file = files::expand_home(reference.as_ref());
         match self.find(reference) {
             Ok(id) => Ok(ModelSource::Run(id)),
@@ -152,11 +154,13 @@ impl Store {
         }
     }
 
-    /// The path of the validation model after the final fit has replaced the model file. The checkpoint depends on this file.
+    /// Where the validation model is kept once the final fit (on every row) has replaced the model file. The run's
+    /// checkpoint depends on this file.
     pub(in crate::runs) fn validation_model_path(&self, record: &Record) -> Result<PathBuf> {
         self.file(&record.id, &format!("validation-{}", model_file(record)))
     }
 
+    /// Links or copies the model file to [`Store::validation_model_path`], before the final fit replaces it.
     pub(in crate::runs) fn keep_validation_model(&self, record: &Record) -> Result<()> {
         let (model_path, copy_path) = (self.file(&record.id, model_file(record))?, self.validation_model_path(record)?);
         // If the copy exists, an earlier attempt was killed, and the model file may already be that attempt's final
@@ -181,6 +185,7 @@ fn model_file_error(path: &Path, error: Error) -> Error {
     Error::input(format!("{} is a table, not a model. Name the run or the model file first", path.display()))
 }
 
+/// `name` is how the message refers to the model, and `reference` is how the suggested command does.
 fn not_trees_error(reference: &str, name: &str) -> Error {
     Error::input(format!(
         "{name} is a recommender, which has no trees or features. Use: hothouse recommend \

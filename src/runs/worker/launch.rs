@@ -14,7 +14,8 @@ use crate::support::out_of_memory;
 /// The hidden subcommand that a detached worker runs.
 pub const WORKER_COMMAND: &str = "__worker";
 
-/// Undoes a run that was rejected before its first round, and returns `error`. `launch_record` is the record at launch.
+/// Undoes the launch of a run that was rejected before its first round, and returns `error`. A new run is deleted, and
+/// a resumed one has its error cleared. `launch_record` is the run's record as it was at launch.
 pub fn withdraw(store: &Store, launch_record: &Record, error: Error) -> Error {
     let Ok(record) = store.read_record(&launch_record.id) else { return error };
     // Cleanup failures are ignored, because the original error is the one to report.
@@ -34,13 +35,13 @@ pub fn spawn_worker(store: &Store, id: &str, lock: WorkerLock) -> Result<()> {
     let spawned = logging::forward_verbose_flag(&mut hothouse_command())
         .args([WORKER_COMMAND, id, "--store"])
         .arg(store.root())
-        // The worker holds the lock by having it as its standard input.
+        // The lock file becomes the worker's standard input, so the worker inherits the lock.
         .stdin(lock.hand_over())
         .stdout(Stdio::piped())
         .stderr(lock::open_private(&store.log_path(id)?)?)
         .spawn();
     let mut worker = spawned.map_err(|error| Error::other(format!("cannot start a worker for {id}: {error}")))?;
-    // The worker writes to this pipe once it has its own session and is safe from SIGHUP.
+    // The worker writes to this pipe once it has its own Unix session and is safe from SIGHUP.
     if let Some(pipe) = worker.stdout.take() {
         io::copy(&mut pipe.take(1), &mut io::sink()).ok();
     }
@@ -61,17 +62,18 @@ pub fn worker_died_error(store: &Store, id: &str) -> Error {
 }
 
 impl NewRun {
-    /// Withdraws the run and returns `error`.
-    pub fn refuse(self, error: Error) -> Error {
+    /// Undoes the run's creation or resumption (see [`withdraw()`]), and returns `error`.
+    pub fn withdraw(self, error: Error) -> Error {
         withdraw(&self.store, &self.record, error)
     }
 
-    /// Hands the run to a worker, and waits until the first round begins, a trial of its search ends, or the run has to
-    /// wait for a device. Bad input is therefore reported by this call, and leaves no run behind.
+    /// Hands the run to a worker, and waits until the first round begins, a tuning trial ends, or the run has to wait
+    /// for a device. Bad input is therefore reported by this call, and leaves no run behind.
     pub fn detach_when_started(self) -> Result<Record> {
         let (store, launch_record) = (self.store.clone(), self.record.clone());
         self.detach()?;
-        // The search of an interaction log comes before the run's first round.
+        // A recommender's hyperparameter search comes before its first round, so a finished trial also counts as a
+        // start.
         let trial_count = |record: &Record| record.tune.as_ref().map_or(0, |tuning| tuning.trials);
         let has_started = |record: &Record| {
             (record.started.is_some() && record.resuming.is_none()) || trial_count(record) > trial_count(&launch_record)

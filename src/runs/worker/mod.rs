@@ -1,4 +1,7 @@
 //! The worker: trains a stored run in this process, from reading its config to saving its model.
+//!
+//! A run has up to two stages. The validation stage holds rows out to score the model and choose its number of rounds,
+//! and the final fit then trains on every row. A rank is one MPI process of a run on several devices.
 
 pub(super) mod cache;
 pub(super) mod cross_validation;
@@ -80,7 +83,7 @@ pub struct TrainingHooks<'a> {
     /// Sees the validation stage's progress on the training thread, and may stop it.
     pub observer: &'a mut dyn Observer,
     pub display: &'a mut dyn ProgressDisplay,
-    /// Once set, it stops the run as a signal stops the command.
+    /// Setting this flag stops the run, just as Ctrl-C stops the `hothouse` command.
     pub stop: Arc<AtomicBool>,
 }
 
@@ -91,8 +94,8 @@ pub struct ForegroundResult {
 }
 
 impl NewRun {
-    /// Trains in the foreground, taking over this process's signals. If the run is rejected before its first round, a
-    /// new run is deleted and a resumed run is left unchanged. `communicator` is given when this is rank 0 under an MPI
+    /// Trains in the foreground, with its own signal handlers. If the run is rejected before its first round, a new run
+    /// is deleted and a resumed run is left unchanged. `communicator` is given when this is rank 0 under an MPI
     /// launcher.
     pub fn train_here(
         self,
@@ -108,7 +111,7 @@ impl NewRun {
         Ok(ForegroundResult { record: self.store.record(&self.record.id).unwrap_or(worker.record), interrupted })
     }
 
-    /// Trains on the calling thread of a program that uses the library, with no signal handlers and no cache. A run
+    /// Trains on the calling thread of a program that uses the library, with no signal handlers and no bin cache. A run
     /// that stopped early is an error only if it has no model.
     pub fn train_embedded(self, TrainingHooks { observer, display, stop }: TrainingHooks) -> Result<Record> {
         let stop = StopRequests::with_flag(self.store.file(&self.record.id, STOP)?, stop);
@@ -148,7 +151,7 @@ pub fn work_detached(store: &Store, id: &str) -> Result<()> {
     worker.train_or_start_ranks(&std::io::stdin(), &mut NoDisplay)
 }
 
-/// The entry point of rank 0, when a worker has started the ranks.
+/// The entry point of rank 0, when a worker has started the MPI ranks itself.
 pub fn run_as_rank_zero(store: &Store, id: &str, communicator: Option<&Communicator>) -> Result<()> {
     if communicator.is_none_or(Communicator::is_single_rank) || store.status(id)? != Status::Queued {
         return Err(Error::input(format!("{id} is not waiting for ranks")));
@@ -162,7 +165,7 @@ struct Worker<'a> {
     store: &'a Store,
     record: Record,
     stop: StopRequests,
-    /// The run's position in the queue.
+    /// The run's position in the queue of runs that are waiting for a device.
     queue_position: i64,
     was_stopped_early: bool,
     communicator: Option<&'a Communicator>,
@@ -183,7 +186,7 @@ impl<'a> Worker<'a> {
         }
     }
 
-    /// Takes over this process's signals, and records it as the run's worker.
+    /// Installs signal handlers, and records this process as the run's worker.
     fn attach(store: &'a Store, record: Record) -> Result<Self> {
         let stop = StopRequests::listen(store.file(&record.id, STOP)?)?;
         let record = Record { pid: Some(std::process::id()), ..record };
@@ -191,8 +194,8 @@ impl<'a> Worker<'a> {
         Ok(Self::new(store, record, stop))
     }
 
-    /// Whether a signal stopped the run. If it was stopped with no request to this process, another rank got the
-    /// signal.
+    /// For a run that stopped early, whether a signal was the cause. If there are several ranks and this process had no
+    /// request to stop, another rank must have received the signal.
     fn was_signalled(&self) -> bool {
         self.stop.is_signalled() || (self.record.ranks > Some(1) && self.stop.check().is_ok())
     }
@@ -202,12 +205,13 @@ impl<'a> Worker<'a> {
     fn train_or_start_ranks(&mut self, lock: &dyn AsFd, display: &mut dyn ProgressDisplay) -> Result<()> {
         let (store, original_record) = (self.store, self.record.clone());
         let config = resume::next_config(store, &original_record).ok().filter(|_| self.communicator.is_none());
-        let Some(ranks) = config.and_then(|config| ranks::count_to_start(&config).transpose()) else {
+        let Some(rank_count) = config.and_then(|config| ranks::count_to_start(&config).transpose()) else {
             return self.train_and_record(display);
         };
         let lock = lock.as_fd().try_clone_to_owned().map(File::from).map_err(|error| Error::other(error.to_string()));
-        let result =
-            ranks.and_then(|ranks| ranks::run_ranks(store, &original_record.id, ranks, lock?, &self.stop, display));
+        let result = rank_count.and_then(|rank_count| {
+            ranks::run_ranks(store, &original_record.id, rank_count, lock?, &self.stop, display)
+        });
         self.record = store.read_record(&original_record.id)?;
         self.was_stopped_early = self.record.status == Status::Stopped;
         match result {
@@ -245,7 +249,7 @@ impl<'a> Worker<'a> {
                 }
             })
         });
-        // If `memory.budget` was the limit, the other processes on the GPU are irrelevant.
+        // An out-of-memory error lists the GPU's other processes, unless `memory.budget` was the limit.
         let is_limited_by_budget = self.record.started.is_none()
             && config.memory.budget == Some(capacity.available_bytes(&single_process_config.plan_params()));
         ending.map_err(|error| {
@@ -253,8 +257,8 @@ impl<'a> Worker<'a> {
         })
     }
 
-    /// If the data loads but does not fit on the device, its outline (the sizes that the memory plan needs) is stored
-    /// in `refused_outline`.
+    /// Trains on an open device. If the data loads but does not fit there, the data's dimensions are stored in
+    /// `refused_outline`, so that the caller can add advice to the error.
     fn train_on(
         &mut self,
         session: &Session,
@@ -264,11 +268,13 @@ impl<'a> Worker<'a> {
     ) -> Result<Ending> {
         let Self { store, record, stop, observer, communicator, .. } = self;
         display.show_device_opened(record);
+        // The budget of a hyperparameter search. `None` if the run is not one.
         let mut budget = Budget::start(record);
         config.tune.max_rows_for_folds = budget.as_ref().map(|budget| budget.max_rows_for_folds(session));
 
-        // A replay checks that the data produces the model, so it bypasses the bin cache. So do runs with several
-        // ranks, runs started through the library, and searches, which choose their own folds.
+        // A replay retrains an earlier run to check that its data still gives the same model, so it bypasses the cache
+        // of binned data. So do runs with several ranks, runs started through the library, and hyperparameter searches,
+        // which choose their own folds.
         let cache = if record.replay_of.is_some()
             || !session.communicator.is_single_rank()
             || observer.is_some()
@@ -280,14 +286,15 @@ impl<'a> Worker<'a> {
         };
         let mut prepared = PreparedData::load(&config, cache, &session.communicator, stop, display)?;
         prepared.choose_half_life(&mut config, session, stop)?;
-        // An interaction log's search comes first, and is not repeated once its winner has begun to train.
+        // A recommender's search comes before training. Once its winner has begun to train, a resumed run does not
+        // repeat the search.
         let recommender_budget =
             budget.take_if(|_| config.model.kind.uses_interactions()).filter(|_| record.started.is_none());
-        if let Some((budget, loaded)) = recommender_budget.zip(prepared.log()) {
+        if let Some((budget, loaded_log)) = recommender_budget.zip(prepared.log()) {
             let is_cancelled = || observer.as_ref().is_some_and(|observer| observer.should_stop());
             let mut stages = Stages { store, session, stop, display: &mut *display };
-            config = stages.tune_recommender(record, &config, loaded, &budget, &is_cancelled)?;
-            if config.data.value_transform != loaded.settings.value_transform {
+            config = stages.tune_recommender(record, &config, loaded_log, &budget, &is_cancelled)?;
+            if config.data.value_transform != loaded_log.settings.value_transform {
                 prepared = PreparedData::load(&config, BinCache::default(), &session.communicator, stop, display)?;
             }
         }
@@ -342,7 +349,7 @@ impl<'a> Worker<'a> {
             stages.train_ensemble(record, &config, &mut data)?;
         } else if ending != Ending::Stopped {
             stages.complete_validation(record, &config, &mut data)?;
-            // In a sweep, only the winner gets the final stages, even if another trial is resumed on its own.
+            // In a sweep, only the winner gets a final fit and test scores, even if another trial is resumed alone.
             if may_finalize {
                 stages.finalize_run(record, &config, &mut data)?;
             }
@@ -355,7 +362,7 @@ impl<'a> Worker<'a> {
         let Self { store, record, stop, queue_position, .. } = self;
         let id = record.id.clone();
         let request = match record.device_to_reuse(config) {
-            Some((original, device)) => Request::following(&id, *queue_position, original, device),
+            Some((earlier_run, device)) => Request::following(&id, *queue_position, earlier_run, device),
             None => Request::new(&id, *queue_position, config.device),
         };
         let lease = request.wait(store, &[config], stop, &mut |reason| {
@@ -375,7 +382,7 @@ impl<'a> Worker<'a> {
     }
 }
 
-/// Records how a run ended. A resumed run that never reached a round is restored to the record `original_record`.
+/// Records how a run ended. A resumed run that never reached a round gets its `original_record` back.
 pub(super) fn conclude(
     store: &Store,
     record: &mut Record,
@@ -383,6 +390,7 @@ pub(super) fn conclude(
     ending: Result<Ending>,
 ) -> Result<()> {
     let (status, result) = Status::from_result(ending.map(|ending| ending == Ending::Stopped));
+    // A run that was stopped with a model stays `Stopped`, even if a device error followed.
     let kept_its_model = record.ending == Some(Ending::Stopped) && matches!(result, Err(Error::Device(_)));
     let status = if kept_its_model { Status::Stopped } else { status };
     if record.resuming.is_some() {

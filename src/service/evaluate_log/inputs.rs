@@ -88,7 +88,7 @@ impl InteractionLog {
 
 fn read_column(table: &Table, name: &str) -> Result<(Values, data::ColumnType)> {
     let (mut selection, mut batches) = (Selection::default(), Vec::new());
-    table.select_copy(&mut selection, name)?;
+    table.select_for_copying(&mut selection, name)?;
     table.scan(&selection, &mut |batch| {
         batches.extend(batch.columns);
         Ok(())

@@ -116,7 +116,7 @@ fn read_id_column(table: &Table, path: &Path, column_names: &[&str]) -> Result<V
         )));
     };
     let (mut selection, mut ids) = (Selection::default(), Vec::new());
-    table.select_copy(&mut selection, &field.name)?;
+    table.select_for_copying(&mut selection, &field.name)?;
     table.scan(&selection, &mut |batch| {
         let cells = (0..batch.rows).map(|row| Cell::of(&batch.columns[0], row, selection.fields[0].kind));
         ids.extend(cells.map(|cell| cell.to_string()).filter(|id| !id.is_empty()));

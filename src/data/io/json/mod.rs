@@ -11,7 +11,7 @@ use rustc_hash::{FxBuildHasher, FxHashSet};
 use serde_json::Value;
 
 use self::record::Record;
-use self::stream::{CUT_SHORT, RecordStream};
+use self::stream::{CUT_SHORT_MESSAGE, RecordStream};
 use super::cell_table::{CellTableBuilder, Row};
 use super::csv::{DecodedText, Layout, MAX_RECORD_BYTES, Origin};
 use super::source::{InferenceScope, MAX_COLUMNS, NESTED_DESCRIPTION, OpenContext, OpenedFile, too_many_columns_error};
@@ -73,7 +73,7 @@ fn parse_single_record(line: &[u8]) -> Result<Value, String> {
     match records.pop() {
         Some(Record(record)) if records.is_empty() => record,
         Some(_) => Err("this line has more than one record".to_owned()),
-        None => Err(CUT_SHORT.to_owned()),
+        None => Err(CUT_SHORT_MESSAGE.to_owned()),
     }
 }
 

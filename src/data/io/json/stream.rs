@@ -1,13 +1,14 @@
-//! Reads records with serde_json's stream reader, from text that arrives a window at a time. The records may follow one
-//! another, or be the elements of an array.
+//! Reads JSON records with serde_json's stream reader, from text that arrives one chunk at a time. The records may
+//! follow one another, or be the elements of an array.
 
 use super::numbers::NumberQuoter;
 use super::record::Record;
 use crate::support::text::quote;
 use crate::support::units;
 
-pub const CUT_SHORT: &str = "this record is cut short";
-/// The limit on one record. A table inside one object is parsed at once, which takes many times its size in memory.
+pub const CUT_SHORT_MESSAGE: &str = "this record is cut short";
+/// The maximum size of one record. A file that wraps its whole table in one object is a single record, and parsing it
+/// takes many times its size in memory.
 const MAX_RECORD_BYTES: usize = 256 << 20;
 
 #[derive(Default)]
@@ -15,17 +16,19 @@ pub struct RecordStream {
     quoter: NumberQuoter,
     /// The text from the start of the first incomplete record.
     unread: Vec<u8>,
-    /// That record is parsed again only once the text has this length, so that a long one takes linear time.
+    /// The incomplete record is parsed again only once `unread` has this length. It doubles each time, so that a long
+    /// record takes linear time.
     retry_length: usize,
     has_seen_record: bool,
     /// Whether the records are the elements of a top-level array.
     pub is_array: bool,
     /// Whether that array is still open.
-    in_array: bool,
+    is_array_open: bool,
 }
 
 impl RecordStream {
-    /// Appends the complete records to `records`. An error says why the next record cannot be read.
+    /// Takes the next chunk of text, and appends the records that it completes to `records`. An error says why the next
+    /// record cannot be read.
     pub fn feed(&mut self, text: &[u8], is_last: bool, records: &mut Vec<Record>) -> Result<(), String> {
         self.quoter.feed(text, &mut self.unread);
         if is_last {
@@ -50,8 +53,8 @@ impl RecordStream {
             let limit = units::bytes(MAX_RECORD_BYTES as u64);
             return Err(format!("this record is longer than the limit of {limit}. Save the table as JSON Lines"));
         }
-        if is_last && (self.in_array || !self.unread.is_empty()) {
-            return Err(CUT_SHORT.to_owned());
+        if is_last && (self.is_array_open || !self.unread.is_empty()) {
+            return Err(CUT_SHORT_MESSAGE.to_owned());
         }
         Ok(())
     }
@@ -61,12 +64,13 @@ impl RecordStream {
         for (position, &byte) in self.unread.iter().enumerate().skip(from) {
             match byte {
                 b' ' | b'\t' | b'\r' | b'\n' | b',' => {}
-                b'[' if !self.in_array && (self.is_array || !self.has_seen_record) => {
+                b'[' if !self.is_array_open && (self.is_array || !self.has_seen_record) => {
                     self.is_array = true;
-                    self.in_array = true;
+                    self.is_array_open = true;
                 }
-                b']' if self.in_array => self.in_array = false,
-                b'{' | b'[' if self.in_array == self.is_array => {
+                b']' if self.is_array_open => self.is_array_open = false,
+                // A record must be inside the top-level array, if there is one.
+                b'{' | b'[' if self.is_array_open == self.is_array => {
                     self.has_seen_record = true;
                     return Ok(position);
                 }

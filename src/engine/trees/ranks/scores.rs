@@ -1,4 +1,4 @@
-//! Computes metrics over the rows of all ranks.
+//! Computes metrics over the rows of all MPI ranks.
 //!
 //! Most metrics are sums, which each device takes over its own rows. AUC and PR AUC compare rows with each other,
 //! so for these the ranks exchange their margins, and the hosts compute them.
@@ -12,9 +12,10 @@ use crate::engine::trees::labels::Labels;
 use crate::support::error::Result;
 use crate::support::warning::{Warning, WarningKind};
 
-/// The number of margins sampled to choose each rank's range of margins.
+/// For AUC, each rank sorts the margins in one interval of values. This many margins are sampled to choose the
+/// intervals' bounds.
 const SAMPLED_MARGINS: usize = 4096;
-/// From this many rows on, exchanging margins takes longer than a GPU's round.
+/// From this many rows on, exchanging margins takes longer than a boosting round on a GPU.
 const SLOW_EXCHANGE_ROWS: usize = 1_000_000;
 
 /// Whether a metric is a sum over rows, so that the ranks' results can be added.
@@ -26,7 +27,8 @@ pub fn is_summed(metric: Metric) -> bool {
 #[derive(Default)]
 pub struct GlobalScorer {
     communicator: Communicator,
-    /// The training and validation labels of all ranks, with only the metrics that are not sums.
+    /// The training labels, then the validation labels, of all ranks. Each lists only the metrics that are not sums,
+    /// and is empty if there are none.
     global_truths: [GroundTruth; 2],
     /// The full list of metrics for the training rows and for the validation rows. A list is empty if there are no such
     /// rows.
@@ -40,6 +42,7 @@ impl GlobalScorer {
             return (Self::default(), all_labels);
         }
         let Labels { train, valid, offsets, ideal_dcgs, .. } = &all_labels;
+        // `offsets` has the training rows first, then the validation rows.
         let valid_rows = train.labels.len() + rank_rows.valid.start..train.labels.len() + rank_rows.valid.end;
         let outputs = offsets.len() / (train.labels.len() + valid.labels.len());
         let local_labels = Labels {
@@ -61,7 +64,8 @@ impl GlobalScorer {
         (Self { communicator: rank_rows.communicator.clone(), global_truths, metrics }, local_labels)
     }
 
-    /// `period` is the number of rounds between evaluations of the metrics that are not sums.
+    /// A warning if exchanging margins is likely to slow training down. `period` is the number of rounds between
+    /// evaluations of the metrics that need the exchange.
     pub fn warning(&self, period: u32) -> Option<Warning> {
         let rows: usize = self.global_truths.iter().map(|truth| truth.labels.len()).sum();
         let metric = self.global_truths[0]
@@ -89,7 +93,8 @@ impl GlobalScorer {
         for (split_index, metric_sums) in [&mut report.train, &mut report.valid].into_iter().enumerate() {
             let global_truth = &self.global_truths[split_index];
             if !global_truth.normalizers.is_empty() {
-                let margins = self.communicator.gather(&device.read_margins(split_index == 0)?)?.concat();
+                let is_train = split_index == 0;
+                let margins = self.communicator.gather(&device.read_margins(is_train)?)?.concat();
                 let positions = (0..).zip(&self.metrics[split_index]).filter(|(_, metric)| !is_summed(**metric));
                 for ((position, _), sums) in positions.zip(self.compute_auc_sums(global_truth, &margins, loss)?) {
                     metric_sums.insert(position, sums);
@@ -122,11 +127,13 @@ impl GlobalScorer {
     /// margins.
     fn compute_auc_sums(&self, global_truth: &GroundTruth, margins: &[f32], loss: Loss) -> Result<Vec<MetricSums>> {
         let accumulate = |truth: &GroundTruth, margins: &[f32]| {
-            metrics::accumulate_metrics(loss, 1, truth, &[margins], &mut vec![0; margins.len()])
+            let outputs = 1;
+            metrics::accumulate_metrics(loss, outputs, truth, &[margins], &mut vec![0; margins.len()])
         };
         if !global_truth.normalizers.iter().all(|normalizer| global_truth.is_unweighted_auc(normalizer.metric)) {
             return Ok(accumulate(global_truth, margins));
         }
+        // An integer that sorts in the same way as the margin.
         let key = |margin: &f32| u64::from(rank_key(*margin));
         let mut range_bounds = Vec::from_iter(margins.iter().step_by(margins.len().div_ceil(SAMPLED_MARGINS)).map(key));
         range_bounds.sort_unstable();
@@ -145,12 +152,14 @@ impl GlobalScorer {
             [MetricSums::Pairs { points, positives, negatives }] => [points, positives, negatives],
             _ => [0; 3],
         };
-        // A range's positives are above all the negatives of the ranges before it.
+        // Each positive in a range outscores every negative in the earlier ranges, and each such pair is worth 2 points
+        // (a tie is worth 1).
         let merge_ranges = |[points, positives, negatives]: [u64; 3], range_counts: [u64; 3]| {
+            let [range_points, range_positives, range_negatives] = range_counts;
             [
-                points + range_counts[0] + 2 * range_counts[1] * negatives,
-                positives + range_counts[1],
-                negatives + range_counts[2],
+                points + range_points + 2 * range_positives * negatives,
+                positives + range_positives,
+                negatives + range_negatives,
             ]
         };
         let [points, positives, negatives] =

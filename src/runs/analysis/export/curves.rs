@@ -1,4 +1,4 @@
-//! Reads learning curves, the scores of each round, from the runs' journals.
+//! Reads learning curves (the scores of each round) from the runs' journals, the files that record their progress.
 
 use strum::IntoStaticStr;
 
@@ -26,6 +26,7 @@ impl CurveRows {
 #[derive(Default)]
 pub struct Curves {
     pub metrics: Vec<Metric>,
+    /// The baseline predictor's score on each of `metrics`.
     baseline: Scores,
     rounds: Vec<Round>,
 }
@@ -48,20 +49,21 @@ impl Curves {
         self.rounds.iter().filter_map(move |round| Some((round, self.score(round, curve_rows, metric)?)))
     }
 
+    /// Whether the curve has any finite score.
     pub fn has(&self, curve_rows: CurveRows, metric: Metric) -> bool {
         self.scores(curve_rows, metric).any(|(_, score)| score.is_finite())
     }
 
     pub fn baseline(&self, metric: Metric) -> Option<f64> {
-        *self.baseline.get(self.position(metric)?)?
+        *self.baseline.get(self.metric_index(metric)?)?
     }
 
     fn score(&self, round: &Round, curve_rows: CurveRows, metric: Metric) -> Option<f64> {
         let scores = if curve_rows == CurveRows::Train { &round.train } else { &round.valid };
-        Some(scores.get(self.position(metric)?)?.unwrap_or(f64::NAN))
+        Some(scores.get(self.metric_index(metric)?)?.unwrap_or(f64::NAN))
     }
 
-    fn position(&self, metric: Metric) -> Option<usize> {
+    fn metric_index(&self, metric: Metric) -> Option<usize> {
         self.metrics.iter().position(|listed_metric| *listed_metric == metric)
     }
 }

@@ -1,4 +1,5 @@
-//! The Live screen: one run as it trains or after it has ended, and its histogram pool.
+//! The Live screen. One pane shows a run as it trains or after it has ended, and the other shows the run's histogram
+//! pool, the memory that holds its nodes' histograms.
 
 mod curves;
 mod keys;
@@ -15,7 +16,7 @@ use crate::workbench::shell::app::State;
 pub static SCREEN: Screen = Screen {
     name: "Live",
     keys: &[keys::PRIMARY_KEYS, runs::keys::KEYS, super::curves::KEYS, keys::KEYS, runs::keys::SECONDARY_KEYS],
-    pane: |state| if state.pool_view().is_some() { &POOL } else { &RUN },
+    pane: |state| if state.pool_view().is_some() { &POOL_PANE } else { &RUN_PANE },
     text_field: |_| None,
     current_run,
     curves: Some(CurveAccess {
@@ -25,7 +26,7 @@ pub static SCREEN: Screen = Screen {
     }),
 };
 
-static RUN: Pane = Pane {
+static RUN_PANE: Pane = Pane {
     focus: Focus::Live,
     help: "One run, active or ended. ◆ marks its best round, base is the score of a constant prediction, and popular \
            that of the most popular items. Ranking curves are scored on at most eval.users users, and the final \
@@ -44,7 +45,7 @@ static RUN: Pane = Pane {
     },
 };
 
-static POOL: Pane = Pane {
+static POOL_PANE: Pane = Pane {
     focus: Focus::Pool,
     help: "Each slot holds one node's histogram. A child takes over its parent's slot, and only the child with \
            less weight is summed from rows. A full pool evicts the slot that has waited longest, and that node's \
@@ -56,6 +57,7 @@ static POOL: Pane = Pane {
 };
 
 fn current_run(state: &State) -> Option<&Record> {
+    // While a new run is being launched, `state.live` is not that run yet.
     if state.tab_before_launch.is_some() {
         return None;
     }

@@ -27,20 +27,21 @@ pub fn dot<S: Simd>(simd: S, left: &[f32], right: &[f32]) -> f32 {
     add_products(simd.reduce_sum_f32s(sum), left_tail, right_tail)
 }
 
+/// `sum` plus the dot product of `left` and `right`, without SIMD.
 #[inline(always)]
 fn add_products(sum: f32, left: &[f32], right: &[f32]) -> f32 {
     left.iter().zip(right).fold(sum, |sum, (left, right)| sum + left * right)
 }
 
-/// Rows split into SIMD vectors (heads) and leftover values (tails). They are first cut to one length, which removes
-/// bounds checks.
-type SplitRows<'a, S, const N: usize> = ([&'a [<S as Simd>::f32s]; N], [&'a [f32]; N]);
+/// Rows split into SIMD vectors (heads) and leftover values (tails).
+type HeadsAndTails<'a, S, const N: usize> = ([&'a [<S as Simd>::f32s]; N], [&'a [f32]; N]);
 
+/// Slicing every row to `row_len` first lets the compiler remove the callers' bounds checks.
 #[inline(always)]
-fn split_rows<S: Simd, const N: usize>(rows: [&[f32]; N], width: usize) -> SplitRows<'_, S, N> {
-    let (mut heads, mut tails): SplitRows<S, N> = ([&[]; N], [&[]; N]);
+fn heads_and_tails<S: Simd, const N: usize>(rows: [&[f32]; N], row_len: usize) -> HeadsAndTails<'_, S, N> {
+    let (mut heads, mut tails): HeadsAndTails<S, N> = ([&[]; N], [&[]; N]);
     for index in 0..N {
-        (heads[index], tails[index]) = S::as_simd_f32s(&rows[index][..width]);
+        (heads[index], tails[index]) = S::as_simd_f32s(&rows[index][..row_len]);
     }
     (heads, tails)
 }
@@ -48,7 +49,7 @@ fn split_rows<S: Simd, const N: usize>(rows: [&[f32]; N], width: usize) -> Split
 /// The dot product of `vector` with each of `rows`.
 #[inline(always)]
 pub fn dot_each<S: Simd, const N: usize>(simd: S, vector: &[f32], rows: [&[f32]; N]) -> [f32; N] {
-    let ((head, tail), (heads, tails)) = (S::as_simd_f32s(vector), split_rows::<S, N>(rows, vector.len()));
+    let ((head, tail), (heads, tails)) = (S::as_simd_f32s(vector), heads_and_tails::<S, N>(rows, vector.len()));
     let mut sums = [simd.splat_f32s(0.0); N];
     for (column, &values) in head.iter().enumerate() {
         for index in 0..N {
@@ -65,7 +66,7 @@ pub fn dot_each<S: Simd, const N: usize>(simd: S, vector: &[f32], rows: [&[f32];
 /// Adds each row, multiplied by its scale, to `total`.
 #[inline(always)]
 pub fn add_rows<S: Simd>(simd: S, total: &mut [f32], scales: [f32; ROW_BATCH], rows: [&[f32]; ROW_BATCH]) {
-    let (heads, tails) = split_rows::<S, ROW_BATCH>(rows, total.len());
+    let (heads, tails) = heads_and_tails::<S, ROW_BATCH>(rows, total.len());
     let (head, tail) = S::as_mut_simd_f32s(total);
     for (column, total) in head.iter_mut().enumerate() {
         let mut sum = *total;
@@ -86,13 +87,14 @@ pub fn add_scaled(total: &mut [f32], scale: f32, vector: &[f32]) {
     }
 }
 
+/// One row of the row-major matrix `values`.
 #[inline(always)]
-pub fn row(values: &[f32], width: usize, row: u32) -> &[f32] {
-    &values[row as usize * width..][..width]
+pub fn row(values: &[f32], row_len: usize, row: u32) -> &[f32] {
+    &values[row as usize * row_len..][..row_len]
 }
 
-pub fn row_major(values: &[f32], width: usize) -> MatRef<'_, f32> {
-    MatRef::from_row_major_slice(values, values.len() / width, width)
+pub fn row_major(values: &[f32], row_len: usize) -> MatRef<'_, f32> {
+    MatRef::from_row_major_slice(values, values.len() / row_len, row_len)
 }
 
 /// Overwrites the row-major `product` with `left * right`, on the calling thread.

@@ -6,7 +6,8 @@ use crate::engine::trees::ranks::best_steps;
 use crate::engine::trees::refit::RefitTree;
 use crate::support::error::Result;
 
-/// `pages` are the training pages. `grouped_rows` is scratch space for each row's residual and position.
+/// `pages` are the blocks of training rows. `grouped_rows` is scratch space with an entry for each row: the bits of its
+/// `f32` residual, then its index in the data set.
 pub fn refit(shared: &mut SharedState, pages: &mut [PageState], grouped_rows: &mut [[u32; 2]]) -> Result<()> {
     let tree = RefitTree::tag(&mut shared.nodes);
     // Each leaf's value is now a tag that identifies the leaf. Adding the tree to zeros, with `leaf_tags` standing in
@@ -32,17 +33,18 @@ pub fn refit(shared: &mut SharedState, pages: &mut [PageState], grouped_rows: &m
     let mut row_counts = vec![0; tree.count()];
     sampled_rows().for_each(|(_, leaf, _)| row_counts[leaf] += 1);
     let mut rows_by_leaf = split_by_lengths(grouped_rows, row_counts.iter().copied());
+    // A counting sort: each leaf's slice is filled from its end.
     sampled_rows().for_each(|(dataset_row, leaf, margin)| {
         row_counts[leaf] -= 1;
         rows_by_leaf[leaf][row_counts[leaf]] =
             [(labels.train.labels[dataset_row] - margin).to_bits(), dataset_row as u32];
     });
-    let steps = best_steps(
+    let optimal_leaf_values = best_steps(
         spec,
         rows_by_leaf,
         |row| f32::from_bits(row[0]),
         |row| labels.train.integer_weight(row[1] as usize),
     )?;
-    tree.set_leaf_values(nodes, &steps, spec);
+    tree.set_leaf_values(nodes, &optimal_leaf_values, spec);
     Ok(())
 }

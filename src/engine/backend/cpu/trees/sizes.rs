@@ -93,9 +93,9 @@ impl WorkSizes {
     pub fn new(problem_size: &ProblemSize) -> Self {
         let rows = &problem_size.rows;
         let needs_sort_keys = problem_size.metrics.iter().any(|metric| metric.needs_sorting());
-        let needs_grouped_rows = rows.objective.refits_leaves() || rows.is_ranked();
+        let needs_grouped_rows = rows.objective.refits_leaves() || rows.is_ranking();
         let outputs = if rows.objective.is_multiclass() { rows.target_classes } else { 1 };
-        let words_per_row = usize::from(rows.has_offsets) * outputs + usize::from(rows.is_ranked());
+        let words_per_row = usize::from(rows.has_offsets) * outputs + usize::from(rows.is_ranking());
         let LayoutDimensions { features, sparse, bundles, groups, bins, .. } = problem_size.layout;
         // The work of building the roots' histograms, which decides the number of parallel jobs.
         let roots_cost = problem_size.shape.lanes * rows.trained() * (features - sparse + bundles + ROW_COST * groups);

@@ -1,5 +1,5 @@
-//! The first pass over the data: collects distinct values, sampled values and counts of category levels, with one
-//! column per thread.
+//! The first of binning's two passes over the data. It collects distinct values, sampled values and counts of category
+//! levels, from which the bins are chosen. Each column is handled by one thread.
 
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
@@ -19,10 +19,11 @@ pub struct CpuSummariser {
 }
 
 struct NumericColumn {
-    /// The sort keys of the distinct values. The set stops growing once it holds more than `max_distinct`.
+    /// The distinct values, as order-preserving integer keys. The set stops growing once it holds more than
+    /// `max_distinct`.
     distinct: FxHashSet<u64>,
     has_missing: bool,
-    /// The sort keys of the sampled rows.
+    /// The keys of the sampled rows' values.
     sample: Buffer<u64>,
 }
 
@@ -43,6 +44,7 @@ impl Summariser for CpuSummariser {
         dataset_rows: &[u32],
         rows_to_sample: &[SampledRow],
     ) -> Result<Vec<Vec<LevelCount>>> {
+        // Each row's index in the batch, and its index in the data set.
         let included_rows =
             || dataset_rows.iter().copied().enumerate().filter(|&(_, dataset_row)| dataset_row != SKIPPED_ROW);
         self.columns.par_iter_mut().zip(&self.shape.numbers).for_each(|(column, &position)| {
@@ -61,9 +63,9 @@ impl Summariser for CpuSummariser {
         let count_levels = |values: &Values| {
             let Values::Text { codes, levels } = values else { return Vec::new() };
             let mut counts = vec![LevelCount::NONE; levels.len()];
-            for (row, first_row) in included_rows() {
+            for (row, dataset_row) in included_rows() {
                 if let Some(count) = counts.get_mut(codes[row] as usize) {
-                    count.merge(LevelCount { rows: 1, first_row });
+                    count.merge(LevelCount { rows: 1, first_row: dataset_row });
                 }
             }
             counts

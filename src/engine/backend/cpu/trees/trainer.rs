@@ -20,19 +20,22 @@ use crate::engine::trees::spec::{RoundInput, Spec};
 use crate::support::error::{Error, Result};
 
 /// The training state of one page, which is a range of the training or the validation rows. Several classes' trees may
-/// grow at the same time, and each uses its own part of the row ids, called a lane.
-/// Per-class and per-lane arrays hold all of one class or lane, and then the next.
+/// grow at the same time, and each has its own copy of the row ids, called a lane (unrelated to SIMD lanes). Per-class
+/// and per-lane arrays hold all of one class or lane, and then the next.
 pub struct PageState {
     pub page: Page,
+    /// The rows' bin indices.
     pub bins: Arc<PageBins>,
     pub margins: Buffer<f32>,
     // The remaining buffers are empty for validation pages.
-    /// The column-major copy of the dense bins. Also empty when it did not fit the memory budget.
+    /// The column-major copy of the dense bin indices. Also empty when it did not fit the memory budget.
     pub columns: Buffer<u8>,
+    /// Each row's gradient and hessian, in fixed point.
     pub gradients: Buffer<[i32; 2]>,
-    /// For softmax, each row's largest margin and its sum of exponentials. For LambdaRank, the row's gradient pair.
+    /// Values that are computed before the gradients. For softmax, each row's largest margin and its sum of
+    /// exponentials. For LambdaRank, the row's gradient pair.
     pub precomputed: Buffer<[f32; 2]>,
-    /// Each row's leaf, while leaf values are refitted.
+    /// Each row's leaf index, encoded as an `f32`, while leaf values are refitted.
     pub leaf_tags: Buffer<f32>,
     /// For each lane, the row ids grouped by node. `scratch` is used to partition them.
     pub row_ids: Buffer<u32>,
@@ -71,12 +74,13 @@ pub struct SharedState {
     pub labels: Labels,
     /// The current round's random streams and feature masks.
     pub input: RoundInput,
+    /// The scales that convert gradients and hessians to fixed point.
     pub gradient_scales: Vec<GradientScale>,
     pub nodes: Buffer<Node>,
-    /// For each node, `set_words` words with a bit for each bin that a categorical split sends left.
+    /// The category sets: for each node, a bitset of `set_words` words that marks the bins which its split sends left.
     pub sets: Buffer<u32>,
     pub set_words: usize,
-    /// The features' positions, in the order of their bins.
+    /// The features' positions, in the order in which their bins lie in a histogram.
     pub features_in_bin_order: Vec<u32>,
     /// For each lane, the class whose tree the lane's rows are currently partitioned by.
     pub class_in_lane: Vec<Option<u32>>,
@@ -94,6 +98,7 @@ impl SharedState {
 }
 
 pub struct CpuTrainer {
+    /// Tracks the memory that is allocated.
     ledger: Ledger,
     shared: SharedState,
     pages: Vec<PageState>,
@@ -168,10 +173,13 @@ impl CpuTrainer {
         result
     }
 
+    /// For each task, partitions the parent's rows, builds its children's histograms, and finds their best splits. A
+    /// root's task does only the last two, for the root itself.
     fn expand(&mut self, tasks: &[Task]) -> Result<()> {
         let nodes = &mut self.shared.nodes;
         let (splitting_tasks, leaf_tasks): (Vec<Task>, Vec<Task>) =
             tasks.iter().partition(|task| task.is_root() || nodes[task.parent as usize].has(Node::SPLITS));
+        // A task may be planned before its parent is known to split. If it does not, its two child records are cleared.
         leaf_tasks.iter().for_each(|task| nodes[task.children as usize..][..2].fill(Node::default()));
         for root in splitting_tasks.iter().filter(|task| task.is_root()) {
             self.shared.class_in_lane[root.class as usize % self.shared.spec.lanes] = Some(root.class);
@@ -221,12 +229,20 @@ impl CpuTrainer {
             })?,
             Op::Refit => {}
             Op::Expand(tasks) => self.expand(tasks)?,
+            // These nodes become leaves.
             Op::Close(nodes) => nodes.iter().for_each(|&node| self.shared.nodes[node as usize].rule &= !Node::SPLITS),
             Op::Update => self.time_phase(Phase::Update, |this| update::add_trees(&this.shared, &mut this.pages)),
             Op::Evaluate | Op::EvaluateSums => self.time_phase(Phase::Evaluate, |this| {
-                let sorts_rows = *op == Op::Evaluate;
+                // Metrics such as AUC need a sort, and `EvaluateSums` skips them.
+                let includes_sorting_metrics = *op == Op::Evaluate;
                 let accumulate = |is_train| {
-                    metrics::accumulate(&this.shared, &this.pages, is_train, sorts_rows, &mut this.sort_keys)
+                    metrics::accumulate(
+                        &this.shared,
+                        &this.pages,
+                        is_train,
+                        includes_sorting_metrics,
+                        &mut this.sort_keys,
+                    )
                 };
                 [this.current_report.train, this.current_report.valid] = [true, false].map(accumulate);
             }),

@@ -8,24 +8,25 @@ use super::kernel::ModuleHandle;
 use super::{GpuInfo, RetainedContext};
 use crate::support::error::Result;
 
-static IS_ENABLED: AtomicBool = AtomicBool::new(false);
+static KEEPS_GPUS_OPEN: AtomicBool = AtomicBool::new(false);
 /// Each context with its GPU's ordinal.
 static CONTEXTS: Mutex<Vec<(usize, RetainedContext)>> = Mutex::new(Vec::new());
 static MODULES: Mutex<Vec<Arc<ModuleHandle>>> = Mutex::new(Vec::new());
 
 /// From now on, a GPU that has been opened keeps its context and its kernels until the process ends.
 pub fn keep_gpus_open() {
-    IS_ENABLED.store(true, Relaxed);
+    KEEPS_GPUS_OPEN.store(true, Relaxed);
 }
 
 pub fn keeps_gpus_open() -> bool {
-    IS_ENABLED.load(Relaxed)
+    KEEPS_GPUS_OPEN.load(Relaxed)
 }
 
-pub(super) fn retain_context(card: &GpuInfo) -> Result<()> {
+/// Keeps the GPU's context alive for later sessions, if GPUs are kept open.
+pub(super) fn retain_context(gpu_info: &GpuInfo) -> Result<()> {
     let mut contexts = CONTEXTS.lock().unwrap_or_else(PoisonError::into_inner);
-    if keeps_gpus_open() && contexts.iter().all(|(ordinal, _)| *ordinal != card.ordinal) {
-        contexts.push((card.ordinal, RetainedContext::new(card)?));
+    if keeps_gpus_open() && contexts.iter().all(|(ordinal, _)| *ordinal != gpu_info.ordinal) {
+        contexts.push((gpu_info.ordinal, RetainedContext::new(gpu_info)?));
     }
     Ok(())
 }

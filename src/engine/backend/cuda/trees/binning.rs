@@ -1,5 +1,6 @@
-//! The second pass over the data: uploads raw batches, and bins them into pages on the device. If the bins do not
-//! fit there, the pages are in pinned host memory, which the kernel writes to directly (zero-copy).
+//! The second of binning's two passes over the data. It uploads raw batches, and converts them to bin indices in pages
+//! (blocks of rows) on the device. If the bin indices do not fit there, the pages are in pinned host memory, which the
+//! kernel writes to directly (zero-copy).
 
 use std::ops::Range;
 use std::rc::Rc;
@@ -23,7 +24,9 @@ pub struct CudaBinner {
     kernels: BinningKernels,
     layout: Layout,
     dimensions: LayoutDimensions,
+    /// The layout's feature groups, on the device.
     groups: Buffer<Group>,
+    /// Each page with its dense bin indices.
     pages: Vec<(Page, BinArray<u8>)>,
     transfers: Transfers,
 }
@@ -44,8 +47,8 @@ impl CudaBinner {
         })
     }
 
-    /// Moves the bins to the host if the budget does not have `bytes` free while they are on the device.
-    fn free_device_bytes(&mut self, bytes: u64) -> Result<()> {
+    /// Moves the pages' bin indices to the host if fewer than `bytes` of the device's memory budget are free.
+    fn make_room_on_device(&mut self, bytes: u64) -> Result<()> {
         let lacks_memory = bytes > self.transfers.available_bytes();
         for (_, bins) in self.pages.iter_mut().filter(|(_, bins)| lacks_memory && !bins.is_on_host()) {
             *bins = bins.relocated(&self.gpu)?;
@@ -53,15 +56,15 @@ impl CudaBinner {
         Ok(())
     }
 
-    /// Uploads and bins the rows `piece` of a batch.
+    /// Uploads and bins one range of a batch's rows.
     fn add_piece(&mut self, inputs: &[Input], piece: Range<usize>, dataset_rows: &[u32]) -> Result<()> {
         let dataset_rows = &dataset_rows[piece.clone()];
         let mut packed = PackedArrays::default();
         let mut columns = Vec::new();
         for (position, Input { values, lookup }) in self.layout.groups.iter().flat_map(Group::feature_range).zip(inputs)
         {
-            // The kernel indexes columns by feature position. Sparse features come before the bundles, and get
-            // empty entries.
+            // The kernel indexes columns by feature position. The sparse features have no input here, but they come
+            // before the bundles of exclusive features, so their positions are filled with empty entries.
             columns.resize(position, bytemuck::Zeroable::zeroed());
             let mut column = packed.add_column(values, piece.clone());
             column.lookup_offset = packed.add(lookup).offset_bytes();
@@ -91,7 +94,8 @@ impl Binner for CudaBinner {
             dataset_rows.len(),
             inputs.iter().map(|input| (value_bytes(&input.values), input.lookup.len())),
         );
-        self.free_device_bytes(Upload::for_binning(batch, &self.dimensions, 0).footprint().bytes())?;
+        // Planning with 0 bytes available gives the smallest possible upload.
+        self.make_room_on_device(Upload::for_binning(batch, &self.dimensions, 0).footprint().bytes())?;
         let mut pieces = Upload::for_binning(batch, &self.dimensions, self.transfers.available_bytes())
             .allocate_pieces(&self.gpu, &mut self.transfers)?;
         pieces.try_for_each(|piece| self.add_piece(inputs, piece, dataset_rows))
@@ -107,7 +111,7 @@ impl Binner for CudaBinner {
         let sizes = Vec::from_iter(
             sizes.map(|((page, _), page_bins)| SparseSizes::new(&self.dimensions, page, page_bins.entries.len())),
         );
-        self.free_device_bytes(sizes.iter().map(|sizes| sizes.footprint().bytes()).sum())?;
+        self.make_room_on_device(sizes.iter().map(|sizes| sizes.footprint().bytes()).sum())?;
         let Self { gpu, layout, groups, pages, mut transfers, .. } = *self;
         let add_sparse_bins = |((page, dense), (sparse, sizes)): ((_, BinArray<u8>), (SparseBins, SparseSizes))| {
             let mut starts = BinArray::new(&gpu, sizes.starts, dense.is_on_host())?;

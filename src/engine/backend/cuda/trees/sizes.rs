@@ -192,7 +192,7 @@ impl MarginSorterSizes {
         // With queries, rows are sorted within each query. Without, they are sorted for the ROC and precision-recall
         // curves.
         let (query_rows, lambda_rows, curve_rows) =
-            if rows.is_ranked() { (rows.max_split_rows(), rows.trained(), 0) } else { (0, 0, rows.max_split_rows()) };
+            if rows.is_ranking() { (rows.max_split_rows(), rows.trained(), 0) } else { (0, 0, rows.max_split_rows()) };
         problem_size
             .metrics
             .iter()

@@ -1,4 +1,8 @@
 //! Tests finding, labelling, comparing, queueing, sweeping and resuming runs.
+//!
+//! The key strings are typed one character at a time: `\n` is Enter, `\x1b` Esc and `\x08` Backspace. `j` and `k` move
+//! the cursor, and `G` goes to the last row. The other keys are in `screens/runs/keys.rs`. The Runs screen lists queued
+//! runs 0011 and 0010, sweep s001 (whose trials are 0004 to 0009), and runs 0003 to 0001.
 
 use super::*;
 use crate::runs::{Move, Status};
@@ -24,9 +28,12 @@ fn sweep_trials_are_hidden_unless_a_filter_matches() {
         ("/rmse<15.33 -s001", "0002"),
         ("/rmse>=15.25 rmse<=15.25", "0002"),
         ("/stopped\n\x1b", "0011 0010 s001 0003 0002 0001"),
+        // Sort by score, and then reverse the order.
         ("Oj\n", "s001 0002 0001 0003 0011 0010"),
         ("Oj\nO\n", "0003 0001 0002 s001 0011 0010"),
+        // Open the sweep's leaderboard.
         ("jj\n", "0007 0006 0008 0005 0009 0004"),
+        // Open the queue.
         ("Q", "s001 0011 0010"),
     ] {
         assert_eq!(listed_ids(&runs_screen_after(keys)), expected, "{keys:?}");
@@ -61,7 +68,7 @@ fn compare_uses_the_selection_or_two_adjacent_runs() {
 }
 
 #[test]
-fn labels_the_queue_and_exports_act_on_what_is_under_the_cursor() {
+fn tagging_reordering_stopping_and_exporting_act_on_the_row_under_the_cursor() {
     assert_eq!(
         press(&mut runs_screen_after("G"), "#a, b\n"),
         [Effect::Label("0001".into(), LabelKind::Tags, "a, b".to_owned())]
@@ -89,8 +96,9 @@ fn deleting_a_selection_asks_once_and_refuses_one_that_has_an_active_run() {
 fn resume_prompts_for_rounds_only_for_finished_runs() {
     assert_eq!(press(&mut runs_screen_after("jjj"), "R"), [Effect::Resume("0003".into(), Vec::new())]);
     let mut state = runs_screen_after("G");
+    // 300 rounds is refused, so the prompt stays open, and one more 0 makes it 3000.
     assert_eq!(press(&mut state, "R300\n"), []);
-    let changes = ids(["model.rounds=3000", "eval.early_stopping=10000000"]);
+    let changes = vec!["model.rounds=3000".to_owned(), "eval.early_stopping=10000000".to_owned()];
     assert_eq!(press(&mut state, "0\n"), [Effect::Resume("0001".into(), changes)]);
 }
 
@@ -118,6 +126,7 @@ fn plot_cursor_shows_memory_at_its_round() {
 #[test]
 fn a_sweep_starts_from_the_form_and_opens_its_leaderboard() {
     let mut state = with_table();
+    // In Setup, find max_depth and sweep it (`~`) over `2, x`. That is invalid, so the prompt stays open.
     press(&mut state, " 2/max_depth\x1b~2, x\n");
     assert_eq!(state.focus(), Focus::Prompt);
     press(&mut state, "\x083\n");
@@ -128,7 +137,7 @@ fn a_sweep_starts_from_the_form_and_opens_its_leaderboard() {
 }
 
 #[test]
-fn t_trains_one_run_from_the_button_too_and_the_brackets_step_through_sections() {
+fn bracket_keys_step_through_sections_and_the_t_key_also_trains_from_the_button() {
     let mut state = with_table();
     press(&mut state, " 2]]]");
     assert_eq!(state.setup.setting().map(|setting| setting.key), Some("eval.metrics"));

@@ -1,4 +1,8 @@
-//! Holds the larger side's factors in pinned host memory, and streams its pages through the GPU.
+//! Holds the factors of ALS's larger side (the users or the items, whichever has more rows) in pinned host memory, and
+//! streams them through the GPU a page at a time.
+//!
+//! A page is a range of the larger side's rows. On the device it has three consecutive parts: those rows' factors,
+//! their user-item pairs grouped by the smaller side's rows, and the same pairs grouped by the page's own rows.
 
 use std::ops::Range;
 
@@ -16,7 +20,7 @@ use crate::support::error::Result;
 /// Which copies of a page's pairs a pass reads, in addition to the page's factors.
 #[derive(Clone, Copy)]
 pub struct PassInputs {
-    /// The pairs grouped by the smaller side's rows, for summing that side's products.
+    /// The pairs grouped by the smaller side's rows, for a pass that accumulates sums for those rows.
     pub by_small_side: bool,
     /// The pairs grouped by the page's own rows. Such a pass solves those rows, and so copies their factors back.
     pub by_large_side: bool,
@@ -34,17 +38,18 @@ impl PassInputs {
 enum PageLocation {
     /// The page stays on the GPU, at this byte offset in `Pager::resident`.
     Resident(usize),
-    /// The page is uploaded in every pass. This holds all of it except its factors.
+    /// The page is uploaded in every pass. This buffer holds both copies of its pairs, but not its factors.
     Streamed(Pinned),
 }
 
-/// The larger side is whichever of the users and the items has more rows, and a page is a range of its rows.
 pub struct Pager {
-    /// Declared first, so that it is dropped first and its copies end before any buffer is freed.
+    /// The ring of device buffers that streamed pages pass through. It is declared first, so that it is dropped first
+    /// and its copies end before any buffer is freed.
     ring: Ring,
     gpu: Gpu,
     /// All the larger side's factors. Between rounds they are up to date, including those of the resident pages.
     factors: Pinned,
+    /// The size of one row's factors.
     row_bytes: usize,
     /// The pages that stay on the GPU.
     resident: Buffer<u8>,
@@ -99,12 +104,12 @@ impl Pager {
         let uploaded_bytes = |page: &Page| {
             passes.iter().map(|inputs| self.factor_range(page).len() + inputs.byte_range(page).len()).sum::<usize>()
         };
-        let pairs: usize = streamed_pages.clone().map(|page| page.total_bytes - page.by_small_side_offset).sum();
+        let pair_bytes: usize = streamed_pages.clone().map(|page| page.total_bytes - page.by_small_side_offset).sum();
         Streaming {
             pages: self.pages.len() as u64,
             resident_pages: (self.pages.len() - streamed_pages.clone().count()) as u64,
             page_bytes: (self.pages.iter().map(|(page, _)| page.total_bytes).sum::<usize>() / self.pages.len()) as u64,
-            pinned_bytes: (self.factors.len() + pairs) as u64,
+            pinned_bytes: (self.factors.len() + pair_bytes) as u64,
             round_bytes: streamed_pages.map(uploaded_bytes).sum::<usize>() as u64,
             bytes_per_second: None,
         }
@@ -131,10 +136,15 @@ impl Pager {
                     }
                 }
                 PageLocation::Streamed(pairs) => {
-                    let (pair_bytes, first) = (inputs.byte_range(page), page.by_small_side_offset);
+                    // `pair_bytes` is a range of the whole page, whereas `pairs` omits the factors at its start.
+                    let (pair_bytes, factor_bytes) = (inputs.byte_range(page), page.by_small_side_offset);
                     self.ring.send(|copy_range| {
                         copy_range.upload(0, &self.factors, self.factor_range(page))?;
-                        copy_range.upload(pair_bytes.start, pairs, pair_bytes.start - first..pair_bytes.end - first)
+                        copy_range.upload(
+                            pair_bytes.start,
+                            pairs,
+                            pair_bytes.start - factor_bytes..pair_bytes.end - factor_bytes,
+                        )
                     })?;
                     self.ring.receive(|address| process(page, address))?;
                     if inputs.by_large_side {
