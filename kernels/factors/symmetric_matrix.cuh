@@ -126,8 +126,8 @@ template <u32 WIDTH> struct SymmetricMatrix {
         }
 #pragma unroll
         for (u32 range = 0; range < RANGES; range++) {
-            // This lane gets sum number lane / 4: that of half tile lane / 8, in the first or second of its two
-            // columns.
+            // `reduce_scatter` gives this lane the sum at index `lane() / 4`. That belongs to half tile `lane() / 8`,
+            // and `lane() / 4 % 2` says which of the lane's two columns there.
             u32 column = window_column(1 + 2 * range) + lane() / 8 * 8 + lane() % 4 * 2 + lane() / 4 % 2;
             transposed_products[range][column % WIDTH] = reduce_scatter<8, 4>(column_sums[range]);
         }

@@ -36,8 +36,8 @@ constexpr u32 GRADIENT_START = 1u << 31;
 // The sum in a cell. Channel 0 is the gradient and channel 1 the hessian.
 INLINE i64 cell_sum(u32 cell, u32 channel) { return (i64)cell - (channel == 0 ? GRADIENT_START : 0); }
 
-// Whether adding a row's gradient, or its hessian, wrapped a cell that held `previous`. A negative gradient wraps the
-// lowest |gradient| values, and a positive one the highest.
+// Whether adding a row's gradient, or its hessian, wrapped a cell that held `previous`. A negative gradient wraps a
+// cell that is within |gradient| of 0, and a positive one a cell that is as near the maximum.
 INLINE bool gradient_wraps(u32 previous, int gradient) { return previous + (u32)max(gradient, 0) < (u32)abs(gradient); }
 INLINE bool hessian_wraps(u32 previous, int hessian) { return previous > ~(u32)hessian; }
 INLINE bool either_wraps(uint2 previous, int2 gradient_pair) { return gradient_wraps(previous.x, gradient_pair.x) | hessian_wraps(previous.y, gradient_pair.y); }

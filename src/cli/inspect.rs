@@ -48,7 +48,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     };
     let mut on_progress = reading_progress_bar();
     let mut table = Table::open(&path, &ReadOptions::of(&config), &mut on_progress)?;
-    table.apply(&config.data, &mut on_progress)?;
+    table.derive_and_filter(&config.data, &mut on_progress)?;
     table.read_as_categories(&config.data.categorical)?;
     let profile = table.profile(&mut on_progress)?;
     let head = table.head(args.head)?;

@@ -110,7 +110,7 @@ impl UnsplitRows {
         let kept_bytes = (!communicator.is_single_rank()).then(|| free_memory() / 4 / communicator.size());
         let options = ReadOptions { kept_bytes, ..ReadOptions::of(config) };
         let mut table = open_with_rows(&config.data.path, &options, on_progress)?;
-        let mut recipe = table.apply(&config.data, on_progress)?;
+        let mut recipe = table.derive_and_filter(&config.data, on_progress)?;
         let mut roles = Roles::assign(&mut table, &mut recipe, config, on_progress)?;
         // A sample may lack the cell that determines a column's format, so no schema is inferred from one.
         if config.data.sampling.is_none() {

@@ -33,7 +33,7 @@ enum OperandTypes<'a> {
 
 impl Table {
     /// Adds the config's derived columns and its filter, and returns the recipe that records them.
-    pub fn apply(&mut self, data: &DataConfig, on_progress: ProgressFn) -> Result<PreprocessingRecipe> {
+    pub fn derive_and_filter(&mut self, data: &DataConfig, on_progress: ProgressFn) -> Result<PreprocessingRecipe> {
         let mut inputs = Vec::new();
         let operand_types = &mut OperandTypes::ThisTable(&mut inputs);
         for derivation in &data.derive {
@@ -90,7 +90,10 @@ impl Table {
         rows: usize,
     ) -> Result<Preview> {
         let (mut table, on_progress): (_, ProgressFn) = (Self::open_start(path, options)?, &mut |_| Ok(()));
-        table.apply(&DataConfig { derive: earlier_derivations.to_vec(), ..DataConfig::default() }, on_progress)?;
+        table.derive_and_filter(
+            &DataConfig { derive: earlier_derivations.to_vec(), ..DataConfig::default() },
+            on_progress,
+        )?;
         let operand_types = &mut OperandTypes::ThisTable(&mut Vec::new());
         let (compiled_expression, inputs) = table.compile(quote(expression), expression, operand_types, on_progress)?;
         table.file.columns.retain(|column| inputs.iter().any(|input| input.position == column.request.position));

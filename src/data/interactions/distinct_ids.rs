@@ -22,7 +22,7 @@ pub const ID_COUNT_ERROR_FACTOR: f64 = 1.04;
 /// would take most of the time.
 pub fn count_ids(config: &Config, on_progress: ProgressFn) -> Result<[usize; 2]> {
     let mut table = Table::open(&config.data.path, &ReadOptions::of(config), on_progress)?;
-    table.apply(&config.data, on_progress)?;
+    table.derive_and_filter(&config.data, on_progress)?;
     let splits_by_time = false;
     let Roles { user, item, .. } = Roles::for_training(&table, config, splits_by_time)?;
     let numeric_request =

@@ -337,7 +337,7 @@ impl LoadedFiles {
         };
         let dropped_value_column = config.data.value.take_if(|name| unusable_column.as_deref() == Some(name.as_str()));
         let split = holdout::interaction_split_method(config);
-        let recipe = table.apply(&config.data, on_progress)?;
+        let recipe = table.derive_and_filter(&config.data, on_progress)?;
         let mut roles = Roles::for_training(&table, config, split.is_some_and(SplitMethod::needs_times))?;
         roles.warnings.extend(dropped_value_column.map(|name| {
             let name = quote(&name);

@@ -54,7 +54,7 @@ fn derivations(entries: &[(&str, &str)]) -> Vec<Derivation> {
 fn table_with_derived(text: &str, entries: &[(&str, &str)]) -> Result<(Table, PreprocessingRecipe)> {
     let (mut table, mut config) = (open(text)?, Config::default());
     config.data.derive = derivations(entries);
-    let recipe = table.apply(&config.data, &mut |_| Ok(()))?;
+    let recipe = table.derive_and_filter(&config.data, &mut |_| Ok(()))?;
     table.head(usize::MAX).map(|_| (table, recipe))
 }
 

@@ -6,8 +6,8 @@ use rayon::prelude::*;
 use crate::data::Dataset;
 use crate::objective::{Link, Task};
 
-/// The fixed-point value of 1. Integer sums are exact, so subtracting a fold's sums from the totals leaves no trace of
-/// that fold's targets.
+/// The integer that stands for 1.0 in fixed point. Integer sums are exact, so subtracting a fold's sums from the totals
+/// leaves no trace of that fold's targets.
 pub const FIXED_POINT_ONE: f64 = 16_384.0;
 /// Only this many of the commonest classes get statistics.
 const MAX_CLASSES: usize = 12;
@@ -37,8 +37,8 @@ impl FixedPointTerms {
     }
 }
 
-/// A response is the target itself, or for a multiclass target the 0/1 indicator of one class. They are scaled so that
-/// the mean weight and the responses' mean variance are both 1.
+/// A response is the target itself, or for a multiclass target the 0/1 indicator of one class. Weights are scaled to a
+/// mean of 1, and responses to a mean variance of 1.
 pub struct Responses {
     pub terms: FixedPointTerms,
     /// The class of each response. Unless there are more than two classes, this is a single `None`.

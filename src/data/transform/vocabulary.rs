@@ -83,6 +83,7 @@ impl Vocabulary {
     }
 }
 
+/// The number as an `i32`, if it is one exactly.
 pub fn as_integer(number: f64) -> Option<i32> {
     let integer = number as i32;
     (f64::from(integer) == number).then_some(integer)

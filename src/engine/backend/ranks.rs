@@ -17,6 +17,7 @@ use crate::support::error::{Error, Result};
 pub struct RankDevice {
     pub host: String,
     pub pid: u32,
+    /// The device's id, such as `cuda:0`.
     pub device: String,
     pub device_name: String,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -127,8 +127,8 @@ impl Engine {
     }
 
     /// The `count` largest finite values in each column of a dense matrix, largest first. Each row's entry of
-    /// `row_offsets` is first added to its values, so an offset of negative infinity masks a row. This needs `8 *
-    /// count` bytes per column.
+    /// `row_offsets` is first added to its values, so an offset of negative infinity masks a row. It needs 8 × `count`
+    /// bytes per column.
     pub(crate) fn largest_in_columns(
         &mut self,
         matrix: &Matrix,

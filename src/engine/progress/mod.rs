@@ -1,5 +1,5 @@
-//! The progress events that a trainer reports to its observer. These types are written to a run's journal (its file of
-//! progress events), so they are a stored format: add fields with defaults, and never rename one.
+//! The progress events that a trainer reports to its observer. These types are written to a run's journal file, so they
+//! are a stored format: add fields with defaults, and never rename one.
 
 mod products;
 
@@ -106,7 +106,7 @@ pub struct Ready {
     /// The number of users that the curves are scored on, if they are a sample of all users.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sampled_users: Option<u32>,
-    /// Factorization: how the rows were bucketed by length.
+    /// Matrix factorization: how the users and items were bucketed by their numbers of nonzeros.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub buckets: Vec<RowBucket>,
     /// Trees: how the columns are stored.
@@ -157,7 +157,7 @@ pub enum Side {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RowBucket {
     pub side: Side,
-    /// The lengths of the bucket's shortest and longest rows.
+    /// The numbers of nonzeros in the bucket's shortest and longest rows.
     pub shortest: u64,
     pub longest: u64,
     pub rows: u64,
@@ -278,6 +278,7 @@ pub struct SlotGrant {
 }
 
 impl PoolReport {
+    /// Whether the model has no histogram pool.
     pub fn is_absent(&self) -> bool {
         self.cap == 0
     }

@@ -99,7 +99,7 @@ impl TrainingLoop<'_> {
         let best = stopping.best().unwrap_or(&last).clone();
         if let Some(sink) = sink {
             // The checkpoint can omit the best round's factors, which the model file holds. But if the file's copy was
-            // rescaled to the ratings' units, rounding has changed it, so they are kept.
+            // rescaled to the ratings' units, rounding has changed it, so the checkpoint keeps its own.
             let round_in_model_file = (!self.problem.units().is_scaled()).then_some(best.round);
             sink.keep_last(build_checkpoint(trainer, stopping.position(&last), round_in_model_file)?);
         }

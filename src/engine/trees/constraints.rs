@@ -84,18 +84,19 @@ impl Constraints {
         !self.slopes.is_empty() || self.max_delta_step.is_finite()
     }
 
+    /// The feature's monotone direction, as in `slopes`.
     pub fn slope(&self, feature: usize) -> i8 {
         self.slopes.get(feature).copied().unwrap_or(0)
     }
 
     /// The state that the root of the tree for `class` starts with. `node_sample` seeds the per-node column sampling.
-    pub fn root(&self, class: u32, node_sample: Stream) -> InheritedState {
+    pub fn root_state(&self, class: u32, node_sample: Stream) -> InheritedState {
         let bounds = [-self.max_delta_step, self.max_delta_step];
         InheritedState { path: node_sample.fork(class.into()), parent: class, depth: 0, bounds }
     }
 
     /// The state that one child inherits. `steps` are both children's steps, clamped to the parent's bounds.
-    pub fn child(&self, parent: NodeId, node: &Node, steps: [f64; 2], side: usize) -> InheritedState {
+    pub fn child_state(&self, parent: NodeId, node: &Node, steps: [f64; 2], side: usize) -> InheritedState {
         let InheritedState { path, depth, bounds, .. } = node.descent;
         let bounds = narrow(bounds, (steps[0] + steps[1]) * 0.5, self.slope(node.feature as usize), side);
         InheritedState { path: path.fork(side as u64), parent, depth: depth + 1, bounds }

@@ -109,6 +109,7 @@ pub(super) fn names_in_no_setting<'a>(config: &Config, names: impl Iterator<Item
 }
 
 impl Outline {
+    /// Estimates the outline from a sample if it can, and otherwise reads all the data.
     pub fn read(config: &Config, on_progress: ProgressFn) -> Result<Self> {
         config.check()?;
         Self::sample(config, &LargeFiles::of(config)?, on_progress)?
@@ -250,7 +251,7 @@ impl Outline {
     }
 }
 
-/// Runs both functions concurrently. `quick_task` finishes quickly, so it reports no progress and cannot be interrupted.
+/// Runs both functions concurrently. `quick_task` is short, so it reports no progress and cannot be interrupted.
 fn run_concurrently<Quick: Send, Main>(
     quick_task: impl FnOnce(ProgressFn) -> Result<Quick> + Send,
     main_task: impl FnOnce() -> Result<Main>,
@@ -268,7 +269,7 @@ fn run_concurrently<Quick: Send, Main>(
 fn count_passing_rows(config: &Config, on_progress: ProgressFn) -> Result<Option<[u64; 2]>> {
     let mut count = |path: &Path| {
         let mut table = Table::open(path, &ReadOptions::of(config), on_progress)?;
-        table.apply(&config.data, on_progress).map(|_| table.rows() - table.excluded_row_count())
+        table.derive_and_filter(&config.data, on_progress).map(|_| table.rows() - table.excluded_row_count())
     };
     match count(&config.data.path).and_then(|train| Ok([train, config.data.valid.as_deref().map_or(Ok(train), count)?]))
     {

@@ -21,7 +21,7 @@ use crate::support::warning::{Warning, WarningKind};
 /// so even a model of noise beats the baseline slightly.
 const MIN_RELATIVE_IMPROVEMENT: f64 = 0.01;
 
-/// The context that those stages share. Each stage is a method.
+/// The context that the stages after a run's first model share. Each stage is a method.
 pub struct Stages<'a> {
     pub store: &'a Store,
     pub session: &'a Session,
@@ -107,8 +107,8 @@ impl Stages<'_> {
         store.save_record(record)
     }
 
-    /// Fills in the out-of-time score, `metrics.latest`. A failure becomes a warning, and only an interrupt is returned
-    /// as an error.
+    /// Fills in the record's out-of-time score. A failure becomes a warning, and only an interrupt is returned as an
+    /// error.
     pub(super) fn score_out_of_time(
         &mut self,
         record: &mut Record,

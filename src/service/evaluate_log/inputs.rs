@@ -29,7 +29,7 @@ impl InteractionLog {
         on_progress: ProgressFn,
     ) -> Result<Self> {
         let mut table = log_file::open(path, &mut config, overrides, on_progress)?;
-        table.apply(&config.data, on_progress)?;
+        table.derive_and_filter(&config.data, on_progress)?;
         // A run's config already names its columns. For a model file, they are guessed from the table.
         config.data.guess.get_or_insert_with(|| vec![LogRole::Value]);
         guess::fill_interaction_roles(&mut config, &table.fields());

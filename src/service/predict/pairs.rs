@@ -37,7 +37,7 @@ pub fn predict_pairs(store: &Store, request: &PredictRequest, front_end: &dyn Fr
         .flatten()
         .any(|id| !table.has_column(id) && config.data.derive.iter().any(|derivation| derivation.name == *id))
     {
-        table.apply(&config.data, &mut front_end.progress_callback())?;
+        table.derive_and_filter(&config.data, &mut front_end.progress_callback())?;
     }
     let rows = InteractionRows::read(&table, &config, &mut front_end.progress_callback())?;
 

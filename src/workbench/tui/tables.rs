@@ -31,7 +31,7 @@ impl OpenTable {
         if let Some(name) = guess::unusable_value_column(&table, &mut on_progress)? {
             send_event(TableEvent::UnusableValue(name))?;
         }
-        let recipe = table.apply(data, &mut on_progress)?;
+        let recipe = table.derive_and_filter(data, &mut on_progress)?;
         let table = self.0.get_or_init(|| table);
         // Reading the whole file may have changed a type that was inferred from its first rows.
         send_event(TableEvent::Preview(Preview { fields: table.fields(), head: table.head(PREVIEW_ROWS)? }))?;

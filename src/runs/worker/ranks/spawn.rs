@@ -97,8 +97,8 @@ pub fn run_ranks(
             store.file(id, STOP).and_then(|path| lock::open_private(&path)).ok();
         }
         let Ok(record) = store.read_record(id) else { continue };
-        // Rank 0 records its own process id once all the ranks have joined. So if the record still has ours, they have
-        // not.
+        // Rank 0 records its own process id once all the ranks have joined. While the record still has this process's
+        // id, some rank has yet to join.
         if record.pid == Some(std::process::id()) && start_time.elapsed() > timeout + GRACE_PERIOD {
             kill_launcher(&mut launcher);
             return Err(cluster::join_timeout_error(timeout));

@@ -166,13 +166,17 @@ fn new_children<'a>(shared: &'a SharedState, task: &Task) -> Vec<Child<'a>> {
     if task.is_root() {
         let total =
             Sum { rows: if spec.rules.counts_rows() { gradient_scale.total.rows } else { 0 }, ..gradient_scale.total };
-        return vec![child(total, constraints.root(task.class, input.node_sample), Node::BUILT)];
+        return vec![child(total, constraints.root_state(task.class, input.node_sample), Node::BUILT)];
     }
     let (parent_splitter, sums) = (splitter(parent.sum, parent.descent), parent.child_sums());
     let unshrunk_leaf_values = sums.map(|sum| parent_splitter.step(sum));
     let child_at = |child_index: usize| {
         let origin = if task.built_sides(parent).contains(&Some(child_index)) { Node::BUILT } else { Node::SUBTRACTED };
-        child(sums[child_index], constraints.child(task.parent, parent, unshrunk_leaf_values, child_index), origin)
+        child(
+            sums[child_index],
+            constraints.child_state(task.parent, parent, unshrunk_leaf_values, child_index),
+            origin,
+        )
     };
     vec![child_at(0), child_at(1)]
 }

@@ -69,8 +69,8 @@ pub struct BprWave {
     /// The loss in `LOSS_UNITS`, and the number of triples.
     totals: Ptr<u64>,
     clock: Ptr<DeviceClock>,
-    /// To draw negatives by popularity, the number of user-item pairs, since a negative is then a random pair's item. 0
-    /// to draw them uniformly.
+    /// If negatives are drawn by popularity, each is the item of a random user-item pair, and this is the number of
+    /// pairs. It is 0 if they are drawn uniformly.
     popularity_pair_count: u64,
     learning_rate: f32,
     l2: f32,

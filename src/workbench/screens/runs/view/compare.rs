@@ -182,7 +182,7 @@ fn table_rows(compare: &Compare) -> Vec<TableRow> {
         let first_score_of = |run: usize| scores.iter().find(|row| row.values[run].is_some());
         (0..compare.runs.len()).filter_map(first_score_of).any(|row| row.label == table_row.name)
     };
-    // The split and the out-of-time score stay beside the validation score.
+    // The rows for the data split and the out-of-time score stay beside the validation score.
     let out_of_time_label = scores.iter().find(|row| row.label.starts_with("latest ")).map(|row| row.label.as_str());
     let is_primary = |table_row: &TableRow| {
         is_first_score(table_row) || table_row.name == "split" || Some(table_row.name.as_str()) == out_of_time_label

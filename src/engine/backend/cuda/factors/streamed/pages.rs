@@ -158,13 +158,14 @@ impl PageWriter {
     }
 }
 
-/// Chooses the pages that stay on the GPU within `available_bytes` bytes, and returns each one's byte offset. They are
-/// spread evenly among the streamed pages, so that PCIe copies continue while the resident pages are processed.
+/// Chooses the pages that stay on the GPU within `available_bytes` bytes, and returns each page's byte offset there, or
+/// `None` if it is streamed. The resident pages are spread evenly among the streamed pages, so that PCIe copies
+/// continue while the GPU works on them.
 pub fn resident_offsets(page_bytes: &[usize], available_bytes: usize) -> Vec<Option<usize>> {
     let (total_bytes, mut seen_bytes, mut used_bytes) = (page_bytes.iter().sum::<usize>() as u128, 0, 0);
     let offset_of = |&bytes: &usize| {
         seen_bytes += bytes as u128;
-        // A page stays if, with it, used_bytes / available_bytes ≤ seen_bytes / total_bytes.
+        // A page stays if (used_bytes + bytes) / available_bytes ≤ seen_bytes / total_bytes.
         let stays = (used_bytes + bytes) as u128 * total_bytes <= available_bytes as u128 * seen_bytes;
         used_bytes += if stays { bytes } else { 0 };
         stays.then(|| used_bytes - bytes)
