@@ -105,10 +105,10 @@ INLINE float score_query(const float2* ranked, u32 rows, const float* discounts,
 }
 
 // Sums NDCG or MAP, one thread per query. `ideal_scores` has each query's best possible score.
-KERNEL __launch_bounds__(THREADS) score_queries(SortedRowsView sorted, const float* ideal_scores, u32 queries, u32 is_ndcg, u32 k, DeviceTally* tally) {
+KERNEL __launch_bounds__(THREADS) score_queries(SortedRowsView sorted, const float* ideal_scores, u32 query_count, u32 is_ndcg, u32 k, DeviceTally* tally) {
     __shared__ Buckets buckets;
     buckets.clear();
-    for (u64 query = grid_thread(); query < queries; query += grid_threads()) {
+    for (u64 query = grid_thread(); query < query_count; query += grid_threads()) {
         u32 start = sorted.query_starts[query], rows = sorted.query_starts[query + 1] - start;
         float ideal_score = ideal_scores[query];
         // A query with no relevant row adds nothing, and the host leaves it out of the divisor.

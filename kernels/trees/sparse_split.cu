@@ -1,8 +1,8 @@
 // Split finding for sparse features. It gives the same splits as split.cu would, with a layout that suits a great many
 // features of a few bins each.
 //
-// A group of `SPARSE_LANES` lanes handles one feature, so a warp handles several at once. Each block keeps only the best
-// split of all its features, and `choose_splits` then picks among the blocks.
+// A group of `SPARSE_LANES` lanes handles one feature, so a warp handles several at once. Each block keeps only the
+// best split of all its features, and `choose_splits` then picks among the blocks.
 //
 // A node's histogram never stores a sparse feature's zero bin (the bin that contains the value 0). That bin is computed
 // when it is needed, as the node's total minus the feature's other bins.

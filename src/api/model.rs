@@ -211,7 +211,8 @@ impl Model {
             ((*name).to_owned(), rows.iter().map(|row| row.as_ref()[position].to_cell()).collect())
         };
         let model = &self.0.model;
-        let settings = ReadSettings { is_version_1: model.recipe.schema.is_none(), ..model.spellings.clone().into() };
+        let settings =
+            ReadSettings { is_version_1: model.recipe.schema.is_none(), ..model.parsing_rules.clone().into() };
         let absent_is_zero = model.recipe.absent_is_zero;
         let table = data::Table::of_cells(
             columns.iter().enumerate().map(column).collect(),
@@ -326,7 +327,7 @@ impl Model {
     }
 
     fn read_options(&self) -> ReadOptions {
-        ReadOptions { settings: self.0.model.spellings.clone().into(), ..ReadOptions::default() }
+        ReadOptions { settings: self.0.model.parsing_rules.clone().into(), ..ReadOptions::default() }
     }
 
     fn visit_predictions(&self, mut table: data::Table, visit: &mut dyn FnMut(PredictedBatch)) -> error::Result<()> {

@@ -259,7 +259,7 @@ pub struct TreeParams {
     /// The columns in `data.drop`, which the memory plan leaves out when it sizes a table from a sample.
     pub dropped_columns: Vec<String>,
     /// Stored in the model, so that new rows are read as the training rows were.
-    pub spellings: ValueParsingRules,
+    pub parsing_rules: ValueParsingRules,
 }
 
 impl Default for TreeParams {
@@ -452,7 +452,7 @@ impl Config {
             histogram_slots: self.memory.histogram_slots,
             batch_rows: self.data.batch_rows,
             dropped_columns: self.data.drop.clone(),
-            spellings: self.data.read_settings.value_parsing_rules(),
+            parsing_rules: self.data.read_settings.value_parsing_rules(),
         }
     }
 

@@ -51,6 +51,7 @@ impl Values {
     pub const MISSING_INTEGER: i64 = i64::MIN;
     pub const MISSING_CODE: u32 = u32::MAX;
 
+    /// The values as floats. Missing values and text become NaN.
     pub fn floats(&self) -> impl Iterator<Item = f64> {
         floats(self)
     }

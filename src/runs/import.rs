@@ -32,8 +32,8 @@ pub fn import(
     if data == Path::new("-") {
         return Err(Error::input("the run reads its table again later, so it cannot be standard input. Name a file"));
     }
-    let settings = ReadSettings::from(model.spellings.clone()).with(&model.non_role_settings(assignments))?;
-    model.spellings = settings.value_parsing_rules();
+    let settings = ReadSettings::from(model.parsing_rules.clone()).with(&model.non_role_settings(assignments))?;
+    model.parsing_rules = settings.value_parsing_rules();
     let options = ReadOptions { settings, ..ReadOptions::default() };
     let predicted = PredictedRows::of_file(&model, None, (data, &options), None, on_progress)?;
     let data_hash = predicted.source()?.table.hash(on_progress)?;

@@ -224,10 +224,10 @@ impl IdBitmap {
             }
         };
         u32_chunks.par_iter().for_each(|ids| ids.iter().filter(|id| **id != MISSING_ID).for_each(mark));
-        let count = |bits_before: &mut u32, word: u64| {
+        let with_bits_before = |bits_before: &mut u32, word: u64| {
             Some((word, std::mem::replace(bits_before, *bits_before + word.count_ones())))
         };
-        Some(Self(bits.into_iter().map(AtomicU64::into_inner).scan(0, count).collect()))
+        Some(Self(bits.into_iter().map(AtomicU64::into_inner).scan(0, with_bits_before).collect()))
     }
 
     fn position(&self, id: u32) -> u32 {
@@ -242,6 +242,7 @@ impl IdBitmap {
             let mut word = self.0[index].0;
             for integer in integers {
                 *integer = index as i64 * 64 + i64::from(word.trailing_zeros());
+                // Clears the lowest set bit.
                 word &= word - 1;
             }
         });

@@ -132,6 +132,7 @@ impl PairAges {
         };
         let row_entry = |events: &Events, row: usize| (events.items[row], events.value(row) <= 0.0, age(events, row));
         let grouped = GroupedByUser::new(events.into_par_iter(), users, row_entry);
+        // Blocks of users are filled in parallel. Each size is a block's (users, rows), and its rows bound its pairs.
         let sizes = grouped.sizes();
         let mut ages = SparseRows::with_capacity(users, items, sizes.iter().map(|size| size.1).sum());
         let mut blocks = ages.blocks(&sizes);
@@ -168,6 +169,7 @@ fn time_range(events: &[&Events], column: &Column) -> Option<(f64, f64)> {
     let rows: usize = events.iter().map(|events| events.times.len()).sum();
     let mut sample: Vec<i64> = keys().step_by(rows / QUANTILE_SAMPLE_SIZE + 1).copied().collect();
     sample.sort_unstable();
+    // The earliest and the latest 0.1% of the times are ignored in finding the usual range.
     let outlier_count = if sample.len() < 100 { 0 } else { sample.len().div_ceil(1000) };
     let time_value = |key: &i64| time_keys::to_time_value(*key, column);
     let (start, usual_end) =

@@ -126,7 +126,7 @@ proptest! {
 }
 
 #[test]
-fn the_test_set_is_independent_of_validation_settings_and_group_splits_of_group_names() {
+fn validation_settings_do_not_change_the_test_set_and_renaming_groups_does_not_change_the_split() {
     let with_group_names = |name: fn(usize) -> String| table("g", 200, |row| name(row * 7 % 50));
     let numbers = with_group_names(|group| group.to_string());
     for method in ["", "split.column=g split.method=group"] {

@@ -23,7 +23,8 @@ use crate::support::error::{Error, Result};
 const FORMAT: &str = "hothouse-trees";
 /// Version 1 has no table schema in its `recipe`, no transforms and no offset columns.
 const VERSION: u32 = 2;
-/// Prediction encodes each column as 16-bit codes, hence these two limits. Training stays within both.
+/// Prediction encodes each column as 16-bit codes, which limits a feature's levels (category values) and cuts (distinct
+/// split thresholds). Training stays within both limits.
 const MAX_LEVELS: usize = u16::MAX as usize;
 const MAX_CUTS: usize = MAX_LEVELS - 1;
 
@@ -47,7 +48,7 @@ pub struct Model {
     pub(super) trees: Vec<Tree>,
     /// The run's parsing settings, so that an exported model reads a new table as the run would.
     #[serde(flatten)]
-    pub spellings: ValueParsingRules,
+    pub parsing_rules: ValueParsingRules,
     /// How to prepare a new table's columns as they were prepared in training.
     #[serde(default, skip_serializing_if = "PreprocessingRecipe::is_empty")]
     pub recipe: PreprocessingRecipe,
@@ -283,7 +284,7 @@ impl Model {
             transforms: self.transforms.clone(),
             base: self.base.clone(),
             trees: Vec::new(),
-            spellings: self.spellings.clone(),
+            parsing_rules: self.parsing_rules.clone(),
             recipe: self.recipe.clone(),
             profile: self.profile.clone(),
             intervals: self.intervals.clone(),

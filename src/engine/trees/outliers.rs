@@ -61,6 +61,7 @@ pub fn clip(
         outlier_count = count_beyond(MIN_DISTANCE_RATIO * distances[outlier_count / 2]);
     }
     let train_outliers = &furthest[..outlier_count];
+    // A validation outlier must also be far beyond the furthest training row that was left unclipped.
     let valid_threshold = threshold.max(MIN_DISTANCE_RATIO * distances[outlier_count]);
     let mut valid_outliers = targets.furthest(train_count..train_count + data.valid_targets.len(), MAX_OUTLIERS + 1);
     valid_outliers.retain(|&dataset_row| targets.distance(dataset_row) > valid_threshold);

@@ -53,22 +53,25 @@ sizes! {
         precomputed: [f32; 2],
         row_ids: u32,
         scratch_row_ids: u32,
+        /// For each node, where its rows begin and end in `row_ids`.
         ranges: [u32; 2],
     }
 }
 
 impl PageSizes {
     pub fn new(problem_size: &ProblemSize, memory_plan: &MemoryPlan, page: &Page) -> Self {
+        // An `if_` factor is 1 or 0, and so makes a buffer that is not needed empty.
         let (shape, if_training) = (&problem_size.shape, usize::from(page.is_train));
         let has_precomputed = problem_size.rows.objective.is_multiclass() || problem_size.rows.objective.is_ranking();
+        let concurrent_trees = shape.lanes;
         let copied_row_bytes = usize::from(memory_plan.copies_columns) * problem_size.layout.column_bytes;
         Self {
             margins: Purpose::Scores.of(shape.classes * page.rows),
             column_bins: Purpose::Bins.of(if_training * copied_row_bytes * page.padded_rows()),
             gradients: Purpose::Gradients.of(if_training * shape.classes * page.rows),
             precomputed: Purpose::Gradients.of(if_training * usize::from(has_precomputed) * page.rows),
-            row_ids: Purpose::Rows.of(if_training * shape.lanes * page.rows),
-            scratch_row_ids: Purpose::Rows.of(if_training * shape.lanes * page.rows),
+            row_ids: Purpose::Rows.of(if_training * concurrent_trees * page.rows),
+            scratch_row_ids: Purpose::Rows.of(if_training * concurrent_trees * page.rows),
             ranges: Purpose::Nodes.of(if_training * memory_plan.nodes * memory_plan.slices_per_page()),
         }
     }
@@ -77,6 +80,7 @@ impl PageSizes {
 sizes! {
     pub struct NodeSizes {
         nodes: Node,
+        /// For each node, a bitset of the bins that a categorical split sends left.
         sets: u32,
     }
 }
@@ -97,6 +101,7 @@ sizes! {
         weights: f32,
         query_of_row: u32,
         query_starts: u32,
+        /// NDCG's discount at each position in a query.
         discounts: f32,
     }
 }

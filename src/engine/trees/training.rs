@@ -106,7 +106,7 @@ pub fn boost(
         threshold: None,
         intervals: None,
         // The rules for parsing values from text.
-        spellings: params.spellings.clone(),
+        parsing_rules: params.parsing_rules.clone(),
     };
     let mut warnings = Vec::from_iter(boosted.warning);
     if earlier.is_some() {

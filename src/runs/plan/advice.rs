@@ -166,9 +166,10 @@ impl Adviser<'_> {
     /// Suggests dropping as few columns as possible, starting with those that have the most bins.
     fn fewer_columns(self) -> Option<Advice> {
         let DataDimensions::Table(table) = self.data else { return None };
-        // Reversed, so that of two columns with as many bins the later is dropped first.
+        // Reversed, so that of two columns with equally many bins the later is dropped first.
         let mut columns: Vec<_> = table.columns.iter().rev().collect();
         columns.sort_by_key(|column| Reverse(column.bins));
+        // A column that some setting mentions is never dropped.
         let names = names_in_no_setting(self.config, columns.iter().map(|column| column.name.as_str()));
         let advice_to_drop = |count: usize| {
             let dropped_names = self.config.data.drop.iter().map(String::as_str).chain(names[..count].iter().copied());

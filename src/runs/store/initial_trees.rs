@@ -58,7 +58,7 @@ fn inherit_settings(model: &Model, config: &mut Config) -> Result<()> {
     if data.offset.is_empty() {
         data.offset.clone_from(&target.offset);
     }
-    inherit_missing_markers(model.spellings.clone().into(), &mut data.read_settings);
+    inherit_missing_markers(model.parsing_rules.clone().into(), &mut data.read_settings);
 
     let mut derive = model.recipe.derive.clone();
     for derivation in std::mem::take(&mut data.derive) {

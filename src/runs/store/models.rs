@@ -109,7 +109,7 @@ impl Store {
     /// The settings for reading a table to score: those of the model's run, or else those stored in the model file.
     pub fn read_settings_for(&self, id: Option<&str>, model: &Model, table: &Path) -> ReadSettings {
         let config = id.and_then(|id| self.config(id).ok());
-        config.map_or_else(|| model.spellings.clone().into(), |config| config.read_settings_for(table))
+        config.map_or_else(|| model.parsing_rules.clone().into(), |config| config.read_settings_for(table))
     }
 
     /// Whether `reference` names a file rather than a run.

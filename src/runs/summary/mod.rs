@@ -62,6 +62,7 @@ pub fn full(run: &Record, store: &Store) -> Vec<(&'static str, String)> {
         (valid_label(run), valid_scores_text(run)),
         ("folds", folds_text(run)),
         ("test", held_out_scores_text(run, &run.metrics.test)),
+        // The out-of-time score, which is named after the setting `eval.latest`.
         ("latest", out_of_time_scores_text(run)),
         ("threshold", run.threshold_text()),
         ("baseline", scores_text(&run.baseline).map(|scores| scores + baseline_note)),

@@ -93,7 +93,7 @@ impl<'a> SweepWorker<'a> {
             self.train_trials(
                 &Vec::from_iter(first_number..=trials.len() as u32),
                 &trials,
-                0,
+                /* rung */ 0,
                 &mut loaded_data,
                 &lease,
                 display,
@@ -121,8 +121,9 @@ impl<'a> SweepWorker<'a> {
             let mut record_with_device = Record::default();
             lease.describe(&mut record_with_device);
             let trainer = TrialTrainer { store: self.store, sweep: &self.sweep, record_with_device, stop: &self.stop };
-            let finished_run = self.runs.values().find(|run| run.status == Status::Finished);
-            let runs = trainer.train(tasks, finished_run, &lease.session, prepared, display)?;
+            // A finished trial's size and training time decide how many trials can train at once.
+            let sizing_run = self.runs.values().find(|run| run.status == Status::Finished);
+            let runs = trainer.train(tasks, sizing_run, &lease.session, prepared, display)?;
             self.runs.extend(runs.into_iter().filter_map(|run| Some((run.trial?, run))));
         }
         self.stop.check()?;
@@ -271,8 +272,9 @@ impl<'a> SweepWorker<'a> {
     /// Fails if the trials were scored by different rules. Hothouse 0.1.0 gave a score of 1 to a query with no relevant
     /// row, so its trials would outrank newer ones.
     fn check_scores_are_comparable(&self, trials: &[&Record]) -> Result<()> {
-        let empty_queries = |run: &&Record| Some(run.parts.valid.as_ref()?.queries?.empty);
-        let empty_counts = Vec::from_iter(trials.iter().map(empty_queries));
+        // This is `None` for a run from 0.1.0, which did not count the queries with no relevant row.
+        let empty_query_count = |run: &&Record| Some(run.parts.valid.as_ref()?.queries?.empty);
+        let empty_counts = Vec::from_iter(trials.iter().map(empty_query_count));
         if !empty_counts.contains(&None) || empty_counts.iter().flatten().all(|count| *count == 0) {
             return Ok(());
         }

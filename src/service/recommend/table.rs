@@ -51,7 +51,7 @@ pub fn list_batch(catalogue: &Catalogue, users: Option<&[Option<&str>]>, lists: 
 /// popular items.
 pub fn recommendation_fields(recommender: &Recommender) -> Vec<Field> {
     let fallback = fields(&[("fallback", ColumnType::Boolean)]);
-    [list_fields(recommender.catalogue(), true), reason_fields(recommender), fallback].concat()
+    [list_fields(recommender.catalogue(), /* has_users */ true), reason_fields(recommender), fallback].concat()
 }
 
 /// A batch of [`recommendation_fields`]. `users` has an entry for each list, and `reasons` one for each row.
@@ -87,6 +87,7 @@ fn with_reasons(mut batch: Batch, recommender: &Recommender, reasons: &[Reasons]
     }
     let catalogue = recommender.catalogue();
     let reasons_at_rank = |rank: usize| reasons.iter().map(move |reasons| reasons.get(rank));
+    // A reason is (item, fraction of the score).
     let ids = |rank| text_column(reasons_at_rank(rank).map(|reason| Some(catalogue.ids.get(reason?.0 as usize))));
     let fractions =
         Values::F32(reasons_at_rank(0).map(|reason| reason.map_or(f32::NAN, |reason| reason.1 as f32)).collect());

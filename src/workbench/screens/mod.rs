@@ -49,6 +49,7 @@ tabs! {
 pub enum Focus {
     /// The file picker.
     Picker,
+    /// This and `Rows` are the Data tab's two views of a table.
     Columns,
     Rows,
     /// The settings form of the Setup tab.

@@ -44,6 +44,7 @@ fn write(mut file: &File, model: &Model, interactions: &Interactions) -> io::Res
         Scorer::Baseline(BaselineModel::BuyAgain(pair_counts)) => (&pair_counts.values, &[]),
         _ => (&decayed_pairs.values, &[]),
     };
+    // A CSR matrix is stored by where each row ends, which is its `starts` without the leading 0.
     let held_out_ends: &[u64] = if interactions.valid.nonzeros() > 0 { &interactions.valid.starts[1..] } else { &[] };
     let contents: [&[u8]; TENSORS.len()] = TENSORS.map(|(tensor, ..)| match tensor {
         Tensor::UserFactors => cast_slice(user_factors),
@@ -74,7 +75,8 @@ fn write(mut file: &File, model: &Model, interactions: &Interactions) -> io::Res
     });
     let encode_header = |hash: &str| header::encode(&scalars, hash, contents.map(|bytes| bytes.len() as u64));
 
-    // The header holds the hash, so it is written last, into a gap of its size.
+    // The header holds the hash, so it is written last. A placeholder hash of as many hex digits gives the size of the
+    // gap to leave for it.
     file.seek(SeekFrom::Start(encode_header(&"0".repeat(2 * blake3::OUT_LEN)).len() as u64))?;
     let (write_result, checksums) = rayon::join(
         || contents.iter().try_for_each(|bytes| files::EarlyWriteback::new(file).write_all(bytes)),

@@ -250,7 +250,7 @@ class LevelMatcher:
     def __init__(self, levels: list[str], column: dict[str, Any]) -> None:
         self.codes = {level: code for code, level in enumerate(levels)}
         self.rule, self.not_missing = column["levels"], column.get("not_missing", [])
-        self.has_dotted_codes = any("." in level and parse_simple_number(level) is not None for level in levels)
+        self.has_decimal_levels = any("." in level and parse_simple_number(level) is not None for level in levels)
         # Each canonical spelling's level, or None if several levels share that spelling.
         self.by_value: dict[str | None, str | None] = {None: None}
         for level in levels:
@@ -275,7 +275,7 @@ class LevelMatcher:
         if self.rule in ("boolean", "value", "any") or type(cell) in (int, float):
             return self.by_value.get(canonical_spelling(text, self.rule)) or text
         integer = without_zero_fraction(text)
-        return integer if integer in self.codes and not self.has_dotted_codes else text
+        return integer if integer in self.codes and not self.has_decimal_levels else text
 
 
 def normalise(text: str) -> str:
@@ -284,7 +284,7 @@ def normalise(text: str) -> str:
 
 
 def word_scores(step: dict[str, Any], texts: list[str]) -> Any:
-    """For each normalised text and output: the sum of its words' weights, over the square root of their number."""
+    """For each normalised text and output: the sum of its words' weights, divided by sqrt(word count)."""
     positions = {word: position for position, word in enumerate(step["words"])}
     weights = np.array([output["weights"] for output in step["outputs"]], np.int64)
     scores = np.zeros((len(texts), len(weights)))
@@ -425,7 +425,7 @@ class Scorer:
         return pd.DataFrame(values, columns=used)
 
     def predict(self, rows: pd.DataFrame, contributions: bool = False) -> pd.DataFrame:
-        """The columns of `hothouse predict`. Contributions are those of the columns that the trees use."""
+        """Returns the columns that `hothouse predict` writes. Only columns that the trees use get a contribution."""
         matrix, classes, exposure = self.matrix(rows), self.target["classes"], self.target.get("exposure")
         names = [*rows.columns, *(derived["name"] for derived in self.schema["derive"])]
         if exposure and fold_name(exposure) not in map(fold_name, names):
@@ -478,7 +478,8 @@ class Scorer:
         return np.where(np.isfinite(numbers), numbers, np.nan)
 
     def contributions(self, matrix: xgboost.DMatrix, outputs: Any) -> Any:
-        """SHAP values, computed in slices of rows, since XGBoost gives a value for every column, used or not."""
+        """Each row's SHAP values for its class in `outputs`. They are computed in slices of rows to limit memory, since
+        XGBoost gives a value for every column, used or not."""
         # XGBoost puts the base value in the last column.
         used_columns = [feature["position"] for feature in self.features] + [-1]
         terms, slice_rows = np.zeros((len(outputs), len(used_columns))), 1 + 10**7 // self.schema["width"]
@@ -506,6 +507,7 @@ class Scorer:
                 encoded = self.round_to_float32(
                     feature, self.parse_cells(rows, feature["name"], feature["type"], cells)
                 )
+            # A missing cell's code is -1, which picks the appended NaN.
             values[:, position] = np.append(encoded, np.nan)[codes]
             if feature.get("absent_is_zero") and np.isnan(values[:, position]).any():
                 raise ValueError(f"{feature['name']} has a missing value, which this model would take for 0")
@@ -560,7 +562,7 @@ class Scorer:
         return np.array([[ngram in text for ngram in step["ngrams"]] for text in texts], float)[codes]
 
     def encode(self, rows: pd.DataFrame, vocabulary: dict[str, Any]) -> Any:
-        """Each row's code: 0 if it is missing, its level's position plus one, or the next code for any other value."""
+        """Each row's code: 0 if it is missing, 1 to N for the N known levels, or N + 1 for any other value."""
         field, known = self.schema["inputs"][vocabulary["column"]], vocabulary["levels"]
         if vocabulary["matching"] == "integer":
             codes, cells = self.distinct_cells(rows, field)
@@ -583,12 +585,13 @@ class Scorer:
         return codes, [None if level and trim(level) in self.missing_words else level for level in levels]
 
     def level_matcher(self, name: str, levels: list[str]) -> LevelMatcher:
-        # A model from Hothouse 0.1.0 has no matching rule, so it accepts any interpretation of a cell that is a level.
+        # A model from Hothouse 0.1.0 has no matching rule, so a cell matches a level if any reading of it does.
         return LevelMatcher(
             levels, {"levels": "string" if self.schema.get("table") else "any"} | self.columns.get(name, {})
         )
 
     def column(self, rows: pd.DataFrame, name: str) -> pd.Series:
+        """The column of this name, ignoring case if need be. A calendar part is derived from its time column."""
         for calendar in (part for part in self.schema["calendar"] if part["name"] == name):
             source, part = calendar["column"], calendar["part"]
             codes, cells = pd.factorize(self.column(rows, source))

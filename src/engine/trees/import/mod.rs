@@ -132,7 +132,7 @@ impl SourceModel {
             best_round: self.best_round as u32,
             inherited_rounds: 0,
             trees: trees.ok_or_else(|| damaged_file_error(library, "a tree is damaged"))?,
-            spellings: ValueParsingRules::default(),
+            parsing_rules: ValueParsingRules::default(),
             recipe,
             threshold: None,
             intervals: None,

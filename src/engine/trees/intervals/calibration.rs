@@ -35,7 +35,7 @@ const CLEARLY_NARROWER: f64 = 0.95;
 
 /// Rows that were predicted by a model that did not learn from them.
 pub struct CalibrationRows {
-    /// Positions among the model's features, each with its values.
+    /// The columns that the scale models read: each one's position among the model's features, and its values.
     pub columns: Vec<(usize, Values)>,
     pub predictions: Vec<f64>,
     pub targets: Vec<f64>,
@@ -139,6 +139,7 @@ impl CalibrationRows {
         let errors = gather(errors, positions);
         let error_size = |error: &f64| (error.abs() / mean_error).clamp(*ERROR_RANGE.start(), *ERROR_RANGE.end());
 
+        // `is_above` says whether the target is above the prediction, so that each sign of error gets its own scale.
         let extra_fields =
             ["prediction", "is_above"].map(|name| Field { name: name.to_owned(), kind: ColumnType::Number });
         let features =

@@ -131,7 +131,7 @@ impl<'g> Features<'g> {
         let name = &self.model.field(column).name;
         let text = self.inputs.text(name).ok_or_else(|| self.unsupported_text_error(column))?;
         let mut missing_markers =
-            self.model.recipe.level_spellings(name, self.model.levels(column), &self.model.spellings.missing);
+            self.model.recipe.level_spellings(name, self.model.levels(column), &self.model.parsing_rules.missing);
         // Code 0 means missing. Below, every other string is mapped to 1.
         missing_markers.retain(|_, code| *code == 0);
         Ok((text, text.encode_strings(missing_markers, 1).equals(0)))

@@ -99,7 +99,7 @@ impl<'g> Inputs<'g> {
             }
             ColumnType::Number => {
                 let missing_markers =
-                    self.model.spellings.missing.iter().filter_map(|marker| marker.trim().parse::<f64>().ok());
+                    self.model.parsing_rules.missing.iter().filter_map(|marker| marker.trim().parse::<f64>().ok());
                 missing_markers.fold(input, |values, marker| values.equals(marker).select(f64::NAN, values))
             }
             ColumnType::Boolean | ColumnType::Category => input,
@@ -110,7 +110,7 @@ impl<'g> Inputs<'g> {
     /// if it is not there.
     pub fn codes(&self, name: &str, levels: &[String], unseen_code: i64) -> Tensor<'g> {
         if let Some(text) = self.text(name) {
-            let codes_by_text = self.model.recipe.level_spellings(name, levels, &self.model.spellings.missing);
+            let codes_by_text = self.model.recipe.level_spellings(name, levels, &self.model.parsing_rules.missing);
             return text.encode_strings(codes_by_text, unseen_code);
         }
         let numbers = self.numbers(name);

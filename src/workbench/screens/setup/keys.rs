@@ -37,8 +37,8 @@ pub(super) static KEYS: &[Binding] = bindings! {
     &[Focus::Form], "E" [Char('E') => Action::Do(State::open_in_editor)] if has_data, "editor", "Open the config in $EDITOR",
         else "There is no table yet. Press o to open one";
     &[Focus::Form], "o" [Char('o') => Action::Set(State::open_picker)] if always, "open", "Open another file, or load a config";
-    &[Focus::Form], "] [" [Char(']') => Action::Set(|state| state.setup.step_section(true)),
-        Char('[') => Action::Set(|state| state.setup.step_section(false))] if always, "section", "Go to the next or previous section";
+    &[Focus::Form], "] [" [Char(']') => Action::Set(|state| state.setup.step_section(/* forwards */ true)),
+        Char('[') => Action::Set(|state| state.setup.step_section(/* forwards */ false))] if always, "section", "Go to the next or previous section";
     &[Focus::Form], "A" [Char('A') => Action::Do(State::apply_memory_advice)] if State::has_memory_advice,
         "make it fit", "Apply the memory plan's advice",
         else "The memory plan has no advice to apply";

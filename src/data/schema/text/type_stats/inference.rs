@@ -42,7 +42,8 @@ impl TypeStats {
             (type_stats.file_mark, type_stats.separator) = match separator {
                 Some(separator) => (common_mark, separator),
                 None if type_stats.has_untagged_numbers => (common_mark.or(Some(DecimalMark::Point)), b','),
-                // JSON and sheets give no hint of a text cell's decimal mark, so they are treated as tab-separated.
+                // JSON and spreadsheets give no hint of a text cell's decimal mark, so they are treated as
+                // tab-separated.
                 None => (common_mark, b'\t'),
             };
         }
@@ -240,6 +241,7 @@ impl TypeStats {
         if mark == DecimalMark::Comma && self.configured_mark.is_none() {
             warnings.extend(self.possibly_stored_number().map(|ambiguous_cell| self.mark_warning(ambiguous_cell)));
         }
+        // `separator` is 0 until `propagate_decimal_mark` has compared the file's columns.
         if mark == DecimalMark::Comma
             && self.file_mark.is_none()
             && self.separator != 0

@@ -35,6 +35,7 @@ struct Child<'a> {
 
 /// One job: features that are adjacent in the histogram, for one task's children.
 struct Band<'a> {
+    /// Which of the round's trees the task belongs to. A multiclass round has one for each class.
     class: u32,
     children: &'a [Child<'a>],
     /// The features' positions in the layout.
@@ -211,7 +212,8 @@ fn search_band(shared: &SharedState, band: Band) -> [Option<BestSplit>; 2] {
         }
         for ((child, [bin_sums, counts]), best) in children.iter().zip(&feature_sums).zip(&mut best_splits) {
             let (Child { splitter, filter, .. }, bin_sums) = (child, bin_sums.as_chunks().0);
-            // In a deep node, most sparse features are zero in every row.
+            // In a deep node, most sparse features are zero in every row. The zero bin then has the node's whole
+            // hessian sum.
             let is_all_zero = is_sparse && bin_sums[feature.zero_bin as usize][1] == splitter.total.hessian;
             let best_gain = f64::from_bits(child.best_gain_bits.load(Relaxed));
             if is_all_zero {

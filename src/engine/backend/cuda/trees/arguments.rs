@@ -157,6 +157,7 @@ pub struct RoundSeeds {
 pub struct DeviceTask {
     slots: [Ptr<i64>; 2],
     parent: u32,
+    /// The id of the left child (the right one follows it), or of the root.
     children: u32,
     tree: u32,
     depth: u32,

@@ -14,6 +14,8 @@ use crate::engine::trees::node::Task;
 use crate::engine::trees::ranks::{self, slots_per_exchange};
 use crate::support::error::{Error, Result};
 
+const WORD_BYTES: usize = size_of::<i64>();
+
 /// Merges the ranks' fixed-point gradient scales, so that every rank uses the same ones.
 pub fn merge_gradient_scales(state: &State) -> Result<()> {
     if state.spec.communicator.is_single_rank() {
@@ -51,14 +53,17 @@ impl HistogramExchange {
         let mut buffer_cell = self.0.borrow_mut();
         let pinned = match &mut *buffer_cell {
             Some(pinned) => pinned,
-            empty => empty.insert(Pinned::new(&state.gpu.stream, 8 * slot_len * slots_per_exchange(slot_len))?),
+            empty => {
+                empty.insert(Pinned::new(&state.gpu.stream, WORD_BYTES * slot_len * slots_per_exchange(slot_len))?)
+            }
         };
         for slots in built_slots.chunks(slots_per_exchange(slot_len)) {
             for (index, (buffer, offset)) in slots.iter().enumerate() {
-                buffer.read_async(*offset..offset + slot_len, pinned, 8 * index * slot_len)?;
+                buffer.read_async(*offset..offset + slot_len, pinned, WORD_BYTES * index * slot_len)?;
             }
             pinned.record_event()?;
-            let words: &mut [i64] = bytemuck::cast_slice_mut(&mut pinned.wait()?[..8 * slot_len * slots.len()]);
+            let words: &mut [i64] =
+                bytemuck::cast_slice_mut(&mut pinned.wait()?[..WORD_BYTES * slot_len * slots.len()]);
             // A slot is cleared only when the first page of rows is added to it. So on a rank with no training rows the
             // slots still hold an earlier step's histograms, which must be replaced with zeros.
             if problem_size.rows.trained() == 0 {

@@ -34,5 +34,5 @@ pub fn draw(buffer: &mut Buffer, area: Rect, times: &[ProductTime]) {
         Column::new("bytes", 9, 1, |row| units::bytes(times[row].bytes)).right(),
     ];
     // The table has no cursor, so there is nothing to click.
-    table::draw(buffer, inside, columns, (0, times.len()), &mut ClickZones::default());
+    table::draw(buffer, inside, columns, (/* cursor */ 0, times.len()), &mut ClickZones::default());
 }

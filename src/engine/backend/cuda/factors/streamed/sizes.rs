@@ -52,6 +52,7 @@ pub struct MemorySplit {
     pub scoring: (Size<u32>, Option<MemorySaving>),
     pub buffers: usize,
     pub ring: Size<u8>,
+    /// The buffer for the pages that stay on the GPU.
     pub resident: Size<u8>,
 }
 
@@ -86,6 +87,7 @@ impl Paging {
         self.large_rows.min(self.page_bytes / self.base_bytes(1, 0) + 1)
     }
 
+    /// The most user-item pairs that one page can have.
     fn max_pairs(&self) -> usize {
         self.pairs.min(self.page_bytes / PAIR_BYTES + self.small_rows)
     }
@@ -178,6 +180,8 @@ impl Paging {
         cg_steps as usize + if self.large == Side::Users { 1 } else { 2 }
     }
 
+    /// `cg_steps` is the number of conjugate gradient steps per solve. `keeps_best` is whether a copy of the best
+    /// round's factors is kept.
     pub fn footprint(&self, cg_steps: u32, keeps_best: bool, free_bytes: u64) -> Footprint {
         let MemorySplit { scoring: (scoring, scoring_saving), ring, resident, .. } = self.split_memory(free_bytes);
         let (total_bytes, factor_bytes, pages) =
