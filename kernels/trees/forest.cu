@@ -1,9 +1,9 @@
 // Predicts with a finished model, from rows whose values are encoded as 16-bit codes. Mirrors
 // src/engine/trees/forest/mod.rs.
 //
-// A thread takes one row and one output through that output's trees, and sums their leaves in order in f64, so its
-// margin equals the CPU's bit for bit. It descends several trees at once, so that their loads overlap. A block's warps
-// stay in the same trees, whose nodes are then in the L1 cache.
+// A thread handles one row and one output (a class, or the only margin). It sums the leaves of that output's trees in
+// order in f64, so its margin equals the CPU's bit for bit. It descends several trees at once, so that their loads
+// overlap. Barriers keep a block's warps in the same trees, whose nodes then stay in the L1 cache.
 #include "forest.cuh"
 
 constexpr u32 INTERLEAVED_TREES = 4;
@@ -24,7 +24,7 @@ template <u32 CODE_STRIDE> INLINE double sum_trees(const ForestView& forest, u32
             positions[index] = __ldg(forest.roots + (tree < forest.tree_count ? tree : first_tree));
         }
 
-        // A leaf is its own left child, and sends every code left.
+        // A leaf is its own left child and sends every code left, so a tree that has reached a leaf stays there.
         while (true) {
             FlatNode nodes[INTERLEAVED_TREES];
             bool are_all_leaves = true, has_list = false;
@@ -36,7 +36,8 @@ template <u32 CODE_STRIDE> INLINE double sum_trees(const ForestView& forest, u32
             }
             if (are_all_leaves) break;
 
-            // Lists are rare. Keeping their branch out of the usual case lets its loads overlap.
+            // A split's condition is usually a bitset, and rarely a sorted list of codes. The usual case has its own
+            // loop with no branch, so that its loads can overlap.
             if (has_list) {
 #pragma unroll
                 for (u32 index = 0; index < INTERLEAVED_TREES; index++) {
@@ -61,14 +62,14 @@ template <u32 CODE_STRIDE> INLINE double sum_trees(const ForestView& forest, u32
     return margin;
 }
 
-KERNEL __launch_bounds__(THREADS) predict_margins(ForestView forest, const u16* codes, u32 rows, u32 width, double* margins) {
+KERNEL __launch_bounds__(THREADS) predict_margins(ForestView forest, const u16* codes, u32 rows, u32 column_count, double* margins) {
     __shared__ u16 shared_codes[MAX_SHARED_COLUMNS * THREADS];
     u32 row = grid_thread(), output = blockIdx.y;
     // A thread past the last row repeats that row, since it must take part in the barriers.
-    const u16* row_codes = codes + (u64)min(row, rows - 1) * width;
+    const u16* row_codes = codes + (u64)min(row, rows - 1) * column_count;
     double margin;
-    if (width <= MAX_SHARED_COLUMNS) {
-        for (u32 column = 0; column < width; column++) shared_codes[column * THREADS + threadIdx.x] = row_codes[column];
+    if (column_count <= MAX_SHARED_COLUMNS) {
+        for (u32 column = 0; column < column_count; column++) shared_codes[column * THREADS + threadIdx.x] = row_codes[column];
         margin = sum_trees<THREADS>(forest, output, shared_codes + threadIdx.x);
     } else {
         margin = sum_trees<1>(forest, output, row_codes);

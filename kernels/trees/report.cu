@@ -1,12 +1,13 @@
-// Copies a round's results directly into pinned host memory. Compared with three transfers, one small kernel is less of
-// a delay to the next round. The kernel can also end the timed phase before it copies the clock.
+// Copies a round's results directly into pinned host memory. One small kernel delays the next round less than three
+// separate transfers would. It can also close the current profiling phase before it copies the `DeviceClock`, which
+// holds the time spent in each phase.
 #include "clock.cuh"
 
 INLINE void copy_words(const WordCopy& word_copy, u64 first, u64 stride) {
     for (u64 word = first; word < word_copy.word_count; word += stride) word_copy.to[word] = word_copy.from[word];
 }
 
-// The first words of `status` are the `DeviceClock`.
+// The first words of `status` are the `DeviceClock`. `sets` are the bitsets of the categorical splits.
 KERNEL copy_report(WordCopy status, WordCopy nodes, WordCopy sets) {
     begin_timed_phase((DeviceClock*)status.from, WAIT);
     __syncthreads();

@@ -1,5 +1,5 @@
 //! Runs an operation on a thread of its own. The Python thread waits without the GIL, and wakes to handle signals, show
-//! progress and run callbacks.
+//! progress and run callbacks. A `listener` is the Python object that does the last two (see `_listener.py`).
 
 use std::ops::ControlFlow;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
@@ -12,12 +12,13 @@ use crate::errors::{HothouseError, to_exception};
 use crate::process;
 
 const POLL_PERIOD: Duration = Duration::from_millis(50);
-/// The size of a main thread's stack, since the command trains on the main thread.
+/// The same as a main thread's stack, since that is what training gets in the `hothouse` command.
 const STACK_BYTES: usize = 8 << 20;
 
 pub type OnRound<'a> = &'a mut dyn FnMut(&Round) -> ControlFlow<()>;
 
-/// A round for the callback. Training waits for the reply, which says whether to stop.
+/// A finished round, sent to the Python thread for the user's callback. Training waits for the reply, which is true to
+/// stop.
 struct RoundEvent {
     round: Round,
     reply: Sender<bool>,
@@ -78,7 +79,7 @@ fn send_round_and_wait(events: &Sender<RoundEvent>, round: &Round) -> ControlFlo
 fn listen(listener: &Bound<'_, PyAny>, control: &Control, mut event_receiver: Receiver<RoundEvent>) -> Option<PyErr> {
     let mut python_error = None;
     loop {
-        // A receiver can be sent to the closure only by a unique reference.
+        // `detach` needs a `Send` closure. `Receiver` is not `Sync`, so it must be captured by `&mut`.
         let receiver = &mut event_receiver;
         let event = match listener.py().detach(move || receiver.recv_timeout(POLL_PERIOD)) {
             Ok(event) => Some(event),

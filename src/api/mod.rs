@@ -1,4 +1,5 @@
-//! The public API, apart from [`matrix`](crate::engine::matrix): a thin layer that keeps the crate's own types private.
+//! The public API: thin wrappers that keep the crate's own types private. The only public part that is not here is
+//! [`matrix`](crate::engine::matrix).
 
 mod config;
 mod control;

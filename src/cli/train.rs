@@ -35,6 +35,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     start(TrainRequest::New(&config), args.detach, context)
 }
 
+/// Trains a run in the foreground or, with `detach`, hands it to a background worker.
 pub fn start(request: TrainRequest, detach: bool, context: &Context) -> Result<()> {
     if !detach {
         return train_in_foreground(request, context).map(drop);
@@ -54,7 +55,7 @@ pub fn start(request: TrainRequest, detach: bool, context: &Context) -> Result<(
 /// Trains with a progress bar, and prints the run even if it was interrupted.
 pub fn train_in_foreground(request: TrainRequest, context: &Context) -> Result<Record> {
     let run = create(&context.store()?, request)?;
-    let trained = run.train_here(context.mpi_ranks.as_ref(), &mut Bar::new())?;
-    show::print(&trained.record, context)?;
-    if trained.interrupted { Err(Error::Interrupted) } else { Ok(trained.record) }
+    let result = run.train_here(context.mpi_ranks.as_ref(), &mut Bar::new())?;
+    show::print(&result.record, context)?;
+    if result.interrupted { Err(Error::Interrupted) } else { Ok(result.record) }
 }

@@ -6,8 +6,8 @@ use super::{
     StreamingSupport, ValueParsingRules, ValueTransform,
 };
 
-/// The default limit on the users in a recommender's final scores. Each user costs a pass over all the items.
-const FINAL_USERS: u32 = 100_000;
+/// The default limit on the number of users in a recommender's final evaluation. Each costs a pass over all the items.
+const DEFAULT_FINAL_EVAL_USERS: u32 = 100_000;
 
 /// The item-item similarity measure, which sets how interactions are weighted.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -21,7 +21,7 @@ pub enum Similarity {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Feedback {
-    /// Values measure how much an item was used, and an absent pair is a negative signal.
+    /// Values measure how much an item was used, and an absent user-item pair is a negative signal.
     Implicit,
     /// Values are ratings, and a pair that is absent is unknown.
     Explicit,
@@ -57,7 +57,7 @@ pub struct ModelConfig {
     pub kind: ModelKind,
     /// `None` infers the objective from the target.
     pub objective: Option<Objective>,
-    /// This and the next two each apply to one objective. `None` uses that objective's default.
+    /// This field and the next two each apply to one objective. `None` uses that objective's default.
     pub quantile: Option<f64>,
     pub huber_delta: Option<f64>,
     pub tweedie_power: Option<f64>,
@@ -70,9 +70,9 @@ pub struct ModelConfig {
     /// new data.
     pub max_change: Option<f64>,
     pub rounds: u32,
-    /// See [`Config::has_final_fit`].
+    /// Whether to train again on every row after validation. See [`Config::has_final_fit`].
     pub final_fit: bool,
-    /// The number of forests that the final fit averages.
+    /// The number of forests, each with its own random seed, that the final fit averages.
     pub final_seeds: u32,
     /// Whether the settings that can be `auto` default to `auto`.
     pub auto_defaults: bool,
@@ -81,7 +81,7 @@ pub struct ModelConfig {
     pub max_depth: u32,
     /// Above 0, trees grow leaf-wise (best first) up to this many leaves.
     pub max_leaves: u32,
-    /// Bins of a numeric feature, the one for missing values included: 3 to 1,024.
+    /// The most bins that a numeric feature can have, including the one for missing values: 3 to 1,024.
     pub max_bins: u32,
     pub l1: f64,
     /// `None` is the default for the kind of model, which for trees, ALS and BPR is derived from the data.
@@ -103,19 +103,21 @@ pub struct ModelConfig {
     pub interactions: Vec<Vec<String>>,
     /// A categorical feature with at most this many levels splits one level from the rest.
     pub max_one_hot: u32,
-    /// The maximum number of levels in one split's set, for a feature with more levels than `max_one_hot`: 1 to 256.
+    /// The maximum number of levels that one split can list, for a feature with more levels than `max_one_hot`: 1 to
+    /// 256.
     pub max_category_set: u32,
-    /// Smoothing prior for category levels, in rows. It is used when levels are ranked.
+    /// Smoothing prior for category levels, in rows. It is used when levels are sorted to find a split.
     pub category_smoothing: f64,
     /// The weight, in rows, that a level needs in a node to be listed in its split. `None` also admits smaller levels
     /// whose effect is statistically significant.
     pub min_category_rows: Option<u32>,
-    /// 1 to 1,024. For SVD, 0 derives the number from the data.
+    /// The number of latent factors: 1 to 1,024. For SVD, 0 derives the number from the data.
     pub factors: u32,
     /// Implicit ALS: a pair's confidence is this times its value.
     pub alpha: f64,
     pub feedback: Feedback,
-    /// ALS: a row's `l2` is scaled by its total confidence over the mean row's, to this power: 0 to 1.
+    /// ALS: each user's or item's penalty is `l2 × (its total confidence / the mean total confidence) ^ l2_scaling`.
+    /// From 0 to 1.
     pub l2_scaling: f64,
     /// ALS: conjugate gradient steps for each row in each round.
     pub cg_steps: u32,
@@ -252,9 +254,9 @@ pub struct TreeParams {
     pub text: Option<Vec<String>>,
     /// The device memory that training may use, in bytes. `None` is what the device has free.
     pub memory_budget: Option<u64>,
-    /// 0 sizes the pool of histograms from the budget.
+    /// The number of node histograms to keep in memory at once. 0 derives it from the memory budget.
     pub histogram_slots: u32,
-    /// The rows that are read at a time. `None` sizes a batch by the table's width.
+    /// The rows that are read at a time. `None` sizes a batch by the table's number of columns.
     pub batch_rows: Option<usize>,
     /// The columns in `data.drop`, which the memory plan leaves out when it sizes a table from a sample.
     pub dropped_columns: Vec<String>,
@@ -284,6 +286,7 @@ pub struct RecommenderParams {
     pub final_users: u32,
     /// Whether the final evaluation also measures the first metric's sampling error.
     pub measures_noise: bool,
+    /// How quickly older interactions lose weight.
     pub half_life: HalfLife,
     pub min_rating: MinRating,
     /// The model file that ALS or BPR continues from, and the limit on how much its recommendations change.
@@ -330,7 +333,7 @@ pub struct AlsParams {
     pub auto_defaults: bool,
     pub l2_scaling: f64,
     pub cg_steps: u32,
-    /// Tensor cores round differently, so a config from 0.1.0 does without them, and gives the model that it gave then.
+    /// Tensor cores round differently, so they are off for a config from 0.1.0, to keep its model the same.
     pub allows_tensor_cores: bool,
     /// The divisor for ratings. `None` derives it from the interaction log.
     pub rating_scale: Option<f64>,
@@ -385,14 +388,16 @@ impl FilterParams {
     pub const MAX_SHARPENING_ORDER: u32 = 16;
 }
 
-/// What the engine needs to plan a run's memory. The data decides whether `trees` or `recommender` is read.
+/// What the engine needs to plan a run's memory. `trees` is used if the data is a table, and `recommender` if it is an
+/// interaction log.
 #[derive(Debug, Clone)]
 pub struct PlanParams {
     pub device: DeviceChoice,
-    /// `None` is one for each GPU that `device` names.
+    /// The number of MPI ranks. `None` is one for each GPU that `device` names.
     pub ranks: Option<u32>,
+    /// Whether this kind of model can train on several ranks.
     pub supports_ranks: bool,
-    /// False if the data is named as Parquet or Arrow.
+    /// False if the data file's extension shows that it is Parquet or Arrow.
     pub may_be_text: bool,
     pub streaming: StreamingSupport,
     /// In bytes, for each rank. `None` is what the device has free.
@@ -475,7 +480,7 @@ impl Config {
             metrics: self.eval.metrics.clone(),
             include_seen: self.eval.include_seen,
             eval_users: self.eval.users,
-            final_users: self.eval.users.max(FINAL_USERS),
+            final_users: self.eval.users.max(DEFAULT_FINAL_EVAL_USERS),
             measures_noise: false,
             half_life: self.data.half_life,
             min_rating: self.data.min_rating,

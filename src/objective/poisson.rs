@@ -17,15 +17,18 @@ impl ObjectiveFunction for Poisson {
         metrics: &[Metric::Deviance, Metric::Rmse, Metric::Mae, Metric::R2],
         target_may_be_mostly_zero: true,
         check_target,
+        // The objective in an exported XGBoost model. 0.7 is XGBoost's default `max_delta_step` for Poisson.
         xgboost: |_, _| json!({ "name": "count:poisson", "poisson_regression_param": { "max_delta_step": "0.7" } }),
     };
 
     #[inline(always)]
     fn gradient(row: Row, power: f32) -> [f32; 2] {
+        // Poisson is the Tweedie distribution with power 1.
         Tweedie::gradient(row, power)
     }
 }
 
+/// The error message for a target value that is not allowed.
 fn check_target(value: f64) -> Option<&'static str> {
     (value < 0.0).then_some("poisson needs counts of 0 or more. Fix or filter out such rows, or use squared_error")
 }

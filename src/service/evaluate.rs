@@ -18,7 +18,7 @@ pub struct EvaluateRequest {
     pub run: String,
     /// `None` uses the run's stored predictions for its validation or out-of-fold rows.
     pub data: Option<PathBuf>,
-    /// With no `data`, uses the run's test rows instead.
+    /// If `data` is `None`, uses the run's test rows instead.
     pub test: bool,
     /// A column whose values divide the rows into segments.
     pub by: Option<String>,
@@ -26,11 +26,12 @@ pub struct EvaluateRequest {
     pub binning: Binning,
     /// Another run or model file, to score on the same rows.
     pub against: Option<String>,
-    /// For a recommender: a file of another system's lists, to score in place of the model's.
+    /// For a recommender: a file of another system's recommendations, to score in place of the model's.
     pub lists: Option<PathBuf>,
     /// Metric names with commas between them. `None` uses the run's.
     pub metrics: Option<String>,
-    /// The level of the prediction intervals to check. `None` checks the default level, if the model has intervals.
+    /// The coverage level, such as 0.8, of the prediction intervals to check. `None` checks the default level, if the
+    /// model has intervals.
     pub interval: Option<f64>,
     /// `KEY=VALUE` settings for reading the table.
     pub read_overrides: Vec<String>,
@@ -65,7 +66,8 @@ pub fn evaluate(store: &Store, request: &EvaluateRequest, front_end: &dyn FrontE
     };
     let other_name = request.against.as_deref();
     let other_model = other_name.map(|name| store.find_model(name)?.with_roles(&request.read_overrides)).transpose()?;
-    // An imported model takes its target and its classes from the other.
+    // A model imported from XGBoost or LightGBM takes its target and its classes from the model that it is compared
+    // with.
     let (model, other_model) = match other_model {
         Some(other) if !other.is_imported() => (model.for_target(other.target())?, Some(other)),
         other => {
@@ -73,13 +75,15 @@ pub fn evaluate(store: &Store, request: &EvaluateRequest, front_end: &dyn FrontE
             (model, other)
         }
     };
-    // Settings such as `data.offset` are for whichever model is imported, and are not settings for reading the table.
+    // Settings that give a column a role, such as `data.offset`, were applied to the imported model above. Only the
+    // rest say how to read the table.
     let mut read_overrides = model.non_role_settings(&request.read_overrides);
     if let Some(other) = &other_model {
         read_overrides = other.non_role_settings(&read_overrides);
     }
     let mut rows = predict_rows(store, request, &read_overrides, (&request.run, &model), on_progress)?;
     match rows.add_intervals(request.interval.unwrap_or(DEFAULT_LEVEL), on_progress) {
+        // Intervals that were not asked for may be unavailable.
         Err(Error::Input(_)) if request.interval.is_none() => {}
         result => result?,
     }
@@ -87,14 +91,14 @@ pub fn evaluate(store: &Store, request: &EvaluateRequest, front_end: &dyn FrontE
     let other_rows =
         other.map(|other| predict_rows(store, request, &read_overrides, other, on_progress)).transpose()?;
     let other_name = other_name.map(|name| store.find(name).map_or_else(|_| name.to_owned(), String::from));
-    let breakdown = EvaluationOptions {
+    let evaluation_options = EvaluationOptions {
         metrics: &metrics,
         by: request.by.as_deref(),
         binning: request.binning,
         diagnose: true,
         against: other_name.as_deref().zip(other_rows.as_ref()),
     };
-    let mut evaluation = Evaluation::new(rows, breakdown, on_progress)?;
+    let mut evaluation = Evaluation::new(rows, evaluation_options, on_progress)?;
     evaluation.warnings.extend(calibration_warning.filter(|_| request.interval.is_some()));
     if let Some(other) = &other_model {
         evaluation.warnings.extend(model.missing_offset_warning(other.target()));

@@ -10,7 +10,7 @@ use crate::runs::{self, RunId, Store};
 use crate::support::error::{Error, Result};
 use crate::support::warning::{self, Warning};
 
-/// With none of `goal`, `value` and `clear`, the threshold is left as it is.
+/// If none of `goal`, `value` and `clear` is set, the threshold is left as it is.
 pub struct ThresholdRequest {
     /// A run, as the user named it.
     pub run: String,
@@ -20,6 +20,7 @@ pub struct ThresholdRequest {
     pub value: Option<f64>,
     /// Removes the threshold.
     pub clear: bool,
+    /// The rows on which the threshold is chosen and evaluated.
     pub rows: EvaluationRows,
 }
 
@@ -28,9 +29,10 @@ pub struct ThresholdResult {
     pub model: Arc<Model>,
     /// The threshold that is now in force.
     pub threshold: Option<Threshold>,
-    /// The rows in order of probability, which gives the errors at any threshold. This and `sample_summary` are `None`
-    /// if there are no rows to evaluate on.
+    /// The rows sorted by probability, from which the confusion matrix at any threshold can be read. This and
+    /// `sample_summary` are `None` if there are no rows to evaluate on.
     pub threshold_curve: Option<ThresholdCurve>,
+    /// Describes the rows that were evaluated.
     pub sample_summary: Option<SampleSummary>,
     pub warnings: Vec<Warning>,
 }
@@ -42,6 +44,8 @@ pub fn threshold(store: &Store, request: &ThresholdRequest, front_end: &dyn Fron
     }
     let model = Arc::new(store.model(&id)?);
     refuse_unless_binary(&model)?;
+    // A study is the model together with a sample of those rows. It is `None`, with a warning, if the run's data cannot
+    // be read.
     let (study, mut warnings) = request.rows.study(store, Some(&id), &model, front_end)?;
     let threshold_curve = study.as_ref().and_then(|study| match study.diagnostics().errors {
         ErrorAnalysis::Binary(threshold_curve) => Some(threshold_curve),

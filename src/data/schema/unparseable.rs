@@ -16,7 +16,8 @@ pub struct UnparseableCell<'a> {
 }
 
 impl Table {
-    /// Visits each distinct unparseable cell of each batch. The column is read only if its statistics show any.
+    /// Visits the unparseable cells, each distinct text once in each batch. The column is read only if `type_stats`
+    /// counts any such cells.
     pub(super) fn visit_unparseable_cells(
         &self,
         column: &Column,
@@ -36,7 +37,8 @@ impl Table {
                     continue;
                 }
                 let text = text::trim(cell);
-                let (parses_as_requested, parses_in_other_format) = parses_each_way(cell, parse_as);
+                let (parses_as_requested, parses_in_other_format) = parses_in_each_format(cell, parse_as);
+                // If the table's files differ in format, each is read in its own, so either format counts.
                 let is_parsed = parses_as_requested || (parses_in_other_format && type_stats.varies_by_file());
                 if !is_parsed && !text::means_missing(text) && !text::may_mean_missing(text) {
                     visit(UnparseableCell { text, row, parses_in_other_format })?;
@@ -48,7 +50,7 @@ impl Table {
 }
 
 /// Whether `parse_as` parses the cell, and whether it would parse with the other decimal mark or date order.
-fn parses_each_way(cell: &str, parse_as: &ParseAs) -> (bool, bool) {
+fn parses_in_each_format(cell: &str, parse_as: &ParseAs) -> (bool, bool) {
     match *parse_as {
         ParseAs::Integer(mark) | ParseAs::F64(mark) => {
             let other_format = if mark == DecimalMark::Point { DecimalMark::Comma } else { DecimalMark::Point };

@@ -1,4 +1,4 @@
-//! Streaming: data that stays in pinned host memory and passes through the GPU one page at a time.
+//! Streaming: data that stays in pinned host memory and passes through the GPU one page (block of rows) at a time.
 
 use std::fmt;
 
@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::Ledger;
 use crate::support::units;
 
-/// Data is normally cut into this many pages, so that the ring buffers are small compared with the data.
+/// Data is normally cut into this many pages, so that the ring of GPU buffers that they pass through is small compared
+/// with the data.
 const TARGET_PAGE_COUNT: u64 = 32;
 /// Larger pages are copied no faster.
 const MAX_PAGE_BYTES: u64 = 256 << 20;
@@ -30,7 +31,9 @@ pub struct Streaming {
     pub pages: u64,
     /// The pages that stay on the GPU.
     pub resident_pages: u64,
+    /// The typical size of one page.
     pub page_bytes: u64,
+    /// The pinned host memory in use.
     pub pinned_bytes: u64,
     /// Bytes copied from the host to the GPU per round: an estimate until a round has ended, and then the measured
     /// mean.
@@ -52,13 +55,14 @@ impl fmt::Display for Streaming {
     }
 }
 
-/// The page size depends only on the data's size, so that the budget cannot change the order of a sum.
+/// The page size depends only on the data's size, never on the memory budget. Otherwise the budget would change the
+/// order of floating-point sums, and so the model.
 pub fn page_bytes(total_bytes: u64) -> u64 {
     total_bytes.div_ceil(TARGET_PAGE_COUNT).clamp(1, MAX_PAGE_BYTES)
 }
 
-/// The number of ring buffers to use, and what is then left of `spare_bytes`, which is the memory available beyond
-/// the minimum number of buffers.
+/// Returns the number of ring buffers to use, and the spare bytes that are then left. `spare_bytes` is the memory that
+/// is available after `MIN_BUFFERS` buffers.
 pub fn choose_buffer_count(buffer_bytes: u64, spare_bytes: u64) -> (usize, u64) {
     spare_bytes
         .checked_sub(buffer_bytes)
@@ -76,7 +80,7 @@ pub fn largest_that_fits(max_count: usize, fits: impl Fn(usize) -> bool) -> usiz
     low
 }
 
-/// Keeps the ledger's streaming statistics up to date during a run, and clears them when dropped.
+/// Keeps the memory ledger's streaming statistics up to date during a run, and clears them when dropped.
 pub struct StreamingMeter {
     ledger: Ledger,
     streaming: Streaming,

@@ -1,4 +1,4 @@
-//! Scores a recommender and its baselines on the validation pairs.
+//! Scores a recommender and its baselines on the user-item pairs that were held out for validation.
 
 use std::sync::OnceLock;
 
@@ -46,7 +46,7 @@ pub fn resolve_without_loss(requested: &[Metric], layout: ModelLayout) -> Result
 }
 
 /// The largest K of the ranking metrics, if there are any.
-pub fn longest_list(metrics: &[Metric]) -> Option<usize> {
+pub fn largest_k(metrics: &[Metric]) -> Option<usize> {
     metrics.iter().filter_map(|metric| if let Metric::Ranking(_, k) = *metric { Some(k as usize) } else { None }).max()
 }
 
@@ -57,14 +57,17 @@ pub type RankItems<'a> = &'a mut dyn FnMut(&[u32], &[&[u32]], usize) -> Result<V
 pub struct Evaluation<'a> {
     log: &'a Interactions,
     metrics: &'a [Metric],
+    /// Whether an item that the user has in the training set may be recommended.
     include_seen: bool,
     units: RatingUnits,
+    /// The users that are scored.
     users: Vec<u32>,
     /// Each item's number of users.
     popularity: Vec<u32>,
     /// Whether `users` has every user with a validation pair, rather than a sample.
     pub has_all_users: bool,
-    /// If this is set, the first model that is scored fills it with its first metric and that metric's sampling error.
+    /// Set this to an empty cell to ask for an estimate. The first model to be scored fills it with the value and the
+    /// sampling error of the first metric.
     pub first_metric_estimate: Option<OnceLock<Estimate>>,
 }
 
@@ -91,28 +94,29 @@ impl<'a> Evaluation<'a> {
     }
 
     pub fn score_factors(&self, trainer: &mut dyn Trainer) -> Result<Scores> {
-        if longest_list(self.metrics).is_some() || self.users.is_empty() {
+        if largest_k(self.metrics).is_some() || self.users.is_empty() {
             return self.score_ranking(&mut |users, excluded, k| trainer.top(users, excluded, k));
         }
-        let pairs = |&user: &u32| self.log.valid.row(user as usize).0.iter().map(move |&item| [user, item]);
-        let predictions = trainer.score(&Vec::from_iter(self.users.iter().flat_map(pairs)))?;
-        self.keep_estimate(|| self.estimate_of_ratings(&predictions));
+        let validation_pairs_of =
+            |&user: &u32| self.log.valid.row(user as usize).0.iter().map(move |&item| [user, item]);
+        let predictions = trainer.score(&Vec::from_iter(self.users.iter().flat_map(validation_pairs_of)))?;
+        self.record_estimate_if_wanted(|| self.estimate_of_ratings(&predictions));
         Ok(self.score_ratings(predictions.into_iter()))
     }
 
     pub fn score_ranking(&self, top: RankItems) -> Result<Scores> {
-        let Some(k) = longest_list(self.metrics).filter(|_| !self.users.is_empty()) else { return Ok(Vec::new()) };
+        let Some(k) = largest_k(self.metrics).filter(|_| !self.users.is_empty()) else { return Ok(Vec::new()) };
         let excluded: Vec<_> = self.users.iter().map(|&user| self.excluded_items(user)).collect();
         let lists = top(&self.users, &excluded, k)?;
-        self.keep_estimate(|| self.estimate_of_lists(&lists));
+        self.record_estimate_if_wanted(|| self.estimate_of_lists(&lists));
         Ok(self.score_lists(&lists))
     }
 
-    fn keep_estimate(&self, measure: impl FnOnce() -> Option<Estimate>) {
-        if let Some(slot) = &self.first_metric_estimate
+    fn record_estimate_if_wanted(&self, measure: impl FnOnce() -> Option<Estimate>) {
+        if let Some(cell) = &self.first_metric_estimate
             && let Some(estimate) = measure()
         {
-            slot.get_or_init(|| estimate);
+            cell.get_or_init(|| estimate);
         }
     }
 
@@ -139,15 +143,18 @@ impl<'a> Evaluation<'a> {
         }
         let mean = Estimate::mean(&losses, None)?.grouped(Some(&users));
         let root = mean.value.sqrt();
+        // The delta method: the square root's slope is 0.5 / root.
         Some(if is_rmse { mean.transformed(root, 0.5 / root) } else { mean })
     }
 
-    /// The scores of the popular items or the mean rating, of the recently popular items if the interaction log has
-    /// times, and of buying again if repeats count as hits. No model setting affects them.
+    /// The scores of three baselines: the most popular items (for ratings, the mean rating), the recently popular
+    /// items, and each user's own earlier items. The second is empty unless the interaction log has times, and the
+    /// third unless `include_seen` is set. No model setting affects them.
     pub fn baselines(&self) -> [Scores; 3] {
-        let k = match longest_list(self.metrics) {
+        let k = match largest_k(self.metrics) {
             _ if self.users.is_empty() => return Default::default(),
             Some(k) => k,
+            // In the trainer's units, 0 is the mean rating.
             None => return [self.score_ratings(std::iter::repeat(0.0)), Vec::new(), Vec::new()],
         };
         let excluded: Vec<_> = self.users.iter().map(|&user| self.excluded_items(user)).collect();

@@ -28,7 +28,7 @@ pub mod transpose;
 mod warm_start;
 
 pub use algorithm::{Algorithm, PlanTarget, TrainingInput};
-pub use evaluation::{longest_list, resolve_without_loss};
+pub use evaluation::{largest_k, resolve_without_loss};
 pub use item_weights::ItemWeights;
 pub use model::{FactorModel, Factors, Model, ModelLayout, Scorer};
 pub use outline::{Lengths, LogOutline};

@@ -41,14 +41,16 @@ impl WarmStart {
     /// scores.
     pub fn new(
         earlier_model: &StoredModel,
-        log: &Interactions,
+        interactions: &Interactions,
         shape: &Shape,
         units: RatingUnits,
     ) -> Result<Option<Self>> {
         check_matches(earlier_model, shape)?;
         // For each user, and for each item, its position in the earlier model if it is there.
-        let positions =
-            [earlier_model.positions(Side::Users, &log.users)?, earlier_model.positions(Side::Items, &log.items)?];
+        let positions = [
+            earlier_model.positions(Side::Users, &interactions.users)?,
+            earlier_model.positions(Side::Items, &interactions.items)?,
+        ];
         if positions[1].iter().all(Option::is_none) {
             return Err(Error::input("model.init has none of this log's items. Check data.item, or unset model.init"));
         }
@@ -59,12 +61,12 @@ impl WarmStart {
         };
         let (mut held_out_count, mut leaked_count, mut new_pair_count, mut unchanged_users) =
             (0_u64, 0_u64, 0, Vec::new());
-        for user in 0..log.train.rows() {
-            let train_items = log.train.row(user).0;
+        for user in 0..interactions.train.rows() {
+            let train_items = interactions.train.row(user).0;
             let known_pair_count = train_items.iter().filter(|&&item| was_trained_on(user, item)).count();
             new_pair_count += train_items.len() - known_pair_count;
             unchanged_users.push(known_pair_count == train_items.len());
-            for &item in log.valid.row(user).0.iter().filter(|item| train_items.binary_search(item).is_err()) {
+            for &item in interactions.valid.row(user).0.iter().filter(|item| train_items.binary_search(item).is_err()) {
                 held_out_count += 1;
                 leaked_count += u64::from(was_trained_on(user, item));
             }
@@ -78,7 +80,7 @@ impl WarmStart {
                 initial_vectors(earlier_model, Side::Items, &positions[1], shape, units)?,
             ],
             is_unchanged: [unchanged_users, positions[1].iter().map(Option::is_some).collect()],
-            new_pair_fraction: new_pair_count as f64 / log.train.nonzeros() as f64,
+            new_pair_fraction: new_pair_count as f64 / interactions.train.nonzeros() as f64,
         }))
     }
 
@@ -91,18 +93,18 @@ impl WarmStart {
     pub fn limit_change(
         &self,
         trainer: &mut dyn Trainer,
-        log: &Interactions,
+        interactions: &Interactions,
         include_seen: bool,
         max_change: Option<f64>,
     ) -> Result<()> {
         let unchanged_users =
-            Vec::from_iter((0..log.train.rows() as u32).filter(|&user| self.is_unchanged[0][user as usize]));
+            Vec::from_iter((0..interactions.train.rows() as u32).filter(|&user| self.is_unchanged[0][user as usize]));
         let users = Vec::from_iter(unchanged_users.iter().copied().step_by(unchanged_users.len() / SAMPLED_USERS + 1));
         if users.is_empty() {
             return Ok(());
         }
         let excluded = Vec::from_iter(
-            users.iter().map(|&user| if include_seen { &[][..] } else { log.train.row(user as usize).0 }),
+            users.iter().map(|&user| if include_seen { &[][..] } else { interactions.train.row(user as usize).0 }),
         );
         let is_saved_copy = false;
         let trained = trainer.read(is_saved_copy)?;
@@ -112,7 +114,8 @@ impl WarmStart {
         let max_changed_count =
             max_change.unwrap_or(DEFAULT_MAX_CHANGE.max(self.new_pair_fraction)) * listed_count as f64;
 
-        let mut is_allowed = |step: f32| -> Result<bool> {
+        // Writes the vectors for `step` to the trainer, and returns whether the lists change within the limit.
+        let mut apply_and_check_step = |step: f32| -> Result<bool> {
             trainer.write(&self.blend(&trained, step))?;
             let dropped_counts =
                 old_lists.iter().zip(trainer.top(&users, &excluded, LIST_LENGTH)?).map(|(old_list, new_list)| {
@@ -120,13 +123,13 @@ impl WarmStart {
                 });
             Ok(dropped_counts.sum::<usize>() as f64 <= max_changed_count)
         };
-        if is_allowed(1.0)? {
+        if apply_and_check_step(1.0)? {
             return Ok(());
         }
         let (mut low, mut high) = (0.0_f32, 1.0_f32);
         for _ in 0..BISECTIONS {
             let middle = low.midpoint(high);
-            if is_allowed(middle)? {
+            if apply_and_check_step(middle)? {
                 low = middle;
             } else {
                 high = middle;
@@ -174,8 +177,10 @@ fn initial_vectors(
 ) -> Result<Factors> {
     let mut old_vectors = earlier_model.vectors(side, earlier_model.all(side))?;
     if shape.layout == ModelLayout::ExplicitAls {
-        let bias = shape.factors + usize::from(side == Side::Items);
-        RatingUnits { scale: units.scale.recip(), ..units }.restore(&mut old_vectors, shape.factors, bias);
+        // A vector's factors are followed by a column for the user's bias, then one for the item's.
+        let bias_column = shape.factors + usize::from(side == Side::Items);
+        // Restoring with the reciprocal scale converts from the ratings' units to the trainer's.
+        RatingUnits { scale: units.scale.recip(), ..units }.restore(&mut old_vectors, shape.factors, bias_column);
     }
     let mut values = vec![0.0; positions.len() * old_vectors.width];
     values.par_chunks_mut(old_vectors.width).zip(positions).enumerate().for_each(|(row, (vector, position))| {

@@ -11,13 +11,13 @@ use crate::support::error::{Error, Result};
 pub struct TrainingPosition {
     /// The last round that was completed.
     pub last: Round,
-    /// The best of the rounds that `eval.every` selects. A round that was scored only because it was the last does
-    /// not count, since an uninterrupted run would not have scored it.
+    /// The best of the rounds that were scored every `eval.every` rounds. A round that was scored only because it was
+    /// the last does not count, since an uninterrupted run would not have scored it.
     pub best: Option<Round>,
 }
 
 impl TrainingPosition {
-    /// False if `schedule` needs the best round, but the checkpointed rounds were trained without tracking the best
+    /// False if `schedule` has early stopping, which needs the best round so far, but the checkpoint did not record
     /// one.
     pub fn has_needed_best_round(&self, schedule: Schedule) -> bool {
         let is_validated = matches!(self.last.valid.first(), Some(Some(_)));
@@ -39,13 +39,14 @@ impl TrainingPosition {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Checkpoint<State> {
     pub position: TrainingPosition,
+    /// The model so far, such as its trees or its factors.
     pub state: State,
 }
 
 /// Receives checkpoints. It is called on the training thread between rounds.
 pub trait CheckpointSink<State> {
-    /// Whether to take a checkpoint now, given that `device_bytes` would be copied off the device while training
-    /// waits.
+    /// Whether to take a checkpoint now. `device_bytes` is its cost: the bytes that would be copied off the device
+    /// while training waits.
     fn is_due(&self, device_bytes: u64) -> bool;
 
     fn keep(&mut self, checkpoint: Checkpoint<State>);
@@ -57,6 +58,7 @@ pub trait CheckpointSink<State> {
 /// Where a run starts from, and where its checkpoints go.
 #[derive(Default)]
 pub struct Checkpointing<'a, State> {
+    /// The checkpoint to resume from.
     pub from: Option<Checkpoint<State>>,
     pub sink: Option<&'a mut dyn CheckpointSink<State>>,
 }

@@ -36,14 +36,18 @@ pub struct Booster<'a> {
     pub params: &'a TreeParams,
     pub spec: &'a Spec,
     pub layout: &'a Layout,
+    /// How each column's values map to bins.
     pub columns: &'a [Bins],
-    /// The number of training rows across all ranks.
+    /// The number of training rows across all MPI ranks.
     pub train_rows: usize,
+    /// The rows that this MPI rank holds.
     pub rank_rows: &'a RankRows,
     pub scorer: GlobalScorer,
+    /// Which metrics are computed in which rounds.
     pub scoring_plan: ScoringPlan,
     /// The maximum number of rounds to keep queued on the device.
     pub rounds_in_flight: usize,
+    /// Tracks the device memory that is allocated.
     pub ledger: &'a Ledger,
     pub device: Box<dyn Trainer>,
     pub grower: Grower,
@@ -74,6 +78,7 @@ struct History {
 struct QueuedRound {
     round: u32,
     scoring: Scoring,
+    /// How the round used the pool of histograms, for the workbench to show.
     pool: PoolTrace,
 }
 
@@ -97,7 +102,8 @@ impl<'a> Booster<'a> {
             rank_rows,
             scorer,
             scoring_plan: ScoringPlan::new(params.schedule, &spec.metrics, train_rows),
-            // Unless a round is planned ahead, the host waits at each step, so there is nothing to queue.
+            // Unless a round's steps can all be queued at once, the host waits for the device after each step, so it
+            // cannot queue later rounds.
             rounds_in_flight: if spec.memory_plan.plans_ahead { binned.tuning.rounds_in_flight } else { 1 },
             ledger: &binned.ledger,
             device: binned
@@ -110,7 +116,7 @@ impl<'a> Booster<'a> {
     /// Computes the metrics from the current margins. No round may be queued.
     pub fn evaluate(&mut self) -> Result<Report> {
         self.device.run_repeated(&[Op::Evaluate])?;
-        self.device.request_report(0)?;
+        self.device.request_report(/* node_count */ 0)?;
         let mut report = self.device.take_report()?;
         self.scorer.merge_metrics(&mut report, self.device.as_mut(), self.spec.loss).map(|()| report)
     }
@@ -130,7 +136,8 @@ impl<'a> Booster<'a> {
         let mut history = History { trees: Vec::new(), last: None, stopping };
         let restored_ending = from.map(|from| self.restore(from, &mut history)).transpose()?.flatten();
 
-        self.device.request_report(0)?;
+        // An empty report, to read the device's phase timings before training.
+        self.device.request_report(/* node_count */ 0)?;
         let initial_clock = self.device.take_report()?.clock;
         let (start_time, mut clock) = (Instant::now(), initial_clock);
         let (ending, warning) = match restored_ending {
@@ -190,8 +197,8 @@ impl<'a> Booster<'a> {
 
     fn add_trees(&mut self, trees: &[Tree]) -> Result<()> {
         let restorer = Restorer::new(self.layout, self.columns);
-        for round in trees.chunks(self.spec.classes()) {
-            let (nodes, sets) = restorer.table(round).ok_or_else(checkpoint_mismatch_error)?;
+        for round_trees in trees.chunks(self.spec.classes()) {
+            let (nodes, sets) = restorer.table(round_trees).ok_or_else(checkpoint_mismatch_error)?;
             self.spec.memory_plan.check_node_capacity(nodes.len())?;
             self.device.write_nodes(&nodes, &sets)?;
             self.device.run(&[Op::Update])?;
@@ -199,7 +206,7 @@ impl<'a> Booster<'a> {
         Ok(())
     }
 
-    /// Scores the base score, and then adds `trees` and scores them. The booster must be new.
+    /// Computes the metrics of the base score alone, and then with `trees` added. The booster must not have run yet.
     pub fn score(&mut self, trees: &[Tree]) -> Result<TreeScores> {
         let base_report = self.evaluate()?;
         let baseline = self.scores(if base_report.valid.is_empty() { &base_report.train } else { &base_report.valid });
@@ -222,6 +229,7 @@ impl<'a> Booster<'a> {
         let mut sampler = PhaseSampler::new(last_queued_round, *clock);
         let (mut queue, mut pool_reporter) = (VecDeque::new(), PoolReporter::default());
         let mut rank_status = RankStatus::new(self.rank_rows);
+        // Watches the host memory that the trees take.
         let mut memory = TreeMemory::new(&history.trees);
         loop {
             let should_continue =
@@ -260,6 +268,7 @@ impl<'a> Booster<'a> {
                     ));
                 }
             }
+            // The ranks agree on whether to stop. Rounds that are already queued are still read first.
             let is_last =
                 rank_status.exchange(!should_continue(last_queued_round), &mut memory.shortage, self.ledger)?
                     && queue.is_empty();
@@ -299,7 +308,7 @@ impl<'a> Booster<'a> {
                 (Some(ending), _) => return Ok((ending, None)),
                 (None, _) => {}
             }
-            if let Some(sink) = sink.as_mut().filter(|sink| sink.is_due(0)) {
+            if let Some(sink) = sink.as_mut().filter(|sink| sink.is_due(/* device_bytes */ 0)) {
                 sink.keep(Checkpoint {
                     position: history.stopping.position(scored_round),
                     state: history.trees.clone(),
@@ -323,17 +332,18 @@ impl<'a> Booster<'a> {
     fn queue_round(&mut self, round: u32) -> Result<QueuedRound> {
         let input = RoundInput::new(round, self.params, self.spec.classes(), self.layout, self.train_rows);
         self.device.start_round(&input.starting_at(self.rank_rows.train.start))?;
-        let (nodes, pool) = self.grower.grow_round(self.device.as_mut())?;
+        let (node_count, pool) = self.grower.grow_round(self.device.as_mut())?;
         let scoring = self.scoring_plan.of_round(round);
         match scoring {
             Scoring::None => {}
             Scoring::First(_) => self.device.run_repeated(&[Op::EvaluateSums])?,
             Scoring::All => self.device.run_repeated(&[Op::Evaluate])?,
         }
-        self.device.request_report(nodes)?;
+        self.device.request_report(node_count)?;
         Ok(QueuedRound { round, scoring, pool })
     }
 
+    /// The round's trees. Fails if a leaf value shows that training has diverged.
     fn read_trees(&self, report: &Report, round: u32) -> Result<Vec<Tree>> {
         let trees =
             Vec::from_iter((0..self.spec.classes()).map(|class| Tree::read(report, class, self.layout, self.columns)));

@@ -3,7 +3,8 @@
 use rustc_hash::FxHashSet;
 
 use super::binning::{
-    BatchColumn, BatchDimensions, Batches, BinningPasses, Bins, Layout, LayoutDimensions, NO_BUNDLE, sample_size,
+    BatchColumn, BatchDimensions, BinningPasses, Bins, Layout, LayoutDimensions, MaxBatchDimensions, NO_BUNDLE,
+    sample_size,
 };
 use super::device::{Device, DeviceTuning};
 use super::memory_plan::MemoryPlan;
@@ -69,7 +70,7 @@ impl TableOutline {
         let (ledger, rows) = (Ledger::new(u64::MAX), RowsOutline::of(data));
         let (fitted, max_bins) = (FittedTransforms::new(data, params, &|| observer.should_stop())?, params.max_bins);
         let mut passes = BinningPasses::new(data, &fitted, &ledger, observer)?;
-        passes.batches = Some(Batches::default());
+        passes.batches = Some(MaxBatchDimensions::default());
         passes.mostly_zero = Some(Vec::new());
         let (bins, packing) = passes.summarise(device, max_bins as usize)?;
         let (batches, mostly_zero) = passes.batches.take().zip(passes.mostly_zero.take()).unwrap_or_default();

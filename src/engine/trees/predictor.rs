@@ -10,14 +10,17 @@ use crate::support::text::quote;
 
 pub struct Predictor {
     pub model: Model,
+    /// The model's trees, laid out for fast prediction.
     pub forest: Forest,
 }
 
 pub struct Predictions {
+    /// The rows' features, as the codes that the trees test.
     pub encoded_rows: EncodedRows,
     /// NaN where a row's exposure is missing or negative. `None` if the model or the table has no exposure column.
     pub exposures: Option<Vec<f64>>,
-    /// One for each margin, row after row, and NaN where it is missing. `None` if the model has no offset.
+    /// The offset that was added to each margin, in row-major order. NaN where it is missing. `None` if the model has
+    /// no offset.
     pub offsets: Option<Vec<f64>>,
     /// Row-major: one value per row, or a probability for each class.
     pub values: Vec<f64>,
@@ -29,8 +32,9 @@ impl Predictor {
         Self { forest: Forest::new(&model), model }
     }
 
-    /// Checks that the table has every feature, and selects the forest's columns and then any offsets and exposure.
-    /// `other_names` are columns that the caller will select too, which may have to be derived.
+    /// Checks that the table has every feature. Selects the features that the trees use, followed by any offset and
+    /// exposure columns. `other_names` are further columns that the caller will select itself, and any of them that is
+    /// a derived column is added to the table here.
     pub fn select(&self, table: &mut Table, other_names: &[String], on_progress: ProgressFn) -> Result<Selection> {
         let (model, used_features) = (&self.model, self.forest.features());
         // A sparse file has every column implicitly, and may have very many, so only the used ones are checked.
@@ -39,7 +43,7 @@ impl Predictor {
         let fields: Vec<_> = checked_features.iter().map(|&feature| model.field(feature).clone()).collect();
         let is_derived = |name: &String| model.recipe.derive.iter().any(|derivation| derivation.name == *name);
         let exposure = model.target.exposure.as_ref().filter(|name| is_derived(name) || table.has_column(name));
-        // A column that is only copied to the output need not match the schema.
+        // A column that the table already has is only copied to the output, so the model's schema is not applied to it.
         let other_names = other_names.iter().filter(|name| is_derived(name) || !table.has_column(name));
         let offsets = &model.target.offset;
         if let Some(name) = offsets.iter().find(|name| !is_derived(name) && !table.has_column(name)) {
@@ -77,13 +81,13 @@ impl Predictor {
         self.predict_encoded(batch, self.encode(batch)?, margin_predictor)
     }
 
-    /// The first half of [`Predictor::predict`], which always runs on the CPU.
+    /// The first half of [`Predictor::predict`]: converts the features to codes. It always runs on the CPU.
     pub fn encode(&self, batch: &Batch) -> Result<EncodedRows> {
         let _span = tracing::info_span!("encode_batch").entered();
         self.forest.encode(&batch.columns[..self.forest.features().len()], batch.rows)
     }
 
-    /// The second half of [`Predictor::predict`].
+    /// The second half of [`Predictor::predict`]: sums the trees, adds any offsets, and applies the inverse link.
     pub fn predict_encoded(
         &self,
         batch: &Batch,
@@ -108,18 +112,18 @@ impl Predictor {
 }
 
 /// The index of the highest probability. Ties go to the first.
-pub fn likeliest(probabilities: &[f64]) -> usize {
+pub fn most_probable_class(probabilities: &[f64]) -> usize {
     (1..probabilities.len())
         .fold(0, |best, class| if probabilities[class] > probabilities[best] { class } else { best })
 }
 
 impl Model {
-    /// Each row's predicted class: the likeliest, unless there is a threshold. Empty if there are no classes.
+    /// Each row's predicted class: the most probable, unless there is a threshold. Empty if there are no classes.
     pub fn choose_classes(&self, values: &[f64]) -> Vec<usize> {
         match (self.target.classes.len(), self.threshold) {
             (0, _) => Vec::new(),
             (2, Some(threshold)) => values.chunks(2).map(|row| usize::from(row[1] >= threshold.value)).collect(),
-            (classes, _) => values.chunks(classes).map(likeliest).collect(),
+            (classes, _) => values.chunks(classes).map(most_probable_class).collect(),
         }
     }
 }

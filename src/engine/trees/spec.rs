@@ -12,10 +12,10 @@ use crate::config::{Metric, TreeParams};
 use crate::engine::metrics::Loss;
 use crate::support::random::{Purpose, Stream};
 
-/// Lets a level with exactly `min_category_rows` rows qualify, however its weights were rounded.
+/// Lets a category level with exactly `min_category_rows` rows qualify, however its weights were rounded.
 const ROUNDING_SLACK: f64 = 1.0 - 1e-6;
 /// With `min_category_rows` unset, a level with fewer rows than this must pass a significance test.
-const UNTESTED_LEVEL_ROWS: u32 = 10;
+const DEFAULT_MIN_CATEGORY_ROWS: u32 = 10;
 
 /// The settings that decide a split.
 #[derive(Debug, Clone, Copy, PartialEq, Pod, Zeroable)]
@@ -28,15 +28,16 @@ pub struct Rules {
     pub min_child_weight: f64,
     pub category_smoothing: f64,
     pub min_category_rows: f64,
-    /// A level with fewer rows than this is ranked at the node's mean, unless it differs significantly.
+    /// When a node's category levels are sorted for a split, one with fewer rows than this is treated as having the
+    /// node's mean, unless it differs significantly from that mean.
     pub credible_rows: f64,
     /// 1 if a level below `min_category_rows` may still join a category set when it is significant.
     pub tests_small_levels: u64,
-    /// 0 when rows are not counted.
+    /// The fewest rows that a child may have. 0 means no limit, and the histograms then have no row counts.
     pub min_child_rows: i64,
     /// 1 if a node tries only one random threshold of each numeric feature.
     pub random_thresholds: u64,
-    /// Scales the noise with which features compete for a split.
+    /// Scales the random noise that is added to each feature's gain before the best feature is chosen.
     pub random_strength: f64,
     pub max_one_hot: u32,
     pub max_category_set: u32,
@@ -45,7 +46,8 @@ pub struct Rules {
 impl Rules {
     /// An `l2` or `min_child_weight` that has not been resolved from the data is taken as 0.
     pub fn new(params: &TreeParams) -> Self {
-        let min_category_rows = f64::from(params.min_category_rows.unwrap_or(UNTESTED_LEVEL_ROWS)) * ROUNDING_SLACK;
+        let min_category_rows =
+            f64::from(params.min_category_rows.unwrap_or(DEFAULT_MIN_CATEGORY_ROWS)) * ROUNDING_SLACK;
         Self {
             learning_rate: params.learning_rate,
             l1: params.l1,
@@ -89,7 +91,8 @@ impl Rules {
         self.min_child_rows > 0
     }
 
-    /// The number of i64s in a histogram slot: a gradient and a hessian per bin, then any counts.
+    /// The number of i64s in one node's histogram: a gradient and a hessian for each bin, then a row count for each bin
+    /// if rows are counted, padded to a multiple of 4.
     pub fn slot_len(&self, bins: usize) -> usize {
         (bins * (2 + usize::from(self.counts_rows()))).next_multiple_of(4).max(4)
     }
@@ -101,21 +104,23 @@ pub struct Spec {
     pub loss: Loss,
     /// Each class's initial margin. The length is the number of trees in a round.
     pub start: Vec<f32>,
-    /// Trees that grow at the same time. Class `c` orders its rows in lane `c % lanes`.
+    /// The number of trees that grow at the same time. Each has its own copy of the row ids, called a lane (unrelated
+    /// to warp lanes). Class `c` uses lane `c % lanes`.
     pub lanes: usize,
     pub metrics: Vec<Metric>,
     pub rules: Rules,
     pub constraints: Constraints,
-    /// A row is in a round's sample when its draw is under this.
+    /// A row is in a round's sample when its random draw is under this. `None` if rows are not subsampled.
     pub sample_below: Option<u64>,
     /// The dimensions that determine the buffer sizes.
     pub problem_size: ProblemSize,
     pub memory_plan: MemoryPlan,
-    /// The ranks whose rows are summed with this device's.
+    /// Connects to the other MPI ranks, whose histograms are added to this device's.
     pub communicator: Communicator,
 }
 
 impl Spec {
+    /// The number of trees in a round, which is 1 unless the objective is multiclass.
     pub fn classes(&self) -> usize {
         self.start.len()
     }
@@ -130,11 +135,12 @@ pub struct RoundInput {
     pub rounding: Stream,
     /// The global index of this rank's first training row. The other fields are already offset by it.
     pub first_global_row: u64,
-    /// For column sampling by node. Forked by class and by each turn of a node's path, then indexed by column.
+    /// For column sampling by node. Forked by class and by each left or right turn on the path to the node, then
+    /// indexed by column.
     pub node_sample: Stream,
     /// `(mask, phase)`: the rows with `row & mask == phase` are used to estimate a typical gradient's size.
     pub probe: (u32, u32),
-    /// Per class and stored feature, 1 if the class's tree may use it.
+    /// For each class, and within it each feature of the layout, 1 if the class's tree may use the feature.
     pub mask: Vec<u8>,
 }
 
@@ -155,7 +161,9 @@ impl RoundInput {
                 order[sampled_features..].iter().for_each(|&index| mask[index] = 0);
             }
         }
-        // A small table probes no row, and so uses all 30 bits: the extra carries cost almost nothing there.
+        // The typical gradient's size sets the fixed-point scale. A small table samples no row, since no `row & 0`
+        // equals 1, and so its gradients use all 30 bits. The extra carries cost almost nothing at that size. A larger
+        // table samples up to about 512 rows.
         let period = (train_rows / 512).next_power_of_two() as u32;
         let probe = if train_rows < 1 << 16 { (0, 1) } else { (period - 1, round % period) };
         Self {
@@ -171,6 +179,7 @@ impl RoundInput {
     /// Adjusts for a rank whose local row 0 is the global row `first_global_row`.
     pub fn starting_at(self, first_global_row: usize) -> Self {
         let (mask, phase) = self.probe;
+        // A phase above the mask selects no row, and stays that way.
         let phase = if phase > mask { phase } else { phase.wrapping_sub(first_global_row as u32) & mask };
         let first_global_row = first_global_row as u64;
         Self {
@@ -181,6 +190,7 @@ impl RoundInput {
         }
     }
 
+    /// The class's stream for stochastic rounding, indexed by a row's index on this rank.
     pub fn rounding_of(&self, class: usize) -> Stream {
         self.rounding.fork(class as u64).starting_at(self.first_global_row)
     }

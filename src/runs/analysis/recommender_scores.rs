@@ -3,7 +3,7 @@
 use crate::config::{DeviceChoice, Metric};
 use crate::engine::backend::Session;
 use crate::engine::metrics::Estimate;
-use crate::engine::recommenders::longest_list;
+use crate::engine::recommenders::largest_k;
 use crate::engine::recommenders::recommend::{OfflineTest, Recommender};
 use crate::runs::{Record, Store};
 use crate::support::error::Result;
@@ -39,8 +39,7 @@ pub fn estimate_on_held_out_pairs(
     session: &Session,
 ) -> Result<(blake3::Hash, Vec<(Metric, Estimate)>)> {
     let test = OfflineTest::of_held_out(recommender)?;
-    let (predictions, all_positions) =
-        (test.predict(longest_list(metrics).unwrap_or(1), session)?, test.all_positions());
+    let (predictions, all_positions) = (test.predict(largest_k(metrics).unwrap_or(1), session)?, test.all_positions());
     let defined_estimates =
         metrics.iter().filter_map(|&metric| Some((metric, test.estimate(metric, &predictions, &all_positions)?)));
     Ok((test.pairs_hash(), defined_estimates.collect()))

@@ -1,4 +1,4 @@
-//! A record's scores, which are part of its stored format.
+//! The scores in a run's record. They are part of the stored format of `run.json`.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -17,7 +17,7 @@ pub struct Metrics {
     pub out_of_time: Scores,
 }
 
-/// Scores in the config's order, `None` where undefined. In JSON, an object keyed by metric.
+/// Each metric with its value, which is `None` if undefined, in the config's order. In JSON, an object keyed by metric.
 #[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
 #[serde(into = "Map<String, Value>", try_from = "Map<String, Value>")]
 pub struct Scores(pub Vec<(Metric, Option<f64>)>);
@@ -31,7 +31,8 @@ impl Scores {
         Self(metrics.iter().copied().zip(values.iter().copied()).filter(|(metric, _)| is_included(*metric)).collect())
     }
 
-    /// The held-out scores. They omit the loss, which a factorization computes only on the training pairs.
+    /// Builds the scores for held-out rows. They omit the loss, which a matrix factorization computes only on its
+    /// training data.
     pub(in crate::runs) fn held_out(metrics: &[Metric], values: &[Option<f64>]) -> Self {
         Self::new(metrics, values, |metric| metric != Metric::Loss)
     }

@@ -20,9 +20,11 @@ use crate::config::{Config, SweepMethod};
 use crate::runs::{RunId, SweepId};
 use crate::support::error::{Error, Result};
 
-/// `sweep.json`, a stored format. The trials are ordinary runs, which name their sweep.
+/// The contents of `sweep.json`, so its fields are a stored format. The trials are ordinary runs, whose records have
+/// the sweep's id.
 #[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
 pub struct Sweep {
+    /// The version of the stored format.
     pub format: u32,
     pub id: SweepId,
     pub name: String,
@@ -35,9 +37,10 @@ pub struct Sweep {
     /// The keys of the settings that the user set, rather than left to their defaults.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub explicit_settings: Option<Vec<String>>,
-    /// For successive halving: the rounds of each rung, and the trials promoted to each rung after the first.
+    /// For successive halving, the number of rounds that a trial has trained by the end of each rung.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub rungs: Vec<u32>,
+    /// For successive halving, the trials that were promoted to each rung after the first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub promoted: Vec<Vec<u32>>,
     /// The winner's id, once the sweep has finished.
@@ -51,9 +54,10 @@ pub struct Sweep {
     pub data_hash: Option<String>,
     pub created: DateTime<Utc>,
     pub ended: Option<DateTime<Utc>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     /// Why the sweep is waiting in the queue, if it is.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub waiting: Option<String>,
+    /// The worker's process id.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pid: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -110,8 +114,8 @@ pub fn unfinished_sweep(store: &Store, config: &Config) -> Result<Option<Sweep>>
 
 /// Deletes a new sweep that was rejected before any trial began a round, and returns `error`.
 fn discard_if_rejected(store: &Store, id: &str, is_resumed: bool, error: Error) -> Error {
-    let has_no_started_trial = |trials: &Vec<Record>| !is_resumed && trials.iter().all(|trial| trial.started.is_none());
-    let trials = store.trials(id).ok().filter(has_no_started_trial);
+    let is_new_and_unstarted = |trials: &Vec<Record>| !is_resumed && trials.iter().all(|trial| trial.started.is_none());
+    let trials = store.trials(id).ok().filter(is_new_and_unstarted);
     if let (Some(trials), Error::Input(_) | Error::Device(_)) = (trials, &error) {
         trials.iter().map(|trial| trial.id.as_str()).chain([id]).for_each(|id| drop(store.discard(id)));
     }
@@ -159,7 +163,7 @@ impl NewSweep {
         self.is_resumed.then_some(&self.sweep.id)
     }
 
-    /// Runs the sweep in the foreground, taking over this process's signals. Also returns whether a signal stopped it.
+    /// Runs the sweep in the foreground, with its own signal handlers. Also returns whether a signal stopped it.
     pub fn run_here(self, display: &mut dyn ProgressDisplay) -> Result<(Sweep, bool)> {
         let mut worker = SweepWorker::attach(&self.store, self.sweep.clone())?;
         worker
@@ -168,7 +172,8 @@ impl NewSweep {
         Ok(worker.into_result())
     }
 
-    /// Hands the sweep to a worker, but waits until the data has been read or the sweep has to wait, so that bad input is an error here.
+    /// Hands the sweep to a worker, and waits until the data has been read or the sweep has to wait for a device. Bad
+    /// input is therefore reported by this call.
     pub fn detach_when_started(self) -> Result<Sweep> {
         let (store, is_resumed) = (self.store.clone(), self.is_resumed);
         let id = self.detach()?.id;

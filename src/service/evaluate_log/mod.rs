@@ -14,7 +14,7 @@ use crate::config::{Config, DeviceChoice, Measure, Metric};
 use crate::data::{Cell, ProgressFn};
 use crate::engine::backend::Session;
 use crate::engine::recommenders::recommend::{OfflineTest, Recommender, TestPredictions};
-use crate::engine::recommenders::{ModelLayout, longest_list, resolve_without_loss};
+use crate::engine::recommenders::{ModelLayout, largest_k, resolve_without_loss};
 use crate::runs::{PairedDifference, Scores, Store, Verdict};
 use crate::support::error::{Error, Result};
 use crate::support::slices::even_groups;
@@ -95,7 +95,7 @@ pub fn evaluate_log(store: &Store, request: &EvaluateRequest, front_end: &dyn Fr
     let recommender = open_model(store, request, &request.run)?;
     let config = log_file::config_or_defaults(store, &request.run, recommender.model())?;
     let metrics = choose_metrics(request, &config, recommender.model().scalars().layout)?;
-    let k = longest_list(&metrics).unwrap_or(0);
+    let k = largest_k(&metrics).unwrap_or(0);
 
     let (mut left_out, mut warnings) = (LeftOutPairs::default(), Vec::new());
     let read_interactions = |path, on_progress: ProgressFn| {

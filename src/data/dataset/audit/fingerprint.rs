@@ -11,13 +11,14 @@ use crate::support::error::Result;
 use crate::support::random::mix;
 
 const ROWS_PER_TASK: usize = 1 << 14;
-const MISSING: u64 = u64::MAX;
+const MISSING_BITS: u64 = u64::MAX;
 /// An `f32` represents every integer up to this value exactly.
 const LARGEST_EXACT_F32: u64 = 1 << 24;
 
 /// The hashes that identify one row.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Fingerprint {
+    /// A hash of the features alone.
     pub features: u64,
     /// A hash of the features and the labels together.
     pub row: u64,
@@ -31,7 +32,7 @@ impl Fingerprint {
     }
 }
 
-/// Hashes the features (`requests`) of each of the table's rows, including skipped rows.
+/// Hashes the feature columns, which `requests` lists, in each of the table's rows, even those that training skips.
 pub(in crate::data) fn feature_hashes(
     table: &Table,
     requests: &[ColumnRequest],
@@ -67,6 +68,7 @@ impl RowLabels {
 }
 
 fn hash_column_into(hashes: &mut [u64], column: usize, values: &Values) {
+    // `| 1` keeps a level's bits from being 0, which stands for the number zero.
     let level_bits = match values {
         Values::Text { levels, .. } => levels.iter().map(|level| mix(FxBuildHasher.hash_one(level)) | 1).collect(),
         _ => Vec::new(),
@@ -75,7 +77,7 @@ fn hash_column_into(hashes: &mut [u64], column: usize, values: &Values) {
         Values::F32(numbers) => float_bits(numbers[row].into()),
         Values::F64(numbers) => float_bits(numbers[row]),
         Values::I64(integers) => integer_bits(integers[row]),
-        Values::Text { codes, .. } => level_bits.get(codes[row] as usize).copied().unwrap_or(MISSING),
+        Values::Text { codes, .. } => level_bits.get(codes[row] as usize).copied().unwrap_or(MISSING_BITS),
     };
     let rows = hashes.par_iter_mut().enumerate().with_min_len(ROWS_PER_TASK);
     rows.for_each(|(row, hash)| *hash ^= cell_hash(column, bits(row)));
@@ -86,11 +88,11 @@ fn cell_hash(column: usize, bits: u64) -> u64 {
     if bits == 0 { 0 } else { mix(mix(column as u64 + 1) ^ bits) }
 }
 
-/// Returns the bits to hash for a float. Values are rounded to `f32`, as a copy in another format may be, but large
-/// integers such as times stay exact.
+/// Returns the bits to hash for a float. Values are rounded to `f32`, since a copy of the data in another format may
+/// have been. Large integers such as timestamps are not rounded.
 fn float_bits(value: f64) -> u64 {
     if value.is_nan() {
-        MISSING
+        MISSING_BITS
     } else if value.abs() > LARGEST_EXACT_F32 as f64 && value.fract() == 0.0 {
         mix(value as i64 as u64)
     } else {
@@ -101,7 +103,7 @@ fn float_bits(value: f64) -> u64 {
 
 fn integer_bits(value: i64) -> u64 {
     if value == Values::MISSING_INTEGER {
-        MISSING
+        MISSING_BITS
     } else if value.unsigned_abs() > LARGEST_EXACT_F32 {
         mix(value as u64)
     } else {

@@ -1,4 +1,4 @@
-//! Computes SHAP values on the GPU.
+//! Computes SHAP values on the GPU. Each row is explained for one output of the model, such as one class's margin.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -15,8 +15,8 @@ use crate::support::error::Result;
 
 /// Pads the last tile of each output's rows. A tile is the rows that one block explains at a time.
 pub const NO_ROW: u32 = u32::MAX;
-/// The numbers that a row keeps for each split above its current one: a product and a sum at each quadrature point,
-/// and the contribution so far.
+/// The number of `f64`s in a stack frame. A row has one frame for each split on its path from the root: a product and a
+/// sum at each quadrature point, and the contribution so far.
 pub const FRAME_WORDS: usize = 2 * POINTS + 1;
 /// With very deep trees or very many columns, fewer blocks run, so that their working memory stays within this.
 const MAX_WORKING_BYTES: u64 = 512 << 20;
@@ -41,16 +41,18 @@ pub struct ShapView {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct ShapBatch {
-    /// Row-major: each row's codes, and its contributions followed by the base value.
+    /// The rows' encoded feature values, in row-major order.
     codes: ConstPtr<u16>,
+    /// The result, in row-major order: each row's contributions, followed by the base value.
     contributions: Ptr<f64>,
-    /// Each tile has a row or `NO_ROW` for each thread, and one output.
+    /// For each tile, a row index or `NO_ROW` for each thread.
     tile_rows: ConstPtr<u32>,
+    /// The output that each tile explains.
     tile_outputs: ConstPtr<u32>,
-    /// By block, then column, then thread.
+    /// Each block's working copy of its tile's codes and contributions, indexed by block, then column, then thread.
     block_codes: Ptr<u16>,
     block_contributions: Ptr<f64>,
-    /// The stack of frames, and the branch taken at each depth. By block, then depth, then thread.
+    /// The stack of frames, and the branch taken at each depth, indexed by block, then depth, then thread.
     block_frames: Ptr<f64>,
     block_routes: Ptr<u8>,
     tile_count: u32,
@@ -127,10 +129,10 @@ impl ShapDevice for GpuExplainer {
     fn contributions(&mut self, encoded_rows: &EncodedRows, outputs: &[usize]) -> Result<Vec<f64>> {
         let value_count = outputs.len() * (self.view.columns as usize + 1);
         self.gpu.grow(&mut self.contributions, Purpose::Scores, value_count)?;
-        let (rows, outputs) = group_into_tiles(outputs);
+        let (rows_by_tile, output_by_tile) = group_into_tiles(outputs);
         let mut packed = PackedArrays::default();
         let (codes, tile_rows, tile_outputs) =
-            (packed.add(&encoded_rows.codes), packed.add(&rows), packed.add(&outputs));
+            (packed.add(&encoded_rows.codes), packed.add(&rows_by_tile), packed.add(&output_by_tile));
         let start = self.transfers.send(&packed)?;
         let batch = ShapBatch {
             codes: codes.within(start),
@@ -141,15 +143,16 @@ impl ShapDevice for GpuExplainer {
             block_contributions: self.block_contributions.at(0),
             block_frames: self.block_frames.at(0),
             block_routes: self.block_routes.at(0),
-            tile_count: outputs.len() as u32,
+            tile_count: output_by_tile.len() as u32,
             padding: 0,
         };
-        self.kernels.explain_rows.launch((outputs.len().min(self.max_blocks), 1), (self.view, batch))?;
+        self.kernels.explain_rows.launch((output_by_tile.len().min(self.max_blocks), 1), (self.view, batch))?;
         self.transfers.download_first(&self.contributions, value_count)
     }
 }
 
-/// Groups the rows into tiles that each explain one output. Returns the tiles' rows, and each tile's output.
+/// Groups the rows into tiles that each explain one output. `outputs` has the output to explain for each row. Returns
+/// the tiles' rows, and each tile's output.
 fn group_into_tiles(outputs: &[usize]) -> (Vec<u32>, Vec<u32>) {
     let output_of = |row: &u32| outputs[*row as usize] as u32;
     let mut order = Vec::from_iter(0..outputs.len() as u32);

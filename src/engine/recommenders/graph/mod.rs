@@ -48,7 +48,7 @@ impl Algorithm for GraphFiltering {
             return Err(Error::input("no training pair has a positive value, so the graph is empty. Check data.value"));
         }
         let sizes = Sizes::new([graph.users(), graph.items()], graph.edges(), self.0.factors);
-        let list_length = evaluation::longest_list(&metrics).filter(|_| log.valid.nonzeros() > 0);
+        let list_length = evaluation::largest_k(&metrics).filter(|_| log.valid.nonzeros() > 0);
         let footprint = sizes.footprint(list_length, ledger.free_bytes());
         ledger.record_memory_tradeoffs(footprint.savings.iter().copied());
         let subspace = Subspace::new(device, ledger, &graph.by_user, sizes.factors, params.seed)?;
@@ -88,7 +88,7 @@ impl Algorithm for GraphFiltering {
     fn footprint(&self, log: &LogOutline, params: &RecommenderParams, target: PlanTarget) -> Footprint {
         // An error is ignored here, because training reports unsuitable metrics.
         let metrics: Vec<Metric> = evaluation::resolve(&params.metrics, ModelLayout::Graph).unwrap_or_default();
-        let list_length = evaluation::longest_list(&metrics).filter(|_| log.valid_pairs > 0);
+        let list_length = evaluation::largest_k(&metrics).filter(|_| log.valid_pairs > 0);
         Sizes::new(log.rows(), log.positive.pairs, self.0.factors).footprint(list_length, target.free_bytes)
     }
 

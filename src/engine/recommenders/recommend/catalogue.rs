@@ -1,4 +1,4 @@
-//! Holds the items' ids, labels and popularity in memory, and looks up ids as users type them.
+//! Holds the items' ids, display names and popularity in memory, and looks up ids as users type them.
 
 use crate::data::Ids;
 use crate::engine::progress::Side;
@@ -9,6 +9,7 @@ use crate::support::error::Result;
 #[derive(Debug)]
 pub struct Catalogue {
     pub ids: Ids,
+    /// The items' display names, if the interaction log had them.
     pub labels: Option<Ids>,
     /// Each item's number of users.
     pub popularity: Vec<u32>,
@@ -34,14 +35,15 @@ impl Catalogue {
         })
     }
 
+    /// The index of the item with this id, or with one of its `id_variants`.
     pub fn find(&self, typed_id: &str) -> Option<u32> {
         let find_exact =
             |id| stored::binary_search_ids(self.ids.len(), id, |item| Ok(self.ids.get(item))).ok().flatten();
         id_variants(typed_id).find_map(find_exact).map(|item| item as u32)
     }
 
-    /// Whether any user has a positive pair with the item. An item that was only ever returned has a meaningless
-    /// vector.
+    /// Whether any user's value for the item is positive. An item with none, such as a product whose purchases were all
+    /// refunded, has a meaningless vector.
     pub fn has_positive_pairs(&self, item: u32) -> bool {
         self.popularity[item as usize] > 0
     }

@@ -9,22 +9,24 @@ pub struct BatchDimensions {
     pub columns: usize,
     /// The bytes of one row, over all those columns.
     pub value_bytes: usize,
-    /// In the first pass, the levels to count. In the second, the total length of the columns' lookup tables.
+    /// The size of the batch's side tables. In binning's first pass, it is the number of category levels to count. In
+    /// the second, it is the total length of the columns' lookup tables (their cuts, or their levels' bins).
     pub table_words: usize,
 }
 
 impl BatchDimensions {
     /// `columns` yields each column's bytes per value and its contribution to `table_words`.
     pub fn of(rows: usize, columns: impl Iterator<Item = (usize, usize)>) -> Self {
-        columns.fold(Self { rows, ..Self::default() }, |total, (width, words)| Self {
+        columns.fold(Self { rows, ..Self::default() }, |total, (column_bytes, words)| Self {
             rows,
             columns: total.columns + 1,
-            value_bytes: total.value_bytes + width,
+            value_bytes: total.value_bytes + column_bytes,
             table_words: total.table_words + words,
         })
     }
 }
 
+/// The size of one of the column's values. Text is stored as 4-byte codes.
 pub fn value_bytes(values: &Values) -> usize {
     match values {
         Values::F32(_) | Values::Text { .. } => 4,
@@ -38,7 +40,7 @@ pub fn level_count(values: &Values) -> usize {
 
 /// The largest dimensions of any batch so far.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Batches {
+pub struct MaxBatchDimensions {
     pub rows: usize,
     /// The maximum number of rows in one file, including skipped rows.
     pub file_rows: usize,
@@ -48,14 +50,15 @@ pub struct Batches {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct BatchColumn {
     pub value_bytes: usize,
+    /// The most category levels in one batch.
     pub levels: usize,
-    /// Whether the column arrives as nonzeros, which the host summarises.
+    /// Whether the column is read in sparse form, in which case the host summarises it instead of the device.
     pub arrives_sparse: bool,
 }
 
-impl Batches {
+impl MaxBatchDimensions {
     /// Widens the dimensions to cover this batch.
-    pub fn note(&mut self, batch: &Batch, nonzeros: &Nonzeros) {
+    pub fn widen_to_fit(&mut self, batch: &Batch, nonzeros: &Nonzeros) {
         let is_first = self.columns.is_empty();
         self.rows = self.rows.max(batch.rows);
         self.file_rows = self.file_rows.max(batch.first_row as usize + batch.rows);

@@ -1,4 +1,5 @@
-//! Converts raw batches to bins in two passes: summarise the training rows, then bin every row.
+//! Converts raw batches to bin indices in two passes. The first summarises the training rows to choose the bins, and
+//! the second bins every row.
 
 mod batches;
 mod cuts;
@@ -13,7 +14,7 @@ mod sparse;
 mod sparse_summary;
 mod unseen;
 
-pub use batches::{BatchColumn, BatchDimensions, Batches, level_count, value_bytes};
+pub use batches::{BatchColumn, BatchDimensions, MaxBatchDimensions, level_count, value_bytes};
 pub use cuts::NumberSummary;
 pub use groups::column_groups;
 pub use layout::{Feature, Group, Layout, LayoutDimensions, NO_BUNDLE, Page, SHARED_BINS, SPARSE_LOCATION};
@@ -31,7 +32,7 @@ use crate::data::Values;
 /// How one column's values become bins. Bin 0 is always for missing values.
 #[derive(Debug, Clone, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum Bins {
-    /// Bin `b` holds the numbers over cut `b − 2` and at most cut `b − 1`.
+    /// Bin `b` holds the numbers with `cuts[b − 2] < x ≤ cuts[b − 1]`. The first and last bins are open-ended.
     Cuts(Vec<Cut>),
     /// Bin `b` is level `b − 1`.
     Levels(Vec<String>),
@@ -49,7 +50,7 @@ impl Bins {
     }
 }
 
-/// Finds a category's bins by the text of its levels.
+/// Maps each level of a categorical column, by its text, to its bin.
 pub struct LevelIndex<'a>(FxHashMap<&'a str, u64>);
 
 impl<'a> LevelIndex<'a> {
@@ -57,14 +58,16 @@ impl<'a> LevelIndex<'a> {
         Self(levels.iter().map(String::as_str).zip(1..).collect())
     }
 
-    /// The bin of each of a batch's keys. A level that training did not see is missing.
+    /// A table from key to bin, for a batch whose levels are `batch_levels`. Key 0 is a missing value, and key `k` is
+    /// `batch_levels[k − 1]`. A level that training did not see goes to bin 0, as missing values do.
     pub fn bins_by_key(&self, batch_levels: &[String]) -> Vec<u64> {
         let bins = batch_levels.iter().map(|level| self.0.get(level.as_str()).copied().unwrap_or(0));
         std::iter::once(0).chain(bins).collect()
     }
 }
 
-/// What a device needs to bin one column of one batch: cuts as keys, or the bin of each key.
+/// The lookup table with which a device bins one column of one batch. For numbers it has the cuts, as order-preserving
+/// integer keys. For a category it is [`LevelIndex::bins_by_key`].
 fn lookup(bins: &Bins, index: &LevelIndex, values: &Values) -> Vec<u64> {
     match (bins, values) {
         (_, Values::Text { levels, .. }) => index.bins_by_key(levels),

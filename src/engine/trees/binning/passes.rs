@@ -13,7 +13,7 @@ use super::packing::NonzeroProbe;
 use super::sample::sample_rows;
 use super::sparse::SparseBinner;
 use super::sparse_summary::SparseSummary;
-use super::{Batches, Bins, Layout, LevelIndex, NumberSummary, Packing, Page, lookup, unseen};
+use super::{Bins, Layout, LevelIndex, MaxBatchDimensions, NumberSummary, Packing, Page, lookup, unseen};
 use crate::data::transform::FittedTransforms;
 use crate::data::{Batch, ColumnType, Dataset, Field, Nonzeros, RankRows, RowUse, Values};
 use crate::engine::memory::{Ledger, MemorySaving};
@@ -58,7 +58,7 @@ pub struct BinningPasses<'a> {
     pub read_time: Duration,
     pub warnings: Vec<Warning>,
     /// For the memory plan. The first pass fills in each of these two fields if it is `Some`.
-    pub batches: Option<Batches>,
+    pub batches: Option<MaxBatchDimensions>,
     pub mostly_zero: Option<Vec<bool>>,
     /// The sample for the model's profile of its training columns. The first pass fills it in if it is `Some`.
     pub drift_sample: Option<RowSample>,
@@ -282,7 +282,7 @@ impl<'a> BinningPasses<'a> {
             if self.observer.should_stop() {
                 return Err(Error::Interrupted);
             }
-            self.batches.iter_mut().for_each(|batches| batches.note(batch, nonzeros));
+            self.batches.iter_mut().for_each(|batches| batches.widen_to_fit(batch, nonzeros));
             let remaining_before = train.len() + valid.len();
             dataset_rows.clear();
             dataset_rows.extend(row_uses.iter().map(|row_use| match row_use {

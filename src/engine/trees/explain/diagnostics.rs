@@ -6,7 +6,7 @@ use super::threshold::{ThresholdCurve, ratio};
 use super::worst::{RowError, WorstRow};
 use super::{ModelStudy, Task};
 use crate::engine::trees::link::inverse_link;
-use crate::engine::trees::predictor::likeliest;
+use crate::engine::trees::predictor::most_probable_class;
 use crate::support::slices::even_groups;
 
 const CALIBRATION_BINS: usize = 10;
@@ -107,7 +107,7 @@ impl ModelStudy {
         let weighted_rows = || (0..rows.len()).filter(|&row| labels.weight(row) > 0.0);
         let prediction = |row: usize| {
             let (values, &target) = rows[row];
-            let top_class = likeliest(values);
+            let top_class = most_probable_class(values);
             let (predicted, actual) = match task {
                 Task::Multiclass => (values[top_class], f64::from(top_class == target as usize)),
                 _ => (values[values.len() - 1], target),
@@ -134,8 +134,9 @@ impl ModelStudy {
             )),
             Task::Multiclass => {
                 let mut matrix = vec![vec![0.0; self.forest.outputs()]; self.forest.outputs()];
-                weighted_rows()
-                    .for_each(|row| matrix[*rows[row].1 as usize][likeliest(rows[row].0)] += labels.weight(row));
+                weighted_rows().for_each(|row| {
+                    matrix[*rows[row].1 as usize][most_probable_class(rows[row].0)] += labels.weight(row)
+                });
                 ErrorAnalysis::Multiclass(Confusion(matrix))
             }
         };

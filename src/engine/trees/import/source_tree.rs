@@ -1,4 +1,5 @@
-//! A tree of another library, with its nodes in any order and its categories as codes.
+//! A tree as XGBoost or LightGBM stores it, before conversion. Its nodes may be in any order, and its categories are
+//! integer codes.
 
 use std::collections::BTreeSet;
 
@@ -12,7 +13,7 @@ pub struct SourceTree(pub Vec<SourceNode>);
 
 pub struct SourceNode {
     pub value: f64,
-    /// The cover that the library's SHAP values use.
+    /// The node's cover (its hessian sum or its row count), as the library uses it for SHAP values.
     pub weight: f64,
     pub split: Option<SourceSplit>,
 }
@@ -50,7 +51,7 @@ impl SourceTree {
         codes_by_feature
     }
 
-    /// Subtracts the weighted mean of the leaves from every node, and returns it.
+    /// Subtracts the weighted mean of the leaves from every node's value, and returns that mean.
     pub fn subtract_mean(&mut self) -> f64 {
         let leaves = || self.0.iter().filter(|node| node.split.is_none());
         let total_weight: f64 = leaves().map(|leaf| leaf.weight.max(1.0)).sum();
@@ -59,8 +60,8 @@ impl SourceTree {
         mean
     }
 
-    /// Converts the nodes that the root reaches to Hothouse's breadth-first layout. `None` if they are not a tree over
-    /// these features.
+    /// Converts the nodes that are reachable from the root to Hothouse's breadth-first layout. `None` if they do not
+    /// form a tree, or if a split does not match `features`.
     pub fn convert(&self, features: &[SourceFeature]) -> Option<Tree> {
         let (mut node_order, mut nodes) = (vec![0], Vec::new());
         while let Some(&position) = node_order.get(nodes.len()) {
@@ -76,6 +77,7 @@ impl SourceTree {
                 });
                 node_order.extend(split.children);
             }
+            // A node was reached twice, so this is not a tree.
             if node_order.len() > self.0.len() {
                 return None;
             }

@@ -1,14 +1,15 @@
-//! Divides the calibration rows into bands of similar predictions, each with its own conformal scores, so that the level
-//! holds within every band. See Boström and Johansson, "Mondrian Conformal Regressors" (2020).
+//! Divides the calibration rows of prediction intervals into bands of similar predictions. Each band has its own
+//! conformal scores, so that the intervals reach their coverage level, such as 80 %, within every band. See Boström and
+//! Johansson, "Mondrian Conformal Regressors" (2020).
 
 use serde::{Deserialize, Serialize};
 
 use super::conformal_rank;
 
-/// With this many rows, the coverage of a band's 80 % intervals has a standard error of under 3 points.
+/// With this many rows, the coverage of a band's 80 % intervals has a standard error of under 3 percentage points.
 const MIN_BAND_ROWS: usize = 200;
 const MAX_BANDS: usize = 10;
-/// A band stores at most this many scores, which resolves a level to 0.05 %.
+/// A band stores at most this many scores, which gives coverage levels in steps of 0.05 %.
 const MAX_STORED_SCORES: usize = 2_000;
 
 /// One calibration row.
@@ -16,7 +17,7 @@ const MAX_STORED_SCORES: usize = 2_000;
 pub struct ScoredRow {
     pub prediction: f64,
     pub target: f64,
-    /// The size of the row's error, divided by its scale.
+    /// The conformal score: the size of the row's error, divided by the scale of the errors that are expected for it.
     pub score: f64,
 }
 
@@ -27,9 +28,9 @@ pub struct Band {
     pub min_prediction: f64,
     #[serde(rename = "rows")]
     pub row_count: usize,
-    /// The rows' scores in ascending order, or evenly spaced ones among them that end with the largest.
+    /// The rows' scores in ascending order, or if there are too many, evenly spaced ones ending with the largest.
     scores: Vec<f64>,
-    /// Whether the band's intervals all start at 0, because that is its usual target.
+    /// Whether the band's intervals all start at 0, because most of its rows' targets are 0.
     pub starts_at_zero: bool,
 }
 
@@ -54,16 +55,17 @@ impl Band {
         Self { starts_at_zero: true, ..Self::of_rows(&Vec::from_iter(rows.iter().map(rescore))) }
     }
 
-    /// Bands of about equal size for a model of counts or amounts, in ascending order of prediction.
+    /// Bands with about equal numbers of rows, for a model of counts or amounts, in ascending order of prediction.
     ///
-    /// Where most targets are 0, any useful interval contains 0, and may therefore cover more than its level. In a
-    /// single band, the rows with large predictions would be covered too rarely to make up for that.
+    /// Where most targets are 0, any useful interval contains 0, so it may cover more rows than the level asks for. If
+    /// all the rows shared one band, the rows with large predictions would then be undercovered to compensate.
     pub fn of_counts_or_amounts(mut rows: Vec<ScoredRow>) -> Vec<Self> {
         rows.sort_by(|one, other| one.prediction.total_cmp(&other.prediction));
         let band_size = (rows.len() / MAX_BANDS).max(MIN_BAND_ROWS);
         let (mut bands, mut remaining_rows) = (Vec::new(), rows.as_slice());
         while !remaining_rows.is_empty() {
-            // Rows with equal predictions stay together, and too few rows for another band join this one.
+            // Rows with equal predictions stay together. If too few rows would be left for another band, they join this
+            // one.
             let max_prediction = remaining_rows[band_size.min(remaining_rows.len()) - 1].prediction;
             let end = remaining_rows.partition_point(|row| row.prediction.total_cmp(&max_prediction).is_le());
             let end = if remaining_rows.len() - end < band_size { remaining_rows.len() } else { end };

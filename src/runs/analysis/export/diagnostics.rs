@@ -1,4 +1,4 @@
-//! The sections of a report that show where one run of boosted trees is wrong, and how its features act.
+//! The sections of the HTML report that show where one run of boosted trees is wrong, and how its features act.
 
 use std::sync::Arc;
 
@@ -20,21 +20,24 @@ use crate::support::{text, units};
 const MAX_PLOTTED_FEATURES: usize = 6;
 /// With more levels than this, their names do not fit under a plot.
 const MAX_PLOTTED_LEVELS: usize = 8;
+/// With more classes than this, the confusion matrix is left out.
 const MAX_MATRIX_CLASSES: usize = 12;
 const MAX_WORST_ROWS: usize = 10;
 
-/// A section that cannot be computed, for example because the run's data is missing, shows the reason instead.
+/// Empty unless `runs` is a single run of trees. A section that cannot be computed, for example because the run's data
+/// is missing, shows the reason instead.
 pub fn sections(store: &Store, runs: &[Record]) -> Vec<Markup> {
     let [run] = runs else { return Vec::new() };
     let Ok(model) = store.model(&run.id).map(Arc::new) else { return Vec::new() };
     let on_progress: ProgressFn = &mut |_| Ok(());
+    // A study is the model together with a sample of labelled rows.
     let study = runs::study(store, &run.id, model.clone(), on_progress).map(|(study, _)| study);
     let held_out_study = study.as_ref().ok().filter(|study| !study.summary().is_training());
     let errors = html! {
-        (content_or_reason(evaluation(store, run, &model, on_progress)))
+        (content_or_reason(held_out_evaluation_html(store, run, &model, on_progress)))
         @if let Some(study) = held_out_study { (confusion_and_worst_rows(&model, study)) }
     };
-    let dependence = study.and_then(|study| dependence(&model, &study));
+    let dependence = study.and_then(|study| partial_dependence_html(&model, &study));
     vec![section("Where it is wrong", errors), section("How the features act", content_or_reason(dependence))]
 }
 
@@ -42,9 +45,9 @@ fn content_or_reason(content: Result<Markup>) -> Markup {
     content.unwrap_or_else(|why| html! { p.about { "Not available: " (why) } })
 }
 
-fn evaluation(store: &Store, run: &Record, model: &Model, on_progress: ProgressFn) -> Result<Markup> {
+fn held_out_evaluation_html(store: &Store, run: &Record, model: &Model, on_progress: ProgressFn) -> Result<Markup> {
     let metrics = Vec::from_iter(run.metrics.valid.0.iter().map(|(metric, _)| *metric));
-    let rows = PredictedRows::held_out(model, (store, &run.id), false, on_progress)?;
+    let rows = PredictedRows::held_out(model, (store, &run.id), /* wants_test */ false, on_progress)?;
     let evaluation = Evaluation::new(
         rows,
         EvaluationOptions { metrics: &metrics, diagnose: true, ..EvaluationOptions::default() },
@@ -75,6 +78,8 @@ fn numeric_table(TextTable { headers, rows }: TextTable) -> Markup {
     html! { div.figures { (table(headers, rows.iter().map(|cells| row(&cells[0], &cells[1..], &[])))) } }
 }
 
+/// A calibration plot and a cumulative gains plot, over bands of rows with similar predictions. `c0` and `c1` are the
+/// CSS classes of the first two colours.
 fn lift_plots(model: &Model, lift: &Lift) -> Markup {
     let (mut actual, mut predicted, mut marks) = (Vec::new(), Vec::new(), Vec::new());
     for (position, band) in (1..).map(f64::from).zip(&lift.bands) {
@@ -162,9 +167,10 @@ fn confusion_table(classes: &[String], matrix: &Confusion) -> TextTable {
     }
 }
 
-fn dependence(model: &Model, study: &ModelStudy) -> Result<Markup> {
-    let plot =
-        |gain: &FeatureGain| Ok(dependence_plot(&gain.feature, study.partial_dependence(gain.column, 0)?).draw());
+fn partial_dependence_html(model: &Model, study: &ModelStudy) -> Result<Markup> {
+    let plot = |gain: &FeatureGain| {
+        Ok(dependence_plot(&gain.feature, study.partial_dependence(gain.column, /* output */ 0)?).draw())
+    };
     let plots = importance_by_gain(model).iter().take(MAX_PLOTTED_FEATURES).map(plot).collect::<Result<Vec<_>>>()?;
     Ok(html! {
         p {

@@ -16,7 +16,9 @@ pub struct MemoryPlanState {
     pub failure: Option<Error>,
     /// The progress of reading the data, while it is being read.
     pub read_progress: Option<StepProgress>,
+    /// The last request to read the data's dimensions.
     request: Option<PlanRequest>,
+    /// The answer to `request`: the data's dimensions, and the device's memory.
     outline_and_capacity: Option<(Outline, DeviceCapacity)>,
     /// What `plan` was made from.
     plan_inputs: Option<(Config, DeviceCapacity)>,
@@ -41,7 +43,7 @@ impl MemoryPlanState {
         self.read_progress = None;
         self.failure = None;
         match event {
-            PlanEvent::Progress(tick) => self.read_progress = Some(tick),
+            PlanEvent::Progress(progress) => self.read_progress = Some(progress),
             PlanEvent::Read(outline_and_capacity) => {
                 (self.outline_and_capacity, self.plan_inputs) = (Some(*outline_and_capacity), None)
             }
@@ -56,19 +58,22 @@ impl MemoryPlanState {
     }
 }
 
-/// Whether the data outline (its dimensions) and device found for one config are valid for the other.
+/// Whether both configs have the same device and the same data dimensions, so that what was read for one serves the
+/// other.
 fn has_same_outline(one: &Config, other: &Config) -> bool {
     one.device == other.device && Outline::is_same_for(one, other)
 }
 
 impl State {
-    /// Keeps the plan up to date. Data is read only for accepted values, since a half-typed path could name any file.
+    /// Keeps the plan up to date. It follows a value as it is typed, but data is read only once the value has been
+    /// entered, since a half-typed path could name any file.
     pub fn update_plan(&mut self) -> Option<Effect> {
         if self.pane().focus != Focus::Form {
             return None;
         }
         let (config, plan_state) = (&self.setup.config, &mut self.plan);
-        // While a new `max_bins` is being typed, the plan estimates the bins instead of reading the data again.
+        // An entered `max_bins` makes the data be read again. While one is still being typed, the plan only estimates
+        // the bins.
         let has_same_bins = |request: &PlanRequest| request.config.model.max_bins == config.model.max_bins;
         if !plan_state
             .request
@@ -80,6 +85,7 @@ impl State {
             let had_request = std::mem::replace(plan_state, MemoryPlanState { request, ..MemoryPlanState::default() })
                 .request
                 .is_some();
+            // A request of `None` cancels the previous one.
             return (is_ready || had_request).then(|| Effect::Plan(plan_state.request.clone().map(Box::new)));
         }
         let (outline, capacity) = plan_state.outline_and_capacity.as_ref()?;
@@ -91,6 +97,7 @@ impl State {
             plan_state.plan = Some(Plan::new(&inputs.0, outline, &inputs.1));
             plan_state.plan_inputs = Some(inputs);
         }
+        // If a sample of the file cannot show whether the run fits, ask for the whole file to be read.
         let request =
             plan_state.request.as_mut().filter(|request| !request.reads_whole_file && self.setup.editing.is_none())?;
         request.reads_whole_file = plan_state.plan.as_ref()?.is_inconclusive;

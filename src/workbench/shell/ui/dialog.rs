@@ -13,10 +13,11 @@ use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme;
 use crate::workbench::widgets::zones::ClickZones;
 
-/// Returns how far a page can scroll.
+/// Draws the open dialog, if there is one, and returns the number of lines by which its text can scroll.
 pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut ClickZones) -> Option<usize> {
     let dialog = state.dialog.as_ref()?;
     let outer_width = if matches!(dialog, Dialog::Page(..)) { area.width.min(96) } else { (area.width - 4).min(76) };
+    // The border and the padding take two cells on each side.
     let width = outer_width - 4;
     let (title, lines) = match dialog {
         Dialog::Page(Page::Help, _) => ("Help", help::lines(state, width)),
@@ -34,12 +35,13 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut ClickZon
         Dialog::Menu(menu) => (menu.title.as_str(), menu_lines(menu)),
     };
     let search = if let Dialog::Menu(menu) = dialog { menu.search.as_ref() } else { None };
-    // A menu that is searched keeps its size, so that the text does not move while it is typed.
-    let content_height = match dialog {
+    // The border takes two lines, and a search box one more. A menu with a search box keeps its full size as it is
+    // filtered, so that the box does not move while the user types.
+    let wanted_height = match dialog {
         Dialog::Menu(menu) if search.is_some() => (menu.choices.len() + 3).min(22),
         _ => lines.len() + 2,
     };
-    let height = content_height.min(area.height.into()) as u16;
+    let height = wanted_height.min(area.height.into()) as u16;
     let frame =
         Rect::new(area.x + (area.width - outer_width) / 2, area.y + (area.height - height) / 2, outer_width, height);
     theme::fade(buffer, area);

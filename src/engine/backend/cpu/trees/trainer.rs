@@ -113,6 +113,7 @@ pub struct CpuTrainer {
     _labels_reservation: Reservation,
     /// The latest metric sums and phase timings.
     current_report: Report,
+    /// The reports that have been requested but not yet taken.
     reports: VecDeque<Report>,
 }
 

@@ -27,7 +27,7 @@ use cudarc::driver::{DriverError, sys};
 
 use crate::support::error::Error;
 
-// Only for `?` in this module: cudarc is not part of the library's public interface.
+// This lets the module use `?`. It is hidden because cudarc is not part of the library's public interface.
 #[doc(hidden)]
 impl From<DriverError> for Error {
     fn from(error: DriverError) -> Self {

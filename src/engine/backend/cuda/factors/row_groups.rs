@@ -1,10 +1,11 @@
-//! Groups the rows of one side of ALS by their number of pairs, since each group has its own kernels.
+//! Groups the rows of one side of ALS (the users or the items) by their length, which is their number of user-item
+//! pairs. Each group has its own kernels.
 //!
 //! | Group | How a row is solved |
 //! |---|---|
-//! | Short | A few lanes take it through every conjugate gradient step, and read its pairs again for each |
-//! | Medium | A block reads its pairs once, and forms its matrix on tensor cores |
-//! | Long | It is cut into pieces, which separate warps sum for each step |
+//! | Short | A few lanes of a warp run all its conjugate gradient steps, and reread its pairs in each step |
+//! | Medium | A block reads its pairs once, and forms its normal equations on tensor cores |
+//! | Long | Its pairs are cut into pieces, and in each step a separate warp sums each piece |
 
 use std::cmp::Reverse;
 
@@ -21,7 +22,7 @@ const MIN_MEDIUM_LIMIT: usize = 4096;
 /// The most pairs in one piece of a long row.
 pub const LONGEST_PIECE: usize = 256;
 /// The number of rows that one host thread groups at a time.
-const TASK_ROWS: usize = 1 << 18;
+const ROWS_PER_TASK: usize = 1 << 18;
 
 pub fn piece_count(length: usize) -> usize {
     length.div_ceil(LONGEST_PIECE).max(1)
@@ -39,9 +40,9 @@ impl RowLimits {
     pub const WITHOUT_TENSOR_CORES: Self = Self { short: LONGEST_SHORT_ROW, medium: LONGEST_SHORT_ROW };
 
     pub fn new(tensor_width: Option<TensorWidth>, pair_count: usize) -> Self {
-        // Forming a wider matrix costs more, so it takes more pairs to pay off. And one block solves a medium row
-        // alone, so the row may have only about one block's fraction of all the pairs, or the rest of the GPU would
-        // wait for it.
+        // With more factors the normal equations cost more to form, so a row needs more pairs to be worth it. That sets
+        // `short`. One block solves a medium row alone, so the row may have at most one block's share of all the pairs,
+        // or the rest of the GPU would wait for it. That sets `medium`.
         let (short, concurrent_blocks) = match tensor_width {
             None => return Self::WITHOUT_TENSOR_CORES,
             Some(TensorWidth::Narrow) => (64, 1024),
@@ -66,8 +67,8 @@ pub struct RowGroups {
     /// Longest first, so that the launch does not end with a slow block.
     pub medium: Vec<u32>,
     pub long: Vec<LongRow>,
-    /// The long rows' pieces. They are sorted by their first index, so that those that run at the same time read the
-    /// same part of the fixed side.
+    /// The long rows' pieces, sorted by the column index of their first pair. Pieces that run at the same time then
+    /// read nearby rows of the other side's factors.
     pub pieces: Vec<Piece>,
 }
 
@@ -77,13 +78,14 @@ impl RowGroups {
         // Each task makes one list for each length of a short row, and a last list of all the other rows.
         let list_by_length = |first_row: usize| {
             let mut lists = vec![Vec::new(); limits.short + 2];
-            for row in first_row..pairs.rows().min(first_row + TASK_ROWS) {
+            for row in first_row..pairs.rows().min(first_row + ROWS_PER_TASK) {
                 lists[pairs.range(row).len().min(limits.short + 1)].push(row as u32);
             }
             lists
         };
-        let tasks: Vec<_> = (0..pairs.rows()).into_par_iter().step_by(TASK_ROWS).map(list_by_length).collect();
-        let lists_of_length = |length: usize| tasks.iter().map(move |lists| lists[length].as_slice());
+        let lists_by_task: Vec<_> =
+            (0..pairs.rows()).into_par_iter().step_by(ROWS_PER_TASK).map(list_by_length).collect();
+        let lists_of_length = |length: usize| lists_by_task.iter().map(move |lists| lists[length].as_slice());
         let short = Vec::from_iter((0..=limits.short).rev().flat_map(lists_of_length)).concat();
         let (long, mut medium): (Vec<u32>, Vec<u32>) =
             lists_of_length(limits.short + 1).flatten().partition(|&&row| limits.is_long(length_of(row)));

@@ -1,4 +1,7 @@
 //! Refits the leaf values from the residuals, entirely on the device.
+//!
+//! Each leaf's new value is based on a quantile of its rows' residuals. The node table is the tree as the grower left
+//! it, and its entries are called records.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -9,22 +12,24 @@ use super::state::State;
 use super::update;
 use crate::support::error::Result;
 
-/// Each leaf's quantile is found by radix select, this many bits of the residuals in each pass.
+/// Each leaf's quantile is found by radix select, which settles this many bits (one digit) of the quantile in each
+/// pass.
 pub const DIGIT_BITS: usize = 4;
 pub const DIGITS: usize = 1 << DIGIT_BITS;
 /// An index that refers to nothing.
 pub const NONE: u32 = u32::MAX;
-/// Each entry (record) of the node table can add one leaf and two nodes to the tree.
+/// The workspace for each record, since a record can add one leaf and two nodes to the tree.
 pub const BYTES_PER_RECORD: usize = size_of::<RefitLeaf>() + 2 * size_of::<RefitNode>();
 
 /// The state of one leaf's radix select.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct RefitLeaf {
-    /// The integer weight of the rows that match `key` so far, by their next digit.
+    /// For each value of the next digit, the total integer weight of the rows whose earlier digits match `key`.
     pub sums: [u64; DIGITS],
-    /// The running weight at which the quantile lies among those rows, and the weight of all the leaf's rows.
+    /// The cumulative weight at which the quantile lies among those matching rows.
     target_weight: u64,
+    /// The weight of all the leaf's rows.
     total_weight: u64,
     /// For Huber's loss: the weighted sum of the clipped distances from the median.
     pub clipped_sum: i64,
@@ -33,7 +38,7 @@ pub struct RefitLeaf {
     padding: u32,
 }
 
-/// A node of the tree that is being refitted. Unlike in the node table, every leaf has one.
+/// A node of the tree that is being refitted. Every leaf has one of these, though not every leaf has a record.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct RefitNode {
@@ -43,8 +48,9 @@ pub struct RefitNode {
     /// 0 for a left child, and 1 for a right child.
     side: u32,
     depth: u32,
-    /// The index of the node's left child, or for a leaf that of its `RefitLeaf`. The other index is `NONE`.
+    /// For a split, the index of its left child. For a leaf, `NONE`.
     pub left: u32,
+    /// For a leaf, the index of its `RefitLeaf`. For a split, `NONE`.
     pub leaf: u32,
     weight: f32,
     value: f32,
@@ -57,6 +63,7 @@ pub struct RefitNode {
 struct RefitCounts {
     node_count: u32,
     leaf_count: u32,
+    /// The number of depth levels in the tree.
     level_count: u32,
 }
 
@@ -88,6 +95,7 @@ pub fn refit_leaves(state: &State) -> Result<()> {
         is_huber: state.spec.loss.has_huber_leaves().into(),
     };
     kernels.tag_leaves.launch((1, 1), (context, view))?;
+    // With several MPI ranks, this is used to add up each leaf's sums across them.
     let leaf_order = LeafOrder::read(state, nodes_offset, counts_offset)?;
     // Each leaf's value is now a tag that identifies the leaf. Adding the tree to zeros, with the gradient buffer
     // standing in for the margins, therefore gives each row its leaf.

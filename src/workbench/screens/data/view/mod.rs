@@ -34,7 +34,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut ClickZon
     if let Some(editor) = &table.expression {
         return expression::draw(buffer, area, table, editor);
     } else if table.row.is_some() {
-        return preview::draw_all(buffer, area, table, config, zones);
+        return preview::draw_all_rows(buffer, area, table, config, zones);
     } else if table.preview.is_none() {
         let inside = theme::panel(buffer, area, &name, "");
         let lines = match &table.failure {
@@ -98,7 +98,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut ClickZon
             target_means::draw(buffer, means, table, &fields);
         }
         if !rows.is_empty() {
-            preview::draw_first(buffer, rows, table, config, zones);
+            preview::draw_first_rows(buffer, rows, table, config, zones);
         }
     }
 }

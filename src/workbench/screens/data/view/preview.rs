@@ -1,4 +1,4 @@
-//! A table's rows, scrolled to the row and the column under the cursor.
+//! Draws a table's rows, scrolled to the row and the column under the cursor.
 
 use std::ops::Range;
 
@@ -18,9 +18,9 @@ use crate::workbench::widgets::theme::{self, muted, strong};
 use crate::workbench::widgets::zones::ClickZones;
 
 const MAX_COLUMN_WIDTH: usize = 24;
-const GAP: usize = 2;
+const COLUMN_GAP: usize = 2;
 
-/// A long number is rounded, since cutting it could drop its exponent.
+/// A cell's text, shortened for the grid. A long number is rounded, since truncating it could drop its exponent.
 pub fn short_cell_text(cell: &Cell) -> String {
     match (cell, cell.to_string()) {
         (Cell::Missing, _) => "–".to_owned(),
@@ -47,17 +47,17 @@ impl Grid<'_> {
             self.rows.clone().map(move |row| (row, (self.cell)(row, column).map_or("…".to_owned(), short_cell_text)))
         };
         let width = |column: usize| {
-            let name = text::width(&self.fields[column].name);
+            let name_width = text::width(&self.fields[column].name);
             cells(column)
                 .map(|cell| text::width(&cell.1))
-                .fold(name, usize::max)
+                .fold(name_width, usize::max)
                 .min(MAX_COLUMN_WIDTH)
                 .min(area.width.into())
         };
         let count_fitting = |columns: &mut dyn Iterator<Item = usize>, mut free_width: usize| {
             columns
                 .take_while(|&column| {
-                    free_width.checked_sub(width(column) + GAP).map(|left| free_width = left).is_some()
+                    free_width.checked_sub(width(column) + COLUMN_GAP).map(|remaining| free_width = remaining).is_some()
                 })
                 .count()
         };
@@ -65,7 +65,8 @@ impl Grid<'_> {
             return Vec::new();
         }
         // Also show the column after the cursor if it fits, so that the user can see what comes next.
-        let (free_width, next_column) = (usize::from(area.width) + GAP, (self.cursor + 1).min(self.fields.len() - 1));
+        let (free_width, next_column) =
+            (usize::from(area.width) + COLUMN_GAP, (self.cursor + 1).min(self.fields.len() - 1));
         let first = (next_column + 1 - count_fitting(&mut (0..=next_column).rev(), free_width)).min(self.cursor);
         let visible_range = first..first + count_fitting(&mut (first..self.fields.len()), free_width);
         let widths: Vec<_> = visible_range.map(|column| (column, width(column))).collect();
@@ -83,7 +84,7 @@ impl Grid<'_> {
             cells(column).for_each(|(row, cell)| {
                 rows.line(Span::styled(align(&cell, width), (self.style)(row, column).not_bold()))
             });
-            area.x += (width + GAP) as u16;
+            area.x += (width + COLUMN_GAP) as u16;
             (column, column_area)
         };
         widths.into_iter().map(draw_column).collect()
@@ -107,17 +108,18 @@ fn draw_rows(
         .draw(buffer, area)
 }
 
-pub fn draw_first(buffer: &mut Buffer, area: Rect, table: &TableState, config: &Config, zones: &mut ClickZones) {
+pub fn draw_first_rows(buffer: &mut Buffer, area: Rect, table: &TableState, config: &Config, zones: &mut ClickZones) {
     let inside = theme::panel(buffer, area, "First rows", "v for all");
     let preview_rows = table.preview.as_ref().map_or(0, |preview| preview.head.len());
     let rows = 0..preview_rows.min(inside.height.saturating_sub(1).into());
     for (column, column_area) in draw_rows(buffer, inside, table, rows, config) {
+        // This screen lists the table's columns one to a row, so a click on a column selects its row of that list.
         zones.add(column_area, Click::Row(column));
     }
 }
 
 /// Draws the full-screen view of the rows, with the full value of the cell under the cursor above it.
-pub fn draw_all(buffer: &mut Buffer, area: Rect, table: &TableState, config: &Config, zones: &mut ClickZones) {
+pub fn draw_all_rows(buffer: &mut Buffer, area: Rect, table: &TableState, config: &Config, zones: &mut ClickZones) {
     let (row, field) = (table.row.unwrap_or(0), table.current());
     let [top, body] = area.layout(&Layout::vertical([Constraint::Length(1), Constraint::Fill(1)]));
     let value = match table.cell(row, table.cursor) {
@@ -140,18 +142,19 @@ pub fn draw_all(buffer: &mut Buffer, area: Rect, table: &TableState, config: &Co
     );
     let inside = theme::panel(buffer, body, "Rows", &position_text);
     let visible_range = text::visible_range(row, rows, inside.height - 1);
-    let width = count(visible_range.end).len();
-    let [numbers, cells] =
-        inside.layout(&Layout::horizontal([Constraint::Length(width as u16 + 2), Constraint::Fill(1)]));
-    let mut numbers = RowWriter::new(buffer, numbers);
-    numbers.take(1);
+    let number_width = count(visible_range.end).len();
+    let [row_number_area, grid_area] =
+        inside.layout(&Layout::horizontal([Constraint::Length(number_width as u16 + 2), Constraint::Fill(1)]));
+    let mut row_numbers = RowWriter::new(buffer, row_number_area);
+    // Skip the headings' line.
+    row_numbers.take(1);
     for row_index in visible_range.clone() {
-        numbers.line(Span::styled(
-            text::right(&count(row_index + 1), width),
+        row_numbers.line(Span::styled(
+            text::right(&count(row_index + 1), number_width),
             if row_index == row { theme::ACCENT } else { theme::MUTED },
         ));
     }
-    for (column, column_area) in draw_rows(buffer, cells, table, visible_range.clone(), config) {
+    for (column, column_area) in draw_rows(buffer, grid_area, table, visible_range.clone(), config) {
         column_area
             .rows()
             .skip(1)

@@ -24,20 +24,22 @@ pub fn draw(buffer: &mut Buffer, area: Rect, gpu: &Gpu, cursor: Option<usize>, z
         let cells = table.iter().map(|cells| text::width(&cells[column]));
         cells.fold(Process::HEADINGS[column].len(), usize::max).min(MAX_COLUMN_WIDTH)
     };
+    // The fifth column, the command, takes the rest of the line.
     let widths: [usize; 4] = std::array::from_fn(widest);
-    let line = |[pid, user, memory, run, command]: &[String; 5], style: Style, run_style: Style| {
-        let [pid, memory] = [(pid, widths[0]), (memory, widths[2])].map(|(cell, cells)| text::right(cell, cells));
+    let styled_line = |[pid, user, memory, run, command]: &[String; 5], style: Style, run_style: Style| {
+        let [pid, memory] = [(pid, widths[0]), (memory, widths[2])].map(|(cell, width)| text::right(cell, width));
         vec![
             Span::styled(format!("{pid}  {}  {memory}  ", text::left(user, widths[1])), style),
             Span::styled(text::left(run, widths[3]), run_style),
             Span::styled(format!("  {command}"), style),
         ]
     };
-    rows.line(line(&Process::HEADINGS.map(str::to_owned), theme::MUTED, theme::MUTED));
+    rows.line(styled_line(&Process::HEADINGS.map(str::to_owned), theme::MUTED, theme::MUTED));
     let visible_range = text::visible_range(cursor.unwrap_or(0), table.len(), rows.remaining.height);
     theme::scroll_indicator(rows.buffer, inside, &visible_range, table.len());
     if cursor.is_some() {
         zones.add_rows(rows.remaining, visible_range.clone());
     }
-    visible_range.for_each(|index| rows.item(line(&table[index], theme::PLAIN, theme::ACCENT), cursor == Some(index)));
+    visible_range
+        .for_each(|index| rows.item(styled_line(&table[index], theme::PLAIN, theme::ACCENT), cursor == Some(index)));
 }
