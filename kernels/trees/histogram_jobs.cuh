@@ -1,7 +1,8 @@
 // Works out which rows a step sums into which histograms, once the parents' rows have been partitioned.
 //
-// A step is a batch of tasks, and a task expands one node or starts one root. A job is one child whose histogram is built
-// from its rows rather than by subtraction. The jobs are laid end to end, and each is as long as its cost.
+// A step is a batch of tasks, and a task expands one node or starts one root. A job is one child whose histogram is
+// built from its rows rather than by subtraction. The jobs are laid end to end, and each is as long as its cost. A task
+// is live if it has work to do (see `is_live`).
 #pragma once
 #include "context.cuh"
 
@@ -30,7 +31,8 @@ INLINE HistogramJob histogram_job(const TreeContext& context, const PageView& pa
     if (slot_index == 0 ? subtracts : task.depth == 0) return {};
     // The range is computed even for a task that is not live, so that its loads overlap with those of the parent node.
     uint2 range = child_range(page, task, subtracts ? lighter_side(context.nodes[task.parent]) : slot_index);
-    // A small parent's slots are cleared by their jobs, so those jobs exist even with no rows.
+    // The histogram slots of a task whose parent has few rows are cleared by their jobs, so those jobs exist even with
+    // no rows.
     u32 row_count = range.y - range.x;
     if (!is_live(context, task) | ((row_count == 0) & !has_small_parent(page, task))) return {};
     return {row_ids(page, context, task.tree, task.depth) + range.x, slot_index == 0 ? task.slots[0] : task.slots[1], row_count, task.tree};

@@ -68,7 +68,7 @@ fn report(plan: &Plan) -> String {
         format!("Early stopping decides the rounds. The host figure is for {rounds}, and each further round may add {round_bytes}.")
     }));
     lines.extend(plan.concessions.iter().map(|concession| format!("To fit, it will run more slowly: {concession}.")));
-    lines.extend(plan.is_host_short().then(|| {
+    lines.extend(plan.may_exceed_host_memory().then(|| {
         "The host may run short. Lower model.rounds, model.max_depth or data.batch_rows, or allow more memory.".into()
     }));
     lines.extend(

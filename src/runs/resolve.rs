@@ -24,11 +24,11 @@ pub fn resolve_tree_defaults(loaded: &LoadedDataset, config: &mut Config) {
 
 pub fn resolve_recommender_defaults(loaded: &LoadedInteractions, config: &mut Config) {
     loaded.resolve_config(config);
-    resolve_model_defaults(&loaded.log, config);
+    resolve_defaults_from_interactions(&loaded.log, config);
 }
 
 /// Resolves a recommender's defaults that depend on the user-item pairs that it trains on.
-pub fn resolve_model_defaults(interactions: &Interactions, config: &mut Config) {
+pub fn resolve_defaults_from_interactions(interactions: &Interactions, config: &mut Config) {
     let (users, items, pairs) = (interactions.train.rows(), interactions.train.columns, interactions.train.nonzeros());
     config.resolve_automatic_for_log(LogShape { users, items, pairs });
     if config.has_ratings() {

@@ -97,6 +97,7 @@ pub struct Features {
     row_ranges: Vec<Vec<Range<usize>>>,
     /// The rows that this MPI rank reads. `None` unless the run is distributed.
     rank_rows: Option<RankRows>,
+    /// The training rows' groups or times, if the split is by either.
     order: RowOrder,
     /// Whether all the training rows are in sparse files. Scans cannot mix sparse and dense training rows.
     is_sparse: bool,

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::audit::{Fingerprint, feature_hashes};
-use super::load::open_with_rows;
+use super::load::open_non_empty;
 use super::roles::AuxiliaryColumns;
 use super::row_labels::{RowLabels, gather_set};
 use super::split::SplitSet;
@@ -49,7 +49,7 @@ impl LabelledRows {
         on_progress: ProgressFn,
     ) -> Result<Self> {
         recipe.origin.iter().try_for_each(|origin| origin.require_target_and_query(target))?;
-        let mut table = open_with_rows(path, &recipe.read_options(options.clone()), on_progress)?;
+        let mut table = open_non_empty(path, &recipe.read_options(options.clone()), on_progress)?;
         let [mut weight_name, exposure_name, query_name] =
             [&target.weight, &target.exposure, &target.query].map(Option::as_deref);
         let mut warnings = Vec::new();

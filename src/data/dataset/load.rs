@@ -109,7 +109,7 @@ impl UnsplitRows {
         // Divide the cache budget by the number of MPI ranks, since they may all be on one machine.
         let kept_bytes = (!communicator.is_single_rank()).then(|| free_memory() / 4 / communicator.size());
         let options = ReadOptions { kept_bytes, ..ReadOptions::of(config) };
-        let mut table = open_with_rows(&config.data.path, &options, on_progress)?;
+        let mut table = open_non_empty(&config.data.path, &options, on_progress)?;
         let mut recipe = table.derive_and_filter(&config.data, on_progress)?;
         let mut roles = Roles::assign(&mut table, &mut recipe, config, on_progress)?;
         // A sample may lack the cell that determines a column's format, so no schema is inferred from one.
@@ -141,7 +141,7 @@ impl UnsplitRows {
 
         let mut valid_file = None;
         if let Some(path) = &config.data.valid {
-            let table = open_with_rows(path, &recipe.read_options(options.clone()), on_progress)?;
+            let table = open_non_empty(path, &recipe.read_options(options.clone()), on_progress)?;
             hash = hash_of_both(&hash, &hash_distributed(&table.contents, communicator, on_progress)?);
             let (mut file, mut valid_labels) =
                 read_validation_file(table, (&train_file.table, &roles), &target, &recipe, &mut warnings, on_progress)?;
@@ -191,7 +191,7 @@ impl UnsplitRows {
         let mut warnings = self.warnings.clone();
         let assignments = self.assignments(fold, &mut warnings)?;
         let times = self.splitter.as_ref().and_then(Splitter::times);
-        self.build_dataset(assignments, times, fold + 1 == self.folds(), warnings)
+        self.build_dataset(assignments, times, /* is_audited */ fold + 1 == self.folds(), warnings)
     }
 
     /// Builds the dataset for the final fit, which retrains with the validation rows among the training rows.
@@ -439,7 +439,7 @@ pub(in crate::data) fn hash_of_both(train: &str, valid: &str) -> String {
 }
 
 /// Opens a table, and fails if it has no rows.
-pub(in crate::data) fn open_with_rows(path: &Path, options: &ReadOptions, on_progress: ProgressFn) -> Result<Table> {
+pub(in crate::data) fn open_non_empty(path: &Path, options: &ReadOptions, on_progress: ProgressFn) -> Result<Table> {
     let table = Table::open(path, options, on_progress)?;
     if table.rows() == 0 {
         let notes: String = table.file.warnings.iter().map(|warning| format!(". Note that {warning}")).collect();

@@ -141,6 +141,7 @@ impl Roles {
         let resolve = |names: &[String], setting| -> Result<Vec<&str>> {
             let names = rejoin_at_commas(names, table.file.columns.iter().map(|column| column.name.as_str()));
             let lookups = names.iter().map(|name| (name, table.resolve_column_name(name, setting)));
+            // A calendar part is not a column yet, so its name is skipped rather than reported as unknown.
             let lookups = lookups.filter(|(name, lookup)| lookup.is_ok() || !table.is_calendar_name(name));
             lookups.map(|(_, lookup)| lookup).collect()
         };
@@ -201,8 +202,8 @@ impl Roles {
         Ok(Self { target, target_is_categorical, auxiliary, split: split.cloned(), features, warnings })
     }
 
-    /// Warns of each remaining feature that is derived from the target or from the same column, or that the target is
-    /// derived from, unless it is listed in `keep_names`.
+    /// Warns of each remaining feature that is derived from the target or from one of the target's sources, or that the
+    /// target is derived from, unless it is listed in `keep_names`.
     fn shared_source_warnings(&self, recipe: &PreprocessingRecipe, keep_names: &[String]) -> Vec<Warning> {
         let (target, origins) = (quote(&self.target.name), recipe.lineage(&[&self.target.name]));
         let warn = |feature: &Column| {

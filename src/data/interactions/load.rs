@@ -20,7 +20,7 @@ use super::timeline::PairAges;
 use super::{InteractionCounts, Interactions, Pair, SparseRows, holdout, likes, pairs};
 use crate::config::{Config, DataConfig, HalfLife, LogRole, MinRating, ModelKind, SplitMethod, ValueTransform};
 use crate::data::dataset::guess;
-use crate::data::dataset::load::{hash_of_both, open_with_rows};
+use crate::data::dataset::load::{hash_of_both, open_non_empty};
 use crate::data::io::source::Column;
 use crate::data::{Detected, ProgressFn, ReadOptions, RowCounts, SplitSummary, Step};
 use crate::support::error::{Error, Result};
@@ -327,7 +327,7 @@ impl LoadedFiles {
     /// Fills in the roles that `config` leaves to be guessed.
     fn read(config: &mut Config, on_progress: ProgressFn) -> Result<Self> {
         let options = ReadOptions::of(config);
-        let mut table = open_with_rows(&config.data.path, &options, on_progress)?;
+        let mut table = open_non_empty(&config.data.path, &options, on_progress)?;
         // A value column that was only guessed is dropped again if it turns out to be unusable.
         let is_value_optional = config.data.value.is_none() && !config.has_ratings();
         guess::fill_interaction_roles(config, &table.fields());
@@ -347,7 +347,7 @@ impl LoadedFiles {
             )
         }));
         let mut valid_file =
-            config.data.valid.as_ref().map(|path| open_with_rows(path, &options, on_progress)).transpose()?;
+            config.data.valid.as_ref().map(|path| open_non_empty(path, &options, on_progress)).transpose()?;
         let names = [Some(&roles.user), Some(&roles.item), roles.value.as_ref()];
         let names: Vec<_> = names.into_iter().flatten().map(|column| column.name.as_str()).collect();
         valid_file.iter_mut().try_for_each(|table| table.apply_recipe(&recipe, &names, on_progress))?;

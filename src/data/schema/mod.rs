@@ -1,7 +1,7 @@
 //! How each input column of a model is read. The schema is part of a model's file, so it is a stored format.
 //!
-//! `infer` works it out from the training table, and `apply` reads another table through it. The value
-//! of a cell then depends only on that cell and on the schema, never on the other rows of its file.
+//! `infer` works out the schema from the training table, and `apply` reads another table by that schema. The value of a
+//! cell then depends only on that cell and on the schema, never on the other rows of its file.
 
 mod apply;
 pub mod convert;

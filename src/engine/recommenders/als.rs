@@ -6,8 +6,9 @@
 //! interaction log's pairs alone. Here x and y are the pair's two vectors, c is its confidence and p its preference.
 //! Both kinds add λ‖v‖² for each user's or item's vector v.
 //!
-//! The two sides are the users and the items. With one side's vectors fixed, a row of the other solves (G + Σ w·yyᵀ +
-//! λI)x = Σ t·y, where G is the fixed side's Gram matrix (none for explicit feedback), and [`Terms::of`] gives w and t.
+//! The two sides are the users and the items. With one side's vectors fixed, each vector x of the other solves
+//! (G + Σ w·yyᵀ + λI)x = Σ t·y, where the sums are over its row of the interaction matrix.
+//! G is the fixed side's Gram matrix (none for explicit feedback), and [`Terms::of`] gives w and t.
 //! A few conjugate gradient steps from the row's previous value replace the exact solve (Takács, Pilászy and Tikk,
 //! 2011, "Applications of the Conjugate Gradient Method for Implicit Feedback Collaborative Filtering").
 

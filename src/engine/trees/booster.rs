@@ -198,7 +198,7 @@ impl<'a> Booster<'a> {
     fn add_trees(&mut self, trees: &[Tree]) -> Result<()> {
         let restorer = Restorer::new(self.layout, self.columns);
         for round_trees in trees.chunks(self.spec.classes()) {
-            let (nodes, sets) = restorer.table(round_trees).ok_or_else(checkpoint_mismatch_error)?;
+            let (nodes, sets) = restorer.node_table(round_trees).ok_or_else(checkpoint_mismatch_error)?;
             self.spec.memory_plan.check_node_capacity(nodes.len())?;
             self.device.write_nodes(&nodes, &sets)?;
             self.device.run(&[Op::Update])?;

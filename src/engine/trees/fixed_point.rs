@@ -17,11 +17,12 @@ pub struct GradientScale {
     pub largest: [u32; 2],
     /// The same over only the rows that `RoundInput::probe` selects.
     pub typical: [u32; 2],
-    /// The totals over the round's row sample. `rows` is always counted here.
+    /// The totals over the round's row sample. `Sum::rows` is always counted here.
     pub total: Sum,
-    /// The sum of each row's squared gradient divided by its `Labels::observations`, and the sum of the
-    /// observations.
+    /// The sum over the rows of the squared gradient divided by the number of observations that the row counts as
+    /// (`Labels::observations`).
     pub squares: u64,
+    /// The total number of observations.
     pub observations: u64,
 }
 
@@ -39,6 +40,7 @@ impl GradientScale {
     /// The base-2 exponents of the scale factors. Typical values get 23 bits, so a GPU's 32-bit partial sums seldom
     /// carry. Outliers may reach 30 bits before the other values lose any precision.
     pub fn shifts(&self) -> [i32; 2] {
+        // An f32's exponent is above its 23 mantissa bits, and has a bias of 127.
         let exponent = |bits: u32| (bits >> 23) as i32 - 127;
         [0, 1].map(|index| (29 - exponent(self.largest[index])).min(22 - exponent(self.typical[index])).min(120))
     }

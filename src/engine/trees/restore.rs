@@ -23,7 +23,7 @@ impl<'a> Restorer<'a> {
 
     /// One round's nodes and category sets, with only the fields that tree traversal reads. `None` if the trees
     /// were grown on different bins.
-    pub fn table(&self, trees: &[Tree]) -> Option<(Vec<Node>, Vec<u32>)> {
+    pub fn node_table(&self, trees: &[Tree]) -> Option<(Vec<Node>, Vec<u32>)> {
         let max_nodes: usize = trees.iter().map(|tree| tree.0.len()).sum();
         // The roots come first. As in training, two children that are both leaves get no `Node`s of their own: their
         // values are in the parent's `child_values`.
@@ -55,6 +55,7 @@ impl<'a> Restorer<'a> {
     fn to_split_node(&self, split: &Split, set: &mut [u32]) -> Option<Node> {
         let position = (*self.positions.get(split.feature as usize)?)?;
         let missing_flag = if split.missing_left { Node::MISSING_LEFT } else { 0 };
+        // For a numeric split, the low bits of `rule` are the last bin that goes left.
         let rule = match (&split.test, &self.columns[split.feature as usize]) {
             (Test::Present, Bins::Cuts(cuts)) => missing_flag | (cuts.len() as u32 + 1),
             (Test::AtMost(cut), Bins::Cuts(cuts)) => {
@@ -71,6 +72,7 @@ impl<'a> Restorer<'a> {
             _ => return None,
         };
         let feature = &self.layout.features[position as usize];
+        // A wide feature's bin indices take two bytes.
         let wide_flag = if feature.width == 2 { Node::WIDE } else { 0 };
         Some(Node {
             location: feature.location,

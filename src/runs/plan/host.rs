@@ -116,8 +116,8 @@ fn kept_fold_bytes(table: &TableOutline, folds: u64, trainers: u64) -> u64 {
     let fitted_columns = table.columns.iter().filter(|column| column.is_fitted).count() as u64;
     let entries = table.sparse.entries.iter().sum::<usize>() as u64;
     let row_bytes = ROW_BYTES + BIN_BYTES * table.columns.len() as u64 + VALUE_BYTES * fitted_columns;
-    // The fold that a trainer is working on is part of its fit.
     let features = table.columns.len() - fitted_columns as usize + table.sparse_only_columns;
+    // The fold that a trainer is working on is counted in its fit, so one is subtracted.
     let kept_folds_per_trainer = max_kept_folds(table.rows.all(), features, trainers as usize) as u64 - 1;
     let shared_copies = if trainers > 1 { folds + 1 } else { 0 };
     (rows * row_bytes + VALUE_BYTES * entries) * (trainers * kept_folds_per_trainer.min(folds - 1) + shared_copies)

@@ -189,7 +189,7 @@ impl Plan {
         }
     }
 
-    pub fn is_host_short(&self) -> bool {
+    pub fn may_exceed_host_memory(&self) -> bool {
         self.host_available_bytes.is_some_and(|free| free < self.host_bytes)
     }
 }

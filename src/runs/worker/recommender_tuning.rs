@@ -16,7 +16,7 @@ use crate::engine::progress::{Ending, Observer, Progress, TrainingOutcome};
 use crate::engine::recommenders::{ModelLayout, resolve_without_loss};
 use crate::engine::rounds::Checkpointing;
 use crate::runs::Record;
-use crate::runs::resolve::resolve_model_defaults;
+use crate::runs::resolve::resolve_defaults_from_interactions;
 use crate::runs::retrain::resume::check_data_is_unchanged;
 use crate::runs::search::{
     Budget, DEFAULTS_TRIAL, Measurement, Problem, Proposal, Search, TrialJournal, TrialOutcome, TrialResult,
@@ -132,7 +132,7 @@ impl RecommenderProblem<'_> {
     fn train_trial(&self, mut config: Config, allowed_seconds: Option<f64>) -> Result<TrainingOutcome> {
         let mut observer = TimeLimit { stop: self.stop, start_time: Instant::now(), allowed_seconds };
         let interactions = interactions_for_trial(&config, self.loaded);
-        resolve_model_defaults(&interactions, &mut config);
+        resolve_defaults_from_interactions(&interactions, &mut config);
         let mut params = config.recommender_params();
         params.final_users = params.eval_users;
         params.measures_noise = true;
@@ -147,7 +147,7 @@ impl Problem for RecommenderProblem<'_> {
 
     fn propose(&self, _: u32, earlier_trials: &[TrialResult]) -> Option<Proposal> {
         self.space.propose(earlier_trials, &|config| {
-            resolve_model_defaults(&interactions_for_trial(config, self.loaded), config)
+            resolve_defaults_from_interactions(&interactions_for_trial(config, self.loaded), config)
         })
     }
 

@@ -189,7 +189,7 @@ impl Dialect {
 
     fn is_header(&self, record: &Record) -> bool {
         let Some(last_name) = self.header.last().filter(|name| !name.is_empty()) else { return false };
-        // The last name is compared first, which rejects nearly every row cheaply.
+        // The last column's name is compared first, which rejects nearly every row cheaply.
         let end = record.text.trim_ascii_end();
         end.strip_suffix(b"\"").unwrap_or(end).ends_with(last_name.as_bytes()) && {
             let text = record.text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(record.text);
@@ -280,14 +280,14 @@ impl Dialect {
             text,
             &options,
             &types.schema,
-            false,
+            /* ignore_errors */ false,
             positions,
-            0,
-            rows,
+            /* bytes_offset_thread */ 0,
+            /* capacity */ rows,
             missing,
-            usize::MAX,
-            text.len(),
-            Some(0),
+            /* chunk_size */ usize::MAX,
+            /* stop_at_nbytes */ text.len(),
+            /* starting_point_offset */ Some(0),
         )?;
         polars_ensure!(frame.height() == rows, ComputeError: "{rows} rows were parsed as {}", frame.height());
         let array = |column: &Column| column.as_materialized_series().rechunk().chunks()[0].clone();

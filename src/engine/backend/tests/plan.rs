@@ -152,7 +152,7 @@ fn outgrowing_a_reduced_node_table_names_the_setting_to_lower(device: &dyn Devic
     let plan: Footprint = outline_table(&data, &config.tree_params(), &mut |_| Ok(())).unwrap().footprint(
         device.sizes(),
         &config.tree_params(),
-        0,
+        /* available_bytes */ 0,
     );
     assert!(plan.savings.contains(&MemorySaving::FewerNodes { nodes: 4096 }), "{plan:?}");
     config.memory.budget = Some(plan.bytes());

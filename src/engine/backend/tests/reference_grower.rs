@@ -93,7 +93,7 @@ pub fn leaf_values(
     sampled_columns.truncate(((all_columns.len() as f64 * model.colsample).round() as usize).max(1));
     sampled_columns.sort();
 
-    let weight: f64 = rows.iter().map(|&row| pairs[row][1]).sum();
+    let total_hessian: f64 = rows.iter().map(|&row| pairs[row][1]).sum();
     // `square` drops each gradient's low 14 bits, and 16384 = 2^14 restores the scale.
     let squares = (1 + rows.iter().map(|&row| square(rounded_pairs[row][0])).sum::<u64>()) as f64
         * (16384.0 / f64::from(scales[0])).powi(2);
@@ -102,7 +102,7 @@ pub fn leaf_values(
         |row: usize| [labels.train.labels[row] - margins[row][0], labels.gradient_weight(row)].map(f64::from);
     let residuals = (0..margins.len()).map(residual).collect();
     let (mean_hessian, credibility_factor) =
-        (weight / rows.len() as f64, start.rules.credible_rows / start.rules.min_category_rows);
+        (total_hessian / rows.len() as f64, start.rules.credible_rows / start.rules.min_category_rows);
     let max_step = if loss.objective.has_log_link() { 1.0 } else { f64::INFINITY };
     let root = Branch {
         columns: Vec::new(),
@@ -115,7 +115,7 @@ pub fn leaf_values(
         gradient_pairs: pairs,
         mean_hessian,
         credibility_factor,
-        gradient_variance: squares / weight,
+        gradient_variance: squares / total_hessian,
         loss,
         residuals,
     }
@@ -261,10 +261,10 @@ impl TreeGrower<'_> {
                 let gain = (score(&left) + score(&right) - score(rows)) * gain_scale;
                 let min_gain_so_far =
                     column_best.as_ref().map_or(self.model.min_gain + 1e-10 * score(rows).abs(), |split| split.0);
-                let is_in_order = self.monotone_direction(column.position) * (step(&right) - step(&left)) >= 0.0;
+                let satisfies_monotone = self.monotone_direction(column.position) * (step(&right) - step(&left)) >= 0.0;
                 if self.meets_child_minimums(&left)
                     && self.meets_child_minimums(&right)
-                    && is_in_order
+                    && satisfies_monotone
                     && gain > min_gain_so_far
                 {
                     column_best = Some((gain, column.position, [left, right]));

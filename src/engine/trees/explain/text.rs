@@ -22,8 +22,8 @@ pub fn number(value: f64) -> String {
     }
 }
 
-/// Formats a column of numbers so that they align. All get the same number of decimals, which gives the largest four
-/// significant digits. The field is the number of decimals, or `None` for scientific notation.
+/// Formats a column of numbers so that they align. All get the same number of decimals, chosen so that the largest
+/// number has four significant digits. The field is the number of decimals, or `None` for scientific notation.
 #[derive(Clone, Copy)]
 pub struct ColumnFormat(Option<usize>);
 

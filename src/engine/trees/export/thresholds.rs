@@ -11,8 +11,8 @@ pub const ALL_LEFT: f32 = f32::MAX;
 
 /// The XGBoost thresholds of one feature's cuts.
 pub struct Thresholds {
-    /// One per cut, strictly increasing, so that every interval between cuts has an f32 that a value in it can be
-    /// mapped to.
+    /// One per cut, strictly increasing, so that every interval between cuts has an f32 that `scorer.py` can map that
+    /// interval's values to.
     pub values: Vec<f32>,
     /// Whether rounding to f32 is likely to move some values across a threshold.
     pub are_imprecise: bool,

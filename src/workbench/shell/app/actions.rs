@@ -8,9 +8,9 @@ use crate::workbench::widgets::viewport::ViewportAction;
 /// A screen's own keys use `Do` and `Set`. The other actions mean the same on every screen.
 #[derive(Debug, Clone, Copy)]
 pub enum Action {
-    /// Changes the state, and may request an effect or fail.
+    /// Changes the state, and may fail or request an [`Effect`].
     Do(fn(&mut State) -> ActionResult),
-    /// Changes the state, with no effect and no error.
+    /// Changes the state, and neither fails nor requests an [`Effect`].
     Set(fn(&mut State)),
     Show(Tab),
     NextTab,

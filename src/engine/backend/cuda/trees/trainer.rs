@@ -161,9 +161,9 @@ impl Trainer for CudaTrainer {
         self.state.read_margins(is_train)
     }
 
-    fn request_report(&mut self, nodes: usize) -> Result<()> {
-        self.state.streamer.iter_mut().for_each(|streamer| streamer.report_requested(nodes > 0));
-        self.reports.request(&self.state, 0..nodes, /* with_sets */ true)
+    fn request_report(&mut self, node_count: usize) -> Result<()> {
+        self.state.streamer.iter_mut().for_each(|streamer| streamer.report_requested(node_count > 0));
+        self.reports.request(&self.state, 0..node_count, /* with_sets */ true)
     }
 
     fn take_report(&mut self) -> Result<Report> {

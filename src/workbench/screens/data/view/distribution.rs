@@ -58,7 +58,7 @@ pub fn distinct_count_text(column: &ColumnProfile) -> String {
 }
 
 /// The column's minimum and maximum as text, such as `1 to 9`. Empty if it has no values.
-pub fn range(column: &ColumnProfile) -> String {
+pub fn range_text(column: &ColumnProfile) -> String {
     // Show only the dates if the range spans more than one day.
     let by_day = column.kind == ColumnType::Time && day(&column.min) != day(&column.max);
     let bound_text = |cell| if by_day { day(cell) } else { short_cell_text(cell) };
@@ -100,7 +100,7 @@ fn draw_histogram(buffer: &mut Buffer, area: Rect, column: &ColumnProfile, distr
     };
     let quartiles = distribution.quantile(0.25).zip(distribution.quantile(0.75)).filter(|_| area.height >= 9);
     let statistics = [
-        ("", Some(range(column))),
+        ("", Some(range_text(column))),
         ("median ", distribution.quantile(0.5).filter(|_| column.kind != ColumnType::Time).map(value_text)),
         ("mean ", column.mean.map(units::score)),
         ("quartiles ", quartiles.map(|(low, high)| format!("{} to {}", value_text(low), value_text(high)))),

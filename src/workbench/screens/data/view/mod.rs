@@ -224,7 +224,7 @@ fn draw_list(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut ClickZo
     let missing = |column: &ColumnProfile| distribution::percent(column.missing as f64 / table.rows().max(1) as f64);
     let range = |index: usize| match derived(index) {
         Some(derived) => coloured(format!("= {}", derived.expression), theme::BLUE),
-        None => statistic_cell(index, &distribution::range),
+        None => statistic_cell(index, &distribution::range_text),
     };
 
     let sparkline_width = if area.width >= 116 { 24 } else { 12 };

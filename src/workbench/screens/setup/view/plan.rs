@@ -76,7 +76,7 @@ fn verdict_lines(plan: &Plan, width: u16) -> Vec<Line<'static>> {
         None => {}
     }
     let slowdown_warning = (!plan.concessions.is_empty()).then(|| format!("Slower: {}", plan.concessions.join("; ")));
-    let host_warning = plan.is_host_short().then(|| "Host memory may run out".to_owned());
+    let host_warning = plan.may_exceed_host_memory().then(|| "Host memory may run out".to_owned());
     lines.extend(text::warnings(&Vec::from_iter(slowdown_warning.into_iter().chain(host_warning)), width));
     lines
 }

@@ -1,5 +1,6 @@
 //! Tests how events change the workbench's state, and which effects they request. `press` types each character as a
-//! key, with `\n` for Enter, `\x1b` for Esc and `\x08` for Backspace. A digit shows that tab.
+//! key, with `\n` for Enter, `\x1b` for Esc and `\x08` for Backspace. Outside a text field, a digit shows the tab with
+//! that number.
 
 mod columns;
 mod experiments;
