@@ -64,5 +64,9 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
             reason.unwrap_or_default(),
         ]
     };
-    output::print(&output::table(&["id", "name", "needs", "waits because"], queue.into_iter().map(row), &[2]))
+    output::print(&output::table(
+        &["id", "name", "needs", "waits because"],
+        queue.into_iter().map(row),
+        /* right-aligned */ &[2],
+    ))
 }

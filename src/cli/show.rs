@@ -43,6 +43,7 @@ pub fn print(run: &Record, context: &Context) -> Result<()> {
     }
 }
 
+/// The hint that tells the user how to watch or stop a run in the background.
 pub fn how_to_follow(id: &str) -> String {
     format!("Follow it with `hothouse` or `hothouse show {id}`; end it with `hothouse stop {id}`")
 }

@@ -33,17 +33,17 @@ const MONOTONICITIES: Keywords<Monotonicity> = Keywords::of(&[
 const WEIGHT: Real = Real(Excluded(0.0), Included(1e9));
 const COLUMNS: List<Text> = List(COLUMN);
 
-fn read_pairs<K: ValueType>(value_type: &K, value: &Value) -> Result<Vec<(String, K::Parsed)>, InvalidValue> {
+fn read_named_values<K: ValueType>(value_type: &K, value: &Value) -> Result<Vec<(String, K::Parsed)>, InvalidValue> {
     let table = value.as_inline_table().ok_or(InvalidValue::OutOfRange)?;
     table.iter().map(|(name, value)| Ok((name.to_owned(), value_type.read(value)?))).collect()
 }
 
-fn write_pairs<K: ValueType>(value_type: &K, pairs: &[(String, K::Parsed)]) -> Value {
+fn write_named_values<K: ValueType>(value_type: &K, pairs: &[(String, K::Parsed)]) -> Value {
     pairs.iter().filter_map(|(name, parsed)| Some((name, value_type.write(parsed)?))).collect::<InlineTable>().into()
 }
 
-/// `a = 1, b = -1` is a table, with or without its braces and its quotes.
-fn parse_pairs(text: &str) -> Value {
+/// Parses text such as `a = 1, b = -1` as a TOML inline table. The braces and quotes are optional.
+fn parse_named_values(text: &str) -> Value {
     text.parse().or_else(|_| format!("{{{text}}}").parse()).unwrap_or_else(|_| {
         let items = text.trim_start_matches('{').trim_end_matches('}').split(',');
         let pairs = items.map(|item| item.rsplit_once('=').map(|(name, value)| (name.trim(), value.trim())));
@@ -60,7 +60,7 @@ impl ValueType for ClassWeights {
         match scalar(value) {
             Ok(word) if word.trim().eq_ignore_ascii_case("balanced") => Ok(ClassWeight::Balanced),
             Ok(_) => WEIGHT.read(value).map(ClassWeight::Positive),
-            Err(_) => read_pairs(&WEIGHT, value).map(ClassWeight::Named),
+            Err(_) => read_named_values(&WEIGHT, value).map(ClassWeight::Named),
         }
     }
 
@@ -68,7 +68,7 @@ impl ValueType for ClassWeights {
         Some(match parsed {
             ClassWeight::Balanced => "balanced".into(),
             ClassWeight::Positive(weight) => (*weight).into(),
-            ClassWeight::Named(weights) => write_pairs(&WEIGHT, weights),
+            ClassWeight::Named(weights) => write_named_values(&WEIGHT, weights),
         })
     }
 
@@ -78,7 +78,7 @@ impl ValueType for ClassWeights {
     }
 
     fn value_of(&self, text: &str) -> Value {
-        parse_pairs(text)
+        parse_named_values(text)
     }
 }
 
@@ -88,11 +88,11 @@ impl ValueType for MonotoneConstraints {
     type Parsed = Vec<(String, Monotonicity)>;
 
     fn read(&self, value: &Value) -> Result<Self::Parsed, InvalidValue> {
-        read_pairs(&MONOTONICITIES, value)
+        read_named_values(&MONOTONICITIES, value)
     }
 
     fn write(&self, parsed: &Self::Parsed) -> Option<Value> {
-        (!parsed.is_empty()).then(|| write_pairs(&MONOTONICITIES, parsed))
+        (!parsed.is_empty()).then(|| write_named_values(&MONOTONICITIES, parsed))
     }
 
     fn range(&self) -> String {
@@ -100,10 +100,11 @@ impl ValueType for MonotoneConstraints {
     }
 
     fn value_of(&self, text: &str) -> Value {
-        parse_pairs(text)
+        parse_named_values(text)
     }
 }
 
+/// Groups of column names, for interaction constraints.
 pub struct ColumnGroups;
 
 impl ValueType for ColumnGroups {

@@ -12,7 +12,7 @@ use super::{
 };
 
 pub struct Keywords<T: 'static> {
-    /// Each value with its own name first, and then other libraries' names for it.
+    /// Each value with its names: Hothouse's own first, and then any aliases, such as other libraries' names.
     pub names_by_value: &'static [(T, &'static [&'static str])],
 }
 
@@ -169,11 +169,11 @@ impl FromStr for DeviceChoice {
             ("cpu", None) => Some(Self::Cpu),
             ("cuda" | "gpu", Some("all")) => Some(Self::Several(Gpus::ALL)),
             ("cuda" | "gpu", Some(list)) if list.contains(',') => {
-                let add = |gpus: u64, gpu: &str| {
+                let add_gpu = |gpu_mask: u64, gpu: &str| {
                     let bit = 1u64.checked_shl(gpu.trim().trim_start_matches("cuda:").parse().ok()?)?;
-                    (gpus & bit == 0).then_some(gpus | bit)
+                    (gpu_mask & bit == 0).then_some(gpu_mask | bit)
                 };
-                list.split(',').try_fold(0, add).map(|gpus| Self::Several(Gpus(gpus)))
+                list.split(',').try_fold(0, add_gpu).map(|gpus| Self::Several(Gpus(gpus)))
             }
             ("cuda" | "gpu", ordinal) => ordinal.map(str::parse).transpose().ok().map(Self::Cuda),
             _ => None,

@@ -10,9 +10,9 @@ use crate::support::math::{self, deterministic_sum};
 use crate::support::text::quote;
 use crate::support::units;
 
-/// The intercepts of classes are fitted until they move by less than this, or for this many steps.
+/// The intercepts of classes are fitted until they move by less than this, or for this many iterations.
 const TOLERANCE: f32 = 1e-4;
-const MAX_STEPS: usize = 30;
+const MAX_ITERATIONS: usize = 30;
 
 /// Adds any offsets to the margins of the same rows.
 pub fn add_offsets(margins: &mut [f64], offsets: Option<&[f64]>) {
@@ -87,16 +87,16 @@ impl Dataset {
         let ln_observed = |class: usize| ln_fraction(&|row| f64::from(self.train_targets[row] as usize == class));
         let ln_observed = Vec::from_iter((0..classes).map(ln_observed));
         let mut intercepts = vec![0.0; self.target.outputs()];
-        for _ in 0..MAX_STEPS {
+        for _ in 0..MAX_ITERATIONS {
             let probabilities = self.class_probabilities(&intercepts);
-            let step =
+            let update =
                 |class: usize| ln_observed[class] - ln_fraction(&|row| probabilities[row * classes + class].into());
-            let steps = match intercepts.len() {
-                1 => vec![step(1) - step(0)],
-                _ => (0..classes).map(step).collect(),
+            let updates = match intercepts.len() {
+                1 => vec![update(1) - update(0)],
+                _ => (0..classes).map(update).collect(),
             };
-            intercepts.iter_mut().zip(&steps).for_each(|(intercept, step)| *intercept += step);
-            if steps.iter().all(|step| step.abs() < TOLERANCE) {
+            intercepts.iter_mut().zip(&updates).for_each(|(intercept, update)| *intercept += update);
+            if updates.iter().all(|update| update.abs() < TOLERANCE) {
                 break;
             }
         }

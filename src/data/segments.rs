@@ -7,7 +7,8 @@ use super::dataset::{target, time_keys};
 use super::{Cell, ColumnType, Values};
 use crate::support::slices::even_groups;
 
-/// By default, a column of numbers or times is binned if it has more values than this, as many as a month has days.
+/// By default, a column of numbers or times is binned if it has more distinct values than this, which is the number of
+/// days in a long month.
 const MAX_UNBINNED_VALUES: usize = 31;
 const DEFAULT_BINS: usize = 10;
 
@@ -17,7 +18,7 @@ pub enum Binning {
     /// A segment for each value if there are few. Otherwise deciles, or calendar periods for times.
     #[default]
     Automatic,
-    /// At most this many bins, of about equally many rows.
+    /// At most this many bins, each with about the same number of rows.
     Quantiles(usize),
     EachValue,
 }
@@ -57,14 +58,15 @@ pub fn segments(values: &Values, kind: ColumnType, binning: Binning) -> Vec<Segm
         Segment { value: Cell::Text(label), range: Some([from, to]), rows: positions(rows) }
     };
     let rows_by_value = present_rows.chunk_by(|one, other| one.0 == other.0);
-    let has_more_than = |limit: usize| kind != ColumnType::Category && rows_by_value.clone().nth(limit).is_some();
+    let has_more_values_than =
+        |limit: usize| kind != ColumnType::Category && rows_by_value.clone().nth(limit).is_some();
     let quantiles = |bins: usize| {
         let groups = even_groups(present_rows, bins, |one, other| one.0 == other.0);
         Vec::from_iter(groups.into_iter().map(|rows| bin_segment(None, rows)))
     };
     let mut segments = match binning {
-        Binning::Quantiles(bins) if has_more_than(bins) => quantiles(bins),
-        Binning::Automatic if has_more_than(MAX_UNBINNED_VALUES) => {
+        Binning::Quantiles(bins) if has_more_values_than(bins) => quantiles(bins),
+        Binning::Automatic if has_more_values_than(MAX_UNBINNED_VALUES) => {
             match (kind == ColumnType::Time).then(|| calendar_periods(present_rows)).flatten() {
                 Some(periods) => periods.into_iter().map(|(label, rows)| bin_segment(Some(label), rows)).collect(),
                 None => quantiles(DEFAULT_BINS),

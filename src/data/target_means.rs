@@ -19,7 +19,7 @@ pub struct TargetMeans {
 pub struct TargetMean {
     /// The column's value, or the label of a bin.
     pub value: Cell,
-    /// The minimum and the maximum value.
+    /// The column's minimum and maximum in this group.
     pub range: [Cell; 2],
     /// The number of rows that have a target.
     pub rows: usize,
@@ -61,7 +61,8 @@ impl Table {
     }
 }
 
-/// A category becomes 1 for one class and 0 for the others. Missing values are NaN.
+/// Converts the targets to numbers, with NaN for missing values. A categorical target becomes 1 for one class and 0 for
+/// the others, and that class's name is returned too.
 fn as_numbers(targets: &Values) -> (Option<String>, Vec<f64>) {
     let Values::Text { codes, .. } = targets else { return (None, targets.floats().collect()) };
     let mut classes = segments(targets, ColumnType::Category, Binning::EachValue);

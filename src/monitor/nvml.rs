@@ -39,7 +39,7 @@ pub struct GpuQueryResults {
     pub celsius: NvmlResult<u32>,
     pub milliwatts: NvmlResult<u32>,
     pub limit_milliwatts: NvmlResult<u32>,
-    /// Each clock is its current and its maximum rate, in MHz.
+    /// For each clock, its current and its maximum rate, in MHz.
     pub sm_clock: [NvmlResult<u32>; 2],
     pub memory_clock: [NvmlResult<u32>; 2],
     pub throttle: NvmlResult<ThrottleReasons>,
@@ -162,12 +162,12 @@ fn gpu_from_results(index: u32, results: GpuQueryResults) -> Gpu {
 fn throttle_reasons(flags: ThrottleReasons) -> Vec<Throttle> {
     use ThrottleReasons as Flags;
     // The driver sets the general `HW_SLOWDOWN` flag along with either of the specific flags.
-    let is_explained = flags.intersects(Flags::HW_THERMAL_SLOWDOWN | Flags::HW_POWER_BRAKE_SLOWDOWN);
+    let has_specific_flag = flags.intersects(Flags::HW_THERMAL_SLOWDOWN | Flags::HW_POWER_BRAKE_SLOWDOWN);
     let reasons_by_flags = [
         (Flags::SW_THERMAL_SLOWDOWN | Flags::HW_THERMAL_SLOWDOWN, Throttle::Thermal),
         (Flags::SW_POWER_CAP, Throttle::PowerCap),
         (Flags::HW_POWER_BRAKE_SLOWDOWN, Throttle::PowerBrake),
-        (if is_explained { Flags::empty() } else { Flags::HW_SLOWDOWN }, Throttle::HardwareSlowdown),
+        (if has_specific_flag { Flags::empty() } else { Flags::HW_SLOWDOWN }, Throttle::HardwareSlowdown),
         (Flags::APPLICATIONS_CLOCKS_SETTING, Throttle::ClockSetting),
         (Flags::SYNC_BOOST, Throttle::SyncBoost),
         (Flags::DISPLAY_CLOCK_SETTING, Throttle::DisplayClock),

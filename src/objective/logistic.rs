@@ -24,9 +24,9 @@ impl ObjectiveFunction for Logistic {
     /// Works from the smaller of the two probabilities, which keeps its precision as it nears zero.
     #[inline(always)]
     fn gradient(Row { margin, label, .. }: Row, _: f32) -> [f32; 2] {
-        let odds = math::exp(-margin.abs());
-        let larger_probability = 1.0 / (1.0 + odds);
-        let smaller_probability = odds * larger_probability;
+        let smaller_odds = math::exp(-margin.abs());
+        let larger_probability = 1.0 / (1.0 + smaller_odds);
+        let smaller_probability = smaller_odds * larger_probability;
         let error_size = if (margin > 0.0) == (label > 0.0) { smaller_probability } else { larger_probability };
         [
             if label > 0.0 { -error_size } else { error_size },

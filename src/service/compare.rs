@@ -14,7 +14,8 @@ pub struct CompareRequest {
     pub metric: Option<String>,
     /// Predictions from elsewhere, which are also measured against the first run.
     pub outside: Option<OutsidePredictions>,
-    /// `KEY=VALUE` settings that name the columns of XGBoost's and LightGBM's model files, such as their offset.
+    /// `KEY=VALUE` settings that give columns their roles, such as the offset, for XGBoost's and LightGBM's model
+    /// files.
     pub roles: Vec<String>,
 }
 

@@ -1,4 +1,4 @@
-//! The operations that train and use models, each written once for every front end.
+//! The operations that train and use models, each written once and shared by all the front ends.
 //!
 //! An operation on a model takes the store, a request and the front end that called it, and returns a typed result
 //! that carries its warnings. It prints no messages, and uses standard output only for data whose [`Output`] names no

@@ -21,6 +21,7 @@ pub enum FileKind {
     RecommenderModel,
     XgboostModel,
     XgboostSchema,
+    /// An exported Python script that scores raw rows.
     Scorer,
     OnnxModel,
     Report,
@@ -89,7 +90,8 @@ impl FileKind {
         if TABLE_EXTENSIONS.contains(&extension.as_str()) {
             return Some(Self::Table);
         }
-        // A config may be unfinished or have a syntax error. TOML with only other sections is another program's.
+        // A config may be unfinished or have a syntax error. But TOML that has sections, none of them Hothouse's, is
+        // another program's.
         let is_foreign = file_start.parse().is_ok_and(|toml: DocumentMut| toml.iter().any(|(_, item)| item.is_table()));
         (extension == "toml" && !is_foreign).then_some(Self::Config)
     }

@@ -56,7 +56,8 @@ where
             .collect()
     }
 
-    /// Visits every user in order within each block, with their rows in any order.
+    /// Calls `visit` for each user with its block's state from `blocks`, the user, and the user's values in any order.
+    /// Blocks are visited in parallel, and the users of a block in order.
     pub fn visit<Block: Send>(self, blocks: &mut [Block], visit: impl Fn(&mut Block, usize, &mut [T]) + Sync + Send) {
         blocks.par_iter_mut().enumerate().with_max_len(4).for_each_init(Buckets::default, |by_user, (index, block)| {
             let users = self.block_users(index);

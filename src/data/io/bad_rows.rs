@@ -12,18 +12,18 @@ pub struct BadRowCount {
     policy: BadRows,
     file_name: String,
     /// The word for a position in messages: `line` or `row`.
-    unit: &'static str,
+    position_word: &'static str,
     pub count: u64,
     first_row_numbers: Vec<String>,
     first_reason: String,
 }
 
 impl BadRowCount {
-    pub fn new(policy: BadRows, file_name: &str, unit: &'static str) -> Self {
+    pub fn new(policy: BadRows, file_name: &str, position_word: &'static str) -> Self {
         Self {
             policy,
             file_name: file_name.to_owned(),
-            unit,
+            position_word,
             count: 0,
             first_row_numbers: Vec::new(),
             first_reason: String::new(),
@@ -32,10 +32,10 @@ impl BadRowCount {
 
     /// Records a bad row. `reason` says what is wrong, and may give the fix in a second sentence.
     pub fn add(&mut self, row_number: u64, reason: &str) -> Result<()> {
-        let Self { file_name, unit, .. } = self;
+        let Self { file_name, position_word, .. } = self;
         if self.policy == BadRows::Error {
             return Err(Error::input(format!(
-                "{file_name}, {unit} {row_number}: {reason}. To leave such rows out, set data.bad_rows = \"skip\""
+                "{file_name}, {position_word} {row_number}: {reason}. To leave such rows out, set data.bad_rows = \"skip\""
             )));
         }
         if self.count == 0 {
@@ -55,7 +55,7 @@ impl BadRowCount {
             format!(
                 "{} could not be read and {verb} skipped: {}{plural} {}{more_suffix} ({})",
                 counted(self.count, "row"),
-                self.unit,
+                self.position_word,
                 self.first_row_numbers.join(", "),
                 self.first_reason,
             )

@@ -19,9 +19,10 @@ use crate::support::slices::split_by_lengths;
 const BATCH_BYTES: usize = 128 << 20;
 /// This limit keeps progress reports frequent and cancellation quick when few columns are read.
 const MAX_BATCH_ROWS: usize = 4 << 20;
-/// A typical number of rows in a Parquet page. Shorter slices would decompress each page several times.
-const PAGE_ROWS: usize = 1 << 18;
-/// Above this size, a wide table's pages are decompressed several times rather than held in memory.
+/// A typical number of rows in a Parquet page. A large chunk is decoded in slices, and slices shorter than this would
+/// decompress each page several times.
+const PARQUET_PAGE_ROWS: usize = 1 << 18;
+/// The limit on a slice's size. To stay within it, a wide table's Parquet pages are decompressed several times.
 const MAX_SLICE_BYTES: usize = 3 * BATCH_BYTES;
 
 /// Visits `rows` in batches. Buffers that `visit` leaves in a batch are reused, which is faster than allocating.
@@ -98,7 +99,7 @@ pub fn max_batch_rows(row_bytes: usize) -> usize {
 
 /// How many rows of a large Parquet row group are decoded at once, if that is more than a batch.
 pub fn max_slice_rows(row_bytes: usize) -> usize {
-    PAGE_ROWS.min(MAX_SLICE_BYTES / row_bytes.max(1))
+    PARQUET_PAGE_ROWS.min(MAX_SLICE_BYTES / row_bytes.max(1))
 }
 
 /// The batch size is a multiple of the row group size if a group fits, since a batch that is exactly one group is never
@@ -199,8 +200,8 @@ impl Batches<'_> {
         let first_row = self.next_row;
         self.next_row += rows as u64;
         let spare_buffers = self.spare_buffers.try_recv().unwrap_or_default();
-        if let Some(exact_span) = self.decoded.pop_front_if(|decoded| decoded.rows == (0..rows)) {
-            return Batch { first_row, rows, columns: into_owned(exact_span.columns) };
+        if let Some(matching_span) = self.decoded.pop_front_if(|decoded| decoded.rows == (0..rows)) {
+            return Batch { first_row, rows, columns: into_owned(matching_span.columns) };
         }
         let (mut remaining, mut slices) = (rows, Vec::new());
         for decoded in &mut self.decoded {
@@ -279,12 +280,12 @@ fn compact_levels<'a>(codes: &[u32], levels: &'a [String]) -> (Vec<u32>, Vec<&'a
     // Maps each old code to its new code plus one. Zero means unseen, so the memory of unused levels is never touched.
     let (mut recoded, mut used_levels) = (vec![0; levels.len()], Vec::new());
     let new_code = |&old_code: &u32| {
-        let Some(slot) = recoded.get_mut(old_code as usize) else { return Values::MISSING_CODE };
-        if *slot == 0 {
+        let Some(code_plus_one) = recoded.get_mut(old_code as usize) else { return Values::MISSING_CODE };
+        if *code_plus_one == 0 {
             used_levels.push(levels[old_code as usize].as_str());
-            *slot = used_levels.len() as u32;
+            *code_plus_one = used_levels.len() as u32;
         }
-        *slot - 1
+        *code_plus_one - 1
     };
     let codes = codes.iter().map(new_code).collect();
     (codes, used_levels)

@@ -5,7 +5,7 @@ use crate::config::{ReadSettings, ValueParsingRules};
 use crate::data::{Cell, ColumnType, Field, ReadOptions, Table};
 use crate::support::error::Result;
 
-/// A table whose second column holds `cells`, which are separated by `|`.
+/// A table whose second column holds `cells`, which are separated by `|`. `separator` is the CSV file's delimiter.
 fn table_of(cells: &str, separator: char) -> Table {
     let rows = cells.split('|').enumerate().map(|(row, cell)| format!("{row}{separator}\"{cell}\"\n"));
     open(format!("n{separator}v\n") + &rows.collect::<String>()).unwrap()
@@ -17,6 +17,7 @@ fn second_column(table: &Table) -> String {
 
 #[test]
 fn types_are_inferred_from_the_whole_column() {
+    // The cells, the column as it is read (`name:type` and then its values), and part of the expected warning.
     let cases = [
         ("1|NA|n/a|None|-|?|#N/A|2.5", "v:number|1|||||||2.5", ""),
         ("male|NA|None|null", "v:category|male||None|", ""),
@@ -57,7 +58,7 @@ fn types_are_inferred_from_the_whole_column() {
 }
 
 #[test]
-fn the_last_of_many_cells_still_counts() {
+fn the_last_of_many_cells_still_affects_the_inferred_type() {
     let ones = "1|".repeat(3000);
     assert!(second_column(&table_of(&format!("{ones}0.5"), ',')).ends_with("|1|0.5"));
     assert!(second_column(&table_of(&format!("{ones}01"), ',')).starts_with("v:category"));
@@ -83,6 +84,7 @@ fn a_json_numbers_point_is_always_decimal() {
     assert_eq!(table_lines(&mixed_column)[1..], ["1.234", "2.5"]);
 }
 
+/// Reads `cells` for a model that was trained on a column of this `kind`, with these category `levels`.
 fn read_by_model(cells: &str, kind: ColumnType, levels: &[&str]) -> Result<String> {
     let (table, field) = (table_of(cells, ','), Field { name: " V".into(), kind });
     let selection = table.select(&[field], &|_| levels.iter().map(|&level| level.into()).collect(), &mut |_| Ok(()))?;
@@ -108,7 +110,7 @@ fn a_new_file_is_read_by_the_models_types_and_levels() {
 }
 
 #[test]
-fn a_profile_counts_exactly_up_to_its_bound_and_closely_past_it() {
+fn a_profile_counts_few_distinct_values_exactly_and_many_approximately() {
     let profile = table_of("2|-0.0|0|inf||4", ',').profile(&mut |_| Ok(())).unwrap();
     let column = &profile.columns[1];
     assert_eq!((column.missing, column.distinct, column.distinct_exact, column.mean), (1, 4, true, Some(1.5)));

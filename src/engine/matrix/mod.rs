@@ -1,9 +1,9 @@
 //! Products of dense and sparse matrices in f32, on a GPU or the CPU.
 //!
-//! [`Engine::multiply`] computes C = op(A) · op(B), where each operand is dense or sparse and may be
-//! transposed. No operand is ever converted between the two forms, and the result is sparse only if
-//! both are. [`Engine::estimate`] says beforehand what that takes. A [`Matrix`] stays on its device
-//! until it is dropped, so a result can be the next operand with no transfer.
+//! [`Engine::multiply`] computes C = op(A) · op(B), where each operand is dense or sparse and may be transposed. No
+//! operand is ever converted between the two forms, and the result is sparse only if both are. [`Engine::estimate`]
+//! says beforehand what memory a product needs. A [`Matrix`] stays on its device until it is dropped, so a result can
+//! be the next operand with no transfer.
 //!
 //! ```
 //! use hothouse::matrix::{Contents, Engine};

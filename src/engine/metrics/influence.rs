@@ -8,9 +8,8 @@ use super::{Estimate, GroundTruth, Loss, ScoredRows};
 use crate::config::{Measure, Metric};
 use crate::data::Target;
 
-/// The metric over `rows`. The independent units of its jackknife are the queries or groups if the rows have
-/// them, and otherwise the rows.
-/// `None` where the metric is undefined.
+/// The metric over `rows`, or `None` where it is undefined. The independent units of its jackknife are the queries or
+/// groups if the rows have them, and otherwise the rows.
 pub fn estimate(target: &Target, metric: Metric, rows: ScoredRows) -> Option<Estimate> {
     let row_count = rows.targets.len();
     if row_count == 0 {
@@ -100,6 +99,7 @@ fn f1(rows: ScoredRows) -> Option<Estimate> {
 
 /// Each row's key and index, sorted by ascending key.
 fn sort_rows_by(row_count: usize, key: impl Fn(usize) -> f64 + Sync) -> Vec<(f64, usize)> {
+    // Adding 0.0 turns -0.0 into 0.0, so that the two sort as equal.
     let mut order: Vec<_> = (0..row_count).into_par_iter().map(|row| (key(row) + 0.0, row)).collect();
     order.par_sort_unstable_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1)));
     order
@@ -113,7 +113,8 @@ fn gini(rows: ScoredRows) -> Option<Estimate> {
     let model_concordance = concordance(rows, &sort_rows_by(row_count, |row| rows.margins[row]));
     let ideal_concordance = concordance(rows, &sort_rows_by(row_count, |row| rows.targets[row] / rows.exposure(row)));
     let ratio = Estimate::ratio(row_count, |row| (model_concordance[row], ideal_concordance[row]), rows.weights)?;
-    // Both sums are over pairs, so a row counts once in its own term and once more in the others' terms.
+    // Both sums are over pairs of rows, so a row counts once in its own term and once more in the others' terms. That
+    // doubles its influence.
     let value = ratio.value;
     Some(ratio.transformed(value, 2.0))
 }
@@ -273,6 +274,7 @@ mod tests {
                 let change = |row: usize| {
                     estimate_of(&without(&margins, row), &without(targets, row)).value - full_estimate.value
                 };
+                // 1.965 is about the t distribution's 97.5th percentile for this many rows.
                 let expected = 1.965 * (0..ROWS).map(|row| change(row).powi(2)).sum::<f64>().sqrt();
                 let actual_value = full_estimate.margin_of_error(0.95).unwrap();
                 assert!((actual_value / expected - 1.0).abs() < 0.1, "{metric}: {actual_value} and {expected}");

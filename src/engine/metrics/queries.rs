@@ -1,4 +1,4 @@
-//! Groups rows by query, and computes NDCG and MAP. `kernels/trees/ranking.cu` mirrors the scores.
+//! Groups rows by query, and computes NDCG and MAP. `kernels/trees/ranking.cu` computes the same scores on a GPU.
 
 use std::f32::consts::LN_2;
 use std::ops::Range;
@@ -102,13 +102,14 @@ impl Queries {
         (0..self.count()).into_par_iter().map(ideal_score).collect()
     }
 
-    /// NDCG or average precision, averaged over every order of tied rows. `keys` are from
-    /// [`Self::rank`]. A query with no relevant row scores 0, and is left out of the divisor too.
+    /// NDCG or average precision, averaged over every order of tied rows. `keys` are from [`Self::rank`]. A query with
+    /// no relevant row scores 0, and does not count in the mean over the queries.
     pub(super) fn score(&self, measure: Measure, k: usize, keys: &[u64], labels: &[f32], ideal_score: f32) -> f32 {
         if ideal_score == 0.0 {
             return 0.0;
         }
         let (mut first_rank, mut relevant_so_far, mut total) = (0, 0.0, 0.0);
+        // A key's high 32 bits encode the margin, and its low 32 bits are the row.
         for tied_keys in keys.chunk_by(|a, b| a >> 32 == b >> 32) {
             let (mut total_gain, mut relevant_count, tie_count) = (0.0, 0.0, tied_keys.len() as f64);
             for label in tied_keys.iter().map(|&key| labels[key as u32 as usize]) {

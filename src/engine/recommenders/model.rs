@@ -13,7 +13,7 @@ pub struct Model {
     pub scorer: Scorer,
     /// Whether recommendations may include a user's own items by default.
     pub include_seen: bool,
-    /// How the training pairs were decayed.
+    /// The half-life with which older interactions were weighted down in training.
     pub half_life: HalfLife,
     /// Which ratings counted as liked.
     pub min_rating: MinRating,
@@ -116,7 +116,8 @@ pub enum ModelLayout {
     Graph,
     /// There are no vectors: each item has one score, for every user.
     Popularity,
-    /// There are no vectors: the stored histories' values are their numbers of rows, which are the scores.
+    /// There are no vectors: an item's score is its value in the user's stored history, which is the number of rows
+    /// that the user-item pair had.
     BuyAgain,
 }
 
@@ -144,11 +145,12 @@ impl ModelLayout {
     }
 }
 
-/// A vector for each user and each item. A pair's score is always `offset` plus one dot product: a bias is an extra
-/// column in the user's or the item's vector, which is multiplied by a constant 1 in the other vector.
+/// A vector for each user and each item. A user-item pair's score is always `offset` plus one dot product: a bias is an
+/// extra column in the user's or the item's vector, which is multiplied by a constant 1 in the other vector.
 #[derive(Debug, Clone, PartialEq)]
 pub struct FactorModel {
     pub layout: ModelLayout,
+    /// The number of latent factors, without biases or padding.
     pub factors: usize,
     /// The mean rating for explicit feedback, and otherwise 0.
     pub offset: f64,

@@ -7,7 +7,7 @@ use crate::engine::metrics::{GroundTruth, gain};
 use crate::objective::{Logistic, ObjectiveFunction, Row};
 use crate::support::math;
 
-/// A pair is used only if one of its rows ranks this high, so a query takes linear time.
+/// A pair of rows is used only if one of them is among the query's top this many, so a query takes linear time.
 pub const TOP_ROWS: usize = 32;
 /// A query's absolute gradients are summed in fixed point, at this scale.
 pub const GRADIENT_SUM_SCALE: f64 = 16_777_216.0;
@@ -17,16 +17,16 @@ pub fn ideal_dcgs(truth: &GroundTruth) -> Vec<f32> {
     truth.queries.ideal_scores(&truth.labels, Measure::Ndcg, TOP_ROWS)
 }
 
-/// Whether some query has rows of unequal grades.
+/// Whether some query has rows with unequal labels (relevance grades).
 pub fn has_pairs(GroundTruth { queries, labels, .. }: &GroundTruth) -> bool {
     let labels_differ = |rows: &[u32]| labels[rows[0] as usize] != labels[rows[1] as usize];
     (0..queries.count()).any(|query| queries.rows_of(query).windows(2).any(labels_differ))
 }
 
-/// Writes each row's gradient and hessian to `pairs`. `ranked_rows` has each row's margin and label, highest margin
-/// first. Each pair of unequal labels is a logistic loss, weighted by the change in NDCG from swapping the two
-/// rows.
-pub fn of_query(ranked_rows: &[[f32; 2]], discounts: &[f32], ideal_dcg: f32, pairs: &mut [[f32; 2]]) {
+/// Writes each row's gradient and hessian to `gradient_pairs`. `ranked_rows` has each row's margin and label, highest
+/// margin first. Each pair of rows with unequal labels adds a logistic loss, weighted by the change in NDCG from
+/// swapping the two rows.
+pub fn of_query(ranked_rows: &[[f32; 2]], discounts: &[f32], ideal_dcg: f32, gradient_pairs: &mut [[f32; 2]]) {
     let has_equal_margins = ranked_rows.first().map(|row| row[0]) == ranked_rows.last().map(|row| row[0]);
     // Each row's sums of gradients, hessians and absolute gradients.
     let mut sums = vec![[0.0f64; 3]; ranked_rows.len()];
@@ -34,12 +34,12 @@ pub fn of_query(ranked_rows: &[[f32; 2]], discounts: &[f32], ideal_dcg: f32, pai
         for (lower, &[margin, label]) in
             ranked_rows.iter().enumerate().skip(upper + 1).filter(|row| row.1[1] != upper_label)
         {
-            let distance = upper_margin - margin;
+            let margin_gap = upper_margin - margin;
             let pair_weight =
                 (gain(upper_label) - gain(label)).abs() * (discounts[upper] - discounts[lower]) / ideal_dcg;
             // As in LightGBM and XGBoost, a pair that is close to changing places counts for more.
-            let pair_weight = if has_equal_margins { pair_weight } else { pair_weight / (0.01 + distance) };
-            let pair = Row { margin: distance, label: f32::from(upper_label > label), ..Row::default() };
+            let pair_weight = if has_equal_margins { pair_weight } else { pair_weight / (0.01 + margin_gap) };
+            let pair = Row { margin: margin_gap, label: f32::from(upper_label > label), ..Row::default() };
             let [gradient, hessian] =
                 Logistic::gradient(pair, 0.0).map(|derivative| f64::from(derivative * pair_weight));
             for (row, gradient) in [(upper, gradient), (lower, -gradient)] {
@@ -53,7 +53,10 @@ pub fn of_query(ranked_rows: &[[f32; 2]], discounts: &[f32], ideal_dcg: f32, pai
     // Scale the query's gradients by log2(1 + total) / total, so that queries with many pairs do not dominate.
     let total = (fixed_point_total as f64 / GRADIENT_SUM_SCALE) as f32;
     let damping = if total < 1.0 { math::ln_1p(total) } else { math::ln(1.0 + total) } * LOG2_E / total;
-    pairs.iter_mut().zip(sums).for_each(|(pair, sum)| *pair = [sum[0] as f32 * damping, sum[1] as f32 * damping]);
+    gradient_pairs
+        .iter_mut()
+        .zip(sums)
+        .for_each(|(pair, sum)| *pair = [sum[0] as f32 * damping, sum[1] as f32 * damping]);
 }
 
 #[cfg(test)]
@@ -62,8 +65,9 @@ mod tests {
 
     #[test]
     fn a_misordered_pair_is_weighted_by_its_ndcg_change() {
-        let mut pairs = [[0.0; 2]; 2];
-        of_query(&[[0.5, 0.0], [0.0, 2.0]], &[1.0, 0.63], 3.0, &mut pairs);
+        let mut gradient_pairs = [[0.0; 2]; 2];
+        of_query(&[[0.5, 0.0], [0.0, 2.0]], &[1.0, 0.63], 3.0, &mut gradient_pairs);
+        // The pair's weight is its change in NDCG, 3 × (1 − 0.63) / 3, over 0.01 plus the margins' gap of 0.5.
         let (wrong_order_probability, pair_weight) = (1.0 / (1.0 + (-0.5f32).exp()), 0.37 / 0.51);
         let damping =
             (1.0 + 2.0 * wrong_order_probability * pair_weight).log2() / (2.0 * wrong_order_probability * pair_weight);
@@ -71,7 +75,10 @@ mod tests {
             wrong_order_probability * pair_weight * damping,
             wrong_order_probability * (1.0 - wrong_order_probability) * pair_weight * damping,
         ];
-        assert!((0..2).all(|index| (pairs[0][index] / expected[index] - 1.0).abs() < 1e-5), "{pairs:?}");
-        assert_eq!(pairs[1], [-pairs[0][0], pairs[0][1]]);
+        assert!(
+            (0..2).all(|index| (gradient_pairs[0][index] / expected[index] - 1.0).abs() < 1e-5),
+            "{gradient_pairs:?}"
+        );
+        assert_eq!(gradient_pairs[1], [-gradient_pairs[0][0], gradient_pairs[0][1]]);
     }
 }

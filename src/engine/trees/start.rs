@@ -35,10 +35,10 @@ pub struct InitialState {
     pub base_score: Vec<f64>,
     /// What was subtracted from the labels, and so from the device's margins.
     pub label_offset: f64,
-    /// The device's initial margins, before the offsets in `labels`.
+    /// The device's initial margin for each output, before the per-row offsets in `labels` are added.
     pub margins: Vec<f32>,
     pub labels: Labels,
-    /// The real targets, if `labels` has some that were clipped.
+    /// The labels before outliers were clipped, if any were.
     pub unclipped: Option<Labels>,
     /// The split rules, rescaled to match the weights in `labels`.
     pub rules: Rules,
@@ -62,19 +62,19 @@ impl InitialState {
             Some(clipped) => (&clipped.train, &clipped.valid),
             None => (&data.train_targets, &data.valid_targets),
         };
-        let training = TrainingTargets::new(&data.target, train_targets, scaled_weights.as_deref());
+        let training_targets = TrainingTargets::new(&data.target, train_targets, scaled_weights.as_deref());
         let mut warnings = Vec::from_iter(clipped.as_ref().map(|clipped| clipped.warning.clone()));
         let (mut target, definition) = (data.target.clone(), objective.definition());
         target.quantile = (definition.parameter == Parameter::Quantile).then(|| params.quantile.unwrap_or(0.5));
         target.tweedie_power =
             (definition.parameter == Parameter::TweediePower).then(|| params.tweedie_power.unwrap_or(1.5));
         let quantile = target.quantile.unwrap_or(0.5);
-        let centre = training.best_constant(quantile);
+        let centre = training_targets.best_constant(quantile);
         // With an offset in the target's units, the base score and the trees fit the target minus the offset.
         let shifted_targets = (objective.is_identity_link_regression() && data.offsets.is_some())
             .then(|| Vec::from_iter((0..rows).map(|row| train_targets[row] - data.additive_offset(row))));
         let after_offsets =
-            TrainingTargets { targets: shifted_targets.as_deref().unwrap_or(train_targets), ..training };
+            TrainingTargets { targets: shifted_targets.as_deref().unwrap_or(train_targets), ..training_targets };
         let intercept = if shifted_targets.is_some() { after_offsets.best_constant(quantile) } else { centre };
         target.huber_delta = (definition.parameter == Parameter::HuberDelta)
             .then(|| params.huber_delta.unwrap_or_else(|| after_offsets.spread(intercept)));
@@ -96,7 +96,7 @@ impl InitialState {
             GroundTruth::new(&metrics, labels, weights, queries)
         };
         let valid_rows = rows..rows + valid_targets.len();
-        let train_truth = |targets: &[f64]| truth(targets, 0..rows, training.weights);
+        let train_truth = |targets: &[f64]| truth(targets, 0..rows, training_targets.weights);
         let valid_truth = |targets: &[f64]| truth(targets, valid_rows.clone(), slice_of(&data.weights, &valid_rows));
         let mut labels = Labels {
             train: train_truth(train_targets),
@@ -116,16 +116,16 @@ impl InitialState {
         let mut totals = labels.train.class_totals(target.classes.len());
         let class_margins = |totals: &[f64], class_weights: &[f32]| {
             if data.offsets.is_none() {
-                return training.class_margins(totals);
+                return training_targets.class_margins(totals);
             }
             let class_weight_of = |row: usize| class_weights.get(train_targets[row] as usize).copied().unwrap_or(1.0);
-            data.class_intercepts(&|row| training.weight(row) * f64::from(class_weight_of(row)))
+            data.class_intercepts(&|row| training_targets.weight(row) * f64::from(class_weight_of(row)))
         };
-        let mut baseline = None;
+        let mut class_weight_baseline = None;
         if let Some(setting) = &params.class_weight {
             labels.class_weights = class_weights(setting, &target, &totals)?;
             let unweighted_margins = Vec::from_iter(class_margins(&totals, &[]).into_iter().map(f64::from));
-            baseline = Some(score_constant(data, &target, &metrics, &unweighted_margins));
+            class_weight_baseline = Some(score_constant(data, &target, &metrics, &unweighted_margins));
             totals.iter_mut().zip(&labels.class_weights).for_each(|(total, &weight)| *total *= f64::from(weight));
             warnings.push(Warning::new(
                 WarningKind::Setting,
@@ -135,7 +135,7 @@ impl InitialState {
         }
         let margins = match definition.link {
             Link::Logit | Link::Softmax => class_margins(&totals, &labels.class_weights),
-            Link::Log => vec![training.log_rate(loss.parameter, &labels.offsets)?],
+            Link::Log => vec![training_targets.log_rate(loss.parameter, &labels.offsets)?],
             Link::Identity => vec![0.0],
         };
         let base_score = margins.iter().map(|&margin| intercept + f64::from(margin)).collect();
@@ -148,7 +148,9 @@ impl InitialState {
         });
         let mut resolved = params.clone();
         resolve_defaults(data, &mut resolved);
-        let rules = Rules::new(&resolved).with_rarity(training.rarity()).with_weights_divided_by(weights.divisor());
+        let rules = Rules::new(&resolved)
+            .with_rarity(training_targets.rare_event_factor())
+            .with_weights_divided_by(weights.divisor());
         Ok(Self {
             target,
             loss,
@@ -159,7 +161,7 @@ impl InitialState {
             labels,
             unclipped,
             rules,
-            class_weight_baseline: baseline,
+            class_weight_baseline,
             warnings,
         })
     }
@@ -255,13 +257,16 @@ impl<'a> TrainingTargets<'a> {
         }
     }
 
-    /// The weighted quantile of `measure(target)`: the smallest value with `fraction` of the weight at or below it.
-    fn quantile(&self, fraction: f64, measure: impl Fn(f64) -> f64) -> f64 {
+    /// The weighted quantile of `transform(target)`: the smallest value with `fraction` of the weight at or below it.
+    fn quantile(&self, fraction: f64, transform: impl Fn(f64) -> f64) -> f64 {
+        // Weights are scaled to integers with a total near 2^60, so that their sums do not depend on the order.
         let scale = math::power_of_two(60 - math::exponent(self.total));
-        let with_integer_weight = |(row, &target): (usize, &f64)| (measure(target), (self.weight(row) * scale) as u64);
+        let with_integer_weight =
+            |(row, &target): (usize, &f64)| (transform(target), (self.weight(row) * scale) as u64);
         let mut rows: Vec<_> = self.targets.iter().enumerate().map(with_integer_weight).collect();
         let total: u64 = rows.iter().map(|row| row.1).sum();
         let target_weight = ((fraction * total as f64).ceil() as u64).clamp(1, total);
+        // Adding 0.0 turns -0.0 into 0.0.
         select(&mut rows, target_weight, |one, other| one.0.total_cmp(&other.0), |row| row.1).0 + 0.0
     }
 
@@ -274,9 +279,10 @@ impl<'a> TrainingTargets<'a> {
 
     /// The factor by which a category level needs more rows: 1, unless events are rare. A single event among a
     /// level's few rows would otherwise look highly significant.
-    fn rarity(&self) -> f64 {
+    fn rare_event_factor(&self) -> f64 {
         let events = || self.mean(|row| f64::from(self.targets[row] > 0.0));
         let fraction = match self.target.objective {
+            // The rarer class's fraction of the weight.
             objective if objective.is_binary() => 0.5 - (events() - 0.5).abs(),
             objective if objective.definition().target_may_be_mostly_zero => events(),
             _ => 1.0,
@@ -293,7 +299,8 @@ impl<'a> TrainingTargets<'a> {
         }
     }
 
-    /// The log of the rate for each unit of exposure at which the gradients sum to zero.
+    /// The log of the rate for each unit of exposure at which the gradients sum to zero. `power` is the Tweedie
+    /// variance power.
     fn log_rate(&self, power: f32, offsets: &[f32]) -> Result<f32> {
         let exposure_power = |row: usize, exponent: f32| {
             offsets.get(row).map_or(1.0, |offset| math::capped_exp(exponent * offset).into())

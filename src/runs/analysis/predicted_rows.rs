@@ -31,8 +31,8 @@ pub struct PredictedRows<'a> {
 }
 
 impl<'a> PredictedRows<'a> {
-    /// Predicts a labelled file, which must also have the column `by`. If the model's `run` is given, the rows that
-    /// were also in its training data are counted.
+    /// Predicts a labelled file, which must also have the column `by`, if one is named to group the rows by. If the
+    /// model's `run` is given, the rows that were also in its training data are counted.
     pub fn of_file(
         model: &'a Model,
         run: Option<(&Store, &str)>,
@@ -72,8 +72,8 @@ impl<'a> PredictedRows<'a> {
         let mut warnings = std::mem::take(&mut labelled.warnings);
         let unseen_counts = forest.features().iter().zip(unseen_counts).filter(|(_, rows)| *rows > 0);
         warnings.extend(unseen_counts.map(|(&feature, rows)| model.field(feature).unseen_category_warning(rows)));
-        let (table, numbers) = (&labelled.table, labelled.numbers());
-        let (read, scored) = (table.rows() + table.bad_rows(), numbers.len() as u64);
+        let (table, row_numbers) = (&labelled.table, labelled.numbers());
+        let (read, scored) = (table.rows() + table.bad_rows(), row_numbers.len() as u64);
         let counts = EvaluatedRowCounts {
             read,
             skipped: read - scored,
@@ -83,8 +83,8 @@ impl<'a> PredictedRows<'a> {
         };
         let rows = HeldOut {
             target: model.target().clone(),
-            folds: vec![HeldOut::TEST; numbers.len()],
-            numbers,
+            folds: vec![HeldOut::TEST; row_numbers.len()],
+            numbers: row_numbers,
             margins,
             labels: std::mem::take(&mut labelled.labels),
         };
@@ -134,7 +134,8 @@ impl<'a> PredictedRows<'a> {
         self.source.as_ref().map_err(Error::clone)
     }
 
-    /// Fails unless the model called `name` has predicted the same rows, and `metrics` mean the same for it.
+    /// Fails unless `other`, the predictions of the model called `name`, covers the same rows as `self`, and `metrics`
+    /// mean the same for both.
     pub(super) fn check_comparable(&self, name: &str, other: &PredictedRows, metrics: &[Metric]) -> Result<()> {
         let (rows, other_rows) = (&self.rows, &other.rows);
         if rows.target.classes != other_rows.target.classes

@@ -9,11 +9,12 @@ use crate::config::Metric;
 use crate::runs::{PairedDifference, Record, record};
 use crate::support::units;
 
-/// The fraction of the time at which everything should be done.
+/// A search aims to finish within this fraction of its time budget.
 const TARGET_FRACTION: f64 = 0.98;
 /// The largest fraction of the time that is reserved for making the final model.
 const MAX_FINISHING_FRACTION: f64 = 0.3;
-/// A search that has waited longer than this since it was created was queued, which does not count against its time.
+/// At most this much of the time between a search's creation and its start counts against its budget. Any longer wait
+/// is taken to be time in the queue.
 const MAX_STARTUP_SECONDS: f64 = 2.0;
 
 /// The progress of the search that makes a run's model. It is part of the run's record, and so a stored format.

@@ -1,4 +1,5 @@
-//! Decides whether the differences between a search's trials are larger than the noise of the held-out rows.
+//! Decides whether the differences between a search's trials are larger than the sampling error of their held-out
+//! scores.
 
 use super::{TrialOutcome, TrialResult};
 use crate::config::Metric;

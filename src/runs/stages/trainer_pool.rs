@@ -27,7 +27,7 @@ const MAX_GPU_TRAINERS: usize = 8;
 const CELLS_PER_GPU: u64 = 100_000_000;
 /// A model keeps one CPU thread busy for every this many cells.
 const CELLS_PER_THREAD: u64 = 1_500_000;
-/// A model that trains faster than this is not worth starting threads for.
+/// A model that trains in less time than this is not worth starting threads for.
 const MIN_TRAINING_SECONDS: f64 = 0.02;
 /// A trainer's memory is at least this multiple of a model's peak, which leaves room for deeper trees.
 const PEAK_MULTIPLE: u64 = 4;
@@ -63,9 +63,12 @@ impl PoolPlan {
         };
         let (available_bytes, overhead_bytes) =
             (session.available_bytes(config.memory.budget)?, session.concurrent_overhead_bytes());
-        let can_share = session.communicator.is_single_rank() && run.streaming.is_none();
-        let count_that_fits =
-            if can_share { available_bytes / (PEAK_MULTIPLE * run.memory.peak_bytes + overhead_bytes) } else { 1 };
+        let can_share_device = session.communicator.is_single_rank() && run.streaming.is_none();
+        let count_that_fits = if can_share_device {
+            available_bytes / (PEAK_MULTIPLE * run.memory.peak_bytes + overhead_bytes)
+        } else {
+            1
+        };
         let count =
             count_from_environment()?.unwrap_or(useful_count.min(max_trainers)).min(count_that_fits as usize).max(1);
         let bytes_per_trainer =
@@ -93,13 +96,13 @@ impl PoolPlan {
         // On a GPU, the little work that is left for the host shares the global pool. So does a single trainer.
         let has_own_pools = !session.is_gpu() && self.count > 1;
         let spawn_trainer = |index: usize| {
-            let session_part = session.share(self.bytes_per_trainer, self.count);
+            let trainer_session = session.share(self.bytes_per_trainer, self.count);
             let thread_count = ((rayon::current_num_threads() + index) / self.count).max(1);
             scope.spawn(move || {
                 let build = || rayon::ThreadPoolBuilder::new().num_threads(thread_count).build().ok();
                 match has_own_pools.then(build).flatten() {
-                    Some(pool) => pool.install(|| work(session_part.open())),
-                    None => work(session_part.open()),
+                    Some(pool) => pool.install(|| work(trainer_session.open())),
+                    None => work(trainer_session.open()),
                 }
             })
         };
@@ -177,7 +180,7 @@ impl TrainerPool {
     }
 
     /// Does `work` for every item, and returns the results in order. Jobs with a lower `priority` start first.
-    /// `observer` may stop them, and is told the number of rounds that they have trained together.
+    /// `observer` may stop them, and is told the total number of rounds that they have trained.
     pub fn map<Item: Send + 'static, Output: Send + 'static>(
         &self,
         priority: u32,

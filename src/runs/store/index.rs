@@ -21,7 +21,7 @@ pub struct Listing {
     pub sweeps: Vec<Sweep>,
     /// The ids of runs and sweeps that cannot be read, each with the reason.
     pub damaged: Vec<(String, Error)>,
-    /// The next to start comes first.
+    /// The runs and sweeps that are waiting for a device. The next to start comes first.
     pub queue: Vec<Waiting>,
 }
 

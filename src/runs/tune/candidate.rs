@@ -29,8 +29,8 @@ impl Candidate {
     }
 }
 
-/// The files in a run's folder from which a stopped search recovers its candidates, or for an interaction log, its
-/// trials' scores with their sampling errors.
+/// The files in a run's folder from which a stopped search recovers its candidates. A search over recommenders instead
+/// keeps each trial's score and sampling error in them.
 pub struct CandidateFiles {
     folder: PathBuf,
 }
@@ -83,7 +83,7 @@ impl CandidateFiles {
         (blake3::hash(body) == *checksum).then(|| body.to_vec())
     }
 
-    /// The held-out rows that every candidate's margins are for.
+    /// The path of the file of held-out rows, which every candidate's margins are for.
     pub(super) fn rows_path(&self) -> PathBuf {
         self.folder.join(format!("{FILE_PREFIX}rows.bin"))
     }

@@ -22,7 +22,7 @@ use crate::support::warning::{Warning, WarningKind};
 pub struct OutOfTimeEvaluation {
     /// The column that orders the rows.
     pub column: String,
-    /// `test` has the rows that were scored. `train` and `valid` have the earlier rows.
+    /// A summary of the split: `test` describes the rows that were scored, and `train` and `valid` the earlier rows.
     pub parts: SplitSummary,
     pub best_round: u32,
     /// The scores of a constant prediction, on the same rows.
@@ -41,7 +41,7 @@ pub struct PastRowsModel {
 
 impl OutOfTimeEvaluation {
     /// Trains on the earlier rows and scores the newest rows. `None` if the config asks for no such score. Any other
-    /// ranks must call [`PastRowsModel::train`] at the same time.
+    /// MPI ranks must call [`PastRowsModel::train`] at the same time.
     pub fn measure(
         rows: &UnsplitRows,
         config: &Config,
@@ -81,7 +81,7 @@ impl OutOfTimeEvaluation {
 }
 
 impl PastRowsModel {
-    /// Every rank must call this. If it fails on any rank, all ranks are synchronised again by the time it returns.
+    /// Every MPI rank must call this. If it fails on any rank, all ranks are synchronised again by the time it returns.
     pub(in crate::runs) fn train(
         rows: &UnsplitRows,
         config: &Config,

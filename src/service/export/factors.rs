@@ -47,6 +47,7 @@ pub fn columns(model: &StoredModel) -> Vec<Field> {
 pub fn batches(model: &StoredModel) -> impl ExactSizeIterator<Item = Result<Batch>> {
     let item_ids =
         (model.scalars().layout == ModelLayout::Neighbors).then(|| model.ids(Side::Items, model.all(Side::Items)));
+    // A model of neighbours has vectors of length 0, so it gets `BATCH_ITEMS`.
     let batch_size = BATCH_VALUES.checked_div(model.scalars().width()).unwrap_or(BATCH_ITEMS);
     // A model of neighbours has no rows for the users.
     let batch_ranges = [Side::Users, Side::Items].into_iter().skip(item_ids.iter().len()).flat_map(|side| {
@@ -61,6 +62,7 @@ pub fn batches(model: &StoredModel) -> impl ExactSizeIterator<Item = Result<Batc
 /// One row of the table of neighbours.
 struct NeighborRow {
     item: usize,
+    /// The neighbour's position in the item's list, from 1.
     rank: i64,
     neighbor: u32,
     score: f32,
@@ -86,15 +88,20 @@ fn neighbors_batch(model: &StoredModel, ids: &Ids, items: Range<usize>) -> Resul
 fn factors_batch(model: &StoredModel, side: Side, rows: Range<usize>) -> Result<Batch> {
     let ModelScalars { layout, factors, offset, .. } = *model.scalars();
     let (ids, vectors) = (model.ids(side, rows.clone())?, model.vectors(side, rows.clone())?);
-    let labels = if side == Side::Items { model.labels(rows.clone())? } else { None };
+    let display_names = if side == Side::Items { model.labels(rows.clone())? } else { None };
     let kind = if side == Side::Users { "user" } else { "item" };
     let row_indexes = || 0..rows.len();
     let column = |column: usize| Values::F32(row_indexes().map(|row| vectors.row(row)[column]).collect());
-    let label = |row| labels.as_ref().map(|labels| labels.get(row)).filter(|label| !label.is_empty());
+    let display_name = |row| {
+        display_names
+            .as_ref()
+            .map(|display_names| display_names.get(row))
+            .filter(|display_name| !display_name.is_empty())
+    };
 
     let mut columns =
         vec![text_column(row_indexes().map(|_| Some(kind))), text_column(row_indexes().map(|row| Some(ids.get(row))))];
-    columns.extend(model.has_labels().then(|| text_column(row_indexes().map(label))));
+    columns.extend(model.has_labels().then(|| text_column(row_indexes().map(display_name))));
     columns.extend((layout == ModelLayout::ExplicitAls).then(|| Values::F64(vec![offset; rows.len()])));
     // The bias follows the factors in a vector, and its position depends on the kind of model.
     columns.push(match (layout, side) {

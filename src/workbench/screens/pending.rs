@@ -16,7 +16,8 @@ impl<Request, Response> Default for Pending<Request, Response> {
 }
 
 impl<Request: Clone + PartialEq, Response> Pending<Request, Response> {
-    /// Returns the request if it differs from the previous one. The caller must then send it.
+    /// Records `request` as the current one. Returns it if it differs from the previous one, and the caller must then
+    /// send it.
     pub fn ask(&mut self, request: Request) -> Option<Request> {
         if self.latest_request.as_ref() == Some(&request) {
             return None;
@@ -31,10 +32,12 @@ impl<Request: Clone + PartialEq, Response> Pending<Request, Response> {
         }
     }
 
+    /// The result, including a failure. `None` until it arrives.
     pub fn outcome(&self) -> Option<&Result<Response>> {
         self.answer.as_ref()
     }
 
+    /// The response, if it has arrived and is not a failure.
     pub fn answer(&self) -> Option<&Response> {
         self.answer.as_ref()?.as_ref().ok()
     }

@@ -13,7 +13,8 @@ use crate::support::error::Result;
 use crate::workbench::screens::results::lookups::{LookupQuery, LookupResult, LookupSubject};
 
 const MAX_LIST_LENGTH: usize = 99;
-/// The first user shown is the one with the most items, counting up to `ITEMS_PER_SCREEN`, among this many candidates.
+/// The first user shown is the one with the longest history among this many evenly spaced users. Histories of
+/// `ITEMS_PER_SCREEN` items or more count as equally long.
 const INITIAL_USER_CANDIDATES: usize = 50;
 const ITEMS_PER_SCREEN: usize = 12;
 
@@ -75,7 +76,7 @@ fn answer(recommender: &Recommender, query: &LookupQuery) -> Result<LookupResult
     }
 }
 
-/// `recommender` is the model that was scored on the held-out pairs.
+/// `recommender` is the model that was scored on the held-out user-item pairs.
 fn look_up_held_out(recommender: &Recommender, user: &str) -> Result<LookupResult> {
     let (history, suggestions) =
         recommender.look_up_held_out(user, MAX_LIST_LENGTH, &Session::open(DeviceChoice::Cpu)?)?;

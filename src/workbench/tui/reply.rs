@@ -1,4 +1,4 @@
-//! The channel through which a background task sends events to the loop, and learns that it has been cancelled.
+//! The channel through which a background task sends events to the event loop, and learns that it has been cancelled.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -50,7 +50,8 @@ impl Reply {
     }
 }
 
-/// A service that a task calls stops once the task is cancelled. Its warnings are shown from its result.
+/// A service operation that a task calls stops once the task is cancelled. `warn` does nothing, because the warnings
+/// are shown from the operation's result.
 impl FrontEnd for Reply {
     fn progress_callback(&self) -> Box<dyn FnMut(StepProgress) -> Result<()>> {
         let reply = self.clone();

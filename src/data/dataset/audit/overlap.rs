@@ -98,11 +98,12 @@ impl KnownRows {
             self.trained().map(|fingerprint| fingerprint.features),
             other.iter().map(|fingerprint| fingerprint.features),
         );
-        // The file has the same entities with new targets, such as customers a month later. Excluding the entities
-        // whose target is unchanged would bias the scores.
-        let relabelled_count = features.values[1][1].saturating_sub(rows.values[1][1]);
+        // Many rows (at least 1 % of the matches, and more than chance allows) match in their features but not in their
+        // target. So the file has the same entities with new targets, such as customers a month later. Excluding the
+        // entities whose target is unchanged would bias the scores.
+        let relabelled_count = features.value_counts[1][1].saturating_sub(rows.value_counts[1][1]);
         if relabelled_count as f64 > features.chance_upper_bound(1, 1)
-            && 100 * relabelled_count >= features.values[1][1]
+            && 100 * relabelled_count >= features.value_counts[1][1]
         {
             return Overlap::default();
         }
@@ -221,8 +222,8 @@ fn sequence_hashes(rows: &[Fingerprint]) -> impl Iterator<Item = (usize, u64)> {
 /// How often the distinct values of two lists of hashes repeat.
 #[derive(Default)]
 struct RepeatCounts {
-    /// `values[r][s]` counts the values that occur `r` times in training and `s` times in the other file.
-    values: [[usize; 4]; 4],
+    /// `value_counts[r][s]` counts the values that occur `r` times in training and `s` times in the other file.
+    value_counts: [[usize; 4]; 4],
     /// The number of training rows.
     trained: usize,
     /// The training rows that no other training row equals.
@@ -239,7 +240,7 @@ impl RepeatCounts {
         for equal_hashes in hashes.chunk_by(|one, next| one >> 1 == next >> 1) {
             let trained = equal_hashes.partition_point(|hash| hash & 1 == 0);
             let other_count = equal_hashes.len() - trained;
-            if let Some(values) = repeats.values.get_mut(trained).and_then(|row| row.get_mut(other_count)) {
+            if let Some(values) = repeats.value_counts.get_mut(trained).and_then(|row| row.get_mut(other_count)) {
                 *values += 1;
             }
             repeats.trained += trained;
@@ -254,19 +255,19 @@ impl RepeatCounts {
         1.0 - self.unique_train_rows as f64 / self.trained as f64
     }
 
-    /// An upper bound on `values[r][s]` if no row is a copy. If each value has a Poisson count in each file, at any two
+    /// An upper bound on `value_counts[r][s]` if no row is a copy. If each value has a Poisson count in each file, at any two
     /// rates, the Cauchy-Schwarz inequality bounds the expected number by those of its neighbours. So the bound holds
     /// even if the two files have different distributions.
     fn chance_upper_bound(&self, r: usize, s: usize) -> f64 {
         let upper_root = |count: usize| (count as f64).sqrt() + SQRT_COUNT_MARGIN;
         let factor = ((r + 1) * (s + 1)) as f64 / (r * s) as f64;
-        factor.sqrt() * upper_root(self.values[r + 1][s - 1]) * upper_root(self.values[r - 1][s + 1])
+        factor.sqrt() * upper_root(self.value_counts[r + 1][s - 1]) * upper_root(self.value_counts[r - 1][s + 1])
     }
 
     /// Whether more values are shared than chance allows. `(2, 1)` and `(2, 2)` cover data that has every row twice.
     fn has_copies(&self) -> bool {
         [(1, 1), (2, 1), (2, 2)].into_iter().any(|(r, s)| {
-            let lower_root = ((self.values[r][s] as f64).sqrt() - SQRT_COUNT_MARGIN).max(0.0);
+            let lower_root = ((self.value_counts[r][s] as f64).sqrt() - SQRT_COUNT_MARGIN).max(0.0);
             lower_root * lower_root > self.chance_upper_bound(r, s)
         })
     }

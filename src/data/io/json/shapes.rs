@@ -11,6 +11,7 @@ use crate::support::text::quote;
 /// Extracts the table's records. An object with no recognised layout is a table of one row.
 pub fn rows_of(document: Value, warnings: &mut Vec<String>) -> Result<Vec<Value>, String> {
     let Value::Object(mut fields) = document else { return Ok(vec![document]) };
+    // pandas' "split" layout: `{"columns": [...], "data": [[...], ...]}`.
     if let (Some(Value::Array(names)), Some(Value::Array(rows))) = (fields.get("columns"), fields.get("data"))
         && let Some(names) = names.iter().map(|name| name.as_str().map(strip_number_tag)).collect::<Option<Vec<_>>>()
         && rows.iter().all(Value::is_array)
@@ -55,9 +56,10 @@ fn rows_from_column_lists(columns: Map<String, Value>) -> Result<Vec<Value>, Str
 /// nesting level with numeric keys holds the rows. If neither has them, the level with more keys does.
 fn rows_from_nested_objects(outer: Map<String, Value>, warnings: &mut Vec<String>) -> Vec<Value> {
     let has_numeric_keys = |object: &Map<String, Value>| object.keys().all(|key| key.parse::<u64>().is_ok());
-    let named_inner = outer.values().find_map(Value::as_object).filter(|inner| !has_numeric_keys(inner));
-    let outer_keys_are_rows = named_inner.is_some_and(|inner| has_numeric_keys(&outer) || outer.len() > inner.len());
-    if let Some(inner) = named_inner.filter(|_| !has_numeric_keys(&outer)) {
+    let inner_with_text_keys = outer.values().find_map(Value::as_object).filter(|inner| !has_numeric_keys(inner));
+    let outer_keys_are_rows =
+        inner_with_text_keys.is_some_and(|inner| has_numeric_keys(&outer) || outer.len() > inner.len());
+    if let Some(inner) = inner_with_text_keys.filter(|_| !has_numeric_keys(&outer)) {
         let rows = Vec::from_iter(if outer_keys_are_rows { outer.keys() } else { inner.keys() });
         warnings.push(format!(
             "the keys {} are read as row labels, and left out. If they are columns, save the table as a list \

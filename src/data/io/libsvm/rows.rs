@@ -16,7 +16,7 @@ pub const LABEL: usize = 0;
 pub const QUERY: usize = 1;
 pub const FIRST_FEATURE: usize = 2;
 
-/// The rows of each chunk.
+/// The file's rows, in one `SparseRows` for each chunk.
 pub struct SparseFile(pub Vec<SparseRows>);
 
 impl Source for SparseFile {
@@ -52,17 +52,19 @@ impl Source for SparseFile {
 
     fn nonzeros(&self, chunk: usize, requests: &[ColumnRequest]) -> Nonzeros {
         let chunk_rows = &self.0[chunk];
-        let mut columns = FxHashMap::with_capacity_and_hasher(requests.len(), Default::default());
+        let mut request_by_feature = FxHashMap::with_capacity_and_hasher(requests.len(), Default::default());
         // A feature is stored sparsely only if it is read as a number, and only for its first request.
         let register_column = |(column, request): (usize, &ColumnRequest)| {
             let index =
                 request.position.checked_sub(FIRST_FEATURE).filter(|_| request.parse_as.kind() == ColumnType::Number);
-            index.is_some_and(|index| *columns.entry(index as u32).or_insert(column) == column)
+            index.is_some_and(|index| *request_by_feature.entry(index as u32).or_insert(column) == column)
         };
         let is_stored = requests.iter().enumerate().map(register_column).collect();
-        let columns = &columns;
+        let request_by_feature = &request_by_feature;
         let row = move |row| {
-            chunk_rows.row(row).filter_map(move |(index, value)| Some((row as u32, *columns.get(&index)?, value)))
+            chunk_rows
+                .row(row)
+                .filter_map(move |(index, value)| Some((row as u32, *request_by_feature.get(&index)?, value)))
         };
         Nonzeros::gather(is_stored, || (0..chunk_rows.labels.len()).flat_map(row))
     }

@@ -71,17 +71,18 @@ pub fn has_leading_zero(cell: &str) -> bool {
 
 /// Whether the number is written like `+4420` or `12E3`, which no program does for a quantity.
 pub fn looks_like_code(number: &str) -> bool {
-    let halves = number.strip_prefix('+').map(|digits| ("", digits)).or_else(|| number.split_once(['e', 'E']));
-    halves.is_some_and(|(before, after)| is_digits(before) && is_digits(after))
+    let before_and_after =
+        number.strip_prefix('+').map(|digits| ("", digits)).or_else(|| number.split_once(['e', 'E']));
+    before_and_after.is_some_and(|(before, after)| is_digits(before) && is_digits(after))
 }
 
-/// Whether the text is a code such as `12E3`, which may be a lab sample's position or a part number. Programs write an
-/// exponent with a sign, or after a single digit and `e`.
+/// Whether the text is a code such as `12E3`, which may be a lab sample's position or a part number. A program that
+/// writes a real exponent either gives it a sign, or puts it after a single digit and a lower-case `e`.
 pub fn is_exponent_code(number: &str) -> bool {
     looks_like_code(number) && number.find(['e', 'E']).is_some_and(|digits| digits > 1 || number.contains('E'))
 }
 
-/// Whether the cell is a number followed by a unit.
+/// Whether the cell is a number with at most 7 bytes of other text around it, such as a unit.
 pub fn has_unit_suffix(cell: &str) -> bool {
     let bare = cell.trim_start_matches(['$', '€', '£', '¥', '₹', '(', '-', ' ', '\u{a0}']);
     let bare = bare.trim_end_matches(|character: char| !character.is_ascii_digit());

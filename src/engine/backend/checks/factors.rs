@@ -13,13 +13,12 @@ use crate::support::random::{Purpose, Stream};
 
 /// The largest relative difference allowed between a device's factors and loss and the CPU's.
 const TOLERANCE: f64 = 2e-3;
-/// A score may differ by a little more, since a near tie can reorder a list.
+/// A validation metric may differ by more, since a near tie can reorder a list.
 const SCORE_TOLERANCE: f64 = 0.02;
 
 /// A synthetic interaction log with four groups of users, each of which prefers its own group of items. A few users and
-/// items have far more (user, item) pairs than the rest, and some values are
-/// negative. As ratings, the values are high within a
-/// user's group and low outside it.
+/// items have far more user-item pairs than the rest. With implicit feedback some values are negative. With explicit
+/// feedback the ratings are high within a user's group and low outside it.
 pub fn synthetic_log(users: usize, items: usize, feedback: Feedback) -> Interactions {
     let stream = Stream::new(1, Purpose::Checks);
     let row = |user: usize, is_valid: bool| {
@@ -27,6 +26,7 @@ pub fn synthetic_log(users: usize, items: usize, feedback: Feedback) -> Interact
             let [logged_draw, split_draw, value] =
                 [0, 1, 2].map(|stream_index| stream.fork(stream_index).fork(user as u64).draw(item as u64) % 100);
             let is_preferred = user % 4 == item % 4;
+            // The draws are percentages. Item `user % items` is always a training pair, so that no user is empty.
             let is_logged = logged_draw
                 < if user.is_multiple_of(97) || item < 2 {
                     90
@@ -110,7 +110,7 @@ impl Case {
     }
 
     /// A BPR case in which the most common items' gradients take several warps to apply, and the busiest users have
-    /// more triples than a warp has lanes.
+    /// more (user, positive, negative) triples than a warp has lanes.
     pub fn crowded() -> Self {
         let mut config = Self::new(ModelKind::Bpr, Feedback::Implicit, 63).config;
         config.model.rounds = 5;
@@ -168,12 +168,12 @@ pub fn cases() -> Vec<Case> {
 
 pub fn train_and_record(
     device: &dyn Device,
-    log: &Interactions,
+    interactions: &Interactions,
     config: &Config,
 ) -> Result<(Model, TrainingOutcome, ProgressLog)> {
     let mut progress_log = ProgressLog::default();
     let ledger = Ledger::new(config.memory.budget.unwrap_or(u64::MAX));
-    recommenders::train(device, &ledger, log, &config.recommender_params(), &mut progress_log)
+    recommenders::train(device, &ledger, interactions, &config.recommender_params(), &mut progress_log)
         .map(|(model, outcome)| (model, outcome, progress_log))
 }
 
@@ -182,12 +182,12 @@ pub fn check(device: &dyn Device, case: &Case) -> Check {
 }
 
 fn find_problem(device: &dyn Device, Case { config, rows, .. }: &Case) -> Result<Option<String>> {
-    let log = synthetic_log(rows[0], rows[1], config.model.feedback);
-    let (model, outcome, _) = train_and_record(device, &log, config)?;
-    if train_and_record(device, &log, config)?.0 != model {
+    let interactions = synthetic_log(rows[0], rows[1], config.model.feedback);
+    let (model, outcome, _) = train_and_record(device, &interactions, config)?;
+    if train_and_record(device, &interactions, config)?.0 != model {
         return Ok(Some("the same seed gave another model".into()));
     }
-    let (reference, expected, _) = train_and_record(&Cpu, &log, config)?;
+    let (reference, expected, _) = train_and_record(&Cpu, &interactions, config)?;
     // The model must beat the baseline, except with popularity-sampled negatives, which teach it to ignore popularity.
     let must_beat_baseline = config.model.kind != ModelKind::Bpr || config.model.negatives == Negatives::Uniform;
     let warning = outcome.warnings.first().filter(|_| must_beat_baseline).map(ToString::to_string);
@@ -202,29 +202,29 @@ pub fn disagreement(
     reference_name: &str,
 ) -> Option<String> {
     let errors = match (&model.scorer, &reference.scorer) {
-        (Scorer::Factors(actual), Scorer::Factors(expected_value)) => {
+        (Scorer::Factors(actual), Scorer::Factors(wanted)) => {
             vec![
-                relative_error(&actual.users.values, &expected_value.users.values),
-                relative_error(&actual.items.values, &expected_value.items.values),
+                relative_error(&actual.users.values, &wanted.users.values),
+                relative_error(&actual.items.values, &wanted.items.values),
             ]
         }
-        (Scorer::ItemWeights(actual), Scorer::ItemWeights(expected_value))
-            if actual.matrix.indices == expected_value.matrix.indices =>
+        (Scorer::ItemWeights(actual), Scorer::ItemWeights(wanted))
+            if actual.matrix.indices == wanted.matrix.indices =>
         {
-            vec![relative_error(&actual.matrix.values, &expected_value.matrix.values)]
+            vec![relative_error(&actual.matrix.values, &wanted.matrix.values)]
         }
-        (Scorer::Graph(actual), Scorer::Graph(expected_value)) => {
-            vec![relative_error(&actual.vectors.values, &expected_value.vectors.values)]
+        (Scorer::Graph(actual), Scorer::Graph(wanted)) => {
+            vec![relative_error(&actual.vectors.values, &wanted.vectors.values)]
         }
         _ => return Some(format!("the neighbours are not those found {reference_name}")),
     };
-    let scores_agree = |actual: &[Option<f64>], expected_value: &[Option<f64>], tolerance: f64| {
-        let is_near = |(actual, expected_value): (&Option<f64>, &Option<f64>)| {
-            actual.zip(*expected_value).map_or(actual == expected_value, |(actual, expected_value)| {
-                (actual - expected_value).abs() <= tolerance * expected_value
-            })
+    let scores_agree = |actual: &[Option<f64>], wanted: &[Option<f64>], tolerance: f64| {
+        let is_near = |(actual, wanted): (&Option<f64>, &Option<f64>)| {
+            actual
+                .zip(*wanted)
+                .map_or(actual == wanted, |(actual, wanted)| (actual - wanted).abs() <= tolerance * wanted)
         };
-        actual.len() == expected_value.len() && actual.iter().zip(expected_value).all(is_near)
+        actual.len() == wanted.len() && actual.iter().zip(wanted).all(is_near)
     };
     if let Some(relative_error) = errors.into_iter().find(|relative_error| !(0.0..=TOLERANCE).contains(relative_error))
     {
@@ -242,8 +242,8 @@ pub fn disagreement(
 
 /// The relative error: the Euclidean norm of the difference, divided by the norm of `reference`.
 pub fn relative_error(values: &[f32], reference: &[f32]) -> f64 {
-    let squares = |term: fn(f32, f32) -> f32| {
+    let sum_of_squares = |term: fn(f32, f32) -> f32| {
         values.iter().zip(reference).map(|(&a, &b)| f64::from(term(a, b)).powi(2)).sum::<f64>()
     };
-    (squares(|value, reference| value - reference) / squares(|_, reference| reference)).sqrt()
+    (sum_of_squares(|value, reference| value - reference) / sum_of_squares(|_, reference| reference)).sqrt()
 }

@@ -1,4 +1,5 @@
-//! Checks a graph filter's lists against its definition, computed with dense matrices and an exact decomposition.
+//! Checks a graph filter's recommendation lists against its definition, computed with dense matrices and an exact
+//! decomposition.
 
 use faer::{Mat, Side};
 
@@ -19,7 +20,7 @@ pub const NAME: &str = "the graph filter's lists, against dense matrices";
 /// The largest error allowed in a score, relative to the largest score.
 const TOLERANCE: f64 = 1e-4;
 /// One singular vector for each of the synthetic interaction log's four groups of users.
-const RANK: usize = 4;
+const SVD_RANK: usize = 4;
 
 pub fn check(device: &dyn Device) -> Check {
     Check::new(NAME, find_problem(device))
@@ -28,15 +29,15 @@ pub fn check(device: &dyn Device) -> Check {
 fn find_problem(device: &dyn Device) -> Result<Option<String>> {
     // There are more users than the ranker scores at once, and more items than a GPU's block has threads.
     let (users, items) = (270, 261);
-    let log = synthetic_log(users, items, Feedback::Implicit);
-    let config = Case::new(ModelKind::Graph, Feedback::Implicit, RANK as u32).config;
-    let Scorer::Graph(filter) = train_and_record(device, &log, &config)?.0.scorer else {
+    let interactions = synthetic_log(users, items, Feedback::Implicit);
+    let config = Case::new(ModelKind::Graph, Feedback::Implicit, SVD_RANK as u32).config;
+    let Scorer::Graph(filter) = train_and_record(device, &interactions, &config)?.0.scorer else {
         return Err(Error::other("training gave another kind of model"));
     };
-    let expected = dense_scores(&log.train, RANK, filter.params)?;
+    let expected = dense_scores(&interactions.train, SVD_RANK, filter.params)?;
 
     let is_allowed = Vec::from_iter((0..items).map(|item| item % 5 != 1));
-    let histories = Vec::from_iter((0..users).map(|user| log.train.row(user)));
+    let histories = Vec::from_iter((0..users).map(|user| interactions.train.row(user)));
     let excluded = Vec::from_iter(histories.iter().map(|history| history.0));
     let engine = Engine::new(device, &Ledger::new(u64::MAX), Engine::WORK_BYTES)?;
     let mut ranker = FilterRanker::new(engine, &filter, Some(&is_allowed))?;
@@ -69,27 +70,29 @@ fn is_top_k(list: &[Scored], candidates: &[(u32, f64)], k: usize, tolerance: f64
 }
 
 /// Every user's score for every item. Each user and item must have an interaction with a positive value.
-pub fn dense_scores(log: &SparseRows, rank: usize, params: FilterParams) -> Result<Mat<f64>> {
-    let (users, items) = (log.rows(), log.columns);
+pub fn dense_scores(interactions: &SparseRows, svd_rank: usize, params: FilterParams) -> Result<Mat<f64>> {
+    let (users, items) = (interactions.rows(), interactions.columns);
     let mut values = Mat::<f64>::zeros(users, items);
     for user in 0..users {
-        for index in log.range(user) {
-            values[(user, log.indices[index] as usize)] = f64::from(log.values[index].max(0.0));
+        for index in interactions.range(user) {
+            values[(user, interactions.indices[index] as usize)] = f64::from(interactions.values[index].max(0.0));
         }
     }
-    let user_roots = Vec::from_iter(values.row_iter().map(|row| row.sum().sqrt()));
-    let item_roots = Vec::from_iter(values.col_iter().map(|column| column.sum().sqrt()));
-    let normalised_values =
-        Mat::from_fn(users, items, |user, item| values[(user, item)] / user_roots[user] / item_roots[item]);
+    let sqrt_user_degrees = Vec::from_iter(values.row_iter().map(|row| row.sum().sqrt()));
+    let sqrt_item_degrees = Vec::from_iter(values.col_iter().map(|column| column.sum().sqrt()));
+    let normalised_values = Mat::from_fn(users, items, |user, item| {
+        values[(user, item)] / sqrt_user_degrees[user] / sqrt_item_degrees[item]
+    });
     let item_similarities = normalised_values.transpose() * &normalised_values;
 
     let eigen =
         item_similarities.self_adjoint_eigen(Side::Lower).map_err(|_| Error::other("the decomposition failed"))?;
     // The eigenvalues ascend.
-    let leading_vectors = eigen.U().subcols(items - rank, rank);
+    let leading_vectors = eigen.U().subcols(items - svd_rank, svd_rank);
     let projection = leading_vectors * leading_vectors.transpose();
     let smoothing = Mat::from_fn(items, items, |from, to| {
-        item_similarities[(from, to)] + params.low_pass * projection[(from, to)] * item_roots[to] / item_roots[from]
+        item_similarities[(from, to)]
+            + params.low_pass * projection[(from, to)] * sqrt_item_degrees[to] / sqrt_item_degrees[from]
     });
 
     let mut term = &values * &smoothing;

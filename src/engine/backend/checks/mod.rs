@@ -38,7 +38,7 @@ pub struct Check {
 }
 
 impl Check {
-    /// `outcome` has a description of the problem, if there is one. An error also fails the check.
+    /// `outcome` is `Ok(None)` for a pass, or else a description of the problem. An error also fails the check.
     fn new(name: &str, outcome: Result<Option<String>>) -> Self {
         let problem = outcome.unwrap_or_else(|error| Some(error.to_string()));
         Self { name: name.into(), passed: problem.is_none(), model_hash: None, problem }
@@ -82,6 +82,7 @@ pub struct TrainedRun {
 pub struct ProgressLog {
     pub ready: Option<Ready>,
     pub rounds: Vec<Round>,
+    /// The reports on matrix products.
     pub products: Vec<Products>,
     /// The histogram pool and the memory usage, as of the last round.
     pub pool: PoolReport,
@@ -104,7 +105,7 @@ impl Observer for ProgressLog {
     }
 }
 
-/// Wraps a device, overriding its tuning parameters, such as the rows in a page.
+/// Wraps a device, overriding its tuning parameters, such as the number of rows in a page (a block of binned rows).
 pub struct WithTuning<'a>(pub &'a dyn Device, pub DeviceTuning);
 
 impl Device for WithTuning<'_> {

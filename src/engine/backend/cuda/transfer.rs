@@ -16,7 +16,7 @@ use crate::support::units;
 
 /// The size of each pinned buffer, and of the pieces that threads copy into it.
 const PINNED_BYTES: usize = 8 << 20;
-const THREAD_BYTES: usize = 256 << 10;
+const PIECE_BYTES: usize = 256 << 10;
 
 /// How a column's raw values are stored.
 #[derive(Clone, Copy)]
@@ -124,7 +124,7 @@ impl Transfers {
         self.fill(purpose.of(values.len()), values)
     }
 
-    /// A new buffer that starts with `values`.
+    /// Allocates a buffer of `size`, and uploads `values` to its start.
     pub fn fill<T: Pod + Send + Sync>(&mut self, size: Size<T>, values: &[T]) -> Result<Buffer<T>> {
         let buffer = self.gpu.sized(size)?;
         self.write(&buffer, &[values])?;
@@ -136,8 +136,9 @@ impl Transfers {
         self.write_at(buffer, 0, slices)
     }
 
+    /// Like [`Self::write`], but starting at element `first` of `buffer`.
     pub fn write_at<T: Pod + Send + Sync>(&mut self, buffer: &Buffer<T>, first: usize, slices: &[&[T]]) -> Result<()> {
-        let mut pieces = slices.iter().flat_map(|slice| slice.chunks(THREAD_BYTES / size_of::<T>())).peekable();
+        let mut pieces = slices.iter().flat_map(|slice| slice.chunks(PIECE_BYTES / size_of::<T>())).peekable();
         let mut next_index = first;
         while pieces.peek().is_some() {
             let (mut staged_pieces, mut staged_len) = (Vec::new(), 0);
@@ -174,7 +175,7 @@ impl Transfers {
             let pinned = bytemuck::cast_slice_mut(&mut self.pinned[0].wait()?[..size_of_val(slice)]);
             buffer.read_into(first, pinned)?;
             let pieces =
-                slice.par_chunks_mut(THREAD_BYTES / element_bytes).zip(pinned.par_chunks(THREAD_BYTES / element_bytes));
+                slice.par_chunks_mut(PIECE_BYTES / element_bytes).zip(pinned.par_chunks(PIECE_BYTES / element_bytes));
             pieces.for_each(|(target, piece)| target.copy_from_slice(piece));
         }
         Ok(values)

@@ -7,7 +7,8 @@ use crate::engine::recommenders::ModelLayout;
 use crate::engine::recommenders::svd::subspace;
 use crate::engine::recommenders::timed::TimedEngine;
 
-/// The maximum number of users that are scored together. Wider blocks are no faster.
+/// The maximum number of users in a block, which is a batch of users that are scored together. Larger blocks are no
+/// faster.
 const MAX_BLOCK_USERS: usize = 256;
 /// A block is a multiple of this many users, so that a GPU reads its rows in 16-byte loads.
 const BLOCK_ALIGNMENT: usize = 4;
@@ -16,12 +17,13 @@ const BLOCK_ALIGNMENT: usize = 4;
 pub struct Sizes {
     pub users: usize,
     pub items: usize,
+    /// The number of user-item pairs in the graph.
     pub edges: usize,
     pub factors: usize,
 }
 
 impl Sizes {
-    /// The rank is limited to the number of singular vectors that the interaction log has.
+    /// `factors`, the SVD's rank, is limited to the number of singular vectors that the interaction log has.
     pub fn new([users, items]: [usize; 2], edges: usize, factors: u32) -> Self {
         Self { users, items, edges, factors: (factors as usize).min(users).min(items) }
     }
@@ -31,6 +33,7 @@ impl Sizes {
         Self { users: graph.users(), items: graph.items(), edges: graph.edges(), factors: filter.factors }
     }
 
+    /// The number of floats in an item's vector, including padding.
     pub fn width(&self) -> usize {
         ModelLayout::Graph.width(self.factors)
     }
@@ -42,12 +45,12 @@ impl Sizes {
         let Some(k) = k else { return svd };
         let ranker = self.ranker_footprint();
         let block_users = self.block_users(self.users, k, free_bytes.saturating_sub(ranker.bytes()));
-        let is_narrowed = block_users < self.block_users(self.users, k, u64::MAX);
+        let is_block_reduced = block_users < self.block_users(self.users, k, u64::MAX);
         let block = Footprint::of(Purpose::Products, block_users as u64 * self.bytes_per_user(k));
-        svd.max_with(ranker + block + Footprint::of_saving(is_narrowed.then_some(MemorySaving::SmallerScoring)))
+        svd.max_with(ranker + block + Footprint::of_saving(is_block_reduced.then_some(MemorySaving::SmallerScoring)))
     }
 
-    /// The width of the blocks for ranking `k` items for each of `users` users.
+    /// The number of users in a block, when ranking `k` items for each of `users` users.
     pub fn block_users(&self, users: usize, k: usize, free_bytes: u64) -> usize {
         let preferred_users = users.clamp(1, MAX_BLOCK_USERS).next_multiple_of(BLOCK_ALIGNMENT);
         let users_that_fit = (free_bytes / self.bytes_per_user(k)).min(preferred_users as u64) as usize;
@@ -55,9 +58,9 @@ impl Sizes {
     }
 
     fn ranker_footprint(&self) -> Footprint {
-        let pairs = sparse_bytes(self.users, self.edges) + sparse_bytes(self.items, self.edges);
+        let graph_bytes = sparse_bytes(self.users, self.edges) + sparse_bytes(self.items, self.edges);
         TimedEngine::footprint()
-            + Footprint::of(Purpose::Pairs, pairs)
+            + Footprint::of(Purpose::Pairs, graph_bytes)
             + Footprint::of(Purpose::Factors, dense_bytes(self.items, self.width()))
             + Footprint::of(Purpose::Metrics, dense_bytes(self.items, 1))
     }

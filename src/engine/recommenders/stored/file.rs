@@ -34,6 +34,7 @@ pub fn is_model_file(path: &Path) -> bool {
 
 /// The size of the header with its length prefix. `None` if the file does not start like a safetensors file.
 fn header_bytes(file: &File) -> Option<usize> {
+    // The header's length as a `u64`, and then the first byte of its JSON.
     let mut start = [0; 9];
     file.read_exact_at(&mut start, 0).ok()?;
     let [length @ .., brace] = start;
@@ -65,6 +66,7 @@ impl ModelFile {
         Ok(model_file)
     }
 
+    /// Where a tensor and its checksums are in the file.
     pub fn span(&self, tensor: Tensor) -> Span {
         self.header.spans[tensor as usize]
     }
@@ -76,6 +78,7 @@ impl ModelFile {
         if range.start > range.end || range.end > span.bytes / value_bytes {
             return Err(self.damaged(&format!("a position lies outside {}", TENSORS[tensor as usize].1)));
         }
+        // Widen the range to whole blocks, since each checksum covers a block.
         let start = range.start * value_bytes / BLOCK_BYTES as u64 * BLOCK_BYTES as u64;
         let end = (range.end * value_bytes).next_multiple_of(BLOCK_BYTES as u64).min(span.bytes);
         let mut values: Vec<Value> =
@@ -92,7 +95,7 @@ impl ModelFile {
     /// Copies the whole file, verifying its tensors. A read or checksum error is wrapped in the returned `io::Error`.
     pub fn copy_to(&self, out: &mut dyn Write) -> io::Result<()> {
         let mut copied_bytes = 0;
-        let copy_unchecked = |out: &mut dyn Write, range: Range<u64>| {
+        let copy_unverified = |out: &mut dyn Write, range: Range<u64>| {
             for start in range.clone().step_by(COPY_CHUNK_BYTES) {
                 let mut bytes = vec![0; COPY_CHUNK_BYTES.min((range.end - start) as usize)];
                 self.read_at(&mut bytes, start).map_err(io::Error::other)?;
@@ -103,16 +106,17 @@ impl ModelFile {
         let mut tensors = TENSORS.map(|(tensor, ..)| (tensor, self.span(tensor)));
         tensors.sort_by_key(|(_, span)| (span.start, span.bytes));
         for (tensor, span) in tensors {
-            copy_unchecked(out, copied_bytes..span.start)?;
+            copy_unverified(out, copied_bytes..span.start)?;
             for start in (0..span.bytes).step_by(COPY_CHUNK_BYTES) {
                 let range = start..span.bytes.min(start + COPY_CHUNK_BYTES as u64);
                 out.write_all(&self.read(tensor, range).map_err(io::Error::other)?)?;
             }
             copied_bytes = span.start + span.bytes;
         }
-        copy_unchecked(out, copied_bytes..self.header.file_bytes)
+        copy_unverified(out, copied_bytes..self.header.file_bytes)
     }
 
+    /// The error that reports this file as damaged.
     pub fn damaged(&self, cause: &str) -> Error {
         damaged(&self.path, cause)
     }

@@ -40,7 +40,7 @@ impl LevelSummary {
         }
     }
 
-    /// Adds the other ranks' levels to each column's.
+    /// Merges the other MPI ranks' level counts into each column's summary.
     pub fn gather(columns: &mut [Self], rank_rows: &RankRows) -> Result<()> {
         if rank_rows.communicator.is_single_rank() {
             return Ok(());
@@ -49,8 +49,8 @@ impl LevelSummary {
             |(level, count): (String, LevelCount)| (level, count.rows, count.first_row + rank_rows.train.start as u32);
         let local_levels =
             Vec::from_iter(columns.iter_mut().map(|column| Vec::from_iter(column.0.drain().map(to_entry))));
-        for rank in rank_rows.communicator.gather_json(&local_levels)? {
-            for (column, levels) in columns.iter_mut().zip(rank) {
+        for levels_by_column in rank_rows.communicator.gather_json(&local_levels)? {
+            for (column, levels) in columns.iter_mut().zip(levels_by_column) {
                 for (level, rows, first_row) in levels {
                     column.0.entry(level).or_insert(LevelCount::NONE).merge(LevelCount { rows, first_row });
                 }
@@ -59,10 +59,12 @@ impl LevelSummary {
         Ok(())
     }
 
+    /// The number of distinct levels.
     pub fn levels(&self) -> usize {
         self.0.len()
     }
 
+    /// The number of training rows that have any level.
     pub fn rows(&self) -> usize {
         self.0.values().map(|count| count.rows as usize).sum()
     }

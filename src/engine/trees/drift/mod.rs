@@ -18,13 +18,14 @@ use crate::data::Values;
 use crate::support::text::{quote, shorten};
 use crate::support::warning::{Warning, WarningKind};
 
-/// A bound on the chance that a fresh sample of the training data has any column reported, whatever the thresholds.
+/// An upper bound on the chance of reporting drift in any column of a fresh sample from the training distribution,
+/// whatever the minimum changes below.
 const FALSE_ALARM_RATE: f64 = 0.001;
 /// The three kinds of change are tested separately.
 const TESTS_PER_COLUMN: usize = 3;
 const MIN_ROWS: u64 = 30;
-/// The smallest changes that are reported, as fractions of the rows. For a normal distribution, the last is a shift of
-/// a quarter of a standard deviation.
+/// The smallest changes that are reported, as fractions of the rows. For a normal distribution, `MIN_SHIFT` is a shift
+/// of a quarter of a standard deviation.
 const MIN_MISSING_CHANGE: f64 = 0.05;
 const MIN_NEW_LEVELS: f64 = 0.02;
 const MIN_SHIFT: f64 = 0.1;
@@ -74,7 +75,8 @@ pub struct DriftMonitor<'a> {
 }
 
 impl<'a> DriftMonitor<'a> {
-    /// Each batch will have the model's features at the ascending positions `features`, and there are `rows` in all.
+    /// Each batch will have the model's features at the ascending positions `features`. `rows` is the total number of
+    /// rows in all the batches.
     pub fn new(model: &'a Model, features: &[usize], rows: u64) -> Self {
         let with_batch_position =
             |profile: &'a ColumnProfile| Some((profile, features.binary_search(&profile.feature).ok()?));
@@ -110,6 +112,7 @@ impl<'a> DriftMonitor<'a> {
 /// One column's counts in training and in the new data.
 struct ColumnComparison<'a> {
     column: &'a str,
+    /// The profile from training.
     baseline: &'a ColumnProfile,
     now: &'a ColumnProfile,
     /// Minus the logarithm of the false alarm rate that each test is allowed.
@@ -149,7 +152,7 @@ impl ColumnComparison<'_> {
 
     /// A two-sample Kolmogorov-Smirnov test, at the profile's edges.
     fn test_quantiles(&self) -> Option<Drift> {
-        let (buckets, inverse_size) = self.bucket_fractions()?;
+        let (buckets, inverse_size_sum) = self.bucket_fractions()?;
         let mut tail_fractions = [1.0, 1.0];
         let fractions_above = buckets.iter().zip(&self.baseline.edges).map(|(fractions, edge)| {
             tail_fractions = [tail_fractions[0] - fractions[0], tail_fractions[1] - fractions[1]]
@@ -158,16 +161,16 @@ impl ColumnComparison<'_> {
         });
         let (fractions, edge) =
             fractions_above.max_by(|one, other| absolute_difference(one.0).total_cmp(&absolute_difference(other.0)))?;
-        let is_large = absolute_difference(fractions) >= MIN_SHIFT.max(self.sampling_error_bound(inverse_size));
+        let is_large = absolute_difference(fractions) >= MIN_SHIFT.max(self.sampling_error_bound(inverse_size_sum));
         is_large.then(|| self.drift(DriftKind::Distribution, fractions, &format!("above {}", number(edge))))
     }
 
-    /// Tests the total variation distance. Chance alone gives it a mean of at most `sqrt(buckets * inverse_size) / 2`.
+    /// Tests the total variation distance. Chance alone gives it a mean of at most `sqrt(buckets * inverse_size_sum) / 2`.
     fn test_level_frequencies(&self, levels: &[String]) -> Option<Drift> {
-        let (buckets, inverse_size) = self.bucket_fractions()?;
+        let (buckets, inverse_size_sum) = self.bucket_fractions()?;
         let distance = buckets.iter().map(|fractions| absolute_difference(*fractions)).sum::<f64>() / 2.0;
         let chance_distance =
-            (buckets.len() as f64 * inverse_size).sqrt() / 2.0 + self.sampling_error_bound(inverse_size);
+            (buckets.len() as f64 * inverse_size_sum).sqrt() / 2.0 + self.sampling_error_bound(inverse_size_sum);
         let buckets_with_levels = buckets.iter().zip(&self.baseline.levels);
         let (fractions, level) = buckets_with_levels
             .max_by(|one, other| absolute_difference(*one.0).total_cmp(&absolute_difference(*other.0)))?;
@@ -189,8 +192,8 @@ impl ColumnComparison<'_> {
 
     /// The difference between two fractions that sampling noise exceeds with at most the allowed false alarm rate, by
     /// Hoeffding's inequality.
-    fn sampling_error_bound(&self, inverse_size: f64) -> f64 {
-        ((self.log_threshold + 2_f64.ln()) * inverse_size / 2.0).sqrt()
+    fn sampling_error_bound(&self, inverse_size_sum: f64) -> f64 {
+        ((self.log_threshold + 2_f64.ln()) * inverse_size_sum / 2.0).sqrt()
     }
 
     fn drift(&self, kind: DriftKind, [training, now]: [f64; 2], description: &str) -> Drift {

@@ -23,7 +23,8 @@ pub struct WorstRow {
     pub position: Option<usize>,
     /// The largest contributions to its margin, or, with several classes, to the predicted class's margin.
     pub reasons: Vec<Reason>,
-    /// The output that `reasons` explain.
+    /// The index of the model output that `reasons` explain: the predicted class if there are several outputs, or else
+    /// 0.
     #[serde(skip)]
     pub output: usize,
 }
@@ -109,6 +110,7 @@ impl ModelStudy {
                 output: output(row_error),
             }
         };
+        // Each row has a contribution for each column, and then SHAP's base value.
         row_errors.iter().zip(contributions.chunks(sample.columns.len() + 1)).map(to_worst_row).collect()
     }
 }

@@ -14,6 +14,7 @@ const LARGE_INTEGER: i64 = 1 << 60;
 /// The level counts of the two categorical features.
 const LEVEL_COUNTS: [u64; 2] = [5, 8200];
 
+/// A proptest config that runs this many cases from a fixed seed.
 pub fn seeded(cases: u32) -> ProptestConfig {
     ProptestConfig { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() }
 }
@@ -37,7 +38,8 @@ impl ExampleRandom {
         self.below(5) * (levels / 5)
     }
 
-    fn test(&mut self, feature: u64) -> Value {
+    /// A random split condition. Features 0 to 2 are numeric, and 3 and 4 are categorical.
+    fn split_test(&mut self, feature: u64) -> Value {
         match feature {
             0..3 if self.below(8) == 0 => json!("present"),
             0 | 1 => json!({ "at_most": self.below(12) as f64 / 2.0 - 3.0 }),
@@ -58,7 +60,7 @@ impl ExampleRandom {
             if node_depth < depth && self.below(5) > 0 {
                 let feature = self.below(5);
                 node["split"] = json!({
-                    "feature": feature, "test": self.test(feature), "missing_left": self.below(2) == 0,
+                    "feature": feature, "test": self.split_test(feature), "missing_left": self.below(2) == 0,
                     "left": depths.len(), "gain": 1.0,
                 });
                 depths.extend([node_depth + 1; 2]);
@@ -74,7 +76,7 @@ impl ExampleRandom {
 }
 
 impl Example {
-    /// Three rounds, of which two are kept. The last feature is never used.
+    /// A model of three rounds whose best round is the second, with a batch of rows. No split uses the last feature.
     pub fn new(seed: u64, outputs: usize, depth: usize, rows: usize) -> Self {
         let mut random = ExampleRandom(Stream::new(seed, Purpose::Checks), 0);
         let names = |count: u64| Vec::from_iter((0..count).map(|name| name.to_string()));
@@ -99,7 +101,8 @@ impl Example {
             ),
         ];
         for levels in LEVEL_COUNTS {
-            // One more than a listed level is either unlisted or unseen.
+            // One time in four the code is raised by one, which gives a level that no split lists or that the model has
+            // not seen.
             let codes =
                 random.column(rows, Values::MISSING_CODE, |random| (random.level(levels) + random.below(4) / 3) as u32);
             columns.push(Values::Text { codes, levels: names(levels + 1) });

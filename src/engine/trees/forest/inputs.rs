@@ -11,7 +11,8 @@ use crate::support::error::{Error, Result};
 
 #[derive(Debug)]
 pub struct Inputs {
-    /// The table's columns that the kept trees need, as ascending positions among the model's features.
+    /// The inputs: the table's columns that the kept trees (those used for prediction) need, as ascending positions
+    /// among the model's features.
     pub columns: Vec<usize>,
     /// The features that the kept trees split on, also as ascending positions among the model's features. These are the
     /// forest's columns.
@@ -51,7 +52,7 @@ impl Inputs {
         self.encode_subset(&Vec::from_iter(0..encodings.len()), encodings, values, rows)
     }
 
-    /// Brings `encoded_rows` up to date after a change to the `values` of one input.
+    /// Brings `encoded_rows` up to date after a change to `values[input]`. `input` is a position in `columns`.
     pub fn reencode(
         &self,
         input: usize,
@@ -97,8 +98,8 @@ impl Inputs {
         Ok(EncodedRows { unseen, ..encoded_rows })
     }
 
-    /// Turns rows of contributions by split feature into rows by input. Each row ends with SHAP's base value. The
-    /// columns of a combination share its contribution equally.
+    /// Turns each row's SHAP contributions by split feature into contributions by input column. Each row ends with
+    /// SHAP's base value. A feature made from several columns divides its contribution equally among them.
     pub fn attribute(&self, contributions: Vec<f64>) -> Vec<f64> {
         if !self.has_fitted() {
             return contributions;

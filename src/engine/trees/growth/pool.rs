@@ -1,4 +1,5 @@
-//! The histogram pool's allocator: which node's histogram is in which slot.
+//! The histogram pool's allocator: which node's histogram is in which slot. A slot is the memory for one node's
+//! histogram, and a step is a batch of nodes that are expanded together.
 //!
 //! The pool doubles up to its cap and is kept from tree to tree. Once full, it recycles the least recently used slot. A
 //! slot touched in the current step is pinned, and so is never taken.
@@ -26,6 +27,7 @@ pub struct PoolCounts {
     pub cap: u32,
     pub peak: u32,
     pub evictions: u64,
+    /// The times that a parent had been evicted, so that sibling subtraction could not be used for its children.
     pub rebuilds: u64,
 }
 
@@ -43,7 +45,8 @@ pub struct HistogramPool {
     /// Allocated lowest first, so that the same tree always gets the same slots and a recorded CUDA graph stays
     /// valid.
     free: BTreeSet<SlotId>,
-    /// The LRU queue: every use of a slot, oldest first. An entry that is not its slot's latest is skipped.
+    /// The LRU queue: every use of a slot, oldest first. An entry is a slot and the step that used it, and is skipped
+    /// if the slot has been used since.
     lru_queue: VecDeque<(SlotId, u64)>,
     step: u64,
     counts: PoolCounts,

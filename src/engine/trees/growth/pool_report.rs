@@ -5,9 +5,11 @@ use crate::engine::progress::{Phase, PoolGrowth, PoolReport, PoolStep, SlotGrant
 use crate::engine::trees::node::{Node, NodeId};
 
 const SHOWN_SLOTS: u32 = 4096;
-/// Step traces are large, so only some samples have one: the last, and those whose number is a power of two or a
-/// multiple of this.
+/// A sample is one call to [`PoolReporter::report`], and a step is a batch of nodes that are expanded together.
+/// Step-by-step traces are large, so only some samples have one: the last, and those whose number is a power of two or
+/// a multiple of this.
 const TRACED_EVERY: u32 = 32;
+/// A grant is the assignment of a histogram slot to a node.
 const MAX_TRACED_GRANTS: usize = 4096;
 
 /// The pool's counters and events for one round.
@@ -93,14 +95,14 @@ impl<'a> HistogramOrigins<'a> {
     }
 
     /// The children of a parent that had lost its slot, which were both summed from their rows.
-    fn rebuilt_pair(&self, parent: &Node) -> Option<&'a [Node]> {
-        let pair = self.nodes.get(parent.children as usize..parent.children as usize + 2)?;
-        Some(pair).filter(|pair| parent.children != 0 && pair.iter().all(|child| child.has(Node::BUILT)))
+    fn rebuilt_siblings(&self, parent: &Node) -> Option<&'a [Node]> {
+        let siblings = self.nodes.get(parent.children as usize..parent.children as usize + 2)?;
+        Some(siblings).filter(|siblings| parent.children != 0 && siblings.iter().all(|child| child.has(Node::BUILT)))
     }
 
     fn origin_of(&self, id: NodeId) -> SlotState {
         let (node, parent) = (&self.nodes[id as usize], self.parents[id as usize]);
-        match parent.and_then(|parent| self.rebuilt_pair(&self.nodes[parent as usize])) {
+        match parent.and_then(|parent| self.rebuilt_siblings(&self.nodes[parent as usize])) {
             Some(_) => SlotState::Rebuilt,
             None if node.has(Node::BUILT) => SlotState::Built,
             None if node.has(Node::SUBTRACTED) => SlotState::Subtracted,
@@ -111,15 +113,17 @@ impl<'a> HistogramOrigins<'a> {
     /// The fraction of histogram building, by hessian, that subtraction would have saved had no parent been
     /// evicted.
     fn rebuilt_fraction(&self) -> f64 {
-        let pairs = self.nodes.iter().filter_map(|parent| self.rebuilt_pair(parent));
-        let rebuilt_weight: f64 = pairs.map(|pair| f64::from(pair[0].weight.max(pair[1].weight))).sum();
+        let sibling_pairs = self.nodes.iter().filter_map(|parent| self.rebuilt_siblings(parent));
+        let rebuilt_weight: f64 =
+            sibling_pairs.map(|siblings| f64::from(siblings[0].weight.max(siblings[1].weight))).sum();
         let built_weight: f64 =
             self.nodes.iter().filter(|node| node.has(Node::BUILT)).map(|node| f64::from(node.weight)).sum();
         if rebuilt_weight > 0.0 { rebuilt_weight / built_weight } else { 0.0 }
     }
 }
 
-/// The slots' states at the round's fullest step, and the histograms made at each depth.
+/// The slots' states, one character each, at the round's step with the most filled slots. Also the number of histograms
+/// made at each depth.
 fn fullest_step(trace: &PoolTrace, origins: &HistogramOrigins) -> (String, Vec<u32>) {
     let mut states = vec![SlotState::Free; trace.counts.slots as usize];
     let mut fullest_states = states.clone();

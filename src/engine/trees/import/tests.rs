@@ -5,6 +5,7 @@ use super::xgboost::largest_value_below;
 use crate::data::{Batch, Values};
 use crate::engine::trees::Model;
 
+/// One split, `x <= 2`. `decision_type=4` treats zero as missing, and sends missing values right.
 const LIGHTGBM_MODEL: &str = "tree\nversion=v4\nnum_class=1\nnum_tree_per_iteration=1\nobjective=regression\n\
     feature_names=x\nfeature_infos=[-5:5]\n\nTree=0\nnum_leaves=2\nsplit_feature=0\nsplit_gain=1\nthreshold=2\n\
     decision_type=4\nleft_child=-1\nright_child=-2\nleaf_value=10 20\nleaf_count=5 5\ninternal_value=15\n\

@@ -199,10 +199,10 @@ impl TensorProto {
 }
 
 impl ValueInfoProto {
-    /// A tensor with any number of rows, and with one value in each unless `width` is given.
-    pub fn with_any_row_count(name: &str, kind: DataType, width: Option<usize>) -> Self {
+    /// A tensor with any number of rows: a matrix if `columns` is given, and otherwise a vector.
+    pub fn with_any_row_count(name: &str, kind: DataType, columns: Option<usize>) -> Self {
         let mut dim = vec![Dimension { dim_value: None, dim_param: Some("rows".to_owned()) }];
-        dim.extend(width.map(|width| Dimension { dim_value: Some(width as i64), dim_param: None }));
+        dim.extend(columns.map(|columns| Dimension { dim_value: Some(columns as i64), dim_param: None }));
         let tensor_type = TensorType { elem_type: kind as i32, shape: Some(TensorShapeProto { dim }) };
         Self { name: name.to_owned(), r#type: Some(TypeProto { tensor_type: Some(tensor_type) }) }
     }

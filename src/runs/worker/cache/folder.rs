@@ -1,4 +1,4 @@
-//! Lists the bin cache's files, and keeps their total size within a limit.
+//! Lists the files of the bin cache, which keeps binned tables between runs, and keeps their total size within a limit.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -25,13 +25,13 @@ impl CacheFolder {
     }
 
     /// Evicts the least recently used entries until `bytes` more fit, and returns whether they do. An entry never takes
-    /// more than half of the free disk space, because runs have priority.
+    /// more than half of the free disk space, to leave room for the runs' own files.
     pub fn make_room(&self, bytes: u64) -> bool {
         if bytes > self.limit || fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.path).is_err() {
             return false;
         }
-        // Group files by inode, since an entry may have two hard links. A killed writer's file is evicted like any
-        // other.
+        // Group files by inode, since an entry may have two hard links. The map is from (modification time, inode) to
+        // (size, paths), so the oldest entry comes first. A file left by a killed writer is evicted like any other.
         let mut entries = BTreeMap::<(Option<SystemTime>, u64), (u64, Vec<PathBuf>)>::new();
         for (file, metadata) in self.files().filter_map(|file| Some((file.path(), file.metadata().ok()?))) {
             entries

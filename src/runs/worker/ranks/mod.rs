@@ -58,7 +58,7 @@ impl Record {
 /// An additional model that rank 0 tells the other ranks to train after the run's own.
 #[derive(Serialize, Deserialize)]
 pub enum ExtraFit {
-    /// Cross-validation, with the last fold if it need not be trained again.
+    /// Cross-validation. Holds the last fold's result if that fold need not be trained again.
     Folds(Option<Box<TrainedFold>>),
     /// The model for the out-of-time score.
     OutOfTime,
@@ -76,7 +76,7 @@ pub fn count_to_start(config: &Config) -> Result<Option<usize>> {
 }
 
 /// The config used to queue and plan a single process. An MPI launcher with one rank overrides the config's `ranks`,
-/// and that rank uses the first of the config's GPUs.
+/// and that rank uses the first of the config's GPUs. `is_launched` says whether an MPI launcher started this process.
 pub fn single_process_config(config: &Config, is_launched: bool) -> Config {
     let device = match config.device {
         DeviceChoice::Several(gpus) if is_launched => DeviceChoice::Cuda(gpus.first()),
@@ -100,7 +100,7 @@ pub fn ignored_ranks_warning(config: &Config, communicator: Option<&Communicator
     Some(Warning::new(WarningKind::Setting, text))
 }
 
-/// Refuses a config that asks for several ranks. `work_name` names the work that cannot have them.
+/// Refuses a config that asks for several ranks. `work_name` names the work that cannot be distributed.
 pub fn require_single_rank(config: &Config, work_name: &str) -> Result<()> {
     if local_rank_count(&config.plan_params())? == 1 { Ok(()) } else { Err(single_rank_error(work_name)) }
 }

@@ -41,11 +41,13 @@ pub struct Picker {
     items: Vec<Item>,
     recent: Vec<PathBuf>,
     pub filter: LineInput,
+    /// Whether keys go to `filter`.
     pub is_typing: bool,
     pub cursor: usize,
 }
 
 impl Picker {
+    /// The items that match the filter.
     pub fn items(&self) -> Vec<&Item> {
         let filter_text = self.filter.text().to_lowercase();
         self.items.iter().filter(|item| item.name.to_lowercase().contains(&filter_text)).collect()
@@ -81,8 +83,8 @@ impl Picker {
     /// go after the existing entries.
     pub(super) fn update_recent(&mut self, files: impl Iterator<Item = PathBuf>) {
         let mut files = files.filter(|path| path.is_absolute() && matches!(Demo::find(path), Ok(None)));
-        let (latest, mut recent) = (files.next(), Vec::new());
-        for path in latest.into_iter().chain(std::mem::take(&mut self.recent)).chain(files) {
+        let (newest, mut recent) = (files.next(), Vec::new());
+        for path in newest.into_iter().chain(std::mem::take(&mut self.recent)).chain(files) {
             if recent.len() < MAX_RECENT && !recent.contains(&path) {
                 recent.push(path);
             }

@@ -6,6 +6,7 @@ use crate::config::{Attribute, Config, Feedback, Layer, ModelKind, Setting};
 /// A value that was set for one kind of model, and is saved while the form shows another kind.
 #[derive(Debug)]
 pub(super) struct InactiveSetting {
+    /// The description of the kind of model that the value was set for.
     model: &'static str,
     key: &'static str,
     text: String,
@@ -44,6 +45,7 @@ impl Setup {
         self.set_kind(config.model.kind, config.model.feedback)
     }
 
+    /// Returns a notice of any settings that became inactive.
     pub(super) fn set_kind(&mut self, kind: ModelKind, feedback: Feedback) -> Option<String> {
         let (old_config, cursor_setting) = (self.config.clone(), self.setting());
         self.config.set_kind(kind, feedback);
@@ -81,6 +83,7 @@ impl Setup {
     }
 }
 
+/// Whether the setting differs from its default.
 pub fn is_changed(setting: &Setting, config: &Config) -> bool {
     setting.text(config) != setting.default_text(config)
 }

@@ -22,6 +22,7 @@ const MAX_JOBS_PER_THREAD: usize = 4;
 /// A node whose histogram is to be summed from its rows.
 pub struct NodeRows<'a> {
     pub class: u32,
+    /// The node's row ids.
     pub ids: &'a [u32],
     pub slot: &'a mut [i64],
 }
@@ -33,7 +34,8 @@ struct Segment<'a> {
     partial: PartialHistogram<'a>,
 }
 
-/// Adds a page's rows to the tasks' histogram slots. For the first page, the slots are cleared first.
+/// Adds the rows of a page (a block of binned rows) to the tasks' histogram slots. A task expands one node, and a slot
+/// holds one node's histogram. For the first page, the slots are cleared first.
 pub fn build_histograms(
     shared: &SharedState,
     state: &PageState,
@@ -46,10 +48,11 @@ pub fn build_histograms(
     let mut sources: Vec<Vec<GroupSource>> = Vec::from_iter((0..shared.spec.classes()).map(|_| Vec::new()));
     for (task, slots) in tasks.iter().zip(slots) {
         let built_children = task.built_sides(&shared.nodes[task.parent as usize]);
-        let lane_ids = &state.row_ids[task.class as usize % shared.spec.lanes * state.page.rows..];
+        // Each of the trees that grow at the same time has its own `page.rows` row ids.
+        let tree_row_ids = &state.row_ids[task.class as usize % shared.spec.lanes * state.page.rows..];
         for (child, slot) in built_children.into_iter().zip(slots).filter_map(|(child, slot)| child.zip(slot)) {
             let [begin, end] = state.ranges[task.children as usize + child];
-            nodes_to_build.push(NodeRows { class: task.class, ids: &lane_ids[begin as usize..end as usize], slot });
+            nodes_to_build.push(NodeRows { class: task.class, ids: &tree_row_ids[begin as usize..end as usize], slot });
         }
         let class_sources = &mut sources[task.class as usize];
         if class_sources.is_empty() {
@@ -59,22 +62,23 @@ pub fn build_histograms(
 
     let mut queue = Vec::new();
     for NodeRows { class, ids, slot } in &mut nodes_to_build {
-        let (pairs, counts) = slot.split_at_mut(2 * layout.bins);
-        let lengths = |words: usize| layout.groups.iter().map(move |group| words * group.bins as usize);
+        // A slot has each bin's gradient and hessian sums, and then each bin's row count if rows are counted.
+        let (gradient_sums, counts) = slot.split_at_mut(2 * layout.bins);
+        let lengths = |words_per_bin: usize| layout.groups.iter().map(move |group| words_per_bin * group.bins as usize);
         let counts = split_by_lengths(counts, lengths(shared.spec.rules.counts_rows().into()));
-        let groups = split_by_lengths(pairs, lengths(2)).into_iter().zip(counts).zip(&sources[*class as usize]);
-        queue.extend(groups.map(|((pairs, counts), source)| Segment {
+        let groups = split_by_lengths(gradient_sums, lengths(2)).into_iter().zip(counts).zip(&sources[*class as usize]);
+        queue.extend(groups.map(|((gradient_sums, counts), source)| Segment {
             source,
             ids,
-            partial: PartialHistogram::in_slot(pairs, counts),
+            partial: PartialHistogram::in_slot(gradient_sums, counts),
         }));
     }
     let jobs = thread_pool::map(divide_into_jobs(queue, scratch), |mut job| {
         for index in 0..job.len() {
             let next = job.get(index + 1).map(|next| next.source.rows_to_prefetch(next.ids));
             let Segment { source, ids, partial } = &mut job[index];
-            let (pairs, counts) = partial.prepare(is_first_page);
-            add_rows(source, ids, next.unwrap_or_default(), pairs, counts);
+            let (gradient_sums, counts) = partial.prepare(is_first_page);
+            add_rows(source, ids, next.unwrap_or_default(), gradient_sums, counts);
         }
         job
     });

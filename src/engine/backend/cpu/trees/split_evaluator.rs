@@ -27,11 +27,11 @@ impl SplitEvaluator<'_> {
     /// Sets `goes_left[i]` to whether `rows[i]` goes left at the node `id`. `rows` must be ascending.
     pub fn evaluate(&self, id: NodeId, rows: &[u32], goes_left: &mut [bool]) {
         let Self { shared, page, bins, columns } = *self;
-        let (node, set, dense) = (&shared.nodes[id as usize], shared.category_set(id), &bins.dense[..]);
+        let (node, category_set, dense) = (&shared.nodes[id as usize], shared.category_set(id), &bins.dense[..]);
         let feature = &shared.layout.features[node.feature as usize];
         if feature.location == SPARSE_LOCATION {
             let bin_of = |row| bins.sparse.bin(&shared.layout, feature, page, dense, row);
-            return apply_split(node, set, rows, goes_left, bin_of, None::<fn(usize)>);
+            return apply_split(node, category_set, rows, goes_left, bin_of, None::<fn(usize)>);
         }
         // A row's bin is at byte `row << shift` of `bytes`.
         let (bytes, shift) = if columns.is_empty() {
@@ -45,11 +45,11 @@ impl SplitEvaluator<'_> {
         let row_bytes = 1_usize << shift;
         let prefetch_bin = is_scattered.then_some(move |row: usize| prefetch::element(bytes, row * row_bytes));
         if node.has(Node::WIDE) {
-            let (byte_pairs, row_pairs) = (bytes.as_chunks().0, row_bytes / 2);
-            let bin_of = move |row: usize| u32::from(u16::from_le_bytes(byte_pairs[row * row_pairs]));
-            apply_split(node, set, rows, goes_left, bin_of, prefetch_bin);
+            let (two_byte_bins, row_stride) = (bytes.as_chunks().0, row_bytes / 2);
+            let bin_of = move |row: usize| u32::from(u16::from_le_bytes(two_byte_bins[row * row_stride]));
+            apply_split(node, category_set, rows, goes_left, bin_of, prefetch_bin);
         } else {
-            apply_split(node, set, rows, goes_left, move |row| bytes[row * row_bytes].into(), prefetch_bin);
+            apply_split(node, category_set, rows, goes_left, move |row| bytes[row * row_bytes].into(), prefetch_bin);
         }
     }
 }
@@ -61,18 +61,18 @@ pub fn left_bins(node: &Node) -> [u32; 2] {
     [first_left_bin, node.last_left_bin().wrapping_sub(first_left_bin)]
 }
 
-/// `set` has a bit for each bin that goes left at a categorical split.
+/// `category_set` has a bit for each bin that goes left at a categorical split.
 #[inline(always)]
 fn apply_split(
     node: &Node,
-    set: &[u32],
+    category_set: &[u32],
     rows: &[u32],
     goes_left: &mut [bool],
     bin_of: impl Fn(usize) -> u32,
     prefetch_bin: Option<impl Fn(usize)>,
 ) {
     if node.has(Node::BY_CATEGORY) {
-        let is_in_set = |bin: u32| set[bin as usize / 32] >> (bin % 32) & 1 == 1;
+        let is_in_set = |bin: u32| category_set[bin as usize / 32] >> (bin % 32) & 1 == 1;
         test_rows(rows, goes_left, move |row| is_in_set(bin_of(row)), prefetch_bin);
     } else {
         let [first_left_bin, span] = left_bins(node);

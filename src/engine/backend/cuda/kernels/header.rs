@@ -157,7 +157,7 @@ struct Header {
 }
 
 impl Header {
-    /// The one alias, or struct or enum with a `#[repr]`, of this name.
+    /// Finds the only type of this name: a type alias, or a struct or enum with a `#[repr]`.
     fn find(&self, name: &str) -> Item {
         let has_name = |item: &&Item| match item {
             Item::Struct(item) => item.ident == name && repr(&item.attrs).is_some(),
@@ -173,7 +173,7 @@ impl Header {
     fn write_enum(&mut self, name: &str) {
         let Item::Enum(item) = self.find(name) else { panic!("{name} is not an enum") };
         writeln!(self.text, "\n{}enum {name} : u32 {{", comment(&item.attrs, "")).unwrap();
-        let mut list = format!("#define FOR_EACH_{name}(X)");
+        let mut for_each_macro = format!("#define FOR_EACH_{name}(X)");
         for variant in &item.variants {
             let name = variant.ident.to_string();
             let upper_snake_case = name.char_indices().flat_map(|(at, letter)| {
@@ -182,9 +182,9 @@ impl Header {
             let number = variant.discriminant.as_ref().map(|(_, number)| format!(" = {}", expression(number)));
             let name = String::from_iter(upper_snake_case);
             writeln!(self.text, "    {name}{},", number.unwrap_or_default()).unwrap();
-            write!(list, " X({name})").unwrap();
+            write!(for_each_macro, " X({name})").unwrap();
         }
-        writeln!(self.text, "}};\n{list}").unwrap();
+        writeln!(self.text, "}};\n{for_each_macro}").unwrap();
     }
 
     /// Such as `const float* values` or `u32 largest[2]`.
@@ -198,7 +198,7 @@ impl Header {
     /// Also writes the struct that the type names, unless that has been done.
     fn c_type(&mut self, rust_type: &Type) -> String {
         let segment = match rust_type {
-            // Behind a pointer, a pair is one of CUDA's vector types.
+            // Behind a pointer, an array such as `[u32; 2]` is one of CUDA's vector types, such as `uint2`.
             Type::Array(array) => {
                 let element = self.c_type(&array.elem).replace("u32", "uint").replace("u64", "ulonglong");
                 return element + &expression(&array.len);

@@ -1,7 +1,7 @@
 //! Lets the GPU choose which nodes of a leaf-wise tree to expand, so that it does not wait for the host after each step.
 //!
-//! The host only keeps steps queued. It launches the next one before it reads whether the last one finished the tree, so
-//! one step with nothing to do runs while the host takes over.
+//! A step expands a batch of nodes. The host only keeps steps queued: it launches the next one before it reads whether
+//! the previous one finished the tree. So one empty step runs on the GPU while the host reads the finished tree.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -14,9 +14,11 @@ use crate::engine::trees::growth::MAX_DEVICE_PLANNED_LEAVES;
 use crate::engine::trees::node::Node;
 use crate::support::error::Result;
 
-/// The most nodes that such a tree can have, speculative ones included. The planning kernel has a thread for each.
+/// The most nodes that a GPU-planned tree can have, speculative ones included. The planning kernel has a thread for
+/// each.
 pub const MAX_SPECULATED_NODES: u32 = 4 * MAX_DEVICE_PLANNED_LEAVES;
-/// In a report, the nodes follow their count at this offset, which keeps them aligned.
+/// A report is the pinned buffer in which the GPU gives the host a node count and then the nodes. The nodes start at
+/// this byte offset, which keeps them aligned.
 const NODES_OFFSET: usize = size_of::<Node>();
 
 /// What the GPU needs to plan the steps of a leaf-wise tree.

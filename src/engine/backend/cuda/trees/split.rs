@@ -6,12 +6,14 @@ use super::sparse;
 use super::state::State;
 use crate::support::error::Result;
 
+/// Finds the best split of each node that a step (a batch of node expansions) creates.
 pub fn find_splits(state: &State, step: Step) -> Result<()> {
     let (kernels, context, task_count) = (&state.kernels, state.context(), step.task_count as usize);
     let (feature_count, category_count) = (state.layout.dense().len(), state.category_features.len());
     if category_count < feature_count {
         find_thresholds(state, step)?;
     }
+    // Each task has two children, hence the 2s in the grids below.
     kernels.subtract_categories.launch((category_count, task_count), (context, step.tasks))?;
     kernels.split_categories.launch((2 * category_count, task_count), (context, step.tasks))?;
     sparse::find_splits(state, step)?;
@@ -24,6 +26,7 @@ fn find_thresholds(state: &State, step: Step) -> Result<()> {
     let (task_count, arguments) = (step.task_count as usize, (state.context(), step.tasks));
     if rules.random_thresholds != 0 {
         let kernel = &kernels.split_numeric_at_random;
+        // One warp for each feature.
         return kernel.launch((feature_count.div_ceil(kernel.threads as usize / 32), task_count), arguments);
     }
     let kernel = match (state.spec.constraints.is_bounded(), rules.counts_rows()) {

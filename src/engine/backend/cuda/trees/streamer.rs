@@ -1,4 +1,5 @@
-//! Streams a binned table from pinned host memory through the GPU, one page at a time.
+//! Streams a binned table from pinned host memory through the GPU, one page (block of rows) at a time. The table's own
+//! pages are cut into slices, and each slice is one page on the GPU.
 
 use std::cell::Cell;
 use std::collections::VecDeque;
@@ -26,8 +27,8 @@ pub struct Streamer {
     table: Table,
     groups: Vec<Group>,
     streamed_slices: Vec<PageSlice>,
-    /// The number of pages already sent. Every pass over the table begins with the same pages, so they are sent as the previous
-    /// pass ends.
+    /// The number of pages already sent for the next pass. Every pass over the table begins with the same pages, so
+    /// they are sent as the previous pass ends.
     prefetched_count: Cell<usize>,
     traffic: StreamingMeter,
     /// For each pending report: the bytes received when it was requested, and whether it ends a round.
@@ -130,18 +131,19 @@ fn upload_slice(copy_range: &CopyRange, table: &Table, groups: &[Group], slice: 
     let first_row = page.first - source_page.first;
     for same_stride in groups.chunk_by(|a, b| a.stride == b.stride) {
         let (start, stride) = (same_stride[0].start as usize, same_stride[0].stride as usize);
-        let runs = |layout_page: &Page, row| PitchedLayout {
+        let pitched_layout = |layout_page: &Page, row| PitchedLayout {
             first: start * layout_page.padded_rows() + row * stride,
             pitch: stride * layout_page.padded_rows(),
         };
         copy_range.upload_2d(
-            runs(page, 0),
+            pitched_layout(page, 0),
             bins.dense.pinned()?,
-            runs(source_page, first_row),
+            pitched_layout(source_page, first_row),
             same_stride.len(),
             page.rows * stride,
         )?;
     }
+    // The slice has sparse features. Row starts take 8 bytes each, and entries 4.
     if slice.row_starts_offset < slice.entries_offset {
         copy_range.upload(
             slice.row_starts_offset,

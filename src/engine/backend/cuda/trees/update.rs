@@ -4,7 +4,8 @@ use super::arguments::PageView;
 use super::state::State;
 use crate::support::error::Result;
 
-/// The largest node table and the longest row that the quicker kernel can copy to shared memory.
+/// The most nodes, and the longest row of bin indices, that the faster kernel `add_staged_trees` can stage (copy to
+/// shared memory).
 pub const MAX_STAGED_NODES: usize = 2048;
 pub const MAX_STAGED_ROW_BYTES: usize = 64;
 

@@ -66,8 +66,8 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut ClickZon
         config.data.filter.iter().map(|filter| Line::from(vec![muted("where "), coloured(filter, theme::BLUE)])),
     );
     let max_list_height = area.height.saturating_sub((remarks_height + top.len()) as u16) * 3 / 5;
-    let list = (table.fields().len() + 3).min(max_list_height.max(6).into()) as u16;
-    let heights = [top.len() as u16, list, remarks_height as u16].map(Constraint::Length);
+    let list_height = (table.fields().len() + 3).min(max_list_height.max(6).into()) as u16;
+    let heights = [top.len() as u16, list_height, remarks_height as u16].map(Constraint::Length);
     let [top_rows, list, remark_rows, rest] =
         area.layout(&Layout::vertical([&heights[..], &[Constraint::Fill(1)]].concat()));
     RowWriter::new(buffer, top_rows.inner(Margin::new(1, 0))).lines(top);
@@ -88,12 +88,12 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut ClickZon
         distribution::draw(buffer, left, table);
         // The target's means take the place of the first rows, unless there is room for both.
         let fields = table.target_and_current(config);
-        let width = match fields {
+        let means_width = match fields {
             None => 0,
             Some(_) if right.width >= 90 => 48,
             Some(_) => right.width,
         };
-        let [means, rows] = right.layout(&Layout::horizontal([Constraint::Length(width), Constraint::Fill(1)]));
+        let [means, rows] = right.layout(&Layout::horizontal([Constraint::Length(means_width), Constraint::Fill(1)]));
         if let Some(fields) = fields {
             target_means::draw(buffer, means, table, &fields);
         }
@@ -206,7 +206,8 @@ fn draw_list(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut ClickZo
         styled(index, table.column(index).map(format).unwrap_or_default())
     };
     let derived = |index: usize| config.data.derive.iter().find(|derived| derived.name == fields[index].name);
-    // Only the names near the cursor are measured to choose the column's width.
+    // Only the names near the cursor are measured to choose the column's width: those in the cursor's block of 500, and
+    // about 100 on each side.
     let nearby_names = fields.iter().skip((table.cursor / 500 * 500).saturating_sub(100)).take(700);
     let nearby_names = nearby_names.map(|field| field.name.as_str());
     let name_width = text::widest(nearby_names.clone()).clamp(6, (usize::from(area.width) / 3).clamp(6, 48));
@@ -248,7 +249,7 @@ fn draw_list(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut ClickZo
     table::draw(buffer, area, columns, (table.cursor, fields.len()), zones);
 }
 
-/// How the trees store the bins of the feature under the cursor.
+/// A sentence on how training stores the bins of the feature under the cursor.
 pub fn storage(state: &State, width: u16) -> Vec<Line<'static>> {
     let Some((field, (storage, is_known))) = state.table.current().zip(state.bin_storage(state.table.cursor)) else {
         return Vec::new();

@@ -18,9 +18,12 @@ pub fn draw(buffer: &mut Buffer, area: Rect, streaming: &Streaming) {
     let inside = theme::panel(buffer, area, "Pages", &detail);
     // If there are too many pages to show, each mark stands for several.
     let marks = pages.min(inside.width.into());
-    let resident = (resident_pages.min(pages) * marks).checked_div(pages).unwrap_or(0) as usize;
+    let resident_marks = (resident_pages.min(pages) * marks).checked_div(pages).unwrap_or(0) as usize;
     let mut rows = RowWriter::new(buffer, inside);
-    rows.line(vec![coloured("■".repeat(resident), theme::BLUE), muted("□".repeat(marks as usize - resident))]);
+    rows.line(vec![
+        coloured("■".repeat(resident_marks), theme::BLUE),
+        muted("□".repeat(marks as usize - resident_marks)),
+    ]);
     let rate = bytes_per_second.map(|rate| vec![strong(format!("{}/s", units::bytes(rate)))]);
     let costs = [format!("{} a round", units::bytes(round_bytes)), format!("{} pinned", units::bytes(pinned_bytes))];
     rows.lines(text::flow(rate.into_iter().chain(costs.map(|cost| vec![muted(cost)])), "  ", inside.width));

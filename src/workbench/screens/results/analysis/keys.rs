@@ -8,11 +8,11 @@ use crate::workbench::screens::Focus;
 use crate::workbench::shell::app::keys::{Binding, always, bindings};
 use crate::workbench::shell::app::{Action, State};
 
-const NEXT_VIEW: Action = Action::Set(|state| state.analysis.step_view(true));
-const PREVIOUS_VIEW: Action = Action::Set(|state| state.analysis.step_view(false));
-const RAISE: Action = Action::Set(|state| state.analysis.step_threshold(true));
-const LOWER: Action = Action::Set(|state| state.analysis.step_threshold(false));
-const FOLD: Action = Action::Set(|state| state.analysis.toggle_branch());
+const NEXT_VIEW: Action = Action::Set(|state| state.analysis.step_view(/* is_forward */ true));
+const PREVIOUS_VIEW: Action = Action::Set(|state| state.analysis.step_view(/* is_forward */ false));
+const RAISE_THRESHOLD: Action = Action::Set(|state| state.analysis.step_threshold(/* is_up */ true));
+const LOWER_THRESHOLD: Action = Action::Set(|state| state.analysis.step_threshold(/* is_up */ false));
+const TOGGLE_BRANCH: Action = Action::Set(|state| state.analysis.toggle_branch());
 
 pub static KEYS: &[Binding] = bindings! {
     &[Focus::TreeAnalysis], "←→" [Right => NEXT_VIEW, Char('l') => NEXT_VIEW, Left => PREVIOUS_VIEW, Char('h') => PREVIOUS_VIEW]
@@ -33,9 +33,9 @@ pub static KEYS: &[Binding] = bindings! {
     &[Focus::TreeAnalysis], "%" [Char('%') => Action::Set(State::open_threshold_menu)] if has_threshold,
         "threshold by", "Threshold: choose it by precision, recall, alerts, cost or F1",
         else "Go to the Threshold view first, with ←→. Only a model of two classes has one";
-    &[Focus::TreeAnalysis], "↑↓" [Up => RAISE, Char('k') => RAISE, Down => LOWER, Char('j') => LOWER] if has_threshold,
+    &[Focus::TreeAnalysis], "↑↓" [Up => RAISE_THRESHOLD, Char('k') => RAISE_THRESHOLD, Down => LOWER_THRESHOLD, Char('j') => LOWER_THRESHOLD] if has_threshold,
         "threshold", "Threshold: raise or lower it";
-    &[Focus::TreeAnalysis], "Enter" [Enter => FOLD, Char(' ') => FOLD] if has_tree, "fold", "Tree: fold or unfold the branch";
+    &[Focus::TreeAnalysis], "Enter" [Enter => TOGGLE_BRANCH, Char(' ') => TOGGLE_BRANCH] if has_tree, "fold", "Tree: fold or unfold the branch";
     &[Focus::TreeAnalysis], "a" [Char('a') => Action::Set(|state| state.analysis.toggle_all_branches())] if has_tree,
         "all", "Tree: unfold every branch, or undo that",
         else "Go to the Trees view first, with ←→";
@@ -86,6 +86,7 @@ fn explain_worst_row(state: &mut State) {
     state.analysis.choose_row(query);
 }
 
+/// Whether the user has chosen a column, a run to compare with, or a file, which Esc can clear.
 fn has_query(state: &State) -> bool {
     let analysis = &state.analysis;
     matches!(analysis.view, View::Segments | View::Lift | View::Drift) && analysis.query != EvaluationQuery::default()

@@ -16,12 +16,15 @@ pub fn draw(buffer: &mut Buffer, area: Rect, page: &LookupPage) -> Rect {
     };
     let [above, below] =
         area.layout(&Layout::vertical([Constraint::Fill(1), Constraint::Length(MAX_REASONS as u16 + 2)]));
-    let name = |item: &Entry| item.label.clone().unwrap_or_else(|| item.id.clone());
-    let inside = theme::panel(buffer, below, "Because of", &format!("for {}", name(item)));
+    let display_name = |item: &Entry| item.label.clone().unwrap_or_else(|| item.id.clone());
+    let inside = theme::panel(buffer, below, "Because of", &format!("for {}", display_name(item)));
     let mut rows = RowWriter::new(buffer, inside);
     for reason in &item.because {
         let percentage = strong(format!("{:3.0} % ", 100.0 * reason.value));
-        rows.line(vec![percentage, Span::raw(text::cut(&name(reason), usize::from(inside.width).saturating_sub(6)))]);
+        rows.line(vec![
+            percentage,
+            Span::raw(text::cut(&display_name(reason), usize::from(inside.width).saturating_sub(6))),
+        ]);
     }
     above
 }

@@ -13,9 +13,9 @@ use crate::workbench::shell::app::{OpenedPath, TableEvent};
 
 fn arbitrary_key(number: usize) -> Event {
     use KeyCode::{BackTab, Backspace, Delete, Down, End, Enter, Esc, Home, Left, PageDown, PageUp, Right, Tab, Up};
-    let named =
+    let special_keys =
         [Enter, Enter, Enter, Esc, Tab, BackTab, Backspace, Delete, Up, Down, Left, Right, Home, End, PageUp, PageDown];
-    let keys: Vec<_> = (' '..='~').chain("価\u{301}".chars()).map(KeyCode::Char).chain(named).collect();
+    let keys: Vec<_> = (' '..='~').chain("価\u{301}".chars()).map(KeyCode::Char).chain(special_keys).collect();
     let modifiers = if number.is_multiple_of(29) { KeyModifiers::CONTROL } else { KeyModifiers::NONE };
     Event::Key(KeyEvent::new(keys[number % keys.len()], modifiers))
 }
@@ -36,7 +36,7 @@ fn arbitrary_mouse_event(number: usize, area: Rect) -> MouseEvent {
 
 fn arbitrary_events(number: usize) -> Vec<Event> {
     let awkward_text = "価\x1b[31m\u{202e}\n".repeat(number % 40);
-    let named = |record| Record {
+    let with_awkward_name = |record| Record {
         name: awkward_text.clone(),
         warnings: vec![Warning::new(WarningKind::Unknown, awkward_text.clone()); number % 5],
         ..record
@@ -45,9 +45,9 @@ fn arbitrary_events(number: usize) -> Vec<Event> {
         0 => table(AWKWARD_CSV),
         1 => vec![Event::Table(TableEvent::Failed(Error::input(awkward_text)))],
         2 => vec![Event::Opened(OpenedPath::Config(awkward_text.into(), Box::default()))],
-        3 => vec![Event::Launched(Ok(named(running("0007"))))],
-        4 => vec![Event::RunUpdated(named(running("0007")), journal(1..=number as u32 % 150))],
-        5 => vec![Event::RunUpdated(named(finished("0007")), Vec::new())],
+        3 => vec![Event::Launched(Ok(with_awkward_name(running("0007"))))],
+        4 => vec![Event::RunUpdated(with_awkward_name(running("0007")), journal(1..=number as u32 % 150))],
+        5 => vec![Event::RunUpdated(with_awkward_name(finished("0007")), Vec::new())],
         6 => vec![Event::RunUpdated(Record { max_rounds: 0, ..failed("0007") }, Vec::new())],
         7 => sampled(number as f64, number as u32 % 9).into(),
         8 => vec![Event::Paste(awkward_text)],
@@ -60,11 +60,11 @@ fn arbitrary_events(number: usize) -> Vec<Event> {
             Event::Launched(Ok(running_factorization("0008"))),
             Event::RunUpdated(running_factorization("0008"), factor_journal()),
         ],
-        15 => vec![Event::RunUpdated(named(finished_factorization("0008")), Vec::new())],
+        15 => vec![Event::RunUpdated(with_awkward_name(finished_factorization("0008")), Vec::new())],
         16 => vec![Event::LookupAnswered("0008".to_owned(), LookupQuery::InitialUser, Err(Error::other(awkward_text)))],
         17 => {
             let mut listing = experiments();
-            listing.runs = listing.runs.into_iter().skip(number % 9).map(named).collect();
+            listing.runs = listing.runs.into_iter().skip(number % 9).map(with_awkward_name).collect();
             listing
                 .runs
                 .iter_mut()
@@ -73,7 +73,7 @@ fn arbitrary_events(number: usize) -> Vec<Event> {
         }
         18 => {
             vec![
-                Event::ComparedRunUpdated(named(finished("0001")), journal(301..=310)),
+                Event::ComparedRunUpdated(with_awkward_name(finished("0001")), journal(301..=310)),
                 Event::Removed(vec!["s001".to_owned()]),
             ]
         }
@@ -113,7 +113,7 @@ proptest! {
             answer_all(&mut state, if number % 7 == 0 { Vec::new() } else { effects });
             buffer = Buffer::empty(Rect::new(0, 0, width, height));
             layout = crate::workbench::shell::ui::draw(&mut buffer, &state, state.display_options);
-            // A replacement character from the final pass would mean that a panel did not clean its text.
+            // A replacement character from `display_options::apply` would mean that a panel did not clean its text.
             let is_unclean = |character| is_unprintable(character) || character == '\u{fffd}';
             prop_assert!(!buffer.content.iter().any(|cell| cell.symbol().contains(is_unclean)), "{buffer:?}");
         }

@@ -1,6 +1,7 @@
-//! One round of streamed ALS. Of the users and the items, the larger side's rows are solved page by page. The smaller
-//! side's conjugate gradient state stays on the device, and each of its steps takes one pass over the pages to sum its
-//! matrix-vector products.
+//! One round of streamed ALS. The two sides are the users and the items, and a page is a block of the larger side's
+//! rows with their user-item pairs. The larger side is solved page by page. The smaller side's conjugate gradient state
+//! stays on the device, and each conjugate gradient step takes one pass over the pages to sum its matrix-vector
+//! products.
 
 use super::pager::{Pager, PassInputs};
 use super::pages::Page;
@@ -45,7 +46,8 @@ impl Pass {
 pub struct PassRunner {
     paging: Paging,
     solver: Solver,
-    /// The smaller side's L2 penalties, and its rows, which are all solved as long rows.
+    /// The smaller side's L2 penalties, and its rows, which are all solved as long rows: rows whose products are summed
+    /// in pieces.
     penalties: Buffer<f32>,
     rows: Buffer<LongRow>,
     small_state: LongRowState,
@@ -124,9 +126,9 @@ impl PassRunner {
         self.solver.solve(step, &rows, &self.page_state)
     }
 
-    /// Adds the page's part of the smaller side's products and, in pass 0, of the larger side's Gram matrix.
-    fn add_page_sums(&self, page: &Page, address: Ptr<u8>, step: HalfStep, pass: u32) -> Result<()> {
-        if let Some(gram) = self.gram.as_ref().filter(|_| pass == 0) {
+    /// Adds the page's part of the smaller side's products and, if `cg_pass` is 0, of the larger side's Gram matrix.
+    fn add_page_sums(&self, page: &Page, address: Ptr<u8>, step: HalfStep, cg_pass: u32) -> Result<()> {
+        if let Some(gram) = self.gram.as_ref().filter(|_| cg_pass == 0) {
             gram.compute_into(&self.page_gram, address.cast(), page.rows.len(), step.clock)?;
             let (total, values) = (self.large_gram.at(0), self.page_gram.len());
             let blocks = values.div_ceil(self.kernels.add_values.threads as usize);
@@ -140,9 +142,9 @@ impl PassRunner {
         );
         let (segments, split_rows) = (by_small_side.segments.within(address), by_small_side.split_rows.within(address));
         let grid = (self.solver.blocks_for(segments.len), 1);
-        self.solver.kernels.sum_segments.launch(grid, (step, state, segments.address, segments.len as u32, pass))?;
+        self.solver.kernels.sum_segments.launch(grid, (step, state, segments.address, segments.len as u32, cg_pass))?;
         self.kernels
             .join_segments
-            .launch((split_rows.len, 1), (state, split_rows.address, self.paging.width as u32, pass))
+            .launch((split_rows.len, 1), (state, split_rows.address, self.paging.width as u32, cg_pass))
     }
 }
