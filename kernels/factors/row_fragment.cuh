@@ -1,6 +1,6 @@
 // A row of factors held in the registers of a lane group: `LANES` adjacent lanes of a warp, each with `QUADS` float4s
 // (quads). A warp holds one row per lane group, so one instruction works on several rows, and a dot product needs only
-// the shuffles within a lane group. Values past the row's width are zero.
+// the shuffles within a lane group. Values past the row's `width` (its number of floats) are zero.
 #pragma once
 #include "common.cuh"
 
@@ -72,6 +72,7 @@ template <u32 GROUP_LANES, u32 LANE_QUADS> struct RowFragment {
         return magnitude;
     }
 
+    // Adds `scale` times `other` to this row.
     INLINE void add(float scale, const RowFragment& other) {
 #pragma unroll
         for (u32 quad = 0; quad < QUADS; quad++) add_quad(quads[quad], scale, other.quads[quad]);

@@ -8,10 +8,10 @@
 #include "math.cuh"
 #include "sparse.cuh"
 
-// The bitmap in shared memory has `SPAN_WORDS` words, and so covers `SPAN_COLUMNS` columns at a time.
+// The bitmap in shared memory has `SPAN_WORDS` words, and so covers a span of `SPAN_COLUMNS` columns at a time.
 constexpr u32 SPAN_WORDS = 3072, SPAN_COLUMNS = 32 * SPAN_WORDS, WARPS = THREADS / 32;
 
-// The words of a bitmap of all the result's columns.
+// The number of words in a bitmap of all the result's columns.
 INLINE u32 bitmap_words(const SparseProduct& product) { return ((u64)product.right.columns + 31) / 32; }
 
 // The power of two that a value's terms are scaled by. `max_term_bits` has the bits of its largest term. With e as that
@@ -38,10 +38,10 @@ template <class Visit> INLINE void visit_terms(const SparseProduct& product, con
             u32 skipped_count = count_below(right.indices + begin, length, span_start);
             begin += skipped_count, length = count_below(right.indices + begin, length - skipped_count, span_start + span);
         }
-        for (u32 source = group; source - group < loaded_rows; source += 32 >> product.group_lanes_log2) {
-            u64 source_begin = __shfl_sync(WARP, begin, source);
-            u32 source_length = __shfl_sync(WARP, length, source);
-            float source_left_value = __shfl_sync(WARP, left_value, source);
+        for (u32 source_lane = group; source_lane - group < loaded_rows; source_lane += 32 >> product.group_lanes_log2) {
+            u64 source_begin = __shfl_sync(WARP, begin, source_lane);
+            u32 source_length = __shfl_sync(WARP, length, source_lane);
+            float source_left_value = __shfl_sync(WARP, left_value, source_lane);
             for (u64 term = source_begin + (lane() & (group_lanes - 1)); term < source_begin + source_length; term += group_lanes) {
                 u32 column = __ldg(right.indices + term) - span_start;
                 float value = __ldg(right.values + term);
@@ -52,8 +52,8 @@ template <class Visit> INLINE void visit_terms(const SparseProduct& product, con
 }
 
 // Builds the bitmap of the result's columns that a piece reaches, `SPAN_COLUMNS` columns at a time, and calls
-// `use_bitmap(bitmap, first word, words)` for each span. The bitmap of a row's first piece (its head) includes the
-// bitmaps of the row's chunks.
+// `use_bitmap(bitmap, first word, word count)` for each span. A row's first piece is its head, and any others are its
+// chunks. A head's bitmap includes the bitmaps of its row's chunks.
 template <class UseBitmap> INLINE void mark_columns(const SparseProduct& product, const RowPiece& piece, UseBitmap use_bitmap) {
     __shared__ u32 bitmap[SPAN_WORDS];
     for (u32 first_word = 0; first_word < bitmap_words(product); first_word += SPAN_WORDS) {

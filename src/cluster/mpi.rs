@@ -28,7 +28,7 @@ pub enum Channel {
 
 /// A loaded MPI library.
 pub trait Mpi: Send {
-    /// Initialises MPI. Returns this process's rank, and the number of ranks.
+    /// Initialises MPI. Returns this process's MPI rank, and the number of ranks.
     fn init(&mut self) -> Result<(usize, usize)>;
 
     /// A blocking, in-place allreduce of 64-bit words. There must be fewer than 2^31 of them.
@@ -37,6 +37,7 @@ pub trait Mpi: Send {
     /// Starts a non-blocking allreduce. [`Mpi::poll_sum`] returns its result.
     fn start_sum(&mut self, channel: Channel, words: &[i64]) -> Result<()>;
 
+    /// The result of the channel's allreduce, or `None` if it has not finished.
     fn poll_sum(&mut self, channel: Channel) -> Result<Option<Vec<i64>>>;
 
     fn finalize(&mut self);
@@ -97,9 +98,10 @@ struct MpiLibrary<H> {
     sum_op: H,
     in_place: usize,
     status_ignore: usize,
-    /// Indexed by [`Channel`]: its handle, and its pending allreduce. The words of an abandoned allreduce are
-    /// leaked, since MPI may still write to them.
+    /// The communicator of each [`Channel`].
     communicators: [H; 2],
+    /// Each channel's unfinished allreduce: its request handle and its buffer. The buffer of an abandoned allreduce is
+    /// leaked, since MPI may still write to it.
     pending: [Option<(H, std::mem::ManuallyDrop<Vec<i64>>)>; 2],
 }
 

@@ -1,4 +1,4 @@
-//! Allreduce over MPI, with a heartbeat that detects a rank that has died.
+//! Allreduce over MPI, with a heartbeat that detects an MPI rank (a process) that has died.
 //!
 //! Not every launcher ends a job when one of its ranks dies, and a slow rank is not necessarily a dead one. So each
 //! rank has a thread that joins a small allreduce once a second, whatever the training thread is doing.
@@ -16,8 +16,7 @@ const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 /// The time that the training thread gets to notice a lost rank and record it, before the heartbeat ends the
 /// process.
 const GRACE_PERIOD: Duration = Duration::from_secs(5);
-/// A rank that has waited this long starts to sleep between polls, which frees its core for the ranks that it waits
-/// for.
+/// After waiting this long, a rank sleeps between polls, which frees its core for the slower ranks.
 const SPIN_TIME: Duration = Duration::from_millis(1);
 const MAX_SLEEP: Duration = Duration::from_millis(20);
 /// From this many words on, a blocking allreduce is used. It has better algorithms at that size, but it busy-waits,

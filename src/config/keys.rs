@@ -57,7 +57,7 @@ pub fn explain(key: &str, chosen_model: Option<&Config>, is_in_file: bool) -> St
         format!("{key} is refused, because {why}")
     } else if let Some((_, advice)) = KEYS_WITHOUT_EQUIVALENT.iter().find(|(names, _)| names.contains(&name)) {
         format!("unknown setting {key}. Remove this setting: {advice}")
-    } else if let Some(nearest) = nearest(section, name, chosen_model) {
+    } else if let Some(nearest) = nearest_setting(section, name, chosen_model) {
         let section_hint = match nearest.section() {
             right_section if right_section == section || !is_in_file => String::new(),
             "" => ", which goes at the top, before any section".to_owned(),
@@ -71,10 +71,10 @@ pub fn explain(key: &str, chosen_model: Option<&Config>, is_in_file: bool) -> St
 
 /// The most similar setting, if any has a name that is close. The name weighs more than the section, so a correct name
 /// in the wrong section is found.
-fn nearest(section: &str, name: &str, chosen_model: Option<&Config>) -> Option<&'static Setting> {
+fn nearest_setting(section: &str, name: &str, chosen_model: Option<&Config>) -> Option<&'static Setting> {
     let score = |setting: &Setting| {
-        let by_name = setting.names().map(|known| text::similarity(name, known)).fold(0.0, f64::max);
-        by_name + 0.2 * text::similarity(section, setting.section())
+        let name_similarity = setting.names().map(|known| text::similarity(name, known)).fold(0.0, f64::max);
+        name_similarity + 0.2 * text::similarity(section, setting.section())
     };
     SETTINGS
         .iter()

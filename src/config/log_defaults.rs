@@ -1,7 +1,7 @@
 //! The rules that choose the `auto` settings of implicit ALS and BPR from the shape of the interaction log.
 //!
-//! They were fitted to sweeps on the validation pairs of several public logs. `docs/internals/benchmarks.md` has their
-//! scores.
+//! They were fitted to sweeps on the validation sets of several public interaction logs.
+//! `docs/internals/benchmarks.md` has their scores.
 
 use super::automatic::Automatic;
 use super::{Config, ModelKind};
@@ -15,8 +15,8 @@ const FACTOR_STEP: usize = 64;
 const MAX_ALS_FACTORS: usize = 256;
 /// BPR gains less from more factors than ALS does, and trains for many more rounds.
 const MAX_BPR_FACTORS: usize = 128;
-/// More than [`FACTOR_STEP`] factors are used only within these limits on the factors times the users and items, and on
-/// the factors times the pairs. A large log thus takes no more time or memory than with the fixed default.
+/// Limits on factors × (users + items) and on factors × user-item pairs. More than [`FACTOR_STEP`] factors are used
+/// only within both, so a large log takes no more time or memory than with the fixed default.
 const MAX_FACTOR_VALUES: usize = 20_000_000;
 const MAX_PAIR_PRODUCTS: usize = 400_000_000;
 
@@ -61,16 +61,16 @@ impl LogShape {
 
 impl Config {
     /// Gives each `auto` setting of a recommender its value, except ALS's `model.l2`, which depends on the pairs' values.
-    pub fn resolve_automatic_for_log(&mut self, log: LogShape) {
+    pub fn resolve_automatic_for_log(&mut self, shape: LogShape) {
         let is_bpr = self.model.kind == ModelKind::Bpr;
         if self.is_automatic("model.factors") {
-            self.model.factors = log.default_factors(if is_bpr { MAX_BPR_FACTORS } else { MAX_ALS_FACTORS });
+            self.model.factors = shape.default_factors(if is_bpr { MAX_BPR_FACTORS } else { MAX_ALS_FACTORS });
         }
         if self.is_automatic("model.alpha") {
-            self.model.alpha = log.default_alpha();
+            self.model.alpha = shape.default_alpha();
         }
         if is_bpr && self.model.l2.is_none() {
-            self.model.l2 = Some(if self.model.auto_defaults { log.default_bpr_l2() } else { FIXED_BPR_L2 });
+            self.model.l2 = Some(if self.model.auto_defaults { shape.default_bpr_l2() } else { FIXED_BPR_L2 });
         }
         self.automatic = Automatic::NONE;
     }
@@ -86,15 +86,15 @@ mod tests {
     const SPARSE: LogShape = LogShape { users: 25_000, items: 40_000, pairs: 400_000 };
     const HUGE: LogShape = LogShape { users: 25_000_000, items: 1_000_000, pairs: 200_000_000 };
 
-    fn resolved(mut config: Config, log: LogShape) -> ModelConfig {
-        config.resolve_automatic_for_log(log);
+    fn resolved(mut config: Config, shape: LogShape) -> ModelConfig {
+        config.resolve_automatic_for_log(shape);
         assert_eq!(read(config.to_toml()).model, config.model);
         config.model
     }
 
     #[test]
     fn factors_grow_with_the_log_until_they_would_be_slow() {
-        let factors = |text: &str| [SMALL, SPARSE, HUGE].map(|log| resolved(read(text), log).factors);
+        let factors = |text: &str| [SMALL, SPARSE, HUGE].map(|shape| resolved(read(text), shape).factors);
         assert_eq!(factors("model.kind = 'als'"), [64, 256, 64]);
         assert_eq!(factors("model.kind = 'bpr'"), [64, 128, 64]);
     }
@@ -102,10 +102,13 @@ mod tests {
     #[test]
     fn a_sparser_log_gets_a_higher_alpha_and_a_lower_bpr_penalty() {
         assert_eq!(
-            [SMALL, SPARSE, HUGE].map(|log| resolved(read("model.kind = 'als'"), log).alpha),
+            [SMALL, SPARSE, HUGE].map(|shape| resolved(read("model.kind = 'als'"), shape).alpha),
             [10.0, 40.0, 50.0]
         );
-        assert_eq!([SMALL, SPARSE].map(|log| resolved(read("model.kind = 'bpr'"), log).l2), [Some(0.01), Some(0.002)]);
+        assert_eq!(
+            [SMALL, SPARSE].map(|shape| resolved(read("model.kind = 'bpr'"), shape).l2),
+            [Some(0.01), Some(0.002)]
+        );
     }
 
     #[test]

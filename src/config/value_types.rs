@@ -19,6 +19,7 @@ pub trait ValueType: Sync {
     /// The valid values, in words that complete "must be …".
     fn range(&self) -> String;
 
+    /// Every valid value, if the type is a fixed set of words. Otherwise it is empty.
     fn choices(&self) -> Vec<&'static str> {
         Vec::new()
     }
@@ -50,10 +51,10 @@ pub fn toml_text(value: &Value) -> String {
     value.clone().decorated("", "").to_string()
 }
 
-/// Also accepts strings that parse as numbers, such as `"0.1"` and `.5`.
+/// The value as a number. Also accepts strings that parse as numbers, such as `"0.1"` and `.5`.
 fn number(value: &Value) -> Option<f64> {
-    let typed = || value.as_str()?.trim().parse().ok();
-    value.as_float().or(value.as_integer().map(|integer| integer as f64)).or_else(typed)
+    let from_string = || value.as_str()?.trim().parse().ok();
+    value.as_float().or(value.as_integer().map(|integer| integer as f64)).or_else(from_string)
 }
 
 /// Any single value as text, since a column or a class may well be called `2024` or `true`.
@@ -85,8 +86,10 @@ impl<T: Copy + Sync + PartialOrd + TryFrom<i64> + TryInto<i64>> ValueType for In
     type Parsed = T;
 
     fn read(&self, value: &Value) -> Result<T, InvalidValue> {
-        let exact = || number(value).filter(|real| real.fract() == 0.0 && real.abs() < 9e15).map(|real| real as i64);
-        let integer = value.as_integer().or_else(exact).ok_or(InvalidValue::OutOfRange)?;
+        // Below 9e15, just under 2^53, an `f64` holds every integer exactly.
+        let whole_number =
+            || number(value).filter(|real| real.fract() == 0.0 && real.abs() < 9e15).map(|real| real as i64);
+        let integer = value.as_integer().or_else(whole_number).ok_or(InvalidValue::OutOfRange)?;
         let allowed =
             |parsed: &T| (self.min_value..=self.max_value).contains(parsed) || (self.allows_zero && integer == 0);
         T::try_from(integer).ok().filter(allowed).ok_or(InvalidValue::OutOfRange)

@@ -40,6 +40,7 @@ impl Gpu {
         self.power_watts.map(|watts| format!("{watts:.0}{limit} W"))
     }
 
+    /// The SM clock rate.
     pub fn clock_text(&self) -> Option<String> {
         self.sm_clock.map(Clock::text)
     }
@@ -89,7 +90,7 @@ impl Gpu {
 
 impl Clock {
     fn text(self) -> String {
-        format!("{}{} MHz", self.mhz, self.max_mhz.map(|max_rate| format!(" of {max_rate}")).unwrap_or_default())
+        format!("{}{} MHz", self.mhz, self.max_mhz.map(|max_mhz| format!(" of {max_mhz}")).unwrap_or_default())
     }
 }
 

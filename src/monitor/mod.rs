@@ -1,4 +1,4 @@
-//! Samples of the GPUs and of the host. Monitoring creates no CUDA context and takes no GPU memory.
+//! Readings of the GPUs and of the host. Monitoring creates no CUDA context and takes no GPU memory.
 //!
 //! A value that is unavailable is `None`, never zero. The field names are those of `gpus --json`.
 
@@ -38,7 +38,7 @@ impl Snapshot {
         self.gpus.iter().find(|gpu| gpu.uuid.as_deref() == Some(uuid))
     }
 
-    /// Labels a worker process on its GPU with its run. In a container, NVML may list the process under another pid
+    /// Records which run a worker on a GPU is training. In a container, NVML may list the process under another pid
     /// or not at all, and it is then added with no memory figure.
     pub fn label_process(&mut self, uuid: &str, pid: u32, run: LinkedRun) {
         let Some(gpu) = self.gpus.iter_mut().find(|gpu| gpu.uuid.as_deref() == Some(uuid)) else { return };

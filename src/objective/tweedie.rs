@@ -1,4 +1,5 @@
-//! The Tweedie deviance, for amounts that are often 0. Its variance grows as the mean to a power from 1 to 2.
+//! The Tweedie deviance, for amounts that are often 0. The variance is proportional to `mean^power`, with `power`
+//! from 1 to 2.
 
 use serde_json::json;
 

@@ -4,6 +4,7 @@ use crate::support::units;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Axis {
+    /// The axis's ends. On a log scale, these are their natural logarithms.
     low: f64,
     high: f64,
     is_logarithmic: bool,
@@ -62,12 +63,12 @@ impl Axis {
             return all_ticks
                 .iter()
                 .step_by(all_ticks.len().div_ceil(target_count + 1).max(1))
-                .map(|&tick| (tick, label(tick, tick)))
+                .map(|&tick| (tick, tick_label(tick, tick)))
                 .collect();
         }
         let rough_step = (high - low) / target_count as f64;
         if !rough_step.is_normal() || rough_step < high.abs() * 1e-12 {
-            return vec![(low, if self.integer_ticks { label(low, 1.0) } else { units::score(low) })];
+            return vec![(low, if self.integer_ticks { tick_label(low, 1.0) } else { units::score(low) })];
         }
         let decade = 10_f64.powf(rough_step.log10().floor());
         let ticks_with_step = |step: f64| {
@@ -75,7 +76,7 @@ impl Axis {
             let step_indices = (low / step - 1e-9).ceil() as i64..=(high / step + 1e-9).floor() as i64;
             step_indices
                 .map(|step_index| step_index as f64 * step)
-                .map(|value| (value, label(value, step)))
+                .map(|value| (value, tick_label(value, step)))
                 .collect::<Vec<_>>()
         };
         let mut candidate_steps = [10.0, 5.0, 2.0, 1.0, 0.5]
@@ -89,7 +90,7 @@ impl Axis {
 }
 
 /// Formats `value` with as many decimals as `step` has.
-fn label(value: f64, step: f64) -> String {
+fn tick_label(value: f64, step: f64) -> String {
     match step {
         _ if value == 0.0 && !(1e-6..1.0).contains(&step) => "0".to_owned(),
         1.0.. if value.abs() < 1e9 => {

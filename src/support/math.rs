@@ -107,18 +107,18 @@ pub fn deterministic_sum(count: usize, term: impl Fn(usize) -> f64 + Sync) -> f6
 mod tests {
     use super::*;
 
-    fn worst_error(ours: fn(f32) -> f32, exact: fn(f64) -> f64, from: f32, to: f32) -> f64 {
+    fn max_relative_error(ours: fn(f32) -> f32, reference: fn(f64) -> f64, from: f32, to: f32) -> f64 {
         let points = (1..=20_000).map(|step| from + (to - from) * step as f32 / 20_000.0);
-        points.map(|x| (f64::from(ours(x)) / exact(f64::from(x)) - 1.0).abs()).fold(0.0, f64::max)
+        points.map(|x| (f64::from(ours(x)) / reference(f64::from(x)) - 1.0).abs()).fold(0.0, f64::max)
     }
 
     #[test]
     fn functions_are_accurate_to_a_few_ulps() {
-        assert!(worst_error(exp, f64::exp, -87.0, 87.0) < 3e-7);
-        assert!(worst_error(ln_1p, f64::ln_1p, 0.0, 1.0) < 3e-7);
-        assert!(worst_error(ln, f64::ln, 1.0, 1000.0) < 3e-7);
-        assert!(worst_error(ln, f64::ln, 0.0, 0.5) < 3e-7);
-        assert!(worst_error(expm1_minus_x, |x| x.exp_m1() - x, -3.01, 3.0) < 5e-6);
+        assert!(max_relative_error(exp, f64::exp, -87.0, 87.0) < 3e-7);
+        assert!(max_relative_error(ln_1p, f64::ln_1p, 0.0, 1.0) < 3e-7);
+        assert!(max_relative_error(ln, f64::ln, 1.0, 1000.0) < 3e-7);
+        assert!(max_relative_error(ln, f64::ln, 0.0, 0.5) < 3e-7);
+        assert!(max_relative_error(expm1_minus_x, |x| x.exp_m1() - x, -3.01, 3.0) < 5e-6);
         assert_eq!((exp(0.0), ln(1.0), exp(-1e30)), (1.0, 0.0, exp(-87.0)));
     }
 

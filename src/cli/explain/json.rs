@@ -6,16 +6,17 @@ use crate::engine::trees::Model;
 use crate::engine::trees::explain::{ErrorAnalysis, FeatureGain, Task, Threshold, ThresholdCurve};
 use crate::service::explain::{Explanation, LabelledAnalysis};
 
+/// The decision threshold and, given a curve, the confusion matrix at it.
 pub fn threshold_json(model: &Model, threshold: Option<Threshold>, threshold_curve: Option<&ThresholdCurve>) -> Value {
     let mut document = json!({
         "positive": model.target().classes.last(),
         "value": threshold.map(|threshold| threshold.value),
         "goal": threshold.and_then(|threshold| threshold.goal),
     });
-    let outcome = json!(
+    let confusion_counts = json!(
         threshold_curve.map(|threshold_curve| threshold_curve.confusion_at(threshold.unwrap_or(Threshold::EVEN).value))
     );
-    outcome.as_object().into_iter().flatten().for_each(|(key, value)| document[key] = value.clone());
+    confusion_counts.as_object().into_iter().flatten().for_each(|(key, value)| document[key] = value.clone());
     document
 }
 

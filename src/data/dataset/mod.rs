@@ -53,7 +53,7 @@ pub struct Target {
     pub exposure: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub query: Option<String>,
-    /// The name of the offset column of each margin, if there are any.
+    /// The names of the offset columns: one for each margin (raw model output), or none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub offset: Vec<String>,
 }
@@ -86,7 +86,7 @@ pub trait BatchSource: Send + Sync {
         Vec::new()
     }
 
-    /// The groups or times by which the split relates the training rows, over all ranks.
+    /// The training rows' groups or times, if the split is by group or by time. It covers the rows of every MPI rank.
     fn row_order(&self) -> Result<RowOrder> {
         Ok(RowOrder::Independent)
     }

@@ -7,7 +7,7 @@ use crate::support::warning::{Warning, WarningKind};
 /// The largest target allowed. With larger ones, ordinary rows' squared errors would be lost to rounding.
 const MAX_TARGET: f64 = 1e15;
 
-/// The objective that is set, or that a query or an exposure implies.
+/// The objective that is set, or else the one that `data.query` (lambdarank) or `data.exposure` (poisson) implies.
 pub fn requested_objective(config: &Config, warnings: &mut Vec<Warning>) -> Result<Option<Objective>> {
     let (has_query, has_exposure) = (config.data.query.is_some(), config.data.exposure.is_some());
     let implied_objective = has_query.then_some(Objective::Lambdarank).or(has_exposure.then_some(Objective::Poisson));

@@ -37,7 +37,7 @@ fn convert(mut array: Box<dyn Array>, parse_as: &ParseAs) -> Option<Values> {
         return Some(parse(std::iter::repeat_n(None, array.len()), parse_as));
     }
     let (values, kind) = match wide_integers(array.as_ref()) {
-        Some(integers) => (convert_wide(&integers, parse_as), ColumnType::Number),
+        Some(integers) => (convert_wide_integers(&integers, parse_as), ColumnType::Number),
         None => convert_native(array.as_mut())?,
     };
     Some(convert_via_text(values, kind, parse_as))
@@ -81,11 +81,11 @@ pub fn widen<'a>(values: Cow<'a, Values>, parse_as: &ParseAs) -> Cow<'a, Values>
 
 /// The values as floats. Missing values and text become NaN.
 pub fn floats(values: &Values) -> Box<dyn Iterator<Item = f64> + '_> {
-    let widen = |&integer: &i64| if integer == Values::MISSING_INTEGER { f64::NAN } else { integer as f64 };
+    let to_float = |&integer: &i64| if integer == Values::MISSING_INTEGER { f64::NAN } else { integer as f64 };
     match values {
         Values::F32(numbers) => Box::new(numbers.iter().map(|&number| f64::from(number))),
         Values::F64(numbers) => Box::new(numbers.iter().copied()),
-        Values::I64(integers) => Box::new(integers.iter().map(widen)),
+        Values::I64(integers) => Box::new(integers.iter().map(to_float)),
         Values::Text { codes, .. } => Box::new(codes.iter().map(|_| f64::NAN)),
     }
 }
@@ -136,7 +136,7 @@ pub fn wide_integers(array: &dyn Array) -> Option<Vec<Option<i128>>> {
     }
 }
 
-fn convert_wide(integers: &[Option<i128>], parse_as: &ParseAs) -> Values {
+fn convert_wide_integers(integers: &[Option<i128>], parse_as: &ParseAs) -> Values {
     let integers = integers.iter().copied();
     match parse_as {
         ParseAs::Integer(_) => Values::I64(
@@ -204,6 +204,7 @@ fn to_seconds(count: i64, unit: TimeUnit) -> f64 {
 
 /// Computes `digits / 10^scale`, correctly rounded, so that it equals the same number read from a text file.
 fn decimal_to_f64(digits: i128, scale: usize) -> f64 {
+    // Both operands are then exact as floats, so the division is the only rounding.
     if digits.unsigned_abs() < 1 << 53 && scale <= 18 {
         digits as f64 / 10_i64.pow(scale as u32) as f64
     } else {
@@ -211,8 +212,8 @@ fn decimal_to_f64(digits: i128, scale: usize) -> f64 {
     }
 }
 
-fn map_integers<T: NativeType + Into<i64>>(array: &dyn Array, scale: impl Fn(i64) -> i64) -> Option<Values> {
-    map_values(array, Values::MISSING_INTEGER, |integer: T| avoid_missing_marker(scale(integer.into())))
+fn map_integers<T: NativeType + Into<i64>>(array: &dyn Array, transform: impl Fn(i64) -> i64) -> Option<Values> {
+    map_values(array, Values::MISSING_INTEGER, |integer: T| avoid_missing_marker(transform(integer.into())))
         .map(Values::I64)
 }
 

@@ -6,8 +6,9 @@ use crate::data::{ColumnType, Format, Selection, Table, Values};
 use crate::support::error::Result;
 
 impl Table {
-    /// As [`Table::select_for_copying`], but text cells keep their surrounding spaces, and numbers with trailing zeros are
-    /// copied as text: `1.10` may be a version or a code.
+    /// Selects a column to keep in an output of the given `format`. As [`Table::select_for_copying`], but text cells
+    /// keep their surrounding spaces, and numbers with trailing zeros are copied as text: `1.10` may be a version or a
+    /// code.
     pub fn select_kept(&self, selection: &mut Selection, name: &str, format: Format) -> Result<()> {
         self.select_for_copying(selection, name)?;
         let column = self.column(name, "to keep")?;
@@ -23,9 +24,9 @@ impl Table {
             // is kept as a number for them.
             let is_typed_format = !matches!(format, Format::Csv | Format::Aligned);
             let has_trailing_zero = |cell: &String| {
-                let is_fraction = |digits: &str| digits.bytes().all(|digit| digit.is_ascii_digit());
+                let is_all_digits = |digits: &str| digits.bytes().all(|digit| digit.is_ascii_digit());
                 let fraction =
-                    cell.trim().split_once('.').map(|(_, fraction)| fraction).filter(|digits| is_fraction(digits));
+                    cell.trim().split_once('.').map(|(_, fraction)| fraction).filter(|digits| is_all_digits(digits));
                 fraction.is_some_and(|digits| digits.ends_with('0') && !(is_typed_format && digits == "0"))
             };
             self.scan_requests(std::slice::from_ref(&raw_text_request), &mut |batch| {

@@ -5,7 +5,7 @@ const SAMPLE_ROWS: usize = 16_384;
 /// Each bucket of counts ends about this many times higher than the one before.
 const COUNT_RATIO: f32 = 1.35;
 /// From this count up, an edge may move to avoid the exact count of a category level.
-const FREQUENT_ROWS: u32 = 16;
+const MIN_FREQUENT_COUNT: u32 = 16;
 
 /// One feature's values for the training rows.
 #[derive(Debug, PartialEq)]
@@ -17,6 +17,7 @@ pub struct QuantisedFeature {
 }
 
 impl QuantisedFeature {
+    /// Whether the rows fall in more than one bucket.
     pub fn varies(&self) -> bool {
         self.buckets.iter().any(|bucket| *bucket != self.buckets[0])
     }
@@ -31,8 +32,8 @@ pub struct Buckets {
 
 impl Buckets {
     /// At most `max_buckets` buckets with similar numbers of rows, each at least `min_width` wide.
-    pub fn from_quantiles(rows: &[f32], max_buckets: usize, min_width: f32) -> Self {
-        let mut sorted = Vec::from_iter(rows.iter().copied().step_by(rows.len().div_ceil(SAMPLE_ROWS)));
+    pub fn from_quantiles(row_values: &[f32], max_buckets: usize, min_width: f32) -> Self {
+        let mut sorted = Vec::from_iter(row_values.iter().copied().step_by(row_values.len().div_ceil(SAMPLE_ROWS)));
         sorted.sort_unstable_by(f32::total_cmp);
         let min_rows = sorted.len().div_ceil(max_buckets);
         let (mut edges, mut values, mut first) = (Vec::new(), Vec::new(), 0);
@@ -57,7 +58,7 @@ impl Buckets {
         let max_count = counts.last().copied().unwrap_or(0);
         let (mut edges, mut values, mut start) = (Vec::new(), vec![0.0], 1_u32);
         while start <= max_count && edges.len() < usize::from(u8::MAX) {
-            if start >= FREQUENT_ROWS {
+            if start >= MIN_FREQUENT_COUNT {
                 let mut nearby_counts = start..start.saturating_add(start / 4);
                 start = nearby_counts.find(|count| counts.binary_search(count).is_err()).unwrap_or(start);
             }
@@ -73,10 +74,10 @@ impl Buckets {
         self.edges.partition_point(|&edge| edge <= value) as u8
     }
 
-    pub fn quantise(&self, rows: &[f32]) -> QuantisedFeature {
+    pub fn quantise(&self, row_values: &[f32]) -> QuantisedFeature {
         QuantisedFeature {
             values: self.values.clone(),
-            buckets: rows.iter().map(|&value| self.bucket(value)).collect(),
+            buckets: row_values.iter().map(|&value| self.bucket(value)).collect(),
         }
     }
 }

@@ -61,14 +61,14 @@ impl Table {
         Self { columns, targets, order: RowOrder::Independent, batch_rows: ROWS, rank_rows: None }
     }
 
-    /// The target is the parity of `a` and `b`, so neither column predicts it alone. `b` holds integers.
+    /// The target is the parity of `a + b`, so neither column predicts it alone. `b` holds integers.
     fn interaction() -> Self {
         let integers = Values::I64((0..ROWS).map(|row| random(2, row, 10) as i64).collect());
         let columns = vec![random_category(1, 10), integers, random_category(3, 10), random_category(4, 200)];
         Self::new(columns, |row| (random(1, row, 10) + random(2, row, 10)) % 2)
     }
 
-    /// Reviews that all differ. The target is whether one says "superb", in either case.
+    /// Reviews that all differ. The target is whether one says "superb", ignoring case.
     fn reviews() -> Self {
         let word = |row| ["Superb!", "superb", "awful", "dull"][random(1, row, 4) as usize];
         let text = category(|row| format!("the film was {} w{} w{row}", word(row), random(2, row, 50)));
@@ -98,7 +98,7 @@ impl Table {
         FittedTransforms::new(&self.dataset(), params, &|| false).unwrap()
     }
 
-    fn names(&self, params: &TreeParams) -> Vec<String> {
+    fn fitted_names(&self, params: &TreeParams) -> Vec<String> {
         let data = self.dataset();
         let fields = self.fit(params).transforms.fields(&data.features, &data.target);
         fields.into_iter().skip(self.columns.len()).map(|field| field.name).collect()
@@ -107,7 +107,8 @@ impl Table {
     /// The values that the trees are trained on, for the fitted feature with this name.
     fn training_values(&self, name: &str) -> Vec<f64> {
         let params = TreeParams::default();
-        let column = self.columns.len() + self.names(&params).iter().position(|field_name| field_name == name).unwrap();
+        let column =
+            self.columns.len() + self.fitted_names(&params).iter().position(|field_name| field_name == name).unwrap();
         let mut values = Vec::new();
         let mut visit = |batch: &Batch, _: &_, _: &[RowUse]| {
             values.extend(batch.columns[column].floats());
@@ -121,7 +122,7 @@ impl Table {
 #[test]
 fn a_row_never_learns_from_itself_its_group_or_a_later_row() {
     const ROW_COUNT: usize = 30;
-    // Each row's response is a bit of its own, so a sum shows exactly which rows are in it.
+    // Row i's response is `1 << i`, so a sum shows exactly which rows are in it.
     let terms = FixedPointTerms { width: 2, values: (0..ROW_COUNT).flat_map(|row| [1, 1 << row]).collect() };
     let keys = Vec::from_iter((0..ROW_COUNT as i64).map(|row| row * 7 % 6));
     let learns_from = |order: &RowOrder| {
@@ -168,12 +169,12 @@ fn the_target_of_a_row_with_no_weight_changes_no_statistic() {
 #[test]
 fn a_level_that_is_one_group_has_no_statistic() {
     let mut table = Table::new(vec![category(|row| format!("c{}", row / 10))], |row| random(1, row / 10, 2));
-    assert_eq!(table.names(&TreeParams::default()), ["target_statistic(a)"]);
+    assert_eq!(table.fitted_names(&TreeParams::default()), ["target_statistic(a)"]);
     table.order = RowOrder::Groups((0..ROWS as i64).map(|row| row / 10).collect());
-    assert_eq!(table.names(&TreeParams::default()), [""; 0]);
+    assert_eq!(table.fitted_names(&TreeParams::default()), [""; 0]);
     let times = Vec::from_iter((0..ROWS as i64).map(|row| row / 10));
     table.order = RowOrder::Times { cutoffs: times.clone(), times };
-    assert_eq!(table.names(&TreeParams::default()), [""; 0]);
+    assert_eq!(table.fitted_names(&TreeParams::default()), [""; 0]);
 }
 
 #[test]
@@ -182,6 +183,7 @@ fn ids_and_a_shuffled_target_give_nothing_to_learn() {
     table.columns.push(category(|row| format!("id{row}")));
     table.targets = (0..ROWS).map(|row| random(9, row, 2) as f64).collect();
     let fitted = table.fit(&TreeParams::default());
+    // Column 4 is the ids.
     assert!(fitted.is_replaced(4));
     assert!(fitted.transforms.sources().iter().all(|sources| sources.len() == 1 && sources[0] != 4));
 }
@@ -195,7 +197,7 @@ fn a_pure_interaction_is_found_unless_a_constraint_forbids_it() {
     let monotone = TreeParams { monotone: vec![("b".into(), Monotonicity::Rising)], ..TreeParams::default() };
     assert!(table.fit(&monotone).transforms.sources().iter().all(|sources| !sources.contains(&1)));
     let groups = vec![vec!["a".into(), "c".into()], vec!["b".into(), "c".into()]];
-    assert!(!table.names(&TreeParams { interactions: groups, ..TreeParams::default() }).contains(&feature_name));
+    assert!(!table.fitted_names(&TreeParams { interactions: groups, ..TreeParams::default() }).contains(&feature_name));
 }
 
 #[test]
@@ -213,7 +215,7 @@ fn an_unseen_level_gets_the_overall_mean_and_no_count() {
 #[test]
 fn free_text_gets_ngrams_without_duplicates_and_a_score() {
     let table = Table::reviews();
-    let names = table.names(&TreeParams::default());
+    let names = table.fitted_names(&TreeParams::default());
     assert_eq!(names[0], "contains(a; \" superb \")");
     assert!(!names.iter().any(|name| name.contains("was superb") || name.contains("\"uper\"")), "{names:?}");
     assert_eq!(table.training_values(&names[0]), table.targets);
@@ -225,7 +227,7 @@ fn free_text_gets_ngrams_without_duplicates_and_a_score() {
         let values = Vec::from_iter(feature.floats());
         assert!(values[0] > values[1]);
     }
-    assert_eq!(table.names(&TreeParams { text: Some(Vec::new()), ..TreeParams::default() }), [""; 0]);
+    assert_eq!(table.fitted_names(&TreeParams { text: Some(Vec::new()), ..TreeParams::default() }), [""; 0]);
 }
 
 #[test]

@@ -112,7 +112,7 @@ pub trait MatrixOps {
         sums: &mut dyn Array,
     ) -> Result<()>;
 
-    /// Writes each row's `count` largest values as [keys](super::keys), in any order, into a new array.
+    /// Writes each row's `count` largest values as [sort keys](super::keys), in any order, into a new array.
     fn keep_largest(&mut self, matrix: &Sparse, count: usize, keys: &mut dyn Array) -> Result<()>;
 
     /// As [`MatrixOps::keep_largest`], for each column of a row-major matrix. Each row's offset is added to its values
@@ -131,7 +131,7 @@ pub trait MatrixOps {
     /// Writes entries into a row-major matrix. They must lie within it, at distinct positions.
     fn set_entries(&mut self, values: &mut dyn Array, columns: usize, entries: &[Entry]) -> Result<()>;
 
-    /// Multiplies each of the first `count` values by `scale`, and then adds its addend.
+    /// Sets `values[i] = values[i] * scale + addends[i]` for each `i` below `count`.
     fn scale_and_add(&mut self, values: &mut dyn Array, scale: f32, addends: &dyn Array, count: usize) -> Result<()>;
 
     /// Waits for all the operations so far.

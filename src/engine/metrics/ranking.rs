@@ -4,8 +4,8 @@ use rustc_hash::FxHashSet;
 
 use crate::config::Measure;
 
-/// Each user's list is best first. `relevant` has each user's held-out items, ascending and never empty. `item_user_fractions` has,
-/// for each item, the fraction of the training users who interacted with it.
+/// `lists` has each user's recommendations, best first. `relevant` has each user's held-out items, ascending and never
+/// empty. `item_user_fractions` has, for each item, the fraction of the training users who interacted with it.
 pub fn score(
     measure: Measure,
     k: usize,
@@ -38,6 +38,7 @@ pub fn score_of_user(
     relevant: &[u32],
     item_user_fractions: &[f64],
 ) -> Option<f64> {
+    // Ranks count from 0 here.
     let discount = |rank: usize| 1.0 / ((rank + 2) as f64).log2();
     let list = &list[..k.min(list.len())];
     let mut hit_ranks = (0..list.len()).filter(|&rank| relevant.binary_search(&list[rank]).is_ok());

@@ -2,7 +2,7 @@
 //! Ranking from Implicit Feedback"), trained in batches called waves so that it is deterministic.
 //!
 //! A triple is a user, a positive item that the user has, and a negative item that the user does not have. Training
-//! raises the positive's score above the negative's. An epoch has one triple for each pair in the interaction log,
+//! raises the positive's score above the negative's. An epoch has one triple for each user-item pair in the data,
 //! which is less noisy than sampling the pairs too, and is divided into waves. A visit is a group of one user's
 //! triples. Within a wave the item factors are fixed and each user has at most one visit, so no two updates race. The
 //! items' gradients are accumulated during a wave and applied before the next.
@@ -42,7 +42,7 @@ pub struct Visit {
 }
 
 pub struct Bpr<'a> {
-    /// Only the pairs with a positive value.
+    /// The training user-item pairs that have a positive value.
     pub pairs: Cow<'a, SparseRows>,
     /// The visits of each wave, in order of user.
     pub waves: Vec<Vec<Visit>>,
@@ -55,7 +55,7 @@ pub struct Bpr<'a> {
 }
 
 impl<'a> Bpr<'a> {
-    /// `weights` has the decayed weight of each pair, if the pairs decay.
+    /// `weights` has each user-item pair's weight after time decay, if there is any decay.
     pub fn new(train: &'a SparseRows, weights: Option<&[f32]>, params: &BprParams, seed: u64) -> Result<Self> {
         let l2 = params.l2;
         let pairs = weights.map_or_else(|| train.positive(), |weights| Cow::Owned(sample_pairs(train, weights, seed)));
@@ -70,16 +70,16 @@ impl<'a> Bpr<'a> {
                 "model.learning_rate times model.l2 must be under 1, or each step undoes the last. BPR's l2 is usually 0.001 to 0.1",
             ));
         }
-        let waves = wave_count(pair_count, items);
+        let waves_per_epoch = wave_count(pair_count, items);
         let expected_negative_draws = |count: u32| {
             if params.negatives == Negatives::Popular { count as f32 } else { pair_count as f32 / items as f32 }
         };
         let touches = popularity(&pairs, ModelLayout::Bpr)
             .into_iter()
-            .map(|count| (count as f32 + expected_negative_draws(count)) / waves as f32)
+            .map(|count| (count as f32 + expected_negative_draws(count)) / waves_per_epoch as f32)
             .collect();
         Ok(Self {
-            waves: plan_waves(&pairs, waves),
+            waves: plan_waves(&pairs, waves_per_epoch),
             pairs,
             touches,
             negatives: params.negatives,
@@ -89,14 +89,15 @@ impl<'a> Bpr<'a> {
         })
     }
 
+    /// The device's work for one epoch: each wave's triples, followed by its update of the items.
     pub fn steps(&self, epoch: u32) -> Vec<Step> {
         let triples = |wave| Step::Triples { wave, stream: self.stream.fork(epoch.into()) };
         (0..self.waves.len()).flat_map(|wave| [triples(wave), Step::UpdateItems]).collect()
     }
 
-    /// The number of visits in an epoch for a user who has `length` items.
-    pub fn visits(&self, length: usize) -> usize {
-        visits(length, self.waves.len())
+    /// The number of visits in an epoch for a user who has `item_count` items.
+    pub fn visits(&self, item_count: usize) -> usize {
+        visits(item_count, self.waves.len())
     }
 
     /// For each triple of a visit, the positions of its positive and its negative item, for [`Self::items_at`]. The
@@ -105,16 +106,21 @@ impl<'a> Bpr<'a> {
     /// The positives are visited by [`STRIDE`] from a random start. `min` with a wrapping subtraction is a branch-free
     /// modulo, and the high 64 bits of `draw * negative_count` map a random number onto `0..negative_count`.
     #[inline(always)]
-    pub fn draw(&self, epoch: Stream, Visit { user, first, triples }: Visit) -> impl Iterator<Item = [usize; 2]> {
+    pub fn draw(
+        &self,
+        epoch_stream: Stream,
+        Visit { user, first, triples }: Visit,
+    ) -> impl Iterator<Item = [usize; 2]> {
         let user_pairs = self.pairs.range(user as usize);
-        let draw = move |triple: u32| epoch.draw(u64::from(user) << 32 | u64::from(triple));
+        let draw = move |triple: u32| epoch_stream.draw(u64::from(user) << 32 | u64::from(triple));
         let negative_count =
             if self.negatives == Negatives::Popular { self.pairs.nonzeros() } else { self.pairs.columns };
-        let length = user_pairs.len() as u64;
-        let (mut offset, stride) = ((u64::from(first) * STRIDE + (draw(u32::MAX) >> 32)) % length, STRIDE % length);
+        let item_count = user_pairs.len() as u64;
+        let (mut offset, stride) =
+            ((u64::from(first) * STRIDE + (draw(u32::MAX) >> 32)) % item_count, STRIDE % item_count);
         (first..first + triples).map(move |triple| {
             let positive = user_pairs.start + offset as usize;
-            offset = (offset + stride).min((offset + stride).wrapping_sub(length));
+            offset = (offset + stride).min((offset + stride).wrapping_sub(item_count));
             [positive, ((u128::from(draw(triple)) * negative_count as u128) >> 64) as usize]
         })
     }
@@ -171,16 +177,16 @@ pub fn wave_count(pairs: usize, items: usize) -> usize {
     (pairs / (4 * items)).clamp(16, 256).max(pairs.div_ceil(MAX_WAVE_TRIPLES))
 }
 
-/// The number of visits in an epoch for a user who has `length` items.
-pub fn visits(length: usize, waves: usize) -> usize {
-    length.div_ceil(TARGET_VISIT_TRIPLES).min(waves)
+/// The number of visits in an epoch for a user who has `item_count` items.
+pub fn visits(item_count: usize, waves: usize) -> usize {
+    item_count.div_ceil(TARGET_VISIT_TRIPLES).min(waves)
 }
 
 /// The number of visits in an epoch, and an upper bound on the number in one wave.
 pub fn visit_counts(positive: &Lengths, items: usize) -> [usize; 2] {
     let waves = wave_count(positive.pairs, items);
     let visit_count =
-        positive.total(|length| visits(length, waves), positive.rows + visits(positive.pairs, usize::MAX));
+        positive.total(|item_count| visits(item_count, waves), positive.rows + visits(positive.pairs, usize::MAX));
     // Users are assigned to waves pseudo-randomly, so eight standard deviations above the mean is a safe bound.
     [visit_count, (visit_count / waves + 8 * (visit_count / waves).isqrt() + 64).min(positive.rows)]
 }
@@ -190,10 +196,10 @@ fn plan_waves(pairs: &SparseRows, waves: usize) -> Vec<Vec<Visit>> {
     let plan_users = |first_user: usize| {
         let mut plan = vec![Vec::new(); waves];
         for user in first_user..pairs.rows().min(first_user + USERS_PER_TASK) {
-            let length = pairs.range(user).len();
-            let (visit_count, first_wave) = (visits(length, waves), random::mix(user as u64) as usize % waves);
+            let item_count = pairs.range(user).len();
+            let (visit_count, first_wave) = (visits(item_count, waves), random::mix(user as u64) as usize % waves);
             for visit in 0..visit_count {
-                let [first, end] = [visit, visit + 1].map(|visit| (length * visit / visit_count) as u32);
+                let [first, end] = [visit, visit + 1].map(|visit| (item_count * visit / visit_count) as u32);
                 plan[(first_wave + visit * waves / visit_count) % waves].push(Visit {
                     user: user as u32,
                     first,
@@ -219,7 +225,7 @@ mod tests {
         let pairs = SparseRows::from_rows(2, [[(0, 1.0)]]);
         let bpr = Bpr::new(&pairs, None, &PARAMS, 0).unwrap();
         assert_eq!(bpr.item_rates(100.0, 150.0, 127), [0.05, 0.05]);
-        // With one factor all the curvature is in one direction, and a stable step is under 2 over it.
+        // With one factor all the curvature is in one direction, and a stable rate is under 2 / curvature.
         let [factor, bias] = bpr.item_rates(10_000.0, 15_000.0, 1);
         assert!(factor * 15_000.0 < 2.0 && bias * 0.25 * 10_000.0 < 2.0);
     }
@@ -227,7 +233,7 @@ mod tests {
     #[test]
     fn an_epoch_uses_each_positive_pair_once_and_no_user_twice_in_a_wave() {
         let lengths = [1, 0, 32, 33, 200, 5000];
-        let pairs = SparseRows::from_rows(5000, lengths.map(|length| (0..length).map(|item| (item, 1.0))));
+        let pairs = SparseRows::from_rows(5000, lengths.map(|item_count| (0..item_count).map(|item| (item, 1.0))));
         let bpr = Bpr::new(&pairs, None, &BprParams { learning_rate: 0.1, ..PARAMS }, 0).unwrap();
         assert!(bpr.waves.iter().all(|visits| visits.is_sorted_by(|a, b| a.user < b.user)));
         let visits = || bpr.waves.iter().flatten().copied();

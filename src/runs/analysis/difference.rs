@@ -37,7 +37,7 @@ impl Verdict {
         self.into()
     }
 
-    /// The verdict with the preposition that links it to the other side, such as `better than`.
+    /// The verdict with the preposition that links it to the reference, such as `better than`.
     pub fn comparative(self) -> &'static str {
         match self {
             Self::Better => "better than",
@@ -47,7 +47,7 @@ impl Verdict {
     }
 }
 
-/// One score minus another on the same rows, with its 95 % interval. Searches store it, so it is a stored format.
+/// One score minus another on the same rows, with its 95 % interval. Searches save it, so keep its fields stable.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct PairedDifference {
     pub difference: f64,
@@ -61,15 +61,15 @@ impl PairedDifference {
     /// with fewer than two units.
     pub fn new(metric: Metric, score: &Estimate, reference: &Estimate) -> Option<Self> {
         let estimate = score.plus(-1.0, reference);
-        let (difference, margin) = (estimate.value, estimate.margin_of_error(CONFIDENCE)?);
-        let verdict = if difference.abs() <= margin {
+        let (difference, margin_of_error) = (estimate.value, estimate.margin_of_error(CONFIDENCE)?);
+        let verdict = if difference.abs() <= margin_of_error {
             Verdict::WithinNoise
         } else if (difference > 0.0) == metric.higher_is_better() {
             Verdict::Better
         } else {
             Verdict::Worse
         };
-        Some(Self { difference, low: difference - margin, high: difference + margin, verdict })
+        Some(Self { difference, low: difference - margin_of_error, high: difference + margin_of_error, verdict })
     }
 
     /// The score of `predictions` minus that of `reference`. `None` unless they are for the same rows and targets.
@@ -124,7 +124,7 @@ pub struct RunDifference {
     pub metric: Metric,
     /// The run's own score on the rows that were compared.
     pub score: Option<f64>,
-    /// On the validation or out-of-fold rows. `None` if the two are not ranked, and then `reason` says why.
+    /// On the validation or out-of-fold rows. `None` if the two cannot be compared, and `reason` says why.
     #[serde(flatten)]
     pub valid: Option<PairedDifference>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -215,7 +215,7 @@ pub(super) struct HeldOutScores {
 }
 
 impl HeldOutScores {
-    /// The error says why the run cannot be ranked.
+    /// The error says why the run cannot be compared.
     pub fn load(store: &Store, run: &Record, config: &Config, metric: Metric) -> Result<Self> {
         if run.planned_folds.is_some() && run.cross_validation.is_none() {
             return Err(Error::input(format!("run {} has not trained all its folds", run.id)));
@@ -282,8 +282,8 @@ impl HeldOutScores {
     }
 }
 
-/// For each run after the first, how it differs from the first on that run's first metric. With a sweep's trials in
-/// the order of its leaderboard, this says which of them are within noise of the leader.
+/// How each later run differs from the first run, on the first run's primary metric. With a sweep's trials in the order
+/// of its leaderboard, this says which of them are within noise of the leader.
 pub fn differences_from_first(store: &Store, runs: &[Record]) -> Vec<RunDifference> {
     let Some((first, (metric, _))) = runs.first().and_then(|first| Some((first, first.primary_score()?))) else {
         return Vec::new();
@@ -305,7 +305,7 @@ pub fn differences_from_first(store: &Store, runs: &[Record]) -> Vec<RunDifferen
     runs[1..].iter().map(|run| RunDifference::new(&run.id, &first.id, metric, &scores_of(run), &reference)).collect()
 }
 
-/// Counts the runs in `differences` that are not clearly worse than their reference. `None` if none is ranked.
+/// Counts the runs in `differences` that are not clearly worse than their reference. `None` if none could be compared.
 pub fn count_close_runs(differences: &[RunDifference]) -> Option<u32> {
     let verdicts = Vec::from_iter(differences.iter().filter_map(|difference| Some(difference.valid?.verdict)));
     let close_count = verdicts.iter().filter(|verdict| **verdict != Verdict::Worse).count();

@@ -24,9 +24,10 @@ pub struct HeldOut {
     pub target: Target,
     /// Each row's number in its file, from 0.
     pub numbers: Vec<u64>,
-    /// The fold that validated on each row, from 1, or [`HeldOut::TEST`]. A single split is fold 1.
+    /// The fold in which each row was a validation row, from 1, or [`HeldOut::TEST`]. A single split is fold 1.
     pub folds: Vec<u8>,
-    /// The base score, the trees and any offset, without exposure. For softmax, one for each class, row after row.
+    /// Raw predictions: the sum of the base score, the trees and any offset, without exposure. For softmax, one for
+    /// each class, row after row.
     pub margins: Vec<f64>,
     /// The actual values, weights, exposures and offsets. `queries` has the ids of the queries, or else those of the
     /// groups of a split by group or of the time blocks of a split by time.
@@ -40,12 +41,12 @@ impl HeldOut {
     /// The predictions for the validation rows of the fold at `index`.
     pub(super) fn of_fold(target: &Target, index: usize, loaded: &LoadedDataset, margins: Vec<f64>) -> Self {
         let data = &loaded.dataset;
-        let valid_part =
+        let validation_values =
             |values: &Option<Vec<f64>>| values.as_ref().map(|values| values[data.train_targets.len()..].to_vec());
         let labels = RowLabels {
             targets: data.valid_targets.clone(),
-            weights: valid_part(&data.weights),
-            exposures: valid_part(&data.exposures),
+            weights: validation_values(&data.weights),
+            exposures: validation_values(&data.exposures),
             offsets: data.offsets.as_ref().map(|values| values[data.train_targets.len() * target.outputs()..].to_vec()),
             queries: None,
         };
@@ -166,11 +167,11 @@ impl Store {
         }
         record.saved_model_hash()?;
         let path = self.file(id, HELD_OUT_FILE)?;
-        let holds_no_rows = record.rows.is_some_and(|rows| rows.valid + rows.test == 0);
+        let has_no_held_out_rows = record.rows.is_some_and(|rows| rows.valid + rows.test == 0);
         match fs::read(&path) {
             Ok(bytes) => file::decode(&bytes, &path),
             Err(error) if error.kind() != ErrorKind::NotFound => Err(Error::io("read", &path, &error)),
-            Err(_) if holds_no_rows => Err(Error::input(format!(
+            Err(_) if has_no_held_out_rows => Err(Error::input(format!(
                 "run {id} held no rows out, so it has no held-out predictions. Train with a split or with data.valid"
             ))),
             Err(_) => Err(Error::input(format!(

@@ -1,4 +1,5 @@
-//! Plans for a table run's largest stage. The stages run one after another, and each frees its memory before the next.
+//! Finds which stage of a run on a table needs the most memory, given the data's sizes (its `Outline`). The stages run
+//! one after another, and each frees its memory before the next.
 
 use super::Outline;
 use crate::config::{Config, LogShape, TableShape};
@@ -8,8 +9,8 @@ use crate::engine::trees::problem_size::PartOutline;
 use crate::objective::Task;
 
 impl Outline {
-    /// `config` with its `auto` settings resolved for the smallest that a sampled table may be, whose trees may be
-    /// shallower than those of the largest. `None` for any other outline.
+    /// A sample gives only bounds on a table's size. This is `config` with its `auto` settings resolved at the lower
+    /// bound, where trees may be shallower than at the upper. `None` unless the outline is of a sampled table.
     pub(super) fn config_for_smallest_table(&self, config: &Config) -> Option<Config> {
         let Some(DataDimensions::Table(table)) = &self.smallest else { return None };
         let mut config = config.clone();
@@ -22,9 +23,9 @@ impl Outline {
     /// already.
     pub(super) fn largest_stage(&self, config: &Config, capacity: &DeviceCapacity) -> (Config, Self) {
         let mut config = config.clone();
-        if let DataDimensions::Log(log) = &self.largest {
-            let [users, items] = log.rows();
-            config.resolve_automatic_for_log(LogShape { users, items, pairs: log.users.pairs });
+        if let DataDimensions::Log(interactions) = &self.largest {
+            let [users, items] = interactions.rows();
+            config.resolve_automatic_for_log(LogShape { users, items, pairs: interactions.users.pairs });
         }
         let DataDimensions::Table(table) = &self.largest else { return (config, self.clone()) };
         config.resolve_automatic(shape_of(table));
@@ -46,7 +47,7 @@ impl Outline {
         let mut final_fit = self.clone();
         for dimensions in std::iter::once(&mut final_fit.largest).chain(&mut final_fit.smallest) {
             if let DataDimensions::Table(table) = dimensions {
-                train_on_validation_rows(table);
+                merge_validation_into_training(table);
             }
         }
         let params = config.plan_params();
@@ -66,7 +67,8 @@ pub(super) fn shape_of(table: &TableOutline) -> TableShape {
     }
 }
 
-fn train_on_validation_rows(table: &mut TableOutline) {
+/// Counts the validation rows as training rows, as the final fit does.
+fn merge_validation_into_training(table: &mut TableOutline) {
     let [train, valid] = table.rows.parts;
     let all_rows = PartOutline {
         rows: train.rows + valid.rows,

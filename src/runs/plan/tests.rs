@@ -60,9 +60,9 @@ const RUNS: [&[&str]; 7] = [
 #[test]
 fn a_sampled_range_contains_the_exact_plan() {
     let (folder, on_progress) = (tempfile::tempdir().unwrap(), &mut |_| Ok(()));
-    let text = write_csv(folder.path());
+    let csv_path = write_csv(folder.path());
     let flights: [&[&str]; 2] = [&["data.target=arr_delay"], &["data.user=tailnum", "data.item=dest"]];
-    let cases = RUNS.map(|run| (config(&text, run), 64));
+    let cases = RUNS.map(|run| (config(&csv_path, run), 64));
     for (config, piece_rows) in cases.into_iter().chain(flights.map(|run| (config("demo:flights".as_ref(), run), 512)))
     {
         let sample = Outline::sample(&config, &LargeFiles::in_pieces_of(&config, piece_rows).unwrap(), on_progress)
@@ -95,9 +95,10 @@ fn a_sorted_file_does_not_mislead_its_sample() {
         |config: &Config| Outline::sample(config, &LargeFiles::in_pieces_of(config, 64).unwrap(), on_progress).unwrap();
     assert_eq!(sample(&config(&path, &["data.target=band"])), None);
 
-    let table: &[&str] = &["data.target=y", "data.filter=place < 1250"];
-    let log: &[&str] = &["data.user=y", "data.item=place", "split.method=none", "data.filter=band = 'b10'"];
-    for config in [table, log].map(|run| config(&path, run)) {
+    let tree_settings: &[&str] = &["data.target=y", "data.filter=place < 1250"];
+    let recommender_settings: &[&str] =
+        &["data.user=y", "data.item=place", "split.method=none", "data.filter=band = 'b10'"];
+    for config in [tree_settings, recommender_settings].map(|run| config(&path, run)) {
         let [capacity, _] = capacities(8 << 30);
         let [lower, upper] = Plan::new(&config, &sample(&config).unwrap(), &capacity).range.unwrap();
         let exact =
@@ -109,11 +110,11 @@ fn a_sorted_file_does_not_mislead_its_sample() {
 /// A column's name, and its value in each row.
 type Column = (&'static str, fn(u64) -> u64);
 
-/// In row groups of 6,000.
-fn write_parquet(folder: &Path, [(first, of_first), (second, of_second)]: [Column; 2]) -> std::path::PathBuf {
+/// Writes a Parquet file of two columns, in row groups of 6,000 rows.
+fn write_parquet(folder: &Path, [(first, first_value), (second, second_value)]: [Column; 2]) -> std::path::PathBuf {
     use polars::prelude::{ParquetWriter, df};
     let column = |value: fn(u64) -> u64| Vec::from_iter((0..4 * ROWS).map(|row| value(row) as i64));
-    let mut frame = df!(first => column(of_first), second => column(of_second)).unwrap();
+    let mut frame = df!(first => column(first_value), second => column(second_value)).unwrap();
     let path = folder.join("table.parquet");
     let file = std::fs::File::create(&path).unwrap();
     ParquetWriter::new(file).with_row_group_size(Some(6000)).finish(&mut frame).unwrap();
@@ -140,7 +141,7 @@ fn assert_counting_makes_plan_conclusive(mut config: Config, budget: fn(u64) -> 
 fn counting_filtered_rows_makes_a_sampled_plan_conclusive() {
     let folder = tempfile::tempdir().unwrap();
     let path = write_parquet(folder.path(), [("place", |row| row), ("y", |row| mix(row) % 1000)]);
-    // The first keeps nearly all of the sample and a third of the file, and the second the same fraction of both.
+    // The first filter keeps nearly all of the sample but a third of the file. The second keeps 70 % of both.
     for filter in ["data.filter=place % 6000 < 2000", "data.filter=y < 700"] {
         let config = config(&path, &["data.target=y", "model.max_depth=2", filter]);
         assert_counting_makes_plan_conclusive(config, |needed| needed * 3 / 4);
@@ -261,7 +262,7 @@ fn the_plan_says_what_streaming_costs_or_why_it_cannot_help() {
 }
 
 #[test]
-fn each_rank_is_planned_for_its_own_rows_and_memory() {
+fn each_mpi_rank_is_planned_for_its_own_rows_and_memory() {
     let folder = tempfile::tempdir().unwrap();
     // One rank would train several folds or seeds at once, which several ranks never do.
     let settings = ["data.target=price", "model.max_depth=2", "device=cuda:0", "split.folds=0", "model.final_seeds=1"];
@@ -282,7 +283,7 @@ fn each_rank_is_planned_for_its_own_rows_and_memory() {
         );
         assert!(per_rank.limit_text().contains("for each rank") && !single_rank.limit_text().contains("rank"));
     }
-    // It has room for the run, but not for three contexts.
+    // This GPU has room for the run, but not for three CUDA contexts.
     let [_, small] = capacities(500 << 20);
     assert_eq!([&one_rank, &three_ranks].map(|config| Plan::new(config, &outline, &small).fits), [true, false]);
 }

@@ -92,7 +92,7 @@ impl<'a> Request<'a> {
         };
         let chosen_device =
             self.devices.iter().find(|(name, _)| self.devices.len() > 1 && Some(name) == granted_device.as_ref());
-        // A choice of several GPUs reaches this point only with a single rank, which uses the first.
+        // A choice of several GPUs reaches this point only with a single MPI rank, which uses the first.
         let single_device =
             if let DeviceChoice::Several(gpus) = self.choice { DeviceChoice::Cuda(gpus.first()) } else { self.choice };
         let (session, reason) = match chosen_device.map(|(_, device)| Session::open(*device)) {
@@ -121,7 +121,8 @@ impl<'a> Request<'a> {
             position: self.position,
             devices: self.devices.iter().map(|(name, _)| name.clone()).collect(),
             max_runs: configured_runs.unwrap_or(if self.is_for_gpu() { RUNS_PER_GPU } else { RUNS_PER_CPU }),
-            // NVIDIA's Multi-Process Service shares a GPU that is in exclusive mode, so the user's number is trusted.
+            // NVIDIA's Multi-Process Service shares a GPU that is in exclusive mode, so a run limit that the user
+            // has set overrides that mode.
             exclusive_devices: if self.is_for_gpu() && configured_runs.is_none() {
                 exclusive_gpus()
             } else {
@@ -163,6 +164,7 @@ impl<'a> Request<'a> {
 }
 
 impl DeviceLease {
+    /// Stores the device, and why it was chosen, in the run's record.
     pub fn describe(&self, record: &mut Record) {
         record.set_device(self.session.info().clone());
         record.device_reason = self.reason.clone().or(record.device_reason.take());
@@ -173,7 +175,7 @@ impl DeviceLease {
 /// rather than after the wait.
 fn max_needed_bytes(configs: &[&Config], capacity: &DeviceCapacity, stop: &StopRequests) -> Result<u64> {
     let mut max_bytes = 0;
-    // With unlimited memory, the plan applies no memory savings and computes no advice.
+    // With unlimited memory, the plan makes no speed-for-memory trade-offs and computes no advice.
     let capacity = &DeviceCapacity { free_bytes: u64::MAX / 2, ..capacity.clone() };
     for configs_with_same_data in configs.chunk_by(|one, other| Outline::is_same_for(one, other)) {
         let outline = Outline::read(configs_with_same_data[0], &mut |_| stop.check())?;
@@ -205,12 +207,13 @@ fn candidate_devices(choice: DeviceChoice) -> Vec<(String, DeviceChoice)> {
     devices
 }
 
+/// The UUIDs of the GPUs that are in exclusive compute mode.
 fn exclusive_gpus() -> Vec<String> {
     let cards = backend::list_gpus().map(|(_, cards)| cards).unwrap_or_default();
     cards.into_iter().filter(|card| card.is_exclusive).map(|card| card.uuid).collect()
 }
 
-/// The name in tickets of the cores that this process may use.
+/// The CPU's device name in tickets. It lists the cores if this process may use only some of them.
 fn cpu_name() -> String {
     let (allowed_cores, online_cores) = (allowed_cores(), std::fs::read_to_string("/sys/devices/system/cpu/online"));
     if online_cores.is_ok_and(|cores| cores.trim() != allowed_cores) {

@@ -32,7 +32,7 @@ impl WorkerLock {
         Self { heartbeat: Heartbeat::start(folder), file }
     }
 
-    /// The locked file, for a new owner that starts its own heartbeat.
+    /// Gives up the locked file, still locked, to a new owner that starts its own heartbeat.
     pub fn hand_over(self) -> File {
         self.heartbeat.hand_over();
         self.file
@@ -55,7 +55,7 @@ impl StoreLock {
             match symlink(&host, &link) {
                 Ok(()) => return Ok(Self { link: Some(link), _file: file }),
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
-                // The file system has no links, or is full. Runs must still be deletable then.
+                // The file system has no symbolic links, or is full. Runs must still be deletable then.
                 Err(_) => return Ok(Self { link: None, _file: file }),
             }
             // This process has the file lock, so a link that names this machine was left by a killed process.
@@ -120,7 +120,8 @@ pub fn is_alive_here(folder: &Path) -> bool {
     is_alive(folder) && LatestHeartbeat::read(folder).is_none_or(|heartbeat| heartbeat.host == host_name())
 }
 
-/// The check takes a shared lock, so two viewers do not mistake each other for a worker.
+/// Whether a worker holds the lock. The check takes a shared lock, so two processes that check at once do not mistake
+/// each other for a worker.
 fn is_held(path: &Path) -> io::Result<bool> {
     let file = match File::open(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),

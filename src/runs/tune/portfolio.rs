@@ -1,4 +1,4 @@
-//! The configs that `tune` tries first on a table, as changes to its defaults.
+//! The configs that `tune` tries first on a table, as changes to the default settings.
 //!
 //! An ensemble gains most from members whose errors differ, and a short search gets only part of the way down the
 //! list. So each entry differs as much as possible from the earlier entries, and the costly ones come late. A fixed

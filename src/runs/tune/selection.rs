@@ -9,11 +9,11 @@ use crate::runs::HeldOut;
 use crate::runs::search::loss_of;
 use crate::support::random::mix;
 
-/// Each step adds one candidate, so weights are multiples of one over this.
+/// Each step adds one candidate, so weights are multiples of `1 / SELECTION_STEPS`.
 const SELECTION_STEPS: u32 = 20;
 /// With more margins than this, weights are chosen on a sample of the rows.
 const MAX_MARGINS: usize = 100_000;
-/// The rows of a single split are divided into this many weight folds.
+/// Without cross-validation, the held-out rows are divided into this many folds: see [`weight_folds`].
 const WEIGHT_FOLDS: u64 = 5;
 
 /// Divides held-out rows into folds for cross-fitting the ensemble's weights: each fold is predicted with weights that
@@ -77,6 +77,7 @@ impl Selection<'_> {
         let stride = (self.rows.rows() * self.rows.outputs()).div_ceil(MAX_MARGINS).max(1) as u64;
         let queries = self.rows.labels.queries.as_ref().filter(|_| self.rows.target.objective.is_ranking());
         let sampling_unit = |row: usize| queries.map_or(self.rows.numbers[row], |queries| queries[row].into());
+        // The `!` makes this hash independent of the one that assigns weight folds.
         (0..self.rows.rows()).filter(|&row| mix(!sampling_unit(row)).is_multiple_of(stride)).collect()
     }
 

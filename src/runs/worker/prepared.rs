@@ -56,13 +56,14 @@ pub struct TrainedModel {
     pub last: Option<StoredCheckpoint>,
     /// Whether the bins came from the bin cache.
     pub cached: bool,
-    /// The predictions for a table's validation rows, if it has any. The model is saved even if they failed.
+    /// The predictions for a table's validation rows, if it has any. The model is saved even if predicting failed.
     pub held_out: Option<Result<HeldOut>>,
 }
 
 enum Model {
     Trees(Box<trees::Model>),
     Factors(recommenders::Model, Arc<LoadedInteractions>),
+    /// A recommender from the final fit, rather than from the validation stage.
     FinalFactors(recommenders::Model, Arc<FinalFitInteractions>),
 }
 
@@ -107,10 +108,12 @@ impl PreparedData {
         Some(loaded.dataset.features.len())
     }
 
+    /// The interaction log. `None` for a table.
     pub fn log(&self) -> Option<&LoadedInteractions> {
         if let Data::Log(loaded) = &self.data { Some(loaded) } else { None }
     }
 
+    /// The hash of the data.
     pub fn hash(&self) -> &str {
         match &self.data {
             Data::Table(loaded) => &loaded.hash,
@@ -176,15 +179,15 @@ impl PreparedData {
         record.seconds.prepare += prepare_seconds;
     }
 
-    /// Trains from the start or `from` a checkpoint.
+    /// Trains from the start or from the checkpoint `resume_from`.
     pub fn train(
         &mut self,
         session: &Session,
         config: &Config,
-        from: Option<StoredCheckpoint>,
+        resume_from: Option<StoredCheckpoint>,
         mut reporter: Reporter,
     ) -> Result<TrainedModel> {
-        let fitted = self.fit(session, config, from, &mut reporter);
+        let fitted = self.fit(session, config, resume_from, &mut reporter);
         reporter.finish(session.take_peak_bytes());
         fitted
     }
@@ -193,7 +196,7 @@ impl PreparedData {
         &mut self,
         session: &Session,
         config: &Config,
-        from: Option<StoredCheckpoint>,
+        resume_from: Option<StoredCheckpoint>,
         reporter: &mut Reporter,
     ) -> Result<TrainedModel> {
         let _span = tracing::info_span!("validation").entered();
@@ -208,14 +211,14 @@ impl PreparedData {
                 let binned = reusable_bins.map_or_else(|| self.cache.bin(session, loaded, config, reporter), Ok)?;
                 let (_, binned) = self.binned.insert((max_bins, binned));
                 let checkpointing =
-                    Checkpointing { from: from.map(StoredCheckpoint::into_trees), sink: Some(&mut sink) };
+                    Checkpointing { from: resume_from.map(StoredCheckpoint::into_trees), sink: Some(&mut sink) };
                 let (model, outcome) = session.boost(binned, data, &config.tree_params(), checkpointing, reporter)?;
                 held_out = predict_last_fold(session, loaded, binned, &config.tree_params(), &model, &outcome);
                 (Model::Trees(Box::new(model)), outcome)
             }
             Data::Log(loaded) => {
                 let checkpointing =
-                    Checkpointing { from: from.map(StoredCheckpoint::into_factors), sink: Some(&mut sink) };
+                    Checkpointing { from: resume_from.map(StoredCheckpoint::into_factors), sink: Some(&mut sink) };
                 let (model, outcome) =
                     session.train_recommender(&loaded.log, &config.recommender_params(), checkpointing, reporter)?;
                 (Model::Factors(model, loaded.clone()), outcome)

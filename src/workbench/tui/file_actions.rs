@@ -1,4 +1,4 @@
-//! The blocking work that changes files: saving, exporting, labelling and deleting.
+//! The blocking work that changes files: saving, exporting, editing a run's name, tags or note, and deleting.
 
 use std::path::Path;
 
@@ -40,8 +40,9 @@ fn export(store: &Store, job: &ExportJob, path: &Path) -> Result<String> {
     Ok(text::printable_lines(&remarks).to_string())
 }
 
-pub fn label(store: &Store, id: &str, label: LabelKind, text: &str) -> Result<Event> {
-    let record = match label {
+/// Sets a run's name, tags or note.
+pub fn label(store: &Store, id: &str, kind: LabelKind, text: &str) -> Result<Event> {
+    let record = match kind {
         LabelKind::Name => store.rename(id, text),
         LabelKind::Tags => store.set_tags(id, text),
         LabelKind::Note => store.set_note(id, text),

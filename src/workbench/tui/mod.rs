@@ -33,7 +33,8 @@ use keyboard::Keyboard;
 use tasks::Tasks;
 use terminal::TerminalSession;
 
-/// How often the machine is sampled: a GPU run can be over in a few seconds.
+/// How often the GPUs and the host are sampled. It is more often during training, since a GPU run can be over in a few
+/// seconds.
 const IDLE_TICK: Duration = Duration::from_secs(1);
 const TRAINING_TICK: Duration = Duration::from_millis(250);
 
@@ -71,7 +72,7 @@ pub fn run(store: Store, source: Option<&Path>, display_options: DisplayOptions)
 
 /// The messages to print on exit: results that arrived too late to be shown, and work that is still running.
 async fn exit_messages(state: &mut State, tasks: Tasks) -> Vec<String> {
-    let (events, is_unfinished) = tasks.finish().await;
+    let (events, has_unfinished_tasks) = tasks.finish().await;
     let notices = events.into_iter().filter_map(|event| {
         state.notice = None;
         app::update(state, event);
@@ -83,7 +84,7 @@ async fn exit_messages(state: &mut State, tasks: Tasks) -> Vec<String> {
     let mut messages: Vec<_> = notices.collect();
     let unfinished_message =
         "Some work was unfinished. An export continues in the background, and its file appears when done.";
-    messages.extend(is_unfinished.then(|| unfinished_message.to_owned()));
+    messages.extend(has_unfinished_tasks.then(|| unfinished_message.to_owned()));
     messages.extend(state.runs.unfinished().map(|row| {
         let (noun, id) = (if is_sweep(row.id()) { "Sweep" } else { "Run" }, row.id());
         format!("{noun} {id} is still running. `hothouse` shows it again, and `hothouse stop {id}` stops it.")
@@ -120,7 +121,7 @@ async fn run_event_loop(state: &mut State, mut effects: Vec<Effect>, tasks: &mut
                 effect => tasks.start(effect),
             }
         }
-        // Keys that came faster than frames, as from a held arrow, share one frame.
+        // Handle all queued keys, as from a held arrow, before drawing one frame for them.
         if needs_frame && !keyboard.has_queued_events() {
             needs_frame = false;
             screen.set_mouse_capture(!state.display_options.is_mouse_disabled)?;

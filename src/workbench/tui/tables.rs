@@ -23,6 +23,7 @@ fn read_options(data: &DataConfig) -> ReadOptions {
 }
 
 impl OpenTable {
+    /// Opens the table, and sends its preview, progress and statistics as each is ready.
     pub fn read(&self, data: &DataConfig, reply: &Reply) -> Result<()> {
         let send_event = |event| reply.send(Event::Table(event));
         send_event(TableEvent::Preview(Table::preview(&data.path, &read_options(data), PREVIEW_ROWS)?))?;
@@ -65,6 +66,7 @@ impl OpenTable {
     }
 }
 
+/// Evaluates a filter or a derived column on the table's first rows, for the editor's preview.
 pub fn try_expression(data: &DataConfig, expression: String, reply: &Reply) -> Result<TableEvent> {
     // Debounce, so that fast typing does not open the file for every key.
     std::thread::sleep(PROGRESS_PERIOD / 2);

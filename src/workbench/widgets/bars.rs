@@ -35,7 +35,8 @@ pub fn draw(buffer: &mut Buffer, area: Rect, mut bars: Vec<Bar>, colour: Color, 
     }
 }
 
-/// Uses partial-height blocks, so that bars on neighbouring rows do not touch.
+/// A bar that fills `fraction` of `width` cells. It uses partial-height blocks, so that bars on neighbouring rows do
+/// not touch.
 pub fn bar(fraction: f64, width: usize) -> String {
     let length = (fraction.clamp(0.0, 1.0) * width as f64).round() as usize;
     if length == 0 && fraction > 0.0 { "▖".to_owned() } else { "▆".repeat(length) }

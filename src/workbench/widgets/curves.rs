@@ -14,7 +14,7 @@ use crate::support::units;
 
 /// Scores change steeply in this first fraction of the x axis, so they may be left outside the y range.
 const STEEP_FRACTION: f64 = 0.15;
-/// Shorter curves are always drawn whole.
+/// The y range omits the steep start only if some curve has this many points.
 const MIN_POINTS_TO_NARROW_AXIS: usize = 30;
 
 pub struct Curve {
@@ -41,7 +41,8 @@ pub struct Baseline {
     pub value: f64,
 }
 
-/// Draws the curves, with later ones on top. Returns the area inside the axes, or shows why there is no plot.
+/// Draws the curves, with later ones on top, and returns the area inside the axes. If there is nothing to plot, shows
+/// why and returns `None`. `extent` is the x range before any zoom.
 pub fn draw(
     buffer: &mut Buffer,
     area: Rect,
@@ -83,7 +84,7 @@ pub fn draw(
     baselines.for_each(|baseline| plot.horizontal_line(buffer, baseline.value, baseline.mark, baseline.colour));
     viewport.cursor.into_iter().for_each(|cursor| plot.vertical_line(buffer, cursor));
     for (curve, points) in curves.iter().zip(&visible_points) {
-        // A curve enters the plot where it comes within the axis.
+        // With a narrowed y axis, a curve starts at its first point within that range.
         let first = points.iter().position(|point| (low..=high).contains(&point.1)).filter(|_| narrowed_axis.is_some());
         plot.line(buffer, points[first.unwrap_or(0)..].iter().copied(), curve.colour, curve.is_dashed);
     }

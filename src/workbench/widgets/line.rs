@@ -12,6 +12,7 @@ pub struct LineInput {
 }
 
 impl LineInput {
+    /// Starts with all of `text` selected.
     pub fn selecting(text: String) -> Self {
         Self { is_selected: !text.is_empty(), input: Input::new(text) }
     }
@@ -36,6 +37,7 @@ impl LineInput {
         self.replace_before_cursor(0, text);
     }
 
+    /// Replaces the last `bytes` bytes before the cursor with `text`.
     pub fn replace_before_cursor(&mut self, bytes: usize, text: &str) {
         // Join pasted lines with spaces.
         let text = text.trim_matches(char::is_control).replace("\r\n", " ").replace(['\r', '\n', '\t'], " ");
@@ -125,7 +127,7 @@ mod tests {
     }
 
     #[test]
-    fn a_letter_with_its_accent_is_one_step() {
+    fn a_letter_and_its_combining_accent_are_edited_as_one() {
         assert_eq!(text_after_keys("価e\u{301}格", &[KeyCode::Left, KeyCode::Backspace]), "価格");
     }
 }

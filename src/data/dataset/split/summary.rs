@@ -60,11 +60,11 @@ impl SetSummary {
     /// Returns `None` if there are no rows. `span` has the earliest and the latest time, as keys from `time_keys`, and
     /// their column.
     pub(in crate::data) fn new(rows: u64, span: Option<([i64; 2], &Column)>) -> Option<Self> {
-        let end = |end: usize| span.map(|(keys, column)| json!(time_keys::cell(keys[end], column)));
-        (rows > 0).then(|| Self { rows, from: end(0), to: end(1), ..Self::default() })
+        let time_at = |index: usize| span.map(|(keys, column)| json!(time_keys::cell(keys[index], column)));
+        (rows > 0).then(|| Self { rows, from: time_at(0), to: time_at(1), ..Self::default() })
     }
 
-    /// Summarises the rows assigned to `split_set`. In a split by time, `times` has every row's key.
+    /// Summarises the rows assigned to `split_set`. In a split by time, `times` has every row's time key.
     pub(in crate::data) fn of(
         assignments: &[SplitSet],
         split_set: SplitSet,

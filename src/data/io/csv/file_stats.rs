@@ -28,7 +28,8 @@ pub struct FileStats {
     empty_row_count: u64,
     first_empty_line: Option<u64>,
     repeated_header_count: u64,
-    first_header_line: Option<u64>,
+    first_repeated_header_line: Option<u64>,
+    /// The number of rows with too few fields.
     short_row_count: u64,
     first_short_line: Option<u64>,
     /// The first line with a quoted cell that spans what look like whole rows.
@@ -50,7 +51,7 @@ impl FileStats {
             empty_row_count: 0,
             first_empty_line: None,
             repeated_header_count: 0,
-            first_header_line: None,
+            first_repeated_header_line: None,
             short_row_count: 0,
             first_short_line: None,
             runaway_quote_line: None,
@@ -81,7 +82,8 @@ impl FileStats {
         self.empty_row_count += block.empty_lines.len() as u64;
         self.first_empty_line = self.first_empty_line.or(block.empty_lines.first().map(|line| first_line + line));
         self.repeated_header_count += block.header_lines.len() as u64;
-        self.first_header_line = self.first_header_line.or(block.header_lines.first().map(|line| first_line + line));
+        self.first_repeated_header_line =
+            self.first_repeated_header_line.or(block.header_lines.first().map(|line| first_line + line));
         self.runaway_quote_line = self.runaway_quote_line.or(block.runaway_quote_line.map(|line| first_line + line));
         if let Some(line) = block.row_lines.last() {
             self.last_row = (first_line + line, block.last_row_label);
@@ -152,7 +154,7 @@ impl FileStats {
             let rows = counted(self.empty_row_count, "row");
             warnings.push(format!("{rows} with nothing in any cell, from {unit} {line}: {action_text}"));
         }
-        if let Some(line) = self.first_header_line {
+        if let Some(line) = self.first_repeated_header_line {
             warnings.push(format!(
                 "{} with the column names again, from {unit} {line}: left out",
                 counted(self.repeated_header_count, unit)
@@ -174,8 +176,8 @@ impl FileStats {
 
     /// The location of the last row, such as `line 9`, if it starts with a word like "Total".
     fn totals_location(&self) -> Option<String> {
-        let (line, label) = &self.last_row;
-        let total_labels = ["total", "totals", "grand total", "sum", "summe", "gesamt", "totaal", "totale"];
-        total_labels.contains(&fold(label).trim_end_matches(':')).then(|| format!("{} {line}", self.unit))
+        let (line, first_cell) = &self.last_row;
+        let total_words = ["total", "totals", "grand total", "sum", "summe", "gesamt", "totaal", "totale"];
+        total_words.contains(&fold(first_cell).trim_end_matches(':')).then(|| format!("{} {line}", self.unit))
     }
 }

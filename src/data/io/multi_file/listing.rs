@@ -56,7 +56,7 @@ pub struct Listing {
     pub files: Vec<PathBuf>,
     /// Names the files that were left out.
     pub warning: Option<String>,
-    /// Data files that are left out because their name, or a folder that a wildcard matched, starts with `_`.
+    /// Data files that are left out because their name, or that of a folder that a wildcard matched, starts with `_`.
     pub underscored_files: Vec<PathBuf>,
 }
 
@@ -67,11 +67,13 @@ pub fn list_table_files(path: &Path) -> Result<Option<Listing>> {
     if path.is_dir() {
         refuse_versioned_table(path)?;
         add_folder(path, 0, &mut data_files)?;
-        let is_data_file = |file: &PathBuf| looks_like_data(file) || file.extension().is_none() && has_digit(file);
+        // A numbered file with no extension, such as `part-00000`, also counts as data.
+        let is_data_file = |file: &PathBuf| looks_like_data(file) || file.extension().is_none() && name_has_digit(file);
         (data_files, skipped_files) = data_files.into_iter().partition(is_data_file);
         // A README.txt beside the data files is not part of the table.
         if data_files.iter().any(|file| extension_of(file) != "txt") {
-            skipped_files.extend(data_files.extract_if(.., |file| extension_of(file) == "txt" && !has_digit(file)));
+            skipped_files
+                .extend(data_files.extract_if(.., |file| extension_of(file) == "txt" && !name_has_digit(file)));
         }
     } else if let Some(pattern) = as_glob_pattern(path) {
         let matches =
@@ -116,7 +118,7 @@ fn is_underscored(table: &Path, file: &Path) -> bool {
     names.any(|name| name.starts_with('_') && !name.contains('=') && !is_explicit(&name))
 }
 
-fn has_digit(file: &Path) -> bool {
+fn name_has_digit(file: &Path) -> bool {
     file.file_name().unwrap_or_default().as_encoded_bytes().iter().any(u8::is_ascii_digit)
 }
 

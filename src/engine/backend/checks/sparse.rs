@@ -16,9 +16,11 @@ impl Table {
         let is_classification = self.targets.iter().all(|target| target.fract() == 0.0);
         for column in 0..column_count {
             let column_stream = stream.fork(column as u64);
+            // A draw out of 1,500 makes a few cells missing, and about 3 % of a column that is not one-hot nonzero.
             let value = |row: u64| match (column < ONE_HOT_COLUMNS, column_stream.draw(row) % 1500) {
                 (true, 0) => f64::NAN,
                 (true, _) => {
+                    // One draw for each row and one-hot set picks the column that holds the 1.
                     f64::from(stream.draw(row << 1 | (column / LEVELS) as u64) as usize % LEVELS == column % LEVELS)
                 }
                 (false, ..3) => f64::NAN,

@@ -13,8 +13,9 @@ use crate::support::error::Result;
 #[derive(Debug, Clone, PartialEq)]
 pub struct Entry {
     pub id: String,
+    /// The item's display name.
     pub label: Option<String>,
-    /// A score, a cosine, a pair's value or a number of users, depending on the list.
+    /// A score, a cosine, a user-item pair's value or a number of users, depending on the list.
     pub value: f64,
     /// For a recommendation by neighbours or a graph filter: the user's items that led to it, each with its
     /// fraction of the score.
@@ -30,7 +31,8 @@ pub enum Lookup {
         /// How many items the user has in all.
         pairs: usize,
         recommended: Vec<Entry>,
-        /// Whether the user has no positive pair, in which case the popular items are recommended.
+        /// Whether none of the user's interactions has a positive value (as when every purchase was returned). The
+        /// popular items are then recommended.
         has_only_returns: bool,
     },
     UnknownUser {
@@ -50,8 +52,8 @@ impl Recommender {
         let Some(user) = self.find_user(typed_id)? else {
             return Ok(Lookup::UnknownUser { popular: self.entries(&list_builder.for_unknown_user(typed_id)?.picks) });
         };
-        let pairs = self.model.histories(user..user + 1)?;
-        let history = pairs.indices.iter().zip(&pairs.values).map(|(&item, &value)| (item, value.into()));
+        let interactions = self.model.histories(user..user + 1)?;
+        let history = interactions.indices.iter().zip(&interactions.values).map(|(&item, &value)| (item, value.into()));
         let lists = list_builder.for_users(std::iter::once(user..user + 1))?;
         let mut recommended = self.entries(&lists[0].picks);
         for (entry, reasons) in recommended.iter_mut().zip(self.reasons_for_users(user..user + 1, &lists)?) {
@@ -60,7 +62,7 @@ impl Recommender {
         Ok(Lookup::User {
             id: self.model.id(Side::Users, user)?,
             history: self.entries(&top_k_items(history.collect(), k)),
-            pairs: pairs.nonzeros(),
+            pairs: interactions.nonzeros(),
             recommended,
             has_only_returns: !list_builder.users_with_only_returns.is_empty(),
         })
@@ -123,6 +125,7 @@ impl Recommender {
         exact_match.map(with_user_count).into_iter().chain(top_k_items(other_matches, k)).take(k).collect()
     }
 
+    /// Adds each item's id and display name.
     pub fn entries(&self, picks: &[ScoredItem]) -> Vec<Entry> {
         let entry = |&(item, value): &ScoredItem| Entry {
             id: self.catalogue.ids.get(item as usize).to_owned(),

@@ -18,7 +18,7 @@ pub const MAX_REASONS: usize = 3;
 pub type Reasons = Vec<ScoredItem>;
 
 impl Recommender {
-    /// The reasons for each item of each user's list, in order. Empty unless the model [has any](Self::has_reasons).
+    /// The reasons for each item of each user's list, in order. Empty unless [`Self::has_reasons`].
     pub fn reasons_for_users(&self, users: Range<usize>, lists: &[List]) -> Result<Vec<Reasons>> {
         if !self.has_reasons() {
             return Ok(Vec::new());
@@ -53,7 +53,7 @@ impl Recommender {
                     .map(|&(history, item)| top_reasons(weights.terms(history, item).collect()))
                     .collect()
             }
-            ModelLayout::Graph => filter_reasons(self.graph_filter()?, recommendations),
+            ModelLayout::Graph => graph_filter_reasons(self.graph_filter()?, recommendations),
             ModelLayout::ImplicitAls
             | ModelLayout::ExplicitAls
             | ModelLayout::Bpr
@@ -65,7 +65,7 @@ impl Recommender {
 }
 
 /// An item's weights are costly to compute, so the recommendations are grouped by item.
-fn filter_reasons(filter: &GraphFilter, recommendations: &[(History, u32)]) -> Vec<Reasons> {
+fn graph_filter_reasons(filter: &GraphFilter, recommendations: &[(History, u32)]) -> Vec<Reasons> {
     let mut order = Vec::from_iter(0..recommendations.len());
     order.par_sort_unstable_by_key(|&index| recommendations[index].1);
     let reasons_for_item = |group: &[usize]| {
@@ -78,6 +78,7 @@ fn filter_reasons(filter: &GraphFilter, recommendations: &[(History, u32)]) -> V
     indexed_reasons.into_iter().map(|(_, reasons)| reasons).collect()
 }
 
+/// `terms` has the contribution of each of the user's items to one score.
 fn top_reasons(terms: Vec<ScoredItem>) -> Reasons {
     let total: f64 = terms.iter().map(|(_, term)| term).sum();
     top_k_items(terms, MAX_REASONS).iter().map(|&(item, term)| (item, term / total)).collect()

@@ -3,13 +3,14 @@
 use crate::data::{Batch, Nonzeros, RowUse, Values};
 use crate::support::random::{Purpose, Stream};
 
-/// The sample has about this many cells, within these numbers of rows.
+/// The sample aims for this many cells, but its row count stays between `MIN_ROWS` and `MAX_ROWS`.
 const TARGET_CELLS: u64 = 1 << 20;
 const MIN_ROWS: u64 = 1 << 10;
 const MAX_ROWS: u64 = 1 << 14;
 
 #[derive(Default)]
 pub struct SampledColumn {
+    /// The number of sampled cells that are missing.
     pub missing: u64,
     pub numbers: Vec<f64>,
     pub texts: Vec<String>,
@@ -41,7 +42,8 @@ impl SampledColumn {
 }
 
 /// A stratified sample: the rows are divided into equal ranges (strata), and one random row is taken from each. The
-/// choice depends only on the rows' positions, so it is the same however they are divided among batches and ranks.
+/// choice depends only on the rows' positions, so it is the same however they are divided among batches and MPI
+/// ranks.
 pub struct RowSample {
     /// Where each sampled column is in a batch.
     pub(super) positions: Vec<usize>,
@@ -53,11 +55,11 @@ pub struct RowSample {
 }
 
 impl RowSample {
-    /// There are `rows` in all, and the first that this sample scans is at the position `first_row`.
+    /// `positions` are the columns to sample. The table has `rows` rows, and this sample's scan starts at `first_row`.
     pub fn new(positions: Vec<usize>, rows: u64, first_row: u64) -> Self {
-        let size = (TARGET_CELLS / positions.len().max(1) as u64).clamp(MIN_ROWS, MAX_ROWS);
+        let sample_rows = (TARGET_CELLS / positions.len().max(1) as u64).clamp(MIN_ROWS, MAX_ROWS);
         let columns = positions.iter().map(|_| SampledColumn::default()).collect();
-        Self { positions, columns, stratum_len: rows.div_ceil(size).max(1), first_row, next_row: first_row }
+        Self { positions, columns, stratum_len: rows.div_ceil(sample_rows).max(1), first_row, next_row: first_row }
     }
 
     /// Whether any rows have been scanned.

@@ -13,7 +13,7 @@ const DAYS_FROM_ERA_START: i64 = 719_468;
 /// The days from 1 January of the year 1 to 1 January 1970.
 const DAYS_FROM_YEAR_ONE: i64 = 719_162;
 
-/// One part of each time, which is in microseconds since 1970.
+/// Extracts `part`, such as the month, from each timestamp in `micros` (microseconds since 1970).
 pub fn part_of(part: CalendarPart, micros: Tensor) -> Tensor {
     let (days, minute_of_day) = (|| micros.floor_div(MICROS_PER_DAY), || micros % MICROS_PER_DAY / MICROS_PER_MINUTE);
     match part {
@@ -60,12 +60,15 @@ struct MarchDate<'g> {
 impl<'g> MarchDate<'g> {
     fn from_days(days: Tensor<'g>) -> Self {
         let day_of_era = (days + DAYS_FROM_ERA_START) % DAYS_IN_ERA;
+        // Corrects for the leap days of every 4, 100 and 400 years, so that each year has 365 days.
         let year_of_era = (day_of_era - day_of_era / 1_460 + day_of_era / 36_524 - day_of_era / 146_096) / 365;
         let day_of_year = day_of_era - (year_of_era * 365 + year_of_era / 4 - year_of_era / 100);
+        // From March on, every five months have 153 days.
         Self { days, year_of_era, day_of_year, month_of_year: (day_of_year * 5 + 2) / 153 }
     }
 
     fn year(&self) -> Tensor<'g> {
+        // Months 10 and 11 are January and February, which belong to the next calendar year.
         (self.days + DAYS_FROM_ERA_START).floor_div(DAYS_IN_ERA) * 400 + self.year_of_era + self.month_of_year / 10
     }
 

@@ -9,7 +9,7 @@ use crate::engine::progress::Round;
 use crate::runs::{Record, Sweep, SweptKey};
 use crate::support::units;
 
-/// The style sheet has this many pairs of a colour and a dash.
+/// The style sheet has this many line styles, each a colour and a dash pattern.
 pub const MAX_CURVES: usize = 8;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -84,9 +84,10 @@ fn chart(runs: &[(&Record, Curves)], metric: Metric, range: ChartRange) -> Chart
     }
     let x = |round: &Round| if range == ChartRange::Seconds { round.seconds } else { round.round.into() };
     for (index, (run, curves)) in runs.iter().enumerate() {
-        let has_both = runs.len() == 1 && range != ChartRange::LaterRounds;
-        for curve_rows in
-            [CurveRows::Valid, CurveRows::Train].into_iter().filter(|&curve_rows| has_both || curve_rows == shown_rows)
+        let shows_train_and_valid = runs.len() == 1 && range != ChartRange::LaterRounds;
+        for curve_rows in [CurveRows::Valid, CurveRows::Train]
+            .into_iter()
+            .filter(|&curve_rows| shows_train_and_valid || curve_rows == shown_rows)
         {
             let class = if runs.len() == 1 { class_of(curve_rows).to_owned() } else { format!("c{index}") };
             let scores = || curves.scores(curve_rows, metric).filter(|(round, _)| round.round >= first_round);
@@ -102,8 +103,8 @@ fn chart(runs: &[(&Record, Curves)], metric: Metric, range: ChartRange) -> Chart
     }
     // Runs on different rows have different baselines, and then none is drawn.
     let baseline = runs.first().and_then(|(_, curves)| curves.baseline(metric));
-    let is_shared = runs.iter().all(|(_, curves)| curves.baseline(metric) == baseline);
-    chart.baseline = baseline.filter(|_| is_shared && range == ChartRange::Rounds);
+    let is_same_baseline = runs.iter().all(|(_, curves)| curves.baseline(metric) == baseline);
+    chart.baseline = baseline.filter(|_| is_same_baseline && range == ChartRange::Rounds);
     chart
 }
 
@@ -116,15 +117,15 @@ pub fn settings(sweep: &Sweep, trials: &[Record]) -> Markup {
     );
     let chart = |SweptKey { key, log }: &SweptKey| {
         let numbers: Option<Vec<_>> = scored_trials.iter().map(|(trial, ..)| trial.values.get(key)?.as_f64()).collect();
-        let mut labels =
+        let mut x_labels =
             Vec::from_iter(scored_trials.iter().filter(|_| numbers.is_none()).map(|(trial, ..)| trial.value_text(key)));
-        labels.sort();
-        labels.dedup();
+        x_labels.sort();
+        x_labels.dedup();
         let mark = |(rank, &(trial, _, score)): (usize, &(&Record, Metric, f64))| {
             let text = trial.value_text(key);
             let x = numbers
                 .as_ref()
-                .map_or_else(|| labels.partition_point(|label| *label < text) as f64, |numbers| numbers[rank]);
+                .map_or_else(|| x_labels.partition_point(|label| *label < text) as f64, |numbers| numbers[rank]);
             let tooltip = format!("run {}: {} with {text}", trial.id, units::score(score));
             Mark {
                 class: if rank == 0 { "c1" } else { "c0 faint" }.into(),
@@ -142,7 +143,7 @@ pub fn settings(sweep: &Sweep, trials: &[Record]) -> Markup {
                 .iter()
                 .all(|(trial, ..)| trial.values.get(key).is_some_and(|value| value.is_i64())),
             marks: scored_trials.iter().enumerate().rev().map(mark).collect(),
-            x_labels: labels.clone(),
+            x_labels: x_labels.clone(),
             ..Chart::default()
         }
         .draw()

@@ -19,8 +19,8 @@ static PICKER: Pane = Pane {
     help: "Pick a demo, a file or a folder of files to train on, or a saved config.",
     load: State::load_picker,
     cursor: |state| {
-        let items = state.picker.items().len();
-        Some((&mut state.picker.cursor, items))
+        let item_count = state.picker.items().len();
+        Some((&mut state.picker.cursor, item_count))
     },
     can_move: |_| true,
     draw: |buffer, area, state, _, layout| view::picker::draw(buffer, area, &state.picker, &mut layout.zones),
@@ -33,8 +33,8 @@ static COLUMNS: Pane = Pane {
            column under the cursor.",
     load: |state, _| state.load_table(),
     cursor: |state| {
-        let columns = state.table.fields().len();
-        Some((&mut state.table.cursor, columns))
+        let column_count = state.table.fields().len();
+        Some((&mut state.table.cursor, column_count))
     },
     can_move: keys::has_column,
     draw: |buffer, area, state, _, layout| view::draw(buffer, area, state, &mut layout.zones),
@@ -45,8 +45,8 @@ static ROWS: Pane = Pane {
     help: "Every row that the filter keeps. The top line shows the full value of the selected cell.",
     load: |state, _| state.load_table(),
     cursor: |state| {
-        let rows = state.table.rows();
-        Some((state.table.row.as_mut()?, rows))
+        let row_count = state.table.rows();
+        Some((state.table.row.as_mut()?, row_count))
     },
     can_move: |_| true,
     draw: |buffer, area, state, _, layout| view::draw(buffer, area, state, &mut layout.zones),

@@ -70,9 +70,9 @@ pub struct TableState {
     /// Whether sparse storage is worthwhile for the table, estimated from the distributions fetched so far.
     pub(super) has_sparse_storage: bool,
     /// The last block fetched for the row view, and its cells.
-    page: (CellBlock, Vec<Vec<Cell>>),
+    fetched_block: (CellBlock, Vec<Vec<Cell>>),
     requested_columns: Range<usize>,
-    requested_page: CellBlock,
+    requested_block: CellBlock,
 }
 
 impl TableState {
@@ -95,11 +95,12 @@ impl TableState {
         self.preview.as_ref().map_or(&[], |preview| &preview.fields)
     }
 
+    /// The column under the cursor.
     pub fn current(&self) -> Option<&Field> {
         self.fields().get(self.cursor)
     }
 
-    /// Gives each column's role as a run of `config` would.
+    /// Returns a function that tells the role that a column would have in a run of `config`.
     pub fn roles<'a>(&self, config: &'a Config) -> impl Fn(&Field) -> Role + use<'a> {
         let left_out = self.role_stats.left_out(config);
         move |field| match Role::of_field(field, config) {
@@ -120,13 +121,13 @@ impl TableState {
 
     /// The number of rows that can be scrolled through. Until the file has been read, these are the preview's rows.
     pub fn rows(&self) -> usize {
-        let first = self.preview.as_ref().map_or(0, |preview| preview.head.len());
-        self.profile.as_ref().map_or(first, |profile| profile.rows as usize)
+        let preview_rows = self.preview.as_ref().map_or(0, |preview| preview.head.len());
+        self.profile.as_ref().map_or(preview_rows, |profile| profile.rows as usize)
     }
 
     /// `None` until the cell has been fetched.
     pub fn cell(&self, row: usize, column: usize) -> Option<&Cell> {
-        let (block, cells) = &self.page;
+        let (block, cells) = &self.fetched_block;
         let fetched_cell =
             || cells.get(row.checked_sub(block.rows.start)?)?.get(column.checked_sub(block.columns.start)?);
         self.preview.as_ref()?.head.get(row).and_then(|cells| cells.get(column)).or_else(fetched_cell)
@@ -134,9 +135,9 @@ impl TableState {
 
     /// The columns that `config` names and its table lacks, as far as that is known yet.
     pub fn unknown_columns<'a>(&self, config: &'a Config) -> impl Iterator<Item = &'a String> {
-        let is_known = self.matches_config(config) && self.profile.is_some();
+        let is_loaded = self.matches_config(config) && self.profile.is_some();
         let column_names = Role::assignments(config).into_iter().map(|(_, name)| name);
-        column_names.filter(move |name| is_known && self.fields().iter().all(|field| field.name != **name))
+        column_names.filter(move |name| is_loaded && self.fields().iter().all(|field| field.name != **name))
     }
 
     pub fn warnings(&self) -> &[Warning] {
@@ -160,7 +161,7 @@ impl TableState {
         let columns = blocks_near(self.cursor, BLOCK_COLUMNS, self.fields().len());
         if let Some(row) = self.row {
             let block = CellBlock { rows: blocks_near(row, BLOCK_ROWS, self.rows()), columns };
-            return (std::mem::replace(&mut self.requested_page, block.clone()) != block)
+            return (std::mem::replace(&mut self.requested_block, block.clone()) != block)
                 .then_some(Effect::ReadRows(block));
         }
         let mut missing = columns.clone().filter(|index| !self.distributions.contains_key(index));
@@ -196,13 +197,13 @@ impl TableState {
                 // By convention, the first column of an interaction log is the user ID.
                 let guessed_column =
                     || if config.model.kind.uses_interactions() { 0 } else { guess::target_position(fields) };
-                let first = || fields.iter().position(is_target_or_user).unwrap_or_else(guessed_column);
+                let initial_column = || fields.iter().position(is_target_or_user).unwrap_or_else(guessed_column);
                 let previous_cursor = self.preview.as_ref().map(|_| self.cursor.min(fields.len().saturating_sub(1)));
-                self.cursor = column_to_select.or(previous_cursor).unwrap_or_else(first);
+                self.cursor = column_to_select.or(previous_cursor).unwrap_or_else(initial_column);
                 self.column_to_select.take_if(|_| column_to_select.is_some());
                 self.preview = Some(preview);
             }
-            TableEvent::Progress(tick) => self.progress = Some(tick),
+            TableEvent::Progress(progress) => self.progress = Some(progress),
             TableEvent::FileRows(rows) => self.file_rows = Some(rows),
             TableEvent::UnusableValue(name) => self.unusable_value = Some(name),
             TableEvent::RoleStats(role_stats) => self.role_stats = role_stats,
@@ -212,15 +213,16 @@ impl TableState {
             }
             TableEvent::Distributions(first, distributions) => {
                 self.distributions.extend((first..).zip(distributions));
+                // `scale` extrapolates from the columns fetched so far to all the columns.
                 let (rows, scale) = (self.rows() as u64, self.fields().len() as f64 / self.distributions.len() as f64);
                 let sparse = self.distributions.values().filter(|distribution| is_sparse(distribution.zeros, rows));
-                let nonzeros =
+                let nonzeros_per_row =
                     sparse.clone().map(|distribution| 1.0 - distribution.zeros as f64 / rows as f64).sum::<f64>();
                 self.has_sparse_storage =
-                    is_sparse_storage_worthwhile((sparse.count() as f64 * scale) as usize, nonzeros * scale);
+                    is_sparse_storage_worthwhile((sparse.count() as f64 * scale) as usize, nonzeros_per_row * scale);
             }
             TableEvent::TargetMeans(fields, means) => self.target_means.receive(&fields, means),
-            TableEvent::Rows(block, cells) => self.page = (block, cells),
+            TableEvent::Rows(block, cells) => self.fetched_block = (block, cells),
             TableEvent::ExpressionEvaluated(text, outcome) => {
                 self.expression.iter_mut().for_each(|expression| expression.receive(&text, &outcome))
             }

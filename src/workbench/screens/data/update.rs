@@ -10,8 +10,8 @@ use crate::workbench::screens::{Focus, LineEdit, Tab};
 use crate::workbench::shell::app::{ActionResult, Effect, OpenedPath, State, TableEvent};
 
 impl State {
-    pub(super) fn load_picker(&mut self, before: Option<Focus>) -> Option<Effect> {
-        if before == Some(Focus::Picker) {
+    pub(super) fn load_picker(&mut self, previous_focus: Option<Focus>) -> Option<Effect> {
+        if previous_focus == Some(Focus::Picker) {
             return None;
         }
         let files = self.runs.records().map(|run| PathBuf::from(&run.data));
@@ -19,6 +19,7 @@ impl State {
         Some(self.picker.refresh())
     }
 
+    /// The next thing to read for the open table: the file, what is near the cursor, or the target's means.
     pub(super) fn load_table(&mut self) -> Option<Effect> {
         self.read_table_if_stale().or_else(|| self.table.next_request()).or_else(|| {
             let fields = self.table.target_and_current(&self.setup.config).filter(|_| self.table.row.is_none())?;
@@ -36,13 +37,13 @@ impl State {
 
     pub fn on_table_event(&mut self, event: TableEvent) {
         let setup = &mut self.setup;
-        if let (TableEvent::Preview(first), None) = (&event, &self.table.preview)
+        if let (TableEvent::Preview(preview), None) = (&event, &self.table.preview)
             && self.table.matches_config(&setup.config)
         {
-            if Role::assignments(&setup.config).is_empty() && guess::is_interaction_log(&first.fields) {
+            if Role::assignments(&setup.config).is_empty() && guess::is_interaction_log(&preview.fields) {
                 setup.set_uses_interactions(true);
             }
-            setup.guess_roles(&first.fields);
+            setup.guess_roles(&preview.fields);
         }
         self.table.receive(event, &setup.config);
     }

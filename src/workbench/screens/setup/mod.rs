@@ -19,8 +19,8 @@ static FORM: Pane = Pane {
     help: "The settings of the next run. A value is checked as you type it, and an empty one is the default.",
     load: |state, _| state.load_form(),
     cursor: |state| {
-        let rows = state.setup.rows();
-        Some((&mut state.setup.cursor, rows))
+        let row_count = state.setup.rows();
+        Some((&mut state.setup.cursor, row_count))
     },
     can_move: |_| true,
     draw: |buffer, area, state, _, layout| {
@@ -28,13 +28,13 @@ static FORM: Pane = Pane {
     },
 };
 
-static VALUE: TextField = TextField { focus: Focus::SettingValue, edit: State::type_value };
+static SETTING_VALUE: TextField = TextField { focus: Focus::SettingValue, edit: State::type_value };
 
 static SETTING_SEARCH: TextField = TextField { focus: Focus::SettingSearch, edit: State::type_setting_search };
 
 fn text_field(state: &State) -> Option<&'static TextField> {
     if state.setup.editing.is_some() {
-        Some(&VALUE)
+        Some(&SETTING_VALUE)
     } else if state.setup.name_search.is_some() {
         Some(&SETTING_SEARCH)
     } else {

@@ -8,15 +8,16 @@ use crate::workbench::widgets::{text, theme};
 
 pub fn lines(state: &State, width: u16) -> Vec<Line<'static>> {
     let pane = state.pane();
-    let keys = |is_global: bool| {
+    let key_lines = |is_global: bool| {
         let keys = Binding::for_focus(state.tab, pane.focus)
             .filter(|key| key.is_global() == is_global && !key.help.is_empty());
         let describe = |key: &Binding| match key.name {
+            // An action with no key is offered only by the command palette.
             "" => text::labelled(":", theme::ACCENT, 7, &format!("{}: {}", key.label, key.help), width),
             name => text::labelled(name, theme::ACCENT, 7, key.help, width),
         };
         keys.flat_map(describe).collect()
     };
-    let (pane_keys, global_keys) = (keys(false), keys(true));
+    let (pane_keys, global_keys) = (key_lines(false), key_lines(true));
     [pane_keys, text::wrap(pane.help, width, theme::PLAIN), global_keys].join(&Line::default())
 }

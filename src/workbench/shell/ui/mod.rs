@@ -22,7 +22,7 @@ const MIN_HEIGHT: u16 = 14;
 /// Layout information that is known only after drawing.
 #[derive(Debug, Default)]
 pub struct DrawnLayout {
-    /// How far the open page, or else the comparison, can scroll.
+    /// How far the open dialog page (such as the help), or else the comparison of runs, can scroll.
     pub page_end: Option<usize>,
     pub zones: ClickZones,
 }
@@ -46,7 +46,7 @@ pub fn draw(buffer: &mut Buffer, state: &State, display_options: DisplayOptions)
     layout
 }
 
-/// Whether a new sample of the machine changes only the header. Redrawing long curves is expensive.
+/// Whether new GPU and host readings change only the header. Redrawing long curves is expensive.
 pub fn only_header_changes(state: &State) -> bool {
     state.pane().focus == Focus::Compare
         || state.pane().focus == Focus::Live

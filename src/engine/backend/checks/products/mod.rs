@@ -17,7 +17,7 @@ pub struct Case {
     pub name: &'static str,
     /// Each shape is the result's rows, the inner dimension and the result's columns.
     shapes: &'static [[usize; 3]],
-    /// The fraction of each row of a sparse operand that is nonzero.
+    /// The fraction of nonzeros in a row of a sparse operand, given the row's index.
     density: fn(usize) -> f64,
     work_bytes: u64,
 }
@@ -101,17 +101,18 @@ impl TestEngine {
             ))
         };
         let dense = operands(self, None)?;
-        self.check_pairs(&dense.0, &dense.1, rows == columns)?;
+        self.check_combinations(&dense.0, &dense.1, rows == columns)?;
         for &density in densities {
             let sparse = operands(self, Some(density))?;
-            self.check_pairs(&sparse.0, &dense.1, /* with_symmetric */ false)?;
-            self.check_pairs(&dense.0, &sparse.1, /* with_symmetric */ false)?;
-            self.check_pairs(&sparse.0, &sparse.1, rows == columns)?;
+            self.check_combinations(&sparse.0, &dense.1, /* with_symmetric */ false)?;
+            self.check_combinations(&dense.0, &sparse.1, /* with_symmetric */ false)?;
+            self.check_combinations(&sparse.0, &sparse.1, rows == columns)?;
         }
         Ok(())
     }
 
-    fn check_pairs(
+    /// Checks each left operand times each right one and, if `with_symmetric`, times its own transpose.
+    fn check_combinations(
         &mut self,
         left_operands: &[TestOperand],
         right_operands: &[TestOperand],

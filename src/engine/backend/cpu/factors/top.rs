@@ -18,20 +18,22 @@ const BLOCK_ITEMS: usize = 512;
 const RANGE_ITEMS: usize = 64 * BLOCK_ITEMS;
 
 pub struct CpuRanker<'a> {
+    /// The items' vectors, row-major, with `width` values each.
     pub items: &'a [f32],
     pub width: usize,
+    /// Whether each item may be recommended. `None` allows all.
     pub allowed: Option<&'a [bool]>,
 }
 
 impl Ranker for CpuRanker<'_> {
     fn top(&mut self, queries: &[f32], excluded: &[&[u32]], k: usize) -> Result<Vec<Vec<Scored>>> {
-        let items = self.items.len() / self.width;
-        let range_items = if excluded.len() > 32 * BLOCK_QUERIES { items } else { RANGE_ITEMS };
+        let (item_count, query_count) = (self.items.len() / self.width, excluded.len());
+        let range_items = if query_count > 32 * BLOCK_QUERIES { item_count } else { RANGE_ITEMS };
         let rank_block = |(queries, excluded): (&[f32], &[&[u32]])| {
-            let range_starts = (0..items).into_par_iter().step_by(range_items);
+            let range_starts = (0..item_count).into_par_iter().step_by(range_items);
             let range_lists: Vec<_> = range_starts
                 .map(|first_item| {
-                    self.search_range(queries, excluded, first_item..items.min(first_item + range_items), k)
+                    self.search_range(queries, excluded, first_item..item_count.min(first_item + range_items), k)
                 })
                 .collect();
             let keys =
@@ -48,6 +50,7 @@ impl Ranker for CpuRanker<'_> {
 
 /// One query's best items so far, in a min-heap.
 struct TopList {
+    /// Each item and its score, packed by [`ranking_key`].
     keys: BinaryHeap<Reverse<u64>>,
     /// The score that an item must beat: the worst in the list once it is full, and negative infinity until then.
     threshold: f32,
@@ -72,8 +75,8 @@ impl CpuRanker<'_> {
     }
 }
 
-/// Adds to `list` the items from `first_item` on whose scores beat its threshold. Each 32 scores are first compared
-/// together, which is vectorised.
+/// Adds to `list` the items from `first_item` on whose scores beat its threshold. A vectorised comparison first skips
+/// each run of 32 scores in which none does.
 #[multiversion(targets("x86_64+avx2"))]
 fn insert_candidates(
     list: &mut TopList,

@@ -1,4 +1,5 @@
-//! LambdaRank: sorts each query's rows by margin, and writes their gradients to their pages' `precomputed`.
+//! LambdaRank: sorts each query's rows by margin, and writes each row's gradient pair to the `precomputed` field of
+//! its page (a block of consecutive rows).
 
 use rayon::prelude::*;
 
@@ -30,6 +31,7 @@ pub fn compute_lambda_gradients(
             gradients,
         );
     });
+    // `grouped_gradients` is in the order of `sort_keys`. Scatter it back to row order.
     let page_rows = pages[0].page.rows;
     for (row, &gradient) in sort_keys.iter().map(|&key| key as u32 as usize).zip(&*grouped_gradients) {
         pages[row / page_rows].precomputed[row % page_rows] = gradient;

@@ -30,16 +30,17 @@ pub fn add_entries<'a>(
     if layout.sparse().is_empty() {
         return;
     }
-    let dense_bins = layout.groups.iter().map(|group| group.bins as usize).sum::<usize>();
-    let count_words = usize::from(shared.spec.rules.counts_rows());
+    let dense_bin_count = layout.groups.iter().map(|group| group.bins as usize).sum::<usize>();
+    let count_words_per_bin = usize::from(shared.spec.rules.counts_rows());
     // A chunk must have more entries to add than it costs to clear and merge the chunk's own histogram.
     let chunk_rows = (4 * layout.bins * state.page.rows / bins.entries.len().max(1))
         .max(nodes_to_build.iter().map(|node| node.ids.len()).sum::<usize>() / rayon::current_num_threads())
         .max(MIN_CHUNK_ROWS);
     let mut chunks = Vec::new();
     for NodeRows { class, ids, slot } in nodes_to_build {
-        let (pairs, counts) = slot[..(2 + count_words) * layout.bins].split_at_mut(2 * layout.bins);
-        let slot_partial = PartialHistogram::in_slot(pairs, counts);
+        // A slot is the node's histogram: each bin's gradient and hessian sums, then any row counts.
+        let (sums, counts) = slot[..(2 + count_words_per_bin) * layout.bins].split_at_mut(2 * layout.bins);
+        let slot_partial = PartialHistogram::in_slot(sums, counts);
         let scratch_partials =
             Vec::from_iter((1..ids.len() / chunk_rows).map_while(|_| slot_partial.another_in_scratch(&mut scratch)));
         let mut ids = ids.chunks(ids.len().div_ceil(1 + scratch_partials.len()).max(1));
@@ -51,21 +52,21 @@ pub fn add_entries<'a>(
     }
     merge(thread_pool::map(chunks, |(class, ids, mut partial)| {
         if is_first_page && !partial.is_in_scratch {
-            partial.pairs[2 * dense_bins..].fill(0);
-            partial.counts[count_words * dense_bins..].fill(0);
+            partial.pairs[2 * dense_bin_count..].fill(0);
+            partial.counts[count_words_per_bin * dense_bin_count..].fill(0);
         }
-        // A slot was cleared above, since the dense groups' sums in it must stay.
-        let (pairs, counts) = partial.prepare(false);
-        add_nonzeros(bins, &state.gradients[class as usize * state.page.rows..], ids, pairs, counts);
+        // `false`: do not clear the whole slot, whose dense groups' sums must stay. Its sparse bins were cleared above.
+        let (sums, counts) = partial.prepare(false);
+        add_nonzeros(bins, &state.gradients[class as usize * state.page.rows..], ids, sums, counts);
         partial
     }));
 }
 
-fn add_nonzeros(bins: &SparseBins, gradients: &[[i32; 2]], ids: &[u32], pairs: &mut [[i64; 2]], counts: &mut [i64]) {
+fn add_nonzeros(bins: &SparseBins, gradients: &[[i32; 2]], ids: &[u32], sums: &mut [[i64; 2]], counts: &mut [i64]) {
     for &id in ids {
         let (entries, [gradient, hessian]) = (bins.row(id as usize), gradients[id as usize].map(i64::from));
         for &bin in entries {
-            let pair = &mut pairs[bin as usize];
+            let pair = &mut sums[bin as usize];
             *pair = [pair[0] + gradient, pair[1] + hessian];
         }
         if !counts.is_empty() {
@@ -74,12 +75,12 @@ fn add_nonzeros(bins: &SparseBins, gradients: &[[i32; 2]], ids: &[u32], pairs: &
     }
 }
 
-/// Sets a sparse feature's zero bin to `total` minus its other bins. `pairs` and `counts` are the feature's slice of
+/// Sets a sparse feature's zero bin to `total` minus its other bins. `sums` and `counts` are the feature's slice of
 /// a histogram that has just been built and holds every row of the node.
 #[inline(always)]
-pub fn fill_zero_bin(feature: &Feature, total: Sum, pairs: &mut [[i64; 2]], counts: &mut [i64]) {
+pub fn fill_zero_bin(feature: &Feature, total: Sum, sums: &mut [[i64; 2]], counts: &mut [i64]) {
     let subtract = |rest: [i64; 2], pair: &[i64; 2]| [rest[0] - pair[0], rest[1] - pair[1]];
-    pairs[feature.zero_bin as usize] = pairs.iter().fold([total.gradient, total.hessian], subtract);
+    sums[feature.zero_bin as usize] = sums.iter().fold([total.gradient, total.hessian], subtract);
     if !counts.is_empty() {
         counts[feature.zero_bin as usize] = total.rows - counts.iter().sum::<i64>();
     }

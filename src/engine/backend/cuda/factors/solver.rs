@@ -16,11 +16,11 @@ use crate::support::error::Result;
 /// `kernels/factors/als.cu`.
 const WARP_ROWS: [usize; VECTOR_SIZES.len()] = [4, 4, 4, 2, 1];
 
-/// Solves one side of ALS while the other is held fixed.
+/// The kernel arguments for solving one side of ALS (users or items) while the other is held fixed.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct HalfStep {
-    /// The pairs of the side that is being solved, in CSR form, and each row's L2 penalty.
+    /// The user-item pairs of the side that is being solved, in CSR form, and each row's L2 penalty.
     starts: ConstPtr<u64>,
     indices: ConstPtr<u32>,
     values: ConstPtr<f32>,
@@ -36,6 +36,7 @@ pub struct HalfStep {
     /// The confidence scale for implicit feedback, and the mean rating for explicit feedback.
     alpha: f32,
     mean: f32,
+    /// The number of floats in one row of factors.
     width: u32,
     /// The column of `solved` that is always 1, or `NO_COLUMN`.
     constant_column: u32,
@@ -44,13 +45,13 @@ pub struct HalfStep {
     phase: u32,
 }
 
-/// A range of a long row's pairs, which one warp sums.
+/// A range of a long row's user-item pairs, which one warp sums.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Piece {
     pub begin: u64,
     pub length: u32,
-    /// Its row's index among the long rows, and its own index among the partial sums.
+    /// Its row's index among the long rows, and the index of the partial sum that it writes.
     pub long_row: u32,
     pub output: u32,
     pub padding: u32,
@@ -132,6 +133,7 @@ impl RowsView {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct LongRowsView {
+    /// For each row, its search direction and its residual vector.
     directions: Ptr<f32>,
     residuals: Ptr<f32>,
     /// For each row, its squared residual and its loss.

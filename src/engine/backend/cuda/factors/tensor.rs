@@ -17,7 +17,7 @@ use crate::support::error::Result;
 /// The number of short rows that one block solves together: the height of a tensor core's tile.
 pub const BATCH_ROWS: usize = 16;
 
-/// The widths that the kernels are compiled for. A narrower vector is padded with zeros.
+/// The vector lengths that the kernels are compiled for. A narrower vector is padded with zeros.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum TensorWidth {
     Narrow = 64,
@@ -39,7 +39,7 @@ impl TensorWidth {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct MediumRow {
-    /// The position of its first pair, and its number of pairs.
+    /// The position of its first nonzero (user-item pair), and its number of nonzeros.
     begin: u64,
     length: u32,
     row: u32,

@@ -13,7 +13,7 @@ use crate::engine::recommenders::Factors;
 use crate::engine::recommenders::device::{Ranker, Scored, top_k_of_keys};
 use crate::support::error::Result;
 
-/// The queries that a block takes, and the items that it scores at a time.
+/// The number of queries that a block takes, and of items that it scores at a time.
 pub const BLOCK_QUERIES: usize = 64;
 pub const BLOCK_ITEMS: usize = 128;
 /// The fewest items in a block's range. With fewer, it would spend more time filling its lists than scoring.
@@ -50,7 +50,7 @@ pub enum Queries<'a> {
     Rows(&'a Buffer<f32>, &'a [u32]),
 }
 
-/// Ranks items for queries, and scores pairs.
+/// Ranks items for queries, and scores user-item pairs.
 pub struct Scorer {
     gpu: Gpu,
     width: usize,
@@ -64,13 +64,14 @@ impl Scorer {
         Self::with_work_space(gpu, width, sizes::scoring_size(items, gpu.ledger.free_bytes()))
     }
 
-    /// Creates a scorer with a work space of the given size, and records the saving that chose that size.
+    /// Creates a scorer with a work space of the given size, and records any speed-for-memory trade-off behind it.
     pub fn with_work_space(gpu: &Gpu, width: usize, (work, saving): (Size<u32>, Option<MemorySaving>)) -> Result<Self> {
         gpu.ledger.record_memory_tradeoffs(saving);
         Ok(Self { work: gpu.sized(work)?, kernels: gpu.modules.kernels()?, gpu: gpu.clone(), width })
     }
 
-    /// `allowed` has a flag for each item, or is null.
+    /// Each query's best `k` items. `allowed` has a flag for each item, or is null. `excluded` has a list of items for
+    /// each query.
     pub fn top(
         &mut self,
         queries: &Queries,

@@ -8,9 +8,10 @@ use crate::engine::backend::cuda::kernels::DenseKernels;
 use crate::engine::matrix::Kernel;
 use crate::support::error::Result;
 
-/// The inner dimension may be cut into K slices (split-K). A slice's length is a multiple of the most steps of K that a
-/// kernel keeps in shared memory, and is long enough to outweigh a block's fixed costs.
+/// The most of the inner dimension, K, that any kernel keeps in shared memory at once. K may be cut into slices
+/// (split-K), whose length is a multiple of this.
 const MAX_PANEL_DEPTH: usize = 32;
+/// The shortest slice of K that outweighs a block's fixed costs.
 const MIN_K_SLICE: usize = 128;
 
 /// The rows of the left operand, or the columns of the right one. Each of these lines has `depth` values.
@@ -65,12 +66,12 @@ impl DenseKernels {
     ) -> Result<()> {
         let (rows, columns, depth) = (left.rows, right.columns, left.columns);
         let is_vector = matches!(kernel, Kernel::Dot | Kernel::Vector);
-        // Neighbouring lanes read neighbouring values: along a row if the left is row-major, and otherwise one row
-        // each.
+        // Neighbouring lanes read neighbouring values: along a row if `left` is row-major, and otherwise one
+        // row each.
         let group_lanes_log2 = if left.strides.1 == 1 { ceil_log2(depth.div_ceil(4)).min(5) } else { 0 };
-        let tile_count = |side: usize| match kernel {
-            Kernel::Symmetric => (1..=rows.div_ceil(side)).sum(),
-            _ => rows.div_ceil(side) * columns.div_ceil(side),
+        let tile_count = |tile_size: usize| match kernel {
+            Kernel::Symmetric => (1..=rows.div_ceil(tile_size)).sum(),
+            _ => rows.div_ceil(tile_size) * columns.div_ceil(tile_size),
         };
         let (device_kernel, blocks) = match kernel {
             _ if is_vector => (&self.dense_vector, 0),

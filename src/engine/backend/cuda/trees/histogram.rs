@@ -1,4 +1,4 @@
-//! Launches the kernels that add a page's rows to the histograms of a step, which is a batch of nodes.
+//! Launches the kernels that add a page (a block of consecutive rows) to the histograms of a step (a batch of nodes).
 
 use super::arguments::{PageView, Step};
 use super::state::State;

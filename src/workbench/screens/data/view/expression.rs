@@ -23,11 +23,11 @@ pub fn draw(buffer: &mut Buffer, area: Rect, table: &TableState, expression: &Ex
     let mut rows = RowWriter::new(buffer, inside);
     rows.line(text::input_spans(&expression.line, inside.width.into()));
     rows.take(1);
-    let names = expression
+    let completions = expression
         .completions(table.fields())
         .take(60)
         .map(|name| vec![theme::coloured(text::cut(name, 30), theme::BLUE)]);
-    rows.at_bottom(text::flow(names, "  ", inside.width).into_iter().take(1).collect());
+    rows.at_bottom(text::flow(completions, "  ", inside.width).into_iter().take(1).collect());
     // Keep showing the previous result until the new text has been evaluated, to avoid flicker.
     let is_empty = expression.name_and_expression().is_none_or(|(_, sql)| sql.is_empty());
     let last_evaluated =
@@ -37,7 +37,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, table: &TableState, expression: &Ex
             vec![theme::coloured(format!("✓ {}", result_summary(preview, is_filter)), theme::GREEN).into()]
         }
         Some(Err(error)) => {
-            // The expression and the file are on the screen already.
+            // Drop the expression and the file's path from the message, since both are on the screen already.
             let quoted = expression
                 .last_evaluated
                 .as_ref()
@@ -65,7 +65,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, table: &TableState, expression: &Ex
             expression.name_and_expression().map(|(name, _)| name).filter(|_| !is_filter).unwrap_or("kept").to_owned();
     }
     let style = |row: usize, column| match head.get(row) {
-        Some(cells) if is_filter && result.is_some() && !is_kept(cells) => theme::MUTED,
+        Some(cells) if is_filter && result.is_some() && !passes_filter(cells) => theme::MUTED,
         _ if Some(column) == result_column => theme::ACCENT,
         _ => theme::PLAIN,
     };
@@ -80,7 +80,8 @@ pub fn draw(buffer: &mut Buffer, area: Rect, table: &TableState, expression: &Ex
     .draw(buffer, inside);
 }
 
-fn is_kept(cells: &[Cell]) -> bool {
+/// A filter's preview has the filter's result as its last column.
+fn passes_filter(cells: &[Cell]) -> bool {
     cells.last() == Some(&Cell::Boolean(true))
 }
 
@@ -91,7 +92,7 @@ fn result_summary(Preview { fields, head }: &Preview, is_filter: bool) -> String
     };
     let kind = fields.last().map_or("", |field| field.kind.name());
     match is_filter {
-        true => format!("It keeps {}", row_count_text(is_kept)),
+        true => format!("It keeps {}", row_count_text(passes_filter)),
         false => format!("A {kind}, missing in {}", row_count_text(|cells| cells.last() == Some(&Cell::Missing))),
     }
 }

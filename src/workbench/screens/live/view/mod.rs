@@ -1,4 +1,4 @@
-//! Draws one run's status, curves, memory, histogram pool or buckets, and phases.
+//! Draws one run's status, curves, memory, model diagnostics (such as the histogram pool), and phase times.
 
 mod baselines;
 mod buckets;
@@ -43,17 +43,17 @@ fn maximise<const PANELS: usize>(area: Rect, position: usize) -> [Rect; PANELS] 
     std::array::from_fn(|index| if index == position.min(PANELS - 1) { area } else { Rect { height: 0, ..area } })
 }
 
-/// The areas of the curves, the memory, the model's own panel and the phases.
+/// The areas of the curves, the memory, the model's diagnostics and the phase times.
 fn arrange(body: Rect, run: &RunView) -> [Rect; 4] {
     let side_column = Constraint::Length((body.width * 2 / 5).max(body.width.min(72) / 2).min(60));
     let columns = Layout::horizontal([Constraint::Fill(1), side_column]);
-    let fits_beside = match run.record.kind.descriptor().diagnostics {
+    let uses_side_column = match run.record.kind.descriptor().diagnostics {
         Diagnostics::Similarities => false,
         Diagnostics::HistogramPool => body.width >= MIN_WIDTH_FOR_SIDE_COLUMN || run.record.per_rank.is_empty(),
         _ => body.width >= MIN_WIDTH_FOR_SIDE_COLUMN,
     };
     let lower_height = if body.height < 15 { 0 } else { (body.height * 2 / 5).clamp(6, 9) };
-    if fits_beside {
+    if uses_side_column {
         let [curves, side_column] = body.layout(&columns);
         let phases_height = if body.height < 28 { 0 } else { lower_height };
         let heights = [Constraint::Fill(1), Constraint::Length(lower_height), Constraint::Length(phases_height)];
@@ -100,6 +100,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, has_colour: bool, zo
     if let Some(report) = run.search.as_ref().filter(|report| !report.trials.is_empty()) {
         return search::draw(buffer, body, &run.record, report, live.maximised);
     }
+    // A distributed run has a panel for its MPI ranks.
     let ranks_height = Constraint::Length(ranks::height(&run.record.per_rank, body.height));
     let [body, ranks_area] = body.layout(&Layout::vertical([Constraint::Fill(1), ranks_height]));
     ranks::draw(buffer, ranks_area, &run.record.per_rank);
@@ -117,6 +118,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, has_colour: bool, zo
         }
         _ => curves::draw(buffer, curves, live, has_colour, zones),
     }
+    // If the cursor is on an earlier round, the other panels show the run as it was then.
     let past_run = run.state_at_cursor(&live.viewport);
     let run = past_run.as_ref().unwrap_or(run);
     let pages_height = run.memory.streaming.map_or(0, |_| pages::HEIGHT);

@@ -49,8 +49,8 @@ pub fn draw(buffer: &mut Buffer, area: Rect, lookups: &RecommenderLookups, zones
                 [text::wrap(&warning, inside.width, theme::WARNING), text::wrap(advice, inside.width, theme::PLAIN)];
             text::notice(buffer, inside, lines.concat());
         }
-        (LookupSubject::Item(_), Some(before)) => {
-            let list = if before.is_history_focused { history_list(before) } else { suggestion_list(before) };
+        (LookupSubject::Item(_), Some(previous)) => {
+            let list = if previous.is_history_focused { history_list(previous) } else { suggestion_list(previous) };
             list.draw(buffer, left, true, zones);
             zones.add(left, Click::Key(KeyCode::Esc));
             theme::fade(buffer, left);
@@ -61,6 +61,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, lookups: &RecommenderLookups, zones
     suggestion_list(page).draw(buffer, right, !page.is_history_focused, zones);
 }
 
+/// The left-hand list: a user's training items, their held-out items, or the basket.
 fn history_list(page: &LookupPage) -> ItemList<'_> {
     let items = &page.answer.history;
     let (cursor, hits) = (page.history_cursor, hits(page));
@@ -105,7 +106,7 @@ fn history_list(page: &LookupPage) -> ItemList<'_> {
     ItemList { title: "History".into(), detail, items, value_kind, cursor, hits, empty_message }
 }
 
-/// The ids of the held-out items that are in the list.
+/// The ids of the held-out items that are among the recommendations.
 fn hits(page: &LookupPage) -> Vec<&str> {
     let LookupSubject::HeldOut(_) = page.answer.subject else { return Vec::new() };
     let suggested_ids = page.answer.suggestions.iter().map(|entry| entry.id.as_str());
@@ -164,7 +165,7 @@ fn suggestion_list(page: &LookupPage) -> ItemList<'_> {
     }
 }
 
-/// The history of pages, with as many earlier ones as fit.
+/// The trail of lookups that led to the current one, cut at its start to fit `width`.
 fn breadcrumbs(lookups: &RecommenderLookups, width: usize) -> Vec<Span<'static>> {
     let name = |page: &LookupPage| match &page.answer.subject {
         LookupSubject::User { id, .. } | LookupSubject::UnknownUser(id) => format!("user {id}"),

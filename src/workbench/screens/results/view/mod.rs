@@ -30,28 +30,29 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut ClickZon
     let mut rows = RowWriter::new(buffer, area);
     let top = rows.take(1).inner(Margin::new(1, 0));
     RowWriter::new(rows.buffer, top).line(title_line(record, top.width));
-    let (body, height) = (rows.remaining, scores::height(record));
+    let (body, scores_height) = (rows.remaining, scores::height(record));
     if record.kind.has_trees() {
         return trees::draw(buffer, body, record, state, zones);
     }
-    let height = if area.width >= LARGE_SCREEN_WIDTH && area.height >= LARGE_SCREEN_HEIGHT {
-        height.clamp(8, area.height / 3)
+    let scores_height = if area.width >= LARGE_SCREEN_WIDTH && area.height >= LARGE_SCREEN_HEIGHT {
+        scores_height.clamp(8, area.height / 3)
     } else {
         0
     };
-    let [above, below] = body.layout(&Layout::vertical([Constraint::Fill(1), Constraint::Length(height)]));
-    let [left, right] = below.layout(&Layout::horizontal([Constraint::Fill(1); 2]));
-    let spectrum_height = if record.singular_values.is_empty() || height == 0 { 0 } else { 8 };
-    let [above, middle] = above.layout(&Layout::vertical([Constraint::Fill(1), Constraint::Length(spectrum_height)]));
+    let [above, below] = body.layout(&Layout::vertical([Constraint::Fill(1), Constraint::Length(scores_height)]));
+    let [scores_area, commands_area] = below.layout(&Layout::horizontal([Constraint::Fill(1); 2]));
+    let spectrum_height = if record.singular_values.is_empty() || scores_height == 0 { 0 } else { 8 };
+    let [above, spectrum_area] =
+        above.layout(&Layout::vertical([Constraint::Fill(1), Constraint::Length(spectrum_height)]));
     let (singular_values, explained_variance) = (record.singular_values.clone(), record.explained_variance);
     crate::workbench::widgets::spectrum::draw(
         buffer,
-        middle,
+        spectrum_area,
         &[&Spectrum { round: record.rounds, singular_values, explained_variance }],
     );
     lookups::draw(buffer, above, &state.lookups, zones);
-    scores::draw(buffer, left, record);
-    scores::draw_commands(buffer, right, record, state.non_default_store.as_deref());
+    scores::draw(buffer, scores_area, record);
+    scores::draw_commands(buffer, commands_area, record, state.non_default_store.as_deref());
 }
 
 fn empty_message(state: &State) -> (String, &'static str) {

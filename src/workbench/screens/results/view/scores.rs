@@ -17,7 +17,7 @@ const CELL_WIDTH: usize = 11;
 
 /// `None` if the metric was not computed, and `Some(None)` if it is undefined.
 pub fn score_of(scores: &Scores, metric: Metric) -> Option<Option<f64>> {
-    scores.0.iter().find(|pair| pair.0 == metric).map(|pair| pair.1)
+    scores.0.iter().find(|entry| entry.0 == metric).map(|entry| entry.1)
 }
 
 /// The scores that the baselines are compared with, and their name.
@@ -30,6 +30,7 @@ fn defaults_comparison_text(record: &Record) -> Option<String> {
     record.tune.as_ref()?.defaults_comparison_text()
 }
 
+/// The panel's height: a line for each metric, three for the heading and the borders, and one for each note.
 pub fn height(record: &Record) -> u16 {
     main_scores(record).1.0.len() as u16
         + 3
@@ -40,8 +41,9 @@ pub fn height(record: &Record) -> u16 {
 }
 
 pub fn draw(buffer: &mut Buffer, area: Rect, record: &Record) {
-    let ((main_label, model_scores), baselines) = (main_scores(record), summary::baselines(record));
-    let detail = if main_label == "valid" { "on held-out data" } else { "on the training data, as none was held out" };
+    let ((main_set_name, model_scores), baselines) = (main_scores(record), summary::baselines(record));
+    let detail =
+        if main_set_name == "valid" { "on held-out data" } else { "on the training data, as none was held out" };
     let detail = if record.has_pooled_folds() {
         "out of fold"
     } else if record.folds.is_empty() && record.planned_folds.is_none() {
@@ -51,13 +53,13 @@ pub fn draw(buffer: &mut Buffer, area: Rect, record: &Record) {
     };
     let split = record.split_text().map(|split| format!(" ({split})")).unwrap_or_default();
     let inside = theme::panel(buffer, area, "Final scores", &format!("{detail}{split}"));
-    let train = Some(("train", &record.metrics.train)).filter(|_| main_label == "valid");
+    let train = Some(("train", &record.metrics.train)).filter(|_| main_set_name == "valid");
     let columns = train
         .into_iter()
-        .chain([(main_label, model_scores), ("test", &record.metrics.test), ("latest", &record.metrics.out_of_time)])
+        .chain([(main_set_name, model_scores), ("test", &record.metrics.test), ("latest", &record.metrics.out_of_time)])
         .chain(baselines.iter().copied());
     let columns: Vec<_> =
-        columns.filter(|column| model_scores.0.iter().any(|pair| score_of(column.1, pair.0).is_some())).collect();
+        columns.filter(|column| model_scores.0.iter().any(|entry| score_of(column.1, entry.0).is_some())).collect();
 
     let mut rows = RowWriter::new(buffer, inside);
     let headings: String = columns.iter().map(|column| text::right(column.0, CELL_WIDTH)).collect();
@@ -66,7 +68,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, record: &Record) {
         let mut line = Line::from(text::left(&metric.name(), NAME_WIDTH));
         line.extend(columns.iter().map(|&(name, scores)| {
             let cell = text::right(&score_of(scores, metric).map(score_text).unwrap_or_default(), CELL_WIDTH);
-            if name == main_label { strong(cell) } else { Span::raw(cell) }
+            if name == main_set_name { strong(cell) } else { Span::raw(cell) }
         }));
         let baseline_scores = baselines.iter().filter_map(|&(name, scores)| Some((name, score_of(scores, metric)??)));
         let sign = if metric.higher_is_better() { 1.0 } else { -1.0 };
@@ -111,6 +113,7 @@ pub fn draw_commands(buffer: &mut Buffer, area: Rect, record: &Record, non_defau
     for (purpose, command, arguments) in commands {
         rows.line(*purpose);
         rows.line(Span::styled(format!("  hothouse {command} {} {arguments}", record.id), theme::ACCENT));
+        // A blank line between commands, if there is room.
         rows.take(u16::from(usize::from(inside.height) >= 3 * commands.len() - 1));
     }
 }

@@ -183,10 +183,10 @@ struct DivergingBars {
 impl DivergingBars {
     fn new(values: impl Iterator<Item = f64>, width: usize) -> Self {
         let (low, high) = values.fold((0.0_f64, 0.0_f64), |(low, high), value| (low.min(value), high.max(value)));
-        let room = width.saturating_sub(1);
-        let cells_per_unit = if high > low { room as f64 / (high - low) } else { 0.0 };
-        let negative_width = ((-low * cells_per_unit).round() as usize).min(room);
-        Self { negative_width, positive_width: room - negative_width, cells_per_unit }
+        let bar_cells = width.saturating_sub(1);
+        let cells_per_unit = if high > low { bar_cells as f64 / (high - low) } else { 0.0 };
+        let negative_width = ((-low * cells_per_unit).round() as usize).min(bar_cells);
+        Self { negative_width, positive_width: bar_cells - negative_width, cells_per_unit }
     }
 
     fn bar(&self, value: f64) -> [Span<'static>; 3] {
@@ -200,12 +200,16 @@ impl DivergingBars {
     }
 }
 
-/// Draws a list row. The cursor highlights only the first `cells`, since a bar in reverse video is misleading.
-fn draw_list_row(rows: &mut RowWriter, line: Line<'_>, is_current: bool, cells: usize) {
-    let start =
-        Rect { height: rows.remaining.height.min(1), width: rows.remaining.width.min(cells as u16), ..rows.remaining };
+/// Draws a list row. The cursor highlights only its first `highlight_width` cells, since a bar in reverse video is
+/// misleading.
+fn draw_list_row(rows: &mut RowWriter, line: Line<'_>, is_current: bool, highlight_width: usize) {
+    let highlighted = Rect {
+        height: rows.remaining.height.min(1),
+        width: rows.remaining.width.min(highlight_width as u16),
+        ..rows.remaining
+    };
     rows.line(line);
     if is_current {
-        rows.buffer.set_style(start, theme::SELECTED);
+        rows.buffer.set_style(highlighted, theme::SELECTED);
     }
 }

@@ -58,7 +58,7 @@ fn draw_confusion_matrix(rows: &mut RowWriter, confusion: &ConfusionCounts, clas
     let name_width = (widest(classes) + 8).clamp(12, 22).min(usize::from(rows.remaining.width) / 4);
     let count_width = (widest(classes) + 2).clamp(COUNT_WIDTH, 18).min(usize::from(rows.remaining.width) / 6);
     let heading = |class: &String| text::right(&text::cut(class, count_width.saturating_sub(1)), count_width);
-    let counts = |class: usize, counts: [f64; 2]| {
+    let matrix_row = |class: usize, counts: [f64; 2]| {
         let mut line = Line::from(muted(cell(&format!("actual {}", classes[class]), name_width)));
         line.extend(counts.into_iter().enumerate().map(|(predicted, count)| {
             coloured(
@@ -71,8 +71,8 @@ fn draw_confusion_matrix(rows: &mut RowWriter, confusion: &ConfusionCounts, clas
     let lines = [
         Line::from(muted(text::right("predicted", name_width + 2 * count_width))),
         Line::from(muted(" ".repeat(name_width) + &heading(&classes[0]) + &heading(&classes[1]))),
-        counts(0, [confusion.true_negatives, confusion.false_positives]),
-        counts(1, [confusion.false_negatives, confusion.true_positives]),
+        matrix_row(0, [confusion.true_negatives, confusion.false_positives]),
+        matrix_row(1, [confusion.false_negatives, confusion.true_positives]),
     ];
     let rates = [
         ("precision", confusion.precision),
@@ -87,11 +87,11 @@ fn draw_confusion_matrix(rows: &mut RowWriter, confusion: &ConfusionCounts, clas
     }
 }
 
-/// `chance` is the y, at each end, of the line for a random classifier.
+/// `chance` has the y values of a random classifier's line at x = 0 and x = 1.
 fn draw_curve(
     buffer: &mut Buffer,
     area: Rect,
-    name: &str,
+    x_name: &str,
     points: Vec<(f64, f64)>,
     chance: [f64; 2],
     operating_point: Option<(f64, f64)>,
@@ -104,9 +104,9 @@ fn draw_curve(
         );
     }
     let unit_axis = Axis::linear(0.0, 1.0);
-    let Some(plot) = Plot::draw(buffer, area, unit_axis, unit_axis, name) else { return };
-    plot.line(buffer, [0.0, 1.0].into_iter().zip(chance), theme::GREY, true);
-    plot.line(buffer, points.into_iter(), theme::BLUE, false);
+    let Some(plot) = Plot::draw(buffer, area, unit_axis, unit_axis, x_name) else { return };
+    plot.line(buffer, [0.0, 1.0].into_iter().zip(chance), theme::GREY, /* is_dashed */ true);
+    plot.line(buffer, points.into_iter(), theme::BLUE, /* is_dashed */ false);
     operating_point
         .into_iter()
         .for_each(|operating_point| plot.mark(buffer, operating_point, "◆", theme::STRONG.fg(theme::ORANGE)));
