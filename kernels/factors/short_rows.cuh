@@ -11,7 +11,8 @@
 
 // Returns the Gram matrix times this lane group's direction. Every thread of the block must call it.
 template <class Row> INLINE Row batch_times_gram(const ArrangedGram& gram, float max_gram_entry, const Row& direction) {
-    // Rows are padded to avoid bank conflicts. A strip is eight columns of the product. The warps share the strips.
+    // Rows are padded to avoid bank conflicts. A strip is eight columns of the product, and each warp computes its own
+    // strips.
     constexpr u32 WIDTH = Row::MAX_WIDTH, STRIDE = WIDTH + 8, STRIPS = WIDTH / 8, STRIPS_PER_WARP = STRIPS / (BATCH_ROWS * Row::LANES / 32);
     __shared__ __align__(16) u16 direction_halves[BATCH_ROWS][STRIDE], direction_remainders[BATCH_ROWS][STRIDE];
     __shared__ __align__(16) float products[BATCH_ROWS][STRIDE];

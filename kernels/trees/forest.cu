@@ -7,8 +7,8 @@
 #include "forest.cuh"
 
 constexpr u32 INTERLEAVED_TREES = 4;
-// With up to this many columns, a block copies its rows' codes to shared memory. There a warp's lanes can read different
-// columns without touching a cache line each.
+// With up to this many columns, a block copies its rows' codes to shared memory. There a warp's lanes can read
+// different columns without touching a cache line each.
 constexpr u32 MAX_SHARED_COLUMNS = 48;
 
 // The row's code for a column is `codes[column * CODE_STRIDE]`. Every thread of the block must call this.

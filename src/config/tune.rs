@@ -24,8 +24,8 @@ pub struct TuneConfig {
     pub trials: Option<u32>,
     /// Empty unless the model is an ensemble.
     pub members: Vec<Member>,
-    /// Not a setting. During a search, this replaces the usual limit on the number of rows up to which `split.folds =
-    /// "auto"` cross-validates.
+    /// Not a setting. With `split.folds` on `auto`, only a table of up to a certain number of rows is cross-validated.
+    /// A search sets its own limit here.
     pub max_rows_for_folds: Option<usize>,
 }
 
@@ -80,7 +80,8 @@ impl Config {
     pub fn with_values(&self, values: &SettingMap) -> Result<Self> {
         let mut config = self.clone();
         for (key, value) in values {
-            let setting = Setting::find(key).ok_or_else(|| Error::input(keys::explain(key, None, false)))?;
+            let setting = Setting::find(key)
+                .ok_or_else(|| Error::input(keys::explain(key, None, /* is_in_file */ false)))?;
             setting.assign(&mut config, Some(&json_to_toml(value))).map_err(Error::input)?;
         }
         Ok(config)
@@ -213,7 +214,7 @@ fn read_field<K: ValueType>(name: &str, value_type: &K, value: &Value) -> Result
 fn read_settings(value: &Value) -> Result<SettingMap, String> {
     let mut settings = SettingMap::new();
     for (key, value) in flattened(value.as_inline_table().ok_or("settings must be a table")?, "") {
-        let setting = Setting::find(&key).ok_or_else(|| keys::explain(&key, None, false))?;
+        let setting = Setting::find(&key).ok_or_else(|| keys::explain(&key, None, /* is_in_file */ false))?;
         if !setting.may_differ_between_members() {
             return Err(format!("{key} is set, which all the members must share"));
         }

@@ -204,7 +204,9 @@ impl DeviceCapacity {
         pinned_bytes: u64,
     ) -> u64 {
         let gathered_bytes = match data {
-            DataDimensions::Table(table) if planned_ranks(params) > 1 => GATHERED_ROW_BYTES * table.rows.all() as u64,
+            DataDimensions::Table(table) if planned_ranks(params) > 1 => {
+                GATHERED_ROW_BYTES * table.rows.total_count() as u64
+            }
             _ => 0,
         };
         let parsed_bytes = host::parsed_text_bytes(data, params, self.host_free_bytes);

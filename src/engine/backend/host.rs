@@ -46,7 +46,7 @@ pub fn program_bytes(is_gpu: bool) -> u64 {
 pub fn fit_bytes(data: &DataDimensions, params: &PlanParams, is_gpu: bool, device_bytes: u64) -> u64 {
     let (data_bytes, downloaded_model_bytes) = match data {
         DataDimensions::Table(table) => {
-            let (rows, entries) = (table.rows.all() as u64, table.sparse.entries.iter().sum::<usize>() as u64);
+            let (rows, entries) = (table.rows.total_count() as u64, table.sparse.entries.iter().sum::<usize>() as u64);
             let row_bytes: u64 = table.columns.iter().map(|column| column.batch.value_bytes as u64).sum();
             let batch_rows = table.batch_rows(&params.trees);
             // A large Parquet row group is decoded in slices, and a batch may lie across two of them.
@@ -79,7 +79,7 @@ pub fn fit_bytes(data: &DataDimensions, params: &PlanParams, is_gpu: bool, devic
 pub fn parsed_text_bytes(data: &DataDimensions, params: &PlanParams, free_bytes: Option<u64>) -> u64 {
     match data {
         DataDimensions::Table(table) if params.may_be_text => {
-            let cells = table.rows.all() as u64 * table.columns.len() as u64;
+            let cells = table.rows.total_count() as u64 * table.columns.len() as u64;
             (cells * size_of::<f64>() as u64).min(free_bytes.unwrap_or(u64::MAX) / 4)
         }
         DataDimensions::Log(interactions) if params.may_be_text => {

@@ -55,7 +55,7 @@ pub type RankItems<'a> = &'a mut dyn FnMut(&[u32], &[&[u32]], usize) -> Result<V
 
 /// Computes metrics over the users who have validation pairs, or over a sample of those users.
 pub struct Evaluation<'a> {
-    log: &'a Interactions,
+    interactions: &'a Interactions,
     metrics: &'a [Metric],
     /// Whether an item that the user has in the training set may be recommended.
     include_seen: bool,
@@ -73,14 +73,14 @@ pub struct Evaluation<'a> {
 
 impl<'a> Evaluation<'a> {
     pub fn new(
-        log: &'a Interactions,
+        interactions: &'a Interactions,
         metrics: &'a [Metric],
         include_seen: bool,
         units: RatingUnits,
         max_users: usize,
     ) -> Self {
-        let all_users = (0..log.valid.rows() as u32).into_par_iter();
-        let mut users: Vec<_> = all_users.filter(|&user| !log.valid.range(user as usize).is_empty()).collect();
+        let all_users = (0..interactions.valid.rows() as u32).into_par_iter();
+        let mut users: Vec<_> = all_users.filter(|&user| !interactions.valid.range(user as usize).is_empty()).collect();
         let has_all_users = users.len() <= max_users;
         if !has_all_users {
             // Use a fixed seed rather than the run's, so that runs on the same split are scored on the same users.
@@ -89,8 +89,17 @@ impl<'a> Evaluation<'a> {
             users.truncate(max_users);
             users.sort_unstable();
         }
-        let popularity = popularity(&log.train, ModelLayout::ImplicitAls);
-        Self { log, metrics, include_seen, units, users, popularity, has_all_users, first_metric_estimate: None }
+        let popularity = popularity(&interactions.train, ModelLayout::ImplicitAls);
+        Self {
+            interactions,
+            metrics,
+            include_seen,
+            units,
+            users,
+            popularity,
+            has_all_users,
+            first_metric_estimate: None,
+        }
     }
 
     pub fn score_factors(&self, trainer: &mut dyn Trainer) -> Result<Scores> {
@@ -98,7 +107,7 @@ impl<'a> Evaluation<'a> {
             return self.score_ranking(&mut |users, excluded, k| trainer.top(users, excluded, k));
         }
         let validation_pairs_of =
-            |&user: &u32| self.log.valid.row(user as usize).0.iter().map(move |&item| [user, item]);
+            |&user: &u32| self.interactions.valid.row(user as usize).0.iter().map(move |&item| [user, item]);
         let predictions = trainer.score(&Vec::from_iter(self.users.iter().flat_map(validation_pairs_of)))?;
         self.record_estimate_if_wanted(|| self.estimate_of_ratings(&predictions));
         Ok(self.score_ratings(predictions.into_iter()))
@@ -123,10 +132,16 @@ impl<'a> Evaluation<'a> {
     /// The first metric as a mean over the users. `None` for a metric that is not such a mean.
     fn estimate_of_lists(&self, lists: &[Vec<Scored>]) -> Option<Estimate> {
         let Metric::Ranking(measure, k) = *self.metrics.first()? else { return None };
-        let item_fractions = ranking::item_user_fractions(&self.popularity, self.log.train.rows());
+        let item_fractions = ranking::item_user_fractions(&self.popularity, self.interactions.train.rows());
         let score_of_user = |(&user, list): (&u32, &Vec<Scored>)| {
             let items = Vec::from_iter(list.iter().map(|scored| scored.0));
-            ranking::score_of_user(measure, k as usize, &items, self.log.valid.row(user as usize).0, &item_fractions)
+            ranking::score_of_user(
+                measure,
+                k as usize,
+                &items,
+                self.interactions.valid.row(user as usize).0,
+                &item_fractions,
+            )
         };
         Estimate::mean(&self.users.iter().zip(lists).map(score_of_user).collect::<Option<Vec<_>>>()?, None)
     }
@@ -134,7 +149,8 @@ impl<'a> Evaluation<'a> {
     /// The first metric, which is RMSE or MAE, with each user's ratings as one sampling unit.
     fn estimate_of_ratings(&self, predictions: &[f32]) -> Option<Estimate> {
         let is_rmse = *self.metrics.first()? == Metric::Rmse;
-        let ratings_of = |&user: &u32| self.log.valid.row(user as usize).1.iter().map(move |&rating| (user, rating));
+        let ratings_of =
+            |&user: &u32| self.interactions.valid.row(user as usize).1.iter().map(move |&rating| (user, rating));
         let (mut users, mut losses) = (Vec::new(), Vec::new());
         for ((user, rating), &prediction) in self.users.iter().flat_map(ratings_of).zip(predictions) {
             let error = self.units.rating(prediction) - f64::from(rating);
@@ -160,20 +176,20 @@ impl<'a> Evaluation<'a> {
         let excluded: Vec<_> = self.users.iter().map(|&user| self.excluded_items(user)).collect();
         [Baseline::Popular, Baseline::Recent, Baseline::BuyAgain].map(|baseline| {
             let applies = baseline != Baseline::BuyAgain || self.include_seen;
-            let model = applies.then(|| BaselineModel::new(baseline, self.log, HalfLife::Off)).flatten();
+            let model = applies.then(|| BaselineModel::new(baseline, self.interactions, HalfLife::Off)).flatten();
             let lists = model.map(|model| model.top(&self.popularity, &self.users, &excluded, k));
             lists.map(|lists| self.score_lists(&lists)).unwrap_or_default()
         })
     }
 
     fn excluded_items(&self, user: u32) -> &'a [u32] {
-        if self.include_seen { &[] } else { self.log.train.row(user as usize).0 }
+        if self.include_seen { &[] } else { self.interactions.train.row(user as usize).0 }
     }
 
     fn score_lists(&self, lists: &[Vec<Scored>]) -> Scores {
         let lists: &Vec<Vec<u32>> = &lists.iter().map(|list| list.iter().map(|scored| scored.0).collect()).collect();
-        let relevant: Vec<_> = self.users.iter().map(|&user| self.log.valid.row(user as usize).0).collect();
-        let item_fractions = ranking::item_user_fractions(&self.popularity, self.log.train.rows());
+        let relevant: Vec<_> = self.users.iter().map(|&user| self.interactions.valid.row(user as usize).0).collect();
+        let item_fractions = ranking::item_user_fractions(&self.popularity, self.interactions.train.rows());
         let score = |metric: &Metric| match *metric {
             Metric::Ranking(measure, k) => ranking::score(measure, k as usize, lists, &relevant, &item_fractions),
             _ => None,
@@ -182,7 +198,7 @@ impl<'a> Evaluation<'a> {
     }
 
     fn score_ratings(&self, predictions: impl Iterator<Item = f32>) -> Scores {
-        let ratings = self.users.iter().flat_map(|&user| self.log.valid.row(user as usize).1);
+        let ratings = self.users.iter().flat_map(|&user| self.interactions.valid.row(user as usize).1);
         let errors =
             ratings.zip(predictions).map(|(&rating, prediction)| self.units.rating(prediction) - f64::from(rating));
         let [count, absolute_sum, squared_sum] =

@@ -88,8 +88,8 @@ impl WarmStart {
         trainer.write(&self.factors)
     }
 
-    /// Moves the trained vectors back towards the earlier ones, until the top tens of the users with unchanged items
-    /// change by at most `max_change`. `None` chooses that from the amount of new data.
+    /// Moves the trained vectors back towards the earlier ones, until at most the fraction `max_change` of the
+    /// unchanged users' top ten items is replaced. `None` chooses that fraction from the amount of new data.
     pub fn limit_change(
         &self,
         trainer: &mut dyn Trainer,

@@ -153,8 +153,10 @@ impl TableOutline {
         // The first binning pass, which summarises the columns.
         let summarised_columns = used_columns.iter().filter(|column| !column.batch.arrives_sparse);
         let numeric_count = summarised_columns.clone().filter(|column| !column.is_category).count();
-        let (sample_rows, max_distinct) =
-            (sample_size(self.rows.trained(), used_columns.len() + self.sparse_only_columns), max_bins as usize - 1);
+        let (sample_rows, max_distinct) = (
+            sample_size(self.rows.train_count(), used_columns.len() + self.sparse_only_columns),
+            max_bins as usize - 1,
+        );
         let columns_per_pass =
             sizes.columns_per_summary_pass(sample_rows, max_distinct, available_bytes).min(numeric_count);
         let batch_dimensions = BatchDimensions::of(

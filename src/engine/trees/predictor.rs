@@ -43,7 +43,8 @@ impl Predictor {
         let fields: Vec<_> = checked_features.iter().map(|&feature| model.field(feature).clone()).collect();
         let is_derived = |name: &String| model.recipe.derive.iter().any(|derivation| derivation.name == *name);
         let exposure = model.target.exposure.as_ref().filter(|name| is_derived(name) || table.has_column(name));
-        // A column that the table already has is only copied to the output, so the model's schema is not applied to it.
+        // A column that is read straight from the table is only copied to the output, so it need not match the model's
+        // schema.
         let other_names = other_names.iter().filter(|name| is_derived(name) || !table.has_column(name));
         let offsets = &model.target.offset;
         if let Some(name) = offsets.iter().find(|name| !is_derived(name) && !table.has_column(name)) {

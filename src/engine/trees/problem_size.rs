@@ -69,12 +69,12 @@ impl RowsOutline {
     }
 
     /// The number of training rows.
-    pub fn trained(&self) -> usize {
+    pub fn train_count(&self) -> usize {
         self.parts[0].rows
     }
 
     /// The number of training and validation rows.
-    pub fn all(&self) -> usize {
+    pub fn total_count(&self) -> usize {
         self.parts[0].rows + self.parts[1].rows
     }
 
@@ -108,9 +108,9 @@ pub struct ProblemSize {
     /// The number of class weights, or 0 if there are none.
     pub class_weights: usize,
     /// The number of monotone constraint directions: one for each feature, or 0 if no feature is constrained.
-    pub slopes: usize,
+    pub monotone_slopes: usize,
     /// The number of u64 words in the interaction constraints' bitsets. Each feature has one bit for each group.
-    pub feature_groups: usize,
+    pub interaction_group_words: usize,
     /// Whether to queue all the work for a tree at once, without waiting for the device's splits, if memory allows.
     pub would_plan_ahead: bool,
     /// When to stream the rows' bin indices from the host rather than keep them on the device.
@@ -119,9 +119,10 @@ pub struct ProblemSize {
 
 impl ProblemSize {
     pub fn new(mut rows: RowsOutline, layout: LayoutDimensions, params: &TreeParams, tuning: DeviceTuning) -> Self {
+        // When training continues from `model.init`, that model's margins act as offsets.
         rows.has_offsets |= params.init.is_some();
         let trees_per_round = if rows.objective.is_multiclass() { rows.target_classes } else { 1 };
-        let shape = TreeShape::new(params, trees_per_round, rows.trained(), tuning.lookahead)
+        let shape = TreeShape::new(params, trees_per_round, rows.train_count(), tuning.lookahead)
             .with_feature_count(layout.features);
         Self {
             pages: rows.pages(tuning),
@@ -130,12 +131,12 @@ impl ProblemSize {
             slot_len: Rules::new(params).slot_len(layout.bins),
             samples_rows: params.subsample < 1.0,
             class_weights: if params.class_weight.is_some() { rows.target_classes } else { 0 },
-            slopes: if params.monotone.iter().any(|(_, slope)| *slope != Monotonicity::Free) {
+            monotone_slopes: if params.monotone.iter().any(|(_, slope)| *slope != Monotonicity::Free) {
                 layout.features
             } else {
                 0
             },
-            feature_groups: layout.features * params.interactions.len().div_ceil(64),
+            interaction_group_words: layout.features * params.interactions.len().div_ceil(64),
             would_plan_ahead: tuning.rounds_in_flight > 1
                 && (shape.has_complete_levels() || shape.suits_device_planning(layout.features)),
             streams: tuning.streams,

@@ -93,8 +93,8 @@ impl Rules {
 
     /// The number of i64s in one node's histogram: a gradient and a hessian for each bin, then a row count for each bin
     /// if rows are counted, padded to a multiple of 4.
-    pub fn slot_len(&self, bins: usize) -> usize {
-        (bins * (2 + usize::from(self.counts_rows()))).next_multiple_of(4).max(4)
+    pub fn slot_len(&self, bin_count: usize) -> usize {
+        (bin_count * (2 + usize::from(self.counts_rows()))).next_multiple_of(4).max(4)
     }
 }
 
@@ -133,12 +133,12 @@ pub struct RoundInput {
     pub row_sample: Stream,
     /// For stochastic rounding. Forked by class, then indexed by `first_global_row` plus the row's index on this rank.
     pub rounding: Stream,
-    /// The global index of this rank's first training row. The other fields are already offset by it.
+    /// The global index of this MPI rank's first training row. `row_sample` and `probe` are already offset by it.
     pub first_global_row: u64,
     /// For column sampling by node. Forked by class and by each left or right turn on the path to the node, then
     /// indexed by column.
     pub node_sample: Stream,
-    /// `(mask, phase)`: the rows with `row & mask == phase` are used to estimate a typical gradient's size.
+    /// Selects the rows from which a typical gradient's size is estimated: those with `row & probe.0 == probe.1`.
     pub probe: (u32, u32),
     /// For each class, and within it each feature of the layout, 1 if the class's tree may use the feature.
     pub mask: Vec<u8>,
@@ -178,14 +178,14 @@ impl RoundInput {
 
     /// Adjusts for a rank whose local row 0 is the global row `first_global_row`.
     pub fn starting_at(self, first_global_row: usize) -> Self {
-        let (mask, phase) = self.probe;
+        let (row_mask, phase) = self.probe;
         // A phase above the mask selects no row, and stays that way.
-        let phase = if phase > mask { phase } else { phase.wrapping_sub(first_global_row as u32) & mask };
+        let phase = if phase > row_mask { phase } else { phase.wrapping_sub(first_global_row as u32) & row_mask };
         let first_global_row = first_global_row as u64;
         Self {
             row_sample: self.row_sample.starting_at(first_global_row),
             first_global_row,
-            probe: (mask, phase),
+            probe: (row_mask, phase),
             ..self
         }
     }

@@ -24,7 +24,7 @@ const NODE_BYTES: u64 = size_of::<TreeNode>() as u64;
 
 /// The maximum host memory that one round's trees can take, which is when they are full.
 pub fn max_round_bytes(table: &TableOutline, params: &TreeParams) -> u64 {
-    let max_leaves_by_rows = (table.rows.all() as u64 / u64::from(params.min_child_rows.max(1))).max(1);
+    let max_leaves_by_rows = (table.rows.total_count() as u64 / u64::from(params.min_child_rows.max(1))).max(1);
     let max_leaves_by_depth = if (1..64).contains(&params.max_depth) { 1 << params.max_depth } else { u64::MAX };
     let configured_max_leaves = if params.max_leaves > 0 { params.max_leaves.into() } else { u64::MAX };
     let leaves = max_leaves_by_rows.min(max_leaves_by_depth).min(configured_max_leaves);

@@ -54,7 +54,7 @@ pub fn dimension_bounds(
             let file_rows = (sample.file_rows as f64 * file_scales[bound]).ceil() as usize;
             let sample = TableOutline { file_rows, ..sample.clone() };
             // The other folds and the final fit also find category levels in the validation rows.
-            let all_rows_factor = sample.rows.all() as f64 / sample.rows.trained() as f64;
+            let all_rows_factor = sample.rows.total_count() as f64 / sample.rows.train_count() as f64;
             let growth = RowGrowth { scale: growth.scale * all_rows_factor, ..growth };
             DataDimensions::Table(table_bound(half_sample, &sample, unread_columns, growth, bound, |count, split| {
                 scaled(count, split)[bound]
@@ -157,12 +157,12 @@ fn table_bound(
 
     // The full table may have category combinations that the sample does not.
     if let Some(fitted) = sample.columns.iter().find(|column| column.is_fitted) {
-        let extra_count = crate::data::transform::max_combination_features(table.rows.trained());
+        let extra_count = crate::data::transform::max_combination_features(table.rows.train_count());
         table.columns.extend(std::iter::repeat_n(fitted.clone(), extra_count));
     }
     let row_bytes = table.columns.iter().map(|column| column.batch.value_bytes).sum();
     table.batch_rows = max_batch_rows(row_bytes).min(table.file_rows).max(sample.batch_rows);
-    let (rows, max_bins, read_count) = (table.rows.trained(), table.max_bins as usize, sample.columns.len());
+    let (rows, max_bins, read_count) = (table.rows.train_count(), table.max_bins as usize, sample.columns.len());
     let half_sample_bins = FxHashMap::from_iter(half_sample.columns.iter().map(|column| (&column.name, column.bins)));
     for (position, column) in table.columns.iter_mut().enumerate() {
         if column.is_category {

@@ -60,10 +60,11 @@ impl HostBound {
         let rounds = (config.model.rounds == UNLIMITED_ROUNDS).then_some(planned_rounds.min(UNLIMITED_ROUNDS));
         let tree_bytes = bytes_per_round.saturating_mul(rounds.unwrap_or(config.model.rounds).into());
 
-        let (rows, columns) = (table.rows.all() as u64, (table.columns.len() + table.sparse_only_columns) as u64);
+        let (rows, columns) =
+            (table.rows.total_count() as u64, (table.columns.len() + table.sparse_only_columns) as u64);
         let useful_trainers = PoolPlan::max_useful_trainers(rows * columns, capacity.is_gpu()) as u64;
         let trainers = if ranks > 1 { 1 } else { useful_trainers.min(folds.max(final_forests)).max(1) };
-        let held_out_rows = if folds > 1 { rows } else { rows - table.rows.trained() as u64 };
+        let held_out_rows = if folds > 1 { rows } else { rows - table.rows.train_count() as u64 };
         let outputs = if table.rows.objective.is_multiclass() { table.rows.target_classes as u64 } else { 1 };
         let held_out_row_bytes = HELD_OUT_ROW_BYTES + HELD_OUT_MARGIN_BYTES * outputs * (1 + members.len() as u64);
         let bytes_on_each_rank = [
@@ -87,7 +88,7 @@ fn fold_count(config: &Config, smallest_table: &TableOutline) -> u32 {
         return 1;
     }
     let method = config.split.method.unwrap_or(SplitMethod::Random);
-    config.folds_for(method, smallest_table.rows.all(), || usize::MAX).max(1)
+    config.folds_for(method, smallest_table.rows.total_count(), || usize::MAX).max(1)
 }
 
 /// The trees of an ensemble's members: one member at a time on every fold, and then all their final fits.
@@ -112,13 +113,13 @@ fn kept_fold_bytes(table: &TableOutline, folds: u64, trainers: u64) -> u64 {
     /// more, and so does a sparse entry.
     const BIN_BYTES: u64 = 2;
     const VALUE_BYTES: u64 = 4;
-    let rows = table.rows.all() as u64;
+    let rows = table.rows.total_count() as u64;
     let fitted_columns = table.columns.iter().filter(|column| column.is_fitted).count() as u64;
     let entries = table.sparse.entries.iter().sum::<usize>() as u64;
     let row_bytes = ROW_BYTES + BIN_BYTES * table.columns.len() as u64 + VALUE_BYTES * fitted_columns;
     let features = table.columns.len() - fitted_columns as usize + table.sparse_only_columns;
     // The fold that a trainer is working on is counted in its fit, so one is subtracted.
-    let kept_folds_per_trainer = max_kept_folds(table.rows.all(), features, trainers as usize) as u64 - 1;
+    let kept_folds_per_trainer = max_kept_folds(table.rows.total_count(), features, trainers as usize) as u64 - 1;
     let shared_copies = if trainers > 1 { folds + 1 } else { 0 };
     (rows * row_bytes + VALUE_BYTES * entries) * (trainers * kept_folds_per_trainer.min(folds - 1) + shared_copies)
 }

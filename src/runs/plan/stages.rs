@@ -60,10 +60,10 @@ impl Outline {
 
 pub(super) fn shape_of(table: &TableOutline) -> TableShape {
     TableShape {
-        training_rows: table.rows.trained(),
+        training_rows: table.rows.train_count(),
         features: table.columns.iter().filter(|column| !column.is_fitted).count() + table.sparse_only_columns,
         is_regression: table.rows.objective.task() == Task::Regression,
-        has_validation: table.rows.all() > table.rows.trained(),
+        has_validation: table.rows.total_count() > table.rows.train_count(),
     }
 }
 

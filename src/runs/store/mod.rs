@@ -33,7 +33,7 @@ use crate::runs::{RunId, SweepId};
 use crate::support::error::{Error, Result};
 use crate::support::files;
 
-// The names of the files in a run's or a sweep's folder.
+// The names of the files in a run's or a sweep's folder. Only `WORKBENCH_LOG` is in the store's root.
 pub(super) const RECORD: &str = "run.json";
 pub(super) const SWEEP: &str = "sweep.json";
 pub(super) const CONFIG: &str = "config.toml";
@@ -65,8 +65,8 @@ pub struct NewRun {
 }
 
 impl Store {
-    /// The store at `root`, else at `$HOTHOUSE_STORE`, else in the user's data folder. Nothing is
-    /// created until a run is.
+    /// The store at `root`, else at `$HOTHOUSE_STORE`, else in the user's data folder. The folder is not
+    /// created until it is needed.
     pub fn open(root: Option<&Path>) -> Result<Self> {
         let from_environment = || std::env::var_os("HOTHOUSE_STORE").filter(|root| !root.is_empty()).map(PathBuf::from);
         let root = root
@@ -280,7 +280,7 @@ impl Store {
     /// Takes the lock of a run or a sweep that has ended, and withdraws any request to stop it.
     pub(super) fn lock_for_worker(&self, id: &str) -> Result<WorkerLock> {
         let began = Instant::now();
-        // Retry, because viewers also hold the lock briefly when they check whether a worker is alive.
+        // Retry, because other processes also hold the lock briefly when they check whether a worker is alive.
         let lock = loop {
             if let Some(lock) = self.try_lock_for_worker(id)? {
                 break lock;

@@ -64,8 +64,8 @@ impl Store {
         validation_model.filter(|model| model.hash() == hash).ok_or_else(|| damaged_model_error(&path, id))
     }
 
-    /// Opens the recommender that was scored on the test set if `is_test`, or else the one scored on the validation set.
-    /// Its file also contains that set's user-item pairs.
+    /// Opens the recommender that was scored on the test set if `is_test`, or else the one scored on the validation
+    /// set. Its file also contains that set's user-item pairs.
     pub fn held_out_recommender(&self, id: &str, is_test: bool) -> Result<StoredModel> {
         let record = self.record(id)?;
         let model = match (is_test, record.final_fit) {
@@ -172,6 +172,7 @@ impl Store {
     }
 }
 
+/// The name of the model's file in the run's folder.
 pub fn model_file(record: &Record) -> &'static str {
     if record.kind.is_recommender() { FACTORS } else { MODEL }
 }

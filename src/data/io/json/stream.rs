@@ -13,6 +13,7 @@ const MAX_RECORD_BYTES: usize = 256 << 20;
 
 #[derive(Default)]
 pub struct RecordStream {
+    /// Puts numbers in quotes, so that serde_json neither rounds nor refuses them.
     quoter: NumberQuoter,
     /// The text from the start of the first incomplete record.
     unread: Vec<u8>,

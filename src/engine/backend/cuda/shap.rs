@@ -94,6 +94,7 @@ impl Cuda {
         let start = arrays.at(0);
 
         let (columns, depth) = (forest.encodings.len(), traversal.max_depth);
+        // The working memory of one thread. The extra byte at each depth is the branch taken.
         let row_bytes = columns * (size_of::<u16>() + size_of::<f64>()) + depth * (FRAME_WORDS * size_of::<f64>() + 1);
         let working_bytes = MAX_WORKING_BYTES.min(ledger.free_bytes() / 2) as usize;
         let max_blocks =

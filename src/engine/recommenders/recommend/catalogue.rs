@@ -55,13 +55,14 @@ impl Catalogue {
         ItemOrder::new(&Vec::from_iter(user_counts.iter().map(|&count| count as f32)), &self.popularity, allowed)
     }
 
+    /// The item's display name.
     pub fn label(&self, item: u32) -> Option<&str> {
         Some(self.labels.as_ref()?.get(item as usize)).filter(|label| !label.is_empty())
     }
 }
 
-/// The ids that `typed_id` may stand for, the likeliest first: itself, without outer spaces, without the
-/// `.0` that a float column adds, and without the apostrophe that guards text in a spreadsheet.
+/// The ids that `typed_id` may stand for, the likeliest first: the text as typed, then without outer spaces, then
+/// without the `.0` that a float column adds, then without the leading apostrophe that marks text in a spreadsheet.
 pub(super) fn id_variants(typed_id: &str) -> impl Iterator<Item = &str> {
     let trimmed = typed_id.trim();
     let integer_part = trimmed.split_once('.').filter(|(integer_part, fraction)| {

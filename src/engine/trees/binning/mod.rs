@@ -34,7 +34,7 @@ use crate::data::Values;
 pub enum Bins {
     /// Bin `b` holds the numbers with `cuts[b − 2] < x ≤ cuts[b − 1]`. The first and last bins are open-ended.
     Cuts(Vec<Cut>),
-    /// Bin `b` is level `b − 1`.
+    /// Bin `b` holds the category `levels[b − 1]`.
     Levels(Vec<String>),
     /// The column is the same in every training row, so it is not stored.
     Constant,

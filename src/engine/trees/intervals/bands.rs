@@ -82,6 +82,7 @@ impl Band {
     /// has too few rows to tell.
     pub fn score_at_level(&self, level: f64) -> Option<f64> {
         let rank = conformal_rank(self.row_count, level);
+        // `scores` may keep only some of the rows' scores, so the rank is scaled to its length, rounding up.
         (rank <= self.row_count).then(|| self.scores[(rank * self.scores.len()).div_ceil(self.row_count) - 1])
     }
 

@@ -17,7 +17,7 @@ pub fn allreduce_histograms(shared: &SharedState, tasks: &[Task], slots: Vec<Tas
         let mut words = vec![0; slots.len() * problem_size.slot_len];
         // Slots are cleared while the first page is summed. On a rank with no training rows they still hold an
         // earlier step's histograms, so that rank contributes zeros.
-        if problem_size.rows.trained() > 0 {
+        if problem_size.rows.train_count() > 0 {
             words.chunks_mut(problem_size.slot_len).zip(&*slots).for_each(|(words, slot)| words.copy_from_slice(slot));
         }
         communicator.sum(&mut words)?;

@@ -98,16 +98,17 @@ impl WorkSizes {
         let words_per_row = usize::from(rows.has_offsets) * outputs + usize::from(rows.is_ranking());
         let LayoutDimensions { features, sparse, bundles, groups, bins, .. } = problem_size.layout;
         // The work of building the roots' histograms, which decides the number of parallel jobs.
-        let roots_cost = problem_size.shape.lanes * rows.trained() * (features - sparse + bundles + ROW_COST * groups);
+        let roots_cost =
+            problem_size.shape.lanes * rows.train_count() * (features - sparse + bundles + ROW_COST * groups);
         let group_histogram_len = problem_size.slot_len * bins.min(SHARED_BINS as usize) / bins.max(1);
         let sparse_histograms =
-            if sparse > 0 { max_partial_histograms(problem_size.shape.lanes * rows.trained()) } else { 0 };
+            if sparse > 0 { max_partial_histograms(problem_size.shape.lanes * rows.train_count()) } else { 0 };
         Self {
             partial_histograms: Purpose::Rows
                 .of(((job_count(roots_cost) - 1) * group_histogram_len).max(sparse_histograms * problem_size.slot_len)),
             sort_keys: Purpose::Metrics.of(if needs_sort_keys { rows.max_split_rows() } else { 0 }),
-            grouped_rows: Purpose::Gradients.of(if needs_grouped_rows { rows.trained() } else { 0 }),
-            label_words: Purpose::Scores.of(words_per_row * rows.all() + rows.parts[0].queries),
+            grouped_rows: Purpose::Gradients.of(if needs_grouped_rows { rows.train_count() } else { 0 }),
+            label_words: Purpose::Scores.of(words_per_row * rows.total_count() + rows.parts[0].queries),
         }
     }
 }

@@ -180,7 +180,8 @@ impl CpuTrainer {
         let nodes = &mut self.shared.nodes;
         let (splitting_tasks, leaf_tasks): (Vec<Task>, Vec<Task>) =
             tasks.iter().partition(|task| task.is_root() || nodes[task.parent as usize].has(Node::SPLITS));
-        // A task may be planned before its parent is known to split. If it does not, its two child records are cleared.
+        // A task may be planned before its parent is known to split. If the parent does not split, the task's two child
+        // nodes are cleared.
         leaf_tasks.iter().for_each(|task| nodes[task.children as usize..][..2].fill(Node::default()));
         for root in splitting_tasks.iter().filter(|task| task.is_root()) {
             self.shared.class_in_lane[root.class as usize % self.shared.spec.lanes] = Some(root.class);

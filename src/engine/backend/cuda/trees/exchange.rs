@@ -66,7 +66,7 @@ impl HistogramExchange {
                 bytemuck::cast_slice_mut(&mut pinned.wait()?[..WORD_BYTES * slot_len * slots.len()]);
             // A slot is cleared only when the first page of rows is added to it. So on a rank with no training rows the
             // slots still hold an earlier step's histograms, which must be replaced with zeros.
-            if problem_size.rows.trained() == 0 {
+            if problem_size.rows.train_count() == 0 {
                 words.fill(0);
             }
             communicator.sum(words)?;

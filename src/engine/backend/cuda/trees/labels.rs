@@ -35,7 +35,7 @@ impl DeviceLabels {
             gpu.filled(LabelSizes::ideal_scores(normalizer.metric, row_counts), &normalizer.ideal_scores)
         });
         Ok(Self {
-            first_row: if is_train { 0 } else { problem_size.rows.trained() },
+            first_row: if is_train { 0 } else { problem_size.rows.train_count() },
             labels: gpu.filled(sizes.labels, labels)?,
             weights: gpu.filled(sizes.weights, weights)?,
             weight_scale: *weight_scale,

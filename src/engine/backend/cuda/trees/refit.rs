@@ -18,7 +18,7 @@ pub const DIGIT_BITS: usize = 4;
 pub const DIGITS: usize = 1 << DIGIT_BITS;
 /// An index that refers to nothing.
 pub const NONE: u32 = u32::MAX;
-/// The workspace for each record, since a record can add one leaf and two nodes to the tree.
+/// The workspace bytes needed for each record, which can add one leaf and two nodes to the tree.
 pub const BYTES_PER_RECORD: usize = size_of::<RefitLeaf>() + 2 * size_of::<RefitNode>();
 
 /// The state of one leaf's radix select.

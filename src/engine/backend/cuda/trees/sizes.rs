@@ -161,8 +161,8 @@ impl StateSizes {
                 .of(round_layout(problem_size, memory_plan).feature_mask + shape.classes * layout.features),
             refit_workspace: Purpose::Nodes.of(refit_records * refit::BYTES_PER_RECORD / 4),
             class_weights: Purpose::Scores.of(problem_size.class_weights),
-            monotone_slopes: Purpose::Nodes.of(problem_size.slopes),
-            interaction_groups: Purpose::Nodes.of(problem_size.feature_groups),
+            monotone_slopes: Purpose::Nodes.of(problem_size.monotone_slopes),
+            interaction_groups: Purpose::Nodes.of(problem_size.interaction_group_words),
             operands: Purpose::Nodes.of((shape.max_tasks() * TASK_WORDS).max(closed_node_count)),
             expansion_count: Purpose::Nodes.of(usize::from(memory_plan.plans_ahead && shape.max_leaves > 0)),
         }
@@ -191,8 +191,11 @@ impl MarginSorterSizes {
         let (rows, queries) = (&problem_size.rows, problem_size.rows.parts[0].queries);
         // With queries, rows are sorted within each query. Without, they are sorted for the ROC and precision-recall
         // curves.
-        let (query_rows, lambda_rows, curve_rows) =
-            if rows.is_ranking() { (rows.max_split_rows(), rows.trained(), 0) } else { (0, 0, rows.max_split_rows()) };
+        let (query_rows, lambda_rows, curve_rows) = if rows.is_ranking() {
+            (rows.max_split_rows(), rows.train_count(), 0)
+        } else {
+            (0, 0, rows.max_split_rows())
+        };
         problem_size
             .metrics
             .iter()

@@ -34,7 +34,7 @@ pub struct Grid<'a> {
     pub rows: Range<usize>,
     /// Returns the cell at a row and a column.
     pub cell: &'a dyn Fn(usize, usize) -> Option<&'a Cell>,
-    /// Returns the style at a row and a column. The heading has the row `usize::MAX`.
+    /// Returns the style at a row and a column. For a column's heading, the row is `usize::MAX`.
     pub style: &'a dyn Fn(usize, usize) -> Style,
     /// The column under the cursor, which is always kept visible.
     pub cursor: usize,
