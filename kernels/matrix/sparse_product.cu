@@ -122,6 +122,7 @@ template <class Visit> INLINE void visit_term_positions(const SparseProduct& pro
         RowPiece piece = piece_index < chunk_count ? chunk_piece(product.left, piece_index, product.chunk_log2) : head_piece(product.left, piece_index - chunk_count, product.chunk_log2);
         if (piece.begin == piece.end) continue;
         u64 first = product.starts[piece.row], end = product.starts[piece.row + 1];
+        // Skip the columns below the diagonal, which `mirror_values` fills in.
         if (product.is_symmetric) first += count_below(product.indices + first, end - first, piece.row);
         while (first < end) {
             const u32* columns = product.indices + first;

@@ -59,7 +59,7 @@ pub fn ln_1p(x: f32) -> f32 {
     2.0 * z * series
 }
 
-/// `ln x` for `x > 0`. Just under 1 its error is about 1e-7, however small the result.
+/// `ln x` for `x > 0`. For `x` just under 1 the absolute error is about 1e-7, however small the result.
 ///
 /// Splits the float's bits into an exponent `k` and a mantissa `m` in `[1, 2)`, and returns `k ln 2 + ln m`.
 #[inline(always)]

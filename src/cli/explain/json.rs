@@ -1,4 +1,5 @@
-//! The JSON report of `hothouse explain`. It omits what does not apply to the task, or needs data that is unavailable.
+//! The JSON report of `hothouse explain`. It omits sections that do not apply to the task, and those whose data is
+//! unavailable.
 
 use serde_json::{Value, json};
 

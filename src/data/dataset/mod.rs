@@ -122,7 +122,7 @@ pub struct Dataset {
 }
 
 impl Dataset {
-    /// The rows whose features this process reads. Every other field describes the whole table.
+    /// The rows whose features this process reads. The fields of `Dataset` describe the whole table.
     pub fn rank_rows(&self) -> RankRows {
         self.source.rank_rows().unwrap_or_else(|| RankRows::all(self))
     }

@@ -65,7 +65,7 @@ fn each_set_reports_its_dates_and_positives() {
         ["data.derive.late=y > 45 OR x = 0", "data.target=late", "split.column=day", "split.test=0.1", "split.gap=1d"];
     let loaded_data = load_table(&january(), &settings).unwrap();
     let summaries: Vec<_> =
-        loaded_data.split_summary.each().map(|(name, set)| format!("{name}: {}", set.to_text())).collect();
+        loaded_data.split_summary.named_sets().map(|(name, set)| format!("{name}: {}", set.to_text())).collect();
     let expected = [
         "train: 40 rows, 2024-01-01 to 2024-01-20, 6 positives (15.00 %)",
         "gap: 4 rows, 2024-01-21 to 2024-01-27, 2 positives (50.00 %)",

@@ -231,7 +231,7 @@ fn free_text_gets_ngrams_without_duplicates_and_a_score() {
 }
 
 #[test]
-fn transforms_survive_json_and_do_not_depend_on_threads_batches_or_ranks() {
+fn transforms_survive_json_and_do_not_depend_on_threads_batches_or_mpi_ranks() {
     for table in [Table::interaction(), Table::reviews()] {
         let params = TreeParams::default();
         let baseline = table.fit(&params);

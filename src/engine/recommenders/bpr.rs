@@ -135,7 +135,7 @@ impl<'a> Bpr<'a> {
     ///
     /// A popular item accumulates hundreds of gradients, all computed at the same point. The full rate is used unless
     /// it would overshoot the minimum of the loss, because any further damping shrinks the item's vector and lowers its
-    /// rank.
+    /// place in the recommendations.
     #[inline(always)]
     pub fn item_rates(&self, touches: f32, curvature: f32, factors: usize) -> [f32; 2] {
         let (scaled_curvature, weight_decay) = (self.learning_rate * curvature, self.learning_rate * self.l2 * touches);

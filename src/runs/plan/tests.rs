@@ -17,7 +17,7 @@ fn config(path: &Path, settings: &[&str]) -> Config {
     draft.finish().unwrap()
 }
 
-/// Sorted by user. Its lines are short at first, and one shop in fifty is new.
+/// Writes a CSV file sorted by user. Its lines are short at first, and one shop in fifty is new.
 fn write_csv(folder: &Path) -> std::path::PathBuf {
     let mut text = "user,item,shop,price,same,y\n".to_owned();
     for row in 0..ROWS {

@@ -1,4 +1,5 @@
-//! Takes a worker through the queue: it submits a ticket, waits to be granted a device, and opens that device.
+//! Takes a worker through the queue: it submits a ticket (its request for a device), waits to be granted a device, and
+//! opens that device.
 
 use super::schedule::{CPU, Ticket, is_cpu};
 use super::{FORMAT, POLL_PERIOD, Queue};
@@ -61,7 +62,7 @@ impl<'a> Request<'a> {
     }
 
     /// Requests the `device` that run `original` trained on, or any device if that one is unavailable.
-    pub fn following(id: &'a str, position: i64, original: &str, device: &str) -> Self {
+    pub fn for_same_device_as(id: &'a str, position: i64, original: &str, device: &str) -> Self {
         let same_device = Self::new(id, position, device.parse().unwrap_or_default());
         if same_device.devices.is_empty() {
             let reason = Some(format!("run {original}'s {device} is not available here"));

@@ -100,7 +100,7 @@ pub fn skipped_text(rows: u64, filtered: u64) -> String {
 
 /// A line each for the training, validation and test rows, if they have dates, positives or queries to report.
 pub(super) fn split_details_text(run: &Record) -> Option<String> {
-    let reportable_splits = run.parts.each().filter(|(_, split_summary)| {
+    let reportable_splits = run.parts.named_sets().filter(|(_, split_summary)| {
         split_summary.from.is_some() || split_summary.positives.is_some() || split_summary.queries.is_some()
     });
     let lines: Vec<_> =

@@ -46,7 +46,7 @@ pub fn bagged_weights(selections: &[Vec<f64>]) -> Vec<f64> {
     counts.iter().map(|count| (1e4 * count / total).round() / 1e4).collect()
 }
 
-/// Says whether an ensemble of the candidates that are marked true may be made.
+/// Whether an ensemble is allowed, given a flag for each candidate that says whether it is a member.
 pub type IsAllowed<'a> = dyn Fn(&[bool]) -> bool + Sync + 'a;
 
 pub struct Selection<'a> {

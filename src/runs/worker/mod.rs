@@ -362,7 +362,7 @@ impl<'a> Worker<'a> {
         let Self { store, record, stop, queue_position, .. } = self;
         let id = record.id.clone();
         let request = match record.device_to_reuse(config) {
-            Some((earlier_run, device)) => Request::following(&id, *queue_position, earlier_run, device),
+            Some((earlier_run, device)) => Request::for_same_device_as(&id, *queue_position, earlier_run, device),
             None => Request::new(&id, *queue_position, config.device),
         };
         let lease = request.wait(store, &[config], stop, &mut |reason| {

@@ -75,7 +75,8 @@ impl OutOfTimeEvaluation {
     /// Such as `the last 200 rows by day, 2024-11-01 to 2024-12-31, scored by a model of the earlier rows`.
     pub fn to_text(&self) -> String {
         let scored_rows = self.parts.test.clone().unwrap_or_default();
-        let (rows, dates) = (units::counted(scored_rows.rows, "row"), scored_rows.dates().unwrap_or_default());
+        let (rows, dates) =
+            (units::counted(scored_rows.rows, "row"), scored_rows.time_range_text().unwrap_or_default());
         format!("the last {rows} by {}, {dates}, scored by a model of the earlier rows", self.column)
     }
 }

@@ -156,6 +156,6 @@ pub fn position_text(viewport: &PlotViewport, x: f64) -> String {
 }
 
 /// Formats a score. NaN is an undefined score.
-pub fn figure(value: f64) -> String {
+pub fn format_score(value: f64) -> String {
     summary::score_text(Some(value).filter(|value| !value.is_nan()))
 }

@@ -13,7 +13,7 @@ pub struct LineInput {
 
 impl LineInput {
     /// Starts with all of `text` selected.
-    pub fn selecting(text: String) -> Self {
+    pub fn with_selected_text(text: String) -> Self {
         Self { is_selected: !text.is_empty(), input: Input::new(text) }
     }
 
@@ -90,7 +90,7 @@ mod tests {
     use super::*;
 
     fn text_after_keys(start: &str, keys: &[KeyCode]) -> String {
-        let mut line = LineInput::selecting(start.to_owned());
+        let mut line = LineInput::with_selected_text(start.to_owned());
         keys.iter().for_each(|&key| line.press(key.into()));
         line.text().to_owned()
     }
@@ -117,7 +117,7 @@ mod tests {
 
     #[test]
     fn control_keys_delete_only_before_the_cursor() {
-        let mut line = LineInput::selecting("a 価格 end".to_owned());
+        let mut line = LineInput::with_selected_text("a 価格 end".to_owned());
         (0..4).for_each(|_| line.press(KeyCode::Left.into()));
         assert_eq!(line.before_cursor(), "a 価格");
         line.press(KeyEvent::new(KeyCode::Char('w'), KeyModifiers::CONTROL));

@@ -50,7 +50,7 @@ impl SplitSummary {
     }
 
     /// The name and summary of each set that has rows.
-    pub fn each(&self) -> impl Iterator<Item = (&'static str, &SetSummary)> {
+    pub fn named_sets(&self) -> impl Iterator<Item = (&'static str, &SetSummary)> {
         let sets = [("train", &self.train), ("gap", &self.gap), ("valid", &self.valid), ("test", &self.test)];
         sets.into_iter().filter_map(|(name, summary)| Some((name, summary.as_ref()?)))
     }
@@ -84,7 +84,7 @@ impl SetSummary {
     }
 
     /// Formats the time range, such as `2024-01-01 to 2024-06-30`.
-    pub fn dates(&self) -> Option<String> {
+    pub fn time_range_text(&self) -> Option<String> {
         let format_time = |end: &Value| end.as_str().map_or_else(|| end.to_string(), str::to_owned);
         Some(format!("{} to {}", format_time(self.from.as_ref()?), format_time(self.to.as_ref()?)))
     }
@@ -94,10 +94,15 @@ impl SetSummary {
         let positives = self.positives.map(|positives| {
             format!("{} ({:.2} %)", units::counted(positives, "positive"), 100.0 * positives as f64 / self.rows as f64)
         });
-        [Some(units::counted(self.rows, "row")), self.dates(), positives, self.queries.map(QueryCounts::to_text)]
-            .into_iter()
-            .flatten()
-            .collect::<Vec<_>>()
-            .join(", ")
+        [
+            Some(units::counted(self.rows, "row")),
+            self.time_range_text(),
+            positives,
+            self.queries.map(QueryCounts::to_text),
+        ]
+        .into_iter()
+        .flatten()
+        .collect::<Vec<_>>()
+        .join(", ")
     }
 }

@@ -124,6 +124,7 @@ impl FileStats {
                 continue;
             }
             if layout.quotes_only_text && layout.quoted_columns.contains(&position) {
+                // In a file that quotes only its text, `NA` in a quoted column is a category, not a missing value.
                 type_stats.keep_as_level("NA");
             }
             let mut column = Column::from_type_stats(name, position, type_stats);

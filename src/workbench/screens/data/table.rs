@@ -155,8 +155,8 @@ impl TableState {
     /// Requests what is missing near the cursor: rows in the full-screen row view, and otherwise column distributions.
     pub(super) fn next_request(&mut self) -> Option<Effect> {
         self.profile.as_ref()?;
-        let blocks_near = |cursor: usize, block: usize, length: usize| {
-            (cursor / block).saturating_sub(1) * block..length.min((cursor / block + 2) * block)
+        let blocks_near = |cursor: usize, block_len: usize, length: usize| {
+            (cursor / block_len).saturating_sub(1) * block_len..length.min((cursor / block_len + 2) * block_len)
         };
         let columns = blocks_near(self.cursor, BLOCK_COLUMNS, self.fields().len());
         if let Some(row) = self.row {

@@ -48,7 +48,8 @@ impl State {
         self.table.receive(event, &setup.config);
     }
 
-    /// `used_interactions` is whether the model trained on an interaction log before the latest event.
+    /// `used_interactions` is whether the form's model kind was one for an interaction log before the event just
+    /// handled.
     pub fn update_guessed_roles(&mut self, used_interactions: bool) {
         // Cloning a run or editing the form may leave roles to be guessed for a table that is already open.
         let has_guessed = used_interactions && self.setup.config.data.guess.as_ref().is_some_and(Vec::is_empty);

@@ -73,7 +73,7 @@ impl Setup {
 
     pub fn edit(&mut self) {
         self.name_search = None;
-        self.editing = self.setting().map(|setting| LineInput::selecting(setting.text(&self.config)));
+        self.editing = self.setting().map(|setting| LineInput::with_selected_text(setting.text(&self.config)));
     }
 
     /// Accepts the typed value. An invalid value stays in the field to be corrected. This, `set` and `reset` return the

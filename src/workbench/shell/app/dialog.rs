@@ -114,7 +114,8 @@ impl State {
         initial_text: &str,
         on_accept: impl Fn(&mut Self, &str) -> ActionResult + 'static,
     ) {
-        let (title, hint, line) = (title.to_owned(), hint.to_owned(), LineInput::selecting(initial_text.to_owned()));
+        let (title, hint, line) =
+            (title.to_owned(), hint.to_owned(), LineInput::with_selected_text(initial_text.to_owned()));
         self.dialog = Some(Dialog::Prompt(Prompt {
             title,
             hint,

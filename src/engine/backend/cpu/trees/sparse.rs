@@ -17,8 +17,8 @@ pub fn max_partial_histograms(rows: usize) -> usize {
     (rows / MIN_CHUNK_ROWS).clamp(1, rayon::current_num_threads()) - 1
 }
 
-/// Adds the nonzeros that are not stored in the byte of a bundle of exclusive features. The dense groups' bins have
-/// already been cleared, and the other bins are cleared here.
+/// Adds the sparse features' nonzeros, except those of mutually exclusive features that are bundled into one dense
+/// byte. The dense groups' bins have already been cleared, and the other bins are cleared here.
 pub fn add_entries<'a>(
     shared: &SharedState,
     state: &PageState,

@@ -136,7 +136,7 @@ pub struct LongRowsView {
     /// For each row, its search direction and its residual vector.
     directions: Ptr<f32>,
     residuals: Ptr<f32>,
-    /// For each row, its squared residual and its loss.
+    /// For each row, the squared norm of its residual, and its loss.
     scalars: Ptr<[f32; 2]>,
     /// For each piece, its part of the matrix-vector product and of the loss.
     partials: Ptr<f32>,

@@ -60,11 +60,11 @@ impl MediumRow {
     }
 }
 
-/// The Gram matrix, copied into the orders in which tensor cores hold it.
+/// The Gram matrix, copied into the fragment layouts that tensor cores use.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct ArrangedGram {
-    /// For short rows: the right operand of a product, as half-precision values and their remainders.
+    /// For short rows: the right operand of a product, as fp16 values and their rounding errors.
     halves: Ptr<[u32; 4]>,
     /// For medium rows: the initial value of a `SymmetricMatrix`.
     tiles: Ptr<[f32; 4]>,

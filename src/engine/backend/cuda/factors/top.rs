@@ -53,6 +53,7 @@ pub enum Queries<'a> {
 /// Ranks items for queries, and scores user-item pairs.
 pub struct Scorer {
     gpu: Gpu,
+    /// The number of floats in each vector.
     width: usize,
     /// A batch's inputs, and then its results.
     work: Buffer<u32>,
@@ -100,13 +101,13 @@ impl Scorer {
             // Eight words are reserved for the final offset of the excluded items, and for alignment.
             self.gpu.grow(&mut self.work, Purpose::Metrics, words_for(next_excluded) + 8)?;
             let mut free_words = self.work.len() - 8;
-            let count = remaining_queries
+            let batch_queries = remaining_queries
                 .iter()
                 .map_while(|excluded| {
                     free_words.checked_sub(words_for(excluded)).map(|words_left| free_words = words_left)
                 })
                 .count();
-            let (batch, excluded) = (lists.len()..lists.len() + count, &remaining_queries[..count]);
+            let (batch, excluded) = (lists.len()..lists.len() + batch_queries, &remaining_queries[..batch_queries]);
 
             let mut inputs: Vec<u32> = match queries {
                 Queries::Vectors(values) => {
@@ -123,7 +124,7 @@ impl Scorer {
             let excluded_offset = inputs.len();
             excluded.iter().for_each(|items| inputs.extend(*items));
             let lists_offset = pad_to_even(&mut inputs);
-            let mut keys = vec![0u64; count * range_count * k];
+            let mut keys = vec![0u64; batch_queries * range_count * k];
             self.work.write(0, &inputs)?;
             self.work.fill(lists_offset..lists_offset + 2 * keys.len(), 0)?;
 
@@ -141,14 +142,14 @@ impl Scorer {
                 excluded_starts: excluded_starts.cast(),
                 excluded,
                 lists: results.cast(),
-                query_count: count as u32,
+                query_count: batch_queries as u32,
                 item_count: item_count as u32,
                 range_items: range_items as u32,
                 width: self.width as u32,
                 k: k as u32,
                 padding: 0,
             };
-            self.kernels.top_items.launch((count.div_ceil(BLOCK_QUERIES), range_count), (search,))?;
+            self.kernels.top_items.launch((batch_queries.div_ceil(BLOCK_QUERIES), range_count), (search,))?;
             self.work.read_into(lists_offset, bytemuck::cast_slice_mut(&mut keys))?;
             lists.par_extend(keys.par_chunks(range_count * k).map(|keys| top_k_of_keys(keys.to_vec(), k)));
         }

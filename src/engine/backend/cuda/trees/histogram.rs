@@ -5,8 +5,8 @@ use super::state::State;
 use crate::engine::trees::binning::{Layout, Page};
 use crate::support::error::Result;
 
-/// See `PageView::small_parent_rows`. The more feature groups there are, the more rows a block can take from one of them
-/// without holding up the other blocks.
+/// The parent size below which one block builds a whole feature group of a child's histogram: see
+/// `PageView::small_parent_rows`. With more groups, a block can take more rows without holding up the other blocks.
 pub fn small_parent_rows(layout: &Layout, page: &Page) -> u32 {
     const ROWS_PER_GROUP: usize = 512;
     const MAX_ROWS: usize = 32_768;

@@ -9,7 +9,7 @@ use crate::engine::progress::Scores;
 use crate::runs::summary::{BUY_AGAIN, RECENT, baseline_name};
 use crate::support::units;
 use crate::workbench::screens::live::state::{DataSplit, Live, RunView};
-use crate::workbench::widgets::curves::{self, Baseline, Curve, figure};
+use crate::workbench::widgets::curves::{self, Baseline, Curve, format_score};
 use crate::workbench::widgets::plot::{self, Axis};
 use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, coloured, strong};
@@ -76,7 +76,7 @@ impl<'a> Chart<'a> {
 
     /// The curve's score at the cursor.
     fn score_text(&self, curve: &Curve) -> Option<String> {
-        self.viewport.point_at_cursor(&curve.points).map(|point| figure(point.1))
+        self.viewport.point_at_cursor(&curve.points).map(|point| format_score(point.1))
     }
 
     fn baselines(&self) -> Vec<Baseline> {
@@ -99,7 +99,7 @@ impl<'a> Chart<'a> {
         };
         let best = self.valid.best_point().zip(self.run.best_round()).map(|(point, round)| {
             let round_text = format!(" at {}", units::count(round.into()));
-            vec![coloured("◆", theme::GREEN), " best ".into(), strong(figure(point.1)), round_text.into()]
+            vec![coloured("◆", theme::GREEN), " best ".into(), strong(format_score(point.1)), round_text.into()]
         });
         let mut items = vec![entry(&self.valid, " valid "), best];
         if !self.train.points.is_empty() {

@@ -23,7 +23,7 @@ pub fn details(record: &Record, width: u16) -> Vec<Line<'static>> {
     }
     lines.extend(text::warnings(&record.warnings, width));
     // A blank line comes before the splits, and another before the folds, if there are any.
-    lines.extend(record.parts.each().next().map(|_| Line::default()));
+    lines.extend(record.parts.named_sets().next().map(|_| Line::default()));
     lines.extend(split_lines(record, width));
     lines.extend(record.folds.first().map(|_| Line::default()));
     for fold in &record.folds {
@@ -42,7 +42,7 @@ pub fn details(record: &Record, width: u16) -> Vec<Line<'static>> {
 pub fn split_lines(record: &Record, width: u16) -> Vec<Line<'static>> {
     record
         .parts
-        .each()
+        .named_sets()
         .flat_map(|(name, split_summary)| {
             text::labelled(name, theme::MUTED, LABEL_WIDTH, &split_summary.to_text(), width)
         })

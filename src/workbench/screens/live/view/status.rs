@@ -25,8 +25,10 @@ pub fn lines(live: &Live, width: u16, max_warning_lines: usize) -> Vec<Line<'sta
     let split = || record.split_text().map(|split| Line::from(muted(format!("scores: {split}"))));
     lines.extend(scores_line(run, width).or_else(split));
     lines.extend(tuning_note(run));
-    let has_split_details =
-        record.parts.each().any(|(_, split_summary)| split_summary.from.is_some() || split_summary.positives.is_some());
+    let has_split_details = record
+        .parts
+        .named_sets()
+        .any(|(_, split_summary)| split_summary.from.is_some() || split_summary.positives.is_some());
     if has_split_details && max_warning_lines >= 3 {
         lines.extend(super::details::split_lines(record, width));
     }

@@ -54,6 +54,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, record: &Record) {
     let split = record.split_text().map(|split| format!(" ({split})")).unwrap_or_default();
     let inside = theme::panel(buffer, area, "Final scores", &format!("{detail}{split}"));
     let train = Some(("train", &record.metrics.train)).filter(|_| main_set_name == "valid");
+    // The column headed "latest" has the out-of-time scores.
     let columns = train
         .into_iter()
         .chain([(main_set_name, model_scores), ("test", &record.metrics.test), ("latest", &record.metrics.out_of_time)])

@@ -141,7 +141,7 @@ fn draw_chart(buffer: &mut Buffer, area: Rect, compare: &Compare, has_colour: bo
             true => "tuned, so no curve",
             false => "not comparable",
         };
-        let value_text = point.map_or(no_curve_text.to_owned(), |point| curves::figure(point.1));
+        let value_text = point.map_or(no_curve_text.to_owned(), |point| curves::format_score(point.1));
         vec![
             coloured(format!("{mark} {} ", run_letter(index)), curve.colour),
             strong(text::left(&value_text, 7.max(value_text.len()))),
