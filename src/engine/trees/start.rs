@@ -69,13 +69,13 @@ impl InitialState {
         target.tweedie_power =
             (definition.parameter == Parameter::TweediePower).then(|| params.tweedie_power.unwrap_or(1.5));
         let quantile = target.quantile.unwrap_or(0.5);
-        let centre = training_targets.best_constant(quantile);
+        let label_offset = training_targets.best_constant(quantile);
         // With an offset in the target's units, the base score and the trees fit the target minus the offset.
         let shifted_targets = (objective.is_identity_link_regression() && data.offsets.is_some())
             .then(|| Vec::from_iter((0..rows).map(|row| train_targets[row] - data.additive_offset(row))));
         let after_offsets =
             TrainingTargets { targets: shifted_targets.as_deref().unwrap_or(train_targets), ..training_targets };
-        let intercept = if shifted_targets.is_some() { after_offsets.best_constant(quantile) } else { centre };
+        let intercept = if shifted_targets.is_some() { after_offsets.best_constant(quantile) } else { label_offset };
         target.huber_delta = (definition.parameter == Parameter::HuberDelta)
             .then(|| params.huber_delta.unwrap_or_else(|| after_offsets.spread(intercept)));
         let mut loss = Loss::of(&target);
@@ -91,7 +91,7 @@ impl InitialState {
         }
 
         let truth = |targets: &[f64], dataset_rows: Range<usize>, weights: Option<&[f64]>| {
-            let labels = targets.par_iter().map(|target| (target - centre) as f32).collect();
+            let labels = targets.par_iter().map(|target| (target - label_offset) as f32).collect();
             let queries = slice_of(&data.queries, &dataset_rows).filter(|_| objective.is_ranking());
             GroundTruth::new(&metrics, labels, weights, queries)
         };
@@ -101,7 +101,7 @@ impl InitialState {
         let mut labels = Labels {
             train: train_truth(train_targets),
             valid: valid_truth(valid_targets),
-            offsets: initial_offsets(data, intercept - centre)?,
+            offsets: initial_offsets(data, intercept - label_offset)?,
             weights_are_counts: weights.are_counts,
             ..Labels::default()
         };
@@ -156,7 +156,7 @@ impl InitialState {
             loss,
             metrics,
             base_score,
-            label_offset: centre,
+            label_offset,
             margins,
             labels,
             unclipped,
@@ -270,9 +270,9 @@ impl<'a> TrainingTargets<'a> {
         select(&mut rows, target_weight, |one, other| one.0.total_cmp(&other.0), |row| row.1).0 + 0.0
     }
 
-    /// The median distance from `centre`, or the mean distance if most targets are at it.
-    fn spread(&self, centre: f64) -> f64 {
-        let distance = |target: f64| (target - centre).abs();
+    /// The median distance from `label_offset`, or the mean distance if most targets are at it.
+    fn spread(&self, label_offset: f64) -> f64 {
+        let distance = |target: f64| (target - label_offset).abs();
         let spreads = [self.quantile(0.5, distance), self.mean(|row| distance(self.targets[row]))];
         spreads.into_iter().find(|&spread| spread > 0.0).unwrap_or(1.0)
     }
@@ -322,15 +322,16 @@ impl<'a> TrainingTargets<'a> {
 }
 
 /// Refuses a numeric target whose squared errors are too small for f32, and warns if outliers would make the other
-/// rows' differences vanish in rounding. `max_distance` is the greatest distance of a value from `centre`.
-fn check_scale(target: &Target, values: &[f64], centre: f64, max_distance: f64) -> Result<Option<Warning>> {
+/// rows' differences vanish in rounding. `max_distance` is the greatest distance of a value from `label_offset`.
+fn check_scale(target: &Target, values: &[f64], label_offset: f64, max_distance: f64) -> Result<Option<Warning>> {
     let name = &target.name;
     if max_distance > 0.0 && max_distance < 1e-15 {
         return Err(Error::input(format!(
             "{name} varies by less than 1e-15, too little to train on. Scale the column up"
         )));
     }
-    let mut sample = Vec::from_iter(values.iter().map(|value| value - centre).step_by(values.len().div_ceil(1000)));
+    let mut sample =
+        Vec::from_iter(values.iter().map(|value| value - label_offset).step_by(values.len().div_ceil(1000)));
     sample.sort_unstable_by(f64::total_cmp);
     let [low, middle, high] = [1, 10, 19].map(|twentieths| sample[sample.len() * twentieths / 20]);
     let loses_precision = !target.objective.refits_leaves() && high > low && middle.abs() > 1000.0 * (high - low);

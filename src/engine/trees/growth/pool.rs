@@ -27,7 +27,7 @@ pub struct PoolCounts {
     pub cap: u32,
     pub peak: u32,
     pub evictions: u64,
-    /// The times that a parent had been evicted, so that sibling subtraction could not be used for its children.
+    /// How often a parent had been evicted, so that sibling subtraction could not be used for its children.
     pub rebuilds: u64,
 }
 
@@ -91,7 +91,7 @@ impl HistogramPool {
     pub fn pass_to_child(&mut self, parent: NodeId, child: NodeId, depth: u32) -> Option<SlotId> {
         let slot = self.slot_of.remove(&parent);
         match slot {
-            Some(slot) => self.assign(slot, child, depth, false),
+            Some(slot) => self.assign(slot, child, depth, /* by_eviction */ false),
             None => self.counts.rebuilds += 1,
         }
         slot
@@ -164,6 +164,7 @@ impl HistogramPool {
 mod tests {
     use super::*;
 
+    /// Claims a slot for each node, each in a step of its own.
     fn fill(pool: &mut HistogramPool, nodes: std::ops::Range<NodeId>) -> Vec<SlotId> {
         let claim = |node| {
             let slot = pool.claim(node, 1).unwrap();
