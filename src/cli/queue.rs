@@ -67,6 +67,6 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     output::print(&output::table(
         &["id", "name", "needs", "waits because"],
         queue.into_iter().map(row),
-        /* right-aligned */ &[2],
+        /* right_aligned */ &[2],
     ))
 }

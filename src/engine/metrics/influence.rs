@@ -145,7 +145,7 @@ fn concordance(rows: ScoredRows, order: &[(f64, usize)]) -> Vec<f64> {
 }
 
 fn average_precision(rows: ScoredRows) -> Option<Estimate> {
-    /// The rows that have one margin, which is one threshold of the precision-recall curve.
+    /// The rows that share a margin, which is one threshold of the precision-recall curve.
     struct Threshold<'a> {
         rows: &'a [(f64, usize)],
         /// The weight of the positive rows among them.

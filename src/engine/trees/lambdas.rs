@@ -7,12 +7,13 @@ use crate::engine::metrics::{GroundTruth, gain};
 use crate::objective::{Logistic, ObjectiveFunction, Row};
 use crate::support::math;
 
-/// A pair of rows is used only if one of them is among the query's top this many, so a query takes linear time.
+/// A pair of rows is used only if one of them is in the query's first `TOP_ROWS` positions, so a query takes linear
+/// time.
 pub const TOP_ROWS: usize = 32;
 /// A query's absolute gradients are summed in fixed point, at this scale.
 pub const GRADIENT_SUM_SCALE: f64 = 16_777_216.0;
 
-/// Each query's ideal DCG, over the ranks that count.
+/// Each query's ideal DCG, over its first `TOP_ROWS` positions.
 pub fn ideal_dcgs(truth: &GroundTruth) -> Vec<f32> {
     truth.queries.ideal_scores(&truth.labels, Measure::Ndcg, TOP_ROWS)
 }

@@ -84,8 +84,8 @@ impl InitialState {
                 after_offsets.targets.par_iter().map(|target| (target - intercept).abs()).reduce(|| 0.0, f64::max);
             warnings.extend(check_scale(&target, after_offsets.targets, intercept, max_distance)?);
             if loss.has_huber_leaves() {
-                // No residual exceeds this bound. Leaf refits work in units of delta, so a larger one would lose
-                // precision.
+                // No residual exceeds `4 * max_distance`. Leaf refits work in units of Huber's delta, so a larger delta
+                // would lose precision.
                 loss.parameter = loss.parameter.min((4.0 * max_distance) as f32).max(f32::MIN_POSITIVE);
             }
         }
@@ -270,9 +270,9 @@ impl<'a> TrainingTargets<'a> {
         select(&mut rows, target_weight, |one, other| one.0.total_cmp(&other.0), |row| row.1).0 + 0.0
     }
 
-    /// The median distance from `label_offset`, or the mean distance if most targets are at it.
-    fn spread(&self, label_offset: f64) -> f64 {
-        let distance = |target: f64| (target - label_offset).abs();
+    /// The median distance from `centre`, or the mean distance if most targets are at it.
+    fn spread(&self, centre: f64) -> f64 {
+        let distance = |target: f64| (target - centre).abs();
         let spreads = [self.quantile(0.5, distance), self.mean(|row| distance(self.targets[row]))];
         spreads.into_iter().find(|&spread| spread > 0.0).unwrap_or(1.0)
     }
@@ -322,16 +322,15 @@ impl<'a> TrainingTargets<'a> {
 }
 
 /// Refuses a numeric target whose squared errors are too small for f32, and warns if outliers would make the other
-/// rows' differences vanish in rounding. `max_distance` is the greatest distance of a value from `label_offset`.
-fn check_scale(target: &Target, values: &[f64], label_offset: f64, max_distance: f64) -> Result<Option<Warning>> {
+/// rows' differences vanish in rounding. `max_distance` is the greatest distance of a value from `centre`.
+fn check_scale(target: &Target, values: &[f64], centre: f64, max_distance: f64) -> Result<Option<Warning>> {
     let name = &target.name;
     if max_distance > 0.0 && max_distance < 1e-15 {
         return Err(Error::input(format!(
             "{name} varies by less than 1e-15, too little to train on. Scale the column up"
         )));
     }
-    let mut sample =
-        Vec::from_iter(values.iter().map(|value| value - label_offset).step_by(values.len().div_ceil(1000)));
+    let mut sample = Vec::from_iter(values.iter().map(|value| value - centre).step_by(values.len().div_ceil(1000)));
     sample.sort_unstable_by(f64::total_cmp);
     let [low, middle, high] = [1, 10, 19].map(|twentieths| sample[sample.len() * twentieths / 20]);
     let loses_precision = !target.objective.refits_leaves() && high > low && middle.abs() > 1000.0 * (high - low);

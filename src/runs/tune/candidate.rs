@@ -1,4 +1,5 @@
-//! A validated trial that may become a member of the ensemble, and the files that keep it until the search has finished.
+//! A validated trial that may become a member of the ensemble, and the files that keep it until the search has
+//! finished.
 
 use std::fs;
 use std::path::PathBuf;

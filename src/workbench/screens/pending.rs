@@ -26,6 +26,7 @@ impl<Request: Clone + PartialEq, Response> Pending<Request, Response> {
         Some(request)
     }
 
+    /// Keeps `answer` only if `request` is still the current one.
     pub fn receive(&mut self, request: &Request, answer: Result<Response>) {
         if self.latest_request.as_ref() == Some(request) {
             self.answer = Some(answer);

@@ -26,7 +26,7 @@ impl RecommenderCache {
     /// Queries run one at a time. A query that was superseded while it waited is skipped.
     pub fn answer(&self, store: &Store, run: &str, query: &LookupQuery, reply: &Reply) -> Result<LookupResult> {
         if let LookupQuery::HeldOut(user) = query {
-            return look_up_held_out(&Recommender::new(store.held_out_recommender(run, false)?)?, user);
+            return look_up_held_out(&Recommender::new(store.held_out_recommender(run, /* is_test */ false)?)?, user);
         }
         let mut cached = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         reply.check_cancelled()?;

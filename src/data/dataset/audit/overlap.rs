@@ -142,7 +142,7 @@ impl KnownRows {
         let rows = if self.rows == other {
             (0..other.len()).filter(|&row| self.is_trained[row]).collect()
         } else if are_same_rows(Vec::from_iter(&self.rows), other) || are_same_rows(self.trained().collect(), other) {
-            self.equal_rows(other, true)
+            self.equal_rows(other, /* matches_one_to_one */ true)
         } else {
             return None;
         };
@@ -255,9 +255,9 @@ impl RepeatCounts {
         1.0 - self.unique_train_rows as f64 / self.trained as f64
     }
 
-    /// An upper bound on `value_counts[r][s]` if no row is a copy. If each value has a Poisson count in each file, at any two
-    /// rates, the Cauchy-Schwarz inequality bounds the expected number by those of its neighbours. So the bound holds
-    /// even if the two files have different distributions.
+    /// An upper bound on `value_counts[r][s]` if no row is a copy. If each value has a Poisson count in each file, at
+    /// any two rates, the Cauchy-Schwarz inequality bounds the expected number by those of its neighbours. So the bound
+    /// holds even if the two files have different distributions.
     fn chance_upper_bound(&self, r: usize, s: usize) -> f64 {
         let upper_root = |count: usize| (count as f64).sqrt() + SQRT_COUNT_MARGIN;
         let factor = ((r + 1) * (s + 1)) as f64 / (r * s) as f64;

@@ -81,7 +81,7 @@ impl<'a> DriftMonitor<'a> {
         let with_batch_position =
             |profile: &'a ColumnProfile| Some((profile, features.binary_search(&profile.feature).ok()?));
         let (profiles, columns) = model.profile.columns.iter().filter_map(with_batch_position).unzip();
-        Self { model, profiles, sample: RowSample::new(columns, rows, 0) }
+        Self { model, profiles, sample: RowSample::new(columns, rows, /* first_row */ 0) }
     }
 
     pub fn add(&mut self, columns: &[Values], rows: usize) {
@@ -165,7 +165,8 @@ impl ColumnComparison<'_> {
         is_large.then(|| self.drift(DriftKind::Distribution, fractions, &format!("above {}", number(edge))))
     }
 
-    /// Tests the total variation distance. Chance alone gives it a mean of at most `sqrt(buckets * inverse_size_sum) / 2`.
+    /// Tests the total variation distance. Chance alone gives it a mean of at most `sqrt(buckets * inverse_size_sum) /
+    /// 2`.
     fn test_level_frequencies(&self, levels: &[String]) -> Option<Drift> {
         let (buckets, inverse_size_sum) = self.bucket_fractions()?;
         let distance = buckets.iter().map(|fractions| absolute_difference(*fractions)).sum::<f64>() / 2.0;

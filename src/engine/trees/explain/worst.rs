@@ -23,8 +23,7 @@ pub struct WorstRow {
     pub position: Option<usize>,
     /// The largest contributions to its margin, or, with several classes, to the predicted class's margin.
     pub reasons: Vec<Reason>,
-    /// The index of the model output that `reasons` explain: the predicted class if there are several outputs, or else
-    /// 0.
+    /// The model output that `reasons` explain: the predicted class in a multiclass model, and otherwise 0.
     #[serde(skip)]
     pub output: usize,
 }

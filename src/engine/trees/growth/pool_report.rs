@@ -40,8 +40,8 @@ impl PoolReporter {
         }
     }
 
-    /// `nodes` are the round's records, whose flags say how each histogram was made. `phases` are the sample's
-    /// timings.
+    /// `nodes` are the nodes of the round's trees, whose flags say how each histogram was made. `phases` are the
+    /// sample's timings.
     pub fn report(
         &mut self,
         trace: &PoolTrace,

@@ -1,4 +1,4 @@
-//! Lists the files of the bin cache, which keeps binned tables between runs, and keeps their total size within a limit.
+//! Lists the files of the bin cache (binned tables saved between runs), and keeps their total size within a limit.
 
 use std::collections::BTreeMap;
 use std::fs;

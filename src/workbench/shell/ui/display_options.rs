@@ -33,7 +33,8 @@ pub fn apply(buffer: &mut Buffer, display_options: DisplayOptions) {
             (Theme::Dark, Some(&(_, shade, _))) | (Theme::Light, Some(&(_, _, shade))) => {
                 cell.fg = Color::Indexed(shade);
             }
-            // crossterm's own handling of NO_COLOR would also cancel bold and reverse.
+            // Colours are removed here, because crossterm's own handling of NO_COLOR would also cancel bold and
+            // reverse.
             (Theme::Plain, _) => {
                 if cell.fg == theme::GREY {
                     cell.modifier |= Modifier::DIM;

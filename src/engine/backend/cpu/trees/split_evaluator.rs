@@ -33,7 +33,8 @@ impl SplitEvaluator<'_> {
             let bin_of = |row| bins.sparse.bin(&shared.layout, feature, page, dense, row);
             return apply_split(node, category_set, rows, goes_left, bin_of, None::<fn(usize)>);
         }
-        // A row's bin is at byte `row << shift` of `bytes`.
+        // A row's bin index is at byte `row << shift` of `bytes`. In the column-major copy an index takes 1 or 2 bytes,
+        // so the shift is one less than that.
         let (bytes, shift) = if columns.is_empty() {
             let (first_byte, shift) = page.locate(feature.location);
             (&dense[first_byte..], shift)

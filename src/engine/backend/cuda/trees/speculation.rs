@@ -1,4 +1,5 @@
-//! Lets the GPU choose which nodes of a leaf-wise tree to expand, so that it does not wait for the host after each step.
+//! Lets the GPU choose which nodes of a leaf-wise tree to expand, so that it does not wait for the host after each
+//! step.
 //!
 //! A step expands a batch of nodes. The host only keeps steps queued: it launches the next one before it reads whether
 //! the previous one finished the tree. So one empty step runs on the GPU while the host reads the finished tree.
@@ -56,7 +57,8 @@ pub struct Speculator {
 }
 
 impl Speculator {
-    /// `tasks` must have room for a step's tasks, and `pool` must be one allocation with every slot that a tree can need.
+    /// `tasks` must have room for a step's tasks, and `pool` must be one allocation with every histogram slot that a
+    /// tree can need.
     pub fn new(state: &State, tasks: Ptr<DeviceTask>, pool: Ptr<i64>) -> Result<Self> {
         let (stream, shape) = (&state.gpu.stream, &state.spec.problem_size.shape);
         let sizes = StateSizes::new(&state.spec.problem_size, &state.spec.memory_plan);

@@ -15,8 +15,8 @@ use crate::engine::trees::paging::{PageSlice, Paging};
 use crate::engine::trees::spec::Spec;
 use crate::support::error::Result;
 
-/// A slice of a table page: the index of that page, the slice's rows, and a view that has bins if they are
-/// resident.
+/// A slice of a table page: the index of that page, the slice's rows, and a view whose bin pointer is null unless the
+/// slice is resident (stays on the GPU).
 pub type PlacedSlice = (usize, Page, PageView);
 
 pub struct Streamer {

@@ -74,7 +74,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut ClickZon
     RowWriter::new(buffer, remark_rows.inner(Margin::new(1, 0))).lines(remarks);
     let inside = theme::panel(buffer, list, &text::cut(&name, usize::from(width) / 2), &dimensions_text(table));
     draw_list(buffer, inside, state, zones);
-    // A list that scrolls shows its scroll indicator on the same border.
+    // A list that scrolls shows its scroll indicator on the bottom border, which also holds the summary.
     let indicator_width = if table.fields().len() < inside.height.into() { 0 } else { 18 };
     if let Some(mut summary) = detected::summary(table, inside.width - indicator_width) {
         summary.spans.insert(0, " ".into());
@@ -229,6 +229,7 @@ fn draw_list(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut ClickZo
     };
 
     let sparkline_width = if area.width >= 116 { 24 } else { 12 };
+    // The two numbers are each column's width, and its order in being dropped when the screen is narrow.
     let columns = vec![
         Column::new("  column", name_width + 2, 0, name),
         Column::new("role", 11, 0, role_cell),

@@ -22,8 +22,8 @@ pub static KEYS: &[Binding] = bindings! {
     &[Focus::TreeAnalysis], "O" [Char('O') => Action::Set(|state| state.analysis.next_sort_measure())] if has_features,
         "sort", "Features: sort by gain, permutation importance or mean |SHAP|",
         else "It works in the Features view, once the rows have been read";
-    &[Focus::TreeAnalysis], "n" [Char('n') => Action::Set(|state| state.analysis.step_class(true)),
-        Char('p') => Action::Set(|state| state.analysis.step_class(false))]
+    &[Focus::TreeAnalysis], "n" [Char('n') => Action::Set(|state| state.analysis.step_class(/* is_forward */ true)),
+        Char('p') => Action::Set(|state| state.analysis.step_class(/* is_forward */ false))]
         if |state| has_features(state) && state.analysis.task() == Some(Task::Multiclass),
         "next class", "Features: show effects on the next class; p on the one before";
     &[Focus::TreeAnalysis], "Enter" [Enter => Action::Do(|state| state.analysis.save_threshold(state.analysis.unsaved_threshold))]
@@ -33,14 +33,17 @@ pub static KEYS: &[Binding] = bindings! {
     &[Focus::TreeAnalysis], "%" [Char('%') => Action::Set(State::open_threshold_menu)] if has_threshold,
         "threshold by", "Threshold: choose it by precision, recall, alerts, cost or F1",
         else "Go to the Threshold view first, with ←→. Only a model of two classes has one";
-    &[Focus::TreeAnalysis], "↑↓" [Up => RAISE_THRESHOLD, Char('k') => RAISE_THRESHOLD, Down => LOWER_THRESHOLD, Char('j') => LOWER_THRESHOLD] if has_threshold,
+    &[Focus::TreeAnalysis], "↑↓" [Up => RAISE_THRESHOLD, Char('k') => RAISE_THRESHOLD,
+        Down => LOWER_THRESHOLD, Char('j') => LOWER_THRESHOLD] if has_threshold,
         "threshold", "Threshold: raise or lower it";
-    &[Focus::TreeAnalysis], "Enter" [Enter => TOGGLE_BRANCH, Char(' ') => TOGGLE_BRANCH] if has_tree, "fold", "Tree: fold or unfold the branch";
+    &[Focus::TreeAnalysis], "Enter" [Enter => TOGGLE_BRANCH, Char(' ') => TOGGLE_BRANCH] if has_tree,
+        "fold", "Tree: fold or unfold the branch";
     &[Focus::TreeAnalysis], "a" [Char('a') => Action::Set(|state| state.analysis.toggle_all_branches())] if has_tree,
         "all", "Tree: unfold every branch, or undo that",
         else "Go to the Trees view first, with ←→";
-    &[Focus::TreeAnalysis], "n" [Char('n') => Action::Set(|state| state.analysis.show_adjacent_tree(true)),
-        Char('p') => Action::Set(|state| state.analysis.show_adjacent_tree(false))] if has_tree,
+    &[Focus::TreeAnalysis], "n"
+        [Char('n') => Action::Set(|state| state.analysis.show_adjacent_tree(/* is_forward */ true)),
+        Char('p') => Action::Set(|state| state.analysis.show_adjacent_tree(/* is_forward */ false))] if has_tree,
         "next tree", "Tree: go to the next; p goes to the one before",
         else "It steps through trees, explained rows, or the classes in Features";
     &[Focus::TreeAnalysis], "/" [Char('/') => Action::Set(State::ask_for_tree)] if has_tree, "find tree",

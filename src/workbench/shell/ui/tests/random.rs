@@ -95,6 +95,7 @@ proptest! {
     ) {
         let mut state = match start {
             0 => after(live_state(), table(AWKWARD_CSV), ""),
+            // Events 13 and 14 open an interaction log and start a factorization.
             1 => after(fresh(), [13, 14].into_iter().flat_map(arbitrary_events), "3"),
             2 => runs_screen_after("jj\n"),
             3 => comparison_state(),
