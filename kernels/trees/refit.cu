@@ -25,7 +25,7 @@ INLINE void write_value(const RefitNode& node, Node* node_table) {
 }
 
 // One block walks the tree breadth first, listing its nodes and tagging its leaves. Their numbering depends on the
-// order of the atomics, but changes no value.
+// order of the atomics, but the leaf values do not.
 KERNEL __launch_bounds__(THREADS) tag_leaves(TreeContext context, RefitView refit) {
     begin_timed_phase(context.clock, UPDATE);
     __shared__ u32 node_count, leaf_count;
@@ -73,12 +73,12 @@ INLINE u64 sampled_weight(const TreeContext& context, const PageView& page, u32 
 // Sums each leaf's weights by the digit at `shift`, over the rows whose higher bits match the leaf's key.
 KERNEL __launch_bounds__(THREADS) count_digits(TreeContext context, PageView page, RefitView refit, u32 shift) {
     __shared__ u64 sums[SHARED_LEAVES * DIGITS];
-    u32 shared_sum_count = min(refit.counts->leaf_count, SHARED_LEAVES) * DIGITS, known_bits = (u32)(~0ull << (shift + DIGIT_BITS));
+    u32 shared_sum_count = min(refit.counts->leaf_count, SHARED_LEAVES) * DIGITS, known_bits_mask = (u32)(~0ull << (shift + DIGIT_BITS));
     for (u32 index = threadIdx.x; index < shared_sum_count; index += THREADS) sums[index] = 0;
     __syncthreads();
     for_each_residual(page, [&](u32 row, u32 leaf, float residual) {
         u32 key = rank_key(residual), digit = key >> shift & (DIGITS - 1);
-        if ((key ^ refit.leaves[leaf].key) & known_bits) return;
+        if ((key ^ refit.leaves[leaf].key) & known_bits_mask) return;
         u64 weight = sampled_weight(context, page, row);
         if (leaf < SHARED_LEAVES) atomicAdd(sums + leaf * DIGITS + digit, weight);
         else atomicAdd(refit.leaves[leaf].sums + digit, weight);
@@ -97,8 +97,8 @@ INLINE void set_target_weight(const RefitView& refit, RefitLeaf& leaf) {
         if (digit == DIGITS / 2) negative_weight = total;
         total += leaf.sums[digit];
     }
-    double exact_target = (double)refit.quantile * (double)total;
-    u64 lower = min(max((u64)ceil(exact_target), 1ull), total), upper = min((u64)exact_target + 1, total);
+    double unrounded_target = (double)refit.quantile * (double)total;
+    u64 lower = min(max((u64)ceil(unrounded_target), 1ull), total), upper = min((u64)unrounded_target + 1, total);
     bool is_zero = total == 0 || (negative_weight >= lower && negative_weight < upper);
     leaf.total_weight = total;
     leaf.target_weight = is_zero ? 0 : negative_weight >= upper ? upper : lower;

@@ -17,7 +17,7 @@ from hothouse._listener import Callback, Listener, to_printable
 from hothouse._settings import to_options, to_text, to_texts, to_toml_assignments
 
 FORMAT_OF_SUFFIX = {".toml": "config", ".json": "model", ".safetensors": "model", ".onnx": "onnx", ".html": "report"}
-# The columns of a list of items that hold ids, by the role of those ids in the log.
+# The id columns of a table of recommendations or similar items, by the ids' role in the interaction log.
 ID_COLUMNS = {"user": ["user"], "item": ["item", "because", "because_2", "because_3"]}
 
 
@@ -96,7 +96,7 @@ class Run:
 
         `keep` names columns of `data` to copy. `threshold` is the probability from which the positive class is
         predicted. For regression, `interval=0.8` adds the `lower` and `upper` ends of an 80 % prediction interval. By
-        default the device is whichever is faster. A recommender predicts a score for each pair of a user and an item.
+        default the device is whichever is faster. A recommender predicts a score for each user-item pair.
         """
         options = {"keep": to_texts(keep), "threshold": threshold, "interval": interval, "device": device}
         return self._predict(data, options)
@@ -128,8 +128,9 @@ class Run:
     ) -> dict[str, Any]:
         """Scores labelled rows, and reports their `drift` from the training rows.
 
-        With no `data`, it scores the validation rows, or with `test` the test rows. `by` is a column whose values, or
-        `bins` of them, are also scored separately. `against` is another run to score on the same rows.
+        With no `data`, it scores the validation rows, or with `test` the test rows. `by` is a column to group the
+        rows by: each of its values, or each of `bins` quantile bins, is also scored separately. `against` is another
+        run to score on the same rows.
         """
         source = None if data is None else _frames.to_source(data)
         other_reference = None if against is None else reference_in_store(self._native.store(), against)

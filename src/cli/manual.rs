@@ -85,6 +85,7 @@ mod tests {
 
     /// Splits a line into arguments as a shell would, up to the end of the first command.
     fn split_arguments(line: &str) -> Vec<&str> {
+        // The pieces at odd positions were inside single quotes.
         let pieces = line.split('\'').enumerate();
         let arguments =
             pieces.flat_map(|(at, piece)| if at % 2 == 1 { vec![piece] } else { piece.split(' ').collect() });

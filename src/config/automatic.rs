@@ -2,7 +2,7 @@
 //!
 //! Until the data has been read, the field of such a setting holds its fixed default, which is also its value with
 //! `model.auto_defaults = false`. The rules that choose the values are in [`table_defaults`](super::table_defaults) and
-//! [`log_defaults`](super::log_defaults).
+//! [`log_defaults`](super::log_defaults) (for interaction logs).
 
 use std::collections::BTreeSet;
 
@@ -89,7 +89,7 @@ mod tests {
     }
 
     #[test]
-    fn auto_is_off_for_format_1_recommenders_and_assigned_fields() {
+    fn auto_is_off_for_v1_configs_for_recommenders_and_for_assigned_fields() {
         assert!(!read("format = 1").is_automatic("model.rounds"));
         assert_eq!(read("model.kind = 'bpr'\nmodel.rounds = 'auto'").model.rounds, 200);
         let mut config = Config::default();

@@ -70,7 +70,7 @@ impl LabelledRows {
             Some(origin) => origin.read_classes(&table, target, &mut warnings, on_progress)?,
             None => None,
         };
-        let targets = classes.map_or_else(|| target::read_like(&table, &column_of(target), target, on_progress), Ok)?;
+        let targets = classes.map_or_else(|| target::read_like(&table, &reconstruct_target_column(target), target, on_progress), Ok)?;
         let auxiliary = AuxiliaryColumns::find(&table, roles, &target.offset)?;
         let labels = RowLabels::read(&table, (&target.name, targets), &auxiliary, &mut warnings, on_progress)?;
         let assignments = SplitSet::Test.assign_labelled_rows(&labels.targets);
@@ -173,7 +173,7 @@ impl LabelledRows {
         Ok(segments)
     }
 
-    /// Reads the named columns of the rows with these ascending `numbers`, with the types that the table gives them.
+    /// Reads the named columns of the rows with these ascending row `numbers`, typed as in the table.
     pub fn columns(&self, names: &[String], numbers: &[u64], on_progress: ProgressFn) -> Result<Vec<(Field, Values)>> {
         let columns = names.iter().map(|name| self.table.column(name, "to segment by")).collect::<Result<Vec<_>>>()?;
         let values =
@@ -204,7 +204,7 @@ impl LabelledRows {
 }
 
 /// Reconstructs the training file's target column, inferring its type from the class names.
-fn column_of(target: &Target) -> Column {
+fn reconstruct_target_column(target: &Target) -> Column {
     let all_classes = |predicate: fn(&str) -> bool| target.classes.iter().all(|class| predicate(class));
     let parse_as = if all_classes(|class| {
         text::parse_number(class, DecimalMark::Point).is_some() && !text::has_leading_zero(class)

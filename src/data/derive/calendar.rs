@@ -14,6 +14,7 @@ use crate::support::error::{Error, Result};
 const MICROS_PER_MINUTE: i64 = 60_000_000;
 const MICROS_PER_DAY: i64 = 24 * 60 * MICROS_PER_MINUTE;
 
+/// `time` is in microseconds since 1970. Weekdays run from 1 for Monday to 7 for Sunday.
 fn calendar_value(part: CalendarPart, time: i64) -> Option<i64> {
     if time == Values::MISSING_INTEGER {
         return None;
@@ -67,6 +68,7 @@ impl Table {
             for part in parts {
                 let name = format!("{}_{}", time.name, part.name());
                 let similar_names = names_by_folded_name.entry(fold(&name)).or_default();
+                // The table already has the name if it matches exactly, or if it matches just one column once folded.
                 if similar_names.len() != 1 && !similar_names.contains(&name) {
                     similar_names.push(name.clone());
                     let column = self.push_column(&name, Rule::Calendar(part), vec![time.request.clone()]);

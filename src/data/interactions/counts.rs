@@ -1,5 +1,5 @@
-//! Counts an interaction log's kept and dropped pairs. The counts are part of a run's record, and therefore a stored
-//! format.
+//! Counts an interaction log's kept and dropped user-item pairs. The counts are part of a run's record, and therefore
+//! a stored format.
 
 use serde::{Deserialize, Serialize};
 
@@ -20,13 +20,13 @@ pub struct InteractionCounts {
 pub struct PairCounts {
     pub train: u64,
     pub valid: u64,
-    /// Training pairs whose sum is negative, which count as negative feedback.
+    /// Training pairs whose values sum to less than 0, which count as negative feedback.
     pub negative: u64,
     /// Pairs dropped because their values sum to 0.
     pub cancelled: u64,
     /// Pairs dropped by the minimum user and item counts.
     pub rare: u64,
-    /// Validation pairs that training has too. They count as hits (relevant items) only with `eval.include_seen`.
+    /// Validation pairs that also occur in training. They count as relevant items only with `eval.include_seen`.
     pub repeats: u64,
 }
 
@@ -43,7 +43,7 @@ impl InteractionCounts {
         let Self { pairs, unseen, .. } = self;
         let unseen_ids = [(unseen.users, "user"), (unseen.items, "item")].into_iter().filter(|(count, _)| *count > 0);
         let unseen_ids = unseen_ids.map(|(count, noun)| counted(count, noun)).collect::<Vec<_>>().join(" and ");
-        let lost_repeats = if config.eval.include_seen || config.has_ratings() { 0 } else { pairs.repeats };
+        let excluded_repeats = if config.eval.include_seen || config.has_ratings() { 0 } else { pairs.repeats };
         let negative = match config.data.min_rating {
             MinRating::AtLeast(rating) => {
                 format!("treated {{}} rated below {rating} as not liked. To change that, set data.min_rating")
@@ -56,7 +56,7 @@ impl InteractionCounts {
             (pairs.rare, "left out {} of users or items below the minimum counts".to_owned()),
             (unseen.pairs, format!("left {{}} out of validation, since training never saw {unseen_ids}")),
             (
-                lost_repeats,
+                excluded_repeats,
                 "left {} out of validation as repeats. To count them as hits, set eval.include_seen = true".to_owned(),
             ),
         ];

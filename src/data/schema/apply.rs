@@ -120,6 +120,7 @@ impl Table {
     }
 }
 
+/// The rule that turns the column's cells into the text that they had in training.
 fn text_rule(column: &Column, schema: &ColumnSchema) -> Option<LevelRule> {
     if schema.levels == Some(LevelForm::String) && column.type_stats.is_none() {
         return Some(LevelRule::Typed);

@@ -18,6 +18,7 @@ pub struct Clock(pub [u64; Self::PHASES]);
 impl Clock {
     pub const PHASES: usize = 10;
 
+    /// Charges the time since `start_time` to `phase`.
     pub fn add(&mut self, phase: Phase, start_time: Instant) {
         self.0[phase as usize] += start_time.elapsed().as_nanos() as u64;
     }

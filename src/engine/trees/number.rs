@@ -41,7 +41,7 @@ pub fn integer_key(value: i64) -> u64 {
     value as u64 ^ SIGN_BIT
 }
 
-/// A number's key, or one more than a category's code.
+/// A number's key, or a category's code plus 1. A missing value gives `MISSING_KEY`.
 #[inline(always)]
 pub fn key_at(values: &Values, row: usize) -> u64 {
     match values {
@@ -71,7 +71,7 @@ impl<'de> Deserialize<'de> for Cut {
 }
 
 impl Cut {
-    /// A cut with `low <= cut < high`: the midpoint, where that is representable.
+    /// A cut with `low <= cut < high`, for the numbers with these keys: their midpoint, where that is representable.
     pub fn between(low: u64, high: u64, space: KeySpace) -> Option<Self> {
         if space == KeySpace::Integer {
             let (low, high) = ((low ^ SIGN_BIT) as i64, (high ^ SIGN_BIT) as i64);

@@ -1,6 +1,6 @@
 //! Decides which metrics each round computes.
 //!
-//! A metric that sorts the rows, such as AUC, can cost as much as the round itself. On a large table, unless it is the
+//! A metric that needs a sort, such as AUC, can cost as much as the round itself. On a large table, unless it is the
 //! early stopping metric, it is computed only every few rounds. The metrics that come before it in the list are
 //! computed as usual, and a round's list of scores then ends with them.
 
@@ -8,14 +8,14 @@ use crate::config::{Metric, Schedule};
 
 /// With fewer training rows than this, every evaluation has all the metrics.
 const LARGE_TABLE_ROWS: usize = 250_000;
-/// The number of rounds between evaluations of the metrics that sort the rows.
+/// The number of rounds between evaluations of the metrics that need a sort.
 const SORTING_PERIOD: u32 = 10;
 
 /// The metrics that one round computes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Scoring {
     None,
-    /// Only the first metrics, this many, none of which sorts the rows.
+    /// Only this many metrics from the start of the list, none of which needs a sort.
     First(usize),
     All,
 }
@@ -27,7 +27,7 @@ pub struct ScoringPlan {
 }
 
 impl ScoringPlan {
-    /// `train_rows` counts the rows of all ranks.
+    /// `train_rows` counts the rows of all MPI ranks.
     pub fn new(schedule: Schedule, metrics: &[Metric], train_rows: usize) -> Self {
         let partial_scoring = match metrics.iter().position(|metric| metric.needs_sorting()) {
             Some(count @ 1..) if train_rows >= LARGE_TABLE_ROWS => Scoring::First(count),
@@ -64,17 +64,17 @@ mod tests {
 
     #[test]
     fn only_secondary_auc_on_a_large_table_is_computed_less_often() {
-        let full_rounds = |metrics: &[Metric], train_rows, eval_every| {
+        let rounds_with_all_metrics = |metrics: &[Metric], train_rows, eval_every| {
             let schedule = Schedule { rounds: 25, eval_every, ..TreeParams::default().schedule };
             let plan = ScoringPlan::new(schedule, metrics, train_rows);
             Vec::from_iter((1..=25).filter(|&round| plan.of_round(round) == Scoring::All))
         };
         let usual = [Metric::Logloss, Metric::Auc];
-        assert_eq!(full_rounds(&usual, LARGE_TABLE_ROWS, 1), [10, 20, 25]);
-        assert_eq!(full_rounds(&usual, LARGE_TABLE_ROWS, 3), [12, 21, 25]);
-        assert_eq!(full_rounds(&usual, LARGE_TABLE_ROWS, 12), [12, 24, 25]);
-        assert_eq!(full_rounds(&usual, LARGE_TABLE_ROWS - 1, 1).len(), 25);
-        assert_eq!(full_rounds(&[Metric::Auc, Metric::Logloss], LARGE_TABLE_ROWS, 1).len(), 25);
-        assert_eq!(full_rounds(&[Metric::Rmse, Metric::Mae], LARGE_TABLE_ROWS, 1).len(), 25);
+        assert_eq!(rounds_with_all_metrics(&usual, LARGE_TABLE_ROWS, 1), [10, 20, 25]);
+        assert_eq!(rounds_with_all_metrics(&usual, LARGE_TABLE_ROWS, 3), [12, 21, 25]);
+        assert_eq!(rounds_with_all_metrics(&usual, LARGE_TABLE_ROWS, 12), [12, 24, 25]);
+        assert_eq!(rounds_with_all_metrics(&usual, LARGE_TABLE_ROWS - 1, 1).len(), 25);
+        assert_eq!(rounds_with_all_metrics(&[Metric::Auc, Metric::Logloss], LARGE_TABLE_ROWS, 1).len(), 25);
+        assert_eq!(rounds_with_all_metrics(&[Metric::Rmse, Metric::Mae], LARGE_TABLE_ROWS, 1).len(), 25);
     }
 }

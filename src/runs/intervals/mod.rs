@@ -25,10 +25,10 @@ use crate::support::text::quote;
 use crate::support::warning::{Warning, WarningKind};
 
 const INTERVALS_FILE: &str = "intervals.json";
-const FORMAT: u32 = 1;
+const FORMAT_VERSION: u32 = 1;
 /// About this many held-out rows are sampled, which gives an 80 % interval a standard error of 0.2 % in coverage.
 const MAX_ROWS: u64 = 40_000;
-/// The number of ranges of the prediction in which the coverage is reported.
+/// Coverage is also reported for this many quantile bins of the prediction.
 const BANDS: usize = 5;
 
 #[derive(Serialize, Deserialize)]
@@ -54,7 +54,7 @@ impl Store {
         let (path, model_hash) = (self.file(id, INTERVALS_FILE)?, model.hash());
         // A file that is damaged or out of date is made again.
         let stored = fs::read(&path).ok().and_then(|json| serde_json::from_slice::<CalibrationFile>(&json).ok());
-        let is_current = |stored: &CalibrationFile| stored.format == FORMAT && stored.model_hash == model_hash;
+        let is_current = |stored: &CalibrationFile| stored.format == FORMAT_VERSION && stored.model_hash == model_hash;
         if let Some(stored) = stored.filter(|stored| is_current(stored) && stored.calibration.is_valid_for(model)) {
             model.intervals = Some(stored.calibration);
             return Ok(None);
@@ -88,7 +88,7 @@ impl Store {
             session.train(data, params, &mut SilentObserver).map(|(scale_model, _)| scale_model)
         })?;
         calibration.final_fit_factor = final_fit_factor;
-        let stored = CalibrationFile { format: FORMAT, model_hash, calibration };
+        let stored = CalibrationFile { format: FORMAT_VERSION, model_hash, calibration };
         if warning.is_none() {
             // In a store that cannot be written to, the same calibration is fitted each time.
             write_json(&path, &stored).ok();
@@ -128,7 +128,7 @@ impl Store {
 #[derive(Debug)]
 pub struct HeldOutCoverage {
     pub overall: Coverage,
-    /// For equal bands of the rows, from the lowest predictions to the highest.
+    /// For bands with equal numbers of rows, from the lowest predictions to the highest.
     pub bands: Vec<Coverage>,
 }
 
@@ -188,7 +188,8 @@ fn sample_calibration_rows(held_out: &HeldOut) -> HeldOut {
     held_out.at(&rows)
 }
 
-/// Reads the columns that the scale models need, each with its position among the features of `model`.
+/// Reads the columns needed by the scale models, which predict the size of a row's error. Each comes with its position
+/// among the features of `model`.
 fn read_columns(model: &Model, rows: &mut LabelledRows, on_progress: ProgressFn) -> Result<Vec<(usize, Values)>> {
     let needed_columns = scale_columns(model);
     let mut column_batches = vec![Vec::new(); needed_columns.len()];
@@ -215,7 +216,8 @@ impl HeldOut {
         self.labels.queries.as_ref().map_or(self.numbers[row], |groups| groups[row].into())
     }
 
-    /// These rows' intervals. `source` has the same rows in their file. Its error matters only if a column is needed.
+    /// These rows' intervals. `source` reads the same rows from their data file. If it is an error, that is returned
+    /// only when the intervals need a feature column.
     pub fn bounds(
         &self,
         model: &Model,

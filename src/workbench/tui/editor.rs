@@ -1,4 +1,4 @@
-//! Opens the form's config in the user's editor, and reads it back.
+//! Opens the Setup form's config in the user's editor, and reads it back.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -45,6 +45,7 @@ pub fn run(path: PathBuf, edit: &EditRequest) -> Result<Event> {
     let status =
         Command::new("sh").args(["-c", &format!("{editor} \"$1\""), "sh"]).arg(Path::new(".").join(&path)).status();
     match status.map_err(|error| Error::other(format!("cannot start {editor}: {error}")))? {
+        // 127 is the shell's status for a command that was not found.
         status if status.code() == Some(127) => {
             return Err(Error::input(format!("there is no editor \"{editor}\". Set $EDITOR, and open Hothouse again")));
         }

@@ -33,13 +33,14 @@ use crate::data::{Detected, ProgressFn};
 use crate::support::error::{Error, Result};
 use crate::support::units::counted;
 
+/// How much of the file's start is read at first to detect its layout.
 const LAYOUT_BYTES: u64 = 1 << 20;
 /// When two separators fit equally well, the earlier one wins. The comma is last because it occurs inside cells most
 /// often.
 const SINGLE_SEPARATORS: [(Separator, u8); 4] =
     [(Separator::Tab, b'\t'), (Separator::Semicolon, b';'), (Separator::Bar, b'|'), (Separator::Comma, b',')];
 
-/// The kind of file that the rows come from.
+/// The kind of file that the rows come from. `Sheet` is a spreadsheet.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Origin {
     Text,

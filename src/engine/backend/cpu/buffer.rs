@@ -1,5 +1,5 @@
-//! Host buffers whose memory is reserved in the ledger, which counts a run's memory against its budget, for
-//! as long as they live.
+//! Host buffers that hold a reservation in the memory ledger for as long as they live. The ledger counts a run's
+//! memory against its budget.
 
 use std::ops::{Deref, DerefMut, Range};
 
@@ -42,6 +42,7 @@ impl<T: Pod> Buffer<T> {
         })
     }
 
+    /// As `zeroed`, with the purpose and the length taken from `size`.
     pub fn sized(ledger: &Ledger, size: Size<T>) -> Result<Self> {
         Self::zeroed(ledger, size.purpose, size.len)
     }

@@ -21,12 +21,12 @@ fn randomised_splits_change_the_trees(device: &dyn Device) {
 }
 
 fn gain_noise_scales_with_the_target(device: &dyn Device) {
-    let split_features = |strength: f64, unit: f64| {
+    let split_features = |strength: f64, target_scale: f64| {
         let mut case = Case::new("", "", 0);
         case.table_spec.rows = 1000;
         case.config.model.random_strength = strength;
         let mut table = case.table();
-        table.targets.iter_mut().for_each(|target| *target *= unit);
+        table.targets.iter_mut().for_each(|target| *target *= target_scale);
         let model: Model = train_and_record(device, &table.dataset(), &case.config).unwrap().model;
         Vec::from_iter(model.kept_trees().iter().flat_map(|tree| tree.splits()).map(|split| split.feature))
     };

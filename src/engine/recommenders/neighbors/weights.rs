@@ -12,8 +12,8 @@ use crate::engine::recommenders::transpose::transpose;
 const BM25_K1: f64 = 1.2;
 const BM25_B: f64 = 0.75;
 
-/// Returns the weighted matrix by user, and by item. Only positive pairs are kept, since a returned purchase says nothing
-/// about similarity.
+/// Returns the weighted matrix with a row per user, and with a row per item. Only user-item pairs with positive values
+/// are kept, since a returned purchase says nothing about similarity.
 pub fn weighted_matrices(interactions: &SparseRows, params: &NeighborParams) -> (SparseRows, SparseRows) {
     if params.similarity == Similarity::Rp3Beta {
         return random_walk::transition_matrices(interactions, params.rp3_alpha, params.rp3_beta);
@@ -36,18 +36,18 @@ fn apply_term_weighting(interactions: &SparseRows, similarity: Similarity) -> Sp
     // BM25 normalises by each item's sum of weights, and the others by its sum of squares.
     let mut item_lengths = vec![0.0; matrix.columns];
     for user in 0..matrix.rows() {
-        for pair in matrix.range(user) {
-            let weight = weight(user, matrix.values[pair]);
-            item_lengths[matrix.indices[pair] as usize] +=
+        for entry in matrix.range(user) {
+            let weight = weight(user, matrix.values[entry]);
+            item_lengths[matrix.indices[entry] as usize] +=
                 if similarity == Similarity::Bm25 { weight } else { weight * weight };
         }
     }
     let mean_length = item_lengths.iter().sum::<f64>() / item_lengths.len() as f64;
     for (user, idf) in idfs.iter().enumerate() {
-        for pair in matrix.range(user) {
+        for entry in matrix.range(user) {
             let (weight, item_length) =
-                (weight(user, matrix.values[pair]), item_lengths[matrix.indices[pair] as usize]);
-            matrix.values[pair] = match similarity {
+                (weight(user, matrix.values[entry]), item_lengths[matrix.indices[entry] as usize]);
+            matrix.values[entry] = match similarity {
                 Similarity::Bm25 => {
                     let length_factor = 1.0 - BM25_B + BM25_B * item_length / mean_length;
                     idf * weight * (BM25_K1 + 1.0) / (BM25_K1 * length_factor + weight)

@@ -57,7 +57,7 @@ pub struct BinningPasses<'a> {
     /// The time spent waiting for batches.
     pub read_time: Duration,
     pub warnings: Vec<Warning>,
-    /// For the memory plan. The first pass fills in each of these two fields if it is `Some`.
+    /// `batches` and `mostly_zero` are for the memory plan. The first pass fills in each one that is `Some`.
     pub batches: Option<MaxBatchDimensions>,
     pub mostly_zero: Option<Vec<bool>>,
     /// The sample for the model's profile of its training columns. The first pass fills it in if it is `Some`.
@@ -101,7 +101,7 @@ impl<'a> BinningPasses<'a> {
         let sample = Vec::from_iter(
             global_sample[first_slot..end].iter().map(|dataset_row| dataset_row - rank_rows.train.start as u32),
         );
-        // A rank with no row in the sample has one slot, which stays missing.
+        // An MPI rank with no row in the sample still gets one sample slot, which holds a missing value.
         let mut shape =
             SummaryShape { numbers: Vec::new(), sample_rows: sample.len().max(1), max_distinct: max_bins - 1 };
         let (mut summariser, mut sparse, mut deferred_columns) = (None, Vec::new(), Vec::new());
@@ -206,7 +206,7 @@ impl<'a> BinningPasses<'a> {
         Ok((columns, packing))
     }
 
-    /// The second pass: bins every row into its page.
+    /// The second pass: bins every row into its page (a block of rows).
     pub fn bin(
         &mut self,
         device: &dyn Device,
@@ -219,7 +219,7 @@ impl<'a> BinningPasses<'a> {
         let dense = Vec::from_iter(layout.dense().iter().map(|feature| feature.column as usize));
         let levels =
             dense.iter().map(|&index| if let Bins::Levels(levels) = &columns[index] { &levels[..] } else { &[] });
-        let indexes: Vec<_> = levels.map(LevelIndex::new).collect();
+        let level_indexes: Vec<_> = levels.map(LevelIndex::new).collect();
         let (mut unseen_rows, train_rows) = (vec![0; dense.len()], self.rank_rows.train.len() as u32);
         self.scan(Pass::Binning, |batch, nonzeros, dataset_rows| {
             let input = |(&column, index, unseen_rows): (&usize, _, &mut i64)| {
@@ -228,7 +228,7 @@ impl<'a> BinningPasses<'a> {
                 *unseen_rows += unseen::count(&values, &lookup, dataset_rows, train_rows);
                 Input { lookup, values }
             };
-            let mut inputs: Vec<_> = (&dense, &indexes, &mut unseen_rows).into_par_iter().map(input).collect();
+            let mut inputs: Vec<_> = (&dense, &level_indexes, &mut unseen_rows).into_par_iter().map(input).collect();
             let bundles = sparse.add(batch, nonzeros, dataset_rows).into_iter();
             inputs.extend(bundles.map(|bytes| Input { values: Cow::Owned(bytes), lookup: (0..256).collect() }));
             binner.add(&inputs, dataset_rows)
@@ -268,11 +268,11 @@ impl<'a> BinningPasses<'a> {
         let train_rows = self.rank_rows.train.len() as u32;
         let valid_rows = if pass == Pass::Binning { self.rank_rows.valid.len() as u32 } else { 0 };
         let (mut train, mut valid) = (0..train_rows, train_rows..train_rows + valid_rows);
-        let of = u64::from(train_rows + valid_rows);
+        let total_rows = u64::from(train_rows + valid_rows);
         let mut dataset_rows = Vec::new();
         let mut idle_since = Instant::now();
         let mut last_report: Option<Instant> = None;
-        // A very wide table is summarised in several scans, of which only the first is sampled.
+        // A very wide table is summarised in several scans, of which only the first fills the drift sample.
         let mut sample = self.drift_sample.as_mut().filter(|sample| !sample.has_rows());
         let observe = &mut |batch: &Batch, nonzeros: &Nonzeros, uses: &[RowUse]| {
             sample.iter_mut().for_each(|sample| sample.add_training_rows(batch, nonzeros, uses));
@@ -293,9 +293,9 @@ impl<'a> BinningPasses<'a> {
             let remaining_rows = train.len() + valid.len();
             if remaining_rows < remaining_before {
                 visit(batch, nonzeros, &dataset_rows)?;
-                if remaining_rows == 0 || last_report.is_none_or(|index| index.elapsed() > Duration::from_millis(100)) {
+                if remaining_rows == 0 || last_report.is_none_or(|time| time.elapsed() > Duration::from_millis(100)) {
                     let memory = self.ledger.usage();
-                    self.observer.report(Progress::Preparing { pass, rows: of - remaining_rows as u64, of, memory });
+                    self.observer.report(Progress::Preparing { pass, rows: total_rows - remaining_rows as u64, of: total_rows, memory });
                     last_report = Some(Instant::now());
                 }
             }
@@ -346,7 +346,7 @@ impl<'a> BinningPasses<'a> {
     }
 }
 
-/// The batch's rows that are in the sample. `slots` are those still to fill, in row order.
+/// The batch's rows that are in the sample. `slots` are the positions in `sample` that are still to be filled.
 fn find_rows_to_sample(dataset_rows: &[u32], sample: &[u32], slots: &mut Range<usize>) -> Vec<SampledRow> {
     let mut rows_to_sample = Vec::new();
     for (row, dataset_row) in dataset_rows.iter().enumerate() {

@@ -6,7 +6,8 @@ use crate::engine::trees::number::{KeySpace, MISSING_KEY, key_at};
 use crate::engine::trees::tree::{Test, Tree};
 
 impl Model {
-    /// What each tree, even after the best round, adds for each row of a batch of every feature.
+    /// Leaf values, indexed by tree and then by row, including the trees after the best round. `batch` must have a
+    /// column for every feature.
     pub fn leaf_values(&self, batch: &Batch) -> Vec<Vec<f32>> {
         let known_levels: Vec<rustc_hash::FxHashSet<_>> =
             self.features.iter().map(|feature| feature.levels.iter().collect()).collect();
@@ -31,6 +32,7 @@ impl Model {
         self.trees.iter().map(|tree| (0..batch.rows).map(|row| leaf_value(tree, row)).collect()).collect()
     }
 
+    /// Row-major margins: the base score plus the leaf values of the kept trees.
     pub fn reference_margins(&self, batch: &Batch) -> Vec<f64> {
         let (outputs, mut margins) = (self.outputs(), self.base.repeat(batch.rows));
         for (tree, values) in self.leaf_values(batch).iter().enumerate().take(self.kept_trees().len()) {

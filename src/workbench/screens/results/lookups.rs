@@ -1,4 +1,4 @@
-//! Lookups of users and items in a recommender, with a history of pages to go back through.
+//! Lookups of users and items in a recommender, shown as pages that can be gone back through, as in a browser.
 
 use crate::engine::recommenders::recommend::Entry;
 use crate::runs::Record;
@@ -7,8 +7,8 @@ use crate::workbench::shell::app::Effect;
 use crate::workbench::widgets::cursor::wrapping_step;
 use crate::workbench::widgets::line::LineInput;
 
-/// The most pages kept in the history. Older pages are dropped.
-const MAX_HISTORY_PAGES: usize = 100;
+/// The most visited pages that are kept. Older pages are dropped.
+const MAX_VISITED_PAGES: usize = 100;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum LookupQuery {
@@ -17,7 +17,7 @@ pub enum LookupQuery {
     User(String),
     /// By position among the model's users.
     UserAt(usize),
-    /// The items whose id or label contains this text. With no text, the most popular items.
+    /// The items whose id or display name contains this text. With no text, the most popular items.
     Matches(String),
     Item(String),
     /// A user's held-out items, beside the validation model's recommendations for that user.
@@ -46,7 +46,7 @@ pub enum LookupSubject {
         user_count: usize,
         pair_count: usize,
         has_ratings: bool,
-        /// Whether the user has only returned items. If so, `suggestions` holds the most popular items.
+        /// Whether all of the user's items were returned purchases. If so, `suggestions` holds the most popular items.
         has_only_returns: bool,
         /// Whether `suggestions` may include items that the user already has.
         includes_seen: bool,
@@ -127,6 +127,7 @@ impl RecommenderLookups {
         self.send_query(LookupQuery::InitialUser)
     }
 
+    /// Shows the answer to `query`, unless that lookup is no longer the pending one.
     pub fn receive(&mut self, run: &str, query: &LookupQuery, answer: Result<LookupResult>) {
         if self.run.as_ref().is_none_or(|open_run| open_run.0 != run)
             || self.pending_query.take_if(|pending_query| pending_query == query).is_none()
@@ -137,7 +138,7 @@ impl RecommenderLookups {
             Ok(answer) => answer,
             Err(error) => return self.failure = Some(error),
         };
-        // Replace the last page, so that each letter typed and each step to the next user adds no history entry.
+        // Replace the last page, so that each letter typed and each step to the next user adds no new page.
         self.pages.pop_if(|last| {
             matches!(
                 (query, &last.answer.subject),
@@ -146,7 +147,7 @@ impl RecommenderLookups {
                     | (LookupQuery::Basket(_), LookupSubject::Basket)
             )
         });
-        self.pages.drain(..self.pages.len().saturating_sub(MAX_HISTORY_PAGES));
+        self.pages.drain(..self.pages.len().saturating_sub(MAX_VISITED_PAGES));
         self.pages.push(LookupPage::new(answer));
     }
 
@@ -178,7 +179,7 @@ impl RecommenderLookups {
     pub(super) fn step_user(&mut self, is_forward: bool) -> Option<Effect> {
         let &LookupSubject::User { position, user_count, .. } = self.subject()? else { return None };
         let start =
-            if let Some(LookupQuery::UserAt(pending_query)) = self.pending_query { pending_query } else { position };
+            if let Some(LookupQuery::UserAt(pending)) = self.pending_query { pending } else { position };
         self.send_query(LookupQuery::UserAt(wrapping_step(start, user_count, is_forward)))
     }
 

@@ -15,7 +15,7 @@ use crate::workbench::shell::app::{ActionResult, Choice, Dialog, Effect, LabelKi
 use crate::workbench::widgets::line::LineInput;
 
 impl State {
-    /// The sweep that keys such as stop act on, which in a leaderboard is the whole sweep.
+    /// The sweep that actions such as stop apply to. In a sweep's leaderboard they apply to the sweep, not to a trial.
     pub fn current_sweep(&self) -> Option<&crate::runs::Sweep> {
         match self.pane().focus {
             Focus::Sweep => self.runs.sweep(),
@@ -118,8 +118,8 @@ impl State {
         });
     }
 
-    pub(super) fn reorder(&mut self, step: Move) -> ActionResult {
-        Ok(self.runs.current().map(|row| Effect::Reorder(row.id().to_owned(), step)))
+    pub(super) fn reorder(&mut self, movement: Move) -> ActionResult {
+        Ok(self.runs.current().map(|row| Effect::Reorder(row.id().to_owned(), movement)))
     }
 
     pub(super) fn stop(&mut self) -> ActionResult {
@@ -161,6 +161,7 @@ impl State {
                 let rounds = typed.replace(',', "").parse::<u32>().ok().filter(|rounds| *rounds > run.rounds);
                 let rounds = rounds.ok_or_else(|| Error::input(format!("Type an integer above {}", run.rounds)))?;
                 let mut changes = vec![format!("model.rounds={rounds}")];
+                // A patience this long turns off stopping early, while the best round is still kept.
                 changes.extend(is_validated.then(|| format!("eval.early_stopping={MAX_ROUNDS}")));
                 Ok(state.launch(Effect::Resume(run.id.clone(), changes)))
             },

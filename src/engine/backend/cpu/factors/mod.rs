@@ -1,5 +1,5 @@
-//! The CPU implementation of factorization's device operations. Work is cut into pieces that do not depend on the
-//! number of threads, and their results are summed in order, so a model is exactly reproducible.
+//! The CPU implementation of the device operations for matrix factorization. Work is cut into pieces that do not
+//! depend on the number of threads, and the pieces' results are summed in order, so a model is exactly reproducible.
 
 mod als;
 mod bpr;

@@ -4,11 +4,11 @@ use rayon::prelude::*;
 
 use crate::engine::matrix::device::Entry;
 
-/// The values in one parallel task.
-const TASK_VALUES: usize = 1 << 16;
+/// The number of values in one parallel task.
+const VALUES_PER_TASK: usize = 1 << 16;
 
 pub fn clear(values: &mut [f32]) {
-    values.par_chunks_mut(TASK_VALUES).for_each(|values| values.fill(0.0));
+    values.par_chunks_mut(VALUES_PER_TASK).for_each(|values| values.fill(0.0));
 }
 
 pub fn set_entries(values: &mut [f32], columns: usize, entries: &[Entry]) {
@@ -17,8 +17,9 @@ pub fn set_entries(values: &mut [f32], columns: usize, entries: &[Entry]) {
     }
 }
 
+/// `values = scale × values + addends`.
 pub fn scale_and_add(values: &mut [f32], scale: f32, addends: &[f32]) {
-    values.par_chunks_mut(TASK_VALUES).zip(addends.par_chunks(TASK_VALUES)).for_each(|(values, addends)| {
+    values.par_chunks_mut(VALUES_PER_TASK).zip(addends.par_chunks(VALUES_PER_TASK)).for_each(|(values, addends)| {
         for (value, addend) in values.iter_mut().zip(addends) {
             *value = scale * *value + addend;
         }

@@ -1,4 +1,5 @@
-//! Sums the histograms that a step of tree growth has just built over all ranks (an allreduce).
+//! Sums over all MPI ranks (an allreduce) the histograms that a step of tree growth has just built. A slot is the
+//! storage for one node's histogram.
 
 use super::trainer::{SharedState, TaskSlots};
 use crate::engine::trees::node::Task;
@@ -15,7 +16,7 @@ pub fn allreduce_histograms(shared: &SharedState, tasks: &[Task], slots: Vec<Tas
         Vec::from_iter(built_children.zip(slots.into_iter().flatten()).filter_map(|(child, slot)| child.and(slot)));
     for slots in built_slots.chunks_mut(slots_per_exchange(problem_size.slot_len)) {
         let mut words = vec![0; slots.len() * problem_size.slot_len];
-        // Slots are cleared while the first page is summed. On a rank with no training rows they still hold an
+        // Slots are cleared while the first page of rows is added. On a rank with no training rows they still hold an
         // earlier step's histograms, so that rank contributes zeros.
         if problem_size.rows.train_count() > 0 {
             words.chunks_mut(problem_size.slot_len).zip(&*slots).for_each(|(words, slot)| words.copy_from_slice(slot));

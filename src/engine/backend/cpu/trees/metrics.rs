@@ -1,15 +1,15 @@
-//! Accumulates each metric over the pages of the training set or the validation set.
+//! Accumulates each metric over the pages (blocks of rows) of the training set or the validation set.
 
 use super::trainer::{PageState, SharedState};
 use crate::engine::metrics::{self, MetricSums};
 
-/// Returns the sums of each metric, in order. Unless `sorts_rows`, the list ends before the first metric that needs
-/// sorted rows.
+/// Returns the sums of each metric, in order. Unless `includes_sorting_metrics`, the list ends before the first metric
+/// that needs a sort, such as AUC.
 pub fn accumulate(
     shared: &SharedState,
     pages: &[PageState],
     is_train: bool,
-    sorts_rows: bool,
+    includes_sorting_metrics: bool,
     sort_scratch: &mut [u64],
 ) -> Vec<MetricSums> {
     let margins = pages.iter().filter(|state| state.page.is_train == is_train).map(|state| &state.margins[..]);
@@ -18,7 +18,7 @@ pub fn accumulate(
     let metric_count = ground_truth
         .normalizers
         .iter()
-        .take_while(|normalizer| sorts_rows || !normalizer.metric.needs_sorting())
+        .take_while(|normalizer| includes_sorting_metrics || !normalizer.metric.needs_sorting())
         .count();
     metrics::accumulate_first_metrics(
         metric_count,

@@ -39,6 +39,7 @@ pub struct CudaSummariser {
     samples: Buffer<u64>,
     distinct_counts: Buffer<DistinctCount>,
     sets: Buffer<u64>,
+    /// The capacity of each column's hash set.
     set_slots: usize,
     level_counts: Buffer<LevelCount>,
 }
@@ -59,7 +60,7 @@ impl CudaSummariser {
         })
     }
 
-    /// Adds the rows `piece` of a batch. `rows_to_sample` are the sampled rows among them, numbered from the start of
+    /// Adds the batch's rows in the range `piece`. `rows_to_sample` are the sampled rows among them, numbered from the start of
     /// the piece.
     fn add_piece(
         &mut self,
@@ -79,11 +80,11 @@ impl CudaSummariser {
             total_levels += level_count(values);
         }
         let (numeric_address, category_address) = (packed.add(&numeric_columns), packed.add(&category_columns));
-        let (dataset_rows_address, picks_address) =
+        let (dataset_rows_address, rows_to_sample_address) =
             (packed.add(&dataset_rows[piece.clone()]), packed.add(rows_to_sample));
         let upload = self.transfers.send(&packed)?;
         let (numeric_address, category_address) = (numeric_address.within(upload), category_address.within(upload));
-        let (dataset_rows_address, picks_address) = (dataset_rows_address.within(upload), picks_address.within(upload));
+        let (dataset_rows_address, rows_to_sample_address) = (dataset_rows_address.within(upload), rows_to_sample_address.within(upload));
 
         let row_count = piece.len() as u32;
         let kernel = &self.kernels.summarise_numeric_columns;
@@ -98,7 +99,7 @@ impl CudaSummariser {
                 numeric_address,
                 dataset_rows_address,
                 row_count,
-                picks_address,
+                rows_to_sample_address,
                 rows_to_sample_count,
                 samples,
                 sample_rows,

@@ -52,9 +52,9 @@ fn plan_updates_without_rereading_and_its_advice_applies() {
     assert!(matches!(press(&mut state, "/drop\nisland\n")[..], [Effect::Plan(Some(_))]));
 }
 
-struct Journal(Vec<Entry>);
+struct SampleRecorder(Vec<Entry>);
 
-impl Observer for Journal {
+impl Observer for SampleRecorder {
     fn report(&mut self, mut progress: Progress) {
         // Replace the measured time with a fixed value, so that the snapshot is repeatable.
         if let Progress::Sample(sample) = &mut progress {
@@ -71,7 +71,7 @@ impl Observer for Journal {
 #[test]
 fn the_pool_is_stepped_through_with_its_evictions() {
     let config = penguins(&["model.rounds=1", "model.max_leaves=24", "memory.histogram_slots=6"]);
-    let (data, mut recorder) = (data::load(&config, &mut |_| Ok(())).unwrap().dataset, Journal(journal(1..=1)));
+    let (data, mut recorder) = (data::load(&config, &mut |_| Ok(())).unwrap().dataset, SampleRecorder(journal(1..=1)));
     Session::open(DeviceChoice::Cpu).unwrap().train(&data, &config.tree_params(), &mut recorder).unwrap();
     let mut state = after(live_state(), [Event::RunUpdated(running("0007"), recorder.0)], "v");
     let view = state.pool_view().unwrap();
