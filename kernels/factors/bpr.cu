@@ -13,8 +13,8 @@
 #include "random.cuh"
 #include "vector.cuh"
 
-// An item's entry in `item_totals` packs two sums, so that one atomic adds to both: the number of its triples from this
-// bit up, and their curvature, in 256ths, in the bits below.
+// An item's entry in `item_totals` packs two sums, so that one atomic adds to both: the bits from this one up count its
+// triples, and the bits below hold their curvature, in 256ths.
 constexpr u32 COUNT_SHIFT = 40;
 constexpr float CURVATURE_UNITS = 256.0f;
 
@@ -56,6 +56,7 @@ template <u32 SIZE> struct ItemGradient {
 template <u32 SIZE> INLINE void append_terms(const BprWave& bpr, bool has_term, u32 item, GradientTerm term, u64 packed_totals, const Vector<SIZE>& user_vector) {
     if (has_term) {
         u64 term_position = __ldg(bpr.buckets + item) + (atomicAdd(bpr.item_totals + item, packed_totals) >> COUNT_SHIFT);
+        // From here on, `has_term` means that the term did not fit in its bucket.
         has_term = term_position >= __ldg(bpr.buckets + item + 1ull);
         if (!has_term) bpr.terms[term_position] = term;
     }
@@ -83,8 +84,8 @@ template <u32 SIZE, u32 LOADS_IN_FLIGHT> INLINE void update_users(const BprWave&
             if (is_drawn) {
                 u32 triple = first_triple + first + lane();
                 // The positive item steps through the user's items by a large prime, from a random offset. The negative
-                // is drawn from all the pairs (by popularity) or from all the items: the high half of `random_bits` × n
-                // is uniform in [0, n). The triple is dropped if the user has the negative item too.
+                // is drawn from all the user-item pairs (so by popularity) or from all the items: the high half of
+                // `random_bits` × n is uniform in [0, n). The triple is dropped if the user has the negative item too.
                 u64 random_bits = draw(stream, (u64)user << 32 | triple), positive_offset = draw(stream, (u64)user << 32 | 0xffffffff) >> 32;
                 positive = user_items[(triple * VISIT_STRIDE + positive_offset) % length];
                 negative = bpr.popularity_pair_count ? bpr.indices[__umul64hi(random_bits, bpr.popularity_pair_count)] : __umul64hi(random_bits, bpr.item_count);

@@ -143,7 +143,7 @@ KERNEL __launch_bounds__(THREADS) dense_vector(DenseProduct product) {
     if (begin < end && (lane() & (group_lanes - 1)) == 0) product.result[group] = sum;
 }
 
-// Adds up the K slices' partial results. A warp takes four values, with eight lanes per value.
+// Adds up the K slices' partial results. A warp takes four values of the result, with eight lanes per value.
 KERNEL add_k_slices(const float* partials, u32 slice_count, u32 value_count, float* result) {
     u32 position = grid_thread() / 32 * 4 + lane() % 4;
     double total = 0.0;

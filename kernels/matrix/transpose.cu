@@ -1,7 +1,8 @@
 // Transposes a CSR matrix, by a stable counting sort of its nonzeros by column.
 //
 // The nonzeros are divided into contiguous segments, each with a write cursor for every column. One warp scatters a
-// segment in order, so each row of the result has ascending indices and needs no sorting.
+// segment in order, so each row of the result has ascending indices and needs no sorting. A pass covers one range of
+// the source's columns.
 #include "sparse.cuh"
 
 constexpr u32 LOADS_IN_FLIGHT = 8, NOT_IN_PASS = 0xffffffff;
@@ -80,7 +81,7 @@ KERNEL __launch_bounds__(32) scatter_nonzeros(TransposePass pass) {
 #pragma unroll
         for (u32 load = 0; load < LOADS_IN_FLIGHT; load++) {
             // Lanes with the same column take consecutive positions, and the first of them advances the cursor for all.
-            // Within one row all columns differ, so no match is needed.
+            // Within one row all columns differ, so `__match_any_sync` is skipped.
             bool is_one_row = __all_sync(WARP, rows[load] == __shfl_sync(WARP, rows[load], 0));
             same_column_lanes[load] = is_one_row ? 1u << lane() : __match_any_sync(WARP, columns[load]);
             bool is_first = columns[load] != NOT_IN_PASS && (same_column_lanes[load] & lanes_below()) == 0;

@@ -72,7 +72,8 @@ fn report(profile: &Profile, head: &[Vec<Cell>]) -> String {
         units::counted(profile.columns.len() as u64, "column")
     );
     let headers = ["column", "type", "missing", "distinct", "min", "max", "mean"];
-    let mut sections = vec![size, output::table(&headers, columns.iter().map(statistics), &[2, 3, 4, 5, 6])];
+    let right_aligned = [2, 3, 4, 5, 6];
+    let mut sections = vec![size, output::table(&headers, columns.iter().map(statistics_row), &right_aligned)];
     sections.extend(omitted_note(profile.columns.len(), "more column"));
     if !head.is_empty() {
         let names = Vec::from_iter(columns.iter().map(|column| shorten(&column.name)));
@@ -93,7 +94,7 @@ fn omitted_note(total: usize, noun: &str) -> Option<String> {
     (omitted > 0).then(|| format!("and {}. --json lists them all\n", units::counted(omitted, noun)))
 }
 
-fn statistics(column: &ColumnProfile) -> Vec<String> {
+fn statistics_row(column: &ColumnProfile) -> Vec<String> {
     let min_or_max_text = |cell: &Cell| match cell {
         Cell::Number(number) if cell.to_string().len() > 10 => units::score(*number),
         _ => cell.to_string(),

@@ -39,7 +39,8 @@ impl Config {
         std::iter::once(&self.data.path).chain(&self.data.valid)
     }
 
-    /// The config's paths. `model.init` is included if it names a file, relative to `folder`. Otherwise it names a run.
+    /// The config's paths. `model.init` may name a run instead, so it is included only if it is an existing file,
+    /// as seen from `folder`.
     fn paths_mut(&mut self, folder: &Path) -> Vec<&mut PathBuf> {
         let init = self.model.init.as_mut().filter(|init| folder.join(files::expand_home(init)).is_file());
         std::iter::once(&mut self.data.path).chain(&mut self.data.valid).chain(init).collect()

@@ -1,4 +1,4 @@
-//! A fake driver that plays back recorded answers, for tests on machines with no GPU.
+//! A fake NVML driver that plays back recorded answers, for tests on machines with no GPU.
 
 use nvml_wrapper::bitmasks::device::ThrottleReasons;
 use nvml_wrapper::enums::device::UsedGpuMemory;
@@ -44,6 +44,7 @@ pub fn process(pid: u32, bytes: Option<u64>) -> ProcessInfo {
     }
 }
 
+/// The readings of a busy H100 at this index.
 pub fn h100(index: u32) -> GpuQueryResults {
     let (total, used, reserved) = (81_559 << 20, 1946 << 20, 480 << 20);
     GpuQueryResults {
@@ -63,6 +64,7 @@ pub fn h100(index: u32) -> GpuQueryResults {
     }
 }
 
+/// A snapshot of a machine with `count` GPUs, whose readings come from `read`.
 pub fn snapshot(count: u32, read: fn(u32) -> NvmlResult<GpuQueryResults>) -> Snapshot {
     let memory = Some(HostMemory { total_bytes: 128 << 30, used_bytes: 9 << 30 });
     Snapshot {

@@ -27,7 +27,7 @@ pub trait FrontEnd {
     /// Called just before a file is written. Once the flag is set, the next write fails and leaves no partial file.
     fn interrupt_flag(&self) -> Result<Arc<AtomicBool>>;
 
-    /// Receives a warning as soon as it is known, before slow work that may follow. The result repeats it.
+    /// Receives a warning as soon as it is known, before slow work that may follow. The operation's result has it too.
     fn warn(&self, warning: &Warning);
 
     /// Receives a remark that is not a warning, and is not in the result.

@@ -15,7 +15,7 @@ which a key works. In the workbench, `?` lists the keys that work at that moment
 const FOOTER: &str = "\nThis page is generated from `src/workbench/` by `UPDATE_DOCS=1 cargo test --lib keys_page`.\n";
 
 fn page() -> String {
-    // Any pane that is a list has all the common keys.
+    // Any pane that is a list has all the common keys, so the GPU pane serves as an example.
     let common_keys =
         Binding::for_focus(Tab::Gpu, Focus::Gpu).filter(|binding| !matches!(binding.scope, Scope::Only(_)));
     let mut sections = IndexMap::from([("Every tab".to_owned(), Vec::from_iter(common_keys))]);

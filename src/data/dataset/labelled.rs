@@ -70,7 +70,8 @@ impl LabelledRows {
             Some(origin) => origin.read_classes(&table, target, &mut warnings, on_progress)?,
             None => None,
         };
-        let targets = classes.map_or_else(|| target::read_like(&table, &reconstruct_target_column(target), target, on_progress), Ok)?;
+        let targets = classes
+            .map_or_else(|| target::read_like(&table, &reconstruct_target_column(target), target, on_progress), Ok)?;
         let auxiliary = AuxiliaryColumns::find(&table, roles, &target.offset)?;
         let labels = RowLabels::read(&table, (&target.name, targets), &auxiliary, &mut warnings, on_progress)?;
         let assignments = SplitSet::Test.assign_labelled_rows(&labels.targets);

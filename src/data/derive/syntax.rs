@@ -93,7 +93,7 @@ impl VisitorMut for SingleRowChecker {
         if self.depth > MAX_DEPTH {
             return ControlFlow::Break(too_deep_message());
         }
-        if let Some(name) = column_of(expression) {
+        if let Some(name) = named_column(expression) {
             *expression = Expr::Identifier(Ident::with_quote('"', &name));
             if !self.columns.contains(&name) {
                 self.columns.push(name);
@@ -122,9 +122,9 @@ impl VisitorMut for SingleRowChecker {
     }
 }
 
-/// The column that an expression names, if any. With one table and no user accounts, `Sepal.Length` and `user` can only
-/// be columns.
-fn column_of(expression: &Expr) -> Option<String> {
+/// The column that an expression names, if any. SQL would read `Sepal.Length` as a table's column and `user` as a
+/// function, but here both can only be column names.
+fn named_column(expression: &Expr) -> Option<String> {
     match expression {
         Expr::Identifier(name) => Some(name.value.clone()),
         Expr::CompoundIdentifier(names) => {

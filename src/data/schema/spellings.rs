@@ -1,4 +1,5 @@
-//! Lists the usual spellings of a category's levels, for an export that can only look text up exactly.
+//! Lists the usual ways to write a category's levels, such as `7.0` for `7`, for an export that can only look text up
+//! exactly.
 
 use std::sync::Arc;
 
@@ -12,7 +13,7 @@ use crate::data::PreprocessingRecipe;
 
 impl PreprocessingRecipe {
     /// Maps texts to the codes that `predict` gives them in the column `name`: a level's position plus one, or 0 for a
-    /// missing value. `missing` has the user's own markers.
+    /// missing value. `missing` has the user's own missing-value markers.
     pub fn level_spellings(&self, name: &str, levels: &[String], missing: &[String]) -> IndexMap<String, i64> {
         let known_levels = || FxHashSet::from_iter(levels.iter().cloned());
         let column = self.schema.iter().flat_map(|schema| &schema.columns).find(|column| column.name == name);

@@ -1,8 +1,9 @@
-//! Normalises and tokenises text, and detects the categories that are text. The XGBoost export's scorer mirrors this.
+//! Normalises and tokenises text, and detects the categorical columns that hold free text. The XGBoost export's scorer
+//! mirrors this.
 
 use super::training_columns::TrainingColumn;
 
-/// A category with fewer levels is not treated as text.
+/// A categorical column with fewer levels is not treated as text.
 const MIN_TEXT_LEVELS: usize = 30;
 /// Detection looks at about this many levels.
 const SAMPLE_LEVELS: usize = 2_000;
@@ -50,16 +51,16 @@ pub fn count_words(text: &str) -> usize {
     text.split_whitespace().filter(is_word).count().max(cjk_character_count / 2)
 }
 
-/// Whether a third of the column's levels have several words.
+/// Whether at least a third of the column's levels have several words.
 pub fn has_phrases(column: &TrainingColumn) -> bool {
     let sample = column.vocabulary.levels.iter().step_by(column.levels().div_ceil(SAMPLE_LEVELS).max(1));
     let phrase_count = sample.clone().filter(|level| count_words(level) >= 2).count();
     column.levels() >= MIN_TEXT_LEVELS && 3 * phrase_count >= sample.count()
 }
 
-/// Whether one level in twenty is only another spelling of an earlier one.
+/// Whether at least one level in twenty is the same as an earlier one once both are normalised.
 pub fn has_variant_spellings(column: &TrainingColumn) -> bool {
     let sample = &column.vocabulary.levels[..column.levels().min(SAMPLE_LEVELS)];
-    let spellings: rustc_hash::FxHashSet<String> = sample.iter().map(|level| normalise(level)).collect();
-    column.levels() >= MIN_TEXT_LEVELS && 20 * (sample.len() - spellings.len()) >= sample.len()
+    let normalised_levels: rustc_hash::FxHashSet<String> = sample.iter().map(|level| normalise(level)).collect();
+    column.levels() >= MIN_TEXT_LEVELS && 20 * (sample.len() - normalised_levels.len()) >= sample.len()
 }

@@ -22,11 +22,12 @@ const MAX_WORDS: usize = 30_000;
 /// The words are chosen from about this many distinct texts.
 const SAMPLE_TEXTS: usize = 100_000;
 /// The smoothing prior of a word's weight, in rows.
-const PRIOR: f64 = 10.0;
+const PRIOR_ROWS: f64 = 10.0;
 /// Weights are stored as integer multiples of one over this, so that their sums are exact in any language.
 const WEIGHT_SCALE: f64 = 1_024.0;
-/// A score is kept if its held-out covariance with the response is this many standard errors.
+/// A score is kept if its held-out covariance with the response exceeds this many standard errors.
 const MIN_SIGNIFICANCE: f64 = 3.0;
+/// The number of quantile buckets that the training rows' scores are quantised to.
 const BUCKETS: usize = 128;
 
 /// A text's score is the sum of the weights of its distinct words, over the square root of their number.
@@ -46,7 +47,7 @@ struct Output {
     weights: Vec<i32>,
 }
 
-/// The known words of one text.
+/// The known words of one text, as positions in the sorted list of words.
 #[derive(Default)]
 struct Document {
     words: Vec<u32>,
@@ -87,7 +88,7 @@ fn choose_words(texts: &[String]) -> Vec<String> {
 }
 
 fn weight(sums: &[i64], response: usize) -> i32 {
-    (shrunk_mean(sums, response, PRIOR) * WEIGHT_SCALE) as i32
+    (shrunk_mean(sums, response, PRIOR_ROWS) * WEIGHT_SCALE) as i32
 }
 
 impl WordScore {
@@ -106,7 +107,7 @@ impl WordScore {
                 scores[row] = document(row).score(|word| weight(sums.cell(word), response));
             }
         });
-        let (mut outputs, mut training) = (Vec::new(), Vec::new());
+        let (mut outputs, mut training_features) = (Vec::new(), Vec::new());
         for (response, scores) in held_out_scores.iter().enumerate() {
             let product = |(row, &score): (usize, &f32)| {
                 f64::from(score) * f64::from(terms.row(row)[1 + response]) / FIXED_POINT_ONE
@@ -116,10 +117,10 @@ impl WordScore {
             if products.sum::<f64>() > MIN_SIGNIFICANCE * squares.sqrt() {
                 let weights = totals.cells().map(|sums| weight(sums, response)).collect();
                 outputs.push(Output { class: classes[response], weights });
-                training.push(Buckets::from_quantiles(scores, BUCKETS, 0.0).quantise(scores));
+                training_features.push(Buckets::from_quantiles(scores, BUCKETS, 0.0).quantise(scores));
             }
         }
-        (Self { columns: [column.vocabulary.column], words, outputs }, training)
+        (Self { columns: [column.vocabulary.column], words, outputs }, training_features)
     }
 }
 

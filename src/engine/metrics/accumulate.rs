@@ -89,8 +89,8 @@ fn score_as_in_training(target: &Target, metrics: &[Metric], rows: ScoredRows) -
     metric_sums.iter().zip(metrics).map(|(sums, &metric)| sums.score(metric)).collect()
 }
 
-/// Accumulates the sums of every metric in `truth`. Each page of margins is class-major. If a metric sorts the rows,
-/// `sort_scratch` must have an element for each row.
+/// Accumulates the sums of every metric in `truth`. Each page (block of rows) of margins is class-major. If a metric
+/// needs a sort, `sort_scratch` must have an element for each row.
 pub fn accumulate_metrics(
     loss: Loss,
     classes: usize,
@@ -155,7 +155,7 @@ struct Chunk {
     first_row: usize,
 }
 
-/// Sums a metric's terms over one chunk. `margins` has those of the chunk's entire page.
+/// Sums a metric's terms over one chunk. `margins` covers the chunk's entire page.
 #[multiversion(targets("x86_64+avx2"))]
 fn sum_chunk(loss: Loss, metric: Metric, truth: &GroundTruth, margins: &[f32], chunk: Chunk) -> ExactSum {
     let Chunk { page_start, page_rows, first_row } = chunk;
@@ -189,8 +189,8 @@ fn sum_chunk(loss: Loss, metric: Metric, truth: &GroundTruth, margins: &[f32], c
     ExactSum::of(&terms)
 }
 
-/// Counts pairs for unweighted AUC. Sorts the rows by margin, with the label in the lowest bit, then scans each group
-/// of ties.
+/// Scores the positive-negative pairs for unweighted AUC: 2 points for a pair in the right order, and 1 for a tie.
+/// Sorts the rows by margin, with the label in the lowest bit, then scans each group of ties.
 fn count_auc_pairs(margins: &[f32], labels: &[f32], sort_scratch: &mut [u64]) -> MetricSums {
     sort_scratch
         .par_iter_mut()

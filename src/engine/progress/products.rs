@@ -40,7 +40,7 @@ pub struct Spectrum {
 }
 
 impl Spectrum {
-    /// Such as `64 singular values from 90.443 to 23.102, explaining 12.5 % of the variance`.
+    /// A line of text such as `64 singular values from 90.443 to 23.102, explaining 12.5 % of the variance`.
     pub fn summary(singular_values: &[f32], explained_variance: Option<f64>) -> Option<String> {
         let [first, last] =
             [singular_values.first()?, singular_values.last()?].map(|&value| units::score(value.into()));

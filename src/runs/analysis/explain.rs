@@ -28,8 +28,8 @@ pub fn study(
     record.check_data_unchanged(rows.hash())?;
     let loaded = rows.last_fold()?;
     let metric = metrics::resolve(&config.eval.metrics, model.target().objective)?[0];
-    let has_seen_valid_rows = record.final_fit.is_some() && config.data.valid.is_none();
-    if (has_seen_valid_rows || record.has_pooled_folds()) && !loaded.dataset.valid_targets.is_empty() {
+    let was_trained_on_valid_rows = record.final_fit.is_some() && config.data.valid.is_none();
+    if (was_trained_on_valid_rows || record.has_pooled_folds()) && !loaded.dataset.valid_targets.is_empty() {
         let mut validation =
             ModelStudy::new(Arc::new(store.validation_trees(&record)?), &loaded.dataset, metric, on_progress)?;
         validation.is_untuned = record.is_ensemble;

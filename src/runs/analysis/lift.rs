@@ -59,6 +59,7 @@ fn predicted_rates(target: &Target, rows: ScoredRows) -> Option<Vec<f64>> {
     let predictions = || inverse_link(target, rows.margins.to_vec(), None);
     match target.objective.task() {
         Task::Regression => Some(predictions()),
+        // Each row has two probabilities, and the second is the positive class's.
         Task::Binary => Some(predictions().into_iter().skip(1).step_by(2).collect()),
         Task::Multiclass | Task::Ranking => None,
     }

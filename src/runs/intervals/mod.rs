@@ -27,7 +27,7 @@ use crate::support::warning::{Warning, WarningKind};
 const INTERVALS_FILE: &str = "intervals.json";
 const FORMAT_VERSION: u32 = 1;
 /// About this many held-out rows are sampled, which gives an 80 % interval a standard error of 0.2 % in coverage.
-const MAX_ROWS: u64 = 40_000;
+const CALIBRATION_ROWS: u64 = 40_000;
 /// Coverage is also reported for this many quantile bins of the prediction.
 const BANDS: usize = 5;
 
@@ -80,7 +80,7 @@ impl Store {
         let rows = CalibrationRows {
             columns,
             predictions: held_out.predictions(),
-            ids: (0..held_out.rows()).map(|row| held_out.unit_id(row)).collect(),
+            ids: (0..held_out.rows()).map(|row| held_out.group_or_row_id(row)).collect(),
             targets: held_out.labels.targets,
         };
         let session = Session::open(DeviceChoice::Cpu)?;
@@ -184,7 +184,7 @@ fn sample_calibration_rows(held_out: &HeldOut) -> HeldOut {
         (0..held_out.rows()).filter(|&row| !has_valid_rows || held_out.folds[row] != HeldOut::TEST).filter(has_weight);
     let mut rows = Vec::from_iter(usable_rows);
     let (stream, count) = (Stream::new(1, Purpose::Calibration), rows.len() as u64);
-    rows.retain(|&row| stream.draw(held_out.numbers[row]) % count < MAX_ROWS);
+    rows.retain(|&row| stream.draw(held_out.numbers[row]) % count < CALIBRATION_ROWS);
     held_out.at(&rows)
 }
 
@@ -212,7 +212,7 @@ fn read_columns(model: &Model, rows: &mut LabelledRows, on_progress: ProgressFn)
 
 impl HeldOut {
     /// Identifies the row's group if the split kept groups together, and otherwise the row.
-    fn unit_id(&self, row: usize) -> u64 {
+    fn group_or_row_id(&self, row: usize) -> u64 {
         self.labels.queries.as_ref().map_or(self.numbers[row], |groups| groups[row].into())
     }
 
@@ -226,7 +226,7 @@ impl HeldOut {
         on_progress: ProgressFn,
     ) -> Result<Bounds> {
         let predictions = self.predictions();
-        let id = |row: usize| (self.folds[row] != Self::TEST).then(|| self.unit_id(row));
+        let id = |row: usize| (self.folds[row] != Self::TEST).then(|| self.group_or_row_id(row));
         if intervals.columns().is_empty() {
             return intervals.bounds(&[], &predictions, &id);
         }

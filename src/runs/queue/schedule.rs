@@ -18,6 +18,7 @@ pub fn is_cpu(device: &str) -> bool {
 /// A worker's claim on a device, from when it starts to wait until it ends.
 #[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
 pub struct Ticket {
+    /// The version of the ticket's format.
     pub format: u32,
     pub id: String,
     pub pid: u32,
@@ -36,8 +37,8 @@ pub struct Ticket {
     /// Those of `devices` that admit only one process at a time.
     #[serde(default, rename = "exclusive")]
     pub exclusive_devices: Vec<String>,
-    /// The host memory of a worker that is confined to some of the cores. Whichever worker runs the scheduler may be in
-    /// another job, under another limit.
+    /// The host memory available to a worker that is confined to some of the cores. It is recorded here because the
+    /// worker that runs the scheduler may be in another Slurm job, with another limit.
     #[serde(default)]
     pub job_bytes: Option<u64>,
     /// The device that the worker has been given.

@@ -9,7 +9,7 @@ use crate::runs::Store;
 use crate::support::error::{Error, Result};
 use crate::support::files;
 
-const COPY: &str = "init.safetensors";
+const INIT_MODEL_FILE: &str = "init.safetensors";
 
 impl Store {
     /// Copies the earlier model into `folder`, and points `config` at the copy. The number of factors, `alpha` and the
@@ -38,8 +38,8 @@ impl Store {
         if config.data.half_life == HalfLife::Auto {
             config.data.half_life = scalars.half_life;
         }
-        files::write_private_with(&folder.join(COPY), &mut |out| model.copy_to(out))?;
-        config.model.init = Some(COPY.into());
+        files::write_private_with(&folder.join(INIT_MODEL_FILE), &mut |out| model.copy_to(out))?;
+        config.model.init = Some(INIT_MODEL_FILE.into());
         Ok(())
     }
 }

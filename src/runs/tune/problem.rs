@@ -1,4 +1,5 @@
-//! Evaluates the trials of a table by cross-validation, and chooses the members of its ensemble.
+//! Evaluates a tree model's tuning trials by cross-validation, and chooses the members of the final ensemble. A
+//! candidate is a finished trial that may become a member. Trial 1 has the default settings.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::AtomicBool;
@@ -25,10 +26,11 @@ const MAX_ADAPTIVE_CANDIDATES: usize = 16;
 const MAX_ROWS_FOR_BAGGING: usize = 10_000;
 /// A trial is dropped if its first fold's loss is above the best by this fraction, plus an allowance for noise.
 const PRUNING_MARGIN: f64 = 0.05;
-/// A trial's first fold may take this fraction of the time, or this multiple of what the defaults took.
+/// A trial's first fold may take this fraction of the time budget, or this multiple of what the default settings took,
+/// whichever is longer.
 const FIRST_FOLD_FRACTION: f64 = 0.12;
 const FIRST_FOLD_MULTIPLE: f64 = 3.0;
-/// The maximum number of nodes in the final model, unless the defaults alone have over half as many.
+/// The maximum number of nodes in the final model, or twice the default settings' nodes if that is more.
 const MAX_NODES: f64 = 3e6;
 /// The time to average, hash and write one node of a model.
 const SECONDS_PER_NODE: f64 = 4e-7;
@@ -46,7 +48,7 @@ pub struct TableProblem<'a> {
     run: Record,
     /// That trained fold, until trial 1 reuses it.
     default_fold: Mutex<Option<TrainedFold>>,
-    /// The maximum number of rounds of trial 1, the default settings, that leaves time to finish.
+    /// The most rounds that trial 1 can train and still leave time to finish.
     max_default_rounds: u32,
     first_fold_limit: Option<Duration>,
     files: CandidateFiles,
@@ -55,7 +57,7 @@ pub struct TableProblem<'a> {
     rows: OnceLock<HeldOut>,
 }
 
-/// A candidate, with the time and the nodes that its final fit would take for each seed.
+/// A candidate, with the time that its final fit would take and the tree nodes that it would add, per seed.
 struct CostedCandidate {
     trial: u32,
     candidate: Arc<Candidate>,

@@ -9,8 +9,8 @@ use crate::monitor::MemoryMeter;
 use crate::runs::record::{self, Memory};
 use crate::runs::{Entry, Record, TICK};
 
-/// Measures memory use for the journal. Like the trainer's samples, the measurements become less frequent as the run
-/// goes on.
+/// Measures memory use for the journal (the run's event log). Like the trainer's samples, the measurements become less
+/// frequent as the run goes on.
 pub struct MemorySampler {
     meter: MemoryMeter,
     start_time: Instant,
@@ -37,6 +37,7 @@ impl MemorySampler {
 }
 
 impl Memory {
+    /// Updates the peaks. A GPU reading counts only if it is for this process, and not for the whole GPU.
     pub(in crate::runs) fn record_measurement(&mut self, measured: &MeasuredMemory) {
         self.nvml_bytes = self.nvml_bytes.max(measured.gpu_bytes.filter(|_| !measured.is_whole_gpu));
         self.resident_bytes = self.resident_bytes.max(measured.resident_bytes);

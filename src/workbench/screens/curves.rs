@@ -1,4 +1,4 @@
-//! The keys that move and scale a plot of metric curves, which Live and a comparison share.
+//! The keys that move and scale a plot of metric curves, which the Live screen and the comparison of runs share.
 
 use crossterm::event::KeyCode::{Char, Down, End, Home, Left, Right, Up};
 
@@ -56,9 +56,9 @@ impl State {
     }
 
     fn next_metric(&mut self) {
-        let metrics = self.plottable_metric_count();
+        let metric_count = self.plottable_metric_count();
         if let Some(viewport) = self.viewport() {
-            viewport.metric = wrapping_step(viewport.metric, metrics, true);
+            viewport.metric = wrapping_step(viewport.metric, metric_count, true);
         }
     }
 

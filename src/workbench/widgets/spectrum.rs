@@ -13,11 +13,11 @@ use crate::support::units;
 /// Draws the spectrum of the last of `rounds`, and compares it with the earlier rounds.
 pub fn draw(buffer: &mut Buffer, area: Rect, rounds: &[&Spectrum]) {
     let values = rounds.last().map_or(&[][..], |latest| &latest.singular_values);
-    let end_values = values
+    let first_and_last = values
         .first()
         .zip(values.last())
-        .map(|end_values| [end_values.0, end_values.1].map(|&value| units::score(value.into())));
-    let detail = end_values.map_or(String::new(), |[first, last]| format!("{first} to {last}"));
+        .map(|first_and_last| [first_and_last.0, first_and_last.1].map(|&value| units::score(value.into())));
+    let detail = first_and_last.map_or(String::new(), |[first, last]| format!("{first} to {last}"));
     let inside = theme::panel(buffer, area, "Singular values", &detail);
     let (Some((latest, earlier)), Some(&largest)) = (rounds.split_last(), values.first()) else {
         return text::notice(buffer, inside, vec![muted("Shown after the first round.").into()]);
@@ -38,7 +38,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, rounds: &[&Spectrum]) {
     let line = axis.map_or(String::new(), |axis| plot::sparkline(&history, axis));
     rows.line(vec![Span::raw(label), coloured(line, theme::ORANGE)]);
 
-    let (bars, width) = (rows.remaining, usize::from(inside.width));
+    let (bar_area, width) = (rows.remaining, usize::from(inside.width));
     // A few factors are drawn as bars with gaps. With many, each column shows the first factor that it covers.
     let columns_per_factor = (width / values.len()).min(8);
     let column = |index: usize| match columns_per_factor {
@@ -48,11 +48,11 @@ pub fn draw(buffer: &mut Buffer, area: Rect, rounds: &[&Spectrum]) {
             .filter(|_| columns_per_factor == 1 || index % columns_per_factor < columns_per_factor - 1),
     };
     let columns: Vec<_> = (0..width).map(|index| column(index).map(|&value| f64::from(value))).collect();
-    plot::draw_columns(buffer, bars, &columns, largest.into(), theme::BLUE);
+    plot::draw_columns(buffer, bar_area, &columns, largest.into(), theme::BLUE);
 }
 
 /// The largest relative change in any singular value.
 fn largest_change(previous: &Spectrum, current: &Spectrum) -> f32 {
-    let pairs = previous.singular_values.iter().zip(&current.singular_values).filter(|(_, current)| **current > 0.0);
-    pairs.map(|(previous, current)| (current - previous).abs() / current).fold(0.0, f32::max)
+    let values = previous.singular_values.iter().zip(&current.singular_values).filter(|(_, current)| **current > 0.0);
+    values.map(|(previous, current)| (current - previous).abs() / current).fold(0.0, f32::max)
 }

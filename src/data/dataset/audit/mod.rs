@@ -98,6 +98,7 @@ fn number_at(values: &Values, row: usize) -> f64 {
         Values::I64(integers) if integers[row] == Values::MISSING_INTEGER => f64::NAN,
         Values::I64(integers) => integers[row] as f64,
         Values::Text { codes, levels } => {
+            // The shift keeps 53 bits of the hash, which an f64 holds exactly.
             levels.get(codes[row] as usize).map_or(f64::NAN, |level| (mix(FxBuildHasher.hash_one(level)) >> 11) as f64)
         }
     }

@@ -36,6 +36,7 @@ pub fn choose(
         (None, Some(column)) if column.kind() == ColumnType::Time => Ok(SplitMethod::Time),
         (None, Some(column)) => {
             let is_query = query.is_some_and(|query| query.name == column.name);
+            // Configs in version 1 of the format are not checked.
             if !is_query && config.migrated_from != Some(1) {
                 check_holds_groups(table, column, on_progress)?;
             }
@@ -47,6 +48,7 @@ pub fn choose(
     }
 }
 
+/// Refuses a split column that may hold times rather than groups.
 fn check_holds_groups(table: &Table, column: &Column, on_progress: ProgressFn) -> Result<()> {
     let name = quote(&column.name);
     if column.kind() == ColumnType::Number {

@@ -25,14 +25,14 @@ on_every_device!(
 
 const USERS: usize = 60;
 const ITEMS: usize = 40;
-const RANK: usize = 4;
+const SVD_RANK: usize = 4;
 
 fn config() -> Config {
-    Case::new(ModelKind::Graph, Feedback::Implicit, RANK as u32).config
+    Case::new(ModelKind::Graph, Feedback::Implicit, SVD_RANK as u32).config
 }
 
-fn train(device: &dyn Device, log: &Interactions, config: &Config) -> GraphFilter {
-    match train_and_record(device, log, config).unwrap().0.scorer {
+fn train(device: &dyn Device, interactions: &Interactions, config: &Config) -> GraphFilter {
+    match train_and_record(device, interactions, config).unwrap().0.scorer {
         Scorer::Graph(filter) => filter,
         other => panic!("{other:?} is not a graph filter"),
     }
@@ -51,28 +51,30 @@ fn lists_match_the_dense_filter(device: &dyn Device) {
 }
 
 fn scores_match_the_dense_filter_for_each_setting_with_weighted_pairs(device: &dyn Device) {
-    let mut log = synthetic_log(USERS, ITEMS, Feedback::Implicit);
+    let mut interactions = synthetic_log(USERS, ITEMS, Feedback::Implicit);
     // Scale the values as a time decay over ten half-lives would.
-    for (index, value) in log.train.values.iter_mut().enumerate() {
+    for (index, value) in interactions.train.values.iter_mut().enumerate() {
         *value *= 0.5_f32.powi(index as i32 % 11);
     }
-    let mut filter = train(device, &log, &config());
+    let mut filter = train(device, &interactions, &config());
     let every_item = vec![Vec::from_iter(0..ITEMS as u32); USERS];
     for (low_pass, sharpening, sharpening_order) in [(0.3, 0.0, 2), (0.0, 1.0, 1), (0.2, 2.5, 4), (1.0, 1.2, 0)] {
         filter.params = FilterParams { low_pass, sharpening, sharpening_order };
-        let expected = dense_scores(&log.train, RANK, filter.params).unwrap();
-        let actual =
-            ranker(device, &Ledger::new(u64::MAX), &filter).scores(&matrix_rows(&log.train), &every_item).unwrap();
+        let expected = dense_scores(&interactions.train, SVD_RANK, filter.params).unwrap();
+        let actual = ranker(device, &Ledger::new(u64::MAX), &filter)
+            .scores(&matrix_rows(&interactions.train), &every_item)
+            .unwrap();
         let errors = faer::Mat::from_fn(USERS, ITEMS, |user, item| f64::from(actual[user][item])) - &expected;
         assert!(errors.norm_l2() < 1e-4 * expected.norm_l2(), "{:?}: {}", filter.params, errors.norm_l2());
     }
 }
 
 fn an_items_weights_add_up_to_the_scores_before_sharpening(device: &dyn Device) {
-    let log = synthetic_log(USERS, ITEMS, Feedback::Implicit);
-    let filter = train(device, &log, &config());
-    let expected = dense_scores(&log.train, RANK, FilterParams { sharpening: 0.0, ..filter.params }).unwrap();
-    let (user, (user_items, values)) = (5, log.train.row(5));
+    let interactions = synthetic_log(USERS, ITEMS, Feedback::Implicit);
+    let filter = train(device, &interactions, &config());
+    let expected =
+        dense_scores(&interactions.train, SVD_RANK, FilterParams { sharpening: 0.0, ..filter.params }).unwrap();
+    let (user, (user_items, values)) = (5, interactions.train.row(5));
     for item in 0..ITEMS as u32 {
         let total = |weight: &dyn Fn(u32) -> f64| -> f64 {
             user_items.iter().zip(values).map(|(&user_item, value)| f64::from(value.max(0.0)) * weight(user_item)).sum()
@@ -84,25 +86,25 @@ fn an_items_weights_add_up_to_the_scores_before_sharpening(device: &dyn Device) 
 }
 
 fn scoring_fewer_users_at_once_gives_the_same_lists(device: &dyn Device) {
-    let log = synthetic_log(USERS, ITEMS, Feedback::Implicit);
-    let (filter, histories) = (train(device, &log, &config()), matrix_rows(&log.train));
+    let interactions = synthetic_log(USERS, ITEMS, Feedback::Implicit);
+    let (filter, histories) = (train(device, &interactions, &config()), matrix_rows(&interactions.train));
     let excluded = Vec::from_iter(histories.iter().map(|history| history.0));
-    let items_within = |ledger: &Ledger| {
+    let top_items_with = |ledger: &Ledger| {
         let lists = ranker(device, ledger, &filter).top(&histories, &excluded, 3).unwrap();
         Vec::from_iter(lists.into_iter().map(|list| Vec::from_iter(list.into_iter().map(|(item, _)| item))))
     };
     let unlimited_ledger = Ledger::new(u64::MAX);
-    let expected = items_within(&unlimited_ledger);
+    let expected = top_items_with(&unlimited_ledger);
     // A user takes 600 bytes of a block, so this leaves room for 8 of the 60.
     let small_ledger = Ledger::new(unlimited_ledger.usage().peak_bytes - 50 * 600);
-    assert_eq!(items_within(&small_ledger), expected);
+    assert_eq!(top_items_with(&small_ledger), expected);
 }
 
 fn negative_pairs_are_ignored_and_the_rank_is_limited_by_the_data(device: &dyn Device) {
-    let log = log_from_rows(4, &[&[(0, 1.0), (1, 1.0)], &[(0, 1.0), (3, -1.0)], &[(2, -1.0)]]);
-    let filter = train(device, &log, &Config::defaults(ModelKind::Graph, Feedback::Implicit));
+    let interactions = log_from_rows(4, &[&[(0, 1.0), (1, 1.0)], &[(0, 1.0), (3, -1.0)], &[(2, -1.0)]]);
+    let filter = train(device, &interactions, &Config::defaults(ModelKind::Graph, Feedback::Implicit));
     assert_eq!(filter.factors, 3);
-    let lists = ranker(device, &Ledger::new(u64::MAX), &filter).top(&[log.train.row(1)], &[&[0]], 9).unwrap();
+    let lists = ranker(device, &Ledger::new(u64::MAX), &filter).top(&[interactions.train.row(1)], &[&[0]], 9).unwrap();
     assert!(matches!(lists[0][..], [(1, score)] if score.is_finite()), "{lists:?}");
 
     let refusal = train_and_record(device, &log_from_rows(1, &[&[(0, -1.0)]]), &config()).err().unwrap();
@@ -110,7 +112,7 @@ fn negative_pairs_are_ignored_and_the_rank_is_limited_by_the_data(device: &dyn D
 }
 
 fn a_stopped_run_keeps_no_model(device: &dyn Device) {
-    let (log, params) = (synthetic_log(USERS, ITEMS, Feedback::Implicit), config().recommender_params());
-    let result = recommenders::train(device, &Ledger::new(u64::MAX), &log, &params, &mut StopAfterReports(3));
+    let (interactions, params) = (synthetic_log(USERS, ITEMS, Feedback::Implicit), config().recommender_params());
+    let result = recommenders::train(device, &Ledger::new(u64::MAX), &interactions, &params, &mut StopAfterReports(3));
     assert_eq!(result.err(), Some(Error::Interrupted));
 }

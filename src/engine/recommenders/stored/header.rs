@@ -9,14 +9,14 @@ use crate::engine::recommenders::ModelLayout;
 
 const FORMAT: &str = "hothouse-factors";
 pub const VERSION: u32 = 2;
-const CHECKSUMS: &str = "checksums";
+const CHECKSUMS_TENSOR: &str = "checksums";
 /// Each block of a tensor has its own checksum, so that a small read can be checked too.
 pub const BLOCK_BYTES: usize = 16 << 10;
 pub type Checksum = [u8; blake3::OUT_LEN];
 
 /// The tensors of a model file. Each `…Ends` tensor has the end offset of every row in the tensors of the same prefix.
-/// A history is a user's training pairs, and seen items are the user's other items in the interaction log. Other users
-/// are those with no training pair.
+/// A history is a user's user-item pairs in training, and seen items are the user's other items in the interaction log.
+/// Other users are those with no training pair. A label is an item's display name.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Tensor {
     UserFactors,
@@ -146,6 +146,7 @@ pub struct Header {
 
 pub enum HeaderError {
     NotHothouse,
+    /// The file has this format version, which is newer than `VERSION`.
     Newer(u64),
     Damaged(&'static str),
 }
@@ -201,9 +202,10 @@ pub fn encode(scalars: &ModelScalars, hash: &str, sizes: [u64; TENSORS.len()]) -
         );
     }
     let bytes = checksum_bytes(1) + sizes.into_iter().map(checksum_bytes).sum::<u64>();
-    add_tensor(CHECKSUMS, Dtype::U8, bytes, Some(size_of::<Checksum>()));
+    add_tensor(CHECKSUMS_TENSOR, Dtype::U8, bytes, Some(size_of::<Checksum>()));
 
     let mut json = header.to_string().into_bytes();
+    // Pad with spaces, so that the tensors start at a multiple of 64 bytes. The length prefix takes 8.
     json.resize((8 + json.len()).next_multiple_of(64) - 8, b' ');
     [&(json.len() as u64).to_le_bytes()[..], &json].concat()
 }
@@ -218,12 +220,12 @@ pub fn decode(json: &[u8]) -> Result<Header, HeaderError> {
     }
     match parse(&metadata["version"]).ok_or(UNREADABLE)? {
         version if version > u64::from(VERSION) => Err(HeaderError::Newer(version)),
-        _ => parse_layout(metadata, &serde_json::from_slice(json).map_err(|_| UNREADABLE)?, 8 + json.len() as u64)
+        _ => parse_header(metadata, &serde_json::from_slice(json).map_err(|_| UNREADABLE)?, 8 + json.len() as u64)
             .ok_or(HeaderError::Damaged("its tensors do not fit together")),
     }
 }
 
-fn parse_layout(metadata: &Value, tensors: &Metadata, data_start: u64) -> Option<Header> {
+fn parse_header(metadata: &Value, tensors: &Metadata, data_start: u64) -> Option<Header> {
     let number = |key: &str| parse::<f64>(&metadata[key]).filter(|number| number.is_finite());
     let layout: ModelLayout = serde_json::from_value(metadata["form"].clone()).ok()?;
     let is_version_1 = parse::<u32>(&metadata["version"])? < 2;
@@ -256,11 +258,11 @@ fn parse_layout(metadata: &Value, tensors: &Metadata, data_start: u64) -> Option
         filter,
     };
     let file_bytes = data_start.checked_add(tensors.data_len() as u64).filter(|bytes| *bytes < 1 << 62)?;
-    let checksums = data_start + tensors.info(CHECKSUMS)?.data_offsets.0 as u64;
+    let checksums = data_start + tensors.info(CHECKSUMS_TENSOR)?.data_offsets.0 as u64;
 
     let (mut spans, mut next_checksum) = ([Span::default(); TENSORS.len()], checksums + checksum_bytes(1));
     // A later version may add tensors. Unknown tensors and their checksums are skipped.
-    for name in tensors.offset_keys().into_iter().filter(|name| name != CHECKSUMS) {
+    for name in tensors.offset_keys().into_iter().filter(|name| name != CHECKSUMS_TENSOR) {
         let (start, end) = tensors.info(&name)?.data_offsets;
         let span = Span { start: data_start + start as u64, bytes: (end - start) as u64, checksums: next_checksum };
         if let Some(index) = TENSORS.iter().position(|(_, known_name, _)| *known_name == name) {

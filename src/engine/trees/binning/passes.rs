@@ -295,7 +295,12 @@ impl<'a> BinningPasses<'a> {
                 visit(batch, nonzeros, &dataset_rows)?;
                 if remaining_rows == 0 || last_report.is_none_or(|time| time.elapsed() > Duration::from_millis(100)) {
                     let memory = self.ledger.usage();
-                    self.observer.report(Progress::Preparing { pass, rows: total_rows - remaining_rows as u64, of: total_rows, memory });
+                    self.observer.report(Progress::Preparing {
+                        pass,
+                        rows: total_rows - remaining_rows as u64,
+                        of: total_rows,
+                        memory,
+                    });
                     last_report = Some(Instant::now());
                 }
             }

@@ -1,5 +1,8 @@
 //! The bins of sparse features in CSR form, omitting the bin that contains zero.
 //!
+//! A bundle stores several sparse features that are rarely nonzero together in one byte per row (as in LightGBM's
+//! exclusive feature bundling). A nonzero whose byte is taken, or whose feature has no bundle, becomes a CSR entry.
+//!
 //! A bundle's byte and a row's entries both identify a bin by its position in a histogram, so building a histogram
 //! need not know the features. Each feature's zero bin is computed afterwards, as the node's total minus the
 //! feature's other bins. `kernels/trees/sparse.cuh` reads the same format.
@@ -12,12 +15,12 @@ use super::{Bins, Feature, Layout, NO_BUNDLE, Page, SKIPPED_ROW};
 use crate::data::{Batch, Nonzeros, Values};
 use crate::engine::trees::number::{KeySpace, MISSING_KEY, ZERO_KEY, float_key, key_at};
 
-/// One page's sparse bins. Both lists are empty if the layout has no sparse feature.
+/// The sparse bins of one page (a block of rows). Both lists are empty if the layout has no sparse feature.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct SparseBins {
-    /// Where each row's entries begin, and then where the last row's end.
+    /// The CSR row offsets into `entries`: one per row, and a final one for the end.
     pub starts: Vec<u64>,
-    /// Ascending within a row.
+    /// Histogram positions, ascending within a row.
     pub entries: Vec<u32>,
 }
 

@@ -1,7 +1,7 @@
 //! The distributions of a model's training columns, which drift detection compares new data with. This is part of a
 //! model's file, so it is a stored format.
 //!
-//! It holds counts and no row's values: a category is named by its position among the model's own levels, and the edges
+//! It holds counts, not rows' values: a category is named by its position among the model's own levels, and the edges
 //! between numbers are some of the cuts that binning chose.
 
 use rayon::prelude::*;
@@ -23,7 +23,9 @@ use crate::support::slices::split_by_lengths;
 /// most gain.
 const MAX_SAMPLED_COLUMNS: usize = 2_000;
 const MAX_KEPT_COLUMNS: usize = 200;
+/// A numeric column's buckets are roughly this many quantile bins.
 const QUANTILES: i64 = 10;
+/// The most levels of a categorical column that get a bucket of their own.
 const MAX_LEVELS: usize = 20;
 
 #[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
@@ -82,8 +84,8 @@ impl Buckets<'_> {
 }
 
 impl RowSample {
-    /// A sample for this rank's training rows. Columns derived from dates, such as the month, are left out, since later
-    /// data always differs in them.
+    /// A sample for this MPI rank's training rows. Columns derived from dates, such as the month, are left out, since
+    /// later data always differs in them.
     pub fn for_training(data: &Dataset) -> Self {
         let calendar = FxHashSet::from_iter(data.recipe.calendar.iter().map(|part| &part.name));
         let positions = (0..data.features.len()).filter(|&column| !calendar.contains(&data.features[column].name));
@@ -195,7 +197,7 @@ impl ColumnProfile {
                 let (known_counts, unknown_counts) = counts.split_at(levels.len());
                 profile.unseen =
                     unknown_counts[0] as u64 + known_counts.iter().filter(|rows| **rows == 1).count() as u64;
-                // A level that is rare in the sample is among the commonest levels only by chance.
+                // Levels under 0.5 % of the sample are left out: they would be among the commonest only by chance.
                 profile.levels = (0..known_counts.len())
                     .filter(|&level| known_counts[level] > 1 && known_counts[level] * 200 >= present)
                     .collect();

@@ -127,14 +127,14 @@ impl Frame {
         )
     }
 
-    fn position_index(&self, (x, y): Point) -> Option<Point> {
+    fn svg_point(&self, (x, y): Point) -> Option<Point> {
         self.x(x).zip(self.y(y))
     }
 
     /// Builds an SVG path. Only the lowest and highest point in each unit of width are kept (min-max decimation), so a
     /// long curve stays small without losing its spikes.
     fn line_path(&self, points: &[Point]) -> String {
-        let pixels = Vec::from_iter(points.iter().map(|&point| self.position_index(point)));
+        let pixels = Vec::from_iter(points.iter().map(|&point| self.svg_point(point)));
         let mut path = String::new();
         for segment in pixels.split(Option::is_none) {
             let segment = Vec::from_iter(segment.iter().flatten().copied());
@@ -151,7 +151,7 @@ impl Frame {
     }
 
     fn mark(&self, mark: &Mark) -> Option<Markup> {
-        let (x, y) = self.position_index(mark.position)?;
+        let (x, y) = self.svg_point(mark.position)?;
         let shape = if mark.is_best { "m0-7 7 7-7 7-7-7z" } else { "m-4 0a4 4 0 1 0 8 0a4 4 0 1 0-8 0" };
         Some(html! { path.mark.(mark.class) d=(format!("M{x:.1} {y:.1}{shape}")) { title { (mark.tooltip) } } })
     }
@@ -174,14 +174,14 @@ pub fn in_years(micros: i64) -> f64 {
 
 /// Labels ticks with their dates, unless they are all whole years.
 fn as_dates(ticks: Vec<(f64, String)>) -> Vec<(f64, String)> {
-    if ticks.iter().all(|progress| (progress.0 - progress.0.round()).abs() < 1e-9) {
+    if ticks.iter().all(|tick| (tick.0 - tick.0.round()).abs() < 1e-9) {
         return ticks;
     }
-    let is_within_days = ticks.windows(2).any(|pair| (pair[1].0 - pair[0].0) * DAYS_PER_YEAR < 1.0);
-    let layout = if is_within_days { "%b %-d %H:%M" } else { "%F" };
+    let are_ticks_under_a_day_apart = ticks.windows(2).any(|pair| (pair[1].0 - pair[0].0) * DAYS_PER_YEAR < 1.0);
+    let date_format = if are_ticks_under_a_day_apart { "%b %-d %H:%M" } else { "%F" };
     let with_date = |(year, name): (f64, String)| {
         let time = DateTime::from_timestamp_micros(((year - 1970.0) * MICROS_PER_YEAR) as i64);
-        (year, time.map_or(name, |time| time.format(layout).to_string()))
+        (year, time.map_or(name, |time| time.format(date_format).to_string()))
     };
     ticks.into_iter().map(with_date).collect()
 }

@@ -178,8 +178,7 @@ impl RecommenderLookups {
     /// Goes to the next or previous user, wrapping around. Steps accumulate while a lookup is pending.
     pub(super) fn step_user(&mut self, is_forward: bool) -> Option<Effect> {
         let &LookupSubject::User { position, user_count, .. } = self.subject()? else { return None };
-        let start =
-            if let Some(LookupQuery::UserAt(pending)) = self.pending_query { pending } else { position };
+        let start = if let Some(LookupQuery::UserAt(pending)) = self.pending_query { pending } else { position };
         self.send_query(LookupQuery::UserAt(wrapping_step(start, user_count, is_forward)))
     }
 

@@ -4,7 +4,7 @@ use crate::workbench::screens::{Focus, LineEdit};
 use crate::workbench::shell::app::{Effect, State};
 
 impl State {
-    /// Shows the run that was on the previous pane, or else the run under the cursor in Runs.
+    /// Shows the run that the previously focused pane was showing, or else the run under the cursor in Runs.
     pub(super) fn load_results(&mut self, previous_focus: Option<Focus>) -> Option<Effect> {
         let previous_run = match previous_focus {
             Some(Focus::Live | Focus::Pool) => self.live.as_ref().map(|live| &live.latest),

@@ -75,14 +75,14 @@ impl State {
         self.open_menu(&title, choices);
     }
 
-    fn prompt_for_rows_to_predict(&mut self, id: String, suggestion: &str, name: String) {
+    fn prompt_for_rows_to_predict(&mut self, id: String, suggested_table: &str, output_name: String) {
         let hint = "A table with the columns that the run trained on. Predictions are in the order of its rows.";
-        self.ask("Table to predict", hint, suggestion, move |state, table| {
+        self.ask("Table to predict", hint, suggested_table, move |state, table| {
             if table.is_empty() {
                 return Err(Error::input("Type the path of a table"));
             }
             let job = ExportJob::Predictions { id: id.clone(), data: table.into() };
-            state.prompt_for_file("predictions", SaveContent::Export(job), name.clone());
+            state.prompt_for_file("predictions", SaveContent::Export(job), output_name.clone());
             Ok(None)
         });
     }

@@ -66,25 +66,28 @@ impl Plot {
         }
     }
 
+    /// The terminal column of the value `x`.
     pub fn column(&self, x: f64) -> Option<u16> {
         Some(self.area.x + (self.x.position_index(x, self.width_in_dots())? / 2) as u16)
     }
 
+    /// The terminal row of the value `y`.
     pub fn row(&self, y: f64) -> Option<u16> {
         Some(self.area.bottom() - 1 - (self.y.position_index(y, self.height_in_dots())? / 4) as u16)
     }
 
     /// Draws a line through `points`, which ascend in x. A point that cannot be placed, such as NaN, leaves a gap.
     pub fn line(&self, buffer: &mut Buffer, points: impl Iterator<Item = (f64, f64)>, colour: Color, is_dashed: bool) {
-        let strokes = strokes(points.map(|point| self.position_index(point)), self.width_in_dots());
+        let strokes = strokes(points.map(|point| self.dot_position(point)), self.width_in_dots());
         for (column, stroke) in strokes.into_iter().enumerate() {
             let Some((low, high)) = stroke.filter(|_| !is_dashed || column % 4 < 2) else { continue };
-            (low..=high.min(self.height_in_dots() - 1)).for_each(|level| self.paint(buffer, (column, level), colour));
+            (low..=high.min(self.height_in_dots() - 1))
+                .for_each(|dot_row| self.paint(buffer, (column, dot_row), colour));
         }
     }
 
     pub fn dots(&self, buffer: &mut Buffer, points: impl Iterator<Item = (f64, f64)>, colour: Color) {
-        points.filter_map(|point| self.position_index(point)).for_each(|dot| self.paint(buffer, dot, colour));
+        points.filter_map(|point| self.dot_position(point)).for_each(|dot| self.paint(buffer, dot, colour));
     }
 
     /// Draws a horizontal line of `mark` at `y`.
@@ -114,16 +117,17 @@ impl Plot {
         usize::from(self.area.height) * 4
     }
 
-    fn position_index(&self, (x, y): (f64, f64)) -> Option<(usize, usize)> {
+    /// The point's column and row in braille dots, from the bottom left. A terminal cell is 2 dots wide and 4 high.
+    fn dot_position(&self, (x, y): (f64, f64)) -> Option<(usize, usize)> {
         self.x.position_index(x, self.width_in_dots()).zip(self.y.position_index(y, self.height_in_dots()))
     }
 
-    fn paint(&self, buffer: &mut Buffer, (column, level): (usize, usize), colour: Color) {
-        let position = (self.area.x + (column / 2) as u16, self.area.bottom() - 1 - (level / 4) as u16);
+    fn paint(&self, buffer: &mut Buffer, (column, dot_row): (usize, usize), colour: Color) {
+        let position = (self.area.x + (column / 2) as u16, self.area.bottom() - 1 - (dot_row / 4) as u16);
         let Some(cell) = buffer.cell_mut(position) else { return };
         let existing_dots =
             cell.symbol().chars().next().map(u32::from).filter(|existing_dots| existing_dots & !0xff == BLANK_BRAILLE);
-        let dots = char::from_u32(existing_dots.unwrap_or(BLANK_BRAILLE) | DOT_BITS[column % 2][3 - level % 4]);
+        let dots = char::from_u32(existing_dots.unwrap_or(BLANK_BRAILLE) | DOT_BITS[column % 2][3 - dot_row % 4]);
         cell.set_char(dots.unwrap_or(' ')).set_fg(colour);
     }
 }

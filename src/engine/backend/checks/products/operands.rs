@@ -10,7 +10,7 @@ use crate::support::random::{Purpose, Stream};
 
 /// The error allowed in a value, as a fraction of the sum of its terms' magnitudes.
 const TOLERANCE: f64 = 5e-6;
-/// The budget of terms for checking individual values. A result that needs more is sampled.
+/// About this many terms are summed to check individual values. If all the values would take more, a sample is checked.
 const CHECKED_TERMS: usize = 300_000;
 const MIN_CHECKED_VALUES: usize = 40;
 
@@ -24,6 +24,7 @@ impl HostMatrix {
     /// Values are within ±1. The matrix is dense unless `density` gives each row's fraction of nonzeros.
     pub fn random(seed: u64, (rows, columns): (usize, usize), density: Option<&(dyn Fn(usize) -> f64 + Sync)>) -> Self {
         let stream = Stream::new(seed, Purpose::Checks);
+        // Maps the low 24 bits to [−1, 1).
         let value = |draw: u64| (draw & 0xff_ffff) as f32 / 8_388_608.0 - 1.0;
         let Some(density) = density else {
             let values = (0..rows * columns).into_par_iter().map(|index| value(stream.draw(index as u64))).collect();
@@ -140,8 +141,8 @@ impl View<'_> {
 }
 
 /// Describes what is wrong with `result`, if anything. Individual values are compared with exact sums, all of them
-/// if that is cheap. Then both sides are multiplied by a random vector (Freivalds' check), which covers every
-/// value.
+/// if that is cheap. Then `result` and `left × right` are each multiplied by a random vector (Freivalds' check),
+/// which covers every value.
 pub fn find_error(left: View, right: View, result: &HostMatrix) -> Option<String> {
     let ((rows, inner_size), (_, columns)) = (left.shape(), right.shape());
     if (result.rows, result.columns, result.is_sparse())

@@ -80,6 +80,7 @@ fn dense_view_mut(
 
 struct CpuMatrixOps {
     ledger: Ledger,
+    /// Scratch space for the products.
     work: Buffer<u64>,
 }
 

@@ -28,8 +28,8 @@ impl<'a> PartialHistogram<'a> {
         Some(Self { pairs, counts, is_in_scratch: true })
     }
 
-    /// Returns the sums and the counts, ready for a page's rows to be added. The scratch buffer is always cleared
-    /// first, and a slot is cleared for the first page.
+    /// Returns the sums and the counts, ready for a page (a block of rows) to be added. The scratch buffer is always
+    /// cleared first, and a slot is cleared only for the first page.
     pub fn prepare(&mut self, is_first_page: bool) -> (&mut [[i64; 2]], &mut [i64]) {
         if is_first_page || self.is_in_scratch {
             self.pairs.fill(0);

@@ -1,5 +1,5 @@
-//! A ring of device buffers for streaming pages. Uploads and downloads have their own CUDA streams, so they overlap
-//! with kernels.
+//! A ring of device buffers for streaming pages (blocks of rows). Uploads and downloads have their own CUDA streams, so
+//! they overlap with kernels.
 
 use std::cell::Cell;
 use std::ops::Range;
@@ -45,7 +45,7 @@ impl<'a> CopyRange<'a> {
         self.check(offset + bytes.len(), host, bytes.end)?;
         if !bytes.is_empty() {
             let (to, from) = (self.address + offset as u64, host.at(bytes.start).0 as *const _);
-            // SAFETY: both ranges were checked; for their lifetimes, see above.
+            // SAFETY: both ranges were checked; for their lifetimes, see `CopyRange`.
             unsafe { sys::cuMemcpyHtoDAsync_v2(to, from, bytes.len(), self.stream.cu_stream()) }.result()?;
         }
         self.uploaded_bytes.set(self.uploaded_bytes.get() + bytes.len() as u64);
@@ -163,6 +163,7 @@ impl Ring {
         self.received_bytes.get()
     }
 
+    /// The slot for page number `count`, which is then incremented.
     fn next_slot(&self, count: &Cell<usize>) -> (&Slot, Range<usize>) {
         self.slot(count.replace(count.get() + 1))
     }

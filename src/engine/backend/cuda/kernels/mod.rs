@@ -44,7 +44,7 @@ use crate::engine::trees::binning::{Feature, Group, LevelCount, SHARED_BINS, Sam
 
 /// The threads in a block, unless a kernel says otherwise.
 pub const THREADS: u32 = 256;
-/// The values that each thread holds while a block partitions a tile, and the values in a tile.
+/// `TILE_ITEMS` is the number of values that each thread holds while a block partitions a tile of `TILE` values.
 pub const TILE_ITEMS: usize = 8;
 pub const TILE: usize = THREADS as usize * TILE_ITEMS;
 
@@ -52,7 +52,8 @@ pub const TILE: usize = THREADS as usize * TILE_ITEMS;
 /// kernels declare no more.
 const HISTOGRAM_BYTES: u32 = 8 * SHARED_BINS;
 const _: () = assert!(HISTOGRAM_BYTES <= 64 << 10);
-/// With row counts as well. Only cards with this much shared memory may load the `CountingKernels`.
+/// The shared memory for histograms that hold row counts as well as gradient pairs. Only cards with this much may load
+/// the `CountingKernels`.
 pub const COUNTED_HISTOGRAM_BYTES: u32 = 12 * SHARED_BINS;
 
 // Each entry is `name[threads in a block, bytes of dynamic shared memory](parameters);`, under its file's name.

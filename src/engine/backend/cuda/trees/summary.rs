@@ -84,7 +84,8 @@ impl CudaSummariser {
             (packed.add(&dataset_rows[piece.clone()]), packed.add(rows_to_sample));
         let upload = self.transfers.send(&packed)?;
         let (numeric_address, category_address) = (numeric_address.within(upload), category_address.within(upload));
-        let (dataset_rows_address, rows_to_sample_address) = (dataset_rows_address.within(upload), rows_to_sample_address.within(upload));
+        let (dataset_rows_address, rows_to_sample_address) =
+            (dataset_rows_address.within(upload), rows_to_sample_address.within(upload));
 
         let row_count = piece.len() as u32;
         let kernel = &self.kernels.summarise_numeric_columns;

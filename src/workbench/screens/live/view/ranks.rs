@@ -9,7 +9,7 @@ use crate::support::units;
 use crate::workbench::widgets::text::RowWriter;
 use crate::workbench::widgets::theme::{self, muted};
 
-/// The panel's height, including borders. When space is short, it replaces the pool's panel.
+/// The panel's height, including borders. When space is short, it replaces the histogram pool's panel.
 pub fn height(ranks: &[RankRecord], available_height: u16) -> u16 {
     if ranks.is_empty() || available_height < 26 {
         0

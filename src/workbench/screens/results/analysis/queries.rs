@@ -14,7 +14,7 @@ use crate::workbench::shell::app::{Choice, Effect, State};
 pub struct EvaluationQuery {
     /// The file to evaluate on. `None` means the run's held-out rows.
     pub file: Option<PathBuf>,
-    /// The column that divides the rows. `None` searches for the worst segments.
+    /// The column to group the rows by. `None` searches for the worst segments.
     pub by: Option<String>,
     /// The id of a run to score on the same rows.
     pub against: Option<String>,
@@ -28,6 +28,7 @@ pub struct RowQuery {
     pub row: u64,
 }
 
+/// Asks how one of the model's outputs depends on one feature column.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct DependenceQuery {
     pub column: usize,
@@ -93,7 +94,7 @@ impl TreeAnalysis {
         self.cursors[View::Segments as usize] = position.unwrap_or(0);
     }
 
-    /// The number of the worst row under the cursor.
+    /// The row number of the entry under the cursor, if the list of worst-predicted rows is in view.
     pub(super) fn worst_row(&self) -> Option<u64> {
         let sample_analysis =
             self.sample_analysis.as_ref().filter(|_| self.view == View::Rows && self.chosen_row.is_none())?;
@@ -107,8 +108,8 @@ impl TreeAnalysis {
     }
 
     pub(super) fn step_row(&mut self, step: i64) {
-        let step = |query: RowQuery| RowQuery { row: query.row.saturating_add_signed(step).max(1), ..query };
-        self.choose_row(self.chosen_row.clone().map(step));
+        let moved = |query: RowQuery| RowQuery { row: query.row.saturating_add_signed(step).max(1), ..query };
+        self.choose_row(self.chosen_row.clone().map(moved));
     }
 }
 

@@ -86,9 +86,9 @@ fn a_search_that_is_cancelled_or_fails_leaves_the_page_as_it_was() {
 #[test]
 fn escape_leaves_results_and_keys_depend_on_model_kind() {
     let mut state = with_runs(vec![finished("0001")]);
-    let mut after = |keys| (press(&mut state, keys), state.pane().focus).1;
+    let mut focus_after = |keys| (press(&mut state, keys), state.pane().focus).1;
     assert_eq!(
-        ["5", "\x1b", "\n\n", "\x1b"].map(&mut after),
+        ["5", "\x1b", "\n\n", "\x1b"].map(&mut focus_after),
         [Focus::TreeAnalysis, Focus::Runs, Focus::TreeAnalysis, Focus::Live]
     );
     assert_eq!(results_screen_after("").pane().focus, Focus::Results);
