@@ -60,8 +60,8 @@ impl CudaSummariser {
         })
     }
 
-    /// Adds the batch's rows in the range `piece`. `rows_to_sample` are the sampled rows among them, numbered from the start of
-    /// the piece.
+    /// Adds the batch's rows in the range `piece`. `rows_to_sample` are the sampled rows among them, numbered from
+    /// the start of the piece.
     fn add_piece(
         &mut self,
         batch: &Batch,
