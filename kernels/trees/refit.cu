@@ -19,6 +19,7 @@ constexpr u32 FIRST_NORMAL = 1 << 23, KEY_OF_ZERO = 1u << 31;
 // Turns the sort key back into its float: the inverse of `rank_key`.
 INLINE float quantile_of(const RefitLeaf& leaf) { return __uint_as_float(leaf.key >> 31 ? leaf.key ^ KEY_OF_ZERO : ~leaf.key); }
 
+// A node's `record` is its index in the grower's node table, or `NONE` if it has no entry there.
 INLINE void write_value(const RefitNode& node, Node* node_table) {
     if (node.record != NONE) node_table[node.record].value = node.value;
     if (node.parent_record != NONE) node_table[node.parent_record].child_values[node.side] = node.value;

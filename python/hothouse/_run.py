@@ -242,7 +242,7 @@ class Run:
         return to_printable("\n".join(f"{label:<{width}}  {text}" for label, text in summary))
 
     def _repr_html_(self) -> str:
-        # The classes keep a notebook from reading dollar signs in users' text as mathematics.
+        # The table's CSS classes keep a notebook from reading dollar signs in users' text as mathematics.
         style = 'style="text-align: left; vertical-align: top"'
         rows = (
             f"<tr><th {style}>{html.escape(label)}</th><td {style}>{html.escape(text)}</td></tr>"

@@ -68,7 +68,7 @@ impl Table {
             for part in parts {
                 let name = format!("{}_{}", time.name, part.name());
                 let similar_names = names_by_folded_name.entry(fold(&name)).or_default();
-                // The table already has the name if it matches exactly, or if it matches just one column once folded.
+                // The name is taken if a column has it exactly, or if just one column has it when case is ignored.
                 if similar_names.len() != 1 && !similar_names.contains(&name) {
                     similar_names.push(name.clone());
                     let column = self.push_column(&name, Rule::Calendar(part), vec![time.request.clone()]);

@@ -71,9 +71,11 @@ fn score_as_in_training(target: &Target, metrics: &[Metric], rows: ScoredRows) -
     let labels = targets.par_iter().map(|target| (target - centre) as f32).collect();
     let mut truth = GroundTruth::new(metrics, labels, weights, queries.filter(|_| target.objective.is_ranking()));
     if is_identity_link_regression {
+        // The margins below are replaced by the errors, so they are scored against labels of 0.
         truth.labels.fill(0.0);
     }
     let output_count = margins.len() / row_count;
+    // Also transposes the margins from row-major to class-major.
     let margin = |index: usize| {
         let (output, row) = (index / row_count, index % row_count);
         let offset = if is_identity_link_regression {

@@ -55,6 +55,7 @@ impl Spectrum {
 #[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
 pub struct NeighborStats {
     pub items: u64,
+    /// The number of blocks that those items were compared in. A block's similarities fit in memory together.
     pub blocks: u64,
     /// The number of ordered pairs of different items that share a user, and how many of those pairs were kept.
     pub found: u64,

@@ -65,6 +65,7 @@ struct CostedCandidate {
     final_rounds: u32,
     seconds: f64,
     nodes: f64,
+    /// Whether its settings bin the data differently from the defaults, so that the data must be prepared again.
     needs_other_bins: bool,
 }
 

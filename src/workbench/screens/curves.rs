@@ -14,6 +14,7 @@ pub struct CurveAccess {
     pub viewport: fn(&mut State) -> Option<&mut PlotViewport>,
     /// How many metrics can be plotted.
     pub metrics: fn(&State) -> usize,
+    /// The x range of the curves, and the positions that the cursor can take.
     pub(super) track: fn(&State) -> Option<CursorTrack>,
 }
 

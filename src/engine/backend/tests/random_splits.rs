@@ -22,6 +22,7 @@ fn randomised_splits_change_the_trees(device: &dyn Device) {
 
 fn gain_noise_scales_with_the_target(device: &dyn Device) {
     let split_features = |strength: f64, target_scale: f64| {
+        // A regression case (0 classes), with no name or expected hash.
         let mut case = Case::new("", "", 0);
         case.table_spec.rows = 1000;
         case.config.model.random_strength = strength;

@@ -201,6 +201,7 @@ pub fn encode(scalars: &ModelScalars, hash: &str, sizes: [u64; TENSORS.len()]) -
             matches!(tensor, Tensor::UserFactors | Tensor::ItemFactors).then(|| scalars.width()),
         );
     }
+    // `checksum_bytes(1)` is the size of one checksum, which is the header's own.
     let bytes = checksum_bytes(1) + sizes.into_iter().map(checksum_bytes).sum::<u64>();
     add_tensor(CHECKSUMS_TENSOR, Dtype::U8, bytes, Some(size_of::<Checksum>()));
 

@@ -7,7 +7,7 @@ use crate::workbench::shell::app::Effect;
 use crate::workbench::widgets::cursor::wrapping_step;
 use crate::workbench::widgets::line::LineInput;
 
-/// The most visited pages that are kept. Older pages are dropped.
+/// The number of visited pages that are kept. Older pages are dropped.
 const MAX_VISITED_PAGES: usize = 100;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -39,7 +39,7 @@ pub struct LookupResult {
 #[derive(Debug, Clone, PartialEq)]
 pub enum LookupSubject {
     /// `position` is among the model's `user_count` users.
-    /// `pair_count` counts the user's whole history, although only the top of a long history is listed.
+    /// `pair_count` is the number of items in the user's history, although only the top of a long history is listed.
     User {
         id: String,
         position: usize,
