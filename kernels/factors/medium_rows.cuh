@@ -206,7 +206,7 @@ template <u32 WIDTH> INLINE void solve_medium(const HalfStep& step, const Arrang
 #pragma unroll 1
     for (u32 cg_step = 0; cg_step < step.cg_steps; cg_step++) {
         float residual_squared = sum_over_block(residual * residual, residual_sums);
-        if (residual_squared < CONVERGED) break;
+        if (residual_squared < CONVERGENCE_TOLERANCE) break;
         direction = fmaf(__fdividef(residual_squared, previous_squared), direction, residual);
         float product = fmaf(penalty, direction, inverse_matrix_scale * matrix.times(direction));
         float curvature = sum_over_block(direction * product, curvature_sums);

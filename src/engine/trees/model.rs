@@ -264,16 +264,12 @@ impl Model {
     fn write_trees_field(&self, writer: &mut ChecksumWriter) -> io::Result<()> {
         writer.write(b",\"trees\":[")?;
         let mut separator = "";
-        try_encode_chunks(
-            &self.trees,
-            |trees| serde_json::to_vec(trees),
-            |array| {
-                // Each chunk is encoded as a JSON array, whose brackets are left out.
-                let array = array?;
-                writer.write(std::mem::replace(&mut separator, ",").as_bytes())?;
-                writer.write(&array[1..array.len() - 1])
-            },
-        )?;
+        try_encode_chunks(&self.trees, serde_json::to_vec, |array| {
+            // Each chunk is encoded as a JSON array, whose brackets are left out.
+            let array = array?;
+            writer.write(std::mem::replace(&mut separator, ",").as_bytes())?;
+            writer.write(&array[1..array.len() - 1])
+        })?;
         writer.write(b"]")
     }
 

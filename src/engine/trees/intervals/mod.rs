@@ -217,7 +217,7 @@ impl Bounds {
 
 impl Coverage {
     /// Such as `80 % intervals cover 79.4 % of the rows, and are 12.5 wide on average`.
-    pub fn to_text(&self) -> String {
+    pub fn to_text(self) -> String {
         let (level, coverage) = ((1e6 * self.level).round() / 1e4, 100.0 * self.coverage);
         format!(
             "{level} % intervals cover {coverage:.1} % of the rows, and are {} wide on average",
