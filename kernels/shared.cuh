@@ -73,7 +73,7 @@ constexpr u32 BLOCK_QUERIES = 64;
 constexpr u32 BLOCK_ITEMS = 128;
 constexpr u32 MIXED_THREADS = 128;
 
-// Kernels and stored models' hashes use these numbers, so never change or reuse a number.
+// A loss function. Kernels and stored models' hashes use the discriminants, so never change or reuse one.
 enum Objective : u32 {
     SQUARED_ERROR = 0,
     LOGISTIC = 1,
@@ -88,6 +88,7 @@ enum Objective : u32 {
 };
 #define FOR_EACH_Objective(X) X(SQUARED_ERROR) X(LOGISTIC) X(SOFTMAX) X(ABSOLUTE_ERROR) X(HUBER) X(QUANTILE) X(POISSON) X(GAMMA) X(TWEEDIE) X(LAMBDARANK)
 
+// A stage of a round, timed separately.
 enum Phase : u32 {
     GRADIENT,
     PARTITION,
@@ -137,6 +138,7 @@ struct UploadedColumn {
 
 // A row of a batch that belongs in the sample.
 struct SampledRow {
+    // The row's index in its batch, and its position in the sample.
     u32 row;
     u32 slot;
 };
@@ -153,20 +155,22 @@ struct LevelCount {
     u32 first_row;
 };
 
-// Features whose bins are stored together, row by row.
+// Features whose bin indices are stored together, row by row.
 struct Group {
     u32 first_feature;
     u32 features;
+    // The group's range of bins in a histogram: its start and its length.
     u32 first_bin;
     u32 bins;
     // The bytes per row of all earlier groups.
     u32 start;
     // Bytes per row: 4, 8, 16 or 32.
     u32 stride;
+    // Bytes per bin index: 1 or 2.
     u32 width;
 };
 
-// The labels of a page, or of all the training or validation rows.
+// The targets and weights of a page, or of all the training or validation rows.
 struct LabelsView {
     const float* values;
     // Null when every row counts 1.
@@ -178,7 +182,7 @@ struct LabelsView {
 
 // The arrays of one page: a range of rows that are stored and processed together.
 struct PageView {
-    // The dense features' bins: group after group, and within a group row after row.
+    // The dense features' bin indices: feature group after feature group, and within a group row after row.
     u8* bins;
     // The sparse features in CSR form. An entry is the index of a bin in the histogram.
     const u64* row_starts;
@@ -200,21 +204,22 @@ struct PageView {
     u32* sample_size;
     // For each node, where its rows begin and end in `row_ids`.
     uint2* node_ranges;
-    // For each node, how many of its rows have been sent left, and minus how many have been sent right.
+    // For each node, the number of its rows sent left so far, and the negated (wrapping) number sent right.
     uint2* partition_counts;
     // The position of the page's first row among all rows.
     u32 first_row;
     u32 row_count;
     // The number of rows that each group of `bins` has room for.
     u32 padded_rows;
-    // If a parent has fewer rows than this, one block builds each feature group of a child's histogram, and clears it
-    // first. It is 0 unless the page is the first and has no sparse features.
+    // If a parent has fewer rows than this, one block builds each feature group of a child's histogram, and clears
+    // those bins first. This field is 0 unless the page is the first and has no sparse features.
     u32 small_parent_rows;
 };
 
 struct Feature {
     // Its position among the data set's columns.
     u32 column;
+    // Its number of bins, and the position of its first bin in a histogram.
     u32 bins;
     u32 first_bin;
     // Its group's `start` × 256, plus its byte in the row × 8, plus log2 of the group's `stride`.
@@ -224,18 +229,22 @@ struct Feature {
     // Bytes per bin index: 1 or 2, or 0 for a sparse feature.
     u32 width;
     u32 is_category;
-    // For a sparse feature: the bin of zero, and its bundle as [`Layout::stored`] numbers them.
+    // For a sparse feature: the bin that holds the value 0, and the index of its bundle for [`Layout::stored`], or
+    // [`NO_BUNDLE`].
     u32 zero_bin;
     u32 bundle;
 };
 
 // One pass of a radix sort.
 struct SortPass {
-    // [segment][digit][chunk], with each digit's total after its chunks.
+    // The number of keys with each digit, indexed by [segment][digit][chunk], with each digit's total after its
+    // chunks.
     u32* counts;
-    // The numbers of keys in a segment, of keys in a chunk, and of chunks in a segment. One warp takes each chunk.
+    // The number of keys in a segment.
     u32 key_count;
+    // The number of keys in a chunk. One warp takes each chunk.
     u32 chunk_len;
+    // The number of chunks in a segment.
     u32 chunk_count;
     // The position of the digit's lowest bit.
     u32 shift;
@@ -244,16 +253,17 @@ struct SortPass {
 // The fixed-size part of a `RoundInput`. It starts with the keys of the round's random streams.
 struct RoundSeeds {
     u64 row_sample;
+    // For the stochastic rounding of gradients to fixed point.
     u64 rounding;
     u64 node_sample;
     // The rows with `row & probe_mask == probe_phase` are used to estimate a typical gradient's size.
     u32 probe_mask;
     u32 probe_phase;
-    // The index of this rank's first training row among the rows of all ranks.
+    // The index of this MPI rank's first training row among the rows of all ranks.
     u64 first_global_row;
 };
 
-// Fixed-point totals over some rows. `rows` is 0 unless `min_child_rows` needs it.
+// The fixed-point sums of some rows' gradients and hessians. The count, `rows`, is 0 unless `min_child_rows` needs it.
 struct Sum {
     i64 gradient;
     i64 hessian;
@@ -262,36 +272,39 @@ struct Sum {
 
 // One class's gradient statistics in one round. Each pair is `[gradient, hessian]`.
 struct GradientScale {
-    // The largest magnitude as f32 bits: over all training rows, and (`typical`) over the rows that
-    // `RoundInput::probe` selects.
+    // The largest magnitudes over all training rows, as f32 bits.
     u32 largest[2];
+    // The same over only the rows that `RoundInput::probe` selects.
     u32 typical[2];
-    // The totals over the round's row sample. `rows` is always counted here.
+    // The totals over the round's row sample. `Sum::rows` is always counted here.
     Sum total;
-    // The sum of each row's squared gradient divided by its `Labels::observations`, and the sum of the
-    // observations.
+    // The sum over the rows of the squared gradient divided by the number of observations that the row counts as
+    // (`Labels::observations`).
     u64 squares;
+    // The total number of observations.
     u64 observations;
 };
 
 // What a node inherits from the splits above it.
 struct InheritedState {
-    // A random stream forked at each left or right turn from the root, so that it does not depend on ids or slots.
+    // A random stream that is forked at each left or right turn from the root, so that it depends only on the node's
+    // place in the tree, and not on its id or slot.
     u64 path;
     u32 parent;
     u32 depth;
-    // The lower and upper bounds of the node's step, before the learning rate.
+    // The lower and upper bounds of the node's leaf value, before the learning rate is applied.
     double bounds[2];
 };
 
-// A node with its best split. The first 16 bytes are all that a walk down the tree reads.
+// A node with its best split. The first 16 bytes are all that tree traversal reads.
 struct alignas(16) Node {
     // The split feature's `Feature::location`.
     u32 location;
-    // The last bin that goes left in the low 16 bits, and flags such as `Node::SPLITS` in the high bits.
+    // The low 16 bits are the last bin that goes left. The high bits are flags, such as `Node::SPLITS`.
     u32 rule;
     // The left child's id; the right child follows it. 0 if the children have no records, which makes them leaves.
     u32 children;
+    // The node's value if it is a leaf.
     float value;
     float child_values[2];
     float child_weights[2];
@@ -300,6 +313,7 @@ struct alignas(16) Node {
     // The sum of hessians.
     float weight;
     double gain;
+    // The totals of the node's rows, and of the rows that go left.
     Sum sum;
     Sum left;
     InheritedState descent;
@@ -309,26 +323,27 @@ struct alignas(16) Node {
 struct SplitCandidate {
     double gain;
     Sum left;
-    // A category's set is every ranked level from the lowest, or from the highest, up to this sort key. For one level
-    // against the rest it is that level's bin. For a sparse feature it is the feature's position.
+    // For a categorical split, the levels are sorted, and those that go left run from one end (see `from_highest`) up
+    // to the level with this sort key. For a one-versus-rest split this is the one level's bin instead, and for a
+    // sparse feature it is the feature's position.
     u64 last_key;
     // As in `Node::rule`.
     u32 rule;
-    // 1 if a category's set starts from the highest ranked level.
+    // 1 if the levels that go left start from the highest sort key, and 0 if from the lowest.
     u32 from_highest;
 };
 
 // One node's rows, ready to be added to its histogram.
 struct HistogramJob {
-    // If it is null, the rows are 0, 1, 2 and so on.
+    // The row ids. If this is null, they are 0, 1, 2 and so on.
     const u32* ids;
     i64* slot;
     u32 rows;
     u32 tree;
 };
 
-// The histograms that one step builds from one page's sparse features. A single block writes it, and the kernel that
-// follows divides the work between its blocks.
+// The histograms that one step builds from one page's sparse features. A single block writes the schedule, and the
+// next kernel divides the scheduled work between its blocks.
 struct Schedule {
     HistogramJob histograms[2 * MAX_TASKS];
     // The running total of the jobs' costs, by which a block finds its part of the work.
@@ -336,7 +351,7 @@ struct Schedule {
     u32 histogram_count;
 };
 
-// The time spent in each phase, which the kernels accumulate in device memory.
+// The time spent in each phase of training, which the kernels accumulate in device memory.
 struct DeviceClock {
     u64 nanoseconds[PHASES];
     // When the current phase began, and which `Phase` it is.
@@ -353,15 +368,16 @@ struct Rules {
     double min_child_weight;
     double category_smoothing;
     double min_category_rows;
-    // A level with fewer rows than this is ranked at the node's mean, unless it differs significantly.
+    // When a node's category levels are sorted for a split, one with fewer rows than this is treated as having the
+    // node's mean, unless it differs significantly from that mean.
     double credible_rows;
     // 1 if a level below `min_category_rows` may still join a category set when it is significant.
     u64 tests_small_levels;
-    // 0 when rows are not counted.
+    // The fewest rows that a child may have. 0 means no limit, and the histograms then have no row counts.
     i64 min_child_rows;
     // 1 if a node tries only one random threshold of each numeric feature.
     u64 random_thresholds;
-    // Scales the noise with which features compete for a split.
+    // Scales the random noise that is added to each feature's gain before the best feature is chosen.
     double random_strength;
     u32 max_one_hot;
     u32 max_category_set;
@@ -377,14 +393,16 @@ struct ConstraintsView {
     double max_delta_step;
     // A node samples a feature if its random draw is at most this.
     u64 max_sampled_draw;
+    // The number of 64-bit words in each feature's entry of `interaction_groups`.
     u32 group_words;
     // Whether leaf values have bounds, from monotone constraints or `max_delta_step`.
     u32 is_bounded;
 };
 
-// The state of a run that all pages of rows share.
+// The state of a run that all pages of rows (see [`PageView`]) share.
 struct TreeContext {
     const Feature* features;
+    // The groups of dense features whose bin indices are stored together.
     const Group* groups;
     // The positions of the features that are categories.
     const u32* category_features;
@@ -396,7 +414,7 @@ struct TreeContext {
     Node* nodes;
     // [node][`set_words`]: for a split on a category, a bit for each bin that goes left.
     u32* category_sets;
-    // [task][side][dense feature, or block of sparse features]
+    // [task][left or right child][dense feature, or block of sparse features]
     SplitCandidate* candidates;
     Schedule* schedule;
     DeviceClock* clock;
@@ -410,10 +428,11 @@ struct TreeContext {
     u32 dense_count;
     // The number of thread blocks that scan one node's sparse features.
     u32 sparse_blocks;
-    // The number of bins of all the features together.
+    // The number of histogram bins of all the features together.
     u32 bin_count;
     // The number of 64-bit words in a histogram slot, which holds one node's histogram.
     u32 slot_len;
+    // The number of 32-bit words in each node's entry of `category_sets`.
     u32 set_words;
     // The number of trees in a round.
     u32 tree_count;
@@ -433,32 +452,36 @@ struct SortedRowsView {
     LabelsView labels;
     const u32* query_of_row;
     const u32* query_starts;
-    // NDCG's discount for each rank.
+    // NDCG's discount for each position in a ranking.
     const float* discounts;
     // By sorted position: the sort key in the high 32 bits, and the row in the low 32.
     u64* keys;
-    // With queries: the margins by row, and each margin with its label by sorted position.
+    // With queries: the margins, in row order.
     float* margins;
+    // With queries: `[margin, label]` for each sorted position.
     float2* ranked;
-    // Without queries: by sorted position, the running integer weights of the negatives and of the positives.
+    // Without queries: by sorted position, the cumulative sums of the integer weights of the negatives and of the
+    // positives.
     ulonglong2* cumulative_weights;
     u32 first_row;
     u32 row_count;
 };
 
-// One metric's total.
+// One metric's accumulator on the device, called its tally.
 struct DeviceTally {
-    // For an exact sum, each bucket's low and high 32-bit halves, which are added up separately. For a count of pairs,
-    // the count, and then the two ends of the array that the keys are partitioned in.
+    // For an [`ExactSum`]: two words for each bucket, in which the terms' low and high 32-bit halves are added up
+    // separately. For unweighted AUC: the count of pairs, and then the left and right cursors with which
+    // `divide_by_label` partitions the keys.
     u64 words[2 * BUCKETS];
 };
 
 // The state of one leaf's radix select.
 struct RefitLeaf {
-    // The integer weight of the rows that match `key` so far, by their next digit.
+    // For each value of the next digit, the total integer weight of the rows whose earlier digits match `key`.
     u64 sums[DIGITS];
-    // The running weight at which the quantile lies among those rows, and the weight of all the leaf's rows.
+    // The cumulative weight at which the quantile lies among those matching rows.
     u64 target_weight;
+    // The weight of all the leaf's rows.
     u64 total_weight;
     // For Huber's loss: the weighted sum of the clipped distances from the median.
     i64 clipped_sum;
@@ -467,7 +490,7 @@ struct RefitLeaf {
     u32 padding;
 };
 
-// A node of the tree that is being refitted. Unlike in the node table, every leaf has one.
+// A node of the tree that is being refitted. Every leaf has one of these, though not every leaf has a record.
 struct RefitNode {
     // The records of this node and of its parent in the node table, or `NONE`.
     u32 record;
@@ -475,8 +498,9 @@ struct RefitNode {
     // 0 for a left child, and 1 for a right child.
     u32 side;
     u32 depth;
-    // The index of the node's left child, or for a leaf that of its `RefitLeaf`. The other index is `NONE`.
+    // For a split, the index of its left child. For a leaf, `NONE`.
     u32 left;
+    // For a leaf, the index of its `RefitLeaf`. For a split, `NONE`.
     u32 leaf;
     float weight;
     float value;
@@ -487,6 +511,7 @@ struct RefitNode {
 struct RefitCounts {
     u32 node_count;
     u32 leaf_count;
+    // The number of depth levels in the tree.
     u32 level_count;
 };
 
@@ -503,6 +528,7 @@ struct RefitView {
 struct DeviceTask {
     i64* slots[2];
     u32 parent;
+    // The id of the left child (the right one follows it), or of the root.
     u32 children;
     u32 tree;
     u32 depth;
@@ -532,7 +558,7 @@ struct SpeculationView {
     u32 padding;
 };
 
-// A copy of some 32-bit words, which a kernel makes.
+// A range of 32-bit words for the `copy_report` kernel to copy.
 struct WordCopy {
     const u32* from;
     u32* to;
@@ -546,20 +572,25 @@ struct ForestView {
     const uint4* nodes;
     const float* values;
     const u32* conditions;
+    // The index in `nodes` of each tree's root.
     const u32* roots;
+    // Each output's base score.
     const double* base;
     u32 tree_count;
     u32 output_count;
 };
 
-// A split, with the edge that leads to it and the two that leave it. An edge's fraction is that of the training weight
-// that passes all the tests of the edge's column, from the root down to the edge.
+// A split, with the edge that leads to it and the two that leave it. An edge's *fraction* is the product of
+// cover(child) / cover(parent) over the edges from the root down to it that test the same column, itself included. It
+// is TreeSHAP's "zero fraction".
 struct ShapSplit {
-    // The fraction of the edge that leads here, and that of the nearest edge above it with the same column, or 1.
+    // The fraction of the edge that leads here.
     double fraction;
+    // The fraction of the previous edge on the path that tests the same column as that edge, or 1 if there is none.
     double earlier_fraction;
-    // The same fractions for the edges to the two children.
+    // `fraction` for the edge to each child.
     double child_fractions[2];
+    // `earlier_fraction` for the edges to the children, which is the same for both.
     double child_earlier_fraction;
     // Each child's value if it is a leaf, and otherwise 0.
     float leaf_values[2];
@@ -567,16 +598,18 @@ struct ShapSplit {
     u32 node;
     // The root has depth 1. It is the left child of an imaginary split of depth 0, which sends every row left.
     u32 depth;
-    // Which child of its parent it is.
+    // 0 if it is its parent's left child, and 1 if it is the right.
     u32 side;
-    // The depth of the nearest split above with the same column, or 0, and the side of that split that leads here.
+    // The depth of the nearest split above that tests the same column, or 0 if there is none.
     u32 earlier_depth;
+    // The child of that split that leads here: 0 for left and 1 for right.
     u32 earlier_side;
     u32 padding;
 };
 
 // The entry to or exit from a split. A split whose children are both leaves is entered and exited in one visit.
 struct ShapVisit {
+    // An index into `Traversal::splits`.
     u32 split;
     // `ENTERS`, `EXITS` or both.
     u32 flags;
@@ -586,7 +619,7 @@ struct ShapVisit {
 struct ShapPass {
     double points[POINTS];
     double weights[POINTS];
-    // The range of the tree's visits.
+    // The tree's range in `Traversal::visits`.
     u32 begin;
     u32 end;
 };
@@ -606,16 +639,18 @@ struct ShapView {
 
 // The rows of one launch, and its working memory.
 struct ShapBatch {
-    // Row-major: each row's codes, and its contributions followed by the base value.
+    // The rows' encoded feature values, in row-major order.
     const u16* codes;
+    // The result, in row-major order: each row's contributions, followed by the base value.
     double* contributions;
-    // Each tile has a row or `NO_ROW` for each thread, and one output.
+    // For each tile, a row index or `NO_ROW` for each thread.
     const u32* tile_rows;
+    // The output that each tile explains.
     const u32* tile_outputs;
-    // By block, then column, then thread.
+    // Each block's working copy of its tile's codes and contributions, indexed by block, then column, then thread.
     u16* block_codes;
     double* block_contributions;
-    // The stack of frames, and the branch taken at each depth. By block, then depth, then thread.
+    // The stack of frames, and the branch taken at each depth, indexed by block, then depth, then thread.
     double* block_frames;
     u8* block_routes;
     u32 tile_count;
@@ -624,9 +659,10 @@ struct ShapBatch {
 
 // The state of the long rows' conjugate gradients between launches.
 struct LongRowsView {
+    // For each row, its search direction and its residual vector.
     float* directions;
     float* residuals;
-    // For each row, its squared residual and its loss.
+    // For each row, the squared norm of its residual, and its loss.
     float2* scalars;
     // For each piece, its part of the matrix-vector product and of the loss.
     float* partials;
@@ -640,9 +676,9 @@ struct LongRow {
     u32 piece_count;
 };
 
-// Solves one side of ALS while the other is held fixed.
+// The kernel arguments for solving one side of ALS (users or items) while the other is held fixed.
 struct HalfStep {
-    // The pairs of the side that is being solved, in CSR form, and each row's L2 penalty.
+    // The user-item pairs of the side that is being solved, in CSR form, and each row's L2 penalty.
     const u64* starts;
     const u32* indices;
     const float* values;
@@ -658,6 +694,7 @@ struct HalfStep {
     // The confidence scale for implicit feedback, and the mean rating for explicit feedback.
     float alpha;
     float mean;
+    // The number of floats in one row of factors.
     u32 width;
     // The column of `solved` that is always 1, or `NO_COLUMN`.
     u32 constant_column;
@@ -666,29 +703,30 @@ struct HalfStep {
     u32 phase;
 };
 
-// A range of a long row's pairs, which one warp sums.
+// A range of a long row's user-item pairs, which one warp sums.
 struct Piece {
     u64 begin;
     u32 length;
-    // Its row's index among the long rows, and its own index among the partial sums.
+    // Its row's index among the long rows, and the index of the partial sum that it writes.
     u32 long_row;
     u32 output;
     u32 padding;
 };
 
-// When the fixed side is streamed: some of one row's pairs in one page.
+// For a row of the smaller side: some or all of its pairs in one page. `begin` and `length` are their range in the
+// arrays of a [`SegmentsView`].
 struct RowSegment {
     u32 begin;
     u32 length;
     u32 row;
-    // Its index among the partial sums. That is `row` if the segment has all the row's pairs in this page, and
-    // otherwise an index past the last row.
+    // The index of the partial sum that the segment writes. That is `row` if the segment has all the row's pairs in
+    // this page, and otherwise an index past the last row.
     u32 output;
 };
 
-// The Gram matrix, copied into the orders in which tensor cores hold it.
+// The Gram matrix, copied into the fragment layouts that tensor cores use.
 struct ArrangedGram {
-    // For short rows: the right operand of a product, as half-precision values and their remainders.
+    // For short rows: the right operand of a product, as fp16 values and their rounding errors.
     uint4* halves;
     // For medium rows: the initial value of a `SymmetricMatrix`.
     float4* tiles;
@@ -697,7 +735,7 @@ struct ArrangedGram {
 
 // A row whose matrix one block forms on tensor cores.
 struct MediumRow {
-    // The position of its first pair, and its number of pairs.
+    // The position of its first nonzero (user-item pair), and its number of nonzeros.
     u64 begin;
     u32 length;
     u32 row;
@@ -717,6 +755,7 @@ struct BprWave {
     // The items of each user, in CSR form.
     const u64* starts;
     const u32* indices;
+    // The factor matrices of the users and of the items.
     float* users;
     float* items;
     // Each visit's user vector, as it was when the wave began.
@@ -727,20 +766,23 @@ struct BprWave {
     // For each item, `width / 2` words: the gradient sums that are not in one warp's registers, as two 32-bit integers
     // in each word. They come from the pieces of a long bucket, and from terms that found their bucket full.
     u64* gradient_sums;
-    // For each item, the number of its triples in the high bits, and their curvature in the low bits.
+    // For each item, the number of its triples in the high bits, and the sum of their curvatures (second derivatives
+    // of the loss) in the low bits.
     u64* item_totals;
-    // For each item, the pieces of its bucket that have been added to `gradient_sums`.
+    // For each item, the number of pieces of its bucket that have been added to `gradient_sums`.
     u32* finished_pieces;
     // For each item, the scale that converts its gradient to fixed point. It is smaller for an item in more triples.
     const float* scales;
     // The loss in `LOSS_UNITS`, and the number of triples.
     u64* totals;
     DeviceClock* clock;
-    // The number of pairs to draw negatives from by popularity, or 0 to draw them uniformly.
+    // If negatives are drawn by popularity, each is the item of a random user-item pair, and this is the number of
+    // pairs. It is 0 if they are drawn uniformly.
     u64 popularity_pair_count;
     float learning_rate;
     float l2;
     u32 item_count;
+    // The number of floats in a row of either factor matrix.
     u32 width;
     // The column that is always 1 for a user, and is the bias for an item.
     u32 constant_column;
@@ -805,6 +847,7 @@ struct DenseProduct {
 
 // A sparse matrix in compressed sparse row (CSR) form.
 struct CsrView {
+    // The row offsets into `indices` (the column indices) and `values`.
     const u64* starts;
     const u32* indices;
     const float* values;
@@ -826,7 +869,7 @@ struct MixedProduct {
     u32 columns;
     // The log2 of the number of nonzeros in a chunk.
     u32 chunk_log2;
-    // The log2 of the number of lanes that take different columns of a row.
+    // The log2 of the number of warp lanes that take different columns of a row.
     u32 column_lanes_log2;
     // The log2 of the number of lanes that sum one row.
     u32 group_lanes_log2;
@@ -838,9 +881,10 @@ struct SparseProduct {
     // The result, in CSR form.
     u64* starts;
     u32* indices;
-    // The result's values as bits. Until the last kernel, each is the magnitude of its largest term.
+    // The result's values, as the bits of floats. Until `round_sums` writes a value, its place holds the magnitude of
+    // its largest term, which sets the fixed-point scale of its sum.
     u32* values;
-    // The values in fixed point.
+    // The fixed-point accumulator of each value.
     i64* sums;
     // [chunk][word]: a bitmap of the columns that each chunk of a long row reaches.
     u32* chunk_bitmaps;
@@ -848,7 +892,7 @@ struct SparseProduct {
     u32 chunk_log2;
     // The log2 of the number of lanes that read one row of the right operand.
     u32 group_lanes_log2;
-    // The bits of fixed point that a value's largest term is given.
+    // The number of bits that a value's largest term takes in fixed point.
     int precision_bits;
     // Whether the result is symmetric. Only the values on and above its diagonal are then summed.
     u32 is_symmetric;
@@ -865,7 +909,8 @@ struct TransposePass {
     u32* cursors;
     u64 segment_length;
     u32 segment_count;
-    // A matrix with more columns than there are cursors takes several passes.
+    // The range of columns that this pass transposes. A matrix with more columns than there are cursors takes several
+    // passes.
     u32 first_column;
     u32 columns;
     u32 padding;

@@ -86,7 +86,12 @@ fn a_format_1_config_keeps_its_values_unscaled_and_has_no_final_fit() {
         write_ratings(&sandbox, 1, 0.2);
         sandbox.write("old.toml", "format = 1\n[data]\npath = 'log.csv'\nuser = 'who'\nitem = 'what'\nvalue = 'v'\n");
         let run = sandbox.json(&format!("train old.toml --set model.factors=4 --set model.feedback={feedback}"));
-        let settings = [("model.feedback", feedback), ("data.value_scale", "1"), ("model.final_fit", "false")];
+        let settings = [
+            ("model.feedback", feedback),
+            ("data.value_scale", "1"),
+            ("model.final_fit", "false"),
+            ("model.auto_defaults", "false"),
+        ];
         assert_eq!(run["model_hash"], train(1, 0.2, &settings).0.model_hash(), "{feedback}");
     }
 }

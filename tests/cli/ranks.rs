@@ -199,7 +199,7 @@ fn commands_that_cannot_be_distributed_are_refused() {
         assert_fails_with(expect_exit(2, mpirun_command(&sandbox, "-n 2", line).output().unwrap()), expected);
     }
     let first = format!("-n 1 {} runs : -n 1", env!("CARGO_BIN_EXE_hothouse"));
-    assert_fails_with(mpirun_command(&sandbox, &first, "sweeps").output().unwrap(), "rank 1 has other arguments");
+    assert_fails_with(mpirun_command(&sandbox, &first, "sweeps").output().unwrap(), "rank 1 has different arguments");
     // With no launcher behind it, MPI makes a world of one.
     let without_launcher =
         sandbox.command("runs").env("SLURM_STEP_ID", "0").env("SLURM_STEP_NUM_TASKS", "2").output().unwrap();
