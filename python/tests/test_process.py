@@ -18,6 +18,12 @@ from helpers import QUICK, command, python
 ENDLESS: dict[str, Any] = {**QUICK, "rounds": 10_000_000, "early_stopping": 0}
 
 
+@pytest.fixture(autouse=True)
+def ctrl_c_raises() -> None:
+    """A shell starts a background job with SIGINT ignored, and the tests that send it would then train for ever."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
 def test_the_callback_sees_each_round_and_can_stop_training(sales: pd.DataFrame) -> None:
     rounds: list[hothouse.Round] = []
 
