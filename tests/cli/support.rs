@@ -76,7 +76,7 @@ impl Sandbox {
 
     /// With a copy of all that this version wrote in `tests/fixtures`.
     pub fn with_fixtures(version: &str) -> Self {
-        let (sandbox, root) = (Self::new(), repository_path("tests/fixtures").join(version));
+        let (sandbox, root) = (Self::new().with_real_defaults(), repository_path("tests/fixtures").join(version));
         let mut paths = vec![root.clone()];
         while let Some(path) = paths.pop() {
             match path.read_dir() {
