@@ -179,8 +179,8 @@ impl RunFolder<'_> {
     }
 }
 
-/// Starts a run, kills and resumes it up to `max_kills` times, and lets it finish. Returns the stage of each kill.
-fn kill_long_run(sandbox: &Sandbox, run: &LongRun, max_kills: usize, random: &mut TestRng) -> Vec<Stage> {
+/// Starts a run, kills and resumes it once for each target stage, and lets it finish. Returns the stage of each kill.
+fn kill_long_run(sandbox: &Sandbox, run: &LongRun, random: &mut TestRng) -> Vec<Stage> {
     let start_time = Instant::now();
     let finished_runs = sandbox.json_array("runs");
     // Listing the runs takes about half as long as a resumed run takes to start.
@@ -189,7 +189,7 @@ fn kill_long_run(sandbox: &Sandbox, run: &LongRun, max_kills: usize, random: &mu
     let resume = format!("resume {}", folder.id);
 
     let mut stages = Vec::new();
-    for &target in run.targets.iter().take(max_kills) {
+    for &target in &run.targets {
         let line = if stages.is_empty() { &run.line } else { &resume };
         let (earlier_round, earlier_trials) = (folder.checkpoint_round(), folder.lines("trials.jsonl"));
         let mut command = sandbox.command(line);
@@ -211,7 +211,8 @@ fn kill_long_run(sandbox: &Sandbox, run: &LongRun, max_kills: usize, random: &mu
         let stage = folder.stage(&worker).unwrap();
         assert!(folder.checkpoint_round() >= earlier_round, "{line} lost rounds that were in its checkpoint");
         let trials = folder.lines("trials.jsonl");
-        assert!(earlier_trials.iter().all(|trial| trials.contains(trial)), "{line} lost a finished trial");
+        let lost_trials = Vec::from_iter(earlier_trials.iter().filter(|trial| !trials.contains(trial)));
+        assert!(lost_trials.is_empty(), "{line} lost {} finished trials, after {stages:?}", lost_trials.len());
         if stage == Stage::FinalFit {
             // The validation model is still complete, and matches its hash.
             sandbox.ok(&format!("export {0} --format model -o check-{0}-{1}", folder.id, stages.len()));
@@ -231,20 +232,22 @@ fn kill_long_run(sandbox: &Sandbox, run: &LongRun, max_kills: usize, random: &mu
     stages
 }
 
-/// Repeats a long run until it has been killed `kill_count` times, and checks that the kills reached all its stages.
+/// Repeats a long run until it has been killed at least `kill_count` times, and at least twice in each of its stages.
 fn kill_repeatedly(sandbox: &Sandbox, run: &LongRun, kill_count: usize) {
     let (mut random, mut stages) = (TestRng::from_seed(RngAlgorithm::ChaCha, &[12; 32]), Vec::new());
-    // The limit keeps runs that always finish before their kill from hanging the test.
+    let count_in = |stages: &[Stage], stage: &Stage| stages.iter().filter(|&kill_stage| kill_stage == stage).count();
+    let covers_every_stage = |stages: &[Stage]| run.targets.iter().all(|stage| count_in(stages, stage) >= 2);
+    // A kill can miss a brief stage, so runs are repeated until each stage is covered. The limit keeps runs that always
+    // finish before their kill from hanging the test.
     for _ in 0..kill_count {
-        if stages.len() < kill_count {
-            stages.extend(kill_long_run(sandbox, run, kill_count - stages.len(), &mut random));
+        if stages.len() < kill_count || !covers_every_stage(&stages) {
+            stages.extend(kill_long_run(sandbox, run, &mut random));
         }
     }
-    assert_eq!(stages.len(), kill_count, "too few kills came after the run's first checkpoint");
+    assert!(stages.len() >= kill_count, "too few kills came after the run's first checkpoint");
+    assert!(covers_every_stage(&stages), "{stages:?}");
     for stage in BTreeSet::from_iter(&run.targets) {
-        let count = stages.iter().filter(|&kill_stage| kill_stage == stage).count();
-        println!("{count} kills in {stage:?}");
-        assert!(count >= 2, "{stages:?}");
+        println!("{} kills in {stage:?}", count_in(&stages, stage));
     }
 }
 
@@ -253,7 +256,7 @@ fn a_few_kills_lose_nothing_that_was_finished() {
     kill_short_commands(12);
 }
 
-/// 140 of the 200 kills come after a run's first checkpoint.
+/// At least 200 kills, of which all but 60 come after a run's first checkpoint.
 mod two_hundred_kills {
     use super::*;
 

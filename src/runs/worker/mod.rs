@@ -41,6 +41,7 @@ use super::search::Budget;
 use super::store::STOP;
 use super::store::folders::EntryKind;
 use super::store::heartbeat::Heartbeat;
+use super::tune::CandidateFiles;
 use super::{NewRun, Record, Status, Store, plan, record, sweep};
 use crate::cluster::{Communicator, Launch};
 use crate::config::Config;
@@ -404,5 +405,10 @@ pub(super) fn conclude(
     record.error = result.as_ref().err().map(Into::into);
     record.warnings.iter().for_each(Warning::log);
     tracing::info!(status = record.status.name(), rounds = record.rounds, "ended");
-    result.and(store.save_record(record))
+    result.and(store.save_record(record))?;
+    // Until the run is recorded as finished, a resumed search needs the files of its trials.
+    if record.status == Status::Finished && record.tune.is_some() {
+        CandidateFiles::new(store, &record.id)?.remove_all();
+    }
+    Ok(())
 }

@@ -90,7 +90,6 @@ impl Stages<'_> {
         let tuning = record.tune.get_or_insert_default();
         tuning.against_defaults = winner.against_defaults;
         tuning.close_trials = count_close_trials(metric, search.journal.trials(), &|number| problem.estimate(number));
-        problem.trial_files.remove_all();
         let config = space.config_of(&winner.values)?;
         record.kind = config.model.kind;
         record.add_explicit_settings(winner.values.keys().map(String::as_str));

@@ -159,9 +159,6 @@ impl Stages<'_> {
         let stop = &StopRequests::default();
         config.eval.latest = OutOfTimeScore::Off;
         Stages { store, session, stop, display: &mut *self.display }.finalize_run(record, &config, data)?;
-        if !was_stopped {
-            CandidateFiles::new(store, &record.id)?.remove_all();
-        }
         Ok(was_stopped)
     }
 
