@@ -13,11 +13,13 @@ use crate::support::{QUICK_TRAIN, Sandbox, expect_exit};
 
 const ALS: &str = "train log.csv --user who --item what --device cpu --set model.rounds=3 --set model.factors=4";
 const SWEEP: &str = "sweep table.csv --target y --device cpu --set model.rounds=3 --over model.max_depth=1,2";
-const TUNE: &str = "tune table.csv --target high --device cpu --set data.drop=y --set model.rounds=20 \
-                    --set split.folds=2 --trials 30";
+const TUNE: &str = "tune table.csv --target high --device cpu --set data.drop=y --set split.folds=2 \
+                    --set eval.early_stopping=0 --trials 30";
 
 /// The training time of a long run's first stage, which leaves room for several checkpoints.
 const LONG_STAGE_SECONDS: f64 = 1.0;
+/// The time of a whole search, which leaves room for a kill after each of several trials.
+const SEARCH_SECONDS: f64 = 4.0;
 /// The time from a run's first round by which it has usually written a checkpoint.
 const TIME_TO_CHECKPOINT: Duration = Duration::from_millis(300);
 
@@ -138,6 +140,14 @@ impl LongRun {
         let round_seconds = (seconds["train"].as_f64().unwrap() + seconds["evaluate"].as_f64().unwrap()) / 50.0;
         let line = with_rounds((LONG_STAGE_SECONDS / round_seconds).max(50.0));
         Self::new(sandbox, line, [(Stage::Rounds, 15), (Stage::FinalFit, 3)])
+    }
+
+    /// Gives a `tune` command enough rounds for its search to last for several kills on this machine.
+    fn tuning(sandbox: &Sandbox) -> Self {
+        let with_rounds = |rounds: f64| format!("{TUNE} --set model.rounds={rounds:.0}");
+        let round_seconds = sandbox.json(&with_rounds(40.0))["seconds"]["train"].as_f64().unwrap() / 40.0;
+        let line = with_rounds((SEARCH_SECONDS / round_seconds).max(40.0));
+        Self::new(sandbox, line, [(Stage::Search, 12), (Stage::FinalFit, 2)])
     }
 }
 
@@ -284,8 +294,7 @@ mod two_hundred_kills {
     #[ignore = "slow; .ci/run runs it"]
     fn tune_resumes_to_the_same_model() {
         let sandbox = Sandbox::with_table().with_real_defaults();
-        let run = LongRun::new(&sandbox, TUNE.to_owned(), [(Stage::Search, 12), (Stage::FinalFit, 2)]);
-        kill_repeatedly(&sandbox, &run, 42);
+        kill_repeatedly(&sandbox, &LongRun::tuning(&sandbox), 42);
     }
 }
 
