@@ -168,7 +168,12 @@ impl LaterStages<'_> {
     }
 
     /// Validates, fits and saves the ensemble that `config` lists.
-    pub fn train_ensemble(&mut self, record: &mut Record, config: &Config, data: &mut LaterStageData) -> Result<()> {
+    pub(super) fn train_ensemble(
+        &mut self,
+        record: &mut Record,
+        config: &Config,
+        data: &mut LaterStageData,
+    ) -> Result<()> {
         let (store, session, stop) = (self.store, self.session, self.stop);
         store.save_record(record)?;
         let rows = data.rows(store, record, config, &mut |_| stop.check())?;
@@ -184,8 +189,7 @@ impl LaterStages<'_> {
             let validated = validate_members(pool, config, &mut StopOnlyObserver(stop))?;
             record.seconds.train += start_time.elapsed().as_secs_f64();
             self.finalize_ensemble(pool, record, config, validated)
-        })?;
-        self.finalize_run(record, config, data)
+        })
     }
 
     /// Trains the final model, and then replaces the run's config, held-out predictions and scores with the ensemble's.

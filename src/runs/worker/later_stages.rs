@@ -1,6 +1,7 @@
-//! The stages that follow once a run's first model is saved: the other cross-validation folds, the out-of-time score (a
-//! score on the latest rows), the final fit (retraining with the validation rows too) and scoring the test set. Each
-//! saves the record when it is done, and a resumed run repeats them all.
+//! The stages that follow once a run's first model is saved, such as the other cross-validation folds, the final fit
+//! and scoring the test set. [`Stage`] lists them all. A resumed run repeats them.
+
+use strum::{EnumIter, IntoEnumIterator};
 
 use super::final_fit::run_final_fit;
 use super::final_stage_data::LaterStageData;
@@ -12,6 +13,7 @@ use crate::data::{DataStep, StepProgress};
 use crate::engine::backend::Session;
 use crate::engine::progress::{Observer, Progress, StopReason};
 use crate::runs::analysis::evaluation::TreeEvaluation;
+use crate::runs::retrain::replay;
 use crate::runs::stages::{Folds, TrainerPoolPlan};
 use crate::runs::{HeldOut, OutOfTimeEvaluation, ProgressDisplay, Record, Store};
 use crate::support::error::{Error, Result};
@@ -21,17 +23,79 @@ use crate::support::warning::{Warning, WarningKind};
 /// so even a model of noise beats the baseline slightly.
 const MIN_RELATIVE_IMPROVEMENT: f64 = 0.01;
 
-/// Whether any stage may follow the run's first model. If none does, the device is closed while that model is saved.
+/// A stage that may follow a run's first model. The stages of each [`Phase`] run in this order.
+#[derive(Clone, Copy, EnumIter)]
+enum Stage {
+    /// Validates and fits the ensemble that the config lists.
+    Ensemble,
+    /// Trains the remaining cross-validation folds.
+    OtherFolds,
+    /// Warns if the model that the run continues was trained on this run's held-out rows.
+    LeakageCheck,
+    /// Scores the latest rows with a model that is trained on the earlier ones.
+    OutOfTimeScore,
+    /// Trains again, with the validation rows too.
+    FinalFit,
+    TreeTestScores,
+    RecommenderTestScores,
+    /// Compares a replay's model with the original's.
+    ReplayAgreement,
+}
+
+/// A group of stages that run together. The phases are separate because not every run goes through them all.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    /// Completes the validation scores.
+    Validation,
+    /// Follows validation. In a sweep, only the winner has this phase.
+    Finalization,
+    /// Runs last, even if training was stopped.
+    Comparison,
+}
+
+impl Stage {
+    fn phase(self) -> Phase {
+        match self {
+            Self::Ensemble | Self::OtherFolds => Phase::Validation,
+            Self::LeakageCheck
+            | Self::OutOfTimeScore
+            | Self::FinalFit
+            | Self::TreeTestScores
+            | Self::RecommenderTestScores => Phase::Finalization,
+            Self::ReplayAgreement => Phase::Comparison,
+        }
+    }
+
+    /// Whether the run has this stage. This is also asked before the first model trains, so it must not depend on
+    /// the run's results.
+    fn applies_to(self, record: &Record, config: &Config) -> bool {
+        match self {
+            Self::Ensemble => config.is_ensemble(),
+            // An ensemble cross-validates its own members.
+            Self::OtherFolds => config.split.folds > 0 && !config.is_ensemble(),
+            Self::LeakageCheck => record.kind.has_trees() && config.model.init.is_some(),
+            Self::OutOfTimeScore => matches!(config.eval.latest, OutOfTimeScore::ByColumn(_)),
+            Self::FinalFit => config.has_final_fit(),
+            Self::TreeTestScores => record.kind.has_trees() && record.rows.is_some_and(|rows| rows.test > 0),
+            Self::RecommenderTestScores => record.kind.uses_interactions() && config.has_test_set(),
+            Self::ReplayAgreement => record.replay_of.is_some(),
+        }
+    }
+
+    /// Whether the record already has the stage's result.
+    fn is_done(self, record: &Record) -> bool {
+        match self {
+            Self::OutOfTimeScore => record.out_of_time.is_some(),
+            Self::FinalFit => record.final_fit.is_some(),
+            Self::TreeTestScores | Self::RecommenderTestScores => !record.metrics.test.is_empty(),
+            Self::Ensemble | Self::OtherFolds | Self::LeakageCheck | Self::ReplayAgreement => false,
+        }
+    }
+}
+
+/// Whether any stage follows the run's first model. If none does, the device is closed while that model is saved.
 pub fn has_later_stages(record: &Record, config: &Config) -> bool {
-    config.split.folds > 0
-        || config.is_ensemble()
-        || config.has_final_fit()
-        || config.has_test_set()
-        || matches!(config.eval.latest, OutOfTimeScore::ByColumn(_))
-        // The held-out rows are compared with those that the initial model was trained on.
-        || config.model.init.is_some()
-        // A replay's model is compared with the original's.
-        || record.replay_of.is_some()
+    Stage::iter().any(|stage| stage.applies_to(record, config))
 }
 
 /// The context that the stages after a run's first model share. Each stage is a method.
@@ -43,50 +107,93 @@ pub struct LaterStages<'a> {
 }
 
 impl LaterStages<'_> {
-    /// Trains the remaining folds of a run whose first model is complete, and warns if the model is weak.
+    /// Completes the validation of a run whose first model is complete, and warns if the model is weak.
     pub fn complete_validation(
         &mut self,
         record: &mut Record,
         config: &Config,
         data: &mut LaterStageData,
     ) -> Result<()> {
-        let (store, session) = (self.store, self.session);
-        if record.planned_folds.is_some() {
-            store.save_record(record)?;
-            let rows = data.rows(store, record, config, &mut self.progress_callback())?;
-            let plan = TrainerPoolPlan::based_on_run(record, rows.feature_count(), session, config, rows.fold_count())?;
-            Folds::with_trainers(rows, session, plan, |folds| self.cross_validate(record, config, folds))?;
+        self.run_phase(Phase::Validation, record, config, data)?;
+        // An ensemble adds this warning when it records its scores.
+        if !config.is_ensemble() {
+            record.warnings.extend(record.weak_model_warning());
         }
-        record.warnings.extend(record.weak_model_warning());
         Ok(())
     }
 
-    /// Does whichever of these a validated run still lacks: the out-of-time score, the final fit and the test scores.
+    /// Runs the stages that a validated run still lacks, such as the final fit and the test scores.
     pub fn finalize_run(&mut self, record: &mut Record, config: &Config, data: &mut LaterStageData) -> Result<()> {
+        self.run_phase(Phase::Finalization, record, config, data)
+    }
+
+    /// Runs the stages that compare the run's last model with another run's.
+    pub fn compare_models(&mut self, record: &mut Record, config: &Config, data: &mut LaterStageData) -> Result<()> {
+        self.run_phase(Phase::Comparison, record, config, data)
+    }
+
+    fn run_phase(
+        &mut self,
+        phase: Phase,
+        record: &mut Record,
+        config: &Config,
+        data: &mut LaterStageData,
+    ) -> Result<()> {
+        for stage in Stage::iter().filter(|stage| stage.phase() == phase) {
+            if stage.applies_to(record, config) && !stage.is_done(record) {
+                self.run_stage(stage, record, config, data)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn run_stage(
+        &mut self,
+        stage: Stage,
+        record: &mut Record,
+        config: &Config,
+        data: &mut LaterStageData,
+    ) -> Result<()> {
         let store = self.store;
-        // A run that continues an earlier model is warned if that model was trained on this run's held-out rows.
-        if let Some(init) = config.model.init.clone().filter(|_| record.kind.has_trees()) {
-            // The held-out predictions can be read only once the stored record has the model.
-            store.save_record(record)?;
-            let rows = data.rows(store, record, config, &mut self.progress_callback())?;
-            let mut warnings =
-                inherited_rows::leakage_warnings(store, &record.id, init, rows, &mut self.progress_callback())?;
-            warnings.retain(|warning| !record.warnings.contains(warning));
-            record.warnings.extend(warnings);
+        match stage {
+            Stage::Ensemble => self.train_ensemble(record, config, data),
+            Stage::OtherFolds => self.train_other_folds(record, config, data),
+            Stage::LeakageCheck => self.warn_of_leakage(record, config, data),
+            Stage::OutOfTimeScore => self.score_out_of_time(record, config, data),
+            Stage::FinalFit => {
+                let data = data.for_final_fit(store, record, config, &mut self.progress_callback())?;
+                run_final_fit(store, record, &data, config, self.session, self.stop, self.display)
+            }
+            Stage::TreeTestScores => self.score_test(record, config, data),
+            Stage::RecommenderTestScores => match &data.test_interactions {
+                Some(interactions) => self.score_recommender_test(record, config, interactions),
+                // The test set has no pair that can be scored.
+                None => Ok(()),
+            },
+            Stage::ReplayAgreement => {
+                replay::measure_replay_agreement(store, record, self.session);
+                Ok(())
+            }
         }
-        if matches!(config.eval.latest, OutOfTimeScore::ByColumn(_)) && record.out_of_time.is_none() {
-            self.score_out_of_time(record, config, data)?;
-        }
-        if config.has_final_fit() && record.final_fit.is_none() {
-            let data = data.for_final_fit(store, record, config, &mut self.progress_callback())?;
-            run_final_fit(store, record, &data, config, self.session, self.stop, self.display)?;
-        }
-        if record.kind.has_trees() && record.rows.is_some_and(|rows| rows.test > 0) && record.metrics.test.is_empty() {
-            self.score_test(record, config, data)?;
-        }
-        if let Some(interactions) = data.test_interactions.as_ref().filter(|_| record.metrics.test.is_empty()) {
-            self.score_recommender_test(record, config, interactions)?;
-        }
+    }
+
+    fn train_other_folds(&mut self, record: &mut Record, config: &Config, data: &mut LaterStageData) -> Result<()> {
+        let (store, session) = (self.store, self.session);
+        store.save_record(record)?;
+        let rows = data.rows(store, record, config, &mut self.progress_callback())?;
+        let plan = TrainerPoolPlan::based_on_run(record, rows.feature_count(), session, config, rows.fold_count())?;
+        Folds::with_trainers(rows, session, plan, |folds| self.cross_validate(record, config, folds))
+    }
+
+    fn warn_of_leakage(&mut self, record: &mut Record, config: &Config, data: &mut LaterStageData) -> Result<()> {
+        let Some(init) = config.model.init.clone() else { return Ok(()) };
+        let (store, on_progress) = (self.store, &mut self.progress_callback());
+        // The held-out predictions can be read only once the stored record has the model.
+        store.save_record(record)?;
+        let rows = data.rows(store, record, config, on_progress)?;
+        let mut warnings = inherited_rows::leakage_warnings(store, &record.id, init, rows, on_progress)?;
+        warnings.retain(|warning| !record.warnings.contains(warning));
+        record.warnings.extend(warnings);
         Ok(())
     }
 

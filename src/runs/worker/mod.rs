@@ -39,7 +39,7 @@ use self::prepared::{LoadedData, PreparedData};
 use self::recorder::Recorder;
 use self::stopping::StopRequests;
 use super::queue::{DeviceLease, DeviceRequest};
-use super::retrain::{replay, resume};
+use super::retrain::resume;
 use super::search::SearchBudget;
 use super::store::STOP_FILE;
 use super::store::folders::EntryKind;
@@ -401,16 +401,15 @@ impl<'a> Worker<'a> {
             let is_stopped = ending == StopReason::Stopped && (stop.check().is_err() || is_cancelled());
             let is_stopped = is_stopped || stages.tune(record, &config, &mut data, &budget, &is_cancelled)?;
             return Ok(if is_stopped { StopReason::Stopped } else { StopReason::AllRounds });
-        } else if ending != StopReason::Stopped && config.is_ensemble() {
-            stages.train_ensemble(record, &config, &mut data)?;
-        } else if ending != StopReason::Stopped {
+        }
+        if ending != StopReason::Stopped {
             stages.complete_validation(record, &config, &mut data)?;
             // In a sweep, only the winner gets a final fit and test scores, even if another trial is resumed alone.
-            if may_finalize {
+            if may_finalize || config.is_ensemble() {
                 stages.finalize_run(record, &config, &mut data)?;
             }
         }
-        replay::measure_replay_agreement(store, record, session);
+        stages.compare_models(record, &config, &mut data)?;
         Ok(ending)
     }
 
