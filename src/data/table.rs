@@ -283,10 +283,7 @@ impl Table {
         requests: &[ColumnReadSpec],
         visit: &mut dyn FnMut(Batch) -> Result<()>,
     ) -> Result<()> {
-        self.scan_unfiltered(requests, &mut |batch| {
-            self.blank_excluded_rows(batch);
-            visit(Batch { columns: std::mem::take(&mut batch.columns), ..*batch })
-        })
+        self.scan_filtered(requests, BatchSize::Rows(self.batch_rows), visit)
     }
 
     /// Like [`Table::scan_read_specs`], for a visitor that does not need batches of one size. This is faster for a few
@@ -297,6 +294,15 @@ impl Table {
         visit: &mut dyn FnMut(Batch) -> Result<()>,
     ) -> Result<()> {
         let batch_size = if self.batch_rows.is_some() { BatchSize::Rows(self.batch_rows) } else { BatchSize::Chunks };
+        self.scan_filtered(requests, batch_size, visit)
+    }
+
+    fn scan_filtered(
+        &self,
+        requests: &[ColumnReadSpec],
+        batch_size: BatchSize,
+        visit: &mut dyn FnMut(Batch) -> Result<()>,
+    ) -> Result<()> {
         self.scan_checking_unchanged(0..self.rows() as usize, requests, batch_size, &mut |batch| {
             self.blank_excluded_rows(batch);
             visit(Batch { columns: std::mem::take(&mut batch.columns), ..*batch })

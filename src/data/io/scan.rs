@@ -37,6 +37,61 @@ pub enum BatchSize {
     Chunks,
 }
 
+/// How a scan decodes its spans and divides them into batches.
+struct BatchPlan {
+    /// The number of rows in each batch, in order.
+    batch_lengths: Box<dyn Iterator<Item = usize> + Send>,
+    /// When a batch lacks rows, spans are decoded in parallel until this many rows are ready.
+    rows_per_decode: usize,
+    /// How many batches may wait for the visitor, besides the one that is being read.
+    max_queued_batches: usize,
+    /// Whether the buffers of a visited batch are used again for a later one.
+    reuses_buffers: bool,
+}
+
+impl BatchPlan {
+    fn new(batch_size: BatchSize, chunk_row_counts: &[usize], spans: &Spans, row_bytes: usize) -> Self {
+        match batch_size {
+            BatchSize::Chunks if chunks_can_be_batches(chunk_row_counts, row_bytes) => {
+                Self::one_batch_per_span(chunk_row_counts, spans, row_bytes)
+            }
+            BatchSize::Chunks | BatchSize::Rows(None) => {
+                Self::equal_batches(chunk_row_counts, spans, default_batch_rows(chunk_row_counts, row_bytes))
+            }
+            BatchSize::Rows(Some(batch_rows)) => Self::equal_batches(chunk_row_counts, spans, batch_rows),
+        }
+    }
+
+    fn one_batch_per_span(chunk_row_counts: &[usize], spans: &Spans, row_bytes: usize) -> Self {
+        let rows_per_decode = (BATCH_BYTES / row_bytes).max(1);
+        let span_lengths: Vec<_> = spans.iter().map(|(_, rows)| rows.len()).collect();
+        Self {
+            batch_lengths: Box::new(span_lengths.into_iter()),
+            rows_per_decode,
+            // Chunks that were decoded together wait in the queue, while the next ones are decoded.
+            max_queued_batches: rows_per_decode / mean_chunk_rows(chunk_row_counts),
+            reuses_buffers: false,
+        }
+    }
+
+    /// Every batch but the last has `batch_rows` rows.
+    fn equal_batches(chunk_row_counts: &[usize], spans: &Spans, batch_rows: usize) -> Self {
+        let batch_rows = batch_rows.max(1);
+        let total_rows: usize = spans.iter().map(|(_, rows)| rows.len()).sum();
+        let batch_starts = (0..total_rows).step_by(batch_rows);
+        Self {
+            batch_lengths: Box::new(batch_starts.map(move |start| batch_rows.min(total_rows - start))),
+            rows_per_decode: batch_rows,
+            max_queued_batches: 0,
+            // A chunk that fills a batch is passed on without copying, so it needs no recycled buffers.
+            reuses_buffers: chunk_row_counts.first().is_some_and(|&rows| rows < batch_rows),
+        }
+    }
+}
+
+/// Spans in the file's order. Each is `(chunk, rows within the chunk)`.
+type Spans = VecDeque<(usize, Range<usize>)>;
+
 /// Visits `rows` in batches. Buffers that `visit` leaves in a batch are reused, which is faster than allocating.
 pub fn scan(
     file: &OpenedFile,
@@ -46,44 +101,35 @@ pub fn scan(
     visit: &mut dyn FnMut(&mut Batch) -> Result<()>,
 ) -> Result<()> {
     let row_bytes = row_bytes(requests);
-    let keeps_chunks_apart =
-        matches!(batch_size, BatchSize::Chunks) && chunks_can_be_batches(&file.chunk_row_counts, row_bytes);
-    let batch_rows = match batch_size {
-        BatchSize::Rows(Some(rows)) => rows,
-        _ if keeps_chunks_apart => BATCH_BYTES / row_bytes,
-        _ => default_batch_rows(&file.chunk_row_counts, row_bytes),
-    };
-    let batch_rows = batch_rows.max(1);
+    let spans = plan_spans(file, &rows, row_bytes);
+    let BatchPlan { batch_lengths, rows_per_decode, max_queued_batches, reuses_buffers } =
+        BatchPlan::new(batch_size, &file.chunk_row_counts, &spans, row_bytes);
     // This is set once the visitor has finished or failed, so that the reading thread stops decoding.
     let is_abandoned = AtomicBool::new(false);
-    // A chunk that fills a batch is passed on without copying, so it needs no recycled buffers.
-    let joins_chunks = !keeps_chunks_apart && file.chunk_row_counts.first().is_some_and(|&rows| rows < batch_rows);
     let (spare_buffer_sender, spare_buffers) = mpsc::sync_channel(1);
     let batches = Batches {
         file,
         requests,
-        batch_rows,
-        keeps_chunks_apart,
-        unread_spans: plan_spans(file, &rows, row_bytes),
+        batch_lengths,
+        rows_per_decode,
+        unread_spans: spans,
         decoded_spans: VecDeque::new(),
         next_row: rows.start as u64,
         is_abandoned: &is_abandoned,
         spare_buffers,
     };
-    if rows.len() <= batch_rows {
-        // With one batch there is nothing to read ahead, so a thread would only add to the time.
+    if rows.len() <= rows_per_decode {
+        // All the rows are decoded at once. There is nothing to read ahead, so a thread would only add to the time.
         return batches.into_iter().try_for_each(|batch| visit(&mut batch?));
     }
     std::thread::scope(|scope| {
-        // One batch is visited while the next is read. Chunks that were decoded together wait in the channel.
-        let max_queued_batches =
-            if keeps_chunks_apart { batch_rows / mean_chunk_rows(&file.chunk_row_counts) } else { 0 };
+        // One batch is visited while the next is read.
         let (sender, receiver) = mpsc::sync_channel(max_queued_batches);
         scope.spawn(move || batches.into_iter().try_for_each(|batch| sender.send(batch)).is_ok());
         let result = receiver.into_iter().try_for_each(|batch| {
             let mut batch = batch?;
             visit(&mut batch)?;
-            if joins_chunks {
+            if reuses_buffers {
                 spare_buffer_sender.try_send(batch.columns).ok();
             }
             Ok(())
@@ -149,7 +195,7 @@ fn default_batch_rows(chunk_row_counts: &[usize], row_bytes: usize) -> usize {
 /// Divides `row_range` into `(chunk, rows)` spans to decode. A chunk larger than a batch is decoded in slices. Some
 /// formats must decode the whole chunk to get any slice of it. Their slices are made as large as a quarter of the free
 /// memory allows.
-fn plan_spans(file: &OpenedFile, row_range: &Range<usize>, row_bytes: usize) -> VecDeque<(usize, Range<usize>)> {
+fn plan_spans(file: &OpenedFile, row_range: &Range<usize>, row_bytes: usize) -> Spans {
     let (chunk_row_counts, batch_rows) = (&file.chunk_row_counts, (BATCH_BYTES / row_bytes).max(1));
     let max_span_rows = if file.source.is_sparse() || chunk_row_counts.iter().all(|rows| *rows <= batch_rows) {
         batch_rows
@@ -188,11 +234,10 @@ struct DecodedSpan<'a> {
 struct Batches<'a> {
     file: &'a OpenedFile,
     requests: &'a [ColumnReadSpec],
-    /// The number of rows that are decoded together. They make one batch, unless `keeps_chunks_apart` is set.
-    batch_rows: usize,
-    /// Whether each chunk is passed on as a batch of its own, instead of being joined to others.
-    keeps_chunks_apart: bool,
-    unread_spans: VecDeque<(usize, Range<usize>)>,
+    /// The number of rows in each remaining batch.
+    batch_lengths: Box<dyn Iterator<Item = usize> + Send>,
+    rows_per_decode: usize,
+    unread_spans: Spans,
     decoded_spans: VecDeque<DecodedSpan<'a>>,
     next_row: u64,
     /// Whether the visitor has finished or failed, so that no more batches are needed.
@@ -205,31 +250,25 @@ impl Iterator for Batches<'_> {
     type Item = Result<Batch>;
 
     fn next(&mut self) -> Option<Result<Batch>> {
-        match self.prepare_next_batch() {
-            Ok(0) => None,
-            Ok(rows) => Some(Ok(self.take_batch(rows))),
-            Err(error) => Some(Err(error)),
+        let rows = self.batch_lengths.next()?;
+        if let Err(error) = self.decode_for_batch(rows) {
+            // The rows that failed are lost, so no later batch can be made.
+            self.batch_lengths = Box::new(std::iter::empty());
+            return Some(Err(error));
         }
+        Some(Ok(self.take_batch(rows)))
     }
 }
 
 impl Batches<'_> {
-    /// Decodes what the next batch needs, and returns its number of rows, which is 0 at the end of the input.
-    fn prepare_next_batch(&mut self) -> Result<usize> {
-        if !self.keeps_chunks_apart {
-            return Ok(self.decode_until_batch_is_full()?.min(self.batch_rows));
-        }
-        if self.decoded_spans.is_empty() {
-            self.decode_until_batch_is_full()?;
-        }
-        Ok(self.decoded_spans.front().map_or(0, |decoded| decoded.rows.len()))
-    }
-
-    /// Decodes spans until a batch is ready or the input ends. Returns the number of rows that are ready.
-    fn decode_until_batch_is_full(&mut self) -> Result<usize> {
+    /// Decodes more spans, unless `batch_rows` rows are ready.
+    fn decode_for_batch(&mut self, batch_rows: usize) -> Result<()> {
         let mut ready_rows: usize = self.decoded_spans.iter().map(|decoded| decoded.rows.len()).sum();
+        if ready_rows >= batch_rows {
+            return Ok(());
+        }
         let mut spans = Vec::new();
-        while ready_rows < self.batch_rows
+        while ready_rows < self.rows_per_decode
             && let Some((chunk, rows)) = self.unread_spans.pop_front()
         {
             ready_rows += rows.len();
@@ -246,7 +285,7 @@ impl Batches<'_> {
         for decoded in decoded {
             self.decoded_spans.push_back(decoded?);
         }
-        Ok(ready_rows)
+        Ok(())
     }
 
     fn take_batch(&mut self, rows: usize) -> Batch {
@@ -349,6 +388,19 @@ fn compact_levels<'a>(codes: &[u32], levels: &'a [String]) -> (Vec<u32>, Vec<&'a
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_large_chunks_become_batches() {
+        let batch_lengths = |batch_size, chunk_row_counts: &[usize]| {
+            let spans = chunk_row_counts.iter().map(|&rows| 0..rows).enumerate().collect();
+            Vec::from_iter(BatchPlan::new(batch_size, chunk_row_counts, &spans, size_of::<f64>()).batch_lengths)
+        };
+        assert_eq!(batch_lengths(BatchSize::Chunks, &[300_000, 400_000]), [300_000, 400_000]);
+        assert_eq!(batch_lengths(BatchSize::Chunks, &[300, 400]), [700]);
+        assert_eq!(batch_lengths(BatchSize::Rows(None), &[300_000, 400_000]), [700_000]);
+        assert_eq!(batch_lengths(BatchSize::Rows(Some(250)), &[300, 400]), [250, 250, 200]);
+        assert!(batch_lengths(BatchSize::Chunks, &[]).is_empty());
+    }
 
     #[test]
     fn slice_rows_are_limited_by_page_size_and_memory() {
