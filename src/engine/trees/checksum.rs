@@ -5,16 +5,6 @@
 //! affect the model's raw predictions.
 
 use std::io::{self, Write};
-use std::sync::mpsc;
-use std::thread;
-
-use crate::support::threads::JoinOnDrop;
-
-/// How many written pieces may wait to be hashed.
-const MAX_QUEUED_PIECES: usize = 8;
-
-/// A callback that writes the next piece of the file.
-pub type WritePiece<'a> = &'a mut dyn FnMut(Vec<u8>) -> io::Result<()>;
 
 /// Writes a JSON object piece by piece, and closes it with its checksum.
 pub struct ChecksumWriter<'a> {
@@ -30,30 +20,6 @@ impl<'a> ChecksumWriter<'a> {
     pub fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.hasher.update(bytes);
         self.out.write_all(bytes)
-    }
-
-    /// Writes every piece that `produce` passes to its callback. Another thread hashes the pieces, which takes about as
-    /// long as writing them.
-    pub fn write_pieces(&mut self, produce: impl FnOnce(WritePiece) -> io::Result<()>) -> io::Result<()> {
-        let (sender, written_pieces) = mpsc::sync_channel::<Vec<u8>>(MAX_QUEUED_PIECES);
-        let mut hasher = self.hasher.clone();
-        let hash_pieces = move || {
-            for piece in written_pieces {
-                hasher.update(&piece);
-            }
-            hasher
-        };
-        let Ok(hashing_thread) = JoinOnDrop::spawn(thread::Builder::new(), hash_pieces) else {
-            return produce(&mut |piece| self.write(&piece));
-        };
-        let out = &mut *self.out;
-        // The callback owns the sender, so the hashing thread's loop ends when the callback is dropped.
-        let result = produce(&mut move |piece| {
-            out.write_all(&piece)?;
-            sender.send(piece).map_err(io::Error::other)
-        });
-        self.hasher = hashing_thread.join();
-        result
     }
 
     /// Writes the checksum and the closing brace, and returns the checksum. The object must already have a field.
@@ -81,11 +47,11 @@ mod tests {
 
     #[test]
     fn pieces_are_written_and_hashed_in_order() {
-        let fields = Vec::from_iter((0..10 * MAX_QUEUED_PIECES).map(|number| format!(",\"{number}\":0")));
+        let fields = Vec::from_iter((0..10).map(|number| format!(",\"{number}\":0")));
         let mut json = Vec::new();
         let mut writer = ChecksumWriter::new(&mut json);
         writer.write(b"{\"first\":0").unwrap();
-        writer.write_pieces(|write| fields.iter().try_for_each(|field| write(field.clone().into_bytes()))).unwrap();
+        fields.iter().try_for_each(|field| writer.write(field.as_bytes())).unwrap();
         let checksum = writer.finish().unwrap();
         assert_eq!(json, format!("{{\"first\":0{}{}", fields.concat(), last_field(&checksum)).into_bytes());
         assert!(matches(&json, &checksum));
@@ -94,8 +60,7 @@ mod tests {
     #[test]
     fn a_failure_to_write_a_piece_is_returned() {
         let mut full_disk: &mut [u8] = &mut [0; 10];
-        let result =
-            ChecksumWriter::new(&mut full_disk).write_pieces(|write| (0..9).try_for_each(|_| write(vec![0; 4])));
+        let result = ChecksumWriter::new(&mut full_disk).write(&[0; 11]);
         assert_eq!(result.unwrap_err().kind(), io::ErrorKind::WriteZero);
     }
 }

@@ -275,20 +275,18 @@ impl Model {
             serde_json::to_writer(&mut array, trees).map(|()| array)
         };
         writer.write(b",\"trees\":[")?;
-        writer.write_pieces(|write_piece| {
-            let mut is_first_chunk = true;
-            try_serialise_chunks(&self.trees, serialise, |array| {
-                // Each chunk is encoded as a JSON array. Its brackets are removed, and a comma joins it to the
-                // previous chunk.
-                let mut array = array?;
-                array.pop();
-                if std::mem::take(&mut is_first_chunk) {
-                    array.remove(0);
-                } else {
-                    array[0] = b',';
-                }
-                write_piece(array)
-            })
+        let mut is_first_chunk = true;
+        try_serialise_chunks(&self.trees, serialise, |array| {
+            // Each chunk is encoded as a JSON array. Its brackets are removed, and a comma joins it to the
+            // previous chunk.
+            let mut array = array?;
+            array.pop();
+            if std::mem::take(&mut is_first_chunk) {
+                array.remove(0);
+            } else {
+                array[0] = b',';
+            }
+            writer.write(&array)
         })?;
         writer.write(b"]")
     }
