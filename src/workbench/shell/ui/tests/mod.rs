@@ -20,8 +20,8 @@ use crate::monitor::MachineSnapshot;
 use crate::monitor::fake_driver::{busy_h100, fake_snapshot};
 use crate::runs::{Listing, Record, Status};
 use crate::support::error::Error;
-use crate::workbench::screens::Focus;
 use crate::workbench::screens::results::lookups::LookupSubject;
+use crate::workbench::screens::{Focus, Tab};
 use crate::workbench::shell::app::fixtures::*;
 use crate::workbench::shell::app::{Click, DisplayOptions, Event, State, Theme, update};
 
@@ -84,22 +84,41 @@ fn listing_event() -> Event {
     })
 }
 
+/// The name of a screen's main snapshot, and the state that it shows. The match has no wildcard, so that a new screen
+/// must have a snapshot.
+fn main_snapshot(tab: Tab) -> (&'static str, State) {
+    let with_awkward_table = |keys| state_after(initial_state(), open_table_events(AWKWARD_CSV), keys);
+    match tab {
+        // Space sets the target, `d` drops a column, and `:` runs the "categories" action from the command palette.
+        Tab::Data => ("data", with_awkward_table(" kdg:categories\n")),
+        // The keys set the target, go to Setup, and type -1 as a setting's value, which is refused.
+        Tab::Setup => ("setup", with_awkward_table(" 2jj\n-1")),
+        Tab::Live => ("live", state_on_live_tab()),
+        Tab::Runs => ("runs", state_after(initial_state(), [listing_event(), Event::Tick(time_at(7300.0))], "4G")),
+        Tab::Results => {
+            let baseline = serde_json::from_value(json!({"rmse": 44.5, "mae": 28.0})).unwrap();
+            let record = Record { baseline, ..finished_record("0001") };
+            ("results_trees", state_after(state_with_runs(vec![record]), [], "5"))
+        }
+        Tab::Gpu => ("gpu", state_after(state_on_live_tab(), machine_sample_events(5.0, 2), "6")),
+    }
+}
+
+#[test]
+fn every_screen_matches_its_main_snapshot() {
+    for &tab in Tab::ALL {
+        let (name, state) = main_snapshot(tab);
+        assert_eq!(state.tab, tab, "the snapshot {name} shows another screen");
+        assert_screen_snapshot(name, &state, SMALL);
+    }
+}
+
 #[test]
 fn the_picker_and_the_empty_screens_say_what_to_do() {
     assert_screen_snapshot("picker", &initial_state(), SMALL);
     for (tab, advice) in [("2", "Press o"), ("3", "Press 1"), ("4", "Press 1"), ("5", "Press 1")] {
         assert!(render(&state_after(initial_state(), [], tab), LARGE).to_string().contains(advice), "{tab}");
     }
-}
-
-#[test]
-fn data_with_wide_characters_and_control_bytes() {
-    // Space sets the target, `d` drops a column, and `:` runs the "categories" action from the command palette.
-    assert_screen_snapshot(
-        "data",
-        &state_after(initial_state(), open_table_events(AWKWARD_CSV), " kdg:categories\n"),
-        SMALL,
-    );
 }
 
 #[test]
@@ -120,14 +139,7 @@ fn detected_parsing_options_show_on_the_data_screen_and_beside_their_settings() 
 }
 
 #[test]
-fn setup_with_a_refused_value() {
-    // The keys set the target, go to Setup, and type -1 as a setting's value.
-    assert_screen_snapshot("setup", &state_after(initial_state(), open_table_events(AWKWARD_CSV), " 2jj\n-1"), SMALL);
-}
-
-#[test]
-fn live_on_a_gpu() {
-    assert_screen_snapshot("live", &state_on_live_tab(), SMALL);
+fn live_on_a_large_terminal() {
     assert_screen_snapshot("live_large", &state_on_live_tab(), LARGE);
 }
 
@@ -290,30 +302,14 @@ fn results_say_when_there_are_only_returns() {
 }
 
 #[test]
-fn results_for_trees_and_for_runs_with_no_model() {
-    let baseline = serde_json::from_value(json!({"rmse": 44.5, "mae": 28.0})).unwrap();
-    assert_screen_snapshot(
-        "results_trees",
-        &state_after(state_with_runs(vec![Record { baseline, ..finished_record("0001") }]), [], "5"),
-        SMALL,
-    );
+fn results_for_runs_with_no_model() {
     for (record, advice) in [(running_factorization_record("0001"), "Press s"), (failed_record("0001"), "Press c")] {
         assert!(render(&state_after(state_with_runs(vec![record]), [], "5"), SMALL).to_string().contains(advice));
     }
 }
 
 #[test]
-fn runs_of_every_kind() {
-    assert_screen_snapshot(
-        "runs",
-        &state_after(initial_state(), [listing_event(), Event::Tick(time_at(7300.0))], "4G"),
-        SMALL,
-    );
-}
-
-#[test]
-fn the_monitor_with_and_without_a_gpu() {
-    assert_screen_snapshot("gpu", &state_after(state_on_live_tab(), machine_sample_events(5.0, 2), "6"), SMALL);
+fn the_monitor_without_a_gpu() {
     assert_screen_snapshot("gpu_none", &state_after(initial_state(), [no_driver_event()], "6"), SMALL);
 }
 
