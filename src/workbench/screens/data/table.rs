@@ -87,6 +87,16 @@ impl TableState {
             == (&config_data.path, &config_data.read_settings, &config_data.filter, &config_data.derive)
             // Dropping a column that cannot be decoded may make the rest of the file readable.
             && (self.failure.is_none() || loaded_data.drop == config_data.drop)
+            && !self.lacks_undropped_column(config_data)
+    }
+
+    /// Whether the table was read without a dropped column that `data` no longer drops. A column that cannot be decoded
+    /// is left out only while it is dropped.
+    fn lacks_undropped_column(&self, data: &DataConfig) -> bool {
+        let has_unusable_columns = self.preview.as_ref().is_some_and(|preview| !preview.unusable_names.is_empty());
+        let mut undropped_names = self.loaded_data_config.drop.iter().filter(|name| !data.drop.contains(name));
+        // These are not looked up in `unusable_names`, since `data.drop` may hold a name that was split at its commas.
+        has_unusable_columns && undropped_names.any(|name| self.fields().iter().all(|field| field.name != *name))
     }
 
     pub fn is_reading(&self) -> bool {

@@ -71,6 +71,27 @@ fn reading_can_be_cancelled_and_distant_rows_are_fetched_once() {
 }
 
 #[test]
+fn dropping_or_undropping_an_undecodable_column_reads_the_table_again() {
+    let reads_again_with_dropped = |state: &mut State, names: &[&str]| {
+        state.setup.config.data.drop = names.iter().map(|&name| name.to_owned()).collect();
+        press(state, "g").iter().any(|effect| matches!(effect, Effect::ReadTable(_)))
+    };
+    let mut state = state_with_table();
+    let mut preview_without_a = state.table.preview.clone().unwrap();
+    preview_without_a.unusable_names.push(preview_without_a.fields.remove(0).name);
+    preview_without_a.first_rows.clear();
+
+    update(&mut state, Event::Table(TableEvent::Failed(Error::input("column a cannot be decoded"))));
+    assert!(reads_again_with_dropped(&mut state, &["a", "b"]));
+    update(&mut state, Event::Table(TableEvent::Preview(preview_without_a)));
+    // `b` was read although it was dropped.
+    assert!(!reads_again_with_dropped(&mut state, &["a"]));
+    assert!(reads_again_with_dropped(&mut state, &[]));
+    // The table is requested only once.
+    assert!(!reads_again_with_dropped(&mut state, &[]));
+}
+
+#[test]
 fn picker_lists_the_files_of_earlier_runs() {
     let mut state = state_with_runs(vec![finished_record("0001"), finished_record("0002")]);
     press(&mut state, "1");
