@@ -2,7 +2,7 @@
 
 pip install -r kernels/requirements.txt
 python kernels/build.py           # update kernels/ptx/ and kernels/cubin/
-python kernels/build.py --check   # fail if either is stale, or a kernel does not assemble or fit
+python kernels/build.py --check   # fail if either is stale, or a kernel does not assemble or fit in shared memory
 """
 
 import argparse
@@ -23,7 +23,8 @@ from pathlib import Path
 import zstandard
 
 KERNELS = Path(__file__).parent
-NVIDIA = Path(sysconfig.get_path("purelib")) / "nvidia"
+NVIDIA_PACKAGES = Path(sysconfig.get_path("purelib")) / "nvidia"
+PTXAS = NVIDIA_PACKAGES / "cuda_nvcc" / "bin" / "ptxas"
 # Fused multiply-adds would round differently from the CPU, and so change the trees.
 OPTIONS = ["--gpu-architecture=compute_75", "--std=c++17", "--fmad=false", f"--include-path={KERNELS}"]
 # In ascending order. Ada cards run the code for sm_86. For any other card, the driver compiles the PTX.
@@ -32,7 +33,7 @@ ZSTD_LEVEL = 19
 
 
 def compile_ptx(source: Path, options: list[str]) -> str:
-    libraries = NVIDIA / "cuda_nvrtc" / "lib"
+    libraries = NVIDIA_PACKAGES / "cuda_nvrtc" / "lib"
     ctypes.CDLL(str(libraries / "libnvrtc-builtins.so.12.0"))
     nvrtc = ctypes.CDLL(str(libraries / "libnvrtc.so.12"))
     program = ctypes.c_void_p()
@@ -56,7 +57,7 @@ def compile_ptx(source: Path, options: list[str]) -> str:
 
 
 def without_unused_constants(ptx: str) -> str:
-    """NVRTC defines every constant of the headers, so without this a new constant would change every file."""
+    """NVRTC emits every constant in the headers. If the unused ones stayed, adding one would change every PTX file."""
     mentions = Counter(re.findall(r"\w+", ptx))
     definition = re.compile(r"^\.global \.align \d+ \.\w+ (\w+)\b.*;\n", re.MULTILINE)
     return definition.sub(lambda match: match[0] if mentions[match[1]] > 1 else "", ptx)
@@ -66,17 +67,20 @@ def assemble(ptx: Path, architecture: str) -> tuple[bytes, str]:
     """Return the cubin, and the assembler's report of each kernel's registers and spills."""
     with tempfile.TemporaryDirectory() as folder:
         cubin = Path(folder, "kernels.cubin")
-        # Newer cubins record the command line, so it has no path that differs between machines.
+        # Newer cubins record the command line. So ptxas gets bare file names, which are the same on every machine.
         shutil.copyfile(ptx, Path(folder, ptx.name))
-        command = [str(NVIDIA / "cuda_nvcc" / "bin" / "ptxas"), "-v", f"-arch={architecture}", "-o", cubin.name]
+        command = [str(PTXAS), "-v", f"-arch={architecture}", "-o", cubin.name]
         process = subprocess.run([*command, ptx.name], cwd=folder, capture_output=True, text=True, check=False)
         if process.returncode:
             sys.exit(process.stderr)
         return cubin.read_bytes(), process.stderr
 
 
-def assemble_records(ptx: Path) -> bytes:
-    """Return the uncompressed part of a cubin archive. Its format is described in `driver/machine_code.rs`."""
+def archive_body(ptx: Path) -> bytes:
+    """Assemble the PTX for each architecture. Return each one's number, cubin length and cubin, not yet compressed.
+
+    src/engine/backend/cuda/driver/machine_code.rs reads the archive.
+    """
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         results = list(pool.map(lambda architecture: assemble(ptx, architecture), ARCHITECTURES))
     records = b""
@@ -96,16 +100,16 @@ def is_current(archive: Path, ptx: Path, reassemble: bool) -> bool:
     header = archive_header(ptx)
     if not archive.exists() or not archive.read_bytes().startswith(header):
         return False
-    return not reassemble or zstandard.decompress(archive.read_bytes()[len(header) :]) == assemble_records(ptx)
+    return not reassemble or zstandard.decompress(archive.read_bytes()[len(header) :]) == archive_body(ptx)
 
 
 def check_shared_memory(ptx: str, report: str) -> None:
-    """A kernel with dynamic shared memory is launched with all 64 KiB that Turing has, so it can declare none."""
+    """Exit if a kernel has both static and dynamic shared memory, since the dynamic takes all of Turing's 64 KiB."""
     dynamic_arrays = re.findall(r"\.extern \.shared .* (\w+)\[\];", ptx)
-    bodies = {entry.partition("(")[0]: entry for entry in ptx.split(".entry ")[1:]}
-    for entry in report.split("Compiling entry function '")[1:]:
-        name, static_size = entry.partition("'")[0], re.search(r"(\d+) bytes smem", entry)
-        if static_size and any(re.search(rf"\b{array}\b", bodies[name]) for array in dynamic_arrays):
+    ptx_by_kernel = {entry.partition("(")[0]: entry for entry in ptx.split(".entry ")[1:]}
+    for kernel_report in report.split("Compiling entry function '")[1:]:
+        name, static_size = kernel_report.partition("'")[0], re.search(r"(\d+) bytes smem", kernel_report)
+        if static_size and any(re.search(rf"\b{array}\b", ptx_by_kernel[name]) for array in dynamic_arrays):
             sys.exit(f"{name} has {static_size[1]} bytes of static shared memory, for which sm_75 has no room")
 
 
@@ -125,7 +129,7 @@ def main() -> None:
         if not is_current(archive, ptx_file, reassemble=args.check):
             if args.check:
                 sys.exit(f"{archive} is stale: delete it, and run python kernels/build.py")
-            archive.write_bytes(archive_header(ptx_file) + zstandard.compress(assemble_records(ptx_file), ZSTD_LEVEL))
+            archive.write_bytes(archive_header(ptx_file) + zstandard.compress(archive_body(ptx_file), ZSTD_LEVEL))
         if args.report:
             _, report = assemble(ptx_file, args.report)
             print(report)

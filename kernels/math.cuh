@@ -20,6 +20,7 @@ INLINE float reproducible_exp(float x) {
     return series * __uint_as_float((__float_as_uint(shifted) + 127) << 23);
 }
 
+// e^x for any x, capped at e^60 so that the result can be multiplied without overflow.
 INLINE float capped_exp(float x) { return reproducible_exp(x < 60.0f ? x : 60.0f); }
 
 // e^x − 1 − x, without cancellation near zero.

@@ -10,6 +10,9 @@
 // `GradientTerm` (the visit and the multiplier) for each of its two items. An item's terms go in its bucket, which is a
 // list of fixed capacity. A second kernel gathers the user vectors item by item. It adds them in fixed point, so the
 // result depends neither on the order of the terms nor on whether a bucket overflowed.
+//
+// `bpr.users` and `bpr.items` are the factor matrices, with `bpr.width` floats in a row. A `WarpVector<SIZE>` is one
+// such row in a warp's registers, with `SIZE` float2s in each lane.
 #include "random.cuh"
 #include "vector.cuh"
 
@@ -23,7 +26,7 @@ constexpr float CURVATURE_UNITS = 256.0f;
 template <u32 SIZE> struct ItemGradient {
     int2 sums[SIZE];
 
-    INLINE void add(float scale, const WarpVector<SIZE>& user_vector) {
+    INLINE void add_scaled(float scale, const WarpVector<SIZE>& user_vector) {
 #pragma unroll
         for (u32 index = 0; index < SIZE; index++) {
             sums[index].x += __float2int_rn(scale * user_vector.float2s[index].x), sums[index].y += __float2int_rn(scale * user_vector.float2s[index].y);
@@ -53,8 +56,8 @@ template <u32 SIZE> struct ItemGradient {
 
 // Each lane for which `has_term` is true appends `term` to the bucket of its `item`, and adds `packed_totals` to the
 // item's totals. The item's previous count of triples is the term's position in the bucket. `bpr.buckets` has the
-// offset of each bucket, and `bpr.scales` has each item's fixed-point scale. For each term that found its bucket full,
-// the whole warp then adds the term to the item's sum in global memory.
+// offset of each bucket in `bpr.terms`, and `bpr.scales` has each item's fixed-point scale. For each term that found
+// its bucket full, the whole warp then adds the term to the item's sum in global memory.
 template <u32 SIZE> INLINE void append_terms(const BprWave& bpr, bool has_term, u32 item, GradientTerm term, u64 packed_totals, const WarpVector<SIZE>& user_vector) {
     if (has_term) {
         u64 term_position = __ldg(bpr.buckets + item) + (atomicAdd(bpr.item_totals + item, packed_totals) >> TRIPLE_COUNT_SHIFT);
@@ -63,98 +66,105 @@ template <u32 SIZE> INLINE void append_terms(const BprWave& bpr, bool has_term, 
         if (!has_term) bpr.terms[term_position] = term;
     }
     for (u32 overflowed_lanes = __ballot_sync(WARP, has_term); overflowed_lanes != 0; overflowed_lanes &= overflowed_lanes - 1) {
-        u32 full_item = __shfl_sync(WARP, item, __ffs(overflowed_lanes) - 1);
+        u32 overflowed_item = __shfl_sync(WARP, item, __ffs(overflowed_lanes) - 1);
         ItemGradient<SIZE> gradient = {};
-        gradient.add(__shfl_sync(WARP, term.multiplier, __ffs(overflowed_lanes) - 1) * bpr.scales[full_item], user_vector);
-        gradient.add_to_global(bpr, full_item);
+        gradient.add_scaled(__shfl_sync(WARP, term.multiplier, __ffs(overflowed_lanes) - 1) * bpr.scales[overflowed_item], user_vector);
+        gradient.add_to_global(bpr, overflowed_item);
     }
 }
 
 // Takes the SGD steps of each visit, and appends its triples' terms to their items' buckets.
-template <u32 SIZE, u32 LOADS_IN_FLIGHT> INLINE void update_users(const BprWave& bpr, const Visit* visits, u32 count, u64 random_key) {
+template <u32 SIZE, u32 LOADS_IN_FLIGHT> INLINE void update_users(const BprWave& bpr, const Visit* visits, u32 visit_count, u64 random_key) {
     begin_timed_phase(bpr.clock, USERS);
-    u64 loss = 0, triple_total = 0;
-    for (u32 position = grid_thread() / 32; position < count; position += grid_threads() / 32) {
-        u32 user = visits[position].user, first_triple = visits[position].first, visit_triples = visits[position].triple_count;
+    u64 loss = 0, used_triple_count = 0;
+    for (u32 visit_index = grid_thread() / 32; visit_index < visit_count; visit_index += grid_threads() / 32) {
+        // `first` is the index of the visit's first triple among all the user's triples in the epoch.
+        u32 user = visits[visit_index].user, first_triple = visits[visit_index].first, visit_triple_count = visits[visit_index].triple_count;
         // `bpr.starts` and `bpr.indices` list each user's items, in CSR form.
         const u32* user_items = bpr.indices + bpr.starts[user];
         u32 user_item_count = bpr.starts[user + 1ull] - bpr.starts[user];
-        const auto initial_vector = WarpVector<SIZE>::load(bpr.users, user, bpr.width);
-        auto vector = initial_vector;
-        for (u32 first = 0; first < visit_triples; first += 32) {
-            u32 positive = 0, negative = 0;
-            bool has_triple = first + lane() < visit_triples;
+        const auto initial_user_vector = WarpVector<SIZE>::load(bpr.users, user, bpr.width);
+        auto user_vector = initial_user_vector;
+        // Each lane draws one triple of a batch of 32.
+        for (u32 batch_start = 0; batch_start < visit_triple_count; batch_start += 32) {
+            u32 positive_item = 0, negative_item = 0;
+            bool has_triple = batch_start + lane() < visit_triple_count;
             if (has_triple) {
-                u32 triple = first_triple + first + lane();
+                u32 triple_index = first_triple + batch_start + lane();
                 // The positive item steps through the user's items by `VISIT_STRIDE`, a large prime, from a random
-                // offset. If `popularity_pair_count` is not 0, the negative is the item of a random user-item pair, so
-                // it is drawn by popularity. Otherwise it is drawn from all the items. The high half of `random_bits` ×
-                // n is uniform in [0, n). The triple is dropped if the user has the negative item too.
-                u64 random_bits = draw(random_key, (u64)user << 32 | triple), positive_offset = draw(random_key, (u64)user << 32 | 0xffffffff) >> 32;
-                positive = user_items[(triple * VISIT_STRIDE + positive_offset) % user_item_count];
-                negative = bpr.popularity_pair_count ? bpr.indices[__umul64hi(random_bits, bpr.popularity_pair_count)] : __umul64hi(random_bits, bpr.item_count);
-                u32 negative_position = count_below(user_items, user_item_count, negative);
-                has_triple = negative_position == user_item_count || user_items[negative_position] != negative;
+                // offset. To draw negatives by popularity, the host sets `bpr.popularity_pair_count` to the number of
+                // user-item pairs, and the negative is the item of a random pair. If that count is 0, the negative is
+                // drawn uniformly from all the items. The high half of `random_bits` × n is uniform in [0, n). The
+                // triple is dropped if the user has the negative item too.
+                u64 random_bits = draw(random_key, (u64)user << 32 | triple_index), positive_offset = draw(random_key, (u64)user << 32 | 0xffffffff) >> 32;
+                positive_item = user_items[(triple_index * VISIT_STRIDE + positive_offset) % user_item_count];
+                negative_item = bpr.popularity_pair_count ? bpr.indices[__umul64hi(random_bits, bpr.popularity_pair_count)] : __umul64hi(random_bits, bpr.item_count);
+                u32 negative_position = count_below(user_items, user_item_count, negative_item);
+                has_triple = negative_position == user_item_count || user_items[negative_position] != negative_item;
             }
             float lane_margin = 0.0f, lane_multiplier = 0.0f;
 
             for (u32 pending_lanes = __ballot_sync(WARP, has_triple); pending_lanes != 0;) {
-                WarpVector<SIZE> differences[LOADS_IN_FLIGHT], negatives[LOADS_IN_FLIGHT];
+                // Each of `differences` is loaded as the positive item's vector, and then has the negative item's
+                // subtracted.
+                WarpVector<SIZE> differences[LOADS_IN_FLIGHT], negative_vectors[LOADS_IN_FLIGHT];
                 u32 unloaded_lanes = pending_lanes;
 #pragma unroll
                 for (u32 load = 0; load < LOADS_IN_FLIGHT; load++, unloaded_lanes &= unloaded_lanes - 1) {
-                    differences[load] = WarpVector<SIZE>::load(bpr.items, __shfl_sync(WARP, positive, __ffs(unloaded_lanes) - 1), bpr.width, unloaded_lanes != 0);
-                    negatives[load] = WarpVector<SIZE>::load(bpr.items, __shfl_sync(WARP, negative, __ffs(unloaded_lanes) - 1), bpr.width, unloaded_lanes != 0);
+                    differences[load] = WarpVector<SIZE>::load(bpr.items, __shfl_sync(WARP, positive_item, __ffs(unloaded_lanes) - 1), bpr.width, unloaded_lanes != 0);
+                    negative_vectors[load] = WarpVector<SIZE>::load(bpr.items, __shfl_sync(WARP, negative_item, __ffs(unloaded_lanes) - 1), bpr.width, unloaded_lanes != 0);
                 }
 #pragma unroll
                 for (u32 load = 0; load < LOADS_IN_FLIGHT; load++, pending_lanes &= pending_lanes - 1) {
                     if (pending_lanes == 0) break;
-                    differences[load].add(-1.0f, negatives[load]);
+                    differences[load].add_scaled(-1.0f, negative_vectors[load]);
                     // The margin is the positive item's score minus the negative item's. The multiplier is
                     // sigmoid(−margin), which scales the gradient of the triple.
-                    float margin = vector.dot(differences[load]), multiplier = __fdividef(1.0f, 1.0f + __expf(fminf(margin, 80.0f)));
+                    float margin = user_vector.dot(differences[load]), multiplier = __fdividef(1.0f, 1.0f + __expf(fminf(margin, 80.0f)));
                     if (lane() == __ffs(pending_lanes) - 1) lane_margin = margin, lane_multiplier = multiplier;
-                    vector = vector.times(1.0f - bpr.learning_rate * bpr.l2);
-                    vector.add(bpr.learning_rate * multiplier, differences[load]);
+                    user_vector = user_vector.times(1.0f - bpr.learning_rate * bpr.l2);
+                    user_vector.add_scaled(bpr.learning_rate * multiplier, differences[load]);
                     // A user's constant column stays 1, because it multiplies the item's bias.
-                    vector.set(bpr.constant_column, 1.0f);
+                    user_vector.set_column(bpr.constant_column, 1.0f);
                 }
             }
 
-            // The curvature is computed as by the host's `curvature` function. `fminf` caps both it and the loss below,
-            // and also turns NaN into the cap. A loss as large as its cap stops the run.
-            float squared_norm = initial_vector.dot(initial_vector), odds = __expf(-fabsf(lane_margin));
+            // The curvature is p(1 − p), where p is sigmoid(margin), times the user vector's squared norm without its
+            // constant 1. `odds` is the odds of the less likely order of the two items. `fminf` caps both the curvature
+            // and the loss below, and also turns NaN into the cap. A loss as large as its cap stops the run.
+            float squared_norm = initial_user_vector.dot(initial_user_vector), odds = __expf(-fabsf(lane_margin));
             float curvature = fminf(odds / ((1.0f + odds) * (1.0f + odds)) * (squared_norm - 1.0f), 1e3f);
             u64 packed_totals = 1ull << TRIPLE_COUNT_SHIFT | __float2uint_rn(curvature * CURVATURE_UNITS);
-            append_terms(bpr, has_triple, positive, {position, lane_multiplier}, packed_totals, initial_vector);
-            append_terms(bpr, has_triple, negative, {position, -lane_multiplier}, packed_totals, initial_vector);
+            append_terms(bpr, has_triple, positive_item, {visit_index, lane_multiplier}, packed_totals, initial_user_vector);
+            append_terms(bpr, has_triple, negative_item, {visit_index, -lane_multiplier}, packed_totals, initial_user_vector);
             if (!has_triple) continue;
-            // The loss is ln(1 + e^−margin), in a form that cannot overflow. It is summed in fixed point.
+            // The loss is ln(1 + e^−margin), in a form that cannot overflow. It is summed in fixed point, in which 1.0
+            // is `LOSS_UNITS`.
             loss += __float2uint_rn(fminf(__logf(1.0f + odds) + (fabsf(lane_margin) - lane_margin) / 2.0f, 1e4f) * LOSS_UNITS);
-            triple_total++;
+            used_triple_count++;
         }
-        initial_vector.store(bpr.visit_vectors, position, bpr.width);
-        vector.store(bpr.users, user, bpr.width);
+        initial_user_vector.store(bpr.visit_vectors, visit_index, bpr.width);
+        user_vector.store(bpr.users, user, bpr.width);
     }
-    loss = warp_sum(loss), triple_total = warp_sum(triple_total);
+    loss = warp_sum(loss), used_triple_count = warp_sum(used_triple_count);
     // Lane 0 adds to the total loss, and lane 1 to the total number of triples.
-    if (lane() < 2 && triple_total > 0) atomicAdd(bpr.totals + lane(), lane() ? triple_total : loss);
+    if (lane() < 2 && used_triple_count > 0) atomicAdd(bpr.totals + lane(), lane() ? used_triple_count : loss);
 }
 
-// Sums `count` gradient terms, and loads `LOADS_IN_FLIGHT` user vectors before it uses the first.
-template <u32 SIZE, u32 LOADS_IN_FLIGHT> INLINE ItemGradient<SIZE> sum_terms(const BprWave& bpr, const GradientTerm* terms, u32 count, float scale) {
+// Sums `term_count` gradient terms, and loads `LOADS_IN_FLIGHT` user vectors before it uses the first.
+template <u32 SIZE, u32 LOADS_IN_FLIGHT> INLINE ItemGradient<SIZE> sum_terms(const BprWave& bpr, const GradientTerm* terms, u32 term_count, float fixed_point_scale) {
     ItemGradient<SIZE> gradient = {};
-    for (u32 first = 0; first < count; first += 32) {
-        GradientTerm lane_term = first + lane() < count ? terms[first + lane()] : GradientTerm{};
+    for (u32 batch_start = 0; batch_start < term_count; batch_start += 32) {
+        GradientTerm lane_term = batch_start + lane() < term_count ? terms[batch_start + lane()] : GradientTerm{};
 #pragma unroll 1
-        for (u32 first_load = 0; first_load < 32 && first + first_load < count; first_load += LOADS_IN_FLIGHT) {
+        for (u32 first_load = 0; first_load < 32 && batch_start + first_load < term_count; first_load += LOADS_IN_FLIGHT) {
             WarpVector<SIZE> visit_vectors[LOADS_IN_FLIGHT];
 #pragma unroll
             for (u32 load = 0; load < LOADS_IN_FLIGHT; load++) {
-                visit_vectors[load] = WarpVector<SIZE>::load(bpr.visit_vectors, __shfl_sync(WARP, lane_term.visit, first_load + load), bpr.width, first + first_load + load < count);
+                visit_vectors[load] = WarpVector<SIZE>::load(bpr.visit_vectors, __shfl_sync(WARP, lane_term.visit, first_load + load), bpr.width, batch_start + first_load + load < term_count);
             }
 #pragma unroll
-            for (u32 load = 0; load < LOADS_IN_FLIGHT; load++) gradient.add(__shfl_sync(WARP, lane_term.multiplier, first_load + load) * scale, visit_vectors[load]);
+            for (u32 load = 0; load < LOADS_IN_FLIGHT; load++) gradient.add_scaled(__shfl_sync(WARP, lane_term.multiplier, first_load + load) * fixed_point_scale, visit_vectors[load]);
         }
     }
     return gradient;
@@ -162,21 +172,21 @@ template <u32 SIZE, u32 LOADS_IN_FLIGHT> INLINE ItemGradient<SIZE> sum_terms(con
 
 // Applies the wave's gradient and L2 penalty to an item's vector. `Bpr::item_learning_rates` in
 // src/engine/recommenders/bpr.rs explains the damped learning rates and their constants.
-template <u32 SIZE> INLINE void apply_gradient(const BprWave& bpr, WarpVector<SIZE>& vector, const ItemGradient<SIZE>& gradient, u64 packed_totals, float scale) {
+template <u32 SIZE> INLINE void apply_gradient(const BprWave& bpr, WarpVector<SIZE>& item_vector, const ItemGradient<SIZE>& gradient, u64 packed_totals, float fixed_point_scale) {
     float triple_count = packed_totals >> TRIPLE_COUNT_SHIFT, curvature = (packed_totals & ((1ull << TRIPLE_COUNT_SHIFT) - 1)) / CURVATURE_UNITS;
-    float scaled_curvature = bpr.learning_rate * curvature, l2_weight = bpr.l2 * triple_count, inverse_scale = 1.0f / scale;
+    float scaled_curvature = bpr.learning_rate * curvature, l2_weight = bpr.l2 * triple_count, inverse_scale = 1.0f / fixed_point_scale;
     // `steepest_fraction` estimates the fraction of the total curvature that lies in the steepest direction.
-    // The constant column follows the factors, so its index is also the number of factors.
+    // `bpr.constant_column` holds the item's bias. It follows the factors, so its index is also the number of factors.
     float steepest_fraction = fmaxf(0.03f + 0.25f * scaled_curvature / (scaled_curvature + 200.0f), 0.75f / bpr.constant_column);
-    float rate = bpr.learning_rate / fmaxf(scaled_curvature * steepest_fraction + bpr.learning_rate * l2_weight, 1.0f);
+    float factor_rate = bpr.learning_rate / fmaxf(scaled_curvature * steepest_fraction + bpr.learning_rate * l2_weight, 1.0f);
     float bias_rate = bpr.learning_rate / fmaxf(bpr.learning_rate * (0.15f * triple_count + l2_weight), 1.0f);
-    auto updated_value = [&](u32 column, float value, int sum) {
-        return fmaf(column == bpr.constant_column ? bias_rate : rate, fmaf(inverse_scale, sum, -l2_weight * value), value);
+    auto updated_value = [&](u32 column, float value, int gradient_sum) {
+        return fmaf(column == bpr.constant_column ? bias_rate : factor_rate, fmaf(inverse_scale, gradient_sum, -l2_weight * value), value);
     };
 #pragma unroll
     for (u32 index = 0; index < SIZE; index++) {
-        u32 column = vector.column(index);
-        vector.float2s[index] = make_float2(updated_value(column, vector.float2s[index].x, gradient.sums[index].x), updated_value(column + 1, vector.float2s[index].y, gradient.sums[index].y));
+        u32 column = item_vector.column(index);
+        item_vector.float2s[index] = make_float2(updated_value(column, item_vector.float2s[index].x, gradient.sums[index].x), updated_value(column + 1, item_vector.float2s[index].y, gradient.sums[index].y));
     }
 }
 
@@ -186,33 +196,35 @@ template <u32 SIZE> INLINE void apply_gradient(const BprWave& bpr, WarpVector<SI
 // finish applies the gradient.
 template <u32 SIZE, u32 LOADS_IN_FLIGHT> INLINE void update_items(const BprWave& bpr, const uint2* later_pieces, u32 later_piece_count) {
     begin_timed_phase(bpr.clock, ITEMS);
-    u64 position = (u64)blockIdx.x * ROW_WARPS + warp();
-    if (position >= (u64)later_piece_count + bpr.item_count) return;
-    uint2 piece = position < later_piece_count ? later_pieces[position] : make_uint2(position - later_piece_count, 0);
-    u32 item = piece.x, first = piece.y;
+    u64 warp_index = (u64)blockIdx.x * ROW_WARPS + warp();
+    if (warp_index >= (u64)later_piece_count + bpr.item_count) return;
+    uint2 piece = warp_index < later_piece_count ? later_pieces[warp_index] : make_uint2(warp_index - later_piece_count, 0);
+    u32 item = piece.x, first_term = piece.y;
     u64 packed_totals = __shfl_sync(WARP, bpr.item_totals[item], 0), bucket_start = bpr.buckets[item];
-    u32 triple_count = packed_totals >> TRIPLE_COUNT_SHIFT, stored_terms = min((u64)triple_count, bpr.buckets[item + 1ull] - bucket_start);
-    float scale = bpr.scales[item];
-    if (first >= stored_terms) return;
-    auto vector = WarpVector<SIZE>::load(bpr.items, item, bpr.width);
-    auto gradient = sum_terms<SIZE, LOADS_IN_FLIGHT>(bpr, bpr.terms + bucket_start + first, min(stored_terms - first, PIECE_TERMS), scale);
-    if (stored_terms > PIECE_TERMS) {
+    u32 triple_count = packed_totals >> TRIPLE_COUNT_SHIFT, stored_term_count = min((u64)triple_count, bpr.buckets[item + 1ull] - bucket_start);
+    float fixed_point_scale = bpr.scales[item];
+    if (first_term >= stored_term_count) return;
+    auto item_vector = WarpVector<SIZE>::load(bpr.items, item, bpr.width);
+    auto gradient = sum_terms<SIZE, LOADS_IN_FLIGHT>(bpr, bpr.terms + bucket_start + first_term, min(stored_term_count - first_term, PIECE_TERMS), fixed_point_scale);
+    if (stored_term_count > PIECE_TERMS) {
         gradient.add_to_global(bpr, item);
         __threadfence();
         __syncwarp();
-        // The count wraps to 0 at the last piece, ready for the next wave.
-        u32 last_piece = (stored_terms - 1) / PIECE_TERMS;
+        // `bpr.finished_pieces` counts each item's finished pieces. The count wraps to 0 at the last piece, ready for
+        // the next wave, and only that piece's warp goes on.
+        u32 last_piece = (stored_term_count - 1) / PIECE_TERMS;
         if (!__any_sync(WARP, lane() == 0 && atomicInc(bpr.finished_pieces + item, last_piece) == last_piece)) return;
         __threadfence();
         gradient = {};
     }
     // The item has a sum in global memory if its bucket has several pieces, or if the bucket overflowed.
-    if (stored_terms > PIECE_TERMS || stored_terms < triple_count) gradient.take_from_global(bpr, item);
-    apply_gradient(bpr, vector, gradient, packed_totals, scale);
-    vector.store(bpr.items, item, bpr.width);
+    if (stored_term_count > PIECE_TERMS || stored_term_count < triple_count) gradient.take_from_global(bpr, item);
+    apply_gradient(bpr, item_vector, gradient, packed_totals, fixed_point_scale);
+    item_vector.store(bpr.items, item, bpr.width);
     if (lane() == 0) bpr.item_totals[item] = 0;
 }
 
+// The kernels are compiled once for each `SIZE`, for rows of up to 64 × `SIZE` floats.
 #define BPR_KERNELS(SIZE, TRIPLES_IN_FLIGHT, TERMS_IN_FLIGHT) \
     KERNEL __launch_bounds__(32 * ROW_WARPS) update_users_##SIZE(const __grid_constant__ BprWave bpr, const Visit* visits, u32 count, u64 random_key) { \
         update_users<SIZE, TRIPLES_IN_FLIGHT>(bpr, visits, count, random_key); \

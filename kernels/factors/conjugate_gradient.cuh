@@ -2,6 +2,10 @@
 // which is a few adjacent lanes of a warp. `Fragment` is one lane's portion of a vector (see row_fragment.cuh).
 // src/engine/recommenders/als.rs has the equations. Pass 0 computes the initial residual, and each later pass is one CG
 // step.
+//
+// `half_step` describes the solving of one side (users or items) while the other side is fixed. A model with biases has
+// a constant column in each side's vectors, which is always 1 and multiplies the other side's bias. In any other model,
+// `half_step.constant_column` is `NO_COLUMN`.
 #pragma once
 #include "clock.cuh"
 #include "row_fragment.cuh"
@@ -11,8 +15,9 @@ constexpr float CONVERGENCE_TOLERANCE = 1e-20f;
 
 // Adds Σ (w·y·v − t)·y over the row's nonzeros (its user-item pairs) to `product`. Here v is `vector`, and y is the
 // pair's factor vector on the side (users or items) that is held fixed. The pair's weight w and target t are those of
-// the normal equations, and t is taken as 0 after the first pass. Returns this lane's part of the pairs' loss at v.
-// Each lane group loads `LOADS_IN_FLIGHT` fixed vectors before it uses the first.
+// the normal equations, and t is taken as 0 after the first pass. Returns this lane's part of the pairs' loss at v. The
+// row's pairs are the `length` entries of the CSR arrays from `begin`. Each lane group loads `LOADS_IN_FLIGHT` fixed
+// vectors before it uses the first.
 template <class Fragment, u32 LOADS_IN_FLIGHT> INLINE float add_pair_terms(const HalfStep& half_step, u64 begin, u32 length, const Fragment& vector, Fragment& product, bool is_first_pass) {
     float loss = 0.0f;
     u32 max_length = warp_max(length);
@@ -31,17 +36,17 @@ template <class Fragment, u32 LOADS_IN_FLIGHT> INLINE float add_pair_terms(const
         }
 #pragma unroll 1
         for (u32 first_load = 0; first_load < Fragment::LANES && first_pair + first_load < max_length; first_load += LOADS_IN_FLIGHT) {
-            Fragment fixed[LOADS_IN_FLIGHT];
+            Fragment fixed_vectors[LOADS_IN_FLIGHT];
 #pragma unroll
-            for (u32 load = 0; load < LOADS_IN_FLIGHT; load++) fixed[load] = Fragment::load_unmasked(half_step.fixed, __shfl_sync(WARP, fixed_row, first_load + load, Fragment::LANES), half_step.width);
+            for (u32 load = 0; load < LOADS_IN_FLIGHT; load++) fixed_vectors[load] = Fragment::load_unmasked(half_step.fixed, __shfl_sync(WARP, fixed_row, first_load + load, Fragment::LANES), half_step.width);
 #pragma unroll
             for (u32 load = 0; load < LOADS_IN_FLIGHT; load++) {
-                float score = fixed[load].dot(vector);
+                float score = fixed_vectors[load].dot(vector);
                 if (Fragment::lane_in_group() == first_load + load) lane_score = score;
             }
-            float scale = fmaf(weight, lane_score, -target);
+            float pair_multiplier = fmaf(weight, lane_score, -target);
 #pragma unroll
-            for (u32 load = 0; load < LOADS_IN_FLIGHT; load++) product.add(__shfl_sync(WARP, scale, first_load + load, Fragment::LANES), fixed[load]);
+            for (u32 load = 0; load < LOADS_IN_FLIGHT; load++) product.add_scaled(__shfl_sync(WARP, pair_multiplier, first_load + load, Fragment::LANES), fixed_vectors[load]);
         }
         // A pair with score s adds w·s² − 2t·s + c to the loss, where c is t for implicit feedback and t² for explicit.
         loss += fmaf(fmaf(weight, lane_score, -2.0f * target), lane_score, half_step.gram ? target : target * target);
@@ -56,8 +61,8 @@ template <class Fragment> struct ConjugateGradient {
 
     // Adds the L2 penalty's term to `product`, which already holds the Gram matrix's term. In the first pass, the
     // return value is this lane's part of the loss from those two terms.
-    INLINE float add_penalty(const HalfStep& half_step, Fragment& product, float penalty) const {
-        product.add(penalty, direction);
+    INLINE float add_penalty(const HalfStep& half_step, Fragment& product, float l2_coefficient) const {
+        product.add_scaled(l2_coefficient, direction);
         // The constant column is always 1, so it is not solved for.
         product.zero_column_and_padding(half_step.constant_column, half_step.width);
         return direction.lane_dot(product);
@@ -75,18 +80,18 @@ template <class Fragment> struct ConjugateGradient {
         float curvature = direction.dot(product), previous_residual_squared = residual_squared;
         bool has_converged = residual_squared < CONVERGENCE_TOLERANCE || curvature <= 0.0f;
         float step_length = has_converged ? 0.0f : residual_squared / curvature;
-        solution.add(step_length, direction);
-        residual.add(-step_length, product);
+        solution.add_scaled(step_length, direction);
+        residual.add_scaled(-step_length, product);
         loss -= step_length * previous_residual_squared;
         residual_squared = residual.dot(residual);
         direction = direction.times(has_converged ? 0.0f : residual_squared / previous_residual_squared);
-        direction.add(has_converged ? 0.0f : 1.0f, residual);
+        direction.add_scaled(has_converged ? 0.0f : 1.0f, residual);
     }
 
     // Stores the solution, and the row's term of the training objective: for a user its L2 penalty, and for an item its
-    // loss. The penalty leaves out the constant column, which is always 1 and multiplies the other side's bias.
-    // `position` is the row's index in the order of solving. A lane group with no row of its own (`is_active` is false)
-    // stores nothing.
+    // loss, which covers its pairs and its own L2 penalty. `half_step.penalties` has each row's L2 coefficient. The
+    // penalty leaves out the constant column's 1. `position` is the row's index in the order of solving. A lane group
+    // with no row of its own (`is_active` is false) stores nothing.
     INLINE void store_solution_and_loss(const HalfStep& half_step, u32 row, u64 position, bool is_active) const {
         float penalty = half_step.penalties[row] * (solution.dot(solution) - (half_step.constant_column != NO_COLUMN));
         if (!is_active) return;

@@ -15,9 +15,9 @@
 // row_fragment.cuh) loads four of the pairs' vectors. `Fragment` is one lane's portion of a vector.
 constexpr u32 CHUNK_PAIRS = 32, PAIRS_PER_GROUP = 4, LANE_GROUPS = CHUNK_PAIRS / PAIRS_PER_GROUP;
 
-// A pair is heavy if its weight exceeds this. A heavy pair adds its fp16 vector to the residual, in place of its fp32
-// vector. The row's matrix is built from fp16 vectors, so it gives no weight to the direction of the rounding error.
-// The fp32 vector of a heavy pair would therefore cause a long CG step in that direction.
+// A pair is heavy if its weight exceeds this. A heavy pair's term of the residual uses y rounded to fp16, as the row's
+// matrix does. With the fp32 y, the term would also have a large component along y's rounding error. The matrix has
+// none of the pair's weight in that direction, so CG would take too long a step along it.
 constexpr float HEAVY_WEIGHT = 64.0f;
 
 // Correct to about a unit in the last place, and much faster than `sqrtf`.
@@ -74,11 +74,12 @@ template <class Fragment> struct ChunkReader {
         prefetch_pairs(first_pair + CHUNK_PAIRS);
 #pragma unroll
         for (u32 quad = 0; quad < Fragment::QUADS; quad++) {
-            // Past the end of the vector, its last four values repeat.
-            const char* column = (const char*)(half_step.fixed + min(Fragment::column(quad), half_step.width - 4));
+            // Past the end of the vector, its last four values repeat. The pointer is to these columns of the fixed
+            // side's first vector. It counts bytes, of which a vector has `4 * half_step.width`.
+            const char* column_address = (const char*)(half_step.fixed + min(Fragment::column(quad), half_step.width - 4));
 #pragma unroll
             for (u32 pair = 0; pair < PAIRS_PER_GROUP; pair++) {
-                vectors[pair].quads[quad] = load_bypassing_l1((const float4*)(column + (u64)__shfl_sync(WARP, fixed_row, pair, PAIRS_PER_GROUP) * (4 * half_step.width)));
+                vectors[pair].quads[quad] = load_bypassing_l1((const float4*)(column_address + (u64)__shfl_sync(WARP, fixed_row, pair, PAIRS_PER_GROUP) * (4 * half_step.width)));
             }
         }
     }
@@ -88,6 +89,8 @@ template <class Fragment> struct ChunkReader {
         float lane_dots[PAIRS_PER_GROUP];
 #pragma unroll
         for (u32 pair = 0; pair < PAIRS_PER_GROUP; pair++) lane_dots[pair] = vectors[pair].lane_dot(solution);
+        // Sums over four adjacent lanes, each of which gets its own pair's sum. The loop adds the rest of the lane
+        // group.
         float dot = reduce_scatter<PAIRS_PER_GROUP, 1>(lane_dots);
 #pragma unroll
         for (u32 distance = PAIRS_PER_GROUP; distance < Fragment::LANES; distance *= 2) dot += __shfl_xor_sync(WARP, dot, distance);
@@ -97,7 +100,8 @@ template <class Fragment> struct ChunkReader {
 
 // A chunk in shared memory, as tensor cores read it.
 template <u32 WIDTH> struct __align__(16) RoundedChunk {
-    // Each pair's scale·√|w|·y in half precision, and the sign bit of its w.
+    // Each pair's √|w|·y in half precision, and the sign bit of its w. The vectors are multiplied by the row's
+    // `fp16_scale`, which keeps them within fp16's range.
     u16 vectors[CHUNK_PAIRS][SymmetricMatrix<WIDTH>::VECTOR_STRIDE];
     u16 signs[CHUNK_PAIRS];
 
@@ -118,27 +122,29 @@ template <class Fragment> struct PairSums {
     float loss;
 
     // Adds the chunk that `reader` has loaded to the sums, and rounds it into `chunk`.
-    INLINE void add_chunk(const ChunkReader<Fragment>& reader, u32 first_pair, float scale, bool has_heavy_pairs, RoundedChunk<Fragment::MAX_WIDTH>& chunk) {
+    INLINE void add_chunk(const ChunkReader<Fragment>& reader, u32 first_pair, float fp16_scale, bool has_heavy_pairs, RoundedChunk<Fragment::MAX_WIDTH>& chunk) {
         bool is_in_row = first_pair + reader.lane_pair() < reader.length;
+        // `alpha` scales a pair's value to a confidence, of which the Gram matrix already supplies 1.
         float weight = is_in_row ? reader.half_step.alpha * fabsf(reader.value) - 1.0f : 0.0f;
         float target = is_in_row ? reader.half_step.alpha * fmaxf(reader.value, 0.0f) : 0.0f;
-        float scaled_root = scale * approximate_sqrt(fabsf(weight));
+        float scaled_sqrt_weight = fp16_scale * approximate_sqrt(fabsf(weight));
         // Moves the weight's sign bit to the position of an fp16 sign bit.
         chunk.signs[reader.lane_pair()] = __float_as_uint(weight) >> 16 & 0x8000;
         float score = reader.pair_score(solution), error = fmaf(-weight, score, target);
+        // With s as the score, the loss is w·s² − 2t·s + t.
         loss += fmaf(-score, error + target, target);
 #pragma unroll
         for (u32 pair = 0; pair < PAIRS_PER_GROUP; pair++) {
-            Fragment scaled = reader.vectors[pair].times(__shfl_sync(WARP, scaled_root, pair, PAIRS_PER_GROUP));
+            Fragment scaled = reader.vectors[pair].times(__shfl_sync(WARP, scaled_sqrt_weight, pair, PAIRS_PER_GROUP));
             u16* destination = chunk.vectors[reader.group_first_pair() + pair];
 #pragma unroll
             for (u32 quad = 0; quad < Fragment::QUADS; quad++) *(uint2*)(destination + Fragment::column(quad)) = round_to_fp16(scaled.quads[quad]);
         }
         // A heavy pair is left out here, and added by `add_rounded_to_residual`.
-        float light_error = weight > HEAVY_WEIGHT ? 0.0f : error;
+        float error_unless_heavy = weight > HEAVY_WEIGHT ? 0.0f : error;
 #pragma unroll
-        for (u32 pair = 0; pair < PAIRS_PER_GROUP; pair++) residual.add(__shfl_sync(WARP, light_error, pair, PAIRS_PER_GROUP), reader.vectors[pair]);
-        if (has_heavy_pairs) add_rounded_to_residual(weight > HEAVY_WEIGHT ? __fdividef(error, scaled_root) : 0.0f, chunk);
+        for (u32 pair = 0; pair < PAIRS_PER_GROUP; pair++) residual.add_scaled(__shfl_sync(WARP, error_unless_heavy, pair, PAIRS_PER_GROUP), reader.vectors[pair]);
+        if (has_heavy_pairs) add_rounded_to_residual(weight > HEAVY_WEIGHT ? __fdividef(error, scaled_sqrt_weight) : 0.0f, chunk);
     }
 
     // Adds the lane group's rounded vectors to the residual, each times the `multiplier` of its pair's lane.
@@ -146,79 +152,82 @@ template <class Fragment> struct PairSums {
 #pragma unroll 1
         for (u32 pair = 0; pair < PAIRS_PER_GROUP; pair++) {
             float pair_multiplier = __shfl_sync(WARP, multiplier, pair, PAIRS_PER_GROUP);
-            const u16* rounded = chunk.vectors[ChunkReader<Fragment>::group_first_pair() + pair];
+            const u16* rounded_vector = chunk.vectors[ChunkReader<Fragment>::group_first_pair() + pair];
 #pragma unroll
-            for (u32 quad = 0; quad < Fragment::QUADS; quad++) add_quad(residual.quads[quad], pair_multiplier, widen_fp16(*(const uint2*)(rounded + Fragment::column(quad))));
+            for (u32 quad = 0; quad < Fragment::QUADS; quad++) add_scaled_quad(residual.quads[quad], pair_multiplier, widen_fp16(*(const uint2*)(rounded_vector + Fragment::column(quad))));
         }
     }
 
     // Returns one element of the sum of all the lane groups' residuals. Every thread of the block must call it.
-    INLINE float total_residual(u32 element) const {
+    INLINE float total_residual(u32 element_index) const {
         __shared__ __align__(16) float group_residuals[LANE_GROUPS][Fragment::MAX_WIDTH];
         residual.store(group_residuals[threadIdx.x / Fragment::LANES], 0, Fragment::MAX_WIDTH);
         __syncthreads();
         float total = 0.0f;
 #pragma unroll
-        for (u32 group = 0; group < LANE_GROUPS; group++) total += group_residuals[group][element];
+        for (u32 group = 0; group < LANE_GROUPS; group++) total += group_residuals[group][element_index];
         return total;
     }
 };
 
-// Adds scale²·Σ w·yyᵀ over the row's pairs to `matrix`, and their other terms to `sums`.
-template <u32 WIDTH, class Fragment> INLINE void add_row_pairs(ChunkReader<Fragment>& reader, float scale, bool has_heavy_pairs, SymmetricMatrix<WIDTH>& matrix, PairSums<Fragment>& sums) {
+// Adds `fp16_scale`²·Σ w·yyᵀ over the row's pairs to `matrix`, and their other terms to `sums`.
+template <u32 WIDTH, class Fragment> INLINE void add_row_pairs(ChunkReader<Fragment>& reader, float fp16_scale, bool has_heavy_pairs, SymmetricMatrix<WIDTH>& matrix, PairSums<Fragment>& sums) {
     // Chunks alternate between two buffers, so that each needs only one barrier.
     __shared__ RoundedChunk<WIDTH> chunks[2];
 #pragma unroll 1
     for (u32 first_pair = 0, buffer = 0; first_pair < reader.length; first_pair += CHUNK_PAIRS, buffer ^= 1) {
-        sums.add_chunk(reader, first_pair, scale, has_heavy_pairs, chunks[buffer]);
+        sums.add_chunk(reader, first_pair, fp16_scale, has_heavy_pairs, chunks[buffer]);
         if (first_pair + CHUNK_PAIRS < reader.length) reader.load_chunk(first_pair + CHUNK_PAIRS);
         __syncthreads();
         chunks[buffer].add_to(matrix, reader.length - first_pair);
     }
 }
 
-// Solves the block's row. Each thread has one element of every CG vector. `WIDTH` is the padded number of factors. The
-// matrix has arbitrary values past the true number, `half_step.width`, which are masked out.
-template <u32 WIDTH> INLINE void solve_medium(const HalfStep& half_step, const ArrangedGram& gram, const MediumRow* rows) {
+// Solves the block's row. Each thread has one element of every CG vector, so `solution`, `residual` and `direction` are
+// single floats, and `matrix.times` takes and returns one element. `WIDTH` is the padded number of factors. The matrix
+// has arbitrary values past the true number, `half_step.width`, which are masked out.
+template <u32 WIDTH> INLINE void solve_medium(const HalfStep& half_step, const ArrangedGram& gram, const MediumRow* medium_rows) {
     // Each lane holds two float4s of a vector.
     typedef VectorFragment<WIDTH / LANE_GROUPS, 2> Fragment;
+    // Scratch space for `sum_over_block`.
     __shared__ __align__(16) float residual_sums[WIDTH / 32], curvature_sums[WIDTH / 32], loss_sums[WIDTH / 32];
-    const MediumRow& row = rows[blockIdx.x];
+    const MediumRow& medium_row = medium_rows[blockIdx.x];
     ChunkReader<Fragment> reader = {half_step};
-    reader.start_row(row);
+    reader.start_row(medium_row);
     SymmetricMatrix<WIDTH> matrix;
-    u32 element = matrix.thread_element();
-    bool is_padding = element >= half_step.width;
-    float* row_factors = half_step.solved + (u64)row.row * half_step.width;
-    float solution = is_padding ? 0.0f : row_factors[element], penalty = half_step.penalties[row.row];
+    u32 element_index = matrix.thread_element_index();
+    bool is_padding = element_index >= half_step.width;
+    float* row_factors = half_step.solved + (u64)medium_row.row * half_step.width;
+    float solution = is_padding ? 0.0f : row_factors[element_index], l2_coefficient = half_step.penalties[medium_row.row];
     PairSums<Fragment> sums = {Fragment::load(row_factors, 0, half_step.width)};
     // The row's matrix starts as the Gram matrix, which `gram.tiles` holds in `SymmetricMatrix`'s layout.
     matrix.load(gram.tiles);
-    // `scale` keeps every √|w|·y within fp16's range, since no element of y exceeds the square root of the Gram
-    // matrix's largest entry. `row.max_weight` is the largest |w| of the row's pairs, and at least 1.
-    float scale = FP16_MAX_SCALED * rsqrtf(*gram.max_entry) * rsqrtf(row.max_weight);
+    // `fp16_scale` keeps every √|w|·y within fp16's range, since no element of y exceeds the square root of the Gram
+    // matrix's largest entry. `medium_row.max_weight` is the largest |w| of the row's pairs, and at least 1.
+    float fp16_scale = FP16_MAX_SCALED * rsqrtf(*gram.max_entry) * rsqrtf(medium_row.max_weight);
     reader.load_chunk(0);
 
-    // The loop over the pairs needs every register. So the Gram matrix's part of the residual waits in shared memory,
+    // The loop over the pairs needs every register. So the residual's other part, −(G + λI)x, waits in shared memory,
     // and the solution is read again afterwards.
     __shared__ volatile float gram_residuals[WIDTH];
-    gram_residuals[threadIdx.x] = -fmaf(penalty, solution, matrix.times(solution));
-    matrix.scale(scale * scale);
-    add_row_pairs(reader, scale, row.max_weight > HEAVY_WEIGHT, matrix, sums);
-    solution = is_padding ? 0.0f : __ldcg(row_factors + element);
+    gram_residuals[threadIdx.x] = -fmaf(l2_coefficient, solution, matrix.times(solution));
+    matrix.scale(fp16_scale * fp16_scale);
+    add_row_pairs(reader, fp16_scale, medium_row.max_weight > HEAVY_WEIGHT, matrix, sums);
+    solution = is_padding ? 0.0f : __ldcg(row_factors + element_index);
     // Several lanes hold a copy of each pair's loss, so `sums.loss` is divided by the number of copies.
     float residual = gram_residuals[threadIdx.x], loss = fmaf(-residual, solution, sums.loss / (Fragment::LANES / PAIRS_PER_GROUP));
-    residual += sums.total_residual(element);
+    residual += sums.total_residual(element_index);
     if (is_padding) residual = 0.0f;
 
     float direction = 0.0f, previous_residual_squared = 1.0f, loss_decrease = 0.0f;
-    float inverse_matrix_scale = is_padding ? 0.0f : __fdividef(1.0f, scale * scale);
+    // Multiplying by `descale` undoes the scaling of the matrix, and zeroes the padding.
+    float descale = is_padding ? 0.0f : __fdividef(1.0f, fp16_scale * fp16_scale);
 #pragma unroll 1
     for (u32 cg_step = 0; cg_step < half_step.cg_steps; cg_step++) {
         float residual_squared = sum_over_block(residual * residual, residual_sums);
         if (residual_squared < CONVERGENCE_TOLERANCE) break;
         direction = fmaf(__fdividef(residual_squared, previous_residual_squared), direction, residual);
-        float product = fmaf(penalty, direction, inverse_matrix_scale * matrix.times(direction));
+        float product = fmaf(l2_coefficient, direction, descale * matrix.times(direction));
         float curvature = sum_over_block(direction * product, curvature_sums);
         if (curvature <= 0.0f) break;
         float step_length = __fdividef(residual_squared, curvature);
@@ -228,9 +237,9 @@ template <u32 WIDTH> INLINE void solve_medium(const HalfStep& half_step, const A
         previous_residual_squared = residual_squared;
     }
 
-    if (!is_padding) row_factors[element] = solution;
+    if (!is_padding) row_factors[element_index] = solution;
     // The training objective is the sum of each user's L2 penalty and each item's loss.
     bool is_user = half_step.phase == USERS;
-    float total = sum_over_block(is_user ? penalty * solution * solution : loss, loss_sums);
+    float total = sum_over_block(is_user ? l2_coefficient * solution * solution : loss, loss_sums);
     if (threadIdx.x == 0) half_step.losses[blockIdx.x] = is_user ? total : total - loss_decrease;
 }

@@ -5,7 +5,7 @@
 #pragma once
 #include "common.cuh"
 
-INLINE void add_quad(float4& sum, float scale, float4 quad) {
+INLINE void add_scaled_quad(float4& sum, float scale, float4 quad) {
     sum = make_float4(fmaf(scale, quad.x, sum.x), fmaf(scale, quad.y, sum.y), fmaf(scale, quad.z, sum.z), fmaf(scale, quad.w, sum.w));
 }
 
@@ -74,14 +74,14 @@ template <u32 GROUP_LANES, u32 LANE_QUADS> struct VectorFragment {
     }
 
     // Adds `scale` times `other` to this vector.
-    INLINE void add(float scale, const VectorFragment& other) {
+    INLINE void add_scaled(float scale, const VectorFragment& other) {
 #pragma unroll
-        for (u32 quad = 0; quad < QUADS; quad++) add_quad(quads[quad], scale, other.quads[quad]);
+        for (u32 quad = 0; quad < QUADS; quad++) add_scaled_quad(quads[quad], scale, other.quads[quad]);
     }
 
     INLINE VectorFragment times(float scale) const {
         VectorFragment product = {};
-        product.add(scale, *this);
+        product.add_scaled(scale, *this);
         return product;
     }
 
@@ -91,7 +91,7 @@ template <u32 GROUP_LANES, u32 LANE_QUADS> struct VectorFragment {
         for (u32 distance = LANES; distance < 32; distance *= 2) {
             auto from_other_group = [=](float value) { return __shfl_xor_sync(WARP, value, distance); };
 #pragma unroll
-            for (float4& quad : quads) add_quad(quad, 1.0f, make_float4(from_other_group(quad.x), from_other_group(quad.y), from_other_group(quad.z), from_other_group(quad.w)));
+            for (float4& quad : quads) add_scaled_quad(quad, 1.0f, make_float4(from_other_group(quad.x), from_other_group(quad.y), from_other_group(quad.z), from_other_group(quad.w)));
         }
     }
 

@@ -7,7 +7,7 @@
 //
 //     D x x x O . . .    D is on the diagonal, and is its own transpose.
 //     . D x x x O . .    x also stands for its transpose, which is not stored.
-//     . . D x x x O .    O is opposite the diagonal. Its transpose is the O of another row.
+//     . . D x x x O .    O is half the width away from the diagonal. Its transpose is the O of another row.
 //     . . . D x x x O
 //     O . . . D x x x
 //     x O . . . D x x
@@ -50,14 +50,14 @@ template <u32 WIDTH> struct SymmetricMatrix {
     // Indexed by the warp's row of tiles, the tile's distance from the diagonal, and the tile's left or right half.
     float4 tiles[2][TILES_PER_ROW][2];
 
-    // The element of a vector that this thread passes to `times`, and gets back from it.
-    INLINE static u32 thread_element() { return 32 * warp() + lane() % 4 * 8 + lane() / 4; }
+    // The index of the vector element that this thread passes to `times`, and gets back from it.
+    INLINE static u32 thread_element_index() { return 32 * warp() + lane() % 4 * 8 + lane() / 4; }
 
     // The first column of a tile of this warp's window.
     INLINE static u32 window_column(u32 window_tile) { return (32 * warp() + 16 * window_tile) % WIDTH; }
 
-    // Loads the matrix from `arranged`, which is indexed by warp, then by half tile (in the order of `tiles`), then by
-    // lane.
+    // Loads the matrix from `arranged`, which is indexed by warp, then by 16 × 8 half tile (in the order of `tiles`),
+    // then by lane.
     INLINE void load(const float4* arranged) {
 #pragma unroll
         for (u32 index = 0; index < 4 * TILES_PER_ROW; index++) {
@@ -96,14 +96,14 @@ template <u32 WIDTH> struct SymmetricMatrix {
         }
     }
 
-    // Multiplies the matrix by a vector, in single precision. Every thread of the block must call it, with its
-    // `thread_element`.
+    // Multiplies the matrix by a vector, in single precision. Every thread of the block must call it, passing the
+    // vector's element at `thread_element_index`. It gets back the product's element at that index.
     INLINE float times(float element) const {
         // A tile whose transpose is not stored (an x in the diagram) is also summed along its columns, which gives the
         // transpose's contribution to the product. The columns of a warp's x tiles form this many ranges of 32 columns.
         constexpr u32 COLUMN_RANGES = WIDTH / 64;
         __shared__ __align__(16) float vector[WIDTH], transposed_products[COLUMN_RANGES][WIDTH];
-        vector[thread_element()] = element;
+        vector[thread_element_index()] = element;
         __syncthreads();
 
         // A lane has values in four rows, which are eight apart.
@@ -112,21 +112,21 @@ template <u32 WIDTH> struct SymmetricMatrix {
         for (u32 row = 0; row < 4; row++) row_elements[row] = vector[32 * warp() + 8 * row + lane() / 4];
 #pragma unroll
         for (u32 window_half_tile = 0; window_half_tile < 2 * (TILES_PER_ROW + 1); window_half_tile++) {
-            u32 window_tile = window_half_tile / 2, half = window_half_tile % 2;
-            float2 column_elements = *(const float2*)&vector[window_column(window_tile) + 8 * half + lane() % 4 * 2];
+            u32 window_tile = window_half_tile / 2, tile_half = window_half_tile % 2;
+            float2 column_elements = *(const float2*)&vector[window_column(window_tile) + 8 * tile_half + lane() % 4 * 2];
 #pragma unroll
             for (u32 tile_row = 0; tile_row < 2; tile_row++) {
                 if (window_tile < tile_row || window_tile - tile_row >= TILES_PER_ROW) continue;
-                u32 distance = window_tile - tile_row, top = 2 * tile_row, bottom = top + 1;
-                float4 quad = tiles[tile_row][distance][half];
-                row_sums[top] = fmaf(quad.y, column_elements.y, fmaf(quad.x, column_elements.x, row_sums[top]));
-                row_sums[bottom] = fmaf(quad.w, column_elements.y, fmaf(quad.z, column_elements.x, row_sums[bottom]));
+                u32 tiles_from_diagonal = window_tile - tile_row, top_row = 2 * tile_row, bottom_row = top_row + 1;
+                float4 quad = tiles[tile_row][tiles_from_diagonal][tile_half];
+                row_sums[top_row] = fmaf(quad.y, column_elements.y, fmaf(quad.x, column_elements.x, row_sums[top_row]));
+                row_sums[bottom_row] = fmaf(quad.w, column_elements.y, fmaf(quad.z, column_elements.x, row_sums[bottom_row]));
                 // Tiles D and O in the diagram need no column sums, since their transposes are stored.
-                if (distance == 0 || distance == TILES_PER_ROW - 1) continue;
+                if (tiles_from_diagonal == 0 || tiles_from_diagonal == TILES_PER_ROW - 1) continue;
                 // The ranges begin at the window's second tile, and each has four half tiles.
                 float* sums = &column_sums[(window_half_tile - 2) / 4][(window_half_tile - 2) % 4 * 2];
-                sums[0] = fmaf(quad.z, row_elements[bottom], fmaf(quad.x, row_elements[top], sums[0]));
-                sums[1] = fmaf(quad.w, row_elements[bottom], fmaf(quad.y, row_elements[top], sums[1]));
+                sums[0] = fmaf(quad.z, row_elements[bottom_row], fmaf(quad.x, row_elements[top_row], sums[0]));
+                sums[1] = fmaf(quad.w, row_elements[bottom_row], fmaf(quad.y, row_elements[top_row], sums[1]));
             }
         }
 #pragma unroll
@@ -140,7 +140,7 @@ template <u32 WIDTH> struct SymmetricMatrix {
         float product = reduce_scatter<4, 1>(row_sums);
         __syncthreads();
 #pragma unroll
-        for (u32 range = 0; range < COLUMN_RANGES; range++) product += transposed_products[range][thread_element()];
+        for (u32 range = 0; range < COLUMN_RANGES; range++) product += transposed_products[range][thread_element_index()];
         return product;
     }
 

@@ -7,8 +7,8 @@
 // in the query's excluded items. Each range of items has its own top-k lists, which the host merges.
 #include "math.cuh"
 
-// A panel is the slice of the queries' or the items' factors that is in shared memory. It has this many factors of
-// each.
+// A panel is the slice of the queries' or the items' factors that is in shared memory. It holds this many factors of
+// each of the block's queries or items.
 constexpr u32 PANEL_DEPTH = 16;
 
 // A key packs a score and an item id, and a better item has a greater key. The whole warp inserts `key` into a
@@ -31,7 +31,9 @@ __device__ u64 insert_key(u64* list, u32 k, u64 key) {
 KERNEL __launch_bounds__(THREADS, 2) top_items(TopSearch search) {
     // Rows are padded so that the transposing stores spread over the banks.
     __shared__ alignas(16) float query_panel[PANEL_DEPTH][BLOCK_QUERIES + 4], item_panel[PANEL_DEPTH][BLOCK_ITEMS + 4];
+    // Each thread's 4 × 8 scores, of which only those that may enter a top-k list are written.
     __shared__ float candidate_scores[32][THREADS];
+    // The key and the score of the last entry in each query's top-k list.
     __shared__ u64 worst_keys[BLOCK_QUERIES];
     __shared__ float worst_scores[BLOCK_QUERIES];
     // The threads form a 16 × 16 grid. Each has 4 queries, starting at 4 × `thread_row`. It also has two sets of 4
@@ -42,9 +44,9 @@ KERNEL __launch_bounds__(THREADS, 2) top_items(TopSearch search) {
     // 0xff800000 is −infinity.
     if (threadIdx.x < BLOCK_QUERIES) worst_keys[threadIdx.x] = 0, worst_scores[threadIdx.x] = __uint_as_float(0xff800000);
 
-    // Four threads load the panel's 16 factors of one query or item. Each thread prefetches three float4s.
-    // `prefetched[0]` and `prefetched[1]` come from two items that are 64 apart, and `prefetched[2]` comes from a
-    // query.
+    // A query or an item is a row of `search.width` floats, whose columns are its factors. Four threads load the
+    // panel's 16 factors of one query or item. Each thread prefetches three float4s. `prefetched[0]` and
+    // `prefetched[1]` come from two items that are 64 apart, and `prefetched[2]` comes from a query.
     u32 fetched_row = threadIdx.x / 4, fetched_column = threadIdx.x % 4 * 4;
     u32 query = min(first_query + fetched_row, search.query_count - 1);
     // `search.rows`, if it is not null, lists the rows of `search.queries` to use.
@@ -83,35 +85,36 @@ KERNEL __launch_bounds__(THREADS, 2) top_items(TopSearch search) {
             }
         }
 
-        // The thread's 4 × 8 scores are numbered by `index`. Bit `index` of `candidates` is set if that score beats the
-        // worst score in its query's list. Items come in ascending order and ties go to the lower id, so a score that
-        // only equals the worst cannot enter.
-        u32 candidates = 0;
+        // The thread's 4 × 8 scores are numbered by `index`. Bit `index` of `candidate_mask` is set if that score beats
+        // the worst score in its query's list. Items come in ascending order and ties go to the lower id, so a score
+        // that only equals the worst cannot enter.
+        u32 candidate_mask = 0;
 #pragma unroll
         for (u32 index = 0; index < 32; index++) {
-            if (scores[index / 8][index % 8] > worst_scores[4 * thread_row + index / 8]) candidates |= 1u << index, candidate_scores[index][threadIdx.x] = scores[index / 8][index % 8];
+            if (scores[index / 8][index % 8] > worst_scores[4 * thread_row + index / 8]) candidate_mask |= 1u << index, candidate_scores[index][threadIdx.x] = scores[index / 8][index % 8];
         }
-        for (; __any_sync(WARP, candidates != 0); candidates &= candidates - 1) {
-            u32 index = (__ffs(candidates) - 1) % 32, block_query = 4 * thread_row + index / 8;
+        for (; __any_sync(WARP, candidate_mask != 0); candidate_mask &= candidate_mask - 1) {
+            u32 index = (__ffs(candidate_mask) - 1) % 32, query_in_block = 4 * thread_row + index / 8;
             // `index` = 8 × query + 4 × set + item, where query (0 to 3) and set (0 or 1) count within the thread, and
             // item (0 to 3) counts within the set.
             u64 item = first_item + index % 8 / 4 * 64 + 4 * thread_column + index % 4;
-            bool enters_list = candidates != 0 && item < end && first_query + block_query < search.query_count;
+            bool enters_list = candidate_mask != 0 && item < end && first_query + query_in_block < search.query_count;
             float score = enters_list ? candidate_scores[index][threadIdx.x] : 0.0f;
             // `rank_key` maps a float to an integer that sorts in the same order. The item id's bits are inverted so
             // that, of equal scores, the lower id has the greater key.
             u64 key = (u64)rank_key(score) << 32 | ~(u32)item;
             // `search.allowed` has a flag for each item, or is null if every item may be recommended.
-            enters_list = enters_list && key > worst_keys[block_query] && (!search.allowed || search.allowed[item]);
+            enters_list = enters_list && key > worst_keys[query_in_block] && (!search.allowed || search.allowed[item]);
             if (enters_list) {
-                const u32* excluded = search.excluded + search.excluded_starts[first_query + block_query];
-                u32 count = search.excluded_starts[first_query + block_query + 1] - search.excluded_starts[first_query + block_query];
-                u32 excluded_position = count_below(excluded, count, (u32)item);
-                enters_list = excluded_position == count || excluded[excluded_position] != item;
+                // `search.excluded` and `search.excluded_starts` list each query's excluded items, sorted, in CSR form.
+                const u32* excluded_items = search.excluded + search.excluded_starts[first_query + query_in_block];
+                u32 excluded_count = search.excluded_starts[first_query + query_in_block + 1] - search.excluded_starts[first_query + query_in_block];
+                u32 excluded_position = count_below(excluded_items, excluded_count, (u32)item);
+                enters_list = excluded_position == excluded_count || excluded_items[excluded_position] != item;
             }
             __syncwarp();
             for (u32 entering_lanes = __ballot_sync(WARP, enters_list); entering_lanes != 0; entering_lanes &= entering_lanes - 1) {
-                u32 source_lane = __ffs(entering_lanes) - 1, source_query = __shfl_sync(WARP, block_query, source_lane);
+                u32 source_lane = __ffs(entering_lanes) - 1, source_query = __shfl_sync(WARP, query_in_block, source_lane);
                 u64 source_key = __shfl_sync(WARP, key, source_lane);
                 if (source_key < worst_keys[source_query]) continue;
                 // `search.lists` has a top-k list for each query and each range of items.
@@ -128,8 +131,8 @@ KERNEL __launch_bounds__(THREADS, 2) top_items(TopSearch search) {
 
 // The dot product of the user's and the item's factors for each user-item pair, with eight lanes per pair. In `pairs`,
 // x is the user and y is the item.
-KERNEL score_pairs(const float* users, const float* items, u32 width, const uint2* pairs, u32 count, float* scores) {
-    u32 position = min(grid_thread() / 8, count - 1);
+KERNEL score_pairs(const float* users, const float* items, u32 width, const uint2* pairs, u32 pair_count, float* scores) {
+    u32 position = min(grid_thread() / 8, pair_count - 1);
     const float4* user = (const float4*)(users + (u64)pairs[position].x * width);
     const float4* item = (const float4*)(items + (u64)pairs[position].y * width);
     float score = 0.0f;
@@ -138,5 +141,5 @@ KERNEL score_pairs(const float* users, const float* items, u32 width, const uint
         score = fmaf(user_quad.w, item_quad.w, fmaf(user_quad.z, item_quad.z, fmaf(user_quad.y, item_quad.y, fmaf(user_quad.x, item_quad.x, score))));
     }
     for (u32 distance = 4; distance > 0; distance /= 2) score += __shfl_xor_sync(WARP, score, distance);
-    if (lane() % 8 == 0 && grid_thread() / 8 < count) scores[position] = score;
+    if (lane() % 8 == 0 && grid_thread() / 8 < pair_count) scores[position] = score;
 }

@@ -41,7 +41,7 @@ template <u32 SIZE> struct WarpVector {
     INLINE float dot(const WarpVector& other) const { return warp_sum(lane_dot(other)); }
 
     // Adds `scale` times `other` to this vector.
-    INLINE void add(float scale, const WarpVector& other) {
+    INLINE void add_scaled(float scale, const WarpVector& other) {
 #pragma unroll
         for (u32 index = 0; index < SIZE; index++) {
             float2s[index] = make_float2(fmaf(scale, other.float2s[index].x, float2s[index].x), fmaf(scale, other.float2s[index].y, float2s[index].y));
@@ -55,7 +55,7 @@ template <u32 SIZE> struct WarpVector {
         return product;
     }
 
-    INLINE void set(u32 target_column, float value) {
+    INLINE void set_column(u32 target_column, float value) {
 #pragma unroll
         for (u32 index = 0; index < SIZE; index++) {
             if (column(index) == target_column) float2s[index].x = value;

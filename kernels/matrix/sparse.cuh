@@ -1,8 +1,9 @@
 // Cuts the long rows of a CSR matrix into pieces, to balance the load.
 //
-// The array of nonzeros is divided into chunks of 2^`chunk_log2` entries. A row that is no longer than a chunk is one
-// piece. A longer row has a head, which ends at the first chunk boundary in the row, and then one piece for each chunk
-// that begins within the row. A piece's bounds are computed from its index, so no list of pieces is stored.
+// The array of nonzeros is divided into chunks of 2^`chunk_log2` entries. A short row, with at most that many nonzeros,
+// is one piece. A long row has a head, which ends at the first chunk boundary in the row, and then one piece for each
+// chunk that begins within the row. A piece's bounds are computed from its index, so no list of pieces is stored. A
+// `CsrView`'s `rows` and `nonzeros` are counts, and its `starts` are the row offsets.
 #pragma once
 #include "common.cuh"
 

@@ -9,14 +9,14 @@
 
 constexpr u32 LOADS_IN_FLIGHT = 8, NOT_IN_PASS = 0xffffffff;
 
-// The column of the nonzero at `position`, counted from the first column of the pass. Returns `NOT_IN_PASS` if it is
-// not in this pass.
+// The column of the nonzero at `position`, counted from the first column of the pass. Returns `NOT_IN_PASS` if the
+// column is not in this pass, or if `position` has reached `end`.
 INLINE u32 column_at(const TransposePass& pass, u64 position, u64 end) {
     u32 column = position < end ? __ldg(pass.source.indices + position) - pass.first_column : NOT_IN_PASS;
     return column < pass.columns ? column : NOT_IN_PASS;
 }
 
-// Counts each segment's nonzeros in each column.
+// Counts each segment's nonzeros in each column, into `pass.cursors`. `blockIdx.y` is the segment.
 KERNEL count_columns(TransposePass pass) {
     u64 begin = blockIdx.y * pass.segment_length, end = min(begin + pass.segment_length, pass.source.nonzeros);
     for (u64 position = begin + grid_thread(); position < end; position += grid_threads()) {
@@ -32,13 +32,13 @@ KERNEL total_columns(TransposePass pass) {
     u32 column = grid_thread(), total = 0;
     if (column >= pass.columns) return;
     // Takes 16 segments at a time, so that their loads are in flight together.
-    for (u32 first = 0; first < pass.segment_count; first += 16) {
-        u32 *cursors = pass.cursors + first * pass.columns + column, counts[16];
+    for (u32 first_segment = 0; first_segment < pass.segment_count; first_segment += 16) {
+        u32 *cursors = pass.cursors + first_segment * pass.columns + column, counts[16];
 #pragma unroll
-        for (u32 offset = 0; offset < 16; offset++) counts[offset] = first + offset < pass.segment_count ? cursors[offset * pass.columns] : 0;
+        for (u32 offset = 0; offset < 16; offset++) counts[offset] = first_segment + offset < pass.segment_count ? cursors[offset * pass.columns] : 0;
 #pragma unroll
         for (u32 offset = 0; offset < 16; offset++) {
-            if (first + offset < pass.segment_count) cursors[offset * pass.columns] = total;
+            if (first_segment + offset < pass.segment_count) cursors[offset * pass.columns] = total;
             total += counts[offset];
         }
     }
@@ -68,34 +68,35 @@ KERNEL __launch_bounds__(32) scatter_nonzeros(TransposePass pass) {
     u64 begin = blockIdx.x * pass.segment_length, end = min(begin + pass.segment_length, source.nonzeros);
     u32 *cursors = pass.cursors + blockIdx.x * pass.columns, row = row_of(source, begin);
     u64 row_end = source.starts[row + 1];
-    for (u64 first = begin + lane(); first - lane() < end; first += 32 * LOADS_IN_FLIGHT) {
-        u32 columns[LOADS_IN_FLIGHT], rows[LOADS_IN_FLIGHT], same_column_lanes[LOADS_IN_FLIGHT], offsets[LOADS_IN_FLIGHT];
+    for (u64 first_position = begin + lane(); first_position - lane() < end; first_position += 32 * LOADS_IN_FLIGHT) {
+        u32 columns[LOADS_IN_FLIGHT], rows[LOADS_IN_FLIGHT], same_column_lanes[LOADS_IN_FLIGHT], reserved_offsets[LOADS_IN_FLIGHT];
         float values[LOADS_IN_FLIGHT];
-        u64 starts[LOADS_IN_FLIGHT];
+        u64 result_row_starts[LOADS_IN_FLIGHT];
 #pragma unroll
         for (u32 load = 0; load < LOADS_IN_FLIGHT; load++) {
-            columns[load] = column_at(pass, first + 32 * load, end);
-            values[load] = first + 32 * load < end ? __ldg(source.values + first + 32 * load) : 0.0f;
+            columns[load] = column_at(pass, first_position + 32 * load, end);
+            values[load] = first_position + 32 * load < end ? __ldg(source.values + first_position + 32 * load) : 0.0f;
         }
 #pragma unroll
         for (u32 load = 0; load < LOADS_IN_FLIGHT; load++) {
-            while (row_end <= first + 32 * load && first + 32 * load < end) row_end = __ldg(source.starts + ++row + 1);
+            // Advances to the source row that has this nonzero.
+            while (row_end <= first_position + 32 * load && first_position + 32 * load < end) row_end = __ldg(source.starts + ++row + 1);
             rows[load] = row;
         }
 #pragma unroll
         for (u32 load = 0; load < LOADS_IN_FLIGHT; load++) {
             // Lanes with the same column take consecutive positions, and the first of them advances the cursor for all.
-            // Within one row all columns differ, so `__match_any_sync` is skipped.
+            // If all the lanes' nonzeros are in one row, their columns differ, so `__match_any_sync` is skipped.
             bool is_one_row = __all_sync(WARP, rows[load] == __shfl_sync(WARP, rows[load], 0));
             same_column_lanes[load] = is_one_row ? 1u << lane() : __match_any_sync(WARP, columns[load]);
-            bool is_first = columns[load] != NOT_IN_PASS && (same_column_lanes[load] & lanes_below()) == 0;
-            offsets[load] = is_first ? atomicAdd(cursors + columns[load], __popc(same_column_lanes[load])) : 0;
-            starts[load] = columns[load] != NOT_IN_PASS ? __ldg(pass.starts + columns[load]) : 0;
+            bool is_first_of_column = columns[load] != NOT_IN_PASS && (same_column_lanes[load] & lanes_below()) == 0;
+            reserved_offsets[load] = is_first_of_column ? atomicAdd(cursors + columns[load], __popc(same_column_lanes[load])) : 0;
+            result_row_starts[load] = columns[load] != NOT_IN_PASS ? __ldg(pass.starts + columns[load]) : 0;
             __syncwarp();
         }
 #pragma unroll
         for (u32 load = 0; load < LOADS_IN_FLIGHT; load++) {
-            u64 destination = starts[load] + __shfl_sync(WARP, offsets[load], __ffs(same_column_lanes[load]) - 1) + __popc(same_column_lanes[load] & lanes_below());
+            u64 destination = result_row_starts[load] + __shfl_sync(WARP, reserved_offsets[load], __ffs(same_column_lanes[load]) - 1) + __popc(same_column_lanes[load] & lanes_below());
             if (columns[load] != NOT_IN_PASS) pass.indices[destination] = rows[load], pass.values[destination] = values[load];
         }
     }

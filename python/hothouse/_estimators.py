@@ -79,8 +79,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def feature_importances_(self) -> NDArray[np.float64]:
         """Each feature's fraction of the total gain of the splits."""
         check_is_fitted(self)
-        gains = dict(self._model.gains())
-        return np.array([gains.get(column, 0.0) for column in self._columns])
+        gain_fractions = dict(self._model.gains())
+        return np.array([gain_fractions.get(column, 0.0) for column in self._columns])
 
     def save(self, path: "str | os.PathLike[str]") -> None:
         """Writes the model's file, which `hothouse.load` and the `hothouse` command can read."""
@@ -111,7 +111,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         if categorical := self._categorical_columns(X, settings):
             settings["categorical"] = categorical
         # `_predict_values` has a shortcut for a few rows, which passes every number as a float. Any `data.*` setting
-        # disables the shortcut, because settings such as `categorical` and `derive` tell integers from floats.
+        # disables the shortcut, because settings such as `categorical` and `derive` (derived columns) treat integers
+        # and floats differently.
         self._accepts_number_lists = not any(full_setting_key(name).startswith("data.") for name in settings)
         settings["data.target"] = target_column
         if sample_weight is not None:
@@ -137,7 +138,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             self.record_ = run.record
             self.run_id_ = None if self.store is False else run.id
             # This raises the exception, if there is one.
-            unwrap_training_result((native_run, exception), training_data=None)
+            unwrap_training_result((native_run, exception), data_properties=None)
 
     def _training_settings(self, row_count: int, has_eval_set: bool) -> dict[str, Any]:
         settings = {name: value for name, value in self.get_params().items() if value is not None}
@@ -145,10 +146,10 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         settings.pop("progress", None)
         if isinstance(self.random_state, np.random.RandomState):
             settings["random_state"] = check_random_state(self.random_state).randint(2**31)
-        has_split = has_eval_set or any(
+        is_validation_specified = has_eval_set or any(
             name == "valid" or full_setting_key(name).startswith("split.") for name in settings
         )
-        if row_count < MIN_ROWS_FOR_VALIDATION and not has_split:
+        if row_count < MIN_ROWS_FOR_VALIDATION and not is_validation_specified:
             settings["split.method"] = "none"
         return settings
 
@@ -162,8 +163,10 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         for name in [name for name in settings if full_setting_key(name).startswith("data.categorical")]:
             value = settings.pop(name)
             columns.extend([value] if np.isscalar(value) else value)
-        is_position = [isinstance(column, numbers.Integral) and 0 <= int(column) < X.shape[1] for column in columns]
-        columns = [self._columns[column] if is_position[index] else column for index, column in enumerate(columns)]
+        # A column may be given by its position, which is replaced with its name.
+        for index, column in enumerate(columns):
+            if isinstance(column, numbers.Integral) and 0 <= int(column) < X.shape[1]:
+                columns[index] = self._columns[int(column)]
         if _frames.is_pandas(X):
             for name, dtype in zip(self._columns, X.dtypes, strict=True):
                 if dtype.name == "category" and dtype.categories.dtype.kind in "iuf":
@@ -172,6 +175,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _predict_values(self, X: Any) -> NDArray[np.float64]:
         """The predictions: a row for each sample, with a column for each class, or a single column in regression."""
+        # `check_is_fitted` is slow, so it is called only to raise its error.
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
         if (rows := self._as_number_lists(X)) is not None:
@@ -247,18 +251,20 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
             raise InputError("y has only one class. A classifier needs at least two")
         if eval_set is not None:
             valid_X, valid_y = unpack_eval_set(eval_set)
-            eval_set = valid_X, self._codes_of(checked_targets(self, valid_y, dtype=None))
+            eval_set = valid_X, self._class_codes(checked_targets(self, valid_y, dtype=None))
 
+        # The model is trained on class codes, so settings that name a label are converted to codes too.
         overrides: dict[str, Any] = {}
         if self._settings.get("objective") is None:
             overrides["objective"] = "logistic" if len(self.classes_) == 2 else "softmax"
         class_weights = self._settings.get("class_weight")
         if isinstance(class_weights, Mapping):
             overrides["class_weight"] = dict(
-                zip(self._codes_of(np.array(list(class_weights))), class_weights.values(), strict=True)
+                zip(self._class_codes(np.array(list(class_weights))), class_weights.values(), strict=True)
             )
         if self._settings.get("positive") is not None:
-            overrides["positive"] = str(self._codes_of(np.array([self._settings["positive"]]))[0])
+            # `positive` is the label of the positive class.
+            overrides["positive"] = str(self._class_codes(np.array([self._settings["positive"]]))[0])
         self._fit(X, codes, sample_weight, eval_set, callback, overrides)
         return self
 
@@ -281,7 +287,8 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
             return np.asarray(self.classes_[is_second_class.view(np.uint8)])
         return np.asarray(self.classes_[probabilities.argmax(axis=1)])
 
-    def _codes_of(self, labels: NDArray[Any]) -> NDArray[np.intp]:
+    def _class_codes(self, labels: NDArray[Any]) -> NDArray[np.intp]:
+        """Each label's class code: its index in `classes_`."""
         unknown_labels = labels[~np.isin(labels, self.classes_)]
         if len(unknown_labels):
             raise InputError(
@@ -323,6 +330,7 @@ def column_names(X: Any) -> list[str]:
 
 
 def unused_name(name: str, columns: list[str]) -> str:
+    """Appends underscores to `name` until no column has it."""
     while name in columns:
         name += "_"
     return name
@@ -338,6 +346,7 @@ def unpack_eval_set(eval_set: Any) -> tuple[Any, Any]:
 
 
 def checked_targets(estimator: Estimator, y: Any, dtype: Any) -> NDArray[Any]:
+    """Validates `y`, and returns it as a one-dimensional array."""
     if y is None:
         raise InputError(f"{type(estimator).__name__} requires y to be passed, but the target y is None")
     return np.asarray(column_or_1d(check_array(y, ensure_2d=False, dtype=dtype, input_name="y"), warn=True))

@@ -15,10 +15,14 @@ from hothouse._errors import InputError
 
 FrameKind = Literal["pandas", "polars", "pyarrow"]
 
-# A row-major matrix is transposed into columns in blocks of this many rows, which are processed in parallel.
+# A row-major matrix is transposed into columns in blocks of this many rows, which are processed in parallel. It is also
+# the number of rows from which a pandas frame's columns are converted in parallel, and the most rows in a batch of a
+# sparse matrix.
 BLOCK_ROWS = 1 << 16
 # A sparse matrix is converted in batches of rows, each with about this many nonzeros.
 BATCH_NONZEROS = 2 << 20
+# NumPy's codes for floats, signed and unsigned integers, and booleans.
+NUMERIC_DTYPE_KINDS = "fiub"
 
 
 def is_path(data: Any) -> bool:
@@ -141,7 +145,7 @@ def from_columns(columns: list[tuple[str, Any]]) -> pa.Table:
 
 def from_matrix(matrix: "np.ndarray[Any, Any]") -> pa.Table:
     names = default_column_names(matrix.shape[1])
-    if len(matrix) <= BLOCK_ROWS or matrix.flags.f_contiguous or matrix.dtype.kind not in "fiub":
+    if len(matrix) <= BLOCK_ROWS or matrix.flags.f_contiguous or matrix.dtype.kind not in NUMERIC_DTYPE_KINDS:
         return from_columns(list(zip(names, matrix.T, strict=True)))
 
     def transpose_block(start: int) -> pa.Table:
@@ -160,10 +164,11 @@ def from_sparse(matrix: Any) -> pa.Table:
         matrix = matrix.copy()
         matrix.sum_duplicates()
     row_count = matrix.shape[0]
-    batch_rows = min(max(row_count * BATCH_NONZEROS // max(matrix.nnz, 1), 1), BLOCK_ROWS)
+    rows_per_batch = row_count * BATCH_NONZEROS // max(matrix.nnz, 1)
+    rows_per_batch = min(max(rows_per_batch, 1), BLOCK_ROWS)
     batches = []
-    for start in range(0, max(row_count, 1), batch_rows):
-        offsets = matrix.indptr[start : start + batch_rows + 1].astype(np.int64)
+    for start in range(0, max(row_count, 1), rows_per_batch):
+        offsets = matrix.indptr[start : start + rows_per_batch + 1].astype(np.int64)
         nonzeros = slice(offsets[0], offsets[-1])
         arrays = [matrix.indices[nonzeros].astype(np.uint32), matrix.data[nonzeros].astype(np.float64, copy=False)]
         entries = pa.StructArray.from_arrays(arrays, names=["index", "value"])
@@ -176,8 +181,8 @@ def to_column(name: str, values: Any) -> "pa.Array | pa.ChunkedArray":
         return values
     if hasattr(values, "to_arrow"):
         return values.to_arrow()
-    # Only pandas' sparse dtypes have a fill value.
-    if hasattr(getattr(values, "dtype", None), "fill_value"):
+    is_pandas_sparse = hasattr(getattr(values, "dtype", None), "fill_value")
+    if is_pandas_sparse:
         values = values.sparse.to_dense()
     if np.isscalar(values):
         raise InputError(f"column {name!r} is a single value. Give a list, with a value for each row")
@@ -186,8 +191,7 @@ def to_column(name: str, values: Any) -> "pa.Array | pa.ChunkedArray":
     if getattr(getattr(dtype, "categories", None), "inferred_type", None) == "interval":
         values = values.map(str, na_action="ignore")
     try:
-        # Floats, signed and unsigned integers, and booleans.
-        if isinstance(dtype, np.dtype) and dtype.kind in "fiub":
+        if isinstance(dtype, np.dtype) and dtype.kind in NUMERIC_DTYPE_KINDS:
             # The native module reads NaN as missing, so Arrow need not scan for NaN and turn it into null.
             return pa.array(np.asarray(values, dtype=dtype.newbyteorder("=")))
         return pa.array(values, from_pandas=True)

@@ -31,6 +31,7 @@ class Round:
     """The scores on the validation rows."""
 
 
+# Called after each round. It returns true to stop training.
 Callback = Callable[[Round], bool | None]
 
 
@@ -42,6 +43,7 @@ class Listener:
         self.wants_rounds = callback is not None
         self.warnings: list[str] = []
         self._callback = callback
+        # `progress` is whether to show a bar. With `None`, a bar shows after a delay, if the session is interactive.
         self._shows_bar = is_interactive() if progress is None else progress
         self._next_draw_time = time.monotonic() + (BAR_DELAY_SECONDS if progress is None else 0)
         self._drawn_width = 0

@@ -24,7 +24,7 @@ ID_COLUMNS_BY_ROLE = {"user": ["user"], "item": ["item", "because", "because_2",
 
 @dataclass(frozen=True)
 class TrainingData:
-    """The properties of a run's training data that decide the types of its results."""
+    """The properties of a run's training data that decide the types of its results. It holds no rows."""
 
     frame_kind: _frames.FrameKind | None = None
     integer_columns: frozenset[str] = frozenset()
@@ -40,9 +40,9 @@ class Run:
     is what the command of the same name prints with `--json`.
     """
 
-    def __init__(self, native: _native.Run, data: TrainingData | None = None) -> None:
+    def __init__(self, native: _native.Run, data_properties: TrainingData | None = None) -> None:
         self._native = native
-        self._training_data = data or TrainingData()
+        self._data_properties = data_properties or TrainingData()
 
     @property
     def id(self) -> str | None:
@@ -117,7 +117,7 @@ class Run:
     def held_out(self, *, keep: Any = None) -> Any:
         """The predictions for the validation, out-of-fold and test rows. `row` is a row's position, counted from 1."""
         with Listener() as listener:
-            return _frames.to_frame(self._native.held_out(to_texts(keep), listener), self._training_data.frame_kind)
+            return _frames.to_frame(self._native.held_out(to_texts(keep), listener), self._data_properties.frame_kind)
 
     def evaluate(
         self,
@@ -177,8 +177,8 @@ class Run:
                 "basket": None if basket is None else to_texts(basket),
                 "k": k,
                 "include_seen": include_seen,
-                "only": write_items(only, Path(folder, "only")),
-                "exclude": write_items(exclude, Path(folder, "exclude")),
+                "only": to_item_file(only, Path(folder, "only")),
+                "exclude": to_item_file(exclude, Path(folder, "exclude")),
                 "device": device,
             }
             return self._to_item_frame(self._native.recommend(to_options_json(options), listener))
@@ -191,7 +191,7 @@ class Run:
     def curves(self) -> Any:
         """A table of every round's scores."""
         with Listener() as listener:
-            return _frames.to_frame(self._native.export_table("curves", listener), self._training_data.frame_kind)
+            return _frames.to_frame(self._native.export_table("curves", listener), self._data_properties.frame_kind)
 
     def export(self, path: "str | os.PathLike[str]", format: str | None = None) -> Path:
         """Writes the run to `path` in a format of `hothouse export`, and returns the path.
@@ -211,35 +211,37 @@ class Run:
     def replay(self, *, progress: bool | None = None) -> "Run":
         """Repeats the training as a new run. The new run's `record["identical"]` says whether its model is the same."""
         with Listener(progress) as listener:
-            return unwrap_training_result(self._native.replay(listener), self._training_data)
+            return unwrap_training_result(self._native.replay(listener), self._data_properties)
 
     def resume(self, *, progress: bool | None = None, callback: Callback | None = None, **settings: Any) -> "Run":
         """Continues a stopped run, or extends a finished one with more `rounds`."""
         with Listener(progress, callback) as listener:
             return unwrap_training_result(
-                self._native.resume(to_toml_assignments(settings), listener), self._training_data
+                self._native.resume(to_toml_assignments(settings), listener), self._data_properties
             )
 
     def _predict(self, data: Any, options: dict[str, Any]) -> Any:
         source = _frames.to_path_or_table(data)
         with Listener() as listener:
             table = self._native.predict(source, to_options_json(options), listener)
-        return _frames.to_frame(table, _frames.frame_kind_of(data) or self._training_data.frame_kind, index_from=data)
+        return _frames.to_frame(table, _frames.frame_kind_of(data) or self._data_properties.frame_kind, index_from=data)
 
     def _to_item_frame(self, native_table: _native.Table) -> Any:
         """Converts a table of items to a frame. A model holds ids as text, so integer ids are converted back."""
         table = pa.table(native_table)
-        if self._training_data.integer_columns:
+        if self._data_properties.integer_columns:
             record = self.record
             # `record["user"]` and `record["item"]` are the names of those columns in the training data.
-            roles = [role for role in ID_COLUMNS_BY_ROLE if record[role] in self._training_data.integer_columns]
+            roles = [role for role in ID_COLUMNS_BY_ROLE if record[role] in self._data_properties.integer_columns]
             names = [name for role in roles for name in ID_COLUMNS_BY_ROLE[role] if name in table.column_names]
             table = _frames.convert_to_integers(table, names)
-        return _frames.to_frame(table, self._training_data.frame_kind)
+        return _frames.to_frame(table, self._data_properties.frame_kind)
 
     def _summary(self) -> list[tuple[str, str]]:
+        """The labels and values that `hothouse show` prints."""
+        is_model_file = self.id is None
         # A model file's `reference` is its path.
-        return [("model file", self._native.reference())] if self.id is None else self._native.summary()
+        return [("model file", self._native.reference())] if is_model_file else self._native.summary()
 
     def __repr__(self) -> str:
         summary = dict(self._summary())
@@ -264,17 +266,20 @@ class Run:
         """A pickle refers to the run in its store, and does not hold the model."""
         if self._native.store().is_temporary():
             raise TypeError("a run that is not stored cannot be pickled. Export its model, or use an estimator")
-        return reopen, (self.store, self._native.reference(), self._training_data)
+        return reopen, (self.store, self._native.reference(), self._data_properties)
 
 
-def reopen(root: Path, reference: str, data: TrainingData | None) -> Run:
-    return Run(_native.Store(root).run(reference), data)
+def reopen(root: Path, reference: str, data_properties: TrainingData | None) -> Run:
+    """Unpickles a run: opens it in the store at `root`."""
+    return Run(_native.Store(root).run(reference), data_properties)
 
 
-def unwrap_training_result(result: tuple[_native.Run, BaseException | None], training_data: TrainingData | None) -> Run:
+def unwrap_training_result(
+    result: tuple[_native.Run, BaseException | None], data_properties: TrainingData | None
+) -> Run:
     """Takes the result of native training. Returns the run, or raises the exception that stopped it early."""
     native, exception = result
-    run = Run(native, training_data)
+    run = Run(native, data_properties)
     if isinstance(exception, KeyboardInterrupt):
         location = "this exception's `run`" if native.store().is_temporary() else f'hothouse.load("{run.id}")'
         interruption = Interrupted(f"training was stopped, and the model so far is in {location}")
@@ -300,8 +305,8 @@ def reference_in_store(store: _native.Store, run: "Run | str") -> str:
     return run._native.reference()
 
 
-def write_items(items: Any, path: Path) -> str | None:
-    """Writes `items` to `path`, and returns the path. If `items` is itself a path, that is returned instead."""
+def to_item_file(items: Any, path: Path) -> str | None:
+    """Returns the path of a file that lists `items`. Unless `items` is already a path, it is written to `path`."""
     if items is None:
         return None
     if isinstance(items, os.PathLike):

@@ -21,8 +21,9 @@ def make_config(
 ) -> _native.Config:
     """Builds a config.
 
-    Besides settings, `settings` may have the keys `preset` and `valid`. `valid` is a fraction of the rows, a path or a
-    table. With a `config_file`, `source` replaces the data that the file names.
+    `source` is a table, or the path of a data file or a config file. `settings` maps the names of settings to values,
+    and may have two other keys: `preset`, and `valid`. `valid` is the validation data, as a fraction of the rows, a
+    path or a table. With a `config_file`, `source` replaces the data that the file names.
     """
     settings = dict(settings)
     preset = settings.pop("preset", None)
@@ -35,21 +36,17 @@ def make_config(
     elif valid is not None:
         valid_table = valid if isinstance(valid, _native.Table) else _frames.to_native_table(valid)
 
-    # A table replaces the config file's data only in the last case below.
+    config_source: _native.Table | str | os.PathLike[str] = source
     replacement_table = None
-    if config_file is None:
-        return _native.Config(source, replacement_table, valid_table, preset, to_toml_assignments(settings))
-    if not os.fspath(config_file).lower().endswith(".toml"):
-        raise InputError(f"config must name a .toml file, not {config_file}")
-    if isinstance(source, str):
-        return _native.Config(
-            config_file,
-            replacement_table,
-            valid_table,
-            preset,
-            to_toml_assignments({"data.path": source, **settings}),
-        )
-    return _native.Config(config_file, source, valid_table, preset, to_toml_assignments(settings))
+    if config_file is not None:
+        if not os.fspath(config_file).lower().endswith(".toml"):
+            raise InputError(f"config must name a .toml file, not {config_file}")
+        config_source = config_file
+        if isinstance(source, str):
+            settings = {"data.path": source, **settings}
+        else:
+            replacement_table = source
+    return _native.Config(config_source, replacement_table, valid_table, preset, to_toml_assignments(settings))
 
 
 def to_toml_assignments(settings: Mapping[str, Any]) -> list[tuple[str, str]]:

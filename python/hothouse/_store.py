@@ -18,7 +18,19 @@ from hothouse._settings import UNSET, make_config
 StoreChoice = bool | str | os.PathLike[str] | None
 
 # The fields of a run's record that are the first columns of the table that `runs` returns.
-LISTED_FIELDS = ("id", "name", "kind", "status", "device", "target", "rounds", "best_round", "model_hash", "created")
+LISTED_FIELDS = (
+    "id",
+    "name",
+    "kind",
+    "status",
+    "device",
+    "target",
+    "rounds",
+    "best_round",
+    "model_hash",
+    "created",
+    "tags",
+)
 
 
 def train(
@@ -79,6 +91,7 @@ def tune(
     """
     if time is not None and trials is not None:
         raise InputError("time and trials are two kinds of budget. Give one of them")
+    # Each kind of budget unsets the other, which a config file may have set.
     if time is not None:
         settings |= {"tune.time": f"{time}s" if isinstance(time, numbers.Real) else time, "tune.trials": UNSET}
     if trials is not None:
@@ -96,10 +109,12 @@ def load(run: "str | int | os.PathLike[str]", *, store: StoreChoice = True) -> R
 def runs(*, store: StoreChoice = True) -> Any:
     """A table of the store's runs, oldest first, with a column such as `valid_auc` for each held-out score."""
     records = json.loads(open_store(store).runs())
-    columns = {field: [record[field] for record in records] for field in (*LISTED_FIELDS, "tags")}
+    columns = {field: [record[field] for record in records] for field in LISTED_FIELDS}
     for index, record in enumerate(records):
         for split, scores in record["metrics"].items():
-            for metric, score in scores.items() if split != "train" else ():
+            if split == "train":
+                continue
+            for metric, score in scores.items():
                 columns.setdefault(f"{split}_{metric}", [None] * len(records))[index] = score
     return _frames.to_frame(pa.table(columns), kind=None)
 
@@ -117,25 +132,26 @@ def open_store(store: StoreChoice) -> _native.Store:
 
 
 def prepare_training(
-    data: Any, y: Any, config: "str | os.PathLike[str] | None", settings: dict[str, Any]
+    data: Any, y: Any, config_file: "str | os.PathLike[str] | None", settings: dict[str, Any]
 ) -> tuple[_native.Config, TrainingData]:
     """Builds the config from the arguments of `train`, and notes what kind of table the data came in."""
+    # A string is the name of the target column.
     if isinstance(y, str):
-        return prepare_training(data, None, config, {**settings, "target": y})
+        return prepare_training(data, None, config_file, {**settings, "target": y})
     if _frames.is_path(data):
         if y is not None:
             raise InputError("y is for data in memory. For a file, name its column with target")
-        return make_config(_frames.to_path_or_table(data), settings, config), TrainingData()
+        return make_config(_frames.to_path_or_table(data), settings, config_file), TrainingData()
 
     extra_columns = {}
     if y is not None:
-        target = str(settings.get("target") or getattr(y, "name", None) or "target")
-        extra_columns, settings = {target: y}, {**settings, "target": target}
+        target_column = str(settings.get("target") or getattr(y, "name", None) or "target")
+        extra_columns, settings = {target_column: y}, {**settings, "target": target_column}
     if isinstance(settings.get("valid"), tuple):
         if y is None:
             raise InputError("valid is a pair (X, y), so the training data needs its y too: train(X, y, valid=...)")
         valid_rows, valid_y = settings["valid"]
-        settings["valid"] = _frames.to_native_table(valid_rows, {target: valid_y})
+        settings["valid"] = _frames.to_native_table(valid_rows, {target_column: valid_y})
     table = _frames.to_native_table(data, extra_columns)
     data_properties = TrainingData(_frames.frame_kind_of(data), frozenset(_frames.integer_columns(table)))
-    return make_config(table, settings, config), data_properties
+    return make_config(table, settings, config_file), data_properties

@@ -14,8 +14,8 @@ pub struct Model(pub hothouse::Model);
 impl Model {
     #[new]
     fn new(py: Python<'_>, bytes: &[u8]) -> PyResult<Self> {
-        // This skips `task::run_on_this_thread`, which would make later forks fail. Reading a model leaves no thread
-        // running, so it is safe to unpickle one and then fork.
+        // This avoids `task::run_on_this_thread`, after which Hothouse refuses to run in any fork of this process.
+        // Reading a model leaves no thread running, so it is safe to unpickle one and then fork.
         py.detach(|| hothouse::Model::from_bytes(bytes)).map(Self).map_err(crate::errors::to_exception)
     }
 
@@ -53,6 +53,7 @@ impl Model {
         let rows = Vec::from_iter(rows.into_iter().map(|row| Vec::from_iter(row.into_iter().map(Value::Number))));
         let mut predicted_values = Vec::new();
         for prediction in task::run_on_this_thread(py, || self.0.predict(&columns, &rows))? {
+            // Only a classifier's prediction has a class.
             match prediction.class {
                 Some(_) => predicted_values.extend(prediction.probabilities),
                 None => predicted_values.push(prediction.value),

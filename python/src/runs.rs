@@ -1,5 +1,6 @@
-//! Python wrappers of training configs, stores (folders of runs) and runs. Options and reports are passed as JSON.
-//! A `listener` is the Python object that is told of progress, and may raise an exception to stop the work.
+//! Python wrappers of training configs, stores (folders of runs) and runs. Options and reports are passed as JSON. A
+//! `listener` is the Python object that is told of progress, and may raise an exception to stop the work. The work
+//! reports its progress, and learns that it should stop, through a `control`.
 
 use std::path::PathBuf;
 
@@ -124,10 +125,12 @@ impl Run {
         Store(self.0.store().clone())
     }
 
+    // Everything that is known about the run, as JSON.
     fn record(&self, py: Python<'_>) -> PyResult<String> {
         task::run_on_this_thread(py, || self.0.to_json())
     }
 
+    // The labels and values that `hothouse show` prints.
     fn summary(&self, py: Python<'_>) -> PyResult<Vec<(&'static str, String)>> {
         task::run_on_this_thread(py, || self.0.summary())
     }
@@ -141,7 +144,8 @@ impl Run {
         task::run_with_listener(listener, |control| self.0.predict(&data, &options, control)).map(Table)
     }
 
-    // `keep` names the data columns to copy into the result.
+    // The predictions for the validation, out-of-fold and test rows. `keep` names the data columns to copy into the
+    // result.
     fn held_out(&self, keep: Vec<String>, listener: &Bound<'_, PyAny>) -> PyResult<Table> {
         task::run_with_listener(listener, |control| self.0.held_out(&keep, control)).map(Table)
     }

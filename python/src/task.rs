@@ -13,7 +13,8 @@ use crate::errors::{HothouseError, to_exception};
 use crate::process;
 
 const POLL_PERIOD: Duration = Duration::from_millis(50);
-/// The stack size of the work's thread. It equals a main thread's, since the `hothouse` command trains on that thread.
+/// The stack size of the work's thread. It is as large as a main thread's stack, on which the `hothouse` command does
+/// the same work.
 const STACK_BYTES: usize = 8 << 20;
 
 /// The callback that training calls after each round. It returns `Break` to stop training.
@@ -26,7 +27,8 @@ struct RoundEvent {
     reply: Sender<bool>,
 }
 
-/// Runs `work`. If Ctrl-C or the listener raises an exception, this stops the work and raises that exception.
+/// Runs `work`, which reports its progress and is asked to stop through its [`Control`]. If Ctrl-C or the listener
+/// raises an exception, this stops the work and raises that exception.
 pub fn run_with_listener<T: Send>(
     listener: &Bound<'_, PyAny>,
     work: impl FnOnce(&Control) -> Result<T, Error> + Send,
@@ -38,23 +40,23 @@ pub fn run_with_listener<T: Send>(
 }
 
 /// As [`run_with_listener`], but the work may still have a result when an exception stops it, such as the model so far.
-/// Then the result and the exception are both returned.
+/// Then the result and the exception are both returned. The work also gets an [`OnRound`], which only training calls.
 pub fn run_training<T: Send>(
     listener: &Bound<'_, PyAny>,
     work: impl FnOnce(&Control, OnRound) -> Result<T, Error> + Send,
 ) -> PyResult<(T, Option<PyErr>)> {
     process::record_use_or_fail_if_forked()?;
     let (control, wants_rounds) = (Control::default(), listener.getattr("wants_rounds")?.is_truthy()?);
-    let (events, event_receiver) = mpsc::channel();
+    let (event_sender, event_receiver) = mpsc::channel();
     let (result, python_error) = std::thread::scope(|scope| -> PyResult<_> {
         let control = &control;
-        let worker = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, move || {
+        let work_thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, move || {
             work(control, &mut |round| {
-                if wants_rounds { send_round_and_wait(&events, round) } else { ControlFlow::Continue(()) }
+                if wants_rounds { send_round_and_wait(&event_sender, round) } else { ControlFlow::Continue(()) }
             })
         })?;
         let python_error = listen(listener, control, event_receiver);
-        Ok((listener.py().detach(|| worker.join()), python_error))
+        Ok((listener.py().detach(|| work_thread.join()), python_error))
     })?;
     let result = result.map_err(|_| HothouseError::new_err("Hothouse has a bug, and panicked. See standard error"))?;
     listener.setattr("warnings", control.take_warnings())?;
@@ -70,9 +72,9 @@ pub fn run_on_this_thread<T: Send>(py: Python<'_>, work: impl FnOnce() -> Result
     py.detach(work).map_err(to_exception)
 }
 
-fn send_round_and_wait(events: &Sender<RoundEvent>, round: &Round) -> ControlFlow<()> {
+fn send_round_and_wait(event_sender: &Sender<RoundEvent>, round: &Round) -> ControlFlow<()> {
     let (reply, reply_receiver) = mpsc::channel();
-    events.send(RoundEvent { round: round.clone(), reply }).ok();
+    event_sender.send(RoundEvent { round: round.clone(), reply }).ok();
     // After a Python exception, the event is dropped without a reply, which also stops training.
     let should_stop = reply_receiver.recv().unwrap_or(true);
     if should_stop { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }

@@ -53,6 +53,7 @@ def test_an_estimator_stores_its_run_when_asked(sales: pd.DataFrame) -> None:
 @pytest.mark.parametrize("labels", [["no", "yes"], [False, True], [-1, 5], list(range(0, 36, 3)), ["NA", "", "007"]])
 def test_labels_come_back_as_they_were_given(labels: list[Any]) -> None:
     class_indices = np.arange(360) % len(labels)
+    # The one feature is the class index plus a little noise, so the classes are separable.
     X, y = class_indices[:, None] + np.random.default_rng(0).random((360, 1)) / 2, np.array(labels)[class_indices]
     estimator = hothouse.Classifier(learning_rate=0.5, **QUICK_SETTINGS).fit(X, y)
     assert list(estimator.classes_) == sorted(labels)
@@ -93,7 +94,8 @@ def test_any_setting_can_be_searched_and_pickled(sales: pd.DataFrame) -> None:
 
 def test_cross_validating_a_sparse_pipeline_works_in_worker_processes(sales: pd.DataFrame) -> None:
     pipeline = make_pipeline(OneHotEncoder(), hothouse.Classifier(**QUICK_SETTINGS))
-    assert list(cross_val_score(pipeline, sales[["shop"]], sales["shop"] == "NA", cv=2, n_jobs=2)) == [1, 1]
+    accuracies = cross_val_score(pipeline, sales[["shop"]], sales["shop"] == "NA", cv=2, n_jobs=2)
+    assert list(accuracies) == [1, 1]
 
 
 def test_eval_set_and_class_weights_use_the_callers_labels(sales: pd.DataFrame) -> None:
@@ -105,4 +107,5 @@ def test_eval_set_and_class_weights_use_the_callers_labels(sales: pd.DataFrame) 
         for weights in (None, {"high": 20})
     )
     assert unweighted.record_["metrics"]["valid"]["logloss"] > 0
+    # The classes are sorted, so column 0 is "high".
     assert weighted.predict_proba(X)[:, 0].mean() > unweighted.predict_proba(X)[:, 0].mean()
