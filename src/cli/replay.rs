@@ -29,12 +29,12 @@ pub struct Args {
 
 pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
     let (path, device, path_overrides) = (Path::new(&args.run), args.device, &args.set[..]);
-    let id = if is_config_file(path) { None } else { Some(context.store()?.find_run(&args.run)?) };
-    let replay = match &id {
+    let stored_run_id = if is_config_file(path) { None } else { Some(context.store()?.find_run(&args.run)?) };
+    let request = match &stored_run_id {
         Some(id) => TrainRequest::Replay { id, device, path_overrides },
         None => TrainRequest::ReplayConfig { path, device, path_overrides },
     };
-    match train::train_in_foreground(replay, context)?.is_reproduced() {
+    match train::train_in_foreground(request, context)?.is_reproduced() {
         Some(true) => Ok(ExitCode::SUCCESS),
         Some(false) => Ok(ExitCode::from(MODELS_DIFFER_EXIT_CODE)),
         // Another process stopped the replay, so there is no verdict. Exit code 0 would claim that the models match.

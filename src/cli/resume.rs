@@ -33,7 +33,7 @@ pub struct Args {
 pub fn run(args: Args, context: &Context) -> Result<()> {
     let store = context.store()?;
     let (device, changes) = (args.device, args.set.as_slice());
-    // The run name `last` may mean a sweep, provided that the sweep can be resumed.
+    // An id must be given in full. The name `last` may mean a sweep, provided that the sweep can be resumed.
     match store.find_any_unabbreviated(&args.run, Sweep::can_resume)? {
         EntryId::Run(id) => train::start(TrainRequest::Resume { id: &id, device, changes }, args.detach, context),
         EntryId::Sweep(id) => {

@@ -29,7 +29,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     }
     let header = ["id", "name", "kind", "status", "device", "rounds", "score", "time", "created", "tags"];
     let right_aligned_columns = [5, 7];
-    output::print(&output::table(&header, listing.runs.iter().map(row), &right_aligned_columns))
+    output::print(&output::table(&header, listing.runs.iter().map(table_row), &right_aligned_columns))
 }
 
 /// Lists the store's runs and sweeps, and warns on stderr of any that cannot be read.
@@ -41,7 +41,7 @@ pub fn listing(context: &Context) -> Result<Listing> {
     Ok(listing)
 }
 
-fn row(run: &Record) -> Vec<String> {
+fn table_row(run: &Record) -> Vec<String> {
     vec![
         run.id.to_string(),
         run.name.clone(),

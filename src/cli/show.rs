@@ -37,10 +37,11 @@ pub fn print(run: &Record, context: &Context) -> Result<()> {
     }
     let fields = summary::full_fields(run, &context.store()?).into_iter();
     let warnings = run.warnings.iter().map(|warning| ("warning", warning.to_string()));
-    let fields = output::labelled_values(fields.chain(warnings).map(|(label, field_text)| (label, Some(field_text))));
+    let summary_text =
+        output::labelled_values(fields.chain(warnings).map(|(label, field_text)| (label, Some(field_text))));
     match search {
-        Some(search) => output::print(&format!("{fields}\n{}", tune::leaderboard(&search))),
-        None => output::print(&fields),
+        Some(search) => output::print(&format!("{summary_text}\n{}", tune::leaderboard(&search))),
+        None => output::print(&summary_text),
     }
 }
 

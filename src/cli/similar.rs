@@ -32,6 +32,6 @@ pub struct Args {
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
     let request = SimilarRequest { run: args.run, item: args.item, k: args.k, output: output_to(args.output, context) };
-    let items = similar(&context.store()?, &request, &Console)?;
-    report_table(&items.table, json!({ "warnings": items.warnings }), context)
+    let result = similar(&context.store()?, &request, &Console)?;
+    report_table(&result.table, json!({ "warnings": result.warnings }), context)
 }

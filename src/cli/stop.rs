@@ -14,15 +14,15 @@ pub struct Args {
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
     let store = context.store()?;
-    // `last` may mean a sweep, but only one that is queued or running.
+    // An id must be given in full. The name `last` may mean a sweep, but only one that is queued or running.
     let id = store.find_any_unabbreviated(&args.run, |sweep| sweep.status.is_queued_or_running())?;
     if !store.status(&id)?.is_queued_or_running() {
         output::note(&format!("{} {id} had already ended", if is_sweep_id(&id) { "Sweep" } else { "Run" }));
     }
     store.request_stop(&id)?;
-    // `|_| false` means never to return early, so the wait lasts until the run or the sweep has ended.
+    // Both waits last until the run or the sweep has ended.
     if is_sweep_id(&id) {
-        return sweep::print(&store.wait_for_sweep(&id, |_| false)?, context);
+        return sweep::print(&store.wait_for_sweep(&id, /* stop_waiting_early */ |_| false)?, context);
     }
-    show::print(&store.wait(&id, |_| false)?, context)
+    show::print(&store.wait(&id, /* stop_waiting_early */ |_| false)?, context)
 }

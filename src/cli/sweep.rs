@@ -11,7 +11,7 @@ use crate::runs::{
     NewSweep, Record, RunDifference, RunJson, SearchReport, Sweep, count_runs_not_worse, differences_from_first,
     summary, winner_verdict_text,
 };
-use crate::service::sweep::{SweepRequest, create};
+use crate::service::sweep::{SweepRequest, create as create_sweep};
 use crate::support::error::{Error, Result};
 use crate::support::units;
 
@@ -27,7 +27,7 @@ Examples:
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     #[command(flatten)]
-    source: ConfigArgs,
+    config_args: ConfigArgs,
     /// Sweep a setting over a list (4,6,8), a range (0.5..1) or a log range (log 0.01..0.3)
     #[arg(long, value_name = "KEY=VALUES")]
     over: Vec<String>,
@@ -40,10 +40,10 @@ pub struct Args {
 }
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
-    let (store, mut config) = (context.store()?, args.source.config()?);
+    let (store, mut config) = (context.store()?, args.config_args.config()?);
     args.over.iter().try_for_each(|assignment| config.add_sweep_axis(assignment))?;
     let request = if args.fresh { SweepRequest::New(&config) } else { SweepRequest::ResumeOrNew(&config) };
-    let sweep = create(&store, request)?;
+    let sweep = create_sweep(&store, request)?;
     if let Some(id) = sweep.resumed_id() {
         output::note(&format!("Resuming sweep {id}, which has this config. --fresh starts a new one"));
     }
@@ -82,10 +82,11 @@ pub fn print(sweep: &Sweep, context: &Context) -> Result<()> {
     let runs = context.store()?.trials(&sweep.id)?;
     let differences = differences_from_first(&context.store()?, &runs);
     let search = SearchReport::of_sweep(sweep, &runs);
-    // The number of other trials that are within noise of the best trial.
-    let close_trial_count = count_runs_not_worse(&differences);
+    // A trial is within noise of the best trial if it is not significantly worse.
+    let within_noise_count = count_runs_not_worse(&differences);
     if context.json {
-        let winner = runs.first().filter(|_| close_trial_count == Some(0)).map(|run| run.id.as_str());
+        let has_clear_winner = within_noise_count == Some(0);
+        let winner = runs.first().filter(|_| has_clear_winner).map(|run| run.id.as_str());
         return output::print_json(&SweepWithRunsJson {
             sweep,
             runs: RunJson::list(&runs),
@@ -94,48 +95,60 @@ pub fn print(sweep: &Sweep, context: &Context) -> Result<()> {
             winner,
         });
     }
-    let Sweep { id, name, .. } = sweep;
-    let (status, method) = (summary::status_text(sweep.status, sweep.waiting.as_deref()), sweep.method.name());
-    // `sweep.best` is the id of the best trial, and `sweep.trials` is the number of trials planned.
-    let best_run = runs.iter().find(|run| Some(&run.id) == sweep.best.as_ref());
-    let best_suffix =
-        best_run.map_or_else(|| "which has been deleted".to_owned(), |_| format!("also called {id}/best"));
-    let fields = [
+    let summary_text = summary_text(sweep, &runs, search.as_ref(), within_noise_count);
+    let leaderboard = if runs.is_empty() { String::new() } else { leaderboard_table(sweep, &runs, &differences) };
+    output::print(&format!("{summary_text}\n{leaderboard}"))
+}
+
+/// The labelled lines above the leaderboard. `runs` are the sweep's trials.
+fn summary_text(
+    sweep: &Sweep,
+    runs: &[Record],
+    report: Option<&SearchReport>,
+    within_noise_count: Option<u32>,
+) -> String {
+    let Sweep { id, name, best: best_run_id, trials: planned_trial_count, waiting: waiting_reason, .. } = sweep;
+    let (status, method) = (summary::status_text(sweep.status, waiting_reason.as_deref()), sweep.method.name());
+    let best_run = runs.iter().find(|run| Some(&run.id) == best_run_id.as_ref());
+    let best_run_note =
+        if best_run.is_some() { format!("also called {id}/best") } else { "which has been deleted".to_owned() };
+    output::labelled_values([
         ("sweep", Some(format!("{id} {name}"))),
-        ("status", Some(format!("{status}, {} of {} trials, {method}", runs.len(), sweep.trials))),
+        ("status", Some(format!("{status}, {} of {planned_trial_count} trials, {method}", runs.len()))),
         ("error", sweep.error.as_ref().map(|failure| failure.message.clone())),
         ("failed", runs.iter().find_map(|run| Some(format!("run {}: {}", run.id, run.error.as_ref()?.message)))),
-        ("best", sweep.best.as_ref().map(|best| format!("run {best}, {best_suffix}"))),
-        ("noise", close_trial_count.map(winner_verdict_text)),
+        ("best", best_run_id.as_ref().map(|run_id| format!("run {run_id}, {best_run_note}"))),
+        ("noise", within_noise_count.map(winner_verdict_text)),
         ("test", best_run.and_then(|run| summary::held_out_scores_text(run, &run.metrics.test))),
         ("latest", best_run.and_then(summary::out_of_time_scores_text)),
-        ("defaults", search.as_ref().and_then(SearchReport::defaults_comparison_text)),
-        ("key settings", search.as_ref().and_then(SearchReport::importance_text)),
+        ("defaults", report.and_then(SearchReport::defaults_comparison_text)),
+        ("key settings", report.and_then(SearchReport::importance_text)),
         ("next", sweep.can_resume().then(|| format!("hothouse resume {id}"))),
-    ];
+    ])
+}
+
+/// A table with a row for each of `runs`, which are the sweep's trials, best first. `differences` says how each trial's
+/// score differs from the best trial's.
+fn leaderboard_table(sweep: &Sweep, runs: &[Record], differences: &[RunDifference]) -> String {
     // `valid` is the difference in validation score. It is `None` if the two trials cannot be compared.
-    let difference_header =
-        differences.iter().any(|difference| difference.valid.is_some()).then_some("against the best (95 %)");
+    let has_difference_column = differences.iter().any(|difference| difference.valid.is_some());
     let swept_keys = || sweep.axes.iter().map(|axis| axis.key.as_str());
-    let header = Vec::from_iter(
-        ["rank", "id", "status", "rounds", "score", "time"].into_iter().chain(swept_keys()).chain(difference_header),
-    );
+    let mut header = vec!["rank", "id", "status", "rounds", "score", "time"];
+    header.extend(swept_keys());
+    header.extend(has_difference_column.then_some("against the best (95 %)"));
     let row = |(rank, run): (u32, &Record)| {
+        let best_run = &runs[0];
         let (score, time) = (summary::primary_score_text(run).unwrap_or_default(), units::seconds(run.seconds.train));
-        let rank = if run.has_score_comparable_to(&runs[0]) { rank.to_string() } else { String::new() };
-        let cells = [rank, run.id.to_string(), run.status.name().into(), run.rounds.to_string(), score, time];
-        let difference =
-            differences.iter().find(|difference| difference.run == *run.id).filter(|_| difference_header.is_some());
+        let rank = if run.has_score_comparable_to(best_run) { rank.to_string() } else { String::new() };
+        let mut cells = vec![rank, run.id.to_string(), run.status.name().into(), run.rounds.to_string(), score, time];
+        cells.extend(swept_keys().map(|key| run.swept_value_text(key)));
+        if has_difference_column {
+            cells.extend(differences.iter().find(|difference| difference.run == *run.id).map(RunDifference::to_text));
+        }
         cells
-            .into_iter()
-            .chain(swept_keys().map(|key| run.swept_value_text(key)))
-            .chain(difference.map(RunDifference::to_text))
-            .collect()
     };
     let right_aligned_columns = [0, 3, 5];
-    let leaderboard_table =
-        (!runs.is_empty()).then(|| output::table(&header, (1..).zip(&runs).map(row), &right_aligned_columns));
-    output::print(&format!("{}\n{}", output::labelled_values(fields), leaderboard_table.unwrap_or_default()))
+    output::table(&header, (1..).zip(runs).map(row), &right_aligned_columns)
 }
 
 pub fn list(context: &Context) -> Result<()> {
@@ -147,13 +160,13 @@ pub fn list(context: &Context) -> Result<()> {
         return output::print("No sweeps yet. `hothouse sweep` starts one");
     }
     let row = |sweep: &Sweep| {
-        let ranked_trials = sweep.leaderboard(&listing.runs);
+        let (ranked_trials, planned_trial_count) = (sweep.leaderboard(&listing.runs), sweep.trials);
         vec![
             sweep.id.to_string(),
             sweep.name.clone(),
             sweep.method.name().to_owned(),
             sweep.status.name().to_owned(),
-            format!("{}/{}", ranked_trials.len(), sweep.trials),
+            format!("{}/{planned_trial_count}", ranked_trials.len()),
             ranked_trials.first().and_then(|best| summary::primary_score_text(best)).unwrap_or_default(),
             sweep.created.with_timezone(&Local).format("%Y-%m-%d %H:%M").to_string(),
         ]

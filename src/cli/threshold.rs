@@ -59,12 +59,12 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     // `value` is a threshold that the user gave directly, instead of a goal.
     let request =
         ThresholdRequest { run: args.run, goal, value: args.value, clear: args.clear, rows: args.rows.into() };
-    let ThresholdResult { id, model, threshold, threshold_curve, sample_summary, warnings } =
+    let ThresholdResult { id: run_id, model, threshold, threshold_curve, sample_summary, warnings } =
         apply_threshold_request(&context.store()?, &request, &Console)?;
     if context.json {
-        let threshold = threshold_json(&model, threshold, threshold_curve.as_ref());
+        let threshold_report = threshold_json(&model, threshold, threshold_curve.as_ref());
         return output::print_json(
-            &json!({ "id": id, "sample": sample_summary, "threshold": threshold, "warnings": warnings }),
+            &json!({ "id": run_id, "sample": sample_summary, "threshold": threshold_report, "warnings": warnings }),
         );
     }
     let sample_note =

@@ -21,14 +21,14 @@ Examples:
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     #[command(flatten)]
-    source: ConfigArgs,
+    config_args: ConfigArgs,
     /// Train in the background, and return when the first round begins or the run is queued
     #[arg(long)]
     detach: bool,
 }
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
-    let config = args.source.config()?;
+    let config = args.config_args.config()?;
     if config.is_sweep() {
         output::note("This trains one run and ignores [sweep]. `hothouse sweep` runs the sweep");
     }
@@ -42,6 +42,7 @@ pub fn start(request: TrainRequest, detach: bool, context: &Context) -> Result<(
     }
     let run = create_run(&context.store()?, request)?;
     if let Err(error) = context.require_single_rank("--detach") {
+        // `create_run` has already stored the run, so that must be undone.
         return Err(run.undo_launch(error));
     }
     let record = run.detach_when_started()?;

@@ -26,7 +26,7 @@ const TOP_TRIALS_SHOWN: usize = 8;
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     #[command(flatten)]
-    source: ConfigArgs,
+    config_args: ConfigArgs,
     /// How long the whole command may take, such as 60s, 10m or 2h [default: 60s]
     #[arg(long, conflicts_with = "trials")]
     time: Option<String>,
@@ -39,7 +39,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
-    let config = with_tuning_budget(args.source.config()?, args.time.as_deref(), args.trials)?;
+    let config = with_tuning_budget(args.config_args.config()?, args.time.as_deref(), args.trials)?;
     if config.is_sweep() {
         output::note("tune uses its built-in search space and ignores [sweep]. `hothouse sweep` runs the sweep");
     }

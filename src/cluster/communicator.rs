@@ -17,8 +17,8 @@ use serde::de::DeserializeOwned;
 use super::Transport;
 use crate::support::error::{Error, Result};
 
-/// One rank's handle to the other ranks of its MPI job. The default is a single process, for which every exchange
-/// returns at once.
+/// One rank's handle to the other ranks of its MPI job. The default holds `None` and stands for a single process,
+/// for which every exchange returns at once.
 #[derive(Clone, Default)]
 pub struct Communicator(Option<Arc<RankState>>);
 
@@ -29,6 +29,7 @@ struct RankState {
     work_weights: Vec<u32>,
     /// The error that ended communication. Once it is set, every exchange fails with it.
     final_error: OnceLock<Error>,
+    // The running totals of `ExchangeCosts`.
     waiting_nanos: AtomicU64,
     summing_nanos: AtomicU64,
     summed_bytes: AtomicU64,
@@ -53,7 +54,23 @@ enum Operation {
     /// The rank has had an error, and is in [`Communicator::recover`].
     Recover,
     /// The rank is leaving the job.
-    End,
+    Leave,
+}
+
+/// What one rank announced at the start of an exchange.
+struct RankStatus {
+    /// An [`Operation`], as an integer.
+    operation_code: i64,
+    /// The length of the rank's data: in words for a sum, and in bytes for a gather.
+    data_length: usize,
+    /// The length in bytes of the rank's error, as [`encode_error`] writes it. It is 0 if the rank has no error.
+    error_length: usize,
+}
+
+impl RankStatus {
+    fn is_in(&self, operation: Operation) -> bool {
+        self.operation_code == operation as i64
+    }
 }
 
 impl fmt::Debug for Communicator {
@@ -109,7 +126,8 @@ impl Communicator {
     /// An all-reduce: replaces each 64-bit word with its wrapping sum over the ranks.
     pub fn sum(&self, words: &mut [i64]) -> Result<()> {
         let Some(state) = &self.0 else { return Ok(()) };
-        if state.begin_exchange(Operation::Sum, words.len())?.iter().any(|&len| len != words.len()) {
+        let length_by_rank = state.begin_exchange(Operation::Sum, words.len())?;
+        if length_by_rank.iter().any(|&length| length != words.len()) {
             return Err(state.end_with_error(out_of_sync_error()));
         }
         state.sum(words)
@@ -118,7 +136,8 @@ impl Communicator {
     /// An all-gather: returns every rank's values, in rank order. Their lengths may differ.
     pub fn gather<T: Pod>(&self, values: &[T]) -> Result<Vec<Vec<T>>> {
         let Some(state) = &self.0 else { return Ok(vec![values.to_vec()]) };
-        state.gather(values, &state.begin_exchange(Operation::Gather, size_of_val(values))?)
+        let byte_lengths = state.begin_exchange(Operation::Gather, size_of_val(values))?;
+        state.gather(values, &byte_lengths)
     }
 
     /// Like [`Communicator::gather`], but through JSON, for values that are small or seldom sent.
@@ -138,67 +157,73 @@ impl Communicator {
 
     /// Receives the value that rank 0 broadcasts with [`Communicator::broadcast`].
     pub fn receive_broadcast<T: DeserializeOwned>(&self) -> Result<T> {
-        serde_json::from_slice(&self.gather::<u8>(&[])?[0]).map_err(serialization_error)
+        let json_by_rank = self.gather::<u8>(&[])?;
+        serde_json::from_slice(&json_by_rank[0]).map_err(serialization_error)
     }
 
-    /// Recovers from an error on this rank. The other ranks' exchanges fail with `error` until every rank has called
-    /// this, after which the ranks are synchronised again.
+    /// Synchronises the ranks again after this rank has had `error`. It waits until every rank has called this method.
+    /// Meanwhile, any exchange that another rank begins fails with `error`.
     pub fn recover(&self, error: &Error) -> Result<()> {
         let Some(state) = &self.0 else { return Ok(()) };
         loop {
-            let (statuses, _) = state.all_gather_status(Operation::Recover, /* len */ 0, Some(error))?;
-            if statuses.iter().all(|&(operation, _)| operation == Operation::Recover as i64) {
+            let (statuses, _) = state.all_gather_status(Operation::Recover, /* data_length */ 0, Some(error))?;
+            if statuses.iter().all(|status| status.is_in(Operation::Recover)) {
                 return Ok(());
             }
         }
     }
 
-    /// The final exchange. The other ranks' next exchange fails with `error`, or else with `Error::Interrupted`.
+    /// Tells the other ranks that this rank is leaving the job. Their next exchange fails with `error`, or with
+    /// `Error::Interrupted` if `error` is `None`.
     pub fn finish(&self, error: Option<&Error>) {
-        self.0.iter().for_each(|state| drop(state.all_gather_status(Operation::End, /* len */ 0, error)));
+        if let Some(state) = &self.0 {
+            state.all_gather_status(Operation::Leave, /* data_length */ 0, error).ok();
+        }
     }
 }
 
 impl RankState {
     /// Begins an exchange. Returns the length of each rank's data, and fails unless every rank is in the same
     /// operation.
-    fn begin_exchange(&self, operation: Operation, len: usize) -> Result<Vec<usize>> {
-        match self.all_gather_status(operation, len, None)? {
-            (_, Some(error)) => Err(error),
-            (statuses, None) if statuses.iter().all(|&(other, _)| other == operation as i64) => {
-                Ok(statuses.iter().map(|&(_, len)| len).collect())
-            }
-            _ => Err(self.end_with_error(out_of_sync_error())),
+    fn begin_exchange(&self, operation: Operation, data_length: usize) -> Result<Vec<usize>> {
+        let (statuses, reported_error) = self.all_gather_status(operation, data_length, /* local_error */ None)?;
+        if let Some(error) = reported_error {
+            return Err(error);
         }
+        if !statuses.iter().all(|status| status.is_in(operation)) {
+            return Err(self.end_with_error(out_of_sync_error()));
+        }
+        Ok(statuses.iter().map(|status| status.data_length).collect())
     }
 
-    /// All-gathers the ranks' statuses. Returns each rank's operation and length, and the error of any rank that is
-    /// recovering. Fails if any rank has ended.
-    #[expect(clippy::type_complexity, reason = "callers destructure it at once")]
+    /// All-gathers the ranks' statuses. Also returns the error of any rank that is recovering. Fails if any rank is
+    /// leaving the job.
     fn all_gather_status(
         &self,
         operation: Operation,
-        len: usize,
-        error: Option<&Error>,
-    ) -> Result<(Vec<(i64, usize)>, Option<Error>)> {
-        self.final_error.get().map_or(Ok(()), |cause| Err(cause.clone()))?;
-        let failure =
-            error.map_or_else(Vec::new, |error| [&[error.exit_code()], error.to_string().as_bytes()].concat());
-        // `failure` is the error's exit code followed by its message. A status has three words: the operation, the
-        // length of its data, and the length of `failure`. Each rank fills in only its own status, so summing the
-        // statuses gathers them.
-        let mut statuses = vec![[0; 3]; self.work_weights.len()];
-        statuses[self.rank] = [operation as i64, len as i64, failure.len() as i64];
-        let began = Instant::now();
-        self.transport.sum_polling(statuses.as_flattened_mut()).map_err(|error| self.end_with_error(error))?;
-        self.waiting_nanos.fetch_add(began.elapsed().as_nanos() as u64, Relaxed);
-
-        let failure_lengths = Vec::from_iter(statuses.iter().map(|&[_, _, length]| length as usize));
-        let cause = error_to_report(&self.gather(&failure, &failure_lengths)?);
-        if statuses.iter().any(|&[operation, ..]| operation == Operation::End as i64) {
-            return Err(self.end_with_error(cause.unwrap_or(Error::Interrupted)));
+        data_length: usize,
+        local_error: Option<&Error>,
+    ) -> Result<(Vec<RankStatus>, Option<Error>)> {
+        if let Some(error) = self.final_error.get() {
+            return Err(error.clone());
         }
-        Ok((statuses.iter().map(|&[operation, len, _]| (operation, len as usize)).collect(), cause))
+        let encoded_error = local_error.map_or_else(Vec::new, encode_error);
+        // Each rank fills in only its own status and leaves the others zero, so summing the statuses gathers them.
+        let mut status_words = vec![[0; 3]; self.work_weights.len()];
+        status_words[self.rank] = [operation as i64, data_length as i64, encoded_error.len() as i64];
+        let began = Instant::now();
+        self.transport.sum_polling(status_words.as_flattened_mut()).map_err(|error| self.end_with_error(error))?;
+        self.waiting_nanos.fetch_add(began.elapsed().as_nanos() as u64, Relaxed);
+        let statuses = Vec::from_iter(status_words.iter().map(|&[operation_code, data_length, error_length]| {
+            RankStatus { operation_code, data_length: data_length as usize, error_length: error_length as usize }
+        }));
+
+        let error_lengths = Vec::from_iter(statuses.iter().map(|status| status.error_length));
+        let reported_error = error_to_report(&self.gather(&encoded_error, &error_lengths)?);
+        if statuses.iter().any(|status| status.is_in(Operation::Leave)) {
+            return Err(self.end_with_error(reported_error.unwrap_or(Error::Interrupted)));
+        }
+        Ok((statuses, reported_error))
     }
 
     /// An all-gather built from a sum: each rank fills its own range of a zeroed buffer.
@@ -231,16 +256,23 @@ impl RankState {
     }
 }
 
-/// Chooses the error to report. Each rank's entry is an exit code followed by a message, or is empty. A real
-/// failure takes precedence over an interruption, and otherwise the lowest rank wins.
-fn error_to_report(failures: &[Vec<u8>]) -> Option<Error> {
-    let reported_failures =
-        failures.iter().enumerate().filter_map(|(rank, failure)| Some((rank, failure.split_first()?)));
-    let (rank, (&code, message)) =
-        reported_failures.min_by_key(|(_, (code, _))| **code == Error::Interrupted.exit_code())?;
-    let is_same_on_all_ranks = failures.iter().all(|failure| *failure == failures[rank]);
+/// The error's exit code, followed by its message.
+fn encode_error(error: &Error) -> Vec<u8> {
+    [&[error.exit_code()], error.to_string().as_bytes()].concat()
+}
+
+/// Chooses one of the ranks' errors. Each rank's entry is from [`encode_error`], or is empty if the rank has no error.
+/// A real failure takes precedence over an interruption, and otherwise the lowest rank wins.
+fn error_to_report(encoded_errors: &[Vec<u8>]) -> Option<Error> {
+    let errors = encoded_errors.iter().enumerate().filter_map(|(rank, encoded)| {
+        let (&exit_code, message) = encoded.split_first()?;
+        Some((rank, exit_code, message))
+    });
+    let is_interruption = |exit_code| exit_code == Error::Interrupted.exit_code();
+    let (rank, exit_code, message) = errors.min_by_key(|&(_, exit_code, _)| is_interruption(exit_code))?;
+    let is_same_on_all_ranks = encoded_errors.iter().all(|encoded| *encoded == encoded_errors[rank]);
     let rank_prefix = if is_same_on_all_ranks { String::new() } else { format!("rank {rank}: ") };
-    Some(Error::from_exit_code(code, format!("{rank_prefix}{}", String::from_utf8_lossy(message))))
+    Some(Error::from_exit_code(exit_code, format!("{rank_prefix}{}", String::from_utf8_lossy(message))))
 }
 
 fn out_of_sync_error() -> Error {

@@ -14,6 +14,7 @@ use super::{Communicator, MpiLaunch};
 use crate::support::error::{Error, Result};
 
 const TIMEOUT_VARIABLE: &str = "HOTHOUSE_MPI_TIMEOUT";
+/// Lists one weight for each rank, separated by commas. A rank's fraction of the rows is proportional to its weight.
 const WORK_WEIGHTS_VARIABLE: &str = "HOTHOUSE_SHARES";
 const DEFAULT_TIMEOUT_SECONDS: u64 = 60;
 
@@ -33,15 +34,16 @@ struct Handshake {
     command: Vec<String>,
     /// The host's name, and the cores that the rank may use on that host.
     host_and_cores: (String, String),
-    /// The value of `HOTHOUSE_SHARES`: one weight for each rank, separated by commas. Each rank gets a fraction of the
-    /// rows in proportion to its weight.
-    weights: String,
+    /// The value of [`WORK_WEIGHTS_VARIABLE`], or empty if it is not set.
+    work_weights_text: String,
 }
 
 impl MpiJob {
     /// Initialises MPI and joins the other ranks. Call this before any parallel work, because it sizes rayon's global
-    /// pool. `MPI_Init` cannot be interrupted. So if the other ranks do not arrive in time, `on_timeout` is called on
-    /// another thread, and must end the process.
+    /// thread pool.
+    ///
+    /// If the other ranks do not arrive in time, `on_timeout` is called on another thread. It must end the process,
+    /// because `MPI_Init` cannot be interrupted.
     pub fn join(launch: &MpiLaunch, on_timeout: impl FnOnce(Error) + Send + 'static) -> Result<Self> {
         let timeout = rank_timeout()?;
         let mut mpi = launch.load_library()?;
@@ -60,14 +62,17 @@ impl MpiJob {
             let transport = transport.clone();
             move || transport.run_heartbeat(&work_ended)
         });
-        let mut job = Self { communicator: Communicator::default(), transport, work_guard, heartbeat_thread };
-        if rank_count > 1 {
+        let communicator = if rank_count > 1 {
             let equal_weights = vec![1; rank_count];
-            job.communicator = Communicator::new(job.transport.clone(), rank, equal_weights);
-        }
+            Communicator::new(transport.clone(), rank, equal_weights)
+        } else {
+            Communicator::default()
+        };
+        let job = Self { communicator, transport, work_guard, heartbeat_thread };
         match launch.check_rank_count(rank_count).and_then(|()| exchange_handshakes(&job.communicator)) {
-            Ok(Some(weights)) if rank_count > 1 => {
-                Ok(Self { communicator: Communicator::new(job.transport.clone(), rank, weights), ..job })
+            // The user's work weights replace the equal ones.
+            Ok(Some(work_weights)) if rank_count > 1 => {
+                Ok(Self { communicator: Communicator::new(job.transport.clone(), rank, work_weights), ..job })
             }
             Ok(_) => Ok(job),
             Err(error) => job.leave(Some(&error)).and(Err(error)),
@@ -87,14 +92,14 @@ pub fn host_name() -> String {
     sysinfo::System::host_name().unwrap_or_default()
 }
 
-/// Checks that every rank runs the same command, and divides each set of cores among the ranks that share it.
-/// Returns the ranks' relative weights in the division of the rows, if `HOTHOUSE_SHARES` sets them on rank 0.
+/// Checks that every rank runs the same command. Sizes rayon's pool so that ranks on the same cores share them equally.
+/// Returns the ranks' work weights, if `HOTHOUSE_SHARES` is set on rank 0.
 fn exchange_handshakes(communicator: &Communicator) -> Result<Option<Vec<u32>>> {
     let arguments = std::env::args_os().skip(1).map(|argument| argument.to_string_lossy().into_owned());
     let local_handshake = Handshake {
         command: std::iter::once(env!("CARGO_PKG_VERSION").to_owned()).chain(arguments).collect(),
         host_and_cores: (host_name(), allowed_cores()),
-        weights: std::env::var(WORK_WEIGHTS_VARIABLE).unwrap_or_default(),
+        work_weights_text: std::env::var(WORK_WEIGHTS_VARIABLE).unwrap_or_default(),
     };
     let handshakes = communicator.gather_json(&local_handshake)?;
     if let Some(rank) = handshakes.iter().position(|other| other.command != handshakes[0].command) {
@@ -109,10 +114,10 @@ fn exchange_handshakes(communicator: &Communicator) -> Result<Option<Vec<u32>>> 
         let threads = (std::thread::available_parallelism().map_or(1, usize::from) / ranks_on_same_cores).max(1);
         rayon::ThreadPoolBuilder::new().num_threads(threads).build_global().ok();
     }
-    Some(&handshakes[0].weights)
-        .filter(|text| !text.is_empty())
-        .map(|text| parse_weights(text, communicator.rank_count()))
-        .transpose()
+    match handshakes[0].work_weights_text.as_str() {
+        "" => Ok(None),
+        text => parse_work_weights(text, communicator.rank_count()).map(Some),
+    }
 }
 
 /// The cores that this process may run on, such as `0-3,8`.
@@ -121,7 +126,7 @@ pub fn allowed_cores() -> String {
     status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:")).unwrap_or_default().trim().to_owned()
 }
 
-fn parse_weights(text: &str, rank_count: usize) -> Result<Vec<u32>> {
+fn parse_work_weights(text: &str, rank_count: usize) -> Result<Vec<u32>> {
     let weights: Option<Vec<u32>> = text.split(',').map(|weight| weight.trim().parse().ok()).collect();
     weights.filter(|weights| weights.len() == rank_count && weights.iter().any(|&weight| weight > 0)).ok_or_else(|| {
         Error::input(format!(

@@ -1,4 +1,6 @@
 //! Detects whether an MPI launcher or Slurm started this process, and chooses the MPI library that goes with it.
+//!
+//! In Slurm, a *step* is one `srun` command, and its *tasks* are the processes that it starts.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -14,7 +16,8 @@ const MPICH_LIBRARIES: &[&str] = &["libmpi.so.12", "libmpich.so.12", "libmpi_cra
 /// on the path.
 const ANY_MPI_LIBRARIES: &[&str] =
     &["libmpi.so", "libmpi.so.40", "libmpi.so.12", "libmpich.so.12", "libmpi_cray.so.12"];
-/// Slurm reserves step ids of at least this value for a batch script and for an allocation's shell.
+/// Step ids from this value up are not `srun` commands. Slurm gives them to a batch script and to the shell of
+/// `salloc`.
 const FIRST_RESERVED_STEP_ID: u64 = 0xffff_fff0;
 /// Fragments of the names of the programs that start MPI ranks, such as `orted`, `prterun` and `hydra_pmi_proxy`.
 const LAUNCHER_NAMES: &[&str] = &["mpirun", "mpiexec", "orte", "prte", "hydra", "pmi_proxy"];
@@ -41,42 +44,46 @@ impl MpiLaunch {
         )
     }
 
-    /// `read_variable` looks up an environment variable. `is_under_shell` is [`is_under_interactive_shell`], or a
-    /// test's stand-in for it. A Slurm *step* is one `srun` command, and its *tasks* are the processes that it starts.
+    /// `None` if no launcher started this process as a rank, or if [`MPI_VARIABLE`] is `off`. The two arguments are
+    /// functions so that a test can replace them. `is_under_shell` stands for [`is_under_interactive_shell`].
     fn from_environment(
         read_variable: &dyn Fn(&str) -> Option<OsString>,
         is_under_shell: &dyn Fn(Option<u64>) -> bool,
     ) -> Option<Self> {
         let numeric_variable = |name| read_variable(name)?.to_str()?.parse::<u64>().ok();
+        let is_set = |name| read_variable(name).is_some();
         let is_slurm_step = numeric_variable("SLURM_STEP_ID").is_some_and(|step| step < FIRST_RESERVED_STEP_ID);
-        // `srun --pty` gives one of its tasks a shell, and commands typed there run as single processes. A step that is
-        // started from that shell inherits `SLURM_PTY_PORT`, but its tasks have no terminal.
-        let is_in_interactive_shell =
-            read_variable("SLURM_PTY_PORT").is_some() && is_under_shell(numeric_variable("SLURM_TASK_PID"));
-        let task_count = numeric_variable("SLURM_STEP_NUM_TASKS").filter(|_| is_slurm_step && !is_in_interactive_shell);
-        let (rank_count, libraries) =
-            match (numeric_variable("OMPI_COMM_WORLD_SIZE"), numeric_variable("PMI_SIZE"), task_count) {
-                (Some(rank_count), ..) => (Some(rank_count), OPEN_MPI_LIBRARIES),
-                // `MPI_LOCALNRANKS` is set by Hydra, MPICH's own launcher. This case precedes Slurm's, because Hydra
-                // may itself use srun to reach the nodes.
-                (_, Some(rank_count), _) if read_variable("MPI_LOCALNRANKS").is_some() => {
-                    (Some(rank_count), MPICH_LIBRARIES)
-                }
-                // A step of one task is an ordinary process, which starts its own ranks if the config asks for them.
-                _ if is_in_interactive_shell || task_count == Some(1) => return None,
-                (_, Some(rank_count), _) | (.., Some(rank_count)) => (Some(rank_count), ANY_MPI_LIBRARIES),
-                // A rank number alone shows that there is a launcher, but not how many ranks it started.
-                _ => {
-                    (read_variable("PMIX_RANK").or_else(|| read_variable("PMI_RANK")).map(|_| None)?, ANY_MPI_LIBRARIES)
-                }
-            };
-        let library_override = read_variable(MPI_VARIABLE);
-        let launch = Self {
-            rank_count: rank_count.map(|rank_count| rank_count as usize),
-            library_names: libraries,
-            library_override,
+        // A command that is typed in the shell of `srun --pty` runs as a single process. `SLURM_PTY_PORT` alone does
+        // not identify such a command, because the tasks of a step that is started from that shell inherit the
+        // variable. Those tasks have no terminal, however.
+        let is_typed_in_srun_shell = is_set("SLURM_PTY_PORT") && is_under_shell(numeric_variable("SLURM_TASK_PID"));
+        let slurm_task_count =
+            numeric_variable("SLURM_STEP_NUM_TASKS").filter(|_| is_slurm_step && !is_typed_in_srun_shell);
+        // PMI and PMIx are the protocols by which most launchers talk to their ranks.
+        let pmi_rank_count = numeric_variable("PMI_SIZE");
+        let is_mpich_launcher = pmi_rank_count.is_some() && is_set("MPI_LOCALNRANKS");
+
+        let (rank_count, library_names) = if let Some(rank_count) = numeric_variable("OMPI_COMM_WORLD_SIZE") {
+            (Some(rank_count), OPEN_MPI_LIBRARIES)
+        } else if is_mpich_launcher {
+            // This case precedes Slurm's, because MPICH's launcher (Hydra) may itself use srun to reach the nodes.
+            (pmi_rank_count, MPICH_LIBRARIES)
+        } else if is_typed_in_srun_shell || slurm_task_count == Some(1) {
+            // This is an ordinary process, which starts its own ranks if the config asks for them.
+            return None;
+        } else if let Some(rank_count) = pmi_rank_count.or(slurm_task_count) {
+            (Some(rank_count), ANY_MPI_LIBRARIES)
+        } else if is_set("PMIX_RANK") || is_set("PMI_RANK") {
+            // A rank number alone shows that there is a launcher, but not how many ranks it started.
+            (None, ANY_MPI_LIBRARIES)
+        } else {
+            return None;
         };
-        launch.library_override.as_ref().is_none_or(|name| name != "off").then_some(launch)
+        let library_override = read_variable(MPI_VARIABLE);
+        if library_override.as_ref().is_some_and(|name| name == "off") {
+            return None;
+        }
+        Some(Self { rank_count: rank_count.map(|count| count as usize), library_names, library_override })
     }
 
     pub(super) fn load_library(&self) -> Result<Box<dyn Mpi>> {
@@ -113,14 +120,17 @@ fn is_under_interactive_shell(task_pid: Option<u64>) -> bool {
     if task_pid == Some(std::process::id().into()) {
         return false;
     }
-    // In a container the task may not be visible. This process then has the shell's terminal, if there is one.
+    // In a container the task may not be visible. This process is then checked instead, since it would have inherited
+    // the shell's terminal.
     task_pid.and_then(|task_pid| has_terminal(&task_pid.to_string())).or_else(|| has_terminal("self")).unwrap_or(false)
 }
 
-/// Whether a process has a controlling terminal. That is the fifth field after its name in `/proc/PID/stat`.
-fn has_terminal(process: &str) -> Option<bool> {
-    let stat = std::fs::read_to_string(format!("/proc/{process}/stat")).ok()?;
-    Some(stat.rsplit_once(')')?.1.split_whitespace().nth(4)? != "0")
+/// Whether a process has a controlling terminal, or `None` if the process is not visible.
+fn has_terminal(pid_or_self: &str) -> Option<bool> {
+    let stat = std::fs::read_to_string(format!("/proc/{pid_or_self}/stat")).ok()?;
+    let (_, fields_after_name) = stat.rsplit_once(')')?;
+    let terminal_device_number = fields_after_name.split_whitespace().nth(4)?;
+    Some(terminal_device_number != "0")
 }
 
 /// The launcher that started this process, or else the `mpiexec` on the path, with links resolved.

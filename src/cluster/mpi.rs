@@ -16,6 +16,7 @@ use crate::support::error::{Error, Result};
 const THREAD_SERIALIZED: c_int = 2;
 /// The larger of Open MPI's and MPICH's `MPI_MAX_LIBRARY_VERSION_STRING`.
 const MAX_VERSION_BYTES: usize = 8192;
+/// A library whose version string contains one of these names has MPICH's handles.
 const MPICH_FAMILY: [&str; 3] = ["MPICH", "MVAPICH", "Intel(R) MPI"];
 
 /// Which MPI communicator to use. The heartbeat, which watches for dead ranks, has its own communicator, so that its
@@ -31,14 +32,14 @@ pub trait Mpi: Send {
     /// Initialises MPI. Returns this process's MPI rank, and the number of ranks.
     fn init(&mut self) -> Result<(usize, usize)>;
 
-    /// A blocking, in-place allreduce of 64-bit words. There must be fewer than 2^31 of them.
+    /// A blocking, in-place allreduce on the training communicator. There must be fewer than 2^31 words.
     fn sum(&mut self, words: &mut [i64]) -> Result<()>;
 
     /// Starts a non-blocking allreduce. [`Mpi::poll_sum`] returns its result.
-    fn start_sum(&mut self, channel: CommunicatorKind, words: &[i64]) -> Result<()>;
+    fn start_sum(&mut self, kind: CommunicatorKind, words: &[i64]) -> Result<()>;
 
-    /// The result of the channel's allreduce, or `None` if it has not finished.
-    fn poll_sum(&mut self, channel: CommunicatorKind) -> Result<Option<Vec<i64>>>;
+    /// The result of the allreduce that was started on this communicator, or `None` if it has not finished.
+    fn poll_sum(&mut self, kind: CommunicatorKind) -> Result<Option<Vec<i64>>>;
 
     fn finalize(&mut self);
 }
@@ -120,8 +121,8 @@ struct MpiLibrary<H> {
     status_ignore: usize,
     /// The communicator of each [`CommunicatorKind`].
     communicators: [H; 2],
-    /// Each channel's unfinished allreduce: its request handle and its buffer. The buffer of an abandoned allreduce is
-    /// leaked, since MPI may still write to it.
+    /// Each communicator's unfinished allreduce: its request handle and its buffer. The buffer of an abandoned
+    /// allreduce is leaked, since MPI may still write to it.
     pending: [Option<(H, std::mem::ManuallyDrop<Vec<i64>>)>; 2],
 }
 
@@ -179,19 +180,19 @@ impl<H: Copy + Default + Send> Mpi for MpiLibrary<H> {
         })
     }
 
-    fn start_sum(&mut self, channel: CommunicatorKind, words: &[i64]) -> Result<()> {
+    fn start_sum(&mut self, kind: CommunicatorKind, words: &[i64]) -> Result<()> {
         let (request, words) =
-            self.pending[channel as usize].insert((H::default(), std::mem::ManuallyDrop::new(words.to_vec())));
+            self.pending[kind as usize].insert((H::default(), std::mem::ManuallyDrop::new(words.to_vec())));
         let (in_place, count, communicator) =
-            (without_provenance_mut(self.in_place), words.len() as c_int, self.communicators[channel as usize]);
+            (without_provenance_mut(self.in_place), words.len() as c_int, self.communicators[kind as usize]);
         // SAFETY: the words are neither read nor freed until the request is complete.
         check_return_code(unsafe {
             (self.iallreduce)(in_place, words.as_mut_ptr(), count, self.int64, self.sum_op, communicator, request)
         })
     }
 
-    fn poll_sum(&mut self, channel: CommunicatorKind) -> Result<Option<Vec<i64>>> {
-        let (pending, mut is_done) = (&mut self.pending[channel as usize], 0);
+    fn poll_sum(&mut self, kind: CommunicatorKind) -> Result<Option<Vec<i64>>> {
+        let (pending, mut is_done) = (&mut self.pending[kind as usize], 0);
         if let Some((request, _)) = pending {
             // SAFETY: the request is one that `start_sum` made, and is not yet complete.
             check_return_code(unsafe {

@@ -13,14 +13,16 @@ use super::mpi::{CommunicatorKind, Mpi};
 use crate::support::error::{Error, Result};
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
-/// The time that the training thread gets to notice that a rank is lost and to record the failure, before the
+/// The time that the training thread gets to notice that a rank has died and to record the failure, before the
 /// heartbeat thread ends the process.
 const GRACE_PERIOD: Duration = Duration::from_secs(5);
 /// After waiting this long, a rank sleeps between polls, which frees its core for the slower ranks.
 const SPIN_TIME: Duration = Duration::from_millis(1);
+const MIN_HEARTBEAT_SLEEP: Duration = Duration::from_millis(1);
+/// The longest sleep between two polls of an allreduce.
 const MAX_SLEEP: Duration = Duration::from_millis(20);
-/// An allreduce of at least this many 64-bit words uses the blocking call, for which MPI has better algorithms at that
-/// size. Smaller ones are polled, because the blocking call busy-waits, which starves ranks that share a core.
+/// An allreduce of at least this many 64-bit words uses MPI's blocking call, which has better algorithms for large
+/// messages. Smaller ones are polled, because the blocking call busy-waits and so starves ranks that share a core.
 const MIN_WORDS_FOR_BLOCKING_CALL: usize = 1 << 16;
 /// The maximum number of 64-bit words in one MPI call, so that no call lasts long enough to be mistaken for a dead
 /// rank.
@@ -29,8 +31,8 @@ const MAX_WORDS_PER_CALL: usize = 4 << 20;
 /// The MPI transport, shared by the training thread and the heartbeat thread.
 pub struct MpiTransport {
     mpi: Mutex<Box<dyn Mpi>>,
-    /// How long the heartbeat has waited since all ranks last responded. A rank counts as lost once this reaches
-    /// `timeout`.
+    /// How long the heartbeat has waited since all ranks last responded. Once this reaches `timeout`, some rank is
+    /// presumed dead.
     silent_micros: AtomicU64,
     timeout: Duration,
 }
@@ -40,8 +42,8 @@ impl MpiTransport {
         Self { mpi: Mutex::new(mpi), silent_micros: AtomicU64::new(0), timeout }
     }
 
-    /// The heartbeat thread's loop. It runs until every rank has dropped the sender of `work_ended`, and then finalises
-    /// MPI.
+    /// The heartbeat thread's loop. A rank signals that its work is over by dropping the sender of `work_ended`. Once
+    /// every rank has done so, this finalises MPI and returns.
     pub fn run_heartbeat(&self, work_ended: &Receiver<()>) {
         loop {
             let is_working = work_ended.recv_timeout(HEARTBEAT_INTERVAL) == Err(RecvTimeoutError::Timeout);
@@ -51,7 +53,8 @@ impl MpiTransport {
                 Ok(_) => self.silent_micros.store(0, Relaxed),
                 Err(error) => {
                     // The training thread may be stuck inside MPI, where only exiting the process can stop it.
-                    if work_ended.recv_timeout(GRACE_PERIOD) == Err(RecvTimeoutError::Timeout) {
+                    let is_still_working = work_ended.recv_timeout(GRACE_PERIOD) == Err(RecvTimeoutError::Timeout);
+                    if is_still_working {
                         eprintln!("error: {error}");
                         std::process::exit(error.exit_code().into());
                     }
@@ -76,9 +79,9 @@ impl MpiTransport {
                 }
             }
             // Back off: the longer the wait so far, the longer the sleep.
-            std::thread::sleep((wait_started.elapsed() / 4).clamp(SPIN_TIME, MAX_SLEEP));
-            // Each poll adds at most `HEARTBEAT_INTERVAL`, so that time which the job spends suspended does not count
-            // as silence.
+            std::thread::sleep((wait_started.elapsed() / 4).clamp(MIN_HEARTBEAT_SLEEP, MAX_SLEEP));
+            // The job may have been suspended during this poll. That time must not count towards the timeout, so each
+            // poll adds at most `HEARTBEAT_INTERVAL`.
             self.silent_micros.fetch_add(poll_started.elapsed().min(HEARTBEAT_INTERVAL).as_micros() as u64, Relaxed);
             self.check_timeout()?;
         }

@@ -42,15 +42,10 @@ pub fn run_on_simulated_ranks<T: Send>(
     };
     let inboxes = Vec::from_iter((0..weights.len()).map(new_inbox));
     std::thread::scope(|scope| {
-        let start_rank = |(rank, (senders, inbox))| {
-            let (communicator, work) = (
-                Communicator::new(
-                    Arc::new(ChannelTransport { to_ranks: senders, from_ranks: Mutex::new(inbox) }),
-                    rank,
-                    weights.to_vec(),
-                ),
-                &work,
-            );
+        let start_rank = |(rank, (rank_senders, inbox))| {
+            let transport = ChannelTransport { to_ranks: rank_senders, from_ranks: Mutex::new(inbox) };
+            let communicator = Communicator::new(Arc::new(transport), rank, weights.to_vec());
+            let work = &work;
             scope.spawn(move || {
                 let result =
                     rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap().install(|| work(&communicator));

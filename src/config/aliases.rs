@@ -8,7 +8,8 @@ use super::{Config, Objective};
 /// The value of `model.max_depth` that means no limit.
 const NO_DEPTH_LIMIT: i64 = 0;
 
-/// Other libraries' parameters whose nearest Hothouse setting means something else, and what to say about each.
+/// Other libraries' parameters whose nearest Hothouse setting means something else, each with the reason that is shown
+/// when it is refused.
 const REFUSED_KEYS: [(&str, &str); 4] = [
     (
         "metric_freq",
@@ -37,8 +38,8 @@ pub(super) fn refusal_reason(name: &str) -> Option<&'static str> {
     REFUSED_KEYS.iter().find(|(refused, _)| *refused == name).map(|(_, why)| *why)
 }
 
-/// Converts a value that was given under an alias to its equivalent under the setting's own name. `key_as_written` is
-/// the key that the user wrote, which may be an alias.
+/// Converts a value that was given under an alias to its equivalent under the setting's own name. Only a list of
+/// several metrics needs this. `key_as_written` is the key that the user wrote, which may be an alias.
 pub(super) fn translate_alias_value(key_as_written: &str, value: Value) -> Result<Value, String> {
     let Some(list) = value.as_array().filter(|list| list.len() > 1) else { return Ok(value) };
     match key_as_written {

@@ -2,8 +2,8 @@
 
 use super::{Config, Feedback, Metric, ModelKind, RankingMeasure, SETTINGS, Setting, SplitMethod, ValueTransform};
 
-/// Which kinds of model a setting applies to. Each kind lists the scopes that it belongs to in its descriptor (see
-/// `model_kind.rs`).
+/// Which kinds of model a setting applies to. In `model_kind.rs`, each kind's descriptor lists the
+/// scopes that the kind belongs to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Scope {
     All,
@@ -18,7 +18,7 @@ pub(super) enum Scope {
     TreesAndBpr,
     /// Kinds that have a number of latent factors.
     WithFactors,
-    /// ALS and BPR, which learn factors iteratively and can continue from a model.
+    /// ALS and BPR, which learn factors iteratively and can continue training a saved model.
     AlsAndBpr,
     /// Kinds that train for a number of rounds.
     WithRounds,
@@ -67,7 +67,8 @@ impl Config {
 
     /// Why the config leaves no validation rows. `None` if it leaves some.
     pub(super) fn why_no_validation(&self) -> Option<&'static str> {
-        match self.data.valid {
+        let validation_file = &self.data.valid;
+        match validation_file {
             Some(_) if self.data.train_on_valid => Some("data.train_on_valid leaves no validation rows"),
             None if self.split.method == Some(SplitMethod::None) => {
                 Some("split.method is none, which leaves no validation rows")
@@ -78,8 +79,9 @@ impl Config {
 
     /// The settings that apply to this kind of model, in the order of `SETTINGS`.
     pub fn applicable_settings(&self) -> impl Iterator<Item = &'static Setting> {
-        let is_relevant = |setting: &&Setting| setting.key != "migrated_from" || self.migrated_from.is_some();
-        SETTINGS.iter().filter(|setting| setting.applies(self)).filter(is_relevant)
+        // The setting `migrated_from` is listed only for a config that was migrated from an older file format.
+        let is_listed = |setting: &&Setting| setting.key != "migrated_from" || self.migrated_from.is_some();
+        SETTINGS.iter().filter(|setting| setting.applies(self)).filter(is_listed)
     }
 
     /// The value that each setting falls back to when it is unset in this config. These are the defaults of this
@@ -104,19 +106,21 @@ impl Setting {
     /// Why the kind of model in `config` cannot take this setting's value, if it cannot.
     pub(super) fn why_value_unsupported(&self, config: &Config) -> Option<String> {
         let (kind, split_method) = (config.model.kind, config.split.method);
-        let is_unsupported = |metric: &&Metric| match metric {
+        let is_unsupported_metric = |metric: &&Metric| match metric {
+            // Trees and recommenders both have these two.
             Metric::Ranking(RankingMeasure::Ndcg | RankingMeasure::Map, _) => false,
             Metric::Ranking(..) | Metric::Loss => !kind.is_recommender(),
             Metric::Rmse | Metric::Mae => kind.is_recommender() && !config.predicts_ratings(),
             _ => kind.is_recommender(),
         };
-        let (value, allowed_values) = match self.key {
+        let (refused_value, allowed_values) = match self.key {
             "split.method"
                 if kind.uses_interactions()
                     && matches!(split_method, Some(SplitMethod::Stratified | SplitMethod::Group)) =>
             {
                 (self.value_text(config), "random, latest, time or none")
             }
+            // `latest` holds out each user's most recent rows, so it needs an interaction log.
             "split.method" if !kind.uses_interactions() && split_method == Some(SplitMethod::Latest) => {
                 (self.value_text(config), "random, stratified, time, group or none")
             }
@@ -125,6 +129,7 @@ impl Setting {
             {
                 (self.value_text(config), "raw, since ratings are predicted as they are")
             }
+            // 0 asks for the number of factors to be derived from the data.
             "model.factors" if config.model.factors == 0 && !kind.descriptor().can_derive_factor_count => {
                 (self.value_text(config), "1 or more")
             }
@@ -132,7 +137,7 @@ impl Setting {
                 (self.value_text(config), "1")
             }
             "eval.metrics" => (
-                config.eval.metrics.iter().find(is_unsupported)?.name(),
+                config.eval.metrics.iter().find(is_unsupported_metric)?.name(),
                 if !kind.is_recommender() {
                     "rmse, mae, r2, pinball, deviance, logloss, accuracy, auc, pr_auc, ndcg@K or map@K"
                 } else if config.predicts_ratings() {
@@ -144,6 +149,6 @@ impl Setting {
             "sweep.values" => return config.inapplicable_axis_error(),
             _ => return None,
         };
-        Some(format!("{} cannot be {value} for {}. Use {allowed_values}", self.key, config.model_kind_text()))
+        Some(format!("{} cannot be {refused_value} for {}. Use {allowed_values}", self.key, config.model_kind_text()))
     }
 }

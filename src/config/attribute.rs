@@ -14,11 +14,11 @@ pub enum Attribute {
     /// It is part of the training loss of a matrix factorization. Losses are comparable only between runs with the same
     /// value.
     DefinesLoss,
-    /// It has no effect on the rounds already trained, so `hothouse resume` may change it. That command may also change
-    /// any setting in `[memory]`.
+    /// It has no effect on the rounds already trained, so `hothouse resume` may change it. The settings in `[memory]`
+    /// may be changed on resuming even without this attribute.
     Resumable,
-    /// It may be `auto`, which means that its value is chosen from the data. `auto` is its default for each kind of
-    /// model that has a rule for choosing the value.
+    /// It may be `auto`, which means that its value is chosen from the data. It defaults to `auto` if the kind of model
+    /// has a rule for choosing the value.
     MayBeAuto,
     /// Giving it a value determines which kind of model (trees, ALS and so on) a config is for.
     ChoosesKind,

@@ -1,8 +1,9 @@
 //! Tracks which of the settings with [`Attribute::MayBeAuto`] are `auto`, and so are chosen from the training data.
 //!
-//! Until the data has been read, the field of such a setting holds a fixed default. The setting keeps that default if
-//! `model.auto_defaults` is false. The rules that choose the values are in [`tree_defaults`](super::tree_defaults)
-//! and [`interaction_defaults`](super::interaction_defaults) (for interaction logs).
+//! Until the data has been read, the field of such a setting holds its *fixed default*, a constant that does not depend
+//! on the data. The setting keeps that value if `model.auto_defaults` is false. The rules that choose values from the
+//! data are in [`tree_defaults`](super::tree_defaults) for trees, and in
+//! [`interaction_defaults`](super::interaction_defaults) for recommenders.
 
 use std::collections::BTreeSet;
 
@@ -18,9 +19,9 @@ pub struct AutoSettings(BTreeSet<&'static str>);
 impl Default for AutoSettings {
     /// The settings that are `auto` by default for trees.
     fn default() -> Self {
-        let is_automatic =
+        let is_auto_for_trees =
             |setting: &&Setting| setting.has(Attribute::MayBeAuto) && ModelKind::Trees.has_scope(setting.scope);
-        Self(SETTINGS.iter().filter(is_automatic).map(|setting| setting.key).collect())
+        Self(SETTINGS.iter().filter(is_auto_for_trees).map(|setting| setting.key).collect())
     }
 }
 
@@ -92,6 +93,7 @@ mod tests {
 
     #[test]
     fn auto_is_off_for_format_1_for_bpr_rounds_and_for_assigned_fields() {
+        // Format 1 is the config format of Hothouse 0.1.0.
         assert!(!config_from_text("format = 1").is_automatic("model.rounds"));
         let bpr_default_rounds = 200;
         assert_eq!(config_from_text("model.kind = 'bpr'\nmodel.rounds = 'auto'").model.rounds, bpr_default_rounds);

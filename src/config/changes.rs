@@ -15,12 +15,12 @@ pub struct SettingDifference {
 impl Config {
     /// The settings that are not the same in all of `configs`, in the order of `SETTINGS`.
     pub fn differences(configs: &[Self]) -> Vec<SettingDifference> {
-        let effective_text = |setting: &Setting, config| {
-            setting.why_ignored(config).map_or_else(|| setting.value_text(config), |_| "".into())
+        let text_unless_ignored = |setting: &Setting, config| {
+            if setting.why_ignored(config).is_some() { String::new() } else { setting.value_text(config) }
         };
         let per_setting = SETTINGS.iter().map(|setting| SettingDifference {
             key: setting.key,
-            values: configs.iter().map(|config| effective_text(setting, config)).collect(),
+            values: configs.iter().map(|config| text_unless_ignored(setting, config)).collect(),
         });
         per_setting.filter(|difference| difference.values.iter().any(|value| *value != difference.values[0])).collect()
     }

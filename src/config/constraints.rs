@@ -33,12 +33,13 @@ const MONOTONICITIES: Keywords<Monotonicity> = Keywords::of(&[
 const WEIGHT_RANGE: Real = Real(Excluded(0.0), Included(1e9));
 const COLUMN_LIST: List<Text> = List(COLUMN_NAME);
 
-fn read_named_values<K: ValueType>(value_type: &K, value: &Value) -> Result<Vec<(String, K::Parsed)>, InvalidValue> {
+/// Reads a TOML table whose values all have the type `value_type`.
+fn read_named_values<T: ValueType>(value_type: &T, value: &Value) -> Result<Vec<(String, T::Parsed)>, InvalidValue> {
     let table = value.as_inline_table().ok_or(InvalidValue::NotAllowed)?;
     table.iter().map(|(name, value)| Ok((name.to_owned(), value_type.read(value)?))).collect()
 }
 
-fn write_named_values<K: ValueType>(value_type: &K, named_values: &[(String, K::Parsed)]) -> Value {
+fn write_named_values<T: ValueType>(value_type: &T, named_values: &[(String, T::Parsed)]) -> Value {
     named_values
         .iter()
         .filter_map(|(name, parsed)| Some((name, value_type.write(parsed)?)))
@@ -48,7 +49,9 @@ fn write_named_values<K: ValueType>(value_type: &K, named_values: &[(String, K::
 
 /// Parses text such as `a = 1, b = -1` as a TOML inline table. The braces and quotes are optional.
 fn parse_named_values(text: &str) -> Value {
-    text.parse().or_else(|_| format!("{{{text}}}").parse()).unwrap_or_else(|_| {
+    let with_braces = format!("{{{text}}}");
+    text.parse().or_else(|_| with_braces.parse()).unwrap_or_else(|_| {
+        // The text is not valid TOML, so split it by hand. If that fails too, return it as a string.
         let items = text.trim_start_matches('{').trim_end_matches('}').split(',');
         let named_values = items.map(|item| item.rsplit_once('=').map(|(name, value)| (name.trim(), value.trim())));
         named_values.collect::<Option<InlineTable>>().map_or_else(|| text.into(), Value::from)
@@ -110,7 +113,7 @@ impl ValueType for MonotoneConstraints {
     }
 }
 
-/// The value type of `model.interactions`: groups of column names, for interaction constraints.
+/// The value type of `model.interactions`: groups of column names, for feature interaction constraints.
 pub struct ColumnGroups;
 
 impl ValueType for ColumnGroups {

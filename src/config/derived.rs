@@ -6,8 +6,9 @@ use toml_edit::{InlineTable, Value};
 use super::keywords::Keywords;
 use super::value_types::{InvalidValue, Text, ValueType};
 
-/// The value type of an SQL expression, of up to 10,000 characters.
-pub const EXPRESSION: Text = Text("an SQL expression", 10_000);
+const MAX_EXPRESSION_CHARACTERS: usize = 10_000;
+/// The value type of a setting that holds an SQL expression.
+pub const EXPRESSION: Text = Text("an SQL expression", MAX_EXPRESSION_CHARACTERS);
 const MAX_DERIVATIONS: usize = 1_000;
 
 /// One entry of `data.derive`: a new column and the SQL expression that computes it. Model files store it, so its
@@ -85,7 +86,7 @@ impl ValueType for Derivations {
         "up to 1,000 names with SQL expressions, such as { evening = \"hour >= 18\" }".to_owned()
     }
 
-    /// The braces can be left out, and for one entry the quotes too: `evening = hour >= 18`.
+    /// The table's braces are optional. A single entry needs no quotes either, as in `evening = hour >= 18`.
     fn text_to_toml(&self, text: &str) -> Value {
         let without_braces = text.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')).unwrap_or(text);
         format!("{{{without_braces}}}").parse().unwrap_or_else(|_| match without_braces.split_once('=') {

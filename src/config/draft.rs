@@ -59,9 +59,16 @@ pub struct ConfigDraft {
     pub preset: Option<&'static Preset>,
     /// The values that flags set, which override the file's.
     flag_assignments: Vec<Assignment>,
-    /// The first unknown key, and where it was given.
-    unknown_key_and_location: Option<(String, String)>,
-    unknown_key_is_from_file: bool,
+    /// Its error waits until `finish`, so that the message can suggest a setting of the chosen kind of model.
+    first_unknown_key: Option<UnknownKey>,
+}
+
+/// A key that names no setting.
+struct UnknownKey {
+    key: String,
+    /// Where the key was given, such as `flights.toml, line 7` or `--set`.
+    location: String,
+    is_in_file: bool,
 }
 
 /// A value that the file or a flag gave to one setting.
@@ -102,50 +109,47 @@ impl ConfigDraft {
 
     /// Like [`ConfigDraft::set`], with `location` named as the source in error messages.
     pub fn set_with_location(&mut self, location: &str, key: &str, text: &str) -> Result<()> {
-        if let Some(name) = key.trim().strip_prefix("data.derive.") {
-            return self.set_table_entry(location, "data.derive", name, text.trim());
+        if let Some(column_name) = key.trim().strip_prefix("data.derive.") {
+            return self.set_derived_column(location, column_name, text.trim());
         }
         let value = Setting::find(key.trim()).and_then(|setting| setting.text_to_toml(text));
-        self.add_assignment(key.trim(), location.to_owned(), value)
+        self.add_assignment(ConfigLayer::Override, key.trim(), location.to_owned(), value)
     }
 
-    /// Changes the entry `name` of a setting whose value is a TOML table, and keeps the other entries. Empty `text`
-    /// removes the entry.
-    fn set_table_entry(&mut self, location: &str, key: &str, name: &str, text: &str) -> Result<()> {
-        let previous = find_assignment(&self.effective_assignments(), key)
+    /// Changes one entry of `data.derive`, the table of derived columns and their SQL expressions, and keeps the other
+    /// entries. An empty `expression` removes the entry.
+    fn set_derived_column(&mut self, location: &str, column_name: &str, expression: &str) -> Result<()> {
+        let previous_table = find_assignment(&self.effective_assignments(), "data.derive")
             .and_then(|assignment| assignment.value.as_ref()?.as_inline_table().cloned());
-        let mut table = previous.unwrap_or_default();
-        match text {
-            "" => drop(table.remove(name)),
-            _ => drop(table.insert(name, EXPRESSION.text_to_toml(text))),
+        let mut table = previous_table.unwrap_or_default();
+        if expression.is_empty() {
+            table.remove(column_name);
+        } else {
+            table.insert(column_name, EXPRESSION.text_to_toml(expression));
         }
-        self.add_assignment(key, location.to_owned(), Some(table.into()))
+        self.add_assignment(ConfigLayer::Override, "data.derive", location.to_owned(), Some(table.into()))
     }
 
     /// Applies a flag that is shorthand for the setting `key`. `text` is taken as a string, and is not parsed as TOML.
     pub fn set_from_flag(&mut self, flag: &str, key: &str, text: &str) -> Result<()> {
-        self.add_assignment(key, flag.to_owned(), Some(text.into()))
+        self.add_assignment(ConfigLayer::Override, key, flag.to_owned(), Some(text.into()))
     }
 
+    /// Builds the config from the defaults, the file, the preset and the flags, in that order, and checks its values.
     pub fn finish(self) -> Result<Config> {
         let effective_assignments = self.effective_assignments();
         let defaults = defaults_of_chosen_kind(&effective_assignments);
-        if let Some((key, location)) = &self.unknown_key_and_location {
+        if let Some(UnknownKey { key, location, is_in_file }) = &self.first_unknown_key {
             let is_kind_chosen =
                 Attribute::ChoosesKind.setting_keys().any(|key| find_assignment(&effective_assignments, key).is_some());
-            let chosen_kind_config = defaults.as_ref().ok().filter(|_| is_kind_chosen);
-            return Err(Error::input(format!(
-                "{location}: {}",
-                key_errors::explain_unknown_key(key, chosen_kind_config, self.unknown_key_is_from_file)
-            )));
+            let chosen_kind_defaults = defaults.as_ref().ok().filter(|_| is_kind_chosen);
+            let why = key_errors::explain_unknown_key(key, chosen_kind_defaults, *is_in_file);
+            return Err(Error::input(format!("{location}: {why}")));
         }
         let mut config = defaults?;
         if let Some(assignment) = effective_assignments.iter().find(|assignment| !assignment.setting.applies(&config)) {
-            return Err(assignment.error_here(&key_errors::explain_inapplicable(
-                assignment.setting,
-                &assignment.key_as_written,
-                &config,
-            )));
+            let why = key_errors::explain_inapplicable(assignment.setting, &assignment.key_as_written, &config);
+            return Err(assignment.error_here(&why));
         }
         config.data.path.clone_from(&self.data_path);
         apply_layer(&mut config, &self.file_assignments, ConfigLayer::File)?;
@@ -155,9 +159,11 @@ impl ConfigDraft {
         }
         apply_layer(&mut config, &self.flag_assignments, ConfigLayer::Override)?;
         config.resolve_paths(Path::new("."));
-        effective_assignments.iter().try_for_each(|assignment| {
-            assignment.setting.why_value_unsupported(&config).map_or(Ok(()), |why| Err(assignment.error_here(&why)))
-        })?;
+        for assignment in effective_assignments {
+            if let Some(why) = assignment.setting.why_value_unsupported(&config) {
+                return Err(assignment.error_here(&why));
+            }
+        }
         Ok(config)
     }
 
@@ -166,7 +172,9 @@ impl ConfigDraft {
         let mut effective_assignments = Vec::<&Assignment>::new();
         for assignment in self.file_assignments.iter().chain(&self.flag_assignments) {
             effective_assignments.retain(|earlier| earlier.setting.key != assignment.setting.key);
-            effective_assignments.extend(assignment.value.is_some().then_some(assignment));
+            if assignment.value.is_some() {
+                effective_assignments.push(assignment);
+            }
         }
         effective_assignments
     }
@@ -184,55 +192,51 @@ impl ConfigDraft {
         let document = Document::parse(text).map_err(|error| {
             Error::input(format!("{}: this is not valid TOML: {}", location(error.span()), error.message()))
         })?;
-        if let Some(format) = document.get("format") {
+        let format = document.get("format");
+        if let Some(format) = format {
             check_format(format).map_err(|why| Error::input(format!("{}: {why}", location(format.span()))))?;
         }
-        let mut draft = Self::default();
-        let format = document.get("format");
+        let mut draft = Self { file_folder: files::folder_of(path).to_owned(), ..Self::default() };
+        // A file in format 1, from Hothouse 0.1.0, is migrated. The setting `migrated_from` records the old format.
         let is_format_1 = format.and_then(Item::as_integer) == Some(1);
         if is_format_1 {
-            draft.add_assignment("migrated_from", location(format.and_then(Item::span)), Some(1.into()))?;
+            let format_location = location(format.and_then(Item::span));
+            draft.add_assignment(ConfigLayer::File, "migrated_from", format_location, Some(1.into()))?;
         }
-        let is_setting = |key: &str| key != "format" && !ExportOrigin::is_origin_key(key);
-        for (key, span, item) in
-            flatten_entries(document.as_table(), "").into_iter().filter(|(key, ..)| is_setting(key))
-        {
+        for (key, span, item) in flatten_entries(document.as_table(), /* key_prefix */ "") {
+            // These are not settings. The `[origin]` section describes the run that a config was exported from.
+            if key == "format" || ExportOrigin::is_origin_key(&key) {
+                continue;
+            }
             let (key, value) = match item.clone().into_value().ok() {
                 Some(value) if is_format_1 => migration::migrate_entry(&key, value),
                 value => (key, value),
             };
-            draft.add_assignment(&key, location(span), value)?;
+            draft.add_assignment(ConfigLayer::File, &key, location(span), value)?;
         }
-        // `add_assignment` collects values in `flag_assignments`, so move them to `file_assignments`.
-        Ok(Self {
-            file_assignments: draft.flag_assignments,
-            file_folder: files::folder_of(path).to_owned(),
-            unknown_key_is_from_file: draft.unknown_key_and_location.is_some(),
-            unknown_key_and_location: draft.unknown_key_and_location,
-            ..Self::default()
-        })
+        Ok(draft)
     }
 
-    fn add_assignment(&mut self, key: &str, location: String, value: Option<Value>) -> Result<()> {
+    /// Records a value from the file (`ConfigLayer::File`) or from a flag (`ConfigLayer::Override`).
+    fn add_assignment(&mut self, layer: ConfigLayer, key: &str, location: String, value: Option<Value>) -> Result<()> {
+        let is_in_file = layer == ConfigLayer::File;
         let Some(setting) = Setting::find(key) else {
-            self.unknown_key_and_location.get_or_insert((key.to_owned(), location));
+            self.first_unknown_key.get_or_insert(UnknownKey { key: key.to_owned(), location, is_in_file });
             return Ok(());
         };
+        let assignments = if is_in_file { &mut self.file_assignments } else { &mut self.flag_assignments };
         let error_here = |why| Error::input(format!("{location}: {why}"));
         // A repeated key overrides the earlier value, which scripts rely on. But giving one setting under two different
         // names is refused as a mistake.
-        if let Some(first) = self
-            .flag_assignments
-            .iter()
-            .find(|assignment| assignment.setting.key == setting.key && assignment.key_as_written != key)
-        {
-            let (key_as_written, location) = (&first.key_as_written, &first.location);
+        let is_other_name = |earlier: &&Assignment| earlier.setting.key == setting.key && earlier.key_as_written != key;
+        if let Some(earlier) = assignments.iter().find(is_other_name) {
+            let (earlier_key, earlier_location) = (&earlier.key_as_written, &earlier.location);
             return Err(error_here(format!(
-                "{key} is the same setting as {key_as_written} ({location}). Keep one of them"
+                "{key} is the same setting as {earlier_key} ({earlier_location}). Keep one of them"
             )));
         }
         let value = value.map(|value| aliases::translate_alias_value(key, value)).transpose().map_err(error_here)?;
-        self.flag_assignments.push(Assignment { setting, key_as_written: key.to_owned(), location, value });
+        assignments.push(Assignment { setting, key_as_written: key.to_owned(), location, value });
         Ok(())
     }
 }
@@ -246,7 +250,7 @@ fn apply_layer(config: &mut Config, assignments: &[Assignment], layer: ConfigLay
         let others = assignments.iter().filter(|assignment| !is_objective(assignment));
         for assignment in assignments.iter().filter(is_objective).chain(others) {
             assignment.assign(config, layer)?;
-            // Restore the kind of model, which was already chosen from the file and the flags together.
+            // The kind of model was already chosen from the file and the flags together, so undo any change to it.
             config.model.kind = kind;
             config.model.feedback = feedback;
         }
@@ -269,44 +273,45 @@ fn find_assignment<'a>(assignments: &[&'a Assignment], key: &str) -> Option<&'a 
 
 /// The defaults of the kind of model that `model.kind` names, or else of the kind that the other settings imply.
 fn defaults_of_chosen_kind(effective_assignments: &[&Assignment]) -> Result<Config> {
-    let mut chosen_kind_config = Config::default();
-    // With no target column, any setting that only recommenders have implies ALS. The user and item columns need not be
-    // named yet, as in a config that the workbench will complete.
-    let als_defaults = Config::defaults(ModelKind::Als, Feedback::Implicit);
+    let (tree_defaults, als_defaults) = (Config::default(), Config::defaults(ModelKind::Als, Feedback::Implicit));
     let is_only_for_recommenders = |assignment: &&Assignment| {
-        assignment.setting.applies(&als_defaults) && !assignment.setting.applies(&chosen_kind_config)
+        assignment.setting.applies(&als_defaults) && !assignment.setting.applies(&tree_defaults)
     };
-    if find_assignment(effective_assignments, "data.target").is_none()
-        && effective_assignments.iter().any(is_only_for_recommenders)
-    {
-        chosen_kind_config = als_defaults;
+    // With no target column, any setting that only recommenders have implies ALS. This holds even if the user and item
+    // columns are not named, since they may be chosen later in the workbench (the terminal UI).
+    let implies_als = find_assignment(effective_assignments, "data.target").is_none()
+        && effective_assignments.iter().any(is_only_for_recommenders);
+    let mut config = if implies_als { als_defaults } else { tree_defaults };
+    for key in ["model.kind", "model.feedback"] {
+        if let Some(assignment) = find_assignment(effective_assignments, key) {
+            assignment.assign(&mut config, ConfigLayer::Override)?;
+        }
     }
-    ["model.kind", "model.feedback"]
-        .iter()
-        .filter_map(|key| find_assignment(effective_assignments, key))
-        .try_for_each(|assignment| assignment.assign(&mut chosen_kind_config, ConfigLayer::Override))?;
-    Ok(Config::defaults(chosen_kind_config.model.kind, chosen_kind_config.model.feedback))
+    Ok(Config::defaults(config.model.kind, config.model.feedback))
 }
 
-/// Lists every entry under its full key, such as `model.rounds`, with the key's span in the text. Unknown sections are
-/// included, so that the error for a misspelled section can suggest the right key.
+/// Lists every entry under its full key, such as `model.rounds`, with the key's span in the text. `key_prefix` is empty
+/// at the top level, and is `model.` inside `[model]`. The entries of unknown sections are included, so that the error
+/// for a misspelled section can suggest the right key.
 fn flatten_entries<'a>(
     table: &'a dyn TableLike,
-    section: &str,
+    key_prefix: &str,
 ) -> Vec<(String, Option<std::ops::Range<usize>>, &'a Item)> {
+    let is_top_level = key_prefix.is_empty();
     let mut entries = Vec::new();
     for (name, item) in table.iter() {
-        let is_section = |inner: &&dyn TableLike| {
-            section.is_empty() && (key_errors::is_section(name) || (!inner.is_empty() && Setting::find(name).is_none()))
-        };
-        match item.as_table_like().filter(is_section) {
-            Some(inner) => entries.extend(flatten_entries(inner, &format!("{name}."))),
-            None => entries.push((format!("{section}{name}"), table.key(name).and_then(|key| key.span()), item)),
+        let is_unknown_section = |inner: &dyn TableLike| !inner.is_empty() && Setting::find(name).is_none();
+        match item.as_table_like() {
+            Some(inner) if is_top_level && (key_errors::is_section(name) || is_unknown_section(inner)) => {
+                entries.extend(flatten_entries(inner, &format!("{name}.")));
+            }
+            _ => entries.push((format!("{key_prefix}{name}"), table.key(name).and_then(|key| key.span()), item)),
         }
     }
     entries
 }
 
+/// Checks that this program can read a config whose `format` key (its format version) has this value.
 pub(super) fn check_format(format: &Item) -> Result<(), String> {
     match format.as_integer() {
         Some(1..=FORMAT_VERSION) => Ok(()),

@@ -1,5 +1,5 @@
-//! The final fit: after validating, a run trains again on every row but the test set. The result is the run's final
-//! model.
+//! The final fit. A run first trains with validation rows held out. It then trains again on every row but the test set,
+//! and the result is the run's final model.
 
 use super::{Config, SplitMethod};
 
@@ -18,7 +18,8 @@ impl Config {
 
     /// Whether some rows of the training file are held out from training.
     pub fn splits_training_file(&self) -> bool {
-        self.data.valid.is_none() && self.split.method != Some(SplitMethod::None)
+        let has_validation_file = self.data.valid.is_some();
+        !has_validation_file && self.split.method != Some(SplitMethod::None)
     }
 
     /// Whether cross-validation chooses one best round for all the folds, and reports the scores of their pooled
@@ -28,8 +29,8 @@ impl Config {
         self.split.folds > 0 && self.has_final_fit()
     }
 
-    /// The config of the final fit, which keeps every `auto` value that was chosen for validation. It trains for
-    /// exactly `rounds` rounds, with no early stopping, and scores only the last round.
+    /// The config of the final fit. Each `auto` setting keeps the value that was chosen for the validation stage. The
+    /// fit trains for exactly `rounds` rounds, with no early stopping, and scores only the last round.
     pub fn for_final_fit(&self, rounds: u32) -> Self {
         let mut config = self.clone();
         config.model.rounds = rounds.max(1);

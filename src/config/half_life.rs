@@ -21,14 +21,14 @@ const DURATION_UNITS: [(&[&str], f64); 5] = [
 /// The seconds in a duration such as `90min` or `2w`.
 pub fn parse_duration_seconds(text: &str) -> Option<f64> {
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    // A capital M is refused, since it is as likely to mean months as minutes.
+    // A capital M is as likely to mean months as minutes. It is not lowercased, so it matches no unit and is refused.
     let unit = if unit.trim() == "M" { unit.to_owned() } else { unit.trim().to_lowercase() };
-    let (_, seconds) = DURATION_UNITS.iter().find(|(names, _)| names.contains(&unit.as_str()))?;
+    let (_, seconds_per_unit) = DURATION_UNITS.iter().find(|(names, _)| names.contains(&unit.as_str()))?;
     let amount = number.trim().parse::<f64>().ok().filter(|amount| amount.is_finite() && *amount >= 0.0)?;
-    Some(amount * seconds)
+    Some(amount * seconds_per_unit)
 }
 
-/// The age at which an interaction's weight is halved.
+/// The age at which the weight of a user-item interaction is halved.
 #[derive(Debug, Clone, Copy, PartialEq, Default)]
 pub enum HalfLife {
     /// Chosen by validation score. Until it is chosen, nothing decays.

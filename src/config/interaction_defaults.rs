@@ -2,23 +2,26 @@
 //!
 //! An interaction log is a table of user-item events. The rules were fitted to hyperparameter sweeps on the validation
 //! sets of several public logs. `docs/internals/benchmarks.md` has the rules' scores.
+//!
+//! With `model.auto_defaults = false` the rules are not used, and each setting has a constant, its *fixed default*.
 
 use super::automatic::AutoSettings;
 use super::{Config, ModelKind};
 
-/// BPR's L2 penalty with `model.auto_defaults = false`. It is also the largest penalty that `default_bpr_l2` gives.
+/// The fixed default of BPR's L2 penalty. It is also the largest penalty that `default_bpr_l2` gives.
 pub(super) const FIXED_BPR_L2: f64 = 0.01;
 const MIN_BPR_L2: f64 = 0.002;
 
-/// The number of factors is a multiple of this step, and is at least one step. One step is also the fixed default.
+/// The chosen number of factors is a positive multiple of this. It is also the fixed default of `model.factors`.
 const FACTOR_STEP: usize = 64;
 const MAX_ALS_FACTORS: usize = 256;
 /// BPR gains less from more factors than ALS does, and trains for many more rounds.
 const MAX_BPR_FACTORS: usize = 128;
-/// Limits on factors × (users + items), and on factors × user-item pairs. A model gets more than [`FACTOR_STEP`]
-/// factors only if it stays within both limits. So a large data set takes no more time or memory than with the fixed
-/// default.
+// A model gets more than `FACTOR_STEP` factors only if it stays within both of the next two limits. So a large data set
+// takes no more time or memory than with the fixed default.
+/// The limit on factors × (users + items).
 const MAX_FACTOR_VALUES: usize = 20_000_000;
+/// The limit on factors × user-item pairs.
 const MAX_FACTORS_TIMES_PAIRS: usize = 400_000_000;
 
 const MIN_ALPHA: f64 = 10.0;
@@ -71,7 +74,8 @@ impl Config {
         if self.is_automatic("model.alpha") {
             self.model.alpha = shape.default_alpha();
         }
-        if is_bpr && self.model.l2.is_none() {
+        let is_l2_automatic = self.model.l2.is_none();
+        if is_bpr && is_l2_automatic {
             self.model.l2 = Some(if self.model.auto_defaults { shape.default_bpr_l2() } else { FIXED_BPR_L2 });
         }
         self.auto_settings = AutoSettings::NONE;
@@ -115,7 +119,8 @@ mod tests {
     }
 
     #[test]
-    fn explicit_values_ratings_format_1_and_the_plain_preset_keep_the_fixed_defaults() {
+    fn rules_are_not_used_for_set_values_explicit_feedback_format_1_or_the_plain_preset() {
+        // Config format 1 and the `plain` preset both have the defaults of Hothouse 0.1.0, which had no such rules.
         let with_plain_preset = |text: &str| {
             let mut config = config_from_text(text);
             config.apply_preset(Preset::find("plain").unwrap());

@@ -12,11 +12,11 @@ pub enum InteractionRole {
     /// The strength of an interaction, such as a quantity or a rating.
     Value,
     Time,
-    /// The item's display name. It is not a training target.
+    /// The item's display name. Its setting is `data.label`, but it is not a training target.
     ItemName,
 }
 
-/// The optional roles, which are the ones that `data.guess` can list.
+/// The optional roles. The setting `data.guess` lists which of them to guess from the column names.
 pub const OPTIONAL_ROLES: Keywords<InteractionRole> = Keywords::of(&[
     (InteractionRole::Value, &["value"]),
     (InteractionRole::Time, &["time"]),

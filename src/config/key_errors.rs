@@ -17,7 +17,8 @@ const KEYS_WITHOUT_EQUIVALENT: [(&[&str], &str); 8] = [
     (&["is_unbalance"], "model.class_weight = \"balanced\" evens out the classes"),
 ];
 
-/// In the search for the nearest setting, how much a similar section counts relative to a similar name.
+/// The error for an unknown key suggests the most similar setting. A key such as `model.rounds` has a section and a
+/// name. The similarity of two keys is that of their names, plus this weight times that of their sections.
 const SECTION_WEIGHT: f64 = 0.2;
 
 /// The key and the value of `--set KEY=VALUE`.
@@ -39,10 +40,10 @@ pub fn explain_inapplicable(setting: &Setting, key_as_written: &str, config: &Co
     if setting.key == "split.column" {
         return format!("{key_as_written} is for trees. To split a log by a column of times, set data.time");
     }
-    let (model, scope) = (config.model_kind_text(), setting.scope.to_text());
+    let (model, applicable_kinds) = (config.model_kind_text(), setting.scope.to_text());
     format!(
-        "{key_as_written} would be ignored, since the model is {model} and it is for {scope}. Remove it, or \
-         change the model"
+        "{key_as_written} would be ignored, since the model is {model} and it is for {applicable_kinds}. Remove it, \
+         or change the model"
     )
 }
 
@@ -64,9 +65,9 @@ pub fn explain_unknown_key(key: &str, chosen_kind_config: Option<&Config>, is_in
         format!("unknown setting {key}. Remove this setting: {advice}")
     } else if let Some(nearest) = nearest_setting(section, name, chosen_kind_config) {
         let section_hint = match nearest.section() {
-            right_section if right_section == section || !is_in_file => String::new(),
+            nearest_section if nearest_section == section || !is_in_file => String::new(),
             "" => ", which goes at the top, before any section".to_owned(),
-            right_section => format!(", which goes under [{right_section}]"),
+            nearest_section => format!(", which goes under [{nearest_section}]"),
         };
         format!("unknown setting {key}. The nearest is {}{section_hint}", nearest.key)
     } else {
@@ -81,9 +82,10 @@ fn nearest_setting(section: &str, name: &str, chosen_kind_config: Option<&Config
         let name_similarity = setting.name_and_aliases().map(|known| text::similarity(name, known)).fold(0.0, f64::max);
         name_similarity + SECTION_WEIGHT * text::similarity(section, setting.section())
     };
+    let has_close_name = |setting: &&Setting| text::most_similar_word(name, setting.name_and_aliases()).is_some();
     SETTINGS
         .iter()
         .filter(|setting| chosen_kind_config.is_none_or(|config| setting.applies(config)))
-        .filter(|setting| text::most_similar_word(name, setting.name_and_aliases()).is_some())
+        .filter(has_close_name)
         .max_by(|a, b| similarity(a).total_cmp(&similarity(b)))
 }

@@ -11,6 +11,7 @@ use super::{
     SplitMethod, ValueTransform, WeightKind,
 };
 
+/// The words that a setting accepts, and the value of type `T` that each stands for.
 pub struct Keywords<T: 'static> {
     /// Each value with its names: Hothouse's own first, and then any aliases, such as other libraries' names.
     pub names_by_value: &'static [(T, &'static [&'static str])],
@@ -66,6 +67,8 @@ pub const SPLIT_METHODS: Keywords<SplitMethod> = Keywords::of(&[
     (SplitMethod::None, &["none"]),
 ]);
 
+/// Whether the column that splits the rows is also a feature. `calendar` uses only parts of a time, such as its
+/// weekday.
 pub const SPLIT_COLUMN_USES: Keywords<SplitColumnUse> = Keywords::of(&[
     (SplitColumnUse::No, &["no", "false"]),
     (SplitColumnUse::Calendar, &["calendar"]),
@@ -166,7 +169,8 @@ impl FromStr for DeviceChoice {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let word = text.trim().to_lowercase();
-        let device = match word.split_once(':').map_or((word.as_str(), None), |(kind, gpus)| (kind, Some(gpus))) {
+        let (kind, gpu_list) = word.split_once(':').map_or((word.as_str(), None), |(kind, list)| (kind, Some(list)));
+        let device = match (kind, gpu_list) {
             ("auto", None) => Some(Self::Auto),
             ("cpu", None) => Some(Self::Cpu),
             ("cuda" | "gpu", Some("all")) => Some(Self::SeveralGpus(GpuSet::ALL)),
@@ -176,9 +180,10 @@ impl FromStr for DeviceChoice {
                     let bit = 1u64.checked_shl(gpu.trim().trim_start_matches("cuda:").parse().ok()?)?;
                     (gpu_mask & bit == 0).then_some(gpu_mask | bit)
                 };
-                list.split(',').try_fold(0, add_gpu).map(|gpus| Self::SeveralGpus(GpuSet(gpus)))
+                list.split(',').try_fold(0, add_gpu).map(|gpu_mask| Self::SeveralGpus(GpuSet(gpu_mask)))
             }
-            ("cuda" | "gpu", ordinal) => ordinal.map(str::parse).transpose().ok().map(Self::Cuda),
+            ("cuda" | "gpu", Some(ordinal)) => ordinal.parse().ok().map(|ordinal| Self::Cuda(Some(ordinal))),
+            ("cuda" | "gpu", None) => Some(Self::Cuda(None)),
             _ => None,
         };
         device.ok_or_else(|| format!("the device must be {}", DeviceName.valid_values_text()))
@@ -192,11 +197,12 @@ impl fmt::Display for DeviceChoice {
             Self::Cpu => formatter.write_str("cpu"),
             Self::Cuda(None) => formatter.write_str("cuda"),
             Self::Cuda(Some(ordinal)) => write!(formatter, "cuda:{ordinal}"),
-            Self::SeveralGpus(gpus) => {
-                let list =
-                    gpus.ordinals().map(|ordinals| Vec::from_iter(ordinals.iter().map(usize::to_string)).join(","));
-                write!(formatter, "cuda:{}", list.as_deref().unwrap_or("all"))
-            }
+            Self::SeveralGpus(gpus) => match gpus.ordinals() {
+                Some(ordinals) => {
+                    write!(formatter, "cuda:{}", Vec::from_iter(ordinals.iter().map(usize::to_string)).join(","))
+                }
+                None => formatter.write_str("cuda:all"),
+            },
         }
     }
 }

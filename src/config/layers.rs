@@ -2,11 +2,13 @@
 //!
 //! Each source of values is called a *layer*. From the lowest priority to the highest, the layers are:
 //!
-//! 1. the defaults of the kind of model (a config that was migrated from format 1 keeps Hothouse 0.1.0's defaults);
-//! 2. `--preset plain`, which restores the fixed defaults of 0.1.0;
+//! 1. the defaults of the kind of model (a config in format 1, which Hothouse 0.1.0 wrote, keeps that version's);
+//! 2. `--preset plain`, which restores the defaults of 0.1.0;
 //! 3. the config file;
 //! 4. any other preset;
-//! 5. `--set`, a flag or the workbench's form.
+//! 5. `--set`, a flag, or the settings form of the workbench (the terminal UI).
+//!
+//! A setting is *explicit* if any of layers 2 to 5 has set it.
 
 use std::collections::BTreeMap;
 
@@ -70,7 +72,9 @@ impl Config {
             let old = config.clone();
             config.model.kind = kind;
             config.model.feedback = feedback;
-            if config.model_kind_text() == old.model_kind_text() {
+            // ALS counts as a different kind when it predicts ratings, and `model_kind_text` makes that distinction.
+            let is_same_kind = config.model_kind_text() == old.model_kind_text();
+            if is_same_kind {
                 return;
             }
             let (old_defaults, new_defaults) = (old.effective_defaults(), config.effective_defaults());
@@ -93,9 +97,10 @@ impl Config {
         });
     }
 
-    /// Replaces any earlier preset. Settings that neither preset lists are unchanged.
+    /// Applies `preset` in place of any earlier preset. A setting that is in neither preset is unchanged.
     pub fn apply_preset(&mut self, preset: &'static Preset) {
-        self.edit_and_update_defaults(|config| config.set_preset_values(preset, preset.overrides_config));
+        let overrides_explicit_values = preset.overrides_config;
+        self.edit_and_update_defaults(|config| config.set_preset_values(preset, overrides_explicit_values));
     }
 
     fn set_preset_values(&mut self, preset: &'static Preset, overrides_explicit_values: bool) {
@@ -117,7 +122,7 @@ impl Config {
         let effective_defaults = self.effective_defaults();
         for setting in SETTINGS.iter().filter(|setting| !setting.has(Attribute::ChoosesOtherDefaults)) {
             if !self.layers.layer_by_key.contains_key(setting.key) {
-                setting.field.copy(&effective_defaults, self);
+                setting.field.copy(/* from */ &effective_defaults, /* to */ self);
             }
         }
         result
@@ -145,28 +150,31 @@ impl Config {
             effective_defaults.auto_settings.set_automatic("model.max_depth", false);
         }
         let layer_by_key = &self.layers.layer_by_key;
-        let affects_split = |key: &str| match key {
+        // By default the number of cross-validation folds is `auto`, that is, chosen from the data. But a user who
+        // configures the split gets a single split, unless they also ask for folds.
+        let configures_split = |key: &str| match key {
             "split.folds" => false,
+            // `None` is `auto`, which leaves the method to be chosen from the data.
             "split.method" => self.split.method.is_some(),
             _ => key.starts_with("split."),
         };
-        // A user who configures the split gets a single split, unless they also ask for folds.
-        if layer_by_key.keys().any(|key| affects_split(key)) {
+        if layer_by_key.keys().any(|key| configures_split(key)) {
             effective_defaults.auto_settings.set_automatic("split.folds", false);
         }
-        let defaults_to_auto = if layer_by_key.contains_key("model.auto_defaults") {
+        // With `model.auto_defaults = false`, no setting is `auto` by default.
+        let uses_auto_defaults = if layer_by_key.contains_key("model.auto_defaults") {
             self.model.auto_defaults
         } else {
             effective_defaults.model.auto_defaults
         };
-        if !defaults_to_auto {
+        if !uses_auto_defaults {
             effective_defaults.auto_settings = AutoSettings::NONE;
         }
         effective_defaults
     }
 
-    /// Marks every field that differs from its default as explicitly set. Code may assign to a field directly, as the
-    /// workbench does for a column's role.
+    /// Marks every field that differs from its default as explicitly set. This catches fields that code has assigned
+    /// directly, as the workbench does when the user picks the target column.
     fn mark_non_defaults_as_explicit(&mut self) {
         let effective_defaults = self.effective_defaults();
         for setting in SETTINGS {
@@ -183,10 +191,10 @@ mod tests {
     use crate::config::ConfigDraft;
     use crate::config::tests::{config_from_text, load_with_flags};
 
-    fn with_preset(file: &str, preset: &str, assignments: &[&str]) -> Config {
+    fn with_preset(file_text: &str, preset: &str, assignments: &[&str]) -> Config {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("run.toml");
-        std::fs::write(&path, file).unwrap();
+        std::fs::write(&path, file_text).unwrap();
         let mut draft = ConfigDraft::from_source(&path).unwrap();
         draft.preset = Some(Preset::find(preset).unwrap());
         assignments.iter().for_each(|assignment| draft.set(assignment).unwrap());
@@ -231,11 +239,11 @@ mod tests {
 
     #[test]
     fn a_preset_changes_only_the_settings_that_it_names() {
-        let file = "[model]\nmax_depth = 9\nsubsample = 0.5\nrounds = 7\nlearning_rate = 0.01";
-        let model = with_preset(file, "quick", &["model.learning_rate=0.2"]).model;
+        let file_text = "[model]\nmax_depth = 9\nsubsample = 0.5\nrounds = 7\nlearning_rate = 0.01";
+        let model = with_preset(file_text, "quick", &["model.learning_rate=0.2"]).model;
         assert_eq!((model.max_depth, model.subsample), (9, 0.5));
         assert_eq!((model.rounds, model.learning_rate), (100, 0.2));
-        assert_eq!(with_preset(file, "default", &[]), Config::default());
+        assert_eq!(with_preset(file_text, "default", &[]), Config::default());
     }
 
     #[test]

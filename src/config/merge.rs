@@ -27,13 +27,14 @@ pub(super) fn merge_adding_only_if(
     document.get("format").map_or(Ok(()), check_format)?;
     let new_document = parse(&config.to_toml())?;
     let mut merger =
-        Merger { config, new_document: &new_document, existing_keys: Vec::new(), obsolete_lines: String::new() };
-    merger.update_table(document.as_table_mut(), "");
-    let Merger { existing_keys, obsolete_lines, .. } = merger;
+        Merger { config, new_document: &new_document, kept_keys: Vec::new(), obsolete_lines: String::new() };
+    merger.update_table(document.as_table_mut(), /* key_prefix */ "");
+    let Merger { kept_keys, obsolete_lines, .. } = merger;
 
     let heading = take_heading(&mut document);
     document.entry("format").or_insert(new_document["format"].clone());
-    for setting in SETTINGS.iter().filter(|setting| !existing_keys.contains(&setting.key) && should_add(setting)) {
+    // Add the settings that the old text lacks.
+    for setting in SETTINGS.iter().filter(|setting| !kept_keys.contains(&setting.key) && should_add(setting)) {
         let Some(value) = find_setting_value(&new_document, setting) else { continue };
         let table: &mut dyn TableLike = match setting.section() {
             "" => document.as_table_mut(),
@@ -50,53 +51,54 @@ pub(super) fn merge_adding_only_if(
     Ok(if old_text.contains("\r\n") { merged.replace("\r\n", "\n").replace('\n', "\r\n") } else { merged })
 }
 
-/// If the document starts with a section, removes and returns the file's heading. The heading is the comments at the
-/// top of the file. If those comments contain a blank line, the comments after the last blank line belong to the
-/// section instead. The heading must stay above any top-level keys that are added.
+/// Removes and returns the file's heading, which is the comments at its top, so that it can be put back above any
+/// top-level keys that are added. This is needed only if the file starts with a section, and otherwise the result is
+/// empty. If the comments contain a blank line, those after the last blank line stay with the section.
 fn take_heading(document: &mut DocumentMut) -> String {
     let starts_with_section = document.as_table().get_values().is_empty();
     let sections = document.iter_mut().filter_map(|(_, item)| item.as_table_mut()).filter(|table| !table.is_implicit());
-    let Some(first) = sections.min_by_key(|table| table.position()).filter(|_| starts_with_section) else {
+    let Some(first_section) = sections.min_by_key(|table| table.position()).filter(|_| starts_with_section) else {
         return String::new();
     };
-    let comments_above = text_of(first.decor().prefix()).replace("\r\n", "\n");
-    let (heading, section_comment) =
-        comments_above.split_at(comments_above.rfind("\n\n").map_or(comments_above.len(), |gap| gap + 2));
-    first.decor_mut().set_prefix(format!("\n{section_comment}"));
+    let comments_above = text_of(first_section.decor().prefix()).replace("\r\n", "\n");
+    let (heading, section_comment) = comments_above
+        .split_at(comments_above.rfind("\n\n").map_or(comments_above.len(), |blank_line_start| blank_line_start + 2));
+    first_section.decor_mut().set_prefix(format!("\n{section_comment}"));
     heading.to_owned()
 }
 
+/// Updates the entries of the old text to the values in `config`.
 struct Merger<'a> {
     config: &'a Config,
     /// `config`, written as TOML.
     new_document: &'a DocumentMut,
-    /// The keys of the settings that the old text already contains.
-    existing_keys: Vec<&'static str>,
-    /// Lines that no longer apply, commented out, together with their own comments.
+    /// The keys of the settings whose entries in the old text have been kept or updated.
+    kept_keys: Vec<&'static str>,
+    /// Lines that no longer apply, commented out, together with their own comments. They go at the end of the file.
     obsolete_lines: String,
 }
 
 impl Merger<'_> {
-    /// Updates or comments out each of the table's entries. `section` is the table's key with a trailing dot, or empty
-    /// at the top level.
-    fn update_table(&mut self, table: &mut dyn TableLike, section: &str) {
+    /// Updates or comments out each of the table's entries. `key_prefix` is empty at the top level, and is `model.`
+    /// inside `[model]`.
+    fn update_table(&mut self, table: &mut dyn TableLike, key_prefix: &str) {
         let mut obsolete_names = Vec::new();
         for (key, item) in table.iter_mut() {
-            let full_key = format!("{section}{}", key.get());
+            let full_key = format!("{key_prefix}{}", key.get());
             if let Some(inner) = item.as_table_like_mut().filter(|_| key_errors::is_section(&full_key)) {
                 self.update_table(inner, &format!("{full_key}."));
                 continue;
             }
-            let setting = Setting::find(&full_key).filter(|setting| !self.existing_keys.contains(&setting.key));
-            match setting.and_then(|setting| Some((setting, find_setting_value(self.new_document, setting)?))) {
-                Some((setting, _)) if self.is_unchanged(setting, &full_key, item) => {
-                    self.existing_keys.push(setting.key)
+            // A file may give one setting twice, under different aliases. Only one of the entries is kept.
+            let setting = Setting::find(&full_key).filter(|setting| !self.kept_keys.contains(&setting.key));
+            let new_value = setting.and_then(|setting| find_setting_value(self.new_document, setting));
+            match setting.zip(new_value) {
+                Some((setting, _)) if self.is_unchanged(setting, &full_key, item) => self.kept_keys.push(setting.key),
+                Some((setting, new_value)) if alias_preserves_value(&full_key, new_value) => {
+                    self.kept_keys.push(setting.key);
+                    self.update_setting(setting, item, new_value);
                 }
-                Some((setting, value)) if alias_preserves_value(&full_key, value) => {
-                    self.existing_keys.push(setting.key);
-                    self.update(setting, item, value);
-                }
-                _ if full_key == "format" => self.replace(item, &FORMAT_VERSION.into()),
+                _ if full_key == "format" => self.replace_value(item, &FORMAT_VERSION.into()),
                 _ => {
                     self.comment_out_entry(&full_key, key.leaf_decor(), item);
                     obsolete_names.push(key.get().to_owned());
@@ -109,33 +111,38 @@ impl Merger<'_> {
     /// Whether the file's value already equals the config's, so that its text can be left alone. `key_as_written` may
     /// be an alias of the setting's key.
     fn is_unchanged(&self, setting: &Setting, key_as_written: &str, item: &Item) -> bool {
-        let old =
-            item.clone().into_value().ok().and_then(|old| aliases::translate_alias_value(key_as_written, old).ok());
-        let mut read_back = self.config.clone();
-        old.is_some() && setting.assign(&mut read_back, old.as_ref()).is_ok() && read_back == *self.config
+        let old_value = item.clone().into_value().ok();
+        let Some(old_value) = old_value.and_then(|value| aliases::translate_alias_value(key_as_written, value).ok())
+        else {
+            return false;
+        };
+        let mut config_with_old_value = self.config.clone();
+        setting.assign(&mut config_with_old_value, Some(&old_value)).is_ok() && config_with_old_value == *self.config
     }
 
-    /// Writes `value` to `item`. If the file has it as a sub-table, the entries are updated one by one, to keep their
-    /// comments.
-    fn update(&mut self, setting: &Setting, item: &mut Item, value: &Value) {
+    /// Writes `value` to `item`. If `item` is a sub-table, such as `[sweep.values]`, its entries are updated one by
+    /// one, to keep their comments.
+    fn update_setting(&mut self, setting: &Setting, item: &mut Item, value: &Value) {
         match (item.as_table_mut(), value.as_inline_table()) {
-            (Some(table), Some(entries)) => {
-                for (key, item) in table.iter_mut().filter(|(key, _)| !entries.contains_key(key.get())) {
+            (Some(table), Some(new_entries)) => {
+                for (key, item) in table.iter_mut().filter(|(key, _)| !new_entries.contains_key(key.get())) {
                     self.comment_out_entry(&format!("{}.{}", setting.key, key.get()), key.leaf_decor(), item);
                 }
-                table.retain(|key, _| entries.contains_key(key));
-                entries.iter().for_each(|(key, value)| self.replace(table.entry(key).or_insert(Item::None), value));
-                // Keep the config's order. It affects a sweep's random draws, and a derived column can use only the
-                // derived columns before it.
-                let position_of = |key: &toml_edit::Key| entries.iter().position(|(name, _)| name == key.get());
+                table.retain(|key, _| new_entries.contains_key(key));
+                new_entries
+                    .iter()
+                    .for_each(|(key, value)| self.replace_value(table.entry(key).or_insert(Item::None), value));
+                // Put the entries in the config's order, which matters. In `sweep.values` it affects the random draws,
+                // and in `data.derive` a new column can use only the columns before it.
+                let position_of = |key: &toml_edit::Key| new_entries.iter().position(|(name, _)| name == key.get());
                 table.sort_values_by(|one, _, other, _| position_of(one).cmp(&position_of(other)));
             }
-            _ => self.replace(item, value),
+            _ => self.replace_value(item, value),
         }
     }
 
     /// Overwrites `item`, keeping the spaces and comments around it.
-    fn replace(&mut self, item: &mut Item, value: &Value) {
+    fn replace_value(&mut self, item: &mut Item, value: &Value) {
         let mut value = value.clone().decorated(" ", "");
         if let Some(old) = item.as_value() {
             value.decor_mut().clone_from(old.decor());
@@ -160,14 +167,14 @@ impl Merger<'_> {
     fn comment_out(&mut self, text: &str) {
         for line in text.lines().map(str::trim).filter(|line| !line.is_empty()) {
             let comment_prefix = if line.starts_with('#') { "" } else { "# " };
-            self.obsolete_lines +=
-                &format!("{}{comment_prefix}{line}\n", if self.obsolete_lines.is_empty() { "\n" } else { "" });
+            let leading_blank_line = if self.obsolete_lines.is_empty() { "\n" } else { "" };
+            self.obsolete_lines += &format!("{leading_blank_line}{comment_prefix}{line}\n");
         }
     }
 }
 
-/// Whether `value` keeps its meaning when written under `key_as_written`. Some aliases translate their values, and the
-/// setting must then be written under its own key.
+/// Whether `value` keeps its meaning when written under `key_as_written`. Under some aliases a value is read
+/// differently: for example, `eval_metric` reorders a list. Such a value must be written under the setting's own key.
 fn alias_preserves_value(key_as_written: &str, value: &Value) -> bool {
     aliases::translate_alias_value(key_as_written, value.clone())
         .is_ok_and(|translated| translated.to_string() == value.to_string())
@@ -225,11 +232,13 @@ mod tests {
         let mut config = read(OLD_TEXT);
         config.model.max_depth = 9;
         let merged = merge(&config, OLD_TEXT).unwrap();
-        let mut lines = merged.lines();
+        // The old lines must appear in the same order. The `memory` line is exempt, since it gains the section's other
+        // settings.
+        let mut merged_lines = merged.lines();
         for line in
             OLD_TEXT.replace("max_depth = 3", "max_depth = 9").lines().filter(|line| !line.starts_with("memory"))
         {
-            assert!(lines.any(|merged| merged == line), "{line} in\n{merged}");
+            assert!(merged_lines.any(|merged_line| merged_line == line), "{line} in\n{merged}");
         }
     }
 

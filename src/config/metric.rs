@@ -51,8 +51,8 @@ pub enum RankingMeasure {
     HitRate,
     /// The mean reciprocal rank of the first hit.
     Mrr,
-    /// Popularity bias. An item's popularity is the fraction of users who interacted with it, and this is its mean over
-    /// the recommended items.
+    /// Popularity bias: the mean popularity of the recommended items. An item's popularity is the fraction of users who
+    /// interacted with it.
     Popularity,
 }
 
@@ -67,7 +67,7 @@ impl Metric {
 
     pub fn higher_is_better(self) -> bool {
         let is_popularity_bias = matches!(self, Self::Ranking(RankingMeasure::Popularity, _));
-        // Apart from popularity bias, every metric that needs a sort (AUC, NDCG and so on) is better when higher.
+        // Apart from popularity bias, every rank-based metric (AUC, NDCG and so on) is better when higher.
         matches!(self, Self::R2 | Self::Accuracy | Self::F1) || (self.is_rank_based() && !is_popularity_bias)
     }
 

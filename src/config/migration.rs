@@ -6,16 +6,19 @@ use super::applicability::Scope;
 use super::presets::{PLAIN_PRESET_VALUES, ScopedSettingValues, applicable_values};
 use super::{Config, Setting};
 
-/// The defaults of format 1 that have changed since, apart from those that the `plain` preset lists
-/// ([`PLAIN_PRESET_VALUES`]).
+/// The `plain` preset ([`PLAIN_PRESET_VALUES`]) lists most of the defaults that have changed since format 1. These are
+/// the rest. Each entry has the kinds of model that it applies to, a setting's key, and the setting's old default.
 const FORMAT_1_DEFAULTS: ScopedSettingValues = &[
+    // Keep the columns that are now left out by default.
     (Scope::Trees, "data.keep_all", "true"),
+    // Keep validation rows that are copies of training rows.
     (Scope::All, "data.allow_overlap", "true"),
+    // Do not guess any column's role from its name.
     (Scope::Interactions, "data.guess", "[]"),
 ];
 
-/// Each old key with its current key. In format 1 the old keys were simple aliases. Now each is either refused, or has
-/// the meaning that it has in the library that it comes from.
+/// Other libraries' keys that format 1 took as plain aliases, each with the Hothouse key that it stood for. The current
+/// format either refuses such a key, or gives it the meaning that it has in the other library.
 const FORMAT_1_KEYS: [(&str, &str); 6] = [
     ("eval.eval_metric", "eval.metrics"),
     ("eval.metric", "eval.metrics"),
@@ -40,7 +43,7 @@ pub(super) fn migrate_entry(key: &str, value: Value) -> (String, Option<Value>) 
     let key = current_key(key);
     let value = match Setting::find(&key).map(|setting| setting.key) {
         Some("eval.metrics") => Some(rename_metrics(&value)),
-        Some("sweep.values") => Some(rename_swept_keys(&value, "")),
+        Some("sweep.values") => Some(rename_swept_keys(&value, /* key_prefix */ "")),
         _ if is_format_1_auto_l2(&key, &value) => None,
         _ => Some(value),
     };
@@ -67,15 +70,15 @@ fn rename_metrics(value: &Value) -> Value {
 }
 
 /// Renames the old keys in `sweep.values`. TOML parses an unquoted `model.rounds` as a nested table, so this recurses:
-/// `section` is empty at the top level, and is `model.` inside that table.
-fn rename_swept_keys(values: &Value, section: &str) -> Value {
+/// `key_prefix` is empty at the top level, and is `model.` inside that table.
+fn rename_swept_keys(values: &Value, key_prefix: &str) -> Value {
     let Some(table) = values.as_inline_table() else { return values.clone() };
     let rename = |(name, value): (&str, &Value)| {
-        if section.is_empty() && super::key_errors::is_section(name) {
+        if key_prefix.is_empty() && super::key_errors::is_section(name) {
             return (name.to_owned(), rename_swept_keys(value, &format!("{name}.")));
         }
-        let key = current_key(&format!("{section}{name}"));
-        (key[section.len()..].to_owned(), value.clone())
+        let key = current_key(&format!("{key_prefix}{name}"));
+        (key[key_prefix.len()..].to_owned(), value.clone())
     };
     table.iter().map(rename).collect::<InlineTable>().into()
 }
@@ -94,10 +97,11 @@ mod tests {
             let migrated = config_from_text(format!("format = 1\nmodel.kind = '{}'\n{feedback}", kind.name()));
             let saved = config_from_text(migrated.to_toml().replace("migrated_from = 1\n", ""));
             // Where both lists name a setting, the later value counts.
-            let values = applicable_values(&defaults, &[PLAIN_PRESET_VALUES, FORMAT_1_DEFAULTS].concat()).into_iter();
-            let values =
-                std::collections::BTreeMap::from_iter(values.map(|(setting, value)| (setting.key, (setting, value))));
-            for (setting, value) in values.into_values() {
+            let old_defaults = applicable_values(&defaults, &[PLAIN_PRESET_VALUES, FORMAT_1_DEFAULTS].concat());
+            let old_defaults_by_key = std::collections::BTreeMap::from_iter(
+                old_defaults.into_iter().map(|(setting, value)| (setting.key, (setting, value))),
+            );
+            for (setting, value) in old_defaults_by_key.into_values() {
                 let mut expected = defaults.clone();
                 setting.assign(&mut expected, value.as_ref()).unwrap();
                 assert!(setting.field.is_equal(&migrated, &expected), "{}", setting.key);

@@ -42,10 +42,10 @@ impl DisplayArgs {
             ("light", _) => Theme::Light,
             ("plain", _) => Theme::NoColour,
             _ if read_variable("NO_COLOR").is_some() => Theme::NoColour,
-            // ANSI colours 0 to 6 and 8 are dark, and the rest are light. With an unknown background, the theme
-            // must be legible on both.
+            // ANSI colours 0 to 6 and 8 are dark, and the rest are light.
             (_, Some(0..=6 | 8)) => Theme::Dark,
             (_, Some(7 | 9..=15)) => Theme::Light,
+            // The background is unknown, so the theme must be legible on both dark and light.
             _ => Theme::DarkOrLight,
         };
         // Containers often set no locale, or the C locale, even on UTF-8 terminals. So UTF-8 is assumed unless the

@@ -12,6 +12,7 @@ use crate::support::error::{Error, Result};
 use crate::support::text;
 use crate::workbench::tui;
 
+/// `source` is a config file or a data file to open.
 pub fn run(source: Option<PathBuf>, display: &DisplayArgs, context: &Context) -> Result<()> {
     if let Some(source) = &source {
         refuse_unknown_command(source)?;
