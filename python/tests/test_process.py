@@ -20,7 +20,7 @@ ENDLESS_SETTINGS: dict[str, Any] = {**QUICK_SETTINGS, "rounds": 10_000_000, "ear
 
 @pytest.fixture(autouse=True)
 def restore_ctrl_c_handler() -> None:
-    """A shell starts background jobs with SIGINT ignored. The tests that send SIGINT would then train for ever."""
+    """A shell's background job ignores SIGINT. Without a handler, the tests that send SIGINT would train for ever."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
@@ -68,15 +68,15 @@ def test_an_interrupted_estimator_is_fitted(sales: pd.DataFrame) -> None:
 
 
 def test_the_progress_bar_shows_the_rounds(sales: pd.DataFrame, capsys: pytest.CaptureFixture[str]) -> None:
-    shown: list[str] = []
+    stderr_of_each_round: list[str] = []
 
-    def stop_once_shown(round: hothouse.Round) -> bool:
-        shown.append(capsys.readouterr().err)
+    def stop_once_bar_appears(round: hothouse.Round) -> bool:
+        stderr_of_each_round.append(capsys.readouterr().err)
         # The bar shows the round out of the limit, as in "12/10000000".
-        return "/10000000 " in shown[-1]
+        return "/10000000 " in stderr_of_each_round[-1]
 
-    hothouse.train(sales, target="sold", progress=True, callback=stop_once_shown, **ENDLESS_SETTINGS)
-    assert any("training [" in text for text in shown)
+    hothouse.train(sales, target="sold", progress=True, callback=stop_once_bar_appears, **ENDLESS_SETTINGS)
+    assert any("training [" in text for text in stderr_of_each_round)
 
 
 def test_importing_loads_nothing_heavy_and_training_leaves_signals_alone() -> None:
@@ -90,9 +90,9 @@ import hothouse
 assert "libcuda" not in open("/proc/self/maps").read()
 assert not {"numpy", "pyarrow", "sklearn"} & set(sys.modules)
 train = hothouse.train
-before = caught_signals()
+caught_before_training = caught_signals()
 train("demo:penguins", target="species", preset="plain", rounds=2).export("model.json")
-assert caught_signals() == before
+assert caught_signals() == caught_before_training
 """
     run_python("-c", script)
 

@@ -63,6 +63,7 @@ def test_a_frame_is_stored_once_and_its_run_replays(sales: pd.DataFrame, store: 
     runs = [hothouse.train(sales, target="sold", seed=seed, **QUICK_SETTINGS) for seed in (1, 2)]
     # The runs' copies of the data are all one file: they have the same inode.
     assert len({path.stat().st_ino for path in store.rglob("*.arrow")}) == 1
+    # A replay trains a run again, as a new run, and records whether the model came out identical.
     assert command_json("replay", "1")["identical"]
     assert runs[1].replay().record["identical"]
     assert list(hothouse.runs()["id"]) == ["0001", "0002", "0003", "0004"]
@@ -70,13 +71,13 @@ def test_a_frame_is_stored_once_and_its_run_replays(sales: pd.DataFrame, store: 
 
 def test_an_unstored_run_does_not_copy_its_data_and_leaves_no_files(sales: pd.DataFrame, store: Path) -> None:
     run = hothouse.train(sales, target="sold", store=False, **QUICK_SETTINGS)
-    folder = run.store
+    temporary_store = run.store
     held_out = run.held_out(keep="shop")
-    assert list(held_out["shop"]) == list(sales["shop"][held_out["row"] - 1])  # rows count from 1
-    assert not list(folder.rglob("*.arrow"))
+    assert list(held_out["shop"]) == list(sales["shop"][held_out["row"] - 1])  # the "row" column counts from 1
+    assert not list(temporary_store.rglob("*.arrow"))
     del run
     gc.collect()
-    assert not folder.exists()
+    assert not temporary_store.exists()
     assert not store.exists()
 
 
@@ -112,8 +113,8 @@ def test_a_wide_sparse_matrix_is_never_made_dense(store: Path) -> None:
 
 
 def test_a_sparse_column_with_unsorted_indices_is_refused() -> None:
-    entry = pa.struct([("index", pa.uint32()), ("value", pa.float64())])
-    rows = pa.array([[(2, 1.0), (1, 1.0)], [(0, 1.0)]], pa.large_list(entry))
+    nonzero_type = pa.struct([("index", pa.uint32()), ("value", pa.float64())])
+    rows = pa.array([[(2, 1.0), (1, 1.0)], [(0, 1.0)]], pa.large_list(nonzero_type))
     with pytest.raises(hothouse.InputError, match="do not ascend"):
         hothouse.train(pa.table({"sparse_features": rows, "y": [0.5, 1.5]}), target="y")
 
@@ -209,20 +210,21 @@ def test_a_time_budget_may_be_text_seconds_or_a_timedelta(time: Any) -> None:
 
 def test_recommendations_match_the_cli(orders: pd.DataFrame) -> None:
     run = hothouse.train(orders, user="customer", item="product", rounds=2, factors=4, device="cpu")
-    items = [str(item) for item in run.recommend(orders["customer"][:1], k=3)["item"]]
-    assert (
-        items == [str(row["item"]) for row in command_json("recommend", "1", "--user", str(orders["customer"][0]))][:3]
-    )
-    assert items[0] not in map(str, run.recommend(orders["customer"][0], exclude=items[:1])["item"])
+    customers = orders["customer"]
+    items = [str(item) for item in run.recommend(customers[:1], k=3)["item"]]
+    cli_items = [str(row["item"]) for row in command_json("recommend", "1", "--user", str(customers[0]))]
+    assert items == cli_items[:3]
+    assert items[0] not in map(str, run.recommend(customers[0], exclude=items[:1])["item"])
     assert len(run.recommend(k=2)) == 120  # two for each of the 60 customers
     assert len(run.similar(1, k=4)) == 4
 
 
 def test_ids_come_back_as_integers_only_if_they_were_integers(orders: pd.DataFrame) -> None:
     run = hothouse.train(orders.astype({"product": str}), user="customer", item="product", kind="neighbors")
-    first = run.recommend(3, k=1).iloc[0]
-    assert first["user"] == 3
-    assert isinstance(first["item"], str)
+    user_id = 3
+    recommendation = run.recommend(user_id, k=1).iloc[0]
+    assert recommendation["user"] == user_id
+    assert isinstance(recommendation["item"], str)
 
 
 def test_rows_may_be_dicts_and_a_column_may_hold_pandas_intervals(sales: pd.DataFrame) -> None:

@@ -9,7 +9,7 @@ use crate::support::error::Result;
 
 /// What to train: a data or config file and settings, exactly as `hothouse train SOURCE --set KEY=VALUE` takes them.
 ///
-/// Nothing is read or checked until training begins, since the settings are validated together.
+/// Nothing is read or checked until training begins, since whether a setting is valid can depend on the others.
 ///
 /// ```
 /// use std::ops::ControlFlow::Continue;
@@ -24,7 +24,8 @@ pub struct Config {
     source: PathBuf,
     preset: Option<String>,
     settings: Vec<(String, String)>,
-    /// Keeps the config's in-memory tables alive. `source` and `settings` refer to each one only by a virtual path.
+    /// Keeps the config's in-memory tables alive. `source` and `settings` refer to each table only by its virtual path,
+    /// which stands for the table within this process.
     tables: Vec<Table>,
 }
 
@@ -36,7 +37,7 @@ impl Config {
 
     /// Starts from the defaults for a table or an interaction log in memory.
     pub fn from_table(table: &Table) -> Self {
-        Self { tables: vec![table.clone()], ..Self::new(table.0.virtual_path()) }
+        Self { tables: vec![table.clone()], ..Self::new(table.virtual_path()) }
     }
 
     /// Sets `data.path` to a table in memory, for a config that was read from a file.
@@ -53,7 +54,7 @@ impl Config {
 
     fn set_table(mut self, key: &str, table: &Table) -> Self {
         self.tables.push(table.clone());
-        self.set(key, table.0.virtual_path().display())
+        self.set(key, table.virtual_path().display())
     }
 
     /// Starts from a preset, such as `plain`, as `--preset` does.
@@ -83,11 +84,14 @@ impl Config {
     pub fn full_key(name: &str) -> Option<String> {
         let name_matches = SETTINGS.iter().filter(|setting| setting.name() == name);
         let alias_matches = SETTINGS.iter().filter(|setting| setting.name_and_aliases().any(|alias| alias == name));
-        // An alias is another library's name for a setting. It stays in the key, because it may imply a different scale
-        // for the value than the setting's own name does.
-        let qualified_names = name_matches.chain(alias_matches).map(|setting| format!("{}.{name}", setting.section()));
-        let mut keys = std::iter::once(name.to_owned()).chain(qualified_names).chain([name.replacen('_', ".", 1)]);
-        keys.find(|key| Setting::find(key).is_some())
+        // An alias is another library's name for a setting. The key is built from the alias, not from the setting's own
+        // name, because the two names may imply different scales for the value.
+        let with_section_added =
+            name_matches.chain(alias_matches).map(|setting| format!("{}.{name}", setting.section()));
+        let with_underscore_as_dot = name.replacen('_', ".", 1);
+        let mut candidate_keys =
+            std::iter::once(name.to_owned()).chain(with_section_added).chain([with_underscore_as_dot]);
+        candidate_keys.find(|key| Setting::find(key).is_some())
     }
 
     pub(super) fn tables(&self) -> &[Table] {
@@ -99,7 +103,9 @@ impl Config {
         let mut draft = ConfigDraft::from_source(&self.source)?;
         draft.preset = self.preset.as_deref().map(Preset::find).transpose()?;
         for (name, value) in &self.settings {
-            draft.set_with_location(/* location */ name, Self::full_key(name).as_ref().unwrap_or(name), value)?;
+            let key = Self::full_key(name).unwrap_or_else(|| name.clone());
+            // The location is how an error message refers to the setting, so it is the name that the caller wrote.
+            draft.set_with_location(/* location */ name, &key, value)?;
         }
         let config = draft.finish()?;
         config.check_data_paths().map(|()| config)

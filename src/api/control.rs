@@ -46,8 +46,8 @@ pub struct Progress {
 }
 
 impl Control {
-    /// Asks the operation to stop, and returns at once. If a round has been trained, the model so far is kept.
-    /// In every other case the operation ends with [`Error::Interrupted`].
+    /// Asks the operation to stop, and returns at once. Training that has finished at least one round keeps the model
+    /// so far. Training that has not, and every other operation, ends with [`Error::Interrupted`].
     pub fn stop(&self) {
         self.is_stopped.store(true, Relaxed);
     }
@@ -129,7 +129,8 @@ impl ProgressDisplay for Control {
         if let Some(percent) = record.final_fit_percent {
             self.set_progress("final fit", percent.into(), 100, String::new());
         } else if let progress::Progress::Preparing { pass, rows, total_rows, .. } = latest_event {
-            let (stage, _) = pass.stage_and_unit_names();
+            // Before the first round, training prepares the data in one or more passes over the rows.
+            let (stage, _unit_name) = pass.stage_and_unit_names();
             self.set_progress(stage, *rows, *total_rows, String::new());
         } else {
             let (round_limit, score) = (record.round_limit().unwrap_or(0), summary::primary_score_text(record));
@@ -139,7 +140,8 @@ impl ProgressDisplay for Control {
 
     fn show_tuning(&mut self, record: &Record) {
         if let Some(tuning) = &record.tune {
-            self.set_progress("tuning", (100.0 * tuning.fraction_used()) as u64, 100, tuning.to_text());
+            let percent_of_budget = (100.0 * tuning.fraction_used()) as u64;
+            self.set_progress("tuning", percent_of_budget, 100, tuning.to_text());
         }
     }
 

@@ -8,11 +8,11 @@ use std::path::Path;
 use super::training;
 use super::{Config, Control, Report, Round, Table};
 use crate::config::{DeviceChoice, ReadSettings};
-use crate::data::{self, ArrowTable, Batch, Cell, DataStep, PredictionColumns, ReadOptions};
+use crate::data::{self, ArrowTable, Batch, Cell, DataStep, PredictionColumns, ProgressFn, ReadOptions};
 use crate::engine::backend::Session;
 use crate::engine::trees::drift::Drift;
 use crate::engine::trees::{self, Predictor};
-use crate::runs::{self, Scores};
+use crate::runs;
 use crate::service::FrontEnd;
 use crate::service::predict::{PredictedBatch, fastest_device, predict_batches};
 use crate::support::error::{self, Error};
@@ -39,7 +39,9 @@ use crate::support::text::quote;
 /// assert!(predictions[1].probabilities[0] > 0.5);
 /// # Ok::<(), hothouse::Error>(())
 /// ```
-pub struct Model(Predictor);
+pub struct Model {
+    predictor: Predictor,
+}
 
 /// One cell of a row. It is parsed as the type that its column had in training, with the same decimal mark and date
 /// order. So a category may be given as a number, and a number or a time may be given as text.
@@ -86,16 +88,16 @@ pub struct Evaluation {
 
 impl Model {
     pub(super) fn new(model: trees::Model) -> Self {
-        Self(Predictor::new(model))
+        Self { predictor: Predictor::new(model) }
     }
 
     /// Trains the model that `hothouse train` would, on one device and on the calling thread. The run's files are
     /// kept in a temporary folder, and deleted when it ends.
     ///
     /// Training may fit several models, such as one for each fold and a final one on every row. `on_round` is called
-    /// after each round of the first model only, which in cross-validation is the last fold's. Training waits for the
-    /// call. Once `on_round` returns `Break`, training ends after the few rounds that are in flight, and the model so
-    /// far is returned.
+    /// after each round of only the model that is trained first. In cross-validation, the last fold is trained first.
+    /// Training waits for each call to return. Once `on_round` returns `Break`, training ends after the few rounds that
+    /// are already under way, and the model so far is returned.
     ///
     /// ```
     /// use std::ops::ControlFlow::{Break, Continue};
@@ -117,13 +119,13 @@ impl Model {
             return Err(Error::input("this config is for a recommender. Use Recommender::train, or set data.target"));
         }
         let (model, report) = training::train(&config, &mut on_round, |store, id| store.model(id))?;
-        Ok((Self(Predictor::new(model)), report))
+        Ok((Self::new(model), report))
     }
 
     /// Reads a file that [`Model::save`] or `hothouse export RUN --format model` wrote, or XGBoost's JSON or
     /// LightGBM's text model.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, Error> {
-        trees::Model::read(path.as_ref()).map(Predictor::new).map(Self)
+        trees::Model::read(path.as_ref()).map(Self::new)
     }
 
     /// Reads a model file's bytes, as from `include_bytes!`.
@@ -133,7 +135,7 @@ impl Model {
     /// assert!(error.to_string().contains("not a valid Hothouse model"));
     /// ```
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, Error> {
-        trees::Model::from_json(bytes).map(Predictor::new).map(Self)
+        trees::Model::from_json(bytes).map(Self::new)
     }
 
     /// Sets the target column of a model from XGBoost or LightGBM, so that [`Model::evaluate`] can score it. Their
@@ -142,40 +144,42 @@ impl Model {
     pub fn with_target(self, target: &str, query: Option<&str>) -> Result<Self, Error> {
         let mut role_assignments = vec![format!("data.target={target}")];
         role_assignments.extend(query.map(|query| format!("data.query={query}")));
-        Ok(Self(Predictor { model: self.0.model.with_column_roles(&role_assignments)?, ..self.0 }))
+        let model = self.predictor.model.with_column_roles(&role_assignments)?;
+        Ok(Self { predictor: Predictor { model, ..self.predictor } })
     }
 
     /// Writes the model as ONNX, as `hothouse export --format onnx` does, and returns any warnings about it.
     pub fn save_onnx(&self, path: impl AsRef<Path>) -> Result<Vec<String>, Error> {
-        let export = self.0.model.to_onnx()?;
+        let export = self.predictor.model.to_onnx()?;
         files::write_output(path.as_ref(), FileKind::OnnxModel, &export.bytes)?;
         Ok(export.warnings.into_iter().map(|warning| warning.text).collect())
     }
 
     /// Writes the model's file atomically. It does not replace a file of another kind.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), Error> {
-        files::write_output(path.as_ref(), FileKind::TreeModel, &self.0.model.to_json()?)
+        files::write_output(path.as_ref(), FileKind::TreeModel, &self.predictor.model.to_json()?)
     }
 
     /// The bytes of the model's file.
     pub fn to_bytes(&self) -> Result<Vec<u8>, Error> {
-        self.0.model.to_json()
+        self.predictor.model.to_json()
     }
 
     /// Each feature that a tree splits on, with its fraction of the total gain, highest first.
     pub fn gains(&self) -> Vec<(String, f64)> {
-        trees::explain::importance_by_gain(&self.0.model).into_iter().map(|gain| (gain.feature, gain.gain)).collect()
+        let importances = trees::explain::importance_by_gain(&self.predictor.model);
+        importances.into_iter().map(|importance| (importance.feature, importance.gain)).collect()
     }
 
     /// The same hash as a run's `model_hash`. It covers only the parts of the model that affect predictions.
     pub fn model_hash(&self) -> String {
-        self.0.model.hash()
+        self.predictor.model.hash()
     }
 
     /// The class names as the training data spelled them. With two classes, the positive class is last. Empty if the
     /// model predicts a number.
     pub fn classes(&self) -> &[String] {
-        &self.0.model.target().classes
+        &self.predictor.model.target().classes
     }
 
     /// One prediction for each row. `columns` names the cells of a row, in any order.
@@ -201,6 +205,138 @@ impl Model {
     /// # Ok::<(), hothouse::Error>(())
     /// ```
     pub fn predict<'a>(&self, columns: &[&str], rows: &[impl AsRef<[Value<'a>]>]) -> Result<Vec<Prediction>, Error> {
+        let table = self.table_of_rows(columns, rows)?;
+        let (classes, mut row_predictions) = (self.classes(), Vec::new());
+        self.visit_predictions(table, &mut |batch| {
+            for (row, row_values) in batch.predictions.values.chunks(self.values_per_row()).enumerate() {
+                row_predictions.push(match batch.predicted_classes.get(row) {
+                    Some(&class_index) => Prediction {
+                        value: row_values[class_index],
+                        class: (!row_values[class_index].is_nan()).then(|| classes[class_index].clone()),
+                        probabilities: row_values.to_vec(),
+                    },
+                    // Only a classifier has predicted classes.
+                    None => Prediction { value: row_values[0], class: None, probabilities: Vec::new() },
+                });
+            }
+        })?;
+        Ok(row_predictions)
+    }
+
+    /// Returns one row for each input row, with the columns that `hothouse predict` writes: `prediction`, and a
+    /// `probability_CLASS` for each class. The table is read as [`Model::predict`] reads rows.
+    pub fn predict_table(&self, table: &Table) -> Result<Table, Error> {
+        let table = self.open_table(table, &mut |_| Ok(()))?;
+        let (prediction_columns, mut batches) = (PredictionColumns::new(self.predictor.model.target()), Vec::new());
+        self.visit_predictions(table, &mut |batch| {
+            batches.push(Batch {
+                columns: prediction_columns.build_columns(batch.predictions.values, &batch.predicted_classes),
+                // `passed_through` has no columns here. It gives the batch's first row and row count.
+                ..batch.passed_through
+            });
+        })?;
+        ArrowTable::of_batches(prediction_columns.fields(), &batches).map(Table)
+    }
+
+    /// Returns `[lower, upper]` of each row's prediction interval. `level` is the fraction of the actual values that
+    /// the intervals should cover, such as 0.8. The model must be a regression model, exported from a run with
+    /// held-out rows.
+    pub fn predict_intervals(&self, table: &Table, level: f64) -> Result<Vec<[f64; 2]>, Error> {
+        let Predictor { model, forest } = &self.predictor;
+        let interval_predictor = runs::interval_calibration_of(model)?.at_coverage_level(level)?;
+        let table = self.open_table(table, &mut |_| Ok(()))?;
+        let mut bounds_by_batch = Vec::new();
+        self.visit_predictions(table, &mut |batch| {
+            bounds_by_batch.push(interval_predictor.bounds_of_batch(forest, &batch.inputs, &batch.predictions.values))
+        })?;
+        let bounds_by_batch = bounds_by_batch.into_iter().collect::<Result<Vec<_>, Error>>()?;
+        Ok(bounds_by_batch
+            .into_iter()
+            .flat_map(|bounds| bounds.lower.into_iter().zip(bounds.upper).map(<[f64; 2]>::from))
+            .collect())
+    }
+
+    /// Returns only the predicted numbers, in row-major order. Each row has one prediction, or a probability for each
+    /// of [`Model::classes`].
+    ///
+    /// `device` is `cpu`, `cuda`, `cuda:N`, or `auto` for whichever is faster. Every device gives the same numbers.
+    pub fn predict_values(&self, table: &Table, device: &str, control: &Control) -> Result<Vec<f64>, Error> {
+        let (predictor, mut on_progress) = (&self.predictor, control.progress_callback());
+        let mut table = self.open_table(table, &mut on_progress)?;
+        let inputs = predictor.select_inputs(&mut table, /* other_names */ &[], &mut on_progress)?;
+        control.add_warnings(&inputs.warnings);
+        let session = Session::open(match super::run::parse_device(Some(device))? {
+            None | Some(DeviceChoice::Auto) => {
+                fastest_device(predictor, table.rows(), /* shap_seconds_per_row */ 0.0)
+            }
+            Some(device) => device,
+        })?;
+        let mut margin_predictor = session.margin_predictor(&predictor.forest)?;
+        let mut values = Vec::with_capacity(table.rows() as usize * self.values_per_row());
+        let input_count = inputs.fields.len();
+        // For each input column, the number of rows with a category that training did not see.
+        let mut unseen_category_counts = vec![0; input_count];
+        predict_batches(predictor, &table, &inputs, input_count, margin_predictor.as_mut(), &mut |batch| {
+            values.extend_from_slice(&batch.predictions.values);
+            let batch_counts = &batch.predictions.encoded_rows.unseen_category_counts;
+            for (total, batch_count) in unseen_category_counts.iter_mut().zip(batch_counts) {
+                *total += batch_count;
+            }
+            let Batch { first_row, rows: row_count, .. } = batch.passed_through;
+            on_progress(DataStep::Predicting.progress(first_row + row_count as u64, table.rows()))
+        })?;
+        for (field, row_count) in inputs.fields.iter().zip(unseen_category_counts) {
+            if row_count > 0 {
+                control.warn(&field.unseen_category_warning(row_count));
+            }
+        }
+        Ok(values)
+    }
+
+    /// Scores a table that has the target column, with the objective's default metrics, as `hothouse evaluate` does.
+    pub fn evaluate(&self, table: &Table) -> Result<Evaluation, Error> {
+        let path_and_options = (table.virtual_path(), &self.read_options());
+        let predicted_rows = runs::PredictedRows::of_file(
+            &self.predictor.model,
+            /* run */ None,
+            path_and_options,
+            /* segment_column */ None,
+            &mut |_| Ok(()),
+        )?;
+        let evaluation =
+            runs::TreeEvaluation::new(predicted_rows, runs::EvaluationOptions::default(), &mut |_| Ok(()))?;
+        let warnings = [evaluation.warnings, Drift::warnings(&evaluation.drift)].concat();
+        Ok(Evaluation {
+            rows: evaluation.rows.scored,
+            scores: training::scores_by_name(&evaluation.overall.metrics),
+            baseline: training::scores_by_name(&evaluation.overall.baseline),
+            warnings: warnings.into_iter().map(|warning| warning.text).collect(),
+        })
+    }
+
+    /// One probability for each class, or else a single predicted number.
+    fn values_per_row(&self) -> usize {
+        self.classes().len().max(1)
+    }
+
+    /// Whether the model was saved in version 1 of the file format, which is the only version without a schema.
+    fn has_format_version_1(&self) -> bool {
+        self.predictor.model.recipe.schema.is_none()
+    }
+
+    /// Options that parse a table as the training data was parsed, such as with the same decimal mark.
+    fn read_options(&self) -> ReadOptions {
+        ReadOptions { settings: self.predictor.model.parsing_rules.clone().into(), ..ReadOptions::default() }
+    }
+
+    fn open_table(&self, table: &Table, on_progress: ProgressFn) -> error::Result<data::Table> {
+        // The model's recipe says how the columns were prepared in training.
+        let options = self.predictor.model.recipe.read_options(self.read_options());
+        data::Table::open(table.virtual_path(), &options, on_progress)
+    }
+
+    /// Checks the arguments of [`Model::predict`], and transposes the rows into a table of columns.
+    fn table_of_rows<'a>(&self, columns: &[&str], rows: &[impl AsRef<[Value<'a>]>]) -> error::Result<data::Table> {
         if let Some(row) = rows.iter().position(|row| row.as_ref().len() != columns.len()) {
             let (cell_count, column_count) = (rows[row].as_ref().len(), columns.len());
             return Err(Error::input(format!(
@@ -214,151 +350,26 @@ impl Model {
         let name_and_cells = |(position, name): (usize, &&str)| {
             ((*name).to_owned(), rows.iter().map(|row| row.as_ref()[position].to_cell()).collect())
         };
-        let model = &self.0.model;
-        // Only a model in version 1 of the file format has no schema.
-        let is_version_1 = model.recipe.schema.is_none();
-        let settings = ReadSettings { reads_as_format_1: is_version_1, ..model.parsing_rules.clone().into() };
-        // A model trained on LibSVM reads a feature that is not among `columns` as zero.
-        let absent_is_zero = model.recipe.absent_is_zero;
-        let table = data::Table::of_cells(
-            columns.iter().enumerate().map(name_and_cells).collect(),
-            rows.len(),
-            settings,
-            absent_is_zero,
-        );
-        let (classes, mut row_predictions) = (self.classes(), Vec::new());
-        self.visit_predictions(table, &mut |batch| {
-            let (values, predicted_classes) = (batch.predictions.values, batch.predicted_classes);
-            row_predictions.extend(values.chunks(classes.len().max(1)).enumerate().map(|(row, values)| {
-                match predicted_classes.get(row) {
-                    Some(&class) => Prediction {
-                        value: values[class],
-                        class: (!values[class].is_nan()).then(|| classes[class].clone()),
-                        probabilities: values.to_vec(),
-                    },
-                    None => Prediction { value: values[0], class: None, probabilities: Vec::new() },
-                }
-            }));
-        })?;
-        Ok(row_predictions)
+        let named_columns = columns.iter().enumerate().map(name_and_cells).collect();
+        let model = &self.predictor.model;
+        let settings =
+            ReadSettings { reads_as_format_1: self.has_format_version_1(), ..model.parsing_rules.clone().into() };
+        // If the model was trained on LibSVM, a feature that is not among `columns` is read as zero.
+        Ok(data::Table::of_cells(named_columns, rows.len(), settings, model.recipe.absent_is_zero))
     }
 
-    /// Returns one row for each input row, with the columns that `hothouse predict` writes: `prediction`, and a
-    /// `probability_CLASS` for each class. The table is read as [`Model::predict`] reads rows.
-    pub fn predict_table(&self, table: &Table) -> Result<Table, Error> {
-        let options = self.0.model.recipe.read_options(self.read_options());
-        let table = data::Table::open(table.0.virtual_path(), &options, &mut |_| Ok(()))?;
-        let (prediction_columns, mut batches) = (PredictionColumns::new(self.0.model.target()), Vec::new());
-        self.visit_predictions(table, &mut |batch| {
-            batches.push(Batch {
-                columns: prediction_columns.build_columns(batch.predictions.values, &batch.predicted_classes),
-                ..batch.passed_through
-            });
-        })?;
-        ArrowTable::of_batches(prediction_columns.fields(), &batches).map(Table)
-    }
-
-    /// Returns `[lower, upper]` of each row's prediction interval. `level` is the fraction of the actual values that
-    /// the intervals should cover, such as 0.8. The model must be a regression model, exported from a run with
-    /// held-out rows.
-    pub fn predict_intervals(&self, table: &Table, level: f64) -> Result<Vec<[f64; 2]>, Error> {
-        let Predictor { model, forest } = &self.0;
-        let intervals = runs::interval_calibration_of(model)?.at_coverage_level(level)?;
-        let table = data::Table::open(
-            table.0.virtual_path(),
-            &model.recipe.read_options(self.read_options()),
-            &mut |_| Ok(()),
-        )?;
-        let mut batches = Vec::new();
-        self.visit_predictions(table, &mut |batch| {
-            batches.push(intervals.bounds_of_batch(forest, &batch.inputs, &batch.predictions.values))
-        })?;
-        let batches = batches.into_iter().collect::<Result<Vec<_>, Error>>()?;
-        Ok(batches
-            .into_iter()
-            .flat_map(|bounds| bounds.lower.into_iter().zip(bounds.upper).map(<[f64; 2]>::from))
-            .collect())
-    }
-
-    /// Returns only the predicted numbers, in row-major order. Each row has one prediction, or a probability for each
-    /// of [`Model::classes`].
-    ///
-    /// `device` is `cpu`, `cuda`, `cuda:N`, or `auto` for whichever is faster. Every device gives the same numbers.
-    pub fn predict_values(&self, table: &Table, device: &str, control: &Control) -> Result<Vec<f64>, Error> {
-        let (Self(predictor), mut on_progress) = (self, control.progress_callback());
-        let options = predictor.model.recipe.read_options(self.read_options());
-        let mut table = data::Table::open(table.0.virtual_path(), &options, &mut on_progress)?;
-        let selection = predictor.select_inputs(&mut table, /* other_names */ &[], &mut on_progress)?;
-        control.add_warnings(&selection.warnings);
-        let session = Session::open(match super::run::parse_device(Some(device))? {
-            None | Some(DeviceChoice::Auto) => {
-                fastest_device(predictor, table.rows(), /* shap_seconds_per_row */ 0.0)
-            }
-            Some(device) => device,
-        })?;
-        let mut margin_predictor = session.margin_predictor(&predictor.forest)?;
-        let mut values = Vec::with_capacity(table.rows() as usize * self.classes().len().max(1));
-        let mut unseen_category_counts = vec![0; selection.fields.len()];
-        predict_batches(
-            predictor,
-            &table,
-            &selection,
-            selection.fields.len(),
-            margin_predictor.as_mut(),
-            &mut |batch| {
-                values.extend_from_slice(&batch.predictions.values);
-                unseen_category_counts
-                    .iter_mut()
-                    .zip(&batch.predictions.encoded_rows.unseen_category_counts)
-                    .for_each(|(total, batch_count)| *total += batch_count);
-                on_progress(
-                    DataStep::Predicting
-                        .progress(batch.passed_through.first_row + batch.passed_through.rows as u64, table.rows()),
-                )
-            },
-        )?;
-        for (field, rows) in selection.fields.iter().zip(unseen_category_counts).filter(|(_, rows)| *rows > 0) {
-            control.warn(&field.unseen_category_warning(rows));
-        }
-        Ok(values)
-    }
-
-    /// Scores a table that has the target column, with the objective's default metrics, as `hothouse evaluate` does.
-    pub fn evaluate(&self, table: &Table) -> Result<Evaluation, Error> {
-        let source = (table.0.virtual_path(), &self.read_options());
-        let rows = runs::PredictedRows::of_file(
-            &self.0.model,
-            /* run */ None,
-            source,
-            /* by */ None,
-            &mut |_| Ok(()),
-        )?;
-        let evaluation = runs::TreeEvaluation::new(rows, runs::EvaluationOptions::default(), &mut |_| Ok(()))?;
-        let warnings = [evaluation.warnings, Drift::warnings(&evaluation.drift)].concat();
-        let by_metric_name =
-            |Scores(scores)| scores.into_iter().filter_map(|(metric, score)| Some((metric.name(), score?))).collect();
-        Ok(Evaluation {
-            rows: evaluation.rows.scored,
-            scores: by_metric_name(evaluation.overall.metrics),
-            baseline: by_metric_name(evaluation.overall.baseline),
-            warnings: warnings.into_iter().map(|warning| warning.text).collect(),
-        })
-    }
-
-    fn read_options(&self) -> ReadOptions {
-        ReadOptions { settings: self.0.model.parsing_rules.clone().into(), ..ReadOptions::default() }
-    }
-
-    fn visit_predictions(&self, mut table: data::Table, visit: &mut dyn FnMut(PredictedBatch)) -> error::Result<()> {
-        let Self(predictor) = self;
-        let selection = predictor.select_inputs(&mut table, /* other_names */ &[], &mut |_| Ok(()))?;
-        // For a model in version 1 of the file format, which has no schema, text in a numeric column gives only a
-        // warning. The caller cannot see warnings, so return an error.
-        if let Some(warning) = selection.warnings.first().filter(|_| predictor.model.recipe.schema.is_none()) {
+    /// Predicts `table` on the CPU, and passes each batch of predictions to `on_batch`, in order.
+    fn visit_predictions(&self, mut table: data::Table, on_batch: &mut dyn FnMut(PredictedBatch)) -> error::Result<()> {
+        let predictor = &self.predictor;
+        let inputs = predictor.select_inputs(&mut table, /* other_names */ &[], &mut |_| Ok(()))?;
+        // For a model in version 1 of the file format, text in a numeric column gives only a warning. The caller cannot
+        // see warnings, so return an error.
+        if let Some(warning) = inputs.warnings.first().filter(|_| self.has_format_version_1()) {
             return Err(Error::input(&warning.text));
         }
-        predict_batches(predictor, &table, &selection, selection.fields.len(), &mut &predictor.forest, &mut |batch| {
-            visit(batch);
+        let (input_count, mut cpu_margin_predictor) = (inputs.fields.len(), &predictor.forest);
+        predict_batches(predictor, &table, &inputs, input_count, &mut cpu_margin_predictor, &mut |batch| {
+            on_batch(batch);
             Ok(())
         })
     }
@@ -366,7 +377,7 @@ impl Model {
 
 impl fmt::Debug for Model {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.debug_struct("Model").field("target", &self.0.model.target().name).finish_non_exhaustive()
+        out.debug_struct("Model").field("target", &self.predictor.model.target().name).finish_non_exhaustive()
     }
 }
 

@@ -69,7 +69,8 @@ impl Recommender {
     /// `on_round` sees the rounds of the validation stage. The final fit on every row follows, unless `on_round`
     /// returns `Break`.
     ///
-    /// The model is held in a temporary file that has no name, and so disappears when the recommender is dropped.
+    /// The model is held in an open temporary file that is already unlinked. The file's space is freed when the
+    /// recommender is dropped.
     pub fn train(
         config: &Config,
         mut on_round: impl FnMut(&Round) -> ControlFlow<()>,
@@ -84,6 +85,7 @@ impl Recommender {
 
     fn new(model: StoredModel) -> error::Result<Self> {
         let inner = recommend::Recommender::new(model)?;
+        // `scalars` are the values in the model file's header.
         Ok(Self { include_seen: inner.model().scalars().include_seen, inner })
     }
 
@@ -123,7 +125,7 @@ impl Recommender {
     /// At most `k` items, best first. Items that the user has interacted with are excluded, unless seen items are
     /// [included](Recommender::include_seen). An unknown user gets a fallback list of the most popular items.
     pub fn for_user(&self, user: &str, k: usize) -> Result<Vec<Recommendation>, Error> {
-        let users = [(user.to_owned(), self.inner.find_user(user)?)];
+        let users = [self.user_id_and_index(user)?];
         self.build_recommendations(k, |list_builder| {
             Ok(lists_for_users(list_builder, &users)?.pop().unwrap_or_default())
         })
@@ -131,10 +133,11 @@ impl Recommender {
 
     /// The recommendations for several users, as the table that `hothouse recommend` writes.
     pub fn for_users(&self, users: &[&str], k: usize) -> Result<Table, Error> {
-        let find = |user: &&str| Ok(((*user).to_owned(), self.inner.find_user(user)?));
-        let users = users.iter().map(find).collect::<error::Result<Vec<_>>>()?;
+        let users = users.iter().map(|user| self.user_id_and_index(user)).collect::<error::Result<Vec<_>>>()?;
         self.build_table(k, |list_builder| {
-            Ok(vec![users_batch(&self.inner, &users, &lists_for_users(list_builder, &users)?)?])
+            let lists = lists_for_users(list_builder, &users)?;
+            let output_rows = users_batch(&self.inner, &users, &lists)?;
+            Ok(vec![output_rows])
         })
     }
 
@@ -146,27 +149,27 @@ impl Recommender {
     /// As [`Recommender::for_user`], for a new user with this history. Unknown items are ignored. If no item is
     /// known, the most popular items are returned.
     pub fn for_basket(&self, items: &[&str], k: usize) -> Result<Vec<Recommendation>, Error> {
-        let known_items = Vec::from_iter(items.iter().filter_map(|item| self.inner.catalogue().find(item)));
-        self.build_recommendations(k, |list_builder| list_builder.for_basket(&known_items))
+        let item_indices = Vec::from_iter(items.iter().filter_map(|item| self.inner.catalogue().find(item)));
+        self.build_recommendations(k, |list_builder| list_builder.for_basket(&item_indices))
     }
 
     /// As [`Recommender::for_user`], once these items are added to the user's history. An unknown user gets the list of
     /// [`Recommender::for_basket`].
     pub fn for_user_with_basket(&self, user: &str, items: &[&str], k: usize) -> Result<Vec<Recommendation>, Error> {
-        let Some(user) = self.inner.find_user(user)? else { return self.for_basket(items, k) };
-        let known_items = Vec::from_iter(items.iter().filter_map(|item| self.inner.catalogue().find(item)));
-        self.build_recommendations(k, |list_builder| list_builder.for_user_with_basket(user, &known_items))
+        let Some(user_index) = self.inner.find_user(user)? else { return self.for_basket(items, k) };
+        let item_indices = Vec::from_iter(items.iter().filter_map(|item| self.inner.catalogue().find(item)));
+        self.build_recommendations(k, |list_builder| list_builder.for_user_with_basket(user_index, &item_indices))
     }
 
     /// The score of one user-item pair, as `hothouse predict` gives it. If the user or the item is unknown, a model
     /// that predicts ratings still gives a rating, and other models give `None`.
     pub fn predict(&self, user: &str, item: &str) -> Result<Option<f64>, Error> {
-        match (self.inner.find_user(user)?.map(|user| user as u32), self.inner.catalogue().find(item)) {
-            (Some(user), Some(item)) => {
-                Ok(self.inner.score_pairs(&[[user, item]], &Session::open(DeviceChoice::Cpu)?)?.pop())
-            }
-            (user, item) => self.inner.rating_of_unknown_pair(user, item),
-        }
+        let user_index = self.inner.find_user(user)?.map(|index| index as u32);
+        let item_index = self.inner.catalogue().find(item);
+        let (Some(user_index), Some(item_index)) = (user_index, item_index) else {
+            return self.inner.rating_of_unknown_pair(user_index, item_index);
+        };
+        Ok(self.inner.score_pairs(&[[user_index, item_index]], &Session::open(DeviceChoice::Cpu)?)?.pop())
     }
 
     /// At most `k` other items, nearest first.
@@ -177,9 +180,14 @@ impl Recommender {
     pub fn similar(&self, item: &str, k: usize) -> Result<Vec<Recommendation>, Error> {
         let unknown_item_error =
             || Error::input(format!("the model has no item {}. Check it with has_item first", text::quote(item)));
-        let scored_items =
-            self.inner.similar_items(self.inner.catalogue().find(item).ok_or_else(unknown_item_error)?, k)?;
+        let item_index = self.inner.catalogue().find(item).ok_or_else(unknown_item_error)?;
+        let scored_items = self.inner.similar_items(item_index, k)?;
         Ok(self.to_recommendations(&RecommendationList { scored_items, is_fallback: false }))
+    }
+
+    /// Pairs a user's id with the user's index in the model. An unknown user has no index.
+    fn user_id_and_index(&self, user: &str) -> error::Result<(String, Option<usize>)> {
+        Ok((user.to_owned(), self.inner.find_user(user)?))
     }
 
     fn build_recommendations(
@@ -207,18 +215,18 @@ impl Recommender {
         k: usize,
         work: impl FnOnce(&mut ListBuilder) -> error::Result<T>,
     ) -> error::Result<T> {
-        let (session, rules) =
-            (Session::open(DeviceChoice::Cpu)?, ListRules { k, include_seen: self.include_seen, allowed_items: None });
+        let session = Session::open(DeviceChoice::Cpu)?;
+        let rules = ListRules { k, include_seen: self.include_seen, allowed_items: None };
         let mut list_builder = self.inner.list_builder(&rules, &session)?;
         work(&mut list_builder)
     }
 
     fn to_recommendations(&self, list: &RecommendationList) -> Vec<Recommendation> {
-        let convert = |DisplayItem { id, display_name, value, .. }| {
-            let score = if list.is_fallback { f64::NAN } else { value };
+        let to_recommendation = |DisplayItem { id, display_name, value: score, .. }| {
+            let score = if list.is_fallback { f64::NAN } else { score };
             Recommendation { item: id, label: display_name, score, fallback: list.is_fallback }
         };
-        self.inner.display_items(&list.scored_items).into_iter().map(convert).collect()
+        self.inner.display_items(&list.scored_items).into_iter().map(to_recommendation).collect()
     }
 }
 

@@ -97,7 +97,8 @@ impl Run {
         self.store.inner.find_model(&self.reference).map(Model::new)
     }
 
-    /// A prediction for each row. Trees stay loaded for the next call, until the run's model or threshold changes.
+    /// A prediction for each row. A tree model is cached between calls, and is loaded again if the run's model or
+    /// threshold has changed.
     pub fn predict(&self, data: &Data, options: &PredictOptions, control: &Control) -> Result<Table, Error> {
         let (threshold, device) = (checked_threshold(options.threshold)?, parse_device(options.device.as_deref())?);
         collect_table(|output| {
@@ -219,7 +220,7 @@ impl Run {
         collect_table(|output| self.export_to(format, output, control))
     }
 
-    /// Repeats the training as a new run. The `identical` field of the new run's record says if the model is the same.
+    /// Repeats the training as a new run. In the new run's record, `identical` says whether the two models match.
     pub fn replay(
         &self,
         control: &Control,
@@ -237,11 +238,11 @@ impl Run {
         control: &Control,
         mut on_round: impl FnMut(&Round) -> ControlFlow<()>,
     ) -> Result<Self, Error> {
-        let assignment = |(name, value): &(String, String)| {
+        let to_assignment = |(name, value): &(String, String)| {
             format!("{}={value}", super::Config::full_key(name).unwrap_or_else(|| name.clone()))
         };
-        let changes = Vec::from_iter(changes.iter().map(assignment));
-        let request = TrainRequest::Resume { id: &self.stored_id()?, device: None, changes: &changes };
+        let assignments = Vec::from_iter(changes.iter().map(to_assignment));
+        let request = TrainRequest::Resume { id: &self.stored_id()?, device: None, changes: &assignments };
         Ok(self.store.train_from_request(request, control, &mut on_round)?.keeping_tables_alive(&self.tables))
     }
 
@@ -250,6 +251,7 @@ impl Run {
         export(&self.store.inner, &request, control).map(drop)
     }
 
+    /// The run's id in the store. Fails for a model file.
     fn stored_id(&self) -> error::Result<RunId> {
         if self.is_file {
             let path = &self.reference;

@@ -97,7 +97,8 @@ impl Store {
         control: &Control,
         on_round: &mut dyn FnMut(&Round) -> ControlFlow<()>,
     ) -> error::Result<Run> {
-        let record = create_run(&self.inner, request)?.train_in_process(TrainingHooks {
+        let new_run = create_run(&self.inner, request)?;
+        let record = new_run.train_in_process(TrainingHooks {
             observer: &mut CallbackObserver::new(on_round),
             display: &mut control.clone(),
             stop: control.stop_flag(),
@@ -112,7 +113,7 @@ impl Store {
         if let Ok(id) = self.inner.find_run(reference) {
             return Ok(Run::new(self, id.to_string()));
         }
-        // Load the model only to check that the reference names one.
+        // No run matches, so `reference` should be a model file's path. The model is loaded only to check that.
         if self.inner.is_recommender_model(reference) {
             self.inner.find_recommender(reference)?;
         } else {

@@ -37,13 +37,18 @@ impl Table {
     pub fn rows(&self) -> u64 {
         self.0.row_count()
     }
+
+    /// A path that names no file, but stands for this table within this process. Each table has its own, which its
+    /// clones share.
+    pub(super) fn virtual_path(&self) -> &Path {
+        self.0.virtual_path()
+    }
 }
 
 /// A table equals its clones, and no other table.
 impl PartialEq for Table {
     fn eq(&self, other: &Self) -> bool {
-        // Each table has a unique virtual path, which its clones share.
-        self.0.virtual_path() == other.0.virtual_path()
+        self.virtual_path() == other.virtual_path()
     }
 }
 
@@ -66,11 +71,11 @@ pub enum Data {
 }
 
 impl Data {
-    /// The file's path, or the virtual path that stands for an in-memory table within this process.
+    /// The file's path, or the in-memory table's virtual path.
     pub(super) fn path(&self) -> &Path {
         match self {
             Self::Path(path) => path,
-            Self::Table(table) => table.0.virtual_path(),
+            Self::Table(table) => table.virtual_path(),
         }
     }
 }

@@ -63,8 +63,8 @@ pub struct Report {
     pub warnings: Vec<String>,
 }
 
-/// Trains `config` as `hothouse train` would. The run is temporary, and `load_model` reads its model
-/// before it is deleted.
+/// Trains `config` as `hothouse train` would, in a temporary store. Before the store is deleted, `load_model` is called
+/// with it and the run's id.
 pub(super) fn train<Model>(
     config: &Config,
     on_round: &mut dyn FnMut(&Round) -> ControlFlow<()>,
@@ -107,21 +107,23 @@ impl Report {
     }
 }
 
-fn scores_by_name(scores: &Scores) -> BTreeMap<String, f64> {
-    scores.0.iter().filter_map(|(metric, score)| Some((metric.name(), (*score)?))).collect()
+pub(super) fn scores_by_name(Scores(scores): &Scores) -> BTreeMap<String, f64> {
+    scores.iter().filter_map(|(metric, score)| Some((metric.name(), (*score)?))).collect()
 }
 
-/// The run's warnings. For a run in a temporary store, advice to resume it is left out.
+/// The run's warnings, with one added if the device ran out of memory.
 pub(super) fn warnings(record: &Record, store: &Store) -> Vec<Warning> {
     let mut warnings = record.warnings.clone();
     let is_final_fit_unfinished = record.final_fit_percent.is_some();
     if store.is_temporary() && is_final_fit_unfinished {
+        // The usual text advises resuming the run, but the command line cannot resume a run in a temporary store.
         for warning in warnings.iter_mut().filter(|warning| warning.kind == WarningKind::NoFinalFit) {
             warning.text = "training was stopped before the final fit, so this is the validation model".to_owned();
         }
     }
-    // A run that was returned despite an error is one whose device ran out of memory part way through.
-    if record.error.is_some() {
+    // Running out of device memory is the only error after which training still returns a run.
+    let ran_out_of_memory = record.error.is_some();
+    if ran_out_of_memory {
         let text = "the device ran out of memory, so this is the model that had been trained by then";
         warnings.push(Warning::new(WarningKind::OutOfMemory, text));
     }
@@ -140,6 +142,7 @@ impl<'a> CallbackObserver<'a> {
         Self { on_round, metrics: Vec::new(), is_stopped: false }
     }
 
+    /// `scores` are in the order of `self.metrics`.
     fn scores_by_metric_name(&self, scores: &[Option<f64>]) -> BTreeMap<String, f64> {
         self.metrics.iter().zip(scores).filter_map(|(metric, score)| Some((metric.name(), (*score)?))).collect()
     }
@@ -148,11 +151,15 @@ impl<'a> CallbackObserver<'a> {
 impl Observer for CallbackObserver<'_> {
     fn report(&mut self, progress: Progress) {
         match progress {
+            // This is sent once, just before the first round.
             Progress::Ready(ready) => self.metrics = ready.metrics,
-            Progress::Round(round) => {
-                let (train, valid) =
-                    (self.scores_by_metric_name(&round.train), self.scores_by_metric_name(&round.valid));
-                let round = Round { number: round.round, seconds: round.seconds, train, valid };
+            Progress::Round(event) => {
+                let round = Round {
+                    number: event.round,
+                    seconds: event.seconds,
+                    train: self.scores_by_metric_name(&event.train),
+                    valid: self.scores_by_metric_name(&event.valid),
+                };
                 self.is_stopped |= (self.on_round)(&round).is_break();
             }
             _ => {}

@@ -42,11 +42,11 @@ pub fn rename(args: Rename, context: &Context) -> Result<()> {
 
 pub fn tag(args: Tag, context: &Context) -> Result<()> {
     let store = context.store()?;
-    let run = store.change_tags(&store.find_run_without_prefix(&args.run)?, |tags| match args.remove {
+    let record = store.change_tags(&store.find_run_without_prefix(&args.run)?, |tags| match args.remove {
         true => tags.retain(|tag| args.tags.iter().all(|removed| removed.trim() != tag)),
         false => tags.extend(args.tags),
     })?;
-    show::print(&run, context)
+    show::print(&record, context)
 }
 
 pub fn note(args: Note, context: &Context) -> Result<()> {

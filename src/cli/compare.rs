@@ -69,15 +69,19 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     if context.json {
         return output::print_json(&comparison_json(&comparison));
     }
+    output::print(&report(&comparison))
+}
+
+/// A table with a column for each run, followed by the verdicts on which run is better, and the warnings.
+fn report(comparison: &Comparison) -> String {
     let id_row = ("run".to_owned(), Vec::from_iter(comparison.runs.iter().map(|run| run.id.to_string())));
-    let results = comparison.result_rows().into_iter().map(|row| (row.label, row.cells));
-    let settings = comparison.differing_settings.iter().map(|setting| (setting.key.to_owned(), setting.values.clone()));
-    let rows =
-        std::iter::once(id_row).chain(results).chain(settings).map(|(label, cells)| [vec![label], cells].concat());
-    let warnings = String::from_iter(comparison.warnings.iter().map(|warning| format!("warning: {warning}\n")));
+    let result_rows = comparison.result_rows().into_iter().map(|row| (row.label, row.cells));
+    let setting_rows =
+        comparison.differing_settings.iter().map(|setting| (setting.key.to_owned(), setting.values.clone()));
+    let labelled_rows = std::iter::once(id_row).chain(result_rows).chain(setting_rows);
+    let rows = Vec::from_iter(labelled_rows.map(|(label, cells)| [vec![label], cells].concat()));
+    let table = output::align_columns(&rows, /* right_aligned */ &[]);
     let verdicts = String::from_iter(comparison.verdicts().iter().map(|verdict| format!("{verdict}.\n")));
-    output::print(&format!(
-        "{}\n{verdicts}{warnings}",
-        output::align_columns(&Vec::from_iter(rows), /* right_aligned */ &[])
-    ))
+    let warnings = String::from_iter(comparison.warnings.iter().map(|warning| format!("warning: {warning}\n")));
+    format!("{table}\n{verdicts}{warnings}")
 }

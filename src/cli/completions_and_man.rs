@@ -56,8 +56,8 @@ pub fn man(args: Man) -> Result<()> {
     cli.build();
     let commands = Vec::from_iter(cli.get_subcommands().filter(|command| !command.is_hide_set()).chain([&cli]));
     for command in &commands {
-        let source = format!("Hothouse {}", env!("CARGO_PKG_VERSION"));
-        let page = clap_mangen::Man::new((*command).clone().after_help(None)).source(source);
+        let footer = format!("Hothouse {}", env!("CARGO_PKG_VERSION"));
+        let page = clap_mangen::Man::new((*command).clone().after_help(None)).source(footer);
         files::write_output_with(&folder.join(page.get_filename()), FileKind::ManPage, &mut |out| {
             page.render(out).and_then(|()| write_examples(command, out))
         })?;
@@ -66,12 +66,14 @@ pub fn man(args: Man) -> Result<()> {
     Ok(())
 }
 
-/// Writes the EXAMPLES section by hand, because clap_mangen would join its lines into one paragraph.
+/// Writes a command's `after_help` as the EXAMPLES section. This is not left to clap_mangen, which would join the lines
+/// into one paragraph.
 fn write_examples(command: &clap::Command, out: &mut dyn Write) -> io::Result<()> {
-    let (mut roff, text) = (Roff::new(), command.get_after_help().map(ToString::to_string).unwrap_or_default());
+    let (mut roff, after_help) = (Roff::new(), command.get_after_help().map(ToString::to_string).unwrap_or_default());
     // In roff, `SH` starts a section, and `nf` and `fi` turn the joining of lines off and on.
     roff.control("SH", ["EXAMPLES"]);
-    for line in text.lines().filter(|line| !line.starts_with("Example")) {
+    let is_examples_heading = |line: &str| line.starts_with("Example");
+    for line in after_help.lines().filter(|line| !is_examples_heading(line)) {
         match line.strip_prefix("  ") {
             Some(example) => roff.control("nf", []).text([roman(example)]).control("fi", []),
             None => roff.text([roman(line)]),

@@ -40,14 +40,16 @@ impl ConfigArgs {
         let mut draft = ConfigDraft::from_source(&self.source)?;
         draft.preset = self.preset.as_deref().map(Preset::find).transpose()?;
         self.set.iter().try_for_each(|assignment| draft.set(assignment))?;
-        for (flag, key, text) in [
+        for (flag, key, flag_value) in [
             ("--target", "data.target", &self.target),
             ("--device", "device", &self.device),
             ("--user", "data.user", &self.user),
             ("--item", "data.item", &self.item),
             ("--value", "data.value", &self.value),
         ] {
-            text.iter().try_for_each(|text| draft.set_from_flag(flag, key, text))?;
+            if let Some(flag_value) = flag_value {
+                draft.set_from_flag(flag, key, flag_value)?;
+            }
         }
         draft.finish()
     }

@@ -26,10 +26,11 @@ pub struct Args {
 #[derive(Serialize)]
 struct Report {
     version: &'static str,
+    /// The NVIDIA driver's version.
     driver: Option<String>,
     /// The CUDA version that the driver supports.
     cuda: Option<String>,
-    /// Why `gpus` is empty.
+    #[serde(rename = "reason")]
     reason: Option<String>,
     gpus: Vec<GpuDescription>,
     /// Whether file locks work in the store, the folder that keeps runs.
@@ -67,7 +68,6 @@ struct DeviceReport {
 }
 
 pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
-    let print_text = |line: String| if context.json { Ok(()) } else { output::print(&line) };
     let (cuda_version, found_gpus, no_gpu_reason) = match backend::list_gpus() {
         Ok(((major, minor), found_gpus)) => (Some(format!("{major}.{minor}")), found_gpus, None),
         Err(reason) => (None, Vec::new(), Some(reason)),
@@ -80,75 +80,87 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
         gpus: found_gpus.iter().map(GpuDescription::new).collect(),
         store: StoreCheck::new(context),
         devices: Vec::new(),
-        passed: true,
+        passed: false,
     };
-    print_text(report.version_and_gpus_text())?;
-    print_text(report.store.text())?;
+    print_unless_json(&report.version_and_gpus_text(), context)?;
+    print_unless_json(&report.store.text(), context)?;
 
-    let usable_gpus = found_gpus
-        .iter()
-        .filter(|gpu_info| gpu_info.is_supported())
-        .map(|gpu_info| DeviceChoice::Cuda(Some(gpu_info.ordinal)));
-    let devices_to_check = args.device.map_or_else(|| usable_gpus.collect(), |device| vec![device]);
-    for choice in if devices_to_check.is_empty() { vec![DeviceChoice::Cpu] } else { devices_to_check } {
-        let session = Session::open(choice)?;
-        let device = session.info().id.clone();
-        print_text(format!("\nChecking {device} ({})", session.info().name))?;
-        let upload_bytes_per_second = session.upload_rate()?;
-        if let Some(rate) = upload_bytes_per_second {
-            print_text(format!("  It copies from pinned host memory at {}/s", units::bytes(rate)))?;
-        }
-        let mut checks = Vec::new();
-        for check in session.run_checks(args.only.as_deref().unwrap_or_default()) {
-            print_text(match &check.problem {
-                None => format!("  ok      {}", check.name),
-                Some(problem) => format!("  FAILED  {}: {problem}", check.name),
-            })?;
-            report.passed &= check.passed;
-            checks.push(check);
-        }
-        if checks.is_empty() {
-            return Err(Error::input("no check's name contains that text. Leave out --only to see them all"));
-        }
-        report.devices.push(DeviceReport { device, upload_bytes_per_second, checks });
+    let name_filter = args.only.as_deref().unwrap_or_default();
+    for device in args.device.map_or_else(|| usable_gpus_or_cpu(&found_gpus), |device| vec![device]) {
+        report.devices.push(check_device(device, name_filter, context)?);
     }
 
-    let devices_passed = report.passed;
+    let devices_passed = report.devices.iter().flat_map(|device| &device.checks).all(|check| check.passed);
     let store_lacks_locks = report.store.locks == Some(false);
-    report.passed &= !store_lacks_locks;
+    report.passed = devices_passed && !store_lacks_locks;
     if context.json {
         output::print_json(&report)?;
     }
-    print_text(
-        if report.passed {
-            "\nEvery check passed."
-        } else if devices_passed {
-            "\nThe devices work, but the store does not. Choose another with --store."
-        } else {
-            "\nA check failed: do not rely on models from that device."
-        }
-        .into(),
-    )?;
+    let verdict = if report.passed {
+        "\nEvery check passed."
+    } else if devices_passed {
+        "\nThe devices work, but the store does not. Choose another with --store."
+    } else {
+        "\nA check failed: do not rely on models from that device."
+    };
+    print_unless_json(verdict, context)?;
     Ok(if report.passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn print_unless_json(text: &str, context: &Context) -> Result<()> {
+    if context.json { Ok(()) } else { output::print(text) }
+}
+
+fn usable_gpus_or_cpu(gpus: &[GpuInfo]) -> Vec<DeviceChoice> {
+    let usable_gpus = gpus.iter().filter(|gpu| gpu.is_supported());
+    let devices = Vec::from_iter(usable_gpus.map(|gpu| DeviceChoice::Cuda(Some(gpu.ordinal))));
+    if devices.is_empty() { vec![DeviceChoice::Cpu] } else { devices }
+}
+
+/// Runs the checks whose names contain `name_filter`, and prints each result as soon as it is known.
+fn check_device(device: DeviceChoice, name_filter: &str, context: &Context) -> Result<DeviceReport> {
+    let session = Session::open(device)?;
+    let device_id = session.info().id.clone();
+    print_unless_json(&format!("\nChecking {device_id} ({})", session.info().name), context)?;
+    let upload_bytes_per_second = session.upload_rate()?;
+    if let Some(rate) = upload_bytes_per_second {
+        print_unless_json(&format!("  It copies from pinned host memory at {}/s", units::bytes(rate)), context)?;
+    }
+    let mut checks = Vec::new();
+    for check in session.run_checks(name_filter) {
+        let line = match &check.problem {
+            None => format!("  ok      {}", check.name),
+            Some(problem) => format!("  FAILED  {}: {problem}", check.name),
+        };
+        print_unless_json(&line, context)?;
+        checks.push(check);
+    }
+    if checks.is_empty() {
+        return Err(Error::input("no check's name contains that text. Leave out --only to see them all"));
+    }
+    Ok(DeviceReport { device: device_id, upload_bytes_per_second, checks })
 }
 
 impl StoreCheck {
     fn new(context: &Context) -> Self {
-        // The outer result is from opening the store. `check_locks` returns false if the store is read-only, and fails
-        // if the file system has no locks.
-        match context.store().map(|store| store.check_locks()) {
-            Ok(Ok(true)) => Self { locks: Some(true), problem: None },
-            Ok(Ok(false)) => Self { locks: None, problem: Some("its folder cannot be written".into()) },
-            Ok(Err(error)) => Self { locks: Some(false), problem: Some(error.to_string()) },
-            Err(error) => Self { locks: None, problem: Some(error.to_string()) },
+        let store = match context.store() {
+            Ok(store) => store,
+            Err(error) => return Self { locks: None, problem: Some(error.to_string()) },
+        };
+        match store.check_locks() {
+            Ok(true) => Self { locks: Some(true), problem: None },
+            // The store is read-only, so locking could not be tested.
+            Ok(false) => Self { locks: None, problem: Some("its folder cannot be written".into()) },
+            Err(no_locks_error) => Self { locks: Some(false), problem: Some(no_locks_error.to_string()) },
         }
     }
 
     fn text(&self) -> String {
-        match (self.locks, &self.problem) {
-            (_, None) => "The store's file system has locks.".into(),
-            (Some(_), Some(problem)) => format!("FAILED: {problem}."),
-            (None, Some(problem)) => format!("The store's locks were not checked: {problem}."),
+        let was_tested = self.locks.is_some();
+        match &self.problem {
+            None => "The store's file system has locks.".into(),
+            Some(problem) if was_tested => format!("FAILED: {problem}."),
+            Some(problem) => format!("The store's locks were not checked: {problem}."),
         }
     }
 }

@@ -82,30 +82,34 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     if context.json { output::print_json(&evaluation) } else { output::print(&report(&evaluation, record.as_ref())) }
 }
 
-fn report(evaluation: &TreeEvaluation, run: Option<&Record>) -> String {
-    // `rows` holds counts of rows, and `overall` the results on all the scored rows together.
-    let TreeEvaluation { rows, overall, .. } = evaluation;
-    let [read, scored] = [rows.read, rows.scored].map(units::count);
+/// `record` is the evaluated run's record. A model file has none.
+fn report(evaluation: &TreeEvaluation, record: Option<&Record>) -> String {
+    let TreeEvaluation { rows: row_counts, overall, .. } = evaluation;
+    let [read, scored] = [row_counts.read, row_counts.scored].map(units::count);
     let rows_text = match evaluation.row_source {
         "valid" => format!("{scored} held out for validation"),
         "test" => format!("{scored} held out for the test"),
-        _ => format!("{read} read, {}, {scored} scored", summary::skipped_rows_text(rows.skipped, rows.filtered)),
+        _ => format!(
+            "{read} read, {}, {scored} scored",
+            summary::skipped_rows_text(row_counts.skipped, row_counts.filtered)
+        ),
     };
-    let threshold_text = |value| {
+    let threshold_text = |threshold| {
         let affected_metrics = overall.metrics.0.iter().filter(|(metric, _)| metric.uses_threshold());
         let names = Vec::from_iter(affected_metrics.map(|(metric, _)| metric.name()));
         let verb = if names.len() == 1 { "is" } else { "are" };
-        format!("{} ({} {verb} at this threshold)", format_number(value), names.join(" and "))
+        format!("{} ({} {verb} at this threshold)", format_number(threshold), names.join(" and "))
     };
+    // `against` has the scores of the `--against` model.
     let other_model_text = overall.against.as_ref().and_then(|other| {
         let verdict = other.difference.map(|difference| format!(". This model is {}", difference.to_text()));
         Some(format!("{} has {}{}", other.run, summary::scores_text(&other.metrics)?, verdict.unwrap_or_default()))
     });
-    // The scores from training are shown for comparison, unless the validation rows are what was just evaluated.
-    let run = run.filter(|_| evaluation.row_source != "valid");
+    // The validation scores that training recorded are shown for comparison, unless the same rows were just scored.
+    let record = record.filter(|_| evaluation.row_source != "valid");
     let fields = [
         ("rows", Some(rows_text)),
-        ("trained on", rows.trained.map(|row_count| format!("{} of the scored rows", units::count(row_count)))),
+        ("trained on", row_counts.trained.map(|row_count| format!("{} of the scored rows", units::count(row_count)))),
         ("positives", overall.positives.map(units::count)),
         ("queries", overall.queries.map(QueryCounts::to_text)),
         ("scores", summary::scores_text(&overall.metrics)),
@@ -115,42 +119,44 @@ fn report(evaluation: &TreeEvaluation, run: Option<&Record>) -> String {
         ("mean", overall.means.map(|means| means.to_text())),
         ("intervals", overall.interval.map(|interval| interval.to_text())),
         ("gini", evaluation.lift.as_ref().and_then(|lift| lift.gini).map(units::significant_digits)),
-        ("at validation", run.and_then(validation_scores_text)),
-        ("latest rows", run.and_then(|run| summary::scores_text(&run.metrics.out_of_time))),
+        ("at validation", record.and_then(validation_scores_text)),
+        ("latest rows", record.and_then(|record| summary::scores_text(&record.metrics.out_of_time))),
     ];
     let warnings = evaluation.warnings.iter().map(|warning| ("warning", Some(warning.to_string())));
     let drift = evaluation.drift.iter().map(|drift| ("drift", Some(format!("{}: {}", drift.column, drift.message))));
     let mut sections = vec![output::labelled_values(fields.into_iter().chain(drift).chain(warnings))];
     // A segment is a group of rows. With `--by`, every segment is listed. Otherwise only the worst ones are.
     match evaluation.segment_table() {
-        Some(segments) => sections.push(table(segments)),
+        Some(segments) => sections.push(format_table(segments)),
         None => {
-            sections.extend(evaluation.worst_segment_table().map(table));
+            sections.extend(evaluation.worst_segment_table().map(format_table));
             sections.extend(evaluation.segment_search_note().map(|remark| format!("{remark}.\n")));
-            sections.extend(evaluation.lift_text_table().map(table));
+            sections.extend(evaluation.lift_text_table().map(format_table));
         }
     }
     sections.join("\n")
 }
 
 /// Formats a table with every column but the first aligned to the right.
-fn table(TextTable { headers, rows }: TextTable) -> String {
+fn format_table(TextTable { headers, rows }: TextTable) -> String {
     output::table(&headers, rows, &Vec::from_iter(1..headers.len()))
 }
 
 /// The scores that the run got on its validation rows during training, with remarks on how they were measured.
-fn validation_scores_text(run: &Record) -> Option<String> {
-    let scores = summary::held_out_scores_text(run, run.held_out_scores())?;
-    let folds_remark = match run.cross_validation {
-        Some(_) => Some(format!("mean of {} folds", run.folds.len())),
-        // Folds were planned, but they have not all been trained.
-        None => run.planned_folds.map(|_| "one fold only".to_owned()),
-    };
-    // `accuracy_threshold` is the threshold at which the run's stored accuracies were measured, if any.
-    let accuracy_uses_threshold = run.accuracy_threshold().is_some() && run.cross_validation.is_none();
-    let accuracy_ignores_threshold =
-        run.threshold.is_some() && !accuracy_uses_threshold && run.held_out_scores().has(Metric::Accuracy);
-    let remarks =
-        folds_remark.into_iter().chain(accuracy_ignores_threshold.then(|| "accuracy without the threshold".to_owned()));
-    Some(remarks.fold(scores, |text, remark| format!("{text} ({remark})")))
+fn validation_scores_text(record: &Record) -> Option<String> {
+    let mut text = summary::held_out_scores_text(record, record.held_out_scores())?;
+    let is_mean_of_folds = record.cross_validation.is_some();
+    if is_mean_of_folds {
+        text += &format!(" (mean of {} folds)", record.folds.len());
+    } else if record.planned_folds.is_some() {
+        // Cross-validation was requested, but its folds have not all been trained.
+        text += " (one fold only)";
+    }
+    // A decision threshold is chosen after training. The run's accuracy may then have been measured again at that
+    // threshold, but a mean over the folds never is.
+    let is_accuracy_at_threshold = record.accuracy_threshold().is_some() && !is_mean_of_folds;
+    if record.threshold.is_some() && record.held_out_scores().has(Metric::Accuracy) && !is_accuracy_at_threshold {
+        text += " (accuracy without the threshold)";
+    }
+    Some(text)
 }

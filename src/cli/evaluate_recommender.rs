@@ -22,21 +22,23 @@ pub fn run(request: &EvaluateRequest, context: &Context) -> Result<()> {
 
 fn report(evaluation: &RecommenderEvaluation) -> String {
     let overall = &evaluation.overall;
-    // `part` says which pairs were scored: a held-out part of the split, or a file's.
+    // A pair is a user and an item that the user interacted with. `part` says which pairs were scored: the run's
+    // validation pairs, its test pairs, or those in a file.
     let split_note = match evaluation.part {
         "valid" => ", held out for validation",
         "test" => ", held out for the test",
         _ => "",
     };
-    // A pair is a user and an item that the user interacted with.
     let pairs_text =
         format!("{} of {}{split_note}", units::count(overall.pairs), units::counted(overall.users, "user"));
     let comparison_text = |other_model: &ScoreComparison| {
         let (metric, score) = other_model.metrics.0.first()?;
-        // `paired` is the paired difference between the two models' scores, with its sampling error.
-        let difference =
-            other_model.paired.map(|paired| format!(". This model is {}", paired.to_text())).unwrap_or_default();
-        Some(format!("{} has {metric} {}{difference}", other_model.name, summary::score_text(*score)))
+        // `paired` is the difference between the two models' scores on the same users, with its sampling error.
+        let verdict = other_model
+            .paired
+            .map(|difference| format!(". This model is {}", difference.to_text()))
+            .unwrap_or_default();
+        Some(format!("{} has {metric} {}{verdict}", other_model.name, summary::score_text(*score)))
     };
     let mut fields = vec![
         ("pairs", Some(pairs_text)),
@@ -47,9 +49,9 @@ fn report(evaluation: &RecommenderEvaluation) -> String {
     fields.push(("best baseline", evaluation.best_baseline.as_ref().and_then(comparison_text)));
     fields.push(("against", evaluation.against.as_ref().and_then(comparison_text)));
     fields.extend(evaluation.warnings.iter().map(|warning| ("warning", Some(warning.to_string()))));
-    // Without `--by`, `activity` is shown. It segments the users by how many items they have in training.
     let segments = match &evaluation.by {
         Some(column) => segments_table(column, &evaluation.segments),
+        // Without `--by`, the users are grouped by activity: how many items they have in the training data.
         None => segments_table("training items", &evaluation.activity),
     };
     format!("{}\n{segments}", output::labelled_values(fields))
@@ -57,28 +59,29 @@ fn report(evaluation: &RecommenderEvaluation) -> String {
 
 fn segments_table(first_header: &str, segments: &[RecommenderSegment]) -> String {
     let headers_and_cells = |RecommenderSegment { value, scores }: &RecommenderSegment| {
-        let value = if *value == Cell::Missing {
+        let segment_name = if *value == Cell::Missing {
             "(missing)".to_owned()
         } else {
             text::shorten(&value.to_string(), MAX_SEGMENT_NAME_CHARACTERS)
         };
-        let mut cells = vec![
-            (first_header.to_owned(), value),
+        let mut header_cell_pairs = vec![
+            (first_header.to_owned(), segment_name),
             ("users".to_owned(), units::count(scores.users)),
             ("pairs".to_owned(), units::count(scores.pairs)),
         ];
         let model_scores = scores.metrics.0.iter().take(MAX_SEGMENT_METRICS);
-        cells.extend(model_scores.map(|(metric, score)| (metric.name(), summary::score_text(*score))));
-        for (name, baseline) in &scores.baselines {
-            cells.extend(
-                baseline.0.first().map(|(metric, score)| (format!("{name} {metric}"), summary::score_text(*score))),
-            );
+        header_cell_pairs.extend(model_scores.map(|(metric, score)| (metric.name(), summary::score_text(*score))));
+        for (baseline_name, baseline_scores) in &scores.baselines {
+            if let Some((metric, score)) = baseline_scores.0.first() {
+                header_cell_pairs.push((format!("{baseline_name} {metric}"), summary::score_text(*score)));
+            }
         }
-        cells.into_iter().unzip()
+        header_cell_pairs.into_iter().unzip()
     };
-    let (mut headers, rows): (Vec<Vec<String>>, Vec<Vec<String>>) = segments.iter().map(headers_and_cells).unzip();
+    let (mut headers_of_each_segment, rows): (Vec<Vec<String>>, Vec<Vec<String>>) =
+        segments.iter().map(headers_and_cells).unzip();
     // Every segment gives the same headers.
-    let headers = headers.pop().unwrap_or_default();
+    let headers = headers_of_each_segment.pop().unwrap_or_default();
     let numeric_columns = Vec::from_iter(1..headers.len());
     output::table(&headers, rows, &numeric_columns)
 }

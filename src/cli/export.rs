@@ -53,6 +53,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     let request = ExportRequest { runs: args.runs, format: args.format, output: output_to(args.output, context) };
     let ExportResult { id, artifact, warnings } = export(&context.store()?, &request, &Console)?;
     let report = match artifact {
+        // With no output file, a JSON or TOML document or an HTML page is returned for the command to print.
         Artifact::Document(document) => return output::print_document(&document),
         Artifact::Html(page) => return output::print(&page),
         Artifact::WrittenToStdout => return Ok(()),

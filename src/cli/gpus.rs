@@ -1,4 +1,4 @@
-//! `hothouse gpus`: each GPU's memory, load and processes, without opening CUDA.
+//! `hothouse gpus`: shows each GPU's memory, load and processes, without initialising CUDA.
 
 use std::io::{self, IsTerminal};
 use std::thread::sleep;
@@ -31,11 +31,11 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     let (mut monitor, mut history) = (Monitor::open(), SnapshotHistory::default());
     // The store is used only to label processes with their runs, so the devices are shown even if it cannot be read.
     let store = context.store().ok();
-    // CPU use is measured between two samples.
+    // CPU use is measured between two samples, so let some time pass before the first report.
     sleep(sysinfo::MINIMUM_CPU_UPDATE_INTERVAL);
     loop {
-        let snapshot = store.as_ref().and_then(|store| runs::sample_machine(store, &mut monitor).ok());
-        let snapshot = snapshot.unwrap_or_else(|| monitor.sample());
+        let labelled_snapshot = store.as_ref().and_then(|store| runs::sample_machine(store, &mut monitor).ok());
+        let snapshot = labelled_snapshot.unwrap_or_else(|| monitor.sample());
         match (args.watch, context.json) {
             (false, true) => return output::print_json(&snapshot),
             (false, false) => return output::print(&report(&snapshot, None)),
@@ -86,14 +86,16 @@ fn overview(snapshot: &MachineSnapshot) -> String {
         let measurements = [gpu.memory_text(), gpu.utilization_text(), gpu.temperature_text(), gpu.power_text()];
         std::iter::once(gpu.title()).chain(measurements.map(or_unavailable)).collect()
     };
-    output::align_columns(&Vec::from_iter(snapshot.gpus.iter().map(row)), /* right_aligned */ &[1, 2, 3, 4])
+    let measurement_columns = [1, 2, 3, 4];
+    output::align_columns(&Vec::from_iter(snapshot.gpus.iter().map(row)), /* right_aligned */ &measurement_columns)
         .trim_end()
         .to_owned()
 }
 
 fn gpu_section(gpu: &GpuSnapshot, history: Option<&SnapshotHistory>) -> String {
     let title = gpu.problem.as_ref().map_or_else(|| gpu.title(), |problem| format!("{}: {problem}", gpu.title()));
-    // Appends a chart of the recent values. Its axis ends at `full_scale`, or at the highest value if that is more.
+    // Appends a chart of the recent values to `current_text`. The chart's axis ends at `full_scale`, or at the highest
+    // value if that is more.
     let with_sparkline =
         |current_text: Option<String>, full_scale: Option<f64>, measure: fn(&GpuSnapshot) -> Option<f64>| {
             let Some(history) = history else { return current_text };
@@ -105,15 +107,26 @@ fn gpu_section(gpu: &GpuSnapshot, history: Option<&SnapshotHistory>) -> String {
     let max_clock_mhz = gpu.sm_clock.and_then(|clock| clock.max_mhz).map(f64::from);
     let fields = [
         ("uuid", gpu.uuid.clone()),
-        ("memory used", with_sparkline(gpu.memory_text(), Some(1.0), |gpu| Some(gpu.memory?.used_fraction()))),
+        (
+            "memory used",
+            with_sparkline(gpu.memory_text(), /* full_scale */ Some(1.0), |gpu| Some(gpu.memory?.used_fraction())),
+        ),
         ("the rest", gpu.reserved_and_free_text()),
         (
             "utilisation",
-            with_sparkline(gpu.utilization_text(), Some(100.0), |gpu| gpu.utilization_percent.map(f64::from)),
+            with_sparkline(
+                gpu.utilization_text(),
+                /* full_scale */ Some(100.0),
+                |gpu| gpu.utilization_percent.map(f64::from),
+            ),
         ),
         (
             "temperature",
-            with_sparkline(gpu.temperature_text(), Some(100.0), |gpu| gpu.temperature_celsius.map(f64::from)),
+            with_sparkline(
+                gpu.temperature_text(),
+                /* full_scale */ Some(100.0),
+                |gpu| gpu.temperature_celsius.map(f64::from),
+            ),
         ),
         ("power", with_sparkline(gpu.power_text(), gpu.power_limit_watts, |gpu| gpu.power_watts)),
         ("SM clock", with_sparkline(gpu.sm_clock_text(), max_clock_mhz, |gpu| Some(gpu.sm_clock?.mhz.into()))),

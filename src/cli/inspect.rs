@@ -19,7 +19,7 @@ Examples:
 
 /// The text report shortens names and values to this many characters.
 const MAX_CELL_CHARACTERS: usize = 40;
-/// The text report stops at this many columns and warnings. `--json` has them all.
+/// The text report lists at most this many columns, and at most this many warnings. `--json` has them all.
 const MAX_LISTED: usize = 1_000;
 /// A minimum or maximum that is longer than this is rounded.
 const MAX_EXACT_NUMBER_CHARACTERS: usize = 10;
@@ -49,6 +49,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
         files::expand_home(&args.data)
     };
     let mut on_progress = reading_progress_bar();
+    // The columns in `data.drop` are shown too, but it is not an error if one of them cannot be decoded.
     let options = ReadOptions { optional_columns: config.data.drop.clone(), ..ReadOptions::of(&config) };
     let mut table = Table::open(&path, &options, &mut on_progress)?;
     // Add the derived columns, and apply the row filter.
@@ -71,14 +72,15 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
 
 fn report(profile: &Profile, head: &[Vec<Cell>]) -> String {
     let columns = &profile.columns[..profile.columns.len().min(MAX_LISTED)];
-    let size = format!(
+    let shape_line = format!(
         "{}, {}\n",
         units::counted(profile.rows, "row"),
         units::counted(profile.columns.len() as u64, "column")
     );
     let headers = ["column", "type", "missing", "distinct", "min", "max", "mean"];
-    let right_aligned = [2, 3, 4, 5, 6];
-    let mut sections = vec![size, output::table(&headers, columns.iter().map(statistics_row), &right_aligned)];
+    let statistics_columns = [2, 3, 4, 5, 6];
+    let mut sections =
+        vec![shape_line, output::table(&headers, columns.iter().map(statistics_row), &statistics_columns)];
     sections.extend(omitted_note(profile.columns.len(), "more column"));
     if !head.is_empty() {
         let names = Vec::from_iter(columns.iter().map(|column| shorten(&column.name)));
@@ -95,6 +97,7 @@ fn report(profile: &Profile, head: &[Vec<Cell>]) -> String {
     sections.join("\n")
 }
 
+/// A line that says how many of `total` columns or warnings were not listed, if any.
 fn omitted_note(total: usize, noun: &str) -> Option<String> {
     let omitted = total.saturating_sub(MAX_LISTED) as u64;
     (omitted > 0).then(|| format!("and {}. --json lists them all\n", units::counted(omitted, noun)))
@@ -107,11 +110,13 @@ fn statistics_row(column: &ColumnProfile) -> Vec<String> {
         }
         _ => cell.to_string(),
     };
+    // If there are too many distinct values to count, their number is an estimate.
+    let approximation_sign = if column.distinct_exact { "" } else { "~" };
     vec![
         shorten(&column.name),
         column.kind.name().to_owned(),
         units::count(column.missing),
-        format!("{}{}", if column.distinct_exact { "" } else { "~" }, units::count(column.distinct)),
+        format!("{approximation_sign}{}", units::count(column.distinct)),
         min_or_max_text(&column.min),
         min_or_max_text(&column.max),
         column.mean.map(units::significant_digits).unwrap_or_default(),

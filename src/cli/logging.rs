@@ -9,8 +9,9 @@ use tracing_subscriber::fmt::writer::BoxMakeWriter;
 use super::Cli;
 use crate::support::error::{Error, Result};
 
-/// Commands log to stderr. In a background worker or its MPI ranks, stderr goes to the run's `worker.log`. The
-/// workbench (the terminal UI) draws on the terminal, so it logs to a file in the run store instead.
+/// Commands log to stderr. For a run that trains in a background process, stderr goes to the run's `worker.log`, as
+/// does that of any MPI ranks that the process starts. The workbench (the terminal UI) draws on the terminal, so it
+/// logs to a file in the run store instead.
 pub fn start(cli: &Cli) -> Result<()> {
     if !cli.context.verbose {
         return Ok(());

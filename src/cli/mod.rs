@@ -172,6 +172,7 @@ pub fn main() -> ExitCode {
 /// As [`main`], with these arguments, of which the first is the program's name. If this process's executable is not the
 /// `hothouse` command (it may be Python), first [register](crate::Program::register) how to start subprocesses.
 pub fn main_with(arguments: &[OsString]) -> ExitCode {
+    // Every thread of this process belongs to Hothouse, so any of them may join a rayon pool, which it can never leave.
     crate::engine::backend::allow_threads_to_enter_pools();
     crate::support::out_of_memory::install_exit_handlers();
     run(arguments).unwrap_or_else(report_error)
@@ -180,8 +181,8 @@ pub fn main_with(arguments: &[OsString]) -> ExitCode {
 fn run(arguments: &[OsString]) -> Result<ExitCode> {
     let cli = parse(arguments)?;
     logging::start(&cli)?;
-    // Every command goes through `ranks::dispatch`, which joins the MPI job if there is one. The hidden `Rank` command
-    // also saves its error in the store, for the worker that started the ranks to read.
+    // Every command first joins the MPI job, if there is one. A rank that a background worker started also saves any
+    // error in the store, where that worker reads it.
     let Some(Command::Rank { id }) = &cli.command else { return ranks::dispatch(cli) };
     let (store, id) = (cli.context.store()?, id.clone());
     ranks::dispatch(cli).inspect_err(|error| save_rank_failure(&store, &id, error))
@@ -202,6 +203,7 @@ fn parse(arguments: &[OsString]) -> Result<Cli> {
         // clap takes a misspelled command for SOURCE, and then reports the next argument as the error.
         let lenient_matches = Cli::command().ignore_errors(true).try_get_matches_from(arguments).ok();
         if let Some(source) = lenient_matches.as_ref().and_then(|matches| matches.get_one::<PathBuf>("source")) {
+            // This fails if SOURCE is a bare word that names no file.
             workbench::refuse_unknown_command(source)?;
         }
         settings::refuse_setting_given_as_flag(

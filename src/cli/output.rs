@@ -45,8 +45,8 @@ pub fn table(
     rows: impl IntoIterator<Item = Vec<String>>,
     right_aligned: &[usize],
 ) -> String {
-    let heading = headers.iter().map(|header| header.as_ref().to_owned()).collect();
-    align_columns(&Vec::from_iter(std::iter::once(heading).chain(rows)), right_aligned)
+    let header_row = headers.iter().map(|header| header.as_ref().to_owned()).collect();
+    align_columns(&Vec::from_iter(std::iter::once(header_row).chain(rows)), right_aligned)
 }
 
 /// Aligns cells in columns. `right_aligned` has the indices of the columns to align to the right.
@@ -78,7 +78,7 @@ fn write(text: &str) -> Result<()> {
 mod tests {
     #[test]
     fn wide_and_escaped_cells_line_up() {
-        // Each Japanese character is two cells wide, as is the escaped newline.
+        // Each Japanese character takes two terminal columns, as does the escaped newline.
         let rows = [["価格", "1"], ["a\n", "100"]].map(|row| row.map(String::from).to_vec());
         assert_eq!(super::align_columns(&rows, &[1]), "価格    1\na\\n   100\n");
     }

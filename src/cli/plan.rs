@@ -32,8 +32,10 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
         let on_progress = &mut reading_progress_bar();
         if args.exact {
             let capacity = DeviceCapacity::find(config.device, &Monitor::open().sample())?;
-            Plan::new(&config, &DataOutline::read_whole(&config, on_progress)?, &capacity)
+            let data_dimensions = DataOutline::read_whole(&config, on_progress)?;
+            Plan::new(&config, &data_dimensions, &capacity)
         } else {
+            // This reads only a sample of a large file, unless the sample cannot tell whether the run fits.
             Plan::of(&config, on_progress)?
         }
     };
@@ -42,43 +44,50 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
 }
 
 fn report(plan: &Plan) -> String {
-    // `parts` is `predicted_bytes` broken down by purpose.
-    let mut allocations = Vec::from_iter(&plan.parts);
-    allocations.sort_by_key(|&(_, bytes)| std::cmp::Reverse(bytes));
-    let row = |name: &str, bytes: u64, remark: &str| vec![format!("  {name}"), units::bytes(bytes), remark.to_owned()];
-    let mut rows: Vec<_> = allocations.into_iter().map(|(purpose, &bytes)| row(purpose.name(), bytes, "")).collect();
-    rows.push(row(
-        "total",
-        plan.predicted_bytes,
-        if plan.fits { "at most" } else { "with every memory saving applied" },
-    ));
-    rows.extend(
-        (plan.context_bytes > 0).then(|| row("CUDA context", plan.context_bytes, "an estimate, not in the total")),
-    );
-    let free = plan.host_available_bytes.map(|free| format!(", of {} free", units::bytes(free))).unwrap_or_default();
-    rows.push(row("host memory", plan.host_bytes, &format!("at most{free}")));
-
     let verdict = if plan.fits { "fits" } else { "does not fit" };
-    let (device, needed_text, limit) = (&plan.device, plan.predicted_memory_text(), plan.available_memory_text());
-    let mut lines =
-        vec![format!("The run {verdict} on {device} ({}): it takes {needed_text}, and {limit}.\n", plan.device_name)];
-    let right_aligned = [1];
-    lines.push(output::align_columns(&rows, &right_aligned));
-    // With no limit on the rounds, the estimate of host memory assumes `host_rounds` of them.
-    lines.extend(plan.host_rounds.zip(plan.host_bytes_per_round).map(|(rounds, bytes_per_round)| {
-        let (rounds, bytes_per_round) = (units::count(rounds.into()), units::bytes(bytes_per_round));
-        format!("Early stopping decides the rounds. The host figure is for {rounds}, and each further round may add {bytes_per_round}.")
-    }));
+    let (device, needed_text, available_text) =
+        (&plan.device, plan.predicted_memory_text(), plan.available_memory_text());
+    let headline = format!(
+        "The run {verdict} on {device} ({}): it takes {needed_text}, and {available_text}.\n",
+        plan.device_name
+    );
+    let mut lines = vec![headline, memory_table(plan)];
+    // If only early stopping ends the run, the estimate of host memory has to assume some number of rounds.
+    if let (Some(assumed_rounds), Some(bytes_per_round)) = (plan.host_rounds, plan.host_bytes_per_round) {
+        let (assumed_rounds, bytes_per_round) = (units::count(assumed_rounds.into()), units::bytes(bytes_per_round));
+        lines.push(format!(
+            "Early stopping decides the rounds. The host figure is for {assumed_rounds}, and each further round may \
+             add {bytes_per_round}."
+        ));
+    }
     // A concession is a trade-off of speed for memory.
     lines.extend(plan.concessions.iter().map(|tradeoff| format!("To fit, it will run more slowly: {tradeoff}.")));
     lines.extend(plan.may_exceed_host_memory().then(|| {
         "The host may run short. Lower model.rounds, model.max_depth or data.batch_rows, or allow more memory.".into()
     }));
-    // `range` bounds `predicted_bytes`, and is set if only a sample of the data was read.
+    // The plan has a range for the predicted bytes only when it was made from a sample of the data.
     let is_from_sample = plan.range.is_some();
-    lines.extend(
-        is_from_sample
-            .then(|| "These are the largest figures that a sample allows. --exact reads all of the data.".into()),
-    );
+    if is_from_sample {
+        lines.push("These are the largest figures that a sample allows. --exact reads all of the data.".into());
+    }
     lines.join("\n")
+}
+
+/// The device memory for each purpose, largest first, followed by the total, the CUDA context and the host memory.
+fn memory_table(plan: &Plan) -> String {
+    let mut bytes_by_purpose = Vec::from_iter(&plan.parts);
+    bytes_by_purpose.sort_by_key(|&(_, bytes)| std::cmp::Reverse(bytes));
+    let row = |name: &str, bytes: u64, remark: &str| vec![format!("  {name}"), units::bytes(bytes), remark.to_owned()];
+    let mut rows: Vec<_> =
+        bytes_by_purpose.into_iter().map(|(purpose, &bytes)| row(purpose.name(), bytes, "")).collect();
+    let total_remark = if plan.fits { "at most" } else { "with every memory saving applied" };
+    rows.push(row("total", plan.predicted_bytes, total_remark));
+    if plan.context_bytes > 0 {
+        rows.push(row("CUDA context", plan.context_bytes, "an estimate, not in the total"));
+    }
+    let free_text =
+        plan.host_available_bytes.map(|bytes| format!(", of {} free", units::bytes(bytes))).unwrap_or_default();
+    rows.push(row("host memory", plan.host_bytes, &format!("at most{free_text}")));
+    let bytes_column = 1;
+    output::align_columns(&rows, /* right_aligned */ &[bytes_column])
 }

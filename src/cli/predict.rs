@@ -60,6 +60,7 @@ pub struct Args {
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
     let Some(data) = args.data else {
+        // DATA may be left out only with `--held-out`.
         let output = output_to(args.output, context);
         let request = HeldOutRequest {
             run: args.run,

@@ -65,6 +65,7 @@ impl ProgressDisplay for TerminalProgressBar {
             return self.show("final fit", percent.into(), 100, format!("{percent} % · training again on every row"));
         }
         if let Progress::Preparing { pass, rows, total_rows, .. } = progress {
+            // Before the first round, training prepares the data in one or more passes over the rows.
             let (stage, unit_name) = pass.stage_and_unit_names();
             return self.show(
                 stage,
@@ -73,12 +74,12 @@ impl ProgressDisplay for TerminalProgressBar {
                 format!("{} of {} {unit_name}", units::count(*rows), units::count(*total_rows)),
             );
         }
-        let done = u64::from(record.rounds);
-        let rate = (record.seconds.train > 0.0).then(|| format!("{:.1} rounds/s", done as f64 / record.seconds.train));
-        let trial = record.trial.map(|trial| format!("trial {trial}"));
+        let (rounds, training_seconds) = (u64::from(record.rounds), record.seconds.train);
+        let rate = (training_seconds > 0.0).then(|| format!("{:.1} rounds/s", rounds as f64 / training_seconds));
+        let trial = record.trial.map(|trial_number| format!("trial {trial_number}"));
         let message_parts = [trial, Some(record.rounds_and_limit_text("/")), summary::primary_score_text(record), rate];
         // With no limit on the rounds there is no fraction to show, so the bar stays empty.
-        let (done, total) = record.round_limit().map_or((0, 1), |limit| (done, limit.into()));
+        let (done, total) = record.round_limit().map_or((0, 1), |limit| (rounds, limit.into()));
         self.show("training", done, total, message_parts.into_iter().flatten().collect::<Vec<_>>().join(" · "));
     }
 
@@ -93,15 +94,18 @@ impl ProgressDisplay for TerminalProgressBar {
         self.show("saving", 1, 1, "writing the model".to_owned());
     }
 
-    fn show_trial_ended(&mut self, trial: &Record) {
-        let result =
-            trial.error.as_ref().map(|failure| failure.message.clone()).or_else(|| summary::primary_score_text(trial));
-        let (number, result) = (trial.trial.unwrap_or_default(), result.unwrap_or_else(|| trial.status.name().into()));
-        let swept_settings =
-            String::from_iter(trial.swept_values.keys().map(|key| format!("  {key}={}", trial.swept_value_text(key))));
-        self.0.suspend(|| {
-            output::note(&format!("Trial {number}, run {}, round {}: {result}{swept_settings}", trial.id, trial.rounds))
-        });
+    fn show_trial_ended(&mut self, record: &Record) {
+        let trial_number = record.trial.unwrap_or_default();
+        let error_message = record.error.as_ref().map(|error| error.message.clone());
+        let outcome = error_message
+            .or_else(|| summary::primary_score_text(record))
+            .unwrap_or_else(|| record.status.name().into());
+        let swept_settings = String::from_iter(
+            record.swept_values.keys().map(|key| format!("  {key}={}", record.swept_value_text(key))),
+        );
+        let line =
+            format!("Trial {trial_number}, run {}, round {}: {outcome}{swept_settings}", record.id, record.rounds);
+        self.0.suspend(|| output::note(&line));
     }
 }
 

@@ -37,14 +37,15 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     let store = context.store()?;
     if let Some(change) = args.change {
         let (direction, MoveArgs { run }) = match change {
-            Change::First(entry) => (QueueMove::First, entry),
-            Change::Up(entry) => (QueueMove::Up, entry),
-            Change::Down(entry) => (QueueMove::Down, entry),
-            Change::Last(entry) => (QueueMove::Last, entry),
+            Change::First(move_args) => (QueueMove::First, move_args),
+            Change::Up(move_args) => (QueueMove::Up, move_args),
+            Change::Down(move_args) => (QueueMove::Down, move_args),
+            Change::Last(move_args) => (QueueMove::Last, move_args),
         };
-        // The run name `last` may mean a sweep, but only one that is queued or running.
-        Queue::of(&store)
-            .reorder(&store.find_any_unabbreviated(&run, |sweep| sweep.status.is_queued_or_running())?, direction)?;
+        // This finds a run or a sweep, by its full id or its name. If the user typed `last` in place of an id, that can
+        // mean a sweep only if the sweep is queued or running.
+        let id = store.find_any_unabbreviated(&run, |sweep| sweep.status.is_queued_or_running())?;
+        Queue::of(&store).reorder(&id, direction)?;
     }
     let queue = Queue::of(&store).waiting();
     if context.json {
@@ -55,9 +56,9 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     }
     let row = |WaitingEntry { id, needed_bytes, reason }| {
         let name = if is_sweep_id(&id) {
-            store.sweep(&id).map(|stored| stored.name)
+            store.sweep(&id).map(|sweep| sweep.name)
         } else {
-            store.record(&id).map(|stored| stored.name)
+            store.record(&id).map(|record| record.name)
         };
         vec![
             id,

@@ -11,11 +11,12 @@ use crate::support::error::{Error, Result};
 pub fn dispatch(mut cli: Cli) -> Result<ExitCode> {
     let launch = MpiLaunch::detect();
     let Some(launch) = launch.as_ref().filter(|launch| launch.rank_count != Some(1)) else {
-        // There is no launcher, or it started only this process. The default communicator has a single rank.
-        cli.context.mpi_communicator = launch.map(|_| Communicator::default());
+        // Either no launcher (`mpirun` or `srun`) was used, or it started only this process. In the second case, the
+        // command gets the default communicator, which has a single rank.
+        cli.context.mpi_communicator = launch.is_some().then(Communicator::default);
         return super::dispatch(cli);
     };
-    // The hidden `Rank` command is started by a run's background worker, which reads a rank's error from the store.
+    // If a run's background worker started this rank, the worker expects to find the rank's error in the store.
     let worker_store_and_run_id = match &cli.command {
         Some(Command::Rank { id }) => Some((cli.context.store()?, id.clone())),
         _ => None,
@@ -31,7 +32,8 @@ pub fn dispatch(mut cli: Cli) -> Result<ExitCode> {
     })?;
     let _span = tracing::info_span!("rank", number = job.communicator.rank()).entered();
     if job.communicator.rank() > 0 {
-        // These ranks exit with success, since rank 0 reports any error, and its exit code is the job's.
+        // A follower (any rank but 0) loops until some rank leaves the job, and always returns the reason as an `Err`.
+        // It then exits with success, since rank 0 reports any error, and rank 0's exit code is the job's.
         let Err(stop_reason) = runs::run_as_follower_rank(&job.communicator);
         return job.leave(Some(&stop_reason)).map(|()| ExitCode::SUCCESS);
     }
@@ -40,10 +42,11 @@ pub fn dispatch(mut cli: Cli) -> Result<ExitCode> {
         cli.command,
         Some(Command::Train(_) | Command::Resume(_) | Command::Replay(_) | Command::Refit(_) | Command::Rank { .. })
     );
-    let rank_check = if is_training_command { Ok(()) } else { cli.context.require_single_rank("this command") };
-    let result = rank_check.and_then(|()| super::dispatch(cli));
+    let rank_count_check = if is_training_command { Ok(()) } else { cli.context.require_single_rank("this command") };
+    let result = rank_count_check.and_then(|()| super::dispatch(cli));
     // Report the error before leaving the job, since a launcher may kill this rank as soon as another exits.
     let exit_code = result.clone().unwrap_or_else(report_error);
+    // Leaving tells the other ranks how this one ended. It fails only if one of them has stopped responding.
     match (job.leave(result.as_ref().err()), result) {
         (Err(lost_rank_error), Ok(_)) => Err(lost_rank_error),
         _ => Ok(exit_code),

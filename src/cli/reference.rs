@@ -53,6 +53,7 @@ fn argument_table<'a>(arguments: impl Iterator<Item = &'a Arg>) -> String {
 }
 
 fn argument_row(argument: &Arg) -> String {
+    // clap displays an argument by its long flag if it has one, so the short flag must then be added.
     let short_flag = argument.get_short().filter(|_| argument.get_long().is_some());
     let short_flag = short_flag.map(|letter| format!("-{letter}, ")).unwrap_or_default();
     let mut help = argument.get_long_help().or(argument.get_help()).map(ToString::to_string).unwrap_or_default();

@@ -14,8 +14,9 @@ use crate::service::explain::{EvaluationRows, ExplainRequest, explain};
 use crate::service::explain_row::{ExplainRowRequest, explain_row};
 use crate::support::error::Result;
 
-/// Without `--feature`, the JSON report has the effects of this many features, and the text report has one.
+// Without `--feature`, the JSON report and the text report show the effects of this many features.
 const DEFAULT_JSON_FEATURE_COUNT: usize = 20;
+const DEFAULT_TEXT_FEATURE_COUNT: usize = 1;
 
 const EXAMPLES: &str = "\
 It reads the run's data again, and works on a sample of the validation rows.
@@ -60,8 +61,8 @@ pub struct EvaluationRowsArgs {
 }
 
 impl From<EvaluationRowsArgs> for EvaluationRows {
-    fn from(rows: EvaluationRowsArgs) -> Self {
-        Self { data: rows.data, read_overrides: super::import::prepend_target_setting(rows.target, rows.set) }
+    fn from(args: EvaluationRowsArgs) -> Self {
+        Self { data: args.data, read_overrides: super::import::prepend_target_setting(args.target, args.set) }
     }
 }
 
@@ -74,7 +75,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     let request = ExplainRequest {
         run: args.run,
         features: args.feature,
-        default_feature_count: if context.json { DEFAULT_JSON_FEATURE_COUNT } else { 1 },
+        default_feature_count: if context.json { DEFAULT_JSON_FEATURE_COUNT } else { DEFAULT_TEXT_FEATURE_COUNT },
         class: args.class,
         rows: args.rows.into(),
     };
