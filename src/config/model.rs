@@ -6,11 +6,11 @@ use super::{
     StreamingSupport, ValueParsingRules, ValueTransform,
 };
 
-/// The default limit on the number of users in a recommender's final evaluation. Each user costs a pass over all the
-/// items.
+/// The default limit on the number of users in a recommender's final evaluation. Evaluating a user means scoring
+/// every item.
 const DEFAULT_FINAL_EVAL_USERS: u32 = 100_000;
 
-/// The item-item similarity measure, which sets how interactions are weighted.
+/// The similarity measure between two items. The measures differ in how they weight the interactions.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Similarity {
     Cosine,
@@ -68,15 +68,16 @@ pub struct ModelConfig {
     /// A run or a model file to continue training from. In the config that is stored with a run, this is the path of
     /// that run's own copy of the initial model.
     pub init: Option<std::path::PathBuf>,
-    /// The maximum fraction of the top recommendations that may differ from those of the `init` model. `None` derives
-    /// the limit from the amount of new data.
+    /// When a recommender continues from `init`, the maximum fraction of the users' top ten items that may change. Only
+    /// users with no new items are counted. `None` derives the limit from the amount of new data.
     pub max_change: Option<f64>,
     pub rounds: u32,
     /// Whether to train again on every row after validation. See [`Config::has_final_fit`].
     pub final_fit: bool,
     /// The number of whole boosted models, each with its own random seed, that the final fit averages.
     pub final_seeds: u32,
-    /// Whether the settings that can be `auto` default to `auto`.
+    /// Whether hyperparameters such as the learning rate default to `auto`, which chooses them from the data. If this
+    /// is false, their defaults are constants.
     pub auto_defaults: bool,
     pub learning_rate: f64,
     /// 0 is no limit.
@@ -86,7 +87,7 @@ pub struct ModelConfig {
     /// The most bins that a numeric feature can have, including the one for missing values: 3 to 1,024.
     pub max_bins: u32,
     pub l1: f64,
-    /// `None` is the default for the kind of model, which for trees, ALS and BPR is derived from the data.
+    /// `None` uses the default of the kind of model. Trees, ALS and BPR derive their default from the data.
     pub l2: Option<f64>,
     /// The minimum gain of a split, like XGBoost's `gamma`. The gain is the sum of the children's G²/(H + l2), minus
     /// the parent's.
@@ -118,11 +119,11 @@ pub struct ModelConfig {
     pub min_category_rows: Option<u32>,
     /// The number of latent factors: 1 to 1,024. For SVD, 0 derives the number from the data.
     pub factors: u32,
-    /// Implicit ALS: a pair's confidence is this times its value.
+    /// Implicit ALS: the confidence of a user-item pair is `alpha` times the pair's value.
     pub alpha: f64,
     pub feedback: Feedback,
-    /// ALS: each user's or item's penalty is `l2 × (its total confidence / the mean total confidence) ^ l2_scaling`.
-    /// From 0 to 1.
+    /// ALS: an exponent from 0 to 1. A user's L2 penalty is `l2 × (c / mean c) ^ l2_scaling`, where `c` is the total
+    /// confidence of the user's pairs. An item's penalty is computed in the same way.
     pub l2_scaling: f64,
     /// ALS: conjugate gradient steps for each user and item in each round.
     pub cg_steps: u32,
@@ -134,13 +135,14 @@ pub struct ModelConfig {
     /// exponent of the penalty on an item's popularity.
     pub rp3_alpha: f64,
     pub rp3_beta: f64,
-    /// Graph filter (a recommender like GF-CF): the weight of the ideal low-pass filter, relative to the linear
-    /// filter's weight of 1.
+    /// Graph filter (a recommender like GF-CF): the weight of the ideal low-pass filter, which is added to a linear
+    /// filter of weight 1.
     pub low_pass: f64,
-    /// Graph filter: the strength of the sharpening, and the highest power in its Taylor series.
+    /// Graph filter: the strength of the sharpening, a step that weakens the broadest patterns, such as popularity.
     pub sharpening: f64,
+    /// Graph filter: the highest power in the Taylor series that computes the sharpening.
     pub sharpening_order: u32,
-    /// Graph filter: the iterations of its SVD.
+    /// Graph filter: the number of iterations of the SVD that finds the low-pass filter.
     pub power_iterations: u32,
 }
 
@@ -200,7 +202,8 @@ impl Default for ModelConfig {
 }
 
 impl ModelConfig {
-    /// The L2 penalty, or `None` if it is derived from the data.
+    /// The L2 penalty that was set, or else the kind of model's constant default. `None` if the penalty is to be
+    /// derived from the data.
     pub fn fixed_l2(&self) -> Option<f64> {
         self.l2.or(Config::defaults(self.kind, self.feedback).model.l2)
     }
@@ -216,7 +219,8 @@ pub struct Schedule {
     pub early_stopping_rounds: u32,
     /// The fraction of the best score by which a round must beat it to count as better.
     pub min_improvement: f64,
-    /// Whether a ranking metric is 1 when no query has a relevant row, as it was in Hothouse 0.1.0.
+    /// A ranking metric is undefined if no query has a relevant row. If this is true, the metric is then reported as 1,
+    /// as Hothouse 0.1.0 did.
     pub undefined_ranking_metric_is_one: bool,
 }
 
@@ -265,7 +269,7 @@ pub struct TreeParams {
     pub histogram_slots: u32,
     /// The number of rows that are read at a time. `None` sizes a batch by the table's number of columns.
     pub batch_rows: Option<usize>,
-    /// The columns in `data.drop`, which the memory plan leaves out when it sizes a table from a sample.
+    /// The columns in `data.drop`. The memory plan leaves them out when it estimates a table's size from a sample.
     pub dropped_columns: Vec<String>,
     /// Stored in the model, so that new rows are read as the training rows were.
     pub parsing_rules: ValueParsingRules,
@@ -295,6 +299,7 @@ pub struct RecommenderParams {
     pub measures_sampling_error: bool,
     /// How quickly older interactions lose weight.
     pub half_life: HalfLife,
+    /// The lowest rating that counts as liked, when ratings are used as implicit feedback.
     pub min_rating: MinRating,
     /// The model file that ALS or BPR continues from.
     pub initial_model: Option<std::path::PathBuf>,
@@ -354,7 +359,7 @@ pub struct BprParams {
     pub learning_rate: f64,
     pub l2: f64,
     pub negatives: NegativeSampling,
-    /// BPR does not use ALS's confidence scale, but the file of every factor model records one.
+    /// ALS's confidence scale. BPR does not train with it, but every factor model's file records a value for it.
     pub alpha: f64,
 }
 
@@ -362,8 +367,8 @@ pub struct BprParams {
 #[derive(Debug, Clone, Copy)]
 pub struct SvdParams {
     pub factors: u32,
-    /// The transform of the interaction values. SVD uses it only to choose the advice that it gives if it finds too few
-    /// components.
+    /// The transform of the interaction values. It is used only to word the advice that is shown if the SVD finds too
+    /// few components.
     pub value_transform: ValueTransform,
 }
 
@@ -408,6 +413,7 @@ pub struct MemoryPlanParams {
     pub supports_ranks: bool,
     /// False if the data file's extension shows that it is Parquet or Arrow.
     pub may_be_text_file: bool,
+    /// Whether this kind of model can stream its data from the host when the data does not fit on a GPU.
     pub streaming: StreamingSupport,
     /// The device memory that each MPI rank may use, in bytes. `None` is what the device has free.
     pub memory_budget: Option<u64>,
@@ -477,7 +483,8 @@ impl Config {
 
     pub fn recommender_params(&self) -> RecommenderParams {
         let algorithm = match self.model.kind {
-            // Trees cannot be trained on an interaction log, so they are planned as ALS, the default recommender.
+            // `MemoryPlanParams` holds recommender parameters even if the kind is trees. They are then those of ALS,
+            // the default recommender.
             ModelKind::Als | ModelKind::Trees => AlgorithmParams::Als(self.als_params()),
             ModelKind::Bpr => AlgorithmParams::Bpr(self.bpr_params()),
             ModelKind::Svd => AlgorithmParams::Svd(self.svd_params()),

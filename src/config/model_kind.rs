@@ -56,7 +56,8 @@ pub struct KindDescriptor {
     pub reports_matrix_product_times: bool,
     /// Whether `model.factors` may be 0, which derives the number from the data.
     pub(super) can_derive_factor_count: bool,
-    /// The groups of settings that apply to this kind, other than `Scope::All` and its own `Scope::Only`.
+    /// The scopes that this kind belongs to. A scope is a group of kinds, and each setting applies to one scope.
+    /// `Scope::All` and `Scope::Only` need not be listed.
     pub(super) scopes: &'static [Scope],
     /// Sets the defaults that differ from [`Config::default`].
     pub(super) set_defaults: fn(&mut Config),
@@ -89,9 +90,9 @@ pub enum StreamingSupport {
 /// Which statistics training reports about its own work, besides its scores.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Diagnostics {
-    /// How the pool of memory slots for gradient histograms was used.
+    /// How training used the memory pool that holds the gradient histograms.
     HistogramPool,
-    /// The users and items, bucketed by their number of user-item pairs.
+    /// The rows of the interaction matrix (users) and of its transpose (items), bucketed by their number of nonzeros.
     RowBuckets,
     /// The singular values.
     Spectrum,
@@ -99,6 +100,11 @@ pub enum Diagnostics {
     Similarities,
     Nothing,
 }
+
+/// The value of `eval.early_stopping` that turns early stopping off. Any other value is the patience, in rounds.
+const NO_EARLY_STOPPING: u32 = 0;
+/// The value of `model.l2` for a kind that has no L2 penalty. `None` would mean a penalty derived from the data.
+const NO_L2_PENALTY: Option<f64> = Some(0.0);
 
 const NOT_STREAMED: StreamingSupport = StreamingSupport::Unsupported("Only trees and ALS are streamed from the host");
 
@@ -161,7 +167,7 @@ const BPR: KindDescriptor = KindDescriptor {
     set_defaults: |config| {
         config.model.rounds = 200;
         config.model.learning_rate = 0.05;
-        // Both of these are numbers of rounds: between evaluations, and without improvement.
+        // Evaluate every 5 rounds, and stop after 40 rounds without improvement.
         config.eval.every = 5;
         config.eval.early_stopping = 40;
     },
@@ -179,10 +185,11 @@ const SVD: KindDescriptor = KindDescriptor {
     scopes: &[Scope::Interactions, Scope::WithFactors, Scope::WithRounds],
     set_defaults: |config| {
         config.model.rounds = 7;
+        // With 0, the number of factors is derived from the data.
         config.model.factors = 0;
-        config.model.l2 = Some(0.0);
+        config.model.l2 = NO_L2_PENALTY;
         config.eval.every = 3;
-        config.eval.early_stopping = 0;
+        config.eval.early_stopping = NO_EARLY_STOPPING;
     },
 };
 
@@ -198,8 +205,8 @@ const NEIGHBORS: KindDescriptor = KindDescriptor {
     scopes: &[Scope::Interactions],
     set_defaults: |config| {
         config.model.rounds = 1;
-        config.model.l2 = Some(0.0);
-        config.eval.early_stopping = 0;
+        config.model.l2 = NO_L2_PENALTY;
+        config.eval.early_stopping = NO_EARLY_STOPPING;
     },
 };
 
@@ -216,8 +223,8 @@ const GRAPH: KindDescriptor = KindDescriptor {
     set_defaults: |config| {
         config.model.rounds = 1;
         config.model.factors = 256;
-        config.model.l2 = Some(0.0);
-        config.eval.early_stopping = 0;
+        config.model.l2 = NO_L2_PENALTY;
+        config.eval.early_stopping = NO_EARLY_STOPPING;
     },
 };
 
@@ -233,9 +240,10 @@ const BASELINE: KindDescriptor = KindDescriptor {
     scopes: &[Scope::Interactions],
     set_defaults: |config| {
         config.model.rounds = 1;
-        config.model.l2 = Some(0.0);
+        config.model.l2 = NO_L2_PENALTY;
+        // Old interactions count as much as new ones.
         config.data.half_life = super::HalfLife::Off;
-        config.eval.early_stopping = 0;
+        config.eval.early_stopping = NO_EARLY_STOPPING;
         config.eval.include_seen = config.model.kind == ModelKind::BuyAgain;
     },
 };

@@ -5,6 +5,7 @@ use toml_edit::Value;
 use super::value_types::{InvalidValue, Text, ValueType};
 
 pub const MAX_NAME_LENGTH: usize = 200;
+/// The value type that parses a name and limits its length. Error messages describe it as "text".
 const NAME_TEXT: Text = Text("text", MAX_NAME_LENGTH);
 
 /// Refuses a name that commands would mistake for an id or a keyword. The error completes a sentence that starts with
@@ -13,9 +14,11 @@ pub fn check_name(name: &str) -> Result<(), String> {
     let name = name.trim();
     // A run's id is a number. A sweep's id is `s` followed by at least three digits.
     let is_sweep_number = |number: &str| number.len() >= 3 && number.bytes().all(|byte| byte.is_ascii_digit());
+    // In commands, `last` means the latest run, and `SWEEP/best` means a sweep's best trial.
+    let is_run_keyword = name == "last" || name.ends_with("/best");
     if name.is_empty() {
         Err("cannot be empty".to_owned())
-    } else if name == "last" || name.ends_with("/best") {
+    } else if is_run_keyword {
         Err(format!("cannot be \"{name}\", which commands already use to refer to a run. Choose another"))
     } else if name.parse::<u64>().is_ok() || name.strip_prefix('s').is_some_and(is_sweep_number) {
         Err(format!("cannot be \"{name}\", which commands would read as an id. Include a word in it"))

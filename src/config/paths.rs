@@ -20,8 +20,8 @@ impl Config {
         let Ok(folder) = folder.canonicalize() else { return };
         for path in self.paths_mut(&folder) {
             if let Ok(relative_path) = path.strip_prefix(&folder) {
-                // Without a leading `./`, these would mean a built-in dataset, no path, standard input or the home
-                // folder.
+                // Some relative paths need a leading `./`. Without it, `demo:x` would mean a built-in dataset, an empty
+                // path would mean none, `-` would mean standard input, and `~` would mean the home folder.
                 let would_be_misread = is_demo(relative_path)
                     || ["", "-"].map(Path::new).contains(&relative_path)
                     || relative_path.starts_with("~");
@@ -38,15 +38,16 @@ impl Config {
         Ok(())
     }
 
+    /// The paths of the training data and, if there is one, of the validation file.
     pub(super) fn data_paths(&self) -> impl Iterator<Item = &PathBuf> {
         std::iter::once(&self.data.path).chain(&self.data.valid)
     }
 
-    /// The config's paths. `model.init` may name a run instead, so it is included only if it is an existing file,
-    /// as seen from `folder`.
+    /// The config's paths. `model.init`, the model to continue training from, is either a path or a run's name or id.
+    /// It is included only if it is an existing file, as seen from `folder`.
     fn paths_mut(&mut self, folder: &Path) -> Vec<&mut PathBuf> {
-        let init = self.model.init.as_mut().filter(|init| folder.join(files::expand_home(init)).is_file());
-        std::iter::once(&mut self.data.path).chain(&mut self.data.valid).chain(init).collect()
+        let initial_model = self.model.init.as_mut().filter(|path| folder.join(files::expand_home(path)).is_file());
+        std::iter::once(&mut self.data.path).chain(&mut self.data.valid).chain(initial_model).collect()
     }
 }
 

@@ -15,9 +15,9 @@ pub(super) type ScopedSettingValues = &'static [(Scope, &'static str, &'static s
 pub struct Preset {
     pub name: &'static str,
     pub help: &'static str,
-    /// If true, its values replace those that the config sets. If false, they replace only defaults.
+    /// If true, the preset's values replace even those that the user set. If false, they replace only defaults.
     pub(super) overrides_config: bool,
-    /// `None` marks the `default` preset, which unsets every setting that another preset sets.
+    /// This is `None` only for the preset named `default`, which unsets every setting that another preset sets.
     values: Option<ScopedSettingValues>,
 }
 
@@ -25,16 +25,21 @@ pub struct Preset {
 /// do not depend on the data. These are the `plain` preset's values.
 pub(super) const PLAIN_PRESET_VALUES: ScopedSettingValues = &[
     (Scope::WithL2Penalty, "model.auto_defaults", "false"),
+    // The time or group column that splits the rows is not a feature.
     (Trees, "split.use_column", "no"),
+    // No out-of-time score is measured on the latest rows.
     (Trees, "eval.latest", "off"),
     (Trees, "model.l2", "1.0"),
     (Trees, "model.min_child_weight", "1.0"),
     (Trees, "model.min_category_rows", "10"),
+    // Sample weights are read as row counts if they are small integers.
     (Trees, "model.weight_kind", "detect"),
     (Trees, "model.outliers", "keep"),
     (Only(Neighbors), "model.similarity", "tfidf"),
+    // There is no target encoding, and no column is treated as free text.
     (Trees, "features.statistics", "false"),
     (Trees, "data.text", "[]"),
+    // The timestamp and item name columns are guessed from their names, but the value column is not.
     (Scope::Interactions, "data.guess", "time, label"),
     (Scope::Interactions, "data.value_scale", "1.0"),
     (Scope::Interactions, "data.half_life", "off"),

@@ -41,8 +41,8 @@ pub struct ReadSettings {
     pub reads_as_format_1: bool,
 }
 
-/// The cell-parsing settings that carry over from the training file to other files. Model files store them, so their
-/// serialised form must not change.
+/// The fields of [`ReadSettings`] that apply both to the training file and to any file that its model later reads.
+/// Model files store them, so their serialised form must not change.
 #[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ValueParsingRules {
@@ -61,8 +61,8 @@ impl From<ValueParsingRules> for ReadSettings {
 }
 
 impl ReadSettings {
-    /// The settings that carry over to another file. The rest are detected again, since that file may be saved
-    /// differently.
+    /// The settings that also apply to files other than the training file. The rest are detected for each file, since
+    /// it may have been saved differently.
     pub fn value_parsing_rules(&self) -> ValueParsingRules {
         ValueParsingRules {
             missing: self.missing.clone(),
@@ -71,9 +71,12 @@ impl ReadSettings {
         }
     }
 
-    /// Applies each `KEY=VALUE` of `--set`, and refuses any setting that is not about reading a file.
+    /// Applies each `KEY=VALUE` of `--set` on top of `self`, which may hold a trained model's settings. Refuses any
+    /// setting that is not about reading a file.
     pub fn with_assignments(self, assignments: &[String]) -> Result<Self> {
-        let (mut config, model_missing_markers) = (Config::default(), self.missing.clone());
+        let model_missing_markers = self.missing.clone();
+        // Assignments can be applied only to a whole config, so the read settings are put in a default one.
+        let mut config = Config::default();
         config.data.read_settings = self;
         for assignment in assignments {
             let (key, _) = key_errors::split_assignment(assignment)?;
@@ -84,7 +87,8 @@ impl ReadSettings {
             }
             let mut without_read_settings = config.clone();
             without_read_settings.data.read_settings = Self::default();
-            if is_only_for_recommenders || without_read_settings != Config::default() {
+            let changed_another_setting = without_read_settings != Config::default();
+            if is_only_for_recommenders || changed_another_setting {
                 return Err(Error::input(format!(
                     "--set: {key} does not say how to read a file, so it has no effect here. Remove it"
                 )));
@@ -92,21 +96,22 @@ impl ReadSettings {
         }
         // Markers of missing values given with `--set` are added to the model's own, rather than replacing them.
         let mut settings = config.data.read_settings;
-        let added = Vec::from_iter(settings.missing.drain(..).filter(|marker| !model_missing_markers.contains(marker)));
-        settings.missing = [model_missing_markers, added].concat();
+        let added_markers =
+            Vec::from_iter(settings.missing.drain(..).filter(|marker| !model_missing_markers.contains(marker)));
+        settings.missing = [model_missing_markers, added_markers].concat();
         Ok(settings)
     }
 }
 
 impl Config {
-    /// How to read the file `table` for this config's model. The config's own training and validation files get all of
-    /// its read settings. Any other file gets only the [`ValueParsingRules`].
-    pub fn read_settings_for(self, table: &Path) -> ReadSettings {
-        let settings_of_run = self.data.read_settings.clone();
-        if self.data_paths().any(|path| files::is_same_file(path, table)) {
-            return settings_of_run;
+    /// How to read the file at `path` for this config's model. The config's own training and validation files get all
+    /// of its read settings. Any other file gets only the [`ValueParsingRules`].
+    pub fn read_settings_for(self, path: &Path) -> ReadSettings {
+        let own_settings = self.data.read_settings.clone();
+        if self.data_paths().any(|data_path| files::is_same_file(data_path, path)) {
+            return own_settings;
         }
-        settings_of_run.value_parsing_rules().into()
+        own_settings.value_parsing_rules().into()
     }
 }
 

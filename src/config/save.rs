@@ -36,7 +36,8 @@ impl Config {
         FileKind::Config.check_replaceable(&path)?;
         // When writing to a pipe or a device, the folder that the config will end up in is unknown, so its paths stay
         // absolute.
-        if path.is_file() || !path.exists() {
+        let is_pipe_or_device = path.exists() && !path.is_file();
+        if !is_pipe_or_device {
             config.make_paths_relative(files::folder_of(&path));
         }
         let old_text = path.is_file().then(|| read_config_text(&path)).transpose()?;
@@ -53,6 +54,7 @@ impl Config {
     pub fn to_toml(&self) -> String {
         let mut document = DocumentMut::new();
         document["format"] = value(FORMAT_VERSION);
+        // An unset `model.max_depth` is not saved if `model.max_leaves` is swept, since its default varies by trial.
         let should_save =
             |setting: &&Setting| setting.why_ignored(self).is_none() && !self.is_depth_derived_per_trial(setting);
         for setting in SETTINGS.iter().filter(should_save) {
@@ -74,6 +76,7 @@ pub(super) struct UnprintableEscaper;
 impl VisitMut for UnprintableEscaper {
     fn visit_string_mut(&mut self, string: &mut Formatted<String>) {
         if string.value().contains(|character| character != '\n' && text::is_unprintable(character)) {
+            // TOML accepts the quotes and escapes of a JSON string.
             let json = serde_json::Value::from(string.value().as_str()).to_string();
             if let Ok(Value::String(escaped)) = text::escape_unprintable_in_strings(&json).parse::<Value>() {
                 let decor = string.decor().clone();

@@ -74,29 +74,31 @@ impl Setting {
     pub fn default_text(&self, config: &Config) -> String {
         match self.key {
             "model.kind" | "model.feedback" => self.value_text(&config.defaults_with_inferred_kind()),
-            // Not `defaults_with_inferred_kind`: its `model.kind` may differ, and the kind decides which settings are
-            // `auto`.
+            // The kind of model decides which settings are `auto`, so the other defaults must come from the config's
+            // own kind, and not from the kind that its columns imply.
             _ => self.value_text(&Config::defaults(config.model.kind, config.model.feedback)),
         }
     }
 
     /// Describes the default, or each kind of model's default if they differ. Empty if the setting has no default.
     pub fn default_description(&self, format_value: impl Fn(&str) -> String) -> String {
-        let name = |config: &Config| {
+        let model_name = |config: &Config| {
             let kind = config.model.kind.name();
             if config.predicts_ratings() { format!("explicit {kind}") } else { kind.to_owned() }
         };
         let defaults_by_model: Vec<_> = Config::defaults_of_every_model()
             .filter(|config| self.applies(config))
-            .map(|config| (self.default_text(&config), name(&config)))
+            .map(|config| (self.default_text(&config), model_name(&config)))
             .collect();
-        match defaults_by_model.first().map_or("", |(default, _)| default) {
-            first if defaults_by_model.iter().any(|(default, _)| default != first) => Vec::from_iter(
-                defaults_by_model.iter().map(|(default, name)| format!("{name} {}", format_value(default))),
-            )
-            .join(", "),
-            "" => String::new(),
-            same => format_value(same),
+        let first_default = defaults_by_model.first().map_or("", |(default, _)| default);
+        let differs_by_model = defaults_by_model.iter().any(|(default, _)| default != first_default);
+        if differs_by_model {
+            let labelled = defaults_by_model.iter().map(|(default, name)| format!("{name} {}", format_value(default)));
+            Vec::from_iter(labelled).join(", ")
+        } else if first_default.is_empty() {
+            String::new()
+        } else {
+            format_value(first_default)
         }
     }
 
@@ -106,8 +108,8 @@ impl Setting {
     }
 
     /// Sets the value from text that was typed in a form: TOML, a bare word, or a list with commas. Empty text restores
-    /// the default. A change to `model.kind` or `model.feedback` goes through [`Config::set_kind`]. On an error
-    /// `config` is unchanged.
+    /// the default. Defaults that depend on this setting are updated. Changing `model.kind` or `model.feedback` also
+    /// drops the values that were meant for the old kind (see [`Config::set_kind`]). On an error `config` is unchanged.
     pub fn set_text(&self, config: &mut Config, text: &str) -> Result<()> {
         let mut edited = config.clone();
         edited
@@ -130,11 +132,13 @@ impl Setting {
     /// Why the setting has no effect in `config`, if it has none.
     pub fn why_ignored(&self, config: &Config) -> Option<&'static str> {
         let has_valid_file = config.data.valid.is_some();
+        // `SplitMethod::None` holds out no rows, whereas a method of `None` is chosen from the data.
         let has_no_split = config.split.method == Some(SplitMethod::None);
         let may_split_by_time = matches!(config.split.method, None | Some(SplitMethod::Time));
         let objective_is_not = |objective| config.model.objective != Some(objective);
         let has_validation_cutoff = may_split_by_time && config.split.valid_from.is_some();
         let is_random_split = matches!(config.split.method, Some(SplitMethod::Random | SplitMethod::Stratified));
+        let is_cross_validated = config.split.folds > 0 && !config.model.kind.uses_interactions();
         match self.key {
             _ if !self.applies(config) => Some("this kind of model does not use it"),
             _ if self.section() == "split" && has_valid_file => Some("data.valid replaces [split]"),
@@ -148,9 +152,7 @@ impl Setting {
                 Some("explicit feedback predicts every rating")
             }
             "split.valid" | "split.test" | "split.folds" if has_no_split => Some("split.method is none"),
-            "split.valid" if config.split.folds > 0 && !config.model.kind.uses_interactions() => {
-                Some("split.folds determines the size of the validation sets")
-            }
+            "split.valid" if is_cross_validated => Some("split.folds determines the size of the validation sets"),
             "split.test" if config.split.has_test_cutoff() => Some("split.test_from defines the test set"),
             "split.column" if is_random_split => Some("split.method is not time or group"),
             // This setting says whether the split column is also a feature.
@@ -211,8 +213,10 @@ pub(super) fn split_key(key: &str) -> (&str, &str) {
 
 /// A type-erased [`Field`], so that one table can hold fields of every type.
 pub(super) trait FieldAccess: Sync {
+    /// The setting's value as TOML, or `None` if it is unset.
     fn get(&self, config: &Config) -> Option<Value>;
     fn set(&self, config: &mut Config, value: &Value) -> Result<(), String>;
+    /// Copies the setting's value, and whether it is `auto`, from one config to another.
     fn copy(&self, from: &Config, to: &mut Config);
     fn is_equal(&self, one: &Config, other: &Config) -> bool;
     /// Whether the setting is `auto`, so that its value is still to be chosen from the data.
@@ -241,6 +245,7 @@ impl<K: ValueType> FieldAccess for Field<K> {
 
     fn set(&self, config: &mut Config, value: &Value) -> Result<(), String> {
         if self.may_be_auto && is_auto_value(value) {
+            // Restore the default, which is `auto` for each kind of model that can choose the value from the data.
             self.copy(&config.defaults_with_inferred_kind(), config);
             return Ok(());
         }
@@ -260,11 +265,11 @@ impl<K: ValueType> FieldAccess for Field<K> {
     }
 
     fn is_automatic(&self, config: &Config) -> bool {
-        // While `auto`, a field holds its value from `Config::default()`. Any other value was assigned directly.
-        // A kind of model that has no rule for choosing the value from the data never has it as `auto`.
-        config.auto_settings.contains(self.key)
-            && config.has_automatic_rule(self.key)
-            && (self.get)(config) == (self.get)(&Config::default())
+        // While a setting is `auto`, its field holds the value from `Config::default()` as a placeholder. If the field
+        // holds another value, code has assigned to it without updating `auto_settings`.
+        let holds_placeholder = || (self.get)(config) == (self.get)(&Config::default());
+        // A setting is never `auto` for a kind of model that has no rule for choosing it from the data.
+        config.auto_settings.contains(self.key) && config.has_automatic_rule(self.key) && holds_placeholder()
     }
 
     fn text_to_toml(&self, text: &str) -> Value {

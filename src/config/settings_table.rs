@@ -28,28 +28,34 @@ use super::sweep::{MAX_TRIALS, SWEEP_METHODS, SweepAxesType};
 use super::tune::{EnsembleMembersType, SecondsType};
 use super::value_types::{AutoOr, Boolean, ByteSize, COLUMN_NAME, FilePath, Integer, List, Optional, Real, Text};
 
-/// Each entry is `#[attributes] key [aliases] for Scope: value type, help;`. The attributes are variants of
-/// [`Attribute`]. The [`Scope`] is the kinds of model that the setting applies to, and a setting with no scope applies
-/// to them all. The key is also the path of the setting's field in `Config`, except that `section.name in group` is
-/// stored in `config.section.group.name`. `Text(description, n)` is free text of up to `n` characters.
+/// Builds the table. Each entry is `#[attributes] key [aliases] for Scope: value type, help;`.
+///
+/// - The attributes are variants of [`Attribute`].
+/// - The key is also the path of the setting's field in `Config`. The exception is `section.name in substruct`, whose
+///   key is `section.name` and whose field is `config.section.substruct.name`.
+/// - The [`Scope`] is the kinds of model that the setting applies to. With no scope, it applies to them all.
+///   `Interactions` is every recommender, and `WithL2Penalty` is trees, ALS and BPR.
+/// - The value type parses and writes the value. `Optional(T)` may be unset, and `AutoOr(T)` may be `auto`.
+///   `Text(description, n)` is free text of up to `n` characters, and `Integer::zero_or(low, high)` is 0 or an integer
+///   in that range.
 macro_rules! settings {
     (@scope) => { Scope::All };
     (@scope $scope:ident) => { Scope::$scope };
-    (@scope Only($model:ident)) => { Scope::Only(super::ModelKind::$model) };
-    ($($(#[$($attribute:ident),*])? $first:ident $(.$second:ident)? $(in $group:ident)? [$($alias:ident),*]
-        $(for $scope:ident $(($model:ident))?)?: $value_type:expr, $help:expr;)*) => {
+    (@scope Only($kind:ident)) => { Scope::Only(super::ModelKind::$kind) };
+    ($($(#[$($attribute:ident),*])? $section_or_name:ident $(.$name:ident)? $(in $substruct:ident)?
+        [$($alias:ident),*] $(for $scope:ident $(($kind:ident))?)?: $value_type:expr, $help:expr;)*) => {
         &[$(Setting {
-            key: concat!(stringify!($first) $(, ".", stringify!($second))?),
+            key: concat!(stringify!($section_or_name) $(, ".", stringify!($name))?),
             aliases: &[$(stringify!($alias)),*],
             help: $help,
-            scope: settings!(@scope $($scope $(($model))?)?),
+            scope: settings!(@scope $($scope $(($kind))?)?),
             attributes: &[$($(Attribute::$attribute),*)?],
             field: &Field {
-                key: concat!(stringify!($first) $(, ".", stringify!($second))?),
+                key: concat!(stringify!($section_or_name) $(, ".", stringify!($name))?),
                 may_be_auto: false $($(|| matches!(Attribute::$attribute, Attribute::MayBeAuto))*)?,
                 value_type: $value_type,
-                get: |config| &config.$first$(.$group)?$(.$second)?,
-                get_mut: |config| &mut config.$first$(.$group)?$(.$second)?,
+                get: |config| &config.$section_or_name$(.$substruct)?$(.$name)?,
+                get_mut: |config| &mut config.$section_or_name$(.$substruct)?$(.$name)?,
             },
         }),*]
     };
@@ -58,11 +64,17 @@ macro_rules! settings {
 const POSITIVE_FRACTION: Real = Real(Excluded(0.0), Included(1.0));
 const NON_NEGATIVE: Real = Real(Included(0.0), Included(1e15));
 pub const MAX_ROUNDS: u32 = 10_000_000;
+/// The upper limit of the settings that count rows, users, items or category levels.
 const MAX_ROWS: u32 = 1_000_000_000;
 
 // The attributes, which `Attribute` describes in full:
-// - `Defines…`: runs that differ in the setting have scores (for `DefinesLoss`, losses) that cannot be compared.
-// - `Chooses…`: the kind of model, the other settings' defaults or the default metrics depend on the setting.
+// - `DefinesTarget`, `DefinesSplit`: the scores of runs that differ in the setting cannot be compared.
+// - `DefinesLoss`: the training losses of matrix factorizations that differ in the setting cannot be compared.
+// - `ChoosesKind`: giving the setting a value determines the kind of model.
+// - `ChoosesOtherDefaults`: the defaults of other settings depend on the setting.
+// - `ChoosesMetrics`: the default metrics depend on the setting.
+// - `MayBeAuto`: the setting accepts `auto`. Unlike with `AutoOr`, its field is a plain number, not an `Option`.
+// - `Sweepable`, `NotSweepable`: exceptions to the rule that a sweep may vary only the settings in `[model]`.
 // - `ChangesData`: the setting affects how the data is prepared, although it is outside `[data]`.
 // - `Resumable`: `hothouse resume` may change the setting.
 // - `ScaleDependsOnKind`: the setting's value is not carried over when the kind of model changes.

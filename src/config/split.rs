@@ -23,6 +23,7 @@ pub struct SplitConfig {
     pub folds: u32,
     /// The time column for a split by time, or the group column for a split by group.
     pub column: Option<String>,
+    /// Whether `column` is also a feature.
     pub use_column: SplitColumnUse,
 }
 
@@ -144,6 +145,7 @@ pub enum SplitMethod {
     Time,
     /// Rows with the same value in the group column go to the same set.
     Group,
+    /// No rows are held out.
     None,
 }
 

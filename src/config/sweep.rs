@@ -73,35 +73,33 @@ impl SweepAxis {
                 "{key} cannot be swept, since trials share their rows, their split and their kind of model. Set it once"
             ));
         }
-        let validated_value = |value: &Value| {
-            let mut config = Config::default();
-            setting.assign(&mut config, Some(value))?;
-            Ok::<_, String>(setting.field.get(&config).unwrap_or_else(|| "".into()))
-        };
         let syntax_error =
             format!("{key} takes a list of values, {{ range = [low, high] }} or {{ log = [low, high] }}");
         let axis_values = match value {
             Value::Array(items) if !items.is_empty() => {
-                let texts = items.iter().map(|item| validated_value(item).map(|value| toml_text(&value)));
-                AxisValues::List(texts.collect::<Result<indexmap::IndexSet<_>, _>>()?.into_iter().collect())
+                let texts = items.iter().map(|item| canonical_value(setting, item).map(|value| toml_text(&value)));
+                let distinct_texts = texts.collect::<Result<indexmap::IndexSet<_>, _>>()?;
+                AxisValues::List(distinct_texts.into_iter().collect())
             }
             Value::InlineTable(table) if table.len() == 1 => {
-                let Some((range_type @ ("range" | "uniform" | "linear" | "log"), Value::Array(bounds))) =
+                let Some((range_keyword @ ("range" | "uniform" | "linear" | "log"), Value::Array(bounds))) =
                     table.iter().next()
                 else {
                     return Err(syntax_error);
                 };
-                let bounds = bounds.iter().map(validated_value).collect::<Result<Vec<_>, _>>()?;
-                let number = |bound: &Value| bound.as_float().or(bound.as_integer().map(|integer| integer as f64));
-                let [Some(low), Some(high)] = bounds.iter().map(number).collect::<Vec<_>>()[..] else {
+                let bounds =
+                    bounds.iter().map(|bound| canonical_value(setting, bound)).collect::<Result<Vec<_>, _>>()?;
+                let as_number = |bound: &Value| bound.as_float().or(bound.as_integer().map(|integer| integer as f64));
+                let [Some(low), Some(high)] = bounds.iter().map(as_number).collect::<Vec<_>>()[..] else {
                     return Err(syntax_error);
                 };
-                let is_logarithmic = range_type == "log";
+                let is_logarithmic = range_keyword == "log";
                 if low >= high {
                     return Err(format!("{key}'s range must go from a lower number to a higher one"));
                 } else if is_logarithmic && low <= 0.0 {
                     return Err(format!("{key}'s log range must start above 0"));
                 }
+                // The bounds are canonical, so they are TOML integers exactly if the setting takes integers.
                 AxisValues::Range { low, high, is_logarithmic, is_integer: bounds[0].is_integer() }
             }
             _ => return Err(syntax_error),
@@ -118,6 +116,14 @@ impl SweepAxis {
             }
         }
     }
+}
+
+/// Checks that `setting` accepts `value`, and returns the value as a saved config would spell it. A value that unsets
+/// the setting becomes an empty string.
+fn canonical_value(setting: &Setting, value: &Value) -> Result<Value, String> {
+    let mut config = Config::default();
+    setting.assign(&mut config, Some(value))?;
+    Ok(setting.field.get(&config).unwrap_or_else(|| "".into()))
 }
 
 /// The number as a TOML integer or a TOML float.
@@ -216,11 +222,12 @@ impl Config {
         self.set_sweep_text(setting, text)
     }
 
-    /// Whether `setting` is an unset `model.max_depth` while `model.max_leaves` is swept. Each trial then derives its
-    /// own depth limit.
+    /// Whether `setting` is `model.max_depth`, and is left at its default while `model.max_leaves` is swept. That
+    /// default depends on `model.max_leaves`, so each trial must derive its own.
     pub(super) fn is_depth_derived_per_trial(&self, setting: &Setting) -> bool {
         let sweeps_leaves = self.sweep.values.iter().any(|axis| axis.key == "model.max_leaves");
-        setting.key == "model.max_depth" && sweeps_leaves && self.layer_that_set(setting).is_none()
+        let is_left_at_default = || self.layer_that_set(setting).is_none();
+        setting.key == "model.max_depth" && sweeps_leaves && is_left_at_default()
     }
 
     /// The error message if a swept setting does not apply to this kind of model.
@@ -232,17 +239,19 @@ impl Config {
     }
 }
 
+/// Converts typed text, such as `4, 6, 8` or `log 0.01..0.3`, to the TOML list or range that `SweepAxis::read` takes.
 fn parse_axis_values(setting: &Setting, text: &str) -> Value {
     let parse_items = |texts: &mut dyn Iterator<Item = &str>| -> Array {
         texts.filter_map(|text| setting.text_to_toml(text)).collect()
     };
-    let as_toml = |text: &str| text.parse().ok().filter(|value: &Value| value.is_array() || value.is_inline_table());
-    let (range_type, bounds) =
-        text.strip_prefix("log").map_or(("range", text), |bounds| ("log", bounds.trim_start_matches(':')));
-    if let Some(value) = as_toml(text).or_else(|| as_toml(&format!("[{text}]"))) {
+    let parse_list_or_table =
+        |text: &str| text.parse().ok().filter(|value: &Value| value.is_array() || value.is_inline_table());
+    let (range_keyword, bounds_text) =
+        text.strip_prefix("log").map_or(("range", text), |rest| ("log", rest.trim_start_matches(':')));
+    if let Some(value) = parse_list_or_table(text).or_else(|| parse_list_or_table(&format!("[{text}]"))) {
         value
-    } else if bounds.contains("..") {
-        InlineTable::from_iter([(range_type, parse_items(&mut bounds.split("..")))]).into()
+    } else if bounds_text.contains("..") {
+        InlineTable::from_iter([(range_keyword, parse_items(&mut bounds_text.split("..")))]).into()
     } else {
         parse_items(&mut text.split(',')).into()
     }

@@ -11,18 +11,18 @@ use super::*;
 use crate::support::error::Result;
 
 /// Loads a config file with this text, and applies `key=value` assignments as `--set` does.
-pub(super) fn load_with_flags(file: impl AsRef<[u8]>, assignments: &[&str]) -> Result<Config> {
+pub(super) fn load_with_flags(file_text: impl AsRef<[u8]>, assignments: &[&str]) -> Result<Config> {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("run.toml");
-    fs::write(&path, file).unwrap();
+    fs::write(&path, file_text).unwrap();
     let mut draft = ConfigDraft::from_source(&path)?;
     assignments.iter().try_for_each(|assignment| draft.set(assignment))?;
     draft.finish()
 }
 
 /// Loads a config file with this text.
-pub(super) fn config_from_text(file: impl AsRef<[u8]>) -> Config {
-    load_with_flags(file, &[]).unwrap()
+pub(super) fn config_from_text(file_text: impl AsRef<[u8]>) -> Config {
+    load_with_flags(file_text, &[]).unwrap()
 }
 
 fn setting(key: &str) -> &'static Setting {
@@ -51,7 +51,7 @@ fn aliases_and_loose_spellings_parse_to_the_canonical_config() {
 #[test]
 fn errors_name_the_line_and_the_fix() {
     const INPUT_ERROR_EXIT_CODE: u8 = 2;
-    for (file, expected) in [
+    for (file_text, expected) in [
         ("[model]\n\nmax_dept = 3", "line 3: unknown setting model.max_dept. The nearest is model.max_depth"),
         (
             "[data]\nrounds = 3",
@@ -98,7 +98,7 @@ fn errors_name_the_line_and_the_fix() {
         ("novelty = 1\nformat = 3", "line 2: this config has format 3, from a newer Hothouse"),
         (&"#".repeat(2 << 20), "larger than the limit"),
     ] {
-        let error = load_with_flags(file, &[]).unwrap_err();
+        let error = load_with_flags(file_text, &[]).unwrap_err();
         assert!(
             error.exit_code() == INPUT_ERROR_EXIT_CODE && error.to_string().contains(expected),
             "wanted {expected}, got {error}"
@@ -108,15 +108,17 @@ fn errors_name_the_line_and_the_fix() {
 
 #[test]
 fn only_a_setting_of_the_chosen_model_is_suggested() {
-    for model_choice in ["data.target=y", "data.user=u", "model.kind=bpr"] {
-        let chosen = load_with_flags("", &[model_choice]).unwrap();
+    for kind_flag in ["data.target=y", "data.user=u", "model.kind=bpr"] {
+        let config = load_with_flags("", &[kind_flag]).unwrap();
+        // Every kind here has rounds, so `model.roudns` always gets a suggestion. The other keys get one only if the
+        // kind has a similar setting.
         for key in ["model.roudns", "model.factor", "model.max_dept", "data.usr"] {
-            let error = load_with_flags(format!("{key} = 4"), &[model_choice]).unwrap_err().to_string();
+            let error = load_with_flags(format!("{key} = 4"), &[kind_flag]).unwrap_err().to_string();
             match error.split_once("The nearest is ") {
                 Some((_, rest)) => {
-                    assert!(setting(rest.split(',').next().unwrap()).applies(&chosen), "{model_choice}: {error}");
+                    assert!(setting(rest.split(',').next().unwrap()).applies(&config), "{kind_flag}: {error}");
                 }
-                None => assert!(key != "model.roudns" && error.contains("lists them all"), "{model_choice}: {error}"),
+                None => assert!(key != "model.roudns" && error.contains("lists them all"), "{kind_flag}: {error}"),
             }
         }
     }
@@ -216,7 +218,7 @@ fn a_saved_config_spells_out_every_default_that_applies_and_no_other() {
 
 #[test]
 fn the_columns_decide_the_model_kind_and_the_kind_decides_the_defaults() {
-    let model = |file: &str, flags: &[&str]| load_with_flags(file, flags).unwrap().model;
+    let model = |file_text: &str, flags: &[&str]| load_with_flags(file_text, flags).unwrap().model;
     let [trees, als, bpr] =
         [ModelKind::Trees, ModelKind::Als, ModelKind::Bpr].map(|kind| Config::defaults(kind, Feedback::Implicit).model);
     let explicit_als = Config::defaults(ModelKind::Als, Feedback::Explicit).model;
@@ -262,8 +264,8 @@ proptest! {
         text in r#"[0-9]{1,12}|0\.[0-9]{1,18}|[0-9]{1,3} ?[kMG]i?B|"?[a-c1 ,#=\[\]'\\é\x1b]{0,8}"?|(?s).{0,6}"#
     ) {
         let defaults = Vec::from_iter(Config::defaults_of_every_model());
-        let first_config_with = |setting: &Setting| defaults.iter().find(|config| setting.applies(config)).unwrap();
-        for (setting, initial_config) in SETTINGS.iter().map(|setting| (setting, first_config_with(setting))) {
+        let first_config_using = |setting: &Setting| defaults.iter().find(|config| setting.applies(config)).unwrap();
+        for (setting, initial_config) in SETTINGS.iter().map(|setting| (setting, first_config_using(setting))) {
             let mut config = initial_config.clone();
             if setting.set_text(&mut config, &text).is_err() {
                 prop_assert_eq!(&config, initial_config);

@@ -9,17 +9,17 @@
 use toml_edit::Value;
 
 use super::sweep::{AxisValues, SweepAxis};
-use super::trials::toml_to_json;
+use super::trials::{random_fraction, toml_to_json};
 use super::tune::{SettingMap, json_to_toml};
 use super::value_types::toml_text;
 use crate::support::random::{Purpose, Stream};
 
-/// With fewer results than this, trials are drawn at random.
+/// Until this many trials have finished, trials are drawn uniformly at random.
 const STARTUP_TRIALS: usize = 8;
 const GOOD_FRACTION: f64 = 0.15;
 const MAX_GOOD_TRIALS: usize = 20;
 const CANDIDATE_COUNT: u64 = 24;
-/// The number of uniform random points to try if every candidate repeats an earlier trial.
+/// The number of uniform random points to try if there are no candidates yet, or if they all repeat earlier trials.
 const FALLBACK_DRAWS: u64 = 500;
 /// A kernel's standard deviation, as a fraction of the axis's range.
 const BANDWIDTH: f64 = 0.14;
@@ -27,8 +27,8 @@ const BANDWIDTH: f64 = 0.14;
 /// centre.
 const LIST_SMOOTHING: f64 = 0.3;
 
-/// A point in the search space: its position along each axis (swept setting), from 0 up to 1. A position is `None` if
-/// the trial's value is not on that axis.
+/// A point in the search space: its position along each axis (swept setting), in [0, 1]. A position is `None` if
+/// the trial has no value for the setting, or a value that the axis cannot place, such as one missing from its list.
 type Point = Vec<Option<f64>>;
 
 impl SweepAxis {
@@ -65,10 +65,10 @@ impl SweepAxis {
         }
     }
 
-    /// Samples from the kernel at `centre`, or uniformly from the axis if there is no centre.
+    /// Samples a position from the kernel at `centre`, or uniformly from the axis if there is no centre.
     fn sample(&self, centre: Option<f64>, random_stream: Stream) -> f64 {
-        // The top 53 bits of a draw give a uniform `f64` in [0, 1). Each counter gives an independent number.
-        let uniform = |counter| (random_stream.draw(counter) >> 11) as f64 / (1_u64 << 53) as f64;
+        // Each `draw_index` gives an independent number in [0, 1).
+        let uniform = |draw_index| random_fraction(random_stream, draw_index);
         match (centre, &self.axis_values) {
             (Some(centre), AxisValues::List(_)) if uniform(1) >= LIST_SMOOTHING => centre,
             (Some(centre), AxisValues::Range { .. }) => {
@@ -85,9 +85,11 @@ impl SweepAxis {
         let Some(centre) = centre else { return 1.0 };
         match &self.axis_values {
             AxisValues::List(list) => {
-                let count = list.len() as f64;
-                let is_same = (centre * count).floor() == (position * count).floor();
-                LIST_SMOOTHING + if is_same { (1.0 - LIST_SMOOTHING) * count } else { 0.0 }
+                // The probability of resampling is spread evenly over the axis. The remaining probability lies in the
+                // interval of the centre's value, which is `1 / value_count` wide.
+                let value_count = list.len() as f64;
+                let is_centre_value = (centre * value_count).floor() == (position * value_count).floor();
+                LIST_SMOOTHING + if is_centre_value { (1.0 - LIST_SMOOTHING) * value_count } else { 0.0 }
             }
             AxisValues::Range { .. } => {
                 let distance = (position - centre) / BANDWIDTH;
@@ -110,12 +112,13 @@ fn kernel_density(axes: &[SweepAxis], points: &[Point], positions: &[f64]) -> f6
             .map(|((axis, &centre), &position)| axis.density(centre, position))
             .product()
     };
-    (1.0 + points.iter().map(kernel).sum::<f64>()) / (1 + points.len()) as f64
+    let prior_density = 1.0;
+    (prior_density + points.iter().map(kernel).sum::<f64>()) / (1 + points.len()) as f64
 }
 
 /// Proposes the setting values of a trial. `results` has the finished trials' values and losses, with a loss of
-/// infinity for a failed trial. `pending` has the values of the unfinished trials. No values are proposed twice, so
-/// this returns `None` once a small search space is exhausted.
+/// infinity for a failed trial. `pending` has the values of the unfinished trials. No combination of values is proposed
+/// twice, so this returns `None` once a small search space is exhausted.
 pub fn propose_trial(
     axes: &[SweepAxis],
     results: &[(&SettingMap, f64)],
@@ -129,11 +132,11 @@ pub fn propose_trial(
     let point_of =
         |values: &SettingMap| -> Point { axes.iter().map(|axis| axis.position_of(values.get(axis.key)?)).collect() };
     let points = Vec::from_iter(results_by_loss.iter().map(|(values, _)| point_of(values)));
-    let (good_points, bad_points) =
-        points.split_at(((GOOD_FRACTION * points.len() as f64).ceil() as usize).min(MAX_GOOD_TRIALS));
+    let good_count = ((GOOD_FRACTION * points.len() as f64).ceil() as usize).min(MAX_GOOD_TRIALS);
+    let (good_points, bad_points) = points.split_at(good_count);
 
-    let sample = |candidate: u64, centre_point: Option<&Point>| -> Vec<f64> {
-        let random_stream = random_stream.fork(candidate);
+    let sample_positions = |candidate_index: u64, centre_point: Option<&Point>| -> Vec<f64> {
+        let random_stream = random_stream.fork(candidate_index);
         let centre = |axis_index: usize| centre_point.and_then(|point| point[axis_index]);
         axes.iter()
             .enumerate()
@@ -142,18 +145,19 @@ pub fn propose_trial(
     };
     let mut candidates = Vec::new();
     if results.len() >= STARTUP_TRIALS {
-        // Each candidate is centred on a random good point. The one extra index gives `None`, which samples uniformly.
-        let centre_point =
-            |candidate: u64| good_points.get((random_stream.draw(candidate) % (good_points.len() as u64 + 1)) as usize);
-        for candidate in 0..CANDIDATE_COUNT {
-            let positions = sample(candidate, centre_point(candidate));
+        for candidate_index in 0..CANDIDATE_COUNT {
+            // The candidate is centred on a random good point. The index may also be one past the last good point.
+            // The candidate then has no centre, and is drawn from the uniform prior.
+            let centre_index = (random_stream.draw(candidate_index) % (good_count as u64 + 1)) as usize;
+            let positions = sample_positions(candidate_index, good_points.get(centre_index));
             let density_ratio =
                 kernel_density(axes, good_points, &positions) / kernel_density(axes, bad_points, &positions);
             candidates.push((density_ratio, positions));
         }
         candidates.sort_by(|(ratio, _), (other_ratio, _)| other_ratio.total_cmp(ratio));
     }
-    let fallback_draws = (CANDIDATE_COUNT..CANDIDATE_COUNT + FALLBACK_DRAWS).map(|candidate| sample(candidate, None));
+    let fallback_draws = (CANDIDATE_COUNT..CANDIDATE_COUNT + FALLBACK_DRAWS)
+        .map(|candidate_index| sample_positions(candidate_index, None));
     let values_at = |positions: Vec<f64>| -> SettingMap {
         axes.iter().zip(positions).map(|(axis, position)| (axis.key.to_owned(), axis.value_at(position))).collect()
     };
@@ -203,6 +207,7 @@ mod tests {
             SweepAxis::over_range("depth", 1.0, 6.0, /* is_logarithmic */ false, /* is_integer */ true),
             SweepAxis::over_list("l1", [json!(0.0), json!(1.0)]),
         ];
-        assert_eq!(search(&axes, 50, |values| values["depth"].as_f64().unwrap()).len(), 6 * 2);
+        let (depth_count, l1_count) = (6, 2);
+        assert_eq!(search(&axes, 50, |values| values["depth"].as_f64().unwrap()).len(), depth_count * l1_count);
     }
 }

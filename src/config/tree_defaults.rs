@@ -11,7 +11,7 @@ pub const ROUNDS_WITHOUT_EARLY_STOPPING: u32 = 500;
 const DEFAULT_FOLD_COUNT: u32 = 5;
 /// Above this many rows, a single validation set is large enough to give a steady score.
 const MAX_ROWS_FOR_FOLDS: usize = 50_000;
-/// With fewer rows or groups to divide, some fold might get none.
+/// The fewest units (rows, or groups for a split by group) to cross-validate. With fewer, some fold might get none.
 const MIN_UNITS_FOR_FOLDS: usize = 30;
 
 /// Dividing this by the learning rate gives the early-stopping patience in rounds, which is then clamped to the two
@@ -20,8 +20,7 @@ const PATIENCE_TIMES_LEARNING_RATE: f64 = 4.0;
 const MIN_PATIENCE: f64 = 20.0;
 const MAX_PATIENCE: f64 = 400.0;
 
-/// With no limit on the rounds, training ends when a whole patience window improves the score by less than this
-/// fraction.
+/// With automatic rounds, a round resets the early-stopping patience only if it beats the best score by this fraction.
 const MIN_IMPROVEMENT: f64 = 2e-4;
 /// Regression trees are one level deeper on tables with more training rows than this.
 const EXTRA_DEPTH_ABOVE_ROWS: usize = 2_000;
@@ -61,8 +60,8 @@ pub struct TableShape {
     pub has_validation: bool,
 }
 
-fn feature_fraction_per_node(features: usize) -> f64 {
-    match features {
+fn feature_fraction_per_node(feature_count: usize) -> f64 {
+    match feature_count {
         0..=3 => 1.0,
         4..=8 => 0.7,
         9..=20 => 0.5,
@@ -111,7 +110,9 @@ impl Config {
         }
         if is_auto("model.max_depth") {
             let extra_depth = u32::from(table.is_regression && table.training_rows > EXTRA_DEPTH_ABOVE_ROWS);
-            model.max_depth = if model.max_leaves > 0 { 0 } else { size_class.depth + extra_depth };
+            // Leaf-wise trees get a `max_depth` of 0, which is no limit.
+            let is_leaf_wise = model.max_leaves > 0;
+            model.max_depth = if is_leaf_wise { 0 } else { size_class.depth + extra_depth };
         }
         if is_auto("model.subsample") {
             model.subsample = size_class.subsample;
@@ -119,7 +120,8 @@ impl Config {
         if is_auto("model.random_strength") {
             model.random_strength = size_class.random_strength;
         }
-        if is_auto("model.colsample_node") && model.colsample == 1.0 {
+        let trees_use_all_features = model.colsample == 1.0;
+        if is_auto("model.colsample_node") && trees_use_all_features {
             model.colsample_node = feature_fraction_per_node(table.feature_count);
         }
         if is_auto("eval.early_stopping") {
@@ -146,11 +148,11 @@ impl Config {
         self.auto_settings = AutoSettings::NONE;
     }
 
-    /// The number of rounds for a new fit to `rows` rows. An earlier fit, to `rows_trained_on` rows, had its best
-    /// validation score at `best_round`. More rows support more trees, so the rounds grow with the square root of the
-    /// rows, up to `model.rounds`.
-    pub fn rounds_for_rows(&self, best_round: u32, rows_trained_on: u64, rows: u64) -> u32 {
-        let growth = (rows as f64 / rows_trained_on.max(1) as f64).sqrt();
+    /// The number of rounds for a new fit to `new_row_count` rows. An earlier fit, to `old_row_count` rows, had its
+    /// best validation score at `best_round`. More rows support more trees, so the rounds grow with the square root of
+    /// the rows, up to `model.rounds`.
+    pub fn rounds_for_rows(&self, best_round: u32, old_row_count: u64, new_row_count: u64) -> u32 {
+        let growth = (new_row_count as f64 / old_row_count.max(1) as f64).sqrt();
         ((f64::from(best_round) * growth).round() as u32).clamp(1, self.model.rounds)
     }
 }

@@ -22,16 +22,17 @@ const MAX_HALVINGS: u32 = 3;
 const RANDOM_TRIALS: u32 = 20;
 const HALVING_TRIALS: u32 = 27;
 const TPE_TRIALS: u32 = 40;
-/// The number of trials in a TPE sweep's first batch, which is random. The trials of a batch can train concurrently.
+/// A TPE sweep proposes its trials in batches, whose trials can train concurrently. The first batch is drawn at random.
 const TPE_FIRST_BATCH_TRIALS: u32 = 8;
 const TPE_LATER_BATCH_TRIALS: u32 = 4;
-/// The random draws allowed for each trial before a small search space counts as exhausted.
+/// Random draws that repeat an earlier one are discarded. After this many draws for each trial that was asked for, the
+/// search space counts as exhausted.
 const MAX_DRAWS_PER_TRIAL: u64 = 50;
 
 #[derive(Clone)]
 pub struct Trial {
     pub config: Config,
-    /// The swept settings, by key.
+    /// This trial's value of each swept setting, by the setting's key.
     pub values: Map<String, serde_json::Value>,
 }
 
@@ -41,6 +42,7 @@ impl Trial {
         self.data_setting_values().eq(other.data_setting_values())
     }
 
+    /// This trial's values of the swept settings that affect how the data is prepared.
     fn data_setting_values(&self) -> impl Iterator<Item = String> {
         let affects_data = |key: &str| key.starts_with("data.") || Attribute::ChangesData.applies_to_key(key);
         self.values.iter().filter(move |(key, _)| affects_data(key)).map(|(_, value)| value.to_string())
@@ -93,9 +95,7 @@ impl SweepConfig {
     fn draw_random_points(&self, max_points: u32, random_stream: Stream) -> Vec<Vec<String>> {
         let mut points = IndexSet::new();
         for attempt in 0..MAX_DRAWS_PER_TRIAL * u64::from(max_points) {
-            // The top 53 bits of a draw give a uniform `f64` in [0, 1).
-            let fraction =
-                |axis_index| (random_stream.fork(attempt).draw(axis_index) >> 11) as f64 / (1_u64 << 53) as f64;
+            let fraction = |axis_index| random_fraction(random_stream.fork(attempt), axis_index);
             points.insert(Vec::from_iter(
                 (0..).zip(&self.values).map(|(index, axis)| axis.axis_values.value_at_fraction(fraction(index))),
             ));
@@ -105,6 +105,11 @@ impl SweepConfig {
         }
         points.into_iter().collect()
     }
+}
+
+/// A uniform number in [0, 1), made from the top 53 bits of one of the stream's draws.
+pub(super) fn random_fraction(random_stream: Stream, draw_index: u64) -> f64 {
+    (random_stream.draw(draw_index) >> 11) as f64 / (1_u64 << 53) as f64
 }
 
 /// Every combination of one value from each list. The last list varies fastest.
@@ -118,7 +123,7 @@ fn grid(lists: &[&[String]]) -> Vec<Vec<String>> {
 }
 
 impl AxisValues {
-    /// The value at the fraction `fraction` of the list or range. `fraction` is in `[0, 1)`.
+    /// The value, as TOML text, that lies `fraction` of the way through the list or range. `fraction` is in `[0, 1)`.
     pub(super) fn value_at_fraction(&self, fraction: f64) -> String {
         let (low, high, is_logarithmic, is_integer) = match *self {
             Self::List(ref list) => return list[(fraction * list.len() as f64) as usize].clone(),
@@ -129,8 +134,9 @@ impl AxisValues {
         let unrounded = if is_logarithmic { low * (end / low).powf(fraction) } else { low + fraction * (end - low) };
         // Round to four significant digits of the value, or of the range's width if that is smaller. This keeps values
         // readable, and hides the last-bit differences between `powf` implementations.
-        let scale = if unrounded > 0.0 { unrounded.min(high - low) } else { high - low };
-        let decimals = (3.0 - scale.log10().floor()).max(0.0) as usize;
+        let magnitude = if unrounded > 0.0 { unrounded.min(high - low) } else { high - low };
+        let digits_after_first = 3.0;
+        let decimals = (digits_after_first - magnitude.log10().floor()).max(0.0) as usize;
         let rounded =
             if is_integer { unrounded.floor() } else { format!("{unrounded:.decimals$}").parse().unwrap_or(unrounded) };
         toml_text(&toml_number(rounded.clamp(low, high), is_integer))
@@ -146,8 +152,9 @@ impl Config {
         let trials = points.map(|point| self.build_trial(point.iter().map(|value| value.parse().ok())));
         let mut trials = trials.collect::<Result<Vec<_>>>()?;
         for setting in self.swept_settings() {
-            let reasons: Option<Vec<_>> = trials.iter().map(|trial| setting.why_ignored(&trial.config)).collect();
-            if let Some(why) = reasons.as_ref().and_then(|reasons| reasons.first()) {
+            let is_always_ignored = trials.iter().all(|trial| setting.why_ignored(&trial.config).is_some());
+            let first_reason = trials.first().and_then(|trial| setting.why_ignored(&trial.config));
+            if let Some(why) = first_reason.filter(|_| is_always_ignored) {
                 return Err(Error::input(format!("sweeping {} would change nothing, since {why}", setting.key)));
             }
         }
@@ -171,10 +178,11 @@ impl Config {
         stored_values: impl Fn(u32) -> Option<SettingMap>,
     ) -> Result<Vec<Trial>> {
         let mut trials = Vec::<Trial>::new();
-        for number in (results.len() as u32 + 1..).take(max_trials.min(TPE_LATER_BATCH_TRIALS) as usize) {
+        let batch_size = max_trials.min(TPE_LATER_BATCH_TRIALS) as usize;
+        for trial_number in (results.len() as u32 + 1..).take(batch_size) {
             let pending = Vec::from_iter(trials.iter().map(|trial| &trial.values));
-            let proposed = || propose_trial(&self.sweep.values, results, &pending, self.seed, number);
-            let Some(values) = stored_values(number).or_else(proposed) else { break };
+            let proposed = || propose_trial(&self.sweep.values, results, &pending, self.seed, trial_number);
+            let Some(values) = stored_values(trial_number).or_else(proposed) else { break };
             trials.push(
                 self.build_trial(self.swept_settings().map(|setting| values.get(setting.key).map(json_to_toml)))?,
             );
@@ -186,13 +194,13 @@ impl Config {
         self.sweep.values.iter().filter_map(|axis| Setting::find(axis.key))
     }
 
-    /// The trial with these values, in the order of the axes.
+    /// Builds a trial from one value for each swept setting, in the order of the axes. `None` unsets the setting.
     fn build_trial(&self, values: impl Iterator<Item = Option<Value>>) -> Result<Trial> {
         let refuse = |why: String| Error::input(format!("sweep.values: {why}"));
         let mut trial = Trial { config: Self { sweep: SweepConfig::default(), ..self.clone() }, values: Map::new() };
         for (setting, value) in self.swept_settings().zip(values) {
             trial.values.insert(setting.key.to_owned(), value.as_ref().map(toml_to_json).unwrap_or_default());
-            // In version 1 of the config format, `l2 = "auto"` meant the model's default.
+            // In version 1 of the config format, `l2 = "auto"` meant the same as leaving `l2` unset.
             let means_unset = |value: &Value| self.migrated_from.is_some() && is_format_1_auto_l2(setting.key, value);
             let value = value.filter(|value| !means_unset(value));
             trial
@@ -223,20 +231,31 @@ impl Config {
         Setting::find("model.rounds").is_some_and(|setting| setting.applies(self))
     }
 
-    fn check_sweep(&self) -> Result<(), String> {
-        let is_swept = |key| self.sweep.values.iter().any(|axis| axis.key == key);
-        let key_changing_default_metric =
-            Attribute::ChoosesMetrics.setting_keys().find(|key| is_swept(*key) && self.eval.metrics.is_empty());
-        // Each pair is a metric and a setting that changes its formula, so that trials' scores could not be compared.
-        let metrics_with_formula_keys = [
+    fn is_swept(&self, key: &str) -> bool {
+        self.sweep.values.iter().any(|axis| axis.key == key)
+    }
+
+    /// If a swept setting changes the formula of the metric that trials are compared by, returns the metric and the
+    /// setting's key.
+    fn metric_redefined_by_sweep(&self) -> Option<(Metric, &'static str)> {
+        let mut metrics_and_keys = vec![
             (Metric::Pinball, "model.quantile"),
             (Metric::Deviance, "model.tweedie_power"),
             (Metric::Deviance, "model.objective"),
         ];
-        // `model.quantile` applies only under the quantile objective, so the objective then changes pinball loss too.
-        let quantile_objective = self.model.quantile.map(|_| (Metric::Pinball, "model.objective"));
-        let key_changing_metric_formula = (metrics_with_formula_keys.into_iter().chain(quantile_objective))
-            .find(|(metric, key)| self.eval.metrics.first() == Some(metric) && is_swept(*key));
+        // `model.quantile` takes effect only with the quantile objective. If it is set, the objective therefore changes
+        // which quantile the pinball loss uses.
+        if self.model.quantile.is_some() {
+            metrics_and_keys.push((Metric::Pinball, "model.objective"));
+        }
+        metrics_and_keys
+            .into_iter()
+            .find(|(metric, key)| self.eval.metrics.first() == Some(metric) && self.is_swept(key))
+    }
+
+    fn check_sweep(&self) -> Result<(), String> {
+        let key_changing_default_metric =
+            Attribute::ChoosesMetrics.setting_keys().find(|key| self.is_swept(key) && self.eval.metrics.is_empty());
         Err(if !self.is_sweep() {
             "there is nothing to sweep. Under [sweep], add a line such as values = { \"model.max_depth\" = [4, 6, 8] }"
                 .into()
@@ -246,13 +265,13 @@ impl Config {
                 .into()
         } else if let Some(why) = self.why_no_validation() {
             format!("a sweep cannot compare its trials, since {why}. Remove that setting")
-        } else if self.sweep.resolved_method() == SweepMethod::Halving && is_swept("model.rounds") {
+        } else if self.sweep.resolved_method() == SweepMethod::Halving && self.is_swept("model.rounds") {
             "halving chooses each trial's rounds itself. Set model.rounds once, to the maximum for a trial".into()
         } else if self.sweep.resolved_method() == SweepMethod::Halving && !self.has_rounds() {
             format!("halving allocates rounds, and {} has none. Set sweep.method to random", self.model_kind_text())
-        } else if let Some((metric, key)) = key_changing_metric_formula {
+        } else if let Some((metric, key)) = self.metric_redefined_by_sweep() {
             format!("{} means something else for each {key}. Put another metric first in eval.metrics", metric.name())
-        } else if self.predicts_ratings() && is_swept("data.value_transform") {
+        } else if self.predicts_ratings() && self.is_swept("data.value_transform") {
             "each data.value_transform puts the ratings and their errors on another scale. Set it once".into()
         } else if let Some(key) = key_changing_default_metric {
             format!("trials that differ in {key} need one metric to be compared by. Set eval.metrics")

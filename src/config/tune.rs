@@ -1,4 +1,4 @@
-//! The `[tune]` section: the budget of a hyperparameter search, and the members of the ensemble that it found.
+//! The `[tune]` section: the limits on a hyperparameter search, and the members of the ensemble that it found.
 
 use std::ops::Bound::Included;
 
@@ -35,17 +35,18 @@ pub struct TuneConfig {
 pub struct EnsembleMember {
     /// The number of the trial that found this member. It also determines the member's random seed.
     pub trial_number: u32,
-    /// The member's weight in the final model. A member with a weight of 0 only takes part in held-out predictions.
+    /// The member's weight in the final model. A member with a weight of 0 is used only in cross-validation.
     pub weight: f64,
     /// For each cross-validation fold, the member's weight in that fold's held-out predictions. Each weight was fitted
     /// without that fold's rows. If the length is not the number of folds, `weight` is used instead.
     pub held_out_weights: Vec<f64>,
-    /// Its number of boosting rounds in validation, and in the final fit on every row.
+    /// The number of boosting rounds during validation.
     pub rounds: u32,
+    /// The number of boosting rounds in the final fit, which also trains on the validation rows.
     pub final_rounds: u32,
-    /// The number of boosted models, each with its own random seed, that its final fit trains and averages.
+    /// The number of boosted models, each with its own random seed, that the final fit trains and averages.
     pub seed_count: u32,
-    /// The settings in which this member differs from the base config.
+    /// The settings in which this member differs from the config that lists it.
     pub settings: SettingMap,
 }
 
@@ -159,6 +160,7 @@ impl ValueType for EnsembleMembersType {
 }
 
 impl EnsembleMember {
+    /// The keys of a member's TOML table, in the order in which `write` lists their values.
     const FIELDS: [&str; 7] = ["trial", "weight", "rounds", "final_rounds", "seeds", "held_out_weights", "settings"];
 
     fn read(table: &InlineTable) -> Result<Self, String> {
@@ -225,10 +227,12 @@ impl Setting {
     /// Whether ensemble members may have different values of this setting. They must all predict the same thing from
     /// the same rows, under the same constraints.
     fn may_differ_between_members(&self) -> bool {
-        let changes_task = self.has(Attribute::ChoosesMetrics) || self.has(Attribute::ChangesData);
-        let is_tree_hyperparameter =
-            self.section() == "model" && self.can_sweep() && !changes_task && self.key != "model.rounds";
-        is_tree_hyperparameter || self.section() == "features"
+        // The settings that choose the default metrics are the objective, its parameters and the class weights.
+        let changes_loss = self.has(Attribute::ChoosesMetrics);
+        let changes_task = changes_loss || self.has(Attribute::ChangesData);
+        let is_hyperparameter = self.section() == "model" && self.can_sweep() && !changes_task;
+        // A member's rounds are in `EnsembleMember::rounds`, not among its settings.
+        (is_hyperparameter && self.key != "model.rounds") || self.section() == "features"
     }
 }
 

@@ -62,18 +62,24 @@ impl GpuSet {
 pub struct DataConfig {
     /// A file, or a built-in demo such as `demo:flights`.
     pub path: PathBuf,
+    /// A separate file of validation rows.
     pub valid: Option<PathBuf>,
+    /// Whether to train on the rows of `valid` too, which leaves no validation set.
     pub train_on_valid: bool,
+    /// Whether to keep the rows of `valid` that are copies of training rows.
     pub allow_overlap: bool,
     pub target: Option<String>,
     pub weight: Option<String>,
     pub exposure: Option<String>,
-    /// One column, or one for each class with softmax.
+    /// The column that is added to the margin, like XGBoost's `base_margin`. Softmax takes one for each class.
     pub offset: Vec<String>,
+    /// The column of query ids, for learning to rank.
     pub query: Option<String>,
+    /// An SQL condition that selects the rows to use.
     pub filter: Option<String>,
+    /// New columns, each computed by an SQL expression.
     pub derive: Vec<Derivation>,
-    /// `None` is [`CalendarPart::DEFAULTS`].
+    /// The features, such as the weekday, to add for each time column. `None` is [`CalendarPart::DEFAULTS`].
     pub calendar: Option<Vec<CalendarPart>>,
     pub drop: Vec<String>,
     /// Columns that are features although they would be left out by default.
@@ -91,15 +97,18 @@ pub struct DataConfig {
     pub time: Option<String>,
     /// The column of the items' display names. It is not trained on.
     pub label: Option<String>,
-    /// The roles whose columns are guessed if they are not named. `None` is all of them.
+    /// Which of `value`, `time` and `label` to guess from the column names if they are unset. `None` is all three.
     pub guess: Option<Vec<super::InteractionRole>>,
     pub value_transform: ValueTransform,
     /// The divisor for the interaction values. `None` derives it from the data.
     pub value_scale: Option<f64>,
+    /// The age at which an interaction's weight is halved.
     pub half_life: super::HalfLife,
+    /// The lowest rating that counts as liked, when ratings are used as implicit feedback.
     pub min_rating: super::MinRating,
-    /// The minimum number of user-item pairs that a user or an item needs to be kept.
+    /// A user is kept only with at least this many distinct items.
     pub min_user_count: u32,
+    /// An item is kept only with at least this many distinct users.
     pub min_item_count: u32,
     /// The rows read at a time. `None` chooses that from the table's number of columns.
     pub batch_rows: Option<usize>,

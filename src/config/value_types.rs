@@ -52,7 +52,7 @@ pub fn toml_text(value: &Value) -> String {
     value.clone().decorated("", "").to_string()
 }
 
-/// The value as a number. Also accepts strings that parse as numbers, such as `"0.1"` and `.5`.
+/// The value as a number. Also accepts strings that parse as numbers, such as `"0.1"` and `".5"`.
 fn number(value: &Value) -> Option<f64> {
     let from_string = || value.as_str()?.trim().parse().ok();
     value.as_float().or(value.as_integer().map(|integer| integer as f64)).or_else(from_string)
@@ -104,6 +104,7 @@ impl<T: Copy + Sync + PartialOrd + TryFrom<i64> + TryInto<i64>> ValueType for In
     fn valid_values_text(&self) -> String {
         let [min_value, max_value] = [self.min_value, self.max_value].map(|limit| match limit.try_into() {
             Ok(limit) if limit < i64::MAX => units::count(limit as u64),
+            // This is `i64::MAX`, the largest integer that TOML can hold.
             _ => "2^63 - 1".to_owned(),
         });
         format!("{}a whole number from {min_value} to {max_value}", if self.allows_zero { "0, or " } else { "" })
@@ -127,9 +128,9 @@ impl ValueType for Real {
     }
 
     fn valid_values_text(&self) -> String {
-        let bound_text = |bound, included, excluded| match bound {
-            Bound::Included(limit) => Some(format!("{included} {}", units::count(limit as u64))),
-            Bound::Excluded(limit) => Some(format!("{excluded} {}", units::count(limit as u64))),
+        let bound_text = |bound, words_if_included, words_if_excluded| match bound {
+            Bound::Included(limit) => Some(format!("{words_if_included} {}", units::count(limit as u64))),
+            Bound::Excluded(limit) => Some(format!("{words_if_excluded} {}", units::count(limit as u64))),
             Bound::<f64>::Unbounded => None,
         };
         let &Self(low, high) = self;
@@ -173,8 +174,8 @@ impl ValueType for ByteSize {
     }
 
     fn write(&self, bytes: &u64) -> Option<Value> {
-        let units = [("GiB", 1 << 30), ("GB", 1_000_000_000), ("MiB", 1 << 20), ("MB", 1_000_000)];
-        match units.into_iter().find(|(_, size)| bytes.is_multiple_of(*size)) {
+        let byte_units = [("GiB", 1 << 30), ("GB", 1_000_000_000), ("MiB", 1 << 20), ("MB", 1_000_000)];
+        match byte_units.into_iter().find(|(_, size)| bytes.is_multiple_of(*size)) {
             Some((unit, size)) => Some(format!("{}{unit}", bytes / size).into()),
             None => i64::try_from(*bytes).ok().map(Value::from),
         }

@@ -24,6 +24,7 @@ impl ColumnType {
     }
 }
 
+/// A column's name and type.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Field {
     pub name: String,
