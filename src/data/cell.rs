@@ -57,7 +57,7 @@ impl fmt::Display for Cell {
         match self {
             Self::Missing => Ok(()),
             Self::Integer(integer) => write!(out, "{integer}"),
-            // This also prints −0 as 0.
+            // Zero has its own case, so that it prints as 0 rather than as 0e0 or −0.
             Self::Number(number) if *number == 0.0 => out.write_str("0"),
             // Outside this range, scientific notation is easier to read.
             Self::Number(number) if (1e-5..1e21).contains(&number.abs()) => write!(out, "{number}"),

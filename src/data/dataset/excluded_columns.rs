@@ -1,6 +1,8 @@
-//! Chooses the columns that are not features by default: row indexes, IDs, and some sources of derived columns. A
-//! derived column is computed by an SQL expression in `data.derive`, and its *sources* are the columns that it is
-//! computed from. They may be excluded if the derived column is the target, weight, exposure, query or split column.
+//! Chooses the columns that are not features by default: row indexes, IDs, and some sources of derived columns.
+//!
+//! A derived column is computed by an SQL expression in `data.derive`, and its *sources* are the columns that it is
+//! computed from. The sources may be excluded if the derived column is the target, weight, exposure, query or split
+//! column.
 //!
 //! The statistics that need a pass over the data are gathered once, in [`ColumnRoleStats`]. The decision then depends
 //! on the config alone, so training and the workbench can use the same code for it.
@@ -69,9 +71,10 @@ impl Table {
             .columns
             .iter()
             .filter(|column| column.read_spec.derived_index().is_none() && should_read(&column.name));
-        // Dates whose order of day and month is ambiguous without `data.date_order` are not IDs. They stay features, so
-        // that training asks the user for that setting.
+        // A column of dates such as 01/02/24 is read as text until `data.date_order` says which number is the month. It
+        // could then pass for an ID. It must stay a feature, so that training asks the user for that setting.
         let needs_date_order = |column: &Column| {
+            // `recipe.inputs` lists the columns that the expressions in `data.derive` and `data.filter` read.
             let is_read_by_expression = recipe.inputs.iter().any(|input| input.name == column.name);
             !is_read_by_expression && column.undecided_date_order_message().is_some()
         };
@@ -79,27 +82,39 @@ impl Table {
         let identifiers = self.find_identifiers(&file_columns, on_progress)?;
         let mut derived = Vec::new();
         for derivation in &recipe.derive {
-            let name = derivation.name.as_str();
-            // The list starts with the derived column itself, which is skipped to leave only its sources.
-            let lineage: indexmap::IndexSet<_> = recipe.names_and_their_sources(&[name]).into_iter().skip(1).collect();
-            let is_source =
-                |column: &&Column| column.read_spec.derived_index().is_none() && lineage.contains(column.name.as_str());
-            let (mut is_rescaled, mut is_one_to_one) = (false, false);
-            if should_read(name)
-                && let [source] = self.file.columns.iter().filter(is_source).collect::<Vec<_>>()[..]
-            {
-                let pair = [source.clone(), self.column(name, "in data.derive")?.clone()];
-                is_rescaled = self.are_proportional(&pair, on_progress)?;
-                // The distinct counts of large columns are estimates, so the derived column may have 2 % fewer distinct
-                // values than its source.
-                let counts = self.identifier_stats(&pair, usize::MAX, on_progress)?;
-                let (source_distinct, derived_distinct) = (counts[0].distinct_count(), counts[1].distinct_count());
-                is_one_to_one = source.kind() != ColumnType::Time && derived_distinct * 100 >= source_distinct * 98;
-            }
-            let sources = lineage.into_iter().map(str::to_owned).collect();
-            derived.push(DerivedColumn { name: name.to_owned(), sources, is_rescaled, is_one_to_one });
+            derived.push(self.describe_derived_column(&derivation.name, recipe, should_read, on_progress)?);
         }
         Ok(ColumnRoleStats { fields: self.fields(), identifiers, derived })
+    }
+
+    /// Lists the sources of the derived column `name`. If exactly one of them is a column of the file, and
+    /// `should_read(name)` is true, this also compares the values of the two columns.
+    fn describe_derived_column(
+        &self,
+        name: &str,
+        recipe: &PreprocessingRecipe,
+        should_read: &dyn Fn(&str) -> bool,
+        on_progress: ProgressFn,
+    ) -> Result<DerivedColumn> {
+        // The list starts with the derived column itself, which is skipped to leave only its sources.
+        let source_names: indexmap::IndexSet<_> = recipe.names_and_their_sources(&[name]).into_iter().skip(1).collect();
+        let is_source_in_file = |column: &&Column| {
+            column.read_spec.derived_index().is_none() && source_names.contains(column.name.as_str())
+        };
+        let (mut is_rescaled, mut is_one_to_one) = (false, false);
+        if should_read(name)
+            && let [source] = self.file.columns.iter().filter(is_source_in_file).collect::<Vec<_>>()[..]
+        {
+            let source_and_derived = [source.clone(), self.column(name, "in data.derive")?.clone()];
+            is_rescaled = self.are_proportional(&source_and_derived, on_progress)?;
+            let stats = self.identifier_stats(&source_and_derived, /* max_rows */ usize::MAX, on_progress)?;
+            let (source_distinct, derived_distinct) = (stats[0].distinct_count(), stats[1].distinct_count());
+            // The distinct counts of large columns are estimates, so the derived column may have 2 % fewer distinct
+            // values than its source.
+            is_one_to_one = source.kind() != ColumnType::Time && derived_distinct * 100 >= source_distinct * 98;
+        }
+        let sources = source_names.into_iter().map(str::to_owned).collect();
+        Ok(DerivedColumn { name: name.to_owned(), sources, is_rescaled, is_one_to_one })
     }
 
     fn are_proportional(&self, pair: &[Column; 2], on_progress: ProgressFn) -> Result<bool> {
@@ -144,33 +159,37 @@ impl ColumnRoleStats {
         if data.keep_all || (self.identifiers.is_empty() && self.derived.is_empty()) {
             return Vec::new();
         }
-        let roles = [&data.target, &data.weight, &data.exposure, &data.query].into_iter().flatten();
-        let non_features = NameSet::new(roles.chain(&data.offset).chain(config.split_column()).chain(&data.drop));
+        let names_with_roles = [&data.target, &data.weight, &data.exposure, &data.query].into_iter().flatten();
+        let non_features =
+            NameSet::new(names_with_roles.chain(&data.offset).chain(config.split_column()).chain(&data.drop));
+        // Listing a column in `data.keep`, `data.text` or `model.monotone` shows that it is meant to be a feature.
         let named_features = data.keep.iter().chain(data.text.iter().flatten());
         let explicit_features = NameSet::new(named_features.chain(config.model.monotone.iter().map(|(name, _)| name)));
         let categorical = NameSet::new(&data.categorical);
 
         let mut excluded_columns = self.leaking_columns(config, &non_features);
         excluded_columns.extend(self.sources_of_auxiliary_columns(config));
-        let identifiers = |identifier: IdentifierKind, reason: &str| -> Vec<ExcludedColumn> {
+        let identifiers_of_kind = |wanted_kind: IdentifierKind, reason: &str| -> Vec<ExcludedColumn> {
             let columns =
-                self.identifiers.iter().filter(|(name, kind)| *kind == identifier && !categorical.contains(name));
+                self.identifiers.iter().filter(|(name, kind)| *kind == wanted_kind && !categorical.contains(name));
             columns.map(|(name, _)| ExcludedColumn { column: name.clone(), reason: reason.to_owned() }).collect()
         };
-        excluded_columns.extend(identifiers(IdentifierKind::Index, "is a row index"));
-        let mut ids = identifiers(IdentifierKind::Id, "differs in nearly every row, like an ID");
-        // Free text is kept only if it will get text features automatically.
+        excluded_columns.extend(identifiers_of_kind(IdentifierKind::Index, "is a row index"));
+        let mut ids = identifiers_of_kind(IdentifierKind::Id, "differs in nearly every row, like an ID");
+        // A column of free text is treated as an ID, unless text features, such as n-grams, will be made from it. That
+        // happens automatically only while `data.text` is unset.
         let detects_text_columns =
             data.text.is_none() && config.features.makes_text_features(/* text_columns */ None);
         if !detects_text_columns {
-            ids.extend(identifiers(IdentifierKind::Text, "differs in nearly every row, like an ID"));
+            ids.extend(identifiers_of_kind(IdentifierKind::Text, "differs in nearly every row, like an ID"));
         }
-        // If the IDs are the only features, the user must intend the model to learn from them.
-        let suspect_columns = NameSet::new(excluded_columns.iter().chain(&ids).map(|excluded| &excluded.column));
-        let is_feature = |name: &str| {
-            !non_features.contains(name) && (explicit_features.contains(name) || !suspect_columns.contains(name))
+        // The IDs are excluded only if some other feature is left. Otherwise the user evidently intends the model to
+        // learn from them.
+        let names_to_exclude = NameSet::new(excluded_columns.iter().chain(&ids).map(|excluded| &excluded.column));
+        let remains_feature = |name: &str| {
+            !non_features.contains(name) && (explicit_features.contains(name) || !names_to_exclude.contains(name))
         };
-        if self.fields.iter().any(|field| is_feature(&field.name)) {
+        if self.fields.iter().any(|field| remains_feature(&field.name)) {
             excluded_columns.extend(ids);
         }
 
@@ -194,26 +213,30 @@ impl ColumnRoleStats {
             })
             .collect();
 
-        let Some(DerivedColumn { sources, .. }) = self.find_derived(target) else { return leaking_columns };
-        let other_features: Vec<_> = derived_features()
+        let Some(DerivedColumn { sources: target_sources, .. }) = self.find_derived(target) else {
+            return leaking_columns;
+        };
+        let other_derived_features: Vec<_> = derived_features()
             .filter(|column| leaking_columns.iter().all(|leaking_column| leaking_column.column != column.name))
             .collect();
-        // If one source of the target is hidden from the model, the others do not leak it: with `price` dropped, `area`
-        // no longer gives away `price / area`.
+        // If one source of the target is hidden from the model, the other sources do not leak the target: with `price`
+        // dropped, `area` no longer gives away `price / area`. A source is hidden if it is a dropped column of the
+        // file, and no remaining feature is derived from it.
         let dropped_columns = NameSet::new(&config.data.drop);
-        let is_hidden = |source: &String| {
+        let is_hidden_from_model = |source: &String| {
             dropped_columns.contains(source)
                 && self.find_derived(source).is_none()
-                && other_features.iter().all(|column| !column.sources.contains(source))
+                && other_derived_features.iter().all(|column| !column.sources.contains(source))
         };
-        if sources.iter().any(is_hidden) {
+        if target_sources.iter().any(is_hidden_from_model) {
             return leaking_columns;
         }
         let reason = format!("is a source of the target {quoted_target}");
-        leaking_columns
-            .extend(sources.iter().map(|source| ExcludedColumn { column: source.clone(), reason: reason.clone() }));
-        for column in other_features {
-            if let Some(shared_source) = column.sources.iter().find(|source| sources.contains(source)) {
+        leaking_columns.extend(
+            target_sources.iter().map(|source| ExcludedColumn { column: source.clone(), reason: reason.clone() }),
+        );
+        for column in other_derived_features {
+            if let Some(shared_source) = column.sources.iter().find(|source| target_sources.contains(source)) {
                 let reason = format!("is derived from {}, as the target {quoted_target} is", quote(shared_source));
                 leaking_columns.push(ExcludedColumn { column: column.name.clone(), reason });
             }
@@ -225,13 +248,13 @@ impl ColumnRoleStats {
     /// a source that carries the same information should not be a feature either.
     fn sources_of_auxiliary_columns(&self, config: &Config) -> Vec<ExcludedColumn> {
         let data = &config.data;
-        let find = |name: Option<&String>| self.find_derived(name?);
+        let derived_named = |name: Option<&String>| self.find_derived(name?);
         let mut excluded_columns = Vec::new();
-        let mut add = |role: &str, column: &DerivedColumn, source: &String| {
+        let mut exclude_source = |role: &str, column: &DerivedColumn, source: &String| {
             let reason = format!("is a source of the {role} {}", quote(&column.name));
             excluded_columns.push(ExcludedColumn { column: source.clone(), reason });
         };
-        if let Some(exposure) = find(data.exposure.as_ref()) {
+        if let Some(exposure) = derived_named(data.exposure.as_ref()) {
             // If the exposure has numeric or time sources, only those are excluded. A categorical source then only
             // selects among them, as in a CASE expression, so it says little about the exposure and may be a real
             // feature.
@@ -240,20 +263,21 @@ impl ColumnRoleStats {
             for source in
                 exposure.sources.iter().filter(|source| numeric_sources.is_empty() || numeric_sources.contains(source))
             {
-                add("exposure", exposure, source);
+                exclude_source("exposure", exposure, source);
             }
         }
         // With `SplitColumnUse::Yes` the split column is itself a feature, so its sources may be features too.
-        let split = config.split_column().filter(|_| config.split.use_column != SplitColumnUse::Yes);
-        let roles_equivalent_to_source = [
-            ("weight", find(data.weight.as_ref()).filter(|column| column.is_rescaled)),
-            ("query", find(data.query.as_ref()).filter(|column| column.is_one_to_one)),
-            ("split column", find(split).filter(|column| column.is_one_to_one)),
+        let split_name = config.split_column().filter(|_| config.split.use_column != SplitColumnUse::Yes);
+        // For these roles, the sources are excluded only if the derived column keeps all their information.
+        let derived_column_by_role = [
+            ("weight", derived_named(data.weight.as_ref()).filter(|column| column.is_rescaled)),
+            ("query", derived_named(data.query.as_ref()).filter(|column| column.is_one_to_one)),
+            ("split column", derived_named(split_name).filter(|column| column.is_one_to_one)),
         ];
-        for (role, column) in roles_equivalent_to_source {
+        for (role, column) in derived_column_by_role {
             let Some(column) = column else { continue };
             for source in &column.sources {
-                add(role, column, source);
+                exclude_source(role, column, source);
             }
         }
         excluded_columns

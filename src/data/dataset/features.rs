@@ -31,19 +31,20 @@ pub struct FeatureFile {
 }
 
 impl FeatureFile {
-    pub fn new(table: Table, requests: Vec<ColumnReadSpec>) -> Self {
-        Self { table: Arc::new(table), requests, widened_columns: Vec::new(), cache: OnceLock::new() }
+    pub fn new(table: Table, read_specs: Vec<ColumnReadSpec>) -> Self {
+        Self { table: Arc::new(table), requests: read_specs, widened_columns: Vec::new(), cache: OnceLock::new() }
     }
 
     /// Prepares two files to be trained on together. A numeric feature must have one representation in all training
     /// rows, so where the files differ, both convert it to `f64`.
     pub fn unify_numeric_types(&mut self, other: &mut Self) {
-        let differs = |(one, other): (&ColumnReadSpec, &ColumnReadSpec)| {
-            let variant = |request: &ColumnReadSpec| std::mem::discriminant(&request.parse_as);
-            one.parse_as.kind() == ColumnType::Number && variant(one) != variant(other)
+        let have_different_numeric_types = |ours: &ParseAs, theirs: &ParseAs| {
+            ours.kind() == ColumnType::Number && std::mem::discriminant(ours) != std::mem::discriminant(theirs)
         };
         self.widened_columns = (0..self.requests.len())
-            .filter(|&index| differs((&self.requests[index], &other.requests[index])))
+            .filter(|&index| {
+                have_different_numeric_types(&self.requests[index].parse_as, &other.requests[index].parse_as)
+            })
             .collect();
         other.widened_columns.clone_from(&self.widened_columns);
     }
@@ -69,8 +70,9 @@ impl FeatureFile {
             self.table.check_unchanged()?;
             return batches.iter().try_for_each(visit);
         }
-        let row_bytes: usize = self.requests.iter().map(|request| request.parse_as.bytes_per_row()).sum();
-        let mut cache = (reads_all_rows && self.table.rows() * row_bytes as u64 <= MAX_CACHED_BYTES).then(Vec::new);
+        let row_bytes: usize = self.requests.iter().map(|read_spec| read_spec.parse_as.bytes_per_row()).sum();
+        let should_cache = reads_all_rows && self.table.rows() * row_bytes as u64 <= MAX_CACHED_BYTES;
+        let mut cache = should_cache.then(Vec::new);
         self.table.scan_row_range(rows, &self.requests, &mut |batch| {
             for &index in &self.widened_columns {
                 let original_values = std::mem::replace(&mut batch.columns[index], Values::F64(Vec::new()));
@@ -144,7 +146,7 @@ impl Features {
     fn scan_files(&self, keeps_sparse: bool, visit: &mut NonzeroVisitor) -> Result<()> {
         let mut audit = self.audit.lock().ok().and_then(|mut audit| audit.take());
         for (file_index, ((file, assignments), row_ranges)) in self.files.iter().zip(&self.row_ranges).enumerate() {
-            let mut visit = |batch: &Batch, nonzeros: &Nonzeros| {
+            let mut audit_and_visit = |batch: &Batch, nonzeros: &Nonzeros| {
                 let assignments = &assignments[batch.first_row as usize..][..batch.rows];
                 // The audit samples the batch while this thread visits it.
                 rayon::in_place_scope(|scope| {
@@ -155,10 +157,10 @@ impl Features {
                 })
             };
             match keeps_sparse && file.table.is_sparse() {
-                true => file.table.scan_nonzeros(Some(row_ranges), &file.requests, &mut visit)?,
-                false => row_ranges
-                    .iter()
-                    .try_for_each(|rows| file.scan(rows.clone(), &mut |batch| visit(batch, &Nonzeros::default())))?,
+                true => file.table.scan_nonzeros(Some(row_ranges), &file.requests, &mut audit_and_visit)?,
+                false => row_ranges.iter().try_for_each(|rows| {
+                    file.scan(rows.clone(), &mut |batch| audit_and_visit(batch, &Nonzeros::default()))
+                })?,
             }
         }
         if let Some(mut audit) = audit {
@@ -181,16 +183,11 @@ impl BatchSource for Features {
 
     fn scan_columns(&self, columns: &[usize], visit: &mut dyn FnMut(&Batch, &[RowUse]) -> Result<()>) -> Result<()> {
         self.files.iter().try_for_each(|(file, assignments)| {
-            let requests: Vec<_> = columns.iter().map(|&index| file.requests[index].clone()).collect();
-            file.table.scan_unfiltered(&requests, &mut |batch| {
-                visit(
-                    batch,
-                    &Vec::from_iter(
-                        assignments[batch.first_row as usize..][..batch.rows]
-                            .iter()
-                            .map(|split_set| split_set.row_use()),
-                    ),
-                )
+            let read_specs: Vec<_> = columns.iter().map(|&index| file.requests[index].clone()).collect();
+            // The rows that fail `data.filter` are already marked as skipped, so the scan need not apply the filter.
+            file.table.scan_unfiltered(&read_specs, &mut |batch| {
+                let batch_assignments = &assignments[batch.first_row as usize..][..batch.rows];
+                visit(batch, &Vec::from_iter(batch_assignments.iter().map(|split_set| split_set.row_use())))
             })
         })
     }

@@ -24,14 +24,15 @@ pub struct Groups {
 impl Groups {
     pub fn read(table: &Table, column: &Column, on_progress: ProgressFn) -> Result<Self> {
         // Read as text if parsing numbers would merge distinct ids, such as 007 and 7.
-        let request = if column.parses_losslessly { column.read_spec.clone() } else { column.as_category().read_spec };
+        let read_spec =
+            if column.parses_losslessly { column.read_spec.clone() } else { column.as_category().read_spec };
         let mut groups = Self::default();
-        // A value's key is a u64 that is the same in all batches, unlike a text's code. A number's key is its bits, and
-        // a text's key is its position in the order of first appearance.
+        // Each distinct value gets a u64 key that is the same in all batches. A number's key is its bits. A text's key
+        // is its position in the order of first appearance, because each batch has its own dictionary codes for text.
         let (mut group_by_key, mut key_by_text) = (FxHashMap::default(), FxHashMap::default());
-        table.scan_read_specs(std::slice::from_ref(&request), &mut |batch| {
+        table.scan_read_specs(std::slice::from_ref(&read_spec), &mut |batch| {
             let values = &batch.columns[0];
-            let cell_at = |row| Cell::of(values, row, request.parse_as.kind());
+            let cell_at = |row| Cell::of(values, row, read_spec.parse_as.kind());
             match values {
                 Values::I64(integers) => {
                     let keys =
@@ -40,8 +41,8 @@ impl Groups {
                 }
                 Values::Text { codes, levels } => {
                     let key_of = |level: &String| {
-                        let next_number = key_by_text.len() as u64;
-                        *key_by_text.entry(level.clone()).or_insert(next_number)
+                        let next_key = key_by_text.len() as u64;
+                        *key_by_text.entry(level.clone()).or_insert(next_key)
                     };
                     let key_by_code: Vec<_> = levels.iter().map(key_of).collect();
                     groups.add_rows(
@@ -81,11 +82,11 @@ impl Groups {
 
 /// Renumbers the rows' groups from 0, in order of first appearance. This closes the gaps left by removed rows.
 pub fn renumber_groups(groups: &mut [u32]) {
-    let mut new_numbers = vec![NO_GROUP; groups.iter().max().map_or(0, |last| *last as usize + 1)];
-    let mut next_number = 0..;
+    let mut new_numbers = vec![NO_GROUP; groups.iter().max().map_or(0, |max_group| *max_group as usize + 1)];
+    let mut unused_numbers = 0..;
     for group in groups {
         if new_numbers[*group as usize] == NO_GROUP {
-            new_numbers[*group as usize] = next_number.next().unwrap_or(NO_GROUP);
+            new_numbers[*group as usize] = unused_numbers.next().unwrap_or(NO_GROUP);
         }
         *group = new_numbers[*group as usize];
     }

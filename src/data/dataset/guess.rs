@@ -11,8 +11,8 @@ use crate::support::error::Result;
 /// columns are called.
 const MAX_INTERACTION_LOG_COLUMNS: usize = 12;
 
-/// Each of the lists below has known column names, separated by spaces, most likely first. Names are compared in lower
-/// case, keeping only letters and digits.
+// The lists of names below hold well-known column names, most likely first. A list that is one string separates them
+// with spaces. A column's name is compared with them in lower case, keeping only its letters and digits.
 const USER_NAMES: &str =
     "user customer visitor client member account shopper buyer reviewer reader listener player session u";
 const ITEM_NAMES: &str =
@@ -29,7 +29,7 @@ const TIME_NAMES: &str = "timestamp time datetime date ts eventtime createdat";
 const NON_EVENT_DATE_WORDS: &str = "release publication launch expir birth signup regist join";
 const TARGET_NAMES: &str =
     "target y label class outcome churn churned survived fraud isfraud default clicked converted";
-/// Events that are often the target. One of `EVENT_PREFIXES` may come first, as in `is_canceled`.
+/// Outcomes that are often the target. One of `EVENT_PREFIXES` may come first, as in `is_canceled`.
 const EVENT_NAMES: &str = "canceled cancelled defaulted attrition exited approved purchased subscribed delayed late died \
                       spam anomaly noshow readmitted response diagnosis";
 const EVENT_PREFIXES: [&str; 5] = ["", "is", "has", "was", "will"];
@@ -44,8 +44,8 @@ fn lowercase_alphanumerics(name: &str) -> String {
 
 /// Guesses a column for each of an interaction log's roles that `config` leaves unset.
 ///
-/// `data.guess` lists the optional roles that may be guessed. It is emptied here, so that a later call does not fill in
-/// an optional role that the user has cleared.
+/// The user and the item are always guessed. The other roles are optional, and `data.guess` lists those that may be
+/// guessed. That list is emptied here, so that a later call does not fill in a role that the user has since cleared.
 pub fn fill_interaction_roles(config: &mut Config, fields: &[Field]) {
     let guessable_roles = config.data.guess.replace(Vec::new()).unwrap_or_else(|| InteractionRole::VARIANTS.to_vec());
     let may_use_time = config.split.method.is_none_or(SplitMethod::needs_times) || config.needs_interaction_times();
@@ -58,29 +58,29 @@ pub fn fill_interaction_roles(config: &mut Config, fields: &[Field]) {
         if !should_guess || config.data.column_of(role).is_some() {
             continue;
         }
-        let assigned_names: Vec<_> = InteractionRole::VARIANTS
+        let names_with_roles: Vec<_> = InteractionRole::VARIANTS
             .iter()
             .filter_map(|&role| config.data.column_of(role))
             .map(lowercase_alphanumerics)
             .collect();
         if let Some(field) = likeliest_column(
             role,
-            fields.iter().filter(|field| !assigned_names.contains(&lowercase_alphanumerics(&field.name))),
+            fields.iter().filter(|field| !names_with_roles.contains(&lowercase_alphanumerics(&field.name))),
         ) {
             config.data.set_column(role, Some(&field.name));
         }
     }
 }
 
-/// Finds the likeliest value column, and returns its name only if too many rows lack a value for it to serve as
-/// implicit feedback. An interaction log often has a rating for only some rows, and leaves the others empty or gives
-/// them 0 or -1.
+/// Finds the column that is likeliest to hold an interaction's value (its rating or strength). Returns its name only if
+/// it cannot serve as implicit feedback, because too many rows lack a value or no value is positive. An interaction log
+/// often has a rating for only some rows, and leaves the others empty or gives them 0 or -1.
 pub fn unusable_value_column(table: &Table, on_progress: ProgressFn) -> Result<Option<String>> {
     let fields = table.fields();
     let Some(field) = likeliest_column(InteractionRole::Value, fields.iter()) else { return Ok(None) };
-    let requests = [table.column(&field.name, "the value")?.read_spec.clone()];
+    let read_specs = [table.column(&field.name, "the value")?.read_spec.clone()];
     let (mut positive, mut non_positive) = (ValueStats::default(), ValueStats::default());
-    table.scan_read_specs(&requests, &mut |batch| {
+    table.scan_read_specs(&read_specs, &mut |batch| {
         for number in batch.columns[0].floats().filter(|number| !number.is_nan()) {
             let stats = if number > 0.0 { &mut positive } else { &mut non_positive };
             stats.add(number);
@@ -93,8 +93,8 @@ pub fn unusable_value_column(table: &Table, on_progress: ProgressFn) -> Result<O
         && positive.varies
         && !non_positive.varies;
     let rows_with_value = positive.row_count + if non_positive_means_unrated { 0 } else { non_positive.row_count };
-    let is_unusable =
-        positive.row_count == 0 || table.rows().saturating_sub(rows_with_value) * ROWS_PER_MISSING_VALUE > table.rows();
+    let rows_without_value = table.rows().saturating_sub(rows_with_value);
+    let is_unusable = positive.row_count == 0 || rows_without_value * ROWS_PER_MISSING_VALUE > table.rows();
     Ok(is_unusable.then(|| field.name.clone()))
 }
 
@@ -131,7 +131,7 @@ pub fn likeliest_target_position(fields: &[Field]) -> usize {
     let names: Vec<_> = fields.iter().map(|field| lowercase_alphanumerics(&field.name)).collect();
     let known_name_position =
         TARGET_NAMES.split(' ').find_map(|known_name| names.iter().position(|name| name == known_name));
-    let is_event = |name: &String| {
+    let is_outcome = |name: &String| {
         let is_known =
             |rest: &str| TARGET_NAMES.split(' ').chain(EVENT_NAMES.split(' ')).any(|known_name| known_name == rest);
         EVENT_PREFIXES.iter().any(|prefix| name.strip_prefix(prefix).is_some_and(is_known))
@@ -139,29 +139,31 @@ pub fn likeliest_target_position(fields: &[Field]) -> usize {
     let has_target_affix =
         |name: &String| name.starts_with("target") || name.ends_with("target") || name.ends_with("label");
     let is_id = |field: &Field| field.name.to_lowercase().rsplit(['_', ' ', '.']).next() == Some("id");
-    let last_candidate = fields.iter().rposition(|field| field.kind != ColumnType::Time && !is_id(field)).unwrap_or(0);
-    // An amount such as a price is chosen only if the last candidate is numeric, since a last column of booleans or
+    let fallback_position =
+        fields.iter().rposition(|field| field.kind != ColumnType::Time && !is_id(field)).unwrap_or(0);
+    // An amount such as a price is chosen only if the fallback column is numeric, since a last column of booleans or
     // classes is the likelier target.
     let amount_position =
         AMOUNT_NAMES.split(' ').find_map(|known_name| names.iter().position(|name| name == known_name));
-    let amount_position = amount_position.filter(|_| fields[last_candidate].kind == ColumnType::Number);
+    let amount_position = amount_position.filter(|_| fields[fallback_position].kind == ColumnType::Number);
     known_name_position
-        .or(names.iter().position(is_event))
+        .or(names.iter().position(is_outcome))
         .or(names.iter().position(has_target_affix))
         .or(amount_position)
-        .unwrap_or(last_candidate)
+        .unwrap_or(fallback_position)
 }
 
 /// Whether the columns look like a log of user-item interactions, rather than a table with a target.
 pub fn is_interaction_log(fields: &[Field]) -> bool {
-    let has_role = |role| likeliest_column(role, fields.iter()).is_some();
+    let has_column_for = |role| likeliest_column(role, fields.iter()).is_some();
     let is_target = |field: &Field| match lowercase_alphanumerics(&field.name).as_str() {
         "target" | "y" | "class" | "churn" => true,
+        // A text column called `label` may hold the items' display names.
         name => name == "label" && field.kind != ColumnType::Category,
     };
     fields.len() <= MAX_INTERACTION_LOG_COLUMNS
-        && has_role(InteractionRole::User)
-        && has_role(InteractionRole::Item)
+        && has_column_for(InteractionRole::User)
+        && has_column_for(InteractionRole::Item)
         && !fields.iter().any(is_target)
 }
 
@@ -169,18 +171,16 @@ pub fn is_interaction_log(fields: &[Field]) -> bool {
 fn name_rank(role: InteractionRole, field: &Field) -> Option<usize> {
     let name = lowercase_alphanumerics(&field.name);
     let rank_among = |names: &str| names.split(' ').position(|known_name| known_name == name);
-    // `entities` is `USER_NAMES` or `ITEM_NAMES`, and earlier names in it rank first. For the name at one index,
-    // `userid` (2 × index) ranks just before `user` (2 × index + 1).
-    let rank_as_id = |entities: &str| {
+    // `entity_names` is `USER_NAMES` or `ITEM_NAMES`. Each of its names has two consecutive ranks: the first for the
+    // name with an ID ending, such as `userid`, and the second for the bare name, such as `user`.
+    let rank_as_id = |entity_names: &str| {
         let has_id_ending =
             |entity| name.strip_prefix(entity).is_some_and(|rest| ID_ENDINGS.split(' ').any(|ending| ending == rest));
         // A single letter counts only with a suffix, as in `uid` and `iid`.
-        let is_whole_name = |entity: &str| entity == name && entity.len() > 1;
-        entities
-            .split(' ')
-            .position(has_id_ending)
-            .map(|index| 2 * index)
-            .or(entities.split(' ').position(is_whole_name).map(|index| 2 * index + 1))
+        let is_bare_name = |entity: &str| entity == name && entity.len() > 1;
+        let rank_with_ending = entity_names.split(' ').position(has_id_ending).map(|index| 2 * index);
+        let rank_as_bare_name = entity_names.split(' ').position(is_bare_name).map(|index| 2 * index + 1);
+        rank_with_ending.or(rank_as_bare_name)
     };
     match (role, field.kind) {
         (InteractionRole::User, ColumnType::Number | ColumnType::Category) => rank_as_id(USER_NAMES),

@@ -66,27 +66,33 @@ enum SuspectedIdentifier {
 }
 
 impl Table {
-    /// Finds the `columns` that only identify a row.
+    /// Returns the name and kind of each of `columns` that only identifies a row.
     pub(in crate::data) fn find_identifiers(
         &self,
         columns: &[&Column],
         on_progress: ProgressFn,
     ) -> Result<Vec<(String, IdentifierKind)>> {
-        let mut candidates: Vec<_> =
+        let candidates: Vec<_> =
             columns.iter().filter_map(|&column| Some((column, self.identifier_candidate(column)?))).collect();
         let columns_of = |candidates: &[(&Column, SuspectedIdentifier)]| -> Vec<Column> {
             candidates.iter().map(|&(column, _)| column.clone()).collect()
         };
-        let head_counts = self.identifier_stats(&columns_of(&candidates), SCREENED_ROWS, on_progress)?;
-        let mut has_repeats = head_counts.iter().map(|counts| counts.distinct_count() * 10 < counts.row_count * 9);
-        candidates
-            .retain(|(_, candidate)| has_repeats.next() == Some(false) || *candidate == SuspectedIdentifier::Index);
+        // A first pass over a few rows rules out most candidates. An index may have repeats, so it is always kept.
+        let first_rows_stats = self.identifier_stats(&columns_of(&candidates), SCREENED_ROWS, on_progress)?;
+        let has_many_repeats = |stats: &IdentifierStats| stats.distinct_count() * 10 < stats.row_count * 9;
+        let candidates: Vec<_> = candidates
+            .into_iter()
+            .zip(&first_rows_stats)
+            .filter(|((_, suspected), stats)| !has_many_repeats(stats) || *suspected == SuspectedIdentifier::Index)
+            .map(|(column_and_suspected, _)| column_and_suspected)
+            .collect();
 
-        let full_counts = self.identifier_stats(&columns_of(&candidates), usize::MAX, on_progress)?;
-        let identify = |(&(column, candidate), counts): (&(&Column, SuspectedIdentifier), &IdentifierStats)| {
-            Some((column.name.clone(), counts.identifier_kind(candidate, column.kind())?))
+        let all_rows_stats =
+            self.identifier_stats(&columns_of(&candidates), /* max_rows */ usize::MAX, on_progress)?;
+        let identify = |(&(column, suspected), stats): (&(&Column, SuspectedIdentifier), &IdentifierStats)| {
+            Some((column.name.clone(), stats.identifier_kind(suspected, column.kind())?))
         };
-        Ok(candidates.iter().zip(&full_counts).filter_map(identify).collect())
+        Ok(candidates.iter().zip(&all_rows_stats).filter_map(identify).collect())
     }
 
     fn identifier_candidate(&self, column: &Column) -> Option<SuspectedIdentifier> {
@@ -113,18 +119,18 @@ impl Table {
         max_rows: usize,
         on_progress: ProgressFn,
     ) -> Result<Vec<IdentifierStats>> {
-        let mut counts: Vec<_> = columns.iter().map(|_| IdentifierStats::new()).collect();
+        let mut column_stats: Vec<_> = columns.iter().map(|_| IdentifierStats::new()).collect();
         if columns.is_empty() {
-            return Ok(counts);
+            return Ok(column_stats);
         }
-        let requests: Vec<_> = columns.iter().map(|column| column.read_spec.clone()).collect();
-        self.scan_row_range(0..max_rows.min(self.rows() as usize), &requests, &mut |batch| {
+        let read_specs: Vec<_> = columns.iter().map(|column| column.read_spec.clone()).collect();
+        self.scan_row_range(0..max_rows.min(self.rows() as usize), &read_specs, &mut |batch| {
             let kept_rows: Vec<_> =
                 (0..batch.rows).filter(|row| self.passes_filter(batch.first_row as usize + row)).collect();
-            counts.par_iter_mut().zip(&batch.columns).for_each(|(counts, values)| counts.add(values, &kept_rows));
+            column_stats.par_iter_mut().zip(&batch.columns).for_each(|(stats, values)| stats.add(values, &kept_rows));
             on_progress(DataStep::CheckingRows.progress(batch.first_row, self.rows()))
         })?;
-        Ok(counts)
+        Ok(column_stats)
     }
 }
 
@@ -133,7 +139,7 @@ pub(in crate::data) struct IdentifierStats {
     row_count: u64,
     distinct: DistinctCounter,
     has_fractions: bool,
-    /// The number of rows whose text has several words.
+    /// The number of rows whose text has at least `MIN_PHRASE_WORDS` words.
     phrase_count: u64,
     /// How often a number is above the one before it, and how often below.
     rise_count: u64,
@@ -192,35 +198,42 @@ impl IdentifierStats {
         self.previous_number = number;
     }
 
-    fn identifier_kind(&self, candidate: SuspectedIdentifier, kind: ColumnType) -> Option<IdentifierKind> {
+    fn identifier_kind(&self, suspected: SuspectedIdentifier, kind: ColumnType) -> Option<IdentifierKind> {
         if self.has_fractions {
             return None;
         }
         // 98 % distinct is enough, since a few rows of a file may be duplicates.
-        let is_unique = |min_rows| self.row_count >= min_rows && self.distinct_count() * 100 >= self.row_count * 98;
-        let is_identifier = match (candidate, kind) {
+        let is_nearly_all_distinct =
+            |min_rows| self.row_count >= min_rows && self.distinct_count() * 100 >= self.row_count * 98;
+        let is_identifier = match (suspected, kind) {
+            // An index of text labels must have more than half as many distinct values as rows.
             (SuspectedIdentifier::Index, ColumnType::Category) => self.distinct_count() * 2 > self.row_count,
-            // The index of concatenated data frames restarts with each frame, so its values repeat, but they mostly
-            // rise from one row to the next.
+            // A numeric index of concatenated data frames restarts with each frame, so its values repeat, but they
+            // mostly rise from one row to the next.
             (SuspectedIdentifier::Index, _) => {
-                self.distinct_count() * 4 >= self.row_count || self.rise_count >= 3 * self.fall_count
+                let has_many_distinct_values = self.distinct_count() * 4 >= self.row_count;
+                let mostly_rises = self.rise_count >= 3 * self.fall_count;
+                has_many_distinct_values || mostly_rises
             }
-            (SuspectedIdentifier::DefaultFirstColumnName, _) => is_unique(MIN_ROWS) && self.fall_count == 0,
-            (SuspectedIdentifier::NamedId, _) => is_unique(MIN_ROWS),
-            (SuspectedIdentifier::Text, _) => is_unique(MIN_TEXT_ROWS),
+            (SuspectedIdentifier::DefaultFirstColumnName, _) => {
+                is_nearly_all_distinct(MIN_ROWS) && self.fall_count == 0
+            }
+            (SuspectedIdentifier::NamedId, _) => is_nearly_all_distinct(MIN_ROWS),
+            (SuspectedIdentifier::Text, _) => is_nearly_all_distinct(MIN_TEXT_ROWS),
         };
-        if is_identifier && candidate == SuspectedIdentifier::Text && 3 * self.phrase_count >= self.row_count {
+        let has_many_phrases = 3 * self.phrase_count >= self.row_count;
+        if is_identifier && suspected == SuspectedIdentifier::Text && has_many_phrases {
             return Some(IdentifierKind::Text);
         }
-        let is_index = matches!(candidate, SuspectedIdentifier::Index | SuspectedIdentifier::DefaultFirstColumnName);
+        let is_index = matches!(suspected, SuspectedIdentifier::Index | SuspectedIdentifier::DefaultFirstColumnName);
         is_identifier.then_some(if is_index { IdentifierKind::Index } else { IdentifierKind::Id })
     }
 }
 
 fn is_index_name(name: &str) -> bool {
     // pandas writes `Unnamed: 0` and `Unnamed: 0.1`, and other tools replace the punctuation.
-    let is_first_unnamed = matches!(&words(name)[..], [first, second, ..] if first == "unnamed" && second == "0");
-    INDEX_NAMES.contains(&name.trim()) || name.starts_with("__index_level_") || is_first_unnamed
+    let is_unnamed_column_0 = matches!(&words(name)[..], [first, second, ..] if first == "unnamed" && second == "0");
+    INDEX_NAMES.contains(&name.trim()) || name.starts_with("__index_level_") || is_unnamed_column_0
 }
 
 fn is_id_name(name: &str) -> bool {
@@ -230,14 +243,14 @@ fn is_id_name(name: &str) -> bool {
     }
     let joined_words = words.concat();
     let is_id_word = |word: Option<&String>| word.is_some_and(|word| ID_WORDS.contains(&word.as_str()));
-    let is_number_of =
+    let is_entity_number =
         |entity: &str| joined_words.strip_prefix(entity).is_some_and(|rest| NUMBER_WORDS.contains(&rest));
     ID_NAMES.contains(&joined_words.as_str())
         || matches!(name.trim(), "#" | "№")
         || is_id_word(words.first())
         || is_id_word(words.last())
         || name.strip_prefix("ID").is_some_and(|rest| rest.starts_with(char::is_lowercase))
-        || NUMBERED_ENTITIES.split(' ').any(is_number_of)
+        || NUMBERED_ENTITIES.split(' ').any(is_entity_number)
 }
 
 /// Splits a name into lower-case words. A capital after a small letter starts a word, as in `PassengerId`.

@@ -22,7 +22,8 @@ use crate::support::text::{quote, split_at_commas};
 use crate::support::units;
 use crate::support::warning::{Warning, WarningKind};
 
-/// A segment is a group of rows that is scored separately, such as those with one value of the `--by` column.
+/// The most segments that `--by` may produce. A segment is a group of rows that is scored separately, such as the rows
+/// with one value of the `--by` column.
 const MAX_SEGMENTS: usize = 1_000;
 
 /// A table, and the subset of its rows to be scored.
@@ -51,15 +52,16 @@ impl LabelledRows {
         on_progress: ProgressFn,
     ) -> Result<Self> {
         // `recipe.origin` is set only for a model that was imported from another library.
-        recipe.origin.iter().try_for_each(|origin| origin.require_target_and_query(target))?;
+        if let Some(import_origin) = &recipe.origin {
+            import_origin.require_target_and_query(target)?;
+        }
         let mut table = open_non_empty(path, &recipe.read_options(options.clone()), on_progress)?;
         let [mut weight_name, exposure_name, query_name] =
             [&target.weight, &target.exposure, &target.query].map(Option::as_deref);
         let mut warnings = Vec::new();
         let is_derived = |name: &str| recipe.derive.iter().any(|derivation| derivation.name == name);
-        if let Some(weight) =
-            weight_name.take_if(|name| !is_derived(name) && table.resolve_column_name(name, "").is_err())
-        {
+        let is_in_file = |name: &str| table.resolve_column_name(name, /* role */ "").is_ok();
+        if let Some(weight) = weight_name.take_if(|name| !is_derived(name) && !is_in_file(name)) {
             warnings.push(Warning::new(
                 WarningKind::MissingColumn,
                 format!("there is no column {}, so each row has a weight of 1", quote(weight)),
@@ -70,15 +72,16 @@ impl LabelledRows {
             extra_columns.iter().copied().chain([target.name.as_str()]).chain(auxiliary_names.into_iter().flatten());
         let needed_columns = needed_columns.chain(target.offset.iter().map(String::as_str));
         table.apply_recipe(recipe, &needed_columns.collect::<Vec<_>>(), on_progress)?;
-        // An imported model may know its classes only as 0, 1 and so on, so the file's class names are numbered.
+        // An imported model may know its classes only as 0, 1 and so on. If the file has class names instead, they are
+        // mapped to those numbers.
         let imported_class_indices = match &recipe.origin {
-            Some(origin) => origin.read_class_indices(&table, target, &mut warnings, on_progress)?,
+            Some(import_origin) => import_origin.read_class_indices(&table, target, &mut warnings, on_progress)?,
             None => None,
         };
-        let targets = imported_class_indices.map_or_else(
-            || target::read_validation_target(&table, &reconstruct_target_column(target), target, on_progress),
-            Ok,
-        )?;
+        let targets = match imported_class_indices {
+            Some(class_indices) => class_indices,
+            None => target::read_validation_target(&table, &reconstruct_target_column(target), target, on_progress)?,
+        };
         let auxiliary = AuxiliaryColumns::find(&table, auxiliary_names, &target.offset)?;
         let labels = RowLabels::read(&table, (&target.name, targets), &auxiliary, &mut warnings, on_progress)?;
         let assignments = SplitSet::Test.assign_rows_with_targets(&labels.targets);
@@ -97,8 +100,8 @@ impl LabelledRows {
     ) -> Result<()> {
         let selection = self.table.select(fields, levels_of, on_progress)?;
         self.warnings.extend(selection.warnings);
-        let requests: Vec<_> = used_columns.iter().map(|&index| selection.requests[index].clone()).collect();
-        self.table.scan_unfiltered(&requests, &mut |batch| {
+        let read_specs: Vec<_> = used_columns.iter().map(|&index| selection.requests[index].clone()).collect();
+        self.table.scan_unfiltered(&read_specs, &mut |batch| {
             on_progress(DataStep::Predicting.progress(batch.first_row, self.table.rows()))?;
             let rows = self.scored_rows_in(batch);
             match rows.len() {
@@ -116,16 +119,16 @@ impl LabelledRows {
         for name in split_at_commas(names, |name| self.table.has_column(name)) {
             self.table.select_for_output(&mut selection, &name, format)?;
         }
-        let mut chunks = vec![Vec::new(); selection.fields.len()];
+        let mut chunks_by_column = vec![Vec::new(); selection.fields.len()];
         self.table.scan(&selection, &mut |batch| {
             let rows = self.scored_rows_in(&batch);
-            chunks
+            chunks_by_column
                 .iter_mut()
                 .zip(&batch.columns)
                 .for_each(|(column_chunks, values)| column_chunks.push(values.gather(&rows)));
             Ok(())
         })?;
-        Ok((selection.fields, chunks.iter().map(|column_chunks| Values::concat(column_chunks)).collect()))
+        Ok((selection.fields, chunks_by_column.iter().map(|column_chunks| Values::concat(column_chunks)).collect()))
     }
 
     /// Hashes the rows to be scored. `fields` and `levels_of` are as for [`LabelledRows::scan`].
@@ -167,9 +170,10 @@ impl LabelledRows {
             Ok(segments(&values[0], column.kind(), binning))
         };
         let mut segments = segment_by(column)?;
-        // Read as text if parsing numbers would merge distinct ids, such as 007 and 7.
-        let is_binned = segments.iter().any(|segment| segment.range.is_some());
-        if !column.parses_losslessly && !is_binned && column.kind() != ColumnType::Category {
+        let are_segments_ranges = segments.iter().any(|segment| segment.range.is_some());
+        // Parsing the column as numbers may have merged distinct ids, such as 007 and 7. If so, and each value is its
+        // own segment, the column is read again as text.
+        if !column.parses_losslessly && !are_segments_ranges && column.kind() != ColumnType::Category {
             segments = segment_by(&column.as_category())?;
         }
         if segments.len() > MAX_SEGMENTS {
@@ -208,45 +212,40 @@ impl LabelledRows {
 
     fn read_rows(
         &self,
-        requests: &[ColumnReadSpec],
+        read_specs: &[ColumnReadSpec],
         row_numbers: &[u64],
         on_progress: ProgressFn,
     ) -> Result<Vec<Values>> {
-        let mut chunks = vec![Vec::new(); requests.len()];
-        self.table.scan_read_specs(requests, &mut |batch| {
-            let end = batch.first_row + batch.rows as u64;
-            let [start, stop] =
-                [batch.first_row, end].map(|bound| row_numbers.partition_point(|&number| number < bound));
-            let rows =
-                Vec::from_iter(row_numbers[start..stop].iter().map(|number| (number - batch.first_row) as usize));
-            chunks
+        let mut chunks_by_column = vec![Vec::new(); read_specs.len()];
+        self.table.scan_read_specs(read_specs, &mut |batch| {
+            let batch_end = batch.first_row + batch.rows as u64;
+            let wanted_count_before = |bound: u64| row_numbers.partition_point(|&number| number < bound);
+            let wanted_in_batch = &row_numbers[wanted_count_before(batch.first_row)..wanted_count_before(batch_end)];
+            let rows = Vec::from_iter(wanted_in_batch.iter().map(|number| (number - batch.first_row) as usize));
+            chunks_by_column
                 .iter_mut()
                 .zip(&batch.columns)
                 .for_each(|(column_chunks, values)| column_chunks.push(values.gather(&rows)));
-            on_progress(DataStep::GroupingRows.progress(end, self.table.rows()))
+            on_progress(DataStep::GroupingRows.progress(batch_end, self.table.rows()))
         })?;
-        Ok(chunks.iter().map(|column_chunks| Values::concat(column_chunks)).collect())
+        Ok(chunks_by_column.iter().map(|column_chunks| Values::concat(column_chunks)).collect())
     }
 }
 
 /// Reconstructs the training file's target column, inferring its type from the class names.
 fn reconstruct_target_column(target: &TargetSpec) -> Column {
-    let all_classes = |predicate: fn(&str) -> bool| target.classes.iter().all(|class| predicate(class));
-    let parse_as = if all_classes(|class| {
-        text::parse_number(class, DecimalMark::Point).is_some() && !text::has_leading_zero(class)
-    }) {
+    let is_number =
+        |class: &String| text::parse_number(class, DecimalMark::Point).is_some() && !text::has_leading_zero(class);
+    let is_boolean = |class: &String| text::parse_boolean(class).is_some();
+    // A regression target has no classes, so it counts as numeric too.
+    let parse_as = if target.classes.iter().all(is_number) {
         ParseAs::F64(DecimalMark::Point)
-    } else if all_classes(|class| text::parse_boolean(class).is_some()) {
+    } else if target.classes.iter().all(is_boolean) {
         ParseAs::Boolean
     } else {
+        // The text is used as it is, apart from Unicode NFC normalisation.
         ParseAs::Text(LevelRule::NfcOnly)
     };
-    let request = ColumnReadSpec { position: 0, parse_as };
-    Column {
-        name: target.name.clone(),
-        read_spec: request,
-        type_stats: None,
-        parses_losslessly: true,
-        warnings: Vec::new(),
-    }
+    let read_spec = ColumnReadSpec { position: 0, parse_as };
+    Column { name: target.name.clone(), read_spec, type_stats: None, parses_losslessly: true, warnings: Vec::new() }
 }

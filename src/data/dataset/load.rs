@@ -25,6 +25,9 @@ use crate::data::{
 use crate::support::error::{Error, Result};
 use crate::support::warning::Warning;
 
+/// The training file comes first in every list that has an element for each file.
+const TRAIN_FILE_INDEX: usize = 0;
+
 /// One fold's dataset, with a description of how it was read and split.
 pub struct LoadedDataset {
     pub dataset: Dataset,
@@ -34,7 +37,7 @@ pub struct LoadedDataset {
     pub data_hash: String,
     /// `None` when a validation file took the place of a split.
     pub split_method: Option<SplitMethod>,
-    /// `split.folds`, which is 0 for a single split.
+    /// The number of cross-validation folds, or 0 for a single split, as in the setting `split.folds`.
     pub fold_count: u32,
     pub valid_row_ids: RowIds,
     /// The column that orders the rows for the out-of-time score, if the run has one. That score comes from training on
@@ -83,9 +86,9 @@ pub fn load(config: &Config, on_progress: ProgressFn) -> Result<LoadedDataset> {
 
 /// The data that a config names, before it is split. It is read once, and each fold's dataset is built from it.
 pub struct UnsplitRows {
-    /// The training file and any validation file, each with its rows' targets, weights and so on.
+    /// The training file, followed by any validation file. Each comes with its rows' targets, weights and so on.
     files: Vec<(Arc<FeatureFile>, RowLabels)>,
-    /// `None` with a validation file.
+    /// Assigns the training file's rows to sets. `None` if there is a validation file, since no split is then needed.
     splitter: Option<Splitter>,
     /// The column that orders the rows for the out-of-time score.
     out_of_time_column: Option<Column>,
@@ -114,9 +117,10 @@ impl UnsplitRows {
         let mut table = open_non_empty(&config.data.path, &options, on_progress)?;
         let mut recipe = table.derive_and_filter(&config.data, on_progress)?;
         let mut roles = Roles::assign(&mut table, &mut recipe, config, on_progress)?;
-        // `data.sampling` is set when only a sample of the file is read, to plan memory use. A sample may lack the cell
+        // Only a sample of the file is read when the aim is to estimate a run's memory use. A sample may lack the cell
         // that determines a column's format, so no schema is inferred from it.
-        if config.data.file_sampling.is_none() {
+        let reads_whole_file = config.data.file_sampling.is_none();
+        if reads_whole_file {
             recipe.schema = table.infer_schema(&recipe, &roles, on_progress)?;
         }
         let mut warnings = std::mem::take(&mut roles.warnings);
@@ -153,15 +157,17 @@ impl UnsplitRows {
             );
             let (mut file, mut valid_labels) =
                 read_validation_file(table, (&train_file.table, &roles), &target, &recipe, &mut warnings, on_progress)?;
-            if !config.data.allow_overlap && config.data.file_sampling.is_none() {
+            if !config.data.allow_overlap && reads_whole_file {
                 warnings.extend(skip_trained_rows((&train_file, &labels), (&file, &mut valid_labels), on_progress)?);
             }
             if config.data.train_on_valid {
                 train_file.unify_numeric_types(&mut file);
             }
-            // Offset the query ids, because the same id in another file is a different query.
-            let (query_ids, query_offset) = (valid_labels.queries.iter_mut().flatten(), labels.targets.len() as u32);
-            query_ids.filter(|query| **query != NO_GROUP).for_each(|query| *query += query_offset);
+            // The same query id in the two files means two different queries, so the validation file's ids are moved
+            // past the training file's. Those are all below its row count.
+            let train_file_row_count = labels.targets.len() as u32;
+            let valid_query_ids = valid_labels.queries.iter_mut().flatten();
+            valid_query_ids.filter(|query| **query != NO_GROUP).for_each(|query| *query += train_file_row_count);
             valid_file = Some((Arc::new(file), valid_labels));
         }
         Ok(Self {
@@ -178,6 +184,15 @@ impl UnsplitRows {
         })
     }
 
+    fn train_file(&self) -> &(Arc<FeatureFile>, RowLabels) {
+        &self.files[TRAIN_FILE_INDEX]
+    }
+
+    /// The file that has the held-out rows: the validation file if there is one, and otherwise the training file.
+    fn held_out_file(&self) -> &(Arc<FeatureFile>, RowLabels) {
+        &self.files[self.files.len() - 1]
+    }
+
     /// The number of columns that are features.
     pub fn feature_count(&self) -> usize {
         self.features.len()
@@ -188,8 +203,8 @@ impl UnsplitRows {
         self.splitter.as_ref().map_or(1, Splitter::fold_count)
     }
 
-    /// Builds the last fold, which a run trains first. The other folds are checked now, so an invalid one fails before
-    /// training.
+    /// Builds the last fold, which is the one that a run trains first. The other folds' splits are checked too, so that
+    /// an invalid one fails before any training.
     pub fn build_last_fold(&self) -> Result<LoadedDataset> {
         (0..self.fold_count() - 1).try_for_each(|fold| self.assignments(fold, &mut Vec::new()).map(drop))?;
         self.build_fold(self.fold_count() - 1)
@@ -199,7 +214,8 @@ impl UnsplitRows {
         let mut warnings = self.warnings.clone();
         let assignments = self.assignments(fold, &mut warnings)?;
         let times = self.splitter.as_ref().and_then(Splitter::times);
-        self.build_dataset(assignments, times, /* is_audited */ fold + 1 == self.fold_count(), warnings)
+        let is_last_fold = fold + 1 == self.fold_count();
+        self.build_dataset(assignments, times, /* is_audited */ is_last_fold, warnings)
     }
 
     /// Builds the dataset for the final fit, which retrains with the validation rows among the training rows.
@@ -211,9 +227,9 @@ impl UnsplitRows {
     /// Returns the earlier rows to train on, and the latest rows to score. `None` if the run has no out-of-time score.
     pub fn out_of_time_split(&self, on_progress: ProgressFn) -> Result<Option<(LoadedDataset, LabelledRows)>> {
         let Some(column) = &self.out_of_time_column else { return Ok(None) };
-        let (file, labels) = &self.files[0];
+        let (file, labels) = self.train_file();
         let times = split::read_time_keys(&file.table, column, on_progress)?;
-        let mut assignments = self.last_fold_assignments()?.swap_remove(0);
+        let mut assignments = self.last_fold_assignments()?.swap_remove(TRAIN_FILE_INDEX);
         out_of_time::hold_out_latest_rows(&mut assignments, &times, column, labels)?;
         let out_of_time_rows = LabelledRows::of_test_rows(file.table.clone(), labels, assignments.clone());
         let is_audited = false;
@@ -223,7 +239,8 @@ impl UnsplitRows {
         )))
     }
 
-    /// Builds the dataset for one split. `times` has every row's time, and is used to report each set's time range.
+    /// Builds the dataset for one split. `assignments` has the set of every row of each file. `times` has every row's
+    /// time and the time column, from which each set's time range is reported and target encoding gets its row order.
     /// With `is_audited`, the dataset's first scan also checks for leakage.
     fn build_dataset(
         &self,
@@ -236,25 +253,30 @@ impl UnsplitRows {
             [SplitSet::Train, SplitSet::Valid].map(|split_set| self.labels_in_set(&assignments, split_set));
         train.check_weights("training").and(valid.check_weights("validation"))?;
         let split_summary = self.split_summary(&assignments, times, &train, &valid);
-        warnings.extend(split_summary.valid.as_ref().and_then(|set| set.queries?.warning("validation")));
-        let [train_targets, valid_targets] = [&mut train, &mut valid].map(|set| std::mem::take(&mut set.targets));
+        let valid_query_counts = split_summary.valid.as_ref().and_then(|summary| summary.queries);
+        warnings.extend(valid_query_counts.and_then(|query_counts| query_counts.warning("validation")));
+        let [train_targets, valid_targets] = [&mut train, &mut valid].map(|labels| std::mem::take(&mut labels.targets));
         let RowLabels { weights, exposures, offsets, mut queries, .. } = train.concat(valid);
         queries.iter_mut().for_each(|queries| renumber_groups(queries));
 
         let row_counts = self.row_counts(&split_summary);
+        // In learning to rank, all the rows of a query must go to the same MPI rank.
         let ranking_queries = queries.as_deref().filter(|_| self.target.objective.is_ranking());
-        let rank_rows = (!self.communicator.is_single_rank())
+        let mpi_rank_rows = (!self.communicator.is_single_rank())
             .then(|| RankRows::new(&self.communicator, [train_targets.len(), valid_targets.len()], ranking_queries))
             .transpose()?;
-        let first_train_row = rank_rows.as_ref().map_or(0, |rank_rows| rank_rows.train.start);
+        let first_train_row = mpi_rank_rows.as_ref().map_or(0, |mpi_rank_rows| mpi_rank_rows.train.start);
         let audit = is_audited.then(|| {
             Audit::new(&self.features, &self.target, &train_targets, row_counts.read)
                 .with_first_train_row(first_train_row)
         });
         let files = self.files.iter().map(|(file, _)| file.clone()).collect();
         let valid_row_ids = self.row_ids(&assignments, SplitSet::Valid);
-        let row_dependence =
-            self.splitter.as_ref().map(|splitter| splitter.row_dependence(&assignments[0], times)).unwrap_or_default();
+        let row_dependence = self
+            .splitter
+            .as_ref()
+            .map(|splitter| splitter.row_dependence(&assignments[TRAIN_FILE_INDEX], times))
+            .unwrap_or_default();
         let loaded = LoadedDataset {
             row_counts,
             split_summary,
@@ -278,7 +300,7 @@ impl UnsplitRows {
                 offsets,
                 queries,
                 recipe: self.recipe.clone(),
-                source: Box::new(Features::new(files, assignments, audit, rank_rows, row_dependence)),
+                source: Box::new(Features::new(files, assignments, audit, mpi_rank_rows, row_dependence)),
             },
         };
         check_same_rows(&loaded.dataset, &self.communicator).map(|()| loaded)
@@ -297,24 +319,24 @@ impl UnsplitRows {
     /// The rows that no fold trains or validates on.
     pub fn test_set(&self) -> Result<(LabelledRows, RowIds)> {
         let mut assignments = self.last_fold_assignments()?;
-        let (row_ids, (file, labels)) = (self.row_ids(&assignments, SplitSet::Test), &self.files[0]);
-        Ok((LabelledRows::of_test_rows(file.table.clone(), labels, assignments.swap_remove(0)), row_ids))
+        let (row_ids, (file, labels)) = (self.row_ids(&assignments, SplitSet::Test), self.train_file());
+        Ok((LabelledRows::of_test_rows(file.table.clone(), labels, assignments.swap_remove(TRAIN_FILE_INDEX)), row_ids))
     }
 
     /// Selects rows by their row numbers in the validation file if there is one, and otherwise in the training file.
-    pub fn held_out_rows(&self, numbers: &[u64]) -> Result<LabelledRows> {
-        let (file, labels) = &self.files[self.files.len() - 1];
+    pub fn held_out_rows(&self, row_numbers: &[u64]) -> Result<LabelledRows> {
+        let (file, labels) = self.held_out_file();
         let mut assignments = vec![SplitSet::Skipped; labels.targets.len()];
-        for &number in numbers {
+        for &number in row_numbers {
             let missing_row_error = || Error::input(format!("{} has no row {}", file.table.name(), number + 1));
             *assignments.get_mut(number as usize).ok_or_else(missing_row_error)? = SplitSet::Test;
         }
         Ok(LabelledRows::of_test_rows(file.table.clone(), labels, assignments))
     }
 
-    /// Identifies the rows of a held-out set. They are all in the last file.
+    /// Identifies the rows of a held-out set. They are all in the last file, which is [`UnsplitRows::held_out_file`].
     fn row_ids(&self, assignments: &[Vec<SplitSet>], split_set: SplitSet) -> RowIds {
-        let (assignments, (_, labels)) = (&assignments[assignments.len() - 1], &self.files[self.files.len() - 1]);
+        let (assignments, (_, labels)) = (&assignments[assignments.len() - 1], self.held_out_file());
         let groups = labels.queries.as_ref().or(self.splitter.as_ref().and_then(|splitter| splitter.groups.as_ref()));
         let time_blocks = || {
             let (times, _) = self.splitter.as_ref()?.times()?;
@@ -332,28 +354,28 @@ impl UnsplitRows {
 
     /// Fingerprints every row that has a target, and records whether the final model trained on it. The final model
     /// comes from the final fit (the retraining with the validation rows) if there was one, and otherwise from the last
-    /// fold.
+    /// fold. `uses_weights` says whether a row's fingerprint includes its weight.
     pub fn known_rows(&self, has_final_fit: bool, uses_weights: bool, on_progress: ProgressFn) -> Result<KnownRows> {
         let assignments = if has_final_fit { self.final_fit_assignments()? } else { self.last_fold_assignments()? };
-        let mut known = KnownRows::default();
+        let mut known_rows = KnownRows::default();
         for ((file, labels), assignments) in self.files.iter().zip(assignments) {
-            known.add_file((file, labels), &assignments, uses_weights, on_progress)?;
+            known_rows.add_file((file, labels), &assignments, uses_weights, on_progress)?;
         }
-        Ok(known)
+        Ok(known_rows)
     }
 
     /// The rows in one set of the last fold, for each file that has any.
     pub fn rows_in_set(&self, split_set: SplitSet) -> Result<Vec<LabelledRows>> {
         let assignments = self.last_fold_assignments()?;
         let files = self.files.iter().zip(assignments).filter(|(_, assignments)| assignments.contains(&split_set));
-        // `of_test_rows` takes the rows that are marked as test rows, so the wanted set is marked as such.
-        let select_if_in_set =
+        // `of_test_rows` takes the rows that are marked as test rows, so the wanted rows are marked that way.
+        let mark_as_test_if_in_set =
             |row_set: SplitSet| if row_set == split_set { SplitSet::Test } else { SplitSet::Skipped };
         let labelled_rows = files.map(|((file, labels), assignments)| {
             LabelledRows::of_test_rows(
                 file.table.clone(),
                 labels,
-                assignments.into_iter().map(select_if_in_set).collect(),
+                assignments.into_iter().map(mark_as_test_if_in_set).collect(),
             )
         });
         Ok(labelled_rows.collect())
@@ -362,7 +384,7 @@ impl UnsplitRows {
     /// The split assignment of every row of each file.
     fn assignments(&self, fold: usize, warnings: &mut Vec<Warning>) -> Result<Vec<Vec<SplitSet>>> {
         if let Some(splitter) = &self.splitter {
-            let (_, labels) = &self.files[0];
+            let (_, labels) = self.train_file();
             return Ok(vec![splitter.assignments(labels, fold, warnings)?]);
         }
         let files = self.files.iter().zip([SplitSet::Train, self.valid_file_assignment]);
@@ -377,7 +399,7 @@ impl UnsplitRows {
     /// `data.train_on_valid` is set.
     fn final_fit_assignments(&self) -> Result<Vec<Vec<SplitSet>>> {
         if let Some(splitter) = &self.splitter {
-            let (_, labels) = &self.files[0];
+            let (_, labels) = self.train_file();
             return Ok(vec![splitter.final_fit_assignments(labels)?]);
         }
         let valid_file_assignment =
@@ -403,12 +425,13 @@ impl UnsplitRows {
         valid: &RowLabels,
     ) -> SplitSummary {
         let all_assignments = assignments.concat();
-        let summarise = |split_set, gathered_labels: Option<&RowLabels>| {
+        // The caller has already gathered the training and validation labels. Any others are gathered only if needed.
+        let summarise = |split_set, labels_if_gathered: Option<&RowLabels>| {
             let mut summary = SetSummary::of(&all_assignments, split_set, times)?;
             let count_positives =
-                |set: &RowLabels| set.targets.par_iter().filter(|class| **class == 1.0).count() as u64;
+                |labels: &RowLabels| labels.targets.par_iter().filter(|class| **class == 1.0).count() as u64;
             summary.positives = (self.target.classes.len() == 2).then(|| {
-                gathered_labels
+                labels_if_gathered
                     .map_or_else(|| count_positives(&self.labels_in_set(assignments, split_set)), count_positives)
             });
             if self.target.objective.is_ranking() {
@@ -450,6 +473,7 @@ fn read_validation_file(
         &names.chain(roles.auxiliary.names().into_iter().flatten()).collect::<Vec<_>>(),
         on_progress,
     )?;
+    // Each categorical column gets a rule that maps this file's cells to the training file's categories.
     let features = train_table.columns_with_level_rules_for(&table, &roles.features, on_progress)?;
     let mut selection = table.select_like_training_columns(&features, on_progress)?;
     let targets = target::read_validation_target(&table, &roles.target, target, on_progress)?;

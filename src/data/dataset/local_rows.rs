@@ -1,8 +1,8 @@
 //! Divides a table's rows among the MPI ranks of a distributed run.
 //!
-//! Every rank reads the target and splits all the rows, as a single process would. Only the features are divided: a
-//! rank takes a contiguous range of the training rows and of the validation rows, and reads only the ranges of the file
-//! that hold them.
+//! Every rank reads the whole target column and assigns every row to training, validation or testing, as a single
+//! process would. Only the features are divided: a rank takes a contiguous range of the training rows and of the
+//! validation rows, and reads only the ranges of the file that hold them.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -16,13 +16,13 @@ use crate::data::io::same_data::combine_hashes;
 use crate::data::{Dataset, ProgressFn};
 use crate::support::error::{Error, Result};
 
-/// The rows whose features one rank reads.
+/// The rows whose features one MPI rank reads.
 #[derive(Debug, Clone)]
 pub struct RankRows {
     pub communicator: Communicator,
-    /// The range of the training rows that this rank reads.
+    /// The rows that this rank reads, as positions among the training rows.
     pub train: Range<usize>,
-    /// The range of the validation rows that this rank reads.
+    /// The rows that this rank reads, as positions among the validation rows.
     pub valid: Range<usize>,
 }
 
@@ -59,10 +59,10 @@ impl RankRows {
         // Test rows are divided too, though they are read only to check whether they duplicate training rows.
         let test_row_count =
             assignments_by_file.iter().flatten().filter(|split_set| **split_set == SplitSet::Test).count();
-        // Both arrays have an element for each of the training, validation and test sets, in that order.
+        // `rank_ranges` and `rows_seen` have an element for the training, validation and test sets, in that order.
         let rank_ranges = [self.train.clone(), self.valid.clone(), self.communicator.local_range_of(test_row_count)];
         let mut rows_seen = [0; 3];
-        let skip_other_ranks_rows = |assignments: &mut Vec<SplitSet>| {
+        let skip_rows_in_file = |assignments: &mut Vec<SplitSet>| {
             // For each set, the smallest range of this file's rows that covers all of this rank's rows in the set.
             let mut spans: [Option<Range<usize>>; 3] = Default::default();
             for (row, split_set) in assignments.iter_mut().enumerate() {
@@ -87,48 +87,49 @@ impl RankRows {
             });
             spans
         };
-        assignments_by_file.iter_mut().map(skip_other_ranks_rows).collect()
+        assignments_by_file.iter_mut().map(skip_rows_in_file).collect()
     }
 }
 
-/// Moves each end of `rows` forward to a query boundary. Queries are numbered in the order of their first rows.
+/// Moves each end of `rows` forward to a query boundary. Queries are numbered in the order of their first rows, so
+/// `queries` is sorted exactly when each query's rows are adjacent.
 fn align_to_queries(queries: &[u32], rows: Range<usize>) -> Result<Range<usize>> {
     if !queries.is_sorted() {
         return Err(Error::input(
             "lambdarank on several ranks needs each query's rows to be adjacent. Sort the table by data.query",
         ));
     }
-    let next_boundary =
-        |row: usize| row.checked_sub(1).map_or(0, |last| queries.partition_point(|&id| id <= queries[last]));
+    let next_boundary = |row: usize| {
+        row.checked_sub(1).map_or(0, |previous_row| queries.partition_point(|&id| id <= queries[previous_row]))
+    };
     Ok(next_boundary(rows.start)..next_boundary(rows.end))
 }
 
 /// Hashes the files cooperatively, each rank reading a slice of the bytes. The result is the same as the hash that a
-/// single process would compute. `contents` has the bytes of each file.
+/// single process would compute. `files` has the bytes of each file.
 pub(in crate::data) fn hash_distributed(
-    contents: &[Arc<Content>],
+    files: &[Arc<Content>],
     communicator: &Communicator,
     on_progress: ProgressFn,
 ) -> Result<String> {
-    let lengths = Vec::from_iter(contents.iter().map(|content| content.len()));
+    let lengths = Vec::from_iter(files.iter().map(|file| file.len()));
     check_same_on_all_ranks(communicator, bytemuck::cast_slice(&lengths))?;
     // Each file is hashed in fixed-size pieces, which are numbered consecutively across all the files.
-    let local_pieces = communicator.local_range_of(contents.iter().map(|content| content.piece_count()).sum());
+    let local_pieces = communicator.local_range_of(files.iter().map(|file| file.piece_count()).sum());
     let mut first_piece = 0;
     let mut piece_hashes: Vec<ChainingValue> = Vec::new();
-    for content in contents {
-        let clamp_to_file = |piece: usize| piece.saturating_sub(first_piece).min(content.piece_count());
-        piece_hashes.extend(
-            content.hash_pieces(clamp_to_file(local_pieces.start)..clamp_to_file(local_pieces.end), on_progress)?,
-        );
-        first_piece += content.piece_count();
+    for file in files {
+        let clamp_to_file = |piece: usize| piece.saturating_sub(first_piece).min(file.piece_count());
+        piece_hashes
+            .extend(file.hash_pieces(clamp_to_file(local_pieces.start)..clamp_to_file(local_pieces.end), on_progress)?);
+        first_piece += file.piece_count();
     }
     let piece_hashes = communicator.gather(&piece_hashes)?.concat();
     let mut remaining_hashes = &piece_hashes[..];
-    let hash_file = |content: &Arc<Content>| {
-        Content::combine_piece_hashes(remaining_hashes.split_off(..content.piece_count()).unwrap_or_default())
+    let hash_file = |file: &Arc<Content>| {
+        Content::combine_piece_hashes(remaining_hashes.split_off(..file.piece_count()).unwrap_or_default())
     };
-    Ok(combine_hashes(&Vec::from_iter(contents.iter().map(hash_file))))
+    Ok(combine_hashes(&Vec::from_iter(files.iter().map(hash_file))))
 }
 
 /// Fails if the ranks' copies of the data differ in their columns, their targets or their split.

@@ -55,7 +55,7 @@ pub struct TargetSpec {
     pub exposure: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub query: Option<String>,
-    /// The names of the offset columns: one for each margin (raw model output), or none.
+    /// The names of the offset (base margin) columns: one for each model output, or none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub offset: Vec<String>,
 }

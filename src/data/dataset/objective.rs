@@ -4,7 +4,8 @@ use crate::config::{Config, Objective};
 use crate::support::error::{Error, Result};
 use crate::support::warning::{Warning, WarningKind};
 
-/// The largest target allowed. With larger ones, ordinary rows' squared errors would be lost to rounding.
+/// The largest target allowed. In a sum of squared errors, a larger one would make the other rows' errors vanish in
+/// the rounding.
 const MAX_TARGET: f64 = 1e15;
 
 /// Returns `model.objective` if it is set, or else the one that `data.query` (lambdarank) or `data.exposure` (poisson)

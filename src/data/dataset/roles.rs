@@ -33,15 +33,18 @@ pub struct AuxiliaryColumns {
 }
 
 impl AuxiliaryColumns {
-    /// `names` are those of the weight, the exposure and the query.
-    pub fn find(table: &Table, names: [Option<&str>; 3], offsets: &[String]) -> Result<Self> {
+    /// `names` has the names of the weight, exposure and query columns, in that order.
+    pub fn find(table: &Table, names: [Option<&str>; 3], offset_names: &[String]) -> Result<Self> {
         let find = |name: Option<&str>, role| name.map(|name| table.column(name, role).cloned()).transpose();
         let [weight, exposure, query] = names;
         Ok(Self {
             weight: find(weight, "the weight")?,
             exposure: find(exposure, "the exposure")?,
             query: find(query, "the query")?,
-            offsets: offsets.iter().map(|name| table.column(name, "the offset").cloned()).collect::<Result<_>>()?,
+            offsets: offset_names
+                .iter()
+                .map(|name| table.column(name, "the offset").cloned())
+                .collect::<Result<_>>()?,
         })
     }
 
@@ -66,33 +69,10 @@ impl Roles {
     ) -> Result<Self> {
         let mut roles = Self::from_config(table, config)?;
         let excluded_columns = roles.remove_excluded_features(table, recipe, config, on_progress)?;
-        let calendar_split_column =
-            roles.split_column.iter().filter(|_| config.split.use_column == SplitColumnUse::Calendar);
-        let time_columns =
-            roles.features.iter().chain(calendar_split_column).filter(|column| column.kind() == ColumnType::Time);
-        // A time column with a monotone constraint gets no calendar features, since they could break the constraint.
-        let is_monotone = |time: &Column| {
-            config.model.monotone.iter().any(|(name, _)| normalise_name(name) == normalise_name(&time.name))
-        };
-        let time_columns: Vec<_> = time_columns.filter(|time| !is_monotone(time)).cloned().collect();
-        let calendar_parts = config.data.calendar.as_deref().unwrap_or(&CalendarPart::DEFAULTS);
-        // A constant calendar part is normally omitted. It is kept if only a sample of the file was read, since it may
-        // vary in the rest. It is also kept when training continues from a model (`model.init`), which may use it.
-        let keeps_constant_parts = config.data.file_sampling.is_some() || config.model.init.is_some();
-        for (calendar, column) in
-            table.add_calendar_columns(&time_columns, calendar_parts, keeps_constant_parts, on_progress)?
-        {
-            let is_listed_in =
-                |names: &[String]| names.iter().any(|name| normalise_name(name) == normalise_name(&calendar.name));
-            if !is_listed_in(&config.data.drop) {
-                let is_categorical = is_listed_in(&config.data.categorical);
-                roles.features.push(if is_categorical { column.as_category() } else { column });
-                recipe.calendar.push(calendar);
-            }
-        }
+        roles.add_calendar_features(table, recipe, config, on_progress)?;
         if roles.features.is_empty() {
             let (dropped_count, column_count) = (config.data.drop.len(), table.file.columns.len());
-            let fix: &str = match (dropped_count, column_count) {
+            let advice: &str = match (dropped_count, column_count) {
                 _ if !excluded_columns.is_empty() => &excluded_columns[0].warning().text,
                 (0, 1) => "It needs at least one more. If it has more, set data.separator",
                 (0, _) => {
@@ -101,10 +81,47 @@ impl Roles {
                 _ => "Take one out of data.drop",
             };
             let (file, target) = (table.name(), quote(&roles.target.name));
-            return Err(Error::input(format!("{file} has no column left to learn from beside {target}. {fix}")));
+            return Err(Error::input(format!("{file} has no column left to learn from beside {target}. {advice}")));
         }
         roles.warnings.extend(roles.shared_source_warnings(recipe, &config.data.keep));
         Ok(roles)
+    }
+
+    /// Adds the calendar parts of the time features as new features, and records them in `table` and `recipe`.
+    fn add_calendar_features(
+        &mut self,
+        table: &mut Table,
+        recipe: &mut PreprocessingRecipe,
+        config: &Config,
+        on_progress: ProgressFn,
+    ) -> Result<()> {
+        // With `SplitColumnUse::Calendar`, the split column's calendar parts are features though the column is not.
+        let split_column_for_calendar =
+            self.split_column.iter().filter(|_| config.split.use_column == SplitColumnUse::Calendar);
+        let time_columns =
+            self.features.iter().chain(split_column_for_calendar).filter(|column| column.kind() == ColumnType::Time);
+        // A time column with a monotone constraint gets no calendar features, since they could break the constraint.
+        let is_monotone = |column: &Column| {
+            config.model.monotone.iter().any(|(name, _)| normalise_name(name) == normalise_name(&column.name))
+        };
+        let time_columns: Vec<_> = time_columns.filter(|column| !is_monotone(column)).cloned().collect();
+        let calendar_parts = config.data.calendar.as_deref().unwrap_or(&CalendarPart::DEFAULTS);
+        // A constant calendar part is normally omitted. It is kept if only a sample of the file was read, since it may
+        // vary in the rest. It is also kept when training continues from a model (`model.init`), which may use it.
+        let keeps_constant_parts = config.data.file_sampling.is_some() || config.model.init.is_some();
+        for (calendar_feature, column) in
+            table.add_calendar_columns(&time_columns, calendar_parts, keeps_constant_parts, on_progress)?
+        {
+            let is_listed_in = |names: &[String]| {
+                names.iter().any(|name| normalise_name(name) == normalise_name(&calendar_feature.name))
+            };
+            if !is_listed_in(&config.data.drop) {
+                let is_categorical = is_listed_in(&config.data.categorical);
+                self.features.push(if is_categorical { column.as_category() } else { column });
+                recipe.calendar.push(calendar_feature);
+            }
+        }
+        Ok(())
     }
 
     /// Removes the features that are excluded by default, and returns them.
@@ -119,12 +136,14 @@ impl Roles {
             return Ok(Vec::new());
         }
         let file_features = self.features.iter().filter(|column| column.read_spec.derived_index().is_none());
-        // The memory plan reads only a sample of the file. Text that never repeats in the sample may repeat in the
-        // whole file, so only numeric columns are then tested for being IDs.
+        // Only a sample of the file is read when the aim is to estimate a run's memory use. Text that never repeats in
+        // the sample may repeat in the whole file, so only numeric columns are then tested for being IDs.
         let file_features =
             file_features.filter(|column| config.data.file_sampling.is_none() || column.kind() == ColumnType::Number);
-        let roles = [&self.auxiliary.weight, &self.auxiliary.query, &self.split_column].into_iter().flatten();
-        let columns_to_read: FxHashSet<_> = file_features.chain(roles).map(|column| column.name.as_str()).collect();
+        // If one of these is derived, its values decide whether the columns that it is computed from are excluded.
+        let role_columns = [&self.auxiliary.weight, &self.auxiliary.query, &self.split_column].into_iter().flatten();
+        let columns_to_read: FxHashSet<_> =
+            file_features.chain(role_columns).map(|column| column.name.as_str()).collect();
         let stats = table.column_role_stats(recipe, &|name| columns_to_read.contains(name), on_progress)?;
         let excluded_columns = stats.excluded_columns(config);
 
@@ -149,18 +168,21 @@ impl Roles {
             ));
         };
         let target = table.column(target, "the target")?;
-        let resolve = |names: &[String], setting| -> Result<Vec<&str>> {
+        // Returns each name as the table spells it. `setting` says where the names came from, for error messages.
+        let resolve_names = |names: &[String], setting| -> Result<Vec<&str>> {
             let names = rejoin_at_commas(names, table.file.columns.iter().map(|column| column.name.as_str()));
             let lookups = names.iter().map(|name| (name, table.resolve_column_name(name, setting)));
-            // A calendar part is not a column yet, so its name is skipped rather than reported as unknown.
+            // A calendar part, such as `sold_weekday`, is not a column yet, so its name is skipped rather than reported
+            // as unknown.
             let lookups = lookups.filter(|(name, lookup)| lookup.is_ok() || !table.is_pending_calendar_part(name));
             lookups.map(|(_, lookup)| lookup).collect()
         };
-        let dropped_names = resolve(&data.drop, "in data.drop")?;
-        let mut categorical_names = resolve(&data.categorical, "in data.categorical")?;
-        let text = resolve(data.text.as_deref().unwrap_or_default(), "in data.text")?;
-        categorical_names.extend(text.into_iter().filter(|name| *name != target.name));
-        if let Some(name) = resolve(&data.keep, "in data.keep")?.iter().find(|name| dropped_names.contains(name)) {
+        let dropped_names = resolve_names(&data.drop, "in data.drop")?;
+        let mut categorical_names = resolve_names(&data.categorical, "in data.categorical")?;
+        let text_names = resolve_names(data.text.as_deref().unwrap_or_default(), "in data.text")?;
+        categorical_names.extend(text_names.into_iter().filter(|name| *name != target.name));
+        if let Some(name) = resolve_names(&data.keep, "in data.keep")?.iter().find(|name| dropped_names.contains(name))
+        {
             return Err(Error::input(format!(
                 "{} is in both data.keep and data.drop. Take it out of one",
                 quote(name)
@@ -172,30 +194,33 @@ impl Roles {
 
         // Only a sparse file, such as LibSVM, has `make_absent_column`, which supplies the features it omits.
         let is_sparse_format = table.file.make_absent_column.is_some();
-        let has_queries =
+        let has_libsvm_queries =
             is_sparse_format && table.file.columns.iter().any(|file_column| file_column.name == LIBSVM_QUERY);
-        let implied_query = (has_queries && !dropped_names.contains(&LIBSVM_QUERY)).then_some(LIBSVM_QUERY);
+        let implied_query = (has_libsvm_queries && !dropped_names.contains(&LIBSVM_QUERY)).then_some(LIBSVM_QUERY);
         let query = data.query.as_deref().or(implied_query);
-        let offsets = Vec::from_iter(resolve(&data.offset, "in data.offset")?.into_iter().map(str::to_owned));
+        let offset_names =
+            Vec::from_iter(resolve_names(&data.offset, "in data.offset")?.into_iter().map(str::to_owned));
         let auxiliary =
-            AuxiliaryColumns::find(table, [data.weight.as_deref(), data.exposure.as_deref(), query], &offsets)?;
-        let split = config.split_column().map(|name| table.column(name, "split.column")).transpose()?;
+            AuxiliaryColumns::find(table, [data.weight.as_deref(), data.exposure.as_deref(), query], &offset_names)?;
+        let split_column = config.split_column().map(|name| table.column(name, "split.column")).transpose()?;
 
         let [weight, exposure, query] = auxiliary.names();
-        let split_name = split.map(|column| column.name.as_str());
-        let other_roles =
+        let split_name = split_column.map(|column| column.name.as_str());
+        let column_name_by_setting =
             [("data.weight", weight), ("data.exposure", exposure), ("data.query", query), ("split.column", split_name)];
-        let other_roles = Vec::from_iter(
-            other_roles.into_iter().chain(offsets.iter().map(|name| ("data.offset", Some(name.as_str())))),
+        let column_name_by_setting = Vec::from_iter(
+            column_name_by_setting
+                .into_iter()
+                .chain(offset_names.iter().map(|name| ("data.offset", Some(name.as_str())))),
         );
-        if let Some((setting, _)) = other_roles.iter().find(|(_, name)| *name == Some(&target.name)) {
+        if let Some((setting, _)) = column_name_by_setting.iter().find(|(_, name)| *name == Some(&target.name)) {
             let name = quote(&target.name);
             return Err(Error::input(format!("{name} is both the target and {setting}. Give each its own column")));
         }
-        let non_features = [Some(target.name.as_str()), weight, exposure, query];
+        let is_split_column_a_feature = config.split.use_column == SplitColumnUse::Yes;
         let non_features =
-            non_features.into_iter().chain([split_name.filter(|_| config.split.use_column != SplitColumnUse::Yes)]);
-        let non_features = non_features.flatten().chain(offsets.iter().map(String::as_str));
+            [Some(target.name.as_str()), weight, exposure, query, split_name.filter(|_| !is_split_column_a_feature)];
+        let non_features = non_features.into_iter().flatten().chain(offset_names.iter().map(String::as_str));
         let non_features: FxHashSet<_> = non_features.chain(dropped_names.iter().copied()).collect();
 
         let is_categorical = |column: &Column| categorical_names.contains(&column.name.as_str());
@@ -207,22 +232,24 @@ impl Roles {
         let mut warnings = table.warnings(&dropped_names);
         warnings.extend(features.iter().flat_map(|column| column.value_warnings()));
 
-        // A target whose cells are all numbers stays numeric, so that 1 and 1.0 are one class.
         let target_is_categorical = is_categorical(target);
+        // A categorical target is read as text only if parsing would lose information, as when 007 becomes 7. Otherwise
+        // it keeps its type, so that 1 and 1.0 are one class.
         let reads_as_text = target_is_categorical
             && !target.parses_losslessly
             && !matches!(target.read_spec.parse_as, ParseAs::Boolean);
         let target = if reads_as_text { target.as_category() } else { target.clone() };
-        Ok(Self { target, target_is_categorical, auxiliary, split_column: split.cloned(), features, warnings })
+        Ok(Self { target, target_is_categorical, auxiliary, split_column: split_column.cloned(), features, warnings })
     }
 
     /// Warns of each feature that may leak the target through `data.derive`: one of the two is computed from the other,
     /// or both are computed from the same column. Features in `keep_names` get no warning.
     fn shared_source_warnings(&self, recipe: &PreprocessingRecipe, keep_names: &[String]) -> Vec<Warning> {
-        let (target, target_lineage) = (quote(&self.target.name), recipe.names_and_their_sources(&[&self.target.name]));
+        let (target, target_and_sources) =
+            (quote(&self.target.name), recipe.names_and_their_sources(&[&self.target.name]));
         let warn = |feature: &Column| {
-            let (name, lineage) = (feature.name.as_str(), recipe.names_and_their_sources(&[&feature.name]));
-            let relation = match *target_lineage.iter().find(|shared_source| lineage.contains(shared_source))? {
+            let (name, feature_and_sources) = (feature.name.as_str(), recipe.names_and_their_sources(&[&feature.name]));
+            let relation = match *target_and_sources.iter().find(|name| feature_and_sources.contains(name))? {
                 shared_source if shared_source == self.target.name => {
                     format!("{} is derived from the target {target}", quote(name))
                 }

@@ -41,9 +41,9 @@ impl RowLabels {
         warnings: &mut Vec<Warning>,
         on_progress: ProgressFn,
     ) -> Result<Self> {
-        let missing_targets = targets.par_iter().filter(|target| target.is_nan()).count() as u64;
+        let missing_target_count = targets.par_iter().filter(|target| target.is_nan()).count() as u64;
         // A row that `data.filter` excludes also reads as missing, but it needs no warning.
-        warnings.extend(skipped_rows_warning(missing_targets - table.filtered_out_row_count(), target_name));
+        warnings.extend(skipped_rows_warning(missing_target_count - table.filtered_out_row_count(), target_name));
         let mut labels = Self { targets, ..Self::default() };
         if let Some(column) = &columns.weight {
             labels.weights = Some(labels.read_numeric_column(table, column, "weight", warnings, on_progress)?);
@@ -65,7 +65,7 @@ impl RowLabels {
     }
 
     /// Skips the rows that have no value in `column` by setting their targets to NaN, and returns a warning with their
-    /// count.
+    /// count. `is_missing` says whether a row lacks the value. Fails if no row is left.
     pub(in crate::data) fn skip_rows_missing_in(
         &mut self,
         table: &Table,
@@ -101,7 +101,7 @@ impl RowLabels {
             on_progress(DataStep::ReadingTarget.progress(values.len() as u64, table.rows()))
         })?;
         warnings.extend(self.skip_rows_missing_in(table, column, |row| values[row].is_nan())?);
-        let (min, min_text) = match role {
+        let (min, lower_limit_text) = match role {
             "weight" => (0.0, "0 or more,"),
             "offset" => (-MAX_VALUE, "at least -1e15"),
             _ => (f64::MIN_POSITIVE, "above 0"),
@@ -111,8 +111,8 @@ impl RowLabels {
             values.iter().zip(&self.targets).position(|(value, target)| !target.is_nan() && !is_allowed(*value));
         let Some(row) = invalid_row else { return Ok(values) };
         Err(Error::input(format!(
-            "{}: the {role} {} is {} in row {}, and must be {min_text} and at most 1e15. Fix that cell, or leave such rows \
-             out with data.filter",
+            "{}: the {role} {} is {} in row {}, and must be {lower_limit_text} and at most 1e15. Fix that cell, or \
+             leave such rows out with data.filter",
             table.name(),
             quote(&column.name),
             Cell::Number(values[row]),
@@ -137,7 +137,7 @@ impl RowLabels {
         }
     }
 
-    /// The labels at these positions.
+    /// The labels of the rows at the positions in `rows`.
     pub fn gather(&self, rows: &[usize]) -> Self {
         Self {
             targets: gather(&self.targets, rows),
@@ -148,21 +148,21 @@ impl RowLabels {
         }
     }
 
-    /// Appends the `later` rows to these rows. An optional array is kept only if both sides have it.
-    pub fn concat(mut self, later: Self) -> Self {
-        fn concat_optional<T>(first: Option<Vec<T>>, later: Option<Vec<T>>) -> Option<Vec<T>> {
-            first.zip(later).map(|(mut first, later)| {
-                first.extend(later);
+    /// Appends the rows of `other`. An optional array is kept only if both `self` and `other` have it.
+    pub fn concat(mut self, other: Self) -> Self {
+        fn concat_optional<T>(first: Option<Vec<T>>, second: Option<Vec<T>>) -> Option<Vec<T>> {
+            first.zip(second).map(|(mut first, second)| {
+                first.extend(second);
                 first
             })
         }
-        self.targets.extend(later.targets);
+        self.targets.extend(other.targets);
         Self {
             targets: self.targets,
-            weights: concat_optional(self.weights, later.weights),
-            exposures: concat_optional(self.exposures, later.exposures),
-            offsets: concat_optional(self.offsets, later.offsets),
-            queries: concat_optional(self.queries, later.queries),
+            weights: concat_optional(self.weights, other.weights),
+            exposures: concat_optional(self.exposures, other.exposures),
+            offsets: concat_optional(self.offsets, other.offsets),
+            queries: concat_optional(self.queries, other.queries),
         }
     }
 
@@ -196,26 +196,26 @@ pub fn gather_split_set<T: Copy + Default + Send + Sync>(
     gathered
 }
 
-/// A warning that `rows` rows were skipped for having no value in `column`. `None` if there were none.
-pub fn skipped_rows_warning(rows: u64, column: &str) -> Option<Warning> {
-    let (has, was) = if rows == 1 { ("has", "was") } else { ("have", "were") };
-    (rows > 0).then(|| {
+/// A warning that `row_count` rows were skipped for having no value in `column`. `None` if there were none.
+pub fn skipped_rows_warning(row_count: u64, column: &str) -> Option<Warning> {
+    let (has, was) = if row_count == 1 { ("has", "was") } else { ("have", "were") };
+    (row_count > 0).then(|| {
         Warning::new(
             WarningKind::SkippedRows,
-            format!("{} {has} no {column} and {was} skipped", units::counted(rows, "row")),
+            format!("{} {has} no {column} and {was} skipped", units::counted(row_count, "row")),
         )
     })
 }
 
 impl Table {
     /// Fails unless the column is numeric or of type `other_type`. In the error message, `role` says what the column is
-    /// for, and `allowed_text` names the allowed types.
+    /// for, and `allowed_types_text` names the allowed types.
     pub(in crate::data) fn require_numeric_or_type(
         &self,
         column: &Column,
         other_type: ColumnType,
         role: &str,
-        allowed_text: &str,
+        allowed_types_text: &str,
     ) -> Result<()> {
         self.refuse_if_ambiguous(column)?;
         if [ColumnType::Number, other_type].contains(&column.kind()) {
@@ -225,7 +225,7 @@ impl Table {
         let advice =
             column.warnings.first().map_or("Choose another column".into(), |warning| format!("Note that {warning}"));
         Err(Error::input(format!(
-            "{file}: {name} ({role}) must hold {allowed_text}, but it is a {kind} column. {advice}"
+            "{file}: {name} ({role}) must hold {allowed_types_text}, but it is a {kind} column. {advice}"
         )))
     }
 }

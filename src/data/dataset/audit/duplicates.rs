@@ -1,5 +1,5 @@
-//! Finds held-out rows whose features duplicate a training row's. Rows are sampled by a hash of a few of their cells,
-//! so duplicates are sampled together, and only the sampled rows are hashed in full.
+//! Finds held-out rows whose features duplicate a training row's. A hash of a few of a row's cells decides whether the
+//! row is sampled, so equal rows are either all sampled or all left out. Only the sampled rows are hashed in full.
 
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
@@ -20,6 +20,8 @@ const SAMPLING_COLUMNS: usize = 4;
 /// least `MIN_DUPLICATES` of them. A few duplicates do not affect the scores.
 const MIN_DUPLICATE_FRACTION: f64 = 0.01;
 const MIN_DUPLICATES: usize = 3;
+/// There is a warning only if duplicates are over this many times as common as they would be by chance.
+const MIN_RATIO_TO_CHANCE: f64 = 10.0;
 
 pub struct DuplicateFinder {
     /// One row in this many is sampled. It is a power of two.
@@ -32,16 +34,16 @@ pub struct DuplicateFinder {
 }
 
 impl DuplicateFinder {
-    pub fn new(rows: u64, columns: usize) -> Self {
+    pub fn new(row_count: u64, column_count: usize) -> Self {
         // A narrow table counts as having 16 columns, which limits the number of sampled rows.
-        let expected_sample_size = SAMPLED_CELLS / columns.max(16) as u64;
-        let sampling_interval = rows.div_ceil(expected_sample_size).next_power_of_two();
+        let expected_sample_size = SAMPLED_CELLS / column_count.max(16) as u64;
+        let sampling_interval = row_count.div_ceil(expected_sample_size).next_power_of_two();
         Self { sampling_interval, max_sampled_rows: 4 * expected_sample_size as usize, sampled_rows: Vec::new() }
     }
 
-    /// Samples rows from a batch of the file at index `file`. `nonzeros` has the batch's sparse columns, and
+    /// Samples rows from a batch of the file at `file_index`. `nonzeros` has the batch's sparse columns, and
     /// `assignments` says whether each row is a training, validation or test row.
-    pub fn add_batch(&mut self, file: usize, batch: &Batch, nonzeros: &Nonzeros, assignments: &[SplitSet]) {
+    pub fn add_batch(&mut self, file_index: usize, batch: &Batch, nonzeros: &Nonzeros, assignments: &[SplitSet]) {
         let sparse_row_hashes = nonzeros.has_columns().then(|| sparse_hashes(batch, nonzeros));
         let hash_row = |columns: &[&Values], row: usize| {
             sparse_row_hashes.as_ref().map_or_else(|| hash(columns, row), |hashes| hashes[row])
@@ -49,15 +51,17 @@ impl DuplicateFinder {
         let all_columns = Vec::from_iter(&batch.columns);
         let sampling_columns: Vec<_> =
             batch.columns.iter().step_by(batch.columns.len().div_ceil(SAMPLING_COLUMNS).max(1)).collect();
+        // The interval is a power of two, so masking a hash gives its remainder modulo the interval.
+        let remainder_mask = self.sampling_interval - 1;
         let is_sampled = |&row: &usize| {
             matches!(assignments[row], SplitSet::Train | SplitSet::Valid | SplitSet::Test)
-                && hash_row(&sampling_columns, row) & (self.sampling_interval - 1) == 0
+                && hash_row(&sampling_columns, row) & remainder_mask == 0
         };
         let mut rows: Vec<_> = (0..batch.rows).into_par_iter().with_min_len(1 << 14).filter(is_sampled).collect();
         rows.truncate(self.max_sampled_rows - self.sampled_rows.len());
         let to_entry = |&row: &usize| {
             [
-                file as u64,
+                file_index as u64,
                 batch.first_row + row as u64,
                 hash_row(&all_columns, row),
                 (assignments[row] == SplitSet::Train).into(),
@@ -74,19 +78,20 @@ impl DuplicateFinder {
         Ok(())
     }
 
-    /// Warns if duplicates are common, and over ten times as common as chance explains. `expected_chance_matches`
-    /// returns how many training rows a held-out row is expected to equal by chance alone.
+    /// Warns if there are many duplicates, and far more than chance explains. `expected_chance_matches` returns how
+    /// many training rows a held-out row is expected to equal by chance alone.
     pub fn warning(self, expected_chance_matches: impl FnOnce() -> f64) -> Option<Warning> {
-        let hashes = |is_train: bool| {
+        let hashes_where = |is_train: bool| {
             let is_in_set = move |&&[_, _, _, train_flag]: &&[u64; 4]| train_flag == u64::from(is_train);
             self.sampled_rows.iter().filter(is_in_set).map(|&[_, _, hash, _]| hash)
         };
+        let train_hashes = FxHashSet::from_iter(hashes_where(/* is_train */ true));
+        let held_out_hashes = || hashes_where(/* is_train */ false);
 
-        let train_hashes = FxHashSet::from_iter(hashes(/* is_train */ true));
-        let duplicate_count = hashes(/* is_train */ false).filter(|hash| train_hashes.contains(hash)).count();
-        let duplicate_fraction = duplicate_count as f64 / hashes(/* is_train */ false).count().max(1) as f64;
+        let duplicate_count = held_out_hashes().filter(|hash| train_hashes.contains(hash)).count();
+        let duplicate_fraction = duplicate_count as f64 / held_out_hashes().count().max(1) as f64;
         let are_common = duplicate_count >= MIN_DUPLICATES && duplicate_fraction >= MIN_DUPLICATE_FRACTION;
-        (are_common && expected_chance_matches() < duplicate_fraction / 10.0).then(|| {
+        (are_common && expected_chance_matches() < duplicate_fraction / MIN_RATIO_TO_CHANCE).then(|| {
             Warning::new(WarningKind::TrainedRowsScored, format!(
                 "{}{:.0} % of the held-out rows are duplicates of training rows in every feature, so the scores may be \
                  too good. Remove repeated rows, or keep them together with a split by group",
@@ -101,10 +106,11 @@ impl DuplicateFinder {
 /// most rows are zero in all of them.
 fn sparse_hashes(batch: &Batch, nonzeros: &Nonzeros) -> Vec<u64> {
     let columns = || batch.columns.iter().enumerate();
-    let dense_columns =
-        Vec::from_iter(columns().filter(|(index, _)| nonzeros.column(*index).is_none()).map(|(_, values)| values));
+    let is_dense = |index: usize| nonzeros.column(index).is_none();
+    let dense_columns = Vec::from_iter(columns().filter(|(index, _)| is_dense(*index)).map(|(_, values)| values));
     let mut hashes = Vec::from_iter((0..batch.rows).map(|row| hash(&dense_columns, row)));
-    for (index, (rows, values)) in columns().filter_map(|(index, _)| Some((index, nonzeros.column(index)?))) {
+    let sparse_columns = columns().filter_map(|(index, _)| Some((index, nonzeros.column(index)?)));
+    for (index, (rows, values)) in sparse_columns {
         let column_hash = mix(index as u64 + 1);
         for (&row, value) in rows.iter().zip(values) {
             hashes[row as usize] = mix(hashes[row as usize] ^ column_hash ^ value.to_bits());

@@ -19,9 +19,9 @@ pub struct QueryCounts {
 
 impl QueryCounts {
     /// Returns `None` unless the objective is a ranking objective.
-    pub fn of(target: &TargetSpec, rows: &RowLabels) -> Option<Self> {
-        let queries = rows.queries.as_ref().filter(|_| target.objective.is_ranking())?;
-        let relevant_rows = queries.iter().zip(&rows.targets).filter(|(_, grade)| **grade > 0.0);
+    pub fn of(target: &TargetSpec, labels: &RowLabels) -> Option<Self> {
+        let queries = labels.queries.as_ref().filter(|_| target.objective.is_ranking())?;
+        let relevant_rows = queries.iter().zip(&labels.targets).filter(|(_, relevance)| **relevance > 0.0);
         let scored = FxHashSet::from_iter(relevant_rows.map(|(query, _)| query)).len() as u64;
         let query_count = FxHashSet::from_iter(queries).len() as u64;
         Some(Self { scored, empty: query_count - scored })

@@ -1,4 +1,5 @@
-//! Finds the rows of another file that duplicate training rows, and excludes them.
+//! Finds the rows of a validation file that are copies of training rows, and excludes them. Rows are compared by their
+//! fingerprints, which are hashes of their cells. [`KnownRows`] holds the fingerprints of a run's own rows.
 
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
@@ -14,7 +15,8 @@ use crate::support::warning::Warning;
 const SCREENED_COLUMNS: usize = 3;
 
 impl KnownRows {
-    /// Adds a file's rows. `assignments` says which set, such as training or validation, each row is in.
+    /// Adds a file's rows, except those with no target. `assignments` says which set, such as training or validation,
+    /// each row is in. `uses_weights` says whether a row's fingerprint includes its weight.
     pub(in crate::data) fn add_file(
         &mut self,
         (file, labels): (&FeatureFile, &RowLabels),
@@ -46,6 +48,7 @@ pub(in crate::data) fn skip_trained_rows(
     let fingerprints = valid_labels.fingerprints(&valid_file.row_hashes(on_progress)?, uses_weights);
     let overlap = known_rows.find_overlap(&fingerprints);
     let warning = overlap.check_validation_file(valid_file.table.name(), fingerprints.len())?;
+    // Only the rows that have a target were fingerprinted, so `copied_rows` holds positions among those rows.
     let labelled_rows =
         Vec::from_iter((0..valid_labels.targets.len()).filter(|&row| !valid_labels.targets[row].is_nan()));
     for position in overlap.copied_rows {
@@ -64,7 +67,8 @@ fn may_have_common_rows(train_file: &FeatureFile, valid_file: &FeatureFile, on_p
     let valid_hashes = FxHashSet::from_iter(valid_file.row_hashes_of_some_columns(SCREENED_COLUMNS, on_progress)?);
     // If rows of the validation file already match each other in these columns, some training row is likely to match
     // too, so the comparison would prove nothing.
-    if (valid_hashes.len() as u64) < valid_file.table.rows() {
+    let has_repeated_hashes = (valid_hashes.len() as u64) < valid_file.table.rows();
+    if has_repeated_hashes {
         return Ok(true);
     }
     let train_hashes = train_file.row_hashes_of_some_columns(SCREENED_COLUMNS, on_progress)?;

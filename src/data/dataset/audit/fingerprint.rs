@@ -20,15 +20,15 @@ const LARGEST_EXACT_F32: u64 = 1 << 24;
 pub struct Fingerprint {
     /// A hash of the features alone.
     pub features_hash: u64,
-    /// A hash of the features and the labels together.
+    /// A hash of the features together with the target and any exposure and weight.
     pub row_hash: u64,
 }
 
 impl Fingerprint {
-    /// `unmixed_hash` is any hash of the row's features. `labels` has the row's target, followed by any exposure and
-    /// weight.
-    pub fn new(unmixed_hash: u64, labels: impl IntoIterator<Item = f64>) -> Self {
-        let features_hash = mix(unmixed_hash);
+    /// `raw_features_hash` is any hash of the row's features. Its bits are mixed here, so it may be a weak hash.
+    /// `labels` has the row's target, followed by any exposure and weight.
+    pub fn new(raw_features_hash: u64, labels: impl IntoIterator<Item = f64>) -> Self {
+        let features_hash = mix(raw_features_hash);
         Self {
             features_hash,
             row_hash: labels.into_iter().fold(features_hash, |hash, value| mix(hash ^ mix(float_bits(value)))),
@@ -36,16 +36,18 @@ impl Fingerprint {
     }
 }
 
-/// Returns a hash of each row's features, including the rows that training skips. `requests` lists the feature columns.
+/// Returns a hash of each row's features, including the rows that training skips. `read_specs` lists the feature
+/// columns.
 pub(in crate::data) fn feature_hashes(
     table: &Table,
-    requests: &[ColumnReadSpec],
+    read_specs: &[ColumnReadSpec],
     on_progress: ProgressFn,
 ) -> Result<Vec<u64>> {
     let mut row_hashes = vec![0_u64; table.rows() as usize];
-    table.scan_nonzeros(/* row_ranges */ None, requests, &mut |batch, nonzeros| {
+    table.scan_nonzeros(/* row_ranges */ None, read_specs, &mut |batch, nonzeros| {
         let hashes = &mut row_hashes[batch.first_row as usize..][..batch.rows];
         for (column, values) in batch.columns.iter().enumerate() {
+            // `nonzeros` holds the sparse columns, and returns `None` for a dense one.
             match nonzeros.column(column) {
                 Some((rows, values)) => {
                     for (&row, &value) in rows.iter().zip(values) {
@@ -64,19 +66,20 @@ impl RowLabels {
     /// Returns the fingerprint of each row that has a target. `feature_hashes` has the hash of every row's features.
     pub(in crate::data) fn fingerprints(&self, feature_hashes: &[u64], uses_weights: bool) -> Vec<Fingerprint> {
         let weights = self.weights.as_ref().filter(|_| uses_weights);
-        let columns = Vec::from_iter([Some(&self.targets), self.exposures.as_ref(), weights].into_iter().flatten());
+        let label_columns =
+            Vec::from_iter([Some(&self.targets), self.exposures.as_ref(), weights].into_iter().flatten());
         let rows = (0..feature_hashes.len()).into_par_iter().with_min_len(ROWS_PER_TASK);
         let labelled_rows = rows.filter(|&row| !self.targets[row].is_nan());
         labelled_rows
-            .map(|row| Fingerprint::new(feature_hashes[row], columns.iter().map(|column| column[row])))
+            .map(|row| Fingerprint::new(feature_hashes[row], label_columns.iter().map(|column| column[row])))
             .collect()
     }
 }
 
 /// XORs the hash of each of a column's cells into the hash of its row.
 fn hash_column_into(hashes: &mut [u64], column: usize, values: &Values) {
-    // `| 1` keeps a level's bits from being 0, which stands for the number zero.
-    let level_bits = match values {
+    // A text cell stands for a hash of its text. `| 1` keeps that hash from being 0, the bits of the number zero.
+    let bits_by_code = match values {
         Values::Text { levels, .. } => levels.iter().map(|level| mix(FxBuildHasher.hash_one(level)) | 1).collect(),
         _ => Vec::new(),
     };
@@ -84,7 +87,7 @@ fn hash_column_into(hashes: &mut [u64], column: usize, values: &Values) {
         Values::F32(numbers) => float_bits(numbers[row].into()),
         Values::F64(numbers) => float_bits(numbers[row]),
         Values::I64(integers) => integer_bits(integers[row]),
-        Values::Text { codes, .. } => level_bits.get(codes[row] as usize).copied().unwrap_or(MISSING_BITS),
+        Values::Text { codes, .. } => bits_by_code.get(codes[row] as usize).copied().unwrap_or(MISSING_BITS),
     };
     let rows = hashes.par_iter_mut().enumerate().with_min_len(ROWS_PER_TASK);
     rows.for_each(|(row, hash)| *hash ^= cell_hash(column, bits(row)));

@@ -39,16 +39,16 @@ pub struct Audit {
 }
 
 impl Audit {
-    pub fn new(features: &[Field], target: &TargetSpec, train_targets: &[f64], file_rows: u64) -> Self {
+    pub fn new(features: &[Field], target: &TargetSpec, train_targets: &[f64], file_row_count: u64) -> Self {
         Self {
             leakage_sample: LeakageSample::new(
                 &features[..features.len().min(MAX_AUDITED_COLUMNS)],
                 target,
                 train_targets,
-                file_rows,
+                file_row_count,
             ),
             duplicate_finder: (features.len() <= MAX_AUDITED_COLUMNS)
-                .then(|| DuplicateFinder::new(file_rows, features.len())),
+                .then(|| DuplicateFinder::new(file_row_count, features.len())),
             train_row_count: train_targets.len(),
         }
     }
@@ -62,35 +62,33 @@ impl Audit {
     /// Merges in the other MPI ranks' samples.
     pub fn gather_from_ranks(&mut self, communicator: &Communicator) -> Result<()> {
         self.leakage_sample.gather_from_ranks(communicator)?;
-        self.duplicate_finder.iter_mut().try_for_each(|duplicates| duplicates.gather_from_ranks(communicator))
+        self.duplicate_finder.iter_mut().try_for_each(|finder| finder.gather_from_ranks(communicator))
     }
 
-    /// Samples the rows of a batch. `file` is the index of the batch's file.
-    pub fn add_batch(&mut self, file: usize, batch: &Batch, nonzeros: &Nonzeros, assignments: &[SplitSet]) {
+    /// Samples the rows of a batch. `file_index` is 0 for the training file, and 1 for a validation file.
+    pub fn add_batch(&mut self, file_index: usize, batch: &Batch, nonzeros: &Nonzeros, assignments: &[SplitSet]) {
         self.leakage_sample.add_batch(batch, nonzeros, assignments);
-        self.duplicate_finder
-            .iter_mut()
-            .for_each(|duplicates| duplicates.add_batch(file, batch, nonzeros, assignments));
+        self.duplicate_finder.iter_mut().for_each(|finder| finder.add_batch(file_index, batch, nonzeros, assignments));
     }
 
     /// Returns the warnings about ID columns, target leakage and duplicate rows.
     pub fn warnings(self) -> Vec<Warning> {
         let expected_chance_matches = || self.leakage_sample.duplicate_probability() * self.train_row_count as f64;
-        let duplicates = self.duplicate_finder.and_then(|duplicates| duplicates.warning(expected_chance_matches));
+        let duplicate_warning = self.duplicate_finder.and_then(|finder| finder.warning(expected_chance_matches));
         let id_warnings = Warning::from_texts(WarningKind::IdColumn, self.leakage_sample.id_warnings());
         let leak_warnings = Warning::from_texts(WarningKind::TargetLeak, self.leakage_sample.leak_warnings());
-        [id_warnings, leak_warnings, Vec::from_iter(duplicates)].concat()
+        [id_warnings, leak_warnings, Vec::from_iter(duplicate_warning)].concat()
     }
 }
 
-/// Whether a column of distinct integers, whose maximum minus minimum is `span`, is likely to hold IDs. It is if the
-/// integers fill over half of their range, or if it has a name like `order_no`, `UserId` or `IDpol`. Prices in cents
-/// may all be distinct too, but they pass neither test.
-pub fn may_be_id(name: &str, span: f64, rows: u64) -> bool {
+/// Whether a column of distinct integers, whose maximum minus minimum is `value_range`, is likely to hold IDs. That is
+/// so if the integers fill over half of their range, or if the column has a name like `order_no`, `UserId` or `IDpol`.
+/// Prices in cents may all be distinct too, but they pass neither test.
+pub fn may_be_id(name: &str, value_range: f64, row_count: u64) -> bool {
     let mut words = name.split(|character: char| !character.is_alphabetic()).map(str::to_lowercase);
-    span < 2.0 * rows as f64
+    value_range < 2.0 * row_count as f64
         || words.any(|word| ["id", "key", "no", "nr", "index"].contains(&word.as_str()))
-        || ["Id", "ID"].iter().any(|end| name.ends_with(end))
+        || ["Id", "ID"].iter().any(|suffix| name.ends_with(suffix))
         || name.strip_prefix("ID").is_some_and(|rest| rest.starts_with(char::is_lowercase))
 }
 

@@ -16,11 +16,13 @@ const SAMPLE_ROWS: usize = 2_000;
 const MAX_EXTRA_POSITIVES: usize = 200;
 /// With fewer sampled rows than this, a column could look like an ID or a leak by chance.
 const MIN_ROWS: usize = 50;
-/// The difference of two columns can leak the target too. That is tested for each pair among the first numeric or time
-/// columns, up to this many.
+/// The difference of two columns can leak the target too. At most this many numeric or time columns, taken from the
+/// start of the table, are tested for that in pairs.
 const MAX_PAIRED_COLUMNS: usize = 32;
 /// The `target_dependence` score, from 0 to 1, at which a feature is reported as a leak.
 const LEAK_THRESHOLD: f64 = 0.85;
+/// With two classes, the target of a positive row.
+const POSITIVE_CLASS: f64 = 1.0;
 
 pub struct LeakageSample {
     fields: Vec<Field>,
@@ -37,21 +39,21 @@ pub struct LeakageSample {
     /// The number of training rows that come before the next batch, including those of earlier MPI ranks.
     pub train_rows_seen: usize,
     /// The number of rows in the data file, including those that are not trained on.
-    file_rows: u64,
+    file_row_count: u64,
 }
 
 impl LeakageSample {
-    pub fn new(fields: &[Field], target: &TargetSpec, train_targets: &[f64], file_rows: u64) -> Self {
-        let rows = train_targets.len();
-        let mut train_positions: Vec<_> = match rows {
-            ..=SAMPLE_ROWS => (0..rows).collect(),
-            _ => (1..=SAMPLE_ROWS as u64).map(|draw| (mix(draw) % rows as u64) as usize).collect(),
+    pub fn new(fields: &[Field], target: &TargetSpec, train_targets: &[f64], file_row_count: u64) -> Self {
+        let train_row_count = train_targets.len();
+        let mut train_positions: Vec<_> = match train_row_count {
+            ..=SAMPLE_ROWS => (0..train_row_count).collect(),
+            // `mix` is a hash function, so these are pseudo-random positions.
+            _ => (1..=SAMPLE_ROWS as u64).map(|counter| (mix(counter) % train_row_count as u64) as usize).collect(),
         };
-        let positive_count =
-            train_positions.iter().filter(|&&train_position| train_targets[train_position] == 1.0).count();
+        let is_positive = |train_position: &usize| train_targets[*train_position] == POSITIVE_CLASS;
+        let positive_count = train_positions.iter().copied().filter(is_positive).count();
         if target.classes.len() == 2 && positive_count < MAX_EXTRA_POSITIVES {
-            let positive_rows: Vec<_> =
-                (0..rows).into_par_iter().filter(|&train_position| train_targets[train_position] == 1.0).collect();
+            let positive_rows: Vec<_> = (0..train_row_count).into_par_iter().filter(is_positive).collect();
             train_positions
                 .extend(positive_rows.iter().step_by(positive_rows.len().div_ceil(MAX_EXTRA_POSITIVES).max(1)));
         }
@@ -76,29 +78,27 @@ impl LeakageSample {
             shuffled_rows,
             columns,
             train_rows_seen: 0,
-            file_rows,
+            file_row_count,
         }
     }
 
     /// Copies the values of this batch's sampled rows. `assignments` has the set that each of its rows is in.
     pub fn add_batch(&mut self, batch: &Batch, nonzeros: &Nonzeros, assignments: &[SplitSet]) {
-        let mut pending_positions = self.train_positions
-            [self.train_positions.partition_point(|train_position| *train_position < self.train_rows_seen)..]
-            .iter()
-            .peekable();
-        let mut rows = Vec::new();
+        let already_copied_count = self.train_positions.partition_point(|position| *position < self.train_rows_seen);
+        let mut pending_positions = self.train_positions[already_copied_count..].iter().peekable();
+        let mut sampled_rows = Vec::new();
         for (row, split_set) in assignments.iter().enumerate() {
             let is_train = *split_set == SplitSet::Train;
             if pending_positions.peek() == Some(&&self.train_rows_seen) && is_train {
                 pending_positions.next();
-                rows.push(row);
+                sampled_rows.push(row);
             }
             self.train_rows_seen += usize::from(is_train);
         }
-        for (position, (column, values)) in self.columns.iter_mut().zip(&batch.columns).enumerate() {
-            column.extend(
-                rows.iter().map(|&row| nonzeros.value(position, row).unwrap_or_else(|| number_at(values, row))),
-            );
+        for (column_index, (column, values)) in self.columns.iter_mut().zip(&batch.columns).enumerate() {
+            // `nonzeros` holds the sparse columns, and returns `None` for a dense one.
+            let value_at = |&row: &usize| nonzeros.value(column_index, row).unwrap_or_else(|| number_at(values, row));
+            column.extend(sampled_rows.iter().map(value_at));
         }
     }
 
@@ -107,8 +107,8 @@ impl LeakageSample {
         let cells_by_rank = communicator.gather(&self.columns.concat())?;
         self.columns.iter_mut().for_each(Vec::clear);
         for cells in cells_by_rank.iter().filter(|cells| !cells.is_empty()) {
-            let columns = cells.chunks(cells.len() / self.columns.len());
-            self.columns.iter_mut().zip(columns).for_each(|(column, rank_values)| column.extend(rank_values));
+            let rank_columns = cells.chunks(cells.len() / self.columns.len());
+            self.columns.iter_mut().zip(rank_columns).for_each(|(column, rank_values)| column.extend(rank_values));
         }
         Ok(())
     }
@@ -123,7 +123,7 @@ impl LeakageSample {
             let sorted = sorted(column);
             let (Some(min), Some(max)) = (sorted.first(), sorted.last()) else { return false };
             let are_all_distinct = sorted.is_sorted_by(|one, next| one < next);
-            are_all_distinct && (column.is_sorted() || may_be_id(&field.name, max - min, self.file_rows))
+            are_all_distinct && (column.is_sorted() || may_be_id(&field.name, max - min, self.file_row_count))
         };
         let id_names: Vec<_> = self.checkable_columns().filter(is_id).map(|(field, _)| &field.name).collect();
         let (looks, pronoun) = if id_names.len() == 1 { ("looks", "it") } else { ("each look", "them") };
@@ -168,25 +168,28 @@ impl LeakageSample {
         })
     }
 
-    /// Measures how much closer neighbouring rows' targets are after sorting by `value`: near 1 if the target is any
-    /// function of `value`, and near 0 if they are independent. For a numeric target this is Chatterjee's correlation
-    /// (Chatterjee, 2021, "A New Coefficient of Correlation").
+    /// Measures how strongly the target depends on `value`, which gives a number for each sampled row. The result is
+    /// near 1 if the target is any function of `value`, and near 0 if they are independent.
+    ///
+    /// It compares the distances between neighbouring rows' targets in two orders: sorted by `value`, and shuffled. For
+    /// a numeric target this is Chatterjee's correlation (Chatterjee, 2021, "A New Coefficient of Correlation").
     fn target_dependence(&self, value: impl Fn(usize) -> f64) -> f64 {
         let distance = |pair: &[usize]| {
             let distance = (self.targets[pair[0]] - self.targets[pair[1]]).abs();
+            // Classes have no order, so any two different classes are at distance 1.
             if self.has_classes { distance.min(1.0) } else { distance }
         };
         let total_distance = |order: &[usize]| order.windows(2).map(distance).sum::<f64>();
         // The sort is stable, so starting from shuffled rows breaks ties at random.
         let mut keyed_rows: Vec<_> = self.shuffled_rows.iter().map(|&row| (value(row), row)).collect();
-        keyed_rows.sort_by(|one, other| one.0.total_cmp(&other.0));
-        1.0 - total_distance(&keyed_rows.into_iter().map(|(_, row)| row).collect::<Vec<_>>())
-            / total_distance(&self.shuffled_rows)
+        keyed_rows.sort_by(|(one, _), (other, _)| one.total_cmp(other));
+        let sorted_rows: Vec<_> = keyed_rows.into_iter().map(|(_, row)| row).collect();
+        1.0 - total_distance(&sorted_rows) / total_distance(&self.shuffled_rows)
     }
 
     /// The probability that two rows are equal in every column, assuming independent columns.
     pub fn duplicate_probability(&self) -> f64 {
-        let ordered_pair_count = |rows: usize| (rows * rows.saturating_sub(1)) as f64;
+        let ordered_pair_count = |count: usize| (count * count.saturating_sub(1)) as f64;
         let match_probability = |column: &Vec<f64>| {
             let sorted = sorted(column);
             let equal_pairs = sorted

@@ -1,4 +1,7 @@
-//! Chooses the split method. A column that may hold times is used for a group split only if the config says so.
+//! Chooses how the rows are split: at random, stratified, by time or by group.
+//!
+//! `split.column` can name a column of times or a column of groups. If its values could be either, the config must also
+//! set `split.method`, because treating times as groups would train on the future.
 
 use crate::config::{Config, SplitMethod};
 use crate::data::dataset::groups::Groups;
@@ -37,8 +40,10 @@ pub fn choose(
         (None, Some(column)) if column.kind() == ColumnType::Time => Ok(SplitMethod::Time),
         (None, Some(column)) => {
             let is_query = query.is_some_and(|query| query.name == column.name);
-            // A config that was migrated from version 1 of the config format skips this check.
-            if !is_query && config.migrated_from != Some(1) {
+            // A config that was first written in version 1 of the config format keeps that version's behaviour, which
+            // did not include this check.
+            let is_version_1_config = config.migrated_from == Some(1);
+            if !is_query && !is_version_1_config {
                 check_holds_groups(table, column, on_progress)?;
             }
             Ok(SplitMethod::Group)
@@ -58,15 +63,15 @@ fn check_holds_groups(table: &Table, column: &Column, on_progress: ProgressFn) -
              on the latest rows, or split.method = \"group\" to validate on groups drawn at random"
         )));
     }
-    let values: Vec<_> = Groups::read(table, column, on_progress)?
+    let distinct_values: Vec<_> = Groups::read(table, column, on_progress)?
         .values
         .iter()
         .take(MAX_EXAMINED_VALUES)
         .map(Cell::to_string)
         .collect();
-    let times: Vec<_> = values.iter().filter(|value| may_be_time(value)).collect();
-    let are_mostly_times = times.len() * 2 > values.len();
-    let Some(example) = times.first().filter(|_| are_mostly_times) else { return Ok(()) };
+    let time_like_values: Vec<_> = distinct_values.iter().filter(|value| may_be_time(value)).collect();
+    let are_mostly_times = time_like_values.len() * 2 > distinct_values.len();
+    let Some(example) = time_like_values.first().filter(|_| are_mostly_times) else { return Ok(()) };
     Err(Error::input(format!(
         "split.column {name} may hold times, such as {}, but it was read as text. {}. To validate on groups drawn at \
          random instead, set split.method = \"group\"",
@@ -112,10 +117,9 @@ fn may_be_time(value: &str) -> bool {
         |word: &&str| word.len() >= 3 && MONTH_AND_WEEKDAY_NAMES.split(' ').any(|name| name.starts_with(word));
     let has_time_of_day = value.contains(':') && numbers.len() >= 3;
     let is_quarter = words == ["q"] && numbers.len() == 2;
-    numbers.iter().any(is_year)
-        || has_time_of_day
-        || is_quarter
-        || words.iter().all(|word| is_month_or_weekday(word) || TIME_UNITS.contains(word))
+    // This is also true of text with no words at all, such as `01/02/24`.
+    let has_only_time_words = words.iter().all(|word| is_month_or_weekday(word) || TIME_UNITS.contains(word));
+    numbers.iter().any(is_year) || has_time_of_day || is_quarter || has_only_time_words
 }
 
 #[cfg(test)]

@@ -35,7 +35,7 @@ pub enum SplitSet {
     Train,
     Valid,
     Test,
-    /// Excluded by `split.gap` for being too close to a cut-off time.
+    /// Excluded by `split.gap`, because its time is just before the start of the validation or test period.
     Gap,
     Skipped,
 }
@@ -55,7 +55,7 @@ impl SplitSet {
     }
 }
 
-/// The fractions of the rows to hold out for validation and for testing.
+/// The fractions of the rows to hold out for validation and for testing, and the number of folds.
 #[derive(Clone, Copy)]
 struct SplitFractions {
     valid: f64,
@@ -66,7 +66,7 @@ struct SplitFractions {
 
 impl SplitFractions {
     fn of(config: &SplitConfig) -> Self {
-        // If a cut-off time defines the test set, the fraction does not apply.
+        // If `split.test_from` sets the time at which the test set starts, the fraction does not apply.
         let test = if config.has_test_cutoff() { 0.0 } else { config.test };
         Self { valid: config.valid, test, fold_count: config.folds as usize }
     }
@@ -78,12 +78,12 @@ pub struct Splitter {
     config: SplitConfig,
     random_stream: Stream,
     classes: Vec<String>,
-    /// The cut points and the split column, in a split by time or by group.
+    /// In a split by time or by group, the boundaries between the sets, and the column that the rows are split by.
     ordered_split: Option<(OrderedSplit, Column)>,
     /// Every row's group, in a split by group.
     pub groups: Option<Vec<u32>>,
-    /// The rows' times or groups from `split.column`, if the method is `none`, as in a refit on all the rows. Target
-    /// encoding still needs them.
+    /// The rows' times or groups from `split.column`, if the split method is `none`, as in a refit on all the rows.
+    /// Target encoding still needs them, to know which rows' targets each row may learn from.
     unsplit_dependence: Option<RowDependence>,
 }
 
@@ -97,17 +97,17 @@ impl Splitter {
         warnings: &mut Vec<Warning>,
         on_progress: ProgressFn,
     ) -> Result<Self> {
-        let (split, random_stream) = (&config.split, Stream::new(config.seed, Purpose::DataSplit));
-        let (method, fractions) =
-            (method::choose(table, roles, target, config, on_progress)?, SplitFractions::of(split));
-        let splits_by_fraction =
-            fractions.fold_count == 0 && !(method == SplitMethod::Time && split.valid_from.is_some());
-        if method != SplitMethod::None && splits_by_fraction && fractions.valid + fractions.test >= 1.0 {
+        let random_stream = Stream::new(config.seed, Purpose::DataSplit);
+        let method = method::choose(table, roles, target, config, on_progress)?;
+        let fractions = SplitFractions::of(&config.split);
+        let validation_starts_at_set_time = method == SplitMethod::Time && config.split.valid_from.is_some();
+        let uses_valid_fraction = fractions.fold_count == 0 && !validation_starts_at_set_time;
+        if method != SplitMethod::None && uses_valid_fraction && fractions.valid + fractions.test >= 1.0 {
             return Err(Error::input(
                 "split.valid and split.test leave no rows to train on. Make their sum less than 1",
             ));
         }
-        let (mut split, mut group_by_row) = (split.clone(), None);
+        let (mut split_config, mut group_by_row) = (config.split.clone(), None);
         let ordered_split = match (method, roles.split_column.as_ref(), roles.auxiliary.query.as_ref()) {
             (SplitMethod::Time, Some(column), _) => {
                 method::check_holds_times(column)?;
@@ -115,28 +115,29 @@ impl Splitter {
                 warnings.extend(column.value_warnings());
                 warnings
                     .extend(labels.skip_rows_missing_in(table, column, |row| keys[row] == Values::MISSING_INTEGER)?);
-                Some((OrderedSplit::by_time(keys, &labels.targets, &split, column)?, column.clone()))
+                Some((OrderedSplit::by_time(keys, &labels.targets, &split_config, column)?, column.clone()))
             }
+            // With queries, a random split is a split by group too, so that each query's rows stay together.
             (SplitMethod::Group, Some(column), _) | (SplitMethod::Group | SplitMethod::Random, _, Some(column)) => {
                 let groups = Groups::read(table, column, on_progress)?.group_by_row;
                 warnings.extend(labels.skip_rows_missing_in(table, column, |row| groups[row] == NO_GROUP)?);
                 // Each group gets a random key, so sorting by key shuffles the groups.
                 let keys = groups.par_iter().map(|&group| random_stream.draw(group.into()) as i64).collect();
-                split.folds = choose_fold_count(config, method, labels, Some(&groups));
+                split_config.folds = choose_fold_count(config, method, labels, Some(&groups));
                 group_by_row = Some(groups);
                 Some((
-                    OrderedSplit::by_group(keys, &labels.targets, SplitFractions::of(&split), column)?,
+                    OrderedSplit::by_group(keys, &labels.targets, SplitFractions::of(&split_config), column)?,
                     column.clone(),
                 ))
             }
             (SplitMethod::Time | SplitMethod::Group, ..) => {
-                let key_name = if method == SplitMethod::Time { "time" } else { "group" };
+                let role = if method == SplitMethod::Time { "time" } else { "group" };
                 return Err(Error::input(format!(
-                    "a split by {key_name} needs to know each row's {key_name}. Name that column with split.column"
+                    "a split by {role} needs to know each row's {role}. Name that column with split.column"
                 )));
             }
             _ => {
-                split.folds = choose_fold_count(config, method, labels, None);
+                split_config.folds = choose_fold_count(config, method, labels, /* groups */ None);
                 None
             }
         };
@@ -147,7 +148,7 @@ impl Splitter {
         let classes = target.classes.clone();
         Ok(Self {
             method,
-            config: split,
+            config: split_config,
             random_stream,
             classes,
             ordered_split,
@@ -213,7 +214,8 @@ impl Splitter {
         Ok(assignments)
     }
 
-    /// The split assignment of every row in the final fit, which trains on all but the test set and the gap before it.
+    /// The split assignment of every row in the final fit. That fit retrains the model after validation, on all the
+    /// rows but the test set and the gap before it.
     pub fn final_fit_assignments(&self, labels: &RowLabels) -> Result<Vec<SplitSet>> {
         let mut assignments = self.assignments(labels, self.fold_count() - 1, &mut Vec::new())?;
         let is_in_test_gap =
@@ -235,12 +237,12 @@ impl Splitter {
         if is_set_empty(SplitSet::Train) || (is_set_empty(SplitSet::Valid) && requires_validation_rows) {
             let subject = if self.fold_count() > 1 { format!("fold {}", fold + 1) } else { "the split".to_owned() };
             let verb = if is_set_empty(SplitSet::Train) { "train" } else { "validate" };
-            let fix = match (is_set_empty(SplitSet::Gap), self.fold_count()) {
+            let advice = match (is_set_empty(SplitSet::Gap), self.fold_count()) {
                 (false, _) => "Shorten split.gap",
                 (true, 1) => "Change the split",
                 (true, _) => "Lower split.folds",
             };
-            return Err(Error::input(format!("{subject} leaves no row to {verb} on. {fix}")));
+            return Err(Error::input(format!("{subject} leaves no row to {verb} on. {advice}")));
         }
         let empty_set_checks = [
             (
@@ -258,20 +260,21 @@ impl Splitter {
 
     /// Warns if some class has no training row, and fails if the training rows have only one class.
     fn check_classes_in_training(&self, targets: &[f64], assignments: &[SplitSet]) -> Result<Option<Warning>> {
-        let mut unseen_classes: Vec<_> = self.classes.iter().map(Some).collect();
-        let mut unseen_count = unseen_classes.len();
+        // A class's name is replaced by `None` once a training row of that class has been seen.
+        let mut name_if_unseen: Vec<_> = self.classes.iter().map(Some).collect();
+        let mut unseen_count = name_if_unseen.len();
         for (&class, _) in targets.iter().zip(assignments).filter(|(_, split_set)| **split_set == SplitSet::Train) {
             if unseen_count == 0 {
                 break;
             }
-            unseen_count -= usize::from(unseen_classes[class as usize].take().is_some());
+            unseen_count -= usize::from(name_if_unseen[class as usize].take().is_some());
         }
-        let (name, fix) = match (self.method, &self.ordered_split) {
+        let (split_name, advice) = match (self.method, &self.ordered_split) {
             (SplitMethod::Random, None) => ("random split", "Set split.method = \"stratified\""),
             _ => ("split", "Change the split, or leave such rows out with data.filter"),
         };
-        let unseen_classes: Vec<_> = unseen_classes.into_iter().flatten().collect();
-        let message = format!("the {name} left no training row of {}. {fix}", quoted_list(&unseen_classes));
+        let unseen_classes: Vec<_> = name_if_unseen.into_iter().flatten().collect();
+        let message = format!("the {split_name} left no training row of {}. {advice}", quoted_list(&unseen_classes));
         let trained_class_count = self.classes.len() - unseen_count;
         match trained_class_count {
             _ if unseen_count == 0 => Ok(None),
@@ -286,20 +289,22 @@ impl Splitter {
 fn choose_fold_count(config: &Config, method: SplitMethod, labels: &RowLabels, groups: Option<&[u32]>) -> u32 {
     let has_weight = |row: usize| labels.weights.as_ref().is_none_or(|weights| weights[row] > 0.0);
     let labelled_rows = (0..labels.targets.len()).filter(|&row| !labels.targets[row].is_nan());
-    // The closure counts the units that can be divided among folds: the groups, the rows of the largest class, or all
-    // the rows. Rows of zero weight do not count.
-    config.fold_count_for(method, labelled_rows.clone().count(), || {
+    let labelled_row_count = labelled_rows.clone().count();
+    // Counts the units that can be divided among folds: the groups, the rows of the largest class, or all the rows.
+    // Rows of zero weight do not count.
+    let count_splittable_units = || {
         let weighted_rows = labelled_rows.filter(|&row| has_weight(row));
         match groups {
             Some(groups) => weighted_rows.map(|row| groups[row]).collect::<FxHashSet<_>>().len(),
             None if method == SplitMethod::Stratified => {
-                let mut class_rows = FxHashMap::<u64, usize>::default();
-                weighted_rows.for_each(|row| *class_rows.entry(labels.targets[row] as u64).or_default() += 1);
-                class_rows.into_values().max().unwrap_or(0)
+                let mut row_count_by_class = FxHashMap::<u64, usize>::default();
+                weighted_rows.for_each(|row| *row_count_by_class.entry(labels.targets[row] as u64).or_default() += 1);
+                row_count_by_class.into_values().max().unwrap_or(0)
             }
             None => weighted_rows.count(),
         }
-    })
+    };
+    config.fold_count_for(method, labelled_row_count, count_splittable_units)
 }
 
 /// Reads the times or groups in `column`. A numeric column could hold either. Treating it as times is safe in both
@@ -328,22 +333,23 @@ pub(in crate::data) fn read_time_keys(table: &Table, column: &Column, on_progres
 fn skip_straddling_queries(assignments: &mut [SplitSet], queries: &[u32]) -> Option<Warning> {
     let is_used = |split_set: &SplitSet| matches!(split_set, SplitSet::Train | SplitSet::Valid | SplitSet::Test);
     // For each query, a bit mask of the sets that its rows are in.
-    let mut set_masks = vec![0_u8; queries.len()];
+    let mut sets_by_query = vec![0_u8; queries.len()];
     for (split_set, &query) in assignments.iter().zip(queries).filter(|(split_set, _)| is_used(split_set)) {
-        set_masks[query as usize] |= 1 << *split_set as u8;
+        sets_by_query[query as usize] |= 1 << *split_set as u8;
     }
     let straddling_rows = assignments
         .iter_mut()
         .zip(queries)
-        .filter(|(split_set, query)| is_used(split_set) && set_masks[**query as usize].count_ones() > 1);
-    let rows = straddling_rows.fold(0, |rows, (split_set, _)| {
+        .filter(|(split_set, query)| is_used(split_set) && sets_by_query[**query as usize].count_ones() > 1);
+    let mut skipped_count = 0;
+    for (split_set, _) in straddling_rows {
         *split_set = SplitSet::Skipped;
-        rows + 1
-    });
-    (rows > 0).then(|| {
+        skipped_count += 1;
+    }
+    (skipped_count > 0).then(|| {
         Warning::new(
             WarningKind::SkippedRows,
-            format!("left out {} whose query has rows on both sides of a cut", counted(rows, "row")),
+            format!("left out {} whose query has rows on both sides of a cut", counted(skipped_count, "row")),
         )
     })
 }

@@ -12,6 +12,7 @@ use crate::data::{ColumnType, ProgressFn, Table, Values, normalise_name};
 use crate::support::error::{Error, Result};
 use crate::support::text::quote;
 
+/// The fraction of the rows, taken from the latest, that the extra model is tested on.
 const HELD_OUT_FRACTION: f64 = 0.2;
 
 /// The column that orders the rows for the out-of-time score, if the run is to have that score.
@@ -27,6 +28,7 @@ pub fn choose_column(
             table.require_numeric_or_type(column, ColumnType::Time, "eval.latest", "dates or numbers")?;
             Ok(Some(column.clone()))
         }
+        // With `auto`, the score is measured only if the user has set no split method, split column or validation file.
         OutOfTimeScore::Auto if config.has_default_split() => {
             likeliest_time_column(table, targets, config, on_progress)
         }
@@ -34,7 +36,7 @@ pub fn choose_column(
     }
 }
 
-/// How likely a column is to say when each row happened. The fields are compared in order.
+/// Evidence that a column says when each row happened. Greater is likelier, and earlier fields take precedence.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct EventTimeEvidence {
     /// At least 90 % of the rows have a time in the column.
@@ -54,19 +56,20 @@ fn likeliest_time_column(
     config: &Config,
     on_progress: ProgressFn,
 ) -> Result<Option<Column>> {
-    let rows = targets.iter().filter(|target| !target.is_nan()).count();
+    let labelled_row_count = targets.iter().filter(|target| !target.is_nan()).count();
     let mut best: Option<(EventTimeEvidence, &Column)> = None;
     for column in table.file.columns.iter().filter(|column| column.kind() == ColumnType::Time) {
-        let mut dates = non_missing_times(&read_time_keys(table, column, on_progress)?, |row| !targets[row].is_nan());
-        if dates.len() * 2 < rows || dates.iter().all(|date| *date == dates[0]) {
+        let mut times = non_missing_times(&read_time_keys(table, column, on_progress)?, |row| !targets[row].is_nan());
+        let is_mostly_missing = times.len() * 2 < labelled_row_count;
+        if is_mostly_missing || times.iter().all(|time| *time == times[0]) {
             continue;
         }
-        let middle = dates.len() / 2;
+        let middle = times.len() / 2;
         let evidence = EventTimeEvidence {
-            is_nearly_complete: dates.len() * 10 >= rows * 9,
-            is_sorted: dates.is_sorted() || dates.iter().rev().is_sorted(),
+            is_nearly_complete: times.len() * 10 >= labelled_row_count * 9,
+            is_sorted: times.is_sorted() || times.iter().rev().is_sorted(),
             is_not_dropped: config.data.drop.iter().all(|name| normalise_name(name) != normalise_name(&column.name)),
-            median: *dates.select_nth_unstable(middle).1,
+            median: *times.select_nth_unstable(middle).1,
         };
         if best.as_ref().is_none_or(|(best, _)| evidence > *best) {
             best = Some((evidence, column));
@@ -76,9 +79,9 @@ fn likeliest_time_column(
 }
 
 fn non_missing_times(times: &[i64], is_included: impl Fn(usize) -> bool) -> Vec<i64> {
-    let known_rows =
+    let rows_with_times =
         times.iter().enumerate().filter(|&(row, &time)| time != Values::MISSING_INTEGER && is_included(row));
-    known_rows.map(|(_, &time)| time).collect()
+    rows_with_times.map(|(_, &time)| time).collect()
 }
 
 /// Changes the run's split assignments (`assignments`) for the out-of-time score: the latest rows become the test set.
@@ -91,11 +94,11 @@ pub fn hold_out_latest_rows(
     column: &Column,
     labels: &RowLabels,
 ) -> Result<()> {
-    let is_used = |split_set: SplitSet| matches!(split_set, SplitSet::Train | SplitSet::Valid);
-    let cutoff = choose_cutoff(non_missing_times(times, |row| is_used(assignments[row])))
+    let is_train_or_valid = |split_set: SplitSet| matches!(split_set, SplitSet::Train | SplitSet::Valid);
+    let cutoff = choose_cutoff(non_missing_times(times, |row| is_train_or_valid(assignments[row])))
         .ok_or_else(|| Error::input(format!("{} is the same in every row", quote(&column.name))))?;
     assignments.par_iter_mut().zip(times).for_each(|(split_set, &time)| {
-        if !is_used(*split_set) || time == Values::MISSING_INTEGER {
+        if !is_train_or_valid(*split_set) || time == Values::MISSING_INTEGER {
             *split_set = SplitSet::Skipped;
         } else if time >= cutoff {
             *split_set = SplitSet::Test;

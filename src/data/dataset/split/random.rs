@@ -1,13 +1,14 @@
 //! Makes random and stratified splits. Each row gets a random number (a draw) keyed by its row number, and rows are
 //! ranked by it. The lowest draws form the validation set, or each fold in turn, and the highest form the test set.
+//! A *cut* is the draw at the boundary between two sets. In a stratified split, each class has its own cuts.
 
 use rayon::prelude::*;
 
 use super::{SplitFractions, SplitSet};
 use crate::support::random::Stream;
 
-/// Draws are first histogrammed by their top byte, so that only the bucket that holds a cut (the draw at the boundary
-/// between two sets) has to be sorted.
+/// Draws are counted in this many buckets, by their top byte. Finding a cut then needs only the bucket that holds it to
+/// be sorted.
 const BUCKET_COUNT: usize = 256;
 const ROWS_PER_TASK: usize = 1 << 18;
 /// A cut above every 64-bit draw.
@@ -25,28 +26,35 @@ impl RandomSplit<'_> {
     /// Assigns every row for one fold. At least one row of each stratum is always used for training.
     pub fn assignments(&self, fractions: SplitFractions, fold: usize) -> Vec<SplitSet> {
         let bucket_counts = self.bucket_counts();
-        let fraction_of = |fraction: f64, rows: usize| (fraction * rows as f64).round() as usize;
-        let non_test_rows = |rows: usize| rows - fraction_of(fractions.test, rows).min(rows.saturating_sub(1));
-        let fold_start = |fold: usize, rows| {
-            Some(non_test_rows(rows))
-                .filter(|non_test_count| *non_test_count > 1)
-                .map_or(0, |non_test_count| non_test_count * fold / fractions.fold_count)
+        // These closures take the number of rows in one stratum, `stratum_size`.
+        let rows_in_fraction = |fraction: f64, stratum_size: usize| (fraction * stratum_size as f64).round() as usize;
+        let non_test_count = |stratum_size: usize| {
+            stratum_size - rows_in_fraction(fractions.test, stratum_size).min(stratum_size.saturating_sub(1))
         };
-        let test_cuts = self.cuts(&bucket_counts, non_test_rows);
-        let (valid_starts, valid_ends) = match fractions.fold_count {
-            0 => {
-                let valid_rows = |rows| fraction_of(fractions.valid, rows).min(non_test_rows(rows).saturating_sub(1));
-                (vec![0; self.stratum_count], self.cuts(&bucket_counts, valid_rows))
-            }
-            _ => (
-                self.cuts(&bucket_counts, |rows| fold_start(fold, rows)),
-                self.cuts(&bucket_counts, |rows| fold_start(fold + 1, rows)),
-            ),
+        let valid_count = |stratum_size: usize| {
+            rows_in_fraction(fractions.valid, stratum_size).min(non_test_count(stratum_size).saturating_sub(1))
+        };
+        let count_before_fold = |fold: usize, stratum_size: usize| match non_test_count(stratum_size) {
+            // A stratum's only row is in no fold, so that it is always trained on.
+            0 | 1 => 0,
+            count => count * fold / fractions.fold_count,
+        };
+
+        let test_start_cuts = self.cuts(&bucket_counts, non_test_count);
+        let (valid_start_cuts, valid_end_cuts) = if fractions.fold_count == 0 {
+            (vec![0; self.stratum_count], self.cuts(&bucket_counts, valid_count))
+        } else {
+            (
+                self.cuts(&bucket_counts, |stratum_size| count_before_fold(fold, stratum_size)),
+                self.cuts(&bucket_counts, |stratum_size| count_before_fold(fold + 1, stratum_size)),
+            )
         };
         let split_set = |row| match self.stratum_and_draw(row).map(|(stratum, draw)| (stratum, u128::from(draw))) {
             None => SplitSet::Skipped,
-            Some((stratum, draw)) if draw >= test_cuts[stratum] => SplitSet::Test,
-            Some((stratum, draw)) if (valid_starts[stratum]..valid_ends[stratum]).contains(&draw) => SplitSet::Valid,
+            Some((stratum, draw)) if draw >= test_start_cuts[stratum] => SplitSet::Test,
+            Some((stratum, draw)) if (valid_start_cuts[stratum]..valid_end_cuts[stratum]).contains(&draw) => {
+                SplitSet::Valid
+            }
             Some(_) => SplitSet::Train,
         };
         (0..self.targets.len()).into_par_iter().map(split_set).collect()
@@ -63,7 +71,7 @@ impl RandomSplit<'_> {
         (0..self.targets.len()).into_par_iter().with_min_len(ROWS_PER_TASK).filter_map(|row| self.stratum_and_draw(row))
     }
 
-    /// Counts the rows in each bucket of each stratum.
+    /// Counts the rows in each bucket of each stratum. The result has `BUCKET_COUNT` counts for each stratum in turn.
     fn bucket_counts(&self) -> Vec<usize> {
         let zeros = || vec![0_usize; self.stratum_count * BUCKET_COUNT];
         let count = |mut bucket_counts: Vec<usize>, (stratum, draw)| {
@@ -74,11 +82,13 @@ impl RandomSplit<'_> {
         self.all_draws().fold(zeros, count).reduce(zeros, add)
     }
 
-    /// For each stratum of `n` rows, the draw that has `rank(n)` draws below it.
-    fn cuts(&self, bucket_counts: &[usize], rank: impl Fn(usize) -> usize) -> Vec<u128> {
+    /// Returns a cut for each stratum. Given the stratum's number of rows, `count_below_cut` says how many of its draws
+    /// are to lie below the cut.
+    fn cuts(&self, bucket_counts: &[usize], count_below_cut: impl Fn(usize) -> usize) -> Vec<u128> {
+        // For each stratum, the bucket that holds the cut and the cut's rank within that bucket.
         let cut_locations: Vec<_> = bucket_counts
             .chunks(BUCKET_COUNT)
-            .map(|bucket_counts| locate_rank(bucket_counts, rank(bucket_counts.iter().sum())))
+            .map(|bucket_counts| locate_rank(bucket_counts, count_below_cut(bucket_counts.iter().sum())))
             .collect();
         if cut_locations.iter().all(Option::is_none) {
             return vec![ABOVE_ALL_DRAWS; self.stratum_count];
@@ -86,12 +96,13 @@ impl RandomSplit<'_> {
         let is_in_cut_bucket = |&(stratum, draw): &(usize, u64)| {
             cut_locations[stratum].is_some_and(|(bucket, _)| bucket == bucket_of(draw))
         };
-        let mut candidates: Vec<_> = self.all_draws().filter(is_in_cut_bucket).collect();
-        candidates.sort_unstable();
+        let mut draws_in_cut_buckets: Vec<_> = self.all_draws().filter(is_in_cut_bucket).collect();
+        draws_in_cut_buckets.sort_unstable();
         let cut = |(stratum, location): (usize, &Option<(usize, usize)>)| {
-            location.map_or(ABOVE_ALL_DRAWS, |(_, rank)| {
-                candidates[candidates.partition_point(|&(other, _)| other < stratum) + rank].1.into()
-            })
+            let Some((_, rank_in_bucket)) = *location else { return ABOVE_ALL_DRAWS };
+            let stratum_start = draws_in_cut_buckets.partition_point(|&(other_stratum, _)| other_stratum < stratum);
+            let (_, draw) = draws_in_cut_buckets[stratum_start + rank_in_bucket];
+            u128::from(draw)
         };
         cut_locations.iter().enumerate().map(cut).collect()
     }
