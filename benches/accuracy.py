@@ -45,8 +45,12 @@ class Split:
     test: Any
     class_count: int
 
+    @property
+    def is_classification(self) -> bool:
+        return self.class_count > 0
+
     def loss(self, predictions: Any) -> float:
-        if not self.class_count:
+        if not self.is_classification:
             return float(root_mean_squared_error(self.test[TARGET], predictions))
         probabilities = np.asarray(predictions, dtype=float)
         probabilities = probabilities / probabilities.sum(axis=1, keepdims=True)
@@ -54,7 +58,7 @@ class Split:
 
 
 def read_split(folder: Path, table: dict[str, Any], seed: int, control_data: str | None) -> Split:
-    """Reads a table, and holds out a fifth of its rows for testing.
+    """Reads a table, and holds out a fifth of its rows for testing. `table` is its record in index.json.
 
     `control_data` removes the signal: "shuffled" permutes the target, and "ids" replaces the features with row ids and
     noise.
@@ -82,7 +86,10 @@ def read_split(folder: Path, table: dict[str, Any], seed: int, control_data: str
 def run_baseline(split: Split) -> dict[str, Any]:
     """Scores a constant prediction: the training rows' mean or class frequencies."""
     target = split.train[TARGET]
-    constant = np.bincount(target, minlength=split.class_count) / len(target) if split.class_count else target.mean()
+    if split.is_classification:
+        constant = np.bincount(target, minlength=split.class_count) / len(target)
+    else:
+        constant = target.mean()
     return {"loss": split.loss([constant] * len(split.test))}
 
 
@@ -98,7 +105,7 @@ def run_peer(peer: str, split: Split, device: str) -> dict[str, Any]:
         categorical_columns = list(train.select_dtypes("category"))
         for name in categorical_columns:
             train[name], test[name] = train[name].cat.codes, test[name].cat.codes
-        estimator = catboost.CatBoostClassifier if split.class_count else catboost.CatBoostRegressor
+        estimator = catboost.CatBoostClassifier if split.is_classification else catboost.CatBoostRegressor
         model = estimator(
             cat_features=categorical_columns,
             task_type="CPU" if device == "cpu" else "GPU",
@@ -109,17 +116,17 @@ def run_peer(peer: str, split: Split, device: str) -> dict[str, Any]:
     elif peer == "lightgbm":
         import lightgbm
 
-        model = lightgbm.LGBMClassifier(verbose=-1) if split.class_count else lightgbm.LGBMRegressor(verbose=-1)
+        model = lightgbm.LGBMClassifier(verbose=-1) if split.is_classification else lightgbm.LGBMRegressor(verbose=-1)
     else:
         import xgboost
 
         settings: dict[str, Any] = {"enable_categorical": True, "device": device}
-        model = xgboost.XGBClassifier(**settings) if split.class_count else xgboost.XGBRegressor(**settings)
+        model = xgboost.XGBClassifier(**settings) if split.is_classification else xgboost.XGBRegressor(**settings)
     start = time.perf_counter()
     model.fit(train, split.train[TARGET])
     seconds = time.perf_counter() - start
     return {
-        "loss": split.loss(model.predict_proba(test) if split.class_count else model.predict(test)),
+        "loss": split.loss(model.predict_proba(test) if split.is_classification else model.predict(test)),
         "seconds": seconds,
     }
 
@@ -128,7 +135,7 @@ def run_hothouse(entry: str, split: Split, device: str, binary: str) -> dict[str
     """`entry` is a command with its flags. The result's "reported" is the validation loss that Hothouse printed."""
     with tempfile.TemporaryDirectory() as folder:
 
-        def call(*arguments: str) -> str:
+        def hothouse(*arguments: str) -> str:
             process = subprocess.run(
                 [binary, *arguments, "--store", "store"], cwd=folder, capture_output=True, text=True
             )
@@ -136,20 +143,25 @@ def run_hothouse(entry: str, split: Split, device: str, binary: str) -> dict[str
                 raise RuntimeError(f"{entry}: {process.stderr.strip()}")
             return process.stdout
 
-        # Class i is named "ci", so that Hothouse treats the target as classes and not as a number.
+        # The classes are named "c0", "c1" and so on, so that Hothouse does not treat the target as a number.
         train = (
-            split.train.assign(**{TARGET: split.train[TARGET].map("c{}".format)}) if split.class_count else split.train
+            split.train.assign(**{TARGET: split.train[TARGET].map("c{}".format)})
+            if split.is_classification
+            else split.train
         )
         train.to_parquet(f"{folder}/train.parquet", index=False)
         split.test.drop(columns=TARGET).to_parquet(f"{folder}/test.parquet", index=False)
         start = time.perf_counter()
-        run = json.loads(call(*shlex.split(entry), "train.parquet", "--target", TARGET, "--device", device, "--json"))
+        run = json.loads(
+            hothouse(*shlex.split(entry), "train.parquet", "--target", TARGET, "--device", device, "--json")
+        )
         seconds = time.perf_counter() - start
-        call("predict", run["id"], "test.parquet", "-o", "scores.parquet")
-        scores = pd.read_parquet(f"{folder}/scores.parquet")
-    columns = [f"probability_c{position}" for position in range(split.class_count)] or "prediction"
-    reported_loss = run["metrics"]["valid"]["logloss" if split.class_count else "rmse"]
-    return {"loss": split.loss(scores[columns]), "reported": reported_loss, "seconds": seconds}
+        hothouse("predict", run["id"], "test.parquet", "-o", "scores.parquet")
+        output = pd.read_parquet(f"{folder}/scores.parquet")
+    probability_columns = [f"probability_c{class_index}" for class_index in range(split.class_count)]
+    predictions = output[probability_columns] if split.is_classification else output["prediction"]
+    reported_loss = run["metrics"]["valid"]["logloss" if split.is_classification else "rmse"]
+    return {"loss": split.loss(predictions), "reported": reported_loss, "seconds": seconds}
 
 
 def geometric_mean(ratios: Any) -> float:
@@ -159,28 +171,30 @@ def geometric_mean(ratios: Any) -> float:
 def report(results: list[dict[str, Any]], entries: list[str], reference_entry: str) -> None:
     frame = pd.DataFrame(results).reindex(columns=["entry", "table", "split", "loss", "reported", "seconds"])
     means = frame.groupby(["entry", "table"]).mean()
-    ratios = {entry: means.loc[entry, "loss"] / means.loc[reference_entry, "loss"] for entry in entries}
-    by_table = pd.DataFrame(ratios).map("{:.3f}".format)
+    loss_ratios = {entry: means.loc[entry, "loss"] / means.loc[reference_entry, "loss"] for entry in entries}
+    by_table = pd.DataFrame(loss_ratios).map("{:.3f}".format)
     printing.print_table(f"Test loss over that of {reference_entry}", ["Table", *entries], by_table.itertuples())
 
-    def summary(entry: str) -> list[object]:
-        entry_means, ratio = means.loc[entry], ratios[entry]
+    def summary_row(entry: str) -> list[object]:
+        entry_means, ratios = means.loc[entry], loss_ratios[entry]
         reported_over_test_loss = (
             None
             if entry_means["reported"].isna().any()
             else geometric_mean(entry_means["reported"] / entry_means["loss"])
         )
         seconds = None if entry_means["seconds"].isna().any() else entry_means["seconds"].sum()
-        ratio_cells = [f"{geometric_mean(ratio):.3f}", f"{ratio.max():.3f}", int((ratio < 1).sum())]
+        tables_won = int((ratios < 1).sum())
         return [
             entry,
-            *ratio_cells,
+            f"{geometric_mean(ratios):.3f}",
+            f"{ratios.max():.3f}",
+            tables_won,
             printing.format_figure(reported_over_test_loss, ".3f"),
             printing.format_figure(seconds, ".1f"),
         ]
 
     columns = ["Entry", "Geometric mean", "Worst", "Tables won", "Reported over test loss", "Seconds in all"]
-    printing.print_table("Summary", columns, map(summary, entries))
+    printing.print_table("Summary", columns, map(summary_row, entries))
 
 
 def main() -> None:
@@ -201,6 +215,7 @@ def main() -> None:
     entries = [*options.entries, "baseline"] if options.control else options.entries
     path = options.results or Path(f"target/accuracy{'-' + options.control if options.control else ''}.jsonl")
     lines = map(json.loads, path.read_text().splitlines() if path.exists() else [])
+    # A result's "split" is the seed of its train/test split.
     earlier_results = {(line["entry"], line["table"], line["split"]): line for line in lines}
     tables = {table["name"]: table for table in json.loads((options.tables / "index.json").read_text())}
     jobs = [

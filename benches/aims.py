@@ -1,7 +1,8 @@
 """Compares the measured figures with Hothouse's aims, which are its targets for speed and accuracy.
 
 Each section of compare.py has a function here that yields its aims. A peer is a library that Hothouse is compared with.
-A figure is a named measurement. Figures such as "train", "prepare", "save" and "command" are times in seconds.
+A figure is a named measurement, and results.py lists them. "train", "prepare", "save" and "shap" are the seconds that
+those steps took, and "command" is the seconds of a whole process.
 A case named `NAME@WHERE` is a smaller version of NAME, run on that number of CPU threads or on that device.
 """
 
@@ -16,6 +17,8 @@ from peers import LIBRARIES
 from printing import format_figure
 from results import Figures
 
+# The CPU aims are listed for this many threads if no peer was timed on the CPU. It is compare.py's default.
+DEFAULT_CPU_THREADS = 2
 # Below this, NDCG is mostly noise.
 MIN_MEANINGFUL_NDCG = 0.02
 # Pair AUC is the fraction of training user-item pairs that outscore a random popular item. A peer whose pair AUC is
@@ -28,6 +31,7 @@ TIMING_NOISE = 0.03
 @dataclass(frozen=True)
 class Aim:
     description: str
+    # The measured value as text, which is empty if a figure is missing.
     measured: str
     target: str
     # `None` if a figure is missing.
@@ -67,7 +71,10 @@ def geometric_mean(ratios: Iterable[float | None]) -> float | None:
 
 
 def speed_up(figures: Figures, case: str, figure: str = "train", peers: Iterable[str] = LIBRARIES) -> float | None:
-    """The fastest peer's time divided by Hothouse's. CatBoost's training time is ignored, as its trees are cheaper."""
+    """The fastest peer's time divided by Hothouse's. `figure` says which time to compare.
+
+    CatBoost's training time is ignored, as its symmetric trees are cheaper to grow.
+    """
     times = [figures.median(case, peer, figure) for peer in peers if (peer, figure) != ("catboost", "train")]
     return ratio(min(filter(None, times), default=None), figures.median(case, HOTHOUSE, figure))
 
@@ -79,19 +86,23 @@ def case_ratio(figures: Figures, case: Case, reference: Case, figure: str) -> fl
 
 def thread_counts(figures: Figures) -> list[int]:
     """The numbers of CPU threads on which a peer was timed."""
-    suffixes = {case.partition("@")[2] for case, system in figures.lines if system != HOTHOUSE}
+    suffixes = {case.partition("@")[2] for case, system in figures.lines_by_job if system != HOTHOUSE}
     return sorted(int(suffix) for suffix in suffixes if suffix.isdigit())
 
 
 def accuracy_aims(figures: Figures, case: Case) -> Iterator[Aim]:
-    name, peer = case.name, "xgboost" if case.kind == "trees" else "implicit"
+    """The figure "score" is the validation loss for trees, and NDCG@10 for a recommender."""
+    name = case.name
+    peer = "xgboost" if case.kind == "trees" else "implicit"
 
     def change_from_peer(figure: str) -> float | None:
         return relative_change(figures.first(name, HOTHOUSE, figure), figures.first(name, peer, figure))
 
     if case.kind == "trees":
-        max_change = 0.002 if (figures.first(name, HOTHOUSE, "rows") or 0) >= 1_000_000 else 0.01
+        training_row_count = figures.first(name, HOTHOUSE, "rows") or 0
+        max_change = 0.002 if training_row_count >= 1_000_000 else 0.01
         yield at_most(f"Loss on `{name}`, beside XGBoost's", change_from_peer("score"), max_change, "+.2%", "")
+        # "leaves" is the mean number of leaves in a tree.
         yield at_least(f"Leaves on `{name}`, beside XGBoost's", change_from_peer("leaves"), -0.05, "+.1%", "")
         return
     auc, peer_auc = (figures.first(name, system, "pair_auc") for system in (HOTHOUSE, peer))
@@ -127,10 +138,11 @@ def bpr(figures: Figures) -> Iterator[Aim]:
     for name in (case.name for case in cases.BPR):
         speed_up_over_older = speed_up(figures, name, peers=[OLDER_BINARY])
         yield at_least(f"Training `{name}`, beside the older binary", speed_up_over_older, 1 - TIMING_NOISE)
-        # A repeat that saved no model has no hash, so its scores are compared instead.
-        hashes = figures.all(name, HOTHOUSE, "hash")
-        if len(hashes) > 1:
-            yield all_equal(f"Each repeat's model on `{name}`", hashes)
+        # Every repeat must train the same model. A repeat that saved no model has no hash, so the scores of the last
+        # round are compared instead.
+        model_hashes = figures.all(name, HOTHOUSE, "hash")
+        if len(model_hashes) > 1:
+            yield all_equal(f"Each repeat's model on `{name}`", model_hashes)
         else:
             yield all_equal(f"Each repeat's scores on `{name}`", figures.all(name, HOTHOUSE, "last_scores"))
 
@@ -157,10 +169,12 @@ def shap_on_cpu(figures: Figures) -> Iterator[Aim]:
 def sweep(figures: Figures) -> Iterator[Aim]:
     name = cases.SWEEP.name
     yield at_least("The sweep, beside the older binary", speed_up(figures, name, "command", [OLDER_BINARY]), 5)
+    # "hashes" is recorded twice: for three models from the sweep, and for the same three trained on their own.
     yield all_equal("Three of the sweep's models, and the same trained alone", figures.all(name, HOTHOUSE, "hashes"))
 
 
 def first_run(figures: Figures) -> Iterator[Aim]:
+    """A run must not take much longer when the CUDA driver's cache of compiled kernels is still empty."""
     for case in cases.FIRST_RUNS:
         for system, origin, max_seconds in ((HOTHOUSE, "a source build", 2), (WHEEL, "the wheel", 0.5)):
             delay = figures.median(case.name, system, "first_run_delay")
@@ -169,17 +183,21 @@ def first_run(figures: Figures) -> Iterator[Aim]:
 
 def metrics(figures: Figures) -> Iterator[Aim]:
     """Computing the metrics in every round must add little time, and must not change the final scores."""
-    every_round, last_round_only = names = cases.SCORED_EVERY_ROUND.name, cases.DEPTH_6.name
+    # These two cases differ only in how often they compute the metrics.
+    every_round, last_round_only = cases.SCORED_EVERY_ROUND.name, cases.DEPTH_6.name
+    # "with_evaluation" is the seconds of training and computing the metrics together.
     cost = relative_change(
         figures.median(every_round, HOTHOUSE, "with_evaluation"), figures.median(last_round_only, HOTHOUSE, "train")
     )
     yield at_most("What the default metrics in every round add to training", cost, 0.15, "+.1%", "")
-    final_scores = [scores for name in names if (scores := figures.first(name, HOTHOUSE, "last_scores"))]
+    final_scores = [
+        scores for name in (every_round, last_round_only) if (scores := figures.first(name, HOTHOUSE, "last_scores"))
+    ]
     yield all_equal("The final scores, with and without scoring every round", final_scores)
 
 
 def leaf_wise(figures: Figures) -> Iterator[Aim]:
-    slowdown = case_ratio(figures, cases.LIGHTGBM_SETTINGS, cases.DEPTH_6, "train")
+    slowdown = case_ratio(figures, cases.LEAF_WISE, cases.DEPTH_6, "train")
     yield at_most("31 leaves of at least 20 rows, over the time of depth 6", slowdown, 1.4)
 
 
@@ -188,15 +206,17 @@ def sparse(figures: Figures) -> Iterator[Aim]:
 
 
 def saving(figures: Figures) -> Iterator[Aim]:
-    """The aim applies to any tree case that trains for a second or more."""
+    """Saving a model must take little of its training time, for any tree case that trains for a second or more."""
     for case in (*cases.LARGE_MODELS, *cases.TREES, cases.SPARSE):
-        save, train = (figures.median(case.name, HOTHOUSE, figure) for figure in ("save", "train"))
-        if case in cases.LARGE_MODELS or (train or 0) >= 1:
-            yield at_most(f"Saving `{case.name}`, as a fraction of its training", ratio(save, train), 0.2, ".1%", "")
+        save_seconds, train_seconds = (figures.median(case.name, HOTHOUSE, figure) for figure in ("save", "train"))
+        if case in cases.LARGE_MODELS or (train_seconds or 0) >= 1:
+            fraction = ratio(save_seconds, train_seconds)
+            yield at_most(f"Saving `{case.name}`, as a fraction of its training", fraction, 0.2, ".1%", "")
 
 
 def command(figures: Figures) -> Iterator[Aim]:
-    for name, min_speed_up in cases.COMMAND_AIMS.items():
+    """The whole `hothouse train` command must beat a Python script that does the same work with a peer."""
+    for name, min_speed_up in cases.MIN_COMMAND_SPEED_UPS.items():
         yield at_least(
             f"The whole command on `{name}`", speed_up(figures, name, "command", [PEER_SCRIPT]), min_speed_up
         )
@@ -218,7 +238,7 @@ def cpu_speed_aims(
 ) -> Iterator[Aim]:
     names = [f"{case.name}@{threads}" for case in selected_cases]
     speed_ups = {name: speed_up(figures, name) for name in names}
-    # A case that was not measured counts as the worst, so the worst-case aim is then shown as not measured.
+    # If a case was not measured, it is chosen as the worst, so that the aim for the worst case shows as not measured.
     worst_name = min(names, key=lambda name: speed_ups[name] or 0)
     yield at_least(
         f"{model_name} on {threads} cores, geometric mean", geometric_mean(speed_ups.values()), min_mean_speed_up
@@ -229,26 +249,29 @@ def cpu_speed_aims(
 
 
 def cpu_trees(figures: Figures) -> Iterator[Aim]:
-    for threads in thread_counts(figures) or [2]:
+    for threads in thread_counts(figures) or [DEFAULT_CPU_THREADS]:
         smaller_cases = [cases.at_cpu_size(case.name, threads) for case in cases.TREES]
         has_both_peers = all(
             figures.median(case.name, peer, "train") for case in smaller_cases for peer in ("xgboost", "lightgbm")
         )
         min_mean_speed_up, min_case_speed_up = (1.7, 1.2) if threads == 2 else (1.2, 1 / 1.1)
         for aim in cpu_speed_aims(figures, "Trees", cases.TREES, threads, min_mean_speed_up, min_case_speed_up):
-            # The aim is relative to the faster of XGBoost and LightGBM, so it is undecided if only one was timed.
-            is_unsettled = aim.is_met and not has_both_peers
-            yield replace(aim, measured=f"{aim.measured}, with one peer", is_met=None) if is_unsettled else aim
+            # The aim is relative to the faster of XGBoost and LightGBM, so beating one of them does not settle it.
+            if aim.is_met and not has_both_peers:
+                yield replace(aim, measured=f"{aim.measured}, with one peer", is_met=None)
+            else:
+                yield aim
         for case in smaller_cases:
             yield from accuracy_aims(figures, case)
 
 
 def cpu_factors(figures: Figures) -> Iterator[Aim]:
-    """Checks only speed, because these cases have so few rounds that the initial factors decide their scores.
+    """The speed aims for ALS and BPR on the CPU.
 
+    There are no accuracy aims, because these cases have so few rounds that the initial factors decide their scores.
     To compare scores on the CPU, run the full cases with --device cpu.
     """
-    for threads in thread_counts(figures) or [2]:
+    for threads in thread_counts(figures) or [DEFAULT_CPU_THREADS]:
         for model_name, selected_cases in (("ALS", cases.ALS), ("BPR", cases.BPR)):
             yield from cpu_speed_aims(
                 figures, model_name, selected_cases, threads, min_mean_speed_up=1.2, min_case_speed_up=1 / 1.1
@@ -258,17 +281,22 @@ def cpu_factors(figures: Figures) -> Iterator[Aim]:
 def identical(figures: Figures) -> Iterator[Aim]:
     """The CPU and the GPU must train identical trees."""
     for case in cases.TREES:
-        names = [name for name, system in figures.lines if system == HOTHOUSE and name.startswith(f"{case.name}@")]
+        names = [
+            name for name, system in figures.lines_by_job if system == HOTHOUSE and name.startswith(f"{case.name}@")
+        ]
         hashes = [model_hash for name in names for model_hash in figures.all(name, HOTHOUSE, "hash")]
-        ran_on_both_devices = len(names) > 1 and figures.first(f"{case.name}@cuda", HOTHOUSE, "hash")
+        has_gpu_model = bool(figures.first(f"{case.name}@cuda", HOTHOUSE, "hash"))
+        ran_on_both_devices = has_gpu_model and len(names) > 1
         yield all_equal(f"CPU and GPU trees on a smaller `{case.name}`", hashes if ran_on_both_devices else [])
 
 
 def preparing(figures: Figures) -> Iterator[Aim]:
-    for name in cases.PREPARED_TABLES:
-        prepare_speed_up = speed_up(figures, name, "prepare") if figures.median(name, "catboost", "prepare") else None
+    """The aims for preparation, which is the time from rows in host memory to the first round."""
+    for name in (case.name for case in cases.TREE_PREPARATION):
+        was_catboost_timed = bool(figures.median(name, "catboost", "prepare"))
+        prepare_speed_up = speed_up(figures, name, "prepare") if was_catboost_timed else None
         yield at_least(f"Preparing `{name}`, with CatBoost among the peers", prepare_speed_up, 3)
-    name = cases.PREPARED_INTERACTIONS
+    name = cases.ALS_PREPARATION.name
     yield at_least(f"Preparing `{name}`", speed_up(figures, name, "prepare"), 3)
     # "setting_up" is the time that implicit's `fit` takes before its first round.
     prepare_speed_up = ratio(figures.median(name, "implicit", "setting_up"), figures.median(name, HOTHOUSE, "prepare"))
@@ -278,4 +306,5 @@ def preparing(figures: Figures) -> Iterator[Aim]:
 def growth(figures: Figures) -> Iterator[Aim]:
     """A round's time must grow about linearly with the number of rows."""
     smaller_case, larger_case = cases.ROW_SCALING
+    # "round" is the mean seconds of a round.
     yield at_most("A round on ten times the rows", case_ratio(figures, larger_case, smaller_case, "round"), 11)

@@ -13,8 +13,9 @@ from typing import Any
 from cases import Case, Settings
 from nvml import PeakMemoryMonitor
 
-# The exit code of a run that does not fit its device.
+# The exit code of a run that does not fit in its device's memory.
 DOES_NOT_FIT_EXIT_CODE = 3
+JOURNAL_POLL_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Hothouse:
     store: Path
     device: str
     threads: int
-    # The GPU memory that was in use beforehand. The GPU's peak is measured only if this is set.
+    # The GPU memory that was in use before any command ran. The peak GPU memory is measured only if this is set.
     idle_gpu_bytes: int | None = None
     # The seconds after which a command is killed.
     time_limit: float | None = None
@@ -59,10 +60,11 @@ class Hothouse:
         return os.environ | variables
 
     def has_plain_preset(self) -> bool:
+        """Whether the binary is new enough for its help to list `--preset plain`."""
         return b"plain:" in subprocess.run([self.binary, "train", "--help"], capture_output=True, check=True).stdout
 
-    def call(self, subcommand: str, *arguments: str) -> tuple[Any, float]:
-        """Runs a command that needs no case, and returns the JSON that it prints and the seconds that it takes."""
+    def run_without_case(self, subcommand: str, *arguments: str) -> tuple[Any, float]:
+        """Returns the JSON that the command prints, and the seconds that it takes."""
         command = [str(self.binary), subcommand, *arguments, "--store", str(self.store), "--json"]
         start_time = time.perf_counter()
         process = subprocess.run(
@@ -73,17 +75,17 @@ class Hothouse:
             raise RuntimeError(f"hothouse {subcommand} ended with {process.returncode}: {process.stderr.strip()}")
         return json.loads(process.stdout), seconds
 
-    def start(self, subcommand: str, case: Case, data: Path, *flags: str) -> "subprocess.Popen[bytes]":
+    def start_case(self, subcommand: str, case: Case, data_folder: Path, *flags: str) -> "subprocess.Popen[bytes]":
         """Starts a command on a case. Unless the case says otherwise, the model is scored only after its last round."""
-        train, valid = (next(data.glob(f"{split}.*")) for split in ("train", "valid"))
-        final_round_only = {"early_stopping": 0, "every": case.model["rounds"]} if "rounds" in case.model else {}
-        # A recommender's scores during training are not needed, so they use one user to save time.
-        # Its final scores use every user.
-        single_user_evaluation = {} if case.kind == "trees" else {"users": 1}
-        sections: dict[str, Settings] = {"data": case.column_roles, "model": case.model, "split": {"method": "none"}}
+        train, valid = (next(data_folder.glob(f"{split}.*")) for split in ("train", "valid"))
+        score_last_round_only = {"early_stopping": 0, "every": case.model["rounds"]} if "rounds" in case.model else {}
+        # `eval.users` is the number of users that a recommender is scored on during training. Nothing needs those
+        # scores, so they are made as cheap as possible. The final scores still use up to 100,000 users.
+        score_one_user = {} if case.kind == "trees" else {"users": 1}
+        config: dict[str, Settings] = {"data": case.column_roles, "model": case.model, "split": {"method": "none"}}
         if case.has_validation:
-            evaluation = {"metrics": [case.metric]} | final_round_only | single_user_evaluation | case.evaluation
-            sections |= {"data": case.column_roles | {"valid": str(valid)}, "split": {}, "eval": evaluation}
+            evaluation = {"metrics": [case.metric]} | score_last_round_only | score_one_user | case.evaluation
+            config |= {"data": case.column_roles | {"valid": str(valid)}, "split": {}, "eval": evaluation}
         command = [
             str(self.binary),
             subcommand,
@@ -97,31 +99,34 @@ class Hothouse:
         command += self.preset_flags
         command += [
             f"--set={section}.{key}={json.dumps(value)}"
-            for section, settings in sections.items()
+            for section, settings in config.items()
             for key, value in settings.items()
         ]
         pipe = subprocess.PIPE
         return subprocess.Popen([*command, *flags], stdout=pipe, stderr=pipe, env=self.environment())
 
-    def run(self, subcommand: str, case: Case, data: Path, *flags: str, saves_model: bool = True) -> CommandResult:
+    def run_case(
+        self, subcommand: str, case: Case, data_folder: Path, *flags: str, kill_before_saving: bool = False
+    ) -> CommandResult:
         """Runs a command on a case, and waits for it.
 
-        If `saves_model` is false, the command is killed as soon as its journal (progress log) has the last round.
+        With `kill_before_saving`, the command is killed as soon as its journal (progress log) has the last round.
         """
         start_time, peak_monitor = time.time(), PeakMemoryMonitor(self.idle_gpu_bytes)
         has_ended, was_killed_after_last_round = threading.Event(), threading.Event()
-        process: Any = self.start(subcommand, case, data, *flags)
+        process: Any = self.start_case(subcommand, case, data_folder, *flags)
+
+        def has_reported_last_round() -> bool:
+            # A "sample" is a periodic report of the time that each phase of training takes.
+            return any(report["round"] == case.model["rounds"] for report in self.journal_reports("sample"))
 
         def kill_when_due() -> None:
-            while not has_ended.wait(self.time_limit if saves_model else 0.05):
-                # A "sample" is a periodic report of the time that each phase of training takes.
-                if not saves_model and any(
-                    sample["round"] == case.model["rounds"] for sample in self.journal_reports("sample")
-                ):
+            seconds_between_checks = JOURNAL_POLL_SECONDS if kill_before_saving else self.time_limit
+            while not has_ended.wait(seconds_between_checks):
+                if kill_before_saving and has_reported_last_round():
                     was_killed_after_last_round.set()
-                if was_killed_after_last_round.is_set() or (
-                    self.time_limit and time.time() - start_time >= self.time_limit
-                ):
+                is_overdue = self.time_limit and time.time() - start_time >= self.time_limit
+                if was_killed_after_last_round.is_set() or is_overdue:
                     os.kill(process.pid, signal.SIGKILL)
                     return
 
@@ -129,7 +134,7 @@ class Hothouse:
         stdout, stderr = process.stdout.read(), process.stderr.read().decode()
         has_ended.set()
         _, status, usage = os.wait4(process.pid, 0)
-        seconds, nvml_bytes = time.time() - start_time, peak_monitor.end()
+        seconds, nvml_bytes = time.time() - start_time, peak_monitor.stop_and_read_peak()
         exit_code = process.returncode = os.waitstatus_to_exitcode(status)
         if exit_code not in (0, DOES_NOT_FIT_EXIT_CODE) and not was_killed_after_last_round.is_set():
             raise RuntimeError(f"hothouse {subcommand} ended with {exit_code} after {seconds:.1f} s: {stderr.strip()}")
@@ -142,7 +147,10 @@ class Hothouse:
         return max(self.store.glob("runs/[0-9]*"), default=self.store) / name
 
     def journal_reports(self, kind: str) -> list[Any]:
-        """The progress reports of one kind in the most recent run's journal, each with its Unix `time` added."""
+        """The progress reports of one kind in the most recent run's journal.
+
+        Each gets a `time` in seconds since the Unix epoch. The journal itself has milliseconds.
+        """
         journal = self.last_run_file("journal.jsonl")
         # Skip the header line, and the text after the last newline, which may be an unfinished entry.
         entries = map(json.loads, journal.read_bytes().split(b"\n")[1:-1] if journal.exists() else [])

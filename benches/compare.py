@@ -20,8 +20,8 @@ import peers
 import report
 from cases import CASES
 from data_folder import DataFolder, given_or_temporary_folder
-from jobs import HOTHOUSE, OLDER_BINARY, PEER_SCRIPT, WHEEL, Job, pinned_to_cores, recording_errors
-from results import MACHINE_CASE, Results
+from jobs import HOTHOUSE, OLDER_BINARY, PEER_SCRIPT, WHEEL, Job, pinned_to_cores, recording_outcome
+from results import MACHINE_CASE, NO_SYSTEM, Results
 from sections import SECTIONS, Section
 
 SYSTEMS = (HOTHOUSE, OLDER_BINARY, WHEEL, PEER_SCRIPT, *peers.LIBRARIES)
@@ -30,6 +30,7 @@ TRAINING_SECTIONS = ("trees", "als", "bpr", "real")
 
 
 def is_selected(job: Job, args: argparse.Namespace) -> bool:
+    """A case's name starts with that of its workload, so matching by prefix lets a workload stand for all its cases."""
     if args.case_prefixes and not job.case.name.startswith(args.case_prefixes):
         return False
     return job.system in args.systems and not job.case.name.startswith(args.skip)
@@ -40,7 +41,8 @@ def select_jobs(args: argparse.Namespace, data: DataFolder, results: Results) ->
 
     A job that several sections need is done once, in the first of them.
     """
-    default_job = Job(
+    # Each section copies this job, and replaces its case with those that it measures.
+    template_job = Job(
         case=CASES["small"],
         system=HOTHOUSE,
         binary=args.binary,
@@ -50,19 +52,21 @@ def select_jobs(args: argparse.Namespace, data: DataFolder, results: Results) ->
         repeats=args.repeats,
         time_limit=args.limit,
         results=results,
-        batch_id=time.time(),
+        invocation_id=time.time(),
         idle_gpu_bytes=nvml.used_bytes() if args.device == "cuda" else None,
     )
     earlier_figures = results.read()
-    done_or_planned_keys = {
-        key for key in earlier_figures.lines if args.resume and earlier_figures.first(*key, "finished")
+    done_or_planned_jobs = {
+        (case, system)
+        for case, system in earlier_figures.lines_by_job
+        if args.resume and earlier_figures.first(case, system, "finished")
     }
     jobs_by_section: dict[Section, list[Job]] = {section: [] for section in args.sections}
     for section, jobs in jobs_by_section.items():
-        for job in section.list_jobs(default_job, args):
-            if job.key in done_or_planned_keys or not is_selected(job, args):
+        for job in section.list_jobs(template_job, args):
+            if job.case_and_system in done_or_planned_jobs or not is_selected(job, args):
                 continue
-            done_or_planned_keys.add(job.key)
+            done_or_planned_jobs.add(job.case_and_system)
             repeats = job.repeats if job.system in (HOTHOUSE, WHEEL) else min(job.repeats, args.peer_repeats)
             jobs.append(replace(job, data_folder=data.folder_of(job.case), repeats=repeats))
     return jobs_by_section
@@ -72,7 +76,11 @@ def group_by_process(jobs: list[Job]) -> list[list[Job]]:
     """A library's jobs on the same data share a process, so that it reads the data once."""
     groups: dict[object, list[Job]] = {}
     for job in jobs:
-        group_key = (job.system, job.data_folder, job.device, job.threads) if job.system in peers.LIBRARIES else job.key
+        group_key = (
+            (job.system, job.data_folder, job.device, job.threads)
+            if job.system in peers.LIBRARIES
+            else job.case_and_system
+        )
         groups.setdefault(group_key, []).append(job)
     return list(groups.values())
 
@@ -88,9 +96,11 @@ def measure(jobs_by_section: dict[Section, list[Job]], results: Results, deadlin
             if job.system in peers.LIBRARIES:
                 peers.measure_in_new_process(group)
             else:
-                with recording_errors(job), pinned_to_cores(job.threads):
+                with recording_outcome(job), pinned_to_cores(job.threads):
                     job.measure(job)
-            report.print_progress(results.read(), [job.key for job in group], time.perf_counter() - start_time)
+            report.print_progress(
+                results.read(), [job.case_and_system for job in group], time.perf_counter() - start_time
+            )
         report.print_section_aims(section, results.read())
 
 
@@ -159,9 +169,8 @@ def parse_arguments() -> argparse.Namespace:
 
     args.case_prefixes = tuple(name for name in args.names if name not in SECTIONS)
     section_names = [name for name in args.names if name in SECTIONS]
-    args.sections = [
-        SECTIONS[name] for name in section_names or (TRAINING_SECTIONS if args.case_prefixes else SECTIONS)
-    ]
+    default_section_names = TRAINING_SECTIONS if args.case_prefixes else SECTIONS
+    args.sections = [SECTIONS[name] for name in section_names or default_section_names]
     return args
 
 
@@ -178,15 +187,18 @@ def main() -> None:
         if args.only == "data":
             return
         if jobs:
-            # The line that describes the machine has an empty system name.
-            results.add(jobs[0].batch_id, MACHINE_CASE, "", cores=len(os.sched_getaffinity(0)), **nvml.describe())
+            results.add(
+                jobs[0].invocation_id, MACHINE_CASE, NO_SYSTEM, cores=len(os.sched_getaffinity(0)), **nvml.describe()
+            )
         measure(jobs_by_section, results, start_time + args.stop_after)
         figures = results.read()
-        if not figures.lines:
+        if not figures.lines_by_job:
             raise SystemExit(f"{results.path} has nothing for --device {args.device} at --scale {args.scale:g}")
         if args.only != "measure":
-            report.print_tables(figures, args.bandwidth and args.bandwidth * 1e9, args.tflops and args.tflops * 1e12)
-        if failed_jobs := [job for job in jobs if figures.first(*job.key, "error")]:
+            bytes_per_second = args.bandwidth * 1e9 if args.bandwidth else None
+            flops_per_second = args.tflops * 1e12 if args.tflops else None
+            report.print_tables(figures, bytes_per_second, flops_per_second)
+        if failed_jobs := [job for job in jobs if figures.first(*job.case_and_system, "error")]:
             raise SystemExit(f"These failed: {', '.join(f'{job.system} on {job.case.name}' for job in failed_jobs)}")
 
 

@@ -28,6 +28,8 @@ const INTEGER_COLUMNS: usize = 6;
 const CATEGORY_LEVELS: [u64; 3] = [4, 50, 1000];
 /// The rows are generated in parallel, and each task generates this many.
 const ROWS_PER_TASK: u64 = 2000;
+/// This many tasks run before their text is written to the file.
+const TASKS_PER_BATCH: u64 = 64;
 
 #[derive(Parser)]
 struct Args {
@@ -50,7 +52,7 @@ struct Args {
 
 fn parse_size(text: &str) -> std::result::Result<u64, String> {
     let parse_with_unit =
-        |(unit, scale): (&str, f64)| Some((text.strip_suffix(unit)?.parse::<f64>().ok()? * scale) as u64);
+        |(unit, unit_bytes): (&str, f64)| Some((text.strip_suffix(unit)?.parse::<f64>().ok()? * unit_bytes) as u64);
     [("MB", 1e6), ("GB", 1e9)]
         .into_iter()
         .find_map(parse_with_unit)
@@ -62,6 +64,7 @@ fn main() -> Result<()> {
     if let Some(path) = args.polars {
         let start_time = Instant::now();
         let frame = CsvReadOptions::default().try_into_reader_with_file_path(Some(path))?.finish()?;
+        // These keys are the same as in the output of `hothouse train --json`.
         println!(
             "{}",
             json!({ "seconds": { "load": start_time.elapsed().as_secs_f64() }, "rows": { "read": frame.height() } })
@@ -80,18 +83,19 @@ fn main() -> Result<()> {
         hothouse.arg("train").arg(&table).arg("--store").arg(folder.path().join("store"));
         hothouse.args(["--target", "y", "--device", &args.device, "--set", "model.rounds=1", "--json"]);
 
-        // For polars and then Hothouse: the shortest time, and the highest peak memory.
-        let mut results_by_reader = [(f64::INFINITY, 0); 2];
+        let (mut polars_seconds, mut hothouse_seconds) = (f64::INFINITY, f64::INFINITY);
+        let (mut polars_peak, mut hothouse_peak) = (0, 0);
         for _ in 0..args.repeats {
-            for (command, (seconds, peak_memory)) in
-                [&mut polars, &mut hothouse].into_iter().zip(&mut results_by_reader)
-            {
-                let (new_seconds, new_peak_memory) = measure(command, rows)?;
-                (*seconds, *peak_memory) = (seconds.min(new_seconds), new_peak_memory.max(*peak_memory));
+            for (command, min_seconds, max_peak) in [
+                (&mut polars, &mut polars_seconds, &mut polars_peak),
+                (&mut hothouse, &mut hothouse_seconds, &mut hothouse_peak),
+            ] {
+                let (seconds, peak_megabytes) = measure(command, rows)?;
+                *min_seconds = min_seconds.min(seconds);
+                *max_peak = peak_megabytes.max(*max_peak);
             }
         }
-        let ([(polars_seconds, polars_peak), (hothouse_seconds, hothouse_peak)], megabytes) =
-            (results_by_reader, bytes / 1_000_000);
+        let megabytes = bytes / 1_000_000;
         let ratio = hothouse_seconds / polars_seconds;
         println!(
             "{megabytes:7} {rows:11} {polars_seconds:9.3} {hothouse_seconds:11.3} {ratio:6.2} {polars_peak:15} {hothouse_peak:17}"
@@ -104,12 +108,13 @@ fn main() -> Result<()> {
 /// peak resident memory in MB.
 fn measure(command: &mut Command, rows: u64) -> Result<(f64, u64)> {
     let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
-    let mut peak_memory = 0;
+    let mut peak_kibibytes = 0;
     while child.try_wait()?.is_none() {
         let status = std::fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap_or_default();
         let resident_lines = status.lines().filter(|line| line.starts_with("VmHWM") || line.starts_with("VmRSS"));
-        peak_memory =
-            resident_lines.filter_map(|line| line.split_whitespace().nth(1)?.parse().ok()).fold(peak_memory, u64::max);
+        peak_kibibytes = resident_lines
+            .filter_map(|line| line.split_whitespace().nth(1)?.parse().ok())
+            .fold(peak_kibibytes, u64::max);
         std::thread::sleep(Duration::from_millis(10));
     }
     let output = child.wait_with_output()?;
@@ -117,8 +122,7 @@ fn measure(command: &mut Command, rows: u64) -> Result<(f64, u64)> {
     if report["rows"]["read"] != rows {
         return Err(format!("{} rows were read of {rows}", report["rows"]["read"]).into());
     }
-    // /proc reports memory in KiB.
-    Ok((report["seconds"]["load"].as_f64().ok_or("no time was reported")?, peak_memory * 1024 / 1_000_000))
+    Ok((report["seconds"]["load"].as_f64().ok_or("no time was reported")?, peak_kibibytes * 1024 / 1_000_000))
 }
 
 /// Writes a CSV of about this size, and returns its number of rows.
@@ -130,7 +134,7 @@ fn write_table(path: &Path, bytes: u64) -> Result<u64> {
     writeln!(file, "{names}day,y")?;
     let (mut written_bytes, mut task_count) = (0, 0);
     while written_bytes < bytes {
-        let texts: Vec<_> = (task_count..task_count + 64).into_par_iter().map(generate_rows).collect();
+        let texts: Vec<_> = (task_count..task_count + TASKS_PER_BATCH).into_par_iter().map(generate_rows).collect();
         for text in texts {
             if written_bytes < bytes {
                 file.write_all(text.as_bytes())?;
@@ -143,31 +147,31 @@ fn write_table(path: &Path, bytes: u64) -> Result<u64> {
 }
 
 /// The CSV text of one task's `ROWS_PER_TASK` random rows.
-fn generate_rows(task: u64) -> String {
-    let mut stream = blake3::Hasher::new().update(&task.to_le_bytes()).finalize_xof();
-    let mut random_words =
+fn generate_rows(task_index: u64) -> String {
+    let mut stream = blake3::Hasher::new().update(&task_index.to_le_bytes()).finalize_xof();
+    let mut random_numbers =
         vec![0_u32; ROWS_PER_TASK as usize * (FLOAT_COLUMNS + INTEGER_COLUMNS + CATEGORY_LEVELS.len() + 1)];
-    stream.fill(bytemuck::cast_slice_mut(&mut random_words));
+    stream.fill(bytemuck::cast_slice_mut(&mut random_numbers));
     let mut text = String::new();
-    for row in random_words.chunks(random_words.len() / ROWS_PER_TASK as usize) {
-        let (floats, other_words) = row.split_at(FLOAT_COLUMNS);
-        let float = |word: u32| f64::from(word) / f64::from(u32::MAX) * 20.0 - 10.0;
+    for row in random_numbers.chunks(random_numbers.len() / ROWS_PER_TASK as usize) {
+        let (floats, other_numbers) = row.split_at(FLOAT_COLUMNS);
+        let float = |number: u32| f64::from(number) / f64::from(u32::MAX) * 20.0 - 10.0;
         // Writing to a string cannot fail. One float in a hundred is missing.
-        for &word in floats {
-            let _ = if word % 100 == 0 { write!(text, ",") } else { write!(text, "{:.6},", float(word)) };
+        for &number in floats {
+            let _ = if number % 100 == 0 { write!(text, ",") } else { write!(text, "{:.6},", float(number)) };
         }
-        for (digits, word) in (1..).zip(&other_words[..INTEGER_COLUMNS]) {
-            let _ = write!(text, "{},", word % 10_u32.pow(digits));
+        for (digits, number) in (1..).zip(&other_numbers[..INTEGER_COLUMNS]) {
+            let _ = write!(text, "{},", number % 10_u32.pow(digits));
         }
-        for (level_count, &word) in CATEGORY_LEVELS.iter().zip(&other_words[INTEGER_COLUMNS..]) {
-            let _ = write!(text, "kind_{},", u64::from(word) % level_count);
+        for (level_count, &number) in CATEGORY_LEVELS.iter().zip(&other_numbers[INTEGER_COLUMNS..]) {
+            let _ = write!(text, "kind_{},", u64::from(number) % level_count);
         }
-        let date_word = row[row.len() - 1];
+        let date_number = row[row.len() - 1];
         let _ = writeln!(
             text,
             "2024-{:02}-{:02},{:.4}",
-            date_word % 12 + 1,
-            date_word / 12 % 28 + 1,
+            date_number % 12 + 1,
+            date_number / 12 % 28 + 1,
             float(floats[0]) * float(floats[1])
         );
     }

@@ -24,9 +24,10 @@ class DataFolder:
     folder: Path
     # The fraction of each workload's rows to generate.
     scale: float
-    # The user's own files: a folder of real data sets, and UCI Adult.
-    real: Path | None = None
-    adult: Path | None = None
+    # The user's own folder of real data sets.
+    real_data_folder: Path | None = None
+    # The user's own copy of the UCI Adult table.
+    adult_file: Path | None = None
 
     def workload_folder(self, workload: str, row_fraction: float) -> Path:
         return self.folder / f"{workload}-{self.scale * row_fraction:g}"
@@ -37,9 +38,9 @@ class DataFolder:
     def find_workload(self, workload: str) -> Workload:
         if workload in WORKLOADS:
             return WORKLOADS[workload]
-        if workload == "adult" and self.adult:
-            return TrainingFile(self.adult)
-        real_data = RealData((self.real or Path()) / workload)
+        if workload == "adult" and self.adult_file:
+            return TrainingFile(self.adult_file)
+        real_data = RealData((self.real_data_folder or Path()) / workload)
         for file in map(real_data.file, ("train", "valid")):
             if not file.is_file():
                 raise SystemExit(f"{file} is missing. Give --real the folder that has it")
@@ -48,11 +49,11 @@ class DataFolder:
     def write_missing(self, cases: Iterable[Case]) -> None:
         """Writes the cases' missing workloads in parallel, after waiting for any other process that is writing here."""
         required_workloads = {(case.workload, case.row_fraction) for case in cases}
-        # A repeated table links to the files of its original workload, so the original is needed too.
+        # A `RepeatedTable` consists of links to the files of another workload, so that workload is needed too.
         required_workloads |= {
-            (source.original_workload, row_fraction)
+            (workload.original_workload, row_fraction)
             for name, row_fraction in required_workloads
-            if isinstance(source := WORKLOADS.get(name), RepeatedTable)
+            if isinstance(workload := WORKLOADS.get(name), RepeatedTable)
         }
         with (self.folder / "writing.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)

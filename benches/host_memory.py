@@ -36,10 +36,12 @@ DEFAULT_CASES = (
     "movies-als128",
     "music-als128",
 )
+# For each check, the SETTINGS to try on a case that names none.
 DEFAULT_SETTINGS = {"plans": ("plain", "default"), "limits": ("default", "tune")}
 OUT_OF_MEMORY_EXIT_CODE = 3
-# `ulimit -v` also counts the program and its libraries, which cannot even be loaded with much less than this.
-PROGRAM_ADDRESS_MEBIBYTES = 256
+# This is added to each `ulimit -v`, because the address space also holds the program and its libraries, which cannot
+# even be loaded in much less.
+PROGRAM_CODE_MEBIBYTES = 256
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class CommandResult:
     seconds: float
     peak_bytes: int
     # Whether the command was killed for running longer than --seconds.
-    was_cut_short: bool
+    has_timed_out: bool
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ class Job:
     case: Case
     # "plain", "default" or "tune": see SETTINGS above.
     settings_name: str
-    data: Path
+    data_folder: Path
     options: argparse.Namespace
 
     @property
@@ -66,25 +68,33 @@ class Job:
         return f"`{self.case.name}`, {self.settings_name}"
 
     def flags(self) -> list[str]:
-        values = {f"data.{key}": value for key, value in self.case.column_roles.items()}
+        settings = {f"data.{key}": value for key, value in self.case.column_roles.items()}
         if self.settings_name != "plain":
-            values.pop("data.value_transform", None)
+            # This is listed among the roles, but it names no column, so it is left to its default.
+            settings.pop("data.value_transform", None)
             preset = []
         else:
-            values |= {f"model.{key}": value for key, value in self.case.model.items()}
-            values |= {"data.valid": str(next(self.data.glob("valid.*"))), "eval.early_stopping": 0}
+            settings |= {f"model.{key}": value for key, value in self.case.model.items()}
+            settings |= {"data.valid": str(next(self.data_folder.glob("valid.*"))), "eval.early_stopping": 0}
             preset = ["--preset", "plain"]
-        assignments = [f"--set={key}={json.dumps(value)}" for key, value in values.items()]
-        return [str(next(self.data.glob("train.*"))), "--device", self.options.device, "--json", *preset, *assignments]
+        assignments = [f"--set={key}={json.dumps(value)}" for key, value in settings.items()]
+        return [
+            str(next(self.data_folder.glob("train.*"))),
+            "--device",
+            self.options.device,
+            "--json",
+            *preset,
+            *assignments,
+        ]
 
-    def run(self, *arguments: str, ulimit: str = "") -> CommandResult:
+    def run(self, *arguments: str, ulimit_flag: str = "") -> CommandResult:
         """Runs a hothouse command on the case, and kills it after --seconds."""
         with (
-            tempfile.TemporaryDirectory(dir=self.data.parent) as store,
+            tempfile.TemporaryDirectory(dir=self.data_folder.parent) as store,
             tempfile.TemporaryFile() as stdout,
             tempfile.TemporaryFile("w+") as stderr,
         ):
-            shell = ["sh", "-c", f'ulimit {ulimit} && exec "$@"', "sh"] if ulimit else []
+            shell = ["sh", "-c", f'ulimit {ulimit_flag} && exec "$@"', "sh"] if ulimit_flag else []
             command = [*shell, str(self.options.binary), *arguments, *self.flags(), "--store", store]
             start_time = time.perf_counter()
             process = subprocess.Popen(command, stdout=stdout, stderr=stderr)
@@ -96,19 +106,21 @@ class Job:
             timer.cancel()
             stdout.seek(0)
             stderr.seek(0)
-            was_cut_short = exit_code < 0 and seconds >= self.options.seconds
-            return CommandResult(exit_code, stdout.read(), stderr.read(), seconds, usage.ru_maxrss << 10, was_cut_short)
+            has_timed_out = exit_code < 0 and seconds >= self.options.seconds
+            # `ru_maxrss` is in KiB.
+            peak_bytes = usage.ru_maxrss * 1024
+            return CommandResult(exit_code, stdout.read(), stderr.read(), seconds, peak_bytes, has_timed_out)
 
-    def train(self, ulimit: str = "") -> CommandResult:
+    def train(self, ulimit_flag: str = "") -> CommandResult:
         arguments = ("tune", "--time", self.options.tune_time) if self.settings_name == "tune" else ("train",)
-        return self.run(*arguments, ulimit=ulimit)
+        return self.run(*arguments, ulimit_flag=ulimit_flag)
 
 
 def check_plan(job: Job) -> bool:
-    """Prints a row, and returns whether the peak memory of training is within what `hothouse plan` predicted."""
+    """Prints a table row, and returns whether training's peak memory is within what `hothouse plan` predicted."""
     plan_result = job.run("plan", *(["--exact"] if job.options.exact else []))
     train_result = job.train()
-    if plan_result.exit_code != 0 or (train_result.exit_code != 0 and not train_result.was_cut_short):
+    if plan_result.exit_code != 0 or (train_result.exit_code != 0 and not train_result.has_timed_out):
         print_row(
             job.name,
             None,
@@ -120,9 +132,9 @@ def check_plan(job: Job) -> bool:
         )
         return False
     plan = json.loads(plan_result.stdout)
-    rounds = None if train_result.was_cut_short else json.loads(train_result.stdout)["rounds"]
+    rounds = None if train_result.has_timed_out else json.loads(train_result.stdout)["rounds"]
     is_within_plan: bool = train_result.peak_bytes <= plan["host_bytes"]
-    result = ("ok" if is_within_plan else "over the plan") + (", cut short" if train_result.was_cut_short else "")
+    result = ("ok" if is_within_plan else "over the plan") + (", cut short" if train_result.has_timed_out else "")
     memory = map(format_mib, (plan["host_bytes"], train_result.peak_bytes))
     # If only early stopping ends the run, "host_rounds" is the number of rounds that "host_bytes" allows for.
     print_row(job.name, *memory, plan["host_rounds"], rounds, train_result.seconds, result)
@@ -130,27 +142,31 @@ def check_plan(job: Job) -> bool:
 
 
 def ulimit_flags(job: Job) -> Iterator[str]:
-    """The flags that limit the data segment, and then the address space, to each size. `ulimit` takes KiB."""
+    """For each size in --limits, a flag that limits the data segment and one that limits the address space, in KiB."""
     for mebibytes in job.options.limits:
         yield f"-d {mebibytes << 10}"
-        yield f"-v {(mebibytes + PROGRAM_ADDRESS_MEBIBYTES) << 10}"
+        yield f"-v {(mebibytes + PROGRAM_CODE_MEBIBYTES) << 10}"
 
 
 def check_limits(job: Job) -> bool:
+    """Trains under each memory limit, prints how many runs ended in each way, and returns whether none crashed."""
     counts = dict.fromkeys(("finished", "refused", "cut short", "other"), 0)
-    for ulimit in ulimit_flags(job):
-        result = job.train(ulimit)
+    for ulimit_flag in ulimit_flags(job):
+        result = job.train(ulimit_flag)
         if result.exit_code == 0:
             counts["finished"] += 1
         elif result.exit_code == OUT_OF_MEMORY_EXIT_CODE and any(
             word in result.stderr for word in ("memory", "does not fit")
         ):
             counts["refused"] += 1
-        elif result.was_cut_short:
+        elif result.has_timed_out:
             counts["cut short"] += 1
         else:
             counts["other"] += 1
-            print(f"{job.name}, ulimit {ulimit}: exit code {result.exit_code}: {result.stderr[-500:]}", file=sys.stderr)
+            print(
+                f"{job.name}, ulimit {ulimit_flag}: exit code {result.exit_code}: {result.stderr[-500:]}",
+                file=sys.stderr,
+            )
     print_row(job.name, *counts.values())
     return counts["other"] == 0
 

@@ -24,41 +24,41 @@ from data_folder import DataFolder, given_or_temporary_folder
 from printing import print_heading, print_row
 from scores import FactorLookup, saved_factors
 
+# This many users are checked at each end of the factor matrix.
 CHECKED_USERS = 1000
 CASES_BY_KIND = {
     "als": CASES["huge-als128"].with_model(rounds=15),
     "bpr": CASES["huge-bpr127"].with_model(rounds=50, negatives="uniform"),
 }
 MAX_SOLVE_ERROR, MIN_AUC = 0.1, 0.8
+# ALS has 128 factors, and BPR has 127 and a bias.
+VALUES_PER_USER = 128
 
 
 def solve_error(
     case: Case, pairs: pd.DataFrame, user_factors: FactorLookup, item_factors: FactorLookup, all_item_ids: Any
 ) -> float:
     """The median distance of a user's factors from the exact ALS solution, relative to that solution's norm."""
-    vectors = item_factors(all_item_ids)
-    regularised_gram = (vectors.T @ vectors).astype(np.float64) + case.model["l2"] * np.eye(vectors.shape[1])
+    all_item_vectors = item_factors(all_item_ids)
+    gram = (all_item_vectors.T @ all_item_vectors).astype(np.float64)
+    regularised_gram = gram + case.model["l2"] * np.eye(len(gram))
     errors = []
     for _, user_pairs in pairs.groupby("user"):
-        item_vectors, confidence = (
-            item_factors(user_pairs["item"].to_numpy()),
-            case.model["alpha"] * user_pairs["count"].to_numpy(),
-        )
+        item_vectors = item_factors(user_pairs["item"].to_numpy())
+        confidence = case.model["alpha"] * user_pairs["count"].to_numpy()
         exact = np.linalg.solve(
             regularised_gram + (item_vectors.T * (confidence - 1)) @ item_vectors, item_vectors.T @ confidence
         )
-        errors.append(
-            np.linalg.norm(user_factors(user_pairs["user"].to_numpy()[:1])[0] - exact) / np.linalg.norm(exact)
-        )
+        trained = user_factors(user_pairs["user"].to_numpy()[:1])[0]
+        errors.append(np.linalg.norm(trained - exact) / np.linalg.norm(exact))
     return float(np.median(errors))
 
 
 def auc_against_random_items(
     pairs: pd.DataFrame, user_factors: FactorLookup, item_factors: FactorLookup, all_item_ids: Any
 ) -> float:
-    differences = item_factors(pairs["item"].to_numpy()) - item_factors(
-        np.random.default_rng(0).choice(all_item_ids, len(pairs))
-    )
+    random_item_ids = np.random.default_rng(0).choice(all_item_ids, len(pairs))
+    differences = item_factors(pairs["item"].to_numpy()) - item_factors(random_item_ids)
     return float(np.mean(np.einsum("ij,ij->i", user_factors(pairs["user"].to_numpy()), differences) > 0))
 
 
@@ -78,7 +78,7 @@ def main() -> None:
         data = DataFolder(folder, args.scale)
         data.write_missing([case])
         hothouse = Hothouse(args.binary.resolve(), Path(store), args.device, len(os.sched_getaffinity(0)))
-        run = hothouse.run("train", case, data.folder_of(case))
+        run = hothouse.run_case("train", case, data.folder_of(case))
         if run.exit_code:
             raise SystemExit(run.stderr)
         user_factors, item_factors = saved_factors(hothouse.last_run_file("model.safetensors"))
@@ -91,15 +91,14 @@ def main() -> None:
                 file, filters=[("user", ">=", first_user), ("user", "<", first_user + CHECKED_USERS)]
             )
             if args.kind == "als":
-                checks_passed.append(
-                    (figure := solve_error(case, pairs, user_factors, item_factors, all_item_ids)) < MAX_SOLVE_ERROR
-                )
+                error_or_auc = solve_error(case, pairs, user_factors, item_factors, all_item_ids)
+                checks_passed.append(error_or_auc < MAX_SOLVE_ERROR)
             else:
-                checks_passed.append(
-                    (figure := auc_against_random_items(pairs, user_factors, item_factors, all_item_ids)) > MIN_AUC
-                )
-            # Both cases store 128 values per user: BPR has 127 factors and a bias.
-            print_row(f"From {first_user:,}", f"{first_user * 128:,}", f"{figure:.4f}")
+                error_or_auc = auc_against_random_items(pairs, user_factors, item_factors, all_item_ids)
+                checks_passed.append(error_or_auc > MIN_AUC)
+            first_value_index = first_user * VALUES_PER_USER
+            print_row(f"From {first_user:,}", f"{first_value_index:,}", f"{error_or_auc:.4f}")
+        # `pairs` now holds the last users' interactions. In the command, "last" means the store's most recent run.
         start_time, last_user = time.perf_counter(), str(pairs["user"].max())
         command = [str(hothouse.binary), "recommend", "last", "--user", last_user, "--store", store]
         # The output's first line is a header.

@@ -47,10 +47,12 @@ class Measurement:
     """The intervals of one confidence level on one split."""
 
     table: str
-    # The confidence level, which is the intended coverage.
-    level: float
+    # The intended coverage.
+    confidence_level: float
     coverage: float
+    # The standard error of `coverage`.
     standard_error: float
+    # The mean width, divided by the width of a constant band with the same coverage.
     relative_width: float
 
 
@@ -75,17 +77,17 @@ def synthetic_split(name: str, seed: int) -> Split:
         codes = random.integers(1000, size=rows)
         frame["level"] = [f"c{code}" for code in codes]
         frame[TARGET] = signal + 3 * random.normal(size=1000)[codes] + 2 * noise
-    else:
+    else:  # "counts"
         frame["exposure"] = np.exp(random.uniform(-1, 5, rows))
         frame[TARGET] = random.poisson(frame["exposure"] * signal / 15).astype(float)
     return Split(frame[:SYNTHETIC_TRAINING_ROWS], frame[SYNTHETIC_TRAINING_ROWS:], class_count=0)
 
 
 def predict_intervals(split: Split, flags: list[str], binary: str) -> dict[float, Any]:
-    """Trains a model, and returns its predictions and intervals for the test rows at each level."""
+    """Trains a model, and returns its predictions and intervals for the test rows at each confidence level."""
     with tempfile.TemporaryDirectory() as folder:
 
-        def call(*arguments: str) -> None:
+        def hothouse(*arguments: str) -> None:
             process = subprocess.run(
                 [binary, *arguments, "--store", "store"], cwd=folder, capture_output=True, text=True
             )
@@ -94,9 +96,9 @@ def predict_intervals(split: Split, flags: list[str], binary: str) -> dict[float
 
         split.train.to_parquet(f"{folder}/train.parquet", index=False)
         split.test.drop(columns=TARGET).to_parquet(f"{folder}/test.parquet", index=False)
-        call("train", "train.parquet", "--target", TARGET, *flags)
+        hothouse("train", "train.parquet", "--target", TARGET, *flags)
         for level in CONFIDENCE_LEVELS:
-            call("predict", "last", "test.parquet", "--interval", str(level), "-o", f"{level}.parquet")
+            hothouse("predict", "last", "test.parquet", "--interval", str(level), "-o", f"{level}.parquet")
         return {level: pd.read_parquet(f"{folder}/{level}.parquet") for level in CONFIDENCE_LEVELS}
 
 
@@ -106,6 +108,7 @@ def measure(table: str, split: Split, flags: list[str], binary: str) -> list[Mea
         if not (predictions["lower"] <= predictions["upper"]).all():
             raise RuntimeError(f"the intervals on {table} cross")
         coverage = float(((predictions["lower"] <= targets) & (targets <= predictions["upper"])).mean())
+        # The coverage has binomial error from two samples: the test rows, and the rows that calibrated the intervals.
         standard_error = float(np.sqrt(level * (1 - level) * (1 / len(split.test) + 1 / len(split.train))))
         constant_width = 2 * np.quantile(np.abs(targets - predictions["prediction"]), coverage)
         relative_width = float((predictions["upper"] - predictions["lower"]).mean() / constant_width)
@@ -117,7 +120,7 @@ def report(measurements: list[Measurement]) -> None:
     rows = []
     for table, table_measurements in pd.DataFrame(measurements).groupby("table", sort=False):
         row = [table, len(table_measurements) // len(CONFIDENCE_LEVELS)]
-        for _, splits in table_measurements.groupby("level"):
+        for _, splits in table_measurements.groupby("confidence_level"):
             standard_error = splits["standard_error"].mean() / np.sqrt(len(splits))
             row.append(f"{100 * splits['coverage'].mean():.1f} ± {100 * standard_error:.1f} %")
             row.append(f"{splits['relative_width'].mean():.2f}")

@@ -39,23 +39,24 @@ class Job:
     # The seconds after which a run is killed.
     time_limit: float | None
     results: Results
-    # The time at which compare.py started. It identifies the lines that this invocation adds to the results.
-    batch_id: float
+    # The time at which compare.py started. It identifies the lines that this invocation adds to the results file.
+    invocation_id: float
     # The GPU memory that was in use before anything ran, if NVML can tell.
     idle_gpu_bytes: int | None
     # The function that does the job and records its figures.
     measure: Callable[["Job"], None] = raise_no_measurement
 
     @property
-    def key(self) -> tuple[str, str]:
+    def case_and_system(self) -> tuple[str, str]:
         return self.case.name, self.system
 
     def record(self, **figures: Any) -> None:
-        self.results.add(self.batch_id, self.case.name, self.system, **figures)
+        """Appends a line of named measurements to the results file."""
+        self.results.add(self.invocation_id, self.case.name, self.system, **figures)
 
 
 @contextlib.contextmanager
-def recording_errors(job: Job) -> Iterator[None]:
+def recording_outcome(job: Job) -> Iterator[None]:
     """Records that the job finished, or its error. An error does not stop the later jobs."""
     try:
         yield

@@ -58,7 +58,6 @@ class PeakMemoryMonitor:
         while not self.has_ended.wait(0.01):
             self.max_bytes = max(self.max_bytes, used_bytes() or 0)
 
-    def end(self) -> int | None:
-        """Stops tracking, and returns the peak."""
+    def stop_and_read_peak(self) -> int | None:
         self.has_ended.set()
         return None if self.idle_gpu_bytes is None else max(self.max_bytes - self.idle_gpu_bytes, 0)

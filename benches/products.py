@@ -41,6 +41,7 @@ class Operand:
         return matrix[:, 0] if matrix.shape[1] == 1 else matrix
 
     def save(self, folder: Path) -> dict[str, Any]:
+        """Writes the matrix's arrays as raw files, and returns the description that products.rs reads."""
         matrix, is_sparse = self.matrix, csp.issparse(self.matrix)
         arrays = {"values": matrix.data if is_sparse else matrix}
         if is_sparse:
@@ -57,12 +58,13 @@ def dense(file_stem: str, rows: int, columns: int) -> Operand:
 
 def sparse(file_stem: str, rows: int, columns: int, density: float) -> Operand:
     positions = cp.flatnonzero(cp.random.rand(rows * columns, dtype=cp.float32) < density)
-    starts = cp.searchsorted(positions, cp.arange(rows + 1) * columns).astype(np.int32)
-    arrays = cp.random.rand(len(positions), dtype=cp.float32), (positions % columns).astype(np.int32), starts
+    row_offsets = cp.searchsorted(positions, cp.arange(rows + 1) * columns).astype(np.int32)
+    arrays = cp.random.rand(len(positions), dtype=cp.float32), (positions % columns).astype(np.int32), row_offsets
     return Operand(file_stem, csp.csr_matrix(arrays, (rows, columns)))
 
 
 def cases(scale: float) -> dict[str, tuple[Operand, Operand]]:
+    """The two operands of each product. `movies` is a sparse matrix of users by items, and `t()` is a transpose."""
     training_partitions, _ = workloads.MOVIES.make(scale)
     interactions = pd.concat(training_partitions)
     movies = Operand(
@@ -75,24 +77,22 @@ def cases(scale: float) -> dict[str, tuple[Operand, Operand]]:
         dense(file_stem, rows, 128) for file_stem, rows in zip(("users", "items"), movies.matrix.shape, strict=True)
     )
     rows, inner_size = int(1_000_000 * scale), int(196_608 * scale)
-    sparse_table, vector, thin_matrix = (
-        sparse("table", rows, 1_000, 0.03),
-        dense("one", 1_000, 1),
-        dense("twenty", 1_000, 20),
-    )
-    batch, dense_table = dense("batch", 64, inner_size), dense("tall", rows, 1_000)
+    sparse_table = sparse("table", rows, 1_000, density=0.03)
+    vector = dense("one", 1_000, 1)
+    thin_matrix = dense("twenty", 1_000, 20)
+    wide_matrix, dense_table = dense("batch", 64, inner_size), dense("tall", rows, 1_000)
     return {
         "movies * dense128": (movies, items),
         "t(movies) * dense128": (movies.t(), users),
         "sparse 1Mx1000 * vector": (sparse_table, vector),
         "sparse 1Mx1000 * dense20": (sparse_table, thin_matrix),
-        "dense 64x196608 * sparse 196608x512": (batch, sparse("weights", inner_size, 512, 0.03)),
+        "dense 64x196608 * sparse 196608x512": (wide_matrix, sparse("weights", inner_size, 512, density=0.03)),
         "t(sparse 1Mx1000) * sparse 1Mx1000": (sparse_table.t(), sparse_table),
         "dense 1024^3": (dense("a", 1024, 1024), dense("b", 1024, 1024)),
         "dense 4096^3": (dense("c", 4096, 4096), dense("d", 4096, 4096)),
         "dense 1Mx1000 * vector": (dense_table, vector),
         "dense 1Mx1000 * dense20": (dense_table, thin_matrix),
-        "dense 64x196608 * dense 196608x512": (batch, dense("deep", inner_size, 512)),
+        "dense 64x196608 * dense 196608x512": (wide_matrix, dense("deep", inner_size, 512)),
         "t(dense 1Mx1000) * dense 1Mx1000": (dense_table.t(), dense_table),
     }
 
@@ -118,19 +118,20 @@ def main() -> None:
     args = parser.parse_args()
     cp.random.seed(0)
     operands_by_case = cases(args.scale)
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
+    with tempfile.TemporaryDirectory() as temporary_folder:
+        folder = Path(temporary_folder)
         case_list = [
             {"name": case, "left": left.save(folder), "right": right.save(folder)}
             for case, (left, right) in operands_by_case.items()
         ]
         (folder / "cases.json").write_text(json.dumps(case_list))
         command = [args.binary] if args.binary else ["cargo", "bench", "--quiet", "--bench", "products", "--"]
-        lines = subprocess.run([*command, name], check=True, stdout=subprocess.PIPE, text=True).stdout.splitlines()
+        output = subprocess.run([*command, temporary_folder], check=True, stdout=subprocess.PIPE, text=True).stdout
 
     print(f"{'ms':38}{'Hothouse':>10}{'allocating':>12}{'peer':>10}{'speed-up':>10}")
     speedups: dict[str, list[float]] = {"cuSPARSE": [], "cuBLAS": []}
-    for result in map(json.loads, lines):
+    # Hothouse's "ms" reuses the memory of the previous result, and its "allocating_ms" allocates a new result.
+    for result in map(json.loads, output.splitlines()):
         operands = operands_by_case[result["case"]]
         cupy_ms, cupy_norm = time_cupy(*operands)
         if abs(result["norm"] / cupy_norm - 1) > 1e-4:

@@ -32,7 +32,7 @@ def time_call(function: Callable[..., object], *arguments: Any) -> float:
 
 
 def estimators(device: str, rounds: int) -> dict[str, Any]:
-    """Both estimators train on every row, with the same settings."""
+    """Both train on every row, with the same settings. The `plain` preset turns off Hothouse's automatic defaults."""
     common_settings: dict[str, Any] = {"learning_rate": 0.1, "max_depth": DEPTH, "device": device}
     return {
         "Hothouse": hothouse.Classifier(preset="plain", rounds=rounds, split_method="none", **common_settings),
@@ -41,7 +41,7 @@ def estimators(device: str, rounds: int) -> dict[str, Any]:
 
 
 def time_small_fits(device: str, X: Any, y: Any) -> None:
-    """This must come first, so that the first fit starts CUDA."""
+    """Call this before any other fit, so that the time of its first fit includes starting CUDA."""
     for name, estimator in estimators(device, SMALL_ROUNDS).items():
         first, *later_fits = [time_call(estimator.fit, X[:SMALL_ROWS], y[:SMALL_ROWS]) for _ in range(6)]
         print(f"{name:9} small fit: first {first:.3f} s, second {later_fits[0]:.3f} s, fastest {min(later_fits):.3f} s")
@@ -51,15 +51,16 @@ def time_large_fits(estimators_by_name: dict[str, Any], X: Any, y: Any, valid: A
     totals = {}
     for name, estimator in estimators_by_name.items():
         times = [(time_call(estimator.fit, X, y), time_call(estimator.predict, X)) for _ in range(repeats)]
-        fit, predict = (statistics.median(samples) for samples in zip(*times, strict=True))
+        fit_seconds, predict_seconds = (statistics.median(seconds) for seconds in zip(*times, strict=True))
         loss = log_loss(valid["y"], estimator.predict_proba(valid.drop(columns="y")))
-        print(f"{name:9} {len(X):,} rows: fit {fit:.2f} s, predict {predict:.2f} s, validation loss {loss:.4f}")
-        totals[name] = fit + predict
+        times_text = f"fit {fit_seconds:.2f} s, predict {predict_seconds:.2f} s"
+        print(f"{name:9} {len(X):,} rows: {times_text}, validation loss {loss:.4f}")
+        totals[name] = fit_seconds + predict_seconds
     print(f"Hothouse's own times: {estimators_by_name['Hothouse'].record_['seconds']}")
     print(f"fit plus predict is {totals['XGBoost'] / totals['Hothouse']:.1f} times as fast (the aim is 5)")
 
 
-def time_one_row(estimators_by_name: dict[str, Any], X: Any) -> None:
+def time_single_row_prediction(estimators_by_name: dict[str, Any], X: Any) -> None:
     booster = estimators_by_name["XGBoost"].get_booster()
     booster.set_param({"device": "cpu"})  # This is XGBoost's quickest way to predict a row in host memory.
     for container_name, row in [("a frame", X[:1]), ("an array", np.ascontiguousarray(X[:1]))]:
@@ -88,7 +89,7 @@ def main() -> None:
     time_small_fits(options.device, X, y)
     estimators_by_name = estimators(options.device, options.rounds)
     time_large_fits(estimators_by_name, X, y, valid, options.repeats)
-    time_one_row(estimators_by_name, X)
+    time_single_row_prediction(estimators_by_name, X)
 
 
 if __name__ == "__main__":

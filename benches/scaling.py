@@ -23,7 +23,7 @@ from pathlib import Path
 from printing import format_mib, print_heading, print_row
 
 SIZE_MULTIPLE = 10
-# Linear growth, with room for a logarithmic factor, cache misses and noise. Quadratic growth would be 100.
+# This allows linear growth, with room for a logarithmic factor, cache misses and noise. Quadratic growth would be 100.
 MAX_GROWTH_RATIO = 2 * SIZE_MULTIPLE
 # The exit codes for invalid input, and for a run that does not fit in memory.
 REFUSAL_EXIT_CODES = (2, 3)
@@ -53,7 +53,8 @@ def category_table(levels: int) -> Iterator[str]:
         yield f"{line % levels % 7 + random.random():.4f},s{line % levels}"
 
 
-def nested_keys(keys: int, rows: int) -> Iterator[str]:
+def json_rows_with_nested_keys(keys: int, rows: int) -> Iterator[str]:
+    """Each row's "tags" object has one of `keys` different keys."""
     for line in range(rows):
         yield json.dumps({"y": random.random(), "x": random.random(), "tags": {f"k{line % keys}": 1}})
 
@@ -77,8 +78,8 @@ def interactions(users: int, items: int) -> Iterator[str]:
 def chained_interactions(users: int) -> Iterator[str]:
     """The worst case for the filter that drops users and items with fewer than 2 interactions.
 
-    A dense set of pairs survives the filter. The other users and items form a chain, in which each removal makes only
-    the next link too rare.
+    100 ordinary users and their items survive the filter. The other users and items form a chain, in which each user
+    shares one item with the next. Only its two ends are too rare at first, and dropping an end makes a new one.
     """
     yield from interactions(100, 20)
     for user in range(users):
@@ -88,11 +89,11 @@ def chained_interactions(users: int) -> Iterator[str]:
 
 @dataclass(frozen=True)
 class Workload:
-    # The base size of the dimension that varies.
+    # The size of the dimension that varies. In `DIMENSIONS` it is the base size, which is then multiplied by ten.
     size: int
     file_name: str
     generate_lines: Callable[[int], Iterator[str]]
-    # `{size}` stands for the size.
+    # The flags of `hothouse train`. `{size}` in them is replaced by the size that is being measured.
     flags: str = TABLE_FLAGS
 
 
@@ -101,7 +102,7 @@ DIMENSIONS = {
     "columns": Workload(200, "table.csv", lambda size: numeric_table(2000, size)),
     "date-columns": Workload(50, "table.csv", date_table),
     "levels": Workload(5000, "table.csv", category_table),
-    "json-keys": Workload(50, "table.jsonl", lambda size: nested_keys(size, 10_000)),
+    "json-keys": Workload(50, "table.jsonl", lambda size: json_rows_with_nested_keys(size, 10_000)),
     "libsvm-indices": Workload(100_000, "table.libsvm", libsvm_rows, "--target label --set model.rounds=20"),
     "rounds": Workload(
         200,
@@ -120,7 +121,7 @@ DIMENSIONS = {
 }
 # Inputs that are past a limit, and must be rejected quickly.
 REFUSALS = {
-    "json-keys": Workload(20_000, "table.jsonl", lambda size: nested_keys(size, size)),
+    "json-keys": Workload(20_000, "table.jsonl", lambda size: json_rows_with_nested_keys(size, size)),
     "libsvm-indices": Workload(2**31, "table.libsvm", libsvm_rows, "--target label"),
     "rounds": Workload(10**10, "table.csv", lambda _: numeric_table(100, 2), "--target y --set model.rounds={size}"),
     "rows": Workload(
@@ -135,7 +136,7 @@ REFUSALS = {
 @dataclass(frozen=True)
 class Measurement:
     exit_code: int
-    message: str
+    stderr: str
     seconds: float
     peak_bytes: int
     # The peak that `hothouse plan` predicts, or `None` if training failed.
@@ -161,13 +162,14 @@ def measure(binary: Path, workload: Workload, size: int) -> Measurement:
             plan = subprocess.run([str(binary), "plan", *flags, "--exact", "--json"], capture_output=True, check=True)
             planned_bytes = json.loads(plan.stdout)["host_bytes"]
         stderr.seek(0)
-        return Measurement(exit_code, stderr.read().strip(), seconds, usage.ru_maxrss << 10, planned_bytes)
+        # `ru_maxrss` is in KiB.
+        return Measurement(exit_code, stderr.read().strip(), seconds, usage.ru_maxrss * 1024, planned_bytes)
 
 
 def growth_problem(small: Measurement, large: Measurement) -> str | None:
     for run in (small, large):
         if run.planned_bytes is None:
-            print(run.message, file=sys.stderr)
+            print(run.stderr, file=sys.stderr)
             return f"exit code {run.exit_code}"
         if run.peak_bytes > run.planned_bytes:
             return "over the plan"

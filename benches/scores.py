@@ -15,7 +15,10 @@ FactorLookup = Callable[[NDArray[np.int32]], NDArray[np.float32]]
 
 
 def loss(metric: str, target: Any, predicted: Any) -> float:
-    """A logistic model's prediction is the probability of class 1. The deviance is Poisson's."""
+    """The RMSE, the Poisson deviance, or for any other `metric` the log loss.
+
+    For two classes, `predicted` may hold only the probability of class 1.
+    """
     target, predicted = np.asarray(target), np.asarray(predicted, np.float64)
     if metric == "rmse":
         return float(np.sqrt(np.mean((predicted - target) ** 2)))
@@ -26,10 +29,12 @@ def loss(metric: str, target: Any, predicted: Any) -> float:
     return float(-np.log(predicted[np.arange(len(target)), target].clip(1e-15)).mean())
 
 
-def pair_auc(data: Path, users: FactorLookup, items: FactorLookup) -> float:
+def pair_auc(data_folder: Path, user_factors: FactorLookup, item_factors: FactorLookup) -> float:
     """The fraction of sampled training pairs whose item the user scores above another item, drawn by popularity."""
-    user, positive_item, negative_item = np.load(data / TRIPLES_FILE).T.copy()
-    return float(np.mean(np.einsum("ij,ij->i", users(user), items(positive_item) - items(negative_item)) > 0))
+    # The workload's generator drew these triples of ids, and saved them beside the data.
+    users, positive_items, negative_items = np.load(data_folder / TRIPLES_FILE).T.copy()
+    item_differences = item_factors(positive_items) - item_factors(negative_items)
+    return float(np.mean(np.einsum("ij,ij->i", user_factors(users), item_differences) > 0))
 
 
 def saved_factors(path: Path) -> tuple[FactorLookup, FactorLookup]:
@@ -44,12 +49,13 @@ def saved_factors(path: Path) -> tuple[FactorLookup, FactorLookup]:
         return np.asarray(file[data_start + begin : data_start + end]).view(dtype).reshape(header[name]["shape"])
 
     def lookup(role: str) -> FactorLookup:
+        """`role` is "user" or "item"."""
         # The ids are stored as one string, with the offset at which each id ends.
         id_text, id_ends = tensor(f"{role}_id_text", "u1"), tensor(f"{role}_id_ends", "<i8")
         texts = pa.LargeStringArray.from_buffers(
             len(id_ends), pa.py_buffer(np.append(0, id_ends)), pa.py_buffer(id_text)
         )
-        # Ids are sorted by length and then by bytes, which puts integers in ascending order.
+        # Hothouse sorts the ids by length and then by bytes, which puts integers in ascending order.
         sorted_ids, factors = texts.cast(pa.int32()).to_numpy(), tensor(f"{role}_factors", "<f4")
 
         def factors_of(ids: NDArray[np.int32]) -> NDArray[np.float32]:

@@ -22,9 +22,10 @@ from cases import CASES, Case
 from jobs import OLDER_BINARY, PEER_SCRIPT, WHEEL, Job
 from results import Figures
 
-# Lists a section's jobs. It takes a template job, which has the command line's device, threads and repeats, and then
-# all the parsed arguments.
+# A function that lists a section's jobs. Its first argument is a template job, which has the command line's device,
+# threads and repeats, and from which it makes the jobs by `replace`. Its second is all the parsed arguments.
 JobLister = Callable[[Job, Namespace], Iterable[Job]]
+# For each library, the function that times and scores its training.
 PEER_TRAINERS = {"xgboost": tree_peers.xgboost, "lightgbm": tree_peers.lightgbm, "implicit": factor_peers.implicit}
 
 
@@ -80,7 +81,7 @@ def bpr_jobs(job: Job, args: Namespace) -> Iterator[Job]:
         yield replace(job, case=case, system=OLDER_BINARY, binary=args.baseline, measure=hothouse_jobs.time_training)
 
 
-def shap_jobs_on(case: Case, job: Job) -> Iterator[Job]:
+def shap_jobs_for_case(case: Case, job: Job) -> Iterator[Job]:
     yield replace(job, case=case, measure=shap_jobs.hothouse)
     yield from peer_job(replace(job, case=case), "xgboost", shap_jobs.xgboost)
 
@@ -95,6 +96,7 @@ def sweep_jobs(job: Job, args: Namespace) -> Iterator[Job]:
 
 
 def first_run_jobs(job: Job, args: Namespace) -> Iterator[Job]:
+    """The jobs that time a run while the CUDA driver's cache of compiled kernels is still empty."""
     for case in cases.FIRST_RUNS:
         job = replace(job, case=case, measure=hothouse_jobs.time_first_run)
         yield job
@@ -110,20 +112,19 @@ def sparse_jobs(job: Job, args: Namespace) -> Iterator[Job]:
 
 
 def whole_command_jobs(job: Job, _: Namespace) -> Iterator[Job]:
-    # `COMMAND_AIMS` maps a case's name to its target speed-up.
-    for case in (CASES[name] for name in cases.COMMAND_AIMS):
+    """The jobs that time a whole process: `hothouse train`, and a Python script that does the same with a peer."""
+    for case in (CASES[name] for name in cases.MIN_COMMAND_SPEED_UPS):
         yield training_job(job, case)
-        # On any device the script uses XGBoost or implicit, which are the peers for a GPU.
-        if peers.is_installed(peer_libraries(case, "cuda")[0]):
-            yield replace(job, case=case, system=PEER_SCRIPT, measure=peers.time_script)
+        script_library = "xgboost" if case.kind == "trees" else "implicit"
+        if peers.is_installed(script_library):
+            yield replace(job, case=case, system=PEER_SCRIPT, measure=peers.time_peer_script)
 
 
 def preparing_jobs(job: Job, _: Namespace) -> Iterator[Job]:
     """The jobs that time preparation: from rows in host memory to the first round."""
-    tables = [CASES[name] for name in cases.PREPARED_TABLES]
-    yield from training_with_peers(job, [*tables, CASES[cases.PREPARED_INTERACTIONS]])
-    for case in tables:
-        yield from peer_job(replace(job, case=case), "catboost", tree_peers.catboost_preparing)
+    yield from training_with_peers(job, [*cases.TREE_PREPARATION, cases.ALS_PREPARATION])
+    for case in cases.TREE_PREPARATION:
+        yield from peer_job(replace(job, case=case), "catboost", tree_peers.catboost_preparation_only)
 
 
 def cpu_jobs(selected_cases: list[Case]) -> JobLister:
@@ -135,6 +136,7 @@ def cpu_jobs(selected_cases: list[Case]) -> JobLister:
 
 
 def identical_trees_jobs(job: Job, _: Namespace) -> Iterator[Job]:
+    """Trains each tree case, cut down to suit a CPU, on both devices, so that the models' hashes can be compared."""
     job = replace(job, repeats=1, measure=hothouse_jobs.time_training)
     for case in cases.TREES if job.device == "cuda" else []:
         yield replace(job, case=cases.at_cpu_size(case.name, threads_or_device="cuda"))
@@ -145,10 +147,12 @@ SECTIONS = {
     "trees": Section("training six tables, beside XGBoost", tree_jobs, aims.trees),
     "als": Section("training ALS, beside implicit", lambda job, _: training_with_peers(job, cases.ALS), aims.als),
     "bpr": Section("training BPR, beside implicit and --baseline", bpr_jobs, aims.bpr),
-    "shap": Section("SHAP values on --device, beside XGBoost", lambda job, _: shap_jobs_on(cases.SHAP, job), aims.shap),
+    "shap": Section(
+        "SHAP values on --device, beside XGBoost", lambda job, _: shap_jobs_for_case(cases.SHAP, job), aims.shap
+    ),
     "shap-cpu": Section(
         "SHAP values on the CPU, beside XGBoost",
-        lambda job, _: shap_jobs_on(cases.SHAP_ON_CPU, job),
+        lambda job, _: shap_jobs_for_case(cases.SHAP_ON_CPU, job),
         aims.shap_on_cpu,
     ),
     "sweep": Section("64 trials with five folds on --adult, beside --baseline", sweep_jobs, aims.sweep),
@@ -160,7 +164,7 @@ SECTIONS = {
     ),
     "leaf-wise": Section(
         "LightGBM's usual settings, beside depth 6",
-        hothouse_only(hothouse_jobs.time_training, [cases.DEPTH_6, cases.LIGHTGBM_SETTINGS]),
+        hothouse_only(hothouse_jobs.time_training, [cases.DEPTH_6, cases.LEAF_WISE]),
         aims.leaf_wise,
     ),
     "sparse": Section("training on 100,000 sparse columns", sparse_jobs, aims.sparse),
@@ -176,7 +180,7 @@ SECTIONS = {
         aims.text_ids,
     ),
     "cpu-trees": Section("smaller tables on --cpu-threads cores", cpu_jobs(cases.TREES), aims.cpu_trees),
-    "cpu-factors": Section("smaller ALS and BPR on --cpu-threads cores", cpu_jobs(cases.FACTORS), aims.cpu_factors),
+    "cpu-factors": Section("smaller ALS and BPR on --cpu-threads cores", cpu_jobs(cases.ALS_AND_BPR), aims.cpu_factors),
     "identical": Section(
         "whether the smaller tables give the same trees on both devices", identical_trees_jobs, aims.identical
     ),

@@ -51,6 +51,7 @@ trials = {trials}
 "model.subsample" = {{ range = [0.6, 1.0] }}
 "model.colsample" = {{ range = [0.6, 1.0] }}
 """
+# XGBoost's name for each setting that the sweep varies.
 XGBOOST_NAMES = {
     "model.max_depth": "max_depth",
     "model.learning_rate": "learning_rate",
@@ -71,7 +72,7 @@ def write_splits(data: Path, folder: Path) -> None:
 
 
 def time_hothouse(binary: Path, config: Path, device: str) -> tuple[float, list[Any]]:
-    """The seconds that the command took, and its trials."""
+    """Returns the seconds that the sweep took, and its trials in order of their numbers."""
     command = [str(binary), "sweep", str(config), "--device", device, "--store", str(config.parent / "store"), "--json"]
     # The `plain` preset turns off Hothouse's automatic defaults, so that the trials are comparable with XGBoost's.
     command += ["--preset", "plain"]
@@ -84,7 +85,7 @@ def time_hothouse(binary: Path, config: Path, device: str) -> tuple[float, list[
 
 
 def time_xgboost(folder: Path, trials: list[Any], device: str, rounds: int) -> tuple[float, int, float]:
-    """The seconds, the total rounds trained, and the best score."""
+    """Trains with each trial's settings. Returns the seconds, the total rounds trained, and the best RMSE."""
     start_time = time.perf_counter()
     train, valid = (pd.read_parquet(folder / f"{split_name}.parquet") for split_name in ("train", "valid"))
     category_dtypes = train.select_dtypes("category").dtypes.to_dict()
@@ -132,16 +133,16 @@ def main() -> None:
         hothouse_seconds, trials = time_hothouse(args.binary, config, args.device)
         if failed_trials := [trial for trial in trials if trial["status"] != "finished"]:
             raise SystemExit(f"trial {failed_trials[0]['trial']} did not finish: {failed_trials[0].get('error')}")
-        rounds = sum(trial["rounds"] for trial in trials)
+        total_rounds = sum(trial["rounds"] for trial in trials)
         best_rmse = min(trial["metrics"]["valid"]["rmse"] for trial in trials)
         boosting_seconds = sum(trial["seconds"]["train"] + trial["seconds"]["evaluate"] for trial in trials)
         print(
             f"{len(trials)} trials on {trials[0]['device_name']}; Hothouse spent {boosting_seconds:.2f} s in rounds\n"
         )
         print("| | Seconds | Rounds | Best RMSE |\n|---|--:|--:|--:|")
-        print(f"| Hothouse | {hothouse_seconds:.2f} | {rounds:,} | {best_rmse:.3f} |", flush=True)
-        xgboost_seconds, rounds, best_rmse = time_xgboost(folder, trials, args.device, args.rounds)
-        print(f"| XGBoost {xgb.__version__} | {xgboost_seconds:.2f} | {rounds:,} | {best_rmse:.3f} |")
+        print(f"| Hothouse | {hothouse_seconds:.2f} | {total_rounds:,} | {best_rmse:.3f} |", flush=True)
+        xgboost_seconds, total_rounds, best_rmse = time_xgboost(folder, trials, args.device, args.rounds)
+        print(f"| XGBoost {xgb.__version__} | {xgboost_seconds:.2f} | {total_rounds:,} | {best_rmse:.3f} |")
         print(f"\nHothouse finished {xgboost_seconds / hothouse_seconds:.1f}× sooner")
 
 

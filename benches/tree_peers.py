@@ -18,7 +18,7 @@ from jobs import Job, timed
 from nvml import PeakMemoryMonitor
 from workloads import SPARSE, SPLITS
 
-# The rows that each library first trains on, so that no figure includes starting the library or CUDA.
+# Each library first trains on this many rows, so that no figure includes starting the library or CUDA.
 WARM_UP_ROWS = 2000
 
 
@@ -26,12 +26,15 @@ WARM_UP_ROWS = 2000
 class Rows:
     features: Any
     target: Any
-    # The base margin for a table with an exposure column: ln(mean rate × exposure).
-    offset: Any = None
+    # For a table with an exposure column, each row's ln(mean rate × exposure). Otherwise `None`.
+    base_margin: Any = None
 
     def warm_up_rows(self) -> "Rows":
         return Rows(
-            *(None if array is None else array[:WARM_UP_ROWS] for array in (self.features, self.target, self.offset))
+            *(
+                None if array is None else array[:WARM_UP_ROWS]
+                for array in (self.features, self.target, self.base_margin)
+            )
         )
 
 
@@ -39,10 +42,11 @@ class Rows:
 class Table:
     train: Rows
     valid: Rows
+    # The time taken to read the files, or `None` if the rows were generated in memory.
     read_seconds: float | None
 
-    def record_preparing(self, job: Job, seconds: float) -> None:
-        # `from_file` is the time from opening the data file to the first round.
+    def record_preparation_time(self, job: Job, seconds: float) -> None:
+        """`seconds` is the time from rows in memory to the first round. `from_file` adds the time to read them."""
         job.record(prepare=seconds, from_file=self.read_seconds and self.read_seconds + seconds)
 
     def record_score(self, job: Job, predicted: Any) -> None:
@@ -54,11 +58,9 @@ class Table:
 
 def load_table(job: Job) -> Table:
     if job.case.workload == "sparse":
-        # `SPARSE` is the workload, which generates the rows in memory.
-        train, valid = (
-            Rows(rows_of_split.features, rows_of_split.target)
-            for rows_of_split in SPARSE.make(job.results.scale * job.case.row_fraction)
-        )
+        # This workload's rows are generated again in memory. `results.scale` is compare.py's --scale.
+        row_fraction = job.results.scale * job.case.row_fraction
+        train, valid = (Rows(split.features, split.target) for split in SPARSE.make(row_fraction))
         return Table(train, valid, read_seconds=None)
     return read_table(job.data_folder, job.case.column_roles["target"], job.case.column_roles.get("exposure"))
 
@@ -70,17 +72,19 @@ def read_table(folder: Path, target_column: str, exposure_column: str | None) ->
     for name in train.select_dtypes(exclude="number"):
         train[name] = train[name].astype("category")
         valid[name] = valid[name].astype("category").cat.set_categories(train[name].cat.categories)
-    rate = train[target_column].sum() / train[exposure_column].sum() if exposure_column else None
+    mean_rate = train[target_column].sum() / train[exposure_column].sum() if exposure_column else None
 
     def rows(frame: pd.DataFrame) -> Rows:
         labels = frame.pop(target_column).to_numpy().copy()
-        return Rows(frame, labels, np.log(rate * frame.pop(exposure_column).to_numpy()) if exposure_column else None)
+        return Rows(
+            frame, labels, np.log(mean_rate * frame.pop(exposure_column).to_numpy()) if exposure_column else None
+        )
 
     return Table(rows(train), rows(valid), seconds)
 
 
 def check_device(booster: Any, device: str) -> None:
-    """XGBoost falls back to the CPU with only a warning."""
+    """Raises an error if the booster is not on the device, since XGBoost falls back to the CPU with only a warning."""
     if not json.loads(booster.save_config())["learner"]["generic_param"]["device"].startswith(device):
         raise RuntimeError(f"XGBoost did not train on {device}")
 
@@ -105,7 +109,7 @@ def xgboost_settings(job: Job) -> dict[str, Any]:
 
 
 # For each table: its binned matrix, the seconds that binning took, and the seconds of the first round.
-xgboost_bins: dict[Table, tuple[Any, float, float]] = {}
+xgboost_binning_cache: dict[Table, tuple[Any, float, float]] = {}
 
 
 def xgboost(job: Job) -> None:
@@ -113,37 +117,40 @@ def xgboost(job: Job) -> None:
 
     def matrix(matrix_class: Any, rows: Rows) -> Any:
         return matrix_class(
-            rows.features, rows.target, base_margin=rows.offset, enable_categorical=True, nthread=job.threads
+            rows.features, rows.target, base_margin=rows.base_margin, enable_categorical=True, nthread=job.threads
         )
 
     table, rounds, peak_monitor = load_table(job), job.case.model["rounds"], PeakMemoryMonitor(job.idle_gpu_bytes)
     settings = xgboost_settings(job) | table.class_count_setting(job)
     check_device(xgb.train(settings, matrix(xgb.QuantileDMatrix, table.train.warm_up_rows()), 2), job.device)
-    if table not in xgboost_bins:
+    if table not in xgboost_binning_cache:
         binned_rows, binning_seconds = timed(matrix, xgb.QuantileDMatrix, table.train)
         _, first_round_seconds = timed(xgb.train, settings, binned_rows, num_boost_round=1)
-        xgboost_bins[table] = binned_rows, binning_seconds, first_round_seconds
-    binned_rows, binning_seconds, first_round_seconds = xgboost_bins[table]
+        xgboost_binning_cache[table] = binned_rows, binning_seconds, first_round_seconds
+    binned_rows, binning_seconds, first_round_seconds = xgboost_binning_cache[table]
     for repeat in range(job.repeats):
-        booster, seconds = timed(xgb.train, settings, binned_rows, rounds)
-        # `peak_monitor.end()` returns the peak GPU memory, which is recorded for the first repeat only.
-        job.record(train=seconds, version=xgb.__version__, nvml_bytes=None if repeat else peak_monitor.end())
+        booster, train_seconds = timed(xgb.train, settings, binned_rows, rounds)
+        peak_gpu_bytes = peak_monitor.stop_and_read_peak() if repeat == 0 else None
+        job.record(train=train_seconds, version=xgb.__version__, nvml_bytes=peak_gpu_bytes)
     # The first round also uploads the bins, so its time beyond that of a mean round counts as preparation.
-    table.record_preparing(job, binning_seconds + max(first_round_seconds - seconds / rounds, 0))
+    upload_seconds = max(first_round_seconds - train_seconds / rounds, 0)
+    table.record_preparation_time(job, binning_seconds + upload_seconds)
     table.record_score(job, booster.predict(matrix(xgb.DMatrix, table.valid)))
     # `leaves` is the mean number of leaves in a tree.
     job.record(leaves=float(np.mean([tree.count(":leaf=") for tree in booster.get_dump()])))
 
 
-LIGHTGBM_LEAF_SETTINGS = {"min_data_in_leaf": 1, "min_sum_hessian_in_leaf": 1, "verbose": -1}
+# The settings that both binning and training get.
+LIGHTGBM_COMMON_SETTINGS = {"min_data_in_leaf": 1, "min_sum_hessian_in_leaf": 1, "verbose": -1}
 
 
 @functools.cache
-def lightgbm_bins(table: Table, threads: int) -> tuple[Any, float]:
+def bin_for_lightgbm(table: Table, threads: int) -> tuple[Any, float]:
+    """Returns the binned training rows, and the seconds that binning took."""
     import lightgbm as lgb
 
-    rows, settings = table.train, LIGHTGBM_LEAF_SETTINGS | {"num_threads": threads}
-    return timed(lgb.Dataset(rows.features, rows.target, init_score=rows.offset, params=settings).construct)
+    rows, settings = table.train, LIGHTGBM_COMMON_SETTINGS | {"num_threads": threads}
+    return timed(lgb.Dataset(rows.features, rows.target, init_score=rows.base_margin, params=settings).construct)
 
 
 def lightgbm(job: Job) -> None:
@@ -156,26 +163,27 @@ def lightgbm(job: Job) -> None:
         "num_threads": job.threads,
         "objective": objectives[model["objective"]],
         "learning_rate": model["learning_rate"],
+        # In Hothouse's settings, a limit of 0 means no limit.
         "max_depth": model["max_depth"] or -1,
         "num_leaves": model["max_leaves"] or 2 ** model["max_depth"],
         "lambda_l2": model["l2"],
-        **LIGHTGBM_LEAF_SETTINGS,
+        **LIGHTGBM_COMMON_SETTINGS,
         **table.class_count_setting(job),
     }
-    binned_rows, binning_seconds = lightgbm_bins(table, job.threads)
+    binned_rows, binning_seconds = bin_for_lightgbm(table, job.threads)
     for _ in range(job.repeats):
-        # LightGBM tries out two layouts of the bins here, which is not training.
+        # Creating the booster tries out row-wise and column-wise histograms, which counts as preparation.
         booster, setup_seconds = timed(lgb.Booster, dict(settings), binned_rows)
         job.record(train=sum(timed(booster.update)[1] for _ in range(model["rounds"])), version=lgb.__version__)
-    table.record_preparing(job, binning_seconds + setup_seconds)
-    predicted, offset = booster.predict(table.valid.features), table.valid.offset
-    table.record_score(job, predicted if offset is None else predicted * np.exp(offset))
+    table.record_preparation_time(job, binning_seconds + setup_seconds)
+    predicted, base_margin = booster.predict(table.valid.features), table.valid.base_margin
+    table.record_score(job, predicted if base_margin is None else predicted * np.exp(base_margin))
     job.record(
         leaves=float(np.mean([int(count) for count in re.findall(r"\nnum_leaves=(\d+)", booster.model_to_string())]))
     )
 
 
-def catboost_preparing(job: Job) -> None:
+def catboost_preparation_only(job: Job) -> None:
     catboost(job, should_time_training=False)
 
 
@@ -215,11 +223,11 @@ def catboost(job: Job, should_time_training: bool = True) -> None:
     for repeat in range(job.repeats):
         train_pool, pool_seconds = timed(pool, table.train)
         _, first_round_seconds = timed(fit, train_pool, 1)
-        table.record_preparing(job, pool_seconds + first_round_seconds)
+        table.record_preparation_time(job, pool_seconds + first_round_seconds)
         if should_time_training:
             fitted_model, fit_seconds = timed(fit, train_pool, model["rounds"])
             job.record(train=fit_seconds - first_round_seconds)
-        job.record(version=cb.__version__, nvml_bytes=None if repeat else peak_monitor.end())
+        job.record(version=cb.__version__, nvml_bytes=peak_monitor.stop_and_read_peak() if repeat == 0 else None)
     if should_time_training:
         prediction_type = "RawFormulaVal" if job.case.metric == "rmse" else "Probability"
         table.record_score(job, fitted_model.predict(pool(table.valid), prediction_type=prediction_type))

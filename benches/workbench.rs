@@ -1,5 +1,5 @@
-//! Times the workbench (the terminal UI) through a pseudo-terminal. Its store has many training runs, two of which have
-//! long learning curves.
+//! Times the workbench (the terminal UI) through a pseudo-terminal. The workbench is opened on a store (folder of runs)
+//! with many training runs, two of which have long learning curves.
 //!
 //! ```sh
 //! cargo bench --bench workbench
@@ -28,9 +28,15 @@ const STARTUP_REPEATS: usize = 9;
 const KEY_PRESSES: usize = 60;
 const FRAME_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// Text that shows that the list of runs is on the screen.
+const RUN_LIST_TEXT: &str = "newest first";
+/// Text that shows that a run's learning curve is on the screen.
+const CURVE_TEXT: &str = "◆ best";
+
 // What a terminal sends for these keys.
 const BACKSPACE: &str = "\x7f";
 const END: &str = "\x1b[F";
+const ENTER: &str = "\r";
 const LEFT: &str = "\x1b[D";
 const RIGHT: &str = "\x1b[C";
 
@@ -58,30 +64,31 @@ fn main() -> Result<()> {
     println!("{} runs, curves of {} points, {} x {} cells", args.runs, args.rounds, COLUMNS, ROWS);
     println!("{:32} {:>10} {:>10} {:>10}", "ms", "median", "slowest", "mean CPU");
 
-    let (mut list_times, mut curve_times) = (Times::default(), Times::default());
+    let (mut times_to_list, mut times_to_curve) = (Times::default(), Times::default());
     for _ in 0..STARTUP_REPEATS {
         let start_time = Instant::now();
         let mut terminal = Terminal::open(&args.binary, &store)?;
-        let startup = terminal.wait_for_screen(|screen| screen.contains("newest first"))? - start_time;
-        list_times.add(startup, terminal.cpu_time()?);
+        let startup_time = terminal.wait_for_screen(|screen| screen.contains(RUN_LIST_TEXT))? - start_time;
+        times_to_list.add(startup_time, terminal.cpu_time()?);
         let press_time = Instant::now();
-        terminal.input.write_all(b"\r")?;
-        curve_times.add(
-            startup + (terminal.wait_for_screen(|screen| screen.contains("◆ best"))? - press_time),
+        terminal.input.write_all(ENTER.as_bytes())?;
+        times_to_curve.add(
+            startup_time + (terminal.wait_for_screen(|screen| screen.contains(CURVE_TEXT))? - press_time),
             terminal.cpu_time()?,
         );
     }
-    list_times.print("open on the list");
-    curve_times.print("open, and draw the long curve");
+    times_to_list.print("open on the list");
+    times_to_curve.print("open, and draw the long curve");
 
     let mut terminal = Terminal::open(&args.binary, &store)?;
-    terminal.wait_for_screen(|screen| screen.contains("newest first"))?;
+    terminal.wait_for_screen(|screen| screen.contains(RUN_LIST_TEXT))?;
     terminal.time_keys("move in the list", ["j", "k"])?;
+    // "/" opens the list's filter, whose hint mentions "#tag". Enter closes it, and the key hint for "sort" returns.
     terminal.press_and_wait_for("/", "#tag")?;
     terminal.time_keys("filter the list", ["9", BACKSPACE])?;
-    terminal.press_and_wait_for("\r", "sort")?;
+    terminal.press_and_wait_for(ENTER, "sort")?;
     terminal.time_idling("the list", args.idle_seconds)?;
-    terminal.press_and_wait_for("\r", "◆ best")?;
+    terminal.press_and_wait_for(ENTER, CURVE_TEXT)?;
     terminal.time_keys("zoom the curve", ["+", "-"])?;
     terminal.time_keys("switch its log scale", ["Y", "Y"])?;
     terminal.press_and_wait_for(END, "at round")?;
@@ -111,15 +118,19 @@ fn fill_store(args: &Args, folder: &Path) -> Result<PathBuf> {
         }
     }
     let run_folder = |number: usize| store.join(format!("runs/{number:04}"));
-    fs::rename(run_folder(2), run_folder(args.runs))?;
+    let (short_run, long_run) = (run_folder(1), run_folder(args.runs));
+    // The long run was trained second, and now becomes the newest.
+    fs::rename(run_folder(2), &long_run)?;
     for number in 2..args.runs {
         fs::create_dir(run_folder(number))?;
-        for file in fs::read_dir(run_folder(if number + 1 == args.runs { args.runs } else { 1 }))? {
+        let is_second_newest = number + 1 == args.runs;
+        for file in fs::read_dir(if is_second_newest { &long_run } else { &short_run })? {
             let file = file?;
             fs::copy(file.path(), run_folder(number).join(file.file_name()))?;
         }
     }
-    // The workbench keeps rereading a run's folder until its time stamp is old enough to be trusted.
+    // The workbench keeps rereading a run's folder while its modification time is recent, since a further change might
+    // leave that time the same. This waits until the new folders are old enough.
     std::thread::sleep(Duration::from_secs(3));
     Ok(store)
 }
@@ -150,7 +161,8 @@ struct Terminal {
     _master: Box<dyn MasterPty + Send>,
     child: Box<dyn Child + Send + Sync>,
     input: Box<dyn Write + Send>,
-    /// The workbench's output with the time at which it was read, so that the time to parse it is not counted.
+    /// Each chunk of the workbench's output, with the time at which it was read. Latencies use that time, so that they
+    /// leave out the parsing.
     output: Receiver<(Instant, Vec<u8>)>,
     parser: vt100::Parser,
 }
@@ -188,13 +200,13 @@ impl Terminal {
     fn wait_for_screen(&mut self, is_expected: impl Fn(&str) -> bool) -> Result<Instant> {
         let mut arrival_time = Instant::now();
         while !is_expected(&self.screen()) {
-            let mut next =
+            let mut next_chunk =
                 Some(self.output.recv_timeout(FRAME_TIMEOUT).map_err(|_| format!("stuck on:\n{}", self.screen()))?);
-            while let Some((time, bytes)) = next {
+            while let Some((time, bytes)) = next_chunk {
                 self.parser.process(&bytes);
                 // Every frame ends by hiding the cursor.
                 let is_frame_complete = bytes.ends_with(b"\x1b[?25l");
-                (arrival_time, next) =
+                (arrival_time, next_chunk) =
                     (time, if is_frame_complete { None } else { Some(self.output.recv_timeout(FRAME_TIMEOUT)?) });
             }
         }
@@ -214,6 +226,7 @@ impl Terminal {
         Ok(Duration::from_secs_f64(ticks as f64 / rustix::param::clock_ticks_per_second() as f64))
     }
 
+    /// Presses the two keys alternately, and prints how long the screen takes to change.
     fn time_keys(&mut self, name: &str, keys: [&str; 2]) -> Result<()> {
         let (mut times, cpu_at_start) = (Times::default(), self.cpu_time()?);
         for key in keys.iter().cycle().take(KEY_PRESSES) {
