@@ -45,7 +45,7 @@ pub struct ImportOrigin {
     pub positive: Option<String>,
 }
 
-/// What a model's file says about the values of a feature.
+/// A feature's type, and any categories, according to an imported model's file.
 #[derive(Debug, Clone, PartialEq)]
 pub enum ImportedValues {
     Numbers,
@@ -69,8 +69,9 @@ impl ImportedValues {
         }
     }
 
-    /// Adds the rule for reading a column of these values to `schema`.
+    /// Adds to `schema` how the feature's column `name` is read.
     pub fn add_to_schema(&self, name: &str, schema: &mut Schema) {
+        // A `LevelOrigin` says whether the categories were numbers (`Value`), booleans or strings in training.
         let (kind, level_origin) = match self {
             Self::Numbers => (ColumnType::Number, None),
             Self::CategoryCodes(_) => (ColumnType::Number, Some(LevelOrigin::Value)),
@@ -101,7 +102,8 @@ impl Table {
         let unmatched_features =
             Vec::from_iter(schema.columns.iter().filter(|feature| !self.has_column(&feature.name)));
         let mut matched_columns = Vec::new();
-        if !origin.has_names && unmatched_features.len() == schema.columns.len() {
+        let is_every_feature_unmatched = unmatched_features.len() == schema.columns.len();
+        if !origin.has_names && is_every_feature_unmatched {
             let columns = self.match_columns_by_position(origin, unmatched_features.len())?;
             matched_columns.extend(unmatched_features.into_iter().zip(columns));
         } else if origin.library == Library::Lightgbm {
@@ -143,9 +145,9 @@ impl Table {
 
     /// Fails if the table has text for a feature whose categories the model knows only by their integer codes.
     fn check_coded_columns(&self, origin: &ImportOrigin, schema: &Schema) -> Result<()> {
-        // In the schema, a feature with only integer codes is a numeric column that has a `LevelOrigin`.
-        let coded_features = schema.columns.iter().filter(|feature| feature.kind == ColumnType::Number);
-        for feature in coded_features.filter(|feature| feature.levels.is_some()) {
+        // In the schema, a feature with only integer codes is a numeric column whose `levels` field is set.
+        let has_only_codes = |feature: &&ColumnSchema| feature.kind == ColumnType::Number && feature.levels.is_some();
+        for feature in schema.columns.iter().filter(has_only_codes) {
             let Ok(column) = self.column(&feature.name, "") else { continue };
             if column.kind() != ColumnType::Category {
                 continue;
@@ -189,8 +191,8 @@ impl ImportOrigin {
         Ok(())
     }
 
-    /// An imported model knows its classes only as 0, 1 and so on. This returns each row's class number, if the target
-    /// column holds something else, such as class names. The column's distinct values are numbered in sorted order, as
+    /// An imported model knows its classes only as 0, 1 and so on. If the target column holds something else, such as
+    /// class names, this returns each row's class number. The column's distinct values are numbered in sorted order, as
     /// scikit-learn does. `None` if no mapping is needed: the column already holds the class numbers, the model's
     /// classes have names, or the model is not a classifier.
     pub(super) fn read_class_indices(
@@ -200,15 +202,16 @@ impl ImportOrigin {
         warnings: &mut Vec<Warning>,
         on_progress: ProgressFn,
     ) -> Result<Option<Vec<f64>>> {
-        let are_numbered = target.classes.iter().enumerate().all(|(number, class)| *class == number.to_string());
-        if target.classes.is_empty() || !are_numbered {
+        let are_classes_unnamed = target.classes.iter().enumerate().all(|(number, class)| *class == number.to_string());
+        if target.classes.is_empty() || !are_classes_unnamed {
             return Ok(None);
         }
         let column = table.column(&target.name, "the target")?;
         // There is one group for each distinct value of the target.
         let groups = Groups::read(table, column, on_progress)?;
         let class_names = Vec::from_iter(groups.values.iter().map(Cell::to_string));
-        if self.positive.is_none() && class_names.iter().all(|value| target.classes.contains(value)) {
+        let holds_class_numbers = class_names.iter().all(|name| target.classes.contains(name));
+        if self.positive.is_none() && holds_class_numbers {
             return Ok(None);
         }
         if class_names.len() != target.classes.len() {
@@ -223,24 +226,26 @@ impl ImportOrigin {
         }
         let mut sorted_classes = Vec::from_iter(class_names.iter().map(String::as_str));
         sort_classes(&mut sorted_classes);
-        if let Some(positive) = &self.positive {
-            let position = position_of_name(positive, &sorted_classes)
-                .map_err(|hint| table.column_error(column, &format!("has no class {}. {hint}", quote(positive))))?;
+        if let Some(positive_class) = &self.positive {
+            let position = position_of_name(positive_class, &sorted_classes).map_err(|hint| {
+                table.column_error(column, &format!("has no class {}. {hint}", quote(positive_class)))
+            })?;
             // The positive class is class 1.
             sorted_classes.swap(position, 1);
         } else if column.kind() != ColumnType::Boolean {
-            let fix =
+            // The sorted order is a guess, except that false and true are certainly classes 0 and 1.
+            let advice =
                 if sorted_classes.len() == 2 { "add --set data.positive=CLASS" } else { "give the classes as numbers" };
             let order = quoted_list(&sorted_classes);
             warnings.push(Warning::new(
                 WarningKind::ColumnValues,
-                format!("the model numbers its classes from 0, and they are taken to be {order}. If not, {fix}"),
+                format!("the model numbers its classes from 0, and they are taken to be {order}. If not, {advice}"),
             ));
         }
-        let class_of =
+        let class_index_of =
             |value: &String| sorted_classes.iter().take_while(|other| **other != value.as_str()).count() as f64;
-        let class_by_group = Vec::from_iter(class_names.iter().map(class_of));
-        let class_of_group = |&group: &u32| class_by_group.get(group as usize).copied().unwrap_or(f64::NAN);
-        Ok(Some(groups.group_by_row.iter().map(class_of_group).collect()))
+        let class_index_by_group = Vec::from_iter(class_names.iter().map(class_index_of));
+        let class_index_of_group = |&group: &u32| class_index_by_group.get(group as usize).copied().unwrap_or(f64::NAN);
+        Ok(Some(groups.group_by_row.iter().map(class_index_of_group).collect()))
     }
 }

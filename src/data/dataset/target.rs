@@ -41,45 +41,37 @@ pub fn read(
     on_progress: ProgressFn,
 ) -> Result<TargetColumn> {
     let _span = tracing::info_span!("read_target").entered();
-    let (kind, configured_objective) = (column.kind(), requested_objective(config, warnings)?);
+    let (column_type, configured_objective) = (column.kind(), requested_objective(config, warnings)?);
     let numeric_objective = configured_objective.filter(|objective| !objective.has_classes());
     let reader = TargetReader { table, name: &column.name };
-    if kind == ColumnType::Time {
+    if column_type == ColumnType::Time {
         return Err(reader.error("holds times. Choose a column of numbers or classes, or list it in data.categorical"));
-    } else if let Some(numeric_objective) = numeric_objective.filter(|_| kind == ColumnType::Category || is_categorical)
+    }
+    if let Some(numeric_objective) = numeric_objective
+        && (column_type == ColumnType::Category || is_categorical)
     {
         let (objective, notes) = (numeric_objective.name(), warnings_as_notes(column));
-        let fix = if config.model.objective.is_some() {
+        let advice = if config.model.objective.is_some() {
             "Leave model.objective unset"
         } else {
             "Remove data.query and data.exposure"
         };
-        return Err(
-            reader.error(&format!("is a category, and {objective} needs numbers. {fix} to predict its classes{notes}"))
-        );
+        return Err(reader
+            .error(&format!("is a category, and {objective} needs numbers. {advice} to predict its classes{notes}")));
     }
-    reader.check_non_numeric_cells(column, |_| column.kind() == ColumnType::Number)?;
+    if column_type == ColumnType::Number {
+        reader.check_non_numeric_cells(column)?;
+    }
     warnings.extend(column.value_warnings());
 
     let batches = reader.read_batches(&column.read_spec, on_progress)?;
-    let distinct_values = (kind == ColumnType::Number && configured_objective.is_none() && !is_categorical)
-        .then(|| first_distinct_values(&batches));
-    let is_regression = numeric_objective.is_some()
-        || distinct_values.as_ref().is_some_and(|distinct_values| distinct_values.len() > 2);
-    let mut target_column = if is_regression {
-        if let Some(distinct_values) = distinct_values.filter(|distinct_values| {
-            distinct_values.len() <= MAX_LIKELY_CLASSES && distinct_values.iter().all(|value| value.fract() == 0.0)
-        }) {
-            warnings.push(Warning::new(
-                WarningKind::Setting,
-                format!(
-                    "{} has only {} distinct integer values and is predicted as a number. If they are classes, set \
-                 model.objective = \"softmax\"",
-                    quote(&column.name),
-                    distinct_values.len(),
-                ),
-            ));
-        }
+    // Unless the config decides, a numeric target with more than two distinct values is a regression target.
+    let is_task_guessed = configured_objective.is_none() && !is_categorical;
+    let distinct_values =
+        (is_task_guessed && column_type == ColumnType::Number).then(|| first_distinct_values(&batches));
+    let is_guessed_regression = distinct_values.as_ref().is_some_and(|values| values.len() > 2);
+    let mut target_column = if numeric_objective.is_some() || is_guessed_regression {
+        warnings.extend(distinct_values.and_then(|values| possible_class_codes_warning(&column.name, &values)));
         let target = TargetSpec {
             name: column.name.clone(),
             objective: configured_objective.unwrap_or_default(),
@@ -89,11 +81,12 @@ pub fn read(
     } else {
         reader.read_classes(&batches, column, config)?
     };
-    let is_guessed_classification = kind == ColumnType::Category && configured_objective.is_none() && !is_categorical;
-    if is_guessed_classification && target_column.target.classes.len() > MAX_LIKELY_CLASSES {
-        // Fail if most cells are numbers. Otherwise, a few cells with a currency sign, say, would turn a column of
-        // prices into hundreds of classes.
-        reader.check_non_numeric_cells(column, TypeStats::has_numeric_majority)?;
+    let has_many_classes = target_column.target.classes.len() > MAX_LIKELY_CLASSES;
+    let is_mostly_numbers = || column.type_stats.as_ref().is_some_and(TypeStats::has_numeric_majority);
+    if is_task_guessed && column_type == ColumnType::Category && has_many_classes && is_mostly_numbers() {
+        // Without this check, a few cells with a currency sign, say, would turn a column of prices into hundreds of
+        // classes.
+        reader.check_non_numeric_cells(column)?;
     }
     if config.data.positive.is_some() && !target_column.target.objective.is_binary() {
         return Err(reader.error("is not trained as two classes, so data.positive has no meaning. Remove that setting"));
@@ -107,6 +100,22 @@ pub fn read(
     Ok(target_column)
 }
 
+/// Returns a warning if a regression target has only a few distinct values, all of which are integers.
+fn possible_class_codes_warning(column_name: &str, distinct_values: &[f64]) -> Option<Warning> {
+    let are_integers = distinct_values.iter().all(|value| value.fract() == 0.0);
+    (are_integers && distinct_values.len() <= MAX_LIKELY_CLASSES).then(|| {
+        Warning::new(
+            WarningKind::Setting,
+            format!(
+                "{} has only {} distinct integer values and is predicted as a number. If they are classes, set \
+                 model.objective = \"softmax\"",
+                quote(column_name),
+                distinct_values.len(),
+            ),
+        )
+    })
+}
+
 /// Reads a validation file's target in the same way as the training file's.
 pub fn read_validation_target(
     table: &Table,
@@ -116,10 +125,14 @@ pub fn read_validation_target(
 ) -> Result<Vec<f64>> {
     let reader = TargetReader { table, name: &target.name };
     let column = table.column(&target.name, "the target")?;
-    if target.classes.is_empty() {
-        reader.check_non_numeric_cells(column, |_| column.kind() == ColumnType::Number)?;
+    let is_regression = target.classes.is_empty();
+    if is_regression {
+        if column.kind() == ColumnType::Number {
+            reader.check_non_numeric_cells(column)?;
+        }
         let selection = table.select_like_training_columns(std::slice::from_ref(train_column), on_progress)?;
-        return reader.to_numeric_targets(&reader.read_batches(&selection.requests[0], on_progress)?, target.objective);
+        let read_spec = &selection.requests[0];
+        return reader.to_numeric_targets(&reader.read_batches(read_spec, on_progress)?, target.objective);
     }
     // Numbers and booleans are matched by value, since each file may spell them its own way.
     let is_boolean = train_column.kind() == ColumnType::Boolean;
@@ -129,16 +142,18 @@ pub fn read_validation_target(
             .map_or_else(|| class.to_owned(), |flag| flag.to_string())
     };
     let classes: Vec<_> = target.classes.iter().map(|class| canonical_class(class)).collect();
-    let request = match train_column.kind() {
+    let read_spec = match train_column.kind() {
         ColumnType::Number if column.kind() == ColumnType::Number && column.parses_losslessly => {
             column.read_spec.clone()
         }
+        // The model's schema says how this column's cells were turned into class names in training.
         _ if table.has_model_level_rule(&target.name) => {
             column.request_as(ParseAs::Text(table.rule_for_levels(&target.name, classes.iter().cloned().collect())))
         }
+        // Each cell is tried as text, a number, a boolean and a time, until it matches a training class.
         _ => column.request_as(ParseAs::Text(LevelRule::MatchKnownLevels(Arc::new(classes.iter().cloned().collect())))),
     };
-    let mut batches = to_coded_batches(&reader.read_batches(&request, on_progress)?, request.parse_as.kind());
+    let mut batches = to_coded_batches(&reader.read_batches(&read_spec, on_progress)?, read_spec.parse_as.kind());
     batches.iter_mut().flat_map(|(_, levels)| levels).for_each(|level| *level = canonical_class(level));
     if let Some(unseen_class) = batches.iter().flat_map(|(_, levels)| levels).find(|level| !classes.contains(level)) {
         return Err(reader.error(&format!(
@@ -160,11 +175,10 @@ impl TargetReader<'_> {
         Error::input(format!("{}: the target {} {reason}", self.table.name(), quote(self.name)))
     }
 
-    /// Fails if the column counts as numeric, according to `is_numeric`, but has non-numeric cells. In a feature, such
-    /// cells are missing values, but in the target they might be classes.
-    fn check_non_numeric_cells(&self, column: &Column, is_numeric: impl Fn(&TypeStats) -> bool) -> Result<()> {
-        let type_stats = column.type_stats.as_ref().filter(|type_stats| is_numeric(type_stats));
-        type_stats.and_then(TypeStats::non_numeric_examples).map_or(Ok(()), |examples| {
+    /// Fails if a column that holds mostly numbers also has non-numeric cells. In a feature, such cells are missing
+    /// values, but in the target they might be classes.
+    fn check_non_numeric_cells(&self, column: &Column) -> Result<()> {
+        column.type_stats.as_ref().and_then(TypeStats::non_numeric_examples).map_or(Ok(()), |examples| {
             Err(self.error(&format!(
                 "holds numbers, but also {examples}. Fix such cells or list their text in data.missing, or list the column \
                  in data.categorical if they are all classes"
@@ -172,9 +186,9 @@ impl TargetReader<'_> {
         })
     }
 
-    fn read_batches(&self, request: &ColumnReadSpec, on_progress: ProgressFn) -> Result<Vec<Values>> {
+    fn read_batches(&self, read_spec: &ColumnReadSpec, on_progress: ProgressFn) -> Result<Vec<Values>> {
         let mut batches = Vec::new();
-        self.table.scan_uneven_batches(std::slice::from_ref(request), &mut |batch| {
+        self.table.scan_uneven_batches(std::slice::from_ref(read_spec), &mut |batch| {
             batches.extend(batch.columns);
             on_progress(DataStep::ReadingTarget.progress(batch.first_row + batch.rows as u64, self.table.rows()))
         })?;
@@ -191,27 +205,28 @@ impl TargetReader<'_> {
     fn to_numeric_targets(&self, batches: &[Values], objective: Objective) -> Result<Vec<f64>> {
         let mut values = Vec::with_capacity(self.table.rows() as usize);
         batches.iter().for_each(|batch| values.extend(to_floats(batch)));
-        if let Some((row, rule)) =
+        if let Some((row, broken_rule)) =
             values.iter().enumerate().find_map(|(row, &value)| Some((row, target_violation(objective, value)?)))
         {
             let (value, row) = (Cell::Number(values[row]), units::count(row as u64 + 1));
-            return Err(self.error(&format!("is {value} in row {row}, and {rule}")));
+            return Err(self.error(&format!("is {value} in row {row}, and {broken_rule}")));
         }
         self.require_any_value(values)
     }
 
     fn read_classes(&self, batches: &[Values], column: &Column, config: &Config) -> Result<TargetColumn> {
         let batches = to_coded_batches(batches, column.kind());
-        let counts = count_classes(&batches).ok_or_else(|| {
+        let row_counts_by_class = count_classes(&batches).ok_or_else(|| {
             let notes = warnings_as_notes(column);
             self.error(&format!(
                 "has more than {} classes, which is the limit. Choose another column, or group the rare ones{notes}",
                 units::count(MAX_CLASSES as u64),
             ))
         })?;
-        let mut classes: Vec<_> = counts.keys().map(|&class| class.to_owned()).collect();
+        let mut classes: Vec<_> = row_counts_by_class.keys().map(|&class| class.to_owned()).collect();
         classes.sort_by(|one, other| natural_order(one, other));
-        if column.kind() == ColumnType::Number && classes.iter().any(|class| class.ends_with("inf")) {
+        let is_infinity = |class: &String| class.ends_with("inf");
+        if column.kind() == ColumnType::Number && classes.iter().any(is_infinity) {
             return Err(self.error("has infinite values. Fix or empty those cells"));
         }
         let objective = match (classes.as_slice(), config.model.objective) {
@@ -230,11 +245,13 @@ impl TargetReader<'_> {
             _ => Objective::Softmax,
         };
         if objective.is_binary() {
-            let positive = self.positive_class_index(&classes, &counts, config.data.positive.as_deref())?;
+            let positive_index =
+                self.positive_class_index(&classes, &row_counts_by_class, config.data.positive.as_deref())?;
             // The positive class is class 1.
-            classes.swap(positive, 1);
+            classes.swap(positive_index, 1);
         }
-        let values = class_indices(&batches, &classes);
+        let row_targets = class_indices(&batches, &classes);
+        // Booleans were read as `true` and `false`. Name the classes as the file spells them.
         if let Some(type_stats) = column.type_stats.as_ref().filter(|_| column.kind() == ColumnType::Boolean) {
             for class in &mut classes {
                 *class = type_stats.boolean_spelling(class == "true").unwrap_or(class).to_owned();
@@ -242,7 +259,7 @@ impl TargetReader<'_> {
         }
         Ok(TargetColumn {
             target: TargetSpec { name: self.name.to_owned(), objective, classes, ..TargetSpec::default() },
-            row_targets: values,
+            row_targets,
         })
     }
 
@@ -251,30 +268,32 @@ impl TargetReader<'_> {
     fn positive_class_index(
         &self,
         classes: &[String],
-        counts: &FxHashMap<&str, u64>,
+        row_counts_by_class: &FxHashMap<&str, u64>,
         requested_class: Option<&str>,
     ) -> Result<usize> {
         let as_number = |class: &str| text::parse_number(class, DecimalMark::Point).map(Number::as_f64);
         let Some(requested_class) = requested_class else {
             let is_one = |class: &String| as_number(class) == Some(1.0) || text::parse_boolean(class) == Some(true);
-            let rarer_class = usize::from(counts.get(classes[1].as_str()) <= counts.get(classes[0].as_str()));
-            return Ok(classes.iter().position(is_one).unwrap_or(rarer_class));
+            let rarer_index = usize::from(
+                row_counts_by_class.get(classes[1].as_str()) <= row_counts_by_class.get(classes[0].as_str()),
+            );
+            return Ok(classes.iter().position(is_one).unwrap_or(rarer_index));
         };
         let name_match = names::find_name(requested_class, &[&classes[0], &classes[1]]).ok().map(str::to_owned);
-        let position = |predicate: &dyn Fn(&String) -> bool| classes.iter().position(predicate);
         let class_booleans = [0, 1].map(|index| text::parse_lenient_boolean(&classes[index]));
         // A requested class such as "yes" matches the class "true" only if the other class has the opposite meaning.
         let requested_boolean =
             text::parse_lenient_boolean(requested_class).filter(|flag| class_booleans.contains(&Some(!flag)));
-        position(&|class| Some(class) == name_match.as_ref())
-            .or_else(|| {
-                position(&|class| as_number(class).is_some_and(|number| Some(number) == as_number(requested_class)))
-            })
-            .or_else(|| {
-                position(&|class| {
-                    requested_boolean.is_some() && text::parse_lenient_boolean(class) == requested_boolean
-                })
-            })
+        let has_same_name = |class: &String| Some(class) == name_match.as_ref();
+        let is_same_number =
+            |class: &String| as_number(class).is_some_and(|number| Some(number) == as_number(requested_class));
+        let is_same_boolean =
+            |class: &String| requested_boolean.is_some() && text::parse_lenient_boolean(class) == requested_boolean;
+        classes
+            .iter()
+            .position(has_same_name)
+            .or_else(|| classes.iter().position(is_same_number))
+            .or_else(|| classes.iter().position(is_same_boolean))
             .ok_or_else(|| {
                 self.error(&format!(
                     "has no class {}. Set data.positive to one of {}",
@@ -295,8 +314,9 @@ fn first_distinct_values(batches: &[Values]) -> Vec<f64> {
     let find_distinct = |values: &mut dyn Iterator<Item = f64>| {
         let mut distinct_values = Vec::new();
         for value in values {
+            // NaN counts as already seen, so it is never added.
             // This uses `Iterator::fold` rather than `any`, because an early exit would be an unpredictable branch.
-            if !distinct_values.iter().fold(value.is_nan(), |is_known, &other| is_known | (other == value)) {
+            if !distinct_values.iter().fold(value.is_nan(), |is_seen, &other| is_seen | (other == value)) {
                 distinct_values.push(value);
                 if distinct_values.len() > MAX_LIKELY_CLASSES {
                     break;
@@ -344,13 +364,14 @@ fn count_classes(batches: &[CodedBatch]) -> Option<FxHashMap<&str, u64>> {
 /// Returns each row's index in `classes`, or NaN if the row has no class.
 fn class_indices(batches: &[CodedBatch], classes: &[String]) -> Vec<f64> {
     let index_by_name: FxHashMap<_, _> = classes.iter().zip(0..).collect::<FxHashMap<_, u32>>();
-    let mut values = Vec::with_capacity(batches.iter().map(|(codes, _)| codes.len()).sum());
+    let mut index_by_row = Vec::with_capacity(batches.iter().map(|(codes, _)| codes.len()).sum());
     for (codes, levels) in batches {
-        let position = |level| index_by_name.get(level).map_or(f64::NAN, |&position| f64::from(position));
-        let class_indices: Vec<_> = levels.iter().map(position).collect();
-        values.par_extend(codes.par_iter().map(|&code| class_indices.get(code as usize).copied().unwrap_or(f64::NAN)));
+        let index_of_level = |level| index_by_name.get(level).map_or(f64::NAN, |&index| f64::from(index));
+        let index_by_code: Vec<_> = levels.iter().map(index_of_level).collect();
+        index_by_row
+            .par_extend(codes.par_iter().map(|&code| index_by_code.get(code as usize).copied().unwrap_or(f64::NAN)));
     }
-    values
+    index_by_row
 }
 
 /// Sorts numbers by value, followed by other text in lexicographic order.

@@ -9,6 +9,8 @@ use crate::data::{Cell, Values};
 use crate::support::error::{Error, Result};
 use crate::support::text::quote;
 
+const MICROS_PER_SECOND: f64 = 1e6;
+
 /// The key of each time. A missing time becomes [`Values::MISSING_INTEGER`].
 pub fn to_sortable_keys(times: Values) -> Vec<i64> {
     match times {
@@ -45,28 +47,29 @@ pub fn to_cell(key: i64, column: &Column) -> Cell {
 /// The time that a key of `column` stands for, in days for dates and otherwise in the column's own unit.
 pub fn to_time_value(key: i64, column: &Column) -> f64 {
     match column.read_spec.parse_as {
-        ParseAs::Time(_) => key as f64 / (SECONDS_PER_DAY * 1e6),
+        ParseAs::Time(_) => key as f64 / (SECONDS_PER_DAY * MICROS_PER_SECOND),
         ParseAs::F32 | ParseAs::F64(_) => float_from_key(key),
         _ => key as f64,
     }
 }
 
 /// Parses a cut-off time, such as the setting `split.valid_from`, into a key comparable with the keys of `column`.
-pub fn parse_cutoff(setting: &str, setting_text: &str, column: &Column) -> Result<i64> {
+pub fn parse_cutoff(setting_name: &str, setting_text: &str, column: &Column) -> Result<i64> {
     let setting_text = setting_text.trim();
     let number = setting_text.parse::<f64>().ok().filter(|number| number.is_finite());
     let (key, expected) = match column.read_spec.parse_as {
         ParseAs::Time(_) => (parse_unambiguous_time(setting_text), "a date such as 2024-01-31 or 2024-01-31 18:30:00"),
+        // A fractional cut-off is rounded up, which leaves the same integers at or after it.
         ParseAs::Integer(_) => (setting_text.parse().ok().or(number.map(|number| number.ceil() as i64)), "a number"),
         ParseAs::F32 => (number.map(|number| key_from_float(f64::from(number as f32))), "a number"),
         _ => (number.map(key_from_float), "a number"),
     };
-    key.ok_or_else(|| invalid_setting_error(setting, expected, setting_text, column))
+    key.ok_or_else(|| invalid_setting_error(setting_name, expected, setting_text, column))
 }
 
-fn invalid_setting_error(setting: &str, expected: &str, setting_text: &str, column: &Column) -> Error {
+fn invalid_setting_error(setting_name: &str, expected: &str, setting_text: &str, column: &Column) -> Error {
     Error::input(format!(
-        "{setting} must be {expected}, like the column {}, not {}",
+        "{setting_name} must be {expected}, like the column {}, not {}",
         quote(&column.name),
         quote(setting_text)
     ))
@@ -86,7 +89,8 @@ impl Gap {
             |text: &str| text.trim().parse::<f64>().ok().filter(|length| length.is_finite() && *length >= 0.0);
         let (gap, expected) = match column.read_spec.parse_as {
             ParseAs::Time(_) => {
-                let micros = parse_duration_seconds(setting_text).map(|seconds| (seconds * 1e6).round() as i64);
+                let micros =
+                    parse_duration_seconds(setting_text).map(|seconds| (seconds * MICROS_PER_SECOND).round() as i64);
                 (micros.map(Self::Integer), "a span of time such as 90min, 12h, 30d or 2w")
             }
             ParseAs::Integer(_) => {

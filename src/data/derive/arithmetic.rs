@@ -1,9 +1,10 @@
 //! Patches the cases in which polars' arithmetic would silently give a wrong value.
 //!
-//! polars divides by a constant by multiplying by its reciprocal, except in a batch of one row, so a result could
-//! depend on the batch size. There are three other cases. polars returns a time's hour as an 8-bit integer, which
-//! overflows easily. It orders NaN above every number. And it treats a time or a duration as microseconds when
-//! comparing it with a number.
+//! - polars divides by a constant by multiplying by its reciprocal, except in a batch of one row, so a result could
+//!   depend on the batch size.
+//! - It returns a time's hour as an 8-bit integer, which overflows easily.
+//! - It orders NaN above every number.
+//! - It treats a time or a duration as microseconds when comparing it with a number.
 
 use std::sync::Arc;
 
@@ -18,7 +19,7 @@ use crate::data::schema::text::parse_unambiguous_time;
 const MICROS_PER_SECOND: f64 = 1e6;
 
 pub fn fix_arithmetic(expression: Expr, schema: &Schema) -> PolarsResult<Expr> {
-    let rewriter = TypedRewriter(schema);
+    let rewriter = TypedRewriter { schema };
     expression.try_map_expr(|node| {
         Ok(match node {
             Expr::Column(_) => node,
@@ -32,12 +33,14 @@ pub fn fix_arithmetic(expression: Expr, schema: &Schema) -> PolarsResult<Expr> {
 }
 
 /// Rewrites the nodes of an expression according to their types, which it infers from the input columns' schema.
-struct TypedRewriter<'a>(&'a Schema);
+struct TypedRewriter<'a> {
+    schema: &'a Schema,
+}
 
 impl TypedRewriter<'_> {
-    /// The expression's type, or `Null` if it has none, which leaves polars to report the error.
+    /// The expression's type, or `Null` if the expression is invalid. polars then reports the error on evaluation.
     fn type_of(&self, node: &Expr) -> DataType {
-        node.to_field(self.0).map_or(DataType::Null, |field| field.dtype)
+        node.to_field(self.schema).map_or(DataType::Null, |field| field.dtype)
     }
 
     fn is_time(&self, node: &Expr) -> bool {
@@ -66,8 +69,8 @@ impl TypedRewriter<'_> {
         let contains_duration = |operand: &Expr| {
             operand.into_iter().any(|subexpression| matches!(self.type_of(subexpression), DataType::Duration(_)))
         };
-        // `normalise_result` has turned durations into seconds. Turn the seconds back into a duration when they are
-        // added to or subtracted from a time.
+        // The operands were rewritten first, so any duration in them has been wrapped in a conversion to seconds. Turn
+        // the seconds back into a duration when they are added to or subtracted from a time.
         if matches!(op, Operator::Plus | Operator::Minus) && self.is_number(&right) && contains_duration(&right) {
             let micros = map_f64(right, lit(MICROS_PER_SECOND), |seconds, scale| (seconds * scale).round());
             right = micros.cast(DataType::Int64).cast(DataType::Duration(TimeUnit::Microseconds));
@@ -96,7 +99,8 @@ impl TypedRewriter<'_> {
         }
     }
 
-    /// Normalises a result to our column types: durations become seconds, integers become 64-bit, and NaN is missing.
+    /// Normalises a result to Hothouse's column types: durations become seconds, integers become 64-bit, and NaN
+    /// becomes missing.
     fn normalise_result(&self, node: Expr) -> Expr {
         let reads_a_column = node.into_iter().any(|subexpression| matches!(subexpression, Expr::Column(_)));
         match self.type_of(&node) {
@@ -107,9 +111,8 @@ impl TypedRewriter<'_> {
             // A constant is left alone, so that it adopts the type of the other operand.
             _ if !reads_a_column => node,
             DataType::Int64 => node,
-            // Dividing by 1 changes no number, but makes `map_f64` turn NaN into missing.
-            DataType::Float32 => map_f64(node, lit(1.0), divide).cast(DataType::Float32),
-            dtype if dtype.is_float() => map_f64(node, lit(1.0), divide),
+            DataType::Float32 => nan_to_missing(node).cast(DataType::Float32),
+            dtype if dtype.is_float() => nan_to_missing(node),
             dtype if dtype.is_integer() => node.cast(DataType::Int64),
             _ => node,
         }
@@ -123,7 +126,7 @@ fn parse_time_literal(node: Expr) -> Expr {
     micros.map_or(node, |micros| lit(Scalar::new_datetime(micros, TimeUnit::Microseconds, None)))
 }
 
-/// Applies `function_f64` to each row in `f64`. A NaN result becomes missing.
+/// Casts both operands to `f64`, and applies `function_f64` to each row's two values. A NaN result becomes missing.
 fn map_f64(left: Expr, right: Expr, function_f64: fn(f64, f64) -> f64) -> Expr {
     let apply_to_columns = move |columns: &mut [Column]| -> PolarsResult<Column> {
         let apply_to_pair =
@@ -133,6 +136,11 @@ fn map_f64(left: Expr, right: Expr, function_f64: fn(f64, f64) -> f64) -> Expr {
     };
     left.cast(DataType::Float64)
         .map_many(apply_to_columns, &[right.cast(DataType::Float64)], |_, fields| Ok(fields[0].clone()))
+}
+
+/// Dividing by 1 changes no number, but makes `map_f64` turn NaN into missing.
+fn nan_to_missing(node: Expr) -> Expr {
+    map_f64(node, lit(1.0), divide)
 }
 
 fn divide(one: f64, other: f64) -> f64 {

@@ -19,8 +19,9 @@ fn calendar_value(part: CalendarPart, time: i64) -> Option<i64> {
     if time == Values::MISSING_INTEGER {
         return None;
     }
-    let (days, minutes) = (time.div_euclid(MICROS_PER_DAY), time.rem_euclid(MICROS_PER_DAY) / MICROS_PER_MINUTE);
-    let from_date = |extract: fn(NaiveDate) -> i64| NaiveDate::from_epoch_days(days as i32).map(extract);
+    let (epoch_days, minute_of_day) =
+        (time.div_euclid(MICROS_PER_DAY), time.rem_euclid(MICROS_PER_DAY) / MICROS_PER_MINUTE);
+    let from_date = |extract: fn(NaiveDate) -> i64| NaiveDate::from_epoch_days(epoch_days as i32).map(extract);
     match part {
         CalendarPart::Year => from_date(|date| date.year().into()),
         CalendarPart::Quarter => from_date(|date| date.quarter().into()),
@@ -29,9 +30,9 @@ fn calendar_value(part: CalendarPart, time: i64) -> Option<i64> {
         CalendarPart::Day => from_date(|date| date.day().into()),
         CalendarPart::DayOfYear => from_date(|date| date.ordinal().into()),
         // Day 0, 1 January 1970, was a Thursday, which is 3 days after Monday.
-        CalendarPart::Weekday => Some((days + 3).rem_euclid(7) + 1),
-        CalendarPart::Hour => Some(minutes / 60),
-        CalendarPart::Minute => Some(minutes % 60),
+        CalendarPart::Weekday => Some((epoch_days + 3).rem_euclid(7) + 1),
+        CalendarPart::Hour => Some(minute_of_day / 60),
+        CalendarPart::Minute => Some(minute_of_day % 60),
     }
 }
 
@@ -45,35 +46,40 @@ pub fn evaluate(part: CalendarPart, times: &Values) -> Values {
 }
 
 impl Table {
-    /// For each of `time_columns`, adds a column for each of `parts`. Returns the new columns. A constant calendar
-    /// part, such as a date's hour, is omitted, as is one whose name the table already has. With `keeps_constant`,
-    /// constant parts are added too, since a part that is constant in a sample may vary in the whole file.
+    /// For each of `time_columns`, adds a column for each of `parts`. Returns each new column with its definition. A
+    /// part is omitted if the table already has a column of its name. A part that is the same in every row, such as a
+    /// date's hour, is also omitted unless `keeps_constant_parts` is set. That option is for a table that is a sample,
+    /// since a part that is constant in a sample may vary in the whole file.
     pub(in crate::data) fn add_calendar_columns(
         &mut self,
         time_columns: &[Column],
         parts: &[CalendarPart],
-        keeps_constant: bool,
+        keeps_constant_parts: bool,
         on_progress: ProgressFn,
     ) -> Result<Vec<(CalendarColumn, Column)>> {
         let mut new_columns = Vec::new();
         // Looking each new name up among all the columns would take quadratic time.
         let mut names_by_normalised_name = FxHashMap::<String, Vec<String>>::default();
-        let unusable_columns = self.file.unusable_columns.iter().map(|(name, _)| name);
-        for name in self.file.columns.iter().map(|column| &column.name).chain(unusable_columns) {
+        let unusable_names = self.file.unusable_columns.iter().map(|(name, _)| name);
+        for name in self.file.columns.iter().map(|column| &column.name).chain(unusable_names) {
             names_by_normalised_name.entry(normalise_name(name)).or_default().push(name.clone());
         }
-        for time in time_columns {
-            let parts =
-                if keeps_constant { parts.to_vec() } else { self.varying_parts(&time.read_spec, parts, on_progress)? };
+        for time_column in time_columns {
+            let parts = if keeps_constant_parts {
+                parts.to_vec()
+            } else {
+                self.varying_parts(&time_column.read_spec, parts, on_progress)?
+            };
             for part in parts {
-                let name = format!("{}_{}", time.name, part.name());
-                let similar_names = names_by_normalised_name.entry(normalise_name(&name)).or_default();
+                let name = format!("{}_{}", time_column.name, part.name());
+                let case_variants = names_by_normalised_name.entry(normalise_name(&name)).or_default();
                 // The name is taken if a column has it exactly, or if just one column has it when case is ignored.
-                let is_taken = similar_names.contains(&name) || similar_names.len() == 1;
+                let is_taken = case_variants.contains(&name) || case_variants.len() == 1;
                 if !is_taken {
-                    similar_names.push(name.clone());
-                    let column = self.push_column(&name, DerivationRule::Calendar(part), vec![time.read_spec.clone()]);
-                    new_columns.push((CalendarColumn { name, column: time.name.clone(), part }, column));
+                    case_variants.push(name.clone());
+                    let column =
+                        self.push_column(&name, DerivationRule::Calendar(part), vec![time_column.read_spec.clone()]);
+                    new_columns.push((CalendarColumn { name, column: time_column.name.clone(), part }, column));
                 }
             }
         }
@@ -82,24 +88,25 @@ impl Table {
 
     /// Whether `name` is a calendar feature yet to be added, such as `sold_weekday` where `sold` is a time column.
     pub(in crate::data) fn is_pending_calendar_part(&self, name: &str) -> bool {
-        let times = self.file.columns.iter().filter(|column| column.kind() == ColumnType::Time);
+        let time_columns = self.file.columns.iter().filter(|column| column.kind() == ColumnType::Time);
         let normalised_name = normalise_name(name);
-        times
-            .filter_map(|time| normalised_name.strip_prefix(&normalise_name(&time.name))?.strip_prefix('_'))
-            .any(CalendarPart::is_part_name)
-            // The table has no such column yet. The last argument is only for the error's text.
-            && self.resolve_column_name(name, "").is_err()
+        let names_calendar_part = time_columns
+            .filter_map(|column| normalised_name.strip_prefix(&normalise_name(&column.name))?.strip_prefix('_'))
+            .any(CalendarPart::is_part_name);
+        // The empty argument is only for the error's text, which is not shown.
+        let is_absent = || self.resolve_column_name(name, "").is_err();
+        names_calendar_part && is_absent()
     }
 
     /// Returns those of `parts` that are not constant in the time column.
     fn varying_parts(
         &self,
-        time: &ColumnReadSpec,
+        time_read_spec: &ColumnReadSpec,
         parts: &[CalendarPart],
         on_progress: ProgressFn,
     ) -> Result<Vec<CalendarPart>> {
         let (mut first_time, mut constant_parts) = (None, parts.to_vec());
-        let scan_result = self.scan_read_specs(std::slice::from_ref(time), &mut |batch| {
+        let scan_result = self.scan_read_specs(std::slice::from_ref(time_read_spec), &mut |batch| {
             let times = as_micros(&batch.columns[0]);
             first_time = first_time.or_else(|| times.iter().copied().find(|time| *time != Values::MISSING_INTEGER));
             constant_parts.retain(|&part| {

@@ -18,7 +18,7 @@ use crate::support::error::{Error, Result};
 const STACK_BYTES: usize = 64 << 20;
 
 pub struct Expression {
-    /// The setting as messages quote it, such as `data.filter = "a > 1"`.
+    /// The start of every error message: the setting and its value, such as `data.filter = "a > 1"`.
     setting_text: String,
     polars_expr: Expr,
     /// The input columns' names in the expression, and their types.
@@ -52,9 +52,9 @@ impl Expression {
         Ok(expression)
     }
 
-    pub fn evaluate(&self, operands: &[&Values], rows: usize) -> Result<Values> {
+    pub fn evaluate(&self, operand_values: &[&Values], rows: usize) -> Result<Values> {
         let values = on_large_stack(|| {
-            let result = self.evaluate_to_series(operands, rows)?.cast(&self.result_type)?;
+            let result = self.evaluate_to_series(operand_values, rows)?.cast(&self.result_type)?;
             // A constant may come back as one value.
             let result = if result.len() == rows { result.rechunk() } else { result.new_from_index(0, rows) };
             convert_arrays(vec![result.to_arrow(0, CompatLevel::newest())], &self.parse_as)
@@ -63,17 +63,17 @@ impl Expression {
         values.map_err(|reason| self.error_with_reason(&reason))
     }
 
-    fn evaluate_to_series(&self, operands: &[&Values], rows: usize) -> PolarsResult<Series> {
-        let column = |((name, sql_type), values): (&(String, SqlType), &&Values)| {
+    fn evaluate_to_series(&self, operand_values: &[&Values], rows: usize) -> PolarsResult<Series> {
+        let to_column = |((name, sql_type), values): (&(String, SqlType), &&Values)| {
             to_series(name, values).cast(&sql_type.dtype()).map(IntoColumn::into_column)
         };
-        let columns = self.operands.iter().zip(operands).map(column).collect::<PolarsResult<_>>()?;
+        let columns = self.operands.iter().zip(operand_values).map(to_column).collect::<PolarsResult<_>>()?;
         let result =
             DataFrame::new(rows, columns)?.lazy().select([self.polars_expr.clone().alias("result")]).collect()?;
         Ok(result.column("result")?.as_materialized_series().clone())
     }
 
-    /// An error that quotes the expression's setting, and gives `reason` with a hint if there is one.
+    /// An error that quotes the expression's setting, and gives `reason` followed by advice if there is any.
     pub fn error_with_reason(&self, reason: &str) -> Error {
         expression_error(&self.setting_text, reason)
     }
@@ -83,18 +83,19 @@ fn expression_error(setting_text: &str, reason: &str) -> Error {
     let time_as_text_advice =
         ". The column holds times: use EXTRACT(year FROM a), or strftime(a, '%Y-%m') to make text of it";
     // Each pair is a fragment of a polars error message, and the advice to append to that message.
-    let fixes = [
+    let advice_by_fragment = [
         ("expected `String`, got `datetime", time_as_text_advice),
         ("expected String type, got: datetime", time_as_text_advice),
         ("conversion from", ". To make such values missing, use TRY_CAST"),
         ("compare string with numeric", ". Only text goes in single quotes, and CAST(a AS INT) makes a number of it"),
         ("to a string value", ". Write a time as '2024-01-31' or '2024-01-31 18:30:00'"),
     ];
-    let fix = fixes.iter().find(|(fragment, _)| reason.contains(fragment)).map_or("", |(_, fix)| fix);
+    let advice =
+        advice_by_fragment.iter().find(|(fragment, _)| reason.contains(fragment)).map_or("", |(_, advice)| advice);
     // For an unsupported expression, polars' message has the whole syntax tree.
     let is_unsupported = reason.starts_with("expression ") && reason.ends_with("is not currently supported");
     let reason = if is_unsupported { "polars' SQL has no such expression" } else { reason };
-    Error::input(format!("{setting_text}: {}{fix}", crate::support::text::shorten(reason, 400)))
+    Error::input(format!("{setting_text}: {}{advice}", crate::support::text::shorten(reason, 400)))
 }
 
 /// Runs `work` on a thread with a large stack, since polars' recursive planner overflows an ordinary one.

@@ -8,26 +8,26 @@ use crate::data::{Batch, DataStep, ProgressFn, Table, Values};
 use crate::support::error::{Error, Result};
 
 impl Table {
-    /// Evaluates the SQL condition `text` on every row, and records which rows pass.
+    /// Evaluates the SQL `condition` on every row, and records which rows pass.
     pub(super) fn apply_filter(
         &mut self,
-        text: &str,
-        operand_types: &mut OperandTypes,
+        condition: &str,
+        type_source: &mut OperandTypes,
         on_progress: ProgressFn,
     ) -> Result<()> {
-        let error_prefix = error_prefix("data.filter", text);
-        let (expression, inputs) = self.compile_expression(error_prefix.clone(), text, operand_types, on_progress)?;
+        let error_prefix = error_prefix("data.filter", condition);
+        let (expression, inputs) =
+            self.compile_expression(error_prefix.clone(), condition, type_source, on_progress)?;
         if expression.parse_as != ParseAs::Boolean {
-            let kind = expression.parse_as.kind().name();
-            return Err(
-                expression.error_with_reason(&format!("it gives a {kind}, and must be true or false, as in a > 0"))
-            );
+            let type_name = expression.parse_as.kind().name();
+            return Err(expression
+                .error_with_reason(&format!("it gives a {type_name}, and must be true or false, as in a > 0")));
         }
-        let request = self.add_unnamed_column(DerivationRule::Sql(Box::new(expression)), inputs);
+        let read_spec = self.add_unnamed_column(DerivationRule::Sql(Box::new(expression)), inputs);
         let mut filter_mask = Vec::with_capacity(self.rows() as usize);
-        self.scan_read_specs(&[request], &mut |batch| {
-            if let [Values::I64(flags)] = &batch.columns[..] {
-                filter_mask.extend(flags.iter().map(|flag| *flag == 1));
+        self.scan_read_specs(&[read_spec], &mut |batch| {
+            if let [Values::I64(booleans)] = &batch.columns[..] {
+                filter_mask.extend(booleans.iter().map(|boolean| *boolean == 1));
             }
             on_progress(DataStep::Filtering.progress(filter_mask.len() as u64, self.rows()))
         })?;
@@ -38,7 +38,7 @@ impl Table {
         Ok(())
     }
 
-    /// Whether `data.filter` keeps the row.
+    /// Whether `data.filter` keeps the row. With no filter, the mask is empty and every row passes.
     pub fn passes_filter(&self, row: usize) -> bool {
         self.filter_mask.get(row) != Some(&false)
     }
@@ -53,7 +53,8 @@ impl Table {
         fn blank<T: Copy>(values: &mut [T], filter_mask: &[bool], missing: T) {
             values.iter_mut().zip(filter_mask).filter(|(_, passes)| !**passes).for_each(|(value, _)| *value = missing);
         }
-        let Some(filter_mask) = self.filter_mask.get(batch.first_row as usize..).filter(|rest| !rest.is_empty()) else {
+        // The mask is empty if there is no filter.
+        let Some(filter_mask) = self.filter_mask.get(batch.first_row as usize..).filter(|mask| !mask.is_empty()) else {
             return;
         };
         for values in &mut batch.columns {

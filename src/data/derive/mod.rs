@@ -24,12 +24,12 @@ use crate::config::{DataConfig, Derivation};
 use crate::support::error::{Error, Result};
 use crate::support::text::quote;
 
-/// The source of the types of an expression's operands, which are the columns that it reads.
+/// Says where the types of an expression's operands come from. The operands are the columns that the expression reads.
 enum OperandTypes<'a> {
-    /// From this table, as in training. The vector collects the file's columns that the expressions read, with their
-    /// types.
+    /// The operands have the types of this table's columns, as when training. Each operand that is a column of the file
+    /// is added to the vector with its type, for the recipe to record.
     FromThisTable(&'a mut Vec<ExpressionInput>),
-    /// From the training table, whose types the model's recipe records.
+    /// The operands have the types that they had in training, which the model's recipe records.
     FromTraining(&'a PreprocessingRecipe),
 }
 
@@ -37,10 +37,11 @@ impl Table {
     /// Adds the config's derived columns and its filter, and returns the recipe that records them.
     pub fn derive_and_filter(&mut self, data: &DataConfig, on_progress: ProgressFn) -> Result<PreprocessingRecipe> {
         let mut inputs = Vec::new();
-        let operand_types = &mut OperandTypes::FromThisTable(&mut inputs);
+        let type_source = &mut OperandTypes::FromThisTable(&mut inputs);
         for derivation in &data.derive {
             let Derivation { name, expression } = derivation;
-            if self.resolve_column_name(name, "").is_ok_and(|known| known == name) {
+            let is_name_taken = self.resolve_column_name(name, "").is_ok_and(|existing_name| existing_name == name);
+            if is_name_taken {
                 return Err(Error::input(format!(
                     "{}: {} already has a column {}. Give the new one another name, and list the old in data.drop",
                     error_prefix(&setting_key(name), expression),
@@ -48,15 +49,16 @@ impl Table {
                     quote(name),
                 )));
             }
-            self.add_derived_column(derivation, operand_types, on_progress)?;
+            self.add_derived_column(derivation, type_source, on_progress)?;
         }
-        data.filter.iter().try_for_each(|filter| self.apply_filter(filter, operand_types, on_progress))?;
+        data.filter.iter().try_for_each(|filter| self.apply_filter(filter, type_source, on_progress))?;
         let (filter, derive, absent_is_zero) =
             (data.filter.clone(), data.derive.clone(), self.absent_features_are_zero());
         Ok(PreprocessingRecipe { filter, derive, inputs, absent_is_zero, ..PreprocessingRecipe::default() })
     }
 
-    /// Applies a model's schema, and adds the derived and calendar columns that `names` need. No row is filtered out.
+    /// Applies a model's schema, and adds the derived and calendar columns that are in `names` or that those columns
+    /// are computed from. No row is filtered out.
     pub fn add_columns_needed_by(
         &mut self,
         recipe: &PreprocessingRecipe,
@@ -65,13 +67,19 @@ impl Table {
     ) -> Result<()> {
         let needed_columns = recipe.names_and_their_sources(names);
         self.apply_schema(recipe, &needed_columns, on_progress)?;
-        let operand_types = &mut OperandTypes::FromTraining(recipe);
+        let type_source = &mut OperandTypes::FromTraining(recipe);
         for derivation in recipe.derive.iter().filter(|derivation| needed_columns.contains(&derivation.name.as_str())) {
-            self.add_derived_column(derivation, operand_types, on_progress)?;
+            self.add_derived_column(derivation, type_source, on_progress)?;
         }
-        for calendar in recipe.calendar.iter().filter(|calendar| names.contains(&calendar.name.as_str())) {
-            let time = self.request_as(&calendar.column, ColumnType::Time, on_progress)?;
-            self.add_or_replace_column(&calendar.name, DerivationRule::Calendar(calendar.part), vec![time]);
+        for calendar_column in
+            recipe.calendar.iter().filter(|calendar_column| names.contains(&calendar_column.name.as_str()))
+        {
+            let time_read_spec = self.request_as(&calendar_column.column, ColumnType::Time, on_progress)?;
+            self.add_or_replace_column(
+                &calendar_column.name,
+                DerivationRule::Calendar(calendar_column.part),
+                vec![time_read_spec],
+            );
         }
         Ok(())
     }
@@ -109,68 +117,69 @@ impl Table {
             &DataConfig { derive: earlier_derivations.to_vec(), ..DataConfig::default() },
             on_progress,
         )?;
-        let operand_types = &mut OperandTypes::FromThisTable(&mut Vec::new());
+        let type_source = &mut OperandTypes::FromThisTable(&mut Vec::new());
         let (compiled_expression, inputs) =
-            table.compile_expression(quote(expression), expression, operand_types, on_progress)?;
+            table.compile_expression(quote(expression), expression, type_source, on_progress)?;
         table.file.columns.retain(|column| inputs.iter().any(|input| input.position == column.read_spec.position));
-        table.add_or_replace_column("→", DerivationRule::Sql(Box::new(compiled_expression)), inputs);
+        let result_heading = "→";
+        table.add_or_replace_column(result_heading, DerivationRule::Sql(Box::new(compiled_expression)), inputs);
         table.to_preview(rows)
     }
 
     fn add_derived_column(
         &mut self,
         derivation: &Derivation,
-        operand_types: &mut OperandTypes,
+        type_source: &mut OperandTypes,
         on_progress: ProgressFn,
     ) -> Result<()> {
         let Derivation { name, expression } = derivation;
         let (expression, inputs) = self.compile_expression(
             error_prefix(&setting_key(name), expression),
             expression,
-            operand_types,
+            type_source,
             on_progress,
         )?;
         self.add_or_replace_column(name, DerivationRule::Sql(Box::new(expression)), inputs);
         Ok(())
     }
 
-    /// Compiles the SQL `text`. Also returns the requests that read its input columns.
+    /// Compiles the SQL `text`. Also returns the read specs of its input columns.
     fn compile_expression(
         &self,
         error_prefix: String,
         text: &str,
-        operand_types: &mut OperandTypes,
+        type_source: &mut OperandTypes,
         on_progress: ProgressFn,
     ) -> Result<(Expression, Vec<ColumnReadSpec>)> {
         let input_error = |reason: String| Error::input(format!("{error_prefix}: {reason}"));
         let parsed = syntax::parse(text).map_err(input_error)?;
-        let (mut operands, mut requests) = (Vec::new(), Vec::new());
+        let (mut operands, mut read_specs) = (Vec::new(), Vec::new());
+        let is_training = matches!(type_source, OperandTypes::FromThisTable(_));
         for written_name in parsed.column_names {
-            let (request, kind) =
-                self.find_operand(&written_name, operand_types, on_progress).map_err(|error| match error {
-                    Error::Input(reason)
-                        if text.contains(&format!("\"{written_name}\""))
-                            && matches!(operand_types, OperandTypes::FromThisTable(_)) =>
-                    {
+            // The user may have meant a name in double quotes as a string.
+            let is_double_quoted = || text.contains(&format!("\"{written_name}\""));
+            let (read_spec, sql_type) =
+                self.find_operand(&written_name, type_source, on_progress).map_err(|error| match error {
+                    Error::Input(reason) if is_training && is_double_quoted() => {
                         input_error(format!("{reason} (double quotes name a column, and text goes in single quotes)"))
                     }
                     Error::Input(reason) => input_error(reason),
                     other => other,
                 })?;
-            operands.push((written_name, kind));
-            requests.push(request);
+            operands.push((written_name, sql_type));
+            read_specs.push(read_spec);
         }
-        Ok((Expression::new(error_prefix, &parsed.sql, operands)?, requests))
+        Ok((Expression::new(error_prefix, &parsed.sql, operands)?, read_specs))
     }
 
-    /// Finds a column that an expression names. Returns the request that reads it, and its SQL type.
+    /// Finds a column that an expression names. Returns its read spec, and its SQL type.
     fn find_operand(
         &self,
         written_name: &str,
-        operand_types: &mut OperandTypes,
+        type_source: &mut OperandTypes,
         on_progress: ProgressFn,
     ) -> Result<(ColumnReadSpec, SqlType)> {
-        if let OperandTypes::FromTraining(recipe) = operand_types
+        if let OperandTypes::FromTraining(recipe) = type_source
             && let Some(input) =
                 recipe.inputs.iter().find(|input| Some(input.name.as_str()) == recipe.resolve_name(written_name))
         {
@@ -182,7 +191,7 @@ impl Table {
             self.column(written_name, "in the expression").or_else(|error| zero_column.as_ref().ok_or(error))?;
         let input = ExpressionInput { name: column.name.clone(), kind: SqlType::of(&column.read_spec.parse_as) };
         let operand = (column.read_spec.clone(), input.kind);
-        if let OperandTypes::FromThisTable(inputs) = operand_types
+        if let OperandTypes::FromThisTable(inputs) = type_source
             && column.read_spec.derived_index().is_none()
             && !inputs.contains(&input)
         {
@@ -198,7 +207,7 @@ impl Table {
         recipe: &PreprocessingRecipe,
         on_progress: ProgressFn,
     ) -> Result<(ColumnReadSpec, SqlType)> {
-        let request = match input.kind {
+        let read_spec = match input.kind {
             SqlType::Text => self.request_as_trained_text(&input.name)?,
             SqlType::Boolean => self.request_as(&input.name, ColumnType::Boolean, on_progress)?,
             SqlType::Time => self.request_as(&input.name, ColumnType::Time, on_progress)?,
@@ -206,16 +215,16 @@ impl Table {
         };
         // Integers are often saved as floats, such as 3.0. They are read as integers unless some value has a fraction,
         // or is too large for an i64 (about 9e18).
-        let mut has_fractions = false;
-        if input.kind == SqlType::Integer && SqlType::of(&request.parse_as) != SqlType::Integer {
-            self.scan_read_specs(std::slice::from_ref(&request), &mut |batch| {
-                has_fractions |=
+        let mut needs_floats = false;
+        if input.kind == SqlType::Integer && SqlType::of(&read_spec.parse_as) != SqlType::Integer {
+            self.scan_read_specs(std::slice::from_ref(&read_spec), &mut |batch| {
+                needs_floats |=
                     to_floats(&batch.columns[0]).any(|value| value.fract().abs() > 0.0 || value.abs() > 9e18);
                 Ok(())
             })?;
         }
         let has_model_schema = self.trained_column_schemas.is_some();
-        if has_fractions && has_model_schema && recipe.converts_column_to_text(&input.name) {
+        if needs_floats && has_model_schema && recipe.converts_column_to_text(&input.name) {
             // Read as a float, the value 3 would become the text `3.0`, whereas in training it became `3`.
             return Err(Error::input(format!(
                 "{}: column {} held whole numbers in training, which data.derive turns into text, but here it has \
@@ -224,10 +233,10 @@ impl Table {
                 quote(&input.name),
             )));
         }
-        Ok((request, if has_fractions { SqlType::Float64 } else { input.kind }))
+        Ok((read_spec, if needs_floats { SqlType::Float64 } else { input.kind }))
     }
 
-    /// Returns a request that reads the column `name` as `kind`.
+    /// Returns a read spec that parses the column `name` as `kind`.
     fn request_as(&self, name: &str, kind: ColumnType, on_progress: ProgressFn) -> Result<ColumnReadSpec> {
         let no_known_levels = |_| Vec::new();
         Ok(self.select(&[Field { name: name.to_owned(), kind }], &no_known_levels, on_progress)?.requests.remove(0))
@@ -238,9 +247,13 @@ impl PreprocessingRecipe {
     /// Returns `names`, followed by every column that they are computed from, directly or through other derived
     /// columns.
     pub(super) fn names_and_their_sources<'a>(&'a self, names: &[&'a str]) -> Vec<&'a str> {
-        let calendar_columns = self.calendar.iter().filter(|calendar| names.contains(&calendar.name.as_str()));
-        let mut needed_names: Vec<_> =
-            names.iter().copied().chain(calendar_columns.map(|calendar| calendar.column.as_str())).collect();
+        let calendar_columns =
+            self.calendar.iter().filter(|calendar_column| names.contains(&calendar_column.name.as_str()));
+        let mut needed_names: Vec<_> = names
+            .iter()
+            .copied()
+            .chain(calendar_columns.map(|calendar_column| calendar_column.column.as_str()))
+            .collect();
         for Derivation { name, expression } in self.derive.iter().rev() {
             if needed_names.contains(&name.as_str()) {
                 needed_names.extend(self.columns_read_by(expression));
@@ -249,16 +262,16 @@ impl PreprocessingRecipe {
         needed_names
     }
 
-    /// Whether an expression that depends on the file's column `input` casts to text or concatenates text.
-    fn converts_column_to_text(&self, input: &str) -> bool {
+    /// Whether an expression that depends on the file's column `column_name` casts to text or concatenates text.
+    fn converts_column_to_text(&self, column_name: &str) -> bool {
         let makes_text = |expression: &str| {
             let keywords = ["VARCHAR", "CHAR", "TEXT", "STRING", "CONCAT", "CONCAT_WS"];
             let mut tokens = expression.split(|character: char| !character.is_alphanumeric() && character != '_');
             expression.contains("||")
-                || tokens.any(|token| keywords.iter().any(|known| token.eq_ignore_ascii_case(known)))
+                || tokens.any(|token| keywords.iter().any(|keyword| token.eq_ignore_ascii_case(keyword)))
         };
         self.derive.iter().any(|derived| {
-            makes_text(&derived.expression) && self.names_and_their_sources(&[&derived.name]).contains(&input)
+            makes_text(&derived.expression) && self.names_and_their_sources(&[&derived.name]).contains(&column_name)
         })
     }
 
@@ -269,8 +282,9 @@ impl PreprocessingRecipe {
 
     /// Resolves a name written in an expression to the column that it referred to in training.
     fn resolve_name(&self, written_name: &str) -> Option<&str> {
-        let known = self.inputs.iter().map(|input| &input.name).chain(self.derive.iter().map(|derived| &derived.name));
-        names::find_name(written_name, &known.map(String::as_str).collect::<Vec<_>>()).ok()
+        let known_names =
+            self.inputs.iter().map(|input| &input.name).chain(self.derive.iter().map(|derived| &derived.name));
+        names::find_name(written_name, &known_names.map(String::as_str).collect::<Vec<_>>()).ok()
     }
 }
 

@@ -8,11 +8,11 @@ use crate::data::schema::text::parse_unambiguous_time;
 /// Rewrites only the root node of `expression`.
 pub fn rewrite_node(expression: &mut Expr) {
     match expression {
-        // When the expression is printed as SQL, two adjacent minus signs would start a comment.
+        // When the expression is printed as SQL, two adjacent minus signs would start a comment, so add parentheses.
         Expr::UnaryOp { expr: operand, .. } if matches!(**operand, Expr::UnaryOp { .. }) => {
             **operand = Expr::Nested(operand.clone());
         }
-        // Polars parses a number with no decimal point, such as `1e5`, as an integer.
+        // Polars parses a number with no decimal point, such as `1e5`, as an integer, so write `1.0e5`.
         Expr::Value(literal) => {
             if let Value::Number(digits, _) = &mut literal.value
                 && let Some(exponent_offset) = digits.find(['e', 'E']).filter(|_| !digits.contains('.'))
@@ -39,7 +39,7 @@ pub fn rewrite_node(expression: &mut Expr) {
         }
         // Expands `IN` into comparisons. That copies the operand for each item, so an operand that itself has an `IN`
         // is left alone. Otherwise the expression would grow with the product of the two lists' lengths.
-        Expr::InList { expr, list, negated } if must_expand_in_list(list) && !expr.to_string().contains(" IN (") => {
+        Expr::InList { expr, list, negated } if must_expand_in_list(list) && !contains_in_list(expr) => {
             let any_equal = equals_any(expr, list);
             let negate = |expr| Expr::Nested(Expr::UnaryOp { op: UnaryOperator::Not, expr }.into());
             *expression = if *negated { negate(any_equal) } else { *any_equal };
@@ -61,13 +61,18 @@ fn is_condition(expression: &Expr) -> bool {
     }
 }
 
+fn contains_in_list(expression: &Expr) -> bool {
+    expression.to_string().contains(" IN (")
+}
+
 /// Whether `IN` must be expanded into comparisons: polars' `IN` supports neither times nor a mix of integers and
 /// floats.
 fn must_expand_in_list(list: &[Expr]) -> bool {
     let items = Vec::from_iter(list.iter().map(Expr::to_string));
     let is_integer = |item: &String| item.parse::<i64>().is_ok();
-    items.iter().any(|item| parse_unambiguous_time(item.trim_matches('\'')).is_some())
-        || (items.iter().any(is_integer) && items.iter().any(|item| !is_integer(item) && item.parse::<f64>().is_ok()))
+    let is_float = |item: &String| !is_integer(item) && item.parse::<f64>().is_ok();
+    let is_time = |item: &String| parse_unambiguous_time(item.trim_matches('\'')).is_some();
+    items.iter().any(is_time) || (items.iter().any(is_integer) && items.iter().any(is_float))
 }
 
 /// Builds `operand = a OR operand = b …` as a balanced tree, so that a long list does not nest deeply. `list` must not

@@ -108,6 +108,7 @@ impl VisitorMut for SingleRowChecker {
             Expr::BinaryOp { left, .. } if node_is_comparison && is_comparison(left) => {
                 Some("it compares the result of a comparison. Join two with AND or OR: 0 < a AND a < 5".to_owned())
             }
+            // In SQL, `a ^ 2` is a bitwise XOR, but the user almost certainly means a power.
             Expr::BinaryOp { op: BinaryOperator::BitwiseXor, .. } => Some("for a power, write POW(a, 2)".to_owned()),
             Expr::AtTimeZone { .. } => Some("times are in UTC. To shift one, write + INTERVAL '1 hour'".to_owned()),
             Expr::Function(function) => function_refusal(function),
@@ -144,14 +145,14 @@ fn named_column(expression: &Expr) -> Option<String> {
 /// Returns why the function is not allowed, or `None` if it is allowed.
 fn function_refusal(function: &Function) -> Option<String> {
     let name = function.name.to_string().to_lowercase();
-    let (is_among, upper_name) = (|names: &str| names.split(' ').any(|known| known == name), name.to_uppercase());
+    let (is_listed_in, upper_name) = (|names: &str| names.split(' ').any(|known| known == name), name.to_uppercase());
     if function.over.is_some() {
         Some(format!("a window (OVER) {CROSS_ROW_MESSAGE}"))
-    } else if let Some((_, reason)) = REFUSED_FUNCTIONS.iter().find(|(names, _)| is_among(names)) {
+    } else if let Some((_, reason)) = REFUSED_FUNCTIONS.iter().find(|(names, _)| is_listed_in(names)) {
         Some(format!("{upper_name} {reason}"))
-    } else if is_among(ROW_FUNCTIONS) {
+    } else if is_listed_in(ROW_FUNCTIONS) {
         None
-    } else if is_among("year quarter month week day hour minute second") {
+    } else if is_listed_in("year quarter month week day hour minute second") {
         Some(format!("there is no function {upper_name}. Write EXTRACT({upper_name} FROM column)"))
     } else {
         let suggestion = most_similar_word(&name, ROW_FUNCTIONS.split(' '))

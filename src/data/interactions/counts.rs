@@ -24,7 +24,7 @@ pub struct PairCounts {
     pub negative: u64,
     /// Pairs dropped because their values sum to 0.
     pub cancelled: u64,
-    /// Pairs dropped by the minimum user and item counts.
+    /// Pairs dropped because their user or item has fewer pairs than `data.min_user_count` or `data.min_item_count`.
     pub rare: u64,
     /// Validation pairs that also occur in training. They count as relevant items only with `eval.include_seen`.
     pub repeats: u64,
@@ -42,8 +42,9 @@ impl InteractionCounts {
     /// `split` is `None` if a validation file replaces the split, and `SplitMethod::None` if nothing is held out.
     pub(super) fn warnings(&self, config: &Config, split: Option<SplitMethod>) -> Vec<Warning> {
         let Self { pairs, unseen, .. } = self;
-        let unseen_ids = [(unseen.users, "user"), (unseen.items, "item")].into_iter().filter(|(count, _)| *count > 0);
-        let unseen_ids = unseen_ids.map(|(count, noun)| counted(count, noun)).collect::<Vec<_>>().join(" and ");
+        let unseen_counts =
+            [(unseen.users, "user"), (unseen.items, "item")].into_iter().filter(|(count, _)| *count > 0);
+        let unseen_text = unseen_counts.map(|(count, noun)| counted(count, noun)).collect::<Vec<_>>().join(" and ");
         let excluded_repeats = if config.eval.include_seen || config.predicts_ratings() { 0 } else { pairs.repeats };
         // In each message, `{}` is replaced below by the count of pairs.
         let negative_message = match config.data.min_rating {
@@ -52,17 +53,19 @@ impl InteractionCounts {
             }
             _ => "treated {} with a negative sum as negative feedback".to_owned(),
         };
-        let messages = [
+        let counts_and_messages = [
             (pairs.cancelled, "left out {} whose values sum to 0".to_owned()),
             (pairs.negative, negative_message),
             (pairs.rare, "left out {} of users or items below the minimum counts".to_owned()),
-            (unseen.pairs, format!("left {{}} out of validation, since training never saw {unseen_ids}")),
+            (unseen.pairs, format!("left {{}} out of validation, since training never saw {unseen_text}")),
             (
                 excluded_repeats,
                 "left {} out of validation as repeats. To count them as hits, set eval.include_seen = true".to_owned(),
             ),
         ];
-        let messages = messages.into_iter().filter(|(count, _)| *count > 0);
+        let count_warnings = counts_and_messages.into_iter().filter(|(count, _)| *count > 0).map(|(count, message)| {
+            Warning::new(WarningKind::SkippedRows, message.replace("{}", &counted(count, "pair")))
+        });
         let has_no_validation = pairs.valid == 0 && split != Some(SplitMethod::None);
         let no_validation_warning = has_no_validation
             .then(|| Warning::new(WarningKind::Split, "no pair is left to validate on, so the only score is the loss"));
@@ -70,9 +73,7 @@ impl InteractionCounts {
             Warning::new(WarningKind::Setting, "eval.include_seen finds no repeats in a random split, which keeps each pair on one side. Split by time \
              with data.time, or unset it")
         });
-        let messages = messages.map(|(count, message)| message.replace("{}", &counted(count, "pair")));
-        let messages = messages.map(|message| Warning::new(WarningKind::SkippedRows, message));
-        messages.chain(no_validation_warning).chain(random_split_warning).collect()
+        count_warnings.chain(no_validation_warning).chain(random_split_warning).collect()
     }
 }
 

@@ -13,7 +13,7 @@ const ROWS_PER_BLOCK: usize = 1 << 13;
 
 /// A range of consecutive rows of a matrix, which one thread fills in order.
 pub(super) struct CsrRowBlock<'a> {
-    /// The CSR end offsets of the rows that have not been ended yet.
+    /// Where `end_row` writes the CSR end offset of the current row, and then of each later row.
     ends: std::slice::IterMut<'a, u64>,
     indices: &'a mut [u32],
     values: &'a mut [f32],
@@ -24,8 +24,8 @@ pub(super) struct CsrRowBlock<'a> {
 }
 
 impl CsrRowBlock<'_> {
-    pub fn push(&mut self, index: u32, value: f32) {
-        (self.indices[self.len], self.values[self.len]) = (index, value);
+    pub fn push(&mut self, column: u32, value: f32) {
+        (self.indices[self.len], self.values[self.len]) = (column, value);
         self.len += 1;
     }
 
@@ -35,21 +35,22 @@ impl CsrRowBlock<'_> {
 }
 
 impl SparseRows {
-    /// Allocates a matrix with room for `nonzeros` entries. It is valid only after its [`SparseRows::blocks_to_fill`]
-    /// are filled and [`SparseRows::remove_unused_capacity`] has removed the unused room.
+    /// Allocates a matrix with room for `nonzeros` entries. To make it valid, fill the blocks that
+    /// [`SparseRows::blocks_to_fill`] returns, and then call [`SparseRows::remove_unused_capacity`].
     pub(super) fn with_capacity(rows: usize, columns: usize, nonzeros: usize) -> Self {
         Self { columns, starts: vec![0; rows + 1], indices: vec![0; nonzeros], values: vec![0.0; nonzeros] }
     }
 
     /// Splits the matrix into blocks. `block_sizes` has each block's number of rows and its capacity in nonzeros.
     pub(super) fn blocks_to_fill(&mut self, block_sizes: &[(usize, usize)]) -> Vec<CsrRowBlock<'_>> {
-        let (capacities, mut next_offset) = (|| block_sizes.iter().map(|size| size.1), 0);
-        let ends = split_by_lengths(&mut self.starts[1..], block_sizes.iter().map(|size| size.0));
-        let nonzeros = split_by_lengths(&mut self.indices, capacities())
+        let capacities = || block_sizes.iter().map(|&(_, capacity)| capacity);
+        let row_ends_by_block =
+            split_by_lengths(&mut self.starts[1..], block_sizes.iter().map(|&(row_count, _)| row_count));
+        let entries_by_block = split_by_lengths(&mut self.indices, capacities())
             .into_iter()
             .zip(split_by_lengths(&mut self.values, capacities()));
-        let mut blocks = Vec::new();
-        for (ends, (indices, values)) in ends.into_iter().zip(nonzeros) {
+        let (mut blocks, mut next_offset) = (Vec::new(), 0);
+        for (ends, (indices, values)) in row_ends_by_block.into_iter().zip(entries_by_block) {
             let offset = next_offset;
             next_offset += indices.len();
             blocks.push(CsrRowBlock { ends: ends.iter_mut(), indices, values, offset, len: 0 });
@@ -57,15 +58,17 @@ impl SparseRows {
         blocks
     }
 
-    /// Compacts the matrix by removing each block's unused capacity. `lengths` has the number of nonzeros that were
-    /// pushed to each block.
-    pub(super) fn remove_unused_capacity(mut self, block_sizes: &[(usize, usize)], lengths: &[usize]) -> Self {
-        let nonzeros = lengths.iter().sum();
+    /// Compacts the matrix by removing each block's unused capacity. `entry_counts` has the number of nonzeros that
+    /// were pushed to each block.
+    pub(super) fn remove_unused_capacity(mut self, block_sizes: &[(usize, usize)], entry_counts: &[usize]) -> Self {
+        let nonzeros = entry_counts.iter().sum();
         if nonzeros == self.nonzeros() {
             return self;
         }
         let mut compacted = Self::with_capacity(self.rows(), self.columns, nonzeros);
-        let exact_sizes = Vec::from_iter(block_sizes.iter().zip(lengths).map(|(size, &length)| (size.0, length)));
+        let exact_sizes = Vec::from_iter(
+            block_sizes.iter().zip(entry_counts).map(|(&(row_count, _), &entry_count)| (row_count, entry_count)),
+        );
         (compacted.blocks_to_fill(&exact_sizes), self.blocks_to_fill(block_sizes)).into_par_iter().for_each(
             |(destination, source)| {
                 destination.indices.copy_from_slice(&source.indices[..destination.indices.len()]);
@@ -79,20 +82,20 @@ impl SparseRows {
         compacted
     }
 
-    /// Builds a matrix of the same shape. `fill` is called for each row, and pushes a subset of that row's entries.
-    pub(super) fn subset(&self, fill: impl Fn(usize, &mut CsrRowBlock) + Sync + Send) -> Self {
-        let size = |rows: Range<usize>| (rows.len(), (self.starts[rows.end] - self.starts[rows.start]) as usize);
-        let block_sizes: Vec<_> = self.row_blocks().map(size).collect();
+    /// Builds a matrix of the same shape. `fill_row` is called for each row, and pushes some of that row's entries.
+    pub(super) fn subset(&self, fill_row: impl Fn(usize, &mut CsrRowBlock) + Sync + Send) -> Self {
+        let block_size = |rows: Range<usize>| (rows.len(), (self.starts[rows.end] - self.starts[rows.start]) as usize);
+        let block_sizes: Vec<_> = self.row_blocks().map(block_size).collect();
         let mut subset = Self::with_capacity(self.rows(), self.columns, self.nonzeros());
-        let fill = |(rows, mut block): (Range<usize>, CsrRowBlock)| {
+        let fill_block = |(rows, mut block): (Range<usize>, CsrRowBlock)| {
             for row in rows {
-                fill(row, &mut block);
+                fill_row(row, &mut block);
                 block.end_row();
             }
             block.len
         };
-        let lengths: Vec<_> = self.row_blocks().zip(subset.blocks_to_fill(&block_sizes)).map(fill).collect();
-        subset.remove_unused_capacity(&block_sizes, &lengths)
+        let entry_counts: Vec<_> = self.row_blocks().zip(subset.blocks_to_fill(&block_sizes)).map(fill_block).collect();
+        subset.remove_unused_capacity(&block_sizes, &entry_counts)
     }
 
     fn row_blocks(&self) -> impl IndexedParallelIterator<Item = Range<usize>> {
@@ -113,7 +116,7 @@ impl SparseRows {
         row_indices
     }
 
-    /// A matrix of the same shape with only the entries for which `keep(row, index, value)` is true.
+    /// A matrix of the same shape with only the entries for which `keep(row, column, value)` is true.
     pub(super) fn retain_entries(self, keep: impl Fn(usize, u32, f32) -> bool + Sync + Send) -> Self {
         self.filter_entries(keep).unwrap_or(self)
     }
@@ -125,41 +128,49 @@ impl SparseRows {
 
     /// Returns the entries that `keep` accepts, or `None` if it accepts all of them.
     fn filter_entries(&self, keep: impl Fn(usize, u32, f32) -> bool + Sync + Send) -> Option<Self> {
-        let keeps_whole_row = |row| self.entries(row).all(|(index, value)| keep(row, index, value));
-        let fill = |row, block: &mut CsrRowBlock| {
-            let kept_entries = self.entries(row).filter(|&(index, value)| keep(row, index, value));
-            kept_entries.for_each(|(index, value)| block.push(index, value));
+        let keeps_whole_row = |row| self.entries(row).all(|(column, value)| keep(row, column, value));
+        let fill_row = |row, block: &mut CsrRowBlock| {
+            let kept_entries = self.entries(row).filter(|&(column, value)| keep(row, column, value));
+            kept_entries.for_each(|(column, value)| block.push(column, value));
         };
-        (!self.row_blocks().all(|mut rows| rows.all(keeps_whole_row))).then(|| self.subset(fill))
+        (!self.row_blocks().all(|mut rows| rows.all(keeps_whole_row))).then(|| self.subset(fill_row))
     }
 
-    /// Counts the entries for which `matches(row, index, value)` is true.
+    /// Counts the entries for which `matches(row, column, value)` is true.
     pub(super) fn count_entries(&self, matches: impl Fn(usize, u32, f32) -> bool + Sync + Send) -> u64 {
-        let count_in_row = |row| self.entries(row).filter(|&(index, value)| matches(row, index, value)).count() as u64;
+        let count_in_row =
+            |row| self.entries(row).filter(|&(column, value)| matches(row, column, value)).count() as u64;
         self.row_blocks().map(|rows| rows.map(count_in_row).sum::<u64>()).sum()
     }
 
     /// The `[row, column]` positions of the entries that `predicate` accepts.
     pub(super) fn pairs_where(&self, predicate: impl Fn(usize, u32) -> bool + Sync + Send) -> Vec<Pair> {
-        let pairs_in_row = |row: usize| self.row(row).0.iter().map(move |&index| [row as u32, index]);
+        let pairs_in_row = |row: usize| self.column_indices(row).iter().map(move |&column| [row as u32, column]);
         let all_pairs = self.row_blocks().flat_map_iter(|rows| rows.flat_map(pairs_in_row));
-        all_pairs.filter(|&[row, index]| predicate(row as usize, index)).collect()
+        all_pairs.filter(|&[row, column]| predicate(row as usize, column)).collect()
     }
 
+    /// The columns in which the row has an entry, in ascending order.
+    pub(super) fn column_indices(&self, row: usize) -> &[u32] {
+        let (indices, _) = self.row(row);
+        indices
+    }
+
+    /// The column and the value of each of the row's entries.
     pub(super) fn entries(&self, row: usize) -> impl Iterator<Item = (u32, f32)> {
         let (indices, values) = self.row(row);
         indices.iter().copied().zip(values.iter().copied())
     }
 
-    pub(super) fn contains(&self, row: usize, index: u32) -> bool {
-        self.row(row).0.binary_search(&index).is_ok()
+    pub(super) fn contains(&self, row: usize, column: u32) -> bool {
+        self.column_indices(row).binary_search(&column).is_ok()
     }
 
     /// Whether each column has an entry.
     pub(super) fn non_empty_column_mask(&self) -> Vec<bool> {
         let has_entry: Vec<_> = (0..self.columns).map(|_| AtomicBool::new(false)).collect();
         self.indices.par_chunks(1 << 16).for_each(|indices| {
-            let flags = indices.iter().map(|&index| &has_entry[index as usize]);
+            let flags = indices.iter().map(|&column| &has_entry[column as usize]);
             flags.filter(|flag| !flag.load(Relaxed)).for_each(|flag| flag.store(true, Relaxed));
         });
         has_entry.into_iter().map(AtomicBool::into_inner).collect()

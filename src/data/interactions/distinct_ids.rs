@@ -25,22 +25,25 @@ pub fn estimate_id_counts(config: &Config, on_progress: ProgressFn) -> Result<[u
     table.derive_and_filter(&config.data, on_progress)?;
     let splits_by_time = false;
     let InteractionColumns { user, item, .. } = InteractionColumns::for_training(&table, config, splits_by_time)?;
-    let numeric_request =
+    let as_number_or_hash =
         |ids: Column| if ids.kind() == ColumnType::Number { ids.read_spec } else { ids.request_as(ParseAs::Hash) };
-    let (requests, mut sketches) = ([user, item].map(numeric_request), <[KmvSketch; 2]>::default());
-    for spans in scan::list_spans(&table.file, &requests).chunks(rayon::current_num_threads()) {
-        on_progress(DataStep::ReadingInteractions.progress(spans[0].0, table.rows()))?;
+    // In each array of two, the user column comes first and the item column second.
+    let (read_specs, mut sketches) = ([user, item].map(as_number_or_hash), <[KmvSketch; 2]>::default());
+    // A span is a range of rows that can be decoded on its own.
+    for spans in scan::list_spans(&table.file, &read_specs).chunks(rayon::current_num_threads()) {
+        let (rows_done, ..) = spans[0];
+        on_progress(DataStep::ReadingInteractions.progress(rows_done, table.rows()))?;
         let partial_sketches = spans.par_iter().cloned().map(|(first_row, chunk, rows)| {
-            let columns = table.file.read(chunk, rows.clone(), &requests)?.into_iter().map(|ids| ids.into_owned());
+            let columns = table.file.read(chunk, rows.clone(), &read_specs)?.into_iter().map(|ids| ids.into_owned());
             let mut batch = Batch { first_row, rows: rows.len(), columns: columns.collect() };
             table.blank_excluded_rows(&mut batch);
-            Ok([0, 1].map(|role| sketches[role].sketch_of_new_hashes(&batch.columns[role])))
+            Ok([0, 1].map(|column| sketches[column].sketch_of_new_hashes(&batch.columns[column])))
         });
         let partial_sketches = partial_sketches.collect::<Result<Vec<_>>>()?;
         sketches
             .par_iter_mut()
             .enumerate()
-            .for_each(|(role, sketch)| partial_sketches.iter().for_each(|partial| sketch.merge(&partial[role])));
+            .for_each(|(column, sketch)| partial_sketches.iter().for_each(|partial| sketch.merge(&partial[column])));
     }
     Ok(sketches.map(KmvSketch::estimated_count))
 }
@@ -91,6 +94,7 @@ impl KmvSketch {
         other.smallest_hashes.iter().for_each(|&hash| self.insert(hash));
     }
 
+    /// Keeps only the `SKETCH_SIZE` smallest hashes, and lowers `limit` to the next one.
     fn trim(&mut self) {
         if self.smallest_hashes.len() > SKETCH_SIZE {
             let mut hashes = Vec::from_iter(self.smallest_hashes.drain());
@@ -126,10 +130,10 @@ mod tests {
             .flat_map(|make_column| [(make_column, (10_000, 1.0)), (make_column, (90_000, ID_COUNT_ERROR_FACTOR))])
         {
             let mut sketch = KmvSketch::default();
-            // Each id comes three times, and two chunks are read at the same time.
-            for first in [0, 1, 0] {
-                let partial_sketches = [first, 1 - first]
-                    .map(|first| sketch.sketch_of_new_hashes(&make_column((first..id_count).step_by(2).collect())));
+            // Each id comes three times. Each time, the even and the odd ids are sketched as if by two threads.
+            for parity in [0, 1, 0] {
+                let partial_sketches = [parity, 1 - parity]
+                    .map(|parity| sketch.sketch_of_new_hashes(&make_column((parity..id_count).step_by(2).collect())));
                 partial_sketches.iter().for_each(|partial| sketch.merge(partial));
             }
             let count = sketch.estimated_count();

@@ -18,6 +18,7 @@ const MAX_VALUE: f32 = 1e15;
 /// A batch of an interaction log's rows (events), stored by column. A column that was not read is empty.
 #[derive(Debug, Clone, Default)]
 pub struct Events {
+    /// Each row's user and item, as indices among the distinct ids, or [`MISSING_ID`].
     pub users: Vec<u32>,
     pub items: Vec<u32>,
     pub values: Vec<f32>,
@@ -42,8 +43,14 @@ impl Events {
             rows.iter().filter_map(|&row| column.get(row).copied()).collect()
         }
         let rows: Vec<_> = (0..self.len()).filter(|&row| keep(row)).collect();
-        let [users, items, labels] = [&self.users, &self.items, &self.labels].map(|column| gather(column, &rows));
-        Self { users, items, labels, values: gather(&self.values, &rows), times: gather(&self.times, &rows) }
+        let [users, items, item_names] = [&self.users, &self.items, &self.labels].map(|column| gather(column, &rows));
+        Self {
+            users,
+            items,
+            labels: item_names,
+            values: gather(&self.values, &rows),
+            times: gather(&self.times, &rows),
+        }
     }
 
     fn has_no_missing_fields(&self) -> bool {
@@ -65,8 +72,8 @@ impl Events {
     }
 }
 
-pub fn row_count(events: &[Events]) -> u64 {
-    events.iter().map(|events| events.len() as u64).sum()
+pub fn row_count(batches: &[Events]) -> u64 {
+    batches.iter().map(|batch| batch.len() as u64).sum()
 }
 
 /// Gathers the rows of one file after another, so that their ids are numbered together.
@@ -75,7 +82,7 @@ pub struct EventReader {
     users: IdColumn,
     items: IdColumn,
     labels: IdColumn,
-    /// The events of each batch. Their users, items and labels are empty until `finish` fills them in.
+    /// The batches' users, items and item names are empty until `finish` fills them in.
     events: Vec<Events>,
 }
 
@@ -88,35 +95,36 @@ pub struct NumberedEvents {
 }
 
 impl EventReader {
-    /// Reads one file, and returns the number of batches read so far.
-    pub fn read(&mut self, table: &Table, roles: &mut InteractionColumns, on_progress: ProgressFn) -> Result<usize> {
-        table.scan_uneven_batches(&roles.requests(), &mut |batch| {
+    /// Reads one file, and returns the number of batches read so far. Warnings about the file are added to `columns`.
+    pub fn read(&mut self, table: &Table, columns: &mut InteractionColumns, on_progress: ProgressFn) -> Result<usize> {
+        table.scan_uneven_batches(&columns.requests(), &mut |batch| {
             on_progress(DataStep::ReadingInteractions.progress(batch.first_row, table.rows()))?;
-            let mut columns = batch.columns.into_iter();
-            columns.next().into_iter().for_each(|users| self.users.push(users, &roles.user));
-            columns.next().into_iter().for_each(|items| self.items.push(items, &roles.item));
-            let mut next = |is_read: bool| is_read.then(|| columns.next()).flatten();
+            let mut column_values = batch.columns.into_iter();
+            column_values.next().into_iter().for_each(|users| self.users.push(users, &columns.user));
+            column_values.next().into_iter().for_each(|items| self.items.push(items, &columns.item));
+            let mut next_column_if = |is_read: bool| is_read.then(|| column_values.next()).flatten();
 
-            let values = next(roles.value.is_some()).map(to_f32).unwrap_or_default();
-            let times = next(roles.time.is_some()).map(time_keys::to_sortable_keys).unwrap_or_default();
-            next(roles.label.is_some())
+            let values = next_column_if(columns.value.is_some()).map(to_f32).unwrap_or_default();
+            let times = next_column_if(columns.time.is_some()).map(time_keys::to_sortable_keys).unwrap_or_default();
+            next_column_if(columns.label.is_some())
                 .into_iter()
-                .zip(&roles.label)
-                .for_each(|(labels, column)| self.labels.push(labels, column));
+                .zip(&columns.label)
+                .for_each(|(item_names, column)| self.labels.push(item_names, column));
             let oversized_row = values.par_iter().with_min_len(1 << 16).position_first(|value| value.abs() > MAX_VALUE);
-            if let Some((row, column)) = oversized_row.zip(roles.value.as_ref()) {
-                let (file, name, number) = (table.name(), quote(&column.name), batch.first_row + row as u64 + 1);
+            if let Some((row, column)) = oversized_row.zip(columns.value.as_ref()) {
+                let (file, name, row_number) = (table.name(), quote(&column.name), batch.first_row + row as u64 + 1);
                 return Err(Error::input(format!(
-                    "{file}: {name} is {:e} in row {number}, and the limit is ±{MAX_VALUE:e}. Fix or empty that cell",
+                    "{file}: {name} is {:e} in row {row_number}, and the limit is ±{MAX_VALUE:e}. Fix or empty that \
+                     cell",
                     values[row]
                 )));
             }
             self.events.push(Events { values, times, ..Events::default() });
             Ok(())
         })?;
-        for (ids, column) in [(&mut self.users, &roles.user), (&mut self.items, &roles.item)] {
+        for (ids, column) in [(&mut self.users, &columns.user), (&mut self.items, &columns.item)] {
             if std::mem::take(&mut ids.may_be_rounded) {
-                roles.warnings.push(Warning::new(
+                columns.warnings.push(Warning::new(
                     WarningKind::ColumnValues,
                     format!(
                         "column {} holds ids as floats too large to be exact, so some may have merged. Save them as \
@@ -130,16 +138,17 @@ impl EventReader {
     }
 
     pub fn finish(self) -> NumberedEvents {
-        let mut events = self.events;
-        let ((users, user_chunks), (items, item_chunks)) = rayon::join(|| self.users.finish(), || self.items.finish());
-        let (labels, label_chunks) = self.labels.finish();
-        let mut fill = |chunks: Vec<Vec<u32>>, field: fn(&mut Events) -> &mut Vec<u32>| {
-            events.iter_mut().zip(chunks).for_each(|(events, chunk)| *field(events) = chunk);
+        let mut batches = self.events;
+        let ((users, users_by_batch), (items, items_by_batch)) =
+            rayon::join(|| self.users.finish(), || self.items.finish());
+        let (item_names, item_names_by_batch) = self.labels.finish();
+        let mut fill = |indices_by_batch: Vec<Vec<u32>>, field: fn(&mut Events) -> &mut Vec<u32>| {
+            batches.iter_mut().zip(indices_by_batch).for_each(|(batch, indices)| *field(batch) = indices);
         };
-        fill(user_chunks, |events| &mut events.users);
-        fill(item_chunks, |events| &mut events.items);
-        fill(label_chunks, |events| &mut events.labels);
-        NumberedEvents { users, items, labels, events }
+        fill(users_by_batch, |batch| &mut batch.users);
+        fill(items_by_batch, |batch| &mut batch.items);
+        fill(item_names_by_batch, |batch| &mut batch.labels);
+        NumberedEvents { users, items, labels: item_names, events: batches }
     }
 }
 
@@ -155,37 +164,46 @@ fn to_f32(values: Values) -> Vec<f32> {
     }
 }
 
-/// Removes the rows with a missing id or value, and adds warnings to `roles`. A row that `data.filter` excluded has
-/// every field missing, but needs no warning. `filtered_rows` is the number of such rows. Returns the user-item pairs
+/// Removes the rows with a missing id or value, and adds warnings about them to `columns`. Returns the user-item pairs
 /// of the rows that lack only the value.
-pub fn skip_incomplete(events: &mut [Events], roles: &mut InteractionColumns, filtered_rows: u64) -> Vec<Pair> {
-    let skip = |events: &mut Events| {
+pub fn skip_incomplete(
+    batches: &mut [Events],
+    columns: &mut InteractionColumns,
+    filtered_out_row_count: u64,
+) -> Vec<Pair> {
+    let remove_from_batch = |batch: &mut Events| {
         let (mut missing_counts, mut pairs_without_value) = ([0_u64; 3], Vec::new());
-        if !events.has_no_missing_fields() {
-            (0..events.len())
-                .filter_map(|row| events.first_missing_field(row))
+        if !batch.has_no_missing_fields() {
+            (0..batch.len())
+                .filter_map(|row| batch.first_missing_field(row))
                 .for_each(|field_index| missing_counts[field_index] += 1);
-            pairs_without_value.extend(events.filtered(|row| events.value(row).is_nan()).pairs());
-            *events = events.filtered(|row| events.first_missing_field(row).is_none());
+            pairs_without_value.extend(batch.filtered(|row| batch.value(row).is_nan()).pairs());
+            *batch = batch.filtered(|row| batch.first_missing_field(row).is_none());
         }
         (missing_counts, pairs_without_value)
     };
-    let (missing_counts, pairs_without_value): (Vec<_>, Vec<Vec<Pair>>) = events.par_iter_mut().map(skip).unzip();
-    let columns = [Some(&roles.user), Some(&roles.item), roles.value.as_ref()];
-    for (field_index, column) in columns.into_iter().enumerate() {
-        let rows = missing_counts.iter().map(|missing_counts| missing_counts[field_index]).sum::<u64>()
-            - if field_index == 0 { filtered_rows } else { 0 };
-        roles.warnings.extend(column.and_then(|column| skipped_rows_warning(rows, &column.name)));
+    let (missing_counts_by_batch, pairs_without_value): (Vec<_>, Vec<Vec<Pair>>) =
+        batches.par_iter_mut().map(remove_from_batch).unzip();
+    let [missing_users, missing_items, missing_values] =
+        [0, 1, 2].map(|field_index| missing_counts_by_batch.iter().map(|counts| counts[field_index]).sum::<u64>());
+    // A row that `data.filter` excluded has every field missing, so it was counted as lacking its user. It needs no
+    // warning.
+    for (column, row_count) in [
+        (Some(&columns.user), missing_users - filtered_out_row_count),
+        (Some(&columns.item), missing_items),
+        (columns.value.as_ref(), missing_values),
+    ] {
+        columns.warnings.extend(column.and_then(|column| skipped_rows_warning(row_count, &column.name)));
     }
     pairs_without_value.concat()
 }
 
 /// Removes and returns the rows that have no time.
-pub fn take_undated(events: &mut [Events]) -> Vec<Events> {
-    let take = |events: &mut Events| {
-        let undated_events = events.filtered(|row| events.times[row] == Values::MISSING_INTEGER);
-        *events = events.filtered(|row| events.times[row] != Values::MISSING_INTEGER);
+pub fn take_undated(batches: &mut [Events]) -> Vec<Events> {
+    let take = |batch: &mut Events| {
+        let undated_events = batch.filtered(|row| batch.times[row] == Values::MISSING_INTEGER);
+        *batch = batch.filtered(|row| batch.times[row] != Values::MISSING_INTEGER);
         undated_events
     };
-    events.par_iter_mut().filter(|events| events.times.contains(&Values::MISSING_INTEGER)).map(take).collect()
+    batches.par_iter_mut().filter(|batch| batch.times.contains(&Values::MISSING_INTEGER)).map(take).collect()
 }

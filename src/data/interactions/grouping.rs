@@ -1,5 +1,5 @@
-//! Groups rows by user with a two-pass counting sort: first into blocks of consecutive users, and then within each
-//! block, which is small enough to stay in cache.
+//! Groups an interaction log's rows by user with a two-pass counting sort: first into blocks of consecutive users, and
+//! then within each block, which is small enough to stay in cache.
 
 use std::borrow::Borrow;
 use std::ops::Range;
@@ -13,65 +13,66 @@ use crate::support::slices::exclusive_prefix_sum;
 const MAX_BLOCKS: usize = 1024;
 
 /// One value of type `T` for each row, such as its time, grouped by user.
-pub struct GroupedByUser<E, T, F> {
+pub struct GroupedByUser<Batch, T, ValueFn> {
     user_count: usize,
-    /// A block has `1 << shift` users.
     shift: u32,
-    value_of_row: F,
-    /// For each batch of events: the batch itself if it is sorted by user, or else each row's `(user, value)`, bucketed
-    /// by block.
-    batches: Vec<Either<E, BucketedEntries<(u32, T)>>>,
+    value_of_row: ValueFn,
+    /// A batch that is already sorted by user is kept as it is (`Left`). Any other batch is replaced by each row's
+    /// `(user, value)`, bucketed by block (`Right`).
+    batches: Vec<Either<Batch, BucketedEntries<(u32, T)>>>,
 }
 
-impl<E, T, F> GroupedByUser<E, T, F>
+impl<Batch, T, ValueFn> GroupedByUser<Batch, T, ValueFn>
 where
-    E: Borrow<Events> + Send + Sync,
+    Batch: Borrow<Events> + Send + Sync,
     T: Copy + Default + Send + Sync,
-    F: Fn(&Events, usize) -> T + Send + Sync,
+    ValueFn: Fn(&Events, usize) -> T + Send + Sync,
 {
-    /// Groups the rows by user. Owned events are freed as they are grouped.
-    pub fn new(events: impl ParallelIterator<Item = E>, users: usize, value_of_row: F) -> Self {
-        let shift = users.div_ceil(MAX_BLOCKS).next_power_of_two().ilog2();
-        let group = |batch: E| {
+    /// Groups the rows by user. A batch that is passed by value is freed once its rows have been bucketed.
+    pub fn new(batches: impl ParallelIterator<Item = Batch>, user_count: usize, value_of_row: ValueFn) -> Self {
+        let log2_users_per_block = user_count.div_ceil(MAX_BLOCKS).next_power_of_two().ilog2();
+        let group = |batch: Batch| {
             let events: &Events = batch.borrow();
             if events.users.is_sorted() {
                 return Either::Left(batch);
             }
             let rows = events.users.iter().enumerate();
-            let rows = rows.map(|(row, &user)| (user as usize >> shift, (user, value_of_row(events, row))));
+            let entries =
+                rows.map(|(row, &user)| (user as usize >> log2_users_per_block, (user, value_of_row(events, row))));
             let mut by_block = BucketedEntries::default();
-            by_block.refill(MAX_BLOCKS, rows);
+            by_block.refill(MAX_BLOCKS, entries);
             Either::Right(by_block)
         };
-        let batches = events.map(group).collect();
-        Self { user_count: users, shift, value_of_row, batches }
+        let batches = batches.map(group).collect();
+        Self { user_count, shift: log2_users_per_block, value_of_row, batches }
     }
 
     /// The numbers of users and of rows in each block.
     pub fn block_sizes(&self) -> Vec<(usize, usize)> {
-        let rows = |block| self.block_rows(block).map(|rows| rows.len()).sum();
+        let row_count = |block| self.block_rows(block).map(|rows| rows.len()).sum();
         (0..self.user_count.div_ceil(1 << self.shift))
             .into_par_iter()
-            .map(|block| (self.block_users(block).len(), rows(block)))
+            .map(|block| (self.block_users(block).len(), row_count(block)))
             .collect()
     }
 
-    /// Calls `visit` for each user with its block's state from `blocks`, the user, and the user's values in any order.
-    /// Blocks are visited in parallel, and the users of a block in order.
-    pub fn visit_users<Block: Send>(
+    /// Calls `visit(state, user, values)` for each user. `state` is the element of `block_states` for the user's block,
+    /// and `values` are the user's values in any order. Blocks are visited in parallel, and a block's users in order.
+    pub fn visit_users<BlockState: Send>(
         self,
-        blocks: &mut [Block],
-        visit: impl Fn(&mut Block, usize, &mut [T]) + Sync + Send,
+        block_states: &mut [BlockState],
+        visit: impl Fn(&mut BlockState, usize, &mut [T]) + Sync + Send,
     ) {
-        blocks.par_iter_mut().enumerate().with_max_len(4).for_each_init(
+        block_states.par_iter_mut().enumerate().with_max_len(4).for_each_init(
             BucketedEntries::default,
-            |by_user, (index, block)| {
-                let users = self.block_users(index);
-                let rows = self.block_rows(index).flatten().map(|(user, row)| (user as usize - users.start, row));
-                by_user.refill(users.len(), rows);
+            |by_user, (block, state)| {
+                let users = self.block_users(block);
+                let entries =
+                    self.block_rows(block).flatten().map(|(user, value)| (user as usize - users.start, value));
+                by_user.refill(users.len(), entries);
                 for user in users.clone() {
-                    let rows = by_user.range(user - users.start);
-                    visit(block, user, &mut by_user.entries_by_bucket[rows]);
+                    let entry_range = by_user.range(user - users.start);
+                    visit(state, user, &mut by_user.entries_by_bucket[entry_range]);
                 }
             },
         );
@@ -82,7 +83,7 @@ where
         block << self.shift..self.user_count.min((block + 1) << self.shift)
     }
 
-    /// The rows of a block, as one iterator for each batch of events.
+    /// The `(user, value)` of each row in a block, as one iterator for each batch of events.
     fn block_rows(
         &self,
         block: usize,
@@ -108,11 +109,12 @@ struct BucketedEntries<T> {
 }
 
 impl<T: Copy + Default> BucketedEntries<T> {
-    fn refill(&mut self, buckets: usize, entries: impl Iterator<Item = (usize, T)> + Clone) {
+    /// Replaces the contents with `entries`, each of which comes with the index of its bucket.
+    fn refill(&mut self, bucket_count: usize, entries: impl Iterator<Item = (usize, T)> + Clone) {
         // Once every entry is written, each bucket's cursor is at the bucket's end.
         let Self { entries_by_bucket, ends: write_cursors } = self;
         write_cursors.clear();
-        write_cursors.resize(buckets, 0);
+        write_cursors.resize(bucket_count, 0);
         entries.clone().for_each(|(bucket, _)| write_cursors[bucket] += 1);
         entries_by_bucket.resize(exclusive_prefix_sum(write_cursors), T::default());
         entries.for_each(|(bucket, entry)| {

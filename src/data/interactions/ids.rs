@@ -4,8 +4,8 @@ use rayon::prelude::*;
 
 use crate::support::slices::split_by_lengths;
 
-/// A list of user or item ids, or of item labels (display names). Ids are sorted by length and then by bytes, which is
-/// numeric order for integers, so a stored model's ids can be binary searched without reading them all. Labels are in
+/// A list of user ids, item ids or items' display names. Ids are sorted by length and then by bytes, which is numeric
+/// order for integers, so a stored model's ids can be binary searched without reading them all. Display names are in
 /// the order of their items.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Ids {
@@ -27,6 +27,7 @@ impl Ids {
 
     pub(super) fn concat(chunks: &[Self]) -> Self {
         let mut ends = vec![0; chunks.iter().map(Self::len).sum()];
+        // The offset at which each chunk's text starts in the joined text.
         let text_offsets = chunks
             .iter()
             .scan(0, |text_offset, chunk| Some(std::mem::replace(text_offset, *text_offset + chunk.text.len() as u64)));

@@ -8,7 +8,8 @@ use super::events::Events;
 use crate::config::{Config, MinRating};
 use crate::data::dataset::guess;
 
-/// How far from the lowest rating to the highest a rating must be to count as liked: 3.5 of five stars, or 7 of ten.
+/// A rating counts as liked if it is at least this fraction of the way up the rating scale. That is 3.5 on a scale from
+/// 1 to 5, or 7 on a scale from 1 to 10.
 const LIKED_SCALE_FRACTION: f32 = 0.625;
 /// The value of a rating below the minimum. It is only slightly negative, since the user did choose the item.
 const DISLIKED_VALUE: f32 = -0.1;
@@ -16,12 +17,12 @@ const DISLIKED_VALUE: f32 = -0.1;
 const SAMPLED_RATINGS: usize = 100_000;
 
 /// Returns `data.min_rating`, with `auto` replaced by a threshold for these rows or by `off`.
-pub fn resolve_min_rating(events: &[Events], config: &Config) -> MinRating {
+pub fn resolve_min_rating(batches: &[Events], config: &Config) -> MinRating {
     match (config.data.min_rating, &config.data.value) {
         // A model with explicit feedback learns the ratings as they are.
         _ if config.predicts_ratings() => MinRating::Off,
-        (MinRating::Auto, Some(name)) if guess::is_rating_name(name) => {
-            lowest_liked_rating(events).map_or(MinRating::Off, MinRating::AtLeast)
+        (MinRating::Auto, Some(column_name)) if guess::is_rating_name(column_name) => {
+            lowest_liked_rating(batches).map_or(MinRating::Off, MinRating::AtLeast)
         }
         (MinRating::Auto, _) => MinRating::Off,
         (configured_rating, _) => configured_rating,
@@ -29,10 +30,10 @@ pub fn resolve_min_rating(events: &[Events], config: &Config) -> MinRating {
 }
 
 /// The lowest rating that counts as liked, or `None` if the ratings hardly vary.
-fn lowest_liked_rating(events: &[Events]) -> Option<f64> {
-    let rows: usize = events.iter().map(|events| events.values.len()).sum();
-    let ratings = events.iter().flat_map(|events| &events.values);
-    let mut sample: Vec<f32> = ratings.step_by(rows / SAMPLED_RATINGS + 1).copied().collect();
+fn lowest_liked_rating(batches: &[Events]) -> Option<f64> {
+    let rating_count: usize = batches.iter().map(|batch| batch.values.len()).sum();
+    let ratings = batches.iter().flat_map(|batch| &batch.values);
+    let mut sample: Vec<f32> = ratings.step_by(rating_count / SAMPLED_RATINGS + 1).copied().collect();
     sample.sort_unstable_by(f32::total_cmp);
     // Ignore a few outliers when finding the ends of the rating scale.
     let outlier_count = sample.len() / 1000;

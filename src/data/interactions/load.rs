@@ -17,12 +17,12 @@ use super::pair_ages::PairAges;
 use super::pairs::MergeRecord;
 use super::periods::{Periods, TestPeriod};
 use super::roles::InteractionColumns;
-use super::{InteractionCounts, Interactions, Pair, SparseRows, holdout, likes, pairs};
+use super::{InteractionCounts, Interactions, Pair, SparseRows, holdout, likes, overlap, pairs};
 use crate::config::{Config, DataConfig, HalfLife, InteractionRole, MinRating, ModelKind, SplitMethod, ValueTransform};
 use crate::data::dataset::guess;
 use crate::data::dataset::load::{combine_train_and_valid_hashes, open_non_empty};
 use crate::data::io::source::Column;
-use crate::data::{DataStep, DetectedProperty, ProgressFn, ReadOptions, RowCounts, SplitSummary};
+use crate::data::{DataStep, DetectedProperty, ProgressFn, ReadOptions, RowCounts, SplitSummary, Table};
 use crate::support::error::{Error, Result};
 use crate::support::text::quote;
 use crate::support::warning::{self, Warning, WarningKind};
@@ -71,145 +71,166 @@ impl LoadedInteractions {
     }
 }
 
+/// Loads the interactions of each stage of a run: the validation stage, and any test stage and final fit.
 pub fn load_interactions(config: &Config, on_progress: ProgressFn) -> Result<LoadedInteractions> {
     let (given_data_config, mut config) = (&config.data, config.clone());
     let LoadedFiles {
         numbered,
-        valid,
+        valid: valid_file_events,
         pairs_without_value,
-        roles,
-        file_name: name,
-        row_count: rows,
-        filtered_out_row_count: filtered,
+        roles: columns,
+        file_name,
+        row_count,
+        filtered_out_row_count,
         hash,
-        detected_properties: detected,
+        detected_properties,
         mut warnings,
         read_finished_at,
     } = LoadedFiles::read(&mut config, on_progress)?;
-    let NumberedEvents { users, items, labels, events: mut train } = numbered;
-    let labels = roles.label.is_some().then(|| ItemLabels::choose(&mut train, labels, items.len()));
-    config.data.min_rating = likes::resolve_min_rating(&train, &config);
+    let NumberedEvents { users, items, labels: distinct_names, events: mut train_file_events } = numbered;
+    let item_names =
+        columns.label.is_some().then(|| ItemLabels::choose(&mut train_file_events, distinct_names, items.len()));
+    config.data.min_rating = likes::resolve_min_rating(&train_file_events, &config);
     if config.data.value.is_none() && config.data.min_rating != MinRating::Off {
         return Err(Error::input("data.min_rating needs ratings. Name their column with --value or data.value"));
     }
-    let time = roles.time.as_ref().filter(|_| !config.predicts_ratings());
-    let builder = InteractionsBuilder { users: &users, items: &items, labels: labels.as_ref(), time };
-    let final_fit_rows = events::row_count(&train);
-    let final_fit = match config.has_final_fit() {
-        true => Some(builder.training_pairs(Vec::<&Events>::from_iter(&train), &config, on_progress)?),
+    let time_column = columns.time.as_ref().filter(|_| !config.predicts_ratings());
+    let builder = InteractionsBuilder { users: &users, items: &items, labels: item_names.as_ref(), time: time_column };
+
+    // The final fit trains on every row of the training file, so its pairs are built before the rows are split.
+    let final_fit_row_count = events::row_count(&train_file_events);
+    let final_fit_pairs = match config.has_final_fit() {
+        true => Some(builder.training_pairs(Vec::<&Events>::from_iter(&train_file_events), &config, on_progress)?),
         false => None,
     };
 
-    let Periods { train, valid, test, mut left_out, split_method: split, split_summary } =
-        Periods::new(train, valid, users.len(), &roles, &config, &mut warnings)?;
-    let (train_rows, valid_rows) = (events::row_count(&train), events::row_count(&valid));
-    let test_rows = test.as_ref().map_or(0, |test| events::row_count(&test.rows));
-    if train_rows == 0 {
-        return Err(no_complete_row_error(&name, &warnings));
+    let Periods {
+        train: train_events,
+        valid: valid_events,
+        test: test_period,
+        left_out: mut left_out_pairs,
+        split_method,
+        split_summary,
+    } = Periods::new(train_file_events, valid_file_events, users.len(), &columns, &config, &mut warnings)?;
+    let (train_row_count, valid_row_count) = (events::row_count(&train_events), events::row_count(&valid_events));
+    let test_row_count = test_period.as_ref().map_or(0, |period| events::row_count(&period.rows));
+    if train_row_count == 0 {
+        return Err(no_complete_row_error(&file_name, &warnings));
     }
-    let mut rows = RowCounts {
-        read: rows,
-        skipped: rows - train_rows - valid_rows - test_rows,
-        filtered,
-        train: train_rows,
-        valid: valid_rows,
-        test: test_rows,
+    let mut row_counts = RowCounts {
+        read: row_count,
+        skipped: row_count - train_row_count - valid_row_count - test_row_count,
+        filtered: filtered_out_row_count,
+        train: train_row_count,
+        valid: valid_row_count,
+        test: test_row_count,
     };
 
     let mut counts = InteractionCounts::default();
-    let mut train = builder.training_pairs(train, &config, on_progress)?;
-    let (mut valid, valid_merge_record) = builder.merge_into_pairs(valid, &config, on_progress)?;
+    let mut train = builder.training_pairs(train_events, &config, on_progress)?;
+    let (mut valid_pairs, valid_merge_record) = builder.merge_into_pairs(valid_events, &config, on_progress)?;
     counts.pairs.cancelled = (train.merge_record.cancelled.len() + valid_merge_record.cancelled.len()) as u64;
-    check_positive_pairs(&train.pairs, &name, &config)?;
+    check_positive_pairs(&train.pairs, &file_name, &config)?;
     train = train.without_rare_pairs(&config, on_progress)?;
     counts.pairs.rare = train.rare_pairs.len() as u64;
     if !has_positive_pairs(&train.pairs, &config) {
         return Err(Error::input(format!(
-            "the minimum counts leave nothing of {name} to train on. Lower data.min_user_count or data.min_item_count"
+            "the minimum counts leave nothing of {file_name} to train on. Lower data.min_user_count or \
+             data.min_item_count"
         )));
     }
-    train.check_ages(time, &config)?;
+    train.check_ages(time_column, &config)?;
 
     on_progress(DataStep::SplittingPairs.progress(0, 2))?;
-    let mut test_stage = None;
-    if let Some(TestPeriod { earlier_rows: earlier, rows }) = test {
-        left_out.extend(rows.iter().flat_map(Events::pairs));
-        let earlier =
-            builder.training_pairs(earlier, &config, on_progress)?.without_rare_pairs(&config, on_progress)?;
-        test_stage = Some((earlier, builder.merge_into_pairs(rows, &config, on_progress)?.0));
+    // The pairs that the test stage trains on, and the pairs that it is scored on.
+    let mut test_stage_pairs = None;
+    if let Some(TestPeriod { earlier_rows, rows: test_rows }) = test_period {
+        left_out_pairs.extend(test_rows.iter().flat_map(Events::pairs));
+        let earlier_pairs =
+            builder.training_pairs(earlier_rows, &config, on_progress)?.without_rare_pairs(&config, on_progress)?;
+        let (test_pairs, _) = builder.merge_into_pairs(test_rows, &config, on_progress)?;
+        test_stage_pairs = Some((earlier_pairs, test_pairs));
     }
-    if split == Some(SplitMethod::Random) {
+    // A random split holds out whole pairs rather than rows, so until now every row has been a training row.
+    if split_method == Some(SplitMethod::Random) {
         if config.has_test_set() {
-            let test = holdout::choose_random_pairs(&train.pairs, &users, &items, config.split.test, &config);
-            train.pairs = train.pairs.retain_entries(|user, item, _| !test.contains(user, item));
-            rows.test = train.merge_record.total_rows(&test);
-            left_out.extend(test.pairs_where(|_, _| true));
-            test_stage = Some((train.clone(), test));
+            let test_pairs = holdout::choose_random_pairs(&train.pairs, &users, &items, config.split.test, &config);
+            train.pairs = train.pairs.retain_entries(|user, item, _| !test_pairs.contains(user, item));
+            row_counts.test = train.merge_record.total_rows(&test_pairs);
+            left_out_pairs.extend(test_pairs.pairs_where(|_, _| true));
+            test_stage_pairs = Some((train.clone(), test_pairs));
         }
-        valid = holdout::choose_random_pairs(&train.pairs, &users, &items, config.split.valid, &config);
-        train.pairs = train.pairs.retain_entries(|user, item, _| !valid.contains(user, item));
-        rows.valid = train.merge_record.total_rows(&valid);
-        rows.train -= rows.valid + rows.test;
+        valid_pairs = holdout::choose_random_pairs(&train.pairs, &users, &items, config.split.valid, &config);
+        train.pairs = train.pairs.retain_entries(|user, item, _| !valid_pairs.contains(user, item));
+        row_counts.valid = train.merge_record.total_rows(&valid_pairs);
+        row_counts.train -= row_counts.valid + row_counts.test;
     }
     on_progress(DataStep::SplittingPairs.progress(1, 2))?;
     if config.data.value.is_some() && config.data.value_transform == ValueTransform::Log && !config.predicts_ratings() {
         config.data.value_scale.get_or_insert_with(|| pairs::default_value_scale(&train.pairs));
     }
-    let left_out = [left_out, valid_merge_record.cancelled, pairs_without_value.clone()].concat();
-    let log = builder.assemble(train, valid, left_out, &config, &mut counts);
-    warnings.extend(counts.warnings(&config, split.or(config.data.train_on_valid.then_some(SplitMethod::None))));
+    let left_out_pairs = [left_out_pairs, valid_merge_record.cancelled, pairs_without_value.clone()].concat();
+    let interactions = builder.assemble(train, valid_pairs, left_out_pairs, &config, &mut counts);
+    // Training on the validation file holds nothing out, so the warnings treat it like `split.method = "none"`.
+    let effective_split_method = split_method.or(config.data.train_on_valid.then_some(SplitMethod::None));
+    warnings.extend(counts.warnings(&config, effective_split_method));
 
-    let assemble = |train: TrainingPairs, held_out, left_out| {
+    let assemble_if_trainable = |train: TrainingPairs, held_out, left_out| {
         let is_trainable = has_positive_pairs(&train.pairs, &config);
         is_trainable.then(|| builder.assemble(train, held_out, left_out, &config, &mut InteractionCounts::default()))
     };
-    let test = test_stage.and_then(|(earlier, test)| assemble(earlier, test, Vec::new()));
-    let test = test.filter(|test| test.valid.nonzeros() > 0).map(Arc::new);
-    if config.has_test_set() && test.is_none() {
+    let test_stage =
+        test_stage_pairs.and_then(|(train, test_pairs)| assemble_if_trainable(train, test_pairs, Vec::new()));
+    // In the test stage, the `valid` matrix holds the test pairs.
+    let test_stage = test_stage.filter(|stage| stage.valid.nonzeros() > 0).map(Arc::new);
+    if config.has_test_set() && test_stage.is_none() {
         warnings.push(Warning::new(
             WarningKind::Split,
             "the test set has no pair that could be scored: its users or items are new, or its pairs are repeats",
         ));
     }
-    let final_fit = final_fit.map(|final_fit| final_fit.without_rare_pairs(&config, on_progress)).transpose()?;
-    let final_fit = final_fit.and_then(|final_fit| {
-        assemble(final_fit, SparseRows::with_capacity(users.len(), items.len(), 0), pairs_without_value)
+    let final_fit_pairs = final_fit_pairs.map(|pairs| pairs.without_rare_pairs(&config, on_progress)).transpose()?;
+    let final_fit = final_fit_pairs.and_then(|pairs| {
+        let nothing_held_out = SparseRows::with_capacity(users.len(), items.len(), 0);
+        let interactions = assemble_if_trainable(pairs, nothing_held_out, pairs_without_value)?;
+        Some(Arc::new(FinalFitInteractions { log: interactions, row_count: final_fit_row_count }))
     });
-    let final_fit = final_fit.map(|log| Arc::new(FinalFitInteractions { log, row_count: final_fit_rows }));
     if config.has_final_fit() && final_fit.is_none() {
         warnings.push(Warning::new(
             WarningKind::NoFinalFit,
             "with the held-out rows added, no pair has a positive sum, so there is no final fit",
         ));
     }
-    let unset_roles =
-        InteractionRole::VARIANTS.iter().copied().filter(|&role| given_data_config.column_of(role).is_none());
-    let guessed =
-        unset_roles.filter_map(|role| Some((role.setting_key().into(), config.data.column_of(role)?.into()))).collect();
-    let (settings, prepare_seconds) = (config.data, read_finished_at.elapsed().as_secs_f64());
+    let guessed_columns = guessed_columns(given_data_config, &config.data);
     Ok(LoadedInteractions {
-        log,
+        log: interactions,
         final_fit,
-        test,
-        row_counts: rows,
+        test: test_stage,
+        row_counts,
         counts,
         split_summary,
         hash,
-        split_method: split,
-        data_config: settings,
-        guessed_columns: guessed,
-        detected_properties: detected,
+        split_method,
+        data_config: config.data,
+        guessed_columns,
+        detected_properties,
         warnings,
-        prepare_seconds,
+        prepare_seconds: read_finished_at.elapsed().as_secs_f64(),
     })
 }
 
-/// Builds the [`Interactions`] of each stage of a run (validation, test and final fit), from the ids of all the rows.
+/// The column of each role that is set in `resolved` but not in `given`, keyed by the role's setting.
+fn guessed_columns(given: &DataConfig, resolved: &DataConfig) -> BTreeMap<String, String> {
+    let unset_roles = InteractionRole::VARIANTS.iter().copied().filter(|&role| given.column_of(role).is_none());
+    unset_roles.filter_map(|role| Some((role.setting_key().into(), resolved.column_of(role)?.into()))).collect()
+}
+
+/// Builds the [`Interactions`] of each stage of a run (validation, test and final fit). Its ids are those of all the
+/// rows that were read.
 #[derive(Clone, Copy)]
 struct InteractionsBuilder<'a> {
     users: &'a DistinctIds,
     items: &'a DistinctIds,
-    /// The items' display names.
     labels: Option<&'a ItemLabels>,
     time: Option<&'a Column>,
 }
@@ -218,7 +239,7 @@ impl InteractionsBuilder<'_> {
     /// Merges the rows of each user-item pair. With `data.min_rating`, also turns ratings into likes and dislikes.
     fn merge_into_pairs<Batch>(
         &self,
-        events: Vec<Batch>,
+        batches: Vec<Batch>,
         config: &Config,
         on_progress: ProgressFn,
     ) -> Result<(SparseRows, MergeRecord)>
@@ -226,22 +247,23 @@ impl InteractionsBuilder<'_> {
         Batch: Borrow<Events> + Send + Sync,
     {
         let shape = (self.users.len(), self.items.len());
+        let has_values = || batches.iter().any(|batch| !batch.borrow().values.is_empty());
         match config.data.min_rating {
             // A validation file may have no ratings, and then each of its rows is liked.
-            MinRating::AtLeast(rating) if events.iter().any(|events| !events.borrow().values.is_empty()) => {
+            MinRating::AtLeast(min_rating) if has_values() => {
                 let are_ratings = true;
-                let (mut pairs, merge_record) = pairs::merge_rows(events, shape, are_ratings, on_progress)?;
-                likes::convert_to_implicit_feedback(&mut pairs, rating);
+                let (mut pairs, merge_record) = pairs::merge_rows(batches, shape, are_ratings, on_progress)?;
+                likes::convert_to_implicit_feedback(&mut pairs, min_rating);
                 Ok((pairs, merge_record))
             }
-            _ => pairs::merge_rows(events, shape, config.predicts_ratings(), on_progress),
+            _ => pairs::merge_rows(batches, shape, config.predicts_ratings(), on_progress),
         }
     }
 
     /// Like [`Self::merge_into_pairs`], and also finds each pair's age if the rows have times.
     fn training_pairs<Batch>(
         &self,
-        events: Vec<Batch>,
+        batches: Vec<Batch>,
         config: &Config,
         on_progress: ProgressFn,
     ) -> Result<TrainingPairs>
@@ -250,8 +272,8 @@ impl InteractionsBuilder<'_> {
     {
         let shape = (self.users.len(), self.items.len());
         let ages =
-            self.time.and_then(|time| PairAges::from_events(events.iter().map(Batch::borrow).collect(), shape, time));
-        let (pairs, merge_record) = self.merge_into_pairs(events, config, on_progress)?;
+            self.time.and_then(|time| PairAges::from_events(batches.iter().map(Batch::borrow).collect(), shape, time));
+        let (pairs, merge_record) = self.merge_into_pairs(batches, config, on_progress)?;
         Ok(TrainingPairs { pairs, merge_record, ages, rare_pairs: Vec::new() })
     }
 
@@ -264,14 +286,25 @@ impl InteractionsBuilder<'_> {
         config: &Config,
         counts: &mut InteractionCounts,
     ) -> Interactions {
-        let (Self { users, items, labels, .. }, TrainingPairs { pairs: train, merge_record, ages, rare_pairs }) =
-            (*self, train);
+        let Self { users, items, labels: item_names, .. } = *self;
+        let TrainingPairs { pairs: train, merge_record, ages, rare_pairs } = train;
+        // The buy-again baseline ranks a user's items by their numbers of rows.
         let keeps_row_counts = config.eval.include_seen || config.model.kind == ModelKind::BuyAgain;
-        let train_rows = (keeps_row_counts && !config.predicts_ratings()).then(|| merge_record.rows_per_pair(&train));
-        let timeline = ages.map(|ages| ages.timeline_of(&train));
+        let rows_per_train_pair =
+            (keeps_row_counts && !config.predicts_ratings()).then(|| merge_record.rows_per_pair(&train));
+        let train_pair_ages = ages.map(|ages| ages.timeline_of(&train));
         let left_out = [left_out, merge_record.cancelled, rare_pairs].concat();
-        RawInteractions { users, items, labels, train, rows_per_train_pair: train_rows, timeline, valid, left_out }
-            .assemble(config, counts)
+        RawInteractions {
+            users,
+            items,
+            labels: item_names,
+            train,
+            rows_per_train_pair,
+            timeline: train_pair_ages,
+            valid,
+            left_out,
+        }
+        .assemble(config, counts)
     }
 }
 
@@ -281,7 +314,7 @@ struct TrainingPairs {
     pairs: SparseRows,
     merge_record: MergeRecord,
     ages: Option<PairAges>,
-    /// The pairs that the minimum counts removed.
+    /// The pairs that were removed because their user or item has too few pairs.
     rare_pairs: Vec<Pair>,
 }
 
@@ -293,8 +326,10 @@ impl TrainingPairs {
     }
 
     /// Fails if the model needs the pairs' ages, and the time column cannot give them.
-    fn check_ages(&self, time: Option<&Column>, config: &Config) -> Result<()> {
-        let Some(name) = time.filter(|_| config.needs_interaction_times()).map(|time| quote(&time.name)) else {
+    fn check_ages(&self, time_column: Option<&Column>, config: &Config) -> Result<()> {
+        let Some(name) =
+            time_column.filter(|_| config.needs_interaction_times()).map(|time_column| quote(&time_column.name))
+        else {
             return Ok(());
         };
         match (&self.ages, config.data.half_life) {
@@ -334,89 +369,98 @@ impl LoadedFiles {
     fn read(config: &mut Config, on_progress: ProgressFn) -> Result<Self> {
         let options = ReadOptions::of(config);
         let mut table = open_non_empty(&config.data.path, &options, on_progress)?;
-        // A value column that was only guessed is dropped again if it turns out to be unusable.
-        let is_value_optional = config.data.value.is_none() && !config.predicts_ratings();
-        guess::fill_interaction_roles(config, &table.fields());
-        let unusable_column = match is_value_optional && config.data.value.is_some() {
-            true => guess::unusable_value_column(&table, on_progress)?,
-            false => None,
-        };
-        let dropped_value_column = config.data.value.take_if(|name| unusable_column.as_deref() == Some(name.as_str()));
-        let split = holdout::interaction_split_method(config);
+        let dropped_value_column = guess_column_roles(config, &table, on_progress)?;
+        let split_method = holdout::interaction_split_method(config);
         let recipe = table.derive_and_filter(&config.data, on_progress)?;
-        let mut roles = InteractionColumns::for_training(&table, config, split.is_some_and(SplitMethod::needs_times))?;
-        roles.warnings.extend(dropped_value_column.map(|name| {
+        let mut columns =
+            InteractionColumns::for_training(&table, config, split_method.is_some_and(SplitMethod::needs_times))?;
+        columns.warnings.extend(dropped_value_column.map(|name| {
             let name = quote(&name);
             Warning::new(
                 WarningKind::UnusedColumn,
                 format!("many rows have no {name} above 0, so each row counts 1. To use that column, set data.value"),
             )
         }));
-        let mut valid_file =
-            config.data.valid.as_ref().map(|path| open_non_empty(path, &options, on_progress)).transpose()?;
-        let names = [Some(&roles.user), Some(&roles.item), roles.value.as_ref()];
-        let names: Vec<_> = names.into_iter().flatten().map(|column| column.name.as_str()).collect();
-        valid_file.iter_mut().try_for_each(|table| table.apply_recipe(&recipe, &names, on_progress))?;
-        let mut valid_file = valid_file
-            .map(|table| InteractionColumns::for_validation(&table, config).map(|roles| (table, roles)))
-            .transpose()?;
-        if config.data.train_on_valid {
-            valid_file = valid_file.map(|(table, valid_roles)| {
-                let valid_roles = valid_roles.with_times_like(&table, roles.time.as_ref());
-                (table, valid_roles)
-            });
+        let mut valid_file = None;
+        if let Some(path) = &config.data.valid {
+            let mut valid_table = open_non_empty(path, &options, on_progress)?;
+            let needed_columns = [Some(&columns.user), Some(&columns.item), columns.value.as_ref()];
+            let needed_names: Vec<_> =
+                needed_columns.into_iter().flatten().map(|column| column.name.as_str()).collect();
+            valid_table.apply_recipe(&recipe, &needed_names, on_progress)?;
+            let mut valid_columns = InteractionColumns::for_validation(&valid_table, config)?;
+            if config.data.train_on_valid {
+                valid_columns = valid_columns.with_times_like(&valid_table, columns.time.as_ref());
+            }
+            valid_file = Some((valid_table, valid_columns));
         }
 
         let mut reader = EventReader::default();
         let train_batch_count =
-            tracing::info_span!("read_rows").in_scope(|| reader.read(&table, &mut roles, on_progress))?;
+            tracing::info_span!("read_rows").in_scope(|| reader.read(&table, &mut columns, on_progress))?;
         let mut hash = table.hash(on_progress)?;
-        if let Some((table, roles)) = &mut valid_file {
-            reader.read(table, roles, on_progress)?;
-            hash = combine_train_and_valid_hashes(&hash, &table.hash(on_progress)?);
+        if let Some((valid_table, valid_columns)) = &mut valid_file {
+            reader.read(valid_table, valid_columns, on_progress)?;
+            hash = combine_train_and_valid_hashes(&hash, &valid_table.hash(on_progress)?);
         }
         let tables = || std::iter::once(&table).chain(valid_file.as_ref().map(|(table, _)| table));
-        let rows = tables().map(|table| table.rows() + table.bad_row_count()).sum();
-        let filtered = tables().map(|table| table.filtered_out_row_count()).sum();
-        let detected = DetectedProperty::merge(tables().flat_map(|table| table.detected_properties()));
+        let row_count = tables().map(|table| table.rows() + table.bad_row_count()).sum();
+        let filtered_out_row_count = tables().map(|table| table.filtered_out_row_count()).sum();
+        let detected_properties = DetectedProperty::merge(tables().flat_map(|table| table.detected_properties()));
         let read_finished_at = Instant::now();
         let mut numbered = tracing::info_span!("number_ids").in_scope(|| reader.finish());
         let mut valid = numbered.events.split_off(train_batch_count);
 
         if let Some((valid_table, _)) = &valid_file {
-            let files = ((&table, &numbered.events[..]), (valid_table, &mut valid[..]));
-            roles.warnings.extend(super::overlap::skip_copies_of_training_rows(files.0, files.1, config, on_progress)?);
+            let (train_side, valid_side) = ((&table, &numbered.events[..]), (valid_table, &mut valid[..]));
+            let warning = overlap::skip_copies_of_training_rows(train_side, valid_side, config, on_progress)?;
+            columns.warnings.extend(warning);
         }
         let mut pairs_without_value =
-            events::skip_incomplete(&mut numbered.events, &mut roles, table.filtered_out_row_count());
-        let (name, mut warnings) = (table.name().to_owned(), std::mem::take(&mut roles.warnings));
+            events::skip_incomplete(&mut numbered.events, &mut columns, table.filtered_out_row_count());
+        let (file_name, mut warnings) = (table.name().to_owned(), std::mem::take(&mut columns.warnings));
         if events::row_count(&numbered.events) == 0 {
-            return Err(no_complete_row_error(&name, &warnings));
+            return Err(no_complete_row_error(&file_name, &warnings));
         }
-        if let Some((table, roles)) = &mut valid_file {
-            pairs_without_value.extend(events::skip_incomplete(&mut valid, roles, table.filtered_out_row_count()));
-            warnings.extend(roles.warnings.iter().map(|warning| warning.in_file(table.name())));
+        if let Some((valid_table, valid_columns)) = &mut valid_file {
+            pairs_without_value.extend(events::skip_incomplete(
+                &mut valid,
+                valid_columns,
+                valid_table.filtered_out_row_count(),
+            ));
+            warnings.extend(valid_columns.warnings.iter().map(|warning| warning.in_file(valid_table.name())));
         }
         Ok(Self {
             numbered,
             valid,
             pairs_without_value,
-            roles,
-            file_name: name,
-            row_count: rows,
-            filtered_out_row_count: filtered,
+            roles: columns,
+            file_name,
+            row_count,
+            filtered_out_row_count,
             hash,
-            detected_properties: detected,
+            detected_properties,
             warnings,
             read_finished_at,
         })
     }
 }
 
+/// Guesses the columns of the roles that `config` leaves unset. A guessed value column is dropped again if too many
+/// rows lack a value, unless the model needs it for its ratings. Returns the name of a column that was dropped.
+fn guess_column_roles(config: &mut Config, table: &Table, on_progress: ProgressFn) -> Result<Option<String>> {
+    let is_value_optional = config.data.value.is_none() && !config.predicts_ratings();
+    guess::fill_interaction_roles(config, &table.fields());
+    let has_optional_guess = is_value_optional && config.data.value.is_some();
+    let unusable_column = if has_optional_guess { guess::unusable_value_column(table, on_progress)? } else { None };
+    Ok(config.data.value.take_if(|name| unusable_column.as_deref() == Some(name.as_str())))
+}
+
 fn no_complete_row_error(file: &str, warnings: &[Warning]) -> Error {
     Error::input(format!("{file} has no complete row: {}", warning::join(warnings, "; ")))
 }
 
+/// Whether there is a pair to learn from: any rating, or for implicit feedback a positive value.
 fn has_positive_pairs(train: &SparseRows, config: &Config) -> bool {
     let are_ratings = config.predicts_ratings();
     train.values.iter().any(|value| are_ratings || *value > 0.0)

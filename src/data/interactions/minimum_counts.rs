@@ -6,13 +6,13 @@ use super::{Pair, SparseRows};
 use crate::data::{DataStep, ProgressFn};
 use crate::support::error::Result;
 
-/// One half of the bipartite graph: the users or the items.
+/// One side of the bipartite graph: the users or the items.
 struct Vertices {
     /// The number of remaining pairs of each user or item.
     pair_counts: Vec<u32>,
     minimum: u32,
     /// The users or items that have fallen below the minimum, and whose pairs have yet to be subtracted from the other
-    /// half's counts.
+    /// side's counts.
     to_remove: Vec<u32>,
 }
 
@@ -46,18 +46,19 @@ pub fn apply_minimum_counts(
     if min_per_user.max(min_per_item) <= 1 {
         return Ok((pairs, Vec::new()));
     }
-    // The calls to `on_progress` do not advance the progress, but they let the caller cancel.
+    // Both calls to `on_progress` repeat that the previous step is complete. They only let the caller cancel.
     on_progress(DataStep::SummingPairs.progress(3, 3))?;
-    let (starts, users_by_item) = users_of_each_item(&pairs);
+    let (item_starts, users_by_item) = users_of_each_item(&pairs);
     let mut users =
         Vertices::new((0..pairs.rows()).map(|user| pairs.entry_range(user).len() as u32).collect(), min_per_user);
-    let mut items = Vertices::new(starts.windows(2).map(|ends| (ends[1] - ends[0]) as u32).collect(), min_per_item);
+    let mut items =
+        Vertices::new(item_starts.windows(2).map(|bounds| (bounds[1] - bounds[0]) as u32).collect(), min_per_item);
     on_progress(DataStep::SummingPairs.progress(3, 3))?;
     loop {
         if let Some(user) = users.to_remove.pop() {
-            items.remove_one_pair_each(pairs.row(user as usize).0);
+            items.remove_one_pair_each(pairs.column_indices(user as usize));
         } else if let Some(item) = items.to_remove.pop() {
-            users.remove_one_pair_each(&users_by_item[starts[item as usize]..starts[item as usize + 1]]);
+            users.remove_one_pair_each(&users_by_item[item_starts[item as usize]..item_starts[item as usize + 1]]);
         } else {
             break;
         }
@@ -78,7 +79,7 @@ fn users_of_each_item(pairs: &SparseRows) -> (Vec<usize>, Vec<u32>) {
     }
     let (mut write_cursors, mut users) = (starts.clone(), vec![0; pairs.nonzeros()]);
     for user in 0..pairs.rows() {
-        for &item in pairs.row(user).0 {
+        for &item in pairs.column_indices(user) {
             users[write_cursors[item as usize]] = user as u32;
             write_cursors[item as usize] += 1;
         }

@@ -42,20 +42,22 @@ pub struct Interactions {
     pub users: Ids,
     /// The ids of the items that occur in `train`.
     pub items: Ids,
-    /// Each item's display name, empty where it has none. These are not training targets.
+    /// Each item's display name, empty where it has none.
     pub item_names: Option<Ids>,
     /// The user-item pairs to train on, of which there is at least one. For implicit feedback a value is never 0, and
     /// a negative one is negative feedback.
     pub train: SparseRows,
-    /// How many rows of the interaction log were merged into each pair of `train`, for the buy-again baseline. Kept
-    /// only if recommending an item that the user already has counts as a hit, or if that baseline is the model.
+    /// How many rows of the interaction log were merged into each pair of `train`. The buy-again baseline, which
+    /// recommends each user's most frequent items, needs these counts. They are kept only if that baseline is the
+    /// model, or if recommending an item that the user already has counts as a hit.
     pub rows_per_train_pair: Option<Vec<u32>>,
     /// The age of each training pair. `None` if the interaction log has no times.
     pub timeline: Option<Timeline>,
     /// The validation pairs, in the same shape as `train`. For implicit feedback it has only the pairs that count as
     /// hits, which means relevant items.
     pub valid: SparseRows,
-    /// The pairs that are in the interaction log but not in `train`. Like training pairs, they are not recommended.
+    /// The pairs that are in the interaction log but not in `train`. As with a training pair, the item is not
+    /// recommended to the user, who has already seen it.
     pub untrained_pairs: UntrainedPairs,
 }
 

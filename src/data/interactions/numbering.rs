@@ -41,6 +41,7 @@ pub struct IdColumn {
 
 impl IdColumn {
     pub fn push(&mut self, values: Values, column: &Column) {
+        // In a text column whose cells look like numbers, a cell such as `NA` is a missing id. It is emptied below.
         let is_numeric_text = matches!(
             column.read_spec.parse_as,
             ParseAs::Text(LevelRule::Normalised { looks_like: ColumnType::Number, .. })
@@ -57,6 +58,7 @@ impl IdColumn {
         self.chunks.push(chunk);
     }
 
+    /// `floats` are the numbers in `values`.
     fn chunk_from_floats<T: Copy + Into<f64> + Sync>(
         &mut self,
         floats: &[T],
@@ -66,15 +68,15 @@ impl IdColumn {
         let floats = || floats.par_iter().map(|&float| -> f64 { float.into() });
         let may_be_rounded = floats().any(|float| float.abs() > max_exact_integer);
         self.may_be_rounded |= may_be_rounded;
-        if (may_be_rounded || floats().any(|float| float.fract().abs() > 0.0))
-            && let Values::Text { codes, levels } = to_text_values(values, ColumnType::Number)
-        {
+        let must_be_text = may_be_rounded || floats().any(|float| float.fract().abs() > 0.0);
+        if must_be_text && let Values::Text { codes, levels } = to_text_values(values, ColumnType::Number) {
             return self.chunk_from_text(codes, levels);
         }
         let integer = |float: f64| if float.is_nan() { Values::MISSING_INTEGER } else { float as i64 };
         IdChunk::from_integers(floats().map(integer).collect())
     }
 
+    /// `levels` are the batch's distinct texts, and `codes` has each row's index in `levels`.
     fn chunk_from_text(&mut self, mut codes: Vec<u32>, levels: Vec<String>) -> IdChunk {
         if let Some(integers) =
             levels.par_iter().map(|level| parse_canonical_integer(level)).collect::<Option<Vec<_>>>()
@@ -83,12 +85,17 @@ impl IdColumn {
             return IdChunk::from_integers(codes.par_iter().map(integer).collect());
         }
         self.may_be_rounded = self.may_be_rounded || levels.par_iter().any(|level| is_rounded_float(level));
-        let is_id: Vec<bool> = levels.par_iter().map(|level| !level.trim().is_empty()).collect();
-        let ids = levels.iter().zip(&is_id).filter(|(_, is_id)| **is_id).map(|(level, _)| level.as_str());
-        let mut id_codes = self.interner.intern(&Vec::from_iter(ids)).into_iter();
-        let level_codes =
-            is_id.iter().map(|&is_id| if is_id { id_codes.next().unwrap_or(MISSING_ID) } else { MISSING_ID });
-        recode(&mut codes, &Vec::from_iter(level_codes));
+        let is_non_blank: Vec<bool> = levels.par_iter().map(|level| !level.trim().is_empty()).collect();
+        let ids = levels
+            .iter()
+            .zip(&is_non_blank)
+            .filter(|(_, is_non_blank)| **is_non_blank)
+            .map(|(level, _)| level.as_str());
+        let mut interned_codes = self.interner.intern(&Vec::from_iter(ids)).into_iter();
+        let interned_code_by_level = is_non_blank
+            .iter()
+            .map(|&is_non_blank| if is_non_blank { interned_codes.next().unwrap_or(MISSING_ID) } else { MISSING_ID });
+        recode(&mut codes, &Vec::from_iter(interned_code_by_level));
         // Frees the strings in parallel.
         levels.into_par_iter().for_each(drop);
         IdChunk::Text(codes)
@@ -96,24 +103,26 @@ impl IdColumn {
 
     /// Returns the distinct ids, and for each batch, each row's position among them or [`MISSING_ID`].
     pub fn finish(self) -> (DistinctIds, Vec<Vec<u32>>) {
-        let Self { chunks, interner: mut texts, .. } = self;
-        let is_text: Vec<_> = chunks.iter().map(|chunk| matches!(chunk, IdChunk::Text(_))).collect();
+        let Self { chunks, mut interner, .. } = self;
+        let is_text_chunk: Vec<_> = chunks.iter().map(|chunk| matches!(chunk, IdChunk::Text(_))).collect();
         let (integers, mut chunks) = integers_to_positions(chunks);
-        if texts.is_empty() && integers.first().is_none_or(|min| *min >= 0) {
+        let has_negative_id = integers.first().is_some_and(|min| *min < 0);
+        if interner.is_empty() && !has_negative_id {
             return (DistinctIds::Integers(integers), chunks);
         }
+        // The ids must be sorted as text, so the integer ids are converted to text and sorted with the others.
         let integer_texts: Vec<_> = integers.par_iter().map(i64::to_string).collect();
-        let integer_codes = texts.intern(&Vec::from_iter(integer_texts.iter().map(String::as_str)));
-        let mut sorted: Vec<_> = texts.into_texts().into_iter().enumerate().collect();
-        sorted.par_sort_unstable_by(|(_, a), (_, b)| (a.len(), a).cmp(&(b.len(), b)));
-        let mut text_positions = vec![0; sorted.len()];
-        sorted.iter().zip(0..).for_each(|((old_code, _), position)| text_positions[*old_code] = position);
-        let integer_positions: Vec<_> =
-            integer_codes.into_iter().map(|old_code| text_positions[old_code as usize]).collect();
-        for (codes, is_text) in chunks.iter_mut().zip(is_text) {
-            recode(codes, if is_text { &text_positions } else { &integer_positions });
+        let integer_codes = interner.intern(&Vec::from_iter(integer_texts.iter().map(String::as_str)));
+        let mut codes_and_texts: Vec<_> = interner.into_texts().into_iter().enumerate().collect();
+        codes_and_texts.par_sort_unstable_by(|(_, a), (_, b)| (a.len(), a).cmp(&(b.len(), b)));
+        let mut position_by_code = vec![0; codes_and_texts.len()];
+        codes_and_texts.iter().zip(0..).for_each(|((old_code, _), position)| position_by_code[*old_code] = position);
+        let position_by_integer_rank: Vec<_> =
+            integer_codes.into_iter().map(|old_code| position_by_code[old_code as usize]).collect();
+        for (codes, is_text_chunk) in chunks.iter_mut().zip(is_text_chunk) {
+            recode(codes, if is_text_chunk { &position_by_code } else { &position_by_integer_rank });
         }
-        (DistinctIds::Texts(sorted.into_iter().map(|(_, text)| text).collect()), chunks)
+        (DistinctIds::Texts(codes_and_texts.into_iter().map(|(_, text)| text).collect()), chunks)
     }
 }
 
@@ -144,14 +153,14 @@ fn parse_canonical_integer(text: &str) -> Option<i64> {
 }
 
 /// Whether `text` is a long id that a program wrote as a float, such as `8.12345E+17`. Spreadsheets do so from
-/// 12 digits on. A code such as `12E34` has no sign in its exponent, and so is not taken for one.
+/// 12 digits on. A code such as `12E34` has no decimal mark and no sign in its exponent, so it does not count.
 fn is_rounded_float(text: &str) -> bool {
     let Some((mantissa, exponent)) = text.split_once(['e', 'E']) else { return false };
     let Ok(number) = text.replace(',', ".").parse::<f64>() else { return false };
-    let digits = mantissa.bytes().filter(u8::is_ascii_digit).count();
-    let is_float = exponent.starts_with('+') || mantissa.contains(['.', ',']);
-    let has_lost_digits = number.abs() > MAX_EXACT_INTEGER_F64 || number.abs().log10() >= digits as f64;
-    is_float && number.abs() >= 1e11 && has_lost_digits
+    let digit_count = mantissa.bytes().filter(u8::is_ascii_digit).count();
+    let has_float_syntax = exponent.starts_with('+') || mantissa.contains(['.', ',']);
+    let has_lost_digits = number.abs() > MAX_EXACT_INTEGER_F64 || number.abs().log10() >= digit_count as f64;
+    has_float_syntax && number.abs() >= 1e11 && has_lost_digits
 }
 
 /// Replaces each code with `new_codes[code]`. [`MISSING_ID`] is unchanged.
@@ -160,18 +169,20 @@ pub fn recode(codes: &mut [u32], new_codes: &[u32]) {
     codes.par_chunks_mut(IDS_PER_TASK).for_each(|codes| codes.iter_mut().for_each(recode));
 }
 
-/// Returns the distinct integer ids in order, and the chunks with each integer id replaced by its position.
+/// Returns the distinct integer ids in order, and the chunks with each integer id replaced by its position among them.
+/// Text chunks keep their codes.
 fn integers_to_positions(chunks: Vec<IdChunk>) -> (Vec<i64>, Vec<Vec<u32>>) {
     let bitmap = IdBitmap::of(&chunks);
     let integers = bitmap.as_ref().map_or_else(|| distinct_integer_ids(&chunks), IdBitmap::integers);
-    let search = |id: i64| integers.binary_search(&id).map_or(MISSING_ID, |position| position as u32);
+    let find_position = |id: i64| integers.binary_search(&id).map_or(MISSING_ID, |position| position as u32);
     let ids_equal_positions = integers.first() == Some(&0) && integers.last() == Some(&(integers.len() as i64 - 1));
     let positions = |chunk| match chunk {
         IdChunk::Text(codes) => codes,
         IdChunk::U32(ids) if ids_equal_positions => ids,
-        IdChunk::I64(ids) => ids.par_iter().map(|&id| search(id)).collect(),
+        IdChunk::I64(ids) => ids.par_iter().map(|&id| find_position(id)).collect(),
         IdChunk::U32(mut ids) => {
-            let position = |id: u32| bitmap.as_ref().map_or_else(|| search(id.into()), |bitmap| bitmap.position(id));
+            let position =
+                |id: u32| bitmap.as_ref().map_or_else(|| find_position(id.into()), |bitmap| bitmap.position(id));
             ids.par_chunks_mut(IDS_PER_TASK).for_each(|ids| {
                 ids.iter_mut().filter(|id| **id != MISSING_ID).for_each(|id| *id = position(*id));
             });
@@ -195,7 +206,9 @@ fn distinct_integer_ids(chunks: &[IdChunk]) -> Vec<i64> {
 
 /// A bitmap of the ids that occur, with an index for finding their positions. Each 64-bit word is paired with the
 /// number of set bits before it, so an id's position is that count plus the set bits below the id in its word.
-struct IdBitmap(Vec<(u64, u32)>);
+struct IdBitmap {
+    words_and_bits_before: Vec<(u64, u32)>,
+}
 
 impl IdBitmap {
     /// `None` if the bitmap would take more memory than the ids themselves, or if some id does not fit in a `u32`.
@@ -210,12 +223,12 @@ impl IdBitmap {
         }
         // One past the largest id. `MISSING_ID` wraps to 0, and so is ignored.
         let end = u32_chunks.par_iter().filter_map(|ids| ids.iter().map(|id| id.wrapping_add(1)).max()).max()?;
-        let words = end.div_ceil(64) as usize;
-        // An entry takes 16 bytes, which is as much as four ids.
-        if words > u32_chunks.len() * IDS_PER_TASK / 4 {
+        let word_count = end.div_ceil(64) as usize;
+        // A word with its count of earlier bits takes 16 bytes, which is as much as four ids.
+        if word_count > u32_chunks.len() * IDS_PER_TASK / 4 {
             return None;
         }
-        let bits: Vec<_> = (0..words).map(|_| AtomicU64::new(0)).collect();
+        let bits: Vec<_> = (0..word_count).map(|_| AtomicU64::new(0)).collect();
         let mark = |&id: &u32| {
             let (word, bit) = (&bits[id as usize / 64], 1 << (id % 64));
             // Read before writing: most bits are already set, and only a write invalidates other cores' cache lines.
@@ -227,19 +240,21 @@ impl IdBitmap {
         let with_bits_before = |bits_before: &mut u32, word: u64| {
             Some((word, std::mem::replace(bits_before, *bits_before + word.count_ones())))
         };
-        Some(Self(bits.into_iter().map(AtomicU64::into_inner).scan(0, with_bits_before).collect()))
+        let words = bits.into_iter().map(AtomicU64::into_inner);
+        Some(Self { words_and_bits_before: words.scan(0, with_bits_before).collect() })
     }
 
     fn position(&self, id: u32) -> u32 {
-        let (word, bits_before) = self.0[id as usize / 64];
+        let (word, bits_before) = self.words_and_bits_before[id as usize / 64];
         bits_before + (word & ((1 << (id % 64)) - 1)).count_ones()
     }
 
+    /// The ids in the bitmap, in ascending order.
     fn integers(&self) -> Vec<i64> {
-        let counts = || self.0.iter().map(|(word, _)| word.count_ones() as usize);
+        let counts = || self.words_and_bits_before.iter().map(|(word, _)| word.count_ones() as usize);
         let mut integers = vec![0; counts().sum()];
         split_by_lengths(&mut integers, counts()).into_par_iter().enumerate().for_each(|(index, integers)| {
-            let mut word = self.0[index].0;
+            let (mut word, _) = self.words_and_bits_before[index];
             for integer in integers {
                 *integer = index as i64 * 64 + i64::from(word.trailing_zeros());
                 // Clears the lowest set bit.

@@ -18,9 +18,10 @@ const MIN_WEIGHT: f64 = 1e-6;
 /// A quantile is estimated from a sample of about this many timestamps or ages.
 const QUANTILE_SAMPLE_SIZE: usize = 100_000;
 const RECENT_DAYS: f64 = 7.0;
-/// If there are few recent pairs, the recent period is extended to hold this many pairs, or a fifth of all pairs if
-/// that is fewer.
+/// If there are few recent pairs, the recent period is extended until it holds `MIN_RECENT_PAIRS` pairs or
+/// `MAX_EXTENDED_FRACTION` of all pairs, whichever is fewer.
 const MIN_RECENT_PAIRS: usize = 1000;
+const MAX_EXTENDED_FRACTION: f64 = 0.2;
 /// The fraction of the pairs that count as recent if the unit of time is unknown.
 const RECENT_FRACTION: f64 = 0.05;
 
@@ -60,8 +61,10 @@ impl Timeline {
 
     /// The greatest age that counts as recent.
     fn max_recent_age(&self) -> f32 {
-        let age_with_enough_pairs = self.age_quantile((MIN_RECENT_PAIRS as f64 / self.ages.len() as f64).min(0.2));
+        let age_with_enough_pairs =
+            self.age_quantile((MIN_RECENT_PAIRS as f64 / self.ages.len() as f64).min(MAX_EXTENDED_FRACTION));
         match self.units_per_day {
+            // `next_down` excludes a pair that is exactly `RECENT_DAYS` old.
             Some(units_per_day) => age_with_enough_pairs.max(((RECENT_DAYS * units_per_day) as f32).next_down()),
             None => age_with_enough_pairs.max(self.age_quantile(RECENT_FRACTION)),
         }
@@ -102,7 +105,7 @@ impl Interactions {
     }
 
     /// Each item's number of users in the recent period, which is normally the last week. Only pairs with a positive
-    /// value count. `None` if the interaction log has no times. See also `Timeline::max_recent_age`.
+    /// value count. `None` if the interaction log has no times.
     pub fn recent_popularity(&self) -> Option<Vec<u32>> {
         let timeline = self.timeline.as_ref()?;
         let (max_recent_age, mut user_counts) = (timeline.max_recent_age(), vec![0; self.train.columns]);
@@ -124,28 +127,36 @@ impl PairAges {
     /// A row whose time cell is missing counts as the oldest. Rows that were read with no time column at all, as a
     /// validation file's may be, count as the newest. `None` if no row has a time.
     pub fn from_events(
-        events: Vec<&Events>,
+        batches: Vec<&Events>,
         (user_count, item_count): (usize, usize),
         time_column: &Column,
     ) -> Option<Self> {
-        let (start_time, end_time) = time_range(&events, time_column)?;
-        let age = |events: &Events, row: usize| match events.times.get(row) {
+        let (start_time, end_time) = time_range(&batches, time_column)?;
+        let age = |batch: &Events, row: usize| match batch.times.get(row) {
             Some(&Values::MISSING_INTEGER) => (end_time - start_time) as f32,
             Some(&key) => (end_time - time_keys::to_time_value(key, time_column)).clamp(0.0, f32::MAX.into()) as f32,
             None => 0.0,
         };
-        let row_entry = |events: &Events, row: usize| (events.items[row], events.value(row) <= 0.0, age(events, row));
-        let grouped = GroupedByUser::new(events.into_par_iter(), user_count, row_entry);
-        // Blocks of users are filled in parallel. Each size is a block's numbers of users and of events. A block cannot
-        // have more pairs than events, so the number of events serves as its capacity.
+        let row_entry = |batch: &Events, row: usize| {
+            let is_product_return = batch.value(row) <= 0.0;
+            (batch.items[row], is_product_return, age(batch, row))
+        };
+        let grouped = GroupedByUser::new(batches.into_par_iter(), user_count, row_entry);
+        // Blocks of users are filled in parallel. A block cannot have more pairs than the log has rows for its users,
+        // so that number of rows serves as the block's capacity.
         let block_sizes = grouped.block_sizes();
-        let mut ages = SparseRows::with_capacity(user_count, item_count, block_sizes.iter().map(|size| size.1).sum());
+        let log_row_count = block_sizes.iter().map(|&(_, row_count)| row_count).sum();
+        let mut ages = SparseRows::with_capacity(user_count, item_count, log_row_count);
         let mut blocks = ages.blocks_to_fill(&block_sizes);
-        grouped.visit_users(&mut blocks, |block, _, rows| {
-            // Each pair takes the age of its first row in this order. Returning an item (a value of at most 0) does not
-            // make its purchase recent, so returns sort last.
-            rows.sort_unstable_by_key(|&(item, is_return, age)| (item, is_return, age.to_bits()));
-            rows.chunk_by(|a, b| a.0 == b.0).for_each(|pair_rows| block.push(pair_rows[0].0, pair_rows[0].2));
+        grouped.visit_users(&mut blocks, |block, _user, user_rows| {
+            // Each pair takes the age of its newest row. Returning a product does not make its purchase recent, so
+            // product returns sort last, and count only if the pair has no other row.
+            user_rows.sort_unstable_by_key(|&(item, is_product_return, age)| (item, is_product_return, age.to_bits()));
+            for pair_rows in user_rows.chunk_by(|(item, ..), (next_item, ..)| item == next_item) {
+                let (item, _, age) = pair_rows[0];
+                block.push(item, age);
+            }
+            // This ends the user's row of the matrix.
             block.end_row();
         });
         let pair_counts: Vec<_> = blocks.into_iter().map(|block| block.len).collect();
@@ -170,21 +181,22 @@ impl PairAges {
     }
 }
 
-/// The earliest time apart from outliers, and the time that ages are measured from. The latter is the latest time,
-/// unless a few rows lie far beyond the rest: a mistyped year would otherwise make every other row look old.
-fn time_range(events: &[&Events], time_column: &Column) -> Option<(f64, f64)> {
+/// Returns the earliest and the latest time, ignoring outliers. Ages are measured from the latest time, so without that
+/// precaution one mistyped year would make every other row look old.
+fn time_range(batches: &[&Events], time_column: &Column) -> Option<(f64, f64)> {
     // Each time is stored as an integer key that sorts in the order of the times.
-    let keys = || events.iter().flat_map(|events| &events.times).filter(|&&key| key != Values::MISSING_INTEGER);
-    let rows: usize = events.iter().map(|events| events.times.len()).sum();
-    let mut sample: Vec<i64> = keys().step_by(rows / QUANTILE_SAMPLE_SIZE + 1).copied().collect();
+    let keys = || batches.iter().flat_map(|batch| &batch.times).filter(|&&key| key != Values::MISSING_INTEGER);
+    let row_count: usize = batches.iter().map(|batch| batch.times.len()).sum();
+    let mut sample: Vec<i64> = keys().step_by(row_count / QUANTILE_SAMPLE_SIZE + 1).copied().collect();
     sample.sort_unstable();
     // The earliest and the latest 0.1% of the times are ignored in finding the usual range.
     let outlier_count = if sample.len() < 100 { 0 } else { sample.len().div_ceil(1000) };
     let time_value = |key: &i64| time_keys::to_time_value(*key, time_column);
     let (start_time, usual_end_time) =
         (time_value(sample.get(outlier_count)?), time_value(&sample[sample.len() - 1 - outlier_count]));
-    let limit = usual_end_time + 0.1 * (usual_end_time - start_time);
-    let end_time = keys().map(time_value).filter(|&time| time <= limit).fold(usual_end_time, f64::max);
+    // A time is an outlier if it is beyond the usual range by more than a tenth of that range.
+    let outlier_limit = usual_end_time + 0.1 * (usual_end_time - start_time);
+    let end_time = keys().map(time_value).filter(|&time| time <= outlier_limit).fold(usual_end_time, f64::max);
     (start_time.is_finite() && end_time.is_finite()).then_some((start_time, end_time))
 }
 
@@ -194,7 +206,9 @@ fn units_per_day(end_time: f64, time_column: &Column) -> Option<f64> {
     if time_column.kind() == ColumnType::Time {
         return Some(1.0);
     }
-    let per_second =
-        [1.0, 1e3, 1e6, 1e9].into_iter().find(|per_second| (6.3e8..4.1e9).contains(&(end_time / per_second)));
-    per_second.map(|per_second| per_second * SECONDS_PER_DAY)
+    let unix_seconds_1990_to_2100 = 6.3e8..4.1e9;
+    let units_per_second = [1.0, 1e3, 1e6, 1e9]
+        .into_iter()
+        .find(|units_per_second| unix_seconds_1990_to_2100.contains(&(end_time / units_per_second)));
+    units_per_second.map(|units_per_second| units_per_second * SECONDS_PER_DAY)
 }

@@ -14,35 +14,36 @@ use crate::support::error::Result;
 /// The automatic `data.value_scale` is computed from a sample of about this many values.
 const SAMPLED_VALUES: usize = 100_000;
 
-/// Records which pairs had several rows in the interaction log, and which had values that summed to 0.
+/// Records which user-item pairs had several rows in the interaction log, and which had values that summed to 0.
 #[derive(Clone)]
 pub struct MergeRecord {
     /// Pairs that summed to 0, and were left out.
     pub cancelled: Vec<Pair>,
-    /// `[user, item, rows - 1]` for each pair that has several rows, with one list for each block of users.
+    /// `[user, item, extra_rows]` for each pair that has several log rows, where `extra_rows` counts all but the first.
+    /// There is one list for each block of users that `merge_rows` processed in parallel.
     multi_row_pairs: Vec<Vec<[u32; 3]>>,
 }
 
 impl MergeRecord {
     /// The total number of log rows that were combined into the entries of `pairs`.
     pub fn total_rows(&self, pairs: &SparseRows) -> u64 {
-        let repeated_pairs = self
+        let multi_row_pairs = self
             .multi_row_pairs
             .par_iter()
             .flatten_iter()
             .filter(|&&[user, item, _]| pairs.contains(user as usize, item));
-        pairs.nonzeros() as u64 + repeated_pairs.map(|&[.., extra_rows]| u64::from(extra_rows)).sum::<u64>()
+        pairs.nonzeros() as u64 + multi_row_pairs.map(|&[.., extra_rows]| u64::from(extra_rows)).sum::<u64>()
     }
 
     /// The number of log rows combined into each entry of `pairs`, in the order of the matrix's values.
     pub fn rows_per_pair(&self, pairs: &SparseRows) -> Vec<u32> {
-        let mut rows = vec![1_u32; pairs.nonzeros()];
+        let mut log_row_counts = vec![1_u32; pairs.nonzeros()];
         for &[user, item, extra_rows] in self.multi_row_pairs.iter().flatten() {
-            if let Ok(position) = pairs.row(user as usize).0.binary_search(&item) {
-                rows[pairs.entry_range(user as usize).start + position] = extra_rows.saturating_add(1);
+            if let Ok(position) = pairs.column_indices(user as usize).binary_search(&item) {
+                log_row_counts[pairs.entry_range(user as usize).start + position] = extra_rows.saturating_add(1);
             }
         }
-        rows
+        log_row_counts
     }
 }
 
@@ -50,52 +51,54 @@ impl MergeRecord {
 /// values are summed. If `batches` are passed by value, each batch is freed once it has been grouped by user.
 pub fn merge_rows(
     batches: Vec<impl Borrow<Events> + Send + Sync>,
-    (users, items): (usize, usize),
+    (user_count, item_count): (usize, usize),
     are_ratings: bool,
     on_progress: ProgressFn,
 ) -> Result<(SparseRows, MergeRecord)> {
     let _span = tracing::info_span!("combine_pairs").entered();
     on_progress(DataStep::SummingPairs.progress(0, 3))?;
     let grouped =
-        GroupedByUser::new(batches.into_par_iter(), users, |events, row| (events.items[row], events.value(row)));
+        GroupedByUser::new(batches.into_par_iter(), user_count, |batch, row| (batch.items[row], batch.value(row)));
     on_progress(DataStep::SummingPairs.progress(1, 3))?;
+    // Blocks of users are merged in parallel. Each block has room for as many pairs as it has log rows.
     let block_sizes = grouped.block_sizes();
-    let rows = block_sizes.iter().map(|size| size.1).sum();
-    let mut pairs = SparseRows::with_capacity(users, items, rows);
+    let log_row_count = block_sizes.iter().map(|&(_, row_count)| row_count).sum();
+    let mut pairs = SparseRows::with_capacity(user_count, item_count, log_row_count);
     let mut blocks = Vec::from_iter(
         pairs.blocks_to_fill(&block_sizes).into_iter().map(|block| (block, Vec::<Pair>::new(), Vec::new())),
     );
-    grouped.visit_users(&mut blocks, |(block, cancelled, repeated_pairs), user, rows| {
+    grouped.visit_users(&mut blocks, |(block, zero_sum_pairs, multi_row_pairs), user, user_rows| {
         // Sort by item and then by value, so that the rounding of a sum does not depend on the file's row order.
-        if !rows.is_sorted_by(|a, b| a.0 < b.0) {
-            rows.sort_unstable_by_key(|&(item, value)| u64::from(item) << 32 | u64::from(value.to_bits()));
+        if !user_rows.is_sorted_by(|(item, _), (next_item, _)| item < next_item) {
+            user_rows.sort_unstable_by_key(|&(item, value)| u64::from(item) << 32 | u64::from(value.to_bits()));
         }
-        for pair_rows in rows.chunk_by(|a, b| a.0 == b.0) {
+        for pair_rows in user_rows.chunk_by(|(item, _), (next_item, _)| item == next_item) {
             if let [(item, value)] = *pair_rows
                 && value != 0.0
             {
                 block.push(item, value);
                 continue;
             }
-            repeated_pairs
-                .extend((pair_rows.len() > 1).then(|| [user as u32, pair_rows[0].0, (pair_rows.len() - 1) as u32]));
+            let (item, _) = pair_rows[0];
+            multi_row_pairs.extend((pair_rows.len() > 1).then(|| [user as u32, item, (pair_rows.len() - 1) as u32]));
             let values = || pair_rows.iter().map(|&(_, value)| f64::from(value));
             match values().sum::<f64>() {
                 // Adding 0.0 turns -0.0 into 0.0.
-                sum if are_ratings => block.push(pair_rows[0].0, (sum / pair_rows.len() as f64) as f32 + 0.0),
-                sum if sum.abs() <= rounding_tolerance(values()) => cancelled.push([user as u32, pair_rows[0].0]),
-                sum => block.push(pair_rows[0].0, sum as f32),
+                sum if are_ratings => block.push(item, (sum / pair_rows.len() as f64) as f32 + 0.0),
+                sum if sum.abs() <= rounding_tolerance(values()) => zero_sum_pairs.push([user as u32, item]),
+                sum => block.push(item, sum as f32),
             }
         }
+        // This ends the user's row of the matrix.
         block.end_row();
     });
     on_progress(DataStep::SummingPairs.progress(2, 3))?;
-    let cancelled = blocks.iter().flat_map(|block| &block.1).copied().collect();
-    let (lengths, repeated_pairs): (Vec<_>, _) =
-        blocks.into_iter().map(|(block, _, repeated_pairs)| (block.len, repeated_pairs)).unzip();
+    let zero_sum_pairs = blocks.iter().flat_map(|(_, zero_sum_pairs, _)| zero_sum_pairs).copied().collect();
+    let (pair_counts, multi_row_pairs): (Vec<_>, _) =
+        blocks.into_iter().map(|(block, _, multi_row_pairs)| (block.len, multi_row_pairs)).unzip();
     Ok((
-        pairs.remove_unused_capacity(&block_sizes, &lengths),
-        MergeRecord { cancelled, multi_row_pairs: repeated_pairs },
+        pairs.remove_unused_capacity(&block_sizes, &pair_counts),
+        MergeRecord { cancelled: zero_sum_pairs, multi_row_pairs },
     ))
 }
 

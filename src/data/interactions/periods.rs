@@ -16,8 +16,8 @@ use crate::support::error::{Error, Result};
 use crate::support::text::quote;
 use crate::support::warning::{Warning, WarningKind};
 
-/// One cutoff time for all users is chosen only if at least this many users have rows both before and after it. A model
-/// cannot be scored on users who have no earlier rows.
+/// A returning user is one who has rows both before and after a cutoff time. A model can be scored only on such users,
+/// so a single cutoff for all users is chosen automatically only if there are at least this many returning users.
 const MIN_RETURNING_USERS: usize = 100;
 /// The returning users must also have at least this fraction of the rows after the cutoff.
 const MIN_RETURNING_FRACTION: f64 = 0.25;
@@ -43,46 +43,48 @@ pub struct TestPeriod {
 }
 
 impl Periods {
-    /// `valid` has the rows of the validation file, if there is one.
+    /// `valid` has the rows of the validation file, if there is one. With `data.train_on_valid`, they are trained on.
     pub fn new(
         mut train: Vec<Events>,
         mut valid: Vec<Events>,
         user_count: usize,
-        roles: &InteractionColumns,
+        columns: &InteractionColumns,
         config: &Config,
         warnings: &mut Vec<Warning>,
     ) -> Result<Self> {
-        let split = holdout::interaction_split_method(config);
-        if split.is_none() && config.data.train_on_valid {
+        let split_method = holdout::interaction_split_method(config);
+        if split_method.is_none() && config.data.train_on_valid {
             train.append(&mut valid);
         }
-        let Some((method, time)) = split.filter(|method| method.needs_times()).zip(roles.time.as_ref()) else {
-            return Ok(Self { train, valid, split_method: split, ..Self::default() });
+        let Some((method, time_column)) = split_method.filter(|method| method.needs_times()).zip(columns.time.as_ref())
+        else {
+            return Ok(Self { train, valid, split_method, ..Self::default() });
         };
         let undated_events = events::take_undated(&mut train);
         let is_mostly_undated = events::row_count(&undated_events) > events::row_count(&train);
+        // A config that was migrated from an older file format keeps the method `latest`, as in that format.
         let is_method_automatic =
             config.split.method.is_none() && method == SplitMethod::Latest && config.migrated_from.is_none();
         let mut periods = if events::row_count(&train) == 0 {
-            Self { split_method: split, ..Self::default() }
+            Self { split_method, ..Self::default() }
         } else if is_method_automatic && !is_mostly_undated && suits_global_cutoff(&train, user_count, config) {
-            Self::by_time(train, user_count, SplitMethod::Time, time, config)?
+            Self::by_time(train, user_count, SplitMethod::Time, time_column, config)?
         } else {
-            Self::by_time(train, user_count, method, time, config)?
+            Self::by_time(train, user_count, method, time_column, config)?
         };
 
         if is_method_automatic && (is_mostly_undated || events::row_count(&periods.valid) == 0) {
             let cause = if is_mostly_undated { "is missing in most rows" } else { "never varies within a user" };
             warnings.push(Warning::new(
                 WarningKind::Split,
-                format!("the time {} {cause}, so the log was split at random", quote(&time.name)),
+                format!("the time {} {cause}, so the log was split at random", quote(&time_column.name)),
             ));
-            let test = periods.test.into_iter().flat_map(|test| test.rows);
-            let train = periods.train.into_iter().chain(periods.valid).chain(test).chain(undated_events).collect();
+            let test_rows = periods.test.into_iter().flat_map(|test| test.rows);
+            let train = periods.train.into_iter().chain(periods.valid).chain(test_rows).chain(undated_events).collect();
             return Ok(Self { train, split_method: Some(SplitMethod::Random), ..Self::default() });
         }
         let note = if config.has_final_fit() { " until the final fit" } else { "" };
-        let warning = skipped_rows_warning(events::row_count(&undated_events), &time.name);
+        let warning = skipped_rows_warning(events::row_count(&undated_events), &time_column.name);
         warnings.extend(warning.map(|warning| Warning::new(warning.kind, warning.text + note)));
         periods.left_out.extend(undated_events.iter().flat_map(Events::pairs));
         Ok(periods)
@@ -92,17 +94,17 @@ impl Periods {
         rows: Vec<Events>,
         user_count: usize,
         method: SplitMethod,
-        time: &Column,
+        time_column: &Column,
         config: &Config,
     ) -> Result<Self> {
-        let gap = config.split.gap.as_ref().map(|setting_text| Gap::parse(setting_text, time)).transpose()?;
-        let splitter = TimeSplitter { user_count, method, time, gap };
+        let gap = config.split.gap.as_ref().map(|setting_text| Gap::parse(setting_text, time_column)).transpose()?;
+        let splitter = TimeSplitter { user_count, method, time: time_column, gap };
         let (mut rows, mut gap_rows, mut test) = (rows, Vec::new(), None);
         if config.has_test_set() {
             let [earlier, test_gap_rows, later] =
                 splitter.split_off(rows, "test", &config.split.test_from, config.split.test)?;
             if events::row_count(&later) == 0 && config.split.method.is_some() {
-                let name = quote(&time.name);
+                let name = quote(&time_column.name);
                 return Err(Error::input(format!("{name} never varies, so there is no test period. Unset split.test")));
             }
             (rows, gap_rows) = (earlier.clone(), test_gap_rows);
@@ -112,10 +114,10 @@ impl Periods {
             splitter.split_off(rows, "valid", &config.split.valid_from, config.split.valid)?;
         gap_rows.extend(valid_gap_rows);
         let split_summary = SplitSummary {
-            train: summarise(&train, time),
-            valid: summarise(&valid, time),
-            test: test.as_ref().and_then(|test| summarise(&test.rows, time)),
-            gap: summarise(&gap_rows, time),
+            train: summarise(&train, time_column),
+            valid: summarise(&valid, time_column),
+            test: test.as_ref().and_then(|test| summarise(&test.rows, time_column)),
+            gap: summarise(&gap_rows, time_column),
         };
         let left_out = gap_rows.iter().flat_map(Events::pairs).collect();
         Ok(Self { train, valid, test, left_out, split_method: Some(method), split_summary })
@@ -124,30 +126,30 @@ impl Periods {
 
 /// Whether to cut the interaction log at one time for all users, when no method was chosen. A single cutoff matches how
 /// a model is used, whereas holding out each user's latest rows lets it learn from other users' future.
-fn suits_global_cutoff(events: &[Events], user_count: usize, config: &Config) -> bool {
+fn suits_global_cutoff(batches: &[Events], user_count: usize, config: &Config) -> bool {
     if config.has_test_set() {
-        return holdout::global_cutoff(events, config.split.test).is_some();
+        return holdout::global_cutoff(batches, config.split.test).is_some();
     }
     // With no final fit (a last retraining on all the rows), the saved model would know nothing of the interaction
     // log's last period.
     if !config.has_final_fit() || config.predicts_ratings() {
         return false;
     }
-    let Some(cutoff) = holdout::global_cutoff(events, config.split.valid) else { return false };
+    let Some(cutoff) = holdout::global_cutoff(batches, config.split.valid) else { return false };
     let (mut has_earlier_rows, mut later_row_counts) = (vec![false; user_count], vec![0_u64; user_count]);
-    for (&user, &time) in events.iter().flat_map(|events| events.users.iter().zip(&events.times)) {
+    for (&user, &time) in batches.iter().flat_map(|batch| batch.users.iter().zip(&batch.times)) {
         has_earlier_rows[user as usize] |= time < cutoff;
         later_row_counts[user as usize] += u64::from(time >= cutoff);
     }
-    let returning_users = || {
-        later_row_counts
-            .iter()
-            .zip(&has_earlier_rows)
-            .filter(|&(&rows, &has_earlier_rows)| has_earlier_rows && rows > 0)
-    };
-    let fraction =
-        returning_users().map(|(rows, _)| rows).sum::<u64>() as f64 / later_row_counts.iter().sum::<u64>() as f64;
-    returning_users().count() >= MIN_RETURNING_USERS && fraction >= MIN_RETURNING_FRACTION
+    let (mut returning_user_count, mut returning_row_count) = (0, 0);
+    for (&later_row_count, &has_earlier_rows) in later_row_counts.iter().zip(&has_earlier_rows) {
+        if has_earlier_rows && later_row_count > 0 {
+            returning_user_count += 1;
+            returning_row_count += later_row_count;
+        }
+    }
+    let returning_fraction = returning_row_count as f64 / later_row_counts.iter().sum::<u64>() as f64;
+    returning_user_count >= MIN_RETURNING_USERS && returning_fraction >= MIN_RETURNING_FRACTION
 }
 
 struct TimeSplitter<'a> {
@@ -172,19 +174,19 @@ impl TimeSplitter<'_> {
             let (earlier, later) = holdout::split_at_cutoff(rows, |user| cutoffs[user]);
             return Ok([earlier, Vec::new(), later]);
         }
-        let (setting, name) = (format!("split.{set_name}_from"), quote(&self.time.name));
+        let (setting_name, column_name) = (format!("split.{set_name}_from"), quote(&self.time.name));
         let cutoff = match start_time {
-            Some(setting_text) => Some(time_keys::parse_cutoff(&setting, setting_text, self.time)?),
+            Some(setting_text) => Some(time_keys::parse_cutoff(&setting_name, setting_text, self.time)?),
             None => holdout::global_cutoff(&rows, fraction),
         };
         let (earlier, later) = holdout::split_at_cutoff(rows, |_| cutoff);
         if let Some(setting_text) =
             start_time.as_ref().filter(|_| events::row_count(&earlier) == 0 || events::row_count(&later) == 0)
         {
-            let (relation, fix) =
+            let (relation, direction) =
                 if events::row_count(&earlier) == 0 { ("before", "later") } else { ("at or after", "earlier") };
             return Err(Error::input(format!(
-                "no row's {name} is {relation} {}. Set {setting} {fix}",
+                "no row's {column_name} is {relation} {}. Set {setting_name} {direction}",
                 quote(setting_text)
             )));
         }
@@ -198,9 +200,11 @@ impl TimeSplitter<'_> {
 }
 
 /// The row count and time range of one period.
-fn summarise(events: &[Events], time: &Column) -> Option<SetSummary> {
-    let span = |events: &Events| Some([*events.times.iter().min()?, *events.times.iter().max()?]);
-    let spans = events.par_iter().filter_map(span);
-    let span = spans.reduce_with(|one, other| [one[0].min(other[0]), one[1].max(other[1])]);
-    SetSummary::new(events::row_count(events), span.map(|span| (span, time)))
+fn summarise(batches: &[Events], time_column: &Column) -> Option<SetSummary> {
+    let time_range_of = |batch: &Events| Some([*batch.times.iter().min()?, *batch.times.iter().max()?]);
+    let time_range = batches
+        .par_iter()
+        .filter_map(time_range_of)
+        .reduce_with(|[start, end], [other_start, other_end]| [start.min(other_start), end.max(other_end)]);
+    SetSummary::new(events::row_count(batches), time_range.map(|range| (range, time_column)))
 }

@@ -27,8 +27,8 @@ pub struct InteractionRows {
 }
 
 impl InteractionRows {
-    /// Reads the user, the item and any value that `config` names. If the table lacks the user's or the item's column,
-    /// it is guessed from the column names, so columns named `user` and `item` always work.
+    /// Reads the user, the item and any value that `config` names. If the table lacks the user or item column that
+    /// `config` names, that column is guessed from the table's column names, so `user` and `item` always work.
     pub fn read(table: &Table, config: &Config, on_progress: ProgressFn) -> Result<Self> {
         let mut config = config.clone();
         let mut guessed_config = Config::defaults(config.model.kind, config.model.feedback);
@@ -44,20 +44,20 @@ impl InteractionRows {
                 return Err(Error::input(format!("cannot tell which column of {file} is {key}. Add --set {key}=COL")));
             }
         }
-        let mut roles = InteractionColumns::for_validation(table, &config)?;
+        let mut columns = InteractionColumns::for_validation(table, &config)?;
         let mut reader = EventReader::default();
-        reader.read(table, &mut roles, on_progress)?;
+        reader.read(table, &mut columns, on_progress)?;
         let numbered = reader.finish();
         let all_ids = |distinct: &DistinctIds| distinct.ids_at(&Vec::from_iter(0..distinct.len() as u32));
         let batches = || numbered.events.iter();
         Ok(Self {
             user_ids: all_ids(&numbered.users),
             item_ids: all_ids(&numbered.items),
-            users: batches().flat_map(|events| &events.users).copied().collect(),
-            items: batches().flat_map(|events| &events.items).copied().collect(),
-            values: roles.value.is_some().then(|| batches().flat_map(|events| &events.values).copied().collect()),
-            id_column_names: [roles.user.name, roles.item.name],
-            warnings: roles.warnings,
+            users: batches().flat_map(|batch| &batch.users).copied().collect(),
+            items: batches().flat_map(|batch| &batch.items).copied().collect(),
+            values: columns.value.is_some().then(|| batches().flat_map(|batch| &batch.values).copied().collect()),
+            id_column_names: [columns.user.name, columns.item.name],
+            warnings: columns.warnings,
         })
     }
 

@@ -23,7 +23,7 @@ pub struct SplitSummary {
     pub valid: Option<SetSummary>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub test: Option<SetSummary>,
-    /// The rows that `split.gap` excluded.
+    /// The rows that `split.gap` excluded because their times are just before a held-out period.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gap: Option<SetSummary>,
 }
@@ -39,7 +39,7 @@ pub struct SetSummary {
     /// The number of positive rows, if there are two classes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub positives: Option<u64>,
-    /// Only for ranking objectives.
+    /// How many queries can and cannot be scored. Only ranking objectives have these counts.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub queries: Option<QueryCounts>,
 }
@@ -57,8 +57,8 @@ impl SplitSummary {
 }
 
 impl SetSummary {
-    /// Returns `None` if there are no rows. `time_range` has the earliest and the latest time, as keys from
-    /// `time_keys`, and their column.
+    /// Returns `None` if there are no rows. `time_range` has the set's earliest and latest times, encoded as sortable
+    /// integer keys (see `time_keys`). It also has the time column, which is needed to decode them.
     pub(in crate::data) fn new(rows: u64, time_range: Option<([i64; 2], &Column)>) -> Option<Self> {
         let to_json = |key: i64, column: &Column| json!(time_keys::to_cell(key, column));
         let from = time_range.map(|([earliest, _], column)| to_json(earliest, column));
@@ -66,7 +66,8 @@ impl SetSummary {
         (rows > 0).then(|| Self { rows, from, to, ..Self::default() })
     }
 
-    /// Summarises the rows assigned to `split_set`. In a split by time, `times` has every row's time key.
+    /// Summarises the rows assigned to `split_set`. In a split by time, `times` has every row's time key, and the
+    /// time column.
     pub(in crate::data) fn of(
         assignments: &[SplitSet],
         split_set: SplitSet,
@@ -79,15 +80,15 @@ impl SetSummary {
                 .filter(|&row| assignments[row] == split_set)
         };
         let time_range = times.and_then(|(keys, column)| {
-            let keys = || rows().map(|row| keys[row]);
-            Some(([keys().min()?, keys().max()?], column))
+            let keys_in_set = || rows().map(|row| keys[row]);
+            Some(([keys_in_set().min()?, keys_in_set().max()?], column))
         });
         Self::new(rows().count() as u64, time_range)
     }
 
     /// Formats the time range, such as `2024-01-01 to 2024-06-30`.
     pub fn time_range_text(&self) -> Option<String> {
-        let format_time = |end: &Value| end.as_str().map_or_else(|| end.to_string(), str::to_owned);
+        let format_time = |time: &Value| time.as_str().map_or_else(|| time.to_string(), str::to_owned);
         Some(format!("{} to {}", format_time(self.from.as_ref()?), format_time(self.to.as_ref()?)))
     }
 

@@ -13,7 +13,7 @@ const MIN_BLOCKS: usize = 5;
 const SAMPLED_TIMES: usize = 10_000;
 
 /// Returns a block id for each row in `split_set`, or `None` if there would be too few blocks. Rows with equal times
-/// share a block. Two sets of rows from separate periods, such as two folds, never share an id.
+/// share a block. Calls for periods that do not overlap, such as two folds, never return the same id.
 pub fn time_blocks(times: &[i64], assignments: &[SplitSet], split_set: SplitSet) -> Option<Vec<u32>> {
     let held_out_times = gather_split_set(times, assignments, split_set);
     let mut sample = Vec::from_iter(held_out_times.iter().copied().step_by(held_out_times.len() / SAMPLED_TIMES + 1));
@@ -24,10 +24,11 @@ pub fn time_blocks(times: &[i64], assignments: &[SplitSet], split_set: SplitSet)
     if block_starts.len() < MIN_BLOCKS {
         return None;
     }
-    // Ids start at the number of earlier rows, which keeps them apart from those of any earlier period.
+    // The first block's id is the number of rows before this period. An earlier period has no more blocks than rows,
+    // so its ids are all smaller.
     let earlier_row_count = times.par_iter().filter(|time| **time < first_time).count();
-    let block = |time: &i64| (earlier_row_count + block_starts[1..].partition_point(|start| start <= time)) as u32;
-    Some(held_out_times.par_iter().map(block).collect())
+    let block_id = |time: &i64| (earlier_row_count + block_starts[1..].partition_point(|start| start <= time)) as u32;
+    Some(held_out_times.par_iter().map(block_id).collect())
 }
 
 #[cfg(test)]
