@@ -42,23 +42,24 @@ impl Interner {
             texts_by_shard[usize::from(shard)].push(text);
         }
 
+        // If there are few texts, a single task handles all the shards.
         let shards_per_task = if texts.len() < TEXTS_PER_TASK { SHARD_COUNT } else { 1 };
         let shards = self.shards.par_iter_mut().zip(&texts_by_shard).with_min_len(shards_per_task);
         let positions_by_shard: Vec<Vec<u32>> = shards.map(|(shard, texts)| shard.insert(texts)).collect();
 
-        // Only this pass is serial, and it touches no text.
-        // `cursors` counts, for each shard, how many of its texts this pass has handled.
-        let (mut codes, mut cursors) = (Vec::with_capacity(texts.len()), [0; SHARD_COUNT]);
+        // Codes are assigned in a serial pass, which is fast because it touches no text.
+        let mut codes = Vec::with_capacity(texts.len());
+        let mut handled_counts = [0; SHARD_COUNT];
         for shard_index in shard_indices.into_iter().map(usize::from) {
-            let (shard, position) =
-                (&mut self.shards[shard_index], positions_by_shard[shard_index][cursors[shard_index]] as usize);
-            cursors[shard_index] += 1;
+            let shard = &mut self.shards[shard_index];
+            let position_in_shard = positions_by_shard[shard_index][handled_counts[shard_index]] as usize;
+            handled_counts[shard_index] += 1;
             // A text that has no code yet is being met for the first time.
-            if position == shard.codes.len() {
+            if position_in_shard == shard.codes.len() {
                 shard.codes.push(self.distinct_count);
                 self.distinct_count += 1;
             }
-            codes.push(shard.codes[position]);
+            codes.push(shard.codes[position_in_shard]);
         }
         codes
     }
@@ -76,7 +77,7 @@ impl Interner {
 }
 
 impl Shard {
-    /// Adds the texts that are new, and returns every given text's index in this shard.
+    /// Adds the texts that are new, and returns every given text's position in `self.texts`.
     fn insert(&mut self, texts: &[&str]) -> Vec<u32> {
         let position = |&text: &&str| {
             self.texts.get_index_of(text).unwrap_or_else(|| self.texts.insert_full(text.to_owned()).0) as u32

@@ -30,7 +30,9 @@ pub fn find_name<'a>(name: &str, known_names: &[&'a str]) -> Result<&'a str, Str
 
 /// Like [`find_name`], but returns the position of the match.
 pub fn position_of_name(name: &str, known_names: &[&str]) -> Result<usize, String> {
-    find_name(name, known_names).map(|found_name| known_names.iter().take_while(|other| **other != found_name).count())
+    let found_name = find_name(name, known_names)?;
+    let earlier_names = known_names.iter().take_while(|other| **other != found_name);
+    Ok(earlier_names.count())
 }
 
 /// Normalises a name for loose comparison: NFKC, trimmed and in lower case.
@@ -52,18 +54,18 @@ pub fn quoted_list(names: &[impl AsRef<str>]) -> String {
     }
 }
 
-/// Repairs `given_names` where a known name with commas has been split, which happens when a list given to `--set` is
-/// split at its commas. Consecutive pieces that spell a known name are joined again, unless each piece is a known name
-/// itself.
+/// A list that is given to `--set` is split at its commas, which also splits any name that contains a comma. This
+/// function undoes that: consecutive `given_names` that together spell a known name are joined again, unless each of
+/// them is a known name itself.
 pub fn rejoin_at_commas<'a>(given_names: &[String], known_names: impl Iterator<Item = &'a str> + Clone) -> Vec<String> {
     let is_known = |piece: &String| known_names.clone().any(|name| normalise_name(name) == normalise_name(piece));
     let mut names = given_names.to_vec();
     for name in known_names.clone().filter(|name| name.contains(',')) {
         let pieces: Vec<_> = name.split(',').map(normalise_name).filter(|piece| !piece.is_empty()).collect();
-        let spells_name = |window: &[String]| {
+        let is_split_name = |window: &[String]| {
             window.iter().map(|piece| normalise_name(piece)).eq(pieces.iter().cloned()) && !window.iter().all(is_known)
         };
-        if let Some(start) = names.windows(pieces.len().max(1)).position(spells_name) {
+        if let Some(start) = names.windows(pieces.len().max(1)).position(is_split_name) {
             names.splice(start..start + pieces.len(), [name.to_owned()]);
         }
     }

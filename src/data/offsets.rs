@@ -27,8 +27,8 @@ pub fn gather_offsets(offsets: &[f64], row_count: usize, rows: &[usize]) -> Vec<
 
 /// Interleaves columns of the same length into row-major order.
 pub fn interleave(columns: &[Vec<f64>]) -> Vec<f64> {
-    let rows = columns.first().map_or(0, Vec::len);
-    (0..rows).flat_map(|row| columns.iter().map(move |column| column[row])).collect()
+    let row_count = columns.first().map_or(0, Vec::len);
+    (0..row_count).flat_map(|row| columns.iter().map(move |column| column[row])).collect()
 }
 
 impl TargetSpec {
@@ -43,7 +43,7 @@ impl TargetSpec {
         if self.offset.is_empty() || self.offset.len() == self.margins_per_row() {
             return Ok(());
         }
-        let fix = if self.objective.is_multiclass() {
+        let explanation = if self.objective.is_multiclass() {
             format!(
                 "has a margin for each class. Name a column for each, in this order: {}",
                 quoted_list(&self.classes)
@@ -52,19 +52,19 @@ impl TargetSpec {
             "has one margin. Name one column, or add them up with data.derive".to_owned()
         };
         let columns = units::counted(self.offset.len() as u64, "column");
-        Err(Error::input(format!("data.offset names {columns}, but {} {fix}", quote(&self.name))))
+        Err(Error::input(format!("data.offset names {columns}, but {} {explanation}", quote(&self.name))))
     }
 }
 
-/// A row's `position` is its index among the training rows followed by the validation rows.
+/// In these methods, `dataset_row` numbers the training rows first, and then the validation rows.
 impl Dataset {
     /// Returns the row's offset for a regression with the identity link, where the offset is added directly to the
     /// prediction. Returns 0 for any other objective.
-    pub fn additive_offset(&self, position: usize) -> f64 {
+    pub fn additive_offset(&self, dataset_row: usize) -> f64 {
         self.offsets
             .as_ref()
             .filter(|_| self.target.objective.is_identity_link_regression())
-            .map_or(0.0, |offsets| offsets[position])
+            .map_or(0.0, |offsets| offsets[dataset_row])
     }
 
     /// Whether [`Dataset::prediction_multiplier`] differs between rows.
@@ -74,32 +74,32 @@ impl Dataset {
 
     /// Returns the factor that multiplies the row's prediction: its exposure, times `exp(offset)` under a log link. The
     /// factor is 1 if the row has neither.
-    pub fn prediction_multiplier(&self, position: usize) -> f64 {
+    pub fn prediction_multiplier(&self, dataset_row: usize) -> f64 {
         let offsets = self.offsets.as_ref().filter(|_| self.target.objective.has_log_link());
-        let offset_factor = offsets.map_or(1.0, |offsets| f64::from(math::capped_exp(offsets[position] as f32)));
-        self.exposures.as_ref().map_or(1.0, |exposures| exposures[position]) * offset_factor
+        let offset_factor = offsets.map_or(1.0, |offsets| f64::from(math::capped_exp(offsets[dataset_row] as f32)));
+        self.exposures.as_ref().map_or(1.0, |exposures| exposures[dataset_row]) * offset_factor
     }
 
     /// Fits one intercept for each margin, by iterative scaling (Darroch and Ratcliff, 1972). With these intercepts
     /// added to the offsets, each class's predicted total weight over the training rows equals its observed total
-    /// weight. `weight` gives a row's weight.
-    pub fn class_intercepts(&self, weight: &(dyn Fn(usize) -> f64 + Sync)) -> Vec<f32> {
+    /// weight.
+    pub fn class_intercepts(&self, weight_of_row: &(dyn Fn(usize) -> f64 + Sync)) -> Vec<f32> {
         let (row_count, class_count) = (self.train_targets.len(), self.target.classes.len());
-        let total = deterministic_sum(row_count, weight);
-        // Half a row is added to each class, so that one with no rows has a finite intercept.
-        let ln_fraction = |membership: &(dyn Fn(usize) -> f64 + Sync)| {
-            math::ln(
-                (deterministic_sum(row_count, |row| weight(row) * membership(row)) / total + 0.5 / row_count as f64)
-                    as f32,
-            )
+        let total_weight = deterministic_sum(row_count, weight_of_row);
+        // The log of a class's fraction of the total weight, given each row's probability of being in that class.
+        let ln_class_fraction = |row_probability: &(dyn Fn(usize) -> f64 + Sync)| {
+            let class_weight = deterministic_sum(row_count, |row| weight_of_row(row) * row_probability(row));
+            // Half a row is added to each class, so that a class with no rows has a finite intercept.
+            let half_row_fraction = 0.5 / row_count as f64;
+            math::ln((class_weight / total_weight + half_row_fraction) as f32)
         };
-        let ln_observed = |class: usize| ln_fraction(&|row| f64::from(self.train_targets[row] as usize == class));
+        let ln_observed = |class: usize| ln_class_fraction(&|row| f64::from(self.train_targets[row] as usize == class));
         let ln_observed = Vec::from_iter((0..class_count).map(ln_observed));
         let mut intercepts = vec![0.0; self.target.margins_per_row()];
         for _ in 0..MAX_ITERATIONS {
             let probabilities = self.class_probabilities(&intercepts);
-            let update =
-                |class: usize| ln_observed[class] - ln_fraction(&|row| probabilities[row * class_count + class].into());
+            let ln_predicted = |class: usize| ln_class_fraction(&|row| probabilities[row * class_count + class].into());
+            let update = |class: usize| ln_observed[class] - ln_predicted(class);
             let updates = match intercepts.len() {
                 // A binary classifier has one margin, which is the log-odds of class 1 against class 0.
                 1 => vec![update(1) - update(0)],
@@ -119,10 +119,11 @@ impl Dataset {
         let offset = |index: usize| self.offsets.as_ref().map_or(0.0, |offsets| offsets[index] as f32);
         let mut probabilities = vec![0.0; self.train_targets.len() * class_count];
         probabilities.par_chunks_mut(class_count).enumerate().for_each(|(row, values)| {
-            // With one margin for two classes, the first class has a margin of 0.
+            // `values` first receives the row's margins. With one margin for two classes, the first class's stays 0.
             for (output, value) in values[class_count - margins_per_row..].iter_mut().enumerate() {
                 *value = intercepts[output] + offset(row * margins_per_row + output);
             }
+            // A softmax then turns the margins into probabilities, in place.
             let max_margin = values.iter().copied().fold(f32::MIN, f32::max);
             values.iter_mut().for_each(|value| *value = math::capped_exp(*value - max_margin));
             let total: f32 = values.iter().sum();

@@ -17,13 +17,16 @@ pub struct StepProgress {
 /// A stage of reading or analysing data. [`DataStep::description`] is the text that users see for each one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum DataStep {
+    /// Decompressing a file, or reading a workbook's cells.
     Unpacking,
+    /// Checking a text file's encoding, and converting it to UTF-8.
     DecodingText,
-    /// Validating the rows and inferring the columns' types.
+    /// Validating the rows and inferring the columns' types, or another pass that inspects the columns' values.
     CheckingRows,
     Hashing,
     Filtering,
     ReadingTarget,
+    /// Reading the columns by which rows are ordered or grouped, as for a split or for ranking queries.
     GroupingRows,
     /// Reading a recommender's log of user-item interactions.
     ReadingInteractions,

@@ -6,7 +6,7 @@ use std::ops::Range;
 pub struct SparseRows {
     /// The number of columns.
     pub columns: usize,
-    /// The offset at which each row begins, followed by the total number of nonzeros.
+    /// The offset at which each row begins in `indices` and `values`, followed by the total number of nonzeros.
     pub starts: Vec<u64>,
     /// The column indices, ascending and distinct within a row.
     pub indices: Vec<u32>,

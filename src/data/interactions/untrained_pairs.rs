@@ -1,5 +1,5 @@
-//! Stores the user-item pairs of an interaction log that a model was not trained on: those that were held out,
-//! cancelled by product returns, too rare or incomplete.
+//! Stores the user-item pairs of an interaction log that a model was not trained on. Such a pair was held out, or its
+//! values summed to zero (as a purchase and its return do), or it was dropped for being too rare or incomplete.
 
 use rayon::prelude::*;
 
@@ -21,15 +21,15 @@ pub struct UntrainedPairs {
 }
 
 impl UntrainedPairs {
-    /// `held_out` has the validation pairs, and `left_out` has the other pairs that were not trained on. In these
-    /// and in `train`, users and items are positions among all those that were read, not just the model's.
-    /// `item_positions` gives each item's position in the model, or [`MISSING_ID`].
+    /// `held_out` has the validation pairs, and `left_out` has the other pairs that were not trained on. `train`,
+    /// `held_out` and `left_out` number the users and items among all those that were read, not just the model's.
+    /// `model_position_of_item` maps such an item number to the item's position in the model, or to [`MISSING_ID`].
     pub(super) fn new(
         train: &SparseRows,
         held_out: &SparseRows,
         mut left_out: Vec<Pair>,
         users: &DistinctIds,
-        item_positions: &[u32],
+        model_position_of_item: &[u32],
     ) -> Self {
         if held_out.nonzeros() == 0 && left_out.is_empty() {
             return Self::default();
@@ -37,18 +37,20 @@ impl UntrainedPairs {
         left_out.par_sort_unstable();
         // The model's positions of a user's untrained items, in any order and possibly repeated.
         let untrained_items_of = |user: u32| {
-            let first = left_out.partition_point(|pair| pair[0] < user);
-            let user_left_out = left_out[first..].iter().take_while(move |pair| pair[0] == user).map(|pair| pair[1]);
-            let candidate_items = held_out.row(user as usize).0.iter().copied().chain(user_left_out);
+            let start = left_out.partition_point(|&[pair_user, _]| pair_user < user);
+            let left_out_items =
+                left_out[start..].iter().take_while(move |&&[pair_user, _]| pair_user == user).map(|&[_, item]| item);
+            let (held_out_items, _) = held_out.row(user as usize);
+            let candidate_items = held_out_items.iter().copied().chain(left_out_items);
             let untrained_items = candidate_items.filter(move |&item| !train.contains(user as usize, item));
-            untrained_items.map(|item| item_positions[item as usize]).filter(|&item| item != MISSING_ID)
+            untrained_items.map(|item| model_position_of_item[item as usize]).filter(|&position| position != MISSING_ID)
         };
         let is_untrained_user =
             |&user: &u32| train.entry_range(user as usize).is_empty() && untrained_items_of(user).next().is_some();
         let untrained_users: Vec<_> = (0..train.rows() as u32).into_par_iter().filter(is_untrained_user).collect();
 
         let build_rows = |users: &[u32]| {
-            let (mut ends, mut items) = (Vec::with_capacity(users.len()), Vec::new());
+            let (mut row_ends, mut items) = (Vec::with_capacity(users.len()), Vec::new());
             // One buffer serves every user, since threads that grow many small vectors contend in the allocator.
             let mut user_items = Vec::new();
             for &user in users {
@@ -56,16 +58,17 @@ impl UntrainedPairs {
                 user_items.sort_unstable();
                 user_items.dedup();
                 items.append(&mut user_items);
-                ends.push(items.len() as u64);
+                row_ends.push(items.len() as u64);
             }
-            (ends, items)
+            (row_ends, items)
         };
-        let mut row_users = train.non_empty_rows();
-        row_users.extend(&untrained_users);
+        // The model's users are those who have a training pair.
+        let mut user_of_row = train.non_empty_rows();
+        user_of_row.extend(&untrained_users);
         let mut pairs = Self { untrained_users: users.ids_at(&untrained_users), ..Self::default() };
-        for (ends, items) in row_users.par_chunks(USERS_PER_TASK).map(build_rows).collect::<Vec<_>>() {
+        for (row_ends, items) in user_of_row.par_chunks(USERS_PER_TASK).map(build_rows).collect::<Vec<_>>() {
             let start = pairs.items.len() as u64;
-            pairs.row_ends.extend(ends.into_iter().map(|end| start + end));
+            pairs.row_ends.extend(row_ends.into_iter().map(|end| start + end));
             pairs.items.extend(items);
         }
         if pairs.items.is_empty() { Self::default() } else { pairs }

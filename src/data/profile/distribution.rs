@@ -29,7 +29,7 @@ pub struct Distribution {
 impl Table {
     /// The distribution of each column in `columns`. The range may extend past the last column.
     pub fn distributions(&self, columns: Range<usize>, on_progress: ProgressFn) -> Result<Vec<Distribution>> {
-        let requests: Vec<_> = self
+        let read_specs: Vec<_> = self
             .file
             .columns
             .iter()
@@ -38,8 +38,8 @@ impl Table {
             .map(|column| column.read_spec.clone())
             .collect();
         let sampling_interval = self.rows().div_ceil(SAMPLE_ROWS).max(1);
-        let mut samples: Vec<_> = requests.iter().map(|_| ColumnSample::default()).collect();
-        self.scan_read_specs(&requests, &mut |batch| {
+        let mut samples: Vec<_> = read_specs.iter().map(|_| ColumnSample::default()).collect();
+        self.scan_read_specs(&read_specs, &mut |batch| {
             on_progress(DataStep::Profiling.progress(batch.first_row, self.rows()))?;
             let sampled_rows = batch.sample_row_indices(sampling_interval);
             samples.par_iter_mut().zip(&batch.columns).for_each(|(sample, values)| sample.add(values, &sampled_rows));
@@ -74,12 +74,12 @@ impl ColumnSample {
 
     fn finish(mut self) -> Distribution {
         self.numbers.sort_unstable_by(f64::total_cmp);
-        let (count, quantile_count) = (self.numbers.len(), self.numbers.len().min(QUANTILES));
-        let quantiles =
-            (0..quantile_count).map(|index| self.numbers[index * (count - 1) / (quantile_count - 1).max(1)]).collect();
+        let (number_count, quantile_count) = (self.numbers.len(), self.numbers.len().min(QUANTILES));
+        let quantile_at = |index: usize| self.numbers[index * (number_count - 1) / (quantile_count - 1).max(1)];
+        let quantiles = (0..quantile_count).map(quantile_at).collect();
         let present_count = self.level_counts.values().sum::<u64>() as f64;
         let mut top_levels: Vec<_> =
-            self.level_counts.into_iter().map(|(level, rows)| (level, rows as f64 / present_count)).collect();
+            self.level_counts.into_iter().map(|(level, row_count)| (level, row_count as f64 / present_count)).collect();
         top_levels.sort_unstable_by(|(level_a, fraction_a), (level_b, fraction_b)| {
             fraction_b.total_cmp(fraction_a).then_with(|| level_a.cmp(level_b))
         });
@@ -93,33 +93,38 @@ impl Distribution {
         self.quantiles.get((fraction * self.quantiles.len().checked_sub(1)? as f64).round() as usize).copied()
     }
 
-    /// The fraction of values in each of at most `max_bins` equal-width bins, and the range covered. A long thin tail
-    /// is counted in the first or last bin, since it would otherwise squeeze most values into one bin.
+    /// Returns the fraction of the values in each of at most `max_bins` equal-width bins, and the range that the bins
+    /// cover. A long thin tail is left out of that range, since it would squeeze most values into one bin. Its values
+    /// are counted in the first or last bin.
     pub fn histogram(&self, max_bins: usize) -> Option<(Vec<f64>, [f64; 2])> {
         let [min, lower_percentile, upper_percentile, max] =
             [0.0, 0.01, 0.99, 1.0].map(|fraction| self.quantile(fraction));
         let (min, lower_percentile, upper_percentile, max) = (min?, lower_percentile?, upper_percentile?, max?);
-        let is_long_tail =
-            |tail: f64| upper_percentile > lower_percentile && tail > (upper_percentile - lower_percentile) / 2.0;
-        let (low, high) = (
+        let is_long_tail = |tail_length: f64| {
+            upper_percentile > lower_percentile && tail_length > (upper_percentile - lower_percentile) / 2.0
+        };
+        let (range_start, range_end) = (
             if is_long_tail(lower_percentile - min) { lower_percentile } else { min },
             if is_long_tail(max - upper_percentile) { upper_percentile } else { max },
         );
         // Integers get bins of integer width; otherwise some bins would cover more integers than others.
-        let (bin_count, bin_width) = match self.quantiles.iter().all(|value| value.fract() == 0.0) {
+        let are_integers = self.quantiles.iter().all(|value| value.fract() == 0.0);
+        let (bin_count, bin_width) = match are_integers {
             true => {
-                let bin_width = ((high - low + 1.0) / max_bins as f64).ceil();
-                (((high - low + 1.0) / bin_width).ceil() as usize, bin_width)
+                let integer_count = range_end - range_start + 1.0;
+                let bin_width = (integer_count / max_bins as f64).ceil();
+                ((integer_count / bin_width).ceil() as usize, bin_width)
             }
-            false => (max_bins, (high - low) / max_bins as f64),
+            false => (max_bins, (range_end - range_start) / max_bins as f64),
         };
         let mut fractions = vec![0.0; bin_count.min(max_bins)];
         let last_bin = fractions.len().checked_sub(1)?;
         // The quantiles are evenly spaced, so each stands for an equal fraction of the values.
         for value in &self.quantiles {
-            fractions[(((value - low) / bin_width) as usize).min(last_bin)] += 1.0 / self.quantiles.len() as f64;
+            fractions[(((value - range_start) / bin_width) as usize).min(last_bin)] +=
+                1.0 / self.quantiles.len() as f64;
         }
-        Some((fractions, [low, high]))
+        Some((fractions, [range_start, range_end]))
     }
 }
 

@@ -17,9 +17,9 @@ use crate::support::text::quote;
 use crate::support::warning::{Warning, WarningKind};
 use crate::support::{random, units};
 
-/// Distinct values are counted exactly up to `MAX_EXACT_DISTINCT` per column. A wide table divides
-/// `TOTAL_EXACT_DISTINCT` among its columns, giving each at least `MIN_EXACT_DISTINCT`.
+/// A column's distinct values are counted exactly up to this many. A higher count is an estimate.
 const MAX_EXACT_DISTINCT: usize = 100_000;
+/// In a wide table each column's limit is smaller: an equal share of this total, but at least `MIN_EXACT_DISTINCT`.
 const TOTAL_EXACT_DISTINCT: usize = 10_000_000;
 const MIN_EXACT_DISTINCT: usize = 1_000;
 /// A column looks like an ID only if it has at least this many values, and at least this percentage are distinct.
@@ -58,50 +58,51 @@ pub struct ColumnProfile {
 
 impl Table {
     pub fn profile(&self, on_progress: ProgressFn) -> Result<Profile> {
-        let (rows, rows_after_filter, columns) =
-            (self.rows(), self.rows() - self.filtered_out_row_count(), &self.file.columns);
+        let columns = &self.file.columns;
+        let rows_in_file = self.rows();
+        let rows_after_filter = rows_in_file - self.filtered_out_row_count();
         let max_exact_count =
             (TOTAL_EXACT_DISTINCT / columns.len().max(1)).clamp(MIN_EXACT_DISTINCT, MAX_EXACT_DISTINCT);
         let mut profiles = Vec::with_capacity(columns.len());
-        // A scan of the nonzeros does not apply `data.filter`, so it is used only if the filter leaves out no rows.
-        let scans_nonzeros = self.is_sparse() && rows_after_filter == rows;
-        for column_group in columns.chunks(if scans_nonzeros {
-            columns.len()
-        } else {
-            scan::max_columns_per_scan(&self.file.chunk_row_counts)
-        }) {
-            // Progress is counted in cells.
-            let (done, total) = (profiles.len() as u64 * rows, columns.len() as u64 * rows);
-            let requests: Vec<_> = column_group.iter().map(|column| column.read_spec.clone()).collect();
+        // A sparse scan, which visits only the nonzeros, does not apply `data.filter`. So it is used only if the filter
+        // leaves out no rows.
+        let uses_sparse_scan = self.is_sparse() && rows_after_filter == rows_in_file;
+        let columns_per_scan =
+            if uses_sparse_scan { columns.len() } else { scan::max_columns_per_scan(&self.file.chunk_row_counts) };
+        let total_cells = columns.len() as u64 * rows_in_file;
+        for column_group in columns.chunks(columns_per_scan) {
+            let cells_in_earlier_groups = profiles.len() as u64 * rows_in_file;
+            let read_specs: Vec<_> = column_group.iter().map(|column| column.read_spec.clone()).collect();
             let mut stats: Vec<_> = column_group.iter().map(|_| ColumnStats::new(max_exact_count)).collect();
             let mut add_batch = |batch: &Batch, nonzeros: &Nonzeros| {
-                on_progress(DataStep::Profiling.progress(done + batch.first_row * column_group.len() as u64, total))?;
+                let cells_done = cells_in_earlier_groups + batch.first_row * column_group.len() as u64;
+                on_progress(DataStep::Profiling.progress(cells_done, total_cells))?;
                 stats.par_iter_mut().zip(&batch.columns).enumerate().for_each(
                     |(index, (stats, values))| match nonzeros.column(index) {
-                        Some((_, values)) => stats.add_nonzeros(values, batch.rows),
+                        Some((_, nonzero_values)) => stats.add_nonzeros(nonzero_values, batch.rows),
                         None => stats.add(values),
                     },
                 );
                 Ok(())
             };
-            match scans_nonzeros {
-                true => self.scan_nonzeros(/* row_ranges */ None, &requests, &mut add_batch)?,
-                false => self.scan_read_specs(&requests, &mut |batch| add_batch(&batch, &Nonzeros::default()))?,
+            match uses_sparse_scan {
+                true => self.scan_nonzeros(/* row_ranges */ None, &read_specs, &mut add_batch)?,
+                false => self.scan_read_specs(&read_specs, &mut |batch| add_batch(&batch, &Nonzeros::default()))?,
             }
             profiles.extend(
                 stats.into_iter().zip(column_group).map(|(stats, column)| stats.finish(column, rows_after_filter)),
             );
         }
         let mut warnings = self.warnings(/* dropped_names */ &[]);
-        if rows == 0 {
+        if rows_in_file == 0 {
             warnings.push(Warning::new(WarningKind::FileLayout, "the file has column names but no rows"));
-        } else if rows_after_filter < rows {
+        } else if rows_after_filter < rows_in_file {
             warnings.push(Warning::new(
                 WarningKind::SkippedRows,
                 format!(
                     "data.filter leaves out {} of {}",
-                    units::count(rows - rows_after_filter),
-                    units::counted(rows, "row")
+                    units::count(rows_in_file - rows_after_filter),
+                    units::counted(rows_in_file, "row")
                 ),
             ));
         }
@@ -146,8 +147,9 @@ struct ColumnStats {
     infinite_count: u64,
     /// The sum of the finite values, divided by `SUM_SCALE` so that it cannot overflow.
     scaled_sum: f64,
-    /// The minimum and the maximum of the finite floats. Likewise, `integer_range` has those of the integers.
+    /// The minimum and the maximum of the finite floats.
     float_range: (f64, f64),
+    /// The minimum and the maximum of the integers, which include booleans and times.
     integer_range: (i64, i64),
     is_f32: bool,
     distinct: DistinctCounter,
@@ -190,13 +192,13 @@ impl ColumnStats {
         }
     }
 
-    /// Adds `rows` rows of a sparse column, which are zero except for `numbers`.
-    fn add_nonzeros(&mut self, numbers: &[f64], rows: usize) {
+    /// Adds `row_count` rows of a sparse column, which are zero except for `numbers`.
+    fn add_nonzeros(&mut self, numbers: &[f64], row_count: usize) {
         numbers.iter().for_each(|&number| self.add_float(number));
         // One zero updates the range and the distinct count. The others only need counting.
-        if let Some(other_zeros) = (rows - numbers.len()).checked_sub(1) {
+        if let Some(other_zero_count) = (row_count - numbers.len()).checked_sub(1) {
             self.add_float(0.0);
-            self.present_count += other_zeros as u64;
+            self.present_count += other_zero_count as u64;
         }
     }
 
@@ -215,7 +217,7 @@ impl ColumnStats {
         }
     }
 
-    fn finish(self, column: &Column, rows: u64) -> ColumnProfile {
+    fn finish(self, column: &Column, row_count: u64) -> ColumnProfile {
         let kind = column.kind();
         // A range with `min > max` is empty: the column had no values of that type.
         let [min, max] = match (self.float_range, self.integer_range) {
@@ -226,15 +228,15 @@ impl ColumnStats {
         };
         let finite_count = self.present_count - self.infinite_count;
         let has_mean = finite_count > 0 && matches!(kind, ColumnType::Number | ColumnType::Boolean);
-        let distinct = self.distinct.count().min(self.present_count);
-        let warning_texts = self.warning_texts(column, distinct, rows);
+        let distinct_count = self.distinct.count().min(self.present_count);
+        let warning_texts = self.warning_texts(column, distinct_count, row_count);
         let warning_texts =
             warning_texts.iter().map(|warning_text| format!("column {} {warning_text}", quote(&column.name)));
         ColumnProfile {
             name: column.name.clone(),
             kind,
-            missing: rows - self.present_count,
-            distinct,
+            missing: row_count - self.present_count,
+            distinct: distinct_count,
             distinct_exact: self.distinct.halvings == 0,
             min,
             max,
@@ -247,23 +249,24 @@ impl ColumnStats {
     }
 
     /// The column's warnings. Each text completes a sentence that starts with the column's name.
-    fn warning_texts(&self, column: &Column, distinct: u64, rows: u64) -> Vec<String> {
+    fn warning_texts(&self, column: &Column, distinct_count: u64, row_count: u64) -> Vec<String> {
         let (min_integer, max_integer) = self.integer_range;
         let could_be_id = match column.kind() {
             ColumnType::Number => {
                 let has_integers = min_integer <= max_integer;
-                has_integers && may_be_id(&column.name, max_integer as f64 - min_integer as f64, self.present_count)
+                let span = max_integer as f64 - min_integer as f64;
+                has_integers && may_be_id(&column.name, span, self.present_count)
             }
             kind => kind == ColumnType::Category,
         };
         let mut warning_texts = Vec::new();
-        if rows > 0 && self.present_count == 0 {
+        if row_count > 0 && self.present_count == 0 {
             warning_texts.push("has no values".to_owned());
-        } else if rows > 1 && distinct == 1 && self.present_count == rows {
+        } else if row_count > 1 && distinct_count == 1 && self.present_count == row_count {
             warning_texts.push("is the same in every row".to_owned());
         } else if could_be_id
             && self.present_count >= MIN_ID_VALUES
-            && distinct * 100 >= self.present_count * MIN_ID_DISTINCT_PERCENT
+            && distinct_count * 100 >= self.present_count * MIN_ID_DISTINCT_PERCENT
         {
             warning_texts.push("differs in nearly every row, like an ID".to_owned());
         }

@@ -56,8 +56,8 @@ pub fn convert_column_type(values: Values, kind: ColumnType, parse_as: &ParseAs)
         return values;
     }
     let Values::Text { codes, mut levels } = to_text_values(&values, kind) else { return values };
-    // The tag, a hidden prefix, tells the rule that these category values were stored as numbers, so their points are
-    // decimal points.
+    // Numbers that will be matched to a model's categories get a hidden prefix. It tells the matching rule that the
+    // file stored them as numbers, so that their points are decimal points.
     if matches!(parse_as, ParseAs::Text(LevelRule::MatchTrainedLevels(_))) && kind == ColumnType::Number {
         levels.iter_mut().for_each(|level| *level = text::tag_typed_number(std::mem::take(level)));
     }
@@ -69,7 +69,7 @@ pub fn convert_column_type(values: Values, kind: ColumnType, parse_as: &ParseAs)
     }
 }
 
-/// Converts numbers to the variant that `parse_as` produces, so that all chunks of a column have the same variant.
+/// Converts numbers to `f64` or to `i64`, as `parse_as` requests, so that all chunks of a column have the same type.
 pub fn convert_number_type<'a>(values: Cow<'a, Values>, parse_as: &ParseAs) -> Cow<'a, Values> {
     let to_integer =
         |number: f64| if number.is_nan() { Values::MISSING_INTEGER } else { avoid_missing_sentinel(number as i64) };
@@ -98,28 +98,32 @@ pub fn parse_cells<'a>(cells: impl Iterator<Item = Option<&'a str>>, parse_as: &
     fn parse_each<'a, T: Copy>(
         cells: impl Iterator<Item = Option<&'a str>>,
         missing: T,
-        read: impl Fn(&str) -> Option<T>,
+        parse: impl Fn(&str) -> Option<T>,
     ) -> Vec<T> {
-        cells.map(|cell| cell.and_then(&read).unwrap_or(missing)).collect()
+        cells.map(|cell| cell.and_then(&parse).unwrap_or(missing)).collect()
     }
-    let missing = Values::MISSING_INTEGER;
-    let float = |cell: &str, mark| text::parse_number_cell(cell, mark).map(Number::as_f64);
+    let missing_integer = Values::MISSING_INTEGER;
+    let parse_float = |cell: &str, mark| text::parse_number_cell(cell, mark).map(Number::as_f64);
     match parse_as {
-        ParseAs::Integer(mark) => Values::I64(parse_each(cells, missing, |cell| {
+        ParseAs::Integer(mark) => Values::I64(parse_each(cells, missing_integer, |cell| {
             text::parse_number_cell(cell, *mark)?.as_integer().map(avoid_missing_sentinel)
         })),
-        ParseAs::F32 => Values::F32(parse_each(cells, f32::NAN, |cell| Some(float(cell, DecimalMark::Point)? as f32))),
-        ParseAs::F64(mark) => Values::F64(parse_each(cells, f64::NAN, |cell| float(cell, *mark))),
-        ParseAs::Time(order) => {
-            Values::I64(parse_each(cells, missing, |cell| text::parse_time(text::trim(cell))?.micros_for_order(*order)))
+        ParseAs::F32 => {
+            Values::F32(parse_each(cells, f32::NAN, |cell| Some(parse_float(cell, DecimalMark::Point)? as f32)))
         }
-        ParseAs::Boolean => {
-            Values::I64(parse_each(cells, missing, |cell| text::parse_lenient_boolean(text::trim(cell)).map(i64::from)))
-        }
+        ParseAs::F64(mark) => Values::F64(parse_each(cells, f64::NAN, |cell| parse_float(cell, *mark))),
+        ParseAs::Time(order) => Values::I64(parse_each(cells, missing_integer, |cell| {
+            text::parse_time(text::trim(cell))?.micros_for_order(*order)
+        })),
+        ParseAs::Boolean => Values::I64(parse_each(cells, missing_integer, |cell| {
+            text::parse_lenient_boolean(text::trim(cell)).map(i64::from)
+        })),
         ParseAs::Text(rule) => dictionary_encode(cells, |cell| rule.level_of(cell)),
         ParseAs::Hash => Values::I64(
             cells
-                .map(|cell| cell.map_or(missing, |cell| avoid_missing_sentinel(FxBuildHasher.hash_one(cell) as i64)))
+                .map(|cell| {
+                    cell.map_or(missing_integer, |cell| avoid_missing_sentinel(FxBuildHasher.hash_one(cell) as i64))
+                })
                 .collect(),
         ),
     }
@@ -144,15 +148,20 @@ fn convert_wide_integers(integers: &[Option<i128>], parse_as: &ParseAs) -> Value
     match parse_as {
         ParseAs::Integer(_) => Values::I64(
             integers
-                .map(|wide| wide.map_or(Values::MISSING_INTEGER, |wide| avoid_missing_sentinel(wide as i64)))
+                .map(|integer| {
+                    integer.map_or(Values::MISSING_INTEGER, |integer| avoid_missing_sentinel(integer as i64))
+                })
                 .collect(),
         ),
-        ParseAs::F64(_) => Values::F64(integers.map(|wide| wide.map_or(f64::NAN, |wide| wide as f64)).collect()),
-        _ => dictionary_encode(integers, |wide| Some(wide.to_string().into())),
+        ParseAs::F64(_) => {
+            Values::F64(integers.map(|integer| integer.map_or(f64::NAN, |integer| integer as f64)).collect())
+        }
+        _ => dictionary_encode(integers, |integer| Some(integer.to_string().into())),
     }
 }
 
-/// Converts an array without changing its type. Durations and times of day become numbers of seconds.
+/// Converts an array to the column type that corresponds to its Arrow type, and returns that column type too.
+/// Durations and times of day become numbers of seconds.
 fn convert_keeping_type(array: &mut dyn Array) -> Option<(Values, ColumnType)> {
     use ArrowDataType as Type;
     let number = |values| (values, ColumnType::Number);
@@ -169,17 +178,17 @@ fn convert_keeping_type(array: &mut dyn Array) -> Option<(Values, ColumnType)> {
         Type::UInt16 => number(map_integers::<u16>(array, |integer| integer)?),
         Type::UInt32 => number(map_integers::<u32>(array, |integer| integer)?),
         Type::Decimal(_, scale) => {
-            number(Values::F64(map_values(array, f64::NAN, |digits| decimal_to_f64(digits, scale))?))
+            number(Values::F64(map_values(array, f64::NAN, |unscaled| decimal_to_f64(unscaled, scale))?))
         }
         Type::Time32(unit) => {
-            number(Values::F64(map_values(array, f64::NAN, |count: i32| to_seconds(count.into(), unit))?))
+            number(Values::F64(map_values(array, f64::NAN, |ticks: i32| to_seconds(ticks.into(), unit))?))
         }
         Type::Time64(unit) | Type::Duration(unit) => {
-            number(Values::F64(map_values(array, f64::NAN, |count| to_seconds(count, unit))?))
+            number(Values::F64(map_values(array, f64::NAN, |ticks| to_seconds(ticks, unit))?))
         }
         Type::Date32 => time(map_integers::<i32>(array, |days| days.saturating_mul(MICROS_PER_DAY))?),
-        Type::Date64 => time(map_integers::<i64>(array, |count| to_micros(count, TimeUnit::Millisecond))?),
-        Type::Timestamp(unit, _) => time(map_integers::<i64>(array, |count| to_micros(count, unit))?),
+        Type::Date64 => time(map_integers::<i64>(array, |ticks| to_micros(ticks, TimeUnit::Millisecond))?),
+        Type::Timestamp(unit, _) => time(map_integers::<i64>(array, |ticks| to_micros(ticks, unit))?),
         Type::Boolean => {
             let booleans = array.as_any().downcast_ref::<BooleanArray>()?.iter();
             let integers = booleans.map(|boolean| boolean.map_or(Values::MISSING_INTEGER, i64::from));
@@ -189,29 +198,32 @@ fn convert_keeping_type(array: &mut dyn Array) -> Option<(Values, ColumnType)> {
     })
 }
 
-fn to_micros(count: i64, unit: TimeUnit) -> i64 {
+fn to_micros(ticks: i64, unit: TimeUnit) -> i64 {
     match unit {
-        TimeUnit::Second => count.saturating_mul(1_000_000),
-        TimeUnit::Millisecond => count.saturating_mul(1_000),
-        TimeUnit::Microsecond => count,
-        TimeUnit::Nanosecond => count.div_euclid(1_000),
+        TimeUnit::Second => ticks.saturating_mul(1_000_000),
+        TimeUnit::Millisecond => ticks.saturating_mul(1_000),
+        TimeUnit::Microsecond => ticks,
+        TimeUnit::Nanosecond => ticks.div_euclid(1_000),
     }
 }
 
-fn to_seconds(count: i64, unit: TimeUnit) -> f64 {
+fn to_seconds(ticks: i64, unit: TimeUnit) -> f64 {
     match unit {
-        TimeUnit::Nanosecond => count as f64 / 1e9,
-        _ => count as f64 / (1_000_000 / to_micros(1, unit)) as f64,
+        TimeUnit::Nanosecond => ticks as f64 / 1e9,
+        _ => {
+            let ticks_per_second = 1_000_000 / to_micros(/* ticks */ 1, unit);
+            ticks as f64 / ticks_per_second as f64
+        }
     }
 }
 
-/// Computes `digits / 10^scale`, correctly rounded, so that it equals the same number read from a text file.
-fn decimal_to_f64(digits: i128, scale: usize) -> f64 {
+/// Computes `unscaled / 10^scale`, correctly rounded, so that it equals the same number read from a text file.
+fn decimal_to_f64(unscaled: i128, scale: usize) -> f64 {
     // Within these limits both operands are exact as floats, so the division is the only rounding.
-    if digits.unsigned_abs() < 1 << 53 && scale <= 18 {
-        digits as f64 / 10_i64.pow(scale as u32) as f64
+    if unscaled.unsigned_abs() < 1 << 53 && scale <= 18 {
+        unscaled as f64 / 10_i64.pow(scale as u32) as f64
     } else {
-        format!("{digits}e-{scale}").parse().unwrap_or(f64::NAN)
+        format!("{unscaled}e-{scale}").parse().unwrap_or(f64::NAN)
     }
 }
 
@@ -228,7 +240,8 @@ fn map_values<T: NativeType, U: Copy>(array: &dyn Array, missing: U, convert: im
     })
 }
 
-/// Takes ownership of the array's buffer, which avoids copying the most common kind of large column.
+/// Moves the values out of the array, and replaces its nulls with `missing`. This avoids copying floats, which are the
+/// most common kind of large column.
 pub fn take_values<T: NativeType>(array: &mut dyn Array, missing: T) -> Option<Vec<T>> {
     let (_, values, validity) = std::mem::take(array.as_any_mut().downcast_mut::<PrimitiveArray<T>>()?).into_inner();
     let mut values = values.to_vec();

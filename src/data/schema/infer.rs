@@ -18,6 +18,11 @@ use crate::support::text::quote;
 const MAX_UNPARSEABLE_TEXTS: usize = 100;
 
 impl Column {
+    /// Whether the column is read from the file, rather than derived from other columns.
+    fn is_read_from_file(&self) -> bool {
+        self.read_spec.derived_index().is_none()
+    }
+
     /// A message that asks the user to set `data.date_order`, if the column is a category only because its dates are
     /// ambiguous without that setting.
     pub(in crate::data) fn undecided_date_order_message(&self) -> Option<String> {
@@ -30,8 +35,7 @@ impl Column {
 
 impl Table {
     /// Records how each column that training uses was parsed, so that new data can be parsed in the same way. Returns
-    /// `None` if the config is in format 1 (Hothouse 0.1.0) and, in addition, a schema cannot reproduce how that
-    /// version read this table.
+    /// `None` for a config from Hothouse 0.1.0 (format 1) if no schema can reproduce how that version read this table.
     pub(in crate::data) fn infer_schema(
         &self,
         recipe: &PreprocessingRecipe,
@@ -43,61 +47,64 @@ impl Table {
             .file
             .columns
             .iter()
-            .any(|file_column| !file_column.is_type_inferred() && file_column.read_spec.derived_index().is_none());
+            .any(|file_column| !file_column.is_type_inferred() && file_column.is_read_from_file());
         if self.settings.reads_as_format_1 && has_typed_columns && !self.settings.missing.is_empty() {
-            // Version 1 ignores `data.missing` in typed columns, whereas reading with a schema would apply it.
+            // Format 1 ignores `data.missing` in typed columns, whereas reading with a schema would apply it.
             return Ok(None);
         }
-        let by_name: FxHashMap<_, _> =
+        let file_column_by_name: FxHashMap<_, _> =
             self.file.columns.iter().map(|file_column| (file_column.name.as_str(), file_column)).collect();
-        // The source columns are those that derived columns' expressions read, and the dates from which calendar
-        // features, such as the weekday, are taken.
+        // Training uses the columns that expressions read, the dates from which calendar features (such as the weekday)
+        // are taken, the features, and the columns with other roles.
         let input_names = recipe.inputs.iter().map(|input| &input.name);
-        let source_columns = input_names.chain(recipe.calendar.iter().map(|calendar| &calendar.column));
-        let source_columns = source_columns.filter_map(|name| by_name.get(name.as_str()).copied());
+        let date_names = recipe.calendar.iter().map(|calendar_feature| &calendar_feature.column);
+        let expression_and_date_columns =
+            input_names.chain(date_names).filter_map(|name| file_column_by_name.get(name.as_str()).copied());
         let query = roles.auxiliary.query.as_ref().map(Column::as_category);
         let role_columns = [Some(&roles.target), roles.auxiliary.weight.as_ref(), roles.auxiliary.exposure.as_ref()];
         let used_columns =
-            source_columns.chain(&roles.features).chain(role_columns.into_iter().flatten()).chain(&query);
+            expression_and_date_columns.chain(&roles.features).chain(role_columns.into_iter().flatten()).chain(&query);
         let used_columns = used_columns.chain(&roles.auxiliary.offsets);
 
-        let mut columns = IndexMap::<&str, ColumnSchema>::new();
-        for column in used_columns.filter(|column| column.read_spec.derived_index().is_none()) {
+        let mut entries = IndexMap::<&str, ColumnSchema>::new();
+        for column in used_columns.filter(|column| column.is_read_from_file()) {
             // A LibSVM file may have millions of features. They are all simple numbers, so they need no schema entry.
             if self.absent_features_are_zero() && column.kind() == ColumnType::Number {
                 continue;
             }
-            // The recipe's expressions may process date-like text as a string, so a categorical column that they read
-            // is not checked for ambiguity.
+            // An expression may treat date-like text as a plain string. So a categorical column that an expression
+            // reads is not refused for having ambiguous dates.
             let is_expression_input = recipe.inputs.iter().any(|input| input.name == column.name);
             if !is_expression_input || column.kind() != ColumnType::Category {
                 self.refuse_if_ambiguous(column)?;
             }
-            let existing = columns.get_mut(column.name.as_str());
-            if existing.as_ref().is_some_and(|existing| existing.kind == column.kind()) {
+            let earlier_entry = entries.get_mut(column.name.as_str());
+            if earlier_entry.as_ref().is_some_and(|entry| entry.kind == column.kind()) {
                 continue;
             }
             let original_type =
-                by_name.get(column.name.as_str()).map_or(column.kind(), |file_column| file_column.kind());
+                file_column_by_name.get(column.name.as_str()).map_or(column.kind(), |file_column| file_column.kind());
             let mut column_schema = self.infer_column_schema(column, original_type, on_progress)?;
             // `LevelOrigin::String` means a Parquet or Arrow string column, in which text such as `NA` is not missing.
             if column_schema.levels == Some(LevelOrigin::String) && is_expression_input {
                 column_schema.not_missing = self.find_missing_marker_strings(column, on_progress)?;
             }
-            // A column may be used as two types, such as a numeric input that is also a categorical feature. Its entry
-            // keeps the first type, and gains the rules for matching its category values.
-            match existing {
-                Some(existing) if column_schema.levels.is_some() => {
-                    existing.levels = column_schema.levels;
-                    existing.not_missing = column_schema.not_missing;
+            // A column may be used as two types, such as a number in an expression and a category as a feature. Its
+            // entry keeps the first type, and gains the fields that say how to match its categories.
+            match earlier_entry {
+                Some(earlier_entry) if column_schema.levels.is_some() => {
+                    earlier_entry.levels = column_schema.levels;
+                    earlier_entry.not_missing = column_schema.not_missing;
                 }
                 Some(_) => {}
-                None => drop(columns.insert(&column.name, column_schema)),
+                None => {
+                    entries.insert(&column.name, column_schema);
+                }
             }
         }
         let names = self.column_names_if_headerless();
         let target_is_last = names.last() == Some(&roles.target.name);
-        Ok(Some(Schema { columns: columns.into_values().collect(), names, target_is_last }))
+        Ok(Some(Schema { columns: entries.into_values().collect(), names, target_is_last }))
     }
 
     /// Refuses a column whose decimal mark, or order of day and month, would be a guess.
@@ -119,8 +126,8 @@ impl Table {
         original_type: ColumnType,
         on_progress: ProgressFn,
     ) -> Result<ColumnSchema> {
-        // In the schema, `levels` is where the levels came from, `not_missing` lists the markers (such as `NA`) that
-        // are real levels, and `missing` lists the unparseable texts that are read as missing.
+        // In the schema, `levels` is the kind of value that the categories came from. `not_missing` lists the markers,
+        // such as `NA`, that are real categories. `missing` lists the unparseable texts that are read as missing.
         let mut schema = ColumnSchema::new(&column.name, column.kind());
         let type_stats = column.type_stats.as_ref();
         match &column.read_spec.parse_as {
@@ -158,7 +165,8 @@ impl Table {
         Ok(schema)
     }
 
-    /// The column's distinct unparseable cells, up to one more than [`MAX_UNPARSEABLE_TEXTS`].
+    /// The column's distinct unparseable cells, up to one more than [`MAX_UNPARSEABLE_TEXTS`]. Fails if the column
+    /// mixes decimal marks or date orders, and no setting says which to use.
     fn unparseable_texts(
         &self,
         column: &Column,
@@ -207,13 +215,15 @@ impl Table {
 
     /// The column names in order if the file has no header, and otherwise nothing.
     fn column_names_if_headerless(&self) -> Vec<String> {
-        if !self.file.detected_properties.iter().any(|property| property.what == "header" && property.value == "no") {
+        let is_headerless =
+            self.file.detected_properties.iter().any(|property| property.what == "header" && property.value == "no");
+        if !is_headerless {
             return Vec::new();
         }
         if !self.settings.names.is_empty() {
             return self.settings.names.clone();
         }
-        let file_columns = self.file.columns.iter().filter(|column| column.read_spec.derived_index().is_none());
+        let file_columns = self.file.columns.iter().filter(|column| column.is_read_from_file());
         file_columns.map(|column| column.name.clone()).collect()
     }
 }

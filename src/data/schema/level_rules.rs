@@ -29,7 +29,8 @@ pub enum LevelRule {
     Normalised {
         /// Missing-value markers that are real levels in this column, such as `NA` among country codes.
         kept_markers: Vec<String>,
-        /// The type that the cells resemble, which decides which spellings are the same level.
+        /// The type that the cells resemble, which decides which spellings are the same level: `7.0` and `7` for
+        /// numbers, or `TRUE` and `true` for booleans.
         looks_like: ColumnType,
     },
     /// The cell is matched against a trained model's levels, in the way that the model's schema prescribes.
@@ -40,7 +41,8 @@ pub enum LevelRule {
 }
 
 impl LevelRule {
-    /// The cell's level, or `None` if it is missing.
+    /// The cell's level, or `None` if it is missing. The cell may start with a hidden tag, which says that its file
+    /// stored it as a number.
     pub fn level_of<'a>(&self, cell: &'a str) -> Option<Cow<'a, str>> {
         let trimmed = text::trim(cell);
         match self {
@@ -67,15 +69,15 @@ fn match_known_level<'a>(cell: &'a str, known_levels: &FxHashSet<String>) -> Opt
     if let Some(level) = text_forms.into_iter().find(|level| known_levels.contains(level.as_ref())) {
         return Some(level);
     }
-    let typed_forms = [
+    let parsed_forms = [
         text::parse_number(trimmed, DecimalMark::Point).map(|number| Cell::from_f64(number.as_f64())),
         text::parse_boolean(trimmed).map(Cell::Boolean),
         text::parse_unambiguous_time(trimmed).map(Cell::Time),
     ];
-    let typed_level = typed_forms.iter().flatten().map(Cell::to_string).find(|level| known_levels.contains(level));
+    let parsed_level = parsed_forms.iter().flatten().map(Cell::to_string).find(|level| known_levels.contains(level));
     // A code such as 007 is not the number 7.
-    let typed_level = typed_level.filter(|_| !text::has_leading_zero(trimmed));
-    typed_level.map(Cow::Owned).or_else(|| (!text::is_missing_marker(trimmed)).then_some(trimmed.into()))
+    let parsed_level = parsed_level.filter(|_| !text::has_leading_zero(trimmed));
+    parsed_level.map(Cow::Owned).or_else(|| (!text::is_missing_marker(trimmed)).then_some(trimmed.into()))
 }
 
 /// Applies NFC normalisation and replaces no-break spaces, which text copied from a web page often has.
@@ -87,7 +89,7 @@ pub fn to_nfc(text: &str) -> Cow<'_, str> {
     if text.is_ascii() || is_nfc(text) { text.into() } else { text.nfc().collect::<String>().into() }
 }
 
-/// Strips a zero fraction: an id column with missing values is often saved as floats, such as `17850.0`.
+/// Turns `17850.0` into `17850`. An id column with missing values is often saved as floats.
 pub fn without_zero_fraction(text: &str) -> &str {
     let has_zero_fraction = |(integer_part, fraction): &(&str, &str)| {
         fraction.bytes().all(|digit| digit == b'0') && !fraction.is_empty() && integer_part.parse::<i128>().is_ok()
@@ -110,31 +112,33 @@ impl LevelEncoder {
     }
 }
 
-/// Dictionary-encodes the cells, calling `level` once per distinct cell. `level` returns `None` for a missing value.
+/// Dictionary-encodes the cells, calling `level_of` once per distinct cell. A level of `None` is a missing value.
 pub fn dictionary_encode<'a, K: Copy + Eq + std::hash::Hash>(
     cells: impl Iterator<Item = Option<K>>,
-    level: impl Fn(K) -> Option<Cow<'a, str>>,
+    level_of: impl Fn(K) -> Option<Cow<'a, str>>,
 ) -> Values {
-    let (mut levels, mut seen) = (LevelEncoder::default(), FxHashMap::default());
-    let mut code = |cell| {
-        *seen.entry(cell).or_insert_with(|| level(cell).map_or(Values::MISSING_CODE, |level| levels.code(&level)))
+    let (mut encoder, mut code_by_cell) = (LevelEncoder::default(), FxHashMap::default());
+    let mut code_of = |cell| {
+        *code_by_cell
+            .entry(cell)
+            .or_insert_with(|| level_of(cell).map_or(Values::MISSING_CODE, |level| encoder.code(&level)))
     };
-    let codes = cells.map(|cell| cell.map_or(Values::MISSING_CODE, &mut code)).collect();
-    levels.into_values(codes)
+    let codes = cells.map(|cell| cell.map_or(Values::MISSING_CODE, &mut code_of)).collect();
+    encoder.into_values(codes)
 }
 
 /// Converts each value to the text that [`Cell`] displays, so that `17850.0` becomes `17850`.
 pub fn to_text_values(values: &Values, kind: ColumnType) -> Values {
-    let level = |cell: Cell| (cell != Cell::Missing).then(|| cell.to_string().into());
+    let level_of = |cell: Cell| (cell != Cell::Missing).then(|| cell.to_string().into());
     match values {
         Values::F32(numbers) => dictionary_encode(numbers.iter().map(|number| Some(number.to_bits())), |bits| {
-            level(Cell::from_f32(f32::from_bits(bits)))
+            level_of(Cell::from_f32(f32::from_bits(bits)))
         }),
         Values::F64(numbers) => dictionary_encode(numbers.iter().map(|number| Some(number.to_bits())), |bits| {
-            level(Cell::from_f64(f64::from_bits(bits)))
+            level_of(Cell::from_f64(f64::from_bits(bits)))
         }),
         Values::I64(integers) => {
-            dictionary_encode(integers.iter().map(Some), |&integer| level(Cell::from_integer(integer, kind)))
+            dictionary_encode(integers.iter().map(Some), |&integer| level_of(Cell::from_integer(integer, kind)))
         }
         Values::Text { .. } => values.clone(),
     }
@@ -142,11 +146,15 @@ pub fn to_text_values(values: &Values, kind: ColumnType) -> Values {
 
 /// A warning about two levels that differ only in case, Unicode form (such as full-width letters) or a final full stop.
 pub fn near_duplicate_warning<'a>(mut levels: impl Iterator<Item = &'a String>) -> Option<String> {
-    let mut seen = FxHashMap::default();
+    let mut level_by_key = FxHashMap::default();
     levels.find_map(|level| {
         let key = normalise_name(level).trim_end_matches('.').to_owned();
         // A lone letter is often a code in which case matters.
-        let other = seen.insert(key, level).filter(|_| level.chars().count() > 1)?;
-        Some(format!("has both {} and {}. If they mean the same, spell them the same way", quote(other), quote(level)))
+        let earlier_level = level_by_key.insert(key, level).filter(|_| level.chars().count() > 1)?;
+        Some(format!(
+            "has both {} and {}. If they mean the same, spell them the same way",
+            quote(earlier_level),
+            quote(level)
+        ))
     })
 }

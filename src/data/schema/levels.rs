@@ -27,15 +27,16 @@ pub enum LevelOrigin {
 }
 
 impl ColumnSchema {
-    /// The rule with which training normalised this column's cells into levels. The rule only normalises text, and
-    /// [`TrainedLevels`] does the matching. `None` if the column had no levels.
+    /// The rule with which training normalised this column's cells into levels, or `None` if the column had no levels.
+    /// Unlike [`TrainedLevels`], the rule does not compare a cell with the known levels.
     pub(super) fn text_level_rule(&self) -> Option<LevelRule> {
-        // `levels` is where the levels came from. `not_missing` lists the markers, such as `NA`, that are real levels.
-        let looks_like = match self.levels? {
+        let origin = self.levels?;
+        let looks_like = match origin {
             LevelOrigin::Text | LevelOrigin::String => ColumnType::Category,
             LevelOrigin::NumberText | LevelOrigin::Value => ColumnType::Number,
             LevelOrigin::Boolean => ColumnType::Boolean,
         };
+        // `not_missing` lists the missing-value markers, such as `NA`, that are real levels in this column.
         Some(LevelRule::Normalised { kept_markers: self.not_missing.clone(), looks_like })
     }
 }
@@ -44,6 +45,7 @@ impl ColumnSchema {
 #[derive(Debug, PartialEq)]
 pub struct TrainedLevels {
     origin: LevelOrigin,
+    /// Normalises a cell's text as training did.
     text_rule: LevelRule,
     known_levels: FxHashSet<String>,
     /// Maps each [`canonical_value`] to its level, or to `None` if several levels have that value.
@@ -84,17 +86,18 @@ impl TrainedLevels {
         if self.known_levels.contains(cell_level.as_ref()) {
             return Some(cell_level);
         }
-        // A boolean, or a value that either file stored as a number or a time, has no original spelling. So it is
-        // matched by value. A hidden prefix, the typed-number tag, marks a cell that its file stored as a number.
-        if matches!(self.origin, LevelOrigin::Boolean | LevelOrigin::Value) || text::has_typed_number_tag(cell) {
+        // A boolean has no fixed spelling. Nor has a number or a time that the training file or this file stored with
+        // its type. Such a cell is matched by value. A hidden tag marks a cell that this file stored as a number.
+        let is_stored_as_number = text::has_typed_number_tag(cell);
+        if matches!(self.origin, LevelOrigin::Boolean | LevelOrigin::Value) || is_stored_as_number {
             let level = canonical_value(trimmed, self.origin)
                 .and_then(|value| self.level_by_value.get(&value).cloned().flatten());
             return Some(level.map_or(cell_level, Cow::Owned));
         }
         // pandas writes integer codes as `7.0` when the column has missing values.
-        let integer = without_zero_fraction(trimmed);
-        if !self.has_dotted_codes && self.known_levels.contains(integer) {
-            Some(integer.into())
+        let integer_text = without_zero_fraction(trimmed);
+        if !self.has_dotted_codes && self.known_levels.contains(integer_text) {
+            Some(integer_text.into())
         } else {
             Some(cell_level)
         }
@@ -104,14 +107,14 @@ impl TrainedLevels {
 /// The canonical form of a boolean, number or time. Codes such as `007` and `12E3` have none.
 fn canonical_value(cell: &str, origin: LevelOrigin) -> Option<String> {
     if origin == LevelOrigin::Boolean {
-        return text::parse_lenient_boolean(cell).map(|flag| flag.to_string());
+        return text::parse_lenient_boolean(cell).map(|boolean| boolean.to_string());
     }
     if text::has_leading_zero(cell) || text::looks_like_identifier(cell) {
         return None;
     }
     let value = match [DecimalMark::Point, DecimalMark::Comma].map(|mark| text::parse_unaffixed_number(cell, mark)) {
         // A cell such as `1,234` has a different value under each decimal mark.
-        [Some(point), Some(comma)] if cell.contains(',') && point != comma => return None,
+        [Some(with_point), Some(with_comma)] if cell.contains(',') && with_point != with_comma => return None,
         [Some(Number::Integer(integer)), _] => Cell::Integer(integer),
         [Some(number), _] | [None, Some(number)] => Cell::from_f64(number.as_f64()),
         [None, None] => Cell::Time(text::parse_unambiguous_time(cell)?),

@@ -55,8 +55,8 @@ pub struct ColumnSchema {
     /// Whether any text that does not parse as the column's type is read as missing.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub other_text_is_missing: bool,
-    /// The kind of value that a categorical column's levels (categories) came from. A column of another type has this
-    /// too, if a derived column's expression reads it as that type while the model uses it as a categorical feature.
+    /// The kind of value that a categorical column's levels (categories) came from. It is also set when `kind` is not a
+    /// category, if an expression reads the column as `kind` and the model uses the column as a categorical feature.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub levels: Option<LevelOrigin>,
     /// Missing-value markers that are real levels in this column, such as `NA` among country codes.
@@ -70,8 +70,10 @@ pub struct ColumnSchema {
 pub enum TrainedDecimalMark {
     Point,
     Comma,
-    /// The column's text showed no mark, but the file stored it as floats, or the other columns had decimal points.
+    /// The column's own text did not show its mark. However, the file stored the column as floats, or the other columns
+    /// had decimal points.
     LikelyPoint,
+    /// Nothing showed the mark, or it differed between the table's files.
     Unknown,
 }
 

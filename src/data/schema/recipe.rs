@@ -22,7 +22,8 @@ pub struct PreprocessingRecipe {
     /// The features that are taken from time columns, such as a date's month or weekday.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub calendar: Vec<CalendarColumn>,
-    /// Whether the training file was LibSVM, in which case an exported model must treat an absent value as zero.
+    /// Whether a feature that a row leaves out is zero, which is so if the training file was LibSVM. An exported model
+    /// must then treat an absent value as zero too.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub absent_is_zero: bool,
     /// How the file's columns are read. `None` for a model in version 1 of the model format.

@@ -13,6 +13,7 @@ use crate::support::warning::{Warning, WarningKind};
 /// Columns of one table, each with the way to read it.
 #[derive(Debug, Clone, Default)]
 pub struct ColumnSelection {
+    /// How to read each of `fields`.
     pub(in crate::data) requests: Vec<ColumnReadSpec>,
     /// The columns of a scan's batches, in order, named as in the table.
     pub fields: Vec<Field>,
@@ -58,16 +59,16 @@ impl Column {
 }
 
 impl Table {
-    /// Finds a model's fields by name, to be read with the model's types, whichever types were inferred for this table.
-    /// `levels` returns the model's levels (categories) for the field at a given index.
+    /// Finds a model's fields by name. They will be read with the model's types, not those inferred for this table.
+    /// `levels_of` returns the model's levels (categories) for the field at a given index.
     pub fn select(
         &self,
         fields: &[Field],
-        levels: &dyn Fn(usize) -> Vec<String>,
+        levels_of: &dyn Fn(usize) -> Vec<String>,
         on_progress: ProgressFn,
     ) -> Result<ColumnSelection> {
-        let rule = |index: usize| self.rule_for_levels(&fields[index].name, levels(index).into_iter().collect());
-        self.select_with_level_rules(fields, &rule, "which the model needs", on_progress)
+        let rule_of = |index: usize| self.rule_for_levels(&fields[index].name, levels_of(index).into_iter().collect());
+        self.select_with_level_rules(fields, &rule_of, /* role */ "which the model needs", on_progress)
     }
 
     /// Finds columns by name, to be read with the types of `fields`. `role` is a phrase for error messages that
@@ -83,16 +84,16 @@ impl Table {
         on_progress: ProgressFn,
     ) -> Result<ColumnSelection> {
         let fields: Vec<_> = columns.iter().map(Column::field).collect();
-        let rule = |index: usize| match &columns[index].read_spec.parse_as {
+        let rule_of = |index: usize| match &columns[index].read_spec.parse_as {
             ParseAs::Text(rule) => rule.clone(),
             _ => LevelRule::NfcOnly,
         };
-        self.select_with_level_rules(&fields, &rule, "which the training file has", on_progress)
+        self.select_with_level_rules(&fields, &rule_of, /* role */ "which the training file has", on_progress)
     }
 
-    /// Returns a copy of `columns` with which to read `other` (such as a validation file). Each categorical column gets
-    /// a rule that maps `other`'s cells to this table's levels (categories), just as they would be mapped to a model's
-    /// levels. No mapping is needed if both files store their columns' types, as Parquet does.
+    /// Returns a copy of this table's `columns`, with which to read `other` (such as a validation file). Each
+    /// categorical column gets a rule that matches `other`'s cells to the levels (categories) that the column has in
+    /// this table. No matching is needed if both files store their columns' types, as Parquet does.
     pub(in crate::data) fn columns_with_level_rules_for(
         &self,
         other: &Self,
@@ -109,11 +110,11 @@ impl Table {
             _ => false,
         };
         let columns_to_match = Vec::from_iter(columns.iter_mut().filter(needs_matching));
-        let requests = Vec::from_iter(columns_to_match.iter().map(|column| column.read_spec.clone()));
-        let mut known_levels = vec![FxHashSet::default(); requests.len()];
-        if !requests.is_empty() {
-            self.scan_read_specs(&requests, &mut |batch| {
-                for (known_levels, values) in known_levels.iter_mut().zip(batch.columns) {
+        let read_specs = Vec::from_iter(columns_to_match.iter().map(|column| column.read_spec.clone()));
+        let mut levels_by_column = vec![FxHashSet::default(); read_specs.len()];
+        if !read_specs.is_empty() {
+            self.scan_read_specs(&read_specs, &mut |batch| {
+                for (known_levels, values) in levels_by_column.iter_mut().zip(batch.columns) {
                     if let Values::Text { levels, .. } = values {
                         known_levels.extend(levels);
                     }
@@ -121,7 +122,7 @@ impl Table {
                 on_progress(DataStep::CheckingRows.progress(batch.first_row, self.rows()))
             })?;
         }
-        for (column, known_levels) in columns_to_match.into_iter().zip(known_levels) {
+        for (column, known_levels) in columns_to_match.into_iter().zip(levels_by_column) {
             column.read_spec.parse_as = ParseAs::Text(other.rule_for_levels(&column.name, known_levels));
         }
         Ok(columns)
@@ -130,10 +131,10 @@ impl Table {
     /// Adds a column that will be copied to the output. It is read as its inferred type, or as text if parsing would
     /// alter its values.
     pub fn select_for_copying(&self, selection: &mut ColumnSelection, name: &str) -> Result<()> {
-        let column = self.column(name, "to keep")?;
-        let as_text = !column.parses_losslessly || column.kind() == ColumnType::Category;
+        let column = self.column(name, /* role */ "to keep")?;
+        let copies_as_text = !column.parses_losslessly || column.kind() == ColumnType::Category;
         let rule = if column.is_type_inferred() { LevelRule::Trimmed } else { LevelRule::Verbatim };
-        selection.push(column, if as_text { ParseAs::Text(rule) } else { column.read_spec.parse_as.clone() });
+        selection.push(column, if copies_as_text { ParseAs::Text(rule) } else { column.read_spec.parse_as.clone() });
         Ok(())
     }
 
@@ -142,12 +143,12 @@ impl Table {
         self.scan_read_specs(&selection.requests, visit)
     }
 
-    /// Finds each field's column. `rule` returns the level rule (how a cell's text becomes a category) for the
+    /// Finds each field's column. `rule_of` returns the level rule (how a cell's text becomes a category) for the
     /// categorical field at a given index.
     fn select_with_level_rules(
         &self,
         fields: &[Field],
-        rule: &dyn Fn(usize) -> LevelRule,
+        rule_of: &dyn Fn(usize) -> LevelRule,
         role: &str,
         on_progress: ProgressFn,
     ) -> Result<ColumnSelection> {
@@ -159,7 +160,8 @@ impl Table {
             let zero_column = self.file.make_absent_column.and_then(|make_column| make_column(&field.name));
             let column = by_name.get(field.name.as_str()).copied().or(zero_column.as_ref());
             let column = column.map_or_else(|| self.column(&field.name, role), Ok)?;
-            if !selected_positions.insert(column.read_spec.position) {
+            let is_already_selected = !selected_positions.insert(column.read_spec.position);
+            if is_already_selected {
                 let (file, name) = (self.name(), quote(&column.name));
                 return Err(Error::input(format!(
                     "{file} has one column {name} where training had two that differ only in case or spaces. \
@@ -167,7 +169,7 @@ impl Table {
                 )));
             }
             let parse_as = match field.kind {
-                ColumnType::Category => ParseAs::Text(rule(index)),
+                ColumnType::Category => ParseAs::Text(rule_of(index)),
                 kind => self.choose_parse_as(column, kind, &mut selection.warnings, on_progress)?,
             };
             selection.push(column, parse_as);
@@ -190,11 +192,13 @@ impl Table {
         }
         let type_stats = self.file.type_stats_of(column, &self.settings, on_progress)?;
         let is_this_column = |name: &String| names::normalise_name(name) == names::normalise_name(&column.name);
-        let (parse_as, warning_texts) =
-            match kind == ColumnType::Number && self.settings.forced_numeric_in_training.iter().any(is_this_column) {
-                true => type_stats.as_numbers(),
-                false => type_stats.read_as_trained_type(kind).map_err(|reason| self.column_error(column, &reason))?,
-            };
+        let was_forced_numeric =
+            kind == ColumnType::Number && self.settings.forced_numeric_in_training.iter().any(is_this_column);
+        let (parse_as, warning_texts) = if was_forced_numeric {
+            type_stats.as_numbers()
+        } else {
+            type_stats.read_as_trained_type(kind).map_err(|reason| self.column_error(column, &reason))?
+        };
         warnings.extend(warning_texts.iter().map(|warning_text| {
             Warning::new(WarningKind::ColumnValues, format!("column {} {warning_text}", quote(&column.name)))
         }));
@@ -204,10 +208,11 @@ impl Table {
     /// Reads these columns as `data.categorical` does in training.
     pub fn read_as_categories(&mut self, names: &[String]) -> Result<()> {
         for name in names {
+            // A calendar feature, such as `sold_weekday`, may not have been added to the table yet.
             if self.is_pending_calendar_part(name) {
                 continue;
             }
-            let column = self.column(name, "in data.categorical")?.as_category();
+            let column = self.column(name, /* role */ "in data.categorical")?.as_category();
             self.replace_column(column);
         }
         Ok(())
@@ -216,7 +221,7 @@ impl Table {
     /// Reads these columns as numbers, as `data.numeric` requests.
     pub(in crate::data) fn read_as_numbers(&mut self, names: &[String], on_progress: ProgressFn) -> Result<()> {
         for name in names {
-            let column = self.column(name, "in data.numeric")?;
+            let column = self.column(name, /* role */ "in data.numeric")?;
             if column.kind() != ColumnType::Number {
                 let type_stats = self.file.type_stats_of(column, &self.settings, on_progress)?;
                 let inferred_type = type_stats.force_numbers().map_err(|reason| self.column_error(column, &reason))?;
@@ -248,6 +253,7 @@ impl Table {
     pub(in crate::data) fn column(&self, name: &str, role: &str) -> Result<&Column> {
         let name = self.resolve_column_name(name, role)?;
         self.file.columns.iter().find(|column| column.name == name).ok_or_else(|| {
+            // The name belongs to a column whose type cannot be used, such as lists.
             let description = self
                 .file
                 .unusable_columns

@@ -11,6 +11,9 @@ use super::level_rules::LevelRule;
 use super::text;
 use crate::data::PreprocessingRecipe;
 
+const MISSING_VALUE_CODE: i64 = 0;
+const FIRST_LEVEL_CODE: i64 = 1;
+
 impl PreprocessingRecipe {
     /// Maps each spelling to the code that `predict` gives it in the column `name`. The code is the level's position
     /// plus one, or 0 for a missing value. `missing_markers` are the user's own markers for missing values.
@@ -26,21 +29,23 @@ impl PreprocessingRecipe {
             Some(trained_levels) => LevelRule::MatchTrainedLevels(Arc::new(trained_levels)),
             None => LevelRule::MatchKnownLevels(Arc::new(known_levels())),
         };
-        let mut candidates = Vec::from(text::MISSING_MARKERS.map(str::to_owned));
-        candidates.extend(["true", "True", "TRUE", "false", "False", "FALSE"].map(str::to_owned));
+        let mut other_spellings = Vec::from(text::MISSING_MARKERS.map(str::to_owned));
+        other_spellings.extend(["true", "True", "TRUE", "false", "False", "FALSE"].map(str::to_owned));
         // pandas writes integers as `7.0` when their column has missing values.
         let integers = levels.iter().filter(|level| level.parse::<i64>().is_ok());
-        candidates.extend(integers.map(|level| format!("{level}.0")));
+        other_spellings.extend(integers.map(|level| format!("{level}.0")));
 
-        let code_by_level: FxHashMap<&str, i64> = levels.iter().map(String::as_str).zip(1..).collect();
-        let mut code_by_spelling: IndexMap<String, i64> = levels.iter().cloned().zip(1..).collect();
-        for candidate in candidates {
-            let code = rule.level_of(&candidate).map_or(Some(0), |level| code_by_level.get(level.as_ref()).copied());
+        let code_by_level: FxHashMap<&str, i64> = levels.iter().map(String::as_str).zip(FIRST_LEVEL_CODE..).collect();
+        let mut code_by_spelling: IndexMap<String, i64> = levels.iter().cloned().zip(FIRST_LEVEL_CODE..).collect();
+        for spelling in other_spellings {
+            let code = rule
+                .level_of(&spelling)
+                .map_or(Some(MISSING_VALUE_CODE), |level| code_by_level.get(level.as_ref()).copied());
             if let Some(code) = code {
-                code_by_spelling.entry(candidate).or_insert(code);
+                code_by_spelling.entry(spelling).or_insert(code);
             }
         }
-        code_by_spelling.extend(missing_markers.iter().map(|marker| (marker.clone(), 0)));
+        code_by_spelling.extend(missing_markers.iter().map(|marker| (marker.clone(), MISSING_VALUE_CODE)));
         code_by_spelling
     }
 }

@@ -1,15 +1,14 @@
 //! Strips what spreadsheets put around a number: a currency, a percent sign, or an accounting-style minus.
 
-/// A symbol that contains another is listed before it, so that the longer one matches first.
+/// A longer symbol, such as `US$`, is listed before any symbol that it contains, such as `$`, so that it matches first.
 const CURRENCIES: [&str; 36] = [
     "US$", "CA$", "AU$", "NZ$", "HK$", "MX$", "R$", "A$", "C$", "$", "€", "£", "¥", "￥", "₹", "₩", "₽", "₺", "₪", "₫",
     "₱", "₦", "₴", "฿", "円", "元", "zł", "Kč", "kr.", "kr", "CHF", "USD", "EUR", "GBP", "JPY", "INR",
 ];
 
-/// A number's text, separated from the affixes around it.
+/// A number's text, separated from its affixes: the symbol and the minus sign or brackets around it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct AffixedNumber<'a> {
-    /// The text without its affixes.
     pub unaffixed: &'a str,
     pub is_negative: bool,
     /// A currency symbol, or `%`.
@@ -27,15 +26,15 @@ pub fn strip_affixes(cell: &str) -> Option<AffixedNumber<'_>> {
     }
     let mut affixed = AffixedNumber { unaffixed: cell, is_negative: false, symbol: None };
     loop {
-        let bare = affixed.unaffixed;
-        if let Some(rest) = strip_minus(bare).filter(|_| !affixed.is_negative) {
+        let remaining = affixed.unaffixed;
+        if let Some(rest) = strip_minus(remaining).filter(|_| !affixed.is_negative) {
             affixed.unaffixed = rest.trim();
             affixed.is_negative = true;
-        } else if let Some((rest, symbol)) = strip_symbol(bare).filter(|_| affixed.symbol.is_none()) {
+        } else if let Some((rest, symbol)) = strip_symbol(remaining).filter(|_| affixed.symbol.is_none()) {
             affixed.unaffixed = rest.trim();
             affixed.symbol = Some(symbol);
         } else {
-            return (bare.len() < cell.len()).then_some(affixed);
+            return (remaining.len() < cell.len()).then_some(affixed);
         }
     }
 }

@@ -41,13 +41,16 @@ impl UnparsedCells {
         size_of::<u32>() * (self.codes.len() + self.ends.len()) + self.text.len()
     }
 
-    /// Gathers the statistics for type inference. `lines` has each cell's line number.
-    pub fn gather_type_stats(&self, lines: impl Iterator<Item = u64>) -> TypeStats {
-        // For each distinct cell: how often it occurs, and the line numbers of its first occurrences.
+    /// Gathers the statistics for type inference.
+    pub fn gather_type_stats(&self, line_numbers: impl Iterator<Item = u64>) -> TypeStats {
+        // For each distinct cell: how often it occurs, and the line numbers of its first occurrences. Messages quote
+        // at most `MAX_EXAMPLES` of those.
         let mut occurrences = vec![(0, [0; MAX_EXAMPLES]); self.ends.len()];
-        for (&code, line) in self.codes.iter().zip(lines) {
+        for (&code, line) in self.codes.iter().zip(line_numbers) {
             if let Some((count, first_lines)) = occurrences.get_mut(code as usize) {
-                first_lines.get_mut(*count).into_iter().for_each(|slot| *slot = line);
+                if *count < MAX_EXAMPLES {
+                    first_lines[*count] = line;
+                }
                 *count += 1;
             }
         }
@@ -62,11 +65,10 @@ impl UnparsedCells {
         self.parse_codes(&self.codes, parse_as)
     }
 
-    /// Returns a column of `length` rows, with the parsed cells at the positions `rows`. All its other rows are
-    /// missing.
-    pub fn parse_and_scatter(&self, rows: &[u32], length: usize, parse_as: &ParseAs) -> Values {
-        let mut codes = vec![Values::MISSING_CODE; length];
-        for (&row, &code) in rows.iter().zip(&self.codes) {
+    /// Returns a column of `row_count` rows, with the parsed cells at `row_indices`. All its other rows are missing.
+    pub fn parse_and_scatter(&self, row_indices: &[u32], row_count: usize, parse_as: &ParseAs) -> Values {
+        let mut codes = vec![Values::MISSING_CODE; row_count];
+        for (&row, &code) in row_indices.iter().zip(&self.codes) {
             codes[row as usize] = code;
         }
         self.parse_codes(&codes, parse_as)
@@ -79,19 +81,19 @@ impl UnparsedCells {
 
     /// Converts `codes` to values, parsing each distinct cell once.
     fn parse_codes(&self, codes: &[u32], parse_as: &ParseAs) -> Values {
-        fn expand_codes<T: Copy>(codes: &[u32], distinct: &[T], missing: T) -> Vec<T> {
-            codes.iter().map(|&code| distinct.get(code as usize).copied().unwrap_or(missing)).collect()
+        fn expand_codes<T: Copy>(codes: &[u32], distinct_values: &[T], missing: T) -> Vec<T> {
+            codes.iter().map(|&code| distinct_values.get(code as usize).copied().unwrap_or(missing)).collect()
         }
         if let ParseAs::Text(rule) = parse_as {
             let mut level_encoder = LevelEncoder::default();
-            let code = |cell| rule.level_of(cell).map_or(Values::MISSING_CODE, |level| level_encoder.code(&level));
-            let distinct: Vec<_> = self.distinct_cells().map(code).collect();
-            return level_encoder.into_values(expand_codes(codes, &distinct, Values::MISSING_CODE));
+            let code_of = |cell| rule.level_of(cell).map_or(Values::MISSING_CODE, |level| level_encoder.code(&level));
+            let level_codes: Vec<_> = self.distinct_cells().map(code_of).collect();
+            return level_encoder.into_values(expand_codes(codes, &level_codes, Values::MISSING_CODE));
         }
         match convert::parse_cells(self.distinct_cells().map(Some), parse_as) {
-            Values::F32(distinct) => Values::F32(expand_codes(codes, &distinct, f32::NAN)),
-            Values::F64(distinct) => Values::F64(expand_codes(codes, &distinct, f64::NAN)),
-            Values::I64(distinct) => Values::I64(expand_codes(codes, &distinct, Values::MISSING_INTEGER)),
+            Values::F32(distinct_values) => Values::F32(expand_codes(codes, &distinct_values, f32::NAN)),
+            Values::F64(distinct_values) => Values::F64(expand_codes(codes, &distinct_values, f64::NAN)),
+            Values::I64(distinct_values) => Values::I64(expand_codes(codes, &distinct_values, Values::MISSING_INTEGER)),
             text @ Values::Text { .. } => text,
         }
     }

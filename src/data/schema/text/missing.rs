@@ -28,19 +28,20 @@ impl MissingMarkers {
     /// Whether the cell is missing, whatever type its column turns out to have. Ambiguous cells do not match by value:
     /// `-1,000` may be minus one or minus a thousand, and `007` may be a code.
     pub fn matches(&self, cell: &str) -> bool {
-        let (is_known_to_use_point, cell) = (has_typed_number_tag(cell), trim(cell));
-        // `None` if the cell is not a number under this decimal mark.
-        let is_listed = |mark| parse_unaffixed_number(cell, mark).map(|number| self.numbers.contains(&number.as_f64()));
-        // The number must equal a marker under each decimal mark (point or comma) that can parse it. A number that its
-        // file stored as a number, as JSON does, is known to use a point.
-        let is_listed_under_both_marks = || match is_listed(DecimalMark::Point) {
-            Some(is_listed_with_point) => {
-                is_listed_with_point && (is_known_to_use_point || is_listed(DecimalMark::Comma) != Some(false))
-            }
-            None => is_listed(DecimalMark::Comma) == Some(true),
+        // A hidden tag marks a cell that its file stored as a number, as JSON does. Its decimal mark is a point.
+        let is_known_to_use_point = has_typed_number_tag(cell);
+        let cell = trim(cell);
+        // `None` if the cell is not a number with this decimal mark.
+        let equals_marker_with =
+            |mark| parse_unaffixed_number(cell, mark).map(|number| self.numbers.contains(&number.as_f64()));
+        // If the cell may be a number with either decimal mark (point or comma), both values must equal a marker.
+        let matches_by_value = || match equals_marker_with(DecimalMark::Point) {
+            Some(true) => is_known_to_use_point || equals_marker_with(DecimalMark::Comma).unwrap_or(true),
+            Some(false) => false,
+            None => equals_marker_with(DecimalMark::Comma).unwrap_or(false),
         };
         self.markers.iter().any(|marker| marker == cell)
-            || (!self.numbers.is_empty() && !has_leading_zero(cell) && is_listed_under_both_marks())
+            || (!self.numbers.is_empty() && !has_leading_zero(cell) && matches_by_value())
     }
 
     /// After parsing, sets the numbers that equal a marker to missing. This catches the cells that were ambiguous to
@@ -52,12 +53,12 @@ impl MissingMarkers {
                 numbers.iter_mut().filter(|number| self.numbers.contains(number)).for_each(|number| *number = f64::NAN)
             }
             Values::I64(integers) => {
-                let listed = integers.iter_mut().filter(|integer| self.numbers.contains(&(**integer as f64)));
-                listed.for_each(|integer| *integer = Values::MISSING_INTEGER);
+                let matching = integers.iter_mut().filter(|integer| self.numbers.contains(&(**integer as f64)));
+                matching.for_each(|integer| *integer = Values::MISSING_INTEGER);
             }
             Values::F32(numbers) => {
-                let is_listed = |number: f32| self.numbers.iter().any(|listed| *listed as f32 == number);
-                numbers.iter_mut().filter(|number| is_listed(**number)).for_each(|number| *number = f32::NAN);
+                let equals_marker = |number: f32| self.numbers.iter().any(|marker| *marker as f32 == number);
+                numbers.iter_mut().filter(|number| equals_marker(**number)).for_each(|number| *number = f32::NAN);
             }
             Values::Text { .. } => {}
         }
@@ -68,14 +69,19 @@ impl MissingMarkers {
     pub fn set_missing_in_typed_column(&self, values: &mut Values, parse_as: &ParseAs) {
         match values {
             Values::Text { codes, levels } if levels.iter().any(|level| self.matches(level)) => {
-                let level = |code: &u32| levels.get(*code as usize).filter(|level| !self.matches(level));
-                let values_without_markers =
-                    dictionary_encode(codes.iter().map(Some), |code| level(code).map(|level| level.as_str().into()));
+                let kept_level = |code: &u32| levels.get(*code as usize).filter(|level| !self.matches(level));
+                let values_without_markers = dictionary_encode(codes.iter().map(Some), |code| {
+                    kept_level(code).map(|level| level.as_str().into())
+                });
                 *values = values_without_markers;
             }
             Values::I64(times) if parse_as.kind() == ColumnType::Time => {
-                let listed: Vec<_> = self.markers.iter().filter_map(|marker| parse_unambiguous_time(marker)).collect();
-                times.iter_mut().filter(|time| listed.contains(time)).for_each(|time| *time = Values::MISSING_INTEGER);
+                let time_markers: Vec<_> =
+                    self.markers.iter().filter_map(|marker| parse_unambiguous_time(marker)).collect();
+                times
+                    .iter_mut()
+                    .filter(|time| time_markers.contains(time))
+                    .for_each(|time| *time = Values::MISSING_INTEGER);
             }
             _ => self.set_missing_in_parsed_column(values, parse_as),
         }

@@ -45,11 +45,12 @@ pub fn trim(cell: &str) -> &str {
 
 /// Whether the cell is one of [`MISSING_MARKERS`].
 pub fn is_missing_marker(cell: &str) -> bool {
-    // The length test is only a shortcut: no marker is longer.
-    cell.len() <= 4 && MISSING_MARKERS.contains(&cell)
+    // The length test is only a shortcut: no marker is longer than `NULL`.
+    cell.len() <= "NULL".len() && MISSING_MARKERS.contains(&cell)
 }
 
-/// Whether the cell means missing in a numeric, time or boolean column. In a text column it may be a real level.
+/// Whether the cell is a word such as `none`, which means missing in a numeric, time or boolean column, but may be a
+/// real category in a text column.
 pub fn may_mean_missing(cell: &str) -> bool {
     let words = ["none", "na", "n/a", "n.a.", "nan", "nat", "null", "nil", "missing", "-", "--", "–", "—", "."];
     cell.len() <= "missing".len() && words.iter().any(|word| cell.eq_ignore_ascii_case(word))

@@ -5,6 +5,9 @@ use unicode_normalization::UnicodeNormalization;
 use super::DecimalMark;
 use super::affixes::{AffixedNumber, strip_affixes};
 
+/// The most text that may surround a number for [`is_number_with_unit`].
+const MAX_UNIT_BYTES: usize = 7;
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Number {
     Integer(i64),
@@ -32,15 +35,12 @@ pub fn parse_number(cell: &str, mark: DecimalMark) -> Option<Number> {
     parse_unaffixed_number(cell, mark).or_else(|| parse_affixed(strip_affixes(cell)?, mark))
 }
 
-fn parse_affixed(
-    AffixedNumber { unaffixed: bare, is_negative, symbol }: AffixedNumber,
-    mark: DecimalMark,
-) -> Option<Number> {
-    let number = match (bare, symbol) {
+fn parse_affixed(AffixedNumber { unaffixed, is_negative, symbol }: AffixedNumber, mark: DecimalMark) -> Option<Number> {
+    let number = match (unaffixed, symbol) {
         // Accountants write zero as `$ -`.
         ("", Some(symbol)) if is_negative && symbol != "%" => return Some(Number::Integer(0)),
-        _ => parse_unaffixed_number(bare, mark)
-            .filter(|_| bare.starts_with(|first: char| first.is_ascii_digit() || ".,+∞".contains(first)))?,
+        _ => parse_unaffixed_number(unaffixed, mark)
+            .filter(|_| unaffixed.starts_with(|first: char| first.is_ascii_digit() || ".,+∞".contains(first)))?,
     };
     // A percentage is divided by 100 by appending `e-2` to its text, since a floating-point division would round a
     // second time.
@@ -62,6 +62,7 @@ pub fn parse_unaffixed_number(cell: &str, mark: DecimalMark) -> Option<Number> {
         return parse_unaffixed_number(&cell.nfkc().collect::<String>(), mark);
     }
     match mark {
+        // The standard parser would take a point for a decimal point, whereas here it separates thousands.
         DecimalMark::Comma if cell.contains('.') => parse_with_separators(cell, ',', '.'),
         DecimalMark::Comma => parse_with_std(cell).or_else(|| parse_with_separators(cell, ',', '.')),
         DecimalMark::Point => parse_with_std(cell).or_else(|| parse_with_separators(cell, '.', ',')),
@@ -76,25 +77,29 @@ pub fn has_leading_zero(cell: &str) -> bool {
 /// Whether the number is written like `+4420` or `12E3`. Programs do not write quantities that way, so it is probably
 /// an identifier.
 pub fn looks_like_identifier(number: &str) -> bool {
-    let before_and_after =
-        number.strip_prefix('+').map(|digits| ("", digits)).or_else(|| number.split_once(['e', 'E']));
-    before_and_after.is_some_and(|(before, after)| is_digits(before) && is_digits(after))
+    match number.strip_prefix('+') {
+        Some(after_plus) => is_digits(after_plus),
+        None => {
+            number.split_once(['e', 'E']).is_some_and(|(mantissa, exponent)| is_digits(mantissa) && is_digits(exponent))
+        }
+    }
 }
 
-/// Whether the text is an identifier such as `12E3`, which may be a lab sample's position or a part number. A program
-/// that writes a real exponent either gives it a sign (`12E+3`), or writes a single digit and a lower-case `e` (`1e3`).
+/// Whether the text is an identifier such as `12E3`, which may be a lab sample's position or a part number. This is
+/// stricter than [`looks_like_identifier`]. A program that writes a real exponent either gives it a sign (`12E+3`), or
+/// writes a single digit and a lower-case `e` (`1e3`).
 pub fn is_identifier_with_exponent(number: &str) -> bool {
     looks_like_identifier(number)
         && number.find(['e', 'E']).is_some_and(|digits_before_e| digits_before_e > 1 || number.contains('E'))
 }
 
-/// Whether the cell is a number with at most 7 bytes of other text around it, such as a unit.
+/// Whether the cell is a number with a little other text around it, such as a unit.
 pub fn is_number_with_unit(cell: &str) -> bool {
-    let bare = cell.trim_start_matches(['$', '€', '£', '¥', '₹', '(', '-', ' ', '\u{a0}']);
-    let bare = bare.trim_end_matches(|character: char| !character.is_ascii_digit());
-    cell.len() - bare.len() <= 7
-        && (parse_unaffixed_number(bare, DecimalMark::Point)
-            .or_else(|| parse_unaffixed_number(bare, DecimalMark::Comma)))
+    let number_text = cell.trim_start_matches(['$', '€', '£', '¥', '₹', '(', '-', ' ', '\u{a0}']);
+    let number_text = number_text.trim_end_matches(|character: char| !character.is_ascii_digit());
+    cell.len() - number_text.len() <= MAX_UNIT_BYTES
+        && (parse_unaffixed_number(number_text, DecimalMark::Point)
+            .or_else(|| parse_unaffixed_number(number_text, DecimalMark::Comma)))
         .is_some()
 }
 
@@ -107,23 +112,23 @@ fn parse_with_std(cell: &str) -> Option<Number> {
 }
 
 /// Parses a number with the given decimal mark and optional thousands separators.
-fn parse_with_separators(cell: &str, decimal: char, thousands: char) -> Option<Number> {
+fn parse_with_separators(cell: &str, decimal_mark: char, thousands_separator: char) -> Option<Number> {
     let magnitude = cell.strip_prefix(['-', '−', '+']).unwrap_or(cell);
     let (integer_part, fraction) =
-        magnitude.split_once(decimal).map_or((magnitude, None), |(integer_part, rest)| (integer_part, Some(rest)));
+        magnitude.split_once(decimal_mark).map_or((magnitude, None), |(integer_part, rest)| (integer_part, Some(rest)));
     // Thousands may also be separated by a space, a no-break space, a narrow no-break space or an apostrophe.
-    let mut groups = integer_part.split([thousands, ' ', '\u{a0}', '\u{202f}', '’', '\'']);
-    let first = groups.next().filter(|first| is_digits(first))?;
-    let is_grouped = first.len() < integer_part.len();
-    if is_grouped && (!(1..=3).contains(&first.len()) || first.starts_with('0')) {
+    let mut groups = integer_part.split([thousands_separator, ' ', '\u{a0}', '\u{202f}', '’', '\'']);
+    let first_group = groups.next().filter(|group| is_digits(group))?;
+    let is_grouped = first_group.len() < integer_part.len();
+    if is_grouped && (!(1..=3).contains(&first_group.len()) || first_group.starts_with('0')) {
         return None;
     }
-    let is_group = |group: &str, digits| group.len() == digits && is_digits(group);
-    let is_last_group_valid = groups.next_back().is_none_or(|last| is_group(last, 3));
+    let is_group_of = |group: &str, digit_count| group.len() == digit_count && is_digits(group);
+    let is_last_group_valid = groups.next_back().is_none_or(|last| is_group_of(last, 3));
     // In India, every group of digits but the last has two digits, as in `12,34,567`.
     let has_indian_grouping =
-        thousands == ',' && !integer_part.contains(' ') && groups.clone().all(|group| is_group(group, 2));
-    if !is_last_group_valid || !(has_indian_grouping || groups.all(|group| is_group(group, 3))) {
+        thousands_separator == ',' && !integer_part.contains(' ') && groups.clone().all(|group| is_group_of(group, 2));
+    if !is_last_group_valid || !(has_indian_grouping || groups.all(|group| is_group_of(group, 3))) {
         return None;
     }
     let mut ungrouped = String::from(if cell.starts_with(['-', '−']) { "-" } else { "" });

@@ -39,7 +39,8 @@ pub fn parse_unambiguous_time(cell: &str) -> Option<i64> {
 pub fn parse_iso_timestamp(cell: &str) -> Option<i64> {
     let (date, time_of_day) = cell.split_at_checked(10)?;
     let [_, _, _, _, b'-', _, _, b'-', _, _] = date.as_bytes() else { return None };
-    let year = parse_one_or_two_digits(date.get(..2)?)? * 100 + parse_one_or_two_digits(date.get(2..4)?)?;
+    let century = parse_one_or_two_digits(date.get(..2)?)?;
+    let year = century * 100 + parse_one_or_two_digits(date.get(2..4)?)?;
     let date = NaiveDate::from_ymd_opt(
         year as i32,
         parse_one_or_two_digits(&date[5..7])?,
@@ -61,7 +62,8 @@ pub fn parse_time(cell: &str) -> Option<DateCandidates> {
     parse_full_date(cell).or_else(|| parse_non_three_part_time(cell))
 }
 
-/// Parses a day, a month and a year with the same separator between them, and an optional time of day.
+/// Parses the common date formats: a day, a month and a year, in any usual order and with the same separator between
+/// them. A time of day may follow.
 pub fn parse_full_date(cell: &str) -> Option<DateCandidates> {
     let ([first, second, third], separator, time_of_day) = split_date(cell)?;
     let has_two_digit_year = first.len() < 4 && third.len() == 2;
@@ -70,25 +72,27 @@ pub fn parse_full_date(cell: &str) -> Option<DateCandidates> {
     if has_two_digit_year && separator != '/' && is_digits(second) && (first.len(), second.len()) != (2, 2) {
         return None;
     }
-    let year = |digits: &str| match digits.parse().ok()? {
+    let parse_year = |digits: &str| match digits.parse().ok()? {
         year if has_two_digit_year => Some(full_year(year)),
         year => Some(year).filter(|_| digits.len() == 4),
     };
-    let date = |year_digits: &str, month: &str, day: &str| {
+    let parse_ymd = |year_digits: &str, month: &str, day: &str| {
         // The month may be a number or a name.
         let month =
             parse_one_or_two_digits(month).or_else(|| Some(month.parse::<Month>().ok()?.number_from_month()))?;
-        NaiveDate::from_ymd_opt(year(year_digits)?, month, parse_one_or_two_digits(day)?)
+        NaiveDate::from_ymd_opt(parse_year(year_digits)?, month, parse_one_or_two_digits(day)?)
     };
     let starts_with_two_numbers = is_digits(first) && is_digits(second);
-    // `dates` is the date read day first, and then the date read month first.
+    // `dates` has the date if read day first, and the date if read month first.
     let dates = match separator {
         ' ' if starts_with_two_numbers => return None,
         // The year is first, as in `2024-01-31`.
-        _ if first.len() == 4 && is_digits(first) => [date(first, second, third); 2],
+        _ if first.len() == 4 && is_digits(first) => [parse_ymd(first, second, third); 2],
         // The month is a name, as in `31 Jan 2024` or `Jan 31 2024`.
-        _ if !starts_with_two_numbers => [date(third, second, first).or_else(|| date(third, first, second)); 2],
-        _ => [date(third, second, first), date(third, first, second)],
+        _ if !starts_with_two_numbers => {
+            [parse_ymd(third, second, first).or_else(|| parse_ymd(third, first, second)); 2]
+        }
+        _ => [parse_ymd(third, second, first), parse_ymd(third, first, second)],
     };
     let since_midnight = if time_of_day.is_empty() { 0 } else { parse_time_after_date(time_of_day)? };
     let [day_first, month_first] = dates.map(|date| Some(midnight_micros(date?) + since_midnight));
@@ -136,9 +140,14 @@ pub(super) fn parse_time_of_day(time_of_day: &str) -> Option<i64> {
     let (mut hour, minute) = (fields.next()??, fields.next()??);
     // The seconds may be left out, unless a fraction follows.
     let second = fields.next().unwrap_or(fraction.is_empty().then_some(0))?;
+    // The suffix is either a time zone, or `AM` or `PM`.
     let mut zone = suffix.trim_start();
-    if let Some(half_day) = ["am", "pm"].iter().position(|half_day| zone.eq_ignore_ascii_case(half_day)) {
-        hour = Some(hour).filter(|hour| (1..=12).contains(hour))? % 12 + 12 * half_day as u32;
+    let is_pm = zone.eq_ignore_ascii_case("pm");
+    if is_pm || zone.eq_ignore_ascii_case("am") {
+        if !(1..=12).contains(&hour) {
+            return None;
+        }
+        hour = hour % 12 + if is_pm { 12 } else { 0 };
         zone = "";
     }
     // A leap second is second 60.
@@ -158,8 +167,11 @@ fn zone_offset_seconds(zone: &str) -> Option<i64> {
     let (hours, minutes) = zone.strip_prefix(['+', '-'])?.split_at_checked(2)?;
     let minutes =
         if minutes.is_empty() { 0 } else { parse_one_or_two_digits(minutes.strip_prefix(':').unwrap_or(minutes))? };
-    let seconds =
-        i64::from(parse_one_or_two_digits(hours).filter(|hours| *hours < 24 && minutes < 60)? * 3600 + minutes * 60);
+    let hours = parse_one_or_two_digits(hours)?;
+    if hours >= 24 || minutes >= 60 {
+        return None;
+    }
+    let seconds = i64::from(hours * 3600 + minutes * 60);
     Some(if zone.starts_with('-') { -seconds } else { seconds })
 }
 

@@ -1,5 +1,5 @@
-//! Parses the less common date formats. The common ones, which `time.rs` parses, are called *three-part*: a day, a
-//! month and a year with one kind of separator.
+//! Parses the uncommon date formats. The common ones, which `time.rs` parses, have a day, a month and a year with the
+//! same separator between them.
 //!
 //! The formats here are months, quarters and weeks (each read as its first day), and the formats of SAS, Stata, email,
 //! web servers and East Asian locales. Times are microseconds since 1970.
@@ -14,6 +14,7 @@ use super::time::{DateCandidates, full_year, midnight_micros, parse_full_date, p
 /// Outside these years, four digits beside a small number are more likely a code, such as `1234-05`.
 const PLAUSIBLE_YEARS: RangeInclusive<i32> = 1500..=2199;
 const SEPARATORS: [char; 5] = [' ', '-', '/', '.', ','];
+/// The longest format, `2018年1月15日`, has this many tokens.
 const MAX_TOKENS: usize = 6;
 
 /// A sequence of digits or of letters.
@@ -22,6 +23,7 @@ enum Token {
     Year(i32),
     /// One or two digits.
     Number(u32),
+    /// A month that was written as a name. The value is its number, from 1.
     MonthName(u32),
     /// A single letter in upper case, such as the `Q` of a quarter.
     Letter(char),
@@ -108,11 +110,12 @@ fn parse_date_and_time(cell: &str) -> Option<(i64, bool)> {
 /// Splits a cell into its date and its time of day. SAS and web servers put a colon between them.
 fn split_time_of_day(cell: &str) -> Option<(&str, &str)> {
     let (before_colon, after_colon) = cell.split_once(':')?;
-    let date = before_colon.trim_end_matches(|character: char| character.is_ascii_digit());
-    let hour_digits = before_colon.len() - date.len();
-    let trimmed_date = date.strip_suffix('T').filter(|date| date.ends_with(|last: char| last.is_ascii_digit()));
-    match trimmed_date.or_else(|| date.strip_suffix(' ')) {
-        Some(trimmed_date) if hour_digits <= 2 => Some((trimmed_date, &cell[date.len()..])),
+    let before_hour = before_colon.trim_end_matches(|character: char| character.is_ascii_digit());
+    let hour_digit_count = before_colon.len() - before_hour.len();
+    // The hour follows a `T` or a space.
+    let date_before_t = before_hour.strip_suffix('T').filter(|date| date.ends_with(|last: char| last.is_ascii_digit()));
+    match date_before_t.or_else(|| before_hour.strip_suffix(' ')) {
+        Some(date) if hour_digit_count <= 2 => Some((date, &cell[before_hour.len()..])),
         // The first colon is not inside a time, so it is the separator, as in `15OCT2018:10:30:00`.
         _ => Some((before_colon, after_colon)),
     }
@@ -123,8 +126,8 @@ fn tokenize(mut text: &str) -> Option<Vec<Token>> {
     loop {
         text = text.trim_start_matches(SEPARATORS);
         let Some(first) = text.chars().next() else { return Some(tokens) };
-        let is_past_word = |next: char| next.is_ascii_digit() != first.is_ascii_digit() || SEPARATORS.contains(&next);
-        let (word, rest) = text.split_at(text.find(is_past_word).unwrap_or(text.len()));
+        let ends_word = |next: char| next.is_ascii_digit() != first.is_ascii_digit() || SEPARATORS.contains(&next);
+        let (word, rest) = text.split_at(text.find(ends_word).unwrap_or(text.len()));
         let is_ordinal_suffix =
             matches!(tokens.last(), Some(Token::Number(_))) && ["st", "nd", "rd", "th"].contains(&word);
         if tokens.len() == MAX_TOKENS {
@@ -153,7 +156,7 @@ fn date_from_tokens(text: &str, tokens: &[Token]) -> Option<NaiveDate> {
     use Token::{Letter, MonthName, Number, Year};
     let first_of_month = |year, month| NaiveDate::from_ymd_opt(year, month, 1);
     match *tokens {
-        // Only `-` and `/` are accepted: with a point the text is a decimal, and with a space it is two numbers.
+        // The separator must be `-` or `/`. With a point the text is a decimal, and with a space it is two numbers.
         [Year(year), Number(month)] | [Number(month), Year(year)] => {
             let (first, second) = text.split_once(['-', '/'])?;
             first_of_month(year, month).filter(|_| is_digits(first) && is_digits(second))

@@ -10,21 +10,20 @@ impl TypeStats {
     pub fn detected_formats(columns: &[(&str, ColumnType, &Self)]) -> Vec<DetectedProperty> {
         let mut detected_formats =
             DetectedProperty::merge(columns.iter().flat_map(|(_, _, type_stats)| type_stats.ambiguous_formats()));
-        // Whether the missing-value marker at `index` occurs in some column that reads it as missing. A categorical
-        // column may instead keep a marker such as `NA` as a category.
-        let was_read_as_missing = |index: &usize| {
+        // Whether the missing-value marker occurs in some column that reads it as missing. A categorical column may
+        // instead keep a marker such as `NA` as a category.
+        let was_read_as_missing = |marker: &&str| {
             columns.iter().any(|(_, kind, type_stats)| {
-                type_stats.missing_marker_bits & (1 << index) != 0
-                    && (*kind != ColumnType::Category
-                        || type_stats.level_rule(*kind).level_of(MISSING_MARKERS[*index]).is_none())
+                type_stats.contains_missing_marker(marker)
+                    && (*kind != ColumnType::Category || type_stats.level_rule(*kind).level_of(marker).is_none())
             })
         };
-        // Marker 0 is the empty cell, which is not worth listing.
-        let missing: Vec<_> =
-            (1..MISSING_MARKERS.len()).filter(was_read_as_missing).map(|index| MISSING_MARKERS[index]).collect();
+        // The empty cell is not worth listing.
+        let markers_found: Vec<_> =
+            MISSING_MARKERS.into_iter().filter(|marker| !marker.is_empty()).filter(was_read_as_missing).collect();
         detected_formats.extend(
-            (!missing.is_empty())
-                .then(|| DetectedProperty::overridden_by("missing", missing.join(", "), "data.not_missing")),
+            (!markers_found.is_empty())
+                .then(|| DetectedProperty::overridden_by("missing", markers_found.join(", "), "data.not_missing")),
         );
 
         // Reports a detected `property`, and lists the columns of `column_type` that satisfy `predicate`. `setting` is
@@ -47,26 +46,20 @@ impl TypeStats {
         report_columns_with("leading_zeros", "data.numeric", ColumnType::Category, &|type_stats| {
             type_stats.has_leading_zero
         });
-        let contains_na_marker = |type_stats: &Self| {
-            MISSING_MARKERS
-                .iter()
-                .enumerate()
-                .any(|(index, marker)| *marker == "NA" && type_stats.missing_marker_bits & (1 << index) != 0)
-        };
         report_columns_with("na_as_level", "data.missing", ColumnType::Category, &|type_stats| {
-            contains_na_marker(type_stats) && type_stats.holds_upper_case_codes()
+            type_stats.contains_missing_marker("NA") && type_stats.holds_upper_case_codes()
         });
         detected_formats
     }
 
     /// The decimal mark and the order of day and month, where they make a difference to this column.
     fn ambiguous_formats(&self) -> Vec<DetectedProperty> {
-        // True if one of the two interpretations parses at least half of the cells, and the two disagree on how many
-        // cells they parse or on the value of a cell.
-        let makes_a_difference = |one, other| {
-            let (one_count, other_count) = (self.parsed_count(one), self.parsed_count(other));
-            one_count.max(other_count) * 2 >= self.non_missing_count.max(1)
-                && (one_count != other_count || self.ambiguous_cell.is_some())
+        // The choice between two interpretations (ways to parse the cells) matters only if one of them parses at least
+        // half of the cells. They must also disagree, either on how many cells they parse or on the value of a cell.
+        let makes_a_difference = |first, second| {
+            let (first_count, second_count) = (self.parsed_count(first), self.parsed_count(second));
+            first_count.max(second_count) * 2 >= self.non_missing_count.max(1)
+                && (first_count != second_count || self.ambiguous_cell.is_some())
         };
         let mut detected_formats = Vec::new();
         if makes_a_difference(Interpretation::Point, Interpretation::Comma) || self.mark_varies_by_file {
@@ -85,7 +78,8 @@ impl TypeStats {
             } else {
                 vec![self.date_order()]
             };
-            let keyword = |order| if self.as_times().is_ok() { DATE_ORDERS.keyword_for(order) } else { "unknown" };
+            let is_order_known = self.as_times().is_ok();
+            let keyword = |order| if is_order_known { DATE_ORDERS.keyword_for(order) } else { "unknown" };
             detected_formats
                 .extend(orders.into_iter().map(|order| DetectedProperty::overridable("date_order", keyword(order))));
         }

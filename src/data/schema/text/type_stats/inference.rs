@@ -1,6 +1,9 @@
 //! Chooses a column's type from the counts in its [`TypeStats`], with a warning for each doubtful decision.
+//!
+//! The counts say how many cells parse under each *interpretation*, such as numbers with a decimal comma, or dates with
+//! the day first. An *ambiguous cell*, such as `1,234` or `01/02/2024`, has different values under two of them.
 
-use super::{Interpretation, MAX_COMPARED_WORDS, TypeStats};
+use super::{ExampleCell, Interpretation, MAX_COMPARED_WORDS, TypeStats};
 use crate::data::ColumnType;
 use crate::data::io::source::ParseAs;
 use crate::data::schema::level_rules::{LevelRule, near_duplicate_warning};
@@ -18,8 +21,8 @@ const EXPONENT_CODES_WARNING: &str = "has codes such as 12E3 among whole numbers
 /// A column of measurements is still read as numbers if it has at most this many different words for "no value",
 /// however often they occur.
 const MAX_PLACEHOLDER_WORDS: usize = 3;
-/// A column counts as a measured quantity if this many of the 64 bits in `number_hash_bits` are set, which takes about
-/// 30 distinct numbers. A column with fewer may hold codes.
+/// Each number sets one of the 64 bits of `number_hash_bits`, chosen by its hash. A column counts as a measured
+/// quantity if this many bits are set, which takes about 30 distinct numbers. A column with fewer may hold codes.
 const MIN_QUANTITY_HASH_BITS: u32 = 24;
 
 /// How a column is read, and any warnings about that, each of which completes "column X …".
@@ -30,14 +33,16 @@ impl TypeStats {
     /// `file_decimal_mark`. `separator` is the field delimiter, and is `None` for JSON and spreadsheets.
     pub fn propagate_decimal_mark(column_stats: &mut [Self], separator: Option<u8>) {
         let unambiguous_mark = |type_stats: &Self| {
-            let [point, comma] = [Interpretation::Point, Interpretation::Comma]
-                .map(|interpretation| type_stats.parsed_count(interpretation));
-            let mark = if point > comma { DecimalMark::Point } else { DecimalMark::Comma };
-            (point != comma && type_stats.is_nearly_all_cells(point.max(comma))).then_some(mark)
+            let point_count = type_stats.parsed_count(Interpretation::Point);
+            let comma_count = type_stats.parsed_count(Interpretation::Comma);
+            let mark = if point_count > comma_count { DecimalMark::Point } else { DecimalMark::Comma };
+            (point_count != comma_count && type_stats.is_nearly_all_cells(point_count.max(comma_count))).then_some(mark)
         };
         let marks: Vec<_> = column_stats.iter().filter_map(unambiguous_mark).collect();
         let common_mark = marks.first().copied().filter(|first| marks.iter().all(|mark| mark == first));
         for type_stats in column_stats {
+            // Hothouse 0.1.0 (format 1) did not tag the values that JSON or a spreadsheet stored as numbers. Those
+            // values have decimal points, so such a file is treated as comma-separated.
             type_stats.has_untagged_numbers = separator.is_none() && type_stats.reads_as_format_1;
             (type_stats.file_decimal_mark, type_stats.field_separator) = match separator {
                 Some(separator) => (common_mark, separator),
@@ -72,51 +77,45 @@ impl TypeStats {
             || (self.upper_case_code_count == self.non_missing_count && self.non_missing_count > 0)
     }
 
-    /// Returns `None` unless the cells so far are certainly floats with decimal points. If they are, returns the
-    /// missing-value marker for the fast float parser to expect: one that occurs in the column, such as `NA`, or else
-    /// the empty string.
+    /// Decides whether the CSV reader's fast float parser may read the rest of the column. Returns `None` unless the
+    /// cells so far are certainly floats with decimal points. Otherwise returns the missing-value marker that the
+    /// parser should expect: one that occurs in the column, such as `NA`, or else the empty string.
     pub fn missing_marker_if_floats(&self) -> Option<&'static str> {
         // The fast parser discards the cells' text, so the column's decimal mark must already be certain.
         let has_points = self.parsed_count(Interpretation::Point) > self.parsed_count(Interpretation::Comma);
         let is_simple_float = (has_points || self.reads_as_format_1)
             && self.affixed_count == 0
             && self.infer_type() == (ParseAs::F64(DecimalMark::Point), Vec::new());
-        let marker_index = (1..MISSING_MARKERS.len()).find(|index| self.missing_marker_bits & (1 << index) != 0);
-        is_simple_float.then_some(MISSING_MARKERS[marker_index.unwrap_or(0)])
+        let marker =
+            MISSING_MARKERS.into_iter().find(|marker| !marker.is_empty() && self.contains_missing_marker(marker));
+        is_simple_float.then_some(marker.unwrap_or(""))
     }
 
     pub fn infer_type(&self) -> InferredType {
         let (number_count, date_count) =
             (self.parsed_count(self.number_interpretation()), self.parsed_count(self.date_interpretation()));
+        let is_mostly_numbers = self.is_nearly_all_cells(number_count);
+        // Every cell is a missing-value marker or a word such as `none`.
+        let has_no_ordinary_cells = self.non_missing_count == 0;
+        let has_zero_padded_codes = self.has_leading_zero && !self.has_non_integers();
+        // The only numbers that are not integers are written like `12E3`.
+        let has_exponent_like_codes =
+            self.has_identifier_with_exponent && !self.has_non_identifier_fraction && !self.reads_as_format_1;
         let as_text =
             |warning: Option<String>| (ParseAs::Text(self.level_rule(ColumnType::Category)), Vec::from_iter(warning));
-        let mixed_warning = |interpretation, noun| {
-            let unparsed_examples = self.unparsed_examples_text(interpretation);
-            Some(format!(
-                "mixes {noun} with text ({unparsed_examples}) and is read as a category. Fix or empty those cells to \
-                 keep the {noun}{}",
-                if noun == "numbers" { ", or list it in data.numeric" } else { "" },
-            ))
-        };
         if self.has_only_missing_markers() {
             self.as_numbers()
-        } else if self.non_missing_count == 0
-            || (self.has_leading_zero && !self.has_fraction_by_mark[self.decimal_mark() as usize])
-        {
+        } else if has_no_ordinary_cells || has_zero_padded_codes {
             as_text(None)
-        } else if self.is_nearly_all_cells(number_count) && self.affix_symbols.len() > 1 {
+        } else if is_mostly_numbers && self.affix_symbols.len() > 1 {
             as_text(Some(format!(
                 "mixes amounts in {} and is read as a category. To read them as numbers and ignore the currency, \
                  list it in data.numeric",
                 self.affix_symbols.join(" and "),
             )))
-        } else if self.is_nearly_all_cells(number_count)
-            && self.has_identifier_with_exponent
-            && !self.has_non_identifier_fraction
-            && !self.reads_as_format_1
-        {
+        } else if is_mostly_numbers && has_exponent_like_codes {
             as_text(Some(EXPONENT_CODES_WARNING.to_owned()))
-        } else if self.is_nearly_all_cells(number_count) || self.is_quantity_with_placeholders(number_count) {
+        } else if is_mostly_numbers || self.is_quantity_with_placeholders(number_count) {
             let (parse_as, mut warnings) = self.as_numbers();
             warnings.extend(self.has_leading_zero.then(|| LEADING_ZEROS_WARNING.to_owned()));
             (parse_as, warnings)
@@ -125,27 +124,41 @@ impl TypeStats {
                 .unwrap_or_else(|warning| as_text(Some(format!("is read as a category, since it {warning}"))))
         } else if self.parsed_count(Interpretation::Boolean) == self.non_missing_count {
             (ParseAs::Boolean, Vec::new())
-        } else if self.is_nearly_all_cells(number_count + self.unit_suffix_count) {
+        } else {
+            as_text(self.text_column_warning(number_count, date_count))
+        }
+    }
+
+    /// A warning for a column that is read as a category because too few of its cells are numbers or dates.
+    fn text_column_warning(&self, number_count: u64, date_count: u64) -> Option<String> {
+        let mixed_warning = |interpretation, noun| {
+            let unparsed_examples = self.unparsed_examples_text(interpretation);
+            format!(
+                "mixes {noun} with text ({unparsed_examples}) and is read as a category. Fix or empty those cells to \
+                 keep the {noun}{}",
+                if noun == "numbers" { ", or list it in data.numeric" } else { "" },
+            )
+        };
+        let is_at_least_half = |cell_count: u64| cell_count * 2 >= self.non_missing_count;
+        if self.is_nearly_all_cells(number_count + self.unit_suffix_count) {
             let unparsed_examples = self.unparsed_examples_text(self.number_interpretation());
-            as_text(Some(format!(
+            Some(format!(
                 "has numbers with units ({unparsed_examples}) and is read as a category. Save them as plain numbers, \
                  or list it in data.categorical"
-            )))
+            ))
         } else if self.is_nearly_all_cells(date_count + self.unparseable_time_count) {
-            as_text(Some(format!(
+            Some(format!(
                 "has times that cannot be read ({}) and is read as a category. Save them as 2024-01-31 15:04:05+01:00, \
                  or list it in data.categorical",
                 self.unparsed_examples_text(self.date_interpretation()),
-            )))
-        } else if number_count * 2 >= self.non_missing_count {
-            as_text(mixed_warning(self.number_interpretation(), "numbers"))
-        } else if date_count * 2 >= self.non_missing_count {
-            as_text(mixed_warning(self.date_interpretation(), "dates"))
+            ))
+        } else if is_at_least_half(number_count) {
+            Some(mixed_warning(self.number_interpretation(), "numbers"))
+        } else if is_at_least_half(date_count) {
+            Some(mixed_warning(self.date_interpretation(), "dates"))
         } else {
-            as_text(
-                near_duplicate_warning(self.distinct_words.iter())
-                    .filter(|_| self.distinct_words.len() <= MAX_COMPARED_WORDS),
-            )
+            near_duplicate_warning(self.distinct_words.iter())
+                .filter(|_| self.distinct_words.len() <= MAX_COMPARED_WORDS)
         }
     }
 
@@ -153,9 +166,10 @@ impl TypeStats {
     /// lose their order.
     fn is_quantity_with_placeholders(&self, number_count: u64) -> bool {
         let date_count = self.parsed_count(self.date_interpretation());
+        let has_many_distinct_numbers = self.number_hash_bits.count_ones() >= MIN_QUANTITY_HASH_BITS;
         !self.reads_as_format_1
             && number_count * 2 >= self.non_missing_count
-            && self.number_hash_bits.count_ones() >= MIN_QUANTITY_HASH_BITS
+            && has_many_distinct_numbers
             && self.distinct_words.len() <= MAX_PLACEHOLDER_WORDS
             && !self.distinct_words.is_empty()
             && !self.distinct_words.iter().any(|word| word.contains(|character: char| character.is_ascii_digit()))
@@ -199,7 +213,7 @@ impl TypeStats {
 
     /// Whether each cell is an integer that prints back as it was written.
     pub fn has_only_canonical_integers(&self) -> bool {
-        !self.has_formatted_number && !self.has_leading_zero && self.has_fraction_by_mark == [false; 2]
+        !self.has_formatted_number && !self.has_leading_zero && !self.has_fraction_by_mark.contains(&true)
     }
 
     /// Whether parsing the column as numbers loses no information.
@@ -226,40 +240,9 @@ impl TypeStats {
 
     /// Reads the column as numbers, with any other cells as missing.
     pub fn as_numbers(&self) -> InferredType {
-        let mark = self.decimal_mark();
         let mut warnings = Vec::from_iter(self.unparsed_warning(self.number_interpretation(), "numbers"));
-        if let Some(message) = self.undecided_decimal_mark_message() {
-            warnings.push(message);
-        } else if let Some(ambiguous_cell @ (_, cell)) = self
-            .unresolved_ambiguity(Interpretation::Point, Interpretation::Comma)
-            .filter(|_| self.configured_decimal_mark.is_none())
-        {
-            // The file's other columns may settle the mark. So may its field separator: a comma-separated file has
-            // decimal points, and a semicolon-separated one often has decimal commas.
-            let has_comma = cell.contains(',');
-            let is_certain = match (self.file_decimal_mark, self.field_separator) {
-                (Some(DecimalMark::Point), _) => true,
-                (Some(DecimalMark::Comma), separator) => separator != b',',
-                (None, separator) => !has_comma && separator != b';',
-            };
-            warnings.extend((!is_certain).then(|| self.guessed_mark_warning(ambiguous_cell)));
-        }
-        if mark == DecimalMark::Comma && self.configured_decimal_mark.is_none() {
-            warnings
-                .extend(self.possibly_stored_number().map(|ambiguous_cell| self.guessed_mark_warning(ambiguous_cell)));
-        }
-        // `field_separator` is 0 until `propagate_decimal_mark` has compared the file's columns.
-        if mark == DecimalMark::Comma
-            && self.file_decimal_mark.is_none()
-            && self.field_separator != 0
-            && self.configured_decimal_mark.is_none()
-            && self.parsed_count(Interpretation::Point) < self.parsed_count(Interpretation::Comma)
-        {
-            warnings.push(format!(
-                "is read with decimal commas ({}), though other columns have points. If they are lists, put it in \
-                 data.categorical",
-                self.unparsed_examples_text(Interpretation::Point),
-            ));
+        if self.configured_decimal_mark.is_none() {
+            warnings.extend(self.inferred_decimal_mark_warnings());
         }
         if self.affix_symbols.contains(&"%") {
             let mixture_note = if self.affixed_count < self.parsed_count(self.number_interpretation()) {
@@ -270,7 +253,46 @@ impl TypeStats {
             warnings.push(format!("has percentages{mixture_note}, which are read as fractions: 5% is 0.05"));
         }
         warnings.extend(self.rounds_long_integers().then(|| ROUNDING_WARNING.to_owned()));
-        (if self.has_fraction_by_mark[mark as usize] { ParseAs::F64(mark) } else { ParseAs::Integer(mark) }, warnings)
+        (self.integer_or_float_format(self.decimal_mark()), warnings)
+    }
+
+    /// Chooses integers if every number is an integer when read with this decimal mark, and otherwise floats.
+    pub(super) fn integer_or_float_format(&self, mark: DecimalMark) -> ParseAs {
+        if self.has_fraction_by_mark[mark as usize] { ParseAs::F64(mark) } else { ParseAs::Integer(mark) }
+    }
+
+    /// Warnings that the decimal mark may be wrong, for a column whose mark is not configured.
+    fn inferred_decimal_mark_warnings(&self) -> Vec<String> {
+        let mut warnings = Vec::new();
+        if let Some(message) = self.undecided_decimal_mark_message() {
+            warnings.push(message);
+        } else if let Some(ambiguous_cell) = self.unresolved_ambiguity(Interpretation::Point, Interpretation::Comma) {
+            // The file's other columns may settle the mark. So may its field separator: a comma-separated file has
+            // decimal points, and a semicolon-separated one often has decimal commas.
+            let has_comma = ambiguous_cell.quoted_text.contains(',');
+            let is_certain = match (self.file_decimal_mark, self.field_separator) {
+                (Some(DecimalMark::Point), _) => true,
+                (Some(DecimalMark::Comma), separator) => separator != b',',
+                (None, separator) => !has_comma && separator != b';',
+            };
+            warnings.extend((!is_certain).then(|| self.guessed_mark_warning(ambiguous_cell)));
+        }
+        if self.decimal_mark() == DecimalMark::Comma {
+            warnings
+                .extend(self.possibly_stored_number().map(|ambiguous_cell| self.guessed_mark_warning(ambiguous_cell)));
+            // `field_separator` is 0 until `propagate_decimal_mark` has compared the file's columns.
+            let were_columns_compared = self.field_separator != 0;
+            let file_has_no_common_mark = were_columns_compared && self.file_decimal_mark.is_none();
+            let commas_parse_more = self.parsed_count(Interpretation::Comma) > self.parsed_count(Interpretation::Point);
+            if file_has_no_common_mark && commas_parse_more {
+                warnings.push(format!(
+                    "is read with decimal commas ({}), though other columns have points. If they are lists, put it in \
+                     data.categorical",
+                    self.unparsed_examples_text(Interpretation::Point),
+                ));
+            }
+        }
+        warnings
     }
 
     /// Returns a message that asks for `data.decimal` if the column's decimal mark cannot be decided. That happens when
@@ -281,20 +303,20 @@ impl TypeStats {
             return None;
         }
         let ambiguous_cell = self.unresolved_ambiguity(Interpretation::Point, Interpretation::Comma)?;
-        // With a tab or `|` as the separator, only two things raise doubt: a cell such as `1,234`, or integers beside
-        // cells such as `1.593`, which suggests that the point separates thousands.
         let is_undecided = match (self.file_decimal_mark, self.field_separator) {
             (Some(DecimalMark::Comma), b',') | (None, b';') => true,
+            // With these separators, only two things raise doubt. One is a cell such as `1,234`. The other is a plain
+            // integer beside cells such as `1.593`, which suggests that their points separate thousands.
             (None, b'\t' | b'|') => self.ambiguous_comma_cell.is_some() || self.has_digits_only_integer,
             _ => false,
         };
         is_undecided.then(|| self.ambiguous_mark_message(ambiguous_cell))
     }
 
-    pub(super) fn ambiguous_mark_message(&self, (row_number, cell): &(u64, String)) -> String {
+    pub(super) fn ambiguous_mark_message(&self, ambiguous_cell: &ExampleCell) -> String {
         format!(
-            "has {cell} {}, whose mark could be a decimal mark or a thousands separator. Set data.decimal to point or comma",
-            self.location_text(*row_number)
+            "has {}, whose mark could be a decimal mark or a thousands separator. Set data.decimal to point or comma",
+            self.cell_with_location(ambiguous_cell)
         )
     }
 
@@ -305,34 +327,39 @@ impl TypeStats {
         Some(format!("{message}. If they are not dates, list the column in data.categorical"))
     }
 
-    /// Returns a cell such as `1.234` that JSON or a spreadsheet may have stored as a number, when the file is read as
-    /// Hothouse 0.1.0 read it. The point in such a cell is a decimal point, whichever mark the file's text cells use.
-    fn possibly_stored_number(&self) -> Option<&(u64, String)> {
-        self.ambiguous_cell.as_ref().filter(|(_, cell)| self.has_untagged_numbers && cell.matches('.').count() == 1)
+    /// Returns an ambiguous cell such as `1.234` that JSON or a spreadsheet may have stored as a number. Its point
+    /// would then be a decimal point, whichever mark the file's text cells use. This doubt arises only when the file is
+    /// read as Hothouse 0.1.0 read it, without tagging the values that were stored as numbers.
+    fn possibly_stored_number(&self) -> Option<&ExampleCell> {
+        self.ambiguous_cell
+            .as_ref()
+            .filter(|cell| self.has_untagged_numbers && cell.quoted_text.matches('.').count() == 1)
     }
 
-    fn guessed_mark_warning(&self, (row_number, cell): &(u64, String)) -> String {
-        let is_decimal = cell.contains(',') == (self.decimal_mark() == DecimalMark::Comma);
-        let meaning = if is_decimal { "a decimal mark" } else { "a thousands separator" };
+    fn guessed_mark_warning(&self, ambiguous_cell: &ExampleCell) -> String {
+        let is_decimal_mark = ambiguous_cell.quoted_text.contains(',') == (self.decimal_mark() == DecimalMark::Comma);
+        let meaning = if is_decimal_mark { "a decimal mark" } else { "a thousands separator" };
         format!(
-            "has {cell} {}, whose mark is read as {meaning}. If that is wrong, set data.decimal",
-            self.location_text(*row_number)
+            "has {}, whose mark is read as {meaning}. If that is wrong, set data.decimal",
+            self.cell_with_location(ambiguous_cell)
         )
     }
 
     /// Reads the column as times. Fails if the order of day and month is ambiguous, with a message that asks for
     /// `data.date_order`.
     pub(super) fn as_times(&self) -> Result<InferredType, String> {
-        let (interpretation, is_undecided) = (self.date_interpretation(), self.configured_date_order.is_none());
+        let interpretation = self.date_interpretation();
+        let must_infer_order = self.configured_date_order.is_none();
+        let most_years_have_two_digits = self.two_digit_year_count * 2 > self.parsed_count(interpretation);
         let advice = "Set data.date_order to day_first or month_first";
-        if let Some((row_number, cell)) =
-            self.unresolved_ambiguity(Interpretation::DayFirst, Interpretation::MonthFirst).filter(|_| is_undecided)
+        if let Some(ambiguous_cell) =
+            self.unresolved_ambiguity(Interpretation::DayFirst, Interpretation::MonthFirst).filter(|_| must_infer_order)
         {
             return Err(format!(
-                "has dates that could be day first or month first ({cell} {}). {advice}",
-                self.location_text(*row_number)
+                "has dates that could be day first or month first ({}). {advice}",
+                self.cell_with_location(ambiguous_cell)
             ));
-        } else if is_undecided && self.two_digit_year_count * 2 > self.parsed_count(interpretation) {
+        } else if must_infer_order && most_years_have_two_digits {
             return Err(format!(
                 "has dates with two-digit years, which could be misread. {advice} if the year is last"
             ));
@@ -340,14 +367,19 @@ impl TypeStats {
         Ok((ParseAs::Time(self.date_order()), Vec::from_iter(self.unparsed_warning(interpretation, "dates"))))
     }
 
-    /// Whether the column has fractions, and so is read as `f64`, but also integers too long for an `f64`.
-    fn rounds_long_integers(&self) -> bool {
-        self.has_integer_too_long_for_f64 && self.has_fraction_by_mark[self.decimal_mark() as usize]
+    /// Whether some number is not an integer, when read with the column's decimal mark.
+    fn has_non_integers(&self) -> bool {
+        self.has_fraction_by_mark[self.decimal_mark() as usize]
     }
 
-    /// The row number and text of a cell that the two interpretations read differently. `None` if there is no such
-    /// cell, or if one interpretation parses more cells and so is the better one.
-    pub(super) fn unresolved_ambiguity(&self, one: Interpretation, other: Interpretation) -> Option<&(u64, String)> {
+    /// Whether the column has non-integers, and so is read as `f64`, but also has integers too long for an `f64`.
+    fn rounds_long_integers(&self) -> bool {
+        self.has_integer_too_long_for_f64 && self.has_non_integers()
+    }
+
+    /// Returns a cell that the two interpretations read differently. `None` if there is no such cell, or if one
+    /// interpretation parses more cells and so is the better one.
+    pub(super) fn unresolved_ambiguity(&self, one: Interpretation, other: Interpretation) -> Option<&ExampleCell> {
         self.ambiguous_cell
             .as_ref()
             .filter(|_| self.parsed_count(one) == self.parsed_count(other) && self.parsed_count(one) > 0)
@@ -358,18 +390,17 @@ impl TypeStats {
         if let Some(mark) = self.configured_decimal_mark {
             return mark;
         }
-        match (
-            self.unresolved_ambiguity(Interpretation::Point, Interpretation::Comma),
-            (self.file_decimal_mark, self.field_separator),
-        ) {
-            (Some(_), _) if self.possibly_stored_number().is_some() => DecimalMark::Point,
-            (Some(_), (Some(mark), _)) => mark,
-            (Some((_, cell)), (None, b';')) if cell.contains(',') => DecimalMark::Comma,
-            _ if self.parsed_count(Interpretation::Comma) > self.parsed_count(Interpretation::Point) => {
-                DecimalMark::Comma
-            }
-            _ => DecimalMark::Point,
+        if let Some(ambiguous_cell) = self.unresolved_ambiguity(Interpretation::Point, Interpretation::Comma) {
+            // Both marks parse equally many cells, so the rest of the file decides.
+            return match self.file_decimal_mark {
+                _ if self.possibly_stored_number().is_some() => DecimalMark::Point,
+                Some(file_mark) => file_mark,
+                None if self.field_separator == b';' && ambiguous_cell.quoted_text.contains(',') => DecimalMark::Comma,
+                None => DecimalMark::Point,
+            };
         }
+        let commas_parse_more = self.parsed_count(Interpretation::Comma) > self.parsed_count(Interpretation::Point);
+        if commas_parse_more { DecimalMark::Comma } else { DecimalMark::Point }
     }
 
     fn number_interpretation(&self) -> Interpretation {
@@ -393,7 +424,9 @@ impl TypeStats {
     /// Whether `parsed_count` is at least 95% of the non-missing cells, or all but one or two in a short column.
     pub(super) fn is_nearly_all_cells(&self, parsed_count: u64) -> bool {
         let unparsed_count = self.non_missing_count.saturating_sub(parsed_count);
-        unparsed_count * 20 <= self.non_missing_count || (unparsed_count <= 2 && parsed_count > unparsed_count * 3)
+        let is_at_least_95_percent = unparsed_count * 20 <= self.non_missing_count;
+        let is_over_three_quarters = parsed_count > unparsed_count * 3;
+        is_at_least_95_percent || (unparsed_count <= 2 && is_over_three_quarters)
     }
 
     fn unparsed_warning(&self, interpretation: Interpretation, noun: &str) -> Option<String> {
@@ -411,11 +444,13 @@ impl TypeStats {
         let examples = self.parse_counts[interpretation as usize]
             .unparsed_examples
             .iter()
-            .map(|(row_number, cell)| format!("{cell} {}", self.location_text(*row_number)));
+            .map(|example| self.cell_with_location(example));
         examples.collect::<Vec<_>>().join(", ")
     }
 
-    pub(super) fn location_text(&self, row_number: u64) -> String {
-        if self.line_or_row == "row" { format!("in row {row_number}") } else { format!("on line {row_number}") }
+    /// Formats a cell for a message, as in `"abc" on line 7`.
+    pub(super) fn cell_with_location(&self, ExampleCell { row_number, quoted_text }: &ExampleCell) -> String {
+        let location = if self.line_or_row == "row" { "in row" } else { "on line" };
+        format!("{quoted_text} {location} {row_number}")
     }
 }

@@ -17,7 +17,7 @@ use super::affixes::strip_affixes;
 use super::number::{
     is_digits, is_identifier_with_exponent, is_number_with_unit, looks_like_identifier, parse_unaffixed_number,
 };
-use super::time::{begins_with_date, parse_full_date};
+use super::time::{DateCandidates, begins_with_date, parse_full_date};
 use super::uncommon_dates::parse_non_three_part_time;
 use super::{
     DateOrder, DecimalMark, MISSING_MARKERS, Number, has_leading_zero, has_typed_number_tag, may_mean_missing,
@@ -34,7 +34,8 @@ pub const MAX_EXAMPLES: usize = 5;
 const MAX_COMPARED_WORDS: usize = 100;
 /// Any integer with this many digits is exact in an `f64`.
 const F64_EXACT_DIGITS: usize = 15;
-/// How many integers of each block are hashed: enough to distinguish a quantity from a few codes.
+/// How many integers in each block of rows are hashed to estimate the number of distinct values. This is enough to tell
+/// a measured quantity from a few codes.
 const HASHED_INTEGERS_PER_BLOCK: usize = 256;
 
 /// The number's bit in [`TypeStats::number_hash_bits`].
@@ -42,12 +43,31 @@ fn hash_bit(number: f64) -> u64 {
     1 << (mix(number.to_bits()) % 64)
 }
 
+/// A cell that a message may quote.
+#[derive(Debug, Clone)]
+struct ExampleCell {
+    /// The cell's line number or row number.
+    row_number: u64,
+    /// The cell's text in quotes. In a table of several files, the file's name follows.
+    quoted_text: String,
+}
+
+impl ExampleCell {
+    fn new(cell: &str, row_number: u64) -> Self {
+        Self { row_number, quoted_text: quote(cell) }
+    }
+
+    fn with_row_offset(self, row_offset: u64) -> Self {
+        Self { row_number: self.row_number + row_offset, ..self }
+    }
+}
+
 /// How many cells one interpretation of the column parsed.
 #[derive(Debug, Clone, Default)]
 struct ParseCounts {
     parsed_count: u64,
-    /// The first few cells that it could not parse, each with its line or row number.
-    unparsed_examples: Vec<(u64, String)>,
+    /// The first few cells that it could not parse.
+    unparsed_examples: Vec<ExampleCell>,
 }
 
 impl ParseCounts {
@@ -55,11 +75,11 @@ impl ParseCounts {
     /// added in order of first appearance.
     fn add_unparsed(&mut self, cell: &str, row_numbers: &[u64]) {
         for &row_number in row_numbers {
-            let index = self.unparsed_examples.partition_point(|(known_row, _)| *known_row < row_number);
+            let index = self.unparsed_examples.partition_point(|example| example.row_number < row_number);
             if index == MAX_EXAMPLES {
                 return;
             }
-            self.unparsed_examples.insert(index, (row_number, quote(cell)));
+            self.unparsed_examples.insert(index, ExampleCell::new(cell, row_number));
             self.unparsed_examples.truncate(MAX_EXAMPLES);
         }
     }
@@ -67,25 +87,53 @@ impl ParseCounts {
     fn merge(&mut self, later: Self, row_offset: u64) {
         self.parsed_count += later.parsed_count;
         self.unparsed_examples
-            .extend(later.unparsed_examples.into_iter().map(|(row_number, cell)| (row_number + row_offset, cell)));
+            .extend(later.unparsed_examples.into_iter().map(|example| example.with_row_offset(row_offset)));
         self.unparsed_examples.truncate(MAX_EXAMPLES);
     }
 }
 
-/// An interpretation of a column's cells. `Point` and `Comma` are numbers with that decimal mark. `DayFirst` and
-/// `MonthFirst` are dates. `Boolean` accepts words for true and false; `LenientBoolean` also accepts 1, yes
-/// and so on.
+/// One way to read a column's cells.
 #[derive(Debug, Clone, Copy)]
 enum Interpretation {
+    /// Numbers with a decimal point.
     Point,
+    /// Numbers with a decimal comma.
     Comma,
+    /// Dates with the day before the month.
     DayFirst,
+    /// Dates with the month before the day.
     MonthFirst,
+    /// The words for true and false.
     Boolean,
+    /// The words for true and false, and also `1`, `yes` and so on.
     LenientBoolean,
 }
 
-/// The statistics from which a column's type and format are inferred. Those of separate blocks can be merged.
+/// A summary of a block of values that have already been parsed.
+struct ParsedValueCounts {
+    present_count: u64,
+    /// The number of values that could be booleans, because they are 0 or 1.
+    zero_or_one_count: u64,
+    /// The index of the first value that is present and is neither 0 nor 1.
+    first_non_boolean_index: Option<usize>,
+    /// The interpretations that parse every value.
+    interpretations: &'static [Interpretation],
+}
+
+impl ParsedValueCounts {
+    fn of_floats(numbers: &[f64]) -> Self {
+        let is_zero_or_one = |number: &f64| *number == 0.0 || *number == 1.0;
+        Self {
+            present_count: numbers.iter().filter(|number| !number.is_nan()).count() as u64,
+            zero_or_one_count: numbers.iter().filter(|number| is_zero_or_one(number)).count() as u64,
+            first_non_boolean_index: numbers.iter().position(|number| !number.is_nan() && !is_zero_or_one(number)),
+            interpretations: &[Interpretation::Point],
+        }
+    }
+}
+
+/// The statistics from which a column's type and format are inferred. Those of separate blocks of rows can be
+/// merged.
 #[derive(Debug, Clone, Default)]
 pub struct TypeStats {
     /// The word for a position in messages: `line` or `row`.
@@ -100,15 +148,15 @@ pub struct TypeStats {
     mark_varies_by_file: bool,
     /// Whether the files of a table differ in their order of day and month.
     order_varies_by_file: bool,
-    /// The number of cells that are not missing under any interpretation.
+    /// The number of cells other than missing-value markers, such as `NA`, and words that may mean missing, such as
+    /// `none`.
     non_missing_count: u64,
     /// Indexed by [`Interpretation`].
     parse_counts: [ParseCounts; 6],
-    /// The row number and text of the first cell whose value depends on the decimal mark or the date order.
-    ambiguous_cell: Option<(u64, String)>,
-    /// The row number and text of the first number whose comma could be a decimal mark or a thousands separator, as in
-    /// `1,234`.
-    ambiguous_comma_cell: Option<(u64, String)>,
+    /// The first cell whose value depends on the decimal mark or the date order.
+    ambiguous_cell: Option<ExampleCell>,
+    /// The first number whose comma could be a decimal mark or a thousands separator, as in `1,234`.
+    ambiguous_comma_cell: Option<ExampleCell>,
     /// Some number is written with digits alone.
     has_digits_only_integer: bool,
     /// A 64-bit bitmap of the numbers' hashes, which gives a rough count of the distinct values.
@@ -120,6 +168,7 @@ pub struct TypeStats {
     has_non_identifier_fraction: bool,
     /// Whether some number is not an integer, indexed by [`DecimalMark`].
     has_fraction_by_mark: [bool; 2],
+    /// Some cell is digits with a leading zero, such as `007`.
     has_leading_zero: bool,
     /// Some integer has too many digits to be exact in an `f64`.
     has_integer_too_long_for_f64: bool,
@@ -140,7 +189,7 @@ pub struct TypeStats {
     unit_suffix_count: u64,
     /// Dates with a two-digit year.
     two_digit_year_count: u64,
-    /// Dates, such as `2018-01`, that are not written as a separate day, month and year.
+    /// Dates in an uncommon format, such as `2018-01` or `15Jan2018`.
     non_three_part_date_count: u64,
     /// Dates with a time of day or a zone that cannot be read.
     unparseable_time_count: u64,
@@ -155,12 +204,12 @@ pub struct TypeStats {
     boolean_spellings: [Option<String>; 2],
     /// The decimal mark that the file's columns clearly use, if any.
     file_decimal_mark: Option<DecimalMark>,
-    /// The file's field delimiter, or 0 if it has not been set.
+    /// The file's field delimiter, or 0 until [`TypeStats::propagate_decimal_mark`] sets it.
     field_separator: u8,
     /// Whether cells are read as Hothouse 0.1.0 (config format 1) read them.
     reads_as_format_1: bool,
-    /// Set only for config format 1: the file is JSON or a spreadsheet, and the values that it stored as numbers are
-    /// not tagged, so they cannot be told from its strings.
+    /// Whether the file is JSON or a spreadsheet, and is read as config format 1. A value that such a file stored as a
+    /// number normally gets a hidden tag. In format 1 it does not, so it cannot be told from a string.
     has_untagged_numbers: bool,
     /// Used only for config format 1: the file stored some of the column's non-integers as numbers rather than as
     /// strings.
@@ -186,11 +235,16 @@ impl TypeStats {
 
     /// If the column contains this missing-value marker, such as `NA`, makes the marker an ordinary category level.
     pub fn keep_as_level(&mut self, spelling: &str) {
-        let index = MISSING_MARKERS.iter().position(|missing| *missing == spelling);
-        // Marker 0 is the empty cell, which is always missing.
-        if index.is_some_and(|index| index > 0 && self.missing_marker_bits & (1 << index) != 0) {
+        // The empty cell is always missing.
+        if !spelling.is_empty() && self.contains_missing_marker(spelling) {
             self.add_kept_marker(spelling.to_owned());
         }
+    }
+
+    /// Whether `marker` is one of [`MISSING_MARKERS`] and occurs in the column.
+    fn contains_missing_marker(&self, marker: &str) -> bool {
+        let index = MISSING_MARKERS.iter().position(|known_marker| *known_marker == marker);
+        index.is_some_and(|index| self.missing_marker_bits & (1 << index) != 0)
     }
 
     fn add_kept_marker(&mut self, spelling: String) {
@@ -203,53 +257,12 @@ impl TypeStats {
         self.add_repeated_cell(cell, &[row_number], 1);
     }
 
-    /// Counts values that a fast path has already parsed, without parsing them again. The first value that is neither 0
-    /// nor 1 (and so is not a boolean) is recorded as the example for each interpretation that cannot parse the values.
+    /// Counts values that the CSV reader has already parsed, without parsing them again.
     pub fn add_values(&mut self, values: &Values, kind: ColumnType, row_numbers: &[u64]) {
-        let (present_count, zero_or_one_count, first_non_boolean_row, interpretations): (_, _, _, &[Interpretation]) =
+        let ParsedValueCounts { present_count, zero_or_one_count, first_non_boolean_index, interpretations } =
             match values {
-                Values::I64(integers) => {
-                    let is_present = |integer: &i64| *integer != Values::MISSING_INTEGER;
-                    let (mut present_count, mut zero_or_one_count, mut max_magnitude) = (0, 0, 0);
-                    for integer in integers {
-                        present_count += u64::from(is_present(integer));
-                        zero_or_one_count += u64::from(matches!(integer, 0 | 1));
-                        max_magnitude = max_magnitude.max(integer.wrapping_abs());
-                    }
-                    let first_non_boolean_row =
-                        integers.iter().position(|integer| is_present(integer) && !matches!(integer, 0 | 1));
-                    if kind == ColumnType::Time {
-                        (
-                            present_count,
-                            0,
-                            first_non_boolean_row,
-                            &[Interpretation::DayFirst, Interpretation::MonthFirst],
-                        )
-                    } else {
-                        self.has_digits_only_integer |= present_count > 0;
-                        let hashed =
-                            integers.iter().take(HASHED_INTEGERS_PER_BLOCK).filter(|integer| is_present(integer));
-                        hashed.for_each(|integer| self.number_hash_bits |= hash_bit(*integer as f64));
-                        self.has_integer_too_long_for_f64 |= max_magnitude >= 10_i64.pow(F64_EXACT_DIGITS as u32);
-                        (
-                            present_count,
-                            zero_or_one_count,
-                            first_non_boolean_row,
-                            &[Interpretation::Point, Interpretation::Comma],
-                        )
-                    }
-                }
-                Values::F64(numbers) => {
-                    let is_zero_or_one = |number: &f64| *number == 0.0 || *number == 1.0;
-                    let present_count = numbers.iter().filter(|number| !number.is_nan()).count() as u64;
-                    let zero_or_one_count = numbers.iter().filter(|number| is_zero_or_one(number)).count() as u64;
-                    (
-                        present_count,
-                        zero_or_one_count,
-                        numbers.iter().position(|number| !number.is_nan() && !is_zero_or_one(number)),
-                        &[Interpretation::Point],
-                    )
-                }
+                Values::I64(integers) => self.examine_integers(integers, kind),
+                Values::F64(numbers) => ParsedValueCounts::of_floats(numbers),
                 Values::F32(_) | Values::Text { .. } => return,
             };
         self.non_missing_count += present_count;
@@ -257,18 +270,44 @@ impl TypeStats {
             .iter()
             .for_each(|&interpretation| self.parse_counts[interpretation as usize].parsed_count += present_count);
         self.parse_counts[Interpretation::LenientBoolean as usize].parsed_count += zero_or_one_count;
-        if let Some(row) = first_non_boolean_row {
-            let cell = Cell::of(values, row, kind).to_string();
+        // Each interpretation that cannot parse the values needs an example. It must not be 0 or 1, which would parse
+        // as a boolean.
+        if let Some(index) = first_non_boolean_index {
+            let cell = Cell::of(values, index, kind).to_string();
             let failed_interpretations =
                 self.parse_counts.iter_mut().filter(|counts| counts.parsed_count < present_count);
-            failed_interpretations.for_each(|counts| counts.add_unparsed(&cell, &row_numbers[row..=row]));
+            failed_interpretations.for_each(|counts| counts.add_unparsed(&cell, &row_numbers[index..=index]));
         }
+    }
+
+    /// Returns the counts for parsed integers, which are numbers or times according to `kind`. For numbers, it also
+    /// updates the statistics that only numbers have.
+    fn examine_integers(&mut self, integers: &[i64], kind: ColumnType) -> ParsedValueCounts {
+        let is_present = |integer: &i64| *integer != Values::MISSING_INTEGER;
+        let (mut present_count, mut zero_or_one_count, mut max_magnitude) = (0, 0, 0);
+        for integer in integers {
+            present_count += u64::from(is_present(integer));
+            zero_or_one_count += u64::from(matches!(integer, 0 | 1));
+            max_magnitude = max_magnitude.max(integer.wrapping_abs());
+        }
+        let first_non_boolean_index =
+            integers.iter().position(|integer| is_present(integer) && !matches!(integer, 0 | 1));
+        if kind == ColumnType::Time {
+            let interpretations = &[Interpretation::DayFirst, Interpretation::MonthFirst];
+            return ParsedValueCounts { present_count, zero_or_one_count: 0, first_non_boolean_index, interpretations };
+        }
+        self.has_digits_only_integer |= present_count > 0;
+        let hashed = integers.iter().take(HASHED_INTEGERS_PER_BLOCK).filter(|integer| is_present(integer));
+        hashed.for_each(|integer| self.number_hash_bits |= hash_bit(*integer as f64));
+        self.has_integer_too_long_for_f64 |= max_magnitude >= 10_i64.pow(F64_EXACT_DIGITS as u32);
+        let interpretations = &[Interpretation::Point, Interpretation::Comma];
+        ParsedValueCounts { present_count, zero_or_one_count, first_non_boolean_index, interpretations }
     }
 
     /// Adds a cell that occurs `count` times. `row_numbers` are the first few rows in which it occurs.
     pub fn add_repeated_cell(&mut self, cell: &str, row_numbers: &[u64], count: u64) {
-        // A typed number is one that the file stored as a number rather than as text, so its decimal mark is known.
-        let (is_typed, cell) = (has_typed_number_tag(cell), trim(cell));
+        // A hidden tag marks a cell that the file stored as a number rather than as text, so its decimal mark is known.
+        let (is_stored_as_number, cell) = (has_typed_number_tag(cell), trim(cell));
         if let Some(index) = MISSING_MARKERS.iter().position(|missing| *missing == cell) {
             self.missing_marker_bits |= 1 << index;
             return;
@@ -277,51 +316,51 @@ impl TypeStats {
             return;
         }
         self.non_missing_count += count;
-        // `point` and `comma` are the cell's value under each decimal mark.
-        let point = parse_number(cell, DecimalMark::Point);
+        // The cell is parsed as a number with each decimal mark.
+        let with_point = parse_number(cell, DecimalMark::Point);
         let has_no_ambiguous_mark =
-            point.is_some() && (is_typed || !cell.bytes().any(|byte| byte == b'.' || byte == b','));
-        let comma = if has_no_ambiguous_mark { point } else { parse_number(cell, DecimalMark::Comma) };
+            with_point.is_some() && (is_stored_as_number || !cell.bytes().any(|byte| byte == b'.' || byte == b','));
+        let with_comma = if has_no_ambiguous_mark { with_point } else { parse_number(cell, DecimalMark::Comma) };
         let (mut day_first, mut month_first, mut boolean_value) = (None, None, None);
-        if let Some(value) = point.or(comma) {
-            let is_identifier = !is_typed && is_identifier_with_exponent(cell);
+        if let Some(value) = with_point.or(with_comma) {
+            let is_identifier = !is_stored_as_number && is_identifier_with_exponent(cell);
             self.has_identifier_with_exponent |= is_identifier;
             self.has_non_identifier_fraction |= !is_identifier && matches!(value, Number::Float(_));
             self.has_digits_only_integer |= is_digits(cell);
             self.number_hash_bits |= hash_bit(value.as_f64());
-            self.has_fraction_by_mark[DecimalMark::Point as usize] |= matches!(point, Some(Number::Float(_)));
-            self.has_fraction_by_mark[DecimalMark::Comma as usize] |= matches!(comma, Some(Number::Float(_)));
+            self.has_fraction_by_mark[DecimalMark::Point as usize] |= matches!(with_point, Some(Number::Float(_)));
+            self.has_fraction_by_mark[DecimalMark::Comma as usize] |= matches!(with_comma, Some(Number::Float(_)));
             self.has_leading_zero |= has_leading_zero(cell);
             self.has_formatted_number |= !is_digits(cell);
-            self.has_identifier_like_number |= !is_typed && looks_like_identifier(cell);
+            self.has_identifier_like_number |= !is_stored_as_number && looks_like_identifier(cell);
             self.has_integer_too_long_for_f64 |=
                 cell.len() > F64_EXACT_DIGITS && is_digits(cell.trim_start_matches('-'));
-            let mark = if point.is_some() { DecimalMark::Point } else { DecimalMark::Comma };
-            if parse_unaffixed_number(cell, mark).is_none() {
+            let mark = if with_point.is_some() { DecimalMark::Point } else { DecimalMark::Comma };
+            let has_affixes = parse_unaffixed_number(cell, mark).is_none();
+            if has_affixes {
                 self.affixed_count += count;
                 self.add_affix_symbols(strip_affixes(cell).and_then(|affixed| affixed.symbol));
             }
-        } else if let Some(candidates) = parse_full_date(cell)
-            .or_else(|| parse_non_three_part_time(cell).inspect(|_| self.non_three_part_date_count += count))
-        {
+        } else if let Some(candidates) = self.parse_date_and_count_if_uncommon(cell, count) {
             (day_first, month_first) = (candidates.day_first, candidates.month_first);
             self.two_digit_year_count += count * u64::from(candidates.has_two_digit_year);
         } else {
             boolean_value = parse_boolean(cell);
             self.add_word(cell, boolean_value, count);
         }
-        let marks_differ =
-            !has_no_ambiguous_mark && point.zip(comma).is_some_and(|(one, other)| one.as_f64() != other.as_f64());
-        if marks_differ || day_first.zip(month_first).is_some_and(|(one, other)| one != other) {
-            self.ambiguous_cell.get_or_insert_with(|| (row_numbers[0], quote(cell)));
+        let value_depends_on_mark = !has_no_ambiguous_mark
+            && with_point.zip(with_comma).is_some_and(|(one, other)| one.as_f64() != other.as_f64());
+        let value_depends_on_date_order = day_first.zip(month_first).is_some_and(|(one, other)| one != other);
+        if value_depends_on_mark || value_depends_on_date_order {
+            self.ambiguous_cell.get_or_insert_with(|| ExampleCell::new(cell, row_numbers[0]));
         }
-        if marks_differ && cell.contains(',') {
-            self.ambiguous_comma_cell.get_or_insert_with(|| (row_numbers[0], quote(cell)));
+        if value_depends_on_mark && cell.contains(',') {
+            self.ambiguous_comma_cell.get_or_insert_with(|| ExampleCell::new(cell, row_numbers[0]));
         }
         // In the order of `Interpretation`.
         let is_parsed_by = [
-            point.is_some(),
-            comma.is_some(),
+            with_point.is_some(),
+            with_comma.is_some(),
             day_first.is_some(),
             month_first.is_some(),
             boolean_value.is_some(),
@@ -332,12 +371,25 @@ impl TypeStats {
         }
     }
 
+    /// Parses a date that occurs `count` times. If its format is an uncommon one, counts those occurrences.
+    fn parse_date_and_count_if_uncommon(&mut self, cell: &str, count: u64) -> Option<DateCandidates> {
+        if let Some(candidates) = parse_full_date(cell) {
+            return Some(candidates);
+        }
+        let candidates = parse_non_three_part_time(cell)?;
+        self.non_three_part_date_count += count;
+        Some(candidates)
+    }
+
     fn add_affix_symbols(&mut self, symbols: impl IntoIterator<Item = &'static str>) {
         for symbol in symbols {
-            self.affix_symbols.extend((!self.affix_symbols.contains(&symbol)).then_some(symbol));
+            if !self.affix_symbols.contains(&symbol) {
+                self.affix_symbols.push(symbol);
+            }
         }
     }
 
+    /// Adds a cell that is neither a number nor a date, and that occurs `count` times.
     fn add_word(&mut self, cell: &str, boolean_value: Option<bool>, count: u64) {
         if self.distinct_words.len() <= MAX_COMPARED_WORDS && !self.distinct_words.contains(cell) {
             self.distinct_words.insert(cell.to_owned());
@@ -353,18 +405,16 @@ impl TypeStats {
         }
     }
 
-    /// Adds the statistics of later cells, whose row numbers count from `row_offset`.
+    /// Adds the statistics of cells that come later in the column. `row_offset` is added to their row numbers.
     pub fn merge(&mut self, later: Self, row_offset: u64) {
         self.non_missing_count += later.non_missing_count;
         self.parse_counts
             .iter_mut()
             .zip(later.parse_counts)
             .for_each(|(counts, later)| counts.merge(later, row_offset));
-        self.ambiguous_cell = self
-            .ambiguous_cell
-            .take()
-            .or(later.ambiguous_cell.map(|(row_number, cell)| (row_number + row_offset, cell)));
-        let later_comma_cell = later.ambiguous_comma_cell.map(|(row_number, cell)| (row_number + row_offset, cell));
+        self.ambiguous_cell =
+            self.ambiguous_cell.take().or(later.ambiguous_cell.map(|example| example.with_row_offset(row_offset)));
+        let later_comma_cell = later.ambiguous_comma_cell.map(|example| example.with_row_offset(row_offset));
         self.ambiguous_comma_cell = self.ambiguous_comma_cell.take().or(later_comma_cell);
         self.has_digits_only_integer |= later.has_digits_only_integer;
         self.number_hash_bits |= later.number_hash_bits;

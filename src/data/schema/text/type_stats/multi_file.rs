@@ -31,48 +31,52 @@ impl TypeStats {
         unparsed_examples
             .chain(&mut self.ambiguous_cell)
             .chain(&mut self.ambiguous_comma_cell)
-            .for_each(|(_, cell)| *cell = format!("{cell} in {name}"));
+            .for_each(|example| example.quoted_text = format!("{} in {name}", example.quoted_text));
         self
     }
 
     /// Merges the files' statistics. If the files clearly differ in their decimal mark or their order of day and month,
     /// each is read in its own format. Also returns those formats, one for each file.
-    pub fn merge_files(mut files: Vec<Self>) -> (Self, Vec<ParsingOverride>) {
-        let files_disagree = |files: &[Self], one: Interpretation, other: Interpretation| {
-            let prefers = |one, other| files.iter().any(|file| file.parsed_count(one) > file.parsed_count(other));
-            prefers(one, other) && prefers(other, one)
+    pub fn merge_files(mut stats_by_file: Vec<Self>) -> (Self, Vec<ParsingOverride>) {
+        // A file prefers the interpretation that parses more of its cells.
+        let files_prefer_both = |stats_by_file: &[Self], one: Interpretation, other: Interpretation| {
+            let some_file_prefers =
+                |one, other| stats_by_file.iter().any(|stats| stats.parsed_count(one) > stats.parsed_count(other));
+            some_file_prefers(one, other) && some_file_prefers(other, one)
         };
-        let marks_differ = files_disagree(&files, Interpretation::Point, Interpretation::Comma)
-            && files.iter().any(|file| file.decimal_mark() != files[0].decimal_mark());
-        let orders_differ = files_disagree(&files, Interpretation::DayFirst, Interpretation::MonthFirst)
-            && files.iter().all(|file| {
-                file.configured_date_order.is_none()
-                    && file.unresolved_ambiguity(Interpretation::DayFirst, Interpretation::MonthFirst).is_none()
+        let marks_differ = files_prefer_both(&stats_by_file, Interpretation::Point, Interpretation::Comma)
+            && stats_by_file.iter().any(|stats| stats.decimal_mark() != stats_by_file[0].decimal_mark());
+        // Each file gets its own date order only if none is configured, and every file shows which order it has.
+        let orders_differ = files_prefer_both(&stats_by_file, Interpretation::DayFirst, Interpretation::MonthFirst)
+            && stats_by_file.iter().all(|stats| {
+                stats.configured_date_order.is_none()
+                    && stats.unresolved_ambiguity(Interpretation::DayFirst, Interpretation::MonthFirst).is_none()
             });
         let mut file_formats = Vec::new();
-        for file in &mut files {
+        for stats in &mut stats_by_file {
             let file_format = ParsingOverride {
-                mark: marks_differ.then(|| file.decimal_mark()),
-                order: orders_differ.then(|| file.date_order()),
+                mark: marks_differ.then(|| stats.decimal_mark()),
+                order: orders_differ.then(|| stats.date_order()),
             };
             // The merged statistics will be read as if every file used decimal points and put the day first. So a file
             // in the other format has its counts swapped to match.
             if file_format.mark == Some(DecimalMark::Comma) {
-                file.parse_counts.swap(Interpretation::Point as usize, Interpretation::Comma as usize);
-                file.has_fraction_by_mark.swap(DecimalMark::Point as usize, DecimalMark::Comma as usize);
+                stats.parse_counts.swap(Interpretation::Point as usize, Interpretation::Comma as usize);
+                stats.has_fraction_by_mark.swap(DecimalMark::Point as usize, DecimalMark::Comma as usize);
             }
             if file_format.order == Some(DateOrder::MonthFirst) {
-                file.parse_counts.swap(Interpretation::DayFirst as usize, Interpretation::MonthFirst as usize);
+                stats.parse_counts.swap(Interpretation::DayFirst as usize, Interpretation::MonthFirst as usize);
             }
             file_formats.push(file_format);
         }
-        // A Parquet or Arrow file's numbers may have had their mark set to a point, which says nothing about the other
-        // files. So `configured_decimal_mark` is kept only if every file has the same one.
-        let has_common_mark = files.iter().all(|file| file.configured_decimal_mark == files[0].configured_decimal_mark);
-        let mut files = files.into_iter();
-        let mut merged = files.next().unwrap_or_default();
+        // `configured_decimal_mark` may be a point just because a Parquet or Arrow file stored the column as numbers.
+        // That says nothing about the other files, so the mark is kept only if every file has the same one.
+        let has_common_mark =
+            stats_by_file.iter().all(|stats| stats.configured_decimal_mark == stats_by_file[0].configured_decimal_mark);
+        let mut stats_by_file = stats_by_file.into_iter();
+        let mut merged = stats_by_file.next().unwrap_or_default();
         // The row offset is 0, because an example cell keeps its row number within its own file.
-        files.for_each(|file| merged.merge(file, 0));
+        stats_by_file.for_each(|stats| merged.merge(stats, /* row_offset */ 0));
         merged.configured_decimal_mark = merged.configured_decimal_mark.filter(|_| has_common_mark);
         merged.mark_varies_by_file = marks_differ;
         merged.order_varies_by_file = orders_differ;

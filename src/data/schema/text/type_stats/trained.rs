@@ -18,15 +18,17 @@ impl From<DecimalMark> for TrainedDecimalMark {
 impl TypeStats {
     /// The decimal mark (point or comma) that the column's cells use, to be stored in the schema.
     pub fn observed_decimal_mark(&self) -> TrainedDecimalMark {
+        let mark_affects_parsing = self.parsed_count(Interpretation::Point) != self.parsed_count(Interpretation::Comma)
+            || self.ambiguous_cell.is_some();
         if self.mark_varies_by_file {
             TrainedDecimalMark::Unknown
-        } else if self.parsed_count(Interpretation::Point) != self.parsed_count(Interpretation::Comma)
-            || self.ambiguous_cell.is_some()
-        {
+        } else if mark_affects_parsing {
             self.decimal_mark().into()
         } else if self.has_fraction_by_mark[DecimalMark::Point as usize] {
+            // The column has non-integers that parse alike with either mark, as when the file stored them as floats.
             TrainedDecimalMark::LikelyPoint
         } else {
+            // `file_decimal_mark` is the mark that the file's other columns use.
             match self.file_decimal_mark {
                 Some(DecimalMark::Comma) => TrainedDecimalMark::Comma,
                 Some(DecimalMark::Point) => TrainedDecimalMark::LikelyPoint,
@@ -37,6 +39,7 @@ impl TypeStats {
 
     /// The order of day and month that the column's cells show, if they show one.
     pub fn observed_date_order(&self) -> Option<DateOrder> {
+        // The order is also recorded if some years have two digits, since such dates cannot be read later without it.
         let is_observed = self.parsed_count(Interpretation::DayFirst) != self.parsed_count(Interpretation::MonthFirst)
             || self.two_digit_year_count > 0;
         (is_observed && !self.order_varies_by_file).then(|| self.date_order())
@@ -62,8 +65,8 @@ impl TypeStats {
 
     /// Chooses and sets the column's decimal mark. `data.decimal` overrides the mark from training. An error is the
     /// rest of a sentence that begins "column X".
-    pub fn choose_number_format(&mut self, trained: TrainedDecimalMark) -> Result<ParseAs, String> {
-        let mark = match (self.configured_decimal_mark, trained) {
+    pub fn choose_number_format(&mut self, trained_mark: TrainedDecimalMark) -> Result<ParseAs, String> {
+        let mark = match (self.configured_decimal_mark, trained_mark) {
             // The user may have set `data.decimal` for the sake of another column. So the setting is ignored if only
             // the mark from training can parse this column.
             (Some(DecimalMark::Comma), TrainedDecimalMark::Point)
@@ -76,7 +79,7 @@ impl TypeStats {
             {
                 DecimalMark::Comma
             }
-            (Some(configured), _) => configured,
+            (Some(configured_mark), _) => configured_mark,
             (None, TrainedDecimalMark::Point | TrainedDecimalMark::Comma) if self.mark_varies_by_file => {
                 return Err("has decimal points in some files and decimal commas in others. Give those files \
                             separately, each with its own data.decimal"
@@ -85,10 +88,10 @@ impl TypeStats {
             (None, TrainedDecimalMark::Point) => DecimalMark::Point,
             (None, TrainedDecimalMark::Comma) => DecimalMark::Comma,
             (None, _) if self.mark_varies_by_file => DecimalMark::Point,
-            (None, _) => self.mark_from_file(trained)?,
+            (None, _) => self.mark_from_file(trained_mark)?,
         };
         self.configured_decimal_mark = Some(mark);
-        Ok(if self.has_fraction_by_mark[mark as usize] { ParseAs::F64(mark) } else { ParseAs::Integer(mark) })
+        Ok(self.integer_or_float_format(mark))
     }
 
     /// Whether `interpretation` reads every cell, `other` does not, and no cell has a different value each way.
@@ -100,18 +103,16 @@ impl TypeStats {
 
     /// Chooses the mark from this file, when training did not determine it. A cell's value must not depend on the rest
     /// of its file. So an ambiguous cell such as `1.234` or `1,234` is either read with a decimal point or rejected.
-    fn mark_from_file(&self, trained: TrainedDecimalMark) -> Result<DecimalMark, String> {
+    fn mark_from_file(&self, trained_mark: TrainedDecimalMark) -> Result<DecimalMark, String> {
         let has_decimal_commas = self.parsed_count(Interpretation::Comma) > self.parsed_count(Interpretation::Point);
         let may_have_decimal_commas = has_decimal_commas
             || self.file_decimal_mark == Some(DecimalMark::Comma)
-            || (trained == TrainedDecimalMark::Unknown && self.field_separator == b';');
-        let commas_are_thousands = trained == TrainedDecimalMark::LikelyPoint && self.field_separator == b',';
-        match self
-            .ambiguous_comma_cell
-            .as_ref()
-            .filter(|_| !commas_are_thousands)
-            .or(self.ambiguous_cell.as_ref().filter(|_| may_have_decimal_commas))
-        {
+            || (trained_mark == TrainedDecimalMark::Unknown && self.field_separator == b';');
+        let commas_are_thousands = trained_mark == TrainedDecimalMark::LikelyPoint && self.field_separator == b',';
+        // `ambiguous_comma_cell` is a cell like `1,234`. `ambiguous_cell` may be like either `1,234` or `1.234`.
+        let rejected_comma_cell = self.ambiguous_comma_cell.as_ref().filter(|_| !commas_are_thousands);
+        let rejected_cell = rejected_comma_cell.or(self.ambiguous_cell.as_ref().filter(|_| may_have_decimal_commas));
+        match rejected_cell {
             Some(cell) => Err(self.ambiguous_mark_message(cell)),
             None if has_decimal_commas => Ok(DecimalMark::Comma),
             None => Ok(DecimalMark::Point),
@@ -120,24 +121,23 @@ impl TypeStats {
 
     /// Chooses and sets the column's date order. `data.date_order` overrides the order from training. An error is the
     /// rest of a sentence that begins "column X".
-    pub fn choose_time_format(&mut self, trained: Option<DateOrder>) -> Result<ParseAs, String> {
+    pub fn choose_time_format(&mut self, trained_order: Option<DateOrder>) -> Result<ParseAs, String> {
         let advice = "Training did not show the order, so set data.date_order to day_first or month_first";
-        let order = match (self.configured_date_order, trained, &self.ambiguous_cell) {
-            (Some(configured), ..) => configured,
+        let has_dates = self.count_unparseable(&ParseAs::Time(self.date_order())) < self.non_missing_count;
+        let order = match (self.configured_date_order, trained_order, &self.ambiguous_cell) {
+            (Some(configured_order), ..) => configured_order,
             (None, Some(_), _) if self.order_varies_by_file => {
                 return Err("has the day first in some files and the month first in others. Give those files \
                             separately, each with its own data.date_order"
                     .to_owned());
             }
-            (None, Some(trained), _) => trained,
+            (None, Some(trained_order), _) => trained_order,
             (None, None, _) if self.order_varies_by_file => self.date_order(),
-            // `ambiguous_cell` may also be a number, so the guard checks that some cells are dates.
-            (None, None, Some((row_number, cell)))
-                if self.count_unparseable(&ParseAs::Time(self.date_order())) < self.non_missing_count =>
-            {
+            // The ambiguous cell may be a number such as `1,234`, which does not matter if the column has no dates.
+            (None, None, Some(ambiguous_cell)) if has_dates => {
                 return Err(format!(
-                    "has {cell} {}, which could be day first or month first. {advice}",
-                    self.location_text(*row_number)
+                    "has {}, which could be day first or month first. {advice}",
+                    self.cell_with_location(ambiguous_cell)
                 ));
             }
             (None, None, _) if self.two_digit_year_count > 0 => {
