@@ -32,13 +32,13 @@ impl<'a> SparseRowsRef<'a> {
         (&self.indices[start..end], &self.values[start..end])
     }
 
-    /// Transposes by a parallel counting sort. Each thread reads all the nonzeros and keeps those in its own range
-    /// of columns. Sequential reads are cheap compared with the scattered writes, and no two threads write near
-    /// each other.
+    /// Writes the CSR arrays of the transpose to `starts`, `indices` and `values`, by a parallel counting sort. Each
+    /// thread reads all the nonzeros and keeps those in its own range of columns. Sequential reads are cheap compared
+    /// with the scattered writes, and no two threads write near each other.
     ///
-    /// `starts` must be zeroed. It doubles as the write cursors, because scratch memory would count against the memory
-    /// budget. In contrast, `recommenders::transpose` uses scratch memory so that its writes stay in the CPU cache. It
-    /// can afford to, since the budget does not cover the interaction data that it works on.
+    /// The argument `starts` must be zeroed. It doubles as the write cursors, because scratch memory would count
+    /// against the memory budget. In contrast, `recommenders::transpose` uses scratch memory so that its writes stay in
+    /// the CPU cache. It can afford to, since the budget does not cover the interaction data that it works on.
     pub fn transpose_into(&self, starts: &mut [u64], indices: &mut [u32], values: &mut [f32]) {
         // Column c's cursor is `starts[c + 1]`. The scatter advances it to the column's end, which is the next one's
         // start.
@@ -58,19 +58,19 @@ impl<'a> SparseRowsRef<'a> {
         let nonzeros = self.indices.len();
         let first_column_of_thread =
             |thread| cursors.partition_point(|&start| start as usize * threads < nonzeros * thread);
-        let boundaries: Vec<_> = (0..=threads).map(first_column_of_thread).collect();
-        let first_nonzeros: Vec<_> = boundaries
+        let column_boundaries: Vec<_> = (0..=threads).map(first_column_of_thread).collect();
+        let nonzero_boundaries: Vec<_> = column_boundaries
             .iter()
             .map(|&column| cursors.get(column).map_or(nonzeros, |&first_nonzero| first_nonzero as usize))
             .collect();
         let lengths = |boundaries: &[usize]| Vec::from_iter(boundaries.windows(2).map(|pair| pair[1] - pair[0]));
         let thread_slices = (
-            split_by_lengths(cursors, lengths(&boundaries)),
-            split_by_lengths(indices, lengths(&first_nonzeros)),
-            split_by_lengths(values, lengths(&first_nonzeros)),
+            split_by_lengths(cursors, lengths(&column_boundaries)),
+            split_by_lengths(indices, lengths(&nonzero_boundaries)),
+            split_by_lengths(values, lengths(&nonzero_boundaries)),
         );
         thread_slices.into_par_iter().enumerate().for_each(|(thread, (cursors, indices, values))| {
-            let (mut row, first_column, first_nonzero) = (0, boundaries[thread], first_nonzeros[thread]);
+            let (mut row, first_column, first_nonzero) = (0, column_boundaries[thread], nonzero_boundaries[thread]);
             for (position, &index) in self.indices.iter().enumerate() {
                 if let Some(cursor) = cursors.get_mut((index as usize).wrapping_sub(first_column)) {
                     while self.starts[row + 1] <= position as u64 {

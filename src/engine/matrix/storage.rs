@@ -15,7 +15,7 @@ pub struct Matrix {
     pub(super) rows: usize,
     pub(super) columns: usize,
     pub(super) storage: MatrixStorage,
-    /// Identifies the engine that owns the matrix.
+    /// Identifies the engine that owns the matrix. Ids are compared by address.
     pub(super) engine_id: Rc<()>,
 }
 
@@ -163,6 +163,7 @@ impl<'a> Operand<'a> {
         }
     }
 
+    /// This operand as a device takes it. `values` must be the storage of its matrix, which must be dense.
     pub(super) fn as_dense(self, values: &'a dyn DeviceArray) -> DeviceDense<'a> {
         DeviceDense { values, rows: self.rows(), columns: self.columns(), is_transposed: self.is_transposed }
     }

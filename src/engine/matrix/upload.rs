@@ -28,6 +28,7 @@ impl Engine {
         }
         check_finite(values)?;
         self.check_fits(dense_bytes(rows, columns), || format!("a dense {rows} × {columns} matrix"))?;
+        // Memory is accounted by purpose. A dense matrix is counted with the factors of recommenders.
         let mut matrix = self.zeros(Purpose::Factors, rows, columns)?;
         matrix.write(values)?;
         Ok(matrix)
@@ -43,36 +44,37 @@ impl Engine {
         if starts.first() != Some(&0) || starts.last() != Some(&(values.len() as u64)) || !starts.is_sorted() {
             return Err(Error::input(format!("starts must ascend from 0 to {}, the number of values", values.len())));
         }
-        let rows = SparseRowsRef { columns, starts, indices, values };
+        let csr = SparseRowsRef { columns, starts, indices, values };
         let is_invalid = |&row: &usize| {
-            let (indices, _) = rows.row(row);
+            let (indices, _) = csr.row(row);
             !indices.is_sorted_by(|a, b| a < b) || indices.last().is_some_and(|&last| last as usize >= columns)
         };
-        if let Some(row) = (0..rows.row_count()).into_par_iter().find_first(is_invalid) {
+        if let Some(row) = (0..csr.row_count()).into_par_iter().find_first(is_invalid) {
             return Err(Error::input(format!(
                 "row {row}'s indices must ascend, with no repeats, and be under {columns}"
             )));
         }
         check_finite(values)?;
-        self.check_fits(sparse_bytes(rows.row_count(), values.len()), || {
-            format!("a sparse {} × {columns} matrix", rows.row_count())
+        self.check_fits(sparse_bytes(csr.row_count(), values.len()), || {
+            format!("a sparse {} × {columns} matrix", csr.row_count())
         })?;
 
         let mut column_lengths = vec![0_u64; columns.min(MAX_COLUMN_COUNTERS)];
         indices.iter().for_each(|&index| column_lengths[index as usize % MAX_COLUMN_COUNTERS] += 1);
         let longest_row = starts.windows(2).map(|pair| pair[1] - pair[0]).max().unwrap_or(0);
-        let longest_column = column_lengths.into_iter().max().unwrap_or(0).min(rows.row_count() as u64);
+        let longest_column = column_lengths.into_iter().max().unwrap_or(0).min(csr.row_count() as u64);
+        // A sparse matrix is counted with the user-item pairs of recommenders.
         self.upload_sparse(
             Purpose::Pairs,
-            rows,
+            csr,
             MaxLengths { row: longest_row as usize, column: longest_column as usize },
         )
     }
 
-    /// Uploads a sparse matrix without validating it. The longest row and column are not measured, but assumed to have
-    /// no zeros. So [`Engine::estimate`] would greatly overestimate a sparse product with this matrix.
-    pub(crate) fn upload_without_validation(&self, purpose: Purpose, rows: SparseRowsRef) -> Result<Matrix> {
-        self.upload_sparse(purpose, rows, MaxLengths { row: rows.columns, column: rows.row_count() })
+    /// Uploads a sparse matrix without validating it. The longest row and column are not measured, but assumed to be
+    /// completely full. So [`Engine::estimate`] would greatly overestimate a sparse product with this matrix.
+    pub(crate) fn upload_without_validation(&self, purpose: Purpose, csr: SparseRowsRef) -> Result<Matrix> {
+        self.upload_sparse(purpose, csr, MaxLengths { row: csr.columns, column: csr.row_count() })
     }
 
     pub(crate) fn zeros(&self, purpose: Purpose, rows: usize, columns: usize) -> Result<Matrix> {
@@ -80,12 +82,12 @@ impl Engine {
         Ok(Matrix { rows, columns, storage, engine_id: self.engine_id.clone() })
     }
 
-    fn upload_sparse(&self, purpose: Purpose, rows: SparseRowsRef, max_lengths: MaxLengths) -> Result<Matrix> {
-        check_shape(rows.row_count(), rows.columns)?;
-        let mut sparse = self.allocate_csr(purpose, rows.row_count(), rows.columns, rows.indices.len())?;
-        sparse.starts.write(bytemuck::cast_slice(rows.starts))?;
-        sparse.indices.write(rows.indices)?;
-        sparse.values.write(bytemuck::cast_slice(rows.values))?;
+    fn upload_sparse(&self, purpose: Purpose, csr: SparseRowsRef, max_lengths: MaxLengths) -> Result<Matrix> {
+        check_shape(csr.row_count(), csr.columns)?;
+        let mut sparse = self.allocate_csr(purpose, csr.row_count(), csr.columns, csr.indices.len())?;
+        sparse.starts.write(bytemuck::cast_slice(csr.starts))?;
+        sparse.indices.write(csr.indices)?;
+        sparse.values.write(bytemuck::cast_slice(csr.values))?;
         Ok(self.wrap_sparse(sparse, max_lengths))
     }
 }

@@ -27,8 +27,12 @@ pub enum Purpose {
     Histograms,
     Gradients,
     /// Row ids, ordered by tree node.
+    #[serde(rename = "rows")]
+    #[strum(serialize = "rows")]
     Rows,
-    /// Targets and margins.
+    /// Labels and margins, with the rows' weights and queries.
+    #[serde(rename = "scores")]
+    #[strum(serialize = "scores")]
     Scores,
     /// Node tables and split candidates.
     Nodes,
@@ -43,6 +47,7 @@ pub enum Purpose {
     /// A factorization's work space: the solver's state, or the items' pending updates.
     Solver,
     /// A copy of the factors of the best round so far.
+    #[serde(rename = "best")]
     #[strum(serialize = "best model")]
     Best,
     /// Matrix products: their work space, transposed copies and results.
@@ -78,6 +83,7 @@ impl Purpose {
 #[derive(Debug, Clone, PartialEq, Eq, Default, Serialize, Deserialize)]
 pub struct Usage {
     /// The bytes reserved now for each purpose.
+    #[serde(rename = "parts")]
     pub parts: BTreeMap<Purpose, u64>,
     pub peak_bytes: u64,
     pub budget_bytes: u64,

@@ -84,10 +84,10 @@ impl Footprint {
     /// allocating it would give.
     pub fn check_fits_in(&self, ledger: &Ledger) -> Result<()> {
         let usage = ledger.usage();
-        let add = |pending_bytes, (&purpose, &bytes)| {
+        let check_and_add = |pending_bytes, (&purpose, &bytes)| {
             usage.check_fits(purpose, pending_bytes, bytes).map(|()| pending_bytes + bytes)
         };
-        self.bytes_by_purpose.iter().try_fold(0, add).map(drop)
+        self.bytes_by_purpose.iter().try_fold(0, check_and_add).map(drop)
     }
 
     /// The peak of two stages that share no buffers. The result has the trade-offs of `self`, or those of `other` if
@@ -99,10 +99,10 @@ impl Footprint {
     }
 
     /// The peak of this footprint and an `earlier` one that is freed before this one is allocated. If the earlier one
-    /// is larger, the difference is added under [`Purpose::Staging`].
+    /// is larger, the difference is added under [`Purpose::Staging`]. The result has the trade-offs of both.
     pub fn peak_with_earlier(self, earlier: Self) -> Self {
         let excess = Self::of(Purpose::Staging, earlier.bytes().saturating_sub(self.bytes()));
-        Self { bytes_by_purpose: excess.bytes_by_purpose, ..earlier } + self
+        Self { bytes_by_purpose: excess.bytes_by_purpose, tradeoffs: earlier.tradeoffs } + self
     }
 }
 
@@ -145,10 +145,10 @@ pub enum MemoryTradeoff {
     BestFactorsOnHost,
     /// Item-item similarities are computed for fewer items at a time.
     SmallerSimilarityBlocks,
-    /// The rows' bin indices stay in host memory, and are copied to the GPU a page at a time.
+    /// The rows' bin indices stay in host memory, and are copied to the GPU one page (block of rows) at a time.
     StreamsBins(Streaming),
-    /// The factors and the user-item pairs are streamed likewise. Sums are then taken in another order, so the factors
-    /// differ in their last digits.
+    /// The factors and the user-item pairs stay in host memory, and are copied to the GPU one page at a time. Sums are
+    /// then taken in another order, so the factors differ in their last digits.
     StreamsFactors(Streaming),
 }
 

@@ -12,8 +12,7 @@ use crate::support::units;
 const TARGET_PAGE_COUNT: u64 = 32;
 /// Larger pages are copied no faster.
 const MAX_PAGE_BYTES: u64 = 256 << 20;
-/// Double buffering: one page is copied while the other is processed. A third buffer evens out pages that take
-/// unequal times.
+/// The ring needs two buffers, so that one page is copied while another is processed.
 const MIN_BUFFERS: usize = 2;
 
 /// When a device streams its data from the host.
@@ -57,14 +56,15 @@ impl fmt::Display for Streaming {
     }
 }
 
-/// The page size depends only on the data's size, never on the memory budget. Otherwise the budget would change the
-/// order of floating-point sums, and so the model.
+/// The size of a page. It depends only on the data's size, never on the memory budget. Otherwise the budget would
+/// change the order of floating-point sums, and so the model.
 pub fn page_bytes(total_bytes: u64) -> u64 {
     total_bytes.div_ceil(TARGET_PAGE_COUNT).clamp(1, MAX_PAGE_BYTES)
 }
 
-/// Returns the number of ring buffers to use, and the spare bytes that are then left. `spare_bytes` is the memory that
-/// is available after `MIN_BUFFERS` buffers.
+/// Returns the number of buffers in the ring, and the bytes that are still free with that many. `spare_bytes` is the
+/// memory that is free with `MIN_BUFFERS` buffers. One more buffer is used if it fits, because it evens out pages that
+/// take unequal times.
 pub fn choose_buffer_count(buffer_bytes: u64, spare_bytes: u64) -> (usize, u64) {
     spare_bytes
         .checked_sub(buffer_bytes)
@@ -85,6 +85,7 @@ pub fn largest_that_fits(max_count: usize, fits: impl Fn(usize) -> bool) -> usiz
 /// Keeps the memory ledger's streaming statistics up to date during a run, and clears them when dropped.
 pub struct StreamingMeter {
     ledger: Ledger,
+    /// The statistics as they were estimated before the first round.
     estimate: Streaming,
     /// The number of rounds so far, with their total bytes copied and their total time.
     rounds: u64,

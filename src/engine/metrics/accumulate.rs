@@ -24,7 +24,8 @@ pub struct ScoredRows<'a> {
     pub targets: &'a [f64],
     pub weights: Option<&'a [f64]>,
     pub exposures: Option<&'a [f64]>,
-    /// Each row's query id. The ids need not be consecutive.
+    /// Each row's query id in learning to rank. Otherwise, the id of a group of rows that are not independent, which
+    /// affects only confidence intervals. The ids need not be consecutive.
     pub queries: Option<&'a [u32]>,
 }
 
@@ -42,12 +43,12 @@ impl ScoredRows<'_> {
 /// `target` describes the target column and the objective.
 /// `None` means undefined: see [`why_undefined`](super::why_undefined).
 pub fn compute_metrics(target: &TargetSpec, metrics: &[Metric], rows: ScoredRows) -> Vec<Option<f64>> {
-    let is_training_metric = |metric: &Metric| !Metric::ONLY_AFTER_TRAINING.contains(metric);
-    let mut training_scores =
-        score_as_in_training(target, &Vec::from_iter(metrics.iter().copied().filter(is_training_metric)), rows)
+    let is_computed_in_training = |metric: &Metric| !Metric::ONLY_AFTER_TRAINING.contains(metric);
+    let mut scores_as_in_training =
+        score_as_in_training(target, &Vec::from_iter(metrics.iter().copied().filter(is_computed_in_training)), rows)
             .into_iter();
-    let score = |metric: &Metric| match is_training_metric(metric) {
-        true => training_scores.next().flatten(),
+    let score = |metric: &Metric| match is_computed_in_training(metric) {
+        true => scores_as_in_training.next().flatten(),
         false => estimate_metric(target, *metric, rows).map(|estimate| estimate.value),
     };
     metrics.iter().map(score).collect()
@@ -59,10 +60,11 @@ fn score_as_in_training(target: &TargetSpec, metrics: &[Metric], rows: ScoredRow
     if row_count == 0 {
         return vec![None; metrics.len()];
     }
-    // Compute errors in f64 and centre the labels, so that converting to f32 keeps the digits that vary. The centred
-    // labels are used only for the metrics' normalisers, such as the variance in R².
-    let (is_identity_link_regression, weight) =
-        (target.objective.is_identity_link_regression(), |row: usize| weights.map_or(1.0, |weights| weights[row]));
+    // With an identity link, a label may be too large for f32 to keep the digits that vary. So each row's error is
+    // computed in f64, and the labels are centred. The centred labels are used only for the metrics' divisors, such as
+    // the variance in R².
+    let is_identity_link_regression = target.objective.is_identity_link_regression();
+    let weight = |row: usize| weights.map_or(1.0, |weights| weights[row]);
     let weighted_sum =
         |term: &(dyn Fn(usize) -> f64 + Sync)| math::deterministic_sum(row_count, |row| weight(row) * term(row));
     let label_mean = if is_identity_link_regression {
@@ -93,8 +95,9 @@ fn score_as_in_training(target: &TargetSpec, metrics: &[Metric], rows: ScoredRow
     metric_sums.iter().zip(metrics).map(|(sums, &metric)| sums.score(metric)).collect()
 }
 
-/// Accumulates the sums of every metric in `truth`. Each of `pages` has the margins of some consecutive rows, in
-/// class-major order. If a metric needs a sort, `sort_scratch` must have an element for each row.
+/// Accumulates the sums of every metric in `truth`. The rows are divided into blocks called pages, and each slice in
+/// `pages` has one page's margins in class-major order. If a metric needs a sort, `sort_scratch` must have an element
+/// for each row.
 pub fn accumulate_metrics(
     loss: Loss,
     margins_per_row: usize,
@@ -154,6 +157,7 @@ pub fn concatenate_pages<'a>(pages: &[&'a [f32]]) -> Cow<'a, [f32]> {
 struct PageChunk {
     /// The index of the page's first row among the training or validation rows.
     page_start: usize,
+    /// The number of rows in the page.
     page_rows: usize,
     /// The index of the chunk's first row within the page.
     first_row: usize,
@@ -163,7 +167,7 @@ struct PageChunk {
 #[multiversion(targets("x86_64+avx2"))]
 fn sum_chunk(loss: Loss, metric: Metric, truth: &GroundTruth, margins: &[f32], chunk: PageChunk) -> ExactSum {
     let PageChunk { page_start, page_rows, first_row } = chunk;
-    // Each label is replaced by its row's term.
+    // `terms` starts as a copy of the chunk's labels. Each label is then overwritten with its row's term.
     let mut terms = truth.labels[page_start + first_row..page_start + page_rows.min(first_row + CHUNK_ROWS)].to_vec();
     let has_one_margin_per_row = margins.len() == page_rows;
     if has_one_margin_per_row {
@@ -218,30 +222,36 @@ fn count_auc_pairs(margins: &[f32], labels: &[f32], sort_scratch: &mut [u64]) ->
 /// Computes a weighted sum over the positive rows. For PR AUC, a row's term is the precision at its margin. For AUC, it
 /// is the fraction of the negative rows' weight that has a lower margin.
 fn sum_roc_or_pr_area(metric: Metric, margins: &[f32], truth: &GroundTruth, sort_scratch: &mut [u64]) -> ExactSum {
-    let rows = sort_scratch.par_iter_mut().zip(margins).enumerate().with_min_len(CHUNK_ROWS);
-    rows.for_each(|(row, (key, &margin))| *key = descending_margin_key(margin, row as u32));
+    let keys_and_margins = sort_scratch.par_iter_mut().zip(margins).enumerate().with_min_len(CHUNK_ROWS);
+    keys_and_margins.for_each(|(row, (key, &margin))| *key = descending_margin_key(margin, row as u32));
     sort_scratch.par_sort_unstable();
     let is_positive = |row: &usize| truth.labels[*row] > 0.0;
-    let negative_weight: u64 =
+    let total_negative_weight: u64 =
         (0..sort_scratch.len()).filter(|row| !is_positive(row)).map(|row| truth.fixed_point_weight(row)).sum();
     let mut total = ExactSum::default();
-    // The weights of the rows so far, whose margins are at least the current one.
-    let (mut negatives_so_far, mut positives_so_far) = (0u64, 0u64);
+    // The total weights of the negative and the positive rows whose margins are at least the current one.
+    let (mut negative_weight_so_far, mut positive_weight_so_far) = (0u64, 0u64);
     // A key's high 32 bits encode the margin, and its low 32 bits are the row.
     for tied_keys in sort_scratch.chunk_by(|a, b| a >> 32 == b >> 32) {
-        let (rows, negatives_above_tie) = (tied_keys.iter().map(|&key| key as u32 as usize), negatives_so_far);
-        for row in rows.clone() {
-            let weight_so_far = if is_positive(&row) { &mut positives_so_far } else { &mut negatives_so_far };
+        let tied_rows = tied_keys.iter().map(|&key| key as u32 as usize);
+        let negative_weight_above_tie = negative_weight_so_far;
+        for row in tied_rows.clone() {
+            let weight_so_far =
+                if is_positive(&row) { &mut positive_weight_so_far } else { &mut negative_weight_so_far };
             *weight_so_far += truth.fixed_point_weight(row);
         }
         let (numerator, denominator) = match metric {
-            // The negative weight below this margin, plus half of the tied negative weight. Both numbers are doubled,
-            // to stay integers.
-            Metric::Auc => (2 * negative_weight - negatives_above_tie - negatives_so_far, 2 * negative_weight),
-            _ => (positives_so_far, negatives_so_far + positives_so_far),
+            // The numerator is the negative rows' weight below this margin, plus half of their weight at it. The
+            // numerator and the denominator are doubled, to stay integers.
+            Metric::Auc => (
+                2 * total_negative_weight - negative_weight_above_tie - negative_weight_so_far,
+                2 * total_negative_weight,
+            ),
+            // PR AUC uses the precision.
+            _ => (positive_weight_so_far, negative_weight_so_far + positive_weight_so_far),
         };
         let fraction = (numerator as f64 / denominator.max(1) as f64) as f32;
-        rows.filter(is_positive).for_each(|row| total.add(truth.scaled_weight(row) * fraction));
+        tied_rows.filter(is_positive).for_each(|row| total.add(truth.scaled_weight(row) * fraction));
     }
     total
 }

@@ -8,7 +8,7 @@ use super::{ExactSum, Queries};
 use crate::config::Metric;
 use crate::support::math;
 
-/// Converts a weight to fixed point, once it has been multiplied by `weight_scale`. The scaled weights sum to about
+/// The multiplier that converts a [`GroundTruth::scaled_weight`] to fixed point. The scaled weights sum to about
 /// 2^20, so their fixed-point total fits in 61 bits.
 const FIXED_POINT_SCALE: f32 = (1u64 << 40) as f32;
 /// A row's fixed-point weight when there are no weights.
@@ -44,8 +44,8 @@ impl GroundTruth {
         // Adding 0.0 turns -0.0 into 0.0.
         let mut weights: Vec<_> = weights.unwrap_or_default().par_iter().map(|&weight| weight as f32 + 0.0).collect();
         queries.average_weights_by_query(&mut weights);
-        let total = ExactSum::of_terms(weights.len(), |row| weights[row]).value();
-        let weight_scale = math::power_of_two((20 - math::floor_log2(total)).clamp(-100, 100)) as f32;
+        let total_weight = ExactSum::of_terms(weights.len(), |row| weights[row]).value();
+        let weight_scale = math::power_of_two((20 - math::floor_log2(total_weight)).clamp(-100, 100)) as f32;
         let mut truth = Self { labels, weights, weight_scale, queries, metric_constants: Vec::new() };
         if !truth.labels.is_empty() {
             truth.metric_constants = metrics.iter().map(|&metric| truth.normalizer(metric)).collect();
@@ -56,16 +56,16 @@ impl GroundTruth {
     /// The ground truth of a range of the rows, for only some of the metrics. Each metric keeps the divisor that was
     /// computed from all the rows. The range must not split a query.
     pub fn subset(&self, rows: Range<usize>, includes_metric: impl Fn(Metric) -> bool) -> Self {
-        let queries = self.queries.covered_by(rows.clone());
-        let with_only_these_queries = |normalizer: &MetricConstants| MetricConstants {
-            ideal_query_scores: normalizer.ideal_query_scores.get(queries.clone()).unwrap_or_default().to_vec(),
-            ..*normalizer
+        let query_range = self.queries.covered_by(rows.clone());
+        let with_only_these_queries = |constants: &MetricConstants| MetricConstants {
+            ideal_query_scores: constants.ideal_query_scores.get(query_range.clone()).unwrap_or_default().to_vec(),
+            ..*constants
         };
         Self {
             labels: self.labels[rows.clone()].to_vec(),
             weights: self.weights.get(rows.clone()).unwrap_or_default().to_vec(),
             weight_scale: self.weight_scale,
-            queries: if queries.is_empty() {
+            queries: if query_range.is_empty() {
                 Queries::default()
             } else {
                 Queries::new(&self.queries.query_of_row[rows])
@@ -73,7 +73,7 @@ impl GroundTruth {
             metric_constants: self
                 .metric_constants
                 .iter()
-                .filter(|normalizer| includes_metric(normalizer.metric))
+                .filter(|constants| includes_metric(constants.metric))
                 .map(with_only_these_queries)
                 .collect(),
         }
@@ -129,14 +129,14 @@ impl GroundTruth {
 
     fn normalizer(&self, metric: Metric) -> MetricConstants {
         let (row_count, labels) = (self.labels.len(), &self.labels);
-        let weight_where = |includes_row: &(dyn Fn(usize) -> bool + Sync)| {
+        let total_weight_where = |includes_row: &(dyn Fn(usize) -> bool + Sync)| {
             ExactSum::of_terms(row_count, |row| if includes_row(row) { self.scaled_weight(row) } else { 0.0 }).value()
         };
         let mut ideal_scores = Vec::new();
         let divisor = match metric {
             // AUC is undefined if there are no negative rows.
-            Metric::Auc if weight_where(&|row| labels[row] == 0.0) == 0.0 => 0.0,
-            Metric::Auc | Metric::PrAuc => weight_where(&|row| labels[row] > 0.0),
+            Metric::Auc if total_weight_where(&|row| labels[row] == 0.0) == 0.0 => 0.0,
+            Metric::Auc | Metric::PrAuc => total_weight_where(&|row| labels[row] > 0.0),
             Metric::Ranking(measure, k) => {
                 ideal_scores = self.queries.ideal_scores(labels, measure, k as usize);
                 // All the rows of a query have the same weight. A query with no relevant row is left out.
@@ -149,7 +149,7 @@ impl GroundTruth {
             }
             Metric::R2 => self.total_sum_of_squares(),
             _ if self.weights.is_empty() => row_count as f64,
-            _ => weight_where(&|_| true),
+            _ => total_weight_where(&|_| true),
         };
         MetricConstants { metric, divisor, ideal_query_scores: ideal_scores }
     }

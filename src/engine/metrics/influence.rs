@@ -27,29 +27,30 @@ pub fn estimate_metric(target: &TargetSpec, metric: Metric, rows: ScoredRows) ->
             mean_squared_error.transformed(rmse, /* slope */ if rmse > 0.0 { 0.5 / rmse } else { 0.0 })
         }
         Metric::R2 => {
-            let (errors, mean) =
-                (row_losses(target, metric, rows), JackknifeEstimate::mean(rows.targets, rows.weights)?.value);
-            let terms = |row: usize| (errors[row], (rows.targets[row] - mean).powi(2));
-            let unexplained_fraction = JackknifeEstimate::ratio(row_count, terms, rows.weights)?;
+            let squared_errors = row_losses(target, metric, rows);
+            let mean_target = JackknifeEstimate::mean(rows.targets, rows.weights)?.value;
+            let numerator_and_denominator =
+                |row: usize| (squared_errors[row], (rows.targets[row] - mean_target).powi(2));
+            let unexplained_fraction = JackknifeEstimate::ratio(row_count, numerator_and_denominator, rows.weights)?;
             let r2 = 1.0 - unexplained_fraction.value;
             unexplained_fraction.transformed(r2, /* slope */ -1.0)
         }
         Metric::Mape => {
-            let errors = row_losses(target, Metric::Mae, rows);
-            let terms = |row: usize| match rows.targets[row].abs() {
+            let absolute_errors = row_losses(target, Metric::Mae, rows);
+            let numerator_and_denominator = |row: usize| match rows.targets[row].abs() {
                 // A row whose target is 0 is left out.
                 0.0 => (0.0, 0.0),
-                magnitude => (errors[row] / magnitude, 1.0),
+                magnitude => (absolute_errors[row] / magnitude, 1.0),
             };
-            JackknifeEstimate::ratio(row_count, terms, rows.weights)?
+            JackknifeEstimate::ratio(row_count, numerator_and_denominator, rows.weights)?
         }
         Metric::F1 => f1(rows)?,
         Metric::Gini => gini(rows)?,
         Metric::Auc => {
             let gini = gini(rows)?;
             // AUC = (Gini + 1) / 2.
-            let area = gini.value.midpoint(1.0);
-            gini.transformed(area, /* slope */ 0.5)
+            let auc = gini.value.midpoint(1.0);
+            gini.transformed(auc, /* slope */ 0.5)
         }
         Metric::PrAuc => average_precision(rows)?,
     };
@@ -83,19 +84,19 @@ fn f1(rows: ScoredRows) -> Option<JackknifeEstimate> {
     };
     let predicted_classes = Vec::from_iter(rows.margins.chunks(output_count).map(predict_class));
     let f1_of_class = |class: usize| {
-        let terms = |row: usize| {
+        let numerator_and_denominator = |row: usize| {
             let (predicted, actual) =
                 (f64::from(predicted_classes[row] == class), f64::from(rows.targets[row] as usize == class));
             (2.0 * predicted * actual, predicted + actual)
         };
-        JackknifeEstimate::ratio(row_count, terms, rows.weights)
+        JackknifeEstimate::ratio(row_count, numerator_and_denominator, rows.weights)
     };
     if output_count == 1 {
         return f1_of_class(1);
     }
-    let mut class_scores = (0..output_count).filter_map(f1_of_class);
-    let first = class_scores.next()?;
-    let (sum, class_count) = class_scores
+    let mut class_f1s = (0..output_count).filter_map(f1_of_class);
+    let first = class_f1s.next()?;
+    let (sum, class_count) = class_f1s
         .fold((first, 1.0), |(sum, class_count), score| (sum.plus_scaled(/* factor */ 1.0, &score), class_count + 1.0));
     let mean = sum.value / class_count;
     Some(sum.transformed(mean, /* slope */ 1.0 / class_count))
@@ -111,8 +112,8 @@ fn sort_rows_by(row_count: usize, key: impl Fn(usize) -> f64 + Sync) -> Vec<(f64
 
 /// The normalised Gini coefficient: the area between the Lorenz curve and the diagonal when the rows are ordered by
 /// predicted rate, divided by that area when they are ordered by actual rate. A rate is a target divided by its
-/// exposure. With two classes it is 2 AUC − 1, and the influences are those of DeLong, DeLong and Clarke-Pearson
-/// (1988).
+/// exposure. With two classes the coefficient is 2 AUC − 1, and the influences are those of DeLong, DeLong and
+/// Clarke-Pearson (1988).
 fn gini(rows: ScoredRows) -> Option<JackknifeEstimate> {
     let row_count = rows.targets.len();
     let model_concordance = concordance(rows, &sort_rows_by(row_count, |row| rows.margins[row]));
@@ -125,29 +126,33 @@ fn gini(rows: ScoredRows) -> Option<JackknifeEstimate> {
     Some(ratio.transformed(value, /* slope */ 2.0))
 }
 
-/// For each row, a weighted sum over its pairs with every other row. A pair adds the actual rate of the row that is
-/// later in `order` minus that of the earlier row, times both exposures. Rows that tie in `order` add nothing.
-fn concordance(rows: ScoredRows, order: &[(f64, usize)]) -> Vec<f64> {
-    let totals = |entries: &[(f64, usize)]| {
-        entries.iter().fold((0.0, 0.0), |(target_sum, exposure), &(_, row)| {
-            (target_sum + rows.weight(row) * rows.targets[row], exposure + rows.weight(row) * rows.exposure(row))
+/// For each row, how well the order of `sorted_rows` agrees with the actual rates. `sorted_rows` is from
+/// [`sort_rows_by`].
+///
+/// A row's concordance is a weighted sum over its pairs with every other row. A pair's term is the later row's actual
+/// rate minus the earlier row's, times both exposures. It is 0 if the two rows have the same sort key.
+fn concordance(rows: ScoredRows, sorted_rows: &[(f64, usize)]) -> Vec<f64> {
+    let sum_targets_and_exposures = |entries: &[(f64, usize)]| {
+        entries.iter().fold((0.0, 0.0), |(target_sum, exposure_sum), &(_, row)| {
+            (target_sum + rows.weight(row) * rows.targets[row], exposure_sum + rows.weight(row) * rows.exposure(row))
         })
     };
-    let (total_target, total_exposure): (f64, f64) = totals(order);
+    let (total_target, total_exposure): (f64, f64) = sum_targets_and_exposures(sorted_rows);
+    // The sums over the rows that come before the current group of tied rows.
     let (mut target_before, mut exposure_before) = (0.0, 0.0);
-    let mut sums = vec![0.0; order.len()];
-    for tied_rows in order.chunk_by(|a, b| a.0 == b.0) {
-        let (target_sum, exposure) = totals(tied_rows);
-        let target_after = total_target - target_before - target_sum;
-        let exposure_after = total_exposure - exposure_before - exposure;
+    let mut concordances = vec![0.0; sorted_rows.len()];
+    for tied_rows in sorted_rows.chunk_by(|(key, _), (next_key, _)| key == next_key) {
+        let (tied_target, tied_exposure) = sum_targets_and_exposures(tied_rows);
+        let target_after = total_target - target_before - tied_target;
+        let exposure_after = total_exposure - exposure_before - tied_exposure;
         for &(_, row) in tied_rows {
-            sums[row] = rows.targets[row] * (exposure_before - exposure_after)
+            concordances[row] = rows.targets[row] * (exposure_before - exposure_after)
                 + rows.exposure(row) * (target_after - target_before);
         }
-        target_before += target_sum;
-        exposure_before += exposure;
+        target_before += tied_target;
+        exposure_before += tied_exposure;
     }
-    sums
+    concordances
 }
 
 fn average_precision(rows: ScoredRows) -> Option<JackknifeEstimate> {
@@ -160,9 +165,11 @@ fn average_precision(rows: ScoredRows) -> Option<JackknifeEstimate> {
         predicted_positives: f64,
         precision: f64,
     }
-    let order = sort_rows_by(rows.targets.len(), |row| -rows.margins[row]);
-    let (mut thresholds, mut true_positives, mut predicted_positives) = (Vec::new(), 0.0, f64::MIN_POSITIVE);
-    for tied_rows in order.chunk_by(|a, b| a.0 == b.0) {
+    let sorted_rows = sort_rows_by(rows.targets.len(), |row| -rows.margins[row]);
+    let mut thresholds = Vec::new();
+    // These are running totals of weight. The second starts just above 0, because it is a divisor.
+    let (mut true_positives, mut predicted_positives) = (0.0, f64::MIN_POSITIVE);
+    for tied_rows in sorted_rows.chunk_by(|(key, _), (next_key, _)| key == next_key) {
         let positives: f64 = tied_rows.iter().map(|&(_, row)| rows.weight(row) * rows.targets[row]).sum();
         true_positives += positives;
         predicted_positives += tied_rows.iter().map(|&(_, row)| rows.weight(row)).sum::<f64>();
@@ -173,23 +180,25 @@ fn average_precision(rows: ScoredRows) -> Option<JackknifeEstimate> {
             precision: true_positives / predicted_positives,
         });
     }
-    let value =
-        thresholds.iter().map(|threshold| threshold.positives * threshold.precision).sum::<f64>() / true_positives;
+    let total_positives = true_positives;
+    let average_precision =
+        thresholds.iter().map(|threshold| threshold.positives * threshold.precision).sum::<f64>() / total_positives;
 
     // A row counts in the precision of every threshold at or below its margin: as a predicted positive and, if its
-    // label is positive, as a true positive.
-    let (mut influences, mut slope_per_true_positive, mut slope_per_predicted_positive) =
-        (vec![0.0; order.len()], 0.0, 0.0);
+    // label is positive, as a true positive. Over those thresholds, the two slopes are how much the sum of
+    // `positives * precision` rises per unit of true positive weight, and falls per unit of predicted positive weight.
+    let (mut slope_per_true_positive, mut slope_per_predicted_positive) = (0.0, 0.0);
+    let mut influences = vec![0.0; sorted_rows.len()];
     for threshold in thresholds.iter().rev() {
         slope_per_true_positive += threshold.positives / threshold.predicted_positives;
         slope_per_predicted_positive += threshold.positives / threshold.predicted_positives * threshold.precision;
         for &(_, row) in threshold.rows {
-            let slope = rows.targets[row] * (threshold.precision - value + slope_per_true_positive)
+            let slope = rows.targets[row] * (threshold.precision - average_precision + slope_per_true_positive)
                 - slope_per_predicted_positive;
-            influences[row] = rows.weight(row) * slope / true_positives;
+            influences[row] = rows.weight(row) * slope / total_positives;
         }
     }
-    JackknifeEstimate::new(value, influences, rows.weights)
+    JackknifeEstimate::new(average_precision, influences, rows.weights)
 }
 
 /// A ranking metric's mean over the queries. A query with no relevant row has no weight.
@@ -301,18 +310,19 @@ mod tests {
         let groups = Vec::from_iter((0..ROWS).map(|row| (row / group_size) as u32));
         let covers_zero = |trial: &u64| {
             let stream = Stream::new(*trial, Purpose::SyntheticData);
-            // Each source is an independent random variable: 0 is the signal, 1 is the target's noise, and 2 and 3 are
-            // the two models' errors. A draw has a term for the row's group and a term for the row itself.
+            // Each source is an independent random variable.
+            let (signal, target_noise, model_errors) = (0, 1, [2, 3]);
+            // A draw has a term for the row's group and a term for the row itself.
             let draw = |source: u64, row: usize| {
                 2.0 * noise(stream.fork(source), row / group_size) + noise(stream.fork(source), ROWS + row)
             };
             let actual = |row: usize| match objective {
-                Objective::Logistic => f64::from(draw(0, row) + draw(1, row) > 0.0),
-                _ => draw(0, row) + draw(1, row),
+                Objective::Logistic => f64::from(draw(signal, row) + draw(target_noise, row) > 0.0),
+                _ => draw(signal, row) + draw(target_noise, row),
             };
             let targets = Vec::from_iter((0..ROWS).map(actual));
-            let [first, second] = [2, 3].map(|model| {
-                let margins = Vec::from_iter((0..ROWS).map(|row| draw(0, row) + draw(model, row)));
+            let [first, second] = model_errors.map(|model_error| {
+                let margins = Vec::from_iter((0..ROWS).map(|row| draw(signal, row) + draw(model_error, row)));
                 let queries = leaves_out_groups.then_some(&groups[..]);
                 let rows = ScoredRows { margins: &margins, targets: &targets, queries, ..ScoredRows::default() };
                 estimate_metric(&target(objective), metric, rows).unwrap()

@@ -74,13 +74,13 @@ impl JackknifeEstimate {
         Self { value, ..self }
     }
 
-    /// Merges the units that have the same group id in `ids`, so that the jackknife leaves them out together.
-    pub fn grouped(self, ids: Option<&[u32]>) -> Self {
-        let Some(ids) = ids else { return self };
+    /// Merges the units that have the same group id, so that the jackknife leaves them out together.
+    pub fn grouped(self, group_ids: Option<&[u32]>) -> Self {
+        let Some(group_ids) = group_ids else { return self };
         let mut merged = Self { value: self.value, influences: Vec::new(), weight_fractions: Vec::new() };
-        let mut positions = FxHashMap::default();
-        for (unit, id) in ids.iter().enumerate() {
-            let position = *positions.entry(id).or_insert_with(|| {
+        let mut position_by_group_id = FxHashMap::default();
+        for (unit, group_id) in group_ids.iter().enumerate() {
+            let position = *position_by_group_id.entry(group_id).or_insert_with(|| {
                 merged.influences.push(0.0);
                 merged.weight_fractions.push(0.0);
                 merged.weight_fractions.len() - 1
@@ -193,8 +193,9 @@ mod tests {
 
     #[test]
     fn duplicates_within_a_group_do_not_narrow_the_interval() {
-        let half_width =
-            |values: &[f64], ids| JackknifeEstimate::mean(values, None).unwrap().grouped(ids).margin_of_error(0.95);
+        let half_width = |values: &[f64], group_ids| {
+            JackknifeEstimate::mean(values, None).unwrap().grouped(group_ids).margin_of_error(0.95)
+        };
         let half_width_with_duplicates =
             half_width(&[1.0, 2.0, 6.0, 1.0, 2.0, 6.0], Some(&[7, 8, 9, 7, 8, 9][..])).unwrap();
         assert!((half_width_with_duplicates - half_width(&[1.0, 2.0, 6.0], None).unwrap()).abs() < 1e-9);

@@ -43,6 +43,7 @@ impl MetricSums {
         };
         let score = match metric {
             Metric::Rmse => mean.sqrt(),
+            // R²'s divisor is the total sum of squares, so `mean` is the unexplained fraction of the variance.
             Metric::R2 => 1.0 - mean,
             _ => mean,
         };
@@ -50,7 +51,7 @@ impl MetricSums {
     }
 }
 
-/// The end of the message "… is undefined because the rows …".
+/// Why a metric has no value, in words that complete "The metric is undefined because the rows …".
 pub fn why_undefined(metric: Metric) -> &'static str {
     match metric {
         Metric::Auc => "have only one class",
@@ -104,8 +105,12 @@ fn check_or_default(
 
 /// Whether the model is no better than the baseline on `metric`, which is the first in both lists of scores. False if
 /// either score is undefined.
-pub fn is_no_better_than_baseline(metric: Metric, model: &[Option<f64>], baseline: &[Option<f64>]) -> bool {
-    let ([Some(model), ..], [Some(baseline), ..]) = (model, baseline) else { return false };
+pub fn is_no_better_than_baseline(
+    metric: Metric,
+    model_scores: &[Option<f64>],
+    baseline_scores: &[Option<f64>],
+) -> bool {
+    let ([Some(model), ..], [Some(baseline), ..]) = (model_scores, baseline_scores) else { return false };
     if metric.higher_is_better() { model <= baseline } else { model >= baseline }
 }
 

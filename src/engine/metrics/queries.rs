@@ -32,6 +32,7 @@ pub fn dcg_gain(relevance: f32) -> f32 {
 }
 
 impl Queries {
+    /// `ids` has each row's query id.
     pub fn new(ids: &[u32]) -> Self {
         let mut query_by_id = FxHashMap::default();
         let query_of_id = |&id: &u32| {
@@ -56,8 +57,8 @@ impl Queries {
 
     /// The queries that a range of rows covers. Each query's rows must be contiguous.
     pub fn covered_by(&self, rows: Range<usize>) -> Range<usize> {
-        let ids = self.query_of_row.get(rows).unwrap_or_default();
-        ids.first().zip(ids.last()).map_or(0..0, |(&first, &last)| first as usize..last as usize + 1)
+        let queries = self.query_of_row.get(rows).unwrap_or_default();
+        queries.first().zip(queries.last()).map_or(0..0, |(&first, &last)| first as usize..last as usize + 1)
     }
 
     pub fn rows_of(&self, query: usize) -> &[u32] {
@@ -96,6 +97,7 @@ impl Queries {
             sorted_labels.sort_unstable_by(|a, b| b.total_cmp(a));
             let ideal_term = |(&label, &discount): (&f32, &f32)| match measure {
                 RankingMeasure::Ndcg => f64::from(dcg_gain(label)) * f64::from(discount),
+                // MAP: in the ideal order, the precision at every relevant row is 1.
                 _ => f64::from(label > 0.0),
             };
             sorted_labels.iter().zip(&self.discounts).take(k).map(ideal_term).sum::<f64>() as f32
@@ -103,9 +105,9 @@ impl Queries {
         (0..self.count()).into_par_iter().map(ideal_score).collect()
     }
 
-    /// One query's NDCG or average precision, averaged over every order of tied rows. `keys` are from
-    /// [`Self::sort_by_margin`]. A query with no relevant row scores 0, and does not count in the mean over the
-    /// queries.
+    /// One query's NDCG or average precision. If rows have equal margins, it is the mean over all their possible
+    /// orders. `keys` are from [`Self::sort_by_margin`]. A query with no relevant row scores 0, and does not count in
+    /// the mean over the queries.
     pub(super) fn score_query(
         &self,
         measure: RankingMeasure,
@@ -120,19 +122,20 @@ impl Queries {
         let (mut first_rank, mut relevant_so_far, mut total) = (0, 0.0, 0.0);
         // A key's high 32 bits encode the margin, and its low 32 bits are the row.
         for tied_keys in keys.chunk_by(|a, b| a >> 32 == b >> 32) {
-            let (mut total_gain, mut relevant_count, tie_count) = (0.0, 0.0, tied_keys.len() as f64);
+            let (mut total_gain, mut relevant_count, tied_row_count) = (0.0, 0.0, tied_keys.len() as f64);
             for label in tied_keys.iter().map(|&key| labels[key as u32 as usize]) {
                 total_gain += f64::from(dcg_gain(label));
                 relevant_count += f64::from(label > 0.0);
             }
             // Given that one row of the tie is relevant, the chance that a second row of it is relevant too.
-            let other_relevant_chance = if tie_count > 1.0 { (relevant_count - 1.0) / (tie_count - 1.0) } else { 0.0 };
+            let other_relevant_chance =
+                if tied_row_count > 1.0 { (relevant_count - 1.0) / (tied_row_count - 1.0) } else { 0.0 };
             for rank in first_rank..k.min(first_rank + tied_keys.len()) {
                 total += match measure {
-                    RankingMeasure::Ndcg => total_gain / tie_count * f64::from(self.discounts[rank]),
+                    RankingMeasure::Ndcg => total_gain / tied_row_count * f64::from(self.discounts[rank]),
                     // MAP: the chance that the row at this rank is relevant, times the expected precision if it is.
                     _ => {
-                        relevant_count / tie_count
+                        relevant_count / tied_row_count
                             * (relevant_so_far + (rank - first_rank) as f64 * other_relevant_chance + 1.0)
                             / (rank + 1) as f64
                     }

@@ -4,6 +4,8 @@ use rustc_hash::FxHashSet;
 
 use crate::config::RankingMeasure;
 
+/// The metric over all the users' top `k` recommendations. `None` if there are no users.
+///
 /// `lists` has each user's recommendations, best first. `relevant` has each user's held-out items, ascending and never
 /// empty. `item_user_fractions` has, for each item, the fraction of the training users who interacted with it.
 pub fn score(
@@ -72,8 +74,8 @@ mod tests {
 
     #[test]
     fn scores_match_known_values() {
-        // K is 3. The first user has four relevant items, and hits at ranks 1 and 3. Item 4 is ranked below K.
-        // The second has a short list, with its one relevant item at rank 2. The third has no hit.
+        // K is 3. The first user has four relevant items, and hits at ranks 1 and 3. Item 4 is outside the top 3.
+        // The second user has a short list, with its one relevant item at rank 2. The third has no hit.
         let lists = [vec![1, 9, 2, 4], vec![9, 5], vec![7, 9, 1]];
         let relevant: [&[u32]; 3] = [&[1, 2, 3, 4], &[5], &[0]];
         // In NDCG, the discounts of ranks 1, 2 and 3 are 1, 0.630930 and 0.5, which sum to 2.130930.
@@ -87,7 +89,7 @@ mod tests {
             (RankingMeasure::Mrr, (1.0 + 1.0 / 2.0) / 3.0),
             (RankingMeasure::Popularity, (1.2 / 3.0 + 1.4 / 2.0 + 1.7 / 3.0) / 3.0),
         ];
-        // Of the 10 users, i interacted with item i.
+        // There are 10 users. Item 0 has none of them, item 1 has one, item 2 has two, and so on.
         let user_fractions = item_user_fractions(&Vec::from_iter(0..10), 10);
         for (measure, expected) in expected {
             assert!(

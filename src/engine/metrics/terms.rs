@@ -13,7 +13,7 @@ const MAX_TERM: f32 = 1e31;
 pub struct Loss {
     pub objective: Objective,
     /// The quantile, Huber's delta or the Tweedie power (1 for Poisson and 2 for gamma). For other objectives the
-    /// parameter is 0.5, so that the pinball metric is that of the median.
+    /// parameter is 0.5, so that the pinball metric uses the median as its quantile.
     pub parameter: f32,
 }
 
@@ -60,6 +60,7 @@ impl Loss {
             Metric::Accuracy => f32::from(u8::from((margin > 0.0) == (label > 0.0))),
             // These are not sums over rows.
             Metric::Auc | Metric::PrAuc | Metric::Ranking(..) | Metric::Loss => f32::NAN,
+            // These are computed only after training, by `estimate_metric`.
             Metric::F1 | Metric::Mape | Metric::Gini => f32::NAN,
         }
     }
@@ -83,13 +84,13 @@ fn deviance(power: f32, margin: f32, label: f32) -> f32 {
 
 /// One row's term of multiclass log loss or accuracy. `label` is the actual class. If margins tie, the first class is
 /// the prediction.
-pub fn softmax_term(metric: Metric, classes: usize, margin: impl Fn(usize) -> f32, label: usize) -> f32 {
+pub fn softmax_term(metric: Metric, class_count: usize, margin: impl Fn(usize) -> f32, label: usize) -> f32 {
     let top_class =
-        (1..classes).fold(0, |top_class, class| if margin(class) > margin(top_class) { class } else { top_class });
+        (1..class_count).fold(0, |top_class, class| if margin(class) > margin(top_class) { class } else { top_class });
     if metric == Metric::Accuracy {
         return f32::from(u8::from(top_class == label));
     }
-    let total = (0..classes).fold(0.0, |total, class| total + math::exp(margin(class) - margin(top_class)));
+    let total = (0..class_count).fold(0.0, |total, class| total + math::exp(margin(class) - margin(top_class)));
     math::ln(total) + (margin(top_class) - margin(label))
 }
 
@@ -106,7 +107,7 @@ mod tests {
         assert_eq!(loss.row_term(Metric::Logloss, -200.0, 1.0), 200.0);
         let margins = [1f32.ln(), 5f32.ln(), 2f32.ln()];
         assert!(
-            (softmax_term(Metric::Logloss, /* classes */ 3, |class| margins[class], /* label */ 2) + 0.25f32.ln())
+            (softmax_term(Metric::Logloss, /* class_count */ 3, |class| margins[class], /* label */ 2) + 0.25f32.ln())
                 .abs()
                 < 1e-6
         );

@@ -15,7 +15,7 @@ use crate::support::warning::{Warning, WarningKind};
 pub trait Observer {
     fn report(&mut self, progress: Progress);
 
-    /// Once this is true, training ends after the rounds in flight and keeps its model.
+    /// Once this is true, training finishes the rounds that have already started, and then ends and keeps its model.
     fn should_stop(&self) -> bool;
 }
 
@@ -49,12 +49,12 @@ pub enum Progress {
     /// round.
     #[serde(rename = "sample")]
     ResourceSample(ResourceSample),
-    /// The timings of the matrix products, for the SVD and item-neighbours models. SVD sends this after a round. Item
-    /// neighbours send it after a block of items, at a limited rate.
+    /// The timings of the matrix products, for the SVD and item-neighbours models. SVD sends this after a round. An
+    /// item-neighbours model sends it after comparing a block of items, unless it sent one only a moment before.
     #[serde(rename = "products")]
     MatrixProducts(MatrixProductsReport),
-    /// Memory use as the GPU driver and the operating system report it. The run's worker process adds it periodically,
-    /// not the trainer.
+    /// Memory use as the GPU driver and the operating system report it. It is sent periodically by the run's worker
+    /// process, and not by the trainer.
     #[serde(rename = "measured")]
     MeasuredMemory(MeasuredMemory),
     /// When training on several MPI ranks: sent about once a second, and after the last round.
@@ -65,7 +65,7 @@ pub enum Progress {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
 pub struct RankLoad {
-    /// Training and validation rows.
+    /// The number of training and validation rows that the rank holds.
     pub rows: u64,
     pub peak_bytes: u64,
     /// Time spent waiting for the slowest rank to reach an exchange (a sum across ranks).
@@ -106,11 +106,11 @@ pub struct ReadyReport {
     /// validation rows. For a recommender that ranks items, the baseline recommends the most popular items, and is
     /// scored on the same users as the learning curves.
     pub baseline: Scores,
-    /// When an interaction log has times: the scores of the recently popular items.
+    /// The scores of recommending the recently popular items. Empty unless the interaction log has times.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub recent_baseline: Scores,
-    /// When recommending an item that the user already has counts as a hit: the scores of recommending the items that
-    /// each user has used most.
+    /// The scores of the buy-again baseline, which recommends the items that each user has used most. Empty unless
+    /// users may be recommended items that they already have.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub repeat_baseline: Scores,
     /// The number of users that the learning curves are scored on, if they are a sample of all users.
@@ -122,7 +122,8 @@ pub struct ReadyReport {
     /// Trees: how the columns are stored.
     #[serde(rename = "groups", default, skip_serializing_if = "Vec::is_empty")]
     pub column_groups: Vec<ColumnGroup>,
-    /// The predicted peak of the allocated memory, if the histogram pool grows to its cap.
+    /// The predicted peak of the allocated memory. For trees, it assumes that the pool of node histograms grows to its
+    /// maximum size.
     pub predicted_bytes: u64,
     pub warnings: Vec<Warning>,
 }
@@ -171,6 +172,7 @@ pub struct RowBucket {
     /// The numbers of nonzeros in the bucket's shortest and longest rows.
     pub shortest: u64,
     pub longest: u64,
+    /// The number of users or items in the bucket.
     pub rows: u64,
     pub nonzeros: u64,
     /// The number of pieces that the rows are processed in. It exceeds `rows` where long rows are cut up.
@@ -244,7 +246,8 @@ pub struct PoolReport {
     pub peak_slots: u32,
     /// How often a slot was taken from a node that still needed it.
     pub evictions: u64,
-    /// How often histogram subtraction was impossible because the parent's histogram had been evicted.
+    /// How often a node's histogram had to be summed from its rows instead of found by subtraction, because its
+    /// parent's histogram had been evicted. This is called a rebuild.
     pub rebuilds: u64,
     /// One [`SlotState`] letter per slot (the first 4,096). It shows the most recent round, at the step when the most
     /// slots were held.
@@ -323,8 +326,9 @@ pub enum SlotState {
 /// How a training run ended.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct TrainingOutcome {
-    /// Rounds trained, and how many of them the model keeps.
+    /// The number of rounds trained.
     pub rounds: u32,
+    /// The model is kept as it was after this round.
     pub best_round: u32,
     #[serde(rename = "ending")]
     pub stop_reason: StopReason,
@@ -339,7 +343,7 @@ pub struct TrainingOutcome {
     /// parameters have `measures_sampling_error` set.
     #[serde(skip)]
     pub first_metric_estimate: Option<JackknifeEstimate>,
-    /// As in [`ReadyReport`], but on the same rows or users as `valid`.
+    /// The three baselines' scores, as in [`ReadyReport`] but on the same rows or users as `valid`.
     pub baseline: Scores,
     #[serde(default)]
     pub recent_baseline: Scores,
@@ -348,8 +352,9 @@ pub struct TrainingOutcome {
     pub read_seconds: f64,
     /// The rest of the time before the first round.
     pub prepare_seconds: f64,
-    /// The time spent on the rounds, and the time spent on their metrics.
+    /// The time spent on the rounds, apart from their metrics.
     pub train_seconds: f64,
+    /// The time spent computing metrics.
     pub evaluate_seconds: f64,
     pub warnings: Vec<Warning>,
 }
@@ -369,7 +374,7 @@ pub enum StopReason {
     EarlyStopping,
     /// The observer asked for training to stop.
     Stopped,
-    /// A round ran out of memory, and the outcome's first warning says what did not fit. A run's record shows this as
-    /// stopped.
+    /// A round ran out of memory, and the outcome's first warning says what did not fit. The run's saved status is then
+    /// "stopped".
     OutOfMemory,
 }

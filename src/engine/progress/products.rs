@@ -56,7 +56,7 @@ impl Spectrum {
 #[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
 pub struct NeighborStats {
     pub items: u64,
-    /// The number of blocks that those items were compared in. A block's similarities fit in memory together.
+    /// The number of blocks so far. Items are compared a block at a time, so that their similarities fit in memory.
     pub blocks: u64,
     /// The number of ordered pairs of different items that share a user, and how many of those pairs were kept.
     #[serde(rename = "found")]

@@ -15,7 +15,7 @@ pub trait Algorithm {
     fn train(&self, input: TrainingInput) -> Result<(LearnedParameters, TrainingOutcome)>;
 
     /// An upper bound on the peak memory that [`Self::train`] records in its memory ledger. It exceeds
-    /// `budget.free_bytes` only if training cannot fit.
+    /// `budget.free_bytes` only if training cannot fit. `outline` has the dimensions of the interaction log.
     fn footprint(&self, outline: &InteractionsOutline, params: &RecommenderParams, budget: DeviceBudget) -> Footprint;
 
     /// The approximate number of 32-bit words that the model stores per user or item.

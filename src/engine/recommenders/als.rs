@@ -52,7 +52,7 @@ pub struct AlsSide<'a> {
     pub penalties: Vec<f32>,
 }
 
-/// Converts a pair's value to its terms in the row's normal equations. The kernels in `kernels/factors/` mirror this.
+/// Converts a pair's value to its coefficients in the normal equations. The kernels in `kernels/factors/` mirror this.
 #[derive(Debug, Clone, Copy)]
 pub enum LossCoefficients {
     Implicit { alpha: f32 },
@@ -79,26 +79,29 @@ impl<'a> Als<'a> {
         let is_implicit = params.feedback == Feedback::Implicit;
         let train =
             if rating_units.is_scaled() { Cow::Owned(rating_units.standardize(train)) } else { Cow::Borrowed(train) };
-        let terms = if is_implicit {
+        let loss_coefficients = if is_implicit {
             LossCoefficients::Implicit { alpha: params.alpha as f32 }
         } else {
+            // Scaled ratings have already had their mean subtracted.
             LossCoefficients::Explicit { mean: if rating_units.is_scaled() { 0.0 } else { rating_units.mean as f32 } }
         };
-        // With implicit feedback, every column of a row, observed or not, has a confidence of 1. An observed pair adds
-        // its w to that.
-        let background_confidence = |pairs: &SparseRows| if is_implicit { pairs.columns as f64 } else { 0.0 };
-        let weight = |value| {
-            let [w, ..] = terms.for_value(value);
+        // A row's total confidence is a base plus the weight w of each observed pair. With implicit feedback, the base
+        // is 1 for every column, observed or not.
+        let base_confidence_per_row = |pairs: &SparseRows| if is_implicit { pairs.columns as f64 } else { 0.0 };
+        let pair_weight = |value| {
+            let [w, ..] = loss_coefficients.for_value(value);
             f64::from(w)
         };
         let total_confidence =
-            parallel_sum(&train.values, weight) + background_confidence(&train) * train.rows() as f64;
+            parallel_sum(&train.values, pair_weight) + base_confidence_per_row(&train) * train.rows() as f64;
 
         let build_side = |pairs: Cow<'a, SparseRows>| {
             let mean_confidence = total_confidence / pairs.rows() as f64;
+            // `l2_scaling` is the exponent with which a row's λ grows with its total confidence.
             let penalty = |row| {
+                let (_, values) = pairs.row(row);
                 let confidence =
-                    background_confidence(&pairs) + pairs.row(row).1.iter().map(|&value| weight(value)).sum::<f64>();
+                    base_confidence_per_row(&pairs) + values.iter().map(|&value| pair_weight(value)).sum::<f64>();
                 (l2 * (confidence.max(0.0) / mean_confidence).powf(params.l2_scaling)).max(MIN_PENALTY) as f32
             };
             let penalties = match params.l2_scaling {
@@ -110,7 +113,7 @@ impl<'a> Als<'a> {
         let by_item = transpose(&train);
         let sides = [build_side(train), build_side(Cow::Owned(by_item))];
         let AlsParams { cg_steps, allows_tensor_cores, .. } = *params;
-        Self { sides, terms, cg_steps, allows_tensor_cores, total_confidence, rating_units }
+        Self { sides, terms: loss_coefficients, cg_steps, allows_tensor_cores, total_confidence, rating_units }
     }
 
     /// The operations of one round, in order.
@@ -140,24 +143,27 @@ pub(super) fn parallel_sum(values: &[f32], term: impl Fn(f32) -> f64 + Sync) -> 
 /// Implicit ALS suppresses every component of the interaction log whose singular value times alpha is below `l2`, so no
 /// single value suits both small and large logs. The default is a multiple of the largest Euclidean norm of a row or
 /// column, which is a lower bound on the largest singular value. The multiple is 0.4 × √alpha, but at most 0.2 × alpha,
-/// so that a small alpha does not suppress every component. Without `auto_defaults` it is 0.1 × alpha, as in Hothouse
-/// 0.1.0.
+/// so that a small alpha does not suppress every component. If `params.auto_defaults` is false, the multiple is
+/// 0.1 × alpha, as in Hothouse 0.1.0.
 pub fn resolved_l2(train: &SparseRows, params: &AlsParams) -> f64 {
     params.l2.unwrap_or_else(|| {
         if params.feedback == Feedback::Explicit {
             return DEFAULT_RATINGS_L2;
         }
         let square = |value: &f32| f64::from(value.max(0.0)).powi(2);
-        let mut column_squares = vec![0.0; train.columns];
+        let mut column_squared_norms = vec![0.0; train.columns];
         train
             .indices
             .iter()
             .zip(&train.values)
-            .for_each(|(&index, value)| column_squares[index as usize] += square(value));
-        let row_squares = (0..train.rows()).into_par_iter().map(|row| train.row(row).1.iter().map(square).sum::<f64>());
+            .for_each(|(&index, value)| column_squared_norms[index as usize] += square(value));
+        let row_squared_norms = (0..train.rows()).into_par_iter().map(|row| {
+            let (_, values) = train.row(row);
+            values.iter().map(square).sum::<f64>()
+        });
         let alpha = params.alpha;
         let multiple = if params.auto_defaults { (0.4 * alpha.sqrt()).min(0.2 * alpha) } else { 0.1 * alpha };
-        let l2 = multiple * row_squares.chain(column_squares).reduce(|| 0.0, f64::max).sqrt();
+        let l2 = multiple * row_squared_norms.chain(column_squared_norms).reduce(|| 0.0, f64::max).sqrt();
         // Round to three significant digits, to keep the saved config readable.
         format!("{l2:.2e}").parse().unwrap_or(l2).min(1e15)
     })

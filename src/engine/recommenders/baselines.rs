@@ -32,16 +32,16 @@ pub enum BaselineModel {
 impl BaselineModel {
     /// `None` if the interaction log lacks what the baseline needs: times, or each pair's number of interactions.
     pub fn new(baseline: Baseline, interactions: &Interactions, half_life: HalfLife) -> Option<Self> {
-        let (train, weights) = (&interactions.train, interactions.decay_weights(half_life));
-        let weight = |pair: usize| weights.as_ref().map_or(1.0, |weights| weights[pair]);
+        let (train, decay_weights) = (&interactions.train, interactions.decay_weights(half_life));
+        let decay_weight = |pair: usize| decay_weights.as_ref().map_or(1.0, |decay_weights| decay_weights[pair]);
         Some(match baseline {
-            Baseline::Popular if weights.is_none() => {
+            Baseline::Popular if decay_weights.is_none() => {
                 Self::from_user_counts(&users_per_item(train, StoredModelKind::Popularity))
             }
             Baseline::Popular => {
                 let mut scores = vec![0.0; train.columns];
                 for pair in (0..train.nonzeros()).filter(|&pair| train.values[pair] > 0.0) {
-                    scores[train.indices[pair] as usize] += f64::from(weight(pair));
+                    scores[train.indices[pair] as usize] += f64::from(decay_weight(pair));
                 }
                 Self::Popularity(scores.into_iter().map(|score| score as f32).collect())
             }
@@ -49,11 +49,12 @@ impl BaselineModel {
                 interactions.recent_popularity()?.iter().map(|&user_count| user_count as f32).collect(),
             ),
             Baseline::BuyAgain => {
-                let (interaction_counts, mut pair_counts) = (interactions.rows_per_train_pair.as_ref()?, train.clone());
-                for (pair, value) in pair_counts.values.iter_mut().enumerate() {
-                    *value = (interaction_counts[pair] as f32 * weight(pair)).copysign(*value);
+                let (interaction_counts, mut counts_by_user) =
+                    (interactions.rows_per_train_pair.as_ref()?, train.clone());
+                for (pair, value) in counts_by_user.values.iter_mut().enumerate() {
+                    *value = (interaction_counts[pair] as f32 * decay_weight(pair)).copysign(*value);
                 }
-                Self::BuyAgain(pair_counts)
+                Self::BuyAgain(counts_by_user)
             }
         })
     }
@@ -70,15 +71,15 @@ impl BaselineModel {
         }
     }
 
-    /// The top `k` items for each user, as in [`Trainer::top_k`](super::device::Trainer::top_k).
+    /// The top `k` items for each user, best first. `excluded` has, for each user, an ascending list of items to skip.
     /// Ties are broken by `popularity`, each item's number of users.
     pub fn top_k(&self, popularity: &[u32], users: &[u32], excluded: &[&[u32]], k: usize) -> Vec<Vec<ScoredIndex>> {
         match self {
             Self::Popularity(scores) => RankedItems::new(scores, popularity, None).top_k(excluded, k),
-            Self::BuyAgain(pair_counts) => {
+            Self::BuyAgain(counts_by_user) => {
                 let top_items_of_user = |(&user, excluded): (&u32, &&[u32])| {
                     top_history_items(
-                        pair_counts.row(user as usize),
+                        counts_by_user.row(user as usize),
                         popularity,
                         |item| excluded.binary_search(&item).is_err(),
                         k,
@@ -94,7 +95,8 @@ impl BaselineModel {
 pub struct RankedItems(Vec<ScoredIndex>);
 
 impl RankedItems {
-    /// Orders by score, and then by `popularity`. `allowed` has a flag for each item, and `None` allows them all.
+    /// Orders by score, and then by `popularity`, each item's number of users with a positive value. `allowed` has a
+    /// flag for each item, and `None` allows them all.
     pub fn new(scores: &[f32], popularity: &[u32], allowed: Option<&[bool]>) -> Self {
         let is_listed = |item: usize| popularity[item] > 0 && allowed.is_none_or(|allowed| allowed[item]);
         let items = (0..scores.len()).filter(|&item| is_listed(item));
@@ -110,7 +112,7 @@ impl RankedItems {
     }
 }
 
-/// The `k` items of a history with the highest positive values. Ties go to the more popular item.
+/// The `k` items of a user's history that have the highest positive values. Ties go to the more popular item.
 pub fn top_history_items(
     history: UserItemValues,
     popularity: &[u32],

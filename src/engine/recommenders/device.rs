@@ -14,7 +14,7 @@ use crate::support::error::Result;
 use crate::support::random::Stream;
 
 pub trait FactorizationDevice: matrix::device::MatrixDevice {
-    /// The number of work units that ALS splits a row with `length` nonzeros into.
+    /// The number of pieces (work units) that ALS processes a user's or an item's row in, if it has `length` nonzeros.
     fn als_work_units(&self, shape: FactorShape, als: &Als, length: usize) -> usize;
 
     /// Copies the problem to the device and initialises its factors.
@@ -118,7 +118,8 @@ impl FactorShape {
     pub fn fill_initial(&self, side: Side, row: usize, vector: &mut [f32]) {
         let (stream, divisor) = (self.initial_factor_stream.fork(side as u64), self.initial_divisor());
         for (column, value) in vector[..self.factor_count].iter_mut().enumerate() {
-            *value = stream.centred_uniform((row as u64) << 16 | column as u64) / divisor;
+            let random_counter = (row as u64) << 16 | column as u64;
+            *value = stream.centred_uniform(random_counter) / divisor;
         }
         self.constant_column(side).into_iter().for_each(|column| vector[column] = 1.0);
     }
@@ -131,9 +132,13 @@ pub enum Step {
     Gram(Side),
     /// ALS: improves each row of this side, with the other side fixed.
     Solve(Side),
-    /// BPR: processes one batch (a wave) of triples, drawn from the epoch's random stream. It updates the users and
+    /// BPR: processes one batch (a wave) of (user, positive item, negative item) triples. It updates the users and
     /// accumulates the items' gradients.
-    ProcessWave { wave: usize, stream: Stream },
+    ProcessWave {
+        wave: usize,
+        /// The epoch's random numbers, from which the triples are drawn.
+        stream: Stream,
+    },
     /// BPR: applies the accumulated gradients to the items.
     UpdateItems,
 }
@@ -178,7 +183,7 @@ pub trait Trainer {
 /// Finds the top-scoring items for query vectors, among the items that the ranker was created with.
 pub trait Ranker {
     /// The top `k` items for each query. `queries` holds rows as wide as the item vectors, and `excluded` has an
-    /// ascending list of items to skip for each. A result is best first, with ties going to the lower item, and is
-    /// never padded.
+    /// ascending list of items to skip for each. A result is best first, with ties going to the lower item index. It
+    /// is shorter than `k` if too few items are left.
     fn top_k(&mut self, queries: &[f32], excluded: &[&[u32]], k: usize) -> Result<Vec<Vec<ScoredIndex>>>;
 }

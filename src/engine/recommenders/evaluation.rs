@@ -16,8 +16,8 @@ use crate::support::error::{Error, Result};
 use crate::support::random::{Purpose, Stream};
 
 /// Validates the requested metrics, or uses the defaults if none were requested. The loss is always appended last.
-pub fn resolve_metrics(requested: &[Metric], layout: StoredModelKind) -> Result<Vec<Metric>> {
-    let (defaults, error_ending) = match layout {
+pub fn resolve_metrics(requested: &[Metric], model_kind: StoredModelKind) -> Result<Vec<Metric>> {
+    let (defaults, feedback_and_choices) = match model_kind {
         StoredModelKind::ExplicitAls => (vec![Metric::Rmse, Metric::Mae], "ratings. Choose from rmse, mae"),
         _ => (
             [
@@ -33,20 +33,20 @@ pub fn resolve_metrics(requested: &[Metric], layout: StoredModelKind) -> Result<
         ),
     };
     let requested: indexmap::IndexSet<_> = requested.iter().copied().filter(|&metric| metric != Metric::Loss).collect();
-    // Any ranking metric is supported if the defaults are ranking metrics, whatever its measure and K.
+    // Only the enum variants are compared, so if the defaults are ranking metrics, every measure and K is supported.
     let is_supported = |metric: &Metric| {
         defaults.iter().any(|default| std::mem::discriminant(default) == std::mem::discriminant(metric))
     };
     if let Some(metric) = requested.iter().find(|metric| !is_supported(metric)) {
-        return Err(Error::input(format!("eval.metrics: {} does not apply to {error_ending}", metric.name())));
+        return Err(Error::input(format!("eval.metrics: {} does not apply to {feedback_and_choices}", metric.name())));
     }
     let metrics = if requested.is_empty() { defaults } else { requested.into_iter().collect() };
     Ok([metrics, vec![Metric::Loss]].concat())
 }
 
 /// Like [`resolve_metrics`], but for a model that has no training loss.
-pub fn resolve_metrics_without_loss(requested: &[Metric], layout: StoredModelKind) -> Result<Vec<Metric>> {
-    let mut metrics = resolve_metrics(requested, layout)?;
+pub fn resolve_metrics_without_loss(requested: &[Metric], model_kind: StoredModelKind) -> Result<Vec<Metric>> {
+    let mut metrics = resolve_metrics(requested, model_kind)?;
     metrics.retain(|metric| *metric != Metric::Loss);
     Ok(metrics)
 }
@@ -72,8 +72,8 @@ pub struct ValidationScorer<'a> {
     popularity: Vec<u32>,
     /// Whether `users` has every user with a validation pair, rather than a sample.
     pub has_all_users: bool,
-    /// Set this to an empty cell to ask for an estimate. The first model to be scored fills it with the value and the
-    /// sampling error of the first metric.
+    /// The value and the sampling error of the first metric. They are computed only if the caller sets this to `Some`
+    /// with an empty `OnceLock`, which is then filled for the first model that is scored.
     pub first_metric_estimate: Option<OnceLock<JackknifeEstimate>>,
 }
 
@@ -116,8 +116,7 @@ impl<'a> ValidationScorer<'a> {
         if largest_k(self.metrics).is_some() || self.users.is_empty() {
             return self.score_ranking(&mut |users, excluded, k| trainer.top_k(users, excluded, k));
         }
-        let validation_pairs_of =
-            |&user: &u32| self.interactions.valid.row(user as usize).0.iter().map(move |&item| [user, item]);
+        let validation_pairs_of = |&user: &u32| self.validation_items(user).iter().map(move |&item| [user, item]);
         let predictions = trainer.score_pairs(&Vec::from_iter(self.users.iter().flat_map(validation_pairs_of)))?;
         self.record_estimate_if_wanted(|| self.estimate_rating_metric(&predictions));
         Ok(self.score_ratings(predictions.into_iter()))
@@ -142,16 +141,10 @@ impl<'a> ValidationScorer<'a> {
     /// The value and sampling error of the first metric. `None` unless that metric is a mean over the users.
     fn estimate_ranking_metric(&self, lists: &[Vec<ScoredIndex>]) -> Option<JackknifeEstimate> {
         let Metric::Ranking(measure, k) = *self.metrics.first()? else { return None };
-        let item_fractions = ranking::item_user_fractions(&self.popularity, self.interactions.train.rows());
+        let item_user_fractions = ranking::item_user_fractions(&self.popularity, self.interactions.train.rows());
         let score_of_user = |(&user, list): (&u32, &Vec<ScoredIndex>)| {
             let items = Vec::from_iter(list.iter().map(|&(item, _)| item));
-            ranking::score_of_user(
-                measure,
-                k as usize,
-                &items,
-                self.interactions.valid.row(user as usize).0,
-                &item_fractions,
-            )
+            ranking::score_of_user(measure, k as usize, &items, self.validation_items(user), &item_user_fractions)
         };
         JackknifeEstimate::mean(&self.users.iter().zip(lists).map(score_of_user).collect::<Option<Vec<_>>>()?, None)
     }
@@ -159,28 +152,27 @@ impl<'a> ValidationScorer<'a> {
     /// The value and sampling error of the first metric (RMSE or MAE). Each user's ratings are one sampling unit.
     fn estimate_rating_metric(&self, predictions: &[f32]) -> Option<JackknifeEstimate> {
         let is_rmse = *self.metrics.first()? == Metric::Rmse;
-        let ratings_of =
-            |&user: &u32| self.interactions.valid.row(user as usize).1.iter().map(move |&rating| (user, rating));
+        let ratings_of = |&user: &u32| self.validation_ratings(user).iter().map(move |&rating| (user, rating));
         let (mut users, mut losses) = (Vec::new(), Vec::new());
         for ((user, rating), &prediction) in self.users.iter().flat_map(ratings_of).zip(predictions) {
             let error = self.rating_units.to_rating(prediction) - f64::from(rating);
             users.push(user);
             losses.push(if is_rmse { error * error } else { error.abs() });
         }
-        let mean = JackknifeEstimate::mean(&losses, None)?.grouped(Some(&users));
-        let root = mean.value.sqrt();
-        // The delta method: the square root's slope is 0.5 / root.
-        Some(if is_rmse { mean.transformed(root, 0.5 / root) } else { mean })
+        let mean_loss = JackknifeEstimate::mean(&losses, None)?.grouped(Some(&users));
+        let rmse = mean_loss.value.sqrt();
+        // The delta method: the square root's slope is 0.5 / `rmse`.
+        Some(if is_rmse { mean_loss.transformed(rmse, 0.5 / rmse) } else { mean_loss })
     }
 
     /// The scores of three baselines: the most popular items (for ratings, the mean rating), the recently popular
-    /// items, and each user's own earlier items. The second is empty unless the interaction log has times, and the
-    /// third unless `include_seen` is set. No model setting affects them.
+    /// items, and each user's own earlier items. The second is empty unless the interaction log has times. The
+    /// third is empty unless `include_seen` is set. No model setting affects them.
     pub fn score_baselines(&self) -> [Scores; 3] {
         let k = match largest_k(self.metrics) {
             _ if self.users.is_empty() => return Default::default(),
             Some(k) => k,
-            // In the trainer's units, 0 is the mean rating.
+            // With no ranking metric, the model predicts ratings. A prediction of 0 stands for the mean rating.
             None => return [self.score_ratings(std::iter::repeat(0.0)), Vec::new(), Vec::new()],
         };
         let excluded: Vec<_> = self.users.iter().map(|&user| self.excluded_items(user)).collect();
@@ -195,23 +187,34 @@ impl<'a> ValidationScorer<'a> {
         })
     }
 
+    fn validation_items(&self, user: u32) -> &'a [u32] {
+        let (items, _) = self.interactions.valid.row(user as usize);
+        items
+    }
+
+    fn validation_ratings(&self, user: u32) -> &'a [f32] {
+        let (_, ratings) = self.interactions.valid.row(user as usize);
+        ratings
+    }
+
     fn excluded_items(&self, user: u32) -> &'a [u32] {
-        if self.include_seen { &[] } else { self.interactions.train.row(user as usize).0 }
+        let (seen_items, _) = self.interactions.train.row(user as usize);
+        if self.include_seen { &[] } else { seen_items }
     }
 
     fn score_lists(&self, lists: &[Vec<ScoredIndex>]) -> Scores {
         let lists: &Vec<Vec<u32>> = &lists.iter().map(|list| list.iter().map(|&(item, _)| item).collect()).collect();
-        let relevant: Vec<_> = self.users.iter().map(|&user| self.interactions.valid.row(user as usize).0).collect();
-        let item_fractions = ranking::item_user_fractions(&self.popularity, self.interactions.train.rows());
+        let relevant: Vec<_> = self.users.iter().map(|&user| self.validation_items(user)).collect();
+        let item_user_fractions = ranking::item_user_fractions(&self.popularity, self.interactions.train.rows());
         let score = |metric: &Metric| match *metric {
-            Metric::Ranking(measure, k) => ranking::score(measure, k as usize, lists, &relevant, &item_fractions),
+            Metric::Ranking(measure, k) => ranking::score(measure, k as usize, lists, &relevant, &item_user_fractions),
             _ => None,
         };
         self.metrics.par_iter().map(score).collect()
     }
 
     fn score_ratings(&self, predictions: impl Iterator<Item = f32>) -> Scores {
-        let ratings = self.users.iter().flat_map(|&user| self.interactions.valid.row(user as usize).1);
+        let ratings = self.users.iter().flat_map(|&user| self.validation_ratings(user));
         let errors = ratings
             .zip(predictions)
             .map(|(&rating, prediction)| self.rating_units.to_rating(prediction) - f64::from(rating));

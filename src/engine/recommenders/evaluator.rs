@@ -1,5 +1,6 @@
 //! Evaluates a recommender during a run: its baselines, its learning curve and its final scores.
 
+use std::sync::OnceLock;
 use std::time::Instant;
 
 use super::evaluation::{RankItems, ValidationScorer};
@@ -23,7 +24,7 @@ pub struct RunEvaluator<'a> {
     pub curve_evaluation: ValidationScorer<'a>,
     /// Scores the users sampled for the final scores.
     final_evaluation: ValidationScorer<'a>,
-    /// The maximum number of users that each of those two evaluations scores.
+    /// The maximum number of users that each of those two scorers uses.
     max_curve_users: u32,
     max_final_users: u32,
     /// The time spent on evaluation so far.
@@ -35,27 +36,27 @@ impl<'a> RunEvaluator<'a> {
         interactions: &'a Interactions,
         metrics: &'a [Metric],
         params: &RecommenderParams,
-        layout: StoredModelKind,
+        model_kind: StoredModelKind,
         rating_units: RatingUnits,
     ) -> Self {
         let started = Instant::now();
         let user_limits = [params.eval_users, params.final_eval_users];
         // Ratings are cheap to score, so they are never sampled.
-        let max_users =
-            user_limits.map(|limit| if layout == StoredModelKind::ExplicitAls { usize::MAX } else { limit as usize });
-        // Passing an implicit-feedback layout counts only the users whose value for the item is positive.
+        let max_users = user_limits
+            .map(|limit| if model_kind == StoredModelKind::ExplicitAls { usize::MAX } else { limit as usize });
+        // With `ImplicitAls`, this counts only the users whose value for the item is positive.
         let popularity = users_per_item(&interactions.train, StoredModelKind::ImplicitAls);
-        let [curve_evaluation, mut final_evaluation] = max_users.map(|limit| {
+        let [curve_scorer, mut final_scorer] = max_users.map(|limit| {
             ValidationScorer::new(interactions, metrics, params.include_seen, rating_units, limit, popularity.clone())
         });
-        final_evaluation.first_metric_estimate = params.measures_sampling_error.then(Default::default);
+        final_scorer.first_metric_estimate = params.measures_sampling_error.then(OnceLock::new);
         let tuning_advice = algorithm_for(params.algorithm).tuning_advice();
         Self {
-            layout,
+            layout: model_kind,
             tuning_advice,
             metrics,
-            curve_evaluation,
-            final_evaluation,
+            curve_evaluation: curve_scorer,
+            final_evaluation: final_scorer,
             max_curve_users: params.eval_users,
             max_final_users: params.final_eval_users,
             evaluate_seconds: started.elapsed().as_secs_f64(),
@@ -101,8 +102,12 @@ impl<'a> RunEvaluator<'a> {
             valid: self.score_curve_point(&mut *rank_items)?,
         };
         observer.report(Progress::Round(round.clone()));
-        let outcome =
-            self.build_outcome(1, round, StopReason::AllRounds, |evaluation| evaluation.score_ranking(rank_items))?;
+        let outcome = self.build_outcome(
+            /* rounds */ 1,
+            round,
+            StopReason::AllRounds,
+            |scorer| scorer.score_ranking(rank_items),
+        )?;
         Ok(TrainingOutcome { train_seconds, ..outcome })
     }
 
@@ -115,8 +120,9 @@ impl<'a> RunEvaluator<'a> {
         stop_reason: StopReason,
         score: impl FnOnce(&ValidationScorer) -> Result<Scores>,
     ) -> Result<TrainingOutcome> {
-        // The best round's scores are reused if they cover every user and no sampling error is wanted.
-        let valid = if self.curve_evaluation.has_all_users && self.final_evaluation.first_metric_estimate.is_none() {
+        let needs_sampling_error = self.final_evaluation.first_metric_estimate.is_some();
+        // The best round's scores are reused if they cover every user and no sampling error is needed.
+        let valid = if self.curve_evaluation.has_all_users && !needs_sampling_error {
             best.valid
         } else {
             self.timed(|evaluator| score(&evaluator.final_evaluation))?
@@ -124,13 +130,13 @@ impl<'a> RunEvaluator<'a> {
         let [baseline, recent_baseline, repeat_baseline] =
             self.timed(|evaluator| evaluator.final_evaluation.score_baselines());
         let baselines = [&baseline, &recent_baseline, &repeat_baseline];
-        let weak_model_warning =
+        let weak_model_text =
             advice::weak_model_text(self.metrics[0], &valid, baselines, self.layout, self.tuning_advice);
-        let weak_model_warning = weak_model_warning.map(|text| Warning::new(WarningKind::WeakModel, text));
-        let users = units::count(self.max_final_users.into());
-        let sample_warning = Warning::new(
+        let weak_model_warning = weak_model_text.map(|text| Warning::new(WarningKind::WeakModel, text));
+        let user_count_text = units::count(self.max_final_users.into());
+        let sampled_users_warning = Warning::new(
             WarningKind::PartialScore,
-            format!("the scores are over a sample of {users} users. Raise eval.users to score more"),
+            format!("the scores are over a sample of {user_count_text} users. Raise eval.users to score more"),
         );
         Ok(TrainingOutcome {
             rounds,
@@ -138,11 +144,7 @@ impl<'a> RunEvaluator<'a> {
             stop_reason,
             train: best.train,
             valid,
-            first_metric_estimate: self
-                .final_evaluation
-                .first_metric_estimate
-                .take()
-                .and_then(|mut estimate| estimate.take()),
+            first_metric_estimate: self.final_evaluation.first_metric_estimate.and_then(OnceLock::into_inner),
             baseline,
             recent_baseline,
             repeat_baseline,
@@ -153,7 +155,7 @@ impl<'a> RunEvaluator<'a> {
             evaluate_seconds: self.evaluate_seconds,
             warnings: weak_model_warning
                 .into_iter()
-                .chain((!self.final_evaluation.has_all_users).then_some(sample_warning))
+                .chain((!self.final_evaluation.has_all_users).then_some(sampled_users_warning))
                 .collect(),
         })
     }

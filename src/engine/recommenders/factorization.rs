@@ -47,9 +47,23 @@ impl Factorization {
     }
 }
 
-/// Whether early stopping needs a copy of the best round's factors.
+/// Whether early stopping needs a copy of the best round's factors. It does not if only the last round is scored.
 fn keeps_best(schedule: Schedule, has_valid_pairs: bool) -> bool {
     schedule.early_stopping_rounds > 0 && has_valid_pairs && schedule.rounds > schedule.eval_every
+}
+
+/// The warning that validation did not continue from `model.init`, because that model has seen the held-out pairs. A
+/// final fit, which retrains on all the pairs, does continue from it.
+fn declined_initial_model_warning(has_final_fit: bool) -> Warning {
+    let final_fit_note = if has_final_fit { ". The final fit continues from it" } else { "" };
+    let text =
+        format!("model.init was trained on the held-out pairs, so they score a model trained afresh{final_fit_note}");
+    Warning::new(WarningKind::Setting, text)
+}
+
+fn are_all_finite(values: &[f32]) -> bool {
+    // Unlike `all`, a fold with `&` has no early exit, so it can be vectorised.
+    values.par_chunks(1 << 16).all(|chunk| chunk.iter().fold(true, |are_finite, value| are_finite & value.is_finite()))
 }
 
 impl Algorithm for Factorization {
@@ -61,37 +75,38 @@ impl Algorithm for Factorization {
             Self::Bpr(bpr) => (bpr.l2, bpr.alpha),
         };
         let problem = FactorizationProblem::new(interactions, self, l2, params)?;
-        let (layout, factors, rating_units) =
+        let (model_kind, factor_count, rating_units) =
             (problem.shape.layout, problem.shape.factor_count, problem.rating_units());
-        let metrics = evaluation::resolve_metrics(&params.metrics, layout)?;
+        let metrics = evaluation::resolve_metrics(&params.metrics, model_kind)?;
         if observer.should_stop() {
             return Err(Error::Interrupted);
         }
         let mut trainer = tracing::info_span!("start_trainer").in_scope(|| device.start_trainer(ledger, &problem))?;
         let initial_model = params.initial_model.as_deref().map(StoredModel::open).transpose()?;
-        let warm_start = initial_model
-            .map(|model| WarmStart::new(&model, interactions, &problem.shape, rating_units))
-            .transpose()?
-            .flatten();
-        warm_start.iter().try_for_each(|start| start.write_initial_factors(trainer.as_mut()))?;
-        // A warm start (from `model.init`) takes no checkpoints. The last checkpoint of a run would read the trained
-        // factors from the model file. After a warm start that file does not have them, because `limit_change` blends
-        // them with the initial model's factors.
+        let warm_start = match initial_model {
+            Some(model) => WarmStart::new(&model, interactions, &problem.shape, rating_units)?,
+            None => None,
+        };
+        if let Some(warm_start) = &warm_start {
+            warm_start.write_initial_factors(trainer.as_mut())?;
+        }
+        // A warm start (from `model.init`) saves no checkpoints. A run's last checkpoint relies on the model file for
+        // the trained factors, but after a warm start that file has a blend of the trained and the initial factors.
         let checkpointing = if warm_start.is_some() { Checkpointing::default() } else { checkpointing };
         let buckets = problem.row_buckets(device);
         let prepare_seconds = started.elapsed().as_secs_f64();
 
-        let mut evaluator = RunEvaluator::new(interactions, &metrics, params, layout, rating_units);
-        let ready = evaluator.build_ready_report(/* predicted_bytes */ 0, Vec::new());
+        let mut evaluator = RunEvaluator::new(interactions, &metrics, params, model_kind, rating_units);
+        let ready_report = evaluator.build_ready_report(/* predicted_bytes */ 0, Vec::new());
         // There is a baseline only if there are validation pairs.
-        let has_valid_pairs = !ready.baseline.is_empty();
+        let has_valid_pairs = !ready_report.baseline.is_empty();
         if keeps_best(params.schedule, has_valid_pairs) {
             // Allocate the copy of the best factors now, so that a run without the memory for it fails before it
             // starts.
             trainer.save_best()?;
         }
         let (predicted_bytes, warnings) = (ledger.usage().peak_bytes, Vec::from_iter(ledger.take_tradeoff_warning()));
-        observer.report(Progress::Ready(ReadyReport { buckets, predicted_bytes, warnings, ..ready }));
+        observer.report(Progress::Ready(ReadyReport { buckets, predicted_bytes, warnings, ..ready_report }));
 
         let training_loop = TrainingLoop {
             problem: &problem,
@@ -100,43 +115,34 @@ impl Algorithm for Factorization {
             curve_evaluation: &evaluator.curve_evaluation,
             ledger,
         };
-        let LoopResult { rounds, mut best, stop_reason: ending, train_seconds, evaluate_seconds } =
+        let LoopResult { rounds, mut best, stop_reason, train_seconds, evaluate_seconds } =
             training_loop.run(trainer.as_mut(), checkpointing, observer)?;
-        if let Some(start) = &warm_start {
-            // Limit the fraction of the users' top recommendations that differ from the initial model's.
-            start.limit_change(trainer.as_mut(), interactions, params.include_seen, params.max_change)?;
+        if let Some(warm_start) = &warm_start {
+            // Blend the trained factors with the initial ones, to limit how many of the users' top items change.
+            warm_start.limit_change(trainer.as_mut(), interactions, params.include_seen, params.max_change)?;
             best.valid = evaluator.curve_evaluation.score_factors(trainer.as_mut())?;
         }
         evaluator.evaluate_seconds += evaluate_seconds;
         let mut outcome =
-            evaluator.build_outcome(rounds, best, ending, |evaluation| evaluation.score_factors(trainer.as_mut()))?;
+            evaluator.build_outcome(rounds, best, stop_reason, |scorer| scorer.score_factors(trainer.as_mut()))?;
 
         // `WarmStart::new` declines an initial model that was trained on the held-out pairs.
         if params.initial_model.is_some() && warm_start.is_none() {
-            let final_fit_note = if params.has_final_fit { ". The final fit continues from it" } else { "" };
-            let text = format!(
-                "model.init was trained on the held-out pairs, so they score a model trained afresh{final_fit_note}"
-            );
-            outcome.warnings.push(Warning::new(WarningKind::Setting, text));
+            outcome.warnings.push(declined_initial_model_warning(params.has_final_fit));
         }
 
         let [mut users, mut items] = trainer.finish()?;
         if rating_units.is_scaled() {
-            // Undo the scaling of the ratings. The users' bias is in column `factors`, and the items' in the next.
-            rating_units.unscale_vectors(&mut users, factors, factors);
-            rating_units.unscale_vectors(&mut items, factors, factors + 1);
+            let (user_bias_column, item_bias_column) = (factor_count, factor_count + 1);
+            rating_units.unscale_vectors(&mut users, factor_count, user_bias_column);
+            rating_units.unscale_vectors(&mut items, factor_count, item_bias_column);
         }
-        if [&users, &items].iter().any(|matrix| {
-            matrix
-                .values
-                .par_chunks(1 << 16)
-                .any(|values| !values.iter().fold(true, |are_finite, value| are_finite & value.is_finite()))
-        }) {
-            return Err(divergence_error(layout, outcome.best_round));
+        if !are_all_finite(&users.values) || !are_all_finite(&items.values) {
+            return Err(divergence_error(model_kind, outcome.best_round));
         }
         let model = FactorModel {
-            layout,
-            factors,
+            layout: model_kind,
+            factors: factor_count,
             offset: rating_units.mean,
             users,
             items,
@@ -144,10 +150,10 @@ impl Algorithm for Factorization {
             l2,
             rating_scale: rating_units.scale,
         };
-        let weights = interactions.decay_weights(params.half_life);
-        outcome
-            .warnings
-            .splice(0..0, advice::confidence_scale_warning(&model, &interactions.train, weights.as_deref()));
+        let decay_weights = interactions.decay_weights(params.half_life);
+        if let Some(warning) = advice::confidence_scale_warning(&model, &interactions.train, decay_weights.as_deref()) {
+            outcome.warnings.insert(0, warning);
+        }
         Ok((LearnedParameters::Factors(model), TrainingOutcome { prepare_seconds, train_seconds, ..outcome }))
     }
 

@@ -1,6 +1,9 @@
 //! A trained graph filter, and its item-to-item weights, which are computed for one item at a time.
-//! As in the parent module, P is the linear filter, F the ideal low-pass filter and β its weight. V has the leading
-//! singular vectors, and D is the diagonal matrix of item degrees.
+//!
+//! The filter smooths a user's history (the user's row of the interaction matrix) by multiplying it by P + βF, and then
+//! sharpens the result by a series in P. As in the parent module, P is the linear filter, F the ideal low-pass filter
+//! and β its weight. V has the leading singular vectors of the normalised interaction matrix, and D is the diagonal
+//! matrix of item degrees.
 
 use rayon::prelude::*;
 
@@ -41,11 +44,11 @@ impl GraphFilter {
     /// The weights between `item` and the other items.
     pub fn weights_of(&self, item: u32) -> WeightsOfItem<'_> {
         let mut linear_weights = vec![0.0; self.graph.item_count()];
-        let (users, user_values) = self.graph.by_item.row(item as usize);
-        for (&user, user_value) in users.iter().zip(user_values) {
-            let (other_items, values) = self.graph.by_user.row(user as usize);
-            for (&other, value) in other_items.iter().zip(values) {
-                linear_weights[other as usize] += user_value * value;
+        let (users, item_edge_weights) = self.graph.by_item.row(item as usize);
+        for (&user, item_edge_weight) in users.iter().zip(item_edge_weights) {
+            let (other_items, other_edge_weights) = self.graph.by_user.row(user as usize);
+            for (&other, other_edge_weight) in other_items.iter().zip(other_edge_weights) {
+                linear_weights[other as usize] += item_edge_weight * other_edge_weight;
             }
         }
         WeightsOfItem { filter: self, item, linear_weights }
@@ -79,6 +82,7 @@ impl WeightsOfItem<'_> {
         terms.filter(|&(_, term)| term > 0.0).collect()
     }
 
+    /// The entry of βF in row `source` and column `target`.
     fn low_pass_weight(&self, source: u32, target: u32) -> f64 {
         let GraphFilter { params, graph, vectors, .. } = self.filter;
         let product = dot(vectors.row(source as usize), vectors.row(target as usize));

@@ -18,13 +18,14 @@ impl InteractionGraph {
     /// as returned purchases, are left out.
     pub fn new(interactions: &SparseRows) -> Self {
         let mut by_user = interactions.positive_entries().into_owned();
-        let mut degrees = vec![0.0; by_user.columns];
+        let mut item_degrees = vec![0.0; by_user.columns];
         for (&item, &value) in by_user.indices.iter().zip(&by_user.values) {
-            degrees[item as usize] += f64::from(value);
+            item_degrees[item as usize] += f64::from(value);
         }
-        let sqrt_degrees: Vec<f64> = degrees.into_iter().map(f64::sqrt).collect();
+        let sqrt_degrees: Vec<f64> = item_degrees.into_iter().map(f64::sqrt).collect();
         for user in 0..by_user.rows() {
-            let user_sqrt_degree = by_user.row(user).1.iter().map(|&value| f64::from(value)).sum::<f64>().sqrt();
+            let (_, edge_weights) = by_user.row(user);
+            let user_sqrt_degree = edge_weights.iter().map(|&value| f64::from(value)).sum::<f64>().sqrt();
             for edge in by_user.entry_range(user) {
                 let item_sqrt_degree = sqrt_degrees[by_user.indices[edge] as usize];
                 by_user.values[edge] = (f64::from(by_user.values[edge]) / (user_sqrt_degree * item_sqrt_degree)) as f32;
