@@ -1,4 +1,5 @@
-//! Predicts on the GPU with a trained forest.
+//! Predicts on the GPU with a trained forest. Rows arrive encoded: each feature value is a 16-bit code, which is the
+//! index of its category, or of its interval between split thresholds. Code 0 is a missing value.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -17,6 +18,7 @@ pub struct ForestView {
     /// Each is a `FlatNode`, which a kernel loads whole: its column, its left child, where its split condition starts
     /// in `conditions`, and the number of codes listed there.
     nodes: ConstPtr<[u32; 4]>,
+    /// What each node adds to the margin if it is a leaf.
     values: ConstPtr<f32>,
     conditions: ConstPtr<u32>,
     /// The index in `nodes` of each tree's root.
@@ -31,7 +33,7 @@ pub struct GpuForest {
     gpu: Gpu,
     kernels: ForestKernels,
     view: ForestView,
-    /// Holds the arrays that `view` points to.
+    /// Kept only for its device buffer, which holds the arrays that `view` points to.
     _arrays: Transfers,
     transfers: Transfers,
     margins: Buffer<f64>,
@@ -71,7 +73,8 @@ impl MarginPredictor for GpuForest {
         let (rows, outputs) = (encoded_rows.rows(), self.view.output_count as usize);
         self.gpu.grow(&mut self.margins, Purpose::Scores, rows * outputs)?;
         let mut packed = PackedArrays::default();
-        let codes = packed.add(&encoded_rows.codes).at_base(self.transfers.upload_temporary(&packed)?);
+        let relative_codes = packed.add(&encoded_rows.codes);
+        let codes = relative_codes.at_base(self.transfers.upload_temporary(&packed)?);
         let grid = (rows.div_ceil(self.kernels.predict_margins.threads as usize), outputs);
         let (row_count, codes_per_row) = (rows as u32, encoded_rows.codes_per_row as u32);
         self.kernels.predict_margins.launch(grid, (self.view, codes, row_count, codes_per_row, self.margins.at(0)))?;

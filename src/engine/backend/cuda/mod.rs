@@ -33,11 +33,13 @@ use kernels::Modules;
 #[repr(C)]
 pub struct DeviceClock {
     nanoseconds: [u64; PhaseClock::PHASES],
-    /// When the current phase began, and which `Phase` it is.
+    /// The time at which the current phase began.
     since: u64,
+    /// The current `Phase`.
     phase: u64,
 }
 
+/// The size of a `DeviceClock` in 64-bit words.
 const CLOCK_WORDS: usize = size_of::<DeviceClock>() / size_of::<u64>();
 
 /// Device memory that is left out of the budget, for CUDA graphs and for the driver's rounding of each allocation.
@@ -46,7 +48,8 @@ pub const HEADROOM_BYTES: u64 = 128 << 20;
 /// An estimate of the memory that a CUDA context takes. Most of it is a stack for every thread that the card can
 /// run at once.
 pub fn context_bytes(card: &GpuInfo) -> u64 {
-    (64 + 4 * card.multiprocessors as u64) << 20
+    let mebibytes = 64 + 4 * card.multiprocessors as u64;
+    mebibytes << 20
 }
 
 /// An open GPU: its context, its stream and its loaded kernels.
@@ -126,7 +129,7 @@ impl Gpu {
         Buffer::zeroed(&self.stream, &self.ledger, purpose, len)
     }
 
-    /// A zeroed buffer of a size from the memory plan.
+    /// A zeroed buffer with the length and the purpose that the memory plan gave it in `size`.
     fn allocate_sized<T: Pod>(&self, size: Size<T>) -> Result<Buffer<T>> {
         self.zeroed(size.purpose, size.len)
     }

@@ -13,12 +13,14 @@ impl Cuda {
     pub fn preload(&self, kind: ModelKind) -> Result<()> {
         let modules = &self.modules;
         match kind {
+            // `SummaryKernels` collect the column statistics from which the bins are chosen.
             ModelKind::Trees => {
                 modules.preload::<SummaryKernels>()?;
                 modules.preload::<SortKernels>()?;
                 modules.preload::<BinningKernels>()?;
                 modules.preload::<TreeKernels>()
             }
+            // `StartKernels` write the initial factors, and `TopKernels` find each user's top k items.
             ModelKind::Als => {
                 modules.preload::<AlsKernels>()?;
                 modules.preload::<TensorAlsKernels>()?;
@@ -32,7 +34,7 @@ impl Cuda {
                 modules.preload::<TopKernels>()
             }
             ModelKind::Popular | ModelKind::Recent | ModelKind::BuyAgain => Ok(()),
-            // The other kinds are built from matrix products.
+            // The other kinds are built from matrix products. A mixed product is a sparse matrix times a dense one.
             _ => {
                 modules.preload::<DenseKernels>()?;
                 modules.preload::<MixedKernels>()?;

@@ -1,4 +1,9 @@
-//! Computes SHAP values on the GPU. Each row is explained for one output of the model, such as one class's margin.
+//! Computes SHAP values on the GPU. Each row is explained for one output of the model, such as one class's margin. A
+//! thread block explains one tile at a time: a set of rows, one per thread, that are all for the same output.
+//!
+//! SHAP values are computed as integrals, by Gauss-Legendre quadrature. A pass is one traversal of one tree, for a
+//! batch of `POINTS` quadrature points. During a pass, a row has a stack with one frame for each split between the root
+//! and the current node.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -13,12 +18,10 @@ use crate::engine::trees::explain::{Explainer, ShapDevice};
 use crate::engine::trees::forest::EncodedRows;
 use crate::support::error::Result;
 
-/// A tile is the set of rows that one thread block explains at a time, all for the same output. This row index fills
-/// the unused positions in each output's last tile.
+/// The row index that fills the unused positions in each output's last tile.
 pub const NO_ROW: u32 = u32::MAX;
-/// The number of `f64`s in a stack frame. While a row traverses a tree, it has one frame for each split between the
-/// root and the current node. SHAP values are computed as integrals, by Gauss-Legendre quadrature. A frame holds a
-/// product and a sum for each of the `POINTS` quadrature points, and the contribution so far.
+/// The number of `f64`s in a stack frame: a product and a sum for each quadrature point, and the SHAP contribution so
+/// far.
 pub const FRAME_WORDS: usize = 2 * POINTS + 1;
 /// With very deep trees or very many columns, fewer blocks run, so that their working memory stays within this.
 const MAX_WORKING_BYTES: u64 = 512 << 20;
@@ -28,13 +31,18 @@ const TILE_ROWS: usize = THREADS as usize;
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct ShapView {
+    /// The forest's nodes and their split conditions, as in `ForestView`.
     nodes: ConstPtr<[u32; 4]>,
     conditions: ConstPtr<u32>,
     splits: ConstPtr<ShapSplit>,
+    /// The steps of the trees' traversals. Each step enters a split, leaves it, or does both.
     visits: ConstPtr<ShapVisit>,
     passes: ConstPtr<ShapPass>,
+    /// Where each output's passes start in `passes`, and then where the last ends.
     pass_starts: ConstPtr<u32>,
+    /// Each output's expected margin.
     base_values: ConstPtr<f64>,
+    /// The number of features that the trees split on.
     columns: u32,
     max_depth: u32,
 }
@@ -56,7 +64,7 @@ pub struct ShapBatch {
     block_contributions: Ptr<f64>,
     /// The stack of frames, indexed by block, then depth, then thread.
     block_frames: Ptr<f64>,
-    /// One byte for each depth, which holds the branch taken there (its route). Indexed as `block_frames` is.
+    /// The branch that the row took at each depth. It is indexed as `block_frames` is.
     block_routes: Ptr<u8>,
     tile_count: u32,
     padding: u32,
@@ -98,12 +106,13 @@ impl Cuda {
         let device_address = arrays.at(0);
 
         let (columns, max_depth) = (forest.encodings.len(), traversal.max_depth);
-        // The working memory of one thread. The extra byte at each depth records the branch that the row took there.
-        let thread_bytes =
+        // One thread has a code and a contribution for each column. At each depth it has a frame, and one byte for the
+        // branch that its row took there.
+        let bytes_per_thread =
             columns * (size_of::<u16>() + size_of::<f64>()) + max_depth * (FRAME_WORDS * size_of::<f64>() + 1);
         let working_bytes = MAX_WORKING_BYTES.min(ledger.free_bytes() / 2) as usize;
         let max_blocks =
-            (working_bytes / (TILE_ROWS * thread_bytes).max(1)).clamp(1, kernels.explain_rows.resident_blocks);
+            (working_bytes / (TILE_ROWS * bytes_per_thread).max(1)).clamp(1, kernels.explain_rows.resident_blocks);
         let threads = max_blocks * TILE_ROWS;
         Ok(GpuExplainer {
             kernels,

@@ -13,8 +13,8 @@ use crate::support::error::Result;
 /// The radix: the number of values that an 8-bit digit can take.
 pub const DIGITS: usize = 256;
 const WARPS_IN_BLOCK: usize = 8;
-/// Each segment is cut into chunks of consecutive keys, and this is the target number of chunks over all segments. One
-/// warp takes each chunk, and this is about enough warps to fill a GPU.
+/// The target number of chunks over all segments. Each segment is cut into chunks of consecutive keys, and one warp
+/// takes each chunk. This many warps roughly fill a GPU.
 const TARGET_CHUNKS: usize = 4096;
 const MIN_CHUNK_KEYS: usize = 128;
 
@@ -22,8 +22,8 @@ const MIN_CHUNK_KEYS: usize = 128;
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct SortPass {
-    /// The number of keys with each digit, indexed by `[segment][digit][chunk]`, with each digit's total after its
-    /// chunks.
+    /// The number of keys with each digit, indexed by `[segment][digit][chunk]`. One more element follows each digit's
+    /// chunks, and holds their total.
     counts: Ptr<u32>,
     /// The number of keys in a segment.
     key_count: u32,
@@ -62,9 +62,9 @@ pub struct Sorter<Key> {
 }
 
 impl<Key: SortKey> Sorter<Key> {
-    /// Allocates work space for up to `segment_count` segments of up to `key_count` keys each.
-    pub fn new(gpu: &Gpu, purpose: Purpose, segment_count: usize, key_count: usize) -> Result<Self> {
-        let (spare_keys, counts) = Self::sizes(purpose, segment_count, key_count);
+    /// Allocates work space for up to `segment_count` segments of up to `keys_per_segment` keys each.
+    pub fn new(gpu: &Gpu, purpose: Purpose, segment_count: usize, keys_per_segment: usize) -> Result<Self> {
+        let (spare_keys, counts) = Self::sizes(purpose, segment_count, keys_per_segment);
         Ok(Self {
             kernels: gpu.modules.kernels()?,
             spare_keys: gpu.allocate_sized(spare_keys)?,
@@ -73,19 +73,21 @@ impl<Key: SortKey> Sorter<Key> {
     }
 
     /// The device memory that [`Self::new`] allocates.
-    pub fn footprint(purpose: Purpose, segment_count: usize, key_count: usize) -> Footprint {
-        let (spare_keys, counts) = Self::sizes(purpose, segment_count, key_count);
+    pub fn footprint(purpose: Purpose, segment_count: usize, keys_per_segment: usize) -> Footprint {
+        let (spare_keys, counts) = Self::sizes(purpose, segment_count, keys_per_segment);
         spare_keys.footprint() + counts.footprint()
     }
 
-    fn sizes(purpose: Purpose, segment_count: usize, key_count: usize) -> (Size<Key>, Size<u32>) {
-        let chunk_count = (segment_count * key_count.div_ceil(MIN_CHUNK_KEYS)).min(TARGET_CHUNKS.max(segment_count));
-        (purpose.of(segment_count * key_count), purpose.of(DIGITS * (chunk_count + segment_count)))
+    fn sizes(purpose: Purpose, segment_count: usize, keys_per_segment: usize) -> (Size<Key>, Size<u32>) {
+        let max_total_chunks =
+            (segment_count * keys_per_segment.div_ceil(MIN_CHUNK_KEYS)).min(TARGET_CHUNKS.max(segment_count));
+        // Each digit has a count for each chunk, and a total for each segment.
+        (purpose.of(segment_count * keys_per_segment), purpose.of(DIGITS * (max_total_chunks + segment_count)))
     }
 
-    /// Sorts, in place, each of `segment_count` consecutive segments of `key_count` keys.
-    pub fn sort(&self, address: Ptr<Key>, segment_count: usize, key_count: usize) -> Result<()> {
-        self.sort_by_bits(address, segment_count, key_count, 0..8 * size_of::<Key>() as u32)
+    /// Sorts, in place, each of `segment_count` consecutive segments of `keys_per_segment` keys.
+    pub fn sort(&self, address: Ptr<Key>, segment_count: usize, keys_per_segment: usize) -> Result<()> {
+        self.sort_by_bits(address, segment_count, keys_per_segment, 0..8 * size_of::<Key>() as u32)
     }
 
     /// A stable sort by the given bits. They must span an even number of bytes: passes alternate between the two
@@ -94,22 +96,23 @@ impl<Key: SortKey> Sorter<Key> {
         &self,
         address: Ptr<Key>,
         segment_count: usize,
-        key_count: usize,
+        keys_per_segment: usize,
         bits: Range<u32>,
     ) -> Result<()> {
-        if key_count == 0 {
+        if keys_per_segment == 0 {
             return Ok(());
         }
         let kernels = &self.kernels;
         let (count_kernel, scatter_kernel) = Key::kernels(kernels);
-        let chunk_len = key_count.div_ceil((TARGET_CHUNKS / segment_count).max(1)).next_multiple_of(MIN_CHUNK_KEYS);
-        let chunk_count = key_count.div_ceil(chunk_len);
+        let chunk_len =
+            keys_per_segment.div_ceil((TARGET_CHUNKS / segment_count).max(1)).next_multiple_of(MIN_CHUNK_KEYS);
+        let chunk_count = keys_per_segment.div_ceil(chunk_len);
         let grid = (chunk_count.div_ceil(WARPS_IN_BLOCK), segment_count);
         let (mut source, mut destination) = (address, self.spare_keys.at(0));
         for shift in bits.step_by(8) {
             let pass = SortPass {
                 counts: self.counts.at(0),
-                key_count: key_count as u32,
+                key_count: keys_per_segment as u32,
                 chunk_len: chunk_len as u32,
                 chunk_count: chunk_count as u32,
                 shift,

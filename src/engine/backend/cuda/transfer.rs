@@ -14,11 +14,12 @@ use crate::support::error::{Error, Result};
 use crate::support::slices::split_by_lengths;
 use crate::support::units;
 
-/// The size of each pinned buffer, and of the pieces that threads copy into it.
+/// The size of each pinned buffer.
 const PINNED_BYTES: usize = 8 << 20;
+/// The most that one thread copies to or from a pinned buffer at a time.
 const PIECE_BYTES: usize = 256 << 10;
 
-/// How a column's raw values are stored.
+/// How a column's raw values are stored. A `Text` value is the index of a category level.
 #[derive(Clone, Copy)]
 #[repr(u32)]
 enum ValueType {
@@ -42,7 +43,7 @@ pub struct UploadedColumn {
     value_type: u32,
 }
 
-/// Arrays to be uploaded as one block, each aligned to 32 bytes.
+/// Arrays to be uploaded together into one buffer, each aligned to 32 bytes.
 #[derive(Default)]
 pub struct PackedArrays<'a> {
     slices: Vec<&'a [u8]>,
@@ -50,22 +51,23 @@ pub struct PackedArrays<'a> {
 }
 
 impl<'a> PackedArrays<'a> {
-    /// Appends an array, and returns its offset within the block as a [`Ptr::relative`] pointer.
+    /// Appends an array, and returns its offset within the upload as a [`Ptr::relative`] pointer.
     pub fn add<T: Pod>(&mut self, values: &'a [T]) -> Ptr<T> {
         let (offset, bytes) = (self.len, bytemuck::cast_slice(values));
         self.len = (offset + bytes.len()).next_multiple_of(32);
-        self.slices.extend([bytes, &[0; 32][..self.len - offset - bytes.len()]]);
+        let padding = &[0; 32][..self.len - offset - bytes.len()];
+        self.slices.extend([bytes, padding]);
         Ptr::relative(offset)
     }
 
     pub fn add_column(&mut self, values: &'a Values, rows: Range<usize>) -> UploadedColumn {
-        let (value_type, values) = match values {
+        let (value_type, values_offset) = match values {
             Values::F32(values) => (ValueType::F32, self.add(&values[rows]).offset_bytes()),
             Values::F64(values) => (ValueType::F64, self.add(&values[rows]).offset_bytes()),
             Values::I64(values) => (ValueType::I64, self.add(&values[rows]).offset_bytes()),
             Values::Text { codes, .. } => (ValueType::Text, self.add(&codes[rows]).offset_bytes()),
         };
-        UploadedColumn { values, lookup_offset: 0, lookup_len: 0, value_type: value_type as u32 }
+        UploadedColumn { values: values_offset, lookup_offset: 0, lookup_len: 0, value_type: value_type as u32 }
     }
 }
 
@@ -101,12 +103,11 @@ impl Transfers {
             .map_or_else(|| self.gpu.allocate_sized(size), Ok)
     }
 
-    /// Frees the device buffer.
     pub fn free_device_buffer(&mut self) {
         self.device_buffer = None;
     }
 
-    /// Uploads the arrays, and returns the block's device address. The block is valid until the next call.
+    /// Uploads the arrays, and returns the device address at which they start. They stay valid until the next call.
     pub fn upload_temporary(&mut self, packed: &PackedArrays) -> Result<Ptr<u8>> {
         let device_buffer = self.take_device_buffer(Purpose::Staging.of(packed.len))?;
         self.write(&device_buffer, &packed.slices)?;
@@ -147,11 +148,12 @@ impl Transfers {
                 staged_len += piece.len();
                 staged_pieces.push(piece);
             }
+            // The pinned buffers take turns. This one can be refilled once its previous copy to the device has ended.
             self.pinned.swap(0, 1);
-            let values = bytemuck::cast_slice_mut(&mut self.pinned[0].wait()?[..staged_len * size_of::<T>()]);
-            let targets = split_by_lengths(values, staged_pieces.iter().map(|piece| piece.len()));
+            let staged_values = bytemuck::cast_slice_mut(&mut self.pinned[0].wait()?[..staged_len * size_of::<T>()]);
+            let targets = split_by_lengths(staged_values, staged_pieces.iter().map(|piece| piece.len()));
             targets.into_par_iter().zip(staged_pieces).for_each(|(target, piece)| target.copy_from_slice(piece));
-            buffer.write(next_index, values)?;
+            buffer.write(next_index, staged_values)?;
             self.pinned[0].record_event()?;
             next_index += staged_len;
         }

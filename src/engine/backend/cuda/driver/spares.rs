@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use cudarc::driver::{CudaContext, result};
 
-/// The maximum bytes that one stream keeps, of device and of pinned memory together.
+/// The most memory that one stream keeps for reuse, counting device and pinned memory together.
 pub const MAX_SPARE_BYTES: usize = 384 << 20;
 /// Larger allocations are not recycled.
 const MAX_RECYCLED_ALLOCATION_BYTES: usize = 128 << 20;
@@ -54,8 +54,8 @@ impl Spares {
         Some(allocations.remove(position).address)
     }
 
-    /// Takes over an allocation that no queued work uses. If the total then exceeds the limit, the oldest allocations
-    /// are freed.
+    /// Keeps an allocation for reuse. No queued work may be using it. If the spares then total more than
+    /// [`MAX_SPARE_BYTES`], the oldest are freed.
     pub fn keep(&self, memory_kind: MemoryKind, capacity: usize, address: u64) {
         if capacity > MAX_RECYCLED_ALLOCATION_BYTES {
             return free(memory_kind, address);

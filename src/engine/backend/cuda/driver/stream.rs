@@ -42,9 +42,9 @@ impl Stream {
         // invalidates any graph that another thread is capturing.
         // SAFETY: the tracking only orders the use of cudarc's own buffer type, which is never used here.
         unsafe { context.disable_event_tracking() };
-        let inner = context.new_stream()?;
+        let cudarc_stream = context.new_stream()?;
         super::context_cache::retain_context(gpu_info)?;
-        Ok(Self { cudarc_stream: inner, multiprocessors: gpu_info.multiprocessors, spares: None })
+        Ok(Self { cudarc_stream, multiprocessors: gpu_info.multiprocessors, spares: None })
     }
 
     pub fn shared_context(&self) -> SharedContext {
@@ -64,8 +64,8 @@ impl Stream {
         spares.take(memory_kind, capacity).map_or_else(|| allocate(capacity), Ok)
     }
 
-    /// Releases what [`Stream::allocate`] returned for the same `memory_kind` and `bytes`, once no queued work can use
-    /// it.
+    /// Waits for the queued work, and then frees or recycles the allocation at `address`. `memory_kind` and `bytes`
+    /// must be those that were passed to [`Stream::allocate`].
     pub(super) fn release(&self, memory_kind: MemoryKind, bytes: usize, address: u64) {
         self.finish_ignoring_errors();
         match &self.spares {
@@ -75,7 +75,8 @@ impl Stream {
     }
 
     pub fn free_bytes(&self) -> Result<u64> {
-        Ok(self.cudarc_stream.context().mem_get_info()?.0 as u64)
+        let (free_bytes, _total_bytes) = self.cudarc_stream.context().mem_get_info()?;
+        Ok(free_bytes as u64)
     }
 
     /// The maximum shared memory per block on this GPU, for a kernel that opts in to more than the default limit.

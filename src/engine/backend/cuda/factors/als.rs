@@ -25,7 +25,7 @@ struct DeviceSide {
     short_rows: Buffer<u32>,
     medium_rows: Buffer<MediumRow>,
     long_rows: Buffer<LongRow>,
-    /// The long rows, cut into ranges that one warp each sums.
+    /// A long row's pairs are cut into ranges, called pieces. One warp sums each piece.
     pieces: Buffer<Piece>,
 }
 
@@ -33,7 +33,7 @@ impl DeviceSide {
     fn new(
         transfers: &mut Transfers,
         side: &AlsSide,
-        terms: LossCoefficients,
+        loss_coefficients: LossCoefficients,
         limits: RowLengthLimits,
         sizes: &SideSizes,
     ) -> Result<Self> {
@@ -43,10 +43,12 @@ impl DeviceSide {
             indices: transfers.upload_sized(sizes.indices, &side.pairs.indices)?,
             values: transfers.upload_sized(sizes.values, &side.pairs.values)?,
             penalties: transfers.upload_sized(sizes.penalties, &side.penalties)?,
-            short_rows: transfers.upload_sized(sizes.short, &short_rows)?,
-            medium_rows: transfers
-                .upload_sized(sizes.medium, &MediumRow::from_row_indices(&side.pairs, &medium_rows, terms))?,
-            long_rows: transfers.upload_sized(sizes.long, &long_rows)?,
+            short_rows: transfers.upload_sized(sizes.short_rows, &short_rows)?,
+            medium_rows: transfers.upload_sized(
+                sizes.medium_rows,
+                &MediumRow::from_row_indices(&side.pairs, &medium_rows, loss_coefficients),
+            )?,
+            long_rows: transfers.upload_sized(sizes.long_rows, &long_rows)?,
             pieces: transfers.upload_sized(sizes.pieces, &pieces)?,
         })
     }
@@ -65,8 +67,9 @@ impl DeviceSide {
 }
 
 pub struct CudaAls {
+    /// Solves every row that `tensor_solver` does not.
     solver: CgSolver,
-    /// Solves the short and the medium rows if the run uses tensor cores. `solver` solves all other rows.
+    /// Solves the short and the medium rows. It is `None` if the run does not use tensor cores.
     tensor_solver: Option<TensorCoreSolver>,
     /// Users, then items.
     sides: [DeviceSide; 2],
@@ -105,8 +108,8 @@ impl CudaAls {
 
     /// Runs one half-step: updates the factors of `side`, with the other side's fixed.
     pub fn solve(&self, side: Side, factors: &[Buffer<f32>; 2], clock: Ptr<DeviceClock>) -> Result<()> {
-        let (rows, gram) =
-            (self.sides[side as usize].view(), self.gram.as_ref().map_or(Ptr::NULL, |gram| gram.matrix.at(0)));
+        let rows = self.sides[side as usize].view();
+        let gram = self.gram.as_ref().map_or(Ptr::NULL, |gram| gram.matrix.at(0));
         let matrices =
             HalfStepMatrices { solved: factors[side as usize].at(0), fixed: factors[1 - side as usize].at(0), gram };
         let half_step =
@@ -114,10 +117,10 @@ impl CudaAls {
         let Some(tensor_solver) = &self.tensor_solver else {
             return self.solver.solve(half_step, &rows, &self.long_row_state);
         };
-        let medium = DeviceSlice::of(&self.sides[side as usize].medium_rows);
-        tensor_solver.solve(half_step, rows.short_rows, medium)?;
+        let medium_rows = DeviceSlice::of(&self.sides[side as usize].medium_rows);
+        tensor_solver.solve(half_step, rows.short_rows, medium_rows)?;
         self.solver.solve_long_rows(
-            half_step.with_losses_offset_by(rows.short_rows.len + medium.len),
+            half_step.with_losses_offset_by(rows.short_rows.len + medium_rows.len),
             &rows,
             &self.long_row_state,
         )

@@ -23,18 +23,18 @@ use crate::engine::recommenders::RowLengths;
 use crate::engine::recommenders::bpr::{Bpr, Visit};
 use crate::engine::recommenders::device::FactorShape;
 use crate::support::error::Result;
-use crate::support::random::Stream;
+use crate::support::random;
 
 /// The loss is summed in fixed point, in which 1.0 is this integer.
 pub const LOSS_UNITS: f64 = 65_536.0;
-/// One warp sums at most this many terms. A longer bucket is cut into pieces of this size.
+/// One warp sums at most this many gradient terms. A longer bucket is cut into pieces of this size.
 pub const PIECE_TERMS: usize = 64;
 /// A bucket's capacity is `BUCKET_CAPACITY_FACTOR` times its item's expected number of terms in a wave, plus
 /// `BUCKET_SPARE_TERMS`.
 pub const BUCKET_CAPACITY_FACTOR: f64 = 1.25;
 pub const BUCKET_SPARE_TERMS: usize = 8;
 
-/// One term of an item's gradient: a multiple of one visit's user vector.
+/// One term of an item's gradient: a multiple of one visit's user vector. `visit` is the visit's index in its wave.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(8))]
 pub struct GradientTerm {
@@ -54,11 +54,12 @@ pub struct BprWave {
     items: Ptr<f32>,
     /// Each visit's user vector, as it was when the wave began.
     visit_vectors: Ptr<f32>,
-    /// Where each item's bucket starts among the terms.
+    /// The offset in `terms` at which each item's bucket starts.
     buckets: ConstPtr<u64>,
     terms: Ptr<GradientTerm>,
-    /// For each item, `width / 2` words: the gradient sums that are not in one warp's registers, as two 32-bit integers
-    /// in each word. They come from the pieces of a long bucket, and from terms that found their bucket full.
+    /// Each item's partial gradient, as `width` 32-bit fixed-point values, two in each word. A warp normally sums an
+    /// item's gradient in registers. Only the pieces of a long bucket, and terms that did not fit in their bucket, are
+    /// added here.
     gradient_sums: Ptr<u64>,
     /// For each item, the number of its triples in the high bits, and the sum of their curvatures (second derivatives
     /// of the loss) in the low bits.
@@ -85,18 +86,18 @@ pub struct BprWave {
 
 pub struct CudaBpr {
     arguments: BprWave,
-    /// The visits of every wave in turn. Within a wave the longest come first, so that none starts late and delays the
-    /// wave's end.
+    /// The visits of every wave in turn. Within a wave, those with the most triples come first, since a long visit that
+    /// started late would delay the wave's end.
     visits: Buffer<Visit>,
     /// Where each wave begins in `visits`, and then where the last one ends.
     wave_starts: Vec<usize>,
-    /// For each piece of a bucket after the first: the item, and the index of the piece's first term.
+    /// For each piece of a bucket after the first: the item, and the piece's offset in the bucket.
     later_pieces: Buffer<[u32; 2]>,
     later_piece_count: usize,
     /// Two sums over the epoch so far: the loss in `LOSS_UNITS`, and the number of triples.
     totals: Buffer<u64>,
     kernels: BprKernels,
-    /// The kernels that are compiled for this model's vector size.
+    /// The kernels that are compiled for the length of this model's factor vectors.
     sized_kernels: SizedBprKernels,
     /// Keeps alive the buffers that `arguments` points to.
     _buffers: Box<dyn Any>,
@@ -120,25 +121,20 @@ impl CudaBpr {
         let visits = gpu.allocate_sized(sizes.visits)?;
         transfers.write(&visits, &Vec::from_iter(waves.iter().map(Vec::as_slice)))?;
 
-        // Each item's gradient is summed in 32-bit fixed point. Its scale leaves room for 2 × expected_triples + 64
-        // terms, even if all have a magnitude of 8 and the same sign, since 2^28 × 8 = 2^31.
-        let scales: Vec<_> = bpr
-            .triples_per_item_per_wave
-            .iter()
-            .map(|expected_triples| (1 << 28) as f32 / (2.0 * expected_triples + 64.0))
-            .collect();
+        let scales = Vec::from_iter(bpr.triples_per_item_per_wave.iter().copied().map(fixed_point_scale));
         let (bucket_starts, later_pieces) = lay_out_buckets(&bpr.triples_per_item_per_wave);
         // The memory plan's sizes should be large enough, but chance or rounding could make the true sizes larger.
         let max_wave_visits = waves.iter().map(Vec::len).max().unwrap_or(0);
         let visit_vectors = gpu.allocate_sized(with_min_len(sizes.visit_vectors, max_wave_visits * width))?;
         let terms = gpu.allocate_sized(with_min_len(sizes.terms, bucket_starts[item_count] as usize))?;
-        let (bucket_starts, finished_pieces) =
-            (transfers.upload_sized(sizes.buckets, &bucket_starts)?, gpu.allocate_sized(sizes.finished_pieces)?);
+        let bucket_starts = transfers.upload_sized(sizes.bucket_starts, &bucket_starts)?;
+        let finished_pieces = gpu.allocate_sized(sizes.finished_pieces)?;
         let starts = transfers.upload_sized(sizes.starts, &bpr.pairs.starts)?;
         let indices = transfers.upload_sized(sizes.indices, &bpr.pairs.indices)?;
-        let (gradient_sums, item_totals) =
-            (gpu.allocate_sized(sizes.gradient_sums)?, gpu.allocate_sized(sizes.item_totals)?);
-        let (scales, totals) = (transfers.upload_sized(sizes.scales, &scales)?, gpu.allocate_sized(sizes.totals)?);
+        let gradient_sums = gpu.allocate_sized(sizes.gradient_sums)?;
+        let item_totals = gpu.allocate_sized(sizes.item_totals)?;
+        let scales = transfers.upload_sized(sizes.scales, &scales)?;
+        let totals = gpu.allocate_sized(sizes.totals)?;
         let arguments = BprWave {
             starts: starts.at(0),
             indices: indices.at(0),
@@ -189,17 +185,21 @@ impl CudaBpr {
         })
     }
 
-    pub fn update_users(&self, wave: usize, random_stream: Stream) -> Result<()> {
-        let (first, count) = (self.wave_starts[wave], self.wave_starts[wave + 1] - self.wave_starts[wave]);
-        // Launches up to 8 times as many blocks as can be resident, so that blocks with long visits delay no others.
-        let blocks = count.div_ceil(ROW_WARPS).min(8 * self.sized_kernels.update_users.resident_blocks);
+    pub fn update_users(&self, wave: usize, random_stream: random::Stream) -> Result<()> {
+        let first_visit = self.wave_starts[wave];
+        let visit_count = self.wave_starts[wave + 1] - first_visit;
+        // One warp takes each visit. The grid has up to 8 times as many blocks as can be resident, so that blocks with
+        // long visits delay no others.
+        let blocks = visit_count.div_ceil(ROW_WARPS).min(8 * self.sized_kernels.update_users.resident_blocks);
         self.sized_kernels
             .update_users
-            .launch((blocks, 1), (self.arguments, self.visits.at(first), count as u32, random_stream.key()))
+            .launch((blocks, 1), (self.arguments, self.visits.at(first_visit), visit_count as u32, random_stream.key()))
     }
 
     pub fn update_items(&self) -> Result<()> {
-        let blocks = (self.later_piece_count + self.arguments.item_count as usize).div_ceil(ROW_WARPS);
+        // One warp takes each piece, and every item has a first piece.
+        let piece_count = self.arguments.item_count as usize + self.later_piece_count;
+        let blocks = piece_count.div_ceil(ROW_WARPS);
         self.sized_kernels
             .update_items
             .launch((blocks, 1), (self.arguments, self.later_pieces.at(0), self.later_piece_count as u32))
@@ -209,9 +209,18 @@ impl CudaBpr {
     pub fn take_totals(&self) -> Result<(f64, u64)> {
         self.kernels.stop_clock.launch((1, 1), (self.arguments.clock,))?;
         let totals = self.totals.read(2)?;
+        let (fixed_point_loss, triple_count) = (totals[0], totals[1]);
         self.totals.fill(0..2, 0)?;
-        Ok((totals[0] as f64 / LOSS_UNITS, totals[1]))
+        Ok((fixed_point_loss as f64 / LOSS_UNITS, triple_count))
     }
+}
+
+/// The scale that converts an item's gradient to 32-bit fixed point, given the item's expected number of triples in a
+/// wave. It allows for more terms than expected, and their sum fits even if all have a magnitude of 8 and the same
+/// sign, since 2^28 × 8 = 2^31.
+fn fixed_point_scale(expected_triples: f32) -> f32 {
+    let max_terms = 2.0 * expected_triples + 64.0;
+    (1 << 28) as f32 / max_terms
 }
 
 /// Raises a planned size to `len` if it is less.

@@ -9,9 +9,10 @@ use crate::engine::matrix::ProductKind::Symmetric;
 use crate::engine::progress::Phase;
 use crate::support::error::Result;
 
-/// The edge length of the smaller square tile in `kernels/matrix/dense.cu`.
+/// One thread block computes a square tile of the Gram matrix. This is the edge length of the smaller of the two square
+/// tiles that `kernels/matrix/dense.cu` has.
 const TILE_SIZE: usize = 64;
-/// The fewest rows of Y in a split-K slice.
+/// Y's rows are cut into split-K slices, which are summed separately. A slice has at least this many rows.
 const MIN_SLICE_ROWS: usize = 256;
 /// The buffer of partial sums is sized for this many thread blocks, so that its size does not depend on the GPU.
 pub const MAX_BLOCKS: usize = 1024;
@@ -21,10 +22,9 @@ fn tile_count(width: usize) -> usize {
     (1..=width.div_ceil(TILE_SIZE)).sum()
 }
 
-/// The number of split-K slices (ranges of Y's rows that are summed separately) that it takes to keep `blocks` thread
-/// blocks busy.
-pub fn max_k_slices(width: usize, max_rows: usize, blocks: usize) -> usize {
-    (blocks / tile_count(width)).clamp(1, max_rows.div_ceil(MIN_SLICE_ROWS))
+/// The number of split-K slices that it takes to keep `block_count` thread blocks busy, if Y has `max_rows` rows.
+pub fn max_k_slices(width: usize, max_rows: usize, block_count: usize) -> usize {
+    (block_count / tile_count(width)).clamp(1, max_rows.div_ceil(MIN_SLICE_ROWS))
 }
 
 /// A Gram matrix on the device, with the work space for its partial sums.

@@ -30,8 +30,8 @@ pub const VECTOR_SIZES: [usize; 5] = [1, 2, 4, 8, 17];
 /// The number of warps in a block, for the kernels in which a warp works on one or a few rows (users or items).
 pub const ROW_WARPS: usize = 4;
 pub const ROW_THREADS: u32 = 32 * ROW_WARPS as u32;
-/// A user or item matrix may have a column of ones, to multiply the other matrix's biases. If it has no such column,
-/// this is given as the column's index.
+/// Stands for the index of a factor matrix's constant column when the matrix has none. The constant column is all ones,
+/// and multiplies the other matrix's biases.
 pub const NO_COLUMN: u32 = u32::MAX;
 
 /// The position in [`VECTOR_SIZES`] of the smallest size that holds a vector of `width` values.
@@ -43,12 +43,12 @@ fn vector_size_index(width: usize) -> usize {
 /// the rows' lengths. Counting those takes time, so they are counted only if the worst case would not fit.
 fn paging_if_needed(shape: FactorShape, als: &Als, free_bytes: u64) -> Option<streamed::Paging> {
     let tensor_width = TensorCoreWidth::choose(shape.layout, shape.width(), als.allows_tensor_cores);
-    let paging_for = |lengths: fn(&SparseRows) -> RowLengths| {
-        let sides = als.sides.each_ref().map(|side| lengths(&side.pairs));
+    let paging_for = |row_lengths_of: fn(&SparseRows) -> RowLengths| {
+        let sides = als.sides.each_ref().map(|side| row_lengths_of(&side.pairs));
         sizes::choose_paging(sides.each_ref(), shape.layout, shape.width(), tensor_width, free_bytes)
     };
     let worst_case_paging =
-        paging_for(|side| RowLengths { rows: side.rows(), pairs: side.nonzeros(), length_counts: None });
+        paging_for(|pairs| RowLengths { rows: pairs.rows(), pairs: pairs.nonzeros(), length_counts: None });
     worst_case_paging.and_then(|_| paging_for(RowLengths::of))
 }
 
@@ -57,6 +57,7 @@ impl FactorizationDevice for Cuda {
         let tensor_width = TensorCoreWidth::choose(shape.layout, shape.width(), als.allows_tensor_cores);
         let pair_count = als.sides[0].pairs.nonzeros();
         let limits = RowLengthLimits::new(tensor_width, pair_count);
+        // A long row is cut into pieces that separate warps sum. Any other row is solved whole.
         if limits.is_long(row_length) { row_groups::piece_count(row_length) } else { 1 }
     }
 

@@ -42,8 +42,8 @@ impl RowLengthLimits {
         Self { max_short_length: MAX_SHORT_ROW_PAIRS, max_medium_length: MAX_SHORT_ROW_PAIRS };
 
     pub fn new(tensor_width: Option<TensorCoreWidth>, pair_count: usize) -> Self {
-        // With more factors, the normal equations cost more to form, so only longer rows gain from forming them. The
-        // limit on short rows is therefore higher.
+        // `tensor_width` is the padded length of a factor vector. With more factors, the normal equations cost more to
+        // form, so only longer rows gain from forming them. The limit on short rows is therefore higher.
         //
         // A single block solves each medium row. So the limit on medium rows is the number of pairs divided by the
         // number of blocks that run at once. A longer row would leave the rest of the GPU waiting.
@@ -79,20 +79,22 @@ pub struct RowGroups {
 impl RowGroups {
     pub fn new(pairs: &SparseRows, limits: RowLengthLimits) -> Self {
         let length_of = |row: u32| pairs.entry_range(row as usize).len();
-        // Each task makes one list for each length of a short row, and a last list of all the other rows.
+        // Each task makes one list of rows for each length that a short row can have, and a last list that holds all
+        // its medium and long rows.
+        let last_list_index = limits.max_short_length + 1;
         let list_by_length = |first_row: usize| {
-            let mut lists = vec![Vec::new(); limits.max_short_length + 2];
+            let mut lists = vec![Vec::new(); last_list_index + 1];
             for row in first_row..pairs.rows().min(first_row + ROWS_PER_TASK) {
-                lists[pairs.entry_range(row).len().min(limits.max_short_length + 1)].push(row as u32);
+                lists[pairs.entry_range(row).len().min(last_list_index)].push(row as u32);
             }
             lists
         };
         let lists_by_task: Vec<_> =
             (0..pairs.rows()).into_par_iter().step_by(ROWS_PER_TASK).map(list_by_length).collect();
-        let lists_of_length = |length: usize| lists_by_task.iter().map(move |lists| lists[length].as_slice());
-        let short_rows = Vec::from_iter((0..=limits.max_short_length).rev().flat_map(lists_of_length)).concat();
+        let lists_at = |index: usize| lists_by_task.iter().map(move |lists| lists[index].as_slice());
+        let short_rows = Vec::from_iter((0..=limits.max_short_length).rev().flat_map(lists_at)).concat();
         let (long_row_indices, mut medium_rows): (Vec<u32>, Vec<u32>) =
-            lists_of_length(limits.max_short_length + 1).flatten().partition(|&&row| limits.is_long(length_of(row)));
+            lists_at(last_list_index).flatten().partition(|&&row| limits.is_long(length_of(row)));
         medium_rows.par_sort_by_cached_key(|&row| Reverse(length_of(row)));
         let (long_rows, pieces) = cut_into_pieces(pairs, &long_row_indices);
         Self { short_rows, medium_rows, long_rows, pieces }
@@ -101,15 +103,20 @@ impl RowGroups {
 
 fn cut_into_pieces(pairs: &SparseRows, rows: &[u32]) -> (Vec<LongRow>, Vec<Piece>) {
     let (mut long_rows, mut pieces) = (Vec::new(), Vec::new());
-    for (long_row, &row) in (0..).zip(rows) {
+    for (long_row_index, &row) in (0..).zip(rows) {
         let range = pairs.entry_range(row as usize);
         let count = piece_count(range.len());
         long_rows.push(LongRow { row, first_piece: pieces.len() as u32, piece_count: count as u32 });
         for piece in 0..count {
             let [begin, end] = [piece, piece + 1].map(|boundary| range.start + range.len() * boundary / count);
-            // `output` is the index of the partial sum that the piece writes.
-            let (length, output) = ((end - begin) as u32, pieces.len() as u32);
-            pieces.push(Piece { begin: begin as u64, length, long_row, output, padding: 0 });
+            let (length, partial_sum_index) = ((end - begin) as u32, pieces.len() as u32);
+            pieces.push(Piece {
+                begin: begin as u64,
+                length,
+                long_row: long_row_index,
+                output: partial_sum_index,
+                padding: 0,
+            });
         }
     }
     pieces.par_sort_by_cached_key(|piece| pairs.indices[piece.begin as usize]);
@@ -144,9 +151,9 @@ mod tests {
         let pairs = example_rows();
         for limits in [LIMITS, RowLengthLimits::WITHOUT_TENSOR_CORES] {
             let (groups, sizes) = (RowGroups::new(&pairs, limits), SideSizes::new(&RowLengths::of(&pairs), limits));
-            assert_eq!(sizes.short.len, groups.short_rows.len());
-            assert_eq!(sizes.medium.len, groups.medium_rows.len());
-            assert_eq!(sizes.long.len, groups.long_rows.len());
+            assert_eq!(sizes.short_rows.len, groups.short_rows.len());
+            assert_eq!(sizes.medium_rows.len, groups.medium_rows.len());
+            assert_eq!(sizes.long_rows.len, groups.long_rows.len());
             assert_eq!(sizes.pieces.len, groups.pieces.len());
         }
     }

@@ -28,48 +28,51 @@ sizes! {
 }
 
 impl TrainerSizes {
-    /// `width` is the number of floats stored for each vector, and `rows` is the numbers of users and items.
-    pub fn new(width: usize, rows: [usize; 2]) -> Self {
-        let [users, items] = rows.map(|rows| Purpose::Factors.of(rows * width));
+    /// `width` is the number of floats stored for each vector.
+    pub fn new(width: usize, user_and_item_counts: [usize; 2]) -> Self {
+        let [users, items] = user_and_item_counts.map(|count| Purpose::Factors.of(count * width));
         Self { users, items, clock: Purpose::Metrics.of(1) }
     }
 }
 
 sizes! {
     /// The buffers of one side of ALS (users or items): its user-item pairs in CSR form, each row's L2 penalty, and the
-    /// lists of its short, medium and long rows. `pieces` lists the ranges that the long rows are cut into.
+    /// lists of its short, medium and long rows, by their numbers of pairs. `pieces` lists the ranges that the long
+    /// rows are cut into.
     pub struct SideSizes {
         starts: u64,
         indices: u32,
         values: f32,
         penalties: f32,
-        short: u32,
-        medium: MediumRow,
-        long: LongRow,
+        short_rows: u32,
+        medium_rows: MediumRow,
+        long_rows: LongRow,
         pieces: Piece,
     }
 }
 
 impl SideSizes {
-    pub fn new(side: &RowLengths, limits: RowLengthLimits) -> Self {
-        let is_long = |length| usize::from(limits.is_long(length));
-        // The second argument of each sum is an upper bound, which is used if the rows' lengths are not known.
-        let long = side.sum_over_rows(is_long, side.rows.min(side.pairs / limits.max_medium_length));
-        let pieces =
-            side.sum_over_rows(|length| is_long(length) * piece_count(length), long + side.pairs / LONGEST_PIECE);
-        let max_medium =
-            if limits.max_medium_length > limits.max_short_length { side.pairs / limits.max_short_length } else { 0 };
-        let medium =
-            side.sum_over_rows(|length| usize::from(limits.is_medium(length)), max_medium.min(side.rows - long));
+    pub fn new(lengths: &RowLengths, limits: RowLengthLimits) -> Self {
+        let (row_count, pair_count) = (lengths.rows, lengths.pairs);
+        // Each sum falls back on its `max_` bound if the individual rows' lengths are not known.
+        let max_long_rows = row_count.min(pair_count / limits.max_medium_length);
+        let long_row_count = lengths.sum_over_rows(|length| usize::from(limits.is_long(length)), max_long_rows);
+        let max_pieces = long_row_count + pair_count / LONGEST_PIECE;
+        let total_pieces =
+            lengths.sum_over_rows(|length| if limits.is_long(length) { piece_count(length) } else { 0 }, max_pieces);
+        let may_be_medium = limits.max_medium_length > limits.max_short_length;
+        let max_medium_rows =
+            if may_be_medium { (pair_count / limits.max_short_length).min(row_count - long_row_count) } else { 0 };
+        let medium_row_count = lengths.sum_over_rows(|length| usize::from(limits.is_medium(length)), max_medium_rows);
         Self {
-            starts: Purpose::Pairs.of(side.rows + 1),
-            indices: Purpose::Pairs.of(side.pairs),
-            values: Purpose::Pairs.of(side.pairs),
-            penalties: Purpose::Solver.of(side.rows),
-            short: Purpose::Solver.of(side.rows - medium - long),
-            medium: Purpose::Solver.of(medium),
-            long: Purpose::Solver.of(long),
-            pieces: Purpose::Solver.of(pieces),
+            starts: Purpose::Pairs.of(row_count + 1),
+            indices: Purpose::Pairs.of(pair_count),
+            values: Purpose::Pairs.of(pair_count),
+            penalties: Purpose::Solver.of(row_count),
+            short_rows: Purpose::Solver.of(row_count - medium_row_count - long_row_count),
+            medium_rows: Purpose::Solver.of(medium_row_count),
+            long_rows: Purpose::Solver.of(long_row_count),
+            pieces: Purpose::Solver.of(total_pieces),
         }
     }
 }
@@ -79,7 +82,8 @@ sizes! {
     pub struct LongRowSizes {
         directions: f32,
         residuals: f32,
-        scalars: f32,
+        /// For each row, its squared residual norm and its loss.
+        norms_and_losses: f32,
         partials: f32,
         partial_losses: f32,
     }
@@ -90,8 +94,7 @@ impl LongRowSizes {
         Self {
             residuals: Purpose::Solver.of(long_row_count * width),
             directions: Purpose::Solver.of(long_row_count * width),
-            // Each row has a squared residual norm and a loss.
-            scalars: Purpose::Solver.of(2 * long_row_count),
+            norms_and_losses: Purpose::Solver.of(2 * long_row_count),
             partials: Purpose::Solver.of(piece_count * width),
             partial_losses: Purpose::Solver.of(piece_count),
         }
@@ -99,7 +102,7 @@ impl LongRowSizes {
 
     /// Sizes that suit either side, since the two sides use the same buffers in turn.
     pub fn for_both_sides([users, items]: &[SideSizes; 2], width: usize) -> Self {
-        Self::new(users.long.len.max(items.long.len), users.pieces.len.max(items.pieces.len), width)
+        Self::new(users.long_rows.len.max(items.long_rows.len), users.pieces.len.max(items.pieces.len), width)
     }
 }
 
@@ -107,13 +110,13 @@ sizes! {
     /// Each row's loss, and each thread block's partial sum of those losses.
     pub struct LossSizes {
         losses: f32,
-        totals: f64,
+        block_totals: f64,
     }
 }
 
 impl LossSizes {
     pub fn new(rows: usize) -> Self {
-        Self { losses: Purpose::Solver.of(rows), totals: Purpose::Metrics.of(LOSS_BLOCKS) }
+        Self { losses: Purpose::Solver.of(rows), block_totals: Purpose::Metrics.of(LOSS_BLOCKS) }
     }
 }
 
@@ -135,7 +138,9 @@ impl GramSizes {
 sizes! {
     /// The arrays of `ArrangedGram`, which is the Gram matrix in the layouts that tensor cores read.
     pub struct ArrangedGramSizes {
+        /// The matrix in half precision, for short rows.
         halves: [u32; 4],
+        /// The matrix in 16 × 16 tiles of `f32`, for medium rows.
         tiles: [f32; 4],
         max_entry: f32,
     }
@@ -156,27 +161,29 @@ impl ArrangedGramSizes {
 }
 
 sizes! {
-    /// The buffers of BPR, which `BprWave` and `CudaBpr` describe.
+    /// The buffers of BPR, which `BprWave` and `CudaBpr` describe. An epoch is cut into waves of (user, positive item,
+    /// negative item) triples, and the items are updated after each wave. A visit is one user's triples in one wave. An
+    /// item's bucket collects its gradient terms, and one warp sums each piece of a bucket.
     pub struct BprSizes {
         starts: u64,
         indices: u32,
         visits: Visit,
         visit_vectors: f32,
-        buckets: u64,
+        bucket_starts: u64,
         terms: GradientTerm,
+        /// The pieces that are not the first of their bucket.
         later_pieces: [u32; 2],
         gradient_sums: u64,
         item_totals: u64,
         finished_pieces: u32,
         scales: f32,
+        /// The epoch's loss and its number of triples.
         totals: u64,
     }
 }
 
 impl BprSizes {
     pub fn new(positives: &RowLengths, items: usize, width: usize) -> Self {
-        // An epoch is cut into waves, and the items are updated after each wave. A visit is one user's triples in
-        // one wave, and an item's bucket collects its gradient terms.
         let wave_count = bpr::wave_count(positives.pairs, items);
         let [visits, max_wave_visits] = bpr::total_and_max_wave_visits(positives, items);
         // Each positive pair gives one triple per epoch, and each triple adds a gradient term to two items.
@@ -187,9 +194,10 @@ impl BprSizes {
             indices: Purpose::Pairs.of(positives.pairs),
             visits: Purpose::Solver.of(visits),
             visit_vectors: Purpose::Solver.of(max_wave_visits * width),
-            buckets: Purpose::Solver.of(items + 1),
+            bucket_starts: Purpose::Solver.of(items + 1),
             terms: Purpose::Solver.of(terms),
             later_pieces: Purpose::Solver.of(terms / PIECE_TERMS),
+            // Each `u64` holds two 32-bit sums.
             gradient_sums: Purpose::Solver.of(items * width / 2),
             item_totals: Purpose::Solver.of(items),
             finished_pieces: Purpose::Solver.of(items),
@@ -200,24 +208,27 @@ impl BprSizes {
 }
 
 /// The size of the work space for scoring a batch of users, with the trade-off to report if it is smaller than the
-/// default. It takes at most half of `free_bytes`, but is never smaller than one user can need. In that worst case,
-/// every item is excluded and the top-k list has room for every item.
+/// default. It takes at most half of `free_bytes`, but always has room for one user.
 pub fn scoring_work_space_size(items: usize, free_bytes: u64) -> (Size<u32>, Option<MemoryTradeoff>) {
-    let words = DEFAULT_SCORING_WORDS.min((free_bytes / 8) as usize).max(4 * items + 16);
+    let affordable_words = (free_bytes / 2) as usize / size_of::<u32>();
+    // In the worst case, every item is excluded and the user's top-k list has room for every item.
+    let one_user_words = 4 * items + 16;
+    let words = DEFAULT_SCORING_WORDS.min(affordable_words).max(one_user_words);
     (Purpose::Metrics.of(words), (words < DEFAULT_SCORING_WORDS).then_some(MemoryTradeoff::SmallerScoringBatches))
 }
 
 /// The memory that ALS needs without streaming, not counting the scoring work space.
 fn in_core_footprint(
     sides: [&RowLengths; 2],
-    layout: StoredModelKind,
+    model_kind: StoredModelKind,
     width: usize,
     tensor_width: Option<TensorCoreWidth>,
 ) -> Footprint {
     let ([users, items], limits) = (sides.map(|side| side.rows), RowLengthLimits::new(tensor_width, sides[0].pairs));
     let sides = sides.map(|side| SideSizes::new(side, limits));
     let arranged_gram = tensor_width.map(|width| ArrangedGramSizes::new(width).footprint());
-    let gram = (layout == StoredModelKind::ImplicitAls).then(|| GramSizes::new(width, users.max(items)).footprint());
+    let gram =
+        (model_kind == StoredModelKind::ImplicitAls).then(|| GramSizes::new(width, users.max(items)).footprint());
     let solver_state =
         LongRowSizes::for_both_sides(&sides, width).footprint() + LossSizes::new(users + items).footprint();
     TrainerSizes::new(width, [users, items]).footprint()
@@ -228,19 +239,20 @@ fn in_core_footprint(
 /// Returns how to stream ALS, if it does not fit in `free_bytes` and streaming needs less memory.
 pub fn choose_paging(
     sides: [&RowLengths; 2],
-    layout: StoredModelKind,
+    model_kind: StoredModelKind,
     width: usize,
     tensor_width: Option<TensorCoreWidth>,
     free_bytes: u64,
 ) -> Option<Paging> {
-    // With 0 as the free memory, each plan is the smallest possible.
     let [users, items] = sides;
+    // Passing 0 as `free_bytes` gives the smallest possible size. `cg_steps` and `keeps_best` do not affect the size.
     let (min_scoring_size, _) = scoring_work_space_size(items.rows, /* free_bytes */ 0);
-    let min_in_core_bytes = in_core_footprint(sides, layout, width, tensor_width).bytes() + min_scoring_size.bytes();
+    let min_in_core_bytes =
+        in_core_footprint(sides, model_kind, width, tensor_width).bytes() + min_scoring_size.bytes();
     let min_streamed_bytes =
         |paging: &Paging| paging.footprint(/* cg_steps */ 0, /* keeps_best */ false, /* free_bytes */ 0).bytes();
     (min_in_core_bytes > free_bytes)
-        .then(|| Paging::new([users.rows, items.rows], users.pairs, layout, width))
+        .then(|| Paging::new([users.rows, items.rows], users.pairs, model_kind, width))
         .filter(|paging| min_streamed_bytes(paging) < min_in_core_bytes)
 }
 
@@ -254,31 +266,35 @@ impl DeviceMemoryModel for CudaFactorSizes {
         streaming_policy: StreamingPolicy,
         free_bytes: u64,
     ) -> Footprint {
-        let TrainerSpec { layout, factors, cg_steps, allows_tensor_cores, keeps_best_factors: keeps_best } = spec;
+        let TrainerSpec { cg_steps, allows_tensor_cores, keeps_best_factors: keeps_best, .. } = spec;
+        let model_kind = spec.layout;
         let sides = [&outline.users, &outline.items];
-        let (width, items) = (layout.width(factors), outline.items.rows);
-        let tensor_width = TensorCoreWidth::choose(layout, width, allows_tensor_cores);
+        let (width, items) = (model_kind.width(spec.factors), outline.items.rows);
+        let tensor_width = TensorCoreWidth::choose(model_kind, width, allows_tensor_cores);
         let trainer = TrainerSizes::new(width, outline.user_and_item_counts());
-        let mut total = match layout {
+        let mut total = match model_kind {
             StoredModelKind::Bpr => {
                 trainer.footprint() + BprSizes::new(&outline.positive_by_user, items, width).footprint()
             }
-            _ => match choose_paging(sides, layout, width, tensor_width, free_bytes)
+            _ => match choose_paging(sides, model_kind, width, tensor_width, free_bytes)
                 .filter(|_| streaming_policy != StreamingPolicy::Never)
             {
                 Some(paging) => return paging.footprint(cg_steps, keeps_best, free_bytes),
-                None => in_core_footprint(sides, layout, width, tensor_width),
+                None => in_core_footprint(sides, model_kind, width, tensor_width),
             },
         };
         let (work_space, tradeoff) = scoring_work_space_size(items, free_bytes.saturating_sub(total.bytes()));
         total = total + work_space.footprint() + Footprint::of_tradeoff(tradeoff);
-        // Each side's factors from the best round are kept on the GPU if they fit, and otherwise on the host.
-        let add_best_copy =
-            |total: Footprint, side: Size<f32>| match total.bytes().saturating_add(side.bytes()) <= free_bytes {
-                true => total + Footprint::of(Purpose::Best, side.bytes()),
-                false => total + Footprint::of_tradeoff(Some(MemoryTradeoff::BestFactorsOnHost)),
-            };
-        [trainer.users, trainer.items].into_iter().filter(|_| keeps_best).fold(total, add_best_copy)
+        if keeps_best {
+            // Each side's factors from the best round are kept on the GPU if they fit, and otherwise on the host.
+            for copy_bytes in [trainer.users.bytes(), trainer.items.bytes()] {
+                total = match total.bytes().saturating_add(copy_bytes) <= free_bytes {
+                    true => total + Footprint::of(Purpose::Best, copy_bytes),
+                    false => total + Footprint::of_tradeoff(Some(MemoryTradeoff::BestFactorsOnHost)),
+                };
+            }
+        }
+        total
     }
 
     /// The memory needed for ranking when the items' factors are uploaded from the host.

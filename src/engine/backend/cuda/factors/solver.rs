@@ -32,18 +32,20 @@ pub struct HalfStep {
     fixed: ConstPtr<f32>,
     /// The Gram matrix of the fixed side. It is null for explicit feedback.
     gram: ConstPtr<f32>,
-    /// For each row, in the order of solving: an item's loss, or a user's L2 penalty.
+    /// Each row's term of the training objective, in the order in which the rows are solved. An item's term is its
+    /// loss, and a user's is its L2 penalty.
     losses: Ptr<f32>,
     pub clock: Ptr<DeviceClock>,
-    /// The confidence scale for implicit feedback, and the mean rating for explicit feedback.
+    /// The confidence scale for implicit feedback.
     alpha: f32,
+    /// The mean rating for explicit feedback.
     mean: f32,
     /// The number of floats in one row of factors.
     width: u32,
     /// The column of `solved` that is always 1, or `NO_COLUMN`.
     constant_column: u32,
     cg_steps: u32,
-    /// `Phase::Users` or `Phase::Items`.
+    /// The phase that `clock` charges the time to: `Phase::Users` or `Phase::Items`.
     phase: u32,
 }
 
@@ -53,13 +55,14 @@ pub struct HalfStep {
 pub struct Piece {
     pub begin: u64,
     pub length: u32,
-    /// Its row's index among the long rows, and the index of the partial sum that it writes.
+    /// The index of the piece's row among the long rows.
     pub long_row: u32,
+    /// The index of the partial sum that the piece writes.
     pub output: u32,
     pub padding: u32,
 }
 
-/// A row that is summed in pieces, with the range of their partial sums.
+/// A row that is summed in pieces. `first_piece` and `piece_count` give the range of its pieces' partial sums.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct LongRow {
@@ -92,9 +95,9 @@ impl<T: Pod> DeviceSlice<T> {
         Self { address: buffer.at(0), len: buffer.len() }
     }
 
-    /// Converts offsets within a page to device addresses. `page` is the address of the page.
-    pub fn within(self, page: Ptr<u8>) -> Self {
-        Self { address: self.address.at_base(page), ..self }
+    /// Converts offsets within a page to device addresses.
+    pub fn within(self, page_address: Ptr<u8>) -> Self {
+        Self { address: self.address.at_base(page_address), ..self }
     }
 }
 
@@ -117,16 +120,16 @@ pub struct RowsView {
 }
 
 impl RowsView {
-    /// Converts offsets within a page to device addresses. `page` is the address of the page.
-    pub fn within(self, page: Ptr<u8>) -> Self {
+    /// Converts offsets within a page to device addresses.
+    pub fn within(self, page_address: Ptr<u8>) -> Self {
         Self {
-            starts: self.starts.at_base(page),
-            indices: self.indices.at_base(page),
-            values: self.values.at_base(page),
-            penalties: self.penalties.at_base(page),
-            short_rows: self.short_rows.within(page),
-            long_rows: self.long_rows.within(page),
-            pieces: self.pieces.within(page),
+            starts: self.starts.at_base(page_address),
+            indices: self.indices.at_base(page_address),
+            values: self.values.at_base(page_address),
+            penalties: self.penalties.at_base(page_address),
+            short_rows: self.short_rows.within(page_address),
+            long_rows: self.long_rows.within(page_address),
+            pieces: self.pieces.within(page_address),
         }
     }
 }
@@ -159,7 +162,7 @@ impl LongRowState {
         Ok(Self {
             directions: gpu.allocate_sized(sizes.directions)?,
             residuals: gpu.allocate_sized(sizes.residuals)?,
-            scalars: gpu.allocate_sized(sizes.scalars)?,
+            scalars: gpu.allocate_sized(sizes.norms_and_losses)?,
             partials: gpu.allocate_sized(sizes.partials)?,
             partial_losses: gpu.allocate_sized(sizes.partial_losses)?,
         })
@@ -175,9 +178,9 @@ impl LongRowState {
         }
     }
 
-    /// Zeroes the first `rows` partial sums and partial losses.
-    pub fn clear_partial_sums(&self, rows: usize, width: usize) -> Result<()> {
-        self.partials.fill(0..rows * width, 0).and_then(|()| self.partial_losses.fill(0..rows, 0))
+    /// Zeroes the first `count` partial sums, each a vector of `width` values, and as many partial losses.
+    pub fn clear_partial_sums(&self, count: usize, width: usize) -> Result<()> {
+        self.partials.fill(0..count * width, 0).and_then(|()| self.partial_losses.fill(0..count, 0))
     }
 }
 
@@ -194,12 +197,12 @@ impl Losses {
         Ok(Self {
             losses: gpu.allocate_sized(sizes.losses)?,
             user_count: shape.user_and_item_counts[0],
-            totals: gpu.allocate_sized(sizes.totals)?,
+            totals: gpu.allocate_sized(sizes.block_totals)?,
             kernels: gpu.modules.kernels()?,
         })
     }
 
-    /// The address of a user's or an item's term.
+    /// The address of a user's or an item's term of the objective.
     pub fn address_of(&self, side: Side, row: usize) -> Ptr<f32> {
         self.losses.at(row + if side == Side::Users { 0 } else { self.user_count })
     }
@@ -278,36 +281,39 @@ impl CgSolver {
     }
 
     /// Solves the short rows and then the long rows, without tensor cores.
-    pub fn solve(&self, step: HalfStep, rows: &RowsView, state: &LongRowState) -> Result<()> {
+    pub fn solve(&self, half_step: HalfStep, rows: &RowsView, state: &LongRowState) -> Result<()> {
         let short_rows = rows.short_rows;
-        self.kernels
-            .solve_short
-            .launch((self.blocks_for_rows(short_rows.len), 1), (step, short_rows.address, short_rows.len as u32))?;
-        self.solve_long_rows(step.with_losses_offset_by(short_rows.len), rows, state)
+        self.kernels.solve_short.launch(
+            (self.blocks_for_rows(short_rows.len), 1),
+            (half_step, short_rows.address, short_rows.len as u32),
+        )?;
+        self.solve_long_rows(half_step.with_losses_offset_by(short_rows.len), rows, state)
     }
 
     /// Solves the long rows in two launches per pass. Pass 0 computes the initial residual, and each later pass is one
     /// conjugate gradient step.
-    pub fn solve_long_rows(&self, step: HalfStep, rows: &RowsView, state: &LongRowState) -> Result<()> {
+    pub fn solve_long_rows(&self, half_step: HalfStep, rows: &RowsView, state: &LongRowState) -> Result<()> {
         let RowsView { long_rows, pieces, .. } = *rows;
         (0..=self.cg_steps).try_for_each(|pass| {
             self.kernels.sum_pieces.launch(
                 (pieces.len.div_ceil(ROW_WARPS), 1),
-                (step, state.view(), long_rows.address, pieces.address, pieces.len as u32, pass),
+                (half_step, state.view(), long_rows.address, pieces.address, pieces.len as u32, pass),
             )?;
-            self.advance_long_rows(&step, state, long_rows, pass)
+            self.advance_long_rows(&half_step, state, long_rows, pass)
         })
     }
 
     /// Finishes one conjugate gradient pass for the long rows, from their partial sums.
     pub fn advance_long_rows(
         &self,
-        step: &HalfStep,
+        half_step: &HalfStep,
         state: &LongRowState,
         long_rows: DeviceSlice<LongRow>,
         pass: u32,
     ) -> Result<()> {
         let grid = (self.blocks_for_rows(long_rows.len), 1);
-        self.kernels.advance_long.launch(grid, (*step, state.view(), long_rows.address, long_rows.len as u32, pass))
+        self.kernels
+            .advance_long
+            .launch(grid, (*half_step, state.view(), long_rows.address, long_rows.len as u32, pass))
     }
 }

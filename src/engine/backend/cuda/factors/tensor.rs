@@ -27,8 +27,8 @@ pub enum TensorCoreWidth {
 
 impl TensorCoreWidth {
     /// Returns `None` if the run does not use tensor cores.
-    pub fn choose(layout: StoredModelKind, width: usize, allows_tensor_cores: bool) -> Option<Self> {
-        if layout != StoredModelKind::ImplicitAls || !allows_tensor_cores {
+    pub fn choose(model_kind: StoredModelKind, width: usize, allows_tensor_cores: bool) -> Option<Self> {
+        if model_kind != StoredModelKind::ImplicitAls || !allows_tensor_cores {
             return None;
         }
         [Self::Narrow, Self::Middle, Self::Wide].into_iter().find(|&padded| width <= padded as usize)
@@ -43,23 +43,23 @@ pub struct MediumRow {
     begin: u64,
     length: u32,
     row: u32,
-    /// The largest magnitude of its pairs' weights, and at least 1.
+    /// The largest magnitude among the weights that its pairs have in the normal equations, and at least 1.
     max_weight: f32,
     padding: u32,
 }
 
 impl MediumRow {
-    pub fn from_row_indices(pairs: &SparseRows, rows: &[u32], terms: LossCoefficients) -> Vec<Self> {
-        let describe = |&row: &u32| {
+    pub fn from_row_indices(pairs: &SparseRows, rows: &[u32], loss_coefficients: LossCoefficients) -> Vec<Self> {
+        let medium_row = |&row: &u32| {
             let range = pairs.entry_range(row as usize);
             let weights = pairs.values[range.clone()].iter().map(|&value| {
-                let [weight, ..] = terms.for_value(value);
+                let [weight, ..] = loss_coefficients.for_value(value);
                 weight
             });
             let max_weight = weights.fold(1.0, f32::max);
             Self { begin: range.start as u64, length: range.len() as u32, row, max_weight, padding: 0 }
         };
-        rows.par_iter().map(describe).collect()
+        rows.par_iter().map(medium_row).collect()
     }
 }
 
@@ -67,10 +67,13 @@ impl MediumRow {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct ArrangedGram {
-    /// For short rows: the Gram matrix as the right operand of a product, in fp16 values and their rounding errors.
+    /// For short rows: the Gram matrix in half precision, laid out as the right operand of a product. Each entry is
+    /// stored as an fp16 value and an fp16 rounding error.
     halves: Ptr<[u32; 4]>,
-    /// For medium rows: the initial value of a `SymmetricMatrix`.
+    /// For medium rows: the Gram matrix in the tiles of `kernels/factors/symmetric_matrix.cuh`. A row's normal
+    /// equations start from this matrix.
     tiles: Ptr<[f32; 4]>,
+    /// The Gram matrix's largest entry.
     max_entry: Ptr<f32>,
 }
 
@@ -96,7 +99,12 @@ impl TensorCoreSolver {
     }
 
     /// Solves the short and the medium rows, and writes their losses in that order.
-    pub fn solve(&self, step: HalfStep, short: DeviceSlice<u32>, medium: DeviceSlice<MediumRow>) -> Result<()> {
+    pub fn solve(
+        &self,
+        half_step: HalfStep,
+        short_rows: DeviceSlice<u32>,
+        medium_rows: DeviceSlice<MediumRow>,
+    ) -> Result<()> {
         let kernels = &self.kernels;
         let (solve_short, solve_medium) = match self.width {
             TensorCoreWidth::Narrow => (&kernels.solve_short_batch_64, &kernels.solve_medium_64),
@@ -106,9 +114,13 @@ impl TensorCoreSolver {
         let gram = ArrangedGram { halves: self.halves.at(0), tiles: self.tiles.at(0), max_entry: self.max_entry.at(0) };
         // One thread writes each element of `halves`.
         let arranging_blocks = self.halves.len() / kernels.arrange_gram.threads as usize;
-        kernels.arrange_gram.launch((arranging_blocks, 1), (step, gram, self.width as u32))?;
-        solve_short.launch((short.len.div_ceil(BATCH_ROWS), 1), (step, gram, short.address, short.len as u32))?;
-        solve_medium.launch((medium.len, 1), (step.with_losses_offset_by(short.len), gram, medium.address))
+        kernels.arrange_gram.launch((arranging_blocks, 1), (half_step, gram, self.width as u32))?;
+        solve_short.launch(
+            (short_rows.len.div_ceil(BATCH_ROWS), 1),
+            (half_step, gram, short_rows.address, short_rows.len as u32),
+        )?;
+        solve_medium
+            .launch((medium_rows.len, 1), (half_step.with_losses_offset_by(short_rows.len), gram, medium_rows.address))
     }
 }
 

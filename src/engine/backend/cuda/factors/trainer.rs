@@ -63,7 +63,8 @@ impl CudaTrainer {
 /// Reads the time that the GPU has spent in each phase of training.
 pub fn read_phase_times(device_clock: &Buffer<DeviceClock>) -> Result<PhaseClock> {
     let mut phase_times = PhaseClock(device_clock.read(1)?[0].nanoseconds);
-    // The device's idle time between rounds is dropped, since the host times the evaluation itself.
+    // Between rounds, the device waits while the host evaluates the model. The host times that work itself, so the
+    // wait is left out here.
     phase_times.0[Phase::Wait as usize] = 0;
     Ok(phase_times)
 }
@@ -72,15 +73,15 @@ pub fn read_phase_times(device_clock: &Buffer<DeviceClock>) -> Result<PhaseClock
 pub fn initial_factors(gpu: &Gpu, shape: FactorShape, side: Side, size: Size<f32>) -> Result<Buffer<f32>> {
     let rows = shape.user_and_item_counts[side as usize];
     let matrix = gpu.allocate_sized(size)?;
-    let [row_count, width, factors] = [rows, shape.width(), shape.factor_count].map(|count| count as u32);
+    let [row_count, width, factor_count] = [rows, shape.width(), shape.factor_count].map(|count| count as u32);
     let constant_column = shape.constant_column(side).map_or(NO_COLUMN, |column| column as u32);
-    // `first_factors` writes the random initial values.
+    // `first_factors` writes the initial values, which are uniform in ±0.5 divided by `shape.initial_divisor()`.
     let kernel = gpu.modules.kernels::<StartKernels>()?.first_factors;
     let random_key = shape.initial_factor_stream.fork(side as u64).key();
     // A warp of 32 threads fills each row.
     kernel.launch(
-        (kernel.blocks_for(32 * rows, 1), 1),
-        (matrix.at(0), row_count, width, factors, constant_column, shape.initial_divisor(), random_key),
+        (kernel.blocks_for(32 * rows, /* grid_height */ 1), 1),
+        (matrix.at(0), row_count, width, factor_count, constant_column, shape.initial_divisor(), random_key),
     )?;
     Ok(matrix)
 }
@@ -91,7 +92,7 @@ impl Trainer for CudaTrainer {
         steps.iter().try_for_each(|&step| match (step, &self.solver) {
             (Step::Gram(side), MethodSolver::Als(als)) => als.compute_gram(&self.factors[side as usize], clock),
             (Step::Solve(side), MethodSolver::Als(als)) => als.solve(side, &self.factors, clock),
-            // `stream` is a stream of random numbers, not a CUDA stream.
+            // A wave is a mini-batch. `stream` is a stream of random numbers, not a CUDA stream.
             (Step::ProcessWave { wave, stream }, MethodSolver::Bpr(bpr)) => bpr.update_users(wave, stream),
             (Step::UpdateItems, MethodSolver::Bpr(bpr)) => bpr.update_items(),
             (Step::Gram(_) | Step::Solve(_), MethodSolver::Bpr(_))
@@ -107,8 +108,9 @@ impl Trainer for CudaTrainer {
 
     fn top_k(&mut self, users: &[u32], excluded: &[&[u32]], k: usize) -> Result<Vec<Vec<ScoredIndex>>> {
         let [user_factors, item_factors] = &self.factors;
-        let items = (item_factors.at(0), item_factors.len() / self.width);
-        self.scorer.top_k(&Queries::DeviceRows(user_factors, users), items, /* allowed */ Ptr::NULL, excluded, k)
+        let item_count = item_factors.len() / self.width;
+        let queries = Queries::DeviceRows(user_factors, users);
+        self.scorer.top_k(&queries, (item_factors.at(0), item_count), /* allowed */ Ptr::NULL, excluded, k)
     }
 
     fn score_pairs(&mut self, pairs: &[[u32; 2]]) -> Result<Vec<f32>> {
@@ -117,14 +119,14 @@ impl Trainer for CudaTrainer {
 
     fn save_best(&mut self) -> Result<()> {
         for (best_factors, factors) in self.best_factors.iter_mut().zip(&self.factors) {
-            let buffer = match best_factors.take() {
+            let device_copy = match best_factors.take() {
                 Some(BestFactors::OnDevice(buffer)) => Some(buffer),
                 Some(BestFactors::OnHost(_)) => None,
                 // If the allocation fails, the copy goes to the host.
                 None => self.gpu.zeroed(Purpose::Best, factors.len()).ok(),
             };
-            self.gpu.ledger.record_memory_tradeoffs(buffer.is_none().then_some(MemoryTradeoff::BestFactorsOnHost));
-            *best_factors = Some(match buffer {
+            self.gpu.ledger.record_memory_tradeoffs(device_copy.is_none().then_some(MemoryTradeoff::BestFactorsOnHost));
+            *best_factors = Some(match device_copy {
                 Some(buffer) => buffer.copy_from(factors).map(|()| BestFactors::OnDevice(buffer))?,
                 None => BestFactors::OnHost(self.transfers.download(factors)?),
             });

@@ -18,6 +18,9 @@ use crate::support::error::Result;
 /// The size of the accumulator for each value of a sparse result, which is a 64-bit integer.
 pub const ACCUMULATOR_BYTES: u64 = 8;
 
+/// A warp has 2^5 lanes.
+const WARP_LANES_LOG2: u32 = 5;
+
 struct Kernels {
     dense: DenseKernels,
     elementwise: ElementwiseKernels,
@@ -184,6 +187,7 @@ impl MatrixOps for CudaMatrixOps {
             device_address(starts)?,
             &self.work_space,
         )?;
+        // `starts` now holds row lengths. The kernel that turns them into offsets is shared with transposition.
         self.kernels.transpose.lengths_to_starts(device_address(starts)?, left.rows)
     }
 
@@ -191,12 +195,13 @@ impl MatrixOps for CudaMatrixOps {
         ACCUMULATOR_BYTES
     }
 
+    /// The numeric phase of a sparse product: writes the column indices and values of `result`.
     fn fill_product(
         &mut self,
         product_kind: ProductKind,
         operands: [&DeviceCsr; 2],
         result: &mut DeviceCsr,
-        sums: &mut dyn DeviceArray,
+        accumulators: &mut dyn DeviceArray,
     ) -> Result<()> {
         let (operands, is_symmetric) =
             ([CsrView::of(operands[0])?, CsrView::of(operands[1])?], product_kind == ProductKind::Symmetric);
@@ -204,33 +209,39 @@ impl MatrixOps for CudaMatrixOps {
             operands,
             is_symmetric,
             CsrView::of(result)?,
-            device_address(sums)?,
+            device_address(accumulators)?,
             &self.work_space,
         )
     }
 
-    fn keep_largest_in_rows(&mut self, matrix: &DeviceCsr, count: usize, keys: &mut dyn DeviceArray) -> Result<()> {
+    /// Writes each row's `count` largest values to `result_keys`. A key packs a value and its index.
+    fn keep_largest_in_rows(
+        &mut self,
+        matrix: &DeviceCsr,
+        count: usize,
+        result_keys: &mut dyn DeviceArray,
+    ) -> Result<()> {
         self.kernels
             .sparse
             .keep_largest
-            .launch((matrix.rows, 1), (CsrView::of(matrix)?, count as u32, device_address(keys)?))
+            .launch((matrix.rows, 1), (CsrView::of(matrix)?, count as u32, device_address(result_keys)?))
     }
 
     fn keep_largest_in_columns(
         &mut self,
         matrix: DeviceDense,
-        row_offsets: &dyn DeviceArray,
+        row_biases: &dyn DeviceArray,
         count: usize,
-        keys: &mut dyn DeviceArray,
+        result_keys: &mut dyn DeviceArray,
     ) -> Result<()> {
         let (rows, columns) = (matrix.rows as u32, matrix.columns as u32);
         let arguments = (
             device_address(matrix.values)?,
-            device_address(row_offsets)?,
+            device_address(row_biases)?,
             rows,
             columns,
             count as u32,
-            device_address(keys)?,
+            device_address(result_keys)?,
         );
         self.kernels.sparse.keep_largest_in_columns.launch((matrix.columns, 1), arguments)
     }
@@ -246,7 +257,7 @@ impl MatrixOps for CudaMatrixOps {
         for entries in entries.chunks(self.work_space.len() * size_of::<u32>() / size_of::<Entry>()) {
             self.work_space.write(0, bytemuck::cast_slice(entries))?;
             let arguments = (self.work_space.at(0), entries.len() as u32, columns as u32, device_address(values)?);
-            kernel.launch((kernel.blocks_for(entries.len(), 1), 1), arguments)?;
+            kernel.launch((kernel.blocks_for(entries.len(), /* grid_height */ 1), 1), arguments)?;
         }
         Ok(())
     }
@@ -260,7 +271,7 @@ impl MatrixOps for CudaMatrixOps {
     ) -> Result<()> {
         let kernel = &self.kernels.elementwise.scale_and_add;
         kernel.launch(
-            (kernel.blocks_for(count, 1), 1),
+            (kernel.blocks_for(count, /* grid_height */ 1), 1),
             (device_address(values)?, scale, device_address(addends)?, count as u64),
         )
     }

@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{CsrView, ceil_log2};
+use super::{CsrView, WARP_LANES_LOG2, ceil_log2};
 use crate::engine::backend::cuda::driver::{Buffer, MAX_GRID_X, Ptr};
 use crate::engine::backend::cuda::kernels::SparseKernels;
 use crate::support::error::Result;
@@ -23,8 +23,8 @@ pub struct SparseProduct {
     /// The result, in CSR form.
     starts: Ptr<u64>,
     indices: Ptr<u32>,
-    /// The result's values, as the bits of floats. Until `round_sums` writes a value, its place holds the magnitude of
-    /// its largest term, which sets the fixed-point scale of its sum.
+    /// The result's values, as the bits of floats. A value is a sum of terms. Until the kernel `round_sums` writes the
+    /// value, its element holds the magnitude of the largest term, which sets the fixed-point scale of the sum.
     values: Ptr<u32>,
     /// The fixed-point accumulator of each value.
     sums: Ptr<i64>,
@@ -47,9 +47,9 @@ impl SparseProduct {
             right,
             starts,
             chunk_log2: ceil_log2(CHUNK_TERMS / right.mean_row_length()).clamp(MIN_CHUNK_LOG2, MAX_CHUNK_LOG2),
-            // At most a warp, which is 2^5 lanes.
-            group_lanes_log2: ceil_log2(right.mean_row_length()).min(5),
-            // A sum has at most one term for each column of the left operand, and must stay within 63 bits.
+            group_lanes_log2: ceil_log2(right.mean_row_length()).min(WARP_LANES_LOG2),
+            // A sum has at most one term for each column of the left operand, so fewer than 2^(ilog2(columns) + 1). Its
+            // magnitude therefore stays under 2^62, which fits an `i64`.
             precision_bits: 61 - left.columns.ilog2() as i32,
             ..Self::zeroed()
         }
@@ -76,6 +76,7 @@ impl SparseKernels {
         work_space: &Buffer<u32>,
     ) -> Result<()> {
         let product = SparseProduct::new(operands, starts).with_chunk_bitmaps(work_space);
+        // `mark_chunks` fills in the chunks' bitmaps, and `count_rows` counts the nonzeros in each row of the result.
         self.mark_chunks.launch((product.left.chunk_count(product.chunk_log2), 1), (product,))?;
         self.count_rows.launch((product.left.rows as usize, 1), (product,))
     }
@@ -99,15 +100,15 @@ impl SparseKernels {
         };
         // `list_rows` writes the column indices of each row of the result.
         self.list_rows.launch((rows as usize, 1), (product.with_chunk_bitmaps(work_space),))?;
-        // One block takes each piece of the left operand. Each chunk is a piece, and each row has one more: all of a
+        // One block takes each chunk of the left operand, and another takes the head of each row. The head is all of a
         // short row, or the nonzeros before a long row's first chunk.
-        let piece_count = (product.left.chunk_count(product.chunk_log2) + rows as usize).min(MAX_GRID_X);
-        self.find_largest_terms.launch((piece_count, 1), (product,))?;
-        self.add_terms.launch((piece_count, 1), (product,))?;
-        let blocks = self.round_sums.blocks_for(nonzeros as usize, 1);
-        self.round_sums.launch((blocks, 1), (product, nonzeros))?;
+        let term_blocks = (product.left.chunk_count(product.chunk_log2) + rows as usize).min(MAX_GRID_X);
+        self.find_largest_terms.launch((term_blocks, 1), (product,))?;
+        self.add_terms.launch((term_blocks, 1), (product,))?;
+        let value_blocks = self.round_sums.blocks_for(nonzeros as usize, /* grid_height */ 1);
+        self.round_sums.launch((value_blocks, 1), (product, nonzeros))?;
         if is_symmetric {
-            self.mirror_values.launch((blocks, 1), (result, values))?;
+            self.mirror_values.launch((value_blocks, 1), (result, values))?;
         }
         Ok(())
     }

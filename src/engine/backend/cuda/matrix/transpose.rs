@@ -8,8 +8,8 @@ use crate::engine::backend::cuda::kernels::TransposeKernels;
 use crate::support::error::Result;
 
 /// The nonzeros are divided into segments, one per warp. Each segment has a write cursor (its next position in the
-/// result) for every column. With more segments than this, the cache lines that they write to no longer fit in the
-/// cache.
+/// result) for every column. With more segments than this, the parts of the result that are being written at one
+/// time no longer fit in the cache.
 const MAX_SEGMENTS: usize = 512;
 const MIN_SEGMENT_LENGTH: usize = 1024;
 
@@ -18,7 +18,7 @@ const MIN_SEGMENT_LENGTH: usize = 1024;
 #[repr(C)]
 pub struct TransposePass {
     source: CsrView,
-    /// The transposed copy's arrays. Its `starts` begin at `first_column`.
+    /// The result's CSR arrays. `starts` points to the offset of the result's row `first_column`.
     starts: Ptr<u64>,
     indices: Ptr<u32>,
     values: Ptr<f32>,
@@ -26,8 +26,8 @@ pub struct TransposePass {
     cursors: Ptr<u32>,
     segment_length: u64,
     segment_count: u32,
-    /// The range of columns that this pass transposes. A matrix with more columns than there are cursors takes several
-    /// passes.
+    /// This pass transposes `columns` columns, starting at `first_column`. If there is no room for a cursor for every
+    /// column, the matrix takes several passes.
     first_column: u32,
     columns: u32,
     padding: u32,
@@ -38,9 +38,9 @@ impl TransposeKernels {
     pub(super) fn transpose(&self, source: CsrView, result: CsrView, cursor_buffer: &Buffer<u32>) -> Result<()> {
         let (nonzeros, column_count) = (source.nonzeros as usize, source.columns as usize);
         for first_column in (0..column_count).step_by(cursor_buffer.len()) {
-            let columns = cursor_buffer.len().min(column_count - first_column);
+            let pass_column_count = cursor_buffer.len().min(column_count - first_column);
             let segment_length =
-                nonzeros.div_ceil(MAX_SEGMENTS.min(cursor_buffer.len() / columns)).max(MIN_SEGMENT_LENGTH);
+                nonzeros.div_ceil(MAX_SEGMENTS.min(cursor_buffer.len() / pass_column_count)).max(MIN_SEGMENT_LENGTH);
             let segment_count = nonzeros.div_ceil(segment_length);
             let pass = TransposePass {
                 source,
@@ -51,14 +51,18 @@ impl TransposeKernels {
                 segment_length: segment_length as u64,
                 segment_count: segment_count as u32,
                 first_column: first_column as u32,
-                columns: columns as u32,
+                columns: pass_column_count as u32,
                 padding: 0,
             };
-            cursor_buffer.fill(0..segment_count * columns, 0)?;
-            self.count_columns
-                .launch((self.count_columns.blocks_for(segment_length, segment_count), segment_count), (pass,))?;
-            self.total_columns.launch((columns.div_ceil(self.total_columns.threads as usize), 1), (pass,))?;
-            self.lengths_to_starts(pass.starts, columns)?;
+            cursor_buffer.fill(0..segment_count * pass_column_count, 0)?;
+            // `count_columns` counts each segment's nonzeros in each column. `total_columns` then turns the counts into
+            // cursors by a prefix sum over the segments, and writes each column's total to `starts`.
+            self.count_columns.launch(
+                (self.count_columns.blocks_for(segment_length, /* grid_height */ segment_count), segment_count),
+                (pass,),
+            )?;
+            self.total_columns.launch((pass_column_count.div_ceil(self.total_columns.threads as usize), 1), (pass,))?;
+            self.lengths_to_starts(pass.starts, pass_column_count)?;
             self.scatter_nonzeros.launch((segment_count, 1), (pass,))?;
         }
         Ok(())

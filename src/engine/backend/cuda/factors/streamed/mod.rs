@@ -56,8 +56,8 @@ impl StreamedAls {
         // The best round's copy is kept on the host, so it does not affect whether the run fits on the GPU.
         let keeps_best = false;
         paging.footprint(als.cg_steps, keeps_best, gpu.ledger.free_bytes()).check_fits_in(&gpu.ledger)?;
-        let (memory_split, sizes, large_side) =
-            (paging.split_memory(gpu.ledger.free_bytes()), paging.trainer_sizes(), paging.large_side);
+        let memory_split = paging.split_memory(gpu.ledger.free_bytes());
+        let (sizes, large_side) = (paging.trainer_sizes(), paging.large_side);
         let mut transfers = Transfers::new(&gpu)?;
         let mut pager = Pager::new(&gpu, &mut transfers, &paging, &memory_split, &als.sides[large_side as usize])?;
         pager.set_factors(|factors| {
@@ -88,10 +88,10 @@ impl StreamedAls {
         if self.paging.large_side == Side::Users { [first, second] } else { [second, first] }
     }
 
-    /// Copies the larger and the smaller side's factors to the host. The larger side's copy reuses `buffer`, if one is
-    /// given.
-    fn download_factors(&mut self, buffer: Option<Vec<f32>>) -> Result<[Vec<f32>; 2]> {
-        Ok([copy_to_vec(self.pager.factors()?, buffer)?, self.transfers.download(&self.small_side_factors)?])
+    /// Copies the larger and the smaller side's factors to the host. The larger side's go in `reused_buffer`, if
+    /// one is given.
+    fn download_factors(&mut self, reused_buffer: Option<Vec<f32>>) -> Result<[Vec<f32>; 2]> {
+        Ok([copy_to_vec(self.pager.factors()?, reused_buffer)?, self.transfers.download(&self.small_side_factors)?])
     }
 
     fn upload_factors(&mut self, [large, small]: [&[f32]; 2]) -> Result<()> {
@@ -107,26 +107,33 @@ impl StreamedAls {
         // Scoring needs only each page's factors, and none of its pairs.
         self.pager.for_each_page(
             PassInputs { reads_pairs_by_small_side: false, reads_pairs_by_large_side: false },
-            |page, address| {
-                let (first, end) = (page.rows.start as u32, page.rows.end);
+            |page, page_address| {
+                let (first_item, end_item) = (page.rows.start as u32, page.rows.end);
+                // Keeps the items that are in this page, and numbers them from its start.
                 let items_in_page = |items: &&[u32]| {
-                    let later_items = &items[items.partition_point(|&item| item < first)..];
+                    let later_items = &items[items.partition_point(|&item| item < first_item)..];
                     Vec::from_iter(
-                        later_items.iter().take_while(|&&item| (item as usize) < end).map(|item| item - first),
+                        later_items
+                            .iter()
+                            .take_while(|&&item| (item as usize) < end_item)
+                            .map(|item| item - first_item),
                     )
                 };
                 let page_excluded: Vec<_> = excluded.par_iter().map(items_in_page).collect();
                 let page_excluded = Vec::from_iter(page_excluded.iter().map(Vec::as_slice));
+                // A page begins with its factors.
+                let page_factors = page_address.cast();
                 let lists = self.scorer.top_k(
                     &queries,
-                    (address.cast(), page.rows.len()),
+                    (page_factors, page.rows.len()),
                     /* allowed */ Ptr::NULL,
                     &page_excluded,
                     k,
                 )?;
                 best_lists.par_iter_mut().zip(lists).for_each(|(best_list, list): (&mut Vec<ScoredIndex>, _)| {
-                    let page_items = list.into_iter().map(|(item, score)| (first + item, score));
-                    *best_list = top_k_of_keys(best_list.iter().copied().chain(page_items).map(top_k_key).collect(), k);
+                    let page_items = list.into_iter().map(|(item, score)| (first_item + item, score));
+                    let sort_keys = best_list.iter().copied().chain(page_items).map(top_k_key).collect();
+                    *best_list = top_k_of_keys(sort_keys, k);
                 });
                 Ok(())
             },
@@ -135,23 +142,23 @@ impl StreamedAls {
     }
 }
 
-/// Copies `values` into `buffer`, or into a new vector if none is given.
-fn copy_to_vec(values: &[f32], buffer: Option<Vec<f32>>) -> Result<Vec<f32>> {
-    let mut buffer = buffer.map_or_else(|| bytemuck::try_zeroed_vec(values.len()), Ok).map_err(|()| {
+/// Copies `values` into `reused_buffer`, or into a new vector if none is given.
+fn copy_to_vec(values: &[f32], reused_buffer: Option<Vec<f32>>) -> Result<Vec<f32>> {
+    let mut copy = reused_buffer.map_or_else(|| bytemuck::try_zeroed_vec(values.len()), Ok).map_err(|()| {
         Error::device(format!(
             "the host has no room for a copy of {} of factors",
-            units::bytes(4 * values.len() as u64)
+            units::bytes(size_of_val(values) as u64)
         ))
     })?;
-    copy_in_parallel(values, &mut buffer);
-    Ok(buffer)
+    copy_in_parallel(values, &mut copy);
+    Ok(copy)
 }
 
 impl Trainer for StreamedAls {
-    /// The steps are ignored: they are the same in every round of ALS, and `self.passes` covers them all.
+    /// The list of steps is ignored: it is the same in every round of ALS, and `self.passes` does all its work.
     fn run_round(&mut self, _: &[Step]) -> Result<RoundReport> {
-        let (clock, start_time, uploaded_bytes_before) =
-            (self.clock.at(0), Instant::now(), self.pager.wait_and_count_uploaded_bytes()?);
+        let (clock, start_time) = (self.clock.at(0), Instant::now());
+        let uploaded_bytes_before = self.pager.wait_and_count_uploaded_bytes()?;
         self.passes
             .iter()
             .try_for_each(|&pass| self.pass_runner.run(pass, &self.pager, &self.small_side_factors, clock))?;
@@ -160,6 +167,7 @@ impl Trainer for StreamedAls {
             self.pager.wait_and_count_uploaded_bytes()? - uploaded_bytes_before,
             start_time.elapsed().as_secs_f64(),
         );
+        // Only BPR samples triples.
         Ok(RoundReport { loss, triples: 0, phase_times: read_phase_times(&self.clock)? })
     }
 
@@ -186,8 +194,8 @@ impl Trainer for StreamedAls {
 
     fn save_best(&mut self) -> Result<()> {
         self.gpu.ledger.record_memory_tradeoffs([MemoryTradeoff::BestFactorsOnHost]);
-        let buffer = self.best_factors.take().map(|[large, _]| large);
-        self.best_factors = Some(self.download_factors(buffer)?);
+        let reused_buffer = self.best_factors.take().map(|[large, _]| large);
+        self.best_factors = Some(self.download_factors(reused_buffer)?);
         Ok(())
     }
 
@@ -208,8 +216,8 @@ impl Trainer for StreamedAls {
     }
 
     fn finish(mut self: Box<Self>) -> Result<[Factors; 2]> {
-        let buffer = self.best_factors.take().map(|[large, _]| large);
-        let sides = self.download_factors(buffer)?;
+        let reused_buffer = self.best_factors.take().map(|[large, _]| large);
+        let sides = self.download_factors(reused_buffer)?;
         Ok(self.swap_if_items_are_larger(sides).map(|values| Factors { width: self.paging.width, values }))
     }
 }

@@ -17,8 +17,7 @@ use crate::engine::memory::Streaming;
 use crate::engine::recommenders::als::AlsSide;
 use crate::support::error::Result;
 
-/// A page holds its pairs twice, grouped in two ways. This says which of them a pass over the pages reads, in addition
-/// to each page's factors.
+/// Which of a page's two groupings of its pairs a pass over the pages reads. Every pass reads each page's factors.
 #[derive(Clone, Copy)]
 pub struct PassInputs {
     /// The pairs grouped by the smaller side's rows, for a pass that accumulates sums for those rows.
@@ -29,6 +28,11 @@ pub struct PassInputs {
 }
 
 impl PassInputs {
+    /// Whether the pass solves each page's own rows, and so changes their factors.
+    fn updates_factors(self) -> bool {
+        self.reads_pairs_by_large_side
+    }
+
     /// The range of the page's bytes that holds the pairs that the pass reads.
     fn pair_byte_range(self, page: &Page) -> Range<usize> {
         let start = if self.reads_pairs_by_small_side { page.by_small_side_offset } else { page.by_large_side_offset };
@@ -67,7 +71,7 @@ impl Pager {
         memory_split: &MemorySplit,
         side: &AlsSide,
     ) -> Result<Self> {
-        let (ring, resident_pages) =
+        let (ring_memory, resident_pages) =
             (gpu.allocate_sized(memory_split.ring)?, gpu.allocate_sized(memory_split.resident_pages)?);
         let row_ranges = pages::page_row_ranges(paging, &side.pairs).into_par_iter();
         let packed_pages: Vec<_> = row_ranges.map(|rows| pages::pack_page(paging, side, rows)).collect();
@@ -77,20 +81,20 @@ impl Pager {
         );
         let row_bytes = size_of::<f32>() * paging.width;
         check_host_memory((paging.large_side_rows * row_bytes) as u64)?;
-        let store_page = |((page, bytes), offset): ((Page, Vec<u8>), Option<usize>)| {
-            if let Some(page_offset) = offset {
+        let store_page = |((page, packed_pairs), resident_offset): ((Page, Vec<u8>), Option<usize>)| {
+            if let Some(page_offset) = resident_offset {
                 return transfers
-                    .write_at(&resident_pages, page_offset + page.by_small_side_offset, &[&bytes])
+                    .write_at(&resident_pages, page_offset + page.factor_bytes(), &[&packed_pairs])
                     .map(|()| (page, PageLocation::Resident(page_offset)));
             }
-            let mut pinned = Pinned::new(&gpu.stream, bytes.len())?;
-            copy_in_parallel(&bytes, pinned.wait()?);
+            let mut pinned = Pinned::new(&gpu.stream, packed_pairs.len())?;
+            copy_in_parallel(&packed_pairs, pinned.wait()?);
             Ok((page, PageLocation::Streamed(pinned)))
         };
         Ok(Self {
             pages: packed_pages.into_iter().zip(resident_offsets_by_page).map(store_page).collect::<Result<_>>()?,
             factors: Pinned::new(&gpu.stream, paging.large_side_rows * row_bytes)?,
-            ring: Ring::new(&gpu.stream, ring, memory_split.ring_buffer_count)?,
+            ring: Ring::new(&gpu.stream, ring_memory, memory_split.ring_buffer_count)?,
             gpu: gpu.clone(),
             row_bytes,
             resident_pages,
@@ -110,7 +114,7 @@ impl Pager {
                 .map(|inputs| self.factor_range(page).len() + inputs.pair_byte_range(page).len())
                 .sum::<usize>()
         };
-        let pair_bytes: usize = streamed_pages.clone().map(|page| page.total_bytes - page.by_small_side_offset).sum();
+        let pair_bytes: usize = streamed_pages.clone().map(|page| page.total_bytes - page.factor_bytes()).sum();
         Streaming {
             pages: self.pages.len() as u64,
             resident_pages: (self.pages.len() - streamed_pages.clone().count()) as u64,
@@ -138,11 +142,10 @@ impl Pager {
             match location {
                 &PageLocation::Resident(page_offset) => {
                     process(page, self.resident_pages.at(page_offset))?;
-                    if inputs.reads_pairs_by_large_side {
-                        // The pass solved the page's rows. Their factors are the bytes before `by_small_side_offset`.
+                    if inputs.updates_factors() {
                         self.ring.download_from(
                             &self.resident_pages,
-                            page_offset..page_offset + page.by_small_side_offset,
+                            page_offset..page_offset + page.factor_bytes(),
                             download_factors,
                         )?;
                     }
@@ -150,7 +153,8 @@ impl Pager {
                 PageLocation::Streamed(pairs) => {
                     // `pair_range` counts bytes from the start of the page. The buffer `pairs` omits the factors that
                     // begin the page, so its offsets are lower by `factor_bytes`.
-                    let (pair_range, factor_bytes) = (inputs.pair_byte_range(page), page.by_small_side_offset);
+                    let (pair_range, factor_bytes) = (inputs.pair_byte_range(page), page.factor_bytes());
+                    // `send` queues the upload into the next ring buffer, and `receive` launches kernels on it.
                     self.ring.send(|copy_range| {
                         copy_range.upload(0, &self.factors, self.factor_range(page))?;
                         copy_range.upload(
@@ -160,7 +164,7 @@ impl Pager {
                         )
                     })?;
                     self.ring.receive(|address| process(page, address))?;
-                    if inputs.reads_pairs_by_large_side {
+                    if inputs.updates_factors() {
                         self.ring.download_last(download_factors)?;
                     }
                 }
@@ -192,7 +196,7 @@ impl Pager {
                 let copy_range = CopyRange::on_kernel_stream(
                     &self.gpu.stream,
                     &self.resident_pages,
-                    page_offset..page_offset + page.by_small_side_offset,
+                    page_offset..page_offset + page.factor_bytes(),
                 )?;
                 copy_range.upload(0, &self.factors, self.factor_range(page))?;
             }
@@ -201,8 +205,7 @@ impl Pager {
     }
 }
 
-/// Copies on many threads, since most of the time goes on the virtual-memory faults when the destination is first
-/// written.
+/// Copies on many threads. The slow part is the operating system's page faults when the destination is first written.
 pub fn copy_in_parallel<T: Copy + Send + Sync>(source: &[T], destination: &mut [T]) {
     const VALUES_PER_TASK: usize = 1 << 19;
     destination

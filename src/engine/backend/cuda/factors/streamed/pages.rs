@@ -29,13 +29,13 @@ pub struct RowSegment {
     begin: u32,
     length: u32,
     row: u32,
-    /// The index of the partial sum that the segment writes. That is `row` if the segment has all the row's pairs in
-    /// this page, and otherwise an index past the last row.
+    /// The index of the partial sum that the segment writes. Each row has its own partial sum, at index `row`, which a
+    /// row's only segment in this page uses. If the row has several, each uses a spare sum, after those of all rows.
     output: u32,
 }
 
 /// A page's pairs, grouped by the smaller side's rows and cut into segments. `split_rows` lists the rows that have more
-/// than one segment.
+/// than one segment. In those `LongRow`s, a piece is a segment.
 #[derive(Clone, Copy)]
 pub struct SegmentsView {
     pub indices: Ptr<u32>,
@@ -49,23 +49,31 @@ pub struct Page {
     pub rows: Range<usize>,
     pub pairs_by_small_side: SegmentsView,
     pub pairs_by_large_side: RowsView,
-    /// The byte offset of `pairs_by_small_side`'s arrays, which is also the size of the factors.
+    /// The byte offset of `pairs_by_small_side`'s arrays, which follow the factors.
     pub by_small_side_offset: usize,
     /// The byte offset of `pairs_by_large_side`'s arrays.
     pub by_large_side_offset: usize,
     pub total_bytes: usize,
 }
 
+impl Page {
+    /// The size of the factors that begin the page, including their padding.
+    pub fn factor_bytes(&self) -> usize {
+        self.by_small_side_offset
+    }
+}
+
 /// The range of rows in each page. A page ends with the row that brings it to at least `paging.target_page_bytes`.
 pub fn page_row_ranges(paging: &Paging, pairs: &SparseRows) -> Vec<Range<usize>> {
     let next_page = |previous_page: &Range<usize>| {
-        let (first, remaining_rows) = (previous_page.end, pairs.rows() - previous_page.end);
-        let base_bytes =
-            |rows: usize| paging.row_and_pair_bytes(rows, (pairs.starts[first + rows] - pairs.starts[first]) as usize);
+        let (first_row, remaining_rows) = (previous_page.end, pairs.rows() - previous_page.end);
+        let bytes_of_next_rows = |rows: usize| {
+            paging.row_and_pair_bytes(rows, (pairs.starts[first_row + rows] - pairs.starts[first_row]) as usize)
+        };
         (remaining_rows > 0).then(|| {
             let rows_below_target =
-                largest_that_fits(remaining_rows, |rows| base_bytes(rows) < paging.target_page_bytes);
-            first..first + remaining_rows.min(rows_below_target + 1)
+                largest_that_fits(remaining_rows, |rows| bytes_of_next_rows(rows) < paging.target_page_bytes);
+            first_row..first_row + remaining_rows.min(rows_below_target + 1)
         })
     };
     std::iter::successors(next_page(&(0..0)), next_page).collect()
@@ -126,16 +134,18 @@ fn cut_into_segments(pairs: &SparseRows) -> (Vec<RowSegment>, Vec<LongRow>) {
     for (row, range) in
         (0..pairs.rows()).map(|row| (row as u32, pairs.entry_range(row))).filter(|(_, range)| !range.is_empty())
     {
-        let count = piece_count(range.len());
-        // The index of the row's first partial sum. A row with several segments takes spare ones, past the last row.
-        let first_piece = if count == 1 { row } else { next_spare_sum };
-        if count > 1 {
-            split_rows.push(LongRow { row, first_piece, piece_count: count as u32 });
-            next_spare_sum += count as u32;
+        let segment_count = piece_count(range.len());
+        // Each row has its own partial sum. A row with several segments instead takes a spare sum for each of them, and
+        // the spare sums come after those of all the rows.
+        let first_sum = if segment_count == 1 { row } else { next_spare_sum };
+        if segment_count > 1 {
+            split_rows.push(LongRow { row, first_piece: first_sum, piece_count: segment_count as u32 });
+            next_spare_sum += segment_count as u32;
         }
-        for piece in 0..count {
-            let [begin, end] = [piece, piece + 1].map(|boundary| (range.start + range.len() * boundary / count) as u32);
-            segments.push(RowSegment { begin, length: end - begin, row, output: first_piece + piece as u32 });
+        for segment in 0..segment_count {
+            let [begin, end] =
+                [segment, segment + 1].map(|boundary| (range.start + range.len() * boundary / segment_count) as u32);
+            segments.push(RowSegment { begin, length: end - begin, row, output: first_sum + segment as u32 });
         }
     }
     segments.sort_by_key(|segment| Reverse(segment.length));
@@ -153,6 +163,7 @@ impl PageWriter {
         self.first_byte + self.bytes.len()
     }
 
+    /// Appends `values`. The address in the result is relative to the page's start.
     fn add<T: Pod>(&mut self, values: &[T]) -> DeviceSlice<T> {
         let address = Ptr::relative(self.end_offset());
         self.bytes.extend_from_slice(bytemuck::cast_slice(values));
@@ -184,9 +195,10 @@ mod tests {
     use crate::engine::recommenders::StoredModelKind;
     use crate::support::random::mix;
 
+    /// Reads one of the page's arrays from the `bytes` that `pack_page` returned.
     fn read<T: Pod>(page: &Page, bytes: &[u8], DeviceSlice { address, len }: DeviceSlice<T>) -> Vec<T> {
         bytemuck::pod_collect_to_vec(
-            &bytes[address.offset_bytes() as usize - page.by_small_side_offset..][..len * size_of::<T>()],
+            &bytes[address.offset_bytes() as usize - page.factor_bytes()..][..len * size_of::<T>()],
         )
     }
 
@@ -195,14 +207,14 @@ mod tests {
         for (rows, columns, width, density_percent) in
             [(20_000, 3, 4, 90), (12_000, 700, 8, 1), (400, 400, 128, 100), (1, 1, 4, 100)]
         {
-            // The first column is in nearly every row, and some rows have every column.
+            // The first column is in every row, and some rows have every column.
             let has_pair = |row: u64, column: u64| {
                 column == 0 || row % 1000 < 3 || mix(row << 16 | column) % 100 < density_percent
             };
-            let row = |row| {
+            let pairs_of_row = |row| {
                 (0..columns).filter(move |&column| has_pair(row, column)).map(move |column| (column as u32, row as f32))
             };
-            let pairs = SparseRows::from_rows(columns as usize, (0..rows).map(row));
+            let pairs = SparseRows::from_rows(columns as usize, (0..rows).map(pairs_of_row));
             let paging =
                 Paging::new([pairs.rows(), pairs.columns], pairs.nonzeros(), StoredModelKind::ImplicitAls, width);
             let side = AlsSide { pairs: Cow::Borrowed(&pairs), penalties: vec![1.0; pairs.rows()] };
@@ -210,8 +222,8 @@ mod tests {
             for rows in page_row_ranges(&paging, &pairs) {
                 let (page, bytes) = pack_page(&paging, &side, rows.clone());
                 assert!(page.total_bytes <= paging.ring_buffer_bytes() && rows.len() <= paging.max_page_rows());
-                // The state has two scalars for each long row, and one partial loss for each piece.
-                assert!(page.pairs_by_large_side.long_rows.len <= page_state_sizes.scalars.len / 2);
+                // The state has a norm and a loss for each long row, and one partial loss for each piece.
+                assert!(page.pairs_by_large_side.long_rows.len <= page_state_sizes.norms_and_losses.len / 2);
                 assert!(page.pairs_by_large_side.pieces.len <= page_state_sizes.partial_losses.len);
                 let split_rows: Vec<LongRow> = read(&page, &bytes, page.pairs_by_small_side.split_rows);
                 for segment in read::<RowSegment>(&page, &bytes, page.pairs_by_small_side.segments) {

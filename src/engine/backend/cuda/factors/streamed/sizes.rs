@@ -40,7 +40,8 @@ sizes! {
     /// The smaller side's buffers, other than its factors and its conjugate gradient state.
     pub struct SmallSideSizes {
         penalties: f32,
-        rows: LongRow,
+        /// An entry for every row, since all are solved by the kernels for long rows.
+        row_list: LongRow,
         /// The Gram matrix of the larger side, and that of one page.
         large_side_gram: f32,
         page_gram: f32,
@@ -59,10 +60,10 @@ pub struct MemorySplit {
 }
 
 impl Paging {
-    pub fn new([users, items]: [usize; 2], pairs: usize, layout: StoredModelKind, width: usize) -> Self {
+    pub fn new([users, items]: [usize; 2], pairs: usize, model_kind: StoredModelKind, width: usize) -> Self {
         let large_side = if users >= items { Side::Users } else { Side::Items };
         let (large_side_rows, small_side_rows, is_implicit) =
-            (users.max(items), users.min(items), layout == StoredModelKind::ImplicitAls);
+            (users.max(items), users.min(items), model_kind == StoredModelKind::ImplicitAls);
         let unpaged = Self {
             large_side,
             large_side_rows,
@@ -72,11 +73,8 @@ impl Paging {
             is_implicit,
             target_page_bytes: 0,
         };
-        Self {
-            target_page_bytes: streaming::page_bytes(unpaged.row_and_pair_bytes(large_side_rows, pairs) as u64)
-                as usize,
-            ..unpaged
-        }
+        let total_bytes = unpaged.row_and_pair_bytes(large_side_rows, pairs) as u64;
+        Self { target_page_bytes: streaming::page_bytes(total_bytes) as usize, ..unpaged }
     }
 
     pub fn small_side(&self) -> Side {
@@ -84,16 +82,20 @@ impl Paging {
     }
 
     /// The bytes that this many rows and pairs take in pages. This leaves out three lists, whose sizes depend on how
-    /// the pairs are distributed. They list the segments (the pairs that a row of the smaller side has in one page),
-    /// the long rows (those with over `MAX_SHORT_ROW_PAIRS` pairs), and the pieces that long rows are cut into.
+    /// the pairs are distributed:
+    /// - The segments. A segment is some or all of the pairs that one row of the smaller side has in one page.
+    /// - The long rows, which are those with over `MAX_SHORT_ROW_PAIRS` pairs.
+    /// - The pieces that long rows are cut into, each of up to `LONGEST_PIECE` pairs.
     pub fn row_and_pair_bytes(&self, rows: usize, pairs: usize) -> usize {
         rows * (size_of::<f32>() * self.width + ROW_OVERHEAD_BYTES) + PAIR_BYTES * pairs
     }
 
-    /// An upper bound on the bytes of the lists that [`Self::row_and_pair_bytes`] leaves out, over `pages` pages. Long
-    /// rows and their pieces take under half a byte per pair.
+    /// An upper bound on the bytes that [`Self::row_and_pair_bytes`] leaves out, over `pages` pages.
     fn list_bytes(&self, pages: usize, pairs: usize) -> usize {
-        size_of::<RowSegment>() * pairs.min(pages * self.small_side_rows) + pairs / 2 + pages * MAX_PAGE_PADDING_BYTES
+        let segment_bytes = size_of::<RowSegment>() * pairs.min(pages * self.small_side_rows);
+        // The long rows and their pieces take under half a byte per pair.
+        let long_row_and_piece_bytes = pairs / 2;
+        segment_bytes + long_row_and_piece_bytes + pages * MAX_PAGE_PADDING_BYTES
     }
 
     /// The most rows that one page can have.
@@ -136,7 +138,7 @@ impl Paging {
         let rows = self.small_side_rows;
         SmallSideSizes {
             penalties: Purpose::Solver.of(rows),
-            rows: Purpose::Solver.of(rows),
+            row_list: Purpose::Solver.of(rows),
             large_side_gram: gram,
             page_gram: gram,
         }
@@ -146,20 +148,19 @@ impl Paging {
     /// accumulates over all the pages. A row that has several segments in one page needs a spare partial sum for each
     /// segment, and the spare sums follow the rows' own.
     pub fn small_side_state_sizes(&self) -> LongRowSizes {
-        LongRowSizes::new(
-            self.small_side_rows,
-            self.small_side_rows + 2 * self.max_page_pairs() / LONGEST_PIECE,
-            self.width,
-        )
+        // A row is cut into several segments only if they average over half of `LONGEST_PIECE` pairs.
+        let max_spare_sums = 2 * self.max_page_pairs() / LONGEST_PIECE;
+        LongRowSizes::new(self.small_side_rows, self.small_side_rows + max_spare_sums, self.width)
     }
 
     /// The conjugate gradient state for the long rows of one page.
     pub fn page_state_sizes(&self) -> LongRowSizes {
         // A row of the larger side has at most one pair for each row of the smaller side.
         let may_be_long = self.small_side_rows > MAX_SHORT_ROW_PAIRS;
-        let pairs = usize::from(may_be_long) * self.max_page_pairs();
-        let long_rows = self.max_page_rows().min(pairs / MAX_SHORT_ROW_PAIRS);
-        LongRowSizes::new(long_rows, long_rows + pairs / LONGEST_PIECE, self.width)
+        let max_long_row_pairs = if may_be_long { self.max_page_pairs() } else { 0 };
+        let max_long_rows = self.max_page_rows().min(max_long_row_pairs / MAX_SHORT_ROW_PAIRS);
+        let max_pieces = max_long_rows + max_long_row_pairs / LONGEST_PIECE;
+        LongRowSizes::new(max_long_rows, max_pieces, self.width)
     }
 
     /// For implicit feedback: the largest number of rows whose Gram matrix is computed at once.
@@ -187,15 +188,17 @@ impl Paging {
         let (min_buffer_count, _) = streaming::choose_buffer_count(buffer_bytes, /* spare_bytes */ 0);
         let min_ring_bytes = min_buffer_count as u64 * buffer_bytes;
         let spare_bytes = free_bytes.saturating_sub(self.fixed_footprint().bytes() + min_ring_bytes);
-        // If the items are streamed, scoring takes one page of items at a time. If the users are streamed, scoring is
-        // given their vectors, which take `width` words each.
-        let items = if self.large_side == Side::Items { self.max_page_rows() } else { self.small_side_rows };
-        let scoring @ (work_space_size, _) = scoring_work_space_size(items + self.width, spare_bytes / 4);
+        // If the items are streamed, scoring takes one page of items at a time.
+        let scored_items = if self.large_side == Side::Items { self.max_page_rows() } else { self.small_side_rows };
+        // If the users are streamed, the work space must also hold a user's vector. Counting `width` more items leaves
+        // room for it.
+        let (work_space_size, scoring_tradeoff) = scoring_work_space_size(scored_items + self.width, spare_bytes / 4);
+        // Whatever the ring does not take is left for resident pages.
         let (ring_buffer_count, resident_bytes) =
             streaming::choose_buffer_count(buffer_bytes, spare_bytes.saturating_sub(work_space_size.bytes()));
         let resident_pages = Purpose::Factors.of(resident_bytes.min(self.total_page_bytes() as u64) as usize);
         MemorySplit {
-            scoring,
+            scoring: (work_space_size, scoring_tradeoff),
             ring_buffer_count,
             ring: Purpose::Buffers.of(ring_buffer_count * self.ring_buffer_bytes()),
             resident_pages,
@@ -212,16 +215,16 @@ impl Paging {
     /// The GPU memory that streamed ALS takes, given `free_bytes`. `cg_steps` is the number of conjugate gradient steps
     /// per solve. `keeps_best` is whether a copy of the best round's factors is kept.
     pub fn footprint(&self, cg_steps: u32, keeps_best: bool, free_bytes: u64) -> Footprint {
-        let MemorySplit { scoring: (scoring, scoring_tradeoff), ring, resident_pages, .. } =
+        let MemorySplit { scoring: (work_space_size, scoring_tradeoff), ring, resident_pages, .. } =
             self.split_memory(free_bytes);
-        let (total_bytes, factor_bytes, pages) =
-            (self.total_page_bytes(), size_of::<f32>() * self.width * self.large_side_rows, self.page_count() as u64);
+        let (total_bytes, pages) = (self.total_page_bytes(), self.page_count() as u64);
+        let factor_bytes = size_of::<f32>() * self.width * self.large_side_rows;
         // Scales `bytes` by the fraction of the pages' bytes that does not stay on the GPU.
         let streamed_portion =
             |bytes: usize| (bytes as u128 * (total_bytes - resident_pages.len) as u128 / total_bytes as u128) as u64;
         // Only one pass of a round uploads the pairs grouped by the larger side.
         let by_large_side_bytes = ROW_OVERHEAD_BYTES * self.large_side_rows + PAIR_BYTES / 2 * self.pair_count;
-        let streaming = Streaming {
+        let streaming_stats = Streaming {
             pages,
             resident_pages: pages * resident_pages.bytes() / total_bytes as u64,
             page_bytes: total_bytes as u64 / pages,
@@ -232,11 +235,11 @@ impl Paging {
             bytes_per_second: None,
         };
         let tradeoffs = [
-            Some(MemoryTradeoff::StreamsFactors(streaming)),
+            Some(MemoryTradeoff::StreamsFactors(streaming_stats)),
             scoring_tradeoff,
             keeps_best.then_some(MemoryTradeoff::BestFactorsOnHost),
         ];
-        let split_footprint = scoring.footprint() + ring.footprint() + resident_pages.footprint();
+        let split_footprint = work_space_size.footprint() + ring.footprint() + resident_pages.footprint();
         self.fixed_footprint() + split_footprint + tradeoffs.into_iter().map(Footprint::of_tradeoff).sum()
     }
 }
