@@ -4,6 +4,10 @@
 //! A statistic is the level's mean *response*, which is the centred and scaled target, or the indicator of one class.
 //! It is shrunk towards the overall mean as in Micci-Barreca, "A Preprocessing Scheme for High-Cardinality Categorical
 //! Attributes in Classification and Prediction Problems" (2001).
+//!
+//! A *key* is one level, or one combination of levels. Rows are summed into *cells*: one cell for each key that is
+//! kept, and one for all other keys. A row's *held-out* sums leave out the row itself and any other rows that would
+//! leak its target, such as those of its fold.
 
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -21,12 +25,12 @@ use crate::data::TargetSpec;
 const PRIORS: [f64; 8] = [0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0];
 /// The priors are compared on about this many rows.
 const PRIOR_SELECTION_ROWS: usize = 32_768;
-/// A statistic is kept if it lowers the held-out sum of squared errors by this many times the response's variance,
-/// which a column with no effect seldom does.
+/// A statistic's gain is the amount by which it lowers the held-out sum of squared errors. The statistic is kept if its
+/// gain exceeds this multiple of the response's variance. A column with no effect seldom gains so much.
 const MIN_GAIN_IN_VARIANCES: f64 = 8.0;
-/// If trees also split on a column's own levels (*directly*), its statistic is dropped when the best prior is below
-/// this. So low a prior means that the levels differ by more than the noise in one row. Direct splits learn such a
-/// strong effect more exactly than out-of-fold means do.
+/// Trees can split directly on a categorical column with few levels. Such a column's statistic is dropped if its best
+/// prior is below this. A prior that low means that the levels differ by more than the noise in one row, and direct
+/// splits learn such a strong effect more exactly than out-of-fold means do.
 const MIN_PRIOR_BESIDE_DIRECT_SPLITS: f64 = 1.0;
 /// A lookup table keeps this many of its commonest keys, and pools the rest.
 pub const MAX_KEYS: usize = 1 << 18;
@@ -37,12 +41,14 @@ const MIN_ROWS_PER_PARALLEL_TASK: usize = 8_192;
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct TargetStatistics {
     columns: Vec<usize>,
-    /// The index of each column's vocabulary (its list of levels).
+    /// For each column, the position of its list of levels among the model's vocabularies.
+    #[serde(rename = "vocabularies")]
     pub(super) vocabularies: Vec<usize>,
     /// The keys, ascending.
     #[serde(rename = "key_steps", with = "differences")]
     keys: Vec<u64>,
-    outputs: Vec<LookupFeature>,
+    #[serde(rename = "outputs")]
+    features: Vec<LookupFeature>,
 }
 
 /// One feature that the table makes.
@@ -52,10 +58,18 @@ struct LookupFeature {
     /// The class that a mean is for, with a multiclass target.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     class: Option<u32>,
-    /// The distinct values that the feature is rounded to.
-    values: Vec<f32>,
-    /// A position in `values` for each key, and then one for any other key.
-    buckets: Vec<u8>,
+    /// The feature is rounded into buckets. This has the value that stands for each bucket.
+    #[serde(rename = "values")]
+    bucket_values: Vec<f32>,
+    /// The index of each cell's bucket.
+    #[serde(rename = "buckets")]
+    bucket_by_cell: Vec<u8>,
+}
+
+impl LookupFeature {
+    fn cell_values(&self) -> impl Iterator<Item = f32> {
+        self.bucket_by_cell.iter().map(|&bucket| self.bucket_values[usize::from(bucket)])
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -91,42 +105,44 @@ pub fn index_distinct_keys(keys: &[u64]) -> (Vec<u64>, Vec<u32>) {
             distinct.len() as u32 - 1
         })
     };
-    let cells = keys.iter().map(index_of).collect();
-    (distinct, cells)
+    let key_index_by_row = keys.iter().map(index_of).collect();
+    (distinct, key_index_by_row)
 }
 
-/// Returns the keys that the lookup table keeps, in ascending order, and each row's *cell*. A cell is the position of
-/// the row's key among the kept keys. All the keys that are not kept share one extra cell at the end.
+/// Returns the keys that the lookup table keeps, in ascending order, and each row's cell. A row's cell is the position
+/// of its key among the kept keys. All the keys that are not kept share one extra cell at the end.
 fn kept_keys_and_row_cells(row_keys: &[u64]) -> (Vec<u64>, Vec<u32>) {
-    let (distinct, mut cells) = index_distinct_keys(row_keys);
-    let mut counts = vec![0; distinct.len()];
-    cells.iter().for_each(|&cell| counts[cell as usize] += 1);
-    let mut kept_cells = positions_of_highest_counts(&counts, MAX_KEYS);
-    kept_cells.sort_unstable_by_key(|&cell| distinct[cell]);
-    let mut positions = vec![kept_cells.len() as u32; distinct.len()];
-    (0..).zip(&kept_cells).for_each(|(position, &cell)| positions[cell] = position);
-    cells.iter_mut().for_each(|cell| *cell = positions[*cell as usize]);
-    (kept_cells.into_iter().map(|cell| distinct[cell]).collect(), cells)
+    let (distinct_keys, key_index_by_row) = index_distinct_keys(row_keys);
+    let mut rows_per_key = vec![0; distinct_keys.len()];
+    key_index_by_row.iter().for_each(|&index| rows_per_key[index as usize] += 1);
+    let mut kept_indices = positions_of_highest_counts(&rows_per_key, MAX_KEYS);
+    kept_indices.sort_unstable_by_key(|&index| distinct_keys[index]);
+    let other_keys_cell = kept_indices.len() as u32;
+    let mut cell_by_key_index = vec![other_keys_cell; distinct_keys.len()];
+    (0..).zip(&kept_indices).for_each(|(cell, &index)| cell_by_key_index[index] = cell);
+    let row_cells = key_index_by_row.into_iter().map(|index| cell_by_key_index[index as usize]).collect();
+    (kept_indices.into_iter().map(|index| distinct_keys[index]).collect(), row_cells)
 }
 
 /// The mean of one response, shrunk towards 0 (the overall mean) by `prior` rows. `sums` has the total weight and then
 /// each response's weighted sum, in fixed point.
 #[inline]
-pub fn shrunk_mean(sums: &[i64], response: usize, prior: f64) -> f64 {
-    sums[1 + response] as f64 / (sums[0] as f64 + prior * FIXED_POINT_ONE)
+pub fn shrunk_mean(sums: &[i64], response_index: usize, prior: f64) -> f64 {
+    let (total_weight, response_sum) = (sums[0], sums[1 + response_index]);
+    response_sum as f64 / (total_weight as f64 + prior * FIXED_POINT_ONE)
 }
 
 /// How one response's means are smoothed and rounded.
 struct Smoothing {
     response_index: usize,
     prior: f64,
-    /// The sampling error of a typical row's mean.
+    /// The standard error of the shrunk mean in a typical row's cell. It sets the minimum width of a bucket.
     standard_error: f64,
 }
 
 impl TargetStatistics {
     /// Fits a table on the columns at `column_indices`. Uninformative features are left out, so the table may have no
-    /// features.
+    /// features. Also returns each feature's held-out values for the training rows.
     pub fn fit(
         context: &FitContext,
         columns: &[TrainingColumn],
@@ -142,66 +158,71 @@ impl TargetStatistics {
             && source_columns().all(|column| {
                 column.vocabulary.matching == LevelMatching::Exact && column.level_count() <= context.max_direct_levels
             });
-        if is_split_directly && context.settings.prior.is_none() {
+        let is_prior_automatic = context.settings.prior.is_none();
+        if is_split_directly && is_prior_automatic {
             smoothings.retain(|smoothing| smoothing.prior >= MIN_PRIOR_BESIDE_DIRECT_SPLITS);
         }
         let mut features = mean_features(context, &cells, cell_count, &smoothings);
         // A column that is split on directly gets no count feature. It has few levels, so trees would use the counts to
-        // tell them apart. That would be unreliable, since a new row's count is one higher than a training row's.
+        // tell the levels apart. That would be unreliable: a training row's count leaves out the row itself, so it is
+        // one lower than the count of a new row with the same level.
         if context.settings.counts && !is_split_directly {
             features.push(count_feature(context, &cells, cell_count));
         }
-        let (outputs, training_values) =
+        let (features, training_values) =
             features.into_iter().filter(|(_, training_values)| training_values.varies()).unzip();
         let columns = source_columns().map(|column| column.vocabulary.column).collect();
-        (Self { columns, vocabularies: column_indices.to_vec(), keys, outputs }, training_values)
+        (Self { columns, vocabularies: column_indices.to_vec(), keys, features }, training_values)
     }
 }
 
 /// Chooses each response's prior by the held-out squared error. Leaves out a response that the cells do not predict.
 fn choose_smoothing(context: &FitContext, cells: &[u32], cell_count: usize) -> Vec<Smoothing> {
-    let (terms, variances) = (&context.responses.terms, &context.responses.variances);
+    let (weighted_responses, variances) = (&context.responses.terms, &context.responses.variances);
     let priors = context.settings.prior.map_or_else(|| PRIORS.to_vec(), |prior| vec![prior]);
-    let stride = cells.len().div_ceil(PRIOR_SELECTION_ROWS);
-    let (mut gains, mut weights) = (vec![vec![0.0; priors.len()]; variances.len()], Vec::new());
-    context.holdout.visit_held_out_cell_sums(terms, cell_count, cells, |row, sums| {
+    let row_stride = cells.len().div_ceil(PRIOR_SELECTION_ROWS);
+    // The gain of each response with each prior.
+    let mut gains = vec![vec![0.0; priors.len()]; variances.len()];
+    // The held-out weight of each sampled row's cell.
+    let mut cell_weights = Vec::new();
+    context.holdout.visit_held_out_cell_sums(weighted_responses, cell_count, cells, |row, sums| {
         // In both `sums` and `row_terms`, element 0 is the weight, and the rest are weighted responses.
-        if sums[0] == 0 || row % stride != 0 {
+        let cell_weight = sums[0];
+        if cell_weight == 0 || row % row_stride != 0 {
             return;
         }
-        weights.push(sums[0]);
-        let row_terms = terms.row(row);
-        for (response, gains) in gains.iter_mut().enumerate() {
+        cell_weights.push(cell_weight);
+        let row_terms = weighted_responses.row(row);
+        for (response_index, gains) in gains.iter_mut().enumerate() {
+            let (row_weight, weighted_response) = (f64::from(row_terms[0]), f64::from(row_terms[1 + response_index]));
             for (gain, &prior) in gains.iter_mut().zip(&priors) {
-                let mean = shrunk_mean(sums, response, prior);
+                let mean = shrunk_mean(sums, response_index, prior);
                 // The reduction in the row's weighted squared error from predicting `mean` instead of 0.
-                *gain += mean * (2.0 * f64::from(row_terms[1 + response]) - mean * f64::from(row_terms[0]));
+                *gain += mean * (2.0 * weighted_response - mean * row_weight);
             }
         }
     });
-    if weights.is_empty() {
+    if cell_weights.is_empty() {
         return Vec::new();
     }
-    let middle = weights.len() / 2;
-    let (_, median_weight, _) = weights.select_nth_unstable(middle);
+    let middle = cell_weights.len() / 2;
+    let (_, median_weight, _) = cell_weights.select_nth_unstable(middle);
     let typical_cell_rows = *median_weight as f64 / FIXED_POINT_ONE;
-    let smoothing = |(response, gains): (usize, &Vec<f64>)| {
+    let sampled_row_count = cells.len().div_ceil(row_stride);
+    let best_smoothing = |(response_index, gains): (usize, &Vec<f64>)| {
         let (&gain, &prior) = gains.iter().zip(&priors).max_by(|(one, _), (other, _)| one.total_cmp(other))?;
-        let explained_variance = gain / FIXED_POINT_ONE / cells.len().div_ceil(stride) as f64;
-        let noise_variance = (variances[response] - explained_variance).max(0.0);
+        let explained_variance = gain / FIXED_POINT_ONE / sampled_row_count as f64;
+        let noise_variance = (variances[response_index] - explained_variance).max(0.0);
         let standard_error = (noise_variance * typical_cell_rows).sqrt() / (typical_cell_rows + prior);
-        (gain > MIN_GAIN_IN_VARIANCES * variances[response] * FIXED_POINT_ONE).then_some(Smoothing {
-            response_index: response,
-            prior,
-            standard_error,
-        })
+        let min_gain = MIN_GAIN_IN_VARIANCES * variances[response_index] * FIXED_POINT_ONE;
+        (gain > min_gain).then_some(Smoothing { response_index, prior, standard_error })
     };
-    gains.iter().enumerate().filter_map(smoothing).collect()
+    gains.iter().enumerate().filter_map(best_smoothing).collect()
 }
 
-/// Makes a mean feature for each of `smoothings`, rounded into buckets. A level's out-of-fold mean is lowest in the
-/// fold where its targets are highest, which trees could exploit. The means differ between folds by about a third of
-/// their standard error, so buckets as wide as that error mostly hide the difference.
+/// Makes a mean feature for each of `smoothings`, rounded into buckets. The rounding limits a leak that trees could
+/// exploit: a level's out-of-fold mean is lowest in the fold where its targets are highest. The means differ between
+/// folds by about a third of their standard error, so buckets as wide as that error mostly hide the difference.
 fn mean_features(
     context: &FitContext,
     cells: &[u32],
@@ -209,41 +230,45 @@ fn mean_features(
     smoothings: &[Smoothing],
 ) -> Vec<(LookupFeature, QuantisedFeature)> {
     let mut held_out_values = vec![vec![0.0; cells.len()]; smoothings.len()];
-    let totals = context.holdout.visit_held_out_cell_sums(&context.responses.terms, cell_count, cells, |row, sums| {
-        for (means, smoothing) in held_out_values.iter_mut().zip(smoothings) {
-            means[row] = shrunk_mean(sums, smoothing.response_index, smoothing.prior) as f32;
-        }
-    });
-    let feature = |(means, smoothing): (&Vec<f32>, &Smoothing)| {
+    let sums_over_all_rows =
+        context.holdout.visit_held_out_cell_sums(&context.responses.terms, cell_count, cells, |row, sums| {
+            for (means, smoothing) in held_out_values.iter_mut().zip(smoothings) {
+                means[row] = shrunk_mean(sums, smoothing.response_index, smoothing.prior) as f32;
+            }
+        });
+    let make_feature = |(means, smoothing): (&Vec<f32>, &Smoothing)| {
         let min_width = (context.settings.statistic_bin_width * smoothing.standard_error) as f32;
         let buckets = Buckets::from_quantiles(means, context.settings.statistic_bins as usize, min_width);
         let bucket = |sums| buckets.bucket(shrunk_mean(sums, smoothing.response_index, smoothing.prior) as f32);
-        let output = LookupFeature {
+        let feature = LookupFeature {
             measure: Measure::Mean,
             class: context.responses.classes[smoothing.response_index],
-            values: buckets.values.clone(),
-            buckets: totals.cells().map(bucket).collect(),
+            bucket_values: buckets.values.clone(),
+            bucket_by_cell: sums_over_all_rows.cells().map(bucket).collect(),
         };
-        (output, buckets.quantise(means))
+        (feature, buckets.quantise(means))
     };
-    held_out_values.iter().zip(smoothings).map(feature).collect()
+    held_out_values.iter().zip(smoothings).map(make_feature).collect()
 }
 
+/// Makes the feature that is the number of training rows in a row's cell.
 fn count_feature(context: &FitContext, cells: &[u32], cell_count: usize) -> (LookupFeature, QuantisedFeature) {
     let mut held_out_values = vec![0.0; cells.len()];
-    let totals =
+    // Each cell has a single sum, which is its number of rows.
+    let sums_over_all_rows =
         context.count_holdout.visit_held_out_cell_sums(&context.count_terms, cell_count, cells, |row, sums| {
+            // A held-out count covers only some of the rows, so it is scaled up to match a count over all of them.
             held_out_values[row] = sums[0] as f32 * context.count_scales[row];
         });
-    let totals = Vec::from_iter(totals.cells().map(|sums| sums[0] as u32));
-    let buckets = Buckets::from_counts(totals.clone());
-    let output = LookupFeature {
+    let rows_per_cell = Vec::from_iter(sums_over_all_rows.cells().map(|sums| sums[0] as u32));
+    let buckets = Buckets::from_counts(rows_per_cell.clone());
+    let feature = LookupFeature {
         measure: Measure::Count,
         class: None,
-        values: buckets.values.clone(),
-        buckets: totals.iter().map(|&count| buckets.bucket(count as f32)).collect(),
+        bucket_values: buckets.values.clone(),
+        bucket_by_cell: rows_per_cell.iter().map(|&count| buckets.bucket(count as f32)).collect(),
     };
-    (output, buckets.quantise(&held_out_values))
+    (feature, buckets.quantise(&held_out_values))
 }
 
 impl FeatureTransform for TargetStatistics {
@@ -260,19 +285,19 @@ impl FeatureTransform for TargetStatistics {
     }
 
     fn feature_count(&self) -> usize {
-        self.outputs.len()
+        self.features.len()
     }
 
-    fn feature_names(&self, columns: &str, target: &TargetSpec) -> Vec<String> {
-        let name = |output: &LookupFeature| match (
-            output.measure,
-            output.class.and_then(|index| target.classes.get(index as usize)),
+    fn feature_names(&self, column_names: &str, target: &TargetSpec) -> Vec<String> {
+        let name = |feature: &LookupFeature| match (
+            feature.measure,
+            feature.class.and_then(|index| target.classes.get(index as usize)),
         ) {
-            (Measure::Count, _) => format!("count({columns})"),
-            (Measure::Mean, None) => format!("target_statistic({columns})"),
-            (Measure::Mean, Some(class)) => format!("target_statistic({columns}; {class})"),
+            (Measure::Count, _) => format!("count({column_names})"),
+            (Measure::Mean, None) => format!("target_statistic({column_names})"),
+            (Measure::Mean, Some(class)) => format!("target_statistic({column_names}; {class})"),
         };
-        self.outputs.iter().map(name).collect()
+        self.features.iter().map(name).collect()
     }
 
     fn apply(&self, input: &TransformInput) -> Vec<Vec<f32>> {
@@ -281,15 +306,15 @@ impl FeatureTransform for TargetStatistics {
         );
         let cell = |key: &u64| self.keys.binary_search(key).unwrap_or(self.keys.len());
         let cells: Vec<usize> = keys.par_iter().with_min_len(MIN_ROWS_PER_PARALLEL_TASK).map(cell).collect();
-        let look_up = |output: &LookupFeature| {
-            cells.iter().map(|&cell| output.values[usize::from(output.buckets[cell])]).collect()
+        let look_up = |feature: &LookupFeature| {
+            cells.iter().map(|&cell| feature.bucket_values[usize::from(feature.bucket_by_cell[cell])]).collect()
         };
-        self.outputs.iter().map(look_up).collect()
+        self.features.iter().map(look_up).collect()
     }
 
-    fn formula(&self, feature: usize) -> Formula<'_> {
-        let output = &self.outputs[feature];
-        let values = output.buckets.iter().map(|&bucket| output.values[usize::from(bucket)]).collect();
+    fn formula(&self, feature_index: usize) -> Formula<'_> {
+        let feature = &self.features[feature_index];
+        let values = feature.cell_values().collect();
         Formula::Lookup { vocabularies: &self.vocabularies, keys: &self.keys, values }
     }
 
@@ -297,21 +322,20 @@ impl FeatureTransform for TargetStatistics {
         let used_vocabularies: Option<Vec<_>> =
             self.vocabularies.iter().map(|&index| vocabularies.get(index)).collect();
         let Some(used_vocabularies) = used_vocabularies else { return false };
-        let is_complete = |output: &LookupFeature| {
-            output.buckets.len() == self.keys.len() + 1
-                && output.buckets.iter().all(|&bucket| usize::from(bucket) < output.values.len())
+        let has_value_for_every_cell = |feature: &LookupFeature| {
+            feature.bucket_by_cell.len() == self.keys.len() + 1
+                && feature.bucket_by_cell.iter().all(|&bucket| usize::from(bucket) < feature.bucket_values.len())
         };
         used_vocabularies.iter().map(|vocabulary| &vocabulary.column).eq(&self.columns)
             && possible_key_count(used_vocabularies.iter().map(|vocabulary| vocabulary.code_count())).is_some()
-            && self.outputs.iter().all(is_complete)
+            && self.features.iter().all(has_value_for_every_cell)
     }
 
     fn hash_into(&self, hash_input: &mut Vec<u64>) {
         hash_input.push(self.keys.len() as u64);
         hash_input.extend(&self.keys);
-        for output in &self.outputs {
-            hash_input
-                .extend(output.buckets.iter().map(|&bucket| u64::from(output.values[usize::from(bucket)].to_bits())));
+        for feature in &self.features {
+            hash_input.extend(feature.cell_values().map(|value| u64::from(value.to_bits())));
         }
     }
 }

@@ -18,15 +18,15 @@ fn random(seed: u64, row: usize, limit: u64) -> u64 {
     Stream::new(seed, Purpose::SyntheticData).draw(row as u64) % limit
 }
 
-/// A categorical column, in which `cell` gives the text of each row.
-fn category(cell: impl Fn(usize) -> String) -> Values {
+/// A categorical column, in which `level_of` gives the text of each row.
+fn category(level_of: impl Fn(usize) -> String) -> Values {
     let mut levels = indexmap::IndexSet::new();
-    let codes = (0..ROWS).map(|row| levels.insert_full(cell(row)).0 as u32).collect();
+    let codes = (0..ROWS).map(|row| levels.insert_full(level_of(row)).0 as u32).collect();
     Values::Text { codes, levels: levels.into_iter().collect() }
 }
 
-fn random_category(seed: u64, levels: u64) -> Values {
-    category(|row| format!("c{}", random(seed, row, levels)))
+fn random_category(seed: u64, level_count: u64) -> Values {
+    category(|row| format!("c{}", random(seed, row, level_count)))
 }
 
 /// Columns named `a`, `b` and so on, whose rows are all for training.
@@ -97,7 +97,7 @@ impl TestTable {
     }
 
     fn fit(&self, params: &TreeParams) -> FittedTransforms {
-        FittedTransforms::new(&self.dataset(), params, &|| false).unwrap()
+        FittedTransforms::new(&self.dataset(), params, /* should_stop */ &|| false).unwrap()
     }
 
     fn fitted_names(&self, params: &TreeParams) -> Vec<String> {
@@ -116,7 +116,7 @@ impl TestTable {
             values.extend(batch.columns[column].floats());
             Ok(())
         };
-        self.fit(&params).scan(&self.dataset(), &mut |_, _, _| {}, &mut visit).unwrap();
+        self.fit(&params).scan(&self.dataset(), /* observe */ &mut |_, _, _| {}, &mut visit).unwrap();
         values
     }
 }
@@ -126,7 +126,9 @@ fn a_row_never_learns_from_itself_its_group_or_a_later_row() {
     const ROW_COUNT: usize = 30;
     // Row i's response is `1 << i`, so a sum shows exactly which rows are in it.
     let terms = FixedPointTerms { terms_per_row: 2, values: (0..ROW_COUNT).flat_map(|row| [1, 1 << row]).collect() };
+    // Each row's key serves as its group in one scheme, and as its time in another.
     let keys = Vec::from_iter((0..ROW_COUNT as i64).map(|row| row * 7 % 6));
+    // Returns a function that says whether the statistic of `row` includes the target of `other`.
     let learns_from_predicate = |row_dependence: &RowDependence| {
         let mut source_row_masks = vec![0; ROW_COUNT];
         // Every row is in cell 0. Element 0 of `sums` is the weight, and element 1 is the response.
@@ -143,6 +145,7 @@ fn a_row_never_learns_from_itself_its_group_or_a_later_row() {
         learns_from_predicate(&RowDependence::Independent),
         learns_from_predicate(&RowDependence::Groups(keys.clone())),
     );
+    // A row may learn only from the rows whose time is before its cutoff.
     let cutoffs = keys.iter().map(|time| time - 1).collect();
     let learns_in_time_order = learns_from_predicate(&RowDependence::Times { times: keys.clone(), cutoffs });
     for row in 0..ROW_COUNT {
@@ -161,6 +164,7 @@ fn a_statistic_does_not_leak_the_rows_target() {
     let levels = category(|row| format!("c{}", if row < 1_000 { row % 20 } else { row }));
     let table = TestTable::new(vec![levels], |row| if row < 1_000 { row as u64 % 2 } else { random(1, row, 2) });
     let values = table.training_values("target_statistic(a)");
+    // Row 0's level always has target 0, and row 1's has target 1. A level with one row must get the overall mean.
     assert!(values[0] < values[1_000] && values[1_000] < values[1]);
     assert!(values[1_000..].iter().all(|value| *value == values[1_000]));
     assert!(table.training_values("count(a)")[1_000..].iter().all(|count| *count == 0.0));
@@ -168,13 +172,13 @@ fn a_statistic_does_not_leak_the_rows_target() {
 
 #[test]
 fn the_target_of_a_row_with_no_weight_changes_no_statistic() {
-    let terms = |ignored_target: u64| {
+    let weighted_responses = |ignored_target: u64| {
         let target = |row: usize| if row < 100 { ignored_target } else { row as u64 };
         let mut data = TestTable::new(vec![random_category(1, 10)], target).dataset();
         data.weights = Some((0..ROWS).map(|row| if row < 100 { 0.0 } else { 1.0 }).collect());
         Responses::new(&data).terms.values
     };
-    assert!(terms(0) == terms(99_999));
+    assert!(weighted_responses(0) == weighted_responses(99_999));
 }
 
 #[test]
@@ -216,8 +220,9 @@ fn an_unseen_level_gets_the_overall_mean_and_no_count() {
     let table = TestTable::new(vec![random_category(1, 300)], |row| random(1, row, 300) % 3);
     let transforms = table.fit(&TreeParams::default()).transforms;
     let new_rows = Values::Text { codes: vec![0, 1, 2], levels: ["c0", "new", "c2"].map(String::from).to_vec() };
-    let output = transforms.apply(&[0, 1], &|_| &new_rows);
-    let [means, counts] = [0, 1].map(|feature| Vec::from_iter(output.features[feature].floats()));
+    let mean_and_count_features = [0, 1];
+    let output = transforms.apply(&mean_and_count_features, &|_| &new_rows);
+    let [means, counts] = mean_and_count_features.map(|feature| Vec::from_iter(output.features[feature].floats()));
     assert!(means[0] < -0.8 && means[1].abs() < 0.2 && means[2] > 0.8, "{means:?}");
     assert_eq!(counts[1], 0.0);
     // Column 0 has one row with an unseen level.
@@ -235,7 +240,8 @@ fn free_text_gets_ngrams_without_duplicates_and_a_score() {
 
     let fitted = table.fit(&TreeParams::default());
     let new_rows = Values::Text { codes: vec![0, 1], levels: vec!["SUPERB, really".into(), "so dull".into()] };
-    for feature in fitted.transforms.apply(&[0, names.len() - 1], &|_| &new_rows).features {
+    let first_and_last_features = [0, names.len() - 1];
+    for feature in fitted.transforms.apply(&first_and_last_features, &|_| &new_rows).features {
         let values = Vec::from_iter(feature.floats());
         assert!(values[0] > values[1]);
     }
@@ -249,14 +255,18 @@ fn transforms_survive_json_and_do_not_depend_on_threads_batches_or_mpi_ranks() {
         let baseline = table.fit(&params);
         let reloaded: Transforms = serde_json::from_slice(&serde_json::to_vec(&baseline.transforms).unwrap()).unwrap();
         assert!(reloaded == baseline.transforms && reloaded.are_valid_for(table.columns.len()));
-        assert!(!reloaded.are_valid_for(0));
+        assert!(!reloaded.are_valid_for(/* column_count */ 0));
 
         let pool = rayon::ThreadPoolBuilder::new().num_threads(5).build().unwrap();
         assert!(pool.install(|| TestTable { batch_rows: 77, ..table.clone() }.fit(&params)) == baseline);
         let on_rank = |communicator: &Communicator| {
             let valid_rows = 0;
-            let rank_rows = Some(RankRows::new(communicator, [ROWS, valid_rows], None)?);
-            FittedTransforms::new(&TestTable { rank_rows, ..table.clone() }.dataset(), &params, &|| false)
+            let rank_rows = Some(RankRows::new(communicator, [ROWS, valid_rows], /* ranking_queries */ None)?);
+            FittedTransforms::new(
+                &TestTable { rank_rows, ..table.clone() }.dataset(),
+                &params,
+                /* should_stop */ &|| false,
+            )
         };
         // There are two MPI ranks, which share the rows in the ratio 1 to 2.
         assert!(run_on_simulated_ranks(&[1, 2], on_rank).into_iter().all(|fitted| fitted.unwrap() == baseline));

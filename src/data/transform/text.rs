@@ -32,12 +32,13 @@ pub fn normalise(text: &str) -> String {
 
 /// The words of normalised text and its pairs of adjacent words, each with the spaces around it. They may repeat.
 pub fn word_ngrams(normalised: &str) -> Vec<&str> {
-    let spaces = Vec::from_iter(normalised.match_indices(' ').map(|(offset, _)| offset));
-    let words = spaces.windows(2).map(|ends| &normalised[ends[0]..=ends[1]]);
-    words.chain(spaces.windows(3).map(|ends| &normalised[ends[0]..=ends[2]])).collect()
+    let space_offsets = Vec::from_iter(normalised.match_indices(' ').map(|(offset, _)| offset));
+    let words = space_offsets.windows(2).map(|window| &normalised[window[0]..=window[1]]);
+    words.chain(space_offsets.windows(3).map(|window| &normalised[window[0]..=window[2]])).collect()
 }
 
-/// The sequences of `length` characters in each word of normalised text, with the spaces around it. They may repeat.
+/// The sequences of `length` characters in each word of normalised text. The spaces before and after a word count as
+/// characters of the word. The sequences may repeat.
 pub fn character_ngrams(normalised: &str, length: usize) -> Vec<&str> {
     let starts = Vec::from_iter(normalised.char_indices().map(|(offset, _)| offset).chain([normalised.len()]));
     let ngrams = starts.windows(length + 1).map(|window| &normalised[window[0]..window[length]]);

@@ -4,6 +4,8 @@
 //!
 //! MPI ranks scan their own rows and then gather the codes, so that every rank fits the same transforms.
 
+use std::cmp::Reverse;
+
 use indexmap::IndexSet;
 use rayon::prelude::*;
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -60,12 +62,15 @@ impl TrainingColumn {
         if self.level_count() <= max_levels {
             return;
         }
-        let kept_levels = positions_of_highest_counts(&self.rows_per_code()[1..=self.level_count()], max_levels);
-        let mut new_codes = vec![max_levels as u32 + 1; self.level_count() + 1];
+        let rows_per_level = &self.rows_per_code()[1..=self.level_count()];
+        let kept_positions = positions_of_highest_counts(rows_per_level, max_levels);
+        let other_value_code = max_levels as u32 + 1;
+        let mut new_codes = vec![other_value_code; self.level_count() + 1];
         new_codes[0] = MISSING_CODE;
-        (1..).zip(&kept_levels).for_each(|(code, &level)| new_codes[level + 1] = code);
+        (1..).zip(&kept_positions).for_each(|(code, &position)| new_codes[position + 1] = code);
         self.codes.iter_mut().for_each(|code| *code = new_codes[*code as usize]);
-        let levels = kept_levels.iter().map(|&level| std::mem::take(&mut self.vocabulary.levels[level])).collect();
+        let levels =
+            kept_positions.iter().map(|&position| std::mem::take(&mut self.vocabulary.levels[position])).collect();
         self.vocabulary = Vocabulary::new(self.vocabulary.column, self.vocabulary.matching, levels);
     }
 }
@@ -75,7 +80,7 @@ impl TrainingColumn {
 pub fn positions_of_highest_counts(counts: &[u32], limit: usize) -> Vec<usize> {
     let mut positions = Vec::from_iter(0..counts.len());
     if positions.len() > limit {
-        positions.select_nth_unstable_by_key(limit, |&position| (u32::MAX - counts[position], position));
+        positions.select_nth_unstable_by_key(limit, |&position| (Reverse(counts[position]), position));
         positions.truncate(limit);
         positions.sort_unstable();
     }
@@ -123,7 +128,8 @@ impl ColumnEncoder {
                 self.codes.push(MISSING_CODE);
                 continue;
             }
-            let Some(integer) = as_integer(number).filter(|_| self.levels.len() <= max_levels) else {
+            let has_too_many_levels = self.levels.len() > max_levels;
+            let Some(integer) = as_integer(number).filter(|_| !has_too_many_levels) else {
                 (self.is_rejected, self.codes) = (true, Vec::new());
                 return;
             };

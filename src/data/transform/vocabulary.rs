@@ -10,7 +10,7 @@ use crate::data::Values;
 
 pub const MISSING_CODE: u32 = 0;
 
-/// How a cell is matched to a level.
+/// How a column's value is matched to a level.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum LevelMatching {
@@ -21,8 +21,8 @@ pub enum LevelMatching {
     Integer = 2,
 }
 
-/// Code 0 is a missing value. A level's code is its position plus one. The next code after the last level stands for
-/// any unseen value.
+/// One column's levels, with an integer code for each. Code 0 is a missing value. A level's code is its position plus
+/// one. The next code after the last level stands for any unseen value.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Vocabulary {
     /// The column's position in the table.

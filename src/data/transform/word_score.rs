@@ -3,6 +3,8 @@
 //!
 //! As in naive Bayes, each word's weight is estimated alone. It is the mean response of the rows that contain the word,
 //! shrunk towards the overall mean. A response is the target, or the 0/1 indicator of one class of a multiclass target.
+//!
+//! In this file, a pair of adjacent words also counts as a word.
 
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -22,9 +24,9 @@ use crate::data::TargetSpec;
 const MAX_WORDS: usize = 30_000;
 /// The words are chosen from about this many distinct texts.
 const SAMPLE_TEXTS: usize = 100_000;
-/// The smoothing prior of a word's weight, in rows.
+/// A word's weight is shrunk as if this many more rows, each with the overall mean response, contained the word.
 const PRIOR_ROWS: f64 = 10.0;
-/// Weights are multiplied by this and stored as integers, so that their sums are exact in any programming language.
+/// Word weights are multiplied by this and stored as integers, so their sums are exact in any programming language.
 const WEIGHT_SCALE: f64 = 1_024.0;
 /// A score is kept if its held-out covariance with the response exceeds this many standard errors.
 const MIN_SIGNIFICANCE: f64 = 3.0;
@@ -62,12 +64,13 @@ struct Document {
 impl Document {
     fn new(text: &str, position_of: impl Fn(&str) -> Option<usize>) -> Self {
         let distinct = distinct_words(text);
-        let words = distinct.iter().filter_map(|word| position_of(word)).map(|position| position as u32).collect();
-        Self { word_positions: words, distinct_word_count: distinct.len() }
+        let word_positions =
+            distinct.iter().filter_map(|word| position_of(word)).map(|position| position as u32).collect();
+        Self { word_positions, distinct_word_count: distinct.len() }
     }
 
     fn score(&self, weight_of: impl Fn(usize) -> i32) -> f32 {
-        let sum: i64 = self.word_positions.iter().map(|&word| i64::from(weight_of(word as usize))).sum();
+        let sum: i64 = self.word_positions.iter().map(|&position| i64::from(weight_of(position as usize))).sum();
         (sum as f64 / WEIGHT_SCALE / (self.distinct_word_count.max(1) as f64).sqrt()) as f32
     }
 }
@@ -94,17 +97,19 @@ fn choose_words(texts: &[String]) -> Vec<String> {
         .collect()
 }
 
-/// `sums` has the total weight of the rows that contain a word, and then their weighted sum of each response.
-fn word_weight(sums: &[i64], response: usize) -> i32 {
-    (shrunk_mean(sums, response, PRIOR_ROWS) * WEIGHT_SCALE) as i32
+/// `sums` covers the rows that contain the word. It has their total sample weight, and then the weighted sum of each
+/// response.
+fn word_weight(sums: &[i64], response_index: usize) -> i32 {
+    (shrunk_mean(sums, response_index, PRIOR_ROWS) * WEIGHT_SCALE) as i32
 }
 
 impl WordScore {
     /// `texts` has the normalised text of each of the column's levels. Also returns the features of the training rows.
     /// Those are held-out scores, so a row's own target does not leak into them.
     pub fn fit(context: &FitContext, column: &TrainingColumn, texts: &[String]) -> (Self, Vec<QuantisedFeature>) {
-        // `terms` has each row's weight, and then its weighted responses, in fixed point.
-        let (terms, classes, words) = (&context.responses.terms, &context.responses.classes, choose_words(texts));
+        // `weighted_responses` has each row's sample weight, and then its weighted responses, in fixed point.
+        let (weighted_responses, classes) = (&context.responses.terms, &context.responses.classes);
+        let words = choose_words(texts);
         let position_by_word: FxHashMap<&str, usize> = words.iter().map(String::as_str).zip(0..).collect();
         // `documents` is indexed by code, and code 0, a missing value, is an empty document.
         let mut documents = vec![Document::default()];
@@ -114,23 +119,25 @@ impl WordScore {
 
         let mut held_out_scores = vec![vec![0.0; column.codes.len()]; classes.len()];
         let words_of = |row: usize| &document(row).word_positions[..];
-        // Each word is one cell (a group of rows) of the held-out sums.
-        let sums_by_word = context.holdout.visit_held_out_sums(terms, words.len(), words_of, |row, sums| {
-            for (response, scores) in held_out_scores.iter_mut().enumerate() {
-                scores[row] = document(row).score(|word| word_weight(sums.cell(word), response));
-            }
-        });
+        // The sums have a cell for each word, which adds up the rows that contain it. Each row is scored from sums that
+        // leave out the row itself, and any other rows that would leak its target.
+        let sums_by_word =
+            context.holdout.visit_held_out_sums(weighted_responses, words.len(), words_of, |row, sums| {
+                for (response_index, scores) in held_out_scores.iter_mut().enumerate() {
+                    scores[row] = document(row).score(|position| word_weight(sums.cell(position), response_index));
+                }
+            });
         let (mut outputs, mut training_features) = (Vec::new(), Vec::new());
-        for (response, scores) in held_out_scores.iter().enumerate() {
+        for (response_index, scores) in held_out_scores.iter().enumerate() {
             // The sum of these products is proportional to the covariance of the score and the response.
             let product = |(row, &score): (usize, &f32)| {
-                f64::from(score) * f64::from(terms.row(row)[1 + response]) / FIXED_POINT_ONE
+                f64::from(score) * f64::from(weighted_responses.row(row)[1 + response_index]) / FIXED_POINT_ONE
             };
             let products = scores.iter().enumerate().map(product);
-            let sum_of_squares: f64 = products.clone().map(|product| product * product).sum();
-            if products.sum::<f64>() > MIN_SIGNIFICANCE * sum_of_squares.sqrt() {
-                let weights = sums_by_word.cells().map(|sums| word_weight(sums, response)).collect();
-                outputs.push(ResponseWeights { class: classes[response], weights });
+            let standard_error_of_sum = products.clone().map(|product| product * product).sum::<f64>().sqrt();
+            if products.sum::<f64>() > MIN_SIGNIFICANCE * standard_error_of_sum {
+                let weights = sums_by_word.cells().map(|sums| word_weight(sums, response_index)).collect();
+                outputs.push(ResponseWeights { class: classes[response_index], weights });
                 training_features
                     .push(Buckets::from_quantiles(scores, BUCKET_COUNT, /* min_width */ 0.0).quantise(scores));
             }
@@ -152,10 +159,10 @@ impl FeatureTransform for WordScore {
         self.outputs.len()
     }
 
-    fn feature_names(&self, columns: &str, target: &TargetSpec) -> Vec<String> {
+    fn feature_names(&self, column_name: &str, target: &TargetSpec) -> Vec<String> {
         let name = |output: &ResponseWeights| match output.class.and_then(|class| target.classes.get(class as usize)) {
-            Some(class) => format!("word_score({columns}; {class})"),
-            None => format!("word_score({columns})"),
+            Some(class) => format!("word_score({column_name}; {class})"),
+            None => format!("word_score({column_name})"),
         };
         self.outputs.iter().map(name).collect()
     }
@@ -165,7 +172,7 @@ impl FeatureTransform for WordScore {
             let document = Document::new(text, |word| {
                 self.words.binary_search_by(|known_word| known_word.as_str().cmp(word)).ok()
             });
-            self.outputs.iter().map(|output| document.score(|word| output.weights[word])).collect()
+            self.outputs.iter().map(|output| document.score(|position| output.weights[position])).collect()
         })
     }
 

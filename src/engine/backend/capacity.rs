@@ -1,4 +1,7 @@
 //! Finds a device's available memory, and predicts how much of it a run would use. Nothing here creates a CUDA context.
+//!
+//! A run that does not fit on a GPU may *stream*: it keeps some data in pinned host memory, and copies that data to the
+//! GPU whenever it is needed.
 
 use std::sync::OnceLock;
 
@@ -18,7 +21,7 @@ use crate::support::host_memory::host_memory;
 use crate::support::units;
 
 /// The extra bytes that an MPI rank may hold per row of the whole table, compared with a single-process run. Most of
-/// them are needed to compute the AUC over all ranks.
+/// them hold values that are gathered from all ranks to compute the AUC.
 const GATHERED_BYTES_PER_ROW: u64 = 11;
 
 /// The dimensions of the data, which together with the config determine the sizes of a run's buffers.
@@ -42,7 +45,7 @@ pub struct DeviceCapacity {
     pub name: String,
     /// The GPU's UUID. `None` for the CPU.
     pub uuid: Option<String>,
-    /// The free memory before the run has created its CUDA context.
+    /// The device's free memory, before the run has created its CUDA context.
     pub free_bytes: u64,
     /// The memory that a CUDA context takes. 0 for the CPU.
     pub context_bytes: u64,
@@ -50,23 +53,23 @@ pub struct DeviceCapacity {
 }
 
 impl DeviceCapacity {
-    /// Describes the device that `Session::open(choice)` would open now. `machine` is a sample of current usage.
+    /// Describes the device that `Session::open(choice)` would open now. `machine` has the current memory usage.
     pub fn find(choice: DeviceChoice, machine: &MachineSnapshot) -> Result<Self> {
-        let gpu = |ordinal| {
+        let gpu_capacity = |ordinal| {
             let free_bytes = |card: &GpuInfo| Some(machine.gpu(&card.uuid)?.memory?.free_bytes);
             choose_gpu(cached_gpu_list()?, ordinal, free_bytes).map(|(card, _)| Self::of_gpu(card, machine))
         };
-        let host = || {
+        let cpu_capacity = || {
             let mut host =
                 Self::of_host(host_free_bytes(machine)).ok_or_else(|| Error::other("cannot read the host's memory"))?;
             host.free_bytes = host.free_bytes.saturating_sub(host_memory()?.headroom_bytes());
             Ok(host)
         };
         match choice {
-            DeviceChoice::Cpu => host(),
-            DeviceChoice::Auto => gpu(None).or_else(|_| host()),
-            DeviceChoice::Cuda(ordinal) => gpu(ordinal).map_err(no_gpu_error),
-            DeviceChoice::SeveralGpus(gpus) => gpu(gpus.first()).map_err(no_gpu_error),
+            DeviceChoice::Cpu => cpu_capacity(),
+            DeviceChoice::Auto => gpu_capacity(/* ordinal */ None).or_else(|_| cpu_capacity()),
+            DeviceChoice::Cuda(ordinal) => gpu_capacity(ordinal).map_err(no_gpu_error),
+            DeviceChoice::SeveralGpus(gpus) => gpu_capacity(gpus.first()).map_err(no_gpu_error),
         }
     }
 
@@ -88,7 +91,7 @@ impl DeviceCapacity {
         current
     }
 
-    /// The same device, with its free memory updated from a later sample.
+    /// The same device, with its free memory updated from a later snapshot.
     pub fn updated_from(&self, machine: &MachineSnapshot) -> Self {
         let host_free_bytes = host_free_bytes(machine);
         let gpu_free_bytes = |uuid| Some(machine.gpu(uuid)?.memory?.free_bytes);
@@ -128,7 +131,7 @@ impl DeviceCapacity {
     /// `available_bytes` only if the run cannot fit.
     pub fn footprint(&self, data: &DataDimensions, params: &MemoryPlanParams, available_bytes: u64) -> Footprint {
         let footprint = self.footprint_with_policy(StreamingPolicy::IfOutOfMemory, data, params, available_bytes);
-        // Streaming keeps some data in pinned host memory. If the host cannot pin enough, plan again without streaming.
+        // If the host cannot pin enough memory, plan again without streaming.
         let pinned_bytes = footprint.streaming().map(|streaming| total_over_ranks(streaming.pinned_bytes, params));
         if pinned_bytes.is_none_or(|bytes| self.can_pin(bytes)) {
             footprint
@@ -141,15 +144,16 @@ impl DeviceCapacity {
         self.host_free_bytes.is_none_or(|free| bytes <= free)
     }
 
-    /// A sentence that explains why streaming cannot help a run that does not fit on a GPU, if that is the case.
+    /// For a run that does not fit on this GPU, a sentence that explains why it cannot stream. `None` if nothing
+    /// prevents streaming.
     pub fn why_not_streamed(&self, data: &DataDimensions, params: &MemoryPlanParams) -> Option<String> {
         // Pass 0 as the available bytes, so that the plan streams if it can.
         let streaming = self.footprint_with_policy(StreamingPolicy::IfOutOfMemory, data, params, 0).streaming();
-        let pinned = streaming.map(|streaming| total_over_ranks(streaming.pinned_bytes, params));
+        let pinned_bytes = streaming.map(|streaming| total_over_ranks(streaming.pinned_bytes, params));
         match params.streaming {
             _ if !self.is_gpu() => None,
             StreamingSupport::Unsupported(reason) => Some(reason.to_owned()),
-            StreamingSupport::Supported => pinned.filter(|&bytes| !self.can_pin(bytes)).map(|bytes| {
+            StreamingSupport::Supported => pinned_bytes.filter(|&bytes| !self.can_pin(bytes)).map(|bytes| {
                 let [pinned, free] = [bytes, self.host_free_bytes.unwrap_or(0)].map(units::bytes);
                 format!("Streaming would pin {pinned} of host memory, and the host has {free} free")
             }),
@@ -176,7 +180,7 @@ impl DeviceCapacity {
                 available_bytes,
             ),
             DataDimensions::Interactions(interactions) => {
-                let sizes: &dyn DeviceMemoryModel = if self.is_gpu() {
+                let memory_model: &dyn DeviceMemoryModel = if self.is_gpu() {
                     &cuda::factors::sizes::CudaFactorSizes
                 } else {
                     &cpu::factors::sizes::CpuFactorSizes
@@ -184,7 +188,7 @@ impl DeviceCapacity {
                 recommenders::footprint(
                     interactions,
                     &params.recommender,
-                    DeviceBudget { memory_model: sizes, streaming_policy, free_bytes: available_bytes },
+                    DeviceBudget { memory_model, streaming_policy, free_bytes: available_bytes },
                 )
             }
         }
@@ -216,13 +220,12 @@ impl DeviceCapacity {
             }
             _ => 0,
         };
-        let parsed_bytes = host_memory_bound::parsed_text_bytes(data, params, self.host_free_bytes);
-        total_over_ranks(
-            host_memory_bound::bytes_per_fit(data, params, self.is_gpu(), peak_device_bytes).saturating_add(
-                host_memory_bound::program_bytes(self.is_gpu()) + gathered_bytes + parsed_bytes + pinned_bytes,
-            ),
-            params,
-        )
+        let parsed_file_bytes = host_memory_bound::parsed_text_bytes(data, params, self.host_free_bytes);
+        let process_overhead_bytes = host_memory_bound::program_bytes(self.is_gpu());
+        let fit_bytes = host_memory_bound::bytes_per_fit(data, params, self.is_gpu(), peak_device_bytes);
+        let bytes_per_rank =
+            fit_bytes.saturating_add(process_overhead_bytes + gathered_bytes + parsed_file_bytes + pinned_bytes);
+        total_over_ranks(bytes_per_rank, params)
     }
 }
 
@@ -230,7 +233,7 @@ fn total_over_ranks(bytes: u64, params: &MemoryPlanParams) -> u64 {
     bytes.saturating_mul(planned_rank_count(params) as u64)
 }
 
-/// The GPUs. The driver is queried only once, since the workbench replans on every keystroke.
+/// The GPUs. The driver is queried only once, since the terminal UI recomputes the memory plan on every keystroke.
 fn cached_gpu_list() -> Result<&'static [GpuInfo], String> {
     static CARDS: OnceLock<Result<Vec<GpuInfo>, String>> = OnceLock::new();
     CARDS.get_or_init(|| cuda::list_gpus().map(|(_, cards)| cards)).as_deref().map_err(String::clone)
@@ -240,7 +243,7 @@ fn cached_gpu_list() -> Result<&'static [GpuInfo], String> {
 pub(super) fn usable_gpus() -> Result<Vec<usize>, String> {
     let cards = cached_gpu_list()?;
     // Called only for its error, which says why no GPU is usable.
-    choose_gpu(cards, None, |_| None)?;
+    choose_gpu(cards, /* ordinal */ None, /* free_bytes */ |_| None)?;
     Ok(cards.iter().filter(|card| card.is_supported()).map(|card| card.ordinal).collect())
 }
 

@@ -24,8 +24,8 @@ pub struct BoostingCase {
     /// The number of offset (base margin) columns: 0, or one for each of the model's outputs.
     pub offset_column_count: usize,
     pub config: Config,
-    /// The maximum number of histograms held at once, or 0 for the default. Like `page_rows`, it applies only to the
-    /// device under test, and not to the reference run.
+    /// The maximum number of node histograms held at once (one in each slot), or 0 for the default. This limit and
+    /// `page_rows` apply only to the device under test, and not to the CPU run that it is compared with.
     pub histogram_slots: u32,
     /// The maximum number of rows in a page. A page is a range of rows that are stored and processed together.
     pub page_rows: Option<usize>,
@@ -120,13 +120,19 @@ impl BoostingCase {
     }
 
     pub fn leaf_wise(self, max_leaves: u32) -> Self {
-        self.with(|case| (case.config.model.max_depth, case.config.model.max_leaves) = (0, max_leaves))
+        let unlimited_depth = 0;
+        self.with(|case| (case.config.model.max_depth, case.config.model.max_leaves) = (unlimited_depth, max_leaves))
     }
 }
 
-/// In the names, "by level" is depth-wise growth and "by best leaf" is leaf-wise. "Counted" means that histograms also
-/// count rows, as for `min_child_rows`. "In pages" means that the rows are stored in several ranges. "Noise" is
-/// `random_strength`, and "none left out" means that neither rows nor columns are subsampled.
+/// Every boosting case. `hothouse doctor` shows their names, in which:
+///
+/// - "by level" is depth-wise growth, and "by best leaf" is leaf-wise growth.
+/// - "12,000 levels" is a number of categories.
+/// - "counted" means that histograms also count rows, which `min_child_rows` needs.
+/// - "in pages" means that `page_rows` divides the rows into several pages.
+/// - "noise" is `random_strength`.
+/// - "none left out" means that neither rows nor columns are subsampled.
 pub fn all() -> Vec<BoostingCase> {
     let mut cases = vec![
         BoostingCase::new("squared error, by level", "41612d7b79fc", REGRESSION),

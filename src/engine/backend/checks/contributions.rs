@@ -1,5 +1,5 @@
-//! Checks that SHAP values sum to the margins that a reference traversal of the trees gives, and that a GPU's SHAP
-//! values equal the CPU's.
+//! Checks SHAP values, which are also called contributions. They must sum to the margins from a simple reference
+//! traversal of the trees, and a GPU's values must equal the CPU's.
 
 use super::cases::{BoostingCase, REGRESSION};
 use super::scoring::many_category_levels;
@@ -15,7 +15,7 @@ pub const NAME: &str = "contributions, to the last bit";
 /// How far the sum of a row's SHAP values may be from its margin.
 const TOLERANCE: f64 = 1e-9;
 /// The batch sizes both grow and shrink, as they may when a file is read.
-const BATCH_ROWS: [usize; 4] = [0, 7, 900, 300];
+const BATCH_SIZES: [usize; 4] = [0, 7, 900, 300];
 
 pub fn check(session: &Session) -> Check {
     let with_fewer_rows = |case: &mut BoostingCase| case.table_spec.rows = 1500;
@@ -30,9 +30,9 @@ pub fn check(session: &Session) -> Check {
     Check::new(NAME, cases.iter().find_map(|case| find_problem(session, case).transpose()).transpose())
 }
 
-/// SHAP values are computed by numerical quadrature, which needs more points the more distinct columns a root-to-leaf
-/// path has. Here the paths have so many columns that one tree must be traversed several times, each time (a pass)
-/// for some of the quadrature points.
+/// A case in which the explainer needs several passes over one tree. It computes SHAP values by numerical quadrature,
+/// and one pass handles a limited number of quadrature points. The number of points grows with the number of distinct
+/// columns on a root-to-leaf path, and these trees have paths with many columns.
 fn deep_trees() -> BoostingCase {
     BoostingCase::without_hash("deep trees", REGRESSION).leaf_wise(150).with(|case| {
         case.table_spec.rows = 1500;
@@ -49,26 +49,26 @@ fn find_problem(session: &Session, case: &BoostingCase) -> Result<Option<String>
     let encoded_rows =
         forest.encode(forest.input_columns().iter().map(|&feature| &batch.columns[feature]), batch.rows)?;
     let (explainer, margins) = (Explainer::new(&model, &forest), model.margins_by_reference_traversal(&batch));
-    let mut gpu = session.shap_device(&explainer)?;
-    if gpu.is_none() && session.is_gpu() {
+    let mut gpu_explainer = session.shap_device(&explainer)?;
+    if gpu_explainer.is_none() && session.is_gpu() {
         return Ok(Some("the GPU has too little free memory".into()));
     }
-    for rows in BATCH_ROWS {
+    for rows in BATCH_SIZES {
         let encoded_rows = encoded_rows.gather(&Vec::from_iter(0..rows));
         // Each row is explained for one output (class), and the rows cycle through the outputs.
-        let outputs = Vec::from_iter((0..rows).map(|row| row % forest.output_count()));
-        let cpu_contributions = explainer.contributions(&encoded_rows, &outputs);
+        let output_by_row = Vec::from_iter((0..rows).map(|row| row % forest.output_count()));
+        let cpu_contributions = explainer.contributions(&encoded_rows, &output_by_row);
         let sums_to_margin = |(row, row_contributions): (usize, &[f64])| {
-            (row_contributions.iter().sum::<f64>() - margins[row * forest.output_count() + outputs[row]]).abs()
+            (row_contributions.iter().sum::<f64>() - margins[row * forest.output_count() + output_by_row[row]]).abs()
                 < TOLERANCE
         };
-        // A row has a contribution for each column, and one for the bias.
+        // A row has a contribution for each column that the trees split on, and one for the bias.
         let column_count = forest.encodings.len();
         if !cpu_contributions.chunks(column_count + 1).enumerate().all(sums_to_margin) {
             return Ok(Some(format!("the contributions do not sum to the margins with {}", case.name)));
         }
-        if let Some(gpu) = &mut gpu
-            && gpu.contributions(&encoded_rows, &outputs)? != cpu_contributions
+        if let Some(gpu_explainer) = &mut gpu_explainer
+            && gpu_explainer.contributions(&encoded_rows, &output_by_row)? != cpu_contributions
         {
             return Ok(Some(format!("the contributions differ from the CPU's with {}", case.name)));
         }

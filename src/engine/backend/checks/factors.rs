@@ -13,7 +13,7 @@ use crate::support::random::{Purpose, Stream};
 
 /// The largest relative difference allowed between a device's factors and loss and the CPU's.
 const TOLERANCE: f64 = 2e-3;
-/// A validation metric may differ by more, since a near tie can reorder a list.
+/// A validation metric may differ by more, since a near tie can reorder a recommendation list.
 const METRIC_TOLERANCE: f64 = 0.02;
 
 /// A synthetic interaction log with four groups of users, each of which prefers its own group of items. A few users and
@@ -21,14 +21,14 @@ const METRIC_TOLERANCE: f64 = 0.02;
 /// feedback the ratings are high within a user's group and low outside it.
 pub fn synthetic_interactions(users: usize, items: usize, feedback: Feedback) -> Interactions {
     let stream = Stream::new(1, Purpose::SyntheticData);
-    let row = |user: usize, is_validation: bool| {
+    let pairs_of_user = |user: usize, is_validation: bool| {
         let pair = move |item: usize| {
             // Each draw is from 0 to 99.
-            let [logged_draw, split_draw, value_draw] =
+            let [presence_draw, split_draw, value_draw] =
                 [0, 1, 2].map(|stream_index| stream.fork(stream_index).fork(user as u64).draw(item as u64) % 100);
             let is_preferred = user % 4 == item % 4;
             let has_busy_user_or_item = user.is_multiple_of(97) || item < 2;
-            let percent_logged = if has_busy_user_or_item {
+            let percent_present = if has_busy_user_or_item {
                 90
             } else if is_preferred {
                 30
@@ -37,19 +37,19 @@ pub fn synthetic_interactions(users: usize, items: usize, feedback: Feedback) ->
             };
             // One item is always in the user's training pairs, so that no user is empty.
             let is_forced_into_training = item == user % items;
-            let is_logged = logged_draw < percent_logged || is_forced_into_training;
+            let is_present = presence_draw < percent_present || is_forced_into_training;
             let value = match feedback {
                 Feedback::Explicit => (2 * u64::from(is_preferred) + item as u64 % 2 + value_draw % 2 + 1) as f32,
                 Feedback::Implicit if value_draw < 4 && !is_validation && !is_forced_into_training => -1.0,
                 Feedback::Implicit => (1 + value_draw % 3) as f32,
             };
-            (is_logged && (split_draw < 20 && !is_forced_into_training) == is_validation)
-                .then_some((item as u32, value))
+            let is_held_out = split_draw < 20 && !is_forced_into_training;
+            (is_present && is_held_out == is_validation).then_some((item as u32, value))
         };
         (0..items).filter_map(pair)
     };
     let [train, valid] = [false, true]
-        .map(|is_validation| SparseRows::from_rows(items, (0..users).map(|user| row(user, is_validation))));
+        .map(|is_validation| SparseRows::from_rows(items, (0..users).map(|user| pairs_of_user(user, is_validation))));
     let ids = |count: usize| (0..count).map(|id| id.to_string()).collect();
     Interactions {
         users: ids(users),
@@ -66,12 +66,11 @@ pub fn synthetic_interactions(users: usize, items: usize, feedback: Feedback) ->
 pub struct FactorizationCase {
     pub name: String,
     pub config: Config,
-    /// The numbers of users and items.
     pub user_and_item_counts: [usize; 2],
 }
 
 impl FactorizationCase {
-    /// For the neighbours model, `factors` is the number of neighbours.
+    /// `factors` is the number of factors or, for the item-neighbours model, the number of neighbours of each item.
     /// Every setting that matters is spelled out, so that new defaults change nothing here.
     pub fn new(kind: ModelKind, feedback: Feedback, factors: u32) -> Self {
         let mut config = Config::defaults(kind, feedback);
@@ -81,7 +80,7 @@ impl FactorizationCase {
         model.l2_scaling = 0.5;
         model.cg_steps = 3;
         model.learning_rate = 0.2;
-        // Validate at most every 1,000 rounds, on at most 5,000 users, with no early stopping.
+        // Validate on at most 5,000 users, with no early stopping. No case reaches the interval of 1,000 rounds.
         eval.every = 1000;
         eval.early_stopping = 0;
         eval.users = 5000;
@@ -89,8 +88,8 @@ impl FactorizationCase {
         model.negatives = if factors.is_multiple_of(2) { NegativeSampling::Uniform } else { NegativeSampling::Popular };
         let ranking_metrics =
             vec![Metric::Ranking(RankingMeasure::Ndcg, 10), Metric::Ranking(RankingMeasure::Recall, 40)];
-        let (name, size_unit);
-        (name, size_unit, model.rounds, model.l2, eval.metrics) = match (kind, feedback) {
+        let (name, name_suffix);
+        (name, name_suffix, model.rounds, model.l2, eval.metrics) = match (kind, feedback) {
             (ModelKind::Bpr, _) => ("BPR", "factors", 14, Some(0.01), ranking_metrics),
             (ModelKind::Svd, _) => ("SVD", "factors", 6, Some(0.0), ranking_metrics),
             (ModelKind::Neighbors, _) => ("neighbours", "for each item", 1, Some(0.0), ranking_metrics),
@@ -111,7 +110,7 @@ impl FactorizationCase {
         model.sharpening = 1.5;
         model.sharpening_order = 4;
         model.power_iterations = 8;
-        Self { name: format!("{name}, {factors} {size_unit}"), config, user_and_item_counts: [410, 390] }
+        Self { name: format!("{name}, {factors} {name_suffix}"), config, user_and_item_counts: [410, 390] }
     }
 
     pub fn random_walk() -> Self {
@@ -120,15 +119,15 @@ impl FactorizationCase {
         Self { name: "neighbours by RP3beta".into(), ..case }
     }
 
-    /// A BPR case in which the most common items' gradients take several warps to apply, and the busiest users have
-    /// more (user, positive, negative) triples than a warp has lanes.
+    /// A BPR case that is large enough in two ways for a GPU. Several warps are needed to apply the gradient of one of
+    /// the most common items. The busiest users have more (user, positive, negative) triples than a warp has lanes.
     pub fn crowded_bpr() -> Self {
         let mut config = Self::new(ModelKind::Bpr, Feedback::Implicit, 63).config;
         config.model.rounds = 5;
         Self { name: "BPR, crowded".into(), config, user_and_item_counts: [860, 900] }
     }
 
-    /// An ALS case in which the most common items have too many pairs for one block of a GPU.
+    /// An ALS case in which the most common items have too many user-item pairs for one thread block of a GPU.
     pub fn popular_items() -> Self {
         let case = Self::new(ModelKind::Als, Feedback::Implicit, 40);
         Self { name: "ALS, very popular items".into(), user_and_item_counts: [6500, 120], ..case }
@@ -142,15 +141,16 @@ impl FactorizationCase {
         Self { name: "ALS, low confidence".into(), ..case }
     }
 
-    /// An ALS case with very large pair weights. For such pairs, a GPU computes the residuals from the vectors as
-    /// rounded for its tensor cores.
+    /// An ALS case in which some pairs have a very high confidence. A GPU treats those pairs separately: it computes
+    /// their terms of the conjugate gradient residual from the fp16 copies of the vectors that its tensor cores use.
     pub fn high_confidence() -> Self {
         let mut case = Self::new(ModelKind::Als, Feedback::Implicit, 6);
         (case.config.model.alpha, case.config.model.l2) = (30.0, Some(600.0));
         Self { name: "ALS, high confidence".into(), ..case }
     }
 
-    /// An ALS case from a config of Hothouse 0.1.0, which a GPU trains without tensor cores.
+    /// An ALS case that a GPU trains without tensor cores. They are turned off for a config in version 1 of the file
+    /// format, which Hothouse 0.1.0 wrote.
     pub fn without_tensor_cores() -> Self {
         let mut case = Self::new(ModelKind::Als, Feedback::Implicit, 200);
         case.config.migrated_from = Some(1);
@@ -159,22 +159,22 @@ impl FactorizationCase {
 }
 
 pub fn cases() -> Vec<FactorizationCase> {
-    let implicit =
+    let implicit_cases =
         |kind| [5, 128, 200, 301, 1024].map(|factors| FactorizationCase::new(kind, Feedback::Implicit, factors));
-    let explicit = [7, 1024].map(|factors| FactorizationCase::new(ModelKind::Als, Feedback::Explicit, factors));
+    let explicit_als = [7, 1024].map(|factors| FactorizationCase::new(ModelKind::Als, Feedback::Explicit, factors));
     let other_cases = [(ModelKind::Svd, 5), (ModelKind::Neighbors, 60), (ModelKind::Graph, 4)];
     let other_cases = other_cases.map(|(kind, size)| FactorizationCase::new(kind, Feedback::Implicit, size));
-    let bpr = implicit(ModelKind::Bpr).into_iter().chain([FactorizationCase::crowded_bpr()]);
+    let bpr = implicit_cases(ModelKind::Bpr).into_iter().chain([FactorizationCase::crowded_bpr()]);
     let special_als = [
         FactorizationCase::popular_items(),
         FactorizationCase::low_confidence(),
         FactorizationCase::high_confidence(),
         FactorizationCase::without_tensor_cores(),
     ];
-    let als = implicit(ModelKind::Als).into_iter().chain(special_als);
-    let mut cases = Vec::from_iter(als.chain(explicit).chain(bpr).chain(other_cases));
+    let als = implicit_cases(ModelKind::Als).into_iter().chain(special_als);
+    let mut cases = Vec::from_iter(als.chain(explicit_als).chain(bpr).chain(other_cases));
     cases.push(FactorizationCase::random_walk());
-    // Any other recommender that depends on the device is checked with its own default settings.
+    // If a kind of recommender has no case above, and its result can vary between devices, it gets a general case.
     for kind in ModelKind::all().filter(|kind| kind.is_recommender() && !kind.descriptor().is_identical_on_all_devices)
     {
         if cases.iter().all(|case| case.config.model.kind != kind) {
@@ -208,7 +208,8 @@ fn find_problem(
 ) -> Result<Option<String>> {
     let interactions = synthetic_interactions(*users, *items, config.model.feedback);
     let (model, outcome, _) = train_and_record(device, &interactions, config)?;
-    if train_and_record(device, &interactions, config)?.0 != model {
+    let (repeated_model, ..) = train_and_record(device, &interactions, config)?;
+    if repeated_model != model {
         return Ok(Some("the same seed gave another model".into()));
     }
     let (reference, reference_outcome, _) = train_and_record(&Cpu, &interactions, config)?;
@@ -219,14 +220,14 @@ fn find_problem(
     Ok(describe_disagreement((&model, &outcome), (&reference, &reference_outcome), "on the CPU").or(warning))
 }
 
-/// Describes how a model differs from the reference, if it does beyond the tolerances. `reference_name` says where the
-/// reference was trained.
+/// Describes how a model differs from the reference, if it does beyond the tolerances. `where_trained` is a phrase
+/// about the reference for the message, such as "on the CPU".
 pub fn describe_disagreement(
     (model, outcome): (&Model, &TrainingOutcome),
     (reference, reference_outcome): (&Model, &TrainingOutcome),
-    reference_name: &str,
+    where_trained: &str,
 ) -> Option<String> {
-    let errors = match (&model.scorer, &reference.scorer) {
+    let relative_errors = match (&model.scorer, &reference.scorer) {
         (LearnedParameters::Factors(actual), LearnedParameters::Factors(expected)) => {
             vec![
                 relative_error(&actual.users.values, &expected.users.values),
@@ -242,7 +243,7 @@ pub fn describe_disagreement(
             vec![relative_error(&actual.vectors.values, &expected.vectors.values)]
         }
         // Both models are of the same kind, so only item weights with different neighbours reach this arm.
-        _ => return Some(format!("the neighbours are not those found {reference_name}")),
+        _ => return Some(format!("the neighbours are not those found {where_trained}")),
     };
     let scores_agree = |actual: &[Option<f64>], expected: &[Option<f64>], tolerance: f64| {
         let is_near = |(actual, expected): (&Option<f64>, &Option<f64>)| {
@@ -252,21 +253,22 @@ pub fn describe_disagreement(
         };
         actual.len() == expected.len() && actual.iter().zip(expected).all(is_near)
     };
-    if let Some(relative_error) = errors.into_iter().find(|relative_error| !(0.0..=TOLERANCE).contains(relative_error))
+    if let Some(relative_error) =
+        relative_errors.into_iter().find(|relative_error| !(0.0..=TOLERANCE).contains(relative_error))
     {
-        Some(format!("the factors differ by {:.2} % from those trained {reference_name}", 100.0 * relative_error))
+        Some(format!("the factors differ by {:.2} % from those trained {where_trained}", 100.0 * relative_error))
     } else if !scores_agree(&outcome.train, &reference_outcome.train, TOLERANCE)
         || !scores_agree(&outcome.valid, &reference_outcome.valid, METRIC_TOLERANCE)
     {
         let scores =
             |outcome: &TrainingOutcome| Vec::from_iter(outcome.valid.iter().chain(&outcome.train).flatten().copied());
-        Some(format!("it scored {:?}, but {:?} {reference_name}", scores(outcome), scores(reference_outcome)))
+        Some(format!("it scored {:?}, but {:?} {where_trained}", scores(outcome), scores(reference_outcome)))
     } else {
         None
     }
 }
 
-/// The relative error: the Euclidean norm of the difference, divided by the norm of `reference`.
+/// The Euclidean norm of the difference, divided by the norm of `reference`.
 pub fn relative_error(values: &[f32], reference: &[f32]) -> f64 {
     let sum_of_squares = |term: fn(f32, f32) -> f32| {
         values.iter().zip(reference).map(|(&a, &b)| f64::from(term(a, b)).powi(2)).sum::<f64>()

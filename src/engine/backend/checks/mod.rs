@@ -50,25 +50,23 @@ impl Check {
 impl Session {
     /// Lazily runs each check whose name contains `name_filter`.
     pub fn run_checks(&self, name_filter: &str) -> impl Iterator<Item = Check> {
-        let (device, is_selected) =
-            (self.device(), move |name: &str| name.to_lowercase().contains(&name_filter.to_lowercase()));
-        let trees = cases::all().into_iter().filter(move |case| is_selected(case.name));
-        let scoring = is_selected(scoring::NAME).then_some(self).into_iter().map(scoring::check);
-        let shap = is_selected(contributions::NAME).then_some(self).into_iter().map(contributions::check);
-        let factors = factors::cases().into_iter().filter(move |case| is_selected(&case.name));
-        let top_items =
-            is_selected(top_items::NAME).then_some(device).into_iter().map(|device| top_items::check(device));
-        let graph = is_selected(graph::NAME).then_some(device).into_iter().map(|device| graph::check(device));
-        let products = products::CASES.iter().filter(move |case| is_selected(case.name));
-        let is_gpu = self.is_gpu();
-        let streamed = streaming::cases().into_iter().filter(move |case| is_gpu && is_selected(&case.name()));
-        (trees.map(move |case| check(device, &case)).chain(scoring))
-            .chain(shap)
-            .chain(factors.map(move |case| factors::check(device, &case)))
-            .chain(top_items)
-            .chain(graph)
-            .chain(products.map(move |case| products::check(device, case)))
-            .chain(streamed.map(move |case| case.check(device)))
+        let (device, is_gpu) = (self.device(), self.is_gpu());
+        let is_selected = move |name: &str| name.to_lowercase().contains(&name_filter.to_lowercase());
+        let tree_cases = cases::all().into_iter().filter(move |case| is_selected(case.name));
+        let factor_cases = factors::cases().into_iter().filter(move |case| is_selected(&case.name));
+        let product_cases = products::CASES.iter().filter(move |case| is_selected(case.name));
+        let streaming_cases = streaming::cases().into_iter().filter(move |case| is_gpu && is_selected(&case.name()));
+        // Yields one item if the check is selected, and otherwise none.
+        let if_selected = move |name: &str| is_selected(name).then_some(()).into_iter();
+        tree_cases
+            .map(move |case| check(device, &case))
+            .chain(if_selected(scoring::NAME).map(move |()| scoring::check(self)))
+            .chain(if_selected(contributions::NAME).map(move |()| contributions::check(self)))
+            .chain(factor_cases.map(move |case| factors::check(device, &case)))
+            .chain(if_selected(top_items::NAME).map(move |()| top_items::check(device)))
+            .chain(if_selected(graph::NAME).map(move |()| graph::check(device)))
+            .chain(product_cases.map(move |case| products::check(device, case)))
+            .chain(streaming_cases.map(move |case| case.check(device)))
     }
 }
 
@@ -84,6 +82,7 @@ pub struct TrainedRun {
 pub struct RecordedProgress {
     /// The report that is sent when preparation has finished, before the first round.
     pub preparation_report: Option<ReadyReport>,
+    /// Each round's report, with its time set to 0 so that the reports of two runs can be compared.
     pub rounds: Vec<Round>,
     pub matrix_products: Vec<MatrixProductsReport>,
     /// The histogram pool and the memory usage, as of the last round.
@@ -136,8 +135,8 @@ pub fn train_and_record(device: &dyn BoostingDevice, data: &Dataset, config: &Co
     Ok(TrainedRun { model, outcome, progress_log })
 }
 
-/// Trains the case on `device`, with the case's limits on histogram slots and page size. Compares the result with that
-/// of a CPU run that has neither limit.
+/// Trains the case on `device`, with the case's limits on the number of histograms held at once and on the rows in a
+/// page. Compares the result with that of a CPU run that has neither limit.
 pub fn check(device: &dyn BoostingDevice, case: &BoostingCase) -> Check {
     let data = case.table().dataset();
     let mut limited_config = case.config.clone();
@@ -146,24 +145,25 @@ pub fn check(device: &dyn BoostingDevice, case: &BoostingCase) -> Check {
     let runs = train_and_record(&WithTuning(device, tuning), &data, &limited_config)
         .and_then(|run| Ok((run, train_and_record(&Cpu, &data, &case.config)?)));
     let model_hash = runs.as_ref().ok().map(|(run, _)| run.model.hash());
-    let problem = runs.map(|(run, reference)| match run.progress_log.memory_usage.streaming {
-        None if tuning.streaming_policy == StreamingPolicy::Always => Some("the bins were not streamed".into()),
-        _ => describe_difference(case, &run, &reference),
+    let must_stream_from_host = tuning.streaming_policy == StreamingPolicy::Always;
+    let problem = runs.map(|(run, reference)| {
+        if must_stream_from_host && run.progress_log.memory_usage.streaming.is_none() {
+            Some("the bins were not streamed".into())
+        } else {
+            describe_difference(case, &run, &reference)
+        }
     });
     Check { model_hash, ..Check::new(case.name, problem) }
 }
 
 fn describe_difference(case: &BoostingCase, run: &TrainedRun, reference: &TrainedRun) -> Option<String> {
-    // With too few slots, some histograms must have been evicted and then rebuilt from rows.
+    // A slot of the pool holds one node's histogram. A case that limits the slots must make the pool evict a parent's
+    // histogram. `rebuilds` counts the times that this prevented histogram subtraction.
+    let limits_slots = case.histogram_slots > 0;
     let pool = &run.progress_log.histogram_pool;
     let has_recycled_slots = pool.rebuilds > 0 && pool.slots <= case.histogram_slots;
-    if let Some((device_round, cpu_round)) = run
-        .progress_log
-        .rounds
-        .iter()
-        .zip(&reference.progress_log.rounds)
-        .find(|(device_round, cpu_round)| device_round != cpu_round)
-    {
+    let mut round_pairs = run.progress_log.rounds.iter().zip(&reference.progress_log.rounds);
+    if let Some((device_round, cpu_round)) = round_pairs.find(|(device_round, cpu_round)| device_round != cpu_round) {
         let scores = |round: &Round| round.train.iter().chain(&round.valid).flatten().copied().collect::<Vec<_>>();
         Some(format!(
             "round {} scored {:?}, but {:?} on the CPU",
@@ -175,7 +175,7 @@ fn describe_difference(case: &BoostingCase, run: &TrainedRun, reference: &Traine
         Some("the trees differ from the CPU's".into())
     } else if !run.model.hash().starts_with(case.hash_prefix) {
         Some(format!("the model's hash should start with {}", case.hash_prefix))
-    } else if case.histogram_slots > 0 && !has_recycled_slots {
+    } else if limits_slots && !has_recycled_slots {
         Some("the pool did not recycle its slots".into())
     } else {
         None

@@ -1,14 +1,15 @@
 //! The self-check cases for the objectives that `cases.rs` does not cover, and for weights, offsets and constraints.
+//! `cases.rs` also explains the phrases in the cases' names, such as "by best leaf" for leaf-wise growth.
 
 use super::cases::{BoostingCase, REGRESSION};
 use super::targets::WeightPattern;
 use crate::config::{ClassWeight, Metric, Monotonicity, Objective, OutlierTreatment, RankingMeasure, WeightKind};
 
 impl BoostingCase {
-    /// A case with the given objective and every metric that suits it. The model's hash must start with `hash`.
-    pub fn with_objective(name: &'static str, hash: &'static str, objective: Objective) -> Self {
+    /// A case with the given objective and every metric that suits it. The model's hash must start with `hash_prefix`.
+    pub fn with_objective(name: &'static str, hash_prefix: &'static str, objective: Objective) -> Self {
         use Metric::{Deviance, Mae, Pinball, R2, Ranking, Rmse};
-        Self::new(name, hash, REGRESSION).with(|case| {
+        Self::new(name, hash_prefix, REGRESSION).with(|case| {
             case.table_spec.rows = 6000;
             case.config.model.objective = Some(objective);
             case.config.eval.metrics = match objective {
@@ -29,7 +30,7 @@ impl BoostingCase {
     /// A case for a test, with no name or expected model hash.
     #[cfg(test)]
     pub fn unnamed_with_objective(objective: Objective) -> Self {
-        Self::with_objective(/* name */ "", /* hash */ "", objective)
+        Self::with_objective(/* name */ "", /* hash_prefix */ "", objective)
     }
 
     pub fn weighted(self, weights: WeightPattern) -> Self {
@@ -156,14 +157,17 @@ pub fn all() -> Vec<BoostingCase> {
 
 #[cfg(test)]
 mod tests {
-    use crate::config::OBJECTIVES;
+    use crate::config::{OBJECTIVES, Objective};
 
-    /// `hothouse doctor` compares each objective's kernel with the CPU. The cases in `cases.rs` cover objectives 0 to
-    /// 2: squared error, logistic and softmax.
+    /// `hothouse doctor` compares each objective's kernel with the CPU. The cases in `cases.rs` cover squared error,
+    /// logistic and softmax.
     #[test]
     fn every_objective_has_a_case() {
         let cases = super::all();
-        for (objective, _) in OBJECTIVES.names_by_value.iter().filter(|(objective, _)| *objective as u32 > 2) {
+        let covered_elsewhere = [Objective::SquaredError, Objective::Logistic, Objective::Softmax];
+        for (objective, _) in
+            OBJECTIVES.names_by_value.iter().filter(|(objective, _)| !covered_elsewhere.contains(objective))
+        {
             assert!(cases.iter().any(|case| case.config.model.objective == Some(*objective)), "{objective:?}");
         }
     }

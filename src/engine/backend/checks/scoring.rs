@@ -1,4 +1,5 @@
-//! Checks a device's margins (raw scores) for a finished model against a reference traversal on raw values.
+//! Checks a device's margins for a finished model. The reference is a simple traversal of the trees, which reads the
+//! feature values without encoding them first.
 
 use super::cases::{BoostingCase, REGRESSION};
 use super::{Check, train_and_record};
@@ -72,7 +73,10 @@ mod tests {
         #![proptest_config(seeded_config(12))]
 
         #[test]
-        fn a_saved_model_predicts_what_the_trained_model_did(seed: u64, classes in prop::sample::select(&[0, 2, 3][..])) {
+        fn a_saved_model_predicts_what_the_trained_model_did(
+            seed: u64,
+            classes in prop::sample::select(&[REGRESSION, 2, 3][..]),
+        ) {
             let BoostingCase { mut table_spec, config, .. } = BoostingCase::with_class_count(classes);
             table_spec.seed = seed;
             table_spec.rows = 500;
@@ -90,7 +94,8 @@ mod tests {
         let BoostingCase { table_spec, config, .. } = many_category_levels();
         let forest =
             Forest::new(&train_and_record(&Cpu, &table_spec.generate_table().dataset(), &config).unwrap().model);
-        assert!(forest.nodes.iter().any(|node| node.list_length > 0));
+        let has_category_list = forest.nodes.iter().any(|node| node.list_length > 0);
+        assert!(has_category_list);
         assert_eq!(check(&Session::open(DeviceChoice::Cpu).unwrap()).problem, None);
     }
 

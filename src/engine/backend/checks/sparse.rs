@@ -4,8 +4,8 @@ use super::table::Table;
 use crate::data::Values;
 use crate::support::random::{Purpose, Stream};
 
-/// The number of leading added columns that form two one-hot sets. In each row, one column of each set is 1, and any
-/// cell has a small chance of being missing. Any later columns are nonzero at random.
+/// The first added columns form two one-hot sets, and this is their total number. In each row, one column of each set
+/// is 1. The columns after them are nonzero at random. In all the columns, a few values are missing.
 const ONE_HOT_COLUMNS: usize = 2 * ONE_HOT_SET_COLUMNS;
 /// The number of columns in each one-hot set.
 const ONE_HOT_SET_COLUMNS: usize = 24;
@@ -17,16 +17,16 @@ impl Table {
         let is_classification = self.targets.iter().all(|target| target.fract() == 0.0);
         for column in 0..column_count {
             let column_stream = stream.fork(column as u64);
+            let is_one_hot = column < ONE_HOT_COLUMNS;
             // Each cell draws a number below 1,500. The lowest draws make the cell missing. In a column that is not
             // one-hot, the other draws below 50 (about 3 %) give it an integer from -5 to 7.
-            let value = |row: u64| match (column < ONE_HOT_COLUMNS, column_stream.draw(row) % 1500) {
+            let value = |row: u64| match (is_one_hot, column_stream.draw(row) % 1500) {
                 (true, 0) => f64::NAN,
                 (true, _) => {
                     // One draw for each row and one-hot set picks the column that holds the 1.
-                    f64::from(
-                        stream.draw(row << 1 | (column / ONE_HOT_SET_COLUMNS) as u64) as usize % ONE_HOT_SET_COLUMNS
-                            == column % ONE_HOT_SET_COLUMNS,
-                    )
+                    let (set_index, position_in_set) = (column / ONE_HOT_SET_COLUMNS, column % ONE_HOT_SET_COLUMNS);
+                    let hot_position = stream.draw(2 * row + set_index as u64) as usize % ONE_HOT_SET_COLUMNS;
+                    f64::from(position_in_set == hot_position)
                 }
                 (false, ..3) => f64::NAN,
                 (false, draw @ ..50) => (draw % 13) as f64 - 5.0,

@@ -26,12 +26,12 @@ const HALF_RESIDENT_CASE_NAMES: [&str; 9] = [
 ];
 
 pub enum StreamingCase {
-    /// Trees whose table is binned on the device. About half of the binned table stays resident there, and the rest is
-    /// moved to the host and streamed.
+    /// Trees that are forced to stream. The table is binned on the device. About half of the binned table stays there,
+    /// and the rest is moved to the host.
     HalfResident(cases::BoostingCase),
     /// Trees trained under two memory budgets: the smallest possible, and one that holds most of the binned table.
     Budgeted(cases::BoostingCase),
-    /// ALS, with its numbers of users and items.
+    /// ALS. The array has the numbers of users and items, which replace the case's own.
     Als([usize; 2], factors::FactorizationCase),
 }
 
@@ -40,8 +40,8 @@ pub fn cases() -> Vec<StreamingCase> {
         .into_iter()
         .filter(|case| HALF_RESIDENT_CASE_NAMES.contains(&case.name))
         .map(StreamingCase::HalfResident);
-    // Each shape is `[users, items]`. Some users and items have so many interactions within one page (a chunk that is
-    // streamed at once) that their work is split into several pieces.
+    // Each shape is `[users, items]`. The interactions are streamed one page at a time. With these shapes, some users
+    // or items have so many interactions in one page that the GPU divides the work for each of them.
     let (tall, wide) = ([13_000, 200], [200, 13_000]);
     let als = [(tall, Implicit, 128), (tall, Explicit, 7), (wide, Implicit, 20), (wide, Explicit, 200)];
     let als = als.map(|(shape, feedback, factor_count)| {
@@ -88,18 +88,16 @@ impl StreamingCase {
 /// Trains under a minimal and a nearly sufficient memory budget, and describes the first problem found, if any.
 fn check_trees_within_budgets(device: &dyn Device, case: &cases::BoostingCase) -> Result<Option<String>> {
     let (data, mut config) = (case.table().dataset(), case.config.clone());
-    let (reference, outline) =
-        (train_and_record(&Cpu, &data, &config)?.model, outline_table(&data, &config.tree_params(), &mut |_| Ok(()))?);
-    // With 0 bytes available, each policy gives its smallest plan.
+    let reference = train_and_record(&Cpu, &data, &config)?.model;
+    let dimensions = outline_table(&data, &config.tree_params(), /* on_progress */ &mut |_| Ok(()))?;
+    // With 0 bytes available, each policy gives its smallest memory plan.
     let [min_bytes, in_core_bytes] = [StreamingPolicy::IfOutOfMemory, StreamingPolicy::Never].map(|streaming_policy| {
-        outline.footprint_with_policy(streaming_policy, device.buffer_sizes(), &config.tree_params(), 0).bytes()
+        dimensions.footprint_with_policy(streaming_policy, device.buffer_sizes(), &config.tree_params(), 0).bytes()
     });
     for budget in [min_bytes, in_core_bytes - in_core_bytes / 16] {
         config.memory.budget = Some(budget);
-        let (run, plan) = (
-            train_and_record(device, &data, &config)?,
-            outline.footprint(device.buffer_sizes(), &config.tree_params(), budget),
-        );
+        let run = train_and_record(device, &data, &config)?;
+        let plan = dimensions.footprint(device.buffer_sizes(), &config.tree_params(), budget);
         let difference = (run.model != reference).then(|| "the trees differ from the CPU's".into());
         if let Some(problem) = difference.or_else(|| plan_violation(&run.progress_log.memory_usage, &plan)) {
             return Ok(Some(problem));
@@ -120,17 +118,17 @@ fn check_als_against_in_core(
     // Early stopping makes the run also keep the best round's factors.
     config.eval.every = 1;
     config.eval.early_stopping = 5;
-    let ((in_core_model, in_core_outcome, _), outline) =
-        (factors::train_and_record(device, &interactions, &config)?, InteractionsOutline::of(&interactions));
+    let (in_core_model, in_core_outcome, _) = factors::train_and_record(device, &interactions, &config)?;
+    let dimensions = InteractionsOutline::of(&interactions);
     let plan = |config: &Config, streaming_policy, available_bytes| {
         let device_budget = DeviceBudget {
             memory_model: &cuda::factors::sizes::CudaFactorSizes,
             streaming_policy,
             free_bytes: available_bytes,
         };
-        recommenders::footprint(&outline, &config.recommender_params(), device_budget)
+        recommenders::footprint(&dimensions, &config.recommender_params(), device_budget)
     };
-    // With 0 bytes available, each policy gives its smallest plan.
+    // With 0 bytes available, each policy gives its smallest memory plan.
     let [min_bytes, in_core_bytes] = [StreamingPolicy::IfOutOfMemory, StreamingPolicy::Never]
         .map(|streaming_policy| plan(&config, streaming_policy, 0).bytes());
     let mut previous_model = None;

@@ -1,5 +1,6 @@
 //! Seeded random tables with every kind of column, the same on every machine.
 
+use super::cases::REGRESSION;
 use crate::config::Objective;
 use crate::data::offsets::interleave;
 use crate::data::{Batch, BatchSource, ColumnType, Dataset, Field, RowUse, TargetSpec, Values};
@@ -16,9 +17,9 @@ pub struct TableSpec {
     pub numeric_column_count: usize,
     /// The number of levels of each categorical column. These columns follow the numeric ones.
     pub category_level_counts: &'static [u32],
-    /// The number of classes, or 0 for regression.
+    /// The number of classes, or [`REGRESSION`].
     pub classes: usize,
-    /// The rows in each batch of a scan.
+    /// The number of rows in each batch when the table is scanned.
     pub batch_rows: usize,
 }
 
@@ -29,9 +30,10 @@ pub struct Table {
     /// Whether each row is for training, for validation or skipped.
     pub row_uses: Vec<RowUse>,
     pub objective: Objective,
-    /// Like the targets, the weights, exposures, offsets and queries have a value for every row.
+    /// The weights, exposures, offsets and queries have a value for every row, including the skipped rows.
     pub weights: Option<Vec<f64>>,
     pub exposures: Option<Vec<f64>>,
+    /// A column of base margins for each of the model's outputs.
     pub offsets: Option<Vec<Vec<f64>>>,
     pub queries: Option<Vec<u32>>,
     table_spec: TableSpec,
@@ -50,8 +52,8 @@ impl TableSpec {
             .map(|column| self.generate_column(column, stream.fork(column as u64)))
             .unzip();
         let [noise_stream, split_stream] = [1, 2].map(|fork_offset| stream.fork(u64::MAX - fork_offset));
-        // A row's latent score for a class. It sums each column's effect, the product of that effect and the next
-        // column's effect, and noise.
+        // `effects` has each column's effect on the target of each row. The signal is a row's latent score for a class.
+        // It sums the columns' effects, the products of adjacent columns' effects, and noise.
         let signal = |row: usize, class: usize| {
             let effect = |column: usize| effects[(column + class) % effects.len()][row];
             let terms =
@@ -59,7 +61,7 @@ impl TableSpec {
             terms.sum::<f64>() + 0.5 * uniform(noise_stream.fork(class as u64), row)
         };
         let target = |row| match self.classes {
-            0 => 1000.0 + 10.0 * signal(row, 0),
+            REGRESSION => 1000.0 + 10.0 * signal(row, 0),
             classes => (0..classes).max_by(|&a, &b| signal(row, a).total_cmp(&signal(row, b))).unwrap_or(0) as f64,
         };
         let row_use = |row| match uniform(split_stream, row) {
@@ -69,7 +71,7 @@ impl TableSpec {
         };
         let (targets, row_uses) = (0..self.rows).map(|row| (target(row), row_use(row))).unzip();
         let objective = match self.classes {
-            0 => Objective::SquaredError,
+            REGRESSION => Objective::SquaredError,
             2 => Objective::Logistic,
             _ => Objective::Softmax,
         };
@@ -88,19 +90,20 @@ impl TableSpec {
 
     /// A column's values, and each value's effect on the target. Two columns in three have missing values.
     fn generate_column(&self, column: usize, stream: Stream) -> (Values, Vec<f64>) {
+        let [missing_stream, missing_effect_stream, level_effect_stream] = [1, 2, 3].map(|index| stream.fork(index));
         let missing_fraction = [0.1, 0.0, 0.4][column % 3];
-        let draw = |row| (uniform(stream.fork(1), row) >= missing_fraction).then(|| uniform(stream, row));
+        let draw = |row| (uniform(missing_stream, row) >= missing_fraction).then(|| uniform(stream, row));
         let draws: Vec<_> = (0..self.rows).map(draw).collect();
-        let missing_effect = uniform(stream.fork(2), 0) - 0.5;
-        if let Some(&level_count) =
-            column.checked_sub(self.numeric_column_count).map(|category| &self.category_level_counts[category])
-        {
+        let missing_effect = uniform(missing_effect_stream, 0) - 0.5;
+        let is_categorical = column >= self.numeric_column_count;
+        if is_categorical {
+            let level_count = self.category_level_counts[column - self.numeric_column_count];
             // Squaring the draw makes low codes common and high codes rare.
             let code = |draw: &Option<f64>| {
                 draw.map_or(Values::MISSING_CODE, |draw| (draw * draw * f64::from(level_count)) as u32)
             };
             let codes: Vec<_> = draws.iter().map(code).collect();
-            let effects = codes.iter().map(|&code| uniform(stream.fork(3), code as usize) - 0.5).collect();
+            let effects = codes.iter().map(|&code| uniform(level_effect_stream, code as usize) - 0.5).collect();
             return (
                 Values::Text { codes, levels: (0..level_count).map(|level| format!("level {level}")).collect() },
                 effects,
@@ -116,7 +119,7 @@ impl TableSpec {
             )
         };
         let values = match column % 4 {
-            0 => Values::F32(floats.map(|value| value as f32).collect()),
+            REGRESSION => Values::F32(floats.map(|value| value as f32).collect()),
             1 => Values::F64(floats.collect()),
             2 => integers(-3, 9.0),
             _ => integers(1 << 60, 700.0),
@@ -126,11 +129,11 @@ impl TableSpec {
 }
 
 impl Table {
-    /// The values of the rows whose use is `row_uses[0]`, then of those whose use is `row_uses[1]`, and so on.
-    fn select_rows<T: Copy>(&self, values: &[T], row_uses: &[RowUse]) -> Vec<T> {
+    /// The values of the rows that have the first of `selected_uses`, then of those that have the second, and so on.
+    fn select_rows<T: Copy>(&self, values: &[T], selected_uses: &[RowUse]) -> Vec<T> {
         let rows_with_use =
             |selected_use| values.iter().zip(&self.row_uses).filter(move |(_, row_use)| *row_use == selected_use);
-        row_uses.iter().flat_map(rows_with_use).map(|(&value, _)| value).collect()
+        selected_uses.iter().flat_map(rows_with_use).map(|(&value, _)| value).collect()
     }
 
     /// Every row, whatever it is used for.

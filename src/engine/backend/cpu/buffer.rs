@@ -31,11 +31,13 @@ enum BufferBacking<T> {
 }
 
 impl<T: Pod> Buffer<T> {
+    /// `purpose` is the category under which the ledger counts the memory.
     pub fn zeroed(ledger: &Ledger, purpose: Purpose, len: usize) -> Result<Self> {
+        let size: Size<T> = purpose.of(len);
         if len * size_of::<T>() < HUGE_PAGE_BYTES {
-            return Self::on_heap(ledger, purpose.of(len));
+            return Self::on_heap(ledger, size);
         }
-        Self::new(ledger, purpose.of(len), || {
+        Self::new(ledger, size, || {
             let map = MmapMut::map_anon(len * size_of::<T>()).ok()?;
             #[cfg(target_os = "linux")]
             map.advise(memmap2::Advice::HugePage).ok();
@@ -48,7 +50,7 @@ impl<T: Pod> Buffer<T> {
         Self::zeroed(ledger, size.purpose, size.len)
     }
 
-    /// Allocates on the heap whatever the size, so that `into_vec` needs no second allocation.
+    /// Allocates on the heap, even for a large buffer, so that `into_vec` needs no second allocation.
     pub fn on_heap(ledger: &Ledger, size: Size<T>) -> Result<Self> {
         Self::new(ledger, size, || {
             let padding = CACHE_LINE_BYTES / size_of::<T>();

@@ -52,8 +52,8 @@ pub const CASES: [ProductCase; 4] = [
 ];
 
 pub fn check(device: &dyn MatrixDevice, case: &ProductCase) -> Check {
-    let result = TestEngine::new(device, case.workspace_bytes).and_then(|mut tester| {
-        case.shapes.iter().try_for_each(|&shape| tester.check_all_operand_forms(shape, &[&case.density]))
+    let result = TestEngine::new(device, case.workspace_bytes).and_then(|mut test_engine| {
+        case.shapes.iter().try_for_each(|&shape| test_engine.check_all_operand_forms(shape, &[&case.density]))
     });
     Check::new(case.name, result.map(|()| None))
 }
@@ -61,7 +61,7 @@ pub fn check(device: &dyn MatrixDevice, case: &ProductCase) -> Check {
 /// The fraction of nonzeros in a row, given its index.
 pub type Density<'a> = &'a (dyn Fn(usize) -> f64 + Sync);
 
-/// A matrix engine, with the ledger that counts its memory. `check` uses the ledger to limit each product to its
+/// A matrix engine, with the ledger that counts its memory. The ledger is used to limit each product to its
 /// estimated memory.
 pub struct TestEngine {
     pub engine: Engine,
@@ -81,7 +81,8 @@ impl TestEngine {
         Ok(Self { engine: Engine::new(device, &ledger, workspace_bytes)?, ledger })
     }
 
-    /// Two operands of this shape: one stored as it is, and one stored transposed.
+    /// Two random operands of this shape: one stored as it is, and one stored transposed. They are dense if `density`
+    /// is `None`.
     pub fn both_layouts(
         &self,
         seed: u64,
@@ -102,14 +103,14 @@ impl TestEngine {
         [rows, inner_size, columns]: [usize; 3],
         densities: &[Density],
     ) -> Result<()> {
-        let operands = |tester: &Self, density| {
+        let operands = |test_engine: &Self, density| {
             Result::<_>::Ok((
-                tester.both_layouts(/* seed */ 1, (rows, inner_size), density)?,
-                tester.both_layouts(/* seed */ 2, (inner_size, columns), density)?,
+                test_engine.both_layouts(/* seed */ 1, (rows, inner_size), density)?,
+                test_engine.both_layouts(/* seed */ 2, (inner_size, columns), density)?,
             ))
         };
         let is_square = rows == columns;
-        let (dense_left, dense_right) = operands(self, None)?;
+        let (dense_left, dense_right) = operands(self, /* density */ None)?;
         self.check_combinations(&dense_left, &dense_right, is_square)?;
         for &density in densities {
             let (sparse_left, sparse_right) = operands(self, Some(density))?;
@@ -153,7 +154,7 @@ impl TestEngine {
         let (left, right) = (operand(left, views[0]), operand(right, views[1]));
         let mut multiply = || {
             let estimate = self.engine.estimate(left, right)?;
-            // Reserving all other memory makes the product fail if it exceeds its estimate.
+            // Reserving all other memory makes the product fail if it exceeds its estimate. The purpose is arbitrary.
             let _remaining_memory =
                 self.ledger.reserve(Purpose::Staging, self.ledger.free_bytes() - estimate.bytes())?;
             HostMatrix::download(&self.engine.multiply(left, right)?)

@@ -26,19 +26,23 @@ impl HostMatrix {
     pub fn random(seed: u64, (rows, columns): (usize, usize), density: Option<&(dyn Fn(usize) -> f64 + Sync)>) -> Self {
         let stream = Stream::new(seed, Purpose::SyntheticData);
         // Maps the low 24 bits to [−1, 1).
-        let value = |draw: u64| (draw & 0xff_ffff) as f32 / 8_388_608.0 - 1.0;
+        let value = |draw: u64| (draw & 0xff_ffff) as f32 / (1 << 23) as f32 - 1.0;
         let Some(density) = density else {
             let values = (0..rows * columns).into_par_iter().map(|index| value(stream.draw(index as u64))).collect();
             return Self { rows, columns, contents: Contents::Dense(values) };
         };
-        let row = |row: usize| {
-            let (stream, rate) = (stream.fork(row as u64), -(1.0 - density(row)).ln());
+        let sparse_row = |row: usize| {
+            let stream = stream.fork(row as u64);
+            // The rate of the exponential distribution that, rounded down, gives the gaps between nonzeros.
+            let rate = (1.0 - density(row)).ln().abs();
             let (mut indices, mut values, mut next_column) = (Vec::new(), Vec::new(), 0.0);
             loop {
                 // Draw the gap to the next nonzero from a geometric distribution, so that the time is proportional to
-                // the number of nonzeros. The draw's high 32 bits give a uniform number in (0, 1).
+                // the number of nonzeros.
                 let draw = stream.draw(indices.len() as u64);
-                next_column += (-(((draw >> 32) as f64 + 0.5) / 4_294_967_296.0).ln() / rate.abs()).floor();
+                // The draw's high 32 bits give a uniform number in (0, 1).
+                let uniform = ((draw >> 32) as f64 + 0.5) / (1_u64 << 32) as f64;
+                next_column += (-uniform.ln() / rate).floor();
                 if next_column >= columns as f64 {
                     return (indices, values);
                 }
@@ -49,7 +53,7 @@ impl HostMatrix {
         };
         // Start with no rows.
         let mut matrix = SparseRows::from_rows(columns, [[]; 0]);
-        for (indices, values) in (0..rows).into_par_iter().map(row).collect::<Vec<_>>() {
+        for (indices, values) in (0..rows).into_par_iter().map(sparse_row).collect::<Vec<_>>() {
             matrix.indices.extend_from_slice(&indices);
             matrix.values.extend_from_slice(&values);
             matrix.starts.push(matrix.indices.len() as u64);
@@ -101,6 +105,13 @@ pub struct View<'a> {
     pub is_transposed: bool,
 }
 
+/// A sum, with the sum of the squares of its terms. The squares set the scale of the sum's rounding error.
+#[derive(Clone, Copy, Default)]
+struct SumWithSquares {
+    sum: f64,
+    squares: f64,
+}
+
 impl View<'_> {
     fn shape(self) -> (usize, usize) {
         if self.is_transposed {
@@ -114,11 +125,9 @@ impl View<'_> {
         if self.is_transposed { self.matrix.get(column, row) } else { self.matrix.get(row, column) }
     }
 
-    /// Multiplies by a vector. Each element of the input and of the result is `[sum, sum_of_squares]`: a value, and the
-    /// sum of the squares of the terms that were added to make it. The latter sets the scale of the rounding error.
-    fn multiply_vector(self, vector: &[[f64; 2]]) -> Vec<[f64; 2]> {
-        let (Self { matrix: host, is_transposed }, zeros) = (self, || vec![[0.0; 2]; self.shape().0]);
-        let add_row = |mut sums: Vec<[f64; 2]>, row: usize| {
+    fn multiply_vector(self, vector: &[SumWithSquares]) -> Vec<SumWithSquares> {
+        let (Self { matrix: host, is_transposed }, zeros) = (self, || vec![SumWithSquares::default(); self.shape().0]);
+        let add_row = |mut sums: Vec<SumWithSquares>, row: usize| {
             let (indices, values) = match &host.contents {
                 Contents::Dense(values) => (None, &values[row * host.columns..][..host.columns]),
                 Contents::Sparse { starts, indices, values } => {
@@ -127,17 +136,22 @@ impl View<'_> {
                 }
             };
             for index in 0..values.len() {
-                let (column, value) =
-                    (if let Some(indices) = indices { indices[index] as usize } else { index }, values[index] as f64);
-                let (sum, term) =
+                let column = if let Some(indices) = indices { indices[index] as usize } else { index };
+                let value = values[index] as f64;
+                let (output, input) =
                     if is_transposed { (&mut sums[column], vector[row]) } else { (&mut sums[row], vector[column]) };
-                *sum = [sum[0] + value * term[0], sum[1] + value * value * term[1]];
+                output.sum += value * input.sum;
+                output.squares += value * value * input.squares;
             }
             sums
         };
         let rows = (0..host.rows).into_par_iter().with_min_len(host.rows.div_ceil(rayon::current_num_threads()).max(1));
-        let add = |one: Vec<[f64; 2]>, other: Vec<[f64; 2]>| {
-            Vec::from_iter(one.into_iter().zip(other).map(|(a, b)| [a[0] + b[0], a[1] + b[1]]))
+        let add = |one: Vec<SumWithSquares>, other: Vec<SumWithSquares>| {
+            Vec::from_iter(
+                one.into_iter()
+                    .zip(other)
+                    .map(|(a, b)| SumWithSquares { sum: a.sum + b.sum, squares: a.squares + b.squares }),
+            )
         };
         rows.fold(zeros, add_row).reduce_with(add).unwrap_or_else(zeros)
     }
@@ -148,9 +162,8 @@ impl View<'_> {
 /// check), which covers every value.
 pub fn describe_product_error(left: View, right: View, result: &HostMatrix) -> Option<String> {
     let ((rows, inner_size), (_, columns)) = (left.shape(), right.shape());
-    if (result.rows, result.columns, result.is_sparse())
-        != (rows, columns, left.matrix.is_sparse() && right.matrix.is_sparse())
-    {
+    let should_be_sparse = left.matrix.is_sparse() && right.matrix.is_sparse();
+    if (result.rows, result.columns, result.is_sparse()) != (rows, columns, should_be_sparse) {
         return Some("the result has the wrong shape or form".into());
     }
     let (stream, value_count) = (Stream::new(0, Purpose::SyntheticData), rows * columns);
@@ -159,25 +172,26 @@ pub fn describe_product_error(left: View, right: View, result: &HostMatrix) -> O
         let index = if checked_count == value_count { index } else { stream.draw(index as u64) as usize % value_count };
         let (row, column) = (index / columns, index % columns);
         let terms = (0..inner_size).filter_map(|inner| Some(left.get(row, inner)? * right.get(inner, column)?));
-        let (count, sum, magnitude) =
-            terms.fold((0, 0.0, 0.0), |(count, sum, magnitude), term| (count + 1, sum + term, magnitude + term.abs()));
+        let (term_count, sum, magnitude) = terms.fold((0, 0.0, 0.0), |(term_count, sum, magnitude), term| {
+            (term_count + 1, sum + term, magnitude + term.abs())
+        });
         let actual = result.get(row, column);
-        let has_correct_sparsity = !result.is_sparse() || actual.is_some() == (count > 0);
+        let has_correct_sparsity = !result.is_sparse() || actual.is_some() == (term_count > 0);
         let is_close = (actual.unwrap_or(0.0) - sum).abs() <= TOLERANCE * magnitude;
         (!has_correct_sparsity || !is_close).then(|| format!("the value at {row}, {column} is {actual:?}, not {sum}"))
     });
     single_value_error.or_else(|| {
-        let signs = Vec::from_iter(
-            (0..columns).map(|index| [if stream.draw(index as u64) & 1 == 0 { 1.0 } else { -1.0 }, 1.0]),
-        );
+        let random_sign = |index: usize| if stream.draw(index as u64) & 1 == 0 { 1.0 } else { -1.0 };
+        let signs = Vec::from_iter((0..columns).map(|index| SumWithSquares { sum: random_sign(index), squares: 1.0 }));
         let (actual, expected) =
             (result.view().multiply_vector(&signs), left.multiply_vector(&right.multiply_vector(&signs)));
         // Rounding error grows with the square root of the number of terms. A missing term would far exceed it.
         let relative_tolerance = 1e-6 * (inner_size as f64).sqrt().max(10.0);
-        let is_close =
-            |row: usize| (actual[row][0] - expected[row][0]).abs() <= relative_tolerance * expected[row][1].sqrt();
+        let is_close = |row: usize| {
+            (actual[row].sum - expected[row].sum).abs() <= relative_tolerance * expected[row].squares.sqrt()
+        };
         (0..rows)
             .find(|&row| !is_close(row))
-            .map(|row| format!("row {row} sums to {}, not {}", actual[row][0], expected[row][0]))
+            .map(|row| format!("row {row} sums to {}, not {}", actual[row].sum, expected[row].sum))
     })
 }

@@ -5,7 +5,7 @@ use faer::MatMut;
 use super::vectors::row_major;
 use crate::engine::backend::cpu::matrix::dense;
 
-/// The maximum number of values that the buffer of partial sums (for a split-K product) may hold.
+/// The maximum number of floats in the workspace, which holds the partial sums of a split-K matrix product.
 const MAX_WORKSPACE_LEN: usize = 1 << 23;
 
 /// `factors` is row-major, with `width` values in each row. `product` receives the `width` × `width` result.

@@ -17,7 +17,7 @@ use crate::engine::recommenders::device::{FactorShape, FactorizationDevice, Fact
 use crate::support::error::Result;
 
 impl FactorizationDevice for Cpu {
-    /// The CPU never splits the work for one user or item.
+    /// The number of tasks that ALS divides one user's or one item's pairs among. The CPU never divides them.
     fn als_work_units(&self, _shape: FactorShape, _als: &Als, _pair_count: usize) -> usize {
         1
     }

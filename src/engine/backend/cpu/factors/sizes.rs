@@ -1,4 +1,5 @@
-//! The sizes of the CPU's buffers for ALS and BPR.
+//! The sizes of the CPU's buffers for ALS and BPR. `Purpose::X.of(n)` is the size of a buffer of `n` elements whose
+//! memory is counted under the purpose `X`.
 
 use super::bpr::GradientTerm;
 use crate::engine::memory::{Footprint, Purpose, StreamingPolicy, sizes};
@@ -14,35 +15,42 @@ sizes! {
         users: f32,
         /// The items' factors.
         items: f32,
-        /// ALS: the Gram matrix. BPR: the vectors of the users in a wave (a mini-batch).
-        work: f32,
-        /// BPR: the gradient terms of an average wave.
+        /// ALS: the Gram matrix. BPR: a copy of each user's vector in one wave, which is a mini-batch.
+        workspace: f32,
+        /// BPR: the contributions to the items' gradients that an average wave records.
         gradient_terms: GradientTerm,
     }
 }
 
 impl TrainerSizes {
     /// `width` is the number of floats stored for each user or item.
-    pub fn of_als(layout: StoredModelKind, width: usize, [users, items]: [usize; 2], pairs: usize) -> Self {
+    pub fn of_als(
+        model_kind: StoredModelKind,
+        width: usize,
+        [user_count, item_count]: [usize; 2],
+        pair_count: usize,
+    ) -> Self {
         Self {
             // The pairs are stored by user and by item, at one word each, and each CSR row has an offset.
-            pairs: Purpose::Pairs.of(2 * pairs + users + items),
-            users: Purpose::Factors.of(users * width),
-            items: Purpose::Factors.of(items * width),
-            work: Purpose::Solver.of(if layout == StoredModelKind::ImplicitAls { width * width } else { 0 }),
+            pairs: Purpose::Pairs.of(2 * pair_count + user_count + item_count),
+            users: Purpose::Factors.of(user_count * width),
+            items: Purpose::Factors.of(item_count * width),
+            workspace: Purpose::Solver.of(if model_kind == StoredModelKind::ImplicitAls { width * width } else { 0 }),
             gradient_terms: Purpose::Solver.of(0),
         }
     }
 
-    /// `positives` describes the pairs that have a positive value, with one row for each user.
-    pub fn of_bpr(width: usize, positives: &RowLengths, items: usize) -> Self {
-        let [_, max_wave_users] = bpr::total_and_max_wave_visits(positives, items);
+    /// `positives` has each user's number of pairs with a positive value.
+    pub fn of_bpr(width: usize, positives: &RowLengths, item_count: usize) -> Self {
+        let (user_count, pair_count) = (positives.rows, positives.pairs);
+        // A visit is one user's turn in a wave.
+        let [_, max_wave_users] = bpr::total_and_max_wave_visits(positives, item_count);
         Self {
-            pairs: Purpose::Pairs.of(positives.pairs + positives.rows),
-            work: Purpose::Solver.of(max_wave_users * width),
+            pairs: Purpose::Pairs.of(pair_count + user_count),
+            workspace: Purpose::Solver.of(max_wave_users * width),
             // Each positive pair gives two terms: one for its own item, and one for a sampled negative item.
-            gradient_terms: Purpose::Solver.of(2 * positives.pairs / bpr::wave_count(positives.pairs, items)),
-            ..Self::of_als(StoredModelKind::Bpr, width, [positives.rows, items], /* pairs */ 0)
+            gradient_terms: Purpose::Solver.of(2 * pair_count / bpr::wave_count(pair_count, item_count)),
+            ..Self::of_als(StoredModelKind::Bpr, width, [user_count, item_count], /* pair_count */ 0)
         }
     }
 }
@@ -52,27 +60,28 @@ pub struct CpuFactorSizes;
 impl DeviceMemoryModel for CpuFactorSizes {
     fn trainer_footprint(
         &self,
-        outline: &InteractionsOutline,
+        dimensions: &InteractionsOutline,
         spec: TrainerSpec,
         _: StreamingPolicy,
-        _: u64,
+        _free_bytes: u64,
     ) -> Footprint {
-        let TrainerSpec { layout, factors, keeps_best_factors: keeps_best, .. } = spec;
-        let width = layout.width(factors);
-        let sizes = match layout {
-            StoredModelKind::Bpr => TrainerSizes::of_bpr(width, &outline.positive_by_user, outline.items.rows),
-            _ => TrainerSizes::of_als(layout, width, outline.user_and_item_counts(), outline.users.pairs),
+        let TrainerSpec { layout: model_kind, factors: factor_count, keeps_best_factors, .. } = spec;
+        let width = model_kind.width(factor_count);
+        let ([user_count, item_count], pair_count) = (dimensions.user_and_item_counts(), dimensions.users.pairs);
+        let sizes = match model_kind {
+            StoredModelKind::Bpr => TrainerSizes::of_bpr(width, &dimensions.positive_by_user, item_count),
+            _ => TrainerSizes::of_als(model_kind, width, [user_count, item_count], pair_count),
         };
-        let best_copy_bytes = if keeps_best { sizes.users.bytes() + sizes.items.bytes() } else { 0 };
-        sizes.footprint() + Footprint::of(Purpose::Best, best_copy_bytes)
+        let best_factors_bytes = if keeps_best_factors { sizes.users.bytes() + sizes.items.bytes() } else { 0 };
+        sizes.footprint() + Footprint::of(Purpose::Best, best_factors_bytes)
     }
 
     /// The CPU's ranker borrows the item vectors, so it needs no memory of its own.
-    fn ranker_footprint(&self, _: usize, _: usize, _: u64) -> Footprint {
+    fn ranker_footprint(&self, _item_count: usize, _width: usize, _free_bytes: u64) -> Footprint {
         Footprint::default()
     }
 
-    /// The CPU's sparse products need no accumulator for each value of the result.
+    /// When the CPU multiplies two sparse matrices, it needs no extra bytes per value of the result.
     fn accumulator_bytes(&self) -> u64 {
         0
     }

@@ -16,6 +16,10 @@ const QUERIES_PER_BLOCK: usize = 128;
 const ITEMS_PER_BLOCK: usize = 512;
 /// When there are too few queries to occupy the threads, the items are also divided, into ranges of this size.
 const ITEMS_PER_RANGE: usize = 64 * ITEMS_PER_BLOCK;
+/// With more queries than this, the items are not divided into ranges.
+const MAX_QUERIES_FOR_ITEM_RANGES: usize = 32 * QUERIES_PER_BLOCK;
+/// The number of scores that are compared with a list's threshold in one vectorised test.
+const SCORES_PER_CHUNK: usize = 32;
 
 pub struct CpuRanker<'a> {
     /// The items' vectors, row-major, with `width` values each.
@@ -26,21 +30,22 @@ pub struct CpuRanker<'a> {
 }
 
 impl Ranker for CpuRanker<'_> {
+    /// `queries` has a vector for each query, and `excluded` has an ascending list of the items that it must skip.
     fn top_k(&mut self, queries: &[f32], excluded: &[&[u32]], k: usize) -> Result<Vec<Vec<ScoredIndex>>> {
         let (item_count, query_count) = (self.items.len() / self.width, excluded.len());
-        let has_enough_queries = query_count > 32 * QUERIES_PER_BLOCK;
+        let has_enough_queries = query_count > MAX_QUERIES_FOR_ITEM_RANGES;
         let items_per_range = if has_enough_queries { item_count } else { ITEMS_PER_RANGE };
         let rank_block = |(queries, excluded): (&[f32], &[&[u32]])| {
             let range_starts = (0..item_count).into_par_iter().step_by(items_per_range);
-            let range_lists: Vec<_> = range_starts
+            let lists_by_range: Vec<_> = range_starts
                 .map(|first_item| {
                     self.search_range(queries, excluded, first_item..item_count.min(first_item + items_per_range), k)
                 })
                 .collect();
-            let keys = |query: usize| {
-                range_lists.iter().flat_map(|lists| &lists[query].keys).map(|&Reverse(key)| key).collect()
+            let keys_from_all_ranges = |query: usize| {
+                lists_by_range.iter().flat_map(|lists| &lists[query].keys).map(|&Reverse(key)| key).collect()
             };
-            (0..excluded.len()).map(|query| top_k_of_keys(keys(query), k)).collect::<Vec<_>>()
+            (0..excluded.len()).map(|query| top_k_of_keys(keys_from_all_ranges(query), k)).collect::<Vec<_>>()
         };
         Ok(queries
             .par_chunks(QUERIES_PER_BLOCK * self.width)
@@ -52,7 +57,7 @@ impl Ranker for CpuRanker<'_> {
 
 /// One query's best items so far, in a min-heap.
 struct TopList {
-    /// Each item and its score, packed by [`top_k_key`].
+    /// Each item and its score, packed by [`top_k_key`] into an integer that is larger for a better item.
     keys: BinaryHeap<Reverse<u64>>,
     /// The score that an item must beat: the worst in the list once it is full, and negative infinity until then.
     threshold: f32,
@@ -78,7 +83,7 @@ impl CpuRanker<'_> {
 }
 
 /// Adds to `list` the items from `first_item` on whose scores beat its threshold. A vectorised comparison first skips
-/// each chunk of 32 scores that has no such item.
+/// each chunk of scores that has no such item.
 #[multiversion(targets("x86_64+avx2"))]
 fn insert_candidates(
     list: &mut TopList,
@@ -88,7 +93,7 @@ fn insert_candidates(
     excluded: &[u32],
     allowed: Option<&[bool]>,
 ) {
-    for (first_item, scores) in (first_item..).step_by(32).zip(scores.chunks(32)) {
+    for (first_item, scores) in (first_item..).step_by(SCORES_PER_CHUNK).zip(scores.chunks(SCORES_PER_CHUNK)) {
         if !scores.iter().fold(false, |any_beats, &score| any_beats | (score > list.threshold)) {
             continue;
         }

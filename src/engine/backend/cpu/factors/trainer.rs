@@ -28,10 +28,9 @@ pub struct CpuTrainer<'a> {
     best_factors: Option<[Buffer<f32>; 2]>,
     /// ALS: the Gram matrix. BPR: the vectors of the users in the current wave (mini-batch).
     workspace: Buffer<f32>,
-    /// Only for BPR.
-    waves: Option<bpr::WaveState<'a>>,
+    bpr_state: Option<bpr::WaveState<'a>>,
     report: RoundReport,
-    /// Memory that is allocated elsewhere, but counts against the budget.
+    /// The user-item pairs and BPR's gradient terms are allocated elsewhere, but count against the memory budget.
     _pairs: Reservation,
     _gradient_terms: Reservation,
 }
@@ -39,18 +38,22 @@ pub struct CpuTrainer<'a> {
 impl<'a> CpuTrainer<'a> {
     pub fn new(ledger: &Ledger, problem: &'a FactorizationProblem) -> Result<Self> {
         let (shape, width) = (problem.shape, problem.shape.width());
+        // Make this thread one of the workers of a thread pool, unless it already is one.
         thread_pool::enter_own_pool();
-        let (sizes, waves) = match &problem.method {
-            Method::Als(als) => (
-                TrainerSizes::of_als(shape.layout, width, shape.user_and_item_counts, als.sides[0].pairs.nonzeros()),
-                None,
-            ),
+        let (sizes, bpr_state) = match &problem.method {
+            Method::Als(als) => {
+                let pair_count = als.sides[Side::Users as usize].pairs.nonzeros();
+                (TrainerSizes::of_als(shape.layout, width, shape.user_and_item_counts, pair_count), None)
+            }
             Method::Bpr(method) => {
                 let [_, item_count] = shape.user_and_item_counts;
                 let mut sizes = TrainerSizes::of_bpr(width, &RowLengths::of(&method.pairs), item_count);
-                // `sizes` was computed without the actual waves, so make sure that the largest wave fits.
-                sizes.work.len =
-                    method.waves.iter().map(|visits| visits.len() * width).fold(sizes.work.len, usize::max);
+                // `sizes` is only an estimate. The workspace must hold a vector for each user of the largest wave.
+                sizes.workspace.len = method
+                    .waves
+                    .iter()
+                    .map(|wave_users| wave_users.len() * width)
+                    .fold(sizes.workspace.len, usize::max);
                 (sizes, Some(bpr::WaveState::new(method, shape)))
             }
         };
@@ -65,9 +68,9 @@ impl<'a> CpuTrainer<'a> {
             _pairs: ledger.reserve(sizes.pairs.purpose, sizes.pairs.bytes())?,
             factors: [initial_factors(Side::Users, sizes.users)?, initial_factors(Side::Items, sizes.items)?],
             best_factors: None,
-            workspace: Buffer::allocate(ledger, sizes.work)?,
+            workspace: Buffer::allocate(ledger, sizes.workspace)?,
             _gradient_terms: ledger.reserve(sizes.gradient_terms.purpose, sizes.gradient_terms.bytes())?,
-            waves,
+            bpr_state,
             report: RoundReport::default(),
         })
     }
@@ -75,32 +78,31 @@ impl<'a> CpuTrainer<'a> {
     fn run_step(&mut self, step: Step) {
         let (shape, width, started) = (self.problem.shape, self.problem.shape.width(), Instant::now());
         let [users, items] = &mut self.factors;
-        match (step, &self.problem.method, &mut self.waves) {
+        match (step, &self.problem.method, &mut self.bpr_state) {
             (Step::Gram(side), ..) => gram::compute_gram(&self.factors[side as usize], width, &mut self.workspace),
             (Step::Solve(side), Method::Als(method), _) => {
                 // One side (users or items) is solved for, while the other is held fixed.
                 let (vectors_to_solve, fixed) = if side == Side::Users { (users, items) } else { (items, users) };
-                let (terms, cg_steps, constant_column) = (method.terms, method.cg_steps, shape.constant_column(side));
-                let step = als::HalfStep {
+                let half_step = als::HalfStep {
                     side: &method.sides[side as usize],
-                    loss_coefficients: terms,
-                    cg_steps,
+                    loss_coefficients: method.terms,
+                    cg_steps: method.cg_steps,
                     width,
-                    constant_column,
+                    constant_column: shape.constant_column(side),
                     fixed_factors: fixed,
                     gram: &self.workspace,
                 };
-                let losses = als::solve(&step, vectors_to_solve);
+                let losses = als::solve(&half_step, vectors_to_solve);
                 // The total from solving the items includes the loss of every user-item pair. So solving the users
                 // adds only their L2 penalty.
                 self.report.loss += if side == Side::Users { losses.penalty } else { losses.total };
             }
-            (Step::ProcessWave { wave, stream }, _, Some(waves)) => {
-                let (loss, triples) = waves.update_users(wave, stream, users, items, &mut self.workspace);
+            (Step::ProcessWave { wave, stream }, _, Some(bpr_state)) => {
+                let (loss, triple_count) = bpr_state.update_users(wave, stream, users, items, &mut self.workspace);
                 self.report.loss += loss;
-                self.report.triples += triples;
+                self.report.triples += triple_count;
             }
-            (Step::UpdateItems, _, Some(waves)) => waves.update_items(items, &self.workspace),
+            (Step::UpdateItems, _, Some(bpr_state)) => bpr_state.update_items(items, &self.workspace),
             (Step::Solve(_), Method::Bpr(_), _) | (Step::ProcessWave { .. } | Step::UpdateItems, _, None) => {}
         }
         let phase = match step {

@@ -1,11 +1,12 @@
-//! Arithmetic on rows of factors, with the widest vector instructions that pulp finds at run time.
+//! Arithmetic on rows of factors, with the widest SIMD instructions that the `pulp` crate finds at run time.
 //! The compiler will not vectorise a sum of floats by itself, since that changes its rounding.
 
 use faer::linalg::matmul::matmul;
 use faer::{Accum, MatMut, MatRef, Par};
 use pulp::Simd;
 
-/// The number of rows that are processed together, so that a vector is loaded once for all of them.
+/// The number of rows that callers pass at once to [`dot_each`] and [`add_scaled_rows`]. The other operand is then
+/// loaded only once for all of them.
 pub const ROWS_PER_BATCH: usize = 4;
 
 /// A dot product with four independent accumulators, so that no addition waits for the previous one.
@@ -24,16 +25,16 @@ pub fn dot<S: Simd>(simd: S, left: &[f32], right: &[f32]) -> f32 {
     for (&left, &right) in left_remainder.iter().zip(right_remainder) {
         sum = simd.mul_add_e_f32s(left, right, sum);
     }
-    add_products(simd.reduce_sum_f32s(sum), left_tail, right_tail)
+    add_scalar_dot(simd.reduce_sum_f32s(sum), left_tail, right_tail)
 }
 
 /// `sum` plus the dot product of `left` and `right`, without SIMD.
 #[inline(always)]
-fn add_products(sum: f32, left: &[f32], right: &[f32]) -> f32 {
+fn add_scalar_dot(sum: f32, left: &[f32], right: &[f32]) -> f32 {
     left.iter().zip(right).fold(sum, |sum, (left, right)| sum + left * right)
 }
 
-/// Each of `N` rows, split into its whole SIMD vectors (the head) and its leftover values (the tail).
+/// Each of `N` rows, split into its whole SIMD registers (the head) and its leftover values (the tail).
 type HeadsAndTails<'a, S, const N: usize> = ([&'a [<S as Simd>::f32s]; N], [&'a [f32]; N]);
 
 /// Slicing every row to `row_len` first lets the compiler remove the callers' bounds checks.
@@ -51,14 +52,14 @@ fn heads_and_tails<S: Simd, const N: usize>(rows: [&[f32]; N], row_len: usize) -
 pub fn dot_each<S: Simd, const N: usize>(simd: S, vector: &[f32], rows: [&[f32]; N]) -> [f32; N] {
     let ((head, tail), (heads, tails)) = (S::as_simd_f32s(vector), heads_and_tails::<S, N>(rows, vector.len()));
     let mut sums = [simd.splat_f32s(0.0); N];
-    for (column, &values) in head.iter().enumerate() {
+    for (register, &values) in head.iter().enumerate() {
         for index in 0..N {
-            sums[index] = simd.mul_add_e_f32s(heads[index][column], values, sums[index]);
+            sums[index] = simd.mul_add_e_f32s(heads[index][register], values, sums[index]);
         }
     }
     let mut products = [0.0; N];
     for index in 0..N {
-        products[index] = add_products(simd.reduce_sum_f32s(sums[index]), tail, tails[index]);
+        products[index] = add_scalar_dot(simd.reduce_sum_f32s(sums[index]), tail, tails[index]);
     }
     products
 }
@@ -73,10 +74,10 @@ pub fn add_scaled_rows<S: Simd>(
 ) {
     let (heads, tails) = heads_and_tails::<S, ROWS_PER_BATCH>(rows, total.len());
     let (head, tail) = S::as_mut_simd_f32s(total);
-    for (column, total) in head.iter_mut().enumerate() {
+    for (register, total) in head.iter_mut().enumerate() {
         let mut sum = *total;
         for index in 0..ROWS_PER_BATCH {
-            sum = simd.mul_add_e_f32s(heads[index][column], simd.splat_f32s(scales[index]), sum);
+            sum = simd.mul_add_e_f32s(heads[index][register], simd.splat_f32s(scales[index]), sum);
         }
         *total = sum;
     }

@@ -14,9 +14,9 @@ const MAX_K_SLICES: usize = 64;
 /// The number of result values that one thread sums over the slices at a time.
 const SUM_CHUNK_VALUES: usize = 1024;
 
-/// The most workspace that a product can use, as a number of floats.
-pub fn max_workspace_len(result_values: usize, inner_dimension: usize) -> usize {
-    (inner_dimension / MIN_K_SLICE_LEN).min(MAX_K_SLICES) * result_values
+/// The largest number of floats that a product can use for the partial results of its K slices.
+pub fn max_workspace_len(result_len: usize, inner_dimension: usize) -> usize {
+    (inner_dimension / MIN_K_SLICE_LEN).min(MAX_K_SLICES) * result_len
 }
 
 /// Sets `result` to `left` × `right`. If the result `is_symmetric`, its lower triangle is copied from the upper.
@@ -38,6 +38,7 @@ pub fn multiply(
             let partial = MatMut::from_column_major_slice_mut(partial, rows, columns);
             multiply_tiled(left.subcols(first, end - first), right.subrows(first, end - first), partial, is_symmetric);
         });
+        // The other slices' partial results are added to the first slice's, in f64.
         let (total, later_partials) = workspace.split_at_mut(rows * columns);
         total.par_chunks_mut(SUM_CHUNK_VALUES).enumerate().for_each(|(chunk, total)| {
             let mut sums = Vec::from_iter(total.iter().map(|&first| f64::from(first)));
@@ -61,21 +62,22 @@ pub fn multiply(
 fn multiply_tiled(left: MatRef<f32>, right: MatRef<f32>, result: MatMut<f32>, is_symmetric: bool) {
     let (rows, columns) = result.shape();
     if is_symmetric && rows > MAX_TILE_SIDE / 2 {
-        // The quadrants of the result are named after their half of the rows, and then their half of the columns.
-        let ((top, bottom), (first, last)) = (left.split_at_row(rows / 2), right.split_at_col(rows / 2));
-        let (top_first, top_last, _, bottom_last) = result.split_at_mut(rows / 2, rows / 2);
+        let (top_rows, bottom_rows) = left.split_at_row(rows / 2);
+        let (first_columns, last_columns) = right.split_at_col(rows / 2);
+        let (top_left, top_right, _, bottom_right) = result.split_at_mut(rows / 2, rows / 2);
         let diagonal = || {
             rayon::join(
-                || multiply_tiled(top, first, top_first, /* is_symmetric */ true),
-                || multiply_tiled(bottom, last, bottom_last, /* is_symmetric */ true),
+                || multiply_tiled(top_rows, first_columns, top_left, /* is_symmetric */ true),
+                || multiply_tiled(bottom_rows, last_columns, bottom_right, /* is_symmetric */ true),
             )
         };
-        rayon::join(diagonal, || multiply_tiled(top, last, top_last, /* is_symmetric */ false));
+        rayon::join(diagonal, || multiply_tiled(top_rows, last_columns, top_right, /* is_symmetric */ false));
     } else if rows > MAX_TILE_SIDE && rows >= columns {
-        let ((top, bottom), (upper, lower)) = (left.split_at_row(rows / 2), result.split_at_row_mut(rows / 2));
+        let (top_rows, bottom_rows) = left.split_at_row(rows / 2);
+        let (result_top, result_bottom) = result.split_at_row_mut(rows / 2);
         rayon::join(
-            || multiply_tiled(top, right, upper, /* is_symmetric */ false),
-            || multiply_tiled(bottom, right, lower, /* is_symmetric */ false),
+            || multiply_tiled(top_rows, right, result_top, /* is_symmetric */ false),
+            || multiply_tiled(bottom_rows, right, result_bottom, /* is_symmetric */ false),
         );
     } else if columns > MAX_TILE_SIDE {
         // Transposing the product lets the branch above halve its columns.

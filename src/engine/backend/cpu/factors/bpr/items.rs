@@ -1,4 +1,7 @@
 //! The second phase of a BPR wave (a mini-batch): applies the wave's accumulated gradients to one range of items.
+//!
+//! A *term* is the contribution of one (user, positive item, negative item) triple to one item's gradient. It is the
+//! user's vector times a weight. A *visit* is one user's turn in the wave.
 
 use pulp::{Simd, WithSimd};
 
@@ -6,18 +9,17 @@ use super::{TermBuckets, WaveState};
 use crate::engine::backend::cpu::factors::vectors::{ROWS_PER_BATCH, add_scaled_rows, row};
 use crate::engine::backend::cpu::prefetch;
 
-/// How many gradient terms ahead the user and item vectors are prefetched. A term is the contribution of one (user,
-/// positive item, negative item) triple to one item's gradient.
+/// The user and item vectors are prefetched this many gradient terms ahead.
 const PREFETCH_TERMS: usize = 12;
 
-/// One job: the update of one range of items.
+/// One thread's task: the update of one range of items.
 pub struct ItemUpdate<'a> {
-    pub waves: &'a WaveState<'a>,
-    /// An index into `waves.range_starts`.
+    pub state: &'a WaveState<'a>,
+    /// An index into `state.range_starts`.
     pub range_index: usize,
     /// The vectors of the range's items.
     pub items: &'a mut [f32],
-    /// For each visit (one user's turn in the wave), the user's vector as it was when the visit began.
+    /// For each visit, the user's vector as it was when the visit began.
     pub visit_vectors: &'a [f32],
 }
 
@@ -27,13 +29,16 @@ impl WithSimd for ItemUpdate<'_> {
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) {
         let Self {
-            waves: WaveState { bpr, shape, range_starts, terms_by_batch: batches, .. },
+            state: WaveState { bpr, shape, range_starts, terms_by_batch, .. },
             range_index,
             items,
             visit_vectors,
         } = self;
-        let (width, bias_column, first_item) = (shape.width(), shape.factor_count, range_starts[range_index] as u32);
-        let term_lists = Vec::from_iter(batches.iter().map(|batch| batch.bucket(range_index)));
+        let (width, first_item) = (shape.width(), range_starts[range_index] as u32);
+        // In an item's vector, the factors are followed by the bias.
+        let bias_column = shape.factor_count;
+        // In the first phase, each batch of users put its terms for this range of items into one bucket.
+        let term_lists = Vec::from_iter(terms_by_batch.iter().map(|batch| batch.bucket(range_index)));
         // Prefetch the lists whole. Other threads wrote them, so they are not in this core's cache, and each is only a
         // few cache lines long.
         term_lists.iter().for_each(|terms| prefetch::slice(terms));
@@ -44,21 +49,23 @@ impl WithSimd for ItemUpdate<'_> {
         for terms in terms_by_item.terms.chunk_by(|term, next| term.item == next.item) {
             let mut curvature = 0.0;
             for terms in terms.chunks(ROWS_PER_BATCH) {
-                let (mut weights, mut rows) =
-                    ([0.0; ROWS_PER_BATCH], [row(visit_vectors, width, terms[0].visit); ROWS_PER_BATCH]);
+                // If the last chunk is short, its unused entries keep a weight of 0.
+                let (mut weights, mut user_vectors) =
+                    ([0.0; ROWS_PER_BATCH], [row(visit_vectors, width, terms[0].visit_index); ROWS_PER_BATCH]);
                 for (index, term) in terms.iter().enumerate() {
-                    (weights[index], rows[index]) = (term.weight, row(visit_vectors, width, term.visit));
+                    (weights[index], user_vectors[index]) = (term.weight, row(visit_vectors, width, term.visit_index));
                     curvature += term.curvature;
                     if let Some(term) = prefetch_terms.next() {
-                        prefetch::slice(row(visit_vectors, width, term.visit));
+                        prefetch::slice(row(visit_vectors, width, term.visit_index));
                         if std::mem::replace(&mut prefetched_item, term.item) != term.item {
                             prefetch::slice(row(items, width, term.item - first_item));
                         }
                     }
                 }
-                add_scaled_rows(simd, &mut gradient, weights, rows);
+                add_scaled_rows(simd, &mut gradient, weights, user_vectors);
             }
-            // The step is damped by the total curvature. The bias has a learning rate of its own.
+            // The step is damped by the curvature, which sums the terms' second derivatives. The bias has a learning
+            // rate of its own.
             let (vector, triple_count) =
                 (&mut items[(terms[0].item - first_item) as usize * width..][..width], terms.len() as f32);
             let ([rate, bias_rate], weight_decay) =

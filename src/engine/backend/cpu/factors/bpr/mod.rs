@@ -2,9 +2,9 @@
 //! negative item, and a visit is one user's triples in the wave.
 //!
 //! First, threads take batches of users, update their vectors, and record each triple's gradient terms for its two
-//! items. Each batch buckets its terms by range of items. Then threads take those ranges, sort their terms by item,
-//! and update each item once. An item's terms stay in visit order however the work is divided, and no atomics or
-//! locks are needed.
+//! items. The items are divided into ranges, and each batch sorts its terms into one bucket per range. Then threads
+//! take those ranges, sort their terms by item, and update each item once. An item's terms stay in visit order however
+//! the work is divided, and no atomics or locks are needed.
 
 mod items;
 mod users;
@@ -30,9 +30,9 @@ const MAX_TERMS_PER_RANGE: usize = 1 << 15;
 pub struct GradientTerm {
     item: u32,
     /// The position in the wave of the user's visit.
-    visit: u32,
-    /// The model's probability that the negative item outranks the positive one. It is negated in the term of the
-    /// triple's negative item.
+    visit_index: u32,
+    /// The term is the user's vector times this. It is the model's probability that the negative item outranks the
+    /// positive one, negated in the term of the triple's negative item.
     weight: f32,
     /// The second derivative of the triple's loss, which damps the item's step.
     curvature: f32,
@@ -48,8 +48,8 @@ pub struct TermBuckets {
 impl TermBuckets {
     #[inline(always)]
     fn new(lists: &[&[GradientTerm]], bucket_count: usize, bucket_of: impl Fn(&GradientTerm) -> usize) -> Self {
-        // Bucket `g` is counted at `g + 2`. After the prefix sum, `starts[g + 1]` is the bucket's start and serves
-        // as its write cursor. Filling the bucket advances that cursor to the start of bucket `g + 1`.
+        // The terms of bucket `b` are counted in `starts[b + 2]`. After the prefix sum, `starts[b + 1]` is the bucket's
+        // start and serves as its write cursor. Filling the bucket advances that cursor to the start of bucket `b + 1`.
         let mut starts = vec![0; bucket_count + 2];
         lists.iter().copied().flatten().for_each(|term| starts[bucket_of(term) + 2] += 1);
         (1..starts.len()).for_each(|bucket| starts[bucket] += starts[bucket - 1]);
@@ -74,7 +74,7 @@ pub struct WaveState<'a> {
     /// Where each range of items begins, and then where the last ends.
     range_starts: Vec<usize>,
     range_of_item: Vec<u16>,
-    /// The current wave's gradient terms, for each batch of users.
+    /// The current wave's gradient terms from each batch of users, with a bucket for each range of items.
     terms_by_batch: Vec<TermBuckets>,
 }
 
@@ -91,10 +91,9 @@ impl<'a> WaveState<'a> {
         let (mut range_starts, mut range_of_item, mut cost_so_far) =
             (Vec::new(), Vec::with_capacity(bpr.triples_per_item_per_wave.len()), 0.0);
         for (item, &expected_triples) in bpr.triples_per_item_per_wave.iter().enumerate() {
-            // Start the next range once the earlier ranges have their fraction of the total cost.
-            if cost_so_far * range_count as f64 >= total_cost * range_starts.len() as f64
-                && range_starts.len() < range_count
-            {
+            // Each range gets an equal share of the total cost.
+            let earlier_ranges_are_full = cost_so_far * range_count as f64 >= total_cost * range_starts.len() as f64;
+            if earlier_ranges_are_full && range_starts.len() < range_count {
                 range_starts.push(item);
             }
             range_of_item.push(range_starts.len() as u16 - 1);
@@ -105,32 +104,32 @@ impl<'a> WaveState<'a> {
     }
 
     /// Updates the wave's users, and saves in `visit_vectors` each user's vector as it was when the visit began.
-    /// Returns the loss and the number of triples.
+    /// `users` and `items` are the factor matrices. Returns the loss and the number of triples.
     pub fn update_users(
         &mut self,
-        wave: usize,
-        stream: Stream,
+        wave_index: usize,
+        random_stream: Stream,
         users: &mut [f32],
         items: &[f32],
         visit_vectors: &mut [f32],
     ) -> (f64, u64) {
         self.terms_by_batch.clear();
-        let (visits, vector_length) = (&self.bpr.waves[wave], self.shape.width());
+        let (visits, width) = (&self.bpr.waves[wave_index], self.shape.width());
         let visits_per_batch = visits.len().div_ceil(MAX_BATCHES).max(MIN_BATCH_VISITS);
         // Visits are in ascending order of user, so each batch gets a disjoint slice of `users`.
         let ends = visits.chunks(visits_per_batch).map(|batch| batch[batch.len() - 1].user as usize + 1);
         let user_starts: Vec<_> = std::iter::once(0).chain(ends).collect();
-        let users =
-            split_by_lengths(users, user_starts.windows(2).map(|bounds| (bounds[1] - bounds[0]) * vector_length));
+        let users = split_by_lengths(users, user_starts.windows(2).map(|bounds| (bounds[1] - bounds[0]) * width));
         let batches = visits
             .chunks(visits_per_batch)
             .zip(users)
-            .zip(visit_vectors.chunks_mut(visits_per_batch * vector_length))
+            .zip(visit_vectors.chunks_mut(visits_per_batch * width))
             .enumerate();
-        let waves = &*self;
+        let state = &*self;
         let make_batch = |(batch_index, ((visits, users), visit_vectors))| {
-            let (first_visit, first_user) = ((batch_index * visits_per_batch) as u32, user_starts[batch_index] as u32);
-            UserBatch { waves, stream, visits, first_visit, first_user, users, visit_vectors, items }
+            let (first_visit_index, first_user) =
+                ((batch_index * visits_per_batch) as u32, user_starts[batch_index] as u32);
+            UserBatch { state, random_stream, visits, first_visit_index, first_user, users, visit_vectors, items }
         };
         let losses: Vec<f64>;
         (self.terms_by_batch, losses) =
@@ -147,7 +146,7 @@ impl<'a> WaveState<'a> {
             self.range_starts.windows(2).map(|bounds| (bounds[1] - bounds[0]) * self.shape.width()),
         );
         thread_pool::map(ranges.into_iter().enumerate().collect(), |(range_index, items)| {
-            Arch::new().dispatch(ItemUpdate { waves: self, range_index, items, visit_vectors });
+            Arch::new().dispatch(ItemUpdate { state: self, range_index, items, visit_vectors });
         });
     }
 }

@@ -19,14 +19,13 @@ use crate::support::random::Stream;
 /// The number of visits, or of binary searches, that are interleaved.
 const INTERLEAVE_COUNT: usize = 8;
 
-/// One job: consecutive visits of a wave, with their users' vectors.
+/// One thread's task: consecutive visits of a wave, with their users' vectors.
 pub struct UserBatch<'a> {
-    pub waves: &'a WaveState<'a>,
-    /// The random numbers from which the triples are drawn.
-    pub stream: Stream,
+    pub state: &'a WaveState<'a>,
+    pub random_stream: Stream,
     pub visits: &'a [Visit],
     /// The position in the wave of the batch's first visit.
-    pub first_visit: u32,
+    pub first_visit_index: u32,
     /// The user whose vector `users` starts with.
     pub first_user: u32,
     /// The vectors of the users from `first_user` up to the batch's last user.
@@ -51,16 +50,21 @@ impl WithSimd for UserBatch<'_> {
 
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) -> Self::Output {
-        let Self { waves, stream, visits, first_visit, first_user, mut users, visit_vectors, items } = self;
-        let (bpr, width, constant_column) = (waves.bpr, waves.shape.width(), waves.shape.factor_count);
-        let (mut triples, decay) = (draw_triples(bpr, stream, visits, first_visit), 1.0 - bpr.learning_rate * bpr.l2);
-        let mut waiting_visits = triples.chunk_by_mut(|triple, next| triple[0].visit == next[0].visit);
+        let Self { state, random_stream, visits, first_visit_index, first_user, mut users, visit_vectors, items } =
+            self;
+        let (bpr, width) = (state.bpr, state.shape.width());
+        // In a user's vector, the factors are followed by a constant 1, which multiplies the item's bias.
+        let constant_column = state.shape.factor_count;
+        let decay = 1.0 - bpr.learning_rate * bpr.l2;
+        let mut triples = draw_triples(bpr, random_stream, visits, first_visit_index);
+        let mut waiting_visits = triples.chunk_by_mut(|triple, next| triple[0].visit_index == next[0].visit_index);
         let (mut active_visits, mut next_user, mut loss) =
             (Vec::<ActiveVisit>::with_capacity(INTERLEAVE_COUNT), first_user, 0.0);
         loop {
             active_visits.retain(|active_visit| !active_visit.triples.is_empty());
             for triples in waiting_visits.by_ref().take(INTERLEAVE_COUNT - active_visits.len()) {
-                let index = (triples[0][0].visit - first_visit) as usize;
+                let index = (triples[0][0].visit_index - first_visit_index) as usize;
+                // Split this user's vector off the front of `users`, which then starts with the vector of `next_user`.
                 let skipped_values = (visits[index].user - next_user) as usize * width;
                 let vector;
                 (vector, users) = users[skipped_values..].split_at_mut(width);
@@ -80,46 +84,46 @@ impl WithSimd for UserBatch<'_> {
                     dot_each(simd, active_visit.vector, item_vectors(&active_visit.triples[0], items, width));
                 *margin = positive - negative;
             }
-            let [weights, losses] = probabilities_and_losses(&margins);
-            for ((active_visit, weight), triple_loss) in active_visits.iter_mut().zip(weights).zip(losses) {
+            let [wrong_order_probabilities, losses] = probabilities_and_losses(&margins);
+            for ((active_visit, probability), triple_loss) in
+                active_visits.iter_mut().zip(wrong_order_probabilities).zip(losses)
+            {
                 let Some(triple) = active_visit.triples.split_off_first_mut() else { continue };
                 let ([positive, negative], step_size) =
-                    (item_vectors(triple, items, width), bpr.learning_rate * weight);
+                    (item_vectors(triple, items, width), bpr.learning_rate * probability);
                 for ((value, positive), negative) in active_visit.vector.iter_mut().zip(positive).zip(negative) {
                     *value = decay * *value + step_size * (positive - negative);
                 }
-                // This column multiplies the item's bias, so it must stay 1.
                 active_visit.vector[constant_column] = 1.0;
-                for (term, signed_weight) in triple.iter_mut().zip([weight, -weight]) {
-                    term.weight = signed_weight;
-                    term.curvature = curvature(weight, active_visit.squared_norm);
+                for (term, signed_probability) in triple.iter_mut().zip([probability, -probability]) {
+                    term.weight = signed_probability;
+                    term.curvature = curvature(probability, active_visit.squared_norm);
                 }
                 loss += f64::from(triple_loss);
             }
         }
-        let range_of_item = |term: &GradientTerm| waves.range_of_item[term.item as usize].into();
-        (TermBuckets::new(&[triples.as_flattened()], waves.range_starts.len() - 1, range_of_item), loss)
+        let range_of_item = |term: &GradientTerm| state.range_of_item[term.item as usize].into();
+        (TermBuckets::new(&[triples.as_flattened()], state.range_starts.len() - 1, range_of_item), loss)
     }
 }
 
 /// Samples the batch's triples, and drops any whose negative item is one that the user has interacted with. It makes
-/// three passes (draw random array positions, look up the items there, check the negatives), so that the cache misses
-/// within a pass overlap.
+/// three passes, so that the cache misses within a pass overlap. The first draws random positions in the arrays that
+/// items are sampled from, the second reads the items there, and the third checks the negative items.
 #[inline(always)]
-fn draw_triples(bpr: &Bpr, stream: Stream, visits: &[Visit], first_visit: u32) -> Vec<[GradientTerm; 2]> {
+fn draw_triples(bpr: &Bpr, random_stream: Stream, visits: &[Visit], first_visit_index: u32) -> Vec<[GradientTerm; 2]> {
     let mut positions = Vec::with_capacity(visits.iter().map(|visit| visit.triple_count as usize).sum());
-    visits.iter().for_each(|&visit| positions.extend(bpr.draw_triples(stream, visit)));
+    visits.iter().for_each(|&visit| positions.extend(bpr.draw_triples(random_stream, visit)));
     let drawn_items = Vec::from_iter(positions.iter().map(|&positions| bpr.items_at(positions)));
     let (mut unchecked_items, mut valid_triples) = (&drawn_items[..], Vec::with_capacity(drawn_items.len()));
-    for (visit, &Visit { user, triple_count: triples, .. }) in (first_visit..).zip(visits) {
+    for (visit_index, &Visit { user, triple_count, .. }) in (first_visit_index..).zip(visits) {
         let (user_items, _) = bpr.pairs.row(user as usize);
-        for chunk in unchecked_items.split_off(..triples as usize).unwrap_or_default().chunks(INTERLEAVE_COUNT) {
+        for chunk in unchecked_items.split_off(..triple_count as usize).unwrap_or_default().chunks(INTERLEAVE_COUNT) {
             let mut negative_items = [0; INTERLEAVE_COUNT];
             negative_items.iter_mut().zip(chunk).for_each(|(negative, &[_, negative_item])| *negative = negative_item);
-            for (items, _) in
-                chunk.iter().zip(contains_each(negative_items, user_items)).filter(|(_, is_user_item)| !is_user_item)
-            {
-                valid_triples.push(items.map(|item| GradientTerm { item, visit, ..GradientTerm::default() }));
+            let user_has_negative = contains_each(negative_items, user_items);
+            for (items, _) in chunk.iter().zip(user_has_negative).filter(|(_, has_negative)| !has_negative) {
+                valid_triples.push(items.map(|item| GradientTerm { item, visit_index, ..GradientTerm::default() }));
             }
         }
     }
@@ -133,24 +137,26 @@ fn contains_each(items: [u32; INTERLEAVE_COUNT], sorted: &[u32]) -> [bool; INTER
     let (mut search_starts, mut span) = ([0; INTERLEAVE_COUNT], sorted.len());
     while span > 1 {
         let half = span / 2;
-        for (first, item) in search_starts.iter_mut().zip(items) {
-            *first = std::hint::select_unpredictable(sorted[*first + half] <= item, *first + half, *first);
+        for (start, item) in search_starts.iter_mut().zip(items) {
+            *start = std::hint::select_unpredictable(sorted[*start + half] <= item, *start + half, *start);
         }
         span -= half;
     }
     std::array::from_fn(|index| sorted[search_starts[index]] == items[index])
 }
 
-/// For each margin, the probability of the wrong order, `sigmoid(-margin)`, and the loss, `-ln sigmoid(margin)`.
+/// A margin is the positive item's score minus the negative item's. For each margin, returns the probability of the
+/// wrong order, `sigmoid(-margin)`, and the loss, `-ln sigmoid(margin)`.
 #[multiversion(targets("x86_64+avx2"))]
 fn probabilities_and_losses(margins: &[f32; INTERLEAVE_COUNT]) -> [[f32; INTERLEAVE_COUNT]; 2] {
-    let (mut weights, mut losses) = ([0.0; INTERLEAVE_COUNT], [0.0; INTERLEAVE_COUNT]);
-    for ((&margin, weight), loss) in margins.iter().zip(&mut weights).zip(&mut losses) {
+    let (mut probabilities, mut losses) = ([0.0; INTERLEAVE_COUNT], [0.0; INTERLEAVE_COUNT]);
+    for ((&margin, probability), loss) in margins.iter().zip(&mut probabilities).zip(&mut losses) {
+        // The odds of the less likely order are at most 1, so they cannot overflow.
         let odds = math::exp(-margin.abs());
-        *weight = if margin > 0.0 { odds } else { 1.0 } / (1.0 + odds);
+        *probability = if margin > 0.0 { odds } else { 1.0 } / (1.0 + odds);
         *loss = math::ln_1p(odds) + (margin.abs() - margin) / 2.0;
     }
-    [weights, losses]
+    [probabilities, losses]
 }
 
 #[inline(always)]
