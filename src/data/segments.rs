@@ -11,6 +11,8 @@ use crate::support::slices::similar_sized_groups;
 /// days in a long month.
 const MAX_UNBINNED_VALUES: usize = 31;
 const DEFAULT_BINS: usize = 10;
+/// The minimum number of significant digits of each number in a bin's label.
+const MIN_LABEL_DIGITS: usize = 4;
 
 /// How a column of numbers or times is divided.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
@@ -48,11 +50,13 @@ pub fn segments(values: &Values, kind: ColumnType, binning: Binning) -> Vec<Segm
             let key = |&code: &u32| if code == Values::MISSING_CODE { Values::MISSING_INTEGER } else { code.into() };
             codes.iter().map(key).collect()
         }
-        numbers => time_keys::to_sortable_keys(numbers.clone()),
+        // The conversion that makes sort keys from times works for any numbers.
+        numbers_or_times => time_keys::to_sortable_keys(numbers_or_times.clone()),
     };
     let mut sorted: Vec<KeyedRow> =
         keys.into_iter().zip(0..).map(|(key, position)| KeyedRow { key, position }).collect();
     sorted.par_sort_unstable();
+    // `MISSING_INTEGER` is the lowest key, so the rows with missing values come first.
     let (missing_rows, present_rows) =
         sorted.split_at(sorted.partition_point(|row| row.key == Values::MISSING_INTEGER));
     let cell = |row: &KeyedRow| Cell::of(values, row.position, kind);
@@ -64,18 +68,18 @@ pub fn segments(values: &Values, kind: ColumnType, binning: Binning) -> Vec<Segm
         Segment { value: Cell::Text(label), range: Some([from, to]), rows: sorted_positions(rows) }
     };
     let rows_by_value = present_rows.chunk_by(|one, other| one.key == other.key);
-    let has_more_values_than =
-        |limit: usize| kind != ColumnType::Category && rows_by_value.clone().nth(limit).is_some();
-    let quantiles = |bins: usize| {
+    let is_binnable = kind != ColumnType::Category;
+    let has_more_values_than = |limit: usize| rows_by_value.clone().nth(limit).is_some();
+    let quantile_segments = |bins: usize| {
         let groups = similar_sized_groups(present_rows, bins, |one, other| one.key == other.key);
         Vec::from_iter(groups.into_iter().map(|rows| bin_segment(None, rows)))
     };
     let mut segments = match binning {
-        Binning::Quantiles(bins) if has_more_values_than(bins) => quantiles(bins),
-        Binning::Automatic if has_more_values_than(MAX_UNBINNED_VALUES) => {
+        Binning::Quantiles(bins) if is_binnable && has_more_values_than(bins) => quantile_segments(bins),
+        Binning::Automatic if is_binnable && has_more_values_than(MAX_UNBINNED_VALUES) => {
             match (kind == ColumnType::Time).then(|| calendar_periods(present_rows)).flatten() {
                 Some(periods) => periods.into_iter().map(|(label, rows)| bin_segment(Some(label), rows)).collect(),
-                None => quantiles(DEFAULT_BINS),
+                None => quantile_segments(DEFAULT_BINS),
             }
         }
         _ => rows_by_value.clone().map(single_value_segment).collect(),
@@ -95,16 +99,16 @@ fn sorted_positions(rows: &[KeyedRow]) -> Vec<usize> {
     positions
 }
 
-/// Formats a range, such as `18 to 25`. Numbers have four significant digits, or as many as tell the two ends apart.
+/// Formats a range, such as `18 to 25`. Numbers get extra digits if that is needed to tell the two ends apart.
 fn range_label(from: &Cell, to: &Cell) -> String {
     let rounded = |cell: &Cell, digits: usize| match cell {
-        // A number of four or more integer digits keeps them all.
-        Cell::Number(number) if number.abs() >= 1e3 && digits == 4 => Cell::Number(number.round()),
+        // At the minimum precision, a number of 1,000 or more is rounded to an integer, so it keeps its integer digits.
+        Cell::Number(number) if number.abs() >= 1e3 && digits == MIN_LABEL_DIGITS => Cell::Number(number.round()),
         Cell::Number(number) => Cell::Number(format!("{number:.*e}", digits - 1).parse().unwrap_or(*number)),
         other => other.clone(),
     };
     // 17 significant digits tell any two `f64` values apart.
-    let mut ends = (4..=17).map(|digits| (rounded(from, digits), rounded(to, digits)));
+    let mut ends = (MIN_LABEL_DIGITS..=17).map(|digits| (rounded(from, digits), rounded(to, digits)));
     ends.find(|(from, to)| from != to).map_or_else(|| from.to_string(), |(from, to)| format!("{from} to {to}"))
 }
 
@@ -136,22 +140,22 @@ impl Period {
 /// Divides sorted times by the shortest calendar period that gives at most `MAX_UNBINNED_VALUES` segments, and names
 /// each segment. `None` if no period does, or if that period gives only one segment.
 fn calendar_periods(sorted: &[KeyedRow]) -> Option<Vec<(String, &[KeyedRow])>> {
-    let divide = |period: Period| {
-        let (mut periods, mut remaining_rows) = (Vec::new(), sorted);
+    let divide_by = |period: Period| {
+        let (mut labelled_segments, mut remaining_rows) = (Vec::new(), sorted);
         while let Some(first) = remaining_rows.first() {
-            if periods.len() == MAX_UNBINNED_VALUES {
+            if labelled_segments.len() == MAX_UNBINNED_VALUES {
                 return None;
             }
             let label = period.label(first.key)?;
-            let (rows, later) = remaining_rows
+            let (rows, later_rows) = remaining_rows
                 .split_at(remaining_rows.partition_point(|row| period.label(row.key).as_ref() == Some(&label)));
-            periods.push((label, rows));
-            remaining_rows = later;
+            labelled_segments.push((label, rows));
+            remaining_rows = later_rows;
         }
-        Some(periods)
+        Some(labelled_segments)
     };
     let periods = [Period::Hour, Period::Day, Period::Week, Period::Month, Period::Quarter, Period::Year];
-    periods.into_iter().find_map(divide).filter(|periods| periods.len() > 1)
+    periods.into_iter().find_map(divide_by).filter(|labelled_segments| labelled_segments.len() > 1)
 }
 
 #[cfg(test)]
@@ -159,7 +163,7 @@ mod tests {
     use super::*;
 
     /// Describes each segment as `value: row count`. A missing value is shown as nothing.
-    fn labels(values: Values, kind: ColumnType, binning: Binning) -> Vec<String> {
+    fn describe_segments(values: Values, kind: ColumnType, binning: Binning) -> Vec<String> {
         let label = |segment: &Segment| format!("{}: {}", segment.value, segment.rows.len());
         segments(&values, kind, binning).iter().map(label).collect()
     }
@@ -167,17 +171,20 @@ mod tests {
     #[test]
     fn many_numbers_are_binned_and_few_are_not() {
         let many_values = || Values::F64((0..100).map(|row| f64::from(row) / 3.0).chain([f64::NAN]).collect());
-        let halves = labels(many_values(), ColumnType::Number, Binning::Quantiles(2));
+        let halves = describe_segments(many_values(), ColumnType::Number, Binning::Quantiles(2));
         assert_eq!(halves, ["0 to 16.33: 50", "16.67 to 33: 50", ": 1"]);
-        assert_eq!(labels(many_values(), ColumnType::Number, Binning::Automatic).len(), 11);
-        assert_eq!(labels(many_values(), ColumnType::Number, Binning::EachValue).len(), 101);
-        assert_eq!(labels(Values::I64(vec![10, -2, 10]), ColumnType::Number, Binning::Automatic), ["-2: 1", "10: 2"]);
+        assert_eq!(describe_segments(many_values(), ColumnType::Number, Binning::Automatic).len(), 11);
+        assert_eq!(describe_segments(many_values(), ColumnType::Number, Binning::EachValue).len(), 101);
+        assert_eq!(
+            describe_segments(Values::I64(vec![10, -2, 10]), ColumnType::Number, Binning::Automatic),
+            ["-2: 1", "10: 2"]
+        );
     }
 
     #[test]
     fn a_year_of_days_is_binned_by_month() {
         const MICROS_PER_DAY: i64 = 86_400_000_000;
         let days = Values::I64((0..365).map(|day| day * MICROS_PER_DAY).collect());
-        assert_eq!(labels(days, ColumnType::Time, Binning::Automatic)[..2], ["1970-01: 31", "1970-02: 28"]);
+        assert_eq!(describe_segments(days, ColumnType::Time, Binning::Automatic)[..2], ["1970-01: 31", "1970-02: 28"]);
     }
 }

@@ -35,13 +35,14 @@ pub struct ReadOptions {
     pub max_cached_bytes: Option<usize>,
     /// Set to read only a sample of the rows.
     pub sampling: Option<FileSampling>,
-    /// Whether the config was written by Hothouse 0.1.0 (config format 1). Such a config is rejected if training it now
-    /// would not reproduce its old model. Unlike `settings.reads_as_format_1`, this is not set for an old model.
+    /// Whether the file is read for a config that Hothouse 0.1.0 wrote (config format 1). Such a config is rejected if
+    /// training it now would not reproduce its old model. When the file is read for a model from that version, this is
+    /// false, and only `settings.reads_as_format_1` is true.
     pub is_from_version_1_config: bool,
     /// The schema of the model that the file is read for. Its column names are used to find the header.
     pub schema: Option<Schema>,
-    /// Columns to leave out, with a warning, if they cannot be decoded. Callers that show every column, even those in
-    /// `data.drop`, list the dropped ones here.
+    /// Columns to leave out, with a warning, if they cannot be decoded. A caller that shows every column of the file
+    /// passes `data.drop` here, so that dropping a damaged column still avoids its error.
     pub optional_columns: Vec<String>,
 }
 
@@ -80,10 +81,12 @@ pub struct Table {
     pub(super) stored_files: Vec<Arc<Content>>,
     batch_rows: Option<usize>,
     pub(super) settings: ReadSettings,
+    /// The table's columns and their reader. Several stored files are presented as one opened file.
     pub(super) file: OpenedFile,
     /// Whether each row passes `data.filter`. Empty with no filter.
     pub(super) filter_mask: Vec<bool>,
-    /// Each column's schema by its name in training, once a model's schema has been applied.
+    /// The schema that each column had in a model's training data, keyed by the column's name there. `None` unless the
+    /// table is being read for a trained model.
     pub(super) trained_column_schemas: Option<FxHashMap<String, ColumnSchema>>,
 }
 
@@ -114,8 +117,13 @@ impl Table {
         Self::open_with_scope(path, options, ReadExtent::Preview, &mut |_| Ok(()))
     }
 
-    fn open_with_scope(path: &Path, options: &ReadOptions, scope: ReadExtent, on_progress: ProgressFn) -> Result<Self> {
-        let context = OpenContext::new(options, scope);
+    fn open_with_scope(
+        path: &Path,
+        options: &ReadOptions,
+        extent: ReadExtent,
+        on_progress: ProgressFn,
+    ) -> Result<Self> {
+        let context = OpenContext::new(options, extent);
         let (name, file, stored_files);
         if let Some(sample) = sample::open(path, options, on_progress)? {
             (name, file, stored_files) = (path.display().to_string(), sample, Vec::new());
@@ -127,22 +135,23 @@ impl Table {
             let opened = format::open(&content, &context, on_progress);
             content.check_unchanged()?;
             (name, file) = (content.name().to_owned(), opened?);
+            // A LightGBM `.query` file beside the data file gives the sizes of the ranking groups.
             let query_file = file.query_file.as_deref().map(Content::open).transpose()?;
             stored_files = std::iter::once(content).chain(query_file.map(Arc::new)).collect();
         }
         let mut table = Self::from_opened_file(name, file, stored_files, options.batch_rows, options.settings.clone());
         table.check_unchanged()?;
-        table.leave_out_unreadable_columns(&options.optional_columns, scope, on_progress)?;
+        table.leave_out_unreadable_columns(&options.optional_columns, extent, on_progress)?;
         let has_stored_types = table.file.columns.iter().all(|column| !column.is_type_inferred());
-        if !table.settings.missing.is_empty()
-            && (table.absent_features_are_zero() || (has_stored_types && table.settings.reads_as_format_1))
-        {
+        let is_sparse_format = table.absent_features_are_zero();
+        let ignores_missing_markers = is_sparse_format || (has_stored_types && table.settings.reads_as_format_1);
+        if ignores_missing_markers && !table.settings.missing.is_empty() {
             table.file.warnings.push("data.missing has no effect, since this format has types of its own".to_owned());
         }
         if options.is_from_version_1_config {
             date_columns::revert_to_format_1_date_parsing(&mut table.file, &table.name)?;
         } else if !table.settings.reads_as_format_1 {
-            date_columns::convert_date_string_columns(&mut table.file, &table.settings, scope, on_progress)?;
+            date_columns::convert_date_string_columns(&mut table.file, &table.settings, extent, on_progress)?;
         }
         table.read_as_numbers(&options.settings.numeric, on_progress)?;
         Ok(table)
@@ -152,19 +161,20 @@ impl Table {
     fn leave_out_unreadable_columns(
         &mut self,
         names: &[String],
-        scope: ReadExtent,
+        extent: ReadExtent,
         on_progress: ProgressFn,
     ) -> Result<()> {
-        let chunk_count = if scope == ReadExtent::Preview { 1 } else { self.file.chunk_row_counts.len() };
-        // `--set` splits a list at its commas, even those within a column's name.
+        let chunk_count = if extent == ReadExtent::Preview { 1 } else { self.file.chunk_row_counts.len() };
+        // `--set` splits a list at its commas, even those within a column's name, so such names are joined again.
         for name in rejoin_at_commas(names, self.file.columns.iter().map(|column| column.name.as_str())) {
-            // A text file's columns were checked when it was opened. An unknown name may be that of a derived column.
+            // Skip a text file's columns, which were checked when it was opened. Also skip an unknown name, which may
+            // be that of a derived column.
             let column = self.column(&name, /* role */ "in data.drop").ok().filter(|column| !column.is_type_inferred());
             let Some(column) = column else { continue };
-            let (name, requests) = (column.name.clone(), [column.read_spec.clone()]);
+            let (name, read_specs) = (column.name.clone(), [column.read_spec.clone()]);
             for (chunk, &rows) in self.file.chunk_row_counts.iter().enumerate().take(chunk_count) {
                 on_progress(DataStep::CheckingRows.progress(chunk as u64, chunk_count as u64))?;
-                if rows > 0 && self.file.read(chunk, 0..rows, &requests).is_err() {
+                if rows > 0 && self.file.read(chunk, 0..rows, &read_specs).is_err() {
                     self.file.columns.retain(|column| column.name != name);
                     self.file.unusable_columns.push((name, "data that cannot be read"));
                     break;
@@ -236,23 +246,26 @@ impl Table {
     /// Reads a range of columns and rows, counting only the rows that pass the filter.
     pub fn cells(&self, rows: Range<usize>, columns: Range<usize>) -> Result<Vec<Vec<Cell>>> {
         self.check_unchanged()?;
-        let requests: Vec<_> =
+        let read_specs: Vec<_> =
             self.requests_for_all_columns().into_iter().take(columns.end).skip(columns.start).collect();
-        let (mut cell_rows, mut chunk_start, mut passing_row_count) = (Vec::new(), 0, 0);
-        for (chunk, &chunk_rows) in self.file.chunk_row_counts.iter().enumerate() {
-            let passing_rows: Vec<_> = (0..chunk_rows)
+        let (mut cell_rows, mut chunk_start, mut earlier_passing_count) = (Vec::new(), 0, 0);
+        for (chunk, &chunk_row_count) in self.file.chunk_row_counts.iter().enumerate() {
+            // The positions in this chunk of the rows that pass the filter, up to the end of the requested range.
+            let passing_rows: Vec<_> = (0..chunk_row_count)
                 .filter(|row| self.passes_filter(chunk_start + row))
-                .take(rows.end - passing_row_count)
+                .take(rows.end - earlier_passing_count)
                 .collect();
-            let selected_rows = passing_rows.get(rows.start.saturating_sub(passing_row_count)..).unwrap_or_default();
-            (chunk_start, passing_row_count) = (chunk_start + chunk_rows, passing_row_count + passing_rows.len());
-            let Some((&start, &last)) = selected_rows.first().zip(selected_rows.last()) else { continue };
-            let columns = self.file.read(chunk, start..last + 1, &requests)?;
+            let skip_count = rows.start.saturating_sub(earlier_passing_count);
+            let selected_rows = passing_rows.get(skip_count..).unwrap_or_default();
+            chunk_start += chunk_row_count;
+            earlier_passing_count += passing_rows.len();
+            let Some((&first, &last)) = selected_rows.first().zip(selected_rows.last()) else { continue };
+            let column_values = self.file.read(chunk, first..last + 1, &read_specs)?;
             cell_rows.extend(selected_rows.iter().map(|row| {
-                let cell = |(values, request): (&Cow<Values>, &ColumnReadSpec)| {
-                    Cell::of(values, row - start, request.parse_as.kind())
+                let cell = |(values, read_spec): (&Cow<Values>, &ColumnReadSpec)| {
+                    Cell::of(values, row - first, read_spec.parse_as.kind())
                 };
-                columns.iter().zip(&requests).map(cell).collect()
+                column_values.iter().zip(&read_specs).map(cell).collect()
             }));
         }
         Ok(cell_rows)
@@ -276,34 +289,34 @@ impl Table {
         self.file.columns.iter().map(|column| column.read_spec.clone()).collect()
     }
 
-    /// Visits every row in order, in batches. The next batch is read while `visit` runs. A row that fails the filter is
-    /// still visited, but all its values are missing.
+    /// Reads the columns that `read_specs` describe, and visits every row in order, in batches. The next batch is read
+    /// while `visit` runs. A row that fails the filter is still visited, but all its values are missing.
     pub(super) fn scan_read_specs(
         &self,
-        requests: &[ColumnReadSpec],
+        read_specs: &[ColumnReadSpec],
         visit: &mut dyn FnMut(Batch) -> Result<()>,
     ) -> Result<()> {
-        self.scan_filtered(requests, BatchSize::Rows(self.batch_rows), visit)
+        self.scan_filtered(read_specs, BatchSize::Rows(self.batch_rows), visit)
     }
 
     /// Like [`Table::scan_read_specs`], for a visitor that does not need batches of one size. This is faster for a few
     /// columns of a file with large row groups.
     pub(super) fn scan_uneven_batches(
         &self,
-        requests: &[ColumnReadSpec],
+        read_specs: &[ColumnReadSpec],
         visit: &mut dyn FnMut(Batch) -> Result<()>,
     ) -> Result<()> {
         let batch_size = if self.batch_rows.is_some() { BatchSize::Rows(self.batch_rows) } else { BatchSize::Chunks };
-        self.scan_filtered(requests, batch_size, visit)
+        self.scan_filtered(read_specs, batch_size, visit)
     }
 
     fn scan_filtered(
         &self,
-        requests: &[ColumnReadSpec],
+        read_specs: &[ColumnReadSpec],
         batch_size: BatchSize,
         visit: &mut dyn FnMut(Batch) -> Result<()>,
     ) -> Result<()> {
-        self.scan_checking_unchanged(0..self.rows() as usize, requests, batch_size, &mut |batch| {
+        self.scan_checking_unchanged(0..self.rows() as usize, read_specs, batch_size, &mut |batch| {
             self.blank_excluded_rows(batch);
             visit(Batch { columns: std::mem::take(&mut batch.columns), ..*batch })
         })
@@ -312,32 +325,32 @@ impl Table {
     /// Like [`Table::scan_read_specs`], but batch buffers are reused and the filter is not applied.
     pub(super) fn scan_unfiltered(
         &self,
-        requests: &[ColumnReadSpec],
+        read_specs: &[ColumnReadSpec],
         visit: &mut dyn FnMut(&mut Batch) -> Result<()>,
     ) -> Result<()> {
-        self.scan_row_range(0..self.rows() as usize, requests, visit)
+        self.scan_row_range(0..self.rows() as usize, read_specs, visit)
     }
 
     /// Like [`Table::scan_unfiltered`], but reads only these rows.
     pub(super) fn scan_row_range(
         &self,
         rows: Range<usize>,
-        requests: &[ColumnReadSpec],
+        read_specs: &[ColumnReadSpec],
         visit: &mut dyn FnMut(&mut Batch) -> Result<()>,
     ) -> Result<()> {
-        self.scan_checking_unchanged(rows, requests, BatchSize::Rows(self.batch_rows), visit)
+        self.scan_checking_unchanged(rows, read_specs, BatchSize::Rows(self.batch_rows), visit)
     }
 
     /// Scans the rows, and fails if the file has been modified before or during the scan.
     fn scan_checking_unchanged(
         &self,
         rows: Range<usize>,
-        requests: &[ColumnReadSpec],
+        read_specs: &[ColumnReadSpec],
         batch_size: BatchSize,
         visit: &mut dyn FnMut(&mut Batch) -> Result<()>,
     ) -> Result<()> {
         self.check_unchanged()?;
-        let scan_result = scan::scan(&self.file, rows, requests, batch_size, visit);
+        let scan_result = scan::scan(&self.file, rows, read_specs, batch_size, visit);
         // A modified file would explain any other error, so it is reported first.
         self.check_unchanged().and(scan_result)
     }

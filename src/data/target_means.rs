@@ -17,6 +17,7 @@ pub struct TargetMeans {
     pub is_sampled: bool,
 }
 
+/// The target's mean in one group of rows.
 #[derive(Debug, Clone, PartialEq)]
 pub struct TargetMean {
     /// The value of the grouping column that this group's rows share, or the name of their bin, such as `18 to 25`.

@@ -131,15 +131,15 @@ fn a_random_split_does_not_depend_on_the_batch_size() {
     // The expected split is computed as follows. In each stratum, the 60% of rows with the lowest random draws are
     // validation rows. A stratified split always trains on the class "alone", which has one row.
     let seed = 5;
-    let stream = Stream::new(seed, Purpose::DataSplit);
-    let strata: [(_, &[&[&str]]); 2] =
+    let random_stream = Stream::new(seed, Purpose::DataSplit);
+    let strata_by_method: [(_, &[&[&str]]); 2] =
         [(SplitMethod::Random, &[&["a", "b", "c", "alone"]]), (SplitMethod::Stratified, &[&["a"], &["b"], &["c"]])];
-    for (method, strata) in strata {
+    for (method, strata) in strata_by_method {
         let mut expected: Vec<_> =
             (0..3000).map(|row| if class_of(row).is_empty() { RowUse::Skipped } else { RowUse::Train }).collect();
         for stratum in strata {
             let mut rows: Vec<_> = (0..3000).filter(|&row| stratum.contains(&class_of(row))).collect();
-            rows.sort_by_key(|&row| stream.draw(row));
+            rows.sort_by_key(|&row| random_stream.draw(row));
             rows.iter()
                 .take((0.6 * rows.len() as f64).round() as usize)
                 .for_each(|&row| expected[row as usize] = RowUse::Valid);
@@ -206,8 +206,8 @@ fn a_file_that_changes_between_scans_is_an_error() {
 
 #[test]
 fn the_demos_load_with_their_targets_and_can_be_cancelled() {
-    let read_and_skipped_rows = [(112_259, 3_137), (344, 0)];
-    for (demo, (read, skipped)) in DEMOS.iter().zip(read_and_skipped_rows) {
+    let read_and_skipped_row_counts = [(112_259, 3_137), (344, 0)];
+    for (demo, (read, skipped)) in DEMOS.iter().zip(read_and_skipped_row_counts) {
         let mut config = Config::default();
         config.data.path = demo.path.into();
         config.data.target = demo.target.map(Into::into);
@@ -221,7 +221,7 @@ fn the_demos_load_with_their_targets_and_can_be_cancelled() {
 /// must be accepted.
 #[test]
 fn the_positive_class_is_found_by_any_boolean_spelling() {
-    let positive = |targets, requested: &str| {
+    let load_positive_class = |targets, requested: &str| {
         load_targets(targets, |config| config.data.positive = Some(requested.into()))
             .map(|loaded| loaded.positive_class.unwrap())
     };
@@ -231,9 +231,9 @@ fn the_positive_class_is_found_by_any_boolean_spelling() {
         ("0 1", "false", "0"),
         ("No Yes", "true", "Yes"),
     ] {
-        assert_eq!(positive(targets, requested).unwrap(), class);
+        assert_eq!(load_positive_class(targets, requested).unwrap(), class);
     }
-    assert_refused(positive("F M", "0"), "has no class \"0\"");
+    assert_refused(load_positive_class("F M", "0"), "has no class \"0\"");
 }
 
 #[test]
@@ -260,6 +260,7 @@ fn a_folder_of_libsvm_files_keeps_queries_and_implicit_zeros() {
     let loaded = load_table(&folder, "", |config| {
         config.data.path = first.parent().unwrap().into();
         config.data.target = Some("label".into());
+        // The feature `f9` is in neither file, so it is read as zeros.
         config.data.derive = vec![Derivation { name: "sum".into(), expression: "f1 + f9".into() }];
     });
     let loaded = loaded.unwrap();

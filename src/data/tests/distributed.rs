@@ -65,6 +65,7 @@ fn parquet_bytes() -> Vec<u8> {
 fn ranks_get_consecutive_rows_for_every_split_method_and_format() {
     let (folder, mut csv, mut libsvm) = (TempFolder::new(), "id,day,shop,copy,y,class\n".to_owned(), String::new());
     let mut csv_with_duplicates = "a,b,y\n".to_owned();
+    // To cause warnings, `csv` has an id column, a copy of the target, and some rows with no target.
     for row in 0..600 {
         let y = if row % 50 == 7 { String::new() } else { (mix(row) % 1000).to_string() };
         writeln!(csv, "{row},2024-{:02}-01,s{},{y},{y},c{}", 1 + row * 7 % 12, row % 23, row % 3).unwrap();
@@ -72,17 +73,17 @@ fn ranks_get_consecutive_rows_for_every_split_method_and_format() {
         writeln!(csv_with_duplicates, "{}.5,{}.5,{}", mix(row % 200) % 9973, mix(row % 200) % 9967, mix(row + 1) % 89)
             .unwrap();
     }
-    let (table, valid_path) = (folder.write("table.csv", &csv), folder.write("parts/a.csv", &csv));
+    let (csv_path, valid_path) = (folder.write("table.csv", &csv), folder.write("parts/a.csv", &csv));
     folder.write("parts/b.csv", &csv);
     let valid_file_settings = format!("data.target=y data.valid={} data.allow_overlap=true", valid_path.display());
     // Each case is a path, settings, and the minimum number of warnings.
     let cases = [
-        (table.clone(), "data.target=y split.test=0.1", 2),
-        (table.clone(), "data.target=class split.method=stratified split.folds=3", 1),
-        (table.clone(), "data.target=y split.method=time split.column=day split.test=0.1", 2),
-        (table.clone(), "data.target=y split.method=group split.column=shop data.filter=id>300", 2),
-        (table.clone(), &valid_file_settings, 3),
-        (table.with_file_name("parts"), "data.target=y data.batch_rows=97", 2),
+        (csv_path.clone(), "data.target=y split.test=0.1", 2),
+        (csv_path.clone(), "data.target=class split.method=stratified split.folds=3", 1),
+        (csv_path.clone(), "data.target=y split.method=time split.column=day split.test=0.1", 2),
+        (csv_path.clone(), "data.target=y split.method=group split.column=shop data.filter=id>300", 2),
+        (csv_path.clone(), &valid_file_settings, 3),
+        (csv_path.with_file_name("parts"), "data.target=y data.batch_rows=97", 2),
         (folder.write("repeated.csv", csv_with_duplicates), "data.target=y", 1),
         (folder.write("table.svm", libsvm), "data.target=label", 0),
         (folder.write("table.parquet", parquet_bytes()), "data.target=y split.valid=0.3", 0),
@@ -111,7 +112,8 @@ fn a_rank_decodes_only_its_own_rows() {
     // Corrupt the first Parquet page, which is column x of the first row group. Only rank 0 should decode it.
     bytes[4..40].fill(0);
     let config = config(&folder.write("table.parquet", bytes), "data.target=y");
-    let errors = run_on_simulated_ranks(&[1; 3], |communicator| load_on_rank(&config, communicator))
+    let row_shares = [1, 1, 1];
+    let errors = run_on_simulated_ranks(&row_shares, |communicator| load_on_rank(&config, communicator))
         .into_iter()
         .map(|rank| rank.unwrap_err().to_string());
     let error_is_relayed_from_rank_0 = Vec::from_iter(
@@ -125,7 +127,8 @@ fn ranks_whose_copies_differ_are_refused() {
     let folder = TempFolder::new();
     for rank_1_csv in ["x,y\n1,2.5\n2,3.5\n3,9.5\n", "x,y\n1,2.5\n2,3.5\n"] {
         let paths = [folder.write("a.csv", "x,y\n1,2.5\n2,3.5\n3,4.5\n"), folder.write("b.csv", rank_1_csv)];
-        for result in run_on_simulated_ranks(&[1, 1], |communicator| {
+        let row_shares = [1, 1];
+        for result in run_on_simulated_ranks(&row_shares, |communicator| {
             load_on_rank(&config(&paths[communicator.rank()], "data.target=y split.method=none"), communicator)
         }) {
             super::assert_refused(result, "rank 1 sees other data than rank 0");

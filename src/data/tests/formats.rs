@@ -141,8 +141,8 @@ fn input_beyond_a_limit_is_refused() {
     assert_refused(open_folder(&[(&deep, "a\n1\n")]), "deeper than the limit of 16 folders");
 }
 
-/// Each column starts with well-formed cells, so that later blocks are parsed by the fast path for the guessed type.
-/// Later cells are in other formats, which the fast path cannot parse.
+/// A text file is parsed in blocks. Each column here starts with well-formed cells, so that later blocks are parsed by
+/// a fast path for the type that those cells suggest. Two later rows have cells that the fast path cannot parse.
 #[test]
 fn cached_and_reparsed_blocks_give_the_same_table() {
     let row = |row: usize| format!("{row}.5,{row},{row},2024-01-31 10:{:02}:00,{row}.50,w{}\n", row % 60, row % 3);
@@ -152,6 +152,7 @@ fn cached_and_reparsed_blocks_give_the_same_table() {
     );
     let folder = TempFolder::new();
     let path = folder.write("t", &text);
+    // Returns the table's lines and warnings, and then its lines when the column named `long` is read as a category.
     let read = |max_cached_bytes| {
         let mut table =
             Table::open(&path, &ReadOptions { max_cached_bytes, ..Default::default() }, &mut |_| Ok(())).unwrap();
@@ -159,22 +160,22 @@ fn cached_and_reparsed_blocks_give_the_same_table() {
         table.read_as_categories(&["long".to_owned()]).unwrap();
         (original, table_lines(&table))
     };
-    let ((table, warnings), with_long_as_category) = read(None);
-    assert_eq!(table[0], "float:number|integer:number|code:category|time:time|long:number|word:category");
-    assert_eq!(table[301], "|2.5|007|2024-01-31|12345678901234567000|é");
+    let ((lines, warnings), lines_with_category) = read(None);
+    assert_eq!(lines[0], "float:number|integer:number|code:category|time:time|long:number|word:category");
+    assert_eq!(lines[301], "|2.5|007|2024-01-31|12345678901234567000|é");
     assert_eq!(
-        (&*table[201], &*with_long_as_category[201]),
+        (&*lines[201], &*lines_with_category[201]),
         ("200.5|200|200|2024-01-31 10:20:00|200.5|w2", "200.5|200|200|2024-01-31 10:20:00|200.50|w2")
     );
     assert!(warnings.contains("\"oops\" on line 603") && warnings.contains("rounded"), "{warnings}");
     // With no cache for parsed blocks, and with one that holds only some of them.
     for max_cached_bytes in [0, 10_000] {
-        assert_eq!(read(Some(max_cached_bytes)), ((table.clone(), warnings.clone()), with_long_as_category.clone()));
+        assert_eq!(read(Some(max_cached_bytes)), ((lines.clone(), warnings.clone()), lines_with_category.clone()));
     }
     let windows_1252_bytes = encoding_rs::WINDOWS_1252.encode(&text).0;
     assert_refused(open_bytes(&windows_1252_bytes), "this is not UTF-8. Set data.encoding");
     let with_encoding = open_bytes_with(&windows_1252_bytes, &["data.encoding=windows-1252"]).unwrap();
-    assert_eq!(table_lines(&with_encoding), table);
+    assert_eq!(table_lines(&with_encoding), lines);
 }
 
 #[test]

@@ -28,8 +28,9 @@ fn config(folder: &TempFolder, train_file: impl AsRef<[u8]>, valid: Option<&str>
         .chain(settings.split_whitespace())
         .try_for_each(|setting| draft.set(setting))?;
     if let Some(valid) = valid {
+        // Unlike `set`, this does not parse the path as TOML.
         draft.set_from_flag(
-            "",
+            /* flag */ "",
             "data.valid",
             folder.write("valid.csv", spaces_to_newlines(valid)).to_str().unwrap(),
         )?;
@@ -94,8 +95,8 @@ fn ids_are_kept_as_written_and_ordered_by_length() {
         assert_eq!(ids("u,i 007,10 7,9 7,10 12,9"), ["7 12 007", "9 10"]);
         assert_eq!(ids("u,i 17850.0,-1 17850,5 3.0,-20 None,1"), ["3 17850", "5 -1 -20"]);
         assert_eq!(ids("u,i +44,1.10 44,1.1 44,1e5"), ["44 +44", "1.1 1e5 1.10"]);
-        let huge = "u,i 9007199254740993,a 9007199254740992,18446744073709551616 0,4294967295";
-        assert_eq!(ids(huge), ["0 9007199254740992 9007199254740993", "a 4294967295 18446744073709551616"]);
+        let huge_ids = "u,i 9007199254740993,a 9007199254740992,18446744073709551616 0,4294967295";
+        assert_eq!(ids(huge_ids), ["0 9007199254740992 9007199254740993", "a 4294967295 18446744073709551616"]);
         assert_eq!(ids("u,i 4294967295,4294967294 1,63 1,64"), ["1 4294967295", "63 64 4294967294"]);
     }
 }
@@ -125,6 +126,7 @@ fn a_pairs_values_are_summed_with_their_signs_and_then_transformed() {
     let load_with = |transform| load(rows, &format!("split.method=none data.value=v {transform}"));
     assert_eq!(train_pairs(&load_with("data.value_transform=raw")), "a,x,3 a,y,1 b,x,-7");
     assert_eq!(train_pairs(&load_with("data.value_transform=binary")), "a,x,1 a,y,1 b,x,-1");
+    // The default transform is log2(1 + |sum|), with the sign of the sum.
     let loaded = load_with("");
     assert_eq!(train_pairs(&loaded), "a,x,2 a,y,1 b,x,-3");
     assert_eq!(loaded.row_counts, RowCounts { read: 13, skipped: 3, train: 10, valid: 0, ..RowCounts::default() });
@@ -160,6 +162,7 @@ fn a_random_split_holds_out_a_fraction_of_each_users_pairs() {
     let loaded = load(&rows(2000), "");
     let Interactions { train, valid, .. } = &loaded.log;
     assert_eq!((train.rows(), loaded.row_counts.valid), (2000, 2 * valid.nonzeros() as u64));
+    // Element k is the total number of held-out pairs of the users who have k + 1 items.
     let mut held_out_counts = [0_usize; 5];
     for user in 0..2000 {
         let ((train_items, _), (valid_items, _)) = (train.row(user), valid.row(user));
@@ -175,18 +178,19 @@ fn a_random_split_holds_out_a_fraction_of_each_users_pairs() {
         "{held_out_counts:?}"
     );
 
-    let [[_, valid_of_fewer_users], reseeded] =
-        [load(&rows(1000), ""), load(&rows(2000), "seed=1")].map(|loaded| train_and_valid_pairs(&loaded));
+    // A user's split depends on the seed, and not on the other users.
+    let valid_of_fewer_users = valid_pairs(&load(&rows(1000), ""));
+    let reseeded = train_and_valid_pairs(&load(&rows(2000), "seed=1"));
     assert!(valid_pairs(&loaded).starts_with(&valid_of_fewer_users) && reseeded != train_and_valid_pairs(&loaded));
-    let nearly_all = load("u,i,v a,x,1 a,y,1 a,z,-1 b,x,1 c,y,1", "data.value=v split.valid=0.99");
-    assert_eq!((nearly_all.counts.pairs.valid, nearly_all.counts.pairs.negative), (1, 1));
+    let nearly_all_held_out = load("u,i,v a,x,1 a,y,1 a,z,-1 b,x,1 c,y,1", "data.value=v split.valid=0.99");
+    assert_eq!((nearly_all_held_out.counts.pairs.valid, nearly_all_held_out.counts.pairs.negative), (1, 1));
 }
 
 /// The last row has no time.
 const LOG_WITH_TIMES: &str = "u,i,t a,x,1 a,y,2 a,z,3 a,x,3 b,z,1 b,x,1 c,y,1 c,w,4 d,x,5 a,w,";
 
 #[test]
-fn each_users_latest_rows_validate_together() {
+fn each_users_rows_at_their_latest_time_are_held_out() {
     let loaded = load(LOG_WITH_TIMES, "data.time=t");
     assert_eq!(train_and_valid_pairs(&loaded), ["a,x,1 a,y,1 b,x,1 b,z,1 c,y,1 d,x,1", "a,z,1"]);
     assert_eq!(loaded.row_counts, RowCounts { read: 10, skipped: 1, train: 6, valid: 3, ..RowCounts::default() });
@@ -196,6 +200,7 @@ fn each_users_latest_rows_validate_together() {
     assert_eq!(load(LOG_WITH_TIMES, "data.time=t split.method=random").row_counts.skipped, 0);
 }
 
+/// `eval.include_seen` lets the items that a user already has be recommended again.
 #[test]
 fn rows_per_training_pair_are_counted_only_with_include_seen() {
     // The pair (a, w) sums to 0. User 0 and item 0 occur only in validation. The pair (b, z) is in both training and
@@ -207,7 +212,7 @@ fn rows_per_training_pair_are_counted_only_with_include_seen() {
 }
 
 #[test]
-fn include_seen_warns_in_a_random_split() {
+fn include_seen_setting_warns_in_a_random_split() {
     let warns = |settings| {
         load(LOG_WITH_TIMES, settings).warnings.iter().any(|warning| warning.text.contains("finds no repeats"))
     };
@@ -281,11 +286,11 @@ fn loading_can_be_cancelled_at_every_progress_report() {
     let folder = TempFolder::new();
     let config = config(&folder, spaces_to_newlines(LOG_WITH_TIMES), None, "data.min_item_count=2").unwrap();
     let mut report_count = 0;
-    let mut count = |_| {
+    let mut count_report = |_| {
         report_count += 1;
         Ok(())
     };
-    load_interactions(&config, &mut count).unwrap();
+    load_interactions(&config, &mut count_report).unwrap();
     assert!(report_count > 8);
     for reports_before_cancel in 0..report_count {
         let mut remaining_reports = 0..reports_before_cancel;
@@ -295,7 +300,7 @@ fn loading_can_be_cancelled_at_every_progress_report() {
 }
 
 #[test]
-fn rows_are_grouped_by_user_across_blocks() {
+fn scattered_rows_of_a_large_log_are_grouped_by_user() {
     // Each row is a user and an item. Multiplying by a prime scatters each user's rows through the file.
     let rows = || (0..60_000_i32).map(|row| (row * 7919 % 20_011 * 3, row % 7));
     let (users, items): (Vec<_>, Vec<_>) = rows().unzip();

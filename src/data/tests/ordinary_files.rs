@@ -66,7 +66,7 @@ fn a_quoted_na_is_a_category_in_a_file_that_quotes_only_text() {
 }
 
 #[test]
-fn arff_is_refused_by_name_and_its_advice_works() {
+fn an_arff_file_is_recognised_and_refused_but_reads_with_the_suggested_settings() {
     let text = "% Notes\n\n@RELATION toy\n@attribute a numeric\n@attribute b {x,y}\n@data\n1,x\n2,y\n";
     assert_refused(open_bytes(text), "ARFF");
     let table = open_bytes_with(text, &["data.skip_lines=6", "data.names=a,b"]).unwrap();
@@ -97,7 +97,7 @@ fn binary_columns_of_text_or_uuids_are_categories() {
 }
 
 #[test]
-fn a_stray_cell_far_from_a_sheets_table_is_named() {
+fn a_stray_cell_far_from_a_spreadsheets_table_is_named_in_the_error() {
     let mut workbook = rust_xlsxwriter::Workbook::new();
     let sheet = workbook.add_worksheet();
     sheet.write_row(0, 0, ["a", "b"]).unwrap().write_row(1, 0, [1, 2]).unwrap();
@@ -158,14 +158,14 @@ fn a_dropped_name_may_have_a_comma_and_a_filter_may_cast_a_printed_time() {
 
 #[test]
 fn json_with_new_keys_on_every_row_is_refused() {
-    // These sizes are on either side of 20 million cells.
+    // A mostly empty table is refused above 20 million cells. These sizes are on either side of that limit.
     assert_eq!(open_bytes(json_with_rotating_keys(4471, 4471)).unwrap().rows(), 4471);
     let refused = open_bytes(json_with_rotating_keys(4472, 4472));
     assert_refused(refused, "4,473 different keys in 4,472 rows, such as \"counts.id4471\"");
 }
 
 #[test]
-fn a_large_json_table_needs_a_value_in_one_cell_in_300() {
+fn a_large_json_table_is_refused_if_under_1_cell_in_300_has_a_value() {
     // Each row has two values, so it may have 600 columns.
     assert_eq!(open_bytes(json_with_rotating_keys(34_000, 599)).unwrap().fields().len(), 600);
     let lines = json_with_rotating_keys(34_000, 600);
@@ -193,7 +193,7 @@ fn an_undecodable_parquet_column_is_named_and_can_be_dropped() {
     let message = profile(&ReadOptions::default()).unwrap_err().to_string();
     assert!(message.contains("in column \"a\"") && message.contains("data.drop"), "{message}");
 
-    // A dropped column that can be decoded is still shown.
+    // Both columns may be left out if they cannot be decoded. Column b can be decoded, so it is still shown.
     let options = ReadOptions { optional_columns: vec!["a".into(), "b".into()], ..ReadOptions::default() };
     let profile = profile(&options).unwrap();
     assert_eq!(Vec::from_iter(profile.columns.iter().map(|column| column.name.as_str())), ["b", "y"]);
@@ -203,7 +203,7 @@ fn an_undecodable_parquet_column_is_named_and_can_be_dropped() {
 }
 
 #[test]
-fn json_beyond_the_memory_budget_is_the_same_table() {
+fn json_too_large_for_the_cache_gives_the_same_table() {
     let record =
         |row: usize| format!("{{\"x\": {row}.50, \"id\": 1234567890123456789{row}, \"k{}\": \"é\"}}", row / 20);
     let folder = TempFolder::new();

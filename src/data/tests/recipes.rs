@@ -209,7 +209,7 @@ fn another_file_derives_the_same_values_however_it_formats_its_numbers() {
 }
 
 #[test]
-fn a_filter_decides_the_classes_and_rows_keep_their_numbers() {
+fn a_filter_decides_the_classes_and_does_not_renumber_the_rows() {
     let rows = (0..60).map(|row| format!("{row},{}\n", ["a", "b", "c", ""][row % 4]));
     let text = "x,y\n".to_owned() + &rows.collect::<String>();
     for batch_rows in ["data.batch_rows=7", "data.batch_rows=auto"] {
@@ -243,6 +243,8 @@ fn derived_columns_that_leak_the_target_are_reported() {
         let warnings = load_table(text, &[&settings[..], &[setting]].concat()).unwrap().warnings;
         Vec::from_iter(warnings.iter().map(|warning| warning.text.split(',').next().unwrap().to_owned()))
     };
+    // By default, a column that the target is derived from is left out. `data.keep` makes the named columns features
+    // even if they would be left out, and `data.keep_all` does so for all of them.
     let derived_from_target_warning = "\"d\" is derived from the target \"y\"";
     assert_eq!(leak_warnings("data.keep=c"), [derived_from_target_warning, "\"a\" is a source of the target \"y\""]);
     assert_eq!(
@@ -270,7 +272,9 @@ fn time_columns_get_the_calendar_features_that_vary() {
         other_calendar_features[..2],
         ["at|at_year|at_quarter|at_week|at_day_of_year", "2024-12-30 23:59:00|2024|4|1|365"]
     );
+    // A column with a monotone constraint gets no calendar features.
     assert_eq!(feature_lines(text, &["data.drop=on", "model.monotone=at=1"])[0], "at");
+    // `split.use_column` says whether the split column is also a feature, or gives only its calendar features.
     for (use_column, names) in
         [("no", "on|on_weekday"), ("calendar", "on|on_weekday|at_weekday"), ("yes", "at|on|at_weekday|on_weekday")]
     {

@@ -14,8 +14,8 @@ use crate::support::error::Result;
 use crate::support::random::mix;
 use crate::support::warning;
 
-/// A CSV file with the columns in `header`, whose text `cells` gives for each row, and then the columns `x` and `y`.
-/// The target `y` is the row's number plus 0.5, so that a set's targets identify its rows.
+/// A CSV file with the columns in `header`, and then `x` and `y`. `cells` gives a row's text for the `header` columns.
+/// The target `y` is the row's number plus 0.5, so that a row can be identified by its target.
 fn csv_text(header: &str, rows: usize, cells: impl Fn(usize) -> String) -> String {
     format!("{header},x,y\n")
         + &(0..rows).map(|row| format!("{},{},{row}.5\n", cells(row), row % 7)).collect::<String>()
@@ -28,15 +28,15 @@ const TEST: usize = 2;
 /// For each fold, the row numbers in each set, indexed by [`TRAIN`], [`VALID`] and [`TEST`].
 fn folds(text: &str, settings: &str) -> Result<Vec<[Vec<usize>; 3]>> {
     let folder = TempFolder::new();
-    let rows =
+    let unsplit =
         UnsplitRows::read(&config(&folder, text, &settings.split_whitespace().collect::<Vec<_>>())?, &mut |_| Ok(()))?;
-    let fold = |fold| {
-        let dataset = rows.build_fold(fold)?.dataset;
-        let (test_rows, _) = rows.test_set()?;
+    let sets_of_fold = |fold| {
+        let dataset = unsplit.build_fold(fold)?.dataset;
+        let (test_rows, _) = unsplit.test_set()?;
         let sets = [dataset.train_targets, dataset.valid_targets, test_rows.labels.targets];
         Ok(sets.map(|targets| targets.iter().map(|target| *target as usize).collect()))
     };
-    (0..rows.fold_count()).map(fold).collect()
+    (0..unsplit.fold_count()).map(sets_of_fold).collect()
 }
 
 /// Two rows a day from the first of January, for 30 days.
@@ -118,8 +118,8 @@ proptest! {
 
     #[test]
     fn no_group_or_time_is_in_two_sets_and_every_row_validates_once(
-        // The values of the split column. Squaring makes some much commoner than others.
-        split_values in prop::collection::vec((0_u32..40).prop_map(|key| key * key / 100), 40..120),
+        // The values of the split column. They are squares of uniform draws, so low values are much commoner.
+        split_values in prop::collection::vec((0_u32..40).prop_map(|draw| draw * draw / 100), 40..120),
         fold_count in 2_usize..5,
         method in prop::sample::select(vec!["time", "group", "random"]),
     ) {
@@ -138,6 +138,7 @@ proptest! {
             prop_assert!(method == "time" || BTreeSet::from_iter(sets.concat()).len() == split_values.len());
             sets[VALID].iter().for_each(|&row| *validation_counts.entry(row).or_insert(0) += 1);
         }
+        // In a time split, the first fold's training rows come before every validation set.
         let never_validated = all_folds[0][TEST].len() + if method == "time" { all_folds[0][TRAIN].len() } else { 0 };
         prop_assert!(validation_counts.values().all(|count| *count == 1));
         prop_assert!(validation_counts.len() + never_validated == split_values.len());
@@ -146,8 +147,8 @@ proptest! {
 
 #[test]
 fn validation_settings_do_not_change_the_test_set_and_renaming_groups_does_not_change_the_split() {
-    let with_group_names = |name: fn(usize) -> String| csv_text("g", 200, |row| name(row * 7 % 50));
-    let numbered_groups_csv = with_group_names(|group| group.to_string());
+    let csv_with_group_names = |name: fn(usize) -> String| csv_text("g", 200, |row| name(row * 7 % 50));
+    let numbered_groups_csv = csv_with_group_names(|group| group.to_string());
     for method in ["", "split.column=g split.method=group"] {
         let test_sets = ["split.valid=0.1", "split.valid=0.3", "split.folds=4"].map(|valid_setting| {
             folds(&numbered_groups_csv, &format!("{method} split.test=0.2 {valid_setting}")).unwrap()[0][TEST].clone()
@@ -159,7 +160,7 @@ fn validation_settings_do_not_change_the_test_set_and_renaming_groups_does_not_c
     };
     assert_eq!(
         by_group(&numbered_groups_csv, ""),
-        by_group(&with_group_names(|group| format!("z{}", 99 - group)), "data.batch_rows=9")
+        by_group(&csv_with_group_names(|group| format!("z{}", 99 - group)), "data.batch_rows=9")
     );
     assert_ne!(by_group(&numbered_groups_csv, ""), by_group(&numbered_groups_csv, "seed=1"));
 }
@@ -178,9 +179,10 @@ fn weights_exposures_and_queries_follow_their_rows_and_are_not_features() {
     assert_eq!((dataset.features.len(), rows.len()), (1, 39));
     assert_eq!(dataset.exposures.unwrap(), rows.iter().map(|row| row + 1.0).collect::<Vec<_>>());
     let queries = dataset.queries.unwrap();
-    let query_codes_and_names =
+    // The column's ten queries are renumbered from 0 to 9, one to one, with the training queries first.
+    let new_and_original_queries =
         BTreeSet::from_iter(queries.iter().zip(&rows).map(|(query, row)| (*query, *row as u32 % 10)));
-    assert!(query_codes_and_names.iter().map(|(query, _)| *query).eq(0..10));
+    assert!(new_and_original_queries.iter().map(|(query, _)| *query).eq(0..10));
     let (train, valid) = queries.split_at(dataset.train_targets.len());
     assert!(train.iter().max() < valid.iter().min());
     assert_eq!(dataset.weights.unwrap(), rows);
@@ -195,8 +197,9 @@ fn weights_exposures_and_queries_follow_their_rows_and_are_not_features() {
 fn a_query_that_spans_a_time_cutoff_is_left_out() {
     // Each query has three rows, so the cutoff at 7 falls inside the query of rows 6 to 8.
     let text = csv_text("t,q", 12, |row| format!("{row},{}", row / 3));
-    let sets = folds(&text, "data.query=q model.objective=squared_error split.column=t split.valid_from=7").unwrap();
-    assert_eq!(sets[0][TRAIN..=VALID], [vec![0, 1, 2, 3, 4, 5], vec![9, 10, 11]]);
+    let all_folds =
+        folds(&text, "data.query=q model.objective=squared_error split.column=t split.valid_from=7").unwrap();
+    assert_eq!(all_folds[0][TRAIN..=VALID], [vec![0, 1, 2, 3, 4, 5], vec![9, 10, 11]]);
 }
 
 /// The warnings of the audit (the checks for ids, leaks and duplicates) for a table of 3,000 rows. Each row is made
@@ -246,8 +249,9 @@ fn duplicates_are_found_among_a_sparse_files_nonzeros() {
     let warnings = |distinct_rows: u64| {
         let line = |row: u64| {
             let draw = mix(row % distinct_rows + 1);
-            let present = (1..=16).filter(|index| (draw >> index) & 1 == 1);
-            let entries: Vec<_> = present.map(|index| format!("{index}:0.{}", mix(draw ^ index) >> 40)).collect();
+            let present_indices = (1..=16).filter(|index| (draw >> index) & 1 == 1);
+            let entries: Vec<_> =
+                present_indices.map(|index| format!("{index}:0.{}", mix(draw ^ index) >> 40)).collect();
             format!("{} {}\n", mix(row + 1_000) % 2, entries.join(" "))
         };
         let folder = TempFolder::new();
@@ -267,14 +271,14 @@ fn the_split_column_still_groups_or_orders_the_rows_when_none_is_held_out() {
     let dependence_of = |text: &str| {
         let folder = TempFolder::new();
         let config = config(&folder, text, &["split.method=none", "split.column=k"]).unwrap();
-        let rows = UnsplitRows::read(&config, &mut |_| Ok(())).unwrap();
-        let loaded = rows.build_fold(0).unwrap();
+        let unsplit = UnsplitRows::read(&config, &mut |_| Ok(())).unwrap();
+        let loaded = unsplit.build_fold(0).unwrap();
         loaded.dataset.source.row_dependence().unwrap()
     };
-    let dependence_by_name = dependence_of(&csv_text("k", 30, |row| ["north", "south", "east"][row % 3].to_owned()));
-    assert_eq!(dependence_by_name, RowDependence::Groups((0..30_i64).map(|row| row % 3).collect()));
-    let dependence_by_day = dependence_of(&csv_text("k", 30, |row| format!("2024-01-{:02}", row / 2 + 1)));
+    let with_text_column = dependence_of(&csv_text("k", 30, |row| ["north", "south", "east"][row % 3].to_owned()));
+    assert_eq!(with_text_column, RowDependence::Groups((0..30_i64).map(|row| row % 3).collect()));
+    let with_date_column = dependence_of(&csv_text("k", 30, |row| format!("2024-01-{:02}", row / 2 + 1)));
     assert!(
-        matches!(dependence_by_day, RowDependence::Times { times, cutoffs } if times == cutoffs && times[1] < times[2])
+        matches!(with_date_column, RowDependence::Times { times, cutoffs } if times == cutoffs && times[1] < times[2])
     );
 }

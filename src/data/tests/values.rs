@@ -85,7 +85,7 @@ fn a_json_numbers_point_is_always_decimal() {
 }
 
 /// Reads `cells` for a model that was trained on a column of this `kind`, with these category `levels`.
-fn read_by_model(cells: &str, kind: ColumnType, levels: &[&str]) -> Result<String> {
+fn read_for_model(cells: &str, kind: ColumnType, levels: &[&str]) -> Result<String> {
     // The model's " V" matches the table's "v", despite the case and the space.
     let (table, field) = (table_of(cells, ','), Field { name: " V".into(), kind });
     let selection = table.select(&[field], &|_| levels.iter().map(|&level| level.into()).collect(), &mut |_| Ok(()))?;
@@ -100,20 +100,21 @@ fn read_by_model(cells: &str, kind: ColumnType, levels: &[&str]) -> Result<Strin
 #[test]
 fn a_new_file_is_read_by_the_models_types_and_levels() {
     use ColumnType::{Boolean, Category, Number, Time};
-    assert_eq!(read_by_model("1.10|7.0|2.50|07", Category, &["1.10", "1.1", "7", "2.5"]).unwrap(), "1.10|7|2.5|07");
-    assert_eq!(read_by_model("NA|null", Category, &["NA", "US"]).unwrap(), "NA|");
-    assert_eq!(read_by_model("007|08", Number, &[]).unwrap(), "7|8");
-    assert_eq!(read_by_model("1|no", Boolean, &[]).unwrap(), "true|false");
-    assert_eq!(read_by_model("|NA", Time, &[]).unwrap(), "|");
-    assert_refused(read_by_model("1|big", Number, &[]), "held numbers in training, but here has \"big\" on line 3");
-    assert_refused(read_by_model("45000", Time, &[]), "held dates in training");
-    assert_refused(read_by_model("01/02/2024", Time, &[]), "day first or month first");
+    assert_eq!(read_for_model("1.10|7.0|2.50|07", Category, &["1.10", "1.1", "7", "2.5"]).unwrap(), "1.10|7|2.5|07");
+    assert_eq!(read_for_model("NA|null", Category, &["NA", "US"]).unwrap(), "NA|");
+    assert_eq!(read_for_model("007|08", Number, &[]).unwrap(), "7|8");
+    assert_eq!(read_for_model("1|no", Boolean, &[]).unwrap(), "true|false");
+    assert_eq!(read_for_model("|NA", Time, &[]).unwrap(), "|");
+    assert_refused(read_for_model("1|big", Number, &[]), "held numbers in training, but here has \"big\" on line 3");
+    assert_refused(read_for_model("45000", Time, &[]), "held dates in training");
+    assert_refused(read_for_model("01/02/2024", Time, &[]), "day first or month first");
 }
 
 #[test]
 fn a_profile_counts_few_distinct_values_exactly_and_many_approximately() {
     let profile = table_of("2|-0.0|0|inf||4", ',').profile(&mut |_| Ok(())).unwrap();
     let column = &profile.columns[1];
+    // `missing` and `distinct` are counts, and `distinct_exact` is false if `distinct` is an estimate.
     assert_eq!((column.missing, column.distinct, column.distinct_exact, column.mean), (1, 4, true, Some(1.5)));
     assert_eq!([&column.min, &column.max], [&Cell::Number(0.0), &Cell::Number(4.0)]);
     assert_eq!(profile.warnings, ["column \"v\" is infinite in 1 of its rows"]);
@@ -124,7 +125,7 @@ fn a_profile_counts_few_distinct_values_exactly_and_many_approximately() {
 }
 
 #[test]
-fn a_missing_number_matches_by_value_as_its_column_is_read() {
+fn a_numeric_missing_marker_matches_cells_by_their_parsed_value() {
     for (cells, missing, expected) in [
         ("-1|-1.0|-1,000|2.5", "-1", "v:number|||-1000|2.5"),
         ("-1,0|-1,000|2,5", "-1", "v:number|||2.5"),

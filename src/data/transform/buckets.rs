@@ -2,10 +2,10 @@
 
 /// Edges are chosen from about this many rows.
 const SAMPLE_ROWS: usize = 16_384;
-/// For a count feature, each bucket edge is about this many times the edge before it.
+/// A count feature is the number of training rows that share a row's category level. Each of its bucket edges is about
+/// this many times the edge before it.
 const COUNT_EDGE_GROWTH: f32 = 1.35;
-/// A category level with at least this many rows is frequent. From this count up, an edge is moved if it would separate
-/// a level's count from that count minus one.
+/// A category level that occurs in at least this many rows is frequent. See [`Buckets::from_counts`].
 const MIN_FREQUENT_COUNT: u32 = 16;
 
 /// One feature's values for the training rows.
@@ -28,7 +28,7 @@ impl QuantisedFeature {
 pub struct Buckets {
     /// The minimum value of each bucket but the first.
     edges: Vec<f32>,
-    /// The value that stands for each bucket.
+    /// For each bucket, the value that its rows are rounded to.
     pub values: Vec<f32>,
 }
 
@@ -39,37 +39,40 @@ impl Buckets {
         sorted.sort_unstable_by(f32::total_cmp);
         let min_rows = sorted.len().div_ceil(max_buckets);
         let (mut edges, mut values, mut bucket_start) = (Vec::new(), Vec::new(), 0);
-        for next in 1..sorted.len() {
-            let is_full = next - bucket_start >= min_rows && sorted[next] - sorted[bucket_start] >= min_width;
-            if is_full && sorted[next] > sorted[next - 1] {
+        for index in 1..sorted.len() {
+            let has_enough_rows = index - bucket_start >= min_rows;
+            let is_wide_enough = sorted[index] - sorted[bucket_start] >= min_width;
+            if has_enough_rows && is_wide_enough && sorted[index] > sorted[index - 1] {
                 // The midpoint of adjacent floats may round down, but the edge must be above the lower value.
-                edges.push(sorted[next - 1].midpoint(sorted[next]).max(sorted[next - 1].next_up()));
-                values.push(sorted[bucket_start.midpoint(next - 1)]);
-                bucket_start = next;
+                edges.push(sorted[index - 1].midpoint(sorted[index]).max(sorted[index - 1].next_up()));
+                values.push(sorted[bucket_start.midpoint(index - 1)]);
+                bucket_start = index;
             }
         }
         values.push(sorted[bucket_start.midpoint(sorted.len() - 1)]);
         Self { edges, values }
     }
 
-    /// Buckets that widen geometrically, for the `counts` of a column's levels.
+    /// Buckets that widen geometrically, for a count feature. `counts` has the number of rows in each level.
     ///
     /// A training row's count leaves out the row itself, so it is one less than the count of a new row with the same
     /// level. Trees can identify a frequent level by its count, so no edge should fall between those two counts.
     pub fn from_counts(mut counts: Vec<u32>) -> Self {
         counts.sort_unstable();
         let max_count = counts.last().copied().unwrap_or(0);
-        let (mut edges, mut values, mut next_min_count) = (Vec::new(), vec![0.0], 1_u32);
-        while next_min_count <= max_count && edges.len() < usize::from(u8::MAX) {
-            if next_min_count >= MIN_FREQUENT_COUNT {
-                // Start the bucket at a nearby count that no level has, if there is one.
-                let mut nearby_counts = next_min_count..next_min_count.saturating_add(next_min_count / 4);
-                next_min_count =
-                    nearby_counts.find(|count| counts.binary_search(count).is_err()).unwrap_or(next_min_count);
+        let (mut edges, mut values, mut bucket_min_count) = (Vec::new(), vec![0.0], 1_u32);
+        while bucket_min_count <= max_count && edges.len() < usize::from(u8::MAX) {
+            if bucket_min_count >= MIN_FREQUENT_COUNT {
+                // The edge will separate `bucket_min_count` from the count below it. That is harmless if no level has
+                // `bucket_min_count` rows, so move up to such a count if there is one nearby.
+                let mut nearby_counts = bucket_min_count..bucket_min_count.saturating_add(bucket_min_count / 4);
+                bucket_min_count =
+                    nearby_counts.find(|count| counts.binary_search(count).is_err()).unwrap_or(bucket_min_count);
             }
-            edges.push(next_min_count as f32 - 0.5);
-            values.push(next_min_count as f32);
-            next_min_count = ((next_min_count as f32 * COUNT_EDGE_GROWTH) as u32).max(next_min_count.saturating_add(1));
+            edges.push(bucket_min_count as f32 - 0.5);
+            values.push(bucket_min_count as f32);
+            bucket_min_count =
+                ((bucket_min_count as f32 * COUNT_EDGE_GROWTH) as u32).max(bucket_min_count.saturating_add(1));
         }
         Self { edges, values }
     }

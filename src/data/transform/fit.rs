@@ -20,10 +20,9 @@ use crate::config::{FeaturesConfig, Monotonicity, TreeParams};
 use crate::data::{Batch, ColumnType, Dataset, Field, NonzeroVisitor, Nonzeros, RowUse, Values, position_of_name};
 use crate::support::error::Result;
 
-/// The budget of table cells (rows times columns) from which the column limits below are computed.
+/// The budget of values (rows times columns) for each kind of column below. More rows leave room for fewer columns.
 const TABLE_CELL_BUDGET: usize = 1 << 27;
-/// This limit and the next three are each a `(minimum, maximum)` number of columns. The actual limit is
-/// `TABLE_CELL_BUDGET` divided by the number of training rows, clamped to that range.
+// Each of these four is the `(minimum, maximum)` that `limit_for_rows` may return for one kind of column.
 const INPUT_COLUMN_LIMITS: (usize, usize) = (16, 256);
 const SINGLE_COLUMN_FEATURE_LIMITS: (usize, usize) = (32, 512);
 const COMBINATION_FEATURE_LIMITS: (usize, usize) = (0, 128);
@@ -34,6 +33,7 @@ const NGRAM_FEATURE_LIMITS: (usize, usize) = (16, 1_024);
 const ROWS_PER_DIRECT_LEVEL: usize = 500;
 const DIRECT_LEVEL_LIMITS: (usize, usize) = (100, 4_096);
 
+/// The number of columns that fit in `TABLE_CELL_BUDGET` with this many rows, clamped to the given range.
 fn limit_for_rows((min_limit, max_limit): (usize, usize), rows: usize) -> usize {
     (TABLE_CELL_BUDGET / rows.max(1)).clamp(min_limit, max_limit)
 }
@@ -47,16 +47,19 @@ pub fn max_combination_features(rows: usize) -> usize {
 /// The inputs that are shared by every transform's fit.
 pub(super) struct FitContext<'a> {
     pub settings: &'a FeaturesConfig,
-    /// The targets, centred, scaled and weighted, as the target statistics sum them.
+    /// The values that target statistics average. A *response* is the centred and scaled target, or for a multiclass
+    /// target the centred and scaled indicator of one class.
     pub responses: Responses,
+    /// Whether the training rows are independent, grouped or ordered in time.
     pub row_dependence: RowDependence,
-    /// The rows that each row's target statistics are computed from. `count_holdout` does the same for counts.
+    /// Decides which other rows each training row's target statistics are computed from.
     pub holdout: HoldoutScheme,
+    /// Like `holdout`, for count features. Such a feature is the number of training rows that share a row's level.
     pub count_holdout: HoldoutScheme,
-    /// For counting rows: 1 for each row that has any weight, and 0 for the others.
+    /// What each row adds to a count: 1 if the row has any weight, and otherwise 0.
     pub count_terms: FixedPointTerms,
-    /// For each row, the total row count divided by the number of rows that it may learn from. Multiplying by this puts
-    /// a training row's counts on the same scale as a new row's.
+    /// For each row, the total row count divided by the number of rows that `count_holdout` lets it count. Multiplying
+    /// by this puts a training row's counts on the same scale as a new row's.
     pub count_scales: Vec<f32>,
     /// Trees split directly on a categorical column with at most this many levels.
     pub max_direct_levels: usize,
@@ -72,24 +75,25 @@ impl<'a> FitContext<'a> {
             row_dependence = row_dependence.with_queries(&queries[..rows]);
         }
         let responses = Responses::new(data);
-        // A row's first term is its weight.
-        let count_terms = FixedPointTerms {
-            terms_per_row: 1,
-            values: (0..rows).map(|row| i32::from(responses.terms.row(row)[0] > 0)).collect(),
-        };
+        // A row's terms are the fixed-point numbers that it adds to a sum. The first is its weight.
+        let has_weight = |row: usize| responses.terms.row(row)[0] > 0;
+        let count_terms =
+            FixedPointTerms { terms_per_row: 1, values: (0..rows).map(|row| i32::from(has_weight(row))).collect() };
         let count_holdout =
             HoldoutScheme::leave_one_out_if_independent(&row_dependence, rows, settings.inner_folds as usize);
         let mut count_scales = vec![1.0; rows];
         if row_dependence != RowDependence::Independent {
             let total_rows: i64 = count_terms.values.iter().copied().map(i64::from).sum();
-            // Every row is summed into a single cell, whose sum is then the number of rows that a row may learn from.
-            let cell_count = 1;
+            // All the rows share one accumulator (cell), so the sum that a row is given is the number of rows that it
+            // may count.
+            let (cell_count, only_cell) = (1, [0]);
             count_holdout.visit_held_out_sums(
                 &count_terms,
                 cell_count,
-                |_| &[0],
+                |_| &only_cell[..],
                 |row, sums| {
-                    count_scales[row] = total_rows as f32 / sums.cell(0)[0].max(1) as f32;
+                    let countable_rows = sums.cell(0)[0];
+                    count_scales[row] = total_rows as f32 / countable_rows.max(1) as f32;
                 },
             );
         }
@@ -124,8 +128,9 @@ impl<'a> FitContext<'a> {
 
     /// The maximum number of features made from the statistics of one column or one combination of columns.
     fn max_features_per_lookup_table(&self) -> usize {
-        // There is a mean for each response, even in regression, and perhaps a count.
-        self.responses.classes.len() + usize::from(self.settings.counts)
+        // Each response gets a mean, and the `counts` setting adds a count feature.
+        let response_count = self.responses.classes.len();
+        response_count + usize::from(self.settings.counts)
     }
 }
 
@@ -153,14 +158,16 @@ impl FittedTransforms {
         let text_columns = text_columns(&columns, params, &data.features);
         fitted.add_text_features(&context, &text_columns);
         if params.features.statistics {
+            // A text column with variant spellings of one value also gets a normalised copy, which merges them.
             let columns_with_variants = text_columns.iter().filter(|column| text::has_variant_spellings(column));
-            let normalised = Vec::from_iter(columns_with_variants.map(|column| column.normalised()));
-            columns.extend(normalised);
+            let normalised_copies = Vec::from_iter(columns_with_variants.map(|column| column.normalised()));
+            columns.extend(normalised_copies);
             fitted.add_statistics(&context, columns);
         }
         Ok(fitted)
     }
 
+    /// Adds the transform, unless it makes no features.
     fn add(&mut self, transform: Transform, training_values: Vec<QuantisedFeature>) {
         if !training_values.is_empty() {
             self.transforms.steps.push(transform);
@@ -168,6 +175,7 @@ impl FittedTransforms {
         }
     }
 
+    /// Keeps the trees from splitting directly on the column, if it has too many levels.
     fn hide_if_high_cardinality(&mut self, context: &FitContext, column: &TrainingColumn) {
         if column.level_count() > context.max_direct_levels && !self.is_hidden(column.vocabulary.column) {
             self.hidden_columns.push(column.vocabulary.column);
@@ -178,12 +186,13 @@ impl FittedTransforms {
         let ngrams_per_column = limit_for_rows(NGRAM_FEATURE_LIMITS, context.rows()).div_ceil(columns.len().max(1));
         let ngram_limit = ngrams_per_column.min(context.settings.max_ngrams as usize);
         let fit = |column: &&TrainingColumn| {
-            let texts: Vec<String> = column.vocabulary.levels.par_iter().map(|level| text::normalise(level)).collect();
+            let level_texts: Vec<String> =
+                column.vocabulary.levels.par_iter().map(|level| text::normalise(level)).collect();
             rayon::join(
-                || Ngrams::fit(context, column, &texts, ngram_limit),
+                || Ngrams::fit(context, column, &level_texts, ngram_limit),
                 || {
                     (context.settings.word_score && text::has_phrases(column))
-                        .then(|| WordScore::fit(context, column, &texts))
+                        .then(|| WordScore::fit(context, column, &level_texts))
                 },
             )
         };
@@ -193,7 +202,7 @@ impl FittedTransforms {
             if let Some((word_score, training_values)) = word_score {
                 self.add(Transform::WordScore(word_score), training_values);
             }
-            if !has_enough_repeats(column) {
+            if is_id_like(column) {
                 self.hide_if_high_cardinality(context, column);
             }
         }
@@ -202,44 +211,35 @@ impl FittedTransforms {
     fn add_statistics(&mut self, context: &FitContext, mut columns: Vec<TrainingColumn>) {
         // A column whose values rarely repeat is an ID. It gets no statistics, and direct splits on it could only
         // memorise the training rows.
-        for id_column in Vec::from_iter(columns.extract_if(.., |column| !has_enough_repeats(column))) {
+        for id_column in Vec::from_iter(columns.extract_if(.., |column| is_id_like(column))) {
             self.hide_if_high_cardinality(context, &id_column);
         }
-        columns.retain(|column| column.codes.iter().any(|code| *code != column.codes[0]));
-        // Two keys are reserved, for missing values and for all other levels.
+        let is_constant = |column: &TrainingColumn| column.codes.iter().all(|code| *code == column.codes[0]);
+        columns.retain(|column| !is_constant(column));
+        // The statistics are stored in a lookup table of at most `MAX_KEYS` entries. It needs one for each level that
+        // is kept, one for missing values, and one for all the other levels.
         columns.par_iter_mut().for_each(|column| column.limit_levels(MAX_KEYS - 2));
 
-        let (settings, rows) = (context.settings, context.rows());
-        let min_levels = (settings.min_levels as usize).min(context.max_direct_levels + 1);
-        let mut single_columns = Vec::from_iter(0..columns.len());
-        single_columns.retain(|&index| columns[index].is_categorical() && columns[index].level_count() >= min_levels);
-        single_columns.sort_by_key(|&index| Reverse(columns[index].level_count()));
-        single_columns
-            .truncate(limit_for_rows(SINGLE_COLUMN_FEATURE_LIMITS, rows) / context.max_features_per_lookup_table());
+        let single_columns = select_single_columns(context, &columns);
         single_columns.iter().for_each(|&index| self.hide_if_high_cardinality(context, &columns[index]));
-
-        // A text column may have a normalised copy, which merges variant spellings and comes later in `columns`. Only
-        // the copy then takes part in combinations.
-        let last_index_by_column: FxHashMap<usize, usize> =
-            columns.iter().map(|column| column.vocabulary.column).zip(0..).collect();
-        let mut eligible_columns = Vec::from_iter(last_index_by_column.into_values());
-        eligible_columns.sort_unstable();
-        let combination_limit = (max_combination_features(rows) / context.max_features_per_lookup_table())
-            .min(settings.max_combinations as usize);
-        let mut column_sets = Vec::from_iter(single_columns.into_iter().map(|single| vec![single]));
-        column_sets.extend(combinations::select(context, &columns, &eligible_columns, combination_limit));
+        // Each set of positions in `columns` gets one lookup table.
+        let mut column_sets = Vec::from_iter(single_columns.into_iter().map(|index| vec![index]));
+        column_sets.extend(select_combinations(context, &columns));
 
         let mut fits: Vec<_> =
             column_sets.par_iter().map(|column_set| TargetStatistics::fit(context, &columns, column_set)).collect();
         fits.retain(|(_, training_values)| !training_values.is_empty());
-        let mut used_vocabularies = indexmap::IndexSet::new();
-        for (mut table, training_values) in fits {
-            // Turn the lookup table's positions in `columns` into positions among the vocabularies that are saved.
-            table.vocabularies.iter_mut().for_each(|position| *position = used_vocabularies.insert_full(*position).0);
-            self.add(Transform::Statistics(table), training_values);
+        let mut used_column_indices = indexmap::IndexSet::new();
+        for (mut statistics, training_values) in fits {
+            // Only the vocabularies (lists of levels) of the used columns are saved. `statistics.vocabularies` holds
+            // positions in `columns`, which become positions among the saved vocabularies.
+            for position in &mut statistics.vocabularies {
+                (*position, _) = used_column_indices.insert_full(*position);
+            }
+            self.add(Transform::Statistics(statistics), training_values);
         }
         self.transforms.vocabularies =
-            used_vocabularies.into_iter().map(|index| columns[index].vocabulary.clone()).collect();
+            used_column_indices.into_iter().map(|index| columns[index].vocabulary.clone()).collect();
     }
 
     /// Whether scans hide this column of the table, by making all its values missing.
@@ -247,38 +247,42 @@ impl FittedTransforms {
         self.hidden_columns.contains(&column)
     }
 
-    /// Scans `data`, the data set that the transforms were fitted on. `observe` first sees each batch unchanged, and
-    /// `visit` then sees it with the fitted features appended. Returns each hidden column's position, with the number
-    /// of validation rows whose level in that column was not seen in training.
+    /// Scans `data`, the data set that the transforms were fitted on. `visit_original` first sees each batch unchanged,
+    /// and `visit_transformed` then sees it with the fitted features appended. Both also get the batch's sparse columns
+    /// (its `Nonzeros`). Returns each hidden column's position, with the number of validation rows whose level in that
+    /// column was not seen in training.
     pub fn scan(
         &self,
         data: &Dataset,
-        observe: &mut dyn FnMut(&Batch, &Nonzeros, &[RowUse]),
-        visit: &mut NonzeroVisitor,
+        visit_original: &mut dyn FnMut(&Batch, &Nonzeros, &[RowUse]),
+        visit_transformed: &mut NonzeroVisitor,
     ) -> Result<Vec<(usize, i64)>> {
-        let mut unseen_level_counts = Vec::from_iter(self.hidden_columns.iter().map(|&column| (column, 0_i64)));
+        let mut unseen_rows_by_column = Vec::from_iter(self.hidden_columns.iter().map(|&column| (column, 0_i64)));
         if self.training_values.is_empty() && self.hidden_columns.is_empty() {
             data.source.scan_nonzeros(&mut |batch, nonzeros, row_uses| {
-                observe(batch, nonzeros, row_uses);
-                visit(batch, nonzeros, row_uses)
+                visit_original(batch, nonzeros, row_uses);
+                visit_transformed(batch, nonzeros, row_uses)
             })?;
-            return Ok(unseen_level_counts);
+            return Ok(unseen_rows_by_column);
         }
-        let (mut next_training_row, every_feature) =
-            (data.rank_rows().train.start, Vec::from_iter(0..self.training_values.len()));
-        let sources: indexmap::IndexSet<usize> = self.transforms.source_columns().concat().into_iter().collect();
+        // The position among all the training rows of the next one that this MPI rank will scan.
+        let mut next_training_row = data.rank_rows().train.start;
+        let all_feature_positions = Vec::from_iter(0..self.training_values.len());
+        let source_columns: indexmap::IndexSet<usize> = self.transforms.source_columns().concat().into_iter().collect();
         data.source.scan_nonzeros(&mut |batch, nonzeros, row_uses| {
-            observe(batch, nonzeros, row_uses);
+            visit_original(batch, nonzeros, row_uses);
             let rows_used_for = |row_use| Vec::from_iter((0..batch.rows).filter(|&row| row_uses[row] == row_use));
-            let (train, valid) = (rows_used_for(RowUse::Train), rows_used_for(RowUse::Valid));
-            let gather_valid_rows = |&column: &usize| (column, nonzeros.to_dense(batch, column).gather(&valid));
-            let valid_values: FxHashMap<usize, Values> = sources.iter().map(gather_valid_rows).collect();
-            let output = self.transforms.apply(&every_feature, &|column| &valid_values[&column]);
-            for (column, total) in &mut unseen_level_counts {
-                *total += output
+            let (train_rows, valid_rows) = (rows_used_for(RowUse::Train), rows_used_for(RowUse::Valid));
+
+            // The validation rows' features are computed as for new data. Those of the training rows are stored.
+            let gather_valid_rows = |&column: &usize| (column, nonzeros.to_dense(batch, column).gather(&valid_rows));
+            let valid_inputs: FxHashMap<usize, Values> = source_columns.iter().map(gather_valid_rows).collect();
+            let valid_output = self.transforms.apply(&all_feature_positions, &|column| &valid_inputs[&column]);
+            for (column, total_rows) in &mut unseen_rows_by_column {
+                *total_rows += valid_output
                     .unseen_level_counts
                     .iter()
-                    .find(|(source, _)| *source == *column)
+                    .find(|(source_column, _)| *source_column == *column)
                     .map_or(0, |(_, rows)| *rows as i64);
             }
 
@@ -286,21 +290,48 @@ impl FittedTransforms {
                 true => Values::Text { codes: vec![Values::MISSING_CODE; batch.rows], levels: Vec::new() },
                 false => values.clone(),
             };
-            let feature = |(training_values, output): (&QuantisedFeature, &Values)| {
+            let feature_column = |(training_values, valid_values): (&QuantisedFeature, &Values)| {
                 let mut values = vec![f32::NAN; batch.rows];
-                for (&row, &bucket) in train.iter().zip(training_values.row_buckets.iter().skip(next_training_row)) {
+                let train_buckets = training_values.row_buckets.iter().skip(next_training_row);
+                for (&row, &bucket) in train_rows.iter().zip(train_buckets) {
                     values[row] = training_values.bucket_values[usize::from(bucket)];
                 }
-                valid.iter().zip(output.floats()).for_each(|(&row, value)| values[row] = value as f32);
+                valid_rows.iter().zip(valid_values.floats()).for_each(|(&row, value)| values[row] = value as f32);
                 Values::F32(values)
             };
             let mut columns: Vec<Values> = batch.columns.par_iter().enumerate().map(input_column).collect();
-            columns.par_extend(self.training_values.par_iter().zip(&output.features).map(feature));
-            next_training_row += train.len();
-            visit(&Batch { columns, ..*batch }, nonzeros, row_uses)
+            columns.par_extend(self.training_values.par_iter().zip(&valid_output.features).map(feature_column));
+            next_training_row += train_rows.len();
+            visit_transformed(&Batch { columns, ..*batch }, nonzeros, row_uses)
         })?;
-        Ok(unseen_level_counts)
+        Ok(unseen_rows_by_column)
     }
+}
+
+/// The positions in `columns` of the categorical columns that get target statistics of their own. Those with the most
+/// levels come first.
+fn select_single_columns(context: &FitContext, columns: &[TrainingColumn]) -> Vec<usize> {
+    // A column with too many levels for direct splits qualifies even if it has fewer than the `min_levels` setting.
+    let min_levels = (context.settings.min_levels as usize).min(context.max_direct_levels + 1);
+    let mut indices = Vec::from_iter(0..columns.len());
+    indices.retain(|&index| columns[index].is_categorical() && columns[index].level_count() >= min_levels);
+    indices.sort_by_key(|&index| Reverse(columns[index].level_count()));
+    let max_features = limit_for_rows(SINGLE_COLUMN_FEATURE_LIMITS, context.rows());
+    indices.truncate(max_features / context.max_features_per_lookup_table());
+    indices
+}
+
+/// The combinations that get target statistics, each as positions in `columns`.
+fn select_combinations(context: &FitContext, columns: &[TrainingColumn]) -> Vec<Vec<usize>> {
+    // If a text column has a normalised copy, only the copy takes part in combinations. Both have the same position in
+    // the table, and the copy comes later in `columns`, so it replaces the original in this map.
+    let index_by_table_position: FxHashMap<usize, usize> =
+        columns.iter().map(|column| column.vocabulary.column).zip(0..).collect();
+    let mut eligible_columns = Vec::from_iter(index_by_table_position.into_values());
+    eligible_columns.sort_unstable();
+    let max_combinations = (max_combination_features(context.rows()) / context.max_features_per_lookup_table())
+        .min(context.settings.max_combinations as usize);
+    combinations::select(context, columns, &eligible_columns, max_combinations)
 }
 
 /// The positions of the fields with these names. A name that is not a feature's is skipped.
@@ -319,8 +350,12 @@ fn columns_to_read(data: &Dataset, params: &TreeParams) -> Vec<usize> {
         return Vec::new();
     }
     let named_text_columns = field_positions(params.text_columns.as_deref().unwrap_or_default(), &data.features);
+    // The columns that the user named as text go first, so that they are the last to be cut by the limit below.
     columns.sort_by_key(|column| !named_text_columns.contains(column));
-    if !columns.is_empty() && settings.statistics && settings.max_order > 1 && settings.max_integer_levels > 0 {
+    // `max_order` is the maximum number of columns in a combination.
+    let makes_combinations = settings.statistics && settings.max_order > 1;
+    let combines_integer_columns = makes_combinations && settings.max_integer_levels > 0;
+    if combines_integer_columns && !columns.is_empty() {
         // A feature made from a column with a monotone constraint could break the constraint.
         let constrained = params.monotone.iter().filter(|(_, direction)| *direction != Monotonicity::Unconstrained);
         let monotone = field_positions(constrained.map(|(name, _)| name), &data.features);
@@ -331,6 +366,7 @@ fn columns_to_read(data: &Dataset, params: &TreeParams) -> Vec<usize> {
     columns
 }
 
+/// The columns of free text: those that the user named, or else those whose values look like text.
 fn text_columns<'a>(columns: &'a [TrainingColumn], params: &TreeParams, fields: &[Field]) -> Vec<&'a TrainingColumn> {
     if !params.features.makes_text_features(params.text_columns.as_deref()) {
         return Vec::new();
@@ -343,9 +379,10 @@ fn text_columns<'a>(columns: &'a [TrainingColumn], params: &TreeParams, fields: 
     columns.iter().filter(|column| column.is_categorical()).filter(is_text).collect()
 }
 
-/// Whether at least 5% of the column's non-missing values repeat an earlier value.
-fn has_enough_repeats(column: &TrainingColumn) -> bool {
+/// Whether fewer than 5% of the column's non-missing values repeat an earlier value.
+fn is_id_like(column: &TrainingColumn) -> bool {
     // Code 0 is a missing value.
     let present_count = column.codes.len() - column.rows_per_code()[0] as usize;
-    20 * (present_count - column.level_count()) >= present_count
+    let repeat_count = present_count - column.level_count();
+    20 * repeat_count < present_count
 }

@@ -75,7 +75,8 @@ trait FeatureTransform {
 
     fn columns_mut(&mut self) -> &mut [usize];
 
-    /// The positions of the vocabularies whose codes it reads.
+    /// For each of its columns, the position of the column's vocabulary in [`Transforms`]. Empty for a transform that
+    /// reads text.
     fn vocabulary_positions(&self) -> &[usize] {
         &[]
     }
@@ -83,8 +84,8 @@ trait FeatureTransform {
     /// The number of features that it makes.
     fn feature_count(&self) -> usize;
 
-    /// The name of each feature. `columns` has the names of the transform's input columns, joined with `×`.
-    fn feature_names(&self, columns: &str, target: &TargetSpec) -> Vec<String>;
+    /// The name of each feature. `input_names` has the names of the transform's input columns, joined with `×`.
+    fn feature_names(&self, input_names: &str, target: &TargetSpec) -> Vec<String>;
 
     /// The values of each feature, for rows that it was not fitted on.
     fn apply(&self, input: &TransformInput) -> Vec<Vec<f32>>;
@@ -101,8 +102,9 @@ trait FeatureTransform {
 
 /// How a fitted feature is computed, for exports.
 pub enum Formula<'a> {
-    /// A table lookup. A row's key is a mixed-radix number whose digits are the row's codes in these vocabularies.
-    /// `values` has a value for each of `keys`, and then one for any other key.
+    /// A table lookup. `vocabularies` are positions for [`Transforms::vocabulary`]. A row's key is a mixed-radix number
+    /// whose digits are the row's codes in those vocabularies. `values` has a value for each of `keys`, and then one
+    /// for any other key.
     Lookup { vocabularies: &'a [usize], keys: &'a [u64], values: Vec<f32> },
     /// Whether the column's normalised text contains the n-gram.
     Contains { column: usize, ngram: &'a str },
@@ -165,13 +167,14 @@ impl Transforms {
     pub fn fields(&self, columns: &[Field], target: &TargetSpec) -> Vec<Field> {
         let mut fields = columns.to_vec();
         for transform in self.steps.iter().map(Transform::as_dyn) {
-            let mut sources = Vec::from_iter(transform.columns().iter().map(|&column| columns[column].name.clone()));
-            for (source, &vocabulary) in sources.iter_mut().zip(transform.vocabulary_positions()) {
-                if self.vocabularies[vocabulary].matching == LevelMatching::Normalised {
-                    *source = format!("normalised {source}");
+            let mut input_names =
+                Vec::from_iter(transform.columns().iter().map(|&column| columns[column].name.clone()));
+            for (input_name, &position) in input_names.iter_mut().zip(transform.vocabulary_positions()) {
+                if self.vocabularies[position].matching == LevelMatching::Normalised {
+                    *input_name = format!("normalised {input_name}");
                 }
             }
-            let names = transform.feature_names(&sources.join(" × "), target);
+            let names = transform.feature_names(&input_names.join(" × "), target);
             fields.extend(names.into_iter().map(|name| Field { name, kind: ColumnType::Number }));
         }
         fields
@@ -180,8 +183,8 @@ impl Transforms {
     /// Returns only the transforms that make any of the `requested` features, with their columns renumbered by
     /// `new_column_position`. Also returns the position in `self` of each feature that those transforms make.
     pub fn subset(&self, requested: &[usize], new_column_position: &dyn Fn(usize) -> usize) -> (Self, Vec<usize>) {
-        let (mut subset, mut features, mut first_feature) = (Self::default(), Vec::new(), 0);
-        let mut vocabularies = indexmap::IndexSet::new();
+        let (mut subset, mut feature_positions, mut first_feature) = (Self::default(), Vec::new(), 0);
+        let mut kept_vocabulary_positions = indexmap::IndexSet::new();
         for transform in &self.steps {
             let feature_range = first_feature..first_feature + transform.as_dyn().feature_count();
             first_feature = feature_range.end;
@@ -191,19 +194,19 @@ impl Transforms {
             let mut transform = transform.clone();
             transform.as_dyn_mut().columns_mut().iter_mut().for_each(|column| *column = new_column_position(*column));
             if let Transform::Statistics(statistics) = &mut transform {
-                statistics
-                    .vocabularies
-                    .iter_mut()
-                    .for_each(|position| *position = vocabularies.insert_full(*position).0);
+                // Each position in `self.vocabularies` becomes a position among the vocabularies that are kept.
+                for position in &mut statistics.vocabularies {
+                    (*position, _) = kept_vocabulary_positions.insert_full(*position);
+                }
             }
             subset.steps.push(transform);
-            features.extend(feature_range);
+            feature_positions.extend(feature_range);
         }
-        for position in vocabularies {
+        for position in kept_vocabulary_positions {
             let Vocabulary { column, matching, levels, .. } = &self.vocabularies[position];
             subset.vocabularies.push(Vocabulary::new(new_column_position(*column), *matching, levels.clone()));
         }
-        (subset, features)
+        (subset, feature_positions)
     }
 
     /// The levels that a categorical column had in training. `None` if no target statistic uses them.
@@ -213,26 +216,26 @@ impl Transforms {
         self.vocabularies.iter().find(is_match).map(|vocabulary| &vocabulary.levels[..])
     }
 
-    /// Computes the fitted features at the ascending positions `requested`. `column` is called only for those features'
-    /// source columns.
-    pub fn apply(&self, requested: &[usize], column: &ColumnValues) -> TransformOutput {
+    /// Computes the fitted features at the ascending positions `requested`. `column_values` is called only for those
+    /// features' source columns.
+    pub fn apply(&self, requested: &[usize], column_values: &ColumnValues) -> TransformOutput {
         // Each transform that is needed, with the position of its first feature.
         let (mut needed_transforms, mut first_feature) = (Vec::new(), 0);
         for transform in &self.steps {
-            let features = first_feature..first_feature + transform.as_dyn().feature_count();
-            if requested.iter().any(|feature| features.contains(feature)) {
+            let feature_range = first_feature..first_feature + transform.as_dyn().feature_count();
+            if requested.iter().any(|feature| feature_range.contains(feature)) {
                 needed_transforms.push((transform, first_feature));
             }
-            first_feature = features.end;
+            first_feature = feature_range.end;
         }
         let encode = |(position, vocabulary): (usize, &Vocabulary)| {
             let is_needed = needed_transforms
                 .iter()
                 .any(|(transform, _)| transform.as_dyn().vocabulary_positions().contains(&position));
-            if is_needed { vocabulary.encode(column(vocabulary.column)) } else { Vec::new() }
+            if is_needed { vocabulary.encode(column_values(vocabulary.column)) } else { Vec::new() }
         };
         let codes: Vec<_> = self.vocabularies.par_iter().enumerate().map(encode).collect();
-        let input = TransformInput { column_values: column, vocabularies: &self.vocabularies, codes: &codes };
+        let input = TransformInput { column_values, vocabularies: &self.vocabularies, codes: &codes };
         let features = needed_transforms.par_iter().flat_map_iter(|&(transform, first_feature)| {
             let features = (first_feature..).zip(transform.as_dyn().apply(&input));
             features
@@ -240,41 +243,42 @@ impl Transforms {
                 .map(|(_, values)| Values::F32(values))
         });
 
-        let mut unseen_level_counts = Vec::new();
+        let mut unseen_rows_by_column = Vec::new();
         for (vocabulary, codes) in self.vocabularies.iter().zip(&codes) {
-            if vocabulary.matching == LevelMatching::Exact
-                && !codes.is_empty()
-                && !self.reads_as_text(vocabulary.column)
-            {
+            // The other kinds of matching are for integer columns and for normalised copies of text columns.
+            let is_categorical = vocabulary.matching == LevelMatching::Exact;
+            let was_encoded = !codes.is_empty();
+            if is_categorical && was_encoded && !self.reads_as_text(vocabulary.column) {
                 let rows = codes.iter().filter(|&&code| code == vocabulary.unseen_code()).count();
-                unseen_level_counts.push((vocabulary.column, rows as u64));
+                unseen_rows_by_column.push((vocabulary.column, rows as u64));
             }
         }
-        TransformOutput { features: features.collect(), unseen_level_counts }
+        TransformOutput { features: features.collect(), unseen_level_counts: unseen_rows_by_column }
     }
 
     /// Adds the transforms of `other` that `self` lacks. Returns the position in `self` of each of `other`'s features.
     pub fn merge(&mut self, other: Self) -> Vec<usize> {
-        fn position_in<T: PartialEq>(list: &mut Vec<T>, item: T) -> usize {
+        fn find_or_push<T: PartialEq>(list: &mut Vec<T>, item: T) -> usize {
             list.iter().position(|existing| *existing == item).unwrap_or_else(|| {
                 list.push(item);
                 list.len() - 1
             })
         }
-        let vocabularies =
-            other.vocabularies.into_iter().map(|vocabulary| position_in(&mut self.vocabularies, vocabulary));
-        let (vocabularies, mut features) = (Vec::from_iter(vocabularies), Vec::new());
+        let new_vocabulary_positions = Vec::from_iter(
+            other.vocabularies.into_iter().map(|vocabulary| find_or_push(&mut self.vocabularies, vocabulary)),
+        );
+        let mut feature_positions = Vec::new();
         for mut transform in other.steps {
             if let Transform::Statistics(statistics) = &mut transform {
-                statistics.vocabularies.iter_mut().for_each(|position| *position = vocabularies[*position]);
+                statistics.vocabularies.iter_mut().for_each(|position| *position = new_vocabulary_positions[*position]);
             }
-            let (feature_count, position) =
-                (transform.as_dyn().feature_count(), position_in(&mut self.steps, transform));
+            let feature_count = transform.as_dyn().feature_count();
+            let transform_position = find_or_push(&mut self.steps, transform);
             let first_feature: usize =
-                self.steps[..position].iter().map(|earlier| earlier.as_dyn().feature_count()).sum();
-            features.extend(first_feature..first_feature + feature_count);
+                self.steps[..transform_position].iter().map(|earlier| earlier.as_dyn().feature_count()).sum();
+            feature_positions.extend(first_feature..first_feature + feature_count);
         }
-        features
+        feature_positions
     }
 
     /// Whether some transform reads the column's words, rather than looking up its levels in a vocabulary. If so, a
@@ -295,7 +299,8 @@ impl Transforms {
         })
     }
 
-    /// Appends everything that determines the features. A category's levels are hashed by position, not by name.
+    /// Appends everything that determines the features to `hash_input`. For a categorical column's own vocabulary
+    /// (`LevelMatching::Exact`), only the number of levels is appended, and not their names.
     pub fn hash_into(&self, hash_input: &mut Vec<u64>) {
         for vocabulary in &self.vocabularies {
             hash_input.extend([vocabulary.column as u64, vocabulary.matching as u64, vocabulary.levels.len() as u64]);

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::buckets::QuantisedFeature;
 use super::fit::FitContext;
-use super::responses::FIXED_POINT_ONE;
+use super::responses::{FIXED_POINT_ONE, FixedPointTerms};
 use super::text::{character_ngrams, normalise, word_ngrams};
 use super::training_columns::TrainingColumn;
 use super::vocabulary::Vocabulary;
@@ -17,16 +17,22 @@ use crate::support::math;
 
 /// N-grams are chosen from about this much of the distinct text.
 const SAMPLE_BYTES: usize = 1 << 20;
-/// Character n-grams are candidates only in values up to this long. In longer text, words are more informative.
+/// Character n-grams are candidates only in texts up to this long. In longer text, words are more informative.
 const SHORT_TEXT_BYTES: usize = 100;
 const CHARACTER_NGRAM_LENGTHS: [usize; 2] = [4, 3];
-/// An n-gram must be in this many rows, and in at least two distinct values.
+/// An n-gram must be present in at least this many rows, and absent from at least this many.
 const MIN_ROWS: f64 = 5.0;
+/// An n-gram must be in at least this many distinct texts.
+const MIN_TEXTS: usize = 2;
 /// Two n-grams are near-duplicates if the Jaccard similarity of their sets of rows is at least this.
 const MIN_DUPLICATE_JACCARD: f64 = 0.8;
+/// A row's *terms* are the numbers that it adds to a sum: its weight, at this index, and then its weight times each
+/// response. A *response* is the centred target, or the centred indicator of one class.
+const WEIGHT_TERM: usize = 0;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Ngrams {
+    /// The text column's position in the table. It is an array because other transforms read several columns.
     columns: [usize; 1],
     /// Each feature is 1 if the normalised text contains its n-gram, and otherwise 0.
     ngrams: Vec<String>,
@@ -39,60 +45,68 @@ struct NgramCandidate<'a> {
     text_indices: &'a [usize],
     /// The total weight of the rows that have those texts.
     weight: f64,
-    /// The chi-squared statistic of its association with the responses: the target, or an indicator for each class.
+    /// The chi-squared statistic of its association with the responses.
     chi_squared: f64,
 }
 
 impl Ngrams {
-    /// Chooses at most `max_ngrams` n-grams. `texts` has the normalised text of each of the column's levels.
+    /// Chooses at most `max_ngrams` n-grams, and also returns their features' values for the training rows. `texts` has
+    /// the normalised text of each of the column's levels (distinct values).
     pub fn fit(
         context: &FitContext,
         column: &TrainingColumn,
         texts: &[String],
         max_ngrams: usize,
     ) -> (Self, Vec<QuantisedFeature>) {
-        // A row's terms are its weight, followed by its weight times each response. A response is the centred target,
-        // or a centred indicator of one class.
         let terms = &context.responses.terms;
-        let mut level_sums = vec![0.0; (texts.len() + 1) * terms.terms_per_row];
-        for (row, &code) in column.codes.iter().enumerate() {
-            let sums = &mut level_sums[code as usize * terms.terms_per_row..][..terms.terms_per_row];
-            sums.iter_mut().zip(terms.row(row)).for_each(|(sum, &term)| *sum += f64::from(term) / FIXED_POINT_ONE);
-        }
-        let stride = texts.iter().map(String::len).sum::<usize>().div_ceil(SAMPLE_BYTES).max(1);
+        let sums_by_code = sum_terms_by_code(terms, &column.codes, texts.len() + 1);
+        let sampling_interval = texts.iter().map(String::len).sum::<usize>().div_ceil(SAMPLE_BYTES).max(1);
         // Code 0 is a missing value, and has no text.
-        let sums = Vec::from_iter(level_sums.chunks(terms.terms_per_row).skip(1).step_by(stride));
-        let texts_by_ngram = texts_by_ngram(texts.iter().step_by(stride));
+        let sums_by_text = Vec::from_iter(sums_by_code.chunks(terms.terms_per_row).skip(1).step_by(sampling_interval));
+        let text_indices_by_ngram = texts_by_ngram(texts.iter().step_by(sampling_interval));
 
         // The weights are scaled to a mean of 1, so their total is the number of rows.
         let total_weight = column.codes.len() as f64;
         let mut candidates = Vec::new();
-        for (&ngram, text_indices) in texts_by_ngram.iter().filter(|(_, text_indices)| text_indices.len() >= 2) {
-            let sum = |term: usize| text_indices.iter().map(|&text_index| sums[text_index][term]).sum::<f64>();
-            let weight = sum(0);
+        for (&ngram, text_indices) in text_indices_by_ngram.iter().filter(|(_, indices)| indices.len() >= MIN_TEXTS) {
+            let sum_of_term = |term: usize| text_indices.iter().map(|&index| sums_by_text[index][term]).sum::<f64>();
+            let weight = sum_of_term(WEIGHT_TERM);
             if weight >= MIN_ROWS && total_weight - weight >= MIN_ROWS {
-                let squared_response_sums: f64 = (1..terms.terms_per_row).map(sum).map(|sum| sum * sum).sum();
-                let association = squared_response_sums / (weight * (1.0 - weight / total_weight) + 1.0);
-                candidates.push(NgramCandidate { ngram, text_indices, weight, chi_squared: association });
+                let response_sums = (WEIGHT_TERM + 1..terms.terms_per_row).map(sum_of_term);
+                let squared_response_sums: f64 = response_sums.map(|sum| sum * sum).sum();
+                // The variance of a response's sum if the n-gram has no effect, plus 1 for smoothing.
+                let null_variance = weight * (1.0 - weight / total_weight) + 1.0;
+                let chi_squared = squared_response_sums / null_variance;
+                candidates.push(NgramCandidate { ngram, text_indices, weight, chi_squared });
             }
         }
         let response_count = terms.terms_per_row - 1;
         let threshold = chi_squared_threshold(response_count, candidates.len());
         candidates.retain(|candidate| candidate.chi_squared > threshold);
         candidates.sort_by(|one, other| other.chi_squared.total_cmp(&one.chi_squared));
-        let weights = Vec::from_iter(sums.iter().map(|sums| sums[0]));
-        let ngrams = without_near_duplicates(&candidates, &weights, max_ngrams);
+        let text_weights = Vec::from_iter(sums_by_text.iter().map(|sums| sums[WEIGHT_TERM]));
+        let ngrams = without_near_duplicates(&candidates, &text_weights, max_ngrams);
 
-        let training_values = |ngram: &String| {
+        let feature_of_ngram = |ngram: &String| {
             // A missing value (code 0) contains no n-gram.
             let mut has_ngram_by_code = vec![0];
             has_ngram_by_code.extend(texts.iter().map(|text| u8::from(text.contains(ngram.as_str()))));
-            let buckets = column.codes.iter().map(|&code| has_ngram_by_code[code as usize]).collect();
-            QuantisedFeature { bucket_values: vec![0.0, 1.0], row_buckets: buckets }
+            let row_buckets = column.codes.iter().map(|&code| has_ngram_by_code[code as usize]).collect();
+            QuantisedFeature { bucket_values: vec![0.0, 1.0], row_buckets }
         };
-        let training_features = ngrams.par_iter().map(training_values).collect();
+        let training_features = ngrams.par_iter().map(feature_of_ngram).collect();
         (Self { columns: [column.vocabulary.column], ngrams }, training_features)
     }
+}
+
+/// For each level code in turn, the sum of each term over the rows that have that code.
+fn sum_terms_by_code(terms: &FixedPointTerms, row_codes: &[u32], code_count: usize) -> Vec<f64> {
+    let mut sums_by_code = vec![0.0; code_count * terms.terms_per_row];
+    for (row, &code) in row_codes.iter().enumerate() {
+        let sums = &mut sums_by_code[code as usize * terms.terms_per_row..][..terms.terms_per_row];
+        sums.iter_mut().zip(terms.row(row)).for_each(|(sum, &term)| *sum += f64::from(term) / FIXED_POINT_ONE);
+    }
+    sums_by_code
 }
 
 /// For each n-gram, the ascending positions of the texts that contain it. A text's word n-grams are inserted before its
@@ -116,33 +130,37 @@ fn texts_by_ngram<'a>(texts: impl Iterator<Item = &'a String>) -> IndexMap<&'a s
 
 /// A chi-squared value that few of this many candidates exceed by chance. The tail bound is that of Laurent and
 /// Massart, "Adaptive Estimation of a Quadratic Functional by Model Selection" (2000).
-fn chi_squared_threshold(degrees_of_freedom: usize, candidates: usize) -> f64 {
+fn chi_squared_threshold(degrees_of_freedom: usize, candidate_count: usize) -> f64 {
     let (degrees_of_freedom, tail_exponent) =
-        (degrees_of_freedom as f64, 0.5 * f64::from(math::ln(candidates.max(2) as f32)));
+        (degrees_of_freedom as f64, 0.5 * f64::from(math::ln(candidate_count.max(2) as f32)));
     degrees_of_freedom + 2.0 * (degrees_of_freedom * tail_exponent).sqrt() + 2.0 * tail_exponent
 }
 
-/// The first `max_ngrams` candidates that are not near-duplicates of earlier ones. `weights` has the total row weight
-/// of each sampled text.
-fn without_near_duplicates(candidates: &[NgramCandidate], weights: &[f64], max_ngrams: usize) -> Vec<String> {
+/// The first `max_ngrams` candidates that are not near-duplicates of earlier ones. `text_weights` has the total row
+/// weight of each sampled text.
+fn without_near_duplicates(candidates: &[NgramCandidate], text_weights: &[f64], max_ngrams: usize) -> Vec<String> {
     let mut chosen_candidates = Vec::<&NgramCandidate>::new();
-    let mut chosen_by_text = vec![Vec::<usize>::new(); weights.len()];
+    let mut chosen_indices_by_text = vec![Vec::<usize>::new(); text_weights.len()];
     for candidate in candidates {
         if chosen_candidates.len() == max_ngrams {
             break;
         }
-        let mut shared_weight = vec![0.0; chosen_candidates.len()];
+        // For each chosen n-gram, the weight of the rows that contain both it and this candidate.
+        let mut shared_weights = vec![0.0; chosen_candidates.len()];
         for &text_index in candidate.text_indices {
-            chosen_by_text[text_index].iter().for_each(|&other| shared_weight[other] += weights[text_index]);
+            chosen_indices_by_text[text_index]
+                .iter()
+                .for_each(|&chosen| shared_weights[chosen] += text_weights[text_index]);
         }
         let is_duplicate = |(other, &shared_weight): (&&NgramCandidate, &f64)| {
-            shared_weight >= MIN_DUPLICATE_JACCARD * (candidate.weight + other.weight - shared_weight)
+            let union_weight = candidate.weight + other.weight - shared_weight;
+            shared_weight >= MIN_DUPLICATE_JACCARD * union_weight
         };
-        if !chosen_candidates.iter().zip(&shared_weight).any(is_duplicate) {
+        if !chosen_candidates.iter().zip(&shared_weights).any(is_duplicate) {
             candidate
                 .text_indices
                 .iter()
-                .for_each(|&text_index| chosen_by_text[text_index].push(chosen_candidates.len()));
+                .for_each(|&text_index| chosen_indices_by_text[text_index].push(chosen_candidates.len()));
             chosen_candidates.push(candidate);
         }
     }
@@ -150,7 +168,7 @@ fn without_near_duplicates(candidates: &[NgramCandidate], weights: &[f64], max_n
 }
 
 /// Computes `feature_count` features once for each distinct normalised text, and gives each feature's value for each
-/// row. A missing value gets 0.
+/// row. A missing value gets 0, as does every row of a column that is not text.
 pub fn apply_to_texts(
     values: &Values,
     feature_count: usize,
@@ -162,11 +180,11 @@ pub fn apply_to_texts(
     codes.iter().filter(|&&code| code != Values::MISSING_CODE).for_each(|&code| is_used[code as usize] = true);
     let features_of_level =
         |(level, is_used): (&String, bool)| if is_used { features_of_text(&normalise(level)) } else { Vec::new() };
-    let by_level: Vec<Vec<f32>> = levels.par_iter().zip(is_used).map(features_of_level).collect();
+    let features_by_level: Vec<Vec<f32>> = levels.par_iter().zip(is_used).map(features_of_level).collect();
     let feature = |index: usize| {
         codes
             .iter()
-            .map(|&code| by_level.get(code as usize).map_or(0.0, |level_features| level_features[index]))
+            .map(|&code| features_by_level.get(code as usize).map_or(0.0, |level_features| level_features[index]))
             .collect()
     };
     (0..feature_count).into_par_iter().map(feature).collect()
@@ -185,8 +203,8 @@ impl FeatureTransform for Ngrams {
         self.ngrams.len()
     }
 
-    fn feature_names(&self, columns: &str, _: &TargetSpec) -> Vec<String> {
-        self.ngrams.iter().map(|ngram| format!("contains({columns}; \"{ngram}\")")).collect()
+    fn feature_names(&self, column_name: &str, _: &TargetSpec) -> Vec<String> {
+        self.ngrams.iter().map(|ngram| format!("contains({column_name}; \"{ngram}\")")).collect()
     }
 
     fn apply(&self, input: &TransformInput) -> Vec<Vec<f32>> {

@@ -24,13 +24,15 @@ pub enum RowDependence {
 }
 
 impl RowDependence {
-    /// For ranking: also prevents each row from learning from the other rows of its query.
+    /// For ranking: also prevents each row from learning from the other rows of its query. Independent rows are grouped
+    /// by query, existing groups are kept, and rows with times all get the earliest cutoff in their query.
     pub(super) fn with_queries(self, queries: &[u32]) -> Self {
         match self {
             Self::Independent => Self::Groups(queries.iter().map(|&query| query.into()).collect()),
             Self::Groups(_) => self,
             Self::Times { times, cutoffs } => {
-                let mut earliest_cutoffs = vec![i64::MAX; queries.iter().max().map_or(0, |&last| last as usize + 1)];
+                let mut earliest_cutoffs =
+                    vec![i64::MAX; queries.iter().max().map_or(0, |&max_query| max_query as usize + 1)];
                 for (&query, &cutoff) in queries.iter().zip(&cutoffs) {
                     earliest_cutoffs[query as usize] = earliest_cutoffs[query as usize].min(cutoff);
                 }
@@ -64,14 +66,14 @@ pub enum HoldoutScheme {
 impl HoldoutScheme {
     /// The folds do not depend on the run's seed, so that runs which differ only in their seeds can share their binned
     /// data.
-    pub fn new(row_dependence: &RowDependence, rows: usize, fold_count: usize) -> Self {
+    pub fn new(row_dependence: &RowDependence, row_count: usize, fold_count: usize) -> Self {
         let mut folds = vec![Vec::new(); fold_count];
         match row_dependence {
             RowDependence::Independent => {
                 let fixed_seed = 0;
-                let stream = Stream::new(fixed_seed, Purpose::TargetEncodingFolds);
-                for row in 0..rows as u32 {
-                    folds[(stream.draw(row.into()) % fold_count as u64) as usize].push(row);
+                let random_stream = Stream::new(fixed_seed, Purpose::TargetEncodingFolds);
+                for row in 0..row_count as u32 {
+                    folds[(random_stream.draw(row.into()) % fold_count as u64) as usize].push(row);
                 }
             }
             RowDependence::Groups(groups) => {
@@ -82,28 +84,28 @@ impl HoldoutScheme {
                 }
             }
             RowDependence::Times { times, cutoffs } => {
-                let sorted = |keys: &[i64]| {
+                let sorted_with_rows = |keys: &[i64]| {
                     let mut rows = Vec::from_iter(keys.iter().copied().zip(0..));
                     rows.par_sort_unstable();
                     rows
                 };
-                return Self::EarlierRows { by_time: sorted(times), by_cutoff: sorted(cutoffs) };
+                return Self::EarlierRows { by_time: sorted_with_rows(times), by_cutoff: sorted_with_rows(cutoffs) };
             }
         }
         Self::Folds(folds)
     }
 
     /// Like [`HoldoutScheme::new`], but independent rows leave out only themselves.
-    pub fn leave_one_out_if_independent(row_dependence: &RowDependence, rows: usize, fold_count: usize) -> Self {
+    pub fn leave_one_out_if_independent(row_dependence: &RowDependence, row_count: usize, fold_count: usize) -> Self {
         if *row_dependence == RowDependence::Independent {
             Self::LeaveOneOut
         } else {
-            Self::new(row_dependence, rows, fold_count)
+            Self::new(row_dependence, row_count, fold_count)
         }
     }
 
-    /// Sums the rows' `terms` (weights and weighted targets) into `cell_count` cells. A *cell* is the accumulator for
-    /// one category level or one word, and `cells_of` gives the cells that a row belongs to.
+    /// Sums the rows' `terms` into `cell_count` cells. A row's *terms* are its weight and its weighted targets. A
+    /// *cell* is the accumulator for one category level or one word. `cells_of` gives the cells that a row belongs to.
     ///
     /// Calls `visit` for each row, with the sums over only the rows that it may learn from. Returns the sums over all
     /// the rows.
@@ -137,8 +139,8 @@ impl HoldoutScheme {
             Self::EarlierRows { by_time, by_cutoff } => {
                 let mut pending_rows = by_time.iter().peekable();
                 for &(cutoff, row) in by_cutoff {
-                    while let Some(&(_, earlier)) = pending_rows.next_if(|(time, _)| *time < cutoff) {
-                        add(&mut sums, earlier as usize, 1);
+                    while let Some(&(_, earlier_row)) = pending_rows.next_if(|(time, _)| *time < cutoff) {
+                        add(&mut sums, earlier_row as usize, 1);
                     }
                     visit(row as usize, &sums);
                 }
@@ -148,23 +150,24 @@ impl HoldoutScheme {
         sums
     }
 
-    /// Like [`HoldoutScheme::visit_held_out_sums`], for rows that are each in one cell, which `cells` gives. A row is
-    /// visited with its own cell's sums.
+    /// Like [`HoldoutScheme::visit_held_out_sums`], for rows that are each in one cell, which `row_cells` gives. A row
+    /// is visited with its own cell's sums.
     pub fn visit_held_out_cell_sums(
         &self,
         terms: &FixedPointTerms,
         cell_count: usize,
-        cells: &[u32],
+        row_cells: &[u32],
         mut visit: impl FnMut(usize, &[i64]),
     ) -> CellSums {
-        let cells_of = |row: usize| std::slice::from_ref(&cells[row]);
-        self.visit_held_out_sums(terms, cell_count, cells_of, |row, sums| visit(row, sums.cell(cells[row] as usize)))
+        let cells_of = |row: usize| std::slice::from_ref(&row_cells[row]);
+        self.visit_held_out_sums(terms, cell_count, cells_of, |row, sums| {
+            visit(row, sums.cell(row_cells[row] as usize))
+        })
     }
 }
 
-/// The sum of each column of [`FixedPointTerms`], in each cell.
+/// For each cell, the sum of each term over the cell's rows: first their weights, and then each weighted target.
 pub struct CellSums {
-    /// The number of sums in each cell.
     sums_per_cell: usize,
     values: Vec<i64>,
 }
@@ -179,14 +182,15 @@ impl CellSums {
         self.values.chunks(self.sums_per_cell)
     }
 
+    /// Adds one row's terms to each of its `cells`, or subtracts them if `sign` is -1.
     #[inline(always)]
     fn add(&mut self, cells: &[u32], terms: &[i32], sign: i64) {
         for &cell in cells {
             let sums = &mut self.values[cell as usize * self.sums_per_cell..][..self.sums_per_cell];
-            if let ([weight_sum, response_sum], [weight, response]) = (&mut *sums, terms) {
+            if let ([weight_sum, target_sum], [weight, weighted_target]) = (&mut *sums, terms) {
                 // Two terms, a weight and one weighted target, are the usual case, and are much faster without a loop.
                 *weight_sum += sign * i64::from(*weight);
-                *response_sum += sign * i64::from(*response);
+                *target_sum += sign * i64::from(*weighted_target);
             } else {
                 sums.iter_mut().zip(terms).for_each(|(sum, &term)| *sum += sign * i64::from(term));
             }

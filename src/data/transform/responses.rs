@@ -11,7 +11,7 @@ use crate::objective::{Link, Task};
 pub const FIXED_POINT_ONE: f64 = 16_384.0;
 /// Only this many of the commonest classes get statistics.
 const MAX_CLASSES: usize = 12;
-/// For regression, the highest and the lowest `1 / CLIPPED_ONE_IN` of the targets are clipped. See `robust_targets`.
+/// For regression, one target in this many is clipped at each end of the range. See `robust_targets`.
 const CLIPPED_ONE_IN: usize = 1_000;
 
 /// The *terms* that each training row adds to a sum, in fixed point: its weight, and then its weight times each of its
@@ -45,7 +45,7 @@ impl FixedPointTerms {
 /// mean of 1, and responses to a mean variance of 1.
 pub struct Responses {
     pub terms: FixedPointTerms,
-    /// The class of each response. Unless there are more than two classes, this is a single `None`.
+    /// The class of each response. A regression or binary target has one response, whose class is `None`.
     pub classes: Vec<Option<u32>>,
     /// The variance of each response, relative to their mean variance.
     pub variances: Vec<f64>,
@@ -56,32 +56,39 @@ impl Responses {
         let (rows, classes) = (data.train_targets.len(), response_classes(data));
         let targets = robust_targets(data);
         let weight = |row: usize| data.weights.as_ref().map_or(1.0, |weights| weights[row]);
-        // A statistic should measure only what the offset column leaves unexplained, so the class probabilities that
-        // the offsets predict are subtracted.
-        let probabilities = (data.offsets.is_some() && data.target.objective.has_classes())
+        // An offset column holds base margins. A statistic should measure only what they leave unexplained, so the
+        // class probabilities that they predict, with fitted intercepts, are subtracted.
+        let base_probabilities = (data.offsets.is_some() && data.target.objective.has_classes())
             .then(|| data.class_probabilities(&data.class_intercepts(&weight)));
-        let offset_probability = |class: u32, row: usize| {
-            probabilities
+        // This is 0 if there are no offsets or no classes.
+        let base_probability = |class: u32, row: usize| {
+            base_probabilities
                 .as_ref()
                 .map_or(0.0, |probabilities| f64::from(probabilities[row * data.target.classes.len() + class as usize]))
         };
-        let response = |class: Option<u32>, row: usize| match class {
-            Some(class) => f64::from(targets[row] == f64::from(class)) - offset_probability(class, row),
-            // With two classes the target is 0 or 1, so class 1's probability is subtracted. For regression, that is 0.
-            None => targets[row] - offset_probability(1, row),
+        let uncentred_response = |class: Option<u32>, row: usize| match class {
+            Some(class) => f64::from(targets[row] == f64::from(class)) - base_probability(class, row),
+            // A binary target is the indicator of class 1. Nothing is subtracted from a regression target.
+            None => targets[row] - base_probability(1, row),
         };
-        // Under a log link, this also includes `exp(offset)`.
+        // The row's exposure, times `exp(offset)` under a log link. It is 1 if the row has neither.
         let exposure = |row: usize| data.prediction_multiplier(row);
         let total_weight: f64 = (0..rows).map(|row| weight(row) * exposure(row)).sum();
-        let mean =
-            |&class: &Option<u32>| (0..rows).map(|row| weight(row) * response(class, row)).sum::<f64>() / total_weight;
+        let mean = |&class: &Option<u32>| {
+            (0..rows).map(|row| weight(row) * uncentred_response(class, row)).sum::<f64>() / total_weight
+        };
         let means: Vec<f64> = classes.par_iter().map(mean).collect();
-        // With an exposure, a level's sum of residuals divided by its sum of weights is its rate minus the overall
-        // rate.
-        let residual =
-            |index: usize, row: usize| weight(row) * (response(classes[index], row) - means[index] * exposure(row));
-        let variance =
-            |index: usize| (0..rows).map(|row| residual(index, row) * residual(index, row)).sum::<f64>() / rows as f64;
+        // A row's weight term includes its exposure. So a category level's sum of residuals, divided by its sum of
+        // weight terms, is the level's rate minus the overall rate.
+        let weighted_residual = |response_index: usize, row: usize| {
+            weight(row) * (uncentred_response(classes[response_index], row) - means[response_index] * exposure(row))
+        };
+        let variance = |response_index: usize| {
+            (0..rows)
+                .map(|row| weighted_residual(response_index, row) * weighted_residual(response_index, row))
+                .sum::<f64>()
+                / rows as f64
+        };
         let variances: Vec<f64> = (0..classes.len()).into_par_iter().map(variance).collect();
         let mean_variance = (variances.iter().sum::<f64>() / classes.len() as f64).max(f64::MIN_POSITIVE);
 
@@ -91,8 +98,8 @@ impl Responses {
         let mut values = vec![0; rows * terms_per_row];
         values.par_chunks_mut(terms_per_row).enumerate().for_each(|(row, terms)| {
             terms[0] = (weight(row) * exposure(row) * weight_scale).round() as i32;
-            for (index, term) in terms[1..].iter_mut().enumerate() {
-                *term = (residual(index, row) * response_scale).round() as i32;
+            for (response_index, term) in terms[1..].iter_mut().enumerate() {
+                *term = (weighted_residual(response_index, row) * response_scale).round() as i32;
             }
         });
         let variances = variances.iter().map(|variance| variance / mean_variance).collect();
@@ -100,6 +107,7 @@ impl Responses {
     }
 }
 
+/// The class of each response: the commonest classes of a multiclass target, and otherwise a single `None`.
 fn response_classes(data: &Dataset) -> Vec<Option<u32>> {
     if data.target.objective.task() != Task::Multiclass || data.target.classes.len() <= 2 {
         return vec![None];
@@ -128,15 +136,16 @@ fn robust_targets(data: &Dataset) -> Vec<f64> {
     sorted.par_sort_unstable_by(f64::total_cmp);
     // The objectives that refit their leaves are the robust ones: absolute error, Huber and quantile.
     if objective.refits_leaves() {
-        let twice_the_rank = |target: &f64| {
+        let twice_the_midrank = |target: &f64| {
             (sorted.partition_point(|other| other < target) + sorted.partition_point(|other| other <= target)) as f64
         };
-        return targets.par_iter().map(twice_the_rank).collect();
+        return targets.par_iter().map(twice_the_midrank).collect();
     }
-    let (last, clipped_count) = (sorted.len() - 1, sorted.len().div_ceil(CLIPPED_ONE_IN).min(sorted.len() / 4));
-    let (mut low, mut high) = (sorted[clipped_count], sorted[last - clipped_count]);
+    let (last_index, clipped_count) = (sorted.len() - 1, sorted.len().div_ceil(CLIPPED_ONE_IN).min(sorted.len() / 4));
+    let (mut low, mut high) = (sorted[clipped_count], sorted[last_index - clipped_count]);
+    // If clipping would make every target equal, the whole range is kept.
     if low == high {
-        (low, high) = (sorted[0], sorted[last]);
+        (low, high) = (sorted[0], sorted[last_index]);
     }
     // Dividing by the largest magnitude keeps the squares finite.
     let max_magnitude = low.abs().max(high.abs()).max(f64::MIN_POSITIVE);
