@@ -55,15 +55,17 @@ pub fn enter_own_pool() {
 impl ThreadPool {
     /// Makes every thread that is not already polling for work start to poll.
     fn wake_all(&self) {
-        if self.is_polling.iter().all(|is_awake| is_awake.load(Relaxed)) {
+        if self.is_polling.iter().all(|is_polling| is_polling.load(Relaxed)) {
             return;
         }
-        let awake_flags = Arc::clone(&self.is_polling);
+        let is_polling = Arc::clone(&self.is_polling);
         self.pool.spawn_broadcast(move |thread| {
-            let flag = thread.index().checked_sub(1).map(|index| &awake_flags[index]);
-            if let Some(is_awake) = flag.filter(|is_awake| !is_awake.swap(true, Relaxed)) {
+            // Thread 0, the training thread, has no flag.
+            let Some(flag_index) = thread.index().checked_sub(1) else { return };
+            let was_polling = is_polling[flag_index].swap(true, Relaxed);
+            if !was_polling {
                 poll_for_work(/* is_done */ || false);
-                is_awake.store(false, Relaxed);
+                is_polling[flag_index].store(false, Relaxed);
             }
         });
     }
@@ -114,10 +116,10 @@ pub fn map<Job: Send, Output: Send>(jobs: Vec<Job>, work: impl Fn(Job) -> Output
     let busy_workers = AtomicUsize::new(worker_count);
     let run_jobs = || {
         let thread_index = rayon::current_thread_index().unwrap_or(0);
-        for worker in (thread_index..thread_index + worker_count).map(|worker| worker % worker_count) {
-            let end = (worker + 1) * job_count / worker_count;
-            while let Ok(index) =
-                cursors[worker].0.fetch_update(Relaxed, Relaxed, |index| (index < end).then_some(index + 1))
+        for range_owner in (thread_index..thread_index + worker_count).map(|worker| worker % worker_count) {
+            let Cursor(next_index) = &cursors[range_owner];
+            let end = (range_owner + 1) * job_count / worker_count;
+            while let Ok(index) = next_index.fetch_update(Relaxed, Relaxed, |index| (index < end).then_some(index + 1))
             {
                 let (job, output) = &mut *slots[index].lock().unwrap_or_else(PoisonError::into_inner);
                 *output = job.take().map(&work);

@@ -20,11 +20,12 @@ use crate::support::error::Result;
 
 impl MatrixDevice for Cpu {
     fn matrix_ops(&self, ledger: &Ledger, workspace_bytes: u64) -> Result<Box<dyn MatrixOps>> {
-        let work = Buffer::zeroed(ledger, Purpose::Products, workspace_bytes as usize / size_of::<u64>())?;
-        Ok(Box::new(CpuMatrixOps { ledger: ledger.clone(), workspace: work }))
+        let workspace = Buffer::zeroed(ledger, Purpose::Products, workspace_bytes as usize / size_of::<u64>())?;
+        Ok(Box::new(CpuMatrixOps { ledger: ledger.clone(), workspace }))
     }
 }
 
+/// Arrays of every type are stored as `u64`s, so that they are aligned for the widest type, and are cast when used.
 impl DeviceArray for Buffer<u64> {
     fn write(&mut self, words: &[u32]) -> Result<()> {
         as_slice_mut(self, words.len()).map(|storage| storage.copy_from_slice(words))
@@ -91,19 +92,20 @@ impl MatrixOps for CpuMatrixOps {
 
     fn multiply_dense(
         &mut self,
-        kernel: ProductKind,
+        kind: ProductKind,
         left: DeviceDense,
         right: DeviceDense,
         result: DenseOutput,
     ) -> Result<()> {
-        let (result, work) =
+        let (result, workspace) =
             (dense_view_mut(result, left.rows, right.columns)?, bytemuck::cast_slice_mut(&mut self.workspace));
-        dense::multiply(dense_view(left)?, dense_view(right)?, result, kernel == ProductKind::Symmetric, work);
+        let is_symmetric = kind == ProductKind::Symmetric;
+        dense::multiply(dense_view(left)?, dense_view(right)?, result, is_symmetric, workspace);
         Ok(())
     }
 
     fn multiply_sparse_dense(&mut self, left: &DeviceCsr, right: DeviceDense, result: DenseOutput) -> Result<()> {
-        let panel = sparse_dense::Panel::new(
+        let right_panel = sparse_dense::Panel::new(
             as_slice(right.values, right.rows * right.columns)?,
             right.columns,
             right.strides(),
@@ -111,7 +113,7 @@ impl MatrixOps for CpuMatrixOps {
         sparse_dense::multiply(
             &csr_view(left)?,
             /* first_row */ 0,
-            panel,
+            right_panel,
             dense_view_mut(result, left.rows, right.columns)?,
         );
         Ok(())
@@ -136,17 +138,17 @@ impl MatrixOps for CpuMatrixOps {
         Ok(())
     }
 
-    /// The CPU's sparse products need no accumulator for each value of the result.
+    /// A sparse product keeps its running sums in `workspace`, so it needs no extra bytes for each of its nonzeros.
     fn accumulator_bytes(&self) -> u64 {
         0
     }
 
     fn fill_product(
         &mut self,
-        _: ProductKind,
+        _kind: ProductKind,
         [left, right]: [&DeviceCsr; 2],
         result: &mut DeviceCsr,
-        _: &mut dyn DeviceArray,
+        _accumulators: &mut dyn DeviceArray,
     ) -> Result<()> {
         let (starts, indices, values) = csr_arrays_mut(result)?;
         sparse::fill_values(&[csr_view(left)?, csr_view(right)?], starts, indices, values, &mut self.workspace);
@@ -161,13 +163,13 @@ impl MatrixOps for CpuMatrixOps {
     fn keep_largest_in_columns(
         &mut self,
         matrix: DeviceDense,
-        row_offsets: &dyn DeviceArray,
+        row_biases: &dyn DeviceArray,
         count: usize,
         keys: &mut dyn DeviceArray,
     ) -> Result<()> {
-        let (values, offsets) =
-            (as_slice(matrix.values, matrix.rows * matrix.columns)?, as_slice(row_offsets, matrix.rows)?);
-        largest::keep_largest_in_columns(values, offsets, count, as_slice_mut(keys, matrix.columns * count)?);
+        let (values, biases) =
+            (as_slice(matrix.values, matrix.rows * matrix.columns)?, as_slice(row_biases, matrix.rows)?);
+        largest::keep_largest_in_columns(values, biases, count, as_slice_mut(keys, matrix.columns * count)?);
         Ok(())
     }
 

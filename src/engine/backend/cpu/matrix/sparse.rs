@@ -13,18 +13,21 @@ use crate::support::slices::split_by_lengths;
 
 /// The maximum number of 64-bit words in a bitmap, which limits the length of a span of columns.
 const MAX_BITMAP_WORDS: usize = 2048;
+/// For every 64 columns, an accumulator has one 64-bit word of its bitmap and 64 sums.
+const ACCUMULATOR_WORDS_PER_BITMAP_WORD: usize = 1 + 64;
 /// Tasks have about equal numbers of the left operand's nonzeros, but their work can still differ widely. Having
 /// many tasks for each thread evens out the load.
 const TASKS_PER_THREAD: usize = 32;
 
-/// The symbolic pass: writes where each row of the product starts.
+/// The symbolic pass: writes where each row of the product starts. It finds the rows' columns, but no values.
 pub fn count_nonzeros(operands: &[SparseRowsRef; 2], starts: &mut [u64], workspace: &mut [u64]) {
     let [left, right] = operands;
     let ranges = task_row_ranges(left);
     let tasks = split_by_lengths(&mut starts[1..], ranges.iter().map(Range::len)).into_iter().zip(ranges);
     run_tasks(tasks, right.columns, workspace, |accumulator, (counts, rows)| {
         for (count, row) in counts.iter_mut().zip(rows) {
-            accumulator.sum_row::<false>(operands, row, |_, bitmap, _| *count += u64::from(bitmap.count_ones()));
+            accumulator
+                .sum_row::<false>(operands, row, |_, bitmap_word, _| *count += u64::from(bitmap_word.count_ones()));
         }
     });
     (1..starts.len()).for_each(|row| starts[row] += starts[row - 1]);
@@ -48,8 +51,8 @@ pub fn fill_values(
     run_tasks(tasks, right.columns, workspace, |accumulator, ((indices, values), rows)| {
         let mut position = 0;
         for row in rows {
-            accumulator.sum_row::<true>(operands, row, |first_column, bitmap, sums| {
-                for bit in set_bits(bitmap) {
+            accumulator.sum_row::<true>(operands, row, |first_column, bitmap_word, sums| {
+                for bit in set_bits(bitmap_word) {
                     (indices[position], values[position]) =
                         ((first_column + bit) as u32, std::mem::take(&mut sums[bit]) as f32);
                     position += 1;
@@ -62,24 +65,27 @@ pub fn fill_values(
 /// Divides the rows into ranges with about equal numbers of nonzeros.
 fn task_row_ranges(left: &SparseRowsRef) -> Vec<Range<usize>> {
     let task_count = TASKS_PER_THREAD * rayon::current_num_threads();
+    // A task's first row is the first that starts at or after `task / task_count` of the nonzeros.
     let first_row_of =
         |task| left.starts.partition_point(|&start| start as usize * task_count < left.indices.len() * task);
     (0..task_count).map(|task| first_row_of(task)..first_row_of(task + 1)).filter(|rows| !rows.is_empty()).collect()
 }
 
-/// Runs the tasks from a shared queue, with one thread for each accumulator that fits in `workspace`. An accumulator
-/// takes 65 words for every 64 columns: one word of the bitmap, and 64 sums.
+/// Runs the tasks from a shared queue, with one thread for each accumulator that fits in `workspace`.
 fn run_tasks<Task>(
     tasks: impl Iterator<Item = Task> + Send,
     columns: usize,
     workspace: &mut [u64],
     run_task: impl Fn(&mut RowAccumulator, Task) + Sync,
 ) {
-    let (tasks, word_count) = (Mutex::new(tasks), columns.div_ceil(64).min(MAX_BITMAP_WORDS).min(workspace.len() / 65));
+    let tasks = Mutex::new(tasks);
+    let bitmap_words =
+        columns.div_ceil(64).min(MAX_BITMAP_WORDS).min(workspace.len() / ACCUMULATOR_WORDS_PER_BITMAP_WORD);
+    let accumulator_words = ACCUMULATOR_WORDS_PER_BITMAP_WORD * bitmap_words;
     let next_task = || tasks.lock().unwrap_or_else(PoisonError::into_inner).next();
-    workspace.par_chunks_exact_mut(65 * word_count).take(rayon::current_num_threads()).for_each(|workspace| {
+    workspace.par_chunks_exact_mut(accumulator_words).take(rayon::current_num_threads()).for_each(|workspace| {
         workspace.fill(0);
-        let (bitmap, sums) = workspace.split_at_mut(word_count);
+        let (bitmap, sums) = workspace.split_at_mut(bitmap_words);
         let mut accumulator = RowAccumulator { bitmap, sums: bytemuck::cast_slice_mut(sums) };
         std::iter::from_fn(&next_task).for_each(|task| run_task(&mut accumulator, task));
     });
@@ -110,24 +116,24 @@ impl RowAccumulator<'_> {
                 let first_offset =
                     if span_start > 0 { indices.partition_point(|&index| (index as usize) < span_start) } else { 0 };
                 for offset in first_offset..indices.len() {
-                    let column = indices[offset] as usize - span_start;
-                    if column >= span_columns {
+                    let column_in_span = indices[offset] as usize - span_start;
+                    if column_in_span >= span_columns {
                         break;
                     }
-                    self.bitmap[column / 64] |= 1 << (column % 64);
+                    self.bitmap[column_in_span / 64] |= 1 << (column_in_span % 64);
                     // One word of `nonzero_words` covers 64 words of the bitmap, or 4,096 columns.
-                    nonzero_words[column / 4096] |= 1 << (column / 64 % 64);
+                    nonzero_words[column_in_span / 4096] |= 1 << (column_in_span / 64 % 64);
                     if HAS_VALUES {
-                        self.sums[column] += f64::from(left_value) * f64::from(values[offset]);
+                        self.sums[column_in_span] += f64::from(left_value) * f64::from(values[offset]);
                     }
                 }
             }
             for (first_word, &nonzero_word_bits) in (0..self.bitmap.len()).step_by(64).zip(&nonzero_words) {
-                for word in set_bits(nonzero_word_bits).map(|bit| first_word + bit) {
+                for word_index in set_bits(nonzero_word_bits).map(|bit| first_word + bit) {
                     consume_word(
-                        span_start + 64 * word,
-                        std::mem::take(&mut self.bitmap[word]),
-                        &mut self.sums[64 * word..],
+                        span_start + 64 * word_index,
+                        std::mem::take(&mut self.bitmap[word_index]),
+                        &mut self.sums[64 * word_index..],
                     );
                 }
             }

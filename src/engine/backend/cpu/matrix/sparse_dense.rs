@@ -9,7 +9,8 @@ use crate::engine::matrix::rows::SparseRowsRef;
 
 /// The maximum number of columns that are summed at once.
 const MAX_PANEL_COLUMNS: usize = 256;
-/// The limit on the number of rows plus nonzeros in a task, and on the nonzeros of a row that are summed sequentially.
+/// A task is split if its number of rows plus its number of nonzeros exceeds this. A single row is split if it has more
+/// nonzeros than this.
 const MAX_TASK_SIZE: usize = 4096;
 
 /// A strided view of a range of a dense matrix's columns.
@@ -36,9 +37,9 @@ impl<'a> Panel<'a> {
 /// Fills `result` with rows of `left` × `right`, starting at `first_row`.
 pub fn multiply(left: &SparseRowsRef, first_row: usize, right: Panel, mut result: MatMut<f32>) {
     let starts = &left.starts[first_row..=first_row + result.nrows()];
-    let (first_nonzero, nonzeros) = (starts[0], starts[result.nrows()] - starts[0]);
+    let (first_nonzero, nonzero_count) = (starts[0], starts[result.nrows()] - starts[0]);
     if right.columns > MAX_PANEL_COLUMNS {
-        // Sixteen `f32`s fill a cache line.
+        // The split is at a multiple of 16 columns, because 16 `f32`s fill a cache line.
         let half = (right.columns / 2).next_multiple_of(16);
         let ((first_panel, second_panel), (first_result, second_result)) =
             (right.split_at_column(half), result.split_at_col_mut(half));
@@ -46,15 +47,15 @@ pub fn multiply(left: &SparseRowsRef, first_row: usize, right: Panel, mut result
             || multiply(left, first_row, first_panel, first_result),
             || multiply(left, first_row, second_panel, second_result),
         );
-    } else if result.nrows() > 1 && nonzeros as usize + result.nrows() > MAX_TASK_SIZE {
-        let middle = starts.partition_point(|&start| start < first_nonzero + nonzeros / 2);
+    } else if result.nrows() > 1 && nonzero_count as usize + result.nrows() > MAX_TASK_SIZE {
+        let middle_row = starts.partition_point(|&start| start < first_nonzero + nonzero_count / 2);
         // Each half keeps at least an eighth of the rows, so that empty rows cannot make the recursion deep.
         let min_rows = result.nrows().div_ceil(8);
-        let middle = middle.clamp(min_rows, result.nrows() - min_rows);
-        let (upper_rows, lower_rows) = result.split_at_row_mut(middle);
+        let middle_row = middle_row.clamp(min_rows, result.nrows() - min_rows);
+        let (upper_rows, lower_rows) = result.split_at_row_mut(middle_row);
         rayon::join(
             || multiply(left, first_row, right, upper_rows),
-            || multiply(left, first_row + middle, right, lower_rows),
+            || multiply(left, first_row + middle_row, right, lower_rows),
         );
     } else {
         let sums = &mut [0.0; MAX_PANEL_COLUMNS][..right.columns];
@@ -90,8 +91,8 @@ fn sum_sequentially(indices: &[u32], values: &[f32], right: Panel, sums: &mut [f
     }
     sums.fill(0.0);
     for (&index, value) in indices.iter().zip(values) {
-        for (sum, term) in sums.iter_mut().zip(&right.values[index as usize * right.row_stride..]) {
-            *sum += value * term;
+        for (sum, right_value) in sums.iter_mut().zip(&right.values[index as usize * right.row_stride..]) {
+            *sum += value * right_value;
         }
     }
 }

@@ -8,13 +8,13 @@ use std::cell::Cell;
 
 use multiversion::multiversion;
 
-use super::add_rows::{BinSums, GroupSource};
+use super::add_rows::{BinSums, FeatureOffsets, GroupSource};
 use super::binning::decode_bin;
 use super::prefetch;
 
 /// A histogram with this many bins takes 32 KiB.
 const MAX_BINS: usize = 2048;
-/// The maximum number of features whose bin indices take one byte, and two bytes.
+/// The maximum number of features in each of the two groups.
 const MAX_ONE_BYTE_FEATURES: usize = 16;
 const MAX_TWO_BYTE_FEATURES: usize = 4;
 /// A row is prefetched this many rows before it is added.
@@ -29,8 +29,9 @@ pub struct NarrowSource<'a> {
 impl<'a> NarrowSource<'a> {
     /// Combines all of a page's feature groups, or returns `None` if the table is not narrow.
     pub fn new(sources: &[GroupSource<'a>]) -> Option<Self> {
-        let fits = |source: &GroupSource, width: u32, max_features: usize| {
-            source.group.width == width && source.group.features as usize <= max_features
+        let fits = |source: &GroupSource, bytes_per_bin_index: u32, max_features: usize| {
+            let feature_count = source.group.features as usize;
+            source.group.width == bytes_per_bin_index && feature_count <= max_features
         };
         let [one_byte_group, two_byte_group] = sources else { return None };
         let source = Self { one_byte_group: one_byte_group.clone(), two_byte_group: two_byte_group.clone() };
@@ -44,7 +45,7 @@ impl<'a> NarrowSource<'a> {
         (self.one_byte_group.group.bins + self.two_byte_group.group.bins) as usize
     }
 
-    /// The number of features that the tree may use.
+    /// The number of features that column sampling lets the tree use.
     pub fn usable_feature_count(&self) -> usize {
         self.one_byte_group.usable_feature_offsets.len() + self.two_byte_group.usable_feature_offsets.len()
     }
@@ -59,7 +60,10 @@ pub fn add_narrow_rows(
     histogram: &mut [[i64; 2]],
     counts: &mut [i64],
 ) {
-    let add = match (source.one_byte_group.group.stride, source.two_byte_group.group.stride / 2) {
+    // A group's `stride` is its bytes per row.
+    let (one_byte_column_count, two_byte_column_count) =
+        (source.one_byte_group.group.stride, source.two_byte_group.group.stride / 2);
+    let add = match (one_byte_column_count, two_byte_column_count) {
         (4, 2) => add_to_columns::<4, 2>,
         (4, _) => add_to_columns::<4, 4>,
         (8, 2) => add_to_columns::<8, 2>,
@@ -72,7 +76,7 @@ pub fn add_narrow_rows(
     add(source, ids, next_ids, histogram, counts);
 }
 
-/// The column counts are those of the two groups' rows, including any padding.
+/// [`add_narrow_rows`] for fixed numbers of columns. A group has one column for each feature, and then any padding.
 #[multiversion(targets("x86_64+avx2"))]
 fn add_to_columns<const ONE_BYTE_COLUMNS: usize, const TWO_BYTE_COLUMNS: usize>(
     source: &NarrowSource,
@@ -83,7 +87,8 @@ fn add_to_columns<const ONE_BYTE_COLUMNS: usize, const TWO_BYTE_COLUMNS: usize>(
 ) {
     let one_byte_columns = Columns::<1, ONE_BYTE_COLUMNS>::new(&source.one_byte_group, histogram, counts);
     let two_byte_columns = Columns::<2, TWO_BYTE_COLUMNS>::new(&source.two_byte_group, histogram, counts);
-    let (gradients, counts_rows) = (source.one_byte_group.gradients, !counts.is_empty());
+    let (gradients, should_count_rows) = (source.one_byte_group.gradients, !counts.is_empty());
+    // The ids to prefetch come from further on in `ids` for as long as it lasts, and then from `next_ids`.
     let later_ids = ids.get(PREFETCH_DISTANCE_ROWS..).unwrap_or_default();
     let (first_ids, last_ids) = ids.split_at(later_ids.len());
     for (ids, prefetched_ids) in [(first_ids, later_ids), (last_ids, next_ids)] {
@@ -97,7 +102,7 @@ fn add_to_columns<const ONE_BYTE_COLUMNS: usize, const TWO_BYTE_COLUMNS: usize>(
             let pair = [gradient.into(), hessian.into()];
             one_byte_columns.add_row(id as usize, pair);
             two_byte_columns.add_row(id as usize, pair);
-            if counts_rows {
+            if should_count_rows {
                 one_byte_columns.count_row(id as usize);
                 two_byte_columns.count_row(id as usize);
             }
@@ -108,8 +113,8 @@ fn add_to_columns<const ONE_BYTE_COLUMNS: usize, const TWO_BYTE_COLUMNS: usize>(
 /// The `N` columns of one group's rows, each with a bin index of `WIDTH` bytes.
 struct Columns<'a, const WIDTH: usize, const N: usize> {
     bin_indices: &'a [[u8; WIDTH]],
-    /// Each column's sums and row counts, from its first bin on. They are empty for padding and for a feature that the
-    /// tree may not use, so the bounds check also skips those columns.
+    /// For each column, the histogram's sums and row counts from the column's first bin on. The slices are empty for
+    /// padding and for a feature that the tree may not use, so the bounds check on a bin index skips those columns.
     sums: [&'a [BinSums]; N],
     counts: [&'a [Cell<i64>]; N],
 }
@@ -118,10 +123,10 @@ impl<'a, const WIDTH: usize, const N: usize> Columns<'a, WIDTH, N> {
     #[inline(always)]
     fn new(source: &GroupSource<'a>, histogram: &'a [BinSums], counts: &'a [Cell<i64>]) -> Self {
         let mut columns = Self { bin_indices: source.bin_indices.as_chunks().0, sums: [&[]; N], counts: [&[]; N] };
-        for &(byte, first_bin_in_group) in &source.usable_feature_offsets {
+        for &FeatureOffsets { byte_in_row, first_bin: first_bin_in_group } in &source.usable_feature_offsets {
             let first_bin = source.group.first_bin as usize + first_bin_in_group;
-            columns.sums[byte / WIDTH] = &histogram[first_bin..];
-            columns.counts[byte / WIDTH] = counts.get(first_bin..).unwrap_or_default();
+            columns.sums[byte_in_row / WIDTH] = &histogram[first_bin..];
+            columns.counts[byte_in_row / WIDTH] = counts.get(first_bin..).unwrap_or_default();
         }
         columns
     }
@@ -172,11 +177,11 @@ mod tests {
             let mut dense = vec![0; layout.row_bytes * page.padded_rows()];
             let (mut expected_sums, mut expected_counts) = (vec![[0; 2]; layout.bin_count], vec![0; layout.bin_count]);
             for (position, feature) in layout.features.iter().enumerate() {
-                let ((first_byte, shift), width) =
+                let ((first_byte, stride_log2), width) =
                     (page.offset_and_stride_log2(feature.location), feature.width as usize);
                 for row in ids.iter().map(|&id| id as usize) {
                     let bin = bin_of(position, row, feature.bins);
-                    dense[first_byte + (row << shift)..][..width].copy_from_slice(&bin.to_le_bytes()[..width]);
+                    dense[first_byte + (row << stride_log2)..][..width].copy_from_slice(&bin.to_le_bytes()[..width]);
                     if is_usable(position) {
                         let histogram_bin = feature.first_bin as usize + bin as usize;
                         expected_sums[histogram_bin][0] += i64::from(gradients[row][0]);
@@ -188,8 +193,9 @@ mod tests {
 
             let groups = Vec::from_iter(layout.groups.iter().map(|group| {
                 let usable_features = group.feature_range().enumerate().filter(|&(_, position)| is_usable(position));
-                let offsets = usable_features.map(|(index, position)| {
-                    (index * group.width as usize, (layout.features[position].first_bin - group.first_bin) as usize)
+                let offsets = usable_features.map(|(index, position)| FeatureOffsets {
+                    byte_in_row: index * group.width as usize,
+                    first_bin: (layout.features[position].first_bin - group.first_bin) as usize,
                 });
                 let bin_indices = &dense[group.start as usize * page.padded_rows()..];
                 GroupSource { group, bin_indices, gradients: &gradients, usable_feature_offsets: offsets.collect() }

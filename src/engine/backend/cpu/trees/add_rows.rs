@@ -16,9 +16,11 @@ use crate::engine::trees::binning::Group;
 const BLOCK_ROWS: usize = 512;
 /// The number of bins that a byte can index.
 const BYTE_BINS: usize = 256;
-/// A *full* feature has exactly `BYTE_BINS` bins. Adjacent full features are at fixed offsets from one pointer, so this
-/// many fit in one pass over the rows. Any other feature needs its own registers, so only four of those fit.
+/// A *full* feature has exactly `BYTE_BINS` bins. The histograms of adjacent full features are at fixed offsets from
+/// one pointer, so one pass over the rows can add this many features without running out of registers.
 const FULL_FEATURES_PER_PASS: usize = 7;
+/// Any other feature needs registers of its own for its offsets, so a pass can add fewer of them.
+const OTHER_FEATURES_PER_PASS: usize = 4;
 /// The number of rows added between one batch of prefetches and the next.
 const PREFETCH_INTERVAL_ROWS: usize = 16;
 /// Rows are prefetched only if they are on average more bytes apart than this.
@@ -30,23 +32,34 @@ pub struct GroupSource<'a> {
     pub group: &'a Group,
     pub bin_indices: &'a [u8],
     pub gradients: &'a [[i32; 2]],
-    /// For each feature that the tree may use: its byte offset in a row, and its offset in the group's histogram.
-    pub usable_feature_offsets: Vec<(usize, usize)>,
+    /// One for each feature that column sampling lets the tree use.
+    pub usable_feature_offsets: Vec<FeatureOffsets>,
+}
+
+/// Where one feature lies within its group.
+#[derive(Clone, Copy, PartialEq)]
+pub struct FeatureOffsets {
+    pub byte_in_row: usize,
+    /// The position of the feature's first bin in the group's histogram.
+    pub first_bin: usize,
 }
 
 impl<'a> GroupSource<'a> {
     pub fn new(shared: &SharedState, state: &'a PageState, class: u32, group: &'a Group) -> Self {
-        // A bundle of sparse features has an index past the end of the mask, so bundles are always summed.
-        let mask = shared.feature_mask(class);
-        let usable_features = group.feature_range().enumerate().filter(|&(_, feature)| mask.get(feature) != Some(&0));
-        let bytes_per_bin = group.width as usize;
-        let offsets_of = |(position, feature): (usize, usize)| {
-            (position * bytes_per_bin, (shared.layout.feature_or_bundle(feature).first_bin - group.first_bin) as usize)
+        // A group may hold bundles of sparse features. They are numbered past the end of the feature mask, and are
+        // always summed.
+        let feature_mask = shared.feature_mask(class);
+        let usable_features =
+            group.feature_range().enumerate().filter(|&(_, feature)| feature_mask.get(feature) != Some(&0));
+        let bytes_per_bin_index = group.width as usize;
+        let offsets_of = |(index_in_group, feature): (usize, usize)| FeatureOffsets {
+            byte_in_row: index_in_group * bytes_per_bin_index,
+            first_bin: (shared.layout.feature_or_bundle(feature).first_bin - group.first_bin) as usize,
         };
+        let earlier_groups_row_bytes = group.start as usize;
         Self {
             group,
-            // `group.start` is the bytes per row of all earlier groups.
-            bin_indices: &state.bins.dense[group.start as usize * state.page.padded_rows()..],
+            bin_indices: &state.bins.dense[earlier_groups_row_bytes * state.page.padded_rows()..],
             gradients: &state.gradients[class as usize * state.page.rows..],
             usable_feature_offsets: usable_features.map(offsets_of).collect(),
         }
@@ -56,7 +69,9 @@ impl<'a> GroupSource<'a> {
     pub fn rows_to_prefetch(&self, ids: &'a [u32]) -> UpcomingRows<'a> {
         let (ids, stride) = (&ids[..ids.len().min(BLOCK_ROWS)], self.group.stride as usize);
         let row_span = ids.last().zip(ids.first()).map_or(0, |(last, first)| (last - first) as usize);
-        let is_scattered = row_span * stride.max(size_of::<[i32; 2]>()) > MIN_PREFETCHED_GAP_BYTES * ids.len();
+        // A row is read from two arrays, the bin indices and the gradients. The gap is measured in the wider one.
+        let row_bytes = stride.max(size_of::<[i32; 2]>());
+        let is_scattered = row_span * row_bytes > MIN_PREFETCHED_GAP_BYTES * ids.len();
         UpcomingRows {
             ids: if is_scattered { ids } else { &[] },
             bin_indices: self.bin_indices,
@@ -98,8 +113,8 @@ pub fn add_rows(
     counts: &mut [i64],
 ) {
     let histogram = Cell::from_mut(histogram).as_slice_of_cells();
-    let bytes_per_bin = source.group.width;
-    match (source.group.stride, bytes_per_bin) {
+    let bytes_per_bin_index = source.group.width;
+    match (source.group.stride, bytes_per_bin_index) {
         _ if source.usable_feature_offsets.is_empty() => {}
         (4, 1) => add_blocks::<4, false>(source, ids, next_rows, histogram, counts),
         (8, 1) => add_blocks::<8, false>(source, ids, next_rows, histogram, counts),
@@ -124,17 +139,20 @@ fn add_blocks<const STRIDE: usize, const HAS_TWO_BYTE_BINS: bool>(
     histogram: &[BinSums],
     counts: &mut [i64],
 ) {
-    let (all_rows, all_gradients): (&[[u8; STRIDE]], _) = (source.bin_indices.as_chunks().0, source.gradients);
+    let (all_rows, _) = source.bin_indices.as_chunks::<STRIDE>();
+    let all_gradients = source.gradients;
     let mut gathered_rows = [[0; STRIDE]; BLOCK_ROWS];
     let mut gradients = [[0i64; 2]; BLOCK_ROWS];
-    let leading_full_features = source.usable_feature_offsets.iter().enumerate().take_while(|&(position, &offsets)| {
-        offsets == (position, position * BYTE_BINS) && (position + 1) * BYTE_BINS <= histogram.len()
+    // A feature counts as full if it lies where it would in a group of full features, and 256 bins fit from there on.
+    let leading_full_features = source.usable_feature_offsets.iter().enumerate().take_while(|&(index, &offsets)| {
+        offsets == FeatureOffsets { byte_in_row: index, first_bin: index * BYTE_BINS }
+            && (index + 1) * BYTE_BINS <= histogram.len()
     });
     let full_feature_passes = leading_full_features.count() / FULL_FEATURES_PER_PASS;
     let histograms_by_pass =
         &histogram.as_chunks::<BYTE_BINS>().0.as_chunks::<FULL_FEATURES_PER_PASS>().0[..full_feature_passes];
     let other_features = &source.usable_feature_offsets[full_feature_passes * FULL_FEATURES_PER_PASS..];
-    let pass_count = full_feature_passes + other_features.len().div_ceil(4);
+    let pass_count = full_feature_passes + other_features.len().div_ceil(OTHER_FEATURES_PER_PASS);
     for (block, block_ids) in ids.chunks(BLOCK_ROWS).enumerate() {
         let id_range = block_ids[0] as usize..block_ids[block_ids.len() - 1] as usize + 1;
         // Consecutive rows, such as a root's, need no gathering.
@@ -157,7 +175,7 @@ fn add_blocks<const STRIDE: usize, const HAS_TWO_BYTE_BINS: bool>(
         let rows_per_prefetch =
             upcoming.ids.len().div_ceil(pass_count * block_ids.len().div_ceil(PREFETCH_INTERVAL_ROWS));
         for (pass, feature_histograms) in histograms_by_pass.iter().enumerate() {
-            // This pass has nearly twice the features of the others, and prefetches half as often, in double batches.
+            // A pass over full features prefetches half as often as the other passes, and twice as many rows at a time.
             let interval_rows = 2 * PREFETCH_INTERVAL_ROWS;
             for (rows, gradients) in rows.chunks(interval_rows).zip(gradients.chunks(interval_rows)) {
                 upcoming.prefetch(2 * rows_per_prefetch);
@@ -165,7 +183,7 @@ fn add_blocks<const STRIDE: usize, const HAS_TWO_BYTE_BINS: bool>(
             }
         }
         let mut prefetch_next = || upcoming.prefetch(rows_per_prefetch);
-        for features in other_features.chunks(4) {
+        for features in other_features.chunks(OTHER_FEATURES_PER_PASS) {
             match *features {
                 [a] => {
                     add_features::<STRIDE, HAS_TWO_BYTE_BINS, 1>(rows, &gradients, [a], histogram, &mut prefetch_next)
@@ -195,8 +213,9 @@ fn add_blocks<const STRIDE: usize, const HAS_TWO_BYTE_BINS: bool>(
             }
         }
         if !counts.is_empty() {
-            for &(byte, first_bin) in &source.usable_feature_offsets {
-                rows.iter().for_each(|row| counts[first_bin + read_bin::<STRIDE, HAS_TWO_BYTE_BINS>(row, byte)] += 1);
+            for &FeatureOffsets { byte_in_row, first_bin } in &source.usable_feature_offsets {
+                rows.iter()
+                    .for_each(|row| counts[first_bin + read_bin::<STRIDE, HAS_TWO_BYTE_BINS>(row, byte_in_row)] += 1);
             }
         }
     }
@@ -226,12 +245,12 @@ fn add_full_features<const STRIDE: usize>(
 fn add_features<const STRIDE: usize, const HAS_TWO_BYTE_BINS: bool, const N: usize>(
     rows: &[[u8; STRIDE]],
     gradients: &[[i64; 2]],
-    features: [(usize, usize); N],
+    features: [FeatureOffsets; N],
     histogram: &[BinSums],
     prefetch_next: &mut impl FnMut(),
 ) {
-    let (byte_offsets, feature_histograms) =
-        (features.map(|(byte, _)| byte), features.map(|(_, first_bin)| &histogram[first_bin..]));
+    let byte_offsets = features.map(|offsets| offsets.byte_in_row);
+    let feature_histograms = features.map(|offsets| &histogram[offsets.first_bin..]);
     if !HAS_TWO_BYTE_BINS && feature_histograms.iter().all(|bins| bins.len() >= BYTE_BINS) {
         // Slicing to exactly 256 bins lets the compiler prove that a `u8` index is in bounds.
         add_to_bins::<STRIDE, HAS_TWO_BYTE_BINS, N>(

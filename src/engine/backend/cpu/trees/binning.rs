@@ -1,5 +1,6 @@
-//! The second pass over the data: finds each value's bin, and writes the bin's index into the row's page. A page holds
-//! the bin indices of a range of training or validation rows.
+//! The second of binning's two passes over the data: finds each value's bin, and writes the bin's index into the row's
+//! page. A page holds the bin indices of a range of training or validation rows. Within a page the dense features form
+//! groups, and each group is stored row by row.
 
 use std::sync::Arc;
 
@@ -10,7 +11,7 @@ use super::trainer::CpuTrainer;
 use super::{sizes, split_by_lengths};
 use crate::data::Values;
 use crate::engine::memory::{Ledger, Purpose, Reservation};
-use crate::engine::trees::binning::{Layout, LayoutDimensions, Page, SparseBins};
+use crate::engine::trees::binning::{Group, Layout, LayoutDimensions, Page, SparseBins};
 use crate::engine::trees::device::{BinnedRows, Binner, BinningInput, Trainer};
 use crate::engine::trees::labels::Labels;
 use crate::engine::trees::sizes::SparseSizes;
@@ -42,45 +43,35 @@ impl CpuBinner {
 }
 
 impl Binner for CpuBinner {
-    fn add(&mut self, inputs: &[BinningInput], dataset_rows: &[u32]) -> Result<()> {
+    fn add(&mut self, inputs: &[BinningInput], dataset_row_indices: &[u32]) -> Result<()> {
         let (layout, mut remaining_inputs) = (&self.layout, inputs);
-        let inputs_by_group = Vec::from_iter(
-            layout.groups.iter().filter_map(|group| remaining_inputs.split_off(..group.features as usize)),
-        );
-        for (page, bins) in &mut self.pages {
-            let rows: Vec<_> = (0..dataset_rows.len())
-                .filter(|&row| page.row_range().contains(&(dataset_rows[row] as usize)))
+        let inputs_by_group = Vec::from_iter(layout.groups.iter().filter_map(|group| {
+            let feature_count = group.features as usize;
+            remaining_inputs.split_off(..feature_count)
+        }));
+        for (page, page_bins) in &mut self.pages {
+            // The positions in the batch of the rows that belong to this page. They are consecutive in the page.
+            let batch_rows: Vec<_> = (0..dataset_row_indices.len())
+                .filter(|&row| page.row_range().contains(&(dataset_row_indices[row] as usize)))
                 .collect();
-            // The batch's rows that belong to this page are consecutive in the page, starting at `first_row`.
-            let Some(first_row) = rows.first().map(|&row| dataset_rows[row] as usize - page.first_row) else {
-                continue;
-            };
-            let groups =
-                split_by_lengths(bins, layout.groups.iter().map(|group| group.stride as usize * page.padded_rows()));
-            groups.into_par_iter().zip(&layout.groups).zip(&inputs_by_group).for_each(|((bins, group), inputs)| {
-                // `stride` is the bytes per row, and `width` is the bytes per bin index.
-                let (stride, width) = (group.stride as usize, group.width as usize);
-                let blocks =
-                    bins[first_row * stride..].par_chunks_mut(BLOCK_ROWS * stride).zip(rows.par_chunks(BLOCK_ROWS));
-                blocks.for_each(|(bins, rows)| {
-                    for (position, BinningInput { values, lookup }) in inputs.iter().enumerate() {
-                        let row_bins =
-                            rows.chunks(INTERLEAVED_SEARCHES).flat_map(|rows| find_bins(values, rows, lookup));
-                        for (row, bin) in bins.chunks_exact_mut(stride).take(rows.len()).zip(row_bins) {
-                            row[position * width] = bin as u8;
-                            if width == 2 {
-                                row[position * width + 1] = (bin >> 8) as u8;
-                            }
-                        }
-                    }
-                });
+            let Some(&first_batch_row) = batch_rows.first() else { continue };
+            let first_row_in_page = dataset_row_indices[first_batch_row] as usize - page.first_row;
+            let bins_by_group = split_by_lengths(
+                page_bins,
+                layout.groups.iter().map(|group| group.stride as usize * page.padded_rows()),
+            );
+            let groups = bins_by_group.into_par_iter().zip(&layout.groups).zip(&inputs_by_group);
+            groups.for_each(|((bins, group), inputs)| {
+                let first_byte = first_row_in_page * group.stride as usize;
+                write_group_bins(group, inputs, &batch_rows, &mut bins[first_byte..]);
             });
         }
         Ok(())
     }
 
-    fn write_dense(&mut self, page: usize, offset: usize, bytes: &[u8]) -> Result<()> {
-        self.pages[page].1[offset..][..bytes.len()].copy_from_slice(bytes);
+    fn write_dense(&mut self, page_index: usize, offset: usize, bytes: &[u8]) -> Result<()> {
+        let (_, page_bins) = &mut self.pages[page_index];
+        page_bins[offset..][..bytes.len()].copy_from_slice(bytes);
         Ok(())
     }
 
@@ -94,6 +85,23 @@ impl Binner for CpuBinner {
         let pages = self.pages.into_iter().zip(sparse).map(finish_page).collect::<Result<_>>()?;
         Ok(Box::new(CpuBinnedRows { ledger: self.ledger, layout: self.layout, pages }))
     }
+}
+
+/// Bins one group's features for the rows `batch_rows` of a batch, and writes those rows to the start of `bins`.
+fn write_group_bins(group: &Group, inputs: &[BinningInput], batch_rows: &[usize], bins: &mut [u8]) {
+    let (row_bytes, bytes_per_bin_index) = (group.stride as usize, group.width as usize);
+    let blocks = bins.par_chunks_mut(BLOCK_ROWS * row_bytes).zip(batch_rows.par_chunks(BLOCK_ROWS));
+    blocks.for_each(|(bins, rows)| {
+        for (index_in_group, BinningInput { values, lookup }) in inputs.iter().enumerate() {
+            let row_bins = rows.chunks(INTERLEAVED_SEARCHES).flat_map(|rows| find_bins(values, rows, lookup));
+            for (row, bin) in bins.chunks_exact_mut(row_bytes).take(rows.len()).zip(row_bins) {
+                row[index_in_group * bytes_per_bin_index] = bin as u8;
+                if bytes_per_bin_index == 2 {
+                    row[index_in_group * bytes_per_bin_index + 1] = (bin >> 8) as u8;
+                }
+            }
+        }
+    });
 }
 
 /// One page's bin indices, for its dense and its sparse features. They never change, so trainers share them.
@@ -120,18 +128,23 @@ impl BinnedRows for CpuBinnedRows {
         Ok(Box::new(CpuTrainer::new(self.ledger.clone(), self.layout.clone(), spec, self.pages.clone(), labels)?))
     }
 
-    fn read_dense(&self, page: usize, offset: usize, bytes: &mut [u8]) -> Result<()> {
-        bytes.copy_from_slice(&self.pages[page].1.dense[offset..][..bytes.len()]);
+    fn read_dense(&self, page_index: usize, offset: usize, bytes: &mut [u8]) -> Result<()> {
+        let (_, page_bins) = &self.pages[page_index];
+        bytes.copy_from_slice(&page_bins.dense[offset..][..bytes.len()]);
         Ok(())
     }
 
-    fn read_sparse(&self, page: usize) -> Result<SparseBins> {
-        Ok(self.pages[page].1.sparse.clone())
+    fn read_sparse(&self, page_index: usize) -> Result<SparseBins> {
+        let (_, page_bins) = &self.pages[page_index];
+        Ok(page_bins.sparse.clone())
     }
 }
 
-/// The bins of up to `INTERLEAVED_SEARCHES` rows of one column. For text, `lookup` maps each level to its bin. For
-/// numbers it holds the cuts, which are searched without branches, and a missing value takes bin 0.
+/// The bins of up to `INTERLEAVED_SEARCHES` rows of one column. Each value is first converted to a `u64` key.
+///
+/// For a categorical (`Text`) column, the key identifies the level, and `lookup` maps it to its bin. For a numeric
+/// column, keys have the same order as the values, and `lookup` holds the keys of the cut points between the bins. They
+/// are searched without branches, and a missing value takes bin 0.
 #[inline]
 fn find_bins(values: &Values, rows: &[usize], lookup: &[u64]) -> [usize; INTERLEAVED_SEARCHES] {
     let mut keys = [MISSING_KEY; INTERLEAVED_SEARCHES];
@@ -164,12 +177,13 @@ pub fn transpose(layout: &Layout, page: &Page, bins: &[u8], columns: &mut [u8]) 
         layout.dense_features().iter().map(|feature| feature.width as usize * page.padded_rows()),
     );
     columns.into_par_iter().zip(layout.dense_features()).for_each(|(column, feature)| {
-        let (first_byte, shift) = page.offset_and_stride_log2(feature.location);
-        let width = feature.width as usize;
-        for (bin, row) in column.chunks_exact_mut(width).zip(bins[first_byte..].chunks(1 << shift)) {
+        let (first_byte, stride_log2) = page.offset_and_stride_log2(feature.location);
+        let bytes_per_bin_index = feature.width as usize;
+        for (bin, row) in column.chunks_exact_mut(bytes_per_bin_index).zip(bins[first_byte..].chunks(1 << stride_log2))
+        {
             // Copies a bin index of one or two bytes without a branch.
             bin[0] = row[0];
-            bin[width - 1] = row[width - 1];
+            bin[bytes_per_bin_index - 1] = row[bytes_per_bin_index - 1];
         }
     });
 }

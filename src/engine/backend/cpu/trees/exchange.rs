@@ -11,25 +11,30 @@ pub fn allreduce_histograms(shared: &SharedState, tasks: &[Task], slots: Vec<Tas
     if communicator.is_single_rank() {
         return Ok(());
     }
-    let built_children =
-        tasks.iter().flat_map(|task| task.child_built_in_each_slot(&shared.nodes[task.parent as usize]));
-    let mut built_slots =
-        Vec::from_iter(built_children.zip(slots.into_iter().flatten()).filter_map(|(child, slot)| child.and(slot)));
-    for slots in built_slots.chunks_mut(histograms_per_exchange(problem_size.histogram_len)) {
-        let mut words = vec![0; slots.len() * problem_size.histogram_len];
-        // Slots are cleared while the first page of rows is added. On a rank with no training rows they still hold an
-        // earlier step's histograms, so that rank contributes zeros.
-        if problem_size.rows.train_count() > 0 {
-            words
-                .chunks_mut(problem_size.histogram_len)
+    // A histogram that will be found by sibling subtraction needs no exchange.
+    let is_built_from_rows = tasks
+        .iter()
+        .flat_map(|task| task.child_built_in_each_slot(&shared.nodes[task.parent as usize]))
+        .map(|child| child.is_some());
+    let mut built_slots = Vec::from_iter(
+        slots.into_iter().flatten().zip(is_built_from_rows).filter_map(|(slot, is_built)| slot.filter(|_| is_built)),
+    );
+    let (histogram_len, has_training_rows) = (problem_size.histogram_len, problem_size.rows.train_count() > 0);
+    for slots in built_slots.chunks_mut(histograms_per_exchange(histogram_len)) {
+        let mut message = vec![0; slots.len() * histogram_len];
+        // Slots are cleared only when training rows are added to them. On a rank with no training rows they still hold
+        // an earlier step's histograms, so that rank contributes zeros instead.
+        if has_training_rows {
+            message
+                .chunks_mut(histogram_len)
                 .zip(&*slots)
-                .for_each(|(words, slot)| words.copy_from_slice(slot));
+                .for_each(|(histogram, slot)| histogram.copy_from_slice(slot));
         }
-        communicator.sum(&mut words)?;
+        communicator.sum(&mut message)?;
         slots
             .iter_mut()
-            .zip(words.chunks(problem_size.histogram_len))
-            .for_each(|(slot, words)| slot.copy_from_slice(words));
+            .zip(message.chunks(histogram_len))
+            .for_each(|(slot, histogram)| slot.copy_from_slice(histogram));
     }
     Ok(())
 }

@@ -19,7 +19,8 @@ struct FlatNode {
     /// binned rows.
     first_byte: usize,
     row_bytes: u32,
-    /// Selects the bin from a two-byte load. It is 0 for a leaf.
+    /// A bin index is always loaded as two bytes, and this mask keeps the one or two that belong to it. It is 0 for a
+    /// leaf.
     bin_mask: u32,
     /// The bins from `first_left_bin` to `first_left_bin + span`, inclusive, go left. See [`left_bin_range`].
     first_left_bin: u32,
@@ -35,7 +36,7 @@ struct FlatNode {
     leaf_value: f32,
 }
 
-/// One tree, flattened and with its bin offsets resolved for one page.
+/// One tree as an array of nodes, each of which knows where its feature's bin indices lie in one page.
 pub struct FlatTree<'a> {
     evaluator: SplitEvaluator<'a>,
     nodes: Vec<FlatNode>,
@@ -55,7 +56,9 @@ impl<'a> FlatTree<'a> {
         };
         let mut nodes = vec![leaf(0, evaluator.shared.nodes[root as usize].value)];
         let mut tree_depth = 0;
-        let mut stack = vec![(0, root, 0)];
+        let (root_index, root_depth) = (0, 0);
+        // `index` is a node's position in `nodes`, and `id` is its position in the trainer's node table.
+        let mut stack = vec![(root_index, root, root_depth)];
         while let Some((index, id, depth)) = stack.pop() {
             let node = &evaluator.shared.nodes[id as usize];
             if node.has(Node::SPLITS) {
@@ -63,37 +66,39 @@ impl<'a> FlatTree<'a> {
                 nodes[index] = flatten_split(evaluator, id, left_child);
                 nodes.extend([0, 1].map(|child| leaf(left_child + child, node.child_values[child])));
                 tree_depth = tree_depth.max(depth + 1);
-                if node.children != 0 {
-                    stack.push((left_child, node.children, depth + 1));
-                    stack.push((left_child + 1, node.children + 1, depth + 1));
+                // The left child's id is 0 if both children are leaves that have no entry in the node table.
+                let left_child_id = node.children;
+                if left_child_id != 0 {
+                    stack.push((left_child, left_child_id, depth + 1));
+                    stack.push((left_child + 1, left_child_id + 1, depth + 1));
                 }
             }
         }
-        let has_only_byte_thresholds = evaluator.shared.layout.sparse_features().is_empty()
+        let has_only_one_byte_numeric_splits = evaluator.shared.layout.sparse_features().is_empty()
             && nodes.iter().all(|node| node.category_set_mask == 0 && node.bin_mask <= 0xff);
-        Self { evaluator, nodes, depth: tree_depth, has_only_one_byte_numeric_splits: has_only_byte_thresholds }
+        Self { evaluator, nodes, depth: tree_depth, has_only_one_byte_numeric_splits }
     }
 
     /// Adds each row's leaf value to its margin. `margins` starts at `first_row`.
     pub fn add_leaf_values(&self, rows: &[u32], first_row: usize, margins: &mut [f32]) {
         let SplitEvaluator { shared, page, bins, .. } = self.evaluator;
-        let (dense, sets) = (&bins.dense[..], &shared.category_sets[..]);
+        let (dense_bins, category_sets) = (&bins.dense[..], &shared.category_sets[..]);
         let has_sparse_features = !shared.layout.sparse_features().is_empty();
         let dense_or_sparse_bin = |node: &FlatNode, row: usize| match node.sparse_feature {
             Some(position) => {
-                bins.sparse.bin(&shared.layout, &shared.layout.features[position as usize], page, dense, row)
+                bins.sparse.bin(&shared.layout, &shared.layout.features[position as usize], page, dense_bins, row)
             }
             // A leaf reads nothing, since the page may have no dense bins at all.
             None if node.bin_mask == 0 => 0,
-            None => node.dense_bin(dense, row),
+            None => node.dense_bin(dense_bins, row),
         };
         for rows in rows.chunks(BLOCK_ROWS) {
             let leaves = if self.has_only_one_byte_numeric_splits {
-                self.find_leaves(rows, |node, row| node.is_in_left_range(dense[node.bin_offset(row)].into()))
+                self.find_leaves(rows, |node, row| node.is_in_left_range(dense_bins[node.bin_offset(row)].into()))
             } else if has_sparse_features {
-                self.find_leaves(rows, |node, row| node.goes_left(dense_or_sparse_bin(node, row), sets))
+                self.find_leaves(rows, |node, row| node.goes_left(dense_or_sparse_bin(node, row), category_sets))
             } else {
-                self.find_leaves(rows, |node, row| node.goes_left(node.dense_bin(dense, row), sets))
+                self.find_leaves(rows, |node, row| node.goes_left(node.dense_bin(dense_bins, row), category_sets))
             };
             for (&row, leaf) in rows.iter().zip(leaves) {
                 margins[row as usize - first_row] += self.nodes[leaf as usize].leaf_value;
@@ -112,7 +117,8 @@ impl<'a> FlatTree<'a> {
                 let node = &nodes[*index as usize];
                 *index = node.left_child + u32::from(!goes_left(node, row as usize));
             }
-            if indices == previous_indices {
+            let are_all_at_leaves = indices == previous_indices;
+            if are_all_at_leaves {
                 break;
             }
         }
@@ -122,13 +128,13 @@ impl<'a> FlatTree<'a> {
 
 fn flatten_split(evaluator: SplitEvaluator, id: NodeId, left_child: usize) -> FlatNode {
     let node = &evaluator.shared.nodes[id as usize];
-    let (first_byte, row_shift) = evaluator.page.offset_and_stride_log2(node.location);
-    let is_categorical = node.has(Node::BY_CATEGORY);
+    let (first_byte, stride_log2) = evaluator.page.offset_and_stride_log2(node.location);
+    let (is_categorical, has_two_byte_bins) = (node.has(Node::BY_CATEGORY), node.has(Node::WIDE));
     let [first_left_bin, span] = if is_categorical { [PAST_LAST_BIN, 0] } else { left_bin_range(node) };
     FlatNode {
         first_byte,
-        row_bytes: 1 << row_shift,
-        bin_mask: if node.has(Node::WIDE) { 0xffff } else { 0xff },
+        row_bytes: 1 << stride_log2,
+        bin_mask: if has_two_byte_bins { 0xffff } else { 0xff },
         first_left_bin,
         span,
         category_set_start: if is_categorical { id as usize * evaluator.shared.category_set_words } else { 0 },
@@ -146,9 +152,9 @@ impl FlatNode {
     }
 
     #[inline(always)]
-    fn dense_bin(&self, dense: &[u8], row: usize) -> u32 {
+    fn dense_bin(&self, dense_bins: &[u8], row: usize) -> u32 {
         let byte = self.bin_offset(row);
-        let bytes = &dense[byte..byte + 2];
+        let bytes = &dense_bins[byte..byte + 2];
         u32::from(u16::from_le_bytes([bytes[0], bytes[1]])) & self.bin_mask
     }
 
@@ -158,10 +164,13 @@ impl FlatNode {
     }
 
     #[inline(always)]
-    fn goes_left(&self, bin: u32, sets: &[u32]) -> bool {
-        // `sets` is empty if the table has no categorical features.
-        let word =
-            sets.get(self.category_set_start + ((bin / 32) & self.category_set_mask) as usize).copied().unwrap_or(0);
-        self.is_in_left_range(bin) | ((word & self.category_set_mask) >> (bin % 32) & 1 == 1)
+    fn goes_left(&self, bin: u32, category_sets: &[u32]) -> bool {
+        // `category_sets` is empty if the table has no categorical features.
+        let word = category_sets
+            .get(self.category_set_start + ((bin / 32) & self.category_set_mask) as usize)
+            .copied()
+            .unwrap_or(0);
+        let is_in_category_set = (word & self.category_set_mask) >> (bin % 32) & 1 == 1;
+        self.is_in_left_range(bin) | is_in_category_set
     }
 }

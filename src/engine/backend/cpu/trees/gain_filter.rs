@@ -1,6 +1,9 @@
 //! A fast filter that rules out the thresholds of a numeric feature which cannot beat a node's best split so far. For
 //! most features it rules out every threshold.
 //!
+//! A node's *score* is `G²/H`, from its regularised gradient sum and hessian sum. A threshold's score is the sum of its
+//! two children's scores, and its gain is that minus the node's own score.
+//!
 //! The filter scores every threshold with vector instructions, and with no division or branch. It ignores the
 //! constraints that can only lower a gain, and errs slightly in the feature's favour. The splitter scans only the
 //! thresholds that pass, and so finds the same split as it would by scanning them all.
@@ -17,6 +20,7 @@ use crate::engine::trees::splitter::Splitter;
 /// float's bits adds the integer to its value, so subtracting the constant again converts the integer to a float.
 /// Before AVX-512, no vector instruction converts 64-bit integers.
 const MAGIC_BIAS: f64 = 1.5 * (1u64 << 52) as f64;
+/// The magnitude below which `MAGIC_BIAS` converts an integer exactly.
 const EXACT_LIMIT: f64 = (1u64 << 51) as f64;
 /// A relative tolerance, far larger than the rounding error of a score.
 const TOLERANCE: f64 = 1e-12;
@@ -29,8 +33,8 @@ const BLOCK_BINS: usize = 32;
 const BLOCKS_PER_BATCH: usize = 4;
 /// With fewer bins than this, the splitter is as fast as the filter.
 const MIN_BINS: usize = 12;
-/// A bin is prefetched this many bins before it is read, so the prefetch usually happens while the previous feature is
-/// scored.
+/// A bin is prefetched this many bins before it is read. Features are adjacent in a histogram, so one feature's bins
+/// are usually prefetched while the previous feature is scored.
 const PREFETCH_DISTANCE_BINS: usize = 256;
 const BINS_PER_CACHE_LINE: usize = 4;
 
@@ -43,26 +47,26 @@ pub struct GainFilter {
     min_child_weight: f64,
     /// The factor that converts a score to fixed-point units. It is a power of two, so the conversion is exact.
     score_scale: f64,
-    /// The node's own `G²/H`, in ordinary units. A split's gain is its children's scores minus this.
+    /// The node's own score, as a real value rather than in fixed-point units.
     parent_score: f64,
     /// The gain that a split must exceed.
     gain_threshold: f64,
-    /// Whether to let every threshold through without a scan.
+    /// Whether every threshold passes unscored, because the node's sums are too large for `MAGIC_BIAS` to convert.
     is_disabled: bool,
 }
 
 impl GainFilter {
-    /// `is_bounded` is whether constraints put bounds on the leaf values.
-    pub fn new(rules: &Rules, is_bounded: bool, splitter: &Splitter) -> Self {
+    pub fn new(rules: &Rules, has_leaf_value_bounds: bool, splitter: &Splitter) -> Self {
         let &Splitter { units: [gradient_unit, hessian_unit], node_sum: total, parent_score, gain_threshold, .. } =
             splitter;
         let total = [total.gradient as f64, total.hessian as f64];
         Self {
             biased_total: total.map(|total| total + MAGIC_BIAS),
-            // With bounds on leaf values, the splitter subtracts L1 in a way that rounds more coarsely, so the
-            // filter ignores L1.
-            l1: if is_bounded { 0.0 } else { rules.l1 / gradient_unit },
+            // With bounds on leaf values, the splitter applies L1 by a formula with more rounding error. The filter
+            // then ignores L1, which can only let more thresholds pass.
+            l1: if has_leaf_value_bounds { 0.0 } else { rules.l1 / gradient_unit },
             l2: rules.l2 / hessian_unit,
+            // A child needs a hessian sum of at least one fixed-point unit.
             min_child_weight: (rules.min_child_weight / hessian_unit).max(1.0),
             score_scale: hessian_unit / (gradient_unit * gradient_unit),
             parent_score,
@@ -79,34 +83,43 @@ impl GainFilter {
         if histogram.len() < MIN_BINS || self.is_disabled {
             return 1..histogram.len();
         }
-        let (missing, gain) = (histogram[0], (target_gain - noise).max(self.gain_threshold));
-        let score = self.parent_score + gain - TOLERANCE * (self.parent_score.abs() + gain + noise);
-        let scan = |always_left_sums| passing_thresholds(self, histogram, always_left_sums, score * self.score_scale);
-        let with_missing_right = scan([0; 2]);
-        if missing == [0; 2] { with_missing_right } else { enclosing_range(with_missing_right, scan(missing)) }
+        let needed_gain = (target_gain - noise).max(self.gain_threshold);
+        let needed_score =
+            self.parent_score + needed_gain - TOLERANCE * (self.parent_score.abs() + needed_gain + noise);
+        let scan =
+            |always_left_sums| passing_thresholds(self, histogram, always_left_sums, needed_score * self.score_scale);
+        let (missing_sums, passing_with_missing_right) = (histogram[0], scan([0; 2]));
+        if missing_sums == [0; 2] {
+            passing_with_missing_right
+        } else {
+            enclosing_range(passing_with_missing_right, scan(missing_sums))
+        }
     }
 
     /// Whether any threshold of a block might reach `score`. `biased_left_sums` has the left child's sums at each
     /// threshold, added to the bits of `MAGIC_BIAS`. The test is `GL²/HL + GR²/HR >= score`, multiplied through by
-    /// `HL * HR` to avoid dividing. `shrink` applies L1 regularisation to a gradient sum.
+    /// `HL * HR` to avoid dividing. `apply_l1` applies L1 regularisation to a gradient sum.
     #[inline(always)]
-    fn block_might_reach(&self, biased_left_sums: &LeftSums, score: f64, shrink: impl Fn(f64) -> f64) -> bool {
-        let (mut has_passed, mut changed_bits) = (false, 0);
+    fn block_might_reach(&self, biased_left_sums: &LeftSums, score: f64, apply_l1: impl Fn(f64) -> f64) -> bool {
+        let [biased_total_gradient, biased_total_hessian] = self.biased_total;
+        let (mut has_passed, mut bits_differing_from_bias) = (false, 0);
         for &[gradient_bits, hessian_bits] in &biased_left_sums.0 {
-            let (gradient, hessian) = (f64::from_bits(gradient_bits), f64::from_bits(hessian_bits));
+            let (biased_gradient, biased_hessian) = (f64::from_bits(gradient_bits), f64::from_bits(hessian_bits));
             let (left_gradient, right_gradient) =
-                (shrink(gradient - MAGIC_BIAS), shrink(self.biased_total[0] - gradient));
+                (apply_l1(biased_gradient - MAGIC_BIAS), apply_l1(biased_total_gradient - biased_gradient));
             // A child's weight is its hessian sum before L2 is added.
-            let (left_weight, right_weight) = (hessian - MAGIC_BIAS, self.biased_total[1] - hessian);
+            let (left_weight, right_weight) = (biased_hessian - MAGIC_BIAS, biased_total_hessian - biased_hessian);
             let (left_denominator, right_denominator) = (left_weight + self.l2, right_weight + self.l2);
             let reaches_score = right_gradient * right_gradient * left_denominator
                 >= (score * left_denominator - left_gradient * left_gradient) * right_denominator;
             has_passed |=
                 reaches_score & (left_weight >= self.min_child_weight) & (right_weight >= self.min_child_weight);
-            changed_bits |= gradient_bits ^ MAGIC_BIAS.to_bits();
+            bits_differing_from_bias |= gradient_bits ^ MAGIC_BIAS.to_bits();
         }
-        // A sum beyond `EXACT_LIMIT` changes the exponent. It was converted wrongly, so its block passes.
-        has_passed | (changed_bits >> MANTISSA_BITS != 0)
+        // A gradient sum beyond `EXACT_LIMIT` changes the exponent of `MAGIC_BIAS`. Such a sum was converted wrongly,
+        // so its block must pass.
+        let has_inexact_sum = bits_differing_from_bias >> MANTISSA_BITS != 0;
+        has_passed | has_inexact_sum
     }
 }
 
@@ -129,7 +142,7 @@ fn passing_thresholds(
     let mut passing_bins = 0..0;
     let mut first_bin = 1;
     for batch in histogram[1..].chunks(BLOCKS_PER_BATCH * BLOCK_BINS) {
-        // A short last block keeps some earlier sums, which can only let it pass needlessly.
+        // A short last block leaves stale sums at the end of its `LeftSums`. At worst they make it pass needlessly.
         for (block, LeftSums(left_sums)) in batch.chunks(BLOCK_BINS).zip(&mut left_sums) {
             for bin in (0..BLOCK_BINS).step_by(BINS_PER_CACHE_LINE) {
                 prefetch::element(block, bin + PREFETCH_DISTANCE_BINS);
@@ -181,34 +194,40 @@ mod tests {
 
     #[test]
     fn best_threshold_passes_at_its_own_gain_and_fails_just_above() {
+        // The largest gradient and hessian are both 1.
         let gradient_scale = GradientScale { largest: [1f32.to_bits(); 2], ..GradientScale::default() };
         let mut checked_count = 0;
         for seed in 0..200 {
             let stream = Stream::new(seed, Purpose::SyntheticData);
-            // The largest sums are beyond the range that `MAGIC_BIAS` converts exactly.
-            let (is_bounded, is_huge) = (seed % 3 == 0, seed % 7 == 0);
+            // Huge sums are beyond the range that `MAGIC_BIAS` converts exactly.
+            let (has_leaf_value_bounds, has_huge_sums) = (seed % 3 == 0, seed % 7 == 0);
             let pair = |bin: u64| match stream.draw(bin) as i64 {
                 draw if draw % 3 == 0 => [0; 2],
-                draw => [draw >> if is_huge { 12 } else { 31 }, draw & 0x3fff_ffff],
+                draw => [draw >> if has_huge_sums { 12 } else { 31 }, draw & 0x3fff_ffff],
             };
             let pairs = Vec::from_iter((0..20 + 2 * seed).map(pair));
             let [gradient, hessian] = [0, 1].map(|index| pairs.iter().map(|pair| pair[index]).sum());
             let params = TreeParams { l1: (seed % 2) as f64, l2: Some((seed % 5) as f64), ..TreeParams::default() };
             let (rules, inherited_state) =
                 (Rules::new(&params), InheritedState { bounds: [-0.5, 0.5], ..InheritedState::default() });
-            let splitter =
-                Splitter::new(&rules, &gradient_scale, Sum { gradient, hessian, rows: 0 }, inherited_state, is_bounded);
+            let splitter = Splitter::new(
+                &rules,
+                &gradient_scale,
+                Sum { gradient, hessian, rows: 0 },
+                inherited_state,
+                has_leaf_value_bounds,
+            );
             let histogram = Histogram { bin_sums: &pairs, bin_row_counts: &[] };
-            let best = splitter.best_split(&Feature::zeroed(), histogram, 0);
+            let best = splitter.best_split(&Feature::zeroed(), histogram, /* monotone_sign */ 0);
             if best.gain > 0.0 {
-                let (filter, gain) = (GainFilter::new(&rules, is_bounded, &splitter), best.gain);
+                let (filter, gain) = (GainFilter::new(&rules, has_leaf_value_bounds, &splitter), best.gain);
                 for (target_gain, noise) in [(0.0, 0.0), (gain, 0.0), (gain + 1e9 * gain, 1e9 * gain)] {
                     let thresholds = filter.promising_thresholds(&pairs, target_gain, noise);
-                    let filtered = splitter.best_threshold_split(histogram, thresholds, 0);
+                    let filtered = splitter.best_threshold_split(histogram, thresholds, /* monotone_sign */ 0);
                     assert_eq!((filtered.gain, filtered.rule, filtered.left), (gain, best.rule, best.left), "{seed}");
                 }
                 let thresholds = filter.promising_thresholds(&pairs, gain * 1.000_001, 0.0);
-                assert!(is_bounded || is_huge || thresholds.is_empty(), "{seed}");
+                assert!(has_leaf_value_bounds || has_huge_sums || thresholds.is_empty(), "{seed}");
                 checked_count += 1;
             }
         }

@@ -1,5 +1,6 @@
 //! Computes gradients and hessians in two passes. The first computes them as floats and measures their range, and
-//! the second quantises them to fixed-point integers.
+//! the second quantises them to fixed-point integers and sums them. A [`GradientScale`] holds these statistics for one
+//! class, and the factors that convert to fixed point are derived from it.
 
 use multiversion::multiversion;
 
@@ -12,10 +13,10 @@ use crate::objective;
 use crate::support::error::Result;
 use crate::support::math;
 
-/// Writes every training row's quantised gradient and hessian, and returns each class's scale and totals. The results
-/// of each pass are merged over all MPI ranks.
+/// Writes every training row's quantised gradient and hessian, and returns each class's statistics. The results of each
+/// pass are merged over all MPI ranks. `pages` are the blocks into which the rows are divided.
 pub fn compute(shared: &SharedState, pages: &mut [PageState]) -> Result<Vec<GradientScale>> {
-    let mut gradient_scales = vec![GradientScale::default(); shared.spec.trees_per_round()];
+    let mut class_statistics = vec![GradientScale::default(); shared.spec.trees_per_round()];
     for PageState { page, margins, gradients, precomputed, .. } in pages.iter_mut().filter(|state| state.page.is_train)
     {
         if shared.spec.loss.objective.is_multiclass() {
@@ -25,40 +26,42 @@ pub fn compute(shared: &SharedState, pages: &mut [PageState]) -> Result<Vec<Grad
                 compute_softmax_terms(margins, page.rows, index * chunk_rows, precomputed)
             });
         }
-        run_pass(&mut gradient_scales, gradients, |class, first_row, gradient_pairs| {
-            let (margins, precomputed) =
-                (&margins[class * page.rows + first_row..], precomputed.get(first_row..).unwrap_or_default());
+        run_pass(&mut class_statistics, gradients, |class, first_row_in_page, gradient_pairs| {
+            let (margins, precomputed) = (
+                &margins[class * page.rows + first_row_in_page..],
+                precomputed.get(first_row_in_page..).unwrap_or_default(),
+            );
             // The floats are kept until the second pass in the buffer that their integers will overwrite.
             compute_float_gradients(
                 shared,
                 class,
-                page.first_row + first_row,
+                page.first_row + first_row_in_page,
                 margins,
                 precomputed,
                 bytemuck::cast_slice_mut(gradient_pairs),
             )
         });
     }
-    merge_gradient_scales(&shared.spec.communicator, &mut gradient_scales)?;
-    let scales: Vec<_> = gradient_scales.iter().map(GradientScale::scales).collect();
+    merge_gradient_scales(&shared.spec.communicator, &mut class_statistics)?;
+    let scales: Vec<_> = class_statistics.iter().map(GradientScale::scales).collect();
     for PageState { page, gradients, .. } in pages.iter_mut().filter(|state| state.page.is_train) {
-        run_pass(&mut gradient_scales, gradients, |class, first_row, gradient_pairs| {
-            quantise_gradients(shared, class, page.first_row + first_row, scales[class], gradient_pairs)
+        run_pass(&mut class_statistics, gradients, |class, first_row_in_page, gradient_pairs| {
+            quantise_gradients(shared, class, page.first_row + first_row_in_page, scales[class], gradient_pairs)
         });
     }
-    merge_gradient_scales(&shared.spec.communicator, &mut gradient_scales).map(|()| gradient_scales)
+    merge_gradient_scales(&shared.spec.communicator, &mut class_statistics).map(|()| class_statistics)
 }
 
-/// Runs `pass` in parallel on chunks of rows, and merges its results into `gradient_scales`. `pass` receives the class,
-/// the chunk's first row and the chunk's gradients.
+/// Runs `pass` in parallel on chunks of a page's rows, and merges its results into `class_statistics`. `pass` receives
+/// the class, the position in the page of the chunk's first row, and the chunk's gradients.
 fn run_pass(
-    gradient_scales: &mut [GradientScale],
+    class_statistics: &mut [GradientScale],
     gradients: &mut [[i32; 2]],
     pass: impl Fn(usize, usize, &mut [[i32; 2]]) -> GradientScale + Sync,
 ) {
     // `gradients` has all of the page's rows for the first class, then all for the second, and so on.
     let (page_rows, chunk_rows) =
-        (gradients.len() / gradient_scales.len(), thread_pool::chunk_length(gradients.len(), CHUNK_ROWS));
+        (gradients.len() / class_statistics.len(), thread_pool::chunk_length(gradients.len(), CHUNK_ROWS));
     let mut chunks = Vec::new();
     for (class, gradient_pairs) in gradients.chunks_mut(page_rows).enumerate() {
         chunks.extend(
@@ -68,10 +71,10 @@ fn run_pass(
                 .map(|(index, gradient_pairs)| (class, index * chunk_rows, gradient_pairs)),
         );
     }
-    for (class, chunk_scale) in
+    for (class, chunk_statistics) in
         thread_pool::map(chunks, |(class, first_row, gradient_pairs)| (class, pass(class, first_row, gradient_pairs)))
     {
-        gradient_scales[class] = gradient_scales[class].merge(chunk_scale);
+        class_statistics[class] = class_statistics[class].merge(chunk_statistics);
     }
 }
 
@@ -94,6 +97,7 @@ fn compute_softmax_terms(margins: &[f32], page_rows: usize, first_row: usize, pr
 }
 
 /// Computes the weighted float gradients of the training rows from `first_row` on, and measures their range.
+/// `precomputed` has each row's softmax terms or its LambdaRank gradient pair. Other objectives do not use it.
 #[multiversion(targets("x86_64+avx512f+avx512dq+avx512vl+avx512bw", "x86_64+avx2"))]
 fn compute_float_gradients(
     shared: &SharedState,
@@ -114,13 +118,16 @@ fn compute_float_gradients(
             .zip(gradient_pairs.iter_mut())
             .for_each(|(row, pair)| *pair = pair.map(|value| value * labels.gradient_weight(row)));
     }
-    // The size of a typical gradient is estimated from a sample: the rows with `row & mask == phase`. Skip to the first
-    // such row in this chunk, and then take every `mask + 1`th.
-    let (mask, phase) = shared.round_input.typical_gradient_sample;
-    let pairs_from_first_sampled = gradient_pairs.iter().skip((phase.wrapping_sub(first_row as u32) & mask) as usize);
-    // No row can match a `phase` above `mask`.
-    let typical =
-        if phase > mask { [0; 2] } else { largest_magnitudes(pairs_from_first_sampled.step_by(mask as usize + 1)) };
+    // The size of a typical gradient is estimated as the largest in a small sample, which seldom has an outlier. The
+    // sample is the rows with `row & row_mask == remainder`, where `row_mask + 1` is a power of two.
+    let (row_mask, remainder) = shared.round_input.typical_gradient_sample;
+    let is_sample_empty = remainder > row_mask;
+    let typical = if is_sample_empty {
+        [0; 2]
+    } else {
+        let first_sampled_index = (remainder.wrapping_sub(first_row as u32) & row_mask) as usize;
+        largest_magnitudes(gradient_pairs.iter().skip(first_sampled_index).step_by(row_mask as usize + 1))
+    };
     GradientScale { largest: largest_magnitudes(gradient_pairs.iter()), typical, ..GradientScale::default() }
 }
 
@@ -144,40 +151,42 @@ fn quantise_gradients(
     scales: [f32; 2],
     gradient_pairs: &mut [[i32; 2]],
 ) -> GradientScale {
-    let (SharedState { labels, round_input: input, spec, .. }, rounding) =
-        (shared, shared.round_input.rounding_stream_of(class));
+    let SharedState { labels, round_input, spec, .. } = shared;
+    let rounding_stream = round_input.rounding_stream_of(class);
     for (row, pair) in gradient_pairs.iter_mut().enumerate() {
-        *pair = fixed_point::quantise(bytemuck::cast(*pair), scales, rounding.draw((first_row + row) as u64));
+        *pair = fixed_point::quantise(bytemuck::cast(*pair), scales, rounding_stream.draw((first_row + row) as u64));
     }
     let is_sampled = |row: usize| {
         spec.subsample_threshold
-            .is_none_or(|threshold| input.row_sample_stream.draw((first_row + row) as u64) < threshold)
+            .is_none_or(|threshold| round_input.row_sample_stream.draw((first_row + row) as u64) < threshold)
     };
     // With no weights and no sampling, the loop needs no division or random draw, and is a few vector instructions.
-    match (labels.train.weights.is_empty(), spec.subsample_threshold) {
-        (true, None) => sum_sampled_rows(gradient_pairs, |_| true, |_| 1),
-        (true, _) => sum_sampled_rows(gradient_pairs, is_sampled, |_| 1),
-        (false, _) => sum_sampled_rows(gradient_pairs, is_sampled, |row| labels.observation_count(first_row + row)),
+    let (has_weights, is_subsampled) = (!labels.train.weights.is_empty(), spec.subsample_threshold.is_some());
+    match (has_weights, is_subsampled) {
+        (false, false) => sum_sampled_rows(gradient_pairs, |_| true, |_| 1),
+        (false, true) => sum_sampled_rows(gradient_pairs, is_sampled, |_| 1),
+        (true, _) => sum_sampled_rows(gradient_pairs, is_sampled, |row| labels.observation_count(first_row + row)),
     }
 }
 
-/// Sums the gradients, hessians and squared gradients of the sampled rows. `observations` gives the number of
-/// observations that a weighted row counts as.
+/// Sums the gradients, hessians and squared gradients of the sampled rows. `observation_count` gives the number of
+/// observations that a row stands for, which is above 1 if its weight is a frequency.
 #[inline(always)]
 fn sum_sampled_rows(
     gradient_pairs: &[[i32; 2]],
     is_sampled: impl Fn(usize) -> bool,
-    observations: impl Fn(usize) -> u64,
+    observation_count: impl Fn(usize) -> u64,
 ) -> GradientScale {
-    let mut gradient_scale = GradientScale::default();
+    let mut statistics = GradientScale::default();
     for (row, &[gradient, hessian]) in gradient_pairs.iter().enumerate() {
         let one_if_sampled = i32::from(is_sampled(row));
         let (gradient, hessian) = (gradient * one_if_sampled, hessian * one_if_sampled);
-        gradient_scale.total = gradient_scale.total
-            + Sum { gradient: gradient.into(), hessian: hessian.into(), rows: one_if_sampled.into() };
-        let (square, observations) = (fixed_point::shifted_square(gradient), observations(row));
-        gradient_scale.squares += if observations > 1 { square / observations } else { square };
-        gradient_scale.observations += observations * one_if_sampled as u64;
+        statistics.total =
+            statistics.total + Sum { gradient: gradient.into(), hessian: hessian.into(), rows: one_if_sampled.into() };
+        // The gradient's low bits are dropped before it is squared, so that the sum of squares cannot overflow.
+        let (square, observations) = (fixed_point::shifted_square(gradient), observation_count(row));
+        statistics.squares += if observations > 1 { square / observations } else { square };
+        statistics.observations += observations * one_if_sampled as u64;
     }
-    gradient_scale
+    statistics
 }

@@ -1,8 +1,9 @@
 //! Builds the histograms of the nodes that one step of tree growth creates, and divides that work among the threads.
 //!
-//! The work is a queue with one entry for each node and feature group, or for each node of a narrow table. It is cut
-//! into jobs of equal cost. Most entries are summed straight into the node's histogram slot. Only where a cut falls
-//! inside an entry are the rows after the cut summed into a partial histogram, and merged afterwards.
+//! The work is a queue with one entry for each node and feature group. A *narrow* table, one with few features and a
+//! small histogram, has just one entry for each node. The queue is cut into jobs of equal cost. Most entries are summed
+//! straight into the node's *slot*, the buffer that holds its histogram. Only where a cut falls inside an entry are the
+//! rows after the cut summed into a partial histogram, and merged afterwards.
 
 use super::add_narrow_rows::{NarrowSource, add_narrow_rows};
 use super::add_rows::{GroupSource, UpcomingRows, add_rows};
@@ -15,6 +16,8 @@ use crate::engine::trees::node::Task;
 pub const ROW_FETCH_COST: usize = 6;
 /// The smallest job that is worth giving to a thread.
 const MIN_JOB_COST: usize = 1 << 15;
+/// The last rows of an entry are cut off for another job only if they cost at least this much.
+const MIN_REMAINDER_COST: usize = MIN_JOB_COST / 8;
 /// A thread gets several jobs only if each costs at least this much.
 const MIN_EXTRA_JOB_COST: usize = 1 << 19;
 /// More jobs even out the differences that cache misses make, but each extra job may need a merge.
@@ -31,7 +34,7 @@ pub struct NodeRows<'a> {
 /// Features whose histograms are built together, with their bin indices and one class's gradients.
 enum Source<'a> {
     Group(GroupSource<'a>),
-    /// Both feature groups of a narrow table, which is one with few features and a small histogram.
+    /// Both feature groups of a narrow table.
     Narrow(NarrowSource<'a>),
 }
 
@@ -68,8 +71,8 @@ struct Segment<'a> {
     partial: PartialHistogram<'a>,
 }
 
-/// Adds the rows of a page (a block of binned rows) to the tasks' histogram slots. A task expands one node, and a slot
-/// holds one node's histogram. For the first page, the slots are cleared first.
+/// Adds the rows of a page (a block of binned rows) to the tasks' histogram slots. A task creates a root, or a node's
+/// two children. For the first page, the slots are cleared first.
 pub fn build_histograms(
     shared: &SharedState,
     state: &PageState,
@@ -79,60 +82,67 @@ pub fn build_histograms(
 ) {
     let (layout, is_first_page) = (&shared.layout, state.page.first_row == 0);
     let mut nodes_to_build = Vec::new();
-    let mut sources: Vec<Vec<Source>> = Vec::from_iter((0..shared.spec.trees_per_round()).map(|_| Vec::new()));
+    let mut sources_by_class: Vec<Vec<Source>> = Vec::from_iter((0..shared.spec.trees_per_round()).map(|_| Vec::new()));
     for (task, slots) in tasks.iter().zip(slots) {
         let built_children = task.child_built_in_each_slot(&shared.nodes[task.parent as usize]);
-        // Each of the trees that grow at the same time has its own `page.rows` row ids.
-        let tree_row_ids = &state.row_ids[task.class as usize % shared.spec.concurrent_trees * state.page.rows..];
-        for (child, slot) in built_children.into_iter().zip(slots).filter_map(|(child, slot)| child.zip(slot)) {
-            let [begin, end] = state.node_ranges[task.children as usize + child];
+        let tree_row_ids = &state.row_ids[shared.tree_row_ids_start(task.class, &state.page)..];
+        let first_child_id = task.children as usize;
+        for (child_index, slot) in
+            built_children.into_iter().zip(slots).filter_map(|(child_index, slot)| child_index.zip(slot))
+        {
+            let [begin, end] = state.node_ranges[first_child_id + child_index];
             nodes_to_build.push(NodeRows { class: task.class, ids: &tree_row_ids[begin as usize..end as usize], slot });
         }
-        let class_sources = &mut sources[task.class as usize];
+        let class_sources = &mut sources_by_class[task.class as usize];
         if class_sources.is_empty() {
             *class_sources = Source::all(shared, state, task.class);
         }
     }
 
+    let count_words_per_bin = usize::from(shared.spec.rules.counts_rows());
     let mut queue = Vec::new();
     for NodeRows { class, ids, slot } in &mut nodes_to_build {
         // A slot has each bin's gradient and hessian sums, and then each bin's row count if rows are counted.
-        let (gradient_sums, counts) = slot.split_at_mut(2 * layout.bin_count);
-        let sources = &sources[*class as usize];
+        let (bin_sums, counts) = slot.split_at_mut(2 * layout.bin_count);
+        let sources = &sources_by_class[*class as usize];
         let lengths = |words_per_bin: usize| sources.iter().map(move |source| words_per_bin * source.bin_count());
-        let counts = split_by_lengths(counts, lengths(shared.spec.rules.counts_rows().into()));
-        let slices = split_by_lengths(gradient_sums, lengths(2)).into_iter().zip(counts).zip(sources);
-        queue.extend(slices.map(|((gradient_sums, counts), source)| Segment {
+        let counts = split_by_lengths(counts, lengths(count_words_per_bin));
+        let slices = split_by_lengths(bin_sums, lengths(2)).into_iter().zip(counts).zip(sources);
+        queue.extend(slices.map(|((bin_sums, counts), source)| Segment {
             source,
             ids,
-            partial: PartialHistogram::in_slot(gradient_sums, counts),
+            partial: PartialHistogram::in_slot(bin_sums, counts),
         }));
     }
-    let jobs = thread_pool::map(divide_into_jobs(queue, scratch), |mut job| {
+    let finished_jobs = thread_pool::map(divide_into_jobs(queue, scratch), |mut job| {
         let mut remaining_segments = &mut job[..];
         while let Some(segment) = remaining_segments.split_off_first_mut() {
             segment.sum_rows(remaining_segments.first(), is_first_page);
         }
         job
     });
-    merge(jobs.into_iter().flatten().map(|segment| segment.partial).collect());
+    merge(finished_jobs.into_iter().flatten().map(|segment| segment.partial).collect());
     sparse::add_to_histograms(shared, state, nodes_to_build, is_first_page, scratch);
 }
 
 impl<'a> Segment<'a> {
     /// Adds the rows to the segment's histogram, and prefetches the first rows of the `next` segment.
     fn sum_rows(&mut self, next: Option<&Self>, is_first_page: bool) {
-        let (gradient_sums, counts) = self.partial.clear_if_needed(is_first_page);
+        // A slot accumulates over the pages, but the scratch buffer is merged into it after each page.
+        if is_first_page || self.partial.is_in_scratch {
+            self.partial.clear_from(0);
+        }
+        let (bin_sums, counts) = self.partial.sums_and_counts();
         match self.source {
             Source::Group(source) => {
                 let next_rows = match next {
                     Some(Self { source: Source::Group(next_source), ids, .. }) => next_source.rows_to_prefetch(ids),
                     _ => UpcomingRows::default(),
                 };
-                add_rows(source, self.ids, next_rows, gradient_sums, counts);
+                add_rows(source, self.ids, next_rows, bin_sums, counts);
             }
             Source::Narrow(source) => {
-                add_narrow_rows(source, self.ids, next.map_or(&[], |next| next.ids), gradient_sums, counts);
+                add_narrow_rows(source, self.ids, next.map_or(&[], |next| next.ids), bin_sums, counts);
             }
         }
     }
@@ -153,13 +163,14 @@ impl<'a> Segment<'a> {
     /// Keeps as many rows as fit within `cost`, and returns the rest as a new segment. Returns `None`, and keeps every
     /// row, if the rest are too few to be worth a merge or `scratch` is too short.
     fn split_off(&mut self, cost: usize, scratch: &mut &'a mut [i64]) -> Option<Self> {
-        let (first_ids, ids) = self.ids.split_at_checked(cost.saturating_sub(self.fixed_cost()) / self.row_cost())?;
-        if ids.len() * self.row_cost() < self.fixed_cost().max(MIN_JOB_COST / 8) {
+        let kept_row_count = cost.saturating_sub(self.fixed_cost()) / self.row_cost();
+        let (kept_ids, remaining_ids) = self.ids.split_at_checked(kept_row_count)?;
+        if remaining_ids.len() * self.row_cost() < self.fixed_cost().max(MIN_REMAINDER_COST) {
             return None;
         }
         let partial = self.partial.another_in_scratch(scratch)?;
-        self.ids = first_ids;
-        Some(Self { source: self.source, ids, partial })
+        self.ids = kept_ids;
+        Some(Self { source: self.source, ids: remaining_ids, partial })
     }
 }
 
@@ -175,17 +186,17 @@ pub fn job_count(cost: usize) -> usize {
 fn divide_into_jobs<'a>(queue: Vec<Segment<'a>>, mut scratch: &'a mut [i64]) -> Vec<Vec<Segment<'a>>> {
     let mut remaining_cost = queue.iter().map(Segment::cost).sum();
     let total_jobs = job_count(remaining_cost);
-    let (mut queue, mut split_remainder) = (queue.into_iter(), None);
+    let (mut queue, mut cut_off_segment) = (queue.into_iter(), None);
     let next_job = |remaining_jobs: usize| {
         let (mut job, mut cost_budget) =
             (Vec::new(), if remaining_jobs == 1 { usize::MAX } else { remaining_cost / remaining_jobs });
         while cost_budget > 0
-            && let Some(mut segment) = split_remainder.take().or_else(|| queue.next())
+            && let Some(mut segment) = cut_off_segment.take().or_else(|| queue.next())
         {
             remaining_cost -= segment.cost();
-            split_remainder = segment.split_off(cost_budget, &mut scratch);
-            remaining_cost += split_remainder.as_ref().map_or(0, Segment::cost);
-            cost_budget = if split_remainder.is_some() { 0 } else { cost_budget.saturating_sub(segment.cost()) };
+            cut_off_segment = segment.split_off(cost_budget, &mut scratch);
+            remaining_cost += cut_off_segment.as_ref().map_or(0, Segment::cost);
+            cost_budget = if cut_off_segment.is_some() { 0 } else { cost_budget.saturating_sub(segment.cost()) };
             job.push(segment);
         }
         job

@@ -18,7 +18,10 @@ pub fn accumulate(
     let metric_count = ground_truth
         .metric_constants
         .iter()
-        .take_while(|normalizer| includes_sorting_metrics || !normalizer.metric.is_rank_based())
+        .take_while(|constants| {
+            let needs_sort = constants.metric.is_rank_based();
+            includes_sorting_metrics || !needs_sort
+        })
         .count();
     metrics::accumulate_first_metrics(
         metric_count,

@@ -4,6 +4,9 @@
 //! The parents' rows are cut into chunks, and each chunk is first partitioned into its own slice of the scratch buffer.
 //! A chunk that is a whole parent is copied back at once, while it is still in the cache. The other chunks are copied
 //! back afterwards, since their positions depend on each other's counts.
+//!
+//! A task that starts a root is treated as a split of all the rows. Those in the round's subsample go left, and become
+//! the root's rows.
 
 use std::ops::Range;
 
@@ -37,27 +40,18 @@ struct RowIdChunk<'a, 's> {
 
 /// Partitions the rows of one page (a fixed range of the training rows), and records each child's range of ids.
 pub fn partition_rows(shared: &SharedState, state: &mut PageState, tasks: &[Task]) {
-    let PageState {
-        page,
-        bins,
-        column_major_bins: columns,
-        row_ids,
-        scratch_row_ids: scratch,
-        node_ranges: ranges,
-        ..
-    } = state;
-    let evaluator = SplitEvaluator { shared, page, bins, column_major_bins: columns };
-    // Each of the trees that grow at once has its own stretch of `row_ids`, with room for every row of the page.
-    let tree_ids_start = |task: &Task| task.class as usize % shared.spec.concurrent_trees * page.rows;
+    let PageState { page, bins, column_major_bins, row_ids, scratch_row_ids, node_ranges, .. } = state;
+    let evaluator = SplitEvaluator { shared, page, bins, column_major_bins };
+    let tree_ids_start = |task: &Task| shared.tree_row_ids_start(task.class, page);
     let mut parents = Vec::from_iter(tasks.iter().map(|task| {
-        let [begin, end] = if task.is_root() { [0, page.rows as u32] } else { ranges[task.parent as usize] };
+        let [begin, end] = if task.is_root() { [0, page.rows as u32] } else { node_ranges[task.parent as usize] };
         Parent { task, range: tree_ids_start(task) + begin as usize..tree_ids_start(task) + end as usize }
     }));
     parents.sort_unstable_by_key(|parent| (parent.range.start, parent.range.end));
     let row_count: usize = parents.iter().map(|parent| parent.range.len()).sum();
     let chunk_rows = thread_pool::chunk_length(row_count / CHUNKS_PER_THREAD, CHUNK_ROWS);
 
-    let scratch_slices = split_by_lengths(scratch, parents.iter().map(|parent| parent.range.len()));
+    let scratch_slices = split_by_lengths(scratch_row_ids, parents.iter().map(|parent| parent.range.len()));
     let mut chunks = Vec::new();
     for ((ids, scratch), parent) in ids_of_parents(row_ids, &parents).zip(scratch_slices).zip(&parents) {
         let is_whole_parent = ids.len() <= chunk_rows;
@@ -69,24 +63,24 @@ pub fn partition_rows(shared: &SharedState, state: &mut PageState, tasks: &[Task
 
     let (mut remaining_chunks, mut copies) = (&partitioned_chunks[..], Vec::new());
     for (ids, Parent { task, range }) in ids_of_parents(row_ids, &parents).zip(&parents) {
-        let partitioned = remaining_chunks.split_off(..range.len().div_ceil(chunk_rows)).unwrap_or_default();
-        let right_count: usize = partitioned.iter().map(|partitioned| partitioned.reversed_right.len()).sum();
+        let parent_chunks = remaining_chunks.split_off(..range.len().div_ceil(chunk_rows)).unwrap_or_default();
+        let right_count: usize = parent_chunks.iter().map(|chunk| chunk.reversed_right.len()).sum();
         let (left, right) = ids.split_at_mut(range.len() - right_count);
         let begin = range.start - tree_ids_start(task);
         let [begin, middle, end] = [begin, begin + left.len(), begin + range.len()].map(|position| position as u32);
-        ranges[task.children as usize] = [begin, middle];
+        let first_child_id = task.children as usize;
+        node_ranges[first_child_id] = [begin, middle];
         if !task.is_root() {
-            ranges[task.children as usize + 1] = [middle, end];
+            node_ranges[first_child_id + 1] = [middle, end];
         }
-        // If no row goes right, the ids are in their final order already.
-        if partitioned.len() > 1 && right_count > 0 {
-            let left_slices = split_by_lengths(left, partitioned.iter().map(|partitioned| partitioned.left.len()));
-            let right_slices =
-                split_by_lengths(right, partitioned.iter().map(|partitioned| partitioned.reversed_right.len()));
-            copies.extend(partitioned.iter().zip(left_slices).zip(right_slices));
+        // A parent of one chunk has been copied back already. If no row goes right, the ids are in their final order.
+        if parent_chunks.len() > 1 && right_count > 0 {
+            let left_slices = split_by_lengths(left, parent_chunks.iter().map(|chunk| chunk.left.len()));
+            let right_slices = split_by_lengths(right, parent_chunks.iter().map(|chunk| chunk.reversed_right.len()));
+            copies.extend(parent_chunks.iter().zip(left_slices).zip(right_slices));
         }
     }
-    thread_pool::map(copies, |((partitioned, left), right)| partitioned.copy_to(left, right));
+    thread_pool::map(copies, |((chunk, left), right)| chunk.copy_to(left, right));
 }
 
 /// Each parent's slice of `row_ids`. `parents` must be sorted by their ranges.
@@ -100,7 +94,7 @@ fn ids_of_parents<'a>(mut row_ids: &'a mut [u32], parents: &[Parent]) -> impl It
 }
 
 /// Partitions one chunk into its scratch space. For a root, the ids are initialised first, and the rows in the round's
-/// sample go left. With no sampling, nothing moves.
+/// subsample go left. With no subsampling, a root's ids stay where they are, and the result is empty.
 fn partition_chunk<'s>(evaluator: &SplitEvaluator, chunk: RowIdChunk<'_, 's>) -> PartitionedIds<'s> {
     let RowIdChunk { task, offset, is_whole_parent, ids, scratch } = chunk;
     let partitioned = if task.is_root() {

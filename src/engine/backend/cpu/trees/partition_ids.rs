@@ -71,15 +71,16 @@ fn place_vectors(ids: &[u32], goes_left: &[bool], scratch: &mut [u32], unfilled:
 
     // `V3` is the x86-64-v3 instruction set, which includes AVX2.
     let Some(simd) = pulp::x86::V3::try_new() else { return 0 };
-    // Each vector is written whole at both ends of `unfilled`, and those two writes must not overlap. Later ids
-    // overwrite the surplus lanes.
+    // A permuted vector is stored twice: at the start of `unfilled` for its left ids, and at the end of `unfilled` for
+    // its right ids. Later ids overwrite the surplus lanes. The two stores must not overlap, so this stops while
+    // `unfilled` still has room for both.
     let vector_count = ids.len().min(unfilled.len().saturating_sub(LANES)) / LANES;
-    let (id_vectors, direction_vectors) = (&ids.as_chunks::<LANES>().0[..vector_count], goes_left.as_chunks().0);
+    let (id_vectors, goes_left_vectors) = (&ids.as_chunks::<LANES>().0[..vector_count], goes_left.as_chunks().0);
     let Range { mut start, mut end } = *unfilled;
     *unfilled = simd.vectorize(
         #[inline(always)]
         move || {
-            for (&ids, goes_left) in id_vectors.iter().zip(direction_vectors) {
+            for (&ids, goes_left) in id_vectors.iter().zip(goes_left_vectors) {
                 let mask = u64::from_le_bytes(goes_left.map(u8::from)).wrapping_mul(BYTES_TO_BITS) >> 56;
                 let permutation = bytemuck::cast(PERMUTATIONS[mask as usize]);
                 let permuted_ids: [u32; LANES] =

@@ -11,7 +11,7 @@ use crate::support::error::Result;
 pub fn refit(shared: &mut SharedState, pages: &mut [PageState], grouped_rows: &mut [[u32; 2]]) -> Result<()> {
     let tree = RefitTree::tag_leaves(&mut shared.nodes);
     // Each leaf's value is now a tag that identifies the leaf. Adding the tree to zeros, with `leaf_tags` standing in
-    // for the margins, therefore gives each row its leaf.
+    // for the margins, therefore gives each row the tag of its leaf.
     let swap_tags_and_margins = |pages: &mut [PageState]| {
         pages.iter_mut().for_each(|state| std::mem::swap(&mut state.margins, &mut state.leaf_tags))
     };
@@ -20,9 +20,10 @@ pub fn refit(shared: &mut SharedState, pages: &mut [PageState], grouped_rows: &m
     update::add_trees(shared, pages);
     swap_tags_and_margins(pages);
 
-    let SharedState { spec, round_input: input, labels, nodes, .. } = shared;
+    let SharedState { spec, round_input, labels, nodes, .. } = shared;
     let is_sampled = |dataset_row: usize| {
-        spec.subsample_threshold.is_none_or(|threshold| input.row_sample_stream.draw(dataset_row as u64) < threshold)
+        spec.subsample_threshold
+            .is_none_or(|threshold| round_input.row_sample_stream.draw(dataset_row as u64) < threshold)
     };
     let sampled_rows = || {
         let rows =
@@ -42,8 +43,8 @@ pub fn refit(shared: &mut SharedState, pages: &mut [PageState], grouped_rows: &m
     let optimal_leaf_values = best_leaf_values(
         spec,
         rows_by_leaf,
-        |row| f32::from_bits(row[0]),
-        |row| labels.train.fixed_point_weight(row[1] as usize),
+        |&[residual_bits, _]| f32::from_bits(residual_bits),
+        |&[_, dataset_row]| labels.train.fixed_point_weight(dataset_row as usize),
     )?;
     tree.set_leaf_values(nodes, &optimal_leaf_values, spec);
     Ok(())

@@ -18,7 +18,8 @@ pub struct CpuSizes;
 
 impl BufferSizes for CpuSizes {
     fn tuning(&self) -> DeviceTuning {
-        // On a CPU, a speculative split that is discarded costs real time, and waiting for a step costs none.
+        // Leaf-wise growth seldom expands nodes speculatively here. On a CPU, a split that is later discarded costs
+        // real time, and waiting for one step's results before planning the next costs none.
         DeviceTuning {
             rounds_in_flight: 1,
             speculation_fraction: 0.1,
@@ -40,9 +41,9 @@ impl BufferSizes for CpuSizes {
         &self,
         numeric_columns: usize,
         sample_rows: usize,
-        _: usize,
+        _max_distinct: usize,
         _: BatchDimensions,
-        _: u64,
+        _available_bytes: u64,
     ) -> Footprint {
         column_sample(numeric_columns * sample_rows).footprint()
     }
@@ -52,7 +53,7 @@ impl BufferSizes for CpuSizes {
     }
 
     /// Batches are binned in the buffers that they were read into, so this pass allocates nothing.
-    fn second_pass_footprint(&self, _: &LayoutDimensions, _: BatchDimensions, _: u64) -> Footprint {
+    fn second_pass_footprint(&self, _: &LayoutDimensions, _: BatchDimensions, _available_bytes: u64) -> Footprint {
         Footprint::default()
     }
 
@@ -64,7 +65,7 @@ impl BufferSizes for CpuSizes {
     }
 }
 
-/// The sample of one numeric column.
+/// The sampled values of one numeric column, from which its bins are chosen.
 pub fn column_sample(rows: usize) -> Size<u64> {
     Purpose::Staging.of(rows)
 }
@@ -84,12 +85,14 @@ sizes! {
     pub struct WorkSizes {
         /// A key for each row, to sort the rows by margin.
         sort_keys: u64,
-        /// Two words for each training row, grouped by leaf or by query.
+        /// For each training row: its residual and its index, grouped by leaf while leaves are refitted, or its
+        /// gradient pair, grouped by query for LambdaRank.
         grouped_rows: [u32; 2],
         /// Partial histograms: one feature group's histogram for each boundary between a step's parallel jobs. The same
         /// buffer then holds whole histograms for the sparse features.
         partial_histograms: i64,
-        /// The 32-bit words that go with the labels: margin offsets, each query's rows, and each query's ideal DCG.
+        /// The 32-bit values that are stored with the labels: the offsets that are added to each row's initial margins,
+        /// the row indices sorted by query, and each training query's ideal DCG. The trainer only reserves this memory.
         label_words: u32,
     }
 }
@@ -99,34 +102,30 @@ impl WorkSizes {
         let rows = &problem_size.rows;
         let needs_sort_keys = problem_size.metrics.iter().any(|metric| metric.is_rank_based());
         let needs_grouped_rows = rows.objective.refits_leaves() || rows.is_ranking();
-        let outputs = if rows.objective.is_multiclass() { rows.target_class_count } else { 1 };
-        let label_words_per_row = usize::from(rows.has_offsets) * outputs + usize::from(rows.is_ranking());
-        let LayoutDimensions {
-            feature_count: features,
-            sparse_feature_count,
-            bundle_count: bundles,
-            group_count: groups,
-            bin_count: bins,
-            ..
-        } = problem_size.layout;
-        // The work of building the roots' histograms, which decides the number of parallel jobs.
-        let roots_cost = problem_size.tree_shape.concurrent_trees
-            * rows.train_count()
-            * (features - sparse_feature_count + bundles + ROW_FETCH_COST * groups);
-        // Most feature groups have at most `SHARED_BINS` bins, the number that fit in a GPU's shared memory.
-        let group_histogram_len = problem_size.histogram_len * bins.min(SHARED_BINS as usize) / bins.max(1);
-        let sparse_partial_count = if sparse_feature_count > 0 {
-            max_partial_histograms(problem_size.tree_shape.concurrent_trees * rows.train_count())
-        } else {
-            0
-        };
+        let margins_per_row = if rows.objective.is_multiclass() { rows.target_class_count } else { 1 };
+        let label_words_per_row = usize::from(rows.has_offsets) * margins_per_row + usize::from(rows.is_ranking());
+        let [train_rows, _] = &rows.train_and_valid;
         Self {
-            partial_histograms: Purpose::Rows.of(((job_count(roots_cost) - 1) * group_histogram_len)
-                .max(sparse_partial_count * problem_size.histogram_len)),
+            partial_histograms: Purpose::Rows.of(partial_histograms_len(problem_size)),
             sort_keys: Purpose::Metrics.of(if needs_sort_keys { rows.max_train_or_valid_rows() } else { 0 }),
             grouped_rows: Purpose::Gradients.of(if needs_grouped_rows { rows.train_count() } else { 0 }),
-            label_words: Purpose::Scores
-                .of(label_words_per_row * rows.total_count() + rows.train_and_valid[0].query_count),
+            label_words: Purpose::Scores.of(label_words_per_row * rows.total_count() + train_rows.query_count),
         }
     }
+}
+
+/// The number of `i64`s in [`WorkSizes::partial_histograms`]. It is sized for the step that builds the roots'
+/// histograms, which has the most rows and therefore the most parallel jobs.
+fn partial_histograms_len(problem_size: &ProblemSize) -> usize {
+    let LayoutDimensions { feature_count, sparse_feature_count, bundle_count, group_count, bin_count, .. } =
+        problem_size.layout;
+    let rows_in_all_roots = problem_size.tree_shape.concurrent_trees * problem_size.rows.train_count();
+    // A bundle of sparse features is summed as one dense feature.
+    let cost_per_row = feature_count - sparse_feature_count + bundle_count + ROW_FETCH_COST * group_count;
+    let job_boundary_count = job_count(rows_in_all_roots * cost_per_row) - 1;
+    // Most feature groups have at most `SHARED_BINS` bins, the number that fit in a GPU's shared memory.
+    let group_bin_count = bin_count.min(SHARED_BINS as usize);
+    let group_histogram_len = problem_size.histogram_len * group_bin_count / bin_count.max(1);
+    let sparse_histogram_count = if sparse_feature_count > 0 { max_partial_histograms(rows_in_all_roots) } else { 0 };
+    (job_boundary_count * group_histogram_len).max(sparse_histogram_count * problem_size.histogram_len)
 }

@@ -10,6 +10,8 @@ use crate::engine::trees::node::Sum;
 
 /// A node's rows are divided between threads in chunks at least this long. Each chunk has its own histogram.
 const MIN_CHUNK_ROWS: usize = 8192;
+/// A chunk must have this many nonzeros to add for each bin, to repay the cost of clearing and merging its histogram.
+const MIN_CHUNK_NONZEROS_PER_BIN: usize = 4;
 
 /// The maximum number of partial histograms that a step of tree growth over this many rows needs, besides the nodes'
 /// histograms.
@@ -17,8 +19,9 @@ pub fn max_partial_histograms(rows: usize) -> usize {
     (rows / MIN_CHUNK_ROWS).clamp(1, rayon::current_num_threads()) - 1
 }
 
-/// Adds the sparse features' nonzeros, except those of mutually exclusive features that are bundled into one dense
-/// byte. The dense groups' bins have already been summed. For the first page of rows, the other bins are cleared here.
+/// Adds one page (a block of rows) of the sparse features' nonzeros to the nodes' histograms. The dense features' bins
+/// come first in a histogram, and have already been summed. They include the bins of mutually exclusive sparse features
+/// that are bundled into one dense byte. For the first page, the remaining bins are cleared here.
 pub fn add_to_histograms<'a>(
     shared: &SharedState,
     state: &PageState,
@@ -32,10 +35,11 @@ pub fn add_to_histograms<'a>(
     }
     let dense_bin_count = layout.groups.iter().map(|group| group.bins as usize).sum::<usize>();
     let count_words_per_bin = usize::from(shared.spec.rules.counts_rows());
-    // A chunk must have more nonzeros to add than it costs to clear and merge the chunk's own histogram.
-    let chunk_rows = (4 * layout.bin_count * state.page.rows / bins.entries.len().max(1))
-        .max(nodes_to_build.iter().map(|node| node.ids.len()).sum::<usize>() / rayon::current_num_threads())
-        .max(MIN_CHUNK_ROWS);
+    let page_nonzero_count = bins.entries.len();
+    let break_even_rows = MIN_CHUNK_NONZEROS_PER_BIN * layout.bin_count * state.page.rows / page_nonzero_count.max(1);
+    let rows_per_thread =
+        nodes_to_build.iter().map(|node| node.ids.len()).sum::<usize>() / rayon::current_num_threads();
+    let chunk_rows = break_even_rows.max(rows_per_thread).max(MIN_CHUNK_ROWS);
     let mut chunks = Vec::new();
     for NodeRows { class, ids, slot } in nodes_to_build {
         // A slot is the node's histogram: each bin's gradient and hessian sums, then any row counts.
@@ -43,20 +47,21 @@ pub fn add_to_histograms<'a>(
         let slot_partial = PartialHistogram::in_slot(sums, counts);
         let scratch_partials =
             Vec::from_iter((1..ids.len() / chunk_rows).map_while(|_| slot_partial.another_in_scratch(&mut scratch)));
-        let mut ids = ids.chunks(ids.len().div_ceil(1 + scratch_partials.len()).max(1));
+        let chunk_count = 1 + scratch_partials.len();
+        let mut id_chunks = ids.chunks(ids.len().div_ceil(chunk_count).max(1));
         chunks.extend(
             std::iter::once(slot_partial)
                 .chain(scratch_partials)
-                .map(|partial| (class, ids.next().unwrap_or_default(), partial)),
+                .map(|partial| (class, id_chunks.next().unwrap_or_default(), partial)),
         );
     }
     merge(thread_pool::map(chunks, |(class, ids, mut partial)| {
-        if is_first_page && !partial.is_in_scratch {
-            partial.bin_sums[2 * dense_bin_count..].fill(0);
-            partial.counts[count_words_per_bin * dense_bin_count..].fill(0);
+        if partial.is_in_scratch {
+            partial.clear_from(0);
+        } else if is_first_page {
+            partial.clear_from(dense_bin_count);
         }
-        // `false`: do not clear the whole slot, whose dense groups' sums must stay. Its sparse bins were cleared above.
-        let (sums, counts) = partial.clear_if_needed(false);
+        let (sums, counts) = partial.sums_and_counts();
         add_nonzeros(bins, &state.gradients[class as usize * state.page.rows..], ids, sums, counts);
         partial
     }));
@@ -64,19 +69,19 @@ pub fn add_to_histograms<'a>(
 
 fn add_nonzeros(bins: &SparseBins, gradients: &[[i32; 2]], ids: &[u32], sums: &mut [[i64; 2]], counts: &mut [i64]) {
     for &id in ids {
-        let (entries, [gradient, hessian]) = (bins.row(id as usize), gradients[id as usize].map(i64::from));
-        for &bin in entries {
+        let (nonzero_bins, [gradient, hessian]) = (bins.row(id as usize), gradients[id as usize].map(i64::from));
+        for &bin in nonzero_bins {
             let pair = &mut sums[bin as usize];
             *pair = [pair[0] + gradient, pair[1] + hessian];
         }
         if !counts.is_empty() {
-            entries.iter().for_each(|&bin| counts[bin as usize] += 1);
+            nonzero_bins.iter().for_each(|&bin| counts[bin as usize] += 1);
         }
     }
 }
 
 /// Sets a sparse feature's zero bin to `total` minus its other bins. `sums` and `counts` are the feature's slice of
-/// a histogram that has just been built and holds every row of the node.
+/// a histogram to which all the node's rows have just been added, so the zero bin is still empty.
 #[inline(always)]
 pub fn fill_zero_bin(feature: &Feature, total: Sum, sums: &mut [[i64; 2]], counts: &mut [i64]) {
     let subtract = |rest: [i64; 2], pair: &[i64; 2]| [rest[0] - pair[0], rest[1] - pair[1]];

@@ -1,9 +1,9 @@
 //! Split finding: completes each new node's histogram by sibling subtraction, and writes the node, with its best
 //! split, to the node table.
 //!
-//! A task starts a root, or expands one node into two children. A thread takes a band (a contiguous range of features)
-//! of one task. It completes both children's histogram bins for a feature, and searches them while they are still in
-//! its cache.
+//! A task expands one node into two children, or starts a root, which counts here as the task's only child. Each child
+//! has a slot, the buffer that holds its histogram. A thread takes a band (a contiguous range of features) of one task.
+//! It completes both children's histogram bins for a feature, and searches them while they are still in its cache.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -16,9 +16,9 @@ use super::{sparse, split_by_lengths, thread_pool};
 use crate::engine::trees::node::{InheritedState, Node, Sum, Task};
 use crate::engine::trees::splitter::{FeatureSplit, Histogram, Splitter};
 
-/// The lower bound on a band's target number of histogram bins.
+/// The lower limit on the number of histogram bins that a band aims for.
 const MIN_BAND_BINS: usize = 512;
-/// The upper bound limits the work that one thread has left when the others have finished.
+/// The upper limit, which bounds the work that one thread has left when the others have finished.
 const MAX_BAND_BINS: usize = 1 << 15;
 
 /// The state of the search for one new node's split.
@@ -28,8 +28,8 @@ struct Child<'a> {
     /// How the node gets its histogram: from its rows (`Node::BUILT`), or as its parent's minus its sibling's
     /// (`Node::SUBTRACTED`).
     histogram_origin: u32,
-    /// The best gain, after noise and constraints, that any thread has found so far, as `f64::to_bits`. It only lets
-    /// threads skip features, and never changes the result.
+    /// The best `constrained_gain` that any thread has found so far, as `f64::to_bits`. It only lets threads skip
+    /// features, and never changes the result.
     best_gain_bits: AtomicU64,
 }
 
@@ -38,7 +38,7 @@ struct Band<'a> {
     /// Which of the round's trees the task belongs to. A multiclass round has one for each class.
     class: u32,
     children: &'a [Child<'a>],
-    /// The features' positions in the layout.
+    /// The features' positions in `Layout::features`.
     positions: &'a [u32],
     first_bin: usize,
     /// For each child, two slices of its histogram: the interleaved gradient and hessian sums, and the row counts
@@ -47,8 +47,9 @@ struct Band<'a> {
 }
 
 struct BestSplit {
+    /// The gain by which features compete: after the noise from `random_strength` and the constraints are applied.
     constrained_gain: f64,
-    /// The feature's position in the layout.
+    /// The feature's position in `Layout::features`.
     position: usize,
     candidate: FeatureSplit,
 }
@@ -56,16 +57,16 @@ struct BestSplit {
 impl BestSplit {
     /// Keeps the better split in `best`. Ties go to the earlier feature.
     fn keep_better(best: &mut Option<Self>, other: Self) {
-        if best
+        // The positions are crossed over, so that a lower position counts as better.
+        let is_other_better = best
             .as_ref()
-            .is_none_or(|best| (other.constrained_gain, best.position) > (best.constrained_gain, other.position))
-        {
+            .is_none_or(|best| (other.constrained_gain, best.position) > (best.constrained_gain, other.position));
+        if is_other_better {
             *best = Some(other);
         }
     }
 }
 
-/// `slots` has each task's histogram buffers.
 pub fn find_splits(shared: &mut SharedState, tasks: &[Task], slots: Vec<TaskSlots>) {
     for (id, node, left_bins) in evaluate_new_nodes(shared, tasks, slots) {
         shared.nodes[id] = node;
@@ -74,51 +75,34 @@ pub fn find_splits(shared: &mut SharedState, tasks: &[Task], slots: Vec<TaskSlot
         left_bins.iter().for_each(|bin| category_set[*bin as usize / 32] |= 1 << (bin % 32));
     }
     for task in tasks.iter().filter(|task| !task.is_root()) {
+        // Both `children` fields hold the left child's id.
         shared.nodes[task.parent as usize].children = task.children;
     }
 }
 
 /// Each new node's id, its entry in the node table, and for a categorical split the bins that go left.
 fn evaluate_new_nodes(shared: &SharedState, tasks: &[Task], slots: Vec<TaskSlots>) -> Vec<(usize, Node, Vec<u32>)> {
-    let (layout, count_words_per_bin) = (&shared.layout, usize::from(shared.spec.rules.counts_rows()));
-    let task_children = Vec::from_iter(tasks.iter().map(|task| new_children(shared, task)));
+    let layout = &shared.layout;
+    let children_by_task = Vec::from_iter(tasks.iter().map(|task| new_children(shared, task)));
     let extents = divide_into_bands(shared, tasks.len());
     let mut bands = Vec::new();
-    for ((task, children), mut slots) in tasks.iter().zip(&task_children).zip(slots) {
-        // The parent's histogram is in the first slot, and must end up in the slot of the child that is found by
-        // subtraction.
-        if let ([Some(parent_sums), Some(built_sums)], Node::SUBTRACTED) =
-            (&mut slots, children[children.len() - 1].histogram_origin)
-        {
-            std::mem::swap(*parent_sums, *built_sums);
-        }
-        let mut slot_slices = slots.map(|slot| {
-            let Some(slot) = slot else { return Default::default() };
-            let lengths = |words: usize| extents.iter().map(move |extent| words * extent.bin_count);
-            let (bin_sums, counts) = slot.split_at_mut(2 * layout.bin_count);
-            [
-                split_by_lengths(bin_sums, lengths(2)).into_iter(),
-                split_by_lengths(counts, lengths(count_words_per_bin)).into_iter(),
-            ]
-        });
-        bands.extend(extents.iter().map(|&BandExtent { positions, first_bin, .. }| {
-            let sums = slot_slices
-                .each_mut()
-                .map(|child_slices| child_slices.each_mut().map(|slices| slices.next().unwrap_or_default()));
-            Band { class: task.class, children, positions, first_bin, sums }
-        }));
+    for ((task, children), slots) in tasks.iter().zip(&children_by_task).zip(slots) {
+        bands.extend(bands_of_task(shared, task, children, slots, &extents));
     }
     let mut band_results = thread_pool::map(bands, |band| search_band(shared, band)).into_iter();
 
     let mut new_nodes = Vec::new();
-    for (task, children) in tasks.iter().zip(&task_children) {
+    for (task, children) in tasks.iter().zip(&children_by_task) {
         let mut best_splits = [None, None];
         for band_best_splits in band_results.by_ref().take(extents.len()) {
-            best_splits.iter_mut().zip(band_best_splits).for_each(|(best, band_best)| {
-                band_best.into_iter().for_each(|split| BestSplit::keep_better(best, split))
-            });
+            for (best, band_best) in best_splits.iter_mut().zip(band_best_splits) {
+                if let Some(band_best) = band_best {
+                    BestSplit::keep_better(best, band_best);
+                }
+            }
         }
-        for ((id, child), best) in (task.children as usize..).zip(children).zip(best_splits) {
+        let first_child_id = task.children as usize;
+        for ((id, child), best) in (first_child_id..).zip(children).zip(best_splits) {
             let split = best.as_ref().map(|best| (best.position, &layout.features[best.position], &best.candidate));
             let mut node = child.splitter.build_node(split);
             // `rule` holds the node's flags as well as its threshold bin.
@@ -127,6 +111,39 @@ fn evaluate_new_nodes(shared: &SharedState, tasks: &[Task], slots: Vec<TaskSlots
         }
     }
     new_nodes
+}
+
+/// Cuts the histograms of one task's children into a band for each of `extents`.
+fn bands_of_task<'a>(
+    shared: &SharedState,
+    task: &Task,
+    children: &'a [Child<'a>],
+    mut slots: TaskSlots<'a>,
+    extents: &[BandExtent<'a>],
+) -> Vec<Band<'a>> {
+    // With sibling subtraction, the left slot holds the parent's histogram, and the right slot holds the one that was
+    // built from rows. The subtraction is done in place, so the parent's must be in the subtracted child's slot.
+    let is_right_child_subtracted = children.get(1).is_some_and(|child| child.histogram_origin == Node::SUBTRACTED);
+    if is_right_child_subtracted && let [Some(left_slot), Some(right_slot)] = &mut slots {
+        std::mem::swap(*left_slot, *right_slot);
+    }
+    let count_words_per_bin = usize::from(shared.spec.rules.counts_rows());
+    let lengths = |words_per_bin: usize| extents.iter().map(move |extent| words_per_bin * extent.bin_count);
+    // For each child, two iterators that yield one slice for each band: of its bin sums, and of its row counts.
+    let mut slices_by_child = slots.map(|slot| {
+        let Some(slot) = slot else { return Default::default() };
+        let (bin_sums, counts) = slot.split_at_mut(2 * shared.layout.bin_count);
+        [
+            split_by_lengths(bin_sums, lengths(2)).into_iter(),
+            split_by_lengths(counts, lengths(count_words_per_bin)).into_iter(),
+        ]
+    });
+    Vec::from_iter(extents.iter().map(|&BandExtent { positions, first_bin, .. }| {
+        let histograms = slices_by_child
+            .each_mut()
+            .map(|child_slices| child_slices.each_mut().map(|slices| slices.next().unwrap_or_default()));
+        Band { class: task.class, children, positions, first_bin, sums: histograms }
+    }))
 }
 
 /// The features of one band, and their range of bins in a histogram.
@@ -144,44 +161,47 @@ fn divide_into_bands(shared: &SharedState, task_count: usize) -> Vec<BandExtent<
     let first_bin_of = |position: &u32| layout.features[*position as usize].first_bin as usize;
     let (mut remaining_features, mut first_bin) = (&shared.features_in_bin_order[..], 0);
     let next_band = || {
-        let length =
+        let feature_count =
             remaining_features.partition_point(|position| first_bin_of(position) < first_bin + band_bins).max(1);
-        let positions = remaining_features.split_off(..length)?;
-        let band_start =
-            std::mem::replace(&mut first_bin, remaining_features.first().map_or(layout.bin_count, first_bin_of));
-        Some(BandExtent { positions, first_bin: band_start, bin_count: first_bin - band_start })
+        let positions = remaining_features.split_off(..feature_count)?;
+        let end_bin = remaining_features.first().map_or(layout.bin_count, first_bin_of);
+        let extent = BandExtent { positions, first_bin, bin_count: end_bin - first_bin };
+        first_bin = end_bin;
+        Some(extent)
     };
     std::iter::from_fn(next_band).collect()
 }
 
 /// The root that a task starts, or the two children of the node that it expands.
 fn new_children<'a>(shared: &'a SharedState, task: &Task) -> Vec<Child<'a>> {
-    let (SharedState { spec, gradient_scales, round_input: input, .. }, parent) =
-        (shared, &shared.nodes[task.parent as usize]);
+    let SharedState { spec, gradient_scales, round_input, .. } = shared;
+    let parent = &shared.nodes[task.parent as usize];
     let (constraints, gradient_scale) = (&spec.constraints, &gradient_scales[task.class as usize]);
-    let splitter =
-        |total, inherited| Splitter::new(&spec.rules, gradient_scale, total, inherited, constraints.clamps_steps());
-    let child = |total: Sum, inherited: InheritedState, origin| {
-        let splitter = splitter(total, inherited);
-        let filter = GainFilter::new(&spec.rules, constraints.clamps_steps(), &splitter);
+    let has_leaf_value_bounds = constraints.clamps_steps();
+    let new_splitter =
+        |total, inherited| Splitter::new(&spec.rules, gradient_scale, total, inherited, has_leaf_value_bounds);
+    let new_child = |total: Sum, inherited: InheritedState, origin| {
+        let splitter = new_splitter(total, inherited);
+        let filter = GainFilter::new(&spec.rules, has_leaf_value_bounds, &splitter);
         Child { filter, splitter, histogram_origin: origin, best_gain_bits: AtomicU64::new(0) }
     };
     if task.is_root() {
         let total =
             Sum { rows: if spec.rules.counts_rows() { gradient_scale.total.rows } else { 0 }, ..gradient_scale.total };
-        return vec![child(total, constraints.root_state(task.class, input.node_sample_stream), Node::BUILT)];
+        return vec![new_child(total, constraints.root_state(task.class, round_input.node_sample_stream), Node::BUILT)];
     }
-    let (parent_splitter, sums) = (splitter(parent.sum, parent.descent), parent.child_sums());
+    let parent_inherited: InheritedState = parent.descent;
+    let (parent_splitter, child_sums) = (new_splitter(parent.sum, parent_inherited), parent.child_sums());
     // A splitter's `step` is a leaf value before the learning rate is applied.
-    let unshrunk_leaf_values = sums.map(|sum| parent_splitter.step(sum));
+    let unshrunk_leaf_values = child_sums.map(|sum| parent_splitter.step(sum));
     let child_at = |child_index: usize| {
         let origin = if task.child_built_in_each_slot(parent).contains(&Some(child_index)) {
             Node::BUILT
         } else {
             Node::SUBTRACTED
         };
-        child(
-            sums[child_index],
+        new_child(
+            child_sums[child_index],
             constraints.child_state(task.parent, parent, unshrunk_leaf_values, child_index),
             origin,
         )
@@ -189,26 +209,30 @@ fn new_children<'a>(shared: &'a SharedState, task: &Task) -> Vec<Child<'a>> {
     vec![child_at(0), child_at(1)]
 }
 
+/// Completes the children's histograms within the band, and returns each child's best split on the band's features.
 #[multiversion(targets("x86_64+avx2"))]
 fn search_band(shared: &SharedState, band: Band) -> [Option<BestSplit>; 2] {
-    let Band { class, children, positions, first_bin, mut sums } = band;
-    let (constraints, mask, nodes) = (&shared.spec.constraints, shared.feature_mask(class), &shared.nodes[..]);
+    let Band { class, children, positions, first_bin, sums: mut histograms } = band;
+    let (constraints, feature_mask, nodes) = (&shared.spec.constraints, shared.feature_mask(class), &shared.nodes[..]);
     let subtracted_child = children.iter().position(|child| child.histogram_origin == Node::SUBTRACTED);
     let mut best_splits = [None, None];
-    for position in positions.iter().map(|&position| position as usize).filter(|&position| mask[position] != 0) {
+    for position in positions.iter().map(|&position| position as usize).filter(|&position| feature_mask[position] != 0)
+    {
         let feature = &shared.layout.features[position];
+        // `width` is the bytes that the feature takes in a row of the dense bins.
         let is_sparse = feature.width == 0;
         let (start, end) = (feature.bin_range().start - first_bin, feature.bin_range().end - first_bin);
-        let mut feature_sums = sums.each_mut().map(|[bin_sums, counts]| {
+        let mut feature_histograms = histograms.each_mut().map(|[bin_sums, counts]| {
             [bin_sums.get_mut(2 * start..2 * end).unwrap_or_default(), counts.get_mut(start..end).unwrap_or_default()]
         });
-        for (child, [bin_sums, counts]) in children.iter().zip(&mut feature_sums) {
+        for (child, [bin_sums, counts]) in children.iter().zip(&mut feature_histograms) {
             if is_sparse && child.histogram_origin == Node::BUILT {
                 sparse::fill_zero_bin(feature, child.splitter.node_sum, bin_sums.as_chunks_mut().0, counts);
             }
         }
+        // Sibling subtraction: the subtracted child's slices still hold its parent's bins.
         if let Some(Ok([parent_sums, built_sums])) =
-            subtracted_child.map(|child_index| feature_sums.get_disjoint_mut([child_index, 1 - child_index]))
+            subtracted_child.map(|child_index| feature_histograms.get_disjoint_mut([child_index, 1 - child_index]))
         {
             for (parent_sums, built_sums) in parent_sums.iter_mut().zip(built_sums) {
                 parent_sums
@@ -217,11 +241,15 @@ fn search_band(shared: &SharedState, band: Band) -> [Option<BestSplit>; 2] {
                     .for_each(|(parent_sum, built_sum)| *parent_sum -= built_sum);
             }
         }
-        for ((child, [bin_sums, counts]), best) in children.iter().zip(&feature_sums).zip(&mut best_splits) {
-            let (Child { splitter, filter, .. }, bin_sums) = (child, bin_sums.as_chunks().0);
+        for ((child, [bin_sums, counts]), best) in children.iter().zip(&feature_histograms).zip(&mut best_splits) {
+            let Child { splitter, filter, .. } = child;
+            let (bin_sums, _) = bin_sums.as_chunks::<2>();
             // In a deep node, most sparse features are zero in every row. The zero bin then has the node's whole
             // hessian sum.
-            let is_all_zero = is_sparse && bin_sums[feature.zero_bin as usize][1] == splitter.node_sum.hessian;
+            let is_all_zero = is_sparse && {
+                let [_, zero_bin_hessian] = bin_sums[feature.zero_bin as usize];
+                zero_bin_hessian == splitter.node_sum.hessian
+            };
             let best_gain = f64::from_bits(child.best_gain_bits.load(Relaxed));
             if is_all_zero {
                 continue;

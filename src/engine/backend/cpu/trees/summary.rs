@@ -47,40 +47,45 @@ impl Summariser for CpuSummariser {
         // Each row's index in the batch, and its index in the data set.
         let included_rows =
             || dataset_row_indices.iter().copied().enumerate().filter(|&(_, dataset_row)| dataset_row != SKIPPED_ROW);
-        self.columns.par_iter_mut().zip(&self.shape.numeric_columns).for_each(|(column, &position)| {
-            let values = &batch.columns[position];
-            rows_to_sample.iter().for_each(|sampled_row| {
-                column.sample[sampled_row.slot as usize] = sort_key_at(values, sampled_row.row as usize)
-            });
+        self.columns.par_iter_mut().zip(&self.shape.numeric_columns).for_each(|(column, &position_in_batch)| {
+            let values = &batch.columns[position_in_batch];
+            for &SampledRow { row: batch_row, slot: position_in_sample } in rows_to_sample {
+                column.sample[position_in_sample as usize] = sort_key_at(values, batch_row as usize);
+            }
             for (row, _) in included_rows() {
+                if column.distinct.len() > self.shape.max_distinct {
+                    break;
+                }
                 match sort_key_at(values, row) {
-                    _ if column.distinct.len() > self.shape.max_distinct => break,
                     MISSING_KEY => column.has_missing = true,
-                    key => _ = column.distinct.insert(key),
+                    key => {
+                        column.distinct.insert(key);
+                    }
                 }
             }
         });
         let count_levels = |values: &Values| {
             let Values::Text { codes, levels } = values else { return Vec::new() };
-            let mut counts = vec![LevelTally::NONE; levels.len()];
+            let mut tallies = vec![LevelTally::NONE; levels.len()];
             for (row, dataset_row) in included_rows() {
-                if let Some(count) = counts.get_mut(codes[row] as usize) {
-                    count.merge(LevelTally { rows: 1, first_row: dataset_row });
+                // A missing value's code is out of range.
+                if let Some(tally) = tallies.get_mut(codes[row] as usize) {
+                    tally.merge(LevelTally { rows: 1, first_row: dataset_row });
                 }
             }
-            counts
+            tallies
         };
         Ok(batch.columns.par_iter().map(count_levels).collect())
     }
 
     fn finish(self: Box<Self>, choose_bins: &(dyn Fn(usize, NumberSummary) -> Bins + Sync)) -> Result<Vec<Bins>> {
-        let finish = |(position, mut column): (usize, NumericColumn)| {
+        let choose_column_bins = |(numeric_column_index, mut column): (usize, NumericColumn)| {
             let mut distinct = Vec::from_iter(column.distinct);
             distinct.sort_unstable();
             column.sample.sort_unstable();
             let distinct = Some(distinct).filter(|keys| keys.len() <= self.shape.max_distinct);
             choose_bins(
-                position,
+                numeric_column_index,
                 NumberSummary {
                     distinct_keys: distinct,
                     any_missing: column.has_missing,
@@ -89,6 +94,6 @@ impl Summariser for CpuSummariser {
                 },
             )
         };
-        Ok(self.columns.into_par_iter().enumerate().map(finish).collect())
+        Ok(self.columns.into_par_iter().enumerate().map(choose_column_bins).collect())
     }
 }

@@ -1,4 +1,5 @@
-//! The CPU's state while it trains boosted trees, and the dispatch of each operation that the tree grower sends.
+//! The CPU's state while it trains boosted trees, and the dispatch of each operation that the tree grower sends. A
+//! [`Task`] either starts a tree's root or expands one node into two children.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -48,7 +49,10 @@ impl PageState {
     fn new(ledger: &Ledger, spec: &BoostingSpec, page: Page, bins: Arc<PageBins>, labels: &Labels) -> Result<Self> {
         let sizes = PageSizes::new(&spec.problem_size, &spec.memory_plan, &page);
         let mut margins = Buffer::allocate(ledger, sizes.margins)?;
-        margins.chunks_mut(page.rows).zip(&spec.initial_margins).for_each(|(margins, &start)| margins.fill(start));
+        margins
+            .chunks_mut(page.rows)
+            .zip(&spec.initial_margins)
+            .for_each(|(class_margins, &initial_margin)| class_margins.fill(initial_margin));
         if let Some(offset_margins) = labels.initial_margins_with_offsets(&spec.initial_margins, page.row_range()) {
             margins.copy_from_slice(&offset_margins);
         }
@@ -74,20 +78,31 @@ pub struct SharedState {
     pub labels: Labels,
     /// The current round's random streams and feature masks.
     pub round_input: RoundInput,
-    /// The scales that convert gradients and hessians to fixed point.
+    /// Each class's gradient statistics in this round, which also determine its fixed-point scale.
     pub gradient_scales: Vec<GradientScale>,
+    /// The node table, which holds the nodes of all the round's trees. The roots come first, one for each class.
     pub nodes: Buffer<Node>,
     /// The category sets: for each node, a bitset of `category_set_words` words that marks the bins which its split
     /// sends left.
     pub category_sets: Buffer<u32>,
     pub category_set_words: usize,
-    /// The features' positions, in the order in which their bins lie in a histogram.
+    /// The positions of all `layout.features`, in the order in which their bins lie in a histogram.
     pub features_in_bin_order: Vec<u32>,
-    /// For each lane, the class whose tree the lane's rows are currently partitioned by.
+    /// For each lane (see [`PageState`]), the class whose tree its row ids are currently grouped by, if any.
     pub class_in_lane: Vec<Option<u32>>,
 }
 
 impl SharedState {
+    /// The lane that the tree for `class` uses while it grows.
+    pub fn lane(&self, class: u32) -> usize {
+        class as usize % self.spec.concurrent_trees
+    }
+
+    /// Where the row ids of the tree for `class` start in a page's `row_ids`.
+    pub fn tree_row_ids_start(&self, class: u32, page: &Page) -> usize {
+        self.lane(class) * page.rows
+    }
+
     pub fn category_set(&self, node: u32) -> &[u32] {
         &self.category_sets[node as usize * self.category_set_words..][..self.category_set_words]
     }
@@ -107,9 +122,9 @@ pub struct CpuTrainer {
     slots: Vec<Buffer<i64>>,
     /// Partial histograms, for nodes that are summed by several threads.
     partial_histograms: Buffer<i64>,
-    /// Scratch space to sort the rows.
+    /// Scratch space to sort the rows by margin, for LambdaRank and for metrics such as AUC.
     sort_keys: Buffer<u64>,
-    /// Scratch space of two words per training row, grouped by leaf or by query.
+    /// Scratch space of two words per training row, for refitting leaves and for LambdaRank.
     grouped_rows: Buffer<[u32; 2]>,
     _labels_reservation: Reservation,
     /// The latest metric sums and phase timings.
@@ -179,22 +194,26 @@ impl CpuTrainer {
     /// root's task selects the round's sampled rows, and then builds the root's own histogram and finds its best split.
     fn expand(&mut self, tasks: &[Task]) -> Result<()> {
         let nodes = &mut self.shared.nodes;
-        let (splitting_tasks, leaf_tasks): (Vec<Task>, Vec<Task>) =
+        let (splitting_tasks, tasks_without_split): (Vec<Task>, Vec<Task>) =
             tasks.iter().partition(|task| task.is_root() || nodes[task.parent as usize].has(Node::SPLITS));
         // A task may be planned before its parent is known to split. If the parent does not split, the task's two child
         // nodes are cleared.
-        leaf_tasks.iter().for_each(|task| nodes[task.children as usize..][..2].fill(Node::default()));
-        for root in splitting_tasks.iter().filter(|task| task.is_root()) {
-            self.shared.class_in_lane[root.class as usize % self.shared.spec.concurrent_trees] = Some(root.class);
+        for task in &tasks_without_split {
+            let first_child_id = task.children as usize;
+            nodes[first_child_id..][..2].fill(Node::default());
         }
-        for page in 0..self.pages.iter().filter(|state| state.page.is_train).count() {
+        for root in splitting_tasks.iter().filter(|task| task.is_root()) {
+            let lane = self.shared.lane(root.class);
+            self.shared.class_in_lane[lane] = Some(root.class);
+        }
+        for page_index in 0..self.pages.iter().filter(|state| state.page.is_train).count() {
             self.time_phase(Phase::Partition, |this| {
-                partition::partition_rows(&this.shared, &mut this.pages[page], &splitting_tasks)
+                partition::partition_rows(&this.shared, &mut this.pages[page_index], &splitting_tasks)
             });
             self.time_phase(Phase::Histogram, |Self { shared, pages, slots, partial_histograms, .. }| {
                 histogram::build_histograms(
                     shared,
-                    &pages[page],
+                    &pages[page_index],
                     &splitting_tasks,
                     slots_of(slots, &splitting_tasks),
                     partial_histograms,
@@ -232,7 +251,7 @@ impl CpuTrainer {
             })?,
             Op::RefitLeaves => {}
             Op::Expand(tasks) => self.expand(tasks)?,
-            // These nodes become leaves.
+            // A node's `rule` holds its flags as well as its threshold bin.
             Op::MakeLeaves(nodes) => {
                 nodes.iter().for_each(|&node| self.shared.nodes[node as usize].rule &= !Node::SPLITS)
             }
@@ -242,7 +261,7 @@ impl CpuTrainer {
             Op::Evaluate | Op::EvaluateWithoutSorting => self.time_phase(Phase::Evaluate, |this| {
                 // Metrics such as AUC need a sort, and `EvaluateWithoutSorting` skips them.
                 let includes_sorting_metrics = *op == Op::Evaluate;
-                let accumulate = |is_train| {
+                let mut accumulate = |is_train| {
                     metrics::accumulate(
                         &this.shared,
                         &this.pages,
@@ -251,7 +270,8 @@ impl CpuTrainer {
                         &mut this.sort_keys,
                     )
                 };
-                [this.current_report.train, this.current_report.valid] = [true, false].map(accumulate);
+                this.current_report.train = accumulate(/* is_train */ true);
+                this.current_report.valid = accumulate(/* is_train */ false);
             }),
         }
         Ok(())
@@ -292,9 +312,10 @@ impl Trainer for CpuTrainer {
         Ok(())
     }
 
-    fn write_nodes(&mut self, nodes: &[Node], sets: &[u32]) -> Result<()> {
+    fn write_nodes(&mut self, nodes: &[Node], category_sets: &[u32]) -> Result<()> {
         self.shared.nodes[..nodes.len()].copy_from_slice(nodes);
-        self.shared.category_sets[..sets.len()].copy_from_slice(sets);
+        self.shared.category_sets[..category_sets.len()].copy_from_slice(category_sets);
+        // These trees were not grown here, so no lane's row ids are grouped by their nodes.
         self.shared.class_in_lane.fill(None);
         Ok(())
     }
@@ -305,10 +326,10 @@ impl Trainer for CpuTrainer {
     }
 
     fn request_report(&mut self, node_count: usize) -> Result<()> {
-        let sets = self.shared.category_sets[..node_count * self.shared.category_set_words].to_vec();
+        let category_sets = self.shared.category_sets[..node_count * self.shared.category_set_words].to_vec();
         self.reports.push_back(DeviceReport {
             nodes: self.shared.nodes[..node_count].to_vec(),
-            category_sets: sets,
+            category_sets,
             ..self.current_report.clone()
         });
         Ok(())

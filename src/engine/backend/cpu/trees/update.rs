@@ -1,8 +1,8 @@
 //! Adds the round's trees to the margins.
 //!
-//! Growing a tree leaves its rows partitioned by node, so those rows need at most one more split evaluated. Only
-//! the other rows descend from the root. A thread takes a range of rows and finds that range in each node's
-//! list of ids, so the margins that it scatters to stay in its own cache.
+//! After a tree has grown, the training rows that it used are still grouped by node, so each needs at most one more
+//! split evaluated. Only the other rows descend from the root. A thread takes a range of rows and finds that range in
+//! each node's list of row ids, so the margins that it scatters to stay in its own cache.
 
 use std::ops::Range;
 
@@ -32,35 +32,39 @@ struct TerminalNode<'a> {
 struct PageTree<'a> {
     evaluator: SplitEvaluator<'a>,
     terminals: Vec<TerminalNode<'a>>,
-    /// The rows that are in no terminal node. `None` means every row.
+    /// The rows that must descend from the root, because they are in no terminal node. `None` means every row.
     unpartitioned_rows: Option<&'a [u32]>,
     flat_tree: FlatTree<'a>,
 }
 
 pub fn add_trees(shared: &SharedState, pages: &mut [PageState]) {
-    let (mut trees, mut all_margins) = (Vec::new(), Vec::new());
-    for PageState { page, bins, column_major_bins: columns, margins, row_ids, node_ranges: ranges, .. } in pages {
-        let evaluator = SplitEvaluator { shared, page, bins, column_major_bins: columns };
+    let (mut trees, mut margins_by_tree) = (Vec::new(), Vec::new());
+    for PageState { page, bins, column_major_bins, margins, row_ids, node_ranges, .. } in pages {
+        let evaluator = SplitEvaluator { shared, page, bins, column_major_bins };
         for (class, margins) in (0..).zip(margins.chunks_mut(page.rows)) {
-            // A lane holds the row ids of one of the trees that grow at the same time. A later class may have reused
-            // the lane.
-            let lane = class as usize % shared.spec.concurrent_trees;
-            let is_partitioned = page.is_train && shared.class_in_lane[lane] == Some(class);
-            let row_ids = is_partitioned.then(|| &row_ids[lane * page.rows..][..page.rows]);
+            // Each of the trees that grow at the same time has its own list of row ids, called a lane. A later class
+            // may have reused this tree's lane.
+            let is_partitioned = page.is_train && shared.class_in_lane[shared.lane(class)] == Some(class);
+            let row_ids = is_partitioned.then(|| &row_ids[shared.tree_row_ids_start(class, page)..][..page.rows]);
+            let root_id: NodeId = class;
+            // The rows after the root's range were left out of the round's subsample.
+            let unsampled_rows = row_ids.map(|row_ids| {
+                let [_, root_end] = node_ranges[root_id as usize];
+                &row_ids[root_end as usize..]
+            });
             trees.push(PageTree {
                 evaluator,
                 terminals: row_ids
-                    .map(|row_ids| find_terminal_nodes(&shared.nodes, class, row_ids, ranges))
+                    .map(|row_ids| find_terminal_nodes(&shared.nodes, root_id, row_ids, node_ranges))
                     .unwrap_or_default(),
-                // The root's id is its class, and the rows after its range were left out of the round's sample.
-                unpartitioned_rows: row_ids.map(|row_ids| &row_ids[ranges[class as usize][1] as usize..]),
-                flat_tree: FlatTree::new(evaluator, class),
+                unpartitioned_rows: unsampled_rows,
+                flat_tree: FlatTree::new(evaluator, root_id),
             });
-            all_margins.push(margins);
+            margins_by_tree.push(margins);
         }
     }
     let mut chunks = Vec::new();
-    for (tree, margins) in trees.iter().zip(all_margins) {
+    for (tree, margins) in trees.iter().zip(margins_by_tree) {
         let chunk_rows = thread_pool::chunk_length(margins.len(), CHUNK_ROWS);
         chunks.extend(
             margins.chunks_mut(chunk_rows).enumerate().map(|(index, margins)| (tree, index * chunk_rows, margins)),
@@ -73,21 +77,27 @@ fn find_terminal_nodes<'a>(
     nodes: &[Node],
     root: NodeId,
     row_ids: &'a [u32],
-    ranges: &[[u32; 2]],
+    node_ranges: &[[u32; 2]],
 ) -> Vec<TerminalNode<'a>> {
     let mut terminals = Vec::new();
-    // Rows may have been partitioned below a leaf, by a speculative split that was not kept. They take the leaf's
-    // value.
-    let mut stack = vec![(root, nodes[root as usize].value, false)];
+    // Leaf-wise growth may have expanded a node speculatively and then made it a leaf. The rows of the nodes under such
+    // a leaf take the leaf's value.
+    let mut stack = vec![(root, nodes[root as usize].value, /* is_under_leaf */ false)];
     while let Some((id, value, is_under_leaf)) = stack.pop() {
-        let (node, [begin, end]) = (&nodes[id as usize], ranges[id as usize]);
+        let (node, [begin, end]) = (&nodes[id as usize], node_ranges[id as usize]);
         let has_split = node.has(Node::SPLITS) && !is_under_leaf;
-        let [left, right] = if has_split { node.child_values } else { [value; 2] };
-        if node.children == 0 {
+        let [left_value, right_value] = if has_split { node.child_values } else { [value; 2] };
+        // The left child's id is 0 if the node was never expanded.
+        let left_child_id = node.children;
+        if left_child_id == 0 {
             let rows = &row_ids[begin as usize..end as usize];
-            terminals.push(TerminalNode { rows, split: has_split.then_some(id), right_and_left_values: [right, left] });
+            terminals.push(TerminalNode {
+                rows,
+                split: has_split.then_some(id),
+                right_and_left_values: [right_value, left_value],
+            });
         } else {
-            stack.extend([(node.children, left, !has_split), (node.children + 1, right, !has_split)]);
+            stack.extend([(left_child_id, left_value, !has_split), (left_child_id + 1, right_value, !has_split)]);
         }
     }
     // Nodes that split on the same feature are put together, so that the later ones find its column in the cache.
@@ -100,7 +110,7 @@ impl PageTree<'_> {
     fn add_to_margins(&self, first_row: usize, margins: &mut [f32]) {
         let row_range = first_row as u32..(first_row + margins.len()) as u32;
         let mut block_goes_left = [false; BLOCK_ROWS];
-        // All the lists are searched first, so that the searches' cache misses overlap.
+        // Every terminal node's list of ids is searched first, so that the searches' cache misses overlap.
         let rows_by_terminal =
             Vec::from_iter(self.terminals.iter().map(|terminal| ids_within(terminal.rows, &row_range)));
         for (index, TerminalNode { split, right_and_left_values: values, .. }) in self.terminals.iter().enumerate() {
@@ -108,7 +118,10 @@ impl PageTree<'_> {
                 prefetch::slice(&next_rows[..next_rows.len().min(PREFETCHED_IDS)]);
             }
             for rows in rows_by_terminal[index].chunks(BLOCK_ROWS) {
-                split.iter().for_each(|&node| self.evaluator.evaluate(node, rows, &mut block_goes_left));
+                // A leaf's two values are equal, so for a leaf it does not matter what `block_goes_left` holds.
+                if let Some(id) = *split {
+                    self.evaluator.evaluate(id, rows, &mut block_goes_left);
+                }
                 for (&row, &goes_left) in rows.iter().zip(&block_goes_left) {
                     margins[row as usize - first_row] += values[usize::from(goes_left)];
                 }

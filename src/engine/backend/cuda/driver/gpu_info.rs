@@ -9,7 +9,7 @@ use libloading::Library;
 use super::describe_driver_error;
 
 /// The minimum for the precompiled kernels (the PTX in the repository): CUDA 12.0, which is driver 525, and a Turing
-/// card.
+/// card. CUDA encodes a version as `1000 * major + 10 * minor`.
 const MIN_CUDA_VERSION: i32 = 12_000;
 const MIN_COMPUTE_CAPABILITY: (i32, i32) = (7, 5);
 
@@ -32,7 +32,8 @@ pub struct GpuInfo {
 
 /// Whether the driver's library is installed. This loads the library, but does not start the driver.
 pub fn has_gpu_driver() -> bool {
-    // Without this handle, cudarc's check would unload the library, and the next call would have to load it again.
+    // `is_culib_present` loads the library and then unloads it. Holding it open here saves the next call from loading
+    // it again.
     static LIBRARY: OnceLock<Option<Library>> = OnceLock::new();
     // SAFETY: these calls only try to load the library. Any other cudarc call would panic if it were missing.
     unsafe {
@@ -57,15 +58,12 @@ pub fn list_gpus() -> Result<((i32, i32), Vec<GpuInfo>), String> {
     let mut version = 0;
     // SAFETY: the pointer is to a live integer.
     unsafe { sys::cuDriverGetVersion(&raw mut version) }.result().map_err(describe_failure)?;
-    let major_minor = (version / 1000, version % 1000 / 10);
+    let (major, minor) = (version / 1000, version % 1000 / 10);
     if version < MIN_CUDA_VERSION {
-        return Err(format!(
-            "the NVIDIA driver supports CUDA {}.{}, and 12.0 (driver 525) is needed",
-            major_minor.0, major_minor.1
-        ));
+        return Err(format!("the NVIDIA driver supports CUDA {major}.{minor}, and 12.0 (driver 525) is needed"));
     }
     let count = CudaContext::device_count().map_err(describe_failure)?;
-    Ok((major_minor, (0..count).map(GpuInfo::new).collect::<Result<_, _>>().map_err(describe_failure)?))
+    Ok(((major, minor), (0..count).map(GpuInfo::new).collect::<Result<_, _>>().map_err(describe_failure)?))
 }
 
 impl GpuInfo {
@@ -78,11 +76,11 @@ impl GpuInfo {
         let mut device_uuid = card_uuid;
         // SAFETY: the pointer is to a live UUID, and every driver for CUDA 12.0 has the function.
         let status = unsafe { sys::cuDeviceGetUuid_v2(&raw mut device_uuid, device) }.result();
-        let mig_uuid = Some(device_uuid).filter(|device_uuid| status.is_ok() && device_uuid.bytes != card_uuid.bytes);
+        let is_mig_instance = status.is_ok() && device_uuid.bytes != card_uuid.bytes;
         Ok(Self {
             ordinal: ordinal as usize,
             name: result::device::get_name(device)?,
-            uuid: mig_uuid.map_or_else(|| format_uuid("GPU", card_uuid), |device_uuid| format_uuid("MIG", device_uuid)),
+            uuid: if is_mig_instance { format_uuid("MIG", device_uuid) } else { format_uuid("GPU", card_uuid) },
             compute_capability: (
                 attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
                 attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,

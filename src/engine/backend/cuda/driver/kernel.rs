@@ -41,8 +41,8 @@ pub struct LoadingModule {
     stream: Stream,
 }
 
-/// A loaded module, which every stream on its GPU shares. That is safe because every stream sets the same attributes on
-/// a kernel.
+/// A loaded module, which every stream on its GPU shares. Looking up a kernel sets its shared memory limit for all of
+/// them. That is safe because every stream asks for the same limit.
 pub(super) struct ModuleHandle {
     raw: sys::CUmodule,
     context: Arc<CudaContext>,
@@ -139,13 +139,14 @@ impl Drop for LoadingModule {
 }
 
 impl Module {
-    /// Looks up a kernel by name. `Args` must be the kernel's parameters, which a test checks against the PTX.
+    /// Looks up a kernel by name. `Args` must be the tuple of its parameters' types, which a test checks against the
+    /// PTX. `threads` and `shared_bytes` are for each block.
     pub fn kernel<Args>(self: &Rc<Self>, name: &str, threads: u32, shared_bytes: u32) -> Result<Kernel<Args>> {
         // SAFETY: the module is loaded, and the kernel's `Rc` keeps it loaded.
         let (function, blocks_per_multiprocessor) = unsafe {
             let function = result::module::get_function(self.handle.raw, c_string(name)?)?;
-            let limit = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
-            result::function::set_function_attribute(function, limit, shared_bytes as i32)?;
+            let shared_memory_limit = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+            result::function::set_function_attribute(function, shared_memory_limit, shared_bytes as i32)?;
             (
                 function,
                 result::occupancy::max_active_block_per_multiprocessor(
@@ -183,6 +184,7 @@ impl Drop for Module {
 
 /// A kernel's arguments: a tuple of `Pod` values.
 pub trait Arguments {
+    /// The host address of each argument, as `cuLaunchKernel` takes them.
     fn addresses(&self) -> Vec<*mut c_void>;
 }
 
@@ -222,16 +224,16 @@ impl<Args: Arguments> Kernel<Args> {
         }
         let mut addresses = arguments.addresses();
         let (grid, block, stream) = (checked_grid(x, y)?, (self.threads, 1, 1), self.module.stream.raw());
-        // SAFETY: the driver copies the arguments before it returns, and their types are the kernel's. `doctor` and
-        // the GPU tests, which also run under compute-sanitizer, check that kernels stay within their pointers'
+        // SAFETY: the driver copies the arguments before it returns, and their types are the kernel's. The GPU tests,
+        // which also run under compute-sanitizer, and `hothouse doctor` check that kernels stay within their pointers'
         // bounds.
         Ok(unsafe { result::launch_kernel(self.function, grid, block, self.shared_bytes, stream, &mut addresses) }?)
     }
 
-    /// The grid's `x` size for a grid-stride loop over `items`, where `grid_height` is the grid's `y` size. The whole
-    /// grid is limited to about `resident_blocks` blocks.
-    pub fn blocks_for(&self, items: usize, grid_height: usize) -> usize {
-        items.div_ceil(self.threads as usize).min((self.resident_blocks / grid_height.max(1)).max(1))
+    /// The grid's `x` size for a grid-stride loop over `item_count` items, where `grid_height` is the grid's `y` size.
+    /// The whole grid is limited to about `resident_blocks` blocks.
+    pub fn blocks_for(&self, item_count: usize, grid_height: usize) -> usize {
+        item_count.div_ceil(self.threads as usize).min((self.resident_blocks / grid_height.max(1)).max(1))
     }
 }
 

@@ -13,6 +13,9 @@ use crate::engine::memory::{Ledger, Purpose, Reservation};
 use crate::support::error::{Error, Result};
 use crate::support::units;
 
+/// The bytes of new pinned memory that one thread zeroes at a time.
+const ZEROING_CHUNK_BYTES: usize = 16 << 20;
+
 /// Device memory that is reserved in the memory ledger, Hothouse's own record of what a run holds. It is allocated
 /// directly from the driver rather than from a pool, so the usage that NVML reports follows the ledger's. An empty
 /// buffer is a null pointer.
@@ -54,15 +57,17 @@ impl<T: Pod> Buffer<T> {
     /// Sets every 32-bit word of the elements in `range` to `word`. If the element size is not a multiple of 4, sets
     /// every byte to the low byte of `word` instead.
     pub fn fill(&self, range: std::ops::Range<usize>, word: u32) -> Result<()> {
-        let (address, bytes, stream) = (self.at(range.start).0, range.len() * size_of::<T>(), self.stream.raw());
-        // SAFETY: `check_bounds` keeps the range within the buffer.
+        let (address, bytes, stream) = (self.at(range.start).address, range.len() * size_of::<T>(), self.stream.raw());
+        self.check_bounds(range.end)?;
+        if bytes == 0 {
+            return Ok(());
+        }
+        // SAFETY: the range is within the buffer.
         unsafe {
-            match self.check_bounds(range.end)? {
-                () if bytes == 0 => Ok(()),
-                () if size_of::<T>().is_multiple_of(4) => {
-                    Ok(sys::cuMemsetD32Async(address, word, bytes / 4, stream).result()?)
-                }
-                () => Ok(result::memset_d8_async(address, word as u8, bytes, stream)?),
+            if size_of::<T>().is_multiple_of(4) {
+                Ok(sys::cuMemsetD32Async(address, word, bytes / 4, stream).result()?)
+            } else {
+                Ok(result::memset_d8_async(address, word as u8, bytes, stream)?)
             }
         }
     }
@@ -73,7 +78,7 @@ impl<T: Pod> Buffer<T> {
         self.check_bounds(index + values.len())?;
         if !values.is_empty() {
             // SAFETY: the range is within the buffer; the doc comment says how long `values` must live.
-            unsafe { result::memcpy_htod_async(self.at(index).0, values, self.stream.raw()) }?;
+            unsafe { result::memcpy_htod_async(self.at(index).address, values, self.stream.raw()) }?;
         }
         Ok(())
     }
@@ -83,7 +88,7 @@ impl<T: Pod> Buffer<T> {
         self.check_bounds(index + values.len())?;
         if !values.is_empty() {
             // SAFETY: the range is within the buffer, and `values` stays borrowed until it is filled.
-            unsafe { result::memcpy_dtoh_async(values, self.at(index).0, self.stream.raw()) }?;
+            unsafe { result::memcpy_dtoh_async(values, self.at(index).address, self.stream.raw()) }?;
         }
         Ok(self.stream.cudarc_stream.synchronize()?)
     }
@@ -91,13 +96,13 @@ impl<T: Pod> Buffer<T> {
     /// Queues a copy into `destination`, starting at byte `offset`. Call [`Pinned::record_event`] next.
     pub fn read_async(&self, range: std::ops::Range<usize>, destination: &mut Pinned, offset: usize) -> Result<()> {
         let bytes = range.len() * size_of::<T>();
-        // `usize::MAX` makes the check fail if the copy would overrun `destination`.
-        self.check_bounds(if offset + bytes <= destination.len { range.end } else { usize::MAX })?;
-        // SAFETY: both ranges are within their buffers, and the host reads `destination` only through `wait`.
+        self.check_bounds(range.end)?;
+        check_fits(offset + bytes, destination.len)?;
+        // SAFETY: both ranges are within their buffers, and the host waits for the copy before it reads `destination`.
         let queued = unsafe {
             sys::cuMemcpyDtoHAsync_v2(
                 destination.bytes.add(offset).cast(),
-                self.at(range.start).0,
+                self.at(range.start).address,
                 bytes,
                 self.stream.raw(),
             )
@@ -124,8 +129,12 @@ impl<T: Pod> Buffer<T> {
     }
 
     fn check_bounds(&self, end: usize) -> Result<()> {
-        if end <= self.len { Ok(()) } else { Err(Error::other("a transfer is larger than its device buffer")) }
+        check_fits(end, self.len)
     }
+}
+
+fn check_fits(end: usize, len: usize) -> Result<()> {
+    if end <= len { Ok(()) } else { Err(Error::other("a transfer is larger than its device buffer")) }
 }
 
 impl<T> Drop for Buffer<T> {
@@ -158,7 +167,7 @@ impl Pinned {
                     other => other,
                 })?;
             let uninitialised_bytes = std::slice::from_raw_parts_mut(address as *mut MaybeUninit<u8>, len);
-            uninitialised_bytes.par_chunks_mut(16 << 20).for_each(|chunk| chunk.fill(MaybeUninit::new(0)));
+            uninitialised_bytes.par_chunks_mut(ZEROING_CHUNK_BYTES).for_each(|chunk| chunk.fill(MaybeUninit::new(0)));
             address as *mut u8
         };
         Ok(Self { bytes, len, event, stream: stream.clone() })

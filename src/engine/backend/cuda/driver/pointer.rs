@@ -8,7 +8,10 @@ use bytemuck::{Pod, Zeroable};
 /// through it. In a kernel it is a `T*`.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(transparent)]
-pub struct Ptr<T>(pub(super) u64, PhantomData<T>);
+pub struct Ptr<T> {
+    pub(super) address: u64,
+    _element: PhantomData<T>,
+}
 
 /// The same type as [`Ptr`] on the host, but a `const T*` in a kernel.
 pub type ConstPtr<T> = Ptr<T>;
@@ -18,40 +21,40 @@ impl<T> Ptr<T> {
     pub const NULL: Self = Self::new(0);
 
     pub(super) const fn new(address: u64) -> Self {
-        Self(address, PhantomData)
+        Self { address, _element: PhantomData }
     }
 
-    /// The position of an array within a block of memory whose own address is not known yet. See [`Ptr::at_base`].
+    /// The position of an array within a buffer whose own address is not known yet. See [`Ptr::at_base`].
     pub fn relative(offset_bytes: usize) -> Self {
         Self::new(offset_bytes as u64)
     }
 
     /// The offset in bytes of a [`Ptr::relative`] pointer.
     pub fn offset_bytes(self) -> u64 {
-        self.0
+        self.address
     }
 
-    /// Turns a [`Ptr::relative`] pointer into an absolute one, given the address of its block of memory.
-    pub fn at_base(self, block: Ptr<u8>) -> Self {
-        Self::new(block.0 + self.0)
+    /// Turns a [`Ptr::relative`] pointer into an absolute one, given the address of its buffer.
+    pub fn at_base(self, base: Ptr<u8>) -> Self {
+        Self::new(base.address + self.address)
     }
 
     pub fn is_null(&self) -> bool {
-        self.0 == 0
+        self.address == 0
     }
 
     pub fn add(self, elements: usize) -> Self {
-        Self::new(self.0 + (elements * size_of::<T>()) as u64)
+        Self::new(self.address + (elements * size_of::<T>()) as u64)
     }
 
     /// Moves the pointer back. The result may lie outside the allocation, which suits a kernel whose indices start at
     /// `elements` rather than 0.
     pub fn wrapping_sub(self, elements: usize) -> Self {
-        Self::new(self.0.wrapping_sub((elements * size_of::<T>()) as u64))
+        Self::new(self.address.wrapping_sub((elements * size_of::<T>()) as u64))
     }
 
     pub fn cast<U>(self) -> Ptr<U> {
-        Ptr::new(self.0)
+        Ptr::new(self.address)
     }
 }
 

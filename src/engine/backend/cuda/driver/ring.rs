@@ -22,8 +22,8 @@ pub struct CopyRange<'a> {
     uploaded_bytes: Cell<u64>,
 }
 
-/// The layout of equally spaced rows of bytes, as in a 2D copy. `first` is the offset of the first row, and `pitch` is
-/// the distance from each row to the next.
+/// The layout of equally spaced rows of bytes, as in a 2D copy. `offset` is where the first row starts, and `pitch`
+/// is the distance from each row to the next.
 #[derive(Clone, Copy)]
 pub struct PitchedLayout {
     pub offset: usize,
@@ -38,13 +38,13 @@ impl<'a> CopyRange<'a> {
 
     fn new(stream: &'a CudaStream, buffer: &Buffer<u8>, range: Range<usize>) -> Result<Self> {
         check_fits(range.end, buffer.len())?;
-        Ok(Self { stream, address: buffer.at(range.start).0, len: range.len(), uploaded_bytes: Cell::new(0) })
+        Ok(Self { stream, address: buffer.at(range.start).address, len: range.len(), uploaded_bytes: Cell::new(0) })
     }
 
     pub fn upload(&self, offset: usize, host: &Pinned, host_range: Range<usize>) -> Result<()> {
         self.check_bounds(offset + host_range.len(), host, host_range.end)?;
         if !host_range.is_empty() {
-            let (to, from) = (self.address + offset as u64, host.at(host_range.start).0 as *const _);
+            let (to, from) = (self.address + offset as u64, host.at(host_range.start).address as *const _);
             // SAFETY: both ranges were checked; for their lifetimes, see `CopyRange`.
             unsafe { sys::cuMemcpyHtoDAsync_v2(to, from, host_range.len(), self.stream.cu_stream()) }.result()?;
         }
@@ -71,7 +71,7 @@ impl<'a> CopyRange<'a> {
             srcXInBytes: 0,
             srcY: 0,
             srcMemoryType: sys::CUmemorytype::CU_MEMORYTYPE_HOST,
-            srcHost: host.at(from.offset).0 as *const _,
+            srcHost: host.at(from.offset).address as *const _,
             srcDevice: 0,
             srcArray: std::ptr::null_mut(),
             srcPitch: from.pitch,
@@ -93,7 +93,7 @@ impl<'a> CopyRange<'a> {
 
     pub fn download(&self, offset: usize, host: &Pinned, host_range: Range<usize>) -> Result<()> {
         self.check_bounds(offset + host_range.len(), host, host_range.end)?;
-        let (to, from) = (host.at(host_range.start).0 as *mut _, self.address + offset as u64);
+        let (to, from) = (host.at(host_range.start).address as *mut _, self.address + offset as u64);
         // SAFETY: as in `upload`.
         Ok(unsafe { sys::cuMemcpyDtoHAsync_v2(to, from, host_range.len(), self.stream.cu_stream()) }.result()?)
     }
@@ -116,12 +116,13 @@ pub struct Ring {
     download_stream: Arc<CudaStream>,
     memory: Buffer<u8>,
     slots: Vec<Slot>,
+    /// The numbers of pages that have been sent and received.
     sent_count: Cell<usize>,
     received_count: Cell<usize>,
     received_bytes: Cell<u64>,
 }
 
-/// The events of one buffer of the ring, and the bytes that were last uploaded to it.
+/// The state of one buffer of the ring: its events, and the number of bytes that were last uploaded to it.
 struct Slot {
     filled_event: CudaEvent,
     freed_event: CudaEvent,
@@ -132,7 +133,7 @@ impl Ring {
     /// Divides `memory` into `buffer_count` equal parts.
     pub fn new(stream: &Stream, memory: Buffer<u8>, buffer_count: usize) -> Result<Self> {
         let context = stream.cudarc_stream.context();
-        let slot = |_| {
+        let new_slot = |_| {
             let slot = Slot {
                 filled_event: context.new_event(None)?,
                 freed_event: context.new_event(None)?,
@@ -148,7 +149,7 @@ impl Ring {
             upload_stream: context.new_stream()?,
             download_stream: context.new_stream()?,
             memory,
-            slots: (0..buffer_count).map(slot).collect::<Result<_>>()?,
+            slots: (0..buffer_count).map(new_slot).collect::<Result<_>>()?,
             sent_count: Cell::new(0),
             received_count: Cell::new(0),
             received_bytes: Cell::new(0),
@@ -163,15 +164,16 @@ impl Ring {
         self.received_bytes.get()
     }
 
-    /// Returns the slot of the next page that `page_count` counts, and increments `page_count`.
+    /// The slot of the next page to send or to receive. `page_count` is `sent_count` or `received_count`, and is
+    /// incremented.
     fn next_slot(&self, page_count: &Cell<usize>) -> (&Slot, Range<usize>) {
         self.slot(page_count.replace(page_count.get() + 1))
     }
 
-    /// The slot that the page with this number uses, and its range of `memory`.
-    fn slot(&self, number: usize) -> (&Slot, Range<usize>) {
-        let (buffer, bytes) = (number % self.buffer_count(), self.memory.len() / self.buffer_count());
-        (&self.slots[buffer], buffer * bytes..(buffer + 1) * bytes)
+    /// The slot that a page uses, and its range of `memory`. Pages are numbered from 0 in the order that they are sent.
+    fn slot(&self, page_number: usize) -> (&Slot, Range<usize>) {
+        let (index, buffer_bytes) = (page_number % self.buffer_count(), self.memory.len() / self.buffer_count());
+        (&self.slots[index], index * buffer_bytes..(index + 1) * buffer_bytes)
     }
 
     /// Queues the upload of the next page. `fill` queues the copies into the page's buffer.
@@ -208,6 +210,7 @@ impl Ring {
         range: Range<usize>,
         queue_copies: impl FnOnce(&CopyRange) -> Result<()>,
     ) -> Result<()> {
+        // `join` makes one stream wait for the work queued so far on another. It does not block the host.
         self.download_stream.join(&self.stream.cudarc_stream)?;
         queue_copies(&CopyRange::new(&self.download_stream, buffer, range)?)
     }
