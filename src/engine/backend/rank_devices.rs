@@ -47,28 +47,34 @@ pub(super) fn max_ranks_per_gpu(params: &MemoryPlanParams) -> usize {
 
 /// The table's dimensions as one rank sees them, with the rows divided evenly among the planned ranks.
 pub(super) fn table_on_each_rank<'a>(table: &'a TableOutline, params: &MemoryPlanParams) -> Cow<'a, TableOutline> {
-    let ranks @ 2.. = planned_rank_count(params) else { return Cow::Borrowed(table) };
+    let ranks = planned_rank_count(params);
+    if ranks == 1 {
+        return Cow::Borrowed(table);
+    }
     let mut rank_table = table.clone();
     let counts = rank_table
         .rows
         .train_and_valid
         .iter_mut()
-        .flat_map(|part| [&mut part.rows, &mut part.minority_rows, &mut part.query_count]);
+        .flat_map(|row_set| [&mut row_set.rows, &mut row_set.minority_rows, &mut row_set.query_count]);
     counts.chain(&mut rank_table.sparse.train_and_valid_entries).for_each(|count| *count = count.div_ceil(ranks));
     Cow::Owned(rank_table)
 }
 
-/// The GPUs that are assigned to a machine's ranks, round-robin. An empty list means that each rank opens `choice`
-/// itself, and any error is reported then.
+/// The ordinals of the GPUs that are assigned to a machine's ranks, round-robin. If the list is empty, each rank passes
+/// `choice` unchanged to [`Session::open`], which reports any error.
 fn gpus_for(choice: DeviceChoice) -> Result<Vec<usize>> {
     match choice {
         DeviceChoice::Cpu | DeviceChoice::Cuda(Some(_)) => Ok(Vec::new()),
         DeviceChoice::Auto | DeviceChoice::Cuda(None) => Ok(usable_gpus().unwrap_or_default()),
         DeviceChoice::SeveralGpus(gpus) => {
             let usable = usable_gpus().map_err(no_gpu_error)?;
-            let Some(named_gpus) = gpus.ordinals() else { return Ok(usable) };
-            let missing = named_gpus.iter().find(|gpu| !usable.contains(gpu)).copied();
-            missing.map_or(Ok(named_gpus), |gpu| Err(no_gpu_error(format!("this machine has no usable cuda:{gpu}"))))
+            // A choice that lists no ordinals asks for all of the GPUs.
+            let Some(requested_gpus) = gpus.ordinals() else { return Ok(usable) };
+            match requested_gpus.iter().find(|gpu| !usable.contains(gpu)) {
+                Some(gpu) => Err(no_gpu_error(format!("this machine has no usable cuda:{gpu}"))),
+                None => Ok(requested_gpus),
+            }
         }
     }
 }
@@ -77,9 +83,9 @@ impl Session {
     /// Opens this rank's device, and returns every rank's device too. Ranks that share a device divide its free memory.
     pub fn open_distributed(choice: DeviceChoice, communicator: &Communicator) -> Result<(Self, Vec<RankDevice>)> {
         let host = host_name();
+        let host_of_each_rank = communicator.gather_json(&host)?;
         // This rank's position among the ranks on the same host.
-        let local_rank =
-            communicator.gather_json(&host)?[..communicator.rank()].iter().filter(|other| **other == host).count();
+        let local_rank = host_of_each_rank[..communicator.rank()].iter().filter(|other| **other == host).count();
         let gpu = gpus_for(choice)?.into_iter().cycle().nth(local_rank);
         let mut session = Self::open(gpu.map_or(choice, |gpu| DeviceChoice::Cuda(Some(gpu))))?;
         if gpu.is_some() {
@@ -107,12 +113,11 @@ impl Session {
             .iter()
             .filter(|other| (&other.host, &other.device_uuid) == (&this_rank.host, &this_rank.device_uuid));
         let capacity = session.capacity()?;
-        // `capacity` counts this rank's own context as free, so only the remainder is divided among the ranks.
+        // `capacity.free_bytes` includes the memory of this rank's own context. Only the rest is divided among ranks.
         let free_bytes = (capacity.free_bytes - capacity.context_bytes) / ranks_on_this_device.count() as u64
             + capacity.context_bytes;
         session.communicator = communicator.clone();
-        // The argument `None` means that no memory budget applies.
-        session.max_bytes = DeviceCapacity { free_bytes, ..capacity }.usable_bytes(None);
+        session.max_bytes = DeviceCapacity { free_bytes, ..capacity }.usable_bytes(/* budget */ None);
         Ok((session, rank_devices))
     }
 }

@@ -48,7 +48,7 @@ pub struct Session {
     /// The most device memory that this session may use, when several MPI ranks or threads share the device.
     pub(super) max_bytes: u64,
     gpu: Option<Cuda>,
-    /// The memory ledger (the record of reserved memory) that was used last.
+    /// The most recently used memory ledger (a record of reserved memory). It is kept so that its peak can be read.
     last_ledger: Mutex<Option<Ledger>>,
 }
 
@@ -62,17 +62,9 @@ pub struct SharedDevice {
 
 impl SharedDevice {
     pub fn open(&self) -> Result<Session> {
-        let (info, gpu) = (
-            self.info.clone(),
-            self.gpu.as_ref().map(|gpu| gpu.open(/* recycles_memory */ self.session_count > 1)).transpose()?,
-        );
-        Ok(Session {
-            info,
-            gpu,
-            last_ledger: Mutex::default(),
-            communicator: Communicator::default(),
-            max_bytes: self.bytes_per_session,
-        })
+        let reuses_freed_allocations = self.session_count > 1;
+        let gpu = self.gpu.as_ref().map(|gpu| gpu.open(reuses_freed_allocations)).transpose()?;
+        Ok(Session { max_bytes: self.bytes_per_session, ..Session::new(self.info.clone(), gpu) })
     }
 }
 
@@ -89,10 +81,15 @@ impl DeviceInfo {
 }
 
 impl Session {
+    fn new(info: DeviceInfo, gpu: Option<Cuda>) -> Self {
+        Self { info, gpu, last_ledger: Mutex::default(), communicator: Communicator::default(), max_bytes: u64::MAX }
+    }
+
     pub fn open(choice: DeviceChoice) -> Result<Self> {
         match choice {
             DeviceChoice::Cpu => Self::on_cpu("the CPU was asked for".into()),
-            DeviceChoice::Auto => Self::on_gpu(None).or_else(Self::on_cpu),
+            // If no GPU opens, the text of that error becomes the reason for choosing the CPU.
+            DeviceChoice::Auto => Self::on_gpu(/* ordinal */ None).or_else(Self::on_cpu),
             DeviceChoice::Cuda(ordinal) => Self::on_gpu(ordinal).map_err(no_gpu_error),
             DeviceChoice::SeveralGpus(_) => Err(several_devices_error(choice)),
         }
@@ -103,47 +100,39 @@ impl Session {
         let total_bytes = host_memory()?.total;
         let info = DeviceInfo { id: "cpu".into(), name, reason, uuid: None, total_bytes, context_bytes: None };
         info.log();
-        Ok(Self {
-            info,
-            gpu: None,
-            last_ledger: Mutex::default(),
-            communicator: Communicator::default(),
-            max_bytes: u64::MAX,
-        })
+        Ok(Self::new(info, /* gpu */ None))
     }
 
-    /// Opens the GPU with this CUDA device number, or else the best one. The error says why no GPU could be opened, as
-    /// a clause to insert in a sentence.
+    /// Opens the GPU with this ordinal or, if none is given, the one with the most free memory. The error says why no
+    /// GPU could be opened, as a clause to insert in a sentence.
     fn on_gpu(ordinal: Option<usize>) -> Result<Self, String> {
-        // CUDA and NVML are both slow to initialise, so start them in parallel. The thread pool is not used, since it
-        // may be busy reading the data.
-        let _starting_nvml =
+        // CUDA and NVML are both slow to initialise, so start them in parallel. Opening a `Monitor` starts NVML. The
+        // thread pool is not used, since it may be busy reading the data.
+        let _nvml_start_thread =
             cuda::has_gpu_driver().then(|| JoinOnDrop::spawn(std::thread::Builder::new(), Monitor::open));
-        let (_, cards) = cuda::list_gpus()?;
+        let (_cuda_version, cards) = cuda::list_gpus()?;
         let mut monitor = Monitor::open();
-        let snapshot = if ordinal.is_none() && cards.len() > 1 { monitor.sample() } else { Default::default() };
-        let (card, reason) = choose_gpu(&cards, ordinal, |card| Some(snapshot.gpu(&card.uuid)?.memory?.free_bytes))?;
+        let must_compare_cards = ordinal.is_none() && cards.len() > 1;
+        let current_usage = if must_compare_cards { monitor.sample() } else { Default::default() };
+        let free_bytes_of = |card: &GpuInfo| Some(current_usage.gpu(&card.uuid)?.memory?.free_bytes);
+        let (card, reason) = choose_gpu(&cards, ordinal, free_bytes_of)?;
         let id = format!("cuda:{}", card.ordinal);
         let (gpu, context_bytes) = MemoryMeter::new(Some(&card.uuid)).measure_opening_gpu(|| Cuda::open(card));
         let gpu = gpu.map_err(|error| {
-            let mode = if card.is_exclusive { ", which is in exclusive compute mode and may be in use," } else { "" };
-            format!("{id}{mode} did not open: {error}")
+            let exclusive_mode_note =
+                if card.is_exclusive { ", which is in exclusive compute mode and may be in use," } else { "" };
+            format!("{id}{exclusive_mode_note} did not open: {error}")
         })?;
         if cuda::keeps_gpus_open() {
-            // Keep NVML open too. It would shut down when its last handle is dropped.
+            // This process keeps its CUDA contexts until it exits, so keep NVML open too. NVML would shut down when its
+            // last handle is dropped.
             static KEEP_NVML: Once = Once::new();
             KEEP_NVML.call_once(|| std::mem::forget(monitor));
         }
         let GpuInfo { name, uuid, total_bytes, .. } = card.clone();
         let info = DeviceInfo { id, name, reason: reason.into(), uuid: Some(uuid), total_bytes, context_bytes };
         info.log();
-        Ok(Self {
-            info,
-            gpu: Some(gpu),
-            last_ledger: Mutex::default(),
-            communicator: Communicator::default(),
-            max_bytes: u64::MAX,
-        })
+        Ok(Self::new(info, Some(gpu)))
     }
 
     /// Starts loading, in the background, the kernels that this kind of model trains with.
@@ -154,6 +143,7 @@ impl Session {
     /// Closes the device. Destroying a CUDA context takes about a tenth of a second, so a thread does that.
     /// Dropping the result waits for that thread.
     pub fn close_in_background(self) -> Option<JoinOnDrop<()>> {
+        // This extra handle keeps the context alive while the session is dropped.
         let context = self.gpu.as_ref()?.share();
         drop(self);
         JoinOnDrop::spawn(std::thread::Builder::new(), move || drop(context)).ok()
@@ -182,10 +172,12 @@ impl Session {
         }
     }
 
-    /// The memory that each of several concurrent sessions may hold beyond what its memory ledger counts: allocations
-    /// kept for reuse, and the binned data of other cross-validation folds.
+    /// When several sessions share a device, the memory that each may hold beyond what its memory ledger counts. This
+    /// covers allocations that were freed but kept for reuse, and the binned data of other cross-validation folds.
     pub fn concurrent_overhead_bytes(&self) -> u64 {
-        (128 << 20) + if self.is_gpu() { cuda::MAX_SPARE_BYTES as u64 } else { 0 }
+        const FIXED_ALLOWANCE_BYTES: u64 = 128 << 20;
+        let kept_for_reuse_bytes = if self.is_gpu() { cuda::MAX_SPARE_BYTES as u64 } else { 0 };
+        FIXED_ALLOWANCE_BYTES + kept_for_reuse_bytes
     }
 
     /// Bins the data and trains boosted trees. Gives [`Error::Interrupted`] when stopped before the first round.
@@ -266,15 +258,16 @@ impl Session {
         forest: &'a trees::Forest,
     ) -> Result<Box<dyn trees::forest::MarginPredictor + 'a>> {
         Ok(match &self.gpu {
-            Some(gpu) => Box::new(gpu.margin_predictor(&self.new_ledger(None)?, forest)?),
+            Some(gpu) => Box::new(gpu.margin_predictor(&self.new_ledger(/* budget */ None)?, forest)?),
             None => Box::new(forest),
         })
     }
 
-    /// A copy of `explainer` on the GPU. `None` if this is the CPU, or if the GPU has no room for it.
+    /// Copies `explainer` to the GPU, to compute SHAP values there. Returns `None` if this session is on the CPU, or if
+    /// the GPU has no room for the copy.
     pub fn shap_device(&self, explainer: &Explainer) -> Result<Option<Box<dyn ShapDevice>>> {
         let Some(gpu) = &self.gpu else { return Ok(None) };
-        match gpu.explainer(&self.new_ledger(None)?, explainer) {
+        match gpu.explainer(&self.new_ledger(/* budget */ None)?, explainer) {
             Ok(copy) => Ok(Some(Box::new(copy))),
             Err(Error::Device(_)) => Ok(None),
             Err(error) => Err(error),
@@ -299,7 +292,9 @@ impl Session {
     }
 
     fn new_ledger(&self, budget: Option<u64>) -> Result<Ledger> {
-        Ok(Ledger::new(self.available_bytes(budget)?)).inspect(|ledger| self.remember_ledger(ledger))
+        let ledger = Ledger::new(self.available_bytes(budget)?);
+        self.remember_ledger(&ledger);
+        Ok(ledger)
     }
 
     fn remember_ledger(&self, ledger: &Ledger) {
@@ -322,15 +317,16 @@ impl Session {
 }
 
 impl RankingDevice for Session {
-    fn ranker<'a>(&self, items: &'a Factors, allowed: Option<&'a [bool]>) -> Result<Box<dyn Ranker + 'a>> {
-        self.device().ranker(&self.new_ledger(None)?, items, allowed)
+    fn ranker<'a>(&self, items: &'a Factors, is_item_allowed: Option<&'a [bool]>) -> Result<Box<dyn Ranker + 'a>> {
+        self.device().ranker(&self.new_ledger(/* budget */ None)?, items, is_item_allowed)
     }
 
     fn matrix_engine(&self) -> Result<Engine> {
-        Engine::new(self.device(), &self.new_ledger(None)?, Engine::WORK_SPACE_BYTES)
+        Engine::new(self.device(), &self.new_ledger(/* budget */ None)?, Engine::WORK_SPACE_BYTES)
     }
 }
 
+/// The CPU's name in [`DeviceInfo`], such as `16 threads`.
 pub(super) fn cpu_name() -> String {
     crate::support::units::counted(rayon::current_num_threads() as u64, "thread")
 }
@@ -366,7 +362,8 @@ pub(super) fn choose_gpu(
     let requested: Vec<_> = cards.iter().filter(|card| ordinal.is_none_or(|ordinal| ordinal == card.ordinal)).collect();
     let usable: Vec<_> = requested.iter().copied().filter(|card| card.is_supported()).collect();
     // `max_by_key` returns the last of equal values, so reverse to get the first.
-    match (usable.iter().copied().rev().max_by_key(|card| free_bytes(card)), requested.first()) {
+    let card_with_most_free_memory = usable.iter().copied().rev().max_by_key(|card| free_bytes(card));
+    match (card_with_most_free_memory, requested.first()) {
         (Some(card), _) if ordinal.is_some() => Ok((card, "it was asked for")),
         (Some(card), _) if usable.len() == 1 => Ok((card, "it is the only usable GPU")),
         (Some(card), _) if free_bytes(card).is_some() => Ok((card, "it has the most free memory")),
@@ -400,8 +397,8 @@ mod tests {
         };
         // Each card is an ordinal and a compute capability.
         let cards = [(0, (7, 0)), (1, (7, 5)), (2, (9, 0))].map(card);
-        let chosen = |ordinal, free: [Option<u64>; 3]| {
-            choose_gpu(&cards, ordinal, |card| free[card.ordinal]).map(|(card, reason)| (card.ordinal, reason))
+        let chosen = |ordinal, free_bytes: [Option<u64>; 3]| {
+            choose_gpu(&cards, ordinal, |card| free_bytes[card.ordinal]).map(|(card, reason)| (card.ordinal, reason))
         };
         assert_eq!(chosen(None, [9, 1, 2].map(Some)), Ok((2, "it has the most free memory")));
         assert_eq!(chosen(None, [None; 3]), Ok((1, "it is the first usable GPU")));

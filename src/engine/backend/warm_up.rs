@@ -6,11 +6,11 @@ use super::cuda::{self, RetainedContext};
 use crate::config::DeviceChoice;
 use crate::support::threads::JoinOnDrop;
 
-/// Starts CUDA on a background thread, and keeps the context alive until it is dropped. Opening the device for training
-/// (a session) then waits only for the rest of the start-up. Errors are ignored here, because opening the session
-/// reports them.
+/// Starts CUDA on a background thread. The CUDA context stays alive until this value is dropped, so a training session
+/// that opens the device meanwhile waits only for the rest of the start-up. Errors are ignored here, because opening
+/// the session reports them.
 pub struct CudaWarmUp {
-    /// The process must not exit while this thread is inside the driver.
+    /// Dropping this joins the thread, because the process must not exit while a thread is inside the driver.
     _thread: Option<JoinOnDrop<Option<RetainedContext>>>,
 }
 
@@ -22,7 +22,7 @@ impl CudaWarmUp {
             DeviceChoice::Cuda(ordinal) => ordinal,
         };
         let start_cuda = move || {
-            let (_, mut gpus) = cuda::list_gpus().ok()?;
+            let (_cuda_version, mut gpus) = cuda::list_gpus().ok()?;
             gpus.retain(|gpu| gpu.is_supported() && ordinal.is_none_or(|ordinal| ordinal == gpu.ordinal));
             // If several GPUs qualify, the session chooses one later, by free memory, so no context is created here.
             // Listing the GPUs has at least initialised the driver.

@@ -12,8 +12,9 @@ use crate::support::error::{Error, Result};
 
 /// A device that can multiply matrices.
 pub trait MatrixDevice {
-    /// Reserves a work space of `work_bytes` immediately. It is the only scratch space that the operations use.
-    fn matrix_ops(&self, ledger: &Ledger, work_bytes: u64) -> Result<Box<dyn MatrixOps>>;
+    /// Creates the device's operations, and immediately reserves their work space in the memory ledger. The work space
+    /// is the only scratch memory that the operations have of their own.
+    fn matrix_ops(&self, ledger: &Ledger, work_space_bytes: u64) -> Result<Box<dyn MatrixOps>>;
 }
 
 /// Memory on one device, in 32-bit words.
@@ -40,7 +41,8 @@ pub(super) fn wrong_device_error() -> Error {
     )
 }
 
-/// A dense operand. Its values are row-major, or column-major if it is transposed.
+/// A dense operand. Its values are row-major, or column-major if it is transposed. `rows` and `columns` are its shape
+/// after any transposition.
 #[derive(Clone, Copy)]
 pub struct DeviceDense<'a> {
     pub values: &'a dyn DeviceArray,
@@ -67,6 +69,7 @@ pub struct DeviceCsr {
     pub rows: usize,
     pub columns: usize,
     pub nonzeros: usize,
+    /// The offset at which each row starts in `indices` and `values`, followed by the number of nonzeros.
     pub starts: Box<dyn DeviceArray>,
     pub indices: Box<dyn DeviceArray>,
     pub values: Box<dyn DeviceArray>,
@@ -84,13 +87,13 @@ pub struct Entry {
 /// A device's matrix operations. No dimension is 0, and new arrays are zeroed. An operation may be asynchronous,
 /// and [`MatrixOps::synchronize`] waits for it.
 pub trait MatrixOps {
-    /// `bytes` is a multiple of eight.
+    /// `bytes` must be a multiple of eight. The memory ledger counts the array under `purpose`.
     fn allocate(&self, purpose: Purpose, bytes: u64) -> Result<Box<dyn DeviceArray>>;
 
     /// Dense × dense. The caller ensures that `right` has no more columns than `left` has rows.
     fn multiply_dense(
         &mut self,
-        kernel: ProductKind,
+        kind: ProductKind,
         left: DeviceDense,
         right: DeviceDense,
         result: DenseOutput,
@@ -111,29 +114,29 @@ pub trait MatrixOps {
         starts: &mut dyn DeviceArray,
     ) -> Result<()>;
 
-    /// The size of one accumulator, a running sum. [`MatrixOps::fill_product`] needs one for each nonzero of its
-    /// result.
+    /// The size of one accumulator. [`MatrixOps::fill_product`] needs one for each nonzero of its result.
     fn accumulator_bytes(&self) -> u64;
 
     /// The numeric pass: writes the product's indices and values into newly allocated arrays. It must directly
     /// follow [`MatrixOps::count_product_nonzeros`].
     fn fill_product(
         &mut self,
-        kernel: ProductKind,
+        kind: ProductKind,
         operands: [&DeviceCsr; 2],
         result: &mut DeviceCsr,
         accumulators: &mut dyn DeviceArray,
     ) -> Result<()>;
 
-    /// Writes each row's `count` largest values as [sort keys](super::keys), in any order, into a new array.
+    /// Writes each row's `count` largest values, in any order, into `keys`, which must be newly allocated. Each is
+    /// written as a 64-bit [sort key](super::keys) that packs the value with its column index.
     fn keep_largest_in_rows(&mut self, matrix: &DeviceCsr, count: usize, keys: &mut dyn DeviceArray) -> Result<()>;
 
-    /// As [`MatrixOps::keep_largest_in_rows`], but for each column of a row-major matrix. `row_offsets[r]` is a bias
-    /// that is added to the values of row `r` before they are compared. Values that are not finite may be left out.
+    /// As [`MatrixOps::keep_largest_in_rows`], but for each column of a row-major matrix. `row_biases[r]` is
+    /// added to the values of row `r` before they are compared. Values that are not finite may be left out.
     fn keep_largest_in_columns(
         &mut self,
         matrix: DeviceDense,
-        row_offsets: &dyn DeviceArray,
+        row_biases: &dyn DeviceArray,
         count: usize,
         keys: &mut dyn DeviceArray,
     ) -> Result<()>;

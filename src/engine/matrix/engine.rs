@@ -26,9 +26,9 @@ impl Engine {
     /// The fixed work space that an engine holds from the start, within its budget.
     pub(crate) const WORK_SPACE_BYTES: u64 = 32 << 20;
 
-    pub(crate) fn new(device: &dyn MatrixDevice, ledger: &Ledger, work_bytes: u64) -> Result<Self> {
-        check_fits(ledger, work_bytes, || "the fixed work space of matrix products".to_owned())?;
-        Ok(Self { ops: device.matrix_ops(ledger, work_bytes)?, ledger: ledger.clone(), engine_id: Rc::new(()) })
+    pub(crate) fn new(device: &dyn MatrixDevice, ledger: &Ledger, work_space_bytes: u64) -> Result<Self> {
+        check_fits(ledger, work_space_bytes, || "the fixed work space of matrix products".to_owned())?;
+        Ok(Self { ops: device.matrix_ops(ledger, work_space_bytes)?, ledger: ledger.clone(), engine_id: Rc::new(()) })
     }
 
     /// The memory that [`Engine::multiply`] would need. Nothing is computed or allocated.
@@ -70,17 +70,21 @@ impl Engine {
     ) -> Result<()> {
         let (left, right) = (left.into(), right.into());
         let canonical = self.canonical_product(left, right)?;
-        let can_reuse_result = result.shape() == canonical.shape() && Rc::ptr_eq(&result.engine_id, &self.engine_id);
-        let (MatrixStorage::Dense(values), MatrixStorage::Dense(right_values), true) =
-            (&mut result.storage, &canonical.right.matrix.storage, can_reuse_result)
-        else {
-            return self.multiply(left, right).map(|product| *result = product);
+        let has_same_shape_and_engine =
+            result.shape() == canonical.shape() && Rc::ptr_eq(&result.engine_id, &self.engine_id);
+        // A canonical product is dense exactly when its right operand is.
+        let (result_values, right_values) = match (&mut result.storage, &canonical.right.matrix.storage) {
+            (MatrixStorage::Dense(result_values), MatrixStorage::Dense(right_values)) if has_same_shape_and_engine => {
+                (result_values, right_values)
+            }
+            _ => return self.multiply(left, right).map(|product| *result = product),
         };
+        // The result is already allocated, so only the product's temporary memory has to fit.
         self.check_fits(canonical.estimate(/* nonzeros */ 0, /* accumulator_bytes */ 0).work_bytes, || {
             format!("{left:?} times {right:?}")
         })?;
         let right = canonical.right.as_dense(right_values.as_ref());
-        let output = DenseOutput { values: values.as_mut(), is_transposed: canonical.is_swapped };
+        let output = DenseOutput { values: result_values.as_mut(), is_transposed: canonical.is_swapped };
         match &canonical.left.matrix.storage {
             // An empty sum is 0.
             _ if canonical.has_zero_dimension() => {
@@ -90,8 +94,7 @@ impl Engine {
                 self.ops.multiply_dense(canonical.kernel(), canonical.left.as_dense(left.as_ref()), right, output)?
             }
             MatrixStorage::Sparse(left, _) => {
-                let transposed_copy =
-                    canonical.left.is_transposed.then(|| self.transpose_csr(Purpose::Products, left)).transpose()?;
+                let transposed_copy = self.transposed_copy_if(canonical.left.is_transposed, left)?;
                 self.ops.multiply_sparse_dense(transposed_copy.as_ref().unwrap_or(left), right, output)?;
             }
         }
@@ -108,7 +111,7 @@ impl Engine {
         self.ledger.free_bytes()
     }
 
-    /// The size of one accumulator. A sparse result needs one for each of its nonzeros, as work space.
+    /// The size of one accumulator. A sparse product needs one temporary accumulator for each of its nonzeros.
     pub(crate) fn accumulator_bytes(&self) -> u64 {
         self.ops.accumulator_bytes()
     }
@@ -116,35 +119,37 @@ impl Engine {
     /// Makes a transposed copy of a sparse matrix. If many products use the transpose, this saves each from making its
     /// own copy.
     pub(crate) fn transposed(&mut self, purpose: Purpose, matrix: &Matrix) -> Result<Matrix> {
+        // A sparse matrix carries `max_lengths`: upper bounds on the nonzeros in any one row and in any one column.
         let (sparse, max_lengths) = csr_and_max_lengths(matrix)?;
         self.transpose_csr(purpose, sparse)
             .map(|transposed_copy| self.wrap_sparse(transposed_copy, max_lengths.transposed()))
     }
 
-    /// The `count` largest values in each row of a sparse matrix, largest first. Each is found as a 64-bit sort key, so
-    /// this needs `8 * count` bytes per row.
+    /// The `count` largest values in each row of a sparse matrix, with their column indices, largest first. The device
+    /// packs each value and its index into a 64-bit sort key, so this needs `8 * count` bytes per row.
     pub(crate) fn largest_in_rows(&mut self, matrix: &Matrix, count: usize) -> Result<Vec<Vec<ScoredIndex>>> {
         let mut keys = self.ops.allocate(Purpose::Products, 8 * (matrix.rows * count) as u64)?;
-        self.ops.keep_largest_in_rows(csr_and_max_lengths(matrix)?.0, count, keys.as_mut())?;
+        let (csr, _) = csr_and_max_lengths(matrix)?;
+        self.ops.keep_largest_in_rows(csr, count, keys.as_mut())?;
         let keys: Vec<u64> = download(keys.as_ref(), matrix.rows * count)?;
         Ok(keys.par_chunks(count).map(|keys| top_k_of_keys(keys.to_vec(), count)).collect())
     }
 
-    /// The `count` largest finite values in each column of a dense matrix, largest first. Each row's entry of
-    /// `row_offsets` is first added to its values, so an offset of negative infinity masks a row. It needs 8 × `count`
-    /// bytes per column.
+    /// The `count` largest finite values in each column of a dense matrix, with their row indices, largest first. Each
+    /// row's entry of `row_biases` is first added to the row's values, so a bias of negative infinity masks the row.
+    /// This needs `8 * count` bytes per column.
     pub(crate) fn largest_in_columns(
         &mut self,
         matrix: &Matrix,
-        row_offsets: &Matrix,
+        row_biases: &Matrix,
         count: usize,
     ) -> Result<Vec<Vec<ScoredIndex>>> {
-        if row_offsets.shape() != (matrix.rows, 1) {
-            return Err(Error::other(format!("{row_offsets:?} does not have one offset for each row of {matrix:?}")));
+        if row_biases.shape() != (matrix.rows, 1) {
+            return Err(Error::other(format!("{row_biases:?} does not have one offset for each row of {matrix:?}")));
         }
         let mut keys = self.ops.allocate(Purpose::Products, 8 * (matrix.columns * count) as u64)?;
         let dense = Operand::from(matrix).as_dense(dense_array(matrix)?);
-        self.ops.keep_largest_in_columns(dense, dense_array(row_offsets)?, count, keys.as_mut())?;
+        self.ops.keep_largest_in_columns(dense, dense_array(row_biases)?, count, keys.as_mut())?;
         let keys: Vec<u64> = download(keys.as_ref(), matrix.columns * count)?;
         let finite_largest = |keys: &[u64]| {
             let mut largest = top_k_of_keys(keys.to_vec(), count);
@@ -191,17 +196,16 @@ impl Engine {
         right: &DeviceCsr,
         describe_operation: &dyn Fn() -> String,
     ) -> Result<Matrix> {
-        let (free_bytes, max_lengths) = (self.ledger.free_bytes(), canonical.max_lengths());
+        let free_bytes_before_product = self.ledger.free_bytes();
+        let max_lengths = canonical.max_lengths();
         if canonical.has_zero_dimension() {
             let (rows, columns) = canonical.shape();
             return self
-                .allocate_csr(Purpose::Products, rows, columns, 0)
+                .allocate_csr(Purpose::Products, rows, columns, /* nonzeros */ 0)
                 .map(|result| self.wrap_sparse(result, MaxLengths::default()));
         }
-        let left_copy =
-            canonical.left.is_transposed.then(|| self.transpose_csr(Purpose::Products, left)).transpose()?;
-        let right_copy =
-            canonical.right.is_transposed.then(|| self.transpose_csr(Purpose::Products, right)).transpose()?;
+        let left_copy = self.transposed_copy_if(canonical.left.is_transposed, left)?;
+        let right_copy = self.transposed_copy_if(canonical.right.is_transposed, right)?;
         let (left, right) = (left_copy.as_ref().unwrap_or(left), right_copy.as_ref().unwrap_or(right));
 
         // Arrays are addressed in 32-bit words, so each 64-bit CSR row start takes two. The last start is the number of
@@ -211,11 +215,11 @@ impl Engine {
         starts.read(2 * left.rows, &mut last_start_words)?;
         let nonzeros = bytemuck::cast::<_, u64>(last_start_words) as usize;
         let needed_bytes = canonical.estimate(nonzeros, self.accumulator_bytes()).bytes();
-        if needed_bytes > free_bytes {
+        if needed_bytes > free_bytes_before_product {
             return Err(out_of_memory_error(
                 &format!("{}, with {} nonzeros,", describe_operation(), units::count(nonzeros as u64)),
                 needed_bytes,
-                free_bytes,
+                free_bytes_before_product,
             ));
         }
 
@@ -229,6 +233,10 @@ impl Engine {
             false => (result, max_lengths),
         };
         self.ops.synchronize().map(|()| self.wrap_sparse(result, max_lengths))
+    }
+
+    fn transposed_copy_if(&mut self, is_needed: bool, matrix: &DeviceCsr) -> Result<Option<DeviceCsr>> {
+        Ok(if is_needed { Some(self.transpose_csr(Purpose::Products, matrix)?) } else { None })
     }
 
     fn transpose_csr(&mut self, purpose: Purpose, matrix: &DeviceCsr) -> Result<DeviceCsr> {
@@ -265,7 +273,7 @@ impl Engine {
     }
 }
 
-/// Fails, naming the operation, if `bytes` is more than is left of the budget.
+/// Returns an error that names the operation, if `bytes` exceeds what is left of the budget.
 fn check_fits(ledger: &Ledger, bytes: u64, describe_operation: impl Fn() -> String) -> Result<()> {
     let free_bytes = ledger.free_bytes();
     if bytes <= free_bytes { Ok(()) } else { Err(out_of_memory_error(&describe_operation(), bytes, free_bytes)) }

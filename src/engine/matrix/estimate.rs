@@ -4,7 +4,7 @@ use super::Operand;
 use super::storage::MaxLengths;
 use crate::support::error::{Error, Result};
 
-/// A result with at most this many rows or columns is computed by [`ProductKind::Thin`].
+/// The most rows or columns that the result of a [`ProductKind::Thin`] product has on its shorter side.
 const MAX_THIN_DIMENSION: usize = 32;
 
 /// The method that computes a matrix product. It is chosen from the operands' shapes.
@@ -12,9 +12,9 @@ const MAX_THIN_DIMENSION: usize = 32;
 pub enum ProductKind {
     /// The result is one value.
     Dot,
-    /// The narrower dense operand is one row or one column.
+    /// A matrix times a dense vector, or a dense vector times a matrix.
     Vector,
-    /// The narrower dense operand has at most 32 rows or columns.
+    /// The right operand is dense with at most 32 columns, or the left operand is dense with at most 32 rows.
     Thin,
     /// The product is XᵀX or XXᵀ, so only one triangle of it needs computing.
     Symmetric,
@@ -26,7 +26,7 @@ pub enum ProductKind {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Estimate {
-    /// The kernel that the operands' shapes and formats call for.
+    /// The method that suits the operands' shapes and formats.
     pub(crate) kernel: ProductKind,
     /// Exact for a dense result, and an upper bound for a sparse one.
     pub result_bytes: u64,
@@ -43,8 +43,8 @@ impl Estimate {
 }
 
 /// The bytes of an array of 32-bit values, rounded up to a multiple of eight.
-pub(super) fn array_bytes(values: usize) -> u64 {
-    (values as u64).div_ceil(2).saturating_mul(8)
+pub(super) fn array_bytes(value_count: usize) -> u64 {
+    (value_count as u64).div_ceil(2).saturating_mul(8)
 }
 
 pub(crate) fn dense_bytes(rows: usize, columns: usize) -> u64 {
@@ -56,9 +56,8 @@ pub(crate) fn sparse_bytes(rows: usize, nonzeros: usize) -> u64 {
     array_bytes(nonzeros).saturating_mul(2).saturating_add(8 * (rows as u64 + 1))
 }
 
-/// A product in the form that devices compute: if only one operand is sparse it is on the left, and if both are dense
-/// the one that gives the result its smaller dimension is on the right. Since AB = (BᵀAᵀ)ᵀ, every product can be put in
-/// that form.
+/// A product in the form that devices compute. If only one operand is sparse, it is on the left. If both are dense,
+/// `right` has no more columns than `left` has rows. Since AB = (BᵀAᵀ)ᵀ, every product can be put in that form.
 #[derive(Clone, Copy)]
 pub(super) struct CanonicalProduct<'a> {
     pub left: Operand<'a>,
@@ -76,7 +75,7 @@ impl<'a> CanonicalProduct<'a> {
         }
         let is_swapped = match (left.is_sparse(), right.is_sparse()) {
             (false, false) => right.columns() > left.rows(),
-            // Transposing the result makes one copy, where transposing both operands would make two.
+            // A sparse matrix must be copied to be transposed. Computing AᵀBᵀ as (BA)ᵀ makes one copy instead of two.
             (true, true) => left.is_transposed && right.is_transposed,
             (_, is_right_sparse) => is_right_sparse,
         };
@@ -91,6 +90,7 @@ impl<'a> CanonicalProduct<'a> {
     }
 
     pub fn has_sparse_result(&self) -> bool {
+        // The result is sparse if both operands are. In this form, `right` is sparse only if `left` is too.
         self.right.is_sparse()
     }
 
@@ -101,11 +101,10 @@ impl<'a> CanonicalProduct<'a> {
 
     pub fn kernel(&self) -> ProductKind {
         let Self { left, right, .. } = self;
+        let is_gram_matrix = std::ptr::eq(left.matrix, right.matrix) && left.is_transposed != right.is_transposed;
         match right.columns() {
             1 if left.rows() == 1 => ProductKind::Dot,
-            _ if std::ptr::eq(left.matrix, right.matrix) && left.is_transposed != right.is_transposed => {
-                ProductKind::Symmetric
-            }
+            _ if is_gram_matrix => ProductKind::Symmetric,
             _ if self.has_sparse_result() => ProductKind::General,
             1 => ProductKind::Vector,
             ..=MAX_THIN_DIMENSION => ProductKind::Thin,
@@ -119,22 +118,25 @@ impl<'a> CanonicalProduct<'a> {
             |left: Operand, right: Operand| (left.max_row_length() * right.max_row_length()).min(right.columns());
         MaxLengths {
             row: max_row_length(self.left, self.right),
+            // The product's columns are the rows of its transpose.
             column: max_row_length(self.right.transpose(), self.left.transpose()),
         }
     }
 
     /// An upper bound on a sparse result's nonzeros.
     pub fn max_nonzeros(&self) -> usize {
-        // The result has no more nonzeros than there are terms, each of which is a left value times a right value.
-        let max_terms =
+        // Each nonzero of the result takes at least one scalar multiplication. Each stored value of `left` is
+        // multiplied by the values of one row of `right`. The transposed product gives a second bound.
+        let max_multiplications =
             |left: Operand, right: Operand| left.matrix.stored_value_count().saturating_mul(right.max_row_length());
         let max_lengths = self.max_lengths();
-        let term_count = max_terms(self.left, self.right).min(max_terms(self.right.transpose(), self.left.transpose()));
-        term_count.min(max_lengths.row * self.left.rows()).min(max_lengths.column * self.right.columns())
+        let multiplication_count = max_multiplications(self.left, self.right)
+            .min(max_multiplications(self.right.transpose(), self.left.transpose()));
+        multiplication_count.min(max_lengths.row * self.left.rows()).min(max_lengths.column * self.right.columns())
     }
 
-    /// The memory estimate, if a sparse result has `nonzeros` values and needs `accumulator_bytes` of work space for
-    /// each.
+    /// The product's memory estimate. The arguments matter only if the result is sparse. They are its number of
+    /// nonzeros, and the work space that each nonzero needs.
     pub fn estimate(&self, nonzeros: usize, accumulator_bytes: u64) -> Estimate {
         let copied_operands =
             [self.left, self.right].into_iter().filter(|operand| operand.is_sparse() && operand.is_transposed);
@@ -144,7 +146,8 @@ impl<'a> CanonicalProduct<'a> {
         let (result_bytes, temporary_bytes) = match (self.has_sparse_result(), self.is_swapped) {
             (false, _) => (dense_bytes(rows, columns), 0),
             (true, false) => (sparse_bytes(rows, nonzeros), accumulator_bytes.saturating_mul(nonzeros as u64)),
-            // The accumulators are freed before the result is transposed.
+            // The product is held both before and after it is transposed. The accumulators, which take less memory than
+            // that second copy, have been freed by then.
             (true, true) => (sparse_bytes(rows, nonzeros), sparse_bytes(columns, nonzeros)),
         };
         Estimate { kernel: self.kernel(), result_bytes, work_bytes: copy_bytes.saturating_add(temporary_bytes) }

@@ -18,8 +18,10 @@ on_every_device!(
 );
 
 fn monotone_constraints_are_never_broken(device: &dyn BoostingDevice) {
-    let mut changed_leaves = 0;
+    let mut changed_leaf_values = 0;
+    // Each objective is tried three times. The seed also selects the weights, tree limits and histogram slots.
     for (seed, case) in (0..).zip(every_objective().chain(every_objective()).chain(every_objective())) {
+        // The constraints are that predictions rise with column 0 and fall with column 1.
         let mut case =
             case.with_monotone_constraints().with(|case| (case.table_spec.seed, case.table_spec.rows) = (seed, 500));
         case.table_spec.numeric_column_count = 3;
@@ -30,26 +32,28 @@ fn monotone_constraints_are_never_broken(device: &dyn BoostingDevice) {
         model.min_child_weight = Some(0.01);
         case.config.memory.histogram_slots = [0, 3][seed as usize % 2];
         let mut table = case.table();
-        // Reversing the two constrained columns removes their trend, so an unconstrained tree would both rise and fall.
+        // Reversing the row order of the two constrained columns makes them unrelated to the target, so an
+        // unconstrained tree would both rise and fall with them.
         table.columns[..2].iter_mut().for_each(|column| *column = column.gather(&Vec::from_iter((0..500).rev())));
         let model = train_and_record(device, &table.dataset(), &case.config).unwrap().model;
         for (column, expected_sign) in [(0, 1.0), (1, -1.0)] {
-            // Every row's leaf values when the column is set to `quarters / 4`.
+            // Every row's leaf value in every tree, when the column is set to `quarters / 4`.
             let leaf_values_at = |quarters: i32| {
                 let mut columns = table.columns.clone();
                 columns[column] = Values::F64(vec![f64::from(quarters) / 4.0; 500]);
                 model.leaf_values(&Batch { first_row: 0, rows: 500, columns }).concat()
             };
             // The sweep covers the whole range of the column, which is from -3 to 5.
-            for pair in Vec::from_iter((-13..22).map(leaf_values_at)).windows(2) {
+            for window in Vec::from_iter((-13..22).map(leaf_values_at)).windows(2) {
+                let (values_before, values_after) = (&window[0], &window[1]);
                 let signed_changes =
-                    || pair[0].iter().zip(&pair[1]).map(|(before, after)| (after - before) * expected_sign);
+                    || values_before.iter().zip(values_after).map(|(before, after)| (after - before) * expected_sign);
                 assert!(signed_changes().all(|change| change >= 0.0), "seed {seed}, column {column}");
-                changed_leaves += signed_changes().filter(|&change| change > 0.0).count();
+                changed_leaf_values += signed_changes().filter(|&change| change > 0.0).count();
             }
         }
     }
-    assert!(changed_leaves > 10_000, "the columns moved only {changed_leaves} leaves");
+    assert!(changed_leaf_values > 10_000, "the columns moved only {changed_leaf_values} leaves");
 }
 
 /// For each split in the model, the columns of its ancestors followed by its own.
@@ -71,8 +75,10 @@ fn split_paths(model: &Model) -> Vec<Vec<usize>> {
 }
 
 fn each_path_uses_only_one_interaction_group(device: &dyn BoostingDevice) {
-    // Groups are tracked in a bitset. The real groups come after 70 dummy ones, so that they lie in its second word.
-    let groups = [vec![&[2][..]; 70], vec![&[0, 1, 8], &[1, 3, 7]]].concat();
+    // Each group lists column indices. The grower tracks groups in a bitset of 64-bit words. The real groups come after
+    // 70 dummy ones, so that they lie in the bitset's second word.
+    let (dummy_groups, real_groups) = (vec![&[2][..]; 70], vec![&[0, 1, 8][..], &[1, 3, 7]]);
+    let groups = [dummy_groups, real_groups].concat();
     let mut case = BoostingCase::with_class_count(REGRESSION).with_interaction_constraints(&groups);
     case.table_spec.rows = 2000;
     case.config.model.rounds = 30;
@@ -85,7 +91,7 @@ fn each_path_uses_only_one_interaction_group(device: &dyn BoostingDevice) {
             "{column_set:?}"
         );
     }
-    // Each real group is used in full. Column 6 is in no group, so it is used only alone.
+    // For each real group, some path uses all of its columns. Column 6 is in no group, so it is used only alone.
     assert!(
         [&[0, 1, 8][..], &[1, 3, 7], &[6]]
             .iter()
@@ -107,11 +113,12 @@ fn columns_are_sampled_by_node(device: &dyn BoostingDevice) {
     model.colsample = 1.0;
     let mut table = case.table();
     table.columns[0] = Values::F64(table.targets.clone());
-    // Each node samples at least one of the 20 columns, so a tiny fraction acts as 0.05.
-    for (fraction, expected) in [(0.3, 0.3), (1e-9, 0.05)] {
-        case.config.model.colsample_node = fraction;
-        let roots = split_paths(&train_and_record(device, &table.dataset(), &case.config).unwrap().model);
-        let actual = roots.iter().filter(|root| root[0] == 0).count() as f64 / 400.0;
-        assert!(roots.len() == 400 && (actual / expected - 1.0).abs() < 0.4, "{actual} of {} roots", roots.len());
+    // Each node samples at least one of the 20 columns, so a tiny `colsample_node` acts as 0.05.
+    for (colsample_node, expected_fraction) in [(0.3, 0.3), (1e-9, 0.05)] {
+        case.config.model.colsample_node = colsample_node;
+        let root_paths = split_paths(&train_and_record(device, &table.dataset(), &case.config).unwrap().model);
+        let fraction_on_column_0 = root_paths.iter().filter(|path| path[0] == 0).count() as f64 / 400.0;
+        assert_eq!(root_paths.len(), 400);
+        assert!((fraction_on_column_0 / expected_fraction - 1.0).abs() < 0.4, "{fraction_on_column_0} of the roots");
     }
 }

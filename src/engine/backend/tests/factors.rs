@@ -26,7 +26,8 @@ on_every_device!(
     defaults_fit_tiny_data_and_excessive_l2_gives_a_warning,
 );
 
-/// The cases with more factors exercise the GPU's larger kernels. A CPU has one code path for any number of factors.
+/// The self-checks are the cases that `hothouse doctor` runs. Those with many factors are tested only on a GPU, where
+/// they use other kernels. A CPU has one code path for any number of factors.
 fn self_checks_with_few_factors_pass(device: &dyn FactorizationDevice) {
     assert_cases_pass(device, 0..=128);
 }
@@ -47,16 +48,16 @@ fn self_checks_detect_a_nan_factor_or_a_missing_score() {
     broken_model.items.values[0] = f32::NAN;
     let broken_model = Model::of_factors(&broken_model);
     unscored_outcome.valid.fill(None);
-    let runs = [(&model, &outcome), (&broken_model, &outcome), (&model, &unscored_outcome)];
-    assert_eq!(
-        runs.map(|run| describe_disagreement(run, runs[0], /* reference_name */ "here").is_some()),
-        [false, true, true]
-    );
+    let disagrees = |run| describe_disagreement(run, (&model, &outcome), /* reference_name */ "here").is_some();
+    assert!(!disagrees((&model, &outcome)));
+    assert!(disagrees((&broken_model, &outcome)));
+    assert!(disagrees((&model, &unscored_outcome)));
 }
 
 #[test]
 fn the_doctor_command_has_a_case_for_every_recommender() {
-    // `hothouse doctor` compares devices, so it needs no case for the baselines, which always run on the host.
+    // `hothouse doctor` compares devices. The recommenders that are identical on all devices are the baselines, such as
+    // popularity. They always run on the host, so they need no case.
     for kind in ModelKind::all().filter(|kind| kind.is_recommender() && !kind.descriptor().is_identical_on_all_devices)
     {
         assert!(cases().iter().any(|case| case.config.model.kind == kind), "add a case for {kind:?}");
@@ -82,10 +83,11 @@ fn confidence_and_target(
     item: usize,
 ) -> (f64, f64) {
     let (items, values) = interactions.train.row(user);
+    let mean_rating = model.offset;
     match (feedback, items.binary_search(&(item as u32)).map(|index| f64::from(values[index]))) {
         (Feedback::Implicit, Ok(value)) => (model.alpha * value.abs(), f64::from(value > 0.0)),
         (Feedback::Implicit, Err(_)) => (1.0, 0.0),
-        (Feedback::Explicit, Ok(value)) => (1.0, value - model.offset),
+        (Feedback::Explicit, Ok(value)) => (1.0, value - mean_rating),
         (Feedback::Explicit, Err(_)) => (0.0, 0.0),
     }
 }
@@ -100,59 +102,63 @@ fn als_converges_to_the_exact_solution_and_reports_its_objective(device: &dyn Fa
         config.model.cg_steps = 20;
         let (model, outcome, _) = train_and_record(device, &interactions, &config).unwrap();
         let model = model.into_factors();
-        let pair = |user, item| confidence_and_target(&interactions, &model, feedback, user, item);
+        let has_ratings = feedback == Feedback::Explicit;
+        let confidence_and_target_of = |user, item| confidence_and_target(&interactions, &model, feedback, user, item);
+        let confidence_of = |user, item| confidence_and_target_of(user, item).0;
         let user_confidences =
-            Vec::from_iter((0..users).map(|user| (0..items).map(|item| pair(user, item).0).sum::<f64>()));
+            Vec::from_iter((0..users).map(|user| (0..items).map(|item| confidence_of(user, item)).sum::<f64>()));
         let item_confidences =
-            Vec::from_iter((0..items).map(|item| (0..users).map(|user| pair(user, item).0).sum::<f64>()));
+            Vec::from_iter((0..items).map(|item| (0..users).map(|user| confidence_of(user, item)).sum::<f64>()));
         let total_confidence: f64 = user_confidences.iter().sum();
-        // A row's penalty grows with the square root of its total confidence, relative to the mean over the rows.
-        let l2 = |confidence: f64, rows: usize| model.l2 * (confidence * rows as f64 / total_confidence).sqrt();
+        // A user's L2 penalty grows with the square root of that user's total confidence, relative to the mean over all
+        // users. The same holds for an item.
+        let scaled_l2 = |confidence: f64, user_or_item_count: usize| {
+            model.l2 * (confidence * user_or_item_count as f64 / total_confidence).sqrt()
+        };
 
-        // Items are solved last, so each item's vector must solve its normal equations given the final users. With
-        // ratings, an item's column `factors` is a constant 1 that multiplies the user's bias, and the next column is
-        // the item's own bias.
-        let solved_columns =
-            Vec::from_iter((0..factors).chain((feedback == Feedback::Explicit).then_some(factors + 1)));
-        let user_value = |user: usize, index: usize| f64::from(model.users.row(user)[solved_columns[index]]);
+        // With ratings, two columns follow the latent factors. The first holds a user's bias, and is a constant 1 for
+        // an item. The second holds an item's bias, and is a constant 1 for a user.
+        let (user_bias_column, item_bias_column) = (factors, factors + 1);
         let user_bias =
-            |user: usize| if feedback == Feedback::Explicit { f64::from(model.users.row(user)[factors]) } else { 0.0 };
+            |user: usize| if has_ratings { f64::from(model.users.row(user)[user_bias_column]) } else { 0.0 };
+        // Items are solved last, so each item's vector must solve its normal equations given the final users.
+        let solved_columns = Vec::from_iter((0..factors).chain(has_ratings.then_some(item_bias_column)));
+        let user_factor = |user: usize, index: usize| f64::from(model.users.row(user)[solved_columns[index]]);
         let mut objective = 0.0;
-        for (item, &confidence) in item_confidences.iter().enumerate() {
-            let pairs = Vec::from_iter((0..users).map(|user| pair(user, item)));
-            let sum = |term: &dyn Fn(usize, f64) -> f64| {
-                pairs
+        for (item, &item_confidence) in item_confidences.iter().enumerate() {
+            let confidences_and_targets = Vec::from_iter((0..users).map(|user| confidence_and_target_of(user, item)));
+            // Sums `term(user, target)` over the users, weighted by each user's confidence in this item.
+            let weighted_sum = |term: &dyn Fn(usize, f64) -> f64| {
+                confidences_and_targets
                     .iter()
                     .enumerate()
-                    .map(|(user, (pair_confidence, target))| pair_confidence * term(user, *target))
+                    .map(|(user, (confidence, target))| confidence * term(user, *target))
                     .sum::<f64>()
             };
-            let ridge = |a, b| if a == b { l2(confidence, items) } else { 0.0 };
-            let system = Mat::from_fn(solved_columns.len(), solved_columns.len(), |a, b| {
-                sum(&|user, _| user_value(user, a) * user_value(user, b)) + ridge(a, b)
+            let item_l2 = scaled_l2(item_confidence, items);
+            let normal_matrix = Mat::from_fn(solved_columns.len(), solved_columns.len(), |a, b| {
+                let ridge = if a == b { item_l2 } else { 0.0 };
+                weighted_sum(&|user, _| user_factor(user, a) * user_factor(user, b)) + ridge
             });
-            let exact = system.partial_piv_lu().solve(Mat::from_fn(solved_columns.len(), 1, |a, _| {
-                sum(&|user, target| (target - user_bias(user)) * user_value(user, a))
-            }));
+            let right_hand_side = Mat::from_fn(solved_columns.len(), 1, |a, _| {
+                weighted_sum(&|user, target| (target - user_bias(user)) * user_factor(user, a))
+            });
+            let solution = normal_matrix.partial_piv_lu().solve(right_hand_side);
+            let exact_vector = Vec::from_iter(solution.col(0).iter().map(|&value| value as f32));
             let item_vector = Vec::from_iter(solved_columns.iter().map(|&column| model.items.row(item)[column]));
-            assert!(
-                relative_error(&item_vector, &Vec::from_iter(exact.col(0).iter().map(|&value| value as f32))) < 1e-3,
-                "item {item}"
-            );
-            objective += sum(&|user, target| (target - dot(model.users.row(user), model.items.row(item))).powi(2))
-                + ridge(0, 0) * dot(&item_vector, &item_vector);
+            assert!(relative_error(&item_vector, &exact_vector) < 1e-3, "item {item}");
+            let squared_error =
+                weighted_sum(&|user, target| (target - dot(model.users.row(user), model.items.row(item))).powi(2));
+            objective += squared_error + item_l2 * dot(&item_vector, &item_vector);
         }
-        for (user, &confidence) in user_confidences.iter().enumerate() {
+        for (user, &user_confidence) in user_confidences.iter().enumerate() {
             let vector = model.users.row(user);
             // With ratings, a user's vector includes a constant 1, which is not penalised.
-            objective += l2(confidence, users) * (dot(vector, vector) - f64::from(feedback == Feedback::Explicit));
+            objective += scaled_l2(user_confidence, users) * (dot(vector, vector) - f64::from(has_ratings));
         }
-        let loss = outcome.train.last().unwrap().unwrap();
-        assert!(
-            (loss / (objective / total_confidence) - 1.0).abs() < 1e-4,
-            "{loss} is not {}",
-            objective / total_confidence
-        );
+        // The loss is the last of the training scores.
+        let (loss, expected_loss) = (outcome.train.last().unwrap().unwrap(), objective / total_confidence);
+        assert!((loss / expected_loss - 1.0).abs() < 1e-4, "{loss} is not {expected_loss}");
     }
 }
 
@@ -170,6 +176,7 @@ fn early_stopping_keeps_the_best_rounds_factors(device: &dyn FactorizationDevice
         config.model.l2 = Some(0.001);
         config.eval.every = 1;
         config.eval.early_stopping = 3;
+        // The rounds are scored on a sample of this many users, but the final scores are on all of them.
         config.eval.users = 50;
         let (model, outcome, progress_log) = train_and_record(device, &interactions, &config).unwrap();
         assert_eq!((outcome.stop_reason, outcome.rounds), (StopReason::EarlyStopping, outcome.best_round + 3));
@@ -184,7 +191,7 @@ fn early_stopping_keeps_the_best_rounds_factors(device: &dyn FactorizationDevice
     }
 }
 
-/// `train` and `valid` list each user's items. A pair's value is its item's number plus 1.
+/// `train` and `valid` list each user's items. A pair's value is its item's index plus 1.
 fn small_interactions(items: usize, train: &[&[u32]], valid: &[&[u32]]) -> Interactions {
     let matrix = |rows: &[&[u32]]| {
         SparseRows::from_rows(items, rows.iter().map(|row| row.iter().map(|&item| (item, 1.0 + item as f32))))
@@ -198,9 +205,9 @@ fn small_interactions(items: usize, train: &[&[u32]], valid: &[&[u32]]) -> Inter
 
 fn degenerate_interactions_give_finite_factors(device: &dyn FactorizationDevice) {
     let interaction_logs = [
-        small_interactions(1, &[&[0]], &[&[]]),
-        small_interactions(3, &[&[0, 1, 2]], &[&[]]),
-        small_interactions(3, &[&[0, 1, 2], &[0], &[0, 1]], &[&[], &[1], &[]]),
+        small_interactions(/* items */ 1, &[&[0]], &[&[]]),
+        small_interactions(/* items */ 3, &[&[0, 1, 2]], &[&[]]),
+        small_interactions(/* items */ 3, &[&[0, 1, 2], &[0], &[0, 1]], &[&[], &[1], &[]]),
     ];
     for (kind, feedback) in [
         (ModelKind::Als, Feedback::Implicit),
@@ -218,7 +225,7 @@ fn degenerate_interactions_give_finite_factors(device: &dyn FactorizationDevice)
                 train_and_record(device, interactions, &config).unwrap_or_else(|error| panic!("{config:?}: {error}"));
             let model = model.into_factors();
             assert!(model.users.values.iter().chain(&model.items.values).all(|value| value.abs() < 1e4), "{config:?}");
-            // In the data set with three users, user 1 has only item 0, so it must score above item 2.
+            // In the log with three users, user 1 has only item 0, so item 0 must score above item 2 for that user.
             if interactions.train.rows() == 3 && feedback == Feedback::Implicit && l2 > 0.0 {
                 let score = |item| dot(model.users.row(1), model.items.row(item));
                 assert!(factors == 1 || score(0) > score(2), "{config:?}");
@@ -254,21 +261,25 @@ fn the_error_for_divergence_names_the_setting_to_change(device: &dyn Factorizati
 fn repeated_interactions_have_their_own_baseline(device: &dyn FactorizationDevice) {
     // Item 0 is the most popular, and each user's most repeated item is the last in their row. `rows_per_train_pair`
     // has the number of times that each training pair was repeated.
-    let interactions = small_interactions(3, &[&[0, 1], &[0, 2], &[0]], &[&[1], &[0], &[0]]);
+    let interactions = small_interactions(/* items */ 3, &[&[0, 1], &[0, 2], &[0]], &[&[1], &[0], &[0]]);
     let interactions = Interactions { rows_per_train_pair: Some(vec![1, 2, 1, 3, 1]), ..interactions };
     let mut config = FactorizationCase::new(ModelKind::Als, Feedback::Implicit, /* factors */ 2).config;
     config.eval.metrics =
         vec![Metric::Ranking(RankingMeasure::Recall, 1), Metric::Ranking(RankingMeasure::Coverage, 1)];
     config.eval.include_seen = true;
     let (_, outcome, _) = train_and_record(device, &interactions, &config).unwrap();
-    // The scores are recall@1, coverage@1 and the loss, which a baseline does not have.
+    // The scores are recall@1, coverage@1 and the loss, which a baseline does not have. `baseline` recommends the most
+    // popular item, and `repeat_baseline` recommends each user's own most repeated item.
     assert_eq!(outcome.baseline, [Some(2.0 / 3.0), Some(1.0 / 3.0), None]);
     assert_eq!(outcome.repeat_baseline, [Some(2.0 / 3.0), Some(1.0), None]);
 }
 
 fn defaults_fit_tiny_data_and_excessive_l2_gives_a_warning(device: &dyn FactorizationDevice) {
-    let interactions =
-        small_interactions(6, &[&[0, 1], &[0, 1, 2], &[1, 2], &[3, 4], &[4, 5], &[3, 4, 5]], &[&[][..]; 6]);
+    let interactions = small_interactions(
+        /* items */ 6,
+        &[&[0, 1], &[0, 1, 2], &[1, 2], &[3, 4], &[4, 5], &[3, 4, 5]],
+        &[&[][..]; 6],
+    );
     let mut config = Config::defaults(ModelKind::Als, Feedback::Implicit);
     let (model, outcome, _) = train_and_record(device, &interactions, &config).unwrap();
     let model = model.into_factors();
@@ -281,17 +292,19 @@ fn defaults_fit_tiny_data_and_excessive_l2_gives_a_warning(device: &dyn Factoriz
 
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
-fn users_past_two_billion_values_are_solved_on_a_gpu() {
+fn a_user_matrix_of_over_two_billion_values_is_solved_on_a_gpu() {
     // The users' factor matrix has more than 2^31 values.
     let (users, items, factors) = ((1 << 24) + 1000, 50, 128);
     let train = SparseRows::from_rows(items, (0..users as u32).map(|user| [(user % items as u32, 1.0)]));
     let valid = SparseRows::from_rows(items, (0..users).map(|_| []));
-    let interactions = Interactions { train, valid, ..synthetic_interactions(1, items, Feedback::Implicit) };
+    let interactions =
+        Interactions { train, valid, ..synthetic_interactions(/* users */ 1, items, Feedback::Implicit) };
     let mut config = FactorizationCase::new(ModelKind::Als, Feedback::Implicit, factors).config;
     config.model.rounds = 1;
     let (model, ..) = train_and_record(&super::first_gpu(), &interactions, &config).unwrap();
     let model = model.into_factors();
-    // Users with the same history have the same equations, wherever their rows are.
+    // Each user's only item is `user % items`. Users with the same item must get the same vector, however far into the
+    // factor matrix they are.
     for user in users - 500..users {
         assert!(relative_error(model.users.row(user), model.users.row(user % items)) < 1e-2, "user {user}");
     }

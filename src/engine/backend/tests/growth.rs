@@ -15,10 +15,11 @@ use crate::support::random::{Purpose, Stream};
 on_every_device!(
     every_self_check_passes,
     trees_match_the_reference_grower,
-    the_model_is_independent_of_histogram_slots_batch_size_page_size_and_speculation,
+    the_model_is_independent_of_how_the_work_is_divided,
     the_histogram_pool_reports_its_slots_and_evictions,
 );
 
+/// The self-checks are the cases that `hothouse doctor` runs.
 fn every_self_check_passes(device: &dyn BoostingDevice) {
     let failed_checks: Vec<_> =
         cases::all().iter().map(|case| check(device, case)).filter(|check| !check.passed).collect();
@@ -40,17 +41,18 @@ fn random_case(seed: u64) -> BoostingCase {
     let (classes, refits_leaves) =
         (case.table_spec.classes, case.config.model.objective.is_some_and(Objective::refits_leaves));
     if !is_simple {
-        // Uneven weights prevent tied gains, so cases that refit leaves always get them.
+        // Objectives that refit their leaves, such as absolute error, have few distinct gradients, so gains often tie.
+        // Uneven weights prevent those ties.
         case.weights = (refits_leaves || pick(seed, 10, &[true, false])).then_some(WeightPattern::LogUniform);
         case.config.model.colsample_node = pick(seed, 11, &[1.0, 0.5]);
     }
     let case = case.with(|case| {
         // Few enough rows for each value to have its own bin, which the reference grower assumes.
-        let (rows, numeric_columns) = (pick(seed, 0, &[12, 60, 150]), pick(seed, 1, &[1, 4]));
+        let rows = pick(seed, 0, &[12, 60, 150]);
         case.table_spec = TableSpec {
             seed,
             rows,
-            numeric_column_count: numeric_columns,
+            numeric_column_count: pick(seed, 1, &[1, 4]),
             category_level_counts: pick(seed, 2, &[&[][..], &[3], &[3, 12]]),
             classes,
             batch_rows: 40,
@@ -72,6 +74,7 @@ fn random_case(seed: u64) -> BoostingCase {
         model.rounds = 3;
         case.config.memory.histogram_slots = pick(seed, 9, &[0, 2, 5]);
     });
+    // The constraints below are added only if the table has four numeric columns for them to refer to.
     let is_unconstrained = is_simple || case.table_spec.numeric_column_count < 4;
     // The reference grower ignores monotone constraints when it refits leaves, so those cases get none.
     let case = if is_unconstrained || refits_leaves || pick(seed, 12, &[true, false, false]) {
@@ -92,6 +95,7 @@ fn trees_match_the_reference_grower(device: &dyn BoostingDevice) {
         let case = random_case(seed);
         let (table, BoostingCase { table_spec, config, .. }) = (case.table(), case);
         let data = table.dataset();
+        // `rounds_in_flight` is the number of boosting rounds that are queued on the device at once.
         let device = &WithTuning(device, DeviceTuning { rounds_in_flight: 1 + seed as usize % 2, ..device.tuning() });
         let model = train_and_record(device, &data, &config).unwrap().model;
         let training_rows: Vec<_> = (0..table_spec.rows).filter(|&row| table.row_uses[row] == RowUse::Train).collect();
@@ -103,29 +107,30 @@ fn trees_match_the_reference_grower(device: &dyn BoostingDevice) {
                 .unwrap_or(initial_state.initial_margins.clone())
         };
         let mut margins: Vec<_> = (0..training_rows.len()).map(initial_margins).collect();
+        let trees_per_round = margins[0].len();
         let tolerance = if initial_state.loss.objective.refits_leaves() { 1e-5 } else { 0.0 };
         let leaf_values_by_tree = model.leaf_values(&table.batch());
-        for (round, trees) in (1..).zip(leaf_values_by_tree.chunks(margins[0].len())) {
-            for (class, values) in trees.iter().enumerate() {
+        for (round, leaf_values_by_class) in (1..).zip(leaf_values_by_tree.chunks(trees_per_round)) {
+            for (class, values) in leaf_values_by_class.iter().enumerate() {
                 let expected = reference_grower::leaf_values(&table, &config, &margins, round, class);
-                for &(row, expected) in &expected {
-                    let actual = values[training_rows[row]];
+                for &(training_row_index, expected) in &expected {
+                    let actual = values[training_rows[training_row_index]];
                     let is_close = (actual - expected).abs() <= tolerance * expected.abs().max(1.0);
                     assert!(is_close, "seed {seed}, round {round}, class {class}: {actual}, not {expected}");
                 }
-                // The rows come leaf by leaf, so each change of value marks another leaf, and hence another split.
+                // `expected` lists the rows leaf by leaf, so each change of value marks another leaf and another split.
                 split_count +=
                     expected.chunk_by(|(_, value), (_, next_value)| value == next_value).count().saturating_sub(1);
             }
             for (margins, &row) in margins.iter_mut().zip(&training_rows) {
-                margins.iter_mut().zip(trees).for_each(|(margin, values)| *margin += values[row]);
+                margins.iter_mut().zip(leaf_values_by_class).for_each(|(margin, values)| *margin += values[row]);
             }
         }
     }
     assert!(split_count > 2000, "only {split_count} splits were compared");
 }
 
-fn the_model_is_independent_of_histogram_slots_batch_size_page_size_and_speculation(device: &dyn BoostingDevice) {
+fn the_model_is_independent_of_how_the_work_is_divided(device: &dyn BoostingDevice) {
     for (classes, depth, leaves) in [(REGRESSION, 9, 0), (3, 6, 0), (2, 0, 60)] {
         let BoostingCase { mut table_spec, mut config, .. } = BoostingCase::with_class_count(classes);
         table_spec.rows = 2500;
@@ -133,28 +138,28 @@ fn the_model_is_independent_of_histogram_slots_batch_size_page_size_and_speculat
         config.model.max_leaves = leaves;
         let reference_run = train_and_record(device, &table_spec.generate_table().dataset(), &config).unwrap();
         assert_eq!(reference_run.progress_log.histogram_pool.evictions, 0);
-        // `lookahead` is how many nodes may be expanded speculatively, as a fraction of the tree's remaining splits.
-        for (slots, batch_rows, page_rows, lookahead) in
+        // `slots` is the number of node histograms that can be held at once. A page is a block of binned rows that are
+        // processed together. `speculation_fraction` limits how many nodes leaf-wise growth may expand speculatively,
+        // as a fraction of the tree's remaining splits.
+        for (slots, batch_rows, page_rows, speculation_fraction) in
             [(4, 77, 700, 1.0), (2, 1000, 5000, 0.01), (13, 2500, 333, 0.5), (1000, 900, 800, 0.5)]
         {
             config.memory.histogram_slots = slots;
             table_spec.batch_rows = batch_rows;
             let device = WithTuning(
                 device,
-                DeviceTuning { page_rows, speculation_fraction: lookahead, rounds_in_flight: 3, ..device.tuning() },
+                DeviceTuning { page_rows, speculation_fraction, rounds_in_flight: 3, ..device.tuning() },
             );
             let run = train_and_record(&device, &table_spec.generate_table().dataset(), &config).unwrap();
             assert!(
                 run.model == reference_run.model && run.progress_log.rounds == reference_run.progress_log.rounds,
                 "{classes} classes in {slots} slots"
             );
-            // A rebuild is a split that could not use histogram subtraction, because its parent had been evicted.
-            assert!(
-                run.progress_log.histogram_pool.peak_slots <= slots
-                    && (slots > 4 || run.progress_log.histogram_pool.rebuilds > 0),
-                "{:?}",
-                run.progress_log.histogram_pool
-            );
+            let pool = &run.progress_log.histogram_pool;
+            assert!(pool.peak_slots <= slots, "{pool:?}");
+            // With few slots there must be rebuilds. A rebuild is a split that could not use histogram subtraction,
+            // because its parent's histogram had been evicted.
+            assert!(slots > 4 || pool.rebuilds > 0, "{pool:?}");
         }
     }
 }
@@ -166,8 +171,8 @@ fn the_histogram_pool_reports_its_slots_and_evictions(device: &dyn BoostingDevic
     let device = &WithTuning(device, DeviceTuning { rounds_in_flight: 2, ..device.tuning() });
     let pool = train_and_record(device, &data, &config).unwrap().progress_log.histogram_pool;
     assert_eq!((pool.slots, pool.peak_slots, pool.evictions, pool.histograms_by_depth), (8, 8, 0, vec![1, 2, 4, 8]));
-    // `states` has one letter per slot: `b` if its histogram was built from rows, `s` if by subtraction, and `x` if it
-    // was evicted.
+    // `states` has one letter per slot: `b` if its histogram was built from rows, `s` if by subtraction, and `x` if the
+    // slot was taken by evicting another node's histogram.
     assert_eq!(['b', 's'].map(|state| pool.states.matches(state).count()), [4, 4]);
 
     config.model.max_depth = 8;

@@ -20,7 +20,8 @@ on_every_device!(
     an_unusable_target_or_column_is_reported,
 );
 
-/// A table of one numeric column and only training rows, with a config whose trees fit it exactly.
+/// A table of one numeric column and only training rows. The config has no sampling, L2 penalty or shrinkage, so that
+/// its trees can fit the table exactly.
 fn regression_case(rows: usize) -> (super::Table, crate::config::Config) {
     let BoostingCase { mut table_spec, mut config, .. } = BoostingCase::with_class_count(REGRESSION);
     table_spec.rows = rows;
@@ -58,7 +59,7 @@ fn one_training_row_and_no_validation_is_enough(device: &dyn BoostingDevice) {
     config.model.subsample = 0.01;
     config.eval.early_stopping = 1;
     let run = train_and_record(device, &table.dataset(), &config).unwrap();
-    // With no validation rows there is no early stopping, so all 4 rounds are kept.
+    // The config has 4 rounds. With no validation rows there is no early stopping, so all of them are kept.
     assert_eq!((run.outcome.best_round, max_error(&run.model, &table), run.outcome.valid), (4, 0.0, vec![]));
 }
 
@@ -66,14 +67,15 @@ fn a_rare_value_and_a_single_missing_value_each_get_a_split(device: &dyn Boostin
     // Bin edges come from a sample of the rows, or from a column's full list of distinct values if that is short. With
     // this many rows the sample may miss the rare values, so the test passes only if the list is used.
     let (mut table, mut config) = regression_case(600_000);
-    let (mut rare_values, mut with_missing) = (vec![1 << 60; 600_000], vec![f32::INFINITY; 600_000]);
+    let common_value = 1 << 60;
+    let (mut with_rare_values, mut with_missing) = (vec![common_value; 600_000], vec![f32::INFINITY; 600_000]);
     table.targets.fill(0.0);
     for rare_index in 1..=8 {
-        (rare_values[rare_index * 70_001], table.targets[rare_index * 70_001]) =
-            ((1 << 60) + rare_index as i64, rare_index as f64);
+        let row = rare_index * 70_001;
+        (with_rare_values[row], table.targets[row]) = (common_value + rare_index as i64, rare_index as f64);
     }
     (with_missing[5], table.targets[5]) = (f32::NAN, -20.0);
-    table.columns = vec![Values::I64(rare_values), Values::F32(with_missing)];
+    table.columns = vec![Values::I64(with_rare_values), Values::F32(with_missing)];
     config.model.rounds = 1;
     config.model.max_depth = 8;
     assert!(max_error(&train_and_record(device, &table.dataset(), &config).unwrap().model, &table) < 1e-4);
@@ -86,6 +88,7 @@ fn one_huge_target_does_not_reduce_the_precision_of_other_rows(device: &dyn Boos
     config.model.rounds = 1;
     config.model.max_depth = 10;
     let model = train_and_record(device, &table.dataset(), &config).unwrap().model;
+    // Leave the huge target's row out when measuring the error.
     table.row_uses[77] = RowUse::Skipped;
     assert!(max_error(&model, &table) < 0.005, "{}", max_error(&model, &table));
 }
@@ -110,18 +113,14 @@ fn a_small_budget_is_respected_or_refused(device: &dyn BoostingDevice) {
     config.model.max_depth = 9;
     let data = table_spec.generate_table().dataset();
     let unlimited_run = train_and_record(device, &data, &config).unwrap();
-    assert!(
-        unlimited_run.progress_log.memory_usage.peak_bytes
-            <= unlimited_run.progress_log.preparation_report.unwrap().predicted_bytes
-    );
-    config.memory.budget = Some(unlimited_run.progress_log.memory_usage.peak_bytes / 2);
+    let unlimited_peak_bytes = unlimited_run.progress_log.memory_usage.peak_bytes;
+    assert!(unlimited_peak_bytes <= unlimited_run.progress_log.preparation_report.unwrap().predicted_bytes);
+    config.memory.budget = Some(unlimited_peak_bytes / 2);
     let limited_run = train_and_record(device, &data, &config).unwrap();
-    assert!(
-        limited_run.model == unlimited_run.model
-            && limited_run.progress_log.histogram_pool.max_slots < unlimited_run.progress_log.histogram_pool.max_slots
-            && limited_run.progress_log.memory_usage.peak_bytes
-                <= unlimited_run.progress_log.memory_usage.peak_bytes / 2
-    );
+    assert!(limited_run.model == unlimited_run.model);
+    assert!(limited_run.progress_log.memory_usage.peak_bytes <= unlimited_peak_bytes / 2);
+    // The memory is saved by holding fewer node histograms at once.
+    assert!(limited_run.progress_log.histogram_pool.max_slots < unlimited_run.progress_log.histogram_pool.max_slots);
     // Nothing fits in this budget. Exit code 3 is a device error.
     config.memory.budget = Some(10_000);
     assert_eq!(train_and_record(device, &data, &config).err().unwrap().exit_code(), 3);
@@ -145,6 +144,8 @@ fn limits_that_trees_never_reach_cost_no_memory(device: &dyn BoostingDevice) {
     let (table, mut config) = regression_case(20_000);
     config.model.min_child_rows = 2000;
     config.memory.budget = Some(3 << 20);
+    // `min_child_rows` allows at most 10 leaves, so the small budget must suffice however high the other limits are. A
+    // limit of 0 means any depth, or the default number of histogram slots.
     let hashes = [(8, 0), (0, 0), (15, 0), (12, 1000)].map(|limits| {
         (config.model.max_depth, config.memory.histogram_slots) = limits;
         let run = train_and_record(device, &table.dataset(), &config).unwrap();
@@ -163,6 +164,7 @@ fn divergence_keeps_the_best_round_if_there_is_one(device: &dyn BoostingDevice) 
     config.model.rounds = 200;
     let error = train_and_record(device, &table.dataset(), &config).err().unwrap();
     assert!(error.to_string().contains("Lower model.learning_rate"), "{error}");
+    // With early stopping there is a best round to keep, so the same error becomes a warning.
     config.eval.early_stopping = 150;
     let outcome = train_and_record(device, &table.dataset(), &config).unwrap().outcome;
     assert_eq!((outcome.best_round, &outcome.warnings[0].text), (1, &error.to_string()));

@@ -48,7 +48,7 @@ macro_rules! on_every_device {
 use on_every_device;
 
 fn first_gpu() -> Cuda {
-    let (_, gpus) = super::list_gpus().unwrap();
+    let (_cuda_version, gpus) = super::list_gpus().unwrap();
     Cuda::open(&gpus[0]).unwrap()
 }
 

@@ -36,11 +36,11 @@ fn each_item_keeps_its_most_similar_items(device: &dyn FactorizationDevice) {
         let weights = Mat::from_fn(users, items, |user, item| match (similarity, positive_values[(user, item)]) {
             (Similarity::Cosine | Similarity::Rp3Beta, value) => value,
             (Similarity::Tfidf, value) => value.sqrt() * idf(user),
-            // BM25 with k1 = 1.2 and b = 0.75. An item is a document, and its users are the terms.
+            // An item is a document, and its users are the terms.
             (Similarity::Bm25, value) => {
-                idf(user) * 2.2 * value
-                    / (value
-                        + 1.2 * (0.25 + 0.75 * positive_values.col(item).sum() * items as f64 / positive_values.sum()))
+                let (k1, b) = (1.2, 0.75);
+                let relative_length = positive_values.col(item).sum() * items as f64 / positive_values.sum();
+                idf(user) * (k1 + 1.0) * value / (value + k1 * (1.0 - b + b * relative_length))
             }
         });
         let dot_products = weights.transpose() * &weights;
@@ -49,7 +49,8 @@ fn each_item_keeps_its_most_similar_items(device: &dyn FactorizationDevice) {
             _ => dot_products[(a, b)] / (dot_products[(a, a)] * dot_products[(b, b)]).sqrt(),
         };
         config.model.similarity = similarity;
-        let neighbour_matrix = train_and_record(device, &interactions, &config).unwrap().0.into_item_weights().matrix;
+        let (model, ..) = train_and_record(device, &interactions, &config).unwrap();
+        let neighbour_matrix = model.into_item_weights().matrix;
         for item in 0..items {
             let (neighbour_ids, scores) = neighbour_matrix.row(item);
             assert!(neighbour_ids.len() == 7 && !neighbour_ids.contains(&(item as u32)));
@@ -87,17 +88,22 @@ fn rp3beta_matches_its_random_walk_definition(device: &dyn FactorizationDevice) 
         config.model.similarity = Similarity::Rp3Beta;
         config.model.rp3_alpha = alpha;
         config.model.rp3_beta = beta;
-        let neighbour_matrix = train_and_record(device, &interactions, &config).unwrap().0.into_item_weights().matrix;
+        let (model, ..) = train_and_record(device, &interactions, &config).unwrap();
+        let neighbour_matrix = model.into_item_weights().matrix;
         for item in 0..items {
             let similarity = |other: usize| walk_probabilities[(item, other)] / popularity(other).powf(beta);
             let mut similarities = Vec::from_iter((0..items).filter(|other| *other != item).map(similarity));
             similarities.sort_by(|a, b| b.total_cmp(a));
-            let total: f64 = similarities[..neighbour_count].iter().sum();
+            // Each item's weights are its top similarities, scaled to sum to 1.
+            let top_similarity_sum: f64 = similarities[..neighbour_count].iter().sum();
             let (neighbours, weights) = neighbour_matrix.row(item);
             assert_eq!(neighbours.len(), neighbour_count);
             assert!((weights.iter().sum::<f32>() - 1.0).abs() < 1e-5);
             for (&other, &weight) in neighbours.iter().zip(weights) {
-                assert!((f64::from(weight) - similarity(other as usize) / total).abs() < 1e-5, "{item} to {other}");
+                assert!(
+                    (f64::from(weight) - similarity(other as usize) / top_similarity_sum).abs() < 1e-5,
+                    "{item} to {other}"
+                );
             }
         }
     }
@@ -108,8 +114,9 @@ fn a_tight_budget_gives_more_blocks_and_the_same_model(device: &dyn Factorizatio
         synthetic_interactions(/* users */ 200, /* items */ 150, Feedback::Implicit),
         config(/* neighbour_count */ 20),
     );
+    // The memory plan depends on the size of the device's accumulator for one nonzero of a sparse product.
     let accumulator_bytes =
-        Engine::new(device, &Ledger::new(u64::MAX), /* work_bytes */ 1024).unwrap().accumulator_bytes();
+        Engine::new(device, &Ledger::new(u64::MAX), /* work_space_bytes */ 1024).unwrap().accumulator_bytes();
     let planned_bytes = |available_bytes| {
         neighbors::footprint(
             &InteractionsOutline::of(&interactions),
@@ -119,21 +126,25 @@ fn a_tight_budget_gives_more_blocks_and_the_same_model(device: &dyn Factorizatio
         )
         .bytes()
     };
+    // With 0 bytes available, the planner returns its smallest plan.
     let (min_bytes, unconstrained_bytes) = (planned_bytes(0), planned_bytes(u64::MAX));
     let (model, _, progress_log) = train_and_record(device, &interactions, &config).unwrap();
-    let (peak, predicted) =
+    let (actual_peak, predicted_peak) =
         (progress_log.memory_usage.peak_bytes, progress_log.preparation_report.unwrap().predicted_bytes);
     assert!(
-        peak <= predicted && predicted <= unconstrained_bytes && unconstrained_bytes < predicted + 2000,
-        "{peak} {predicted} {unconstrained_bytes}"
+        actual_peak <= predicted_peak
+            && predicted_peak <= unconstrained_bytes
+            && unconstrained_bytes < predicted_peak + 2000,
+        "{actual_peak} {predicted_peak} {unconstrained_bytes}"
     );
 
     config.memory.budget = Some(min_bytes);
     let (limited_model, _, progress_log) = train_and_record(device, &interactions, &config).unwrap();
     assert_eq!(limited_model, model);
-    // The item-item similarities are computed in blocks of items.
+    // The item-item similarities are computed one block of items at a time, and less memory means more blocks.
     assert!(progress_log.matrix_products.last().unwrap().neighbor_stats.as_ref().unwrap().blocks > 50);
     assert!(progress_log.preparation_report.unwrap().warnings[0].text.contains("smaller blocks"));
+    // A run that is asked to stop at its first progress report has no model to return.
     let result = recommenders::train(
         device,
         &Ledger::new(min_bytes),
@@ -149,9 +160,11 @@ fn a_tight_budget_gives_more_blocks_and_the_same_model(device: &dyn Factorizatio
 }
 
 fn items_with_no_common_users_give_a_warning(device: &dyn FactorizationDevice) {
-    for interactions in
-        [interactions_from_rows(3, &[&[(0, 1.0), (1, -1.0)], &[(2, 1.0)]]), interactions_from_rows(1, &[&[(0, -1.0)]])]
-    {
+    // Each row lists one user's `(item, value)` pairs. Negative values are ignored.
+    for interactions in [
+        interactions_from_rows(/* items */ 3, &[&[(0, 1.0), (1, -1.0)], &[(2, 1.0)]]),
+        interactions_from_rows(/* items */ 1, &[&[(0, -1.0)]]),
+    ] {
         let (model, outcome, _) = train_and_record(device, &interactions, &config(/* neighbour_count */ 5)).unwrap();
         let neighbour_matrix = model.into_item_weights().matrix;
         assert_eq!((neighbour_matrix.rows(), neighbour_matrix.nonzeros()), (interactions.train.columns, 0));

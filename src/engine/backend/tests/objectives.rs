@@ -61,15 +61,19 @@ fn an_integer_weight_equals_repeating_the_row(device: &dyn BoostingDevice) {
         model.max_depth = 3;
         let case = case.weighted(WeightPattern::SmallIntegers);
         let table = case.table();
-        let copies = |(row, &weight): (usize, &f64)| vec![row; weight as usize];
-        let rows = Vec::from_iter(table.weights.iter().flatten().enumerate().flat_map(copies));
+        let row_repeated_by_weight = |(row, &weight): (usize, &f64)| vec![row; weight as usize];
+        let rows = Vec::from_iter(table.weights.iter().flatten().enumerate().flat_map(row_repeated_by_weight));
         let [weighted, repeated] =
             [&table, &gather_rows(&table, &rows)].map(|table| train(device, table, &case).outcome);
-        let (weighted, repeated) = (weighted.train[0].unwrap(), repeated.train[0].unwrap());
-        assert!((weighted / repeated - 1.0).abs() < 1e-4, "seed {seed}: {weighted} weighted and {repeated} repeated");
+        let (weighted_score, repeated_score) = (weighted.train[0].unwrap(), repeated.train[0].unwrap());
+        assert!(
+            (weighted_score / repeated_score - 1.0).abs() < 1e-4,
+            "seed {seed}: {weighted_score} weighted and {repeated_score} repeated"
+        );
     }
 }
 
+/// These objectives refit each leaf's value from its rows' residuals, rather than taking a Newton step.
 fn refitted_leaves_are_unaffected_by_scale_and_outliers(device: &dyn BoostingDevice) {
     for objective in [Objective::AbsoluteError, Objective::Huber, Objective::Quantile] {
         let mut case = BoostingCase::unnamed_with_objective(objective);
@@ -137,8 +141,9 @@ fn predicted_rates_exclude_exposure(device: &dyn BoostingDevice) {
         case.config.model.learning_rate = 0.8;
         case.config.model.rounds = 25;
         let mut table = case.table();
-        let (rate, exposure) =
-            (|row: i32| [0.5, 6.0][row as usize % 2], |row: i32| f64::from(1 + row % 2 * 50 + row % 9));
+        // The only column says whether a row is odd. Odd rows have the higher rate, and far more exposure.
+        let rate = |row: i32| [0.5, 6.0][row as usize % 2];
+        let exposure = |row: i32| f64::from(1 + row % 2 * 50 + row % 9);
         table.columns = vec![Values::I64((0..600).map(|row| row % 2).collect())];
         table.targets = (0..600).map(|row| rate(row) * exposure(row)).collect();
         table.exposures = Some((0..600).map(exposure).collect());
@@ -159,17 +164,19 @@ fn class_weights_shift_probabilities_but_not_the_baseline_score(device: &dyn Boo
     let mut table = case.table();
     table.targets = (0..400).map(|row| f64::from(row % 10 == 0)).collect();
     table.row_uses.fill(RowUse::Train);
+    // One row in ten is positive, so the odds are 1 to 9 before the class weights multiply them.
     let named_weights = ClassWeight::Named(vec![("0".into(), 1.0 / 27.0)]);
-    for (class_weight, probability) in
+    for (class_weight, expected_probability) in
         [(ClassWeight::Balanced, 0.5), (ClassWeight::Positive(3.0), 0.25), (named_weights, 0.75)]
     {
         case.config.model.class_weight = Some(class_weight);
         let run = train(device, &table, &case);
         let (class_probabilities, _) = &predictions(&run.model, &table, RowUse::Train)[0];
-        assert!((class_probabilities[1] - probability).abs() < 1e-5);
-        let loss = |predicted: f64| -0.1 * predicted.ln() - 0.9 * (1.0 - predicted).ln();
-        assert!((run.outcome.train[0].unwrap() - loss(probability)).abs() < 1e-5);
-        assert!((run.outcome.baseline[0].unwrap() - loss(0.1)).abs() < 1e-5);
+        assert!((class_probabilities[1] - expected_probability).abs() < 1e-5);
+        let log_loss = |predicted: f64| -0.1 * predicted.ln() - 0.9 * (1.0 - predicted).ln();
+        assert!((run.outcome.train[0].unwrap() - log_loss(expected_probability)).abs() < 1e-5);
+        // The baseline is the best constant prediction, without the class weights.
+        assert!((run.outcome.baseline[0].unwrap() - log_loss(0.1)).abs() < 1e-5);
         assert!(
             warning::join(&run.progress_log.preparation_report.unwrap().warnings, "")
                 .contains("shifts the predicted probabilities")
@@ -189,11 +196,12 @@ fn one_long_query_is_ranked_as_well_as_many_short_ones(device: &dyn BoostingDevi
     case.config.model.min_child_weight = Some(0.0);
     let mut table = case.table();
     for is_one_query in [false, true] {
-        let training_rows =
-            table.queries.iter_mut().flatten().zip(&table.row_uses).filter(|(_, row_use)| **row_use == RowUse::Train);
-        training_rows.filter(|_| is_one_query).for_each(|(query, _)| *query = 0);
+        if is_one_query {
+            let queries_and_uses = table.queries.iter_mut().flatten().zip(&table.row_uses);
+            queries_and_uses.filter(|(_, row_use)| **row_use == RowUse::Train).for_each(|(query, _)| *query = 0);
+        }
         let outcome = train(device, &table, &case).outcome;
-        // Metric 0 is NDCG@10, and metric 1 is MAP@5.
+        // Metric 0 is NDCG@10, and metric 1 is MAP@5. Both must beat the baseline.
         assert!(!is_no_better_than_baseline(case.config.eval.metrics[1], &outcome.valid[1..], &outcome.baseline[1..]));
         assert!(outcome.valid[0].unwrap() > outcome.baseline[0].unwrap() + 0.1, "{outcome:?}");
     }
@@ -215,7 +223,7 @@ fn six_rare_events_split_off_a_level_but_two_do_not(device: &dyn BoostingDevice)
     table.columns = vec![Values::Text { codes: (0..5000).map(|row| row % 100).collect(), levels }];
     table.targets = (0..5000).map(|row| f64::from(event_rows.contains(&row))).collect();
     table.row_uses.fill(RowUse::Train);
-    // By itself, level 60 has too small a hessian sum to be a child node.
+    // Level 60's hessian sum is below `min_child_weight`, so its child node must include other levels too.
     let rows = predictions(&train(device, &table, &case).model, &table, RowUse::Train);
     // Each of the first 100 rows has the level of its own index.
     let [six_events, two_events, no_events] =
@@ -225,10 +233,10 @@ fn six_rare_events_split_off_a_level_but_two_do_not(device: &dyn BoostingDevice)
 }
 
 fn invalid_targets_weights_and_constraints_are_refused(device: &dyn BoostingDevice) {
-    let refusal = |mut case: BoostingCase, change: &dyn Fn(&mut Table)| {
+    let refusal = |mut case: BoostingCase, change_table: &dyn Fn(&mut Table)| {
         case.table_spec.rows = 100;
         let mut table = case.table();
-        change(&mut table);
+        change_table(&mut table);
         train_and_record(device, &table.dataset(), &case.config).err().unwrap().to_string()
     };
     let with_class_weight = |classes, class_weight| {
@@ -248,6 +256,7 @@ fn invalid_targets_weights_and_constraints_are_refused(device: &dyn BoostingDevi
         refusal(poisson().with_interaction_constraints(&[&[0, 77]]), &|_| {})
             .contains("model.interactions: the model has no feature")
     );
+    // The monotone constraints are on columns 0 and 1. With only one numeric column, column 1 is categorical.
     assert!(
         refusal(poisson().with_monotone_constraints().with(|case| case.table_spec.numeric_column_count = 1), &|_| {})
             .contains("is a category")

@@ -8,7 +8,9 @@ pub struct StopAfterRounds(pub u32);
 
 impl Observer for StopAfterRounds {
     fn report(&mut self, progress: Progress) {
-        self.0 = self.0.saturating_sub(matches!(progress, Progress::Round(_)).into());
+        if matches!(progress, Progress::Round(_)) {
+            self.0 = self.0.saturating_sub(1);
+        }
     }
 
     fn should_stop(&self) -> bool {
@@ -29,7 +31,8 @@ impl Observer for StopAfterReports {
     }
 }
 
-/// Reserves all the free bytes of the run's memory ledger once the first round has been reported.
+/// Once the first round has been reported, reserves all that is left of the run's memory budget, so that the run's next
+/// allocation fails. `ledger` is the run's record of reserved memory.
 pub struct MemoryHog {
     ledger: Ledger,
     reservation: Option<Reservation>,

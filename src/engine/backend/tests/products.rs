@@ -18,14 +18,16 @@ on_every_device!(
     largest_values_are_ordered_by_value_then_column,
 );
 
-/// Each function gives the fraction of nonzeros in a row of a sparse operand.
+/// Each function maps a row's index to its fraction of nonzeros in a sparse operand.
 const DENSITIES: [Density; 4] = [&|_| 0.0, &|_| 0.03, &|_| 0.3, &|_| 0.9];
 
+/// The self-checks are the cases that `hothouse doctor` runs.
 fn self_checks_pass(device: &dyn MatrixDevice) {
     CASES.iter().for_each(|case| assert_eq!(check(device, case).problem, None));
 }
 
-/// Compares the device's product with the host's, for every shape whose three dimensions are taken from `sizes`.
+/// Compares the device's product with the host's, for every shape whose three dimensions are taken from `sizes`. A
+/// shape is `[left rows, inner dimension, right columns]`. Each operand is tried dense and sparse, transposed and not.
 fn assert_all_shapes_agree(device: &dyn MatrixDevice, sizes: &[usize]) {
     let mut test_engine = TestEngine::new(device, Engine::WORK_SPACE_BYTES).unwrap();
     for index in 0..sizes.len().pow(3) {
@@ -59,8 +61,8 @@ fn the_full_grid_agrees_on_a_gpu() {
     assert_large_and_uneven_shapes_agree(&first_gpu());
 }
 
-/// The host's checks take far longer than the products, so run these with `--release`, and on a GPU of
-/// less than 80 GB with `--test-threads 1`.
+/// Checking these products on the host takes far longer than computing them, so run the tests with `--release`. If the
+/// GPU has less than 80 GB, also pass `--test-threads 1`.
 mod large {
     use super::{DENSITIES, Engine, HostMatrix, TestEngine, TestOperand, first_gpu};
 
@@ -99,6 +101,7 @@ mod large {
     #[ignore = "needs an NVIDIA GPU with 20 GB"]
     fn gram_matrix_of_tall_matrix() {
         let mut test_engine = TestEngine::new(&first_gpu(), Engine::WORK_SPACE_BYTES).unwrap();
+        // A density of `None` gives a dense matrix.
         for density in [None].into_iter().chain(DENSITIES[..3].iter().copied().map(Some)) {
             let host = HostMatrix::random(/* seed */ 3, (1_000_000, 1_000), density);
             let operand = TestOperand {
@@ -119,13 +122,15 @@ mod large {
         let (column, ones) =
             (engine.dense(size, 1, &row_numbers).unwrap(), engine.dense(1, size, &vec![1.0; size]).unwrap());
         let square = engine.multiply(&column, &ones).unwrap();
-        // A row vector that is 1 in its last position, both sparse and dense.
-        let last = engine.sparse(size, &[0, 1], &[size as u32 - 1], &[1.0]).unwrap();
-        let dense_last = Vec::from_iter((0..size).map(|index| f32::from(index == size - 1)));
-        for last in [last, engine.dense(1, size, &dense_last).unwrap()] {
-            assert!(engine.multiply(&square, last.t()).unwrap().read_values().unwrap() == row_numbers);
+        // A row vector that is 1 in its last position and 0 elsewhere. It selects the last column or row of `square`.
+        // The sparse form is given as its column count, and then its CSR row starts, indices and values.
+        let sparse_selector = engine.sparse(size, &[0, 1], &[size as u32 - 1], &[1.0]).unwrap();
+        let dense_selector = Vec::from_iter((0..size).map(|index| f32::from(index == size - 1)));
+        for selector in [sparse_selector, engine.dense(1, size, &dense_selector).unwrap()] {
+            assert!(engine.multiply(&square, selector.t()).unwrap().read_values().unwrap() == row_numbers);
             assert!(
-                engine.multiply(&last, &square).unwrap().read_values().unwrap() == vec![row_numbers[size - 1]; size]
+                engine.multiply(&selector, &square).unwrap().read_values().unwrap()
+                    == vec![row_numbers[size - 1]; size]
             );
         }
     }
@@ -147,21 +152,25 @@ fn a_product_that_cannot_fit_is_refused_and_keeps_no_memory(device: &dyn MatrixD
 
     let refusal = engine.multiply(&mostly_full, mostly_full.t()).unwrap_err();
     assert!(refusal.to_string().contains("nonzeros, does not fit"), "{refusal}");
+    // Counting the nonzeros may have raised the peak, so compare only `parts`, the bytes held for each purpose.
     assert_eq!(ledger.usage().parts, usage_before.parts);
     engine.multiply(&mostly_empty, mostly_empty.t()).unwrap();
 }
 
 fn a_result_can_be_multiplied_and_overwritten(device: &dyn MatrixDevice) {
     let TestEngine { mut engine, ledger } = TestEngine::new(device, SMALL_WORKSPACE_BYTES).unwrap();
-    let [table, vectors] = [((30, 20), Some(DENSITIES[2])), ((20, 5), None)]
+    let [sparse_matrix, vectors] = [((30, 20), Some(DENSITIES[2])), ((20, 5), None)]
         .map(|(shape, density)| HostMatrix::random(/* seed */ 1, shape, density));
-    let (device_table, mut result) = (table.upload(&engine).unwrap(), engine.dense(20, 5, &[9.0; 100]).unwrap());
-    let (gram, right) = (engine.multiply(device_table.t(), &device_table).unwrap(), vectors.upload(&engine).unwrap());
+    let (device_sparse_matrix, mut result) =
+        (sparse_matrix.upload(&engine).unwrap(), engine.dense(20, 5, &[9.0; 100]).unwrap());
+    let (gram, right) =
+        (engine.multiply(device_sparse_matrix.t(), &device_sparse_matrix).unwrap(), vectors.upload(&engine).unwrap());
     // With the rest of the budget reserved, the product succeeds only if it reuses the memory of `result`.
     let rest_of_budget = ledger.reserve(Purpose::Staging, ledger.free_bytes()).unwrap();
     engine.multiply_into(&mut result, &gram, &right).unwrap();
     let (host_gram, product) = (HostMatrix::download(&gram).unwrap(), HostMatrix::download(&result).unwrap());
     assert_eq!(describe_product_error(host_gram.view(), vectors.view(), &product), None);
+    // As a control, the same comparison must fail for a different right operand.
     assert!(
         describe_product_error(host_gram.view(), HostMatrix::random(/* seed */ 2, (20, 5), None).view(), &product)
             .is_some()
@@ -192,22 +201,22 @@ fn largest_values_are_ordered_by_value_then_column(device: &dyn MatrixDevice) {
     let values = Vec::from_iter(indices.iter().map(|index| (index * 7 % 11) as f32 - 5.0));
     let matrix = engine.sparse(3000, &[0, 0, 3, 3003], &indices, &values).unwrap();
     for count in [1, 3, 400, 3000] {
-        let sorted = |range: std::ops::Range<usize>| {
+        let largest_in_range = |range: std::ops::Range<usize>| {
             let mut row = Vec::from_iter(range.map(|index| (indices[index], values[index])));
             row.sort_by(|(_, a), (_, b)| b.total_cmp(a));
             Vec::from_iter(row.into_iter().take(count))
         };
-        assert_eq!(engine.largest_in_rows(&matrix, count).unwrap(), [0..0, 0..3, 3..3003].map(sorted));
+        assert_eq!(engine.largest_in_rows(&matrix, count).unwrap(), [0..0, 0..3, 3..3003].map(largest_in_range));
     }
 }
 
 #[test]
-fn estimates_choose_the_kernel_by_shape_and_copy_only_a_transposed_sparse_operand() {
+fn estimates_choose_the_product_kind_by_shape_and_copy_only_a_transposed_sparse_operand() {
     let engine = TestEngine::new(&Cpu, SMALL_WORKSPACE_BYTES).unwrap().engine;
     let [vector, thin, wide] =
         [1, 32, 33].map(|columns| HostMatrix::random(/* seed */ 1, (40, columns), None).upload(&engine).unwrap());
     let sparse = engine.sparse(40, &[0, 1, 2], &[0, 39], &[1.0, 2.0]).unwrap();
-    // Each case is the two operands, the expected kernel, and the bytes of the result (4 for each value, rounded
+    // Each case is the two operands, the expected product kind, and the bytes of the result (4 for each value, rounded
     // up to a multiple of 8).
     let estimates = [
         (vector.t(), &vector, ProductKind::Dot, 8),
@@ -217,10 +226,11 @@ fn estimates_choose_the_kernel_by_shape_and_copy_only_a_transposed_sparse_operan
         (wide.t(), &wide, ProductKind::Symmetric, 4 * 33 * 33 + 4),
         ((&sparse).into(), &wide, ProductKind::General, 4 * 2 * 33),
     ];
-    for (left, right, kernel, bytes) in estimates {
+    for (left, right, kind, bytes) in estimates {
         let estimate = engine.estimate(left, right).unwrap();
-        assert_eq!((estimate.kernel, estimate.result_bytes, estimate.work_bytes), (kernel, bytes, 0));
+        assert_eq!((estimate.kernel, estimate.result_bytes, estimate.work_bytes), (kind, bytes, 0));
     }
+    // `work_bytes` is the temporary memory. This product is computed as (sparse × wide)ᵀ, so it copies nothing.
     assert_eq!(engine.estimate(wide.t(), sparse.t()).unwrap().work_bytes, 0);
     let gram = engine.estimate(sparse.t(), &sparse).unwrap();
     // The result and the transposed copy each have 41 row starts of 8 bytes, and room for two nonzeros.
@@ -229,7 +239,8 @@ fn estimates_choose_the_kernel_by_shape_and_copy_only_a_transposed_sparse_operan
 
 #[test]
 fn invalid_matrices_and_mismatched_operands_are_refused() {
-    let (mut engine, other) = (Engine::open("cpu", None).unwrap(), Engine::open("cpu", None).unwrap());
+    let open_engine = || Engine::open("cpu", /* budget_bytes */ None).unwrap();
+    let (mut engine, other) = (open_engine(), open_engine());
     let (local, foreign) = (engine.dense(1, 2, &[1.0, 2.0]).unwrap(), other.dense(2, 1, &[1.0, 2.0]).unwrap());
     let refusals = [
         (engine.dense(2, 2, &[1.0]), "has 4 values, but 1"),

@@ -10,6 +10,7 @@ use crate::engine::trees::device::BoostingDevice;
 on_every_device!(randomised_splits_change_the_trees, gain_noise_scales_with_the_target);
 
 fn randomised_splits_change_the_trees(device: &dyn BoostingDevice) {
+    // These are cases of `hothouse doctor`. Each has an expected model hash, which `check` compares with the model's.
     let randomised_cases = Vec::from_iter(cases::all().into_iter().filter(|case| case.name.starts_with("random")));
     let checks = Vec::from_iter(randomised_cases.iter().map(|case| check(device, case)));
     assert!(checks.len() == 3 && checks.iter().all(|check| check.passed), "{checks:#?}");
@@ -22,10 +23,10 @@ fn randomised_splits_change_the_trees(device: &dyn BoostingDevice) {
 }
 
 fn gain_noise_scales_with_the_target(device: &dyn BoostingDevice) {
-    let split_features = |strength: f64, target_scale: f64| {
+    let split_features = |random_strength: f64, target_scale: f64| {
         let mut case = BoostingCase::with_class_count(REGRESSION);
         case.table_spec.rows = 1000;
-        case.config.model.random_strength = strength;
+        case.config.model.random_strength = random_strength;
         let mut table = case.table();
         table.targets.iter_mut().for_each(|target| *target *= target_scale);
         let model: Model = train_and_record(device, &table.dataset(), &case.config).unwrap().model;

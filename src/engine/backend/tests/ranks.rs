@@ -22,17 +22,18 @@ struct RankTable {
 
 impl BatchSource for RankTable {
     fn scan(&self, visit: &mut dyn FnMut(&Batch, &[RowUse]) -> Result<()>) -> Result<()> {
-        // For the training rows and for the validation rows: the range that this rank owns, and a counter of the rows
-        // seen so far.
-        let mut row_sets = [(RowUse::Train, &self.rows.train, 0..), (RowUse::Valid, &self.rows.valid, 0..)];
+        let (mut train_rows_seen, mut valid_rows_seen) = (0, 0);
         self.table.scan(&mut |batch, row_uses| {
             let use_on_rank = |&row_use: &RowUse| {
-                let row_set = row_sets.iter_mut().find(|(set_use, ..)| *set_use == row_use);
-                if row_set.is_some_and(|(_, rank_rows, row_counter)| rank_rows.contains(&row_counter.next().unwrap())) {
-                    row_use
-                } else {
-                    RowUse::Skipped
-                }
+                // This rank owns a range of positions among the training rows, and another among the validation rows.
+                let (owned_range, rows_seen) = match row_use {
+                    RowUse::Train => (&self.rows.train, &mut train_rows_seen),
+                    RowUse::Valid => (&self.rows.valid, &mut valid_rows_seen),
+                    RowUse::Skipped => return RowUse::Skipped,
+                };
+                let is_owned = owned_range.contains(&*rows_seen);
+                *rows_seen += 1;
+                if is_owned { row_use } else { RowUse::Skipped }
             };
             visit(batch, &Vec::from_iter(row_uses.iter().map(use_on_rank)))
         })
@@ -52,8 +53,8 @@ fn dataset_for_rank(table: &Table, communicator: &Communicator) -> Result<Datase
 
 #[track_caller]
 fn assert_ranks_match(name: &str, rank_results: Vec<Result<TrainedRun>>, single_process: &TrainedRun) {
-    for rank in rank_results {
-        let TrainedRun { model, outcome, progress_log } = rank.unwrap();
+    for rank_result in rank_results {
+        let TrainedRun { model, outcome, progress_log } = rank_result.unwrap();
         assert_eq!(progress_log.rounds, single_process.progress_log.rounds, "{name}");
         assert!(model == single_process.model, "{name}");
         assert_eq!(
@@ -70,7 +71,8 @@ fn every_case_gives_its_hash(open_device: fn() -> Box<dyn BoostingDevice>) {
     for (case, mut rank_weights) in cases::all().into_iter().zip(rank_weights) {
         let mut table = case.table();
         if let Some(queries) = &mut table.queries {
-            // Make each query's rows contiguous, and number the queries in order, as loading does.
+            // Make each query's rows contiguous, and number the queries in order, as loading does. A row's query is the
+            // integer square root of its index, so the queries have different lengths.
             *queries = Vec::from_iter((0..queries.len() as u32).map(u32::isqrt));
             table.row_uses =
                 queries.iter().map(|query| if *query < 60 { RowUse::Train } else { RowUse::Valid }).collect();
@@ -80,13 +82,14 @@ fn every_case_gives_its_hash(open_device: fn() -> Box<dyn BoostingDevice>) {
         // A ranking case has just had its queries changed, so its recorded hash does not apply.
         assert!(table.queries.is_some() || single_process.model.hash().starts_with(case.hash_prefix));
         let rank_results = run_on_simulated_ranks(rank_weights, |communicator| {
-            // Only the last rank has a small histogram pool, and the others must still grow trees in the same steps.
+            // Only the last rank gets the case's limit on the histograms held at once. The other ranks have the default
+            // (0), and must still expand the same nodes at the same time as that rank.
             let (device, mut config) = (open_device(), case.config.clone());
             config.memory.histogram_slots =
                 if communicator.rank() + 1 == communicator.rank_count() { case.histogram_slots } else { 0 };
             let tuning =
                 DeviceTuning { page_rows: case.page_rows.unwrap_or(device.tuning().page_rows), ..device.tuning() };
-            // The first rank streams its rows from host memory, if its device can.
+            // If the device is a GPU, the first rank keeps its rows in host memory and streams them to the GPU.
             let tuning = DeviceTuning {
                 streaming_policy: if communicator.rank() == 0 {
                     StreamingPolicy::Always
@@ -123,18 +126,19 @@ fn unseen_levels_are_counted_over_all_the_ranks() {
     let warnings = |run: Result<TrainedRun>| run.unwrap().progress_log.preparation_report.unwrap().warnings;
     let single_process = warnings(train_and_record(&Cpu, &table.dataset(), &case.config));
     assert!(single_process[0].text.contains("no training row has"), "{single_process:?}");
-    for rank in run_on_simulated_ranks(&[1, 0, 2], |communicator| {
+    for rank_result in run_on_simulated_ranks(&[1, 0, 2], |communicator| {
         train_and_record(&Cpu, &dataset_for_rank(&table, communicator)?, &case.config)
     }) {
-        assert_eq!(warnings(rank), single_process);
+        assert_eq!(warnings(rank_result), single_process);
     }
 }
 
 #[test]
 fn non_contiguous_queries_are_refused() {
     let table = BoostingCase::unnamed_with_objective(Objective::Lambdarank).table();
-    for rank in run_on_simulated_ranks(&[1, 1], |communicator| dataset_for_rank(&table, communicator).map(drop)) {
-        assert!(matches!(rank, Err(Error::Input(message)) if message.contains("Sort the table by data.query")));
+    for rank_result in run_on_simulated_ranks(&[1, 1], |communicator| dataset_for_rank(&table, communicator).map(drop))
+    {
+        assert!(matches!(rank_result, Err(Error::Input(message)) if message.contains("Sort the table by data.query")));
     }
 }
 
@@ -150,13 +154,14 @@ fn all_ranks_keep_their_finished_rounds_when_one_stops_or_runs_out_of_memory() {
     config.eval.every = 100;
     table_spec.rows = 3000;
     let table = table_spec.generate_table();
-    for ending in [StopReason::Stopped, StopReason::OutOfMemory] {
+    for intended_reason in [StopReason::Stopped, StopReason::OutOfMemory] {
         // Try seeds until one run ends in the intended way. Rank 1 is the one that stops or runs out of memory.
+        // `MemoryHog` takes all of that rank's free memory after the first round.
         let mut interrupted_runs = (0..8).filter_map(|seed| {
             config.seed = seed;
             let rank_results = run_on_simulated_ranks(&[1; 3], |communicator| {
                 let ledger = Ledger::new(1 << 30);
-                let observer: &mut dyn Observer = match (communicator.rank(), ending) {
+                let observer: &mut dyn Observer = match (communicator.rank(), intended_reason) {
                     (1, StopReason::Stopped) => &mut StopAfterRounds(1),
                     (1, _) => &mut MemoryHog::new(&ledger),
                     _ => &mut RecordedProgress::default(),
@@ -171,7 +176,7 @@ fn all_ranks_keep_their_finished_rounds_when_one_stops_or_runs_out_of_memory() {
             });
             let rank_results = Vec::from_iter(rank_results.into_iter().map(Result::unwrap));
             let (_, first_outcome) = &rank_results[0];
-            (first_outcome.stop_reason == ending).then(|| (config.clone(), rank_results))
+            (first_outcome.stop_reason == intended_reason).then(|| (config.clone(), rank_results))
         });
         let (mut shorter_config, rank_results) = interrupted_runs.next().unwrap();
         let (_, first_outcome) = &rank_results[0];
@@ -179,13 +184,13 @@ fn all_ranks_keep_their_finished_rounds_when_one_stops_or_runs_out_of_memory() {
         let single_process = train_and_record(&Cpu, &table.dataset(), &shorter_config).unwrap();
         for (model, outcome) in &rank_results {
             assert!(
-                *model == single_process.model && outcome.stop_reason == ending && outcome.rounds < 30,
+                *model == single_process.model && outcome.stop_reason == intended_reason && outcome.rounds < 30,
                 "{outcome:?}"
             );
             assert_eq!(outcome.valid, single_process.outcome.valid);
         }
         assert!(
-            ending == StopReason::Stopped || first_outcome.warnings[0].text.starts_with("rank 1: "),
+            intended_reason == StopReason::Stopped || first_outcome.warnings[0].text.starts_with("rank 1: "),
             "{first_outcome:?}"
         );
     }

@@ -13,14 +13,14 @@ use crate::engine::trees::device::BoostingDevice;
 use crate::engine::trees::{self, Model};
 
 on_every_device!(
-    scores_match_the_saved_models_predictions,
+    scores_match_the_predictions_of_the_saved_model,
     a_stopped_run_equals_a_full_run_with_the_same_rounds,
     a_random_high_cardinality_category_is_not_learned,
     an_unseen_level_is_counted_and_treated_as_missing,
     many_unseen_validation_levels_give_a_warning,
 );
 
-fn scores_match_the_saved_models_predictions(device: &dyn BoostingDevice) {
+fn scores_match_the_predictions_of_the_saved_model(device: &dyn BoostingDevice) {
     for classes in [REGRESSION, 2, 4] {
         let BoostingCase { mut table_spec, mut config, .. } = BoostingCase::with_class_count(classes);
         table_spec.rows = 1200;
@@ -51,12 +51,12 @@ fn a_stopped_run_equals_a_full_run_with_the_same_rounds(device: &dyn BoostingDev
     config.eval.every = 50;
     config.eval.early_stopping = 60;
     let data = table_spec.generate_table().dataset();
-    let train = |rounds| {
+    let train_until_stopped_after = |rounds| {
         trees::train(device, &Ledger::new(u64::MAX), &data, &config.tree_params(), &mut StopAfterRounds(rounds))
     };
     // Stopping before any round is an interrupt, whose exit code is 130.
-    assert_eq!(train(0).unwrap_err().exit_code(), 130);
-    let (model, outcome) = train(3).unwrap();
+    assert_eq!(train_until_stopped_after(0).unwrap_err().exit_code(), 130);
+    let (model, outcome) = train_until_stopped_after(3).unwrap();
     // A device may already have queued a few more rounds when it is asked to stop.
     assert!(outcome.stop_reason == StopReason::Stopped && (3..10).contains(&outcome.rounds), "{outcome:?}");
 
@@ -78,6 +78,7 @@ fn a_random_high_cardinality_category_is_not_learned(device: &dyn BoostingDevice
     let rmse =
         |table: &super::Table| train_and_record(device, &table.dataset(), &config).unwrap().outcome.valid[0].unwrap();
     let rmse_without_noise = rmse(&table);
+    // Hash each row's index to one of 400 levels.
     let codes = (0..10_000).map(|row| (crate::support::random::mix(row) % 400) as u32).collect();
     table.columns.push(Values::Text { codes, levels: (0..400).map(|level| level.to_string()).collect() });
     assert!(
@@ -96,7 +97,7 @@ fn an_unseen_level_is_counted_and_treated_as_missing(device: &dyn BoostingDevice
     let levels = vec!["new".into(), "level 0".into()];
     let columns = vec![Values::Text { codes: vec![0, Values::MISSING_CODE, 1, 0], levels }];
     let predicted = model.predict(&Batch { first_row: 0, rows: 4, columns }).unwrap();
-    // The rows are unseen, missing, known and unseen, so the one column has two unseen values.
+    // The four rows' levels are unseen, missing, known and unseen, so the only column has two unseen values.
     assert_eq!(predicted.encoded_rows.unseen_category_counts, [2]);
     assert!(predicted.values[0] == predicted.values[1] && predicted.values[0] != predicted.values[2]);
 }
@@ -107,7 +108,9 @@ fn many_unseen_validation_levels_give_a_warning(device: &dyn BoostingDevice) {
     table_spec.batch_rows = 70;
     let mut table = table_spec.generate_table();
     table.row_uses = (0..600).map(|row| [RowUse::Train, RowUse::Train, RowUse::Valid][row % 3]).collect();
-    // Column 0 has an unseen level in half of the validation rows, and column 1 in a tenth. Column 2 is an id.
+    // Every third row is for validation. Level 2 occurs only in validation rows, so training never sees it. Column 0
+    // has it in every 6th row, which is half of the validation rows. Column 1 has it in every 30th row, which is a
+    // tenth of them. Column 2 is an id.
     let text_column = |code: &dyn Fn(u32) -> u32| Values::Text {
         codes: (0..600).map(code).collect(),
         levels: (0..600).map(|level| level.to_string()).collect(),

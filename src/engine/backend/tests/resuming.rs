@@ -20,7 +20,7 @@ struct AllCheckpoints<State> {
 }
 
 impl<State> CheckpointSink<State> for AllCheckpoints<State> {
-    fn is_due(&self, _: u64) -> bool {
+    fn is_due(&self, _device_bytes: u64) -> bool {
         true
     }
 
@@ -33,9 +33,10 @@ impl<State> CheckpointSink<State> for AllCheckpoints<State> {
     }
 }
 
-/// Asserts that resuming from every round gives the uninterrupted run's model, and returns that run's outcome. A run's
-/// final checkpoint omits the trees or factors, because the model already holds them. `restore_state` puts them back
-/// into the checkpoint, given the model and its best round.
+/// Asserts that resuming from every round gives the uninterrupted run's model, and returns that run's outcome.
+///
+/// A run's final checkpoint omits the trees or factors, because the model already holds them.
+/// `restore_state(checkpoint_state, model, best_round)` must put them back into the checkpoint.
 fn assert_resumes<State: Clone, Model: PartialEq + Clone>(
     config: &Config,
     train: impl Fn(&Config, Checkpointing<State>) -> Result<(Model, TrainingOutcome)>,
@@ -59,18 +60,19 @@ fn assert_resumes<State: Clone, Model: PartialEq + Clone>(
         let (.., shorter_run_checkpoint) = run(&shorter_config, None);
         checkpoints.push(shorter_run_checkpoint);
     }
+    // Resuming is refused if the checkpoint already has more rounds than the config asks for.
     let refusal = train(&shorter_config, Checkpointing { resume_from: Some(final_checkpoint.clone()), save_to: None })
         .err()
         .unwrap();
     assert!(refusal.to_string().contains("rounds already"), "{refusal}");
     for checkpoint in checkpoints.into_iter().chain([final_checkpoint]) {
-        let round = checkpoint.position.last.round;
+        let last_completed_round = checkpoint.position.last.round;
         let (model, resumed_outcome, ..) = run(config, Some(checkpoint));
-        assert!(model == uninterrupted_model, "from round {round}");
+        assert!(model == uninterrupted_model, "from round {last_completed_round}");
         let summary = |outcome: &TrainingOutcome| {
             (outcome.rounds, outcome.best_round, outcome.stop_reason, outcome.valid.clone())
         };
-        assert_eq!(summary(&resumed_outcome), summary(&outcome), "from round {round}");
+        assert_eq!(summary(&resumed_outcome), summary(&outcome), "from round {last_completed_round}");
     }
     outcome
 }
@@ -96,8 +98,9 @@ fn trees_resume_from_any_round(device: &dyn trees::device::BoostingDevice) {
             |config, checkpointing| {
                 trees::boost(&binned, &data, &config.tree_params(), checkpointing, &mut RecordedProgress::default())
             },
-            |trees, model, _| *trees = model.into_own_trees(),
+            /* restore_state */ |trees, model, _| *trees = model.into_own_trees(),
         );
+        // The run must have stopped early, so that resuming is tested with early stopping too.
         assert!(outcome.best_round < outcome.rounds && outcome.rounds < 12);
     }
 }

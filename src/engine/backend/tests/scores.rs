@@ -27,10 +27,11 @@ fn row_indices(table: &Table, row_use: RowUse) -> Vec<usize> {
     (0..table.row_uses.len()).filter(|&row| table.row_uses[row] == row_use).collect()
 }
 
-/// The model's margins in row-major order, plus the table's per-row offsets (XGBoost's `base_margin`).
+/// The model's margins in row-major order, with the table's per-row offsets (XGBoost's `base_margin`) added to them.
 fn margins_with_offsets(model: &Model, table: &Table) -> Vec<f64> {
     let mut margins = model.margins_by_reference_traversal(&table.batch());
-    add_offsets(&mut margins, table.offsets.as_deref().map(interleave).as_deref());
+    let row_major_offsets = table.offsets.as_deref().map(interleave);
+    add_offsets(&mut margins, row_major_offsets.as_deref());
     margins
 }
 
@@ -55,15 +56,18 @@ fn weighted_mean<'a>(
         / rows_with_weight().map(|row| row.weight).sum::<f64>()
 }
 
-pub fn textbook_score(metric: Metric, target: &TargetSpec, rows: &[PredictedRow]) -> f64 {
+pub fn textbook_score(metric: Metric, target_spec: &TargetSpec, rows: &[PredictedRow]) -> f64 {
     let error = |row: &PredictedRow| row.target - row.predicted[0];
     let rows_of_class = |class: f64| rows.iter().filter(move |row| row.target == class);
-    let (quantile, power) = (target.quantile.unwrap_or(0.5), target.tweedie_power.unwrap_or_default());
-    let half_deviance = |y: f64, mu: f64| match target.objective {
+    let (quantile, tweedie_power) =
+        (target_spec.quantile.unwrap_or(0.5), target_spec.tweedie_power.unwrap_or_default());
+    // `y` is the target, and `mu` is the predicted mean.
+    let half_deviance = |y: f64, mu: f64| match target_spec.objective {
         Objective::Poisson => (if y > 0.0 { y * (y / mu).ln() } else { 0.0 }) - y + mu,
         Objective::Gamma => (mu / y).ln() + y / mu - 1.0,
+        // Tweedie.
         _ => {
-            let (a, b) = (2.0 - power, 1.0 - power);
+            let (a, b) = (2.0 - tweedie_power, 1.0 - tweedie_power);
             y.powf(a) / (a * b) - y * mu.powf(b) / b + mu.powf(a) / a
         }
     };
@@ -114,30 +118,32 @@ pub fn textbook_score(metric: Metric, target: &TargetSpec, rows: &[PredictedRow]
     }
 }
 
-/// One query's NDCG or average precision. Rows with tied predictions are equally likely to be at each of the ranks that
-/// they span. Ranks count from 0, and a hit is a row with a positive target.
+/// One query's NDCG or average precision. If predictions tie, this is the expected score when the tied rows are put in
+/// random order. Ranks count from 0, and a hit is a row with a positive target.
 fn query_score(measure: RankingMeasure, k: usize, rows: &[&PredictedRow]) -> f64 {
     let mut ideal_relevances = Vec::from_iter(rows.iter().map(|row| row.target).filter(|&relevance| relevance > 0.0));
     ideal_relevances.sort_by(|one, other| other.total_cmp(one));
-    let term_at_rank = |relevance: f64, rank: usize, hits: f64| match measure {
+    // What a hit at `rank` adds to the score, before the score is divided by the ideal one.
+    let term_at_rank = |relevance: f64, rank: usize, hits_so_far: f64| match measure {
         RankingMeasure::Ndcg => (relevance.exp2() - 1.0) / (rank as f64 + 2.0).log2(),
-        _ => hits / (rank + 1) as f64,
+        _ => hits_so_far / (rank + 1) as f64,
     };
-    let expected_term = |ranked_row: &&PredictedRow| {
-        let count_rows_and_hits = |matches: &dyn Fn(f64) -> bool| {
-            let matching_rows = || rows.iter().filter(|row| matches(row.predicted[0] - ranked_row.predicted[0]));
-            (matching_rows().count(), matching_rows().filter(|row| row.target > 0.0).count() as f64)
-        };
-        let ((higher_count, higher_hits), (tied_count, tied_hits)) = (
-            count_rows_and_hits(&|prediction_difference| prediction_difference > 0.0),
-            count_rows_and_hits(&|prediction_difference| prediction_difference == 0.0),
-        );
-        // The expected number of hits up to and including `rank`, given that this row is there.
-        let hits_at = |rank: usize| {
-            higher_hits + 1.0 + (rank - higher_count) as f64 * (tied_hits - 1.0) / (tied_count.max(2) - 1) as f64
+    let count_rows_and_hits = |is_counted: &dyn Fn(&PredictedRow) -> bool| {
+        let counted_rows = || rows.iter().filter(|row| is_counted(row));
+        (counted_rows().count(), counted_rows().filter(|row| row.target > 0.0).count() as f64)
+    };
+    let expected_term = |hit: &&PredictedRow| {
+        let (higher_count, higher_hits) = count_rows_and_hits(&|row| row.predicted[0] > hit.predicted[0]);
+        // The tied rows include `hit` itself.
+        let (tied_count, tied_hits) = count_rows_and_hits(&|row| row.predicted[0] == hit.predicted[0]);
+        let (other_tied_rows, other_tied_hits) = (tied_count - 1, tied_hits - 1.0);
+        // The expected number of hits up to and including `rank`, given that `hit` is at that rank.
+        let expected_hits_so_far = |rank: usize| {
+            let tied_rows_before = rank - higher_count;
+            higher_hits + 1.0 + tied_rows_before as f64 * other_tied_hits / other_tied_rows.max(1) as f64
         };
         (higher_count..k.min(higher_count + tied_count))
-            .map(|rank| term_at_rank(ranked_row.target, rank, hits_at(rank)))
+            .map(|rank| term_at_rank(hit.target, rank, expected_hits_so_far(rank)))
             .sum::<f64>()
             / tied_count as f64
     };

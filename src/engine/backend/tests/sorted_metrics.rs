@@ -26,7 +26,7 @@ fn the_best_round_gets_its_auc_even_if_training_skipped_it(device: &dyn Boosting
     // During training, the best round was scored only on the first metric, log loss.
     assert_eq!(stopped_run.progress_log.rounds[stopped_run.outcome.best_round as usize - 1].valid.len(), 1);
 
-    // A run's last round computes every metric.
+    // A run's last round computes every metric, so a run that ends at the best round gives the expected scores.
     config.model.rounds = stopped_run.outcome.best_round;
     let shorter_run = train_and_record(device, &data, &config).unwrap();
     let last_round = shorter_run.progress_log.rounds.last().unwrap();

@@ -29,6 +29,7 @@ fn config(factors: u32, rounds: u32) -> Config {
     config
 }
 
+/// The singular values and the explained variance that the run reported last.
 fn spectrum(progress_log: &RecordedProgress) -> Spectrum {
     progress_log.matrix_products.last().unwrap().spectrum.clone().unwrap()
 }
@@ -57,26 +58,29 @@ fn svd_matches_the_exact_decomposition(device: &dyn FactorizationDevice) {
     let x = to_dense(&interactions.train);
     let eigendecomposition = (x.transpose() * &x).self_adjoint_eigen(Side::Lower).unwrap();
     let eigenvalues: Vec<_> = eigendecomposition.S().column_vector().iter().rev().copied().take(factors).collect();
-    let actual = spectrum(&progress_log);
-    for (actual, eigenvalue) in actual.singular_values.iter().zip(&eigenvalues) {
+    let actual_spectrum = spectrum(&progress_log);
+    for (actual, eigenvalue) in actual_spectrum.singular_values.iter().zip(&eigenvalues) {
         assert!((f64::from(*actual) / eigenvalue.sqrt() - 1.0).abs() < 1e-4, "{actual} for {}", eigenvalue.sqrt());
     }
     // The loss, which is the last training metric, is the fraction of X's squared norm that the factors miss.
     let loss = 1.0 - eigenvalues.iter().sum::<f64>() / x.squared_norm_l2();
     assert!((outcome.train.last().unwrap().unwrap() - loss).abs() < 1e-5);
 
-    let items = Mat::from_fn(100, factors, |item, factor| f64::from(model.items.row(item)[factor]));
-    assert!((items.transpose() * &items - Mat::<f64>::identity(factors, factors)).norm_max() < 1e-4);
-    let users = &x * &items;
+    // The item factors must be orthonormal, and the user factors must be X times them.
+    let item_factors = Mat::from_fn(100, factors, |item, factor| f64::from(model.items.row(item)[factor]));
+    assert!((item_factors.transpose() * &item_factors - Mat::<f64>::identity(factors, factors)).norm_max() < 1e-4);
+    let user_factors = &x * &item_factors;
     // The model pads each user's vector with zeros to 8 columns.
     let padded_users =
-        (0..150 * 8).map(|index| if index % 8 < factors { users[(index / 8, index % 8)] as f32 } else { 0.0 });
+        (0..150 * 8).map(|index| if index % 8 < factors { user_factors[(index / 8, index % 8)] as f32 } else { 0.0 });
     assert!(relative_error(&model.users.values, &Vec::from_iter(padded_users)) < 1e-5);
     let total_squared_deviation = |matrix: &Mat<f64>| {
         matrix.col_iter().map(|column| column.squared_norm_l2() - column.sum().powi(2) / 150.0).sum::<f64>()
     };
     assert!(
-        (actual.explained_variance.unwrap() - total_squared_deviation(&users) / total_squared_deviation(&x)).abs()
+        (actual_spectrum.explained_variance.unwrap()
+            - total_squared_deviation(&user_factors) / total_squared_deviation(&x))
+        .abs()
             < 1e-4
     );
 
@@ -105,10 +109,12 @@ fn a_low_rank_matrix_gives_all_zero_extra_factors_and_a_warning(device: &dyn Fac
                 train_and_record(device, &interactions, &config(/* factors */ 7, rounds)).unwrap();
             let actual = spectrum(&progress_log).singular_values;
             assert!(relative_error(&actual[..3], &expected) < 1e-4 && actual[2..] == [0.0; 5], "{actual:?}");
+            // Each item's 7 factors are padded to 8 columns.
             assert!(model.into_factors().items.values.chunks(8).all(|item| item[2..] == [0.0; 6]));
             assert!(outcome.warnings[0].text.contains("for 7 factors"), "{:?}", outcome.warnings);
         }
     }
+    // Untransformed values that span a huge range give a warning, and extreme ones give an error.
     let mut raw_config = config(/* factors */ 2, /* rounds */ 2);
     raw_config.data.value_transform = ValueTransform::Raw;
     let (_, outcome, _) =
@@ -137,9 +143,9 @@ fn a_stopped_run_keeps_the_model_of_its_last_finished_round(device: &dyn Factori
     )
     .unwrap();
     assert_eq!((outcome.rounds, outcome.stop_reason), (2, StopReason::Stopped));
-    let (uninterrupted, expected, _) =
+    let (two_round_model, two_round_outcome, _) =
         train_and_record(device, &interactions, &config(/* factors */ 4, /* rounds */ 2)).unwrap();
-    assert_eq!((model, outcome.valid), (uninterrupted, expected.valid));
+    assert_eq!((model, outcome.valid), (two_round_model, two_round_outcome.valid));
 }
 
 fn early_stopping_keeps_the_model_and_spectrum_of_the_best_round(device: &dyn FactorizationDevice) {

@@ -43,14 +43,16 @@ fn factors_and_their_losses_are_the_same_on_any_number_of_threads() {
 
 #[test]
 fn sparse_histograms_do_not_depend_on_the_number_of_threads() {
-    let mut case = cases::BoostingCase::with_class_count(/* classes */ 0);
+    let mut case = cases::BoostingCase::with_class_count(cases::REGRESSION);
     case.table_spec.rows = 70_000;
     case.table_spec.numeric_column_count = 1;
     case.table_spec.category_level_counts = &[];
     case.sparse_column_count = 70;
     case.config.model.rounds = 2;
     case.config.model.min_child_rows = 5;
-    let (table, paged_tuning) = (case.table(), DeviceTuning { page_rows: 30_000, ..Cpu.tuning() });
+    let table = case.table();
+    // This divides the rows into several pages, which are blocks of rows that are processed together.
+    let paged_tuning = DeviceTuning { page_rows: 30_000, ..Cpu.tuning() };
     let train = || train_and_record(&WithTuning(&Cpu, paged_tuning), &table.dataset(), &case.config).unwrap().model;
     assert!(on_threads(1, train) == on_threads(7, train));
 }
