@@ -23,7 +23,7 @@ const MIN_USERS_PER_TASK: usize = 64;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct ItemWeights {
-    /// A row for each item, with the other items that it recommends, ascending, and their positive weights.
+    /// Row i has the items j for which weight(i, j) is positive, in ascending order, and those weights.
     pub matrix: SparseRows,
 }
 
@@ -36,7 +36,8 @@ pub struct TrainingCost {
 }
 
 impl ItemWeights {
-    /// Like [`Ranker::top_k`](super::device::Ranker::top_k). An item with a score of zero is never listed.
+    /// The top `k` items for each history, best first. `excluded` has the items to skip for each history, and `allowed`
+    /// says whether each item may be listed at all. An item with a score of zero is never listed.
     pub fn top_k(
         &self,
         histories: &[UserItemValues],
@@ -44,15 +45,16 @@ impl ItemWeights {
         allowed: Option<&[bool]>,
         k: usize,
     ) -> Vec<Vec<ScoredIndex>> {
+        // A task reuses `scores` and `touched_items` for all its users, and every score is reset to 0 after each user.
         let top_items_of_user = |(scores, touched_items): &mut (Vec<f32>, Vec<u32>),
                                  (&history, &excluded): (&UserItemValues, &&[u32])| {
             for (history_item, value) in positive_items(history) {
                 let (target_items, weights) = self.matrix.row(history_item as usize);
-                for (&other, weight) in target_items.iter().zip(weights) {
-                    if scores[other as usize] == 0.0 {
-                        touched_items.push(other);
+                for (&target_item, weight) in target_items.iter().zip(weights) {
+                    if scores[target_item as usize] == 0.0 {
+                        touched_items.push(target_item);
                     }
-                    scores[other as usize] += value * weight;
+                    scores[target_item as usize] += value * weight;
                 }
             }
             excluded.iter().for_each(|&item| scores[item as usize] = 0.0);

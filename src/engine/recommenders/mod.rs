@@ -1,6 +1,6 @@
 //! Recommender models, trained on an interaction log (rows of users and items). ALS and BPR are written once for the
-//! CPU and the GPU, against the operations in [`device`]. SVD, item neighbours and the graph filter are written against
-//! matrix products.
+//! CPU and the GPU, against the operations in [`device`]. SVD, item neighbours and the graph filter are built from
+//! general matrix products, which also run on either device.
 
 mod advice;
 mod algorithm;

@@ -15,7 +15,7 @@ pub struct Model {
     pub include_seen: bool,
     /// The half-life with which older interactions were weighted down in training.
     pub half_life: HalfLife,
-    /// The threshold from which a rating counted as positive feedback.
+    /// The lowest rating that counted as positive feedback.
     pub min_rating: MinRating,
 }
 
@@ -96,26 +96,26 @@ pub fn dot(left: &[f32], right: &[f32]) -> f64 {
     partial_sums.iter().sum()
 }
 
-/// How a model's parameters are laid out, as its file records it. For a factor model, it determines the extra columns
-/// (biases and constants) that follow the latent factors in each vector.
+/// The kind of model, as its file records it. The kind determines which parameters are stored. For a factor model, it
+/// also determines the extra columns (biases and constants) that follow the latent factors in each vector.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum StoredModelKind {
     /// No extra columns.
     ImplicitAls,
-    /// A user has its bias and then 1; an item has 1 and then its bias.
+    /// A user's extra columns are its bias and then a constant 1. An item's are a constant 1 and then its bias.
     ExplicitAls,
-    /// A user has 1; an item has its bias.
+    /// A user's extra column is a constant 1, and an item's is its bias.
     Bpr,
     /// No extra columns. The item matrix's columns are the right singular vectors V, and the user matrix is the
     /// interaction log times V.
     Svd,
     /// There are no vectors: the file holds [`ItemWeights`], whichever algorithm learned them.
     Neighbors,
-    /// Only items have vectors, which are those of a [`GraphFilter`]. Its graph is rebuilt from the users' histories
-    /// (their training pairs), which the file stores.
+    /// A [`GraphFilter`]. Only items have vectors. The graph is rebuilt from the user-item training pairs, which the
+    /// file stores.
     Graph,
-    /// There are no vectors: each item has one score, for every user.
+    /// There are no vectors: each item has one score, which is the same for every user.
     Popularity,
     /// There are no vectors: an item's score is its value in the user's stored history, which is the number of times
     /// that the user interacted with the item.
@@ -127,6 +127,11 @@ impl StoredModelKind {
         matches!(self, Self::Popularity | Self::BuyAgain)
     }
 
+    /// Whether the model was trained on explicit ratings and predicts them, rather than on implicit feedback.
+    pub fn predicts_ratings(self) -> bool {
+        self == Self::ExplicitAls
+    }
+
     pub fn has_item_vectors(self) -> bool {
         self != Self::Neighbors && !self.is_baseline()
     }
@@ -136,31 +141,31 @@ impl StoredModelKind {
     }
 
     /// The number of values in a row: factors and biases, zero-padded to a multiple of four for 16-byte loads.
-    pub fn width(self, factors: usize) -> usize {
+    pub fn width(self, factor_count: usize) -> usize {
         let extra_columns = match self {
             Self::ImplicitAls | Self::Svd | Self::Neighbors | Self::Graph | Self::Popularity | Self::BuyAgain => 0,
             Self::Bpr => 1,
             Self::ExplicitAls => 2,
         };
-        (factors + extra_columns).next_multiple_of(4)
+        (factor_count + extra_columns).next_multiple_of(4)
     }
 }
 
-/// A vector for each user and each item. A user-item pair's score is always `offset` plus one dot product: a bias is an
-/// extra column in the user's or the item's vector, which is multiplied by a constant 1 in the other vector.
+/// A vector for each user and each item. A user-item pair's score is always a constant plus one dot product: a bias is
+/// an extra column in the user's or the item's vector, which is multiplied by a constant 1 in the other vector.
 #[derive(Debug, Clone, PartialEq)]
 pub struct FactorModel {
     pub layout: StoredModelKind,
     /// The number of latent factors, without biases or padding.
     pub factors: usize,
-    /// The mean rating for explicit feedback, and otherwise 0.
+    /// Added to every score. It is the mean rating for explicit feedback, and otherwise 0.
     pub offset: f64,
     pub users: Factors,
     pub items: Factors,
-    /// For folding in a new user. In implicit ALS a pair of value `r` has confidence `alpha·|r|`
-    /// and target 1 (0 if `r` is negative), and every other pair has confidence 1 and target 0.
+    /// Implicit ALS's confidence multiplier, which is kept for folding in new users. A user-item pair of value `r` has
+    /// confidence `alpha·|r|` and target 1 (0 if `r` is negative). An unobserved pair has confidence 1 and target 0.
     pub alpha: f64,
-    /// The L2 penalty on a typical user's vector.
+    /// The L2 penalty on a typical user's vector, which is also kept for folding in new users.
     pub l2: f64,
     /// The ratings were divided by this for training, and `l2` applies on that scale. The stored vectors have been
     /// converted back to the original rating units.
@@ -169,7 +174,16 @@ pub struct FactorModel {
 
 impl FactorModel {
     /// A model with no offset, penalty or scaling.
-    pub fn new(layout: StoredModelKind, factors: usize, users: Factors, items: Factors) -> Self {
-        Self { layout, factors, offset: 0.0, users, items, alpha: 1.0, l2: 0.0, rating_scale: 1.0 }
+    pub fn new(model_kind: StoredModelKind, factor_count: usize, users: Factors, items: Factors) -> Self {
+        Self {
+            layout: model_kind,
+            factors: factor_count,
+            offset: 0.0,
+            users,
+            items,
+            alpha: 1.0,
+            l2: 0.0,
+            rating_scale: 1.0,
+        }
     }
 }

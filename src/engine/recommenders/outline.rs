@@ -1,4 +1,4 @@
-//! The dimensions of an interaction log, which determine the sizes of a factorization's buffers.
+//! The dimensions of an interaction log, which determine the memory that training a recommender needs.
 
 use rayon::prelude::*;
 
@@ -8,11 +8,12 @@ use crate::data::{Interactions, LoadedInteractions, SparseRows};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct InteractionsOutline {
-    /// The number of user-item training pairs of each user, and of each item.
+    /// The distribution of the number of training pairs per user, and per item. A pair is a user and an item.
     pub users: RowLengths,
     pub items: RowLengths,
-    /// The number of each user's training pairs that have a positive value.
+    /// The same distribution per user, counting only the pairs that have a positive value.
     pub positive_by_user: RowLengths,
+    /// The number of validation pairs.
     pub valid_pairs: usize,
     /// The outline for the final fit, if the run has one. A final fit retrains on the whole interaction log, including
     /// the held-out pairs.
@@ -21,10 +22,13 @@ pub struct InteractionsOutline {
 
 impl InteractionsOutline {
     pub fn of(interactions: &Interactions) -> Self {
+        let train = &interactions.train;
         // `ExplicitAls` makes `users_per_item` count every pair, not only those with a positive value.
-        let (train, user_counts) =
-            (&interactions.train, users_per_item(&interactions.train, StoredModelKind::ExplicitAls));
-        let positive_count = |user| train.row(user).1.iter().filter(|&&value| value > 0.0).count();
+        let user_counts = users_per_item(train, StoredModelKind::ExplicitAls);
+        let positive_count = |user| {
+            let (_, values) = train.row(user);
+            values.iter().filter(|&&value| value > 0.0).count()
+        };
         Self {
             users: RowLengths::of(train),
             items: RowLengths::from_fn(train.columns, |item| user_counts[item] as usize),
@@ -52,6 +56,7 @@ impl InteractionsOutline {
 #[derive(Debug, Clone, PartialEq)]
 pub struct RowLengths {
     pub rows: usize,
+    /// The number of nonzeros, which are user-item pairs.
     pub pairs: usize,
     /// Each length that occurs, in ascending order, with its number of rows. It is `None` if the distribution is
     /// unknown.
@@ -64,16 +69,20 @@ impl RowLengths {
     }
 
     fn from_fn(rows: usize, length: impl Fn(usize) -> usize + Sync) -> Self {
-        let add = |mut rows_by_length: Vec<usize>, (length, rows): (usize, usize)| {
+        let add_to_histogram = |mut rows_by_length: Vec<usize>, (length, rows): (usize, usize)| {
             if length >= rows_by_length.len() {
                 rows_by_length.resize(length + 1, 0);
             }
             rows_by_length[length] += rows;
             rows_by_length
         };
-        let partial_counts =
-            (0..rows).into_par_iter().with_min_len(1 << 16).map(|row| (length(row), 1)).fold(Vec::new, add);
-        let rows_by_length = partial_counts.reduce(Vec::new, |one, other| other.into_iter().enumerate().fold(one, add));
+        let partial_histograms = (0..rows)
+            .into_par_iter()
+            .with_min_len(1 << 16)
+            .map(|row| (length(row), 1))
+            .fold(Vec::new, add_to_histogram);
+        let rows_by_length =
+            partial_histograms.reduce(Vec::new, |one, other| other.into_iter().enumerate().fold(one, add_to_histogram));
         let counts: Vec<(usize, usize)> =
             rows_by_length.into_iter().enumerate().filter(|&(_, rows)| rows > 0).collect();
         let pairs = counts.iter().map(|(length, rows)| length * rows).sum();

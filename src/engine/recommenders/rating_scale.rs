@@ -1,4 +1,4 @@
-//! Ratings are rescaled for training to a fixed standard deviation, so that the defaults suit any rating scale.
+//! Ratings are rescaled for training to a fixed standard deviation, so that default hyperparameters suit any scale.
 //!
 //! Scaling `l2` instead would not work: when ratings are multiplied by s, the biases grow by s and the
 //! factors by √s, and one penalty covers both.
@@ -24,23 +24,24 @@ impl RatingUnits {
     /// No scaling, which is what implicit feedback uses.
     pub const NONE: Self = Self { mean: 0.0, scale: 1.0 };
 
-    /// Unless `rating_scale` is set, the scale is chosen so that the scaled ratings' standard deviation is
-    /// [`TARGET_STANDARD_DEVIATION`]. If `model.l2` is set, the default scale is 1 instead, so that `l2` applies in the
-    /// ratings' own units.
+    /// The scale is `params.rating_scale` if that is set. Otherwise, if `params.l2` is set, the scale is 1, so that the
+    /// penalty applies in the ratings' own units. If neither is set, the scale gives the scaled ratings a standard
+    /// deviation of [`TARGET_STANDARD_DEVIATION`].
     pub fn of(train: &SparseRows, params: &AlsParams) -> Self {
         if params.feedback == Feedback::Implicit {
             return Self::NONE;
         }
         let rating_count = train.nonzeros() as f64;
         let mean = parallel_sum(&train.values, f64::from) / rating_count;
-        let default_scale = || {
+        let scale_from_deviation = || {
             let deviation =
                 (parallel_sum(&train.values, |value| (f64::from(value) - mean).powi(2)) / rating_count).sqrt();
             // Round to five significant digits, to keep the saved config readable.
             let rounded = format!("{:.4e}", deviation / TARGET_STANDARD_DEVIATION).parse().unwrap_or(0.0);
             if rounded > 0.0 { rounded } else { 1.0 }
         };
-        let scale = params.rating_scale.unwrap_or_else(|| if params.l2.is_some() { 1.0 } else { default_scale() });
+        let scale =
+            params.rating_scale.unwrap_or_else(|| if params.l2.is_some() { 1.0 } else { scale_from_deviation() });
         Self { mean, scale }
     }
 

@@ -8,8 +8,8 @@ use crate::engine::progress::{RowBucket, Side};
 /// The maximum row length of each bucket but the last.
 const BUCKET_LIMITS: [usize; 5] = [8, 32, 128, 1024, 8192];
 
-/// `side` says whether the rows of `matrix` are users or items. `work_unit_count` returns the number of work units that
-/// a row of a given length is split into.
+/// `side` says whether the rows of `matrix` are users or items. Training splits a long row into several work units, and
+/// `work_unit_count` returns their number for a row of a given length.
 pub fn row_length_buckets(side: Side, matrix: &SparseRows, work_unit_count: impl Fn(usize) -> usize) -> Vec<RowBucket> {
     let empty = RowBucket { side, shortest: u64::MAX, longest: 0, rows: 0, nonzeros: 0, work_units: 0 };
     let mut buckets = vec![empty; BUCKET_LIMITS.len() + 1];

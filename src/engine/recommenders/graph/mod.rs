@@ -5,7 +5,7 @@
 //! With R the users × items matrix of interactions, and Dᵤ and D the diagonal matrices of its row and column sums:
 //!
 //! - R̃ = Dᵤ^−½ R D^−½ is the normalised matrix, and P = R̃ᵀR̃ is the linear filter.
-//! - V has the leading right singular vectors of R̃, and F = D^−½ V Vᵀ D^½ is the ideal low-pass filter.
+//! - V's columns are the leading right singular vectors of R̃, and F = D^−½ V Vᵀ D^½ is the ideal low-pass filter.
 //! - A user's row r is smoothed to h = rP + β rF, where β is `model.low_pass`.
 //! - The scores are h Σ (−sP)^j / j!, for j from 0 to the order of the sharpening, where s is `model.sharpening`. This
 //!   is the Taylor series of h exp(−sP).
@@ -51,9 +51,11 @@ impl Algorithm for GraphFiltering {
             return Err(Error::input("no training pair has a positive value, so the graph is empty. Check data.value"));
         }
         let sizes = GraphFilterSizes::new([graph.user_count(), graph.item_count()], graph.edge_count(), self.0.factors);
-        let list_length = evaluation::largest_k(&metrics).filter(|_| interactions.valid.nonzeros() > 0);
+        let has_validation_pairs = interactions.valid.nonzeros() > 0;
+        let list_length = evaluation::largest_k(&metrics).filter(|_| has_validation_pairs);
         let footprint = sizes.footprint(list_length, ledger.free_bytes());
         ledger.record_memory_tradeoffs(footprint.tradeoffs.iter().copied());
+        // V is found by subspace iteration on R̃, which `graph.by_user` holds.
         let subspace = Subspace::new(device, ledger, &graph.by_user, sizes.factors, params.seed)?;
         let prepare_seconds = started.elapsed().as_secs_f64();
 
@@ -69,18 +71,18 @@ impl Algorithm for GraphFiltering {
 
         // The ranker is created on first use, since an interaction log with no validation pairs needs none.
         let mut ranker = None;
-        let mut top_items = |users: &[u32], excluded: &[&[u32]], k| {
+        let mut rank_items = |users: &[u32], excluded: &[&[u32]], k| {
             let ranker = match &mut ranker {
                 Some(ranker) => ranker,
-                empty_slot => {
+                missing_ranker => {
                     let engine = Engine::new(device, ledger, Engine::WORK_SPACE_BYTES)?;
-                    empty_slot.insert(FilterRanker::new(engine, &filter, /* allowed */ None)?)
+                    missing_ranker.insert(FilterRanker::new(engine, &filter, /* allowed */ None)?)
                 }
             };
             let histories: Vec<_> = users.iter().map(|&user| interactions.train.row(user as usize)).collect();
             ranker.top_k(&histories, excluded, k)
         };
-        let outcome = evaluator.finish_single_round(train_seconds, &mut top_items, observer)?;
+        let outcome = evaluator.finish_single_round(train_seconds, &mut rank_items, observer)?;
         if let Some(ranker) = ranker {
             products_report.times.extend_from_slice(ranker.times());
             observer.report(Progress::MatrixProducts(products_report));
@@ -101,9 +103,11 @@ impl Algorithm for GraphFiltering {
     fn words_per_user_or_item(&self, outline: &InteractionsOutline) -> usize {
         let sizes =
             GraphFilterSizes::new(outline.user_and_item_counts(), outline.positive_by_user.pairs, self.0.factors);
-        // The model holds V twice, since ranking copies it. It also holds each edge twice (by user and by item), as two
-        // 32-bit words. The total is averaged over the users and items.
-        (2 * sizes.items * sizes.width() + 4 * sizes.edges).div_ceil((sizes.users + sizes.items).max(1))
+        // V is held twice, since ranking copies it.
+        let vector_words = 2 * sizes.items * sizes.width();
+        // Each edge is held twice (by user and by item), as a 32-bit index and a 32-bit value.
+        let edge_words = 4 * sizes.edges;
+        (vector_words + edge_words).div_ceil((sizes.users + sizes.items).max(1))
     }
 
     fn tuning_advice(&self) -> &'static str {
@@ -112,7 +116,7 @@ impl Algorithm for GraphFiltering {
 }
 
 impl GraphFiltering {
-    /// Runs the SVD's power iterations, and frees its memory. Returns V, and the last progress report, which has the
+    /// Runs the SVD's power iterations, and frees `subspace`. Returns V, and the last progress report, which has the
     /// singular values and the timings of the matrix products.
     fn decompose(
         &self,

@@ -2,8 +2,8 @@
 //!
 //! A block is a dense matrix with a row for each item and a column for each user, so that multiplying by the linear
 //! filter P = R̃ᵀR̃ is two products of a sparse matrix and a row-major dense one. R̃ is the normalised user-item
-//! matrix. A signal is a value for each item (or user), as in graph signal processing. The parent module defines the
-//! other symbols.
+//! matrix. A signal is a value for each item (or user), as in graph signal processing. The columns of V are
+//! R̃'s leading right singular vectors, D has the item degrees, and F = D^−½ V Vᵀ D^½ is the low-pass filter.
 
 use rayon::prelude::*;
 
@@ -26,7 +26,7 @@ pub struct FilterRanker<'a> {
     by_item: Matrix,
     /// D^½ V: the leading right singular vectors of R̃, with each item's row scaled by the square root of its degree.
     scaled_vectors: Matrix,
-    /// 0 for an item that may be recommended, and negative infinity for any other.
+    /// Added to each item's score. It is 0 for an item that may be recommended, and negative infinity for any other.
     item_mask: Matrix,
 }
 
@@ -40,7 +40,7 @@ struct UserBlockWorkspace {
     smoothed: Matrix,
     /// R̃ times `signal`. It has a row for each training user, and a column for each of the block's users.
     user_signal: Matrix,
-    /// The block's users × factors: each history projected on the singular vectors.
+    /// A row for each of the block's users: the user's history, projected on the singular vectors.
     coordinates: Matrix,
 }
 
@@ -55,9 +55,10 @@ impl<'a> FilterRanker<'a> {
 
         let is_recommendable =
             |item: usize| graph.has_edges(item as u32) && allowed.is_none_or(|allowed| allowed[item]);
-        let offsets = (0..graph.item_count()).map(|item| if is_recommendable(item) { 0.0 } else { f32::NEG_INFINITY });
+        let mask_values =
+            (0..graph.item_count()).map(|item| if is_recommendable(item) { 0.0 } else { f32::NEG_INFINITY });
         let mut item_mask = engine.zeros(Purpose::Metrics, graph.item_count(), 1)?;
-        item_mask.write(&Vec::from_iter(offsets))?;
+        item_mask.write(&Vec::from_iter(mask_values))?;
         Ok(Self {
             filter,
             timed_engine: TimedEngine { engine, times: Vec::new() },
@@ -68,7 +69,7 @@ impl<'a> FilterRanker<'a> {
         })
     }
 
-    /// Like [`Ranker::top_k`](crate::engine::recommenders::device::Ranker::top_k), for users with these histories.
+    /// The top `k` items for each history, best first. `excluded` has the items to skip for each history.
     pub fn top_k(
         &mut self,
         histories: &[UserItemValues],
@@ -84,10 +85,10 @@ impl<'a> FilterRanker<'a> {
         for (histories, excluded) in histories.chunks(block.user_count).zip(excluded.chunks(block.user_count)) {
             self.apply(histories, &mut block)?;
             let mut excluded_entries = Vec::new();
-            for (user, items) in (0..).zip(excluded) {
+            for (column, items) in (0..).zip(excluded) {
                 excluded_entries.extend(items.iter().map(|&item| Entry {
                     row: item,
-                    column: user,
+                    column,
                     value: f32::NEG_INFINITY,
                 }));
             }
@@ -105,8 +106,8 @@ impl<'a> FilterRanker<'a> {
         for (histories, items) in histories.chunks(block.user_count).zip(items.chunks(block.user_count)) {
             self.apply(histories, &mut block)?;
             let values = block.signal.read_values()?;
-            for (user, items) in items.iter().enumerate() {
-                scores.push(items.iter().map(|&item| values[item as usize * block.user_count + user]).collect());
+            for (column, items) in items.iter().enumerate() {
+                scores.push(items.iter().map(|&item| values[item as usize * block.user_count + column]).collect());
             }
         }
         Ok(scores)
@@ -117,33 +118,34 @@ impl<'a> FilterRanker<'a> {
         &self.timed_engine.times
     }
 
-    fn new_block(&self, users: usize, k: usize) -> Result<UserBlockWorkspace> {
+    fn new_block(&self, total_users: usize, k: usize) -> Result<UserBlockWorkspace> {
         let (engine, sizes) = (&self.timed_engine.engine, GraphFilterSizes::of(self.filter));
-        let users = sizes.users_per_block(users, k, engine.free_bytes());
+        let user_count = sizes.users_per_block(total_users, k, engine.free_bytes());
         Ok(UserBlockWorkspace {
-            user_count: users,
-            signal: engine.zeros(Purpose::Products, sizes.items, users)?,
-            smoothed: engine.zeros(Purpose::Products, sizes.items, users)?,
-            user_signal: engine.zeros(Purpose::Products, sizes.users, users)?,
-            coordinates: engine.zeros(Purpose::Products, users, sizes.width())?,
+            user_count,
+            signal: engine.zeros(Purpose::Products, sizes.items, user_count)?,
+            smoothed: engine.zeros(Purpose::Products, sizes.items, user_count)?,
+            user_signal: engine.zeros(Purpose::Products, sizes.users, user_count)?,
+            coordinates: engine.zeros(Purpose::Products, user_count, sizes.width())?,
         })
     }
 
-    /// Writes the scores for these histories to the first columns of `block.signal`. Its other columns have no meaning.
+    /// Writes each history's scores to a column of `block.signal`. Any further columns must be ignored.
     fn apply(&mut self, histories: &[UserItemValues], block: &mut UserBlockWorkspace) -> Result<()> {
         let Self { filter, timed_engine, by_user, by_item, scaled_vectors, .. } = self;
         let UserBlockWorkspace { signal, smoothed, user_signal, coordinates, .. } = block;
         let mut entries = Vec::new();
-        for (user, &history) in (0..).zip(histories) {
-            entries.extend(positive_items(history).map(|(item, value)| Entry { row: item, column: user, value }));
+        for (column, &history) in (0..).zip(histories) {
+            entries.extend(positive_items(history).map(|(item, value)| Entry { row: item, column, value }));
         }
         timed_engine.engine.clear(signal)?;
         timed_engine.engine.set_entries(signal, &entries)?;
 
-        // Smooth each history r to h = rP + β rF, the sum of the linear and the low-pass filters.
+        // Smooth each history r to h = rP + β rF, where β is the weight of the low-pass filter.
         let projected: Vec<f32> = histories.par_iter().flat_map_iter(|&history| filter.project(history)).collect();
         coordinates.write(&projected)?;
-        // The string names the product in the timing report. X is R̃, S is a signal and C is `coordinates`.
+        // `multiply` takes the product's name for the timing report, then the result, then the two operands. In the
+        // names, X is R̃, S is a signal and C is `coordinates`.
         timed_engine.multiply("VC", smoothed, &*scaled_vectors, coordinates.t())?;
         timed_engine.multiply("XS", user_signal, &*by_user, &*signal)?;
         timed_engine.multiply("XᵀS", signal, &*by_item, &*user_signal)?;

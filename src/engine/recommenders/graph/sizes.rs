@@ -19,11 +19,12 @@ pub struct GraphFilterSizes {
     pub items: usize,
     /// The number of user-item pairs in the graph.
     pub edges: usize,
+    /// The number of singular vectors that the filter keeps.
     pub factors: usize,
 }
 
 impl GraphFilterSizes {
-    /// `factors`, the SVD's rank, is limited to the number of singular vectors that the interaction log has.
+    /// `factors` is the requested rank of the SVD. It is limited to the number of singular vectors that exist.
     pub fn new([users, items]: [usize; 2], edges: usize, factors: u32) -> Self {
         Self { users, items, edges, factors: (factors as usize).min(users).min(items) }
     }
@@ -43,23 +44,26 @@ impl GraphFilterSizes {
         StoredModelKind::Graph.width(self.factors)
     }
 
-    /// A run's peak memory. The run computes an SVD, frees that memory, and then ranks lists of `k` items. `k` is
-    /// `None` if the run is not scored, and so ranks nothing.
+    /// A run's peak memory. The run computes an SVD, frees that memory, and then finds each user's top `k` items.
+    /// `k` is `None` if the run has no validation, and so ranks nothing.
     pub fn footprint(&self, k: Option<usize>, free_bytes: u64) -> Footprint {
-        let svd = subspace::SubspaceSizes::new([self.users, self.items], self.edges, self.factors).footprint();
-        let Some(k) = k else { return svd };
-        let ranker = self.ranker_footprint();
-        let block_users = self.users_per_block(self.users, k, free_bytes.saturating_sub(ranker.bytes()));
+        let svd_footprint =
+            subspace::SubspaceSizes::new([self.users, self.items], self.edges, self.factors).footprint();
+        let Some(k) = k else { return svd_footprint };
+        let ranker_footprint = self.ranker_footprint();
+        let block_users = self.users_per_block(self.users, k, free_bytes.saturating_sub(ranker_footprint.bytes()));
         let is_block_reduced = block_users < self.users_per_block(self.users, k, u64::MAX);
-        let block = Footprint::of(Purpose::Products, block_users as u64 * self.bytes_per_user(k));
-        svd.max_with(
-            ranker + block + Footprint::of_tradeoff(is_block_reduced.then_some(MemoryTradeoff::SmallerScoringBatches)),
+        let block_footprint = Footprint::of(Purpose::Products, block_users as u64 * self.bytes_per_user(k));
+        svd_footprint.max_with(
+            ranker_footprint
+                + block_footprint
+                + Footprint::of_tradeoff(is_block_reduced.then_some(MemoryTradeoff::SmallerScoringBatches)),
         )
     }
 
-    /// The number of users in a block, when ranking `k` items for each of `users` users.
-    pub fn users_per_block(&self, users: usize, k: usize, free_bytes: u64) -> usize {
-        let preferred_users = users.clamp(1, MAX_BLOCK_USERS).next_multiple_of(BLOCK_ALIGNMENT);
+    /// The number of users in a block, when ranking `k` items for each of `total_users` users.
+    pub fn users_per_block(&self, total_users: usize, k: usize, free_bytes: u64) -> usize {
+        let preferred_users = total_users.clamp(1, MAX_BLOCK_USERS).next_multiple_of(BLOCK_ALIGNMENT);
         let users_that_fit = (free_bytes / self.bytes_per_user(k)).min(preferred_users as u64) as usize;
         (users_that_fit - users_that_fit % BLOCK_ALIGNMENT).max(BLOCK_ALIGNMENT)
     }
@@ -73,8 +77,8 @@ impl GraphFilterSizes {
             + Footprint::of(Purpose::Metrics, dense_bytes(self.items, 1))
     }
 
-    /// Each user of a block needs two vectors over the items, one over the users, the low-pass coordinates, and the
-    /// top `k` results.
+    /// Each user in a block needs two floats for each item, one for each training user, and one for each singular
+    /// vector. Each of the user's top `k` results takes 64 bits.
     fn bytes_per_user(&self, k: usize) -> u64 {
         (size_of::<f32>() * (2 * self.items + self.users + self.width()) + size_of::<u64>() * k.min(self.items)) as u64
     }

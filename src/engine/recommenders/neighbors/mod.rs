@@ -5,6 +5,7 @@ mod blocks;
 mod random_walk;
 mod weights;
 
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 pub use blocks::footprint;
@@ -17,6 +18,7 @@ use super::{Algorithm, DeviceBudget, InteractionsOutline, LearnedParameters, Tra
 use crate::config::{NeighborParams, RecommenderParams, Similarity};
 use crate::data::SparseRows;
 use crate::engine::matrix::rows::SparseRowsRef;
+use crate::engine::matrix::{Engine, Matrix};
 use crate::engine::memory::{Footprint, Purpose};
 use crate::engine::progress::{DataPass, MatrixProductsReport, NeighborStats, Progress, TrainingOutcome};
 use crate::support::error::{Error, Result};
@@ -29,11 +31,12 @@ const REPORTED_RANKS: usize = 200;
 pub struct ItemNeighbors(pub NeighborParams);
 
 impl Algorithm for ItemNeighbors {
-    /// Computes every item's neighbours. All the work precedes the single round, so a stopped run keeps no model.
+    /// Computes every item's neighbours. All the work counts as one round, so a stopped run keeps no model.
     fn train(&self, input: TrainingInput) -> Result<(LearnedParameters, TrainingOutcome)> {
         let TrainingInput { device, ledger, interactions, params, observer, .. } = input;
         let started = Instant::now();
         let metrics = ItemWeights::resolve_metrics(params)?;
+        let item_count = interactions.train.columns;
         let (by_user, by_item) = weights::weighted_matrices(&interactions.train, &self.0);
         let mut timed_engine = TimedEngine::new(device, ledger)?;
         let device_by_user = timed_engine.engine.upload_without_validation(Purpose::Pairs, (&by_user).into())?;
@@ -42,30 +45,23 @@ impl Algorithm for ItemNeighbors {
         drop(by_user);
         let prepare_seconds = started.elapsed().as_secs_f64();
 
-        let (started, mut last_report) = (Instant::now(), None::<Instant>);
-        // `top_k` allows for the item itself, which is then dropped.
+        let (started, mut last_report_time) = (Instant::now(), None::<Instant>);
+        // `top_k` counts each item's similarity to itself, which is dropped.
+        let max_neighbors = blocks.top_k - 1;
         let mut accumulator = NeighborAccumulator::new(
-            interactions.train.columns,
-            blocks.top_k - 1,
+            item_count,
+            max_neighbors,
             /* normalises */ self.0.similarity == Similarity::Rp3Beta,
         );
         for items in blocks.ranges {
             if observer.should_stop() {
                 return Err(Error::Interrupted);
             }
-            // Upload the block's rows of `by_item` as a CSR matrix of their own, whose row starts begin at 0.
-            let entries = by_item.starts[items.start] as usize..by_item.starts[items.end] as usize;
-            let starts = Vec::from_iter(
-                by_item.starts[items.start..=items.end].iter().map(|start| start - entries.start as u64),
-            );
-            let (indices, values) = (&by_item.indices[entries.clone()], &by_item.values[entries]);
-            let block = timed_engine.engine.upload_without_validation(
-                Purpose::Products,
-                SparseRowsRef { columns: by_item.columns, starts: &starts, indices, values },
-            )?;
+            let block = upload_rows(&timed_engine.engine, &by_item, items.clone())?;
 
             let step_started = Instant::now();
             let similarities = timed_engine.engine.multiply(&block, &device_by_user)?;
+            // For the timing report, each step has a name, a description, a start time and the bytes that it touched.
             timed_engine.record_step(
                 "XᵀX",
                 "sparse × sparse",
@@ -82,17 +78,22 @@ impl Algorithm for ItemNeighbors {
             );
             accumulator.add(top_similarities, similarities.stored_value_count());
 
-            let is_last_block = items.end == interactions.train.columns;
-            if is_last_block || last_report.is_none_or(|last| last.elapsed() > REPORT_PERIOD) {
+            let is_last_block = items.end == item_count;
+            if is_last_block || last_report_time.is_none_or(|last| last.elapsed() > REPORT_PERIOD) {
                 let (times, neighbor_stats) = (timed_engine.times.clone(), Some(accumulator.stats()));
                 observer.report(Progress::MatrixProducts(MatrixProductsReport {
                     times,
                     spectrum: None,
                     neighbor_stats,
                 }));
-                let (rows, total_rows, memory) = (items.end as u64, interactions.train.columns as u64, ledger.usage());
-                observer.report(Progress::Preparing { pass: DataPass::Comparing, rows, total_rows, memory });
-                last_report = Some(Instant::now());
+                // This pass reports its progress in items, which are the rows of `by_item`.
+                observer.report(Progress::Preparing {
+                    pass: DataPass::Comparing,
+                    rows: items.end as u64,
+                    total_rows: item_count as u64,
+                    memory: ledger.usage(),
+                });
+                last_report_time = Some(Instant::now());
             }
         }
         let train_seconds = started.elapsed().as_secs_f64();
@@ -115,7 +116,7 @@ impl Algorithm for ItemNeighbors {
 
     fn words_per_user_or_item(&self, outline: &InteractionsOutline) -> usize {
         let [users, items] = outline.user_and_item_counts();
-        // Each neighbour takes two words: its index and its similarity.
+        // Each neighbour takes two 32-bit words: its index and its similarity.
         2 * items * items.min(self.0.neighbors as usize) / (users + items).max(1)
     }
 
@@ -124,8 +125,20 @@ impl Algorithm for ItemNeighbors {
     }
 }
 
+/// Uploads these rows of `matrix` as a CSR matrix of their own, whose row starts begin at 0.
+fn upload_rows(engine: &Engine, matrix: &SparseRows, rows: Range<usize>) -> Result<Matrix> {
+    let entries = matrix.starts[rows.start] as usize..matrix.starts[rows.end] as usize;
+    let starts = Vec::from_iter(matrix.starts[rows.start..=rows.end].iter().map(|start| start - entries.start as u64));
+    let (indices, values) = (&matrix.indices[entries.clone()], &matrix.values[entries]);
+    engine.upload_without_validation(
+        Purpose::Products,
+        SparseRowsRef { columns: matrix.columns, starts: &starts, indices, values },
+    )
+}
+
 /// Accumulates the neighbours of the items processed so far.
 struct NeighborAccumulator {
+    /// A row for each item so far, with its neighbours and their similarities.
     neighbors: SparseRows,
     max_neighbors: usize,
     /// Whether each item's kept similarities are scaled to sum to 1.
@@ -133,30 +146,30 @@ struct NeighborAccumulator {
     block_count: u64,
     /// The number of nonzero similarities between different items, before only the largest were kept.
     similarity_count: u64,
-    /// Entry k has the sum and the count of the items' similarities to their k-th nearest neighbours.
+    /// Entry k has the sum of the items' similarities to their k-th nearest neighbours, and the number of terms in it.
     similarity_sums_by_rank: Vec<(f64, u64)>,
 }
 
 impl NeighborAccumulator {
-    fn new(items: usize, max_neighbors: usize, normalises: bool) -> Self {
-        let by_rank = vec![(0.0, 0); max_neighbors.min(REPORTED_RANKS)];
+    fn new(item_count: usize, max_neighbors: usize, normalises: bool) -> Self {
+        let no_rows = [[]; 0];
         Self {
-            neighbors: SparseRows::from_rows(items, [[]; 0]),
+            neighbors: SparseRows::from_rows(item_count, no_rows),
             max_neighbors,
             normalises,
             block_count: 0,
             similarity_count: 0,
-            similarity_sums_by_rank: by_rank,
+            similarity_sums_by_rank: vec![(0.0, 0); max_neighbors.min(REPORTED_RANKS)],
         }
     }
 
-    /// Adds the largest similarities of the next block of items. `nonzeros` is the block's total number of
-    /// similarities.
+    /// Adds the largest similarities of the next block of items. `nonzeros` is the number of similarities that the
+    /// block had before the largest were selected.
     fn add(&mut self, top_similarities: Vec<Vec<ScoredIndex>>, nonzeros: usize) {
         self.block_count += 1;
         // Each nonempty row includes the item's similarity to itself, which is not counted.
-        self.similarity_count +=
-            (nonzeros - top_similarities.iter().filter(|item_neighbors| !item_neighbors.is_empty()).count()) as u64;
+        let self_similarity_count = top_similarities.iter().filter(|row| !row.is_empty()).count();
+        self.similarity_count += (nonzeros - self_similarity_count) as u64;
         for mut item_neighbors in top_similarities {
             let item = self.neighbors.rows() as u32;
             item_neighbors.retain(|&(other, similarity)| other != item && similarity > 0.0);

@@ -25,14 +25,14 @@ pub fn transition_matrices(interactions: &SparseRows, alpha: f64, beta: f64) -> 
     (by_user, by_item)
 }
 
-/// Replaces each value with its fraction of its row's sum, to the power `alpha`, times its column's `scale`.
-fn to_transitions(matrix: &mut SparseRows, alpha: f64, scale: impl Fn(u32) -> f64 + Sync) {
+/// Replaces each value with its fraction of its row's sum, to the power `alpha`, times `column_scale(column)`.
+fn to_transitions(matrix: &mut SparseRows, alpha: f64, column_scale: impl Fn(u32) -> f64 + Sync) {
     let SparseRows { starts, indices, values, .. } = matrix;
-    let rows = split_by_lengths(values, starts.windows(2).map(|ends| (ends[1] - ends[0]) as usize));
+    let rows = split_by_lengths(values, starts.windows(2).map(|bounds| (bounds[1] - bounds[0]) as usize));
     rows.into_par_iter().enumerate().for_each(|(row, values)| {
         let total: f64 = values.iter().map(|&value| f64::from(value)).sum();
         for (value, &column) in values.iter_mut().zip(&indices[starts[row] as usize..]) {
-            *value = ((f64::from(*value) / total).powf(alpha) * scale(column)) as f32;
+            *value = ((f64::from(*value) / total).powf(alpha) * column_scale(column)) as f32;
         }
     });
 }

@@ -12,8 +12,8 @@ use crate::engine::recommenders::transpose::transpose;
 const BM25_K1: f64 = 1.2;
 const BM25_B: f64 = 0.75;
 
-/// Returns the weighted matrix with a row per user, and with a row per item. Only user-item pairs with positive values
-/// are kept, since a returned purchase says nothing about similarity.
+/// Returns two weighted matrices, one with a row per user and one with a row per item. Only user-item pairs with
+/// positive values are kept, since a negative value, such as a returned purchase, says nothing about similarity.
 pub fn weighted_matrices(interactions: &SparseRows, params: &NeighborParams) -> (SparseRows, SparseRows) {
     if params.similarity == Similarity::Rp3Beta {
         return random_walk::transition_matrices(interactions, params.rp3_alpha, params.rp3_beta);
@@ -25,7 +25,8 @@ pub fn weighted_matrices(interactions: &SparseRows, params: &NeighborParams) -> 
 
 fn apply_term_weighting(interactions: &SparseRows, similarity: Similarity) -> SparseRows {
     let mut matrix = interactions.positive_entries().into_owned();
-    // The inverse document frequency. Adding 1 inside the logarithm keeps it positive for a user who has every item.
+    // Each user's inverse document frequency. Adding 1 inside the logarithm keeps it positive for a user who has every
+    // item.
     let idf = |user| (interactions.columns as f64 / matrix.entry_range(user).len() as f64).ln_1p();
     let idfs: Vec<_> = (0..matrix.rows()).into_par_iter().map(idf).collect();
     let weight = |user: usize, value: f32| match similarity {
@@ -33,7 +34,7 @@ fn apply_term_weighting(interactions: &SparseRows, similarity: Similarity) -> Sp
         _ => f64::from(value),
     };
 
-    // BM25 normalises by each item's sum of weights, and the others by its sum of squares.
+    // An item's document length is the sum of its weights for BM25. For cosine and TF-IDF it is their sum of squares.
     let mut item_lengths = vec![0.0; matrix.columns];
     for user in 0..matrix.rows() {
         for entry in matrix.entry_range(user) {

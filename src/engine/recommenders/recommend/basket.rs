@@ -20,11 +20,12 @@ const MAX_PARTIAL_GRAMS: usize = 32;
 /// The maximum number of basket items that BPR's fold-in uses, and also the maximum number of negative items.
 const MAX_BPR_ITEMS: usize = 2048;
 const NEWTON_STEPS: usize = 20;
+const LINE_SEARCH_STEPS: i32 = 20;
 /// BPR: the minimum L2 penalty. With none, the loss has no minimum for a basket that can be ranked perfectly.
 const MIN_BPR_L2: f64 = 1e-4;
 
-/// Computes the vector of a user with this `history`, which must not be empty. `gram_cache` keeps the Gram matrix of
-/// `items` from one basket to the next.
+/// Computes the vector of a user whose basket and its values are in `history`, which must not be empty. `gram_cache`
+/// keeps the Gram matrix of `items` from one basket to the next.
 pub fn fold_in(
     scalars: &ModelScalars,
     items: &Factors,
@@ -32,12 +33,12 @@ pub fn fold_in(
     history: UserItemValues,
 ) -> Result<Vec<f32>> {
     let (basket, values) = history;
-    let (learned_values, has_constant_column) = match scalars.layout {
+    let solution = match scalars.layout {
         StoredModelKind::ImplicitAls => {
             let gram = get_or_compute(gram_cache, || gram_matrix(items, scalars.factors));
-            (solve_implicit_als(scalars, items, gram, history)?, false)
+            solve_implicit_als(scalars, items, gram, history)?
         }
-        StoredModelKind::ExplicitAls => (solve_explicit_als(scalars, items, history)?, true),
+        StoredModelKind::ExplicitAls => solve_explicit_als(scalars, items, history)?,
         StoredModelKind::Svd
         | StoredModelKind::Neighbors
         | StoredModelKind::Graph
@@ -46,12 +47,13 @@ pub fn fold_in(
             return Ok(items.weighted_sum(basket.iter().copied().zip(values.iter().copied())));
         }
         StoredModelKind::Bpr => {
-            (solve_bpr(scalars, items, &Vec::from_iter(positive_items(history).map(|(item, _)| item)))?, true)
+            solve_bpr(scalars, items, &Vec::from_iter(positive_items(history).map(|(item, _)| item)))?
         }
     };
-    let learned_values = learned_values.col(0).iter().map(|&value| value as f32);
-    // The constant 1 multiplies each item's bias.
-    let mut vector: Vec<_> = learned_values.chain(has_constant_column.then_some(1.0)).collect();
+    let learned_values = solution.col(0).iter().map(|&value| value as f32);
+    // If items have biases, the user's learned values are followed by a constant 1, which multiplies the item's bias.
+    let has_item_biases = matches!(scalars.layout, StoredModelKind::ExplicitAls | StoredModelKind::Bpr);
+    let mut vector: Vec<_> = learned_values.chain(has_item_biases.then_some(1.0)).collect();
     vector.resize(items.width, 0.0);
     Ok(vector)
 }
@@ -77,19 +79,22 @@ fn solve_implicit_als(
     )
 }
 
-/// Ridge regression on the rating minus the mean (`scalars.offset`) and the item's bias. The user's bias is fitted
-/// along with the factors, as the coefficient of the items' column of ones.
+/// Ridge regression on the rating minus the mean rating and the item's bias. The user's bias is fitted along with the
+/// factors, as the coefficient of the items' column of ones.
 fn solve_explicit_als(scalars: &ModelScalars, items: &Factors, (basket, ratings): UserItemValues) -> Result<Mat<f64>> {
-    // Training divided the ratings by `rating_scale`, and `l2` applies on that scale. To convert to that scale, factors
-    // are divided by √`rating_scale` and biases by `rating_scale`. `scalars.factors` is the number of factors.
+    // `l2` applies on the scale of training, where the ratings were divided by `rating_scale` and so the factors by its
+    // square root. The items' factors are therefore divided by that root before solving. The residuals stay in rating
+    // units, which makes the solution `rating_scale` times that of training. That is right for the user's bias, but the
+    // user's factors need only the root, so they are divided by it afterwards.
     let column_scale = |column| if column < scalars.factors { scalars.rating_scale.sqrt() } else { 1.0 };
     // An item's vector has its factors, then a constant 1, and then its bias.
-    let unscaled_vectors = item_vectors(items, basket, scalars.factors + 1);
-    let basket_vectors = Mat::from_fn(unscaled_vectors.nrows(), unscaled_vectors.ncols(), |row, column| {
-        unscaled_vectors[(row, column)] / column_scale(column)
+    let stored_vectors = item_vectors(items, basket, scalars.factors + 1);
+    let basket_vectors = Mat::from_fn(stored_vectors.nrows(), stored_vectors.ncols(), |row, column| {
+        stored_vectors[(row, column)] / column_scale(column)
     });
-    let bias = |row: usize| f64::from(items.row(basket[row] as usize)[scalars.factors + 1]);
-    let residuals = Mat::from_fn(basket.len(), 1, |row, _| f64::from(ratings[row]) - scalars.offset - bias(row));
+    let mean_rating = scalars.offset;
+    let item_bias = |row: usize| f64::from(items.row(basket[row] as usize)[scalars.factors + 1]);
+    let residuals = Mat::from_fn(basket.len(), 1, |row, _| f64::from(ratings[row]) - mean_rating - item_bias(row));
     let solution = solve(
         transposed_product(&basket_vectors, &basket_vectors),
         scalars.l2,
@@ -101,22 +106,25 @@ fn solve_explicit_als(scalars: &ModelScalars, items: &Factors, (basket, ratings)
 /// Minimises the mean of BPR's loss, −ln σ(positive score − negative score), plus l2·|x|²/2, by Newton's method. The
 /// negatives are evenly spaced over the catalogue, and each is paired with every basket item.
 fn solve_bpr(scalars: &ModelScalars, items: &Factors, basket: &[u32]) -> Result<Mat<f64>> {
-    let (factors, l2) = (scalars.factors, scalars.l2.max(MIN_BPR_L2));
+    let (factor_count, l2) = (scalars.factors, scalars.l2.max(MIN_BPR_L2));
     let negatives: Vec<_> = (0..items.rows() as u32).filter(|item| basket.binary_search(item).is_err()).collect();
     let (sampled_basket, sampled_negatives) = (evenly_spaced(basket), evenly_spaced(&negatives));
-    let mut vector = Mat::zeros(factors, 1);
+    let mut vector = Mat::zeros(factor_count, 1);
     if negatives.is_empty() {
         return Ok(vector);
     }
     let [basket_vectors, negative_vectors] =
-        [&sampled_basket, &sampled_negatives].map(|rows| item_vectors(items, rows, factors));
+        [&sampled_basket, &sampled_negatives].map(|rows| item_vectors(items, rows, factor_count));
+    // The loss is a mean over every pair of a basket item and a negative item.
     let pair_weight = 1.0 / (basket_vectors.nrows() * negative_vectors.nrows()) as f64;
     // The score of each basket item (a row) minus the score of each negative item (a column).
     let margins = |vector: &Mat<f64>| {
-        let bias = |item: u32| f64::from(items.row(item as usize)[factors]);
+        let item_bias = |item: u32| f64::from(items.row(item as usize)[factor_count]);
         let (basket_scores, negative_scores) = (&basket_vectors * vector, &negative_vectors * vector);
         Mat::from_fn(basket_vectors.nrows(), negative_vectors.nrows(), |i, j| {
-            basket_scores[(i, 0)] + bias(sampled_basket[i]) - negative_scores[(j, 0)] - bias(sampled_negatives[j])
+            basket_scores[(i, 0)] + item_bias(sampled_basket[i])
+                - negative_scores[(j, 0)]
+                - item_bias(sampled_negatives[j])
         })
     };
     let loss = |vector: &Mat<f64>| {
@@ -124,12 +132,11 @@ fn solve_bpr(scalars: &ModelScalars, items: &Factors, basket: &[u32]) -> Result<
         pair_weight * map_entries(&margins(vector), |margin| (-margin).max(0.0) + (-margin.abs()).exp().ln_1p()).sum()
             + l2 / 2.0 * vector.squared_norm_l2()
     };
-    let row_sums =
-        |pair_weights: MatRef<f64>| Mat::from_fn(pair_weights.nrows(), 1, |row, _| pair_weights.row(row).sum());
+    let row_sums = |matrix: MatRef<f64>| Mat::from_fn(matrix.nrows(), 1, |row, _| matrix.row(row).sum());
     let weighted_gram = |rows: &Mat<f64>, weights: Mat<f64>| {
         transposed_product(
             rows,
-            &Mat::from_fn(rows.nrows(), factors, |row, column| weights[(row, 0)] * rows[(row, column)]),
+            &Mat::from_fn(rows.nrows(), factor_count, |row, column| weights[(row, 0)] * rows[(row, column)]),
         )
     };
 
@@ -142,14 +149,15 @@ fn solve_bpr(scalars: &ModelScalars, items: &Factors, basket: &[u32]) -> Result<
         let minus_gradient = transposed_product(&basket_vectors, &row_sums(gradient_weights.as_ref()))
             - transposed_product(&negative_vectors, &row_sums(gradient_weights.transpose()))
             - &vector * faer::Scale(l2);
-        let cross_term = transposed_product(&basket_vectors, &(&hessian_weights * &negative_vectors));
+        let basket_negative_term = transposed_product(&basket_vectors, &(&hessian_weights * &negative_vectors));
         let hessian = weighted_gram(&basket_vectors, row_sums(hessian_weights.as_ref()))
             + weighted_gram(&negative_vectors, row_sums(hessian_weights.transpose()))
-            - &cross_term
-            - cross_term.transpose();
+            - &basket_negative_term
+            - basket_negative_term.transpose();
         let (step, current_loss) = (solve(hessian, l2, &minus_gradient)?, loss(&vector));
         // Backtracking line search, because a full Newton step can overshoot where the loss is nearly linear.
-        let mut candidates = (0..20).map(|halvings| &vector + &step * faer::Scale(0.5_f64.powi(halvings)));
+        let mut candidates =
+            (0..LINE_SEARCH_STEPS).map(|halvings| &vector + &step * faer::Scale(0.5_f64.powi(halvings)));
         match candidates.find(|next| loss(next) < current_loss - 1e-12) {
             Some(next) => vector = next,
             None => break,
@@ -178,24 +186,29 @@ fn transposed_product(left: &Mat<f64>, right: &Mat<f64>) -> Mat<f64> {
     left.transpose() * right
 }
 
-/// YᵀY over the first `factors` columns.
-fn gram_matrix(items: &Factors, factors: usize) -> Mat<f64> {
+/// YᵀY over the first `factor_count` columns.
+fn gram_matrix(items: &Factors, factor_count: usize) -> Mat<f64> {
     let chunk_length = items.rows().div_ceil(MAX_PARTIAL_GRAMS).max(GRAM_BLOCK_ROWS) * items.width;
     let partial_grams = items.values.par_chunks(chunk_length).map(|chunk| {
-        let (mut total, mut block) = (Mat::<f64>::zeros(factors, factors), Mat::<f32>::zeros(factors, factors));
+        let (mut total, mut block) =
+            (Mat::<f64>::zeros(factor_count, factor_count), Mat::<f32>::zeros(factor_count, factor_count));
         for rows in chunk.chunks(GRAM_BLOCK_ROWS * items.width) {
-            let rows = MatRef::from_row_major_slice(rows, rows.len() / items.width, items.width).subcols(0, factors);
+            let rows =
+                MatRef::from_row_major_slice(rows, rows.len() / items.width, items.width).subcols(0, factor_count);
             matmul(&mut block, Accum::Replace, rows.transpose(), rows, 1.0, Par::Seq);
-            total += Mat::from_fn(factors, factors, |row, column| f64::from(block[(row, column)]));
+            total += Mat::from_fn(factor_count, factor_count, |row, column| f64::from(block[(row, column)]));
         }
         total
     });
-    partial_grams.collect::<Vec<_>>().into_iter().fold(Mat::zeros(factors, factors), |total, partial| total + partial)
+    partial_grams
+        .collect::<Vec<_>>()
+        .into_iter()
+        .fold(Mat::zeros(factor_count, factor_count), |total, partial| total + partial)
 }
 
 /// Solves (`system` + l2·I) x = `right_hand_side` by Cholesky factorization. With little or no `l2` the system can
 /// be singular, as when there are more factors than items, so the penalty is raised to just above the system's rounding
-/// error.
+/// error. Each attempt raises it to a larger fraction of the largest diagonal entry, until the factorization succeeds.
 fn solve(system: Mat<f64>, l2: f64, right_hand_side: &Mat<f64>) -> Result<Mat<f64>> {
     let max_diagonal =
         system.diagonal().column_vector().iter().fold(1e-30, |max_diagonal, &value| value.max(max_diagonal));

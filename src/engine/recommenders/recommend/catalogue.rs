@@ -1,4 +1,4 @@
-//! Holds the items' ids, display names and popularity in memory, and looks up ids as users type them.
+//! Holds the items' ids, display names and popularity in memory, and finds an item from a typed id.
 
 use crate::data::Ids;
 use crate::engine::progress::Side;
@@ -9,7 +9,7 @@ use crate::support::error::Result;
 #[derive(Debug)]
 pub struct Catalogue {
     pub ids: Ids,
-    /// The items' display names, if the interaction log had them.
+    /// The items' display names, if the interaction log had them. [`Ids`] is used here as a list of strings.
     pub display_names: Option<Ids>,
     /// Each item's number of users.
     pub popularity: Vec<u32>,
@@ -52,7 +52,9 @@ impl Catalogue {
     pub(super) fn by_popularity(&self, period: Period, allowed: Option<&[bool]>) -> RankedItems {
         let user_counts =
             self.recent_popularity.as_ref().filter(|_| period == Period::Recent).unwrap_or(&self.popularity);
-        RankedItems::new(&Vec::from_iter(user_counts.iter().map(|&count| count as f32)), &self.popularity, allowed)
+        let scores = Vec::from_iter(user_counts.iter().map(|&count| count as f32));
+        // All-time popularity breaks ties.
+        RankedItems::new(&scores, &self.popularity, allowed)
     }
 
     /// `None` if the item has no display name.
@@ -65,14 +67,14 @@ impl Catalogue {
 /// without the `.0` that a float column adds, then without the leading apostrophe that marks text in a spreadsheet.
 pub(super) fn id_variants(typed_id: &str) -> impl Iterator<Item = &str> {
     let trimmed = typed_id.trim();
-    let integer_part = trimmed.split_once('.').filter(|(integer_part, fraction)| {
+    let whole_number_parts = trimmed.split_once('.').filter(|(integer_part, fraction)| {
         integer_part.trim_start_matches('-').bytes().all(|byte| byte.is_ascii_digit())
             && fraction.bytes().all(|byte| byte == b'0')
     });
     [
         Some(typed_id),
         (trimmed != typed_id).then_some(trimmed),
-        integer_part.map(|(integer_part, _)| integer_part),
+        whole_number_parts.map(|(integer_part, _)| integer_part),
         trimmed.strip_prefix('\''),
     ]
     .into_iter()

@@ -16,8 +16,8 @@ pub struct DisplayItem {
     pub display_name: Option<String>,
     /// A score, a cosine, a user-item pair's value or a number of users, depending on the list.
     pub value: f64,
-    /// For a recommendation by neighbours or a graph filter: the user's items that led to it, each with its
-    /// fraction of the score.
+    /// The user's items that led to this recommendation, each with its fraction of the score as its value. Only an
+    /// item-neighbours model or a graph filter gives reasons.
     pub reasons: Vec<DisplayItem>,
 }
 
@@ -54,8 +54,8 @@ impl Recommender {
                 popular: self.display_items(&list_builder.for_unknown_user(typed_id)?.scored_items),
             });
         };
-        let interactions = self.model.histories(user..user + 1)?;
-        let history = interactions.indices.iter().zip(&interactions.values).map(|(&item, &value)| (item, value.into()));
+        let history = self.model.histories(user..user + 1)?;
+        let history_items = history.indices.iter().zip(&history.values).map(|(&item, &value)| (item, value.into()));
         let lists = list_builder.for_users(std::iter::once(user..user + 1))?;
         let mut recommended = self.display_items(&lists[0].scored_items);
         for (entry, reasons) in recommended.iter_mut().zip(self.reasons_for_users(user..user + 1, &lists)?) {
@@ -63,15 +63,15 @@ impl Recommender {
         }
         Ok(UserLookup::User {
             id: self.model.id(Side::Users, user)?,
-            history: self.display_items(&top_k_items(history.collect(), k)),
-            item_count: interactions.nonzeros(),
+            history: self.display_items(&top_k_items(history_items.collect(), k)),
+            item_count: history.nonzeros(),
             recommended,
             has_only_returns: !list_builder.users_with_only_returns.is_empty(),
         })
     }
 
-    /// A user's held-out items, and the list of at most `k` items that was scored against them. Both are empty for an
-    /// unknown user.
+    /// Returns two lists: a user's held-out items, and the at most `k` recommendations that evaluation compares with
+    /// them. Both are empty for an unknown user.
     pub fn look_up_held_out(
         &self,
         typed_id: &str,
@@ -85,6 +85,7 @@ impl Recommender {
             false => Vec::new(),
         };
         let rules = self.default_rules(k);
+        // Only the training items count as seen, so that the held-out items can be recommended.
         let seen = std::slice::from_ref(&history.indices);
         let list = self
             .list_builder(&rules, device)?
@@ -134,12 +135,12 @@ impl Recommender {
 
     /// Adds each item's id and display name.
     pub fn display_items(&self, scored_items: &[ScoredItem]) -> Vec<DisplayItem> {
-        let entry = |&(item, value): &ScoredItem| DisplayItem {
+        let display_item = |&(item, value): &ScoredItem| DisplayItem {
             id: self.catalogue.ids.get(item as usize).to_owned(),
             display_name: self.catalogue.display_name(item).map(str::to_owned),
             value,
             reasons: Vec::new(),
         };
-        scored_items.iter().map(entry).collect()
+        scored_items.iter().map(display_item).collect()
     }
 }

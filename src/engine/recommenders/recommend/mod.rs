@@ -41,8 +41,8 @@ pub type ScoredItem = (u32, f64);
 pub struct RecommendationList {
     /// The recommended items, each with its score.
     pub scored_items: Vec<ScoredItem>,
-    /// Whether these are simply the (recently) most popular items, because the model knows nothing about the user. Each
-    /// item's score in `scored_items` is then its number of users.
+    /// Whether these are simply the most popular items, because the model knows nothing about the user. Each item's
+    /// score is then its number of users. If the interaction log had times, only its last week is counted.
     pub is_fallback: bool,
 }
 
@@ -89,7 +89,7 @@ impl Recommender {
         &self.catalogue
     }
 
-    /// True if the model has item vectors. Other models' lists are always ranked on the host.
+    /// Only a model with item vectors can use a GPU. Other models' lists are always ranked on the host.
     pub fn can_rank_on_gpu(&self) -> bool {
         self.model.scalars().layout.has_item_vectors()
     }
@@ -104,8 +104,8 @@ impl Recommender {
         matches!(self.model.scalars().layout, StoredModelKind::Neighbors | StoredModelKind::Graph)
     }
 
-    /// The rules for lists of at most `k` items. A user's own items may be listed only if the model was validated with
-    /// `include_seen`.
+    /// The rules for lists of at most `k` items. A user's own items may be listed only if that was allowed when the
+    /// model was validated.
     pub fn default_rules(&self, k: usize) -> ListRules {
         ListRules { k, include_seen: self.model.scalars().include_seen, allowed_items: None }
     }
@@ -138,8 +138,8 @@ impl Recommender {
         })
     }
 
-    /// The items most similar to `item`: its stored neighbours, the items with the largest graph filter weights from
-    /// it, or else the nearest by cosine. Items with a zero vector or with no positive pair have no similar items.
+    /// The items most similar to `item`: its stored neighbours, the items to whose scores it adds most in a graph
+    /// filter, or else the nearest by cosine. An item with a zero vector or with no positive pair has no similar items.
     pub fn similar_items(&self, item: u32, k: usize) -> Result<Vec<ScoredItem>> {
         if self.model.scalars().layout.is_baseline() {
             return Err(Error::input("a baseline does not compare items. Train a model with model.kind=neighbors"));
@@ -185,17 +185,20 @@ impl Recommender {
         (basket, values)
     }
 
-    /// A known user's training history with a basket added to it. A basket item's value is added to an earlier positive
-    /// value for the same item, but it replaces an earlier negative value or explicit rating.
+    /// A known user's training history with a basket added to it. If an item is in both, its two values are summed,
+    /// unless the value in the history is negative or an explicit rating. In that case the basket's value replaces it.
     fn history_with_basket(&self, user: usize, items: &[u32]) -> Result<(Vec<u32>, Vec<f32>)> {
         let (history, (basket, values)) = (self.model.histories(user..user + 1)?, self.basket_history(items));
-        let mut pairs = BTreeMap::from_iter(history.indices.into_iter().zip(history.values));
+        let mut value_by_item = BTreeMap::from_iter(history.indices.into_iter().zip(history.values));
+        let is_implicit_feedback = !self.model.scalars().layout.predicts_ratings();
         for (item, value) in basket.into_iter().zip(values) {
-            let earlier_value =
-                pairs.get(&item).filter(|_| self.model.scalars().layout != StoredModelKind::ExplicitAls);
-            pairs.insert(item, value + earlier_value.map_or(0.0, |earlier_value| earlier_value.max(0.0)));
+            let earlier_value = match value_by_item.get(&item) {
+                Some(earlier_value) if is_implicit_feedback => earlier_value.max(0.0),
+                _ => 0.0,
+            };
+            value_by_item.insert(item, value + earlier_value);
         }
-        Ok(pairs.into_iter().unzip())
+        Ok(value_by_item.into_iter().unzip())
     }
 }
 
@@ -207,6 +210,7 @@ enum Scoring<'a> {
     ItemWeights,
     /// On a device, from the users' histories.
     Graph(Box<FilterRanker<'a>>),
+    /// A baseline that ranks the items in the same order for every user.
     Popularity(RankedItems),
     /// A baseline that recommends the user's own items again.
     BuyAgain,
@@ -228,27 +232,27 @@ impl ListBuilder<'_> {
     /// A list for each user of each range, in order.
     pub fn for_users(&mut self, ranges: impl IntoIterator<Item = Range<usize>>) -> Result<Vec<RecommendationList>> {
         let model = &self.recommender.model;
-        let (mut user_vectors, mut histories, mut user_positions) = (Vec::new(), Vec::new(), Vec::new());
-        // All the items that each user has in the interaction log: first those that were not trained on, then the rest.
+        let (mut user_vectors, mut history_blocks, mut user_positions) = (Vec::new(), Vec::new(), Vec::new());
+        // All the items that each user has in the interaction log. The training items are added after this loop.
         let mut seen: Vec<Vec<u32>> = Vec::new();
         for users in ranges {
             if let Scoring::Factors(_) = self.scoring {
                 user_vectors.extend(model.vectors(Side::Users, users.clone())?.values);
             }
-            histories.push(model.histories(users.clone())?);
+            history_blocks.push(model.histories(users.clone())?);
             seen.extend(model.non_training_items(users.clone())?);
             user_positions.extend(users);
         }
         let histories: Vec<_> =
-            histories.iter().flat_map(|users| (0..users.rows()).map(|user| users.row(user))).collect();
+            history_blocks.iter().flat_map(|block| (0..block.rows()).map(|row| block.row(row))).collect();
         seen.par_iter_mut().zip(&histories).for_each(|(seen, (trained_items, _))| {
             seen.extend_from_slice(trained_items);
-            // The standard stable sort detects the two sorted runs and merges them.
+            // Both parts of the list are already sorted. The stable sort detects that, and only merges them.
             seen.sort();
         });
         let mut lists = self.rank_items(&user_vectors, &histories, &seen)?;
         for (index, (_, values)) in histories.iter().enumerate() {
-            let is_implicit_feedback = model.scalars().layout != StoredModelKind::ExplicitAls;
+            let is_implicit_feedback = !model.scalars().layout.predicts_ratings();
             if is_implicit_feedback && values.iter().all(|value| *value <= 0.0) {
                 lists[index] = self.popular_fallback(&seen[index]);
                 self.users_with_only_returns.push(user_positions[index]);
@@ -276,12 +280,14 @@ impl ListBuilder<'_> {
         }
         let user_vector = match self.scoring {
             Scoring::Factors(_) => {
+                // Every item of a basket has the same value, so any of the values will do.
+                let usable_values = &values[..usable_items.len()];
                 let Recommender { model, item_gram_cache, .. } = self.recommender;
                 basket::fold_in(
                     model.scalars(),
                     self.recommender.item_factors()?,
                     item_gram_cache,
-                    (&usable_items, &values[..usable_items.len()]),
+                    (&usable_items, usable_values),
                 )?
             }
             _ => Vec::new(),
@@ -316,11 +322,12 @@ impl ListBuilder<'_> {
 
     /// The most popular items, for a user whom the model cannot score. `seen` is ascending.
     fn popular_fallback(&self, seen: &[u32]) -> RecommendationList {
-        let ListRules { k, include_seen, allowed_items: allowed } = self.rules;
-        let order = get_or_compute(&self.by_popularity, || {
-            self.recommender.catalogue.by_popularity(Period::Recent, allowed.as_deref())
+        let ListRules { k, include_seen, allowed_items } = self.rules;
+        let ranked_items = get_or_compute(&self.by_popularity, || {
+            self.recommender.catalogue.by_popularity(Period::Recent, allowed_items.as_deref())
         });
-        let list = order.top_k(&[if *include_seen { &[] } else { seen }], *k).into_iter().flatten();
+        let excluded = if *include_seen { &[] } else { seen };
+        let list = ranked_items.top_k(&[excluded], *k).into_iter().flatten();
         RecommendationList {
             scored_items: list.map(|(item, user_count)| (item, user_count.into())).collect(),
             is_fallback: true,
@@ -335,18 +342,20 @@ impl ListBuilder<'_> {
         histories: &[UserItemValues],
         seen: &[Vec<u32>],
     ) -> Result<Vec<RecommendationList>> {
-        let (model, ListRules { k, include_seen, allowed_items: allowed }) = (&self.recommender.model, self.rules);
+        let (model, ListRules { k, include_seen, allowed_items }) = (&self.recommender.model, self.rules);
         let excluded: Vec<&[u32]> = seen.iter().map(|items| if *include_seen { &[] } else { &items[..] }).collect();
         let k = model.count(Side::Items).min(*k);
         let lists = match &mut self.scoring {
             Scoring::Factors(ranker) => ranker.top_k(user_vectors, &excluded, k)?,
-            Scoring::ItemWeights => self.recommender.item_weights()?.top_k(histories, &excluded, allowed.as_deref(), k),
+            Scoring::ItemWeights => {
+                self.recommender.item_weights()?.top_k(histories, &excluded, allowed_items.as_deref(), k)
+            }
             Scoring::Graph(ranker) => ranker.top_k(histories, &excluded, k)?,
-            Scoring::Popularity(order) => order.top_k(&excluded, k),
+            Scoring::Popularity(ranked_items) => ranked_items.top_k(&excluded, k),
             Scoring::BuyAgain => {
                 let popularity = &self.recommender.catalogue.popularity;
-                let is_allowed = |item: u32| allowed.as_ref().is_none_or(|allowed| allowed[item as usize]);
-                let list = |(&history, excluded): (&UserItemValues, &&[u32])| {
+                let is_allowed = |item: u32| allowed_items.as_ref().is_none_or(|allowed| allowed[item as usize]);
+                let top_items_of_user = |(&history, excluded): (&UserItemValues, &&[u32])| {
                     top_history_items(
                         history,
                         popularity,
@@ -354,15 +363,15 @@ impl ListBuilder<'_> {
                         k,
                     )
                 };
-                histories.par_iter().zip(&excluded).map(list).collect()
+                histories.par_iter().zip(&excluded).map(top_items_of_user).collect()
             }
         };
         let with_offset = |(item, score): ScoredIndex| (item, model.scalars().offset + f64::from(score));
-        let list = |scored: Vec<ScoredIndex>| RecommendationList {
+        let to_list = |scored: Vec<ScoredIndex>| RecommendationList {
             scored_items: scored.into_iter().map(with_offset).collect(),
             is_fallback: false,
         };
-        Ok(lists.into_iter().map(list).collect())
+        Ok(lists.into_iter().map(to_list).collect())
     }
 }
 
@@ -378,13 +387,13 @@ fn get_or_compute<Value>(cell: &OnceLock<Value>, make: impl FnOnce() -> Value) -
 
 /// The `k` highest-scoring items, best first. Ties go to the item with the lower position.
 fn top_k_items(mut scored_items: Vec<ScoredItem>, k: usize) -> Vec<ScoredItem> {
-    let order = |(item, score): &ScoredItem, (other_item, other_score): &ScoredItem| {
+    let best_first = |(item, score): &ScoredItem, (other_item, other_score): &ScoredItem| {
         other_score.total_cmp(score).then(item.cmp(other_item))
     };
     if k < scored_items.len() {
-        scored_items.select_nth_unstable_by(k, order);
+        scored_items.select_nth_unstable_by(k, best_first);
         scored_items.truncate(k);
     }
-    scored_items.sort_unstable_by(order);
+    scored_items.sort_unstable_by(best_first);
     scored_items
 }

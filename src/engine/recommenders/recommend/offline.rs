@@ -8,7 +8,6 @@ use crate::config::{Metric, ModelKind};
 use crate::data::SparseRows;
 use crate::engine::metrics::{JackknifeEstimate, ranking};
 use crate::engine::progress::Side;
-use crate::engine::recommenders::StoredModelKind;
 use crate::engine::recommenders::baselines::BaselineModel;
 use crate::engine::recommenders::device::{RankingDevice, ScoredIndex};
 use crate::support::error::Result;
@@ -16,7 +15,8 @@ use crate::support::error::Result;
 /// Users are ranked this many at a time.
 const USERS_PER_BATCH: usize = 1 << 16;
 
-/// A user and an item by their positions in the model. The value matters only if it is a rating to predict.
+/// A user and an item, each given by its position in the model's sorted list of ids. The value matters only if it is a
+/// rating to predict.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct HeldOutPair {
     pub user: u32,
@@ -64,16 +64,17 @@ impl<'a> HeldOutPairs<'a> {
     pub fn new(recommender: &'a Recommender, mut pairs: Vec<HeldOutPair>) -> Result<Self> {
         let model = &recommender.model;
         let histories = model.histories(model.full_range(Side::Users))?;
-        // Non-training items are those that a user has in the interaction log but not in training. If the model's file
-        // has held-out pairs, they are among those items and must stay recommendable. So for such a model, only the
-        // training items count as seen.
+        // Non-training items are those that a user has in the interaction log but not in training. They normally count
+        // as seen. But if the model's file has held-out pairs, the non-training items include the held-out items, which
+        // must stay recommendable. So for such a model, only the training items count as seen.
         let non_training_items =
             if model.has_held_out() { Vec::new() } else { model.non_training_items(model.full_range(Side::Users))? };
         let seen_by = |user: u32| {
-            if model.scalars().include_seen || model.scalars().layout == StoredModelKind::ExplicitAls {
+            if model.scalars().include_seen || model.scalars().layout.predicts_ratings() {
                 return Vec::new();
             }
-            let mut seen = histories.row(user as usize).0.to_vec();
+            let (training_items, _) = histories.row(user as usize);
+            let mut seen = training_items.to_vec();
             seen.extend(non_training_items.get(user as usize).into_iter().flatten());
             seen.sort_unstable();
             seen
@@ -81,9 +82,9 @@ impl<'a> HeldOutPairs<'a> {
         let (mut users, mut seen, mut unseen_pairs) = (Vec::new(), Vec::new(), Vec::new());
         pairs.sort_by_key(|pair| (pair.user, pair.item));
         for user_pairs in pairs.chunk_by(|one, other| one.user == other.user) {
-            let (user_seen, count_before_user) = (seen_by(user_pairs[0].user), unseen_pairs.len());
+            let (user_seen, earlier_pair_count) = (seen_by(user_pairs[0].user), unseen_pairs.len());
             unseen_pairs.extend(user_pairs.iter().filter(|pair| user_seen.binary_search(&pair.item).is_err()));
-            if unseen_pairs.len() > count_before_user {
+            if unseen_pairs.len() > earlier_pair_count {
                 users.push(user_pairs[0].user);
                 seen.push(user_seen);
             }
@@ -93,12 +94,13 @@ impl<'a> HeldOutPairs<'a> {
     }
 
     pub fn has_ratings(&self) -> bool {
-        self.recommender.model.scalars().layout == StoredModelKind::ExplicitAls
+        self.recommender.model.scalars().layout.predicts_ratings()
     }
 
     /// The user's training items.
     pub fn history(&self, user: u32) -> &[u32] {
-        self.histories.row(user as usize).0
+        let (items, _) = self.histories.row(user as usize);
+        items
     }
 
     /// The model's ratings, or its lists of at most `k` items.
@@ -120,10 +122,7 @@ impl<'a> HeldOutPairs<'a> {
         k: usize,
         device: &dyn RankingDevice,
     ) -> Result<HeldOutPredictions> {
-        let (this_model, other_model) = (&self.recommender.model, &other.model);
-        let other_user_positions =
-            other_model.positions(Side::Users, &this_model.ids(Side::Users, this_model.full_range(Side::Users))?)?;
-        let other_item_positions = other_model.positions(Side::Items, &self.recommender.catalogue.ids)?;
+        let [other_user_positions, other_item_positions] = self.positions_in(other)?;
         if self.has_ratings() {
             let positions_in_other = |pair: &HeldOutPair| {
                 (other_user_positions[pair.user as usize], other_item_positions[pair.item as usize])
@@ -144,30 +143,42 @@ impl<'a> HeldOutPairs<'a> {
                 seen.push(user_seen.iter().filter_map(|&item| other_item_positions[item as usize]).collect());
             }
         }
-        let histories = other_model.histories(other_model.full_range(Side::Users))?;
+        let histories = other.model.histories(other.model.full_range(Side::Users))?;
         let mut lists = other.recommend_items(&users, &histories, &seen, k, device)?.into_iter();
-        let positions_in_this_model = this_model.positions(Side::Items, &other.catalogue.ids)?;
-        let list = |&user: &u32| {
+        let positions_in_this_model = self.recommender.model.positions(Side::Items, &other.catalogue.ids)?;
+        let renumbered_list = |&user: &u32| {
+            // `lists` has an entry only for each user who is in the other model.
             let list = other_user_positions[user as usize].and_then(|_| lists.next()).unwrap_or_default();
             list.into_iter().map(|item| positions_in_this_model[item as usize].unwrap_or(u32::MAX)).collect()
         };
-        Ok(HeldOutPredictions::Lists(self.users.iter().map(list).collect()))
+        Ok(HeldOutPredictions::Lists(self.users.iter().map(renumbered_list).collect()))
     }
 
     /// The number of the held-out pairs that `other` was trained on and this model was not.
     pub fn pairs_trained_only_by(&self, other: &Recommender) -> Result<usize> {
-        let (this_model, other_model) = (&self.recommender.model, &other.model);
-        let users =
-            other_model.positions(Side::Users, &this_model.ids(Side::Users, this_model.full_range(Side::Users))?)?;
-        let items = other_model.positions(Side::Items, &self.recommender.catalogue.ids)?;
-        let histories = other_model.histories(other_model.full_range(Side::Users))?;
+        let [other_user_positions, other_item_positions] = self.positions_in(other)?;
+        let other_histories = other.model.histories(other.model.full_range(Side::Users))?;
         let mut count = 0;
         for pair in &self.pairs {
-            let (Some(user), Some(item)) = (users[pair.user as usize], items[pair.item as usize]) else { continue };
-            let is_in_other = histories.row(user as usize).0.binary_search(&item).is_ok();
+            let (Some(user), Some(item)) =
+                (other_user_positions[pair.user as usize], other_item_positions[pair.item as usize])
+            else {
+                continue;
+            };
+            let (other_training_items, _) = other_histories.row(user as usize);
+            let is_in_other = other_training_items.binary_search(&item).is_ok();
             count += usize::from(is_in_other && self.history(pair.user).binary_search(&pair.item).is_err());
         }
         Ok(count)
+    }
+
+    /// The position in `other` of each of this model's users, and of each of its items. It is `None` for a user or an
+    /// item that `other` lacks.
+    fn positions_in(&self, other: &Recommender) -> Result<[Vec<Option<u32>>; 2]> {
+        let Recommender { model, catalogue, .. } = self.recommender;
+        let user_positions =
+            other.model.positions(Side::Users, &model.ids(Side::Users, model.full_range(Side::Users))?)?;
+        Ok([user_positions, other.model.positions(Side::Items, &catalogue.ids)?])
     }
 
     /// The predictions of each baseline that applies, by name.
@@ -177,10 +188,13 @@ impl<'a> HeldOutPairs<'a> {
             return Ok(vec![("mean", HeldOutPredictions::Ratings(vec![model.scalars().offset; self.pairs.len()]))]);
         }
         let seen = Vec::from_iter(self.seen.iter().map(Vec::as_slice));
-        let mut lists = vec![(ModelKind::Popular, catalogue.by_popularity(Period::AllTime, None).top_k(&seen, k))];
+        let mut lists =
+            vec![(ModelKind::Popular, catalogue.by_popularity(Period::AllTime, /* allowed */ None).top_k(&seen, k))];
         if catalogue.recent_popularity.is_some() {
-            lists.push((ModelKind::Recent, catalogue.by_popularity(Period::Recent, None).top_k(&seen, k)));
+            lists
+                .push((ModelKind::Recent, catalogue.by_popularity(Period::Recent, /* allowed */ None).top_k(&seen, k)));
         }
+        // The buy-again baseline recommends a user's own items, so it applies only if seen items may be recommended.
         if let Some(interaction_counts) = model.rows_per_train_pair()?.filter(|_| model.scalars().include_seen) {
             // Each pair's value becomes its number of interactions. It keeps its sign, which is negative for a return.
             let mut pair_counts = self.histories.clone();
@@ -199,13 +213,13 @@ impl<'a> HeldOutPairs<'a> {
         Ok(lists.into_iter().map(|(kind, lists)| (kind.name(), predictions(lists))).collect())
     }
 
-    /// The metric's value on a subset of the pairs. `positions` has their indices in `pairs`, ascending.
-    pub fn score(&self, metric: Metric, predictions: &HeldOutPredictions, positions: &[usize]) -> Option<f64> {
+    /// The metric's value on a subset of the pairs. `pair_indices` has their indices in `self.pairs`, ascending.
+    pub fn score(&self, metric: Metric, predictions: &HeldOutPredictions, pair_indices: &[usize]) -> Option<f64> {
         let (Metric::Ranking(measure, k), HeldOutPredictions::Lists(lists)) = (metric, predictions) else {
-            return self.score_with_standard_error(metric, predictions, positions).map(|estimate| estimate.value);
+            return self.score_with_standard_error(metric, predictions, pair_indices).map(|estimate| estimate.value);
         };
         let (lists, relevant): (Vec<_>, Vec<_>) =
-            self.group_by_user(positions).map(|(user_index, items)| (lists[user_index].clone(), items)).unzip();
+            self.group_by_user(pair_indices).map(|(user_index, items)| (lists[user_index].clone(), items)).unzip();
         let relevant = Vec::from_iter(relevant.iter().map(Vec::as_slice));
         ranking::score(measure, k as usize, &lists, &relevant, &self.item_user_fractions)
     }
@@ -216,25 +230,31 @@ impl<'a> HeldOutPairs<'a> {
         &self,
         metric: Metric,
         predictions: &HeldOutPredictions,
-        positions: &[usize],
+        pair_indices: &[usize],
     ) -> Option<JackknifeEstimate> {
         match (metric, predictions) {
             (Metric::Ranking(measure, k), HeldOutPredictions::Lists(lists)) => {
-                let of_user = |(user_index, items): (usize, Vec<u32>)| {
+                let score_of_user = |(user_index, items): (usize, Vec<u32>)| {
                     ranking::score_of_user(measure, k as usize, &lists[user_index], &items, &self.item_user_fractions)
                 };
-                JackknifeEstimate::mean(&self.group_by_user(positions).map(of_user).collect::<Option<Vec<_>>>()?, None)
+                JackknifeEstimate::mean(
+                    &self.group_by_user(pair_indices).map(score_of_user).collect::<Option<Vec<_>>>()?,
+                    /* weights */ None,
+                )
             }
             (Metric::Rmse | Metric::Mae, HeldOutPredictions::Ratings(ratings)) => {
                 let power = if metric == Metric::Rmse { 2 } else { 1 };
-                let error =
-                    |&position: &usize| (ratings[position] - f64::from(self.pairs[position].value)).abs().powi(power);
-                let users = Vec::from_iter(positions.iter().map(|&position| self.pairs[position].user));
+                let error = |&index: &usize| (ratings[index] - f64::from(self.pairs[index].value)).abs().powi(power);
+                let users = Vec::from_iter(pair_indices.iter().map(|&index| self.pairs[index].user));
                 let mean =
-                    JackknifeEstimate::mean(&Vec::from_iter(positions.iter().map(error)), None)?.grouped(Some(&users));
-                let root = mean.value.sqrt();
-                // The delta method: `0.5 / root` is the derivative of the square root.
-                Some(if metric == Metric::Rmse { mean.transformed(root, 0.5 / root) } else { mean })
+                    JackknifeEstimate::mean(&Vec::from_iter(pair_indices.iter().map(error)), /* weights */ None)?
+                        .grouped(Some(&users));
+                if metric == Metric::Mae {
+                    return Some(mean);
+                }
+                let rmse = mean.value.sqrt();
+                // The delta method: `0.5 / rmse` is the derivative of the square root.
+                Some(mean.transformed(rmse, 0.5 / rmse))
             }
             _ => None,
         }
@@ -247,16 +267,16 @@ impl<'a> HeldOutPairs<'a> {
         blake3::hash(bytemuck::cast_slice(&pairs))
     }
 
-    /// The position of every pair.
+    /// The index of every pair in `self.pairs`.
     pub fn all_pair_positions(&self) -> Vec<usize> {
         (0..self.pairs.len()).collect()
     }
 
-    /// For each user with pairs at these positions: the user's index in `users`, and those pairs' items.
-    pub fn group_by_user(&self, positions: &[usize]) -> impl Iterator<Item = (usize, Vec<u32>)> {
-        positions.chunk_by(|&one, &other| self.pairs[one].user == self.pairs[other].user).map(|user_pair_positions| {
-            let user_index = self.users.partition_point(|&user| user < self.pairs[user_pair_positions[0]].user);
-            (user_index, user_pair_positions.iter().map(|&position| self.pairs[position].item).collect())
+    /// For each user with pairs at these indices: the user's index in `self.users`, and those pairs' items.
+    pub fn group_by_user(&self, pair_indices: &[usize]) -> impl Iterator<Item = (usize, Vec<u32>)> {
+        pair_indices.chunk_by(|&one, &other| self.pairs[one].user == self.pairs[other].user).map(|user_pair_indices| {
+            let user_index = self.users.partition_point(|&user| user < self.pairs[user_pair_indices[0]].user);
+            (user_index, user_pair_indices.iter().map(|&index| self.pairs[index].item).collect())
         })
     }
 }
@@ -276,6 +296,7 @@ impl Recommender {
         let mut lists = Vec::with_capacity(users.len());
         for (users, seen) in users.chunks(USERS_PER_BATCH).zip(seen.chunks(USERS_PER_BATCH)) {
             let mut user_vectors = Vec::new();
+            // The vectors of nearby users are read from the model's file together.
             let blocks = users.chunk_by(|one, other| one / USERS_PER_READ == other / USERS_PER_READ);
             for block in blocks.filter(|_| self.model.scalars().layout.has_user_vectors()) {
                 let first_user = block[0] as usize;

@@ -14,8 +14,8 @@ use crate::support::error::Result;
 /// The maximum number of reasons given for one recommendation.
 pub const MAX_REASONS: usize = 3;
 
-/// The user's items that contribute most to a score, each with its fraction of the positive contributions. It is empty
-/// if the list is just the popular items, because the model could not score the user.
+/// The user's items that contribute most to a score, each with its fraction of the positive contributions. There are
+/// none if the model could not score the user, and so recommended the popular items instead.
 pub type Reasons = Vec<ScoredItem>;
 
 impl Recommender {
@@ -26,8 +26,8 @@ impl Recommender {
         }
         let histories = self.model.histories(users)?;
         let mut recommendations = Vec::new();
-        for (user, list) in lists.iter().enumerate() {
-            recommendations.extend(list.scored_items.iter().map(|&(item, _)| (histories.row(user), item)));
+        for (row, list) in lists.iter().enumerate() {
+            recommendations.extend(list.scored_items.iter().map(|&(item, _)| (histories.row(row), item)));
         }
         self.reasons(&recommendations)
     }
@@ -74,15 +74,20 @@ impl Recommender {
 
 /// The weights between one item and all the others are costly to compute, so recommendations are grouped by item.
 fn graph_filter_reasons(filter: &GraphFilter, recommendations: &[(UserItemValues, u32)]) -> Vec<Reasons> {
-    let mut order = Vec::from_iter(0..recommendations.len());
-    order.par_sort_unstable_by_key(|&index| recommendations[index].1);
-    let reasons_for_item = |group: &[usize]| {
-        let weights = filter.weights_of(recommendations[group[0]].1);
-        Vec::from_iter(
-            group.iter().map(|&index| (index, top_reasons(weights.score_contributions(recommendations[index].0)))),
-        )
+    let item_at = |index: usize| {
+        let (_, item) = recommendations[index];
+        item
     };
-    let groups = order.par_chunk_by(|&one, &other| recommendations[one].1 == recommendations[other].1);
+    let mut indices_by_item = Vec::from_iter(0..recommendations.len());
+    indices_by_item.par_sort_unstable_by_key(|&index| item_at(index));
+    let reasons_for_item = |group: &[usize]| {
+        let weights = filter.weights_of(item_at(group[0]));
+        Vec::from_iter(group.iter().map(|&index| {
+            let (history, _) = recommendations[index];
+            (index, top_reasons(weights.score_contributions(history)))
+        }))
+    };
+    let groups = indices_by_item.par_chunk_by(|&one, &other| item_at(one) == item_at(other));
     let mut indexed_reasons: Vec<_> = groups.flat_map_iter(reasons_for_item).collect();
     indexed_reasons.par_sort_unstable_by_key(|&(index, _)| index);
     indexed_reasons.into_iter().map(|(_, reasons)| reasons).collect()

@@ -30,7 +30,7 @@ impl Recommender {
             &self_exclusions,
             k.min(all_items.len()),
         )?;
-        // An item that may not be listed gets an empty list of its own.
+        // An item that is not allowed in other items' lists has no similar items itself.
         let to_scored_items = |(list, &is_allowed): (Vec<(u32, f32)>, &bool)| {
             let similar_items = list.into_iter().filter(|_| is_allowed);
             similar_items.map(|(other, cosine)| (other, f64::from(cosine).clamp(-1.0, 1.0))).collect()
@@ -39,26 +39,26 @@ impl Recommender {
     }
 }
 
-/// Scales the first `factors` columns of each vector to length 1, and zeroes the other columns (biases and padding).
-fn unit_vectors(items: &Factors, factors: usize) -> Factors {
+/// Scales the first `factor_count` columns of each vector to length 1, and zeroes the biases and padding after them.
+fn unit_vectors(items: &Factors, factor_count: usize) -> Factors {
     let mut unit_vectors = items.clone();
     unit_vectors.values.par_chunks_mut(items.width).for_each(|row| {
-        row[factors..].fill(0.0);
+        row[factor_count..].fill(0.0);
         let length = dot(row, row).sqrt();
         row.iter_mut().filter(|_| length > 0.0).for_each(|value| *value = (f64::from(*value) / length) as f32);
     });
     unit_vectors
 }
 
-/// The cosine between `item` and every other item with a nonzero vector. Only the first `factors` columns are used,
-/// because the rest hold biases, which measure popularity rather than similarity.
-pub fn cosine_similarities(items: &Factors, factors: usize, item: u32) -> Vec<ScoredItem> {
-    let query = &items.row(item as usize)[..factors];
+/// The cosine between `item` and every other item with a nonzero vector. Only the first `factor_count` columns are
+/// used, because the rest hold biases, which measure popularity rather than similarity.
+pub fn cosine_similarities(items: &Factors, factor_count: usize, item: u32) -> Vec<ScoredItem> {
+    let query = &items.row(item as usize)[..factor_count];
     let query_squared_norm = dot(query, query);
     let other_items = items.values.par_chunks(items.width).enumerate().filter(|(other, _)| *other != item as usize);
     let cosines = other_items.filter_map(|(other, row)| {
-        let norm_product = (query_squared_norm * dot(&row[..factors], &row[..factors])).sqrt();
-        (norm_product > 0.0).then(|| (other as u32, (dot(query, &row[..factors]) / norm_product).clamp(-1.0, 1.0)))
+        let norm_product = (query_squared_norm * dot(&row[..factor_count], &row[..factor_count])).sqrt();
+        (norm_product > 0.0).then(|| (other as u32, (dot(query, &row[..factor_count]) / norm_product).clamp(-1.0, 1.0)))
     });
     cosines.collect()
 }

@@ -7,7 +7,7 @@ use crate::engine::recommenders::model::dot;
 use crate::engine::recommenders::stored::tests::{NaiveDevice, example_model, save_and_open};
 use crate::engine::recommenders::{FactorModel, StoredModelKind};
 
-const LAYOUTS: [StoredModelKind; 3] =
+const MODEL_KINDS: [StoredModelKind; 3] =
     [StoredModelKind::ImplicitAls, StoredModelKind::ExplicitAls, StoredModelKind::Bpr];
 
 struct ModelSize {
@@ -17,11 +17,11 @@ struct ModelSize {
 
 /// Builds an example model with 12 users, and lets `change` edit it. Returns the model and a recommender for it.
 fn recommender(
-    layout: StoredModelKind,
+    kind: StoredModelKind,
     ModelSize { items, factors }: ModelSize,
     change: impl Fn(&mut FactorModel),
 ) -> (FactorModel, Recommender) {
-    let (mut model, interactions) = example_model(layout, 12, items, factors);
+    let (mut model, interactions) = example_model(kind, /* users */ 12, items, factors);
     change(&mut model);
     let recommender = Recommender::new(save_and_open(&model, &interactions)).unwrap();
     (model, recommender)
@@ -34,10 +34,10 @@ fn items_of(scored_items: &[ScoredItem]) -> Vec<u32> {
 #[test]
 fn lists_follow_their_rules_and_scores_include_the_offset() {
     let (model, recommender) = recommender(StoredModelKind::ExplicitAls, ModelSize { items: 8, factors: 3 }, |_| {});
-    let listed_items = |include_seen, allowed| {
-        let rules = ListRules { k: usize::MAX, include_seen, allowed_items: allowed };
+    let listed_items = |include_seen, allowed_items| {
+        let rules = ListRules { k: usize::MAX, include_seen, allowed_items };
         let lists = recommender.list_builder(&rules, &NaiveDevice).unwrap().for_users([4..6, 1..2]).unwrap();
-        // The third list is user 1's, and 3.1 is the example model's offset.
+        // The lists are those of users 4, 5 and 1. The example model adds an offset of 3.1 to every score.
         for (item, score) in &lists[2].scored_items {
             assert!((score - 3.1 - dot(model.users.row(1), model.items.row(*item as usize))).abs() < 1e-5);
         }
@@ -60,31 +60,31 @@ fn only_items_that_some_user_liked_are_listed_as_popular() {
     let popular =
         |rules| recommender.list_builder(&rules, &NaiveDevice).unwrap().for_unknown_user("new").unwrap().scored_items;
     assert_eq!(popular(ListRules { k: 2, ..ListRules::default() }), [(3, 2.0), (4, 2.0)]);
-    let allowed = Some((0..20).map(|item| item > 10).collect());
-    assert_eq!(items_of(&popular(ListRules { k: 9, allowed_items: allowed, include_seen: false })), [11, 12, 13, 14]);
+    let allowed_items = Some((0..20).map(|item| item > 10).collect());
+    assert_eq!(items_of(&popular(ListRules { k: 9, allowed_items, include_seen: false })), [11, 12, 13, 14]);
 }
 
 /// Each loss is written out pair by pair, and central differences check that its gradient is 0 at the fold-in vector.
 #[test]
 fn fold_in_minimises_the_loss_of_each_kind_of_model() {
-    for layout in LAYOUTS {
-        let item_count = if layout == StoredModelKind::Bpr { 60 } else { 5000 };
+    for kind in MODEL_KINDS {
+        let item_count = if kind == StoredModelKind::Bpr { 60 } else { 5000 };
         let basket = [2, 7, item_count - 1];
-        let (model, recommender) = recommender(layout, ModelSize { items: item_count as usize, factors: 5 }, |_| {});
+        let (model, recommender) = recommender(kind, ModelSize { items: item_count as usize, factors: 5 }, |_| {});
         let scalars = recommender.model().scalars();
         // With ratings, the user's bias is learned as well as the five factors.
-        let learned_columns = if layout == StoredModelKind::ExplicitAls { 6 } else { 5 };
+        let learned_columns = if kind == StoredModelKind::ExplicitAls { 6 } else { 5 };
         let loss = |vector: &[f32]| {
             let score = |item: u32| model.offset + dot(vector, model.items.row(item as usize));
-            let other_scores = || (0..item_count).filter(|item| !basket.contains(item)).map(score);
+            let scores_outside_basket = || (0..item_count).filter(|item| !basket.contains(item)).map(score);
             let penalty = model.l2 * dot(&vector[..learned_columns], &vector[..learned_columns]);
             let basket_scores = basket.map(score).into_iter();
-            match layout {
+            match kind {
                 StoredModelKind::ImplicitAls => {
                     basket_scores
                         // The confidence is alpha (5) times the value given to each item of the basket (4).
                         .map(|basket_score| 5.0 * 4.0 * (1.0 - basket_score).powi(2))
-                        .chain(other_scores().map(|other| other * other))
+                        .chain(scores_outside_basket().map(|other| other * other))
                         .sum::<f64>()
                         + penalty
                 }
@@ -92,15 +92,17 @@ fn fold_in_minimises_the_loss_of_each_kind_of_model() {
                     basket_scores.map(|basket_score| (4.0 - basket_score).powi(2)).sum::<f64>() + penalty
                 }
                 _ => {
-                    let pairs = basket_scores
-                        .flat_map(|basket_score| other_scores().map(move |other| (other - basket_score).exp().ln_1p()));
+                    let pairs = basket_scores.flat_map(|basket_score| {
+                        scores_outside_basket().map(move |other| (other - basket_score).exp().ln_1p())
+                    });
                     // The mean over the 3 items in the basket and the 57 outside it.
                     pairs.sum::<f64>() / (3.0 * 57.0) + penalty / 2.0
                 }
             }
         };
         let vector = fold_in(scalars, &model.items, &recommender.item_gram_cache, (&basket, &[4.0; 3])).unwrap();
-        assert_eq!(vector[learned_columns..], model.users.row(0)[learned_columns..], "{layout:?}");
+        // The remaining columns are constants and padding, which are the same for every user.
+        assert_eq!(vector[learned_columns..], model.users.row(0)[learned_columns..], "{kind:?}");
         for column in 0..learned_columns {
             let step_size = 1.0 / 1024.0_f32;
             let [loss_below, loss_above] = [-1.0_f32, 1.0].map(|direction| {
@@ -110,7 +112,7 @@ fn fold_in_minimises_the_loss_of_each_kind_of_model() {
             });
             assert!(
                 (loss_above - loss_below).abs() / f64::from(2.0 * step_size) < 1e-3,
-                "{layout:?} slopes in column {column}: {loss_below} {loss_above}"
+                "{kind:?} slopes in column {column}: {loss_below} {loss_above}"
             );
         }
     }
@@ -135,12 +137,12 @@ fn baskets_share_one_gram_matrix() {
 fn degenerate_models_give_finite_lists_for_a_basket() {
     let changes: [fn(&mut FactorModel); 3] =
         [|model| model.l2 = 0.0, |model| model.alpha = 1e-3, |model| model.items.values.fill(0.0)];
-    for (layout, change) in LAYOUTS.into_iter().flat_map(|layout| changes.map(|change| (layout, change))) {
-        let (_, recommender) = recommender(layout, ModelSize { items: 3, factors: 16 }, change);
+    for (kind, change) in MODEL_KINDS.into_iter().flat_map(|kind| changes.map(|change| (kind, change))) {
+        let (_, recommender) = recommender(kind, ModelSize { items: 3, factors: 16 }, change);
         let rules = ListRules { k: 10, ..ListRules::default() };
         let mut list_builder = recommender.list_builder(&rules, &NaiveDevice).unwrap();
         let list = list_builder.for_basket(&[2, 0, 2]).unwrap().scored_items;
-        assert!(matches!(list[..], [(1, score)] if score.is_finite()), "{layout:?}: {list:?}");
+        assert!(matches!(list[..], [(1, score)] if score.is_finite()), "{kind:?}: {list:?}");
         assert_eq!(list_builder.for_basket(&[0, 1, 2]).unwrap().scored_items, []);
     }
 }
@@ -180,6 +182,7 @@ fn other_spellings_of_an_id_are_found_and_never_match_a_different_id() {
 #[test]
 fn a_model_can_be_browsed() {
     let (_, recommender) = recommender(StoredModelKind::ImplicitAls, ModelSize { items: 20, factors: 2 }, |_| {});
+    // Item 10 has the id `i10` and the display name `Thé 10`, and so on. Only item 1 has no display name.
     assert_eq!(items_of(&recommender.search_items("1 THÉ", 3)), [10, 11, 12]);
     assert_eq!(items_of(&recommender.search_items("i1", 3)), [1, 10, 11]);
 
@@ -202,9 +205,9 @@ fn a_model_can_be_browsed() {
 
 #[test]
 fn users_and_items_with_only_returns_ignore_their_vectors() {
-    for layout in LAYOUTS {
+    for kind in MODEL_KINDS {
         let (model, mut interactions) =
-            example_model(layout, /* users */ 3, /* items */ 4, /* factors */ 2);
+            example_model(kind, /* users */ 3, /* items */ 4, /* factors */ 2);
         // A returned purchase has a negative value. User 1 and item 3 have only returns.
         let pairs = [vec![(0, 1.0), (1, 1.0)], vec![(0, -1.0), (3, -2.0)], vec![(0, 1.0), (2, 1.0), (3, -1.0)]];
         interactions.train = crate::data::SparseRows::from_rows(4, pairs);
@@ -213,7 +216,7 @@ fn users_and_items_with_only_returns_ignore_their_vectors() {
         let mut list_builder = recommender.list_builder(&rules, &NaiveDevice).unwrap();
         let lists = list_builder.for_users([2..3, 0..2]).unwrap();
         let similar_item_counts = [0, 3].map(|item| recommender.similar_items(item, 9).unwrap().len());
-        if layout == StoredModelKind::ExplicitAls {
+        if kind == StoredModelKind::ExplicitAls {
             assert_eq!(
                 (list_builder.users_with_only_returns.len(), similar_item_counts),
                 (0, [3, 3]),
@@ -222,6 +225,7 @@ fn users_and_items_with_only_returns_ignore_their_vectors() {
             continue;
         }
         assert_eq!((&list_builder.users_with_only_returns[..], similar_item_counts), (&[1][..], [2, 0]));
+        // The lists are those of users 2, 0 and 1.
         assert!(lists[2].is_fallback);
         assert_eq!(lists[2].scored_items, [(1, 1.0), (2, 1.0)]);
         assert_eq!(list_builder.for_basket(&[3]).unwrap().scored_items, [(0, 2.0), (1, 1.0), (2, 1.0)]);

@@ -12,7 +12,7 @@ use crate::support::error::Result;
 use crate::support::random::mix;
 
 const SAMPLED_USERS: usize = 500;
-/// For each sampled user, up to this many items of their history are scored, and this many random items.
+/// For each sampled user, this many random items are scored, along with up to this many of the user's own items.
 const SAMPLED_ITEMS: usize = 20;
 const LIST_LENGTH: usize = 10;
 
@@ -37,24 +37,24 @@ pub fn measure_agreement(
         return Ok(None);
     }
     let history_source = one;
-    let (first, second) =
+    let (sample, other_sample) =
         (ScoreSample::of(one, history_source, device)?, ScoreSample::of(other, history_source, device)?);
     let item_ids = |model: &StoredModel| model.ids(Side::Items, model.full_range(Side::Items));
-    if first.user_ids != second.user_ids || item_ids(one)? != item_ids(other)? {
+    if sample.user_ids != other_sample.user_ids || item_ids(one)? != item_ids(other)? {
         return Ok(None);
     }
 
     let offset_difference = one.scalars().offset - other.scalars().offset;
-    let score_pairs = || first.scores_without_offset.iter().zip(&second.scores_without_offset);
-    let squared_difference: f64 = score_pairs().map(|(a, b)| (a - b + offset_difference).powi(2)).sum();
-    let squared_norm: f64 = score_pairs().map(|(a, b)| (a * a + b * b) / 2.0).sum();
-    let overlaps = first.top_items.iter().zip(&second.top_items).map(|(a, b)| match a.len().max(b.len()) {
+    let paired_scores = || sample.scores_without_offset.iter().zip(&other_sample.scores_without_offset);
+    let squared_difference: f64 = paired_scores().map(|(a, b)| (a - b + offset_difference).powi(2)).sum();
+    let squared_norm: f64 = paired_scores().map(|(a, b)| (a * a + b * b) / 2.0).sum();
+    let overlaps = sample.top_items.iter().zip(&other_sample.top_items).map(|(a, b)| match a.len().max(b.len()) {
         0 => 1.0,
-        longest => a.iter().filter(|item| b.contains(item)).count() as f64 / longest as f64,
+        longer_length => a.iter().filter(|item| b.contains(item)).count() as f64 / longer_length as f64,
     });
     Ok(Some(ModelAgreement {
         score_difference: (squared_difference / squared_norm.max(1e-30)).sqrt(),
-        top_overlap: overlaps.sum::<f64>() / first.top_items.len() as f64,
+        top_overlap: overlaps.sum::<f64>() / sample.top_items.len() as f64,
     }))
 }
 
@@ -78,10 +78,11 @@ impl ScoreSample {
         let histories =
             users.iter().map(|&user| history_source.histories(user..user + 1)).collect::<Result<Vec<_>>>()?;
         let seen: Vec<_> = histories.iter().map(|history| history.indices.as_slice()).collect();
-        let pairs = (0..sample_size).flat_map(|user_index| {
+        // Each pair is an index in `users` and an item.
+        let sampled_pairs = (0..sample_size).flat_map(|user_index| {
             let seen_items =
                 seen[user_index].iter().step_by(seen[user_index].len() / SAMPLED_ITEMS + 1).map(|&item| item as usize);
-            // Hashing a range of counters gives each user the same random items for every model.
+            // The random items are hashes of numbers that depend only on the user, so every model gets the same items.
             let first_draw = users[user_index] * SAMPLED_ITEMS;
             let random_items = (first_draw..first_draw + SAMPLED_ITEMS).map(|draw| mix(draw as u64) as usize);
             seen_items.chain(random_items).map(move |item| (user_index, item % item_count))
@@ -93,13 +94,13 @@ impl ScoreSample {
             let score = |(user_index, item): (usize, usize)| {
                 weights.score_contributions(histories[user_index], item as u32).map(|(_, term)| term).sum()
             };
-            (pairs.map(score).collect(), weights.top_k(&histories, &seen, /* allowed */ None, LIST_LENGTH))
+            (sampled_pairs.map(score).collect(), weights.top_k(&histories, &seen, /* allowed */ None, LIST_LENGTH))
         } else if model.scalars().layout == StoredModelKind::Graph {
             let filter = model.graph_filter()?;
             let mut ranker = FilterRanker::new(device.matrix_engine()?, &filter, /* allowed */ None)?;
             let histories: Vec<_> = histories.iter().map(|history| history.row(0)).collect();
             let mut items_to_score = vec![Vec::new(); sample_size];
-            pairs.for_each(|(user_index, item)| items_to_score[user_index].push(item as u32));
+            sampled_pairs.for_each(|(user_index, item)| items_to_score[user_index].push(item as u32));
             let scores = ranker.scores(&histories, &items_to_score)?.into_iter().flatten().map(f64::from);
             (scores.collect(), ranker.top_k(&histories, &seen, LIST_LENGTH)?)
         } else {
@@ -112,7 +113,7 @@ impl ScoreSample {
                 terms.map(|(&x, &y)| f64::from(x) * f64::from(y)).sum::<f64>()
             };
             let lists = device.ranker(&items, /* allowed */ None)?.top_k(&user_vectors, &seen, LIST_LENGTH)?;
-            (pairs.map(dot).collect(), lists)
+            (sampled_pairs.map(dot).collect(), lists)
         };
         Ok(Self {
             user_ids: users.iter().map(|&user| model.id(Side::Users, user)).collect::<Result<_>>()?,

@@ -40,11 +40,11 @@ pub fn is_recommender_file(path: &Path) -> bool {
 /// The size of the header with its length prefix. `None` if the file does not start like a safetensors file.
 fn header_bytes(file: &File) -> Option<usize> {
     // The header's length as a `u64`, and then the first byte of its JSON.
-    let mut start = [0; LENGTH_PREFIX_BYTES + 1];
-    file.read_exact_at(&mut start, 0).ok()?;
-    let [length @ .., brace] = start;
+    let mut first_bytes = [0; LENGTH_PREFIX_BYTES + 1];
+    file.read_exact_at(&mut first_bytes, 0).ok()?;
+    let [length @ .., first_json_byte] = first_bytes;
     let length = u64::from_le_bytes(length);
-    (brace == b'{' && length <= MAX_HEADER_BYTES).then(|| LENGTH_PREFIX_BYTES + length as usize)
+    (first_json_byte == b'{' && length <= MAX_HEADER_BYTES).then(|| LENGTH_PREFIX_BYTES + length as usize)
 }
 
 impl RecommenderFile {
@@ -85,23 +85,29 @@ impl RecommenderFile {
             return Err(self.damage_error(&format!("a position lies outside {}", tensor.name())));
         }
         // Widen the range to whole blocks, since each checksum covers a block.
-        let start = range.start * value_bytes / BLOCK_BYTES as u64 * BLOCK_BYTES as u64;
-        let end = (range.end * value_bytes).next_multiple_of(BLOCK_BYTES as u64).min(span.bytes);
-        let mut values: Vec<Value> =
-            bytemuck::try_zeroed_vec(((end - start) / value_bytes) as usize).map_err(|()| {
-                Error::device(format!("{} of {} do not fit in memory", units::bytes(end - start), self.path.display()))
+        let start_byte = range.start * value_bytes / BLOCK_BYTES as u64 * BLOCK_BYTES as u64;
+        let end_byte = (range.end * value_bytes).next_multiple_of(BLOCK_BYTES as u64).min(span.bytes);
+        let mut values: Vec<Value> = bytemuck::try_zeroed_vec(((end_byte - start_byte) / value_bytes) as usize)
+            .map_err(|()| {
+                Error::device(format!(
+                    "{} of {} do not fit in memory",
+                    units::bytes(end_byte - start_byte),
+                    self.path.display()
+                ))
             })?;
         let tasks = bytemuck::cast_slice_mut(&mut values).par_chunks_mut(TASK_BYTES).enumerate();
-        tasks.try_for_each(|(task, bytes)| self.read_blocks(tensor, start + (task * TASK_BYTES) as u64, bytes))?;
+        tasks.try_for_each(|(task, bytes)| self.read_blocks(tensor, start_byte + (task * TASK_BYTES) as u64, bytes))?;
 
         // Trim the whole blocks back to the requested values.
-        let requested_range = (range.start - start / value_bytes) as usize..(range.end - start / value_bytes) as usize;
+        let requested_range =
+            (range.start - start_byte / value_bytes) as usize..(range.end - start_byte / value_bytes) as usize;
         Ok(if requested_range.len() == values.len() { values } else { values[requested_range].to_vec() })
     }
 
     /// Copies the whole file, verifying its tensors. A read or checksum error is wrapped in the returned `io::Error`.
     pub fn copy_to(&self, out: &mut dyn Write) -> io::Result<()> {
         let mut copied_bytes = 0;
+        // Copies the parts outside the known tensors, such as the header and the checksums.
         let copy_unverified = |out: &mut dyn Write, range: Range<u64>| {
             for start in range.clone().step_by(COPY_CHUNK_BYTES) {
                 let mut bytes = vec![0; COPY_CHUNK_BYTES.min((range.end - start) as usize)];
@@ -131,7 +137,8 @@ impl RecommenderFile {
     fn read_blocks(&self, tensor: Tensor, start: u64, bytes: &mut [u8]) -> Result<()> {
         let span = self.span(tensor);
         let mut expected_checksums = vec![Checksum::default(); bytes.len().div_ceil(BLOCK_BYTES)];
-        self.read_at(expected_checksums.as_flattened_mut(), span.checksums_offset + header::checksum_bytes(start))?;
+        let earlier_checksum_bytes = header::checksum_bytes(start);
+        self.read_at(expected_checksums.as_flattened_mut(), span.checksums_offset + earlier_checksum_bytes)?;
         self.read_at(bytes, span.start + start)?;
         if !bytes.chunks(BLOCK_BYTES).map(header::checksum).eq(expected_checksums) {
             return Err(self.damage_error(&format!("{} has changed", tensor.name())));

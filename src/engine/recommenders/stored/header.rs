@@ -62,12 +62,12 @@ impl Tensor {
 
     /// Whether a model of this kind stores the tensor. No model has both vectors and neighbours, and a graph filter has
     /// vectors only for the items.
-    pub fn is_stored_for(self, layout: StoredModelKind) -> bool {
+    pub fn is_stored_for(self, model_kind: StoredModelKind) -> bool {
         match self {
-            Self::UserFactors => layout.has_user_vectors(),
-            Self::ItemFactors => layout.has_item_vectors(),
-            Self::ItemScores => layout == StoredModelKind::Popularity,
-            Self::NeighborEnds | Self::NeighborItems | Self::NeighborScores => layout == StoredModelKind::Neighbors,
+            Self::UserFactors => model_kind.has_user_vectors(),
+            Self::ItemFactors => model_kind.has_item_vectors(),
+            Self::ItemScores => model_kind == StoredModelKind::Popularity,
+            Self::NeighborEnds | Self::NeighborItems | Self::NeighborScores => model_kind == StoredModelKind::Neighbors,
             _ => true,
         }
     }
@@ -118,7 +118,7 @@ pub struct ModelScalars {
     /// The kind of model, which decides the tensors that are stored. Its key in the file is `form`.
     pub layout: StoredModelKind,
     pub factors: usize,
-    /// The mean rating for explicit feedback, and otherwise 0.
+    /// Added to every score. It is the mean rating for explicit feedback, and otherwise 0.
     pub offset: f64,
     /// Implicit ALS multiplies a pair's value by this to get its confidence.
     pub alpha: f64,
@@ -134,7 +134,7 @@ pub struct ModelScalars {
     pub half_life: HalfLife,
     /// Which ratings counted as liked. It is `Auto` if the file does not say.
     pub min_rating: MinRating,
-    /// Present if, and only if, the layout is [`StoredModelKind::Graph`].
+    /// Present if, and only if, the kind is [`StoredModelKind::Graph`].
     pub graph_filter: Option<GraphFilterParams>,
 }
 
@@ -157,9 +157,11 @@ pub struct TensorSpan {
 #[derive(Debug, Clone)]
 pub struct RecommenderHeader {
     pub scalars: ModelScalars,
+    /// The model's hash, which identifies its learned parameters.
     pub hash: String,
     pub user_count: usize,
     pub item_count: usize,
+    /// Indexed by [`Tensor`]. A tensor that the file lacks has an empty span.
     pub spans: [TensorSpan; TENSORS.len()],
     /// The file offset of the header's own checksum. The block checksums follow it.
     pub checksums_offset: u64,
@@ -173,15 +175,15 @@ pub enum HeaderError {
     Damaged(&'static str),
 }
 
-/// Encodes everything that precedes the tensors. `sizes` has the tensors' sizes in bytes, in the order of [`TENSORS`].
-pub fn encode(scalars: &ModelScalars, hash: &str, sizes: [u64; TENSORS.len()]) -> Vec<u8> {
+/// Encodes everything that precedes the tensors. `tensor_bytes` has their sizes, in the order of [`TENSORS`].
+pub fn encode(scalars: &ModelScalars, hash: &str, tensor_bytes: [u64; TENSORS.len()]) -> Vec<u8> {
     let ModelScalars {
-        layout,
-        factors,
-        offset,
+        layout: model_kind,
+        factors: factor_count,
+        offset: score_offset,
         alpha,
         l2,
-        basket_value,
+        basket_value: basket_item_value,
         rating_scale,
         include_seen,
         half_life,
@@ -189,9 +191,9 @@ pub fn encode(scalars: &ModelScalars, hash: &str, sizes: [u64; TENSORS.len()]) -
         graph_filter,
     } = scalars;
     let mut header = json!({ "__metadata__": {
-        "format": FORMAT, "version": VERSION.to_string(), "model_hash": hash, "form": layout,
-        "factors": factors.to_string(), "offset": offset.to_string(), "alpha": alpha.to_string(),
-        "l2": l2.to_string(), "basket_value": basket_value.to_string(),
+        "format": FORMAT, "version": VERSION.to_string(), "model_hash": hash, "form": model_kind,
+        "factors": factor_count.to_string(), "offset": score_offset.to_string(), "alpha": alpha.to_string(),
+        "l2": l2.to_string(), "basket_value": basket_item_value.to_string(),
         "rating_scale": rating_scale.to_string(), "include_seen": include_seen.to_string(),
         "half_life": half_life.to_string(),
     }});
@@ -200,21 +202,21 @@ pub fn encode(scalars: &ModelScalars, hash: &str, sizes: [u64; TENSORS.len()]) -
         MinRating::Off => header["__metadata__"]["min_rating"] = "off".into(),
         MinRating::AtLeast(rating) => header["__metadata__"]["min_rating"] = rating.to_string().into(),
     }
-    if let Some(GraphFilterParams { low_pass_weight: low_pass, sharpening, sharpening_order }) = graph_filter {
+    if let Some(GraphFilterParams { low_pass_weight, sharpening, sharpening_order }) = graph_filter {
         let metadata = &mut header["__metadata__"];
-        metadata["low_pass"] = low_pass.to_string().into();
+        metadata["low_pass"] = low_pass_weight.to_string().into();
         metadata["sharpening"] = sharpening.to_string().into();
         metadata["sharpening_order"] = sharpening_order.to_string().into();
     }
-    let mut end = 0;
+    let mut data_offset = 0;
     let mut add_tensor = |name: &str, dtype: Dtype, bytes: u64, width: Option<usize>| {
         let count = bytes / (dtype.bitsize() as u64 / 8);
         let shape = width.map_or(vec![count], |width| vec![count / width as u64, width as u64]);
-        header[name] = json!({ "dtype": dtype, "shape": shape, "data_offsets": [end, end + bytes] });
-        end += bytes;
+        header[name] = json!({ "dtype": dtype, "shape": shape, "data_offsets": [data_offset, data_offset + bytes] });
+        data_offset += bytes;
     };
     for ((tensor, name, dtype), bytes) in
-        TENSORS.into_iter().zip(sizes).filter(|((tensor, ..), _)| tensor.is_stored_for(*layout))
+        TENSORS.into_iter().zip(tensor_bytes).filter(|((tensor, ..), _)| tensor.is_stored_for(*model_kind))
     {
         add_tensor(
             name,
@@ -223,11 +225,11 @@ pub fn encode(scalars: &ModelScalars, hash: &str, sizes: [u64; TENSORS.len()]) -
             matches!(tensor, Tensor::UserFactors | Tensor::ItemFactors).then(|| scalars.vector_width()),
         );
     }
-    let bytes = HEADER_CHECKSUM_BYTES + sizes.into_iter().map(checksum_bytes).sum::<u64>();
-    add_tensor(CHECKSUMS_TENSOR, Dtype::U8, bytes, Some(size_of::<Checksum>()));
+    let total_checksum_bytes = HEADER_CHECKSUM_BYTES + tensor_bytes.into_iter().map(checksum_bytes).sum::<u64>();
+    add_tensor(CHECKSUMS_TENSOR, Dtype::U8, total_checksum_bytes, Some(size_of::<Checksum>()));
 
     let mut json = header.to_string().into_bytes();
-    // Pad with spaces, so that the tensors start at a multiple of 64 bytes. The length prefix takes 8.
+    // Pad with spaces, so that the tensors start at a multiple of 64 bytes. The JSON follows its 8-byte length.
     json.resize((8 + json.len()).next_multiple_of(64) - 8, b' ');
     [&(json.len() as u64).to_le_bytes()[..], &json].concat()
 }
@@ -247,44 +249,16 @@ pub fn decode(json: &[u8]) -> Result<RecommenderHeader, HeaderError> {
     }
 }
 
+/// `data_start` is the file offset of the first tensor. Returns `None` if the header is incomplete or inconsistent.
 fn parse_header(metadata: &Value, tensors: &Metadata, data_start: u64) -> Option<RecommenderHeader> {
-    let number = |key: &str| parse::<f64>(&metadata[key]).filter(|number| number.is_finite());
-    let layout: StoredModelKind = serde_json::from_value(metadata["form"].clone()).ok()?;
     let is_version_1 = parse::<u32>(&metadata["version"])? < 2;
-    let graph_filter = match layout {
-        StoredModelKind::Graph => Some(GraphFilterParams {
-            low_pass_weight: number("low_pass")?,
-            sharpening: number("sharpening")?,
-            sharpening_order: parse(&metadata["sharpening_order"])
-                .filter(|order| *order <= GraphFilterParams::MAX_SHARPENING_ORDER)?,
-        }),
-        _ => None,
-    };
-    let scalars = ModelScalars {
-        layout,
-        factors: parse::<u16>(&metadata["factors"])
-            .filter(|factors| (*factors > 0) == layout.has_item_vectors())?
-            .into(),
-        offset: number("offset")?,
-        alpha: number("alpha")?,
-        l2: number("l2")?,
-        basket_value: number("basket_value")?,
-        rating_scale: if is_version_1 { 1.0 } else { number("rating_scale").filter(|scale| *scale > 0.0)? },
-        include_seen: !is_version_1 && parse::<bool>(&metadata["include_seen"])?,
-        half_life: if is_version_1 { HalfLife::Off } else { parse(&metadata["half_life"])? },
-        min_rating: match metadata["min_rating"].as_str() {
-            None => MinRating::Auto,
-            Some("off") => MinRating::Off,
-            Some(_) => MinRating::AtLeast(number("min_rating")?),
-        },
-        graph_filter,
-    };
+    let scalars = parse_scalars(metadata, is_version_1)?;
     // The limit keeps arithmetic on file offsets from overflowing.
     let file_bytes = data_start.checked_add(tensors.data_len() as u64).filter(|bytes| *bytes < 1 << 62)?;
-    let checksums_offset = data_start + tensors.info(CHECKSUMS_TENSOR)?.data_offsets.0 as u64;
+    let header_checksum_offset = data_start + tensors.info(CHECKSUMS_TENSOR)?.data_offsets.0 as u64;
 
     let (mut spans, mut next_checksum_offset) =
-        ([TensorSpan::default(); TENSORS.len()], checksums_offset + HEADER_CHECKSUM_BYTES);
+        ([TensorSpan::default(); TENSORS.len()], header_checksum_offset + HEADER_CHECKSUM_BYTES);
     // A later version may add tensors. Unknown tensors and their checksums are skipped.
     for name in tensors.offset_keys().into_iter().filter(|name| name != CHECKSUMS_TENSOR) {
         let (start, end) = tensors.info(&name)?.data_offsets;
@@ -300,40 +274,82 @@ fn parse_header(metadata: &Value, tensors: &Metadata, data_start: u64) -> Option
     }
 
     let shapes = TENSORS.map(|(_, name, dtype)| Some(&tensors.info(name).filter(|info| info.dtype == dtype)?.shape));
-    let rows = |tensor: Tensor| shapes[tensor as usize]?.first().copied();
-    let (users, items, pairs) = (rows(Tensor::UserIdEnds)?, rows(Tensor::ItemIdEnds)?, rows(Tensor::HistoryItems)?);
-    let untrained_user_count = rows(Tensor::UntrainedUserIdEnds).unwrap_or(0);
+    let row_count = |tensor: Tensor| shapes[tensor as usize]?.first().copied();
+    let (user_count, item_count, pair_count) =
+        (row_count(Tensor::UserIdEnds)?, row_count(Tensor::ItemIdEnds)?, row_count(Tensor::HistoryItems)?);
+    let untrained_user_count = row_count(Tensor::UntrainedUserIdEnds).unwrap_or(0);
+    let is_list_as_long_as = |shape: &[usize], other: Tensor| shape == row_count(other).as_slice();
     // Where a shape of `[0]` is allowed, the tensor is optional and may be empty.
-    let is_consistent = TENSORS.iter().zip(shapes).all(|((tensor, ..), shape)| {
-        if !tensor.is_stored_for(layout) || (is_version_1 && tensor.is_version_2_interaction_data()) {
+    let has_valid_shapes = TENSORS.iter().zip(shapes).all(|((tensor, ..), shape)| {
+        if !tensor.is_stored_for(scalars.layout) || (is_version_1 && tensor.is_version_2_interaction_data()) {
             return shape.is_none();
         }
         shape.is_some_and(|shape| match tensor {
-            Tensor::UserFactors => *shape == [users, scalars.vector_width()],
-            Tensor::ItemFactors => *shape == [items, scalars.vector_width()],
-            Tensor::NeighborItems | Tensor::NeighborScores => shape[..] == *rows(Tensor::NeighborItems).as_slice(),
-            Tensor::UserIdEnds | Tensor::HistoryEnds => *shape == [users],
-            Tensor::ItemIdEnds | Tensor::Popularity | Tensor::NeighborEnds | Tensor::ItemScores => *shape == [items],
-            Tensor::ItemNameEnds | Tensor::RecentPopularity => *shape == [items] || *shape == [0],
-            Tensor::HistoryInteractionCounts => *shape == [pairs] || *shape == [0],
-            Tensor::HeldOutEnds => *shape == [users] || *shape == [0],
-            Tensor::HeldOutItems | Tensor::HeldOutValues => shape[..] == *rows(Tensor::HeldOutItems).as_slice(),
-            Tensor::HistoryItems | Tensor::HistoryValues => *shape == [pairs],
-            Tensor::NonTrainingEnds => *shape == [users + untrained_user_count] || *shape == [0],
+            Tensor::UserFactors => *shape == [user_count, scalars.vector_width()],
+            Tensor::ItemFactors => *shape == [item_count, scalars.vector_width()],
+            Tensor::NeighborItems | Tensor::NeighborScores => is_list_as_long_as(shape, Tensor::NeighborItems),
+            Tensor::UserIdEnds | Tensor::HistoryEnds => *shape == [user_count],
+            Tensor::ItemIdEnds | Tensor::Popularity | Tensor::NeighborEnds | Tensor::ItemScores => {
+                *shape == [item_count]
+            }
+            Tensor::ItemNameEnds | Tensor::RecentPopularity => *shape == [item_count] || *shape == [0],
+            Tensor::HistoryInteractionCounts => *shape == [pair_count] || *shape == [0],
+            Tensor::HeldOutEnds => *shape == [user_count] || *shape == [0],
+            Tensor::HeldOutItems | Tensor::HeldOutValues => is_list_as_long_as(shape, Tensor::HeldOutItems),
+            Tensor::HistoryItems | Tensor::HistoryValues => *shape == [pair_count],
+            Tensor::NonTrainingEnds => *shape == [user_count + untrained_user_count] || *shape == [0],
             Tensor::NonTrainingItems | Tensor::UntrainedUserIdEnds | Tensor::UntrainedUserIdText => shape.len() == 1,
             Tensor::UserIdText | Tensor::ItemIdText | Tensor::ItemNameText => shape.len() == 1,
         })
     });
     let hash = metadata["model_hash"].as_str()?.to_owned();
-    let is_consistent = is_consistent && [users, items].iter().all(|count| (1..=u32::MAX as usize).contains(count));
-    (is_consistent && next_checksum_offset == file_bytes).then_some(RecommenderHeader {
+    let has_valid_counts = [user_count, item_count].iter().all(|count| (1..=u32::MAX as usize).contains(count));
+    let checksums_end_the_file = next_checksum_offset == file_bytes;
+    (has_valid_shapes && has_valid_counts && checksums_end_the_file).then_some(RecommenderHeader {
         scalars,
         hash,
-        user_count: users,
-        item_count: items,
+        user_count,
+        item_count,
         spans,
-        checksums_offset,
+        checksums_offset: header_checksum_offset,
         file_bytes,
+    })
+}
+
+/// `None` if a value is missing or invalid.
+fn parse_scalars(metadata: &Value, is_version_1: bool) -> Option<ModelScalars> {
+    let number = |key: &str| parse::<f64>(&metadata[key]).filter(|number| number.is_finite());
+    let model_kind: StoredModelKind = serde_json::from_value(metadata["form"].clone()).ok()?;
+    let graph_filter = match model_kind {
+        StoredModelKind::Graph => Some(GraphFilterParams {
+            low_pass_weight: number("low_pass")?,
+            sharpening: number("sharpening")?,
+            sharpening_order: parse(&metadata["sharpening_order"])
+                .filter(|order| *order <= GraphFilterParams::MAX_SHARPENING_ORDER)?,
+        }),
+        _ => None,
+    };
+    let factor_count: u16 = parse(&metadata["factors"])?;
+    let has_factors = factor_count > 0;
+    if has_factors != model_kind.has_item_vectors() {
+        return None;
+    }
+    Some(ModelScalars {
+        layout: model_kind,
+        factors: factor_count.into(),
+        offset: number("offset")?,
+        alpha: number("alpha")?,
+        l2: number("l2")?,
+        basket_value: number("basket_value")?,
+        rating_scale: if is_version_1 { 1.0 } else { number("rating_scale").filter(|scale| *scale > 0.0)? },
+        include_seen: !is_version_1 && parse::<bool>(&metadata["include_seen"])?,
+        half_life: if is_version_1 { HalfLife::Off } else { parse(&metadata["half_life"])? },
+        min_rating: match metadata["min_rating"].as_str() {
+            None => MinRating::Auto,
+            Some("off") => MinRating::Off,
+            Some(_) => MinRating::AtLeast(number("min_rating")?),
+        },
+        graph_filter,
     })
 }
 

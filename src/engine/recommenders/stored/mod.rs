@@ -31,7 +31,8 @@ use crate::support::error::{Error, Result};
 // Tensors are read and written in the host's byte order, and safetensors is little-endian.
 const _: () = assert!(cfg!(target_endian = "little"));
 
-/// A recommender on disk. Users and items are addressed by position, and only the requested rows are read.
+/// A recommender on disk. A user or an item is addressed by its position in the sorted ids. Only the requested rows are
+/// read.
 #[derive(Debug)]
 pub struct StoredModel(RecommenderFile);
 
@@ -75,6 +76,7 @@ impl StoredModel {
     }
 
     pub fn id(&self, side: Side, position: usize) -> Result<String> {
+        // `text` is all the ids concatenated, and here there is only one.
         Ok(self.ids(side, position..position + 1)?.text)
     }
 
@@ -101,11 +103,11 @@ impl StoredModel {
         self.read_sparse_rows([Tensor::HistoryEnds, Tensor::HistoryItems, Tensor::HistoryValues], users, "a history")
     }
 
-    /// For each user-item pair in the histories, the number of rows that it had in the interaction log. `None` unless
-    /// recommending an item that the user already had counted as a hit, or the model is the buy-again baseline.
+    /// For each user-item pair in the histories, the number of times that it occurs in the interaction log. The counts
+    /// are stored only for the buy-again baseline, and for a model that was evaluated with seen items allowed.
     pub fn rows_per_train_pair(&self) -> Result<Option<Vec<u32>>> {
-        let pairs = self.0.span(Tensor::HistoryInteractionCounts).bytes / size_of::<u32>() as u64;
-        (pairs > 0).then(|| self.0.read(Tensor::HistoryInteractionCounts, 0..pairs)).transpose()
+        let pair_count = self.0.span(Tensor::HistoryInteractionCounts).bytes / size_of::<u32>() as u64;
+        (pair_count > 0).then(|| self.0.read(Tensor::HistoryInteractionCounts, 0..pair_count)).transpose()
     }
 
     /// Whether the file has the held-out user-item pairs that the model was evaluated on.
@@ -138,8 +140,8 @@ impl StoredModel {
         if self.0.span(Tensor::NonTrainingEnds).bytes == 0 {
             return Ok(vec![Vec::new(); users.len()]);
         }
-        let (pairs, ends) = self.read_row_offsets(Tensor::NonTrainingEnds, users)?;
-        let items: Vec<u32> = self.0.read(Tensor::NonTrainingItems, pairs)?;
+        let (entry_range, ends) = self.read_row_offsets(Tensor::NonTrainingEnds, users)?;
+        let items: Vec<u32> = self.0.read(Tensor::NonTrainingItems, entry_range)?;
         let starts = std::iter::once(0).chain(ends.iter().copied());
         let rows: Vec<_> =
             starts.zip(&ends).map(|(start, &end)| items[start as usize..end as usize].to_vec()).collect();
@@ -189,22 +191,22 @@ impl StoredModel {
         })
     }
 
-    /// Reads rows of a CSR matrix whose columns are items. `name` describes one row, for an error message.
+    /// Reads rows of a CSR matrix whose columns are items. `row_description` describes one row, for an error message.
     fn read_sparse_rows(
         &self,
-        [ends, items, values]: [Tensor; 3],
+        [ends_tensor, items_tensor, values_tensor]: [Tensor; 3],
         rows: Range<usize>,
-        name: &str,
+        row_description: &str,
     ) -> Result<SparseRows> {
-        let (pairs, ends) = self.read_row_offsets(ends, rows)?;
+        let (entry_range, ends) = self.read_row_offsets(ends_tensor, rows)?;
         let matrix = SparseRows {
             columns: self.count(Side::Items),
             starts: std::iter::once(0).chain(ends).collect(),
-            indices: self.0.read(items, pairs.clone())?,
-            values: self.0.read(values, pairs)?,
+            indices: self.0.read(items_tensor, entry_range.clone())?,
+            values: self.0.read(values_tensor, entry_range)?,
         };
         if !(0..matrix.rows()).all(|row| self.is_valid_item_list(&matrix.indices[matrix.entry_range(row)])) {
-            return Err(self.0.damage_error(&format!("{name} has items that the model lacks")));
+            return Err(self.0.damage_error(&format!("{row_description} has items that the model lacks")));
         }
         Ok(matrix)
     }
@@ -232,19 +234,19 @@ impl StoredModel {
         self.0.copy_to(out)
     }
 
-    fn read_strings(&self, ends: Tensor, text: Tensor, rows: Range<usize>) -> Result<Ids> {
-        let (bytes, ends) = self.read_row_offsets(ends, rows)?;
-        match String::from_utf8(self.0.read(text, bytes)?) {
+    fn read_strings(&self, ends_tensor: Tensor, text_tensor: Tensor, rows: Range<usize>) -> Result<Ids> {
+        let (byte_range, ends) = self.read_row_offsets(ends_tensor, rows)?;
+        match String::from_utf8(self.0.read(text_tensor, byte_range)?) {
             Ok(text) if ends.iter().all(|&end| text.is_char_boundary(end as usize)) => Ok(Ids { text, ends }),
             _ => Err(self.0.damage_error("an id or label is not UTF-8")),
         }
     }
 
-    /// Reads the row offsets in `ends`. Returns the range that `rows` cover in the data tensor, and each row's end
-    /// relative to the start of that range.
-    fn read_row_offsets(&self, ends: Tensor, rows: Range<usize>) -> Result<(Range<u64>, Vec<u64>)> {
+    /// `ends_tensor` has the offset at which each row ends in another tensor, which holds the rows' contents. Returns
+    /// the range that `rows` cover in that other tensor, and each row's end relative to the start of that range.
+    fn read_row_offsets(&self, ends_tensor: Tensor, rows: Range<usize>) -> Result<(Range<u64>, Vec<u64>)> {
         // Also read the previous row's end, which is where `rows` start.
-        let mut ends: Vec<u64> = self.0.read(ends, rows.start.saturating_sub(1) as u64..rows.end as u64)?;
+        let mut ends: Vec<u64> = self.0.read(ends_tensor, rows.start.saturating_sub(1) as u64..rows.end as u64)?;
         if !ends.is_sorted() {
             return Err(self.0.damage_error("its positions are out of order"));
         }

@@ -12,7 +12,7 @@ use super::header::{self, BLOCK_BYTES, Checksum, ModelScalars, TENSORS, Tensor};
 use crate::data::{Ids, Interactions, SparseRows};
 use crate::engine::recommenders::baselines::BaselineModel;
 use crate::engine::recommenders::transpose::users_per_item;
-use crate::engine::recommenders::{FactorModel, LearnedParameters, Model, StoredModelKind};
+use crate::engine::recommenders::{LearnedParameters, Model, StoredModelKind};
 use crate::support::error::Result;
 use crate::support::files;
 
@@ -20,8 +20,8 @@ use crate::support::files;
 const SAMPLED_VALUES: usize = 100_000;
 
 /// Atomically replaces `path` with a model file that only its owner can read. Returns the model's hash, which covers
-/// the learned parameters but not the items' display names or the user-item pairs that were left out of
-/// training. `interactions` must have its values as they were before any time decay.
+/// the learned parameters. The hash ignores the items' display names, and the user-item pairs that were not trained on.
+/// `interactions` must have its values as they were before any time decay.
 pub fn save(path: &Path, model: &Model, interactions: &Interactions) -> Result<String> {
     files::write_private_seekable(path, |file| write(file, model, interactions))
 }
@@ -39,6 +39,8 @@ fn write(mut file: &File, model: &Model, interactions: &Interactions) -> io::Res
     };
     let (decayed_pairs, recent_popularity) =
         (interactions.decayed_pairs(model.half_life), interactions.recent_popularity().unwrap_or_default());
+    // A user's history is their training pairs. The buy-again baseline stores each pair's number of interactions in
+    // place of its value.
     let (history_values, item_scores): (&[f32], &[f32]) = match &model.scorer {
         LearnedParameters::Baseline(BaselineModel::Popularity(scores)) => (&decayed_pairs.values, scores),
         LearnedParameters::Baseline(BaselineModel::BuyAgain(pair_counts)) => (&pair_counts.values, &[]),
@@ -46,7 +48,7 @@ fn write(mut file: &File, model: &Model, interactions: &Interactions) -> io::Res
     };
     // A CSR matrix is stored by where each row ends, which is its `starts` without the leading 0.
     let held_out_ends: &[u64] = if interactions.valid.nonzeros() > 0 { &interactions.valid.starts[1..] } else { &[] };
-    let contents: [&[u8]; TENSORS.len()] = TENSORS.map(|(tensor, ..)| match tensor {
+    let tensor_contents: [&[u8]; TENSORS.len()] = TENSORS.map(|(tensor, ..)| match tensor {
         Tensor::UserFactors => cast_slice(user_factors),
         Tensor::ItemFactors => cast_slice(item_factors),
         Tensor::UserIdEnds => cast_slice(&interactions.users.ends),
@@ -73,14 +75,14 @@ fn write(mut file: &File, model: &Model, interactions: &Interactions) -> io::Res
         Tensor::UntrainedUserIdEnds => cast_slice(&interactions.untrained_pairs.untrained_users.ends),
         Tensor::UntrainedUserIdText => interactions.untrained_pairs.untrained_users.text.as_bytes(),
     });
-    let encode_header = |hash: &str| header::encode(&scalars, hash, contents.map(|bytes| bytes.len() as u64));
+    let encode_header = |hash: &str| header::encode(&scalars, hash, tensor_contents.map(|bytes| bytes.len() as u64));
 
     // The header holds the hash, so it is written last. To find how much room to leave for the header, encode it with
     // a placeholder hash of the same length.
     file.seek(SeekFrom::Start(encode_header(&"0".repeat(2 * blake3::OUT_LEN)).len() as u64))?;
     let (write_result, checksums) = rayon::join(
-        || contents.iter().try_for_each(|bytes| files::EarlyWriteback::new(file).write_all(bytes)),
-        || contents.map(|bytes| bytes.par_chunks(BLOCK_BYTES).map(header::checksum).collect::<Vec<_>>()),
+        || tensor_contents.iter().try_for_each(|bytes| files::EarlyWriteback::new(file).write_all(bytes)),
+        || tensor_contents.map(|bytes| bytes.par_chunks(BLOCK_BYTES).map(header::checksum).collect::<Vec<_>>()),
     );
     write_result?;
     let hash = model_hash(&scalars, &checksums);
@@ -94,13 +96,13 @@ fn write(mut file: &File, model: &Model, interactions: &Interactions) -> io::Res
 fn scalars_of(model: &Model, train: &SparseRows) -> ModelScalars {
     // Every header has fields for a matrix factorization's hyperparameters, and the hash covers them. Other kinds of
     // model fill those fields with neutral values.
-    let neutral_scalars = |layout: StoredModelKind| ModelScalars {
-        layout,
+    let neutral_scalars = |model_kind: StoredModelKind| ModelScalars {
+        layout: model_kind,
         factors: 0,
         offset: 0.0,
         alpha: 1.0,
         l2: 0.0,
-        basket_value: basket_value(train, layout).into(),
+        basket_value: basket_value(train, model_kind).into(),
         rating_scale: 1.0,
         include_seen: model.include_seen,
         half_life: model.half_life,
@@ -108,9 +110,14 @@ fn scalars_of(model: &Model, train: &SparseRows) -> ModelScalars {
         graph_filter: None,
     };
     match &model.scorer {
-        &LearnedParameters::Factors(FactorModel { layout, factors, offset, alpha, l2, rating_scale, .. }) => {
-            ModelScalars { factors, offset, alpha, l2, rating_scale, ..neutral_scalars(layout) }
-        }
+        LearnedParameters::Factors(factor_model) => ModelScalars {
+            factors: factor_model.factors,
+            offset: factor_model.offset,
+            alpha: factor_model.alpha,
+            l2: factor_model.l2,
+            rating_scale: factor_model.rating_scale,
+            ..neutral_scalars(factor_model.layout)
+        },
         LearnedParameters::ItemWeights(_) => neutral_scalars(StoredModelKind::Neighbors),
         LearnedParameters::Baseline(baseline) => neutral_scalars(baseline.layout()),
         LearnedParameters::Graph(filter) => ModelScalars {
@@ -123,7 +130,7 @@ fn scalars_of(model: &Model, train: &SparseRows) -> ModelScalars {
 
 fn model_hash(scalars: &ModelScalars, checksums: &[Vec<Checksum>; TENSORS.len()]) -> String {
     // These numbers are part of the hash, so they must never change.
-    let layout_code = match scalars.layout {
+    let kind_code = match scalars.layout {
         StoredModelKind::ImplicitAls => 0,
         StoredModelKind::ExplicitAls => 1,
         StoredModelKind::Bpr => 2,
@@ -134,8 +141,9 @@ fn model_hash(scalars: &ModelScalars, checksums: &[Vec<Checksum>; TENSORS.len()]
         StoredModelKind::BuyAgain => 7,
     };
     let mut hasher = blake3::Hasher::new();
-    hasher.update(cast_slice(&[layout_code, scalars.factors as u64]));
+    hasher.update(cast_slice(&[kind_code, scalars.factors as u64]));
     hasher.update(cast_slice(&[scalars.offset, scalars.alpha, scalars.l2, scalars.basket_value]));
+    // A scale of 1 is left out, so that an unscaled model has the same hash as in format version 1.
     if scalars.rating_scale != 1.0 {
         hasher.update(&scalars.rating_scale.to_le_bytes());
     }
@@ -163,8 +171,8 @@ fn model_hash(scalars: &ModelScalars, checksums: &[Vec<Checksum>; TENSORS.len()]
 
 /// The interaction value assumed for the items of a basket, which is a list of liked items given at prediction time. It
 /// is the top rating for explicit ALS, and otherwise the median positive training value.
-fn basket_value(train: &SparseRows, layout: StoredModelKind) -> f32 {
-    if layout == StoredModelKind::ExplicitAls {
+fn basket_value(train: &SparseRows, model_kind: StoredModelKind) -> f32 {
+    if model_kind.predicts_ratings() {
         return train.values.par_iter().copied().max_by(f32::total_cmp).unwrap_or(1.0);
     }
     let sample = train.values.iter().step_by(train.nonzeros() / SAMPLED_VALUES + 1);

@@ -17,23 +17,18 @@ use crate::support::random::mix;
 
 /// Builds a model with random vectors, and its interactions. User `u` liked items `u` and `u + 3`, and disliked item
 /// `u + 5`.
-pub fn example_model(
-    layout: StoredModelKind,
-    users: usize,
-    items: usize,
-    factors: usize,
-) -> (FactorModel, Interactions) {
-    let width = layout.width(factors);
-    let random_vectors = |rows: usize, salt: u64, constant_column: Option<usize>, used_columns: usize| {
+pub fn example_model(kind: StoredModelKind, users: usize, items: usize, factors: usize) -> (FactorModel, Interactions) {
+    let width = kind.width(factors);
+    let random_vectors = |rows: usize, seed: u64, constant_column: Option<usize>, used_columns: usize| {
         let value = |index: usize| match index % width {
             column if Some(column) == constant_column => 1.0,
-            column if column < used_columns => (mix(index as u64 * 2 + salt) % 2001) as f32 / 1000.0 - 1.0,
+            column if column < used_columns => (mix(index as u64 * 2 + seed) % 2001) as f32 / 1000.0 - 1.0,
             _ => 0.0,
         };
         Factors { width, values: (0..rows * width).map(value).collect() }
     };
     // A constant column is always 1, and multiplies the other vector's bias. Columns past `used_columns` are padding.
-    let (user_constant_column, item_constant_column, used_columns, offset) = match layout {
+    let (user_constant_column, item_constant_column, used_columns, offset) = match kind {
         StoredModelKind::ExplicitAls => (Some(factors + 1), Some(factors), factors + 2, 3.1),
         StoredModelKind::Bpr => (Some(factors), None, factors + 1, 0.0),
         _ => (None, None, factors, 0.0),
@@ -56,10 +51,10 @@ pub fn example_model(
         untrained_pairs: Default::default(),
     };
     let (users, items) = (
-        random_vectors(users, /* salt */ 0, user_constant_column, used_columns),
-        random_vectors(items, /* salt */ 1, item_constant_column, used_columns),
+        random_vectors(users, /* seed */ 0, user_constant_column, used_columns),
+        random_vectors(items, /* seed */ 1, item_constant_column, used_columns),
     );
-    (FactorModel { offset, alpha: 5.0, l2: 0.1, ..FactorModel::new(layout, factors, users, items) }, interactions)
+    (FactorModel { offset, alpha: 5.0, l2: 0.1, ..FactorModel::new(kind, factors, users, items) }, interactions)
 }
 
 /// Saves the model and opens it again. The temporary folder is deleted, but the open file stays readable.
@@ -160,17 +155,18 @@ fn saved_tensors_are_read_back_in_full_and_by_range() {
 }
 
 #[test]
-fn seen_items_are_read_back_and_leave_the_hash_as_it_was() {
+fn pairs_not_trained_on_are_read_back_and_do_not_change_the_hash() {
     let (model, mut interactions) =
         example_model(StoredModelKind::Bpr, /* users */ 2, /* items */ 7, /* factors */ 2);
-    let without_seen = save_and_open(&model, &interactions);
+    let without_untrained_pairs = save_and_open(&model, &interactions);
+    // User 0 has no such pair, user 1 has items 0 and 2, and `ed`, who is not in the model, has item 5.
     interactions.untrained_pairs =
         UntrainedPairs { untrained_users: ["ed"].into_iter().collect(), row_ends: vec![0, 2, 3], items: vec![0, 2, 5] };
-    let with_seen = save_and_open(&model, &interactions);
-    assert_eq!(with_seen.non_training_items(0..2).unwrap(), [vec![], vec![0, 2]]);
-    assert_eq!(with_seen.items_of_untrained_user("ed").unwrap(), Some(vec![5]));
-    assert_eq!(with_seen.items_of_untrained_user("1").unwrap(), None);
-    assert_eq!(with_seen.hash(), without_seen.hash());
+    let with_untrained_pairs = save_and_open(&model, &interactions);
+    assert_eq!(with_untrained_pairs.non_training_items(0..2).unwrap(), [vec![], vec![0, 2]]);
+    assert_eq!(with_untrained_pairs.items_of_untrained_user("ed").unwrap(), Some(vec![5]));
+    assert_eq!(with_untrained_pairs.items_of_untrained_user("1").unwrap(), None);
+    assert_eq!(with_untrained_pairs.hash(), without_untrained_pairs.hash());
 
     // The model's items are 0 to 6.
     interactions.untrained_pairs.items[1] = 7;
@@ -179,10 +175,10 @@ fn seen_items_are_read_back_and_leave_the_hash_as_it_was() {
 
 #[test]
 fn a_dislike_adds_no_popularity_but_a_low_rating_does() {
-    for (layout, popularity) in
+    for (kind, popularity) in
         [(StoredModelKind::Bpr, [1, 1, 0, 1, 1, 0, 0]), (StoredModelKind::ExplicitAls, [1, 1, 0, 1, 1, 1, 1])]
     {
-        let (model, interactions) = example_model(layout, /* users */ 2, /* items */ 7, /* factors */ 2);
+        let (model, interactions) = example_model(kind, /* users */ 2, /* items */ 7, /* factors */ 2);
         assert_eq!(save_and_open(&model, &interactions).popularity().unwrap(), popularity);
     }
 }
@@ -252,14 +248,18 @@ fn any_changed_byte_or_truncation_is_refused() {
 
 #[test]
 fn inconsistent_tensors_with_valid_checksums_are_refused() {
-    // In order: unsorted items, unsorted row offsets, an offset past the text, an offset inside the `é` of a name, too
-    // few item ids, and a number of factors that does not match the vectors' width.
     let faults: [fn(&mut FactorModel, &mut Interactions); 6] = [
+        // Unsorted items.
         |_, interactions| interactions.train.indices.swap(0, 1),
+        // Unsorted row offsets.
         |_, interactions| interactions.train.starts[1] = 8,
+        // An id that ends past the end of the text.
         |_, interactions| interactions.users.ends[2] = u64::MAX,
+        // A display name that ends in the middle of its `é`.
         |_, interactions| interactions.item_names.as_mut().unwrap().ends[0] = 3,
+        // Too few item ids.
         |_, interactions| interactions.items.ends.truncate(1),
+        // A number of factors that does not match the vectors' width.
         |model, _| model.factors = 9,
     ];
     for fault in faults {
@@ -279,16 +279,16 @@ fn the_last_user_is_read_from_past_four_billion_values() {
     let (users, pairs, id_text_bytes) = (40_000_000_u64, 4_400_000_000_u64, 4_500_000_000_u64);
     let vector: Vec<f32> = (0..128).map(|column| column as f32).collect();
     let (id_ends, history_ends) = ([id_text_bytes - 4, id_text_bytes], [pairs - 2, pairs]);
-    // Each tensor's length in bytes, and its last bytes. A vector of 128 floats takes 512 bytes.
+    // Each tensor's length in bytes, and its last bytes. There are 3 items, and a vector takes 512 bytes.
     let lengths_and_tails: [(u64, &[u8]); TENSORS.len()] = TENSORS.map(|(tensor, ..)| match tensor {
         Tensor::UserFactors => (users * 512, cast_slice(&vector)),
         Tensor::ItemFactors => (3 * 512, cast_slice(&vector)),
         Tensor::UserIdEnds => (users * 8, cast_slice(&id_ends)),
-        Tensor::ItemIdEnds => (24, cast_slice(&[1_u64, 2, 3])),
+        Tensor::ItemIdEnds => (3 * 8, cast_slice(&[1_u64, 2, 3])),
         Tensor::HistoryEnds => (users * 8, cast_slice(&history_ends)),
         Tensor::HistoryItems => (pairs * 4, cast_slice(&[0_u32, 2])),
         Tensor::HistoryValues => (pairs * 4, cast_slice(&[1.5_f32, 2.5])),
-        Tensor::Popularity => (12, cast_slice(&[1_u32, 2, 3])),
+        Tensor::Popularity => (3 * 4, cast_slice(&[1_u32, 2, 3])),
         Tensor::UserIdText => (id_text_bytes, &b"last"[..]),
         Tensor::ItemIdText => (3, &b"abc"[..]),
         _ => (0, &[][..]),
@@ -306,7 +306,8 @@ fn the_last_user_is_read_from_past_four_billion_values() {
         min_rating: crate::config::MinRating::Auto,
         graph_filter: None,
     };
-    let encoded = header::encode(&scalars, "", lengths_and_tails.map(|(bytes, _)| bytes));
+    let encoded = header::encode(&scalars, /* hash */ "", lengths_and_tails.map(|(bytes, _)| bytes));
+    // The first 8 bytes are the header's length.
     let Ok(header) = header::decode(&encoded[8..]) else { panic!("the header was refused") };
 
     let folder = TempDir::new().unwrap();
@@ -321,15 +322,15 @@ fn the_last_user_is_read_from_past_four_billion_values() {
         file.write_all_at(&header::checksum(&block), span.checksums_offset + header::checksum_bytes(start)).unwrap();
     }
 
-    let (model, last) = (StoredModel::open(&folder.path().join("model")).unwrap(), users as usize - 1);
-    assert_eq!(model.vectors(Side::Users, last..last + 1).unwrap().values, vector);
-    assert_eq!(model.id(Side::Users, last).unwrap(), "last");
-    assert_eq!(model.histories(last..last + 1).unwrap().row(0), (&[0, 2][..], &[1.5, 2.5][..]));
+    let (model, last_user) = (StoredModel::open(&folder.path().join("model")).unwrap(), users as usize - 1);
+    assert_eq!(model.vectors(Side::Users, last_user..last_user + 1).unwrap().values, vector);
+    assert_eq!(model.id(Side::Users, last_user).unwrap(), "last");
+    assert_eq!(model.histories(last_user..last_user + 1).unwrap().row(0), (&[0, 2][..], &[1.5, 2.5][..]));
     assert_eq!(model.position(Side::Items, "c").unwrap(), Some(2));
-    // 2^25 vectors of 128 floats are 2^32 values, so an offset that wrapped at 32 bits would read this user. Nothing
-    // was written there, so the checksum fails.
-    let wrapped = last % (1 << 25);
-    assert!(model.vectors(Side::Users, wrapped..wrapped + 1).is_err());
+    // 2^25 vectors of 128 floats are 2^32 values, so an offset that wrapped at 32 bits would read `wrapped_user`
+    // instead of the last user. Nothing was written there, so the checksum fails.
+    let wrapped_user = last_user % (1 << 25);
+    assert!(model.vectors(Side::Users, wrapped_user..wrapped_user + 1).is_err());
 }
 
 #[test]
