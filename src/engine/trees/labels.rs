@@ -8,8 +8,8 @@ use crate::support::text::quote;
 
 #[derive(Debug, Clone, Default)]
 pub struct Labels {
-    /// The training rows' labels and weights. If the target has the same units as the margin, as with squared error,
-    /// the base score is subtracted from every training and validation label, so that f32 keeps the digits that vary.
+    /// The training rows' labels and weights. In a regression with the identity link, the best constant prediction is
+    /// subtracted from every training and validation label, so that f32 keeps the digits that vary.
     pub train: GroundTruth,
     pub valid: GroundTruth,
     /// What is added to each row's initial margins: its offsets and its log exposure. Row-major, with the training rows
@@ -45,23 +45,24 @@ impl Labels {
     /// The number of observations that a training row counts as.
     #[inline(always)]
     pub fn observation_count(&self, row: usize) -> u64 {
-        let observation_count =
+        let count_for_weight =
             |&weight: &f32| if self.weights_are_counts { weight as u64 } else { u64::from(weight > 0.0) };
-        self.train.weights.get(row).map_or(1, observation_count)
+        self.train.weights.get(row).map_or(1, count_for_weight)
     }
 
-    /// The initial margins of `dataset_rows`: each output's base margin plus the row's offset. All the rows of one
-    /// output come before those of the next. `None` if there are no offsets.
+    /// The initial margins of a range of the data set's rows: each output's base margin plus the row's offset. All the
+    /// rows of one output come before those of the next. `None` if there are no offsets.
     pub fn initial_margins_with_offsets(
         &self,
         base_margins: &[f32],
-        dataset_rows: std::ops::Range<usize>,
+        row_range: std::ops::Range<usize>,
     ) -> Option<Vec<f32>> {
-        let outputs = base_margins.len();
-        let offsets = self.offsets.get(dataset_rows.start * outputs..dataset_rows.end * outputs)?;
-        let margins_of_output =
-            |output: usize| offsets.chunks(outputs).map(move |row_offsets| base_margins[output] + row_offsets[output]);
-        Some((0..outputs).flat_map(margins_of_output).collect())
+        let output_count = base_margins.len();
+        let offsets = self.offsets.get(row_range.start * output_count..row_range.end * output_count)?;
+        let margins_of_output = |output: usize| {
+            offsets.chunks(output_count).map(move |row_offsets| base_margins[output] + row_offsets[output])
+        };
+        Some((0..output_count).flat_map(margins_of_output).collect())
     }
 }
 

@@ -37,17 +37,22 @@ pub fn compute_query_gradients(
         ranked_rows.first().map(|[margin, _]| margin) == ranked_rows.last().map(|[margin, _]| margin);
     // Each row's sums of gradients, hessians and absolute gradients.
     let mut sums = vec![[0.0f64; 3]; ranked_rows.len()];
+    // In each pair, the upper row is the one that is ranked first.
     for (upper, &[upper_margin, upper_label]) in ranked_rows.iter().enumerate().take(TRUNCATION_POSITIONS) {
-        for (lower, &[margin, label]) in
+        for (lower, &[lower_margin, lower_label]) in
             ranked_rows.iter().enumerate().skip(upper + 1).filter(|(_, [_, label])| *label != upper_label)
         {
-            let margin_gap = upper_margin - margin;
-            let pair_weight =
-                (dcg_gain(upper_label) - dcg_gain(label)).abs() * (discounts[upper] - discounts[lower]) / ideal_dcg;
+            let margin_gap = upper_margin - lower_margin;
+            let pair_weight = (dcg_gain(upper_label) - dcg_gain(lower_label)).abs()
+                * (discounts[upper] - discounts[lower])
+                / ideal_dcg;
             // As in LightGBM and XGBoost, a pair that is close to changing places counts for more.
             let pair_weight = if all_margins_are_equal { pair_weight } else { pair_weight / (0.01 + margin_gap) };
-            let pair_input =
-                GradientInput { margin: margin_gap, label: f32::from(upper_label > label), ..GradientInput::default() };
+            let pair_input = GradientInput {
+                margin: margin_gap,
+                label: f32::from(upper_label > lower_label),
+                ..GradientInput::default()
+            };
             let [gradient, hessian] = Logistic::gradient(pair_input, /* unused parameter */ 0.0)
                 .map(|derivative| f64::from(derivative * pair_weight));
             for (row, gradient) in [(upper, gradient), (lower, -gradient)] {
@@ -56,7 +61,7 @@ pub fn compute_query_gradients(
             }
         }
     }
-    // The total starts at 1 so that dividing by it is safe.
+    // The total of the absolute gradients starts at one fixed-point unit, so that dividing by it is safe.
     let fixed_point_total = sums
         .iter()
         .fold(1u64, |total, [_, _, absolute_sum]| total.wrapping_add((absolute_sum * GRADIENT_SUM_SCALE) as u64));

@@ -21,8 +21,8 @@ use crate::objective::Task;
 use crate::support::error::{Error, Result};
 
 const FORMAT: &str = "hothouse-trees";
-/// Version 1 has no table schema in its `recipe`, no transforms and no offset columns. A model that has none of these
-/// is still written as version 1.
+/// Version 2 added the table's schema, fitted features and offset columns. A model that has none of these is still
+/// written as version 1.
 const FORMAT_VERSION: u32 = 2;
 /// Prediction encodes each column's values as 16-bit codes, which limits a feature's levels (category values) and cuts
 /// (distinct split thresholds). Training stays within both limits.
@@ -38,12 +38,15 @@ pub struct Model {
     pub(super) features: Vec<ModelFeature>,
     #[serde(default, skip_serializing_if = "Transforms::is_empty")]
     pub(super) transforms: Transforms,
-    /// The base score: the margin of each output before any tree.
+    /// The margin of each output before any tree.
+    #[serde(rename = "base")]
     pub(super) base: Vec<f64>,
-    /// Predictions use this many rounds. Later rounds are kept so that training can go on from them.
+    /// Predictions use this many rounds, including `inherited_rounds`. Later rounds are kept so that training can go on
+    /// from them.
+    #[serde(rename = "best_round")]
     pub(super) best_round: u32,
     /// When training continued from an earlier model (the setting `model.init`), the number of that model's rounds,
-    /// which come first. The field `best_round` counts them, and the method [`Model::best_round`] does not.
+    /// which come first.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub(super) inherited_rounds: u32,
     /// The trees are in order of round, and then of class.
@@ -58,11 +61,11 @@ pub struct Model {
     /// The columns' distributions in training, for detecting drift. They change no prediction, so they are not hashed.
     #[serde(default, skip_serializing_if = "TrainingProfile::is_empty")]
     pub(super) profile: TrainingProfile,
-    /// A binary model's decision threshold. It is chosen after training, so a run keeps it in a file of its own.
+    /// A binary model's decision threshold. It is chosen after training, so a run's folder has it in a separate file.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub threshold: Option<Threshold>,
-    /// The calibration of a regression's prediction intervals. Like the threshold, it is fitted after training and kept
-    /// in a file of its own.
+    /// The calibration of a regression's prediction intervals. Like the threshold, it is fitted after training, and a
+    /// run's folder has it in a separate file.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub intervals: Option<Calibration>,
 }
@@ -86,6 +89,7 @@ pub enum ValueRule {
     ZeroIsMissing = 0,
     /// The last level stands for every category that is not listed, since XGBoost does not treat an unknown category
     /// code as missing.
+    #[serde(rename = "other_codes_are_last")]
     OtherCodesAreLast = 1,
 }
 
@@ -128,7 +132,7 @@ fn bytes_to_hash(trees: &[Tree]) -> Vec<u8> {
     // sends them left. A split's condition (its `test`) has its own tag, from 0 to 3, for its kind. `left` is the
     // index of the left child.
     let mut words: Vec<u64> = Vec::new();
-    for node in trees.iter().flat_map(|tree| &tree.0) {
+    for node in trees.iter().flat_map(|Tree(nodes)| nodes) {
         let Some(split) = &node.split else {
             words.extend([0, node.value.to_bits().into()]);
             continue;
@@ -193,17 +197,17 @@ impl Model {
 
     /// The trees that predictions use: those up to the best round.
     pub fn trees_up_to_best_round(&self) -> &[Tree] {
-        &self.trees[..self.best_round as usize * self.base.len()]
+        &self.trees[..self.best_round as usize * self.output_count()]
     }
 
     /// The number of trees that came from the model of `model.init`.
     pub(super) fn inherited_tree_count(&self) -> usize {
-        self.inherited_rounds as usize * self.base.len()
+        self.inherited_rounds as usize * self.output_count()
     }
 
     /// The trees of the first `rounds` rounds after any inherited ones. The model must have that many.
     pub fn trees_of_first_rounds(&self, rounds: u32) -> &[Tree] {
-        &self.trees[self.inherited_tree_count()..][..rounds as usize * self.base.len()]
+        &self.trees[self.inherited_tree_count()..][..rounds as usize * self.output_count()]
     }
 
     /// The last round that predictions use, not counting inherited rounds.
@@ -213,14 +217,14 @@ impl Model {
 
     /// The number of rounds, including those after the best but not inherited ones.
     pub fn rounds(&self) -> usize {
-        self.trees.len() / self.base.len() - self.inherited_rounds as usize
+        self.trees.len() / self.output_count() - self.inherited_rounds as usize
     }
 
     /// A hash of exactly what determines the margins. Columns, levels and classes are hashed by index, so renaming
     /// them does not change it.
     pub fn hash(&self) -> String {
         let mut words: Vec<u64> = vec![self.target.objective as u64, self.base.len() as u64];
-        words.extend(self.base.iter().map(|base| base.to_bits()));
+        words.extend(self.base.iter().map(|margin| margin.to_bits()));
         let mut hasher = blake3::Hasher::new();
         hasher.update(&little_endian_bytes(&words));
         serialise_chunks(self.trees_up_to_best_round(), bytes_to_hash, |bytes| {
@@ -262,7 +266,9 @@ impl Model {
         let model_hash = thread::scope(|scope| {
             let hashing_thread = thread::Builder::new().spawn_scoped(scope, || self.hash());
             self.write_trees_field(&mut writer)?;
-            io::Result::Ok(hashing_thread.ok().and_then(|thread| thread.join().ok()).unwrap_or_else(|| self.hash()))
+            // If the thread could not start or did not finish, the hash is computed here.
+            let hash_from_thread = hashing_thread.ok().and_then(|thread| thread.join().ok());
+            io::Result::Ok(hash_from_thread.unwrap_or_else(|| self.hash()))
         })?;
         writer.write(format!(",\"model_hash\":\"{model_hash}\"").as_bytes())?;
         Ok(FileHashes { model_hash, checksum: writer.finish()? })
@@ -270,23 +276,23 @@ impl Model {
 
     fn write_trees_field(&self, writer: &mut ChecksumWriter) -> io::Result<()> {
         let serialise = |trees: &[Tree]| {
-            let node_count: usize = trees.iter().map(|tree| tree.0.len()).sum();
-            let mut array = Vec::with_capacity(node_count * TYPICAL_NODE_JSON_BYTES);
-            serde_json::to_writer(&mut array, trees).map(|()| array)
+            let node_count: usize = trees.iter().map(|Tree(nodes)| nodes.len()).sum();
+            let mut json_array = Vec::with_capacity(node_count * TYPICAL_NODE_JSON_BYTES);
+            serde_json::to_writer(&mut json_array, trees).map(|()| json_array)
         };
         writer.write(b",\"trees\":[")?;
         let mut is_first_chunk = true;
-        try_serialise_chunks(&self.trees, serialise, |array| {
+        try_serialise_chunks(&self.trees, serialise, |json_array| {
             // Each chunk is encoded as a JSON array. Its brackets are removed, and a comma joins it to the
             // previous chunk.
-            let mut array = array?;
-            array.pop();
+            let mut json_array = json_array?;
+            json_array.pop();
             if std::mem::take(&mut is_first_chunk) {
-                array.remove(0);
+                json_array.remove(0);
             } else {
-                array[0] = b',';
+                json_array[0] = b',';
             }
-            writer.write(&array)
+            writer.write(&json_array)
         })?;
         writer.write(b"]")
     }
@@ -352,19 +358,22 @@ impl Model {
 
     /// Checks every invariant that prediction relies on.
     pub(super) fn check(&self) -> Result<(), &'static str> {
-        let outputs = match (self.target.objective.task(), self.target.classes.len()) {
+        let output_count = match (self.target.objective.task(), self.target.classes.len()) {
             (Task::Binary, 2) => 1,
             (Task::Regression | Task::Ranking, 0) => 1,
             (Task::Multiclass, classes @ 2..) => classes,
             _ => return Err("its classes do not suit its objective"),
         };
-        if self.base.len() != outputs || !(1..=self.trees.len() / outputs).contains(&(self.best_round as usize)) {
+        if self.base.len() != output_count
+            || !(1..=self.trees.len() / output_count).contains(&(self.best_round as usize))
+        {
             return Err("trees are missing");
         }
         if self.inherited_rounds >= self.best_round {
             return Err("it has no rounds of its own");
         }
-        if ![0, outputs].contains(&self.target.offset.len()) {
+        let offset_columns = &self.target.offset;
+        if !offset_columns.is_empty() && offset_columns.len() != output_count {
             return Err("its offset columns do not suit its objective");
         }
         if self.threshold.is_some_and(|threshold| !(0.0..=1.0).contains(&threshold.value)) {
@@ -380,45 +389,49 @@ impl Model {
         if self.intervals.as_ref().is_some_and(|calibration| !calibration.is_valid_for(self)) {
             return Err("the calibration of its intervals is damaged");
         }
-        // A column may arrive as floats or as integers, and a cut has a sort key for each of these types (`KeySpace`).
+        if !self.has_encodable_features() {
+            return Err("a feature has too many levels or cuts");
+        }
+        Ok(())
+    }
+
+    /// Whether every feature is within `MAX_LEVELS` and `MAX_CUTS`.
+    fn has_encodable_features(&self) -> bool {
+        // A column may be read as floats or as integers, and a cut is converted to a sort key for each of these types.
         // Two cuts are distinct if either key differs.
-        let mut cuts = vec![FxHashSet::default(); self.features.len()];
+        let mut cuts_by_feature = vec![FxHashSet::default(); self.features.len()];
         for split in self.trees_up_to_best_round().iter().flat_map(Tree::splits) {
             if let SplitCondition::AtMost(cut) = split.test {
-                cuts[split.feature as usize].insert([KeySpace::Float, KeySpace::Integer].map(|space| cut.key(space)));
+                let sort_keys = [KeySpace::Float, KeySpace::Integer].map(|space| cut.key(space));
+                cuts_by_feature[split.feature as usize].insert(sort_keys);
             }
         }
         let is_within_limits = |(feature, cuts): (&ModelFeature, &FxHashSet<_>)| {
             feature.levels.len() <= MAX_LEVELS && cuts.len() <= MAX_CUTS
         };
-        if self.features.iter().zip(&cuts).all(is_within_limits) {
-            Ok(())
-        } else {
-            Err("a feature has too many levels or cuts")
-        }
+        self.features.iter().zip(&cuts_by_feature).all(is_within_limits)
     }
 
     /// Whether the nodes form one tree in breadth-first order, with split conditions that match their features' types.
-    fn is_valid_tree(&self, tree: &Tree) -> bool {
+    fn is_valid_tree(&self, Tree(nodes): &Tree) -> bool {
         // In breadth-first order, each split's children are the next two nodes that have no parent yet.
-        let mut next_child = 1;
-        let nodes_are_valid = tree.0.iter().enumerate().all(|(index, node)| {
-            let is_reachable_and_finite = index < next_child && node.value.is_finite() && node.weight.is_finite();
+        let mut next_child_index = 1;
+        let nodes_are_valid = nodes.iter().enumerate().all(|(index, node)| {
+            let is_reachable_and_finite = index < next_child_index && node.value.is_finite() && node.weight.is_finite();
             let Some(split) = &node.split else { return is_reachable_and_finite };
-            let matches_feature_type =
-                |feature: &ModelFeature| match (&split.test, feature.field.kind == ColumnType::Category) {
-                    (SplitCondition::OneOf(levels), is_category) => {
-                        is_category
-                            && levels.is_sorted()
-                            && levels.last().is_none_or(|&last| (last as usize) < feature.levels.len())
-                    }
-                    (_, is_category) => !is_category,
-                };
-            next_child += 2;
+            let matches_feature_type = |feature: &ModelFeature| {
+                let is_category = feature.field.kind == ColumnType::Category;
+                let SplitCondition::OneOf(level_indices) = &split.test else { return !is_category };
+                is_category
+                    && level_indices.is_sorted()
+                    && level_indices.last().is_none_or(|&last| (last as usize) < feature.levels.len())
+            };
+            let has_expected_children = split.left as usize == next_child_index;
+            next_child_index += 2;
             is_reachable_and_finite
-                && split.left as usize == next_child - 2
+                && has_expected_children
                 && self.features.get(split.feature as usize).is_some_and(matches_feature_type)
         });
-        nodes_are_valid && next_child == tree.0.len()
+        nodes_are_valid && next_child_index == nodes.len()
     }
 }

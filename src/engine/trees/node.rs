@@ -143,8 +143,8 @@ pub struct Task {
 }
 
 impl Task {
-    /// The first slot holds the parent's histogram, so one child is built from rows and the other by subtraction.
-    /// Without this flag, both children are built from rows.
+    /// The task starts with the parent's histogram in its first slot, so one child's histogram is built from rows and
+    /// the other's by subtraction. Without this flag, both are built from rows.
     pub const SUBTRACTS: u32 = 1;
     /// The children may be expanded later, so their histograms must stay in the slots.
     pub const KEEPS: u32 = 2;
@@ -153,6 +153,7 @@ impl Task {
     pub fn child_built_in_each_slot(&self, parent: &Node) -> [Option<usize>; 2] {
         match self.has(Self::SUBTRACTS) {
             true => [None, Some(parent.lighter_child())],
+            // A root is summed into the first slot, as if it were a left child.
             false => [Some(0), (!self.is_root()).then_some(1)],
         }
     }

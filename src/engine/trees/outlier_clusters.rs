@@ -6,7 +6,7 @@ use super::booster::Booster;
 use super::initial_state::InitialState;
 use super::outliers::MIN_CLUSTER_ROWS;
 use super::training::build_spec;
-use super::tree::TreeNode;
+use super::tree::{Tree, TreeNode};
 use crate::config::{Objective, Schedule, TreeParams};
 use crate::data::{Dataset, TargetSpec};
 use crate::engine::progress::SilentObserver;
@@ -15,8 +15,8 @@ use crate::support::error::Result;
 
 /// A deeper tree could isolate any small set of rows.
 const TREE_DEPTH: u32 = 3;
-/// A leaf counts as a cluster if extreme rows make up half of it, or are this many times as common in it as in the
-/// whole table.
+/// A leaf with enough extreme rows counts as a cluster if they make up half of it, or are this many times as common in
+/// it as in the whole table.
 const MIN_LIFT: f64 = 100.0;
 
 /// Whether the features separate at least half of `extreme_rows` from the other training rows. `extreme_rows` are the
@@ -41,6 +41,7 @@ pub fn features_isolate_rows(
         offsets: None,
         queries: None,
         recipe: data.recipe.clone(),
+        // The features are read from `binned`, so the source has none.
         source: Box::new(AlreadyBinned(local_rows.clone())),
     };
     let defaults = TreeParams::default();
@@ -54,7 +55,7 @@ pub fn features_isolate_rows(
         colsample: 1.0,
         random_thresholds: false,
         random_strength: 0.0,
-        // One-hot splits only: a set of levels could pick out any small set of rows from an id column.
+        // Categorical splits test one level only, since a set of an id column's levels could pick out any few rows.
         max_one_hot: u32::MAX,
         memory_budget: params.memory_budget,
         histogram_slots: params.histogram_slots,
@@ -62,8 +63,9 @@ pub fn features_isolate_rows(
     };
     let initial_state = InitialState::new(&data, &params)?;
     let (spec, _) = build_spec(binned, &data, &params, &initial_state)?;
+    // The base score is the mean of the 0/1 target.
     let overall_extreme_fraction = initial_state.base_score[0];
-    let boosted = Booster::new(binned, &params, &spec, &local_rows, initial_state.labels)?
+    let training_result = Booster::new(binned, &params, &spec, &local_rows, initial_state.labels)?
         .run(Checkpointing::default(), &mut SilentObserver)?;
 
     let isolated_row_count = |leaf: &TreeNode| {
@@ -75,6 +77,6 @@ pub fn features_isolate_rows(
             && extreme_count >= leaf_row_count * (MIN_LIFT * overall_extreme_fraction).min(0.5);
         if is_cluster { extreme_count } else { 0.0 }
     };
-    let leaves = boosted.trees.iter().flat_map(|tree| &tree.0).filter(|node| node.split.is_none());
+    let leaves = training_result.trees.iter().flat_map(|Tree(nodes)| nodes).filter(|node| node.split.is_none());
     Ok(2.0 * leaves.map(isolated_row_count).sum::<f64>() >= extreme_rows.len() as f64)
 }

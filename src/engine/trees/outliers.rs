@@ -13,9 +13,10 @@ use crate::support::text::quote;
 use crate::support::warning::{Warning, WarningKind};
 use crate::support::{math, units};
 
-/// At most this many rows are outliers, and in a small table at most one row in `ROWS_PER_OUTLIER`. If there are more
-/// extreme rows than that, they are part of the distribution, and occur in the validation rows too.
+/// At most this many rows are outliers. If there are more extreme rows than that, they are part of the distribution,
+/// and occur in the validation rows too.
 const MAX_OUTLIERS: usize = 10;
+/// A small table may have only one outlier for this many rows.
 const ROWS_PER_OUTLIER: usize = 30;
 /// Extreme rows are a real cluster, and are not clipped, if there are at least this many and the features separate them
 /// from the rest. Such a cluster may get a leaf of its own.
@@ -52,24 +53,27 @@ pub fn clip(
     }
     let Some(targets) = Targets::new(data, params) else { return Ok(None) };
     let train_count = data.train_targets.len();
-    let furthest = targets.furthest_from_median(0..train_count, MAX_OUTLIERS * ROWS_PER_OUTLIER);
-    let distances = Vec::from_iter(furthest.iter().map(|&row| targets.distance_from_median(row)));
-    let max_outliers = (distances.len() / ROWS_PER_OUTLIER).clamp(MIN_CLUSTER_ROWS - 1, MAX_OUTLIERS);
+    // This many rows are enough to allow `MAX_OUTLIERS`, so `distances` is shorter only in a small table.
+    let furthest_rows = targets.furthest_from_median(0..train_count, MAX_OUTLIERS * ROWS_PER_OUTLIER);
+    let distances = Vec::from_iter(furthest_rows.iter().map(|&row| targets.distance_from_median(row)));
+    let largest_non_cluster = MIN_CLUSTER_ROWS - 1;
+    let max_outliers = (distances.len() / ROWS_PER_OUTLIER).clamp(largest_non_cluster, MAX_OUTLIERS);
     let Some(threshold) = outlier_threshold(&distances, max_outliers) else { return Ok(None) };
 
     let count_beyond = |limit: f64| distances.partition_point(|&distance| distance > limit);
     let mut outlier_count = count_beyond(threshold);
-    while outlier_count >= MIN_CLUSTER_ROWS && is_explained(&furthest[..outlier_count])? {
-        // The features explain this cluster, but there may be outliers far beyond its median.
-        outlier_count = count_beyond(MIN_DISTANCE_RATIO * distances[outlier_count / 2]);
+    while outlier_count >= MIN_CLUSTER_ROWS && is_explained(&furthest_rows[..outlier_count])? {
+        // The features explain this cluster, but some of its rows may still be outliers, far beyond the rest of it.
+        let cluster_median_distance = distances[outlier_count / 2];
+        outlier_count = count_beyond(MIN_DISTANCE_RATIO * cluster_median_distance);
     }
-    let train_outliers = &furthest[..outlier_count];
+    let train_outliers = &furthest_rows[..outlier_count];
     // A validation outlier must also be far beyond the furthest training row that was left unclipped.
     let valid_threshold = threshold.max(MIN_DISTANCE_RATIO * distances[outlier_count]);
     let mut valid_outliers =
         targets.furthest_from_median(train_count..train_count + data.valid_targets.len(), MAX_OUTLIERS + 1);
     valid_outliers.retain(|&dataset_row| targets.distance_from_median(dataset_row) > valid_threshold);
-    // If there are this many extreme validation rows, they are part of the distribution and not outliers.
+    // If there are too many extreme validation rows, they are part of the distribution and not outliers.
     if valid_outliers.len() > MAX_OUTLIERS {
         valid_outliers.clear();
     }
@@ -78,14 +82,14 @@ pub fn clip(
     let ordinary_rows =
         (0..train_count).filter(|&row| targets.weight(row) > 0.0 && targets.distance_from_median(row) <= threshold);
     let widen = |[low, high]: [f64; 2], value: f64| [low.min(value), high.max(value)];
-    let ordinary_range = ordinary_rows.map(|row| targets.adjusted_target(row)).fold([f64::MAX, f64::MIN], widen);
-    let clipped = |dataset_row: usize| {
-        math::clamp(targets.adjusted_target(dataset_row), ordinary_range) * targets.exposure_divisor(dataset_row)
+    let ordinary_target_range = ordinary_rows.map(|row| targets.adjusted_target(row)).fold([f64::MAX, f64::MIN], widen);
+    let clipped_target = |dataset_row: usize| {
+        math::clamp(targets.adjusted_target(dataset_row), ordinary_target_range) * targets.exposure_divisor(dataset_row)
             + data.additive_offset(dataset_row)
     };
     let (mut train, mut valid) = (data.train_targets.clone(), data.valid_targets.clone());
-    train_outliers.iter().for_each(|&row| train[row] = clipped(row));
-    valid_outliers.iter().for_each(|&dataset_row| valid[dataset_row - train_count] = clipped(dataset_row));
+    train_outliers.iter().for_each(|&row| train[row] = clipped_target(row));
+    valid_outliers.iter().for_each(|&dataset_row| valid[dataset_row - train_count] = clipped_target(dataset_row));
     let warning = Warning::new(
         WarningKind::Outliers,
         format!(
@@ -104,12 +108,12 @@ pub fn clip(
 /// the first `max_outliers` are ignored. A Pareto tail is fitted to the following distances with Hill's estimator: the
 /// tail index is the mean of `k × ln(d[k] / d[k + 1])`, where `d[k]` is the k-th largest distance.
 fn outlier_threshold(distances: &[f64], max_outliers: usize) -> Option<f64> {
-    let end = (distances.len() / 2).min(max_outliers + MAX_TAIL_ROWS);
-    if end < max_outliers + MIN_TAIL_ROWS {
+    let tail_end = (distances.len() / 2).min(max_outliers + MAX_TAIL_ROWS);
+    if tail_end < max_outliers + MIN_TAIL_ROWS {
         return None;
     }
     let spacing = |index: usize| (index + 1) as f32 * math::ln((distances[index] / distances[index + 1]) as f32);
-    let mut spacings = Vec::from_iter((max_outliers..end).map(spacing));
+    let mut spacings = Vec::from_iter((max_outliers..tail_end).map(spacing));
     if spacings.len() == MAX_TAIL_ROWS {
         // Drop the widest spacing: it may be the gap below a real cluster of extreme rows, and not part of the
         // tail.
@@ -117,15 +121,21 @@ fn outlier_threshold(distances: &[f64], max_outliers: usize) -> Option<f64> {
         spacings.pop();
     }
     let tail_index = spacings.iter().sum::<f32>() / spacings.len() as f32;
-    let ratio = math::capped_exp(tail_index * math::ln(max_outliers as f32 * TABLES_PER_FALSE_ALARM));
-    Some(distances[max_outliers] * f64::from(ratio).max(MIN_DISTANCE_RATIO))
+    // About `max_outliers` rows lie beyond the start of the tail. Under the fitted tail, one table in
+    // `TABLES_PER_FALSE_ALARM` has a row that is this many times as far out as that start.
+    let distance_ratio = math::capped_exp(tail_index * math::ln(max_outliers as f32 * TABLES_PER_FALSE_ALARM));
+    Some(distances[max_outliers] * f64::from(distance_ratio).max(MIN_DISTANCE_RATIO))
 }
 
 /// Looks up targets by `dataset_row`, which numbers the training rows first and then the validation rows.
 struct Targets<'a> {
     data: &'a Dataset,
+    /// Whether the weights are frequency weights, with which a row of weight 3 is three observations.
     weights_are_counts: bool,
+    /// The winsorised mean of the rows' exposures. In this file, a row's exposure includes `exp(offset)` under a log
+    /// link, which is what `Dataset::prediction_multiplier` returns.
     typical_exposure: f64,
+    /// The median of the training rows' adjusted targets, estimated from a sample.
     median: f64,
 }
 
@@ -134,13 +144,13 @@ impl<'a> Targets<'a> {
     fn new(data: &'a Dataset, params: &TreeParams) -> Option<Self> {
         let weights = Weights::of(data, params);
         let rows = (0..data.train_targets.len()).filter(|&row| weights.of_row(row) > 0.0);
-        let mean_exposure = data
+        let typical_exposure = data
             .has_prediction_multipliers()
             .then(|| winsorised_mean(rows.clone(), |row| data.prediction_multiplier(row)))
             .flatten();
         let weights_are_counts = weights.are_frequency_weights;
         let mut targets =
-            Self { data, weights_are_counts, typical_exposure: mean_exposure.unwrap_or(1.0), median: 0.0 };
+            Self { data, weights_are_counts, typical_exposure: typical_exposure.unwrap_or(1.0), median: 0.0 };
         let sample = sorted_sample(rows, |row| targets.adjusted_target(row));
         targets.median = *sample.get(sample.len() / 2)?;
         Some(targets)
@@ -155,8 +165,8 @@ impl<'a> Targets<'a> {
         self.data.weights.as_ref().map_or(1.0, |weights| weights[dataset_row])
     }
 
-    /// The divisor of a row's target. A long exposure explains a large amount, but a short one does not make an
-    /// ordinary amount an outlier, so the divisor is at least 1.
+    /// The row's exposure relative to the typical one, by which its target is divided. A long exposure explains a large
+    /// target, but a short one does not make an ordinary target an outlier, so the divisor is at least 1.
     fn exposure_divisor(&self, dataset_row: usize) -> f64 {
         (self.data.prediction_multiplier(dataset_row) / self.typical_exposure).max(1.0)
     }
@@ -176,26 +186,28 @@ impl<'a> Targets<'a> {
         (self.adjusted_target(dataset_row) - self.median).abs()
     }
 
-    /// The `count` rows of `dataset_rows` that are furthest from the median, furthest first. Rows at distance 0 are
+    /// The `count` rows of `row_range` that are furthest from the median, furthest first. Rows at distance 0 are
     /// left out.
-    fn furthest_from_median(&self, dataset_rows: std::ops::Range<usize>, count: usize) -> Vec<usize> {
+    fn furthest_from_median(&self, row_range: std::ops::Range<usize>, count: usize) -> Vec<usize> {
         // A candidate is `(distance, row)`. Ties go to the earlier row.
-        let order = |one: &(f64, usize), other: &(f64, usize)| other.0.total_cmp(&one.0).then(one.1.cmp(&other.1));
+        let furthest_first = |(distance, row): &(f64, usize), (other_distance, other_row): &(f64, usize)| {
+            other_distance.total_cmp(distance).then(row.cmp(other_row))
+        };
         let keep_furthest = |mut candidates: Vec<(f64, usize)>| {
             if candidates.len() > count {
-                candidates.select_nth_unstable_by(count, order);
+                candidates.select_nth_unstable_by(count, furthest_first);
                 candidates.truncate(count);
             }
             candidates
         };
-        let furthest_in_chunk = |first: usize| {
-            let chunk = (first..dataset_rows.end.min(first + CHUNK_ROWS))
+        let furthest_in_chunk = |first_row: usize| {
+            let chunk = (first_row..row_range.end.min(first_row + CHUNK_ROWS))
                 .map(|dataset_row| (self.distance_from_median(dataset_row), dataset_row));
             keep_furthest(chunk.filter(|(distance, _)| *distance > 0.0).collect())
         };
-        let chunks = dataset_rows.clone().into_par_iter().step_by(CHUNK_ROWS).map(furthest_in_chunk);
+        let chunks = row_range.clone().into_par_iter().step_by(CHUNK_ROWS).map(furthest_in_chunk);
         let mut candidates = chunks.reduce(Vec::new, |one, other| keep_furthest([one, other].concat()));
-        candidates.sort_unstable_by(order);
+        candidates.sort_unstable_by(furthest_first);
         candidates.into_iter().map(|(_, dataset_row)| dataset_row).collect()
     }
 }

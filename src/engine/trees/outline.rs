@@ -27,7 +27,7 @@ pub struct TableOutline {
     pub sparse: SparseOutline,
     /// The `model.max_bins` that the table was summarised with.
     pub max_bins: u32,
-    /// The row count of the largest batch, when `data.batch_rows` is not set.
+    /// The row count of the largest batch that is read if `data.batch_rows` is not set.
     pub batch_rows: usize,
     /// The row count of the largest file.
     pub max_file_rows: usize,
@@ -60,7 +60,8 @@ pub struct SparseOutline {
 }
 
 impl TableOutline {
-    /// Runs the first binning pass over the data, and the second too if some columns are sparse.
+    /// Reads the data once to choose each column's bins. If some columns are sparse, it reads the data again to count
+    /// their entries.
     pub fn of(
         device: &dyn BoostingDevice,
         data: &Dataset,
@@ -78,63 +79,64 @@ impl TableOutline {
         params: &TreeParams,
         observer: &mut dyn Observer,
     ) -> Result<Self> {
-        let (unlimited_ledger, rows) = (Ledger::new(u64::MAX), RowsOutline::of(data));
-        let (fitted, max_bins) = (FittedTransforms::new(data, params, &|| observer.should_stop())?, params.max_bins);
-        let mut passes = BinningPasses::new(data, &fitted, &unlimited_ledger, observer)?;
-        // Setting these to `Some` asks the first pass to fill them in.
+        let (unlimited_ledger, rows, max_bins) = (Ledger::new(u64::MAX), RowsOutline::of(data), params.max_bins);
+        let transforms = FittedTransforms::new(data, params, &|| observer.should_stop())?;
+        let mut passes = BinningPasses::new(data, &transforms, &unlimited_ledger, observer)?;
+        // Setting these to `Some` asks the first pass, `summarise`, to fill them in.
         passes.max_batch_dimensions = Some(MaxBatchDimensions::default());
         passes.is_mostly_zero_by_column = Some(Vec::new());
-        let (bins, packing) = passes.summarise(device, max_bins as usize)?;
-        let (batches, mostly_zero) =
-            passes.max_batch_dimensions.take().zip(passes.is_mostly_zero_by_column.take()).unwrap_or_default();
         // `packing` says which columns are stored in sparse form, and which of those are bundled.
-        let (layout, pages) = (Layout::packed(&bins, &packing), rows.pages(device.tuning()));
-        // The sparse entries of the training rows, and of the validation rows.
-        let mut entries = [0; 2];
-        for (page, count) in pages.iter().zip(passes.count_sparse_entries(&bins, &layout, &pages)?) {
-            entries[usize::from(!page.is_train)] += count;
+        let (bins_by_column, packing) = passes.summarise(device, max_bins as usize)?;
+        let (max_batch, is_mostly_zero_by_column) =
+            passes.max_batch_dimensions.take().zip(passes.is_mostly_zero_by_column.take()).unwrap_or_default();
+        // A page is a block of rows.
+        let (layout, pages) = (Layout::packed(&bins_by_column, &packing), rows.pages(device.tuning()));
+        let mut train_and_valid_entries = [0; 2];
+        for (page, count) in pages.iter().zip(passes.count_sparse_entries(&bins_by_column, &layout, &pages)?) {
+            train_and_valid_entries[usize::from(!page.is_train)] += count;
         }
-        let column = |(position, (bins, batch)): (usize, (&Bins, BatchColumn))| {
+        let outline_unless_sparse_only = |(position, (bins, batch_column)): (usize, (&Bins, BatchColumn))| {
             let (field, is_dense) = (&passes.fields[position], packing.sparse.binary_search(&position).is_err());
-            let (bin_count, is_category) =
-                (if is_dense { bins.count() } else { 0 }, field.kind == ColumnType::Category);
-            let is_mostly_zero = mostly_zero[position];
-            (bin_count > 0 || !batch.arrives_sparse).then(|| ColumnOutline {
+            let bin_count = if is_dense { bins.count() } else { 0 };
+            let is_sparse_only = bin_count == 0 && batch_column.arrives_sparse;
+            (!is_sparse_only).then(|| ColumnOutline {
                 name: field.name.clone(),
                 bin_count,
-                is_category,
-                is_mostly_zero,
+                is_category: field.kind == ColumnType::Category,
+                is_mostly_zero: is_mostly_zero_by_column[position],
                 is_fitted: position >= data.features.len(),
-                batch,
+                batch: batch_column,
             })
         };
-        let columns = Vec::from_iter(bins.iter().zip(batches.columns).enumerate().filter_map(column));
+        let columns = Vec::from_iter(
+            bins_by_column.iter().zip(max_batch.columns).enumerate().filter_map(outline_unless_sparse_only),
+        );
         let unbundled = layout.sparse_features().iter().filter(|feature| feature.bundle == NO_BUNDLE);
         let sparse = SparseOutline {
             feature_count: layout.sparse_features().len(),
             unbundled_bins: unbundled.map(|feature| feature.bins as usize).sum(),
             bundle_bin_counts: layout.bundles.iter().map(|bundle| bundle.bins as usize).collect(),
-            train_and_valid_entries: entries,
+            train_and_valid_entries,
         };
-        let sparse_only_column_count = bins.len() - columns.len();
+        let sparse_only_column_count = bins_by_column.len() - columns.len();
         Ok(Self {
             rows,
             columns,
             sparse_only_column_count,
             sparse,
             max_bins,
-            batch_rows: batches.rows,
-            max_file_rows: batches.file_rows,
+            batch_rows: max_batch.rows,
+            max_file_rows: max_batch.file_rows,
         })
     }
 
     /// Estimates a column's bin count under a `model.max_bins` that may differ from the one it was summarised with.
     pub fn estimate_bins(&self, column: &ColumnOutline, max_bins: u32) -> usize {
         match column.bin_count {
-            bins if column.is_category => bins,
+            count if column.is_category => count,
             // A column that used over half of the old limit is assumed to fill the new one.
-            bins if max_bins > self.max_bins && 2 * bins > self.max_bins as usize => max_bins as usize,
-            bins => bins.min(max_bins as usize),
+            count if max_bins > self.max_bins && 2 * count > self.max_bins as usize => max_bins as usize,
+            count => count.min(max_bins as usize),
         }
     }
 
@@ -160,93 +162,155 @@ impl TableOutline {
     ) -> Footprint {
         let dropped_names = FxHashSet::from_iter(&params.dropped_columns);
         let used_columns = Vec::from_iter(self.columns.iter().filter(|column| !dropped_names.contains(&column.name)));
-        let (max_bins, batch_rows, sparse) = (params.max_bins, self.batch_rows(params), &self.sparse);
-        // An upper bound on a categorical column's levels in one batch. `column.batch.levels` was measured on batches
-        // of `self.batch_rows` rows.
-        let batch_levels = |column: &ColumnOutline| {
-            batch_rows.min(column.batch.max_level_count * batch_rows.div_ceil(self.batch_rows))
-        };
-
-        // The first binning pass, which samples each column's values to choose its bins. One bin is reserved for
-        // missing values.
-        let summarised_columns = used_columns.iter().filter(|column| !column.batch.arrives_sparse);
-        let numeric_count = summarised_columns.clone().filter(|column| !column.is_category).count();
-        let (sample_rows, max_distinct) = (
-            sample_size(self.rows.train_count(), used_columns.len() + self.sparse_only_column_count),
-            max_bins as usize - 1,
-        );
-        let columns_per_pass =
-            sizes.columns_per_summary_pass(sample_rows, max_distinct, available_bytes).min(numeric_count);
-        let batch_dimensions = BatchDimensions::of(
-            batch_rows,
-            summarised_columns.map(|column| (column.batch.value_bytes, batch_levels(column))),
-        );
-        let first_pass_footprint =
-            sizes.first_pass_footprint(columns_per_pass, sample_rows, max_distinct, batch_dimensions, available_bytes)
-                + Footprint::of_tradeoff(
-                    (columns_per_pass < numeric_count).then_some(MemoryTradeoff::MoreSummaryPasses),
-                );
-
-        // The second binning pass, which writes the bin indices.
-        let dense = used_columns
-            .iter()
-            .map(|column| (column, self.estimate_bins(column, max_bins)))
-            .filter(|(_, bins)| *bins > 0);
-        let dense_shapes = dense.clone().map(|(column, bins)| (bins, column.is_category));
-        let layout = LayoutDimensions::predict(
-            dense_shapes,
-            &sparse.bundle_bin_counts,
-            [sparse.feature_count, sparse.unbundled_bins],
-        );
-        let problem_size =
-            ProblemSize::new(self.rows.clone(), layout, params, DeviceTuning { streaming_policy, ..sizes.tuning() });
-        // Each input of the second pass is `(bytes per value, entries in its lookup table)`. A numeric column's lookup
-        // table holds its cuts, a categorical column's holds the bin of each level in the batch, and a bundle's has an
-        // entry for each of the 256 values of a byte.
-        let inputs = dense.map(|(column, bins)| {
-            (column.batch.value_bytes, if column.is_category { batch_levels(column) + 1 } else { bins })
-        });
-        let batch_dimensions =
-            BatchDimensions::of(batch_rows, inputs.chain(sparse.bundle_bin_counts.iter().map(|_| (4, 256))));
-        let binning_footprint_with = |bins: Footprint| {
-            sizes.second_pass_footprint(&layout, batch_dimensions, available_bytes.saturating_sub(bins.bytes())) + bins
-        };
-        let (dense_bins, empty_table_footprint) =
-            (sizes.bins_footprint(&layout, &problem_size.pages), sizes.bins_footprint(&layout, &[]));
-        let mut binning = binning_footprint_with(dense_bins.clone());
-        if binning.bytes() > available_bytes && streaming_policy != StreamingPolicy::Never {
-            // Bins that fit by themselves start on the device, and move to the host when a batch needs the memory.
-            let initial_staging = Footprint::of(
-                Purpose::Staging,
-                if dense_bins.bytes() <= available_bytes { available_bytes } else { 0 },
-            );
-            binning = binning_footprint_with(empty_table_footprint.clone()).peak_with_earlier(initial_staging);
-        }
-
-        // Training. Only the total numbers of sparse entries are known, so they are all attributed to the first
-        // training page and the first validation page. A page is a block of rows.
-        let mut entries = sparse.train_and_valid_entries;
-        let pages =
-            problem_size.pages.iter().map(|page| (page, std::mem::take(&mut entries[usize::from(!page.is_train)])));
-        let pages = Vec::from_iter(pages);
-        let bin_bytes = train_and_valid_bin_bytes(&layout, pages.iter().copied());
-        let sparse_bins = pages.iter().map(|&(page, entries)| SparseSizes::new(&layout, page, entries).footprint());
-        let bins = dense_bins + sparse_bins.sum();
-        let free_bytes = available_bytes.saturating_sub(bins.bytes() - bin_bytes.iter().sum::<u64>());
-        let training = match MemoryPlan::plan_with_bins(sizes, &problem_size, params, bin_bytes, free_bytes) {
-            (MemoryPlan { paging: None, .. }, trainer) => bins + trainer,
-            // The bins are streamed. If they fit by themselves, they are on the device until training starts.
-            (_, trainer) if bins.bytes() <= available_bytes => {
-                (empty_table_footprint + trainer).peak_with_earlier(bins)
-            }
-            (_, trainer) => empty_table_footprint + trainer,
-        };
-        // `a.peak_with_earlier(b)` is the peak of two stages that do not hold their memory at the same time.
-        let peak = training.peak_with_earlier(binning).peak_with_earlier(first_pass_footprint);
+        let batch_rows = self.batch_rows(params);
+        let estimator = FootprintEstimator { outline: self, used_columns, batch_rows, sizes, params, available_bytes };
+        let first_pass = estimator.first_pass_footprint();
+        let tuning = DeviceTuning { streaming_policy, ..sizes.tuning() };
+        let problem_size = ProblemSize::new(self.rows.clone(), estimator.layout(), params, tuning);
+        let second_pass = estimator.second_pass_footprint(&problem_size, streaming_policy);
+        let training = estimator.training_footprint(&problem_size);
+        // The stages do not hold their memory at the same time.
+        let peak = training.peak_with_earlier(second_pass).peak_with_earlier(first_pass);
         // When a batch is too large to upload at once, each upload takes as many rows as fit. The few bytes that stay
-        // free differ between passes, so assume that all the memory is used.
+        // free differ between passes, so assume that staging the uploads takes all the memory.
         let staging_bytes = if peak.tradeoffs.contains(&MemoryTradeoff::SmallerUploads) { available_bytes } else { 0 };
         peak.peak_with_earlier(Footprint::of(Purpose::Staging, staging_bytes))
+    }
+}
+
+/// Estimates the memory of each stage of a run: the two binning passes, and training.
+struct FootprintEstimator<'a> {
+    outline: &'a TableOutline,
+    /// The outline's columns, without those that `params` drops.
+    used_columns: Vec<&'a ColumnOutline>,
+    batch_rows: usize,
+    sizes: &'a dyn BufferSizes,
+    params: &'a TreeParams,
+    available_bytes: u64,
+}
+
+impl FootprintEstimator<'_> {
+    /// An upper bound on the number of a categorical column's levels in one batch. The outline counted them in batches
+    /// of the default size, and a batch of this run may span several of those.
+    fn max_levels_per_batch(&self, column: &ColumnOutline) -> usize {
+        let default_batch_count = self.batch_rows.div_ceil(self.outline.batch_rows);
+        self.batch_rows.min(column.batch.max_level_count * default_batch_count)
+    }
+
+    /// Each column that is binned in dense form, with its number of bins.
+    fn dense_columns(&self) -> impl Iterator<Item = (&ColumnOutline, usize)> + Clone {
+        self.used_columns
+            .iter()
+            .map(|&column| (column, self.outline.estimate_bins(column, self.params.max_bins)))
+            .filter(|(_, bin_count)| *bin_count > 0)
+    }
+
+    fn layout(&self) -> LayoutDimensions {
+        let sparse = &self.outline.sparse;
+        LayoutDimensions::predict(
+            self.dense_columns().map(|(column, bin_count)| (bin_count, column.is_category)),
+            &sparse.bundle_bin_counts,
+            [sparse.feature_count, sparse.unbundled_bins],
+        )
+    }
+
+    /// The first binning pass summarises each column: it samples the column's values to choose its bins.
+    fn first_pass_footprint(&self) -> Footprint {
+        let Self { outline, sizes, available_bytes, .. } = *self;
+        // The host summarises the columns that are read in sparse form.
+        let uploaded_columns = self.used_columns.iter().filter(|column| !column.batch.arrives_sparse);
+        let numeric_column_count = uploaded_columns.clone().filter(|column| !column.is_category).count();
+        let sample_size =
+            sample_size(outline.rows.train_count(), self.used_columns.len() + outline.sparse_only_column_count);
+        // One bin is reserved for missing values.
+        let max_distinct_values = self.params.max_bins as usize - 1;
+        let columns_per_pass =
+            sizes.columns_per_summary_pass(sample_size, max_distinct_values, available_bytes).min(numeric_column_count);
+        let batch_dimensions = BatchDimensions::of(
+            self.batch_rows,
+            uploaded_columns.map(|column| (column.batch.value_bytes, self.max_levels_per_batch(column))),
+        );
+        let tradeoff = (columns_per_pass < numeric_column_count).then_some(MemoryTradeoff::MoreSummaryPasses);
+        sizes.first_pass_footprint(
+            columns_per_pass,
+            sample_size,
+            max_distinct_values,
+            batch_dimensions,
+            available_bytes,
+        ) + Footprint::of_tradeoff(tradeoff)
+    }
+
+    /// The second binning pass converts the values to bin indices, and so fills the binned table.
+    fn second_pass_footprint(&self, problem_size: &ProblemSize, streaming_policy: StreamingPolicy) -> Footprint {
+        let Self { sizes, available_bytes, .. } = *self;
+        let layout = &problem_size.layout;
+        // Each dense column and each bundle is uploaded with a lookup table. A numeric column's table holds its bin
+        // boundaries, and a categorical column's holds the bin of each level in the batch. A bundle's has an entry for
+        // each value of a byte.
+        let column_uploads = self.dense_columns().map(|(column, bin_count)| {
+            let lookup_length = if column.is_category { self.max_levels_per_batch(column) + 1 } else { bin_count };
+            (column.batch.value_bytes, lookup_length)
+        });
+        let (bundle_value_bytes, bundle_lookup_length) = (4, 256);
+        let bundle_uploads =
+            self.outline.sparse.bundle_bin_counts.iter().map(|_| (bundle_value_bytes, bundle_lookup_length));
+        let batch_dimensions = BatchDimensions::of(self.batch_rows, column_uploads.chain(bundle_uploads));
+        let footprint_with = |binned_table: Footprint| {
+            let free_bytes = available_bytes.saturating_sub(binned_table.bytes());
+            sizes.second_pass_footprint(layout, batch_dimensions, free_bytes) + binned_table
+        };
+
+        let dense_table = sizes.bins_footprint(layout, &problem_size.pages);
+        let table_fits_by_itself = dense_table.bytes() <= available_bytes;
+        let with_table_on_device = footprint_with(dense_table);
+        if with_table_on_device.bytes() <= available_bytes || streaming_policy == StreamingPolicy::Never {
+            return with_table_on_device;
+        }
+        // A table that fits by itself starts on the device, and moves to the host when a batch needs the memory. Until
+        // then, all the memory is taken to be in use.
+        let bytes_before_move = if table_fits_by_itself { available_bytes } else { 0 };
+        footprint_with(self.table_on_host_footprint(layout))
+            .peak_with_earlier(Footprint::of(Purpose::Staging, bytes_before_move))
+    }
+
+    /// The device memory that the binned table still takes when all its rows are on the host.
+    fn table_on_host_footprint(&self, layout: &LayoutDimensions) -> Footprint {
+        self.sizes.bins_footprint(layout, /* pages */ &[])
+    }
+
+    fn training_footprint(&self, problem_size: &ProblemSize) -> Footprint {
+        let Self { outline, sizes, params, available_bytes, .. } = *self;
+        let layout = &problem_size.layout;
+        // Only the total numbers of sparse entries are known, so they are all attributed to the first training page
+        // and the first validation page.
+        let mut unattributed_entries = outline.sparse.train_and_valid_entries;
+        let pages_with_entry_counts = Vec::from_iter(
+            problem_size
+                .pages
+                .iter()
+                .map(|page| (page, std::mem::take(&mut unattributed_entries[usize::from(!page.is_train)]))),
+        );
+        let sparse_footprints = pages_with_entry_counts
+            .iter()
+            .map(|&(page, entry_count)| SparseSizes::new(layout, page, entry_count).footprint());
+        let binned_table = sizes.bins_footprint(layout, &problem_size.pages) + sparse_footprints.sum();
+
+        // The plan counts the rows' bin indices itself, but not the rest of the binned table.
+        let bin_bytes = train_and_valid_bin_bytes(layout, pages_with_entry_counts.iter().copied());
+        let table_overhead_bytes = binned_table.bytes() - bin_bytes.iter().sum::<u64>();
+        let free_bytes = available_bytes.saturating_sub(table_overhead_bytes);
+        let (memory_plan, trainer) = MemoryPlan::plan_with_bins(sizes, problem_size, params, bin_bytes, free_bytes);
+        let is_streamed = memory_plan.paging.is_some();
+        if !is_streamed {
+            return binned_table + trainer;
+        }
+        let while_streaming = self.table_on_host_footprint(layout) + trainer;
+        // A table that fits by itself is on the device until training starts.
+        if binned_table.bytes() <= available_bytes {
+            while_streaming.peak_with_earlier(binned_table)
+        } else {
+            while_streaming
+        }
     }
 }
 

@@ -1,9 +1,10 @@
 //! Out-of-core training: decides which rows' bin indices stay on the device (are resident), and cuts the rest into
 //! pages to stream.
 //!
-//! The host keeps the binned table in the device's layout, as large ranges of rows called *stored pages*. Each run cuts
-//! the stored pages into *slices* of about `page_bytes`, and streams one slice at a time. In `Paging`, a "page" is such
-//! a slice. Slices are sized in bytes, since sparse rows differ in size and the memory plan knows only their total.
+//! The host keeps the binned table in the device's layout, as large ranges of rows called *stored pages* (the type
+//! `Page`). The memory plan counts in smaller *pages* of `page_bytes` each. These are sized in bytes, since sparse rows
+//! differ in size and the plan knows only their total. When a run starts, it cuts the stored pages into *slices* of
+//! whole rows. A streamed slice is about the size of a page, and one is streamed at a time.
 
 use std::ops::Range;
 
@@ -14,6 +15,11 @@ use crate::engine::memory::{Footprint, Purpose, Size, Streaming, streaming};
 
 /// The alignment of a page slice on the device, in bytes.
 const ALIGNMENT: usize = 128;
+/// The rows of dense bin indices are padded to a multiple of this.
+const PADDED_ROW_MULTIPLE: usize = 32;
+// Sparse bin indices are in CSR form: the entries, and the index at which each row's entries start.
+const ROW_START_BYTES: usize = 8;
+const SPARSE_ENTRY_BYTES: usize = 4;
 
 /// The sizes of the streamed pages, of the ring of device buffers that they pass through, and of the resident rows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -21,7 +27,7 @@ pub struct Paging {
     /// The bytes of the training rows' bins, and of the validation rows'.
     train_and_valid_bytes: [u64; 2],
     page_bytes: u64,
-    /// The size of one buffer: a page, plus the slack needed to end on a multiple of `slice_row_multiple`.
+    /// The size of one buffer: a page, plus the slack that a slice needs in order to end on a whole group of rows.
     buffer_bytes: u64,
     /// The number of buffers in the ring.
     pub buffer_count: usize,
@@ -29,7 +35,7 @@ pub struct Paging {
 }
 
 /// A range of rows from one of the table's stored pages. On the device, the dense features' bin indices come first,
-/// then the sparse row offsets and then the sparse entries.
+/// then the sparse rows' starts, and then the sparse entries.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct PageSlice {
     /// The index of the stored page.
@@ -38,29 +44,29 @@ pub struct PageSlice {
     pub page: Page,
     /// A range of the stored page's sparse entries.
     pub entry_range: Range<usize>,
-    /// The byte offsets, within the slice, of the sparse row offsets and of the sparse entries.
+    /// The byte offsets, within the slice, of the sparse rows' starts and of the sparse entries.
     pub row_starts_offset: usize,
     pub entries_offset: usize,
     pub bytes: usize,
 }
 
-/// A slice's row count is a multiple of this, and that many rows are called a row group. Sparse rows can be so long
-/// that groups of 32 would make the buffers too large.
-fn slice_row_multiple(layout: &LayoutDimensions) -> usize {
+/// Slices are cut in whole groups of this many rows. Sparse rows can be so long that groups of 32 would make the
+/// buffers too large.
+fn rows_per_group(layout: &LayoutDimensions) -> usize {
     if layout.sparse_feature_count > 0 { 4 } else { 32 }
 }
 
 impl Paging {
     /// The paging that needs the least memory, with no resident pages.
-    pub fn minimal(layout: &LayoutDimensions, bin_bytes: [u64; 2]) -> Self {
-        let page_bytes = streaming::page_bytes(bin_bytes[0] + bin_bytes[1]);
-        // A row takes at most its dense bytes, an 8-byte row offset, and a 4-byte entry for each sparse feature.
-        let row_group_bytes = slice_row_multiple(layout) * (layout.row_bytes + 8 + 4 * layout.sparse_feature_count);
-        // Room to pad the dense rows to a multiple of 32, for the final row offset, and for alignment.
-        let padding = 32 * layout.row_bytes + 8 + ALIGNMENT;
+    pub fn minimal(layout: &LayoutDimensions, train_and_valid_bytes: [u64; 2]) -> Self {
+        let page_bytes = streaming::page_bytes(train_and_valid_bytes[0] + train_and_valid_bytes[1]);
+        let max_row_bytes = layout.row_bytes + ROW_START_BYTES + SPARSE_ENTRY_BYTES * layout.sparse_feature_count;
+        let row_group_bytes = rows_per_group(layout) * max_row_bytes;
+        // Room to pad the dense rows, to mark the end of the last sparse row, and to align the slice.
+        let padding = PADDED_ROW_MULTIPLE * layout.row_bytes + ROW_START_BYTES + ALIGNMENT;
         let buffer_bytes = (page_bytes + (row_group_bytes + padding) as u64).next_multiple_of(ALIGNMENT as u64);
         let (buffer_count, _) = streaming::choose_buffer_count(buffer_bytes, /* spare_bytes */ 0);
-        Self { train_and_valid_bytes: bin_bytes, page_bytes, buffer_bytes, buffer_count, resident_page_count: 0 }
+        Self { train_and_valid_bytes, page_bytes, buffer_bytes, buffer_count, resident_page_count: 0 }
     }
 
     /// `spare_bytes` is the memory that is free beyond what [`Paging::minimal`] needs. It is spent first on more
@@ -74,7 +80,7 @@ impl Paging {
         }
     }
 
-    /// The spare bytes needed to keep half of the pages resident.
+    /// The spare bytes needed to keep half of the pages resident. Spare bytes go first to one extra buffer.
     pub fn spare_bytes_for_half_resident(&self) -> u64 {
         self.buffer_bytes + self.page_count() / 2 * self.page_bytes
     }
@@ -89,8 +95,8 @@ impl Paging {
         self.page_count() as usize + 2
     }
 
+    /// The size of the device buffer that holds the resident rows.
     pub fn resident_size(&self) -> Size<u8> {
-        // `Purpose::X.of(n)` is a buffer of `n` elements, whose memory is reported under the heading X.
         Purpose::Bins.of((self.resident_page_count * self.page_bytes) as usize)
     }
 
@@ -105,59 +111,62 @@ impl Paging {
     /// The streaming statistics. The bytes copied per round are those of a round whose trees are as large as the
     /// settings allow.
     pub fn streaming_stats(&self, problem_size: &ProblemSize, max_pool_slots: u32) -> Streaming {
-        let Self { train_and_valid_bytes: [train, valid], page_bytes, resident_page_count: resident_pages, .. } = *self;
-        let passes = steps_per_round(&problem_size.tree_shape, max_pool_slots)
-            + u64::from(problem_size.rows.objective.refits_leaves());
-        let [streamed_train_bytes, streamed_bytes] =
-            [train, train + valid].map(|bytes| bytes.saturating_sub(self.resident_size().bytes()));
-        // Each of `passes` reads the training rows. One further pass reads both the training and the validation rows.
-        let round_bytes = passes.saturating_mul(streamed_train_bytes).saturating_add(streamed_bytes);
-        let (pages, pinned_bytes) = (self.page_count(), train + valid);
+        let Self { train_and_valid_bytes: [train_bytes, valid_bytes], page_bytes, .. } = *self;
+        // Each growth step reads the training rows, and so does the refit of the leaf values, if the objective has one.
+        let refit_pass_count = u64::from(problem_size.rows.objective.refits_leaves());
+        let train_pass_count = steps_per_round(&problem_size.tree_shape, max_pool_slots) + refit_pass_count;
+        let [streamed_train_bytes, all_streamed_bytes] =
+            [train_bytes, train_bytes + valid_bytes].map(|bytes| bytes.saturating_sub(self.resident_size().bytes()));
+        // One further pass reads both the training and the validation rows.
+        let round_bytes = train_pass_count.saturating_mul(streamed_train_bytes).saturating_add(all_streamed_bytes);
         Streaming {
-            pages,
-            resident_pages,
+            pages: self.page_count(),
+            resident_pages: self.resident_page_count,
             page_bytes,
-            pinned_bytes,
+            pinned_bytes: train_bytes + valid_bytes,
             bytes_copied_per_round: round_bytes,
             bytes_per_second: None,
         }
     }
 
     /// Returns the resident slices and the streamed ones. The first rows are resident, since validation rows come
-    /// last and are read only once a round. `entries_before(page, row)` counts a page's sparse entries before a
-    /// row.
+    /// last and are read only once a round. `entries_before(stored_page_index, row)` counts a stored page's
+    /// sparse entries before one of its rows.
     pub fn cut_into_slices(
         &self,
         layout: &LayoutDimensions,
-        pages: &[Page],
+        stored_pages: &[Page],
         entries_before: impl Fn(usize, usize) -> usize,
     ) -> [Vec<PageSlice>; 2] {
-        let (mut resident, mut streamed, mut remaining_bytes) = (Vec::new(), Vec::new(), self.resident_size().len);
-        for (stored_page_index, stored_page) in pages.iter().enumerate() {
-            let slice_of = |from: usize, row_groups: usize| {
-                let to = stored_page.rows.min(from + row_groups * slice_row_multiple(layout));
-                let page = Page { first_row: stored_page.first_row + from, rows: to - from, ..*stored_page };
-                let entries = entries_before(stored_page_index, from)..entries_before(stored_page_index, to);
+        let (mut resident, mut streamed, mut free_resident_bytes) = (Vec::new(), Vec::new(), self.resident_size().len);
+        for (stored_page_index, stored_page) in stored_pages.iter().enumerate() {
+            let slice_of = |start_row: usize, group_count: usize| {
+                let end_row = stored_page.rows.min(start_row + group_count * rows_per_group(layout));
+                let page =
+                    Page { first_row: stored_page.first_row + start_row, rows: end_row - start_row, ..*stored_page };
+                let entries = entries_before(stored_page_index, start_row)..entries_before(stored_page_index, end_row);
                 let row_starts_offset = page.padded_rows() * layout.row_bytes;
-                let entries_offset =
-                    row_starts_offset + if layout.sparse_feature_count > 0 { 8 * (page.rows + 1) } else { 0 };
-                let bytes = (entries_offset + 4 * entries.len()).next_multiple_of(ALIGNMENT);
+                let entries_offset = row_starts_offset
+                    + if layout.sparse_feature_count > 0 { ROW_START_BYTES * (page.rows + 1) } else { 0 };
+                let bytes = (entries_offset + SPARSE_ENTRY_BYTES * entries.len()).next_multiple_of(ALIGNMENT);
                 PageSlice { stored_page_index, page, entry_range: entries, row_starts_offset, entries_offset, bytes }
             };
-            let longest_slice = |from: usize, bytes: usize| {
-                let max_row_groups = (stored_page.rows - from).div_ceil(slice_row_multiple(layout));
-                let row_groups = streaming::largest_that_fits(max_row_groups, |row_groups| {
-                    slice_of(from, row_groups).bytes <= bytes
+            let longest_slice = |start_row: usize, max_bytes: usize| {
+                let max_group_count = (stored_page.rows - start_row).div_ceil(rows_per_group(layout));
+                let group_count = streaming::largest_that_fits(max_group_count, |group_count| {
+                    slice_of(start_row, group_count).bytes <= max_bytes
                 });
-                (row_groups > 0).then(|| slice_of(from, row_groups))
+                (group_count > 0).then(|| slice_of(start_row, group_count))
             };
-            let mut from = 0;
-            if let Some(resident_slice) = longest_slice(0, remaining_bytes).filter(|_| streamed.is_empty()) {
-                (from, remaining_bytes) = (resident_slice.page.rows, remaining_bytes - resident_slice.bytes);
+            let mut start_row = 0;
+            // Once a row is streamed, all the later rows are too.
+            if let Some(resident_slice) = longest_slice(0, free_resident_bytes).filter(|_| streamed.is_empty()) {
+                (start_row, free_resident_bytes) =
+                    (resident_slice.page.rows, free_resident_bytes - resident_slice.bytes);
                 resident.push(resident_slice);
             }
-            while let Some(streamed_slice) = longest_slice(from, self.buffer_bytes as usize) {
-                from += streamed_slice.page.rows;
+            while let Some(streamed_slice) = longest_slice(start_row, self.buffer_bytes as usize) {
+                start_row += streamed_slice.page.rows;
                 streamed.push(streamed_slice);
             }
         }
@@ -172,14 +181,15 @@ pub fn steps_per_round(shape: &TreeShape, max_pool_slots: u32) -> u64 {
     // A task expands one node, and needs two slots.
     let tasks_per_step = shape.max_tasks_per_step().min(max_pool_slots as usize / 2).max(1);
     let is_best_first = shape.max_leaves > 0;
-    let leaves =
+    // A tree needs a histogram for each node at its widest depth, so `max_histograms` also bounds its width.
+    let max_width =
         if is_best_first { shape.max_histograms().min(shape.max_leaves as usize) } else { shape.max_histograms() };
-    let nodes_by_depth =
-        std::iter::successors(Some(1), |parents| Some(2 * parents)).take_while(|&parents| parents < leaves);
+    let node_count_by_depth = std::iter::successors(Some(1), |node_count| Some(2 * node_count))
+        .take_while(|&node_count| node_count < max_width);
     // Best-first trees are lopsided, and so about twice as deep.
-    let min_steps_per_level = if is_best_first { 2 } else { 1 };
-    let split_steps: usize = nodes_by_depth
-        .map(|parents| (concurrent_trees * parents).div_ceil(tasks_per_step).max(min_steps_per_level))
+    let min_steps_per_depth = if is_best_first { 2 } else { 1 };
+    let split_steps: usize = node_count_by_depth
+        .map(|node_count| (concurrent_trees * node_count).div_ceil(tasks_per_step).max(min_steps_per_depth))
         .sum();
     // The extra step builds the roots' histograms.
     (shape.trees_per_round.div_ceil(concurrent_trees) * (1 + split_steps)) as u64
@@ -196,9 +206,10 @@ mod tests {
         for seed in 0..300 {
             // A pseudo-random number below `limit`. Each `draw_index` gives an independent number.
             let draw = |draw_index: u64, limit: usize| mix(seed * 16 + draw_index) as usize % limit;
-            let sparse_feature_count = draw(0, 2) * (1 + draw(1, 400));
+            let has_sparse_features = draw(0, 2) == 1;
+            let sparse_feature_count = if has_sparse_features { 1 + draw(1, 400) } else { 0 };
             let layout = LayoutDimensions {
-                row_bytes: 4 * (draw(2, 30) + usize::from(sparse_feature_count == 0)),
+                row_bytes: 4 * (draw(2, 30) + usize::from(!has_sparse_features)),
                 sparse_feature_count,
                 ..LayoutDimensions::default()
             };
@@ -215,17 +226,18 @@ mod tests {
                 });
                 Vec::from_iter(std::iter::once(0).chain(ends))
             };
-            let starts = Vec::from_iter(pages.iter().map(entry_starts));
+            let entry_starts_by_page = Vec::from_iter(pages.iter().map(entry_starts));
             let bin_bytes = train_and_valid_bin_bytes(
                 &layout,
-                pages.iter().zip(&starts).map(|(page, starts)| (page, starts[page.rows])),
+                pages.iter().zip(&entry_starts_by_page).map(|(page, starts)| (page, starts[page.rows])),
             );
-            let (minimal_paging, spare) =
-                (Paging::minimal(&layout, bin_bytes), draw(8, 1 + (bin_bytes[0] + bin_bytes[1]) as usize) as u64);
-            let paging = minimal_paging.with_spare_bytes(spare);
-            assert!(paging.footprint().bytes() <= minimal_paging.footprint().bytes() + spare, "seed {seed}");
+            let minimal_paging = Paging::minimal(&layout, bin_bytes);
+            let spare_bytes = draw(8, 1 + (bin_bytes[0] + bin_bytes[1]) as usize) as u64;
+            let paging = minimal_paging.with_spare_bytes(spare_bytes);
+            assert!(paging.footprint().bytes() <= minimal_paging.footprint().bytes() + spare_bytes, "seed {seed}");
 
-            let [resident, streamed] = paging.cut_into_slices(&layout, &pages, |page, row| starts[page][row]);
+            let [resident, streamed] =
+                paging.cut_into_slices(&layout, &pages, |page, row| entry_starts_by_page[page][row]);
             let all_slices = [&resident[..], &streamed].concat();
             let rows = all_slices.iter().flat_map(|slice| slice.page.row_range());
             assert!(rows.eq(pages.iter().flat_map(Page::row_range)), "seed {seed}");

@@ -23,10 +23,14 @@ pub fn try_serialise_chunks<Serialised: Send, Failure>(
     mut consume: impl FnMut(Serialised) -> Result<(), Failure>,
 ) -> Result<(), Failure> {
     // A chunk ends with the tree that brings it to `CHUNK_NODES` nodes.
-    let mut node_count = 0;
-    let chunks = Vec::from_iter(trees.chunk_by(|tree, _| {
-        node_count = if node_count >= CHUNK_NODES { 0 } else { node_count } + tree.0.len();
-        node_count < CHUNK_NODES
+    let mut chunk_node_count = 0;
+    let chunks = Vec::from_iter(trees.chunk_by(|Tree(nodes), _next_tree| {
+        chunk_node_count += nodes.len();
+        let chunk_continues = chunk_node_count < CHUNK_NODES;
+        if !chunk_continues {
+            chunk_node_count = 0;
+        }
+        chunk_continues
     }));
     if chunks.len() <= 1 {
         return chunks.into_iter().map(serialise).try_for_each(consume);
@@ -75,7 +79,7 @@ mod tests {
             // Each tree has a different number of nodes, which identifies it.
             let trees = Vec::from_iter((1..=tree_count).map(|size| Tree(vec![leaf.clone(); size])));
             let mut chunks = Vec::new();
-            let tree_sizes = |chunk: &[Tree]| Vec::from_iter(chunk.iter().map(|tree| tree.0.len()));
+            let tree_sizes = |chunk: &[Tree]| Vec::from_iter(chunk.iter().map(|Tree(nodes)| nodes.len()));
             serialise_chunks(&trees, tree_sizes, |sizes| chunks.push(sizes));
             assert_eq!(chunks.concat(), Vec::from_iter(1..=tree_count));
             assert!(chunks.len() >= min_chunk_count);

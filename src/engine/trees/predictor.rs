@@ -22,7 +22,7 @@ pub struct Predictions {
     /// The offset that was added to each margin, in row-major order. NaN where it is missing. `None` if the model has
     /// no offset.
     pub offsets: Option<Vec<f64>>,
-    /// Row-major: one value per row, or a probability for each class.
+    /// The predictions, in row-major order: one value per row, or a probability for each class.
     pub values: Vec<f64>,
 }
 
@@ -33,27 +33,28 @@ impl Predictor {
     }
 
     /// Checks that the table has every feature. Selects the features that the trees use, followed by any offset and
-    /// exposure columns. `other_names` are further columns that the caller will select itself. Any of these that are
-    /// derived (computed from other columns) are added to the table here.
+    /// exposure columns. `passthrough_names` are further columns that the caller will select itself, to copy to its
+    /// output. If the model derives one of those from other columns, it is added to the table here.
     pub fn select_inputs(
         &self,
         table: &mut Table,
-        other_names: &[String],
+        passthrough_names: &[String],
         on_progress: ProgressFn,
     ) -> Result<ColumnSelection> {
         let (model, used_features) = (&self.model, self.forest.input_columns());
         // A sparse file has every column implicitly, and may have very many, so only the used ones are checked.
-        let checked_features = if table.absent_features_are_zero() {
+        let features_to_check = if table.absent_features_are_zero() {
             used_features.to_vec()
         } else {
             (0..model.table_column_count()).collect()
         };
-        let fields: Vec<_> = checked_features.iter().map(|&feature| model.field(feature).clone()).collect();
+        let fields: Vec<_> = features_to_check.iter().map(|&feature| model.field(feature).clone()).collect();
         let is_derived = |name: &String| model.recipe.derive.iter().any(|derivation| derivation.name == *name);
-        let exposure = model.target.exposure.as_ref().filter(|name| is_derived(name) || table.has_column(name));
-        // Leave out the `other_names` that are ordinary columns of the table. They are only copied to the output, so
-        // they need not match the model's schema.
-        let other_names = other_names.iter().filter(|name| is_derived(name) || !table.has_column(name));
+        let exposure_column = model.target.exposure.as_ref().filter(|name| is_derived(name) || table.has_column(name));
+        // A passthrough column that is an ordinary column of the table is only copied, so it need not match the model's
+        // schema.
+        let passthrough_names_to_add =
+            passthrough_names.iter().filter(|name| is_derived(name) || !table.has_column(name));
         let offset_columns = &model.target.offset;
         if let Some(name) = offset_columns.iter().find(|name| !is_derived(name) && !table.has_column(name)) {
             return Err(Error::input(format!(
@@ -65,20 +66,21 @@ impl Predictor {
             .iter()
             .map(|field| &field.name)
             .chain(offset_columns)
-            .chain(exposure)
-            .chain(other_names)
+            .chain(exposure_column)
+            .chain(passthrough_names_to_add)
             .map(String::as_str);
         let names = Vec::from_iter(names);
         table.add_columns_needed_by(&model.recipe, &names, on_progress)?;
 
-        let is_used = |position: usize| used_features.binary_search(&checked_features[position]).is_ok();
-        let levels_of = |position: usize| {
-            if is_used(position) { model.levels(checked_features[position]).to_vec() } else { Vec::new() }
+        // Every checked feature is looked up, but only the used ones are read. `index` is an index into `fields`.
+        let is_used = |index: usize| used_features.binary_search(&features_to_check[index]).is_ok();
+        let levels_of = |index: usize| {
+            if is_used(index) { model.levels(features_to_check[index]).to_vec() } else { Vec::new() }
         };
         let mut selection = table
             .select(&fields, &levels_of, on_progress)?
-            .keep_only((0..checked_features.len()).filter(|&position| is_used(position)));
-        for name in offset_columns.iter().chain(exposure) {
+            .keep_only((0..features_to_check.len()).filter(|&index| is_used(index)));
+        for name in offset_columns.iter().chain(exposure_column) {
             let field = Field { name: name.clone(), kind: ColumnType::Number };
             let no_levels = |_: usize| Vec::new();
             selection.append(table.select(&[field], &no_levels, on_progress)?);
@@ -105,15 +107,18 @@ impl Predictor {
         margin_predictor: &mut dyn MarginPredictor,
     ) -> Result<Predictions> {
         let _span = tracing::info_span!("predict_batch").entered();
-        let other_columns = &batch.columns[self.forest.input_columns().len()..];
-        let (offsets, exposure) = other_columns.split_at(self.model.target.offset.len().min(other_columns.len()));
+        let columns_after_features = &batch.columns[self.forest.input_columns().len()..];
+        let offset_column_count = self.model.target.offset.len().min(columns_after_features.len());
+        let (offset_columns, columns_after_offsets) = columns_after_features.split_at(offset_column_count);
+        let exposure_column = columns_after_offsets.first();
         let finite_or_nan = |offset: f64| if offset.is_finite() { offset } else { f64::NAN };
-        let offsets =
-            Vec::from_iter(offsets.iter().map(|values| Vec::from_iter(Values::floats(values).map(finite_or_nan))));
-        let offsets = (!offsets.is_empty()).then(|| interleave(&offsets));
+        let offsets_by_output = Vec::from_iter(
+            offset_columns.iter().map(|values| Vec::from_iter(Values::floats(values).map(finite_or_nan))),
+        );
+        let offsets = (!offsets_by_output.is_empty()).then(|| interleave(&offsets_by_output));
         let valid_or_nan = |exposure: f64| if (0.0..f64::INFINITY).contains(&exposure) { exposure } else { f64::NAN };
         let exposures: Option<Vec<_>> =
-            exposure.first().map(|values| Values::floats(values).map(valid_or_nan).collect());
+            exposure_column.map(|values| Values::floats(values).map(valid_or_nan).collect());
         let mut margins = margin_predictor.predict_margins(&encoded_rows)?;
         add_offsets(&mut margins, offsets.as_deref());
         let values = inverse_link(&self.model.target, margins, exposures.as_deref());
@@ -129,14 +134,15 @@ pub fn most_probable_class(probabilities: &[f64]) -> usize {
 
 impl Model {
     /// Each row's predicted class: the most probable, unless there is a threshold. Empty if there are no classes.
-    pub fn choose_classes(&self, values: &[f64]) -> Vec<usize> {
+    /// `probabilities` is row-major, with one for each class.
+    pub fn choose_classes(&self, probabilities: &[f64]) -> Vec<usize> {
         match (self.target.classes.len(), self.threshold) {
             (0, _) => Vec::new(),
             (2, Some(threshold)) => {
-                let positive_probabilities = values.chunks(2).map(|probabilities| probabilities[1]);
+                let positive_probabilities = probabilities.chunks(2).map(|pair| pair[1]);
                 positive_probabilities.map(|probability| usize::from(probability >= threshold.value)).collect()
             }
-            (classes, _) => values.chunks(classes).map(most_probable_class).collect(),
+            (class_count, _) => probabilities.chunks(class_count).map(most_probable_class).collect(),
         }
     }
 }

@@ -12,10 +12,10 @@ const LIGHTGBM_MODEL: &str = "tree\nversion=v4\nnum_class=1\nnum_tree_per_iterat
     internal_count=10\n\nend of trees\n";
 
 #[test]
-fn f64_cut_matches_xgboosts_f32_comparison() {
+fn f64_threshold_matches_xgboosts_f32_comparison() {
     for threshold in [0.1_f32, 1.0, -1.0, 0.0, 3.0, 16_777_216.0, f32::MAX] {
-        let cut = largest_value_below(threshold);
-        assert!((cut as f32) < threshold && cut.next_up() as f32 >= threshold, "{threshold}");
+        let f64_threshold = largest_value_below(threshold);
+        assert!((f64_threshold as f32) < threshold && f64_threshold.next_up() as f32 >= threshold, "{threshold}");
     }
 }
 

@@ -120,7 +120,7 @@ pub fn parse(json: &[u8]) -> Result<SourceModel> {
     }
     let (output_count, feature_count) =
         (parse_count(&parameters["num_class"]).max(1), parse_count(&parameters["num_feature"]));
-    // Both counts decide the sizes of allocations, so they are checked first.
+    // Both counts decide the sizes of allocations, so a count that only a damaged file could have is refused first.
     if output_count > ensemble.trees.len() || feature_count > MAX_FEATURES {
         return Err(damaged_file_error(LIBRARY, "trees are missing"));
     }
@@ -133,7 +133,7 @@ pub fn parse(json: &[u8]) -> Result<SourceModel> {
         let is_category = !codes.is_empty() || learner.feature_types.get(position).is_some_and(|kind| kind == "c");
         features.push(match ensemble.cats.enc.get(position).and_then(|list| list.names(version)) {
             Some(names) => SourceFeature { values: ImportedValues::CategoryNames(names), rule: None },
-            // The file has no category names. The codes that no split lists share one extra level.
+            // The file has no category names. The codes that no split lists share one extra level, which comes last.
             None if is_category => SourceFeature {
                 values: ImportedValues::CategoryCodes(codes.into_iter().collect()),
                 rule: Some(ValueRule::OtherCodesAreLast),
@@ -143,12 +143,12 @@ pub fn parse(json: &[u8]) -> Result<SourceModel> {
     }
     // One of XGBoost's iterations may have several trees for each output (`num_parallel_tree`). A Hothouse round has
     // one tree for each output, so such an iteration becomes several rounds.
-    let (round_count, trees_per_iteration) =
+    let (round_count, rounds_per_iteration) =
         (trees.len() / output_count, parse_count(&ensemble.gbtree_model_param["num_parallel_tree"]).max(1));
     let best_iteration = parse_numbers(&learner.attributes["best_iteration"]).first().copied();
-    // `best_iteration` counts from 0.
+    // XGBoost's `best_iteration` counts from 0, and Hothouse's `best_round` from 1.
     let best_round = best_iteration
-        .map_or(round_count, |best| (((best + 1.0) * trees_per_iteration as f64) as usize).min(round_count));
+        .map_or(round_count, |best| (((best + 1.0) * rounds_per_iteration as f64) as usize).min(round_count));
     let base_score = base_margins(&parameters["base_score"], &target, output_count)?;
     Ok(SourceModel {
         library: LIBRARY,
@@ -241,19 +241,19 @@ pub(super) fn largest_value_below(threshold: f32) -> f64 {
 impl ImportedEnsemble {
     /// Orders the trees by round, and within a round by output. `None` if the outputs have unequal numbers of trees.
     fn trees_by_round(&self, output_count: usize, dart_weights: &[f64]) -> Option<Vec<SourceTree>> {
-        let (mut tree_counts, mut keyed_trees) = (vec![0; output_count], Vec::new());
+        let (mut tree_count_by_output, mut trees_with_sort_keys) = (vec![0; output_count], Vec::new());
         for (position, tree) in self.trees.iter().enumerate() {
             let output = *self.tree_info.get(position)?;
-            let round = tree_counts.get_mut(output)?;
-            keyed_trees
-                .push(((*round, output), tree.to_source_tree(dart_weights.get(position).copied().unwrap_or(1.0))?));
-            *round += 1;
+            let round = *tree_count_by_output.get(output)?;
+            let dart_weight = dart_weights.get(position).copied().unwrap_or(1.0);
+            trees_with_sort_keys.push(((round, output), tree.to_source_tree(dart_weight)?));
+            tree_count_by_output[output] += 1;
         }
-        keyed_trees.sort_by_key(|(round_and_output, _)| *round_and_output);
-        tree_counts
+        trees_with_sort_keys.sort_by_key(|(round_and_output, _)| *round_and_output);
+        tree_count_by_output
             .iter()
-            .all(|&count| count == tree_counts[0])
-            .then(|| keyed_trees.into_iter().map(|(_, tree)| tree).collect())
+            .all(|&count| count == tree_count_by_output[0])
+            .then(|| trees_with_sort_keys.into_iter().map(|(_, tree)| tree).collect())
     }
 }
 
@@ -292,9 +292,9 @@ impl XgboostTree {
 impl CategoryList {
     /// The categories' names. `None` if the list is empty or cannot be trusted.
     ///
-    /// XGBoost 3.1 and 3.2 count the lengths of pandas' strings in characters but use them as byte offsets, which loses
-    /// part of a list that is not all ASCII.
-    fn names(&self, version: [u32; 3]) -> Option<Vec<Cell>> {
+    /// XGBoost 3.1 and 3.2 measure pandas' strings in characters, but use those lengths as byte counts. So if a name is
+    /// not ASCII, part of the list is lost.
+    fn names(&self, xgboost_version: [u32; 3]) -> Option<Vec<Cell>> {
         if self.values.is_empty() {
             return None;
         }
@@ -302,7 +302,7 @@ impl CategoryList {
             return Some(self.values.iter().map(|&value| Cell::Integer(value)).collect());
         };
         let bytes = Vec::from_iter(self.values.iter().map(|&byte| byte as u8));
-        if !bytes.is_ascii() && matches!(version, [3, 1 | 2, _]) {
+        if !bytes.is_ascii() && matches!(xgboost_version, [3, 1 | 2, _]) {
             return None;
         }
         let name =

@@ -42,12 +42,12 @@ impl Band {
         let mut scores = Vec::from_iter(rows.iter().map(|row| row.conformal_score));
         scores.sort_unstable_by(f64::total_cmp);
         let (row_count, stored_count) = (rows.len(), rows.len().min(MAX_STORED_SCORES));
+        // Ranks count from 1.
+        let stored_ranks = (1..=stored_count).map(|number| (number * row_count).div_ceil(stored_count));
         Self {
             min_prediction: rows.iter().map(|row| row.prediction).fold(f64::MAX, f64::min),
             row_count,
-            scores: (1..=stored_count)
-                .map(|position| scores[(position * row_count).div_ceil(stored_count) - 1])
-                .collect(),
+            scores: stored_ranks.map(|rank| scores[rank - 1]).collect(),
             starts_at_zero: false,
         }
     }
@@ -64,8 +64,9 @@ impl Band {
     /// Bands with about equal numbers of rows, in ascending order of prediction. They are for the Poisson, gamma and
     /// Tweedie objectives.
     ///
-    /// Where most targets are 0, any useful interval contains 0, so it may cover more rows than the level asks for. If
-    /// all the rows shared one band, the rows with large predictions would then be undercovered to compensate.
+    /// Rows with small predictions mostly have a target of 0, which any useful interval contains, so their coverage may
+    /// exceed the level. If all the rows shared one band, the overall coverage would still match the level, and so the
+    /// rows with large predictions would be undercovered.
     pub fn group_by_prediction(mut rows: Vec<ScoredRow>) -> Vec<Self> {
         rows.sort_by(|one, other| one.prediction.total_cmp(&other.prediction));
         let band_size = (rows.len() / MAX_BANDS).max(MIN_BAND_ROWS);
@@ -115,8 +116,8 @@ mod tests {
         // The first 450 rows all have the prediction 449.
         let row = |number: usize| ScoredRow { prediction: number.max(449) as f64, target: 1.0, conformal_score: 1.0 };
         let bands = Band::group_by_prediction((0..1000).rev().map(row).collect());
-        let layout = Vec::from_iter(bands.iter().map(|band| (band.min_prediction, band.row_count)));
-        assert_eq!(layout, [(449.0, 450), (450.0, 200), (650.0, 350)]);
+        let starts_and_sizes = Vec::from_iter(bands.iter().map(|band| (band.min_prediction, band.row_count)));
+        assert_eq!(starts_and_sizes, [(449.0, 450), (450.0, 200), (650.0, 350)]);
     }
 
     #[test]

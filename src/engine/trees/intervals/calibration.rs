@@ -26,12 +26,12 @@ const MAX_CATEGORY_LEVELS: usize = 200;
 /// The scale models learn from errors that are clamped to these multiples of the mean absolute error.
 const RELATIVE_ERROR_RANGE: RangeInclusive<f64> = 0.02..=20.0;
 
-/// The powers that the scale models' predictions may be raised to.
+/// The exponents that the scale models' predictions may be raised to. An exponent of 0 gives a constant width.
 ///
-/// A power of 1 gives every kind of row about the same coverage. But where the scale is noisy or has a long tail, that
-/// makes the average interval wider than one of constant width. So calibration uses the first of these exponents that
-/// gives clearly narrower intervals than a constant width does, at both `REFERENCE_COVERAGES`. If there is none, it
-/// uses the exponent with the narrowest intervals.
+/// An exponent of 1 gives every kind of row about the same coverage. But where the scale is noisy or has a long tail,
+/// that makes the average interval wider than one of constant width. So calibration uses the first of these exponents
+/// that gives clearly narrower intervals than a constant width does, at both `REFERENCE_COVERAGES`. If there is none,
+/// it uses the exponent with the narrowest intervals.
 const EXPONENTS: [f64; 5] = [1.0, 0.75, 0.5, 0.25, 0.0];
 const REFERENCE_COVERAGES: [f64; 2] = [0.8, 0.95];
 /// Intervals count as clearly narrower than others if their width is at most this fraction of the others' width.
@@ -50,16 +50,19 @@ pub struct CalibrationRows {
 /// The columns that the scale models may read: those with the most gain in `model`. Fitted features, such as target
 /// statistics, are not among them, since they may have been fitted on the held-out rows' targets.
 pub fn choose_scale_model_columns(model: &Model) -> Vec<usize> {
+    // The inputs are the table's columns that `model` reads.
     let inputs = Inputs::new(model);
-    let mut gains = vec![0.0; inputs.column_positions.len()];
+    let mut gain_by_input = vec![0.0; inputs.column_positions.len()];
     for split in model.trees_up_to_best_round().iter().flat_map(|tree| tree.splits()) {
-        let feature = inputs.split_features.partition_point(|&other| other < split.feature as usize);
-        // A split's gain is credited to each table column that its feature is made from.
-        inputs.source_inputs[feature].iter().for_each(|&input| gains[input] += f64::from(split.gain));
+        let split_feature_index = inputs.split_features.partition_point(|&other| other < split.feature as usize);
+        // A split's gain is credited to each input that its feature is made from.
+        for &input_index in inputs.source_inputs[split_feature_index].iter() {
+            gain_by_input[input_index] += f64::from(split.gain);
+        }
     }
-    let mut column_gains = Vec::from_iter(inputs.column_positions.into_iter().zip(gains));
+    let mut column_gains = Vec::from_iter(inputs.column_positions.into_iter().zip(gain_by_input));
     column_gains.retain(|&(column, _)| model.levels(column).len() <= MAX_CATEGORY_LEVELS);
-    column_gains.sort_by(|one, other| other.1.total_cmp(&one.1));
+    column_gains.sort_by(|(_, gain), (_, other_gain)| other_gain.total_cmp(gain));
     let mut columns = Vec::from_iter(column_gains.into_iter().take(MAX_COLUMNS).map(|(column, _)| column));
     columns.sort_unstable();
     columns
@@ -75,8 +78,8 @@ impl Calibration {
         let row_count = rows.targets.len();
         let variance_power = variance_power(model.target());
         let prediction_power = variance_power.map_or(0.0, |power| power / 2.0);
-        // With the Poisson, gamma and Tweedie objectives the errors are Pearson residuals, so the scale models need not
-        // learn how the noise grows with the prediction.
+        // With the Poisson, gamma and Tweedie objectives, each error is divided by a power of the prediction. That
+        // makes it a Pearson residual, so the scale models need not learn how the noise grows with the prediction.
         let error = |(target, &prediction): (&f64, &f64)| {
             (target - prediction) / prediction_scale(prediction, prediction_power)
         };
@@ -140,12 +143,12 @@ fn variance_power(target: &TargetSpec) -> Option<f64> {
 }
 
 impl CalibrationRows {
-    /// The training data of a scale model: the rows at `positions`, with the size of their errors as the target.
-    fn scale_model_dataset(&self, model: &Model, errors: &[f64], positions: &[usize]) -> Dataset {
+    /// The training data of a scale model: the rows at `row_indices`, with the size of their errors as the target.
+    fn scale_model_dataset(&self, model: &Model, errors: &[f64], row_indices: &[usize]) -> Dataset {
         // The mean is over all the rows, so that every fold's scale model predicts in the same unit.
         let mean_error =
             (errors.iter().map(|error| error.abs()).sum::<f64>() / errors.len() as f64).max(f64::MIN_POSITIVE);
-        let errors = gather(errors, positions);
+        let errors = gather(errors, row_indices);
         let error_size =
             |error: &f64| (error.abs() / mean_error).clamp(*RELATIVE_ERROR_RANGE.start(), *RELATIVE_ERROR_RANGE.end());
 
@@ -154,8 +157,8 @@ impl CalibrationRows {
             ["prediction", "is_above"].map(|name| Field { name: name.to_owned(), kind: ColumnType::Number });
         let features =
             self.columns.iter().map(|(column, _)| model.field(*column).clone()).chain(extra_fields).collect();
-        let mut columns = Vec::from_iter(self.columns.iter().map(|(_, values)| values.gather(positions)));
-        columns.push(Values::F64(gather(&self.predictions, positions)));
+        let mut columns = Vec::from_iter(self.columns.iter().map(|(_, values)| values.gather(row_indices)));
+        columns.push(Values::F64(gather(&self.predictions, row_indices)));
         columns.push(Values::F64(errors.iter().map(|&error| f64::from(error > 0.0)).collect()));
         Dataset {
             features,
@@ -167,7 +170,7 @@ impl CalibrationRows {
             offsets: None,
             queries: None,
             recipe: PreprocessingRecipe::default(),
-            source: Box::new(TrainingBatch(Batch { first_row: 0, rows: positions.len(), columns })),
+            source: Box::new(TrainingBatch(Batch { first_row: 0, rows: row_indices.len(), columns })),
         }
     }
 }
@@ -217,17 +220,21 @@ fn choose_exponent(errors: &[f64], log_scales: &[LogErrorScales]) -> f64 {
     let total_widths = |exponent: f64| {
         let mut scores = conformal_scores(errors, log_scales, exponent);
         scores.sort_unstable_by(f64::total_cmp);
-        let row_scale = |scales: &LogErrorScales| (exponent * scales.below).exp() + (exponent * scales.above).exp();
-        let total_scale: f64 = log_scales.iter().map(row_scale).sum();
+        let sum_of_both_scales =
+            |scales: &LogErrorScales| (exponent * scales.below).exp() + (exponent * scales.above).exp();
+        let total_scale: f64 = log_scales.iter().map(sum_of_both_scales).sum();
         REFERENCE_COVERAGES.map(|coverage| {
             total_scale * scores[conformal_quantile_position(scores.len(), coverage).min(scores.len()) - 1]
         })
     };
-    let constant_widths = total_widths(0.0).map(|width| width.max(f64::MIN_POSITIVE));
+    let unscaled_widths = total_widths(/* exponent */ 0.0).map(|width| width.max(f64::MIN_POSITIVE));
     let (mut narrowest_exponent, mut min_ratio) = (0.0, f64::INFINITY);
     for exponent in EXPONENTS {
-        let ratios = total_widths(exponent).into_iter().zip(constant_widths).map(|(width, constant)| width / constant);
-        let worst_ratio = ratios.fold(0.0, f64::max);
+        let width_ratios = total_widths(exponent)
+            .into_iter()
+            .zip(unscaled_widths)
+            .map(|(width, unscaled_width)| width / unscaled_width);
+        let worst_ratio = width_ratios.fold(0.0, f64::max);
         if worst_ratio <= CLEARLY_NARROWER_RATIO {
             return exponent;
         }

@@ -25,6 +25,8 @@ pub const DEFAULT_COVERAGE_LEVEL: f64 = 0.8;
 /// The features that a scale model has after the table's columns: the prediction, and whether the target is
 /// above it.
 const EXTRA_FEATURES: usize = 2;
+/// Subtracted before rounding up, so that a floating-point error cannot raise an integer to the next one.
+const CEIL_TOLERANCE: f64 = 1e-9;
 
 /// What is needed to give a model's predictions intervals of any level. It is saved in an exported model's file, so its
 /// format must not change.
@@ -36,15 +38,15 @@ pub struct Calibration {
     scale_models: Vec<Model>,
     /// The scale models' predictions are raised to this power. With 0 they have no effect.
     exponent: f64,
-    /// The scale is also multiplied by the prediction to this power: half the objective's variance power (Poisson,
-    /// gamma, Tweedie), and otherwise 0.
+    /// The scale is also multiplied by the prediction raised to this power. For the Poisson, gamma and Tweedie
+    /// objectives it is half the variance power, and for the others it is 0.
     prediction_power: f64,
     /// The calibration rows' scores, grouped into bands (ranges of the prediction) in ascending order. There are
     /// several bands only for the Poisson, gamma and Tweedie objectives.
     bands: Vec<Band>,
-    /// An estimate of the final model's error divided by that of the validation or cross-validation models, which
-    /// predicted the calibration rows and may have seen fewer rows. It multiplies the scale of every row that is not a
-    /// held-out row.
+    /// Multiplies the scale of every row except the held-out rows. Those were predicted by validation or
+    /// cross-validation models, which may have been trained on fewer rows than the final model. This factor estimates
+    /// the final model's error divided by theirs.
     pub final_fit_factor: f64,
     /// Whether the target is never negative.
     is_non_negative: bool,
@@ -64,7 +66,7 @@ impl Calibration {
             return Err(Error::input(format!(
                 "an interval of level {level} needs at least {} to calibrate it, and the model has {}. Ask for a \
                  lower level",
-                units::counted((level / (1.0 - level) - 1e-9).ceil() as u64, "held-out row"),
+                units::counted((level / (1.0 - level) - CEIL_TOLERANCE).ceil() as u64, "held-out row"),
                 units::count(row_count as u64),
             )));
         }
@@ -101,16 +103,16 @@ fn prediction_scale(prediction: f64, prediction_power: f64) -> f64 {
     prediction.max(f64::EPSILON).powf(prediction_power)
 }
 
-/// The position, from 1, of the conformal quantile among `row_count` sorted scores. A new row's score is at most that
-/// quantile with a probability of at least `level`. The 1e-9 keeps a rounding error from raising the result.
+/// The rank, from 1, of the conformal quantile among `row_count` sorted scores. A new row's score is at most that
+/// quantile with a probability of at least `level`.
 fn conformal_quantile_position(row_count: usize, level: f64) -> usize {
-    (((row_count + 1) as f64 * level - 1e-9).ceil() as usize).max(1)
+    (((row_count + 1) as f64 * level - CEIL_TOLERANCE).ceil() as usize).max(1)
 }
 
 /// Assigns a held-out row to one of the folds on which the scale models are cross-fitted. `id` identifies the row, or
 /// its group if the split kept groups together.
 fn scale_model_fold_of(id: u64, fold_count: usize) -> usize {
-    (Stream::new(0, Purpose::IntervalCalibration).draw(id) % fold_count as u64) as usize
+    (Stream::new(/* seed */ 0, Purpose::IntervalCalibration).draw(id) % fold_count as u64) as usize
 }
 
 /// The logarithms of what a scale model predicts for one row, for a target below and above the row's prediction.
@@ -120,6 +122,7 @@ struct LogErrorScales {
     above: f64,
 }
 
+/// A scale model has the gamma objective, so its margins are the logarithms of its predictions.
 fn predict_log_scales(scale_forest: &Forest, columns: &[&Values], predictions: &[f64]) -> Result<Vec<LogErrorScales>> {
     let (row_count, predictions) = (predictions.len(), Values::F64(predictions.to_vec()));
     let predict_margins = |is_above: f64| -> Result<Vec<f64>> {
@@ -167,14 +170,14 @@ impl IntervalPredictor<'_> {
 
     /// The intervals of new rows. `forest` made the predictions, and `inputs` has the values of its input columns.
     pub fn bounds_of_batch(&self, forest: &Forest, inputs: &[Values], predictions: &[f64]) -> Result<IntervalBounds> {
-        let input = |column: &usize| &inputs[forest.input_columns().partition_point(|other| other < column)];
+        let values_of = |column: &usize| &inputs[forest.input_columns().partition_point(|other| other < column)];
         let no_held_out_id = |_: usize| None;
-        self.bounds(&Vec::from_iter(self.columns().iter().map(input)), predictions, &no_held_out_id)
+        self.bounds(&Vec::from_iter(self.columns().iter().map(values_of)), predictions, &no_held_out_id)
     }
 
-    /// Each row's interval. `columns` has the values of each of [`IntervalPredictor::columns`]. A validation or
-    /// out-of-fold row must have a `held_out_id`, since it may have been used for calibration. Its scale then comes
-    /// only from the scale model that was not trained on that row.
+    /// Each row's interval. `columns` has the values of each of [`IntervalPredictor::columns`]. For a validation or
+    /// out-of-fold row, `held_out_id` must return the id of the row or of its group, since the row may have been used
+    /// for calibration. Its scale then comes only from the scale model that was not trained on that row.
     pub fn bounds(
         &self,
         columns: &[&Values],
@@ -182,25 +185,30 @@ impl IntervalPredictor<'_> {
         held_out_id: &dyn Fn(usize) -> Option<u64>,
     ) -> Result<IntervalBounds> {
         let calibration = self.calibration;
-        let fold_scales = self.scale_forests.iter().map(|forest| predict_log_scales(forest, columns, predictions));
-        let fold_scales = fold_scales.collect::<Result<Vec<_>>>()?;
+        let log_scales_by_fold =
+            self.scale_forests.iter().map(|forest| predict_log_scales(forest, columns, predictions));
+        let log_scales_by_fold = log_scales_by_fold.collect::<Result<Vec<_>>>()?;
         let mean_log_scales = |row: usize| LogErrorScales {
-            below: fold_scales.iter().map(|scales| scales[row].below).sum::<f64>() / fold_scales.len() as f64,
-            above: fold_scales.iter().map(|scales| scales[row].above).sum::<f64>() / fold_scales.len() as f64,
+            below: log_scales_by_fold.iter().map(|scales| scales[row].below).sum::<f64>()
+                / log_scales_by_fold.len() as f64,
+            above: log_scales_by_fold.iter().map(|scales| scales[row].above).sum::<f64>()
+                / log_scales_by_fold.len() as f64,
         };
         let mut bounds = IntervalBounds { level: self.level, ..IntervalBounds::default() };
         for (row, &prediction) in predictions.iter().enumerate() {
-            let (log_scales, factor) = match held_out_id(row) {
-                Some(id) => (fold_scales[scale_model_fold_of(id, fold_scales.len())][row], 1.0),
+            let (log_scales, final_fit_factor) = match held_out_id(row) {
+                Some(id) => (log_scales_by_fold[scale_model_fold_of(id, log_scales_by_fold.len())][row], 1.0),
                 None => (mean_log_scales(row), calibration.final_fit_factor),
             };
             let band = calibration.band_index(prediction);
-            let base_distance =
-                self.band_quantiles[band] * factor * prediction_scale(prediction, calibration.prediction_power);
+            let base_distance = self.band_quantiles[band]
+                * final_fit_factor
+                * prediction_scale(prediction, calibration.prediction_power);
             let distance = |log_scale: f64| base_distance * (calibration.exponent * log_scale).exp();
             let lower = prediction - distance(log_scales.below);
             let starts_at_zero = calibration.bands[band].starts_at_zero && prediction >= 0.0;
             let is_clamped_at_zero = calibration.is_non_negative && lower < 0.0;
+            // The interval must contain the prediction, even a negative one.
             bounds.lower.push(if starts_at_zero || is_clamped_at_zero { prediction.min(0.0) } else { lower });
             bounds.upper.push(prediction + distance(log_scales.above));
         }

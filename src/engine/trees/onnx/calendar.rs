@@ -52,9 +52,7 @@ struct MarchBasedDate<'g> {
     /// The days since 1 January 1970.
     days: Tensor<'g>,
     year_of_era: Tensor<'g>,
-    /// 0 is 1 March.
     day_of_year: Tensor<'g>,
-    /// 0 is March.
     month_of_year: Tensor<'g>,
 }
 
@@ -64,9 +62,9 @@ impl<'g> MarchBasedDate<'g> {
         // Corrects for the leap days of every 4, 100 and 400 years, so that each year has 365 days. The divisors are
         // about the numbers of days in those periods.
         let year_of_era = (day_of_era - day_of_era / 1_460 + day_of_era / 36_524 - day_of_era / 146_096) / 365;
-        let day_of_year = day_of_era - (year_of_era * 365 + year_of_era / 4 - year_of_era / 100);
+        let days_since_march_1 = day_of_era - (year_of_era * 365 + year_of_era / 4 - year_of_era / 100);
         // From March on, every five months have 153 days.
-        Self { days, year_of_era, day_of_year, month_of_year: (day_of_year * 5 + 2) / 153 }
+        Self { days, year_of_era, day_of_year: days_since_march_1, month_of_year: (days_since_march_1 * 5 + 2) / 153 }
     }
 
     fn year(&self) -> Tensor<'g> {

@@ -9,10 +9,12 @@ use crate::engine::trees::tree::{Split, SplitCondition, Tree};
 // The operator's kinds of split: at most a threshold, and membership of a set.
 const BRANCH_LEQ: u8 = 0;
 const BRANCH_MEMBER: u8 = 6;
+/// The code of a missing category. A level's code is its index plus 1.
+const MISSING_CODE: f64 = 0.0;
 /// Stands in for an empty set, which the operator does not allow. No row has this code.
 const EMPTY_SET_PLACEHOLDER: f64 = -1.0;
-/// The value of `missing_is_true` for a split where that flag makes no difference. A categorical split is an example,
-/// since a missing category has the code 0 and is never NaN.
+/// Each split has a flag that says whether NaN passes its test. This is the flag's value where it makes no difference,
+/// as in a categorical split: a missing category has a code, and is never NaN.
 const UNUSED_MISSING_IS_TRUE: bool = false;
 
 /// A node's position among the splits, or among the leaves.
@@ -27,7 +29,8 @@ struct NodeRef {
 struct TreeEnsembleAttributes {
     /// The position of each tree's first split.
     roots: Vec<i64>,
-    // One entry for each split.
+
+    // The next five fields have one entry for each split.
     columns: Vec<i64>,
     /// `BRANCH_LEQ` or `BRANCH_MEMBER`.
     modes: Vec<u8>,
@@ -36,9 +39,11 @@ struct TreeEnsembleAttributes {
     missing_is_true: Vec<i64>,
     /// The child for rows that pass the test, and then the child for the others.
     children: Vec<[NodeRef; 2]>,
+
     /// The sets of the membership tests in order, each ended by NaN.
     set_members: Vec<f64>,
-    // One entry for each leaf.
+
+    // The last two fields have one entry for each leaf.
     leaf_outputs: Vec<i64>,
     leaf_values: Vec<f64>,
 }
@@ -53,42 +58,45 @@ pub fn sum_of_trees<'g>(model: &Model, split_features: &[usize], features: Tenso
     features.graph.apply_operator("TreeEnsemble", &[features], ensemble.into_attributes(model.output_count()))
 }
 
-/// The largest double that is at most the cut.
+/// The largest double that is at most `cut`, which is a split's threshold.
 fn threshold_of(cut: Cut) -> f64 {
     match cut {
         Cut::Float(cut) => cut,
+        // In this case the nearest double is above the cut.
         Cut::Integer(cut) if cut as f64 as i128 > i128::from(cut) => (cut as f64).next_down(),
         Cut::Integer(cut) => cut as f64,
     }
 }
 
 impl TreeEnsembleAttributes {
-    fn add_tree(&mut self, tree: &Tree, output: i64, model: &Model, split_features: &[usize]) {
-        let mut next_split = self.modes.len() as i64;
-        self.roots.push(next_split);
+    fn add_tree(&mut self, tree: &Tree, output_index: i64, model: &Model, split_features: &[usize]) {
+        let mut next_split_position = self.modes.len() as i64;
+        self.roots.push(next_split_position);
+        let Tree(nodes) = tree;
         let mut node_refs = Vec::new();
-        for node in &tree.0 {
+        for node in nodes {
             if node.split.is_some() {
-                node_refs.push(NodeRef { position: next_split, is_leaf: false });
-                next_split += 1;
+                node_refs.push(NodeRef { position: next_split_position, is_leaf: false });
+                next_split_position += 1;
             } else {
-                node_refs.push(self.add_leaf(output, node.value));
+                node_refs.push(self.add_leaf(output_index, node.value));
             }
         }
-        if let [only_leaf] = &tree.0[..] {
+        if let [only_leaf] = &nodes[..] {
             // A root must be a split, so this adds an arbitrary one whose children both have the leaf's value.
-            let copy = self.add_leaf(output, only_leaf.value);
+            let leaf_copy = self.add_leaf(output_index, only_leaf.value);
             let (any_column, any_threshold) = (0, 0.0);
-            self.add_split(any_column, BRANCH_LEQ, any_threshold, UNUSED_MISSING_IS_TRUE, [node_refs[0], copy]);
+            self.add_split(any_column, BRANCH_LEQ, any_threshold, UNUSED_MISSING_IS_TRUE, [node_refs[0], leaf_copy]);
         }
         for split in tree.splits() {
-            let (feature, left) = (split.feature as usize, split.left as usize);
+            let (feature, left_child_index) = (split.feature as usize, split.left as usize);
             let column = split_features.partition_point(|&other| other < feature);
-            let mut children = [node_refs[left], node_refs[left + 1]];
+            let mut children = [node_refs[left_child_index], node_refs[left_child_index + 1]];
             match &split.test {
                 SplitCondition::AtMost(cut) => {
                     self.add_split(column, BRANCH_LEQ, threshold_of(*cut), split.missing_left, children)
                 }
+                // Every number goes left, so only missing values can go right.
                 SplitCondition::Present => {
                     self.add_split(column, BRANCH_LEQ, f64::INFINITY, split.missing_left, children)
                 }
@@ -110,8 +118,8 @@ impl TreeEnsembleAttributes {
         }
     }
 
-    fn add_leaf(&mut self, output: i64, value: f32) -> NodeRef {
-        self.leaf_outputs.push(output);
+    fn add_leaf(&mut self, output_index: i64, value: f32) -> NodeRef {
+        self.leaf_outputs.push(output_index);
         self.leaf_values.push(value.into());
         NodeRef { position: self.leaf_values.len() as i64 - 1, is_leaf: true }
     }
@@ -121,7 +129,7 @@ impl TreeEnsembleAttributes {
         column: usize,
         mode: u8,
         threshold: f64,
-        missing_is_true: bool,
+        nan_passes_test: bool,
         mut children: [NodeRef; 2],
     ) {
         // onnxruntime 1.23 mistakes a root for a leaf if its children have the same position, even when one is a split
@@ -134,17 +142,19 @@ impl TreeEnsembleAttributes {
         self.columns.push(column as i64);
         self.modes.push(mode);
         self.thresholds.push(threshold);
-        self.missing_is_true.push(missing_is_true.into());
+        self.missing_is_true.push(nan_passes_test.into());
         self.children.push(children);
     }
 
     /// Finds the child that gets fewer category levels, and adds the set of codes that go to it. Returns whether that
-    /// is the left child. A level's code is its index plus 1, and 0 is the code of a missing value.
+    /// is the left child.
     fn add_smaller_category_set(&mut self, split: &Split, left_levels: &[u32], level_count: u32) -> bool {
-        let is_left = 2 * left_levels.len() <= level_count as usize;
+        let set_goes_left = 2 * left_levels.len() <= level_count as usize;
         let start = self.set_members.len();
-        self.set_members.extend((split.missing_left == is_left).then_some(0.0));
-        if is_left {
+        if split.missing_left == set_goes_left {
+            self.set_members.push(MISSING_CODE);
+        }
+        if set_goes_left {
             self.set_members.extend(left_levels.iter().map(|&level| f64::from(level + 1)));
         } else {
             let right_levels = (0..level_count).filter(|level| left_levels.binary_search(level).is_err());
@@ -154,17 +164,17 @@ impl TreeEnsembleAttributes {
             self.set_members.push(EMPTY_SET_PLACEHOLDER);
         }
         self.set_members.push(f64::NAN);
-        is_left
+        set_goes_left
     }
 
-    fn into_attributes(self, outputs: usize) -> Vec<AttributeProto> {
+    fn into_attributes(self, output_count: usize) -> Vec<AttributeProto> {
         let child_positions =
             |branch: usize| Vec::from_iter(self.children.iter().map(|children| children[branch].position));
         let leaf_flags =
             |branch: usize| Vec::from_iter(self.children.iter().map(|children| i64::from(children[branch].is_leaf)));
         let (true_branch, false_branch) = (0, 1);
         let mut attributes = vec![
-            AttributeProto::int("n_targets", outputs as i64),
+            AttributeProto::int("n_targets", output_count as i64),
             AttributeProto::ints("tree_roots", self.roots),
             AttributeProto::ints("nodes_featureids", self.columns),
             AttributeProto::tensor("nodes_modes", TensorProto::bytes(self.modes)),

@@ -17,7 +17,7 @@ use crate::support::text::quote;
 const MAX_PATTERN_BYTES: usize = 40_000;
 
 /// Adds the nodes for each feature to the graph. A fitted feature, such as a target statistic, is computed from columns
-/// by a transform that was learned in training. Fitted features share their lookup nodes.
+/// by a transform that was learned in training. Fitted features that need the same lookup share its nodes.
 pub struct FeatureBuilder<'g> {
     model: &'g Model,
     inputs: &'g GraphInputs<'g>,
@@ -26,7 +26,8 @@ pub struct FeatureBuilder<'g> {
     /// A cache, from a vocabulary's index to the tensor of each row's code in that vocabulary. A vocabulary lists the
     /// levels of one column.
     codes_by_vocabulary: FxHashMap<usize, Tensor<'g>>,
-    /// A cache, from a lookup table's vocabularies and keys to the tensor of each row's index in that table.
+    /// A cache, from a lookup table to the tensor of each row's index in it. A lookup table has a fitted feature's
+    /// value for each combination of levels, and is identified by the arguments of `lookup_indices`.
     table_indexes: FxHashMap<(&'g [usize], &'g [u64]), Tensor<'g>>,
 }
 
@@ -58,21 +59,22 @@ impl<'g> FeatureBuilder<'g> {
         }
         let numbers = self.inputs.numbers(&feature.field.name);
         if feature.rule == Some(ValueRule::ZeroIsMissing) {
-            return Ok(numbers.unary("Abs").binary("Greater", ValueRule::ZERO_TOLERANCE).select(numbers, f64::NAN));
+            let is_nonzero = numbers.unary("Abs").binary("Greater", ValueRule::ZERO_TOLERANCE);
+            return Ok(is_nonzero.select(numbers, f64::NAN));
         }
         Ok(numbers)
     }
 
     fn fitted_feature(&mut self, formula_index: usize, name: &str) -> Result<Tensor<'g>> {
         match self.formulas[formula_index] {
-            Formula::Lookup { vocabularies, keys, ref values } => {
-                let table = TensorProto::doubles(&Vec::from_iter(values.iter().copied().map(f64::from)));
-                Ok(self.table_indexes(vocabularies, keys)?.gather_from(table))
+            Formula::Lookup { vocabularies: vocabulary_indices, keys, ref values } => {
+                let lookup_table = TensorProto::doubles(&Vec::from_iter(values.iter().copied().map(f64::from)));
+                Ok(self.table_indexes(vocabulary_indices, keys)?.gather_from(lookup_table))
             }
             Formula::Contains { column, ngram } => {
                 let (text, is_missing) = self.strings_and_missing(column)?;
-                Ok(is_missing
-                    .select(0.0, text.matches_regex(patterns::pattern_for_ngram(ngram)).cast(DataType::Double)))
+                let contains_ngram = text.matches_regex(patterns::pattern_for_ngram(ngram)).cast(DataType::Double);
+                Ok(is_missing.select(0.0, contains_ngram))
             }
             Formula::WordScore => Err(Error::input(format!(
                 "the trees use the text feature {}, which ONNX cannot express. Train with --set \
@@ -83,27 +85,26 @@ impl<'g> FeatureBuilder<'g> {
     }
 
     /// Each row's index in a lookup table. A row's key is a mixed-radix number, whose digits are the row's codes in
-    /// the vocabularies whose indices are `vocabularies`. A key that is not in `keys` gets the index after the
-    /// last.
-    fn table_indexes(&mut self, vocabularies: &'g [usize], keys: &'g [u64]) -> Result<Tensor<'g>> {
-        if let Some(&table_indexes) = self.table_indexes.get(&(vocabularies, keys)) {
-            return Ok(table_indexes);
+    /// the given vocabularies. A key that is not in `keys` gets the index `keys.len()`.
+    fn table_indexes(&mut self, vocabulary_indices: &'g [usize], keys: &'g [u64]) -> Result<Tensor<'g>> {
+        if let Some(&indices) = self.table_indexes.get(&(vocabulary_indices, keys)) {
+            return Ok(indices);
         }
-        let mut row_keys = self.vocabulary_codes(vocabularies[0])?;
-        for &position in &vocabularies[1..] {
-            let radix = self.model.transforms.vocabulary(position).code_count() as i64;
-            row_keys = row_keys * radix + self.vocabulary_codes(position)?;
+        let mut row_keys = self.vocabulary_codes(vocabulary_indices[0])?;
+        for &vocabulary_index in &vocabulary_indices[1..] {
+            let radix = self.model.transforms.vocabulary(vocabulary_index).code_count() as i64;
+            row_keys = row_keys * radix + self.vocabulary_codes(vocabulary_index)?;
         }
-        let table_indexes = row_keys.look_up_integers(keys.iter().map(|&key| key as i64).zip(0..), keys.len() as i64);
-        self.table_indexes.insert((vocabularies, keys), table_indexes);
-        Ok(table_indexes)
+        let indices = row_keys.look_up_integers(keys.iter().map(|&key| key as i64).zip(0..), keys.len() as i64);
+        self.table_indexes.insert((vocabulary_indices, keys), indices);
+        Ok(indices)
     }
 
-    fn vocabulary_codes(&mut self, position: usize) -> Result<Tensor<'g>> {
-        if let Some(&codes) = self.codes_by_vocabulary.get(&position) {
+    fn vocabulary_codes(&mut self, vocabulary_index: usize) -> Result<Tensor<'g>> {
+        if let Some(&codes) = self.codes_by_vocabulary.get(&vocabulary_index) {
             return Ok(codes);
         }
-        let vocabulary = self.model.transforms.vocabulary(position);
+        let vocabulary = self.model.transforms.vocabulary(vocabulary_index);
         let (name, unseen_code) = (&self.model.field(vocabulary.column).name, vocabulary.unseen_code().into());
         let codes = match vocabulary.matching {
             LevelMatching::Exact | LevelMatching::Integer => {
@@ -111,7 +112,7 @@ impl<'g> FeatureBuilder<'g> {
             }
             LevelMatching::Normalised => self.normalised_codes(vocabulary)?,
         };
-        self.codes_by_vocabulary.insert(position, codes);
+        self.codes_by_vocabulary.insert(vocabulary_index, codes);
         Ok(codes)
     }
 
@@ -125,9 +126,12 @@ impl<'g> FeatureBuilder<'g> {
         }
         let (text, is_missing) = self.strings_and_missing(vocabulary.column)?;
         let mut codes = self.inputs.zeros().cast(DataType::Int64);
-        for bit in (0..usize::BITS).map(|shift| 1_usize << shift).take_while(|&bit| bit <= levels.len()) {
-            let levels_with_bit = (1_usize..).zip(levels).filter(|(code, _)| code & bit != 0).map(|(_, level)| level);
-            codes = codes + text.matches_regex(patterns::pattern_for_levels(levels_with_bit)).select(bit as i64, 0);
+        for bit_mask in (0..usize::BITS).map(|shift| 1_usize << shift).take_while(|&bit_mask| bit_mask <= levels.len())
+        {
+            let levels_with_bit_set =
+                (1_usize..).zip(levels).filter(|(code, _)| code & bit_mask != 0).map(|(_, level)| level);
+            codes = codes
+                + text.matches_regex(patterns::pattern_for_levels(levels_with_bit_set)).select(bit_mask as i64, 0);
         }
         let matches_no_level = codes.equals(0);
         let missing_code = 0_i64;
@@ -138,11 +142,12 @@ impl<'g> FeatureBuilder<'g> {
     fn strings_and_missing(&self, column: usize) -> Result<(Tensor<'g>, Tensor<'g>)> {
         let name = &self.model.field(column).name;
         let text = self.inputs.text(name).ok_or_else(|| self.unsupported_text_error(column))?;
-        let mut missing_markers =
-            self.model.recipe.codes_by_level_text(name, self.model.levels(column), &self.model.parsing_rules.missing);
-        // Keep only the strings with code 0, which means missing. The lookup below maps every other string to 1.
-        missing_markers.retain(|_, code| *code == 0);
-        Ok((text, text.look_up_strings(missing_markers, 1).equals(0)))
+        let missing_markers = &self.model.parsing_rules.missing;
+        let mut codes_by_text = self.model.recipe.codes_by_level_text(name, self.model.levels(column), missing_markers);
+        // Keep only the strings with code 0, which means missing.
+        codes_by_text.retain(|_, code| *code == 0);
+        let is_missing = text.look_up_strings(codes_by_text, /* default */ 1).equals(0);
+        Ok((text, is_missing))
     }
 
     fn unsupported_text_error(&self, column: usize) -> Error {

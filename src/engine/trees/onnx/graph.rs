@@ -10,7 +10,7 @@ const ML_OPERATORS: [&str; 2] = ["LabelEncoder", "TreeEnsemble"];
 
 pub struct Graph {
     proto: RefCell<GraphProto>,
-    /// The name of each tensor.
+    /// The name of each tensor, indexed by its id.
     names: RefCell<Vec<String>>,
     /// The prefix of the intermediate tensors' names. No input's name starts with it.
     prefix: String,
@@ -99,12 +99,12 @@ impl Graph {
         output
     }
 
-    fn add_node(&self, operator: &str, inputs: &[Tensor], attribute: Vec<AttributeProto>, output: Tensor) {
+    fn add_node(&self, operator: &str, inputs: &[Tensor], attributes: Vec<AttributeProto>, output: Tensor) {
         self.proto.borrow_mut().node.push(NodeProto {
             input: inputs.iter().map(|input| input.name()).collect(),
             output: vec![output.name()],
             op_type: operator.to_owned(),
-            attribute,
+            attribute: attributes,
             domain: if ML_OPERATORS.contains(&operator) { ML_DOMAIN.to_owned() } else { String::new() },
         });
     }
@@ -178,7 +178,7 @@ impl<'g> Tensor<'g> {
 
     /// Looks up each integer in `entries`. An integer that is not there maps to `default`.
     pub fn look_up_integers(self, entries: impl IntoIterator<Item = (i64, i64)>, default: i64) -> Self {
-        // The operator needs at least one key.
+        // The operator needs at least one key, so an entry that changes no result is added.
         let (keys, values) = entries.into_iter().chain([(i64::MIN, default)]).unzip();
         self.add_label_encoder(AttributeProto::ints("keys_int64s", keys), values, default)
     }

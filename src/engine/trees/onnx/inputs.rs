@@ -15,41 +15,56 @@ const MAX_FEATURES_TO_KEEP_UNUSED: usize = 1_000;
 pub const PREDICTION_OUTPUT: &str = "prediction";
 pub const PROBABILITIES_OUTPUT: &str = "probabilities";
 
+/// A column that may become an input of the graph.
+struct CandidateInput<'a> {
+    name: &'a String,
+    kind: ColumnType,
+    is_used: bool,
+}
+
 /// The table's columns that become the graph's inputs, in order, with their types. A date-part feature, such as a
 /// month, needs the time column that it is taken from. `used_features` has the ascending positions of the features that
 /// the trees need.
 pub fn input_columns<'a>(model: &'a Model, used_features: &[usize]) -> Result<IndexMap<&'a str, ColumnType>> {
-    // Each candidate is `(name, type, is_used)`. `recipe.calendar` lists the date-part features, and `recipe.derive`
-    // lists the columns that SQL expressions compute.
     let mut candidates = Vec::new();
     for (position, feature) in model.features[..model.table_column_count()].iter().enumerate() {
         let is_used = used_features.binary_search(&position).is_ok();
-        match model.recipe.calendar.iter().find(|date_feature| date_feature.name == feature.field.name) {
-            Some(date_feature) => candidates.push((&date_feature.column, ColumnType::Time, is_used)),
-            None => candidates.push((&feature.field.name, feature.field.kind, is_used)),
-        }
+        let date_features = &model.recipe.calendar;
+        candidates.push(match date_features.iter().find(|date_feature| date_feature.name == feature.field.name) {
+            Some(date_feature) => CandidateInput { name: &date_feature.column, kind: ColumnType::Time, is_used },
+            None => CandidateInput { name: &feature.field.name, kind: feature.field.kind, is_used },
+        });
     }
     if candidates.len() > MAX_FEATURES_TO_KEEP_UNUSED && !used_features.is_empty() {
-        candidates.retain(|(_, _, is_used)| *is_used);
+        candidates.retain(|candidate| candidate.is_used);
     }
     let offsets_and_exposure = model.target.offset.iter().chain(&model.target.exposure);
-    candidates.extend(offsets_and_exposure.map(|name| (name, ColumnType::Number, /* is_used */ true)));
+    candidates.extend(offsets_and_exposure.map(|name| CandidateInput {
+        name,
+        kind: ColumnType::Number,
+        is_used: true,
+    }));
 
     let mut columns = IndexMap::new();
-    for (name, kind, is_used) in candidates {
+    for CandidateInput { name, kind, is_used } in candidates {
         let refuse = |why: &str| Err(Error::input(format!("the column {} {why}", quote(name))));
-        if model.recipe.derive.iter().any(|derivation| derivation.name == *name) {
+        let is_derived = model.recipe.derive.iter().any(|derivation| derivation.name == *name);
+        if is_derived {
             if is_used {
                 return refuse(
                     "is derived by SQL, which ONNX cannot express. Add it to the table itself, and train without its \
                      entry in data.derive",
                 );
             }
-        } else if [PREDICTION_OUTPUT, PROBABILITIES_OUTPUT].contains(&name.as_str()) {
+            continue;
+        }
+        if [PREDICTION_OUTPUT, PROBABILITIES_OUTPUT].contains(&name.as_str()) {
             return refuse(
                 "has the name of one of the ONNX model's outputs. Rename it or add it to data.drop, and train again",
             );
-        } else if data_type(*columns.entry(name.as_str()).or_insert(kind)) != data_type(kind) {
+        }
+        let first_kind = *columns.entry(name.as_str()).or_insert(kind);
+        if data_type(first_kind) != data_type(kind) {
             return refuse("is used with two types, but an ONNX input has one. Train without it in data.categorical");
         }
     }
@@ -97,7 +112,6 @@ impl<'g> GraphInputs<'g> {
         let (kind, input) = self.columns[date_feature.map_or(name, |feature| feature.column.as_str())];
         match kind {
             ColumnType::Time => {
-                // `condition.select(a, b)` is ONNX's `Where`: `a` where the condition holds, and `b` elsewhere.
                 let is_missing = input.equals(Values::MISSING_INTEGER);
                 let values = date_feature.map_or(input, |date_feature| {
                     calendar::extract_date_part(date_feature.part, is_missing.select(0, input))
@@ -105,6 +119,7 @@ impl<'g> GraphInputs<'g> {
                 is_missing.select(f64::NAN, values.cast(DataType::Double))
             }
             ColumnType::Number => {
+                // The numbers, such as -999, that the setting `data.missing` lists.
                 let missing_markers =
                     self.model.parsing_rules.missing.iter().filter_map(|marker| marker.trim().parse::<f64>().ok());
                 missing_markers.fold(input, |values, marker| values.equals(marker).select(f64::NAN, values))
@@ -123,10 +138,9 @@ impl<'g> GraphInputs<'g> {
         // The input is numeric, so the levels are integers written as text.
         let numbers = self.numbers(name);
         let integers = numbers.cast(DataType::Int64);
-        let entries = levels.iter().zip(1..).filter_map(|(level, code)| Some((level.parse().ok()?, code)));
+        let codes_by_integer = levels.iter().zip(1..).filter_map(|(level, code)| Some((level.parse().ok()?, code)));
         let is_integer = integers.cast(DataType::Double).equals(numbers);
-        numbers
-            .unary("IsNaN")
-            .select(0, is_integer.select(integers.look_up_integers(entries, unseen_code), unseen_code))
+        let is_missing = numbers.unary("IsNaN");
+        is_missing.select(0, is_integer.select(integers.look_up_integers(codes_by_integer, unseen_code), unseen_code))
     }
 }

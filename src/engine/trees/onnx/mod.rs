@@ -29,7 +29,7 @@ const OPSETS: [(&str, i64); 2] = [("", 21), (ML_DOMAIN, 5)];
 /// A decision threshold may equal some row's probability exactly. It is multiplied by this, so that the row keeps its
 /// class even if the ONNX runtime rounds the probability slightly lower.
 const THRESHOLD_ROUNDING_FACTOR: f64 = 1.0 - 1e-12;
-/// The `values_per_row` of an output that is a vector.
+/// Passed to `Graph::add_output` for an output that is a vector, and so has no second dimension.
 const ONE_VALUE_PER_ROW: Option<usize> = None;
 
 pub struct OnnxExport {
@@ -40,6 +40,7 @@ pub struct OnnxExport {
 
 impl Model {
     pub fn to_onnx(&self) -> Result<OnnxExport> {
+        // The features that the trees split on, and the table's columns that those are made from.
         let forest_inputs = forest::Inputs::new(self);
         let columns = inputs::input_columns(self, &forest_inputs.column_positions)?;
         let graph = Graph::new(&Vec::from_iter(columns.keys().copied()));
@@ -74,15 +75,16 @@ impl Model {
         inputs: &'g GraphInputs<'g>,
         split_features: &[usize],
     ) -> Result<Tensor<'g>> {
-        let mut features = FeatureBuilder::new(self, inputs);
-        let mut columns =
-            split_features.iter().map(|&feature| features.feature_tensor(feature)).collect::<Result<Vec<_>>>()?;
+        let mut feature_builder = FeatureBuilder::new(self, inputs);
+        let mut columns = split_features
+            .iter()
+            .map(|&feature| feature_builder.feature_tensor(feature))
+            .collect::<Result<Vec<_>>>()?;
         // A model with no splits reads no feature, so it gets one placeholder column.
         if columns.is_empty() {
             columns.push(inputs.zeros());
         }
         let tree_sums = ensemble::sum_of_trees(self, split_features, graph.stack_columns(&columns));
-        // `base` is the base score of each output.
         let margins = tree_sums + graph.constant(TensorProto::doubles(&self.base));
         if self.target.offset.is_empty() {
             return Ok(margins);
@@ -139,12 +141,13 @@ impl Model {
     /// Warns of splits on integers that the graph's doubles cannot tell apart.
     fn large_integer_warning(&self) -> Option<Warning> {
         let splits = self.trees_up_to_best_round().iter().flat_map(Tree::splits);
+        // A cut is stored as an integer only if a double would round it.
         let integer_splits = splits.filter(|split| matches!(split.test, SplitCondition::AtMost(Cut::Integer(_))));
         let fields = integer_splits.map(|split| self.field(split.feature as usize));
         let names = fields.filter(|field| field.kind == ColumnType::Number).map(|field| &field.name);
-        let names = Vec::from_iter(indexmap::IndexSet::<_>::from_iter(names));
-        (!names.is_empty()).then(|| {
-            let names = data::quoted_list(&names);
+        let distinct_names = Vec::from_iter(indexmap::IndexSet::<_>::from_iter(names));
+        (!distinct_names.is_empty()).then(|| {
+            let names = data::quoted_list(&distinct_names);
             let text = format!(
                 "the trees split {names} at integers too large for a double to hold exactly, so a value near a split \
                  may go the other way. If these are codes, list them in data.categorical"

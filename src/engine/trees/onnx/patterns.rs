@@ -31,7 +31,7 @@ fn words_pattern(text: &str, may_end_mid_word: bool) -> String {
         let character_pattern = match character {
             ' ' => format!("{WORD_SEPARATOR_REGEX}+"),
             'i' if characters.next_if_eq(&DOT_ABOVE).is_some() => format!("(?:İ|[iI]{DOT_ABOVE})"),
-            // At the pattern's edges, an `İ` in the raw text may supply just its `i` or just its dot.
+            // A raw `İ` is lower-cased to an `i` and a dot. A match may end between the two, or start between them.
             'i' if may_end_mid_word && characters.peek().is_none() => "[iIİ]".to_owned(),
             DOT_ABOVE if pattern.is_empty() => format!("[İ{DOT_ABOVE}]"),
             'ß' => "[ßẞ]".to_owned(),
