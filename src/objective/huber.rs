@@ -17,6 +17,7 @@ impl ObjectiveFunction for Huber {
         suitable_metrics: &[Metric::Mae, Metric::Rmse, Metric::R2],
         target_may_be_mostly_zero: false,
         invalid_target_message: |_| None,
+        // XGBoost has only the pseudo-Huber loss, which is a smooth approximation of this one.
         xgboost_objective_json: |delta, _| json!({ "name": "reg:pseudohubererror", "pseudo_huber_param": { "huber_slope": delta } }),
     };
 

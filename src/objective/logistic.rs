@@ -25,6 +25,7 @@ impl ObjectiveFunction for Logistic {
     /// as it nears zero.
     #[inline(always)]
     fn gradient(GradientInput { margin, label, .. }: GradientInput, _: f32) -> [f32; 2] {
+        // The odds of the less likely class.
         let smaller_odds = math::exp(-margin.abs());
         let larger_probability = 1.0 / (1.0 + smaller_odds);
         let smaller_probability = smaller_odds * larger_probability;
@@ -46,13 +47,13 @@ mod tests {
         for margin in [-30.0f32, -2.5, 0.0, 0.3, 17.0] {
             // `p` is the probability of the positive class, and `q` is 1 − p.
             let (p, q) = (1.0 / (1.0 + (-f64::from(margin)).exp()), 1.0 / (1.0 + f64::from(margin).exp()));
-            for (label, slope) in [(0.0, p), (1.0, -q)] {
+            for (label, expected_gradient) in [(0.0, p), (1.0, -q)] {
                 let [gradient, hessian] = Logistic::gradient(
                     GradientInput { margin, label, ..GradientInput::default() },
                     /* parameter */ 0.0,
                 )
                 .map(f64::from);
-                assert!((gradient / slope - 1.0).abs() < 1e-6, "{margin}");
+                assert!((gradient / expected_gradient - 1.0).abs() < 1e-6, "{margin}");
                 assert!((hessian / (p * q) - 1.0).abs() < 1e-6, "{margin}");
             }
         }

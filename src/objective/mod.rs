@@ -31,7 +31,7 @@ pub trait ObjectiveFunction {
     fn gradient(row: GradientInput, parameter: f32) -> [f32; 2];
 }
 
-/// Evaluates `$body` with `$function` standing for the objective's [`ObjectiveFunction`].
+/// Evaluates `$body` with `$function` as an alias for the type that implements [`ObjectiveFunction`] for `$objective`.
 macro_rules! with_objective_function {
     ($objective:expr, $function:ident => $body:expr) => {
         match $objective {
@@ -86,7 +86,7 @@ pub struct ObjectiveDefinition {
     pub leaf_value_method: LeafValueMethod,
     /// The metrics that suit the objective. The first two are the defaults.
     pub suitable_metrics: &'static [Metric],
-    /// True for a target such as a count or a cost of events, which may be 0 in most rows.
+    /// True if the objective expects a target that may be 0 in most rows, such as the number or the cost of claims.
     pub target_may_be_mostly_zero: bool,
     /// Returns an error message if the objective cannot take this target value. The message says what is wrong, and
     /// then how to fix it.
@@ -120,11 +120,13 @@ pub enum Link {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum LossParameter {
     None,
-    /// `Quantile`, `HuberDelta` and `TweediePower` each come from the setting of the same name.
+    /// The setting `model.quantile`.
     Quantile,
+    /// The setting `model.huber_delta`.
     HuberDelta,
+    /// The setting `model.tweedie_power`.
     TweediePower,
-    /// A member of the Tweedie family whose power is fixed.
+    /// A Tweedie power that the objective itself fixes: 1 for Poisson, and 2 for gamma.
     FixedTweediePower(f32),
 }
 
@@ -195,8 +197,8 @@ impl Objective {
         self.definition().leaf_value_method != LeafValueMethod::Newton
     }
 
-    /// Fills `gradients` for consecutive rows. `rows.precomputed` may be empty if the task does not use it. This is
-    /// inlined, so that each objective's loop is vectorised for the caller's instruction set.
+    /// Fills `gradients` with each row's `[gradient, hessian]`. `rows.precomputed` may be empty if the task does not
+    /// use it. This is inlined, so that each objective's loop is vectorised for the caller's instruction set.
     #[inline(always)]
     pub fn compute_gradients(self, parameter: f32, rows: GradientInputBatch, gradients: &mut [[f32; 2]]) {
         with_objective_function!(self, Function => fill_gradients::<Function>(parameter, rows, gradients));
@@ -235,7 +237,7 @@ fn at_least(value: f32, floor: f32) -> f32 {
     if value > floor { value } else { floor }
 }
 
-/// Builds the exported JSON for an XGBoost objective whose only parameter is `scale_pos_weight`.
+/// Builds the exported JSON for an objective that XGBoost configures with `reg_loss_param`.
 fn xgboost_reg_loss_objective(name: &str) -> Value {
     json!({ "name": name, "reg_loss_param": { "scale_pos_weight": "1" } })
 }

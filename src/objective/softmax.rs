@@ -23,8 +23,8 @@ impl ObjectiveFunction for Softmax {
         xgboost_objective_json: |_, class_count| json!({ "name": "multi:softprob", "softmax_multiclass_param": { "num_class": class_count.to_string() } }),
     };
 
-    /// `max_margin` is the row's largest margin, and `exp_sum` the sum of `exp(margin − max_margin)` over the classes,
-    /// added in class order. The hessian is doubled, as in XGBoost, since all the classes take a step at once.
+    /// `max_margin` is the row's largest margin, and `exp_sum` is `exp(margin − max_margin)` summed over the classes in
+    /// order. The hessian is doubled, as in XGBoost, since all the classes take a step at once.
     #[inline(always)]
     fn gradient(
         GradientInput { margin, label, class, precomputed: [max_margin, exp_sum] }: GradientInput,

@@ -55,8 +55,10 @@ mod tests {
             let slope = |function: &dyn Fn(f32) -> f32| (function(0.51) - function(0.49)) / 0.02;
             let [gradient, hessian] = derivatives_at(0.5);
             let hessian_factor = if power == 1.0 { 2.0 } else { 1.0 };
-            assert!((slope(&|margin| loss.row_term(Metric::Deviance, margin, label)) / gradient - 2.0).abs() < 2e-3);
-            assert!((hessian / slope(&|margin| derivatives_at(margin)[0]) - hessian_factor).abs() < 2e-3);
+            let deviance_slope = slope(&|margin| loss.row_term(Metric::Deviance, margin, label));
+            let gradient_slope = slope(&|margin| derivatives_at(margin)[0]);
+            assert!((deviance_slope / gradient - 2.0).abs() < 2e-3);
+            assert!((hessian / gradient_slope - hessian_factor).abs() < 2e-3);
         }
     }
 }

@@ -7,8 +7,8 @@ use crate::engine::recommenders::{RatingUnits, als, svd};
 use crate::engine::trees;
 use crate::objective::Task;
 
-/// Resolves the defaults from `loaded`, the dataset of the last fold, which is trained first. The other folds and the
-/// final fit use the same values.
+/// Resolves the defaults from `loaded`, the dataset of the last fold. A run trains that fold before the others, and the
+/// other folds and the final fit then use the same values.
 pub fn resolve_tree_defaults(loaded: &LoadedDataset, config: &mut Config) {
     let data = &loaded.dataset;
     config.split.folds = loaded.fold_count;
@@ -31,11 +31,14 @@ pub fn resolve_recommender_defaults(loaded: &LoadedInteractions, config: &mut Co
 
 /// Resolves a recommender's defaults that depend on the user-item pairs that it trains on.
 pub fn resolve_defaults_from_interactions(interactions: &Interactions, config: &mut Config) {
+    // `interactions.train` is a sparse matrix with a row for each user and a column for each item.
     let (users, items, pairs) = (interactions.train.rows(), interactions.train.columns, interactions.train.nonzeros());
     config.resolve_automatic_for_interactions(InteractionsShape { users, items, pairs });
     if config.predicts_ratings() {
+        // Ratings are divided by `value_scale` before training.
         config.data.value_scale = Some(RatingUnits::of(&interactions.train, &config.als_params()).scale);
     }
+    // If no half-life has been chosen by now, old interactions keep their full weight.
     if config.data.half_life == HalfLife::Auto {
         config.data.half_life = HalfLife::Off;
     }

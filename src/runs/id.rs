@@ -1,6 +1,6 @@
-//! The ids of runs and sweeps. Only the store assigns them, so a `RunId` or a `SweepId` is always a full id, and never
-//! a name, a prefix or `last`, which users may also type. Each id dereferences to its text, which is also the name of
-//! the run's or sweep's folder.
+//! The ids of runs and sweeps. Users may refer to a run by its name, by a prefix of its id or as `last`, but a `RunId`
+//! or a `SweepId` is always a full id, because only the store creates them. Each id dereferences to its text, which is
+//! also the name of the run's or sweep's folder.
 
 use std::fmt;
 use std::ops::Deref;

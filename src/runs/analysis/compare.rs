@@ -1,4 +1,7 @@
 //! Compares several runs: the settings in which they differ, and the scores that can be compared.
+//!
+//! One run is *clearly better* than another if the 95 % confidence interval of the difference between their scores
+//! excludes 0. A run's *position* is its index in [`Comparison::runs`].
 
 use indexmap::{IndexMap, IndexSet};
 use serde::Serialize;
@@ -23,14 +26,13 @@ pub struct Comparison {
     pub warnings: Vec<Warning>,
     /// For each run after the first, how it scores against the first.
     pub score_differences: Vec<RunDifference>,
-    /// The position of the run that is significantly better than every other, on the metric of `score_differences`.
+    /// The position of the run that is clearly better than every other, on the metric of `score_differences`.
     pub winner: Option<usize>,
-    /// Every pair of runs in which one is significantly better than the other.
+    /// Every pair of runs in which one is clearly better than the other.
     pub wins: Vec<Win>,
 }
 
-/// One run's score is better than another's by more than the noise: the 95 % confidence interval of their difference
-/// excludes 0. This file calls that "clearly better".
+/// Records that one run is clearly better than another, on one metric and one set of held-out rows.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Win {
     pub metric: Metric,
@@ -56,8 +58,7 @@ pub struct ScoreRow {
     /// One for each run. `None` where the run has no such score, or has one that was measured under other conditions
     /// (see [`ScoreConditions`]).
     pub values: Vec<Option<f64>>,
-    /// The position of the best value, if its run is better than each of the others by more than the noise. Otherwise
-    /// empty.
+    /// The position of the best value, if its run is clearly better than each of the others. Otherwise empty.
     pub best: Vec<usize>,
 }
 
@@ -74,9 +75,12 @@ enum ScoreGroup {
 impl ScoreGroup {
     /// A run's scores in this group, with their label.
     fn scores<'a>(self, run: &'a Record, config: &Config) -> (&'static str, &'a Scores) {
-        let scores_are_of_one_fold = config.split.folds > 0 && !run.has_pooled_fold_scores();
+        let is_cross_validated = config.split.folds > 0;
+        // A cross-validated run's `metrics` are those of one fold, unless its folds' predictions were scored together.
+        let scores_are_of_one_fold = is_cross_validated && !run.has_pooled_fold_scores();
+        let has_finished_folds = run.cross_validation.is_some();
         match self {
-            Self::HeldOut if run.cross_validation.is_some() => ("folds' mean", run.held_out_scores()),
+            Self::HeldOut if has_finished_folds => ("folds' mean", run.held_out_scores()),
             Self::HeldOut if scores_are_of_one_fold => ("one fold's", &run.metrics.valid),
             Self::HeldOut => ("valid", &run.metrics.valid),
             Self::Test => ("test", &run.metrics.test),
@@ -88,10 +92,29 @@ impl ScoreGroup {
             Self::Baseline => ("baseline", &run.baseline),
         }
     }
+
+    /// The conditions under which a run's score in this group was measured.
+    fn conditions(self, run: &Record, config: &Config, metric: Metric) -> ScoreConditions {
+        // The run's saved decision threshold applies only to scores of the final model.
+        let uses_threshold = match self {
+            Self::HeldOut => run.cross_validation.is_none(),
+            Self::Test | Self::Train => true,
+            Self::OutOfTime | Self::Baseline => false,
+        };
+        let threshold = run.accuracy_threshold().filter(|_| uses_threshold && metric == Metric::Accuracy);
+        let threshold_text = threshold.map(units::significant_digits).unwrap_or_default();
+        let out_of_time = run.out_of_time.as_ref().filter(|_| self == Self::OutOfTime);
+        let out_of_time_text = out_of_time.map(|out_of_time| out_of_time.to_text()).unwrap_or_default();
+
+        let mut conditions = ScoreConditions::of_metric(run, config, metric);
+        conditions.add(ConditionKind::Metric, "threshold", threshold_text);
+        conditions.add(ConditionKind::Split, "rows", out_of_time_text);
+        conditions
+    }
 }
 
 impl Comparison {
-    /// Reads the runs `ids` and compares them. Score differences are measured in the first run's first metric.
+    /// Reads the runs `ids` and compares them. Score differences are measured in the first run's primary metric.
     pub fn load(store: &Store, ids: &[String]) -> Result<Self> {
         Self::load_with_metric(store, ids, None)
     }
@@ -129,7 +152,7 @@ impl Comparison {
         metric: Metric,
         is_primary_metric: bool,
     ) {
-        let load = |position: usize| {
+        let load_scores = |position: usize| {
             let (run, config) = (&self.runs[position], &self.configs[position]);
             match &recommender_scores[position] {
                 Some(Ok(recommender_scores)) => {
@@ -139,18 +162,16 @@ impl Comparison {
                 None => HeldOutScores::load(store, run, config, metric),
             }
         };
-        let scores = Vec::from_iter((0..self.runs.len()).map(load));
+        let scores = Vec::from_iter((0..self.runs.len()).map(load_scores));
         let scored_runs =
             || scores.iter().enumerate().filter_map(|(position, scores)| Some((position, scores.as_ref().ok()?)));
-        for (first, first_scores) in scored_runs() {
-            for (second, second_scores) in scored_runs().filter(|(second, _)| *second < first) {
+        for (later, later_scores) in scored_runs() {
+            for (earlier, earlier_scores) in scored_runs().filter(|(earlier, _)| *earlier < later) {
                 for held_out_set in [HeldOutSet::Valid, HeldOutSet::Test] {
-                    let (winner, loser) = match first_scores
-                        .paired_difference(second_scores, held_out_set)
-                        .map(|paired| paired.verdict)
-                    {
-                        Some(Verdict::Better) => (first, second),
-                        Some(Verdict::Worse) => (second, first),
+                    let difference = later_scores.paired_difference(earlier_scores, held_out_set);
+                    let (winner, loser) = match difference.map(|difference| difference.verdict) {
+                        Some(Verdict::Better) => (later, earlier),
+                        Some(Verdict::Worse) => (earlier, later),
                         Some(Verdict::WithinNoise) | None => continue,
                     };
                     self.wins.push(Win { metric, held_out_set, winner, loser });
@@ -159,9 +180,9 @@ impl Comparison {
         }
         if is_primary_metric {
             let first_id = self.runs[0].id.as_str();
-            let difference =
+            let difference_from_first =
                 |(run, run_scores): (&Record, _)| RunDifference::new(&run.id, first_id, metric, run_scores, &scores[0]);
-            self.score_differences = self.runs.iter().zip(&scores).skip(1).map(difference).collect();
+            self.score_differences = self.runs.iter().zip(&scores).skip(1).map(difference_from_first).collect();
             self.winner = self.clear_winner(metric, HeldOutSet::Valid, &Vec::from_iter(0..self.runs.len()));
         }
     }
@@ -190,17 +211,18 @@ impl Comparison {
     pub fn new(runs: Vec<Record>, configs: Vec<Config>) -> Self {
         let mut differing_settings = Config::differences(&configs);
         differing_settings.retain(|difference| difference.key != "name");
-        // Until its first round, a run's config lacks the values that are inferred from the data.
+        // Only runs that have started training are checked for warnings. Until then, a run's config lacks the values
+        // that are inferred from the data.
         let started_runs = Vec::from_iter(runs.iter().zip(&configs).filter(|(run, _)| run.started.is_some()));
         let warnings = Warning::from_texts(
             WarningKind::NotComparable,
-            [run_warnings(&started_runs), metric_warnings(&started_runs)].concat(),
+            [data_and_split_warnings(&started_runs), metric_warnings(&started_runs)].concat(),
         );
         Self { runs, configs, differing_settings, warnings, ..Self::default() }
     }
 
-    /// Whether the runs at two positions measure `metric` in the same way on the same rows.
-    /// Also true if the configs have not been read yet.
+    /// Whether the runs at two positions measure `metric` in the same way on the same rows. Also true if `configs` is
+    /// empty, as it is in the workbench until the configs have been read.
     pub fn are_comparable(&self, first: usize, second: usize, metric: Metric) -> bool {
         let conditions = |position: usize| {
             Some(ScoreConditions::of_metric(self.runs.get(position)?, self.configs.get(position)?, metric))
@@ -227,8 +249,7 @@ impl Comparison {
             row("tags", |run| Some(run.tags.join(", "))),
             row("status", |run| Some(run.status.name().to_owned())),
             row("device", |run| Some(format!("{} ({})", run.device.as_ref()?, run.device_name.as_ref()?))),
-            // The argument goes between the rounds trained and their limit, as in `80 of 100`.
-            row("rounds", |run| Some(run.rounds_and_limit_text(" of "))),
+            row("rounds", |run| Some(run.rounds_and_limit_text(/* separator */ " of "))),
             row("rounds kept", |run| run.ensemble_rounds().or(run.best_round).map(|round| round.to_string())),
             row("split", Record::split_text),
         ];
@@ -247,40 +268,23 @@ impl Comparison {
     }
 
     fn score_rows_of(&self, group: ScoreGroup) -> Vec<ScoreRow> {
-        let mut values_by_row = IndexMap::<(&str, Metric), IndexMap<ScoreConditions, Vec<Option<f64>>>>::new();
+        // For each label and metric, and then for each set of conditions, this holds a value for each run.
+        let mut values_by_score = IndexMap::<(&str, Metric), IndexMap<ScoreConditions, Vec<Option<f64>>>>::new();
         for (position, (run, config)) in self.runs.iter().zip(&self.configs).enumerate() {
-            let (name, scores) = group.scores(run, config);
-            // The saved threshold applies only to scores of the final model.
-            let uses_threshold = match group {
-                ScoreGroup::HeldOut => run.cross_validation.is_none(),
-                ScoreGroup::Test | ScoreGroup::Train => true,
-                ScoreGroup::OutOfTime | ScoreGroup::Baseline => false,
-            };
-            let out_of_time_description = run
-                .out_of_time
-                .as_ref()
-                .filter(|_| group == ScoreGroup::OutOfTime)
-                .map(|out_of_time| out_of_time.to_text());
+            let (group_label, scores) = group.scores(run, config);
             for &(metric, score) in &scores.0 {
-                let mut conditions = ScoreConditions::of_metric(run, config, metric);
-                let threshold = run.accuracy_threshold().filter(|_| uses_threshold && metric == Metric::Accuracy);
-                conditions.add(
-                    ConditionKind::Metric,
-                    "threshold",
-                    threshold.map(units::significant_digits).unwrap_or_default(),
-                );
-                conditions.add(ConditionKind::Split, "rows", out_of_time_description.clone().unwrap_or_default());
-                let by_conditions = values_by_row.entry((name, metric)).or_default();
+                let by_conditions = values_by_score.entry((group_label, metric)).or_default();
+                let conditions = group.conditions(run, config, metric);
                 by_conditions.entry(conditions).or_insert_with(|| vec![None; self.runs.len()])[position] = score;
             }
         }
         let mut rows = Vec::new();
-        for (&(name, metric), by_conditions) in &values_by_row {
+        for (&(group_label, metric), by_conditions) in &values_by_score {
             let all_conditions = Vec::from_iter(by_conditions.keys());
             for (conditions, values) in by_conditions {
                 let label = match conditions.describe_differences(&all_conditions).as_str() {
-                    "" => format!("{name} {}", metric.name()),
-                    difference => format!("{name} {} ({difference})", metric.name()),
+                    "" => format!("{group_label} {}", metric.name()),
+                    difference => format!("{group_label} {} ({difference})", metric.name()),
                 };
                 let best = Vec::from_iter(self.best_position(group, metric, values));
                 rows.push(ScoreRow { label, metric, values: values.clone(), best });
@@ -306,14 +310,17 @@ impl Comparison {
     }
 }
 
-/// Warnings about the differences between the runs that affect every score.
-fn run_warnings(runs: &[(&Record, &Config)]) -> Vec<String> {
+/// Warnings about differences in the runs' data, targets or splits. Such a difference affects every score.
+fn data_and_split_warnings(runs: &[(&Record, &Config)]) -> Vec<String> {
     let all_conditions = Vec::from_iter(runs.iter().map(|(run, config)| ScoreConditions::of_run(run, config)));
     let Some(first) = all_conditions.first() else { return Vec::new() };
+    // Lists the names of the conditions of this kind in which any of `others` differs from the first run.
     let differing_names = |kind: ConditionKind, others: &[&ScoreConditions]| {
         let differences = first.differences(others).into_iter().filter(|condition| condition.kind == kind);
         Some(Vec::from_iter(differences.map(|condition| condition.name)).join(", ")).filter(|names| !names.is_empty())
     };
+    // Finds the earliest run that differs from the first run in a condition of this kind. Returns text such as
+    // `runs 0001 and 0003`, and the names of the conditions that differ.
     let first_differing_pair = |kind: ConditionKind| {
         let describe_difference = |(conditions, (run, _)): (&ScoreConditions, &(&Record, &Config))| {
             let (first_run, _) = runs[0];
@@ -330,6 +337,7 @@ fn run_warnings(runs: &[(&Record, &Config)]) -> Vec<String> {
             .map(|keys| format!("the split differs ({keys}), so the scores are not compared")),
     ];
     let mut warnings = Vec::from_iter(warnings.into_iter().flatten());
+    // Different row counts are mentioned only if nothing above explains them.
     if warnings.is_empty() {
         let row_count_difference = first_differing_pair(ConditionKind::RowCounts);
         warnings.extend(

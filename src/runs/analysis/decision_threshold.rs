@@ -24,7 +24,8 @@ pub fn set_threshold(store: &Store, id: &str, threshold: Option<Threshold>) -> R
 /// The accuracy at `threshold` on each set of rows (training, validation and test) that the run has scored. `None` if
 /// the run does not report accuracy, or if a set's rows come from more than one file.
 fn measure_accuracy(store: &Store, record: &Record, threshold: Threshold) -> Result<Option<ScoresBySplit>> {
-    if !record.metrics.train.has(Metric::Accuracy) {
+    let reports_accuracy = record.metrics.train.has(Metric::Accuracy);
+    if !reports_accuracy {
         return Ok(None);
     }
     let on_progress: ProgressFn = &mut |_| Ok(());
@@ -45,23 +46,25 @@ fn measure_accuracy(store: &Store, record: &Record, threshold: Threshold) -> Res
         (SplitSet::Valid, &validation_model, valid),
         (SplitSet::Test, &final_model, test),
     ] {
-        // The test set stays unseen until the run itself has scored it.
+        // If the run has not scored its test set, that set must stay unseen.
         if split_set == SplitSet::Test && record.metrics.test.is_empty() {
             continue;
         }
         // A cross-validated score covers every fold, so it is computed from the stored out-of-fold predictions.
         if split_set == SplitSet::Valid && record.has_pooled_fold_scores() {
-            let accuracy = model
-                .score(&[Metric::Accuracy], store.held_out_predictions(&record.id)?.validation_rows().as_scored_rows());
+            let out_of_fold = store.held_out_predictions(&record.id)?.validation_rows();
+            let accuracy = model.score(&[Metric::Accuracy], out_of_fold.as_scored_rows());
             *scores = Scores::new(&[Metric::Accuracy], &accuracy, /* is_included */ |_| true);
             continue;
         }
-        let mut files = rows.rows_in_set(split_set)?;
-        if files.len() > 1 {
+        let mut rows_by_file = rows.rows_in_set(split_set)?;
+        if rows_by_file.len() > 1 {
             return Ok(None);
         }
-        if let Some(file) = files.pop() {
-            *scores = TreeEvaluation::of_labelled_rows(model, file, &[Metric::Accuracy], on_progress)?.overall.metrics;
+        if let Some(labelled_rows) = rows_by_file.pop() {
+            *scores = TreeEvaluation::of_labelled_rows(model, labelled_rows, &[Metric::Accuracy], on_progress)?
+                .overall
+                .metrics;
         }
     }
     Ok(Some(accuracies))

@@ -100,8 +100,8 @@ pub struct WorstSegment {
     pub column: String,
     #[serde(flatten)]
     pub segment: SegmentScores,
-    /// The segment's mean loss divided by that of the other rows. The loss is the objective's first metric, with the
-    /// squared error in place of RMSE.
+    /// The segment's mean loss divided by that of the other rows. The loss is the objective's first default metric,
+    /// with the squared error in place of RMSE.
     pub loss_ratio: f64,
     /// The segment's fraction of the total loss.
     #[serde(rename = "loss_share")]
@@ -119,7 +119,6 @@ pub struct RowSetScores {
     pub metrics: Scores,
     /// The scores of a constant prediction: the model's base score, plus any offset.
     pub baseline: Scores,
-    /// The mean actual and predicted values.
     #[serde(flatten)]
     pub means: Option<ActualAndPredictedMeans>,
     /// The scores of the model that this one is compared with.
@@ -133,11 +132,12 @@ pub struct RowSetScores {
 /// Another model's scores on the same rows.
 #[derive(Debug, Serialize)]
 pub struct OtherModelScores {
+    /// The other model's name.
     pub run: String,
     pub metrics: Scores,
     #[serde(flatten)]
     pub means: Option<ActualAndPredictedMeans>,
-    /// The evaluated model's first metric minus this other model's.
+    /// The evaluated model's score minus this other model's, on the first of the evaluated metrics.
     #[serde(flatten)]
     pub difference: Option<PairedDifference>,
 }
@@ -165,9 +165,12 @@ impl TreeEvaluation {
         overall.interval = scorer.interval_coverage(0..rows.row_count());
         let mut warnings = [predicted.warnings.clone(), overall.warnings()].concat();
         if let Some((name, other)) = options.other_model {
-            let leak_warnings = other.warnings.iter().filter(|warning| warning.kind == WarningKind::TrainedRowsScored);
-            warnings
-                .extend(leak_warnings.map(|warning| Warning::new(warning.kind, format!("against {name}: {warning}"))));
+            // If the other model was trained on some of these rows, the comparison is unfair.
+            let overlap_warnings =
+                other.warnings.iter().filter(|warning| warning.kind == WarningKind::TrainedRowsScored);
+            warnings.extend(
+                overlap_warnings.map(|warning| Warning::new(warning.kind, format!("against {name}: {warning}"))),
+            );
         }
 
         let segments = match options.segment_column {
@@ -178,8 +181,8 @@ impl TreeEvaluation {
         // Ranking has no search for the worst segments, because its loss is defined per query and not per row.
         if options.with_diagnostics && !model.target().objective.is_ranking() {
             match predicted.source_rows() {
-                Ok(source) => {
-                    let (worst, searched_count) = scorer.worst_segments(source, on_progress)?;
+                Ok(source_rows) => {
+                    let (worst, searched_count) = scorer.worst_segments(source_rows, on_progress)?;
                     (worst_segments, searched_rows) = (worst, Some(searched_count));
                 }
                 Err(why) => warnings
@@ -211,16 +214,18 @@ struct SubsetScorer<'a> {
 }
 
 impl SubsetScorer<'_> {
-    /// `other_rows` has the other model's predictions for `rows`.
+    /// `rows` has the subset's labels and the evaluated model's margins. `other_rows` has the other model's margins for
+    /// the same rows. Despite the name of their type, the rows may come from any labelled file.
     fn score(&self, rows: &HeldOut, other_rows: Option<&HeldOut>) -> RowSetScores {
         let (model, metrics, scored) = (self.predicted.model, self.metrics, rows.as_scored_rows());
         let mut baseline_margins = model.base_score().repeat(rows.row_count());
         add_offsets(&mut baseline_margins, rows.labels.offsets.as_deref());
         let to_scores = |scores: Vec<Option<f64>>| Scores(metrics.iter().copied().zip(scores).collect());
-        let positives = || scored.targets.iter().filter(|class| **class == 1.0).count() as u64;
-        let against = self.other_model.zip(other_rows).map(|((name, other), other_rows)| {
-            // Both models' confidence intervals use the evaluated model's grouping of the rows (`queries`), even if the
-            // other model's split grouped the rows differently.
+        let is_binary = model.target().classes.len() == 2;
+        let count_positives = || scored.targets.iter().filter(|class| **class == 1.0).count() as u64;
+        let other_model_scores = self.other_model.zip(other_rows).map(|((name, other), other_rows)| {
+            // Confidence intervals treat each query or group of rows as one observation. The evaluated model's groups
+            // are used for both models, even if the other model's split grouped the rows differently.
             let other_scored = ScoredRows { queries: scored.queries, ..other_rows.as_scored_rows() };
             let estimates =
                 model.estimate_metric(metrics[0], scored).zip(other.model.estimate_metric(metrics[0], other_scored));
@@ -228,12 +233,13 @@ impl SubsetScorer<'_> {
                 run: name.to_owned(),
                 metrics: to_scores(other.model.score(metrics, other_scored)),
                 means: ActualAndPredictedMeans::of(other.model.target(), other_scored),
-                difference: estimates
-                    .and_then(|(estimate, other)| PairedDifference::new(metrics[0], &estimate, &other)),
+                difference: estimates.and_then(|(estimate, other_estimate)| {
+                    PairedDifference::new(metrics[0], &estimate, &other_estimate)
+                }),
             }
         });
         RowSetScores {
-            positives: (model.target().classes.len() == 2).then(positives),
+            positives: is_binary.then(count_positives),
             queries: QueryCounts::of(model.target(), &rows.labels),
             metrics: to_scores(model.score(metrics, scored)),
             baseline: to_scores(metrics::compute_metrics(
@@ -242,7 +248,7 @@ impl SubsetScorer<'_> {
                 ScoredRows { margins: &baseline_margins, ..scored },
             )),
             means: ActualAndPredictedMeans::of(model.target(), scored),
-            against,
+            against: other_model_scores,
             interval: None,
         }
     }
@@ -258,31 +264,27 @@ impl SubsetScorer<'_> {
         SegmentScores { value, range, rows: rows.len() as u64, scores }
     }
 
-    /// Searches the model's features for segments with a high loss, starting with the features that have the most gain.
-    /// Also returns the number of rows searched.
-    fn worst_segments(&self, source: &LabelledRows, on_progress: ProgressFn) -> Result<(Vec<WorstSegment>, u64)> {
+    /// Searches the model's features for segments with a high loss. `source_rows` reads the features' values from the
+    /// data file. Also returns the number of rows searched.
+    fn worst_segments(&self, source_rows: &LabelledRows, on_progress: ProgressFn) -> Result<(Vec<WorstSegment>, u64)> {
         let (model, all_rows) = (self.predicted.model, &self.predicted.rows);
-        let features_by_gain = importance_by_gain(model).into_iter().map(|gain| gain.feature);
-        let names = indexmap::IndexSet::<String>::from_iter(
-            features_by_gain.chain(model.fields().into_iter().map(|field| field.name)),
-        );
-        let names = names.into_iter().filter(|name| source.table.has_column(name));
-        let names = Vec::from_iter(names.take(MAX_SEARCHED_COLUMNS));
-        if names.is_empty() {
+        let column_names = columns_to_search(model, source_rows);
+        if column_names.is_empty() {
             return Ok((Vec::new(), 0));
         }
-        let (random_stream, max_rows) =
-            (Stream::new(/* seed */ 0, Purpose::ExplainedRows), (MAX_SEARCHED_CELLS / names.len()) as u64);
+        let random_stream = Stream::new(/* seed */ 0, Purpose::ExplainedRows);
+        let max_rows = (MAX_SEARCHED_CELLS / column_names.len()) as u64;
         // Each row is kept with probability `max_rows` / the number of rows.
         let is_sampled = |row: &usize| random_stream.draw(*row as u64) % (all_rows.row_count() as u64) < max_rows;
-        let positions = Vec::from_iter((0..all_rows.row_count()).filter(is_sampled));
-        let sample = all_rows.select(&positions);
+        let sampled_positions = Vec::from_iter((0..all_rows.row_count()).filter(is_sampled));
+        let sample = all_rows.select(&sampled_positions);
 
-        let columns = source.read_columns_at(&names, &sample.row_numbers, on_progress)?;
+        let columns = source_rows.read_columns_at(&column_names, &sample.row_numbers, on_progress)?;
         let loss_metric = model.target().objective.definition().suitable_metrics[0];
         let losses = metrics::row_losses(model.target(), loss_metric, sample.as_scored_rows());
         let worst = worst_segments::find(sample.as_scored_rows(), &losses, &columns).into_iter().map(|high_loss| {
-            let rows = high_loss.segment.rows.iter().map(|&row| positions[row]).collect();
+            // Convert positions in the sample to positions among all the rows.
+            let rows = high_loss.segment.rows.iter().map(|&row| sampled_positions[row]).collect();
             WorstSegment {
                 column: high_loss.column,
                 segment: self.score_segment(Segment { rows, ..high_loss.segment }),
@@ -290,12 +292,20 @@ impl SubsetScorer<'_> {
                 loss_fraction: high_loss.loss_fraction,
             }
         });
-        Ok((worst.collect(), positions.len() as u64))
+        Ok((worst.collect(), sampled_positions.len() as u64))
     }
 }
 
+/// The names of the model's features to search for the worst segments, starting with those that have the most gain.
+fn columns_to_search(model: &Model, source_rows: &LabelledRows) -> Vec<String> {
+    let names_by_gain = importance_by_gain(model).into_iter().map(|importance| importance.feature);
+    let all_names = model.fields().into_iter().map(|field| field.name);
+    let distinct_names = indexmap::IndexSet::<String>::from_iter(names_by_gain.chain(all_names));
+    distinct_names.into_iter().filter(|name| source_rows.table.has_column(name)).take(MAX_SEARCHED_COLUMNS).collect()
+}
+
 impl RowSetScores {
-    /// Warns of each undefined metric, and of a first metric that is no better than the baseline.
+    /// Warns of each undefined metric. Also warns if the model is no better than the baseline on the first metric.
     pub(in crate::runs) fn warnings(&self) -> Vec<Warning> {
         let undefined_warnings = self.metrics.0.iter().filter(|(_, score)| score.is_none()).map(|(metric, _)| {
             Warning::new(
@@ -304,10 +314,10 @@ impl RowSetScores {
             )
         });
         let first_metric_scores = self.metrics.0.first().zip(self.baseline.0.first());
-        let baseline_warning = first_metric_scores.filter(|((metric, model_score), (_, baseline_score))| {
+        let weak_scores = first_metric_scores.filter(|((metric, model_score), (_, baseline_score))| {
             is_no_better_than_baseline(*metric, &[*model_score], &[*baseline_score])
         });
-        let baseline_warning = baseline_warning.map(|((metric, _), _)| {
+        let baseline_warning = weak_scores.map(|((metric, _), _)| {
             Warning::new(
                 WarningKind::WeakModel,
                 format!("the model's {} is no better than the baseline, a constant prediction", metric.name()),

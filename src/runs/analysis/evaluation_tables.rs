@@ -17,12 +17,12 @@ pub struct TextTable {
     pub rows: Vec<Vec<String>>,
 }
 
-/// The heading and the text of each cell in one row.
-type HeadedCells = Vec<(String, String)>;
+/// One row of a table, as a `(column header, cell text)` pair for each cell.
+type CellsWithHeaders = Vec<(String, String)>;
 
 impl TextTable {
     /// `None` if there are no rows.
-    fn new(rows: impl Iterator<Item = HeadedCells>) -> Option<Self> {
+    fn new(rows: impl Iterator<Item = CellsWithHeaders>) -> Option<Self> {
         let (mut headers, rows): (Vec<Vec<String>>, Vec<Vec<String>>) = rows.map(|row| row.into_iter().unzip()).unzip();
         // Every row has the same headers, so the last row's are used.
         Some(Self { headers: headers.pop()?, rows })
@@ -49,25 +49,24 @@ impl ActualAndPredictedMeans {
 impl TreeEvaluation {
     /// A table with a row for each segment: each value or bin of the column that the user chose to group by.
     pub fn segment_table(&self) -> Option<TextTable> {
-        let (column_name, column_format) = (
-            self.by.as_ref()?,
-            column_format_for_means(self.segments.iter().filter_map(|segment| segment.scores.means)),
-        );
+        let segment_column = self.by.as_ref()?;
+        let means_format = column_format_for_means(self.segments.iter().filter_map(|segment| segment.scores.means));
         let row = |segment: &SegmentScores| {
             let scores = &segment.scores;
-            let mut cells = vec![cell(column_name, segment.label()), cell("rows", units::count(segment.rows))];
+            let mut cells = vec![cell(segment_column, segment.label()), cell("rows", units::count(segment.rows))];
             cells.extend(scores.positives.map(|positives| cell("positives", units::count(positives))));
             if let Some(queries) = scores.queries {
                 cells.push(cell("queries scored", units::count(queries.scored)));
-                // `empty` counts the queries with no relevant row.
-                cells.push(cell("left out", units::count(queries.empty)));
+                let queries_with_no_relevant_row = queries.empty;
+                cells.push(cell("left out", units::count(queries_with_no_relevant_row)));
             }
             cells.extend(score_cells(scores, /* max_metrics */ usize::MAX));
-            if let (Some((metric, score)), None) = (scores.baseline.0.first(), &scores.against) {
+            let has_other_model = scores.against.is_some();
+            if let Some((metric, score)) = scores.baseline.0.first().filter(|_| !has_other_model) {
                 cells.push((format!("baseline {metric}"), summary::score_text(*score)));
             }
             if self.overall.means.is_some() {
-                cells.extend(mean_cells(scores.means, column_format));
+                cells.extend(mean_cells(scores.means, means_format));
             }
             if let Some(interval) = scores.interval {
                 cells.push(cell("coverage", format!("{:.1} %", 100.0 * interval.coverage)));
@@ -80,7 +79,7 @@ impl TreeEvaluation {
     }
 
     pub fn worst_segment_table(&self) -> Option<TextTable> {
-        let column_format =
+        let means_format =
             column_format_for_means(self.worst_segments.iter().filter_map(|worst| worst.segment.scores.means));
         let row = |WorstSegment { column, segment, loss_ratio, .. }: &WorstSegment| {
             let label = format!("{}: {}", text::shorten(column, MAX_COLUMN_NAME_WIDTH), segment.label());
@@ -89,7 +88,7 @@ impl TreeEvaluation {
             let ratio = if *loss_ratio < 1e3 { format!("{loss_ratio:.1}x") } else { "over 1,000x".to_owned() };
             cells.push(cell("loss vs rest", ratio));
             if self.overall.means.is_some() {
-                cells.extend(mean_cells(segment.scores.means, column_format));
+                cells.extend(mean_cells(segment.scores.means, means_format));
             }
             cells.extend(other_model_cells(&segment.scores));
             cells
@@ -107,15 +106,17 @@ impl TreeEvaluation {
             .then(|| format!("The worst segments are of {} sampled rows", units::count(searched_count)))
     }
 
+    /// A table with a row for each band (about a decile) of the predictions, highest first.
     pub fn lift_text_table(&self) -> Option<TextTable> {
         let bands = &self.lift.as_ref()?.bands;
-        let column_format = column_format_for_means(bands.iter().map(|band| band.means));
+        let means_format = column_format_for_means(bands.iter().map(|band| band.means));
         let row = |(position, band): (usize, &LiftBand)| {
             let label = if position == 0 { "1 (highest)".to_owned() } else { (position + 1).to_string() };
             let mut cells = vec![cell("by prediction", label), cell("rows", units::count(band.rows))];
-            cells.extend(mean_cells(Some(band.means), column_format));
+            cells.extend(mean_cells(Some(band.means), means_format));
             cells.extend(band.lift.map(|lift| cell("lift", format!("{lift:.2}"))));
-            cells.extend(band.captured.map(|captured| cell("captured", format_percent(captured))));
+            cells
+                .extend(band.captured.map(|cumulative_fraction| cell("captured", format_percent(cumulative_fraction))));
             cells
         };
         TextTable::new(bands.iter().enumerate().map(row))
@@ -130,7 +131,7 @@ fn column_format_for_means(means: impl Iterator<Item = ActualAndPredictedMeans>)
     NumberColumnFormat::of(means.flat_map(|means| [means.actual, means.predicted]))
 }
 
-fn score_cells(scores: &RowSetScores, max_metrics: usize) -> HeadedCells {
+fn score_cells(scores: &RowSetScores, max_metrics: usize) -> CellsWithHeaders {
     scores
         .metrics
         .0
@@ -140,12 +141,12 @@ fn score_cells(scores: &RowSetScores, max_metrics: usize) -> HeadedCells {
         .collect()
 }
 
-fn mean_cells(means: Option<ActualAndPredictedMeans>, column_format: NumberColumnFormat) -> HeadedCells {
+fn mean_cells(means: Option<ActualAndPredictedMeans>, means_format: NumberColumnFormat) -> CellsWithHeaders {
     let texts = means.map(|means| {
         [
-            column_format.format(means.actual),
-            column_format.format(means.predicted),
-            column_format.format_signed(means.bias),
+            means_format.format(means.actual),
+            means_format.format(means.predicted),
+            means_format.format_signed(means.bias),
         ]
     });
     ["actual", "predicted", "bias"].map(str::to_owned).into_iter().zip(texts.unwrap_or_default()).collect()
@@ -153,11 +154,12 @@ fn mean_cells(means: Option<ActualAndPredictedMeans>, column_format: NumberColum
 
 /// Two cells for a comparison with another model: that model's score on the first metric, and whether the evaluated
 /// model scores better.
-fn other_model_cells(scores: &RowSetScores) -> HeadedCells {
+fn other_model_cells(scores: &RowSetScores) -> CellsWithHeaders {
     let Some(other) = &scores.against else { return Vec::new() };
     let Some((metric, score)) = other.metrics.0.first() else { return Vec::new() };
+    let other_name = &other.run;
     vec![
-        (format!("{} {metric}", other.run), summary::score_text(*score)),
-        (format!("against {}", other.run), other.difference.map(|difference| difference.to_text()).unwrap_or_default()),
+        (format!("{other_name} {metric}"), summary::score_text(*score)),
+        (format!("against {other_name}"), other.difference.map(|difference| difference.to_text()).unwrap_or_default()),
     ]
 }

@@ -37,7 +37,7 @@ impl ExternalPredictions {
         on_progress: ProgressFn,
     ) -> Result<RunDifference> {
         let (run, config, held_out) = (store.record(id)?, store.config(id)?, store.held_out_predictions(id)?);
-        let reference = HeldOutScores::new(&run, &config, &held_out, metric)?;
+        let run_scores = HeldOutScores::new(&run, &config, &held_out, metric)?;
         let run_table = held_out.reread_source_rows(store, id, on_progress)?.table;
         let predictions = match &self.file {
             None => self.read(&run_table, &held_out, /* row_column */ None, on_progress)?,
@@ -55,12 +55,14 @@ impl ExternalPredictions {
                 self.read(&table, &held_out, table.has_column(ROW_COLUMN).then_some(ROW_COLUMN), on_progress)?
             }
         };
-        let external_rows = HeldOut { margins: self.to_margins(&predictions, &held_out, metric)?, ..held_out };
-        let scores = HeldOutScores::new(&run, &config, &external_rows, metric);
-        Ok(RunDifference::new(&self.column, id, metric, &scores, &Ok(reference)))
+        let margins = predictions_to_margins(&self.column, &predictions, &held_out, metric)?;
+        let external_rows = HeldOut { margins, ..held_out };
+        let external_scores = HeldOutScores::new(&run, &config, &external_rows, metric);
+        Ok(RunDifference::new(&self.column, id, metric, &external_scores, &Ok(run_scores)))
     }
 
-    /// Reads the predictions for the held-out rows, in row-major order.
+    /// Reads the predictions for the held-out rows, in row-major order. `row_column` names the column of `table` that
+    /// has row numbers. If it is `None`, `table` matches the run's data row for row.
     fn read(
         &self,
         table: &Table,
@@ -80,14 +82,16 @@ impl ExternalPredictions {
         }
         let columns =
             names.iter().map(|name| read_numeric_column(table, name, on_progress)).collect::<Result<Vec<_>>>()?;
-        let positions = row_column
+        let position_by_row_number = row_column
             .map(|name| positions_by_row_number(&read_numeric_column(table, name, on_progress)?))
             .transpose()?;
         let mut predictions = Vec::with_capacity(held_out.margins.len());
-        for &number in &held_out.row_numbers {
-            // `number` counts from 0, whereas the row column counts from 1.
-            let position =
-                positions.as_ref().map_or(Some(number as usize), |positions| positions.get(&(number + 1)).copied());
+        for &zero_based_row in &held_out.row_numbers {
+            let one_based_row = zero_based_row + 1;
+            let position = match &position_by_row_number {
+                Some(positions) => positions.get(&one_based_row).copied(),
+                None => Some(zero_based_row as usize),
+            };
             for (name, values) in names.iter().zip(&columns) {
                 let value = position.and_then(|position| values.get(position)).filter(|value| value.is_finite());
                 predictions.push(*value.ok_or_else(|| {
@@ -95,34 +99,40 @@ impl ExternalPredictions {
                         "{} has no prediction for row {}, which the run held out. `hothouse predict RUN --held-out` \
                          lists the rows that need one",
                         quote(name),
-                        units::count(number + 1),
+                        units::count(one_based_row),
                     ))
                 })?);
             }
         }
         Ok(predictions)
     }
+}
 
-    /// Converts predictions to margins (raw scores) with the objective's link function.
-    pub(super) fn to_margins(&self, predictions: &[f64], held_out: &HeldOut, metric: Metric) -> Result<Vec<f64>> {
-        let (link, rows) = (held_out.target.objective.definition().link, held_out.as_scored_rows());
-        let clamped_ln = |value: f64| value.max(MIN_PREDICTION).ln();
-        let margin = |(position, &value): (usize, &f64)| match link {
-            Link::Identity => Ok(value),
-            // A metric that depends only on the order of the predictions, such as AUC, accepts any score.
-            Link::Logit if metric.is_rank_based() => Ok(value),
-            Link::Logit if (0.0..=1.0).contains(&value) => Ok(clamped_ln(value) - clamped_ln(1.0 - value)),
-            Link::Softmax if (0.0..=1.0).contains(&value) => Ok(clamped_ln(value)),
-            Link::Log if value >= 0.0 => Ok(clamped_ln(value / rows.exposure(position))),
-            Link::Logit | Link::Softmax | Link::Log => Err(Error::input(format!(
-                "{} is {value} in row {}, and {metric} needs {}",
-                quote(&self.column),
-                units::count(held_out.row_numbers[position / held_out.margins_per_row()] + 1),
-                if link == Link::Log { "predictions of 0 or more" } else { "probabilities from 0 to 1" },
-            ))),
-        };
-        predictions.iter().enumerate().map(margin).collect()
-    }
+/// Converts predictions for the rows of `held_out` to margins, with the link function of the run's objective.
+/// `source_name` names the predictions' column or model in error messages.
+pub(super) fn predictions_to_margins(
+    source_name: &str,
+    predictions: &[f64],
+    held_out: &HeldOut,
+    metric: Metric,
+) -> Result<Vec<f64>> {
+    let (link, rows) = (held_out.target.objective.definition().link, held_out.as_scored_rows());
+    let clamped_ln = |value: f64| value.max(MIN_PREDICTION).ln();
+    let margin = |(position, &value): (usize, &f64)| match link {
+        Link::Identity => Ok(value),
+        // A metric that depends only on the order of the predictions, such as AUC, accepts any score.
+        Link::Logit if metric.is_rank_based() => Ok(value),
+        Link::Logit if (0.0..=1.0).contains(&value) => Ok(clamped_ln(value) - clamped_ln(1.0 - value)),
+        Link::Softmax if (0.0..=1.0).contains(&value) => Ok(clamped_ln(value)),
+        Link::Log if value >= 0.0 => Ok(clamped_ln(value / rows.exposure(position))),
+        Link::Logit | Link::Softmax | Link::Log => Err(Error::input(format!(
+            "{} is {value} in row {}, and {metric} needs {}",
+            quote(source_name),
+            units::count(held_out.row_numbers[position / held_out.margins_per_row()] + 1),
+            if link == Link::Log { "predictions of 0 or more" } else { "probabilities from 0 to 1" },
+        ))),
+    };
+    predictions.iter().enumerate().map(margin).collect()
 }
 
 fn read_numeric_column(table: &Table, name: &str, on_progress: ProgressFn) -> Result<Vec<f64>> {

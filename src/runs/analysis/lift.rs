@@ -28,7 +28,7 @@ impl ActualAndPredictedMeans {
     }
 }
 
-/// Weighted sums over some rows.
+/// Weighted sums over some rows. A row that has no exposure counts as having an exposure of 1.
 #[derive(Default)]
 struct Totals {
     actual: f64,
@@ -82,7 +82,7 @@ pub struct LiftBand {
     /// The band's actual mean divided by that of all the rows. Both `lift` and `captured` are `None` if any target is
     /// negative.
     pub lift: Option<f64>,
-    /// The fraction of the actual total that is in this band or a higher one.
+    /// The cumulative gain: the fraction of the sum of the actual values that is in this band and the bands before it.
     pub captured: Option<f64>,
 }
 
@@ -91,19 +91,20 @@ impl LiftTable {
     pub fn of(target: &TargetSpec, rows: ScoredRows) -> Option<Self> {
         let rates = predicted_rates(target, rows)?;
         let overall_totals = Totals::of(rows, &rates, 0..rates.len());
-        let overall = overall_totals.means()?;
-        let has_positive_total = overall_totals.actual > 0.0 && rows.targets.iter().all(|target| *target >= 0.0);
+        let overall_means = overall_totals.means()?;
+        let is_lift_defined = overall_totals.actual > 0.0 && rows.targets.iter().all(|target| *target >= 0.0);
         let mut rates_and_rows = Vec::from_iter(rates.iter().copied().zip(0_usize..));
         rates_and_rows.par_sort_by(|(rate, _), (other_rate, _)| other_rate.total_cmp(rate));
 
-        // Rows with equal predictions stay in one band, which is chosen by the cumulative exposure at their midpoint.
+        // The bands divide the cumulative exposure equally. Rows with equal predictions stay together, in the band
+        // that contains the midpoint of their exposure.
         let (mut rows_by_band, mut exposure_before) = (vec![Vec::new(); BAND_COUNT as usize], 0.0);
         for tied_rows in rates_and_rows.chunk_by(|(rate, _), (other_rate, _)| rate == other_rate) {
             let positions = tied_rows.iter().map(|&(_, row)| row);
             let exposure = Totals::of(rows, &rates, positions.clone()).exposure;
-            let band =
+            let band_index =
                 (BAND_COUNT * (exposure_before + exposure / 2.0) / overall_totals.exposure).min(BAND_COUNT - 1.0);
-            rows_by_band[band as usize].extend(positions);
+            rows_by_band[band_index as usize].extend(positions);
             exposure_before += exposure;
         }
         let (mut bands, mut cumulative_actual) = (Vec::new(), 0.0);
@@ -114,8 +115,8 @@ impl LiftTable {
             bands.push(LiftBand {
                 rows: positions.len() as u64,
                 means,
-                lift: has_positive_total.then_some(means.actual / overall.actual),
-                captured: has_positive_total.then_some(cumulative_actual / overall_totals.actual),
+                lift: is_lift_defined.then_some(means.actual / overall_means.actual),
+                captured: is_lift_defined.then_some(cumulative_actual / overall_totals.actual),
             });
         }
         Some(Self { gini: metrics::compute_metrics(target, &[Metric::Gini], rows)[0], bands })

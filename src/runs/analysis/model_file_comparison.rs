@@ -1,6 +1,6 @@
 //! Compares a run with a model file, such as the XGBoost or LightGBM model that it is to replace.
 
-use super::external_predictions::ExternalPredictions;
+use super::external_predictions::predictions_to_margins;
 use super::paired_difference::{HeldOutScores, RunDifference};
 use super::predicted_rows::PredictedRows;
 use crate::config::Metric;
@@ -11,7 +11,7 @@ use crate::support::error::{Error, Result};
 use crate::support::warning::{Warning, WarningKind};
 
 /// The score of the model in `file` minus that of run `id`, on the run's held-out rows. `column_roles` has `KEY=VALUE`
-/// settings, such as `data.offset=COLUMN_NAME`, that give columns their roles in a model from another library.
+/// settings, such as `data.offset=COLUMN_NAME`, that name the special columns of a model from another library.
 pub fn compare_model_file(
     store: &Store,
     id: &str,
@@ -33,6 +33,7 @@ pub fn compare_model_file(
              LightGBM, as in data.offset=COLUMN"
         )));
     }
+    // `aligned_to_target` gives an imported model the run's target, with the classes in the run's order.
     let model = model
         .with_column_roles(&drop_settings)?
         .with_column_roles(column_roles)?
@@ -43,6 +44,8 @@ pub fn compare_model_file(
             "{file} predicts something other than run {id}. Compare models of one target"
         )));
     }
+    // The held-out rows are in the validation file if there is one, and otherwise in the main data file. The model
+    // predicts the whole file, and the held-out rows are then selected from its predictions.
     let path = config.data.valid.as_ref().unwrap_or(&config.data.path);
     let options = ReadOptions { settings: config.data.read_settings.clone(), ..ReadOptions::default() };
     let PredictedRows { rows, mut warnings, .. } = PredictedRows::of_file(
@@ -67,8 +70,7 @@ pub fn compare_model_file(
         // Each row has both classes' probabilities. Keep only the positive class's.
         predictions = predictions.into_iter().skip(1).step_by(2).collect();
     }
-    let margins =
-        ExternalPredictions { column: file.to_owned(), file: None }.to_margins(&predictions, &held_out, metric)?;
+    let margins = predictions_to_margins(file, &predictions, &held_out, metric)?;
     let file_scores = HeldOutScores::new(&run, &config, &HeldOut { margins, ..held_out }, metric);
     warnings.push(Warning::new(
         WarningKind::TrainedRowsScored,

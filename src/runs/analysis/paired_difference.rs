@@ -129,7 +129,8 @@ pub struct RunDifference {
     pub metric: Metric,
     /// The run's own score on the rows that were compared.
     pub score: Option<f64>,
-    /// On the validation or out-of-fold rows. `None` if the two cannot be compared, and `reason` says why.
+    /// The run's score minus the reference's, on the validation or out-of-fold rows. `None` if the two cannot be
+    /// compared, and `reason` then says why.
     #[serde(flatten)]
     pub valid: Option<PairedDifference>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -139,8 +140,8 @@ pub struct RunDifference {
     pub sampling_unit: Option<SamplingUnit>,
     #[serde(rename = "units")]
     pub unit_count: u64,
-    /// On the test rows, if both runs have scored them. Unlike the validation rows, they were not used to choose any
-    /// setting.
+    /// The same difference on the test rows, if both runs have scored them. Unlike the validation rows, the test rows
+    /// were not used to choose any setting.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub test: Option<PairedDifference>,
 }
@@ -210,11 +211,11 @@ impl RunDifference {
     }
 }
 
-/// One metric of one run, with its sampling error.
+/// One run's scores on one metric, for the validation rows and for the test rows, each with its sampling error.
 pub(super) struct HeldOutScores {
     metric: Metric,
     conditions: ScoreConditions,
-    /// A hash of the validation rows' numbers.
+    /// A hash that identifies the validation rows or, for a recommender, the validation user-item pairs.
     rows_hash: blake3::Hash,
     sampling_unit: SamplingUnit,
     valid: Option<JackknifeEstimate>,
@@ -224,6 +225,7 @@ pub(super) struct HeldOutScores {
 impl HeldOutScores {
     /// The error says why the run cannot be compared.
     pub fn load(store: &Store, run: &Record, config: &Config, metric: Metric) -> Result<Self> {
+        // `run.cross_validation` summarises the folds, and is set only once all of them are trained.
         let has_unfinished_folds = run.planned_folds.is_some() && run.cross_validation.is_none();
         if has_unfinished_folds {
             return Err(Error::input(format!("run {} has not trained all its folds", run.id)));
@@ -234,6 +236,7 @@ impl HeldOutScores {
     /// Scores `held_out`, which has predictions for the rows of `run`.
     pub fn new(run: &Record, config: &Config, held_out: &HeldOut, metric: Metric) -> Result<Self> {
         let target = &held_out.target;
+        // This call only checks that the metric suits the objective.
         metrics::resolve_for_evaluation(&[metric], target.objective)
             .map_err(|_| Error::input(format!("{metric} does not apply to run {}", run.id)))?;
         let has_test_rows = held_out.folds.contains(&HeldOut::TEST_FOLD);
@@ -277,6 +280,7 @@ impl HeldOutScores {
         }
     }
 
+    /// Whether both were measured on the same rows in the same way, as a paired test requires.
     fn is_paired_with(&self, other: &Self) -> bool {
         self.conditions == other.conditions
             && self.rows_hash == other.rows_hash
@@ -317,7 +321,8 @@ pub fn differences_from_first(store: &Store, runs: &[Record]) -> Vec<RunDifferen
     runs[1..].iter().map(|run| RunDifference::new(&run.id, &first.id, metric, &scores_of(run), &reference)).collect()
 }
 
-/// Counts the runs in `differences` that are not clearly worse than their reference. `None` if none could be compared.
+/// Counts the runs in `differences` that are not significantly worse than their reference. `None` if none could be
+/// compared.
 pub fn count_runs_not_worse(differences: &[RunDifference]) -> Option<u32> {
     let verdicts = Vec::from_iter(differences.iter().filter_map(|difference| Some(difference.valid?.verdict)));
     let not_worse_count = verdicts.iter().filter(|verdict| **verdict != Verdict::Worse).count();

@@ -42,13 +42,15 @@ impl<'a> PredictedRows<'a> {
         on_progress: ProgressFn,
     ) -> Result<Self> {
         let fields = model.fields();
-        let names: Vec<_> = fields.iter().map(|field| field.name.as_str()).chain(segment_column).collect();
-        let mut labelled = LabelledRows::open(path, options, (model.target(), &model.recipe), &names, on_progress)?;
+        let column_names: Vec<_> = fields.iter().map(|field| field.name.as_str()).chain(segment_column).collect();
+        let mut labelled =
+            LabelledRows::open(path, options, (model.target(), &model.recipe), &column_names, on_progress)?;
         let overlap =
             run.map(|(store, id)| find_trained_rows(store, id, model, &mut labelled, on_progress)).transpose()?;
         let overlap = overlap.unwrap_or_default();
         let mut predicted = Self::of_labelled_rows(model, labelled, on_progress)?;
-        predicted.counts.trained = Some(overlap.copied_rows.len() as u64).filter(|rows| *rows > 0);
+        let training_row_copies = overlap.copied_rows.len() as u64;
+        predicted.counts.trained = (training_row_copies > 0).then_some(training_row_copies);
         predicted.warnings.extend(overlap_warning(&overlap));
         Ok(predicted)
     }
@@ -59,21 +61,30 @@ impl<'a> PredictedRows<'a> {
         on_progress: ProgressFn,
     ) -> Result<Self> {
         let (forest, mut margins) = (Forest::new(model), Vec::new());
+        // For each input column, this counts the rows whose category was not seen in training.
         let mut unseen_counts = vec![0; forest.input_columns().len()];
         let mut drift_monitor = DriftMonitor::new(model, forest.input_columns(), labelled.labels.targets.len() as u64);
-        let levels = |feature| model.levels(feature).to_vec();
-        labelled.scan((&model.fields(), forest.input_columns()), &levels, on_progress, &mut |columns, rows| {
-            drift_monitor.add(columns, rows);
-            let encoded_rows = forest.encode(columns, rows)?;
-            unseen_counts.iter_mut().zip(&encoded_rows.unseen_category_counts).for_each(|(total, rows)| *total += rows);
-            margins.extend(forest.margins(&encoded_rows));
-            Ok(())
-        })?;
+        let category_levels = |feature| model.levels(feature).to_vec();
+        labelled.scan(
+            (&model.fields(), forest.input_columns()),
+            &category_levels,
+            on_progress,
+            &mut |columns, row_count| {
+                drift_monitor.add(columns, row_count);
+                let encoded_rows = forest.encode(columns, row_count)?;
+                unseen_counts
+                    .iter_mut()
+                    .zip(&encoded_rows.unseen_category_counts)
+                    .for_each(|(total, count)| *total += count);
+                margins.extend(forest.margins(&encoded_rows));
+                Ok(())
+            },
+        )?;
         add_offsets(&mut margins, labelled.labels.offsets.as_deref());
 
         let mut warnings = std::mem::take(&mut labelled.warnings);
-        let unseen_counts = forest.input_columns().iter().zip(unseen_counts).filter(|(_, rows)| *rows > 0);
-        warnings.extend(unseen_counts.map(|(&feature, rows)| model.field(feature).unseen_category_warning(rows)));
+        let unseen_counts = forest.input_columns().iter().zip(unseen_counts).filter(|(_, count)| *count > 0);
+        warnings.extend(unseen_counts.map(|(&feature, count)| model.field(feature).unseen_category_warning(count)));
         let (table, row_numbers) = (&labelled.table, labelled.row_numbers());
         let (read, scored) = (table.rows() + table.bad_row_count(), row_numbers.len() as u64);
         let counts = EvaluatedRowCounts {
@@ -103,9 +114,9 @@ impl<'a> PredictedRows<'a> {
         })
     }
 
-    /// Loads the stored predictions of run `id`, whose model is `model`. They are for the test rows if `wants_test` or
-    /// if there are no others, and otherwise for the validation or out-of-fold rows. The run's data is read again for
-    /// its other columns. If that fails, the rows can still be scored.
+    /// Loads the stored predictions of run `id`, whose model is `model`. It uses the validation or out-of-fold rows,
+    /// unless `wants_test` is true or the run held out only test rows. The run's data is read again for the rows' other
+    /// columns. If that fails, the rows can still be scored.
     pub fn of_held_out(
         model: &'a Model,
         (store, id): (&Store, &str),
@@ -121,7 +132,7 @@ impl<'a> PredictedRows<'a> {
         }
         let source = match rows.reread_source_rows(store, id, on_progress) {
             Err(Error::Input(why)) => Err(Error::input(format!("run {id}'s data cannot be used: {why}"))),
-            read => Ok(read?),
+            result => Ok(result?),
         };
         let scored = rows.row_count() as u64;
         let counts = EvaluatedRowCounts { read: scored, scored, ..EvaluatedRowCounts::default() };
@@ -146,6 +157,7 @@ impl<'a> PredictedRows<'a> {
         Ok(())
     }
 
+    /// The same rows in their data file, from which their other columns can be read.
     pub(in crate::runs) fn source_rows(&self) -> Result<&LabelledRows> {
         self.source.as_ref().map_err(Error::clone)
     }
@@ -170,8 +182,8 @@ impl<'a> PredictedRows<'a> {
         }
         metrics::resolve_for_evaluation(metrics, other_rows.target.objective)
             .map_err(|error| Error::input(format!("{name}: {error}, with --metrics")))?;
-        let has_parameter = |metric: &&Metric| matches!(metric, Metric::Pinball | Metric::Deviance);
-        match metrics.iter().find(has_parameter) {
+        let depends_on_loss_parameter = |metric: &&Metric| matches!(metric, Metric::Pinball | Metric::Deviance);
+        match metrics.iter().find(depends_on_loss_parameter) {
             Some(metric) if Loss::of(&rows.target).parameter != Loss::of(&other_rows.target).parameter => {
                 Err(Error::input(format!(
                     "{name} measures {metric} with another quantile or power. Choose other scores with --metrics"
@@ -184,9 +196,10 @@ impl<'a> PredictedRows<'a> {
 
 /// Warns if the scored rows overlap the model's training rows.
 fn overlap_warning(overlap: &Overlap) -> Option<Warning> {
-    let rows = if overlap.is_whole_copy {
+    let rows_text = if overlap.is_whole_copy {
         "this file".to_owned()
     } else if overlap.has_unidentifiable_copies {
+        // Some rows are copies of training rows, but they cannot be told apart from rows that match by chance.
         "many of these rows".to_owned()
     } else if overlap.copied_rows.is_empty() {
         return None;
@@ -195,6 +208,6 @@ fn overlap_warning(overlap: &Overlap) -> Option<Warning> {
     };
     Some(Warning::new(
         WarningKind::TrainedRowsScored,
-        format!("the model was trained on {rows}, so these scores are too good"),
+        format!("the model was trained on {rows_text}, so these scores are too good"),
     ))
 }

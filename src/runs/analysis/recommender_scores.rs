@@ -20,6 +20,7 @@ pub struct RecommenderScores {
 impl RecommenderScores {
     /// Recomputes the recommendations for the run's held-out users, and estimates all of `metrics` from them.
     pub fn load(store: &Store, run: &Record, metrics: &[Metric]) -> Result<Self> {
+        // A run stores one model with its validation pairs and, if it has a test set, another with its test pairs.
         let estimates = |is_test: bool| -> Result<(blake3::Hash, Vec<(Metric, JackknifeEstimate)>)> {
             let recommender = Recommender::new(store.held_out_recommender(&run.id, is_test)?)?;
             let session =
@@ -45,10 +46,10 @@ pub fn estimate_on_held_out_pairs(
     session: &Session,
 ) -> Result<(blake3::Hash, Vec<(Metric, JackknifeEstimate)>)> {
     let held_out = HeldOutPairs::from_model_file(recommender)?;
-    let (predictions, all_positions) =
-        (held_out.predict(largest_k(metrics).unwrap_or(1), session)?, held_out.all_pair_positions());
-    let defined_estimates = metrics.iter().filter_map(|&metric| {
-        Some((metric, held_out.score_with_standard_error(metric, &predictions, &all_positions)?))
-    });
+    let predictions = held_out.predict(largest_k(metrics).unwrap_or(1), session)?;
+    let all_pairs = held_out.all_pair_positions();
+    let defined_estimates = metrics
+        .iter()
+        .filter_map(|&metric| Some((metric, held_out.score_with_standard_error(metric, &predictions, &all_pairs)?)));
     Ok((held_out.pairs_hash(), defined_estimates.collect()))
 }

@@ -1,6 +1,8 @@
-//! Reloads a run's validation rows so that its model can be explained on them. The final model may have been retrained
-//! with those rows. Scores then come from the stored held-out predictions, and from the validation model (the model
-//! from before that retraining).
+//! Reloads a run's validation rows so that its model can be explained on them.
+//!
+//! If the run had a final fit, its model was retrained with those rows, and would score too well on them. Errors are
+//! then measured with the stored held-out predictions and with the validation model, which is the model from before the
+//! final fit.
 
 use std::sync::Arc;
 
@@ -22,7 +24,7 @@ pub fn load_model_analysis(
 ) -> Result<(ModelAnalysis, Vec<Warning>)> {
     let (record, config) = (store.record(id)?, store.config(id)?);
     if record.imported_from.is_some() {
-        let metric = metrics::resolve_for_training(&[], model.target().objective)?[0];
+        let metric = metrics::resolve_for_training(/* requested_metrics */ &[], model.target().objective)?[0];
         let mut rows = import::reopen_table(store, &record, on_progress)?;
         return Ok((ModelAnalysis::of_file(model, &mut rows, metric, on_progress)?, rows.warnings));
     }
@@ -31,10 +33,14 @@ pub fn load_model_analysis(
     let last_fold = rows.build_last_fold()?;
     let metric = metrics::resolve_for_training(&config.eval.metrics, model.target().objective)?[0];
     let was_trained_on_valid_rows = record.final_fit.is_some() && config.data.valid.is_none();
-    if (was_trained_on_valid_rows || record.has_pooled_fold_scores()) && !last_fold.dataset.valid_targets.is_empty() {
+    // If the run's score covers every fold's predictions together, the analysis must cover them too.
+    let needs_stored_predictions = was_trained_on_valid_rows || record.has_pooled_fold_scores();
+    let has_valid_rows = !last_fold.dataset.valid_targets.is_empty();
+    if needs_stored_predictions && has_valid_rows {
         let mut validation_analysis =
             ModelAnalysis::new(Arc::new(store.validation_model(&record)?), &last_fold.dataset, metric, on_progress)?;
-        // A tuned ensemble's validation model is the one that the run trained before it tuned the settings.
+        // A tuned ensemble has no validation model of its own. The model that the run trained before it tuned the
+        // settings stands in for one.
         validation_analysis.is_untuned_stand_in = record.is_ensemble;
         let held_out = store.held_out_predictions(id)?.validation_rows();
         let analysis =

@@ -7,9 +7,9 @@ use crate::runs::{Record, Store};
 use crate::support::error::{Error, Result};
 use crate::support::warning::{Warning, WarningKind};
 
-/// Finds which of `file`'s rows run `id` was trained on. The positions in the result are indices among the rows of
-/// `file` that are to be scored, so skipped rows are not counted. If the run's data cannot be read, the overlap is
-/// empty and a warning is added to `file`.
+/// Finds which of `file`'s rows run `id` was trained on. The result identifies each such row by its index among the
+/// rows of `file` that are to be scored, so skipped rows are not counted. If the run's data cannot be read, the overlap
+/// is empty and a warning is added to `file`.
 pub fn find_trained_rows(
     store: &Store,
     id: &str,
@@ -21,10 +21,11 @@ pub fn find_trained_rows(
     if record.imported_from.is_some() {
         return Ok(Overlap::default());
     }
-    let uses_weights = file.labels.weights.is_some();
-    let known_rows =
-        store.config(id).and_then(|config| fingerprint_run_rows(&record, &config, uses_weights, on_progress));
-    let (known_rows, has_changed) = match known_rows {
+    let fingerprint_includes_weight = file.labels.weights.is_some();
+    let fingerprinting_result = store
+        .config(id)
+        .and_then(|config| fingerprint_run_rows(&record, &config, fingerprint_includes_weight, on_progress));
+    let (run_rows, has_data_changed) = match fingerprinting_result {
         Err(Error::Input(why)) => {
             file.warnings.push(Warning::new(
                 WarningKind::TrainedRowsScored,
@@ -32,22 +33,20 @@ pub fn find_trained_rows(
             ));
             return Ok(Overlap::default());
         }
-        known_rows => known_rows?,
+        result => result?,
     };
-    if has_changed {
+    if has_data_changed {
         file.warnings.push(Warning::new(
             WarningKind::TrainedRowsScored,
             format!(
                 "run {id}'s data has changed since training, so its first {} are assumed to be the training rows",
-                crate::support::units::counted(known_rows.fingerprints.len() as u64, "row")
+                crate::support::units::counted(run_rows.fingerprints.len() as u64, "row")
             ),
         ));
     }
-    Ok(known_rows.find_overlap(&file.fingerprints(
-        &model.fields(),
-        &|feature| model.levels(feature).to_vec(),
-        on_progress,
-    )?))
+    let category_levels = |feature: usize| model.levels(feature).to_vec();
+    let file_fingerprints = file.fingerprints(&model.fields(), &category_levels, on_progress)?;
+    Ok(run_rows.find_overlap(&file_fingerprints))
 }
 
 /// Returns the fingerprints (hashes) of the run's rows, each marked with whether the run trained on that row. The
@@ -55,20 +54,20 @@ pub fn find_trained_rows(
 fn fingerprint_run_rows(
     record: &Record,
     config: &Config,
-    uses_weights: bool,
+    fingerprint_includes_weight: bool,
     on_progress: ProgressFn,
 ) -> Result<(KnownRows, bool)> {
     let rows = UnsplitRows::read(config, on_progress)?;
-    let mut known_rows =
-        rows.known_rows(/* has_final_fit */ record.final_fit.is_some(), uses_weights, on_progress)?;
+    let mut run_rows =
+        rows.known_rows(/* has_final_fit */ record.final_fit.is_some(), fingerprint_includes_weight, on_progress)?;
     if record.data_hash.as_deref() == Some(rows.data_hash()) {
-        return Ok((known_rows, false));
+        return Ok((run_rows, false));
     }
     // The data has changed, so the split cannot be reproduced. A file usually changes by gaining rows at its end, so
     // keep as many rows as the file had at training time, and assume that all of those were trained on.
     let counts = record.rows.unwrap_or_default();
     // With a separate validation file, the main file has only training rows.
-    let held_out_count = if config.data.valid.is_some() { 0 } else { counts.valid + counts.test };
-    known_rows.fingerprints.truncate((counts.train + held_out_count) as usize);
-    Ok((KnownRows::from_training_rows(known_rows.fingerprints), true))
+    let held_out_rows_in_main_file = if config.data.valid.is_some() { 0 } else { counts.valid + counts.test };
+    run_rows.fingerprints.truncate((counts.train + held_out_rows_in_main_file) as usize);
+    Ok((KnownRows::from_training_rows(run_rows.fingerprints), true))
 }

@@ -15,6 +15,9 @@ const FALSE_ALARM_RATE: f64 = 0.05;
 const MIN_ROWS: usize = 20;
 /// A segment with more of the rows than this is nearly the whole table, so it does not say where the errors are.
 const MAX_FRACTION_OF_ROWS: f64 = 0.75;
+/// A segment's mean loss must be more than this many times that of the other rows. This excludes a difference that is
+/// only rounding error.
+const MIN_LOSS_RATIO: f64 = 1.01;
 const MAX_LISTED: usize = 10;
 const MAX_LISTED_PER_COLUMN: usize = 3;
 
@@ -25,15 +28,15 @@ pub(super) struct HighLossSegment {
     pub loss_ratio: f64,
     /// The segment's fraction of the total loss.
     pub loss_fraction: f64,
-    /// The lower confidence bound on the segment's mean loss minus that of the other rows.
+    /// A lower confidence bound on the excess loss, which is the segment's mean loss minus that of the other rows.
     excess_lower_bound: f64,
 }
 
 /// Returns the segments, worst first. `losses` and each of `columns` have a value for each of `rows`.
 pub(super) fn find(rows: ScoredRows, losses: &[f64], columns: &[(Field, Values)]) -> Vec<HighLossSegment> {
-    let Some(overall) = JackknifeEstimate::mean(losses, rows.weights) else { return Vec::new() };
+    let Some(overall_loss) = JackknifeEstimate::mean(losses, rows.weights) else { return Vec::new() };
     // Rows of the same query or group count as one observation in the margin of error.
-    let overall = overall.grouped(rows.queries);
+    let overall_loss = overall_loss.grouped(rows.queries);
     let is_testable = |segment: &Segment| {
         let (size, total) = (segment.rows.len(), losses.len());
         size.min(total - size) >= MIN_ROWS && size as f64 <= MAX_FRACTION_OF_ROWS * total as f64
@@ -42,9 +45,11 @@ pub(super) fn find(rows: ScoredRows, losses: &[f64], columns: &[(Field, Values)]
         Vec::from_iter(segments(values, field.kind, Binning::Automatic).into_iter().filter(is_testable))
     };
     let candidates: Vec<Vec<Segment>> = columns.par_iter().map(testable_segments).collect();
-    // The test is one-sided, so it uses one end of a two-sided interval with twice the false alarm rate.
-    let confidence = 1.0 - 2.0 * FALSE_ALARM_RATE / candidates.iter().map(Vec::len).sum::<usize>().max(2) as f64;
-    let Some(overall_margin_of_error) = overall.margin_of_error(confidence) else { return Vec::new() };
+    let test_count = candidates.iter().map(Vec::len).sum::<usize>().max(2);
+    // The false alarm rate is divided among the tests. Each test is one-sided, so it uses one end of a two-sided
+    // interval with twice its share of that rate.
+    let confidence = 1.0 - 2.0 * FALSE_ALARM_RATE / test_count as f64;
+    let Some(overall_margin_of_error) = overall_loss.margin_of_error(confidence) else { return Vec::new() };
     let total_weight: f64 = (0..losses.len()).map(|row| rows.weight(row)).sum();
 
     let test_significance = |field: &Field, segment: Segment| {
@@ -53,18 +58,17 @@ pub(super) fn find(rows: ScoredRows, losses: &[f64], columns: &[(Field, Values)]
         let segment_loss =
             JackknifeEstimate::mean(&gather(losses, &segment.rows), weights.as_deref())?.grouped(groups.as_deref());
         let weight_fraction = segment.rows.iter().map(|&row| rows.weight(row)).sum::<f64>() / total_weight;
-        let other_rows_loss = (overall.value - weight_fraction * segment_loss.value) / (1.0 - weight_fraction);
-        // The difference's margin of error combines the segment's and the other rows'. The other rows' is estimated by
-        // scaling up the overall margin of error, since they are fewer than all the rows.
-        let margin_of_error =
-            segment_loss.margin_of_error(confidence)?.hypot(overall_margin_of_error / (1.0 - weight_fraction).sqrt());
+        let other_rows_loss = (overall_loss.value - weight_fraction * segment_loss.value) / (1.0 - weight_fraction);
+        // The other rows are fewer than all the rows, so their margin of error is the overall one, scaled up.
+        let other_rows_margin_of_error = overall_margin_of_error / (1.0 - weight_fraction).sqrt();
+        let margin_of_error = segment_loss.margin_of_error(confidence)?.hypot(other_rows_margin_of_error);
         let excess_lower_bound = segment_loss.value - other_rows_loss - margin_of_error;
-        // The second condition excludes a difference that is only rounding error.
-        (excess_lower_bound > 0.0 && segment_loss.value > 1.01 * other_rows_loss).then(|| HighLossSegment {
+        let is_significant = excess_lower_bound > 0.0 && segment_loss.value > MIN_LOSS_RATIO * other_rows_loss;
+        is_significant.then(|| HighLossSegment {
             column: field.name.clone(),
             segment,
             loss_ratio: segment_loss.value / other_rows_loss.max(f64::MIN_POSITIVE),
-            loss_fraction: weight_fraction * segment_loss.value / overall.value,
+            loss_fraction: weight_fraction * segment_loss.value / overall_loss.value,
             excess_lower_bound,
         })
     };
@@ -97,7 +101,7 @@ mod tests {
             let field = Field { name: format!("c{column}"), kind: ColumnType::Number };
             (field, Values::I64((0..800).map(|row| value(column, row)).collect()))
         }));
-        // The errors use a random stream, number 99, that no column uses.
+        // The columns use random streams 0 to 9, so stream 99 makes the errors independent of them.
         let error =
             |row| f64::from(stream.fork(99).centred_uniform(row)) * if value(0, row) == 3 { factor } else { 1.0 };
         find(ScoredRows::default(), &Vec::from_iter((0..800).map(|row| error(row).powi(2))), &columns)

@@ -21,7 +21,7 @@ struct HeldOutHeader {
     /// The version of the file format.
     format: u32,
     target: TargetSpec,
-    /// This is subtracted from the margins before they are stored, so that `f32` keeps the digits that vary.
+    /// The margins are stored as `f32` differences from this mean, so that a large mean does not use up the precision.
     #[serde(rename = "centre")]
     mean_margin: f64,
     columns: Vec<ColumnHeader>,
@@ -31,7 +31,7 @@ struct HeldOutHeader {
 struct ColumnHeader {
     name: String,
     #[serde(rename = "type")]
-    storage: StorageType,
+    storage_type: StorageType,
     /// The number of values.
     length: usize,
 }
@@ -47,6 +47,7 @@ enum StorageType {
 }
 
 impl StorageType {
+    /// Returns the type that was chosen for `values`, and their bytes.
     fn encode(values: impl Iterator<Item = f64> + Clone) -> (Self, Vec<u8>) {
         fn encode_if_exact<T: Pod + Into<f64>>(
             values: impl Iterator<Item = f64>,
@@ -91,8 +92,8 @@ pub(super) fn write(path: &Path, held_out: &HeldOut) -> Result<()> {
     let HeldOut { target, row_numbers, folds, margins, labels } = held_out;
     let mean_margin = margins.iter().sum::<f64>() / margins.len().max(1) as f64;
     let (mut columns, mut column_contents) = (Vec::new(), Vec::new());
-    let mut add_column = |name: &str, length: usize, (storage, bytes): (StorageType, Vec<u8>)| {
-        columns.push(ColumnHeader { name: name.to_owned(), storage, length });
+    let mut add_column = |name: &str, length: usize, (storage_type, bytes): (StorageType, Vec<u8>)| {
+        columns.push(ColumnHeader { name: name.to_owned(), storage_type, length });
         column_contents.push(bytes);
     };
     let row_count = row_numbers.len();
@@ -141,7 +142,7 @@ fn decode_if_intact(bytes: &[u8], header_line: &[u8]) -> Option<HeldOut> {
     let header: HeldOutHeader = serde_json::from_slice(header_line).ok()?;
     let (mut remaining_bytes, mut columns) = (body.get(header_line.len() + 1..)?, IndexMap::new());
     for column in &header.columns {
-        columns.insert(column.name.as_str(), column.storage.decode(&mut remaining_bytes, column.length)?);
+        columns.insert(column.name.as_str(), column.storage_type.decode(&mut remaining_bytes, column.length)?);
     }
     let mut take_column = |name: &str| columns.swap_remove(name);
     let held_out = HeldOut {

@@ -1,6 +1,6 @@
 //! The held-out predictions of a run of boosted trees. There is one for each validation, out-of-fold and test row, made
 //! by a model that did not learn from that row. Scores, thresholds and diagnostics come from these predictions, since
-//! the final model has seen most rows.
+//! the run's final model may have been retrained with the validation rows.
 
 mod file;
 
@@ -26,8 +26,8 @@ pub struct HeldOut {
     pub row_numbers: Vec<u64>,
     /// The fold in which each row was a validation row, from 1, or [`HeldOut::TEST_FOLD`]. A single split is fold 1.
     pub folds: Vec<u8>,
-    /// Raw predictions: the sum of the base score, the trees and any offset, without exposure. For softmax, one for
-    /// each class, row after row.
+    /// Each margin is the sum of the base score, the trees and any offset. It does not include the exposure. For
+    /// softmax, a row has one margin for each class, and they are adjacent.
     pub margins: Vec<f64>,
     /// The actual values, weights, exposures and offsets. `labels.queries` has each row's query id. If there are no
     /// queries, it has the row's group in a split by group, or its time block in a split by time.
@@ -57,6 +57,7 @@ impl HeldOut {
         Self::new(target, fold_index as u8 + 1, loaded.valid_row_ids.clone(), labels, margins)
     }
 
+    /// Puts all the rows in `fold`, which is a fold's number from 1 or [`HeldOut::TEST_FOLD`].
     pub(super) fn new(target: &TargetSpec, fold: u8, ids: RowIds, labels: RowLabels, margins: Vec<f64>) -> Self {
         Self {
             target: target.clone(),
@@ -67,7 +68,7 @@ impl HeldOut {
         }
     }
 
-    /// Joins predictions for different rows of one file.
+    /// Joins predictions for different rows of one file, and sorts them by row number.
     pub(super) fn merge(pieces: impl IntoIterator<Item = Self>) -> Self {
         let merged = pieces.into_iter().reduce(|mut merged, piece| {
             merged.row_numbers.extend(piece.row_numbers);
@@ -94,7 +95,6 @@ impl HeldOut {
         self.row_numbers.len()
     }
 
-    /// The number of margins for each row.
     pub fn margins_per_row(&self) -> usize {
         self.target.margins_per_row()
     }
@@ -120,7 +120,6 @@ impl HeldOut {
         self.select(&Vec::from_iter((0..self.row_count()).filter(|&row| self.folds[row] != Self::TEST_FOLD)))
     }
 
-    /// The test rows.
     pub fn test_rows(&self) -> Self {
         self.select(&Vec::from_iter((0..self.row_count()).filter(|&row| self.folds[row] == Self::TEST_FOLD)))
     }

@@ -16,36 +16,40 @@ use crate::support::error::Result;
 /// The final model's training error is measured on at most this many rows. That is enough, because the factor depends
 /// only weakly on that error.
 const MAX_PREDICTED_ROWS: usize = 2_000;
-/// The fraction of the gap that is taken to be variance. It is below a half because a model that shrinks its fit, as
-/// boosting does, has less variance for the same gap, and because intervals should rather be too wide than too narrow.
+/// The fraction of the gap that is taken to be variance. It is below a half for two reasons. A regularised model, such
+/// as boosted trees, has less variance for the same gap. It is also safer for prediction intervals to be too wide than
+/// too narrow.
 const VARIANCE_FRACTION_OF_GAP: f64 = 1.0 / 3.0;
 
-/// Estimates the final model's error on new rows divided by the held-out error. `model` is `run`'s final model.
-/// `validated_run` is `run` itself or, if `run` is a refit (a retraining on every row), the original run. `held_out`
-/// has the held-out predictions of `validated_run`, and `source_rows` reads the same rows from the data file. The
-/// factor is 1 wherever the estimate does not apply.
+/// Estimates the final model's error on new rows divided by the held-out error. The factor is 1 wherever the estimate
+/// does not apply.
+///
+/// `model` is the final model of `run`. `validation_run` is the run that held rows out. That is `run` itself, unless
+/// `run` is a refit, which trains an earlier run's config again on every row. It is then the earlier run. `held_out`
+/// has the held-out predictions of `validation_run`, and `source_rows` reads the same rows from the data file.
 pub(super) fn estimate_final_fit_factor(
     store: &Store,
     (run, model): (&Record, &Model),
-    (validated_run, held_out): (&Record, &HeldOut),
+    (validation_run, held_out): (&Record, &HeldOut),
     mut source_rows: LabelledRows,
     on_progress: ProgressFn,
 ) -> Result<f64> {
-    let final_row_count = match run.refit_of {
-        Some(_) => run.rows.map(|rows| rows.train),
-        None => run.final_fit.map(|fit| fit.rows),
+    let final_training_row_count = match run.refit_of {
+        Some(_) => run.rows.map(|row_counts| row_counts.train),
+        None => run.final_fit.map(|final_fit| final_fit.rows),
     };
-    let (Some(final_row_count), Some(validated_row_counts)) = (final_row_count, validated_run.rows) else {
+    let (Some(final_training_row_count), Some(validation_run_counts)) = (final_training_row_count, validation_run.rows)
+    else {
         return Ok(1.0);
     };
-    // With other splits, held-out errors are also larger because the held-out rows differ systematically from the
-    // training rows, which more training rows may not fix.
-    let method = validated_run.split.as_ref().map(|split| split.method);
+    // The estimate needs a random split. In a split by time or by group, the held-out rows differ systematically from
+    // the training rows. That also makes their errors larger, and more training rows may not fix it.
+    let method = validation_run.split.as_ref().map(|split| split.method);
     let is_random_split = matches!(method, Some(HoldoutMethod::Random | HoldoutMethod::Stratified));
     // Without early stopping, a model can fit the noise in its training rows, so a large gap does not show that more
     // rows would help.
-    let has_early_stopping = store.config(&validated_run.id)?.eval.early_stopping > 0;
-    if !is_random_split || !has_early_stopping || final_row_count <= validated_row_counts.train {
+    let has_early_stopping = store.config(&validation_run.id)?.eval.early_stopping > 0;
+    if !is_random_split || !has_early_stopping || final_training_row_count <= validation_run_counts.train {
         return Ok(1.0);
     }
 
@@ -56,7 +60,7 @@ pub(super) fn estimate_final_fit_factor(
     // The final model was trained on the held-out rows too, so its error on them is a training error.
     let training_error = total_absolute_error(&PredictedRows::of_labelled_rows(model, source_rows, on_progress)?.rows);
     let held_out_error = total_absolute_error(&held_out.select(&sampled_positions));
-    let added_fraction = 1.0 - validated_row_counts.train as f64 / final_row_count as f64;
+    let added_fraction = 1.0 - validation_run_counts.train as f64 / final_training_row_count as f64;
     Ok(error_factor(training_error, held_out_error, added_fraction))
 }
 

@@ -1,5 +1,7 @@
 //! A run's prediction intervals. They are calibrated on the run's held-out predictions when they are first needed, so
 //! they add nothing to the training time. The calibration is then kept in the run's folder.
+//!
+//! Calibration trains *scale models*, which predict the size of a row's error, and so set the width of its interval.
 
 mod final_fit_factor;
 
@@ -27,7 +29,8 @@ use crate::support::warning::{Warning, WarningKind};
 
 const INTERVALS_FILE: &str = "intervals.json";
 const FORMAT_VERSION: u32 = 1;
-/// About this many held-out rows are sampled, which gives an 80 % interval a standard error of 0.2 % in coverage.
+/// Calibration uses a sample of about this many held-out rows. The actual coverage of an 80 % interval then has a
+/// standard error of 0.2 %.
 const CALIBRATION_SAMPLE_ROWS: u64 = 40_000;
 /// Coverage is also reported for this many bands, which are quantile bins of the prediction.
 const BAND_COUNT: usize = 5;
@@ -43,6 +46,7 @@ struct CalibrationFile {
 impl Store {
     /// Sets `model.intervals` to the model's calibration, or fails with the reason why the model cannot be calibrated.
     /// `id` is the model's run. For a model file, `id` is `None`, and the file must already contain a calibration.
+    /// Returns a warning if the calibration had to do without the run's data.
     pub fn calibrate_intervals(
         &self,
         id: Option<&str>,
@@ -50,6 +54,7 @@ impl Store {
         on_progress: ProgressFn,
     ) -> Result<Option<Warning>> {
         let Some(id) = id.filter(|_| model.task() == Task::Regression) else {
+            // No calibration can be fitted, so only check that the model already has one.
             return interval_calibration_of(model).map(|_| None);
         };
         let (path, model_hash) = (self.file_path(id, INTERVALS_FILE)?, model.hash());
@@ -61,20 +66,42 @@ impl Store {
             return Ok(None);
         }
 
+        let (calibration, warning) = self.fit_calibration(id, model, on_progress)?;
+        let stored = CalibrationFile { format: FORMAT_VERSION, model_hash, calibration };
+        if warning.is_none() {
+            // A failure to write is ignored. The same calibration is then fitted again when it is next needed.
+            write_json(&path, &stored).ok();
+        }
+        model.intervals = Some(stored.calibration);
+        Ok(warning)
+    }
+
+    /// Calibrates `model`, the model of run `id`, on the held-out predictions. If the run's data cannot be read again,
+    /// the scale models get no feature columns, and a warning says so.
+    fn fit_calibration(
+        &self,
+        id: &str,
+        model: &Model,
+        on_progress: ProgressFn,
+    ) -> Result<(Calibration, Option<Warning>)> {
         let run = self.record(id)?;
-        let validated_run = self.run_with_held_out_rows(&run).map_err(explain_missing_held_out_rows)?;
+        let validation_run = self.run_with_held_out_rows(&run).map_err(explain_missing_held_out_rows)?;
         let held_out = sample_calibration_rows(
-            &self.held_out_predictions(&validated_run.id).map_err(explain_missing_held_out_rows)?,
+            &self.held_out_predictions(&validation_run.id).map_err(explain_missing_held_out_rows)?,
         );
-        // The final fit factor scales the intervals for a final model that was trained on more rows than the models
-        // that made the held-out predictions.
         let columns_and_factor =
-            held_out.reread_source_rows(self, &validated_run.id, on_progress).and_then(|mut data| {
-                let columns = read_scale_model_columns(model, &mut data, on_progress)?;
-                Ok((
-                    columns,
-                    estimate_final_fit_factor(self, (&run, model), (&validated_run, &held_out), data, on_progress)?,
-                ))
+            held_out.reread_source_rows(self, &validation_run.id, on_progress).and_then(|mut source_rows| {
+                let columns = read_scale_model_columns(model, &mut source_rows, on_progress)?;
+                // This factor narrows the intervals if the final model was trained on more rows than the models that
+                // made the held-out predictions.
+                let final_fit_factor = estimate_final_fit_factor(
+                    self,
+                    (&run, model),
+                    (&validation_run, &held_out),
+                    source_rows,
+                    on_progress,
+                )?;
+                Ok((columns, final_fit_factor))
             });
         let ((columns, final_fit_factor), warning) = match columns_and_factor {
             Err(Error::Input(why)) => {
@@ -89,19 +116,12 @@ impl Store {
             ids: (0..held_out.row_count()).map(|row| held_out.group_or_row_id(row)).collect(),
             targets: held_out.labels.targets,
         };
-        // Calibration trains the scale models, which predict the size of a row's error.
         let session = Session::open(DeviceChoice::Cpu)?;
         let mut calibration = Calibration::fit(model, &rows, &mut |data, params| {
             session.train(data, params, &mut SilentObserver).map(|(scale_model, _)| scale_model)
         })?;
         calibration.final_fit_factor = final_fit_factor;
-        let stored = CalibrationFile { format: FORMAT_VERSION, model_hash, calibration };
-        if warning.is_none() {
-            // In a store that cannot be written to, the same calibration is fitted each time.
-            write_json(&path, &stored).ok();
-        }
-        model.intervals = Some(stored.calibration);
-        Ok(warning)
+        Ok((calibration, warning))
     }
 
     /// The run whose held-out rows calibrate `run`. A refit (a retraining on every row) holds no rows out, so it uses
@@ -131,7 +151,8 @@ impl Store {
     }
 }
 
-/// The coverage of a run's intervals on its held-out rows, at the default coverage level.
+/// The coverage of a run's intervals on its held-out rows, for intervals whose nominal coverage is
+/// [`DEFAULT_COVERAGE_LEVEL`].
 #[derive(Debug)]
 pub struct HeldOutCoverage {
     pub overall: Coverage,
@@ -184,8 +205,8 @@ fn explain_missing_held_out_rows(error: Error) -> Error {
     }
 }
 
-/// The rows to calibrate on: the validation or out-of-fold rows that have a positive weight. The test rows are kept for
-/// checking the intervals, unless there are no others.
+/// The rows to calibrate on: the validation or out-of-fold rows that have a positive weight. Test rows are used only if
+/// the run held out no other rows, since they are meant for checking the intervals.
 fn sample_calibration_rows(held_out: &HeldOut) -> HeldOut {
     let has_valid_rows = held_out.folds.iter().any(|&fold| fold != HeldOut::TEST_FOLD);
     let has_weight = |row: &usize| held_out.labels.weights.as_ref().is_none_or(|weights| weights[*row] > 0.0);
@@ -199,8 +220,7 @@ fn sample_calibration_rows(held_out: &HeldOut) -> HeldOut {
     held_out.select(&rows)
 }
 
-/// Reads the columns needed by the scale models, which predict the size of a row's error. Each column is paired with
-/// its position among the features of `model`.
+/// Reads the columns that the scale models need. Each column is paired with its position among the features of `model`.
 fn read_scale_model_columns(
     model: &Model,
     rows: &mut LabelledRows,
@@ -241,8 +261,8 @@ impl HeldOut {
         on_progress: ProgressFn,
     ) -> Result<IntervalBounds> {
         let predictions = self.predictions();
-        // A row that may have been used for calibration needs an id, so that its width comes from the scale model that
-        // was not trained on it.
+        // The scale models are cross-fitted: each is trained on only some of the calibration rows, chosen by their ids.
+        // Any row but a test row may be a calibration row, so its id is needed to pick a model that did not see it.
         let held_out_id = |row: usize| (self.folds[row] != Self::TEST_FOLD).then(|| self.group_or_row_id(row));
         if intervals.columns().is_empty() {
             return intervals.bounds(&[], &predictions, &held_out_id);
@@ -260,6 +280,7 @@ impl HeldOut {
                     &predictions[first_row..first_row + row_count],
                     &|row| held_out_id(first_row + row),
                 )?;
+                // `level` is the nominal coverage, which is the same for every batch.
                 bounds.level = batch_bounds.level;
                 bounds.lower.extend(batch_bounds.lower);
                 bounds.upper.extend(batch_bounds.upper);

@@ -17,7 +17,7 @@ const TOP_MARGIN: f64 = 12.0;
 const BOTTOM_MARGIN: f64 = 44.0;
 /// Keeps marks at the ends of an axis clear of the frame.
 const INSET: f64 = 8.0;
-/// The number of distinct positions along an axis.
+/// A value's position along an axis is rounded to one of this many equal steps.
 const AXIS_STEPS: usize = 10_000;
 /// The total width of the category labels, in characters. Each label gets an equal part.
 const CHARS_ACROSS_X_AXIS: usize = 64;
@@ -55,15 +55,15 @@ pub struct Mark {
 impl SvgChart {
     /// `None` if there is nothing to draw.
     pub fn draw(&self) -> Option<Markup> {
-        let lines = self.lines.iter().flat_map(|(_, points)| points.iter().copied());
-        let points = lines.chain(self.marks.iter().map(|mark| mark.position)).filter(|point| point.1.is_finite());
+        let line_points = self.lines.iter().flat_map(|(_, points)| points.iter().copied());
+        let points = line_points.chain(self.marks.iter().map(|mark| mark.position)).filter(|(_, y)| y.is_finite());
         let x = match self.x_categories.len() {
-            0 => Axis::spanning(points.clone().map(|point| point.0), self.is_x_log_scale)?,
+            0 => Axis::spanning(points.clone().map(|(x, _)| x), self.is_x_log_scale)?,
             category_count => Axis::linear(-0.5, category_count as f64 - 0.5),
         };
         // Draw nothing if there is no finite point.
         points.clone().next()?;
-        let y = Axis::spanning(points.map(|point| point.1).chain(self.baseline), /* is_logarithmic */ false)?;
+        let y = Axis::spanning(points.map(|(_, y)| y).chain(self.baseline), /* is_logarithmic */ false)?;
         let plot_area = PlotArea { x: if self.is_x_integer { x.with_integer_ticks() } else { x }, y };
 
         Some(html! {
@@ -74,6 +74,7 @@ impl SvgChart {
                     @if let Some(y) = self.baseline.and_then(|baseline| plot_area.svg_y(baseline)) {
                         path.baseline d=(horizontal_line(y)) {}
                     }
+                    // The first line is drawn last, so that it is on top.
                     @for (class, points) in self.lines.iter().rev() {
                         path.line.(class) d=(plot_area.line_path(points)) {}
                     }
@@ -96,16 +97,16 @@ impl SvgChart {
         };
         html! {
             (svg_text("middle", ((LEFT_MARGIN + WIDTH - RIGHT_MARGIN) / 2.0, HEIGHT - 6.0), &self.x_axis_title))
-            @for (value, name) in plot_area.y.ticks(/* target_count */ 5) {
+            @for (value, label) in plot_area.y.ticks(/* target_count */ 5) {
                 @if let Some(y) = plot_area.svg_y(value) {
                     path.grid d=(horizontal_line(y)) {}
-                    (svg_text("end", (LEFT_MARGIN - 8.0, y + 4.0), &name))
+                    (svg_text("end", (LEFT_MARGIN - 8.0, y + 4.0), &label))
                 }
             }
-            @for (value, name) in x_ticks {
+            @for (value, label) in x_ticks {
                 @if let Some(x) = plot_area.svg_x(value) {
                     path.axis d=(format!("M{x:.1} {axis_y}v4")) {}
-                    (svg_text("middle", (x, axis_y + 18.0), &name))
+                    (svg_text("middle", (x, axis_y + 18.0), &label))
                 }
             }
             path.axis d=(horizontal_line(axis_y)) {}
@@ -144,17 +145,10 @@ impl PlotArea {
         let mut path = String::new();
         for subpath in svg_points.split(Option::is_none) {
             let subpath = Vec::from_iter(subpath.iter().flatten().copied());
-            for (index, pixel_column) in subpath.chunk_by(|one, other| one.0.floor() == other.0.floor()).enumerate() {
-                let by_height = |one: &usize, other: &usize| pixel_column[*one].1.total_cmp(&pixel_column[*other].1);
-                let mut extremes =
-                    [(0..pixel_column.len()).min_by(by_height), (0..pixel_column.len()).max_by(by_height)];
-                extremes.sort_unstable();
-                for (extreme_index, (x, y)) in
-                    extremes.into_iter().flatten().map(|point| pixel_column[point]).enumerate()
-                {
-                    let starts_subpath = index == 0 && extreme_index == 0;
-                    write!(path, "{}{x:.1} {y:.1}", if starts_subpath { 'M' } else { 'L' }).ok();
-                }
+            let pixel_columns = subpath.chunk_by(|(x, _), (next_x, _)| x.floor() == next_x.floor());
+            for (index, (x, y)) in pixel_columns.flat_map(lowest_and_highest).enumerate() {
+                let command = if index == 0 { 'M' } else { 'L' };
+                write!(path, "{command}{x:.1} {y:.1}").ok();
             }
         }
         path
@@ -166,6 +160,14 @@ impl PlotArea {
         let shape = if mark.is_best { diamond_path } else { dot_path };
         Some(html! { path.mark.(mark.class) d=(format!("M{x:.1} {y:.1}{shape}")) { title { (mark.tooltip) } } })
     }
+}
+
+/// The points with the smallest and the largest y, in their original order.
+fn lowest_and_highest(points: &[Point]) -> impl Iterator<Item = Point> {
+    let by_y = |one: &usize, other: &usize| points[*one].1.total_cmp(&points[*other].1);
+    let mut indices = [(0..points.len()).min_by(by_y), (0..points.len()).max_by(by_y)];
+    indices.sort_unstable();
+    indices.into_iter().flatten().map(|index| points[index])
 }
 
 /// A legend entry: a short line of this CSS class, and its label.
@@ -183,16 +185,17 @@ pub fn to_fractional_year(micros: i64) -> f64 {
     1970.0 + micros as f64 / MICROS_PER_YEAR
 }
 
-/// Labels ticks with their dates, unless they are all whole years.
+/// Each tick is a fractional year and its label. This replaces the labels with dates, unless all the ticks are whole
+/// years.
 fn label_ticks_with_dates(ticks: Vec<(f64, String)>) -> Vec<(f64, String)> {
-    if ticks.iter().all(|tick| (tick.0 - tick.0.round()).abs() < 1e-9) {
+    if ticks.iter().all(|(year, _)| (year - year.round()).abs() < 1e-9) {
         return ticks;
     }
     let are_ticks_under_a_day_apart = ticks.windows(2).any(|pair| (pair[1].0 - pair[0].0) * DAYS_PER_YEAR < 1.0);
     let date_format = if are_ticks_under_a_day_apart { "%b %-d %H:%M" } else { "%F" };
-    let with_date = |(year, name): (f64, String)| {
+    let with_date = |(year, label): (f64, String)| {
         let time = DateTime::from_timestamp_micros(((year - 1970.0) * MICROS_PER_YEAR) as i64);
-        (year, time.map_or(name, |time| time.format(date_format).to_string()))
+        (year, time.map_or(label, |time| time.format(date_format).to_string()))
     };
     ticks.into_iter().map(with_date).collect()
 }
@@ -217,9 +220,9 @@ mod tests {
 
     #[test]
     fn a_fraction_of_a_year_is_labelled_as_a_date() {
-        let name = |year: f64| label_ticks_with_dates(vec![(year, year.to_string())]).remove(0).1;
-        assert_eq!(name(2024.2), "2024-03-14");
-        assert_eq!(name(2024.0), "2024");
+        let label = |year: f64| label_ticks_with_dates(vec![(year, year.to_string())]).remove(0).1;
+        assert_eq!(label(2024.2), "2024-03-14");
+        assert_eq!(label(2024.0), "2024");
     }
 
     #[test]

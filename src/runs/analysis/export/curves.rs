@@ -58,6 +58,7 @@ impl Curves {
         *self.baseline.get(self.metric_index(metric)?)?
     }
 
+    /// `None` if the round was not scored on this split and metric. NaN if the score is undefined.
     fn score(&self, round: &Round, split: CurveSplit, metric: Metric) -> Option<f64> {
         let scores = if split == CurveSplit::Train { &round.train } else { &round.valid };
         Some(scores.get(self.metric_index(metric)?)?.unwrap_or(f64::NAN))
@@ -79,14 +80,15 @@ pub fn curves_table(store: &Store, ids: &[String]) -> Result<(Vec<Field>, Vec<Ba
             curves.metrics.iter().flat_map(|&metric| [(CurveSplit::Train, metric), (CurveSplit::Valid, metric)]);
         score_columns.extend(candidates.filter(|&(split, metric)| curves.has_finite_score(split, metric)));
     }
-    let names = score_columns.iter().map(|(split, metric)| format!("{}_{}", split.name(), metric.name()));
-    let numeric_names = ["round", "seconds"].map(String::from).into_iter().chain(names);
+    let score_names = score_columns.iter().map(|(split, metric)| format!("{}_{}", split.name(), metric.name()));
+    let numeric_names = ["round", "seconds"].map(String::from).into_iter().chain(score_names);
     let mut fields = vec![Field { name: "run".into(), kind: ColumnType::Category }];
     fields.extend(numeric_names.map(|name| Field { name, kind: ColumnType::Number }));
 
-    let batch = |(id, curves): (String, Curves)| {
+    let run_batch = |(id, curves): (String, Curves)| {
         let rounds = || curves.rounds.iter();
         let mut columns = vec![
+            // Every row has the same category, which is the run's id.
             Values::Text { codes: vec![0; curves.rounds.len()], levels: vec![id] },
             Values::I64(rounds().map(|round| round.round.into()).collect()),
             Values::F64(rounds().map(|round| round.seconds).collect()),
@@ -96,5 +98,5 @@ pub fn curves_table(store: &Store, ids: &[String]) -> Result<(Vec<Field>, Vec<Ba
         }));
         Batch { first_row: 0, rows: curves.rounds.len(), columns }
     };
-    Ok((fields, runs.into_iter().filter(|(_, curves)| !curves.rounds.is_empty()).map(batch).collect()))
+    Ok((fields, runs.into_iter().filter(|(_, curves)| !curves.rounds.is_empty()).map(run_batch).collect()))
 }

@@ -29,6 +29,7 @@ const MAX_MATRIX_CLASSES: usize = 12;
 const MAX_WORST_ROWS: usize = 10;
 /// Each of the worst rows lists this many of the features that contributed most to its prediction.
 const MAX_CONTRIBUTIONS: usize = 2;
+/// That list is shortened to this many characters.
 const MAX_CONTRIBUTIONS_WIDTH: usize = 80;
 /// The style sheet's CSS classes for the first two colours.
 const FIRST_COLOUR: &str = "c0";
@@ -75,10 +76,10 @@ fn held_out_evaluation_html(store: &Store, run: &Record, model: &Model, on_progr
             (numeric_table(worst))
         }
         @if let Some(note) = evaluation.segment_search_note() { p { (note) "." } }
-        @if let Some((lift, bands)) = evaluation.lift.as_ref().zip(evaluation.lift_text_table()) {
+        @if let Some((lift, band_table)) = evaluation.lift.as_ref().zip(evaluation.lift_text_table()) {
             h3 { "Actual against predicted" }
             (lift_plots(model, lift))
-            details { summary { "As a table" } (numeric_table(bands)) }
+            details { summary { "As a table" } (numeric_table(band_table)) }
         }
     })
 }
@@ -91,10 +92,10 @@ fn numeric_table(TextTable { headers, rows }: TextTable) -> Markup {
 /// A calibration plot and a cumulative gains plot, over bands of rows with similar predictions.
 fn lift_plots(model: &Model, lift: &LiftTable) -> Markup {
     let (mut actual, mut predicted, mut marks) = (Vec::new(), Vec::new(), Vec::new());
-    for (position, band) in (1..).map(f64::from).zip(&lift.bands) {
-        actual.push((position, band.means.actual));
-        predicted.push((position, band.means.predicted));
-        marks.push(dot_mark((position, band.means.actual), band.means.to_text()));
+    for (band_number, band) in (1..).map(f64::from).zip(&lift.bands) {
+        actual.push((band_number, band.means.actual));
+        predicted.push((band_number, band.means.predicted));
+        marks.push(dot_mark((band_number, band.means.actual), band.means.to_text()));
     }
     let band_chart = |title: String| SvgChart {
         title,
@@ -103,19 +104,19 @@ fn lift_plots(model: &Model, lift: &LiftTable) -> Markup {
         ..SvgChart::default()
     };
     let lines = vec![(FIRST_COLOUR.to_owned(), actual), (SECOND_COLOUR.to_owned(), predicted)];
-    let calibration =
+    let calibration_chart =
         SvgChart { lines, marks, ..band_chart(format!("Mean {}", model.prediction_name(/* output */ 0))) };
 
-    // For each band, the fraction of the actual total that is in that band or a higher one.
-    let captured =
-        (1..).map(f64::from).zip(&lift.bands).filter_map(|(position, band)| Some((position, band.captured?)));
-    let captured = Vec::from_iter(captured);
-    let in_percent = captured.iter().map(|&(position, fraction)| (position, 100.0 * fraction));
-    let gains = SvgChart {
+    // `band.captured` is the fraction of the sum of the actual values that is in this band and the bands before it.
+    let cumulative_gains =
+        (1..).map(f64::from).zip(&lift.bands).filter_map(|(band_number, band)| Some((band_number, band.captured?)));
+    let cumulative_gains = Vec::from_iter(cumulative_gains);
+    let in_percent = cumulative_gains.iter().map(|&(band_number, fraction)| (band_number, 100.0 * fraction));
+    let gains_chart = SvgChart {
         lines: vec![(FIRST_COLOUR.to_owned(), std::iter::once((0.0, 0.0)).chain(in_percent).collect())],
-        marks: captured
+        marks: cumulative_gains
             .iter()
-            .map(|&(position, fraction)| dot_mark((position, 100.0 * fraction), format_percent(fraction)))
+            .map(|&(band_number, fraction)| dot_mark((band_number, 100.0 * fraction), format_percent(fraction)))
             .collect(),
         ..band_chart("Cumulative % of the actual total".to_owned())
     };
@@ -125,8 +126,8 @@ fn lift_plots(model: &Model, lift: &LiftTable) -> Markup {
             (legend_entry(&format!("line {SECOND_COLOUR}"), "predicted"))
         }
         div.plots {
-            (calibration.draw().unwrap_or_default())
-            @if !captured.is_empty() { (gains.draw().unwrap_or_default()) }
+            (calibration_chart.draw().unwrap_or_default())
+            @if !cumulative_gains.is_empty() { (gains_chart.draw().unwrap_or_default()) }
         }
     }
 }
@@ -140,15 +141,16 @@ fn confusion_and_worst_rows(model: &Model, analysis: &ModelAnalysis) -> Markup {
     let (diagnostics, classes) = (analysis.diagnostics(), &model.target().classes);
     let matrix = match diagnostics.error_analysis {
         ErrorAnalysis::Binary(threshold_curve) => {
-            Some(threshold_curve.confusion_at(model.threshold.unwrap_or(Threshold::LIKELIER_CLASS).value).to_matrix())
+            let threshold = model.threshold.unwrap_or(Threshold::LIKELIER_CLASS);
+            Some(threshold_curve.confusion_at(threshold.value).to_matrix())
         }
         ErrorAnalysis::Multiclass(matrix) if classes.len() <= MAX_MATRIX_CLASSES => Some(matrix),
         _ => None,
     };
-    let worst = &diagnostics.worst_rows[..diagnostics.worst_rows.len().min(MAX_WORST_ROWS)];
-    let worst_row = |(worst, mut cells): (&WorstRow, Vec<String>)| {
+    let worst_rows = &diagnostics.worst_rows[..diagnostics.worst_rows.len().min(MAX_WORST_ROWS)];
+    let row_html = |(row, mut cells): (&WorstRow, Vec<String>)| {
         // `reasons` holds the largest SHAP contributions to the row's margin.
-        let contributions = worst
+        let contributions = row
             .reasons
             .iter()
             .take(MAX_CONTRIBUTIONS)
@@ -162,9 +164,9 @@ fn confusion_and_worst_rows(model: &Model, analysis: &ModelAnalysis) -> Markup {
             h3 { "Classes" @if let Some(threshold) = model.threshold { ", at a threshold of " (format_number(threshold.value)) } }
             (numeric_table(confusion_table(classes, &matrix)))
         }
-        @if !worst.is_empty() {
+        @if !worst_rows.is_empty() {
             h3 { "The largest errors" }
-            (html_table(headers.collect(), worst.iter().zip(WorstRow::table_cells(worst)).map(worst_row)))
+            (html_table(headers.collect(), worst_rows.iter().zip(WorstRow::table_cells(worst_rows)).map(row_html)))
         }
         p.about { "Measured on " (analysis.sample_summary().describe()) "." }
     }
@@ -187,8 +189,9 @@ fn confusion_table(classes: &[String], matrix: &ConfusionMatrix) -> TextTable {
 }
 
 fn partial_dependence_html(model: &Model, analysis: &ModelAnalysis) -> Result<Markup> {
-    let plot = |gain: &FeatureGain| {
-        Ok(dependence_plot(&gain.feature, analysis.partial_dependence(gain.input_index, /* output */ 0)?).draw())
+    let plot = |FeatureGain { feature, input_index, .. }: &FeatureGain| {
+        let points = analysis.partial_dependence(*input_index, /* output */ 0)?;
+        Ok(dependence_plot(feature, points).draw())
     };
     let plots = importance_by_gain(model).iter().take(MAX_PLOTTED_FEATURES).map(plot).collect::<Result<Vec<_>>>()?;
     Ok(html! {
@@ -200,6 +203,7 @@ fn partial_dependence_html(model: &Model, analysis: &ModelAnalysis) -> Result<Ma
     })
 }
 
+/// Plots a numeric or time feature as a line, and any other feature as a dot for each level.
 fn dependence_plot(feature: &str, mut points: Vec<DependencePoint>) -> SvgChart {
     let mut chart = SvgChart { title: feature.to_owned(), ..SvgChart::default() };
     let tooltip =
@@ -210,7 +214,8 @@ fn dependence_plot(feature: &str, mut points: Vec<DependencePoint>) -> SvgChart 
         Cell::Time(micros) => Some(to_fractional_year(micros)),
         Cell::Missing | Cell::Boolean(_) | Cell::Text(_) => None,
     };
-    if points.iter().any(|point| x_value(point).is_some()) {
+    let is_numeric = points.iter().any(|point| x_value(point).is_some());
+    if is_numeric {
         let marks =
             points.iter().filter_map(|point| Some(dot_mark((x_value(point)?, point.prediction), tooltip(point))));
         chart.marks = marks.collect();

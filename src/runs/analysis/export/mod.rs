@@ -19,10 +19,9 @@ use crate::support::error::{Error, Result};
 pub fn refuse_to_overwrite_data(store: &Store, id: &str, output: &Path) -> Result<()> {
     let Ok(config) = store.config(id) else { return Ok(()) };
     config.refuse_to_overwrite_data(output)?;
-    if std::iter::once(&config.data.path)
-        .chain(&config.data.valid)
-        .any(|table| data::table_includes_file(table, output))
-    {
+    // The call above compares `output` with the data paths themselves, but a data path may be a folder or a glob.
+    let mut table_paths = std::iter::once(&config.data.path).chain(&config.data.valid);
+    if table_paths.any(|table_path| data::table_includes_file(table_path, output)) {
         let output = output.display();
         return Err(Error::input(format!("{output} is a part of the run's data. Write to another file")));
     }
@@ -31,16 +30,16 @@ pub fn refuse_to_overwrite_data(store: &Store, id: &str, output: &Path) -> Resul
 
 /// The distinct run ids in `ids`, with each sweep replaced by its trials, best first.
 fn expand_sweeps(store: &Store, ids: &[String]) -> Result<Vec<String>> {
-    let mut runs = indexmap::IndexSet::new();
+    let mut run_ids = indexmap::IndexSet::new();
     for id in ids {
         if is_sweep_id(id) {
-            runs.extend(store.trials(id)?.into_iter().map(|trial| String::from(trial.id)));
+            run_ids.extend(store.trials(id)?.into_iter().map(|trial| String::from(trial.id)));
         } else {
-            runs.insert(id.clone());
+            run_ids.insert(id.clone());
         }
     }
-    if runs.is_empty() {
+    if run_ids.is_empty() {
         return Err(Error::input("there is no run to export yet"));
     }
-    Ok(runs.into_iter().collect())
+    Ok(run_ids.into_iter().collect())
 }

@@ -9,13 +9,13 @@ use crate::engine::progress::Round;
 use crate::runs::{Record, Sweep, SweptKey};
 use crate::support::units;
 
-/// The style sheet has this many line styles, each a colour and a dash pattern. Their CSS classes are `c0`, `c1` and so
-/// on.
+/// A chart shows at most this many runs, because the style sheet has this many line styles. Each style is a colour and
+/// a dash pattern, and their CSS classes are `c0`, `c1` and so on.
 pub const MAX_CURVES: usize = 8;
 
-/// What a chart's x axis covers.
+/// What a learning curve is plotted against.
 #[derive(Clone, Copy, PartialEq)]
-enum ChartRange {
+enum XAxis {
     Rounds,
     /// Omits the first quarter of the rounds, whose large scores would hide the later differences.
     LaterRounds,
@@ -26,11 +26,12 @@ enum ChartRange {
 /// validation curve if any run has one, and otherwise the training curve.
 pub fn learning_curve_plots(runs: &[(&Record, Curves)]) -> Markup {
     let metrics: indexmap::IndexSet<_> = runs.iter().flat_map(|(_, curves)| curves.metrics.iter().copied()).collect();
-    let primary_charts = metrics.first().into_iter().flat_map(|&metric| {
-        [ChartRange::Rounds, ChartRange::LaterRounds, ChartRange::Seconds].map(|range| (metric, range))
-    });
-    let charts = primary_charts.chain(metrics.iter().skip(1).map(|&metric| (metric, ChartRange::Rounds)));
-    let charts = Vec::from_iter(charts.map(|(metric, range)| learning_curve_chart(runs, metric, range)));
+    let primary_charts = metrics
+        .first()
+        .into_iter()
+        .flat_map(|&metric| [XAxis::Rounds, XAxis::LaterRounds, XAxis::Seconds].map(|x_axis| (metric, x_axis)));
+    let charts = primary_charts.chain(metrics.iter().skip(1).map(|&metric| (metric, XAxis::Rounds)));
+    let charts = Vec::from_iter(charts.map(|(metric, x_axis)| learning_curve_chart(runs, metric, x_axis)));
     let figures = Vec::from_iter(charts.iter().filter_map(SvgChart::draw));
     if figures.is_empty() {
         return html! { p { "No round has been scored." } };
@@ -63,39 +64,43 @@ fn colour_class_of(split: CurveSplit) -> &'static str {
     if split == CurveSplit::Valid { "c0" } else { "c1" }
 }
 
-fn learning_curve_chart(runs: &[(&Record, Curves)], metric: Metric, range: ChartRange) -> SvgChart {
-    let shown_split = if runs.iter().any(|(_, curves)| curves.has_finite_score(CurveSplit::Valid, metric)) {
+fn learning_curve_chart(runs: &[(&Record, Curves)], metric: Metric, x_axis: XAxis) -> SvgChart {
+    // This is the split to draw where a run gets only one curve. The best round is also marked on it.
+    let main_split = if runs.iter().any(|(_, curves)| curves.has_finite_score(CurveSplit::Valid, metric)) {
         CurveSplit::Valid
     } else {
         CurveSplit::Train
     };
     let max_rounds = runs.iter().map(|(run, _)| run.rounds).max().unwrap_or(0);
-    let first_round = if range == ChartRange::LaterRounds { max_rounds / 4 + 1 } else { 1 };
-    let name = if runs.len() == 1 && range != ChartRange::LaterRounds {
+    let first_round = if x_axis == XAxis::LaterRounds { max_rounds / 4 + 1 } else { 1 };
+    let shows_train_and_valid = runs.len() == 1 && x_axis != XAxis::LaterRounds;
+    let name = if shows_train_and_valid {
         metric.name()
     } else {
-        let is_one_fold = shown_split == CurveSplit::Valid && runs.iter().any(|(run, _)| run.planned_folds.is_some());
-        format!("{} {}", if is_one_fold { "last fold's" } else { shown_split.name() }, metric.name())
+        // A cross-validated run has a validation curve only for its last fold.
+        let has_cross_validated_run = runs.iter().any(|(run, _)| run.planned_folds.is_some());
+        let is_one_fold = main_split == CurveSplit::Valid && has_cross_validated_run;
+        format!("{} {}", if is_one_fold { "last fold's" } else { main_split.name() }, metric.name())
     };
     let mut chart =
-        SvgChart { x_axis_title: "round".into(), is_x_integer: range != ChartRange::Seconds, ..SvgChart::default() };
-    match range {
-        ChartRange::Rounds => chart.title = name,
-        // With no rounds to omit, this chart would repeat the first. An empty chart is not drawn.
-        ChartRange::LaterRounds if first_round == 1 => return chart,
-        ChartRange::LaterRounds => chart.title = format!("{name}, from round {}", units::count(first_round.into())),
-        ChartRange::Seconds => (chart.title, chart.x_axis_title) = (format!("{name}, by time"), "seconds".into()),
+        SvgChart { x_axis_title: "round".into(), is_x_integer: x_axis != XAxis::Seconds, ..SvgChart::default() };
+    match x_axis {
+        XAxis::Rounds => chart.title = name,
+        // With no rounds to omit, this chart would repeat the chart of all the rounds. It is left empty, and so is not
+        // drawn.
+        XAxis::LaterRounds if first_round == 1 => return chart,
+        XAxis::LaterRounds => chart.title = format!("{name}, from round {}", units::count(first_round.into())),
+        XAxis::Seconds => (chart.title, chart.x_axis_title) = (format!("{name}, by time"), "seconds".into()),
     }
-    let x = |round: &Round| if range == ChartRange::Seconds { round.seconds } else { round.round.into() };
+    let x = |round: &Round| if x_axis == XAxis::Seconds { round.seconds } else { round.round.into() };
     for (index, (run, curves)) in runs.iter().enumerate() {
-        let shows_train_and_valid = runs.len() == 1 && range != ChartRange::LaterRounds;
         for split in [CurveSplit::Valid, CurveSplit::Train]
             .into_iter()
-            .filter(|&split| shows_train_and_valid || split == shown_split)
+            .filter(|&split| shows_train_and_valid || split == main_split)
         {
             let class = if runs.len() == 1 { colour_class_of(split).to_owned() } else { format!("c{index}") };
             let scores = || curves.scores(split, metric).filter(|(round, _)| round.round >= first_round);
-            let best = scores().find(|(round, _)| split == shown_split && Some(round.round) == run.best_round);
+            let best = scores().find(|(round, _)| split == main_split && Some(round.round) == run.best_round);
             chart.marks.extend(best.map(|(round, score)| Mark {
                 class: class.clone(),
                 position: (x(round), score),
@@ -105,10 +110,10 @@ fn learning_curve_chart(runs: &[(&Record, Curves)], metric: Metric, range: Chart
             chart.lines.push((class, scores().map(|(round, score)| (x(round), score)).collect()));
         }
     }
-    // The baseline is drawn only if every run has the same one. Runs on different rows do not.
+    // The baseline score is drawn only if it is the same for every run. It differs if the runs use different rows.
     let baseline = runs.first().and_then(|(_, curves)| curves.baseline(metric));
     let is_same_baseline = runs.iter().all(|(_, curves)| curves.baseline(metric) == baseline);
-    chart.baseline = baseline.filter(|_| is_same_baseline && range == ChartRange::Rounds);
+    chart.baseline = baseline.filter(|_| is_same_baseline && x_axis == XAxis::Rounds);
     chart
 }
 
@@ -136,12 +141,8 @@ pub fn swept_setting_plots(sweep: &Sweep, trials: &[Record]) -> Markup {
                 |numeric_values| numeric_values[rank],
             );
             let tooltip = format!("run {}: {} with {text}", trial.id, units::significant_digits(score));
-            Mark {
-                class: if rank == 0 { "c1" } else { "c0 faint" }.into(),
-                position: (x, score),
-                is_best: rank == 0,
-                tooltip,
-            }
+            let is_best = rank == 0;
+            Mark { class: if is_best { "c1" } else { "c0 faint" }.into(), position: (x, score), is_best, tooltip }
         };
         let (best, metric, _) = scored_trials.first()?;
         SvgChart {
@@ -151,15 +152,16 @@ pub fn swept_setting_plots(sweep: &Sweep, trials: &[Record]) -> Markup {
             is_x_integer: scored_trials
                 .iter()
                 .all(|(trial, ..)| trial.swept_values.get(key).is_some_and(|value| value.is_i64())),
+            // The best trial is drawn last, so that it is on top.
             marks: scored_trials.iter().enumerate().rev().map(mark).collect(),
             x_categories: x_labels.clone(),
             ..SvgChart::default()
         }
         .draw()
     };
-    // `sweep.axes` lists the swept settings.
+    let swept_settings = &sweep.axes;
     html! {
         ul.legend { li { "● a trial" } li { "◆ the best" } }
-        div.plots { @for figure in sweep.axes.iter().filter_map(setting_chart) { (figure) } }
+        div.plots { @for figure in swept_settings.iter().filter_map(setting_chart) { (figure) } }
     }
 }

@@ -19,12 +19,13 @@ const MAX_IMPORTANCE_ROWS: usize = 15;
 /// In lower case, unlike `maud::DOCTYPE`, since `support::overwrite` recognises a report by its first bytes.
 const DOCTYPE: PreEscaped<&str> = PreEscaped("<!doctype html>");
 
-/// Builds the report. A single sweep gets a leaderboard. A sweep listed with other ids is replaced by its trials.
+/// Builds the report. If `ids` is just one sweep, the report is about that sweep and has a leaderboard. Otherwise the
+/// report is about runs, and each sweep in `ids` stands for its trials.
 pub fn html_report(store: &Store, ids: &[String]) -> Result<String> {
-    let runs = expand_sweeps(store, ids)?;
+    let run_ids = expand_sweeps(store, ids)?;
     let (title, sections) = match ids {
         [id] if is_sweep_id(id) => sections_for_sweep(store, &store.sweep(id)?)?,
-        _ => sections_for_runs(store, &Comparison::load(store, &runs)?)?,
+        _ => sections_for_runs(store, &Comparison::load(store, &run_ids)?)?,
     };
     let page = html! {
         (DOCTYPE)
@@ -56,12 +57,11 @@ fn sections_for_runs(store: &Store, comparison: &Comparison) -> Result<(String, 
     };
     let mut sections = vec![describe_training(runs), notes_and_warnings(warnings, runs)];
     let mut verdicts = comparison.verdicts();
-    for run in runs {
-        let against_defaults = run.tune.as_ref().and_then(|tuning| Some((tuning.metric?, tuning.against_defaults?)));
-        verdicts.extend(against_defaults.map(|(metric, paired_difference)| {
-            comparison_with_defaults(&format!("Run {}", run.id), metric, paired_difference)
-        }));
-    }
+    // A run that the `tune` command made has also been compared with the default settings.
+    verdicts.extend(runs.iter().filter_map(|run| {
+        let tuning = run.tune.as_ref()?;
+        Some(comparison_with_defaults(&format!("Run {}", run.id), tuning.metric?, tuning.against_defaults?))
+    }));
     if !verdicts.is_empty() {
         sections.push(section("Is it better?", html! { @for verdict in verdicts { p { (verdict) "." } } }));
     }
@@ -94,22 +94,27 @@ fn sections_for_runs(store: &Store, comparison: &Comparison) -> Result<(String, 
 
 fn sections_for_sweep(store: &Store, sweep: &Sweep) -> Result<(String, Vec<Markup>)> {
     let trials = store.trials(&sweep.id)?;
-    // A comparison of just one run, the best trial, supplies its record, config and table of results.
-    let best = Comparison::load(store, &Vec::from_iter(trials.first().map(|best| best.id.to_string())))?;
+    // The trials are ordered best first. The best one is loaded as a comparison of a single run, because a comparison
+    // supplies a run's record, config and table of results.
+    let best_trial = Comparison::load(store, &Vec::from_iter(trials.first().map(|trial| trial.id.to_string())))?;
     let (status, method) = (sweep.status.name(), sweep.method.name());
-    let progress = format!("{} of {} trials · {method} · {status}", trials.len(), sweep.trials);
+    let planned_trial_count = sweep.trials;
+    let progress = format!("{} of {planned_trial_count} trials · {method} · {status}", trials.len());
     let config_listings = html! {
         (config_listing("The sweep", &store.config(&sweep.id)?.to_toml(), /* is_open */ false))
-        @for config in &best.configs { (config_listing("The best trial", &config.to_toml(), /* is_open */ true)) }
+        @for config in &best_trial.configs { (config_listing("The best trial", &config.to_toml(), /* is_open */ true)) }
     };
     let best_score = trials.first().and_then(Record::primary_score);
     let sections = vec![
-        describe_training(&best.runs),
+        describe_training(&best_trial.runs),
         html! { p.about { (progress) } },
-        notes_and_warnings(&Vec::from_iter(sweep.error.iter().map(|failure| failure.message.clone())), &best.runs),
+        notes_and_warnings(
+            &Vec::from_iter(sweep.error.iter().map(|failure| failure.message.clone())),
+            &best_trial.runs,
+        ),
         section(
-            &format!("The best trial: run {}", String::from_iter(best.runs.iter().map(|run| &*run.id))),
-            results_html(&best),
+            &format!("The best trial: run {}", String::from_iter(best_trial.runs.iter().map(|run| &*run.id))),
+            results_html(&best_trial),
         ),
         html! {
             @if let Some(((metric, _), paired_difference)) = best_score.zip(sweep.against_defaults) {
@@ -118,9 +123,9 @@ fn sections_for_sweep(store: &Store, sweep: &Sweep) -> Result<(String, Vec<Marku
         },
         section("Settings against the score", plots::swept_setting_plots(sweep, &trials)),
         curves_section(store, "Curves", &trials)?,
-        importance_section(store, &best.runs).unwrap_or_default(),
+        importance_section(store, &best_trial.runs).unwrap_or_default(),
         section("Leaderboard", leaderboard(sweep, &trials, &differences_from_first(store, &trials))),
-        html! { @for section in diagnostics::diagnostic_sections(store, &best.runs) { (section) } },
+        html! { @for section in diagnostics::diagnostic_sections(store, &best_trial.runs) { (section) } },
         section("Config", config_listings),
     ];
     Ok((format!("Sweep {}: {}", sweep.id, sweep.name), sections))
@@ -135,9 +140,10 @@ fn comparison_with_defaults(subject: &str, metric: Metric, paired_difference: Pa
 /// The feature importance section, which appears only in a report on a single run of boosted trees.
 fn importance_section(store: &Store, runs: &[Record]) -> Option<Markup> {
     let [run] = runs else { return None };
-    let gains = importance_by_gain(&store.model(&run.id).ok()?);
-    let max_gain = gains.first()?.gain;
-    let rows = gains.iter().take(MAX_IMPORTANCE_ROWS).map(|importance| {
+    // Each feature's `gain` is its fraction of the total gain.
+    let importances = importance_by_gain(&store.model(&run.id).ok()?);
+    let max_gain = importances.first()?.gain;
+    let rows = importances.iter().take(MAX_IMPORTANCE_ROWS).map(|importance| {
         html! {
             tr {
                 th { (importance.feature) }
@@ -236,26 +242,31 @@ fn results_html(comparison: &Comparison) -> Markup {
     html_table(run_id_header(&comparison.runs), rows)
 }
 
+/// `trials` are ordered best first. `differences` says how the other trials score against the best one.
 fn leaderboard(sweep: &Sweep, trials: &[Record], differences: &[RunDifference]) -> Markup {
     let score_heading = trials
         .iter()
-        .find_map(|trial| Some(format!("{} {}", trial.primary_score_label(), trial.primary_score()?.0.name())))
+        .find_map(|trial| {
+            let (metric, _) = trial.primary_score()?;
+            Some(format!("{} {}", trial.primary_score_label(), metric.name()))
+        })
         .unwrap_or_else(|| "score".to_owned());
     let score_heading = match trials.iter().find_map(Record::split_name) {
         Some(split) => format!("{score_heading} ({split})"),
         None => score_heading,
     };
-    let keys = || sweep.axes.iter().map(|axis| axis.key.as_str());
-    let names = keys().map(|key| key.trim_start_matches("model."));
+    let swept_keys = || sweep.axes.iter().map(|swept_setting| swept_setting.key.as_str());
+    let setting_names = swept_keys().map(|key| key.trim_start_matches("model."));
     let header = ["rank", "run", &score_heading, "rounds", "training time", "status"]
         .into_iter()
-        .chain(names)
+        .chain(setting_names)
         .chain(["against the best (95 %)"])
         .map(String::from);
     let rows = (1..).zip(trials).map(|(rank, trial): (u32, _)| {
         let score =
             trial.primary_score().and_then(|(_, score)| score).map(units::significant_digits).unwrap_or_default();
-        // A trial gets a rank only if its score is of the same kind as the best trial's.
+        // A trial gets a rank only if its score is of the same kind as the best trial's. For example, a score on one
+        // fold is not ranked against a mean over the folds.
         let is_ranked = trial.has_score_comparable_to(&trials[0]);
         let rank = if is_ranked { rank.to_string() } else { String::new() };
         let score =
@@ -263,7 +274,7 @@ fn leaderboard(sweep: &Sweep, trials: &[Record], differences: &[RunDifference]) 
         let time = units::seconds(trial.seconds.train);
         let result_cells = [trial.id.to_string(), score, trial.rounds.to_string(), time, trial.status.name().into()];
         let difference = differences.iter().find(|difference| difference.run == *trial.id).map(RunDifference::to_text);
-        let cells = result_cells.into_iter().chain(keys().map(|key| trial.swept_value_text(key)));
+        let cells = result_cells.into_iter().chain(swept_keys().map(|key| trial.swept_value_text(key)));
         html_row(&rank, &Vec::from_iter(cells.chain([difference.unwrap_or_default()])), /* highlighted */ &[])
     });
     html_table(header.collect(), rows)
