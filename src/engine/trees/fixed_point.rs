@@ -38,14 +38,18 @@ impl GradientScale {
         }
     }
 
-    /// The base-2 exponents of the scale factors. Typical values get 23 bits, so a GPU's 32-bit partial sums seldom
-    /// carry into the high word. Outliers may reach 30 bits before the other values lose any precision.
+    /// The base-2 exponents of the factors that convert a gradient and a hessian to fixed point. Typical values are
+    /// scaled to fit in 23 bits. A GPU adds to a 64-bit sum one 32-bit word at a time, and values that small seldom
+    /// carry into the high word. Outliers may reach 30 bits, and only beyond that is the factor lowered for them.
     pub fn scale_exponents(&self) -> [i32; 2] {
         // An f32's exponent is above its 23 mantissa bits, and has a bias of 127.
-        let exponent = |bits: u32| (bits >> 23) as i32 - 127;
-        // A value under 2^(exponent + 1) is scaled to under 2^30 or 2^23. The cap of 120 keeps the factor within an
-        // f32.
-        [0, 1].map(|index| (29 - exponent(self.largest[index])).min(22 - exponent(self.typical[index])).min(120))
+        let exponent = |float_bits: u32| (float_bits >> 23) as i32 - 127;
+        // A float is under 2^(exponent + 1), so scaling it by 2 to this power leaves it under 2^bit_count.
+        let exponent_to_fit = |float_bits: u32, bit_count: i32| bit_count - 1 - exponent(float_bits);
+        // The cap of 120 keeps the factor within an f32.
+        [0, 1].map(|index| {
+            exponent_to_fit(self.largest[index], 30).min(exponent_to_fit(self.typical[index], 23)).min(120)
+        })
     }
 
     /// The factors that convert a gradient and a hessian to fixed point.
@@ -57,16 +61,16 @@ impl GradientScale {
 
 /// Converts a `[gradient, hessian]` pair to fixed point by stochastic rounding. A value is rounded up with probability
 /// equal to its fractional part, so that even values far below one unit sum to the right total in expectation. Each
-/// half of `draw` supplies 24 random bits.
+/// half of `random_bits` supplies 24 random bits.
 #[inline(always)]
-pub fn quantise(pair: [f32; 2], scales: [f32; 2], draw: u64) -> [i32; 2] {
+pub fn quantise(pair: [f32; 2], scales: [f32; 2], random_bits: u64) -> [i32; 2] {
     let round = |scaled: f32, bits: u32| {
         let integer_part = scaled.floor();
         // The top 24 bits divided by 2^24, which is uniform in [0, 1).
         let uniform_draw = (bits >> 8) as i32 as f32 * (1.0 / 16_777_216.0);
         math::integral_f32_to_i32(integer_part).wrapping_add(i32::from(scaled - integer_part > uniform_draw))
     };
-    [round(pair[0] * scales[0], draw as u32), round(pair[1] * scales[1], (draw >> 32) as u32)]
+    [round(pair[0] * scales[0], random_bits as u32), round(pair[1] * scales[1], (random_bits >> 32) as u32)]
 }
 
 /// A gradient's square, after dropping its low [`SQUARE_SHIFT`] bits.

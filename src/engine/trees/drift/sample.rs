@@ -51,20 +51,21 @@ pub struct RowSample {
     pub(super) column_positions: Vec<usize>,
     pub(super) columns: Vec<SampledColumn>,
     stratum_len: u64,
-    /// The positions of the first row that this sample scans, and of the next row.
+    /// The positions in the table of the first row that this sample scans, and of the next row to be scanned.
     first_row: u64,
     next_row: u64,
 }
 
 impl RowSample {
-    /// `positions` are the columns to sample. The table has `rows` rows, and this sample's scan starts at `first_row`.
-    pub fn new(positions: Vec<usize>, rows: u64, first_row: u64) -> Self {
-        let sample_rows = (TARGET_CELLS / positions.len().max(1) as u64).clamp(MIN_ROWS, MAX_ROWS);
+    /// An empty sample of the columns at `positions`. The table has `row_count` rows, and the scan starts at
+    /// `first_row`.
+    pub fn new(positions: Vec<usize>, row_count: u64, first_row: u64) -> Self {
+        let sample_size = (TARGET_CELLS / positions.len().max(1) as u64).clamp(MIN_ROWS, MAX_ROWS);
         let columns = positions.iter().map(|_| SampledColumn::default()).collect();
         Self {
             column_positions: positions,
             columns,
-            stratum_len: rows.div_ceil(sample_rows).max(1),
+            stratum_len: row_count.div_ceil(sample_size).max(1),
             first_row,
             next_row: first_row,
         }
@@ -76,8 +77,8 @@ impl RowSample {
     }
 
     /// Samples from all the rows of a batch.
-    pub fn add(&mut self, batch: &[Values], rows: usize) {
-        let chosen_rows = self.choose_next_rows(rows);
+    pub fn add(&mut self, batch: &[Values], row_count: usize) {
+        let chosen_rows = self.choose_next_rows(row_count);
         for (column, &position) in self.columns.iter_mut().zip(&self.column_positions) {
             column.add(&batch[position], &chosen_rows);
         }
@@ -87,27 +88,30 @@ impl RowSample {
     pub fn add_training_rows(&mut self, batch: &Batch, nonzeros: &Nonzeros, row_uses: &[RowUse]) {
         let training_row_count = row_uses.iter().filter(|row_use| **row_use == RowUse::Train).count();
         let mut training_rows = (0..row_uses.len()).filter(|&row| row_uses[row] == RowUse::Train);
-        let (mut chosen_rows, mut next_position) = (Vec::new(), 0);
-        for position in self.choose_next_rows(training_row_count) {
-            chosen_rows.extend(training_rows.nth(position - next_position));
-            next_position = position + 1;
+        // Converts each index among the batch's training rows to an index among all its rows.
+        let (mut chosen_rows, mut next_index) = (Vec::new(), 0);
+        for index in self.choose_next_rows(training_row_count) {
+            chosen_rows.extend(training_rows.nth(index - next_index));
+            next_index = index + 1;
         }
         for (column, &position) in self.columns.iter_mut().zip(&self.column_positions) {
-            match nonzeros.column(position) {
-                Some(_) => column.add_numbers(chosen_rows.iter().filter_map(|&row| nonzeros.value(position, row))),
-                None => column.add(&batch.columns[position], &chosen_rows),
+            let is_sparse = nonzeros.column(position).is_some();
+            if is_sparse {
+                column.add_numbers(chosen_rows.iter().filter_map(|&row| nonzeros.value(position, row)));
+            } else {
+                column.add(&batch.columns[position], &chosen_rows);
             }
         }
     }
 
-    /// Which of the next `rows` rows are in the sample.
-    fn choose_next_rows(&mut self, rows: usize) -> Vec<usize> {
-        let (row_range, stratum_len) = (self.next_row..self.next_row + rows as u64, self.stratum_len);
+    /// Advances past the next `row_count` rows, and returns the indices among them of those that are in the sample.
+    fn choose_next_rows(&mut self, row_count: usize) -> Vec<usize> {
+        let (row_range, stratum_len) = (self.next_row..self.next_row + row_count as u64, self.stratum_len);
         self.next_row = row_range.end;
         // Drift detection has no random stream of its own. It shares the one that samples rows for explanations.
-        let stream = Stream::new(/* seed */ 0, Purpose::ExplainedRows);
+        let random_stream = Stream::new(/* seed */ 0, Purpose::ExplainedRows);
         let strata = row_range.start / stratum_len..row_range.end.div_ceil(stratum_len);
-        let drawn_rows = strata.map(|stratum| stratum * stratum_len + stream.draw(stratum) % stratum_len);
+        let drawn_rows = strata.map(|stratum| stratum * stratum_len + random_stream.draw(stratum) % stratum_len);
         drawn_rows.filter(|row| row_range.contains(row)).map(|row| (row - row_range.start) as usize).collect()
     }
 }
@@ -120,7 +124,7 @@ mod tests {
     fn the_sample_is_bounded_and_does_not_depend_on_the_batches() {
         let sampled = |batch_rows: usize| {
             let (mut sample, values) =
-                (RowSample::new(vec![0], /* rows */ 100_000, /* first_row */ 0), Vec::from_iter(0..100_000_i64));
+                (RowSample::new(vec![0], /* row_count */ 100_000, /* first_row */ 0), Vec::from_iter(0..100_000_i64));
             values.chunks(batch_rows).for_each(|rows| sample.add(&[Values::I64(rows.to_vec())], rows.len()));
             sample.columns.remove(0).numbers
         };

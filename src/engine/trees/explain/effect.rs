@@ -14,7 +14,6 @@ use crate::support::slices::similar_sized_groups;
 const MAX_GROUPS: usize = 14;
 /// The maximum number of tree nodes to visit over all rows, about a second's work.
 const NODE_VISIT_BUDGET: usize = 200_000_000;
-/// If a time column spans less than a month, its groups' labels show hours and minutes.
 const MONTH_MICROS: u64 = 31 * 86_400_000_000;
 /// The bounds on the number of rows that are explained.
 const MIN_ROWS: usize = 500;
@@ -45,38 +44,42 @@ pub struct EffectGroup {
     /// The group's minimum and maximum value. They are equal for a category level.
     pub from: Cell,
     pub to: Cell,
+    /// The number of rows in the group.
     pub rows: usize,
     pub contribution: f64,
 }
 
-/// One feature's SHAP contribution in one row.
+/// A point of a feature's SHAP dependence plot: the feature's value and contribution in one row.
 struct RowContribution {
-    /// The feature's value, as a sortable key.
-    key: u64,
+    /// An integer that sorts as the feature's value does.
+    sort_key: u64,
+    /// The row's index in the sample.
     row: usize,
     weight: f64,
     contribution: f64,
 }
 
 impl ModelAnalysis {
+    /// `output` is the class to explain in a multiclass model, and otherwise 0.
     pub fn effects(&self, output: usize) -> Effects {
         let (forest, sample) = (&self.forest, &self.sample);
         let nodes_per_output = forest.nodes.len() / forest.output_count();
-        let rows = sample.subsample((NODE_VISIT_BUDGET / nodes_per_output.max(1)).clamp(MIN_ROWS, MAX_ROWS));
+        let rows_in_budget = NODE_VISIT_BUDGET / nodes_per_output.max(1);
+        let rows = sample.subsample(rows_in_budget.clamp(MIN_ROWS, MAX_ROWS));
         let explainer = Explainer::new(&self.model, forest);
         let contributions = explainer.contributions(&self.encoded_rows.gather(&rows), &vec![output; rows.len()]);
         let contributions = forest.inputs.contributions_by_input(contributions);
         let effect = |(column, values): (usize, &Values)| {
             let point = |(&row, row_contributions): (&usize, &[f64])| RowContribution {
-                key: sort_key_at(values, row),
+                sort_key: sort_key_at(values, row),
                 row,
                 weight: sample.labels.weight(row),
                 contribution: row_contributions[column],
             };
-            // Each row's contributions end with the base value.
+            // Each row has a contribution for each of the sample's columns, and then SHAP's base value.
             let points = rows.iter().zip(contributions.chunks(sample.columns.len() + 1)).map(point);
-            let kind = self.model.field(forest.input_columns()[column]).kind;
-            Effect::new(points.filter(|point| point.weight > 0.0).collect(), values, kind)
+            let column_type = self.model.field(forest.input_columns()[column]).kind;
+            Effect::new(points.filter(|point| point.weight > 0.0).collect(), values, column_type)
         };
         Effects {
             output_index: output,
@@ -96,10 +99,12 @@ fn mean_contribution<'a>(points: impl IntoIterator<Item = &'a RowContribution>, 
 }
 
 impl Effect {
-    fn new(mut points: Vec<RowContribution>, values: &Values, kind: ColumnType) -> Self {
-        points.sort_by_key(|point| point.key);
-        let (missing, present) = points.split_at(points.partition_point(|point| point.key == MISSING_KEY));
-        let group_without_range = |label: &str, points: Vec<&RowContribution>| {
+    /// `values` is the feature's column in the sample.
+    fn new(mut points: Vec<RowContribution>, values: &Values, column_type: ColumnType) -> Self {
+        points.sort_by_key(|point| point.sort_key);
+        let (missing, present) = points.split_at(points.partition_point(|point| point.sort_key == MISSING_KEY));
+        // A group that has no range of values. `None` if it would be empty.
+        let group_with_label = |label: &str, points: Vec<&RowContribution>| {
             let (from, to, rows) = (Cell::Missing, Cell::Missing, points.len());
             (rows > 0).then(|| EffectGroup {
                 label: label.to_owned(),
@@ -110,11 +115,14 @@ impl Effect {
             })
         };
         // For a time column, a difference of keys is a number of microseconds.
-        let key_span = present.first().zip(present.last()).map_or(0, |(first, last)| last.key - first.key);
-        let range_group = |points: &[RowContribution]| {
-            let [from, to] = [0, points.len() - 1].map(|index| Cell::of(values, points[index].row, kind));
+        let key_span = present.first().zip(present.last()).map_or(0, |(first, last)| last.sort_key - first.sort_key);
+        let spans_under_a_month = key_span < MONTH_MICROS;
+        // A group of points that are adjacent in the sorted order, labelled with their values.
+        let group_of_range = |points: &[RowContribution]| {
+            let [from, to] = [0, points.len() - 1].map(|index| Cell::of(values, points[index].row, column_type));
             let label = match (&from, format_cell(&from), format_cell(&to)) {
-                (&Cell::Time(start), ..) if key_span < MONTH_MICROS => format_time(start, "from %m-%d %R"),
+                // Over so short a span, a label needs the hour and minute.
+                (&Cell::Time(start), ..) if spans_under_a_month => format_time(start, "from %m-%d %R"),
                 (_, from, to) if from == to => from,
                 (Cell::Time(_), from, _) => format!("from {from}"),
                 (_, from, to) => format!("{from} to {to}"),
@@ -128,20 +136,20 @@ impl Effect {
             }
         };
         let mut groups: Vec<_>;
-        if kind == ColumnType::Category {
-            let mut levels: Vec<_> = present.chunk_by(|one, other| one.key == other.key).collect();
-            levels.sort_by_key(|level| Reverse(level.len()));
-            let rare_levels = levels.split_off(levels.len().min(MAX_GROUPS));
-            groups = levels.into_iter().map(range_group).collect();
+        if column_type == ColumnType::Category {
+            let mut points_by_level: Vec<_> = present.chunk_by(|one, other| one.sort_key == other.sort_key).collect();
+            points_by_level.sort_by_key(|points| Reverse(points.len()));
+            let points_by_rare_level = points_by_level.split_off(points_by_level.len().min(MAX_GROUPS));
+            groups = points_by_level.into_iter().map(group_of_range).collect();
             groups.sort_by(|one, other| other.contribution.total_cmp(&one.contribution));
-            groups.extend(group_without_range("(other)", rare_levels.into_iter().flatten().collect()));
+            groups.extend(group_with_label("(other)", points_by_rare_level.into_iter().flatten().collect()));
         } else {
-            groups = similar_sized_groups(present, MAX_GROUPS, |one, other| one.key == other.key)
+            groups = similar_sized_groups(present, MAX_GROUPS, |one, other| one.sort_key == other.sort_key)
                 .into_iter()
-                .map(range_group)
+                .map(group_of_range)
                 .collect();
         }
-        groups.extend(group_without_range("(missing)", missing.iter().collect()));
+        groups.extend(group_with_label("(missing)", missing.iter().collect()));
         Self { mean_abs_contribution: mean_contribution(&points, f64::abs), groups }
     }
 }

@@ -11,28 +11,37 @@ use crate::support::units;
 
 const MAX_LISTED_LEVELS: usize = 12;
 
+/// The number of decimals that a number of this magnitude needs in order to show `digits` significant digits.
+fn decimals_for_significant_digits(digits: u32, magnitude: f64) -> usize {
+    (f64::from(digits - 1) - magnitude.log10().floor()).max(0.0) as usize
+}
+
 /// Formats a number to four significant digits, without trailing zeros.
 pub fn format_number(value: f64) -> String {
     match value.abs() {
         0.0 => "0".to_owned(),
         magnitude @ 1e-4..1e9 => {
-            trim_trailing_zeros(format!("{value:.*}", (3.0 - magnitude.log10().floor()).max(0.0) as usize))
+            trim_trailing_zeros(format!("{value:.*}", decimals_for_significant_digits(4, magnitude)))
         }
         _ => format!("{value:.2e}"),
     }
 }
 
 /// Formats a column of numbers so that they align. All get the same number of decimals, chosen so that the largest
-/// number has four significant digits. The field is the number of decimals, or `None` for scientific notation.
+/// number has four significant digits.
 #[derive(Clone, Copy)]
-pub struct NumberColumnFormat(Option<usize>);
+pub struct NumberColumnFormat {
+    /// `None` for scientific notation.
+    decimals: Option<usize>,
+}
 
 impl NumberColumnFormat {
     pub fn of(values: impl IntoIterator<Item = f64>) -> Self {
-        Self(match values.into_iter().map(f64::abs).fold(0.0, f64::max) {
+        let decimals = match values.into_iter().map(f64::abs).fold(0.0, f64::max) {
             0.0 => Some(0),
-            largest => (1e-3..1e7).contains(&largest).then(|| (3.0 - largest.log10().floor()).max(0.0) as usize),
-        })
+            largest => (1e-3..1e7).contains(&largest).then(|| decimals_for_significant_digits(4, largest)),
+        };
+        Self { decimals }
     }
 
     pub fn format(self, value: f64) -> String {
@@ -43,30 +52,27 @@ impl NumberColumnFormat {
         self.format_with_plus_sign(value, "+")
     }
 
-    /// `plus` is the prefix for a positive number.
-    fn format_with_plus_sign(self, value: f64, plus: &str) -> String {
-        let digits = match self.0 {
+    fn format_with_plus_sign(self, value: f64, positive_sign: &str) -> String {
+        let digits = match self.decimals {
             Some(0) => units::count(value.abs().round() as u64),
             Some(decimals) => format!("{:.decimals$}", value.abs()),
             None => format!("{:.2e}", value.abs()),
         };
         let shows_as_zero = value == 0.0 || digits.bytes().all(|digit| b"0.".contains(&digit));
-        format!(
-            "{}{digits}",
-            if shows_as_zero {
-                ""
-            } else if value < 0.0 {
-                "-"
-            } else {
-                plus
-            }
-        )
+        let sign = if shows_as_zero {
+            ""
+        } else if value < 0.0 {
+            "-"
+        } else {
+            positive_sign
+        };
+        format!("{sign}{digits}")
     }
 }
 
 /// Formats a fraction as a percentage to three significant digits, without trailing zeros.
 pub fn format_percent(fraction: f64) -> String {
-    let decimals = (2.0 - (100.0 * fraction).abs().log10().floor()).clamp(0.0, 6.0) as usize;
+    let decimals = decimals_for_significant_digits(3, (100.0 * fraction).abs()).min(6);
     format!("{} %", trim_trailing_zeros(format!("{:.decimals$}", 100.0 * fraction)))
 }
 
@@ -100,20 +106,20 @@ pub(super) fn format_time(micros: i64, date_format: &str) -> String {
 }
 
 impl Model {
-    /// The condition that sends rows to one child of a split, and whether missing values go there too.
+    /// Returns the text of the condition that sends rows to one child of a split, and whether the caller should add
+    /// that missing values go there too.
     pub fn describe_branch(&self, split: &Split, is_left: bool) -> (String, bool) {
         let (field, levels) = (self.field(split.feature as usize), self.levels(split.feature as usize));
         let left_or_right = |left, right| if is_left { left } else { right };
         let receives_missing = split.missing_left == is_left;
-        // Only an imported model has an `origin`.
-        let is_from_xgboost = self.recipe.origin.as_ref().is_some_and(|origin| origin.library == Library::Xgboost);
+        let imported_from = self.recipe.origin.as_ref().map(|origin| origin.library);
         let condition = match &split.test {
             SplitCondition::AtMost(_) if field.kind == ColumnType::Boolean => {
                 left_or_right("is false", "is true").to_owned()
             }
-            // XGBoost tests `<` rather than `≤`, so an imported cut lies just under XGBoost's own threshold. It is
-            // shown rounded to that threshold.
-            SplitCondition::AtMost(cut) if is_from_xgboost => {
+            // XGBoost tests `<` rather than `≤`, so the imported threshold, `cut`, lies just under XGBoost's own.
+            // Rounding it for display gives XGBoost's threshold again.
+            SplitCondition::AtMost(cut) if imported_from == Some(Library::Xgboost) => {
                 format!("{} {}", left_or_right("<", "≥"), threshold_text(*cut, field.kind))
             }
             SplitCondition::AtMost(cut) => format!("{} {}", left_or_right("≤", ">"), threshold_text(*cut, field.kind)),
@@ -121,11 +127,11 @@ impl Model {
                 let names: Vec<_> =
                     left_levels.iter().take(MAX_LISTED_LEVELS).map(|&level| levels[level as usize].as_str()).collect();
                 let ellipsis = if left_levels.len() > names.len() { ", …" } else { "" };
-                let count =
+                let count_prefix =
                     if left_levels.len() > 3 { format!("one of {}: ", left_levels.len()) } else { String::new() };
-                format!("{} {count}{}{ellipsis}", left_or_right("is", "is not"), names.join(", "))
+                format!("{} {count_prefix}{}{ellipsis}", left_or_right("is", "is not"), names.join(", "))
             }
-            // The split tests only whether the value is missing. The text already says so, so the flag is false.
+            // The split tests only whether the value is missing, so the caller has nothing to add about missing values.
             _ => return (format!("{} is {}", field.name, if receives_missing { "missing" } else { "present" }), false),
         };
         (format!("{} {condition}", field.name), receives_missing)
@@ -137,7 +143,8 @@ fn threshold_text(cut: Cut, kind: ColumnType) -> String {
         (Cut::Integer(micros), ColumnType::Time) => Cell::Time(micros).to_string(),
         (Cut::Float(micros), ColumnType::Time) => Cell::Time(micros as i64).to_string(),
         (Cut::Integer(cut), _) => cut.to_string(),
-        // A cut is the midpoint of two values, which often prints with a long tail of nines. Round it to seven digits.
+        // A threshold is the midpoint of two values, and often prints with a long tail of nines. Round it to seven
+        // significant digits.
         (Cut::Float(cut), _) if cut.abs() < 1e6 => {
             Cell::Number(format!("{cut:.6e}").parse().unwrap_or(cut)).to_string()
         }

@@ -12,20 +12,22 @@ use crate::support::error::Result;
 pub(super) struct HeldOutScoring {
     /// The held-out margins of the sample's rows.
     margins: Vec<f64>,
-    /// The analysis of a model from before the final fit, on rows that were held out from that model.
+    /// The analysis of the *validation model*, which is from before the final fit, on rows that were held out from it.
     validation: Box<ModelAnalysis>,
 }
 
 impl ModelAnalysis {
-    /// Makes the error analysis use the held-out `margins`, and takes permutation importance from `validation`. Feature
-    /// effects and SHAP contributions still describe `self.model`. `row_numbers` says which rows `margins` belongs to.
-    /// It is ascending, and must include every row of the sample.
-    pub fn with_held_out_margins(mut self, row_numbers: &[u64], margins: &[f64], validation: Self) -> Self {
-        let outputs = self.model.output_count();
-        let margins_of_row =
-            |number: &u64| &margins[row_numbers.partition_point(|other| other < number) * outputs..][..outputs];
+    /// Makes the error analysis use the held-out `margins`, and takes permutation importance from
+    /// `validation_analysis`. Feature effects and SHAP contributions still describe `self.model`. `row_numbers` says
+    /// which rows `margins` belongs to. It is ascending, and must include every row of the sample.
+    pub fn with_held_out_margins(mut self, row_numbers: &[u64], margins: &[f64], validation_analysis: Self) -> Self {
+        let output_count = self.model.output_count();
+        let margins_of_row = |row_number: &u64| {
+            let position = row_numbers.partition_point(|other| other < row_number);
+            &margins[position * output_count..][..output_count]
+        };
         let margins = self.sample.row_numbers.iter().flat_map(margins_of_row).copied().collect();
-        self.held_out = Some(HeldOutScoring { margins, validation: Box::new(validation) });
+        self.held_out = Some(HeldOutScoring { margins, validation: Box::new(validation_analysis) });
         self.sample.summary.row_set = "valid";
         self
     }
@@ -41,21 +43,23 @@ impl ModelAnalysis {
 }
 
 impl HeldOutScoring {
-    /// The validation model's permutation importance, keyed by the columns of `model`.
+    /// The validation model's permutation importance. `model` may use different columns, so the score drops are matched
+    /// to its columns by name, and keyed by its input indices.
     pub(super) fn permutation_importance(
         &self,
         model: &Model,
         on_progress: ProgressFn,
     ) -> Result<PermutationImportance> {
-        let permutation = self.validation.permutation_importance(on_progress)?;
+        let importance = self.validation.permutation_importance(on_progress)?;
         let gains = importance_by_gain(&self.validation.model).into_iter();
-        let validation_columns = FxHashMap::from_iter(gains.map(|gain| (gain.feature, gain.input_index)));
-        let score_drops =
-            importance_by_gain(model).into_iter().filter_map(|gain| match validation_columns.get(&gain.feature) {
-                Some(column) => Some((gain.input_index, *permutation.score_drops.get(column)?)),
+        let validation_inputs_by_name = FxHashMap::from_iter(gains.map(|gain| (gain.feature, gain.input_index)));
+        let score_drops = importance_by_gain(model).into_iter().filter_map(|gain| {
+            match validation_inputs_by_name.get(&gain.feature) {
+                Some(validation_input) => Some((gain.input_index, *importance.score_drops.get(validation_input)?)),
                 // Shuffling a feature that the validation model does not use changes nothing.
-                None => permutation.score.map(|_| (gain.input_index, 0.0)),
-            });
-        Ok(PermutationImportance { score_drops: score_drops.collect(), ..permutation })
+                None => importance.score.map(|_| (gain.input_index, 0.0)),
+            }
+        });
+        Ok(PermutationImportance { score_drops: score_drops.collect(), ..importance })
     }
 }

@@ -39,6 +39,7 @@ impl Model {
     pub fn margin_name(&self, output: usize) -> String {
         let target = &self.target;
         match self.task() {
+            // The positive class is the second.
             Task::Binary => format!("log odds of {}", target.classes[1]),
             Task::Multiclass => format!("score of {}", target.classes[output]),
             Task::Ranking => "score".to_owned(),
@@ -61,12 +62,13 @@ pub struct ModelAnalysis {
     /// Held-out predictions, present if `model` was trained on the sample's rows. Errors are then measured on these
     /// rather than on `model`'s own predictions.
     held_out: Option<HeldOutScoring>,
-    /// True if `model` stands in for a tuned ensemble. The ensemble was trained on every row, so the model that the
-    /// same run trained before tuning is analysed instead.
+    /// True if the run's model is a tuned ensemble, and `model` is instead the one that the run trained before tuning.
+    /// The ensemble itself was trained on every row, so no held-out rows are left to analyse it on.
     pub is_untuned_stand_in: bool,
 }
 
 impl ModelAnalysis {
+    /// Samples the validation rows of `data`, or its training rows if it has no validation rows.
     pub fn new(model: Arc<Model>, data: &Dataset, metric: Metric, on_progress: ProgressFn) -> Result<Self> {
         let forest = Forest::new(&model);
         let sample = Sample::of_dataset(&model, &forest, data, on_progress)?;

@@ -13,9 +13,9 @@ use crate::engine::trees::sort_keys::{MISSING_KEY, sort_key_at};
 use crate::support::error::Result;
 use crate::support::slices::similar_sized_groups;
 
-/// The maximum number of values that are tried, not counting the missing value.
+/// The maximum number of the feature's values (grid points) that are tried, not counting the missing value.
 const MAX_GRID_POINTS: usize = 14;
-/// The number of tree traversal steps to spend on one value, which determines how many rows are used.
+/// The number of tree traversal steps to spend on one grid point, which determines how many rows are used.
 const WORK_BUDGET: u64 = 4_000_000;
 /// The bounds on that number of rows.
 const MIN_ROWS: usize = 200;
@@ -57,21 +57,28 @@ impl ModelAnalysis {
             (Vec::from_iter(sample.columns.iter().map(|values| values.gather(&rows))), self.encoded_rows.gather(&rows));
         let kind = self.model.field(forest.input_columns()[input]).kind;
         // A binary model predicts a probability for each class, and the positive class is the second.
-        let value_index = if self.model.task() == Task::Binary { 1 } else { output };
+        let prediction_index = if self.model.task() == Task::Binary { 1 } else { output };
 
         let mut points = Vec::new();
-        for source_row in self.representative_rows(input, kind) {
-            columns[input] = sample.columns[input].gather(&vec![source_row; rows.len()]);
+        for representative_row in self.representative_rows(input, kind) {
+            // Give every row the value that `representative_row` has.
+            columns[input] = sample.columns[input].gather(&vec![representative_row; rows.len()]);
             forest.inputs.reencode(input, &forest.encodings, &columns, &mut encoded_rows)?;
             let predictions = inverse_link(
                 self.model.target(),
                 labels.add_offsets(forest.margins(&encoded_rows)),
                 /* exposures */ None,
             );
-            let weighted_predictions = predictions.chunks(predictions.len() / rows.len()).zip(&weights);
-            let prediction =
-                weighted_predictions.map(|(row, weight)| row[value_index] * weight).sum::<f64>() / total_weight;
-            points.push(DependencePoint { value: Cell::of(&sample.columns[input], source_row, kind), prediction });
+            let predictions_per_row = predictions.len() / rows.len();
+            let shown_predictions =
+                predictions.chunks(predictions_per_row).map(|row_predictions| row_predictions[prediction_index]);
+            let weighted_sum: f64 =
+                shown_predictions.zip(&weights).map(|(prediction, weight)| prediction * weight).sum();
+            let prediction = weighted_sum / total_weight;
+            points.push(DependencePoint {
+                value: Cell::of(&sample.columns[input], representative_row, kind),
+                prediction,
+            });
         }
         if kind == ColumnType::Category {
             points.sort_by(|one, other| other.prediction.total_cmp(&one.prediction));
@@ -79,7 +86,7 @@ impl ModelAnalysis {
         Ok(points)
     }
 
-    /// For each value to try, a row of the sample that has it.
+    /// For each grid point, the index of a row in the sample that has that value of the input.
     fn representative_rows(&self, input: usize, kind: ColumnType) -> Vec<usize> {
         let values = &self.sample.columns[input];
         let mut keyed_rows =
@@ -87,14 +94,15 @@ impl ModelAnalysis {
         keyed_rows.sort_unstable();
         let (missing, present) = keyed_rows.split_at(keyed_rows.partition_point(|(key, _)| *key == MISSING_KEY));
         let groups = if kind == ColumnType::Category {
-            let mut levels = Vec::from_iter(present.chunk_by(|(one_key, _), (other_key, _)| one_key == other_key));
-            levels.sort_by_key(|rows| Reverse(rows.len()));
-            levels.truncate(MAX_GRID_POINTS);
-            levels
+            let mut rows_by_level =
+                Vec::from_iter(present.chunk_by(|(one_key, _), (other_key, _)| one_key == other_key));
+            rows_by_level.sort_by_key(|rows| Reverse(rows.len()));
+            rows_by_level.truncate(MAX_GRID_POINTS);
+            rows_by_level
         } else {
             similar_sized_groups(present, MAX_GRID_POINTS, |(one_key, _), (other_key, _)| one_key == other_key)
         };
-        let medians = groups.into_iter().map(|rows| rows[rows.len() / 2]).map(|(_, row)| row);
-        medians.chain(missing.first().map(|&(_, row)| row)).collect()
+        let median_rows = groups.into_iter().map(|rows| rows[rows.len() / 2]).map(|(_, row)| row);
+        median_rows.chain(missing.first().map(|&(_, row)| row)).collect()
     }
 }

@@ -26,6 +26,7 @@ pub struct SampleSummary {
     /// Which rows were sampled: `valid`, `train` if no row was held out, or `file` for another file.
     #[serde(rename = "part")]
     pub row_set: &'static str,
+    /// The number of rows in the sample.
     pub rows: u64,
     /// The number of rows that the sample was drawn from.
     #[serde(rename = "of")]
@@ -72,28 +73,29 @@ pub(super) struct Labels {
     weights: Option<Vec<f64>>,
     pub exposures: Option<Vec<f64>>,
     pub queries: Option<Vec<u32>>,
+    /// The base margins: one for each row and model output.
     offsets: Option<Vec<f64>>,
 }
 
-/// Weights, exposures and queries.
-type AuxiliaryColumns<'a> = (&'a Option<Vec<f64>>, &'a Option<Vec<f64>>, &'a Option<Vec<u32>>);
+/// The labels other than the targets, for all the rows that a sample is taken from.
+struct OptionalLabels<'a> {
+    row_count: usize,
+    weights: &'a Option<Vec<f64>>,
+    exposures: &'a Option<Vec<f64>>,
+    queries: &'a Option<Vec<u32>>,
+    offsets: &'a Option<Vec<f64>>,
+}
 
 impl Labels {
-    fn new(targets: Vec<f64>, (weights, exposures, queries): AuxiliaryColumns, rows: &[usize]) -> Self {
-        let [weights, exposures] =
-            [weights, exposures].map(|column| column.as_ref().map(|column| gather(column, rows)));
+    /// The labels of the rows whose indices in `source` are `rows`. `targets` has only those rows' targets.
+    fn new(targets: Vec<f64>, source: OptionalLabels, rows: &[usize]) -> Self {
         Self {
             targets,
-            weights,
-            exposures,
-            queries: queries.as_ref().map(|queries| gather(queries, rows)),
-            offsets: None,
+            weights: source.weights.as_ref().map(|weights| gather(weights, rows)),
+            exposures: source.exposures.as_ref().map(|exposures| gather(exposures, rows)),
+            queries: source.queries.as_ref().map(|queries| gather(queries, rows)),
+            offsets: source.offsets.as_ref().map(|offsets| gather_offsets(offsets, source.row_count, rows)),
         }
-    }
-
-    /// Selects the offsets of these `rows` from `offsets`, which covers `total_rows` rows.
-    fn with_offsets(self, offsets: &Option<Vec<f64>>, total_rows: usize, rows: &[usize]) -> Self {
-        Self { offsets: offsets.as_ref().map(|offsets| gather_offsets(offsets, total_rows, rows)), ..self }
     }
 
     /// Adds these rows' offsets to the forest's margins.
@@ -107,11 +109,9 @@ impl Labels {
     }
 
     pub fn gather(&self, rows: &[usize]) -> Self {
-        Self::new(gather(&self.targets, rows), (&self.weights, &self.exposures, &self.queries), rows).with_offsets(
-            &self.offsets,
-            self.targets.len(),
-            rows,
-        )
+        let Self { targets, weights, exposures, queries, offsets } = self;
+        let source = OptionalLabels { row_count: targets.len(), weights, exposures, queries, offsets };
+        Self::new(gather(targets, rows), source, rows)
     }
 
     pub fn score(&self, model: &Model, metric: Metric, margins: &[f64]) -> Option<f64> {
@@ -131,22 +131,26 @@ pub(super) struct Sample {
     pub labels: Labels,
 }
 
-/// Chooses about `max_rows` of `count` rows at random, and always at least one. Returns their indices in ascending
-/// order. For ranking, a query's rows are taken together or not at all.
-fn choose_rows(count: usize, queries: Option<&[u32]>, max_rows: usize) -> Vec<usize> {
-    let stream = Stream::new(count as u64, Purpose::ExplainedRows);
-    let draw = |row: usize| stream.draw(queries.map_or(row as u64, |queries| queries[row].into()));
-    let limit = (max_rows as f64 / count as f64 * u64::MAX as f64) as u64;
-    let limit = limit.max((0..count).map(draw).min().unwrap_or(0));
-    (0..count).filter(|&row| draw(row) <= limit).collect()
+/// Chooses about `sample_size` of `row_count` rows at random, and always at least one. Returns their indices in
+/// ascending order. For ranking, a query's rows are taken together or not at all.
+fn choose_rows(row_count: usize, queries: Option<&[u32]>, sample_size: usize) -> Vec<usize> {
+    let random_stream = Stream::new(/* seed */ row_count as u64, Purpose::ExplainedRows);
+    // Each row draws a random `u64`, and is chosen if that is small enough. The rows of a query draw the same number.
+    let draw = |row: usize| random_stream.draw(queries.map_or(row as u64, |queries| queries[row].into()));
+    let sampled_fraction = sample_size as f64 / row_count as f64;
+    let smallest_draw = (0..row_count).map(draw).min().unwrap_or(0);
+    let max_chosen_draw = ((sampled_fraction * u64::MAX as f64) as u64).max(smallest_draw);
+    (0..row_count).filter(|&row| draw(row) <= max_chosen_draw).collect()
 }
 
-/// Collects the chosen rows of a scan.
+/// Collects a sample while a table's batches are scanned. The *population* is the rows that the sample is drawn from,
+/// such as the validation rows.
 struct SampleCollector {
-    /// The rows to sample, as indices among all the rows that will be scanned.
+    /// The rows to sample, as ascending indices into the population.
     chosen_rows: Vec<usize>,
-    /// The number of rows that the sample is drawn from.
+    /// The number of rows in the population.
     population_rows: usize,
+    /// How many of the population's rows have been scanned.
     scanned_count: usize,
     /// For each column, the values sampled from each batch.
     chunks: Vec<Vec<Values>>,
@@ -154,22 +158,22 @@ struct SampleCollector {
 
 impl SampleCollector {
     fn new(forest: &Forest, population_rows: usize, queries: Option<&[u32]>) -> Self {
-        let columns = forest.input_columns().len();
-        let max_rows = (MAX_SAMPLED_VALUES / columns.max(1)).clamp(MIN_ROWS, MAX_ROWS);
+        let column_count = forest.input_columns().len();
+        let sample_size = (MAX_SAMPLED_VALUES / column_count.max(1)).clamp(MIN_ROWS, MAX_ROWS);
         Self {
-            chosen_rows: choose_rows(population_rows, queries, max_rows),
+            chosen_rows: choose_rows(population_rows, queries, sample_size),
             population_rows,
             scanned_count: 0,
-            chunks: vec![Vec::new(); columns],
+            chunks: vec![Vec::new(); column_count],
         }
     }
 
-    /// Adds the chosen rows among `rows` to the sample, and returns them. `rows` has the batch indices of the rows that
-    /// the sample is drawn from.
+    /// `rows` has the indices in the batch of the rows that belong to the population. Adds the chosen ones to the
+    /// sample, and returns their indices in the batch.
     fn add_batch(&mut self, columns: &[Values], rows: &[usize]) -> Vec<usize> {
         // The range of `chosen_rows` that falls in this batch.
-        let [from, to] = [0, rows.len()]
-            .map(|offset_in_batch| self.chosen_rows.partition_point(|&row| row < self.scanned_count + offset_in_batch));
+        let [from, to] = [self.scanned_count, self.scanned_count + rows.len()]
+            .map(|bound| self.chosen_rows.partition_point(|&row| row < bound));
         let sampled_rows: Vec<_> =
             self.chosen_rows[from..to].iter().map(|row| rows[row - self.scanned_count]).collect();
         self.scanned_count += rows.len();
@@ -193,41 +197,38 @@ impl SampleCollector {
 
 impl Sample {
     pub fn of_dataset(model: &Model, forest: &Forest, data: &Dataset, on_progress: ProgressFn) -> Result<Self> {
-        // Weights and other per-row columns list the training rows first. `first_row` is where the sampled set starts.
-        let (sampled_use, row_set, first_row, targets) = match data.valid_targets.is_empty() {
+        // The data's weights, exposures, queries and offsets list the training rows and then the validation rows.
+        // `first_row` is where the rows to sample from start in those lists.
+        let (use_to_sample, row_set, first_row, targets) = match data.valid_targets.is_empty() {
             true => (RowUse::Train, "train", 0, &data.train_targets),
             false => (RowUse::Valid, "valid", data.train_targets.len(), &data.valid_targets),
         };
-        let (positions, classes) = (column_positions(model, forest, data)?, class_indices(model, data)?);
+        let (positions, model_class_indices) = (column_positions(model, forest, data)?, class_indices(model, data)?);
         let mut collector =
             SampleCollector::new(forest, targets.len(), data.queries.as_ref().map(|queries| &queries[first_row..]));
         let mut row_numbers = Vec::new();
         data.source.scan_columns(&positions, &mut |batch, row_uses| {
-            let rows: Vec<_> = (0..batch.rows).filter(|&row| row_uses[row] == sampled_use).collect();
+            let rows: Vec<_> = (0..batch.rows).filter(|&row| row_uses[row] == use_to_sample).collect();
             row_numbers
                 .extend(collector.add_batch(&batch.columns, &rows).into_iter().map(|row| batch.first_row + row as u64));
             on_progress(DataStep::Sampling.progress(collector.scanned_count as u64, targets.len() as u64))
         })?;
-        // Translates a class to the model's index for it. A numeric target has no classes, and is unchanged.
-        let target = |&row: &usize| classes.get(targets[row] as usize).copied().unwrap_or(targets[row]);
-        let targets = collector.chosen_rows.iter().map(target).collect();
-        let dataset_rows: Vec<_> = collector.chosen_rows.iter().map(|row| first_row + row).collect();
-        Ok(collector.finish(
-            row_set,
-            row_numbers,
-            Labels::new(targets, (&data.weights, &data.exposures, &data.queries), &dataset_rows).with_offsets(
-                &data.offsets,
-                data.train_targets.len() + data.valid_targets.len(),
-                &dataset_rows,
-            ),
-        ))
+        // Translates a row's class to the model's index for it. A numeric target has no classes, and is unchanged.
+        let model_target =
+            |&row: &usize| model_class_indices.get(targets[row] as usize).copied().unwrap_or(targets[row]);
+        let targets = collector.chosen_rows.iter().map(model_target).collect();
+        let indices_in_dataset: Vec<_> = collector.chosen_rows.iter().map(|row| first_row + row).collect();
+        let Dataset { weights, exposures, queries, offsets, .. } = data;
+        let row_count = data.train_targets.len() + data.valid_targets.len();
+        let source = OptionalLabels { row_count, weights, exposures, queries, offsets };
+        Ok(collector.finish(row_set, row_numbers, Labels::new(targets, source, &indices_in_dataset)))
     }
 
     pub fn of_file(model: &Model, forest: &Forest, file: &mut LabelledRows, on_progress: ProgressFn) -> Result<Self> {
         let mut collector = SampleCollector::new(forest, file.labels.targets.len(), file.labels.queries.as_deref());
-        let levels = |feature: usize| model.levels(feature).to_vec();
-        file.scan((&model.fields(), forest.input_columns()), &levels, on_progress, &mut |columns, rows| {
-            collector.add_batch(columns, &Vec::from_iter(0..rows));
+        let levels_of = |feature: usize| model.levels(feature).to_vec();
+        file.scan((&model.fields(), forest.input_columns()), &levels_of, on_progress, &mut |columns, row_count| {
+            collector.add_batch(columns, &Vec::from_iter(0..row_count));
             Ok(())
         })?;
         let (RowLabels { targets, weights, exposures, offsets, queries }, rows) =
@@ -235,17 +236,15 @@ impl Sample {
         if rows.is_empty() {
             return Err(Error::input("none of the file's rows can be scored. Choose one with the model's target"));
         }
-        let (row_numbers, labels) = (
-            gather(&file.row_numbers(), rows),
-            Labels::new(gather(targets, rows), (weights, exposures, queries), rows),
-        );
-        let labels = labels.with_offsets(offsets, targets.len(), rows);
+        let row_numbers = gather(&file.row_numbers(), rows);
+        let source = OptionalLabels { row_count: targets.len(), weights, exposures, queries, offsets };
+        let labels = Labels::new(gather(targets, rows), source, rows);
         Ok(collector.finish("file", row_numbers, labels))
     }
 
-    /// The indices of about `rows` of the sample's rows.
-    pub fn subsample(&self, rows: usize) -> Vec<usize> {
-        choose_rows(self.row_numbers.len(), self.labels.queries.as_deref(), rows)
+    /// The indices of about `row_count` of the sample's rows.
+    pub fn subsample(&self, row_count: usize) -> Vec<usize> {
+        choose_rows(self.row_numbers.len(), self.labels.queries.as_deref(), row_count)
     }
 }
 
@@ -262,11 +261,12 @@ fn column_positions(model: &Model, forest: &Forest, data: &Dataset) -> Result<Ve
     forest.input_columns().iter().map(position).collect()
 }
 
-/// The model's class index for each of the data's classes.
+/// The model's class index for each of the data's classes. The indices are floats, as targets are.
 fn class_indices(model: &Model, data: &Dataset) -> Result<Vec<f64>> {
     let (model_classes, data_classes) = (&model.target().classes, &data.target.classes);
     let position = |class| model_classes.iter().position(|other| other == class).map(|position| position as f64);
     let positions: Option<Vec<_>> = data_classes.iter().map(position).collect();
+    // It is also an error if the model has classes but the data's target is now numeric.
     positions.filter(|positions| positions.is_empty() == model_classes.is_empty()).ok_or_else(|| {
         Error::input(format!("the data's target no longer has just the classes {}", data::quoted_list(model_classes)))
     })

@@ -39,7 +39,7 @@ pub enum ThresholdGoal {
 }
 
 impl Threshold {
-    /// The threshold that predicts the more likely class.
+    /// The threshold that predicts the more likely class. It is just above 0.5, so that a tie is predicted negative.
     pub const LIKELIER_CLASS: Self = Self { value: 0.5_f64.next_up(), goal: None };
 
     pub fn at(value: f64) -> Self {
@@ -70,8 +70,8 @@ impl Model {
         )
     }
 
-    /// Stand-in margins of +1 for the rows that are positive at the model's threshold, and −1 for the others. `None` if
-    /// no threshold affects the metric.
+    /// The metrics take a positive margin to mean a positive prediction. So this returns a margin of +1 for each row
+    /// that is positive at the model's threshold, and −1 for the others. `None` if no threshold affects the metric.
     fn margins_at_threshold(&self, metric: Metric, rows: ScoredRows) -> Option<Vec<f64>> {
         self.threshold_affecting(&[metric])?;
         let classes =
@@ -155,12 +155,16 @@ pub struct CurvePoint {
     pub precision: Option<f64>,
     pub recall: Option<f64>,
     pub false_positive_rate: Option<f64>,
+    /// The fraction of the rows that are predicted positive.
     pub alerts: Option<f64>,
 }
 
-/// The confusion counts at every threshold. It has one entry for each distinct probability, in descending order.
+/// The confusion counts at every threshold.
 #[derive(Debug, Clone, PartialEq)]
-pub struct ThresholdCurve(Vec<CurveEntry>);
+pub struct ThresholdCurve {
+    /// One entry for each distinct probability, in descending order.
+    entries: Vec<CurveEntry>,
+}
 
 #[derive(Debug, Clone, PartialEq)]
 struct CurveEntry {
@@ -169,6 +173,7 @@ struct CurveEntry {
     cumulative_weights: [f64; 2],
 }
 
+/// `None` unless `total` is positive.
 pub fn checked_ratio(numerator: f64, total: f64) -> Option<f64> {
     (total > 0.0).then(|| numerator / total)
 }
@@ -186,23 +191,24 @@ impl ThresholdCurve {
             let (probability, ..) = tied_rows[0];
             CurveEntry { probability, cumulative_weights }
         };
-        Self(rows.chunk_by(|(one, ..), (other, ..)| one == other).map(entry).collect())
+        Self { entries: rows.chunk_by(|(one, ..), (other, ..)| one == other).map(entry).collect() }
     }
 
     pub fn confusion_at(&self, threshold: f64) -> ConfusionCounts {
         self.confusion_of_top(self.count_at_or_above(threshold))
     }
 
+    /// The number of distinct probabilities that are at least `threshold`.
     fn count_at_or_above(&self, threshold: f64) -> usize {
-        self.0.partition_point(|entry| entry.probability >= threshold)
+        self.entries.partition_point(|entry| entry.probability >= threshold)
     }
 
     /// The counts when the rows with the `top_count` highest distinct probabilities are predicted positive.
     fn confusion_of_top(&self, top_count: usize) -> ConfusionCounts {
         let cumulative_weights =
-            |top_count: usize| self.0[..top_count].last().map_or([0.0; 2], |entry| entry.cumulative_weights);
+            |top_count: usize| self.entries[..top_count].last().map_or([0.0; 2], |entry| entry.cumulative_weights);
         let ([false_positives, true_positives], [negatives, positives]) =
-            (cumulative_weights(top_count), cumulative_weights(self.0.len()));
+            (cumulative_weights(top_count), cumulative_weights(self.entries.len()));
         ConfusionCounts {
             true_positives,
             false_positives,
@@ -219,14 +225,15 @@ impl ThresholdCurve {
     /// The threshold that makes the `top_count` highest distinct probabilities positive. It is halfway to the next
     /// lower probability, so that rounding differences cannot move a row across the threshold.
     fn threshold_below_top(&self, top_count: usize) -> f64 {
-        let lowest_positive = self.0[..top_count].last().map_or(1.0, |entry| entry.probability);
-        self.0.get(top_count).map_or(lowest_positive / 2.0, |highest_negative| {
-            lowest_positive.midpoint(highest_negative.probability).max(highest_negative.probability.next_up()).min(1.0)
+        let lowest_alert_probability = self.entries[..top_count].last().map_or(1.0, |entry| entry.probability);
+        self.entries.get(top_count).map_or(lowest_alert_probability / 2.0, |next_entry| {
+            lowest_alert_probability.midpoint(next_entry.probability).max(next_entry.probability.next_up()).min(1.0)
         })
     }
 
     pub fn choose(&self, goal: ThresholdGoal) -> Result<Threshold> {
-        let all_choices = || (1..=self.0.len()).map(|top_count| (top_count, self.confusion_of_top(top_count)));
+        // Each possible `top_count` with its confusion counts, from the highest threshold down.
+        let all_choices = || (1..=self.entries.len()).map(|top_count| (top_count, self.confusion_of_top(top_count)));
         let best_choice = match goal {
             // Reversed, so that a tie in recall goes to the threshold with the fewest alerts.
             ThresholdGoal::Precision(minimum) => {
@@ -252,9 +259,10 @@ impl ThresholdCurve {
                     "None of the rows is positive".to_owned()
                 }
                 ThresholdGoal::Alerts(_) => {
+                    let counts_at_highest_threshold = self.confusion_of_top(self.entries.len().min(1));
                     format!(
                         "The lowest possible is {}",
-                        format_percent(self.confusion_of_top(self.0.len().min(1)).alerts.unwrap_or(0.0))
+                        format_percent(counts_at_highest_threshold.alerts.unwrap_or(0.0))
                     )
                 }
             };
@@ -275,14 +283,15 @@ impl ThresholdCurve {
         next.unwrap_or(threshold)
     }
 
-    /// The ROC and precision-recall curves, from the highest threshold down.
+    /// The points of the ROC and precision-recall curves, from the highest threshold down.
     pub fn plot_points(&self) -> Vec<CurvePoint> {
-        let (mut points, mut next_distance) = (Vec::new(), 0.0);
-        for top_count in 1..=self.0.len() {
+        let (mut points, mut distance_of_next_point) = (Vec::new(), 0.0);
+        for top_count in 1..=self.entries.len() {
             let ConfusionCounts { precision, recall, false_positive_rate, alerts, .. } =
                 self.confusion_of_top(top_count);
-            let curve_distance = recall.unwrap_or(0.0) + false_positive_rate.unwrap_or(0.0);
-            if curve_distance >= next_distance || top_count == self.0.len() {
+            // The distance along the ROC curve, measured as the sum of the two coordinates.
+            let distance_along_curve = recall.unwrap_or(0.0) + false_positive_rate.unwrap_or(0.0);
+            if distance_along_curve >= distance_of_next_point || top_count == self.entries.len() {
                 points.push(CurvePoint {
                     threshold: self.threshold_below_top(top_count),
                     precision,
@@ -290,7 +299,7 @@ impl ThresholdCurve {
                     false_positive_rate,
                     alerts,
                 });
-                next_distance = curve_distance + CURVE_STEP;
+                distance_of_next_point = distance_along_curve + CURVE_STEP;
             }
         }
         points

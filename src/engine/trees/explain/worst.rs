@@ -7,6 +7,7 @@ use super::{Explainer, ModelAnalysis, Task};
 use crate::data::Cell;
 
 const MAX_LISTED_ROWS: usize = 50;
+/// The maximum number of SHAP contributions that are listed for one row.
 const MAX_REASONS: usize = 12;
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -15,10 +16,10 @@ pub struct WorstRow {
     pub row: u64,
     pub actual: Cell,
     pub prediction: Cell,
-    /// The predicted probability of the actual class.
+    /// For classification, the predicted probability of the actual class.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub probability: Option<f64>,
-    /// The row's rank within its query, from 1.
+    /// For ranking, the row's position within its query, from 1.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub position: Option<usize>,
     /// The largest SHAP contributions to the row's margin. A multiclass model uses the predicted class's margin.
@@ -44,9 +45,10 @@ impl WorstRow {
         let cells = |row: &Self| {
             let prediction = number(&row.prediction)
                 .map_or_else(|| format_cell(&row.prediction), |number| column_format.format(number));
-            let last_cell = row.probability.map(|probability| format!("{probability:.4}"));
-            let last_cell = last_cell.or(row.position.map(|position| position.to_string()));
-            [row.row.to_string(), format_cell(&row.actual), prediction].into_iter().chain(last_cell).collect()
+            let probability = row.probability.map(|probability| format!("{probability:.4}"));
+            let position = row.position.map(|position| position.to_string());
+            let row_number = row.row.to_string();
+            [row_number, format_cell(&row.actual), prediction].into_iter().chain(probability.or(position)).collect()
         };
         rows.iter().map(cells).collect()
     }
@@ -60,15 +62,27 @@ pub struct FeatureContribution {
     pub contribution: f64,
 }
 
+/// How wrong the model is about one row.
 pub(super) struct RowError {
     /// The row's index in the sample.
     pub row: usize,
     /// Larger is worse. It is used only for sorting, and may be negative.
     pub error_size: f64,
-    /// For classification, the probability of the actual class. Otherwise the prediction.
-    pub prediction_or_probability: f64,
-    /// For classification, the predicted class. For ranking, the row's rank within its query, from 0.
-    pub class_or_rank: usize,
+    pub prediction: RowPrediction,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum RowPrediction {
+    Number(f64),
+    Class {
+        predicted_class: usize,
+        actual_class_probability: f64,
+    },
+    /// `rank` is the row's rank within its query, from 0.
+    Ranked {
+        score: f64,
+        rank: usize,
+    },
 }
 
 impl ModelAnalysis {
@@ -76,40 +90,51 @@ impl ModelAnalysis {
         row_errors.sort_by(|one, other| other.error_size.total_cmp(&one.error_size));
         row_errors.truncate(MAX_LISTED_ROWS);
         let (model, sample, task) = (&self.model, &self.sample, self.model.task());
-        let output = |row_error: &RowError| if task == Task::Multiclass { row_error.class_or_rank } else { 0 };
+        let output_to_explain = |row_error: &RowError| match row_error.prediction {
+            RowPrediction::Class { predicted_class, .. } if task == Task::Multiclass => predicted_class,
+            _ => 0,
+        };
         let (rows, outputs): (Vec<_>, Vec<_>) =
-            row_errors.iter().map(|row_error| (row_error.row, output(row_error))).unzip();
+            row_errors.iter().map(|row_error| (row_error.row, output_to_explain(row_error))).unzip();
         let contributions =
             Explainer::new(model, &self.forest).contributions(&self.encoded_rows.gather(&rows), &outputs);
         let contributions = self.forest.inputs.contributions_by_input(contributions);
-        let class = |class: usize| Cell::Text(model.target().classes[class].clone());
+        let class_name = |class: usize| Cell::Text(model.target().classes[class].clone());
         let has_classes = matches!(task, Task::Binary | Task::Multiclass);
 
         let to_worst_row = |(row_error, row_contributions): (&RowError, &[f64])| {
-            let mut columns: Vec<_> =
-                (0..sample.columns.len()).filter(|&column| row_contributions[column] != 0.0).collect();
-            columns.sort_by(|&one, &other| row_contributions[other].abs().total_cmp(&row_contributions[one].abs()));
-            let reason = |&column: &usize| {
-                let field = model.field(self.forest.input_columns()[column]);
-                let value = Cell::of(&sample.columns[column], row_error.row, field.kind);
-                FeatureContribution { feature: field.name.clone(), value, contribution: row_contributions[column] }
-            };
             let target = sample.labels.targets[row_error.row];
+            let (prediction, probability, position) = match row_error.prediction {
+                RowPrediction::Number(number) => (Cell::Number(number), None, None),
+                RowPrediction::Class { predicted_class, actual_class_probability } => {
+                    (class_name(predicted_class), Some(actual_class_probability), None)
+                }
+                RowPrediction::Ranked { score, rank } => (Cell::Number(score), None, Some(rank + 1)),
+            };
             WorstRow {
                 row: sample.row_numbers[row_error.row] + 1,
-                actual: if has_classes { class(target as usize) } else { Cell::Number(target) },
-                prediction: if has_classes {
-                    class(row_error.class_or_rank)
-                } else {
-                    Cell::Number(row_error.prediction_or_probability)
-                },
-                probability: has_classes.then_some(row_error.prediction_or_probability),
-                position: (task == Task::Ranking).then_some(row_error.class_or_rank + 1),
-                reasons: columns.iter().take(MAX_REASONS).map(reason).collect(),
-                output: output(row_error),
+                actual: if has_classes { class_name(target as usize) } else { Cell::Number(target) },
+                prediction,
+                probability,
+                position,
+                reasons: self.largest_contributions(row_error.row, row_contributions),
+                output: output_to_explain(row_error),
             }
         };
-        // Each row has a contribution for each column, and then SHAP's base value.
+        // Each row has a contribution for each of the sample's columns, and then SHAP's base value.
         row_errors.iter().zip(contributions.chunks(sample.columns.len() + 1)).map(to_worst_row).collect()
+    }
+
+    /// Lists the largest of one sampled row's `contributions`, which are in the order of the sample's columns.
+    fn largest_contributions(&self, row: usize, contributions: &[f64]) -> Vec<FeatureContribution> {
+        let mut columns: Vec<_> =
+            (0..self.sample.columns.len()).filter(|&column| contributions[column] != 0.0).collect();
+        columns.sort_by(|&one, &other| contributions[other].abs().total_cmp(&contributions[one].abs()));
+        let describe = |&column: &usize| {
+            let field = self.model.field(self.forest.input_columns()[column]);
+            let value = Cell::of(&self.sample.columns[column], row, field.kind);
+            FeatureContribution { feature: field.name.clone(), value, contribution: contributions[column] }
+        };
+        columns.iter().take(MAX_REASONS).map(describe).collect()
     }
 }

@@ -20,12 +20,13 @@ const INTERLEAVED_SEARCHES: usize = 8;
 /// Encoded rows, ready for a [`super::Forest`].
 #[derive(Debug, Clone, PartialEq)]
 pub struct EncodedRows {
-    /// The number of codes in a row: one for each column, and at least one.
+    /// The number of codes in a row: one for each column that the trees split on, and at least one.
     pub codes_per_row: usize,
     /// The codes, in row-major order. A missing value has code 0. A level's code is its index plus one. A number's code
     /// is one plus the count of cuts below it.
     pub codes: Vec<u16>,
-    /// For each column, the number of rows whose level was not seen in training and is treated as missing.
+    /// For each table column that the forest reads (`Forest::input_columns`), the number of rows whose level was not
+    /// seen in training. Empty in the result of [`EncodedRows::gather`].
     pub unseen_category_counts: Vec<u64>,
 }
 
@@ -62,7 +63,7 @@ pub struct ColumnEncoding {
     pub code_count: usize,
 }
 
-/// A sort key for cuts, equal only for cuts that send every value the same way.
+/// A sort key for cuts. It is equal only for cuts that send every float and every integer the same way.
 fn sort_key(cut: &Cut) -> (u64, u64) {
     (cut.key(KeySpace::Float), cut.key(KeySpace::Integer))
 }
@@ -72,10 +73,10 @@ impl ColumnEncoding {
         cuts.sort_unstable_by_key(sort_key);
         cuts.dedup_by_key(|cut| sort_key(cut));
         let is_category = feature.field.kind == ColumnType::Category;
-        let levels = is_category.then(|| feature.levels.iter().cloned().zip(1..=u16::MAX).collect());
-        // Both kinds have a code for missing values, and n cuts divide the numbers into n + 1 ranges.
+        let code_by_level = is_category.then(|| feature.levels.iter().cloned().zip(1..=u16::MAX).collect());
+        // Every column has one code for missing values. In a numeric column, n cuts make n + 1 ranges.
         let code_count = if is_category { feature.levels.len() + 1 } else { cuts.len() + 2 };
-        Self { name: feature.field.name.clone(), cuts, code_by_level: levels, value_rule: feature.rule, code_count }
+        Self { name: feature.field.name.clone(), cuts, code_by_level, value_rule: feature.rule, code_count }
     }
 
     /// The cut's position in `cuts`.
@@ -85,15 +86,19 @@ impl ColumnEncoding {
 
     fn build_lookup(&self, values: &Values) -> Result<Lookup> {
         match (values, &self.code_by_level) {
-            (Values::Text { levels, .. }, Some(known_levels)) => {
-                // An imported XGBoost model may have an extra last level, for the categories that no split lists.
+            (Values::Text { levels, .. }, Some(code_by_level)) => {
+                // An unknown level is normally encoded as missing. However, an imported XGBoost model may have an extra
+                // last level, which stands for all the categories that no split lists.
                 let unknown_level_code = if self.value_rule == Some(ValueRule::OtherCodesAreLast) {
                     (self.code_count - 1) as u16
                 } else {
                     0
                 };
                 Ok(Lookup::Levels(
-                    levels.iter().map(|level| known_levels.get(level).copied().unwrap_or(unknown_level_code)).collect(),
+                    levels
+                        .iter()
+                        .map(|level| code_by_level.get(level).copied().unwrap_or(unknown_level_code))
+                        .collect(),
                 ))
             }
             (Values::Text { .. }, None) | (_, Some(_)) => Err(Error::input(format!(
@@ -101,12 +106,13 @@ impl ColumnEncoding {
                 quote(&self.name)
             ))),
             _ => {
-                let space = KeySpace::of(values);
-                let cuts = self.cuts.iter().map(|cut| cut.key(space)).collect();
+                // A cut's key depends on whether the batch stores this column as floats or as integers.
+                let key_space = KeySpace::of(values);
+                let cuts = self.cuts.iter().map(|cut| cut.key(key_space)).collect();
                 if self.value_rule != Some(ValueRule::ZeroIsMissing) {
                     return Ok(Lookup::Cuts(cuts));
                 }
-                let tolerance = Cut::Float(ValueRule::ZERO_TOLERANCE).key(space) - ZERO_KEY;
+                let tolerance = Cut::Float(ValueRule::ZERO_TOLERANCE).key(key_space) - ZERO_KEY;
                 Ok(Lookup::CutsWithZeroAsMissing { cuts, tolerance })
             }
         }
@@ -140,17 +146,17 @@ impl Lookup {
     /// Passes the position of each of `keys`, and its code, to `store`.
     #[inline(always)]
     fn encode_each(&self, keys: &[u64], mut store: impl FnMut(usize, u16)) {
-        let mut position = 0;
+        let mut encoded_count = 0;
         if let Self::Cuts(cuts) = self {
             for group in keys.as_chunks::<INTERLEAVED_SEARCHES>().0 {
                 for (&key, cuts_below) in group.iter().zip(count_cuts_below(cuts, group)) {
-                    store(position, if key == MISSING_KEY { 0 } else { cuts_below as u16 + 1 });
-                    position += 1;
+                    store(encoded_count, if key == MISSING_KEY { 0 } else { cuts_below as u16 + 1 });
+                    encoded_count += 1;
                 }
             }
         }
         // The keys that the interleaved searches did not cover.
-        for (position, &key) in keys.iter().enumerate().skip(position) {
+        for (position, &key) in keys.iter().enumerate().skip(encoded_count) {
             store(position, self.code(key));
         }
     }
@@ -158,8 +164,8 @@ impl Lookup {
     /// Counts the rows whose level was not seen in training, and so is encoded as missing.
     fn count_unseen(&self, values: &Values) -> u64 {
         match (self, values) {
-            (Self::Levels(level_codes), Values::Text { codes, .. }) => {
-                codes.iter().filter(|&&code| level_codes.get(code as usize) == Some(&0)).count() as u64
+            (Self::Levels(code_by_level), Values::Text { codes: level_indices, .. }) => {
+                level_indices.iter().filter(|&&level| code_by_level.get(level as usize) == Some(&0)).count() as u64
             }
             _ => 0,
         }
@@ -182,19 +188,21 @@ fn count_cuts_below(cuts: &[u64], keys: &[u64; INTERLEAVED_SEARCHES]) -> [usize;
     counts
 }
 
-/// Encodes `rows` rows. `columns` has the values for each of `encodings`.
-pub fn encode(encodings: &[&ColumnEncoding], columns: &[&Values], rows: usize) -> Result<EncodedRows> {
+/// Encodes `row_count` rows. `columns` has the values for each of `encodings`. Also returns, for each of `columns`, the
+/// number of rows whose level was not seen in training. It leaves `EncodedRows::unseen_category_counts` empty.
+pub fn encode(encodings: &[&ColumnEncoding], columns: &[&Values], row_count: usize) -> Result<(EncodedRows, Vec<u64>)> {
     // For a few rows, waking other threads would take longer than the work.
-    let min_columns_per_thread = if rows < BLOCK_ROWS { usize::MAX } else { 1 };
+    let min_columns_per_thread = if row_count < BLOCK_ROWS { usize::MAX } else { 1 };
     let lookups = encodings
         .par_iter()
         .zip(columns)
         .with_min_len(min_columns_per_thread)
         .map(|(encoding, values)| encoding.build_lookup(values));
-    // Collecting in two steps reports the first column's error, whichever thread fails first.
+    // The results are collected before they are checked. If several columns have errors, the leftmost is then always
+    // the one reported, however the threads are timed.
     let lookups = lookups.collect::<Vec<_>>().into_iter().collect::<Result<Vec<_>>>()?;
     let codes_per_row = encodings.len().max(1);
-    let mut codes = vec![0; rows * codes_per_row];
+    let mut codes = vec![0; row_count * codes_per_row];
     codes.par_chunks_mut(BLOCK_ROWS * codes_per_row).enumerate().for_each(|(block, codes)| {
         let mut keys = [MISSING_KEY; BLOCK_ROWS];
         let keys = &mut keys[..codes.len() / codes_per_row];
@@ -205,9 +213,8 @@ pub fn encode(encodings: &[&ColumnEncoding], columns: &[&Values], rows: usize) -
             lookup.encode_each(keys, |row, code| codes[row * codes_per_row + column] = code);
         }
     });
-    let unseen_category_counts =
-        lookups.iter().zip(columns).map(|(lookup, values)| lookup.count_unseen(values)).collect();
-    Ok(EncodedRows { codes_per_row, codes, unseen_category_counts })
+    let unseen_counts = lookups.iter().zip(columns).map(|(lookup, values)| lookup.count_unseen(values)).collect();
+    Ok((EncodedRows { codes_per_row, codes, unseen_category_counts: Vec::new() }, unseen_counts))
 }
 
 #[cfg(test)]

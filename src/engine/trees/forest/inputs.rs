@@ -18,9 +18,10 @@ pub struct Inputs {
     /// The features that those trees split on, also as ascending positions among the model's features. Each has one
     /// column in [`EncodedRows`].
     pub split_features: Vec<usize>,
-    /// For each split feature, the positions in `columns` of the columns that it is made from.
+    /// For each split feature, the inputs that it is made from, as indices into `column_positions`.
     pub source_inputs: Vec<Vec<usize>>,
-    /// The position of the first fitted feature among the model's features.
+    /// The model's features are the table's columns and then the fitted features. This is the position of the first
+    /// fitted one.
     first_fitted_feature: usize,
     transforms: Transforms,
 }
@@ -32,20 +33,21 @@ impl Inputs {
             is_split_feature[split.feature as usize] = true;
         }
         let split_features = Vec::from_iter((0..is_split_feature.len()).filter(|&feature| is_split_feature[feature]));
-        let (first_fitted, fitted_sources) = (model.table_column_count(), model.transforms.source_columns());
-        let source_columns_of = |&feature: &usize| match feature.checked_sub(first_fitted) {
-            Some(fitted) => fitted_sources[fitted].to_vec(),
+        let (first_fitted_feature, sources_by_fitted_feature) =
+            (model.table_column_count(), model.transforms.source_columns());
+        let source_columns_of = |&feature: &usize| match feature.checked_sub(first_fitted_feature) {
+            Some(fitted_index) => sources_by_fitted_feature[fitted_index].to_vec(),
             None => vec![feature],
         };
-        let columns = Vec::from_iter(BTreeSet::from_iter(split_features.iter().flat_map(source_columns_of)));
-        let input_of = |column: usize| columns.partition_point(|&other| other < column);
-        let sources =
+        let column_positions = Vec::from_iter(BTreeSet::from_iter(split_features.iter().flat_map(source_columns_of)));
+        let input_of = |column: usize| column_positions.partition_point(|&other| other < column);
+        let source_inputs =
             split_features.iter().map(|feature| source_columns_of(feature).into_iter().map(input_of).collect());
         Self {
-            source_inputs: sources.collect(),
-            column_positions: columns,
+            source_inputs: source_inputs.collect(),
+            column_positions,
             split_features,
-            first_fitted_feature: first_fitted,
+            first_fitted_feature,
             transforms: model.transforms.clone(),
         }
     }
@@ -55,8 +57,13 @@ impl Inputs {
         self.split_features.last().is_some_and(|&last| last >= self.first_fitted_feature)
     }
 
-    /// Encodes every split feature. `values` has the values of each input, in the order of `columns`.
-    pub(super) fn encode(&self, encodings: &[ColumnEncoding], values: &[&Values], rows: usize) -> Result<EncodedRows> {
+    /// Encodes every split feature. `values` has the values of each input, in the order of `column_positions`.
+    pub(super) fn encode(
+        &self,
+        encodings: &[ColumnEncoding],
+        values: &[&Values],
+        row_count: usize,
+    ) -> Result<EncodedRows> {
         if values.len() != self.column_positions.len() {
             return Err(Error::input(format!(
                 "the model takes {} columns, not {}",
@@ -64,10 +71,10 @@ impl Inputs {
                 values.len()
             )));
         }
-        self.encode_subset(&Vec::from_iter(0..encodings.len()), encodings, values, rows)
+        self.encode_subset(&Vec::from_iter(0..encodings.len()), encodings, values, row_count)
     }
 
-    /// Brings `encoded_rows` up to date after a change to `values[input]`. `input` is a position in `columns`.
+    /// Brings `encoded_rows` up to date after a change to `values[input]`. `values` has the values of each input.
     pub fn reencode(
         &self,
         input: usize,
@@ -87,34 +94,31 @@ impl Inputs {
         Ok(())
     }
 
-    /// Encodes some of the split features. `positions` are ascending positions in `split_features`. The result's
-    /// `unseen_category_counts` has a count for each input, not for each split feature.
+    /// Encodes some of the split features. `positions` are ascending positions in `split_features`.
     fn encode_subset(
         &self,
         positions: &[usize],
         encodings: &[ColumnEncoding],
         values: &[&Values],
-        rows: usize,
+        row_count: usize,
     ) -> Result<EncodedRows> {
         let input_of = |column: usize| self.column_positions.partition_point(|&other| other < column);
         let features = Vec::from_iter(positions.iter().map(|&position| self.split_features[position]));
-        let (direct_features, fitted_features) =
+        let (table_features, fitted_features) =
             features.split_at(features.partition_point(|&feature| feature < self.first_fitted_feature));
-        let transform_outputs =
-            Vec::from_iter(fitted_features.iter().map(|feature| feature - self.first_fitted_feature));
-        let transformed = self.transforms.apply(&transform_outputs, &|column| values[input_of(column)]);
+        let fitted_indices = Vec::from_iter(fitted_features.iter().map(|feature| feature - self.first_fitted_feature));
+        let transformed = self.transforms.apply(&fitted_indices, &|column| values[input_of(column)]);
 
-        let columns =
-            Vec::from_iter(direct_features.iter().map(|&column| values[input_of(column)]).chain(&transformed.features));
-        let encoded_rows =
-            encoding::encode(&Vec::from_iter(positions.iter().map(|&position| &encodings[position])), &columns, rows)?;
-        // For each input, the number of rows with a category level that was not seen in training.
+        let feature_values =
+            Vec::from_iter(table_features.iter().map(|&column| values[input_of(column)]).chain(&transformed.features));
+        let feature_encodings = Vec::from_iter(positions.iter().map(|&position| &encodings[position]));
+        let (encoded_rows, unseen_counts_by_feature) =
+            encoding::encode(&feature_encodings, &feature_values, row_count)?;
+        // For each input, count the rows with a category level that was not seen in training. The transforms report
+        // this for the columns that they read, and the encoder for the columns that the trees split on directly.
         let mut unseen_counts_by_input = vec![0; self.column_positions.len()];
-        for (column, unseen_count) in transformed
-            .unseen_level_counts
-            .into_iter()
-            .chain(direct_features.iter().copied().zip(encoded_rows.unseen_category_counts))
-        {
+        let counts_from_encoder = table_features.iter().copied().zip(unseen_counts_by_feature);
+        for (column, unseen_count) in transformed.unseen_level_counts.into_iter().chain(counts_from_encoder) {
             unseen_counts_by_input[input_of(column)] = unseen_count;
         }
         Ok(EncodedRows { unseen_category_counts: unseen_counts_by_input, ..encoded_rows })
@@ -126,14 +130,14 @@ impl Inputs {
         if !self.has_fitted_features() {
             return contributions;
         }
-        let mut by_input = Vec::new();
-        for row_contributions in contributions.chunks(self.source_inputs.len() + 1) {
+        let (mut by_input, split_feature_count) = (Vec::new(), self.split_features.len());
+        for row_contributions in contributions.chunks(split_feature_count + 1) {
             let row_start = by_input.len();
             by_input.resize(row_start + self.column_positions.len(), 0.0);
             for (sources, contribution) in self.source_inputs.iter().zip(row_contributions) {
                 sources.iter().for_each(|input| by_input[row_start + input] += contribution / sources.len() as f64);
             }
-            let base_value = row_contributions[self.source_inputs.len()];
+            let base_value = row_contributions[split_feature_count];
             by_input.push(base_value);
         }
         by_input

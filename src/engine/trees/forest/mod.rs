@@ -34,8 +34,9 @@ const MAX_BITSET_CODES: usize = 8192;
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct FlatNode {
+    /// The position in an encoded row of the code that the split tests.
     pub column: u32,
-    /// The left child; the right child follows it. A leaf points to itself.
+    /// The left child's index in `Forest::nodes`. The right child follows it. A leaf has its own index here.
     pub left: u32,
     /// Where the condition starts in `Forest::conditions`. It has a bit for each code, set if the code goes right.
     condition_offset: u32,
@@ -62,6 +63,7 @@ pub struct Forest {
     pub base_score: Vec<f64>,
     /// The index in `nodes` of each tree's root, followed by the total number of nodes.
     pub roots: Vec<u32>,
+    /// The depth of each tree.
     depths: Vec<u32>,
     pub nodes: Vec<FlatNode>,
     /// What each node adds to the margin if it is a leaf.
@@ -72,16 +74,17 @@ pub struct Forest {
 
 impl Forest {
     pub fn new(model: &Model) -> Self {
-        let mut cuts = BTreeMap::<usize, Vec<_>>::new();
+        // Each feature that the trees split on, with its numeric thresholds (cuts), if it has any.
+        let mut cuts_by_feature = BTreeMap::<usize, Vec<_>>::new();
         for split in model.trees_up_to_best_round().iter().flat_map(|tree| tree.splits()) {
-            let cuts = cuts.entry(split.feature as usize).or_default();
+            let cuts = cuts_by_feature.entry(split.feature as usize).or_default();
             if let SplitCondition::AtMost(cut) = split.test {
                 cuts.push(cut);
             }
         }
         let mut forest = Self {
             inputs: Inputs::new(model),
-            encodings: cuts
+            encodings: cuts_by_feature
                 .into_iter()
                 .map(|(feature, cuts)| ColumnEncoding::new(&model.features[feature], cuts))
                 .collect(),
@@ -95,11 +98,13 @@ impl Forest {
         };
         let mut condition_offsets = FxHashMap::default();
         for tree in model.trees_up_to_best_round() {
-            let root = forest.nodes.len() as u32;
-            for (position, node) in (root..).zip(&tree.0) {
+            let root_position = forest.nodes.len() as u32;
+            for (position, node) in (root_position..).zip(&tree.0) {
                 let leaf = FlatNode { left: position, ..FlatNode::zeroed() };
-                let flat_node =
-                    node.split.as_ref().map_or(leaf, |split| forest.flatten_split(split, root, &mut condition_offsets));
+                let flat_node = node
+                    .split
+                    .as_ref()
+                    .map_or(leaf, |split| forest.flatten_split(split, root_position, &mut condition_offsets));
                 forest.nodes.push(flat_node);
                 forest.node_values.push(node.value);
             }
@@ -108,25 +113,31 @@ impl Forest {
         forest
     }
 
+    /// `root_position` is where the split's tree starts in `nodes`.
+    ///
     /// `condition_offsets` maps each stored condition to its offset in `conditions`. Most conditions recur, and each is
     /// stored only once.
     fn flatten_split(
         &mut self,
         split: &Split,
-        root: u32,
+        root_position: u32,
         condition_offsets: &mut FxHashMap<Vec<u32>, u32>,
     ) -> FlatNode {
         let column = self.inputs.split_features.partition_point(|&feature| feature < split.feature as usize);
         let encoding = &self.encodings[column];
         let mut list_length = 0;
-        let words = match &split.test {
+        let condition = match &split.test {
             SplitCondition::AtMost(cut) => {
                 // A number's code is 1 plus the number of cuts below it.
                 let last_left_code = encoding.cut_index(cut) + 1;
                 threshold_bitset(encoding.code_count, last_left_code + 1, split.missing_left)
             }
             // Every value that is not missing goes left.
-            SplitCondition::Present => threshold_bitset(encoding.code_count, encoding.code_count, split.missing_left),
+            SplitCondition::Present => threshold_bitset(
+                encoding.code_count,
+                /* first_right_code */ encoding.code_count,
+                split.missing_left,
+            ),
             SplitCondition::OneOf(levels) => {
                 // Code 0 is for missing values, and a category level's code is its index plus 1.
                 let missing_code = split.missing_left.then_some(0);
@@ -139,11 +150,11 @@ impl Forest {
                 }
             }
         };
-        let condition_offset = *condition_offsets.entry(words).or_insert_with_key(|words| {
-            self.conditions.extend(words);
-            (self.conditions.len() - words.len()) as u32
+        let condition_offset = *condition_offsets.entry(condition).or_insert_with_key(|condition| {
+            self.conditions.extend(condition);
+            (self.conditions.len() - condition.len()) as u32
         });
-        FlatNode { column: column as u32, left: root + split.left, condition_offset, list_length }
+        FlatNode { column: column as u32, left: root_position + split.left, condition_offset, list_length }
     }
 
     /// The table columns that prediction reads, as ascending positions among the model's features.
@@ -162,6 +173,11 @@ impl Forest {
     /// Where a tree lies in `nodes` and `node_values`.
     pub fn node_range(&self, tree: usize) -> Range<usize> {
         self.roots[tree] as usize..self.roots[tree + 1] as usize
+    }
+
+    /// `node` is an index into `nodes`.
+    pub fn is_leaf(&self, node: usize) -> bool {
+        self.nodes[node].left as usize == node
     }
 
     /// The sum of these trees' depths, which is the most splits that one row can pass.
@@ -183,17 +199,19 @@ impl Forest {
 
     /// Adds the leaf values of the trees with these indices to `margins`.
     pub fn add_trees(&self, trees: &[usize], encoded_rows: &EncodedRows, margins: &mut [f64]) {
-        let (outputs, codes_per_row) = (self.output_count(), encoded_rows.codes_per_row);
-        let blocks =
-            margins.par_chunks_mut(BLOCK_ROWS * outputs).zip(encoded_rows.codes.par_chunks(BLOCK_ROWS * codes_per_row));
+        let (output_count, codes_per_row) = (self.output_count(), encoded_rows.codes_per_row);
+        let blocks = margins
+            .par_chunks_mut(BLOCK_ROWS * output_count)
+            .zip(encoded_rows.codes.par_chunks(BLOCK_ROWS * codes_per_row));
         blocks.for_each(|(margins, codes)| {
             for &tree in trees {
-                let output = tree % outputs;
-                for (margins, codes) in
-                    margins.chunks_mut(INTERLEAVED_ROWS * outputs).zip(codes.chunks(INTERLEAVED_ROWS * codes_per_row))
+                let output = tree % output_count;
+                for (margins, codes) in margins
+                    .chunks_mut(INTERLEAVED_ROWS * output_count)
+                    .zip(codes.chunks(INTERLEAVED_ROWS * codes_per_row))
                 {
                     let leaves = self.find_leaves(tree, codes, codes_per_row);
-                    for (leaf, margins) in leaves.into_iter().zip(margins.chunks_mut(outputs)) {
+                    for (leaf, margins) in leaves.into_iter().zip(margins.chunks_mut(output_count)) {
                         margins[output] += f64::from(self.node_values[leaf as usize]);
                     }
                 }
@@ -209,7 +227,7 @@ impl Forest {
             std::array::from_fn(|row| (row * codes_per_row).min(codes.len() - codes_per_row));
         let mut positions = [self.roots[tree]; INTERLEAVED_ROWS];
         for _ in 0..self.depths[tree] {
-            // This stays 0 once every row is at a leaf.
+            // This remains 0 if no row moves to another node, which means that every row is at a leaf.
             let mut changed_bits = 0;
             for row in 0..INTERLEAVED_ROWS {
                 let node = &self.nodes[positions[row] as usize];
@@ -275,7 +293,7 @@ mod tests {
 
         #[test]
         fn margins_match_the_reference_traversal(seed: u64, outputs in 1..4_usize, depth in 0..9_usize) {
-            let example = ExampleModel::new(seed, outputs, depth, 37);
+            let example = ExampleModel::new(seed, outputs, depth, /* rows */ 37);
             let forest = Forest::new(&example.model);
             prop_assert_eq!(forest.margins(&example.encoded_rows(&forest)), example.margins_by_reference_traversal());
         }

@@ -38,27 +38,27 @@ pub fn parse(text: &str) -> Result<SourceModel> {
         text.split_once("\nend of trees").ok_or_else(|| damaged_file_error(LIBRARY, "it is cut short"))?;
     let mut sections = body.split("\nTree=").map(Section::new);
     let header = sections.next().ok_or_else(|| damaged_file_error(LIBRARY, "it has no header"))?;
-    let sections = Vec::from_iter(sections);
-    if sections.iter().any(|tree| tree.text("is_linear") == "1") {
+    let tree_sections = Vec::from_iter(sections);
+    if tree_sections.iter().any(|section| section.text("is_linear") == "1") {
         return Err(unsupported_model_error(LIBRARY, "linear trees (linear_tree)"));
     }
     let output_count: usize = header.text("num_tree_per_iteration").parse().unwrap_or(0);
-    if sections.is_empty() || !sections.len().is_multiple_of(output_count) {
+    if tree_sections.is_empty() || !tree_sections.len().is_multiple_of(output_count) {
         return Err(damaged_file_error(LIBRARY, "trees are missing"));
     }
     let (objective, sigmoid_scale) = parse_objective(header.text("objective"))?;
     let mut target = unnamed_target(objective, output_count);
     // LightGBM's `alpha` is the quantile or Huber's delta.
-    let key = if objective == Objective::Tweedie { "tweedie_variance_power" } else { "alpha" };
-    set_objective_parameter(&mut target, footer_parameter(footer, key).and_then(|value| value.parse().ok()));
+    let parameter_name = if objective == Objective::Tweedie { "tweedie_variance_power" } else { "alpha" };
+    set_objective_parameter(&mut target, footer_parameter(footer, parameter_name).and_then(|value| value.parse().ok()));
 
-    // A random forest averages its trees.
-    let (round_count, is_averaged) = (sections.len() / output_count, header.has_key("average_output"));
+    // A random forest averages its trees, whereas Hothouse always sums them, so the node values are scaled down.
+    let (round_count, is_averaged) = (tree_sections.len() / output_count, header.has_key("average_output"));
     let value_scale = if is_averaged { sigmoid_scale / round_count as f64 } else { sigmoid_scale };
     let feature_infos = Vec::from_iter(header.text("feature_infos").split(' ').map(FeatureInfo::parse));
     let mut zero_handling_by_feature = vec![ZeroHandling::default(); feature_infos.len()];
     let trees: Option<Vec<_>> =
-        sections.iter().map(|tree| tree.parse_tree(value_scale, &mut zero_handling_by_feature)).collect();
+        tree_sections.iter().map(|section| section.parse_tree(value_scale, &mut zero_handling_by_feature)).collect();
     let mut trees = trees.ok_or_else(|| damaged_file_error(LIBRARY, "a tree is damaged"))?;
     // LightGBM adds its base score to the leaves of the first round, or to every tree of a random forest.
     let mut base_score = vec![0.0; output_count];
@@ -82,9 +82,11 @@ fn parse_objective(line: &str) -> Result<(Objective, f64)> {
     let (name, options) = line.split_once(' ').unwrap_or((line, ""));
     let objective = match name {
         "" | "custom" => return Err(unsupported_model_error(LIBRARY, "a custom objective")),
+        // With `reg_sqrt`, the trees predict the square root of the target.
         _ if options.contains("sqrt") => return Err(unsupported_model_error(LIBRARY, "reg_sqrt")),
         "cross_entropy" => Some(Objective::Logistic),
         "rank_xendcg" => Some(Objective::Lambdarank),
+        // The aliases of Hothouse's objectives include LightGBM's names.
         _ => OBJECTIVES.names_by_value.iter().find(|(_, names)| names.contains(&name)).map(|(objective, _)| *objective),
     };
     let objective =
@@ -98,6 +100,7 @@ fn footer_parameter<'a>(footer: &'a str, key: &str) -> Option<&'a str> {
     footer.lines().find_map(|line| line.strip_prefix('[')?.strip_prefix(key)?.strip_prefix(": ")?.strip_suffix(']'))
 }
 
+/// Works out whether each feature is numeric or categorical, what its categories are, and how it reads zero.
 fn source_features(
     feature_infos: &[FeatureInfo],
     zero_handling_by_feature: &[ZeroHandling],
@@ -109,9 +112,11 @@ fn source_features(
         declared_categoricals.filter_map(|position| position.parse().ok()).collect();
     let pandas_lists = footer.lines().find_map(|line| line.strip_prefix("pandas_categorical:")).unwrap_or("null");
     let category_names = pandas_categories::categories_by_feature(pandas_lists, feature_infos, &declared_categoricals)?;
-    let listed_codes_by_feature = SourceTree::category_codes_in_splits(trees, feature_infos.len());
+    let codes_in_splits_by_feature = SourceTree::category_codes_in_splits(trees, feature_infos.len());
     let mut features = Vec::new();
-    for (position, (names, mut known_codes)) in category_names.into_iter().zip(listed_codes_by_feature).enumerate() {
+    for (position, (names, mut category_codes)) in
+        category_names.into_iter().zip(codes_in_splits_by_feature).enumerate()
+    {
         let ZeroHandling { as_missing, as_number } = zero_handling_by_feature[position];
         // A feature that has both category names and numeric splits is an ordered category.
         if as_missing && (as_number || names.is_some()) {
@@ -120,16 +125,17 @@ fn source_features(
                 "zero_as_missing in only some trees, or on an ordered category",
             ));
         }
-        let values = match (names, &feature_infos[position]) {
+        let feature_type = match (names, &feature_infos[position]) {
             (Some(names), _) => ImportedValues::CategoryNames(names),
             (None, FeatureInfo::Codes(training_codes)) => {
-                known_codes.extend(training_codes);
-                ImportedValues::CategoryCodes(known_codes.into_iter().collect())
+                category_codes.extend(training_codes);
+                ImportedValues::CategoryCodes(category_codes.into_iter().collect())
             }
-            (None, _) if known_codes.is_empty() => ImportedValues::Numbers,
-            (None, _) => ImportedValues::CategoryCodes(known_codes.into_iter().collect()),
+            // Otherwise, a feature is categorical only if some split lists categories for it.
+            (None, _) if category_codes.is_empty() => ImportedValues::Numbers,
+            (None, _) => ImportedValues::CategoryCodes(category_codes.into_iter().collect()),
         };
-        features.push(SourceFeature { values, rule: as_missing.then_some(ValueRule::ZeroIsMissing) });
+        features.push(SourceFeature { values: feature_type, rule: as_missing.then_some(ValueRule::ZeroIsMissing) });
     }
     Ok(features)
 }
@@ -161,32 +167,35 @@ impl<'a> Section<'a> {
         let (thresholds, gains) = (self.parse_list::<f64>("threshold")?, self.parse_list::<f64>("split_gain")?);
         let (left_children, right_children) =
             (self.parse_list::<i32>("left_child")?, self.parse_list::<i32>("right_child")?);
-        let (values, row_counts) =
+        let (internal_values, internal_row_counts) =
             (self.parse_list::<f64>("internal_value")?, self.parse_list::<f64>("internal_count")?);
-        let (boundaries, bitsets) =
+        let (bitset_starts, bitset_words) =
             (self.parse_list::<usize>("cat_boundaries")?, self.parse_list::<u32>("cat_threshold")?);
         // A child that is a leaf is written as the bitwise complement of its index.
-        let child = |&child: &i32| if child < 0 { features.len() + !child as usize } else { child as usize };
+        let child_position = |&child: &i32| if child < 0 { features.len() + !child as usize } else { child as usize };
 
         let mut nodes = Vec::new();
         for (position, &feature) in features.iter().enumerate() {
             let (decision_type, threshold) = (*decision_types.get(position)?, *thresholds.get(position)?);
             let (condition, missing_goes_to_first_child) = if decision_type & IS_CATEGORICAL != 0 {
-                // A categorical split's threshold is the index of its bitset in `cat_boundaries`.
-                let bitset_bounds = boundaries.get(threshold as usize..)?.get(..2)?;
-                (SourceCondition::OneOf(positions_of_set_bits(bitsets.get(bitset_bounds[0]..bitset_bounds[1])?)), false)
+                // A categorical split's threshold is the index of its bitset, which has a bit for each category code.
+                let bitset_index = threshold as usize;
+                let bounds = bitset_starts.get(bitset_index..)?.get(..2)?;
+                let left_codes = positions_of_set_bits(bitset_words.get(bounds[0]..bounds[1])?);
+                (SourceCondition::OneOf(left_codes), /* missing_goes_to_first_child */ false)
             } else {
                 let zero_handling = zero_handling_by_feature.get_mut(feature)?;
                 zero_handling.as_missing |= decision_type & ZERO_IS_MISSING != 0;
                 zero_handling.as_number |= decision_type & ZERO_IS_MISSING == 0;
                 // With no default direction, NaN is read as 0, and so goes left if 0 <= threshold.
-                let has_default = decision_type & (ZERO_IS_MISSING | NAN_IS_MISSING) != 0;
+                let has_default_direction = decision_type & (ZERO_IS_MISSING | NAN_IS_MISSING) != 0;
                 (
                     SourceCondition::AtMost(threshold),
-                    if has_default { decision_type & DEFAULT_LEFT != 0 } else { threshold >= 0.0 },
+                    if has_default_direction { decision_type & DEFAULT_LEFT != 0 } else { threshold >= 0.0 },
                 )
             };
-            let children = [child(left_children.get(position)?), child(right_children.get(position)?)];
+            let children =
+                [child_position(left_children.get(position)?), child_position(right_children.get(position)?)];
             let split = Some(SourceSplit {
                 feature,
                 condition,
@@ -195,15 +204,15 @@ impl<'a> Section<'a> {
                 gain: *gains.get(position)?,
             });
             nodes.push(SourceNode {
-                value: values.get(position)? * value_scale,
-                cover: *row_counts.get(position)?,
+                value: internal_values.get(position)? * value_scale,
+                cover: *internal_row_counts.get(position)?,
                 split,
             });
         }
-        let row_counts = self.parse_list::<f64>("leaf_count")?;
+        let leaf_row_counts = self.parse_list::<f64>("leaf_count")?;
         for (leaf, value) in self.parse_list::<f64>("leaf_value")?.into_iter().enumerate() {
             let is_only_node = features.is_empty();
-            let cover = if is_only_node { 1.0 } else { *row_counts.get(leaf)? };
+            let cover = if is_only_node { 1.0 } else { *leaf_row_counts.get(leaf)? };
             nodes.push(SourceNode { value: value * value_scale, cover, split: None });
         }
         Some(SourceTree(nodes))

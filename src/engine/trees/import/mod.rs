@@ -19,7 +19,8 @@ use crate::data::{PreprocessingRecipe, TargetSpec};
 use crate::objective::Task;
 use crate::support::error::{Error, Result};
 
-/// Far above any real model's feature count, so that a damaged file cannot request a huge allocation.
+/// The most features that a model's file may declare. It is far above any real model's feature count, and exists
+/// so that a damaged file cannot request a huge allocation.
 const MAX_FEATURES: usize = 1 << 22;
 /// The default in both XGBoost and LightGBM.
 const DEFAULT_TWEEDIE_POWER: f64 = 1.5;
@@ -42,7 +43,7 @@ struct SourceModel {
     best_round: usize,
 }
 
-/// The values that a feature takes, and any special way in which its library reads them.
+/// A feature's type and categories, and any special way in which its library reads its values.
 #[derive(Clone)]
 struct SourceFeature {
     values: ImportedValues,
@@ -53,9 +54,10 @@ struct SourceFeature {
 pub(super) fn read(bytes: &[u8]) -> Option<Result<Model>> {
     let byte_order_mark = "\u{feff}".as_bytes();
     let bytes = bytes.strip_prefix(byte_order_mark).unwrap_or(bytes);
+    // The format is recognised by how the file starts, ignoring whitespace.
     let first_bytes = Vec::from_iter(bytes.iter().copied().filter(|byte| !byte.is_ascii_whitespace()).take(24));
     let refuse = |message: &str| Some(Err(Error::input(message)));
-    let source = if first_bytes.starts_with(br#"{"learner":"#) || first_bytes.starts_with(br#"{"version":["#) {
+    let source_model = if first_bytes.starts_with(br#"{"learner":"#) || first_bytes.starts_with(br#"{"version":["#) {
         xgboost::parse(bytes)
     } else if first_bytes.starts_with(b"treeversion=") {
         lightgbm::parse(&String::from_utf8_lossy(bytes))
@@ -74,7 +76,7 @@ pub(super) fn read(bytes: &[u8]) -> Option<Result<Model>> {
     } else {
         return None;
     };
-    Some(source.and_then(SourceModel::into_model))
+    Some(source_model.and_then(SourceModel::into_model))
 }
 
 fn damaged_file_error(library: Library, cause: impl std::fmt::Display) -> Error {
@@ -119,18 +121,20 @@ impl SourceModel {
         if has_names && self.feature_names.len() != self.features.len() {
             return Err(damaged_file_error(library, "its feature names do not match its features"));
         }
-        // The file does not name the non-feature columns or the positive class. See `Model::with_column_roles`.
+        // The file does not name the non-feature columns (`other_columns`) or the positive class (`positive`). The user
+        // can name them later, through `Model::with_column_roles`.
         let origin = ImportOrigin { library, has_names, other_columns: Vec::new(), positive: None };
+        // The recipe says how to read a table's columns for this model.
         let mut recipe = PreprocessingRecipe { origin: Some(origin), ..PreprocessingRecipe::default() };
         let mut features = Vec::new();
-        for (position, SourceFeature { values, rule }) in self.features.iter().enumerate() {
+        for (position, feature) in self.features.iter().enumerate() {
             let name = self.feature_names.get(position).cloned().unwrap_or_else(|| format!("f{position}"));
-            values.add_to_schema(&name, recipe.schema.get_or_insert_default());
-            let mut levels = values.levels();
-            if *rule == Some(ValueRule::OtherCodesAreLast) {
+            feature.values.add_to_schema(&name, recipe.schema.get_or_insert_default());
+            let mut levels = feature.values.levels();
+            if feature.rule == Some(ValueRule::OtherCodesAreLast) {
                 levels.push(OTHER_CODES_LEVEL.to_owned());
             }
-            features.push(ModelFeature { field: values.field(name), levels, rule: *rule });
+            features.push(ModelFeature { field: feature.values.field(name), levels, rule: feature.rule });
         }
         let trees: Option<Vec<_>> = self.trees.iter().map(|tree| tree.convert(&self.features)).collect();
         let model = Model {

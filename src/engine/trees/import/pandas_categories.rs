@@ -34,10 +34,12 @@ impl FeatureInfo {
         }
     }
 
-    /// A score, from 0 to 5, for how strongly these values suggest that they are the codes of `category_count`
-    /// categories. `None` if they cannot be such codes. `Codes` scores more than `Range`, and values that end at the
-    /// last code score more than values that end below it. `is_declared` is whether `categorical_feature` lists the
-    /// feature.
+    /// A score for how strongly these values suggest that they are the codes of `category_count` categories. `None` if
+    /// they cannot be such codes. `is_declared` is whether the parameter `categorical_feature` lists the feature.
+    ///
+    /// A categorical feature scores 4, and a numeric one whose bounds are possible codes scores 1. Each scores one more
+    /// if its values reach the last code (and, if numeric, also start at 0). A feature with no stored values scores 4
+    /// if it is declared categorical, and otherwise 0.
     fn category_evidence(&self, category_count: usize, is_declared: bool) -> Option<u32> {
         let last_code = category_count as f64 - 1.0;
         match self {
@@ -48,13 +50,14 @@ impl FeatureInfo {
             Self::Unknown => Some(if is_declared { 4 } else { 0 }),
             Self::Range(low, high) if *low == 0.0 && *high == last_code => Some(2),
             Self::Range(low, high) => {
-                (*low >= 0.0 && *high <= last_code && low.fract() == 0.0 && high.fract() == 0.0).then_some(1)
+                let are_bounds_codes = *low >= 0.0 && *high <= last_code && low.fract() == 0.0 && high.fract() == 0.0;
+                are_bounds_codes.then_some(1)
             }
         }
     }
 }
 
-/// An assignment of the first few category lists to features. The lists and the features are in the same order.
+/// An assignment of the first few category lists to features. A later list is always assigned to a later feature.
 #[derive(Clone, Default)]
 struct Assignment {
     /// The sum of [`FeatureInfo::category_evidence`] over the assigned features.
@@ -80,16 +83,17 @@ pub fn categories_by_feature(
     // far. The lists are visited in reverse, so that a feature takes at most one list.
     let mut best_assignments = vec![None; lists.len() + 1];
     best_assignments[0] = Some(Assignment::default());
-    for (feature, values) in feature_infos.iter().enumerate() {
-        for (list, categories) in lists.iter().enumerate().rev() {
-            let Some(evidence) = values.category_evidence(categories.len(), declared_categoricals.contains(&feature))
+    for (feature, feature_info) in feature_infos.iter().enumerate() {
+        for (list_index, categories) in lists.iter().enumerate().rev() {
+            let Some(evidence) =
+                feature_info.category_evidence(categories.len(), declared_categoricals.contains(&feature))
             else {
                 continue;
             };
-            let Some(mut extended_assignment) = best_assignments[list].clone() else { continue };
+            let Some(mut extended_assignment) = best_assignments[list_index].clone() else { continue };
             extended_assignment.evidence += evidence;
             extended_assignment.features.push(feature);
-            match &mut best_assignments[list + 1] {
+            match &mut best_assignments[list_index + 1] {
                 Some(current_best) => match extended_assignment.evidence.cmp(&current_best.evidence) {
                     Ordering::Less => {}
                     Ordering::Greater => *current_best = extended_assignment,

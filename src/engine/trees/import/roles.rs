@@ -5,17 +5,21 @@ use crate::config::Setting;
 use crate::data::TargetSpec;
 use crate::data::imported_model_input::{Library, sort_classes};
 use crate::engine::trees::Model;
+use crate::engine::trees::tree::Tree;
 use crate::objective::{Link, Task};
 use crate::support::error::{Error, Result};
 use crate::support::units;
 use crate::support::warning::{Warning, WarningKind};
 
+/// The settings that assign roles. `data.positive` (the positive class) and `data.drop` (the columns that are not
+/// features) are treated as roles too, since the model's file lacks them as well.
 const ROLE_KEYS: [&str; 7] =
     ["data.target", "data.weight", "data.exposure", "data.offset", "data.query", "data.positive", "data.drop"];
 
 /// Splits a `KEY=VALUE` setting into its key and its value. `None` unless the key is one of `ROLE_KEYS`.
-fn parse_role(assignment: &str) -> Option<(&'static str, &str)> {
-    let (key, value) = assignment.split_once('=')?;
+fn parse_role(setting: &str) -> Option<(&'static str, &str)> {
+    let (key, value) = setting.split_once('=')?;
+    // The user may have typed an alias of the key.
     let key = Setting::find(key.trim())?.key;
     ROLE_KEYS.contains(&key).then_some((key, value))
 }
@@ -36,27 +40,29 @@ impl Model {
 
     /// Applies the `KEY=VALUE` settings that assign roles to columns, and ignores the others. A model trained by
     /// Hothouse already has its roles, and is returned unchanged.
-    pub fn with_column_roles(mut self, assignments: &[String]) -> Result<Self> {
+    pub fn with_column_roles(mut self, settings: &[String]) -> Result<Self> {
         let (Some(origin), target) = (&mut self.recipe.origin, &mut self.target) else { return Ok(self) };
-        let (definition, output_count) = (target.objective.definition(), self.base.len());
-        for (key, value) in assignments.iter().filter_map(|assignment| parse_role(assignment)) {
+        let (objective_definition, output_count) = (target.objective.definition(), self.base.len());
+        for (key, value) in settings.iter().filter_map(|setting| parse_role(setting)) {
             match key {
                 "data.target" => target.name = unquote(value),
                 "data.weight" => target.weight = Some(unquote(value)),
-                "data.exposure" if definition.link == Link::Log => target.exposure = Some(unquote(value)),
-                "data.query" if definition.task == Task::Ranking => target.query = Some(unquote(value)),
-                "data.positive" if definition.task == Task::Binary => origin.positive = Some(unquote(value)),
+                "data.exposure" if objective_definition.link == Link::Log => target.exposure = Some(unquote(value)),
+                "data.query" if objective_definition.task == Task::Ranking => target.query = Some(unquote(value)),
+                "data.positive" if objective_definition.task == Task::Binary => origin.positive = Some(unquote(value)),
                 "data.drop" => origin.other_columns.extend(parse_names(value)),
                 "data.offset" if parse_names(value).len() == output_count => {
                     target.offset = parse_names(value);
-                    // XGBoost's base_margin replaces its base score.
+                    // In XGBoost, an offset (`base_margin`) replaces the base score, which is `self.base`.
                     if origin.library == Library::Xgboost {
                         self.base.fill(0.0);
                     }
                 }
                 "data.offset" => {
-                    let columns = units::counted(output_count as u64, "column");
-                    return Err(Error::input(format!("--set: this model's data.offset has {columns}. Name that many")));
+                    let column_count_text = units::counted(output_count as u64, "column");
+                    return Err(Error::input(format!(
+                        "--set: this model's data.offset has {column_count_text}. Name that many"
+                    )));
                 }
                 _ => {
                     let objective = target.objective.name();
@@ -66,7 +72,7 @@ impl Model {
         }
         let role_columns =
             [&target.weight, &target.exposure, &target.query].into_iter().flatten().chain([&target.name]);
-        // A column that has a role is not a feature.
+        // `other_columns` lists the columns that are not features, and a column that has a role is one of them.
         origin.other_columns.extend(role_columns.chain(&target.offset).cloned());
         Ok(self)
     }
@@ -98,21 +104,23 @@ impl Model {
         // The other library numbered the classes in sorted order, unless the user has named the positive class.
         let mut library_classes = Vec::from_iter(target.classes.iter().map(String::as_str));
         sort_classes(&mut library_classes);
-        let positive = origin.positive.take_if(|positive| target.classes.contains(positive));
-        if positive.is_some_and(|positive| library_classes.first() == Some(&positive.as_str())) {
+        let positive_class = origin.positive.take_if(|positive_class| target.classes.contains(positive_class));
+        // The positive class must be the second of the two.
+        if positive_class.is_some_and(|positive_class| library_classes.first() == Some(&positive_class.as_str())) {
             library_classes.reverse();
         }
-        let library_index =
-            |class: &String| library_classes.iter().take_while(|other| **other != class.as_str()).count();
+        let library_index = |class: &String| {
+            library_classes.iter().position(|other| *other == class.as_str()).unwrap_or(library_classes.len())
+        };
         self.reorder_classes(&Vec::from_iter(target.classes.iter().map(library_index)));
-        // With no assignments, this only adds the columns that now have roles to the list of non-feature columns.
+        // With no settings, this only adds the columns that now have roles to the list of non-feature columns.
         self.with_column_roles(&[])
     }
 
-    /// Warns if this imported model has no offset but was probably trained with one. That is judged from
-    /// `other_target`, the target of the model that this one is compared with. If that target has only an exposure,
-    /// only an XGBoost model gets the warning: the exposure does the work of LightGBM's `init_score`, but XGBoost's
-    /// `base_margin` also replaces the base score.
+    /// Warns if this imported model has no offset but was probably trained with one. `other_target` is the target of
+    /// the model that this one is compared with, and an offset is likely if that target has one. If that target has an
+    /// exposure but no offset, only an XGBoost model gets the warning. An exposure has the same effect as LightGBM's
+    /// `init_score`, but not as XGBoost's `base_margin`, which also replaces the base score.
     pub fn missing_offset_warning(&self, other_target: &TargetSpec) -> Option<Warning> {
         let library = self.recipe.origin.as_ref()?.library;
         let is_offset_likely =
@@ -135,7 +143,7 @@ impl Model {
         // A binary model has one margin, and negating its base score and its trees swaps the two classes.
         if self.output_count() == 1 {
             self.base[0] = -self.base[0];
-            self.trees.iter_mut().flat_map(|tree| &mut tree.0).for_each(|node| node.value = -node.value);
+            self.trees.iter_mut().flat_map(|Tree(nodes)| nodes).for_each(|node| node.value = -node.value);
         } else {
             self.base = order.iter().map(|&class| self.base[class]).collect();
             let rounds = self.trees.chunks(order.len());
@@ -145,8 +153,8 @@ impl Model {
 
     /// The `KEY=VALUE` settings that [`Model::with_column_roles`] does not use. They are expected to be options for
     /// reading a data file.
-    pub fn non_role_settings(&self, assignments: &[String]) -> Vec<String> {
-        let is_not_a_role = |assignment: &&String| !self.is_imported() || parse_role(assignment).is_none();
-        assignments.iter().filter(is_not_a_role).cloned().collect()
+    pub fn non_role_settings(&self, settings: &[String]) -> Vec<String> {
+        let is_not_a_role = |setting: &&String| !self.is_imported() || parse_role(setting).is_none();
+        settings.iter().filter(is_not_a_role).cloned().collect()
     }
 }

@@ -52,7 +52,8 @@ impl SourceTree {
         codes_by_feature
     }
 
-    /// Subtracts the cover-weighted mean of the leaves from every node's value, and returns that mean.
+    /// Subtracts the cover-weighted mean of the leaves from every node's value, and returns that mean. A cover
+    /// under 1 counts as 1.
     pub fn subtract_leaf_mean(&mut self) -> f64 {
         let leaves = || self.0.iter().filter(|node| node.split.is_none());
         let total_cover: f64 = leaves().map(|leaf| leaf.cover.max(1.0)).sum();
@@ -64,24 +65,25 @@ impl SourceTree {
     /// Converts the nodes that are reachable from the root to Hothouse's breadth-first layout. `None` if they do not
     /// form a tree, or if a split does not match `features`.
     pub fn convert(&self, features: &[SourceFeature]) -> Option<Tree> {
-        // `node_order` is the breadth-first queue of indices into `self.0`. Its first `nodes.len()` entries have been
+        // `queue` has indices into `source_nodes`, in breadth-first order. Its first `nodes.len()` entries have been
         // converted.
-        let (mut node_order, mut nodes) = (vec![0], Vec::new());
-        while let Some(&position) = node_order.get(nodes.len()) {
-            let source = self.0.get(position)?;
+        let Self(source_nodes) = self;
+        let (mut queue, mut nodes) = (vec![0], Vec::new());
+        while let Some(&source_index) = queue.get(nodes.len()) {
+            let source = source_nodes.get(source_index)?;
             let mut node = TreeNode { value: source.value as f32, weight: source.cover as f32, split: None };
             if let Some(split) = &source.split {
                 node.split = Some(Split {
                     feature: split.feature as u32,
                     test: split.condition.convert(&features.get(split.feature)?.values)?,
                     missing_left: split.missing_goes_to_first_child,
-                    left: node_order.len() as u32,
+                    left: queue.len() as u32,
                     gain: (split.gain as f32).clamp(0.0, f32::MAX),
                 });
-                node_order.extend(split.children);
+                queue.extend(split.children);
             }
-            // If the queue outgrows the source, some node was reached twice, so this is not a tree.
-            if node_order.len() > self.0.len() {
+            // If the queue is longer than `source_nodes`, some node was reached twice, so this is not a tree.
+            if queue.len() > source_nodes.len() {
                 return None;
             }
             nodes.push(node);
@@ -91,22 +93,26 @@ impl SourceTree {
 }
 
 impl SourceCondition {
-    fn convert(&self, values: &ImportedValues) -> Option<SplitCondition> {
-        let mut levels: Vec<u32> = match (self, values) {
-            (Self::AtMost(cut), _) if cut.is_nan() => return None,
-            (Self::AtMost(cut), ImportedValues::Numbers) if *cut == f64::INFINITY => {
+    /// `None` if the condition does not suit the feature's type, or if its threshold is NaN.
+    fn convert(&self, feature_type: &ImportedValues) -> Option<SplitCondition> {
+        let mut left_levels: Vec<u32> = match (self, feature_type) {
+            (Self::AtMost(threshold), _) if threshold.is_nan() => return None,
+            // Every number meets this condition, so it tests only whether the value is present.
+            (Self::AtMost(threshold), ImportedValues::Numbers) if *threshold == f64::INFINITY => {
                 return Some(SplitCondition::Present);
             }
-            (Self::AtMost(cut), ImportedValues::Numbers) => {
-                return Some(SplitCondition::AtMost(Cut::Float(cut.max(f64::MIN))));
+            (Self::AtMost(threshold), ImportedValues::Numbers) => {
+                // Hothouse's thresholds are finite, so −∞ becomes the lowest f64.
+                return Some(SplitCondition::AtMost(Cut::Float(threshold.max(f64::MIN))));
             }
             // An ordered category is split on its codes.
-            (Self::AtMost(cut), ImportedValues::CategoryNames(names)) => {
-                (0..names.len() as u32).filter(|&code| f64::from(code) <= *cut).collect()
+            (Self::AtMost(threshold), ImportedValues::CategoryNames(names)) => {
+                (0..names.len() as u32).filter(|&code| f64::from(code) <= *threshold).collect()
             }
             (Self::OneOf(codes), ImportedValues::CategoryNames(names)) => {
                 codes.iter().copied().filter(|&code| (code as usize) < names.len()).collect()
             }
+            // A category's level is the position of its code in `known_codes`.
             (Self::OneOf(codes), ImportedValues::CategoryCodes(known_codes)) => {
                 codes.iter().filter_map(|code| known_codes.binary_search(code).ok()).map(|level| level as u32).collect()
             }
@@ -114,7 +120,7 @@ impl SourceCondition {
                 return None;
             }
         };
-        levels.sort_unstable();
-        Some(SplitCondition::OneOf(levels))
+        left_levels.sort_unstable();
+        Some(SplitCondition::OneOf(left_levels))
     }
 }

@@ -3,7 +3,12 @@
 //!
 //! The innermost loops are over the rows, and have no branch that depends on a row. A contribution is an integral,
 //! computed by quadrature (see `quadrature.rs`), and a row's values at the quadrature points fill one vector register.
-//! `mod.rs` gives the formula. A *column* is a feature that the trees split on.
+//!
+//! A *column* is a feature that the trees split on. On a path from the root, each column has TreeSHAP's zero fraction
+//! `z` and one fraction `o`: the fraction of the training weight that passes the path's tests on that column, and 1 or
+//! 0 for whether the row passes them. At a quadrature point `t`, the column's *polynomial* is `z(1 − t) + ot`, and the
+//! *path's product* is the product of its columns' polynomials. A leaf adds to a column's contribution the integral of
+//! `leaf value × path's product × (o − z) / the column's polynomial`. `mod.rs` says more.
 
 use multiversion::multiversion;
 
@@ -26,27 +31,32 @@ type ByRoute = [PointValues; 3];
 /// The multipliers for one edge from a split to its child. Both fields are indexed by the row's route at that split.
 #[derive(Default)]
 struct EdgeTerms {
-    /// The factor by which the edge multiplies the path's product.
+    /// The factor by which the edge multiplies the path's product: the column's polynomial with this edge, divided by
+    /// its polynomial without this edge.
     ratios: ByRoute,
-    /// This times the child's `Frame::leaf_sum` is what the edge adds to the SHAP value of the split's column. It
-    /// excludes what edges higher on the path have already added for the same column.
+    /// The dot product of these with the child's `Frame::leaf_sum` is what the edge adds to the contribution of the
+    /// split's column. It excludes what edges higher on the path add for the same column.
     contribution_factors: ByRoute,
 }
 
 impl EdgeTerms {
-    /// The terms of the edge to the left (`side` 0) or right (1) child. `fraction` is TreeSHAP's zero fraction for the
+    /// The multipliers of the edge to the left (`side` 0) or right (1) child. `fraction` is the zero fraction of the
     /// split's column, including this edge. `earlier_fraction` is the same without this edge.
     #[inline(always)]
     fn new(fraction: f64, earlier_fraction: f64, side: usize, pass: &ShapPass) -> Self {
         let mut terms = Self::default();
         for (index, (&point, &weight)) in pass.points.iter().zip(&pass.weights).enumerate() {
-            let inverse = 1.0 / (earlier_fraction * (1.0 - point) + point);
-            let (absent_term, earlier_factor) = (fraction * (1.0 - point), (1.0 - earlier_fraction) * inverse);
-            // First for a row that takes this edge, and then for a row that takes the other one.
-            terms.ratios[side][index] = (absent_term + point) * inverse;
+            // Without this edge, `o` is 1 for every row that is not `Route::Excluded`.
+            let inverse_earlier_polynomial = 1.0 / (earlier_fraction * (1.0 - point) + point);
+            // `(o − z) / polynomial` without this edge.
+            let earlier_factor = (1.0 - earlier_fraction) * inverse_earlier_polynomial;
+            let zero_fraction_term = fraction * (1.0 - point);
+            // For a row that takes this edge, `o` stays 1.
+            terms.ratios[side][index] = (zero_fraction_term + point) * inverse_earlier_polynomial;
             terms.contribution_factors[side][index] =
-                weight * ((1.0 - fraction) / (absent_term + point) - earlier_factor);
-            terms.ratios[1 - side][index] = absent_term * inverse;
+                weight * ((1.0 - fraction) / (zero_fraction_term + point) - earlier_factor);
+            // For a row that takes the other edge, `o` becomes 0.
+            terms.ratios[1 - side][index] = zero_fraction_term * inverse_earlier_polynomial;
             terms.contribution_factors[1 - side][index] = weight * (-1.0 / (1.0 - point) - earlier_factor);
         }
         terms.ratios[Route::Excluded as usize] = [fraction / earlier_fraction; POINTS];
@@ -58,7 +68,9 @@ impl EdgeTerms {
 /// indexed by the row's route at the split.
 #[derive(Default)]
 struct LeafTerms {
+    /// The part for `Frame::leaf_sum`.
     sums: ByRoute,
+    /// The part for `Frame::contribution`.
     contribution_factors: ByRoute,
 }
 
@@ -66,7 +78,7 @@ impl LeafTerms {
     #[inline(always)]
     fn new(split: &ShapSplit, pass: &ShapPass) -> Self {
         let mut terms = Self::default();
-        // A child that is not a leaf has a leaf value of 0.
+        // This skips a child that is not a leaf, since its entry in `leaf_values` is 0.
         for side in (0..2).filter(|&side| split.leaf_values[side] != 0.0) {
             let edge = EdgeTerms::new(split.child_fractions[side], split.child_earlier_fraction, side, pass);
             for route in 0..terms.sums.len() {
@@ -84,16 +96,18 @@ impl LeafTerms {
 #[derive(Clone, Copy)]
 #[repr(align(32))]
 struct Frame {
-    /// The product of the ratios from the root down to the split.
+    /// The path's product, from the root down to the split.
     product: PointValues,
     /// The sum, over the leaves visited so far below the split, of the leaf's value times its path's product.
     leaf_sum: PointValues,
     /// What those leaves add to the contribution of the split's column.
     contribution: f64,
+    /// Where the split sends the row.
     route: Route,
 }
 
 impl Frame {
+    /// The frame at depth 0, of an imaginary split that sends every row left, to the root.
     const ABOVE_ROOT: Self =
         Self { product: [1.0; POINTS], leaf_sum: [0.0; POINTS], contribution: 0.0, route: Route::Left };
 
@@ -101,8 +115,8 @@ impl Frame {
     #[inline(always)]
     fn enter(&self, edge: &EdgeTerms, leaves: &LeafTerms, route: Route) -> Self {
         let product = multiply(self.product, edge.ratios[self.route as usize]);
-        let sum = multiply(product, leaves.sums[route as usize]);
-        Self { product, leaf_sum: sum, contribution: dot(product, leaves.contribution_factors[route as usize]), route }
+        let leaf_sum = multiply(product, leaves.sums[route as usize]);
+        Self { product, leaf_sum, contribution: dot(product, leaves.contribution_factors[route as usize]), route }
     }
 
     /// Adds the leaves of a child split that is being exited.
@@ -128,15 +142,15 @@ pub struct ShapBlock<'a> {
 }
 
 impl<'a> ShapBlock<'a> {
-    /// `rows` has each row's codes, and is not empty.
+    /// `rows` has each row's encoded feature values, and is not empty.
     pub fn new(forest: &'a Forest, traversal: &'a Traversal, rows: &[&[u16]]) -> Self {
-        let columns = forest.encodings.len();
+        let column_count = forest.encodings.len();
         Self {
             forest,
             traversal,
             rows: rows.len(),
-            codes: (0..columns).flat_map(|column| rows.iter().map(move |codes| codes[column])).collect(),
-            contributions: vec![0.0; columns * rows.len()],
+            codes: (0..column_count).flat_map(|column| rows.iter().map(move |codes| codes[column])).collect(),
+            contributions: vec![0.0; column_count * rows.len()],
             frames: vec![Frame::ABOVE_ROOT; (traversal.max_depth + 1) * rows.len()],
             routes: vec![Route::Left; rows.len()],
         }
@@ -173,7 +187,7 @@ impl<'a> ShapBlock<'a> {
 
 #[multiversion(targets("x86_64+avx2"))]
 fn run_pass_vectorised(block: &mut ShapBlock, pass: &ShapPass) {
-    let (traversal, rows) = (block.traversal, block.rows);
+    let (traversal, row_count) = (block.traversal, block.rows);
     for visit in &traversal.visits[pass.begin as usize..pass.end as usize] {
         let split = &traversal.splits[visit.split as usize];
         if visit.flags & ENTERS != 0 {
@@ -181,9 +195,10 @@ fn run_pass_vectorised(block: &mut ShapBlock, pass: &ShapPass) {
         }
         let edge = EdgeTerms::new(split.fraction, split.earlier_fraction, split.side as usize, pass);
         let column = block.forest.nodes[split.node as usize].column as usize;
-        let contributions = &mut block.contributions[column * rows..][..rows];
-        let (parents, frames) = block.frames[(split.depth as usize - 1) * rows..].split_at_mut(rows);
-        if visit.flags == EXITS {
+        let contributions = &mut block.contributions[column * row_count..][..row_count];
+        let (parents, frames) = block.frames[(split.depth as usize - 1) * row_count..].split_at_mut(row_count);
+        let only_exits = visit.flags == EXITS;
+        if only_exits {
             for ((parent, frame), contribution) in parents.iter_mut().zip(frames.iter()).zip(contributions) {
                 *contribution += frame.contribution;
                 parent.add_child(&edge, frame);
@@ -191,7 +206,8 @@ fn run_pass_vectorised(block: &mut ShapBlock, pass: &ShapPass) {
             continue;
         }
         let leaves = LeafTerms::new(split, pass);
-        if visit.flags == ENTERS {
+        let only_enters = visit.flags == ENTERS;
+        if only_enters {
             for ((parent, frame), &route) in parents.iter().zip(frames).zip(&block.routes) {
                 *frame = parent.enter(&edge, &leaves, route);
             }

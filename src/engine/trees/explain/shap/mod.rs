@@ -1,6 +1,6 @@
 //! Exact path-dependent TreeSHAP: each column's Shapley value, where an absent column follows both branches in
 //! proportion to their training weights (Lundberg, Erion and Lee, 2018, "Consistent individualized feature attribution
-//! for tree ensembles").
+//! for tree ensembles"). A *column* is a feature that the trees split on.
 //!
 //! On the path to a leaf, let `z` be the fraction of the weight that passes a column's tests, and `o` be 1 if the
 //! row passes them and else 0. The leaf contributes to that column
@@ -27,7 +27,7 @@ use crate::engine::trees::Model;
 use crate::engine::trees::forest::{EncodedRows, Forest};
 use crate::support::error::Result;
 
-/// Rows are explained in blocks of this many, so that each split's terms are computed once for the whole block.
+/// Rows are explained in blocks of this many, so that what depends only on a split is computed once for the block.
 const BLOCK_ROWS: usize = 128;
 
 /// A device that holds a copy of an [`Explainer`].
@@ -47,8 +47,10 @@ impl<'a> Explainer<'a> {
     pub fn new(model: &Model, forest: &'a Forest) -> Self {
         let mut base_values = forest.base_score.clone();
         for (tree_index, tree) in model.trees_up_to_best_round().iter().enumerate() {
-            // Trees take turns among the outputs. Node 0 is the root, whose mean is the tree's expected value.
-            base_values[tree_index % forest.output_count()] += tree.expected_values()[0];
+            // Each round has one tree for each output.
+            let output = tree_index % forest.output_count();
+            let expected_value_at_root = tree.expected_values()[0];
+            base_values[output] += expected_value_at_root;
         }
         Self { forest, traversal: Traversal::new(model, forest), base_values }
     }
@@ -57,26 +59,27 @@ impl<'a> Explainer<'a> {
     /// base value. Together they sum to the margin. `outputs` has, for each row, the output (class) to explain.
     pub fn contributions(&self, encoded_rows: &EncodedRows, outputs: &[usize]) -> Vec<f64> {
         // The forest has one encoding for each feature that the trees split on.
-        let columns = self.forest.encodings.len();
-        let mut contributions = vec![0.0; outputs.len() * (columns + 1)];
-        let mut rows = Vec::from_iter(contributions.chunks_mut(columns + 1).enumerate());
+        let column_count = self.forest.encodings.len();
+        let mut contributions = vec![0.0; outputs.len() * (column_count + 1)];
+        // Each row's index, with its part of `contributions`.
+        let mut result_rows = Vec::from_iter(contributions.chunks_mut(column_count + 1).enumerate());
         // Each output has its own trees, so the rows of a block must have the same output.
-        rows.sort_by_key(|(row, _)| outputs[*row]);
-        let output_groups = rows.chunk_by_mut(|(one, _), (other, _)| outputs[*one] == outputs[*other]);
-        let blocks = Vec::from_iter(output_groups.flat_map(|rows| rows.chunks_mut(BLOCK_ROWS)));
-        blocks.into_par_iter().for_each(|rows| {
-            let (first_row, _) = rows[0];
+        result_rows.sort_by_key(|(row, _)| outputs[*row]);
+        let output_groups = result_rows.chunk_by_mut(|(one, _), (other, _)| outputs[*one] == outputs[*other]);
+        let blocks = Vec::from_iter(output_groups.flat_map(|group| group.chunks_mut(BLOCK_ROWS)));
+        blocks.into_par_iter().for_each(|block_rows| {
+            let (first_row, _) = block_rows[0];
             let output = outputs[first_row];
-            let codes = Vec::from_iter(rows.iter().map(|(row, _)| encoded_rows.row(*row)));
+            let codes = Vec::from_iter(block_rows.iter().map(|(row, _)| encoded_rows.row(*row)));
             let mut block = ShapBlock::new(self.forest, &self.traversal, &codes);
             for pass in self.traversal.passes_of(output) {
                 block.run_pass(pass);
             }
-            for (position, (_, row_contributions)) in rows.iter_mut().enumerate() {
+            for (position, (_, row_contributions)) in block_rows.iter_mut().enumerate() {
                 for (slot, contribution) in row_contributions.iter_mut().zip(block.contributions_of(position)) {
                     *slot = contribution;
                 }
-                row_contributions[columns] = self.base_values[output];
+                row_contributions[column_count] = self.base_values[output];
             }
         });
         contributions
@@ -91,7 +94,8 @@ mod tests {
     use super::*;
     use crate::engine::trees::forest::examples::{ExampleModel, seeded_config};
 
-    /// A subtree's expected value when only the columns in the bitset `known_columns` are known.
+    /// A subtree's expected value when only the columns in the bitset `known_columns` are known. `node` is an index
+    /// into `forest.nodes`, and `covers` is indexed from the tree's root.
     fn expected_value(
         forest: &Forest,
         tree: usize,
@@ -103,8 +107,7 @@ mod tests {
         let flat_node = &forest.nodes[node];
         let (left, root) = (flat_node.left as usize, forest.node_range(tree).start);
         let child_value = |child| expected_value(forest, tree, covers, child, codes, known_columns);
-        let is_leaf = left == node;
-        if is_leaf {
+        if forest.is_leaf(node) {
             forest.node_values[node].into()
         } else if known_columns >> flat_node.column & 1 == 1 {
             child_value(left + forest.branch_taken(flat_node, codes[flat_node.column as usize]) as usize)
@@ -116,7 +119,7 @@ mod tests {
 
     /// Computes the Shapley values from their definition, over every subset of the columns. The base value comes last.
     fn shapley_values(model: &Model, forest: &Forest, codes: &[u16]) -> Vec<f64> {
-        let columns = forest.encodings.len();
+        let column_count = forest.encodings.len();
         let coalition_value = |known_columns: usize| -> f64 {
             let trees = model.trees_up_to_best_round().iter().enumerate();
             trees
@@ -126,9 +129,10 @@ mod tests {
                 .sum()
         };
         let factorial = |n: usize| (1..=n).product::<usize>() as f64;
-        let value = |column: usize| {
-            let coalitions = (0..1_usize << columns).filter(|known_columns| known_columns >> column & 1 == 0);
-            let coalition_weight = |size: usize| factorial(size) * factorial(columns - size - 1) / factorial(columns);
+        let shapley_value = |column: usize| {
+            let coalitions = (0..1_usize << column_count).filter(|known_columns| known_columns >> column & 1 == 0);
+            let coalition_weight =
+                |size: usize| factorial(size) * factorial(column_count - size - 1) / factorial(column_count);
             coalitions
                 .map(|known_columns| {
                     coalition_weight(known_columns.count_ones() as usize)
@@ -136,22 +140,23 @@ mod tests {
                 })
                 .sum()
         };
-        (0..columns).map(value).chain([forest.base_score[0] + coalition_value(0)]).collect()
+        (0..column_count).map(shapley_value).chain([forest.base_score[0] + coalition_value(0)]).collect()
     }
 
     proptest! {
         #![proptest_config(seeded_config(40))]
 
         #[test]
-        fn contributions_sum_to_the_margin(seed: u64, outputs in 1..4_usize, depth in 0..12_usize) {
-            let example = ExampleModel::new(seed, outputs, depth, /* rows */ 30);
+        fn contributions_sum_to_the_margin(seed: u64, output_count in 1..4_usize, depth in 0..12_usize) {
+            let example = ExampleModel::new(seed, output_count, depth, /* rows */ 30);
             let forest = Forest::new(&example.model);
-            let row_outputs: Vec<_> = (0..30).map(|row| row % outputs).collect();
+            let row_outputs: Vec<_> = (0..30).map(|row| row % output_count).collect();
             let explainer = Explainer::new(&example.model, &forest);
             let contributions = explainer.contributions(&example.encoded_rows(&forest), &row_outputs);
             let margins = example.margins_by_reference_traversal();
             for (row, terms) in contributions.chunks(forest.encodings.len() + 1).enumerate() {
-                prop_assert!((terms.iter().sum::<f64>() - margins[row * outputs + row_outputs[row]]).abs() < 1e-11);
+                let margin = margins[row * output_count + row_outputs[row]];
+                prop_assert!((terms.iter().sum::<f64>() - margin).abs() < 1e-11);
             }
         }
 
@@ -181,11 +186,11 @@ mod tests {
     }
 
     /// A model whose one tree is a chain of `depth` splits, each of which halves the weight. A row reaches the only
-    /// nonzero leaf if it goes left at every split. The splits cycle through `columns` columns.
-    fn chain_model(depth: usize, columns: usize) -> Model {
+    /// nonzero leaf if it goes left at every split. The splits cycle through `column_count` columns.
+    fn chain_model(depth: usize, column_count: usize) -> Model {
         let mut nodes = Vec::new();
         for split_depth in 0..depth {
-            let (feature, left) = (split_depth % columns, 2 * split_depth + 1);
+            let (feature, left) = (split_depth % column_count, 2 * split_depth + 1);
             let split =
                 json!({ "feature": feature, "test": "present", "missing_left": false, "left": left, "gain": 1.0 });
             nodes.push(json!({ "value": 0.0, "weight": 1.0, "split": split }));
@@ -195,7 +200,8 @@ mod tests {
         }
         let weight = 0.5_f64.powi(depth as i32);
         nodes.extend([json!({ "value": 1.0, "weight": weight }), json!({ "value": 0.0, "weight": weight })]);
-        let features = Vec::from_iter((0..columns).map(|name| json!({ "name": name.to_string(), "type": "number" })));
+        let features =
+            Vec::from_iter((0..column_count).map(|name| json!({ "name": name.to_string(), "type": "number" })));
         let stored = json!({
             "format": "hothouse-trees", "version": 1, "best_round": 1, "base": [0.0], "features": features,
             "target": { "name": "y", "objective": "squared_error", "classes": [] }, "trees": [nodes],
@@ -205,14 +211,20 @@ mod tests {
 
     #[test]
     fn symmetric_columns_in_a_deep_tree_get_equal_contributions() {
-        for (depth, columns) in [(9, 9), (30, 30), (36, 12)] {
-            let model = chain_model(depth, columns);
+        for (depth, column_count) in [(9, 9), (30, 30), (36, 12)] {
+            let model = chain_model(depth, column_count);
             let forest = Forest::new(&model);
-            let encoded_rows =
-                EncodedRows { codes_per_row: columns, codes: vec![1; columns], unseen_category_counts: Vec::new() };
+            let encoded_rows = EncodedRows {
+                codes_per_row: column_count,
+                codes: vec![1; column_count],
+                unseen_category_counts: Vec::new(),
+            };
             let computed = Explainer::new(&model, &forest).contributions(&encoded_rows, &[0]);
-            let expected = (1.0 - 0.5_f64.powi(depth as i32)) / columns as f64;
-            assert!(computed[..columns].iter().all(|computed| (computed - expected).abs() < 1e-11), "{computed:?}");
+            let expected = (1.0 - 0.5_f64.powi(depth as i32)) / column_count as f64;
+            assert!(
+                computed[..column_count].iter().all(|computed| (computed - expected).abs() < 1e-11),
+                "{computed:?}"
+            );
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Plans the depth-first traversal of every tree for computing SHAP values, as flat lists that the CPU and the GPU both
-//! follow.
+//! follow. A *column* is a feature that the trees split on. An *earlier* split or edge is one that is higher on the
+//! path from the root and tests the same column.
 
 use bytemuck::{Pod, Zeroable};
 use rayon::prelude::*;
@@ -77,18 +78,20 @@ pub struct Traversal {
 impl Traversal {
     pub fn new(model: &Model, forest: &Forest) -> Self {
         let plan = |(tree_index, tree): (usize, &Tree)| TreePlan::new(tree, forest.roots[tree_index]);
-        let trees: Vec<_> = model.trees_up_to_best_round().par_iter().enumerate().map(plan).collect();
-        let max_batches = trees.iter().map(TreePlan::point_batch_count).max().unwrap_or(0);
+        let tree_plans: Vec<_> = model.trees_up_to_best_round().par_iter().enumerate().map(plan).collect();
+        let max_batch_count = tree_plans.iter().map(TreePlan::point_batch_count).max().unwrap_or(0);
         // The Gauss-Legendre points and weights for each number of batches of `POINTS` points.
-        let quadrature_rules = Vec::from_iter((0..=max_batches).map(gauss_legendre));
+        let quadrature_rules = Vec::from_iter((0..=max_batch_count).map(gauss_legendre));
 
         let (mut splits, mut visits, mut passes, mut pass_starts) = (Vec::new(), Vec::new(), Vec::new(), vec![0]);
         for output in 0..forest.output_count() {
-            for tree in trees.iter().skip(output).step_by(forest.output_count()) {
+            for tree_plan in tree_plans.iter().skip(output).step_by(forest.output_count()) {
                 let (first_split, begin) = (splits.len() as u32, visits.len() as u32);
-                splits.extend_from_slice(&tree.splits);
-                visits.extend(tree.visits.iter().map(|visit| ShapVisit { split: first_split + visit.split, ..*visit }));
-                for &(points, weights) in &quadrature_rules[tree.point_batch_count()] {
+                splits.extend_from_slice(&tree_plan.splits);
+                visits.extend(
+                    tree_plan.visits.iter().map(|visit| ShapVisit { split: first_split + visit.split, ..*visit }),
+                );
+                for &(points, weights) in &quadrature_rules[tree_plan.point_batch_count()] {
                     passes.push(ShapPass { points, weights, begin, end: visits.len() as u32 });
                 }
             }
@@ -102,7 +105,7 @@ impl Traversal {
         &self.passes[self.pass_starts[output] as usize..self.pass_starts[output + 1] as usize]
     }
 
-    /// The number of visits that explain one row, on average over the outputs.
+    /// The number of visits that it takes to explain one row, on average over the outputs.
     pub fn visits_per_row(&self) -> f64 {
         let visits: f64 = self.passes.iter().map(|pass| f64::from(pass.end - pass.begin)).sum();
         visits / (self.pass_starts.len() - 1) as f64
@@ -125,7 +128,7 @@ struct Ancestor {
     /// The child that the path continues to: 0 for left and 1 for right.
     side: usize,
     /// The number of distinct columns on the path down to this split, including its own.
-    distinct_columns: usize,
+    distinct_column_count: usize,
 }
 
 /// An entry on the stack of the depth-first search that plans a tree.
@@ -135,54 +138,56 @@ enum PendingStep {
 }
 
 impl TreePlan {
-    /// `root` is the tree's position in `Forest::nodes`. There is no recursion, since a tree may be very deep.
-    fn new(tree: &Tree, root: u32) -> Self {
-        let covers = tree.covers();
+    /// `root_position` is where the tree starts in `Forest::nodes`. There is no recursion, since a tree may be very
+    /// deep.
+    fn new(tree: &Tree, root_position: u32) -> Self {
+        let (Tree(nodes), covers) = (tree, tree.covers());
+        let is_leaf = |node: usize| nodes[node].split.is_none();
         let mut plan = Self { splits: Vec::new(), visits: Vec::new(), max_distinct_columns: 0 };
         let mut path = Vec::<Ancestor>::new();
         let mut stack = vec![PendingStep::Enter { node: 0, side: 0 }];
         while let Some(step) = stack.pop() {
             let PendingStep::Enter { node, side } = step else {
+                // The step exits the last split on the path.
                 plan.visits.extend(path.pop().map(|ancestor| ShapVisit { split: ancestor.split as u32, flags: EXITS }));
                 continue;
             };
-            let Some(tree_split) = &tree.0[node].split else { continue };
+            let Some(tree_split) = &nodes[node].split else { continue };
             let children = [tree_split.left as usize, tree_split.left as usize + 1];
             let mut split = ShapSplit {
                 fraction: 1.0,
                 earlier_fraction: 1.0,
                 child_earlier_fraction: 1.0,
-                leaf_values: children
-                    .map(|child| if tree.0[child].split.is_none() { tree.0[child].value } else { 0.0 }),
-                node: root + node as u32,
+                leaf_values: children.map(|child| if is_leaf(child) { nodes[child].value } else { 0.0 }),
+                node: root_position + node as u32,
                 depth: path.len() as u32 + 1,
                 side: side as u32,
                 ..ShapSplit::zeroed()
             };
-            let mut distinct_columns = 0;
+            let mut distinct_column_count = 0;
             if let Some(parent) = path.last_mut() {
                 parent.side = side;
                 split.fraction = plan.splits[parent.split].child_fractions[side];
                 split.earlier_fraction = plan.splits[parent.split].child_earlier_fraction;
-                distinct_columns = parent.distinct_columns;
+                distinct_column_count = parent.distinct_column_count;
             }
             if let Some(earlier) = path.iter().rfind(|ancestor| ancestor.feature == tree_split.feature) {
                 split.child_earlier_fraction = plan.splits[earlier.split].child_fractions[earlier.side];
                 split.earlier_depth = plan.splits[earlier.split].depth;
                 split.earlier_side = earlier.side as u32;
             } else {
-                distinct_columns += 1;
+                distinct_column_count += 1;
             }
             split.child_fractions = children.map(|child| split.child_earlier_fraction * covers[child] / covers[node]);
-            plan.max_distinct_columns = plan.max_distinct_columns.max(distinct_columns);
+            plan.max_distinct_columns = plan.max_distinct_columns.max(distinct_column_count);
 
             let position = plan.splits.len();
             plan.splits.push(split);
-            if children.iter().all(|&child| tree.0[child].split.is_none()) {
+            if children.iter().all(|&child| is_leaf(child)) {
                 plan.visits.push(ShapVisit { split: position as u32, flags: ENTERS | EXITS });
             } else {
                 plan.visits.push(ShapVisit { split: position as u32, flags: ENTERS });
-                path.push(Ancestor { split: position, feature: tree_split.feature, side: 0, distinct_columns });
+                path.push(Ancestor { split: position, feature: tree_split.feature, side: 0, distinct_column_count });
                 stack.push(PendingStep::Exit);
                 // The right child is pushed first, so that the left child is visited first.
                 stack.extend([1, 0].map(|side| PendingStep::Enter { node: children[side], side }));
@@ -191,8 +196,8 @@ impl TreePlan {
         plan
     }
 
-    /// The number of batches of points that makes the quadrature exact. With n points, it is exact for up to 2n
-    /// distinct columns.
+    /// The number of batches of points that makes the quadrature exact. With n points, it is exact for paths with up to
+    /// 2n distinct columns.
     fn point_batch_count(&self) -> usize {
         self.max_distinct_columns.div_ceil(2 * POINTS)
     }
