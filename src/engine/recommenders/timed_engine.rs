@@ -42,8 +42,8 @@ impl TimedEngine {
         Ok(())
     }
 
-    /// Adds one call to the totals of the step `name`. `operand_kinds` is text such as `sparse × dense`.
-    /// `bytes` is the size of the call's operands and result. The step records the largest `bytes` of any call.
+    /// Adds one call to the totals of the step `name`, which need not be a matrix product. `operand_kinds` is text such
+    /// as `sparse × dense`. `bytes` is the size of the call's operands and result, and the largest of any call is kept.
     pub fn record_step(&mut self, name: &str, operand_kinds: &str, started: Instant, bytes: u64) {
         let seconds = started.elapsed().as_secs_f64();
         match self.times.iter_mut().find(|time| time.name == name) {

@@ -30,9 +30,13 @@ pub fn train_with_checkpoints(
 ) -> Result<(Model, TrainingOutcome)> {
     let time_decayed = interactions.decayed(params.half_life);
     let input = TrainingInput { device, ledger, interactions: &time_decayed, params, checkpointing, observer };
-    let (scorer, outcome) = algorithm_for(params.algorithm).train(input)?;
-    let model =
-        Model { scorer, include_seen: params.include_seen, half_life: params.half_life, min_rating: params.min_rating };
+    let (parameters, outcome) = algorithm_for(params.algorithm).train(input)?;
+    let model = Model {
+        scorer: parameters,
+        include_seen: params.include_seen,
+        half_life: params.half_life,
+        min_rating: params.min_rating,
+    };
     Ok((model, outcome))
 }
 
@@ -50,14 +54,14 @@ pub(super) fn report_memory(ledger: &Ledger, round: u32, phases: Vec<(Phase, f64
 /// The peak memory of a run, which is the larger of two stages' peaks. The validation stage trains without the held-out
 /// user-item pairs. The optional final fit then trains on all the pairs. `outline` has the interaction log's sizes.
 pub fn footprint(outline: &InteractionsOutline, params: &RecommenderParams, budget: DeviceBudget) -> Footprint {
-    let validation = algorithm_for(params.algorithm).footprint(outline, params, budget);
+    let validation_footprint = algorithm_for(params.algorithm).footprint(outline, params, budget);
     let Some(final_fit_outline) = outline.final_fit.as_ref().filter(|_| params.has_final_fit) else {
-        return validation;
+        return validation_footprint;
     };
     let mut final_fit_algorithm = params.algorithm;
     if let AlgorithmParams::Svd(svd) = &mut final_fit_algorithm {
-        // The final fit keeps the number of factors that was derived from the training pairs.
+        // If the number of factors is chosen from the data's size, the final fit reuses the validation stage's number.
         svd.factors = svd::resolved_factors(outline.user_and_item_counts(), svd);
     }
-    algorithm_for(final_fit_algorithm).footprint(final_fit_outline, params, budget).max_with(validation)
+    algorithm_for(final_fit_algorithm).footprint(final_fit_outline, params, budget).max_with(validation_footprint)
 }

@@ -1,9 +1,10 @@
 //! Continues ALS or BPR from an earlier model, on an interaction log that may have new users and items.
 //!
-//! Training starts from the earlier model's vectors. An item is *unchanged* if the earlier model has it, and a user is
-//! unchanged if the user has no new items. After training, each unchanged vector is interpolated between its earlier
-//! value and its trained value. The *blend weight* is the weight of the trained value. It is made as large as possible
-//! while the change in the unchanged users' top-ten recommendations stays within a limit.
+//! Training starts from the earlier model's vectors. An item is *unchanged* if the earlier model has it. A user is
+//! unchanged if the earlier model was trained on all of that user's training pairs. After training, the vector of each
+//! unchanged user or item is interpolated between its earlier value and its trained value. The *blend weight* is the
+//! weight of the trained value. It is made as large as possible while the change in the unchanged users' top-ten
+//! recommendations stays within a limit.
 
 use rayon::prelude::*;
 
@@ -45,27 +46,27 @@ impl WarmStart {
         shape: &FactorShape,
         rating_units: RatingUnits,
     ) -> Result<Option<Self>> {
-        check_same_layout_and_factors(earlier_model, shape)?;
+        check_same_kind_and_factor_count(earlier_model, shape)?;
         // For each user, and for each item, its position in the earlier model if it is there.
-        let (user_positions, item_positions) = (
-            earlier_model.positions(Side::Users, &interactions.users)?,
-            earlier_model.positions(Side::Items, &interactions.items)?,
-        );
+        let user_positions = earlier_model.positions(Side::Users, &interactions.users)?;
+        let item_positions = earlier_model.positions(Side::Items, &interactions.items)?;
         if item_positions.iter().all(Option::is_none) {
             return Err(Error::input("model.init has none of this log's items. Check data.item, or unset model.init"));
         }
-        let histories = earlier_model.histories(earlier_model.full_range(Side::Users))?;
-        let earlier_items_of = |user: usize| user_positions[user].map_or(&[][..], |old| histories.row(old as usize).0);
+        let earlier_train_pairs = earlier_model.histories(earlier_model.full_range(Side::Users))?;
         let was_trained_on = |user: usize, item: u32| {
-            item_positions[item as usize].is_some_and(|old| earlier_items_of(user).binary_search(&old).is_ok())
+            user_positions[user].zip(item_positions[item as usize]).is_some_and(|(earlier_user, earlier_item)| {
+                let (earlier_items, _) = earlier_train_pairs.row(earlier_user as usize);
+                earlier_items.binary_search(&earlier_item).is_ok()
+            })
         };
-        let (mut held_out_count, mut leaked_count, mut new_pair_count, mut unchanged_users) =
-            (0_u64, 0_u64, 0, Vec::new());
+        let (mut held_out_count, mut leaked_count, mut new_pair_count) = (0_u64, 0_u64, 0);
+        let mut is_user_unchanged = Vec::new();
         for user in 0..interactions.train.rows() {
             let ((train_items, _), (valid_items, _)) = (interactions.train.row(user), interactions.valid.row(user));
             let known_pair_count = train_items.iter().filter(|&&item| was_trained_on(user, item)).count();
             new_pair_count += train_items.len() - known_pair_count;
-            unchanged_users.push(known_pair_count == train_items.len());
+            is_user_unchanged.push(known_pair_count == train_items.len());
             for &item in valid_items.iter().filter(|item| train_items.binary_search(item).is_err()) {
                 held_out_count += 1;
                 leaked_count += u64::from(was_trained_on(user, item));
@@ -79,7 +80,7 @@ impl WarmStart {
                 initial_vectors(earlier_model, Side::Users, &user_positions, shape, rating_units)?,
                 initial_vectors(earlier_model, Side::Items, &item_positions, shape, rating_units)?,
             ],
-            is_unchanged: [unchanged_users, item_positions.iter().map(Option::is_some).collect()],
+            is_unchanged: [is_user_unchanged, item_positions.iter().map(Option::is_some).collect()],
             new_pair_fraction: new_pair_count as f64 / interactions.train.nonzeros() as f64,
         }))
     }
@@ -101,16 +102,20 @@ impl WarmStart {
             (0..interactions.train.rows() as u32)
                 .filter(|&user| self.is_unchanged[Side::Users as usize][user as usize]),
         );
-        let users = Vec::from_iter(unchanged_users.iter().copied().step_by(unchanged_users.len() / SAMPLED_USERS + 1));
-        if users.is_empty() {
+        let sampled_users =
+            Vec::from_iter(unchanged_users.iter().copied().step_by(unchanged_users.len() / SAMPLED_USERS + 1));
+        if sampled_users.is_empty() {
             return Ok(());
         }
-        let excluded = Vec::from_iter(
-            users.iter().map(|&user| if include_seen { &[][..] } else { interactions.train.row(user as usize).0 }),
-        );
+        let seen_items = |user: u32| {
+            let (items, _) = interactions.train.row(user as usize);
+            items
+        };
+        let excluded_items =
+            Vec::from_iter(sampled_users.iter().map(|&user| if include_seen { &[][..] } else { seen_items(user) }));
         let trained = trainer.read_factors(/* is_saved_copy */ false)?;
         self.write_initial_factors(trainer)?;
-        let old_lists = trainer.top_k(&users, &excluded, LIST_LENGTH)?;
+        let old_lists = trainer.top_k(&sampled_users, &excluded_items, LIST_LENGTH)?;
         let listed_count: usize = old_lists.iter().map(Vec::len).sum();
         let max_changed_count =
             max_change.unwrap_or(DEFAULT_MAX_CHANGE.max(self.new_pair_fraction)) * listed_count as f64;
@@ -118,29 +123,29 @@ impl WarmStart {
         // Writes the vectors for `blend_weight` to the trainer, and returns whether the change is within the limit.
         let mut try_blend_weight = |blend_weight: f32| -> Result<bool> {
             trainer.write_factors(&self.blend(&trained, blend_weight))?;
-            let dropped_counts =
-                old_lists.iter().zip(trainer.top_k(&users, &excluded, LIST_LENGTH)?).map(|(old_list, new_list)| {
-                    old_list
-                        .iter()
-                        .filter(|(old_item, _)| new_list.iter().all(|(new_item, _)| new_item != old_item))
-                        .count()
-                });
+            let new_lists = trainer.top_k(&sampled_users, &excluded_items, LIST_LENGTH)?;
+            let dropped_counts = old_lists.iter().zip(new_lists).map(|(old_list, new_list)| {
+                old_list
+                    .iter()
+                    .filter(|(old_item, _)| new_list.iter().all(|(new_item, _)| new_item != old_item))
+                    .count()
+            });
             Ok(dropped_counts.sum::<usize>() as f64 <= max_changed_count)
         };
         if try_blend_weight(1.0)? {
             return Ok(());
         }
-        let (mut low, mut high) = (0.0_f32, 1.0_f32);
+        let (mut allowed_weight, mut excessive_weight) = (0.0_f32, 1.0_f32);
         for _ in 0..BISECTIONS {
-            let middle = low.midpoint(high);
+            let middle = allowed_weight.midpoint(excessive_weight);
             if try_blend_weight(middle)? {
-                low = middle;
+                allowed_weight = middle;
             } else {
-                high = middle;
+                excessive_weight = middle;
             }
         }
-        tracing::info!(step = low, "limited the change from model.init");
-        trainer.write_factors(&self.blend(&trained, low))
+        tracing::info!(step = allowed_weight, "limited the change from model.init");
+        trainer.write_factors(&self.blend(&trained, allowed_weight))
     }
 
     /// Returns the trained vectors, with those of unchanged users and items interpolated. A `blend_weight` of 0 gives
@@ -157,7 +162,8 @@ impl WarmStart {
     }
 }
 
-fn check_same_layout_and_factors(earlier_model: &StoredModel, shape: &FactorShape) -> Result<()> {
+fn check_same_kind_and_factor_count(earlier_model: &StoredModel, shape: &FactorShape) -> Result<()> {
+    // `scalars` are the fields in the header of the model's file.
     let scalars = earlier_model.scalars();
     if scalars.layout != shape.layout {
         return Err(Error::input(
@@ -172,6 +178,7 @@ fn check_same_layout_and_factors(earlier_model: &StoredModel, shape: &FactorShap
 }
 
 /// The earlier model's vector for each user or item that it has, and the usual initial vector for each new one.
+/// `positions` has each one's position in the earlier model, if it is there.
 fn initial_vectors(
     earlier_model: &StoredModel,
     side: Side,
@@ -179,25 +186,23 @@ fn initial_vectors(
     shape: &FactorShape,
     rating_units: RatingUnits,
 ) -> Result<Factors> {
-    let mut old_vectors = earlier_model.vectors(side, earlier_model.full_range(side))?;
+    let mut earlier_vectors = earlier_model.vectors(side, earlier_model.full_range(side))?;
     if shape.layout == StoredModelKind::ExplicitAls {
         // A vector's factors are followed by a column for the user's bias, then one for the item's.
         let bias_column = shape.factor_count + usize::from(side == Side::Items);
-        // The stored vectors predict ratings on their original scale. The reciprocal scale standardises them again.
-        RatingUnits { scale: rating_units.scale.recip(), ..rating_units }.unscale_vectors(
-            &mut old_vectors,
-            shape.factor_count,
-            bias_column,
-        );
+        // The stored vectors predict ratings on their original scale. `unscale_vectors` multiplies the predictions by
+        // `scale`, so with the reciprocal of the scale it standardises them again.
+        let inverse_units = RatingUnits { scale: rating_units.scale.recip(), ..rating_units };
+        inverse_units.unscale_vectors(&mut earlier_vectors, shape.factor_count, bias_column);
     }
-    let mut values = vec![0.0; positions.len() * old_vectors.width];
-    values.par_chunks_mut(old_vectors.width).zip(positions).enumerate().for_each(|(row, (vector, position))| {
+    let mut values = vec![0.0; positions.len() * earlier_vectors.width];
+    values.par_chunks_mut(earlier_vectors.width).zip(positions).enumerate().for_each(|(row, (vector, position))| {
         match position {
-            Some(position) => vector.copy_from_slice(old_vectors.row(*position as usize)),
+            Some(position) => vector.copy_from_slice(earlier_vectors.row(*position as usize)),
             // ALS solves the users first, and a zero vector keeps a new item from affecting them.
             None if shape.layout == StoredModelKind::ImplicitAls => {}
             None => shape.fill_initial(side, row, vector),
         }
     });
-    Ok(Factors { width: old_vectors.width, values })
+    Ok(Factors { width: earlier_vectors.width, values })
 }

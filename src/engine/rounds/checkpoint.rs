@@ -20,6 +20,7 @@ impl TrainingPosition {
     /// False if `schedule` has early stopping, which needs the best round so far, but the checkpoint did not record
     /// one.
     pub fn has_needed_best_round(&self, schedule: Schedule) -> bool {
+        // Early stopping watches the first metric, whose score is `None` if it is undefined.
         let has_validation_score = matches!(self.last.valid.first(), Some(Some(_)));
         let needs_best =
             has_validation_score && schedule.early_stopping_rounds > 0 && self.last.round >= schedule.eval_every;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use crate::engine::progress::Phase;
 
 /// Every phase, in the order of their discriminants. `kernels/clock.cuh` uses the same order.
-const PHASES: [Phase; PhaseClock::PHASES] = {
+const ALL_PHASES: [Phase; PhaseClock::PHASES] = {
     use Phase::*;
     [Gradient, Partition, Histogram, Split, Update, Evaluate, Wait, Gram, Users, Items]
 };
@@ -16,6 +16,7 @@ const PHASES: [Phase; PhaseClock::PHASES] = {
 pub struct PhaseClock(pub [u64; Self::PHASES]);
 
 impl PhaseClock {
+    /// The number of phases.
     pub const PHASES: usize = 10;
 
     /// Charges the time since `start_time` to `phase`.
@@ -28,7 +29,7 @@ impl PhaseClock {
     }
 }
 
-/// Schedules the samples. It holds the round, training time and phase clock of the previous sample.
+/// Decides when a resource sample is due. It holds the round, training time and phase clock of the previous sample.
 pub struct PhaseSampler {
     round: u32,
     elapsed: Duration,
@@ -50,21 +51,21 @@ impl PhaseSampler {
         round: u32,
         elapsed: Duration,
         clock: PhaseClock,
-        is_last: bool,
+        is_last_round: bool,
     ) -> Option<Vec<(Phase, f64)>> {
         let is_first_sample = self.elapsed.is_zero();
         // Samples are spaced by 0.5 % of the training time so far, and by at least 100 ms.
         let interval = (elapsed / 200).max(Duration::from_millis(100));
         let is_due_by_time = is_first_sample || elapsed - self.elapsed >= interval;
         let has_round_doubled = round / 2 >= self.round;
-        if !is_last && !is_due_by_time && !has_round_doubled {
+        if !is_last_round && !is_due_by_time && !has_round_doubled {
             return None;
         }
         let previous_sample = std::mem::replace(self, Self { round, elapsed, clock });
-        let mean = |phase| {
+        let mean_seconds_per_round = |phase| {
             (phase, clock.seconds_since(&previous_sample.clock, phase) / f64::from(round - previous_sample.round))
         };
-        Some(PHASES.into_iter().map(mean).filter(|(_, seconds)| *seconds > 0.0).collect())
+        Some(ALL_PHASES.into_iter().map(mean_seconds_per_round).filter(|(_, seconds)| *seconds > 0.0).collect())
     }
 }
 

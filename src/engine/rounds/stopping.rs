@@ -13,8 +13,8 @@ pub struct StoppingRule {
     min_improvement: f64,
     eval_every: u32,
     max_rounds: u32,
-    /// The value to use for an undefined score, if any. Under version 1 of the config format, a ranking metric was 1
-    /// in every round if no query had a relevant row, so the first round was kept.
+    /// The value, if any, that stands in for an undefined score. It reproduces version 1 of the config format, in which
+    /// a ranking metric was 1 in every round if no query had a relevant row, so that the first round was kept.
     undefined_score_fallback: Option<f64>,
     best: Option<Round>,
     /// The best round among the multiples of `eval_every`. A checkpoint stores this one.
@@ -26,7 +26,7 @@ impl StoppingRule {
         let (patience, eval_every) = (schedule.early_stopping_rounds, schedule.eval_every);
         let best = resumed_position.and_then(|position| position.best.clone()).filter(|_| patience > 0);
         let is_ranking_metric = matches!(metric, Metric::Ranking(..));
-        let undefined_score = (is_ranking_metric && schedule.undefined_ranking_metric_is_one).then_some(1.0);
+        let undefined_score_fallback = (is_ranking_metric && schedule.undefined_ranking_metric_is_one).then_some(1.0);
         let (max_rounds, min_improvement) = (schedule.rounds, schedule.min_improvement);
         Self {
             metric,
@@ -34,7 +34,7 @@ impl StoppingRule {
             min_improvement,
             eval_every,
             max_rounds,
-            undefined_score_fallback: undefined_score,
+            undefined_score_fallback,
             best_scheduled: best.clone(),
             best,
         }
@@ -64,6 +64,7 @@ impl StoppingRule {
         } else if is_out_of_patience && self.is_evaluation_round(round.round) {
             Some(StopReason::EarlyStopping)
         } else {
+            // `Stopped` means that the run was asked to stop.
             is_last.then_some(StopReason::Stopped)
         }
     }
@@ -79,7 +80,8 @@ impl StoppingRule {
         TrainingPosition { last: last.clone(), best: self.best_scheduled.clone() }
     }
 
-    /// The round's first validation score, negated if higher is better. `None` if early stopping cannot use it.
+    /// The round's validation score on the first metric, negated if higher is better. `None` if early stopping is off,
+    /// or if that score is missing or undefined.
     fn score_to_minimise(&self, round: &Round) -> Option<f64> {
         let score = round.valid.first()?.or(self.undefined_score_fallback).filter(|_| self.patience > 0)?;
         Some(if self.metric.higher_is_better() { -score } else { score })
@@ -88,7 +90,8 @@ impl StoppingRule {
     /// Makes `round` the best if it is enough of an improvement. Returns whether the patience has run out.
     fn update_best_and_check_patience(&mut self, round: &Round) -> bool {
         let Some(loss) = self.score_to_minimise(round) else {
-            // With an undefined score, a run that has no limit on its rounds would never end.
+            // With an undefined score, a run that has no limit on its rounds would never end. So it stops at the number
+            // of rounds that is the default when early stopping is off.
             return self.max_rounds == UNLIMITED_ROUNDS
                 && self.patience > 0
                 && round.round >= ROUNDS_WITHOUT_EARLY_STOPPING;

@@ -52,21 +52,23 @@ impl Model {
         if (&self.target, &self.recipe, self.fields()) != (&other.target, &other.recipe, other.fields()) {
             return Err(mismatch());
         }
+        // A profile has the columns' distributions in training, for detecting drift.
         let profiles = [ProfileWithLevelNames::of(self), ProfileWithLevelNames::of(&other)];
-        let (column_count, mut features) = (other.table_column_count(), other.features.into_iter());
+        // A forest's features are the table's columns, followed by its fitted features.
+        let column_count = other.table_column_count();
+        let mut other_columns = other.features;
+        let other_fitted_features = other_columns.split_off(column_count);
         // A forest lists no levels for a categorical column that it uses only through fitted features.
-        for (this_feature, other_feature) in
-            self.features[..column_count].iter_mut().zip(features.by_ref().take(column_count))
-        {
+        for (this_feature, other_feature) in self.features[..column_count].iter_mut().zip(other_columns) {
             if this_feature.levels.is_empty() {
                 this_feature.levels = other_feature.levels;
             } else if !other_feature.levels.is_empty() && this_feature.levels != other_feature.levels {
                 return Err(mismatch());
             }
         }
-        // The position of each of `other`'s fitted features among the merged ones. Fitted features follow the columns.
+        // For each of `other`'s fitted features, its position among the fitted features of the merged forest.
         let fitted_positions = self.transforms.merge(other.transforms);
-        for (feature, position) in features.zip(&fitted_positions) {
+        for (feature, position) in other_fitted_features.into_iter().zip(&fitted_positions) {
             let is_new_feature = column_count + position == self.features.len();
             if is_new_feature {
                 self.add_fitted_feature(feature);
@@ -74,13 +76,14 @@ impl Model {
         }
         for mut tree in other.trees {
             for split in tree.0.iter_mut().filter_map(|node| node.split.as_mut()) {
-                if let Some(position) = (split.feature as usize).checked_sub(column_count) {
-                    split.feature = (column_count + fitted_positions[position]) as u32;
+                if let Some(old_fitted_position) = (split.feature as usize).checked_sub(column_count) {
+                    split.feature = (column_count + fitted_positions[old_fitted_position]) as u32;
                 }
             }
             self.trees.push(tree);
         }
-        self.base.iter_mut().zip(other.base).for_each(|(base, other)| *base += other);
+        self.base.iter_mut().zip(other.base).for_each(|(base_score, other_base_score)| *base_score += other_base_score);
+        // `best_round` is the number of rounds that predictions use. Any later rounds have been dropped.
         self.best_round += other.best_round;
         self.profile = TrainingProfile::merge(profiles, self);
         Ok(())

@@ -39,6 +39,7 @@ pub struct BinnedTable {
     pub(super) summary: BinningSummary,
     /// Where each feature's bins are stored in a row and in a histogram.
     pub(super) layout: Layout,
+    /// The rows' bin indices.
     pub(super) rows: Box<dyn BinnedRows>,
     /// The ranges of rows that are stored and processed together.
     pages: Vec<Page>,
@@ -75,17 +76,22 @@ pub fn bin_dataset(
     metrics::resolve_for_training(&params.metrics, data.target.objective)?;
     // The constraints are built here only to check them.
     Constraints::new(params, data, &Transforms::default(), &Layout::default())?;
-    let fitted = FittedTransforms::new(data, params, &|| observer.should_stop())?;
-    let mut passes = BinningPasses::new(data, &fitted, ledger, observer)?;
+    let fitted_transforms = FittedTransforms::new(data, params, &|| observer.should_stop())?;
+    let mut passes = BinningPasses::new(data, &fitted_transforms, ledger, observer)?;
     passes.drift_sample = Some(RowSample::for_training(data));
     let (columns, packing) =
         tracing::info_span!("find_cuts").in_scope(|| passes.summarise(device, params.max_bins as usize))?;
     let profile = match passes.drift_sample.take() {
-        Some(sample) => TrainingProfile::new(&sample, data, &columns, &fitted.transforms)?,
+        Some(sample) => TrainingProfile::new(&sample, data, &columns, &fitted_transforms.transforms)?,
         None => TrainingProfile::default(),
     };
-    let summary =
-        BinningSummary { columns, transforms: fitted.transforms.clone(), packing, profile, warnings: Vec::new() };
+    let summary = BinningSummary {
+        columns,
+        transforms: fitted_transforms.transforms.clone(),
+        packing,
+        profile,
+        warnings: Vec::new(),
+    };
     let mut binned = BinnedTable::new(device, ledger, data, summary, |columns, layout, pages| {
         passes.bin(device, columns, layout, pages)
     })?;
@@ -108,11 +114,10 @@ impl BinnedTable {
         let rank_rows = data.rank_rows();
         let pages = Page::divide(rank_rows.train.len(), rank_rows.valid.len(), tuning.page_rows);
         let rows = fill(&summary.columns, &layout, &pages)?;
-        let (ledger, sizes) = (ledger.clone(), device.buffer_sizes());
         Ok(Self {
-            ledger,
+            ledger: ledger.clone(),
             tuning,
-            buffer_sizes: sizes,
+            buffer_sizes: device.buffer_sizes(),
             summary,
             layout,
             rows,
@@ -135,7 +140,8 @@ impl BinnedTable {
             .bin_location()
             .filter(|location| location.is_on_host)
             .map_or(0, |location| location.train_and_valid_bytes.iter().sum::<u64>());
-        self.ledger.usage().parts.get(&Purpose::Bins).copied().unwrap_or(0) + host_bytes + summary_bytes as u64
+        let device_bytes = self.ledger.usage().parts.get(&Purpose::Bins).copied().unwrap_or(0);
+        device_bytes + host_bytes + summary_bytes as u64
     }
 
     pub fn write_to(&self, stream: &mut dyn BinaryWrite) -> Result<()> {
@@ -144,8 +150,8 @@ impl BinnedTable {
             self.rows.read_dense(page, offset, chunk).and_then(|()| stream.put(chunk))
         })?;
         (0..self.pages.len()).try_for_each(|page| {
-            let SparseBins { row_starts: starts, entries } = self.rows.read_sparse(page)?;
-            put_list(stream, &starts).and_then(|()| put_list(stream, &entries))
+            let SparseBins { row_starts, entries } = self.rows.read_sparse(page)?;
+            put_list(stream, &row_starts).and_then(|()| put_list(stream, &entries))
         })
     }
 
@@ -178,9 +184,9 @@ fn for_each_dense_chunk(
     pages: &[Page],
     mut visit: impl FnMut(usize, usize, &mut [u8]) -> Result<()>,
 ) -> Result<()> {
-    let (layout, mut buffer) = (LayoutDimensions::of(layout), vec![0; CHUNK_BYTES]);
+    let (dimensions, mut buffer) = (LayoutDimensions::of(layout), vec![0; CHUNK_BYTES]);
     pages.iter().enumerate().try_for_each(|(page_index, page)| {
-        let bytes = dense_bins_size(&layout, page).len;
+        let bytes = dense_bins_size(&dimensions, page).len;
         (0..bytes)
             .step_by(CHUNK_BYTES)
             .try_for_each(|offset| visit(page_index, offset, &mut buffer[..CHUNK_BYTES.min(bytes - offset)]))

@@ -61,6 +61,7 @@ pub struct Booster<'a> {
 /// The result of the boosting loop.
 pub struct BoostingResult {
     pub trees: Vec<Tree>,
+    /// The number of rounds trained.
     pub rounds: u32,
     /// The last round that the model keeps, with its scores.
     pub best: Round,
@@ -84,9 +85,9 @@ struct CompletedRounds {
 /// A round that has been sent to the device, and whose report has not been read yet.
 struct QueuedRound {
     round: u32,
-    scoring: MetricsToCompute,
+    computed_metrics: MetricsToCompute,
     /// How the round used the pool of histograms, for the workbench to show.
-    pool_trace: RoundPoolEvents,
+    pool_events: RoundPoolEvents,
 }
 
 impl<'a> Booster<'a> {
@@ -112,8 +113,8 @@ impl<'a> Booster<'a> {
             // If the host has to wait for the device after each step of growing a tree, it cannot queue later rounds.
             max_queued_rounds: if spec.memory_plan.plans_ahead { binned.tuning.rounds_in_flight } else { 1 },
             ledger: &binned.ledger,
-            // With several MPI ranks, the device computes only the metrics that are sums over rows. `problem_size`
-            // lists the device's metrics.
+            // With several MPI ranks, the device computes only the metrics that are sums over rows. Those are listed in
+            // `spec.problem_size.metrics`, whereas `spec.metrics` has them all.
             trainer: binned
                 .rows
                 .trainer(&BoostingSpec { metrics: spec.problem_size.metrics.clone(), ..spec.clone() }, &labels)?,
@@ -123,11 +124,25 @@ impl<'a> Booster<'a> {
 
     /// Computes the metrics from the current margins. No round may be queued.
     pub fn evaluate(&mut self) -> Result<DeviceReport> {
-        // `run_repeated` runs the ops once. It marks a list that recurs, which a GPU can record as a CUDA graph.
+        // `run_repeated` runs the ops once, but notes that the same list will come again, so that a GPU can record it
+        // as a CUDA graph.
         self.trainer.run_repeated(&[Op::Evaluate])?;
         self.trainer.request_report(/* node_count */ 0)?;
         let mut report = self.trainer.take_report()?;
-        self.scorer.merge_metrics(&mut report, self.trainer.as_mut(), self.spec.loss).map(|()| report)
+        self.merge_metrics_across_ranks(&mut report, MetricsToCompute::All).map(|()| report)
+    }
+
+    /// Replaces this rank's metric sums in `report` with the sums over all ranks.
+    fn merge_metrics_across_ranks(
+        &mut self,
+        report: &mut DeviceReport,
+        computed_metrics: MetricsToCompute,
+    ) -> Result<()> {
+        match computed_metrics {
+            MetricsToCompute::None => Ok(()),
+            MetricsToCompute::FirstMetrics(count) => self.scorer.merge_first_metrics(report, count),
+            MetricsToCompute::All => self.scorer.merge_metrics(report, self.trainer.as_mut(), self.spec.loss),
+        }
     }
 
     pub fn scores_from_sums(&self, metric_sums: &[MetricSums]) -> Scores {
@@ -139,42 +154,44 @@ impl<'a> Booster<'a> {
         checkpointing: Checkpointing<GrownTrees>,
         observer: &mut dyn Observer,
     ) -> Result<BoostingResult> {
-        let Checkpointing { resume_from, save_to: mut sink } = checkpointing;
+        let Checkpointing { resume_from, save_to: mut checkpoint_sink } = checkpointing;
         // Early stopping watches the first metric.
         let stopping = StoppingRule::new(
             self.spec.metrics[0],
             self.params.schedule,
             resume_from.as_ref().map(|checkpoint| &checkpoint.position),
         );
-        let mut history = CompletedRounds { trees: Vec::new(), last_round: None, stopping };
+        let mut completed = CompletedRounds { trees: Vec::new(), last_round: None, stopping };
         let stop_reason_at_checkpoint =
-            resume_from.map(|checkpoint| self.restore(checkpoint, &mut history)).transpose()?.flatten();
+            resume_from.map(|checkpoint| self.restore(checkpoint, &mut completed)).transpose()?.flatten();
 
         // An empty report, to read the device's phase timings before training.
         self.trainer.request_report(/* node_count */ 0)?;
         let initial_clock = self.trainer.take_report()?.clock;
         let (start_time, mut clock) = (Instant::now(), initial_clock);
-        let (ending, warning) = match stop_reason_at_checkpoint {
-            Some(ending) => (ending, None),
-            None => self.boost(&mut history, &mut clock, &mut sink, observer)?,
+        let (stop_reason, warning) = match stop_reason_at_checkpoint {
+            Some(stop_reason) => (stop_reason, None),
+            None => self.boost(&mut completed, &mut clock, &mut checkpoint_sink, observer)?,
         };
         let evaluate_seconds = clock.seconds_since(&initial_clock, Phase::Evaluate);
         let train_seconds = (start_time.elapsed().as_secs_f64() - evaluate_seconds).max(0.0);
-        let CompletedRounds { trees, last_round: last, stopping } = history;
+        let CompletedRounds { trees, last_round: last, stopping } = completed;
         let last = last.ok_or_else(|| Error::other("training ended before its first round"))?;
-        if let Some(sink) = sink {
+        if let Some(checkpoint_sink) = checkpoint_sink {
             // The returned model has the trees, so the last checkpoint omits them.
-            sink.save_final(Checkpoint { position: stopping.training_position(&last), state: Vec::new() });
+            checkpoint_sink.save_final(Checkpoint { position: stopping.training_position(&last), state: Vec::new() });
         }
         let best = stopping.best().unwrap_or(&last).clone();
-        let has_best_margins =
-            ending == StopReason::AllRounds && best.round == last.round && self.rank_rows.communicator.is_single_rank();
-        let valid_margins = has_best_margins.then(|| self.trainer.read_margins(/* is_train */ false)).transpose()?;
+        let has_margins_of_best_round = stop_reason == StopReason::AllRounds
+            && best.round == last.round
+            && self.rank_rows.communicator.is_single_rank();
+        let valid_margins =
+            has_margins_of_best_round.then(|| self.trainer.read_margins(/* is_train */ false)).transpose()?;
         Ok(BoostingResult {
             trees,
             rounds: last.round,
             best,
-            ending,
+            ending: stop_reason,
             valid_margins,
             train_seconds,
             evaluate_seconds,
@@ -187,20 +204,21 @@ impl<'a> Booster<'a> {
     fn restore(
         &mut self,
         checkpoint: Checkpoint<GrownTrees>,
-        history: &mut CompletedRounds,
+        completed: &mut CompletedRounds,
     ) -> Result<Option<StopReason>> {
         let Checkpoint { position, state: trees } = checkpoint;
         position.check_round_limit(self.params.schedule.rounds)?;
         if trees.len() != position.last.round as usize * self.spec.trees_per_round() {
             return Err(checkpoint_mismatch_error());
         }
-        let best_round = history.stopping.best().map_or(0, |best| best.round as usize);
+        let best_round = completed.stopping.best().map_or(0, |best| best.round as usize);
         let (trees_through_best, later_trees) =
             trees.split_at_checked(best_round * self.spec.trees_per_round()).ok_or_else(checkpoint_mismatch_error)?;
+        // The stored scores are computed again, in case the checkpoint's version of Hothouse defined them differently.
         if best_round > 0 {
             self.add_trees(trees_through_best)?;
             let report = self.evaluate()?;
-            history.stopping.rescore_best(self.scores_from_sums(&report.train), self.scores_from_sums(&report.valid));
+            completed.stopping.rescore_best(self.scores_from_sums(&report.train), self.scores_from_sums(&report.valid));
         }
         self.add_trees(later_trees)?;
         let report = self.evaluate()?;
@@ -209,14 +227,14 @@ impl<'a> Booster<'a> {
             valid: self.scores_from_sums(&report.valid),
             ..position.last
         };
-        let ending = history
+        let stop_reason = completed
             .stopping
             .is_evaluation_round(last.round)
-            .then(|| history.stopping.record_round(&last, /* is_last */ false))
+            .then(|| completed.stopping.record_round(&last, /* is_last */ false))
             .flatten();
-        history.trees = trees;
-        history.last_round = Some(last);
-        Ok(ending)
+        completed.trees = trees;
+        completed.last_round = Some(last);
+        Ok(stop_reason)
     }
 
     /// Adds already grown trees to the device's margins.
@@ -246,25 +264,26 @@ impl<'a> Booster<'a> {
     }
 
     /// Trains rounds until one ends the run. Returns why training ended, with a warning if it diverged or ran out of
-    /// memory.
+    /// memory. `clock` is updated with the time that the device has spent in each phase.
     fn boost(
         &mut self,
-        history: &mut CompletedRounds,
+        completed: &mut CompletedRounds,
         clock: &mut PhaseClock,
-        sink: &mut Option<&mut dyn CheckpointSink<GrownTrees>>,
+        checkpoint_sink: &mut Option<&mut dyn CheckpointSink<GrownTrees>>,
         observer: &mut dyn Observer,
     ) -> Result<(StopReason, Option<Warning>)> {
         let start_time = Instant::now();
         let (mut last_queued_round, earlier_seconds) =
-            history.last_round.as_ref().map_or((0, 0.0), |last| (last.round, last.seconds));
+            completed.last_round.as_ref().map_or((0, 0.0), |last| (last.round, last.seconds));
         let mut phase_sampler = PhaseSampler::new(last_queued_round, *clock);
         let (mut queue, mut pool_reporter) = (VecDeque::new(), PoolReporter::default());
         let mut rank_status = RankStatus::new(self.rank_rows);
         // Watches the host memory that the trees take. Its `shortage_message` is set once that memory runs low.
-        let mut tree_memory = TreeMemoryMonitor::new(&history.trees);
+        let mut tree_memory = TreeMemoryMonitor::new(&completed.trees);
         loop {
             let should_continue =
                 |last_queued_round| last_queued_round < self.params.schedule.rounds && !observer.should_stop();
+            // Fill the queue. It always gets at least one round.
             while queue.is_empty()
                 || (queue.len() < self.max_queued_rounds
                     && should_continue(last_queued_round)
@@ -273,29 +292,25 @@ impl<'a> Booster<'a> {
                 last_queued_round += 1;
                 match self.queue_round(last_queued_round) {
                     // The device ran out of memory.
-                    Err(Error::Device(shortage)) if queue.is_empty() => {
-                        return self.end_out_of_memory(history, shortage);
+                    Err(Error::Device(shortage_message)) if queue.is_empty() => {
+                        return self.end_out_of_memory(completed, shortage_message);
                     }
                     round => queue.push_back(round?),
                 }
             }
-            let Some(QueuedRound { round, mut scoring, pool_trace }) = queue.pop_front() else { continue };
+
+            // Read back the oldest round.
+            let Some(QueuedRound { round, mut computed_metrics, pool_events }) = queue.pop_front() else { continue };
             let mut report = self.trainer.take_report()?;
             *clock = report.clock;
-            match scoring {
-                MetricsToCompute::None => {}
-                MetricsToCompute::FirstMetrics(count) => self.scorer.merge_first_metrics(&mut report, count)?,
-                MetricsToCompute::All => {
-                    self.scorer.merge_metrics(&mut report, self.trainer.as_mut(), self.spec.loss)?
-                }
-            }
+            self.merge_metrics_across_ranks(&mut report, computed_metrics)?;
             match self.read_trees(&report, round) {
                 Ok(round_trees) => {
                     tree_memory.add_round(&round_trees);
-                    history.trees.extend(round_trees);
+                    completed.trees.extend(round_trees);
                 }
                 // After divergence, the model is usable only if there is an earlier best round to keep.
-                Err(divergence_error) if history.stopping.best().is_none() => return Err(divergence_error),
+                Err(divergence_error) if completed.stopping.best().is_none() => return Err(divergence_error),
                 Err(divergence_error) => {
                     return Ok((
                         StopReason::EarlyStopping,
@@ -303,59 +318,71 @@ impl<'a> Booster<'a> {
                     ));
                 }
             }
-            // The ranks agree on whether to stop. Rounds that are already queued are still read first.
-            let is_last = rank_status.agree_on_stopping(
+
+            let should_stop = rank_status.agree_on_stopping(
                 !should_continue(last_queued_round),
                 &mut tree_memory.shortage_message,
                 self.ledger,
-            )? && queue.is_empty();
-            if is_last && scoring != MetricsToCompute::All {
+            )?;
+            // Rounds that are already queued are still read before training stops.
+            let is_last = should_stop && queue.is_empty();
+            // The last round gets every metric, even if it was not scheduled to.
+            if is_last && computed_metrics != MetricsToCompute::All {
                 let final_report = self.evaluate()?;
-                (report.train, report.valid, *clock, scoring) =
-                    (final_report.train, final_report.valid, final_report.clock, MetricsToCompute::All);
+                (report.train, report.valid, *clock) = (final_report.train, final_report.valid, final_report.clock);
+                computed_metrics = MetricsToCompute::All;
             }
 
+            // Record the round, and report it.
             let elapsed = start_time.elapsed();
             let scores = |metric_sums| {
-                if scoring == MetricsToCompute::None { Vec::new() } else { self.scores_from_sums(metric_sums) }
+                if computed_metrics == MetricsToCompute::None { Vec::new() } else { self.scores_from_sums(metric_sums) }
             };
             let seconds = earlier_seconds + elapsed.as_secs_f64();
-            let scored_round = history.last_round.insert(Round {
+            let scored_round = completed.last_round.insert(Round {
                 round,
                 seconds,
                 train: scores(&report.train),
                 valid: scores(&report.valid),
             });
-            let ending = history.stopping.record_round(scored_round, is_last);
+            let stop_reason = completed.stopping.record_round(scored_round, is_last);
             observer.report(Progress::Round(scored_round.clone()));
-            rank_status.report_loads_if_due(observer, ending.is_some());
-            pool_reporter.add_round(round, &pool_trace);
-            if let Some(phases) = phase_sampler.sample_if_due(round, elapsed, *clock, ending.is_some()) {
-                let pool = pool_reporter.report(
-                    &pool_trace,
+            rank_status.report_loads_if_due(observer, stop_reason.is_some());
+            pool_reporter.add_round(round, &pool_events);
+            if let Some(phases) = phase_sampler.sample_if_due(round, elapsed, *clock, stop_reason.is_some()) {
+                let pool_report = pool_reporter.report(
+                    &pool_events,
                     &report.nodes,
                     self.spec.problem_size.histogram_bytes(),
                     &phases,
-                    ending.is_some(),
+                    stop_reason.is_some(),
                 );
                 observer.report(Progress::ResourceSample(ResourceSample {
                     round,
                     memory: self.ledger.usage(),
-                    pool,
+                    pool: pool_report,
                     phases,
                 }));
             }
-            match (ending, &tree_memory.shortage_message) {
-                (Some(StopReason::Stopped), Some(shortage)) => {
-                    return Ok((StopReason::OutOfMemory, Some(Warning::new(WarningKind::OutOfMemory, shortage))));
+
+            match (stop_reason, &tree_memory.shortage_message) {
+                // The request to stop came from the shortage of host memory.
+                (Some(StopReason::Stopped), Some(shortage_message)) => {
+                    return Ok((
+                        StopReason::OutOfMemory,
+                        Some(Warning::new(WarningKind::OutOfMemory, shortage_message)),
+                    ));
                 }
-                (Some(ending), _) => return Ok((ending, None)),
+                (Some(stop_reason), _) => return Ok((stop_reason, None)),
                 (None, _) => {}
             }
-            if let Some(sink) = sink.as_mut().filter(|sink| sink.is_due(/* device_bytes */ 0)) {
-                sink.save(Checkpoint {
-                    position: history.stopping.training_position(scored_round),
-                    state: history.trees.clone(),
+            // The trees are already on the host, so a checkpoint copies nothing from the device.
+            if let Some(checkpoint_sink) =
+                checkpoint_sink.as_mut().filter(|sink| sink.is_due(/* device_bytes */ 0))
+            {
+                checkpoint_sink.save(Checkpoint {
+                    position: completed.stopping.training_position(scored_round),
+                    state: completed.trees.clone(),
                 });
             }
         }
@@ -365,31 +392,32 @@ impl<'a> Booster<'a> {
     /// are still valid.
     fn end_out_of_memory(
         &mut self,
-        history: &mut CompletedRounds,
-        shortage: String,
+        completed: &mut CompletedRounds,
+        shortage_message: String,
     ) -> Result<(StopReason, Option<Warning>)> {
         // Makes the other MPI ranks fail with the same error, and then synchronises all the ranks again.
-        self.rank_rows.communicator.recover(&Error::device(&shortage))?;
-        let Some(last) = &mut history.last_round else { return Err(Error::Device(shortage)) };
+        self.rank_rows.communicator.recover(&Error::device(&shortage_message))?;
+        let Some(last) = &mut completed.last_round else { return Err(Error::Device(shortage_message)) };
         let report = self.evaluate()?;
         last.train = self.scores_from_sums(&report.train);
         last.valid = self.scores_from_sums(&report.valid);
-        history.stopping.record_round(last, /* is_last */ true);
-        Ok((StopReason::OutOfMemory, Some(Warning::new(WarningKind::OutOfMemory, shortage))))
+        completed.stopping.record_round(last, /* is_last */ true);
+        Ok((StopReason::OutOfMemory, Some(Warning::new(WarningKind::OutOfMemory, shortage_message))))
     }
 
     fn queue_round(&mut self, round: u32) -> Result<QueuedRound> {
         let input = RoundInput::new(round, self.params, self.spec.trees_per_round(), self.layout, self.train_rows);
         self.trainer.start_round(&input.with_first_global_row(self.rank_rows.train.start))?;
-        let (node_count, pool_trace) = self.grower.grow_round(self.trainer.as_mut())?;
-        let scoring = self.scoring_plan.of_round(round);
-        match scoring {
+        let (node_count, pool_events) = self.grower.grow_round(self.trainer.as_mut())?;
+        let computed_metrics = self.scoring_plan.of_round(round);
+        match computed_metrics {
             MetricsToCompute::None => {}
+            // These are the metrics that come before the first one that needs a sort, such as AUC.
             MetricsToCompute::FirstMetrics(_) => self.trainer.run_repeated(&[Op::EvaluateWithoutSorting])?,
             MetricsToCompute::All => self.trainer.run_repeated(&[Op::Evaluate])?,
         }
         self.trainer.request_report(node_count)?;
-        Ok(QueuedRound { round, scoring, pool_trace })
+        Ok(QueuedRound { round, computed_metrics, pool_events })
     }
 
     /// The round's trees. Fails if a leaf value shows that training has diverged.

@@ -22,7 +22,8 @@ impl<'a> ChecksumWriter<'a> {
         self.out.write_all(bytes)
     }
 
-    /// Writes the checksum and the closing brace, and returns the checksum. The object must already have a field.
+    /// Writes the checksum and the closing brace, and returns the checksum. A comma is written first, so at least one
+    /// field must have been written already.
     pub fn finish(self) -> io::Result<String> {
         let checksum = self.hasher.finalize().to_hex().to_string();
         self.out.write_all(last_field(&checksum).as_bytes())?;

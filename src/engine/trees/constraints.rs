@@ -25,7 +25,7 @@ pub struct Constraints {
     pub words_per_group_set: usize,
     /// The limit on the magnitude of a leaf's Newton step, before the learning rate.
     pub max_delta_step: f64,
-    /// A node samples a column when the column's random draw is at most this.
+    /// A node draws a random `u64` for each column, and samples the column if the draw is at most this.
     pub max_sampled_draw: u64,
 }
 
@@ -50,26 +50,26 @@ impl Constraints {
             }
             directions[column] = *direction as i8;
         }
-        let group_words = params.interactions.len().div_ceil(64);
-        let mut groups = vec![0; names.len() * group_words];
+        let words_per_group_set = params.interactions.len().div_ceil(64);
+        // For each column, a bitset of the interaction groups that it belongs to.
+        let mut group_sets = vec![0; names.len() * words_per_group_set];
         for (group, members) in params.interactions.iter().enumerate() {
             for name in members {
-                groups[find_column(name, "interactions")? * group_words + group / 64] |= 1 << (group % 64);
+                group_sets[find_column(name, "interactions")? * words_per_group_set + group / 64] |= 1 << (group % 64);
             }
         }
         // A fitted feature, such as a target statistic, is never made from a monotone column, and belongs to each group
         // that contains all of its source columns.
-        for sources in transforms.source_columns() {
+        for source_columns in transforms.source_columns() {
             directions.push(0);
-            for word in 0..group_words {
-                groups.push(
-                    sources
-                        .iter()
-                        .fold(u64::MAX, |common_groups, column| common_groups & groups[column * group_words + word]),
-                );
+            for word in 0..words_per_group_set {
+                group_sets.push(source_columns.iter().fold(u64::MAX, |common_groups, column| {
+                    common_groups & group_sets[column * words_per_group_set + word]
+                }));
             }
         }
-        // So far there is an entry for every column. Keep those of the columns that the binned table stores.
+        // The two lists have an entry for every column and fitted feature. Keep only the entries of those that the
+        // binned table stores, in the order of its layout.
         let stored_columns = || layout.features.iter().map(|feature| feature.column as usize);
         let has_monotone_feature = stored_columns().any(|column| directions[column] != 0);
         Ok(Self {
@@ -78,10 +78,10 @@ impl Constraints {
                 .map(|column| directions[column])
                 .collect(),
             interaction_groups: stored_columns()
-                .flat_map(|column| &groups[column * group_words..][..group_words])
+                .flat_map(|column| &group_sets[column * words_per_group_set..][..words_per_group_set])
                 .copied()
                 .collect(),
-            words_per_group_set: group_words,
+            words_per_group_set,
             max_delta_step: if data.target.objective.has_log_link() { MAX_LOG_LINK_STEP } else { f64::INFINITY },
             max_sampled_draw: (params.colsample_node * u64::MAX as f64) as u64,
         })
@@ -101,16 +101,17 @@ impl Constraints {
     /// column sampling.
     pub fn root_state(&self, class: u32, column_sampling_stream: Stream) -> InheritedState {
         let bounds = [-self.max_delta_step, self.max_delta_step];
+        // A root has no parent, so `parent` is the root's own node id, which is its class. `path` is a random stream.
         InheritedState { path: column_sampling_stream.fork(class.into()), parent: class, depth: 0, bounds }
     }
 
     /// The state that one child inherits. `steps` are both children's steps, clamped to the parent's bounds.
-    pub fn child_state(&self, parent: NodeId, node: &Node, steps: [f64; 2], side: usize) -> InheritedState {
-        // `descent` is the state that the node inherited from its ancestors.
-        let InheritedState { path, depth, bounds, .. } = node.descent;
+    pub fn child_state(&self, parent_id: NodeId, parent: &Node, steps: [f64; 2], side: usize) -> InheritedState {
+        // `descent` is the state that the parent inherited from its ancestors.
+        let InheritedState { path, depth, bounds, .. } = parent.descent;
         let midpoint = (steps[0] + steps[1]) * 0.5;
-        let bounds = narrow_bounds(bounds, midpoint, self.monotone_direction(node.feature as usize), side);
-        InheritedState { path: path.fork(side as u64), parent, depth: depth + 1, bounds }
+        let bounds = narrow_bounds(bounds, midpoint, self.monotone_direction(parent.feature as usize), side);
+        InheritedState { path: path.fork(side as u64), parent: parent_id, depth: depth + 1, bounds }
     }
 
     /// Applies the constraints to the `gain` of a feature's best split in a node. The result is 0 if the interaction
@@ -130,8 +131,10 @@ impl Constraints {
         }
         // `path` is a random stream that depends on the node's path from the root.
         let draw = inherited.path.draw(column.into());
-        // Shifting out 12 bits leaves the sign and the exponent zero, and `| 1` keeps the number above 0.
-        if draw <= self.max_sampled_draw { gain } else { f64::from_bits(!draw >> 12 | 1) }
+        // Inverting the draw favours the columns that came nearest to being sampled. Shifting out 12 bits leaves the
+        // sign and the exponent zero, and `| 1` keeps the number above 0.
+        let subnormal_gain = f64::from_bits(!draw >> 12 | 1);
+        if draw <= self.max_sampled_draw { gain } else { subnormal_gain }
     }
 
     /// Whether one interaction group contains the feature and the split features of all the node's ancestors. The
@@ -145,10 +148,11 @@ impl Constraints {
         }
         (0..self.words_per_group_set).any(|word| {
             let groups_of = |feature: usize| self.interaction_groups[feature * self.words_per_group_set + word];
-            let (mut common_groups, mut ancestor) = (groups_of(feature), inherited);
-            while ancestor.depth > 0 && common_groups != 0 {
-                let node = &nodes[ancestor.parent as usize];
-                (common_groups, ancestor) = (common_groups & groups_of(node.feature as usize), &node.descent);
+            let (mut common_groups, mut state) = (groups_of(feature), inherited);
+            while state.depth > 0 && common_groups != 0 {
+                let ancestor = &nodes[state.parent as usize];
+                common_groups &= groups_of(ancestor.feature as usize);
+                state = &ancestor.descent;
             }
             common_groups != 0
         })

@@ -28,18 +28,18 @@ use crate::support::warning::{Warning, WarningKind};
 pub struct EarlierModel {
     path: PathBuf,
     model: Model,
-    /// For each table column that the model's trees need: its position in the model → its position in the data set.
+    /// Maps the position in the model of each table column that the trees need to its position in the data set.
     column_positions: FxHashMap<usize, usize>,
     /// The data set, with the model's margins added to its offsets. Its features cannot be read.
     pub data_with_offsets: Dataset,
 }
 
 impl BinnedTable {
-    /// The model that `params` continues from, if any. Every MPI rank must call it.
+    /// The model that `params` continues from, if any. Every MPI rank must call this method.
     pub(super) fn earlier_model(&self, data: &Dataset, params: &TreeParams) -> Result<Option<Arc<EarlierModel>>> {
         let Some(path) = &params.init else { return Ok(None) };
-        let cached = self.cached_earlier_model.take().filter(|earlier| earlier.path == *path);
-        let earlier = cached.map_or_else(|| EarlierModel::load_and_predict(path, data).map(Arc::new), Ok)?;
+        let cached_model = self.cached_earlier_model.take().filter(|earlier| earlier.path == *path);
+        let earlier = cached_model.map_or_else(|| EarlierModel::load_and_predict(path, data).map(Arc::new), Ok)?;
         self.cached_earlier_model.set(Some(earlier.clone()));
         Ok(Some(earlier))
     }
@@ -54,14 +54,14 @@ impl EarlierModel {
         let model = Model::read(path)?;
         check_targets(&model.target, &data.target)?;
         let forest = Forest::new(&model);
-        let positions = find_columns(&model, forest.input_columns(), data)?;
+        let dataset_positions = find_columns(&model, forest.input_columns(), data)?;
 
         // The margins of the rows that this MPI rank holds.
         let (mut train_margins, mut valid_margins) = (Vec::new(), Vec::new());
         // A scan needs a column, even for a model that uses none.
-        let scanned_columns = if positions.is_empty() { &[0][..] } else { &positions[..] };
+        let scanned_columns = if dataset_positions.is_empty() { &[0][..] } else { &dataset_positions[..] };
         data.source.scan_columns(scanned_columns, &mut |batch, row_uses| {
-            let margins = forest.margins(&forest.encode(&batch.columns[..positions.len()], batch.rows)?);
+            let margins = forest.margins(&forest.encode(&batch.columns[..dataset_positions.len()], batch.rows)?);
             for (margins, row_use) in margins.chunks(forest.output_count()).zip(row_uses) {
                 if *row_use != RowUse::Skipped {
                     let destination = if *row_use == RowUse::Valid { &mut valid_margins } else { &mut train_margins };
@@ -71,12 +71,11 @@ impl EarlierModel {
             Ok(())
         })?;
         let rank_rows = data.rank_rows();
-        let mut offsets =
-            [rank_rows.communicator.gather(&train_margins)?, rank_rows.communicator.gather(&valid_margins)?]
-                .concat()
-                .concat();
+        let train_margins_by_rank = rank_rows.communicator.gather(&train_margins)?;
+        let valid_margins_by_rank = rank_rows.communicator.gather(&valid_margins)?;
+        let mut offsets = Vec::from_iter(train_margins_by_rank.into_iter().chain(valid_margins_by_rank)).concat();
         add_offsets(&mut offsets, data.offsets.as_deref());
-        let data = Dataset {
+        let data_with_offsets = Dataset {
             features: data.features.clone(),
             target: data.target.clone(),
             train_targets: data.train_targets.clone(),
@@ -88,8 +87,8 @@ impl EarlierModel {
             recipe: data.recipe.clone(),
             source: Box::new(AlreadyBinned(rank_rows)),
         };
-        let column_positions = forest.input_columns().iter().copied().zip(positions).collect();
-        Ok(Self { path: path.to_owned(), model, column_positions, data_with_offsets: data })
+        let column_positions = forest.input_columns().iter().copied().zip(dataset_positions).collect();
+        Ok(Self { path: path.to_owned(), model, column_positions, data_with_offsets })
     }
 
     /// The metrics of a constant prediction. A continued run is compared with this baseline, as any other run is.
@@ -119,22 +118,26 @@ impl EarlierModel {
 
     /// Puts the earlier model's trees before those of `model`, which was trained from the earlier model's margins.
     pub fn join(&self, mut model: Model) -> Result<Model> {
-        let mut trees = self.model.trees_up_to_best_round().to_vec();
-        let joined_positions = self.add_fitted_features(&mut model, &trees);
+        let mut earlier_trees = self.model.trees_up_to_best_round().to_vec();
+        let joined_positions = self.add_fitted_features(&mut model, &earlier_trees);
         let categorical_splits =
-            trees.iter().flat_map(Tree::splits).filter(|split| matches!(split.test, SplitCondition::OneOf(_)));
+            earlier_trees.iter().flat_map(Tree::splits).filter(|split| matches!(split.test, SplitCondition::OneOf(_)));
         let categorical_features = IndexSet::<usize>::from_iter(categorical_splits.map(|split| split.feature as usize));
-        for feature in categorical_features {
-            let position = joined_positions[&feature];
-            let mut all_levels = IndexSet::<String>::from_iter(model.levels(position).iter().cloned());
-            let later_model_level_count = all_levels.len() as u32;
-            let earlier_levels = self.model.features[feature].levels.iter();
-            let codes = Vec::from_iter(earlier_levels.map(|level| all_levels.insert_full(level.clone()).0 as u32));
-            recode_levels(&mut trees, feature, &codes, all_levels.len());
-            recode_levels(&mut model.trees, position, &Vec::from_iter(0..later_model_level_count), all_levels.len());
-            model.features[position].levels = Vec::from_iter(all_levels);
+        for earlier_feature in categorical_features {
+            let joined_feature = joined_positions[&earlier_feature];
+            let mut all_levels = IndexSet::<String>::from_iter(model.levels(joined_feature).iter().cloned());
+            let unchanged_codes = Vec::from_iter(0..all_levels.len() as u32);
+            let mut codes_of_earlier_levels = Vec::new();
+            for level in &self.model.features[earlier_feature].levels {
+                let (code, _) = all_levels.insert_full(level.clone());
+                codes_of_earlier_levels.push(code as u32);
+            }
+            recode_levels(&mut earlier_trees, earlier_feature, &codes_of_earlier_levels, all_levels.len());
+            // The new trees keep their codes, but must be told where to send the levels that were just added.
+            recode_levels(&mut model.trees, joined_feature, &unchanged_codes, all_levels.len());
+            model.features[joined_feature].levels = Vec::from_iter(all_levels);
         }
-        for split in trees.iter_mut().flat_map(|tree| &mut tree.0).filter_map(|node| node.split.as_mut()) {
+        for split in earlier_trees.iter_mut().flat_map(|Tree(nodes)| nodes).filter_map(|node| node.split.as_mut()) {
             split.feature = joined_positions[&(split.feature as usize)] as u32;
         }
 
@@ -142,25 +145,26 @@ impl EarlierModel {
         model.base.iter_mut().zip(&self.model.base).for_each(|(base, earlier)| *base += earlier);
         model.inherited_rounds = self.model.best_round;
         model.best_round += self.model.best_round;
-        trees.append(&mut model.trees);
-        model.trees = trees;
+        model.trees.splice(0..0, earlier_trees);
         model.check().map_err(|cause| {
             model_init_error(format!("the two models cannot be joined, since {cause}. Train a new one"))
         })?;
         Ok(model)
     }
 
-    /// Gives `model` the fitted features that `trees` use. Returns where each feature of those trees is in `model`.
-    fn add_fitted_features(&self, model: &mut Model, trees: &[Tree]) -> FxHashMap<usize, usize> {
+    /// Gives `model` the fitted features that `earlier_trees` use. Returns a map from the position of each of those
+    /// trees' features in the earlier model to its position in `model`.
+    fn add_fitted_features(&self, model: &mut Model, earlier_trees: &[Tree]) -> FxHashMap<usize, usize> {
+        // A model's fitted features follow its table columns. The positions below count from the first fitted feature.
         let (first_fitted_in_earlier, first_fitted_in_joined) =
             (self.model.table_column_count(), model.table_column_count());
-        let used_features = trees
+        let used_fitted_positions = earlier_trees
             .iter()
             .flat_map(Tree::splits)
             .filter_map(|split| (split.feature as usize).checked_sub(first_fitted_in_earlier));
-        let used_features = Vec::from_iter(IndexSet::<usize>::from_iter(used_features));
+        let used_fitted_positions = Vec::from_iter(IndexSet::<usize>::from_iter(used_fitted_positions));
         let (transforms, earlier_positions) =
-            self.model.transforms.subset(&used_features, &|column| self.column_positions[&column]);
+            self.model.transforms.subset(&used_fitted_positions, &|column| self.column_positions[&column]);
         let mut joined_positions = self.column_positions.clone();
         for (earlier_position, position) in earlier_positions.into_iter().zip(model.transforms.merge(transforms)) {
             joined_positions.insert(first_fitted_in_earlier + earlier_position, first_fitted_in_joined + position);
@@ -177,21 +181,21 @@ impl EarlierModel {
     }
 }
 
-/// Renumbers the category levels of `feature` in `trees`: level `i` becomes `codes[i]`, out of `count` levels in all.
-/// The other levels are new to these trees, so each split sends them the same way as missing values.
-fn recode_levels(trees: &mut [Tree], feature: usize, codes: &[u32], count: usize) {
-    let known_codes = FxHashSet::from_iter(codes.iter().copied());
-    let unknown_codes = Vec::from_iter((0..count as u32).filter(|code| !known_codes.contains(code)));
-    let splits = trees.iter_mut().flat_map(|tree| &mut tree.0).filter_map(|node| node.split.as_mut());
+/// Renumbers the category levels of `feature` in `trees`: level `i` becomes `new_codes[i]`, out of `level_count` levels
+/// in all. The other levels are new to these trees, so each split sends them the same way as missing values.
+fn recode_levels(trees: &mut [Tree], feature: usize, new_codes: &[u32], level_count: usize) {
+    let known_codes = FxHashSet::from_iter(new_codes.iter().copied());
+    let unknown_codes = Vec::from_iter((0..level_count as u32).filter(|code| !known_codes.contains(code)));
+    let splits = trees.iter_mut().flat_map(|Tree(nodes)| nodes).filter_map(|node| node.split.as_mut());
     for split in splits.filter(|split| split.feature as usize == feature) {
-        if let SplitCondition::OneOf(levels) = &mut split.test {
-            // A resumed tree may already list codes past the end of `codes`. Drop them; they are added back below if
-            // needed.
-            *levels = levels.iter().filter_map(|&level| codes.get(level as usize).copied()).collect();
+        if let SplitCondition::OneOf(left_levels) = &mut split.test {
+            // A tree from a resumed run has been joined before, so it may already list levels past the end of
+            // `new_codes`. They are dropped here, and added back below if needed.
+            *left_levels = left_levels.iter().filter_map(|&level| new_codes.get(level as usize).copied()).collect();
             if split.missing_left {
-                levels.extend(&unknown_codes);
+                left_levels.extend(&unknown_codes);
             }
-            levels.sort_unstable();
+            left_levels.sort_unstable();
         }
     }
 }

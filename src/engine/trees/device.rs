@@ -30,10 +30,11 @@ pub trait BoostingDevice {
 /// A device's performance settings. None of them changes the model.
 #[derive(Debug, Clone, Copy)]
 pub struct DeviceTuning {
-    /// The number of rounds to queue before waiting for the oldest. With 1, the steps that grow a tree are not queued
-    /// in advance either.
+    /// The number of rounds to queue before waiting for the oldest. If it is 1, the host also waits for each step of
+    /// a tree's growth before it queues the next step.
     pub rounds_in_flight: usize,
-    /// How many nodes leaf-wise growth may expand speculatively, as a fraction of the splits that the tree has left.
+    /// How many nodes leaf-wise growth may expand before it knows that the tree will keep their splits, as a fraction
+    /// of the number of splits that the tree may still make.
     pub speculation_fraction: f64,
     /// The maximum number of rows in a [`Page`], a range of rows that are stored and processed together.
     pub page_rows: usize,
@@ -55,7 +56,7 @@ pub struct SummaryShape {
 /// The first binning pass: collects distinct values, a sample and level counts from the training rows.
 pub trait Summariser {
     /// Adds the rows whose index in the data set, given by `dataset_row_indices`, is not `SKIPPED_ROW`. Returns each
-    /// column's level counts in this batch, which are empty for a numeric column.
+    /// column's tally of rows for each level in this batch. A numeric column's list is empty.
     fn add(
         &mut self,
         batch: &Batch,
@@ -63,9 +64,9 @@ pub trait Summariser {
         rows_to_sample: &[SampledRow],
     ) -> Result<Vec<Vec<LevelTally>>>;
 
-    /// Returns each numeric column's bins, by calling `cut` with the column's position among the numeric columns and
-    /// the column's summary.
-    fn finish(self: Box<Self>, cut: &(dyn Fn(usize, NumberSummary) -> Bins + Sync)) -> Result<Vec<Bins>>;
+    /// Returns each numeric column's bins, by calling `choose_bins` with the column's position among the numeric
+    /// columns and the column's summary.
+    fn finish(self: Box<Self>, choose_bins: &(dyn Fn(usize, NumberSummary) -> Bins + Sync)) -> Result<Vec<Bins>>;
 }
 
 /// One batch of a column to be binned.
@@ -120,8 +121,9 @@ pub struct BinLocation {
 pub enum Op {
     /// Computes the fixed-point gradients of every class and their totals, and draws the round's sample of rows.
     Gradients,
-    /// Page by page, moves each parent's rows to its children and sums their histograms. Once all pages are done, gets
-    /// the remaining histograms by sibling subtraction, and finds each child's best split.
+    /// Each task names a node to expand. Page by page, moves each such node's rows to its children, and sums those of
+    /// the children's histograms that are built from rows. Once all pages are done, gets the remaining histograms by
+    /// sibling subtraction, and finds each child's best split.
     Expand(Vec<Task>),
     /// Turns nodes into leaves although a split was found for them.
     MakeLeaves(Vec<NodeId>),
@@ -147,7 +149,8 @@ pub trait Trainer {
 
     fn run(&mut self, ops: &[Op]) -> Result<()>;
 
-    /// Like `run`, for a list that will be repeated unchanged and so is worth recording as a CUDA graph.
+    /// Like `run`, it runs `ops` once. Use it for a list that later calls will pass again unchanged, and that is
+    /// therefore worth recording as a CUDA graph.
     fn run_repeated(&mut self, ops: &[Op]) -> Result<()> {
         self.run(ops)
     }
@@ -156,16 +159,18 @@ pub trait Trainer {
     fn read_nodes(&mut self, known_nodes: &mut Vec<Node>, count: usize) -> Result<()>;
 
     /// Runs a whole round of one leaf-wise tree, from the gradients to the update, with the device planning the steps.
-    /// The histogram pool must have its full size. Returns the nodes that were expanded, in order: expansion number
-    /// `e`, from 0, made the nodes `2e + 1` and `2e + 2`, whose histograms took their parent's slot and slot `e + 1`.
-    /// A device that leaves planning to the grower does nothing, and returns `None`.
+    /// The histogram pool must already have grown to its maximum size. A device that leaves planning to the grower does
+    /// nothing, and returns `None`.
+    ///
+    /// Returns the nodes that were expanded, in order. The children of the node at position `i` in that list are the
+    /// nodes `2i + 1` and `2i + 2`. Their histograms took the parent's slot and slot `i + 1`.
     fn run_leaf_wise_round(&mut self) -> Result<Option<Vec<NodeId>>> {
         Ok(None)
     }
 
-    /// Overwrites the first nodes of the node table, which must be large enough. `sets` has their bitsets of the
-    /// category bins that go left.
-    fn write_nodes(&mut self, nodes: &[Node], sets: &[u32]) -> Result<()>;
+    /// Overwrites the first nodes of the node table, which must be large enough. `category_sets` has their bitsets of
+    /// the category bins that go left.
+    fn write_nodes(&mut self, nodes: &[Node], category_sets: &[u32]) -> Result<()>;
 
     /// Waits, and returns the training or validation margins, with the classes of a row side by side.
     fn read_margins(&mut self, is_train: bool) -> Result<Vec<f32>>;

@@ -25,10 +25,12 @@ use crate::support::random::{self, Stream};
 const OVERSAMPLED_COLUMNS: usize = 16;
 /// A basis with few columns is cheap, so it is widened to this many to converge faster.
 const MIN_COLUMNS: usize = 64;
-/// Floors on an eigenvalue, relative to the largest, during orthonormalisation. A direction below the floor may be only
-/// rounding error, so it is not scaled up to unit length; a real direction grows back in later rounds. The floor is
-/// higher in the first round, when the columns are nearly parallel and so share their rounding error. In later rounds
-/// each column's rounding error is in proportion to that column's own size.
+/// Orthonormalisation divides each direction by the square root of its eigenvalue. A direction with a tiny eigenvalue
+/// may be only rounding error, and must not be scaled up to unit length. So each eigenvalue is first raised to a floor,
+/// which is this fraction of the largest eigenvalue. A real direction that is left short grows back in later rounds.
+///
+/// The floor is higher in the first round, when the columns are nearly parallel and so share their rounding error. In
+/// later rounds each column's rounding error is in proportion to that column's own size.
 const FIRST_EIGENVALUE_FLOOR: f64 = 1e-6;
 const LATER_EIGENVALUE_FLOOR: f64 = 1e-10;
 /// A singular value under this fraction of the largest is taken as 0.
@@ -45,10 +47,10 @@ pub struct SubspaceSizes {
 }
 
 impl SubspaceSizes {
-    pub fn new(rows: [usize; 2], pairs: usize, factors: usize) -> Self {
-        let [users, items] = rows;
+    pub fn new(user_and_item_counts: [usize; 2], pairs: usize, factors: usize) -> Self {
+        let [users, items] = user_and_item_counts;
         Self {
-            user_and_item_counts: rows,
+            user_and_item_counts,
             pairs,
             basis_columns: (factors + OVERSAMPLED_COLUMNS).max(MIN_COLUMNS).min(users).min(items).next_multiple_of(4),
         }
@@ -89,14 +91,14 @@ pub struct Subspace {
     /// Workspaces: one with the shape of V, and a square one with V's number of columns.
     scratch: Matrix,
     square_scratch: Matrix,
-    /// The mean of X's rows, and its product with V.
-    mean: Matrix,
+    /// m, the mean of X's rows, and mV.
+    mean_row: Matrix,
     projected_mean: Matrix,
     /// The eigendecomposition of YᵀY.
     eigen: Eigen,
     /// The squared Frobenius norm of X, and X's total variance across users.
     squared_norm: f64,
-    variance: f64,
+    total_variance: f64,
 }
 
 /// The eigendecomposition of a symmetric matrix, largest eigenvalue first.
@@ -135,17 +137,15 @@ impl Subspace {
         factors: usize,
         seed: u64,
     ) -> Result<Self> {
-        let (sizes, mut timed_engine) = (
-            SubspaceSizes::new([interactions.rows(), interactions.columns], interactions.nonzeros(), factors),
-            TimedEngine::new(device, ledger)?,
-        );
+        let sizes = SubspaceSizes::new([interactions.rows(), interactions.columns], interactions.nonzeros(), factors);
+        let mut timed_engine = TimedEngine::new(device, ledger)?;
         let by_user = timed_engine.engine.upload_without_validation(Purpose::Pairs, interactions.into())?;
-        let [basis, projected, scratch, square_scratch, mean, projected_mean] =
+        let [basis, projected, scratch, square_scratch, mean_row, projected_mean] =
             sizes.dense_shapes().map(|(purpose, rows, columns)| timed_engine.engine.zeros(purpose, rows, columns));
 
-        let (mut means, mut squared_norm) = (vec![0.0; interactions.columns], 0.0);
+        let (mut item_means, mut squared_norm) = (vec![0.0; interactions.columns], 0.0);
         for (&item, &value) in interactions.indices.iter().zip(&interactions.values) {
-            means[item as usize] += f64::from(value) / interactions.rows() as f64;
+            item_means[item as usize] += f64::from(value) / interactions.rows() as f64;
             squared_norm += f64::from(value).powi(2);
         }
         let mut subspace = Self {
@@ -154,22 +154,23 @@ impl Subspace {
             projected: projected?,
             scratch: scratch?,
             square_scratch: square_scratch?,
-            mean: mean?,
+            mean_row: mean_row?,
             projected_mean: projected_mean?,
             by_item: timed_engine.engine.transposed(Purpose::Pairs, &by_user)?,
             by_user,
             timed_engine,
             eigen: Eigen { values: Vec::new(), vectors: Mat::new() },
             squared_norm,
-            variance: squared_norm / interactions.rows() as f64 - means.iter().map(|mean| mean * mean).sum::<f64>(),
+            total_variance: squared_norm / interactions.rows() as f64
+                - item_means.iter().map(|mean| mean * mean).sum::<f64>(),
         };
-        subspace.mean.write(&Vec::from_iter(means.iter().map(|&mean| mean as f32)))?;
-        let stream = Stream::new(seed, random::Purpose::InitialSvdBasis);
-        let uniform = |index: usize| stream.centred_uniform(index as u64);
+        subspace.mean_row.write(&Vec::from_iter(item_means.iter().map(|&mean| mean as f32)))?;
+        let random_stream = Stream::new(seed, random::Purpose::InitialSvdBasis);
+        let uniform = |index: usize| random_stream.centred_uniform(index as u64);
         subspace
             .basis
             .write(&(0..subspace.basis.stored_value_count()).into_par_iter().map(uniform).collect::<Vec<_>>())?;
-        subspace.project(/* round */ 1)?;
+        subspace.project_and_decompose(/* round */ 1)?;
         Ok(subspace)
     }
 
@@ -177,33 +178,42 @@ impl Subspace {
     /// capture.
     pub fn iterate(&mut self, round: u32) -> Result<(Spectrum, f64)> {
         let floor = if round == 1 { FIRST_EIGENVALUE_FLOOR } else { LATER_EIGENVALUE_FLOOR };
-        // W is the matrix that orthonormalises Y. Computing (XᵀY)W equals orthonormalising Y first, but needs no second
-        // matrix of Y's size. The first argument of `multiply` names the product in the timing report.
+        // The first argument of `multiply` names the product in the timing report. In those names, V is the basis at
+        // any stage of its update, and W is the square matrix that it is multiplied by.
+        //
+        // The new basis is XᵀYW, where YW is orthonormal. Computing it as (XᵀY)W needs no second matrix of Y's size.
         self.timed_engine.multiply("XᵀY", &mut self.basis, &self.by_item, &self.projected)?;
         self.square_scratch.write(&self.eigen.orthonormaliser(floor))?;
         self.timed_engine.multiply("VW", &mut self.scratch, &self.basis, &self.square_scratch)?;
+        // Orthonormalise the new basis.
         self.timed_engine.multiply("VᵀV", &mut self.square_scratch, self.scratch.t(), &self.scratch)?;
-        let orthonormaliser = self.decompose(round)?.orthonormaliser(floor);
+        let orthonormaliser = self.decompose_square_scratch(round)?.orthonormaliser(floor);
         self.square_scratch.write(&orthonormaliser)?;
         self.timed_engine.multiply("VW", &mut self.basis, &self.scratch, &self.square_scratch)?;
-        self.project(round)?;
+        self.project_and_decompose(round)?;
+        self.spectrum_and_loss(round)
+    }
 
-        self.timed_engine.multiply("mV", &mut self.projected_mean, &self.mean, &self.basis)?;
+    /// The spectrum of the current basis, and the fraction of X's squared norm that the factors do not capture.
+    fn spectrum_and_loss(&mut self, round: u32) -> Result<(Spectrum, f64)> {
+        self.timed_engine.multiply("mV", &mut self.projected_mean, &self.mean_row, &self.basis)?;
         let (user_count, _) = self.by_user.shape();
-        let (mean, users) = (self.projected_mean.read_values()?, user_count as f64);
+        let (projected_mean, user_count) = (self.projected_mean.read_values()?, user_count as f64);
         let top_eigenvalues =
             || self.eigen.values.iter().copied().take(self.factors).filter(|&value| self.eigen.is_above_noise(value));
         // The variance of one factor across the users: its mean square minus its squared mean.
-        let variance = |(value, factor): (f64, usize)| {
-            let mean_projection =
-                mean.iter().zip(self.eigen.vectors.col(factor).iter()).map(|(&a, b)| f64::from(a) * b);
-            value / users - mean_projection.sum::<f64>().powi(2)
+        let factor_variance = |(eigenvalue, factor): (f64, usize)| {
+            let eigenvector = self.eigen.vectors.col(factor);
+            let mean: f64 = projected_mean.iter().zip(eigenvector.iter()).map(|(&a, b)| f64::from(a) * b).sum();
+            eigenvalue / user_count - mean.powi(2)
         };
-        let explained = (top_eigenvalues().zip(0..).map(variance).sum::<f64>() / self.variance).clamp(0.0, 1.0);
+        let explained_fraction =
+            (top_eigenvalues().zip(0..).map(factor_variance).sum::<f64>() / self.total_variance).clamp(0.0, 1.0);
         let mut singular_values: Vec<_> = top_eigenvalues().map(|value| value.sqrt() as f32).collect();
         singular_values.resize(self.factors, 0.0);
         // The explained variance is undefined if the users barely differ.
-        let explained_variance = (self.variance > 1e-6 * self.squared_norm / users).then_some(explained);
+        let explained_variance =
+            (self.total_variance > 1e-6 * self.squared_norm / user_count).then_some(explained_fraction);
         let loss = (1.0 - top_eigenvalues().sum::<f64>() / self.squared_norm).max(0.0);
         Ok((Spectrum { round, singular_values, explained_variance }, loss))
     }
@@ -242,27 +252,29 @@ impl Subspace {
     }
 
     /// Drops the oversampled columns from a row-major matrix that is as wide as the basis.
-    fn truncate_to_factors(&self, rows: Vec<f32>) -> Factors {
+    fn truncate_to_factors(&self, values: Vec<f32>) -> Factors {
         let width = StoredModelKind::Svd.width(self.factors);
-        Factors { width, values: resize_rows(&rows, self.basis_columns(), self.factors, width) }
+        Factors { width, values: resize_rows(&values, self.basis_columns(), self.factors, width) }
     }
 
     /// Computes Y = XV, and the eigendecomposition of YᵀY.
-    fn project(&mut self, round: u32) -> Result<()> {
+    fn project_and_decompose(&mut self, round: u32) -> Result<()> {
         self.timed_engine.multiply("XV", &mut self.projected, &self.by_user, &self.basis)?;
         self.timed_engine.multiply("YᵀY", &mut self.square_scratch, self.projected.t(), &self.projected)?;
-        self.eigen = self.decompose(round)?;
+        self.eigen = self.decompose_square_scratch(round)?;
         Ok(())
     }
 
     /// Computes the eigendecomposition of `square_scratch` on the host.
-    fn decompose(&mut self, round: u32) -> Result<Eigen> {
-        let (started, square, (size, _)) =
-            (Instant::now(), self.square_scratch.read_values()?, self.square_scratch.shape());
-        let is_valid = square.iter().all(|value| value.is_finite()) && square.iter().any(|value| value.is_normal());
+    fn decompose_square_scratch(&mut self, round: u32) -> Result<Eigen> {
+        let started = Instant::now();
+        let square = self.square_scratch.read_values()?;
+        let (size, _) = self.square_scratch.shape();
+        let is_finite_and_nonzero =
+            square.iter().all(|value| value.is_finite()) && square.iter().any(|value| value.is_normal());
         // The matrix is negated because faer lists the smallest eigenvalue first.
         let negated = Mat::from_fn(size, size, |row, column| -f64::from(square[row * size + column]));
-        let decomposition = is_valid.then(|| negated.self_adjoint_eigen(Side::Lower).ok()).flatten();
+        let decomposition = is_finite_and_nonzero.then(|| negated.self_adjoint_eigen(Side::Lower).ok()).flatten();
         let decomposition = decomposition.ok_or_else(|| divergence_error(StoredModelKind::Svd, round))?;
         self.timed_engine.record_step("eigen", "on the host", started, 2 * self.square_scratch.bytes());
         Ok(Eigen {

@@ -7,21 +7,22 @@ use crate::data::{Batch, Nonzeros, Values};
 pub struct BatchDimensions {
     pub rows: usize,
     pub columns: usize,
-    /// The bytes of one row, over all those columns.
+    /// The size of one row: the sum of the sizes of its values.
     pub row_bytes: usize,
-    /// The size of the batch's side tables. In binning's first pass, it is the number of category levels to count. In
-    /// the second, it is the total length of the columns' lookup tables (their cuts, or their levels' bins).
+    /// Besides its values, a column may need a *side table* on the device. This is the total number of 8-byte entries
+    /// in those tables. In binning's first pass, a table has a row count for each category level. In the second pass,
+    /// it has a numeric column's cuts, or the bin of each of a categorical column's levels.
     pub side_table_words: usize,
 }
 
 impl BatchDimensions {
-    /// `columns` yields each column's bytes per value and its contribution to `side_table_words`.
+    /// `columns` yields each column's bytes per value and the length of its side table.
     pub fn of(rows: usize, columns: impl Iterator<Item = (usize, usize)>) -> Self {
-        columns.fold(Self { rows, ..Self::default() }, |total, (column_bytes, words)| Self {
+        columns.fold(Self { rows, ..Self::default() }, |total, (value_bytes, side_table_words)| Self {
             rows,
             columns: total.columns + 1,
-            row_bytes: total.row_bytes + column_bytes,
-            side_table_words: total.side_table_words + words,
+            row_bytes: total.row_bytes + value_bytes,
+            side_table_words: total.side_table_words + side_table_words,
         })
     }
 }
@@ -34,6 +35,7 @@ pub fn value_bytes(values: &Values) -> usize {
     }
 }
 
+/// The number of distinct categories in the batch's column. It is 0 for a numeric column.
 pub fn level_count(values: &Values) -> usize {
     if let Values::Text { levels, .. } = values { levels.len() } else { 0 }
 }
@@ -61,6 +63,7 @@ impl MaxBatchDimensions {
     pub fn widen_to_fit(&mut self, batch: &Batch, nonzeros: &Nonzeros) {
         let is_first_batch = self.columns.is_empty();
         self.rows = self.rows.max(batch.rows);
+        // `first_row` counts from the start of the batch's file.
         self.file_rows = self.file_rows.max(batch.first_row as usize + batch.rows);
         self.columns.resize(batch.columns.len(), BatchColumn::default());
         for (position, (column, values)) in self.columns.iter_mut().zip(&batch.columns).enumerate() {

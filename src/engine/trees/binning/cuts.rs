@@ -3,7 +3,8 @@
 use crate::engine::trees::sort_keys::{Cut, KeySpace, MISSING_KEY, ZERO_KEY};
 
 /// A device's summary of one numeric column's training rows. Values are held as keys, which are order-preserving u64
-/// encodings. Summaries of any two sets of rows merge exactly: the distinct keys by union, the sample by position.
+/// encodings. Summaries of any two sets of rows merge exactly, by taking the union of their distinct keys and pooling
+/// their samples.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct NumberSummary<'a> {
     /// Every distinct key in order, or `None` if there are too many for each to have its own bin.
@@ -19,17 +20,19 @@ pub struct NumberSummary<'a> {
 impl NumberSummary<'_> {
     /// Chooses at most `value_bins − 1` cuts. `value_bins` does not count the bin for missing values.
     pub fn cuts(&self, value_bins: usize, key_space: KeySpace) -> Vec<Cut> {
-        let gaps = match &self.distinct_keys {
+        let keys_to_cut_between = match &self.distinct_keys {
             Some(keys) => keys.windows(2).map(|pair| (pair[0], pair[1])).collect(),
             None => {
-                let mut values = key_counts(&self.sample[self.sample.partition_point(|&key| key == MISSING_KEY)..]);
+                let missing_count = self.sample.partition_point(|&key| key == MISSING_KEY);
+                let mut values = key_counts(&self.sample[missing_count..]);
                 if self.omitted_zeros > 0 {
-                    values.insert(values.partition_point(|&(key, _)| key < ZERO_KEY), (ZERO_KEY, self.omitted_zeros));
+                    let zero_position = values.partition_point(|value| value.key < ZERO_KEY);
+                    values.insert(zero_position, KeyCount { key: ZERO_KEY, row_count: self.omitted_zeros });
                 }
                 equal_frequency_gaps(&values, value_bins)
             }
         };
-        gaps.into_iter().filter_map(|(low, high)| Cut::between(low, high, key_space)).collect()
+        keys_to_cut_between.into_iter().filter_map(|(low, high)| Cut::between(low, high, key_space)).collect()
     }
 }
 
@@ -45,6 +48,7 @@ pub fn thin_cuts(cuts: &mut Vec<Cut>, max_cuts: usize) {
         let first_cut_above_zero = zero_bin(cuts) - 1;
         let mut kept_positions =
             Vec::from_iter(first_cut_above_zero.saturating_sub(1)..(first_cut_above_zero + 1).min(cuts.len()));
+        // The other cuts that are kept divide the list into this many equal intervals.
         let intervals = max_cuts - kept_positions.len() + 1;
         kept_positions.extend((1..intervals).map(|index| index * cuts.len() / intervals));
         kept_positions.sort_unstable();
@@ -53,41 +57,51 @@ pub fn thin_cuts(cuts: &mut Vec<Cut>, max_cuts: usize) {
     }
 }
 
-/// Each distinct key, with its row count.
-fn key_counts(sorted_keys: &[u64]) -> Vec<(u64, usize)> {
-    sorted_keys.chunk_by(|a, b| a == b).map(|equal_keys| (equal_keys[0], equal_keys.len())).collect()
+/// A distinct value, and the number of sampled rows that have it.
+#[derive(Clone, Copy)]
+struct KeyCount {
+    key: u64,
+    row_count: usize,
 }
 
-/// Equal-frequency binning: returns the pairs of adjacent keys to cut between. `values` has each distinct key with its
-/// row count. A value frequent enough to fill a bin gets its own, and the remaining rows are divided evenly among the
-/// other bins.
-fn equal_frequency_gaps(values: &[(u64, usize)], bins: usize) -> Vec<(u64, u64)> {
-    let rows: usize = values.iter().map(|value| value.1).sum();
-    let is_common = |value: (u64, usize)| value.1 * bins >= rows;
+fn key_counts(sorted_keys: &[u64]) -> Vec<KeyCount> {
+    let to_count = |equal_keys: &[u64]| KeyCount { key: equal_keys[0], row_count: equal_keys.len() };
+    sorted_keys.chunk_by(|a, b| a == b).map(to_count).collect()
+}
+
+/// Equal-frequency binning: returns the *gaps* to cut in, each of which is a pair of adjacent keys. A value is *common*
+/// if it has enough rows to fill a bin, and *rare* otherwise. Each common value gets its own bin, and the rare values'
+/// rows are divided evenly among the other bins.
+fn equal_frequency_gaps(values: &[KeyCount], bins: usize) -> Vec<(u64, u64)> {
+    let rows: usize = values.iter().map(|value| value.row_count).sum();
+    let is_common = |value: KeyCount| value.row_count * bins >= rows;
     let mut remaining_common_values = values.iter().filter(|value| is_common(**value)).count();
-    let mut remaining_rare_rows: usize = values.iter().filter(|value| !is_common(**value)).map(|value| value.1).sum();
+    let mut remaining_rare_rows: usize =
+        values.iter().filter(|value| !is_common(**value)).map(|value| value.row_count).sum();
     let mut gaps = Vec::with_capacity(bins);
-    let mut rows_in_bin = 0;
+    let mut rare_rows_in_bin = 0;
     for (index, pair) in values.windows(2).enumerate() {
+        let (value, next_value) = (pair[0], pair[1]);
         let remaining_bins = bins - gaps.len();
         if remaining_bins == 1 {
             break;
         }
-        let ends_bin = if is_common(pair[0]) {
+        let ends_bin = if is_common(value) {
             remaining_common_values -= 1;
             true
         } else {
-            rows_in_bin += pair[0].1;
+            rare_rows_in_bin += value.row_count;
             let bins_for_rare_values = remaining_bins.saturating_sub(remaining_common_values);
             // The bin is full if adding half of the next value's rows would reach the mean size of the remaining bins.
-            let is_full = (2 * rows_in_bin + pair[1].1) * bins_for_rare_values >= 2 * remaining_rare_rows;
-            bins_for_rare_values > 1 && (is_full || is_common(pair[1]))
+            let is_full =
+                (2 * rare_rows_in_bin + next_value.row_count) * bins_for_rare_values >= 2 * remaining_rare_rows;
+            bins_for_rare_values > 1 && (is_full || is_common(next_value))
         };
         // Also cut if there are enough bins left for every remaining value to have its own.
         if ends_bin || values.len() - index <= remaining_bins {
-            gaps.push((pair[0].0, pair[1].0));
-            remaining_rare_rows -= rows_in_bin;
-            rows_in_bin = 0;
+            gaps.push((value.key, next_value.key));
+            remaining_rare_rows -= rare_rows_in_bin;
+            rare_rows_in_bin = 0;
         }
     }
     gaps
@@ -98,13 +112,13 @@ mod tests {
     use super::*;
 
     fn bin_sizes(sorted_keys: &[u64], bins: usize) -> Vec<usize> {
-        let mut ends: Vec<_> = equal_frequency_gaps(&key_counts(sorted_keys), bins)
+        let mut bin_bounds: Vec<_> = equal_frequency_gaps(&key_counts(sorted_keys), bins)
             .iter()
-            .map(|gap| sorted_keys.partition_point(|&key| key <= gap.0))
+            .map(|&(key_below, _)| sorted_keys.partition_point(|&key| key <= key_below))
             .collect();
-        ends.insert(0, 0);
-        ends.push(sorted_keys.len());
-        ends.windows(2).map(|pair| pair[1] - pair[0]).collect()
+        bin_bounds.insert(0, 0);
+        bin_bounds.push(sorted_keys.len());
+        bin_bounds.windows(2).map(|pair| pair[1] - pair[0]).collect()
     }
 
     #[test]

@@ -1,9 +1,12 @@
 //! Defines where each feature's bin index is stored in a page of rows, and where its bins are in a histogram. Every
 //! device uses this layout.
 //!
-//! Features form groups of at most 32 bytes a row, one memory sector on a GPU. A page stores one group after another,
-//! each row by row. Histograms are ragged: a feature takes only its own bins. A sparse feature is stored in a group
-//! only as part of a bundle, whose members share one byte per row: see [`super::SparseBins`].
+//! Features are packed into *groups* of at most 32 bytes a row, which is one memory sector on a GPU. A page stores one
+//! group after another, and each group is stored row by row. A device may also keep a *column-major copy* of the dense
+//! features, which stores one feature after another. In a histogram, each feature takes only as many bins as it has.
+//!
+//! A *bundle* is a set of sparse features that share one byte per row. Bundles are stored in groups, as dense features
+//! are. Nonzeros that are not in a bundle's byte are stored apart, in [`super::SparseBins`].
 
 use std::ops::Range;
 
@@ -15,7 +18,8 @@ use super::{Bins, Packing};
 const GROUP_BYTES: usize = 32;
 /// The number of histogram bins that fit in 64 KiB of a GPU's shared memory. A larger group is summed in global memory.
 pub const SHARED_BINS: u32 = 8192;
-/// The `location` of every sparse feature. It would mean a stride of 2^7 bytes, which no group has.
+/// The [`Feature::location`] of every sparse feature. It cannot be mistaken for a dense feature's location, since it
+/// would decode to a stride of 2^7 bytes, which no group has.
 pub const SPARSE_LOCATION: u32 = 7;
 pub const NO_BUNDLE: u32 = u32::MAX;
 
@@ -58,6 +62,10 @@ pub struct Group {
 }
 
 impl Feature {
+    pub fn is_sparse(&self) -> bool {
+        self.width == 0
+    }
+
     pub fn bin_range(&self) -> Range<usize> {
         self.first_bin as usize..(self.first_bin + self.bins) as usize
     }
@@ -74,8 +82,8 @@ pub struct Layout {
     /// The features with one-byte bin indices, those with two-byte ones, and then the sparse ones. Of two equally good
     /// splits, the earlier feature's is taken.
     pub features: Vec<Feature>,
-    /// A bundle is a set of sparse features that share one byte. Its first bin is for rows in which all its members are
-    /// zero. The members' bins follow.
+    /// Each bundle is described as if it were one feature. Its first bin is for rows in which all its members are zero.
+    /// The members' bins follow.
     pub bundles: Vec<Feature>,
     /// The groups of dense features, and then the groups of bundles.
     pub groups: Vec<Group>,
@@ -101,21 +109,25 @@ impl Layout {
         layout.add_dense((0..columns.len()).filter(is_dense).map(feature));
 
         let first_bundle_index = layout.features.len() + packing.sparse.len();
-        let bins = |members: &Vec<usize>| 1 + members.iter().map(|&column| columns[column].count() as u32).sum::<u32>();
-        let bundles = packing.bundles.iter().map(|members| Feature { bins: bins(members), ..Feature::zeroed() });
-        layout.bundles = layout.add_groups(bundles, 1, first_bundle_index);
-        let mut bundle_positions = vec![None; columns.len()];
-        for (position, (bundle, members)) in
+        let bundle_bin_count =
+            |members: &Vec<usize>| 1 + members.iter().map(|&column| columns[column].count() as u32).sum::<u32>();
+        let bundles =
+            packing.bundles.iter().map(|members| Feature { bins: bundle_bin_count(members), ..Feature::zeroed() });
+        layout.bundles = layout.add_groups(bundles, /* width */ 1, first_bundle_index);
+        let mut bundle_and_first_bin_by_column = vec![None; columns.len()];
+        for (bundle_index, (bundle, members)) in
             (first_bundle_index as u32..).zip(layout.bundles.iter().zip(&packing.bundles))
         {
             let mut first_bin = bundle.first_bin + 1;
             for &column in members {
-                bundle_positions[column] = Some((position, first_bin));
+                bundle_and_first_bin_by_column[column] = Some((bundle_index, first_bin));
                 first_bin += columns[column].count() as u32;
             }
         }
         for &column in &packing.sparse {
-            let (bundle, first_bin) = bundle_positions[column].unwrap_or((NO_BUNDLE, layout.bin_count as u32));
+            // The bins of a feature that is in no bundle go at the end of the histogram.
+            let (bundle, first_bin) =
+                bundle_and_first_bin_by_column[column].unwrap_or((NO_BUNDLE, layout.bin_count as u32));
             layout.bin_count += if bundle == NO_BUNDLE { columns[column].count() } else { 0 };
             let zero_bin = if let Bins::Cuts(cuts) = &columns[column] { zero_bin(cuts) as u32 } else { 0 };
             layout.features.push(Feature { first_bin, location: SPARSE_LOCATION, zero_bin, bundle, ..feature(column) });
@@ -136,26 +148,27 @@ impl Layout {
     }
 
     /// Packs the members (features or bundles) into groups, and assigns their offsets in rows and histograms. `width`
-    /// is their bytes per bin index, and `first` is the first member's index for [`Layout::feature_or_bundle`].
-    fn add_groups(&mut self, members: impl Iterator<Item = Feature>, width: usize, first: usize) -> Vec<Feature> {
+    /// is their bytes per bin index, and `first_index` is the first member's index for [`Layout::feature_or_bundle`].
+    fn add_groups(&mut self, members: impl Iterator<Item = Feature>, width: usize, first_index: usize) -> Vec<Feature> {
         let mut members = Vec::from_iter(members);
         let mut grouped_count = 0;
         while grouped_count < members.len() {
-            let totals = members[grouped_count..].iter().take(GROUP_BYTES / width).scan(0, |total, member| {
+            let cumulative_bins = members[grouped_count..].iter().take(GROUP_BYTES / width).scan(0, |total, member| {
                 *total += member.bins;
                 Some(*total)
             });
-            let count = totals.take_while(|&total| total <= SHARED_BINS).count().max(1);
-            let (stride, first_bin) = ((count * width).next_power_of_two().max(4), self.bin_count);
-            for (position, member) in members[grouped_count..][..count].iter_mut().enumerate() {
+            let group_len = cumulative_bins.take_while(|&total| total <= SHARED_BINS).count().max(1);
+            let (stride, first_bin) = ((group_len * width).next_power_of_two().max(4), self.bin_count);
+            for (position, member) in members[grouped_count..][..group_len].iter_mut().enumerate() {
                 member.first_bin = self.bin_count as u32;
                 member.width = width as u32;
-                member.location = (self.row_bytes << 8 | (position * width) << 3) as u32 | stride.ilog2();
+                let (group_start, byte_in_group) = (self.row_bytes, position * width);
+                member.location = (group_start << 8 | byte_in_group << 3) as u32 | stride.ilog2();
                 self.bin_count += member.bins as usize;
             }
             self.groups.push(Group {
-                first_feature: (first + grouped_count) as u32,
-                features: count as u32,
+                first_feature: (first_index + grouped_count) as u32,
+                features: group_len as u32,
                 first_bin: first_bin as u32,
                 bins: (self.bin_count - first_bin) as u32,
                 start: self.row_bytes as u32,
@@ -163,13 +176,13 @@ impl Layout {
                 width: width as u32,
             });
             self.row_bytes += stride;
-            grouped_count += count;
+            grouped_count += group_len;
         }
         members
     }
 
     pub fn dense_features(&self) -> &[Feature] {
-        &self.features[..self.features.partition_point(|feature| feature.width > 0)]
+        &self.features[..self.features.partition_point(|feature| !feature.is_sparse())]
     }
 
     pub fn sparse_features(&self) -> &[Feature] {
@@ -177,8 +190,8 @@ impl Layout {
     }
 
     /// A feature or a bundle, by index. Bundles are numbered after the last feature.
-    pub fn feature_or_bundle(&self, position: usize) -> &Feature {
-        self.features.get(position).unwrap_or_else(|| &self.bundles[position - self.features.len()])
+    pub fn feature_or_bundle(&self, index: usize) -> &Feature {
+        self.features.get(index).unwrap_or_else(|| &self.bundles[index - self.features.len()])
     }
 
     /// The number of groups that hold features rather than bundles.
@@ -193,7 +206,7 @@ impl Layout {
     }
 }
 
-/// The dimensions of a layout that determine buffer sizes. They are the counts and sizes of the parts of a [`Layout`].
+/// The dimensions of a [`Layout`] that determine buffer sizes.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct LayoutDimensions {
     pub feature_count: usize,
@@ -226,7 +239,7 @@ impl LayoutDimensions {
     /// of sparse features, and the total bins of the unbundled sparse features.
     pub fn predict(
         dense: impl Iterator<Item = (usize, bool)> + Clone,
-        bundles: &[usize],
+        bundle_bin_counts: &[usize],
         [sparse_feature_count, unbundled_bins]: [usize; 2],
     ) -> Self {
         let member = |(bins, is_category): (usize, bool)| Feature {
@@ -236,7 +249,11 @@ impl LayoutDimensions {
         };
         let mut layout = Layout::default();
         layout.add_dense(dense.map(member));
-        layout.bundles = layout.add_groups(bundles.iter().map(|&bins| member((bins, false))), 1, 0);
+        layout.bundles = layout.add_groups(
+            bundle_bin_counts.iter().map(|&bins| member((bins, false))),
+            /* width */ 1,
+            /* first_index */ 0,
+        );
         let dimensions = Self::of(&layout);
         Self {
             feature_count: dimensions.feature_count + sparse_feature_count,
@@ -274,7 +291,7 @@ impl Page {
         self.first_row..self.first_row + self.rows
     }
 
-    /// Rounded up so that every group and column starts on a 32-byte memory sector.
+    /// The number of rows, rounded up so that every group and column starts on a 32-byte memory sector.
     pub fn padded_rows(&self) -> usize {
         self.rows.next_multiple_of(32)
     }
@@ -282,7 +299,8 @@ impl Page {
     /// Decodes a [`Feature::location`] into the feature's first byte in this page, and log2 of the bytes from one row
     /// to the next.
     pub fn offset_and_stride_log2(&self, location: u32) -> (usize, u32) {
-        ((location >> 8) as usize * self.padded_rows() + (location >> 3 & 31) as usize, location & 7)
+        let (group_start, byte_in_group, stride_log2) = (location >> 8, location >> 3 & 31, location & 7);
+        (group_start as usize * self.padded_rows() + byte_in_group as usize, stride_log2)
     }
 }
 

@@ -1,5 +1,7 @@
 //! Counts a categorical column's levels across batches, and numbers them in order of first occurrence.
 
+use std::cmp::Reverse;
+
 use rustc_hash::FxHashMap;
 
 use crate::data::RankRows;
@@ -25,28 +27,29 @@ impl LevelTally {
     }
 }
 
-/// The count of each level of one column, over the batches so far.
+/// The tally of each level of one column, over the batches so far.
 #[derive(Debug, Default)]
 pub struct LevelSummary(FxHashMap<String, LevelTally>);
 
 impl LevelSummary {
-    pub fn merge(&mut self, levels: &[String], counts: &[LevelTally]) {
-        for (level, &count) in levels.iter().zip(counts).filter(|(_, count)| count.rows > 0) {
-            if let Some(known_count) = self.0.get_mut(level) {
-                known_count.merge(count);
+    pub fn merge(&mut self, levels: &[String], tallies: &[LevelTally]) {
+        for (level, &tally) in levels.iter().zip(tallies).filter(|(_, tally)| tally.rows > 0) {
+            if let Some(known_tally) = self.0.get_mut(level) {
+                known_tally.merge(tally);
             } else {
-                self.0.insert(level.clone(), count);
+                self.0.insert(level.clone(), tally);
             }
         }
     }
 
-    /// Merges the other MPI ranks' level counts into each column's summary.
+    /// Merges the other MPI ranks' tallies into each column's summary.
     pub fn gather_from_all_ranks(columns: &mut [Self], rank_rows: &RankRows) -> Result<()> {
         if rank_rows.communicator.is_single_rank() {
             return Ok(());
         }
+        // Each `first_row` is converted from an index among this rank's training rows to one among all ranks' rows.
         let to_entry =
-            |(level, count): (String, LevelTally)| (level, count.rows, count.first_row + rank_rows.train.start as u32);
+            |(level, tally): (String, LevelTally)| (level, tally.rows, tally.first_row + rank_rows.train.start as u32);
         let local_levels =
             Vec::from_iter(columns.iter_mut().map(|column| Vec::from_iter(column.0.drain().map(to_entry))));
         for levels_by_column in rank_rows.communicator.gather_json(&local_levels)? {
@@ -66,15 +69,16 @@ impl LevelSummary {
 
     /// The number of training rows that have any level.
     pub fn non_missing_rows(&self) -> usize {
-        self.0.values().map(|count| count.rows as usize).sum()
+        self.0.values().map(|tally| tally.rows as usize).sum()
     }
 
-    /// The `limit` most frequent levels, in order of first occurrence, so that their names do not affect the model.
+    /// The `limit` most frequent levels. They are listed in order of first occurrence rather than by name, so that
+    /// renaming a level does not affect the model.
     pub fn into_levels(self, limit: usize) -> Vec<String> {
         let mut levels: Vec<_> = self.0.into_iter().collect();
-        levels.sort_unstable_by_key(|(_, count)| (u32::MAX - count.rows, count.first_row));
+        levels.sort_unstable_by_key(|(_, tally)| (Reverse(tally.rows), tally.first_row));
         levels.truncate(limit);
-        levels.sort_unstable_by_key(|(_, count)| count.first_row);
+        levels.sort_unstable_by_key(|(_, tally)| tally.first_row);
         levels.into_iter().map(|(level, _)| level).collect()
     }
 }
@@ -85,10 +89,10 @@ mod tests {
 
     #[test]
     fn batches_merge_in_any_order_and_the_rarest_level_is_dropped() {
-        let count = |rows, first_row| LevelTally { rows, first_row };
+        let tally = |rows, first_row| LevelTally { rows, first_row };
         let batches = [
-            (["z", "rare", "held out"].map(String::from), [count(2, 0), count(1, 1), LevelTally::NONE]),
-            (["a", "z", "late"].map(String::from), [count(3, 3), count(1, 4), count(2, 7)]),
+            (["z", "rare", "held out"].map(String::from), [tally(2, 0), tally(1, 1), LevelTally::NONE]),
+            (["a", "z", "late"].map(String::from), [tally(3, 3), tally(1, 4), tally(2, 7)]),
         ];
         for order in [[0, 1], [1, 0]] {
             let mut summary = LevelSummary::default();

@@ -41,6 +41,7 @@ pub enum Bins {
 }
 
 impl Bins {
+    /// The number of bins, including the one for missing values.
     pub fn count(&self) -> usize {
         match self {
             Self::Cuts(cuts) => cuts.len() + 2,
@@ -58,8 +59,8 @@ impl<'a> LevelIndex<'a> {
         Self(levels.iter().map(String::as_str).zip(1..).collect())
     }
 
-    /// A table from key to bin, for a batch whose levels are `batch_levels`. Key 0 is a missing value, and key `k` is
-    /// `batch_levels[k − 1]`. A level that training did not see goes to bin 0, as missing values do.
+    /// The bins for a batch whose levels are `batch_levels`, indexed by sort key. A missing value's key is 0, and the
+    /// key of `batch_levels[i]` is `i + 1`. A level that training did not see goes to bin 0, as missing values do.
     pub fn bins_by_key(&self, batch_levels: &[String]) -> Vec<u64> {
         let bins = batch_levels.iter().map(|level| self.0.get(level.as_str()).copied().unwrap_or(0));
         std::iter::once(0).chain(bins).collect()
@@ -68,9 +69,9 @@ impl<'a> LevelIndex<'a> {
 
 /// The lookup table with which a device bins one column of one batch. For numbers it has the cuts, as order-preserving
 /// integer keys. For a category it is [`LevelIndex::bins_by_key`].
-fn lookup_table(bins: &Bins, index: &LevelIndex, values: &Values) -> Vec<u64> {
+fn lookup_table(bins: &Bins, level_index: &LevelIndex, values: &Values) -> Vec<u64> {
     match (bins, values) {
-        (_, Values::Text { levels, .. }) => index.bins_by_key(levels),
+        (_, Values::Text { levels, .. }) => level_index.bins_by_key(levels),
         (Bins::Cuts(cuts), _) => cuts.iter().map(|cut| cut.key(KeySpace::of(values))).collect(),
         _ => Vec::new(),
     }

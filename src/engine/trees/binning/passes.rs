@@ -1,5 +1,6 @@
 //! Runs the two binning passes over the data. The host gives each row its index in the data set, and the device does
-//! the work per cell.
+//! the work per cell. A *scan* is one reading of the data. A pass usually takes one scan, but the first pass takes
+//! several if the table has too many columns to summarise at once.
 
 use std::borrow::Cow;
 use std::hint::select_unpredictable;
@@ -19,7 +20,7 @@ use crate::data::transform::FittedTransforms;
 use crate::data::{Batch, ColumnType, Dataset, Field, Nonzeros, RankRows, RowUse, Values};
 use crate::engine::memory::{Ledger, MemoryTradeoff};
 use crate::engine::progress::{DataPass, Observer, Progress};
-use crate::engine::trees::device::{BinnedRows, BinningInput, BoostingDevice, SummaryShape};
+use crate::engine::trees::device::{BinnedRows, BinningInput, BoostingDevice, Summariser, SummaryShape};
 use crate::engine::trees::drift::RowSample;
 use crate::engine::trees::sort_keys::KeySpace;
 use crate::support::error::{Error, Result};
@@ -43,33 +44,87 @@ pub struct SampledRow {
     pub slot: u32,
 }
 
+/// This MPI rank's part of the sample of training rows from which cuts are chosen. A *slot* is a position in a sample.
+struct LocalSample {
+    /// The sampled rows, as ascending indices among this rank's training rows.
+    row_indices: Vec<u32>,
+    /// The slot of the first of those rows in the sample of all ranks.
+    first_global_slot: usize,
+    /// The number of rows in the sample of all ranks.
+    global_size: usize,
+}
+
+impl LocalSample {
+    /// `local_rows` is the range of the training rows that this rank holds.
+    fn new(train_row_count: usize, column_count: usize, local_rows: &Range<usize>) -> Self {
+        let global_sample = sample_rows(train_row_count, column_count);
+        let [first_slot, end_slot] = [local_rows.start, local_rows.end]
+            .map(|bound| global_sample.partition_point(|&row| (row as usize) < bound));
+        Self {
+            row_indices: global_sample[first_slot..end_slot].iter().map(|row| row - local_rows.start as u32).collect(),
+            first_global_slot: first_slot,
+            global_size: global_sample.len(),
+        }
+    }
+
+    /// The batch's rows that are in the sample. `next_slot` is the first slot that earlier batches have not filled.
+    fn rows_in_batch(&self, dataset_row_indices: &[u32], next_slot: &mut usize) -> Vec<SampledRow> {
+        let mut sampled_rows = Vec::new();
+        for (row, dataset_row) in dataset_row_indices.iter().enumerate() {
+            if self.row_indices.get(*next_slot) == Some(dataset_row) {
+                sampled_rows.push(SampledRow { row: row as u32, slot: *next_slot as u32 });
+                *next_slot += 1;
+            }
+        }
+        sampled_rows
+    }
+}
+
+/// What the first scan of the first pass collects. A numeric column is *sparse* here if batches list only its nonzeros,
+/// and *dense* otherwise.
+struct FirstScan {
+    /// The device's summaries of `summarised_columns`. `None` on an MPI rank that has no training rows.
+    summariser: Option<Box<dyn Summariser>>,
+    /// The dense numeric columns that this scan summarised, and those that are left for later scans for lack of memory.
+    summarised_columns: Vec<usize>,
+    deferred_columns: Vec<usize>,
+    /// Each sparse column, with the summary that the host made of it.
+    sparse_summaries: Vec<(usize, SparseSummary)>,
+    /// One for each column. That of a numeric column is empty.
+    level_summaries: Vec<LevelSummary>,
+    /// Whether each column's values are floats or integers.
+    key_spaces: Vec<KeySpace>,
+    /// Finds the columns that are mostly zero.
+    nonzero_probe: NonzeroProbe,
+}
+
 /// Runs the binning passes over a data set.
 pub struct BinningPasses<'a> {
     data: &'a Dataset,
     fitted_transforms: &'a FittedTransforms,
     /// The table's columns, and then the fitted features (target statistics, counts and text features).
     pub fields: Vec<Field>,
-    /// For each categorical column that fitted features replace, the number of validation rows with an unknown level in
-    /// the most recent scan.
-    replaced_unseen_counts: Vec<(usize, i64)>,
+    /// Each categorical column that fitted features replace, with the number of validation rows whose level is in no
+    /// training row. The numbers are from the most recent scan.
+    unseen_counts_of_replaced_columns: Vec<(usize, i64)>,
     rank_rows: RankRows,
     ledger: &'a Ledger,
     observer: &'a mut dyn Observer,
     /// The time spent waiting for batches.
     pub read_time: Duration,
     pub warnings: Vec<Warning>,
-    /// `batches` and `is_mostly_zero_by_column` are for the memory plan. The first pass fills in each one that is
-    /// `Some`.
+    /// The next two fields are for planning memory. To have the first pass fill one in, set it to `Some` beforehand.
     pub max_batch_dimensions: Option<MaxBatchDimensions>,
     pub is_mostly_zero_by_column: Option<Vec<bool>>,
-    /// The sample for the model's profile of its training columns. The first pass fills it in if it is `Some`.
+    /// A sample of the training rows, against which drift in later data is detected. The first pass fills it in if it
+    /// is `Some`.
     pub drift_sample: Option<RowSample>,
 }
 
 impl<'a> BinningPasses<'a> {
     pub fn new(
         data: &'a Dataset,
-        fitted: &'a FittedTransforms,
+        fitted_transforms: &'a FittedTransforms,
         ledger: &'a Ledger,
         observer: &'a mut dyn Observer,
     ) -> Result<Self> {
@@ -80,9 +135,9 @@ impl<'a> BinningPasses<'a> {
         }
         Ok(Self {
             data,
-            fitted_transforms: fitted,
-            fields: fitted.transforms.fields(&data.features, &data.target),
-            replaced_unseen_counts: Vec::new(),
+            fitted_transforms,
+            fields: fitted_transforms.transforms.fields(&data.features, &data.target),
+            unseen_counts_of_replaced_columns: Vec::new(),
             rank_rows: data.rank_rows(),
             ledger,
             observer,
@@ -96,63 +151,143 @@ impl<'a> BinningPasses<'a> {
 
     /// The first pass: chooses each column's bins and how to store them, from the training rows alone.
     pub fn summarise(&mut self, device: &dyn BoostingDevice, max_bins: usize) -> Result<(Vec<Bins>, Packing)> {
-        let (fields, train_rows, ledger) = (self.fields.clone(), self.data.train_targets.len(), self.ledger);
-        let (rank_rows, global_sample) = (self.rank_rows.clone(), sample_rows(train_rows, fields.len()));
-        let [first_slot, end_slot] = [rank_rows.train.start, rank_rows.train.end]
-            .map(|bound| global_sample.partition_point(|&dataset_row| (dataset_row as usize) < bound));
-        let sample = Vec::from_iter(
-            global_sample[first_slot..end_slot].iter().map(|dataset_row| dataset_row - rank_rows.train.start as u32),
-        );
+        let (rank_rows, column_count) = (self.rank_rows.clone(), self.fields.len());
+        let sample = LocalSample::new(self.data.train_targets.len(), column_count, &rank_rows.train);
+        // One bin is for missing values.
+        let value_bins = max_bins - 1;
         // An MPI rank with no row in the sample still gets one sample slot, which holds a missing value.
-        let mut shape =
-            SummaryShape { numeric_columns: Vec::new(), sample_size: sample.len().max(1), max_distinct: max_bins - 1 };
-        let (mut summariser, mut sparse_summaries, mut deferred_columns) = (None, Vec::new(), Vec::new());
-        let columns_per_pass =
-            device.buffer_sizes().columns_per_summary_pass(shape.sample_size, max_bins - 1, ledger.free_bytes());
-        let mut probe = NonzeroProbe::new(fields.len(), global_sample.len(), first_slot);
-        let mut level_summaries: Vec<_> = fields.iter().map(|_| LevelSummary::default()).collect();
-        let mut key_spaces = Vec::new();
-        let mut unfilled_slots = 0..sample.len();
-        self.scan(DataPass::Summarising, |batch, nonzeros, dataset_rows| {
-            // The summariser is created lazily, since only a batch shows which columns arrive as nonzeros.
-            let summariser = match &mut summariser {
+        let sample_size = sample.row_indices.len().max(1);
+        let limits = SummaryShape { numeric_columns: Vec::new(), sample_size, max_distinct: value_bins };
+        let columns_per_scan =
+            device.buffer_sizes().columns_per_summary_pass(sample_size, value_bins, self.ledger.free_bytes());
+        let FirstScan {
+            summariser,
+            summarised_columns,
+            deferred_columns,
+            sparse_summaries,
+            mut level_summaries,
+            key_spaces,
+            mut nonzero_probe,
+        } = self.first_scan(device, &sample, &limits, columns_per_scan)?;
+
+        LevelSummary::gather_from_all_ranks(&mut level_summaries, &rank_rows)?;
+        nonzero_probe.gather_from_all_ranks(&rank_rows.communicator)?;
+        let mut column_bins = self.choose_categorical_bins(level_summaries);
+
+        let cut_finder = CutFinder::new(&rank_rows.communicator, column_count, value_bins);
+        let choose_bins =
+            |column: usize, summary: NumberSummary| cut_finder.choose_bins(column, key_spaces[column], summary);
+        let dense_bins = summariser.map_or(Ok(Vec::new()), |summariser| {
+            summariser.finish(&|position, summary| choose_bins(summarised_columns[position], summary))
+        })?;
+        let choose_sparse_bins = |(column, summary): (usize, SparseSummary)| {
+            let make_bins = |summary: NumberSummary| choose_bins(column, summary);
+            (column, summary.finish(rank_rows.train.len(), sample.row_indices.len(), value_bins, make_bins))
+        };
+        let sparse_bins: Vec<_> = sparse_summaries.into_par_iter().map(choose_sparse_bins).collect();
+        for (column, bins) in summarised_columns.into_iter().zip(dense_bins).chain(sparse_bins) {
+            column_bins[column] = bins;
+        }
+        for numeric_columns in deferred_columns.chunks(columns_per_scan) {
+            let shape = SummaryShape { numeric_columns: numeric_columns.to_vec(), ..limits };
+            let summariser = self.scan_deferred_columns(device, &sample, shape)?;
+            let deferred_bins =
+                summariser.finish(&|position, summary| choose_bins(numeric_columns[position], summary))?;
+            numeric_columns.iter().zip(deferred_bins).for_each(|(&column, bins)| column_bins[column] = bins);
+        }
+        cut_finder.finish(&mut column_bins, sample.global_size)?;
+
+        self.warn_of_constant_columns(&column_bins);
+        if let Some(is_mostly_zero) = &mut self.is_mostly_zero_by_column {
+            is_mostly_zero.extend((0..column_count).map(|column| nonzero_probe.is_mostly_zero(column)));
+        }
+        let packing = nonzero_probe.choose_packing(&mut column_bins);
+        Ok((column_bins, packing))
+    }
+
+    /// Summarises every categorical column, every sparse one, and up to `columns_per_scan` dense numeric ones. `limits`
+    /// has the sample's size and the limit on distinct values, and lists no columns.
+    fn first_scan(
+        &mut self,
+        device: &dyn BoostingDevice,
+        sample: &LocalSample,
+        limits: &SummaryShape,
+        columns_per_scan: usize,
+    ) -> Result<FirstScan> {
+        let (fields, ledger) = (self.fields.clone(), self.ledger);
+        let mut collected = FirstScan {
+            summariser: None,
+            summarised_columns: Vec::new(),
+            deferred_columns: Vec::new(),
+            sparse_summaries: Vec::new(),
+            level_summaries: fields.iter().map(|_| LevelSummary::default()).collect(),
+            key_spaces: Vec::new(),
+            nonzero_probe: NonzeroProbe::new(fields.len(), sample.global_size, sample.first_global_slot),
+        };
+        let mut next_slot = 0;
+        self.scan(DataPass::Summarising, |batch, nonzeros, dataset_row_indices| {
+            // The summariser is created lazily, since only a batch shows which columns are sparse.
+            let summariser = match &mut collected.summariser {
                 Some(summariser) => summariser,
                 empty => {
                     let numeric_columns =
                         (0..fields.len()).filter(|&column| fields[column].kind != ColumnType::Category);
-                    let (sparse_columns, dense_columns): (Vec<_>, _) =
+                    let (sparse_columns, mut dense_columns): (Vec<_>, _) =
                         numeric_columns.partition(|&column| nonzeros.column(column).is_some());
-                    sparse_summaries =
+                    collected.sparse_summaries =
                         Vec::from_iter(sparse_columns.into_iter().map(|column| (column, SparseSummary::default())));
-                    shape.numeric_columns = dense_columns;
-                    deferred_columns =
-                        shape.numeric_columns.split_off(columns_per_pass.min(shape.numeric_columns.len()));
-                    empty.insert(device.summariser(ledger, shape.clone())?)
+                    collected.deferred_columns = dense_columns.split_off(columns_per_scan.min(dense_columns.len()));
+                    collected.summarised_columns.clone_from(&dense_columns);
+                    empty.insert(device.summariser(ledger, SummaryShape { numeric_columns: dense_columns, ..*limits })?)
                 }
             };
-            let rows_to_sample = find_rows_to_sample(dataset_rows, &sample, &mut unfilled_slots);
-            probe.add(batch, nonzeros, &rows_to_sample);
-            if !sparse_summaries.is_empty() {
+            let rows_to_sample = sample.rows_in_batch(dataset_row_indices, &mut next_slot);
+            collected.nonzero_probe.add(batch, nonzeros, &rows_to_sample);
+            if !collected.sparse_summaries.is_empty() {
                 let mut is_sampled = vec![false; batch.rows];
                 rows_to_sample.iter().for_each(|sampled_row| is_sampled[sampled_row.row as usize] = true);
-                sparse_summaries.par_iter_mut().for_each(|(column, summary)| {
-                    summary.add(nonzeros.column(*column).unwrap_or_default(), dataset_rows, &is_sampled, max_bins - 1);
+                collected.sparse_summaries.par_iter_mut().for_each(|(column, summary)| {
+                    let column_nonzeros = nonzeros.column(*column).unwrap_or_default();
+                    summary.add(column_nonzeros, dataset_row_indices, &is_sampled, limits.max_distinct);
                 });
             }
-            key_spaces = batch.columns.iter().map(KeySpace::of).collect();
-            let counts = summariser.add(batch, dataset_rows, &rows_to_sample)?;
-            level_summaries.par_iter_mut().zip(&batch.columns).zip(counts).for_each(|((summary, values), counts)| {
+            collected.key_spaces = batch.columns.iter().map(KeySpace::of).collect();
+            let tallies_by_column = summariser.add(batch, dataset_row_indices, &rows_to_sample)?;
+            let summaries_and_values = collected.level_summaries.par_iter_mut().zip(&batch.columns);
+            summaries_and_values.zip(tallies_by_column).for_each(|((summary, values), tallies)| {
                 if let Values::Text { levels, .. } = values {
-                    summary.merge(levels, &counts);
+                    summary.merge(levels, &tallies);
                 }
             });
             Ok(())
         })?;
+        Ok(collected)
+    }
 
-        LevelSummary::gather_from_all_ranks(&mut level_summaries, &rank_rows)?;
-        probe.gather_from_all_ranks(&rank_rows.communicator)?;
-        let mut columns = Vec::new();
-        for (field, summary) in fields.iter().zip(level_summaries) {
+    /// Scans the data again, to summarise the numeric columns that `shape` lists.
+    fn scan_deferred_columns(
+        &mut self,
+        device: &dyn BoostingDevice,
+        sample: &LocalSample,
+        shape: SummaryShape,
+    ) -> Result<Box<dyn Summariser>> {
+        self.ledger.record_memory_tradeoffs([MemoryTradeoff::MoreSummaryPasses]);
+        let mut summariser = device.summariser(self.ledger, shape)?;
+        let mut next_slot = 0;
+        self.scan(DataPass::Summarising, |batch, _, dataset_row_indices| {
+            summariser
+                .add(batch, dataset_row_indices, &sample.rows_in_batch(dataset_row_indices, &mut next_slot))
+                .map(drop)
+        })?;
+        Ok(summariser)
+    }
+
+    /// Returns each column's bins, with `Bins::Constant` as a placeholder for a numeric column. Warns of categorical
+    /// columns that have very many levels.
+    fn choose_categorical_bins(&mut self, level_summaries: Vec<LevelSummary>) -> Vec<Bins> {
+        let train_rows = self.data.train_targets.len();
+        let mut column_bins = Vec::new();
+        for (field, summary) in self.fields.iter().zip(level_summaries) {
             if summary.level_count() > MAX_LEVELS {
                 self.warnings.push(Warning::new(
                     WarningKind::IdColumn,
@@ -170,103 +305,87 @@ impl<'a> BinningPasses<'a> {
                     format!("{} looks like an id: its {levels} levels only slow training. Drop it", field.name),
                 ));
             }
-            let varies = summary.level_count() + usize::from(summary.non_missing_rows() < train_rows) > 1;
-            columns.push(if varies { Bins::Levels(summary.into_levels(MAX_LEVELS)) } else { Bins::Constant });
+            let has_missing = summary.non_missing_rows() < train_rows;
+            let varies = summary.level_count() + usize::from(has_missing) > 1;
+            column_bins.push(if varies { Bins::Levels(summary.into_levels(MAX_LEVELS)) } else { Bins::Constant });
         }
-        let cut_finder = CutFinder::new(&rank_rows.communicator, fields.len(), max_bins - 1);
-        let cut = |column: usize, summary: NumberSummary| cut_finder.choose_bins(column, key_spaces[column], summary);
-        // A rank with no training rows has no summariser.
-        let dense_bins = summariser.map_or(Ok(Vec::new()), |summariser| {
-            summariser.finish(&|position, summary| cut(shape.numeric_columns[position], summary))
-        })?;
-        let sparse_shape = SummaryShape { numeric_columns: Vec::new(), sample_size: sample.len(), ..shape };
-        let finish = |(column, summary): (usize, SparseSummary)| {
-            (column, summary.finish(&sparse_shape, rank_rows.train.len(), |summary| cut(column, summary)))
-        };
-        let sparse_bins: Vec<_> = sparse_summaries.into_par_iter().map(finish).collect();
-        shape
-            .numeric_columns
-            .iter()
-            .copied()
-            .zip(dense_bins)
-            .chain(sparse_bins)
-            .for_each(|(column, bins)| columns[column] = bins);
-        for numeric_columns in deferred_columns.chunks(columns_per_pass) {
-            ledger.record_memory_tradeoffs([MemoryTradeoff::MoreSummaryPasses]);
-            let mut summariser =
-                device.summariser(ledger, SummaryShape { numeric_columns: numeric_columns.to_vec(), ..shape })?;
-            let mut unfilled_slots = 0..sample.len();
-            self.scan(DataPass::Summarising, |batch, _, dataset_rows| {
-                summariser
-                    .add(batch, dataset_rows, &find_rows_to_sample(dataset_rows, &sample, &mut unfilled_slots))
-                    .map(drop)
-            })?;
-            let column_bins = summariser.finish(&|position, summary| cut(numeric_columns[position], summary))?;
-            numeric_columns.iter().zip(column_bins).for_each(|(&column, bins)| columns[column] = bins);
-        }
-        cut_finder.finish(&mut columns, global_sample.len())?;
-        self.warn_of_constant_columns(&columns);
-        self.is_mostly_zero_by_column
-            .iter_mut()
-            .for_each(|flags| flags.extend((0..fields.len()).map(|index| probe.is_mostly_zero(index))));
-        let packing = probe.choose_packing(&mut columns);
-        Ok((columns, packing))
+        column_bins
     }
 
     /// The second pass: bins every row into its page (a block of rows).
     pub fn bin(
         &mut self,
         device: &dyn BoostingDevice,
-        columns: &[Bins],
+        column_bins: &[Bins],
         layout: &Layout,
         pages: &[Page],
     ) -> Result<Box<dyn BinnedRows>> {
         let mut binner = device.binner(self.ledger, layout, pages)?;
-        let mut sparse_binner = SparseBinner::new(layout, columns, pages);
-        let dense = Vec::from_iter(layout.dense_features().iter().map(|feature| feature.column as usize));
-        let levels =
-            dense.iter().map(|&index| if let Bins::Levels(levels) = &columns[index] { &levels[..] } else { &[] });
+        let mut sparse_binner = SparseBinner::new(layout, column_bins, pages);
+        let dense_columns = Vec::from_iter(layout.dense_features().iter().map(|feature| feature.column as usize));
+        let levels = dense_columns
+            .iter()
+            .map(|&column| if let Bins::Levels(levels) = &column_bins[column] { &levels[..] } else { &[] });
         let level_indexes: Vec<_> = levels.map(LevelIndex::new).collect();
-        let (mut unseen_rows, train_rows) = (vec![0; dense.len()], self.rank_rows.train.len() as u32);
-        self.scan(DataPass::Binning, |batch, nonzeros, dataset_rows| {
-            let input = |(&column, index, unseen_rows): (&usize, _, &mut i64)| {
+        // For each dense column, the number of validation rows whose level is in no training row.
+        let mut unseen_counts = vec![0; dense_columns.len()];
+        let first_valid_row = self.rank_rows.train.len() as u32;
+        self.scan(DataPass::Binning, |batch, nonzeros, dataset_row_indices| {
+            let prepare_input = |(&column, level_index, unseen_count): (&usize, _, &mut i64)| {
                 let values = nonzeros.to_dense(batch, column);
-                let lookup = lookup_table(&columns[column], index, &values);
-                *unseen_rows += unseen::count(&values, &lookup, dataset_rows, train_rows);
+                let lookup = lookup_table(&column_bins[column], level_index, &values);
+                *unseen_count += unseen::count(&values, &lookup, dataset_row_indices, first_valid_row);
                 BinningInput { lookup, values }
             };
-            let mut inputs: Vec<_> = (&dense, &level_indexes, &mut unseen_rows).into_par_iter().map(input).collect();
-            let bundles = sparse_binner.add(batch, nonzeros, dataset_rows).into_iter();
+            let mut inputs: Vec<_> =
+                (&dense_columns, &level_indexes, &mut unseen_counts).into_par_iter().map(prepare_input).collect();
+            // A bundle of sparse features arrives already binned, so its lookup table maps each byte to itself.
+            let bundles = sparse_binner.add(batch, nonzeros, dataset_row_indices).into_iter();
             inputs.extend(bundles.map(|bytes| BinningInput { values: Cow::Owned(bytes), lookup: (0..256).collect() }));
-            binner.add(&inputs, dataset_rows)
+            binner.add(&inputs, dataset_row_indices)
         })?;
-        let mut counted_columns = dense.clone();
-        for &(column, rows) in &self.replaced_unseen_counts {
-            counted_columns.push(column);
-            unseen_rows.push(rows);
-        }
-        self.rank_rows.communicator.sum(&mut unseen_rows)?;
-        // Skip the columns that were already warned about for having too many levels.
-        let max_levels = id_level_threshold(self.data.train_targets.len()).min(MAX_LEVELS - 1);
-        let bin_count = |index: usize| {
-            self.fitted_transforms
-                .transforms
-                .levels(index)
-                .map_or(columns[index].count(), |level_names| level_names.len() + 1)
-        };
-        let unseen_by_column =
-            counted_columns.iter().zip(unseen_rows).filter(|&(&index, _)| bin_count(index) <= max_levels + 1);
-        let unseen_by_column = unseen_by_column.map(|(&index, rows)| (&self.fields[index], rows));
-        self.warnings.extend(unseen::warning(unseen_by_column, self.data.valid_targets.len()));
+        self.warn_of_unseen_levels(column_bins, dense_columns, unseen_counts)?;
         binner.finish(sparse_binner.finish())
     }
 
+    /// `unseen_counts` has, for each of `counted_columns`, the number of this rank's validation rows whose level is in
+    /// no training row. The columns that fitted features replace are checked too.
+    fn warn_of_unseen_levels(
+        &mut self,
+        column_bins: &[Bins],
+        mut counted_columns: Vec<usize>,
+        mut unseen_counts: Vec<i64>,
+    ) -> Result<()> {
+        for &(column, unseen_count) in &self.unseen_counts_of_replaced_columns {
+            counted_columns.push(column);
+            unseen_counts.push(unseen_count);
+        }
+        self.rank_rows.communicator.sum(&mut unseen_counts)?;
+        // Skip the columns that were already warned about for having too many levels.
+        let max_levels = id_level_threshold(self.data.train_targets.len()).min(MAX_LEVELS - 1);
+        let level_count = |column: usize| match self.fitted_transforms.transforms.levels(column) {
+            Some(levels) => levels.len(),
+            // One bin is for missing values.
+            None => column_bins[column].count().saturating_sub(1),
+        };
+        let unseen_by_column =
+            counted_columns.iter().zip(unseen_counts).filter(|&(&column, _)| level_count(column) <= max_levels);
+        let unseen_by_field = unseen_by_column.map(|(&column, unseen_count)| (&self.fields[column], unseen_count));
+        self.warnings.extend(unseen::warning(unseen_by_field, self.data.valid_targets.len()));
+        Ok(())
+    }
+
     /// Counts the sparse entries that the second pass would store in each page.
-    pub fn count_sparse_entries(&mut self, columns: &[Bins], layout: &Layout, pages: &[Page]) -> Result<Vec<usize>> {
-        let mut sparse_binner = SparseBinner::new(layout, columns, pages);
+    pub fn count_sparse_entries(
+        &mut self,
+        column_bins: &[Bins],
+        layout: &Layout,
+        pages: &[Page],
+    ) -> Result<Vec<usize>> {
+        let mut sparse_binner = SparseBinner::new(layout, column_bins, pages);
         if !layout.sparse_features().is_empty() {
-            self.scan(DataPass::Binning, |batch, nonzeros, dataset_rows| {
-                sparse_binner.add(batch, nonzeros, dataset_rows);
+            self.scan(DataPass::Binning, |batch, nonzeros, dataset_row_indices| {
+                sparse_binner.add(batch, nonzeros, dataset_row_indices);
                 Ok(())
             })?;
         }
@@ -277,28 +396,30 @@ impl<'a> BinningPasses<'a> {
     fn scan(&mut self, pass: DataPass, mut visit: impl FnMut(&Batch, &Nonzeros, &[u32]) -> Result<()>) -> Result<()> {
         let train_rows = self.rank_rows.train.len() as u32;
         let valid_rows = if pass == DataPass::Binning { self.rank_rows.valid.len() as u32 } else { 0 };
+        // The indices in the data set that have not yet been given to a row.
         let (mut train, mut valid) = (0..train_rows, train_rows..train_rows + valid_rows);
         let total_rows = u64::from(train_rows + valid_rows);
-        let mut dataset_rows = Vec::new();
-        let mut idle_since = Instant::now();
+        let mut dataset_row_indices = Vec::new();
+        let mut read_start = Instant::now();
         let mut last_report: Option<Instant> = None;
         // A very wide table is summarised in several scans, of which only the first fills the drift sample.
-        let mut sample = self.drift_sample.as_mut().filter(|sample| !sample.has_scanned_rows());
-        let observe = &mut |batch: &Batch, nonzeros: &Nonzeros, uses: &[RowUse]| {
-            sample.iter_mut().for_each(|sample| sample.add_training_rows(batch, nonzeros, uses));
+        let mut drift_sample = self.drift_sample.as_mut().filter(|sample| !sample.has_scanned_rows());
+        let add_to_drift_sample = &mut |batch: &Batch, nonzeros: &Nonzeros, uses: &[RowUse]| {
+            drift_sample.iter_mut().for_each(|sample| sample.add_training_rows(batch, nonzeros, uses));
         };
-        self.replaced_unseen_counts =
-            self.fitted_transforms.scan(self.data, observe, &mut |batch, nonzeros, row_uses| {
-                self.read_time += idle_since.elapsed();
+        self.unseen_counts_of_replaced_columns =
+            self.fitted_transforms.scan(self.data, add_to_drift_sample, &mut |batch, nonzeros, row_uses| {
+                self.read_time += read_start.elapsed();
                 if self.observer.should_stop() {
                     return Err(Error::Interrupted);
                 }
-                self.max_batch_dimensions.iter_mut().for_each(|batches| batches.widen_to_fit(batch, nonzeros));
+                self.max_batch_dimensions.iter_mut().for_each(|dimensions| dimensions.widen_to_fit(batch, nonzeros));
                 let remaining_before = train.len() + valid.len();
-                number_rows(row_uses, &mut train, &mut valid, &mut dataset_rows);
+                number_rows(row_uses, &mut train, &mut valid, &mut dataset_row_indices);
                 let remaining_rows = train.len() + valid.len();
-                if remaining_rows < remaining_before {
-                    visit(batch, nonzeros, &dataset_rows)?;
+                let has_rows_for_pass = remaining_rows < remaining_before;
+                if has_rows_for_pass {
+                    visit(batch, nonzeros, &dataset_row_indices)?;
                     if remaining_rows == 0 || last_report.is_none_or(|time| time.elapsed() > Duration::from_millis(100))
                     {
                         let memory = self.ledger.usage();
@@ -311,10 +432,10 @@ impl<'a> BinningPasses<'a> {
                         last_report = Some(Instant::now());
                     }
                 }
-                idle_since = Instant::now();
+                read_start = Instant::now();
                 Ok(())
             })?;
-        self.read_time += idle_since.elapsed();
+        self.read_time += read_start.elapsed();
         if train.is_empty() && valid.is_empty() {
             Ok(())
         } else {
@@ -322,19 +443,20 @@ impl<'a> BinningPasses<'a> {
         }
     }
 
-    fn warn_of_constant_columns(&mut self, columns: &[Bins]) {
+    fn warn_of_constant_columns(&mut self, column_bins: &[Bins]) {
+        const MAX_NAMES_SHOWN: usize = 5;
         // A hidden column has been replaced by fitted features. It looks constant because scans give it no values.
         let table_columns = (0..self.data.features.len()).filter(|&column| !self.fitted_transforms.is_hidden(column));
-        let constant = table_columns.filter(|&column| columns[column] == Bins::Constant);
+        let constant = table_columns.filter(|&column| column_bins[column] == Bins::Constant);
         let mut names = Vec::from_iter(constant.map(|column| self.data.features[column].name.as_str()));
-        // Constant columns derived from dates are not reported, since they are not the user's columns.
-        if names.len() < columns.len() {
+        // Constant columns derived from dates are not the user's, so they count only if every column is constant.
+        if names.len() < column_bins.len() {
             names.retain(|name| self.data.recipe.calendar.iter().all(|part| part.name != *name));
         }
-        let names_text = names[..names.len().min(5)].join(", ");
+        let names_text = names[..names.len().min(MAX_NAMES_SHOWN)].join(", ");
         match names.len() {
             0 => {}
-            name_count if name_count == columns.len() => {
+            name_count if name_count == column_bins.len() => {
                 self.warnings.push(Warning::new(
                     WarningKind::WeakModel,
                     "no feature varies across the training rows, so the model predicts a constant",
@@ -344,7 +466,7 @@ impl<'a> BinningPasses<'a> {
                 WarningKind::UnusedColumn,
                 format!("{names_text} is the same in every training row and was set aside"),
             )),
-            2..=5 => self.warnings.push(Warning::new(
+            2..=MAX_NAMES_SHOWN => self.warnings.push(Warning::new(
                 WarningKind::UnusedColumn,
                 format!("{names_text} are each the same in every training row and were set aside"),
             )),
@@ -352,20 +474,25 @@ impl<'a> BinningPasses<'a> {
                 WarningKind::UnusedColumn,
                 format!(
                     "{names_text} and {} more columns are each the same in every training row and were set aside",
-                    name_count - 5
+                    name_count - MAX_NAMES_SHOWN
                 ),
             )),
         }
     }
 }
 
-/// Fills `dataset_rows` with each row's index in the data set, which it takes from the start of `train` or `valid`. A
-/// row is skipped if its range is used up.
-fn number_rows(row_uses: &[RowUse], train: &mut Range<u32>, valid: &mut Range<u32>, dataset_rows: &mut Vec<u32>) {
-    dataset_rows.resize(row_uses.len(), SKIPPED_ROW);
+/// Fills `dataset_row_indices` with each row's index in the data set. `train` and `valid` are the indices that are
+/// still unused. A training or validation row takes the first from its range, or is skipped if that range is empty.
+fn number_rows(
+    row_uses: &[RowUse],
+    train: &mut Range<u32>,
+    valid: &mut Range<u32>,
+    dataset_row_indices: &mut Vec<u32>,
+) {
+    dataset_row_indices.resize(row_uses.len(), SKIPPED_ROW);
     // The loop has no branches, since a random split would make them unpredictable.
     let (mut next_train, mut next_valid) = (train.start, valid.start);
-    for (dataset_row, &row_use) in dataset_rows.iter_mut().zip(row_uses) {
+    for (dataset_row, &row_use) in dataset_row_indices.iter_mut().zip(row_uses) {
         let is_train = (row_use == RowUse::Train) & (next_train < train.end);
         let is_valid = (row_use == RowUse::Valid) & (next_valid < valid.end);
         *dataset_row =
@@ -374,16 +501,4 @@ fn number_rows(row_uses: &[RowUse], train: &mut Range<u32>, valid: &mut Range<u3
         next_valid += u32::from(is_valid);
     }
     (train.start, valid.start) = (next_train, next_valid);
-}
-
-/// The batch's rows that are in the sample. `unfilled_slots` are positions in `sample`.
-fn find_rows_to_sample(dataset_rows: &[u32], sample: &[u32], unfilled_slots: &mut Range<usize>) -> Vec<SampledRow> {
-    let mut rows_to_sample = Vec::new();
-    for (row, dataset_row) in dataset_rows.iter().enumerate() {
-        if sample.get(unfilled_slots.start) == Some(dataset_row) {
-            rows_to_sample.push(SampledRow { row: row as u32, slot: unfilled_slots.start as u32 });
-            unfilled_slots.start += 1;
-        }
-    }
-    rows_to_sample
 }

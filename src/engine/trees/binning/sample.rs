@@ -4,8 +4,8 @@ use crate::support::random::{Purpose, Stream};
 
 /// The number of rows to sample. Every feature's sampled values are held in memory at once, so a table with very many
 /// features gets a smaller sample.
-pub fn sample_size(rows: usize, features: usize) -> usize {
-    rows.min(if features <= 256 { 1 << 18 } else { 1 << 15 })
+pub fn sample_size(row_count: usize, feature_count: usize) -> usize {
+    row_count.min(if feature_count <= 256 { 1 << 18 } else { 1 << 15 })
 }
 
 /// Stratified sampling: one random row from each of [`sample_size`] equal ranges (strata) of the training rows. A row's
@@ -13,27 +13,31 @@ pub fn sample_size(rows: usize, features: usize) -> usize {
 ///
 /// A row that straddles two strata can be drawn in either but not in both, so that every row has the same
 /// probability. That is Deville's systematic sampling, for which Hoeffding's bound holds.
-pub fn sample_rows(rows: usize, features: usize) -> Vec<u32> {
-    // To stay in integers, lengths are scaled so that a row is `sample_len` units long and a stratum `rows` units.
-    let (sample_len, rows) = (sample_size(rows, features) as u64, rows as u64);
+///
+/// Returns the indices of the sampled rows, in ascending order.
+pub fn sample_rows(row_count: usize, feature_count: usize) -> Vec<u32> {
+    // To stay in integers, lengths are scaled so that a row is `sample_len` units long and a stratum `row_count`
+    // units.
+    let (sample_len, row_count) = (sample_size(row_count, feature_count) as u64, row_count as u64);
     // The seed is fixed, so that training runs with different seeds can share their bins.
-    let stream = Stream::new(0, Purpose::BinningSample);
+    let random_stream = Stream::new(0, Purpose::BinningSample);
     let draw = |previous_row: &mut u64, stratum: u64| {
-        let start = stratum * rows;
+        let start = stratum * row_count;
         // The row that contains the stratum's start lies partly before the stratum and partly in it. Both parts are 0
         // units if the stratum starts at a row boundary.
         let (straddling_row, units_before_stratum) = (start / sample_len, start % sample_len);
         let units_in_stratum = (sample_len - units_before_stratum) % sample_len;
         let draws_straddling_row = *previous_row != straddling_row
-            && stream.fork(1).draw(stratum) % (rows - units_before_stratum) < units_in_stratum;
+            && random_stream.fork(1).draw(stratum) % (row_count - units_before_stratum) < units_in_stratum;
         *previous_row = if draws_straddling_row {
             straddling_row
         } else {
-            (start + units_in_stratum + stream.draw(stratum) % (rows - units_in_stratum)) / sample_len
+            (start + units_in_stratum + random_stream.draw(stratum) % (row_count - units_in_stratum)) / sample_len
         };
         Some(*previous_row as u32)
     };
-    (0..sample_len).scan(u64::MAX, draw).collect()
+    let no_previous_row = u64::MAX;
+    (0..sample_len).scan(no_previous_row, draw).collect()
 }
 
 #[cfg(test)]
@@ -54,9 +58,10 @@ mod tests {
         // Sorted values, noise, and values that repeat in step with the strata, which would defeat a fixed stride.
         let columns: [fn(u64) -> u64; 4] =
             [|row| row, |row| mix(row) >> 16, |row| (row % 3) << 32 | row, |row| (row % 20) << 32 | row];
-        for (features, rows, bound) in [(28, 3 << 17, 0.006), (2000, 3 << 14, 0.016), (2000, 20 << 15, 0.016)] {
-            let sample = sample_rows(rows, features);
-            assert!(sample.is_sorted_by(|a, b| a < b) && sample.len() == sample_size(rows, features));
+        for (feature_count, row_count, bound) in [(28, 3 << 17, 0.006), (2000, 3 << 14, 0.016), (2000, 20 << 15, 0.016)]
+        {
+            let sample = sample_rows(row_count, feature_count);
+            assert!(sample.is_sorted_by(|a, b| a < b) && sample.len() == sample_size(row_count, feature_count));
             for value_of_row in columns {
                 let key = |row: u64| integer_key(value_of_row(row) as i64);
                 let mut keys = Vec::from_iter(sample.iter().map(|&row| key(row.into())));
@@ -66,12 +71,12 @@ mod tests {
                 let cuts =
                     Vec::from_iter(summary.cuts(255, KeySpace::Integer).iter().map(|cut| cut.key(KeySpace::Integer)));
                 let mut bin_rows = [0; 255];
-                (0..rows as u64).for_each(|row| bin_rows[cuts.partition_point(|&cut| cut < key(row))] += 1);
+                (0..row_count as u64).for_each(|row| bin_rows[cuts.partition_point(|&cut| cut < key(row))] += 1);
                 for bins in 1..255 {
-                    let fraction_below = bin_rows[..bins].iter().sum::<u32>() as f64 / rows as f64;
+                    let fraction_below = bin_rows[..bins].iter().sum::<u32>() as f64 / row_count as f64;
                     assert!(
                         (fraction_below - bins as f64 / 255.0).abs() < bound,
-                        "{rows} rows, cut {bins}: {fraction_below}"
+                        "{row_count} rows, cut {bins}: {fraction_below}"
                     );
                 }
             }

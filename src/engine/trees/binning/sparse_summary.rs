@@ -2,7 +2,6 @@
 //! so the host does it.
 
 use super::{Bins, NumberSummary, SKIPPED_ROW};
-use crate::engine::trees::device::SummaryShape;
 use crate::engine::trees::sort_keys::{MISSING_KEY, ZERO_KEY, float_key};
 
 /// Produces the same summary that a device would make of the column with its zeros filled in.
@@ -10,7 +9,7 @@ use crate::engine::trees::sort_keys::{MISSING_KEY, ZERO_KEY, float_key};
 pub struct SparseSummary {
     nonzero_count: usize,
     /// The values seen so far, as keys (integers that sort as the values do). Duplicates are removed only now and then.
-    /// No nonzero is added once there are more than `max_distinct` distinct keys.
+    /// Once `has_too_many_distinct` is set, the list is emptied and no longer used.
     keys: Vec<u64>,
     has_too_many_distinct: bool,
     any_missing: bool,
@@ -42,20 +41,23 @@ impl SparseSummary {
         }
     }
 
+    /// `train_rows` and `sample_size` count the rows in which the column is zero, as well as the others.
     pub fn finish(
         mut self,
-        shape: &SummaryShape,
         train_rows: usize,
+        sample_size: usize,
+        max_distinct: usize,
         make_bins: impl Fn(NumberSummary) -> Bins,
     ) -> Bins {
-        self.keys.extend((self.nonzero_count < train_rows).then_some(ZERO_KEY));
-        self.deduplicate(shape.max_distinct);
+        let has_zeros = self.nonzero_count < train_rows;
+        self.keys.extend(has_zeros.then_some(ZERO_KEY));
+        self.deduplicate(max_distinct);
         self.sample.sort_unstable();
         make_bins(NumberSummary {
             distinct_keys: (!self.has_too_many_distinct).then_some(self.keys),
             any_missing: self.any_missing,
             sample: &self.sample,
-            omitted_zeros: shape.sample_size - self.sample.len(),
+            omitted_zeros: sample_size - self.sample.len(),
         })
     }
 

@@ -8,11 +8,10 @@ pub fn column_groups(layout: &Layout, fields: &[Field]) -> Vec<ColumnGroup> {
     // A column with no feature in the layout is constant, and training skips it.
     let mut storages = vec![BinStorage::SkippedConstant; fields.len()];
     for feature in &layout.features {
-        // A sparse feature has 0 bytes per bin index.
-        storages[feature.column as usize] = match (feature.width, feature.bundle) {
-            (0, NO_BUNDLE) => BinStorage::Sparse,
-            (0, _) => BinStorage::Bundled,
-            _ => BinStorage::Dense,
+        storages[feature.column as usize] = match (feature.is_sparse(), feature.bundle) {
+            (true, NO_BUNDLE) => BinStorage::Sparse,
+            (true, _) => BinStorage::Bundled,
+            (false, _) => BinStorage::Dense,
         };
     }
     let group = |storage: BinStorage| {

@@ -6,28 +6,30 @@ use crate::data::{self, Field, Values};
 use crate::support::units;
 use crate::support::warning::{Warning, WarningKind};
 
-/// A column is reported when at least `MIN_ROWS` of its validation rows, and at least one in every `ROWS_PER_UNSEEN`,
-/// have unseen levels.
-const MIN_ROWS: i64 = 10;
-const ROWS_PER_UNSEEN: i64 = 5;
+/// A column is reported when the validation rows with unseen levels reach both this number and this percentage.
+const MIN_UNSEEN_ROWS: i64 = 10;
+const MIN_UNSEEN_PERCENT: i64 = 20;
 
-/// Counts a batch's validation rows with unseen levels. `dataset_rows` has each row's index in the data set, where
-/// validation rows start at `train_rows`. `lookup[1 + code]` is the bin of a level's code, and is 0 (missing) for an
+/// Counts a batch's validation rows with unseen levels. `dataset_row_indices` has each row's index in the data set, in
+/// which the validation rows come last. `lookup[1 + code]` is the bin of a level's code, and is 0 (missing) for an
 /// unseen level.
-pub fn count(values: &Values, lookup: &[u64], dataset_rows: &[u32], train_rows: u32) -> i64 {
-    let (Values::Text { codes, .. }, [_, bins @ ..]) = (values, lookup) else { return 0 };
-    if !bins.contains(&0) {
+pub fn count(values: &Values, lookup: &[u64], dataset_row_indices: &[u32], first_valid_row: u32) -> i64 {
+    let (Values::Text { codes, .. }, [_, bin_by_code @ ..]) = (values, lookup) else { return 0 };
+    if !bin_by_code.contains(&0) {
         return 0;
     }
-    let valid =
-        codes.iter().zip(dataset_rows).filter(|(_, dataset_row)| (train_rows..SKIPPED_ROW).contains(dataset_row));
-    valid.filter(|(code, _)| bins.get(**code as usize) == Some(&0)).count() as i64
+    let valid_codes = codes
+        .iter()
+        .zip(dataset_row_indices)
+        .filter(|(_, dataset_row)| (first_valid_row..SKIPPED_ROW).contains(dataset_row));
+    valid_codes.filter(|(code, _)| bin_by_code.get(**code as usize) == Some(&0)).count() as i64
 }
 
 /// `columns` yields each column with its number of validation rows that have an unseen level.
 pub fn warning<'a>(columns: impl Iterator<Item = (&'a Field, i64)>, valid_rows: usize) -> Option<Warning> {
-    let affected_columns =
-        Vec::from_iter(columns.filter(|&(_, rows)| rows >= MIN_ROWS && ROWS_PER_UNSEEN * rows >= valid_rows as i64));
+    let affected_columns = Vec::from_iter(
+        columns.filter(|&(_, rows)| rows >= MIN_UNSEEN_ROWS && 100 * rows >= MIN_UNSEEN_PERCENT * valid_rows as i64),
+    );
     let max_rows = units::count(affected_columns.iter().map(|&(_, rows)| rows).max()? as u64);
     Some(Warning::new(
         WarningKind::UnseenCategories,

@@ -22,15 +22,15 @@ impl ProblemSize {
     /// data set.
     pub fn for_this_process(mut self, data: &Dataset, metrics: &[Metric], tuning: DeviceTuning) -> Self {
         let rank_rows = data.rank_rows();
-        // Training may use the metrics in a different order from the config (see `training_metrics`).
+        // `metrics` is in the order that training uses, which may differ from the order in the config.
         self.metrics = metrics.to_vec();
         if !rank_rows.communicator.is_single_rank() {
             self.rows = RowsOutline::of_mpi_rank(data, &rank_rows);
             self.pages = self.rows.pages(tuning);
             // The device computes only the metrics that are sums over rows. The host computes the others.
             self.metrics.retain(|&metric| scores::is_sum_over_rows(metric));
-            // Growth steps cannot be planned ahead on the device, since the host must know which histograms each step
-            // has to exchange.
+            // A tree grows in steps, each of which expands a batch of nodes. The steps cannot be queued in advance,
+            // since the host must know which histograms each step has to exchange.
             self.prefers_planning_ahead = false;
         }
         self
@@ -39,10 +39,10 @@ impl ProblemSize {
 
 impl MemoryPlan {
     /// Returns a plan that suits every rank. It has the smallest of the ranks' histogram pools, node tables and limits
-    /// on tasks per growth step, and it counts as streamed if any rank streams its bins. The growth steps depend on all
-    /// of these, and must be the same on every rank.
+    /// on tasks (nodes to expand) per growth step. It counts as streamed if any rank streams its bins from the host.
+    /// The growth steps depend on all of these, and must be the same on every rank.
     pub fn agreed_across_ranks(self, communicator: &Communicator) -> Result<Self> {
-        let take_smaller =
+        let apply_rank_limits =
             |memory_plan: Self, [max_pool_slots, max_tasks, node_capacity, is_streamed]: [u64; 4]| Self {
                 max_depth_wise_tasks: Some(
                     memory_plan.max_depth_wise_tasks.unwrap_or(usize::MAX).min(max_tasks as usize),
@@ -54,13 +54,13 @@ impl MemoryPlan {
             };
         let max_tasks = self.max_depth_wise_tasks.unwrap_or(usize::MAX) as u64;
         let local_limits = [self.max_pool_slots.into(), max_tasks, self.node_capacity as u64, self.is_streamed.into()];
-        Ok(communicator.gather(&[local_limits])?.into_iter().flatten().fold(self, take_smaller))
+        Ok(communicator.gather(&[local_limits])?.into_iter().flatten().fold(self, apply_rank_limits))
     }
 }
 
 /// Merges the ranks' gradient statistics. Gradients are computed in two passes: the first finds their magnitudes, which
-/// set the fixed-point scale, and the second converts and sums them. This is called after each pass. The first pass
-/// writes no sums, so nothing is counted twice.
+/// set the fixed-point scale, and the second converts and sums them. This function is called after each pass. The
+/// first pass writes no sums, so nothing is counted twice.
 pub fn merge_gradient_scales(communicator: &Communicator, gradient_scales: &mut [GradientScale]) -> Result<()> {
     if !communicator.is_single_rank() {
         let scales_by_rank = communicator.gather(gradient_scales)?;

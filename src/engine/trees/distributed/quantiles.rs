@@ -1,6 +1,7 @@
-//! Refits leaf values across MPI ranks, without exchanging the residuals. As in `kernels/trees/refit.cu`, this is a
-//! radix select: each residual has an integer sort key (`f32_sort_key`), and each pass makes a weighted histogram of
-//! the keys' next digit, which determines that digit of every leaf's quantile.
+//! Refits leaf values across MPI ranks, for the losses whose best leaf value comes from a quantile of the leaf's
+//! residuals. The residuals themselves are not exchanged. As in `kernels/trees/refit.cu`, this is a radix select: each
+//! residual has an integer sort key (`f32_sort_key`), and each pass makes a weighted histogram of the keys' next digit,
+//! which determines that digit of every leaf's quantile.
 
 use rayon::prelude::*;
 
@@ -16,7 +17,7 @@ const RADIX: usize = 1 << DIGIT_BITS;
 #[derive(Clone, Copy, Default)]
 struct RadixSelect {
     /// The high bits of the quantile's key that have been fixed so far.
-    key: u32,
+    key_prefix: u32,
     /// Among the rows whose keys match those bits, the cumulative weight at which the quantile lies.
     target_weight: u64,
     /// The total weight of the leaf's rows.
@@ -41,7 +42,7 @@ pub fn best_leaf_values<T: Send + Sync>(
             for row in rows.iter() {
                 let key = f32_sort_key(residual(row));
                 // Only the rows whose keys match the digits fixed so far count.
-                if u64::from(key ^ search.key) >> (shift + DIGIT_BITS) == 0 {
+                if u64::from(key ^ search.key_prefix) >> (shift + DIGIT_BITS) == 0 {
                     digit_weights[(key >> shift) as usize % RADIX] += weight(row);
                 }
             }
@@ -52,16 +53,13 @@ pub fn best_leaf_values<T: Send + Sync>(
         for (search, digit_weights) in searches.iter_mut().zip(digit_weights) {
             let is_first_digit = shift == 32 - DIGIT_BITS;
             if is_first_digit {
-                // The first digit holds the sign, so the lower half of `digit_weights` is the negative residuals'
-                // weight. If the best leaf value is 0, the key is set to that of 0.0 and `target_weight` to 0, so that
-                // no pass changes the key.
                 let total_weight = digit_weights.iter().sum();
-                let target_weight =
-                    quantile_target_weight(*loss, total_weight, digit_weights[..RADIX / 2].iter().sum());
-                *search = RadixSelect {
-                    key: target_weight.map_or(f32_sort_key(0.0), |_| 0),
-                    target_weight: target_weight.unwrap_or(0),
-                    total_weight,
+                // The first digit holds the sign, so the lower half of `digit_weights` is for negative residuals.
+                let negative_weight = digit_weights[..RADIX / 2].iter().sum();
+                *search = match quantile_target_weight(*loss, total_weight, negative_weight) {
+                    Some(target_weight) => RadixSelect { key_prefix: 0, target_weight, total_weight },
+                    // The best leaf value is 0. With a `target_weight` of 0, no pass changes the key.
+                    None => RadixSelect { key_prefix: f32_sort_key(0.0), target_weight: 0, total_weight },
                 };
             }
             search.fix_next_digit(&digit_weights, shift);
@@ -70,6 +68,7 @@ pub fn best_leaf_values<T: Send + Sync>(
     if !loss.has_huber_leaves() {
         return Ok(searches.iter().map(|search| search.quantile().into()).collect());
     }
+    // A Huber leaf's value is the median, plus the weighted mean of the clipped deviations from it.
     let sum_deviations = |(rows, search): (&&mut [T], &RadixSelect)| {
         rows.iter().map(|row| clipped_deviation(*loss, residual(row) - search.quantile(), weight(row))).sum::<i64>()
     };
@@ -89,10 +88,10 @@ impl RadixSelect {
             self.target_weight -= digit_weights[digit];
             digit += 1;
         }
-        self.key |= (digit as u32) << shift;
+        self.key_prefix |= (digit as u32) << shift;
     }
 
     fn quantile(&self) -> f32 {
-        from_f32_sort_key(self.key)
+        from_f32_sort_key(self.key_prefix)
     }
 }

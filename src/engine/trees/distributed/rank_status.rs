@@ -17,8 +17,8 @@ const WORKLOAD_OFFSET: usize = 2;
 
 pub struct RankStatus<'a> {
     rank_rows: &'a RankRows,
-    /// The traffic counters at the start of the first round.
-    initial_traffic: ExchangeCosts,
+    /// The time and bytes that this rank had spent on exchanges before the first round.
+    initial_costs: ExchangeCosts,
     rank_loads: Vec<RankLoad>,
     last_report: Option<Instant>,
 }
@@ -27,7 +27,7 @@ impl<'a> RankStatus<'a> {
     pub fn new(rank_rows: &'a RankRows) -> Self {
         Self {
             rank_rows,
-            initial_traffic: rank_rows.communicator.exchange_costs(),
+            initial_costs: rank_rows.communicator.exchange_costs(),
             rank_loads: Vec::new(),
             last_report: None,
         }
@@ -45,14 +45,15 @@ impl<'a> RankStatus<'a> {
         if communicator.is_single_rank() {
             return Ok(should_stop || memory_shortage.is_some());
         }
-        let (traffic, initial_traffic) = (communicator.exchange_costs(), self.initial_traffic);
+        let (costs, initial_costs) = (communicator.exchange_costs(), self.initial_costs);
+        // Times are truncated to whole microseconds.
         let seconds = |nanos: u64| (nanos / 1000) as f64 / 1e6;
         let local_load = RankLoad {
             rows: (train.len() + valid.len()) as u64,
             peak_bytes: ledger.usage().peak_bytes,
-            wait_seconds: seconds(traffic.waiting_nanos - initial_traffic.waiting_nanos),
-            exchange_seconds: seconds(traffic.summing_nanos - initial_traffic.summing_nanos),
-            exchanged_bytes: traffic.summed_bytes - initial_traffic.summed_bytes,
+            wait_seconds: seconds(costs.waiting_nanos - initial_costs.waiting_nanos),
+            exchange_seconds: seconds(costs.summing_nanos - initial_costs.summing_nanos),
+            exchanged_bytes: costs.summed_bytes - initial_costs.summed_bytes,
         };
         // A status is a byte for a stop request, a byte for a memory shortage, and then the rank's workload.
         let statuses = communicator.gather(

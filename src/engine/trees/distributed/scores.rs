@@ -3,6 +3,8 @@
 //! Most metrics are sums over rows, and each rank's device sums its own rows. AUC and PR AUC compare rows with each
 //! other, so for these the ranks exchange their margins, and the hosts compute them.
 
+use std::ops::Range;
+
 use crate::cluster::Communicator;
 use crate::config::Metric;
 use crate::data::RankRows;
@@ -12,12 +14,12 @@ use crate::engine::trees::labels::Labels;
 use crate::support::error::Result;
 use crate::support::warning::{Warning, WarningKind};
 
-/// For AUC, each rank sorts the margins in one interval of values. This many margins are sampled to choose the
-/// intervals' bounds.
+/// For AUC, each rank sorts the margins in one range of values. This many margins are sampled to choose the
+/// ranges' bounds.
 const SAMPLED_MARGINS: usize = 4096;
 /// From this many rows on, exchanging margins takes longer than a boosting round on a GPU.
 const SLOW_EXCHANGE_ROWS: usize = 1_000_000;
-/// There is no warning if at least this many rounds pass between exchanges of margins.
+/// Exchanging margins is cheap enough to need no warning if at least this many rounds pass between exchanges.
 const MIN_CHEAP_EXCHANGE_PERIOD: u32 = 10;
 
 /// Whether a metric is a sum over rows, so that the ranks' results can be added.
@@ -29,10 +31,10 @@ pub fn is_sum_over_rows(metric: Metric) -> bool {
 #[derive(Default)]
 pub struct GlobalScorer {
     communicator: Communicator,
-    /// The training labels, then the validation labels, of all ranks. A `GroundTruth` also lists the metrics that are
-    /// computed from it. These two list only the metrics that are not sums over rows, and are empty if there are no
-    /// such metrics.
-    global_truths: [GroundTruth; 2],
+    /// What AUC and PR AUC are computed from: the labels of all ranks' training rows, and of their validation rows. A
+    /// `GroundTruth` also has `metric_constants`, with an entry for each metric to compute. Here it has entries only
+    /// for AUC and PR AUC. If the run uses neither, both `GroundTruth`s are empty.
+    auc_truths: [GroundTruth; 2],
     /// The full list of metrics for the training rows and for the validation rows. A list is empty if there are no such
     /// rows.
     metrics: [Vec<Metric>; 2],
@@ -45,7 +47,7 @@ impl GlobalScorer {
             return (Self::default(), all_labels);
         }
         let Labels { train, valid, offsets, ideal_dcgs, .. } = &all_labels;
-        // `offsets` has the training rows first, then the validation rows.
+        // `offsets` has the rows' base margins: those of the training rows first, then those of the validation rows.
         let valid_rows = train.labels.len() + rank_rows.valid.start..train.labels.len() + rank_rows.valid.end;
         let output_count = offsets.len() / (train.labels.len() + valid.labels.len());
         let local_labels = Labels {
@@ -59,19 +61,19 @@ impl GlobalScorer {
             weights_are_counts: all_labels.weights_are_counts,
         };
         let metrics =
-            [train, valid].map(|truth| truth.metric_constants.iter().map(|normalizer| normalizer.metric).collect());
-        let global_truths = [all_labels.train, all_labels.valid].map(|mut truth| {
-            truth.metric_constants.retain(|normalizer| !is_sum_over_rows(normalizer.metric));
+            [train, valid].map(|truth| truth.metric_constants.iter().map(|constants| constants.metric).collect());
+        let auc_truths = [all_labels.train, all_labels.valid].map(|mut truth| {
+            truth.metric_constants.retain(|constants| !is_sum_over_rows(constants.metric));
             if truth.metric_constants.is_empty() { GroundTruth::default() } else { truth }
         });
-        (Self { communicator: rank_rows.communicator.clone(), global_truths, metrics }, local_labels)
+        (Self { communicator: rank_rows.communicator.clone(), auc_truths, metrics }, local_labels)
     }
 
     /// A warning if exchanging margins is likely to slow training down. `period` is the number of rounds between
     /// evaluations of the metrics that need the exchange.
     pub fn slow_exchange_warning(&self, period: u32) -> Option<Warning> {
-        let rows: usize = self.global_truths.iter().map(|truth| truth.labels.len()).sum();
-        let [train_truth, _] = &self.global_truths;
+        let rows: usize = self.auc_truths.iter().map(|truth| truth.labels.len()).sum();
+        let [train_truth, _] = &self.auc_truths;
         let metric = train_truth
             .metric_constants
             .first()
@@ -94,14 +96,15 @@ impl GlobalScorer {
             return Ok(());
         }
         self.sum_across_ranks(report)?;
-        for (row_set_index, metric_sums) in [&mut report.train, &mut report.valid].into_iter().enumerate() {
-            let global_truth = &self.global_truths[row_set_index];
-            if !global_truth.metric_constants.is_empty() {
-                let is_train = row_set_index == 0;
+        let train_and_valid_sums = [(true, &mut report.train), (false, &mut report.valid)];
+        for (((is_train, metric_sums), auc_truth), metrics) in
+            train_and_valid_sums.into_iter().zip(&self.auc_truths).zip(&self.metrics)
+        {
+            if !auc_truth.metric_constants.is_empty() {
                 let margins = self.communicator.gather(&device.read_margins(is_train)?)?.concat();
-                let positions =
-                    (0..).zip(&self.metrics[row_set_index]).filter(|(_, metric)| !is_sum_over_rows(**metric));
-                for ((position, _), sums) in positions.zip(self.compute_auc_sums(global_truth, &margins, loss)?) {
+                // The device's list lacks the AUC metrics, so each is inserted at its position in the full list.
+                let positions = (0..).zip(metrics).filter(|(_, metric)| !is_sum_over_rows(**metric));
+                for ((position, _), sums) in positions.zip(self.compute_auc_sums(auc_truth, &margins, loss)?) {
                     metric_sums.insert(position, sums);
                 }
             }
@@ -130,31 +133,30 @@ impl GlobalScorer {
 
     /// Computes the AUC metrics. Unweighted AUC, the usual case, is parallelised: each rank sorts one range of the
     /// margins.
-    fn compute_auc_sums(&self, global_truth: &GroundTruth, margins: &[f32], loss: Loss) -> Result<Vec<MetricSums>> {
+    fn compute_auc_sums(&self, auc_truth: &GroundTruth, margins: &[f32], loss: Loss) -> Result<Vec<MetricSums>> {
         let accumulate = |truth: &GroundTruth, margins: &[f32]| {
             let output_count = 1;
-            metrics::accumulate_metrics(loss, output_count, truth, &[margins], &mut vec![0; margins.len()])
+            let mut sort_scratch = vec![0; margins.len()];
+            metrics::accumulate_metrics(loss, output_count, truth, &[margins], &mut sort_scratch)
         };
-        if !global_truth.metric_constants.iter().all(|normalizer| global_truth.is_unweighted_auc(normalizer.metric)) {
-            return Ok(accumulate(global_truth, margins));
+        if !auc_truth.metric_constants.iter().all(|constants| auc_truth.is_unweighted_auc(constants.metric)) {
+            return Ok(accumulate(auc_truth, margins));
         }
         // An integer that sorts in the same way as the margin.
         let key = |margin: &f32| u64::from(f32_sort_key(*margin));
-        let mut range_bounds = Vec::from_iter(margins.iter().step_by(margins.len().div_ceil(SAMPLED_MARGINS)).map(key));
-        range_bounds.sort_unstable();
-        let local_range = self.communicator.local_range_of(range_bounds.len());
+        let mut sampled_keys = Vec::from_iter(margins.iter().step_by(margins.len().div_ceil(SAMPLED_MARGINS)).map(key));
+        sampled_keys.sort_unstable();
+        // This rank's range runs from the sampled key at `start` up to the one at `end`.
+        let Range { start, end } = self.communicator.local_range_of(sampled_keys.len());
         // The first range and the last are extended, so that the ranges cover every key.
-        range_bounds[0] = 0;
-        range_bounds.push(u64::MAX);
-        let rows = margins.iter().zip(&global_truth.labels).filter(|(margin, _)| {
-            (range_bounds[local_range.start]..range_bounds[local_range.end]).contains(&key(margin))
-        });
+        sampled_keys[0] = 0;
+        sampled_keys.push(u64::MAX);
+        let local_keys = sampled_keys[start]..sampled_keys[end];
+        let rows = margins.iter().zip(&auc_truth.labels).filter(|(margin, _)| local_keys.contains(&key(margin)));
         let (margins, labels): (Vec<f32>, Vec<f32>) = rows.unzip();
-        let local_counts = match accumulate(
-            &GroundTruth { labels, metric_constants: global_truth.metric_constants.clone(), ..GroundTruth::default() },
-            &margins,
-        )[..]
-        {
+        let local_truth =
+            GroundTruth { labels, metric_constants: auc_truth.metric_constants.clone(), ..GroundTruth::default() };
+        let local_counts = match accumulate(&local_truth, &margins)[..] {
             [MetricSums::AucPairs { points, positives, negatives }] => [points, positives, negatives],
             _ => [0; 3],
         };

@@ -18,18 +18,18 @@ use crate::data::Values;
 use crate::support::text::{quote, shorten};
 use crate::support::warning::{Warning, WarningKind};
 
-/// If the new data has the training distribution, drift is reported in some column with at most this probability. The
-/// bound holds even without the minimum changes that are set below.
+/// If the new data has the training distribution, the probability that any column is reported as drifted is at most
+/// this. The statistical tests alone give that bound, and the minimum changes below only lower it.
 const FALSE_ALARM_RATE: f64 = 0.001;
 /// Each [`DriftKind`] has its own test.
 const TESTS_PER_COLUMN: usize = 3;
 /// A test needs at least this many sampled values from the new data.
 const MIN_ROWS: u64 = 30;
-/// The smallest changes that are reported, as fractions of the rows. For a normal distribution, `MIN_SHIFT` is a shift
-/// of a quarter of a standard deviation.
+/// For each [`DriftKind`], the smallest change that is reported, as a fraction of the rows. For a normal distribution,
+/// `MIN_DISTRIBUTION_CHANGE` corresponds to moving the mean by a quarter of a standard deviation.
 const MIN_MISSING_CHANGE: f64 = 0.05;
 const MIN_NEW_LEVELS_CHANGE: f64 = 0.02;
-const MIN_SHIFT: f64 = 0.1;
+const MIN_DISTRIBUTION_CHANGE: f64 = 0.1;
 /// This many drifted columns get a warning each, and any others share one warning.
 const MAX_WARNINGS: usize = 5;
 
@@ -59,19 +59,19 @@ impl Drift {
     }
 
     pub fn warnings(drifts: &[Self]) -> Vec<Warning> {
-        let (first, others) = drifts.split_at(drifts.len().min(MAX_WARNINGS));
+        let (first_drifts, others) = drifts.split_at(drifts.len().min(MAX_WARNINGS));
         let text = |drift: &Self| format!("column {} has drifted: {}", quote(&drift.column), drift.message);
         let names = Vec::from_iter(others.iter().map(|drift| drift.column.as_str())).join(", ");
         let overflow_text =
             (!others.is_empty()).then(|| format!("more columns have drifted: {}", shorten(&names, 200)));
-        Warning::from_texts(WarningKind::Drift, first.iter().map(text).chain(overflow_text))
+        Warning::from_texts(WarningKind::Drift, first_drifts.iter().map(text).chain(overflow_text))
     }
 }
 
 /// Samples the rows that a model is given, and compares them with its profile.
 pub struct DriftMonitor<'a> {
     model: &'a Model,
-    /// The profile of each column of the sample.
+    /// The training profile of each column of `sample`.
     profiles: Vec<&'a ColumnProfile>,
     sample: RowSample,
 }
@@ -82,8 +82,8 @@ impl<'a> DriftMonitor<'a> {
     pub fn new(model: &'a Model, features: &[usize], rows: u64) -> Self {
         let with_batch_position =
             |profile: &'a ColumnProfile| Some((profile, features.binary_search(&profile.feature).ok()?));
-        let (profiles, columns) = model.profile.columns.iter().filter_map(with_batch_position).unzip();
-        Self { model, profiles, sample: RowSample::new(columns, rows, /* first_row */ 0) }
+        let (profiles, batch_positions) = model.profile.columns.iter().filter_map(with_batch_position).unzip();
+        Self { model, profiles, sample: RowSample::new(batch_positions, rows, /* first_row */ 0) }
     }
 
     pub fn add(&mut self, columns: &[Values], rows: usize) {
@@ -95,21 +95,23 @@ impl<'a> DriftMonitor<'a> {
         // A Bonferroni correction divides the false alarm rate among all the tests.
         let neg_log_alpha = ((TESTS_PER_COLUMN * self.profiles.len()) as f64 / FALSE_ALARM_RATE).ln();
         let compare = |(training_profile, sampled): (&&ColumnProfile, _)| {
-            let (column, levels) =
+            let (column_name, levels) =
                 (&self.model.field(training_profile.feature).name, self.model.levels(training_profile.feature));
             let comparison = ColumnComparison {
-                column,
+                column_name,
                 training_profile,
                 new_profile: &training_profile.count_new_sample(sampled, levels),
                 neg_log_alpha,
             };
             let has_numeric_buckets = !training_profile.edges.is_empty();
-            let shift = if has_numeric_buckets {
-                comparison.test_quantiles()
+            let distribution_drift = if has_numeric_buckets {
+                comparison.test_numeric_distribution()
             } else {
                 comparison.test_level_frequencies(levels)
             };
-            let changes = [comparison.test_missing_values(), comparison.test_new_levels(), shift].into_iter().flatten();
+            let changes = [comparison.test_missing_values(), comparison.test_new_levels(), distribution_drift]
+                .into_iter()
+                .flatten();
             changes.max_by(|one, other| one.change_size().total_cmp(&other.change_size()))
         };
         let mut drifts = Vec::from_iter(self.profiles.iter().zip(&self.sample.columns).filter_map(compare));
@@ -118,9 +120,10 @@ impl<'a> DriftMonitor<'a> {
     }
 }
 
-/// One column's counts in training and in the new data.
+/// One column's counts in training and in the new data. In a profile, `present` is the number of values that are not
+/// missing, and `unseen` is the number of those that are not among the model's levels.
 struct ColumnComparison<'a> {
-    column: &'a str,
+    column_name: &'a str,
     training_profile: &'a ColumnProfile,
     new_profile: &'a ColumnProfile,
     /// Minus the logarithm of alpha, the false alarm rate that each test is allowed.
@@ -130,20 +133,20 @@ struct ColumnComparison<'a> {
 impl ColumnComparison<'_> {
     fn test_missing_values(&self) -> Option<Drift> {
         let fractions @ [training, now] =
-            self.changed_fraction(|profile| (profile.missing, profile.missing + profile.present))?;
+            self.fractions_if_different(|profile| (profile.missing, profile.missing + profile.present))?;
         let is_large = (now - training).abs() >= MIN_MISSING_CHANGE;
         is_large.then(|| self.build_drift(DriftKind::Missing, fractions, "missing"))
     }
 
     fn test_new_levels(&self) -> Option<Drift> {
-        let fractions @ [training, now] = self.changed_fraction(|profile| (profile.unseen, profile.present))?;
+        let fractions @ [training, now] = self.fractions_if_different(|profile| (profile.unseen, profile.present))?;
         let is_large = now - training >= MIN_NEW_LEVELS_CHANGE;
         is_large.then(|| self.build_drift(DriftKind::NewLevels, fractions, "categories that the model does not know"))
     }
 
     /// Returns one fraction's value in training and its value in the new data, if a G-test finds that the two differ.
     /// `counts` extracts the fraction's numerator and denominator from a profile.
-    fn changed_fraction(&self, counts: fn(&ColumnProfile) -> (u64, u64)) -> Option<[f64; 2]> {
+    fn fractions_if_different(&self, counts: fn(&ColumnProfile) -> (u64, u64)) -> Option<[f64; 2]> {
         let [training, now] = [self.training_profile, self.new_profile].map(counts);
         let ((training_matching, training_total), (now_matching, now_total)) = (training, now);
         if training_total == 0 || now_total < MIN_ROWS {
@@ -161,34 +164,36 @@ impl ColumnComparison<'_> {
     }
 
     /// A two-sample Kolmogorov-Smirnov test, evaluated at the edges between the profile's buckets.
-    fn test_quantiles(&self) -> Option<Drift> {
-        let (buckets, inverse_size_sum) = self.bucket_fractions()?;
+    fn test_numeric_distribution(&self) -> Option<Drift> {
+        let (bucket_fractions, inverse_size_sum) = self.bucket_fractions()?;
         // The fraction of the values above the current edge, in training and in the new data.
         let mut tail_fractions = [1.0, 1.0];
-        let fractions_above = buckets.iter().zip(&self.training_profile.edges).map(|(fractions, edge)| {
+        let fractions_above = bucket_fractions.iter().zip(&self.training_profile.edges).map(|(fractions, edge)| {
             tail_fractions = [tail_fractions[0] - fractions[0], tail_fractions[1] - fractions[1]]
                 .map(|fraction: f64| fraction.max(0.0));
             (tail_fractions, *edge)
         });
         let (fractions, edge) =
             fractions_above.max_by(|one, other| absolute_difference(one.0).total_cmp(&absolute_difference(other.0)))?;
-        let is_large = absolute_difference(fractions) >= MIN_SHIFT.max(self.sampling_error_bound(inverse_size_sum));
+        let is_large =
+            absolute_difference(fractions) >= MIN_DISTRIBUTION_CHANGE.max(self.sampling_error_bound(inverse_size_sum));
         is_large
             .then(|| self.build_drift(DriftKind::Distribution, fractions, &format!("above {}", format_number(edge))))
     }
 
     /// Tests the total variation distance between the two samples' level frequencies. From sampling noise alone, the
-    /// mean distance is at most `sqrt(buckets * inverse_size_sum) / 2`.
+    /// mean distance is at most `sqrt(bucket_count * inverse_size_sum) / 2`.
     fn test_level_frequencies(&self, levels: &[String]) -> Option<Drift> {
-        let (buckets, inverse_size_sum) = self.bucket_fractions()?;
-        let distance = buckets.iter().map(|fractions| absolute_difference(*fractions)).sum::<f64>() / 2.0;
-        let chance_distance =
-            (buckets.len() as f64 * inverse_size_sum).sqrt() / 2.0 + self.sampling_error_bound(inverse_size_sum);
-        let buckets_with_levels = buckets.iter().zip(&self.training_profile.levels);
-        let (fractions, level) = buckets_with_levels
+        let (bucket_fractions, inverse_size_sum) = self.bucket_fractions()?;
+        let distance = bucket_fractions.iter().map(|fractions| absolute_difference(*fractions)).sum::<f64>() / 2.0;
+        let max_chance_distance = (bucket_fractions.len() as f64 * inverse_size_sum).sqrt() / 2.0
+            + self.sampling_error_bound(inverse_size_sum);
+        let buckets_with_levels = bucket_fractions.iter().zip(&self.training_profile.levels);
+        // A profile lists the levels that have their own buckets, as positions in `levels`.
+        let (fractions, level_position) = buckets_with_levels
             .max_by(|one, other| absolute_difference(*one.0).total_cmp(&absolute_difference(*other.0)))?;
-        let level = quote(&shorten(levels.get(*level)?, 40));
-        (distance >= MIN_SHIFT.max(chance_distance))
+        let level = quote(&shorten(levels.get(*level_position)?, 40));
+        (distance >= MIN_DISTRIBUTION_CHANGE.max(max_chance_distance))
             .then(|| self.build_drift(DriftKind::Distribution, *fractions, &level))
     }
 
@@ -198,10 +203,10 @@ impl ColumnComparison<'_> {
         if self.training_profile.present == 0 || self.new_profile.present < MIN_ROWS {
             return None;
         }
-        let (training, now) = (self.training_profile.present as f64, self.new_profile.present as f64);
-        let buckets = self.training_profile.counts.iter().zip(&self.new_profile.counts);
-        let fractions = buckets.map(|(&one, &other)| [one as f64 / training, other as f64 / now]);
-        Some((fractions.collect(), 1.0 / training + 1.0 / now))
+        let (training_size, new_size) = (self.training_profile.present as f64, self.new_profile.present as f64);
+        let bucket_counts = self.training_profile.counts.iter().zip(&self.new_profile.counts);
+        let fractions = bucket_counts.map(|(&training, &now)| [training as f64 / training_size, now as f64 / new_size]);
+        Some((fractions.collect(), 1.0 / training_size + 1.0 / new_size))
     }
 
     /// A bound on the difference between two sampled fractions, from Hoeffding's inequality. The probability that
@@ -214,7 +219,7 @@ impl ColumnComparison<'_> {
         let rounded = |fraction: f64| format_percent((fraction * 1e3).round() / 1e3);
         let message =
             format!("{} of its values are {description}, against {} in training", rounded(now), rounded(training));
-        Drift { column: self.column.to_owned(), kind, training, now, message }
+        Drift { column: self.column_name.to_owned(), kind, training, now, message }
     }
 }
 
