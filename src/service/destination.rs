@@ -75,7 +75,8 @@ impl<'a> Destination<'a> {
         let path = files::expand_home(path);
         store.refuse_to_write_inside(&path)?;
         let id = store.find_run(run).map(EntryId::Run).or_else(|_| store.find_any(run));
-        let model_file = id.is_err().then_some(Path::new(run));
+        let is_model_file = id.is_err();
+        let model_file = is_model_file.then_some(Path::new(run));
         let mut inputs = inputs.iter().copied().chain(model_file);
         if inputs.any(|input| data::table_includes_file(&files::expand_home(input), &path)) {
             return Err(overwrites_input_error(&path));
@@ -129,9 +130,11 @@ impl<'a> Destination<'a> {
         }
     }
 
-    /// Calls `write_contents` to write the data. If `write_contents` fails for a reason other than a failed write, it
-    /// must wrap its error in an `io::Error`. A closed pipe is not an error. After an interrupt, the next write to a
-    /// file fails, so that no partial file is left behind.
+    /// Calls `write_contents` to write the data. An existing file is replaced only if it is of this `kind`.
+    ///
+    /// If `write_contents` fails for a reason other than a failed write, it must wrap its error in an `io::Error`. A
+    /// closed pipe is not an error. After an interrupt, the next write to a file fails, so that no partial file is left
+    /// behind.
     pub fn write(&self, kind: FileKind, write_contents: WriteContents) -> Result<()> {
         if let Output::Memory(memory) = &self.output {
             return memory.write(write_contents);
@@ -152,7 +155,7 @@ impl<'a> Destination<'a> {
         write_result.map_err(|error| if interrupted.load(Ordering::Relaxed) { Error::Interrupted } else { error })
     }
 
-    /// Writes a table, and reports progress if several batches go to a file.
+    /// Writes a table. Progress is reported if there are several batches, unless they go to standard output.
     pub fn write_table(
         &self,
         format: OutputFormat,
@@ -162,21 +165,21 @@ impl<'a> Destination<'a> {
         let total_batches = batches.len() as u64;
         let mut on_progress =
             (self.shows_progress() && total_batches > 1).then(|| self.front_end.write_progress_callback());
-        let mut rows = 0;
+        let mut written_rows = 0;
         self.write(FileKind::Table, &mut |out| {
             let mut writer = data::table_writer(out, format, fields);
             for (written_batches, batch) in (1..).zip(&mut batches) {
                 let batch = batch.map_err(io::Error::other)?;
                 writer.write(&batch)?;
-                rows += batch.rows as u64;
+                written_rows += batch.rows as u64;
                 if let Some(on_progress) = &mut on_progress {
-                    on_progress(WriteProgress { written_batches, total_batches, written_rows: rows })
+                    on_progress(WriteProgress { written_batches, total_batches, written_rows })
                         .map_err(io::Error::other)?;
                 }
             }
             writer.finish()
         })?;
-        Ok(self.written_table(rows))
+        Ok(self.written_table(written_rows))
     }
 
     /// The result to report once `row_count` rows have been written here.

@@ -33,7 +33,8 @@ pub struct EvaluateRequest {
     /// The coverage level, such as 0.8, of the prediction intervals to check. `None` checks the default level, if the
     /// model has intervals.
     pub interval_coverage: Option<f64>,
-    /// `KEY=VALUE` settings for reading the table. For an imported model, they may also give columns their roles.
+    /// `KEY=VALUE` settings for reading the table. For a model imported from XGBoost or LightGBM, they may also name
+    /// special columns, such as the target or the offset.
     pub read_overrides: Vec<String>,
 }
 
@@ -59,53 +60,58 @@ pub fn evaluate(store: &Store, request: &EvaluateRequest, front_end: &dyn FrontE
     metrics::resolve_for_evaluation(&metrics, model.target().objective)?;
 
     let on_progress = &mut front_end.progress_callback();
-    let id = record.as_ref().map(|record| record.id.as_str());
+    let run_id = record.as_ref().map(|record| record.id.as_str());
     let calibration_warning = match request.interval_coverage {
-        Some(_) => store.calibrate_intervals(id, &mut model, on_progress)?,
-        None => store.calibrate_intervals_if_possible(id, &mut model, on_progress)?,
+        Some(_) => store.calibrate_intervals(run_id, &mut model, on_progress)?,
+        None => store.calibrate_intervals_if_possible(run_id, &mut model, on_progress)?,
     };
     let other_name = request.other_model.as_deref();
     let other_model =
         other_name.map(|name| store.find_model(name)?.with_column_roles(&request.read_overrides)).transpose()?;
-    // If one model was imported from XGBoost or LightGBM, it takes its target column and class order from the other
-    // model.
-    let (model, other_model) = match other_model {
-        Some(other) if !other.is_imported() => (model.aligned_to_target(other.target())?, Some(other)),
-        other => {
-            let other = other.map(|other| other.aligned_to_target(model.target())).transpose()?;
-            (model, other)
-        }
-    };
-    // Settings that give a column a role, such as `data.offset`, were applied to any imported model above. The
-    // remaining settings say how to read the table.
+    let (model, other_model) = align_targets(model, other_model)?;
+    // `with_column_roles` has applied the settings that name an imported model's special columns, such as
+    // `data.offset`. The settings that neither model used say how to read the table.
     let mut read_overrides = model.non_role_settings(&request.read_overrides);
     if let Some(other) = &other_model {
         read_overrides = other.non_role_settings(&read_overrides);
     }
-    let mut rows = predict_rows(store, request, &read_overrides, (&request.run, &model), on_progress)?;
-    match rows.add_intervals(request.interval_coverage.unwrap_or(DEFAULT_COVERAGE_LEVEL), on_progress) {
+    let mut predicted_rows = predict_rows(store, request, &read_overrides, (&request.run, &model), on_progress)?;
+    match predicted_rows.add_intervals(request.interval_coverage.unwrap_or(DEFAULT_COVERAGE_LEVEL), on_progress) {
         // It is not an error if intervals are unavailable, unless the user asked for them.
         Err(Error::Input(_)) if request.interval_coverage.is_none() => {}
         result => result?,
     }
-    let other = other_name.zip(other_model.as_ref());
-    let other_rows =
-        other.map(|other| predict_rows(store, request, &read_overrides, other, on_progress)).transpose()?;
-    let other_name = other_name.map(|name| store.find_run(name).map_or_else(|_| name.to_owned(), String::from));
+    let other_predicted_rows = other_name
+        .zip(other_model.as_ref())
+        .map(|(name, model)| predict_rows(store, request, &read_overrides, (name, model), on_progress))
+        .transpose()?;
+    let other_id_or_path = other_name.map(|name| store.find_run(name).map_or_else(|_| name.to_owned(), String::from));
     let evaluation_options = EvaluationOptions {
         metrics: &metrics,
         segment_column: request.segment_column.as_deref(),
         binning: request.binning,
         with_diagnostics: true,
-        other_model: other_name.as_deref().zip(other_rows.as_ref()),
+        other_model: other_id_or_path.as_deref().zip(other_predicted_rows.as_ref()),
     };
-    let mut evaluation = TreeEvaluation::new(rows, evaluation_options, on_progress)?;
+    let mut evaluation = TreeEvaluation::new(predicted_rows, evaluation_options, on_progress)?;
     evaluation.warnings.extend(calibration_warning.filter(|_| request.interval_coverage.is_some()));
     if let Some(other) = &other_model {
         evaluation.warnings.extend(model.missing_offset_warning(other.target()));
         evaluation.warnings.extend(other.missing_offset_warning(model.target()));
     }
     Ok(EvaluateResult { evaluation, record })
+}
+
+/// Makes two models comparable: one that was imported from XGBoost or LightGBM takes its target column and its class
+/// order from the other. If both were imported, `other` takes them from `model`.
+fn align_targets(model: Model, other: Option<Model>) -> Result<(Model, Option<Model>)> {
+    let Some(other) = other else { return Ok((model, None)) };
+    if other.is_imported() {
+        let other = other.aligned_to_target(model.target())?;
+        Ok((model, Some(other)))
+    } else {
+        Ok((model.aligned_to_target(other.target())?, Some(other)))
+    }
 }
 
 /// The predictions of the run or model file called `name`, for the rows that `request` asks for.
@@ -117,13 +123,18 @@ fn predict_rows<'a>(
     on_progress: ProgressFn,
 ) -> Result<PredictedRows<'a>> {
     let id = store.find_run(name).ok();
-    let run = id.as_deref().map(|id| (store, id));
+    let store_and_id = id.as_deref().map(|id| (store, id));
     let Some(input) = request.data.as_deref().map(files::expand_home) else {
         let no_rows_error =
             || Error::input(format!("{name} is a model file, which has no held-out rows. Give it a table"));
-        return PredictedRows::of_held_out(model, run.ok_or_else(no_rows_error)?, request.use_test_set, on_progress);
+        return PredictedRows::of_held_out(
+            model,
+            store_and_id.ok_or_else(no_rows_error)?,
+            request.use_test_set,
+            on_progress,
+        );
     };
     let settings = store.read_settings_for(id.as_deref(), model, &input).with_assignments(read_overrides)?;
     let options = ReadOptions { settings, ..ReadOptions::default() };
-    PredictedRows::of_file(model, run, (&input, &options), request.segment_column.as_deref(), on_progress)
+    PredictedRows::of_file(model, store_and_id, (&input, &options), request.segment_column.as_deref(), on_progress)
 }

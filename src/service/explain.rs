@@ -33,7 +33,7 @@ pub struct Explanation {
     /// `None` if the model is from a file rather than a run.
     pub id: Option<RunId>,
     pub model: Arc<Model>,
-    /// The total gain of each feature that the trees use.
+    /// Each used feature's fraction of the total gain, highest first.
     pub gains: Vec<FeatureGain>,
     /// The features whose effects are shown.
     pub shown_features: Vec<FeatureGain>,
@@ -50,7 +50,6 @@ pub struct LabelledAnalysis {
     pub effects: Effects,
     /// One curve for each of [`Explanation::shown_features`].
     pub partial_dependence: Vec<Vec<DependencePoint>>,
-    /// The permutation importance of the features.
     pub permutation: PermutationImportance,
 }
 
@@ -75,51 +74,54 @@ impl EvaluationRows {
     ) -> Result<(Option<ModelAnalysis>, Vec<Warning>)> {
         let on_progress = &mut front_end.progress_callback();
         let Some(path) = self.data.as_deref().map(files::expand_home) else {
-            return match id.map(|id| runs::load_model_analysis(store, id, model.clone(), on_progress)) {
-                Some(Ok((model_analysis, warnings))) => Ok((Some(model_analysis), warnings)),
-                Some(Err(Error::Input(why))) => Ok((
-                    None,
-                    vec![Warning::new(WarningKind::NoEvaluationRows, format!("the run's data cannot be used: {why}"))],
-                )),
-                Some(Err(error)) => Err(error),
-                None => Ok((
-                    None,
-                    vec![Warning::new(
-                        WarningKind::NoEvaluationRows,
-                        "a model file has no rows to be judged on. Give some with --data",
-                    )],
-                )),
-            };
+            return load_analysis_of_own_rows(store, id, model, on_progress);
         };
         let config = id.and_then(|id| store.config(id).ok());
         let configured_metrics = config.as_ref().map_or(&[][..], |config| &config.eval.metrics);
-        let metric = metrics::resolve_for_training(configured_metrics, model.target().objective)?[0];
+        let permutation_metric = metrics::resolve_for_training(configured_metrics, model.target().objective)?[0];
         let settings = store
             .read_settings_for(id, model, &path)
             .with_assignments(&model.non_role_settings(&self.read_overrides))?;
         let (options, fields) = (ReadOptions { settings, ..ReadOptions::default() }, model.fields());
-        let names: Vec<_> = fields.iter().map(|field| field.name.as_str()).collect();
+        let feature_names: Vec<_> = fields.iter().map(|field| field.name.as_str()).collect();
+        // The model's recipe says how to prepare the columns as they were prepared in training.
         let mut labelled_rows =
-            LabelledRows::open(&path, &options, (model.target(), &model.recipe), &names, on_progress)?;
-        // Check for rows that the model was trained on, and leave them out.
+            LabelledRows::open(&path, &options, (model.target(), &model.recipe), &feature_names, on_progress)?;
+        // Leave out any copies of the training rows. For a model file, this needs a stored run with the same model.
         if let Some(id) = id.map(str::to_owned).or_else(|| store.find_run_with_model(model).map(String::from)) {
             let overlap = runs::find_trained_rows(store, &id, model, &mut labelled_rows, on_progress)?;
             let advice = "Give --data rows that the model has not seen, or leave it out to use the run's own";
-            let overlap_warning =
-                overlap.check_excludable(&path.display().to_string(), labelled_rows.labels.targets.len(), advice)?;
+            let row_count = labelled_rows.labels.targets.len();
+            let overlap_warning = overlap.check_excludable(&path.display().to_string(), row_count, advice)?;
             labelled_rows.warnings.extend(overlap_warning);
             labelled_rows.leave_out(&overlap.copied_rows);
         }
         Ok((
-            Some(ModelAnalysis::of_file(model.clone(), &mut labelled_rows, metric, on_progress)?),
+            Some(ModelAnalysis::of_file(model.clone(), &mut labelled_rows, permutation_metric, on_progress)?),
             labelled_rows.warnings,
         ))
     }
 }
 
+/// As [`EvaluationRows::load_analysis`], when no data file is given. `id` is `None` for a model file.
+fn load_analysis_of_own_rows(
+    store: &Store,
+    id: Option<&str>,
+    model: &Arc<Model>,
+    on_progress: ProgressFn,
+) -> Result<(Option<ModelAnalysis>, Vec<Warning>)> {
+    let why_no_rows = match id.map(|id| runs::load_model_analysis(store, id, model.clone(), on_progress)) {
+        Some(Ok((model_analysis, warnings))) => return Ok((Some(model_analysis), warnings)),
+        Some(Err(Error::Input(why))) => format!("the run's data cannot be used: {why}"),
+        Some(Err(error)) => return Err(error),
+        None => "a model file has no rows to be judged on. Give some with --data".to_owned(),
+    };
+    Ok((None, vec![Warning::new(WarningKind::NoEvaluationRows, why_no_rows)]))
+}
+
 /// Loads a run's model and validation rows, and returns the same warnings as [`explain`]. Unlike `explain`, this
-/// computes no analyses: the caller asks the [`ModelAnalysis`] for each one when it is needed. An error from
-/// `on_progress` cancels the loading.
+/// computes no importances, effects or diagnostics: the caller asks the [`ModelAnalysis`] for each when it is needed.
+/// An error from `on_progress` cancels the loading.
 pub fn load_run_analysis(store: &Store, id: &str, on_progress: ProgressFn) -> Result<(ModelAnalysis, Vec<Warning>)> {
     let (model_analysis, mut warnings) = runs::load_model_analysis(store, id, store.model(id)?.into(), on_progress)?;
     warnings.extend(store.stale_threshold_warning(id));
@@ -150,10 +152,8 @@ fn gain_of_feature(model: &Model, gains: &[FeatureGain], feature: &str) -> Resul
 
 pub fn explain(store: &Store, request: &ExplainRequest, front_end: &dyn FrontEnd) -> Result<Explanation> {
     let _span = tracing::info_span!("explain").entered();
-    let (id, model) = (
-        store.find_run(&request.run).ok(),
-        Arc::new(store.find_model(&request.run)?.with_column_roles(&request.rows.read_overrides)?),
-    );
+    let id = store.find_run(&request.run).ok();
+    let model = Arc::new(store.find_model(&request.run)?.with_column_roles(&request.rows.read_overrides)?);
     let gains = importance_by_gain(&model);
     let margin_index = request.class.as_ref().map_or(Ok(0), |class| margin_index_of_class(&model, class))?;
     let shown_features: Vec<FeatureGain> = if request.features.is_empty() {

@@ -10,7 +10,7 @@ use super::explain::{EvaluationRows, margin_index_of_class};
 use crate::data::{Batch, Cell, ColumnSelection, DataStep, Field, ProgressFn, ReadOptions, Table, Values};
 use crate::engine::trees::explain::formatting::{format_cell, format_percent};
 use crate::engine::trees::explain::{Explainer, FeatureContribution, Task};
-use crate::engine::trees::{Model, Predictor};
+use crate::engine::trees::{Model, Predictions, Predictor};
 use crate::runs::{RunId, Store};
 use crate::support::error::{Error, Result};
 use crate::support::warning::Warning;
@@ -33,6 +33,7 @@ pub struct ExplainRowRequest {
 pub struct RowExplanation {
     pub id: Option<RunId>,
     pub file: String,
+    /// The row's number in `file`, from 1.
     pub row: u64,
     /// The target's value in the file. Missing if the file has no such column.
     pub actual: Cell,
@@ -84,7 +85,7 @@ pub fn explain_row(store: &Store, request: &ExplainRowRequest, front_end: &dyn F
     let model = store.find_model(&request.run)?.with_column_roles(&request.rows.read_overrides)?;
     let (id, predictor) = (store.find_run(&request.run).ok(), Predictor::new(model));
     let (Predictor { model, forest }, on_progress) = (&predictor, &mut front_end.progress_callback());
-    let class = request.class.as_ref().map(|class| margin_index_of_class(model, class)).transpose()?;
+    let requested_margin_index = request.class.as_ref().map(|class| margin_index_of_class(model, class)).transpose()?;
     let path = data_path(store, id.as_deref(), request)?;
     let options = ReadOptions {
         settings: store
@@ -95,6 +96,7 @@ pub fn explain_row(store: &Store, request: &ExplainRowRequest, front_end: &dyn F
         keep_empty_rows: request.rows.data.is_some(),
         ..ReadOptions::default()
     };
+    // The model's recipe says how to prepare the columns as they were prepared in training.
     let mut table = Table::open(&path, &model.recipe.read_options(options), on_progress)?;
     let mut selection = predictor.select_inputs(&mut table, /* other_names */ &[], on_progress)?;
     let input_count = selection.fields.len();
@@ -109,31 +111,15 @@ pub fn explain_row(store: &Store, request: &ExplainRowRequest, front_end: &dyn F
     let cells = Vec::from_iter(batch.columns.iter().zip(&selection.fields).map(cell));
     batch.columns.truncate(input_count);
 
-    let predicted = predictor.predict(&batch, &mut &*forest)?;
+    let mut cpu_margin_predictor = forest;
+    let predicted = predictor.predict(&batch, &mut cpu_margin_predictor)?;
     let margin_index = match model.task() {
-        Task::Multiclass => class.unwrap_or(model.choose_classes(&predicted.values)[0]),
+        Task::Multiclass => requested_margin_index.unwrap_or(model.choose_classes(&predicted.values)[0]),
         _ => 0,
     };
-    let mut shap_values = forest
-        .inputs
-        .contributions_by_input(Explainer::new(model, forest).contributions(&predicted.encoded_rows, &[margin_index]));
-    // The last element is SHAP's base value.
-    let base = shap_values.pop().unwrap_or_default();
-    // Offsets and the exposure also add to the margin. In `selection`, the features are followed by an offset column
-    // for each margin, and then by any exposure column.
-    let offsets = predicted.offsets.iter().flatten().enumerate();
-    shap_values.extend(offsets.map(|(position, &offset)| if position == margin_index { offset } else { 0.0 }));
-    shap_values.extend(predicted.exposures.iter().flatten().map(|exposure| exposure.ln()));
-    let margin = base + shap_values.iter().sum::<f64>();
-    // An offset or exposure column may also be a feature, so contributions are summed by column name.
-    let mut contributions_by_column = IndexMap::<&str, FeatureContribution>::new();
-    for ((field, value), shap_value) in selection.fields.iter().zip(&cells).zip(shap_values) {
-        let zero_contribution =
-            || FeatureContribution { feature: field.name.clone(), value: value.clone(), contribution: 0.0 };
-        contributions_by_column.entry(&field.name).or_insert_with(zero_contribution).contribution += shap_value;
-    }
-    let mut contributions = Vec::from_iter(contributions_by_column.into_values());
-    contributions.sort_by(|one, other| other.contribution.abs().total_cmp(&one.contribution.abs()));
+    let (base, input_contributions) = base_and_contributions(&predictor, &predicted, margin_index);
+    let margin = base + input_contributions.iter().sum::<f64>();
+    let contributions = rank_contributions(&selection.fields, &cells, input_contributions);
 
     let columns_with_unseen_category =
         selection.fields.iter().zip(&predicted.encoded_rows.unseen_category_counts).filter(|(_, rows)| **rows > 0);
@@ -145,8 +131,9 @@ pub fn explain_row(store: &Store, request: &ExplainRowRequest, front_end: &dyn F
             .chain(columns_with_unseen_category.map(|(field, _)| field.unseen_category_warning(/* rows */ 1))),
     );
     warnings.iter().for_each(|warning| front_end.warn(warning));
-    let held_out_run_id = id.as_deref().filter(|_| request.rows.data.is_none());
-    let held_out = held_out_run_id.and_then(|id| held_out_prediction(store, id, request.row - 1));
+    let is_row_of_run = request.rows.data.is_none();
+    let held_out =
+        id.as_deref().filter(|_| is_row_of_run).and_then(|id| held_out_prediction(store, id, request.row - 1));
     Ok(RowExplanation {
         file: path.display().to_string(),
         row: request.row,
@@ -163,12 +150,45 @@ pub fn explain_row(store: &Store, request: &ExplainRowRequest, front_end: &dyn F
     })
 }
 
+/// Returns SHAP's base value, and each input column's contribution to one margin of the single row in `predicted`. The
+/// columns are in the order of [`Predictor::select_inputs`]: the features, then the offset columns if the model has
+/// them (one for each margin), and then any exposure column.
+fn base_and_contributions(
+    Predictor { model, forest }: &Predictor,
+    predicted: &Predictions,
+    margin_index: usize,
+) -> (f64, Vec<f64>) {
+    let shap_values = Explainer::new(model, forest).contributions(&predicted.encoded_rows, &[margin_index]);
+    let mut contributions = forest.inputs.contributions_by_input(shap_values);
+    // The last element is SHAP's base value.
+    let base = contributions.pop().unwrap_or_default();
+    let offset_by_margin = predicted.offsets.iter().flatten().enumerate();
+    contributions.extend(offset_by_margin.map(|(index, &offset)| if index == margin_index { offset } else { 0.0 }));
+    contributions.extend(predicted.exposures.iter().flatten().map(|exposure| exposure.ln()));
+    (base, contributions)
+}
+
+/// Pairs each column's name and value with its contribution, and sorts them by descending magnitude. An offset or
+/// exposure column may also be a feature, so the contributions of columns with the same name are summed.
+fn rank_contributions(fields: &[Field], cells: &[Cell], contributions: Vec<f64>) -> Vec<FeatureContribution> {
+    let mut by_column = IndexMap::<&str, FeatureContribution>::new();
+    for ((field, value), contribution) in fields.iter().zip(cells).zip(contributions) {
+        let zero_contribution =
+            || FeatureContribution { feature: field.name.clone(), value: value.clone(), contribution: 0.0 };
+        by_column.entry(&field.name).or_insert_with(zero_contribution).contribution += contribution;
+    }
+    let mut ranked = Vec::from_iter(by_column.into_values());
+    ranked.sort_by(|one, other| other.contribution.abs().total_cmp(&one.contribution.abs()));
+    ranked
+}
+
 fn data_path(store: &Store, id: Option<&str>, request: &ExplainRowRequest) -> Result<PathBuf> {
     match (&request.rows.data, id) {
         (Some(path), _) => Ok(files::expand_home(path)),
         (None, Some(id)) => {
             let data = store.config(id)?.data.clone();
-            Ok(data.valid.filter(|_| !data.train_on_valid).unwrap_or(data.path))
+            let validation_file = data.valid.filter(|_| !data.train_on_valid);
+            Ok(validation_file.unwrap_or(data.path))
         }
         (None, None) => Err(Error::input("a model file has no rows of its own. Give the row's table with --data")),
     }
@@ -194,7 +214,9 @@ fn read_row(table: &Table, selection: &ColumnSelection, row: u64, on_progress: P
 /// or if the run's data may have changed.
 fn held_out_prediction(store: &Store, id: &str, row_index: u64) -> Option<Vec<f64>> {
     let held_out = store.held_out_predictions(id).ok()?;
-    let row = held_out.select(&[held_out.row_numbers.binary_search(&row_index).ok()?]);
+    // `row_numbers` also counts from 0.
+    let position = held_out.row_numbers.binary_search(&row_index).ok()?;
+    let held_out_row = held_out.select(&[position]);
     // The data is read again only to check that it has not changed.
-    row.reread_source_rows(store, id, &mut |_| Ok(())).ok().map(|_| row.predictions())
+    held_out_row.reread_source_rows(store, id, &mut |_| Ok(())).ok().map(|_| held_out_row.predictions())
 }

@@ -32,6 +32,7 @@ pub enum ExportJob {
 
 #[derive(Serialize, Deserialize)]
 pub struct JobResult {
+    /// In JSON, the warnings' texts and their kinds are two lists.
     #[serde(flatten, with = "crate::support::warning::with_kinds")]
     pub warnings: Vec<Warning>,
     /// The files that an export for XGBoost wrote: the requested one, and its companions beside it.

@@ -6,7 +6,6 @@ use std::path::Path;
 use crate::config::{Config, Feedback, InteractionRole, ModelKind, Setting};
 use crate::data::{InteractionRows, ProgressFn, ReadOptions, Table};
 use crate::engine::progress::Side;
-use crate::engine::recommenders::StoredModelKind;
 use crate::engine::recommenders::stored::StoredModel;
 use crate::runs::Store;
 use crate::support::error::Result;
@@ -15,8 +14,7 @@ use crate::support::files;
 /// Returns the config of the run that `reference` names. If `reference` names a model file, returns the default config,
 /// which names no columns.
 pub fn config_or_defaults(store: &Store, reference: &str, model: &StoredModel) -> Result<Config> {
-    let feedback =
-        if model.scalars().layout == StoredModelKind::ExplicitAls { Feedback::Explicit } else { Feedback::Implicit };
+    let feedback = if model.scalars().layout.predicts_ratings() { Feedback::Explicit } else { Feedback::Implicit };
     store.find_run(reference).map_or_else(|_| Ok(Config::defaults(ModelKind::Als, feedback)), |id| store.config(&id))
 }
 
@@ -25,7 +23,7 @@ pub fn config_or_defaults(store: &Store, reference: &str, model: &StoredModel) -
 /// the file is read.
 pub fn open(path: &Path, config: &mut Config, overrides: &[String], on_progress: ProgressFn) -> Result<Table> {
     let path = files::expand_home(path);
-    let config_keys = [
+    let keys_written_to_config = [
         InteractionRole::User.setting_key(),
         InteractionRole::Item.setting_key(),
         InteractionRole::Value.setting_key(),
@@ -34,7 +32,7 @@ pub fn open(path: &Path, config: &mut Config, overrides: &[String], on_progress:
     let mut read_overrides = Vec::new();
     for assignment in overrides {
         let (key, text) = assignment.split_once('=').unwrap_or_default();
-        match Setting::find(key.trim()).filter(|setting| config_keys.contains(&setting.key)) {
+        match Setting::find(key.trim()).filter(|setting| keys_written_to_config.contains(&setting.key)) {
             Some(setting) => setting.set_text(config, text)?,
             None => read_overrides.push(assignment.clone()),
         }

@@ -8,14 +8,15 @@ use super::{FrontEnd, Output, WrittenTable};
 use crate::config::DeviceChoice;
 use crate::data::OutputFormat;
 use crate::engine::backend::Session;
+use crate::engine::recommenders::StoredModelKind;
 use crate::engine::recommenders::recommend::{DisplayItem, RecommendationList, Recommender};
 use crate::runs::Store;
 use crate::support::error::{Error, Result};
 use crate::support::text;
 use crate::support::warning::{Warning, WarningKind};
 
-/// The number of items that are suggested in the error for an unknown item.
-const SUGGESTED_ITEMS: usize = 3;
+/// The error for an unknown item suggests up to this many other items.
+const MAX_SUGGESTED_ITEMS: usize = 3;
 /// In that error, an item's display name is shortened to this length.
 const MAX_DISPLAY_NAME_LENGTH: usize = 40;
 const LISTS_PER_BATCH: usize = 4096;
@@ -46,27 +47,34 @@ pub fn similar(store: &Store, request: &SimilarRequest, front_end: &dyn FrontEnd
     };
     let item = catalogue.find(requested_id).ok_or_else(|| unknown_item_error(requested_id, &recommender))?;
 
-    let list = recommender.similar_items(item, request.k)?;
-    // The explanation to give if the list is empty. Nearest-neighbours and graph models relate items through the users
-    // that they have in common. The other models compare the items' vectors. "Returns" are returned
-    // products, which have negative values.
-    let relates_items_through_users = recommender.has_reasons();
-    let why_empty = match catalogue.has_positive_interactions(item) {
-        true if relates_items_through_users => "no user has both it and another item",
-        true => "its vector is zero, or no other wanted item has one",
-        false => "it has only returns in training, so the model cannot tell what it is like",
-    };
-    let warning = list.is_empty().then(|| {
-        Warning::new(WarningKind::FallbackList, format!("nothing is near {}: {why_empty}", text::quote(requested_id)))
+    let scored_items = recommender.similar_items(item, request.k)?;
+    let warning = scored_items.is_empty().then(|| {
+        let text =
+            format!("nothing is near {}: {}", text::quote(requested_id), why_no_similar_items(&recommender, item));
+        Warning::new(WarningKind::FallbackList, text)
     });
     if let Some(warning) = &warning {
         front_end.warn(warning);
     }
     let batch =
-        list_batch(catalogue, /* users */ None, &[RecommendationList { scored_items: list, is_fallback: false }]);
-    let has_user_column = false;
-    let table = destination.write_table(format, &list_fields(catalogue, has_user_column), once(Ok(batch)))?;
+        list_batch(catalogue, /* users */ None, &[RecommendationList { scored_items, is_fallback: false }]);
+    let table = destination.write_table(format, &list_fields(catalogue, /* has_users */ false), once(Ok(batch)))?;
     Ok(SimilarItems { table, warnings: Vec::from_iter(warning) })
+}
+
+fn why_no_similar_items(recommender: &Recommender, item: u32) -> &'static str {
+    // Nearest-neighbours and graph models relate items through the users that they have in common. The other models
+    // compare the items' vectors.
+    let relates_items_through_users =
+        matches!(recommender.model().scalars().layout, StoredModelKind::Neighbors | StoredModelKind::Graph);
+    if !recommender.catalogue().has_positive_interactions(item) {
+        // "Returns" are products that were sent back, which have negative values.
+        "it has only returns in training, so the model cannot tell what it is like"
+    } else if relates_items_through_users {
+        "no user has both it and another item"
+    } else {
+        "its vector is zero, or no other wanted item has one"
+    }
 }
 
 fn write_lists_for_all_items(
@@ -86,18 +94,17 @@ fn write_lists_for_all_items(
     let lists = Vec::from_iter(lists);
     let ids = Vec::from_iter((0..lists.len()).map(|item| Some(catalogue.ids.get(item))));
     // The table is laid out as for recommendations, with each list's own item in the user's column.
-    let has_user_column = true;
-    let mut fields = list_fields(catalogue, has_user_column);
+    let mut fields = list_fields(catalogue, /* has_users */ true);
     fields[0].name = "for_item".to_owned();
     let batches = ids.chunks(LISTS_PER_BATCH).zip(lists.chunks(LISTS_PER_BATCH));
     destination.write_table(format, &fields, batches.map(|(ids, lists)| Ok(list_batch(catalogue, Some(ids), lists))))
 }
 
 fn unknown_item_error(requested_id: &str, recommender: &Recommender) -> Error {
-    let (advice, items) = match recommender.search_items(requested_id, SUGGESTED_ITEMS) {
+    let (advice, items) = match recommender.search_items(requested_id, MAX_SUGGESTED_ITEMS) {
         matching_items if matching_items.is_empty() => {
             // An empty query matches every item.
-            ("Give an id from the training rows, such as", recommender.search_items("", SUGGESTED_ITEMS))
+            ("Give an id from the training rows, such as", recommender.search_items("", MAX_SUGGESTED_ITEMS))
         }
         matching_items => ("Items that mention it:", matching_items),
     };

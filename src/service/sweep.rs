@@ -18,7 +18,7 @@ pub enum SweepRequest<'a> {
     },
 }
 
-/// Checks the request and stores the sweep, which the caller then runs in this process or in a worker.
+/// Checks the request and saves the sweep in the store. The caller then runs it in this process or in a worker.
 pub fn create(store: &Store, request: SweepRequest) -> Result<NewSweep> {
     match request {
         SweepRequest::New(config) => NewSweep::create(store, config),

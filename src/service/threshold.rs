@@ -49,19 +49,20 @@ pub fn apply_threshold_request(
     }
     let model = Arc::new(store.model(&id)?);
     refuse_unless_binary(&model)?;
-    // The analysis holds the model and a sample of the evaluation rows. It is `None`, with a warning, if the run's data
-    // cannot be read.
-    let (analysis, mut warnings) = request.rows.load_analysis(store, Some(&id), &model, front_end)?;
-    let threshold_curve = analysis.as_ref().and_then(|analysis| match analysis.diagnostics().error_analysis {
-        ErrorAnalysis::Binary(threshold_curve) => Some(threshold_curve),
-        _ => None,
-    });
-    if let Some(analysis) = analysis.as_ref().filter(|_| request.goal.is_some()) {
-        analysis.sample_summary().check_can_choose_threshold()?;
+    // `model_analysis` holds the model and a sample of the evaluation rows. It is `None`, with a warning, if the run's
+    // data cannot be read.
+    let (model_analysis, mut warnings) = request.rows.load_analysis(store, Some(&id), &model, front_end)?;
+    let threshold_curve =
+        model_analysis.as_ref().and_then(|model_analysis| match model_analysis.diagnostics().error_analysis {
+            ErrorAnalysis::Binary(threshold_curve) => Some(threshold_curve),
+            _ => None,
+        });
+    if let Some(model_analysis) = model_analysis.as_ref().filter(|_| request.goal.is_some()) {
+        model_analysis.sample_summary().check_can_choose_threshold()?;
     }
     let new_threshold = match (request.goal, &threshold_curve) {
         (Some(goal), Some(threshold_curve)) => Some(threshold_curve.choose(goal)?),
-        // A goal needs rows, and the warnings say why the run's data could not be read.
+        // A goal needs rows. The warnings say why the run's data file could not be read, and "it" below is that file.
         (Some(_), None) => {
             return Err(Error::input(format!(
                 "{}. Put it back, or give --data or --value",
@@ -78,7 +79,7 @@ pub fn apply_threshold_request(
         front_end.warn(warning);
     }
     let (threshold, sample_summary) =
-        (new_threshold.or(model.threshold), analysis.map(|analysis| analysis.sample_summary()));
+        (new_threshold.or(model.threshold), model_analysis.map(|model_analysis| model_analysis.sample_summary()));
     Ok(ThresholdResult { id, model, threshold, threshold_curve, sample_summary, warnings })
 }
 

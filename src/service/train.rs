@@ -10,7 +10,8 @@ use crate::support::error::{Error, Result};
 /// What to train. A `device` of `None` keeps the device of the stored run.
 pub enum TrainRequest<'a> {
     New(&'a Config),
-    /// Searches within the config's `tune.time` or `tune.trials`, and builds an ensemble of the best trials.
+    /// Searches for hyperparameters within the budget of `tune.time` or `tune.trials`, and builds an ensemble of the
+    /// best trials.
     Tune(&'a Config),
     /// Trains a stored run again from the start, to check that it is reproducible. When it ends,
     /// [`Record::replay_verdict`] says whether the model is the same.
@@ -39,7 +40,7 @@ pub enum TrainRequest<'a> {
     },
 }
 
-/// Checks the request and stores the run, which the caller then trains in this process or in a worker.
+/// Checks the request and saves the run in the store. The caller then trains it in this process or in a worker.
 pub fn create_run(store: &Store, request: TrainRequest) -> Result<NewRun> {
     match request {
         TrainRequest::New(config) => {
@@ -64,8 +65,8 @@ pub fn launch(store: &Store, request: TrainRequest) -> Result<Record> {
     create_run(store, request)?.detach()
 }
 
-/// Refuses distributed training, for a run in a temporary store. The other processes (MPI ranks) would be unable to
-/// read such a run's input tables.
+/// Refuses distributed training. A run in a temporary store needs this check, since the other processes (MPI ranks)
+/// would be unable to read its input tables.
 fn require_single_process(config: &Config) -> Result<()> {
     if config.ranks.is_some_and(|ranks| ranks > 1) {
         return Err(Error::input("a run that is not stored trains on one device. Unset ranks, or train in a store"));

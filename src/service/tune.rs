@@ -11,7 +11,7 @@ pub fn with_tuning_budget(mut config: Config, time: Option<&str>, trials: Option
     }
     config.check_tunable()?;
     let trials = trials.map(|trials| trials.to_string());
-    // Setting empty text clears the limit that was not given.
+    // A limit that was not given is set to empty text, which clears it.
     for (key, text) in [("tune.time", time), ("tune.trials", trials.as_deref())] {
         if let Some(setting) = Setting::find(key) {
             setting.set_text(&mut config, text.unwrap_or_default())?;

@@ -1,7 +1,7 @@
 //! Wraps the system allocator to request transparent huge pages for large blocks. Many Linux machines provide huge
 //! pages only on request. With small pages, page faults take much of the time spent loading and preparing data.
 //!
-//! It also turns the abort that follows a failed allocation into exit code 3, with advice.
+//! Rust aborts after a failed allocation. This module makes the process print advice and exit with code 3 instead.
 
 #![allow(unsafe_code)]
 
@@ -26,11 +26,11 @@ pub struct HugePages;
 pub fn prepare_for_memory_limit() {
     // glibc reserves 64 MiB of address space for each thread's arena, all of which counts against `ulimit -v`.
     #[cfg(target_env = "gnu")]
-    if let Some(limit) = rustix::process::getrlimit(rustix::process::Resource::As).current {
+    if let Some(limit_bytes) = rustix::process::getrlimit(rustix::process::Resource::As).current {
         // Allow one arena for each GiB of the limit.
-        let arenas = (limit >> 30).clamp(1, 64) as libc::c_int;
+        let max_arenas = (limit_bytes >> 30).clamp(1, 64) as libc::c_int;
         // SAFETY: this only sets a parameter of malloc.
-        unsafe { libc::mallopt(libc::M_ARENA_MAX, arenas) };
+        unsafe { libc::mallopt(libc::M_ARENA_MAX, max_arenas) };
     }
     // Stable Rust has no hook for failed allocations. It does abort on the thread whose allocation failed, so a SIGABRT
     // handler can check that thread's flag.

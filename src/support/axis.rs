@@ -48,32 +48,25 @@ impl Axis {
     /// zero length.
     pub fn ticks(&self, target_count: usize) -> Vec<(f64, String)> {
         let (low, high, target_count) = (self.value_at_fraction(0.0), self.value_at_fraction(1.0), target_count.max(2));
-        // Converting to a logarithm and back loses a little precision, which must not exclude a tick at either end.
-        let tolerance = if self.is_logarithmic { 1e-12 } else { 0.0 };
-        let is_in_range = |value: &f64| (low - low * tolerance..=high + high * tolerance).contains(value);
         if self.is_logarithmic && high / low >= 10.0 {
-            let decades = low.log10().floor() as i32..=high.log10().ceil() as i32;
-            let spans_few_decades = high / low < 100.0;
-            // Ticks at 1, 2 and 5 make three in each decade. Allow up to twice `target_count`, as they are thinned
-            // below.
-            let has_room_for_three_per_decade = (high / low).log10() * 3.0 <= target_count as f64 * 2.0;
-            let leading_digits: &[f64] =
-                if spans_few_decades || has_room_for_three_per_decade { &[1.0, 2.0, 5.0] } else { &[1.0] };
-            let all_ticks = decades
-                .flat_map(|decade| leading_digits.iter().map(move |leading_digit| leading_digit * 10_f64.powi(decade)));
-            let all_ticks: Vec<_> = all_ticks.filter(is_in_range).collect();
-            return all_ticks
-                .iter()
-                .step_by(all_ticks.len().div_ceil(target_count + 1).max(1))
-                .map(|&tick| (tick, tick_label(tick, /* step */ tick)))
-                .collect();
+            logarithmic_ticks(low, high, target_count)
+        } else {
+            self.evenly_spaced_ticks(low, high, target_count)
         }
+    }
+
+    fn evenly_spaced_ticks(&self, low: f64, high: f64, target_count: usize) -> Vec<(f64, String)> {
         let rough_step = (high - low) / target_count as f64;
         // If the ends are almost equal, or so far apart that their distance overflows, show a single tick.
         if !rough_step.is_normal() || rough_step < high.abs() * 1e-12 {
-            return vec![(low, if self.integer_ticks { tick_label(low, 1.0) } else { units::significant_digits(low) })];
+            let label = if self.integer_ticks {
+                tick_label(low, /* step */ 1.0)
+            } else {
+                units::significant_digits(low)
+            };
+            return vec![(low, label)];
         }
-        let decade = 10_f64.powf(rough_step.log10().floor());
+        let power_of_ten = 10_f64.powf(rough_step.log10().floor());
         let ticks_with_step = |step: f64| {
             let step = if self.integer_ticks { step.max(1.0) } else { step };
             // The 1e-9 keeps a tick at either end from being lost to rounding error.
@@ -85,13 +78,32 @@ impl Axis {
         };
         // Use the largest round step that is less than twice `rough_step` and gives at least two ticks.
         let mut candidate_steps = [10.0, 5.0, 2.0, 1.0, 0.5]
-            .map(|leading_digit| leading_digit * decade)
+            .map(|multiplier| multiplier * power_of_ten)
             .into_iter()
             .filter(|step| *step < rough_step * 2.0);
         candidate_steps
             .find_map(|step| Some(ticks_with_step(step)).filter(|ticks| ticks.len() >= 2))
             .unwrap_or_else(|| ticks_with_step(rough_step))
     }
+}
+
+/// Ticks at the powers of ten from `low` to `high`, and also at 2 and 5 times each power if there is room.
+fn logarithmic_ticks(low: f64, high: f64, target_count: usize) -> Vec<(f64, String)> {
+    // The ends have been converted to logarithms and back. The precision that this loses must not exclude a tick.
+    let tolerance = 1e-12;
+    let is_in_range = |value: &f64| (low - low * tolerance..=high + high * tolerance).contains(value);
+    let exponents = low.log10().floor() as i32..=high.log10().ceil() as i32;
+    let spans_few_decades = high / low < 100.0;
+    // Up to twice `target_count` ticks are allowed here, since they are thinned below.
+    let has_room_for_three_per_decade = (high / low).log10() * 3.0 <= target_count as f64 * 2.0;
+    let leading_digits: &[f64] =
+        if spans_few_decades || has_room_for_three_per_decade { &[1.0, 2.0, 5.0] } else { &[1.0] };
+    let all_ticks = exponents
+        .flat_map(|exponent| leading_digits.iter().map(move |leading_digit| leading_digit * 10_f64.powi(exponent)));
+    let all_ticks: Vec<_> = all_ticks.filter(is_in_range).collect();
+    let thinning_stride = all_ticks.len().div_ceil(target_count + 1).max(1);
+    // Each tick has one significant digit, so a step as large as the tick gives its label enough digits.
+    all_ticks.iter().step_by(thinning_stride).map(|&tick| (tick, tick_label(tick, /* step */ tick))).collect()
 }
 
 /// Formats `value` with enough digits to tell apart ticks that are `step` apart. Very large values and very small steps
@@ -103,8 +115,14 @@ fn tick_label(value: f64, step: f64) -> String {
         1.0.. if value.abs() < 1e9 => {
             format!("{}{}", if value < 0.0 { "-" } else { "" }, units::count(value.abs().round() as u64))
         }
-        1e-6..1.0 => format!("{value:.*}", -(step.log10() + 1e-9).floor() as usize),
-        _ => format!("{value:.*e}", (value.abs().log10().floor() - step.log10().floor()).clamp(0.0, 12.0) as usize),
+        1e-6..1.0 => {
+            let decimals = -(step.log10() + 1e-9).floor() as usize;
+            format!("{value:.decimals$}")
+        }
+        _ => {
+            let mantissa_decimals = (value.abs().log10().floor() - step.log10().floor()).clamp(0.0, 12.0) as usize;
+            format!("{value:.mantissa_decimals$e}")
+        }
     }
 }
 

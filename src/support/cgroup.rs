@@ -50,9 +50,12 @@ impl Cgroup {
         let includes_memory_controller = |list: &str| list.split(',').any(|name| name == "memory");
         // Each line is `number:controllers:path`. Version 2's line has an empty list of controllers. Version 2
         // controls memory only if no version 1 line lists the memory controller.
-        let memberships = Vec::from_iter(groups.lines().filter_map(|line| line.split_once(':')?.1.split_once(':')));
+        let memberships = Vec::from_iter(groups.lines().filter_map(|line| {
+            let (_number, controllers_and_path) = line.split_once(':')?;
+            controllers_and_path.split_once(':')
+        }));
         let version_1_group = memberships.iter().find(|(controllers, _)| includes_memory_controller(controllers));
-        let (_, path) =
+        let (_, group_path) =
             version_1_group.or_else(|| memberships.iter().find(|(controllers, _)| controllers.is_empty()))?;
 
         // A later mount hides an earlier one.
@@ -66,12 +69,15 @@ impl Cgroup {
                 ["cgroup2", ..] if version_1_group.is_none() => &VERSION_2,
                 _ => return None,
             };
-            // The fourth field is the folder of the hierarchy that is mounted, and the fifth is the mount point.
+            // The fourth field is the path of the group that is mounted, and the fifth is the mount point.
             let mut fields = mount.split(' ').skip(3);
-            let (root, mount_point) = (fields.next()?, Path::new(fields.next()?));
-            // A container may mount only its own part of the hierarchy.
-            let below_root = Path::new(path).strip_prefix(root).ok()?;
-            Some(Self { control_files, folders: below_root.ancestors().map(|group| mount_point.join(group)).collect() })
+            let (mounted_group, mount_point) = (fields.next()?, Path::new(fields.next()?));
+            // In a container, the mounted group may be the container's own rather than the root of the hierarchy.
+            let relative_group_path = Path::new(group_path).strip_prefix(mounted_group).ok()?;
+            Some(Self {
+                control_files,
+                folders: relative_group_path.ancestors().map(|group| mount_point.join(group)).collect(),
+            })
         })
     }
 
@@ -99,9 +105,9 @@ impl Cgroup {
 mod tests {
     use super::*;
 
-    /// The total and free memory of a process in `groups`. In the mountinfo text `mount`, `@` stands for the mount
-    /// point: a temporary folder to which `files` are written.
-    fn memory(groups: &str, mount: &str, files: &[(&str, &str)]) -> Option<(u64, u64)> {
+    /// The total and free bytes of a process whose `/proc/self/cgroup` is `groups`, and whose `/proc/self/mountinfo` is
+    /// `mount`. In `mount`, `@` stands for the mount point: a temporary folder to which `files` are written.
+    fn total_and_free(groups: &str, mount: &str, files: &[(&str, &str)]) -> Option<(u64, u64)> {
         let root = tempfile::tempdir().unwrap();
         for (name, text) in files {
             let path = root.path().join(name);
@@ -123,9 +129,9 @@ mod tests {
             ("job_7/step_1/memory.high", "800\n"),
             ("job_8/memory.max", "max\n"),
         ];
-        assert_eq!(memory("0::/job_7/step_0\n", mount, &files), Some((1000, 700)));
-        assert_eq!(memory("0::/job_7/step_1\n", mount, &files), Some((800, 700)));
-        assert_eq!(memory("0::/job_8\n", mount, &files), None);
+        assert_eq!(total_and_free("0::/job_7/step_0\n", mount, &files), Some((1000, 700)));
+        assert_eq!(total_and_free("0::/job_7/step_1\n", mount, &files), Some((800, 700)));
+        assert_eq!(total_and_free("0::/job_8\n", mount, &files), None);
     }
 
     #[test]
@@ -137,6 +143,6 @@ mod tests {
             ("memory.stat", "inactive_file 1\ntotal_inactive_file 1000\n"),
             ("task/memory.limit_in_bytes", "9223372036854771712\n"),
         ];
-        assert_eq!(memory("5:cpu:/\n4:memory:/docker/a/task\n0::/\n", mounts, &files), Some((2000, 1500)));
+        assert_eq!(total_and_free("5:cpu:/\n4:memory:/docker/a/task\n0::/\n", mounts, &files), Some((2000, 1500)));
     }
 }

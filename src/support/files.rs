@@ -48,7 +48,7 @@ pub fn sync(file: &File, path: &Path) -> io::Result<()> {
 /// next one is written. A later [`sync`] then has little left to wait for.
 pub struct EarlyWriteback<'a> {
     file: &'a File,
-    /// The bytes of the current chunk that have been written.
+    /// The number of bytes that have been written of the current chunk, which is full at [`WRITEBACK_BYTES`].
     bytes_in_chunk: usize,
 }
 
@@ -63,8 +63,8 @@ impl Write for EarlyWriteback<'_> {
         if self.bytes_in_chunk == WRITEBACK_BYTES {
             let length = WRITEBACK_BYTES as u64;
             let start = self.file.stream_position()?.saturating_sub(length);
-            // `DontNeed` makes Linux start writing this range's dirty pages, which stay in its cache. This is only a
-            // hint, so errors are ignored.
+            // `DontNeed` makes Linux start writing this range's dirty pages to disk. It does not evict them from the
+            // page cache. This is only a hint, so errors are ignored.
             rustix::fs::fadvise(self.file, start, std::num::NonZeroU64::new(length), rustix::fs::Advice::DontNeed).ok();
             self.bytes_in_chunk = 0;
         }
@@ -83,7 +83,8 @@ pub fn write_output(path: &Path, kind: FileKind, bytes: &[u8]) -> Result<()> {
 }
 
 /// Writes to a path that the user chose. Follows symbolic links, writes directly to pipes and devices, and keeps an
-/// existing file's permissions. An existing file is replaced only if it is of this `kind`.
+/// existing file's permissions. An existing file is replaced only if it is of the same `kind` (a table, a model and so
+/// on).
 pub fn write_output_with(path: &Path, kind: FileKind, write_contents: WriteContents) -> Result<()> {
     kind.check_replaceable(path)?;
     let write_result = match fs::metadata(path) {
@@ -195,8 +196,9 @@ fn replace_atomically<T>(
     let write_and_sync = |file: &File| write(file).and_then(|value| sync(file, path).map(|()| value));
     let (value, temporary_path) = match open_unnamed_in(folder, &permissions) {
         Some((file, proc_path)) => {
-            let link = |name: &Path| Ok(rustix::fs::linkat(CWD, &proc_path, CWD, name, AtFlags::SYMLINK_FOLLOW)?);
-            (write_and_sync(&file)?, builder.make_in(folder, link)?.into_temp_path())
+            // Only a file with a name can be renamed, so the finished file is first linked under a temporary name.
+            let link_as = |name: &Path| Ok(rustix::fs::linkat(CWD, &proc_path, CWD, name, AtFlags::SYMLINK_FOLLOW)?);
+            (write_and_sync(&file)?, builder.make_in(folder, link_as)?.into_temp_path())
         }
         None => {
             let file = builder.permissions(permissions).tempfile_in(folder)?;
@@ -223,10 +225,10 @@ mod tests {
     #[test]
     fn early_writeback_writes_every_byte_across_its_chunks() {
         let file = tempfile::NamedTempFile::new().unwrap();
-        // Just over two chunks of data. Neither the pattern's length nor that of a write divides the chunk size.
+        // Just over two chunks of data. The chunk size is a multiple of neither the pattern's length nor a write's.
         let bytes = Vec::from_iter(0..=250_u8).repeat(2 * WRITEBACK_BYTES / 250);
         let mut writer = EarlyWriteback::new(file.as_file());
-        bytes.chunks(3_000_001).for_each(|chunk| writer.write_all(chunk).unwrap());
+        bytes.chunks(3_000_001).for_each(|piece| writer.write_all(piece).unwrap());
         assert!(fs::read(file.path()).unwrap() == bytes);
     }
 

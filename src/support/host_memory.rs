@@ -39,13 +39,14 @@ pub fn host_memory() -> Result<HostMemory> {
 
 /// The memory that `ulimit -v` and `ulimit -d` allow. `None` if neither is set.
 pub fn memory_under_ulimit() -> Option<HostMemory> {
+    // Each ulimit is listed with the field of `/proc/self/status` that says how much of it is in use.
     let limits = [
         (Resource::As, "VmSize", MemoryLimitKind::AddressSpace),
         (Resource::Data, "VmData", MemoryLimitKind::DataSegment),
     ];
-    let memory = |(resource, status_field, limit)| {
+    let memory = |(resource, status_field, kind)| {
         let total = getrlimit(resource).current?;
-        Some(HostMemory { total, free: total.saturating_sub(process_status_bytes(status_field)), limit: Some(limit) })
+        Some(HostMemory { total, free: total.saturating_sub(process_status_bytes(status_field)), limit: Some(kind) })
     };
     limits.into_iter().filter_map(memory).reduce(HostMemory::limited_by)
 }

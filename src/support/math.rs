@@ -12,9 +12,9 @@ use rayon::prelude::*;
 /// shifting `k + 127` into a float's exponent field.
 #[inline(always)]
 pub fn exp(x: f32) -> f32 {
-    // Adding 1.5 × 2^23 rounds to an integer, which is left in the low bits.
+    // Adding 1.5 × 2^23 to a float rounds it to an integer, which is left in the low bits of the sum.
     const ROUNDER: f32 = 12_582_912.0;
-    // ln 2 as a sum of two parts (Cody-Waite reduction). The first has few bits, so small multiples are exact.
+    // ln 2 as a sum of two parts (Cody-Waite reduction). The first has few bits, so its small multiples are exact.
     const LN_2_HEAD: f32 = 355.0 / 512.0;
     const LN_2_TAIL: f32 = -2.121_944_4e-4;
 
@@ -26,6 +26,7 @@ pub fn exp(x: f32) -> f32 {
     for factorial in [720.0, 120.0, 24.0, 6.0, 2.0, 1.0, 1.0] {
         series = series * remainder + 1.0 / factorial;
     }
+    // The low bits of `shifted` hold `k`, and the shift discards the bits of `ROUNDER`.
     series * f32::from_bits(shifted.to_bits().wrapping_add(127) << 23)
 }
 
@@ -65,8 +66,11 @@ pub fn ln_1p(x: f32) -> f32 {
 /// Splits the float's bits into an exponent `k` and a mantissa `m` in `[1, 2)`, and returns `k ln 2 + ln m`.
 #[inline(always)]
 pub fn ln(x: f32) -> f32 {
+    const MANTISSA_MASK: u32 = 0x007f_ffff;
+    const BITS_OF_ONE: u32 = 0x3f80_0000;
+
     let binary_exponent = (x.to_bits() >> 23) as i32 - 127;
-    let mantissa = f32::from_bits(x.to_bits() & 0x007f_ffff | 0x3f80_0000);
+    let mantissa = f32::from_bits(x.to_bits() & MANTISSA_MASK | BITS_OF_ONE);
     binary_exponent as f32 * LN_2 + ln_1p(mantissa - 1.0)
 }
 
@@ -81,7 +85,7 @@ pub fn clamp<T: PartialOrd>(value: T, [low, high]: [T; 2]) -> T {
 /// uses only operations that x86 can vectorise.
 #[inline(always)]
 pub fn integral_f32_to_i32(integer: f32) -> i32 {
-    // Adding 1.5 × 2^52 leaves an integer in the low bits.
+    // Adding 1.5 × 2^52 to an integer leaves that integer in the low bits of the sum.
     const ROUNDER: f64 = 6_755_399_441_055_744.0;
     let integer = if integer.is_nan() { 0.0 } else { f64::from(integer) };
     (clamp(integer, [i32::MIN.into(), i32::MAX.into()]) + ROUNDER).to_bits() as i32

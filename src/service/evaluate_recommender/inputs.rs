@@ -21,6 +21,7 @@ pub struct InteractionLog {
     pub rows: InteractionRows,
     /// The model's index for each user and item in the log, or `None` if the model does not know it.
     model_indices: ModelIndices,
+    /// The lowest rating that counts as liked.
     min_rating: MinRating,
 }
 
@@ -34,7 +35,8 @@ impl InteractionLog {
     ) -> Result<Self> {
         let mut table = interaction_file::open(path, &mut config, overrides, on_progress)?;
         table.derive_and_filter(&config.data, on_progress)?;
-        // A run's config already names its columns. For a model file, the columns are guessed from the table.
+        // A run's config already names its columns. For a model file, the user and item columns are guessed from the
+        // table. `data.guess` lists the other columns to guess, which here is only the value.
         config.data.guess.get_or_insert_with(|| vec![InteractionRole::Value]);
         guess::fill_interaction_roles(&mut config, &table.fields());
         let rows = InteractionRows::read(&table, &config, on_progress)?;
@@ -48,22 +50,22 @@ impl InteractionLog {
     /// Returns the user-item pairs that can be scored. A pair must be relevant (positive, or rated highly enough), and
     /// the model must know its user and its item. The other pairs are counted in `left_out`. Rows that repeat a pair
     /// are combined as in training.
-    pub fn scorable_pairs(&self, are_ratings: bool, left_out: &mut LeftOutPairs) -> Vec<HeldOutPair> {
+    pub fn scorable_pairs(&self, predicts_ratings: bool, left_out: &mut LeftOutPairs) -> Vec<HeldOutPair> {
         let value = |row: usize| self.rows.values.as_ref().map_or(1.0, |values| values[row]);
-        let complete_rows = (0..self.rows.len()).filter_map(|row| Some((self.rows.pair(row)?, value(row))));
-        let mut rows: Vec<_> = complete_rows.filter(|(_, value)| !value.is_nan()).collect();
+        let rows_with_both_ids = (0..self.rows.len()).filter_map(|row| Some((self.rows.pair(row)?, value(row))));
+        let mut rows: Vec<_> = rows_with_both_ids.filter(|(_, value)| !value.is_nan()).collect();
         rows.sort_by_key(|&(pair, _)| pair);
         let mut pairs = Vec::new();
         for pair_rows in rows.chunk_by(|(pair, _), (other_pair, _)| pair == other_pair) {
             let sum: f64 = pair_rows.iter().map(|&(_, value)| f64::from(value)).sum();
             let mean = (sum / pair_rows.len() as f64) as f32;
-            let ([user, item], _) = pair_rows[0];
+            let ([user_in_log, item_in_log], _) = pair_rows[0];
             let is_relevant = match self.min_rating {
                 MinRating::AtLeast(rating) => mean >= rating as f32,
-                _ => are_ratings || sum > 0.0,
+                _ => predicts_ratings || sum > 0.0,
             };
-            match (self.model_indices.users[user], self.model_indices.items[item]) {
-                _ if !is_relevant => left_out.unwanted += 1,
+            match (self.model_indices.users[user_in_log], self.model_indices.items[item_in_log]) {
+                _ if !is_relevant => left_out.not_relevant += 1,
                 (None, _) => left_out.unknown_user += 1,
                 (_, None) => left_out.unknown_item += 1,
                 (Some(user), Some(item)) => pairs.push(HeldOutPair { user, item, value: mean }),
@@ -73,22 +75,29 @@ impl InteractionLog {
     }
 
     /// Divides the rows into segments by the values, or bins, of `column`. Returns each segment's value, and the
-    /// indices in `test_set.pairs` of the user-item pairs that have a row in that segment.
-    pub fn segments(&self, column: &str, binning: Binning, test_set: &HeldOutPairs) -> Result<Vec<(Cell, Vec<usize>)>> {
-        let (values, kind) = read_column(&self.table, column)?;
-        let position = |row: usize| {
+    /// indices in `eval_pairs.pairs` of the user-item pairs that have a row in that segment.
+    pub fn segments(
+        &self,
+        column: &str,
+        binning: Binning,
+        eval_pairs: &HeldOutPairs,
+    ) -> Result<Vec<(Cell, Vec<usize>)>> {
+        let (values, column_type) = read_column(&self.table, column)?;
+        let pair_index_of_row = |row: usize| {
             let (user, item) = self.model_indices.of_row(&self.rows, row);
-            test_set.pairs.binary_search_by_key(&(user?, item?), |pair| (pair.user, pair.item)).ok()
+            eval_pairs.pairs.binary_search_by_key(&(user?, item?), |pair| (pair.user, pair.item)).ok()
         };
-        let (rows, positions): (Vec<usize>, Vec<usize>) =
-            (0..self.rows.len()).filter_map(|row| Some((row, position(row)?))).unzip();
-        let segment_pairs = |segment: data::Segment| {
-            let mut pair_positions = Vec::from_iter(segment.rows.iter().map(|&row| positions[row]));
-            pair_positions.sort_unstable();
-            pair_positions.dedup();
-            (segment.value, pair_positions)
+        let (scored_rows, pair_index_by_scored_row): (Vec<usize>, Vec<usize>) =
+            (0..self.rows.len()).filter_map(|row| Some((row, pair_index_of_row(row)?))).unzip();
+        let value_and_pair_indices = |segment: data::Segment| {
+            let mut pair_indices =
+                Vec::from_iter(segment.rows.iter().map(|&scored_row| pair_index_by_scored_row[scored_row]));
+            pair_indices.sort_unstable();
+            pair_indices.dedup();
+            (segment.value, pair_indices)
         };
-        Ok(data::segments(&values.gather(&rows), kind, binning).into_iter().map(segment_pairs).collect())
+        let segments = data::segments(&values.gather(&scored_rows), column_type, binning);
+        Ok(segments.into_iter().map(value_and_pair_indices).collect())
     }
 }
 
@@ -107,10 +116,10 @@ fn read_column(table: &Table, name: &str) -> Result<(Values, data::ColumnType)> 
 pub fn read_lists(
     path: &Path,
     config: &Config,
-    test_set: &HeldOutPairs,
+    eval_pairs: &HeldOutPairs,
     on_progress: ProgressFn,
 ) -> Result<(HeldOutPredictions, Vec<Warning>)> {
-    if test_set.has_ratings() {
+    if eval_pairs.has_ratings() {
         return Err(Error::input("--lists scores ranked items, and this model predicts ratings. Use a run that ranks"));
     }
     let mut config = config.clone();
@@ -123,35 +132,34 @@ pub fn read_lists(
     let sign = if find_column("rank").is_some() { 1.0 } else { -1.0 };
     config.data.value = find_column("rank").or_else(|| find_column("score"));
     let rows = InteractionRows::read(&table, &config, on_progress)?;
-    let model_indices = ModelIndices::new(&rows, test_set.recommender.model())?;
+    let model_indices = ModelIndices::new(&rows, eval_pairs.recommender.model())?;
 
-    let sort_key = |row: usize| rows.values.as_ref().map_or(0.0, |values| sign * values[row]);
-    let sort_key = |row: usize| if sort_key(row).is_nan() { f32::INFINITY } else { sort_key(row) };
-    let mut listed_rows = Vec::from_iter((0..rows.len()).filter(|&row| rows.pair(row).is_some()));
+    let signed_value = |row: usize| rows.values.as_ref().map_or(0.0, |values| sign * values[row]);
+    // A row with no rank or score comes last.
+    let sort_key = |row: usize| if signed_value(row).is_nan() { f32::INFINITY } else { signed_value(row) };
+    let has_both_ids = |&row: &usize| rows.pair(row).is_some();
+    let mut listed_rows = Vec::from_iter((0..rows.len()).filter(has_both_ids));
     listed_rows.sort_by(|&one, &other| sort_key(one).total_cmp(&sort_key(other)));
-    let mut lists = vec![Vec::new(); test_set.users.len()];
+    let mut lists = vec![Vec::new(); eval_pairs.users.len()];
     for row in listed_rows {
         let (user, item) = model_indices.of_row(&rows, row);
-        let Some(user_position) = user.and_then(|user| test_set.users.binary_search(&user).ok()) else { continue };
+        let Some(user_position) = user.and_then(|user| eval_pairs.users.binary_search(&user).ok()) else { continue };
         // An item that is listed again keeps its rank but counts as a miss, so that it cannot be a hit twice.
         let item = item.filter(|item| !lists[user_position].contains(item));
         if lists[user_position].len() < Metric::MAX_K as usize {
             lists[user_position].push(item.unwrap_or(NO_ITEM));
         }
     }
-    let users_without_list_count = lists.iter().filter(|list| list.is_empty()).count();
-    if users_without_list_count == lists.len() {
+    let empty_list_count = lists.iter().filter(|list| list.is_empty()).count();
+    if empty_list_count == lists.len() {
         return Err(Error::input(format!(
             "{} has no list for any user who is scored. Check that its ids are written as in the log",
             path.display()
         )));
     }
-    let warning = (users_without_list_count > 0).then(|| {
-        let text = format!(
-            "{} has no list for {}, who score 0",
-            path.display(),
-            counted(users_without_list_count as u64, "user")
-        );
+    let warning = (empty_list_count > 0).then(|| {
+        let text =
+            format!("{} has no list for {}, who score 0", path.display(), counted(empty_list_count as u64, "user"));
         Warning::new(WarningKind::PartialScore, text)
     });
     Ok((HeldOutPredictions::Lists(lists), rows.warnings.into_iter().chain(warning).collect()))

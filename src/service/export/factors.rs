@@ -8,11 +8,11 @@ use crate::data::{Batch, Field, Ids, Values};
 use crate::engine::matrix::keys::{top_k_key, top_k_of_keys};
 use crate::engine::progress::Side;
 use crate::engine::recommenders::StoredModelKind;
-use crate::engine::recommenders::stored::{ModelScalars, StoredModel};
+use crate::engine::recommenders::stored::StoredModel;
 use crate::service::recommend::table::{make_fields, text_column};
 use crate::support::error::{Error, Result};
 
-/// A batch holds about this many of the vectors' elements.
+/// A batch holds about this many floats of the users' or items' vectors.
 const VALUES_PER_BATCH: usize = 8 << 20;
 /// For a nearest-neighbours model, a batch holds this many items.
 const ITEMS_PER_BATCH: usize = 2048;
@@ -31,7 +31,7 @@ pub fn check_exportable(model: &StoredModel) -> Result<()> {
     Ok(())
 }
 
-/// The table's columns. `label` is an item's display name, and `offset` is the mean rating.
+/// The table's columns. `kind` is `user` or `item`, `label` is an item's display name, and `offset` is the mean rating.
 pub fn table_fields(model: &StoredModel) -> Vec<Field> {
     if model.scalars().layout == StoredModelKind::Neighbors {
         return make_fields(&[("item", Category), ("rank", Number), ("neighbor", Category), ("score", Number)]);
@@ -47,19 +47,20 @@ pub fn table_fields(model: &StoredModel) -> Vec<Field> {
 
 pub fn table_batches(model: &StoredModel) -> impl ExactSizeIterator<Item = Result<Batch>> {
     let is_neighbors_model = model.scalars().layout == StoredModelKind::Neighbors;
-    let item_ids = is_neighbors_model.then(|| model.ids(Side::Items, model.full_range(Side::Items)));
-    // A nearest-neighbours model has vectors of length 0, so the division fails and `BATCH_ITEMS` is used.
+    let sides: &[Side] = if is_neighbors_model { &[Side::Items] } else { &[Side::Users, Side::Items] };
+    // A nearest-neighbours model has vectors of length 0, so the division fails and `ITEMS_PER_BATCH` is used.
     let batch_size = VALUES_PER_BATCH.checked_div(model.scalars().vector_width()).unwrap_or(ITEMS_PER_BATCH);
-    // The table of a nearest-neighbours model has no rows for the users.
-    let batch_ranges = [Side::Users, Side::Items].into_iter().skip(usize::from(is_neighbors_model)).flat_map(|side| {
+    let batch_ranges = sides.iter().flat_map(|&side| {
         model
             .full_range(side)
             .step_by(batch_size)
             .map(move |first| (side, first..model.count(side).min(first + batch_size)))
     });
-    batch_ranges.collect::<Vec<_>>().into_iter().map(move |(side, rows)| match &item_ids {
-        Some(ids) => neighbors_batch(model, ids.as_ref().map_err(Clone::clone)?, rows),
-        None => factors_batch(model, side, rows),
+    // Any item may be a neighbour, so each batch of a nearest-neighbours model needs the ids of all the items.
+    let ids_for_neighbors = is_neighbors_model.then(|| model.ids(Side::Items, model.full_range(Side::Items)));
+    batch_ranges.collect::<Vec<_>>().into_iter().map(move |(side, range)| match &ids_for_neighbors {
+        Some(ids) => neighbors_batch(model, ids.as_ref().map_err(Clone::clone)?, range),
+        None => factors_batch(model, side, range),
     })
 }
 
@@ -91,12 +92,13 @@ fn neighbors_batch(model: &StoredModel, ids: &Ids, items: Range<usize>) -> Resul
 }
 
 fn factors_batch(model: &StoredModel, side: Side, rows: Range<usize>) -> Result<Batch> {
-    let ModelScalars { layout, factors, offset, .. } = *model.scalars();
+    let scalars = model.scalars();
+    let (model_kind, factor_count, mean_rating) = (scalars.layout, scalars.factors, scalars.offset);
     let (ids, vectors) = (model.ids(side, rows.clone())?, model.vectors(side, rows.clone())?);
     let display_names = if side == Side::Items { model.display_names(rows.clone())? } else { None };
-    let kind = if side == Side::Users { "user" } else { "item" };
-    let row_indexes = || 0..rows.len();
-    let vector_column = |element: usize| Values::F32(row_indexes().map(|row| vectors.row(row)[element]).collect());
+    let side_name = if side == Side::Users { "user" } else { "item" };
+    let row_indices = || 0..rows.len();
+    let vector_column = |element: usize| Values::F32(row_indices().map(|row| vectors.row(row)[element]).collect());
     let display_name = |row| {
         display_names
             .as_ref()
@@ -104,17 +106,21 @@ fn factors_batch(model: &StoredModel, side: Side, rows: Range<usize>) -> Result<
             .filter(|display_name| !display_name.is_empty())
     };
 
-    let mut columns =
-        vec![text_column(row_indexes().map(|_| Some(kind))), text_column(row_indexes().map(|row| Some(ids.get(row))))];
-    columns.extend(model.has_item_names().then(|| text_column(row_indexes().map(display_name))));
-    columns.extend((layout == StoredModelKind::ExplicitAls).then(|| Values::F64(vec![offset; rows.len()])));
-    // The bias is stored after the factors. In explicit ALS, an item's bias is one position later than a user's. In
-    // BPR, only the items have a bias.
-    columns.push(match (layout, side) {
-        (StoredModelKind::ExplicitAls, Side::Users) | (StoredModelKind::Bpr, Side::Items) => vector_column(factors),
-        (StoredModelKind::ExplicitAls, Side::Items) => vector_column(factors + 1),
+    let mut columns = vec![
+        text_column(row_indices().map(|_| Some(side_name))),
+        text_column(row_indices().map(|row| Some(ids.get(row)))),
+    ];
+    columns.extend(model.has_item_names().then(|| text_column(row_indices().map(display_name))));
+    columns.extend((model_kind == StoredModelKind::ExplicitAls).then(|| Values::F64(vec![mean_rating; rows.len()])));
+    // The bias is stored after the factors. In explicit ALS, a user's vector ends with its bias and a constant 1, and
+    // an item's with a constant 1 and its bias. In BPR, only the items have a bias.
+    columns.push(match (model_kind, side) {
+        (StoredModelKind::ExplicitAls, Side::Users) | (StoredModelKind::Bpr, Side::Items) => {
+            vector_column(factor_count)
+        }
+        (StoredModelKind::ExplicitAls, Side::Items) => vector_column(factor_count + 1),
         _ => Values::F32(vec![0.0; rows.len()]),
     });
-    columns.extend((0..factors).map(vector_column));
+    columns.extend((0..factor_count).map(vector_column));
     Ok(Batch { first_row: rows.start as u64, rows: rows.len(), columns })
 }

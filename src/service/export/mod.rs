@@ -36,7 +36,7 @@ pub enum Artifact {
     File(PathBuf),
     Table(WrittenTable),
     Xgboost(XgboostFiles),
-    /// TOML or JSON for the caller to print, since no output file was named.
+    /// Text for the caller to print, since no output file was named.
     Document(String),
     /// HTML for the caller to print, since no output file was named.
     Html(String),
@@ -54,7 +54,7 @@ pub fn export(store: &Store, request: &ExportRequest, front_end: &dyn FrontEnd) 
         return Err(Error::input("only curves and report take several runs. Name one"));
     }
     // The lookup fails for a model file. That is an error only in the formats that need a run.
-    let mut id = store.find_run(run).map(EntryId::Run).or_else(|_| store.find_any(run)).map(|id| id.to_string());
+    let mut id_lookup = store.find_run(run).map(EntryId::Run).or_else(|_| store.find_any(run)).map(|id| id.to_string());
     let mut warnings = Vec::new();
     let artifact = match request.format {
         ExportFormat::Xgboost | ExportFormat::Onnx if store.is_recommender_model(run) => {
@@ -64,10 +64,11 @@ pub fn export(store: &Store, request: &ExportRequest, front_end: &dyn FrontEnd) 
                 request.format.name()
             )));
         }
-        ExportFormat::Config => export_config(store, id.clone(), &destination)?,
+        ExportFormat::Config => export_config(store, id_lookup.clone(), &destination)?,
         ExportFormat::Model if store.is_recommender_model(run) => export_recommender_model(store, run, &destination)?,
         ExportFormat::Model => {
             let mut model = store.find_model(run)?;
+            // The exported file includes the calibration of the model's prediction intervals.
             warnings.extend(store.calibrate_intervals_if_possible(
                 store.find_run(run).ok().as_deref(),
                 &mut model,
@@ -88,7 +89,7 @@ pub fn export(store: &Store, request: &ExportRequest, front_end: &dyn FrontEnd) 
         ExportFormat::Xgboost => {
             let (xgboost_files, conversion_warnings) = xgboost::write(&store.find_model(run)?, destination.path())?;
             warnings = conversion_warnings;
-            id = store.find_run(run).map(String::from);
+            id_lookup = store.find_run(run).map(String::from);
             Artifact::Xgboost(xgboost_files)
         }
         ExportFormat::Onnx => {
@@ -103,32 +104,33 @@ pub fn export(store: &Store, request: &ExportRequest, front_end: &dyn FrontEnd) 
         ExportFormat::Curves => {
             let format = destination.table_format()?;
             let ids = find_ids(store, &request.runs, &destination)?;
-            id = Ok(ids[0].clone());
+            id_lookup = Ok(ids[0].clone());
             let (fields, batches) = runs::curves_table(store, &ids)?;
             Artifact::Table(destination.write_table(format, &fields, batches.into_iter().map(Ok))?)
         }
         ExportFormat::Report => {
             let ids = find_ids(store, &request.runs, &destination)?;
-            id = Ok(ids[0].clone());
+            id_lookup = Ok(ids[0].clone());
             export_report(store, &ids, &destination)?
         }
     };
     for warning in &warnings {
         front_end.warn(warning);
     }
-    Ok(ExportResult { id: id.ok(), artifact, warnings })
+    Ok(ExportResult { id: id_lookup.ok(), artifact, warnings })
 }
 
-/// `id` is the result of looking the run up. Any error in it is returned last, so that an unsuitable output is reported
-/// before an unknown run.
-fn export_config(store: &Store, id: Result<String>, destination: &Destination) -> Result<Artifact> {
+/// Any error in `id_lookup` is returned last, so that an unsuitable output is reported before an unknown run.
+fn export_config(store: &Store, id_lookup: Result<String>, destination: &Destination) -> Result<Artifact> {
     match destination.output() {
         Output::Stdout(StdoutKind::Json) => {
             Err(Error::input("a config is TOML, so with --json it needs a file: add -o PATH"))
         }
-        Output::Stdout(_) | Output::Memory(_) => Ok(Artifact::Document(runs::config_to_export(store, &id?)?.to_toml())),
+        Output::Stdout(_) | Output::Memory(_) => {
+            Ok(Artifact::Document(runs::config_to_export(store, &id_lookup?)?.to_toml()))
+        }
         Output::File(path) => {
-            runs::config_to_export(store, &id?)?.save(path)?;
+            runs::config_to_export(store, &id_lookup?)?.save(path)?;
             Ok(Artifact::File(path.clone()))
         }
     }

@@ -17,6 +17,7 @@ use crate::support::warning::Warning;
 pub struct XgboostFiles {
     pub model: String,
     pub schema: String,
+    /// The Python script.
     pub scorer: String,
 }
 
@@ -31,8 +32,9 @@ impl XgboostFiles {
 /// Writes the files, and also returns the conversion's warnings.
 pub fn write(model: &Model, path: Option<&Path>) -> Result<(XgboostFiles, Vec<Warning>)> {
     // The two companion files cannot be written beside a device such as /dev/null.
-    let path = path.filter(|path| path.is_file() || !path.exists());
-    let Some((path, name)) = path.and_then(|path| Some((path, path.file_name()?.to_str()?))) else {
+    let is_regular_or_new = |path: &&Path| path.is_file() || !path.exists();
+    let path = path.filter(is_regular_or_new);
+    let Some((path, file_name)) = path.and_then(|path| Some((path, path.file_name()?.to_str()?))) else {
         return Err(Error::input("an export for XGBoost is three files, so it needs a name: add -o NAME.json"));
     };
     if path.extension().is_some_and(|extension| extension == "ubj") {
@@ -40,7 +42,7 @@ pub fn write(model: &Model, path: Option<&Path>) -> Result<(XgboostFiles, Vec<Wa
             "the model is JSON, which XGBoost would not read from a .ubj file. End its name in .json",
         ));
     }
-    let export = model.to_xgboost(name)?;
+    let export = model.to_xgboost(file_name)?;
     let (schema, scorer) = (companion_path(path, "_schema.json")?, companion_path(path, "_scorer.py")?);
     let outputs = [
         (path, FileKind::XgboostModel, &export.model[..]),
@@ -61,8 +63,8 @@ pub fn write(model: &Model, path: Option<&Path>) -> Result<(XgboostFiles, Vec<Wa
 
 /// The path of a companion file. The user did not choose this path, so it is an error if a folder, a pipe or a device
 /// is already there.
-fn companion_path(model: &Path, suffix: &str) -> Result<PathBuf> {
-    let path = model.with_file_name(format!("{}{suffix}", model.file_stem().unwrap_or_default().display()));
+fn companion_path(model_path: &Path, suffix: &str) -> Result<PathBuf> {
+    let path = model_path.with_file_name(format!("{}{suffix}", model_path.file_stem().unwrap_or_default().display()));
     if path.exists() && !path.is_file() {
         return Err(Error::input(format!("{} is in the way. Move it, or give -o another name", path.display())));
     }

@@ -12,9 +12,10 @@ use crate::support::error::{Error, Result};
 const MIN_PIPELINED_ROWS: u64 = 10_000;
 
 pub struct PredictedBatch {
-    /// The model's input columns, as chosen by [`Predictor::select_inputs`].
+    /// The model's input columns, as chosen by [`Predictor::select_inputs`]: features, offsets and exposure.
     pub inputs: Vec<Values>,
-    /// The other selected columns, which are only copied to the output.
+    /// The other selected columns, which are only copied to the output. Even if there are none, this gives the batch's
+    /// first row and its number of rows.
     pub passed_through: Batch,
     pub predictions: Predictions,
     /// Each row's predicted class. Empty if the model predicts a number.
@@ -33,15 +34,10 @@ pub fn predict_batches(
 ) -> Result<()> {
     let mut predict = |mut batch: Batch, encoded_rows: EncodedRows| {
         let passed_through_columns = batch.columns.split_off(input_count);
-        let predicted = predictor.predict_encoded(&batch, encoded_rows, margin_predictor)?;
-        let classes = predictor.model.choose_classes(&predicted.values);
+        let predictions = predictor.predict_encoded(&batch, encoded_rows, margin_predictor)?;
+        let predicted_classes = predictor.model.choose_classes(&predictions.values);
         let passed_through = Batch { columns: passed_through_columns, ..batch };
-        on_batch(PredictedBatch {
-            passed_through,
-            inputs: batch.columns,
-            predictions: predicted,
-            predicted_classes: classes,
-        })
+        on_batch(PredictedBatch { passed_through, inputs: batch.columns, predictions, predicted_classes })
     };
     if table.rows() < MIN_PIPELINED_ROWS {
         return table.scan(selection, &mut |batch| {

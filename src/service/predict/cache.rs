@@ -24,7 +24,7 @@ struct CacheEntry {
 #[derive(PartialEq)]
 enum ModelVersion {
     Run { model_hash: String, threshold: Option<f64> },
-    File { bytes: u64, modified: SystemTime },
+    File { size_in_bytes: u64, modified: SystemTime },
 }
 
 impl ModelVersion {
@@ -37,7 +37,7 @@ impl ModelVersion {
             return Some(Self::Run { model_hash: record.model_hash?, threshold });
         }
         let metadata = files::expand_home(Path::new(reference)).metadata().ok()?;
-        Some(Self::File { bytes: metadata.len(), modified: metadata.modified().ok()? })
+        Some(Self::File { size_in_bytes: metadata.len(), modified: metadata.modified().ok()? })
     }
 }
 

@@ -10,10 +10,10 @@ use crate::support::error::Result;
 use crate::support::units;
 use crate::support::warning::{Warning, WarningKind};
 
-/// A feature that no tree uses normally gets a column of zeros. If the model has more features than this, those columns
-/// are left out.
-const MAX_FEATURES_WITH_UNUSED: usize = 1_000;
-/// The time that one thread takes to visit one split for one row.
+/// If the model has at most this many features, each feature that no tree uses gets a column of zeros. Otherwise those
+/// columns are left out.
+const MAX_FEATURES_FOR_ZERO_COLUMNS: usize = 1_000;
+/// The time that one thread's TreeSHAP takes to visit one split for one row.
 const SECONDS_PER_SPLIT_VISIT: f64 = 5e-9;
 const BASE_COLUMN: &str = "base";
 
@@ -31,13 +31,13 @@ pub struct ContributionColumns<'a> {
     /// With `None`, the values are computed on the CPU.
     gpu: Option<Box<dyn ShapDevice>>,
     column_sources: Vec<ColumnSource>,
-    /// The index in `fields` of the exposure's column, to whose values ln(exposure) is added.
-    exposure_column: Option<usize>,
-    /// For each margin (one for each class, in softmax), the index in `fields` of the column to whose values that
-    /// margin's offset is added.
-    offset_columns: Vec<usize>,
+    /// The index in `fields` of the exposure column's contribution, which includes ln(exposure).
+    exposure_field_index: Option<usize>,
+    /// A model with offsets has an offset column for each margin (one for each class, in softmax). These are the
+    /// indices in `fields` of those columns' contributions, which include the offsets.
+    offset_field_indices: Vec<usize>,
     /// The number of SHAP values that are computed for a row, including the base value.
-    values_per_row: usize,
+    shap_values_per_row: usize,
     /// The index of the margin that is explained (a class, in softmax). With `None`, it is each row's predicted class.
     margin_index: Option<usize>,
     /// The columns that are written.
@@ -52,8 +52,9 @@ impl<'a> ContributionColumns<'a> {
             |feature| used_features.binary_search(&feature).map_or(ColumnSource::Unused, ColumnSource::ShapIndex);
         let mut columns: Vec<_> =
             features.into_iter().enumerate().map(|(position, field)| (field.name, source(position))).collect();
-        if columns.len() > MAX_FEATURES_WITH_UNUSED.max(used_features.len()) {
-            let unused_text = units::counted((columns.len() - used_features.len()) as u64, "feature");
+        let unused_count = columns.len().saturating_sub(used_features.len());
+        if columns.len() > MAX_FEATURES_FOR_ZERO_COLUMNS && unused_count > 0 {
+            let unused_text = units::counted(unused_count as u64, "feature");
             warnings.push(Warning::new(
                 WarningKind::Output,
                 format!("the contributions leave out {unused_text} that no tree uses, whose values would be 0"),
@@ -66,8 +67,9 @@ impl<'a> ContributionColumns<'a> {
                 columns.len() - 1
             })
         };
-        let exposure_column = model.target().exposure.as_ref().filter(|_| has_exposure).map(&mut find_or_add_column);
-        let offset_columns = model.target().offset.iter().map(find_or_add_column).collect();
+        let exposure_field_index =
+            model.target().exposure.as_ref().filter(|_| has_exposure).map(&mut find_or_add_column);
+        let offset_field_indices = model.target().offset.iter().map(find_or_add_column).collect();
         // If a feature is itself called `base`, rename its column to the first free name of `base_2`, `base_3` and so
         // on.
         if let Some(position) = columns.iter().position(|(name, _)| name == BASE_COLUMN) {
@@ -89,9 +91,9 @@ impl<'a> ContributionColumns<'a> {
             explainer: Explainer::new(model, forest),
             gpu: None,
             column_sources,
-            exposure_column,
-            offset_columns,
-            values_per_row: used_features.len() + 1,
+            exposure_field_index,
+            offset_field_indices,
+            shap_values_per_row: used_features.len() + 1,
             margin_index,
             fields,
             warnings,
@@ -109,35 +111,36 @@ impl<'a> ContributionColumns<'a> {
         Ok(())
     }
 
-    /// The values of each of `fields`, for a batch of rows. `classes` has each row's predicted class.
-    pub fn compute_columns(&mut self, predictions: &Predictions, classes: &[usize]) -> Result<Vec<Values>> {
+    /// The values of each of `fields`, for a batch of rows.
+    pub fn compute_columns(&mut self, predictions: &Predictions, predicted_classes: &[usize]) -> Result<Vec<Values>> {
         let _span = tracing::info_span!("contributions").entered();
         let row_count = predictions.encoded_rows.rows();
         let margin_indices =
-            self.margin_index.map_or_else(|| classes.to_vec(), |margin_index| vec![margin_index; row_count]);
+            self.margin_index.map_or_else(|| predicted_classes.to_vec(), |margin_index| vec![margin_index; row_count]);
         let shap_values = match &mut self.gpu {
             Some(gpu) => gpu.contributions(&predictions.encoded_rows, &margin_indices)?,
             None => self.explainer.contributions(&predictions.encoded_rows, &margin_indices),
         };
-        // A feature that was made from several input columns shares its SHAP value equally among them.
+        // A feature that was computed from several of the table's columns shares its SHAP value equally among them.
         let shap_values = self.explainer.forest.inputs.contributions_by_input(shap_values);
-        let column = |(position, source): (usize, &ColumnSource)| {
+        let column = |(field_index, source): (usize, &ColumnSource)| {
             let mut values = match *source {
                 ColumnSource::ShapIndex(shap_index) => {
-                    shap_values.iter().skip(shap_index).step_by(self.values_per_row).copied().collect()
+                    shap_values.iter().skip(shap_index).step_by(self.shap_values_per_row).copied().collect()
                 }
                 ColumnSource::Unused => vec![0.0; row_count],
             };
-            let exposures = predictions.exposures.iter().flatten().filter(|_| self.exposure_column == Some(position));
-            values.iter_mut().zip(exposures).for_each(|(value, exposure)| *value += exposure.ln());
+            if self.exposure_field_index == Some(field_index) {
+                let exposures = predictions.exposures.iter().flatten();
+                values.iter_mut().zip(exposures).for_each(|(value, exposure)| *value += exposure.ln());
+            }
             // `offsets` is row-major, with one value for each margin.
             if let Some(offsets) = &predictions.offsets {
-                for (row, &margin_index) in margin_indices
-                    .iter()
-                    .enumerate()
-                    .filter(|(_, margin_index)| self.offset_columns[**margin_index] == position)
-                {
-                    values[row] += offsets[row * self.offset_columns.len() + margin_index];
+                let margin_count = self.offset_field_indices.len();
+                for (row, &margin_index) in margin_indices.iter().enumerate() {
+                    if self.offset_field_indices[margin_index] == field_index {
+                        values[row] += offsets[row * margin_count + margin_index];
+                    }
                 }
             }
             Values::F64(values)

@@ -42,9 +42,9 @@ pub fn predict_held_out(store: &Store, request: &HeldOutRequest, front_end: &dyn
             .reread_source_rows(store, &id, &mut front_end.progress_callback())?
             .read_columns_for_output(&request.columns_to_keep, format)?
     };
-    let bounds = request
+    let interval_bounds = request
         .interval_coverage
-        .map(|coverage| compute_intervals(store, &id, &held_out, &mut model, coverage, front_end))
+        .map(|coverage| compute_interval_bounds(store, &id, &held_out, &mut model, coverage, front_end))
         .transpose()?;
 
     let prediction_columns = PredictionColumns::new(model.target());
@@ -58,56 +58,57 @@ pub fn predict_held_out(store: &Store, request: &HeldOutRequest, front_end: &dyn
     ];
     let leading_fields = leading_fields.map(|(name, kind)| Field { name: name.to_owned(), kind });
     let mut fields = [&leading_fields[..], &copied_fields, prediction_columns.fields()].concat();
-    fields.extend(bounds.iter().flat_map(|_| PredictionColumns::interval_fields()));
+    fields.extend(interval_bounds.iter().flat_map(|_| PredictionColumns::interval_fields()));
     check_distinct_names(&fields)?;
 
     let batches = (0..held_out.row_count()).step_by(MAX_BATCH_ROWS).map(|first_row| {
         let positions = Vec::from_iter(first_row..held_out.row_count().min(first_row + MAX_BATCH_ROWS));
         let copied_columns = copied_columns.iter().map(|values| values.gather(&positions)).collect();
         let mut columns = output_columns(&held_out.select(&positions), copied_columns, &model, &prediction_columns);
-        let bound_columns = bounds.iter().flat_map(|bounds| [&bounds.lower, &bounds.upper]);
+        let bound_columns = interval_bounds.iter().flat_map(|bounds| [&bounds.lower, &bounds.upper]);
         columns.extend(bound_columns.map(|bound| Values::F64(gather(bound, &positions))));
         Ok(Batch { first_row: first_row as u64, rows: positions.len(), columns })
     });
     destination.write_table(format, &fields, batches)
 }
 
-fn compute_intervals(
+fn compute_interval_bounds(
     store: &Store,
     id: &str,
-    rows: &HeldOut,
+    held_out: &HeldOut,
     model: &mut Model,
     coverage: f64,
     front_end: &dyn FrontEnd,
 ) -> Result<IntervalBounds> {
     let warning = store.calibrate_intervals(Some(id), model, &mut front_end.progress_callback())?;
     warning.iter().for_each(|warning| front_end.warn(warning));
-    let (intervals, on_progress) =
-        (interval_calibration_of(model)?.at_coverage_level(coverage)?, &mut front_end.progress_callback());
-    let mut source_rows = rows.reread_source_rows(store, id, on_progress);
-    rows.interval_bounds(model, &intervals, &mut source_rows, on_progress)
+    let interval_predictor = interval_calibration_of(model)?.at_coverage_level(coverage)?;
+    let on_progress = &mut front_end.progress_callback();
+    // A failure to read the run's data again is an error only if the intervals depend on the rows' features.
+    let mut source_rows = held_out.reread_source_rows(store, id, on_progress);
+    held_out.interval_bounds(model, &interval_predictor, &mut source_rows, on_progress)
 }
 
 fn output_columns(
-    rows: &HeldOut,
+    held_out: &HeldOut,
     copied_columns: Vec<Values>,
     model: &Model,
     prediction_columns: &PredictionColumns,
 ) -> Vec<Values> {
     let is_test = |fold: u8| fold == HeldOut::TEST_FOLD;
-    let fold_cell = |&fold: &u8| if is_test(fold) { Values::MISSING_INTEGER } else { fold.into() };
+    let fold_or_missing = |&fold: &u8| if is_test(fold) { Values::MISSING_INTEGER } else { fold.into() };
     let mut columns = vec![
-        Values::I64(rows.row_numbers.iter().map(|&row_index| row_index as i64 + 1).collect()),
+        Values::I64(held_out.row_numbers.iter().map(|&row_index| row_index as i64 + 1).collect()),
         Values::Text {
-            codes: rows.folds.iter().map(|&fold| is_test(fold).into()).collect(),
+            codes: held_out.folds.iter().map(|&fold| is_test(fold).into()).collect(),
             levels: vec!["valid".to_owned(), "test".to_owned()],
         },
-        Values::I64(rows.folds.iter().map(fold_cell).collect()),
-        prediction_columns.actual_column(&rows.labels.targets),
+        Values::I64(held_out.folds.iter().map(fold_or_missing).collect()),
+        prediction_columns.actual_column(&held_out.labels.targets),
     ];
     columns.extend(copied_columns);
-    let values = rows.predictions();
-    let classes = model.choose_classes(&values);
-    columns.extend(prediction_columns.build_columns(values, &classes));
+    let predictions = held_out.predictions();
+    let classes = model.choose_classes(&predictions);
+    columns.extend(prediction_columns.build_columns(predictions, &classes));
     columns
 }

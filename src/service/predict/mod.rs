@@ -19,14 +19,15 @@ use super::threshold::refuse_unless_binary;
 use super::{FrontEnd, Output, WrittenTable};
 use crate::config::DeviceChoice;
 use crate::data::{
-    self, ColumnSelection, DataStep, Field, OutputFormat, PredictionColumns, ProgressFn, ReadOptions, Table, Values,
+    self, Batch, ColumnSelection, DataStep, Field, OutputFormat, PredictionColumns, ProgressFn, ReadOptions, Table,
+    Values,
 };
 use crate::engine::backend::{CudaWarmUp, Session};
-use crate::engine::trees::Predictor;
 use crate::engine::trees::drift::{Drift, DriftMonitor};
 use crate::engine::trees::explain::Threshold;
 use crate::engine::trees::forest::MarginPredictor;
 use crate::engine::trees::intervals::IntervalPredictor;
+use crate::engine::trees::{Predictions, Predictor};
 use crate::runs::{Store, interval_calibration_of, missing_final_fit_warning};
 use crate::support::error::{Error, Result};
 use crate::support::overwrite::FileKind;
@@ -44,7 +45,7 @@ const CUDA_START_SECONDS: f64 = 0.4;
 /// The time for one thread to move one row down one level of a tree.
 const SECONDS_PER_TREE_LEVEL: f64 = 4e-9;
 /// For an input file of at least this size, contributions are nearly always faster on a GPU.
-const LARGE_FILE_BYTES: u64 = 4 << 20;
+const MIN_FILE_BYTES_FOR_GPU_SHAP: u64 = 4 << 20;
 
 pub struct PredictRequest {
     /// A run or a model file, as the user named it.
@@ -115,14 +116,15 @@ pub fn predict_cached(
     let destination = Destination::new(store, &request.output, &request.run, &[&input], front_end)?;
     let format = destination.table_format()?;
     // If a GPU is likely to be used, start CUDA in the background while the model and the table are read.
-    let _warm_up = CudaWarmUp::start(likely_device(request, &input));
+    let _warm_up = CudaWarmUp::start(device_to_warm_up(request, &input));
     let id = store.find_run(&request.run).ok();
+    // A stored threshold is stale if the run has trained more rounds since it was chosen.
     let stale_threshold_warning =
         id.as_ref().filter(|_| request.threshold.is_none()).and_then(|id| store.stale_threshold_warning(id));
     let mut warnings = Vec::from_iter(stale_threshold_warning);
     warnings.extend(id.as_ref().and_then(|id| missing_final_fit_warning(store, id)));
     let predictor = cache.get_or_load(store, request, || {
-        // For an imported model, the overrides may also give columns their roles, such as the offset.
+        // For a model from XGBoost or LightGBM, the overrides may also name special columns, such as the offset.
         let mut model = store.find_model(&request.run)?.with_column_roles(&request.read_overrides)?;
         if let Some(threshold) = request.threshold {
             refuse_unless_binary(&model)?;
@@ -153,7 +155,7 @@ pub fn predict_cached(
         front_end.warn(warning);
     }
     let session =
-        Session::open(if request.device == DeviceChoice::Auto { job.fastest_device() } else { request.device })?;
+        Session::open(if request.device == DeviceChoice::Auto { job.choose_device() } else { request.device })?;
     if let Some(contributions) = &mut job.contributions {
         contributions.use_gpu_of(&session)?;
     }
@@ -198,6 +200,7 @@ fn check_distinct_names(output_fields: &[Field]) -> Result<()> {
 
 /// The number of rows to predict in each batch.
 fn batch_rows(Predictor { model, forest }: &Predictor, request: &PredictRequest) -> usize {
+    // A row is held first as the table's columns, and then as one code for each feature that the trees split on.
     let input_count = forest.input_columns().len().max(forest.encodings.len());
     // The outputs are the prediction and a probability for each class.
     let output_count = 1 + model.target().classes.len();
@@ -219,10 +222,10 @@ pub fn fastest_device(Predictor { forest, .. }: &Predictor, rows: u64, shap_seco
     if seconds > CUDA_START_SECONDS { DeviceChoice::Auto } else { DeviceChoice::Cpu }
 }
 
-/// A guess at the device that will be used, before the model or the table has been read.
-fn likely_device(request: &PredictRequest, input: &Path) -> DeviceChoice {
+/// Guesses which device will be used, before the model or the table has been read. `Auto` means a GPU if there is one.
+fn device_to_warm_up(request: &PredictRequest, input: &Path) -> DeviceChoice {
     let is_slow_on_cpu =
-        request.with_contributions && input.metadata().is_ok_and(|file| file.len() >= LARGE_FILE_BYTES);
+        request.with_contributions && input.metadata().is_ok_and(|file| file.len() >= MIN_FILE_BYTES_FOR_GPU_SHAP);
     if request.device == DeviceChoice::Auto && !is_slow_on_cpu { DeviceChoice::Cpu } else { request.device }
 }
 
@@ -230,21 +233,38 @@ fn likely_device(request: &PredictRequest, input: &Path) -> DeviceChoice {
 struct PredictJob<'a> {
     predictor: &'a Predictor,
     table: Table,
-    /// The model's `input_count` input columns, and then the columns that are copied to the output.
+    /// The first `input_count` columns are the model's inputs. The rest are copied to the output.
     selection: ColumnSelection,
     input_count: usize,
     prediction_columns: PredictionColumns,
-    intervals: Option<IntervalPredictor<'a>>,
+    interval_predictor: Option<IntervalPredictor<'a>>,
     contributions: Option<ContributionColumns<'a>>,
     output_fields: Vec<Field>,
     warnings: Vec<Warning>,
-    /// For each feature that the trees use, the number of rows so far with a category that training did not have.
-    unseen_category_counts: Vec<u64>,
-    /// The number of rows so far whose exposure is missing or negative.
-    missing_exposure_count: u64,
-    /// The number of rows so far whose offset is missing.
-    missing_offset_count: u64,
+    bad_row_counts: BadRowCounts,
     drift_monitor: DriftMonitor<'a>,
+}
+
+/// The numbers of rows so far that have each problem that is warned about.
+struct BadRowCounts {
+    /// For each feature that the trees use, the rows with a category that training did not have.
+    unseen_category: Vec<u64>,
+    /// The rows whose exposure is missing or negative.
+    missing_exposure: u64,
+    missing_offset: u64,
+}
+
+impl BadRowCounts {
+    /// Counts the rows of one batch, each of which has `margin_count` margins.
+    fn add(&mut self, predictions: &Predictions, margin_count: usize) {
+        for (total, count) in self.unseen_category.iter_mut().zip(&predictions.encoded_rows.unseen_category_counts) {
+            *total += count;
+        }
+        let exposures = predictions.exposures.iter().flatten();
+        self.missing_exposure += exposures.filter(|exposure| exposure.is_nan()).count() as u64;
+        let offsets_by_row = predictions.offsets.as_deref().unwrap_or_default().chunks(margin_count);
+        self.missing_offset += offsets_by_row.filter(|row| row.iter().any(|offset| offset.is_nan())).count() as u64;
+    }
 }
 
 impl<'a> PredictJob<'a> {
@@ -274,22 +294,23 @@ impl<'a> PredictJob<'a> {
             )
         }));
 
-        let explained_margin = request.class.as_ref().map(|class| margin_index_of_class(model, class)).transpose()?;
-        let contributions =
-            request.with_contributions.then(|| ContributionColumns::new(predictor, has_exposure, explained_margin));
+        let explained_margin_index =
+            request.class.as_ref().map(|class| margin_index_of_class(model, class)).transpose()?;
+        let contributions = request
+            .with_contributions
+            .then(|| ContributionColumns::new(predictor, has_exposure, explained_margin_index));
         let prediction_columns = PredictionColumns::new(model.target());
         let mut output_fields = [&selection.fields[input_count..], prediction_columns.fields()].concat();
-        let intervals = request
+        let interval_predictor = request
             .interval_coverage
             .map(|coverage| interval_calibration_of(model)?.at_coverage_level(coverage))
             .transpose()?;
-        output_fields.extend(intervals.iter().flat_map(|_| PredictionColumns::interval_fields()));
+        output_fields.extend(interval_predictor.iter().flat_map(|_| PredictionColumns::interval_fields()));
         if let Some(contributions) = &contributions {
             output_fields.extend_from_slice(&contributions.fields);
             warnings.extend_from_slice(&contributions.warnings);
         }
         check_distinct_names(&output_fields)?;
-        let (unseen_category_counts, missing_exposure_count) = (vec![0; used_feature_count], 0);
         Ok(Self {
             predictor,
             drift_monitor: DriftMonitor::new(model, predictor.forest.input_columns(), table.rows()),
@@ -297,17 +318,19 @@ impl<'a> PredictJob<'a> {
             selection,
             input_count,
             prediction_columns,
-            intervals,
+            interval_predictor,
             contributions,
             output_fields,
             warnings,
-            unseen_category_counts,
-            missing_exposure_count,
-            missing_offset_count: 0,
+            bad_row_counts: BadRowCounts {
+                unseen_category: vec![0; used_feature_count],
+                missing_exposure: 0,
+                missing_offset: 0,
+            },
         })
     }
 
-    fn fastest_device(&self) -> DeviceChoice {
+    fn choose_device(&self) -> DeviceChoice {
         let shap_seconds_per_row = self.contributions.as_ref().map_or(0.0, ContributionColumns::seconds_per_row);
         fastest_device(self.predictor, self.table.rows(), shap_seconds_per_row)
     }
@@ -330,46 +353,32 @@ impl<'a> PredictJob<'a> {
             self.input_count,
             margin_predictor,
             &mut |batch| {
-                // The results are appended to the columns that are copied from the input.
-                let PredictedBatch {
-                    inputs,
-                    passed_through: mut output_batch,
-                    predictions: predicted,
-                    predicted_classes: classes,
-                } = batch;
-                self.drift_monitor.add(&inputs, output_batch.rows);
-                self.unseen_category_counts
-                    .iter_mut()
-                    .zip(&predicted.encoded_rows.unseen_category_counts)
-                    .for_each(|(total, rows)| *total += rows);
-                self.missing_exposure_count +=
-                    predicted.exposures.iter().flatten().filter(|exposure| exposure.is_nan()).count() as u64;
-                let offsets =
-                    predicted.offsets.as_deref().unwrap_or_default().chunks(self.predictor.model.output_count());
-                self.missing_offset_count +=
-                    offsets.filter(|row| row.iter().any(|offset| offset.is_nan())).count() as u64;
-                let contributions = self
+                let PredictedBatch { inputs, passed_through, predictions, predicted_classes } = batch;
+                self.drift_monitor.add(&inputs, passed_through.rows);
+                self.bad_row_counts.add(&predictions, self.predictor.model.output_count());
+                let contribution_columns = self
                     .contributions
                     .as_mut()
-                    .map(|contributions| contributions.compute_columns(&predicted, &classes))
+                    .map(|contributions| contributions.compute_columns(&predictions, &predicted_classes))
                     .transpose()?;
                 let forest = &self.predictor.forest;
-                let bounds = self
-                    .intervals
+                let interval_bounds = self
+                    .interval_predictor
                     .as_ref()
-                    .map(|intervals| intervals.bounds_of_batch(forest, &inputs, &predicted.values))
+                    .map(|interval_predictor| interval_predictor.bounds_of_batch(forest, &inputs, &predictions.values))
                     .transpose()?;
-                output_batch.columns.extend(self.prediction_columns.build_columns(predicted.values, &classes));
-                output_batch
-                    .columns
-                    .extend(bounds.into_iter().flat_map(|bounds| [bounds.lower, bounds.upper]).map(Values::F64));
-                output_batch.columns.extend(contributions.into_iter().flatten());
+
+                // The results are appended to the columns that are copied from the input.
+                let Batch { first_row, rows, mut columns } = passed_through;
+                columns.extend(self.prediction_columns.build_columns(predictions.values, &predicted_classes));
+                columns.extend(
+                    interval_bounds.into_iter().flat_map(|bounds| [bounds.lower, bounds.upper]).map(Values::F64),
+                );
+                columns.extend(contribution_columns.into_iter().flatten());
+                let output_batch = Batch { first_row, rows, columns };
                 write_result = tracing::info_span!("write_batch").in_scope(|| writer.write(&output_batch));
                 if write_result.is_ok() {
-                    on_progress(
-                        DataStep::Predicting
-                            .progress(output_batch.first_row + output_batch.rows as u64, self.table.rows()),
-                    )
+                    on_progress(DataStep::Predicting.progress(first_row + rows as u64, self.table.rows()))
                 } else {
                     // This only stops the scan. The error in `write_result` is the one returned.
                     Err(Error::Interrupted)
@@ -385,13 +394,13 @@ impl<'a> PredictJob<'a> {
         let mut warnings = Vec::from_iter(
             self.columns_with_unseen_categories().map(|(field, rows)| field.unseen_category_warning(rows)),
         );
-        if self.missing_exposure_count > 0 {
-            let rows = units::counted(self.missing_exposure_count, "row");
+        if self.bad_row_counts.missing_exposure > 0 {
+            let rows = units::counted(self.bad_row_counts.missing_exposure, "row");
             let text = format!("the exposure is missing or negative in {rows}, so the prediction is missing there");
             warnings.push(Warning::new(WarningKind::ColumnValues, text));
         }
-        if self.missing_offset_count > 0 {
-            let rows = units::counted(self.missing_offset_count, "row");
+        if self.bad_row_counts.missing_offset > 0 {
+            let rows = units::counted(self.bad_row_counts.missing_offset, "row");
             let text = format!("the offset is missing or infinite in {rows}, so the prediction is missing there");
             warnings.push(Warning::new(WarningKind::ColumnValues, text));
         }
@@ -400,6 +409,7 @@ impl<'a> PredictJob<'a> {
 
     /// The columns that had a category unseen in training, and in how many rows.
     fn columns_with_unseen_categories(&self) -> impl Iterator<Item = (&Field, u64)> {
-        self.selection.fields.iter().zip(self.unseen_category_counts.iter().copied()).filter(|(_, rows)| *rows > 0)
+        let row_counts = self.bad_row_counts.unseen_category.iter().copied();
+        self.selection.fields.iter().zip(row_counts).filter(|(_, rows)| *rows > 0)
     }
 }

@@ -31,14 +31,13 @@ pub fn predict_pairs(store: &Store, request: &PredictRequest, front_end: &dyn Fr
         interaction_file::open(&input, &mut config, &request.read_overrides, &mut front_end.progress_callback())?;
     destination.refuse_to_overwrite_piped_input(&input, &table)?;
     // Every row is predicted, and only its ids are needed. So no value or rating is read, and no filter is applied.
-    (config.data.value, config.data.filter, config.model.feedback) = (None, None, Feedback::Implicit);
-    let id_columns = [&config.data.user, &config.data.item];
+    config.data.value = None;
+    config.data.filter = None;
+    config.model.feedback = Feedback::Implicit;
     // Derived columns are computed only if the user or item column is derived, and absent from the file.
-    if id_columns
-        .into_iter()
-        .flatten()
-        .any(|id| !table.has_column(id) && config.data.derive.iter().any(|derivation| derivation.name == *id))
-    {
+    let is_derived = |name: &str| config.data.derive.iter().any(|derivation| derivation.name == name);
+    let mut id_column_names = [&config.data.user, &config.data.item].into_iter().flatten();
+    if id_column_names.any(|name| !table.has_column(name) && is_derived(name)) {
         table.derive_and_filter(&config.data, &mut front_end.progress_callback())?;
     }
     let rows = InteractionRows::read(&table, &config, &mut front_end.progress_callback())?;
@@ -56,15 +55,15 @@ pub fn predict_pairs(store: &Store, request: &PredictRequest, front_end: &dyn Fr
     // A graph-filter model is the only kind that can score pairs on a GPU.
     let is_graph = recommender.model().scalars().layout == StoredModelKind::Graph;
     let session = Session::open(if is_graph { request.device } else { DeviceChoice::Cpu })?;
-    let (predictions, unknown_count) = score_rows(&recommender, &rows, &session)?;
+    let (predictions, unknown_row_count) = score_rows(&recommender, &rows, &session)?;
     let mut warnings = rows.warnings;
     warnings.extend(store.find_run(&request.run).ok().and_then(|id| missing_final_fit_warning(store, &id)));
-    if unknown_count > 0 {
-        let has_ratings = recommender.model().scalars().layout == StoredModelKind::ExplicitAls;
-        let fallback_text = if has_ratings { "the mean rating plus any known bias" } else { "missing" };
+    if unknown_row_count > 0 {
+        let predicts_ratings = recommender.model().scalars().layout.predicts_ratings();
+        let fallback_text = if predicts_ratings { "the mean rating plus any known bias" } else { "missing" };
         let text = format!(
             "the user or the item is unknown in {}, so the prediction is {fallback_text}",
-            units::counted(unknown_count, "row")
+            units::counted(unknown_row_count, "row")
         );
         warnings.push(Warning::new(WarningKind::UnknownId, text));
     }
@@ -82,10 +81,9 @@ pub fn predict_pairs(store: &Store, request: &PredictRequest, front_end: &dyn Fr
         write_result.and(scan_result.map_err(io::Error::other))?;
         writer.finish()
     })?;
-    let (table, device) = (destination.written_table(table.rows()), session.info().id.clone());
     Ok(PredictResult {
-        table,
-        device,
+        table: destination.written_table(table.rows()),
+        device: session.info().id.clone(),
         threshold: None,
         unseen_category_counts: Vec::new(),
         drift: Vec::new(),
@@ -93,18 +91,20 @@ pub fn predict_pairs(store: &Store, request: &PredictRequest, front_end: &dyn Fr
     })
 }
 
-/// Each row's prediction, and the number of rows whose user or item the model lacks.
+/// Returns each row's prediction, and the number of rows whose user or item the model lacks.
 fn score_rows(recommender: &Recommender, rows: &InteractionRows, session: &Session) -> Result<(Vec<f32>, u64)> {
     let model_indices = ModelIndices::new(rows, recommender.model())?;
-    let (mut predictions, mut known_pairs) = (vec![f32::NAN; rows.len()], Vec::new());
+    let (mut predictions, mut known_pairs_with_rows) = (vec![f32::NAN; rows.len()], Vec::new());
     for (row, prediction) in predictions.iter_mut().enumerate() {
         match model_indices.of_row(rows, row) {
-            (Some(user), Some(item)) => known_pairs.push(([user, item], row)),
+            (Some(user), Some(item)) => known_pairs_with_rows.push(([user, item], row)),
             (user, item) => *prediction = recommender.rating_of_unknown_pair(user, item)?.unwrap_or(f64::NAN) as f32,
         }
     }
-    known_pairs.sort_unstable();
-    let scores = recommender.score_pairs(&Vec::from_iter(known_pairs.iter().map(|&(pair, _)| pair)), session)?;
-    known_pairs.iter().zip(scores).for_each(|(&(_, row), score)| predictions[row] = score as f32);
-    Ok((predictions, (rows.len() - known_pairs.len()) as u64))
+    // `score_pairs` needs sorted pairs.
+    known_pairs_with_rows.sort_unstable();
+    let scores =
+        recommender.score_pairs(&Vec::from_iter(known_pairs_with_rows.iter().map(|&(pair, _)| pair)), session)?;
+    known_pairs_with_rows.iter().zip(scores).for_each(|(&(_, row), score)| predictions[row] = score as f32);
+    Ok((predictions, (rows.len() - known_pairs_with_rows.len()) as u64))
 }

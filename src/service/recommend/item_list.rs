@@ -1,6 +1,6 @@
-//! Reads a file of item ids. A text file is read line by line where possible. The general table reader would have to
-//! guess which lines are titles, headers or missing values, whereas this reader knows that a line is an item if the
-//! model has that id.
+//! Reads a file of item ids. A text file is read line by line where possible, and any line that is one of the model's
+//! ids is taken as an item. The general table reader would have to guess which lines are titles, headers or missing
+//! values.
 
 use std::borrow::Cow;
 use std::fs;
@@ -36,21 +36,21 @@ impl ItemList {
         list
     }
 
-    /// Reads the list. If the file has several columns, uses the one whose name is in `column_names`.
-    pub fn read(path: &Path, column_names: &[&str], catalogue: &Catalogue) -> Result<Self> {
+    /// Reads the list. If the file has several columns, uses the one whose name is in `id_column_names`.
+    pub fn read(path: &Path, id_column_names: &[&str], catalogue: &Catalogue) -> Result<Self> {
         let read_error = |error| Error::input(format!("cannot read the list {}: {error}", path.display()));
         // Copy a pipe to a temporary file, since the file may be read twice: once as lines and once as a table.
-        let copy = files::is_pipe_or_stdin(path).then(NamedTempFile::new).transpose().map_err(read_error)?;
-        copy.iter().try_for_each(|copy| files::copy_stream(path, copy.as_file()))?;
-        let file = copy.as_ref().map_or_else(|| files::expand_home(path), |copy| copy.path().to_owned());
-        let bytes = fs::read(&file).map_err(read_error)?;
-        let open_table = || Table::open(&file, &ReadOptions::default(), &mut |_| Ok(()));
-        let from_table = |table: &Table| Ok(Self::from_ids(read_id_column(table, path, column_names)?, catalogue));
+        let pipe_copy = files::is_pipe_or_stdin(path).then(NamedTempFile::new).transpose().map_err(read_error)?;
+        pipe_copy.iter().try_for_each(|copy| files::copy_stream(path, copy.as_file()))?;
+        let readable_path = pipe_copy.as_ref().map_or_else(|| files::expand_home(path), |copy| copy.path().to_owned());
+        let bytes = fs::read(&readable_path).map_err(read_error)?;
+        let open_table = || Table::open(&readable_path, &ReadOptions::default(), &mut |_| Ok(()));
+        let from_table = |table: &Table| Ok(Self::from_ids(read_id_column(table, path, id_column_names)?, catalogue));
         let Some(text) = decode_text(&bytes, path)? else { return from_table(&open_table()?) };
-        let list = Self::from_lines(&text, column_names, catalogue);
-        let has_named_header = list.header.as_ref().is_some_and(|header| is_column_name(header, column_names));
+        let list = Self::from_lines(&text, id_column_names, catalogue);
+        let has_expected_header = list.header.as_ref().is_some_and(|header| matches_any_name(header, id_column_names));
         let has_only_known_ids = list.header.is_none() && list.unknown.is_empty();
-        if has_named_header || has_only_known_ids {
+        if has_expected_header || has_only_known_ids {
             return Ok(list);
         }
         // Some lines are not known ids, so the file may be a table with several columns. The table reader decides.
@@ -60,19 +60,20 @@ impl ItemList {
             Err(_) => return Ok(list),
         };
         let fields = table.fields();
-        let is_table = fields.iter().any(|field| is_column_name(&field.name, column_names))
-            || (fields.len() > 1 && list.unknown.len() > list.known.len());
+        let has_id_column = fields.iter().any(|field| matches_any_name(&field.name, id_column_names));
+        let are_most_lines_unknown = list.unknown.len() > list.known.len();
+        let is_table = has_id_column || (fields.len() > 1 && are_most_lines_unknown);
         if is_table { from_table(&table) } else { Ok(list) }
     }
 
     /// Parses one id from each line.
-    fn from_lines(text: &str, column_names: &[&str], catalogue: &Catalogue) -> Self {
+    fn from_lines(text: &str, id_column_names: &[&str], catalogue: &Catalogue) -> Self {
         let parse_id =
             |line: &str| if catalogue.find(line).is_some() { line.to_owned() } else { strip_csv_syntax(line) };
         let ids: Vec<_> = text.split(['\r', '\n']).map(parse_id).filter(|id| !id.is_empty()).collect();
-        // A header is a known column name, or else has no digits and is followed by other lines.
+        // A header is one of `id_column_names`, or else has no digits and is followed by other lines.
         let looks_like_header = |first_id: &&String| {
-            is_column_name(first_id, column_names)
+            matches_any_name(first_id, id_column_names)
                 || (ids.len() > 1 && !first_id.contains(|character: char| character.is_ascii_digit()))
         };
         let header =
@@ -84,6 +85,7 @@ impl ItemList {
 
 /// Decodes UTF-8, or UTF-16 with a byte-order mark. `None` if the bytes are not text.
 fn decode_text<'a>(bytes: &'a [u8], path: &Path) -> Result<Option<Cow<'a, str>>> {
+    // `decode` switches to UTF-16 if it finds that encoding's byte-order mark.
     let (text, _, is_invalid) = UTF_8.decode(bytes);
     // These control characters indicate a binary file, such as Parquet.
     if text.contains(|character| matches!(character, '\0'..='\x08')) {
@@ -105,14 +107,14 @@ fn strip_csv_syntax(line: &str) -> String {
     quoted.map_or_else(|| cell.to_owned(), |content| content.replace("\"\"", "\""))
 }
 
-fn is_column_name(name: &str, column_names: &[&str]) -> bool {
-    column_names.iter().any(|column| data::normalise_name(column) == data::normalise_name(name))
+fn matches_any_name(name: &str, candidates: &[&str]) -> bool {
+    candidates.iter().any(|candidate| data::normalise_name(candidate) == data::normalise_name(name))
 }
 
-fn read_id_column(table: &Table, path: &Path, column_names: &[&str]) -> Result<Vec<String>> {
+fn read_id_column(table: &Table, path: &Path, id_column_names: &[&str]) -> Result<Vec<String>> {
     let fields = table.fields();
     let named_field =
-        column_names.iter().find_map(|column| fields.iter().find(|field| is_column_name(&field.name, &[column])));
+        id_column_names.iter().find_map(|column| fields.iter().find(|field| matches_any_name(&field.name, &[column])));
     let Some(field) = named_field.or(fields.first().filter(|_| fields.len() == 1)) else {
         return Err(Error::input(format!(
             "{} has {}. Put one id on each line, or name the column of ids \"item\"",

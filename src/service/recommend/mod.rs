@@ -27,10 +27,10 @@ pub const DEFAULT_LIST_LENGTH: usize = 10;
 
 const FALLBACK_NOTICE: &str = "listing the most popular items, marked as a fallback";
 
-/// When recommending for all users, a batch has at most about this many rows.
+/// When recommending for all users, a batch has at most about this many rows. Each recommended item is a row.
 const MAX_BATCH_ROWS: usize = 1 << 20;
-/// Such a batch is also limited so that its users' factor vectors have at most about this many floats in total.
-const BATCH_VECTOR_FLOATS: usize = 16 << 20;
+/// When recommending for all users, the vectors of a batch's users have at most about this many floats in total.
+const MAX_BATCH_VECTOR_FLOATS: usize = 16 << 20;
 
 pub struct RecommendRequest {
     /// A run or a model file, as the user named it.
@@ -125,6 +125,7 @@ pub fn recommend(store: &Store, request: &RecommendRequest, front_end: &dyn Fron
             destination.write_table(format, &fields, all_users_batches(&recommender, &mut list_builder, request.k))?
         }
     };
+    // A "return" is a product that was sent back, which the interaction log records as a negative value.
     job.warn_of_users_with_only_returns(&list_builder.users_with_only_returns)?;
     Ok(RecommendResult { table, diagnostics: job.diagnostics })
 }
@@ -135,8 +136,8 @@ pub fn lists_for_users(
     list_builder: &mut ListBuilder,
     users: &[(String, Option<usize>)],
 ) -> Result<Vec<RecommendationList>> {
-    let known_users = users.iter().filter_map(|(_, user)| user.map(|user| user..user + 1));
-    let mut known_users_lists = list_builder.for_users(known_users)?.into_iter();
+    let known_user_ranges = users.iter().filter_map(|(_, user)| user.map(|user| user..user + 1));
+    let mut known_users_lists = list_builder.for_users(known_user_ranges)?.into_iter();
     let mut lists = Vec::new();
     for (id, user) in users {
         lists.push(match user {
@@ -172,8 +173,9 @@ pub fn all_users_batches(
     k: usize,
 ) -> impl ExactSizeIterator<Item = Result<Batch>> {
     let model = recommender.model();
-    let users_per_batch = (MAX_BATCH_ROWS / k.min(model.count(Side::Items)))
-        .clamp(1, BATCH_VECTOR_FLOATS / model.scalars().vector_width().max(1));
+    let rows_per_user = k.min(model.count(Side::Items));
+    let max_vectors_per_batch = MAX_BATCH_VECTOR_FLOATS / model.scalars().vector_width().max(1);
+    let users_per_batch = (MAX_BATCH_ROWS / rows_per_user).clamp(1, max_vectors_per_batch);
     model.full_range(Side::Users).step_by(users_per_batch).map(move |first_user| {
         let users = first_user..model.count(Side::Users).min(first_user + users_per_batch);
         let ids = model.ids(Side::Users, users.clone())?;
@@ -190,8 +192,8 @@ struct RecommendJob<'a> {
 }
 
 impl RecommendJob<'_> {
-    /// Warns if `run` has no final fit (retraining on all the pairs), so that its only model was trained without the
-    /// validation pairs. That is the case for a stopped run, and for a sweep's losing trial.
+    /// Warns if `run` never completed its final fit, which retrains on all the pairs. Its only model was then trained
+    /// without the validation pairs. That is the case for a stopped run, and for a sweep's losing trial.
     fn warn_of_missing_final_fit(&mut self, store: &Store, run: &str) {
         if let Some(warning) = store.find_run(run).ok().and_then(|id| runs::missing_final_fit_warning(store, &id)) {
             self.warn(warning);
@@ -205,11 +207,13 @@ impl RecommendJob<'_> {
         }
         let item_column =
             store.find_run(&request.run).and_then(|id| store.config(&id)).ok().and_then(|config| config.data.item);
-        let column_names: Vec<_> = item_column.as_deref().into_iter().chain(["item", "item_id"]).collect();
+        let id_column_names: Vec<_> = item_column.as_deref().into_iter().chain(["item", "item_id"]).collect();
         let mut allowed = vec![request.allowed_items_file.is_none(); self.recommender.catalogue().ids.len()];
         for (path, is_allowed) in [(&request.allowed_items_file, true), (&request.excluded_items_file, false)] {
             let Some(path) = path else { continue };
-            self.read_item_file(path, &column_names)?.into_iter().for_each(|item| allowed[item as usize] = is_allowed);
+            self.read_item_file(path, &id_column_names)?
+                .into_iter()
+                .for_each(|item| allowed[item as usize] = is_allowed);
         }
         if !allowed.contains(&true) {
             self.warn(Warning::new(WarningKind::FallbackList, "--only and --exclude leave no item to recommend"));
@@ -217,35 +221,39 @@ impl RecommendJob<'_> {
         Ok(Some(allowed))
     }
 
-    /// Returns the indices of the file's items that the model knows, and warns of the others. `column_names` are the
+    /// Returns the indices of the file's items that the model knows, and warns of the others. `id_column_names` are the
     /// names that the file's column of items may have.
-    fn read_item_file(&mut self, path: &Path, column_names: &[&str]) -> Result<Vec<u32>> {
-        let (list, name) =
-            (ItemList::read(path, column_names, self.recommender.catalogue())?, path.display().to_string());
-        if let Some(header) = list.header.filter(|header| !column_names.contains(&header.as_str())) {
-            self.front_end
-                .note(&format!("{name} begins with {}, which is no item: taken as a header", text::quote(&header)));
+    fn read_item_file(&mut self, path: &Path, id_column_names: &[&str]) -> Result<Vec<u32>> {
+        let list = ItemList::read(path, id_column_names, self.recommender.catalogue())?;
+        let file_name = path.display().to_string();
+        if let Some(header) = list.header.filter(|header| !id_column_names.contains(&header.as_str())) {
+            self.front_end.note(&format!(
+                "{file_name} begins with {}, which is no item: taken as a header",
+                text::quote(&header)
+            ));
         }
-        self.warn_of_unknown_items(&name, list.unknown);
+        self.warn_of_unknown_items(&file_name, list.unknown);
         Ok(list.known)
     }
 
     fn batch_for_users(&mut self, requested_ids: &[String], list_builder: &mut ListBuilder) -> Result<Batch> {
         let recommender = self.recommender;
         let mut users = IndexSet::new();
-        for id in text::split_at_commas(requested_ids, |id| recommender.find_user(id).is_ok_and(|user| user.is_some()))
-        {
+        let is_known_id = |id: &str| recommender.find_user(id).is_ok_and(|user| user.is_some());
+        for id in text::split_at_commas(requested_ids, is_known_id) {
+            // A known user's id is written as the model spells it, which may differ from the request.
             users.insert(match recommender.find_user(&id)? {
                 Some(user) => (recommender.model().id(Side::Users, user)?, Some(user)),
                 None => (id, None),
             });
         }
         let users = Vec::from_iter(users);
-        let unknown: Vec<_> = users.iter().filter(|(_, user)| user.is_none()).map(|(id, _)| id.clone()).collect();
-        if !unknown.is_empty() {
-            let (count, names) = (units::counted(unknown.len() as u64, "unknown user"), data::quoted_list(&unknown));
+        let unknown_ids: Vec<_> = users.iter().filter(|(_, user)| user.is_none()).map(|(id, _)| id.clone()).collect();
+        if !unknown_ids.is_empty() {
+            let (count, names) =
+                (units::counted(unknown_ids.len() as u64, "unknown user"), data::quoted_list(&unknown_ids));
             self.warn(Warning::new(WarningKind::UnknownId, format!("{count} ({names}): {FALLBACK_NOTICE}")));
-            self.diagnostics.unknown_users = unknown;
+            self.diagnostics.unknown_users = unknown_ids;
         }
 
         let lists = lists_for_users(list_builder, &users)?;
@@ -274,57 +282,61 @@ impl RecommendJob<'_> {
         Ok(())
     }
 
-    fn batch_for_basket(&mut self, requested_ids: &[String], list_builder: &mut ListBuilder) -> Result<Batch> {
+    fn batch_for_basket(&mut self, item_ids: &[String], list_builder: &mut ListBuilder) -> Result<Batch> {
         let catalogue = self.recommender.catalogue();
-        let basket =
-            ItemList::from_ids(text::split_at_commas(requested_ids, |id| catalogue.find(id).is_some()), catalogue);
-        self.warn_of_unknown_items("the basket", basket.unknown);
-        if basket.known.is_empty() {
+        let basket = self.find_basket_items(item_ids);
+        if basket.is_empty() {
             self.warn(Warning::new(
                 WarningKind::FallbackList,
                 format!("the basket has no known item: {FALLBACK_NOTICE}"),
             ));
-        } else if !basket.known.iter().any(|&item| catalogue.has_positive_interactions(item)) {
+        } else if !basket.iter().any(|&item| catalogue.has_positive_interactions(item)) {
             self.warn(Warning::new(
                 WarningKind::FallbackList,
                 format!("the basket's items have only returns in training: {FALLBACK_NOTICE}"),
             ));
         }
-        let list = list_builder.for_basket(&basket.known)?;
+        let list = list_builder.for_basket(&basket)?;
         if list.scored_items.is_empty() {
             self.warn(Warning::new(WarningKind::FallbackList, "no item is left to recommend for the basket"));
         }
-        let reasons = self.recommender.reasons_for_basket(&basket.known, &list)?;
+        let reasons = self.recommender.reasons_for_basket(&basket, &list)?;
         Ok(recommendation_batch(self.recommender, /* users */ &[None], &[list], &reasons))
     }
 
     /// A user whom the model lacks is treated as a new user with this basket.
     fn batch_for_user_with_basket(
         &mut self,
-        id: &str,
-        requested_ids: &[String],
+        user_id: &str,
+        item_ids: &[String],
         list_builder: &mut ListBuilder,
     ) -> Result<Batch> {
-        let (recommender, catalogue) = (self.recommender, self.recommender.catalogue());
-        let basket =
-            ItemList::from_ids(text::split_at_commas(requested_ids, |id| catalogue.find(id).is_some()), catalogue);
-        self.warn_of_unknown_items("the basket", basket.unknown);
-        let (list, reasons) = match recommender.find_user(id)? {
+        let recommender = self.recommender;
+        let basket = self.find_basket_items(item_ids);
+        let (list, reasons) = match recommender.find_user(user_id)? {
             Some(user) => {
-                let list = list_builder.for_user_with_basket(user, &basket.known)?;
-                let reasons = recommender.reasons_for_user_with_basket(user, &basket.known, &list)?;
+                let list = list_builder.for_user_with_basket(user, &basket)?;
+                let reasons = recommender.reasons_for_user_with_basket(user, &basket, &list)?;
                 (list, reasons)
             }
             None => {
-                let text = format!("user {} is unknown, so the list is for the basket alone", text::quote(id));
+                let text = format!("user {} is unknown, so the list is for the basket alone", text::quote(user_id));
                 self.warn(Warning::new(WarningKind::UnknownId, text));
-                self.diagnostics.unknown_users.push(id.to_owned());
-                let list = list_builder.for_basket(&basket.known)?;
-                let reasons = recommender.reasons_for_basket(&basket.known, &list)?;
+                self.diagnostics.unknown_users.push(user_id.to_owned());
+                let list = list_builder.for_basket(&basket)?;
+                let reasons = recommender.reasons_for_basket(&basket, &list)?;
                 (list, reasons)
             }
         };
-        Ok(recommendation_batch(recommender, &[Some(id)], &[list], &reasons))
+        Ok(recommendation_batch(recommender, &[Some(user_id)], &[list], &reasons))
+    }
+
+    /// Returns the indices of the basket's items that the model knows, and warns of the others.
+    fn find_basket_items(&mut self, item_ids: &[String]) -> Vec<u32> {
+        let catalogue = self.recommender.catalogue();
+        let list = ItemList::from_ids(text::split_at_commas(item_ids, |id| catalogue.find(id).is_some()), catalogue);
+        self.warn_of_unknown_items("the basket", list.unknown);
+        list.known
     }
 
     fn warn(&mut self, warning: Warning) {
@@ -332,15 +344,16 @@ impl RecommendJob<'_> {
         self.diagnostics.warnings.push(warning);
     }
 
-    fn warn_of_unknown_items(&mut self, source_name: &str, unknown: Vec<String>) {
-        let unknown: Vec<_> = unknown.into_iter().collect::<IndexSet<_>>().into_iter().collect();
-        if !unknown.is_empty() {
-            let count = units::counted(unknown.len() as u64, "unknown item");
+    fn warn_of_unknown_items(&mut self, source_name: &str, unknown_ids: Vec<String>) {
+        let distinct_ids: IndexSet<_> = unknown_ids.into_iter().collect();
+        let unknown_ids = Vec::from_iter(distinct_ids);
+        if !unknown_ids.is_empty() {
+            let count = units::counted(unknown_ids.len() as u64, "unknown item");
             self.warn(Warning::new(
                 WarningKind::UnknownId,
-                format!("{source_name} has {count}, left out: {}", data::quoted_list(&unknown)),
+                format!("{source_name} has {count}, left out: {}", data::quoted_list(&unknown_ids)),
             ));
-            self.diagnostics.unknown_items.extend(unknown);
+            self.diagnostics.unknown_items.extend(unknown_ids);
         }
     }
 }

@@ -33,14 +33,16 @@ pub fn list_batch(catalogue: &Catalogue, users: Option<&[Option<&str>]>, lists: 
     let scored_items = || lists.iter().flat_map(|list| &list.scored_items);
     let mut scores = Vec::new();
     for list in lists {
+        // A fallback list is just the most popular items, so it has no scores from the model.
         scores
             .extend(list.scored_items.iter().map(|&(_, score)| if list.is_fallback { f32::NAN } else { score as f32 }));
     }
-    let users = users
+    let user_by_row = users
         .map(|users| users.iter().zip(lists).flat_map(|(&user, list)| list.scored_items.iter().map(move |_| user)));
+    let ranks = lists.iter().flat_map(|list| 1..=list.scored_items.len() as i64);
     let columns = [
-        users.map(text_column),
-        Some(Values::I64(lists.iter().flat_map(|list| 1..=list.scored_items.len() as i64).collect())),
+        user_by_row.map(text_column),
+        Some(Values::I64(ranks.collect())),
         Some(text_column(scored_items().map(|&(item, _)| Some(catalogue.ids.get(item as usize))))),
         Some(Values::F32(scores)),
         catalogue
@@ -51,8 +53,8 @@ pub fn list_batch(catalogue: &Catalogue, users: Option<&[Option<&str>]>, lists: 
     Batch { first_row: 0, rows: scored_items().count(), columns: columns.into_iter().flatten().collect() }
 }
 
-/// The columns of `recommend`: [`list_fields`], any reasons, and `fallback`, which marks a list that is just the most
-/// popular items.
+/// The columns that `recommend` writes: [`list_fields`], `reason_fields`, and `fallback`, which marks a list that is
+/// just the most popular items.
 pub fn recommendation_fields(recommender: &Recommender) -> Vec<Field> {
     let fallback = make_fields(&[("fallback", ColumnType::Boolean)]);
     [list_fields(recommender.catalogue(), /* has_users */ true), reason_fields(recommender), fallback].concat()
@@ -91,16 +93,18 @@ fn with_reasons(mut batch: Batch, recommender: &Recommender, reasons: &[Reasons]
         return batch;
     }
     let catalogue = recommender.catalogue();
-    let reasons_at_rank = |rank: usize| reasons.iter().map(move |reasons| reasons.get(rank));
-    let ids = |rank| {
-        text_column(reasons_at_rank(rank).map(|reason| reason.map(|&(item, _)| catalogue.ids.get(item as usize))))
+    // For each row, its reason at `index`. Index 0 is the strongest reason.
+    let reason_by_row = |index: usize| reasons.iter().map(move |row_reasons| row_reasons.get(index));
+    let id_column = |index| {
+        text_column(reason_by_row(index).map(|reason| reason.map(|&(item, _)| catalogue.ids.get(item as usize))))
     };
-    let fractions = Values::F32(
-        reasons_at_rank(0).map(|reason| reason.map_or(f32::NAN, |&(_, fraction)| fraction as f32)).collect(),
-    );
+    let fractions =
+        Values::F32(reason_by_row(0).map(|reason| reason.map_or(f32::NAN, |&(_, fraction)| fraction as f32)).collect());
     let display_names = catalogue.display_names.is_some().then(|| {
-        text_column(reasons_at_rank(0).map(|reason| reason.and_then(|&(item, _)| catalogue.display_name(item))))
+        text_column(reason_by_row(0).map(|reason| reason.and_then(|&(item, _)| catalogue.display_name(item))))
     });
-    batch.columns.extend([ids(0), fractions].into_iter().chain(display_names).chain((1..MAX_REASONS).map(ids)));
+    batch.columns.extend([id_column(0), fractions]);
+    batch.columns.extend(display_names);
+    batch.columns.extend((1..MAX_REASONS).map(id_column));
     batch
 }
