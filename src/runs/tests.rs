@@ -26,6 +26,12 @@ fn create_run(store: &Store, name: &str) -> NewRun {
     store.create(&config).unwrap()
 }
 
+/// Releases the run's lock, as its worker would by exiting. Closing the file might not release it, because a child
+/// process of another test may briefly inherit the file descriptor.
+fn release_worker_lock(run: &NewRun) {
+    run.lock.file.unlock().unwrap();
+}
+
 fn remove_run(store: &Store, id: &str) -> Result<()> {
     store.remove(&[id.to_owned()], &mut |_| {})
 }
@@ -62,6 +68,7 @@ fn a_clone_keeps_explicit_settings_and_drops_inferred_ones() {
     let requested =
         Config::from_toml("seed = 3\n[data]\npath = 'demo:msweb'\n[model]\nkind = 'svd'\nrounds = 7").unwrap();
     drop(store.create(&requested).unwrap());
+    // Training overwrites the stored config with one that also has the values inferred from the data.
     let mut resolved = requested.clone();
     resolved.model.factors = 3;
     resolved.split.method = Some(crate::config::SplitMethod::Random);
@@ -78,9 +85,7 @@ fn a_run_is_alive_only_while_its_lock_is_held() {
     let run = create_run(&store, "a");
     assert_eq!(store.record("0001").unwrap().status, Status::Queued);
     assert!(remove_run(&store, "0001").unwrap_err().to_string().contains("hothouse stop 0001"));
-    // The lock is released explicitly. Closing the file might not release it, because a child process of another test
-    // may briefly inherit the file descriptor.
-    run.lock.file.unlock().unwrap();
+    release_worker_lock(&run);
     // Another reader's shared lock must not make the run look alive.
     let other_reader = fs::File::open(store.file_path("0001", store::WORKER_LOCK_FILE).unwrap()).unwrap();
     other_reader.lock_shared().unwrap();
@@ -90,7 +95,7 @@ fn a_run_is_alive_only_while_its_lock_is_held() {
 #[test]
 fn a_damaged_or_newer_run_does_not_hide_the_others() {
     let (_folder, store) = temporary_store();
-    (0..3).for_each(|_| create_run(&store, "a").lock.file.unlock().unwrap());
+    (0..3).for_each(|_| release_worker_lock(&create_run(&store, "a")));
     fs::write(store.file_path("0001", RECORD_FILE).unwrap(), "{\"format\": 1, \"id").unwrap();
     fs::write(store.file_path("0003", RECORD_FILE).unwrap(), "{\"format\": 2}").unwrap();
     let Listing { runs, damaged, .. } = store.list().unwrap();
@@ -123,14 +128,18 @@ fn runs_are_found_by_id_prefix_name_or_last() {
 fn a_run_number_is_never_treated_as_a_prefix() {
     let (_folder, store) = temporary_store();
     create_run(&store, "a");
-    // `retired-id` holds the highest id of a deleted run, so these create the runs 0010 and 1000.
+    // `retired-id` holds the highest id of a deleted run, and new ids follow it. So this creates runs 0010 and 1000.
     for retired in ["9", "999"] {
         fs::write(store.root().join("runs/retired-id"), retired).unwrap();
         create_run(&store, "a");
     }
-    let found = ["1", "0001", "001", "10", "1000", "01", "100", "+1"].map(|reference| store.find_run(reference).ok());
-    let expected = [Some("0001"), Some("0001"), Some("0010"), Some("0010"), Some("1000"), None, None, None];
-    assert_eq!(found.each_ref().map(Option::as_deref), expected);
+    // A run number is written with all of its leading zeros or with none. "001" has only some, so it is a prefix.
+    for (reference, id) in [("1", "0001"), ("0001", "0001"), ("001", "0010"), ("10", "0010"), ("1000", "1000")] {
+        assert_eq!(store.find_run(reference).unwrap(), id);
+    }
+    for reference in ["01", "100", "+1"] {
+        assert!(store.find_run(reference).is_err(), "{reference}");
+    }
 }
 
 #[test]
@@ -141,6 +150,7 @@ fn the_store_is_private_and_deletes_only_its_own_runs() {
     for path in ["", "runs", "runs/0001", "runs/0001/run.json", "runs/0001/config.toml"] {
         assert_eq!(fs::metadata(store.root().join(path)).unwrap().mode() & 0o077, 0, "{path}");
     }
+    // Run 0001 becomes a symbolic link to a folder outside the store, and 0002 is a folder that the store did not make.
     let outside = folder.path().join("outside");
     fs::rename(store.root().join("runs/0001"), &outside).unwrap();
     symlink(&outside, store.root().join("runs/0001")).unwrap();
@@ -160,7 +170,8 @@ fn journal_reader_skips_incomplete_and_corrupt_lines() {
     let (mut reader, path) = (store.journal_reader("0001").unwrap(), store.file_path("0001", JOURNAL_FILE).unwrap());
     assert_eq!(reader.read().unwrap(), []);
     let entries = [round_entry(1), round_entry(2)];
-    let (mut journal, _) = Journal::open(path.clone(), /* round */ 0).unwrap();
+    let last_round_to_keep = 0;
+    let (mut journal, _) = Journal::open(path.clone(), last_round_to_keep).unwrap();
     journal.append(&entries[..1]).unwrap();
     let line = serde_json::to_string(&entries[1]).unwrap();
     let mut file = lock::open_private_for_append(&path).unwrap();
@@ -177,15 +188,15 @@ fn journal_reader_skips_incomplete_and_corrupt_lines() {
 
 #[test]
 fn journals_from_earlier_versions_are_readable() {
-    for version in Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").read_dir().unwrap() {
-        let root = version.unwrap().path().join("store");
+    for version_folder in Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").read_dir().unwrap() {
+        let root = version_folder.unwrap().path().join("store");
         let Some(store) = root.is_dir().then(|| Store::open(Some(&root)).unwrap()) else { continue };
         let runs = store.list().unwrap().runs;
         assert!(runs.len() > 6);
         for Record { id, .. } in runs.into_iter().filter(|run| run.started.is_some()) {
             // The first line is the format header, and is not an entry.
-            let lines = fs::read_to_string(store.file_path(&id, JOURNAL_FILE).unwrap()).unwrap().lines().count();
-            assert_eq!(store.journal_reader(&id).unwrap().read().unwrap().len(), lines - 1, "{id}");
+            let line_count = fs::read_to_string(store.file_path(&id, JOURNAL_FILE).unwrap()).unwrap().lines().count();
+            assert_eq!(store.journal_reader(&id).unwrap().read().unwrap().len(), line_count - 1, "{id}");
         }
     }
 }
@@ -196,8 +207,10 @@ fn only_a_stopped_run_is_replayed_with_fewer_rounds() {
     let mut config = Config::default();
     (config.data.path, config.model.rounds, config.eval.every) = ("demo:penguins".into(), 100, 5);
     let record = store.create(&config).unwrap().record;
-    for (ending, rounds, replayed_rounds) in [(StopReason::Stopped, 20, 20), (StopReason::EarlyStopping, 20, 100)] {
-        store.save_record(&Record { ending: Some(ending), rounds, ..record.clone() }).unwrap();
+    for (stop_reason, trained_rounds, replayed_rounds) in
+        [(StopReason::Stopped, 20, 20), (StopReason::EarlyStopping, 20, 100)]
+    {
+        store.save_record(&Record { ending: Some(stop_reason), rounds: trained_rounds, ..record.clone() }).unwrap();
         assert_eq!(replay::config_to_repeat(&store, "0001").unwrap().model.rounds, replayed_rounds);
     }
 }
@@ -214,8 +227,8 @@ fn scores_keep_their_order_and_an_undefined_one_is_null() {
 fn index_rereads_only_after_a_change() {
     let (_folder, store) = temporary_store();
     let (ended, active) = (create_run(&store, "a"), create_run(&store, "b"));
-    store.save_record(&Record { status: Status::Finished, ..ended.record }).unwrap();
-    ended.lock.file.unlock().unwrap();
+    store.save_record(&Record { status: Status::Finished, ..ended.record.clone() }).unwrap();
+    release_worker_lock(&ended);
     let mut index = Index::new(&store);
     // The index never trusts a recent modification time, so the test gives the folders an old one. It uses a different
     // time on each call.
@@ -228,12 +241,13 @@ fn index_rereads_only_after_a_change() {
             folder.set_modified(std::time::UNIX_EPOCH + std::time::Duration::from_secs(modified_seconds)).unwrap();
         }
         index.refresh().unwrap();
+        // `refresh` returns whether the listing changed.
         assert!(!index.refresh().unwrap());
     };
     let changes: [&dyn Fn(); 4] = [
         &|| drop(store.set_tags("0001", "x").unwrap()),
-        &|| active.lock.file.unlock().unwrap(),
-        &|| create_run(&store, "c").lock.file.unlock().unwrap(),
+        &|| release_worker_lock(&active),
+        &|| release_worker_lock(&create_run(&store, "c")),
         &|| remove_run(&store, "0002").unwrap(),
     ];
     for change in changes {
@@ -250,7 +264,7 @@ fn index_rereads_only_after_a_change() {
 }
 
 #[test]
-fn a_replay_reports_a_different_gpu_at_the_same_index() {
+fn a_replay_reports_a_different_gpu_with_the_same_ordinal() {
     let text = String::from;
     let original = replay::ReplayOriginal {
         id: "0001".into(),
@@ -259,6 +273,7 @@ fn a_replay_reports_a_different_gpu_at_the_same_index() {
         version: String::new(),
         device: text("cuda:0"),
         device_name: text("NVIDIA GeForce RTX 3090"),
+        // The user did not choose a device, so the replay asks for the original's.
         same_device: true,
         streamed: false,
         config: None,

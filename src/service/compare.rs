@@ -20,9 +20,13 @@ pub struct CompareRequest {
 }
 
 pub fn compare(store: &Store, request: &CompareRequest, front_end: &dyn FrontEnd) -> Result<Comparison> {
-    let (model_files, runs): (Vec<_>, Vec<_>) = request.runs.iter().partition(|name| store.is_model_file(name));
-    let ids = runs.into_iter().map(|run| store.find_run(run).map(String::from)).collect::<Result<Vec<_>>>()?;
-    if let ([], [first_file, ..]) = (&ids[..], &model_files[..]) {
+    let (model_files, run_references): (Vec<_>, Vec<_>) =
+        request.runs.iter().partition(|name| store.is_model_file(name));
+    let run_ids = run_references
+        .into_iter()
+        .map(|reference| store.find_run(reference).map(String::from))
+        .collect::<Result<Vec<_>>>()?;
+    if let Some(first_file) = model_files.first().filter(|_| run_ids.is_empty()) {
         return Err(Error::input(format!(
             "model files are compared on a run's held-out rows. Name a run too, or use: hothouse evaluate \
              {first_file} DATA --against FILE"
@@ -37,7 +41,7 @@ pub fn compare(store: &Store, request: &CompareRequest, front_end: &dyn FrontEnd
             "--set applies only to a model file from XGBoost or LightGBM. Name one, or remove --set",
         ));
     }
-    let first_run = store.record(&ids[0])?;
+    let first_run = store.record(&run_ids[0])?;
     let metric = match Metric::parse_list(request.metric.as_deref().unwrap_or_default())?[..] {
         [] => None,
         [metric] => Some(metric),
@@ -47,7 +51,7 @@ pub fn compare(store: &Store, request: &CompareRequest, front_end: &dyn FrontEnd
     if let Some((metric, objective)) = metric.zip(first_run.objective).filter(|_| first_run.kind.has_trees()) {
         metrics::resolve_for_evaluation(&[metric], objective)?;
     }
-    let mut comparison = Comparison::load_with_metric(store, &ids, metric)?;
+    let mut comparison = Comparison::load_with_metric(store, &run_ids, metric)?;
     let metric = metric.or(first_run.primary_score().map(|(metric, _)| metric));
     let require_metric =
         || metric.ok_or_else(|| Error::input(format!("run {} has no score to compare with", first_run.id)));

@@ -26,8 +26,8 @@ use crate::config::{MAX_TRIALS, Metric, SettingMap};
 use crate::engine::metrics::JackknifeEstimate;
 use crate::support::error::{Error, Result};
 
-/// In a parallel search of a fixed number of trials, trial `n` depends only on the trials up to `n - PARALLEL_LAG`. So
-/// this many trials can be evaluated at once, and the results do not depend on the order in which the trials end.
+/// In a parallel search of a fixed number of trials, trial `n` is chosen from the results of only the trials up to
+/// `n - PARALLEL_LAG`. So this many trials can run at once, and the order in which they end does not affect the search.
 const PARALLEL_LAG: u32 = 8;
 const POLL_PERIOD: Duration = Duration::from_millis(5);
 /// Estimating the final model's training time is itself slow. After each estimate, the search waits this many times the
@@ -38,19 +38,21 @@ const ESTIMATE_PAUSE_MULTIPLE: u32 = 15;
 #[derive(Clone, Default)]
 pub struct Proposal {
     pub name: String,
+    /// The trial's value for each setting that the search varies.
     pub values: SettingMap,
     /// In a coordinate search (one setting at a time), the change that derived this trial from an earlier one.
     pub step: Option<CoordinateStep>,
-    /// The lowest loss that an earlier trial had on its first fold.
+    /// The lowest loss that an earlier trial had on the first cross-validation fold that it trained.
     pub best_first_fold_loss: Option<f64>,
 }
 
 /// The result of evaluating a trial.
 pub struct TrialMeasurement {
     pub outcome: TrialOutcome,
-    /// The score on the first fold, which is used to prune hopeless trials.
+    /// The score on the first cross-validation fold that was trained, which is used to prune hopeless trials.
     pub first_fold_score: Option<f64>,
     pub score: Option<f64>,
+    /// The number of rounds at which the trial had its best validation score.
     pub rounds: u32,
 }
 
@@ -69,15 +71,16 @@ pub trait SearchProblem {
     fn propose(&self, number: u32, earlier_trials: &[TrialResult]) -> Option<Proposal>;
 
     /// Trains and scores trial `number`. It must return [`Error::Interrupted`] soon after `cancel` is set.
-    fn evaluate(&self, number: u32, trial: &Proposal, cancel: &AtomicBool) -> Result<TrialMeasurement>;
+    fn evaluate(&self, number: u32, proposal: &Proposal, cancel: &AtomicBool) -> Result<TrialMeasurement>;
 
     /// The score of a finished trial, with its sampling error. `None` if its predictions were not kept.
     fn score_with_sampling_error(&self, number: u32) -> Option<JackknifeEstimate>;
 
-    /// Called after each new result, to free the data of the trials that can no longer be in the final model.
+    /// Called after each new result, to free the predictions of the trials that can no longer be in the final model.
     fn release_beaten_trials(&self, _trials: &[TrialResult]) {}
 
-    /// The seconds needed to make the final model from `trials`, when it should take at most `allowed_seconds`.
+    /// Estimates the seconds needed to make the final model from `trials`, if the model is planned to take at most
+    /// `allowed_seconds`.
     fn seconds_for_final_model(&self, trials: &[TrialResult], allowed_seconds: f64) -> f64;
 }
 
@@ -94,7 +97,7 @@ pub type ProgressCallback<'a> = &'a mut dyn FnMut(&[TrialResult]) -> bool;
 struct TrialOverlap {
     /// The maximum number of trials that are evaluated at once.
     concurrency: usize,
-    /// In a search of a fixed number of trials, trial `n` depends only on the trials up to `n - dependency_lag`.
+    /// In a search of a fixed number of trials, trial `n` is chosen from the trials up to `n - dependency_lag`.
     dependency_lag: u32,
 }
 
@@ -126,10 +129,11 @@ impl TrialEvaluation<'_> {
     }
 }
 
-/// `run_in_parallel` and `run_sequentially` return whether `on_progress` stopped the search. They return
-/// [`Error::Interrupted`] instead if trial 1, which has the default settings, has no result yet.
 impl Search<'_> {
     /// Evaluates up to `concurrency` trials at once, each on a thread of its own. `on_progress` is called often.
+    ///
+    /// Returns whether `on_progress` stopped the search. If it does so while trial 1 (the default settings) has no
+    /// result yet, this returns [`Error::Interrupted`] instead.
     pub fn run_in_parallel(
         &mut self,
         problem: &(impl SearchProblem + Sync),
@@ -138,8 +142,8 @@ impl Search<'_> {
     ) -> Result<bool> {
         let cancel = &AtomicBool::new(false);
         std::thread::scope(|scope| {
-            let start_trial = |number, trial: Proposal| {
-                TrialEvaluation::OnThread(scope.spawn(move || problem.evaluate(number, &trial, cancel)))
+            let start_trial = |number, proposal: Proposal| {
+                TrialEvaluation::OnThread(scope.spawn(move || problem.evaluate(number, &proposal, cancel)))
             };
             let was_stopped =
                 self.run(problem, TrialOverlap { concurrency, dependency_lag: PARALLEL_LAG }, start_trial, on_progress);
@@ -148,14 +152,17 @@ impl Search<'_> {
         })
     }
 
-    /// Evaluates one trial at a time on the calling thread. `on_progress` is called only between trials.
+    /// Evaluates one trial at a time on the calling thread. `on_progress` is called only between trials. It returns
+    /// the same as [`Self::run_in_parallel`].
     pub fn run_sequentially(&mut self, problem: &impl SearchProblem, on_progress: ProgressCallback) -> Result<bool> {
         let never_cancelled = AtomicBool::new(false);
-        let start_trial =
-            |number, trial: Proposal| TrialEvaluation::Finished(problem.evaluate(number, &trial, &never_cancelled));
+        let start_trial = |number, proposal: Proposal| {
+            TrialEvaluation::Finished(problem.evaluate(number, &proposal, &never_cancelled))
+        };
         self.run(problem, TrialOverlap { concurrency: 1, dependency_lag: 1 }, start_trial, on_progress)
     }
 
+    /// Returns whether `on_progress` stopped the search.
     fn run<'scope>(
         &mut self,
         problem: &impl SearchProblem,
@@ -178,15 +185,18 @@ impl Search<'_> {
             if on_progress(self.journal.trials()) {
                 return if has_default_result { Ok(true) } else { Err(Error::Interrupted) };
             }
-            if has_default_result && final_model_reserve.is_reached(problem, self.budget, self.journal.trials()) {
-                return Ok(false);
+            if has_default_result {
+                final_model_reserve.update_if_due(problem, self.budget, self.journal.trials());
+                if self.budget.remaining_seconds() <= final_model_reserve.seconds {
+                    return Ok(false);
+                }
             }
             while started_trials.len() < overlap.concurrency {
                 while self.journal.contains(next_number) {
                     next_number += 1;
                 }
-                let oldest_running_trial = started_trials.keys().next().copied();
-                let Some(proposal) = self.propose(problem, next_number, overlap.dependency_lag, oldest_running_trial)
+                let oldest_running_number = started_trials.keys().next().copied();
+                let Some(proposal) = self.propose(problem, next_number, overlap.dependency_lag, oldest_running_number)
                 else {
                     break;
                 };
@@ -209,22 +219,23 @@ impl Search<'_> {
         &self,
         problem: &impl SearchProblem,
         number: u32,
-        lag: u32,
-        oldest_running_trial: Option<u32>,
+        dependency_lag: u32,
+        oldest_running_number: Option<u32>,
     ) -> Option<Proposal> {
         // A search with a time limit is not repeatable anyway, so it uses every result so far and never waits.
         let is_repeatable = self.budget.time_limit_seconds.is_none();
-        let last_usable_trial = if is_repeatable { number.saturating_sub(lag) } else { u32::MAX };
-        let must_wait = is_repeatable && oldest_running_trial.is_some_and(|oldest| oldest <= last_usable_trial);
+        let last_usable_number = if is_repeatable { number.saturating_sub(dependency_lag) } else { u32::MAX };
+        let must_wait = is_repeatable && oldest_running_number.is_some_and(|oldest| oldest <= last_usable_number);
         if must_wait || number > self.budget.max_trials.unwrap_or(MAX_TRIALS) {
             return None;
         }
         let trials = self.journal.trials();
-        problem.propose(number, &trials[..trials.partition_point(|trial| trial.number <= last_usable_trial)])
+        let usable_count = trials.partition_point(|trial| trial.number <= last_usable_number);
+        problem.propose(number, &trials[..usable_count])
     }
 
-    /// Appends a trial to the journal. A trial that diverges or runs out of memory is recorded as failed, unless it is
-    /// trial 1 (the default settings), whose failure is returned as an error.
+    /// Appends a trial to the journal. A trial that diverges (an input error) or runs out of memory (a device error) is
+    /// recorded as failed. The exception is trial 1, with the default settings, whose failure is returned as an error.
     fn record_trial(&mut self, problem: &impl SearchProblem, number: u32, trial: StartedTrial) -> Result<()> {
         let Proposal { name, values, step, .. } = trial.proposal;
         let (TrialMeasurement { outcome, first_fold_score, score, rounds }, error) =
@@ -237,14 +248,14 @@ impl Search<'_> {
             };
         let (seconds, ended_at) = (trial.began.elapsed().as_secs_f64(), self.budget.elapsed_seconds());
         tracing::info!(number, name, ?outcome, score, rounds, seconds, "tried");
-        let versus_defaults = |number: u32| {
+        let score_minus_defaults = |number: u32| {
             difference_from_defaults(problem.metric(), number, &|number| problem.score_with_sampling_error(number))
         };
         if number == DEFAULTS_TRIAL && !self.journal.trials().is_empty() {
             // These trials finished before there was a default score to compare them with.
-            self.journal.update_each(|trial| trial.against_defaults = versus_defaults(trial.number))?;
+            self.journal.update_each(|trial| trial.against_defaults = score_minus_defaults(trial.number))?;
         }
-        let against_defaults = versus_defaults(number);
+        let against_defaults = score_minus_defaults(number);
         self.journal.append(TrialResult {
             number,
             name,
@@ -272,8 +283,8 @@ struct FinalModelReserve {
 }
 
 impl FinalModelReserve {
-    /// Whether only the reserved time is left in the budget. Also updates the estimate of that time, if one is due.
-    fn is_reached(&mut self, problem: &impl SearchProblem, budget: &SearchBudget, trials: &[TrialResult]) -> bool {
+    /// Estimates `seconds` again, if more trials have finished and it is time for another estimate.
+    fn update_if_due(&mut self, problem: &impl SearchProblem, budget: &SearchBudget, trials: &[TrialResult]) {
         let (has_time_limit, has_new_trials) = (budget.time_limit_seconds.is_some(), trials.len() != self.trial_count);
         if has_time_limit && has_new_trials && Instant::now() >= self.next_estimate_at {
             let began = Instant::now();
@@ -281,6 +292,5 @@ impl FinalModelReserve {
             self.trial_count = trials.len();
             self.next_estimate_at = Instant::now() + ESTIMATE_PAUSE_MULTIPLE * began.elapsed();
         }
-        budget.remaining_seconds() <= self.seconds
     }
 }

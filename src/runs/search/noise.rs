@@ -1,5 +1,5 @@
 //! Decides whether the differences between a search's trials are larger than the sampling error of their held-out
-//! scores. A smaller difference is called *within noise*.
+//! scores. A smaller difference is called *within noise*, and a trial that is within noise of the best is *close*.
 
 use super::{TrialOutcome, TrialResult};
 use crate::config::Metric;
@@ -32,6 +32,7 @@ pub fn count_close_trials(metric: Metric, trials: &[TrialResult], estimate_of: T
         trials.iter().filter(|trial| trial.number != best.number && trial.outcome == TrialOutcome::Finished);
     let difference = |trial: &TrialResult| PairedDifference::new(metric, &estimate_of(trial.number)?, &best_estimate);
     let differences = Vec::from_iter(other_trials.filter_map(difference));
+    // No trial scored better than the best, so a trial that is not clearly worse is within noise of it.
     let close_count = differences.iter().filter(|paired| paired.verdict != Verdict::Worse).count();
     (!differences.is_empty()).then_some(close_count as u32)
 }

@@ -15,7 +15,7 @@ const MAX_SHOWN_SETTINGS: usize = 6;
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct SearchReport {
     pub metric: Metric,
-    /// The score of the trial that has the defaults.
+    /// The score of the default settings.
     pub default_score: Option<f64>,
     /// The winner's score minus the score of the default settings. The winner is the tuned model, or a sweep's best
     /// trial.
@@ -28,10 +28,12 @@ pub struct SearchReport {
     pub trials: Vec<RankedTrial>,
 }
 
-/// A new best score, with the search's elapsed seconds when its trial ended.
+/// A new best score, and the trial that set it.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 pub struct Improvement {
+    /// The trial's number.
     pub trial: u32,
+    /// The search's elapsed seconds when the trial ended.
     pub seconds: f64,
     pub score: f64,
 }
@@ -50,13 +52,18 @@ pub struct RankedTrial {
 impl SearchReport {
     /// The report of a run that `hothouse tune` created. `None` for any other run, or before any trial has begun.
     pub fn of_tuned_run(store: &Store, run: &Record) -> Result<Option<Self>> {
-        let Some(metric) = run.tune.as_ref().and_then(|tuning| tuning.metric) else { return Ok(None) };
+        let Some(tuning) = &run.tune else { return Ok(None) };
+        // The metric is recorded once the trials have begun.
+        let Some(metric) = tuning.metric else { return Ok(None) };
         let mut report = Self::new(metric, store.tuning_trials(&run.id)?, Some(DEFAULTS_TRIAL));
-        report.against_defaults = run.tune.as_ref().and_then(|tuning| tuning.against_defaults);
-        // The members are the trials that the final model averages.
+        report.against_defaults = tuning.against_defaults;
         let has_final_model = run.final_fit.is_some();
-        let members = store.config(&run.id).ok().filter(|_| has_final_model).map(|config| config.tune.members);
-        for member in members.unwrap_or_default() {
+        // The ensemble's members are the trials that the final model averages.
+        let members = match store.config(&run.id) {
+            Ok(config) if has_final_model => config.tune.members,
+            _ => Vec::new(),
+        };
+        for member in members {
             if let Some(trial) = report.trials.iter_mut().find(|trial| trial.result.number == member.trial_number) {
                 trial.weight = member.weight;
             }
@@ -92,9 +99,9 @@ impl SearchReport {
         Some(Self { default_score: sweep.default_score, against_defaults: sweep.against_defaults, ..report })
     }
 
-    /// `defaults_trial_number` is the number of the trial that has the default settings.
+    /// `defaults_trial_number` is `None` if no trial has the default settings, as in a sweep.
     fn new(metric: Metric, mut trials: Vec<TrialResult>, defaults_trial_number: Option<u32>) -> Self {
-        let defaults = trials.iter().find(|trial| Some(trial.number) == defaults_trial_number).cloned();
+        let defaults_trial = trials.iter().find(|trial| Some(trial.number) == defaults_trial_number).cloned();
         let importance =
             setting_importances(&Vec::from_iter(trials.iter().map(|trial| (&trial.values, trial.loss(metric)))));
 
@@ -111,13 +118,13 @@ impl SearchReport {
             .sort_by(|one, other| one.loss(metric).total_cmp(&other.loss(metric)).then(one.number.cmp(&other.number)));
         let to_ranked_trial = |result: TrialResult| RankedTrial {
             weight: 0.0,
-            changes: changes_text(&result, defaults.as_ref()),
+            changes: changes_text(&result, defaults_trial.as_ref()),
             result,
         };
         let trials = trials.into_iter().map(to_ranked_trial).collect();
         Self {
             metric,
-            default_score: defaults.and_then(|trial| trial.score),
+            default_score: defaults_trial.and_then(|trial| trial.score),
             against_defaults: None,
             importance,
             best_so_far,
@@ -125,7 +132,8 @@ impl SearchReport {
         }
     }
 
-    /// Such as `rmse 2.01; the best trial is better: -0.091 (-0.130 to -0.052)`.
+    /// The default settings' score, and the best trial's difference from it with a confidence interval, such as
+    /// `rmse 2.01; the best trial is better: -0.091 (-0.130 to -0.052)`.
     pub fn defaults_comparison_text(&self) -> Option<String> {
         let comparison = self.against_defaults.map(|paired| format!("; the best trial is {}", paired.to_text()));
         Some(format!(

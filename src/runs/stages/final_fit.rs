@@ -20,8 +20,8 @@ pub struct FinalTrees {
     pub outcome: TrainingOutcome,
 }
 
-/// The number of rounds for each forest of the final fit. It is `best_round`, scaled up because the final fit also
-/// trains on the validation rows, unless they come from a separate file. `rows` has the last fold's row counts.
+/// The number of rounds for each forest of the final fit. It is `best_round`, scaled up for the validation rows that
+/// the final fit adds to the training rows. A separate validation file adds none. `rows` has the last fold's counts.
 pub fn final_rounds(config: &Config, best_round: u32, rows: RowCounts) -> u32 {
     let has_validation_file = config.data.valid.is_some();
     let added_rows = if has_validation_file { 0 } else { rows.valid };
@@ -31,9 +31,9 @@ pub fn final_rounds(config: &Config, best_round: u32, rows: RowCounts) -> u32 {
 /// Trains the final model of `config`, which must come from [`Config::for_final_fit`]. `observer` sees the rounds of
 /// all the seeds, numbered consecutively.
 pub fn fit_final(folds: &mut Folds, config: &Config, observer: &mut dyn Observer) -> Result<FinalTrees> {
-    let forests = params_for_each_seed(config, config.model.final_seeds);
+    let forest_params = params_for_each_seed(config, config.model.final_seeds);
     let equal_weight = 1.0;
-    folds.fit_weighted_average(forests.into_iter().map(|params| (params, equal_weight)).collect(), observer)
+    folds.fit_weighted_average(forest_params.into_iter().map(|params| (params, equal_weight)).collect(), observer)
 }
 
 /// The parameters of each of `seed_count` forests of `config`, which differ only in their seeds.
@@ -43,26 +43,26 @@ pub fn params_for_each_seed(config: &Config, seed_count: u32) -> Vec<TreeParams>
 }
 
 impl Folds<'_> {
-    /// Trains each of `forests` on all the rows, and averages them with their weights.
+    /// Trains a forest on all the rows for each entry of `params_and_weights`, and returns their weighted average.
     pub fn fit_weighted_average(
         &mut self,
-        forests: Vec<(TreeParams, f64)>,
+        params_and_weights: Vec<(TreeParams, f64)>,
         observer: &mut dyn Observer,
     ) -> Result<FinalTrees> {
-        let (params, weights): (Vec<_>, Vec<_>) = forests.into_iter().unzip();
+        let (forest_params, weights): (Vec<_>, Vec<_>) = params_and_weights.into_iter().unzip();
         let fits = match &mut self.trainers {
             Trainers::CurrentThread(trainer) => {
                 let (mut fits, mut earlier_rounds) = (Vec::new(), 0);
-                for params in params {
+                for params in forest_params {
                     fits.push(trainer.fit_all_rows(&params, &mut RoundRenumberer { observer, earlier_rounds })?);
                     earlier_rounds += params.schedule.rounds;
                 }
                 fits
             }
-            Trainers::Pool(pool, priority) => {
+            Trainers::Pool { pool, priority } => {
                 let fit: TrainerWork<TreeParams, _> =
                     |trainer, params, observer| trainer.fit_all_rows(&params, observer);
-                pool.map(*priority, params, fit, observer)?
+                pool.map(*priority, forest_params, fit, observer)?
             }
         };
         let (models, mut outcomes): (Vec<_>, Vec<_>) =

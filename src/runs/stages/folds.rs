@@ -1,8 +1,8 @@
 //! Cross-validates configs of boosted trees. The folds are prepared once, and reused for every config.
 //!
-//! With [`Config::pools_fold_predictions`], early stopping runs on the mean of the folds' learning curves, as in
-//! XGBoost's `cv`. The folds are then called *pooled*. Stopping each fold at its own best round would fit the noise in
-//! its validation rows, and make the score too good. Instead, all the folds are trained up to a common round, which is
+//! If [`Config::pools_fold_predictions`] is true, the folds are called *pooled*, and early stopping runs on the mean of
+//! their learning curves, as in XGBoost's `cv`. Stopping each fold at its own best round would fit the noise in its
+//! validation rows, and make the score too good. Instead, all the folds are trained up to a *common round*, which is
 //! raised until the mean curve triggers early stopping. The result does not depend on how far the common round is
 //! raised each time. (A [`TrainerPool`] is unrelated: it is a pool of threads.)
 
@@ -17,7 +17,7 @@ use crate::engine::metrics;
 use crate::engine::progress::{self, Observer, Round, StopReason, TrainingOutcome};
 use crate::engine::rounds::StoppingRule;
 use crate::engine::trees::initial_state::training_metrics;
-use crate::engine::trees::{BinnedTable, Model, TreeScores};
+use crate::engine::trees::{BinnedTable, Model, Tree, TreeScores};
 use crate::runs::record::scores::ScoresBySplit;
 use crate::runs::{HeldOut, Scores};
 use crate::support::error::{Error, Result};
@@ -35,6 +35,7 @@ pub struct FoldRecord {
     /// A description of the training and validation rows.
     pub parts: SplitSummary,
     pub best_round: u32,
+    /// The fold's scores at `best_round`.
     pub metrics: ScoresBySplit,
 }
 
@@ -82,9 +83,8 @@ pub struct Folds<'a> {
 pub(super) enum Trainers<'a> {
     /// The calling thread trains one fold after another.
     CurrentThread(FoldTrainer<'a>),
-    /// A pool of threads trains several folds at once. The number is the jobs' priority. Jobs with a lower number start
-    /// first.
-    Pool(&'a TrainerPool, u32),
+    /// A pool of threads trains several folds at once. The pool starts the jobs with the lowest `priority` first.
+    Pool { pool: &'a TrainerPool, priority: u32 },
 }
 
 /// The work on one fold.
@@ -119,11 +119,12 @@ pub fn predict_last_fold(
     if loaded.dataset.valid_targets.is_empty() || outcome.stop_reason == StopReason::OutOfMemory {
         return None;
     }
-    let index = loaded.fold_count.saturating_sub(1) as usize;
+    // `fold_count` is 0 for a single split.
+    let last_fold_index = loaded.fold_count.saturating_sub(1) as usize;
     if let Some(margins) = &outcome.valid_margins {
-        return Some(Ok(HeldOut::of_fold(model.target(), index, loaded, margins.clone())));
+        return Some(Ok(HeldOut::of_fold(model.target(), last_fold_index, loaded, margins.clone())));
     }
-    let fold = (index, loaded, binned);
+    let fold = (last_fold_index, loaded, binned);
     Some(held_out_predictions(session, fold, params, model, model.best_round()).map(|(_, held_out)| held_out))
 }
 
@@ -147,10 +148,10 @@ impl<'a> Folds<'a> {
 
     /// Jobs with a lower `priority` start first.
     pub fn on_pool(pool: &'a TrainerPool, priority: u32) -> Self {
-        Self { fold_count: pool.fold_count, trainers: Trainers::Pool(pool, priority) }
+        Self { fold_count: pool.fold_count, trainers: Trainers::Pool { pool, priority } }
     }
 
-    /// Calls `work` with folds that train on a pool of `plan`'s trainers, or on this thread if it has only one.
+    /// Calls `work` with folds that train on a pool of trainer threads, or on this thread if `plan` has one trainer.
     pub fn with_trainers<T>(
         rows: &UnsplitRows,
         session: &Session,
@@ -167,7 +168,7 @@ impl<'a> Folds<'a> {
     pub fn take_peak_bytes(&self) -> u64 {
         match &self.trainers {
             Trainers::CurrentThread(trainer) => trainer.session.take_peak_bytes(),
-            Trainers::Pool(pool, _) => pool.peak_bytes(),
+            Trainers::Pool { pool, .. } => pool.peak_bytes(),
         }
     }
 
@@ -197,24 +198,25 @@ impl<'a> Folds<'a> {
             }
         };
         let metrics = training_metrics(&params, last_fold.model.target().objective)?;
-        let (folds, best_round, ending) = if config.pools_fold_predictions() {
-            let (trained, best_round, ending) =
-                self.train_to_common_round(&params, metrics[0], last_fold, on_fold_start, observer)?;
-            (Vec::from_iter(trained.into_iter().map(Some)), Some(best_round), Some(ending))
+        let (fold_states, scoring_round, stop_reason) = if config.pools_fold_predictions() {
+            let stopping_metric = metrics[0];
+            let (trained_folds, best_round, stop_reason) =
+                self.train_to_common_round(&params, stopping_metric, last_fold, on_fold_start, observer)?;
+            (Vec::from_iter(trained_folds.into_iter().map(Some)), Some(best_round), Some(stop_reason))
         } else {
             (self.initial_fold_states(last_fold), None, None)
         };
-        let task = |(index, trained)| FoldTask { index, params: params.clone(), trained, scoring_round: best_round };
+        let to_task = |(index, trained)| FoldTask { index, params: params.clone(), trained, scoring_round };
+        let tasks = fold_states.into_iter().enumerate().map(to_task).collect();
         // Pooled folds have all been trained by now. Otherwise, only the last fold has.
         let untrained_count = if config.pools_fold_predictions() { 0 } else { self.fold_count - 1 };
-        let on_untrained_fold = &mut |index| {
+        let report_start_if_untrained = &mut |index| {
             if index < untrained_count {
                 on_fold_start(index);
             }
         };
-        let results =
-            self.run_tasks(folds.into_iter().enumerate().map(task).collect(), score_fold, on_untrained_fold, observer)?;
-        Ok(ValidationResult::from_fold_results(results, &metrics, ending))
+        let results = self.run_tasks(tasks, score_fold, report_start_if_untrained, observer)?;
+        Ok(ValidationResult::from_fold_results(results, &metrics, stop_reason))
     }
 
     /// One entry for each fold: `None` for the folds that are not yet trained, and then `last_fold`.
@@ -238,7 +240,7 @@ impl<'a> Folds<'a> {
                 };
                 tasks.into_iter().map(run_task).collect()
             }
-            Trainers::Pool(pool, priority) => {
+            Trainers::Pool { pool, priority } => {
                 if let Some(first) = tasks.first() {
                     on_fold_start(first.index);
                 }
@@ -261,36 +263,45 @@ impl<'a> Folds<'a> {
         let mut common_round = last_fold.curve.len() as u32;
         let mut fold_states = self.initial_fold_states(last_fold);
         loop {
-            // Early stopping stays on, with a patience that never runs out, because that lets a fold that diverges keep
-            // its earlier rounds.
-            let common_schedule = Schedule { rounds: common_round, early_stopping_rounds: MAX_ROUNDS, ..schedule };
-            let params = TreeParams { schedule: common_schedule, ..params.clone() };
-            let mut tasks = Vec::new();
-            for (index, trained) in fold_states.iter_mut().enumerate() {
-                if trained.as_ref().is_none_or(|trained| trained.curve.len() != common_round as usize) {
-                    tasks.push(FoldTask {
-                        index,
-                        params: params.clone(),
-                        trained: trained.take(),
-                        scoring_round: None,
-                    });
-                }
-            }
-            let mut extended_folds = self.run_tasks(tasks, train_fold, on_fold_start, observer)?.into_iter();
-            let folds =
-                Vec::from_iter(fold_states.into_iter().filter_map(|trained| trained.or_else(|| extended_folds.next())));
+            let folds = self.train_to_round(common_round, params, fold_states, on_fold_start, observer)?;
             let curves = Vec::from_iter(folds.iter().map(|fold| &fold.curve[..]));
-            let (best_round, ending) = early_stop_on_mean_curve(&curves, metric, schedule);
+            let (best_round, stop_reason) = early_stop_on_mean_curve(&curves, metric, schedule);
             // Only a fold that has diverged ends before the common round.
             let has_diverged = curves.iter().any(|curve| curve.len() < common_round as usize);
-            if ending.is_some() || has_diverged {
-                return Ok((folds, best_round, ending.unwrap_or(StopReason::EarlyStopping)));
+            if stop_reason.is_some() || has_diverged {
+                return Ok((folds, best_round, stop_reason.unwrap_or(StopReason::EarlyStopping)));
             }
             let min_next_common_round = common_round + (f64::from(common_round) * MIN_EXTENSION_FRACTION).ceil() as u32;
-            let target_round = (best_round + schedule.early_stopping_rounds).max(min_next_common_round);
+            let earliest_stopping_round = best_round + schedule.early_stopping_rounds;
+            let target_round = earliest_stopping_round.max(min_next_common_round);
             common_round = target_round.next_multiple_of(schedule.eval_every).min(schedule.rounds);
             fold_states = folds.into_iter().map(Some).collect();
         }
+    }
+
+    /// Trains each fold that is not yet at `common_round` up to that round, and returns all the folds in order.
+    fn train_to_round(
+        &mut self,
+        common_round: u32,
+        params: &TreeParams,
+        mut fold_states: Vec<Option<TrainedFold>>,
+        on_fold_start: &mut dyn FnMut(usize),
+        observer: &mut dyn Observer,
+    ) -> Result<Vec<TrainedFold>> {
+        // Early stopping stays on, with a patience that never runs out, because that lets a fold that diverges keep its
+        // earlier rounds.
+        let schedule = Schedule { rounds: common_round, early_stopping_rounds: MAX_ROUNDS, ..params.schedule };
+        let params = TreeParams { schedule, ..params.clone() };
+        let mut tasks = Vec::new();
+        for (index, state) in fold_states.iter_mut().enumerate() {
+            let is_at_common_round = state.as_ref().is_some_and(|fold| fold.curve.len() == common_round as usize);
+            if !is_at_common_round {
+                tasks.push(FoldTask { index, params: params.clone(), trained: state.take(), scoring_round: None });
+            }
+        }
+        // Each task left a `None` in `fold_states`, which its result replaces.
+        let mut task_results = self.run_tasks(tasks, train_fold, on_fold_start, observer)?.into_iter();
+        Ok(fold_states.into_iter().filter_map(|state| state.or_else(|| task_results.next())).collect())
     }
 }
 
@@ -300,75 +311,76 @@ fn train_fold(trainer: &mut FoldTrainer, task: FoldTask, observer: &mut dyn Obse
 
 /// Scores a fold, after training it if that has not been done.
 fn score_fold(trainer: &mut FoldTrainer, task: FoldTask, observer: &mut dyn Observer) -> Result<FoldResult> {
-    let FoldTask { index, params, trained, scoring_round: best_round } = task;
+    let FoldTask { index, params, trained, scoring_round } = task;
     let TrainedFold { model, curve } =
         trained.map_or_else(|| trainer.train_fold(index, &params, None, observer), Ok)?;
-    let (session, best_round) = (trainer.session, best_round.unwrap_or(model.best_round()));
+    let (session, best_round) = (trainer.session, scoring_round.unwrap_or(model.best_round()));
     let PreparedFold { loaded, binned, .. } = trainer.load_and_bin(TrainingRows::Fold(index), &params, observer)?;
     let (scores, held_out) = held_out_predictions(session, (index, loaded, binned), &params, &model, best_round)?;
 
-    let metric_kinds = training_metrics(&params, model.target().objective)?;
-    let metrics = ScoresBySplit {
-        train: to_scores(&metric_kinds, &scores.train),
-        valid: to_scores(&metric_kinds, &scores.valid),
-        ..ScoresBySplit::default()
-    };
-    let fold = FoldRecord {
+    let metrics = training_metrics(&params, model.target().objective)?;
+    let record = FoldRecord {
         fold: index as u32 + 1,
         rows: loaded.row_counts,
         parts: loaded.split_summary.clone(),
         best_round,
-        metrics,
+        metrics: ScoresBySplit {
+            train: to_scores(&metrics, &scores.train),
+            valid: to_scores(&metrics, &scores.valid),
+            ..ScoresBySplit::default()
+        },
     };
-    let node_count: usize = model.trees_of_first_rounds(best_round).iter().map(|tree| tree.0.len()).sum();
+    let node_count: usize = model.trees_of_first_rounds(best_round).iter().map(|Tree(nodes)| nodes.len()).sum();
     let cost = RoundCost {
         seconds: curve.last().map_or(0.0, |last| last.seconds / f64::from(last.round)),
         nodes: node_count as f64 / f64::from(best_round.max(1)),
     };
-    Ok(FoldResult { record: fold, scores, held_out, curve, cost })
+    Ok(FoldResult { record, scores, held_out, curve, cost })
 }
 
 /// Applies early stopping to the mean of the curves. Returns the best round so far, and why training ends if it does.
 fn early_stop_on_mean_curve(curves: &[&[Round]], metric: Metric, schedule: Schedule) -> (u32, Option<StopReason>) {
     let mut stopping = StoppingRule::new(metric, schedule, /* resumed_position */ None);
     let common_length = curves.iter().map(|curve| curve.len()).min().unwrap_or(0) as u32;
-    let (mut last_round, mut ending) = (0, None);
-    while last_round < common_length && ending.is_none() {
+    let (mut last_round, mut stop_reason) = (0, None);
+    while last_round < common_length && stop_reason.is_none() {
         last_round += 1;
         if stopping.is_evaluation_round(last_round) {
             let valid = mean_scores(curves.iter().map(|curve| &curve[last_round as usize - 1].valid));
-            ending = stopping.record_round(
+            stop_reason = stopping.record_round(
                 &Round { round: last_round, seconds: 0.0, train: Vec::new(), valid },
                 /* is_last */ false,
             );
         }
     }
-    (stopping.best().map_or(last_round, |best| best.round), ending)
+    (stopping.best().map_or(last_round, |best| best.round), stop_reason)
 }
 
 /// Each metric's mean over the folds in which it is defined.
-fn mean_scores<'a>(folds: impl Iterator<Item = &'a progress::Scores> + Clone) -> progress::Scores {
-    let mean = |metric: usize| {
-        let defined_scores = Vec::from_iter(folds.clone().filter_map(|scores| *scores.get(metric)?));
+fn mean_scores<'a>(scores_by_fold: impl Iterator<Item = &'a progress::Scores> + Clone) -> progress::Scores {
+    let mean = |metric_index: usize| {
+        let defined_scores = Vec::from_iter(scores_by_fold.clone().filter_map(|scores| *scores.get(metric_index)?));
         (!defined_scores.is_empty()).then(|| defined_scores.iter().sum::<f64>() / defined_scores.len() as f64)
     };
-    (0..folds.clone().map(Vec::len).max().unwrap_or(0)).map(mean).collect()
+    let metric_count = scores_by_fold.clone().map(Vec::len).max().unwrap_or(0);
+    (0..metric_count).map(mean).collect()
 }
 
 /// Pairs every metric with its score.
 fn to_scores(metrics: &[Metric], scores: &[Option<f64>]) -> Scores {
-    Scores::new(metrics, scores, |_| true)
+    let keep_all = |_| true;
+    Scores::new(metrics, scores, keep_all)
 }
 
 impl ValidationResult {
-    fn from_fold_results(mut results: Vec<FoldResult>, metrics: &[Metric], ending: Option<StopReason>) -> Self {
+    fn from_fold_results(mut results: Vec<FoldResult>, metrics: &[Metric], stop_reason: Option<StopReason>) -> Self {
         let held_out = HeldOut::merge(results.iter_mut().map(|result| std::mem::take(&mut result.held_out)));
         let train = to_scores(metrics, &mean_scores(results.iter().map(|result| &result.scores.train)));
         let valid = to_scores(metrics, &metrics::compute_metrics(&held_out.target, metrics, held_out.as_scored_rows()));
         let fold_count = results.len() as f64;
         Self {
             best_round: results.last().map_or(0, |result| result.record.best_round),
-            stop_reason: ending,
+            stop_reason,
             held_out,
             pooled_scores: ScoresBySplit { train, valid, ..ScoresBySplit::default() },
             baseline: to_scores(metrics, &mean_scores(results.iter().map(|result| &result.scores.baseline))),

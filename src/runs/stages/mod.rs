@@ -23,8 +23,8 @@ fn check_training_completed(outcome: &TrainingOutcome) -> Result<()> {
         StopReason::AllRounds | StopReason::EarlyStopping => Ok(()),
         StopReason::Stopped => Err(Error::Interrupted),
         StopReason::OutOfMemory => {
-            let shortage = outcome.out_of_memory_warning().map_or("", |shortage| &shortage.text);
-            Err(Error::device(format!("the device ran out of memory: {shortage}")))
+            let details = outcome.out_of_memory_warning().map_or("", |warning| &warning.text);
+            Err(Error::device(format!("the device ran out of memory: {details}")))
         }
     }
 }
@@ -36,10 +36,10 @@ mod tests {
 
     #[test]
     fn training_that_ran_out_of_memory_is_not_scored() {
-        let outcome = |ending| TrainingOutcome {
+        let outcome = |stop_reason| TrainingOutcome {
             rounds: 3,
             best_round: 3,
-            stop_reason: ending,
+            stop_reason,
             train: Vec::new(),
             valid: Vec::new(),
             first_metric_estimate: None,

@@ -21,10 +21,11 @@ const MAX_CACHED_CELLS: usize = 128 << 20;
 const MAX_SHARED_BYTES: usize = 1 << 30;
 
 /// The number of binned folds of this size that each of `trainer_count` trainers may keep.
-pub fn max_cached_folds(rows: usize, features: usize, trainer_count: usize) -> usize {
+pub fn max_cached_folds(row_count: usize, feature_count: usize, trainer_count: usize) -> usize {
     // A row's targets and ids take about as much memory as this many cells.
     const ROW_OVERHEAD_IN_CELLS: usize = 24;
-    (MAX_CACHED_CELLS / trainer_count / (rows * (features + ROW_OVERHEAD_IN_CELLS)).max(1)).max(1)
+    let cells_per_fold = row_count * (feature_count + ROW_OVERHEAD_IN_CELLS);
+    (MAX_CACHED_CELLS / trainer_count / cells_per_fold.max(1)).max(1)
 }
 
 /// The rows that a model learns from.
@@ -41,6 +42,7 @@ pub enum TrainingRows {
 struct BinsKey {
     rows: TrainingRows,
     max_bins: u32,
+    /// The settings of the engineered features, such as target encodings.
     features: FeaturesConfig,
 }
 
@@ -59,7 +61,7 @@ pub struct SharedBins {
     slots: Mutex<Vec<(BinsKey, BinsSlot)>>,
 }
 
-/// Holds one binned fold, serialised to bytes.
+/// Holds one binned fold, serialised to bytes. It is empty until the fold has been binned.
 type BinsSlot = Arc<Mutex<Vec<u8>>>;
 
 impl SharedBins {
@@ -99,11 +101,11 @@ impl<'a> FoldTrainer<'a> {
     pub fn for_pool(
         trainer_count: usize,
         shared_bins: &'a SharedBins,
-        rows: &'a UnsplitRows,
+        unsplit_rows: &'a UnsplitRows,
         session: &'a Session,
     ) -> Self {
         let shared_bins = (trainer_count > 1).then_some(shared_bins);
-        Self { shared_bins, trainer_count, ..Self::new(rows, session) }
+        Self { shared_bins, trainer_count, ..Self::new(unsplit_rows, session) }
     }
 
     /// Trains one fold, from the start or continuing from `earlier_training`.
@@ -124,11 +126,13 @@ impl<'a> FoldTrainer<'a> {
             params.metrics = training_metrics(&params, loaded.dataset.target.objective)?;
             params.metrics.truncate(1);
         }
+        // The checkpoint leaves out any trees inherited from a warm-start model, since `params` supplies those.
         let (trees, curve) =
             earlier_training.map(|trained| (trained.model.into_own_trees(), trained.curve)).unwrap_or_default();
-        let checkpoint = curve
-            .last()
-            .map(|last| Checkpoint { position: TrainingPosition { last: last.clone(), best: None }, state: trees });
+        let checkpoint = curve.last().map(|last_round| Checkpoint {
+            position: TrainingPosition { last: last_round.clone(), best: None },
+            state: trees,
+        });
         let mut recorder = CurveRecorder { observer, curve };
         let (model, outcome) = session.boost(
             binned,
@@ -178,17 +182,17 @@ impl<'a> FoldTrainer<'a> {
         Ok(&self.prepared_folds[self.prepared_folds.len() - 1])
     }
 
-    /// Frees folds until there is room for one more of the same size.
+    /// Frees the least recently used folds until there is room for one more of the same size.
     fn evict_folds(&mut self, params: &TreeParams) {
         let Some(PreparedFold { loaded: LoadedDataset { dataset, .. }, .. }) = self.prepared_folds.first() else {
             return;
         };
-        let rows = dataset.train_targets.len() + dataset.valid_targets.len();
+        let row_count = dataset.train_targets.len() + dataset.valid_targets.len();
         // Under a memory budget, keep only one fold at a time.
         let max_folds = if params.memory_budget.is_some() {
             1
         } else {
-            max_cached_folds(rows, dataset.features.len(), self.trainer_count)
+            max_cached_folds(row_count, dataset.features.len(), self.trainer_count)
         };
         let count_with_new_fold = self.prepared_folds.len() + 1;
         self.prepared_folds.drain(..count_with_new_fold.saturating_sub(max_folds));
@@ -204,14 +208,14 @@ impl<'a> FoldTrainer<'a> {
     ) -> Result<BinnedTable> {
         let Some(shared_bins) = self.shared_bins else { return self.session.bin(&loaded.dataset, params, observer) };
         let slot = shared_bins.slot(key);
-        let mut shared_bytes = slot.lock().unwrap_or_else(PoisonError::into_inner);
-        if !shared_bytes.is_empty() {
-            return self.session.restore_bins(&loaded.dataset, params, &mut shared_bytes.as_slice());
+        let mut serialized_bins = slot.lock().unwrap_or_else(PoisonError::into_inner);
+        if !serialized_bins.is_empty() {
+            return self.session.restore_bins(&loaded.dataset, params, &mut serialized_bins.as_slice());
         }
         let binned = self.session.bin(&loaded.dataset, params, observer)?;
         let mut bytes = Vec::new();
         binned.write_to(&mut bytes)?;
-        *shared_bytes = bytes;
+        *serialized_bins = bytes;
         Ok(binned)
     }
 }

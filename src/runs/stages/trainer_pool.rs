@@ -1,13 +1,13 @@
 //! Trains several small models at once on one device.
 //!
 //! A round of a small model is a chain of short steps, which leaves most of a GPU or of a many-core CPU idle. So each
-//! trainer in the pool is a thread with a CUDA stream or a thread pool of its own, and takes jobs from a common queue.
+//! trainer in the pool is a thread with its own CUDA stream or Rayon pool, and takes jobs from a common queue.
 //! Trees do not depend on the device or on the number of threads, so a model is the same as one that is trained alone.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
-use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{Scope, ScopedJoinHandle};
 use std::time::Duration;
@@ -21,11 +21,11 @@ use crate::runs::Record;
 use crate::support::error::{Error, Result};
 
 const TRAINER_COUNT_VARIABLE: &str = "HOTHOUSE_PARALLEL_FITS";
-/// A GPU has this many hardware queues by default, and further streams would wait behind each other.
+/// CUDA maps streams onto this many hardware queues by default, so further streams would wait behind each other.
 const MAX_GPU_TRAINERS: usize = 8;
 /// A model with this many cells (rows times columns) keeps a GPU busy by itself.
 const CELLS_PER_GPU: u64 = 100_000_000;
-/// Training a model can keep one CPU thread busy per this many cells of its table.
+/// A model with this many cells keeps one CPU thread busy, and a larger model keeps proportionally more busy.
 const CELLS_PER_THREAD: u64 = 1_500_000;
 /// A model that trains in less time than this is not worth starting threads for.
 const MIN_SECONDS_FOR_POOL: f64 = 0.02;
@@ -57,18 +57,20 @@ impl TrainerPoolPlan {
         config: &Config,
         max_trainers: usize,
     ) -> Result<Self> {
-        let rows = run.rows.unwrap_or_default();
+        let row_counts = run.rows.unwrap_or_default();
+        let cell_count = (row_counts.train + row_counts.valid) * column_count as u64;
         let is_tuning = run.tune.is_some();
         let useful_trainer_count = if run.seconds.train < MIN_SECONDS_FOR_POOL && !is_tuning {
             1
         } else {
-            Self::max_useful_trainers((rows.train + rows.valid) * column_count as u64, session.is_gpu())
+            Self::max_useful_trainers(cell_count, session.is_gpu())
         };
-        let (available_bytes, overhead_bytes) =
+        let (available_bytes, overhead_bytes_per_trainer) =
             (session.available_bytes(config.memory.budget)?, session.concurrent_overhead_bytes());
-        let can_share_device = session.communicator.is_single_rank() && run.streaming.is_none();
+        let data_fits_on_device = run.streaming.is_none();
+        let can_share_device = session.communicator.is_single_rank() && data_fits_on_device;
         let count_that_fits = if can_share_device {
-            available_bytes / (PEAK_MEMORY_MULTIPLE * run.memory.peak_bytes + overhead_bytes)
+            available_bytes / (PEAK_MEMORY_MULTIPLE * run.memory.peak_bytes + overhead_bytes_per_trainer)
         } else {
             1
         };
@@ -77,7 +79,7 @@ impl TrainerPoolPlan {
             .min(count_that_fits as usize)
             .max(1);
         let bytes_per_trainer =
-            if count == 1 { available_bytes } else { available_bytes / count as u64 - overhead_bytes };
+            if count == 1 { available_bytes } else { available_bytes / count as u64 - overhead_bytes_per_trainer };
         Ok(Self { trainer_count: count, bytes_per_trainer })
     }
 
@@ -87,7 +89,8 @@ impl TrainerPoolPlan {
         if is_gpu {
             ((CELLS_PER_GPU / cells) as usize).min(MAX_GPU_TRAINERS).min(threads)
         } else {
-            threads / cells.div_ceil(CELLS_PER_THREAD) as usize
+            let threads_per_trainer = cells.div_ceil(CELLS_PER_THREAD) as usize;
+            threads / threads_per_trainer
         }
     }
 
@@ -98,18 +101,18 @@ impl TrainerPoolPlan {
         session: &Session,
         work: &'scope (impl Fn(Result<Session>) -> Output + Sync),
     ) -> Vec<ScopedJoinHandle<'scope, Output>> {
-        // Only several trainers on a CPU get a Rayon pool each. A single trainer uses the global pool, and so do
-        // trainers on a GPU, which leave little work for the host.
+        // When several trainers share the CPU, each gets its own Rayon pool. A single trainer uses the global pool, and
+        // so do trainers on a GPU, which leave little work for the host.
         let has_own_thread_pools = !session.is_gpu() && self.trainer_count > 1;
         let spawn_trainer = |index: usize| {
-            let trainer_session = session.share_among_threads(self.bytes_per_trainer, self.trainer_count);
+            let unopened_session = session.share_among_threads(self.bytes_per_trainer, self.trainer_count);
             // Adding `index` gives the leftover threads to the last trainers, one each.
             let thread_count = ((rayon::current_num_threads() + index) / self.trainer_count).max(1);
             scope.spawn(move || {
                 let build_thread_pool = || rayon::ThreadPoolBuilder::new().num_threads(thread_count).build().ok();
                 match has_own_thread_pools.then(build_thread_pool).flatten() {
-                    Some(pool) => pool.install(|| work(trainer_session.open())),
-                    None => work(trainer_session.open()),
+                    Some(pool) => pool.install(|| work(unopened_session.open())),
+                    None => work(unopened_session.open()),
                 }
             })
         };
@@ -129,7 +132,7 @@ fn trainer_count_from_environment() -> Result<Option<usize>> {
 
 #[derive(Default)]
 struct JobQueue {
-    /// By priority, lowest first, and then in the order of arrival.
+    /// The key is the job's priority and then its number in the order of submission. The lowest key starts first.
     jobs: BTreeMap<(u32, u64), Job>,
     submitted_count: u64,
     is_closed: bool,
@@ -145,7 +148,7 @@ pub struct TrainerPool {
     predicted_bytes: AtomicU64,
 }
 
-/// Ends the trainers when it is dropped, even by a panic.
+/// Closes the pool's queue when it is dropped, so that the trainer threads end even if the caller panics.
 struct CloseOnDrop<'a>(&'a TrainerPool);
 
 impl Drop for CloseOnDrop<'_> {
@@ -209,38 +212,52 @@ impl TrainerPool {
                     sender.send((position, result)).ok();
                 }
             });
-            let mut queue = self.lock_queue();
-            queue.submitted_count += 1;
-            let order_key = (priority, queue.submitted_count);
-            queue.jobs.insert(order_key, job);
-            self.queue_changed.notify_one();
+            self.submit(priority, job);
         }
         drop(sender);
 
-        let mut results = BTreeMap::new();
-        let mut wait = || {
-            while results.len() < item_count {
-                match receiver.recv_timeout(POLL_PERIOD) {
-                    Ok((position, result)) => drop(results.insert(position, result?)),
-                    Err(RecvTimeoutError::Timeout) => {}
-                    Err(RecvTimeoutError::Disconnected) => return Err(Error::other("a training thread failed")),
-                }
-                if let Some(ready) = group.largest_ready_report.lock().unwrap_or_else(PoisonError::into_inner).take() {
-                    self.predicted_bytes.fetch_max(ready.predicted_bytes, Relaxed);
-                    observer.report(Progress::Ready(ready));
-                }
-                let round = group.total_rounds.load(Relaxed);
-                observer.report(Progress::Round(Round { round, seconds: 0.0, train: Vec::new(), valid: Vec::new() }));
-                if results.len() < item_count && observer.should_stop() {
-                    return Err(Error::Interrupted);
-                }
-            }
-            Ok(())
-        };
-        let wait_result = wait();
+        let results = self.wait_for_results(&group, &receiver, item_count, observer);
         group.is_abandoned.store(true, Relaxed);
         self.peak_bytes.fetch_max(group.peak_bytes.load(Relaxed), Relaxed);
-        wait_result.map(|()| results.into_values().collect())
+        results
+    }
+
+    fn submit(&self, priority: u32, job: Job) {
+        let mut queue = self.lock_queue();
+        queue.submitted_count += 1;
+        let order_key = (priority, queue.submitted_count);
+        queue.jobs.insert(order_key, job);
+        self.queue_changed.notify_one();
+    }
+
+    /// Collects the outputs of `group`'s jobs, and meanwhile passes their progress on to `observer`. Each job sends its
+    /// item's position with its result. The first error ends the wait.
+    fn wait_for_results<Output>(
+        &self,
+        group: &JobGroup,
+        receiver: &Receiver<(usize, Result<Output>)>,
+        job_count: usize,
+        observer: &mut dyn Observer,
+    ) -> Result<Vec<Output>> {
+        let mut outputs = BTreeMap::new();
+        while outputs.len() < job_count {
+            match receiver.recv_timeout(POLL_PERIOD) {
+                Ok((position, result)) => drop(outputs.insert(position, result?)),
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => return Err(Error::other("a training thread failed")),
+            }
+            if let Some(ready) = group.largest_ready_report.lock().unwrap_or_else(PoisonError::into_inner).take() {
+                self.predicted_bytes.fetch_max(ready.predicted_bytes, Relaxed);
+                observer.report(Progress::Ready(ready));
+            }
+            // The jobs' total number of rounds is reported as the number of a round that has no scores.
+            let round = group.total_rounds.load(Relaxed);
+            observer.report(Progress::Round(Round { round, seconds: 0.0, train: Vec::new(), valid: Vec::new() }));
+            if outputs.len() < job_count && observer.should_stop() {
+                return Err(Error::Interrupted);
+            }
+        }
+        Ok(outputs.into_values().collect())
     }
 
     /// The loop of one trainer's thread.
@@ -316,7 +333,7 @@ mod tests {
                 &Session::open(device).unwrap(),
                 TrainerPoolPlan { trainer_count, bytes_per_trainer: 1 << 30 },
                 |folds| {
-                    // The later configs reuse the trainers' bins and spare allocations.
+                    // The later configs reuse the binned folds, and the device memory that the earlier ones freed.
                     [(4, 0), (0, 7), (2, 0)].map(|(max_depth, max_leaves)| {
                         let mut config = config.clone();
                         (config.model.max_depth, config.model.max_leaves) = (max_depth, max_leaves);
@@ -329,7 +346,7 @@ mod tests {
                 },
             )
         };
-        assert_eq!(train(device, 4), train(DeviceChoice::Cpu, 1));
+        assert_eq!(train(device, /* trainer_count */ 4), train(DeviceChoice::Cpu, /* trainer_count */ 1));
     }
 
     #[test]

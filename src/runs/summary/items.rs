@@ -24,9 +24,9 @@ pub fn primary_score_text(run: &Record) -> Option<String> {
 }
 
 /// Scores of the run's held-out rows, followed by how those rows were chosen.
-pub fn held_out_scores_text(run: &Record, held_out: &Scores) -> Option<String> {
+pub fn held_out_scores_text(run: &Record, held_out_scores: &Scores) -> Option<String> {
     let split = run.split_text().map(|text| format!(" ({text})")).unwrap_or_default();
-    Some(scores_text(held_out)? + &split)
+    Some(scores_text(held_out_scores)? + &split)
 }
 
 pub fn out_of_time_scores_text(run: &Record) -> Option<String> {
@@ -38,36 +38,42 @@ pub fn status_text(status: Status, wait_reason: Option<&str>) -> String {
     wait_reason.map_or_else(|| status.name().to_owned(), |reason| format!("{} ({reason})", status.name()))
 }
 
-/// Names run `id`, which a refit retrained on all the rows, and points to its validation scores if it has any.
-pub(super) fn refit_of_text(id: &str, store: &Store) -> String {
-    let is_validated = store.record(id).is_ok_and(|original| !original.metrics.valid.is_empty());
-    if is_validated { format!("run {id}, whose scores are the ones to quote") } else { format!("run {id}") }
+/// For a refit (a run that trains another run's config again on all the rows), names the original run. If the original
+/// has validation scores, the text refers the reader to them.
+pub(super) fn refit_of_text(original_id: &str, store: &Store) -> String {
+    let is_validated = store.record(original_id).is_ok_and(|original| !original.metrics.valid.is_empty());
+    if is_validated {
+        format!("run {original_id}, whose scores are the ones to quote")
+    } else {
+        format!("run {original_id}")
+    }
 }
 
 pub(super) fn status_and_rounds_text(run: &Record) -> String {
-    let text = status_text(run.status, run.wait_reason.as_deref());
+    let status = status_text(run.status, run.wait_reason.as_deref());
     if let Some(rounds) = run.ensemble_rounds() {
-        return format!("{text}, an ensemble with {} in all", counted(rounds.into(), "round"));
+        return format!("{status}, an ensemble with {} in all", counted(rounds.into(), "round"));
     }
-    let mut status = format!("{text}, {} rounds", run.rounds_and_limit_text(" of "));
+    let mut text = format!("{status}, {} rounds", run.rounds_and_limit_text(/* separator */ " of "));
     if run.ending == Some(StopReason::EarlyStopping) {
-        status += ", by early stopping";
+        text += ", by early stopping";
     }
-    if let Some(best) = run.best_round.filter(|best| *best != run.rounds) {
+    if let Some(best_round) = run.best_round.filter(|best_round| *best_round != run.rounds) {
+        // A run that pools its cross-validation folds' scores always goes on to a final fit, which retrains the model.
         let is_model_retrained = run.final_fit.is_some() || run.has_pooled_fold_scores();
-        let introduction = if is_model_retrained { "the best was" } else { "the model keeps the best," };
-        status += &format!("; {introduction} {best}");
+        let phrase = if is_model_retrained { "the best was" } else { "the model keeps the best," };
+        text += &format!("; {phrase} {best_round}");
     }
     if let Some(pid) = run.pid.filter(|_| run.status.is_queued_or_running()) {
-        status += &format!(" (pid {pid})");
+        text += &format!(" (pid {pid})");
     }
-    status
+    text
 }
 
 /// A line for each MPI rank.
 pub(super) fn mpi_ranks_text(run: &Record) -> Option<String> {
     let lines =
-        Vec::from_iter(run.per_rank.iter().enumerate().map(|(number, rank)| format!("{number}: {}", rank.to_text())));
+        Vec::from_iter(run.per_rank.iter().enumerate().map(|(rank, details)| format!("{rank}: {}", details.to_text())));
     (!lines.is_empty()).then(|| lines.join("\n"))
 }
 
@@ -82,7 +88,11 @@ pub(super) fn rows_text(run: &Record) -> Option<String> {
 /// The suffix for the counts of training and validation rows. With cross-validation, it says that the counts are for
 /// the last fold.
 pub(super) fn last_fold_note(run: &Record) -> &'static str {
-    if run.planned_folds.is_some() { " in the last fold" } else { "" }
+    if uses_cross_validation(run) { " in the last fold" } else { "" }
+}
+
+fn uses_cross_validation(run: &Record) -> bool {
+    run.planned_folds.is_some()
 }
 
 /// The validation scores. If the folds are pooled (all their out-of-fold predictions are scored at once), the text says
@@ -99,25 +109,26 @@ pub fn skipped_rows_text(skipped_count: u64, filtered_count: u64) -> String {
     format!("{} skipped{filter_note}", units::count(skipped_count))
 }
 
-/// A line each for the training, validation and test rows, if they have dates, positives or queries to report.
+/// A line each for the training, validation and test rows, if they have a date range, a count of positive examples or
+/// a count of ranking queries to report.
 pub(super) fn split_details_text(run: &Record) -> Option<String> {
-    let reportable_splits = run.split_summary.named_sets().filter(|(_, split_summary)| {
+    let reportable_sets = run.split_summary.named_sets().filter(|(_, set)| {
         // `from` is the earliest time, which is set only in a split by time.
-        let has_dates = split_summary.from.is_some();
-        has_dates || split_summary.positives.is_some() || split_summary.queries.is_some()
+        let has_dates = set.from.is_some();
+        has_dates || set.positives.is_some() || set.queries.is_some()
     });
-    let lines: Vec<_> =
-        reportable_splits.map(|(name, split_summary)| format!("{name:<5} {}", split_summary.to_text())).collect();
+    let lines: Vec<_> = reportable_sets.map(|(name, set)| format!("{name:<5} {}", set.to_text())).collect();
     (!lines.is_empty()).then(|| lines.join("\n"))
 }
 
-/// The mean and standard deviation, followed by a line for each fold.
+/// The mean and standard deviation of the cross-validation folds' scores, followed by a line for each fold.
 pub(super) fn folds_text(run: &Record) -> Option<String> {
     let model_note = if run.has_pooled_fold_scores() { "" } else { "; the model is the last fold's" };
     let summary = format!("{} (mean and standard deviation{model_note})", run.cross_validation.as_ref()?.to_text());
     let lines = run.folds.iter().filter_map(|fold| {
-        let (scores, valid_rows) = (scores_text(&fold.metrics.valid)?, fold.parts.valid.as_ref()?.to_text());
-        Some(format!("{}: {scores} at round {}, on {valid_rows}", fold.fold, fold.best_round))
+        let (fold_number, split_summary) = (fold.fold, &fold.parts);
+        let (scores, valid_rows) = (scores_text(&fold.metrics.valid)?, split_summary.valid.as_ref()?.to_text());
+        Some(format!("{fold_number}: {scores} at round {}, on {valid_rows}", fold.best_round))
     });
     Some(std::iter::once(summary).chain(lines).collect::<Vec<_>>().join("\n"))
 }
@@ -127,7 +138,7 @@ pub(super) fn recommender_kind_text(run: &Record) -> Option<String> {
     Some(format!("{} of {}", run.kind.name(), user_and_item_text(run)?))
 }
 
-/// The settings whose columns Hothouse guessed, each with its column.
+/// The columns whose roles Hothouse guessed, as settings such as `data.user=customer`.
 pub(super) fn guessed_columns_text(run: &Record) -> Option<String> {
     let columns: Vec<_> = run.guessed_columns.iter().map(|(key, column)| format!("{key}={column}")).collect();
     (!columns.is_empty()).then(|| format!("{} (to guess nothing: --set data.guess=[])", columns.join("  ")))
@@ -205,12 +216,14 @@ pub(super) fn times_text(run: &Record) -> String {
 }
 
 pub(super) fn memory_text(run: &Record) -> String {
-    let (histogram_pool, peak) = (run.histograms, format!("{} at the peak", units::bytes(run.memory.peak_bytes)));
+    let peak_memory = format!("{} at the peak", units::bytes(run.memory.peak_bytes));
     if !run.kind.has_trees() {
-        return peak;
+        return peak_memory;
     }
+    // Trees keep their nodes' histograms in a pool of slots. `peak` is the most slots that were in use at once.
+    let histogram_pool = run.histograms;
     format!(
-        "{peak}; {} of {} histogram slots, {} evictions",
+        "{peak_memory}; {} of {} histogram slots, {} evictions",
         histogram_pool.peak,
         histogram_pool.slots,
         units::count(histogram_pool.evictions)
@@ -222,13 +235,13 @@ pub const RECENT_BASELINE: &str = "recent";
 /// The name of the baseline that recommends the items that each user already has.
 pub const BUY_AGAIN_BASELINE: &str = "buy again";
 
-/// The name of the main baseline. A recommender's ranking is compared with the most popular items, and anything else
-/// with a constant prediction.
+/// The name of the main baseline. For a recommender's ranking metric, that baseline recommends the most popular items.
+/// For any other metric, it is a constant prediction.
 pub fn baseline_name(run: &Record, metric: Metric) -> &'static str {
     if run.kind.is_recommender() && matches!(metric, Metric::Ranking(..)) { "popular" } else { "base" }
 }
 
-/// The baselines that a run has, with their names.
+/// The name and scores of each baseline that a run has, starting with the main one.
 pub fn baselines(run: &Record) -> Vec<(&'static str, &Scores)> {
     let main_baseline = run.baseline.0.first().map(|&(metric, _)| (baseline_name(run, metric), &run.baseline));
     let buy_again = (!run.repeat_baseline.is_empty()).then_some((BUY_AGAIN_BASELINE, &run.repeat_baseline));
@@ -253,7 +266,7 @@ pub(super) fn tags_text(run: &Record) -> Option<String> {
 
 /// The heading to show for the scores in `metrics.valid`.
 pub(super) fn valid_scores_heading(run: &Record) -> &'static str {
-    if run.planned_folds.is_some() && !run.has_pooled_fold_scores() { "last fold" } else { "valid" }
+    if uses_cross_validation(run) && !run.has_pooled_fold_scores() { "last fold" } else { "valid" }
 }
 
 /// The name of the target column or, for a recommender, the names of the user and item columns.
@@ -268,9 +281,10 @@ fn user_and_item_text(run: &Record) -> Option<String> {
 pub(super) fn interaction_counts_text(run: &Record) -> Option<String> {
     let InteractionCounts { users, items, pairs, unseen } = run.interaction_counts?;
     let [users, items, train, valid] = [users, items, pairs.train, pairs.valid].map(units::count);
-    let unseen = match [unseen.users, unseen.items].map(units::count) {
-        [users, items] if unseen.pairs > 0 => format!("; {users} users and {items} items unseen in training"),
-        _ => String::new(),
+    let unseen_note = if unseen.pairs > 0 {
+        format!("; {} users and {} items unseen in training", units::count(unseen.users), units::count(unseen.items))
+    } else {
+        String::new()
     };
-    Some(format!("{users} users, {items} items, {train} train pairs, {valid} valid{unseen}"))
+    Some(format!("{users} users, {items} items, {train} train pairs, {valid} valid{unseen_note}"))
 }

@@ -24,12 +24,14 @@ use crate::support::units::{bytes, count};
 /// The full summary as (heading, text) lines, for `hothouse show`.
 pub fn full_fields(run: &Record, store: &Store) -> Vec<(&'static str, String)> {
     let has_trained = run.rounds > 0 && run.imported_from.is_none();
-    let has_failed_without_model = run.status == Status::Failed && run.started.is_some() && run.model_hash.is_none();
-    let can_resume = run.status == Status::Died || has_failed_without_model;
+    let has_saved_model = run.model_hash.is_some();
+    let failed_while_training = run.status == Status::Failed && run.started.is_some() && !has_saved_model;
+    let should_suggest_resume = run.status == Status::Died || failed_while_training;
+    let has_training_ended = run.ending.is_some();
     let log_file = || Some(store.log_path(&run.id).ok().filter(|log_file| log_file.exists())?.display().to_string());
-    let has_ranking_baseline =
+    let has_popularity_baseline =
         run.kind.is_recommender() && run.baseline.0.iter().all(|(metric, _)| matches!(metric, Metric::Ranking(..)));
-    let baseline_note = if has_ranking_baseline { " (the most popular items)" } else { "" };
+    let baseline_note = if has_popularity_baseline { " (the most popular items)" } else { "" };
     let fields = [
         ("run", Some(format!("{} {}", run.id, run.name))),
         ("tags", tags_text(run)),
@@ -37,12 +39,13 @@ pub fn full_fields(run: &Record, store: &Store) -> Vec<(&'static str, String)> {
         ("sweep", run.sweep.as_ref().zip(run.trial).map(|(sweep, trial)| format!("{sweep}, trial {trial}"))),
         ("status", Some(status_and_rounds_text(run))),
         ("tune", run.tune.as_ref().map(|tuning| tuning.to_text())),
+        // The score of the default settings, and how the tuned model compares with it.
         ("defaults", run.tune.as_ref().and_then(|tuning| tuning.defaults_comparison_text())),
-        // Whether the best trial beats the other trials by more than sampling error.
+        // Whether the best tuning trial beats the other trials by more than sampling error.
         ("noise", run.tune.as_ref().and_then(|tuning| tuning.close_trials).map(winner_verdict_text)),
         ("error", run.error.as_ref().map(|failure| failure.message.clone())),
         ("log", (run.status == Status::Died).then(log_file).flatten()),
-        ("next", can_resume.then(|| format!("hothouse resume {}", run.sweep_or_run_id()))),
+        ("next", should_suggest_resume.then(|| format!("hothouse resume {}", run.sweep_or_run_id()))),
         ("imported", run.imported_from.clone()),
         ("device", device_text(run)),
         ("ranks", mpi_ranks_text(run)),
@@ -66,8 +69,9 @@ pub fn full_fields(run: &Record, store: &Store) -> Vec<(&'static str, String)> {
         (valid_scores_heading(run), valid_scores_text(run)),
         ("folds", folds_text(run)),
         ("test", held_out_scores_text(run, &run.metrics.test)),
-        // The out-of-time score, which is named after the setting `eval.latest`.
+        // The out-of-time score, on the most recent rows. The heading comes from the setting `eval.latest`.
         ("latest", out_of_time_scores_text(run)),
+        // A classifier's decision threshold.
         ("threshold", run.threshold_text()),
         ("baseline", scores_text(&run.baseline).map(|scores| scores + baseline_note)),
         (RECENT_BASELINE, scores_text(&run.recent_baseline).map(|scores| scores + " (the recently popular items)")),
@@ -75,7 +79,7 @@ pub fn full_fields(run: &Record, store: &Store) -> Vec<(&'static str, String)> {
         ("test base", test_baselines_text(run)),
         ("final fit", run.final_fit_text()),
         ("spectrum", Spectrum::summary(&run.singular_values, run.explained_variance)),
-        ("time", run.ending.map(|_| times_text(run))),
+        ("time", has_training_ended.then(|| times_text(run))),
         ("memory", has_trained.then(|| memory_text(run))),
         ("streaming", run.streaming.map(|streaming| streaming.to_string())),
         ("model", run.model_hash.clone()),
@@ -83,8 +87,8 @@ pub fn full_fields(run: &Record, store: &Store) -> Vec<(&'static str, String)> {
         // For a run that repeats another, whether it produced the same model.
         ("replay", run.replay_verdict()),
     ];
-    // Only these three fields have several lines, and only the first line gets the heading. In any other field, a line
-    // break comes from text that the user wrote.
+    // The fields "parts", "folds" and "ranks" are split into lines, and only the first line gets the heading. The other
+    // fields are left whole, since any line break in them comes from text that the user wrote.
     let split_into_lines = |(heading, text): (&'static str, Option<String>)| match (heading, text) {
         ("parts" | "folds" | "ranks", Some(text)) => {
             [heading].into_iter().chain(repeat("")).zip(text.lines().map(str::to_owned)).collect()
@@ -100,14 +104,16 @@ pub fn compact_fields(run: &Record) -> Vec<(&'static str, String)> {
     let swept_values =
         Vec::from_iter(run.swept_values.keys().map(|key| format!("{key} {}", run.swept_value_text(key)))).join(" · ");
     let objective = run.objective.map(|objective| format!(" ({})", objective.name())).unwrap_or_default();
-    let out_of_time = compact_scores_text(&run.metrics.out_of_time).zip(run.out_of_time_text());
-    let baseline = baselines(run).first().copied();
-    let rounds_text = |best: u32| match run.ensemble_rounds() {
+    let out_of_time_text = compact_scores_text(&run.metrics.out_of_time)
+        .zip(run.out_of_time_text())
+        .map(|(scores, scored_rows)| format!("{scores}, on {scored_rows}"));
+    let main_baseline = baselines(run).first().copied();
+    let rounds_text = |best_round: u32| match run.ensemble_rounds() {
         Some(rounds) => format!("{} in the whole ensemble", count(rounds.into())),
-        None => format!("{} trained, {} kept", count(run.rounds.into()), count(best.into())),
+        None => format!("{} trained, {} kept", count(run.rounds.into()), count(best_round.into())),
     };
     let rows = run.rows.map(|rows| [rows.read, rows.skipped, rows.train, rows.valid].map(count));
-    let peak_text = |predicted| format!("peak {}, predicted {}", bytes(run.memory.peak_bytes), bytes(predicted));
+    let peak_memory_text = |predicted| format!("peak {}, predicted {}", bytes(run.memory.peak_bytes), bytes(predicted));
     let has_trained_model = run.model_hash.is_some() && run.imported_from.is_none();
     let created = run.created.format("%F %R");
     let fields = [
@@ -127,13 +133,13 @@ pub fn compact_fields(run: &Record) -> Vec<(&'static str, String)> {
                 .map(|columns| format!("{}{objective} on {columns} in {}", run.kind.name(), run.data)),
         ),
         ("split", run.split_text()),
-        ("folds", run.cross_validation.as_ref().map(|folds| folds.to_text())),
+        ("folds", run.cross_validation.as_ref().map(|mean_and_std| mean_and_std.to_text())),
         ("test", compact_scores_text(&run.metrics.test)),
         (valid_scores_heading(run), compact_scores_text(&run.metrics.valid)),
-        ("latest", out_of_time.map(|(scores, out_of_time)| format!("{scores}, on {out_of_time}"))),
+        ("latest", out_of_time_text),
         ("threshold", run.threshold_text()),
         ("train", compact_scores_text(&run.metrics.train)),
-        (baseline.map_or("", |(name, _)| name), baseline.and_then(|(_, scores)| compact_scores_text(scores))),
+        (main_baseline.map_or("", |(name, _)| name), main_baseline.and_then(|(_, scores)| compact_scores_text(scores))),
         (RECENT_BASELINE, compact_scores_text(&run.recent_baseline)),
         (BUY_AGAIN_BASELINE, compact_scores_text(&run.repeat_baseline)),
         // Here "log" is a recommender's interaction log.
@@ -148,7 +154,7 @@ pub fn compact_fields(run: &Record) -> Vec<(&'static str, String)> {
             }),
         ),
         ("time", has_trained_model.then(|| validation_times_text(run))),
-        ("memory", run.memory.predicted_bytes.map(peak_text)),
+        ("memory", run.memory.predicted_bytes.map(peak_memory_text)),
         ("created", Some(format!("{created} UTC, by Hothouse {}, with seed {}", run.version, run.seed))),
     ];
     fields.into_iter().filter_map(|(heading, text)| Some((heading, text?))).collect()

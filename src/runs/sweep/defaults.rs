@@ -37,50 +37,81 @@ pub fn train_and_score_defaults(
     stop: &StopRequests,
 ) -> Result<DefaultsScore> {
     let _span = tracing::info_span!("reference").entered();
-    let mut config = Config { sweep: Default::default(), ..config.clone() };
+    let config = Config { sweep: Default::default(), ..config.clone() };
     let Some((metric, _)) = best_trial.primary_score() else { return Ok(DefaultsScore::default()) };
-    let compare_with_predictions = |defaults: &HeldOut| {
-        PairedDifference::of_predictions(
-            metric,
-            &store.held_out_predictions(&best_trial.id).ok()?.validation_rows(),
-            defaults,
-        )
-    };
     let is_cross_validated = best_trial.planned_folds.is_some();
-    if !is_cross_validated {
-        let mut prepared =
-            PreparedData::load(&config, BinCache::default(), &session.communicator, stop, &mut NoDisplay)?;
-        prepared.choose_half_life(&mut config, session, stop)?;
-        prepared.resolve_config(&mut config);
-        // Nothing records this training, so its reports are dropped.
-        let (observer, (reporter, _)) = (&mut StopOnlyObserver(stop), reporter::channel(stop));
-        let fitted =
-            prepared.train(session, &config, /* checkpoint */ None, reporter.observed_by(Some(observer)))?;
-        return match fitted.outcome.stop_reason {
-            StopReason::AllRounds | StopReason::EarlyStopping => {
-                let best_minus_defaults = match &fitted.held_out_predictions {
-                    Some(Ok(predictions)) => compare_with_predictions(predictions),
-                    _ if best_trial.kind.is_recommender() => {
-                        compare_recommenders(store, best_trial, &fitted, metric, session)
-                    }
-                    _ => None,
-                };
-                Ok(DefaultsScore { score: fitted.outcome.valid.first().copied().flatten(), best_minus_defaults })
-            }
-            StopReason::Stopped => Err(Error::Interrupted),
-            StopReason::OutOfMemory => Ok(DefaultsScore::default()),
-        };
+    if is_cross_validated {
+        score_by_cross_validation(store, config, best_trial, metric, session, stop)
+    } else {
+        score_on_single_split(store, config, best_trial, metric, session, stop)
     }
+}
+
+fn score_on_single_split(
+    store: &Store,
+    mut config: Config,
+    best_trial: &Record,
+    metric: Metric,
+    session: &Session,
+    stop: &StopRequests,
+) -> Result<DefaultsScore> {
+    let mut prepared = PreparedData::load(&config, BinCache::default(), &session.communicator, stop, &mut NoDisplay)?;
+    // Resolve the `auto` settings, starting with the half-life of a recommender's time decay.
+    prepared.choose_half_life(&mut config, session, stop)?;
+    prepared.resolve_config(&mut config);
+    // Nothing records this training, so the receiving end of the progress channel is not used.
+    let (reporter, _) = reporter::channel(stop);
+    let stop_observer = &mut StopOnlyObserver(stop);
+    let trained =
+        prepared.train(session, &config, /* checkpoint */ None, reporter.observed_by(Some(stop_observer)))?;
+    match trained.outcome.stop_reason {
+        StopReason::AllRounds | StopReason::EarlyStopping => {
+            let best_minus_defaults = match &trained.held_out_predictions {
+                Some(Ok(predictions)) => compare_predictions(store, best_trial, predictions, metric),
+                _ if best_trial.kind.is_recommender() => {
+                    compare_recommenders(store, best_trial, &trained, metric, session)
+                }
+                _ => None,
+            };
+            Ok(DefaultsScore { score: trained.outcome.valid.first().copied().flatten(), best_minus_defaults })
+        }
+        StopReason::Stopped => Err(Error::Interrupted),
+        StopReason::OutOfMemory => Ok(DefaultsScore::default()),
+    }
+}
+
+fn score_by_cross_validation(
+    store: &Store,
+    mut config: Config,
+    best_trial: &Record,
+    metric: Metric,
+    session: &Session,
+    stop: &StopRequests,
+) -> Result<DefaultsScore> {
     let rows = UnsplitRows::read(&config, &mut |_| stop.check())?;
     resolve_tree_defaults(&rows.build_last_fold()?, &mut config);
-    let plan = TrainerPoolPlan::based_on_run(best_trial, rows.feature_count(), session, &config, rows.fold_count())?;
-    let validated = Folds::with_trainers(&rows, session, plan, |folds| {
+    let max_trainers = rows.fold_count();
+    let plan = TrainerPoolPlan::based_on_run(best_trial, rows.feature_count(), session, &config, max_trainers)?;
+    let validation = Folds::with_trainers(&rows, session, plan, |folds| {
         folds.validate(&config, /* last_fold */ None, &mut |_| {}, &mut StopOnlyObserver(stop))
     })?;
-    let first_metric_scores = validated.folds.iter().filter_map(|fold| fold.metrics.valid.0.first());
-    let scores = Vec::from_iter(first_metric_scores.filter_map(|&(_, score)| score));
-    let score = (!scores.is_empty()).then(|| scores.iter().sum::<f64>() / scores.len() as f64);
-    Ok(DefaultsScore { score, best_minus_defaults: compare_with_predictions(&validated.held_out) })
+    let first_metric_scores = validation.folds.iter().filter_map(|fold| fold.metrics.valid.0.first());
+    let fold_scores = Vec::from_iter(first_metric_scores.filter_map(|&(_, score)| score));
+    let score = (!fold_scores.is_empty()).then(|| fold_scores.iter().sum::<f64>() / fold_scores.len() as f64);
+    let best_minus_defaults = compare_predictions(store, best_trial, &validation.held_out, metric);
+    Ok(DefaultsScore { score, best_minus_defaults })
+}
+
+/// The score of `best_trial` minus that of the defaults, on a table's validation rows. `None` if they cannot be
+/// compared.
+fn compare_predictions(
+    store: &Store,
+    best_trial: &Record,
+    default_predictions: &HeldOut,
+    metric: Metric,
+) -> Option<PairedDifference> {
+    let best_predictions = store.held_out_predictions(&best_trial.id).ok()?.validation_rows();
+    PairedDifference::of_predictions(metric, &best_predictions, default_predictions)
 }
 
 /// The score of `best_trial` minus that of `defaults`, over the held-out users. `None` if they cannot be compared.
@@ -106,7 +137,7 @@ fn compare_recommenders(
     std::fs::remove_file(&path).ok();
 
     let (default_pairs_hash, default_estimate) = default_result?;
-    let is_test = false;
-    let (best_pairs_hash, best_estimate) = score_model(store.held_out_recommender(&best_trial.id, is_test))?;
+    let (best_pairs_hash, best_estimate) =
+        score_model(store.held_out_recommender(&best_trial.id, /* is_test */ false))?;
     PairedDifference::new(metric, &best_estimate, &default_estimate).filter(|_| best_pairs_hash == default_pairs_hash)
 }

@@ -52,6 +52,7 @@ pub struct Sweep {
     /// The best trial's score minus `default_score`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub against_defaults: Option<PairedDifference>,
+    /// Set once the data has been read.
     pub data_hash: Option<String>,
     pub created: DateTime<Utc>,
     pub ended: Option<DateTime<Utc>>,
@@ -114,22 +115,26 @@ pub fn unfinished_sweep(store: &Store, config: &Config) -> Result<Option<Sweep>>
     Ok(most_recent.filter(Sweep::can_resume))
 }
 
-/// If `error` rejected the input or the device of a new sweep before any trial began a round, deletes the sweep and its
-/// trials. Always returns `error`.
+/// Deletes sweep `id` and its trials if it could not start: the sweep is new, `error` is about its input or its device,
+/// and no trial has begun a round. Always returns `error`.
 fn discard_if_rejected(store: &Store, id: &str, is_resumed: bool, error: Error) -> Error {
-    let is_new_and_unstarted = |trials: &Vec<Record>| !is_resumed && trials.iter().all(|trial| trial.started.is_none());
-    let trials = store.trials(id).ok().filter(is_new_and_unstarted);
-    if let (Some(trials), Error::Input(_) | Error::Device(_)) = (trials, &error) {
-        trials.iter().map(|trial| trial.id.as_str()).chain([id]).for_each(|id| drop(store.delete_and_free_id(id)));
+    let Ok(trials) = store.trials(id) else { return error };
+    let is_rejected = matches!(error, Error::Input(_) | Error::Device(_));
+    if is_rejected && !is_resumed && trials.iter().all(|trial| trial.started.is_none()) {
+        for entry_id in trials.iter().map(|trial| trial.id.as_str()).chain([id]) {
+            store.delete_and_free_id(entry_id).ok();
+        }
     }
     error
 }
 
 impl NewSweep {
     pub fn create(store: &Store, config: &Config) -> Result<Self> {
+        // A sweep cannot be distributed over several MPI ranks.
         ranks::require_single_rank(config, "a sweep")?;
         let config = with_absolute_paths(config);
-        let trial_count = config.planned_trial_count(config.initial_trials()?.len() as u32);
+        let first_batch_size = config.initial_trials()?.len() as u32;
+        let trial_count = config.planned_trial_count(first_batch_size);
         let axes = config
             .sweep
             .values
@@ -169,7 +174,7 @@ impl NewSweep {
         self.is_resumed.then_some(&self.sweep.id)
     }
 
-    /// Runs the sweep in the foreground, with its own signal handlers. Also returns whether a signal stopped it.
+    /// Runs the sweep in this process, and installs signal handlers that stop it. Also returns whether a signal did.
     pub fn run_in_foreground(self, display: &mut dyn ProgressDisplay) -> Result<(Sweep, bool)> {
         let mut worker = SweepWorker::attach(&self.store, self.sweep.clone())?;
         worker

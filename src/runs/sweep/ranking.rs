@@ -43,13 +43,15 @@ impl Record {
         }
     }
 
-    /// The score that trials are ranked by, negated if necessary so that lower is better. If a decision threshold was
-    /// saved with the trial, its score without the threshold is used, so that the trial has no advantage over the
-    /// others.
+    /// The score that trials are ranked by, negated if necessary so that lower is better. A user may have saved a
+    /// decision threshold for one trial, which changes that trial's accuracy. The score from before the threshold is
+    /// used, so that the trial has no advantage over the others.
     pub(super) fn trial_loss(&self) -> Option<f64> {
-        let (metric, score) = match self.accuracy_threshold() {
-            Some(_) => self.clone().without_threshold().primary_score()?,
-            None => self.primary_score()?,
+        let scores_use_threshold = self.accuracy_threshold().is_some();
+        let (metric, score) = if scores_use_threshold {
+            self.clone().without_threshold().primary_score()?
+        } else {
+            self.primary_score()?
         };
         let score = score.filter(|_| self.status != Status::Failed)?;
         Some(if metric.higher_is_better() { -score } else { score })
@@ -83,7 +85,7 @@ mod tests {
             trial(4, 3.0, /* fold_mean */ Some(8.0), /* has_saved_model */ true),
         ];
         trials.sort_by(Record::cmp_best_first);
-        assert_eq!(trials.each_ref().map(|trial| trial.trial.unwrap()), [4, 3, 2, 1]);
+        assert_eq!(trials.each_ref().map(|run| run.trial.unwrap()), [4, 3, 2, 1]);
         assert_eq!(
             trials.each_ref().map(|trial| trial.has_score_comparable_to(&trials[0])),
             [true, true, false, false]

@@ -23,7 +23,7 @@ use crate::support::text;
 
 /// The maximum number of trials whose models may be waiting to be saved while another trains.
 const MAX_UNSAVED_MODELS: usize = 2;
-/// The room that is left at the end of a trial's name for a hyphen and the trial's number.
+/// The number of characters that are reserved at the end of a trial's name for a hyphen and the trial's number.
 const NAME_SUFFIX_LENGTH: usize = 10;
 
 /// The training that one trial still needs.
@@ -66,10 +66,10 @@ impl<'a> TaskQueue<'a> {
     }
 
     fn take(queue: &Mutex<Self>) -> Option<(&'a TrialTask<'a>, IdOrderChannels)> {
-        let (mut queue, (has_id, next_receiver)) =
-            (queue.lock().unwrap_or_else(PoisonError::into_inner), mpsc::channel());
+        let mut queue = queue.lock().unwrap_or_else(PoisonError::into_inner);
+        let (has_id, receiver_for_next_trial) = mpsc::channel();
         let task = queue.tasks.next()?;
-        let previous_has_id = std::mem::replace(&mut queue.previous_has_id, next_receiver);
+        let previous_has_id = std::mem::replace(&mut queue.previous_has_id, receiver_for_next_trial);
         Some((task, IdOrderChannels { previous_has_id, _has_id: has_id }))
     }
 }
@@ -87,9 +87,10 @@ impl TrialTrainer<'_> {
         display: &mut dyn ProgressDisplay,
     ) -> Result<Vec<Record>> {
         let (display, column_count) = (&Mutex::new(display), prepared.feature_count());
-        // With no `sizing_run`, the first trial trains alone and then becomes the `sizing_run`. This applies only to
-        // boosted trees, since a recommender's data has no `column_count`.
-        let needs_sizing_run = column_count.is_some() && sizing_run.is_none();
+        // Trials run in parallel only for boosted trees. A recommender's data has no `column_count`.
+        let trains_trees = column_count.is_some();
+        // With no `sizing_run`, the first trial trains alone and then becomes the `sizing_run`.
+        let needs_sizing_run = trains_trees && sizing_run.is_none();
         let (sizing_tasks, other_tasks) = tasks.split_at(usize::from(needs_sizing_run).min(tasks.len()));
         let mut runs = self.train_until_queue_empty(&TaskQueue::new(sizing_tasks), session, prepared, display)?;
         let Some(config) = other_tasks.first().map(|task| &task.trial.config) else { return Ok(runs) };
@@ -103,12 +104,12 @@ impl TrialTrainer<'_> {
             return Ok(runs);
         };
 
-        let hash = prepared.data_hash();
+        let data_hash = prepared.data_hash();
         let train_on_thread = |session: Result<Session>| {
             let session = session?;
             let mut thread_data =
                 PreparedData::load(config, BinCache::default(), &session.communicator, self.stop, &mut NoDisplay)?;
-            if thread_data.data_hash() != hash {
+            if thread_data.data_hash() != data_hash {
                 return Err(Error::input(format!("{} changed during the sweep", config.data.path.display())));
             }
             self.train_until_queue_empty(queue, &session, &mut thread_data, display)
@@ -134,9 +135,9 @@ impl TrialTrainer<'_> {
             while let Some((task, id_order)) = TaskQueue::take(queue) {
                 self.stop.check()?;
                 let config = self.config_of(task, session, prepared)?;
-                let (mut record, reopened) = self.record_of(task, &config)?;
+                let (mut record, reopened_run) = self.record_of(task, &config)?;
                 let checkpoint = resume::record_data_and_load_checkpoint(self.store, &mut record, prepared, &config)?;
-                let (reporter, receiver) = reporter::channel(self.stop);
+                let (reporter, progress_receiver) = reporter::channel(self.stop);
                 let (result_sender, result_receiver) = mpsc::channel();
                 let resumed_from = checkpoint.as_ref().map(|checkpoint| checkpoint.round_and_seconds());
                 let trial_recorder = TrialRecorder {
@@ -144,15 +145,15 @@ impl TrialTrainer<'_> {
                     stop: self.stop,
                     config: config.clone(),
                     resumed_from,
-                    progress_receiver: receiver,
+                    progress_receiver,
                     result_receiver,
                 };
-                recorders
-                    .push_back(scope.spawn(move || trial_recorder.record_trial(record, reopened, id_order, display)));
+                recorders.push_back(
+                    scope.spawn(move || trial_recorder.record_trial(record, reopened_run, id_order, display)),
+                );
 
                 let trained = prepared.train(session, &config, checkpoint, reporter);
-                // A device fault is an `Error::Other`. After one, every later trial would fail too.
-                let fatal_error = trained.as_ref().err().filter(|error| matches!(error, Error::Other(_))).cloned();
+                let fatal_error = trained.as_ref().err().filter(|error| is_fatal_to_sweep(error)).cloned();
                 result_sender.send(trained).ok();
                 fatal_error.map_or(Ok(()), Err)?;
                 while recorders.len() > MAX_UNSAVED_MODELS {
@@ -168,6 +169,7 @@ impl TrialTrainer<'_> {
         let mut config = task.trial.config.clone();
         config.name =
             Some(format!("{}-{}", text::shorten(&self.sweep.name, MAX_NAME_LENGTH - NAME_SUFFIX_LENGTH), task.number));
+        // The half-life of a recommender's time decay must be resolved before the other `auto` settings.
         prepared.choose_half_life(&mut config, session, self.stop)?;
         prepared.resolve_config(&mut config);
         // Successive halving lowers the number of rounds in every rung but the last. The last rung keeps the number in
@@ -178,25 +180,31 @@ impl TrialTrainer<'_> {
         Ok(config)
     }
 
-    /// Returns the record to train with. If the trial already has a run in the store, also returns that run, reopened.
+    /// Returns the record to train with. If the trial already has a run in the store, that run is locked and queued
+    /// again, and is also returned, as a [`NewRun`].
     fn record_of(&self, task: &TrialTask, config: &Config) -> Result<(Record, Option<NewRun>)> {
         let reopen = |id: &str| {
-            self.store
-                .lock_for_worker(id)
-                .and_then(|lock| self.store.requeue(self.store.read_record_as_abandoned(id)?, lock))
+            let lock = self.store.lock_for_worker(id)?;
+            // Getting the lock shows that the run's earlier worker is gone.
+            self.store.requeue(self.store.read_record_as_abandoned(id)?, lock)
         };
-        let reopened = task.existing_run_id.as_deref().map(reopen).transpose()?;
-        let mut record = reopened.as_ref().map_or_else(|| Record::new(config), |run| run.record.clone());
+        let reopened_run = task.existing_run_id.as_deref().map(reopen).transpose()?;
+        let mut record = reopened_run.as_ref().map_or_else(|| Record::new(config), |run| run.record.clone());
         (record.status, record.pid) = (Status::Running, Some(std::process::id()));
         (record.sweep, record.trial) = (Some(self.sweep.id.clone()), Some(task.number));
         record.swept_values.clone_from(&task.trial.values);
         let applies_to_runs = |key: &&String| !key.starts_with("sweep.");
-        let sweep_keys = self.sweep.explicit_settings.as_ref();
-        record.explicit_settings = sweep_keys.map(|keys| keys.iter().filter(applies_to_runs).cloned().collect());
+        let explicit_keys = self.sweep.explicit_settings.as_ref();
+        record.explicit_settings = explicit_keys.map(|keys| keys.iter().filter(applies_to_runs).cloned().collect());
         record.add_explicit_settings(task.trial.values.keys().map(String::as_str));
         record.copy_device(&self.record_with_device);
-        Ok((record, reopened))
+        Ok((record, reopened_run))
     }
+}
+
+/// Whether every later trial would fail too, as after a device fault or with a full disk.
+fn is_fatal_to_sweep(error: &Error) -> bool {
+    matches!(error, Error::Other(_))
 }
 
 fn join_recorder(trial_recorder: ScopedJoinHandle<Result<Record>>) -> Result<Record> {
@@ -218,31 +226,32 @@ impl TrialRecorder<'_> {
     fn record_trial(
         self,
         record: Record,
-        reopened: Option<NewRun>,
+        reopened_run: Option<NewRun>,
         id_order: IdOrderChannels,
         display: &Mutex<&mut dyn ProgressDisplay>,
     ) -> Result<Record> {
         let display = || display.lock().unwrap_or_else(PoisonError::into_inner);
         id_order.previous_has_id.recv().ok();
-        let stored = reopened.map_or_else(|| self.store.add_run(record.clone(), &self.config), Ok);
-        let NewRun { record: earlier_record, lock: _lock, .. } =
+        let stored = reopened_run.map_or_else(|| self.store.add_run(record.clone(), &self.config), Ok);
+        let NewRun { record: original_record, lock: _lock, .. } =
             stored.inspect_err(|_| self.progress_receiver.request_stop())?;
         drop(id_order);
 
-        let mut record = Record { id: earlier_record.id.clone(), ..record };
+        let mut record = Record { id: original_record.id.clone(), ..record };
         let mut recorder = Recorder::new(self.store, &mut record, self.config, self.resumed_from);
         recorder.record_progress(&self.progress_receiver, self.stop, &mut |record, progress| {
             display().show_training_progress(record, progress)
         });
-        let ending = self
+        let save_result = self
             .result_receiver
             .recv()
             .unwrap_or(Err(Error::Interrupted))
             .and_then(|trained_model| recorder.save_results(&trained_model));
-        let result = worker::record_ending(self.store, &mut record, earlier_record, ending);
+        // If a resumed run never reached a round, this restores `original_record`.
+        let result = worker::record_ending(self.store, &mut record, original_record, save_result);
         display().show_trial_ended(&record);
         match result {
-            Err(error @ Error::Other(_)) => Err(error),
+            Err(error) if is_fatal_to_sweep(&error) => Err(error),
             _ => Ok(record),
         }
     }

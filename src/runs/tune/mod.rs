@@ -1,7 +1,8 @@
 //! Defines the settings that `tune` tries. For tabular data, it also evaluates the trials and combines the best.
 //!
 //! A tuned run starts like any other run: it trains the default settings on the last fold, to get learning curves and a
-//! first model. `worker/ensemble_stages.rs` then runs the [search](super::search), and saves the ensemble that is selected here.
+//! first model. `worker/ensemble_stages.rs` then runs the [search](super::search), and saves the ensemble that is
+//! selected here.
 //!
 //! For an interaction log, `worker/recommender_tuning.rs` tries what `recommender_space.rs` proposes, and the single
 //! best trial becomes the run's model.
@@ -28,7 +29,8 @@ use crate::config::{Config, SweepConfig, TreeParams};
 use crate::support::error::Result;
 
 const DEFAULT_SEARCH_SECONDS: f64 = 60.0;
-/// The distance between the trials' seeds. Trials that sample different rows and columns make a better ensemble.
+/// The distance between the trials' seeds. The seeds differ because trials that sample different rows and columns make
+/// a better ensemble.
 const TRIAL_SEED_STEP: u64 = 1 << 48;
 
 /// Stores a new run that will search for the best settings. The config's `[sweep]` section is ignored.
@@ -38,6 +40,7 @@ pub fn create_tuned_run(store: &Store, config: &Config) -> Result<NewRun> {
     let mut config = Config { sweep: SweepConfig::default(), ..config.clone() };
     config.resolve_paths(Path::new("."));
     if config.tune.trials.is_none() {
+        // The user set no limit on the number of trials, so the search needs a time limit.
         config.tune.time.get_or_insert(DEFAULT_SEARCH_SECONDS);
     }
     let tuning =
@@ -46,8 +49,9 @@ pub fn create_tuned_run(store: &Store, config: &Config) -> Result<NewRun> {
 }
 
 /// `config` with the random seed of a trial. Use the result only to train: loading data with it would change the split.
-fn with_trial_seed(mut config: Config, trial: u32) -> Config {
-    config.seed = config.seed.wrapping_add(u64::from(trial - 1) * TRIAL_SEED_STEP);
+fn with_trial_seed(mut config: Config, trial_number: u32) -> Config {
+    // Trials are numbered from 1, and the first keeps the config's own seed.
+    config.seed = config.seed.wrapping_add(u64::from(trial_number - 1) * TRIAL_SEED_STEP);
     config
 }
 

@@ -5,7 +5,8 @@
 //! fixed portfolio before any adaptive search follows Salinas and Erickson, 2024, "TabRepo".
 
 /// Each entry is a name and its changes. `key=value` sets a value, and `key*factor` multiplies the default. A key with
-/// no section is in `[model]`. In the names, "statistics" are the target statistics of categorical columns.
+/// no section is in `[model]`. In the names, "statistics" are the target statistics of categorical columns, and "pairs"
+/// means trees of depth 2, which model interactions between pairs of columns.
 #[rustfmt::skip]
 pub const PORTFOLIO: &[(&str, &str)] = &[
     ("defaults",          ""),

@@ -11,8 +11,8 @@ const KIND_KEY: &str = "model.kind";
 const HALF_LIFE_KEY: &str = "data.half_life";
 const VALUE_TRANSFORM_KEY: &str = "data.value_transform";
 
-/// If the user sets a key of `[model]`, the search is limited to the configured model kind. These keys are the
-/// exceptions.
+/// The keys of `[model]` that mean the same for every model kind. If the user sets any other key of `[model]`, the
+/// search is limited to the configured kind.
 const SHARED_MODEL_KEYS: [&str; 2] = ["model.final_fit", "model.auto_defaults"];
 
 type NumericSettings = &'static [(&'static str, f64)];
@@ -56,12 +56,20 @@ const STEP_RULES: [StepRule; 9] = [
     StepRule { key: "model.learning_rate", factor: 2.0, max_value: 0.5 },
 ];
 
+/// A new value for one setting, which is one step of the coordinate search.
+struct SettingChange {
+    key: &'static str,
+    direction: StepDirection,
+    value: Value,
+}
+
 /// Once in this many trials, the search steps from the best trial of the second best model kind.
 const RUNNER_UP_PERIOD: usize = 4;
 
 pub struct RecommenderSearchSpace<'a> {
-    /// The config that every trial starts from. It has only the user's settings, those inherited from the warm-start
-    /// model (`model.init`), and the half-life (of the decay of old interactions) that validation chose.
+    /// The config that every trial starts from. In `[model]` and `[eval]` it has only the user's settings, and those
+    /// inherited from the warm-start model (`model.init`). It keeps the run's other sections, including the half-life
+    /// of time decay that validation chose.
     base: Config,
     /// The keys that the user set, which never vary.
     fixed_keys: &'a [String],
@@ -82,13 +90,13 @@ impl<'a> RecommenderSearchSpace<'a> {
         Self { base, fixed_keys, has_times, metric }
     }
 
-    /// The config of a trial, with the defaults of its kind still unresolved.
+    /// The config of the trial that has these setting values. Its `auto` settings are still unresolved.
     pub fn config_of(&self, values: &SettingMap) -> Result<Config> {
         let kind = kind_of(values).ok_or_else(|| Error::other("a trial of tune has no kind"))?;
         let mut config = self.base.clone();
         config.set_kind(kind, self.base.model.feedback);
-        // Restore these two settings, so that every trial is scored alike. `set_kind` may have changed them, since a
-        // baseline model has its own defaults.
+        // `set_kind` may have changed `include_seen` and the half-life, since a baseline model (such as `popular`) has
+        // its own defaults for them. Restore both, so that every trial is scored alike.
         (config.eval.include_seen, config.data.half_life) = (self.base.eval.include_seen, self.base.data.half_life);
         config.with_values(values)
     }
@@ -102,15 +110,9 @@ impl<'a> RecommenderSearchSpace<'a> {
         if let Some(proposal) = portfolio.find(is_untried) {
             return Some(proposal);
         }
-        let mut best_per_kind = Vec::from_iter(trials.iter().filter(|trial| trial.score.is_some()));
-        best_per_kind.sort_by(|one, other| one.loss(self.metric).total_cmp(&other.loss(self.metric)));
-        let mut seen_kinds = Vec::new();
-        best_per_kind.retain(|trial| {
-            let is_best_of_kind = !seen_kinds.contains(&kind_of(&trial.values));
-            seen_kinds.push(kind_of(&trial.values));
-            is_best_of_kind
-        });
-        if best_per_kind.len() > 1 && trials.len().is_multiple_of(RUNNER_UP_PERIOD) {
+        let mut best_per_kind = self.best_trial_of_each_kind(trials);
+        let is_runner_up_turn = best_per_kind.len() > 1 && trials.len().is_multiple_of(RUNNER_UP_PERIOD);
+        if is_runner_up_turn {
             best_per_kind.swap(0, 1);
         }
         best_per_kind.into_iter().find_map(|best_trial| {
@@ -119,6 +121,19 @@ impl<'a> RecommenderSearchSpace<'a> {
             let untried_steps = self.steps_from(&best_trial.values, &config).into_iter().filter(is_untried);
             untried_steps.min_by_key(|proposal| self.count_evidence_against(proposal, trials))
         })
+    }
+
+    /// The best scored trial of each model kind, best first.
+    fn best_trial_of_each_kind<'t>(&self, trials: &'t [TrialResult]) -> Vec<&'t TrialResult> {
+        let mut ranked = Vec::from_iter(trials.iter().filter(|trial| trial.score.is_some()));
+        ranked.sort_by(|one, other| one.loss(self.metric).total_cmp(&other.loss(self.metric)));
+        let mut seen_kinds = Vec::new();
+        ranked.retain(|trial| {
+            let is_best_of_kind = !seen_kinds.contains(&kind_of(&trial.values));
+            seen_kinds.push(kind_of(&trial.values));
+            is_best_of_kind
+        });
+        ranked
     }
 
     /// The names and values of the first trials, beginning with the user's own kind and settings.
@@ -138,6 +153,7 @@ impl<'a> RecommenderSearchSpace<'a> {
             let applies = match kind {
                 _ if is_kind_fixed => kind == configured_kind,
                 ModelKind::Recent => self.has_times,
+                // It recommends only items that the user already has, so those must be able to count as hits.
                 ModelKind::BuyAgain => self.base.eval.include_seen,
                 _ => true,
             };
@@ -152,51 +168,14 @@ impl<'a> RecommenderSearchSpace<'a> {
 
     /// The trials that differ from `values` in one setting. `config` is the resolved config of `values`.
     fn steps_from(&self, values: &SettingMap, config: &Config) -> Vec<Proposal> {
-        let mut changes: Vec<(&str, StepDirection, Value)> = Vec::new();
-        if config.data.value.is_some()
-            && !config.predicts_ratings()
-            && self.base.data.value_transform == ValueTransform::Log
-        {
-            let is_binary = config.data.value_transform == ValueTransform::Binary;
-            changes.extend((!is_binary).then(|| (VALUE_TRANSFORM_KEY, StepDirection::Down, json!("binary"))));
-        }
-        for (direction, factor) in [(StepDirection::Down, 0.5), (StepDirection::Up, 2.0)] {
-            let half_life = match config.data.half_life {
-                HalfLife::Days(days) => HalfLife::Days(days * factor),
-                HalfLife::TimeColumnUnits(units) => HalfLife::TimeColumnUnits(units * factor),
-                HalfLife::Auto | HalfLife::Off => continue,
-            };
-            changes.extend(
-                (config.model.kind != ModelKind::Recent)
-                    .then(|| (HALF_LIFE_KEY, direction, json!(half_life.to_string()))),
-            );
-        }
-        for StepRule { key, factor, max_value } in STEP_RULES {
-            let applies = Setting::find(key).is_some_and(|setting| setting.why_ignored(config).is_none());
-            let Some(value) = config.json_value_of(key).filter(|_| applies) else { continue };
-            let Some(current_value) = value.as_f64().filter(|current_value| *current_value > 0.0) else { continue };
-            for (direction, next_value) in [
-                (StepDirection::Up, (current_value * factor).min(max_value)),
-                (StepDirection::Down, current_value / factor),
-            ] {
-                // A float is rounded to three significant digits.
-                let next_value = if value.is_f64() {
-                    format!("{next_value:.2e}").parse().unwrap_or(next_value)
-                } else {
-                    next_value.round()
-                };
-                changes.extend(
-                    (next_value > 0.0 && next_value != current_value)
-                        .then(|| (key, direction, to_json_number(next_value))),
-                );
-            }
-        }
-        let to_proposal = |(key, direction, value): (&str, StepDirection, Value)| {
+        let changes = self.value_transform_change(config).into_iter();
+        let changes = changes.chain(half_life_changes(config)).chain(numeric_changes(config));
+        let to_proposal = |SettingChange { key, direction, value }| {
             let mut values = values.clone();
             values.insert(key.to_owned(), value);
             let setting_name = key.split_once('.').map_or(key, |(_, name)| name);
-            let change: &str = if key == VALUE_TRANSFORM_KEY { "binary" } else { direction.into() };
-            let name = format!("{} {setting_name} {change}", config.model.kind.name());
+            let change_name: &str = if key == VALUE_TRANSFORM_KEY { "binary" } else { direction.into() };
+            let name = format!("{} {setting_name} {change_name}", config.model.kind.name());
             Proposal {
                 name,
                 values,
@@ -204,7 +183,20 @@ impl<'a> RecommenderSearchSpace<'a> {
                 best_first_fold_loss: None,
             }
         };
-        changes.into_iter().filter(|(key, ..)| self.may_vary(key)).map(to_proposal).collect()
+        changes.filter(|change| self.may_vary(change.key)).map(to_proposal).collect()
+    }
+
+    /// The change from log-scaled interaction values to binary ones, if it applies. It counts as a step down.
+    fn value_transform_change(&self, config: &Config) -> Option<SettingChange> {
+        let has_implicit_values = config.data.value.is_some() && !config.predicts_ratings();
+        let applies = has_implicit_values
+            && self.base.data.value_transform == ValueTransform::Log
+            && config.data.value_transform != ValueTransform::Binary;
+        applies.then(|| SettingChange {
+            key: VALUE_TRANSFORM_KEY,
+            direction: StepDirection::Down,
+            value: json!("binary"),
+        })
     }
 
     /// Counts the trials of the proposal's kind that are evidence against its step: those that took the same step and
@@ -217,7 +209,8 @@ impl<'a> RecommenderSearchSpace<'a> {
             best_loss = best_loss.min(trial.loss(self.metric));
             if let Some(earlier_step) = trial.step.as_ref().filter(|earlier_step| earlier_step.key == step.key) {
                 let is_same_direction = earlier_step.direction == step.direction;
-                count += usize::from(is_same_direction != has_improved);
+                let is_evidence_against = if is_same_direction { !has_improved } else { has_improved };
+                count += usize::from(is_evidence_against);
             }
         }
         count
@@ -227,6 +220,47 @@ impl<'a> RecommenderSearchSpace<'a> {
         let is_set_by_warm_start = key == "model.factors" && self.base.model.init.is_some();
         !is_set_by_warm_start && self.fixed_keys.iter().all(|fixed_key| fixed_key != key)
     }
+}
+
+/// The changes that halve and double the half-life of time decay, if `config` has one.
+fn half_life_changes(config: &Config) -> Vec<SettingChange> {
+    if config.model.kind == ModelKind::Recent {
+        return Vec::new();
+    }
+    let to_change = |(direction, factor): (StepDirection, f64)| {
+        let half_life = match config.data.half_life {
+            HalfLife::Days(days) => HalfLife::Days(days * factor),
+            HalfLife::TimeColumnUnits(units) => HalfLife::TimeColumnUnits(units * factor),
+            HalfLife::Auto | HalfLife::Off => return None,
+        };
+        Some(SettingChange { key: HALF_LIFE_KEY, direction, value: json!(half_life.to_string()) })
+    };
+    [(StepDirection::Down, 0.5), (StepDirection::Up, 2.0)].into_iter().filter_map(to_change).collect()
+}
+
+/// A step up and a step down for each setting of `STEP_RULES` that has an effect and a positive value in `config`.
+fn numeric_changes(config: &Config) -> Vec<SettingChange> {
+    let mut changes = Vec::new();
+    for StepRule { key, factor, max_value } in STEP_RULES {
+        let has_effect = Setting::find(key).is_some_and(|setting| setting.why_ignored(config).is_none());
+        let Some(json_value) = config.json_value_of(key).filter(|_| has_effect) else { continue };
+        let Some(current_value) = json_value.as_f64().filter(|current_value| *current_value > 0.0) else { continue };
+        for (direction, next_value) in [
+            (StepDirection::Up, (current_value * factor).min(max_value)),
+            (StepDirection::Down, current_value / factor),
+        ] {
+            // A float setting is rounded to three significant digits, and an integer setting to a whole number.
+            let next_value = if json_value.is_f64() {
+                format!("{next_value:.2e}").parse().unwrap_or(next_value)
+            } else {
+                next_value.round()
+            };
+            if next_value > 0.0 && next_value != current_value {
+                changes.push(SettingChange { key, direction, value: to_json_number(next_value) });
+            }
+        }
+    }
+    changes
 }
 
 fn kind_of(values: &SettingMap) -> Option<ModelKind> {
@@ -272,11 +306,13 @@ mod tests {
             Metric::Ranking(RankingMeasure::Ndcg, 10),
         );
         let resolve = |config: &mut Config| {
+            // While `model.factors` is `auto`, the field holds 0.
             if config.model.factors == 0 {
                 config.model.factors = 16;
             }
         };
         let (mut trials, mut steps) = (Vec::new(), Vec::new());
+        // The defaults score 0.2. Doubling the factors then scores worse, and halving them scores better.
         for score in [0.2, 0.1, 0.3, 0.4] {
             let proposal = space.propose(&trials, &resolve).unwrap();
             steps.extend(proposal.step.as_ref().map(|step| (step.direction, proposal.values[&step.key].clone())));

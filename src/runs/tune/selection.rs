@@ -17,24 +17,25 @@ const MAX_SAMPLED_MARGINS: usize = 100_000;
 const WEIGHT_FOLD_COUNT: u64 = 5;
 
 /// Divides held-out rows into folds for cross-fitting the ensemble's weights: each fold is predicted with weights that
-/// were chosen on the others. These are the cross-validation folds, if there are several. Returns the number of folds,
-/// and each row's fold.
+/// were chosen on the others. These *weight folds* are the cross-validation folds, if there are several. Returns their
+/// number, and the index of each row's weight fold.
 pub fn weight_folds(rows: &HeldOut) -> (usize, Vec<usize>) {
     let fold_count = rows.folds.iter().copied().max().map_or(0, usize::from);
     if fold_count > 1 {
         // Cross-validation folds are numbered from 1.
         return (fold_count, rows.folds.iter().map(|&fold| usize::from(fold) - 1).collect());
     }
-    let sampling_unit =
+    // Rows of the same query or group go to the same fold. `mix` is an integer hash.
+    let query_or_row_id =
         |row: usize| rows.labels.queries.as_ref().map_or(rows.row_numbers[row], |queries| queries[row].into());
     (
         WEIGHT_FOLD_COUNT as usize,
-        (0..rows.row_count()).map(|row| (mix(sampling_unit(row)) % WEIGHT_FOLD_COUNT) as usize).collect(),
+        (0..rows.row_count()).map(|row| (mix(query_or_row_id(row)) % WEIGHT_FOLD_COUNT) as usize).collect(),
     )
 }
 
 /// The mean of several selections' weights, which overfits less than one selection. The paper calls this bagged
-/// ensemble selection. A candidate that was chosen only once is left out.
+/// ensemble selection. A candidate that was chosen in only one step of one selection is left out.
 pub fn bagged_weights(selections: &[Vec<f64>]) -> Vec<f64> {
     let times_chosen = |candidate: usize| {
         let count: f64 =
@@ -56,14 +57,14 @@ pub type IsAllowed<'a> = dyn Fn(&[bool]) -> bool + Sync + 'a;
 pub struct EnsembleSelector<'a> {
     /// The held-out rows. Their own margins are not used.
     pub rows: &'a HeldOut,
-    /// Each candidate's margins for those rows. The first candidate is chosen if none is allowed.
+    /// Each candidate's margins for those rows. If `is_allowed` rejects every candidate, the first is chosen.
     pub margins: Vec<&'a [f64]>,
     pub metric: Metric,
     pub is_allowed: &'a IsAllowed<'a>,
 }
 
 impl EnsembleSelector<'_> {
-    /// Each candidate's weight, chosen on all the rows.
+    /// Each candidate's weight, chosen without leaving out any weight fold.
     pub fn weights(&self) -> Vec<f64> {
         self.select_weights(&self.sample_rows())
     }
@@ -78,11 +79,13 @@ impl EnsembleSelector<'_> {
 
     /// The positions of the rows on which weights are chosen. A query's rows are all sampled, or none of them.
     fn sample_rows(&self) -> Vec<usize> {
-        let stride = (self.rows.row_count() * self.rows.margins_per_row()).div_ceil(MAX_SAMPLED_MARGINS).max(1) as u64;
+        let sampling_divisor =
+            (self.rows.row_count() * self.rows.margins_per_row()).div_ceil(MAX_SAMPLED_MARGINS).max(1) as u64;
         let queries = self.rows.labels.queries.as_ref().filter(|_| self.rows.target.objective.is_ranking());
-        let sampling_unit = |row: usize| queries.map_or(self.rows.row_numbers[row], |queries| queries[row].into());
-        // The `!` makes this hash independent of the one that assigns weight folds.
-        (0..self.rows.row_count()).filter(|&row| mix(!sampling_unit(row)).is_multiple_of(stride)).collect()
+        let query_or_row_id = |row: usize| queries.map_or(self.rows.row_numbers[row], |queries| queries[row].into());
+        // About one row in `sampling_divisor` is kept. Inverting the bits before hashing makes the sample independent
+        // of the weight folds, which hash the same ids.
+        (0..self.rows.row_count()).filter(|&row| mix(!query_or_row_id(row)).is_multiple_of(sampling_divisor)).collect()
     }
 
     /// Runs the greedy selection on the rows at `positions`, and returns each candidate's weight.
@@ -92,33 +95,42 @@ impl EnsembleSelector<'_> {
             positions.iter().flat_map(|row| &margins[row * margins_per_row..][..margins_per_row]).copied().collect()
         };
         let margins: Vec<Vec<f64>> = self.margins.par_iter().map(gather_margins).collect();
-        let (mut counts, mut sum) = (vec![0_u32; margins.len()], vec![0.0; rows.margins.len()]);
+        let mut times_chosen = vec![0_u32; margins.len()];
+        // For each row, the sum of the margins of the candidates chosen so far.
+        let mut margin_sums = vec![0.0; rows.margins.len()];
         for step in 1..=SELECTION_STEPS {
             let may_add = |&candidate: &usize| {
-                let chosen_with_candidate =
-                    || Vec::from_iter(counts.iter().enumerate().map(|(index, &count)| count > 0 || index == candidate));
-                counts[candidate] > 0 || (self.is_allowed)(&chosen_with_candidate())
+                let is_member_after_adding = || {
+                    Vec::from_iter(
+                        times_chosen.iter().enumerate().map(|(index, &count)| count > 0 || index == candidate),
+                    )
+                };
+                let is_already_member = times_chosen[candidate] > 0;
+                is_already_member || (self.is_allowed)(&is_member_after_adding())
             };
-            let loss = |candidate: usize| {
-                let mean = sum
+            let loss_after_adding = |candidate: usize| {
+                let mean_margins = margin_sums
                     .iter()
                     .zip(&margins[candidate])
                     .map(|(sum, margin): (&f64, &f64)| (sum + margin) / f64::from(step));
-                let mean = Vec::from_iter(mean);
+                let mean_margins = Vec::from_iter(mean_margins);
                 let score = metrics::compute_metrics(
                     &rows.target,
                     &[self.metric],
-                    ScoredRows { margins: &mean, ..rows.as_scored_rows() },
+                    ScoredRows { margins: &mean_margins, ..rows.as_scored_rows() },
                 )[0];
                 (score.map_or(f64::INFINITY, |score| score_to_loss(self.metric, score)), candidate)
             };
-            let losses: Vec<(f64, usize)> = (0..margins.len()).into_par_iter().filter(may_add).map(loss).collect();
-            let best =
-                losses.into_iter().min_by(|(one, _), (other, _)| one.total_cmp(other)).map_or(0, |(_, best)| best);
-            counts[best] += 1;
-            sum.iter_mut().zip(&margins[best]).for_each(|(sum, margin)| *sum += margin);
+            let losses_and_candidates: Vec<(f64, usize)> =
+                (0..margins.len()).into_par_iter().filter(may_add).map(loss_after_adding).collect();
+            let best_candidate = losses_and_candidates
+                .into_iter()
+                .min_by(|(one, _), (other, _)| one.total_cmp(other))
+                .map_or(0, |(_, candidate)| candidate);
+            times_chosen[best_candidate] += 1;
+            margin_sums.iter_mut().zip(&margins[best_candidate]).for_each(|(sum, margin)| *sum += margin);
         }
-        counts.into_iter().map(|count| f64::from(count) / f64::from(SELECTION_STEPS)).collect()
+        times_chosen.into_iter().map(|count| f64::from(count) / f64::from(SELECTION_STEPS)).collect()
     }
 }
 
@@ -146,7 +158,7 @@ mod tests {
             EnsembleSelector { rows: &rows, margins, metric: Metric::Rmse, is_allowed }.weights()
         };
         assert_eq!(weights(&|_| true), [0.75, 0.0, 0.25]);
-        assert_eq!(weights(&|chosen| !chosen[2]), [1.0, 0.0, 0.0]);
+        assert_eq!(weights(&|is_member| !is_member[2]), [1.0, 0.0, 0.0]);
     }
 
     #[test]
@@ -156,7 +168,7 @@ mod tests {
 
     #[test]
     fn weights_for_a_fold_are_chosen_without_its_rows() {
-        // The second candidate is a little worse everywhere, except in the first fold, where the first is terrible.
+        // Each row is one fold. Candidate 0 is terrible in fold 0, but a little better than candidate 1 in the others.
         let (rows, margins) = (zero_target_rows(4), [[9.0, 1.0, 1.0, 1.0], [0.0, 1.1, 1.1, 1.1]]);
         let margins = margins.iter().map(|margin| &margin[..]).collect();
         let selector = EnsembleSelector { rows: &rows, margins, metric: Metric::Rmse, is_allowed: &|_| true };

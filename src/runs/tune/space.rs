@@ -29,10 +29,12 @@ impl SearchSpace {
     /// chosen from the results of `earlier_trials`.
     pub(super) fn propose(&self, number: u32, earlier_trials: &[TrialResult]) -> Proposal {
         let (name, values) = self.portfolio.get(number as usize - 1).cloned().unwrap_or_else(|| {
-            let results = Vec::from_iter(earlier_trials.iter().map(|trial| (&trial.values, trial.loss(self.metric))));
+            let values_and_losses =
+                Vec::from_iter(earlier_trials.iter().map(|trial| (&trial.values, trial.loss(self.metric))));
+            let values = propose_trial(&self.axes, &values_and_losses, /* pending */ &[], self.seed, number);
             // If there is nothing left to vary, repeat the defaults: with another seed, they still improve an ensemble.
-            let values = propose_trial(&self.axes, &results, &[], self.seed, number);
-            (ADAPTIVE_TRIAL_NAME.to_owned(), values.unwrap_or_else(|| self.portfolio[0].1.clone()))
+            let (_, default_values) = &self.portfolio[0];
+            (ADAPTIVE_TRIAL_NAME.to_owned(), values.unwrap_or_else(|| default_values.clone()))
         });
         let first_fold_losses =
             earlier_trials.iter().filter_map(|trial| Some(score_to_loss(self.metric, trial.first_fold_score?)));
@@ -40,7 +42,8 @@ impl SearchSpace {
     }
 }
 
-/// `defaults` is a resolved config, and `fixed_keys` has the keys that the user set.
+/// `defaults` is the run's config, with its `auto` settings resolved. `fixed_keys` has the keys that the user set,
+/// which the search never varies.
 pub fn search_space(defaults: &Config, fixed_keys: &[String], has_categories: bool) -> Result<SearchSpace> {
     let may_vary = |key: &str| {
         let has_effect = has_categories || !(key.starts_with("features.") || CATEGORY_KEYS.contains(&key));
@@ -82,8 +85,9 @@ fn adaptive_axes(defaults: &Config) -> Vec<SweepAxis> {
         let default = numeric_value(defaults, key).filter(|default| *default > 0.0).unwrap_or(1.0);
         log_range(key, round_to_four_digits(low_factor * default), round_to_four_digits(high_factor * default))
     };
-    let default_or_alternative =
-        |key, other: Value| SweepAxis::over_list(key, defaults.json_value_of(key).into_iter().chain([other]));
+    let default_or_alternative = |key, alternative: Value| {
+        SweepAxis::over_list(key, defaults.json_value_of(key).into_iter().chain([alternative]))
+    };
     vec![
         range_around_default("model.learning_rate", 0.25, 2.0),
         integer_range("model.max_depth", 2.0, 12.0, LINEAR),
@@ -103,18 +107,19 @@ fn adaptive_axes(defaults: &Config) -> Vec<SweepAxis> {
     ]
 }
 
-/// Reads `key=value` or `key*factor`. The value is stored in a config and read back, so that equal values, such as 1
-/// and 1.0, compare equal.
+/// Parses `key=value`, or `key*factor`, which multiplies the value in `defaults`. The new value is stored in a config
+/// and read back, so that equal values, such as 1 and 1.0, compare equal.
 fn parse_change(change: &str, defaults: &Config) -> Option<(&'static str, Value)> {
     let (name, text) = change.split_once(['=', '*'])?;
     let key = Setting::find(name).or_else(|| Setting::find(&format!("model.{name}")))?.key;
+    let is_factor = change.contains('*');
     let mut value: Value = text.parse().ok()?;
-    if change.contains('*') {
+    if is_factor {
         value = json!(round_to_four_digits(numeric_value(defaults, key).unwrap_or(1.0) * value.as_f64()?));
     }
     // If the multiplied value is outside the setting's range, the default is kept.
     let changed = defaults.with_values(&SettingMap::from_iter([(key.to_owned(), value)]));
-    let config = if change.contains('*') { changed.unwrap_or_else(|_| defaults.clone()) } else { changed.ok()? };
+    let config = if is_factor { changed.unwrap_or_else(|_| defaults.clone()) } else { changed.ok()? };
     Some((key, config.json_value_of(key)?))
 }
 
