@@ -104,17 +104,15 @@ impl Process {
 
     /// The process's table row: one cell for each of [`Process::HEADINGS`].
     pub fn cells(&self) -> [String; 5] {
-        let placeholder = if self.run.is_some() && self.used_bytes.is_none() {
-            "(not listed by NVML)"
-        } else {
-            "(not visible from here)"
-        };
+        // A run's process that NVML does not list is added to the snapshot without a memory figure.
+        let is_unlisted_run = self.run.is_some() && self.used_bytes.is_none();
+        let unknown_command_text = if is_unlisted_run { "(not listed by NVML)" } else { "(not visible from here)" };
         [
             self.pid.to_string(),
             self.user.clone().unwrap_or_else(|| "?".to_owned()),
             or_unavailable(self.used_bytes.map(units::bytes)),
             self.run.as_ref().map(|run| format!("{} {}", run.id, run.name)).unwrap_or_default(),
-            self.command.as_deref().or(self.name.as_deref()).unwrap_or(placeholder).to_owned(),
+            self.command.as_deref().or(self.name.as_deref()).unwrap_or(unknown_command_text).to_owned(),
         ]
     }
 }

@@ -8,9 +8,9 @@ use nvml_wrapper::struct_wrappers::device::{MemoryInfo, ProcessInfo};
 use super::nvml::{Driver, GpuProbe, GpuQueryResults, NvmlResult};
 use super::{Host, HostMemory, MachineSnapshot};
 
-/// `count` gives the number of GPUs, and `read` the results for the GPU at an index.
 pub struct FakeDriver<CountFn> {
     pub count: CountFn,
+    /// Returns the results for the GPU at an index.
     pub read: fn(u32) -> NvmlResult<GpuQueryResults>,
 }
 

@@ -6,6 +6,9 @@ use super::{GpuSnapshot, MachineSnapshot};
 
 /// How long samples are kept. A chart draws one second per column, and no chart has this many columns.
 const HISTORY_SECONDS: i64 = 400;
+/// Samples are not exactly one second apart, so now and then a second has none. The previous sample is repeated for up
+/// to this long, so that such a second is not shown as a gap.
+const MAX_REPEAT_SECONDS: i64 = 1;
 
 #[derive(Debug, Default)]
 pub struct SnapshotHistory {
@@ -30,12 +33,11 @@ impl SnapshotHistory {
         let now = self.samples.back().map_or(0, |&(time, _)| time);
         let value_at_age = |age: usize| {
             let second = now - age as i64;
-            // Samples are not exactly one second apart, so now and then a second has none. That second repeats the
-            // previous sample, and is not shown as a gap.
+            // The newest sample at or before `second`.
             let index = self.samples.partition_point(|&(time, _)| time <= second).checked_sub(1)?;
             self.samples
                 .get(index)
-                .filter(|&&(time, _)| second - time <= 1)
+                .filter(|&&(time, _)| second - time <= MAX_REPEAT_SECONDS)
                 .and_then(|(_, snapshot)| value_of(snapshot))
         };
         (0..seconds).rev().map(value_at_age).collect()

@@ -44,8 +44,8 @@ impl HostProbe {
         let refresh_kind = ProcessRefreshKind::nothing().with_user(UpdateKind::Always).with_cmd(UpdateKind::Always);
         let Some(system_process) = refresh_process(&mut self.system, process.pid, refresh_kind) else { return };
         let arguments: Vec<_> = system_process.cmd().iter().map(|argument| argument.to_string_lossy()).collect();
-        let user_name_of = |id| Some(uzers::get_user_by_uid(id)?.name().to_string_lossy().into_owned());
-        process.user = system_process.user_id().map(|id| user_name_of(**id).unwrap_or_else(|| (**id).to_string()));
+        let user_name_of = |uid| Some(uzers::get_user_by_uid(uid)?.name().to_string_lossy().into_owned());
+        process.user = system_process.user_id().map(|uid| user_name_of(**uid).unwrap_or_else(|| (**uid).to_string()));
         process.name = Some(system_process.name().to_string_lossy().into_owned());
         process.command = Some(arguments.join(" ")).filter(|command| !command.is_empty());
     }
@@ -61,13 +61,13 @@ fn refresh_process(
     pid: u32,
     refresh_kind: ProcessRefreshKind,
 ) -> Option<&sysinfo::Process> {
-    let (system, id) = (system.as_mut()?, Pid::from_u32(pid));
+    let (system, pid) = (system.as_mut()?, Pid::from_u32(pid));
     system.refresh_processes_specifics(
-        ProcessesToUpdate::Some(&[id]),
+        ProcessesToUpdate::Some(&[pid]),
         /* remove_dead_processes */ true,
         refresh_kind.without_tasks(),
     );
-    system.process(id)
+    system.process(pid)
 }
 
 /// The host's total and used memory. Both are counted within this process's memory limits, since a run cannot use more.

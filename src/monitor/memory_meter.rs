@@ -27,8 +27,8 @@ impl MemoryMeter {
         Self::with_driver(uuid.and_then(|uuid| Some((nvml::driver().ok()?, uuid.to_owned()))))
     }
 
-    pub(super) fn with_driver(gpu: Option<(Box<dyn Driver>, String)>) -> Self {
-        Self { driver_and_uuid: gpu, host_probe: HostProbe::new(), is_whole_gpu: None }
+    pub(super) fn with_driver(driver_and_uuid: Option<(Box<dyn Driver>, String)>) -> Self {
+        Self { driver_and_uuid, host_probe: HostProbe::new(), is_whole_gpu: None }
     }
 
     pub fn read(&mut self) -> MeasuredMemory {

@@ -27,7 +27,7 @@ use nvml::GpuProbe;
 pub struct MachineSnapshot {
     /// The NVIDIA driver's version.
     pub driver: Option<String>,
-    /// Why `gpus` is empty, as a clause to insert in a sentence.
+    /// If `gpus` is empty, the reason, as a clause to insert in a sentence.
     #[serde(rename = "reason")]
     pub no_gpu_reason: Option<String>,
     pub gpus: Vec<GpuSnapshot>,
@@ -70,7 +70,7 @@ pub struct GpuSnapshot {
     pub throttle_reasons: Option<Vec<ThrottleReason>>,
     pub fan_percent: Option<u32>,
     pub processes: Option<Vec<Process>>,
-    /// Why the device is not responding.
+    /// If the GPU is not responding, the reason.
     pub problem: Option<String>,
 }
 

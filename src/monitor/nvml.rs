@@ -103,12 +103,21 @@ impl GpuProbe {
             }
         };
         let gpu_count = driver.gpu_count();
-        let read = |index| match driver.query_gpu(index) {
+        let read_gpu = |index| match driver.query_gpu(index) {
             Ok(results) => gpu_from_results(index, results),
             Err(error) => GpuSnapshot { index, problem: Some(explain_error(&error)), ..GpuSnapshot::default() },
         };
-        let mut gpus: Vec<GpuSnapshot> = (0..*gpu_count.as_ref().unwrap_or(&0)).map(read).collect();
-        // A GPU from the previous sample that is now unresponsive or missing stays listed, with its UUID and name.
+        let mut gpus: Vec<GpuSnapshot> = (0..*gpu_count.as_ref().unwrap_or(&0)).map(read_gpu).collect();
+        self.keep_lost_gpus_listed(&mut gpus, &gpu_count);
+        self.previous_sample.clone_from(&gpus);
+        let no_gpu_reason = gpus
+            .is_empty()
+            .then(|| gpu_count.as_ref().map_or_else(explain_error, |_| "the NVIDIA driver finds no GPU".to_owned()));
+        MachineSnapshot { driver: driver.version().ok(), no_gpu_reason, gpus, ..MachineSnapshot::default() }
+    }
+
+    /// Keeps each GPU of the previous sample in `gpus`, with its UUID and name, if it is now unresponsive or missing.
+    fn keep_lost_gpus_listed(&self, gpus: &mut Vec<GpuSnapshot>, gpu_count: &NvmlResult<u32>) {
         for previous in self.previous_sample.iter().filter(|previous| previous.uuid.is_some()) {
             if gpus.iter().any(|gpu| gpu.uuid == previous.uuid) {
                 continue;
@@ -123,11 +132,6 @@ impl GpuProbe {
                 }
             }
         }
-        self.previous_sample.clone_from(&gpus);
-        let no_gpu_reason =
-            gpu_count.as_ref().map_or_else(explain_error, |_| "the NVIDIA driver finds no GPU".to_owned());
-        let reason = gpus.is_empty().then_some(no_gpu_reason);
-        MachineSnapshot { driver: driver.version().ok(), no_gpu_reason: reason, gpus, ..MachineSnapshot::default() }
     }
 }
 
@@ -191,7 +195,7 @@ fn throttle_reasons(flags: ThrottleReasons) -> Vec<ThrottleReason> {
 pub fn merge_processes(compute: Vec<ProcessInfo>, mut graphics: Vec<ProcessInfo>) -> Vec<Process> {
     graphics
         .retain(|graphics_process| compute.iter().all(|compute_process| compute_process.pid != graphics_process.pid));
-    let process = |info: ProcessInfo| Process {
+    let to_process = |info: ProcessInfo| Process {
         pid: info.pid,
         used_bytes: match info.used_gpu_memory {
             UsedGpuMemory::Used(bytes) => Some(bytes),
@@ -199,7 +203,7 @@ pub fn merge_processes(compute: Vec<ProcessInfo>, mut graphics: Vec<ProcessInfo>
         },
         ..Process::default()
     };
-    let mut processes: Vec<Process> = compute.into_iter().chain(graphics).map(process).collect();
+    let mut processes: Vec<Process> = compute.into_iter().chain(graphics).map(to_process).collect();
     processes.sort_by_key(|process| std::cmp::Reverse(process.used_bytes));
     processes
 }

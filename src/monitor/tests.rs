@@ -156,14 +156,9 @@ fn a_process_measures_its_own_memory_or_else_the_whole_gpu() {
             ..busy_h100(index)
         })
     });
-    assert_eq!(
-        (
-            per_process_meter.read().gpu_bytes,
-            per_process_meter.read().is_whole_gpu,
-            per_process_meter.measure_opening_gpu(|| ()).1
-        ),
-        (Some(9), false, Some(9))
-    );
+    assert_eq!((per_process_meter.read().gpu_bytes, per_process_meter.read().is_whole_gpu), (Some(9), false));
+    let ((), held_bytes) = per_process_meter.measure_opening_gpu(|| ());
+    assert_eq!(held_bytes, Some(9));
 
     /// The memory of the CUDA context, which opening the GPU adds to the memory in use.
     static CONTEXT_BYTES: AtomicU32 = AtomicU32::new(0);
@@ -172,7 +167,8 @@ fn a_process_measures_its_own_memory_or_else_the_whole_gpu() {
         results.memory.as_mut().unwrap().used += u64::from(CONTEXT_BYTES.load(Relaxed));
         Ok(results)
     });
-    assert_eq!(whole_gpu_meter.measure_opening_gpu(|| CONTEXT_BYTES.store(500, Relaxed)).1, Some(500));
+    let ((), held_bytes) = whole_gpu_meter.measure_opening_gpu(|| CONTEXT_BYTES.store(500, Relaxed));
+    assert_eq!(held_bytes, Some(500));
     // The fake H100 had 1,946 MiB in use to begin with.
     assert_eq!(
         (whole_gpu_meter.read().gpu_bytes, whole_gpu_meter.read().is_whole_gpu),

@@ -44,15 +44,13 @@ impl RowsOutline {
     pub fn of_mpi_rank(data: &Dataset, RankRows { train, valid, .. }: &RankRows) -> Self {
         let objective = data.target.objective;
         let outline_of = |targets: &[f64], first_row: usize| {
-            let (rows, mut query_lengths) = (targets.len(), Vec::new());
+            let rows = targets.len();
             let binary_targets = if objective.is_binary() { targets } else { &[] };
             let positives = binary_targets.par_iter().filter(|&&class| class > 0.0).count();
-            let queries = data.queries.iter().filter(|_| objective.is_ranking());
-            for &query in queries.flat_map(|row_queries| &row_queries[first_row..first_row + rows]) {
-                query_lengths.resize(query_lengths.len().max(query as usize + 1), 0);
-                query_lengths[query as usize] += 1;
-            }
-            query_lengths.retain(|&length| length > 0);
+            let query_lengths = match &data.queries {
+                Some(query_ids) if objective.is_ranking() => rows_per_query(&query_ids[first_row..first_row + rows]),
+                _ => Vec::new(),
+            };
             let max_query_rows = query_lengths.iter().copied().max().unwrap_or(0);
             RowSetOutline {
                 rows,
@@ -101,6 +99,17 @@ impl RowsOutline {
     }
 }
 
+/// The number of rows of each query that occurs in `query_ids`, which has each row's query.
+fn rows_per_query(query_ids: &[u32]) -> Vec<usize> {
+    let mut row_counts = Vec::new();
+    for &query_id in query_ids {
+        row_counts.resize(row_counts.len().max(query_id as usize + 1), 0);
+        row_counts[query_id as usize] += 1;
+    }
+    row_counts.retain(|&count| count > 0);
+    row_counts
+}
+
 /// Every count that a trainer's buffer sizes depend on.
 #[derive(Debug, Clone)]
 pub struct ProblemSize {
@@ -119,7 +128,8 @@ pub struct ProblemSize {
     /// The length of the array of monotone constraint directions. It has an entry for each feature, or is empty if no
     /// feature is constrained.
     pub monotone_directions_len: usize,
-    /// The number of u64 words in the interaction constraints' bitsets. Each feature has one bit for each group.
+    /// The number of u64 words in the interaction constraints' bitsets. Each feature has a bitset, with one bit for
+    /// each group of features that may interact.
     pub interaction_group_words: usize,
     /// Whether to queue all the work for a tree at once, without waiting for the device to find each split. The memory
     /// plan may still decide against it.
@@ -135,27 +145,23 @@ impl ProblemSize {
         let trees_per_round = if rows.objective.is_multiclass() { rows.target_class_count } else { 1 };
         let tree_shape = TreeShape::new(params, trees_per_round, rows.train_count(), tuning.speculation_fraction)
             .with_feature_count(layout.feature_count);
+        let has_monotone_constraints =
+            params.monotone.iter().any(|(_, direction)| *direction != Monotonicity::Unconstrained);
+        let queues_work_ahead = tuning.rounds_in_flight > 1;
+        // A tree grows in steps, each of which expands a batch of nodes. To plan a tree is to list those batches. The
+        // host can plan a tree whose possible nodes are all known beforehand. The device can plan some other trees.
+        let can_plan_whole_tree =
+            tree_shape.has_complete_levels() || tree_shape.suits_device_planning(layout.feature_count);
         Self {
             pages: rows.pages(tuning),
-            // Metrics that do not suit the objective are refused before anything is allocated.
+            // An error can be ignored here, since unsuitable metrics are refused before anything is allocated.
             metrics: metrics::resolve_for_training(&params.metrics, rows.objective).unwrap_or_default(),
             histogram_len: Rules::new(params).histogram_len(layout.bin_count),
             subsamples_rows: params.subsample < 1.0,
             class_weight_count: if params.class_weight.is_some() { rows.target_class_count } else { 0 },
-            monotone_directions_len: if params
-                .monotone
-                .iter()
-                .any(|(_, direction)| *direction != Monotonicity::Unconstrained)
-            {
-                layout.feature_count
-            } else {
-                0
-            },
+            monotone_directions_len: if has_monotone_constraints { layout.feature_count } else { 0 },
             interaction_group_words: layout.feature_count * params.interactions.len().div_ceil(64),
-            // To plan a tree is to list the nodes to expand in each step. The host can plan a tree whose possible nodes
-            // are all known beforehand. The device can plan some other trees itself.
-            prefers_planning_ahead: tuning.rounds_in_flight > 1
-                && (tree_shape.has_complete_levels() || tree_shape.suits_device_planning(layout.feature_count)),
+            prefers_planning_ahead: queues_work_ahead && can_plan_whole_tree,
             streaming_policy: tuning.streaming_policy,
             rows,
             layout,

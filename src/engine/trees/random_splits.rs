@@ -1,7 +1,7 @@
 //! Draws the random numbers for randomised splits. `kernels/trees/random_splits.cuh` mirrors this.
 //!
 //! Random thresholds are those of Geurts, Ernst and Wehenkel (2006), "Extremely randomized trees". Noisy gains follow
-//! CatBoost's `random_strength`. Each draw is keyed by the node's random stream and the feature's column.
+//! CatBoost's `random_strength`. Each draw depends only on the node's random stream and the feature's column.
 
 use crate::support::random::Stream;
 
@@ -9,14 +9,14 @@ use crate::support::random::Stream;
 /// these two forks give its thresholds and its gain noise.
 pub const THRESHOLD_FORK: u64 = 2;
 pub const GAIN_NOISE_FORK: u64 = 3;
-/// √3 / 2^16, which gives a sum of four uniform 16-bit numbers a variance of 1.
+/// √3 / 2^16. A sum of four uniform 16-bit numbers is multiplied by this, which gives it a variance of 1.
 pub const GAIN_NOISE_UNIT: f64 = 1.732_050_807_568_877_2 / 65_536.0;
 
-/// Draws the index, in `0..count`, of the one threshold that a node tries for this column.
-pub fn threshold_index(node_stream: Stream, column: u32, count: usize) -> usize {
+/// Draws the index, in `0..threshold_count`, of the one threshold that a node tries for this column.
+pub fn threshold_index(node_stream: Stream, column: u32, threshold_count: usize) -> usize {
     let draw = node_stream.fork(THRESHOLD_FORK).draw(column.into());
-    // Maps 32 random bits to `0..count` by multiplying, which avoids a division.
-    (((draw >> 32) * count as u64) >> 32) as usize
+    // Maps 32 random bits to `0..threshold_count` by multiplying, which avoids a division.
+    (((draw >> 32) * threshold_count as u64) >> 32) as usize
 }
 
 /// Nearly normal noise of variance 1. It is not centred, so it is never negative and a valid split's score stays above

@@ -22,15 +22,19 @@ pub enum MetricsToCompute {
 
 pub struct ScoringPlan {
     schedule: Schedule,
-    /// What is computed in the evaluations that skip the sorting metrics.
+    /// What is computed in the evaluations that may skip the metrics that need a sort. `All` if none is ever skipped.
     partial_scoring: MetricsToCompute,
 }
 
 impl ScoringPlan {
     /// `train_rows` counts the rows of all MPI ranks.
     pub fn new(schedule: Schedule, metrics: &[Metric], train_rows: usize) -> Self {
-        let partial_scoring = match metrics.iter().position(|metric| metric.is_rank_based()) {
-            Some(count @ 1..) if train_rows >= LARGE_TABLE_ROWS => MetricsToCompute::FirstMetrics(count),
+        let first_sorting_metric = metrics.iter().position(|metric| metric.is_rank_based());
+        let partial_scoring = match first_sorting_metric {
+            // The metric at position 0 drives early stopping, so it is never skipped.
+            Some(position) if position > 0 && train_rows >= LARGE_TABLE_ROWS => {
+                MetricsToCompute::FirstMetrics(position)
+            }
             _ => MetricsToCompute::All,
         };
         Self { schedule, partial_scoring }

@@ -14,26 +14,26 @@ pub trait BufferSizes: Sync {
 
     /// The most bytes of histograms that one step (a batch of node expansions) of depth-wise growth should use, or
     /// `None` if a limit would not make the device faster. With a limit the newest nodes are expanded first, so their
-    /// histograms are still cached, and few are needed at once.
-    fn depth_wise_step_bytes(&self, _slot_bytes: u64) -> Option<u64> {
+    /// histograms are still cached, and few are needed at once. The argument is the size of one node's histogram.
+    fn depth_wise_step_bytes(&self, _histogram_bytes: u64) -> Option<u64> {
         None
     }
 
     /// How many numeric columns one pass over the data can summarise within `available_bytes`. It is at least one. To
     /// summarise a column is to collect the values that its bin boundaries are chosen from.
-    fn columns_per_summary_pass(&self, sample_rows: usize, max_distinct: usize, available_bytes: u64) -> usize;
+    fn columns_per_summary_pass(&self, sample_size: usize, max_distinct_values: usize, available_bytes: u64) -> usize;
 
     /// The peak memory of binning's first pass, which summarises the columns.
     fn first_pass_footprint(
         &self,
-        numeric_columns: usize,
-        sample_rows: usize,
-        max_distinct: usize,
+        numeric_column_count: usize,
+        sample_size: usize,
+        max_distinct_values: usize,
         batch: BatchDimensions,
         available_bytes: u64,
     ) -> Footprint;
 
-    /// The memory of a binned table, without its sparse entries.
+    /// The memory of a binned table, excluding the bin indices of its sparse features.
     fn bins_footprint(&self, layout: &LayoutDimensions, pages: &[Page]) -> Footprint;
 
     /// The memory of binning's second pass, which converts values to bin indices, excluding the binned table itself.
@@ -63,7 +63,8 @@ sizes! {
         /// The row indices, grouped by node. Each tree that is growing has its own copy.
         row_ids: u32,
         scratch_row_ids: u32,
-        /// For each node, where its rows begin and end in `row_ids`.
+        /// For each node, where its rows begin and end in `row_ids`. A page that is streamed from the host may be cut
+        /// into slices, and each slice then has its own ranges.
         ranges: [u32; 2],
     }
 }
@@ -167,9 +168,9 @@ sizes! {
 }
 
 impl SparseSizes {
-    pub fn new(layout: &LayoutDimensions, page: &Page, entries: usize) -> Self {
-        let starts = if layout.sparse_feature_count > 0 { page.rows + 1 } else { 0 };
-        Self { starts: Purpose::Bins.of(starts), entries: Purpose::Bins.of(entries) }
+    pub fn new(layout: &LayoutDimensions, page: &Page, entry_count: usize) -> Self {
+        let start_count = if layout.sparse_feature_count > 0 { page.rows + 1 } else { 0 };
+        Self { starts: Purpose::Bins.of(start_count), entries: Purpose::Bins.of(entry_count) }
     }
 }
 
@@ -178,10 +179,11 @@ pub fn train_and_valid_bin_bytes<'a>(
     layout: &LayoutDimensions,
     pages: impl IntoIterator<Item = (&'a Page, usize)>,
 ) -> [u64; 2] {
-    let mut bytes = [0; 2];
-    for (page, entries) in pages {
-        let sparse = SparseSizes::new(layout, page, entries).footprint();
-        bytes[usize::from(!page.is_train)] += dense_bins_size(layout, page).bytes() + sparse.bytes();
+    let (mut train_bytes, mut valid_bytes) = (0, 0);
+    for (page, entry_count) in pages {
+        let sparse_bytes = SparseSizes::new(layout, page, entry_count).footprint().bytes();
+        let total = if page.is_train { &mut train_bytes } else { &mut valid_bytes };
+        *total += dense_bins_size(layout, page).bytes() + sparse_bytes;
     }
-    bytes
+    [train_bytes, valid_bytes]
 }

@@ -7,7 +7,7 @@ use crate::data::Values;
 
 pub const MISSING_KEY: u64 = 0;
 const SIGN_BIT: u64 = 1 << 63;
-/// The key of zero in both key spaces.
+/// The key of zero, whether it is a float or an integer.
 pub const ZERO_KEY: u64 = SIGN_BIT;
 /// Up to this magnitude, an f64 represents every integer and half-integer exactly.
 const MAX_EXACT_INTEGER: u64 = 1 << 52;
@@ -54,8 +54,8 @@ pub fn sort_key_at(values: &Values, row: usize) -> u64 {
     }
 }
 
-/// A finite threshold. It is an integer only where a float would round it, so that the same
-/// numbers give the same model whether a file stores them as integers or as floats.
+/// A finite threshold. It is an integer only where a float would round it, so that the same numbers give the same model
+/// whether a file stores them as integers or as floats.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 #[serde(untagged)]
 pub enum Cut {
@@ -73,11 +73,11 @@ impl<'de> Deserialize<'de> for Cut {
 }
 
 impl Cut {
-    /// A cut between the two numbers whose keys are `low` and `high`. It is at least the lower number and below the
-    /// higher one, and is their midpoint where that is representable.
-    pub fn between(low: u64, high: u64, space: KeySpace) -> Option<Self> {
+    /// A cut between the two numbers that have these keys. It is at least the lower number and below the higher one,
+    /// and is their midpoint where that is representable.
+    pub fn between(low_key: u64, high_key: u64, space: KeySpace) -> Option<Self> {
         if space == KeySpace::Integer {
-            let (low, high) = ((low ^ SIGN_BIT) as i64, (high ^ SIGN_BIT) as i64);
+            let (low, high) = ((low_key ^ SIGN_BIT) as i64, (high_key ^ SIGN_BIT) as i64);
             if low.unsigned_abs().max(high.unsigned_abs()) > MAX_EXACT_INTEGER {
                 return Some(Self::Integer(low.midpoint(high - 1).max(low)));
             }
@@ -85,8 +85,9 @@ impl Cut {
         }
         // This is the inverse of `float_key`.
         let [low, high] =
-            [low, high].map(|key| f64::from_bits(if key & SIGN_BIT == 0 { !key } else { key ^ SIGN_BIT }));
-        // `f64::MIN` is for a `low` of minus infinity. Adding 0 turns −0 into 0.
+            [low_key, high_key].map(|key| f64::from_bits(if key & SIGN_BIT == 0 { !key } else { key ^ SIGN_BIT }));
+        // The first valid candidate is taken. `f64::MIN` is needed if `low` is minus infinity. Adding 0
+        // turns −0 into 0.
         [low.midpoint(high), low, f64::MIN]
             .into_iter()
             .find(|&cut| cut.is_finite() && low <= cut && cut < high)

@@ -17,7 +17,11 @@ const ROUNDING_SLACK: f64 = 1.0 - 1e-6;
 /// With `min_category_rows` unset, a level with fewer rows than this must pass a significance test.
 const DEFAULT_MIN_CATEGORY_ROWS: u32 = 10;
 /// A [`RoundInput::typical_gradient_sample`] that selects nothing, since `row & 0` never equals 1.
-const PROBE_OF_NO_ROWS: (u32, u32) = (0, 1);
+const EMPTY_GRADIENT_SAMPLE: (u32, u32) = (0, 1);
+/// The size of a typical gradient is estimated from up to about this many rows.
+const GRADIENT_SAMPLE_ROWS: usize = 512;
+/// With fewer training rows than this, the size of a typical gradient is not estimated.
+const MIN_ROWS_TO_SAMPLE_GRADIENTS: usize = 1 << 16;
 
 /// The settings that decide a split.
 #[derive(Debug, Clone, Copy, PartialEq, Pod, Zeroable)]
@@ -70,17 +74,17 @@ impl Rules {
         }
     }
 
-    /// Multiplies the smoothing prior and `credible_rows` by `rarity`, which is above 1 if the target's events
+    /// Multiplies `category_smoothing` and `credible_rows` by `factor`, which is above 1 if the target's events
     /// (positive values, or the minority class) are rare.
-    pub fn with_rare_event_factor(self, rarity: f64) -> Self {
+    pub fn with_rare_event_factor(self, factor: f64) -> Self {
         Self {
-            category_smoothing: self.category_smoothing * rarity,
-            credible_rows: self.credible_rows * rarity,
+            category_smoothing: self.category_smoothing * factor,
+            credible_rows: self.credible_rows * factor,
             ..self
         }
     }
 
-    /// The same limits, for weights that have been divided by `divisor`.
+    /// The equivalent rules for row weights that have been divided by `divisor`.
     pub fn with_weights_divided_by(self, divisor: f64) -> Self {
         Self {
             l1: to_training_scale(self.l1, divisor),
@@ -130,21 +134,22 @@ impl BoostingSpec {
     }
 }
 
-/// The random streams and the column mask of one round.
+/// The random number streams and the column mask of one round. A stream gives a random number for each index, and can
+/// be forked into independent streams.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct RoundInput {
     /// For row subsampling. Indexed by the row's index in the data set.
     pub row_sample_stream: Stream,
     /// For stochastic rounding. Forked by class, then indexed by `first_global_row` plus the row's index on this rank.
     pub rounding: Stream,
-    /// The global index of this MPI rank's first training row. `row_sample_stream` and `probe`
-    /// are already offset by it.
+    /// The global index of this MPI rank's first training row. `row_sample_stream` and `typical_gradient_sample` are
+    /// already offset by it.
     pub first_global_row: u64,
-    /// For column sampling by node. Forked by class and by each left or right turn on the path to the node, then
-    /// indexed by column.
+    /// For column sampling by node, and for randomised splits. Forked by class and by each left or right turn on the
+    /// path to the node, then indexed by column.
     pub node_sample_stream: Stream,
-    /// A pair `(row_mask, phase)`. The size of a typical gradient is estimated from the rows with `row & row_mask ==
-    /// phase`.
+    /// A pair `(row_mask, row_residue)`. The size of a typical gradient, which sets the gradients' fixed-point scale,
+    /// is estimated from the rows with `row & row_mask == row_residue`.
     pub typical_gradient_sample: (u32, u32),
     /// The column sample, indexed by class and then by feature. An entry is 1 if the class's tree may use the feature.
     pub feature_mask: Vec<u8>,
@@ -160,38 +165,42 @@ impl RoundInput {
         if sampled_count < feature_count {
             for (class, mask) in feature_mask.chunks_mut(feature_count).enumerate() {
                 let stream = stream(Purpose::ColumnSample).fork(class as u64);
-                let mut order: Vec<_> = (0..feature_count).collect();
-                order.select_nth_unstable_by_key(sampled_count, |&index| {
+                let mut shuffled_features: Vec<_> = (0..feature_count).collect();
+                shuffled_features.select_nth_unstable_by_key(sampled_count, |&index| {
                     stream.draw(layout.features[index].column.into())
                 });
-                order[sampled_count..].iter().for_each(|&index| mask[index] = 0);
+                shuffled_features[sampled_count..].iter().for_each(|&index| mask[index] = 0);
             }
         }
-        // The size of a typical gradient sets the fixed-point scale, and is estimated from up to about 512 rows. In a
-        // small table no row is sampled, so the scale comes from the largest gradient, which gets all 30 bits. A GPU's
-        // 32-bit partial sums then carry more often, which costs almost nothing with so few rows.
-        let period = (train_rows / 512).next_power_of_two() as u32;
-        let probe = if train_rows < 1 << 16 { PROBE_OF_NO_ROWS } else { (period - 1, round % period) };
+        let typical_gradient_sample = if train_rows < MIN_ROWS_TO_SAMPLE_GRADIENTS {
+            // The fixed-point scale then comes from the largest gradient, which fills the whole 30-bit range. A GPU's
+            // 32-bit partial sums carry into their high words more often, which costs almost nothing with so few rows.
+            EMPTY_GRADIENT_SAMPLE
+        } else {
+            let row_stride = (train_rows / GRADIENT_SAMPLE_ROWS).next_power_of_two() as u32;
+            (row_stride - 1, round % row_stride)
+        };
         Self {
             row_sample_stream: stream(Purpose::RowSample),
             rounding: stream(Purpose::Rounding),
             first_global_row: 0,
             node_sample_stream: stream(Purpose::NodeSample),
-            typical_gradient_sample: probe,
+            typical_gradient_sample,
             feature_mask,
         }
     }
 
     /// Adjusts for a rank whose local row 0 is the global row `first_global_row`.
     pub fn with_first_global_row(self, first_global_row: usize) -> Self {
-        let (row_mask, phase) = self.typical_gradient_sample;
-        // A phase above the mask selects no row, and stays that way.
-        let phase = if phase > row_mask { phase } else { phase.wrapping_sub(first_global_row as u32) & row_mask };
+        let (row_mask, row_residue) = self.typical_gradient_sample;
+        let is_sample_empty = row_residue > row_mask;
+        let row_residue =
+            if is_sample_empty { row_residue } else { row_residue.wrapping_sub(first_global_row as u32) & row_mask };
         let first_global_row = first_global_row as u64;
         Self {
             row_sample_stream: self.row_sample_stream.starting_at(first_global_row),
             first_global_row,
-            typical_gradient_sample: (row_mask, phase),
+            typical_gradient_sample: (row_mask, row_residue),
             ..self
         }
     }

@@ -26,28 +26,29 @@ pub const SPREAD_UNITS: f64 = 1024.0;
 /// The cap on each scaled chi-squared term, which keeps the sum from overflowing.
 pub const SPREAD_CAP: f64 = 1e13;
 /// A small level is significant by itself when its squared excess is this many times the variance that noise would give
-/// it. That variance is computed as if the level had `credible_rows` extra rows. With the default settings and a rare
-/// target, that takes three positive rows or more.
+/// that excess. The variance is computed as if the level had `credible_rows` extra rows. With the default settings and
+/// a rare target, a level needs at least three positive rows to be significant.
 pub const LEVEL_SIGNIFICANCE: f64 = 12.0;
-/// All the small levels are trusted when their joint chi-squared statistic is this many standard deviations above
-/// its mean.
+/// The small levels pass the joint test when their chi-squared statistic is this many standard deviations above the
+/// mean that noise would give it.
 pub const SIGNIFICANCE: f64 = 3.0;
-/// The joint test is gradually relaxed as the small levels' mean row count approaches this fraction of `credible_rows`.
+/// The joint test's strictness falls as the small levels' mean row count rises, and can reach 0 when that mean is this
+/// fraction of `credible_rows`.
 pub const WAIVED_SIZE: f64 = 0.6;
-/// The joint test is never relaxed with this many small levels or more, since the column may well hold ids.
+/// The joint test is fully strict with this many small levels or more, since the column may well hold ids.
 pub const ID_LEVELS: f64 = 1000.0;
 /// The cap on one level's chi-squared term in the joint test, so that a few extreme rows cannot make all the small
 /// levels pass the test.
 pub const LEVEL_CAP: f64 = 9.0;
 /// A level below `min_category_rows` needs this many rows to be significant by itself.
 pub const MIN_SIGNIFICANT_ROWS: f64 = 2.5;
-/// With this many small levels or more, a single level's significance test assumes the full `credible_rows` extra rows.
-/// With fewer small levels the test is more lenient: the extra rows fall linearly, to `credible_rows -
-/// min_category_rows`.
+/// With this many small levels or more, the test of a single level assumes the full `credible_rows` extra rows (see
+/// [`LEVEL_SIGNIFICANCE`]). With fewer small levels the test is more lenient: the extra rows fall linearly, down to
+/// `credible_rows - min_category_rows` for no small levels.
 pub const MANY_LEVELS: f64 = 64.0;
-/// The `gain_scale` that leaves a split's gain as it is.
+/// The `gain_scale` for [`Splitter::try_split`] that leaves a split's gain as it is.
 const FULL_GAIN: f64 = 1.0;
-/// The `monotone_sign` of a feature with no monotone constraint.
+/// The `monotone_direction` of a feature with no monotone constraint.
 const UNCONSTRAINED: i8 = 0;
 
 /// One feature's part of a histogram.
@@ -96,10 +97,11 @@ pub struct Splitter<'a> {
     pub units: [f64; 2],
     /// The sums over all the node's rows.
     pub node_sum: Sum,
-    /// What the node inherits from its ancestors: its random stream (`path`) and the `bounds` of its step.
+    /// What the node inherits from its ancestors: its random number stream and the bounds of its step.
     pub inherited: InheritedState,
-    /// Whether steps may have to be clamped to `descent.bounds`.
+    /// Whether steps may have to be clamped to `inherited.bounds`.
     is_bounded: bool,
+    /// The score of this node, which is the parent in every split that is tried.
     pub parent_score: f64,
     /// The gain that a split must exceed.
     pub gain_threshold: f64,
@@ -109,41 +111,40 @@ impl<'a> Splitter<'a> {
     pub fn new(
         rules: &'a Rules,
         gradient_scale: &'a GradientScale,
-        total: Sum,
-        descent: InheritedState,
+        node_sum: Sum,
+        inherited: InheritedState,
         is_bounded: bool,
     ) -> Self {
-        // `shifts` gives the base-2 exponents of the fixed-point scale factors.
-        let units = gradient_scale.scale_exponents().map(|shift| power_of_two(-shift));
+        let units = gradient_scale.scale_exponents().map(|exponent| power_of_two(-exponent));
         let mut splitter = Self {
             rules,
             gradient_scale,
             units,
-            node_sum: total,
-            inherited: descent,
+            node_sum,
+            inherited,
             is_bounded,
             parent_score: 0.0,
             gain_threshold: 0.0,
         };
-        if total.hessian > 0 && is_bounded {
-            splitter.parent_score = splitter.score_at(total, splitter.step(total));
-        } else if total.hessian > 0 {
-            let (gradient, hessian) = splitter.regularised_gradient_and_hessian(total);
+        if node_sum.hessian > 0 && is_bounded {
+            splitter.parent_score = splitter.score_at(node_sum, splitter.step(node_sum));
+        } else if node_sum.hessian > 0 {
+            let (gradient, hessian) = splitter.regularised_gradient_and_hessian(node_sum);
             splitter.parent_score = gradient * gradient / hessian;
         }
         splitter.gain_threshold = rules.min_gain + splitter.parent_score.abs() * NOISE_FLOOR;
         splitter
     }
 
-    /// A feature's best split. `monotone_sign` is its monotone constraint: with 1 the right child's step must be at
-    /// least the left child's, with -1 at most, and with 0 there is no constraint.
-    pub fn best_split(&self, feature: &Feature, histogram: Histogram, monotone_sign: i8) -> FeatureSplit {
+    /// A feature's best split. `monotone_direction` is its monotone constraint: with 1 the right child's step must be
+    /// at least the left child's, with -1 at most, and with 0 there is no constraint.
+    pub fn best_split(&self, feature: &Feature, histogram: Histogram, monotone_direction: i8) -> FeatureSplit {
         if self.scans_thresholds(feature) {
-            self.best_threshold_split(histogram, 1..histogram.bin_sums.len(), monotone_sign)
+            self.best_threshold_split(histogram, 1..histogram.bin_sums.len(), monotone_direction)
         } else if feature.is_category == 0 {
-            self.random_threshold_split(histogram, feature.column, monotone_sign)
+            self.random_threshold_split(histogram, feature.column, monotone_direction)
         } else if feature.bins - 1 <= self.rules.max_one_hot {
-            // One of the bins is for missing values, and the others are levels.
+            // There is one bin for each level, and one for missing values.
             self.best_one_hot_split(histogram)
         } else {
             self.best_category_set(histogram)
@@ -163,19 +164,25 @@ impl<'a> Splitter<'a> {
         if self.rules.random_strength == 0.0 {
             return 0.0;
         }
-        self.rules.random_strength * self.gradient_variance() * random_splits::gain_noise(self.inherited.path, column)
+        let random_stream = self.inherited.path;
+        self.rules.random_strength * self.gradient_variance() * random_splits::gain_noise(random_stream, column)
     }
 
     /// The variance of the tree's gradients, per unit of hessian.
     fn gradient_variance(&self) -> f64 {
-        // `squares` is the sum of the tree's squared gradients, and `total` has the sums over the root's rows.
-        // `SQUARE_SHIFT` low bits were dropped from each gradient before it was squared. Adding 1 keeps the variance
-        // above 0.
-        let square_unit = self.gradient_unit() * f64::from(1 << SQUARE_SHIFT);
-        (self.gradient_scale.squares + 1) as f64 * square_unit * square_unit / self.weight(self.gradient_scale.total)
+        // `SQUARE_SHIFT` low bits were dropped from each gradient before it was squared.
+        let shifted_unit = self.gradient_unit() * f64::from(1 << SQUARE_SHIFT);
+        // Adding 1 keeps the variance above 0.
+        let squared_gradient_sum = (self.gradient_scale.squares + 1) as f64 * shifted_unit * shifted_unit;
+        squared_gradient_sum / self.root_weight()
     }
 
-    /// Builds the node. `best` is the position, feature and split of its best candidate, or `None` for a leaf.
+    fn root_weight(&self) -> f64 {
+        self.weight(self.gradient_scale.total)
+    }
+
+    /// Builds the node. `best` has the best feature's position in the layout, that feature, and its split. It is `None`
+    /// for a leaf.
     pub fn build_node(&self, best: Option<(usize, &Feature, &FeatureSplit)>) -> Node {
         let weight = |sum: Sum| self.weight(sum) as f32;
         let mut node = Node {
@@ -185,43 +192,43 @@ impl<'a> Splitter<'a> {
             descent: self.inherited,
             ..Node::default()
         };
-        if let Some((position, feature, candidate)) = best {
+        if let Some((position, feature, split)) = best {
             // `location` says where a row stores the feature's bin index, and `width` is that index's size in bytes.
             node.location = feature.location;
-            node.rule = candidate.rule | Node::SPLITS | if feature.width == 2 { Node::WIDE } else { 0 };
+            node.rule = split.rule | Node::SPLITS | if feature.width == 2 { Node::WIDE } else { 0 };
             node.feature = position as u32;
-            node.gain = candidate.gain;
-            node.left = candidate.left;
+            node.gain = split.gain;
+            node.left = split.left;
             node.child_values = node.child_sums().map(|sum| self.leaf_value(sum));
             node.child_weights = node.child_sums().map(weight);
         }
         node
     }
 
-    /// The best split whose last left bin is in `thresholds`, which must not include bin 0. Ties go to the lowest bin,
-    /// then to sending missing values right.
+    /// The best split whose last left bin is in `threshold_bins`, which must not include bin 0. Ties go to the lowest
+    /// bin, then to sending missing values right.
     pub fn best_threshold_split(
         &self,
         histogram: Histogram,
-        thresholds: Range<usize>,
-        monotone_sign: i8,
+        threshold_bins: Range<usize>,
+        monotone_direction: i8,
     ) -> FeatureSplit {
         // Bin 0 holds the missing values.
         let missing = histogram.at(0);
         let mut best = FeatureSplit::default();
-        let mut left_sum = (1..thresholds.start).fold(Sum::default(), |sum, bin| sum + histogram.at(bin));
-        for bin in thresholds {
+        let mut left_sum = (1..threshold_bins.start).fold(Sum::default(), |sum, bin| sum + histogram.at(bin));
+        for bin in threshold_bins {
             let sum = histogram.at(bin);
             if sum != Sum::default() {
                 left_sum = left_sum + sum;
-                self.try_split(&mut best, left_sum, bin as u32, FULL_GAIN, monotone_sign);
+                self.try_split(&mut best, left_sum, bin as u32, FULL_GAIN, monotone_direction);
                 if missing != Sum::default() {
                     self.try_split(
                         &mut best,
                         left_sum + missing,
                         bin as u32 | Node::MISSING_LEFT,
                         FULL_GAIN,
-                        monotone_sign,
+                        monotone_direction,
                     );
                 }
             }
@@ -230,27 +237,28 @@ impl<'a> Splitter<'a> {
     }
 
     /// Tries one threshold, drawn uniformly from the bins between the node's lowest and highest values.
-    fn random_threshold_split(&self, histogram: Histogram, column: u32, monotone_sign: i8) -> FeatureSplit {
+    fn random_threshold_split(&self, histogram: Histogram, column: u32, monotone_direction: i8) -> FeatureSplit {
         let missing = histogram.at(0);
         let mut best = FeatureSplit::default();
         let mut occupied_bins = (1..histogram.bin_sums.len()).filter(|&bin| histogram.at(bin) != Sum::default());
         let Some(lowest) = occupied_bins.next() else { return best };
         let highest = occupied_bins.next_back().unwrap_or(lowest);
         // A threshold at the highest value separates only the missing values.
-        let count = highest - lowest + usize::from(missing != Sum::default());
-        if count == 0 {
+        let threshold_count = highest - lowest + usize::from(missing != Sum::default());
+        if threshold_count == 0 {
             return best;
         }
-        let drawn_bin = lowest + random_splits::threshold_index(self.inherited.path, column, count);
+        let random_stream = self.inherited.path;
+        let drawn_bin = lowest + random_splits::threshold_index(random_stream, column, threshold_count);
         let left_sum = (lowest..=drawn_bin).fold(Sum::default(), |sum, bin| sum + histogram.at(bin));
-        self.try_split(&mut best, left_sum, drawn_bin as u32, FULL_GAIN, monotone_sign);
+        self.try_split(&mut best, left_sum, drawn_bin as u32, FULL_GAIN, monotone_direction);
         if missing != Sum::default() {
             self.try_split(
                 &mut best,
                 left_sum + missing,
                 drawn_bin as u32 | Node::MISSING_LEFT,
                 FULL_GAIN,
-                monotone_sign,
+                monotone_direction,
             );
         }
         self.with_missing_direction(best, missing)
@@ -279,11 +287,38 @@ impl<'a> Splitter<'a> {
     /// few or the last few levels left, up to `max_category_set` of them. Ties go to the first few levels, then to
     /// the smaller set.
     fn best_category_set(&self, histogram: Histogram) -> FeatureSplit {
-        let mut best = FeatureSplit::default();
         if self.node_sum.hessian <= 0 {
+            return FeatureSplit::default();
+        }
+        let (mut level_sort_keys, gain_scale) = self.level_sort_keys_and_gain_scale(histogram);
+        let mut best = FeatureSplit::default();
+        if gain_scale <= 0.0 {
             return best;
         }
-        let root_weight = self.weight(self.gradient_scale.total);
+
+        let bin_of = |sort_key: u64| sort_key as u32;
+        level_sort_keys.sort_unstable();
+        for _order in ["lowest keys first", "highest keys first"] {
+            let mut left = Sum::default();
+            let mut best_set_size = 0;
+            for (set_size, &key) in (1..=self.rules.max_category_set).zip(&level_sort_keys) {
+                left = left + histogram.at(bin_of(key) as usize);
+                if self.try_split(&mut best, left, Node::BY_CATEGORY, gain_scale, UNCONSTRAINED) {
+                    best_set_size = set_size as usize;
+                }
+            }
+            if best_set_size > 0 {
+                best.left_bins = level_sort_keys[..best_set_size].iter().map(|&key| bin_of(key)).collect();
+            }
+            level_sort_keys.reverse();
+        }
+        best
+    }
+
+    /// Returns a sort key for each level that may be in a split's set, and the factor by which to multiply the gains of
+    /// this feature's splits. A key sorts by the level's smoothed mean gradient, and has the bin in its low 32 bits.
+    fn level_sort_keys_and_gain_scale(&self, histogram: Histogram) -> (Vec<u64>, f64) {
+        let root_weight = self.root_weight();
         let mean_row_weight = root_weight / self.gradient_scale.observations as f64;
         let gradient_variance = self.gradient_variance();
         let mean_gradient = self.node_sum.gradient as f64 * self.gradient_unit() / self.weight(self.node_sum);
@@ -293,73 +328,55 @@ impl<'a> Splitter<'a> {
         // of the root's squared gradients are in this node.
         let node_variance_bound = gradient_variance * root_weight / self.weight(self.node_sum);
         let tests_small_levels = self.rules.tests_small_levels != 0;
-        let small_levels = if tests_small_levels {
+        let joint_test = if tests_small_levels {
             self.test_small_levels(histogram, mean_gradient, gradient_variance, credible_weight)
         } else {
             JointTestResult::default()
         };
         // The weight of the extra rows that a single level's significance test assumes (see `MANY_LEVELS`).
-        let prior_weight =
-            credible_weight - min_level_weight + min_level_weight * (small_levels.count as f64 / MANY_LEVELS).min(1.0);
+        let extra_weight =
+            credible_weight - min_level_weight + min_level_weight * (joint_test.count as f64 / MANY_LEVELS).min(1.0);
 
-        let min_weight_to_consider = match (small_levels.are_significant, tests_small_levels) {
+        let min_weight_to_consider = match (joint_test.are_significant, tests_small_levels) {
             (true, _) => 0.0,
             (false, true) => min_level_weight.min(MIN_SIGNIFICANT_ROWS * mean_row_weight),
             (false, false) => min_level_weight,
         };
         let bins_to_consider = self.bins_with_weight(histogram, min_weight_to_consider);
         let mut level_sort_keys = Vec::with_capacity(bins_to_consider.len());
-        let mut chi_squared = 0u64;
+        let mut scaled_chi_squared = 0u64;
         for bin in bins_to_consider {
             let (sum, weight) = (histogram.at(bin), self.weight(histogram.at(bin)));
             let excess = sum.gradient as f64 * self.gradient_unit() - mean_gradient * weight;
-            let passes_test = small_levels.are_significant
+            let passes_test = joint_test.are_significant
                 || (tests_small_levels
                     && weight >= MIN_SIGNIFICANT_ROWS * mean_row_weight
-                    && excess * excess >= LEVEL_SIGNIFICANCE * node_variance_bound * (weight + prior_weight));
+                    && excess * excess >= LEVEL_SIGNIFICANCE * node_variance_bound * (weight + extra_weight));
             if sum.hessian > 0 && (weight >= min_level_weight || passes_test) {
-                // An untrusted level is still sorted, as if it had the node's mean, since it can help a child reach
-                // `min_child_weight`.
+                // A small level that failed the tests above, but has at least `min_level_weight`, gets one more test.
+                // That test uses the whole tree's variance in place of the upper bound.
                 let is_trusted = passes_test
                     || weight >= credible_weight
                     || excess * excess >= LEVEL_SIGNIFICANCE * gradient_variance * (weight + credible_weight);
-                let (sort_value, chi_squared_term) = if is_trusted {
+                let (smoothed_mean_excess, chi_squared_term) = if is_trusted {
                     (
                         excess / (weight + self.rules.category_smoothing * mean_row_weight),
                         excess * excess / (weight * gradient_variance),
                     )
                 } else {
+                    // An untrusted level is still sorted, since it can help a child reach `min_child_weight`. It is
+                    // given the node's mean, and the chi-squared term that noise gives on average.
                     (0.0, 1.0)
                 };
-                // The key sorts by `sort_value`, and keeps the bin in its low 32 bits.
-                level_sort_keys.push(u64::from(f32_sort_key(sort_value as f32)) << 32 | bin as u64);
-                chi_squared += (chi_squared_term * SPREAD_UNITS).min(SPREAD_CAP) as u64;
+                level_sort_keys.push(u64::from(f32_sort_key(smoothed_mean_excess as f32)) << 32 | bin as u64);
+                scaled_chi_squared += (chi_squared_term * SPREAD_UNITS).min(SPREAD_CAP) as u64;
             }
         }
         // Sorting finds a good-looking split even in pure noise, and more so with more levels. So the gain is
         // scaled by the fraction of the levels' chi-squared statistic that noise cannot explain.
-        let expected_chi_squared = level_sort_keys.len().saturating_sub(2) as f64 * SPREAD_UNITS;
-        let gain_scale = 1.0 - expected_chi_squared / (chi_squared + 1) as f64;
-        if gain_scale <= 0.0 {
-            return best;
-        }
-
-        level_sort_keys.sort_unstable();
-        for _ in ["lowest", "highest"] {
-            let mut left = Sum::default();
-            let mut best_set_size = 0;
-            for (count, &key) in (1..=self.rules.max_category_set).zip(&level_sort_keys) {
-                left = left + histogram.at(key as u32 as usize);
-                if self.try_split(&mut best, left, Node::BY_CATEGORY, gain_scale, UNCONSTRAINED) {
-                    best_set_size = count as usize;
-                }
-            }
-            if best_set_size > 0 {
-                best.left_bins = level_sort_keys[..best_set_size].iter().map(|&key| key as u32).collect();
-            }
-            level_sort_keys.reverse();
-        }
-        best
+        let scaled_noise_chi_squared = level_sort_keys.len().saturating_sub(2) as f64 * SPREAD_UNITS;
+        let gain_scale = 1.0 - scaled_noise_chi_squared / (scaled_chi_squared + 1) as f64;
+        (level_sort_keys, gain_scale)
     }
 
     /// The bins that have rows and at least `min_weight`. The loop has no branch, since a CPU could not predict it.
@@ -383,42 +400,54 @@ impl<'a> Splitter<'a> {
         gradient_variance: f64,
         credible_weight: f64,
     ) -> JointTestResult {
-        let (mut count, mut statistic, mut total) = (0u64, 0u64, Sum::default());
+        let (mut count, mut scaled_chi_squared, mut small_levels_sum) = (0u64, 0u64, Sum::default());
         for bin in 0..histogram.bin_sums.len() {
             let (sum, weight) = (histogram.at(bin), self.weight(histogram.at(bin)));
             if sum.hessian > 0 && weight < credible_weight {
                 let excess = sum.gradient as f64 * self.gradient_unit() - mean_gradient * weight;
                 count += 1;
-                total = total + sum;
-                statistic += ((excess * excess / (weight * gradient_variance)).min(LEVEL_CAP) * SPREAD_UNITS) as u64;
+                small_levels_sum = small_levels_sum + sum;
+                scaled_chi_squared +=
+                    ((excess * excess / (weight * gradient_variance)).min(LEVEL_CAP) * SPREAD_UNITS) as u64;
             }
         }
         if count == 0 {
             return JointTestResult::default();
         }
         let level_count = count as f64;
-        let relative_mean_size = self.weight(total) / (level_count * credible_weight);
-        // From 0, where it is enough for the statistic to exceed its mean, to 1 for the full test.
-        let strictness = (2.0 * (WAIVED_SIZE - relative_mean_size)).max(level_count / ID_LEVELS).min(1.0);
+        let mean_fraction_of_credible_weight = self.weight(small_levels_sum) / (level_count * credible_weight);
+        // The test is stricter for lighter levels, and for more levels. At a strictness of 0 the chi-squared statistic
+        // need only exceed the mean that noise would give it, which is `level_count`. At 1 the full test applies.
+        let strictness_for_weight = 2.0 * (WAIVED_SIZE - mean_fraction_of_credible_weight);
+        let strictness_for_count = level_count / ID_LEVELS;
+        let strictness = strictness_for_weight.max(strictness_for_count).min(1.0);
         // At its strictest, the test allows for a node that holds all of the root's variance.
-        let variance_inflation =
-            1.0 + (self.weight(self.gradient_scale.total) / self.weight(self.node_sum) - 1.0) * strictness;
-        let surplus_over_mean = statistic as f64 / SPREAD_UNITS / variance_inflation - level_count;
-        let are_significant =
-            surplus_over_mean > strictness * (SIGNIFICANCE * (2.0 * level_count).sqrt()).max(LEVEL_CAP);
+        let variance_inflation = 1.0 + (self.root_weight() / self.weight(self.node_sum) - 1.0) * strictness;
+        let chi_squared = scaled_chi_squared as f64 / SPREAD_UNITS / variance_inflation;
+        let noise_standard_deviation = (2.0 * level_count).sqrt();
+        // The full test requires at least the cap on one level's term, so that one level alone cannot pass it.
+        let required_surplus = (SIGNIFICANCE * noise_standard_deviation).max(LEVEL_CAP);
+        let are_significant = chi_squared - level_count > strictness * required_surplus;
         JointTestResult { count, are_significant }
     }
 
     /// Replaces `best` if the split is valid and strictly better, and returns whether it did.
     #[inline(always)]
-    fn try_split(&self, best: &mut FeatureSplit, left: Sum, rule: u32, gain_scale: f64, monotone_sign: i8) -> bool {
+    fn try_split(
+        &self,
+        best: &mut FeatureSplit,
+        left: Sum,
+        bin_and_flags: u32,
+        gain_scale: f64,
+        monotone_direction: i8,
+    ) -> bool {
         let right = self.node_sum - left;
         if !self.is_large_enough(left) || !self.is_large_enough(right) {
             return false;
         }
         let score = if self.is_bounded {
             let (left_step, right_step) = (self.step(left), self.step(right));
-            if f64::from(monotone_sign) * (right_step - left_step) < 0.0 {
+            if f64::from(monotone_direction) * (right_step - left_step) < 0.0 {
                 return false;
             }
             self.score_at(left, left_step) + self.score_at(right, right_step)
@@ -434,7 +463,7 @@ impl<'a> Splitter<'a> {
         if is_better {
             best.gain = gain;
             best.left = left;
-            best.rule = rule;
+            best.rule = bin_and_flags;
         }
         is_better
     }
@@ -478,8 +507,8 @@ impl<'a> Splitter<'a> {
     /// Twice the reduction in loss from a step, to second order.
     #[inline(always)]
     fn score_at(&self, sum: Sum, step: f64) -> f64 {
-        let linear = sum.gradient as f64 * self.gradient_unit() * step + self.rules.l1 * step.abs();
-        -2.0 * linear - (self.weight(sum) + self.rules.l2) * step * step
+        let first_order_term = sum.gradient as f64 * self.gradient_unit() * step + self.rules.l1 * step.abs();
+        -2.0 * first_order_term - (self.weight(sum) + self.rules.l2) * step * step
     }
 
     fn leaf_value(&self, sum: Sum) -> f32 {

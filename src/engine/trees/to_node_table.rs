@@ -17,12 +17,12 @@ pub struct NodeTableBuilder<'a> {
 }
 
 impl<'a> NodeTableBuilder<'a> {
-    pub fn new(layout: &'a Layout, columns: &'a [Bins]) -> Self {
-        let mut positions = vec![None; columns.len()];
+    pub fn new(layout: &'a Layout, bins_by_column: &'a [Bins]) -> Self {
+        let mut positions = vec![None; bins_by_column.len()];
         (0..).zip(&layout.features).for_each(|(position, feature)| positions[feature.column as usize] = Some(position));
         Self {
             layout,
-            bins_by_column: columns,
+            bins_by_column,
             feature_position_by_column: positions,
             category_set_words: layout.category_set_words(),
         }
@@ -34,19 +34,21 @@ impl<'a> NodeTableBuilder<'a> {
         let max_nodes: usize = trees.iter().map(|tree| tree.0.len()).sum();
         // The roots come first. As in training, two children that are both leaves get no `Node`s of their own: their
         // values are in the parent's `child_values`.
+        // Each entry of `node_queue` is a tree and the index of one of its nodes. Entry `i` becomes `nodes[i]`.
         let mut node_queue = Vec::from_iter(trees.iter().map(|tree| (tree, 0)));
         let (mut nodes, mut category_sets) = (Vec::new(), Vec::new());
         while let Some(&(tree, index)) = node_queue.get(nodes.len()) {
             let (tree_node, mut node): (&TreeNode, _) = (tree.0.get(index)?, Node::default());
             category_sets.resize(category_sets.len() + self.category_set_words, 0);
             if let Some(split) = &tree_node.split {
-                let left = Some(split.left as usize).filter(|&left| left > index && left < tree.0.len())?;
-                let children: &[TreeNode; 2] = tree.0[left..].first_chunk()?;
+                let left_index = Some(split.left as usize).filter(|&left| left > index && left < tree.0.len())?;
+                let children: &[TreeNode; 2] = tree.0[left_index..].first_chunk()?;
                 node = self.to_split_node(split, &mut category_sets[nodes.len() * self.category_set_words..])?;
                 node.child_values = children.each_ref().map(|child| child.value);
                 if children.iter().any(|child| child.split.is_some()) {
-                    node.children = node_queue.len() as u32;
-                    node_queue.extend([(tree, left), (tree, left + 1)]);
+                    let left_child_id = node_queue.len() as u32;
+                    node.children = left_child_id;
+                    node_queue.extend([(tree, left_index), (tree, left_index + 1)]);
                 }
             }
             nodes.push(Node { value: tree_node.value, ..node });
@@ -61,11 +63,12 @@ impl<'a> NodeTableBuilder<'a> {
     /// For a split by category, also sets the bits in `category_set` of the bins that go left. Bin 0 is for missing
     /// values.
     fn to_split_node(&self, split: &Split, category_set: &mut [u32]) -> Option<Node> {
-        let position = (*self.feature_position_by_column.get(split.feature as usize)?)?;
+        let column = split.feature as usize;
+        let position = (*self.feature_position_by_column.get(column)?)?;
         let missing_flag = if split.missing_left { Node::MISSING_LEFT } else { 0 };
-        // For a numeric split, the low bits of `rule` are the last bin that goes left. Cut `i` is the upper bound of
-        // bin `i + 1`.
-        let rule = match (&split.test, &self.bins_by_column[split.feature as usize]) {
+        // For a numeric split, the low bits are the last bin that goes left. Cut `i` is the upper bound of bin `i + 1`.
+        let bin_and_flags = match (&split.test, &self.bins_by_column[column]) {
+            // Every value that is present goes left, up to the last bin.
             (SplitCondition::Present, Bins::Cuts(cuts)) => missing_flag | (cuts.len() as u32 + 1),
             (SplitCondition::AtMost(cut), Bins::Cuts(cuts)) => {
                 let cuts_below = cuts.partition_point(|other| other.key(KeySpace::Float) < cut.key(KeySpace::Float));
@@ -88,7 +91,7 @@ impl<'a> NodeTableBuilder<'a> {
         let wide_flag = if feature.width == 2 { Node::WIDE } else { 0 };
         Some(Node {
             location: feature.location,
-            rule: rule | wide_flag | Node::SPLITS,
+            rule: bin_and_flags | wide_flag | Node::SPLITS,
             feature: position,
             ..Node::default()
         })

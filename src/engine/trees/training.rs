@@ -48,16 +48,20 @@ pub fn boost(
     observer: &mut dyn Observer,
 ) -> Result<(Model, TrainingOutcome)> {
     let start_time = Instant::now();
-    let BinnedTable { ledger, summary: BinningSummary { columns, transforms, .. }, layout, .. } = binned;
+    let BinnedTable { ledger, summary: BinningSummary { columns: bins_by_column, transforms, .. }, layout, .. } =
+        binned;
+    // The names and types of the table's columns, and then of the features that `transforms` computes from them.
     let fields = transforms.fields(&data.features, &data.target);
     // If training continues from an earlier model (`model.init`), that model's margins are offsets in
-    // `earlier_model.data`. The baseline is still a constant prediction, so it is computed without them.
+    // `data_with_offsets`. The baseline is still a constant prediction, so it is computed without those offsets.
     let earlier_model = binned.earlier_model(data, params)?;
     let continuation_baseline =
         earlier_model.as_ref().map(|_| EarlierModel::constant_prediction_scores(data, params)).transpose()?;
     let data = earlier_model.as_ref().map_or(data, |earlier_model| &earlier_model.data_with_offsets);
-    let clipped =
-        outliers::clip(data, params, |rows| outlier_clusters::features_isolate_rows(binned, data, params, rows))?;
+    // Extreme targets are clipped as outliers, unless the features explain them.
+    let is_explained =
+        |extreme_rows: &[usize]| outlier_clusters::features_isolate_rows(binned, data, params, extreme_rows);
+    let clipped = outliers::clip(data, params, is_explained)?;
     let initial_state = InitialState::with_clipping(data, params, clipped)?;
     let (spec, footprint) = build_spec(binned, data, params, &initial_state)?;
     let InitialState {
@@ -75,14 +79,13 @@ pub fn boost(
     ledger.record_memory_tradeoffs(footprint.tradeoffs);
     warnings.extend(ledger.take_tradeoff_warning());
 
+    // The scores before the first round are those of the base score, or of the earlier model if there is one.
     let initial_report = booster.evaluate()?;
-    let initial_scores = booster.scores_from_sums(if initial_report.valid.is_empty() {
-        &initial_report.train
-    } else {
-        &initial_report.valid
-    });
+    let has_validation = !initial_report.valid.is_empty();
+    let initial_scores =
+        booster.scores_from_sums(if has_validation { &initial_report.valid } else { &initial_report.train });
     let baseline = continuation_baseline.clone().or(class_weight_baseline).unwrap_or_else(|| initial_scores.clone());
-    warnings.extend(undefined_metric_warnings(&spec.metrics, &baseline, params, !initial_report.valid.is_empty()));
+    warnings.extend(undefined_metric_warnings(&spec.metrics, &baseline, params, has_validation));
     observer.report(Progress::Ready(ReadyReport {
         metrics: spec.metrics.clone(),
         baseline: baseline.clone(),
@@ -98,9 +101,10 @@ pub fn boost(
     let to_model_feature = |(field, bins): (&Field, &Bins)| ModelFeature {
         field: field.clone(),
         levels: if let Bins::Levels(levels) = bins { levels.clone() } else { Vec::new() },
+        // Only a model imported from another library has special rules for reading a feature's values.
         rule: None,
     };
-    let features = fields.iter().zip(columns).map(to_model_feature).collect();
+    let features = fields.iter().zip(bins_by_column).map(to_model_feature).collect();
     let mut model = Model {
         target,
         features,
@@ -117,30 +121,12 @@ pub fn boost(
         parsing_rules: params.parsing_rules.clone(),
     };
     let mut warnings = Vec::from_iter(boosted.warning);
+    let first_metric = spec.metrics[0];
     let has_usable_features = !layout.features.is_empty();
     if earlier_model.is_some() {
-        if is_no_better_than_baseline(spec.metrics[0], &boosted.best.valid, &initial_scores) {
-            let text =
-                format!("the new trees do not improve the earlier model's validation {}", spec.metrics[0].name());
-            warnings.push(Warning::new(WarningKind::WeakModel, text));
-        }
-    } else if model.trees_up_to_best_round().iter().all(|tree| tree.splits().next().is_none()) && has_usable_features {
-        warnings.push(Warning::new(
-            WarningKind::WeakModel,
-            "no tree found a split, so the model predicts a constant. \
-             Lower model.min_child_weight, model.min_child_rows or model.min_gain, or add rows",
-        ));
-    } else if has_usable_features && is_no_better_than_baseline(spec.metrics[0], &boosted.best.valid, &baseline) {
-        let metric = spec.metrics[0];
-        let advice = if params.class_weight.is_some() && !metric.is_rank_based() {
-            "That may be model.class_weight's doing, since it shifts the probabilities: compare a run without it"
-        } else {
-            "Lower model.learning_rate, raise model.l2, or look for more informative features"
-        };
-        warnings.push(Warning::new(
-            WarningKind::NoBetterThanBaseline,
-            format!("the model's validation {} is no better than a constant's. {advice}", metric.name()),
-        ));
+        warnings.extend(no_improvement_warning(first_metric, &boosted.best.valid, &initial_scores));
+    } else if has_usable_features {
+        warnings.extend(weak_model_warning(&model, params, first_metric, &boosted.best.valid, &baseline));
     }
     let mut outcome = TrainingOutcome {
         rounds: boosted.rounds,
@@ -160,22 +146,24 @@ pub fn boost(
         evaluate_seconds: boosted.evaluate_seconds,
         warnings,
     };
-    // If outliers were clipped, the final scores use the real labels. This is skipped after running out of memory,
-    // since another allocation could fail and lose the model. Such a run is instead rescored when it resumes.
-    if let Some(labels) = unclipped_labels.filter(|_| outcome.stop_reason != StopReason::OutOfMemory) {
-        let scores =
-            Booster::new(binned, params, &spec, local_rows, labels)?.evaluate_trees(model.trees_up_to_best_round())?;
-        (outcome.baseline, outcome.train, outcome.valid) =
-            (continuation_baseline.unwrap_or(scores.baseline), scores.train, scores.valid);
-    }
-    // Metrics that need a sort (AUC, NDCG) are not computed every round. If the best round skipped them, compute them
-    // now.
-    if outcome.train.len() < spec.metrics.len() && outcome.stop_reason != StopReason::OutOfMemory {
-        let labels = InitialState::new(data, params)?.labels;
-        let scores =
-            Booster::new(binned, params, &spec, local_rows, labels)?.evaluate_trees(model.trees_up_to_best_round())?;
-        outcome.train = scores.train;
-        outcome.valid = scores.valid;
+    // The model is not rescored after running out of memory, since another allocation could fail and lose the model.
+    // Such a run is instead rescored when it resumes.
+    if outcome.stop_reason != StopReason::OutOfMemory {
+        let rescore = |labels| {
+            Booster::new(binned, params, &spec, local_rows, labels)?.evaluate_trees(model.trees_up_to_best_round())
+        };
+        // If outliers were clipped, the final scores use the real labels.
+        if let Some(labels) = unclipped_labels {
+            let scores = rescore(labels)?;
+            outcome.baseline = continuation_baseline.unwrap_or(scores.baseline);
+            (outcome.train, outcome.valid) = (scores.train, scores.valid);
+        }
+        // Metrics that need a sort (AUC, NDCG) are not computed every round.
+        let best_round_skipped_metrics = outcome.train.len() < spec.metrics.len();
+        if best_round_skipped_metrics {
+            let scores = rescore(InitialState::new(data, params)?.labels)?;
+            (outcome.train, outcome.valid) = (scores.train, scores.valid);
+        }
     }
     if let Some(earlier_model) = &earlier_model {
         model = earlier_model.join(model)?;
@@ -191,11 +179,11 @@ pub(super) fn build_spec(
     params: &TreeParams,
     initial_state: &InitialState,
 ) -> Result<(BoostingSpec, Footprint)> {
-    let BinnedTable { ledger, tuning, buffer_sizes: sizes, layout, .. } = binned;
+    let BinnedTable { ledger, tuning, buffer_sizes, layout, .. } = binned;
     let global_size = ProblemSize::new(RowsOutline::of(data), LayoutDimensions::of(layout), params, *tuning);
     let problem_size = global_size.for_this_process(data, &initial_state.metrics, *tuning);
     let (memory_plan, footprint) =
-        MemoryPlan::plan_and_place_bins(*sizes, binned.rows.as_ref(), &problem_size, params, ledger)?;
+        MemoryPlan::plan_and_place_bins(*buffer_sizes, binned.rows.as_ref(), &problem_size, params, ledger)?;
     // The histogram pool is allocated later, so check now that its minimum size will fit.
     footprint.check_fits_in(ledger)?;
     let communicator = data.rank_rows().communicator;
@@ -212,6 +200,43 @@ pub(super) fn build_spec(
         communicator,
     };
     Ok((spec, footprint))
+}
+
+/// A warning if the new trees do not improve on the earlier model that training continued from.
+fn no_improvement_warning(metric: Metric, valid_scores: &Scores, earlier_model_scores: &Scores) -> Option<Warning> {
+    is_no_better_than_baseline(metric, valid_scores, earlier_model_scores).then(|| {
+        let text = format!("the new trees do not improve the earlier model's validation {}", metric.name());
+        Warning::new(WarningKind::WeakModel, text)
+    })
+}
+
+/// A warning if the model has no splits, or scores no better than `baseline`, the scores of a constant prediction.
+fn weak_model_warning(
+    model: &Model,
+    params: &TreeParams,
+    metric: Metric,
+    valid_scores: &Scores,
+    baseline: &Scores,
+) -> Option<Warning> {
+    if model.trees_up_to_best_round().iter().all(|tree| tree.splits().next().is_none()) {
+        return Some(Warning::new(
+            WarningKind::WeakModel,
+            "no tree found a split, so the model predicts a constant. \
+             Lower model.min_child_weight, model.min_child_rows or model.min_gain, or add rows",
+        ));
+    }
+    if !is_no_better_than_baseline(metric, valid_scores, baseline) {
+        return None;
+    }
+    let advice = if params.class_weight.is_some() && !metric.is_rank_based() {
+        "That may be model.class_weight's doing, since it shifts the probabilities: compare a run without it"
+    } else {
+        "Lower model.learning_rate, raise model.l2, or look for more informative features"
+    };
+    Some(Warning::new(
+        WarningKind::NoBetterThanBaseline,
+        format!("the model's validation {} is no better than a constant's. {advice}", metric.name()),
+    ))
 }
 
 fn undefined_metric_warnings(

@@ -23,6 +23,7 @@ pub struct TreeNode {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Split {
+    /// The feature's position among the model's features.
     pub feature: u32,
     /// The split's condition. The values that meet it go left.
     pub test: SplitCondition,
@@ -50,23 +51,27 @@ impl Tree {
         let leaf = |value, weight| TreeNode { value, weight, split: None };
         let words_per_set = report.category_sets.len() / report.nodes.len();
         let mut nodes = vec![leaf(report.nodes[class].value, report.nodes[class].weight)];
-        // For each of `nodes`, its index in `report.nodes`. `None` for a leaf that has no record there.
-        let mut record_ids = vec![Some(class)];
+        // For each of `nodes`, its index in `report.nodes`. `None` for a leaf that has no entry there, and is stored
+        // only in its parent.
+        let mut report_node_ids = vec![Some(class)];
         let mut index = 0;
-        while let Some(&record) = record_ids.get(index) {
-            if let Some(id) = record.filter(|&id| report.nodes[id].has(Node::SPLITS)) {
+        while let Some(&report_node_id) = report_node_ids.get(index) {
+            if let Some(id) = report_node_id.filter(|&id| report.nodes[id].has(Node::SPLITS)) {
                 let node = &report.nodes[id];
-                let feature = layout.features[node.feature as usize].column;
+                let column = layout.features[node.feature as usize].column;
                 let (test, missing_left) = read_condition(
                     node,
                     &report.category_sets[id * words_per_set..][..words_per_set],
-                    &bins_by_column[feature as usize],
+                    &bins_by_column[column as usize],
                 );
                 let gain = node.gain.min(f32::MAX.into()) as f32;
-                nodes[index].split = Some(Split { feature, test, missing_left, left: nodes.len() as u32, gain });
+                nodes[index].split =
+                    Some(Split { feature: column, test, missing_left, left: nodes.len() as u32, gain });
+                let left_child_id = node.children as usize;
+                let children_are_in_report = left_child_id != 0;
                 for side in [0, 1] {
                     nodes.push(leaf(node.child_values[side], node.child_weights[side]));
-                    record_ids.push((node.children != 0).then_some(node.children as usize + side));
+                    report_node_ids.push(children_are_in_report.then_some(left_child_id + side));
                 }
             }
             index += 1;
@@ -100,11 +105,12 @@ impl Tree {
         })
     }
 
-    /// Folds the tree bottom-up: replaces each inner node's value with `join(values, left_child)`.
-    fn fold_bottom_up<T>(&self, mut values: Vec<T>, join: impl Fn(&[T], usize) -> T) -> Vec<T> {
+    /// `values` has an entry for each node. From the leaves up, replaces each inner node's entry with the result of
+    /// `combine(values, left_child_index)`.
+    fn fold_bottom_up<T>(&self, mut values: Vec<T>, combine: impl Fn(&[T], usize) -> T) -> Vec<T> {
         for (index, node) in self.0.iter().enumerate().rev() {
             if let Some(split) = &node.split {
-                values[index] = join(&values, split.left as usize);
+                values[index] = combine(&values, split.left as usize);
             }
         }
         values
@@ -120,8 +126,8 @@ fn read_condition(node: &Node, category_set: &[u32], bins: &Bins) -> (SplitCondi
         return (cut.map_or(SplitCondition::Present, |&cut| SplitCondition::AtMost(cut)), node.has(Node::MISSING_LEFT));
     }
     let words = (0..).step_by(32).zip(category_set).filter(|(_, word)| **word != 0);
-    let left_bins =
-        words.flat_map(|(first, word)| (0..32).filter(move |bit| word >> bit & 1 == 1).map(move |bit| first + bit));
+    let left_bins = words
+        .flat_map(|(first_bin, word)| (0..32).filter(move |bit| word >> bit & 1 == 1).map(move |bit| first_bin + bit));
     let missing_left = category_set[0] & 1 == 1;
     (SplitCondition::OneOf(left_bins.filter_map(|bin: u32| bin.checked_sub(1)).collect()), missing_left)
 }

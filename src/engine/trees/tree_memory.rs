@@ -27,34 +27,36 @@ pub fn max_tree_bytes_per_round(table: &TableOutline, params: &TreeParams) -> u6
     let max_leaves_by_rows = (table.rows.total_count() as u64 / u64::from(params.min_child_rows.max(1))).max(1);
     let max_leaves_by_depth = if (1..64).contains(&params.max_depth) { 1 << params.max_depth } else { u64::MAX };
     let configured_max_leaves = if params.max_leaves > 0 { params.max_leaves.into() } else { u64::MAX };
-    let leaves = max_leaves_by_rows.min(max_leaves_by_depth).min(configured_max_leaves);
+    let max_leaves = max_leaves_by_rows.min(max_leaves_by_depth).min(configured_max_leaves);
 
-    let max_levels = table.columns.iter().filter(|column| column.is_category).map(|column| column.bin_count).max();
-    let split_bytes = max_levels.map_or(0, |levels| level_set_bytes(levels.min(params.max_category_set as usize)));
-    let tree_bytes = ALLOCATION_OVERHEAD_BYTES + leaves * (2 * NODE_BYTES + split_bytes);
+    let max_level_count = table.columns.iter().filter(|column| column.is_category).map(|column| column.bin_count).max();
+    let max_level_set_bytes =
+        max_level_count.map_or(0, |count| level_set_bytes(count.min(params.max_category_set as usize)));
+    // A tree has about two nodes and one split for each leaf.
+    let tree_bytes = ALLOCATION_OVERHEAD_BYTES + max_leaves * (2 * NODE_BYTES + max_level_set_bytes);
     let trees_per_round = if table.rows.objective.is_multiclass() { table.rows.target_class_count } else { 1 };
     tree_bytes.saturating_mul(trees_per_round as u64)
 }
 
 /// The bytes of the list of levels that a categorical split sends left. The length is rounded up, since a growing `Vec`
 /// doubles its capacity.
-fn level_set_bytes(levels: usize) -> u64 {
-    ALLOCATION_OVERHEAD_BYTES + (levels.next_power_of_two() * size_of::<u32>()) as u64
+fn level_set_bytes(level_count: usize) -> u64 {
+    ALLOCATION_OVERHEAD_BYTES + (level_count.next_power_of_two() * size_of::<u32>()) as u64
 }
 
 fn bytes_of(trees: &[Tree]) -> u64 {
-    let nodes: usize = trees.iter().map(|tree| tree.0.capacity()).sum();
-    let level_sets = trees.iter().flat_map(Tree::splits).map(|split| match &split.test {
+    let node_count: usize = trees.iter().map(|tree| tree.0.capacity()).sum();
+    let bytes_per_level_set = trees.iter().flat_map(Tree::splits).map(|split| match &split.test {
         SplitCondition::OneOf(levels) => level_set_bytes(levels.len()),
         SplitCondition::AtMost(_) | SplitCondition::Present => 0,
     });
-    ALLOCATION_OVERHEAD_BYTES * trees.len() as u64 + NODE_BYTES * nodes as u64 + level_sets.sum::<u64>()
+    ALLOCATION_OVERHEAD_BYTES * trees.len() as u64 + NODE_BYTES * node_count as u64 + bytes_per_level_set.sum::<u64>()
 }
 
 /// Compares the size of the trees so far with the host's free memory.
 pub struct TreeMemoryMonitor {
     bytes: u64,
-    /// The value of `bytes` when the free memory was last read.
+    /// The size of the trees when the free memory was last read.
     checked_at_bytes: u64,
     /// Set once the host is short of memory. It is the end of a message to the user, which explains the shortage and
     /// gives advice.

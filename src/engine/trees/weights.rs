@@ -1,4 +1,5 @@
-//! Interprets the training rows' weights as counts or relative weights, and chooses their scale for training.
+//! Interprets the training rows' weights as counts (frequency weights) or as relative weights, and chooses their scale
+//! for training.
 
 use rayon::prelude::*;
 
@@ -39,40 +40,40 @@ impl<'a> Weights<'a> {
                 observation_count: rows as f64,
             };
         };
-        let total = deterministic_sum(rows, |row| raw_weights[row]);
-        let are_counts = match kind {
+        let total_weight = deterministic_sum(rows, |row| raw_weights[row]);
+        let are_frequency_weights = match kind {
             _ if data.target.objective.is_ranking() => false,
             WeightKind::Relative => false,
             WeightKind::Counts => true,
-            WeightKind::Detect => total / rows as f64 <= MAX_MEAN_COUNT && are_integers(raw_weights),
+            WeightKind::Detect => total_weight / rows as f64 <= MAX_MEAN_COUNT && are_integers(raw_weights),
         };
-        if are_counts {
+        if are_frequency_weights {
             return Self {
                 raw_weights: Some(raw_weights),
                 kind,
-                are_frequency_weights: are_counts,
+                are_frequency_weights,
                 observation_weight: 1.0,
-                observation_count: total,
+                observation_count: total_weight,
             };
         }
-        let weighted_rows = (0..rows).filter(|&row| raw_weights[row] > 0.0);
-        let observation_weight = winsorised_mean(weighted_rows.clone(), |row| raw_weights[row])
-            .map_or(1.0, |mean| mean.max(total / MAX_WEIGHT_RATIO));
+        let rows_with_positive_weight = (0..rows).filter(|&row| raw_weights[row] > 0.0);
+        let observation_weight = winsorised_mean(rows_with_positive_weight.clone(), |row| raw_weights[row])
+            .map_or(1.0, |mean| mean.max(total_weight / MAX_WEIGHT_RATIO));
         Self {
             raw_weights: Some(raw_weights),
             kind,
-            are_frequency_weights: are_counts,
+            are_frequency_weights,
             observation_weight,
-            observation_count: weighted_rows.count() as f64,
+            observation_count: rows_with_positive_weight.count() as f64,
         }
     }
 
     pub fn check(&self) -> Result<()> {
         let Some(raw_weights) = self.raw_weights else { return Ok(()) };
-        let total = deterministic_sum(raw_weights.len(), |row| raw_weights[row]);
-        if total / (raw_weights.len() as f64) < 1e-15 {
-            let fault = if total == 0.0 { "are all 0" } else { "average less than 1e-15" };
-            return Err(Error::input(format!("the training rows' weights {fault}. Scale up or remove data.weight")));
+        let total_weight = deterministic_sum(raw_weights.len(), |row| raw_weights[row]);
+        if total_weight / (raw_weights.len() as f64) < 1e-15 {
+            let problem = if total_weight == 0.0 { "are all 0" } else { "average less than 1e-15" };
+            return Err(Error::input(format!("the training rows' weights {problem}. Scale up or remove data.weight")));
         }
         if self.are_frequency_weights && !are_integers(raw_weights) {
             return Err(Error::input(

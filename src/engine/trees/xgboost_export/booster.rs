@@ -45,12 +45,16 @@ struct GradientBooster {
 struct ExportedEnsemble {
     cats: Categories,
     gbtree_model_param: Value,
+    /// Where each round's trees start in `trees`, and where the last round's end.
     iteration_indptr: Vec<usize>,
+    /// The output (class) that each tree adds to.
     tree_info: Vec<usize>,
     trees: Vec<FlatTree>,
 }
 
-/// One tree, with XGBoost's field names. `parents` and the lists after it have an entry for every node.
+/// One tree, with XGBoost's field names. `categories` has the category codes of all the categorical splits, end to end.
+/// The next three lists have each such split's node id, the start of its codes, and their number. `parents` and the
+/// lists after it have an entry for every node.
 #[derive(Serialize, Default)]
 struct FlatTree {
     id: usize,
@@ -76,7 +80,7 @@ impl ExportedBooster {
     /// neutral. If the score were stored in `base_score`, it would lose digits as a probability, and XGBoost would
     /// ignore it whenever a `base_margin` is given for exposure.
     pub fn new(model: &Model, inputs: &XgboostInputs) -> Self {
-        let base_tree = |&base: &f64| Tree(vec![TreeNode { value: base as f32, weight: 1.0, split: None }]);
+        let base_tree = |&base_score: &f64| Tree(vec![TreeNode { value: base_score as f32, weight: 1.0, split: None }]);
         let (base_trees, output_count) = (Vec::from_iter(model.base.iter().map(base_tree)), model.base.len());
         let trees = base_trees.iter().chain(model.trees_up_to_best_round()).enumerate();
         let trees: Vec<_> = trees.map(|(id, tree)| FlatTree::new(id, tree, model, inputs)).collect();
@@ -88,10 +92,10 @@ impl ExportedBooster {
         };
         let is_category = |feature: &super::ModelFeature| feature.field.kind == ColumnType::Category;
         let mut feature_types = vec!["float"; inputs.column_count];
-        for (_, &position) in
+        for (_, &column) in
             model.features.iter().zip(&inputs.matrix_columns).filter(|(feature, _)| is_category(feature))
         {
-            feature_types[position] = "c";
+            feature_types[column] = "c";
         }
         let ensemble = ExportedEnsemble {
             cats: Categories::new(model, inputs),
@@ -140,38 +144,41 @@ impl FlatTree {
             "size_leaf_vector": "1",
         });
         let mut flat_tree = Self { id, tree_param, parents: vec![NO_PARENT], ..Self::default() };
-        // `node_order` is a breadth-first queue, which maps each of XGBoost's node ids to an index in `tree`.
-        let (covers, mut node_order) = (tree.covers(), vec![0]);
-        while let Some(&source_node) = node_order.get(flat_tree.base_weights.len()) {
-            let (node, position) = (&tree.0[source_node], flat_tree.base_weights.len());
+        let covers = tree.covers();
+        // This is a breadth-first queue. It has the index in `tree` of each node, in the order of XGBoost's node ids.
+        let mut source_indices = vec![0];
+        let mut node_id = 0;
+        while let Some(&source_index) = source_indices.get(node_id) {
+            let node = &tree.0[source_index];
             let split = node.split.as_ref();
             let is_category = split.is_some_and(|split| matches!(split.test, SplitCondition::OneOf(_)));
             flat_tree.base_weights.push(node.value);
-            flat_tree.sum_hessian.push(covers[source_node] as f32);
-            flat_tree.left_children.push(split.map_or(NO_CHILD, |_| node_order.len() as i32));
-            flat_tree.right_children.push(split.map_or(NO_CHILD, |_| node_order.len() as i32 + 1));
+            flat_tree.sum_hessian.push(covers[source_index] as f32);
+            flat_tree.left_children.push(split.map_or(NO_CHILD, |_| source_indices.len() as i32));
+            flat_tree.right_children.push(split.map_or(NO_CHILD, |_| source_indices.len() as i32 + 1));
             flat_tree.split_indices.push(split.map_or(0, |split| inputs.matrix_columns[split.feature as usize]));
             flat_tree.split_type.push(is_category.into());
             flat_tree.loss_changes.push(split.map_or(0.0, |split| split.gain));
-            let (condition, default_left) = split
-                .map_or((node.value, false), |split| flat_tree.add_split_condition(position, split, model, inputs));
-            flat_tree.split_conditions.push(condition);
+            let (threshold_or_leaf_value, default_left) =
+                split.map_or((node.value, false), |split| flat_tree.add_split_condition(node_id, split, model, inputs));
+            flat_tree.split_conditions.push(threshold_or_leaf_value);
             flat_tree.default_left.push(default_left.into());
             if let Some(left) = split.map(|split| split.left as usize) {
                 // XGBoost sends the listed category levels right, whereas Hothouse sends them left.
-                node_order.extend(if is_category { [left + 1, left] } else { [left, left + 1] });
-                flat_tree.parents.extend([position as i32; 2]);
+                source_indices.extend(if is_category { [left + 1, left] } else { [left, left + 1] });
+                flat_tree.parents.extend([node_id as i32; 2]);
             }
+            node_id += 1;
         }
         flat_tree
     }
 
     /// Returns a split's threshold and `default_left`, and for a categorical split also stores its category codes.
-    /// XGBoost treats an absent LibSVM value as missing, so for such a feature the default child is the one that 0 goes
-    /// to.
+    /// An absent LibSVM value is 0 to Hothouse but missing to XGBoost, so for a LibSVM feature the default child is the
+    /// one that 0 goes to.
     fn add_split_condition(
         &mut self,
-        node: usize,
+        node_id: usize,
         split: &Split,
         model: &Model,
         inputs: &XgboostInputs,
@@ -182,10 +189,11 @@ impl FlatTree {
             SplitCondition::Present => (ALL_LEFT_THRESHOLD, true),
             SplitCondition::OneOf(levels) => {
                 let codes = inputs.category_codes[feature].codes_of(levels);
-                self.categories_nodes.push(node);
+                self.categories_nodes.push(node_id);
                 self.categories_segments.push(self.categories.len());
                 self.categories_sizes.push(codes.len());
                 self.categories.extend(codes);
+                // XGBoost ignores the threshold of a categorical split, and the children are swapped in the export.
                 return (0.0, !split.missing_left);
             }
         };

@@ -59,27 +59,27 @@ impl CategoryCodes {
         let is_ascii = levels.iter().all(|level| level.is_ascii());
         let order = if is_ascii { (0..levels.len()).collect() } else { argsort(levels) };
         let mut known_names: FxHashSet<_> = levels.iter().map(|level| level.as_bytes().to_vec()).collect();
-        let mut joined_bytes = order.iter().flat_map(|&level| levels[level].bytes());
+        let mut joined_bytes = order.iter().flat_map(|&level_index| levels[level_index].bytes());
         let (mut aliases, mut codes_by_level) = (Vec::new(), vec![Vec::new(); levels.len()]);
-        for (code, &level) in order.iter().enumerate() {
-            codes_by_level[level].push(code as u32);
-            let name: Vec<u8> = joined_bytes.by_ref().take(levels[level].chars().count()).collect();
-            if known_names.insert(name.clone()) {
-                codes_by_level[level].push((levels.len() + aliases.len()) as u32);
-                aliases.push(name);
+        for (code, &level_index) in order.iter().enumerate() {
+            codes_by_level[level_index].push(code as u32);
+            let name_in_xgboost: Vec<u8> = joined_bytes.by_ref().take(levels[level_index].chars().count()).collect();
+            if known_names.insert(name_in_xgboost.clone()) {
+                codes_by_level[level_index].push((levels.len() + aliases.len()) as u32);
+                aliases.push(name_in_xgboost);
             }
         }
-        Self { levels: order.iter().map(|&level| levels[level].clone()).collect(), aliases, codes_by_level }
+        Self { levels: order.iter().map(|&level_index| levels[level_index].clone()).collect(), aliases, codes_by_level }
     }
 
     /// Maps the model's level indices to their exported codes, including their aliases' codes, in ascending order.
     /// XGBoost needs at least one code, so an empty list gives the code after the last name, which no row has.
-    pub fn codes_of(&self, levels: &[u32]) -> Vec<u32> {
-        if levels.is_empty() {
+    pub fn codes_of(&self, level_indices: &[u32]) -> Vec<u32> {
+        if level_indices.is_empty() {
             return vec![(self.levels.len() + self.aliases.len()) as u32];
         }
         let mut codes: Vec<_> =
-            levels.iter().flat_map(|&level| self.codes_by_level[level as usize].iter().copied()).collect();
+            level_indices.iter().flat_map(|&index| self.codes_by_level[index as usize].iter().copied()).collect();
         codes.sort_unstable();
         codes
     }
@@ -89,9 +89,9 @@ impl Categories {
     /// Empty for a model with no categorical columns, as in XGBoost's own files.
     pub fn new(model: &Model, inputs: &XgboostInputs) -> Self {
         let mut feature_by_column = vec![None; inputs.column_count];
-        for (feature, &position) in inputs.matrix_columns.iter().enumerate() {
+        for (feature, &column) in inputs.matrix_columns.iter().enumerate() {
             if model.field(feature).kind == ColumnType::Category {
-                feature_by_column[position] = Some(feature);
+                feature_by_column[column] = Some(feature);
             }
         }
         let mut categories = Self::default();
@@ -138,9 +138,8 @@ fn parse_integer_levels(levels: &[String]) -> Option<Vec<i64>> {
     levels.iter().map(|level| level.parse().ok().filter(|integer: &i64| integer.to_string() == *level)).collect()
 }
 
-/// The positions of `names`, in the sorted order of the names.
-fn argsort<T: Ord>(names: &[T]) -> Vec<usize> {
-    let mut positions: Vec<_> = (0..names.len()).collect();
-    positions.sort_by_key(|&position| &names[position]);
+fn argsort<T: Ord>(values: &[T]) -> Vec<usize> {
+    let mut positions: Vec<_> = (0..values.len()).collect();
+    positions.sort_by_key(|&position| &values[position]);
     positions
 }

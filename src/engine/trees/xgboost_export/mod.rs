@@ -35,10 +35,10 @@ pub struct XgboostExport {
 
 /// The model's features as XGBoost takes them.
 struct XgboostInputs {
-    /// The model compiled for prediction, which lists the features that the trees split on and their split points.
+    /// The model compiled for prediction. `forest.inputs.split_features` lists the *used* features, which are those
+    /// that the trees split on, and `forest.encodings` has each one's cuts (split points).
     forest: Forest,
-    /// For each feature that the trees split on, XGBoost's f32 thresholds that stand for Hothouse's cuts (split
-    /// points).
+    /// For each used feature, XGBoost's f32 thresholds that stand for Hothouse's cuts.
     thresholds: Vec<Thresholds>,
     /// Each feature's column in XGBoost's matrix. A LibSVM feature keeps its index.
     matrix_columns: Vec<usize>,
@@ -75,14 +75,15 @@ impl XgboostInputs {
         let forest = Forest::new(model);
         let libsvm_indexes: Vec<_> = (0..model.features.len()).map(|feature| model.libsvm_index(feature)).collect();
         let mut column_count = libsvm_indexes.iter().flatten().max().map_or(0, |max_index| max_index + 1);
+        // The other features' columns follow those of the LibSVM features.
         let mut add_column = || {
             column_count += 1;
             column_count - 1
         };
         let matrix_columns = libsvm_indexes.into_iter().map(|index| index.unwrap_or_else(&mut add_column)).collect();
         let thresholds = forest.encodings.iter().map(|encoding| Thresholds::new(&encoding.cuts)).collect();
-        let codes = model.features.iter().map(|feature| CategoryCodes::new(&feature.levels)).collect();
-        Self { forest, thresholds, matrix_columns, column_count, category_codes: codes }
+        let category_codes = model.features.iter().map(|feature| CategoryCodes::new(&feature.levels)).collect();
+        Self { forest, thresholds, matrix_columns, column_count, category_codes }
     }
 
     fn threshold(&self, feature: usize, cut: &Cut) -> f32 {
@@ -90,7 +91,7 @@ impl XgboostInputs {
         self.thresholds[used_feature_index].values[self.forest.encodings[used_feature_index].cut_index(cut)]
     }
 
-    /// Each feature that the trees split on, with its position among those features.
+    /// Each used feature's position among all the model's features, and its position among the used ones.
     fn used_features(&self) -> impl Iterator<Item = (usize, usize)> {
         self.forest.inputs.split_features.iter().copied().zip(0..)
     }
@@ -100,6 +101,7 @@ impl Model {
     /// The feature's index in a LibSVM file, if the model was trained on one.
     fn libsvm_index(&self, feature: usize) -> Option<usize> {
         let Field { name, kind } = self.field(feature);
+        // The LibSVM feature with index 12 is named `f12`.
         let index = name
             .strip_prefix('f')?
             .parse::<u32>()
@@ -124,6 +126,7 @@ impl Model {
             SchemaFeature {
                 field: self.field(feature),
                 position: inputs.matrix_columns[feature],
+                // The fitted features come after the table's columns.
                 fitted: feature.checked_sub(self.table_column_count()),
                 categories: is_category.then(|| &inputs.category_codes[feature].levels[..]),
                 cuts: (!is_category).then(|| &inputs.forest.encodings[used_feature_index].cuts[..]),
@@ -131,12 +134,15 @@ impl Model {
                 absent_is_zero: self.libsvm_index(feature).is_some(),
             }
         };
+        let has_fitted_features = inputs.forest.inputs.has_fitted_features();
+        let has_offsets = !self.target.offset.is_empty();
+        let decision_threshold = self.threshold.map(|threshold| threshold.value);
         let mut schema = json!({
             "format": SCHEMA_FORMAT,
-            "version": if inputs.forest.inputs.has_fitted_features() || !self.target.offset.is_empty() { SCHEMA_VERSION } else { 1 },
+            "version": if has_fitted_features || has_offsets { SCHEMA_VERSION } else { 1 },
             "model": file_name,
             "target": self.target,
-            "threshold": self.threshold.map(|threshold| threshold.value),
+            "threshold": decision_threshold,
             "missing": self.parsing_rules.missing,
             "numeric": ReadSettings::from(self.parsing_rules.clone()).forced_numeric_in_training,
             "table": self.recipe.schema,
@@ -151,7 +157,7 @@ impl Model {
             .map(serde_json::to_value)
             .collect::<Result<Value, _>>()
             .map_err(encoding_error)?;
-        let schema = if inputs.forest.inputs.has_fitted_features() {
+        let schema_bytes = if has_fitted_features {
             schema["inputs"] = json!(self.fields());
             schema["transforms"] = json!(self.transforms);
             // Not pretty-printed, since each entry of the transforms' lookup tables would then take a line.
@@ -161,36 +167,33 @@ impl Model {
         };
         Ok(XgboostExport {
             model: serde_json::to_vec(&ExportedBooster::new(self, &inputs)).map_err(encoding_error)?,
-            schema: schema.map_err(encoding_error)?,
+            schema: schema_bytes.map_err(encoding_error)?,
             warnings: self.export_warnings(&inputs),
         })
     }
 
     fn export_warnings(&self, inputs: &XgboostInputs) -> Vec<Warning> {
-        let list_names = |names: Vec<&String>| (!names.is_empty()).then(|| data::quoted_list(&names));
-        let used_features = || {
-            inputs.used_features().map(|(feature, used_feature_index)| {
-                (&self.field(feature).name, &inputs.thresholds[used_feature_index])
-            })
-        };
-        let imprecise_warning = list_names(
-            used_features().filter(|(_, thresholds)| thresholds.are_imprecise).map(|(name, _)| name).collect(),
-        )
-        .map(|names| {
+        let quoted_if_any = |names: Vec<&String>| (!names.is_empty()).then(|| data::quoted_list(&names));
+        let imprecise_names = inputs
+            .used_features()
+            .filter(|&(_, used_feature_index)| inputs.thresholds[used_feature_index].are_imprecise)
+            .map(|(feature, _)| &self.field(feature).name);
+        let imprecise_warning = quoted_if_any(imprecise_names.collect()).map(|names| {
             format!(
                 "XGBoost's f32 thresholds cannot say exactly where the trees cut {names}. The scorer makes up for \
                  that, but a value near a cut that is given to XGBoost directly may go the other way"
             )
         });
         let is_derived = |&name: &&String| {
-            // A date part counts as derived if its time column is derived with SQL.
+            // A derived column is computed with SQL. A calendar part (such as the weekday) counts as derived if its
+            // time column is derived.
             let source = self.recipe.calendar.iter().find(|part| part.name == *name).map_or(name, |part| &part.column);
             self.recipe.derive.iter().any(|derivation| derivation.name == *source)
         };
         let input_names = inputs.forest.input_columns().iter().map(|&feature| &self.field(feature).name);
         let needed_names =
             indexmap::IndexSet::<_>::from_iter(input_names.chain(&self.target.exposure).chain(&self.target.offset));
-        let derived_warning = list_names(needed_names.into_iter().filter(is_derived).collect()).map(|names| {
+        let derived_warning = quoted_if_any(needed_names.into_iter().filter(is_derived).collect()).map(|names| {
             format!("the scorer cannot derive {names}. Add those columns to its rows: the schema has their SQL")
         });
         let exposure_warning = self.target.exposure.as_ref().map(|exposure| {
@@ -199,12 +202,12 @@ impl Model {
                 crate::support::text::quote(exposure)
             )
         });
-        let offset_warning = list_names(self.target.offset.iter().collect())
+        let offset_warning = quoted_if_any(self.target.offset.iter().collect())
             .map(|names| format!("without the scorer, add {names} to XGBoost's base_margin"));
         let non_ascii_features =
             self.features.iter().filter(|feature| feature.levels.iter().any(|level| !level.is_ascii()));
         let non_ascii_warning =
-            list_names(non_ascii_features.map(|feature| &feature.field.name).collect()).map(|names| {
+            quoted_if_any(non_ascii_features.map(|feature| &feature.field.name).collect()).map(|names| {
                 format!(
                     "{names} has categories that are not ASCII, which XGBoost 3.2 may mix up when they come from \
                  pandas. Use the scorer, or give XGBoost an Arrow table"

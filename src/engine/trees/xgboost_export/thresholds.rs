@@ -11,8 +11,8 @@ pub const ALL_LEFT_THRESHOLD: f32 = f32::MAX;
 
 /// The XGBoost thresholds of one feature's cuts.
 pub struct Thresholds {
-    /// One per cut, strictly increasing, so that every interval between cuts has an f32 to which the exported
-    /// `scorer.py` can map that interval's values.
+    /// One threshold per cut. They are strictly increasing, so that the exported `scorer.py` can replace any value
+    /// between two cuts with an f32 between the two thresholds.
     pub values: Vec<f32>,
     /// Whether rounding to f32 is likely to move some values across a threshold.
     pub are_imprecise: bool,
@@ -50,28 +50,30 @@ fn nearest_threshold(cut: Cut) -> f32 {
     let shortest_decimal = rounded.to_string().parse().unwrap_or(f64::from(rounded));
     let likeliest_value = if has_few_binary_digits(cut) { f64::from(rounded) } else { shortest_decimal };
     // Keys are integers with the same order as the numbers that they stand for.
-    if float_key(likeliest_value) <= cut.key(KeySpace::Float) { next_above(rounded) } else { rounded }
+    let should_go_left = float_key(likeliest_value) <= cut.key(KeySpace::Float);
+    if should_go_left { next_above(rounded) } else { rounded }
 }
 
 impl Thresholds {
     pub fn new(cuts: &[Cut]) -> Self {
         let nearest_thresholds: Vec<_> = cuts.iter().map(|&cut| nearest_threshold(cut)).collect();
-        let (mut values, mut previous_threshold, mut next_threshold) =
-            (nearest_thresholds.clone(), f32::MIN, ALL_LEFT_THRESHOLD);
-        // Separate equal thresholds upwards, and then move any that have reached `ALL_LEFT_THRESHOLD` back down.
-        for value in &mut values {
-            previous_threshold = value.max(next_above(previous_threshold));
-            *value = previous_threshold;
+        let mut thresholds = nearest_thresholds.clone();
+        // Where thresholds are equal, raise the later ones until they differ.
+        let mut previous_threshold = f32::MIN;
+        for threshold in &mut thresholds {
+            *threshold = threshold.max(next_above(previous_threshold));
+            previous_threshold = *threshold;
         }
-        for value in values.iter_mut().rev() {
-            // Negating twice gives the next f32 below.
-            next_threshold = value.min(-next_above(-next_threshold));
-            *value = next_threshold;
+        // Then lower any that have reached `ALL_LEFT_THRESHOLD`, keeping them distinct.
+        let next_below = |value: f32| -next_above(-value);
+        let mut following_threshold = ALL_LEFT_THRESHOLD;
+        for threshold in thresholds.iter_mut().rev() {
+            *threshold = threshold.min(next_below(following_threshold));
+            following_threshold = *threshold;
         }
-        Self {
-            are_imprecise: values != nearest_thresholds || values.iter().any(|value| value.abs() > MAX_EXACT_INTEGER),
-            values,
-        }
+        let were_moved = thresholds != nearest_thresholds;
+        let exceed_exact_integers = thresholds.iter().any(|threshold| threshold.abs() > MAX_EXACT_INTEGER);
+        Self { values: thresholds, are_imprecise: were_moved || exceed_exact_integers }
     }
 }
 
