@@ -5,7 +5,7 @@
 //! |---|---|
 //! | `record` | What is known about a run: its status, split and scores |
 //! | `id` | The ids of runs and sweeps |
-//! | `resolve` | Filling in the config defaults that depend on the data |
+//! | `data_defaults` | Filling in the config defaults that depend on the data |
 //! | `import` | Storing another library's model as a run |
 //! | `intervals` | Calibrating a run's prediction intervals |
 //! | `summary` | A run's summary as text, for the command line, the workbench and the report |

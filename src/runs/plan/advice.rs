@@ -20,6 +20,8 @@ const CANDIDATE_COUNTS: [u32; 17] =
     [65_536, 16_384, 4096, 2048, 1024, 768, 512, 384, 256, 192, 128, 96, 64, 48, 32, 16, 8];
 /// The values tried for `data.batch_rows`, largest first.
 const BATCH_ROW_CANDIDATES: [u32; 5] = [65_536, 16_384, 4096, 2048, 1024];
+const MIN_SUGGESTED_BINS: u32 = 32;
+const MEBIBYTE: u64 = 1 << 20;
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Advice {
@@ -46,41 +48,32 @@ fn set_value(config: &mut Config, key: &str, value: &str) -> Result<()> {
     setting.ok_or_else(|| Error::input(format!("{key} does not apply to this run")))?.set_text(config, value)
 }
 
-/// For each setting, the smallest change that makes the run fit. The settings whose change does the least harm come
-/// first.
+/// For each setting, the smallest change that makes the run fit. The least harmful changes come first.
 pub fn changes_that_fit(config: &Config, data: &DataDimensions, capacity: &DeviceCapacity) -> Vec<Advice> {
     let adviser = Adviser { config, data, capacity };
-    let counts_below =
-        |count: u32| CANDIDATE_COUNTS.into_iter().filter(move |&value| value < count).map(|value| value.to_string());
+    let counts_below = |count: u32| CANDIDATE_COUNTS.into_iter().filter(move |&value| value < count);
     let model = &config.model;
-    let factors = if let DataDimensions::Interactions(interactions) = data {
+    let factor_count = if let DataDimensions::Interactions(interactions) = data {
         resolved_factors(interactions.user_and_item_counts(), &config.svd_params())
     } else {
         0
     };
-    // Fewer bins would change how sparse columns are bundled, which the plan cannot predict.
+    // Fewer bins are not suggested for a sparse table. They would change how its columns are bundled, which the plan
+    // cannot predict.
     let is_sparse = matches!(data, DataDimensions::Table(table) if table.sparse.feature_count > 0);
+    let bin_counts = counts_below(model.max_bins).filter(|&bins| bins >= MIN_SUGGESTED_BINS && !is_sparse);
     let is_depth_unlimited = model.max_depth == 0;
     let depths = (4..=16).rev().filter(|&depth| depth < model.max_depth || is_depth_unlimited);
     let advice = [
-        adviser.first_that_fits(
-            "data.batch_rows",
-            ModelImpact::KeepsModel,
-            BATCH_ROW_CANDIDATES.map(|rows| rows.to_string()),
-        ),
+        adviser.first_that_fits("data.batch_rows", ModelImpact::KeepsModel, BATCH_ROW_CANDIDATES),
         adviser.cheaper_metrics(),
-        adviser.first_that_fits("eval.early_stopping", ModelImpact::ChangesModel, ["0".to_owned()]),
+        adviser.first_that_fits("eval.early_stopping", ModelImpact::ChangesModel, [0]),
         adviser.first_that_fits("model.max_leaves", ModelImpact::ChangesModel, counts_below(model.max_leaves)),
-        adviser.first_that_fits("model.max_depth", ModelImpact::ChangesModel, depths.map(|depth| depth.to_string())),
-        adviser.first_that_fits(
-            "model.max_bins",
-            ModelImpact::ChangesModel,
-            // Fewer than 32 bins are never suggested.
-            counts_below(model.max_bins).take_while(|bins| bins != "16" && !is_sparse),
-        ),
-        adviser.first_that_fits("model.factors", ModelImpact::ChangesModel, counts_below(factors)),
+        adviser.first_that_fits("model.max_depth", ModelImpact::ChangesModel, depths),
+        adviser.first_that_fits("model.max_bins", ModelImpact::ChangesModel, bin_counts),
+        adviser.first_that_fits("model.factors", ModelImpact::ChangesModel, counts_below(factor_count)),
         adviser.first_that_fits("model.neighbors", ModelImpact::ChangesModel, counts_below(model.neighbors)),
-        adviser.first_that_fits("model.final_fit", ModelImpact::ChangesModel, ["false".to_owned()]),
+        adviser.first_that_fits("model.final_fit", ModelImpact::ChangesModel, [false]),
         adviser.larger_budget(),
         adviser.train_on_cpu(),
         adviser.fewer_columns(),
@@ -108,11 +101,12 @@ impl Adviser<'_> {
         self,
         key: &'static str,
         impact: ModelImpact,
-        values: impl IntoIterator<Item = String>,
+        values: impl IntoIterator<Item = impl ToString>,
     ) -> Option<Advice> {
-        values.into_iter().find_map(|value| self.try_value(key, value, impact))
+        values.into_iter().find_map(|value| self.try_value(key, value.to_string(), impact))
     }
 
+    /// The advice to give `setting` this value, if that makes the run fit.
     fn try_value(self, setting: &'static str, value: String, impact: ModelImpact) -> Option<Advice> {
         let mut changed_config = self.config.clone();
         set_value(&mut changed_config, setting, &value).ok()?;
@@ -153,17 +147,13 @@ impl Adviser<'_> {
         self.first_that_fits("eval.metrics", impact, (!cheap_metrics.is_empty()).then(|| cheap_metrics.join(",")))
     }
 
-    /// Suggests a budget large enough for full speed, or else all of the device's available memory.
+    /// Suggests a `memory.budget` large enough for full speed, or else all of the device's available memory.
     fn larger_budget(self) -> Option<Advice> {
         let mut unlimited_config = self.config.clone();
         unlimited_config.memory.budget = None;
-        let full_speed_mebibytes = self
-            .capacity
-            .footprint(self.data, &unlimited_config.memory_plan_params(), u64::MAX)
-            .bytes()
-            .div_ceil(1 << 20);
-        let mebibytes =
-            full_speed_mebibytes.min(self.capacity.available_bytes(&unlimited_config.memory_plan_params()) >> 20);
+        let params = unlimited_config.memory_plan_params();
+        let full_speed_bytes = self.capacity.footprint(self.data, &params, u64::MAX).bytes();
+        let mebibytes = full_speed_bytes.div_ceil(MEBIBYTE).min(self.capacity.available_bytes(&params) / MEBIBYTE);
         self.try_value("memory.budget", format!("{mebibytes}MiB"), ModelImpact::KeepsModel)
     }
 

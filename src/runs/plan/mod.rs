@@ -35,8 +35,8 @@ pub struct Plan {
     pub fits: bool,
     pub device: String,
     pub device_name: String,
-    /// The predicted peak of the memory ledger, which counts what the run reserves on its device. For a run that does
-    /// not fit, the minimum that it needs.
+    /// The predicted peak of the memory that the run reserves on its device. For a run that does not fit, the minimum
+    /// that it needs.
     pub predicted_bytes: u64,
     /// What the device has free after the CUDA context, or `memory.budget` if that is less.
     pub available_bytes: u64,
@@ -44,7 +44,7 @@ pub struct Plan {
     pub parts: BTreeMap<Purpose, u64>,
     /// The lower and upper bounds of `predicted_bytes`, if only a sample of the data was read.
     pub range: Option<[u64; 2]>,
-    /// The memory needed with every trade-off of speed for memory applied.
+    /// The least memory that the run can use, by giving up speed in every way that saves memory.
     pub needed_bytes: u64,
     /// The memory that the run uses if the device has plenty free, so that only `memory.budget` forces any trade-offs.
     pub wanted_bytes: u64,
@@ -121,21 +121,30 @@ impl Plan {
         let params = config.memory_plan_params();
         let smallest_params = smallest_config.as_ref().unwrap_or(config).memory_plan_params();
         let available_bytes = capacity.available_bytes(&params);
-        let [smallest, largest] = outline.bounds();
+        // The two are the same unless the data was only sampled.
+        let [smallest_data, largest_data] = outline.bounds();
         let footprints_within = |bytes| {
-            [capacity.footprint(smallest, &smallest_params, bytes), capacity.footprint(largest, &params, bytes)]
+            [
+                capacity.footprint(smallest_data, &smallest_params, bytes),
+                capacity.footprint(largest_data, &params, bytes),
+            ]
         };
-        // With a limit of 0 bytes, the planner returns its smallest plan.
-        let [min_needed_bytes, needed_bytes] = footprints_within(0).map(|footprint| footprint.bytes());
+        // With a limit of 0 bytes, the planner uses as little memory as it can.
+        let [needed_bytes_if_smallest, needed_bytes] = footprints_within(0).map(|footprint| footprint.bytes());
         let fits = needed_bytes <= available_bytes;
         let [smallest_footprint, largest_footprint] = footprints_within(if fits { available_bytes } else { 0 });
-        let unconstrained_bytes = capacity.footprint(largest, &params, u64::MAX).bytes();
-        // When memory is tight, a smaller table may use more memory than a larger one, because it needs fewer
-        // trade-offs of speed for memory.
-        let upper_bound = |peak_bytes: u64, limit: u64| {
-            if outline.is_sampled() { unconstrained_bytes.min(limit).max(peak_bytes) } else { peak_bytes }
+        let unconstrained_bytes = capacity.footprint(largest_data, &params, u64::MAX).bytes();
+        // Bounds the peak memory over every size that the data may have, given the peak for its largest size. When
+        // memory is tight, smaller data may use more memory, up to the limit, because it gives up less speed to fit.
+        let max_peak_bytes = |peak_bytes_if_largest: u64, limit_bytes: u64| {
+            if outline.is_sampled() {
+                unconstrained_bytes.min(limit_bytes).max(peak_bytes_if_largest)
+            } else {
+                peak_bytes_if_largest
+            }
         };
-        let predicted_bytes = if fits { upper_bound(largest_footprint.bytes(), available_bytes) } else { needed_bytes };
+        let predicted_bytes =
+            if fits { max_peak_bytes(largest_footprint.bytes(), available_bytes) } else { needed_bytes };
         tracing::debug!(predicted_bytes, available_bytes, fits, "made a memory plan");
         let budget = config.memory.budget.unwrap_or(u64::MAX);
         let concessions =
@@ -144,12 +153,12 @@ impl Plan {
         let streaming_remark = match largest_footprint.streaming() {
             _ if fits => String::new(),
             Some(_) => ". That is with its data streamed from the host".to_owned(),
-            None => capacity.why_not_streamed(largest, &params).map(|why| format!(". {why}")).unwrap_or_default(),
+            None => capacity.why_not_streamed(largest_data, &params).map(|why| format!(". {why}")).unwrap_or_default(),
         };
         let pinned_bytes = streaming.map_or(0, |streaming| streaming.pinned_bytes);
         let fit_bytes = FitHostBytes {
-            first_fit: capacity.host_bytes(largest, &params, predicted_bytes, pinned_bytes),
-            concurrent_fit: capacity.concurrent_fit_host_bytes(largest, &params, predicted_bytes),
+            first_fit: capacity.host_bytes(largest_data, &params, predicted_bytes, pinned_bytes),
+            concurrent_fit: capacity.concurrent_fit_host_bytes(largest_data, &params, predicted_bytes),
         };
         let host_bound = HostMemoryBound::new(run_config, run_outline, capacity, fit_bytes);
         Self {
@@ -160,7 +169,7 @@ impl Plan {
             available_bytes,
             range: outline.is_sampled().then(|| [smallest_footprint.bytes().min(predicted_bytes), predicted_bytes]),
             needed_bytes,
-            wanted_bytes: upper_bound(capacity.footprint(largest, &params, budget).bytes(), budget),
+            wanted_bytes: max_peak_bytes(capacity.footprint(largest_data, &params, budget).bytes(), budget),
             context_bytes: capacity.context_bytes,
             host_bytes: host_bound.bytes,
             host_rounds: host_bound.assumed_rounds,
@@ -170,8 +179,8 @@ impl Plan {
             concessions,
             streaming,
             streaming_remark,
-            advice: if fits { Vec::new() } else { advice::changes_that_fit(config, largest, capacity) },
-            is_inconclusive: !fits && min_needed_bytes <= available_bytes,
+            advice: if fits { Vec::new() } else { advice::changes_that_fit(config, largest_data, capacity) },
+            is_inconclusive: !fits && needed_bytes_if_smallest <= available_bytes,
             is_budget_the_limit: budget == available_bytes,
             has_several_mpi_ranks: planned_rank_count(&params) > 1,
         }
@@ -187,11 +196,13 @@ impl Plan {
     pub fn available_memory_text(&self) -> String {
         let per_rank_text = if self.has_several_mpi_ranks { " for each rank" } else { "" };
         match units::bytes(self.available_bytes) {
-            limit if self.is_budget_the_limit => format!("memory.budget allows {limit}{per_rank_text}"),
-            limit if self.device != "cpu" => {
-                format!("{} has {limit} free{per_rank_text} after the context", self.device)
+            available_text if self.is_budget_the_limit => {
+                format!("memory.budget allows {available_text}{per_rank_text}")
             }
-            limit => format!("the host has {limit} free{per_rank_text}"),
+            available_text if self.device != "cpu" => {
+                format!("{} has {available_text} free{per_rank_text} after the context", self.device)
+            }
+            available_text => format!("the host has {available_text} free{per_rank_text}"),
         }
     }
 

@@ -1,5 +1,6 @@
 //! The data's outline, meaning the dimensions that the memory plan needs: exact for a small file, and a range estimated
-//! from a sample for a large one.
+//! from a sample for a large one. A large file is sampled twice, to see how its counts grow with its rows. The full
+//! sample has pieces from across the file, and the half sample has every second one of those pieces.
 
 use std::path::Path;
 
@@ -24,12 +25,11 @@ pub struct DataOutline {
     pub(super) largest: DataDimensions,
     /// The lower bound, if only a sample was read.
     pub(super) smallest: Option<DataDimensions>,
-    /// The numbers of users and items with training pairs, in the half sample and then in the full sample. The data is
-    /// sampled at both sizes to see how its counts grow.
+    /// The numbers of users and items with training pairs, in the half sample and then in the full sample.
     sampled_id_counts: [[usize; 2]; 2],
 }
 
-/// The training and validation files, where they are large enough to be sampled.
+/// The training and validation files. Each is `None` unless it is large enough to be sampled.
 pub(super) struct LargeFiles {
     pub train_and_valid: [Option<LargeFile>; 2],
     piece_rows: usize,
@@ -51,8 +51,8 @@ impl LargeFiles {
         Ok(Self { train_and_valid: [large_file(&config.data.path)?, valid], piece_rows, rows_passing_filter: None })
     }
 
-    /// Counts the rows that pass the filter, and returns whether it did. It does not if a large file is text, because
-    /// the filter's columns cannot then be read on their own.
+    /// Counts the rows that pass the filter, and returns whether they were counted. They are not counted if a large
+    /// file is text, because the filter's columns cannot then be read on their own.
     pub fn count_rows_passing_filter(&mut self, config: &Config, on_progress: ProgressFn) -> Result<bool> {
         let has_text_file =
             self.train_and_valid.iter().flatten().any(|large_file| matches!(large_file, LargeFile::Text { .. }));
@@ -73,6 +73,26 @@ impl LargeFiles {
             .each_ref()
             .map(|file| file.as_ref().map_or(1.0, |file| file.file_to_sample_ratio(self.sampling(is_halved))));
         [train, if config.data.valid.is_some() { valid } else { train }]
+    }
+
+    /// Reads the full or the half sample, and works out how it relates to the whole of the files.
+    fn read_sample(&self, config: &Config, is_halved: bool, on_progress: ProgressFn) -> Result<estimate::Sample> {
+        let mut sample_config = config.clone();
+        sample_config.data.file_sampling = Some(self.sampling(is_halved));
+        let (dimensions, row_counts) = read_dimensions(&sample_config, on_progress)?;
+        let size_ratios = self.file_to_sample_ratios(config, is_halved);
+        let [train_size_ratio, _] = size_ratios;
+        let (mut row_scales, mut candidate_row_count) = (size_ratios, row_counts.read);
+        if let Some(passing_in_files) = self.rows_passing_filter
+            && let Some(passing_in_sample) = count_passing_rows(&sample_config, on_progress)?
+        {
+            // These scales already allow for the filter, so the rows that it removes must not lower `kept_fraction`.
+            row_scales = std::array::from_fn(|file| passing_in_files[file] as f64 / passing_in_sample[file] as f64);
+            candidate_row_count -= row_counts.filtered;
+        }
+        // The skipped rows include those that the filter removed.
+        let kept_fraction = (row_counts.read - row_counts.skipped) as f64 / candidate_row_count as f64;
+        Ok(estimate::Sample { dimensions, kept_fraction, row_scales, file_row_scale: train_size_ratio })
     }
 
     /// The numeric columns of a wide file that are left unread. A column that the config mentions is always read.
@@ -103,7 +123,7 @@ pub(super) fn names_not_in_settings<'a>(config: &Config, names: impl Iterator<It
     let settings = settings.collect::<Vec<_>>().join("\n");
     let is_mentioned = |name: &str| {
         let is_word_boundary =
-            |next: Option<char>| next.is_none_or(|letter| !letter.is_alphanumeric() && letter != '_');
+            |neighbor: Option<char>| neighbor.is_none_or(|character| !character.is_alphanumeric() && character != '_');
         settings.match_indices(&name.to_lowercase()).any(|(start, mention)| {
             is_word_boundary(settings[..start].chars().next_back())
                 && is_word_boundary(settings[start + mention.len()..].chars().next())
@@ -122,17 +142,20 @@ impl DataOutline {
 
     pub fn read_whole(config: &Config, on_progress: ProgressFn) -> Result<Self> {
         config.check_data_paths()?;
-        Ok(Self::exact(read_dimensions(config, on_progress)?.0))
+        let (dimensions, _) = read_dimensions(config, on_progress)?;
+        Ok(Self::exact(dimensions))
     }
 
     pub fn exact(dimensions: DataDimensions) -> Self {
         Self { largest: dimensions, smallest: None, sampled_id_counts: Default::default() }
     }
 
-    /// Estimates an outline from a sample. Returns `None`, so that the whole file must be read, if the training file is
-    /// not large or the sample fails to load, which may be the sample's fault (it may have only one class). It also
-    /// returns `None` if the full sample has target classes that the half sample lacks: the file may then have still
-    /// more, and each class adds a tree to every round.
+    /// Estimates an outline from a sample. Returns `None`, so that the whole file must be read, in three cases:
+    ///
+    /// - The training file is not large.
+    /// - The sample fails to load although the file might not, as when the sample has only one class.
+    /// - The full sample has target classes that the half sample lacks. The file may then have still more, and each
+    ///   class adds a tree to every round.
     pub(super) fn from_sample(
         config: &Config,
         large_files: &LargeFiles,
@@ -143,31 +166,9 @@ impl DataOutline {
         sample_config.data.drop.extend_from_slice(&unread_columns);
         // Disable the minimum counts, because in a sample every user and item looks rare.
         (sample_config.data.min_user_count, sample_config.data.min_item_count) = (0, 0);
-        let read_sample = |is_halved, on_progress: ProgressFn| {
-            let mut sample_config = sample_config.clone();
-            sample_config.data.file_sampling = Some(large_files.sampling(is_halved));
-            let (dimensions, rows) = read_dimensions(&sample_config, on_progress)?;
-            let passing_counts = large_files.rows_passing_filter.map(|in_files| {
-                count_passing_rows(&sample_config, on_progress).map(|in_sample| in_sample.zip(Some(in_files)))
-            });
-            let (scales, filtered_out_rows) = match passing_counts.transpose()?.flatten() {
-                Some((in_sample, in_files)) => {
-                    ([0, 1].map(|file| in_files[file] as f64 / in_sample[file] as f64), rows.filtered)
-                }
-                None => (large_files.file_to_sample_ratios(config, is_halved), 0),
-            };
-            // If the passing rows were counted, `scales` allows for the filter, so filtered rows are left out here.
-            let kept_fraction = (rows.read - rows.skipped) as f64 / (rows.read - filtered_out_rows) as f64;
-            Ok(estimate::Sample {
-                dimensions,
-                kept_fraction,
-                row_scales: scales,
-                file_row_scale: large_files.file_to_sample_ratios(config, is_halved)[0],
-            })
-        };
         let samples = match run_concurrently(
-            |on_progress| read_sample(/* is_halved */ true, on_progress),
-            || read_sample(/* is_halved */ false, on_progress),
+            |on_progress| large_files.read_sample(&sample_config, /* is_halved */ true, on_progress),
+            || large_files.read_sample(&sample_config, /* is_halved */ false, on_progress),
         ) {
             Err(Error::Input(_)) => return Ok(None),
             samples => <[_; 2]>::from(samples?),
@@ -178,7 +179,8 @@ impl DataOutline {
         {
             return Ok(None);
         }
-        // Once the passing rows have been counted, the filter adds no uncertainty.
+        // The bounds are estimated from the user's own data settings. The filter is left out if the rows that pass it
+        // have been counted, because it then adds no uncertainty.
         sample_config.data = DataConfig {
             filter: config.data.filter.clone().filter(|_| large_files.rows_passing_filter.is_none()),
             ..config.data.clone()
@@ -200,8 +202,8 @@ impl DataOutline {
     }
 
     /// Narrows the bounds on an interaction log's dimensions by counting its distinct users and items. A sample
-    /// estimates these poorly, yet their factors are most of a large model. Does nothing for a text file, where
-    /// counting takes about as long as loading, or if other settings change which ids are trained on.
+    /// estimates these poorly, yet their factors take most of the memory of a large model. Does nothing for a text
+    /// file, where counting takes about as long as loading, or if other settings change which ids are trained on.
     pub(super) fn narrow_by_counting_ids(
         &mut self,
         config: &Config,
@@ -220,20 +222,21 @@ impl DataOutline {
         {
             return Ok(());
         }
-        // `None` counts in the whole file, and `Some` in the half or the full sample.
-        let count = |is_halved: Option<bool>, on_progress: ProgressFn| {
+        let count_ids = |sampling: Option<FileSampling>, on_progress: ProgressFn| {
             let mut config = config.clone();
-            config.data.file_sampling = is_halved.map(|is_halved| large_files.sampling(is_halved));
+            config.data.file_sampling = sampling;
             data::estimate_id_counts(&config, on_progress)
         };
-        let in_samples = |on_progress: ProgressFn| {
-            Ok([count(/* is_halved */ Some(true), on_progress)?, count(/* is_halved */ Some(false), on_progress)?])
+        let count_in_samples = |on_progress: ProgressFn| {
+            let in_half_sample = count_ids(Some(large_files.sampling(/* is_halved */ true)), on_progress)?;
+            Ok([in_half_sample, count_ids(Some(large_files.sampling(/* is_halved */ false)), on_progress)?])
         };
-        let distinct_ids = match run_concurrently(in_samples, || count(None, on_progress)) {
+        let count_in_file = || count_ids(/* sampling */ None, on_progress);
+        let distinct_ids = match run_concurrently(count_in_samples, count_in_file) {
             Err(Error::Input(_)) => return Ok(()),
             counts => counts.map(|([in_half_sample, in_sample], in_file)| [in_half_sample, in_sample, in_file])?,
         };
-        let [users, items] = [0, 1].map(|users_or_items| {
+        let [user_bounds, item_bounds] = [0, 1].map(|users_or_items| {
             estimate::trained_id_bounds(
                 users_or_items,
                 distinct_ids.map(|counts| counts[users_or_items]),
@@ -242,11 +245,15 @@ impl DataOutline {
             )
         });
         for (bound, interactions) in [smallest, largest].into_iter().enumerate() {
-            (interactions.users.rows, interactions.positive_by_user.rows, interactions.items.rows) =
-                (users[bound], users[bound], items[bound]);
+            // The outline describes the interaction matrix with one row for each user, and with one for each item.
+            let set_id_counts = |outline: &mut InteractionsOutline| {
+                outline.users.rows = user_bounds[bound];
+                outline.positive_by_user.rows = user_bounds[bound];
+                outline.items.rows = item_bounds[bound];
+            };
+            set_id_counts(interactions);
             if let Some(final_fit) = &mut interactions.final_fit {
-                (final_fit.users.rows, final_fit.positive_by_user.rows, final_fit.items.rows) =
-                    (users[bound], users[bound], items[bound]);
+                set_id_counts(final_fit);
             }
         }
         Ok(())
@@ -296,6 +303,7 @@ fn count_passing_rows(config: &Config, on_progress: ProgressFn) -> Result<Option
 
 fn read_dimensions(config: &Config, on_progress: ProgressFn) -> Result<(DataDimensions, RowCounts)> {
     let mut config = config.clone();
+    // An outline has the default batch size. The memory plan applies `data.batch_rows` itself.
     config.data.batch_rows = None;
     Ok(if config.model.kind.uses_interactions() {
         let loaded = data::load_interactions(&config, on_progress)?;

@@ -29,9 +29,8 @@ impl Plan {
     }
 }
 
-/// Refuses a run on a large file whose sample shows that it cannot fit, before the file is read. A small file needs no
-/// such check, because it loads quickly and the memory ledger (which tracks every allocation against the budget) then
-/// refuses the run.
+/// Samples a large file before it is read in full, and refuses the run if the sample shows that the run cannot fit. A
+/// small file needs no such check: it loads quickly, and the run then fails when it reserves more than its budget.
 pub fn refuse_early_if_too_large(config: &Config, capacity: &DeviceCapacity, on_progress: ProgressFn) -> Result<()> {
     // Errors in the file are reported later, when it is loaded.
     let Ok(large_files) = LargeFiles::of(config) else { return Ok(()) };
@@ -53,18 +52,17 @@ pub fn refuse_early_if_too_large(config: &Config, capacity: &DeviceCapacity, on_
 /// A loose upper estimate of the memory that a run on this file needs. If this much is free, sampling is skipped.
 fn loose_upper_bound_bytes(large_file: &LargeFile, config: &Config) -> u64 {
     let (rows, cells) = match large_file {
-        LargeFile::ParquetOrArrow { chunk_sizes, fields } => {
-            // Each chunk's size is its number of rows.
-            let rows = chunk_sizes.iter().sum::<usize>() as u64;
+        LargeFile::ParquetOrArrow { chunk_sizes: chunk_row_counts, fields } => {
+            let rows = chunk_row_counts.iter().sum::<usize>() as u64;
             (rows, rows * fields.len() as u64)
         }
         // Assume that a line takes at least 8 bytes, and a cell at least 2.
         LargeFile::Text { bytes } => (bytes / 8, bytes / 2),
     };
-    let factors = if config.model.kind.is_recommender() { config.model.factors.into() } else { 0 };
-    // A cell takes up to two bytes for its bin index. A row is allowed 64 bytes for its gradients and margins, plus any
-    // `f32` factors.
-    2 * cells + rows * (64 + 4 * factors)
+    let factor_count = if config.model.kind.is_recommender() { config.model.factors.into() } else { 0 };
+    // A cell takes up to two bytes for its bin index. A row is allowed 64 bytes for its gradients and margins, and 4
+    // for each of a recommender's factors.
+    2 * cells + rows * (64 + 4 * factor_count)
 }
 
 /// Adds advice to the out-of-memory error of a run that has not started. Other errors are left as they are.

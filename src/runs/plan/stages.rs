@@ -18,9 +18,9 @@ impl DataOutline {
         Some(config)
     }
 
-    /// `config` with its `auto` settings resolved, and the outline of whichever needs more memory: validation, or the
-    /// final fit, which retrains on all the rows. An ensemble is planned as its largest member. An interaction log's
-    /// outline covers both stages already.
+    /// Returns `config` with its `auto` settings resolved, and the outline of the stage that needs more memory. The two
+    /// stages are validation and the final fit, which retrains on all the rows. For an ensemble, the config is that of
+    /// the member that needs the most memory. An interaction log's outline already covers both stages.
     pub(super) fn largest_stage(&self, config: &Config, capacity: &DeviceCapacity) -> (Config, Self) {
         let mut config = config.clone();
         if let DataDimensions::Interactions(interactions) = &self.largest {
@@ -39,12 +39,13 @@ impl DataOutline {
                 capacity.footprint(&self.largest, &params, capacity.available_bytes(&params)).bytes()
             };
             let members = config.tune.members.iter().filter_map(|member| config.with_values(&member.settings).ok());
-            if let Some(largest) =
+            if let Some(largest_member) =
                 members.max_by_key(peak_bytes).filter(|member| peak_bytes(member) > peak_bytes(&config))
             {
-                config = largest;
+                config = largest_member;
             }
         }
+        // The final fit adds the validation rows to the training rows, unless they come from a separate file.
         if !config.has_final_fit() || config.data.valid.is_some() {
             return (config, self.clone());
         }
@@ -57,8 +58,8 @@ impl DataOutline {
         let params = config.memory_plan_params();
         let available_bytes = capacity.available_bytes(&params);
         let peak_bytes = |outline: &Self| capacity.footprint(&outline.largest, &params, available_bytes).bytes();
-        let largest = if peak_bytes(&final_fit) >= peak_bytes(self) { final_fit } else { self.clone() };
-        (config, largest)
+        let stage_outline = if peak_bytes(&final_fit) >= peak_bytes(self) { final_fit } else { self.clone() };
+        (config, stage_outline)
     }
 }
 

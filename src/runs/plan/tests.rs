@@ -10,6 +10,7 @@ use crate::engine::backend::{DataDimensions, DeviceCapacity};
 use crate::support::random::mix;
 
 const ROWS: u64 = 24_000;
+const DEVICE_ERROR_EXIT_CODE: u8 = 3;
 
 fn config(path: &Path, settings: &[&str]) -> Config {
     let mut draft = ConfigDraft::from_source(path).unwrap();
@@ -17,7 +18,8 @@ fn config(path: &Path, settings: &[&str]) -> Config {
     draft.finish().unwrap()
 }
 
-/// Writes a CSV file sorted by user. Its lines are short at first, and one row in fifty has a shop of its own.
+/// Writes a CSV file sorted by user. Its lines are short at first, and one row in fifty has a unique `shop` value.
+/// The column `same` is constant.
 fn write_csv(folder: &Path) -> std::path::PathBuf {
     let mut text = "user,item,shop,price,same,y\n".to_owned();
     for row in 0..ROWS {
@@ -88,8 +90,9 @@ fn a_sampled_range_contains_the_exact_plan() {
 #[test]
 fn a_sorted_file_does_not_mislead_its_sample() {
     let (folder, on_progress) = (tempfile::tempdir().unwrap(), &mut |_| Ok(()));
-    // The lines are equally long, so each piece of the sample is the first 255 rows of a block of 2,000. The sample
-    // therefore sees only every other value of `band`.
+    // A text file is sampled in pieces of a fixed number of bytes. These lines are short and equally long, so each
+    // piece holds the first 255 rows of a block of 2,000. `place` is a row's position in its block, and `band` changes
+    // every 1,000 rows, so the sample sees only every other value of `band`.
     let mut text = "place,band,y\n".to_owned();
     for row in 0..32_000 {
         writeln!(text, "{},b{},{}", 1000 + row % 2000, 10 + row / 1000, 100_000 + mix(row) % 900_000).unwrap();
@@ -132,12 +135,12 @@ fn write_parquet(
 }
 
 /// Checks that a sample alone cannot tell whether the run fits, but that counting rows or ids shows that it does not.
-/// `budget` maps the bytes that the run needs to a smaller memory budget.
-fn assert_counting_makes_plan_conclusive(mut config: Config, budget: fn(u64) -> u64) -> Plan {
+/// `budget_for` maps the bytes that the run needs to a smaller memory budget.
+fn assert_counting_makes_plan_conclusive(mut config: Config, budget_for: fn(u64) -> u64) -> Plan {
     let ([capacity, _], on_progress) = (cpu_and_gpu(8 << 30), &mut |_| Ok(()));
     let Plan { needed_bytes, .. } =
         Plan::new(&config, &DataOutline::read_whole(&config, on_progress).unwrap(), &capacity);
-    config.memory.budget = Some(budget(needed_bytes));
+    config.memory.budget = Some(budget_for(needed_bytes));
     let large_files = || LargeFiles::in_pieces_of(&config, 256).unwrap();
     assert!(
         Plan::new(
@@ -157,6 +160,7 @@ fn assert_counting_makes_plan_conclusive(mut config: Config, budget: fn(u64) -> 
 fn counting_filtered_rows_makes_a_sampled_plan_conclusive() {
     let folder = tempfile::tempdir().unwrap();
     let path = write_parquet(folder.path(), [("place", |row| row), ("y", |row| mix(row) % 1000)]);
+    // `place` is the row number, and the sample takes its rows from the start of each row group.
     // The first filter keeps nearly all of the sample but a third of the file. The second keeps 70 % of both.
     for filter in ["data.filter=place % 6000 < 2000", "data.filter=y < 700"] {
         let config = config(&path, &["data.target=y", "model.max_depth=2", filter]);
@@ -180,7 +184,8 @@ fn counting_distinct_ids_makes_a_sampled_plan_conclusive() {
             config(&path, &[&["data.user=user", "data.item=item", "model.factors=256"], extra_settings].concat());
         let plan = assert_counting_makes_plan_conclusive(config, |needed| needed * 2 / 3);
         let ([lower, upper], message) = (plan.range.unwrap(), plan.does_not_fit_error().to_string());
-        assert!(2 * upper < 3 * lower && message.contains("model.factors = 128"), "{extra_settings:?}: {message}");
+        let is_range_narrow = 2 * upper < 3 * lower;
+        assert!(is_range_narrow && message.contains("model.factors = 128"), "{extra_settings:?}: {message}");
     }
 }
 
@@ -225,12 +230,11 @@ fn all_advice_makes_the_run_fit() {
     let (folder, on_progress) = (tempfile::tempdir().unwrap(), &mut |_| Ok(()));
     let path = write_csv(folder.path());
     let mut advised_settings = std::collections::BTreeSet::new();
-    for (run_settings, device) in
-        RUN_SETTINGS.into_iter().flat_map(|run_settings| [(run_settings, 0), (run_settings, 1)])
+    for (run_settings, capacity) in
+        RUN_SETTINGS.into_iter().flat_map(|run_settings| cpu_and_gpu(8 << 30).map(|capacity| (run_settings, capacity)))
     {
         let mut config = config(&path, run_settings);
-        let (outline, capacity) =
-            (DataOutline::read(&config, on_progress).unwrap(), cpu_and_gpu(8 << 30)[device].clone());
+        let outline = DataOutline::read(&config, on_progress).unwrap();
         let needed = Plan::new(&config, &outline, &capacity).needed_bytes;
         config.memory.budget = Some(needed);
         let just_fitting_plan = Plan::new(&config, &outline, &capacity);
@@ -243,7 +247,7 @@ fn all_advice_makes_the_run_fit() {
 
         config.memory.budget = Some(needed - 1);
         let refused_plan = Plan::new(&config, &outline, &capacity);
-        assert_eq!((refused_plan.fits, refused_plan.does_not_fit_error().exit_code()), (false, 3));
+        assert_eq!((refused_plan.fits, refused_plan.does_not_fit_error().exit_code()), (false, DEVICE_ERROR_EXIT_CODE));
         for advice in &refused_plan.advice {
             let mut changed = config.clone();
             advice.apply(&mut changed).unwrap();
@@ -276,8 +280,8 @@ fn a_full_gpu_is_told_to_use_the_cpu() {
 fn the_plan_says_what_streaming_costs_or_why_it_cannot_help() {
     let folder = tempfile::tempdir().unwrap();
     let (path, [_, gpu]) = (write_csv(folder.path()), cpu_and_gpu(8 << 30));
-    let plan_within = |kind: &str, budget: u64, capacity: &DeviceCapacity| {
-        let mut config = config(&path, &["data.user=price", "data.item=y", "model.factors=256", kind]);
+    let plan_within = |kind_setting: &str, budget: u64, capacity: &DeviceCapacity| {
+        let mut config = config(&path, &["data.user=price", "data.item=y", "model.factors=256", kind_setting]);
         config.memory.budget = Some(budget);
         Plan::new(&config, &DataOutline::read(&config, &mut |_| Ok(())).unwrap(), capacity)
     };
@@ -307,15 +311,16 @@ fn the_plan_says_what_streaming_costs_or_why_it_cannot_help() {
 #[test]
 fn each_mpi_rank_is_planned_for_its_own_rows_and_memory() {
     let folder = tempfile::tempdir().unwrap();
-    // One rank would train several folds or seeds at once, which several ranks never do.
+    // A single rank can train several folds or seeds at once, but an MPI job cannot. Use one of each, so that the two
+    // plans are comparable.
     let settings = ["data.target=price", "model.max_depth=2", "device=cuda:0", "split.folds=0", "model.final_seeds=1"];
     let one_rank = config(&write_csv(folder.path()), &settings);
     let (mut three_ranks, outline) = (one_rank.clone(), DataOutline::read(&one_rank, &mut |_| Ok(())).unwrap());
     three_ranks.ranks = Some(3);
     for capacity in cpu_and_gpu(8 << 30) {
         let [single_rank, per_rank] = [&one_rank, &three_ranks].map(|config| Plan::new(config, &outline, &capacity));
-        let reserved_bytes = capacity.free_bytes - single_rank.available_bytes;
-        assert_eq!(per_rank.available_bytes, capacity.free_bytes / 3 - reserved_bytes);
+        let overhead_bytes = capacity.free_bytes - single_rank.available_bytes;
+        assert_eq!(per_rank.available_bytes, capacity.free_bytes / 3 - overhead_bytes);
         assert!(
             per_rank.fits && per_rank.predicted_bytes < single_rank.predicted_bytes,
             "{per_rank:?}\n{single_rank:?}"

@@ -28,12 +28,20 @@ pub struct DeviceRequest<'a> {
     position: i64,
     /// The device that was asked for, which may be `Auto`.
     choice: DeviceChoice,
-    /// For each candidate device, its name in tickets and the choice that opens it in this process.
-    candidates: Vec<(String, DeviceChoice)>,
-    /// Why the requested device is not simply the one that the config names, as a clause to insert in a sentence.
+    /// The devices that satisfy `choice`.
+    candidates: Vec<CandidateDevice>,
+    /// If the request is for the device of an earlier run, a clause that says so, or that says why that device cannot
+    /// be used. It is shown as the reason for the choice of device.
     reason: Option<String>,
     /// Called if no device is granted at once.
     before_waiting: &'a dyn Fn(),
+}
+
+struct CandidateDevice {
+    /// The device's name in tickets, which is the same in every process.
+    name: String,
+    /// The choice that opens the device in this process.
+    choice: DeviceChoice,
 }
 
 /// An open device granted by the queue. Dropping it closes the device, and then removes the worker's ticket.
@@ -66,14 +74,14 @@ impl<'a> DeviceRequest<'a> {
         Self { id, position, choice, candidates: candidate_devices(choice), reason: None, before_waiting: &|| () }
     }
 
-    /// Requests the `device` that run `original` trained on, or any device if that one is unavailable.
-    pub fn for_same_device_as(id: &'a str, position: i64, original: &str, device: &str) -> Self {
+    /// Requests the `device` that run `original_id` trained on, or any device if that one is unavailable.
+    pub fn for_same_device_as(id: &'a str, position: i64, original_id: &str, device: &str) -> Self {
         let same_device = Self::new(id, position, device.parse().unwrap_or_default());
         if same_device.candidates.is_empty() {
-            let reason = Some(format!("run {original}'s {device} is not available here"));
+            let reason = Some(format!("run {original_id}'s {device} is not available here"));
             return Self { reason, ..Self::new(id, position, DeviceChoice::Auto) };
         }
-        Self { reason: Some(format!("run {original} trained there")), ..same_device }
+        Self { reason: Some(format!("run {original_id} trained there")), ..same_device }
     }
 
     /// Sets a `callback` that is called if no device is granted at once, before the run's memory is estimated.
@@ -82,7 +90,7 @@ impl<'a> DeviceRequest<'a> {
     }
 
     fn is_for_gpu(&self) -> bool {
-        self.candidates.iter().all(|(name, _)| !is_cpu(name))
+        self.candidates.iter().all(|device| !is_cpu(&device.name))
     }
 
     /// Waits for a device with enough memory for each of `configs`, and opens it. `on_wait` is called with each new
@@ -95,7 +103,7 @@ impl<'a> DeviceRequest<'a> {
         on_wait: &mut dyn FnMut(&str) -> Result<()>,
     ) -> Result<DeviceLease> {
         let guard = TicketGuard { queue: Queue::of(store), id: self.id.to_owned() };
-        // If there is no such device, skip the queue. Opening the device then reports what is missing.
+        // If no device satisfies the request, skip the queue. `Session::open` then reports what is missing.
         let granted_device = if self.candidates.is_empty() {
             None
         } else {
@@ -103,8 +111,10 @@ impl<'a> DeviceRequest<'a> {
         };
         // The grant decides which device to open only if there was more than one candidate.
         let had_several_candidates = self.candidates.len() > 1;
-        let chosen_device =
-            self.candidates.iter().find(|(name, _)| had_several_candidates && Some(name) == granted_device.as_ref());
+        let chosen_device = self
+            .candidates
+            .iter()
+            .find(|device| had_several_candidates && Some(&device.name) == granted_device.as_ref());
         // A config that asks for several GPUs gets here only if the run has a single MPI rank. That rank uses the first
         // of the GPUs.
         let single_device_choice = if let DeviceChoice::SeveralGpus(gpus) = self.choice {
@@ -112,9 +122,10 @@ impl<'a> DeviceRequest<'a> {
         } else {
             self.choice
         };
-        let (session, reason) = match chosen_device.map(|(_, device)| Session::open(*device)) {
+        let (session, reason) = match chosen_device.map(|device| Session::open(device.choice)) {
             Some(Ok(session)) => (session, Some("it had the fewest runs and the most room".to_owned())),
             Some(Err(error)) if self.choice != DeviceChoice::Auto => return Err(error),
+            // Either there was no choice to make, or the granted GPU failed to open and `Auto` may pick another device.
             _ => (Session::open(single_device_choice)?, None),
         };
         configs.iter().try_for_each(|config| session.preload_kernels(config.model.kind))?;
@@ -131,13 +142,13 @@ impl<'a> DeviceRequest<'a> {
     ) -> Result<String> {
         let configured_max_runs = configured_runs_per_device()?;
         // The CPU's name has a suffix, as in `cpu:0-3`, if this process may use only some of the cores.
-        let is_confined_to_cores = self.candidates.iter().any(|(name, _)| is_cpu(name) && name != CPU);
+        let is_confined_to_cores = self.candidates.iter().any(|device| is_cpu(&device.name) && device.name != CPU);
         let mut ticket_to_submit = Ticket {
             format: TICKET_FORMAT_VERSION,
             id: self.id.to_owned(),
             pid: std::process::id(),
             position: self.position,
-            devices: self.candidates.iter().map(|(name, _)| name.clone()).collect(),
+            devices: self.candidates.iter().map(|device| device.name.clone()).collect(),
             max_runs: configured_max_runs.unwrap_or(if self.is_for_gpu() { RUNS_PER_GPU } else { RUNS_PER_CPU }),
             // A GPU in exclusive compute mode can still be shared through NVIDIA's Multi-Process Service. So if the
             // user has set a number of runs per device, exclusive mode is ignored.
@@ -192,8 +203,8 @@ impl DeviceLease {
     }
 }
 
-/// The most memory that any of `configs` is planned to use, plus any CUDA context's. Reading the data also reports a
-/// mistake in a config now, rather than after the wait.
+/// The most memory that any of `configs` is planned to use, including any CUDA context. This reads the data, so it also
+/// reports a mistake in a config before the wait rather than after it.
 fn max_needed_bytes(configs: &[&Config], capacity: &DeviceCapacity, stop: &StopRequests) -> Result<u64> {
     let mut max_bytes = 0;
     // Plan as if memory were unlimited, so that the planner gives up no speed to save memory, and does not search for
@@ -210,22 +221,27 @@ fn max_needed_bytes(configs: &[&Config], capacity: &DeviceCapacity, stop: &StopR
     Ok(max_bytes + capacity.context_bytes)
 }
 
-/// The devices that satisfy `choice`, each as its name in tickets and the choice that opens it. Listing them creates no
-/// CUDA context.
-fn candidate_devices(choice: DeviceChoice) -> Vec<(String, DeviceChoice)> {
-    let cards = if choice == DeviceChoice::Cpu {
+/// The devices that satisfy `choice`. Listing them creates no CUDA context.
+fn candidate_devices(choice: DeviceChoice) -> Vec<CandidateDevice> {
+    let gpus = if choice == DeviceChoice::Cpu {
         Vec::new()
     } else {
-        backend::list_gpus().map(|(_, cards)| cards).unwrap_or_default()
+        backend::list_gpus().map(|(_, gpus)| gpus).unwrap_or_default()
     };
-    let gpus = cards.into_iter().filter(|card| card.is_supported());
-    let mut devices = Vec::from_iter(gpus.map(|card| (card.uuid, DeviceChoice::Cuda(Some(card.ordinal)))));
+    let mut devices = Vec::from_iter(
+        gpus.into_iter()
+            .filter(|gpu| gpu.is_supported())
+            .map(|gpu| CandidateDevice { name: gpu.uuid, choice: DeviceChoice::Cuda(Some(gpu.ordinal)) }),
+    );
     match choice {
-        DeviceChoice::Cuda(Some(_)) => devices.retain(|(_, device)| *device == choice),
-        DeviceChoice::SeveralGpus(gpus) if gpus.first().is_some() => {
-            return candidate_devices(DeviceChoice::Cuda(gpus.first()));
+        DeviceChoice::Cuda(Some(_)) => devices.retain(|device| device.choice == choice),
+        // If the GPUs are listed by ordinal, the worker queues for the first of them.
+        DeviceChoice::SeveralGpus(requested_gpus) if requested_gpus.first().is_some() => {
+            return candidate_devices(DeviceChoice::Cuda(requested_gpus.first()));
         }
-        DeviceChoice::Auto | DeviceChoice::Cpu if devices.is_empty() => devices.push((cpu_name(), DeviceChoice::Cpu)),
+        DeviceChoice::Auto | DeviceChoice::Cpu if devices.is_empty() => {
+            devices.push(CandidateDevice { name: cpu_name(), choice: DeviceChoice::Cpu });
+        }
         _ => {}
     }
     devices
@@ -233,8 +249,8 @@ fn candidate_devices(choice: DeviceChoice) -> Vec<(String, DeviceChoice)> {
 
 /// The UUIDs of the GPUs that are in exclusive compute mode.
 fn exclusive_gpus() -> Vec<String> {
-    let cards = backend::list_gpus().map(|(_, cards)| cards).unwrap_or_default();
-    cards.into_iter().filter(|card| card.is_exclusive).map(|card| card.uuid).collect()
+    let gpus = backend::list_gpus().map(|(_, gpus)| gpus).unwrap_or_default();
+    gpus.into_iter().filter(|gpu| gpu.is_exclusive).map(|gpu| gpu.uuid).collect()
 }
 
 /// The CPU's device name in tickets. It lists the cores if this process may use only some of them.

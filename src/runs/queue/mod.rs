@@ -27,8 +27,8 @@ use crate::monitor::{MachineSnapshot, Monitor};
 use crate::support::error::{Error, Result};
 
 const TICKET_FORMAT_VERSION: u32 = 1;
-/// How often a waiting worker rereads its ticket. The scheduler also runs this often, in whichever waiting worker finds
-/// it due.
+/// How often a waiting worker rereads its ticket. It is also the time between runs of the scheduler: the first waiting
+/// worker to notice that this time has passed runs the scheduler.
 const POLL_PERIOD: Duration = Duration::from_millis(50);
 
 /// A run or a sweep that is waiting for a device.
@@ -116,8 +116,9 @@ impl Queue {
         let _lock_guard = self.lock()?;
         self.refuse_newer_ticket_formats()?;
         // A ticket that is resubmitted with its memory estimate keeps its position, which the user may have changed.
+        let has_memory_estimate = ticket.needed_bytes.is_some();
         let existing =
-            self.read_ticket(&ticket.id).filter(|existing| existing.pid == ticket.pid && ticket.needed_bytes.is_some());
+            self.read_ticket(&ticket.id).filter(|existing| has_memory_estimate && existing.pid == ticket.pid);
         self.write_ticket(&Ticket { needed_bytes: ticket.needed_bytes, ..existing.unwrap_or_else(|| ticket.clone()) })?;
         self.run_scheduler(sample_machine).map(|()| self.read_ticket(&ticket.id))
     }
@@ -137,7 +138,7 @@ impl Queue {
 
     /// Runs the scheduler, unless another worker is running it or has run it within the last [`POLL_PERIOD`].
     fn schedule_if_due(&self, sample_machine: impl FnOnce() -> MachineSnapshot) -> Result<()> {
-        let lock_file = lock::open_private_for_append(&self.folder.join(WORKER_LOCK_FILE))?;
+        let lock_file = lock::open_private_for_append(&self.lock_path())?;
         // The lock file's modification time records when this function last ran the scheduler.
         let time_since_scheduling =
             lock_file.metadata().and_then(|metadata| metadata.modified()).ok().and_then(|time| time.elapsed().ok());
@@ -204,7 +205,12 @@ impl Queue {
 
     fn lock(&self) -> Result<fs::File> {
         self.store.make_folder(&self.folder)?;
-        lock::acquire(&self.folder.join(WORKER_LOCK_FILE))
+        lock::acquire(&self.lock_path())
+    }
+
+    /// The lock file of the whole queue. It has the same name as a run's lock file, but is in the queue's folder.
+    fn lock_path(&self) -> PathBuf {
+        self.folder.join(WORKER_LOCK_FILE)
     }
 
     fn ticket_path(&self, id: &str) -> PathBuf {

@@ -8,7 +8,8 @@ use crate::monitor::MachineSnapshot;
 use crate::support::units;
 
 /// The CPU's name among devices. A GPU is named by its UUID, since two workers may number the GPUs differently.
-/// A worker that is confined to some of the cores, as a Slurm job is, has a device of its own, such as `cpu:0-3`.
+/// If a worker may use only some of the cores, as in a Slurm job, those cores count as a separate device, with a name
+/// such as `cpu:0-3`.
 pub const CPU: &str = "cpu";
 
 pub fn is_cpu(device: &str) -> bool {
@@ -58,9 +59,9 @@ pub fn schedule(tickets: &mut [Ticket], machine: &impl Deref<Target = MachineSna
         if tickets[index].granted_device.is_some() {
             continue;
         }
-        let choice = choose_device(&tickets[index], tickets, &awaited_devices, machine);
+        let device_or_reason = choose_device(&tickets[index], tickets, &awaited_devices, machine);
         let ticket = &mut tickets[index];
-        (ticket.granted_device, ticket.reason) = (choice.clone().ok(), choice.err());
+        (ticket.granted_device, ticket.reason) = (device_or_reason.clone().ok(), device_or_reason.err());
         if ticket.granted_device.is_none() {
             awaited_devices.extend(Vec::from_iter(
                 ticket.devices.iter().filter(|device| !awaited_devices.contains(device)).cloned(),
@@ -112,34 +113,45 @@ fn choose_device(
     if candidates.is_empty() {
         return Err("an earlier run is still reading its data".into());
     }
-    let spare_by_device = candidates
-        .iter()
-        .map(|(device, holders)| (*device, holders.len(), spare_bytes(ticket, device, holders, machine)));
-    let devices_that_fit = spare_by_device
+    let loads = candidates.iter().map(|(device, holders)| DeviceLoad {
+        device,
+        run_count: holders.len(),
+        spare_bytes: spare_bytes(ticket, device, holders, machine),
+    });
+    let best_that_fits = loads
         .clone()
-        .filter(|(.., spare_bytes)| spare_bytes.is_none_or(|spare_bytes| spare_bytes >= needed_bytes));
-    let best_device =
-        devices_that_fit.min_by_key(|&(_, run_count, spare_bytes)| (run_count, std::cmp::Reverse(spare_bytes)));
-    best_device
-        .or_else(|| spare_by_device.max_by_key(|&(.., spare_bytes)| spare_bytes).filter(|_| are_devices_idle))
-        .map(|(device, ..)| device.clone())
+        .filter(|load| load.spare_bytes.is_none_or(|spare_bytes| spare_bytes >= needed_bytes))
+        .min_by_key(|load| (load.run_count, std::cmp::Reverse(load.spare_bytes)));
+    best_that_fits
+        .or_else(|| loads.max_by_key(|load| load.spare_bytes).filter(|_| are_devices_idle))
+        .map(|load| load.device.to_owned())
         .ok_or_else(|| format!("it needs {}, and {devices_text} has less to spare", units::bytes(needed_bytes)))
 }
 
-/// The device's free memory, less what its runs have reserved but not yet allocated. `None` if it is not reported.
+/// How busy a device is.
+struct DeviceLoad<'a> {
+    device: &'a str,
+    run_count: usize,
+    /// `None` if the device's free memory is unknown.
+    spare_bytes: Option<u64>,
+}
+
+/// The device's free memory, less what its runs have reserved but not yet allocated. `None` if the free memory is
+/// unknown.
 fn spare_bytes(ticket: &Ticket, device: &str, holders: &[&Ticket], machine: &MachineSnapshot) -> Option<u64> {
-    let (free_bytes, processes) = if let Some(job_bytes) = ticket.job_memory_limit_bytes {
-        (job_bytes, &[][..])
+    // Only a GPU reports how much each process has allocated. On the CPU, a run's whole reservation is subtracted.
+    let (free_bytes, gpu_processes) = if let Some(job_limit_bytes) = ticket.job_memory_limit_bytes {
+        (job_limit_bytes, None)
     } else if device == CPU {
         let memory = machine.host.memory?;
-        (memory.total_bytes.saturating_sub(memory.used_bytes), &[][..])
+        (memory.total_bytes.saturating_sub(memory.used_bytes), None)
     } else {
         let gpu = machine.gpu(device)?;
-        (gpu.memory?.free_bytes, gpu.processes.as_deref().unwrap_or_default())
+        (gpu.memory?.free_bytes, gpu.processes.as_deref())
     };
-    let allocated_by = |pid| processes.iter().find(|process| process.pid == pid).and_then(|process| process.used_bytes);
-    let pending_bytes = holders
+    let bytes_allocated_by = |pid| gpu_processes?.iter().find(|process| process.pid == pid)?.used_bytes;
+    let unallocated_bytes = holders
         .iter()
-        .map(|holder| holder.needed_bytes.unwrap_or(0).saturating_sub(allocated_by(holder.pid).unwrap_or(0)));
-    Some(pending_bytes.fold(free_bytes, u64::saturating_sub))
+        .map(|holder| holder.needed_bytes.unwrap_or(0).saturating_sub(bytes_allocated_by(holder.pid).unwrap_or(0)));
+    Some(unallocated_bytes.fold(free_bytes, u64::saturating_sub))
 }

@@ -85,9 +85,10 @@ fn a_gpu_in_exclusive_mode_takes_one_run() {
 
 #[test]
 fn jobs_on_different_cores_have_their_own_run_limits_and_memory() {
-    // Every run needs 3 GiB. The first job is limited to two runs, and the second has memory for only one.
-    let job =
+    // There are two Slurm jobs, each on its own cores, and every run needs 3 GiB. The first job reaches its limit of
+    // two runs. The second has enough memory for only one.
+    let ticket_in_job =
         |cores, limit_gib| Ticket { job_memory_limit_bytes: Some(limit_gib * GIB), max_runs: 2, ..ticket(cores, 3) };
-    let mut tickets = [vec![job("cpu:0-3", 16); 3], vec![job("cpu:4-7", 4); 2]].concat();
+    let mut tickets = [vec![ticket_in_job("cpu:0-3", 16); 3], vec![ticket_in_job("cpu:4-7", 4); 2]].concat();
     assert_eq!(grants(&mut tickets, &MachineSnapshot::default()), "cpu:0-3 cpu:0-3 - cpu:4-7 -");
 }

@@ -8,14 +8,14 @@ use crate::runs::Record;
 const DEFAULT_QUANTILE: f64 = 0.5;
 const DEFAULT_TWEEDIE_POWER: f64 = 1.5;
 const MAX_DESCRIBED_DIFFERENCES: usize = 2;
-const MAX_VALUE_WIDTH: usize = 20;
+const MAX_VALUE_CHARACTERS: usize = 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum ConditionKind {
     Data,
     Target,
     Split,
-    /// Counts of rows, which reveal any other setting that leaves rows out.
+    /// The numbers of scored rows and queries. They catch any setting that drops rows but is not itself a condition.
     RowCounts,
     /// The definition of one metric.
     Metric,
@@ -30,8 +30,8 @@ pub struct Condition {
     pub value: String,
 }
 
-/// The conditions under which a score was measured. For one metric, every run lists the same conditions
-/// in the same order.
+/// The conditions under which a score was measured. For a given metric, the conditions of every run have the same names
+/// in the same order, and differ only in their values.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct ScoreConditions(Vec<Condition>);
 
@@ -41,14 +41,14 @@ impl ScoreConditions {
         let method = config.split.method;
         let needs_times = method.is_some_and(SplitMethod::needs_times);
         let is_random_split = config.data.valid.is_none() && !needs_times && method != Some(SplitMethod::None);
-        let text_if = |applies: bool, key| if applies { setting_text(config, key) } else { String::new() };
+        let setting_text_if = |applies: bool, key| if applies { setting_text(config, key) } else { String::new() };
         // A model of another quantile predicts something else, so even its MAE is not comparable.
         let quantile = config.model.quantile.filter(|_| {
             config.model.objective.is_some_and(|objective| objective.definition().parameter == LossParameter::Quantile)
         });
         let valid_rows = run.rows.map(|rows| rows.valid.to_string());
-        // Queries with no relevant row are counted and left out of the score. Hothouse 0.1.0 scored them as 1 and
-        // recorded no count, so the count tells its scores apart from later ones.
+        // An empty query, meaning one with no relevant row, is left out of the score. Hothouse 0.1.0 gave such a query
+        // a score of 1 and recorded no count, so the count tells that version's scores apart from later ones.
         let left_out_query_count = run
             .split_summary
             .valid
@@ -62,25 +62,26 @@ impl ScoreConditions {
         conditions.add(
             ConditionKind::Target,
             "data.value_transform",
-            text_if(config.predicts_ratings(), "data.value_transform"),
+            setting_text_if(config.predicts_ratings(), "data.value_transform"),
         );
         conditions.add(ConditionKind::Target, "quantile", quantile.unwrap_or(DEFAULT_QUANTILE).to_string());
         conditions.add(ConditionKind::Target, "data.derive", score_affecting_derivations(config));
-        conditions.add(ConditionKind::Split, "seed", text_if(is_random_split, "seed"));
-        conditions.add(ConditionKind::Split, "data.time", text_if(needs_times, "data.time"));
+        conditions.add(ConditionKind::Split, "seed", setting_text_if(is_random_split, "seed"));
+        conditions.add(ConditionKind::Split, "data.time", setting_text_if(needs_times, "data.time"));
         conditions.add_settings(ConditionKind::Split, Attribute::DefinesSplit, config);
         conditions.add(ConditionKind::RowCounts, "validation rows", valid_rows.unwrap_or_default());
         conditions.add(ConditionKind::RowCounts, "queries left out", left_out_query_count.to_string());
         conditions
     }
 
+    /// The run's conditions, followed by any settings that change the formula of `metric`.
     pub fn of_metric(run: &Record, config: &Config, metric: Metric) -> Self {
         let mut conditions = Self::of_run(run, config);
         let model = &config.model;
-        let parameter = model.objective.map(|objective| objective.definition().parameter);
+        let loss_parameter = model.objective.map(|objective| objective.definition().parameter);
         match metric {
             Metric::Deviance => {
-                let power = match parameter {
+                let power = match loss_parameter {
                     Some(LossParameter::FixedTweediePower(power)) => f64::from(power),
                     _ => model.tweedie_power.unwrap_or(DEFAULT_TWEEDIE_POWER),
                 };
@@ -117,7 +118,7 @@ impl ScoreConditions {
         let describe = |condition: &&Condition| match (condition.kind, condition.value.as_str()) {
             (_, "") => format!("no {}", condition.name),
             (ConditionKind::Data, hash) => format!("data {hash:.8}"),
-            (_, value) => format!("{} {}", condition.name, crate::support::text::shorten(value, MAX_VALUE_WIDTH)),
+            (_, value) => format!("{} {}", condition.name, crate::support::text::shorten(value, MAX_VALUE_CHARACTERS)),
         };
         Vec::from_iter(differences.iter().take(MAX_DESCRIBED_DIFFERENCES).map(describe)).join(", ")
     }
@@ -150,9 +151,11 @@ fn score_affecting_derivations(config: &Config) -> String {
     let mut used_derivations = Vec::<&Derivation>::new();
     // A derived column can use only earlier ones, so one backward pass finds every dependency.
     for column in data.derive.iter().rev() {
-        let mut expressions = used_derivations.iter().map(|later| &later.expression).chain(&data.filter);
-        let mut names = roles.into_iter().chain([&data.time, &config.split.column]).flatten();
-        if expressions.any(|expression| expression.contains(&column.name)) || names.any(|name| *name == column.name) {
+        let mut expressions = used_derivations.iter().map(|derivation| &derivation.expression).chain(&data.filter);
+        let mut role_columns = roles.into_iter().chain([&data.time, &config.split.column]).flatten();
+        if expressions.any(|expression| expression.contains(&column.name))
+            || role_columns.any(|name| *name == column.name)
+        {
             used_derivations.push(column);
         }
     }

@@ -54,19 +54,21 @@ pub struct Record {
     /// until its next round begins.
     #[serde(rename = "resuming", skip_serializing_if = "Option::is_none")]
     pub status_before_resume: Option<Status>,
-    /// For a sweep's trial: the sweep's id. `trial` is then its number, from 1, and `swept_values` has its swept
-    /// settings by key.
+    /// The sweep that the run is a trial of, if any.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sweep: Option<SweepId>,
+    /// The run's trial number in its sweep, from 1.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trial: Option<u32>,
+    /// For a sweep's trial, the value of each swept setting, by the setting's key.
     #[serde(rename = "values", default, skip_serializing_if = "Map::is_empty")]
     pub swept_values: Map<String, Value>,
     /// Set if the `tune` command created the run. Such a run searches for good settings before it trains its model.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tune: Option<super::search::TuningProgress>,
-    /// Whether the model averages the boosted models of `tune.members`. The run's curves, `rounds`, `best_round` and
-    /// `metrics.out_of_time` then describe the model that the run trained first, with the untuned settings.
+    /// Whether the model averages several boosted models, which the config's `tune.members` lists. Such a run first
+    /// trains one model with the untuned settings. Its learning curves, `rounds`, `best_round` and
+    /// `metrics.out_of_time` describe that first model.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_ensemble: bool,
     pub kind: ModelKind,
@@ -114,7 +116,7 @@ pub struct Record {
     pub best_round: Option<u32>,
     /// Why training ended.
     pub ending: Option<StopReason>,
-    /// The hash of the final model, once one has been saved.
+    /// The hash of the run's model, once one has been saved.
     pub model_hash: Option<String>,
     /// Set if the saved model comes from a final fit, which trains again on every row after validation. The scores and
     /// the rounds above are then the validation stage's.
@@ -137,7 +139,8 @@ pub struct Record {
     /// The number of folds that `split.folds` asked for. Until `folds` is filled in, `metrics` describes a single fold.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub planned_folds: Option<u32>,
-    /// The fold that is being trained, from 1. The last fold is trained first, and this is `None` during that fold.
+    /// The number of the fold that is being trained, from 1. A run trains its highest-numbered fold before the others,
+    /// and this is still `None` during that fold.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub current_fold: Option<u32>,
     /// A hash that is equal for runs whose first metric is measured in the same way on the same rows.
@@ -148,10 +151,11 @@ pub struct Record {
     pub threshold: Option<SavedThreshold>,
     /// The validation scores of a constant prediction or, for a recommender, of the most popular items.
     pub baseline: Scores,
-    /// When an interaction log has times: the scores of the recently popular items.
+    /// The scores of recommending the recently popular items. It is measured only if the interaction log has times.
     #[serde(default, skip_serializing_if = "Scores::is_empty")]
     pub recent_baseline: Scores,
-    /// When an item that the user already has can count as a hit: the scores of each user's own most used items.
+    /// The scores of recommending to each user the items that the user has used most. It is measured only if an item
+    /// from the user's history can count as a hit.
     #[serde(default, skip_serializing_if = "Scores::is_empty")]
     pub repeat_baseline: Scores,
     /// A recommender's baselines on its test set, keyed by the name of the baseline's model kind.
@@ -167,6 +171,7 @@ pub struct Record {
     /// Set if the data did not fit in device memory, and was streamed from the host.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub streaming: Option<Streaming>,
+    #[serde(rename = "histograms")]
     pub histograms: HistogramPoolUse,
     #[serde(flatten, with = "crate::support::warning::with_kinds")]
     pub warnings: Vec<Warning>,
@@ -192,7 +197,7 @@ pub struct Record {
     pub pid: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<Failure>,
-    /// Set if this run is a refit: it trains that other run's config again on every row.
+    /// If this run is a refit, which trains another run's config again on every row, the id of that other run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub refit_of: Option<RunId>,
     /// The library and the file that the model came from, if it was not trained here.
@@ -242,7 +247,7 @@ impl Record {
     /// The first metric with its score: the mean over the folds if there are any, or else the validation score, or else
     /// the training score.
     pub fn primary_score(&self) -> Option<(Metric, Option<f64>)> {
-        self.held_out_scores().0.first().or(self.metrics.train.0.first()).copied()
+        self.held_out_scores().first().or(self.metrics.train.first())
     }
 
     /// The means over the folds, or else the scores on the validation rows.
@@ -254,7 +259,7 @@ impl Record {
     pub fn primary_score_label(&self) -> &'static str {
         let one_split_label = if self.planned_folds.is_some() { "one fold" } else { "valid" };
         let held_out_label = if self.folds.is_empty() { one_split_label } else { "mean" };
-        if self.metrics.valid.0.is_empty() { "train" } else { held_out_label }
+        if self.metrics.valid.is_empty() { "train" } else { held_out_label }
     }
 
     /// Whether `metrics.valid` is the score of every fold's predictions together, rather than of the last fold's.
@@ -308,6 +313,8 @@ impl Record {
         (self.ranks, self.per_rank) = (None, Vec::new());
     }
 
+    /// Replaces all the scores, and clears the results of any folds and out-of-time fit. `train` and `valid` have a
+    /// value for each of `metrics`.
     pub(super) fn set_scores(&mut self, metrics: &[Metric], train: &[Option<f64>], valid: &[Option<f64>]) {
         let is_recommender = self.kind.is_recommender();
         // A recommender measures only its loss on the training data.
@@ -416,9 +423,10 @@ impl Status {
         matches!(self, Self::Queued | Self::Running)
     }
 
-    /// Converts the result of a run or sweep to its final status and error. `Ok(true)` means that it was stopped early.
-    pub(super) fn from_result(result: Result<bool, Error>) -> (Self, Result<(), Error>) {
-        match result {
+    /// The final status and error of a run or sweep. `was_stopped` says whether it was stopped before its end, or has
+    /// the error that ended it.
+    pub(super) fn from_result(was_stopped: Result<bool, Error>) -> (Self, Result<(), Error>) {
+        match was_stopped {
             Ok(false) => (Self::Finished, Ok(())),
             Ok(true) | Err(Error::Interrupted) => (Self::Stopped, Ok(())),
             Err(error) => (Self::Failed, Err(error)),
@@ -467,7 +475,8 @@ pub struct HistogramPoolUse {
     /// The maximum number of slots in use at once.
     pub peak: u32,
     pub evictions: u64,
-    /// The number of evicted histograms that had to be built again.
+    /// How often a node's histogram was summed from its rows instead of found by subtraction, because its parent's
+    /// histogram had been evicted.
     pub rebuilds: u64,
 }
 

@@ -38,6 +38,11 @@ impl Scores {
         Self::new(metrics, values, |metric| metric != Metric::Loss)
     }
 
+    /// The first metric, with its value.
+    pub(super) fn first(&self) -> Option<(Metric, Option<f64>)> {
+        self.0.first().copied()
+    }
+
     pub fn has(&self, metric: Metric) -> bool {
         self.0.iter().any(|&(listed_metric, _)| listed_metric == metric)
     }

@@ -1,4 +1,4 @@
-//! How a run's validation rows were chosen, and the name for that method that is shown beside every score.
+//! How a run's validation rows were chosen. The method's name is shown beside every score.
 
 use serde::{Deserialize, Serialize};
 
@@ -98,12 +98,12 @@ impl Record {
 
     /// How the out-of-time score (from training on earlier rows and scoring later ones) was measured, if it was.
     pub fn out_of_time_text(&self) -> Option<String> {
-        let settings = if self.has_untuned_curves() { " with the untuned settings" } else { "" };
-        Some(self.out_of_time.as_ref()?.to_text() + settings)
+        let untuned_note = if self.has_untuned_curves() { " with the untuned settings" } else { "" };
+        Some(self.out_of_time.as_ref()?.to_text() + untuned_note)
     }
 
     /// The first metric's out-of-time score, if it was measured. The inner `None` is an undefined score.
     pub fn primary_out_of_time_score(&self) -> Option<Option<f64>> {
-        self.metrics.out_of_time.0.first().map(|(_, score)| *score)
+        self.metrics.out_of_time.first().map(|(_, score)| score)
     }
 }

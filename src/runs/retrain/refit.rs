@@ -8,7 +8,7 @@ use crate::support::error::{Error, Result};
 /// The original run's name is shortened to this length, so that adding `-refit` does not exceed the limit on names.
 const MAX_ORIGINAL_NAME_LENGTH: usize = 190;
 
-/// Creates a refit of run `id`. With no `device`, it uses the device in the run's config.
+/// Creates a refit of run `id`. If `device` is `None`, the refit uses the device in the run's config.
 pub fn create_refit(store: &Store, id: &RunId, device: Option<DeviceChoice>) -> Result<NewRun> {
     let (record, mut config) = (store.record(id)?, store.config(id)?);
     record.refuse_if_imported()?;
@@ -24,11 +24,11 @@ pub fn create_refit(store: &Store, id: &RunId, device: Option<DeviceChoice>) -> 
     record.detected_formats.iter().for_each(|detected| detected.pin_in_config(&mut config));
     config.name = Some(format!("{}-refit", crate::support::text::shorten(&record.name, MAX_ORIGINAL_NAME_LENGTH)));
     config.override_device(device);
-    let (best_round, rows) = (record.mean_best_round().max(1), record.rows.unwrap_or_default());
-    // As in a final fit (the retraining on all rows at the end of a run), the number of rounds is scaled to the larger
-    // number of training rows.
+    let (best_round, row_counts) = (record.mean_best_round().max(1), record.rows.unwrap_or_default());
+    // `model.final_fit` retrains on all the rows at the end of a run, with more rounds to match the extra rows. If the
+    // config has that setting on, the refit scales its rounds in the same way.
     config.model.rounds = if config.model.kind.has_trees() && config.model.final_fit {
-        config.rounds_for_rows(best_round, rows.train, rows.train + rows.valid + rows.test)
+        config.rounds_for_rows(best_round, row_counts.train, row_counts.train + row_counts.valid + row_counts.test)
     } else {
         best_round
     };
@@ -37,14 +37,14 @@ pub fn create_refit(store: &Store, id: &RunId, device: Option<DeviceChoice>) -> 
     // Keep the split column's name and `use_column`, which together decide whether that column is a feature.
     let SplitConfig { column, use_column, .. } = config.split;
     config.split = SplitConfig { method: Some(SplitMethod::None), column, use_column, ..SplitConfig::default() };
-    let mut refit = Record {
+    let mut refit_record = Record {
         refit_of: Some(id.clone()),
         data_hash: record.data_hash,
         explicit_settings: record.explicit_settings,
         ..Record::new(&config)
     };
-    refit.add_explicit_settings(["model.rounds", "eval.early_stopping", "data.train_on_valid", "split.method"]);
-    let refit = store.add_run(refit, &config)?;
+    refit_record.add_explicit_settings(["model.rounds", "eval.early_stopping", "data.train_on_valid", "split.method"]);
+    let refit = store.add_run(refit_record, &config)?;
     store.copy_threshold(id, &refit.record.id).map(|()| refit)
 }
 

@@ -17,10 +17,11 @@ use crate::support::warning::{Warning, WarningKind};
 use crate::support::{text, units};
 
 /// Devices round differently, so a factorization that is replayed on another device need not be identical. This is the
-/// largest relative RMS difference that is accepted between the two models' scores.
+/// largest relative RMS difference that is accepted between the two models' predicted user-item scores.
 const MAX_SCORE_DIFFERENCE: f64 = 0.05;
 
 /// The details of the run that a replay is compared with. They are copied, since that run may be deleted meanwhile.
+/// This is part of the replay's record, and therefore a stored format.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ReplayOriginal {
     pub id: RunId,
@@ -30,20 +31,25 @@ pub struct ReplayOriginal {
     pub device: String,
     pub device_name: String,
     /// Whether the replay should use the original's device, if this machine has it. False if the user chose a device.
+    #[serde(rename = "same_device")]
     pub same_device: bool,
     /// Whether the original streamed its data, because it did not fit on the device.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub streamed: bool,
     /// The file name of the exported config that these details came from, if any. In that case `id` may refer to a run
     /// in another store.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "config", default, skip_serializing_if = "Option::is_none")]
     pub config: Option<String>,
 }
 
 impl ReplayOriginal {
     /// Such as `run 0003`, or `run 0003 of sales.toml`.
     pub fn name(&self) -> String {
-        format!("run {}{}", self.id, self.config.as_ref().map(|config| format!(" of {config}")).unwrap_or_default())
+        format!(
+            "run {}{}",
+            self.id,
+            self.config.as_ref().map(|file_name| format!(" of {file_name}")).unwrap_or_default()
+        )
     }
 }
 
@@ -152,14 +158,16 @@ pub fn create_config_replay(
         &format!("hothouse replay {path_text}"),
         /* command_suffix */ "",
     )?;
+    // One character is left for the `…` that `shorten` may append.
     config.name = Some(text::shorten(&format!("replay-{}", labels::default_run_name(path)), MAX_NAME_LENGTH - 1));
     config.override_device(device);
+    let has_valid_origin_device = origin.device.parse::<DeviceChoice>().is_ok();
     let original = ReplayOriginal {
         id: RunId::new(origin.run),
         model_hash: origin.model_hash,
         data_hash: origin.data_hash,
         version: origin.version,
-        same_device: device.is_none() && origin.device.parse::<DeviceChoice>().is_ok(),
+        same_device: device.is_none() && has_valid_origin_device,
         device: origin.device,
         device_name: origin.device_name,
         streamed: false,
@@ -168,7 +176,7 @@ pub fn create_config_replay(
     store.add_run(Record { replay_of: Some(original), ..Record::new(&config) }, &config)
 }
 
-/// Creates a replay of a run that has a model. With no `device`, the replay uses the original's device.
+/// Creates a replay of a run that has a model. If `device` is `None`, the replay uses the original's device.
 /// `path_overrides` can set `data.path` and `data.valid`, as `KEY=VALUE`.
 pub fn create_replay(
     store: &Store,
@@ -262,7 +270,8 @@ impl Record {
                 .then_some(MAX_SCORE_DIFFERENCE);
     }
 
-    /// Whether a replay produced the original model, or one within the tolerance for another device.
+    /// Whether a replay produced the original model, or one within the tolerance for another device. `None` unless the
+    /// run is a finished replay.
     pub fn is_reproduced(&self) -> Option<bool> {
         let is_close = self
             .replay_agreement

@@ -31,10 +31,11 @@ pub fn create_resume(
         return Err(Error::input(format!("run {id} is a trial of sweep {sweep}, which is still going")));
     }
     let lock = store.lock_for_worker(id)?;
+    // This process now holds the run's lock, so no worker can be training the run, whatever its record says.
     let (mut record, old_config) = (store.read_record_as_abandoned(id)?, store.config(id)?);
-    let mut config_on_device = old_config.clone();
-    config_on_device.override_device(device);
-    let new_config = config_on_device.with_assignments(assignments)?.preserve_best_round(&old_config);
+    let mut old_config_with_new_device = old_config.clone();
+    old_config_with_new_device.override_device(device);
+    let new_config = old_config_with_new_device.with_assignments(assignments)?.preserve_best_round(&old_config);
     record
         .check_resume(&old_config, &new_config)
         .map_err(|why| Error::input(format!("cannot resume run {id}: {why}")))?;
@@ -46,15 +47,14 @@ pub fn create_resume(
     store.requeue(record, lock)
 }
 
-/// The config that the run is about to train with. For a resumed run, it does not yet include the read settings (such
-/// as the separator) that were detected when the run first trained.
+/// The config that the run is about to train with. Unlike [`take_pending_config`], this adds no file format settings.
 pub fn pending_config(store: &Store, record: &Record) -> Result<Config> {
     let is_resuming = record.status_before_resume.is_some();
     if is_resuming { Config::load(&store.file_path(&record.id, NEXT_CONFIG_FILE)?) } else { store.config(&record.id) }
 }
 
-/// Returns [`pending_config`], and deletes the file that held it. A run from another version of Hothouse keeps the read
-/// settings, such as the separator, which that version detected.
+/// Returns [`pending_config`] and, for a resumed run, deletes the file that held it. If another version of Hothouse
+/// began the run, the file format settings that it detected, such as the separator, are added to the config.
 pub fn take_pending_config(store: &Store, record: &Record) -> Result<Config> {
     let mut config = pending_config(store, record)?;
     let is_resuming = record.status_before_resume.is_some();
@@ -145,12 +145,14 @@ impl Record {
     pub(in crate::runs) fn device_to_reuse(&self, config: &Config) -> Option<(&str, &str)> {
         // A factorization's floating-point rounding differs between devices, whereas trees are identical on all of
         // them.
-        let keeps_device = !self.kind.descriptor().is_identical_on_all_devices
-            && matches!(config.device, DeviceChoice::Auto | DeviceChoice::Cuda(None));
-        let previous_device = self
-            .device
-            .as_deref()
-            .filter(|device| keeps_device && (config.device == DeviceChoice::Auto || *device != "cpu"));
+        let must_keep_device = !self.kind.descriptor().is_identical_on_all_devices;
+        // A config that names a particular device overrides the previous one.
+        let config_allows = |device: &str| match config.device {
+            DeviceChoice::Auto => true,
+            DeviceChoice::Cuda(None) => device != "cpu",
+            _ => false,
+        };
+        let previous_device = self.device.as_deref().filter(|device| must_keep_device && config_allows(device));
         match (self.status_before_resume, &self.replay_of) {
             (Some(_), _) => previous_device.map(|device| (self.id.as_str(), device)),
             (None, Some(original)) if original.same_device => Some((&original.id, &original.device)),
@@ -163,21 +165,26 @@ impl Record {
         let differences = Config::differences(&[old_config.clone(), new_config.clone()]);
         let cannot_change = |key: &&str| !Attribute::Resumable.applies_to_key(key) && !key.starts_with("memory.");
         let (old_patience, new_patience) = (old_config.eval.early_stopping, new_config.eval.early_stopping);
-        let (id, rounds) = (&self.id, self.rounds);
+        let (id, trained_rounds) = (&self.id, self.rounds);
         // If the run had no limit on its rounds, setting any limit counts as a request to train further.
         let has_more_rounds = match old_config.model.rounds {
             UNLIMITED_ROUNDS => new_config.model.rounds != UNLIMITED_ROUNDS,
             limit => new_config.model.rounds > limit,
         };
         let has_saved_model = self.model_hash.is_some();
+        // A patience as long as the whole run can never stop it.
         let is_early_stopping_off = new_patience >= new_config.model.rounds && has_saved_model;
+        let is_patience_changed = new_patience != old_patience;
+        // A patience of 0 means no early stopping, so any change from 0 turns it on.
+        let may_stop_sooner =
+            is_patience_changed && !is_early_stopping_off && (old_patience == 0 || new_patience < old_patience);
+        // `preserve_best_round` sets the patience to `MAX_ROUNDS` when the user turns early stopping off.
+        let would_never_end =
+            is_patience_changed && new_patience == MAX_ROUNDS && new_config.model.rounds == UNLIMITED_ROUNDS;
         let is_tuned = self.tune.is_some();
         let is_ensemble = (is_tuned && self.kind.has_trees()) || old_config.is_ensemble();
-        if is_ensemble
-            && (self.status == Status::Finished
-                || old_config.model.rounds != new_config.model.rounds
-                || old_patience != new_patience)
-        {
+        let is_round_limit_changed = old_config.model.rounds != new_config.model.rounds;
+        if is_ensemble && (self.status == Status::Finished || is_round_limit_changed || is_patience_changed) {
             Err("its model is an ensemble, whose members have their own rounds, so it cannot be extended. \
                  To search for longer, run hothouse tune again with more --time"
                 .into())
@@ -187,24 +194,18 @@ impl Record {
                 Vec::from_iter(Attribute::Resumable.setting_keys()).join(", "),
                 input::retrain_command(id)
             ))
-        } else if new_patience != old_patience
-            && !is_early_stopping_off
-            && (old_patience == 0 || new_patience < old_patience)
-        {
+        } else if may_stop_sooner {
             Err("eval.early_stopping can only be raised or turned off, or the run might have ended sooner".into())
-        } else if new_patience == MAX_ROUNDS
-            && new_patience != old_patience
-            && new_config.model.rounds == UNLIMITED_ROUNDS
-        {
-            Err(format!("without early stopping it needs a limit. Add --set model.rounds={}", 2 * rounds))
-        } else if new_config.model.rounds < rounds && has_saved_model {
-            Err(format!("it has trained {rounds} rounds already. Set model.rounds to {rounds} or more"))
+        } else if would_never_end {
+            Err(format!("without early stopping it needs a limit. Add --set model.rounds={}", 2 * trained_rounds))
+        } else if new_config.model.rounds < trained_rounds && has_saved_model {
+            Err(format!("it has trained {trained_rounds} rounds already. Set model.rounds to {trained_rounds} or more"))
         } else if self.status != Status::Finished || has_more_rounds {
             Ok(())
         } else if !old_config.has_rounds() {
             Err("it has finished".into())
         } else if self.ending == Some(StopReason::EarlyStopping) {
-            if new_patience == old_patience {
+            if !is_patience_changed {
                 return Err(format!(
                     "early stopping ended it. To look further, add --set eval.early_stopping={}",
                     2 * old_patience
@@ -212,7 +213,7 @@ impl Record {
             }
             Ok(())
         } else {
-            Err(format!("it has finished. To extend it, add --set model.rounds={}", 2 * rounds))
+            Err(format!("it has finished. To extend it, add --set model.rounds={}", 2 * trained_rounds))
         }
     }
 }

@@ -20,13 +20,15 @@ const MAX_STARTUP_SECONDS: f64 = 2.0;
 /// The progress of a tuned run's search. It is saved in the run's record, so its fields are a stored format.
 #[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
 pub struct TuningProgress {
-    /// The time budget, in seconds.
+    #[serde(rename = "time")]
     pub time: Option<f64>,
     /// The budget in trials.
     pub planned_trials: Option<u32>,
     /// The time that the search has used, including before any resume.
+    #[serde(rename = "seconds")]
     pub seconds: f64,
     /// The number of trials that have ended.
+    #[serde(rename = "trials")]
     pub trials: u32,
     pub metric: Option<Metric>,
     /// The score of the default settings.
@@ -34,12 +36,13 @@ pub struct TuningProgress {
     /// The score of the best single trial.
     pub best_score: Option<f64>,
     /// The number of trials that the final model averages. Set once there is a final model.
+    #[serde(rename = "members")]
     pub members: Option<u32>,
     /// The score of the model that the search chose, minus that of the default settings. Set when the search ends.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub against_defaults: Option<PairedDifference>,
     /// The number of other trials whose scores are within sampling error of the best score. Set when the search ends.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "close_trials", skip_serializing_if = "Option::is_none")]
     pub close_trials: Option<u32>,
 }
 
@@ -58,7 +61,7 @@ impl TuningProgress {
     /// The fraction of the budget that has been used, from 0 to 1.
     pub fn fraction_used(&self) -> f64 {
         let fraction_of_trials = self.planned_trials.map_or(0.0, |planned| f64::from(self.trials) / f64::from(planned));
-        self.time.map_or(0.0, |time| self.seconds / time).max(fraction_of_trials).min(1.0)
+        self.time.map_or(0.0, |limit| self.seconds / limit).max(fraction_of_trials).min(1.0)
     }
 
     /// Such as `the tuned model is better: -0.0031 (-0.0052 to -0.0010)`.
@@ -85,7 +88,6 @@ impl TuningProgress {
 
 /// The limits of a search, and the clock that measures it.
 pub struct SearchBudget {
-    /// The time limit, in seconds.
     pub time_limit_seconds: Option<f64>,
     pub max_trials: Option<u32>,
     began: Instant,
@@ -96,11 +98,10 @@ pub struct SearchBudget {
 impl SearchBudget {
     /// Starts the clock of a tuned run. `None` for any other run.
     pub fn start(run: &Record) -> Option<Self> {
-        // `tuning.time` is the time limit, and `tuning.seconds` is the time that has been used.
         let tuning = run.tune.as_ref()?;
-        let since_created = (record::now() - run.created).as_seconds_f64().clamp(0.0, MAX_STARTUP_SECONDS);
+        let startup_seconds = (record::now() - run.created).as_seconds_f64().clamp(0.0, MAX_STARTUP_SECONDS);
         let is_resuming = run.status_before_resume.is_some();
-        let earlier_seconds = if is_resuming { tuning.seconds } else { since_created };
+        let earlier_seconds = if is_resuming { tuning.seconds } else { startup_seconds };
         Some(Self {
             time_limit_seconds: tuning.time,
             max_trials: tuning.planned_trials,
@@ -116,12 +117,12 @@ impl SearchBudget {
     /// The seconds that are left of the usable part of the time limit. This is infinite if there is no time limit.
     pub fn remaining_seconds(&self) -> f64 {
         self.time_limit_seconds
-            .map_or(f64::INFINITY, |time| (USABLE_TIME_FRACTION * time - self.elapsed_seconds()).max(0.0))
+            .map_or(f64::INFINITY, |limit| (USABLE_TIME_FRACTION * limit - self.elapsed_seconds()).max(0.0))
     }
 
     /// The seconds that making the final model may take, if it starts now.
     pub fn seconds_allowed_for_final_model(&self) -> f64 {
         self.time_limit_seconds
-            .map_or(f64::INFINITY, |time| self.remaining_seconds().min(MAX_FINAL_MODEL_FRACTION * time))
+            .map_or(f64::INFINITY, |limit| self.remaining_seconds().min(MAX_FINAL_MODEL_FRACTION * limit))
     }
 }

@@ -1,10 +1,12 @@
 //! Estimates each setting's (hyperparameter's) importance from a search's trials.
 //!
-//! The trials are ranked by loss, and each rank is modelled as a sum of one effect for each setting, fitted by
-//! backfitting. The variance that an effect would explain by chance is subtracted from the variance that it does
-//! explain. A setting's importance is its fraction of the total that remains. The effects are the main effects of
-//! functional ANOVA (Hutter et al., 2014, "An Efficient Approach for Assessing Hyperparameter Importance"). Using ranks
-//! rather than losses keeps one terrible trial from dominating the result.
+//! The trials are ranked by loss, so that one terrible trial cannot dominate the result. For each setting, trials with
+//! equal or similar values form a group. A trial's rank is then modelled as a sum of effects, one for its group under
+//! each setting, which are fitted by backfitting. These are the main effects of functional ANOVA (Hutter et al., 2014,
+//! "An Efficient Approach for Assessing Hyperparameter Importance").
+//!
+//! A setting's importance is the variance that its effect explains, minus what it would explain by chance. The
+//! importances are then scaled to sum to 1.
 
 use indexmap::{IndexMap, IndexSet};
 use serde::Serialize;
@@ -31,6 +33,7 @@ pub fn setting_importances(trials: &[(&SettingMap, f64)]) -> Vec<SettingImportan
     if trials.len() < MIN_TRIALS {
         return Vec::new();
     }
+    // For each setting, the group number of each trial. Groups are numbered from 0.
     let mut groups_by_setting = IndexMap::new();
     let (first_trial_values, _) = trials[0];
     for key in first_trial_values.keys() {
@@ -44,6 +47,7 @@ pub fn setting_importances(trials: &[(&SettingMap, f64)]) -> Vec<SettingImportan
     let ranks = rank_of_each(&Vec::from_iter(trials.iter().map(|(_, loss)| *loss)));
     let mean_rank = (trial_count - 1.0) / 2.0;
     let mut residuals = Vec::from_iter(ranks.iter().map(|rank| rank - mean_rank));
+    // For each setting, its effect on the rank of each trial.
     let mut effects = vec![vec![0.0; trials.len()]; groups_by_setting.len()];
     for _ in 0..BACKFITTING_PASSES {
         for (groups, effect) in groups_by_setting.values().zip(&mut effects) {

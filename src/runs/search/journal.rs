@@ -21,7 +21,9 @@ const JOURNAL_FILE: &str = "trials.jsonl";
 #[strum(serialize_all = "snake_case")]
 pub enum TrialOutcome {
     Finished,
-    /// The trial was pruned, because its score on the first fold was far worse than the best so far.
+    /// The trial was ended early, because its score on the first fold was far worse than the best so far.
+    #[serde(rename = "dropped")]
+    #[strum(serialize = "dropped")]
     Dropped,
     /// The trial was ended because it took too much of the time budget.
     Slow,
@@ -32,8 +34,8 @@ pub enum TrialOutcome {
 pub struct TrialResult {
     /// Counted from 1. Trial 1 has the default settings.
     pub number: u32,
-    /// For one of the fixed trials that every search starts with (the portfolio), that trial's name. Otherwise, a
-    /// description of how the trial was chosen.
+    /// Every search starts with a fixed list of named trials. For those this is the name, and for later trials it says
+    /// how the trial was chosen.
     pub name: String,
     pub outcome: TrialOutcome,
     pub score: Option<f64>,
@@ -43,10 +45,11 @@ pub struct TrialResult {
     /// The trial's score minus the score of the default settings.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub against_defaults: Option<PairedDifference>,
-    /// The trial's best round.
+    /// The trial's best round. When a sweep is reported as a search, this is the number of rounds trained instead.
     pub rounds: u32,
     pub seconds: f64,
     /// The search's elapsed seconds when the trial ended.
+    #[serde(rename = "ended_at")]
     pub ended_at: f64,
     /// The trial's value for each setting that the search varies, by the setting's key.
     pub values: SettingMap,
