@@ -12,8 +12,8 @@ use crate::support::error::Result;
 use crate::workbench::screens::results::analysis::{AnalysisRequest, AnalysisResult, SampleAnalysis};
 use crate::workbench::shell::app::Event;
 
-/// The id of the run that was last analysed, and that run's `ModelAnalysis` (its model with a sample of rows). It is
-/// reused to compute partial dependence, and the features' SHAP effects on each class.
+/// The id of the run that was last analysed, and that run's `ModelAnalysis` (its model with a sample of rows). Later
+/// requests for partial dependence or for the features' SHAP effects reuse it.
 #[derive(Default)]
 pub struct ModelAnalysisCache(Mutex<Option<(String, Arc<ModelAnalysis>)>>);
 
@@ -66,10 +66,7 @@ impl ModelAnalysisCache {
                 ))
             }
             AnalysisRequest::PartialDependence(query) => {
-                let Some((_, model_analysis)) = self.cached().clone().filter(|(cached_id, _)| cached_id == run_id)
-                else {
-                    return Ok(());
-                };
+                let Some(model_analysis) = self.cached_analysis_of(run_id) else { return Ok(()) };
                 send_result(AnalysisResult::PartialDependence(
                     query,
                     model_analysis.partial_dependence(query.column, query.output),
@@ -92,12 +89,14 @@ impl ModelAnalysisCache {
                 send_result(AnalysisResult::RowExplanation(query, explain_row(store, &request, reply).map(Box::new)))
             }
             AnalysisRequest::FeatureEffects(output_index) => {
-                let model_analysis = self.cached().clone().filter(|(cached_id, _)| cached_id == run_id);
-                model_analysis.map_or(Ok(()), |(_, model_analysis)| {
-                    send_result(AnalysisResult::FeatureEffects(model_analysis.effects(output_index)))
-                })
+                let Some(model_analysis) = self.cached_analysis_of(run_id) else { return Ok(()) };
+                send_result(AnalysisResult::FeatureEffects(model_analysis.effects(output_index)))
             }
         }
+    }
+
+    fn cached_analysis_of(&self, run_id: &str) -> Option<Arc<ModelAnalysis>> {
+        self.cached().clone().filter(|(cached_id, _)| cached_id == run_id).map(|(_, model_analysis)| model_analysis)
     }
 
     fn cached(&self) -> MutexGuard<'_, Option<(String, Arc<ModelAnalysis>)>> {

@@ -30,6 +30,7 @@ pub fn open(path: &Path) -> Result<OpenedPath> {
     if is_config_file(&path) {
         return Config::load(&path).map(|config| OpenedPath::Config(path, Box::new(config)));
     }
+    // Make the path absolute in the same way as a config's data path.
     let mut config = Config::default();
     config.data.path = path;
     config.resolve_paths(Path::new("."));
@@ -38,7 +39,8 @@ pub fn open(path: &Path) -> Result<OpenedPath> {
 
 fn list_folder(folder: &Path) -> io::Result<FolderListing> {
     let path = folder.canonicalize()?;
-    let mut items: Vec<PickerItem> = fs::read_dir(&path)?.filter_map(|entry| to_item(&entry.ok()?.path())).collect();
+    let mut items: Vec<PickerItem> =
+        fs::read_dir(&path)?.filter_map(|entry| picker_item(&entry.ok()?.path())).collect();
     items.sort_by_cached_key(|item| (item.kind, item.name.to_lowercase()));
     let parent_item = |parent: &Path| PickerItem {
         kind: PickerItemKind::Folder,
@@ -50,7 +52,8 @@ fn list_folder(folder: &Path) -> io::Result<FolderListing> {
     Ok(FolderListing { path, items })
 }
 
-fn to_item(path: &Path) -> Option<PickerItem> {
+/// `None` for a hidden or unreadable entry, and for a file that is neither a config nor data.
+fn picker_item(path: &Path) -> Option<PickerItem> {
     let name = path.file_name().map(|name| name.to_string_lossy()).filter(|name| !name.starts_with('.'))?;
     let metadata = fs::metadata(path).ok()?;
     let (kind, name, detail) = match metadata.is_dir() {

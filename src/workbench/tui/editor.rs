@@ -9,10 +9,12 @@ use crate::config::Config;
 use crate::support::error::{Error, Result};
 use crate::workbench::shell::app::{EditRequest, Event, OpenedPath};
 
-/// Owns the temporary folder in which a form's config is edited if it has no file of its own. The folder lasts between
-/// edits, so that the user can fix a mistake in the next edit.
+/// A config that has no file of its own is edited in a temporary folder. The folder is kept between edits, so that the
+/// user can reopen the file to fix a mistake.
 #[derive(Default)]
-pub struct ConfigEditor(Option<TempDir>);
+pub struct ConfigEditor {
+    temp_folder: Option<TempDir>,
+}
 
 impl ConfigEditor {
     /// Saves the form's config, and returns the file to edit. Returns `None` if saving would overwrite the user's file
@@ -22,10 +24,11 @@ impl ConfigEditor {
             Some(file) => file.clone(),
             None => self.temp_folder()?.join("config.toml"),
         };
+        let is_users_file = request.file.is_some();
         match Config::load(&path) {
             Ok(saved_config) if saved_config == *request.config => {}
-            Ok(_) if request.file.is_some() && !request.overwrite => return Ok(None),
-            // The last edit left the file unreadable, and saving over it would lose that edit.
+            Ok(_) if is_users_file && !request.overwrite => return Ok(None),
+            // The last edit left the file invalid, and saving over it would lose that edit.
             Err(_) if path.exists() => {}
             _ => request.config.save(&path)?,
         }
@@ -33,8 +36,11 @@ impl ConfigEditor {
     }
 
     fn temp_folder(&mut self) -> Result<&Path> {
-        let folder = self.0.take().map_or_else(tempfile::tempdir, Ok);
-        Ok(self.0.insert(folder.map_err(|error| Error::io("write to", &std::env::temp_dir(), &error))?).path())
+        let folder = self.temp_folder.take().map_or_else(tempfile::tempdir, Ok);
+        Ok(self
+            .temp_folder
+            .insert(folder.map_err(|error| Error::io("write to", &std::env::temp_dir(), &error))?)
+            .path())
     }
 }
 
@@ -42,7 +48,8 @@ impl ConfigEditor {
 pub fn edit_and_reload(path: PathBuf, request: &EditRequest) -> Result<Event> {
     let read_variable = |name| std::env::var(name).ok().filter(|editor| !editor.trim().is_empty());
     let editor = read_variable("VISUAL").or_else(|| read_variable("EDITOR")).unwrap_or_else(|| "vi".to_owned());
-    // Run the editor through the shell, as git does, since the variable may hold arguments.
+    // Run the editor through the shell, as git does, since the variable may hold arguments. The second "sh" is `$0`.
+    // Starting a relative path with `./` stops the editor from taking it for an option.
     let status =
         Command::new("sh").args(["-c", &format!("{editor} \"$1\""), "sh"]).arg(Path::new(".").join(&path)).status();
     match status.map_err(|error| Error::other(format!("cannot start {editor}: {error}")))? {
@@ -56,7 +63,8 @@ pub fn edit_and_reload(path: PathBuf, request: &EditRequest) -> Result<Event> {
         _ => {}
     }
     let config = Config::load(&path).map_err(|error| Error::input(format!("{error}. Press E to fix it")))?;
-    Ok(if request.file.is_some() {
+    let is_users_file = request.file.is_some();
+    Ok(if is_users_file {
         Event::Opened(OpenedPath::Config(path, Box::new(config)))
     } else {
         Event::ConfigEdited(config)

@@ -37,8 +37,8 @@ fn export(store: &Store, job: &ExportJob, path: &Path) -> Result<String> {
     for warning in &result.warnings {
         remarks += &format!("\nwarning: {warning}");
     }
-    if let Some(xgboost) = &result.xgboost {
-        remarks += &format!("\n{}", xgboost.describe());
+    if let Some(xgboost_files) = &result.xgboost {
+        remarks += &format!("\n{}", xgboost_files.describe());
     }
     Ok(text::printable_lines(&remarks).to_string())
 }
@@ -54,5 +54,5 @@ pub fn set_run_label(store: &Store, id: &str, kind: RunLabelKind, text: &str) ->
 }
 
 pub fn remove_runs(store: &Store, ids: Vec<String>) -> Result<Event> {
-    store.remove(&ids, &mut |_| {}).map(|()| Event::RunsRemoved(ids))
+    store.remove(&ids, /* on_deleted */ &mut |_| {}).map(|()| Event::RunsRemoved(ids))
 }

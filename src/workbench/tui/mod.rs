@@ -35,8 +35,8 @@ use tasks::Tasks;
 use terminal::TerminalSession;
 use terminal_input::TerminalInput;
 
-/// How often the GPUs and the host are sampled. They are sampled more often during training, since a GPU run can be
-/// over in a few seconds.
+/// The time between ticks of the timer. Each tick requests a snapshot of the machine's GPUs and host. Ticks are more
+/// frequent during training, since a GPU run can be over in a few seconds.
 const IDLE_TICK_PERIOD: Duration = Duration::from_secs(1);
 const TRAINING_TICK_PERIOD: Duration = Duration::from_millis(250);
 
@@ -68,6 +68,7 @@ pub fn run(store: Store, source: Option<&Path>, display_options: DisplayOptions)
     // Do not wait for tasks: one may be partway through a large file, or stuck in the GPU driver.
     runtime.shutdown_background();
     match loop_result {
+        // If stdout is no longer a terminal, the error only means that the terminal was closed.
         Err(error) if io::stdout().is_terminal() => Err(terminal_error(error)),
         _ => Ok(messages),
     }
@@ -102,7 +103,7 @@ async fn run_event_loop(state: &mut State, mut effects: Vec<Effect>, tasks: &mut
     let mut continue_signal = listen_for(Signal::CONT)?;
     let mut layout = ui::DrawnLayout::default();
     let mut terminal_session = TerminalSession::open()?;
-    let (mut keyboard, mut editor) = (TerminalInput::open(), ConfigEditor::default());
+    let (mut terminal_input, mut editor) = (TerminalInput::open(), ConfigEditor::default());
     let mut last_tick: Option<Instant> = None;
     let mut needs_redraw = true;
     loop {
@@ -110,13 +111,13 @@ async fn run_event_loop(state: &mut State, mut effects: Vec<Effect>, tasks: &mut
             match effects.remove(0) {
                 Effect::Quit => return Ok(()),
                 Effect::Suspend => terminal_session.suspend()?,
-                Effect::EditConfig(edit) => {
+                Effect::EditConfig(edit_request) => {
                     needs_redraw = true;
-                    let event = match editor.prepare_file(&edit) {
+                    let event = match editor.prepare_file(&edit_request) {
                         Ok(Some(path)) => {
-                            terminal_session.with_normal_terminal(|| editor::edit_and_reload(path, &edit))?
+                            terminal_session.with_normal_terminal(|| editor::edit_and_reload(path, &edit_request))?
                         }
-                        Ok(None) => Ok(Event::EditBlockedByUnsavedChanges(edit)),
+                        Ok(None) => Ok(Event::EditBlockedByUnsavedChanges(edit_request)),
                         Err(error) => Err(error),
                     };
                     // Listen afresh, to discard any Ctrl-C or Ctrl-\ that was typed for the editor.
@@ -127,10 +128,11 @@ async fn run_event_loop(state: &mut State, mut effects: Vec<Effect>, tasks: &mut
             }
         }
         // Handle all the queued keys (as when an arrow key is held down) first, and then draw only once.
-        if needs_redraw && !keyboard.has_queued_events() {
+        if needs_redraw && !terminal_input.has_queued_events() {
             needs_redraw = false;
             terminal_session.set_mouse_capture(!state.display_options.is_mouse_disabled)?;
             terminal_session.draw(|buffer| layout = ui::draw(buffer, state, state.display_options))?;
+            // How far a page can scroll is known only once it has been drawn.
             effects.extend(
                 layout
                     .max_scroll_offset
@@ -139,9 +141,9 @@ async fn run_event_loop(state: &mut State, mut effects: Vec<Effect>, tasks: &mut
             );
         }
         let has_active_runs = state.runs.queued_or_running_rows().next().is_some();
-        let period = if has_active_runs { TRAINING_TICK_PERIOD } else { IDLE_TICK_PERIOD };
+        let tick_period = if has_active_runs { TRAINING_TICK_PERIOD } else { IDLE_TICK_PERIOD };
         let event = tokio::select! {
-            input = keyboard.next() => match input {
+            input = terminal_input.next() => match input {
                 Some(Input::Key(key)) if key.kind != KeyEventKind::Release => Event::Key(key),
                 Some(Input::Paste(text)) => Event::Paste(text),
                 Some(Input::Mouse(mouse)) => match layout.click_zones.click_for(mouse) {
@@ -156,7 +158,7 @@ async fn run_event_loop(state: &mut State, mut effects: Vec<Effect>, tasks: &mut
                 None => return Ok(()),
             },
             event = tasks.next() => event,
-            () = sleep_until(last_tick.map_or_else(Instant::now, |last_tick| last_tick + period)) => {
+            () = sleep_until(last_tick.map_or_else(Instant::now, |last_tick| last_tick + tick_period)) => {
                 last_tick = Some(Instant::now());
                 Event::Tick(Utc::now())
             }
@@ -170,11 +172,11 @@ async fn run_event_loop(state: &mut State, mut effects: Vec<Effect>, tasks: &mut
             _ = interrupt.recv() => return Ok(()),
             _ = quit.recv() => return Ok(()),
         };
-        let is_header_only = matches!(event, Event::MachineSampled(_)) && ui::snapshot_changes_only_header(state);
+        let changes_only_header = matches!(event, Event::MachineSampled(_)) && ui::snapshot_changes_only_header(state);
         // A tick only requests a snapshot of the machine, so there is nothing new to draw until that arrives.
-        needs_redraw |= !matches!(event, Event::Tick(_)) && !is_header_only;
+        needs_redraw |= !matches!(event, Event::Tick(_)) && !changes_only_header;
         effects.extend(app::update(state, event));
-        if is_header_only && !needs_redraw {
+        if changes_only_header && !needs_redraw {
             terminal_session.redraw_part(|buffer| ui::redraw_header(buffer, state))?;
         }
     }

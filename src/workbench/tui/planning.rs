@@ -14,7 +14,8 @@ pub fn failure_event(error: Error) -> Event {
 }
 
 pub fn read_plan_inputs(PlanRequest { config, reads_whole_file }: PlanRequest, reply: &ReplySender) -> Result<()> {
-    if std::iter::once(&config.data.path).chain(&config.data.valid).any(|path| files::is_pipe_or_stdin(path)) {
+    let mut train_and_valid_paths = std::iter::once(&config.data.path).chain(&config.data.valid);
+    if train_and_valid_paths.any(|path| files::is_pipe_or_stdin(path)) {
         return Err(Error::input("a pipe can be read only once, so there is no plan for it"));
     }
     let capacity = DeviceCapacity::find(config.device, &Monitor::open().sample())?;
@@ -22,6 +23,7 @@ pub fn read_plan_inputs(PlanRequest { config, reads_whole_file }: PlanRequest, r
     let data_outline = if reads_whole_file {
         DataOutline::read_whole(&config, on_progress)
     } else {
+        // This estimates the dimensions of a large file from a sample.
         DataOutline::read(&config, on_progress)
     }?;
     reply.send(Event::MemoryPlan(PlanEvent::OutlineRead(Box::new((data_outline, capacity)))))

@@ -12,9 +12,9 @@ use crate::support::error::{Error, Result};
 use crate::support::warning::Warning;
 use crate::workbench::shell::app::Event;
 
-pub const PROGRESS_PERIOD: Duration = Duration::from_millis(100);
+const PROGRESS_PERIOD: Duration = Duration::from_millis(100);
 
-/// A task's sender of events. Once a newer request of the same kind has started, sending fails.
+/// A task's sender of events. Sending fails once the task is cancelled, which happens when a newer request replaces it.
 #[derive(Clone)]
 pub struct ReplySender {
     /// Each event is sent with its task's cancel flag, so that the receiver can discard it if the task has been

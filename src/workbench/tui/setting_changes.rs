@@ -28,7 +28,8 @@ impl SettingChangeCache {
     /// Describes each run's changes from its parent, keyed by the run's id. For example, `0003 max_depth=8` means "like
     /// run 0003, but with this setting". A sweep's trials are left out.
     pub fn changes(&mut self, store: &Store, runs: &[Record]) -> HashMap<String, String> {
-        let mut runs = Vec::from_iter(runs.iter().filter(|run| run.sweep.is_none()));
+        let is_sweep_trial = |run: &Record| run.sweep.is_some();
+        let mut runs = Vec::from_iter(runs.iter().filter(|run| !is_sweep_trial(run)));
         runs.sort_by_key(|run| std::cmp::Reverse((run.created, run.id.as_str())));
         let configs = self.0.get_or_insert_default();
         let mut config_of = |run: &Record| {
@@ -42,8 +43,8 @@ impl SettingChangeCache {
 
         let mut changes = HashMap::new();
         for (position, run) in runs.iter().enumerate().take(MAX_RUNS) {
-            let previous_run = runs[position + 1..].iter().find(|earlier| earlier.data == run.data);
-            let description = match (&run.replay_of, &run.refit_of, previous_run) {
+            let previous_run_on_same_data = runs[position + 1..].iter().find(|earlier| earlier.data == run.data);
+            let description = match (&run.replay_of, &run.refit_of, previous_run_on_same_data) {
                 (Some(original), ..) => Some(format!("{} replayed", original.id)),
                 (_, Some(original), _) => Some(format!("{original} refitted")),
                 (.., Some(parent)) => {
@@ -68,8 +69,9 @@ fn describe_changes(parent: &Record, run: &Record, configs: [Config; 2]) -> Stri
         record.explicit_settings.as_ref().is_none_or(|keys| keys.iter().any(|explicit_key| explicit_key == key))
     };
     let mut change_texts = Vec::new();
-    if run.tune.is_some() != parent.tune.is_some() {
-        change_texts.push(if run.tune.is_some() { "tuned" } else { "untuned" }.to_owned());
+    let (is_tuned, is_parent_tuned) = (run.tune.is_some(), parent.tune.is_some());
+    if is_tuned != is_parent_tuned {
+        change_texts.push(if is_tuned { "tuned" } else { "untuned" }.to_owned());
     }
     let mut differences = Config::differences(&configs);
     differences.retain(|difference| {
@@ -78,7 +80,8 @@ fn describe_changes(parent: &Record, run: &Record, configs: [Config; 2]) -> Stri
     // A change of model kind or of target comes first, since it explains most of the other differences. Next come the
     // settings that are explicit in this run.
     differences.sort_by_key(|difference| {
-        (!matches!(difference.key, "model.kind" | "data.target"), !is_explicit(run, difference.key))
+        let is_kind_or_target = matches!(difference.key, "model.kind" | "data.target");
+        std::cmp::Reverse((is_kind_or_target, is_explicit(run, difference.key)))
     });
     for difference in differences {
         let name = difference.key.trim_start_matches("model.").trim_start_matches("data.");

@@ -11,22 +11,22 @@ use crate::workbench::shell::app::Event;
 
 const POLL_PERIOD: Duration = Duration::from_millis(100);
 
-/// Sends the list of runs if it has changed, and then how each run's settings differ from its parent run's.
-/// `must_send` sends both even if nothing has changed, because the previous list may not have been delivered.
+/// Sends the list of runs if it has changed, and then how each run's settings differ from those of an earlier run.
+/// `must_send` sends both even if nothing has changed. It is for when the previous list may not have been delivered.
 pub fn send_listing(
     store: &Store,
-    index: &Mutex<Index>,
+    run_index: &Mutex<Index>,
     setting_change_cache: &Mutex<SettingChangeCache>,
     must_send: bool,
     reply: &ReplySender,
 ) -> Result<()> {
-    let mut index = index.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut run_index = run_index.lock().unwrap_or_else(PoisonError::into_inner);
     let mut setting_change_cache = setting_change_cache.lock().unwrap_or_else(PoisonError::into_inner);
-    let has_changed = index.refresh()? || must_send;
+    let has_changed = run_index.refresh()? || must_send;
     if !has_changed && setting_change_cache.is_initialized() {
         return Ok(());
     }
-    let listing = index.listing();
+    let listing = run_index.listing();
     let changes = setting_change_cache.changes(store, &listing.runs);
     if has_changed {
         reply.send(Event::RunsListed(listing))?;
@@ -48,30 +48,31 @@ pub fn follow(
     to_event: fn(Record, Vec<JournalEntry>) -> Event,
     reply: &ReplySender,
 ) -> Result<()> {
-    // Each entry is a run's id and, once the run has been polled, its last record and its journal reader.
+    // Each run's `follow_state` is the record that was last sent, and the reader of its journal. It is `None` before
+    // the first poll, and after the run has ended.
     let mut active_runs: Vec<(&String, Option<(Record, JournalReader)>)> = ids.iter().map(|id| (id, None)).collect();
     loop {
-        for (id, last_sent) in &mut active_runs {
+        for (id, follow_state) in &mut active_runs {
             reply.check_cancelled()?;
             // Read the record before the journal, so that a finished record always comes with its whole journal.
             let record = store.record(id)?;
             // Resuming truncates the journal to its checkpoint, so after a resume it is read again from the start.
             let (is_record_unchanged, mut journal_reader) =
-                match last_sent.take().filter(|(sent_record, _)| sent_record.resume_count == record.resume_count) {
+                match follow_state.take().filter(|(sent_record, _)| sent_record.resume_count == record.resume_count) {
                     Some((sent_record, journal_reader)) => (sent_record == record, journal_reader),
                     None => (false, store.journal_reader(id)?),
                 };
             let entries = journal_reader.read()?;
             if !entries.is_empty() || !is_record_unchanged {
                 reply.send(to_event(record.clone(), entries))?;
-                if let Some(report) = SearchReport::of_tuned_run(store, &record)? {
-                    reply.send(Event::TuningUpdated(record.id.clone(), report))?;
+                if let Some(tuning_report) = SearchReport::of_tuned_run(store, &record)? {
+                    reply.send(Event::TuningUpdated(record.id.clone(), tuning_report))?;
                 }
             }
-            *last_sent = Some((record, journal_reader)).filter(|(record, _)| record.status.is_queued_or_running());
+            *follow_state = Some((record, journal_reader)).filter(|(record, _)| record.status.is_queued_or_running());
         }
-        // `last_sent` was left as `None` for the runs that have ended.
-        active_runs.retain(|(_, last_sent)| last_sent.is_some());
+        // Every run has now been polled, so this removes the runs that have ended.
+        active_runs.retain(|(_, follow_state)| follow_state.is_some());
         if active_runs.is_empty() {
             return Ok(());
         }

@@ -31,13 +31,14 @@ const QUIT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A category of request in which each new request cancels the previous one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 enum RequestKind {
+    /// Opens a path, or a copy of a run's config.
     Open,
-    Table,
+    ReadTable,
     Distributions,
-    Rows,
-    Expression,
+    ReadRows,
+    PreviewExpression,
     FollowRun,
-    Compare,
+    CompareRuns,
     ListRuns,
     LookUp,
     MemoryPlan,
@@ -74,7 +75,7 @@ impl Tasks {
     pub fn new(store: Store, index: Index) -> Self {
         let (sender, events) = mpsc::channel(16);
         let reply = ReplySender { events: sender, is_cancelled: Arc::default() };
-        let (snapshot_requests, mut requests) = mpsc::channel(1);
+        let (snapshot_requests, mut snapshot_request_receiver) = mpsc::channel(1);
         let tasks = Self {
             store,
             reply,
@@ -88,9 +89,9 @@ impl Tasks {
             setting_change_cache: Arc::default(),
             analysis_cache: Arc::default(),
         };
-        spawn_read(tasks.reply.clone(), Event::Failed, move |reply| {
+        spawn_read_task(tasks.reply.clone(), Event::Failed, move |reply| {
             let mut monitor = Monitor::open();
-            while requests.blocking_recv().is_some() {
+            while snapshot_request_receiver.blocking_recv().is_some() {
                 reply.send(Event::MachineSampled(monitor.sample()))?;
             }
             Ok(())
@@ -102,7 +103,7 @@ impl Tasks {
         let store = self.store.clone();
         let to_launched_event = |result| Some(Event::Launched(result));
         let to_sweep_event = |result| Some(Event::SweepLaunched(result));
-        let failure_event = |result: Result<()>| result.err().map(Event::Failed);
+        let event_if_failed = |result: Result<()>| result.err().map(Event::Failed);
         match effect {
             Effect::OpenPath(path) => {
                 self.spawn_request(RequestKind::Open, move || browse::open(&path).map(Event::Opened))
@@ -110,14 +111,14 @@ impl Tasks {
             Effect::CloneConfig(id) => self.spawn_request(RequestKind::Open, move || {
                 runs::config_to_clone(&store, &id).map(|config| Event::ConfigCloned(id, config))
             }),
-            // Let a listing that is in progress finish. Otherwise a listing that takes longer than one tick of the
-            // timer would always be cancelled.
+            // A timer requests the list of runs regularly. Let a listing that is in progress finish, since otherwise
+            // one that takes longer than the timer's period would always be cancelled.
             Effect::ListRuns if self.is_in_progress(RequestKind::ListRuns) => {}
             Effect::ListRuns => self.list_runs(/* must_send */ false),
             Effect::ReadTable(data) => {
                 self.close_table();
                 let (table, to_failure_event) = (self.table.clone(), |error| Event::Table(TableEvent::Failed(error)));
-                spawn_read(self.supersede_request(RequestKind::Table), to_failure_event, move |reply| {
+                spawn_read_task(self.supersede_request(RequestKind::ReadTable), to_failure_event, move |reply| {
                     table.read(&data, reply)
                 });
             }
@@ -125,28 +126,30 @@ impl Tasks {
             Effect::ReadDistributions(columns) => {
                 self.spawn_table_request(RequestKind::Distributions, |table, reply| table.distributions(columns, reply))
             }
-            Effect::ReadRows(block) => self.spawn_table_request(RequestKind::Rows, |table, _| table.read_cells(block)),
+            Effect::ReadRows(block) => {
+                self.spawn_table_request(RequestKind::ReadRows, |table, _| table.read_cells(block))
+            }
             Effect::ReadTargetMeans(fields) => {
                 self.spawn_table_request(RequestKind::TargetMeans, |table, reply| table.target_means(fields, reply));
             }
             Effect::PreviewExpression(data, text) => {
-                self.spawn_table_request(RequestKind::Expression, move |_, reply| {
+                self.spawn_table_request(RequestKind::PreviewExpression, move |_, reply| {
                     tables::preview_expression(&data, text, reply)
                 });
             }
             Effect::PlanMemory(request) => {
                 // A request of `None` only cancels the previous request.
-                spawn_read(self.supersede_request(RequestKind::MemoryPlan), planning::failure_event, |reply| {
+                spawn_read_task(self.supersede_request(RequestKind::MemoryPlan), planning::failure_event, |reply| {
                     request.map_or(Ok(()), |request| planning::read_plan_inputs(*request, reply))
                 })
             }
             Effect::FollowRun(id) => {
-                spawn_read(self.supersede_request(RequestKind::FollowRun), Event::Failed, move |reply| {
+                spawn_read_task(self.supersede_request(RequestKind::FollowRun), Event::Failed, move |reply| {
                     store_updates::follow(&store, &[id], Event::RunUpdated, reply)
                 });
             }
             Effect::Compare(ids) => {
-                spawn_read(self.supersede_request(RequestKind::Compare), Event::Failed, move |reply| {
+                spawn_read_task(self.supersede_request(RequestKind::CompareRuns), Event::Failed, move |reply| {
                     store_updates::compare(&store, &ids, reply)
                 });
             }
@@ -154,13 +157,13 @@ impl Tasks {
                 self.spawn_request(RequestKind::CompareTrials, move || store_updates::compare_with_first(&store, ids))
             }
             Effect::LookUp(id, query) => {
-                // The Results screen sends this query first for each model. Drop the cache, since a resumed run has a
-                // new model under the same id.
+                // `InitialUser` is the first query whenever the Results screen opens a model. Drop the cache then,
+                // since a resumed run has a new model under the same id.
                 if query == LookupQuery::InitialUser {
                     self.recommender_cache = Arc::default();
                 }
                 let recommender_cache = self.recommender_cache.clone();
-                spawn_read(self.supersede_request(RequestKind::LookUp), Event::Failed, move |reply| {
+                spawn_read_task(self.supersede_request(RequestKind::LookUp), Event::Failed, move |reply| {
                     let answer = recommender_cache.answer(&store, &id, &query, reply);
                     reply.send(Event::LookupAnswered(id, query, answer))
                 });
@@ -174,53 +177,59 @@ impl Tasks {
                     AnalysisRequest::ExplainRow(_) => RequestKind::RowExplanation,
                 };
                 let analysis_cache = self.analysis_cache.clone();
-                spawn_read(self.supersede_request(kind), Event::Failed, move |reply| {
+                spawn_read_task(self.supersede_request(kind), Event::Failed, move |reply| {
                     analysis_cache.answer(&store, &id, analysis_request, reply)
                 });
             }
             Effect::SetThreshold(id, threshold) => {
-                let saved = Ok(AnalysisResult::ThresholdSaved(threshold));
-                self.spawn_write(
-                    move || runs::set_threshold(&store, &id, threshold).map(|()| Event::AnalysisAnswered(id, saved)),
+                let saved_result = Ok(AnalysisResult::ThresholdSaved(threshold));
+                self.spawn_write_task(
+                    move || {
+                        runs::set_threshold(&store, &id, threshold).map(|()| Event::AnalysisAnswered(id, saved_result))
+                    },
                     event_or_failure,
                 );
             }
             Effect::Launch(config) => {
-                self.spawn_write(move || launch(&store, TrainRequest::New(&config)), to_launched_event)
+                self.spawn_write_task(move || launch(&store, TrainRequest::New(&config)), to_launched_event)
             }
             Effect::LaunchTune(config) => {
-                self.spawn_write(move || launch(&store, TrainRequest::Tune(&config)), to_launched_event)
+                self.spawn_write_task(move || launch(&store, TrainRequest::Tune(&config)), to_launched_event)
             }
-            Effect::Replay(id) => self.spawn_write(
+            Effect::Replay(id) => self.spawn_write_task(
                 move || launch(&store, TrainRequest::Replay { id: &id, device: None, path_overrides: &[] }),
                 to_launched_event,
             ),
-            Effect::Refit(id) => self
-                .spawn_write(move || launch(&store, TrainRequest::Refit { id: &id, device: None }), to_launched_event),
-            Effect::Resume(id, changes) => self.spawn_write(
+            Effect::Refit(id) => self.spawn_write_task(
+                move || launch(&store, TrainRequest::Refit { id: &id, device: None }),
+                to_launched_event,
+            ),
+            Effect::Resume(id, changes) => self.spawn_write_task(
                 move || launch(&store, TrainRequest::Resume { id: &id, device: None, changes: &changes }),
                 to_launched_event,
             ),
             Effect::LaunchSweep(config) => {
-                self.spawn_write(move || sweep::launch(&store, SweepRequest::New(&config)), to_sweep_event)
+                self.spawn_write_task(move || sweep::launch(&store, SweepRequest::New(&config)), to_sweep_event)
             }
-            Effect::ResumeSweep(id) => self.spawn_write(
+            Effect::ResumeSweep(id) => self.spawn_write_task(
                 move || sweep::launch(&store, SweepRequest::Resume { id: &id, device: None, changes: &[] }),
                 to_sweep_event,
             ),
-            Effect::Stop(id) => self.spawn_write(move || store.request_stop(&id), failure_event),
+            Effect::Stop(id) => self.spawn_write_task(move || store.request_stop(&id), event_if_failed),
             Effect::ReorderQueue(id, movement) => {
-                self.spawn_write(move || Queue::of(&store).reorder(&id, movement), failure_event)
+                self.spawn_write_task(move || Queue::of(&store).reorder(&id, movement), event_if_failed)
             }
             Effect::SetRunLabel(id, kind, text) => {
-                self.spawn_write(move || file_actions::set_run_label(&store, &id, kind, &text), event_or_failure)
+                self.spawn_write_task(move || file_actions::set_run_label(&store, &id, kind, &text), event_or_failure)
             }
             Effect::RemoveRuns(ids) => {
                 // Close the cached model, since a deleted file uses disk space while it is open.
                 self.recommender_cache = Arc::default();
-                self.spawn_write(move || file_actions::remove_runs(&store, ids), event_or_failure);
+                self.spawn_write_task(move || file_actions::remove_runs(&store, ids), event_or_failure);
             }
-            Effect::Save(save) => self.spawn_write(move || file_actions::save(&store, save), event_or_failure),
+            Effect::Save(request) => {
+                self.spawn_write_task(move || file_actions::save(&store, request), event_or_failure)
+            }
             // While the GPU driver is slow to answer, requests are dropped rather than queued.
             Effect::SampleMachine => self.snapshot_requests.try_send(()).unwrap_or(()),
             // The event loop handles these itself.
@@ -254,8 +263,8 @@ impl Tasks {
         (events, !self.write_tasks.is_empty())
     }
 
-    /// Whether the newest request of this kind is still running or has undelivered events. Its task and each of those
-    /// events hold a clone of its cancel flag.
+    /// Whether the newest request of this kind is still running or has undelivered events. The task and each event hold
+    /// a clone of the request's cancel flag, so the flag's reference count shows this.
     fn is_in_progress(&self, kind: RequestKind) -> bool {
         self.cancel_flags.get(&kind).is_some_and(|flag| Arc::strong_count(flag) > 1)
     }
@@ -273,14 +282,17 @@ impl Tasks {
     fn list_runs(&mut self, must_send: bool) {
         let (store, index, setting_changes) =
             (self.store.clone(), self.run_index.clone(), self.setting_change_cache.clone());
-        spawn_read(self.supersede_request(RequestKind::ListRuns), Event::Failed, move |reply| {
+        spawn_read_task(self.supersede_request(RequestKind::ListRuns), Event::Failed, move |reply| {
             store_updates::send_listing(&store, &index, &setting_changes, must_send, reply)
         });
     }
 
+    /// Drops the Data screen's table, and cancels the requests that read it.
     fn close_table(&mut self) {
         self.table = Arc::default();
-        for kind in [RequestKind::Table, RequestKind::Distributions, RequestKind::Rows, RequestKind::TargetMeans] {
+        for kind in
+            [RequestKind::ReadTable, RequestKind::Distributions, RequestKind::ReadRows, RequestKind::TargetMeans]
+        {
             self.supersede_request(kind);
         }
     }
@@ -291,17 +303,17 @@ impl Tasks {
         work: impl FnOnce(&OpenTable, &ReplySender) -> Result<TableEvent> + Send + 'static,
     ) {
         let table = self.table.clone();
-        spawn_read(self.supersede_request(kind), Event::Failed, move |reply| {
+        spawn_read_task(self.supersede_request(kind), Event::Failed, move |reply| {
             reply.send(Event::Table(work(&table, reply)?))
         });
     }
 
     fn spawn_request(&mut self, kind: RequestKind, work: impl FnOnce() -> Result<Event> + Send + 'static) {
-        spawn_read(self.supersede_request(kind), Event::Failed, |reply| reply.send(work()?));
+        spawn_read_task(self.supersede_request(kind), Event::Failed, |reply| reply.send(work()?));
     }
 
     /// Runs `work`, which modifies something and is never cancelled.
-    fn spawn_write<T: Send + 'static>(
+    fn spawn_write_task<T: Send + 'static>(
         &mut self,
         work: impl FnOnce() -> Result<T> + Send + 'static,
         to_event: fn(Result<T>) -> Option<Event>,
@@ -319,9 +331,9 @@ async fn run_blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send
     spawn_blocking(work).await.unwrap_or_else(|panic| Err(Error::other(format!("a bug in Hothouse: {panic}"))))
 }
 
-/// Runs `work`, which modifies nothing, and sends its events through `reply`. If it fails, `to_failure_event` makes
-/// the event that reports the error.
-fn spawn_read(
+/// Runs `work`, which modifies nothing and so can be cancelled. It sends its events through `reply`. If it fails,
+/// `to_failure_event` makes the event that reports the error.
+fn spawn_read_task(
     reply: ReplySender,
     to_failure_event: fn(Error) -> Event,
     work: impl FnOnce(&ReplySender) -> Result<()> + Send + 'static,

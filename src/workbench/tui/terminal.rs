@@ -15,7 +15,8 @@ use rustix::process::{Signal, getpgrp, getsid, kill_current_process_group};
 use signal_hook::consts::{SIGSTOP, SIGTSTP};
 use signal_hook::iterator::Signals;
 
-/// ratatui's own `Drop` panics if the terminal has closed, so it is never run. [`restore`] cleans up instead.
+/// Dropping ratatui's `Terminal` panics if the terminal has closed, so it is never dropped. [`restore`] cleans up
+/// instead.
 type Output = ManuallyDrop<Terminal<CrosstermBackend<BufWriter<Stdout>>>>;
 
 /// Asks the terminal to report mouse presses, drags and the wheel. crossterm's `EnableMouseCapture` would report every
@@ -96,6 +97,7 @@ impl TerminalSession {
 
     /// Sets the terminal up again, since the shell may have changed its modes while the process was stopped.
     pub fn set_up_again(&mut self) -> io::Result<()> {
+        // crossterm does not enable raw mode if it believes that it is already on, so disable it first.
         terminal::disable_raw_mode()?;
         (self.output, self.captures_mouse) = (set_up_terminal()?, false);
         Ok(())
@@ -110,8 +112,8 @@ impl Drop for TerminalSession {
     }
 }
 
-/// A terminal may give each character of a grapheme cluster, such as a flag emoji, its own cell. Overwriting the first
-/// cell then leaves the others behind, so this forces them to be redrawn too.
+/// A terminal may give each character of a grapheme cluster, such as a flag emoji, its own cell. Overwriting only the
+/// first cell would leave the other characters on the screen, so this forces their cells to be redrawn too.
 fn force_redraw_of_grapheme_cells(last_frame: &Buffer, next_frame: &mut Buffer) {
     for (index, cell) in last_frame.content.iter().enumerate() {
         let extra_char_count = cell.symbol().chars().skip(1).count();
@@ -127,6 +129,7 @@ fn restore_on_sigtstp() -> io::Result<()> {
     let mut stop_signals = Signals::new([SIGTSTP])?;
     thread::spawn(move || {
         for _ in stop_signals.forever().filter(|_| has_job_control()) {
+            // Hold the lock until the process resumes, so that nothing is drawn on the restored terminal.
             let _stdout_lock = io::stdout().lock();
             if terminal::is_raw_mode_enabled().unwrap_or(true) {
                 restore();
@@ -137,8 +140,8 @@ fn restore_on_sigtstp() -> io::Result<()> {
     Ok(())
 }
 
-/// Whether a shell could resume this process once it is stopped. None could if the process is in the session leader's
-/// process group, as under `ssh -t host hothouse`.
+/// Whether a shell could resume this process once it is stopped. There is no such shell if the process is in the
+/// session leader's process group, as under `ssh -t host hothouse`.
 fn has_job_control() -> bool {
     getsid(None).is_ok_and(|session| session != getpgrp())
 }

@@ -30,7 +30,12 @@ impl TerminalInput {
         let ((sender, batches), (read_permits, permit_receiver)) = (mpsc::channel(2), std::sync::mpsc::channel());
         let hangup_sender = sender.clone();
         thread::spawn(move || {
-            while permit_receiver.recv().is_ok() && sender.blocking_send(read_batch().unwrap_or_default()).is_ok() {}
+            while permit_receiver.recv().is_ok() {
+                let batch = read_batch().unwrap_or_default();
+                if sender.blocking_send(batch).is_err() {
+                    break;
+                }
+            }
         });
         // If the terminal closes, crossterm's `read` loops for ever, and SIGHUP may never arrive. This second thread
         // detects the hangup with a `poll` that requests no events, and so wakes for nothing else. It reports an empty
@@ -50,7 +55,8 @@ impl TerminalInput {
     /// Waits for the next event. Returns `None` once the terminal has closed.
     pub async fn next(&mut self) -> Option<Event> {
         if self.queued.is_empty() {
-            if !std::mem::replace(&mut self.is_reading, true) {
+            if !self.is_reading {
+                self.is_reading = true;
                 self.read_permits.send(()).ok()?;
             }
             self.queued = self.batches.recv().await?;

@@ -23,13 +23,13 @@ pub fn draw(buffer: &mut Buffer, area: Rect, mut bars: Vec<Bar>, colour: Color, 
     let largest = bars.iter().map(|bar| bar.value).fold(0.0, f64::max);
     let name_width = bars.iter().map(|bar| bar.name.len()).max().unwrap_or(0) + 1;
     let value_width = text::max_width(bars.iter().map(|bar| format_value(bar.value))) + 1;
-    let width = usize::from(area.width).saturating_sub(name_width + value_width);
+    let bar_width = usize::from(area.width).saturating_sub(name_width + value_width);
     let mut rows = RowWriter::new(buffer, area);
     for bar in bars {
-        let blocks = self::bar_text(bar.value / largest, width);
+        let blocks = self::bar_text(bar.value / largest, bar_width);
         rows.line(vec![
             Span::raw(text::align_left(bar.name, name_width)),
-            coloured(text::align_left(&blocks, width), colour),
+            coloured(text::align_left(&blocks, bar_width), colour),
             Span::raw(text::align_right(&format_value(bar.value), value_width)),
         ]);
     }

@@ -2,7 +2,7 @@
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
-use ratatui::style::Color;
+use ratatui::style::{Color, Style};
 use ratatui::text::Line;
 
 use super::plot::{Axis, Plot};
@@ -12,9 +12,9 @@ use crate::config::Metric;
 use crate::runs::summary;
 use crate::support::units;
 
-/// Scores change steeply in this first fraction of the x axis, so the scores there may be left outside the y range.
+/// Scores change steeply in this first fraction of the x axis, so the y axis is not required to cover the scores there.
 const STEEP_START_FRACTION: f64 = 0.15;
-/// The y range omits the steep start only if some curve has at least this many points.
+/// The y axis is narrowed to leave out that steep start only if some curve has at least this many points.
 const MIN_POINTS_TO_NARROW_AXIS: usize = 30;
 
 pub struct Curve {
@@ -28,6 +28,10 @@ pub struct Curve {
 }
 
 impl Curve {
+    fn is_in_comparison(&self) -> bool {
+        self.letter.is_some()
+    }
+
     pub fn best_point(&self) -> Option<(f64, f64)> {
         let best = self.best_x?;
         self.points.get(self.points.partition_point(|point| point.0 < best)).copied().filter(|point| point.0 == best)
@@ -54,14 +58,13 @@ pub fn draw(
 ) -> Option<Rect> {
     let [x_min, x_max] = viewport.visible_x_range(full_x_range);
     let smoothed: Vec<_> = curves.iter().map(|curve| viewport.smooth(&curve.points)).collect();
-    let visible_points = curves.iter().zip(&smoothed).map(|(curve, smoothed)| {
-        let points = smoothed.as_ref().unwrap_or(&curve.points);
-        let start = points.partition_point(|point| point.0 < x_min);
-        &points[start..points.partition_point(|point| point.0 <= x_max).max(start)]
-    });
-    let visible_points: Vec<_> = visible_points.collect();
+    let visible_points: Vec<_> = curves
+        .iter()
+        .zip(&smoothed)
+        .map(|(curve, smoothed)| points_between(smoothed.as_ref().unwrap_or(&curve.points), x_min, x_max))
+        .collect();
     let Some(y_axis) =
-        Axis::spanning(visible_points.iter().copied().flatten().map(|point| point.1), viewport.is_log_scale)
+        Axis::spanning(visible_points.iter().copied().flatten().map(|&(_, score)| score), viewport.is_log_scale)
     else {
         let message = match visible_points.iter().all(|points| points.is_empty()) {
             true => "Curves appear after the first evaluated round.",
@@ -71,12 +74,12 @@ pub fn draw(
         text::draw_centred_message(buffer, area, text::wrap(message, area.width, theme::MUTED));
         return None;
     };
-    let narrowed_axis =
-        axis_without_steep_start(&visible_points, viewport, y_axis, x_min + (x_max - x_min) * STEEP_START_FRACTION);
+    let steep_end_x = x_min + (x_max - x_min) * STEEP_START_FRACTION;
+    let narrowed_axis = axis_without_steep_start(&visible_points, viewport, y_axis, steep_end_x);
     let y_axis = narrowed_axis.unwrap_or(y_axis);
     let (y_min, y_max) = (y_axis.value_at_fraction(0.0), y_axis.value_at_fraction(1.0));
+    let is_comparison = curves.iter().any(|curve| curve.is_in_comparison());
     // Extending the axis to a distant baseline would undo a zoom, and would squeeze compared curves together.
-    let is_comparison = curves.iter().any(|curve| curve.letter.is_some());
     let extends_to_baselines = narrowed_axis.is_none() && !viewport.is_zoomed() && !is_comparison;
     let is_drawn = |value: f64| extends_to_baselines || (y_min..=y_max).contains(&value);
     let baselines = baselines.iter().filter(|baseline| is_drawn(baseline.value));
@@ -91,27 +94,37 @@ pub fn draw(
     viewport.cursor.into_iter().for_each(|cursor| plot.draw_vertical_line(buffer, cursor));
     for (curve, points) in curves.iter().zip(&visible_points) {
         // With a narrowed y axis, a curve starts at its first point within that range.
-        let first =
-            points.iter().position(|point| (y_min..=y_max).contains(&point.1)).filter(|_| narrowed_axis.is_some());
-        plot.draw_line(buffer, points[first.unwrap_or(0)..].iter().copied(), curve.colour, curve.is_dashed);
+        let first_in_range = points.iter().position(|(_, score)| (y_min..=y_max).contains(score));
+        let start = if narrowed_axis.is_some() { first_in_range.unwrap_or(0) } else { 0 };
+        plot.draw_line(buffer, points[start..].iter().copied(), curve.colour, curve.is_dashed);
     }
     for (curve, points) in curves.iter().zip(&visible_points) {
         let style = theme::STRONG.fg(curve.colour);
-        if let Some(best) = curve.best_point().filter(|best| (x_min..=x_max).contains(&best.0)) {
-            plot.draw_symbol(buffer, best, "◆", if curve.letter.is_some() { style } else { theme::ACCENT });
+        if let Some(best) = curve.best_point().filter(|(x, _)| (x_min..=x_max).contains(x)) {
+            plot.draw_symbol(buffer, best, "◆", if curve.is_in_comparison() { style } else { theme::ACCENT });
         }
-        if let Some((letter, end)) = curve.letter.zip(points.last()) {
-            let Some((column, row)) = plot.column_of(end.0).zip(plot.row_of(end.1)) else { continue };
-            // Curves often end in the same cell, so move the letter left until it finds a free one.
-            let is_free = |x: &u16| {
-                !buffer[(*x, row)].symbol().starts_with(|symbol: char| symbol.is_ascii_uppercase() || symbol == '◆')
-            };
-            if let Some(x) = (plot.area.x..=column).rfind(is_free) {
-                buffer.set_string(x, row, letter.to_string(), style);
-            }
+        if let Some((letter, &last_point)) = curve.letter.zip(points.last()) {
+            draw_letter(buffer, &plot, letter, last_point, style);
         }
     }
     Some(plot.area)
+}
+
+fn points_between(points: &[(f64, f64)], x_min: f64, x_max: f64) -> &[(f64, f64)] {
+    let start = points.partition_point(|&(x, _)| x < x_min);
+    let end = points.partition_point(|&(x, _)| x <= x_max).max(start);
+    &points[start..end]
+}
+
+/// Draws a curve's letter at its last point. Curves often end in the same cell, so the letter moves left past any cell
+/// that holds another curve's letter or the mark of a best round.
+fn draw_letter(buffer: &mut Buffer, plot: &Plot, letter: char, (x, score): (f64, f64), style: Style) {
+    let Some((end_column, row)) = plot.column_of(x).zip(plot.row_of(score)) else { return };
+    let is_letter_or_mark = |symbol: char| symbol.is_ascii_uppercase() || symbol == '◆';
+    let is_free = |&column: &u16| !buffer[(column, row)].symbol().starts_with(is_letter_or_mark);
+    if let Some(column) = (plot.area.x..=end_column).rfind(is_free) {
+        buffer.set_string(column, row, letter.to_string(), style);
+    }
 }
 
 /// Returns a y axis that covers only the scores after `steep_end_x`, if the steep part before it would make them look
@@ -148,7 +161,7 @@ pub fn title_details(
     let direction = metric.map(|metric| if metric.higher_is_better() { "higher is better" } else { "lower is better" });
     let details = [
         viewport.cursor.map(|cursor| format!("at {}", position_text(viewport, cursor))),
-        viewport.smoothing_window().map(|points| format!("smoothed over {points}")),
+        viewport.smoothing_window().map(|point_count| format!("smoothed over {point_count}")),
         viewport.is_log_scale.then(|| "log scale".to_owned()),
         viewport.is_zoomed().then(|| "zoomed".to_owned()),
         extra_detail,

@@ -23,7 +23,7 @@ impl LineInput {
 
     pub fn before_cursor(&self) -> &str {
         let cursor = self.text().char_indices().nth(self.input.cursor());
-        cursor.map_or(self.text(), |(byte, _)| &self.text()[..byte])
+        cursor.map_or(self.text(), |(byte_offset, _)| &self.text()[..byte_offset])
     }
 
     pub fn is_all_selected(&self) -> bool {
@@ -52,6 +52,7 @@ impl LineInput {
         if matches!(key.code, KeyCode::Char(_)) && key.modifiers.contains(KeyModifiers::ALT) {
             return;
         }
+        // Ignore every modifier except Ctrl.
         let key = KeyEvent::new(key.code, key.modifiers & KeyModifiers::CONTROL);
         let Some(request) = to_input_request(&Event::Key(key)) else { return };
         match request {
@@ -62,7 +63,7 @@ impl LineInput {
             // As in a shell, only a space ends the word that Ctrl-W deletes.
             InputRequest::DeletePrevWord => {
                 let before = self.before_cursor();
-                let remaining_text = before.trim_end().trim_end_matches(|letter| letter != ' ');
+                let remaining_text = before.trim_end().trim_end_matches(|character| character != ' ');
                 self.replace_before_cursor(before.len() - remaining_text.len(), "");
             }
             _ => _ = self.input.handle(request),

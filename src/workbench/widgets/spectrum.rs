@@ -10,7 +10,7 @@ use super::theme::{self, coloured, muted};
 use crate::engine::progress::Spectrum;
 use crate::support::units;
 
-const MAX_COLUMNS_PER_FACTOR: usize = 8;
+const MAX_COLUMNS_PER_VALUE: usize = 8;
 
 /// Draws the latest spectrum of singular values, and compares it with the earlier ones. `spectra` has one for each
 /// round so far.
@@ -35,25 +35,29 @@ pub fn draw(buffer: &mut Buffer, area: Rect, spectra: &[&Spectrum]) {
         latest.explained_variance.map_or("undefined".to_owned(), |fraction| format!("{:.2} %", 100.0 * fraction));
     let label = format!("explained variance {variance_text} ");
     let visible_round_count = usize::from(inside.width).saturating_sub(label.len()).min(spectra.len());
-    let history: Vec<_> =
+    let variance_by_round: Vec<_> =
         spectra[spectra.len() - visible_round_count..].iter().map(|spectrum| spectrum.explained_variance).collect();
-    let axis = Axis::spanning(history.iter().flatten().copied(), /* is_logarithmic */ false)
+    let axis = Axis::spanning(variance_by_round.iter().flatten().copied(), /* is_logarithmic */ false)
         .filter(|_| visible_round_count > 1);
-    let sparkline = axis.map_or(String::new(), |axis| plot::sparkline(&history, axis));
+    let sparkline = axis.map_or(String::new(), |axis| plot::sparkline(&variance_by_round, axis));
     rows.line(vec![Span::raw(label), coloured(sparkline, theme::ORANGE)]);
 
-    let (bar_area, width) = (rows.remaining, usize::from(inside.width));
-    // If there is room, each factor is a bar whose last column is left blank as a gap. If there are more factors than
-    // columns, each column shows the first factor that it covers.
-    let columns_per_factor = (width / values.len()).min(MAX_COLUMNS_PER_FACTOR);
-    let value_in_column = |index: usize| match columns_per_factor {
-        0 => values.get(index * values.len() / width),
-        _ => values
-            .get(index / columns_per_factor)
-            .filter(|_| columns_per_factor == 1 || index % columns_per_factor < columns_per_factor - 1),
-    };
-    let columns: Vec<_> = (0..width).map(|index| value_in_column(index).map(|&value| f64::from(value))).collect();
+    let columns = bar_heights_by_column(values, usize::from(inside.width));
+    let bar_area = rows.remaining;
     plot::draw_column_chart(buffer, bar_area, &columns, largest.into(), theme::BLUE);
+}
+
+/// Spreads the singular values over `width` terminal columns. If there is room, each value is a bar whose last column
+/// is left blank as a gap. If there are more values than columns, each column shows the first value that it covers.
+fn bar_heights_by_column(values: &[f32], width: usize) -> Vec<Option<f64>> {
+    let columns_per_value = (width / values.len()).min(MAX_COLUMNS_PER_VALUE);
+    let is_gap = |column: usize| columns_per_value > 1 && column % columns_per_value == columns_per_value - 1;
+    let value_in_column = |column: usize| match columns_per_value {
+        0 => values.get(column * values.len() / width),
+        _ if is_gap(column) => None,
+        _ => values.get(column / columns_per_value),
+    };
+    (0..width).map(|column| value_in_column(column).map(|&value| f64::from(value))).collect()
 }
 
 /// The largest relative change in any singular value.

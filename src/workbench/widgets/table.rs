@@ -1,7 +1,5 @@
 //! A table widget that drops its least important columns as it narrows.
 
-use std::ops::Range;
-
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
@@ -15,14 +13,13 @@ const GAP: usize = 2;
 
 pub struct DisplayColumn<'a> {
     pub heading: String,
-    /// The minimum and maximum width.
-    width_range: Range<usize>,
+    min_width: usize,
+    max_width: usize,
     is_right_aligned: bool,
-    /// A column of bars, which the cursor's highlight skips.
-    is_chart: bool,
-    /// If the table is too narrow, the column with the highest value is hidden first.
+    skips_highlight: bool,
+    /// If the table is too narrow, the column with the highest `drop_priority` is hidden first.
     drop_priority: u8,
-    cell: Box<dyn Fn(usize) -> Line<'static> + 'a>,
+    content_of_row: Box<dyn Fn(usize) -> Line<'static> + 'a>,
 }
 
 impl<'a> DisplayColumn<'a> {
@@ -33,14 +30,15 @@ impl<'a> DisplayColumn<'a> {
         drop_priority: u8,
         cell: impl Fn(usize) -> Cell + 'a,
     ) -> Self {
-        let cell = Box::new(move |row| cell(row).into());
+        let content_of_row = Box::new(move |row| cell(row).into());
         Self {
             heading: heading.to_owned(),
-            width_range: width..width,
+            min_width: width,
+            max_width: width,
             is_right_aligned: false,
-            is_chart: false,
+            skips_highlight: false,
             drop_priority,
-            cell,
+            content_of_row,
         }
     }
 
@@ -48,14 +46,15 @@ impl<'a> DisplayColumn<'a> {
         Self { is_right_aligned: true, ..self }
     }
 
-    /// Excludes the column from the cursor's highlight, since bars in reverse video would look upside down.
+    /// Excludes the column from the highlight of the cursor's row. This is for a column of bars, which would look
+    /// upside down in reverse video.
     pub fn without_highlight(self) -> Self {
-        Self { is_chart: true, ..self }
+        Self { skips_highlight: true, ..self }
     }
 
     /// Lets the column grow into spare space, up to this width.
     pub fn with_max_width(self, max_width: usize) -> Self {
-        Self { width_range: self.width_range.start..max_width.max(self.width_range.start), ..self }
+        Self { max_width: max_width.max(self.min_width), ..self }
     }
 
     /// Makes the column one of the last to be dropped.
@@ -75,12 +74,9 @@ pub fn draw(
 ) -> Vec<(String, Rect)> {
     // Each column is counted with a gap after it, but the last one needs none.
     let available_width = usize::from(inside.width) + GAP;
-    let required_width =
-        |columns: &[DisplayColumn]| columns.iter().map(|column| column.width_range.start + GAP).sum::<usize>();
-    while let Some(least_important) = (0..columns.len())
-        .max_by_key(|&index| columns[index].drop_priority)
-        .filter(|_| required_width(&columns) > available_width)
-    {
+    let required_width = |columns: &[DisplayColumn]| columns.iter().map(|column| column.min_width + GAP).sum::<usize>();
+    while required_width(&columns) > available_width {
+        let Some(least_important) = (0..columns.len()).max_by_key(|&index| columns[index].drop_priority) else { break };
         columns.remove(least_important);
     }
     let mut spare_width = available_width - required_width(&columns);
@@ -93,21 +89,22 @@ pub fn draw(
         .find(|&(_, row)| row == cursor)
         .map(|(row_area, _)| row_area)
         .unwrap_or_default();
-    let mut chart_areas = Vec::new();
+    let mut unhighlighted_areas = Vec::new();
     for column in columns {
-        let width = column.width_range.end.min(column.width_range.start + spare_width);
-        spare_width -= width - column.width_range.start;
+        let width = column.max_width.min(column.min_width + spare_width);
+        spare_width -= width - column.min_width;
         let area = Rect { x, width: width as u16, ..inside };
         let align = |line: Line<'static>| if column.is_right_aligned { line.right_aligned() } else { line };
         let mut rows = RowWriter::new(buffer, area);
         rows.line(align(Span::styled(column.heading.clone(), theme::MUTED).into()));
-        visible_rows.clone().for_each(|row| rows.line(align((column.cell)(row))));
-        chart_areas.extend(column.is_chart.then_some(area));
+        visible_rows.clone().for_each(|row| rows.line(align((column.content_of_row)(row))));
+        unhighlighted_areas.extend(column.skips_highlight.then_some(area));
         headings.push((column.heading, Rect { height: 1, ..area }));
         x += (width + GAP) as u16;
     }
-    for cell in
-        cursor_row_area.columns().filter(|cell| chart_areas.iter().all(|chart_area| !chart_area.intersects(*cell)))
+    for cell in cursor_row_area
+        .columns()
+        .filter(|cell| unhighlighted_areas.iter().all(|skipped_area| !skipped_area.intersects(*cell)))
     {
         buffer.set_style(cell, theme::SELECTED);
     }

@@ -62,10 +62,12 @@ pub fn max_width<T: AsRef<str>>(texts: impl IntoIterator<Item = T>) -> usize {
 }
 
 /// As many of `pieces` as fit in `width_in_cells`.
-fn take_fitting<'a>(pieces: impl Iterator<Item = &'a str>, mut width_in_cells: usize) -> Vec<&'a str> {
+fn take_fitting<'a>(pieces: impl Iterator<Item = &'a str>, width_in_cells: usize) -> Vec<&'a str> {
+    let mut total_width = 0;
     pieces
         .take_while(|piece| {
-            width_in_cells.checked_sub(piece.width()).map(|remaining| width_in_cells = remaining).is_some()
+            total_width += piece.width();
+            total_width <= width_in_cells
         })
         .collect()
 }
@@ -102,23 +104,26 @@ pub fn truncate_distinctly<'a>(text: &str, others: impl IntoIterator<Item = &'a 
             .map(|(own_char, _)| own_char.len_utf8())
             .sum()
     };
-    let common_prefix =
-        &text[..others.into_iter().filter(|other| *other != text).map(common_prefix_len).max().unwrap_or(0)];
+    let longest_prefix_len =
+        others.into_iter().filter(|other| *other != text).map(common_prefix_len).max().unwrap_or(0);
+    let common_prefix = &text[..longest_prefix_len];
     if width(common_prefix) <= width_in_cells / 2 {
         return truncate(text, width_in_cells);
     }
-    let start = truncate(text, (width_in_cells / 4).max(1));
-    let free_width = width_in_cells.saturating_sub(width(&start));
+    let head_with_ellipsis = truncate(text, (width_in_cells / 4).max(1));
+    let free_width = width_in_cells.saturating_sub(width(&head_with_ellipsis));
     // After the ellipsis, resume at the start of the word that differs. If the shared part of that word is so long that
     // it could push the difference out of view, resume at the first character that differs.
     let word_start = common_prefix.trim_end_matches(char::is_alphanumeric).len();
-    let rest =
-        &text[if width(&common_prefix[word_start..]) < free_width / 2 { word_start } else { common_prefix.len() }..];
+    let is_shared_part_short = width(&common_prefix[word_start..]) < free_width / 2;
+    let rest = &text[if is_shared_part_short { word_start } else { common_prefix.len() }..];
     if width(rest) > free_width {
-        return start + &truncate(rest, free_width);
+        return head_with_ellipsis + &truncate(rest, free_width);
     }
-    let end = truncate_start(text, free_width + 1);
-    start + end.trim_start_matches('…')
+    // The rest fits, so show as much of the text's end as there is room for. The extra cell is for the ellipsis that
+    // `truncate_start` adds, which is then removed.
+    let tail = truncate_start(text, free_width + 1);
+    head_with_ellipsis + tail.trim_start_matches('…')
 }
 
 /// Formats a table cell as [`table_cell`] does, but truncates the text with [`truncate_distinctly`].
@@ -177,9 +182,9 @@ pub fn wrap_with_label(label: &str, style: Style, indent: u16, text: &str, width
 
 /// Wraps each warning beside a `!`.
 pub fn warning_lines(warnings: &[impl std::fmt::Display], width_in_cells: u16) -> Vec<Line<'static>> {
-    let lines = warnings
-        .iter()
-        .flat_map(|warning| wrap_with_label("!", theme::STRONG, 2, &warning.to_string(), width_in_cells));
+    let lines = warnings.iter().flat_map(|warning| {
+        wrap_with_label("!", theme::STRONG, /* indent */ 2, &warning.to_string(), width_in_cells)
+    });
     lines.map(|line| line.style(theme::WARNING)).collect()
 }
 
@@ -189,10 +194,10 @@ pub fn failure_lines(message: &str, advice: &str, width_in_cells: u16) -> Vec<Li
         .concat()
 }
 
-/// The key that opens the page with a screen's warnings in full.
+/// The keyboard key that opens a page with the full text of a screen's warnings.
 pub const SHOW_WARNINGS_KEY: char = '!';
 
-/// Keeps at most `max_lines` lines, and if any were removed, ends with a hint that `key` shows the rest.
+/// Keeps at most `max_lines` lines, and if any were removed, ends with a hint that pressing `key` shows the rest.
 pub fn limit_lines(lines: &mut Vec<Line<'static>>, max_lines: usize, key: char, width_in_cells: u16) {
     let hint = format!(" ({key} for more)");
     if lines.len() > max_lines {
@@ -249,7 +254,7 @@ pub fn draw_centred_message(buffer: &mut Buffer, area: Rect, lines: Vec<Line<'_>
     lines.into_iter().for_each(|line| rows.line(line.centered()));
 }
 
-/// The rows of a long list to show, with the cursor kept near their middle.
+/// The rows to show of a list that has `length` rows, with the cursor kept near the middle of the visible ones.
 pub fn visible_range(cursor: usize, length: usize, height: u16) -> std::ops::Range<usize> {
     let height = usize::from(height);
     let start = cursor.saturating_sub(height / 2).min(length.saturating_sub(height));

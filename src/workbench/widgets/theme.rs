@@ -67,9 +67,9 @@ pub fn draw_footnote(buffer: &mut Buffer, inside: Rect, note: &str) {
 }
 
 pub fn draw_styled_footnote(buffer: &mut Buffer, inside: Rect, spans: Vec<Span<'_>>) {
-    let edge = Rect { y: inside.bottom(), height: inside.height.min(1), ..inside };
+    let bottom_border = Rect { y: inside.bottom(), height: inside.height.min(1), ..inside };
     let line = Line::from([vec![muted(" ")], spans, vec![muted(" ")]].concat());
-    RowWriter::new(buffer, edge).line(line.style(Color::Reset).right_aligned());
+    RowWriter::new(buffer, bottom_border).line(line.style(Color::Reset).right_aligned());
 }
 
 /// Shows how many rows of a list are hidden above and below `visible_rows`.

@@ -1,7 +1,7 @@
 //! The viewport of a plot of curves: its scales, visible range and cursor. The Live and Compare views use it.
 
-/// One cursor step as a fraction of the visible range, which is about one terminal column.
-const CURSOR_STEP: f64 = 1.0 / 64.0;
+/// One step of the cursor, as a fraction of the visible range. A step is about one terminal column.
+const CURSOR_STEP_FRACTION: f64 = 1.0 / 64.0;
 /// Zooming in stops when about this many points are in view.
 const MIN_VISIBLE_POINTS: f64 = 6.0;
 /// The window of the moving average, in points, at each level of smoothing.
@@ -21,7 +21,7 @@ pub struct PlotViewport {
     smoothing_index: usize,
     /// The fraction of the x axis that is out of view.
     hidden_fraction: f64,
-    /// The x coordinate at which the view starts. With `None` the view stays at the end, and so follows a live run.
+    /// The x coordinate at which the view starts. With `None` the view stays at the right end, and follows a live run.
     start_x: Option<f64>,
     /// The x coordinate of the cursor, if it is shown.
     pub cursor: Option<f64>,
@@ -60,7 +60,8 @@ impl PlotViewport {
     pub fn visible_x_range(&self, [low, high]: [f64; 2]) -> [f64; 2] {
         let max_start = low + (high - low) * self.hidden_fraction;
         let start = self.start_x.unwrap_or(max_start).min(max_start).max(low);
-        [start, high - (max_start - start)]
+        let hidden_on_right = max_start - start;
+        [start, high - hidden_on_right]
     }
 
     /// The moving average's window in points, or `None` if smoothing is off.
@@ -113,38 +114,47 @@ impl PlotViewport {
     /// Clears the cursor, or the zoom if there is no cursor. Returns false if there was neither.
     pub fn clear_cursor_or_zoom(&mut self) -> bool {
         self.start_x = None;
-        self.cursor.take().is_some() || std::mem::take(&mut self.hidden_fraction) > 0.0
+        if self.cursor.take().is_some() {
+            return true;
+        }
+        let was_zoomed = self.is_zoomed();
+        self.hidden_fraction = 0.0;
+        was_zoomed
     }
 
     pub fn apply_action(&mut self, action: ViewportAction, track: &CursorTrack) {
-        let ([from, to], stops) = (self.visible_x_range(track.x_range), &track.stops);
-        let Some(last_stop) = stops.len().checked_sub(1) else { return };
-        // Each of these three closures returns an index into `stops`.
-        let nearest_stop = |x: f64| {
-            let after = stops.partition_point(|stop| *stop < x).min(last_stop);
-            after - usize::from(after > 0 && x - stops[after - 1] < stops[after] - x)
+        let ([view_start, view_end], stops) = (self.visible_x_range(track.x_range), &track.stops);
+        let Some(last_index) = stops.len().checked_sub(1) else { return };
+        // These three closures return the index in `stops` of the stop nearest to `x`, after it, and before it.
+        let nearest_index = |x: f64| {
+            let after = stops.partition_point(|stop| *stop < x).min(last_index);
+            let is_previous_nearer = after > 0 && x - stops[after - 1] < stops[after] - x;
+            if is_previous_nearer { after - 1 } else { after }
         };
-        let stop_after = |x: f64| stops.partition_point(|stop| *stop <= x).min(last_stop);
-        let stop_before = |x: f64| stops.partition_point(|stop| *stop < x).saturating_sub(1);
-        let stop = match (action, self.cursor) {
+        let index_after = |x: f64| stops.partition_point(|stop| *stop <= x).min(last_index);
+        let index_before = |x: f64| stops.partition_point(|stop| *stop < x).saturating_sub(1);
+        let stop_index = match (action, self.cursor) {
             (ViewportAction::ZoomIn, _) => return self.scale_visible_range(0.5, track),
             (ViewportAction::ZoomOut, _) => return self.scale_visible_range(2.0, track),
-            (ViewportAction::MoveTo(fraction), _) => nearest_stop(from + fraction * (to - from)),
-            (ViewportAction::MoveToBest, _) => nearest_stop(track.best_x.unwrap_or(to)),
+            (ViewportAction::MoveTo(fraction), _) => nearest_index(view_start + fraction * (view_end - view_start)),
+            (ViewportAction::MoveToBest, _) => nearest_index(track.best_x.unwrap_or(view_end)),
             // The first move only shows the cursor: at the best round if that is in view, or else at the right edge.
-            (_, None) => nearest_stop(track.best_x.filter(|best| (from..=to).contains(best)).unwrap_or(to)),
-            (ViewportAction::NextPoint, Some(cursor)) => stop_after(cursor),
-            (ViewportAction::PreviousPoint, Some(cursor)) => stop_before(cursor),
+            (_, None) => {
+                nearest_index(track.best_x.filter(|best| (view_start..=view_end).contains(best)).unwrap_or(view_end))
+            }
+            (ViewportAction::NextPoint, Some(cursor)) => index_after(cursor),
+            (ViewportAction::PreviousPoint, Some(cursor)) => index_before(cursor),
             (ViewportAction::MoveBy(steps), Some(cursor)) => {
-                let stop = nearest_stop(cursor + f64::from(steps) * CURSOR_STEP * (to - from));
+                let index = nearest_index(cursor + f64::from(steps) * CURSOR_STEP_FRACTION * (view_end - view_start));
                 // Always move by at least one point.
-                if steps > 0 { stop.max(stop_after(cursor)) } else { stop.min(stop_before(cursor)) }
+                if steps > 0 { index.max(index_after(cursor)) } else { index.min(index_before(cursor)) }
             }
         };
-        let cursor = stops[stop];
+        let cursor = stops[stop_index];
         self.cursor = Some(cursor);
         // Scroll just far enough to keep the cursor in view.
-        self.start_x = Some(from.min(cursor).max(cursor - (to - from)));
+        let view_width = view_end - view_start;
+        self.start_x = Some(view_start.min(cursor).max(cursor - view_width));
     }
 
     fn scale_visible_range(&mut self, factor: f64, track: &CursorTrack) {
@@ -169,17 +179,17 @@ mod tests {
             best_x: Some(5000.0),
         };
         let mut viewport = PlotViewport::default();
-        let mut cursor_and_window_after = |action| {
+        let mut cursor_and_range_after = |action| {
             viewport.apply_action(action, &track);
             (viewport.cursor.unwrap(), viewport.visible_x_range(track.x_range))
         };
-        assert_eq!(cursor_and_window_after(ViewportAction::MoveBy(-1)), (5000.0, [0.0, 6400.0]));
-        assert_eq!(cursor_and_window_after(ViewportAction::MoveBy(-10)).0, 4000.0);
-        assert_eq!(cursor_and_window_after(ViewportAction::NextPoint).0, 4010.0);
-        assert_eq!(cursor_and_window_after(ViewportAction::ZoomIn).1, [2410.0, 5610.0]);
-        assert_eq!(cursor_and_window_after(ViewportAction::MoveTo(0.0)).0, 2410.0);
-        assert_eq!(cursor_and_window_after(ViewportAction::MoveBy(-1)), (2360.0, [2360.0, 5560.0]));
-        assert_eq!(cursor_and_window_after(ViewportAction::ZoomOut).1, [0.0, 6400.0]);
+        assert_eq!(cursor_and_range_after(ViewportAction::MoveBy(-1)), (5000.0, [0.0, 6400.0]));
+        assert_eq!(cursor_and_range_after(ViewportAction::MoveBy(-10)).0, 4000.0);
+        assert_eq!(cursor_and_range_after(ViewportAction::NextPoint).0, 4010.0);
+        assert_eq!(cursor_and_range_after(ViewportAction::ZoomIn).1, [2410.0, 5610.0]);
+        assert_eq!(cursor_and_range_after(ViewportAction::MoveTo(0.0)).0, 2410.0);
+        assert_eq!(cursor_and_range_after(ViewportAction::MoveBy(-1)), (2360.0, [2360.0, 5560.0]));
+        assert_eq!(cursor_and_range_after(ViewportAction::ZoomOut).1, [0.0, 6400.0]);
     }
 
     #[test]

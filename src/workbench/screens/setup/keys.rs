@@ -12,6 +12,8 @@ use crate::workbench::widgets::line_input::LineInput;
 const NEXT_CHOICE: Action = Action::TryRun(|state| cycle_choice(state, /* forwards */ true));
 const PREVIOUS_CHOICE: Action = Action::TryRun(|state| cycle_choice(state, /* forwards */ false));
 
+/// A key goes to the first entry whose condition holds. The two strings after a condition are the action's name in the
+/// footer (where `Hidden` leaves it out) and its help. The string after `else` is shown if the condition does not hold.
 pub(super) static KEYS: &[Binding] = bindings! {
     &[Focus::Form], "Enter" [Enter => Action::TryRun(State::launch_sweep)] if |state| is_on_start_button(state) && is_sweep(state), "start sweep", "";
     &[Focus::Form], "Enter" [Enter => Action::TryRun(State::train)] if |state| is_on_start_button(state) && !is_sweep(state), "train", "On the button: start training";
@@ -59,16 +61,19 @@ fn stop_typing(state: &mut State) {
 }
 
 fn accept_typed_value(state: &mut State) {
-    state.notice = state.setup.accept_typed_value().map(Notice::Done);
+    let notice_text = state.setup.accept_typed_value();
+    state.notice = notice_text.map(Notice::Done);
 }
 
 fn cycle_choice(state: &mut State, forwards: bool) -> ActionResult {
-    state.notice = state.setup.cycle_choice(forwards)?.map(Notice::Done);
+    let notice_text = state.setup.cycle_choice(forwards)?;
+    state.notice = notice_text.map(Notice::Done);
     Ok(None)
 }
 
 fn reset_setting(state: &mut State) -> ActionResult {
-    state.notice = state.setup.reset_current_setting()?.map(Notice::Done);
+    let notice_text = state.setup.reset_current_setting()?;
+    state.notice = notice_text.map(Notice::Done);
     Ok(None)
 }
 

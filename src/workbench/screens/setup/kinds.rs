@@ -7,7 +7,7 @@ use crate::config::{Attribute, Config, ConfigLayer, Feedback, ModelKind, Setting
 /// A value that was set for one kind of model, and is saved while the form shows another kind.
 #[derive(Debug)]
 pub(super) struct InactiveSetting {
-    /// The description of the kind of model that the value was set for.
+    /// The kind of model that the value was set for, such as `bpr` or `als with explicit feedback`.
     model_kind_text: &'static str,
     key: &'static str,
     /// The value, as it would be typed in the form.
@@ -18,9 +18,9 @@ impl InactiveSetting {
     /// Restores the value if it suits the current kind of model, and returns whether it was restored. It does not
     /// overwrite a value that the user has set in the meantime.
     fn restore(&self, config: &mut Config) -> bool {
-        // Such a setting exists for several kinds of model, but a value for one kind does not suit another.
+        // These settings exist for several kinds of model, but a value that was chosen for one does not suit another.
         let is_kind_specific = Attribute::ScaleDependsOnKind.applies_to_key(self.key)
-            || self.key == "eval.metrics" && !config.model.kind.is_recommender();
+            || (self.key == "eval.metrics" && !config.model.kind.is_recommender());
         let suits_kind = self.model_kind_text == config.model_kind_text() || !is_kind_specific;
         let is_restorable =
             |setting: &&Setting| suits_kind && setting.applies(config) && !differs_from_default(setting, config);
@@ -41,8 +41,8 @@ impl Setup {
         }
     }
 
-    /// Accepts a config in which one setting has changed. If the kind of model changed, returns a notice of any
-    /// settings that became inactive.
+    /// Replaces the form's config with `config`, which differs from it in one setting. If that changes the kind of
+    /// model, returns a notice of any settings that became inactive.
     pub(super) fn accept_config(&mut self, config: Config) -> Option<String> {
         if config.model_kind_text() == self.config.model_kind_text() {
             self.config = config;
@@ -62,41 +62,51 @@ impl Setup {
         }
         self.last_recommender_kind = [kind, old_config.model.kind].into_iter().find(|kind| kind.uses_interactions());
         let previously_inactive = std::mem::take(&mut self.inactive_settings);
-        let mut deactivated_keys = Vec::new();
+        let deactivated_keys = self.save_lost_values(&old_config).join(", ");
+        for inactive in previously_inactive {
+            let is_restored = inactive.restore(&mut self.config);
+            // A value that cannot be restored even to its own kind of model is discarded.
+            if !is_restored && inactive.model_kind_text != new_kind_text {
+                self.inactive_settings.push(inactive);
+            }
+        }
+        let setting_index = self
+            .settings()
+            .iter()
+            .position(|setting| cursor_setting.is_some_and(|cursor_setting| cursor_setting.key == setting.key));
+        // Row 0 is the start button.
+        self.cursor = setting_index.map_or(0, |index| index + 1);
+        (!deactivated_keys.is_empty())
+            .then(|| format!("Inactive until the model is {old_kind_text} again: {deactivated_keys}"))
+    }
+
+    /// Saves, as inactive, each value that the user set in `old_config` and that did not carry over to the form's
+    /// config. Returns the keys of those that the new kind of model also has, since the others leave the form.
+    fn save_lost_values(&mut self, old_config: &Config) -> Vec<&'static str> {
         // The value came from a config file, the command line or the form, rather than from a default or a preset.
         let is_set_by_user = |setting: &&Setting| {
             matches!(old_config.layer_that_set(setting), Some(ConfigLayer::File | ConfigLayer::Override))
         };
         let user_settings = old_config
             .applicable_settings()
-            .filter(|setting| differs_from_default(setting, &old_config))
+            .filter(|setting| differs_from_default(setting, old_config))
             .filter(is_set_by_user);
+        let model_kind_text = old_config.model_kind_text();
+        let mut keys_still_in_form = Vec::new();
         for setting in user_settings.filter(|setting| !["model.kind", "model.feedback"].contains(&setting.key)) {
-            let text = setting.value_text(&old_config);
+            let text = setting.value_text(old_config);
             let is_value_lost = setting.value_text(&self.config) != text;
-            // The notice names only the settings that the new kind also has, since the others leave the form.
-            deactivated_keys.extend((is_value_lost && setting.applies(&self.config)).then_some(setting.key));
             if is_value_lost {
-                self.inactive_settings.push(InactiveSetting { model_kind_text: old_kind_text, key: setting.key, text });
+                self.inactive_settings.push(InactiveSetting { model_kind_text, key: setting.key, text });
+                if setting.applies(&self.config) {
+                    keys_still_in_form.push(setting.key);
+                }
             }
         }
-        self.inactive_settings.extend(
-            previously_inactive
-                .into_iter()
-                .filter(|inactive| !inactive.restore(&mut self.config) && inactive.model_kind_text != new_kind_text),
-        );
-        let position = self
-            .settings()
-            .iter()
-            .position(|setting| cursor_setting.is_some_and(|cursor_setting| cursor_setting.key == setting.key));
-        // Row 0 is the start button.
-        self.cursor = position.map_or(0, |position| position + 1);
-        let keys = deactivated_keys.join(", ");
-        (!keys.is_empty()).then(|| format!("Inactive until the model is {old_kind_text} again: {keys}"))
+        keys_still_in_form
     }
 }
 
-/// Whether the setting differs from its default.
 pub fn differs_from_default(setting: &Setting, config: &Config) -> bool {
     setting.value_text(config) != setting.default_text(config)
 }

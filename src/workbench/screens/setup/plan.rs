@@ -1,5 +1,5 @@
 //! The Setup form's memory plan, which estimates a run's peak memory. It is updated as settings are typed and as the
-//! device's free memory changes. The data's *outline* is its dimensions, which are all that the plan needs of the data.
+//! device's free memory changes. The plan needs only the data's dimensions, which are called its *outline*.
 
 use super::roles::Role;
 use crate::config::Config;
@@ -27,7 +27,7 @@ pub struct MemoryPlanState {
 #[derive(Debug, Clone, PartialEq)]
 pub struct PlanRequest {
     pub config: Config,
-    /// Whether to read the whole file even if it is large.
+    /// Whether to read the whole file. Otherwise a large file is only sampled.
     pub reads_whole_file: bool,
 }
 
@@ -72,8 +72,8 @@ impl State {
             return None;
         }
         let (config, plan_state) = (&self.setup.config, &mut self.memory_plan);
-        // Entering a new `max_bins` reads the data again. While the value is still being typed, the plan estimates the
-        // number of bins instead.
+        // The outline includes the number of bins, so the data is read again once a new `max_bins` has been entered.
+        // While that value is still being typed, the plan estimates the number of bins instead.
         let has_same_bins = |request: &PlanRequest| request.config.model.max_bins == config.model.max_bins;
         let is_request_current = plan_state
             .request
@@ -82,9 +82,8 @@ impl State {
         if !is_request_current {
             let can_plan = self.setup.has_data() && Role::first_missing_required(config).is_none();
             let request = can_plan.then(|| PlanRequest { config: config.clone(), reads_whole_file: false });
-            let had_request = std::mem::replace(plan_state, MemoryPlanState { request, ..MemoryPlanState::default() })
-                .request
-                .is_some();
+            let had_request = plan_state.is_requested();
+            *plan_state = MemoryPlanState { request, ..MemoryPlanState::default() };
             // A request of `None` cancels the previous one.
             return (can_plan || had_request).then(|| Effect::PlanMemory(plan_state.request.clone().map(Box::new)));
         }
@@ -107,8 +106,11 @@ impl State {
             .request
             .as_mut()
             .filter(|request| !request.reads_whole_file && self.setup.value_being_typed.is_none())?;
-        request.reads_whole_file = plan_state.plan.as_ref()?.is_inconclusive;
-        request.reads_whole_file.then(|| Effect::PlanMemory(Some(Box::new(request.clone()))))
+        if !plan_state.plan.as_ref()?.is_inconclusive {
+            return None;
+        }
+        request.reads_whole_file = true;
+        Some(Effect::PlanMemory(Some(Box::new(request.clone()))))
     }
 
     /// Whether the plan suggests a change of settings that would make the run fit in memory.

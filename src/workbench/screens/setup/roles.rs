@@ -22,7 +22,7 @@ pub enum Role {
     Offset,
     /// The query id, for learning to rank.
     Query,
-    /// The column that orders the rows in time. The latest rows are held out for validation.
+    /// The column that orders a table's rows in time. The latest rows are held out for validation.
     #[strum(serialize = "time split")]
     TimeSplit,
     /// The column that groups the rows. Randomly chosen groups are held out for validation.
@@ -34,7 +34,8 @@ pub enum Role {
     Value,
     /// The time of an interaction.
     Time,
-    /// The item's display name. It is not a training label, and is not trained on.
+    /// The item's display name, which the setting `data.label` names. It is not trained on.
+    #[strum(serialize = "label")]
     Label,
     /// A column of an interaction log that has no role.
     #[strum(serialize = "unused")]
@@ -77,10 +78,15 @@ impl Role {
         }
     }
 
+    fn is_split(self) -> bool {
+        self.split_method().is_some()
+    }
+
     /// The columns that the config names for its kind of model, each with its role.
     pub fn assignments(config: &Config) -> Vec<(Self, &String)> {
         let data = &config.data;
         if config.model.kind.uses_interactions() {
+            // `data.label` is the column of the items' display names.
             let names = [&data.user, &data.item, &data.value, &data.time, &data.label];
             return Self::INTERACTION_ROLES
                 .into_iter()
@@ -88,18 +94,19 @@ impl Role {
                 .filter_map(|(role, name)| Some((role, name.as_ref()?)))
                 .collect();
         }
-        let split = if config.split.method == Some(SplitMethod::Group) { Self::GroupSplit } else { Self::TimeSplit };
-        let lists = [
+        let split_role =
+            if config.split.method == Some(SplitMethod::Group) { Self::GroupSplit } else { Self::TimeSplit };
+        let columns_by_role = [
             (Self::Target, data.target.as_slice()),
             (Self::Weight, data.weight.as_slice()),
             (Self::Exposure, data.exposure.as_slice()),
             (Self::Offset, &data.offset),
             (Self::Query, data.query.as_slice()),
-            (split, config.split_column().map(std::slice::from_ref).unwrap_or_default()),
+            (split_role, config.split_column().map(std::slice::from_ref).unwrap_or_default()),
             (Self::Dropped, &data.drop),
             (Self::Categorical, &data.categorical),
         ];
-        lists.into_iter().flat_map(|(role, names)| names.iter().map(move |name| (role, name))).collect()
+        columns_by_role.into_iter().flat_map(|(role, names)| names.iter().map(move |name| (role, name))).collect()
     }
 
     /// The first role that a run needs and no column has.
@@ -119,27 +126,28 @@ impl Role {
         self.into()
     }
 
-    /// Updates the config after a derived column is renamed from `old` to `new`, so that the column keeps its role. A
-    /// `new` of `None` means that the column was removed, and clears its role.
+    /// Updates the config after a derived (computed) column is renamed from `old` to `new`, so that it keeps its role.
+    /// A `new` of `None` means that the column was removed, and clears its role.
     pub fn rename_column(config: &mut Config, old: &str, new: Option<&str>) {
         let single_column_roles = [Self::Target, Self::Weight, Self::Exposure, Self::Query, Self::TimeSplit];
         for role in single_column_roles.into_iter().chain(Self::INTERACTION_ROLES) {
-            if let Some(config_field) =
-                role.config_field(config).filter(|config_field| config_field.as_deref() == Some(old))
+            if let Some(column_setting) =
+                role.column_setting(config).filter(|column_setting| column_setting.as_deref() == Some(old))
             {
-                *config_field = new.map(str::to_owned);
+                *column_setting = new.map(str::to_owned);
             }
         }
-        let lists =
+        let column_lists =
             [&mut config.data.drop, &mut config.data.keep, &mut config.data.categorical, &mut config.data.offset];
-        for list in lists.into_iter().chain(&mut config.data.text) {
+        let text_columns = &mut config.data.text;
+        for list in column_lists.into_iter().chain(text_columns) {
             *list =
                 list.iter().filter_map(|name| if name == old { new } else { Some(name) }).map(str::to_owned).collect();
         }
     }
 
     /// The setting that names this role's column. `None` unless the role belongs to a single column.
-    fn config_field(self, config: &mut Config) -> Option<&mut Option<String>> {
+    fn column_setting(self, config: &mut Config) -> Option<&mut Option<String>> {
         let data = &mut config.data;
         match self {
             Self::Target => Some(&mut data.target),
@@ -153,6 +161,37 @@ impl Role {
             Self::Time => Some(&mut data.time),
             Self::Label => Some(&mut data.label),
             _ => None,
+        }
+    }
+
+    fn remove_from_column(self, name: &str, config: &mut Config) {
+        match self.column_setting(config) {
+            Some(column_setting) => *column_setting = None,
+            None if self == Self::Unassigned => {}
+            None => [&mut config.data.drop, &mut config.data.categorical, &mut config.data.offset]
+                .into_iter()
+                .for_each(|list| list.retain(|listed_name| listed_name != name)),
+        }
+    }
+
+    fn give_to_column(self, name: &str, config: &mut Config) {
+        match self {
+            Self::Categorical => config.data.categorical.push(name.to_owned()),
+            Self::Offset => config.data.offset.push(name.to_owned()),
+            Self::Dropped => {
+                // `data.keep` lists the columns that are used although they would be left out by default.
+                config.data.keep.retain(|kept_name| kept_name != name);
+                config.data.drop.push(name.to_owned());
+            }
+            Self::TimeSplit | Self::GroupSplit => {
+                config.split.column = Some(name.to_owned());
+                config.split.method = self.split_method();
+            }
+            _ => {
+                if let Some(column_setting) = self.column_setting(config) {
+                    *column_setting = Some(name.to_owned());
+                }
+            }
         }
     }
 
@@ -185,39 +224,23 @@ impl Setup {
         }
         self.set_uses_interactions(Role::INTERACTION_ROLES.contains(&role));
         let previous_role = Role::of_field(field, &self.config);
-        // Each kind of model keeps its own roles, so the switch may have brought back the very role that was asked for.
+        // Trees and recommenders keep separate roles, so after a switch the column may already have the requested role.
         if previous_role == role && !is_removal {
             return Ok(());
         }
         let config = &mut self.config;
-        if previous_role == Role::Target || (role == Role::Target && config.data.target.is_some()) {
+        let replaces_target = role == Role::Target && config.data.target.is_some();
+        if previous_role == Role::Target || replaces_target {
             clear_target(config);
         }
-        if previous_role.split_method().is_some() || (role.split_method().is_some() && config.split.column.is_some()) {
+        let replaces_split_column = role.is_split() && config.split.column.is_some();
+        if previous_role.is_split() || replaces_split_column {
             clear_split_column(config);
             config.split.method = None;
         }
-        match previous_role.config_field(config) {
-            Some(config_field) => *config_field = None,
-            None if previous_role == Role::Unassigned => {}
-            None => [&mut config.data.drop, &mut config.data.categorical, &mut config.data.offset]
-                .into_iter()
-                .for_each(|list| list.retain(|listed_name| listed_name != name)),
-        }
-        match role {
-            _ if is_removal => {}
-            Role::Categorical => config.data.categorical.push(name.clone()),
-            Role::Offset => config.data.offset.push(name.clone()),
-            Role::Dropped => {
-                // `data.keep` lists the columns that are used although they would be left out by default.
-                config.data.keep.retain(|kept_name| kept_name != name);
-                config.data.drop.push(name.clone());
-            }
-            Role::TimeSplit | Role::GroupSplit => {
-                config.split.column = Some(name.clone());
-                config.split.method = role.split_method();
-            }
-            _ => role.config_field(config).into_iter().for_each(|config_field| *config_field = Some(name.clone())),
+        previous_role.remove_from_column(name, config);
+        if !is_removal {
+            role.give_to_column(name, config);
         }
         [previous_role, role].into_iter().for_each(|role| self.clear_conflicting_settings(role));
         Ok(())
@@ -227,16 +250,16 @@ impl Setup {
     /// them.
     pub fn guess_roles(&mut self, fields: &[Field]) {
         if self.config.model.kind.uses_interactions() && !fields.is_empty() {
-            let had_no_value = self.config.data.value.is_none();
+            let had_no_value_column = self.config.data.value.is_none();
             guess::fill_interaction_roles(&mut self.config, fields);
-            if had_no_value {
+            if had_no_value_column {
                 self.guessed_value_column.clone_from(&self.config.data.value);
             }
         }
     }
 
-    /// Clears `data.value` if it was guessed and the column proved unusable once the whole file was read. The user can
-    /// still choose that column by hand.
+    /// Clears `data.value` (the column of ratings or quantities) if it was guessed, and proved unusable once the whole
+    /// file was read. The user can still choose that column by hand.
     pub fn withdraw_guessed_value_column(&mut self, unusable_column: &str) {
         if self.guessed_value_column.take().as_deref() == Some(unusable_column) && !self.config.predicts_ratings() {
             self.config.data.value.take_if(|name| name.as_str() == unusable_column);
@@ -257,8 +280,11 @@ impl Setup {
                 split.valid_from = None;
             }
             Role::Query => {
-                split.method.take_if(|_| split.column.is_none());
-                if objective.is_some_and(|objective| (objective.is_ranking()) != config.data.query.is_some()) {
+                if split.column.is_none() {
+                    split.method = None;
+                }
+                // Ranking objectives need a query column, and the other objectives must not have one.
+                if objective.is_some_and(|objective| objective.is_ranking() != config.data.query.is_some()) {
                     clear_objective(config);
                 }
             }
@@ -292,8 +318,13 @@ fn clear_objective(config: &mut Config) {
 /// Clears the target and the settings that depend on it, which may not suit the next target.
 pub(super) fn clear_target(config: &mut Config) {
     config.data.target = None;
+    // `data.positive` is the positive class of a binary target.
     config.data.positive = None;
     config.model.class_weight = None;
     clear_objective(config);
-    config.split.method.take_if(|method| *method != SplitMethod::None && config.split.column.is_none());
+    // Reset the split method too, unless it splits by a column or the user has chosen to hold out no rows.
+    let holds_out_no_rows = config.split.method == Some(SplitMethod::None);
+    if config.split.column.is_none() && !holds_out_no_rows {
+        config.split.method = None;
+    }
 }

@@ -27,7 +27,7 @@ pub struct Setup {
     /// Values that were set for another kind of model, kept while the form shows this kind.
     pub(super) inactive_settings: Vec<InactiveSetting>,
     pub(super) last_recommender_kind: Option<ModelKind>,
-    /// The column that was guessed to be the interaction log's value, from its name alone.
+    /// The column that was guessed, from its name alone, to hold an interaction log's ratings or quantities.
     pub(super) guessed_value_column: Option<String>,
 }
 
@@ -92,8 +92,9 @@ impl Setup {
         Ok(self.accept_config(config))
     }
 
-    /// Resets the setting under the cursor to its default, and stops sweeping it. Setting an empty text does each.
+    /// Resets the setting under the cursor to its default, and stops sweeping it.
     pub(super) fn reset_current_setting(&mut self) -> Result<Option<String>> {
+        // An empty list of sweep values means "not swept", and an empty value means the default.
         self.current_setting().map_or(Ok(()), |setting| self.config.set_sweep_text(setting, ""))?;
         self.set_current_setting("")
     }
@@ -104,8 +105,8 @@ impl Setup {
         if !forwards {
             choices.reverse();
         }
-        let next = choices.iter().skip_while(|choice| **choice != current_text).nth(1);
-        next.or(choices.first()).map_or(Ok(None), |choice| self.set_current_setting(choice))
+        let next_choice = choices.iter().skip_while(|choice| **choice != current_text).nth(1);
+        next_choice.or(choices.first()).map_or(Ok(None), |choice| self.set_current_setting(choice))
     }
 
     /// Makes the file at `path` the training data. If another file was open, every setting is reset except the device,
@@ -147,20 +148,20 @@ impl Setup {
     /// Caches the number of trials, since listing thousands of them on every frame is too slow.
     pub fn update_trial_count(&mut self) {
         if self.trial_count_cache.as_ref().is_none_or(|(config, _)| *config != self.config) {
-            let count = |config: &Config| (config.clone(), config.initial_trials().map(|trials| trials.len()));
-            self.trial_count_cache = Some(&self.config).filter(|config| config.is_sweep()).map(count);
+            let cache_entry = |config: &Config| (config.clone(), config.initial_trials().map(|trials| trials.len()));
+            self.trial_count_cache = Some(&self.config).filter(|config| config.is_sweep()).map(cache_entry);
         }
     }
 
     /// Moves the cursor to the first setting of the next or previous section.
     pub(super) fn step_section(&mut self, forwards: bool) {
         let sections: Vec<_> = self.settings().iter().map(|setting| setting.section()).collect();
-        // Rows count from 1, so `sections[row - 1]` is this row's section and `sections[row - 2]` is the previous
-        // row's.
-        let mut section_starts = (1..=sections.len()).filter(|&row| row == 1 || sections[row - 1] != sections[row - 2]);
+        let starts_section = |&index: &usize| index == 0 || sections[index] != sections[index - 1];
+        // Row 0 is the start button, so a setting's row is its index plus 1.
+        let mut section_start_rows = (0..sections.len()).filter(starts_section).map(|index| index + 1);
         self.cursor = match forwards {
-            true => section_starts.find(|&row| row > self.cursor).unwrap_or(self.cursor),
-            false => section_starts.rfind(|&row| row < self.cursor).unwrap_or(0),
+            true => section_start_rows.find(|&row| row > self.cursor).unwrap_or(self.cursor),
+            false => section_start_rows.rfind(|&row| row < self.cursor).unwrap_or(0),
         };
     }
 }

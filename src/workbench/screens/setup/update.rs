@@ -22,7 +22,8 @@ impl State {
             let apply = move |state: &mut Self| {
                 (state.setup.config, state.notice) = (preset_config.clone(), Some(Notice::Done(message.clone())))
             };
-            MenuChoice::state_only(preset.name, preset.help, apply).ticked(changes.is_empty())
+            let is_in_effect = changes.is_empty();
+            MenuChoice::state_only(preset.name, preset.help, apply).ticked(is_in_effect)
         };
         let choices = PRESETS.iter().map(choice).collect();
         self.open_menu("Presets", choices);
@@ -72,11 +73,12 @@ impl State {
             return Err(Error::input("There is no data to train on. Press o to open a file or a demo"));
         }
         if let Some(role) = Role::first_missing_required(&self.setup.config) {
-            // If the column under the cursor already has a role, the user has probably just assigned it. Keep that
-            // role, and ask for another column.
+            // If the column under the cursor already has a role, the user has probably just assigned it, so do not
+            // replace it.
             let has_default_role = |name: &str| Role::of_column(name, &self.setup.config).is_unassigned();
-            if self.tab != Tab::Data || !self.table.field_at_cursor().is_some_and(|field| has_default_role(&field.name))
-            {
+            let can_use_cursor_column = self.tab == Tab::Data
+                && self.table.field_at_cursor().is_some_and(|field| has_default_role(&field.name));
+            if !can_use_cursor_column {
                 self.tab = Tab::Data;
                 self.file_picker.is_open = false;
                 let column_description = match role {
@@ -94,7 +96,7 @@ impl State {
         Ok(self.launch(Effect::Launch(Box::new(self.setup.config.clone()))))
     }
 
-    /// As [`State::train`], but searches for the best model within the form's `tune.time` or `tune.trials`.
+    /// As [`State::train`], but searches for the best settings, within the budget of `tune.time` or `tune.trials`.
     pub fn tune(&mut self) -> Result<Option<Effect>> {
         self.setup.config.check_tunable()?;
         Ok(self.train()?.map(|effect| match effect {

@@ -20,7 +20,9 @@ pub fn resample(points: &[(f64, f64)], time_axis: Axis, width: u16) -> Vec<Optio
             continue;
         };
         let next_column = points.get(index + 1).and_then(|&(next_time, _)| time_axis.position_index(next_time, width));
-        for column in &mut columns[first_column..next_column.unwrap_or(0).max(first_column + 1)] {
+        // A value fills at least its own column.
+        let end_column = next_column.unwrap_or(first_column).max(first_column + 1);
+        for column in &mut columns[first_column..end_column] {
             *column = Some(column.map_or(value, |largest| largest.max(value)));
         }
     }
@@ -29,11 +31,13 @@ pub fn resample(points: &[(f64, f64)], time_axis: Axis, width: u16) -> Vec<Optio
 
 const BLOCKS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 
-/// A curve in one line of text, with one block character for each value. `y` scales the values.
-pub fn sparkline(columns: &[Option<f64>], y: Axis) -> String {
+/// A curve in one line of text, with one block character for each value.
+pub fn sparkline(columns: &[Option<f64>], y_axis: Axis) -> String {
     columns
         .iter()
-        .map(|value| value.and_then(|value| y.position_index(value, BLOCKS.len())).map_or(' ', |index| BLOCKS[index]))
+        .map(|value| {
+            value.and_then(|value| y_axis.position_index(value, BLOCKS.len())).map_or(' ', |index| BLOCKS[index])
+        })
         .collect()
 }
 
@@ -61,10 +65,11 @@ fn draw_columns_with_glyphs(
 ) {
     for (x, value) in (area.left()..area.right()).zip(columns) {
         let Some(value) = value else { continue };
-        let eighths = (((value / max_value).clamp(0.0, 1.0) * f64::from(area.height) * 8.0).round() as usize).max(1);
-        for (y, eighths_below) in (area.top()..area.bottom()).rev().zip((0..eighths).step_by(8)) {
+        let height_in_eighths =
+            (((value / max_value).clamp(0.0, 1.0) * f64::from(area.height) * 8.0).round() as usize).max(1);
+        for (y, eighths_below_cell) in (area.top()..area.bottom()).rev().zip((0..height_in_eighths).step_by(8)) {
             if let Some(cell) = buffer.cell_mut((x, y)) {
-                cell.set_char(glyphs[(eighths - eighths_below).min(8) - 1]).set_fg(colour);
+                cell.set_char(glyphs[(height_in_eighths - eighths_below_cell).min(8) - 1]).set_fg(colour);
             }
         }
     }

@@ -11,8 +11,9 @@ pub fn strokes(dots: impl Iterator<Item = Option<Dot>>, width: usize) -> Vec<Str
     let mut strokes = vec![None; width];
     let mut previous = None;
     for dot in dots {
-        if let Some(to) = dot.filter(|_| dot != previous) {
-            connect_dots(&mut strokes, previous.unwrap_or(to), to);
+        if let Some(new_dot) = dot.filter(|_| dot != previous) {
+            // At the start of the curve or after a gap, this draws only the new dot.
+            connect_dots(&mut strokes, previous.unwrap_or(new_dot), new_dot);
         }
         previous = dot;
     }
@@ -24,12 +25,14 @@ fn connect_dots(strokes: &mut [Stroke], (from_column, from_height): Dot, (to_col
     let slope = (to_height as f64 - from_height as f64) / to_column.saturating_sub(from_column).max(1) as f64;
     let mut previous_height = from_height;
     // The first dot's column is already drawn, so skip it unless both dots are in that column.
-    for (column, stroke) in strokes.iter_mut().enumerate().take(to_column + 1).skip((from_column + 1).min(to_column)) {
+    let first_column = (from_column + 1).min(to_column);
+    for (column, stroke) in strokes.iter_mut().enumerate().take(to_column + 1).skip(first_column) {
         let height = (to_height as f64 - slope * (to_column - column) as f64 + 0.5) as usize;
-        // Start one dot past the previous height, which keeps a gentle slope one dot thick.
-        let start = previous_height + usize::from(height > previous_height) - usize::from(height < previous_height);
+        // Start one dot from the previous height, in the line's direction. This keeps a gentle slope one dot thick.
+        let start_height =
+            previous_height + usize::from(height > previous_height) - usize::from(height < previous_height);
         let (low, high) = stroke.unwrap_or((height, height));
-        *stroke = Some((low.min(start).min(height), high.max(start).max(height)));
+        *stroke = Some((low.min(start_height).min(height), high.max(start_height).max(height)));
         previous_height = height;
     }
 }

@@ -22,6 +22,10 @@ const NAME_WIDTH: usize = 20;
 /// The value column's width when the form is wide enough to show help beside it.
 const VALUE_WIDTH: usize = 28;
 const MIN_WIDTH_FOR_INLINE_HELP: u16 = 96;
+/// The width of the mark before a setting's name, such as `* ` for a changed value.
+const MARK_WIDTH: usize = 2;
+/// The columns of the form's top border that are not available for the config file's path.
+const TITLE_WIDTH: usize = 16;
 
 pub fn draw(
     buffer: &mut Buffer,
@@ -36,11 +40,11 @@ pub fn draw(
     let [help, plan_area] =
         help.layout(&Layout::vertical([Constraint::Fill(1), Constraint::Length(plan::height(memory_plan, help))]));
     plan::draw(buffer, plan_area, memory_plan);
-    let file = setup
+    let config_path_text = setup
         .config_file
         .as_ref()
-        .map(|file| text::truncate_start(&file.to_string_lossy(), usize::from(form.width) - 16));
-    let inside = theme::draw_panel(buffer, form, "Settings", &file.unwrap_or_default());
+        .map(|file| text::truncate_start(&file.to_string_lossy(), usize::from(form.width) - TITLE_WIDTH));
+    let inside = theme::draw_panel(buffer, form, "Settings", &config_path_text.unwrap_or_default());
     draw_form(buffer, inside, setup, table, zones);
 
     let inside =
@@ -55,7 +59,7 @@ pub fn draw(
 
 fn draw_form(buffer: &mut Buffer, area: Rect, setup: &Setup, table: &TableState, zones: &mut ClickZones) {
     let mut rows = RowWriter::new(buffer, area);
-    // The start button is row 0. A search that matches no setting also leaves the cursor there.
+    // The start button is row 0. A search that matches no setting moves the cursor there.
     let is_on_button = setup.cursor == 0;
     let button_style = if is_on_button { theme::ACCENT.reversed() } else { theme::ACCENT };
     let button_text = match setup.trial_count() {
@@ -65,13 +69,13 @@ fn draw_form(buffer: &mut Buffer, area: Rect, setup: &Setup, table: &TableState,
     };
     zones.add(Rect { width: button_text.len() as u16, height: 1, ..area }, Click::Row(0));
     rows.line(match &setup.name_search {
-        Some(line) => {
+        Some(search_input) => {
             let no_match_note = muted(if is_on_button {
                 format!(" no such setting for {}", setup.config.model.kind.name())
             } else {
                 String::new()
             });
-            [text::search_field(line, area.width), vec![no_match_note]].concat()
+            [text::search_field(search_input, area.width), vec![no_match_note]].concat()
         }
         None => vec![
             Span::styled(button_text, button_style),
@@ -81,21 +85,18 @@ fn draw_form(buffer: &mut Buffer, area: Rect, setup: &Setup, table: &TableState,
     // Leave a blank line.
     rows.take_rows(1);
 
-    // Each line is a setting with its row number. A line with no row number is the heading of that setting's section.
-    let mut lines: Vec<(&Setting, Option<usize>)> = Vec::new();
-    for (row, setting) in (1..).zip(setup.settings()) {
-        if lines.last().is_some_and(|(previous, _)| previous.section() != setting.section()) {
-            lines.push((setting, None));
-        }
-        lines.push((setting, Some(row)));
-    }
-    let cursor = lines.iter().position(|(_, row)| *row == Some(setup.cursor)).unwrap_or(0);
-    let visible_range = text::visible_range(cursor, lines.len(), rows.remaining.height);
+    let lines = form_lines(setup);
+    let has_cursor = |line: &FormLine| matches!(line, FormLine::Setting { row, .. } if *row == setup.cursor);
+    let cursor_line = lines.iter().position(has_cursor).unwrap_or(0);
+    let visible_range = text::visible_range(cursor_line, lines.len(), rows.remaining.height);
     theme::draw_scroll_indicator(rows.buffer, area, &visible_range, lines.len());
-    for (setting, row) in lines.drain(visible_range) {
-        let Some(row) = row else {
-            rows.line(strong(format!("[{}]", setting.section())));
-            continue;
+    for line in &lines[visible_range] {
+        let (setting, row) = match *line {
+            FormLine::Setting { setting, row } => (setting, row),
+            FormLine::SectionHeading(section) => {
+                rows.line(strong(format!("[{section}]")));
+                continue;
+            }
         };
         zones.add(Rect { height: 1, ..rows.remaining }, Click::Row(row));
         let is_current = row == setup.cursor;
@@ -106,8 +107,31 @@ fn draw_form(buffer: &mut Buffer, area: Rect, setup: &Setup, table: &TableState,
     }
 }
 
+enum FormLine {
+    SectionHeading(&'static str),
+    /// `row` is the cursor's position when it is on this setting. Headings are not counted.
+    Setting {
+        setting: &'static Setting,
+        row: usize,
+    },
+}
+
+/// The form's settings, with a heading wherever the section changes.
+fn form_lines(setup: &Setup) -> Vec<FormLine> {
+    let mut lines = Vec::new();
+    let mut previous_section = None;
+    for (row, setting) in (1..).zip(setup.settings()) {
+        if previous_section.is_some_and(|section| section != setting.section()) {
+            lines.push(FormLine::SectionHeading(setting.section()));
+        }
+        lines.push(FormLine::Setting { setting, row });
+        previous_section = Some(setting.section());
+    }
+    lines
+}
+
 fn setting_line(setting: &Setting, setup: &Setup, table: &TableState, is_current: bool, width: u16) -> Line<'static> {
-    let free_width = usize::from(width).saturating_sub(NAME_WIDTH + 2);
+    let free_width = usize::from(width).saturating_sub(NAME_WIDTH + MARK_WIDTH);
     let sweep_values = Some(setup.config.sweep_text(setting)).filter(|values| !values.is_empty());
     let (mark, style) = match (differs_from_default(setting, &setup.config), setting.why_ignored(&setup.config)) {
         _ if sweep_values.is_some() => ("~ ", theme::STRONG.fg(theme::PURPLE)),
@@ -125,7 +149,7 @@ fn setting_line(setting: &Setting, setup: &Setup, table: &TableState, is_current
     let detected_value =
         detected::value_for_setting(table, setting.key).filter(|_| table.matches_config(&setup.config));
     match setup.value_being_typed.as_ref().filter(|_| is_current) {
-        Some(line) => spans.extend(text::input_spans(line, free_width)),
+        Some(input) => spans.extend(text::input_spans(input, free_width)),
         None if detected_value.is_some() && !differs_from_default(setting, &setup.config) => {
             let detected_value = format!(": {}", detected_value.unwrap_or_default());
             spans.extend([
@@ -150,22 +174,25 @@ fn truncate_value(value: &str, width: usize) -> String {
 
 /// The errors and warnings for the form, including the value being typed.
 fn form_problems(setup: &Setup, table: &TableState, width: u16) -> Vec<Line<'static>> {
+    let error_lines = |error: &dyn std::fmt::Display| text::wrap(&format!("✗ {error}\n\n"), width, theme::FAILURE);
     let config = match setup.config_with_typed_value() {
         Ok(config) => config,
-        Err(error) => return text::wrap(&format!("✗ {error}\n\n"), width, theme::FAILURE),
+        Err(error) => return error_lines(&error),
     };
-    if let Some(error) = table.failure.as_ref().filter(|_| table.matches_config(&config)) {
-        return text::wrap(&format!("✗ {error}\n\n"), width, theme::FAILURE);
+    if let Some(read_error) = table.failure.as_ref().filter(|_| table.matches_config(&config)) {
+        return error_lines(read_error);
     }
-    if let Some(Err(error)) = setup.trial_count() {
-        return text::wrap(&format!("✗ {error}\n\n"), width, theme::FAILURE);
+    if let Some(Err(sweep_error)) = setup.trial_count() {
+        return error_lines(sweep_error);
     }
     let problems = table.unknown_columns(&config).map(|name| format!("The table has no column {name}."));
     let ignored_reason = setup.current_setting().and_then(|setting| setting.why_ignored(&config));
-    let needs_times = config.split.method.is_some_and(SplitMethod::needs_times) || config.split.valid_from.is_some();
+    let has_cutoff_time = config.split.valid_from.is_some();
+    let needs_times = config.split.method.is_some_and(SplitMethod::needs_times) || has_cutoff_time;
+    let has_validation_file = config.data.valid.is_some();
     let recommender_requirements = [
         (config.predicts_ratings() && config.data.value.is_none(), "Explicit feedback needs ratings: set data.value."),
-        (needs_times && config.data.time.is_none() && config.data.valid.is_none(), "This split needs data.time."),
+        (needs_times && config.data.time.is_none() && !has_validation_file, "This split needs data.time."),
     ];
     let recommender_requirements =
         recommender_requirements.into_iter().filter(|(is_unmet, _)| *is_unmet && config.model.kind.uses_interactions());
@@ -196,7 +223,7 @@ fn next_run_summary(setup: &Setup, width: u16) -> Vec<Line<'static>> {
     let (config, data) = (&setup.config, &setup.config.data);
     let [target, user, item] =
         [&data.target, &data.user, &data.item].map(|name| text::truncate(name.as_deref().unwrap_or_default(), 60));
-    let advice = match Role::first_missing_required(config) {
+    let next_step = match Role::first_missing_required(config) {
         _ if !setup.has_data() => "There is no data yet. Press o to open a file, a demo or a saved config.".to_owned(),
         Some(Role::Target) => "There is no target yet. Press 1 to pick one from the columns.".to_owned(),
         Some(_) => "A recommender needs a user and an item. Press 1 to pick them from the columns.".to_owned(),
@@ -208,9 +235,12 @@ fn next_run_summary(setup: &Setup, width: u16) -> Vec<Line<'static>> {
         }
         None => format!("Enter trains a model that predicts {target}."),
     };
-    let mut lines = text::wrap(&advice, width, theme::STRONG);
-    for (index, setting) in config.sweep.values.iter().filter_map(|axis| Setting::find(axis.key)).enumerate() {
-        lines.extend([Line::default(), muted("Swept").into()].into_iter().filter(|_| index == 0));
+    let mut lines = text::wrap(&next_step, width, theme::STRONG);
+    let swept_settings: Vec<_> = config.sweep.values.iter().filter_map(|swept| Setting::find(swept.key)).collect();
+    if !swept_settings.is_empty() {
+        lines.extend([Line::default(), muted("Swept").into()]);
+    }
+    for setting in swept_settings {
         lines.push(vec![Span::raw(format!("{} ", setting.name())), strong(config.sweep_text(setting))].into());
     }
     lines.extend([Line::default(), muted("Changed from the defaults").into()]);

@@ -11,18 +11,24 @@ use crate::workbench::widgets::bars::{self, Bar};
 use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, muted, strong};
 
-/// The chart of memory by purpose needs at least this many lines. A single line would hold only the last bar, which
-/// totals the purposes that have no line of their own.
-const MIN_BARS: u16 = 2;
+/// The chart has a bar for each purpose, and sums those that do not fit into one last bar. With a single line it would
+/// show only that sum, so it needs at least this many.
+const MIN_CHART_HEIGHT: u16 = 2;
+/// The columns that a panel's border and padding take, and the rows that its border takes.
+const BORDER_COLUMNS: u16 = 4;
+const BORDER_ROWS: u16 = 2;
 
 /// The panel's preferred height, including its border, within `area`.
 pub fn height(plan_state: &MemoryPlanState, area: Rect) -> u16 {
-    let width = area.width.saturating_sub(4);
+    let width = area.width.saturating_sub(BORDER_COLUMNS);
     let content_height = match &plan_state.plan {
-        Some(plan) => verdict_lines(plan, width).len() + plan.parts.len() + overhead_lines(plan, width).len(),
+        Some(plan) => {
+            let purpose_count = plan.parts.len();
+            verdict_lines(plan, width).len() + purpose_count + overhead_lines(plan, width).len()
+        }
         None => placeholder_lines(plan_state, width).len(),
     };
-    (content_height as u16 + 2).min(area.height / 2)
+    (content_height as u16 + BORDER_ROWS).min(area.height / 2)
 }
 
 pub fn draw(buffer: &mut Buffer, area: Rect, plan_state: &MemoryPlanState) {
@@ -32,13 +38,15 @@ pub fn draw(buffer: &mut Buffer, area: Rect, plan_state: &MemoryPlanState) {
     let Some(plan) = &plan_state.plan else { return rows.lines(placeholder_lines(plan_state, inside.width)) };
     rows.lines(verdict_lines(plan, inside.width));
     rows.lines_at_bottom(overhead_lines(plan, inside.width));
-    if rows.remaining.height >= MIN_BARS.min(plan.parts.len() as u16) {
-        let purpose_bars = plan.parts.iter().map(|(purpose, &bytes)| Bar { name: purpose.name(), value: bytes as f64 });
+    let bytes_by_purpose = &plan.parts;
+    if rows.remaining.height >= MIN_CHART_HEIGHT.min(bytes_by_purpose.len() as u16) {
+        let purpose_bars =
+            bytes_by_purpose.iter().map(|(purpose, &bytes)| Bar { name: purpose.name(), value: bytes as f64 });
         bars::draw(rows.buffer, rows.remaining, purpose_bars.collect(), theme::BLUE, |bytes| {
             units::bytes(bytes as u64)
         });
     }
-    // `range` holds the bounds of the predicted memory, and is set only if just a sample of the data was read.
+    // The prediction has a range (a lower and an upper bound) only if it was made from a sample of the data.
     let is_estimated_from_sample = plan.range.is_some();
     if is_estimated_from_sample {
         theme::draw_footnote(
@@ -68,13 +76,15 @@ fn verdict_lines(plan: &Plan, width: u16) -> Vec<Line<'static>> {
         (false, true) => ("? may not fit", theme::WARNING),
         (false, false) => ("✗ does not fit", theme::FAILURE),
     };
-    let limit = if plan.is_budget_the_limit { "budget" } else { "free" };
-    let available_text = muted(format!("of {} {limit}", units::bytes(plan.available_bytes)));
+    let limit_name = if plan.is_budget_the_limit { "budget" } else { "free" };
+    let available_text = muted(format!("of {} {limit_name}", units::bytes(plan.available_bytes)));
     let items = [Span::styled(message, style), strong(plan.predicted_memory_text()), available_text];
     let mut lines = text::flow_into_lines(items.map(|item| vec![item]), " ", width);
     match plan.advice.first() {
         // `A` is the key that applies the advice.
-        Some(advice) => lines.extend(text::wrap_with_label("A", theme::ACCENT, 2, &advice.text, width)),
+        Some(advice) => {
+            lines.extend(text::wrap_with_label("A", theme::ACCENT, /* indent */ 2, &advice.text, width))
+        }
         None if !plan.fits => {
             lines.extend(text::wrap("No single setting makes it fit: train on fewer rows.", width, theme::UNSTYLED))
         }
