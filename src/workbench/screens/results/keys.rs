@@ -24,6 +24,7 @@ const FOCUS_HISTORY: Action =
 const FOCUS_SUGGESTIONS: Action =
     Action::UpdateState(|state| state.lookups.set_history_focused(/* is_history_focused */ false));
 
+/// `Focus::Results` is the recommender's pane, and `Focus::TreeAnalysis` is the pane for a tree model.
 pub(super) static KEYS: &[Binding] = bindings! {
     &[Focus::Results], "Enter" [Enter => LOOK_UP] if is_cursor_on_item, "similar", "Show the items nearest to this one";
     &[Focus::Results], "Esc" [Esc => BACK] if can_go_back, "back", "Go back to the previous lookup";
@@ -47,7 +48,7 @@ pub(super) static KEYS: &[Binding] = bindings! {
     &[Focus::Results], "←" [Left => BACK, Char('h') => BACK, Backspace => BACK] if can_go_back, "", "";
     &[Focus::LookupSearch], "Enter" [Enter => LOOK_UP] if can_look_up, "look up", "";
     &[Focus::LookupSearch], "↑↓" [Up => Action::Move(Move::Up), Down => Action::Move(Move::Down)]
-        if |state| !is_typing_user(state), "move", "";
+        if |state| !is_typing_user_id(state), "move", "";
     &[Focus::LookupSearch], "Esc" [Esc => BACK] if always, "cancel", "";
 };
 
@@ -62,7 +63,6 @@ fn has_recommender(state: &State) -> bool {
     state.lookups.has_run()
 }
 
-/// Whether the cursor is on an item.
 pub(super) fn is_cursor_on_item(state: &State) -> bool {
     state.lookups.item_at_cursor().is_some()
 }
@@ -71,18 +71,21 @@ fn is_showing_user(state: &State) -> bool {
     matches!(state.lookups.subject(), Some(LookupSubject::User { .. }))
 }
 
-/// Whether there is an earlier lookup to return to. A failed lookup counts as a visited page.
+/// Whether there is an earlier lookup to return to. The error from a failed lookup is shown in place of the last page
+/// of results, so going back then returns to that page.
 fn can_go_back(state: &State) -> bool {
-    state.lookups.pages.len() + usize::from(state.lookups.failure.is_some()) > 1
+    let min_page_count = if state.lookups.failure.is_some() { 1 } else { 2 };
+    state.lookups.pages.len() >= min_page_count
 }
 
-fn is_typing_user(state: &State) -> bool {
+fn is_typing_user_id(state: &State) -> bool {
     matches!(state.lookups.search_input, Some((SearchKind::User, _)))
 }
 
-/// Enter looks up the typed text if that is a user, or if the matching items have not arrived yet. Otherwise it looks
-/// up the item under the cursor.
+/// Whether Enter in the search field has something to look up. It looks up the typed text in a search for a user, or
+/// while the matching items have not arrived. Otherwise it looks up the item under the cursor.
 fn can_look_up(state: &State) -> bool {
     let has_text = state.lookups.search_input.as_ref().is_some_and(|(_, line)| !line.text().trim().is_empty());
-    if is_typing_user(state) || state.lookups.pending_query.is_some() { has_text } else { is_cursor_on_item(state) }
+    let looks_up_typed_text = is_typing_user_id(state) || state.lookups.pending_query.is_some();
+    if looks_up_typed_text { has_text } else { is_cursor_on_item(state) }
 }

@@ -23,16 +23,17 @@ pub enum LookupQuery {
     Item(String),
     /// A user's held-out items, beside the recommendations of the model that was trained without them.
     HeldOut(String),
-    /// Recommendations for a new user who has the items with these ids.
+    /// Recommendations for a *basket*: the items with these ids, which stand for a new user's history.
     Basket(Vec<String>),
 }
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct LookupResult {
     pub subject: LookupSubject,
-    /// A user's history or held-out items, or a basket. Empty for other subjects.
+    /// The items that the subject has: a user's training items, their held-out items, or the items in the basket.
+    /// Empty for other subjects.
     pub history: Vec<DisplayItem>,
-    /// Recommendations, matches or neighbours, best first.
+    /// The recommendations, the items that match a search, or an item's nearest neighbours, best first.
     pub suggestions: Vec<DisplayItem>,
 }
 
@@ -117,7 +118,7 @@ impl RecommenderLookups {
         self.pages.last()?.item_at_cursor()
     }
 
-    /// Resets the state if the run has changed, or if the run has only just saved its model.
+    /// If `record` is another run than before, or has a new model, clears the pages and looks up the initial user.
     pub(super) fn switch_to_run(&mut self, record: Option<&Record>) -> Option<Effect> {
         let record = record.filter(|record| record.kind.is_recommender());
         let run_id_and_hash = record.and_then(|record| Some((record.id.to_string(), record.model_hash.clone()?)));
@@ -130,11 +131,11 @@ impl RecommenderLookups {
 
     /// Shows the answer to `query`, unless that lookup is no longer the pending one.
     pub fn receive(&mut self, run_id: &str, query: &LookupQuery, result: Result<LookupResult>) {
-        if self.run_id_and_hash.as_ref().is_none_or(|(open_run_id, _)| open_run_id != run_id)
-            || self.pending_query.take_if(|pending_query| pending_query == query).is_none()
-        {
+        let is_for_open_run = self.run_id_and_hash.as_ref().is_some_and(|(open_run_id, _)| open_run_id == run_id);
+        if !is_for_open_run || self.pending_query.as_ref() != Some(query) {
             return;
         }
+        self.pending_query = None;
         let result = match result {
             Ok(result) => result,
             Err(error) => return self.failure = Some(error),
@@ -158,7 +159,7 @@ impl RecommenderLookups {
         self.on_search_typed()
     }
 
-    /// Requests the matching items, since they are listed as the text is typed.
+    /// In a search for an item, requests the items that match the text so far. A search for a user waits for Enter.
     pub(super) fn on_search_typed(&mut self) -> Option<Effect> {
         let (_, line) = self.search_input.as_ref().filter(|(kind, _)| *kind == SearchKind::Item)?;
         self.send_query(LookupQuery::ItemSearch(line.text().trim().to_owned()))
@@ -180,8 +181,11 @@ impl RecommenderLookups {
     /// Goes to the next or previous user, wrapping around. If an earlier step is pending, this continues from it.
     pub(super) fn step_user(&mut self, is_forward: bool) -> Option<Effect> {
         let &LookupSubject::User { position, user_count, .. } = self.subject()? else { return None };
-        let start = if let Some(LookupQuery::UserAt(pending)) = self.pending_query { pending } else { position };
-        self.send_query(LookupQuery::UserAt(wrapping_step(start, user_count, is_forward)))
+        let from_index = match self.pending_query {
+            Some(LookupQuery::UserAt(pending_index)) => pending_index,
+            _ => position,
+        };
+        self.send_query(LookupQuery::UserAt(wrapping_step(from_index, user_count, is_forward)))
     }
 
     pub(super) fn show_held_out(&mut self) -> Option<Effect> {
@@ -210,7 +214,10 @@ impl RecommenderLookups {
             self.pages.pop();
         }
         self.pending_query = None;
-        self.failure.take_if(|_| !self.pages.is_empty());
+        // With no page to return to, the failure stays on the screen.
+        if !self.pages.is_empty() {
+            self.failure = None;
+        }
     }
 
     pub(super) fn has_two_lists(&self) -> bool {

@@ -15,7 +15,7 @@ pub static SCREEN: Screen = Screen {
     keys: &[analysis::keys::KEYS, keys::KEYS, runs::keys::KEYS, runs::keys::SECONDARY_KEYS],
     pane: |state| if state.tree_analysis.has_run() { &TREE_ANALYSIS_PANE } else { &LOOKUPS_PANE },
     text_field: |state| state.lookups.search_input.is_some().then_some(&SEARCH_FIELD),
-    // The selected row of the Runs screen may be a sweep, which is represented by one of its runs.
+    // The row under the Runs screen's cursor may be a hyperparameter sweep, whose best trial is then shown.
     current_run: |state| state.runs.representative_run(state.runs.current_row()?),
     curve_plot: None,
 };
@@ -33,6 +33,7 @@ static TREE_ANALYSIS_PANE: Pane = Pane {
     draw: |buffer, area, state, _, drawn_layout| view::draw(buffer, area, state, &mut drawn_layout.click_zones),
 };
 
+/// The pane for a recommender. It is also shown when the run has no model.
 static LOOKUPS_PANE: Pane = Pane {
     focus: Focus::Results,
     help: "The model of the run that was last shown in Live or picked in Runs. A user's history is what the \

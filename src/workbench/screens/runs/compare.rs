@@ -12,7 +12,7 @@ pub struct CompareState {
     /// The table of scores and settings. It has no settings or warnings until the runs' configs have been read.
     pub comparison: Comparison,
     pub viewport: PlotViewport,
-    /// The index of the run whose curve is drawn on top, and that keys act on.
+    /// The index of the run whose curve is drawn on top. Commands such as stop and export apply to this run.
     pub focused_run: usize,
     /// The table's scroll offset, in lines.
     pub scroll_offset: usize,
@@ -50,7 +50,8 @@ impl CompareState {
         self.longest_run().map_or([0.0, 1.0], |run| run.x_extent(&self.viewport))
     }
 
-    /// The positions that the plot's cursor can take along the longest run, with the focused run's best round.
+    /// The x positions that the plot's cursor can move to. These are the longest run's evaluated rounds, but the best
+    /// round is that of the focused run.
     pub(super) fn cursor_track(&self) -> Option<CursorTrack> {
         Some(CursorTrack {
             best_x: self.runs.get(self.focused_run)?.best_round_x(&self.viewport),

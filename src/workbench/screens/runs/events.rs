@@ -31,13 +31,17 @@ impl State {
         None
     }
 
-    /// Handles the result of a launch. A user who has switched tabs meanwhile stays on that tab.
+    /// Handles the result of launching a run or a sweep. The Live tab was opened when the launch began. A user who has
+    /// switched tabs since then stays on the new tab.
     pub fn on_launched(&mut self, launched: Result<RunRow>) -> Result<Option<Effect>> {
-        let (launch_tab, current_tab) = (self.tab_before_launch.take(), self.tab);
-        // If the launch failed, a user who is still on the Live tab goes back to the tab where they started the launch.
-        let row = launched
-            .inspect_err(|_| self.tab = launch_tab.filter(|_| current_tab == Tab::Live).unwrap_or(current_tab))?;
+        let (tab_before_launch, current_tab) = (self.tab_before_launch.take(), self.tab);
+        if launched.is_err() && current_tab == Tab::Live {
+            self.tab = tab_before_launch.unwrap_or(current_tab);
+        }
+        let row = launched?;
         let (id, record) = (row.id().to_owned(), row.record().cloned());
+        // Only a run has a record.
+        let is_sweep = record.is_none();
         self.runs.insert_row(row);
         // Move the cursor to the new row, unless the user is looking at the list or at another run's results.
         if !matches!(current_tab, Tab::Runs | Tab::Results) {
@@ -47,8 +51,8 @@ impl State {
         let follow_effect = record.map(|record| self.show_in_live_tab(record));
         // `show_in_live_tab` has switched to the Live tab, so switch back.
         self.tab = current_tab;
-        // A sweep has no record to watch on the Live tab, so its trials are shown instead.
-        if follow_effect.is_none() && current_tab == Tab::Live {
+        // The Live tab cannot show a sweep, so the list of its trials is shown instead.
+        if is_sweep && current_tab == Tab::Live {
             self.tab = Tab::Runs;
             self.runs.open_view(RunsView::Sweep(id));
         }
@@ -57,6 +61,7 @@ impl State {
 
     pub fn on_runs_removed(&mut self, ids: &[String]) {
         self.runs.remove_rows(ids);
+        // Clear the Live tab if its run has been deleted.
         self.live.take_if(|live| self.runs.find(&live.latest_run.record.id).is_none());
         let description = if let [id] = ids { format!("{} {id}", run_or_sweep_noun(id)) } else { ids.join(", ") };
         self.notice = Some(Notice::Done(format!("Deleted {}", crate::support::text::shorten(&description, 120))));

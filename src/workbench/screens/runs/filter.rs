@@ -14,9 +14,9 @@ struct FilterClause {
 
 enum Term {
     /// A substring of an id, name, tag, note, model kind, status, file name, column name or device.
-    Word(String),
+    Substring(String),
     /// The start of a tag, such as `#best`.
-    Tag(String),
+    TagPrefix(String),
     /// A comparison such as `rmse<=15`.
     Score {
         metric_name: String,
@@ -54,14 +54,14 @@ impl Term {
         let operators: [(_, &[_]); 4] =
             [("<", &[Less]), ("<=", &[Less, Equal]), (">", &[Greater]), (">=", &[Greater, Equal])];
         let comparison = operators.into_iter().find_map(parse_comparison);
-        let tag = word.strip_prefix('#').map(|tag| Self::Tag(tag.to_owned()));
-        comparison.or(tag).unwrap_or_else(|| Self::Word(word.to_owned()))
+        let tag = word.strip_prefix('#').map(|tag| Self::TagPrefix(tag.to_owned()));
+        comparison.or(tag).unwrap_or_else(|| Self::Substring(word.to_owned()))
     }
 
     fn matches(&self, row: &RunRow) -> bool {
         match (self, row.record()) {
-            (Self::Word(word), _) => searchable_texts(row).iter().any(|text| text.to_lowercase().contains(word)),
-            (Self::Tag(tag), Some(run)) => run.tags.iter().any(|run_tag| run_tag.to_lowercase().starts_with(tag)),
+            (Self::Substring(word), _) => searchable_texts(row).iter().any(|text| text.to_lowercase().contains(word)),
+            (Self::TagPrefix(tag), Some(run)) => run.tags.iter().any(|run_tag| run_tag.to_lowercase().starts_with(tag)),
             (Self::Score { metric_name, orderings, bound }, Some(run)) => {
                 let score = run
                     .held_out_scores()
@@ -84,9 +84,11 @@ fn searchable_texts(row: &RunRow) -> Vec<&str> {
         // `target`, `user` and `item` are column names.
         let optional_texts = [&run.note, &run.target, &run.user, &run.item, &run.device];
         searchable_texts.extend(optional_texts.into_iter().flatten().chain(&run.tags).map(String::as_str));
-        searchable_texts.extend(run.sweep.as_deref());
-        // Match only the file name, since most runs share the same folders.
-        searchable_texts.extend(run.data.rsplit('/').next().into_iter().chain([run.kind.name()]));
+        let sweep_id = run.sweep.as_deref();
+        searchable_texts.extend(sweep_id);
+        // Match only the file name in the data's path, since most runs share the same folders.
+        let data_file_name = run.data.rsplit('/').next();
+        searchable_texts.extend(data_file_name.into_iter().chain([run.kind.name()]));
     }
     searchable_texts
 }

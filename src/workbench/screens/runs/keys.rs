@@ -16,20 +16,22 @@ const PANES_WITH_RUN: &[Focus] =
     &[Focus::Live, Focus::Runs, Focus::Sweep, Focus::Queue, Focus::Compare, Focus::Results, Focus::TreeAnalysis];
 const RUN_TABLES: &[Focus] = &[Focus::Runs, Focus::Sweep];
 
-/// The main keys. [`bindings`] describes the syntax of an entry.
+/// The main keys. An entry lists its panes, its keys and their actions, its condition, its footer label and its help
+/// text. `Hidden` keeps it out of the footer, and `else` gives the message for when the condition is false. A key that
+/// has several entries goes to the first whose condition holds. See [`bindings`].
 pub static KEYS: &[Binding] = bindings! {
     &[Focus::Runs, Focus::Sweep, Focus::Queue, Focus::Compare], "Enter" [Enter => Action::TryRun(State::open_row)] if has_run_or_sweep,
         "open", "Show the run in Live, or the sweep's leaderboard";
-    RUN_TABLES, "Space" [Char(' ') => Action::UpdateState(State::toggle_selected)] if has_row,
+    RUN_TABLES, "Space" [Char(' ') => Action::UpdateState(State::toggle_selected)] if is_cursor_on_row,
         "select", "Select the row, to compare, export or delete several";
     RUN_TABLES, "C" [Char('C') => Action::TryRun(State::compare_runs)] if |state| state.runs.rows.len() > 1,
         "compare", "Compare the selection, or else this row and the next",
         else "There is no other run to compare with";
     &[Focus::Queue], "K J" [Char('K') => Action::TryRun(|state| state.move_in_queue(runs::QueueMove::Up)),
-        Char('J') => Action::TryRun(|state| state.move_in_queue(runs::QueueMove::Down))] if is_waiting, "earlier, later", "Move it up or down the queue",
+        Char('J') => Action::TryRun(|state| state.move_in_queue(runs::QueueMove::Down))] if is_cursor_on_queued_row, "earlier, later", "Move it up or down the queue",
         else "Only a waiting run can be moved";
     &[Focus::Queue], "<" [Char('<') => Action::TryRun(|state| state.move_in_queue(runs::QueueMove::First)),
-        Char('>') => Action::TryRun(|state| state.move_in_queue(runs::QueueMove::Last))] if is_waiting, "first", "Make it the next to start; > the last",
+        Char('>') => Action::TryRun(|state| state.move_in_queue(runs::QueueMove::Last))] if is_cursor_on_queued_row, "first", "Make it the next to start; > the last",
         else "Only a waiting run can be moved";
     &[Focus::Sweep, Focus::Queue, Focus::Compare], "Esc" [Esc => Action::UpdateState(State::back_out_in_runs)] if always, "back", "Go back";
     &[Focus::Compare], "n" [Char('n') => Action::UpdateState(|state| focus_adjacent_run(state, /* is_forward */ true)),
@@ -60,7 +62,7 @@ pub static SECONDARY_KEYS: &[Binding] = bindings! {
     &[Focus::Runs], "/" [Char('/') => Action::UpdateState(|state| state.runs.is_typing_filter = true)] if |state| !state.runs.rows.is_empty(),
         "find", "Filter by words, #tag or rmse<15; -word leaves out. It finds trials too",
         else "There are no runs yet";
-    &[Focus::Runs], "O" [Char('O') => Action::UpdateState(State::open_sort_menu)] if has_row, "sort", "Sort, as a click on a heading does",
+    &[Focus::Runs], "O" [Char('O') => Action::UpdateState(State::open_sort_menu)] if is_cursor_on_row, "sort", "Sort, as a click on a heading does",
         else "There are no runs to sort";
     &[Focus::Sweep], "←→" [Right => Action::UpdateState(|state| scroll_sweep_plots(state, /* is_forward */ true)),
         Char('l') => Action::UpdateState(|state| scroll_sweep_plots(state, /* is_forward */ true)),
@@ -85,7 +87,7 @@ pub static SECONDARY_KEYS: &[Binding] = bindings! {
         if |state| state.runs.current_row().is_some_and(|row| !row.is_queued_or_running() || !state.runs.selected_ids.is_empty()),
         "delete", "Delete the selection, or else this row, after asking",
         else "An active run cannot be deleted. Press s to stop it first";
-    RUN_TABLES, "a" [Char('a') => Action::UpdateState(State::toggle_select_all)] if has_row, "all" Hidden, "Select every row, or none",
+    RUN_TABLES, "a" [Char('a') => Action::UpdateState(State::toggle_select_all)] if is_cursor_on_row, "all" Hidden, "Select every row, or none",
         else "There are no runs to select";
     PANES_WITH_RUN, "I" [Char('I') => Action::OpenPage(TextPage::RunDetails)] if has_run, "info", "Read all its details and warnings",
         else "No run is here. Press 4 to pick one";
@@ -117,11 +119,11 @@ fn focus_adjacent_run(state: &mut State, is_forward: bool) {
 }
 
 fn scroll_sweep_plots(state: &mut State, is_forward: bool) {
-    let count = state.runs.sweep_in_view().map_or(1, |sweep| sweep.plot_count());
-    state.runs.first_sweep_plot_index = wrapping_step(state.runs.first_sweep_plot_index, count, is_forward);
+    let plot_count = state.runs.sweep_in_view().map_or(1, |sweep| sweep.plot_count());
+    state.runs.first_sweep_plot_index = wrapping_step(state.runs.first_sweep_plot_index, plot_count, is_forward);
 }
 
-fn has_row(state: &State) -> bool {
+fn is_cursor_on_row(state: &State) -> bool {
     state.runs.current_row().is_some()
 }
 
@@ -137,7 +139,8 @@ pub fn has_model(state: &State) -> bool {
     state.current_run().is_some_and(|run| run.model_hash.is_some())
 }
 
-/// Whether the footer lists the export key with the main keys, which it does when the screen shows one model.
+/// Whether the footer lists the export key with the main keys, which it does for a run that has a model, except on
+/// the Runs tab.
 fn is_export_a_main_key(state: &State) -> bool {
     has_model(state) && state.tab != Tab::Runs
 }
@@ -146,7 +149,7 @@ pub fn status_is(state: &State, status: Status) -> bool {
     state.current_run_or_sweep().is_some_and(|(_, current_status)| current_status == status)
 }
 
-fn is_waiting(state: &State) -> bool {
+fn is_cursor_on_queued_row(state: &State) -> bool {
     state.runs.current_row().is_some_and(|row| state.runs.queue_position(row.id()).is_some())
 }
 
@@ -162,10 +165,10 @@ fn can_resume(state: &State) -> bool {
 /// Whether more rounds can be trained. They cannot for a tuned run, for an ensemble, or for a kind of model that has no
 /// `model.rounds` setting because it is computed in one step.
 fn can_add_rounds(run: &Record) -> bool {
-    let defaults = Config::defaults(run.kind, Feedback::Implicit);
+    let defaults_for_kind = Config::defaults(run.kind, Feedback::Implicit);
     run.tune.is_none()
         && !run.is_ensemble
-        && Setting::find("model.rounds").is_some_and(|rounds| rounds.applies(&defaults))
+        && Setting::find("model.rounds").is_some_and(|setting| setting.applies(&defaults_for_kind))
 }
 
 fn has_trees(state: &State) -> bool {

@@ -1,4 +1,5 @@
-//! The Runs screen: every run and sweep, a sweep's leaderboard, the queue, and comparisons.
+//! The Runs screen. Its panes show every run and hyperparameter sweep, one sweep's trials, the queue, or a comparison
+//! of runs.
 
 pub mod compare;
 mod events;

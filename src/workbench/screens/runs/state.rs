@@ -85,11 +85,12 @@ pub struct RunsState {
     pub first_sweep_plot_index: usize,
     /// The comparison, which is drawn in place of the view while it is open.
     pub compare: Option<CompareState>,
-    /// For each run's id, the text to show: its parent's id, a space, and how the two runs' settings differ. The parent
-    /// is the run that it replays or refits, or else the previous run on the same data.
+    /// How each run's settings differ from its parent's, keyed by the run's id. A run's *parent* is the run that it
+    /// trains again (by replay or refit), or else the previous run on the same data. Each value is the parent's id, a
+    /// space, and then the changes.
     pub setting_changes: HashMap<String, String>,
     /// The score differences between the leaderboard's first trial and each other trial. They are computed in the
-    /// background, for the trials with these ids.
+    /// background. The request holds the trials' ids.
     pub trial_score_differences: PendingRequest<Vec<String>, Vec<RunDifference>>,
 }
 
@@ -115,6 +116,11 @@ impl RunsState {
         self.records().filter(|record| record.sweep.as_ref() == Some(&sweep.id))
     }
 
+    /// The id of the run's parent, and a text that lists the settings that the run changed.
+    pub(super) fn parent_id_and_changes(&self, run_id: &str) -> Option<(&str, &str)> {
+        self.setting_changes.get(run_id)?.split_once(' ')
+    }
+
     /// The sweep whose leaderboard is in view.
     pub fn sweep_in_view(&self) -> Option<&Sweep> {
         if let RunsView::Sweep(id) = &self.view { self.find(id)?.sweep() } else { None }
@@ -122,7 +128,9 @@ impl RunsState {
 
     /// Asks for the score differences between the leaderboard's trials, once its sweep has ended.
     pub(super) fn request_trial_differences(&mut self) -> Option<Effect> {
-        self.sweep_in_view().filter(|sweep| !sweep.status.is_queued_or_running())?;
+        if self.sweep_in_view()?.status.is_queued_or_running() {
+            return None;
+        }
         let trials = self.shown_rows().filter_map(RunRow::record).filter(|trial| trial.model_hash.is_some());
         let ids = Vec::from_iter(trials.map(|trial| trial.id.to_string()));
         if ids.len() < 2 {
@@ -134,10 +142,10 @@ impl RunsState {
     /// The score differences between `best` and the other trials of the open leaderboard. Empty until they are
     /// computed.
     pub fn differences_from(&self, best: &Record) -> &[RunDifference] {
-        let is_current = |differences: &&Vec<RunDifference>| {
+        let are_relative_to_best = |differences: &&Vec<RunDifference>| {
             differences.first().is_some_and(|first| first.reference == best.id.as_str())
         };
-        self.trial_score_differences.response().filter(is_current).map_or(&[], Vec::as_slice)
+        self.trial_score_differences.response().filter(are_relative_to_best).map_or(&[], Vec::as_slice)
     }
 
     pub fn queued_or_running_runs(&self) -> impl Iterator<Item = &Record> {
@@ -191,11 +199,11 @@ impl RunsState {
 
     /// Removes the rows with these ids, and the trials of any sweeps among them.
     pub(super) fn remove_rows(&mut self, ids: &[String]) {
-        let is_gone = |row: &RunRow| {
-            let sweep = row.record().and_then(|record| record.sweep.as_deref());
-            ids.iter().any(|id| id == row.id() || Some(id.as_str()) == sweep)
+        let is_removed = |row: &RunRow| {
+            let sweep_id = row.record().and_then(|record| record.sweep.as_deref());
+            ids.iter().any(|id| id == row.id() || Some(id.as_str()) == sweep_id)
         };
-        self.change_and_rebuild(|runs| runs.rows.retain(|row| !is_gone(row)));
+        self.change_and_rebuild(|runs| runs.rows.retain(|row| !is_removed(row)));
     }
 
     /// Applies a change and rebuilds the view. The cursor stays on the same run or sweep, so that a key never acts on a
@@ -211,13 +219,15 @@ impl RunsState {
             self.view = RunsView::All;
         }
         self.shown_positions = self.compute_shown_positions();
-        // After leaving a leaderboard, the cursor goes to that sweep's row.
-        let cursor_id = match old_view {
+        let id_to_follow = match old_view {
             _ if old_view == self.view => cursor_id.filter(|_| !stays_on_best_trial),
-            RunsView::Sweep(id) => Some(id),
-            _ => cursor_id.filter(|_| self.view == RunsView::All),
+            // After leaving a leaderboard, the cursor goes to that sweep's row.
+            RunsView::Sweep(sweep_id) => Some(sweep_id),
+            // After leaving the queue, the cursor stays on the same run.
+            _ if self.view == RunsView::All => cursor_id,
+            _ => None,
         };
-        let new_position = cursor_id.and_then(|id| self.position_in_view(&id));
+        let new_position = id_to_follow.and_then(|id| self.position_in_view(&id));
         self.cursor = new_position.unwrap_or(self.cursor).min(self.shown_positions.len().saturating_sub(1));
     }
 

@@ -47,9 +47,13 @@ impl State {
     pub(super) fn back_out_in_runs(&mut self) {
         let runs = &mut self.runs;
         let was_typing = std::mem::take(&mut runs.is_typing_filter);
-        match runs.compare {
-            // Close the comparison only if there was no cursor or zoom to clear.
-            Some(_) => _ = runs.compare.take_if(|compare| !compare.viewport.clear_cursor_or_zoom()),
+        match &mut runs.compare {
+            Some(compare) => {
+                let had_cursor_or_zoom = compare.viewport.clear_cursor_or_zoom();
+                if !had_cursor_or_zoom {
+                    runs.compare = None;
+                }
+            }
             None if !runs.selected_ids.is_empty() && !was_typing => runs.selected_ids.clear(),
             None if runs.view != RunsView::All => runs.open_view(RunsView::All),
             None => runs.change_and_rebuild(|runs| runs.filter = LineInput::default()),
@@ -93,30 +97,31 @@ impl State {
     pub fn compare_runs(&mut self) -> ActionResult {
         let runs = &self.runs;
         let mut rows: Vec<_> = runs.selected_ids.iter().filter_map(|id| runs.find(id)).collect();
-        // The row under the cursor, the row below, and (in case the cursor is on the last row) the row above.
-        let nearby_rows = runs
-            .shown_rows()
-            .skip(runs.cursor)
-            .take(2)
-            .chain(runs.shown_rows().skip(runs.cursor.saturating_sub(1)).take(1));
-        for row in nearby_rows {
+        // If fewer than two rows are selected, rows near the cursor make up the pair. The row above is needed only when
+        // the cursor is on the last row.
+        let cursor_row_and_row_below = runs.shown_rows().skip(runs.cursor).take(2);
+        let row_above = runs.shown_rows().nth(runs.cursor.saturating_sub(1));
+        for row in cursor_row_and_row_below.chain(row_above) {
             if rows.len() < 2 && rows.iter().all(|added| added.id() != row.id()) {
                 rows.push(row);
             }
         }
         let mut records = Vec::<Record>::new();
         for record in rows.into_iter().filter_map(|row| runs.representative_run(row)) {
-            records.extend(records.iter().all(|added| added.id != record.id).then(|| record.clone()));
+            if records.iter().all(|added| added.id != record.id) {
+                records.push(record.clone());
+            }
         }
         if records.len() < 2 {
             return Err(Error::input("Select two runs or more with Space, and then press C"));
         }
-        Ok(Some(Effect::Compare(self.runs.compare.insert(CompareState::new(records)).ids())))
+        let compare = self.runs.compare.insert(CompareState::new(records));
+        Ok(Some(Effect::Compare(compare.ids())))
     }
 
-    pub(super) fn ask_for_run_label(&mut self, label: RunLabelKind) {
+    pub(super) fn ask_for_run_label(&mut self, label_kind: RunLabelKind) {
         let Some(run) = self.current_run().cloned() else { return };
-        let (subject, hint, current_text) = match label {
+        let (subject, hint, current_text) = match label_kind {
             RunLabelKind::Name => ("Name", "Commands take the name in place of the id.", run.name),
             RunLabelKind::Tags => {
                 ("Tags", "Put commas between them. The filter finds one by #tag.", run.tags.join(", "))
@@ -124,7 +129,7 @@ impl State {
             RunLabelKind::Note => ("Note", "What you tried, or what you learnt.", run.note.unwrap_or_default()),
         };
         self.open_prompt(&format!("{subject} of run {}", run.id), hint, &current_text, move |_, text| {
-            Ok(Some(Effect::SetRunLabel(run.id.clone(), label, text.to_owned())))
+            Ok(Some(Effect::SetRunLabel(run.id.clone(), label_kind, text.to_owned())))
         });
     }
 
@@ -138,6 +143,7 @@ impl State {
         };
         let is_sweep = self.current_sweep().is_some();
         let message = match self.live.as_mut().filter(|_| self.tab == Tab::Live) {
+            // The Live tab shows that the run is stopping, so it needs no message.
             Some(live) => {
                 live.is_stopping = true;
                 // If the user has frozen the display, let it update again.
@@ -215,11 +221,13 @@ impl State {
         Ok(None)
     }
 
+    /// Trains the current run again with the same config, to check that the model is reproduced.
     pub(super) fn replay(&mut self) -> ActionResult {
         let Some(run) = self.current_run() else { return Ok(None) };
         Ok(self.launch(Effect::Replay(run.id.clone())))
     }
 
+    /// Trains the current run's settings again on every row, including the held-out rows.
     pub(super) fn refit(&mut self) -> ActionResult {
         let Some(run) = self.current_run() else { return Ok(None) };
         Ok(self.launch(Effect::Refit(run.id.clone())))
@@ -227,9 +235,9 @@ impl State {
 
     /// Copies the settings of the current run, or else the current sweep, to Setup.
     pub(super) fn clone_settings(&mut self) -> ActionResult {
-        let run = self.current_run().map(|run| run.id.to_string());
-        let sweep = self.current_sweep().map(|sweep| sweep.id.to_string());
-        Ok(run.or(sweep).map(Effect::CloneConfig))
+        let run_id = self.current_run().map(|run| run.id.to_string());
+        let sweep_id = self.current_sweep().map(|sweep| sweep.id.to_string());
+        Ok(run_id.or(sweep_id).map(Effect::CloneConfig))
     }
 
     pub(super) fn edit_run_filter(&mut self, edit: LineEdit) -> Option<Effect> {

@@ -1,4 +1,5 @@
-//! Previews classification thresholds, and saves the chosen threshold with the run.
+//! Previews classification thresholds, and saves the chosen threshold with the run. An *alert* is a row that is
+//! predicted positive.
 
 use super::TreeAnalysis;
 use crate::engine::trees::explain::{ErrorAnalysis, Threshold, ThresholdCurve, ThresholdGoal, parse_fraction};
@@ -45,8 +46,8 @@ impl TreeAnalysis {
 impl State {
     pub(super) fn open_threshold_menu(&mut self) {
         let choice_with_prompt =
-            |label: &'static str, detail: &str, title: &'static str, goal: Option<fn(f64) -> ThresholdGoal>| {
-                MenuChoice::state_only(label, detail, move |state| state.ask_for_threshold(title, goal))
+            |label: &'static str, detail: &str, title: &'static str, make_goal: Option<fn(f64) -> ThresholdGoal>| {
+                MenuChoice::state_only(label, detail, move |state| state.ask_for_threshold(title, make_goal))
             };
         let choices = vec![
             choice_with_prompt(
@@ -71,23 +72,28 @@ impl State {
             MenuChoice::new("F1", "find the highest F1", |state| {
                 state.tree_analysis.preview_threshold_for(ThresholdGoal::F1)
             }),
-            choice_with_prompt("Probability", "give the threshold itself", "Positive from a probability of", None),
+            choice_with_prompt(
+                "Probability",
+                "give the threshold itself",
+                "Positive from a probability of",
+                /* make_goal */ None,
+            ),
             MenuChoice::new("None", "predict the more likely class", |state| state.tree_analysis.save_threshold(None)),
         ];
         self.open_menu("Choose the threshold by", choices);
     }
 
-    /// Prompts for a fraction, such as a precision, and previews the threshold for `goal(fraction)`. With no `goal`,
-    /// the fraction is the threshold itself.
-    fn ask_for_threshold(&mut self, title: &str, goal: Option<fn(f64) -> ThresholdGoal>) {
+    /// Prompts for a fraction, such as a precision, and previews the threshold for `make_goal(fraction)`. If
+    /// `make_goal` is `None`, the fraction is the threshold itself.
+    fn ask_for_threshold(&mut self, title: &str, make_goal: Option<fn(f64) -> ThresholdGoal>) {
         self.open_prompt(
             title,
             "Such as 0.9 or 90%. You see what it does before you save it.",
             "",
             move |state, typed| {
                 let fraction = parse_fraction(typed)?;
-                match goal {
-                    Some(goal) => state.tree_analysis.preview_threshold_for(goal(fraction)),
+                match make_goal {
+                    Some(make_goal) => state.tree_analysis.preview_threshold_for(make_goal(fraction)),
                     None => {
                         state.tree_analysis.unsaved_threshold = Some(Threshold::at(fraction));
                         Ok(None)

@@ -15,7 +15,7 @@ use crate::workbench::widgets::zones::ClickZones;
 /// The meaning of the number beside each item.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum ValueKind {
-    /// A user-item pair's value after `data.value_transform`.
+    /// The strength of a user's interaction with the item, after the `data.value_transform` setting is applied.
     Weight,
     Rating,
     Score,
@@ -35,11 +35,10 @@ impl ValueKind {
         }
     }
 
-    /// `are_integers` says whether every value in the list is an integer.
-    fn format(self, value: f64, are_integers: bool) -> String {
+    fn format(self, value: f64, list_has_only_integers: bool) -> String {
         match self {
             Self::UserCount => units::count(value as u64),
-            Self::Weight | Self::Rating if are_integers && value.abs() < 1e7 => format!("{value}"),
+            Self::Weight | Self::Rating if list_has_only_integers && value.abs() < 1e7 => format!("{value}"),
             _ if value.abs() < 1000.0 => format!("{value:.3}"),
             _ => units::significant_digits(value),
         }
@@ -69,29 +68,28 @@ impl ItemList<'_> {
                 text::wrap(self.empty_message, inside.width, theme::UNSTYLED),
             );
         }
-        let widest = |cell_width: &dyn Fn(&DisplayItem) -> usize| self.items.iter().map(cell_width).max().unwrap_or(0);
-        let are_integers = self.items.iter().all(|item| item.value.fract() == 0.0);
+        let max_over_items =
+            |cell_width: &dyn Fn(&DisplayItem) -> usize| self.items.iter().map(cell_width).max().unwrap_or(0);
+        let list_has_only_integers = self.items.iter().all(|item| item.value.fract() == 0.0);
         let is_ranked = matches!(self.value_kind, ValueKind::Score | ValueKind::Similarity);
         let rank_width = if is_ranked { self.items.len().to_string().len() + 1 } else { 0 };
         let hit_mark_width = if self.hits.is_empty() { 0 } else { 2 };
-        let number_width = widest(&|item| self.value_kind.format(item.value, are_integers).len())
+        let number_width = max_over_items(&|item| self.value_kind.format(item.value, list_has_only_integers).len())
             .max(self.value_kind.heading().len())
             + 1;
-        let name_and_bar_width = usize::from(inside.width).saturating_sub(hit_mark_width + rank_width + number_width);
-        let longest_display_name = widest(&|item| text::width(item.display_name.as_deref().unwrap_or_default()));
-        let has_display_names = longest_display_name > 0;
-        let id_width = (widest(&|item| text::width(&item.id)).max("item".len()) + 1).min(if has_display_names {
-            name_and_bar_width / 3
-        } else {
-            name_and_bar_width
-        });
-        let spare_width = (name_and_bar_width - id_width).saturating_sub(longest_display_name + 1);
+        let width_for_id_name_and_bar =
+            usize::from(inside.width).saturating_sub(hit_mark_width + rank_width + number_width);
+        let longest_name_width = max_over_items(&|item| text::width(item.display_name.as_deref().unwrap_or_default()));
+        let has_display_names = longest_name_width > 0;
+        let max_id_width = if has_display_names { width_for_id_name_and_bar / 3 } else { width_for_id_name_and_bar };
+        let id_width = (max_over_items(&|item| text::width(&item.id)).max("item".len()) + 1).min(max_id_width);
+        let spare_width = (width_for_id_name_and_bar - id_width).saturating_sub(longest_name_width + 1);
         let values = || self.items.iter().map(|item| item.value);
         let largest_value = values().fold(0.0, f64::max);
-        // Omit bars that would all be equal, or only a few cells long.
-        let bar_width =
-            if spare_width >= 6 && values().any(|value| value < largest_value) { spare_width.min(20) } else { 0 };
-        let display_name_width = name_and_bar_width - id_width - bar_width;
+        // Omit the bars if they would all be equal, or only a few characters long.
+        let values_differ = values().any(|value| value < largest_value);
+        let bar_width = if spare_width >= 6 && values_differ { spare_width.min(20) } else { 0 };
+        let display_name_width = width_for_id_name_and_bar - id_width - bar_width;
 
         let mut rows = RowWriter::new(buffer, inside);
         let headings = " ".repeat(hit_mark_width + rank_width)
@@ -100,6 +98,7 @@ impl ItemList<'_> {
         rows.line(muted(headings + &text::align_right(self.value_kind.heading(), bar_width + number_width)));
         let visible_range = text::visible_range(self.cursor, self.items.len(), rows.remaining.height);
         theme::draw_scroll_indicator(rows.buffer, inside, &visible_range, self.items.len());
+        // Two lists can be side by side. The left one starts at the edge of the screen.
         let is_left_list = area.x == 0;
         match has_focus {
             true => zones.add_rows(rows.remaining, visible_range.clone()),
@@ -119,7 +118,7 @@ impl ItemList<'_> {
                 ),
                 Span::raw(table_cell(item.display_name.as_deref().unwrap_or_default(), display_name_width)),
                 coloured(text::align_left(&bar, bar_width), if is_ranked { theme::ORANGE } else { theme::BLUE }),
-                Span::raw(text::align_right(&self.value_kind.format(item.value, are_integers), number_width)),
+                Span::raw(text::align_right(&self.value_kind.format(item.value, list_has_only_integers), number_width)),
             ];
             rows.list_item(line, has_focus && index == self.cursor);
         }

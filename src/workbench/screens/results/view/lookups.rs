@@ -30,7 +30,8 @@ pub fn draw(buffer: &mut Buffer, area: Rect, lookups: &RecommenderLookups, zones
         }
         None => breadcrumbs(lookups, top.width.into()),
     });
-    let (Some((page, earlier_pages)), None) = (lookups.pages.split_last(), &lookups.failure) else {
+    // The error from a failed lookup is shown in place of the current page.
+    let Some((page, earlier_pages)) = lookups.pages.split_last().filter(|_| lookups.failure.is_none()) else {
         let inside = theme::draw_panel(buffer, body, "Recommendations", "");
         let advice = "Press u to look up a user, / for an item, or 4 for another run.";
         let lines = match &lookups.failure {
@@ -66,64 +67,58 @@ pub fn draw(buffer: &mut Buffer, area: Rect, lookups: &RecommenderLookups, zones
         }
         _ => return suggestion_list(page).draw(buffer, body, /* has_focus */ true, zones),
     }
-    let right = super::reasons::draw(buffer, right, page);
-    suggestion_list(page).draw(buffer, right, !page.is_history_focused, zones);
+    let area_above_reasons = super::reasons::draw(buffer, right, page);
+    suggestion_list(page).draw(buffer, area_above_reasons, !page.is_history_focused, zones);
 }
 
-/// The left-hand list: a user's training items, their held-out items, or the basket.
+/// The left-hand list. `page.result.history` holds a user's training items, their held-out items, or the basket,
+/// depending on the page's subject.
 fn history_list(page: &LookupPage) -> ItemList<'_> {
     let items = &page.result.history;
-    let (cursor, hits) = (page.history_cursor, hit_ids(page));
-    match page.result.subject {
+    let item_count_text = counted(items.len() as u64, "item");
+    let (title, detail, value_kind, empty_message) = match page.result.subject {
         LookupSubject::HeldOut(_) => {
-            let (detail, empty_message) =
-                (counted(items.len() as u64, "item"), "None of this user's items was held out.");
-            return ItemList {
-                title: "Held out".into(),
-                detail,
-                items,
-                value_kind: ValueKind::Weight,
-                cursor,
-                hits,
-                empty_message,
+            ("Held out", item_count_text, ValueKind::Weight, "None of this user's items was held out.")
+        }
+        LookupSubject::Basket => (
+            "Basket",
+            "B adds or removes".into(),
+            ValueKind::UserCount,
+            "The basket is empty. Press B on an item to add it.",
+        ),
+        _ => {
+            let detail = match page.result.subject {
+                LookupSubject::User { history_len, .. } if history_len > items.len() => {
+                    format!("top {} of {}", units::count(items.len() as u64), units::count(history_len as u64))
+                }
+                _ => format!("{item_count_text} trained on"),
             };
+            let has_ratings = matches!(page.result.subject, LookupSubject::User { has_ratings: true, .. });
+            let value_kind = if has_ratings { ValueKind::Rating } else { ValueKind::Weight };
+            ("History", detail, value_kind, "This user has no training pairs.")
         }
-        LookupSubject::Basket => {
-            let (detail, empty_message) =
-                ("B adds or removes".into(), "The basket is empty. Press B on an item to add it.");
-            return ItemList {
-                title: "Basket".into(),
-                detail,
-                items,
-                value_kind: ValueKind::UserCount,
-                cursor,
-                hits,
-                empty_message,
-            };
-        }
-        _ => {}
-    }
-    let detail = match page.result.subject {
-        LookupSubject::User { history_len: pair_count, .. } if pair_count > items.len() => {
-            format!("top {} of {}", units::count(items.len() as u64), units::count(pair_count as u64))
-        }
-        _ => format!("{} trained on", counted(items.len() as u64, "item")),
     };
-    let has_ratings = matches!(page.result.subject, LookupSubject::User { has_ratings: true, .. });
-    let value_kind = if has_ratings { ValueKind::Rating } else { ValueKind::Weight };
-    let empty_message = "This user has no training pairs.";
-    ItemList { title: "History".into(), detail, items, value_kind, cursor, hits, empty_message }
+    ItemList {
+        title: title.into(),
+        detail,
+        items,
+        value_kind,
+        cursor: page.history_cursor,
+        hits: hit_ids(page),
+        empty_message,
+    }
 }
 
 /// The ids of the held-out items that are among the recommendations.
 fn hit_ids(page: &LookupPage) -> Vec<&str> {
     let LookupSubject::HeldOut(_) = page.result.subject else { return Vec::new() };
-    let suggested_ids = page.result.suggestions.iter().map(|entry| entry.id.as_str());
-    suggested_ids.filter(|id| page.result.history.iter().any(|held_out| held_out.id == *id)).collect()
+    let held_out_items = &page.result.history;
+    let suggested_ids = page.result.suggestions.iter().map(|item| item.id.as_str());
+    suggested_ids.filter(|id| held_out_items.iter().any(|held_out| held_out.id == *id)).collect()
 }
 
-/// The right-hand list: recommendations, an item's neighbours, or search matches. A *return* in its messages is a
-/// purchase that was sent back.
+/// The right-hand list: recommendations, an item's neighbours, or search matches. In the messages, a *return* is a
+/// purchase that was sent back, and the *validation model* is the one that was trained without the held-out items.
 fn suggestion_list(page: &LookupPage) -> ItemList<'_> {
     let items = &page.result.suggestions;
     let (title, detail, value_kind, empty_message) = match &page.result.subject {

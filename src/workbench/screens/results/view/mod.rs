@@ -31,19 +31,16 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut ClickZon
     let mut rows = RowWriter::new(buffer, area);
     let top = rows.take_rows(1).inner(Margin::new(1, 0));
     RowWriter::new(rows.buffer, top).line(title_line(record, top.width));
-    let (body, scores_height) = (rows.remaining, scores::height(record));
+    let body = rows.remaining;
     if record.kind.has_trees() {
         return trees::draw(buffer, body, record, state, zones);
     }
-    let scores_height = if area.width >= LARGE_SCREEN_WIDTH && area.height >= LARGE_SCREEN_HEIGHT {
-        scores_height.clamp(8, area.height / 3)
-    } else {
-        0
-    };
+    let is_large_screen = area.width >= LARGE_SCREEN_WIDTH && area.height >= LARGE_SCREEN_HEIGHT;
+    let scores_height = if is_large_screen { scores::height(record).clamp(8, area.height / 3) } else { 0 };
     let [above, below] = body.layout(&Layout::vertical([Constraint::Fill(1), Constraint::Length(scores_height)]));
     let [scores_area, commands_area] = below.layout(&Layout::horizontal([Constraint::Fill(1); 2]));
-    // The spectrum is a plot of the model's singular values, if it has any. Like the scores, it needs a large screen.
-    let spectrum_height = if record.singular_values.is_empty() || scores_height == 0 { 0 } else { 8 };
+    // The spectrum is a plot of an SVD model's singular values.
+    let spectrum_height = if is_large_screen && !record.singular_values.is_empty() { 8 } else { 0 };
     let [lookups_area, spectrum_area] =
         above.layout(&Layout::vertical([Constraint::Fill(1), Constraint::Length(spectrum_height)]));
     let (singular_values, explained_variance) = (record.singular_values.clone(), record.explained_variance);
@@ -75,23 +72,23 @@ fn empty_message(state: &State) -> (String, &'static str) {
     }
 }
 
-/// The run's name and its score on its first metric, beside the baselines' scores. The out-of-time score is shown as
-/// "latest". Items that do not fit on one line are left out.
+/// The run's name and its score on its first metric, beside the baselines' scores. The score labelled "latest" is the
+/// out-of-time score, from training on earlier rows and scoring the latest ones. Parts that do not fit are left out.
 fn title_line(record: &Record, width: u16) -> Line<'static> {
     let name = text::truncate(&record.name, usize::from(width) / 4);
-    let mut items = vec![vec![muted(format!("{} ", record.id)), strong(name)], vec![Span::raw(record.kind.name())]];
+    let mut parts = vec![vec![muted(format!("{} ", record.id)), strong(name)], vec![Span::raw(record.kind.name())]];
     if let Some((metric, score)) = record.primary_score() {
-        items.push(vec![Span::raw(format!("{} ", metric.name())), strong(summary::score_text(score))]);
-        items.extend(record.split_name().map(|split| vec![muted(split)]));
-        items.extend(
+        parts.push(vec![Span::raw(format!("{} ", metric.name())), strong(summary::score_text(score))]);
+        parts.extend(record.split_name().map(|split| vec![muted(split)]));
+        parts.extend(
             record
                 .primary_out_of_time_score()
                 .map(|score| vec![Span::raw("latest "), strong(summary::score_text(score))]),
         );
         let baselines = summary::baselines(record).into_iter();
-        items.extend(baselines.filter_map(|(name, scores)| {
+        parts.extend(baselines.filter_map(|(name, scores)| {
             Some(vec![muted(format!("{name} {}", summary::score_text(scores::score_of(scores, metric)?)))])
         }));
     }
-    text::flow_into_lines(items, " · ", width).into_iter().next().unwrap_or_default()
+    text::flow_into_lines(parts, " · ", width).into_iter().next().unwrap_or_default()
 }

@@ -22,7 +22,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, page: &LookupPage) -> Rect {
     let mut rows = RowWriter::new(buffer, inside);
     let percentage_width = "100 % ".len();
     for reason in &item.reasons {
-        // A reason is one of the user's items, and its value is its share of the recommendation.
+        // A reason is one of the user's items. Its value is the fraction of the recommendation's score that it gave.
         let percentage = strong(format!("{:3.0} % ", 100.0 * reason.value));
         rows.line(vec![
             percentage,

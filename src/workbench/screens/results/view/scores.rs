@@ -20,11 +20,14 @@ pub fn score_of(scores: &Scores, metric: Metric) -> Option<Option<f64>> {
     scores.0.iter().find(|&&(scored_metric, _)| scored_metric == metric).map(|&(_, score)| score)
 }
 
-/// The name and scores of the set that the baselines are compared on: the validation set, or the training set if no
-/// rows were held out.
+/// The heading and the scores of the column that is compared with the baselines. These are the validation scores, or
+/// the training scores if no rows were held out.
 fn main_scores(record: &Record) -> (&'static str, &Scores) {
-    let metrics = &record.metrics;
-    if metrics.valid.0.is_empty() { ("train", &metrics.train) } else { ("valid", &metrics.valid) }
+    if has_validation_scores(record) { ("valid", &record.metrics.valid) } else { ("train", &record.metrics.train) }
+}
+
+fn has_validation_scores(record: &Record) -> bool {
+    !record.metrics.valid.0.is_empty()
 }
 
 /// For a tuned run, how its score compares with that of the default settings.
@@ -32,7 +35,8 @@ fn defaults_comparison_text(record: &Record) -> Option<String> {
     record.tune.as_ref()?.defaults_comparison_text()
 }
 
-/// The panel's height: a line for each metric, three for the heading and the borders, and one for each note.
+/// The panel's height: a line for each metric, three for the heading and the borders, and one for each optional
+/// line beneath the table.
 pub fn height(record: &Record) -> u16 {
     let (_, scores) = main_scores(record);
     scores.0.len() as u16
@@ -43,25 +47,42 @@ pub fn height(record: &Record) -> u16 {
         + u16::from(defaults_comparison_text(record).is_some())
 }
 
-pub fn draw(buffer: &mut Buffer, area: Rect, record: &Record) {
-    let ((main_set_name, model_scores), baselines) = (main_scores(record), summary::baselines(record));
-    let detail =
-        if main_set_name == "valid" { "on held-out data" } else { "on the training data, as none was held out" };
-    let is_single_split = record.folds.is_empty() && record.planned_folds.is_none();
-    let detail = if record.has_pooled_fold_scores() {
+/// Says which rows the model was scored on.
+fn scored_rows_text(record: &Record) -> &'static str {
+    let uses_cross_validation = !record.folds.is_empty() || record.planned_folds.is_some();
+    if record.has_pooled_fold_scores() {
         "out of fold"
-    } else if is_single_split {
-        detail
-    } else {
+    } else if uses_cross_validation {
         "of the last fold"
-    };
+    } else if has_validation_scores(record) {
+        "on held-out data"
+    } else {
+        "on the training data, as none was held out"
+    }
+}
+
+/// Says whether `score` beats the best of the baselines. `None` if no baseline has a score on `metric`.
+fn baseline_verdict(metric: Metric, score: f64, baselines: &[(&str, &Scores)]) -> Option<Span<'static>> {
+    let baseline_scores = baselines.iter().filter_map(|&(name, scores)| Some((name, score_of(scores, metric)??)));
+    let sign = if metric.higher_is_better() { 1.0 } else { -1.0 };
+    let (name, best_baseline_score) =
+        baseline_scores.max_by(|(_, one), (_, other)| (sign * one).total_cmp(&(sign * other)))?;
+    Some(match sign * (score - best_baseline_score) > 0.0 {
+        true => theme::coloured(format!("   ✓ beats {name}"), theme::GREEN),
+        false => Span::styled(format!("   ! no better than {name}"), theme::WARNING),
+    })
+}
+
+pub fn draw(buffer: &mut Buffer, area: Rect, record: &Record) {
+    let (main_heading, model_scores) = main_scores(record);
+    let baselines = summary::baselines(record);
     let split = record.split_text().map(|split| format!(" ({split})")).unwrap_or_default();
-    let inside = theme::draw_panel(buffer, area, "Final scores", &format!("{detail}{split}"));
-    let train = Some(("train", &record.metrics.train)).filter(|_| main_set_name == "valid");
-    // The column headed "latest" has the out-of-time scores.
-    let columns = train
+    let inside = theme::draw_panel(buffer, area, "Final scores", &format!("{}{split}", scored_rows_text(record)));
+    let separate_train_column = has_validation_scores(record).then_some(("train", &record.metrics.train));
+    // The column headed "latest" has the out-of-time scores, from training on earlier rows and scoring the latest ones.
+    let columns = separate_train_column
         .into_iter()
-        .chain([(main_set_name, model_scores), ("test", &record.metrics.test), ("latest", &record.metrics.out_of_time)])
+        .chain([(main_heading, model_scores), ("test", &record.metrics.test), ("latest", &record.metrics.out_of_time)])
         .chain(baselines.iter().copied());
     let columns: Vec<_> = columns
         .filter(|(_, scores)| model_scores.0.iter().any(|&(metric, _)| score_of(scores, metric).is_some()))
@@ -70,19 +91,13 @@ pub fn draw(buffer: &mut Buffer, area: Rect, record: &Record) {
     let mut rows = RowWriter::new(buffer, inside);
     let headings: String = columns.iter().map(|(heading, _)| text::align_right(heading, CELL_WIDTH)).collect();
     rows.line(muted(text::align_left("metric", NAME_WIDTH) + &headings));
-    for &(metric, value) in &model_scores.0 {
+    for &(metric, score) in &model_scores.0 {
         let mut line = Line::from(text::align_left(&metric.name(), NAME_WIDTH));
         line.extend(columns.iter().map(|&(name, scores)| {
             let cell = text::align_right(&score_of(scores, metric).map(score_text).unwrap_or_default(), CELL_WIDTH);
-            if name == main_set_name { strong(cell) } else { Span::raw(cell) }
+            if name == main_heading { strong(cell) } else { Span::raw(cell) }
         }));
-        let baseline_scores = baselines.iter().filter_map(|&(name, scores)| Some((name, score_of(scores, metric)??)));
-        let sign = if metric.higher_is_better() { 1.0 } else { -1.0 };
-        let best_baseline = baseline_scores.max_by(|(_, one), (_, other)| (sign * one).total_cmp(&(sign * other)));
-        line.extend(value.zip(best_baseline).map(|(value, (name, baseline))| match sign * (value - baseline) > 0.0 {
-            true => theme::coloured(format!("   ✓ beats {name}"), theme::GREEN),
-            false => Span::styled(format!("   ! no better than {name}"), theme::WARNING),
-        }));
+        line.extend(score.and_then(|score| baseline_verdict(metric, score, &baselines)));
         rows.line(line);
     }
     if let Some(comparison) = defaults_comparison_text(record) {
@@ -117,10 +132,12 @@ pub fn draw_commands(buffer: &mut Buffer, area: Rect, record: &Record, non_defau
         ],
     };
     let mut rows = RowWriter::new(buffer, inside);
+    // A command and its purpose take 2 lines. A blank line separates the commands if there is room.
+    let height_with_gaps = 3 * commands.len() - 1;
+    let gap_height = if usize::from(inside.height) >= height_with_gaps { 1 } else { 0 };
     for (purpose, command, arguments) in commands {
         rows.line(*purpose);
         rows.line(Span::styled(format!("  hothouse {command} {} {arguments}", record.id), theme::ACCENT));
-        // Leave a blank line between commands if there is room. With it, each command but the last takes 3 lines.
-        rows.take_rows(u16::from(usize::from(inside.height) >= 3 * commands.len() - 1));
+        rows.take_rows(gap_height);
     }
 }

@@ -9,7 +9,7 @@ use ratatui::text::{Line, Span};
 
 use crate::runs::{RunDifference, summary};
 use crate::support::units;
-use crate::workbench::screens::live::state::DataSplit;
+use crate::workbench::screens::live::state::{DataSplit, RunView};
 use crate::workbench::screens::runs::compare::CompareState;
 use crate::workbench::shell::app::Click;
 use crate::workbench::widgets::curves::{self, Baseline, Curve};
@@ -42,13 +42,13 @@ pub fn draw(
     text::limit_lines(&mut warnings, usize::from(area.height) / 10, text::SHOW_WARNINGS_KEY, area.width - 2);
     let mut verdicts = verdict_lines(compare, area.width - 2);
     text::limit_lines(&mut verdicts, usize::from(area.height) / 7, text::SHOW_WARNINGS_KEY, area.width - 2);
-    warnings.splice(..0, verdicts);
+    let top_lines = [verdicts, warnings].concat();
     let table_rows = table_rows(compare);
     // The panel's borders and the heading take 3 lines.
     let table_height = (table_rows.len() as u16 + 3).min(area.height * 9 / 20);
-    let heights = [Constraint::Length(warnings.len() as u16), Constraint::Fill(1), Constraint::Length(table_height)];
+    let heights = [Constraint::Length(top_lines.len() as u16), Constraint::Fill(1), Constraint::Length(table_height)];
     let [top, chart, table] = area.layout(&Layout::vertical(heights));
-    RowWriter::new(buffer, top.inner(Margin::new(1, 0))).lines(warnings);
+    RowWriter::new(buffer, top.inner(Margin::new(1, 0))).lines(top_lines);
     draw_chart(buffer, chart, compare, has_colour, zones);
     draw_table(buffer, table, compare, &table_rows, zones)
 }
@@ -75,6 +75,7 @@ fn difference_rows(compare: &CompareState) -> Vec<TableRow> {
         let cells = std::iter::once(String::new()).chain(cells).collect();
         TableRow { name: name.to_owned(), style: theme::MUTED, cells, best_runs: Vec::new() }
     };
+    // `valid` is the difference on the validation rows, or `None` if the two runs cannot be compared.
     let mut table_rows = vec![
         table_row("against A", |run_difference| {
             Some(run_difference.valid.map_or("not ranked", |difference| difference.verdict.name()).to_owned())
@@ -109,13 +110,12 @@ fn draw_chart(buffer: &mut Buffer, area: Rect, compare: &CompareState, has_colou
     let title = format!("{split_name} {}", metric.name());
     // Only the curves that can be compared with the focused run's are drawn.
     let is_comparable = |index: usize| compare.comparison.are_comparable(index, compare.focused_run, metric);
-    // The curves that a tuned run records are those of its first trial, not of its final ensemble.
+    // A run that tunes its hyperparameters records the curves of its untuned settings, which would misrepresent it.
     let is_drawn = |index: usize| is_comparable(index) && !compare.runs[index].record.has_untuned_curves();
-    let detail = curves::title_details(viewport, Some(metric), None, area.width.saturating_sub(title.len() as u16 + 7));
+    let max_detail_width = area.width.saturating_sub(title.len() as u16 + 7);
+    let detail = curves::title_details(viewport, Some(metric), /* extra_detail */ None, max_detail_width);
     let inside = theme::draw_panel(buffer, area, &title, &detail);
-    let metric_position = |run: &crate::workbench::screens::live::state::RunView| {
-        run.metrics().iter().position(|run_metric| *run_metric == metric)
-    };
+    let metric_position = |run: &RunView| run.metrics().iter().position(|run_metric| *run_metric == metric);
     let run_curves = compare.runs.iter().enumerate().map(|(index, run)| Curve {
         points: metric_position(run)
             .filter(|_| is_drawn(index))
@@ -128,16 +128,18 @@ fn draw_chart(buffer: &mut Buffer, area: Rect, compare: &CompareState, has_colou
     });
     let run_curves: Vec<_> = run_curves.collect();
     let focused_run = &compare.runs[compare.focused_run];
+    // `ready_report` is sent once the run's data is prepared. It has the baseline's validation score on each metric.
     let baseline_score =
         metric_position(focused_run).and_then(|position| *focused_run.ready_report.as_ref()?.baseline.get(position)?);
-    let name = summary::baseline_name(&focused_run.record, metric);
+    let baseline_name = summary::baseline_name(&focused_run.record, metric);
     let baseline = baseline_score.filter(|_| data_split == DataSplit::Valid).map(|value| Baseline {
-        name,
+        name: baseline_name,
         line_symbol: "┄",
         colour: theme::GREY,
         value,
     });
 
+    // The legend has each curve's score at the cursor. With no cursor, it has the best score, or else the last one.
     let legend_entries = run_curves.iter().enumerate().map(|(index, curve)| {
         let point = if viewport.cursor.is_some() {
             viewport.point_at_cursor(&curve.points)
@@ -156,8 +158,9 @@ fn draw_chart(buffer: &mut Buffer, area: Rect, compare: &CompareState, has_colou
             strong(text::align_left(&value_text, 7.max(value_text.len()))),
         ]
     });
-    let baseline_entry =
-        baseline.iter().map(|baseline| vec![muted(format!("┄ {name} {}", units::significant_digits(baseline.value)))]);
+    let baseline_entry = baseline
+        .iter()
+        .map(|baseline| vec![muted(format!("┄ {baseline_name} {}", units::significant_digits(baseline.value)))]);
     let mut rows = RowWriter::new(buffer, inside);
     rows.lines(
         text::flow_into_lines(legend_entries.chain(baseline_entry), "  ", inside.width)
@@ -178,30 +181,40 @@ fn draw_chart(buffer: &mut Buffer, area: Rect, compare: &CompareState, has_colou
     ));
 }
 
-/// The table's rows, in this order: each run's score on its first metric (with the verdicts and the data split), the
-/// settings that differ, the runs' time and memory, and then the rest.
+/// The table's rows, in this order:
+///
+/// 1. The *primary* rows: each run's score on its first metric, the validation split, and the out-of-time score. The
+///    verdicts follow the first of these rows.
+/// 2. The settings that differ.
+/// 3. The costs: training time, memory and rounds.
+/// 4. The other scores, and then the remaining results.
 fn table_rows(compare: &CompareState) -> Vec<TableRow> {
+    // The runs' names are already in the heading.
     let results = compare.comparison.result_rows().into_iter().filter(|row| row.label != "name");
-    let mut table_rows: Vec<_> = results
-        .map(|row| TableRow { name: row.label, style: theme::MUTED, cells: row.cells, best_runs: row.best_columns })
-        .collect();
-    let scores = compare.comparison.score_rows();
-    let is_score = |table_row: &TableRow| scores.iter().any(|row| row.label == table_row.name);
-    let is_first_score = |table_row: &TableRow| {
-        let first_score_of = |run: usize| scores.iter().find(|row| row.values[run].is_some());
-        (0..compare.runs.len()).filter_map(first_score_of).any(|row| row.label == table_row.name)
-    };
-    // The rows for the data split and the out-of-time score (labelled `latest …`) stay beside the validation score.
-    let out_of_time_label = scores.iter().find(|row| row.label.starts_with("latest ")).map(|row| row.label.as_str());
-    let is_primary = |table_row: &TableRow| {
-        is_first_score(table_row) || table_row.name == "split" || Some(table_row.name.as_str()) == out_of_time_label
-    };
-    table_rows.sort_by_key(|table_row| (!is_primary(table_row), !is_score(table_row)));
-    let mut other_rows = table_rows.split_off(table_rows.iter().filter(|table_row| is_primary(table_row)).count());
-    other_rows
-        .sort_by_key(|table_row| !matches!(table_row.name.as_str(), "training time" | "peak memory" | "rounds kept"));
-    let after_first_score_row = table_rows.len().min(1);
-    table_rows.splice(after_first_score_row..after_first_score_row, difference_rows(compare));
+    let results = results.map(|row| TableRow {
+        name: row.label,
+        style: theme::MUTED,
+        cells: row.cells,
+        best_runs: row.best_columns,
+    });
+    let score_rows = compare.comparison.score_rows();
+    let first_score_row_of = |run_index: usize| score_rows.iter().find(|row| row.values[run_index].is_some());
+    // The out-of-time score comes from training on earlier rows and scoring the latest ones.
+    let out_of_time_row = score_rows.iter().find(|row| row.label.starts_with("latest "));
+    let primary_score_rows = (0..compare.runs.len()).filter_map(first_score_row_of).chain(out_of_time_row);
+    let primary_names: Vec<_> = primary_score_rows.map(|row| row.label.as_str()).chain(["split"]).collect();
+    let is_score = |table_row: &TableRow| score_rows.iter().any(|row| row.label == table_row.name);
+    let is_cost =
+        |table_row: &TableRow| matches!(table_row.name.as_str(), "training time" | "peak memory" | "rounds kept");
+
+    let (mut primary_rows, mut other_rows): (Vec<_>, Vec<_>) =
+        results.partition(|table_row| primary_names.contains(&table_row.name.as_str()));
+    primary_rows.sort_by_key(|table_row| !is_score(table_row));
+    other_rows.sort_by_key(|table_row| (!is_cost(table_row), !is_score(table_row)));
+
+    let mut table_rows = primary_rows;
+    let after_first_row = table_rows.len().min(1);
+    table_rows.splice(after_first_row..after_first_row, difference_rows(compare));
     table_rows.extend(compare.comparison.differing_settings.iter().map(|setting| TableRow {
         name: setting.key.to_owned(),
         style: theme::UNSTYLED.fg(theme::PURPLE),
@@ -224,7 +237,9 @@ pub fn differences_lines(compare: &CompareState, width: u16) -> Vec<Line<'static
             lines.extend(text::wrap_with_label(&label, run_colour(index).into(), 9, value, width));
         }
     }
-    lines.extend(lines.is_empty().then(|| "These runs have the same data, split and settings.".into()));
+    if lines.is_empty() {
+        lines.push("These runs have the same data, split and settings.".into());
+    }
     lines
 }
 
@@ -238,8 +253,9 @@ fn draw_table(
 ) -> usize {
     let (inner_width, run_count) = (usize::from(area.width) - 4, compare.runs.len());
     let name_width = text::max_width(table_rows.iter().map(|table_row| &table_row.name)).min(inner_width / 2) + 2;
-    let width = ((inner_width - name_width) / run_count).clamp(MIN_CELL_WIDTH, MAX_CELL_WIDTH);
-    let visible_runs = text::visible_range(compare.focused_run, run_count, ((inner_width - name_width) / width) as u16);
+    let cell_width = ((inner_width - name_width) / run_count).clamp(MIN_CELL_WIDTH, MAX_CELL_WIDTH);
+    let visible_runs =
+        text::visible_range(compare.focused_run, run_count, ((inner_width - name_width) / cell_width) as u16);
     let differing_count = compare.comparison.differing_settings.len();
     let mut detail = match differing_count {
         _ if compare.comparison.configs.is_empty() => "reading their settings…".to_owned(),
@@ -255,10 +271,10 @@ fn draw_table(
     for index in visible_runs.clone() {
         let (run, style) = (&compare.runs[index].record, theme::STRONG.fg(run_colour(index)));
         zones.add(
-            Rect { x: inside.x + heading.width() as u16, width: width as u16, ..inside },
+            Rect { x: inside.x + heading.width() as u16, width: cell_width as u16, ..inside },
             Click::ComparedRun(index),
         );
-        let name = text::align_left(&format!("{} {} {}", run_letter(index), run.id, run.name), width - 1);
+        let name = text::align_left(&format!("{} {} {}", run_letter(index), run.id, run.name), cell_width - 1);
         heading.extend([
             Span::styled(name, if index == compare.focused_run { style.reversed() } else { style }),
             " ".into(),
@@ -282,8 +298,8 @@ fn draw_table(
             let truncate = if cell.starts_with('/') { text::truncate_start } else { text::truncate };
             // Mark the best value, unless every run ties for it.
             match table_row.best_runs.contains(&index) && table_row.best_runs.len() < run_count {
-                true => Span::styled(text::align_left(&format!("{cell} ◆"), width), theme::ACCENT),
-                false => text::align_left(&truncate(cell, width - 1), width).into(),
+                true => Span::styled(text::align_left(&format!("{cell} ◆"), cell_width), theme::ACCENT),
+                false => text::align_left(&truncate(cell, cell_width - 1), cell_width).into(),
             }
         }));
         rows.line(line);

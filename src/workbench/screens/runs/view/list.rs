@@ -1,4 +1,7 @@
-//! Draws the table of runs and sweeps.
+//! Draws the table of runs and hyperparameter sweeps. A sweep's row shows the results of its best trial.
+//!
+//! The "changes" column shows how a run's settings differ from those of its *parent*: the run that it trains again (by
+//! replay or refit), or else the previous run on the same data.
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
@@ -16,6 +19,9 @@ use crate::workbench::widgets::text;
 use crate::workbench::widgets::theme::{self, muted};
 use crate::workbench::widgets::zones::ClickZones;
 
+/// A table is narrow below this width.
+const MIN_WIDE_TABLE_WIDTH: u16 = 110;
+
 pub fn draw(buffer: &mut Buffer, inside: Rect, state: &State, zones: &mut ClickZones) {
     let runs = &state.runs;
     let rows: Vec<_> = runs.shown_rows().collect();
@@ -29,10 +35,7 @@ pub fn draw(buffer: &mut Buffer, inside: Rect, state: &State, zones: &mut ClickZ
         None => Line::default(),
     };
     let rounds = |index: usize| match rows[index] {
-        RunRow::Sweep(sweep) => {
-            let (_, trials_ended_text) = sweep::progress(sweep, runs);
-            trials_ended_text
-        }
+        RunRow::Sweep(sweep) => sweep::ended_trials_text(sweep, runs),
         row => cell_if_trained(row, |run| units::count(run.rounds_to_show().into())),
     };
     let started = |index: usize| {
@@ -43,14 +46,15 @@ pub fn draw(buffer: &mut Buffer, inside: Rect, state: &State, zones: &mut ClickZ
             None => String::new(),
         }
     };
-    // The changes column shows how each run's settings differ from those of its parent (the run that it replays or
-    // refits, or else the previous run on the same data). Each entry of `setting_changes` is the parent's id, a space,
-    // and the changes. A narrow list with that column is crowded, and shortens each status to its symbol.
+    let is_narrow = inside.width < MIN_WIDE_TABLE_WIDTH;
+    // This width includes the parent's id, which comes before the changes.
     let changes_width = text::max_width(runs.setting_changes.values());
-    let is_crowded = changes_width > 0 && inside.width < 110;
+    let has_changes_column = changes_width > 0;
+    // To make room for the changes, a compact table shows only the symbol of each status, and no parent's id.
+    let is_compact = has_changes_column && is_narrow;
     let status_cell = |index: usize| {
         let mut badge = status_badge(rows[index]);
-        if is_crowded {
+        if is_compact {
             badge.content = badge.content.chars().take(1).collect::<String>().into();
         }
         let mut line = Line::from(badge);
@@ -58,32 +62,31 @@ pub fn draw(buffer: &mut Buffer, inside: Rect, state: &State, zones: &mut ClickZ
         line
     };
     let note = |index: usize| muted(rows[index].record().and_then(|run| run.note.clone()).unwrap_or_default());
-    let data = |index: usize| run_cell(index, |run| Some(crate::data::table_name(run.data.as_ref())));
-    // A narrow list shows the data and the name in one column, since a run is named after its data by default.
-    let data_and_name = |index: usize| {
-        let (data, mut line) = (data(index), name_with_tags(rows[index]));
+    let data_name = |index: usize| run_cell(index, |run| Some(crate::data::table_name(run.data.as_ref())));
+    // A narrow table shows the data's name and the run's name in one column, since a run is named after its data by
+    // default.
+    let data_and_run_name = |index: usize| {
+        let (data, mut line) = (data_name(index), name_with_tags(rows[index]));
         if !data.is_empty() && !rows[index].name().contains(&data) {
             line.spans.insert(0, muted(format!("{} ", text::truncate(&data, 9))));
         }
         line
     };
     let changes = |index: usize| {
-        let (parent, changes) =
-            runs.setting_changes.get(rows[index].id()).and_then(|entry| entry.split_once(' ')).unwrap_or_default();
-        let parent = if is_crowded || parent.is_empty() { String::new() } else { format!("{parent} ") };
+        let (parent_id, changes) = runs.parent_id_and_changes(rows[index].id()).unwrap_or_default();
+        let parent = if is_compact || parent_id.is_empty() { String::new() } else { format!("{parent_id} ") };
         vec![muted(parent), theme::coloured(changes, theme::PURPLE)]
     };
-    let is_narrow = inside.width < 110;
-    // The two numbers in `Column::new` are the minimum width and the drop priority. When the table is too narrow, the
-    // column with the highest priority is hidden first.
+    // The two numbers in `DisplayColumn::new` are the minimum width and the drop priority. When the table is too
+    // narrow, the column with the highest drop priority is hidden first.
     let mut columns = vec![
         id_column(runs, &rows),
         match is_narrow {
-            true => DisplayColumn::new("data, name", 16, 0, data_and_name).with_max_width(20),
+            true => DisplayColumn::new("data, name", 16, 0, data_and_run_name).with_max_width(20),
             false => DisplayColumn::new("name", 20, 0, |index| name_with_tags(rows[index])).with_max_width(28),
         },
         DisplayColumn::new("kind", 9, 5, |index| run_cell(index, |run| Some(run.kind.name().to_owned()))),
-        if is_crowded {
+        if is_compact {
             DisplayColumn::new("", if runs.queue.is_empty() { 1 } else { 3 }, 0, status_cell)
         } else {
             DisplayColumn::new("status", 11, 0, status_cell)
@@ -101,41 +104,44 @@ pub fn draw(buffer: &mut Buffer, inside: Rect, state: &State, zones: &mut ClickZ
     ];
     let split = |index: usize| run_cell(index, |run| Some(run.split.as_ref()?.short_name().to_owned()));
     let out_of_time = |index: usize| run_cell(index, |run| run.primary_out_of_time_score().map(summary::score_text));
-    // The split and the out-of-time score (headed "latest") are shown only if some run has one. Their drop priority is
-    // 1 where space is short, and otherwise 0.
+    // Two optional columns are shown only if some run has a value for them: the method of the validation split, and the
+    // out-of-time score. That score comes from training on earlier rows, and is headed "latest" for the rows it scores.
+    let optional_drop_priority =
+        |min_table_width: u16| if inside.width < min_table_width || is_compact { 1 } else { 0 };
     let after_score = columns.iter().position(|column| column.heading == "score").map_or(0, |position| position + 1);
     if (0..rows.len()).any(|index| !out_of_time(index).is_empty()) {
         columns.insert(
             after_score,
-            DisplayColumn::new("latest", 8, u8::from(inside.width < 76 || is_crowded), out_of_time).right_aligned(),
+            DisplayColumn::new("latest", 8, optional_drop_priority(76), out_of_time).right_aligned(),
         );
     }
     let split_width = text::max_width((0..rows.len()).map(split));
     if split_width > 0 {
-        columns.insert(
-            after_score,
-            DisplayColumn::new("split", split_width.max(5), u8::from(inside.width < 66 || is_crowded), split),
-        );
+        columns.insert(after_score, DisplayColumn::new("split", split_width.max(5), optional_drop_priority(66), split));
     }
-    if changes_width > 0 {
+    if has_changes_column {
         let position = columns.iter().position(|column| column.heading == "rounds").unwrap_or(0);
-        let extra_column_count =
+        let optional_column_count =
             columns.iter().filter(|column| matches!(column.heading.as_str(), "split" | "latest")).count();
-        // In a narrow list, the changes column is narrower for each of "split" and "latest" that is shown.
-        let min_width = if is_narrow { [24, 16, 7][extra_column_count] } else { 24 };
-        // A crowded list leaves out the parent's id and the space after it, which take 5 cells.
-        let content_width = if is_crowded { changes_width.saturating_sub(5) } else { changes_width };
+        // The most width that the changes may take before other columns are hidden to make room for them.
+        let max_reserved_width = match optional_column_count {
+            1 if is_narrow => 16,
+            2 if is_narrow => 7,
+            _ => 24,
+        };
+        let parent_id_width = "0001 ".len();
+        let content_width = if is_compact { changes_width.saturating_sub(parent_id_width) } else { changes_width };
         columns.insert(
             position,
-            DisplayColumn::new("changes", content_width.clamp(7, min_width), 0, changes)
+            DisplayColumn::new("changes", content_width.clamp(7, max_reserved_width), 0, changes)
                 .with_max_width(content_width.min(60)),
         );
     }
     if !is_narrow {
         // After the id and the name.
-        columns.insert(2, DisplayColumn::new("data", 14, 0, data));
+        columns.insert(2, DisplayColumn::new("data", 14, 0, data_name));
     }
-    // Avoid hiding the column that the list is sorted by, unless that is the default one.
+    // Avoid hiding the column that the list is sorted by, unless it is "started", which is the default order.
     let sort_heading = runs.order.key.heading();
     columns
         .iter_mut()

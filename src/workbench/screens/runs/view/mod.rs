@@ -32,11 +32,13 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut ClickZon
         return text::draw_centred_message(buffer, inside, message);
     }
     let has_filter = runs.is_typing_filter || !runs.filter.text().is_empty();
-    // The details panel gets a third of the height, up to 16 lines. If the list is short, it grows into the unused
-    // space, up to 28 lines.
-    let listed_count = if has_filter { runs.rows.len() } else { runs.shown_rows().len() };
-    let details_height =
-        (area.height / 3).min(16).max(usize::from(area.height).saturating_sub(listed_count.max(5) + 4).min(28) as u16);
+    // With a filter, room is kept for every row, so that the layout does not change as the user types.
+    let list_row_count = if has_filter { runs.rows.len() } else { runs.shown_rows().len() };
+    let wanted_list_height = list_row_count.max(5) + 4;
+    // The details panel gets a third of the height, up to 16 lines. If the list is short, the panel grows into the
+    // unused space, up to 28 lines.
+    let unused_height = usize::from(area.height).saturating_sub(wanted_list_height);
+    let details_height = (area.height / 3).min(16).max(unused_height.min(28) as u16);
     let heights = [Constraint::Length(has_filter.into()), Constraint::Fill(1), Constraint::Length(details_height)];
     let [filter_area, list, details_area] = area.layout(&Layout::vertical(heights));
     let mut line = Line::from(" ");
@@ -57,13 +59,13 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut ClickZon
 
 /// The counts and the sort order, for the title of the list.
 fn list_summary(runs: &RunsState) -> String {
-    let counted = |count: usize, label| (count > 0).then(|| format!("{} {label}", units::count(count as u64)));
+    let count_if_nonzero = |count: usize, label| (count > 0).then(|| format!("{} {label}", units::count(count as u64)));
     let shown_count = units::count(runs.shown_rows().len() as u64);
     let items = [
         Some(if runs.filter.text().is_empty() { shown_count } else { format!("{shown_count} found") }),
-        counted(runs.queued_or_running_rows().count().saturating_sub(runs.queue.len()), "running"),
-        counted(runs.queue.len(), "waiting"),
-        counted(runs.selected_ids.len(), "selected"),
+        count_if_nonzero(runs.queued_or_running_rows().count().saturating_sub(runs.queue.len()), "running"),
+        count_if_nonzero(runs.queue.len(), "waiting"),
+        count_if_nonzero(runs.selected_ids.len(), "selected"),
         Some(runs.order.description().to_owned()),
     ];
     items.into_iter().flatten().collect::<Vec<_>>().join(" · ")
@@ -78,16 +80,17 @@ fn draw_details(buffer: &mut Buffer, area: Rect, runs: &RunsState, row: &RunRow)
         RunRow::Damaged(_, error) => text::wrap(&format!("✗ {error}"), inside.width, theme::FAILURE),
     };
     lines.retain(|line| line.width() > 0);
-    // The parent is the run that this one replays or refits, or else the previous run on the same data.
-    if let Some((parent, changes)) =
-        runs.setting_changes.get(row.id()).and_then(|parent_and_changes| parent_and_changes.split_once(' '))
-    {
-        lines.splice(
-            ..0,
-            text::wrap_with_label(&format!("from {parent}"), theme::MUTED, 10, changes, inside.width)
-                .into_iter()
-                .take(2),
+    // A run's parent is the run that it trains again (by replay or refit), or else the previous run on the same data.
+    if let Some((parent_id, changes)) = runs.parent_id_and_changes(row.id()) {
+        let mut change_lines = text::wrap_with_label(
+            &format!("from {parent_id}"),
+            theme::MUTED,
+            /* indent */ 10,
+            changes,
+            inside.width,
         );
+        change_lines.truncate(2);
+        lines = [change_lines, lines].concat();
     }
     if row.record().is_some() && lines.len() > inside.height.into() {
         theme::draw_footnote(buffer, inside, "I for more");
@@ -101,7 +104,7 @@ fn id_column<'a>(runs: &'a RunsState, rows: &'a [&'a RunRow]) -> DisplayColumn<'
     DisplayColumn::new(
         "  id",
         width,
-        /* drop priority */ 0,
+        /* drop_priority */ 0,
         move |index| match runs.selected_ids.iter().any(|id| id == rows[index].id()) {
             true => Span::styled(format!("▸ {}", rows[index].id()), theme::ACCENT),
             false => muted(format!("  {}", rows[index].id())),

@@ -28,8 +28,8 @@ pub fn draw(buffer: &mut Buffer, area: Rect, runs: &RunsState, zones: &mut Click
     let position_cell = |index: usize| {
         strong(runs.queue_position(rows[index].id()).map(|position| position.to_string()).unwrap_or_default())
     };
-    // The two numbers in `Column::new` are the minimum width and the drop priority. When the table is too narrow, the
-    // column with the highest priority is hidden first.
+    // The two numbers in `DisplayColumn::new` are the minimum width and the drop priority. When the table is too
+    // narrow, the column with the highest drop priority is hidden first.
     let columns = vec![
         DisplayColumn::new("next", 4, 0, position_cell).right_aligned(),
         DisplayColumn::new("id", 5, 0, |index| muted(rows[index].id())),
@@ -45,28 +45,26 @@ pub fn draw(buffer: &mut Buffer, area: Rect, runs: &RunsState, zones: &mut Click
 
 /// A progress bar for a run or sweep that is training, or the reason why it is still waiting.
 fn progress_cell(row: &RunRow, runs: &RunsState) -> Line<'static> {
-    let ((fraction, progress_text), device, wait_reason) = match row {
+    let (fraction, progress_text, device, wait_reason) = match row {
         RunRow::Run(run) => {
-            // Such as `120/500`, or just `120` if there is no limit to show.
-            let progress_text = Vec::from_iter(
-                std::iter::once(run.rounds).chain(run.round_limit()).map(|rounds| units::count(rounds.into())),
-            )
-            .join("/");
-            (
-                (f64::from(run.rounds) / f64::from(run.max_rounds), progress_text),
-                run.device.as_ref(),
-                run.wait_reason.as_ref(),
-            )
+            let fraction = f64::from(run.rounds) / f64::from(run.max_rounds);
+            let rounds_text = units::count(run.rounds.into());
+            let progress_text = match run.round_limit() {
+                Some(limit) => format!("{rounds_text}/{}", units::count(limit.into())),
+                // Only early stopping is meant to end the run.
+                None => rounds_text,
+            };
+            (fraction, progress_text, run.device.as_ref(), run.wait_reason.as_ref())
         }
-        // `sweep.waiting` is the reason why the sweep is queued.
-        RunRow::Sweep(sweep) => (
-            sweep::progress(sweep, runs),
-            runs.trials(sweep).find_map(|trial| trial.device.as_ref()),
-            sweep.waiting.as_ref(),
-        ),
+        RunRow::Sweep(sweep) => {
+            let device = runs.trials(sweep).find_map(|trial| trial.device.as_ref());
+            let wait_reason = sweep.waiting.as_ref();
+            (sweep::ended_fraction(sweep, runs), sweep::ended_trials_text(sweep, runs), device, wait_reason)
+        }
         RunRow::Damaged(..) => return Line::default(),
     };
-    if runs.queue_position(row.id()).is_some() {
+    let is_waiting = runs.queue_position(row.id()).is_some();
+    if is_waiting {
         return wait_reason.cloned().unwrap_or_default().into();
     }
     let mut line = Line::from(bars::gauge(fraction, 10, theme::BLUE).to_vec());

@@ -1,6 +1,6 @@
 //! Draws a sweep (a hyperparameter search): its leaderboard, which lists its trials best first, and a plot of the score
 //! against each swept setting. `sweep.axes` lists the swept settings, and `sweep.trials` is the planned number of
-//! trials.
+//! trials. A trial is *within noise* if its score is not significantly worse than the best trial's.
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout, Margin, Rect};
@@ -46,18 +46,20 @@ pub fn draw(buffer: &mut Buffer, area: Rect, runs: &RunsState, zones: &mut Click
     let plot_areas =
         rows.iter().flat_map(|row| Layout::horizontal(vec![Constraint::Fill(1); plot_columns]).split(*row).to_vec());
     let report = SearchReport::of_sweep(sweep, runs.shown_rows().filter_map(|row| row.record()));
-    // The user can rotate the plots, to bring into view those that do not fit.
+    // The plots are those of the swept settings, then the best score so far, and then the settings' importance. The
+    // user can scroll through them, wrapping around, to see those that do not fit.
+    let best_so_far_index = sweep.axes.len();
     for (plot_area, index) in plot_areas.zip((0..plot_count).cycle().skip(runs.first_sweep_plot_index).take(plot_count))
     {
         let has_hidden_plots = plot_count > plot_columns * usize::from(plot_rows);
         let detail = if has_hidden_plots { format!("{} of {plot_count}", index + 1) } else { String::new() };
         match (sweep.axes.get(index), &report) {
-            (Some(key), _) => {
-                let inside = theme::draw_panel(buffer, plot_area, short_key(key), &detail);
-                draw_setting_plot(buffer, inside, key, runs);
+            (Some(setting), _) => {
+                let inside = theme::draw_panel(buffer, plot_area, short_key(setting), &detail);
+                draw_setting_plot(buffer, inside, setting, runs);
             }
-            (None, Some(report)) if index == sweep.axes.len() => {
-                tuning::draw_best_so_far(buffer, plot_area, report, None)
+            (None, Some(report)) if index == best_so_far_index => {
+                tuning::draw_best_so_far(buffer, plot_area, report, /* planned_seconds */ None)
             }
             (None, Some(report)) => tuning::draw_importance(buffer, plot_area, report),
             (None, None) => {}
@@ -73,31 +75,41 @@ impl Sweep {
     }
 }
 
-/// The fraction of the sweep's trials that have ended, and the counts as text, such as `3/9`.
-pub fn progress(sweep: &Sweep, runs: &RunsState) -> (f64, String) {
-    let ended_count = runs.trials(sweep).filter(|trial| !trial.status.is_queued_or_running()).count();
-    (ended_count as f64 / f64::from(sweep.trials.max(1)), format!("{ended_count}/{}", sweep.trials))
+fn ended_trial_count(sweep: &Sweep, runs: &RunsState) -> usize {
+    runs.trials(sweep).filter(|trial| !trial.status.is_queued_or_running()).count()
+}
+
+/// The fraction of the sweep's planned trials that have ended.
+pub fn ended_fraction(sweep: &Sweep, runs: &RunsState) -> f64 {
+    ended_trial_count(sweep, runs) as f64 / f64::from(sweep.trials.max(1))
+}
+
+/// The numbers of ended and planned trials, such as `3/9`.
+pub fn ended_trials_text(sweep: &Sweep, runs: &RunsState) -> String {
+    format!("{}/{}", ended_trial_count(sweep, runs), sweep.trials)
 }
 
 pub fn details(sweep: &Sweep, runs: &RunsState, width: u16) -> Vec<Line<'static>> {
     let keys: Vec<_> = sweep.axes.iter().map(short_key).collect();
-    let (_, progress_text) = progress(sweep, runs);
+    let progress_text = ended_trials_text(sweep, runs);
     let trials = format!("{progress_text} ended, by {} search over {}", sweep.method.name(), keys.join(", "));
-    [text::wrap_with_label("trials", theme::MUTED, 10, &trials, width), status_lines(sweep, runs, width)].concat()
+    [text::wrap_with_label("trials", theme::MUTED, /* indent */ 10, &trials, width), status_lines(sweep, runs, width)]
+        .concat()
 }
 
-/// The leaderboard's width when no column is truncated: 70 cells for the fixed columns, plus a column for each setting.
+/// The leaderboard's width when no column is truncated. The fixed columns take 70 characters, and each swept setting
+/// adds a column.
 fn leaderboard_width(sweep: &Sweep) -> u16 {
-    (70 + sweep.axes.iter().map(|key| short_key(key).len().max(7) + 2).sum::<usize>()).min(1000) as u16
+    (70 + sweep.axes.iter().map(|setting| short_key(setting).len().max(7) + 2).sum::<usize>()).min(1000) as u16
 }
 
-fn short_key(swept: &SweptKey) -> &str {
-    swept.key.strip_prefix("model.").unwrap_or(&swept.key)
+fn short_key(setting: &SweptKey) -> &str {
+    setting.key.strip_prefix("model.").unwrap_or(&setting.key)
 }
 
 fn title_line(sweep: &Sweep, runs: &RunsState, width: u16) -> Line<'static> {
     let name = text::truncate(&sweep.name, usize::from(width) / 4);
-    let (fraction, progress_text) = progress(sweep, runs);
+    let progress_text = ended_trials_text(sweep, runs);
     let mut line = Line::from(vec![
         muted(format!("{} ", sweep.id)),
         strong(name),
@@ -106,7 +118,7 @@ fn title_line(sweep: &Sweep, runs: &RunsState, width: u16) -> Line<'static> {
     ]);
     line.push_span(" ");
     if sweep.status.is_queued_or_running() {
-        line.extend(bars::gauge(fraction, usize::from(width) / 6, theme::BLUE));
+        line.extend(bars::gauge(ended_fraction(sweep, runs), usize::from(width) / 6, theme::BLUE));
         line.push_span(" ");
     }
     line.push_span(format!("{progress_text} trials · {}", sweep.method.name()));
@@ -140,7 +152,7 @@ fn status_lines(sweep: &Sweep, runs: &RunsState, width: u16) -> Vec<Line<'static
         items
             .extend(sweep.default_score.map(|score| vec![muted("defaults "), units::significant_digits(score).into()]));
         items.extend(run.split_name().map(|split| vec![muted(split)]));
-        // The out-of-time score is shown as "latest".
+        // The out-of-time score, from training on earlier rows and scoring the latest ones, is labelled "latest".
         items.extend(
             run.primary_out_of_time_score().map(|score| vec!["latest ".into(), strong(summary::score_text(score))]),
         );
@@ -148,12 +160,12 @@ fn status_lines(sweep: &Sweep, runs: &RunsState, width: u16) -> Vec<Line<'static
             run.metrics.test.0.first().map(|&(_, score)| vec!["test ".into(), strong(summary::score_text(score))]),
         );
         items.extend(
-            sweep
-                .axes
-                .iter()
-                .map(|key| vec![muted(format!("{} ", short_key(key))), run.swept_value_text(&key.key).into()]),
+            sweep.axes.iter().map(|setting| {
+                vec![muted(format!("{} ", short_key(setting))), run.swept_value_text(&setting.key).into()]
+            }),
         );
         lines.extend(text::flow_into_lines(items, " · ", width).into_iter().next());
+        // `against_defaults` is the best trial's score minus `default_score`.
         lines.extend(sweep.against_defaults.map(|difference| {
             let verdict = format!("The best trial is {} the defaults: ", difference.verdict.with_preposition());
             Line::from(vec![strong(verdict), difference.interval_text().into()])
@@ -182,8 +194,8 @@ fn draw_leaderboard(buffer: &mut Buffer, area: Rect, sweep: &Sweep, runs: &RunsS
             _ => muted(score_text),
         }
     };
-    // The two numbers in `Column::new` are the minimum width and the drop priority. When the table is too narrow, the
-    // column with the highest priority is hidden first.
+    // The two numbers in `DisplayColumn::new` are the minimum width and the drop priority. When the table is too
+    // narrow, the column with the highest drop priority is hidden first.
     let mut columns = vec![
         DisplayColumn::new("#", rows.len().to_string().len(), 0, |index| {
             if is_ranked(index) { (index + 1).to_string() } else { String::new() }
@@ -194,6 +206,7 @@ fn draw_leaderboard(buffer: &mut Buffer, area: Rect, sweep: &Sweep, runs: &RunsS
     ];
     let rows = &rows;
     let differences = rows[0].record().map_or(&[][..], |best| runs.differences_from(best));
+    // The difference between a row's validation score and the best trial's.
     let difference_at = |index: usize| differences.iter().find(|difference| difference.run == rows[index].id())?.valid;
     if !differences.is_empty() {
         columns.push(DisplayColumn::new("against best", 12, 1, move |index| {
@@ -203,11 +216,13 @@ fn draw_leaderboard(buffer: &mut Buffer, area: Rect, sweep: &Sweep, runs: &RunsS
             theme::draw_footnote(buffer, inside, &difference.to_text());
         }
     }
-    columns.extend(sweep.axes.iter().map(|key| {
+    columns.extend(sweep.axes.iter().map(|setting| {
         let value =
-            move |index: usize| rows[index].record().map(|run| run.swept_value_text(&key.key)).unwrap_or_default();
+            move |index: usize| rows[index].record().map(|run| run.swept_value_text(&setting.key)).unwrap_or_default();
         let widest = text::max_width((0..rows.len()).map(value)).clamp(6, 24);
-        DisplayColumn::new(short_key(key), widest, 1, value).with_max_width(short_key(key).len()).right_aligned()
+        DisplayColumn::new(short_key(setting), widest, 1, value)
+            .with_max_width(short_key(setting).len())
+            .right_aligned()
     }));
     columns.extend([
         DisplayColumn::new("rounds", 6, 3, |index| cell_if_trained(rows[index], |run| units::count(run.rounds.into())))
@@ -218,59 +233,71 @@ fn draw_leaderboard(buffer: &mut Buffer, area: Rect, sweep: &Sweep, runs: &RunsS
     table::draw(buffer, inside, columns, (runs.cursor, rows.len()), zones);
 }
 
-/// Whether the trial's score is comparable with the best trial's.
+/// Whether the trial's score is of the same kind as the best trial's. For example, a score from one fold cannot be
+/// compared with a mean over all the folds. Only comparable trials get a rank.
 fn is_comparable_with_best(trial: &Record, runs: &RunsState) -> bool {
     runs.shown_rows().next().and_then(|row| row.record()).is_some_and(|best| trial.has_score_comparable_to(best))
 }
 
+/// A trial in the plot of one setting.
+struct PlottedTrial {
+    leaderboard_index: usize,
+    x: f64,
+    score: f64,
+}
+
 /// Plots one swept setting against the score. Every trial that is comparable with the best is a dot, the best is a
 /// diamond, and the one under the cursor is a ring.
-fn draw_setting_plot(buffer: &mut Buffer, area: Rect, key: &SweptKey, runs: &RunsState) {
+fn draw_setting_plot(buffer: &mut Buffer, area: Rect, setting: &SweptKey, runs: &RunsState) {
     let scored_trials = runs.shown_rows().enumerate().filter_map(|(index, row)| {
         let trial = row.record()?;
         let (_, score) = trial.primary_score()?;
         Some((index, trial, score?))
     });
     let scored_trials: Vec<_> = scored_trials.filter(|(_, trial, _)| is_comparable_with_best(trial, runs)).collect();
-    let numeric_value = |run: &Record| run.swept_values.get(&key.key)?.as_f64();
+    let numeric_value = |run: &Record| run.swept_values.get(&setting.key)?.as_f64();
     // If any of the setting's values is not a number, the values are plotted as categories at x = 1, 2 and so on.
     let mut categories: Vec<_> = match scored_trials.iter().all(|(_, trial, _)| numeric_value(trial).is_some()) {
         true => Vec::new(),
-        false => scored_trials.iter().map(|(_, trial, _)| trial.swept_value_text(&key.key)).collect(),
+        false => scored_trials.iter().map(|(_, trial, _)| trial.swept_value_text(&setting.key)).collect(),
     };
     categories.sort_unstable();
     categories.dedup();
-    let x_value = |run: &Record| match categories.binary_search(&run.swept_value_text(&key.key)) {
+    let x_value = |run: &Record| match categories.binary_search(&run.swept_value_text(&setting.key)) {
         Ok(position) => position as f64 + 1.0,
         Err(_) => numeric_value(run).unwrap_or(f64::NAN),
     };
-    // Each point is the trial's leaderboard row, and its (x, y).
-    let points: Vec<_> = scored_trials.iter().map(|&(index, run, score)| (index, (x_value(run), score))).collect();
-    let Some(y) = Axis::spanning(points.iter().map(|&(_, (_, y))| y), /* is_logarithmic */ false) else {
+    let points: Vec<_> = scored_trials
+        .iter()
+        .map(|&(leaderboard_index, trial, score)| PlottedTrial { leaderboard_index, x: x_value(trial), score })
+        .collect();
+    let Some(y_axis) = Axis::spanning(points.iter().map(|point| point.score), /* is_logarithmic */ false) else {
         return text::draw_centred_message(buffer, area, vec![muted("No trial has a score yet.").into()]);
     };
-    let is_log_scale = key.is_log_scale;
+    let is_log_scale = setting.is_log_scale;
     let category_axis_ends = [0.5, categories.len() as f64 + 0.5].into_iter().filter(|_| !categories.is_empty());
-    let Some(x) = Axis::spanning(points.iter().map(|&(_, (x, _))| x).chain(category_axis_ends), is_log_scale) else {
+    let Some(x_axis) = Axis::spanning(points.iter().map(|point| point.x).chain(category_axis_ends), is_log_scale)
+    else {
         return;
     };
-    let x = if points.iter().all(|&(_, (x, _))| x.fract() == 0.0) { x.with_integer_ticks() } else { x };
-    let Some(plot) = Plot::draw_axes(buffer, area, x, y, if is_log_scale { "log" } else { "" }) else { return };
+    let x_axis = if points.iter().all(|point| point.x.fract() == 0.0) { x_axis.with_integer_ticks() } else { x_axis };
+    let Some(plot) = Plot::draw_axes(buffer, area, x_axis, y_axis, if is_log_scale { "log" } else { "" }) else {
+        return;
+    };
     if !categories.is_empty() {
         let label_width = usize::from(plot.area.width) / categories.len();
         let names: String = categories
             .iter()
             .map(|category| format!("{:^label_width$}", text::truncate(category, label_width.saturating_sub(1))))
             .collect();
-        let row = Rect { y: area.bottom() - 1, height: 1, ..plot.area };
-        RowWriter::new(buffer, row).line(muted(text::align_left(&names, row.width.into())));
+        let x_labels_area = Rect { y: area.bottom() - 1, height: 1, ..plot.area };
+        RowWriter::new(buffer, x_labels_area).line(muted(text::align_left(&names, x_labels_area.width.into())));
     }
-    points.iter().for_each(|&(_, point)| plot.draw_symbol(buffer, point, "●", theme::BLUE));
-    let best_row = 0;
-    for (row, mark, style) in [(runs.cursor, "○", theme::WARNING.bold()), (best_row, "◆", theme::ACCENT)] {
-        points
-            .iter()
-            .filter(|&&(index, _)| index == row)
-            .for_each(|&(_, point)| plot.draw_symbol(buffer, point, mark, style));
+    points.iter().for_each(|point| plot.draw_symbol(buffer, (point.x, point.score), "●", theme::BLUE));
+    let best_index = 0;
+    for (index, mark, style) in [(runs.cursor, "○", theme::WARNING.bold()), (best_index, "◆", theme::ACCENT)] {
+        if let Some(point) = points.iter().find(|point| point.leaderboard_index == index) {
+            plot.draw_symbol(buffer, (point.x, point.score), mark, style);
+        }
     }
 }

@@ -28,7 +28,8 @@ pub fn draw(
     let width = usize::from(inside.width);
     let name_width = (max_width(classes).max("actual".len()) + 1).min(width / 5);
     let width_for_counts = width.saturating_sub(name_width + 2 * RATE_WIDTH);
-    let max_count = confusion.0.iter().flatten().copied().fold(0.0, f64::max);
+    let ConfusionMatrix(counts) = confusion;
+    let max_count = counts.iter().flatten().copied().fold(0.0, f64::max);
     // Fractional counts, which come from weighted rows, need wider columns.
     let min_count_width = format_weighted_count(max_count).len().max(if max_count.fract() == 0.0 { 3 } else { 6 }) + 1;
     let count_width = (max_width(classes) + 2).min(width_for_counts / classes.len()).max(min_count_width);
@@ -48,12 +49,12 @@ pub fn draw(
         headings.chain(["recall", "precision"].map(|name| text::align_right(name, RATE_WIDTH))).collect();
     rows.line(muted(table_cell("actual", name_width) + &headings));
     rows.lines_at_bottom(vec![misclassification_line(confusion, classes, cursor)]);
-    let visible_range = text::visible_range(cursor, classes.len(), rows.remaining.height);
-    theme::draw_scroll_indicator(rows.buffer, inside, &visible_range, classes.len());
-    zones.add_rows(rows.remaining, visible_range.clone());
-    for actual in visible_range {
+    let visible_rows = text::visible_range(cursor, classes.len(), rows.remaining.height);
+    theme::draw_scroll_indicator(rows.buffer, inside, &visible_rows, classes.len());
+    zones.add_rows(rows.remaining, visible_rows.clone());
+    for actual in visible_rows {
         let mut line = Line::from(table_cell(&classes[actual], name_width));
-        line.extend(visible_columns.clone().map(|predicted| match confusion.0[actual][predicted] {
+        line.extend(visible_columns.clone().map(|predicted| match counts[actual][predicted] {
             0.0 if predicted != actual => muted(text::align_right("·", count_width)),
             count => coloured(
                 text::align_right(&format_weighted_count(count), count_width),
@@ -68,10 +69,11 @@ pub fn draw(
 
 /// A sentence that lists the (up to three) wrong classes that are most often predicted for rows of class `actual`.
 fn misclassification_line(confusion: &ConfusionMatrix, classes: &[String], actual: usize) -> Line<'static> {
-    let (counts_by_prediction, name) = (&confusion.0[actual], &classes[actual]);
-    let mut other_classes: Vec<_> =
+    let ConfusionMatrix(counts) = confusion;
+    let (counts_by_prediction, name) = (&counts[actual], &classes[actual]);
+    let mut wrong_classes: Vec<_> =
         (0..counts_by_prediction.len()).filter(|&class| class != actual && counts_by_prediction[class] > 0.0).collect();
-    other_classes.sort_by(|&one, &other| counts_by_prediction[other].total_cmp(&counts_by_prediction[one]));
+    wrong_classes.sort_by(|&one, &other| counts_by_prediction[other].total_cmp(&counts_by_prediction[one]));
     let class_with_rate = |&class: &usize| {
         format!(
             "{} ({})",
@@ -79,10 +81,14 @@ fn misclassification_line(confusion: &ConfusionMatrix, classes: &[String], actua
             format_percent(counts_by_prediction[class] / counts_by_prediction.iter().sum::<f64>())
         )
     };
-    Line::from(match Vec::from_iter(other_classes.iter().take(3).map(class_with_rate)).join(", ") {
-        // Recall is undefined if no row belongs to the class.
-        _ if confusion.recall(actual).is_none() => format!("None of these rows is {name}."),
-        wrong_classes_text if wrong_classes_text.is_empty() => format!("{name} is never misclassified."),
-        wrong_classes_text => format!("{name} is misclassified as {wrong_classes_text}."),
+    let wrong_classes_text = Vec::from_iter(wrong_classes.iter().take(3).map(class_with_rate)).join(", ");
+    // Recall is undefined if no row belongs to the class.
+    let class_has_rows = confusion.recall(actual).is_some();
+    Line::from(if !class_has_rows {
+        format!("None of these rows is {name}.")
+    } else if wrong_classes.is_empty() {
+        format!("{name} is never misclassified.")
+    } else {
+        format!("{name} is misclassified as {wrong_classes_text}.")
     })
 }

@@ -1,7 +1,8 @@
 //! Draws a model's evaluation on its held-out rows or on another file: segments, lift, and drifted columns.
 //!
 //! A *segment* is the rows that share a value, or a range of values, of one column. A lift *band* is a quantile bin of
-//! the predictions. The evaluation may also compare the model with another run's on the same rows.
+//! the predictions. The evaluation may also compare the model with another run's on the same rows. A *verdict* then
+//! says whether this model's score is better, worse, or within noise of the other's.
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout, Margin, Rect};
@@ -22,8 +23,10 @@ use crate::workbench::widgets::zones::ClickZones;
 const MIN_PLOT_HEIGHT: u16 = 8;
 /// Categories have no order, so a plot of more than this many is only noise. The table then gets its space.
 const MAX_PLOTTED_CATEGORIES: usize = 20;
-/// The difference from another run's score is summed up by a verdict. This is the width of the longest, `within noise`.
-const VERDICT_WIDTH: usize = 12;
+/// The width of the longest verdict.
+const VERDICT_WIDTH: usize = "within noise".len();
+/// The number of lines that a table's heading and its panel's borders take.
+const TABLE_FRAME_HEIGHT: usize = 3;
 
 pub fn draw(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, zones: &mut ClickZones) {
     let title = view_name(analysis.view, analysis);
@@ -48,11 +51,11 @@ pub fn draw(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, zones: &mu
 /// Which rows were scored, their scores, and any warnings about the scores.
 fn overall_lines(evaluation: &TreeEvaluation, analysis: &TreeAnalysis, width: u16) -> Vec<Line<'static>> {
     let (overall, scored_count) = (&evaluation.overall, units::count(evaluation.rows.scored));
-    let rows = match analysis.evaluation_query.file.as_ref().and_then(|file| file.file_name()) {
+    let scored_rows_text = match analysis.evaluation_query.file.as_ref().and_then(|file| file.file_name()) {
         Some(file) => format!("{scored_count} rows of {}", text::truncate(&file.to_string_lossy(), 24)),
         None => format!("{scored_count} held-out rows"),
     };
-    let mut items = vec![vec![strong(rows)]];
+    let mut items = vec![vec![strong(scored_rows_text)]];
     for (metric, score) in &overall.metrics.0 {
         items.push(vec![muted(format!("{} ", metric.name())), summary::score_text(*score).into()]);
     }
@@ -75,7 +78,8 @@ fn overall_lines(evaluation: &TreeEvaluation, analysis: &TreeAnalysis, width: u1
                 theme::WARNING,
             ));
         }
-        // The Drift view lists every warning. Here, the warnings that change a score's meaning come first.
+        // Only two lines of warnings fit here, so those that change a score's meaning come first. The Drift view lists
+        // every warning.
         let mut warnings = Vec::from_iter(&evaluation.warnings);
         warnings.sort_by_key(|warning| !warning.kind.affects_scores());
         lines.extend(text::warning_lines(&warnings, width).into_iter().take(2));
@@ -106,8 +110,8 @@ fn draw_worst_segments(
         }
         rows.lines_at_bottom(text::wrap(&description, inside.width, theme::MUTED).into_iter().take(2).collect());
     }
-    let list_area = rows.remaining;
-    draw_table(buffer, Rect { height: list_area.height, ..inside }, &table, evaluation, cursor, zones);
+    let table_area = Rect { height: rows.remaining.height, ..inside };
+    draw_table(buffer, table_area, &table, evaluation, cursor, zones);
     if let Some(note) = difference_note(&table, cursor).or(evaluation.segment_search_note()) {
         theme::draw_footnote(buffer, inside, &note);
     }
@@ -123,11 +127,14 @@ fn draw_column_segments(
     let Some(table) = evaluation.segment_table() else { return };
     let means = evaluation.segments.iter().filter_map(|segment| segment.scores.means);
     let means = Vec::from_iter(means);
-    let is_category = |segment: &&SegmentScores| segment.range.is_none() && matches!(segment.value, Cell::Text(_));
-    let is_plottable = evaluation.segments.iter().filter(is_category).count() <= MAX_PLOTTED_CATEGORIES;
-    let plotted_means = if is_plottable && means.len() == table.rows.len() { &means[..] } else { &[] };
+    let is_category_level =
+        |segment: &&SegmentScores| segment.range.is_none() && matches!(segment.value, Cell::Text(_));
+    let has_few_categories = evaluation.segments.iter().filter(is_category_level).count() <= MAX_PLOTTED_CATEGORIES;
+    let every_segment_has_means = means.len() == table.rows.len();
+    let plotted_means = if has_few_categories && every_segment_has_means { &means[..] } else { &[] };
     let table_area = draw_means_plot(buffer, area, plotted_means, cursor, "segment");
-    let title = format!("By {}", text::truncate(&table.headers[0], 40));
+    let column_name = &table.headers[0];
+    let title = format!("By {}", text::truncate(column_name, 40));
     let inside = theme::draw_panel(buffer, table_area, &title, &units::counted(table.rows.len() as u64, "segment"));
     draw_table(buffer, inside, &table, evaluation, cursor, zones);
     if let Some(note) = difference_note(&table, cursor) {
@@ -142,29 +149,28 @@ fn draw_lift(buffer: &mut Buffer, area: Rect, evaluation: &TreeEvaluation, curso
     };
     let means = Vec::from_iter(lift.bands.iter().map(|band| band.means));
     // The table matters more than the plot, so the plot is drawn only if the whole table fits in half of the height.
-    // The table's heading and borders take 3 lines.
-    let has_room = usize::from(area.height) >= 2 * (means.len() + 3);
+    let has_room = usize::from(area.height) >= 2 * (means.len() + TABLE_FRAME_HEIGHT);
     let table_area = if has_room { draw_means_plot(buffer, area, &means, cursor, "band") } else { area };
     let gini = lift.gini.map(|gini| format!("Gini {}", units::significant_digits(gini)));
     let inside = theme::draw_panel(buffer, table_area, "Lift", &gini.unwrap_or_default());
     draw_table(buffer, inside, &table, evaluation, cursor, zones);
 }
 
-fn draw_drift(buffer: &mut Buffer, area: Rect, evaluation: &TreeEvaluation, cursor: usize) {
+fn draw_drift(buffer: &mut Buffer, area: Rect, evaluation: &TreeEvaluation, scroll_offset: usize) {
     let inside = theme::draw_panel(buffer, area, "Drift", "columns that differ from training");
     let mut rows = RowWriter::new(buffer, inside);
     if evaluation.drift.is_empty() {
         rows.line(coloured("✓ No drift was found.", theme::GREEN));
     }
-    let indent =
+    let name_width =
         (text::max_width(evaluation.drift.iter().map(|drift| &drift.column)) + 2).min(usize::from(inside.width) / 3);
     let drifted_columns = evaluation.drift.iter().map(|drift| {
         let names = evaluation.drift.iter().map(|drift| drift.column.as_str());
-        let column = text::distinct_table_cell(&drift.column, names, indent);
-        text::wrap_with_label(&column, theme::WARNING, indent as u16, &drift.message, inside.width)
+        let column = text::distinct_table_cell(&drift.column, names, name_width);
+        text::wrap_with_label(&column, theme::WARNING, name_width as u16, &drift.message, inside.width)
     });
     let warnings = evaluation.warnings.iter().map(|warning| text::warning_lines(&[warning], inside.width));
-    drifted_columns.chain(warnings).skip(cursor).for_each(|lines| rows.lines(lines));
+    drifted_columns.chain(warnings).skip(scroll_offset).for_each(|lines| rows.lines(lines));
 }
 
 /// Plots the actual and predicted mean of each segment or lift band at the bottom of `area`, if there is room. Returns
@@ -174,11 +180,11 @@ fn draw_means_plot(
     area: Rect,
     means: &[ActualAndPredictedMeans],
     cursor: usize,
-    x_name: &str,
+    x_title: &str,
 ) -> Rect {
-    let table_height = (means.len() + 3).min(usize::from(area.height) / 2) as u16;
+    let table_height = (means.len() + TABLE_FRAME_HEIGHT).min(usize::from(area.height) / 2) as u16;
     let has_room = area.height - table_height >= MIN_PLOT_HEIGHT && means.len() > 1;
-    let Some(y) =
+    let Some(y_axis) =
         Axis::spanning(means.iter().flat_map(|mean| [mean.actual, mean.predicted]), /* is_logarithmic */ false)
             .filter(|_| has_room)
     else {
@@ -190,7 +196,7 @@ fn draw_means_plot(
     let legend = vec![coloured("● actual", theme::BLUE), muted(" · "), coloured("○ predicted", theme::ORANGE)];
     theme::draw_styled_footnote(buffer, inside, legend);
     if let Some(plot) =
-        Plot::draw_axes(buffer, inside, Axis::linear(1.0, means.len() as f64).with_integer_ticks(), y, x_name)
+        Plot::draw_axes(buffer, inside, Axis::linear(1.0, means.len() as f64).with_integer_ticks(), y_axis, x_title)
     {
         let positions = (1..).map(f64::from);
         let actual = positions.clone().zip(means.iter().map(|mean| mean.actual));
@@ -212,7 +218,7 @@ fn is_difference_header(header: &str) -> bool {
 /// The score difference from the other run, with its confidence interval, for the table row under the cursor. It is
 /// shown as a footnote because a narrow table has room for only the verdict.
 fn difference_note(table: &TextTable, cursor: usize) -> Option<String> {
-    // Column 0 names the segments. Its header can come from the data, so it may happen to start with `against`.
+    // Column 0 is never the difference, even if its header, which can be any name from the data, starts with `against`.
     let column = table.headers.iter().rposition(|header| is_difference_header(header)).filter(|column| *column > 0)?;
     table.rows.get(cursor)?.get(column).filter(|description| !description.is_empty()).cloned()
 }
@@ -225,39 +231,45 @@ fn draw_table(
     cursor: usize,
     zones: &mut ClickZones,
 ) {
-    let metric = evaluation.overall.metrics.0.first().map(|(metric, _)| metric.name()).unwrap_or_default();
-    let other_run_header = evaluation.overall.against.as_ref().map(|other| format!("{} {metric}", other.run));
+    let first_metric_name = evaluation.overall.metrics.0.first().map(|(metric, _)| metric.name()).unwrap_or_default();
+    let other_run_score_header =
+        evaluation.overall.against.as_ref().map(|other| format!("{} {first_metric_name}", other.run));
     let is_narrow = inside.width < 140;
-    let column = |(index, header): (usize, &String)| {
+    let display_column = |(index, header): (usize, &String)| {
         let cell = move |row: usize| table.rows[row].get(index).map_or("", String::as_str);
         let width = text::max_width((0..table.rows.len()).map(cell)).max(text::width(header));
         // The first column names the segment or band.
         if index == 0 {
             let width = width.min(usize::from(inside.width) * 2 / 5);
             let label = move |row: usize| text::truncate_distinctly(cell(row), (0..table.rows.len()).map(cell), width);
-            return DisplayColumn::new(header, width, /* drop priority */ 0, label);
+            return DisplayColumn::new(header, width, /* drop_priority */ 0, label);
         }
         if is_difference_header(header) && is_narrow {
-            // The verdict is the part of the cell before the colon.
+            // The cell has the verdict, a colon, and then the difference with its confidence interval.
             let verdict = move |row: usize| cell(row).split(':').next().unwrap_or_default().to_owned();
             return DisplayColumn::new(
                 header,
                 VERDICT_WIDTH.max(text::width(header)),
-                /* drop priority */ 0,
+                /* drop_priority */ 0,
                 verdict,
             );
         }
         // When the table is too narrow, the columns with the highest `drop_priority` are hidden first.
         let drop_priority = match header.as_str() {
-            _ if *header == metric || Some(header) == other_run_header.as_ref() || is_difference_header(header) => 0,
+            _ if *header == first_metric_name
+                || Some(header) == other_run_score_header.as_ref()
+                || is_difference_header(header) =>
+            {
+                0
+            }
             "rows" | "lift" | "loss vs rest" => 1,
-            "bias" if other_run_header.is_some() => 1,
+            "bias" if other_run_score_header.is_some() => 1,
             "actual" | "predicted" => 2,
             "bias" => 3,
             _ => 4,
         };
         DisplayColumn::new(header, width, drop_priority, move |row| cell(row).to_owned()).right_aligned()
     };
-    let columns = table.headers.iter().enumerate().map(column).collect();
+    let columns = table.headers.iter().enumerate().map(display_column).collect();
     table::draw(buffer, inside, columns, (cursor, table.rows.len()), zones);
 }

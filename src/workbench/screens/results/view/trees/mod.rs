@@ -32,7 +32,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, record: &Record, state: &State, zon
     let mut rows = RowWriter::new(buffer, area);
     let top = rows.take_rows(1).inner(Margin::new(1, 0));
     draw_view_names(rows.buffer, top, analysis, zones);
-    // Some views need the model to be evaluated on a sample of the validation rows.
+    // `sample_analysis` is the evaluation of the model on a sample of the validation rows, which only some views use.
     let sample_analysis = analysis.sample_analysis.as_ref().filter(|_| analysis.needs_sample());
     rows.lines_at_bottom(
         sample_analysis
@@ -89,11 +89,11 @@ pub fn draw(buffer: &mut Buffer, area: Rect, record: &Record, state: &State, zon
             );
         }
         (_, ErrorAnalysis::Regression(residuals)) => {
-            let rest = analysis
+            let residuals_area = analysis
                 .interval_coverage
                 .as_ref()
                 .map_or(body, |coverage| prediction_plots::draw_interval_coverage(buffer, body, coverage));
-            prediction_plots::draw_residuals(buffer, rest, residuals, &sample_description);
+            prediction_plots::draw_residuals(buffer, residuals_area, residuals, &sample_description);
         }
         (_, ErrorAnalysis::Ranking(positions)) => {
             prediction_plots::draw_relevance_by_position(buffer, body, positions, &sample_description)
@@ -120,12 +120,17 @@ fn view_name(view: AnalysisView, analysis: &TreeAnalysis) -> &'static str {
 
 fn draw_view_names(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, zones: &mut ClickZones) {
     let (mut line, views) = (Line::default(), analysis.available_views());
-    let width = |views: &[AnalysisView]| views.iter().map(|&view| view_name(view, analysis).len() + 2).sum::<usize>();
-    let gap = if usize::from(area.width) < width(&views) + views.len() { "" } else { " " };
+    // Each name has a bracket or a space on either side.
+    let names_width =
+        |views: &[AnalysisView]| views.iter().map(|&view| view_name(view, analysis).len() + 2).sum::<usize>();
+    let has_room_for_gaps = names_width(&views) + views.len() <= usize::from(area.width);
+    let gap = if has_room_for_gaps { " " } else { "" };
     // If the names do not all fit, skip the first names so that the current view's name is visible.
-    let current = views.iter().position(|&view| view == analysis.view).unwrap_or(0);
-    let first = (0..current).find(|&first| width(&views[first..=current]) <= area.width.into()).unwrap_or(current);
-    for &view in &views[first..] {
+    let current_index = views.iter().position(|&view| view == analysis.view).unwrap_or(0);
+    let first_shown_index = (0..current_index)
+        .find(|&index| names_width(&views[index..=current_index]) <= area.width.into())
+        .unwrap_or(current_index);
+    for &view in &views[first_shown_index..] {
         let (name, start) = (view_name(view, analysis), area.x + line.width() as u16);
         line.push_span(match view == analysis.view {
             true => Span::styled(format!("[{name}]"), theme::ACCENT),
@@ -141,22 +146,23 @@ fn draw_view_names(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, zon
 /// Draws the scores, the top features and the shell commands. The features get the space that is left over.
 fn draw_scores_view(buffer: &mut Buffer, area: Rect, record: &Record, state: &State, zones: &mut ClickZones) {
     let analysis = &state.tree_analysis;
-    let [above, rest] =
+    let [scores_area, rest] =
         area.layout(&Layout::vertical([Constraint::Length(scores::height(record)), Constraint::Fill(1)]));
-    scores::draw(buffer, above, record);
-    // The features' panel has 2 lines of border, and leaves 6 lines for the commands. It is omitted if it has room for
-    // fewer than 2 features.
-    let height = (analysis.feature_gains.len().max(3) as u16).saturating_add(2).min(rest.height.saturating_sub(6));
-    let height = if height < 4 { 0 } else { height };
-    let [middle, below] = rest.layout(&Layout::vertical([Constraint::Length(height), Constraint::Fill(1)]));
-    let inside = theme::draw_panel(buffer, middle, "Top features", "by % of the total gain");
+    scores::draw(buffer, scores_area, record);
+    let (borders_height, min_commands_height, min_shown_features) = (2, 6, 2);
+    let wanted_height = (analysis.feature_gains.len().max(3) as u16).saturating_add(borders_height);
+    let fitted_height = wanted_height.min(rest.height.saturating_sub(min_commands_height));
+    let features_height = if fitted_height < borders_height + min_shown_features { 0 } else { fitted_height };
+    let [features_area, commands_area] =
+        rest.layout(&Layout::vertical([Constraint::Length(features_height), Constraint::Fill(1)]));
+    let inside = theme::draw_panel(buffer, features_area, "Top features", "by % of the total gain");
     match analysis.model {
         Some(_) => features::draw_top_features(buffer, inside, &analysis.feature_gains),
         None => draw_placeholder(buffer, inside, analysis),
     }
     // A click on the top features goes to the next view, which is Features.
-    zones.add(middle, Click::Key(KeyCode::Right));
-    scores::draw_commands(buffer, below, record, state.non_default_store.as_deref());
+    zones.add(features_area, Click::Key(KeyCode::Right));
+    scores::draw_commands(buffer, commands_area, record, state.non_default_store.as_deref());
 }
 
 /// Draws the error of an analysis that has failed, or the progress of one that is pending.
@@ -227,8 +233,8 @@ impl DivergingBars {
     }
 }
 
-/// Draws a list row. The cursor highlights only the first `highlight_width` cells, to leave out the row's bar. In
-/// reverse video, the bar's filled and empty parts would swap.
+/// Draws a list row that has a bar in it. If the cursor is on the row, only its first `highlight_width` terminal cells
+/// are highlighted, because reverse video would swap the bar's filled and empty parts.
 fn draw_list_row(rows: &mut RowWriter, line: Line<'_>, is_current: bool, highlight_width: usize) {
     let highlighted = Rect {
         height: rows.remaining.height.min(1),

@@ -29,16 +29,21 @@ pub fn draw_calibration(
     task: Task,
     sample_description: &str,
 ) {
-    let [x_name, y_name] = if task == Task::Multiclass { ["confidence", "accuracy"] } else { ["predicted", "actual"] };
-    // A wide table also shows `under`: the fraction of each band's targets that are at or below their prediction.
+    let [x_title, y_title] =
+        if task == Task::Multiclass { ["confidence", "accuracy"] } else { ["predicted", "actual"] };
+    // A wide table also shows the fraction of each band's targets that are at or below their prediction.
     let shows_fraction_below = task == Task::Regression && area.width >= 100;
-    let width = (NUMBER_WIDTH * (3 + usize::from(shows_fraction_below)) + 2) as u16;
-    let [left, right] = area.layout(&Layout::horizontal([Constraint::Fill(1), Constraint::Length(width)]));
-    let inside = theme::draw_panel(buffer, left, "Calibration", &format!("{y_name} ↑"));
+    let column_count = if shows_fraction_below { 4 } else { 3 };
+    let table_width = (NUMBER_WIDTH * column_count + 2) as u16;
+    let [left, right] = area.layout(&Layout::horizontal([Constraint::Fill(1), Constraint::Length(table_width)]));
+    let inside = theme::draw_panel(buffer, left, "Calibration", &format!("{y_title} ↑"));
     theme::draw_footnote(buffer, inside, sample_description);
     let points = || bands.iter().map(|band| (band.predicted, band.actual));
-    let axis = Axis::spanning(points().flat_map(<[f64; 2]>::from), /* is_logarithmic */ false);
-    if let Some((axis, plot)) = axis.and_then(|axis| Some((axis, Plot::draw_axes(buffer, inside, axis, axis, x_name)?)))
+    let all_means = || bands.iter().flat_map(|band| [band.predicted, band.actual]);
+    // Both axes have the same range, so perfect calibration is the diagonal.
+    let axis = Axis::spanning(all_means(), /* is_logarithmic */ false);
+    if let Some((axis, plot)) =
+        axis.and_then(|axis| Some((axis, Plot::draw_axes(buffer, inside, axis, axis, x_title)?)))
     {
         let diagonal =
             [0.0, 1.0].into_iter().map(|fraction| (axis.value_at_fraction(fraction), axis.value_at_fraction(fraction)));
@@ -49,15 +54,18 @@ pub fn draw_calibration(
 
     let inside = theme::draw_panel(buffer, right, "Bands", "by prediction");
     let mut rows = RowWriter::new(buffer, inside);
-    let row = |count: &str, rest: Vec<String>| text::align_right(count, NUMBER_WIDTH - 3) + " " + &right_aligned(rest);
-    rows.line(muted(row(
+    let table_line = |row_count: &str, other_cells: Vec<String>| {
+        text::align_right(row_count, NUMBER_WIDTH - 3) + " " + &right_aligned(other_cells)
+    };
+    rows.line(muted(table_line(
         "rows",
-        [x_name, y_name].into_iter().chain(shows_fraction_below.then_some("≤ pred.")).map(String::from).collect(),
+        [x_title, y_title].into_iter().chain(shows_fraction_below.then_some("≤ pred.")).map(String::from).collect(),
     )));
-    let column_format = NumberColumnFormat::of(points().flat_map(<[f64; 2]>::from));
+    let column_format = NumberColumnFormat::of(all_means());
     for band in bands {
+        // `under` is the fraction of the targets that are at or below their prediction.
         let fraction_below = band.under.filter(|_| shows_fraction_below).map(format_percent);
-        rows.line(row(
+        rows.line(table_line(
             &units::count(band.rows as u64),
             [band.predicted, band.actual]
                 .map(|value| column_format.format(value))
@@ -79,12 +87,12 @@ pub fn draw_residuals(buffer: &mut Buffer, area: Rect, residuals: &Residuals, sa
     let [above, below] = area.layout(&Layout::vertical([Constraint::Length(4), Constraint::Fill(1)]));
     let inside = theme::draw_panel(buffer, above, "Residuals", "actual minus predicted");
     theme::draw_footnote(buffer, inside, sample_description);
-    let width = (usize::from(inside.width) / 6).min(12);
-    let cells = |cells: [String; 6]| cells.map(|cell| text::align_right(&cell, width)).concat();
+    let cell_width = (usize::from(inside.width) / 6).min(12);
+    let table_line = |cells: [String; 6]| cells.map(|cell| text::align_right(&cell, cell_width)).concat();
     let [percentile_1, percentile_10, median, percentile_90, percentile_99] = residuals.percentiles;
     let mut rows = RowWriter::new(buffer, inside);
-    rows.line(muted(cells(["mean", "1 %", "10 %", "median", "90 %", "99 %"].map(String::from))));
-    rows.line(strong(cells(
+    rows.line(muted(table_line(["mean", "1 %", "10 %", "median", "90 %", "99 %"].map(String::from))));
+    rows.line(strong(table_line(
         [residuals.mean, percentile_1, percentile_10, median, percentile_90, percentile_99]
             .map(|value| NumberColumnFormat::of([percentile_1, percentile_99]).format_signed(value)),
     )));
@@ -99,7 +107,7 @@ pub fn draw_residuals(buffer: &mut Buffer, area: Rect, residuals: &Residuals, sa
     );
     if let Some(plot) = x_axis.and_then(|x_axis| Plot::draw_axes(buffer, inside, x_axis, y_axis, "predicted")) {
         plot.draw_horizontal_line(buffer, 0.0, "┄", theme::GREY);
-        // Subsample the points, since more would fill every cell and hide their density.
+        // Subsample the points, since more would fill every terminal cell and hide their density.
         let stride = residuals.points.len().div_ceil((inside.area() as usize).max(1)).max(1);
         plot.draw_dots(buffer, points().step_by(stride), theme::BLUE);
     }
@@ -131,10 +139,14 @@ pub fn draw_interval_coverage(
     // `level` is the nominal coverage, and `bands` has the coverage in each quantile bin of the predictions.
     let title = format!("{:.0} % intervals", 100.0 * overall.level);
     let inside = theme::draw_panel(buffer, panel_area, &title, "all rows, then from low predictions to high");
-    let cells = |cell: fn(&Coverage) -> String| right_aligned(std::iter::once(overall).chain(bands).map(cell));
+    let overall_and_band_cells =
+        |cell_text: fn(&Coverage) -> String| right_aligned(std::iter::once(overall).chain(bands).map(cell_text));
     let mut rows = RowWriter::new(buffer, inside);
-    rows.line(vec![muted("coverage"), Span::raw(cells(|coverage| format_percent(coverage.coverage)))]);
-    rows.line(vec![muted("width   "), Span::raw(cells(|coverage| units::significant_digits(coverage.width)))]);
+    rows.line(vec![muted("coverage"), Span::raw(overall_and_band_cells(|coverage| format_percent(coverage.coverage)))]);
+    rows.line(vec![
+        muted("width   "),
+        Span::raw(overall_and_band_cells(|coverage| units::significant_digits(coverage.width))),
+    ]);
     rest
 }
 
@@ -152,18 +164,18 @@ pub fn draw_relevance_by_position(
     rows.line(muted(right_aligned(["position", "queries", "relevance", "ideal"])));
     let column_format = NumberColumnFormat::of([max_relevance]);
     for position in positions {
-        let (actual, ideal) = (
+        let (actual_bar, ideal_bar) = (
             bars::bar_text(position.relevance / max_relevance, max_bar_width),
             bars::bar_text(position.ideal / max_relevance, max_bar_width),
         );
-        let shortfall = "░".repeat(text::width(&ideal).saturating_sub(text::width(&actual)));
+        let shortfall = "░".repeat(text::width(&ideal_bar).saturating_sub(text::width(&actual_bar)));
         let cells = [
             position.position.to_string(),
             units::count(position.queries as u64),
             column_format.format(position.relevance),
             column_format.format(position.ideal),
         ];
-        rows.line(vec![Span::raw(right_aligned(cells) + "  "), coloured(actual, theme::BLUE), muted(shortfall)]);
+        rows.line(vec![Span::raw(right_aligned(cells) + "  "), coloured(actual_bar, theme::BLUE), muted(shortfall)]);
     }
     rows.line(Line::default());
     rows.line(muted("Ideal is what the best order of each query's rows would put there."));

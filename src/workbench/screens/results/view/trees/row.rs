@@ -22,6 +22,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, zones: &mu
     let items = [
         ("actual ", (explanation.actual != Cell::Missing).then(|| format_cell(&explanation.actual))),
         ("predicted ", Some(explanation.predicted.to_text())),
+        // The run's stored prediction for this row, from a model that was not trained on it.
         ("when held out ", explanation.held_out.as_ref().map(|prediction| prediction.to_text())),
     ];
     let items = items.into_iter().filter_map(|(name, value)| Some(vec![muted(name), strong(value?)]));

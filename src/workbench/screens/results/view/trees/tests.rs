@@ -1,8 +1,8 @@
 //! Tests the Results views for each task, with a model that is trained and evaluated in the test.
 //!
 //! In the key sequences, `5` opens Results, `l` and `h` go to the next and the previous view, and `j` moves down. `\n`
-//! is Enter and `\x08` is Backspace. The views start with Scores, Features and the errors (Threshold, for a binary
-//! model), and end with Trees. They wrap around.
+//! is Enter and `\x08` is Backspace. The views start with Scores, Features and the analysis of errors (called
+//! Threshold for a binary model), and end with Trees. Moving past either end wraps around.
 
 use std::sync::Arc;
 
@@ -34,7 +34,8 @@ const RANKING: &[&str] = &["data.target=grade", "data.drop=y,high", "model.objec
 struct ResultsTabHarness {
     state: State,
     model: Arc<Model>,
-    /// The model with the sample of rows that it is analysed on, or an error that stands for missing data.
+    /// The model with the sample of rows that it is analysed on. A test sets this to an error to simulate a missing
+    /// data file.
     model_analysis: Result<ModelAnalysis>,
 }
 
@@ -61,9 +62,9 @@ impl ResultsTabHarness {
         let dataset = data::load(&config, &mut |_| Ok(())).unwrap().dataset;
         let session = Session::open(DeviceChoice::Cpu).unwrap();
         let binned = session.bin(&dataset, &config.tree_params(), &mut SilentObserver).unwrap();
-        let model = Arc::new(
-            session.boost(&binned, &dataset, &config.tree_params(), Default::default(), &mut SilentObserver).unwrap().0,
-        );
+        let (model, ..) =
+            session.boost(&binned, &dataset, &config.tree_params(), Default::default(), &mut SilentObserver).unwrap();
+        let model = Arc::new(model);
         let metric = metrics::resolve_for_training(&[], model.target().objective).unwrap()[0];
         let model_analysis = ModelAnalysis::new(model.clone(), &dataset, metric, &mut |_| Ok(()));
         let mut harness = Self { state: state_with_runs(vec![finished_record("0001")]), model, model_analysis };
@@ -140,8 +141,10 @@ fn the_data_is_read_once_and_only_for_a_view_that_needs_it() {
     harness.assert_shows("Tree 1 of");
     let expected = [AnalysisRequest::AnalyseRowSample, AnalysisRequest::FeatureEffects(0)]
         .map(|request| Effect::AnalyseModel("0001".to_owned(), request));
+    // Wrap around from Trees to Scores, and go on through Features and Residuals to Calibration.
     assert_eq!(harness.press("llll"), expected);
     let evaluation = Effect::AnalyseModel("0001".to_owned(), AnalysisRequest::Evaluation(Default::default()));
+    // Go once through all the views. The only new request is for the evaluation that Segments and Lift share.
     assert_eq!(harness.press("llllllll"), [evaluation]);
     harness.assert_shows("80 validation rows");
 }
@@ -188,7 +191,8 @@ fn partial_dependence_follows_the_cursor() {
     harness.assert_shows("Partial dependence · x");
     let points = harness.state.tree_analysis.partial_dependence.response().unwrap();
     assert!(points[0].prediction < points[points.len() - 1].prediction);
-    assert_eq!(harness.press("j").len(), 1);
+    let requests_for_next_feature = harness.press("j");
+    assert_eq!(requests_for_next_feature.len(), 1);
 }
 
 #[test]
@@ -196,11 +200,13 @@ fn a_tree_can_be_expanded_collapsed_and_chosen_by_number() {
     let mut harness = ResultsTabHarness::new(MULTICLASS);
     // In Trees, `n` shows the next tree, `a` expands every node, and `/` asks for a tree's number.
     harness.press("hn");
+    // The second tree belongs to class 1.
     harness.assert_shows("adds to score of 1");
     harness.press("a");
     let visible_node_count =
         |harness: &ResultsTabHarness| harness.state.tree_analysis.outline.visible_nodes(&harness.model).len();
-    assert_eq!(visible_node_count(&harness), harness.model.trees_up_to_best_round()[1].0.len());
+    let second_tree_nodes = &harness.model.trees_up_to_best_round()[1].0;
+    assert_eq!(visible_node_count(&harness), second_tree_nodes.len());
     harness.press("/0\n");
     harness.assert_shows("Type a number from 1 to");
     // Replace the 0 with 5 and accept it. The second Enter collapses the root.
@@ -223,9 +229,10 @@ fn gains_are_shown_while_the_data_is_missing_and_enter_retries_reading_it() {
 #[test]
 fn random_keys_and_screen_sizes_never_panic_or_draw_a_control_byte() {
     let keys: Vec<_> = "llljjGgkOvnpa\n\x1b".chars().collect();
-    for (task, settings) in (0..).zip([REGRESSION, BINARY, MULTICLASS, RANKING]) {
+    for (task_index, settings) in (0..).zip([REGRESSION, BINARY, MULTICLASS, RANKING]) {
         let mut harness = ResultsTabHarness::new(settings);
-        for random_bits in (0..150).map(|step| mix(1000 * task + step) as usize) {
+        for random_bits in (0..150).map(|step| mix(1000 * task_index + step) as usize) {
+            // The random key may leave Results, so `5` opens it again.
             harness.press(&format!("{}5", keys[random_bits % keys.len()]));
             // Draw at a small size, and at a random larger one.
             let sizes = [(60, 14), (60 + (random_bits >> 8) % 110, 14 + (random_bits >> 16) % 36)];

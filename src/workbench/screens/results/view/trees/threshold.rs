@@ -42,11 +42,11 @@ pub fn draw(
     let [left, right] = below.layout(&Layout::horizontal([Constraint::Fill(1); 2]));
     // A threshold of 0 predicts every row as positive. Its precision is the fraction of positive rows, which is also a
     // random classifier's precision.
-    let (curve_points, all_positive) = (threshold_curve.plot_points(), threshold_curve.confusion_at(0.0));
-    let roc = curve_points.iter().filter_map(|point| point.false_positive_rate.zip(point.recall));
+    let (curve_points, confusion_at_zero) = (threshold_curve.plot_points(), threshold_curve.confusion_at(0.0));
+    let roc_points = curve_points.iter().filter_map(|point| point.false_positive_rate.zip(point.recall));
     let inside = theme::draw_panel(buffer, left, "ROC", "recall ↑");
     let operating_point = confusion.false_positive_rate.zip(confusion.recall);
-    let points = [(0.0, 0.0)].into_iter().chain(roc).collect();
+    let points = [(0.0, 0.0)].into_iter().chain(roc_points).collect();
     draw_curve(buffer, inside, "false pos. rate", points, /* chance_line_ends */ [0.0, 1.0], operating_point);
     let inside = theme::draw_panel(buffer, right, "Precision-recall", "precision ↑");
     let points = curve_points.iter().filter_map(|point| point.recall.zip(point.precision)).collect();
@@ -55,22 +55,23 @@ pub fn draw(
         inside,
         "recall",
         points,
-        [all_positive.precision.unwrap_or(0.0); 2],
+        /* chance_line_ends */ [confusion_at_zero.precision.unwrap_or(0.0); 2],
         confusion.recall.zip(confusion.precision),
     );
 }
 
 fn draw_confusion_matrix(rows: &mut RowWriter, confusion: &ConfusionCounts, classes: &[String]) {
-    let name_width = (max_width(classes) + 8).clamp(12, 22).min(usize::from(rows.remaining.width) / 4);
+    let name_width =
+        ("actual ".len() + max_width(classes) + 1).clamp(12, 22).min(usize::from(rows.remaining.width) / 4);
     let count_width = (max_width(classes) + 2).clamp(COUNT_WIDTH, 18).min(usize::from(rows.remaining.width) / 6);
     let heading =
         |class: &String| text::align_right(&text::truncate(class, count_width.saturating_sub(1)), count_width);
-    let matrix_row = |class: usize, counts: [f64; 2]| {
-        let mut line = Line::from(muted(table_cell(&format!("actual {}", classes[class]), name_width)));
+    let matrix_row = |actual: usize, counts: [f64; 2]| {
+        let mut line = Line::from(muted(table_cell(&format!("actual {}", classes[actual]), name_width)));
         line.extend(counts.into_iter().enumerate().map(|(predicted, count)| {
             coloured(
                 text::align_right(&format_weighted_count(count), count_width),
-                if predicted == class { theme::GREEN } else { theme::ORANGE },
+                if predicted == actual { theme::GREEN } else { theme::ORANGE },
             )
         }));
         line
@@ -105,7 +106,7 @@ fn draw_confusion_matrix(rows: &mut RowWriter, confusion: &ConfusionCounts, clas
 fn draw_curve(
     buffer: &mut Buffer,
     area: Rect,
-    x_name: &str,
+    x_title: &str,
     points: Vec<(f64, f64)>,
     chance_line_ends: [f64; 2],
     operating_point: Option<(f64, f64)>,
@@ -118,7 +119,7 @@ fn draw_curve(
         );
     }
     let unit_axis = Axis::linear(0.0, 1.0);
-    let Some(plot) = Plot::draw_axes(buffer, area, unit_axis, unit_axis, x_name) else { return };
+    let Some(plot) = Plot::draw_axes(buffer, area, unit_axis, unit_axis, x_title) else { return };
     plot.draw_line(buffer, [0.0, 1.0].into_iter().zip(chance_line_ends), theme::GREY, /* is_dashed */ true);
     plot.draw_line(buffer, points.into_iter(), theme::BLUE, /* is_dashed */ false);
     operating_point
