@@ -10,18 +10,19 @@ use crate::workbench::screens::{Focus, LineEdit, Tab};
 use crate::workbench::shell::app::{ActionResult, Effect, OpenedPath, State, TableEvent};
 
 impl State {
-    /// Lists the folder and the recent tables again, if the picker has just been opened.
+    /// Requests a new listing of the folder and updates the recent tables, if the file picker has just been opened.
     pub(super) fn load_picker(&mut self, previous_focus: Option<Focus>) -> Option<Effect> {
-        if previous_focus == Some(Focus::Picker) {
+        let was_already_open = previous_focus == Some(Focus::Picker);
+        if was_already_open {
             return None;
         }
-        let files = self.runs.records().map(|run| PathBuf::from(&run.data));
-        self.file_picker.update_recent([self.setup.config.data.path.clone()].into_iter().chain(files));
+        let run_data_paths = self.runs.records().map(|run| PathBuf::from(&run.data));
+        self.file_picker.update_recent([self.setup.config.data.path.clone()].into_iter().chain(run_data_paths));
         Some(self.file_picker.refresh_request())
     }
 
     /// Requests the next thing that the open table needs: the file itself, then the rows or distributions near the
-    /// cursor, then the target's means.
+    /// cursor, then the target's mean grouped by the column under the cursor.
     pub(super) fn load_table(&mut self) -> Option<Effect> {
         self.read_table_if_stale().or_else(|| self.table.request_data_near_cursor()).or_else(|| {
             let fields =
@@ -30,7 +31,7 @@ impl State {
         })
     }
 
-    /// Reads the table again if the config names another file, or another way to read it.
+    /// Requests a new read of the table if the config now names another file, or another way to read it.
     pub fn read_table_if_stale(&mut self) -> Option<Effect> {
         if self.table.matches_config(&self.setup.config) || !self.setup.has_data() {
             return None;
@@ -52,15 +53,16 @@ impl State {
         self.table.receive(event, &setup.config);
     }
 
-    /// Guesses a recommender's columns after an event. `used_interactions` is true if the config's model trained on
-    /// user-item interactions before that event.
-    pub fn update_guessed_roles(&mut self, used_interactions: bool) {
-        // Cloning a run or editing the form may leave roles to be guessed for a table that is already open.
-        // `data.guess` lists the roles that are still to be guessed.
-        let has_guessed = used_interactions && self.setup.config.data.guess.as_ref().is_some_and(Vec::is_empty);
-        if !has_guessed && self.table.matches_config(&self.setup.config) {
+    /// Guesses which columns hold a recommender's users, items and so on. It is called after every event, since cloning
+    /// a run or editing the settings may leave roles to be guessed for a table that is already open.
+    /// `was_recommender` is whether the config's model trained on user-item interactions before the event.
+    pub fn update_guessed_roles(&mut self, was_recommender: bool) {
+        let roles_to_guess = &self.setup.config.data.guess;
+        let has_already_guessed = was_recommender && roles_to_guess.as_ref().is_some_and(Vec::is_empty);
+        if !has_already_guessed && self.table.matches_config(&self.setup.config) {
             self.setup.guess_roles(self.table.fields());
         }
+        // The column that was guessed to hold the interactions' values (such as ratings) may have many missing cells.
         if let Some(name) = &self.table.unusable_value_column
             && self.table.matches_config(&self.setup.config)
         {
@@ -68,8 +70,8 @@ impl State {
         }
     }
 
-    /// Gives the column under the cursor a role. Repeating the call at once undoes everything that the first call
-    /// changed, such as the kind of model or which column had the role.
+    /// Gives the column under the cursor a role. Giving it the same role again, with no other change in between, undoes
+    /// everything that the first call changed, such as the kind of model or which column had the role.
     pub fn give_role_to_current_column(&mut self, role: Role) -> Result<()> {
         let Some(field) = self.table.field_at_cursor() else { return Ok(()) };
         let setup = &mut self.setup;
@@ -84,6 +86,7 @@ impl State {
         }
         let before = setup.config.clone();
         setup.toggle_role(role, field)?;
+        // A role such as user switches the model from trees to a recommender, whose other roles are then guessed.
         if !before.model.kind.uses_interactions() {
             setup.guess_roles(self.table.fields());
         }
@@ -113,13 +116,14 @@ impl State {
     }
 
     pub(super) fn open_picked_path(&mut self) -> ActionResult {
-        let Some(table) = self.file_picker.recent_table_to_open() else {
+        let Some(table_path) = self.file_picker.recent_table_to_open() else {
             return Ok(self.file_picker.path_to_open().map(Effect::OpenPath));
         };
-        self.show_opened_path(OpenedPath::Data(table));
+        self.show_opened_path(OpenedPath::Data(table_path));
         Ok(None)
     }
 
+    /// Opens the folder under the cursor as one table that is made of all its files.
     pub(super) fn open_folder_as_table(&mut self) {
         if let Some(folder) = self.file_picker.selected_folder() {
             self.show_opened_path(OpenedPath::Data(folder));

@@ -5,8 +5,8 @@ use crate::workbench::screens::Tab;
 use crate::workbench::widgets::cursor::{Move, wrapping_step};
 use crate::workbench::widgets::viewport::ViewportAction;
 
-/// A screen's own keys use the first two variants, which hold a function to call. The other actions mean the same on
-/// every screen. An [`Effect`] is a request for I/O.
+/// What a key does. The first two variants hold a function to call, and are used for actions that belong to one screen
+/// or dialog. The other variants mean the same on every screen. An [`Effect`] is a request for I/O.
 #[derive(Debug, Clone, Copy)]
 pub enum Action {
     /// Changes the state, and may fail or request an [`Effect`].
@@ -44,19 +44,19 @@ impl State {
         Ok(None)
     }
 
-    /// Moves the focused list's cursor, and returns its previous position.
+    /// Moves the focused list's cursor, and returns its previous position. Returns `None` if there is no cursor.
     pub fn move_cursor(&mut self, movement: Move) -> Option<usize> {
-        let (cursor, length) = match &mut self.dialog {
+        let (cursor, list_length) = match &mut self.dialog {
             // A page's length is not known until it is drawn. The offset is clamped then.
             Some(Dialog::TextPage(_, scroll_offset)) => (scroll_offset, usize::from(u16::MAX)),
             Some(Dialog::Menu(menu)) => {
-                let length = menu.matching_choices().len();
-                (&mut menu.cursor, length)
+                let choice_count = menu.matching_choices().len();
+                (&mut menu.cursor, choice_count)
             }
             Some(Dialog::Prompt(_) | Dialog::Confirm { .. }) | None => (self.pane().cursor)(self)?,
         };
         let previous_position = *cursor;
-        movement.apply(cursor, length);
+        movement.apply(cursor, list_length);
         Some(previous_position)
     }
 }

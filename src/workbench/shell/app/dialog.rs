@@ -25,7 +25,7 @@ pub enum TextPage {
     RunDetails,
     /// The notes and warnings on the open data file.
     TableNotes,
-    /// The verdicts, warnings and differing settings of a comparison of runs.
+    /// For a comparison of runs: which run is better, any warnings, and the settings that differ.
     RunComparison,
 }
 
@@ -34,6 +34,12 @@ type CallbackFn = dyn Fn(&mut State, &str) -> ActionResult;
 /// The callback that runs when the user accepts a prompt or a menu choice. It receives the prompt's text, or an empty
 /// string for a choice.
 struct DialogCallback(Box<CallbackFn>);
+
+impl DialogCallback {
+    fn call(&self, state: &mut State, text: &str) -> ActionResult {
+        (self.0)(state, text)
+    }
+}
 
 impl fmt::Debug for DialogCallback {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -82,6 +88,7 @@ impl Menu {
 #[derive(Debug)]
 pub struct MenuChoice {
     pub label: String,
+    /// The description that is shown beside the label.
     pub detail: String,
     /// Whether this choice is the current value.
     pub is_ticked: bool,
@@ -143,9 +150,9 @@ impl State {
         match self.dialog.take() {
             Some(Dialog::Confirm { on_confirm, .. }) => Ok(Some(on_confirm)),
             Some(Dialog::Menu(menu)) => {
-                menu.matching_choices().get(menu.cursor).map_or(Ok(None), |choice| (choice.on_accept.0)(self, ""))
+                menu.matching_choices().get(menu.cursor).map_or(Ok(None), |choice| choice.on_accept.call(self, ""))
             }
-            Some(Dialog::Prompt(prompt)) => (prompt.on_accept.0)(self, prompt.input.text().trim()).or_else(|error| {
+            Some(Dialog::Prompt(prompt)) => prompt.on_accept.call(self, prompt.input.text().trim()).or_else(|error| {
                 self.dialog = Some(Dialog::Prompt(Prompt { error_message: Some(error.to_string()), ..prompt }));
                 Ok(None)
             }),

@@ -32,6 +32,7 @@ impl State {
     pub(super) fn open_display_menu(&mut self) {
         let current_options = self.display_options;
         let with_theme = |theme| DisplayOptions { theme, ..current_options };
+        // Each entry is a label, a description, and the options that result from choosing it.
         let entries = [
             ("dark", "Brighter colours, for a dark background", with_theme(Theme::Dark)),
             ("light", "Deeper colours, for a light background", with_theme(Theme::Light)),

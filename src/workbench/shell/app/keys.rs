@@ -15,8 +15,8 @@ pub struct Binding {
     /// How the keys are written on screen, such as `↑↓`. It is empty for an action that has no key (`KeyCode::Null`)
     /// and is offered only by the command palette.
     pub key_text: &'static str,
-    /// The action's name in the footer and the palette. The names of one key's actions must start with the same word
-    /// on every screen. The name is empty only for an alias of Enter, Esc or an arrow key.
+    /// The action's name in the footer and the palette. If a key is bound on several screens, the names of all its
+    /// actions must start with the same word. The name is empty only for an alias of Enter, Esc or an arrow key.
     pub action_name: &'static str,
     pub footer_visibility: FooterVisibility,
     pub help: &'static str,
@@ -34,10 +34,11 @@ pub enum FooterVisibility {
 /// Where a binding applies.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Scope {
+    /// Only where one of these panes, text fields or dialogs has the keyboard focus.
     Only(&'static [Focus]),
     /// Wherever the focus is a list.
     AnyList,
-    /// Wherever the focus is one of a screen's panes.
+    /// Wherever the focus is a pane (one of a screen's views), and not a text field or a dialog.
     AnyPane,
 }
 
@@ -56,21 +57,21 @@ impl Scope {
 /// table that starts with `in scope;`, every entry has that scope and lists no focuses.
 macro_rules! bindings {
     (in $scope:expr; $($key_text:literal [$($key:expr => $action:expr),*] if $is_available:expr,
-        $action_name:literal $($hint:ident)?, $help:literal;)*) => {
+        $action_name:literal $($visibility:ident)?, $help:literal;)*) => {
         &[$(bindings!(@one $scope, $key_text [$($key => $action),*] $is_available,
-            $action_name [$($hint)?] $help [])),*]
+            $action_name [$($visibility)?] $help [])),*]
     };
     (@one $scope:expr, $key_text:literal [$($key:expr => $action:expr),*] $is_available:expr,
-        $action_name:literal [$($hint:ident)?] $help:literal [$($unavailable_message:literal)?]) => {
+        $action_name:literal [$($visibility:ident)?] $help:literal [$($unavailable_message:literal)?]) => {
         Binding {
             scope: $scope,
             keys: &[$(($key, $action)),*],
             is_available: $is_available,
             key_text: $key_text,
             action_name: $action_name,
-            // Taking the first element of an array gives an optional macro argument its default.
+            // `[optional_argument, default][0]` is the macro's argument if there is one, and otherwise the default.
             footer_visibility: [
-                $($crate::workbench::shell::app::keys::FooterVisibility::$hint,)?
+                $($crate::workbench::shell::app::keys::FooterVisibility::$visibility,)?
                 $crate::workbench::shell::app::keys::FooterVisibility::Shown,
             ][0],
             help: $help,
@@ -78,14 +79,14 @@ macro_rules! bindings {
         }
     };
     ($($focuses:expr, $key_text:literal [$($key:expr => $action:expr),*] if $is_available:expr,
-        $action_name:literal $($hint:ident)?, $help:literal $(, else $unavailable_message:literal)?;)*) => {
+        $action_name:literal $($visibility:ident)?, $help:literal $(, else $unavailable_message:literal)?;)*) => {
         &[$(bindings!(@one $crate::workbench::shell::app::keys::Scope::Only($focuses), $key_text [$($key => $action),*]
-            $is_available, $action_name [$($hint)?] $help [$($unavailable_message)?])),*]
+            $is_available, $action_name [$($visibility)?] $help [$($unavailable_message)?])),*]
     };
 }
 pub(crate) use bindings;
 
-/// These are searched after the current screen's own tables.
+/// The bindings that every screen has. A key is looked up in these only after the current screen's own tables.
 static COMMON_KEYS: &[&[Binding]] = &[DIALOG_KEYS, LIST_KEYS, NEXT_TAB_KEYS, TAB_NUMBER_KEYS, GENERAL_KEYS];
 
 static DIALOG_KEYS: &[Binding] = bindings! {
@@ -107,7 +108,7 @@ static LIST_KEYS: &[Binding] = bindings! {
     "↑↓" [Up => Action::Move(Move::Up), Char('k') => Action::Move(Move::Up), Down => Action::Move(Move::Down),
         Char('j') => Action::Move(Move::Down), PageUp => Action::Move(Move::PageUp), PageDown => Action::Move(Move::PageDown),
         Home => Action::Move(Move::First), Char('g') => Action::Move(Move::First), End => Action::Move(Move::Last),
-        Char('G') => Action::Move(Move::Last)] if can_move, "move", "Move. Also j k, PgUp PgDn, Home End, g G";
+        Char('G') => Action::Move(Move::Last)] if can_move_cursor, "move", "Move. Also j k, PgUp PgDn, Home End, g G";
 };
 
 static NEXT_TAB_KEYS: &[Binding] = bindings! {
@@ -120,7 +121,7 @@ static TAB_NUMBER_KEYS: &[Binding] = &[Binding {
     scope: Scope::AnyPane,
     keys: &tab_number_keys(),
     is_available: always,
-    // A tenth tab would have no digit key, so it makes this index fail to compile.
+    // With a tenth tab, which would have no digit key, this index is out of bounds and the code does not compile.
     key_text: ["1", "1-2", "1-3", "1-4", "1-5", "1-6", "1-7", "1-8", "1-9"][Tab::ALL.len() - 1],
     action_name: "go to tab",
     footer_visibility: FooterVisibility::Hidden,
@@ -139,6 +140,7 @@ static GENERAL_KEYS: &[Binding] = bindings! {
 
 /// Binds the digits from 1 to the tabs, in order.
 const fn tab_number_keys() -> [(KeyCode, Action); Tab::ALL.len()] {
+    // These are placeholders, and are all overwritten.
     let mut keys = [(KeyCode::Null, Action::Quit); Tab::ALL.len()];
     let mut index = 0;
     while index < keys.len() {
@@ -193,6 +195,6 @@ fn menu_has_match(state: &State) -> bool {
     matches!(&state.dialog, Some(Dialog::Menu(menu)) if !menu.matching_choices().is_empty())
 }
 
-fn can_move(state: &State) -> bool {
+fn can_move_cursor(state: &State) -> bool {
     state.dialog.is_some() || (state.pane().can_move_cursor)(state)
 }

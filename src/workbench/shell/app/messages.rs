@@ -1,5 +1,5 @@
 //! The events that the workbench's state receives, and the effects (I/O) that it requests. Unless a comment says
-//! otherwise, a `String` in a variant about runs or sweeps is an id.
+//! otherwise, a `String` in a variant about runs or sweeps is an id. *The form* is the Setup tab's list of settings.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -32,9 +32,11 @@ pub enum Event {
     Tick(DateTime<Utc>),
     /// The state of the GPUs and the host, in answer to `Effect::SampleMachine`.
     MachineSampled(MachineSnapshot),
+    /// The answer to `Effect::OpenPath`.
     Opened(OpenedPath),
     Table(TableEvent),
     MemoryPlan(PlanEvent),
+    /// The record of a run that has just been started, or why it could not be.
     Launched(Result<Record>),
     SweepLaunched(Result<Sweep>),
     /// The current record of the run that `Effect::FollowRun` watches, and its new journal entries (progress reports).
@@ -49,19 +51,19 @@ pub enum Event {
     /// As `RunUpdated`, for one of the runs that are compared.
     ComparedRunUpdated(Record, Vec<JournalEntry>),
     RunsListed(Listing),
-    /// For each run's id: its parent's id, a space, and how the two runs' settings differ. The parent is the run that
-    /// it replays or refits, or else the previous run on the same data.
+    /// Maps each run's id to a text that says how its settings differ from an earlier run's. The text starts with the
+    /// earlier run's id and a space. That run is the one replayed or refitted, or else the previous on the same data.
     SettingChanges(HashMap<String, String>),
     /// The ids of a sweep's trials, best first, and the score difference between the first trial and each of the
     /// others.
     TrialsCompared(Vec<String>, Vec<RunDifference>),
     /// The id of a run or a sweep, and a copy of its config for the form.
     ConfigCloned(String, Config),
-    /// The file already exists, so nothing was written.
+    /// The file to be saved already exists, so nothing was written.
     FileExists(SaveRequest),
     /// The file was written. The string holds any notes for the user, each preceded by a line break.
     Saved(SaveRequest, String),
-    /// The editor was not opened, because the form has changes that are not in its file.
+    /// The text editor was not opened, because the form has changes that are not in its config file.
     EditBlockedByUnsavedChanges(EditRequest),
     /// The config as the user left it in the text editor. This is sent only if the form has no config file.
     ConfigEdited(Config),
@@ -91,6 +93,7 @@ pub enum TableEvent {
     Profile(Profile),
     /// The distributions of consecutive columns, starting at this index.
     Distributions(usize, Vec<Distribution>),
+    /// A rectangular range of the table, and its cells row by row.
     Rows(CellBlock, Vec<Vec<Cell>>),
     /// The target and another column, and the target's mean grouped by that column.
     TargetMeans([Field; 2], Result<TargetMeans>),
@@ -105,6 +108,7 @@ pub enum Effect {
     OpenPath(PathBuf),
     ReadTable(Box<DataConfig>),
     CancelTableRead,
+    /// Reads the distributions of the columns with these indices.
     ReadDistributions(Range<usize>),
     ReadRows(CellBlock),
     /// The target, and the column to group the rows by.
@@ -113,7 +117,9 @@ pub enum Effect {
     PreviewExpression(Box<DataConfig>, String),
     /// Opens the form's config in the user's text editor.
     EditConfig(EditRequest),
+    /// Starts a training run.
     Launch(Box<Config>),
+    /// Starts a run that tunes its settings.
     LaunchTune(Box<Config>),
     LaunchSweep(Box<Config>),
     /// Trains a run again from its stored config.
@@ -123,6 +129,7 @@ pub enum Effect {
     /// Resumes a run, with changes to its settings such as `model.rounds=800`.
     Resume(RunId, Vec<String>),
     ResumeSweep(SweepId),
+    /// Loads a comparison of the runs with these ids.
     Compare(Vec<String>),
     /// Compares these trials' scores with the first one's.
     CompareTrials(Vec<String>),
@@ -139,6 +146,7 @@ pub enum Effect {
     SetThreshold(String, Option<crate::engine::trees::explain::Threshold>),
     /// Lists the store's runs and sweeps.
     ListRuns,
+    /// Stops the run or sweep with this id.
     Stop(String),
     RemoveRuns(Vec<String>),
     /// Reads the config of a run or a sweep, to start a new one from.

@@ -49,11 +49,12 @@ pub struct State {
     pub file_picker: Picker,
     /// The preview and profile of the data file in `setup`'s config.
     pub table: TableState,
+    /// The Setup screen's state, which includes the config of the next run.
     pub setup: Setup,
     /// The run that the Live screen follows.
     pub live: Option<LiveState>,
     pub runs: RunsState,
-    /// The Results screen's state for a recommender. It follows the run under the cursor in `runs`.
+    /// The Results screen's state for a recommender. It belongs to the run under the cursor in `runs`.
     pub lookups: RecommenderLookups,
     /// The Results screen's state for trees.
     pub tree_analysis: TreeAnalysis,
@@ -87,7 +88,8 @@ impl State {
         }
     }
 
-    /// The pane that the current screen shows, ignoring any dialog or text field on top of it.
+    /// The pane that the current screen shows, ignoring any dialog or text field on top of it. A pane is one of a
+    /// screen's full-size views, such as the file picker.
     pub fn pane(&self) -> &'static Pane {
         (self.tab.screen().pane)(self)
     }
@@ -105,7 +107,10 @@ impl State {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Notice {
+    /// Says what is in progress.
     Busy(String),
+    /// Reports a success.
     Done(String),
+    /// Reports an error.
     Problem(String),
 }

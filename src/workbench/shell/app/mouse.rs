@@ -13,11 +13,11 @@ use crate::workbench::widgets::viewport::ViewportAction;
 pub enum Click {
     /// Acts as this key press. It comes from a tab, a hint in the footer or the mouse wheel.
     Key(KeyCode),
-    /// A row of the list that has the cursor.
+    /// The index of a row in the focused list.
     Row(usize),
     /// A row and a column in the Data screen's view of the file's rows.
     Cell(usize, usize),
-    /// A heading of the list of runs.
+    /// A column heading in the list of runs, which sorts the list.
     Sort(SortKey),
     /// The index of a run in a comparison.
     ComparedRun(usize),
@@ -37,25 +37,25 @@ impl State {
             // Other clicks are ignored while text is typed, unless the text filters a list that can be clicked.
             _ if focus.is_text_field() && !is_list_filter => {}
             Click::Row(row) => {
-                let was_current = self.move_cursor(Move::To(row)) == Some(row);
+                let was_under_cursor = self.move_cursor(Move::To(row)) == Some(row);
                 // A click on a menu choice, or on the row that already has the cursor, acts as Enter. The Data screen's
                 // list of columns is an exception, since Enter there starts training.
-                if matches!(focus, Focus::Menu | Focus::MenuSearch) || was_current && focus != Focus::Columns {
+                if matches!(focus, Focus::Menu | Focus::MenuSearch) || (was_under_cursor && focus != Focus::Columns) {
                     return self.press(KeyCode::Enter.into());
                 }
             }
             Click::Cell(row, column) if focus == Focus::Rows && row < self.table.row_count() => {
                 self.table.row_cursor = Some(row);
-                Move::To(column).apply(
-                    &mut self.table.column_cursor,
-                    self.table.preview.as_ref().map_or(0, |preview| preview.fields.len()),
-                );
+                let column_count = self.table.preview.as_ref().map_or(0, |preview| preview.fields.len());
+                Move::To(column).apply(&mut self.table.column_cursor, column_count);
             }
             Click::Cell(..) => {}
             Click::AnalysisView(view) => self.tree_analysis.view = view,
             Click::Sort(key) => self.sort_runs(key),
-            Click::ComparedRun(run) => {
-                self.runs.compare.iter_mut().for_each(|compare| compare.focused_run = run.min(compare.runs.len() - 1))
+            Click::ComparedRun(index) => {
+                if let Some(compare) = &mut self.runs.compare {
+                    compare.focused_run = index.min(compare.runs.len() - 1);
+                }
             }
             Click::PlotPosition(fraction) => self.apply_viewport_action(ViewportAction::MoveTo(fraction)),
         }

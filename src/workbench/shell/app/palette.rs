@@ -18,7 +18,8 @@ impl State {
         let (available, unavailable): (Vec<_>, Vec<_>) =
             Binding::for_focus(self.tab, self.pane().focus).partition(|binding| (binding.is_available)(self));
         let pane_bindings = available.into_iter().chain(unavailable).map(|binding| (self.tab, binding));
-        // Only the first binding with each name is listed. The Runs tab goes first, since it can act on any run.
+        // Only the first binding with each name is listed. Of the other tabs' bindings, those of the Runs tab go first,
+        // since they can act on any run.
         let tabs = [Tab::Runs].iter().chain(Tab::ALL);
         let other_bindings = tabs.flat_map(|&tab| Binding::of_tab(tab).map(move |binding| (tab, binding)));
 
@@ -26,7 +27,7 @@ impl State {
         for (tab, binding) in pane_bindings.chain(other_bindings).filter(|(_, binding)| is_listed_in_palette(binding)) {
             if choices.iter().all(|choice| choice.label != binding.action_name) {
                 let tab_prefix = if tab == self.tab { String::new() } else { format!("{}: ", tab.screen().name) };
-                let detail = format!("{:<5} {tab_prefix}{}", binding.key_text, help_of(tab, binding));
+                let detail = format!("{:<5} {tab_prefix}{}", binding.key_text, help_text(tab, binding));
                 choices.push(MenuChoice::new(binding.action_name, &detail, move |state| {
                     state.perform_palette_action(tab, binding)
                 }));
@@ -62,26 +63,26 @@ impl State {
     }
 
     /// Says why a key that was pressed on a pane has no action.
-    pub(super) fn explain_unavailable_key(&self, letter: char) -> ActionResult {
-        if MOVEMENT_KEYS.contains(letter) {
+    pub(super) fn explain_unavailable_key(&self, character: char) -> ActionResult {
+        if MOVEMENT_KEYS.contains(character) {
             return Ok(None);
         }
-        let has_key = |binding: &&Binding| binding.key_codes().any(|code| code == KeyCode::Char(letter));
+        let has_key = |binding: &&Binding| binding.key_codes().any(|code| code == KeyCode::Char(character));
         let mut pane_bindings = Binding::for_focus(self.tab, self.pane().focus).filter(has_key);
         if let Some(binding) = pane_bindings.find(|binding| !binding.unavailable_message.is_empty()) {
             return Err(Error::input(format!(
-                "{letter} ({}) is unavailable. {}",
+                "{character} ({}) is unavailable. {}",
                 binding.action_name, binding.unavailable_message
             )));
         }
-        let tab_bindings =
+        let tabs_with_key =
             Vec::from_iter(Tab::ALL.iter().filter_map(|&tab| Some((tab, Binding::of_tab(tab).find(has_key)?))));
-        let Some((_, binding)) = tab_bindings.first() else {
-            return Err(Error::input(format!("{letter} is not bound to an action. Press : to find one by name")));
+        let Some((_, binding)) = tabs_with_key.first() else {
+            return Err(Error::input(format!("{character} is not bound to an action. Press : to find one by name")));
         };
-        let tab_names = Vec::from_iter(tab_bindings.iter().map(|(tab, _)| tab.screen().name)).join(", ");
+        let tab_names = Vec::from_iter(tabs_with_key.iter().map(|(tab, _)| tab.screen().name)).join(", ");
         Err(Error::input(format!(
-            "{letter} ({}) has nothing to act on here. It works in {tab_names}",
+            "{character} ({}) has nothing to act on here. It works in {tab_names}",
             binding.action_name
         )))
     }
@@ -95,18 +96,19 @@ fn is_listed_in_palette(binding: &Binding) -> bool {
         Scope::AnyList => false,
     };
     let (first_key, _) = binding.keys[0];
-    let is_action = match first_key {
+    let is_listed_key = match first_key {
         // The digits switch tabs, and `:` opens the palette itself.
-        KeyCode::Char(letter) => !letter.is_ascii_digit() && letter != ':',
+        KeyCode::Char(character) => !character.is_ascii_digit() && character != ':',
+        // `Null` marks an action that has no key.
         KeyCode::Null | KeyCode::F(_) => true,
         _ => false,
     };
-    is_on_a_pane && is_action
+    is_on_a_pane && is_listed_key
 }
 
 /// Finds a binding's help text. Where several bindings share a name or a key, only one of them has the text, so the
 /// others borrow it.
-fn help_of(tab: Tab, binding: &'static Binding) -> &'static str {
+fn help_text(tab: Tab, binding: &'static Binding) -> &'static str {
     let same_name_bindings = Binding::of_tab(tab).filter(|other| other.action_name == binding.action_name);
     let same_key_bindings = Binding::of_tab(tab).filter(|other| other.key_text == binding.key_text);
     std::iter::once(binding)

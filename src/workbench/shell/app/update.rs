@@ -22,18 +22,18 @@ pub fn start(listing: Listing, source: Option<OpenedPath>, now: DateTime<Utc>) -
         state.tab = Tab::Runs;
     }
     let mut effects = Vec::new();
-    let unfinished = state.runs.queued_or_running_rows().next().map(|row| (row.id().to_owned(), row.record().cloned()));
-    match unfinished {
+    let first_active_row = state.runs.queued_or_running_rows().next();
+    match first_active_row.map(|row| (row.id().to_owned(), row.record().cloned())) {
         Some((_, Some(record))) => effects.push(state.show_in_live_tab(record)),
         // A row with no run record is a sweep.
-        Some((id, None)) => state.runs.open_view(RunsView::Sweep(id)),
+        Some((sweep_id, None)) => state.runs.open_view(RunsView::Sweep(sweep_id)),
         None => {}
     }
     if let Some(source) = source {
         state.tab = Tab::Data;
         state.show_opened_path(source);
     }
-    effects.extend(state.load_pane(None).into_iter().chain(state.update_memory_plan()));
+    effects.extend(state.load_pane(/* previous_focus */ None).into_iter().chain(state.update_memory_plan()));
     (state, effects)
 }
 
@@ -45,8 +45,8 @@ pub fn update(state: &mut State, event: Event) -> Vec<Effect> {
         state.notice = Some(Notice::Problem(error.to_string()));
         None
     });
-    if let Some(Effect::Save(save)) = &effect {
-        state.notice = Some(Notice::Busy(format!("Writing {}", save.path.display())));
+    if let Some(Effect::Save(request)) = &effect {
+        state.notice = Some(Notice::Busy(format!("Writing {}", request.path.display())));
     }
     state.update_guessed_roles(was_recommender);
     state.setup.update_trial_count();
@@ -95,35 +95,39 @@ impl State {
             Event::ConfigCloned(id, config) => {
                 self.show_config_in_setup(
                     config,
-                    None,
+                    /* file */ None,
                     format!("These are the settings of {} {id}", crate::runs::run_or_sweep_noun(&id)),
                 );
             }
             Event::ConfigEdited(config) => {
-                self.show_config_in_setup(config, None, "Loaded your edits. Press w to save them".to_owned())
+                self.show_config_in_setup(
+                    config,
+                    /* file */ None,
+                    "Loaded your edits. Press w to save them".to_owned(),
+                )
             }
-            Event::EditBlockedByUnsavedChanges(edit) => {
-                let file = edit.file.as_deref().unwrap_or("".as_ref()).display();
+            Event::EditBlockedByUnsavedChanges(request) => {
+                let file = request.file.as_deref().unwrap_or("".as_ref()).display();
                 let question = format!(
                     "The form differs from {file}. Save it to that file, keeping the comments, and then edit it?"
                 );
                 self.dialog = Some(Dialog::Confirm {
                     question,
-                    on_confirm: Effect::EditConfig(EditRequest { overwrite: true, ..edit }),
+                    on_confirm: Effect::EditConfig(EditRequest { overwrite: true, ..request }),
                 });
             }
-            Event::FileExists(save) => {
+            Event::FileExists(request) => {
                 self.notice = None;
                 let comments_note =
-                    if matches!(save.content, SaveContent::Export(..)) { "" } else { " Its comments are kept." };
-                let question = format!("{} exists. Replace it?{comments_note}", save.path.display());
+                    if matches!(request.content, SaveContent::Export(..)) { "" } else { " Its comments are kept." };
+                let question = format!("{} exists. Replace it?{comments_note}", request.path.display());
                 self.dialog = Some(Dialog::Confirm {
                     question,
-                    on_confirm: Effect::Save(SaveRequest { overwrite: true, ..save }),
+                    on_confirm: Effect::Save(SaveRequest { overwrite: true, ..request }),
                 });
             }
-            Event::Saved(SaveRequest { content, path, .. }, remarks) => {
-                self.notice = Some(Notice::Done(format!("Saved {}{remarks}", path.display())));
+            Event::Saved(SaveRequest { content, path, .. }, notes) => {
+                self.notice = Some(Notice::Done(format!("Saved {}{notes}", path.display())));
                 if matches!(content, SaveContent::FormConfig(_)) {
                     self.setup.config_file = Some(path);
                 }
@@ -140,8 +144,8 @@ impl State {
         (is_new_second || self.tab == Tab::Runs).then_some(Effect::ListRuns)
     }
 
-    /// Returns the effect that loads the current pane's data. Other panes load nothing, so that work such as profiling
-    /// a table does not slow a run while nobody is looking at the result.
+    /// Returns the effect that loads the current pane's data. Panes that are not shown load nothing, so that work
+    /// such as profiling a table does not slow a run while nobody is looking at the result.
     fn load_pane(&mut self, previous_focus: Option<Focus>) -> Option<Effect> {
         (self.pane().load)(self, previous_focus)
     }
@@ -157,8 +161,8 @@ impl State {
                 Ok(None)
             }
             (_, Some(action)) if !has_modifier => self.perform_action(action),
-            (KeyCode::Char(letter), None) if !has_modifier && self.focus().is_pane() => {
-                self.explain_unavailable_key(letter)
+            (KeyCode::Char(character), None) if !has_modifier && self.focus().is_pane() => {
+                self.explain_unavailable_key(character)
             }
             _ => Ok(self.edit_focused_text(&|line| line.handle_key(key))),
         }
@@ -197,7 +201,7 @@ impl State {
         }
     }
 
-    /// Switches tabs, closes the picker and any text field, and makes the data file be read again.
+    /// Switches tabs, closes the picker and any text field, and marks the table as needing to be read again.
     pub fn reset_and_switch_to_tab(&mut self, tab: Tab) {
         self.file_picker.clear_filter();
         self.tab = tab;

@@ -38,10 +38,12 @@ pub fn convert(buffer: &mut Buffer) {
     let mut follows_wide_character = false;
     for cell in &mut buffer.content {
         let symbol = cell.symbol();
-        if std::mem::replace(&mut follows_wide_character, symbol.width() > 1) {
+        let is_second_half = follows_wide_character;
+        follows_wide_character = symbol.width() > 1;
+        if is_second_half {
             cell.set_char('?');
-        } else if let Some(first) = symbol.chars().next().filter(|_| !symbol.is_ascii()) {
-            cell.set_char(ascii_substitute(first));
+        } else if let Some(first_character) = symbol.chars().next().filter(|_| !symbol.is_ascii()) {
+            cell.set_char(ascii_substitute(first_character));
         }
     }
 }

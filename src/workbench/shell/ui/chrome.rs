@@ -45,6 +45,7 @@ pub fn draw_header(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut C
 }
 
 /// Summarises the GPU that the Live tab's run uses, or else the first GPU. With no GPU, it summarises the host.
+/// An item is `None` if there is nothing to show for it.
 fn machine_summary(snapshot: &MachineSnapshot, state: &State) -> Vec<Option<String>> {
     let run_gpu = state.live.as_ref().and_then(|live| snapshot.gpu(live.latest_run.record.device_uuid.as_deref()?));
     match run_gpu.or(snapshot.gpus.first()) {
@@ -83,7 +84,7 @@ pub fn draw_notice(buffer: &mut Buffer, area: Rect, state: &State) {
 }
 
 /// Draws hints for the keys that work now. If they do not all fit, hints are dropped from the right, except for the
-/// permanent ones.
+/// last [`PERMANENT_HINT_COUNT`].
 pub fn draw_footer(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut ClickZones) {
     const GAP: u16 = 2;
     let mut area = area.inner(Margin::new(1, 0));
@@ -92,13 +93,16 @@ pub fn draw_footer(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut C
     while bindings.len() > PERMANENT_HINT_COUNT
         && bindings.iter().map(|binding| hint_width(binding) + GAP).sum::<u16>() > area.width + GAP
     {
-        bindings.remove(bindings.len() - PERMANENT_HINT_COUNT - 1);
+        let last_droppable_index = bindings.len() - PERMANENT_HINT_COUNT - 1;
+        bindings.remove(last_droppable_index);
     }
     for binding in bindings {
         let hint_area = Rect { width: hint_width(&binding).min(area.width), ..area };
         RowWriter::new(buffer, hint_area)
             .line(vec![Span::styled(binding.key_text, theme::ACCENT), format!(" {}", binding.action_name).into()]);
-        binding.key_codes().take(1).for_each(|code| zones.add(hint_area, Click::Key(code)));
+        if let Some(first_key) = binding.key_codes().next() {
+            zones.add(hint_area, Click::Key(first_key));
+        }
         let used_width = (hint_area.width + GAP).min(area.width);
         area.x += used_width;
         area.width -= used_width;

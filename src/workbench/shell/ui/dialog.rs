@@ -19,9 +19,9 @@ const MAX_PAGE_WIDTH: u16 = 96;
 const MAX_DIALOG_WIDTH: u16 = 76;
 const MAX_SEARCHABLE_MENU_HEIGHT: usize = 22;
 /// The maximum width of a menu's labels if no choice has a description.
-const MAX_LONE_LABEL_WIDTH: usize = 68;
+const MAX_LABEL_WIDTH_WITHOUT_DESCRIPTIONS: usize = 68;
 /// The maximum width of a menu's labels if descriptions are shown beside them.
-const MAX_DESCRIBED_LABEL_WIDTH: usize = 30;
+const MAX_LABEL_WIDTH_WITH_DESCRIPTIONS: usize = 30;
 
 /// Draws the open dialog, if there is one, and returns the number of lines by which its text can scroll.
 pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut ClickZones) -> Option<usize> {
@@ -32,8 +32,57 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut ClickZon
         (area.width - 4).min(MAX_DIALOG_WIDTH)
     };
     // The border and the padding take two cells on each side.
-    let width = outer_width - 4;
-    let (title, lines) = match dialog {
+    let text_width = outer_width - 4;
+    let (title, lines) = title_and_lines(dialog, state, text_width)?;
+    let search = if let Dialog::Menu(menu) = dialog { menu.search.as_ref() } else { None };
+    // The border takes two lines, and a search box one more. A menu with a search box keeps its full size as it is
+    // filtered, so that the box does not move while the user types.
+    let wanted_height = match dialog {
+        Dialog::Menu(menu) if search.is_some() => (menu.choices.len() + 3).min(MAX_SEARCHABLE_MENU_HEIGHT),
+        _ => lines.len() + 2,
+    };
+    let height = wanted_height.min(area.height.into()) as u16;
+    let outer_area =
+        Rect::new(area.x + (area.width - outer_width) / 2, area.y + (area.height - height) / 2, outer_width, height);
+    theme::fade(buffer, area);
+    // Clear a margin too, so that no half of a wide character is left next to the border.
+    Clear.render(outer_area.outer(Margin::new(1, 0)).intersection(area), buffer);
+    let max_scroll_offset = (lines.len() + 2).saturating_sub(usize::from(height));
+    let mut inside = theme::draw_panel(buffer, outer_area, title, "");
+    if let Some(search) = search {
+        let mut rows = RowWriter::new(buffer, inside);
+        rows.line(text::search_field(search, text_width));
+        inside = rows.remaining;
+        if lines.is_empty() {
+            text::draw_centred_message(buffer, inside, vec![theme::muted("Nothing matches.").into()]);
+        }
+    }
+    let menu_cursor = if let Dialog::Menu(menu) = dialog { Some(menu.cursor) } else { None };
+    let visible_range = match dialog {
+        Dialog::TextPage(_, scroll_offset) => {
+            let first_line = max_scroll_offset.min(*scroll_offset);
+            first_line..first_line + usize::from(inside.height)
+        }
+        _ => text::visible_range(menu_cursor.unwrap_or(0), lines.len(), inside.height),
+    };
+    theme::draw_scroll_indicator(buffer, inside, &visible_range, lines.len());
+    // Nothing behind the dialog can be clicked.
+    zones.clear();
+    if matches!(dialog, Dialog::Menu(_)) {
+        zones.add_rows(inside, visible_range.clone());
+    }
+    let mut rows = RowWriter::new(buffer, inside);
+    lines
+        .into_iter()
+        .enumerate()
+        .skip(visible_range.start)
+        .for_each(|(index, line)| rows.list_item(line, Some(index) == menu_cursor));
+    Some(max_scroll_offset)
+}
+
+/// Returns `None` if the dialog is about a run or a comparison that is no longer there.
+fn title_and_lines<'a>(dialog: &'a Dialog, state: &State, width: u16) -> Option<(&'a str, Vec<Line<'static>>)> {
+    Some(match dialog {
         Dialog::TextPage(TextPage::Help, _) => ("Help", help::lines(state, width)),
         Dialog::TextPage(TextPage::RunDetails, _) => {
             ("About this run", live::view::detail_lines(state.current_run()?, width))
@@ -50,49 +99,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut ClickZon
         }
         Dialog::Prompt(prompt) => (prompt.title.as_str(), prompt_lines(prompt, width)),
         Dialog::Menu(menu) => (menu.title.as_str(), menu_lines(menu)),
-    };
-    let search = if let Dialog::Menu(menu) = dialog { menu.search.as_ref() } else { None };
-    // The border takes two lines, and a search box one more. A menu with a search box keeps its full size as it is
-    // filtered, so that the box does not move while the user types.
-    let wanted_height = match dialog {
-        Dialog::Menu(menu) if search.is_some() => (menu.choices.len() + 3).min(MAX_SEARCHABLE_MENU_HEIGHT),
-        _ => lines.len() + 2,
-    };
-    let height = wanted_height.min(area.height.into()) as u16;
-    let outer_area =
-        Rect::new(area.x + (area.width - outer_width) / 2, area.y + (area.height - height) / 2, outer_width, height);
-    theme::fade(buffer, area);
-    // Clear a margin too, so that no half of a wide character is left next to the border.
-    Clear.render(outer_area.outer(Margin::new(1, 0)).intersection(area), buffer);
-    let max_scroll = (lines.len() + 2).saturating_sub(usize::from(height));
-    let mut inside = theme::draw_panel(buffer, outer_area, title, "");
-    if let Some(search) = search {
-        let mut rows = RowWriter::new(buffer, inside);
-        rows.line(text::search_field(search, width));
-        inside = rows.remaining;
-        if lines.is_empty() {
-            text::draw_centred_message(buffer, inside, vec![theme::muted("Nothing matches.").into()]);
-        }
-    }
-    let menu_cursor = if let Dialog::Menu(menu) = dialog { Some(menu.cursor) } else { None };
-    let visible_range = match dialog {
-        Dialog::TextPage(_, scroll_offset) => {
-            max_scroll.min(*scroll_offset)..max_scroll.min(*scroll_offset) + usize::from(inside.height)
-        }
-        _ => text::visible_range(menu_cursor.unwrap_or(0), lines.len(), inside.height),
-    };
-    theme::draw_scroll_indicator(buffer, inside, &visible_range, lines.len());
-    zones.clear();
-    if matches!(dialog, Dialog::Menu(_)) {
-        zones.add_rows(inside, visible_range.clone());
-    }
-    let mut rows = RowWriter::new(buffer, inside);
-    lines
-        .into_iter()
-        .enumerate()
-        .skip(visible_range.start)
-        .for_each(|(index, line)| rows.list_item(line, Some(index) == menu_cursor));
-    Some(max_scroll)
+    })
 }
 
 fn prompt_lines(prompt: &Prompt, width: u16) -> Vec<Line<'static>> {
@@ -106,9 +113,9 @@ fn prompt_lines(prompt: &Prompt, width: u16) -> Vec<Line<'static>> {
 fn menu_lines(menu: &Menu) -> Vec<Line<'static>> {
     let choices = menu.matching_choices();
     let max_label_width = if choices.iter().all(|choice| choice.detail.is_empty()) {
-        MAX_LONE_LABEL_WIDTH
+        MAX_LABEL_WIDTH_WITHOUT_DESCRIPTIONS
     } else {
-        MAX_DESCRIBED_LABEL_WIDTH
+        MAX_LABEL_WIDTH_WITH_DESCRIPTIONS
     };
     let label_width = text::max_width(choices.iter().map(|choice| &choice.label)).min(max_label_width);
     let lines = choices.iter().map(|choice| {

@@ -23,8 +23,8 @@ const MIN_HEIGHT: u16 = 14;
 /// Layout information that is known only after drawing.
 #[derive(Debug, Default)]
 pub struct DrawnLayout {
-    /// The number of lines by which the open dialog (such as the help) can scroll. With no dialog, it applies to the
-    /// comparison of runs, if that is shown.
+    /// The number of lines by which the open dialog (such as the help) can scroll. With no dialog, it is the number
+    /// by which the comparison of runs can scroll, if that is shown.
     pub max_scroll_offset: Option<usize>,
     pub click_zones: ClickZones,
 }
@@ -49,12 +49,14 @@ pub fn draw(buffer: &mut Buffer, state: &State, display_options: DisplayOptions)
     layout
 }
 
-/// Whether a new snapshot of the GPUs and the host changes only the header. If so, the caller can avoid redrawing long
-/// curves, which is expensive.
+/// Whether a new snapshot of the GPUs and the host changes only the header. That is so for a comparison of runs and for
+/// a run that has ended. The caller can then avoid redrawing their learning curves, which is slow if they are long.
 pub fn snapshot_changes_only_header(state: &State) -> bool {
-    state.pane().focus == Focus::Compare
-        || state.pane().focus == Focus::Live
-            && state.live.as_ref().is_some_and(|live| !live.latest_run.record.status.is_queued_or_running())
+    match state.pane().focus {
+        Focus::Compare => true,
+        Focus::Live => state.live.as_ref().is_some_and(|live| !live.latest_run.record.status.is_queued_or_running()),
+        _ => false,
+    }
 }
 
 /// Redraws only the header, which is the top line, over a screen that is already drawn.

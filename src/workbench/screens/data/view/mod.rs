@@ -1,4 +1,5 @@
-//! Draws the table: each column with its role, type and statistics, above its distribution and the first rows.
+//! Draws the Data screen: a list of the table's columns with their roles, types and statistics. Below the list are the
+//! distribution of the column under the cursor, the target's mean grouped by that column, and the table's first rows.
 
 pub mod detected;
 mod distribution;
@@ -13,6 +14,7 @@ use ratatui::style::{Color, Style};
 use ratatui::text::{Line, Span};
 
 use super::table::TableState;
+use crate::config::Config;
 use crate::data::ColumnProfile;
 use crate::engine::progress::BinStorage;
 use crate::support::units;
@@ -29,59 +31,42 @@ const READ_FAILURE_ADVICE: &str = "Press 2 to change how it is read, under [data
 
 pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut ClickZones) {
     let (table, config) = (&state.table, &state.setup.config);
-    let name = table.path.file_name().unwrap_or_default().to_string_lossy();
+    let file_name = table.path.file_name().unwrap_or_default().to_string_lossy();
     let width = area.width - 2;
     if let Some(editor) = &table.expression_editor {
         return expression::draw(buffer, area, table, editor);
     } else if table.is_browsing_rows() {
         return preview::draw_all_rows(buffer, area, table, config, zones);
     } else if table.preview.is_none() {
-        let inside = theme::draw_panel(buffer, area, &name, "");
+        let inside = theme::draw_panel(buffer, area, &file_name, "");
         let lines = match &table.failure {
             Some(error) => text::failure_lines(&error.to_string(), READ_FAILURE_ADVICE, inside.width.min(90)),
             None => vec![read_progress_line(table)],
         };
         return text::draw_centred_message(buffer, inside, lines);
     }
-    // The remarks are the lines under the list of columns: an error, warnings, or the progress of reading.
-    let mut remarks = match (&table.failure, table.column_profile(table.column_cursor)) {
-        (Some(error), _) => text::wrap(&format!("✗ {error}"), width, theme::FAILURE),
-        (None, Some(column)) if !column.warnings.is_empty() => text::warning_lines(&column.warnings, width),
-        (None, Some(_)) => text::warning_lines(first_warnings(table.warnings()), width),
-        (None, None) => vec![read_progress_line(table)],
-    };
-    // Give the remarks the same height whichever column the cursor is on, so that moving it does not shift the layout.
-    let remarks_height = match table.profile {
-        Some(_) if table.failure.is_none() => text::warning_lines(first_warnings(table.warnings()), width)
-            .len()
-            .min(usize::from(area.height) / 20)
-            .max(table.warnings().len().min(1)),
-        _ => remarks.len().min(usize::from(area.height) / 3),
-    };
-    text::limit_lines(&mut remarks, remarks_height, text::SHOW_WARNINGS_KEY, width);
+    let (remarks, remarks_height) = remark_lines_and_height(table, width, area.height);
 
-    let mut top = vec![
-        table
-            .name_search
-            .as_ref()
-            .map_or_else(|| instruction_line(state), |line| text::search_field(line, width))
-            .into(),
-    ];
-    top.extend(
+    let first_line = match &table.name_search {
+        Some(search_input) => text::search_field(search_input, width),
+        None => instruction_line(state),
+    };
+    let mut top_lines = vec![Line::from(first_line)];
+    top_lines.extend(
         config.data.filter.iter().map(|filter| Line::from(vec![muted("where "), coloured(filter, theme::BLUE)])),
     );
-    let max_list_height = area.height.saturating_sub((remarks_height + top.len()) as u16) * 3 / 5;
+    let max_list_height = area.height.saturating_sub((remarks_height + top_lines.len()) as u16) * 3 / 5;
     // The list needs three more lines, for its headings and its border.
     let list_height = (table.fields().len() + 3).min(max_list_height.max(6).into()) as u16;
-    let heights = [top.len() as u16, list_height, remarks_height as u16].map(Constraint::Length);
-    let [top_area, list, remarks_area, rest] =
+    let heights = [top_lines.len() as u16, list_height, remarks_height as u16].map(Constraint::Length);
+    let [top_area, list_area, remarks_area, bottom_area] =
         area.layout(&Layout::vertical([&heights[..], &[Constraint::Fill(1)]].concat()));
-    RowWriter::new(buffer, top_area.inner(Margin::new(1, 0))).lines(top);
+    RowWriter::new(buffer, top_area.inner(Margin::new(1, 0))).lines(top_lines);
     RowWriter::new(buffer, remarks_area.inner(Margin::new(1, 0))).lines(remarks);
-    let inside =
-        theme::draw_panel(buffer, list, &text::truncate(&name, usize::from(width) / 2), &dimensions_text(table));
+    let title = text::truncate(&file_name, usize::from(width) / 2);
+    let inside = theme::draw_panel(buffer, list_area, &title, &dimensions_text(table));
     draw_column_list(buffer, inside, state, zones);
-    // The bottom border shows the detected parsing options. If the list scrolls, leave room there for the scroll
+    // The bottom border shows the file's detected properties. If the list scrolls, leave room there for the scroll
     // indicator.
     let indicator_width = if table.fields().len() < inside.height.into() { 0 } else { 18 };
     if let Some(mut summary) = detected::summary_line(table, inside.width - indicator_width) {
@@ -90,29 +75,57 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut ClickZon
         let bottom_border = Rect { y: inside.bottom(), height: 1, ..inside };
         RowWriter::new(buffer, bottom_border).line(summary.style(Color::Reset));
     }
-    if rest.height >= 4 {
-        let widths = [Constraint::Length((area.width * 2 / 5).clamp(30, 56)), Constraint::Fill(1)];
-        let [left, right] = rest.layout(&Layout::horizontal(widths));
-        distribution::draw(buffer, left, table);
-        // The target's means take the place of the first rows, unless there is room for both.
-        let target_and_grouping_fields = table.target_and_cursor_fields(config);
-        let means_width = match target_and_grouping_fields {
-            None => 0,
-            Some(_) if right.width >= 90 => 48,
-            Some(_) => right.width,
-        };
-        let [means_area, rows_area] =
-            right.layout(&Layout::horizontal([Constraint::Length(means_width), Constraint::Fill(1)]));
-        if let Some(target_and_grouping_fields) = target_and_grouping_fields {
-            target_means::draw(buffer, means_area, table, &target_and_grouping_fields);
-        }
-        if !rows_area.is_empty() {
-            preview::draw_first_rows(buffer, rows_area, table, config, zones);
-        }
+    if bottom_area.height >= 4 {
+        draw_bottom_panels(buffer, bottom_area, table, config, zones);
     }
 }
 
-/// Limits the warnings, since a wide table can have thousands.
+/// The lines under the list of columns (an error, warnings, or the progress of reading), and the height to reserve for
+/// them.
+fn remark_lines_and_height(table: &TableState, width: u16, screen_height: u16) -> (Vec<Line<'static>>, usize) {
+    let table_warning_lines = || text::warning_lines(first_warnings(table.warnings()), width);
+    let mut remarks = match (&table.failure, table.column_profile(table.column_cursor)) {
+        (Some(error), _) => text::wrap(&format!("✗ {error}"), width, theme::FAILURE),
+        (None, Some(column)) if !column.warnings.is_empty() => text::warning_lines(&column.warnings, width),
+        (None, Some(_)) => table_warning_lines(),
+        (None, None) => vec![read_progress_line(table)],
+    };
+    let is_fully_read = table.profile.is_some() && table.failure.is_none();
+    let height = if is_fully_read {
+        // Use the same height whichever column the cursor is on, so that moving it does not shift the layout.
+        let min_height = usize::from(!table.warnings().is_empty());
+        table_warning_lines().len().min(usize::from(screen_height) / 20).max(min_height)
+    } else {
+        remarks.len().min(usize::from(screen_height) / 3)
+    };
+    text::limit_lines(&mut remarks, height, text::SHOW_WARNINGS_KEY, width);
+    (remarks, height)
+}
+
+/// Draws the distribution of the column under the cursor on the left. On the right, the target's mean grouped by that
+/// column takes the place of the table's first rows, unless there is room for both.
+fn draw_bottom_panels(buffer: &mut Buffer, area: Rect, table: &TableState, config: &Config, zones: &mut ClickZones) {
+    let widths = [Constraint::Length((area.width * 2 / 5).clamp(30, 56)), Constraint::Fill(1)];
+    let [left, right] = area.layout(&Layout::horizontal(widths));
+    distribution::draw(buffer, left, table);
+    // This is `None` if the target's mean cannot be grouped by the column under the cursor.
+    let target_and_grouping_fields = table.target_and_cursor_fields(config);
+    let means_width = match target_and_grouping_fields {
+        None => 0,
+        Some(_) if right.width >= 90 => 48,
+        Some(_) => right.width,
+    };
+    let [means_area, rows_area] =
+        right.layout(&Layout::horizontal([Constraint::Length(means_width), Constraint::Fill(1)]));
+    if let Some(target_and_grouping_fields) = target_and_grouping_fields {
+        target_means::draw(buffer, means_area, table, &target_and_grouping_fields);
+    }
+    if !rows_area.is_empty() {
+        preview::draw_first_rows(buffer, rows_area, table, config, zones);
+    }
+}
+
+/// The first few warnings. A wide table can have thousands.
 fn first_warnings(warnings: &[Warning]) -> &[Warning] {
     &warnings[..warnings.len().min(12)]
 }
@@ -137,24 +150,26 @@ fn read_progress_line(table: &TableState) -> Line<'static> {
 fn instruction_line(state: &State) -> Vec<Span<'static>> {
     let (table, config) = (&state.table, &state.setup.config);
     let name_span = |name: &str| Span::styled(text::truncate(name, 30), theme::ACCENT);
-    let is_unknown = |name| table.unknown_columns(config).any(|unknown| unknown == name);
+    let is_absent_from_table = |name| table.unknown_columns(config).any(|unknown| unknown == name);
     let key_for_role = |role| match role {
         Role::Target => Some("Space"),
         Role::User => Some("u"),
         Role::Item => Some("i"),
         _ => None,
     };
-    let required_roles =
+    // The columns that the config names as the target, user or item, each with the key that assigns that role.
+    let required_columns =
         Role::assignments(config).into_iter().filter_map(|(role, name)| Some((key_for_role(role)?, name)));
-    if let Some((key, name)) = required_roles.into_iter().find(|&(_, name)| is_unknown(name)) {
+    if let Some((key, name)) = required_columns.into_iter().find(|&(_, name)| is_absent_from_table(name)) {
         let advice = format!("! There is no column {}. Press {key} on another.", text::truncate(name, 24));
         return vec![Span::styled(advice, theme::WARNING)];
     }
     let (data, missing_role) = (&config.data, Role::first_missing_required(config));
-    let column_name_span = |column: &Option<String>| name_span(column.as_deref().unwrap_or_default());
-    let task_span = |index: Option<usize>| {
+    let optional_name_span = |column: &Option<String>| name_span(column.as_deref().unwrap_or_default());
+    // The learning task, such as " (regression)", if the column with this index were the target.
+    let task_span = |target_index: Option<usize>| {
         Span::raw(
-            index
+            target_index
                 .and_then(|index| state.task_text_for_target(index))
                 .map(|task| format!(" ({task})"))
                 .unwrap_or_default(),
@@ -166,21 +181,23 @@ fn instruction_line(state: &State) -> Vec<Span<'static>> {
         Some(_) => "What should it predict? ",
         None if config.model.kind.is_recommender() => {
             let (item, user, hint) =
-                (column_name_span(&data.item), column_name_span(&data.user), muted(". Space picks a target."));
+                (optional_name_span(&data.item), optional_name_span(&data.user), muted(". Space picks a target."));
             return vec![strong("Enter trains to recommend "), item, strong(" to each "), user, hint];
         }
         None => {
             let task = task_span(table.fields().iter().position(|field| Some(&field.name) == data.target.as_ref()));
             return vec![
                 strong("Enter trains to predict "),
-                column_name_span(&data.target),
+                optional_name_span(&data.target),
                 task,
                 muted(". Space picks another."),
             ];
         }
     });
-    let unassigned_field = table.field_at_cursor().filter(|field| Role::of_column(&field.name, config).is_unassigned());
-    match unassigned_field {
+    let field_without_role =
+        table.field_at_cursor().filter(|field| Role::of_column(&field.name, config).is_unassigned());
+    match field_without_role {
+        // Enter does not start training yet, since the item column must be chosen next.
         Some(field) if missing_role == Some(Role::User) && data.item.is_none() => {
             vec![question, "Enter picks ".into(), name_span(&field.name), ".".into()]
         }
@@ -222,18 +239,21 @@ fn draw_column_list(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut 
     let statistic_cell = |index: usize, format: &dyn Fn(&ColumnProfile) -> String| {
         styled(index, table.column_profile(index).map(format).unwrap_or_default())
     };
-    let derived = |index: usize| config.data.derive.iter().find(|derived| derived.name == fields[index].name);
-    // Only the names near the cursor are measured to choose `name_width`: those in the cursor's block of 500, and about
-    // 100 on each side.
-    let nearby_names = fields.iter().skip((table.column_cursor / 500 * 500).saturating_sub(100)).take(700);
+    let derivation = |index: usize| config.data.derive.iter().find(|derived| derived.name == fields[index].name);
+    // A table can be very wide, so only the names near the cursor are measured to choose `name_width`. The list is
+    // divided into blocks, so that the width changes only when the cursor enters another block.
+    const BLOCK_LEN: usize = 500;
+    const BLOCK_MARGIN: usize = 100;
+    let block_start = table.column_cursor / BLOCK_LEN * BLOCK_LEN;
+    let nearby_names = fields.iter().skip(block_start.saturating_sub(BLOCK_MARGIN)).take(BLOCK_LEN + 2 * BLOCK_MARGIN);
     let nearby_names = nearby_names.map(|field| field.name.as_str());
     let name_width = text::max_width(nearby_names.clone()).clamp(6, (usize::from(area.width) / 3).clamp(6, 48));
-    let name = |index: usize| {
-        let flag = match table.column_profile(index).is_some_and(|column| !column.warnings.is_empty()) {
+    let name_cell = |index: usize| {
+        let marker = match table.column_profile(index).is_some_and(|column| !column.warnings.is_empty()) {
             true => Span::styled("! ", theme::WARNING),
-            false => coloured(if derived(index).is_some() { "= " } else { "  " }, theme::BLUE),
+            false => coloured(if derivation(index).is_some() { "= " } else { "  " }, theme::BLUE),
         };
-        vec![flag, styled(index, text::truncate_distinctly(&fields[index].name, nearby_names.clone(), name_width))]
+        vec![marker, styled(index, text::truncate_distinctly(&fields[index].name, nearby_names.clone(), name_width))]
     };
     let role_cell = |index: usize| {
         let mark = if matches!(role(index), Role::Target | Role::User | Role::Item) { "◆ " } else { "" };
@@ -241,15 +261,16 @@ fn draw_column_list(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut 
     };
     let missing_text =
         |column: &ColumnProfile| distribution::percent_text(column.missing as f64 / table.row_count().max(1) as f64);
-    let range = |index: usize| match derived(index) {
+    let range_cell = |index: usize| match derivation(index) {
         Some(derived) => coloured(format!("= {}", derived.expression), theme::BLUE),
         None => statistic_cell(index, &distribution::range_text),
     };
 
     let sparkline_width = if area.width >= 116 { 24 } else { 12 };
-    // The arguments are heading, width and drop priority. On a narrow screen, the highest priority is hidden first.
-    let columns = vec![
-        DisplayColumn::new("  column", name_width + 2, 0, name),
+    // The arguments are the heading, the width, a drop priority and the cell for each row of the list. On a narrow
+    // screen, the column with the highest drop priority is hidden first.
+    let display_columns = vec![
+        DisplayColumn::new("  column", name_width + 2, 0, name_cell),
         DisplayColumn::new("role", 11, 0, role_cell),
         DisplayColumn::new("type", 8, 0, |index| styled(index, fields[index].kind.name().to_owned())),
         DisplayColumn::new("missing", 7, 1, |index| statistic_cell(index, &missing_text)).right_aligned(),
@@ -263,10 +284,10 @@ fn draw_column_list(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut 
             statistic_cell(index, &|column| column.mean.map(units::significant_digits).unwrap_or_default())
         })
         .right_aligned(),
-        DisplayColumn::new("range", 14, 4, range).with_max_width(200),
+        DisplayColumn::new("range", 14, 4, range_cell).with_max_width(200),
     ];
 
-    table::draw(buffer, area, columns, (table.column_cursor, fields.len()), zones);
+    table::draw(buffer, area, display_columns, (table.column_cursor, fields.len()), zones);
 }
 
 /// A sentence on how training stores the bins of the feature under the cursor.

@@ -17,8 +17,10 @@ pub fn draw(buffer: &mut Buffer, area: Rect, picker: &Picker, zones: &mut ClickZ
         true => text::search_field(&picker.filter, area.width - 2),
         false => vec![strong("What should the model learn from?"), Span::raw(" Pick a demo, a table or a config.")],
     });
+    // The items are in order of kind: demos, recent tables, and then the folder's contents. Each group has a panel.
     let items = picker.matching_items();
-    let (mut remaining_area, mut first_index) = (Rect { y: area.y + 1, height: area.height - 1, ..area }, 0);
+    let mut remaining_area = Rect { y: area.y + 1, height: area.height - 1, ..area };
+    let mut first_index = 0;
     for (kind, title) in [(PickerItemKind::Demo, "Demos"), (PickerItemKind::Recent, "Recent")] {
         let count = items.iter().filter(|item| item.kind == kind).count();
         // The border takes two lines. Leave four lines for the list of files, even on the smallest screen.
@@ -38,6 +40,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, picker: &Picker, zones: &mut ClickZ
     }
     let files = &items[first_index..];
 
+    // Leave 14 columns for the panel's title and border.
     let folder = text::truncate_start(&picker.folder.to_string_lossy(), usize::from(area.width) - 14);
     let inside = theme::draw_panel(buffer, remaining_area, "Files", &folder);
     let mut rows = RowWriter::new(buffer, inside);
@@ -60,11 +63,11 @@ fn draw_items(
     cursor: usize,
     zones: &mut ClickZones,
 ) -> Range<usize> {
-    let cursor = cursor.checked_sub(first_index);
-    let longest_name = text::max_width(items.iter().map(|item| &item.name));
+    let cursor_in_items = cursor.checked_sub(first_index);
+    let longest_name_width = text::max_width(items.iter().map(|item| &item.name));
     // Leave 17 columns after the name, for a file's kind and size.
-    let name_width = longest_name.min(usize::from(rows.remaining.width).saturating_sub(17));
-    let visible_range = text::visible_range(cursor.unwrap_or(0), items.len(), rows.remaining.height);
+    let name_width = longest_name_width.min(usize::from(rows.remaining.width).saturating_sub(17));
+    let visible_range = text::visible_range(cursor_in_items.unwrap_or(0), items.len(), rows.remaining.height);
     zones.add_rows(rows.remaining, first_index + visible_range.start..first_index + visible_range.end);
     let detail_width = usize::from(rows.remaining.width).saturating_sub(name_width + 2);
     for index in visible_range.clone() {
@@ -81,7 +84,7 @@ fn draw_items(
             PickerItemKind::Folder => vec![Span::raw(name), muted("  folder")],
         }
         .into();
-        rows.list_item(line, Some(index) == cursor);
+        rows.list_item(line, Some(index) == cursor_in_items);
     }
     visible_range
 }

@@ -13,13 +13,13 @@ use crate::workbench::widgets::bars;
 use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, coloured, muted};
 
-pub fn draw(buffer: &mut Buffer, area: Rect, table: &TableState, [target, column]: &[Field; 2]) {
+pub fn draw(buffer: &mut Buffer, area: Rect, table: &TableState, [target, grouping_column]: &[Field; 2]) {
     // For a classification target, `class` is the class whose share of the rows is shown.
     let title = match table.target_means.response().and_then(|means| means.class.as_ref()) {
         Some(class) => format!("Share of {}", text::truncate(class, 16)),
         None => format!("Mean {}", text::truncate(&target.name, 16)),
     };
-    let inside = theme::draw_panel(buffer, area, &title, &format!("by {}", column.name));
+    let inside = theme::draw_panel(buffer, area, &title, &format!("by {}", grouping_column.name));
     let means = match table.target_means.result() {
         Some(Ok(means)) => means,
         Some(Err(error)) => {
@@ -34,7 +34,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, table: &TableState, [target, column
 
     // A categorical column shows its most common levels. For any other column, neighbouring bins are merged until they
     // fit.
-    let mut groups = match column.kind {
+    let mut groups = match grouping_column.kind {
         ColumnType::Category => means.groups.clone(),
         _ => merge_bins(&means.groups, inside.height.into()),
     };
@@ -59,8 +59,9 @@ pub fn draw(buffer: &mut Buffer, area: Rect, table: &TableState, [target, column
     let mean_width = text::max_width(groups.iter().map(|group| mean_text(group.mean))) + 1;
     let count_width = text::max_width(groups.iter().map(|group| units::counted(group.row_count as u64, "row"))) + 1;
     let bar_width = width.saturating_sub(value_width + mean_width + count_width);
-    let min_mean_or_zero = groups.iter().map(|group| group.mean).fold(0.0, f64::min);
-    let max_mean_or_zero = groups.iter().map(|group| group.mean).fold(0.0, f64::max);
+    // The bars' scale covers every mean, and also zero.
+    let scale_min = groups.iter().map(|group| group.mean).fold(0.0, f64::min);
+    let scale_max = groups.iter().map(|group| group.mean).fold(0.0, f64::max);
 
     let mut rows = RowWriter::new(buffer, inside);
     for group in groups {
@@ -68,7 +69,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, table: &TableState, [target, column
             text::table_cell(&value_text(&group.value), value_width).into(),
             coloured(
                 text::align_left(
-                    &bars::bar_text((group.mean - min_mean_or_zero) / (max_mean_or_zero - min_mean_or_zero), bar_width),
+                    &bars::bar_text((group.mean - scale_min) / (scale_max - scale_min), bar_width),
                     bar_width,
                 ),
                 theme::GREEN,
@@ -79,22 +80,23 @@ pub fn draw(buffer: &mut Buffer, area: Rect, table: &TableState, [target, column
     }
 }
 
-/// Joins neighbouring bins until there are at most `max_groups`. Missing values, which come last, are never merged.
+/// Joins neighbouring bins until there are at most `max_groups`. The group of missing values, which comes last, is
+/// never merged.
 fn merge_bins(groups: &[TargetMean], max_groups: usize) -> Vec<TargetMean> {
     let (present, missing) = groups.split_at(groups.partition_point(|group| group.value != Cell::Missing));
     let bins_per_group = present.len().div_ceil(max_groups.saturating_sub(missing.len()).max(1)).max(1);
     let join = |bins: &[TargetMean]| {
         let (first, last) = (&bins[0], &bins[bins.len() - 1]);
-        // A bin's `range` is its lowest and highest value, and its `value` is its name, such as `18 to 25`.
+        // A bin's `range` is its lowest and highest value, and its `value` is its label, such as `18 to 25`.
         let range = [first.range[0].clone(), last.range[1].clone()];
         let value = match range[0] {
             _ if bins.len() == 1 => first.value.clone(),
             Cell::Time(_) => Cell::Text(format!("{} to {}", first.value, last.value)),
             _ => Cell::Text(format!("{} to {}", short_cell_text(&range[0]), short_cell_text(&range[1]))),
         };
-        let rows = bins.iter().map(|bin| bin.row_count).sum();
-        let mean = bins.iter().map(|bin| bin.mean * bin.row_count as f64).sum::<f64>() / rows as f64;
-        TargetMean { value, range, row_count: rows, mean }
+        let row_count = bins.iter().map(|bin| bin.row_count).sum();
+        let mean = bins.iter().map(|bin| bin.mean * bin.row_count as f64).sum::<f64>() / row_count as f64;
+        TargetMean { value, range, row_count, mean }
     };
     present.chunks(bins_per_group).map(join).chain(missing.iter().cloned()).collect()
 }

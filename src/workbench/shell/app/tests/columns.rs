@@ -2,7 +2,11 @@
 //!
 //! In the key sequences, `g` goes to the first column, and `j` and `k` move down and up. `r` opens the role menu, `y`
 //! the type menu, `=` a derived column and `f` the filter. Space makes a column the target, and `d` drops it. `1` and
-//! `2` switch to Data and Setup, where `/` finds a setting.
+//! `2` switch to Data and Setup, where `/` finds a setting. `\n` is Enter.
+//!
+//! The role menu opens at the column's current role. From `feature`, two `j`s reach `weight`, three `exposure`, four
+//! `query`, five `time split` and six `group split`. The table of `state_with_table` has the numeric columns `a` and
+//! `b`, the text column `word` and the numeric column `y`, where the cursor starts.
 
 use super::*;
 use crate::config::{Derivation, SplitMethod};
@@ -45,7 +49,7 @@ fn invalid_filter_is_not_applied_and_tab_completes_names() {
     let mut state = state_with_table();
     press(&mut state, "fWO");
     update(&mut state, Event::Key(crossterm::event::KeyCode::Tab.into()));
-    // The expression is just `word`, which does not give booleans.
+    // Tab has completed `WO` to `word`, which is not a valid filter because it does not give booleans.
     let preview = state.table.preview.clone().unwrap();
     update(&mut state, Event::Table(TableEvent::ExpressionEvaluated("word".to_owned(), Ok(preview))));
     press(&mut state, "\n");
@@ -66,12 +70,13 @@ fn reading_can_be_cancelled_and_distant_rows_are_fetched_once() {
     // Send a new preview, and then the remaining events.
     apply_events(&mut state, open_table_events("a,b\n1,2\n").into_iter().skip(1).take(1).chain(remaining_events));
     let fetch = |rows| Effect::ReadRows(CellBlock { rows, columns: 0..2 });
-    // View the rows (`v`), go to row 550 (`@`), and move around that row.
+    // View the rows (`v`), go to row 550 (`@`), and move around that row. Each fetch covers the rows near the cursor.
     assert_eq!(press(&mut state, "v@550\njjk"), [fetch(0..200), fetch(400..700)]);
 }
 
 #[test]
 fn dropping_or_undropping_an_undecodable_column_reads_the_table_again() {
+    // Sets the dropped columns, and returns whether the next key press requests a new read of the table.
     let reads_again_with_dropped = |state: &mut State, names: &[&str]| {
         state.setup.config.data.drop = names.iter().map(|&name| name.to_owned()).collect();
         press(state, "g").iter().any(|effect| matches!(effect, Effect::ReadTable(_)))
@@ -84,7 +89,7 @@ fn dropping_or_undropping_an_undecodable_column_reads_the_table_again() {
     update(&mut state, Event::Table(TableEvent::Failed(Error::input("column a cannot be decoded"))));
     assert!(reads_again_with_dropped(&mut state, &["a", "b"]));
     update(&mut state, Event::Table(TableEvent::Preview(preview_without_a)));
-    // `b` was read although it was dropped.
+    // `b` was read even while it was dropped, so only undropping `a` needs a new read.
     assert!(!reads_again_with_dropped(&mut state, &["a"]));
     assert!(reads_again_with_dropped(&mut state, &[]));
     // The table is requested only once.
@@ -105,20 +110,21 @@ fn recent_folder_reopens_as_one_table() {
     let mut state = state_with_runs(vec![Record { data: "/data/parts".to_owned(), ..finished_record("0001") }]);
     press(&mut state, "1");
     update(&mut state, open_folder_event());
+    // Move past the demos to the recent table.
     assert_eq!(press(&mut state, "jjj\n"), [read_table_effect("/data/parts", ReadSettings::default())]);
 }
 
 #[test]
 fn exposure_or_query_role_clears_an_incompatible_objective() {
     // `rjjj` chooses the exposure role, and `rjjjj` the query role.
-    for (objective, keys, task) in [
+    for (objective, role_keys, expected_task) in [
         ("squared_error", "rjjj\n", "poisson"),
         ("tweedie", "rjjj\n", "tweedie"),
         ("squared_error", "rjjjj\n", "lambdarank"),
     ] {
         let mut state = state_with_table();
-        press(&mut state, &format!(" 2/objective\n{objective}\n1g{keys}"));
-        assert_eq!(state.task_text_for_target(/* index of y */ 3).unwrap(), task);
+        press(&mut state, &format!(" 2/objective\n{objective}\n1g{role_keys}"));
+        assert_eq!(state.task_text_for_target(/* index of y */ 3).unwrap(), expected_task);
     }
 }
 
@@ -161,6 +167,7 @@ fn a_row_index_column_is_left_out_until_it_is_made_a_feature() {
     update(&mut state, Event::Table(TableEvent::RoleStats(role_stats)));
     let role = |state: &State| state.table.role_lookup(&state.setup.config)(&state.table.fields()[0]);
     assert_eq!(role(&state), Role::AutoDropped);
+    // Choose `feature` in the role menu. The column has no name in the file, so it is called `column_1`.
     press(&mut state, "grj\n");
     assert_eq!(state.setup.config.data.keep, ["column_1"]);
     assert_eq!(role(&state), Role::Feature);

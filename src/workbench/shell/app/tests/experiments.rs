@@ -43,6 +43,7 @@ fn sweep_trials_are_hidden_unless_a_filter_matches() {
 #[test]
 fn sorting_by_score_groups_comparable_scores() {
     let run = |id: &str, conditions_hash: &str, rmse: f64| {
+        // Scores are comparable if their runs have the same `score_conditions_hash`.
         let mut run = Record { score_conditions_hash: Some(conditions_hash.to_owned()), ..finished_record(id) };
         run.metrics.valid.0[0] = (Metric::Rmse, Some(rmse));
         run
@@ -54,14 +55,10 @@ fn sorting_by_score_groups_comparable_scores() {
 
 #[test]
 fn compare_uses_the_selection_or_two_adjacent_runs() {
-    for (keys, expected) in
-        // The sweep is represented by its best trial, 0007. The last case selects three of its trials with Space.
-        [
-            ("G", ids(["0001", "0002"])),
-            ("jj", ids(["0007", "0003"])),
-            ("jj\n j G ", ids(["0007", "0008", "0004"])),
-        ]
-    {
+    // `C` compares. The sweep is represented by its best trial, 0007. The last case selects three trials with Space.
+    let cases =
+        [("G", ids(["0001", "0002"])), ("jj", ids(["0007", "0003"])), ("jj\n j G ", ids(["0007", "0008", "0004"]))];
+    for (keys, expected) in cases {
         assert_eq!(press(&mut runs_screen_after(keys), "C"), [Effect::Compare(expected)]);
     }
     let mut state = comparison_state();
@@ -83,6 +80,7 @@ fn tagging_reordering_stopping_and_exporting_act_on_the_row_under_the_cursor() {
     let (up, stop) = (Effect::ReorderQueue("0010".to_owned(), QueueMove::Up), Effect::Stop("0010".to_owned()));
     // `K` moves a run up the queue, and does nothing on the running sweep. `s` takes a run out of the queue.
     assert_eq!(press(&mut runs_screen_after("Q"), "KGKs"), [up, stop]);
+    // In a sweep's leaderboard, `s` stops the sweep.
     assert_eq!(press(&mut runs_screen_after("jj\nj"), "s"), [Effect::Stop("s001".to_owned())]);
     let save = |content, path: &str| [Effect::Save(SaveRequest { content, path: path.into(), overwrite: false })];
     // `e` opens the export menu, whose second item is the curves and whose third is the predictions.
@@ -105,10 +103,12 @@ fn deleting_a_selection_asks_once_and_refuses_one_that_has_an_active_run() {
 
 #[test]
 fn resume_prompts_for_rounds_only_for_finished_runs() {
+    // `R` resumes. Run 0003 was stopped, and run 0001 has finished.
     assert_eq!(press(&mut runs_screen_after("jjj"), "R"), [Effect::Resume("0003".into(), Vec::new())]);
     let mut state = runs_screen_after("G");
-    // 300 rounds is refused, so the prompt stays open, and one more 0 makes it 3000.
+    // The run already has 300 rounds, so 300 is refused and the prompt stays open. One more 0 makes it 3000.
     assert_eq!(press(&mut state, "R300\n"), []);
+    // The patience is made so long that early stopping never triggers.
     let changes = vec!["model.rounds=3000".to_owned(), "eval.early_stopping=10000000".to_owned()];
     assert_eq!(press(&mut state, "0\n"), [Effect::Resume("0001".into(), changes)]);
 }
@@ -127,12 +127,13 @@ fn a_run_resumed_by_another_process_is_reloaded_from_its_first_round() {
 #[test]
 fn plot_cursor_shows_memory_at_its_round() {
     let mut state = state_on_live_tab();
+    // Click a fifth of the way along the plot, which spans 300 rounds. Memory is sampled every 20 rounds.
     update(&mut state, Event::Click(Click::PlotPosition(0.2)));
     let live = state.live.unwrap();
-    let past_run = live.latest_run.state_at_cursor(&live.viewport).unwrap();
-    assert_eq!((live.viewport.cursor, past_run.latest_sample.unwrap().round), (Some(61.0), 60));
+    let run_at_cursor = live.latest_run.state_at_cursor(&live.viewport).unwrap();
+    assert_eq!((live.viewport.cursor, run_at_cursor.latest_sample.unwrap().round), (Some(61.0), 60));
     // In the fixture's journal, the histograms grow by 1 MiB a round, up to 256 MiB.
-    assert_eq!((live.latest_run.memory.total_bytes() - past_run.memory.total_bytes()) >> 20, 256 - 60);
+    assert_eq!((live.latest_run.memory.total_bytes() - run_at_cursor.memory.total_bytes()) >> 20, 256 - 60);
 }
 
 #[test]
@@ -143,13 +144,14 @@ fn a_sweep_starts_from_the_form_and_opens_its_leaderboard() {
     assert_eq!(state.focus(), Focus::Prompt);
     press(&mut state, "\x083\n");
     assert_eq!(state.setup.trial_count(), Some(&Ok(2)));
+    // `S` starts the sweep.
     assert!(matches!(&press(&mut state, "S")[..], [Effect::LaunchSweep(config), ..] if config.is_sweep()));
     update(&mut state, Event::SweepLaunched(Ok(listing_with_sweep().sweeps.remove(0))));
     assert_eq!(state.pane().focus, Focus::Sweep);
 }
 
 #[test]
-fn bracket_keys_step_through_sections_and_the_t_key_also_trains_from_the_button() {
+fn brackets_step_through_setup_sections_and_t_trains_from_the_start_button() {
     let mut state = state_with_table();
     press(&mut state, " 2]]]");
     assert_eq!(state.setup.current_setting().map(|setting| setting.key), Some("eval.metrics"));

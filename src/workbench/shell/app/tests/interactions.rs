@@ -64,6 +64,7 @@ fn guessed_value_column_with_many_missing_cells_is_cleared_once() {
         Event::Table(crate::workbench::shell::app::TableEvent::UnusableValueColumn("rating".to_owned())),
     );
     assert_eq!(roles_text(&state.setup.config), "User=user Item=item");
+    // Once the user has chosen the column by hand, a later event does not clear it again.
     state.setup.config.data.value = Some("rating".to_owned());
     update(&mut state, Event::Table(crate::workbench::shell::app::TableEvent::FileRowCount(2)));
     assert_eq!(roles_text(&state.setup.config), "User=user Item=item Value=rating");
@@ -88,6 +89,7 @@ fn user_and_item_can_be_chosen_by_hand() {
     assert!(error_notice(&state).contains("column of items"));
     press(&mut state, "jj:value\n");
     assert!(error_notice(&state).contains("does not hold numbers"));
+    // Makes `word` the display name and `y` the value. Enter on `b` then makes it the item, and trains.
     assert_eq!(
         roles_text(&launched_config(press(&mut state, ":label\nj:value\nkk\n"))),
         "User=a Item=b Value=y Label=word"
@@ -116,17 +118,20 @@ fn settings_carry_over_or_are_restored_when_the_kind_changes() {
     press(&mut state, "2/factors\n8\n/rounds\n200\n/l2\n30\n/method\nlatest\n/metrics\nmap@5\n/kind\x1b");
     let als = state.setup.config.clone();
 
+    // Steps from ALS to BPR.
     press(&mut state, "l");
     let bpr = saved_and_reloaded(&state.setup.config);
     let defaults = Config::defaults(ModelKind::Bpr, bpr.model.feedback);
     assert_eq!((bpr.model.kind, bpr.model.factors, &bpr.eval.metrics), (ModelKind::Bpr, 8, &als.eval.metrics));
     assert_eq!((bpr.model.l2, bpr.eval.every), (defaults.model.l2, defaults.eval.every));
+    // The notice lists the settings that will come back when the kind is ALS again.
     assert!(matches!(&state.notice, Some(Notice::Done(message)) if message.ends_with("als again: model.l2")));
 
     press(&mut state, "\ntrees\n");
     let trees = saved_and_reloaded(&state.setup.config);
     assert_eq!((trees.model.kind, trees.split.method, trees.eval.metrics), (ModelKind::Trees, None, vec![]));
 
+    // Steps from trees back to ALS.
     press(&mut state, "l");
     assert_eq!(state.setup.config, als);
 }
@@ -142,8 +147,9 @@ fn removing_a_role_clears_dependent_settings() {
 }
 
 #[test]
-fn time_role_replaces_a_cloned_random_split() {
+fn giving_the_time_role_clears_a_random_split() {
     let mut state = open_csv(INTERACTIONS_CSV);
+    // Removes the guessed time role, chooses a random split, and gives the role again.
     press(&mut state, "Gk:time\n2/method\nrandom\n1:time\n");
     assert_eq!((state.setup.config.data.time.as_deref(), state.setup.config.split.method), (Some("InvoiceDate"), None));
 }

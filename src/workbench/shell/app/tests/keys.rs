@@ -20,8 +20,9 @@ use crate::workbench::shell::app::palette::MOVEMENT_KEYS;
 use crate::workbench::shell::app::{Dialog, Effect, Event, update};
 
 /// Every binding that applies on a pane, and not only in a dialog or a text field.
-fn bindings() -> impl Iterator<Item = &'static Binding> {
+fn pane_bindings() -> impl Iterator<Item = &'static Binding> {
     let state = initial_state();
+    // These include the keys that every screen has, which `of_tab` leaves out.
     let initial_bindings = Vec::from_iter(Binding::for_focus(state.tab, state.focus()));
     Tab::ALL.iter().flat_map(|&tab| Binding::of_tab(tab)).chain(initial_bindings).filter(|binding| {
         match binding.scope {
@@ -34,18 +35,21 @@ fn bindings() -> impl Iterator<Item = &'static Binding> {
 #[test]
 fn a_key_means_the_same_on_every_screen() {
     let mut meanings = BTreeMap::new();
-    for binding in bindings() {
+    for binding in pane_bindings() {
         for code in binding.key_codes() {
-            let KeyCode::Char(letter) = code else { continue };
-            if MOVEMENT_KEYS.contains(letter) {
+            let KeyCode::Char(character) = code else { continue };
+            if MOVEMENT_KEYS.contains(character) {
                 let arrows = [KeyCode::Left, KeyCode::Right, KeyCode::Up, KeyCode::Down];
-                assert!(letter == ' ' || binding.key_codes().any(|code| arrows.contains(&code)), "{letter} must move");
+                assert!(
+                    character == ' ' || binding.key_codes().any(|code| arrows.contains(&code)),
+                    "{character} must move"
+                );
                 continue;
             }
             // A key's meaning is the first word of its action's name.
             let meaning = binding.action_name.split(' ').next().unwrap();
-            assert!(!meaning.is_empty(), "a binding of {letter} has no label");
-            assert_eq!(*meanings.entry(letter).or_insert(meaning), meaning, "{letter} has two meanings");
+            assert!(!meaning.is_empty(), "a binding of {character} has no label");
+            assert_eq!(*meanings.entry(character).or_insert(meaning), meaning, "{character} has two meanings");
         }
     }
     assert_eq!(meanings[&'t'], "train");
@@ -54,12 +58,12 @@ fn a_key_means_the_same_on_every_screen() {
 #[test]
 fn every_key_acts_or_says_why_it_cannot() {
     for tab in 1..=Tab::ALL.len() {
-        for letter in ('!'..='~').filter(|letter| !MOVEMENT_KEYS.contains(*letter)) {
+        for character in ('!'..='~').filter(|character| !MOVEMENT_KEYS.contains(*character)) {
             let mut state = initial_state();
             press(&mut state, &tab.to_string());
-            if !Binding::available(&state).flat_map(Binding::key_codes).any(|code| code == KeyCode::Char(letter)) {
-                press(&mut state, &letter.to_string());
-                assert!(error_notice(&state).starts_with(letter), "{tab} {letter}");
+            if !Binding::available(&state).flat_map(Binding::key_codes).any(|code| code == KeyCode::Char(character)) {
+                press(&mut state, &character.to_string());
+                assert!(error_notice(&state).starts_with(character), "{tab} {character}");
             }
         }
     }
@@ -71,6 +75,7 @@ fn every_key_acts_or_says_why_it_cannot() {
 #[test]
 fn the_palette_finds_an_action_by_name_on_any_screen() {
     assert_eq!(press(&mut runs_screen_after("G"), ":refit\n"), [Effect::Refit("0001".into())]);
+    // From the GPU screen (`6`), part of a name in any case finds "replay".
     assert_eq!(press(&mut runs_screen_after("G6"), ":REPL\n"), [Effect::Replay("0001".into())]);
 
     let mut state = runs_screen_after("G:evaluate\nnew.csv\n");
@@ -123,6 +128,7 @@ fn target_means_are_requested_once_per_column() {
             _ => None,
         })
     };
+    // The second `g` stays on `a`, and `G` goes to the target itself.
     assert_eq!(
         [target_means_request_after('g'), target_means_request_after('g'), target_means_request_after('G')],
         [Some("y by a".to_owned()), None, None]

@@ -29,7 +29,7 @@ fn state_with_table() -> State {
     state
 }
 
-fn with_cursor_on_setting(key: &str) -> State {
+fn state_with_cursor_on_setting(key: &str) -> State {
     let mut state = state_with_table();
     press(&mut state, &format!("2/{key}\x1b"));
     state
@@ -51,8 +51,8 @@ fn read_table_effect(path: &str, read_settings: ReadSettings) -> Effect {
 }
 
 fn error_notice(state: &State) -> &str {
-    let Some(Notice::Problem(error_notice)) = &state.notice else { panic!("{:?}", state.notice) };
-    error_notice
+    let Some(Notice::Problem(message)) = &state.notice else { panic!("{:?}", state.notice) };
+    message
 }
 
 #[test]
@@ -61,7 +61,8 @@ fn first_screen_prefers_given_file_then_active_run_then_run_list() {
         let (state, effects) = start(Listing { runs, ..Listing::default() }, source, time_at(0.0));
         (state.pane().focus, effects)
     };
-    let (follow, runs) = (Effect::FollowRun("0001".to_owned()), vec![running_record("0001"), finished_record("0002")]);
+    let follow = Effect::FollowRun("0001".to_owned());
+    let runs = vec![running_record("0001"), finished_record("0002")];
     assert_eq!(first_screen(vec![], None), (Focus::Picker, vec![Effect::OpenPath(".".into())]));
     assert_eq!(first_screen(vec![finished_record("0001")], None), (Focus::Runs, vec![]));
     assert_eq!(first_screen(runs.clone(), None), (Focus::Live, vec![follow.clone()]));
@@ -83,6 +84,7 @@ fn repeated_enter_trains_the_demo_once() {
 #[test]
 fn enter_makes_the_current_column_the_target_unless_it_is_dropped() {
     let mut state = state_with_table();
+    // Make `a` categorical, drop `b`, and press Enter on it. Then try to make the text column `word` categorical.
     assert_eq!(press(&mut state, "g:categories\njd\n"), []);
     assert!(error_notice(&state).contains("column to predict"));
     press(&mut state, "j:categories\n");
@@ -105,6 +107,7 @@ fn another_table_starts_from_the_defaults_and_says_what_was_reset() {
 #[test]
 fn changing_the_target_clears_dependent_settings() {
     let mut state = state_with_table();
+    // Make `y` the target and drop `a`. Below, `a` becomes the target instead.
     press(&mut state, " gd");
     let config = &mut state.setup.config;
     (config.model.objective, config.eval.metrics, config.model.rounds) =
@@ -127,7 +130,7 @@ fn failed_launch_returns_to_the_previous_tab() {
 
 #[test]
 fn invalid_value_is_not_applied() {
-    let mut state = with_cursor_on_setting("model.rounds");
+    let mut state = state_with_cursor_on_setting("model.rounds");
     assert_eq!(press(&mut state, "\n12q\n"), [], "q is typed into the value, and does not quit");
     assert_eq!((state.focus(), state.setup.config.model.rounds), (Focus::SettingValue, Config::default().model.rounds));
     press(&mut state, "\x08\n");
@@ -141,6 +144,7 @@ fn invalid_value_is_not_applied() {
 #[test]
 fn search_matches_aliases_and_unknown_columns_are_flagged() {
     let mut state = state_with_table();
+    // `eta` is an alias of `learning_rate`, `wrod` is a misspelt column name, and no setting matches `nothing`.
     press(&mut state, "2/ETA\n0.5\n/depth\n3\n/target\nwrod\n/nothing\n");
     let config = &state.setup.config;
     assert_eq!((config.model.learning_rate, config.model.max_depth, state.focus()), (0.5, 3, Focus::SettingSearch));
@@ -157,6 +161,7 @@ fn table_reloads_only_when_read_settings_change() {
 
 #[test]
 fn space_opens_a_folder_as_one_table_and_enter_goes_into_it() {
+    // The file picker's first row is a demo, on which Space does nothing. Its last row is the folder `old/`.
     assert_eq!(
         press(&mut initial_state(), " G\n "),
         [Effect::OpenPath("/data/old/".into()), read_table_effect("/data/old/", ReadSettings::default())]
@@ -165,7 +170,7 @@ fn space_opens_a_folder_as_one_table_and_enter_goes_into_it() {
 
 #[test]
 fn choices_wrap_in_both_directions() {
-    let mut state = with_cursor_on_setting("model.objective");
+    let mut state = state_with_cursor_on_setting("model.objective");
     let mut objective_after = |keys| {
         press(&mut state, keys);
         state.setup.config.model.objective
@@ -178,10 +183,11 @@ fn choices_wrap_in_both_directions() {
 
 #[test]
 fn the_file_filter_ignores_case_and_takes_paths() {
-    let literal_paths = ["/b.dat", "~", "demo:msweb"].map(|path| (path, path));
+    let paths_opened_as_typed = ["/b.dat", "~", "demo:msweb"].map(|path| (path, path));
     for (typed, opened_path) in
-        [("sal", "/data/Sales.csv"), ("old/x.csv", "/data/old/x.csv")].into_iter().chain(literal_paths)
+        [("sal", "/data/Sales.csv"), ("old/x.csv", "/data/old/x.csv")].into_iter().chain(paths_opened_as_typed)
     {
+        // `/` lists the current folder, `/data`, again before the typed path is opened.
         assert_eq!(
             press(&mut initial_state(), &format!("/{typed}\n")),
             ["/data", opened_path].map(|path| Effect::OpenPath(path.into()))
@@ -204,13 +210,14 @@ fn overwriting_a_file_needs_confirmation() {
     // `w` saves the run's config: first under the suggested name, and then as `best`.
     assert_eq!(press(&mut state, "w\nwbest\n"), [save("---up.toml"), save("best.toml")].map(Effect::Save));
     update(&mut state, Event::FileExists(save("best.toml")));
+    // Enter does not confirm, and `n` declines.
     assert_eq!(press(&mut state, "\nn"), []);
     update(&mut state, Event::FileExists(save("best.toml")));
     assert_eq!(press(&mut state, "y"), [Effect::Save(SaveRequest { overwrite: true, ..save("best.toml") })]);
 }
 
 #[test]
-fn delete_asks_first_skips_active_runs_and_stays_on_its_row() {
+fn delete_asks_first_and_skips_active_runs_and_a_new_listing_keeps_the_cursor() {
     let mut state = state_with_runs(vec![finished_record("0001"), running_record("0002")]);
     // `D` deletes. It does nothing on the active run 0002, and on 0001 it is declined with `n`.
     assert_eq!(press(&mut state, "4DyjDn"), [Effect::ListRuns]);
@@ -231,6 +238,7 @@ fn stop_needs_an_active_run_and_replay_needs_a_model() {
 #[test]
 fn freezing_the_live_view_pauses_it_and_loses_no_round() {
     let mut state = state_on_live_tab();
+    // `F` freezes or unfreezes the view. The update for another run, 0006, is ignored.
     press(&mut state, "F");
     update(&mut state, Event::RunUpdated(running_record("0007"), journal(301..=320)));
     update(&mut state, Event::RunUpdated(running_record("0006"), journal(321..=340)));

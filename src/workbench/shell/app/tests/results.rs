@@ -2,7 +2,7 @@
 //!
 //! In the key sequences, `3`, `4` and `5` open Live, Runs and Results. `u` asks for a user's id, `/` searches the
 //! items, and `n` and `p` go to the next and previous user. `j` and `k` move down and up, and `h` focuses the user's
-//! history. `\n` is Enter and `\x1b` is Esc.
+//! history. `\n` is Enter and `\x1b` is Esc. Each lookup opens a page on top of `lookups.pages`, and Esc goes back one.
 
 use super::*;
 
@@ -18,11 +18,13 @@ fn shown_user_id(state: &State) -> &str {
 #[test]
 fn lookups_need_a_recommender_with_a_model() {
     let mut state = state_with_runs(vec![running_factorization_record("0008"), finished_record("0009")]);
+    // Run 0008 has no model until it finishes.
     assert_eq!(press(&mut state, "5u/n"), []);
     assert_eq!(
         update(&mut state, Event::RunUpdated(finished_factorization_record("0008"), Vec::new())),
         lookup_effect(LookupQuery::InitialUser)
     );
+    // Run 0009 has trees, so Results analyses its model and looks nothing up.
     assert_eq!(
         press(&mut state, "4k5u/n"),
         [
@@ -33,6 +35,7 @@ fn lookups_need_a_recommender_with_a_model() {
             )
         ]
     );
+    // Live still shows run 0008, and Enter there opens its results.
     assert_eq!(press(&mut state, "3\n"), lookup_effect(LookupQuery::InitialUser));
 }
 
@@ -76,7 +79,7 @@ fn stale_lookup_results_are_ignored() {
         (state.lookups.subject(), state.lookups.pages.len()),
         (Some(&LookupSubject::ItemSearch("mu".to_owned())), 2)
     );
-    // Enter must not open a match that was found before the last letter was typed.
+    // Type one more letter, `g`. Enter must not open a match for the earlier text, so it looks up `mug` as an item id.
     assert_eq!(press(&mut state, "g\n")[1..], lookup_effect(LookupQuery::Item("mug".to_owned())));
 }
 
@@ -98,6 +101,7 @@ fn escape_leaves_results_and_keys_depend_on_model_kind() {
         press(&mut state, keys);
         state.pane().focus
     };
+    // Esc returns to the screen that Results was opened from. In Runs, Enter opens Live, where Enter opens Results.
     assert_eq!(
         ["5", "\x1b", "\n\n", "\x1b"].map(&mut focus_after),
         [Focus::TreeAnalysis, Focus::Runs, Focus::TreeAnalysis, Focus::Live]

@@ -17,7 +17,7 @@ fn runs_sweeps_and_the_queue() {
 }
 
 #[test]
-fn scores_on_different_rows_are_separated_with_a_warning() {
+fn runs_validated_on_different_rows_are_marked_as_not_comparable() {
     let expected = ["the split differs (seed)", "valid rmse (seed 1)", "valid rmse (seed 0)", "B not comparable"];
     assert_shows(&comparison_state_with_seed(1), SMALL, &expected);
     // ◆ marks the best score, which only comparable runs have.
@@ -28,7 +28,7 @@ fn scores_on_different_rows_are_separated_with_a_warning() {
 #[test]
 fn a_comparison_shows_the_settings_that_differ() {
     assert_screen_snapshot("compare", &comparison_state(), SMALL);
-    // `n` focuses the next run, and `b` moves the cursor to its best round.
+    // `n` focuses the next run, and `b` moves the cursor to its best round. The screen labels the runs A and B.
     assert_shows(
         &state_after(comparison_state(), [], "nb"),
         LARGE,
@@ -85,7 +85,8 @@ fn a_click_acts_on_the_item_drawn_at_its_position() {
             (position.x..80).map(|x| buffer[(x, position.y)].symbol()).collect::<String>().starts_with(text)
         };
         let position = buffer.area.positions().find(starts_with_text).unwrap();
-        let click = zones.click_for(mouse(MouseEventKind::Down(MouseButton::Left), position.x, position.y)).unwrap();
+        let click =
+            zones.click_for(mouse_event(MouseEventKind::Down(MouseButton::Left), position.x, position.y)).unwrap();
         update(&mut state, Event::Click(click));
         assert_eq!(state.focus(), focus, "{text}");
     }
@@ -93,7 +94,7 @@ fn a_click_acts_on_the_item_drawn_at_its_position() {
 
 #[test]
 fn every_symbol_has_an_ascii_substitute() {
-    // The key sequences open a sweep, the queue and the GPU screen.
+    // `jj\n` opens a sweep, `Q` the queue, and `6` the GPU screen.
     let screens = [
         state_on_live_tab(),
         runs_screen_after("jj\n"),

@@ -26,6 +26,7 @@ fn setup_with_plan(config: Config) -> State {
     let mut state = initial_state();
     let effects = apply_events(&mut state, [Event::Opened(OpenedPath::Config("best.toml".into(), Box::new(config)))]);
     let Some(Effect::PlanMemory(Some(request))) = effects.last() else { panic!("{effects:?}") };
+    // Answer the request with the data's dimensions and the device's memory, as the background task would.
     let outline = DataOutline::read(&request.config, &mut |_| Ok(())).unwrap();
     let (id, uuid, context_bytes) = ("cuda:0".into(), Some("GPU-0".into()), 592 << 20);
     let capacity =
@@ -85,13 +86,15 @@ fn the_histogram_pool_view_steps_through_evictions() {
     let mut state = state_after(state_on_live_tab(), [Event::RunUpdated(running_record("0007"), recorder.0)], "v");
     let view = state.pool_view().unwrap();
     let (pool, steps) = (&view.sample.pool, view.steps().to_vec());
+    // A step is a batch of tree nodes that are grown together. Each of its grants gives a slot (room for one histogram)
+    // to a node, and may evict the node that held the slot.
     assert_eq!(steps.iter().flat_map(|step| &step.granted).filter(|grant| grant.evicts).count() as u64, pool.evictions);
     assert!(pool.rebuilds > 0 && pool.rebuild_seconds > 0.0);
-    assert_eq!(Vec::from_iter(pool.growth.iter().map(|step| step.slots)), [4, 6]);
+    // The pool grew twice, to 4 slots and then to 6.
+    assert_eq!(Vec::from_iter(pool.growth.iter().map(|growth| growth.slots)), [4, 6]);
 
-    // A grant gives a pool slot to a tree node, and may evict the node that held the slot.
-    let first_eviction = steps.iter().position(|step| step.granted.iter().any(|grant| grant.evicts)).unwrap();
-    press(&mut state, &"l".repeat(first_eviction));
+    let first_eviction_step = steps.iter().position(|step| step.granted.iter().any(|grant| grant.evicts)).unwrap();
+    press(&mut state, &"l".repeat(first_eviction_step));
     assert!(
         state
             .pool_view()
@@ -117,13 +120,13 @@ fn the_gpu_screen_lists_devices_and_opens_the_run_of_a_process() {
 
 #[test]
 fn a_run_that_streams_its_data_shows_its_pages_and_transfer_rate() {
-    let (pinned_bytes, round_bytes, bytes_per_second) = (320 << 20, 1700 << 20, Some(45 << 30));
+    let (pinned_bytes, bytes_copied_per_round, bytes_per_second) = (320 << 20, 1700 << 20, Some(45 << 30));
     let streaming = Streaming {
         pages: 32,
         resident_pages: 12,
         page_bytes: 10 << 20,
         pinned_bytes,
-        bytes_copied_per_round: round_bytes,
+        bytes_copied_per_round,
         bytes_per_second,
     };
     let mut entries = journal(1..=40);

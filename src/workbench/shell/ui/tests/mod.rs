@@ -87,12 +87,12 @@ fn listing_event() -> Event {
 /// The name of a screen's main snapshot, and the state that it shows. The match has no wildcard, so that a new screen
 /// must have a snapshot.
 fn main_snapshot(tab: Tab) -> (&'static str, State) {
-    let with_awkward_table = |keys| state_after(initial_state(), open_table_events(AWKWARD_CSV), keys);
+    let table_state_after = |keys| state_after(initial_state(), open_table_events(AWKWARD_CSV), keys);
     match tab {
         // Space sets the target, `d` drops a column, and `:` runs the "categories" action from the command palette.
-        Tab::Data => ("data", with_awkward_table(" kdg:categories\n")),
+        Tab::Data => ("data", table_state_after(" kdg:categories\n")),
         // The keys set the target, go to Setup, and type -1 as a setting's value, which is refused.
-        Tab::Setup => ("setup", with_awkward_table(" 2jj\n-1")),
+        Tab::Setup => ("setup", table_state_after(" 2jj\n-1")),
         Tab::Live => ("live", state_on_live_tab()),
         Tab::Runs => ("runs", state_after(initial_state(), [listing_event(), Event::Tick(time_at(7300.0))], "4G")),
         Tab::Results => {
@@ -150,19 +150,20 @@ fn live_while_binning_on_the_cpu() {
     let record =
         Record { device, device_name, device_reason, device_uuid: None, started: None, ..running_record("0001") };
     // The journal has only its first entry so far.
-    let binning = Event::RunUpdated(record.clone(), journal(1..=1)[..1].to_vec());
+    let binning_event = Event::RunUpdated(record.clone(), journal(1..=1)[..1].to_vec());
     assert_screen_snapshot(
         "live_binning",
-        &state_after(state_with_runs(vec![record]), [binning, Event::Tick(time_at(0.5)), no_driver_event()], ""),
+        &state_after(state_with_runs(vec![record]), [binning_event, Event::Tick(time_at(0.5)), no_driver_event()], ""),
         SMALL,
     );
 }
 
+/// A replay trains a run again, to check that it gives the same model.
 #[test]
 fn live_after_a_replay_with_the_second_metric_zoomed_on_a_log_scale() {
-    let original = json!({"id": "0001", "model_hash": "", "data_hash": "", "version": "", "device_name": "", "device": "", "same_device": true});
+    let original_run = json!({"id": "0001", "model_hash": "", "data_hash": "", "version": "", "device_name": "", "device": "", "same_device": true});
     let replay = Record {
-        replay_of: serde_json::from_value(original).unwrap(),
+        replay_of: serde_json::from_value(original_run).unwrap(),
         is_replay_identical: Some(true),
         ..finished_record("0002")
     };
@@ -211,13 +212,14 @@ fn live_for_a_factorization() {
 fn factorization_omits_scores_that_it_does_not_compute() {
     let mut journal = factorization_journal();
     let Progress::Ready(ready) = &mut journal[0].progress else { panic!() };
+    // The first two metrics have only validation scores, and the third (the loss) has only training scores.
     ready.metrics[0] = Metric::Rmse;
     let mut state = state_after(
         state_with_runs(vec![running_factorization_record("0008")]),
         [Event::RunUpdated(running_factorization_record("0008"), journal)],
         "",
     );
-    // The key m switches the chart to the next metric.
+    // `m` switches the chart to the next metric.
     for legend in ["━ valid 0.27300", "━ valid 0.13650", "━ train 0.025000"] {
         let screen = render(&state, SMALL).to_string();
         assert!(screen.contains(legend) && !screen.contains("undefined"), "{screen}");
@@ -242,12 +244,12 @@ fn with_no_pairs_held_out_the_loss_is_the_only_chart() {
 
 #[test]
 fn a_replay_on_another_device_shows_how_close_it_came() {
-    let original = json!({"id": "0001", "model_hash": "", "data_hash": "", "version": "", "device_name": "", "device": "cpu", "same_device": false});
+    let original_run = json!({"id": "0001", "model_hash": "", "data_hash": "", "version": "", "device_name": "", "device": "cpu", "same_device": false});
     for (score_difference, verdict) in
         [(0.002, "≈ Replay: close to run 0001"), (0.4, "✗ Replay: differs from run 0001")]
     {
         let replay = Record {
-            replay_of: serde_json::from_value(original.clone()).unwrap(),
+            replay_of: serde_json::from_value(original_run.clone()).unwrap(),
             is_replay_identical: Some(false),
             replay_agreement: Some(ModelAgreement { score_difference, top_overlap: 0.985 }),
             replay_tolerance: Some(0.05),
@@ -269,7 +271,8 @@ fn results_for_users_and_items() {
 
 #[test]
 fn results_mark_held_out_hits_and_recommend_for_a_basket() {
-    // The key v shows the user's held-out items, and B the basket.
+    // `v` shows the user's held-out items. `B` adds the item under the cursor to the basket or removes it. A basket is
+    // a list of items that stands for a new user's history.
     let screen = render(&results_screen_after("v"), SMALL).to_string();
     assert!(screen.contains("Held out") && screen.contains("1 hit"), "{screen}");
     // Showing the held-out items adds three ✓ marks to the screen.
@@ -332,7 +335,7 @@ fn the_colourless_theme_draws_no_colour() {
     assert!(is_colourless(Theme::NoColour));
 }
 
-fn mouse(kind: MouseEventKind, column: u16, row: u16) -> MouseEvent {
+fn mouse_event(kind: MouseEventKind, column: u16, row: u16) -> MouseEvent {
     MouseEvent { kind, column, row, modifiers: KeyModifiers::NONE }
 }
 

@@ -8,7 +8,8 @@ use crate::workbench::screens::results::lookups::LookupQuery;
 use crate::workbench::shell::app::fixtures::*;
 use crate::workbench::shell::app::{Event, State};
 
-/// The totals for one matrix product: its number of calls, their time, and the size of the largest call.
+/// The totals for one matrix product: its number of calls, their time, and the bytes in the operands and result of the
+/// largest call.
 fn product_time(name: &str, operand_kinds: &str, calls: u64, seconds: f64, bytes: u64) -> ProductTime {
     ProductTime { name: name.into(), operand_kinds: operand_kinds.into(), calls, seconds, bytes }
 }
@@ -56,10 +57,10 @@ fn svd_shows_its_spectrum_and_each_products_time_and_bytes() {
     let Spectrum { singular_values, explained_variance, .. } = spectrum(12);
     let record =
         Record { kind: ModelKind::Svd, singular_values, explained_variance, ..finished_factorization_record("0008") };
-    let answered =
+    let lookup_event =
         Event::LookupAnswered("0008".into(), LookupQuery::InitialUser, Ok(lookup_result(&LookupQuery::InitialUser)));
     // The key 5 opens the Results screen.
-    let results = state_after(state_after(state_with_runs(vec![record]), [], "5"), [answered], "");
+    let results = state_after(state_after(state_with_runs(vec![record]), [], "5"), [lookup_event], "");
     assert!(render(&results, LARGE).to_string().contains("explained variance 29.99 %"));
     assert_draws_at_any_size(&results);
 }
@@ -70,6 +71,7 @@ fn neighbours_show_their_blocks_and_the_reasons_for_a_recommendation() {
     let mean_similarity_by_rank = (1..=100_u8).map(|rank| 0.6 / f32::from(rank).sqrt()).collect();
     let neighbor_stats = Some(NeighborStats {
         items: 12_000,
+        // The items are compared a block at a time. A pair of items is found if they share a user.
         blocks: 3,
         found_pairs: 41_000_000,
         kept_pairs: 1_150_000,
@@ -81,6 +83,7 @@ fn neighbours_show_their_blocks_and_the_reasons_for_a_recommendation() {
     ];
     let reports = [
         Progress::MatrixProducts(MatrixProductsReport { times, spectrum: None, neighbor_stats }),
+        // In this pass, `rows` and `total_rows` count items.
         Progress::Preparing { pass: DataPass::Comparing, rows: 12_000, total_rows: 40_000, memory: Default::default() },
     ];
     let state = live_state_with_reports(

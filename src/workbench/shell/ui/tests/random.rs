@@ -22,8 +22,8 @@ fn arbitrary_key(random: usize) -> Event {
     Event::Key(KeyEvent::new(keys[random % keys.len()], modifiers))
 }
 
-/// A key that is bound in the current state. Such keys reach far more states than arbitrary keys do. Global keys are
-/// usually left out, so that the test stays on one screen for a while.
+/// A key that is bound in the current state. Such keys reach far more states than arbitrary keys do. Global keys, such
+/// as those that switch tabs, are usually left out, so that the test stays on one screen for a while.
 fn available_key(state: &State, random: usize) -> Event {
     let bindings = Binding::available(state).filter(|binding| !binding.is_global() || random.is_multiple_of(5));
     let keys: Vec<_> = bindings.flat_map(Binding::key_codes).collect();
@@ -34,7 +34,11 @@ fn arbitrary_mouse_event(random: usize, area: Rect) -> MouseEvent {
     use MouseEventKind::{Down, Drag, ScrollDown, ScrollLeft, ScrollUp};
     let kinds =
         [Down(MouseButton::Left), Down(MouseButton::Left), Drag(MouseButton::Left), ScrollUp, ScrollDown, ScrollLeft];
-    mouse(kinds[random % kinds.len()], (random / 7) as u16 % (area.width + 1), (random / 11) as u16 % (area.height + 1))
+    mouse_event(
+        kinds[random % kinds.len()],
+        (random / 7) as u16 % (area.width + 1),
+        (random / 11) as u16 % (area.height + 1),
+    )
 }
 
 fn arbitrary_events(random: usize) -> Vec<Event> {
@@ -94,13 +98,13 @@ proptest! {
     #[test]
     fn random_input_never_panics_or_draws_control_bytes(
         initial_screen in 0..6,
-        // Each step is a kind of input, a random integer, and the terminal's width and height. The second range of
-        // each dimension is just above the minimum size.
+        // Each step is a kind of input, a random integer, and the terminal's width and height. The width and the height
+        // each come from a wide range, or from a narrow one that starts at the smallest size that can be drawn.
         steps in prop::collection::vec((0..12, 0..10_000_usize, prop_oneof![0..170_u16, 60..74_u16], prop_oneof![0..50_u16, 14..22_u16]), 100),
     ) {
         let mut state = match initial_screen {
             0 => state_after(state_on_live_tab(), open_table_events(AWKWARD_CSV), ""),
-            // Events 13 and 14 open an interaction log and start a factorization.
+            // Cases 13 and 14 of `arbitrary_events` open an interaction log and start a factorization.
             1 => state_after(initial_state(), [13, 14].into_iter().flat_map(arbitrary_events), "3"),
             2 => runs_screen_after("jj\n"),
             3 => comparison_state(),
@@ -109,6 +113,7 @@ proptest! {
         };
         let (mut buffer, mut layout) = (Buffer::default(), crate::workbench::shell::ui::DrawnLayout::default());
         for (input_kind, random, width, height) in steps {
+            // Of the twelve kinds, one sends events, two any key, two the mouse, and seven a key that is bound.
             let events = match input_kind {
                 0 => arbitrary_events(random),
                 1 | 2 => vec![arbitrary_key(random)],
