@@ -187,3 +187,18 @@ fn a_repeated_header_is_skipped_with_a_warning() {
     assert_eq!((twice.rows(), &table_lines(&twice)[0]), (300, &table_lines(&open_bytes(clean_csv()).unwrap())[0]));
     assert_eq!(open_bytes("word\na\nword\n").unwrap().rows(), 2);
 }
+
+#[test]
+fn a_file_with_an_unclear_decimal_mark_is_named_and_its_name_changes_no_value() {
+    for prefix in ["sales_", "sales, "] {
+        let folder = TempFolder::new();
+        folder.write(&format!("{prefix}1.csv"), "price;item\n1,5;a\n2,25;b\n");
+        folder.write(&format!("{prefix}2.csv"), "price;item\n1.5;a\n2.25;b\n");
+        folder.write(&format!("{prefix}3.csv"), "price;item\n1.125;a\n2.375;b\n");
+        let table = Table::open(folder.path(), &ReadOptions::default(), &mut |_| Ok(())).unwrap();
+        assert_eq!(table_lines(&table)[1..], ["1.5|a", "2.25|b", "1.5|a", "2.25|b", "1.125|a", "2.375|b"]);
+        let (warnings, expected) =
+            (warnings_text(&table), format!("{prefix}3.csv on line 2, whose mark is read as a decimal mark"));
+        assert!(warnings.contains(&expected), "{warnings}");
+    }
+}

@@ -263,17 +263,16 @@ impl TypeStats {
 
     /// Warnings that the decimal mark may be wrong, for a column whose mark is not configured.
     fn inferred_decimal_mark_warnings(&self) -> Vec<String> {
-        let mut warnings = Vec::new();
+        let mut warnings = Vec::from_iter(self.unclear_file_mark_warning.clone());
         if let Some(message) = self.undecided_decimal_mark_message() {
             warnings.push(message);
         } else if let Some(ambiguous_cell) = self.unresolved_ambiguity(Interpretation::Point, Interpretation::Comma) {
             // The file's other columns may settle the mark. So may its field separator: a comma-separated file has
             // decimal points, and a semicolon-separated one often has decimal commas.
-            let has_comma = ambiguous_cell.quoted_text.contains(',');
             let is_certain = match (self.file_decimal_mark, self.field_separator) {
                 (Some(DecimalMark::Point), _) => true,
                 (Some(DecimalMark::Comma), separator) => separator != b',',
-                (None, separator) => !has_comma && separator != b';',
+                (None, separator) => !ambiguous_cell.has_comma && separator != b';',
             };
             warnings.extend((!is_certain).then(|| self.guessed_mark_warning(ambiguous_cell)));
         }
@@ -336,12 +335,17 @@ impl TypeStats {
             .filter(|cell| self.has_untagged_numbers && cell.quoted_text.matches('.').count() == 1)
     }
 
+    /// What the point or comma in an ambiguous cell is read as.
+    pub(super) fn meaning_of_mark(&self, ambiguous_cell: &ExampleCell) -> &'static str {
+        let is_decimal_mark = ambiguous_cell.has_comma == (self.decimal_mark() == DecimalMark::Comma);
+        if is_decimal_mark { "a decimal mark" } else { "a thousands separator" }
+    }
+
     fn guessed_mark_warning(&self, ambiguous_cell: &ExampleCell) -> String {
-        let is_decimal_mark = ambiguous_cell.quoted_text.contains(',') == (self.decimal_mark() == DecimalMark::Comma);
-        let meaning = if is_decimal_mark { "a decimal mark" } else { "a thousands separator" };
         format!(
-            "has {}, whose mark is read as {meaning}. If that is wrong, set data.decimal",
-            self.cell_with_location(ambiguous_cell)
+            "has {}, whose mark is read as {}. If that is wrong, set data.decimal",
+            self.cell_with_location(ambiguous_cell),
+            self.meaning_of_mark(ambiguous_cell),
         )
     }
 
@@ -391,11 +395,17 @@ impl TypeStats {
             return mark;
         }
         if let Some(ambiguous_cell) = self.unresolved_ambiguity(Interpretation::Point, Interpretation::Comma) {
+            // Hothouse 0.1.0 also counted a comma in the file's name, and its configs must still give their own models.
+            let has_comma = if self.reads_as_format_1 {
+                ambiguous_cell.quoted_text.contains(',')
+            } else {
+                ambiguous_cell.has_comma
+            };
             // Both marks parse equally many cells, so the rest of the file decides.
             return match self.file_decimal_mark {
                 _ if self.possibly_stored_number().is_some() => DecimalMark::Point,
                 Some(file_mark) => file_mark,
-                None if self.field_separator == b';' && ambiguous_cell.quoted_text.contains(',') => DecimalMark::Comma,
+                None if self.field_separator == b';' && has_comma => DecimalMark::Comma,
                 None => DecimalMark::Point,
             };
         }
@@ -449,7 +459,7 @@ impl TypeStats {
     }
 
     /// Formats a cell for a message, as in `"abc" on line 7`.
-    pub(super) fn cell_with_location(&self, ExampleCell { row_number, quoted_text }: &ExampleCell) -> String {
+    pub(super) fn cell_with_location(&self, ExampleCell { row_number, quoted_text, .. }: &ExampleCell) -> String {
         let location = if self.line_or_row == "row" { "in row" } else { "on line" };
         format!("{quoted_text} {location} {row_number}")
     }

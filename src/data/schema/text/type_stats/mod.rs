@@ -50,11 +50,13 @@ struct ExampleCell {
     row_number: u64,
     /// The cell's text in quotes. In a table of several files, the file's name follows.
     quoted_text: String,
+    /// Whether the cell itself has a comma.
+    has_comma: bool,
 }
 
 impl ExampleCell {
     fn new(cell: &str, row_number: u64) -> Self {
-        Self { row_number, quoted_text: quote(cell) }
+        Self { row_number, quoted_text: quote(cell), has_comma: cell.contains(',') }
     }
 
     fn with_row_offset(self, row_offset: u64) -> Self {
@@ -146,6 +148,8 @@ pub struct TypeStats {
     kept_markers: Vec<String>,
     /// Whether the files of a table differ in their decimal mark.
     mark_varies_by_file: bool,
+    /// If they do, a warning about the first file whose own cells do not show which mark it has.
+    unclear_file_mark_warning: Option<String>,
     /// Whether the files of a table differ in their order of day and month.
     order_varies_by_file: bool,
     /// The number of cells other than missing-value markers, such as `NA`, and words that may mean missing, such as

@@ -52,6 +52,8 @@ impl TypeStats {
                 stats.configured_date_order.is_none()
                     && stats.unresolved_ambiguity(Interpretation::DayFirst, Interpretation::MonthFirst).is_none()
             });
+        let unclear_file_mark_warning =
+            stats_by_file.iter().filter(|_| marks_differ).find_map(Self::warning_if_file_mark_is_unclear);
         let mut file_formats = Vec::new();
         for stats in &mut stats_by_file {
             let file_format = ParsingOverride {
@@ -79,7 +81,20 @@ impl TypeStats {
         stats_by_file.for_each(|stats| merged.merge(stats, /* row_offset */ 0));
         merged.configured_decimal_mark = merged.configured_decimal_mark.filter(|_| has_common_mark);
         merged.mark_varies_by_file = marks_differ;
+        merged.unclear_file_mark_warning = unclear_file_mark_warning;
         merged.order_varies_by_file = orders_differ;
         (merged, file_formats)
+    }
+
+    /// For one file of a table whose other files have both decimal marks, so that they cannot settle its own.
+    fn warning_if_file_mark_is_unclear(&self) -> Option<String> {
+        self.undecided_decimal_mark_message()?;
+        let ambiguous_cell = self.unresolved_ambiguity(Interpretation::Point, Interpretation::Comma)?;
+        Some(format!(
+            "has {}, whose mark is read as {}. The other files have both decimal points and decimal commas. If that \
+             is wrong, save every file with the same mark",
+            self.cell_with_location(ambiguous_cell),
+            self.meaning_of_mark(ambiguous_cell),
+        ))
     }
 }
