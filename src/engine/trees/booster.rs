@@ -56,6 +56,8 @@ pub struct Booster<'a> {
     pub ledger: &'a Ledger,
     pub trainer: Box<dyn Trainer>,
     pub grower: Grower,
+    /// The last round whose inputs were sent to the device, or 0 before the first.
+    last_started_round: u32,
 }
 
 /// The result of the boosting loop.
@@ -119,6 +121,7 @@ impl<'a> Booster<'a> {
                 .rows
                 .trainer(&BoostingSpec { metrics: spec.problem_size.metrics.clone(), ..spec.clone() }, &labels)?,
             grower: Grower::new(spec.problem_size.tree_shape, spec.memory_plan),
+            last_started_round: 0,
         })
     }
 
@@ -298,6 +301,10 @@ impl<'a> Booster<'a> {
                     round => queue.push_back(round?),
                 }
             }
+            // Queuing a leaf-wise round waits for its tree, so the device would be idle while the host reads a report.
+            if self.grower.lets_device_plan() && should_continue(last_queued_round) {
+                self.start_round(last_queued_round + 1)?;
+            }
 
             // Read back the oldest round.
             let Some(QueuedRound { round, mut computed_metrics, pool_events }) = queue.pop_front() else { continue };
@@ -405,9 +412,19 @@ impl<'a> Booster<'a> {
         Ok((StopReason::OutOfMemory, Some(Warning::new(WarningKind::OutOfMemory, shortage_message))))
     }
 
-    fn queue_round(&mut self, round: u32) -> Result<QueuedRound> {
+    /// Starts a round, unless it has already been started. This does not change the margins, so training may still end
+    /// before the round.
+    fn start_round(&mut self, round: u32) -> Result<()> {
+        if std::mem::replace(&mut self.last_started_round, round) == round {
+            return Ok(());
+        }
         let input = RoundInput::new(round, self.params, self.spec.trees_per_round(), self.layout, self.train_rows);
         self.trainer.start_round(&input.with_first_global_row(self.rank_rows.train.start))?;
+        self.grower.start_round(self.trainer.as_mut())
+    }
+
+    fn queue_round(&mut self, round: u32) -> Result<QueuedRound> {
+        self.start_round(round)?;
         let (node_count, pool_events) = self.grower.grow_round(self.trainer.as_mut())?;
         let computed_metrics = self.scoring_plan.of_round(round);
         match computed_metrics {

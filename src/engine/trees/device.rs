@@ -158,13 +158,17 @@ pub trait Trainer {
     /// Waits for the device, and appends nodes from the node table to `known_nodes` until it has `count` nodes.
     fn read_nodes(&mut self, known_nodes: &mut Vec<Node>, count: usize) -> Result<()>;
 
-    /// Runs a whole round of one leaf-wise tree, from the gradients to the update, with the device planning the steps.
-    /// The histogram pool must already have grown to its maximum size. A device that leaves planning to the grower does
-    /// nothing, and returns `None`.
+    /// Computes the gradients and starts to grow one leaf-wise tree, with the device planning the steps. The histogram
+    /// pool must already have grown to its maximum size. A device that leaves planning to the grower does nothing.
+    fn start_leaf_wise_round(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Waits for that tree, and adds it to the margins. Returns `None` if no tree was started.
     ///
-    /// Returns the nodes that were expanded, in order. The children of the node at position `i` in that list are the
-    /// nodes `2i + 1` and `2i + 2`. Their histograms took the parent's slot and slot `i + 1`.
-    fn run_leaf_wise_round(&mut self) -> Result<Option<Vec<NodeId>>> {
+    /// Otherwise returns the nodes that were expanded, in order. The children of the node at position `i` in that list
+    /// are the nodes `2i + 1` and `2i + 2`. Their histograms took the parent's slot and slot `i + 1`.
+    fn finish_leaf_wise_round(&mut self) -> Result<Option<Vec<NodeId>>> {
         Ok(None)
     }
 

@@ -79,14 +79,13 @@ pub enum Focus {
     Expression,
     SettingSearch,
     SettingValue,
-    /// The text field that looks up one of a recommender's users or items.
+    /// The search for a recommender's user or item.
     LookupSearch,
     /// A dialog that asks for one line of text.
     Prompt,
     Menu,
     /// A menu that is filtered by typing.
     MenuSearch,
-    /// A dialog that asks for confirmation.
     Confirm,
     /// A dialog of scrollable text.
     TextPage,
@@ -97,7 +96,6 @@ pub enum Focus {
 enum FocusKind {
     /// A pane whose arrow keys move a cursor or scroll.
     ListPane,
-    /// A pane with no list to move through.
     StaticPane,
     TextField,
     ListDialog,

@@ -63,7 +63,23 @@ impl Grower {
         }
     }
 
-    /// Grows a round's trees and adds them to the margins. Returns the number of node records and the pool's trace.
+    /// Whether the trees are leaf-wise, and a device that can plan their steps by itself should do so.
+    pub fn lets_device_plan(&self) -> bool {
+        self.memory_plan.plans_ahead && self.shape.max_leaves > 0
+    }
+
+    /// Sets the device growing the round's tree, if it plans the steps by itself. This does not wait for the device.
+    pub fn start_round(&mut self, device: &mut dyn Trainer) -> Result<()> {
+        if !self.lets_device_plan() {
+            return Ok(());
+        }
+        self.pool.grow_to_cap();
+        device.reserve_histogram_slots(self.pool.counts().slots as usize)?;
+        device.start_leaf_wise_round()
+    }
+
+    /// Grows the trees of a round that has been started, and adds them to the margins. Returns the number of node
+    /// records and the histogram pool's events.
     pub fn grow_round(&mut self, device: &mut dyn Trainer) -> Result<(usize, RoundPoolEvents)> {
         self.node_count = self.shape.trees_per_round as u32;
         let concurrent_trees = self.shape.concurrent_trees.min(self.pool.counts().max_slots as usize) as u32;
@@ -72,7 +88,7 @@ impl Grower {
             .step_by(concurrent_trees as usize)
             .map(|first| first..class_count.min(first + concurrent_trees));
         // A `max_leaves` of 0 means depth-wise growth. Any other value means leaf-wise growth.
-        if let Some(expanded_nodes) = self.try_device_planned_round(device)? {
+        if let Some(expanded_nodes) = device.finish_leaf_wise_round()? {
             self.replay_expansions(&expanded_nodes)?;
         } else if self.memory_plan.plans_ahead && self.shape.max_leaves == 0 {
             let mut ops = vec![Op::Gradients];
@@ -114,16 +130,6 @@ impl Grower {
             level = next_level;
         }
         Ok(())
-    }
-
-    /// Lets the device run a leaf-wise round by itself, if it can. Returns the nodes that it expanded, in order.
-    fn try_device_planned_round(&mut self, device: &mut dyn Trainer) -> Result<Option<Vec<NodeId>>> {
-        if !self.memory_plan.plans_ahead || self.shape.max_leaves == 0 {
-            return Ok(None);
-        }
-        self.pool.grow_to_cap();
-        device.reserve_histogram_slots(self.pool.counts().slots as usize)?;
-        device.run_leaf_wise_round()
     }
 
     /// Repeats the device's expansions in the host's pool, which assigns the same slots. That gives the round's trace.

@@ -58,7 +58,8 @@ static POOL_PANE: Pane = Pane {
 
 fn current_run(state: &State) -> Option<&Record> {
     // While a new run is being launched, `state.live` still holds the previous run.
-    if state.is_launching_run() {
+    let is_launching = state.tab_before_launch.is_some();
+    if is_launching {
         return None;
     }
     state.live.as_ref().map(|live| &live.latest_run.record)

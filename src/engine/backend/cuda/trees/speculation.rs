@@ -74,10 +74,11 @@ struct GrowthGraphs {
 }
 
 pub struct Speculator {
-    /// Each is captured when it is first needed.
-    counting_graphs: Option<GrowthGraphs>,
-    non_counting_graphs: Option<GrowthGraphs>,
+    /// The graphs that do not count rows, and then those that do.
+    captured_graphs: [Option<GrowthGraphs>; 2],
     row_counting: RowCountingPolicy,
+    /// Whether the current tree's histograms count rows.
+    counts_rows: bool,
     reports: [Pinned; 2],
     tasks: Ptr<DeviceTask>,
     histogram_pool: Ptr<i64>,
@@ -94,8 +95,8 @@ impl Speculator {
         // `KEEPS` leaves the root's histogram in its slot, for when the root is expanded.
         let root_task = Task { parent: 0, children: 0, class: 0, depth: 0, slots: [0; 2], flags: Task::KEEPS };
         Ok(Self {
-            counting_graphs: None,
-            non_counting_graphs: None,
+            captured_graphs: [None, None],
+            counts_rows: false,
             row_counting: RowCountingPolicy::new(&state.spec, &state.layout),
             reports: [new_report()?, new_report()?],
             tasks,
@@ -105,40 +106,36 @@ impl Speculator {
         })
     }
 
-    /// Computes the gradients and grows a tree. Returns the nodes that were expanded, in order.
-    pub fn grow_tree(&mut self, state: &State) -> Result<Vec<NodeId>> {
-        let counts_rows = self.row_counting.start_tree();
-        let mut report = self.grow(state, counts_rows)?;
+    /// Queues the gradients and the first steps of a tree, and does not wait for them.
+    pub fn start_tree(&mut self, state: &State) -> Result<()> {
+        self.counts_rows = self.row_counting.start_tree();
+        self.launch_opening(state)
+    }
+
+    /// Grows the rest of the tree that was started. Returns the nodes that were expanded, in order.
+    pub fn finish_tree(&mut self, state: &State) -> Result<Vec<NodeId>> {
+        let mut report = self.run_remaining_steps(state)?;
         if report.needs_row_counts != 0 {
             self.row_counting.record_regrowth();
             state.clear_round_totals()?;
-            report = self.grow(state, /* counts_rows */ true)?;
+            self.counts_rows = true;
+            self.launch_opening(state)?;
+            report = self.run_remaining_steps(state)?;
         }
         Ok(report.expanded_nodes[..report.expansion_count as usize].to_vec())
     }
 
-    fn grow(&mut self, state: &State, counts_rows: bool) -> Result<GrowthReport> {
-        let graphs = match self.cached_graphs(counts_rows).take() {
-            Some(graphs) => graphs,
-            None => self.capture_graphs(state, counts_rows)?,
-        };
-        let report = self.run_steps(&graphs);
-        *self.cached_graphs(counts_rows) = Some(graphs);
-        report
-    }
-
-    fn cached_graphs(&mut self, counts_rows: bool) -> &mut Option<GrowthGraphs> {
-        if counts_rows { &mut self.counting_graphs } else { &mut self.non_counting_graphs }
+    fn launch_opening(&mut self, state: &State) -> Result<()> {
+        self.graphs(state)?.opening.launch()?;
+        self.reports[0].record_event()
     }
 
     /// Keeps steps queued until one reports that the tree is finished.
-    fn run_steps(&mut self, graphs: &GrowthGraphs) -> Result<GrowthReport> {
-        graphs.opening.launch()?;
-        self.reports[0].record_event()?;
+    fn run_remaining_steps(&mut self, state: &State) -> Result<GrowthReport> {
         let mut turn = 0;
         loop {
             let next_turn = 1 - turn;
-            graphs.steps[next_turn].launch()?;
+            self.graphs(state)?.steps[next_turn].launch()?;
             self.reports[next_turn].record_event()?;
             let report: &mut GrowthReport = bytemuck::from_bytes_mut(self.reports[turn].wait()?);
             if report.is_finished != 0 {
@@ -147,6 +144,16 @@ impl Speculator {
             }
             turn = next_turn;
         }
+    }
+
+    /// The graphs for the current tree, which are captured when they are first needed.
+    fn graphs(&mut self, state: &State) -> Result<&GrowthGraphs> {
+        let index = usize::from(self.counts_rows);
+        let graphs = match self.captured_graphs[index].take() {
+            Some(graphs) => graphs,
+            None => self.capture_graphs(state, self.counts_rows)?,
+        };
+        Ok(self.captured_graphs[index].insert(graphs))
     }
 
     fn capture_graphs(&self, state: &State, counts_rows: bool) -> Result<GrowthGraphs> {

@@ -147,13 +147,18 @@ impl Trainer for CudaTrainer {
         Ok(())
     }
 
-    fn run_leaf_wise_round(&mut self) -> Result<Option<Vec<NodeId>>> {
+    fn start_leaf_wise_round(&mut self) -> Result<()> {
         let speculator = match (&mut self.speculator, &self.pool[..]) {
             (Some(speculator), _) => speculator,
             (unset, [pool]) => unset.insert(Speculator::new(&self.state, self.operands.at(0).cast(), pool.at(0))?),
             _ => return Err(Error::other("the histogram pool is not a single allocation")),
         };
-        let expanded_nodes = speculator.grow_tree(&self.state)?;
+        speculator.start_tree(&self.state)
+    }
+
+    fn finish_leaf_wise_round(&mut self) -> Result<Option<Vec<NodeId>>> {
+        let Some(speculator) = &mut self.speculator else { return Ok(None) };
+        let expanded_nodes = speculator.finish_tree(&self.state)?;
         self.run_repeated(&[Op::RefitLeaves, Op::UpdateMargins])?;
         Ok(Some(expanded_nodes))
     }
