@@ -62,7 +62,8 @@ static_assert(sizeof(StagedTrees) == 64 << 10, "the host launches the kernel wit
 
 extern __shared__ StagedTrees staged[];
 
-INLINE void stage_node(const Node& node, u32 id) {
+// Returns whether the node splits on a category or on two-byte bin indices.
+INLINE bool stage_node(const Node& node, u32 id) {
     uint4 head = __ldg((const uint4*)&node);
     float2 child_values = __ldg((const float2*)node.child_values);
     // `row_byte` is the start of the feature's group in a row, plus the feature's byte within the group.
@@ -71,6 +72,7 @@ INLINE void stage_node(const Node& node, u32 id) {
     bool splits = rule & SPLITS;
     staged->splits[id] = splits ? StagedSplit{rule, (u16)head.z, (u16)(row_byte / 4 * sizeof(staged->row_words[0]) + row_byte % 4)} : StagedSplit{};
     staged->values[id] = splits ? child_values : make_float2(value, value);
+    return splits && rule & (BY_CATEGORY | WIDE);
 }
 
 INLINE void stage_row(const TreeContext& context, const PageView& page, u32 group_count, u32 row) {
@@ -91,13 +93,16 @@ INLINE void stage_row(const TreeContext& context, const PageView& page, u32 grou
     }
 }
 
-// The value that a tree gives the thread's staged row.
-INLINE float staged_tree_value(const TreeContext& context, u32 tree) {
+// The value that a tree gives the thread's staged row. With `ONLY_BYTE_THRESHOLDS`, every split must be a threshold on
+// one-byte bin indices, and a step down the tree takes a third of the instructions.
+template <bool ONLY_BYTE_THRESHOLDS> INLINE float staged_tree_value(const TreeContext& context, u32 tree) {
     const u8* row_bins = (const u8*)&staged->row_words[0][threadIdx.x];
     for (u32 id = tree;;) {
         StagedSplit split = staged->splits[id];
-        u32 bin = split.rule & WIDE ? *(const u16*)(row_bins + split.bin_offset) : row_bins[split.bin_offset];
-        u32 goes_right = !goes_left(split.rule, category_set(context, id), bin);
+        u32 bin = !ONLY_BYTE_THRESHOLDS && split.rule & WIDE ? *(const u16*)(row_bins + split.bin_offset) : row_bins[split.bin_offset];
+        // This is `is_below_threshold` negated, in the form that is shorter when every lane has a different rule.
+        u32 goes_right = (bin > (split.rule & 0xffff)) | ((bin | (split.rule & MISSING_LEFT)) == 0);
+        if (!ONLY_BYTE_THRESHOLDS && split.rule & BY_CATEGORY) goes_right = !is_in_set(category_set(context, id), bin);
         if (split.children == 0) return ((const float*)staged->values)[2 * id + goes_right];
         id = split.children + goes_right;
     }
@@ -105,15 +110,16 @@ INLINE float staged_tree_value(const TreeContext& context, u32 tree) {
 
 KERNEL __launch_bounds__(STAGED_BLOCK, 3) add_staged_trees(TreeContext context, PageView page, u32 node_count, u32 group_count) {
     begin_timed_phase(context.clock, UPDATE, STAGED_BLOCK - 1);
-    for (u32 id = threadIdx.x; id < node_count; id += STAGED_BLOCK) stage_node(context.nodes[id], id);
-    __syncthreads();
+    bool has_other_splits = false;
+    for (u32 id = threadIdx.x; id < node_count; id += STAGED_BLOCK) has_other_splits |= stage_node(context.nodes[id], id);
+    has_other_splits = __syncthreads_or(has_other_splits);
     for (u32 row = grid_thread(); row < page.row_count; row += grid_threads()) {
         float* margins = page.margins + row;
         float margin = *margins;
         stage_row(context, page, group_count, row);
         for (u32 tree = 0; tree < context.tree_count; tree++, margins += page.row_count) {
             float next_margin = tree + 1 < context.tree_count ? margins[page.row_count] : 0.0f;
-            *margins = margin + staged_tree_value(context, tree);
+            *margins = margin + (has_other_splits ? staged_tree_value<false>(context, tree) : staged_tree_value<true>(context, tree));
             margin = next_margin;
         }
     }
