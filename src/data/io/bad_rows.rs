@@ -11,7 +11,7 @@ const MAX_LISTED_ROWS: usize = 5;
 pub struct BadRowTracker {
     policy: BadRowPolicy,
     file_name: String,
-    /// The word for a position in messages: `line` or `row`.
+    /// The word that messages put before a row's number: `line` or `row`.
     line_or_row: &'static str,
     pub count: u64,
     /// The numbers of the first `MAX_LISTED_ROWS` bad rows, for the warning.
@@ -21,11 +21,11 @@ pub struct BadRowTracker {
 }
 
 impl BadRowTracker {
-    pub fn new(policy: BadRowPolicy, file_name: &str, position_word: &'static str) -> Self {
+    pub fn new(policy: BadRowPolicy, file_name: &str, line_or_row: &'static str) -> Self {
         Self {
             policy,
             file_name: file_name.to_owned(),
-            line_or_row: position_word,
+            line_or_row,
             count: 0,
             first_row_numbers: Vec::new(),
             first_reason: String::new(),
@@ -34,10 +34,11 @@ impl BadRowTracker {
 
     /// Records a bad row. `reason` says what is wrong, and may give the fix in a second sentence.
     pub fn add(&mut self, row_number: u64, reason: &str) -> Result<()> {
-        let Self { file_name, line_or_row: position_word, .. } = self;
+        let Self { file_name, line_or_row, .. } = self;
         if self.policy == BadRowPolicy::Error {
             return Err(Error::input(format!(
-                "{file_name}, {position_word} {row_number}: {reason}. To leave such rows out, set data.bad_rows = \"skip\""
+                "{file_name}, {line_or_row} {row_number}: {reason}. To leave such rows out, \
+                 set data.bad_rows = \"skip\""
             )));
         }
         if self.count == 0 {

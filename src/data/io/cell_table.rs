@@ -1,7 +1,10 @@
 //! Builds a table from cells that are read one at a time, from JSON or a spreadsheet.
 //!
 //! Rows are gathered into blocks of dictionary-encoded columns that hold only the cells that are present. Blocks that
-//! exceed the memory budget are spilled to a temporary file.
+//! exceed the memory budget are spilled to a temporary file. Each block is one chunk of the resulting [`Source`].
+//!
+//! The CSV reader's [`FileStats`] infers the types and writes the warnings, and it counts in lines. A "line" here is a
+//! line of JSON Lines, a JSON record or a sheet's row, whether or not it becomes a row of the table.
 
 use std::borrow::Cow;
 use std::fs::File;
@@ -65,18 +68,18 @@ enum StoredColumn {
 
 #[derive(Default, Serialize, Deserialize)]
 struct SparseColumn {
-    /// Each cell's row in the block.
+    /// For each cell, the index of its row in the block.
     rows: Vec<u32>,
     cells: UnparsedCells,
 }
 
 impl<'a> CellTableBuilder<'a> {
-    pub fn new(file: &str, layout: &CsvLayout, origin: SourceFormat, context: &'a OpenContext<'a>) -> Self {
+    pub fn new(file_name: &str, layout: &CsvLayout, source_format: SourceFormat, context: &'a OpenContext<'a>) -> Self {
         let settings = context.settings();
         Self {
             context,
-            origin,
-            file_stats: FileStats::new(file, layout, origin, settings),
+            origin: source_format,
+            file_stats: FileStats::new(file_name, layout, source_format, settings),
             table: CellTable {
                 blocks: Vec::new(),
                 missing_markers: MissingMarkers::new(&settings.missing),
@@ -111,7 +114,8 @@ impl<'a> CellTableBuilder<'a> {
         Ok(())
     }
 
-    /// Handles a sheet's row with no values. The row is kept only if every row needs a result, as in prediction.
+    /// Handles a sheet's row with no values. The row is kept only with `keep_empty_rows`, which prediction sets so that
+    /// every input row gets a result.
     pub fn add_empty_row(&mut self) -> Result<()> {
         self.block_summary.empty_lines.push(self.block_summary.line_count);
         if self.context.options.keep_empty_rows {
@@ -130,7 +134,7 @@ impl<'a> CellTableBuilder<'a> {
         self.skip_line();
     }
 
-    /// Fails unless `data.bad_rows` allows the row to be skipped.
+    /// Skips a malformed row, or fails if `data.bad_rows` does not allow that.
     pub fn skip_bad_row(&mut self, reason: &str) -> Result<()> {
         self.skip_line();
         let line = self.line_count();
@@ -139,8 +143,8 @@ impl<'a> CellTableBuilder<'a> {
 
     pub fn finish(mut self, layout: CsvLayout, on_progress: ProgressFn) -> Result<OpenedFile> {
         self.end_block()?;
-        let chunk_sizes = self.table.blocks.iter().map(|block| block.rows).collect();
-        let opened = OpenedFile::new(self.table, chunk_sizes, /* columns */ Vec::new());
+        let chunk_row_counts = self.table.blocks.iter().map(|block| block.rows).collect();
+        let opened = OpenedFile::new(self.table, chunk_row_counts, /* columns */ Vec::new());
         self.file_stats.fill_in_columns_and_warnings(opened, layout, self.origin, self.context, on_progress)
     }
 
@@ -156,8 +160,8 @@ impl<'a> CellTableBuilder<'a> {
         let mut block = StoredCellBlock { rows: summary.row_start_lines.len(), columns: FxHashMap::default() };
         self.file_stats.add_block(summary, column_stats)?;
         for (position, column) in columns {
-            let stored = if self.context.try_reserve_cache(size_of_val(&column.rows[..]) + column.cells.memory_bytes())
-            {
+            let column_bytes = size_of_val(&column.rows[..]) + column.cells.memory_bytes();
+            let stored = if self.context.try_reserve_cache(column_bytes) {
                 StoredColumn::InMemory(column)
             } else {
                 StoredColumn::Spilled(self.table.write_spilled(&column).map_err(Content::temporary_file_error)?)
@@ -198,7 +202,7 @@ impl Source for CellTable {
         true
     }
 
-    fn read(&self, chunk: usize, rows: Range<usize>, requests: &[ColumnReadSpec]) -> Result<Vec<Cow<'_, Values>>> {
+    fn read(&self, chunk: usize, rows: Range<usize>, read_specs: &[ColumnReadSpec]) -> Result<Vec<Cow<'_, Values>>> {
         let block = &self.blocks[chunk];
         let read = |ColumnReadSpec { position, parse_as }: &ColumnReadSpec| {
             let decode = |column: &SparseColumn| column.cells.parse_and_scatter(&column.rows, block.rows, parse_as);
@@ -212,6 +216,6 @@ impl Source for CellTable {
             self.missing_markers.set_missing_in_parsed_column(&mut values, parse_as);
             Ok(Cow::Owned(if rows.len() == block.rows { values } else { concat_slices(&[(&values, rows.clone())]) }))
         };
-        requests.iter().map(read).collect()
+        read_specs.iter().map(read).collect()
     }
 }

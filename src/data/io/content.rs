@@ -60,8 +60,8 @@ impl Content {
         Self::from_file(&name, File::open(path).map_err(open_error)?).map_err(open_error)
     }
 
-    /// Creates an anonymous temporary file, whose bytes `fill` writes. `fill` may wrap an [`Error`] in the `io::Error`
-    /// that it returns.
+    /// Creates an anonymous temporary file, whose bytes `fill` writes. If `fill` fails with an `io::Error` that wraps
+    /// an [`Error`], that inner error is returned unchanged.
     pub fn temporary(name: &str, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<Self> {
         let write = || {
             let mut out = BufWriter::with_capacity(1 << 18, tempfile::tempfile()?);
@@ -103,7 +103,8 @@ impl Content {
 
     /// The bytes of `range` that lie inside the file.
     pub fn read(&self, range: Range<u64>) -> Result<Vec<u8>> {
-        let (start, end) = (range.start.min(self.len), range.end.clamp(range.start.min(self.len), self.len));
+        let start = range.start.min(self.len);
+        let end = range.end.clamp(start, self.len);
         match &self.storage {
             ContentBacking::Memory(bytes) => Ok((**bytes).as_ref()[start as usize..end as usize].to_vec()),
             ContentBacking::File { file, .. } => {
@@ -146,13 +147,13 @@ impl Content {
     /// Hashes a range of the file's pieces. [`Content::combine_piece_hashes`] turns the hashes of all its pieces into
     /// the file's hash.
     pub fn hash_pieces(&self, pieces: Range<usize>, on_progress: ProgressFn) -> Result<Vec<ChainingValue>> {
-        let starts = Vec::from_iter(pieces.map(|piece| piece as u64 * HASH_PIECE_BYTES));
-        let mut hashes = Vec::with_capacity(starts.len());
-        for starts in starts.chunks(PIECES_PER_PROGRESS_REPORT) {
+        let piece_offsets = Vec::from_iter(pieces.map(|piece| piece as u64 * HASH_PIECE_BYTES));
+        let mut hashes = Vec::with_capacity(piece_offsets.len());
+        for offsets in piece_offsets.chunks(PIECES_PER_PROGRESS_REPORT) {
             if self.piece_count() > 1 {
-                on_progress(DataStep::Hashing.progress(starts[0], self.len))?;
+                on_progress(DataStep::Hashing.progress(offsets[0], self.len))?;
             }
-            hashes.extend(starts.par_iter().map(|&start| self.hash_piece(start)).collect::<Result<Vec<_>>>()?);
+            hashes.extend(offsets.par_iter().map(|&start| self.hash_piece(start)).collect::<Result<Vec<_>>>()?);
         }
         self.check_unchanged().map(|()| hashes)
     }
@@ -168,6 +169,7 @@ impl Content {
 
     fn hash_piece(&self, start: u64) -> Result<ChainingValue> {
         let bytes = self.read(start..start + HASH_PIECE_BYTES)?;
+        // A file's only piece is the root of the BLAKE3 tree, so its hash is already the file's hash.
         if self.piece_count() == 1 {
             return Ok(blake3::hash(&bytes).into());
         }

@@ -40,6 +40,7 @@ impl DetectedProperty {
 
     /// Merges the properties of several files or columns into one entry per property.
     pub fn merge(properties: impl IntoIterator<Item = Self>) -> Vec<Self> {
+        // Each merged property is paired with the distinct values that it has had.
         let mut merged: Vec<(Self, Vec<String>)> = Vec::new();
         for property in properties {
             match merged.iter_mut().find(|(existing, _)| existing.what == property.what) {

@@ -17,18 +17,19 @@ const SIGNATURE_BYTES: u64 = 16;
 /// How much to decompress for a preview. It is more than a preview reads from a text file.
 const PREVIEWED_BYTES: u64 = 20 << 20;
 
-pub fn open(raw_content: &Arc<Content>, context: &OpenContext, on_progress: ProgressFn) -> Result<OpenedFile> {
-    let max_bytes = if context.inference_scope == ReadExtent::Preview { PREVIEWED_BYTES } else { u64::MAX };
-    let mut unpacked = unpack(raw_content, max_bytes, on_progress)?;
+pub fn open(stored_content: &Arc<Content>, context: &OpenContext, on_progress: ProgressFn) -> Result<OpenedFile> {
+    let max_unpacked_bytes = if context.inference_scope == ReadExtent::Preview { PREVIEWED_BYTES } else { u64::MAX };
+    let mut unpacked = unpack(stored_content, max_unpacked_bytes, on_progress)?;
     let binary_format = detect_binary_format(
-        &unpacked.as_ref().map_or(&**raw_content, |unpacked| &unpacked.content).read(0..SIGNATURE_BYTES)?,
+        &unpacked.as_ref().map_or(&**stored_content, |unpacked| &unpacked.content).read(0..SIGNATURE_BYTES)?,
     );
     // Binary formats keep their index at the end, so they must be decompressed in full.
-    if binary_format.is_some() && unpacked.as_ref().is_some_and(|unpacked| unpacked.content.len() >= max_bytes) {
-        unpacked = unpack(raw_content, u64::MAX, on_progress)?;
+    let may_be_partly_unpacked = unpacked.as_ref().is_some_and(|unpacked| unpacked.content.len() >= max_unpacked_bytes);
+    if binary_format.is_some() && may_be_partly_unpacked {
+        unpacked = unpack(stored_content, u64::MAX, on_progress)?;
     }
-    let (content, compression_method) =
-        unpacked.map_or((raw_content.clone(), None), |Unpacked { content, method }| (Arc::new(content), Some(method)));
+    let (content, compression_method) = unpacked
+        .map_or((stored_content.clone(), None), |Unpacked { content, method }| (Arc::new(content), Some(method)));
 
     let (format, mut opened) = match context.settings().format.or(binary_format) {
         Some(format @ FileFormat::Parquet) => (format, columnar::parquet::open(&content, context, on_progress)?),
@@ -42,6 +43,8 @@ pub fn open(raw_content: &Arc<Content>, context: &OpenContext, on_progress: Prog
         }
         requested_format => open_text(&content, requested_format, context, on_progress)?,
     };
+    // The CSV, JSON and workbook readers apply `data.missing` themselves. It is not applied to a table that has a
+    // sparse matrix.
     if matches!(format, FileFormat::Parquet | FileFormat::Arrow) && !opened.source.is_sparse() {
         opened = columnar::missing::apply_missing_markers(opened, context.settings());
     }
@@ -67,14 +70,14 @@ fn open_text(
         FileFormat::Libsvm => libsvm::open(&text, context, on_progress),
         _ => csv::open(&text, context, on_progress),
     };
-    // A reader reports invalid UTF-8 as a bad row or as an input error. The whole file's encoding is checked only after
-    // such a report.
+    // So far, only the start of a UTF-8 file has been validated. Invalid bytes further on make a reader report a bad
+    // row or an input error. Only then is the whole file validated, so that the error can name the real cause.
     let may_have_invalid_utf8 = match &opened {
         Ok(opened) => opened.bad_row_count > 0,
         Err(error) => matches!(error, Error::Input(_)),
     };
     if may_have_invalid_utf8 && context.inference_scope == ReadExtent::WholeFile {
-        text.check_utf8(/* bytes */ u64::MAX, context, on_progress)?;
+        text.check_utf8(/* max_bytes */ u64::MAX, context, on_progress)?;
     }
     let mut opened = opened?;
     opened
@@ -98,7 +101,8 @@ pub fn detect_binary_format(file_start: &[u8]) -> Option<FileFormat> {
 }
 
 fn detect_text_format(file_start: &[u8]) -> FileFormat {
-    // JSON has no comments, but a commented JSON file should still get the JSON reader's error.
+    // Leading comments are skipped. JSON does not allow them, but such a file should get the JSON reader's error rather
+    // than be read as CSV.
     let is_comment = |line: &&[u8]| [&b"//"[..], b"#", b"```"].iter().any(|prefix| line.starts_with(prefix));
     let lines = file_start.split(|byte| *byte == b'\n').skip_while(is_comment);
     let first_bytes: Vec<_> = lines.flatten().copied().filter(|byte| !byte.is_ascii_whitespace()).take(3).collect();

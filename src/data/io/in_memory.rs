@@ -16,13 +16,13 @@ use crate::support::error::Result;
 struct InMemorySource(Vec<Vec<Option<String>>>);
 
 impl Table {
-    /// Every column must have `rows` cells. With `absent_is_zero`, a LibSVM feature, such as `f7`, that is not among
-    /// `columns` is read as a column of zeros.
+    /// Every column must have `row_count` cells. With `absent_features_are_zero`, a LibSVM feature, such as `f7`, that
+    /// is not among `columns` is read as a column of zeros.
     pub fn of_cells(
         columns: Vec<(String, Vec<Cell>)>,
-        rows: usize,
+        row_count: usize,
         settings: ReadSettings,
-        absent_is_zero: bool,
+        absent_features_are_zero: bool,
     ) -> Self {
         let missing = MissingMarkers::new(&settings.missing);
         let to_text = |cell: &Cell| {
@@ -36,13 +36,21 @@ impl Table {
             Some(text).filter(|text| !missing.matches(text))
         };
         let source = InMemorySource(columns.iter().map(|(_, cells)| cells.iter().map(to_text).collect()).collect());
-        let column = |(position, (name, cells)): (usize, (String, Vec<Cell>))| {
-            let request = ColumnReadSpec { position: FIRST_COLUMN_POSITION + position, parse_as: parse_as_for(&cells) };
-            Column { name, read_spec: request, type_stats: None, parses_losslessly: true, warnings: Vec::new() }
+        let to_column = |(position, (name, cells)): (usize, (String, Vec<Cell>))| {
+            let read_spec =
+                ColumnReadSpec { position: FIRST_COLUMN_POSITION + position, parse_as: parse_as_for(&cells) };
+            Column { name, read_spec, type_stats: None, parses_losslessly: true, warnings: Vec::new() }
         };
-        let mut file = OpenedFile::new(source, vec![rows], columns.into_iter().enumerate().map(column).collect());
-        file.make_absent_column = absent_is_zero.then_some(libsvm::zero_feature_column);
-        Self::from_opened_file("the rows".to_owned(), file, Vec::new(), None, settings)
+        let mut file =
+            OpenedFile::new(source, vec![row_count], columns.into_iter().enumerate().map(to_column).collect());
+        file.make_absent_column = absent_features_are_zero.then_some(libsvm::zero_feature_column);
+        Self::from_opened_file(
+            "the rows".to_owned(),
+            file,
+            /* stored_files */ Vec::new(),
+            /* batch_rows */ None,
+            settings,
+        )
     }
 }
 
@@ -66,11 +74,12 @@ fn parse_as_for(cells: &[Cell]) -> ParseAs {
 }
 
 impl Source for InMemorySource {
-    fn read(&self, _: usize, rows: Range<usize>, requests: &[ColumnReadSpec]) -> Result<Vec<Cow<'_, Values>>> {
-        let read = |request: &ColumnReadSpec| match request.position.checked_sub(FIRST_COLUMN_POSITION) {
-            Some(column) => parse_cells(self.0[column][rows.clone()].iter().map(Option::as_deref), &request.parse_as),
-            None => parse_cells(rows.clone().map(|_| Some("0")), &request.parse_as),
+    fn read(&self, _chunk: usize, rows: Range<usize>, read_specs: &[ColumnReadSpec]) -> Result<Vec<Cow<'_, Values>>> {
+        let read = |read_spec: &ColumnReadSpec| match read_spec.position.checked_sub(FIRST_COLUMN_POSITION) {
+            Some(column) => parse_cells(self.0[column][rows.clone()].iter().map(Option::as_deref), &read_spec.parse_as),
+            // The position is that of an absent LibSVM feature.
+            None => parse_cells(rows.clone().map(|_| Some("0")), &read_spec.parse_as),
         };
-        Ok(requests.iter().map(read).map(Cow::Owned).collect())
+        Ok(read_specs.iter().map(read).map(Cow::Owned).collect())
     }
 }

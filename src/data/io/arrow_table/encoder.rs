@@ -12,7 +12,7 @@ use rustc_hash::FxHashSet;
 
 use crate::support::text::quote;
 
-/// Longer record batches are split, since the reader decodes a whole batch's column at a time.
+/// Longer record batches are split, since the reader can decode no less than one column of one batch.
 const MAX_BATCH_ROWS: usize = 1 << 18;
 /// The minimum number of bytes that one thread copies.
 const MIN_COPY_BYTES: usize = 1 << 20;

@@ -50,8 +50,9 @@ impl ArrowTable {
     }
 
     fn stream_to_ipc_bytes(stream: ArrowStream) -> PolarsResult<Vec<u8>> {
-        let (field, batches) = stream.import()?;
-        let ArrowDataType::Struct(fields) = field.dtype else {
+        // In the stream of a table, each batch is one struct array, whose fields are the table's columns.
+        let (batch_field, batches) = stream.import()?;
+        let ArrowDataType::Struct(fields) = batch_field.dtype else {
             polars_bail!(ComputeError: "it holds a single column. Pass a table or a data frame");
         };
         let mut stored_fields = Vec::new();
@@ -86,8 +87,8 @@ impl ArrowTable {
         let mut reader = Cursor::new(&bytes);
         let (column_names, row_count) = catch_panics(|| -> PolarsResult<(Vec<String>, u64)> {
             let metadata = read_file_metadata(&mut reader)?;
-            let rows = get_row_count_from_blocks(&mut reader, &metadata.blocks)?;
-            Ok((metadata.schema.iter_names().map(ToString::to_string).collect(), rows as u64))
+            let row_count = get_row_count_from_blocks(&mut reader, &metadata.blocks)?;
+            Ok((metadata.schema.iter_names().map(ToString::to_string).collect(), row_count as u64))
         })
         .map_err(|why| Error::other(format!("cannot make a table: {why}")))?;
         let path = files::in_memory_path(NEXT_TABLE_ID.fetch_add(1, Ordering::Relaxed));
@@ -134,7 +135,7 @@ impl ArrowTable {
         let metadata = catch_panics(|| read_file_metadata(&mut bytes))
             .map_err(|why| Error::other(format!("cannot export {}: {why}", self.virtual_path().display())))?;
         let dtype = ArrowDataType::Struct(metadata.schema.iter_values().cloned().collect());
-        let field = ArrowField::new("".into(), dtype.clone(), /* is_nullable */ false);
+        let batch_field = ArrowField::new("".into(), dtype.clone(), /* is_nullable */ false);
         let batches = FileReader::new(bytes, metadata, /* projection */ None, /* limit */ None).map(
             move |batch| -> PolarsResult<Box<dyn Array>> {
                 let batch = batch?;
@@ -142,7 +143,7 @@ impl ArrowTable {
                     .boxed())
             },
         );
-        Ok(ArrowStream::export(field, Box::new(batches)))
+        Ok(ArrowStream::export(batch_field, Box::new(batches)))
     }
 }
 
@@ -154,8 +155,8 @@ impl AsRef<[u8]> for ArrowTable {
 }
 
 /// Converts a column to a form that can be stored. A dictionary is decoded, since a stream may have a new dictionary in
-/// each batch and an IPC file may not. A nested column is never read unless it is a sparse matrix, so it is replaced
-/// with null lists.
+/// each batch and an IPC file may not. Hothouse reads no nested column other than a sparse matrix, so any other nested
+/// column is replaced with a placeholder: a list column in which every value is null.
 fn to_storable(array: Box<dyn Array>) -> PolarsResult<Box<dyn Array>> {
     let dtype = decoded_type(array.dtype());
     if dtype.is_nested() && !libsvm::is_sparse_type(&dtype) {

@@ -26,14 +26,17 @@ fn stream_of(names: &[&str], batches: Vec<Vec<Box<dyn Array>>>) -> ArrowStream {
 
 /// The columns as a table of two batches, and as a Parquet file.
 fn in_memory_and_in_parquet(columns: Vec<Series>) -> (ApiTable, tempfile::NamedTempFile) {
-    let rows = columns[0].len();
+    let row_count = columns[0].len();
     let names: Vec<_> = columns.iter().map(|column| column.name().as_str()).collect();
     let batch = |start, length| {
-        columns.iter().map(|column| column.slice(start, length).to_arrow(0, CompatLevel::oldest())).collect()
+        columns
+            .iter()
+            .map(|column| column.slice(start, length).to_arrow(/* chunk */ 0, CompatLevel::oldest()))
+            .collect()
     };
-    let table = ApiTable::from_stream(stream_of(&names, vec![batch(0, 7), batch(7, rows - 7)])).unwrap();
+    let table = ApiTable::from_stream(stream_of(&names, vec![batch(0, 7), batch(7, row_count - 7)])).unwrap();
     let file = tempfile::NamedTempFile::new().unwrap();
-    let mut frame = DataFrame::new(rows, columns.into_iter().map(Into::into).collect()).unwrap();
+    let mut frame = DataFrame::new(row_count, columns.into_iter().map(Into::into).collect()).unwrap();
     ParquetWriter::new(file.as_file()).finish(&mut frame).unwrap();
     (table, file)
 }
@@ -71,10 +74,10 @@ fn in_memory_table_trains_and_predicts_like_parquet() {
     let predicted_rows = read_rows(&ArrowTable::of_stream(predictions.to_stream().unwrap()).unwrap());
     let sold = sales_columns().pop().unwrap();
     let squared_error = |(row, sold): (&Vec<Cell>, f64)| (row[0].to_string().parse::<f64>().unwrap() - sold).powi(2);
-    let squared_errors: f64 =
+    let sum_of_squared_errors: f64 =
         predicted_rows.iter().zip(sold.f64().unwrap().into_no_null_iter()).map(squared_error).sum();
     let rmse = model.evaluate(&table).unwrap().scores["rmse"];
-    assert!((rmse - (squared_errors / 200.0).sqrt()).abs() < 1e-4, "{rmse}");
+    assert!((rmse - (sum_of_squared_errors / 200.0).sqrt()).abs() < 1e-4, "{rmse}");
 }
 
 #[test]
@@ -94,9 +97,11 @@ fn in_memory_interactions_train_the_same_recommender_as_parquet() {
     let recommendations = recommender.for_users(&["3", "nobody"], items_per_user).unwrap();
     assert_eq!(recommendations.columns()[..4], ["user", "rank", "item", "score"]);
     let rows = read_rows(&ArrowTable::of_stream(recommendations.to_stream().unwrap()).unwrap());
-    assert_eq!(rows[0][2].to_string(), recommender.for_user("3", items_per_user).unwrap()[0].item);
-    // The last column marks the unknown user's rows as a fallback.
-    assert_eq!(rows[3].last(), Some(&Cell::Boolean(true)));
+    let top_item = &rows[0][2];
+    assert_eq!(top_item.to_string(), recommender.for_user("3", items_per_user).unwrap()[0].item);
+    // The last column says whether the row is a fallback for a user that the model does not know.
+    let unknown_user_row = &rows[3];
+    assert_eq!(unknown_user_row.last(), Some(&Cell::Boolean(true)));
     // There are 50 users, and each gets one item.
     assert_eq!(recommender.for_all_users(1).unwrap().rows(), 50);
 }
@@ -132,6 +137,7 @@ fn runs_share_one_stored_copy_of_a_table_until_the_last_is_deleted() {
     let mut draft = crate::config::ConfigDraft::from_source(table.virtual_path()).unwrap();
     draft.set("data.target=sold").unwrap();
     let config = draft.finish().unwrap();
+    // The two runs get the ids 0001 and 0002.
     for _ in 0..2 {
         store.create(&config).unwrap();
     }

@@ -24,6 +24,8 @@ use crate::data::io::source::{OpenContext, OpenedFile, ReadExtent};
 use crate::data::{DataStep, ProgressFn};
 use crate::support::error::{Error, Result};
 
+const FILE_FORMAT_MAGIC: &[u8] = b"ARROW1";
+
 struct ArrowFile {
     content: Arc<Content>,
     fields: Vec<ArrowField>,
@@ -38,50 +40,61 @@ enum BatchStorage {
 }
 
 pub fn open(content: &Arc<Content>, context: &OpenContext, on_progress: ProgressFn) -> Result<OpenedFile> {
-    let mut reader = BufReader::new(content.reader());
-    let (fields, rows_per_batch, batches);
-    let is_file_format = content.read(0..6)? == b"ARROW1";
-    if is_file_format {
-        let mut metadata = try_read(content, || read_file_metadata(&mut reader))?;
-        let mut count_rows = |block| {
-            usize::try_from(get_row_count_from_blocks(&mut reader, std::slice::from_ref(block))?)
-                .map_err(|_| polars_err!(ComputeError: "a batch has a negative number of rows"))
-        };
-        rows_per_batch = try_read(content, || metadata.blocks.iter().map(&mut count_rows).collect())?;
-        fields = strip_extension_types(content, Arc::make_mut(&mut metadata.schema), &metadata.ipc_schema)?;
-        let dictionaries =
-            try_read(content, || read_file_dictionaries(&mut reader, &metadata, &mut Vec::new(), Default::default()))?;
-        batches = BatchStorage::Indexed(Box::new(metadata), dictionaries);
-    } else {
-        let mut metadata = try_read(content, || read_stream_metadata(&mut reader))?;
-        fields = strip_extension_types(content, &mut metadata.schema, &metadata.ipc_schema)?;
-        let progress_reader = reader.get_ref().clone();
-        let (mut stream, mut loaded_batches, mut row_counts) =
-            (StreamReader::new(reader, metadata, /* projection */ None), Vec::new(), Vec::new());
-        while let Some(StreamState::Some(batch)) = try_read(content, || stream.next().transpose())? {
-            on_progress(DataStep::Unpacking.progress(progress_reader.position(), content.len()))?;
-            row_counts.push(batch.height());
-            loaded_batches.push(batch.into_arrays());
-            if context.inference_scope == ReadExtent::Preview {
-                break;
-            }
-        }
-        (rows_per_batch, batches) = (row_counts, BatchStorage::InMemory(loaded_batches));
-    }
-    let file = ArrowFile { content: content.clone(), fields, batches };
-    let Some(position) = file.fields.iter().position(libsvm::is_sparse_column) else {
+    let is_file_format = content.read(0..FILE_FORMAT_MAGIC.len() as u64)? == FILE_FORMAT_MAGIC;
+    let (file, rows_per_batch) =
+        if is_file_format { open_file_format(content)? } else { load_stream_format(content, context, on_progress)? };
+    // One column may hold a sparse matrix, whose features are then added as columns of their own.
+    let Some(sparse_position) = file.fields.iter().position(libsvm::is_sparse_column) else {
         return super::open(file, rows_per_batch, context, on_progress);
     };
     let mut sparse_arrays = Vec::new();
-    for (batch_index, &rows) in rows_per_batch.iter().enumerate() {
+    for (batch_index, &row_count) in rows_per_batch.iter().enumerate() {
         on_progress(DataStep::CheckingRows.progress(batch_index as u64, rows_per_batch.len() as u64))?;
-        sparse_arrays.extend(file.decode(batch_index, 0..rows, position)?);
+        sparse_arrays.extend(file.decode(batch_index, 0..row_count, sparse_position)?);
     }
-    libsvm::add_sparse_features(
-        super::open(file, rows_per_batch, context, on_progress)?,
-        content.name(),
-        &sparse_arrays,
-    )
+    let without_sparse_features = super::open(file, rows_per_batch, context, on_progress)?;
+    libsvm::add_sparse_features(without_sparse_features, content.name(), &sparse_arrays)
+}
+
+/// Reads only the footer, the batches' headers and the dictionaries. Also returns the number of rows in each batch.
+fn open_file_format(content: &Arc<Content>) -> Result<(ArrowFile, Vec<usize>)> {
+    let mut reader = BufReader::new(content.reader());
+    let mut metadata = try_read(content, || read_file_metadata(&mut reader))?;
+    // The footer has one "block" for each batch, which says where the batch is.
+    let mut count_rows = |block| {
+        usize::try_from(get_row_count_from_blocks(&mut reader, std::slice::from_ref(block))?)
+            .map_err(|_| polars_err!(ComputeError: "a batch has a negative number of rows"))
+    };
+    let rows_per_batch = try_read(content, || metadata.blocks.iter().map(&mut count_rows).collect())?;
+    let fields = strip_extension_types(content, Arc::make_mut(&mut metadata.schema), &metadata.ipc_schema)?;
+    let dictionaries =
+        try_read(content, || read_file_dictionaries(&mut reader, &metadata, &mut Vec::new(), Default::default()))?;
+    let batches = BatchStorage::Indexed(Box::new(metadata), dictionaries);
+    Ok((ArrowFile { content: content.clone(), fields, batches }, rows_per_batch))
+}
+
+/// Loads every batch, or only the first for a preview. Also returns the number of rows in each loaded batch.
+fn load_stream_format(
+    content: &Arc<Content>,
+    context: &OpenContext,
+    on_progress: ProgressFn,
+) -> Result<(ArrowFile, Vec<usize>)> {
+    let mut reader = BufReader::new(content.reader());
+    let mut metadata = try_read(content, || read_stream_metadata(&mut reader))?;
+    let fields = strip_extension_types(content, &mut metadata.schema, &metadata.ipc_schema)?;
+    // The clone shares its position with `reader`, so it shows how far the stream has been read.
+    let progress_reader = reader.get_ref().clone();
+    let mut stream = StreamReader::new(reader, metadata, /* projection */ None);
+    let (mut batches, mut rows_per_batch) = (Vec::new(), Vec::new());
+    while let Some(StreamState::Some(batch)) = try_read(content, || stream.next().transpose())? {
+        on_progress(DataStep::Unpacking.progress(progress_reader.position(), content.len()))?;
+        rows_per_batch.push(batch.height());
+        batches.push(batch.into_arrays());
+        if context.inference_scope == ReadExtent::Preview {
+            break;
+        }
+    }
+    Ok((ArrowFile { content: content.clone(), fields, batches: BatchStorage::InMemory(batches) }, rows_per_batch))
 }
 
 /// Strips extension types from `schema`, since polars cannot build a `Series` of such a type. Returns the fields, each
@@ -91,7 +104,8 @@ fn strip_extension_types(
     schema: &mut ArrowSchema,
     ipc_schema: &IpcSchema,
 ) -> Result<Vec<ArrowField>> {
-    // polars keeps only one field for each name, so a shorter schema means that a name is repeated.
+    // `schema` has only one field for each name, whereas `ipc_schema` has every field. If their lengths differ, a name
+    // is repeated.
     if schema.len() != ipc_schema.fields.len() {
         return Err(Error::input(format!("{} has two columns of one name. Rename one of them", content.name())));
     }
@@ -118,21 +132,22 @@ impl ColumnarFile for ArrowFile {
             let array = match &self.batches {
                 BatchStorage::InMemory(batches) => batches[chunk].get(position).cloned(),
                 BatchStorage::Indexed(metadata, dictionaries) => {
-                    let (file, column) = (&mut self.content.reader(), Some(&[position][..]));
-                    let ([message_scratch, data_scratch], validation_flag) =
-                        (&mut [Vec::new(), Vec::new()], Default::default());
+                    let (file, projection) = (&mut self.content.reader(), Some(&[position][..]));
+                    let [message_scratch, data_scratch] = &mut [Vec::new(), Vec::new()];
+                    // The default of polars' flag type is true.
+                    let validates_data = Default::default();
                     let (row_limit, force_zero_offset) = (None, false);
                     read_batch(
                         file,
                         dictionaries,
                         metadata,
-                        column,
+                        projection,
                         row_limit,
                         chunk,
                         force_zero_offset,
                         message_scratch,
                         data_scratch,
-                        validation_flag,
+                        validates_data,
                     )?
                     .into_arrays()
                     .pop()

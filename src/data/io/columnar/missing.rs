@@ -30,10 +30,10 @@ impl Source for MissingMarkerSource {
         self.file.can_decode_row_ranges()
     }
 
-    fn read(&self, chunk: usize, rows: Range<usize>, requests: &[ColumnReadSpec]) -> Result<Vec<Cow<'_, Values>>> {
-        let mut columns = self.file.read(chunk, rows, requests)?;
-        for (values, request) in columns.iter_mut().zip(requests) {
-            self.missing.set_missing_in_typed_column(values.to_mut(), &request.parse_as);
+    fn read(&self, chunk: usize, rows: Range<usize>, read_specs: &[ColumnReadSpec]) -> Result<Vec<Cow<'_, Values>>> {
+        let mut columns = self.file.read(chunk, rows, read_specs)?;
+        for (values, read_spec) in columns.iter_mut().zip(read_specs) {
+            self.missing.set_missing_in_typed_column(values.to_mut(), &read_spec.parse_as);
         }
         Ok(columns)
     }

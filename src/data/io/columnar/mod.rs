@@ -23,8 +23,10 @@ use crate::data::{DataStep, ProgressFn, Values};
 use crate::support::error::{Error, Result};
 use crate::support::text::quote;
 
+// `ParseAs` has a decimal mark and a date order for parsing text. They have no effect on stored numbers and dates.
 const PARSE_AS_INTEGER: ParseAs = ParseAs::Integer(DecimalMark::Point);
 const PARSE_AS_F64: ParseAs = ParseAs::F64(DecimalMark::Point);
+const PARSE_AS_TIME: ParseAs = ParseAs::Time(DateOrder::DayFirst);
 
 trait ColumnarFile: Send + Sync + 'static {
     fn name(&self) -> &str;
@@ -37,7 +39,7 @@ trait ColumnarFile: Send + Sync + 'static {
         false
     }
 
-    /// Decodes these rows of a chunk, for the column at `position`.
+    /// Decodes `rows` of a chunk, for the column at `position`. The values may come in several consecutive arrays.
     fn decode(&self, chunk: usize, rows: Range<usize>, position: usize) -> Result<Vec<Box<dyn Array>>>;
 }
 
@@ -54,20 +56,25 @@ fn open(
     }
     let (mut columns, mut unusable_columns) = (Vec::new(), Vec::new());
     // Some columns' values must be checked to choose their type. A preview checks only the first chunk.
-    let checked_count = if context.inference_scope == ReadExtent::Preview {
+    let checked_chunk_count = if context.inference_scope == ReadExtent::Preview {
         chunk_row_counts.len().min(1)
     } else {
         chunk_row_counts.len()
     };
-    let checked_chunks = &chunk_row_counts[..checked_count];
+    let checked_chunk_row_counts = &chunk_row_counts[..checked_chunk_count];
     for (position, field) in file.fields().iter().enumerate() {
         // Version 1 of the config format left out binary columns, even if they held text.
-        let is_text = !context.settings().reads_as_format_1
-            && binary_column_holds_text(&file, position, checked_chunks, on_progress)?;
-        match if is_text { Ok(ParseAs::Text(LevelRule::NfcOnly)) } else { parse_as_for_arrow_type(&field.dtype) } {
-            Ok(parse_as) => {
-                columns.push(build_column(&file, ColumnReadSpec { position, parse_as }, checked_chunks, on_progress)?)
-            }
+        let is_binary_text = !context.settings().reads_as_format_1
+            && binary_column_holds_text(&file, position, checked_chunk_row_counts, on_progress)?;
+        let parse_as =
+            if is_binary_text { Ok(ParseAs::Text(LevelRule::NfcOnly)) } else { parse_as_for_arrow_type(&field.dtype) };
+        match parse_as {
+            Ok(parse_as) => columns.push(build_column(
+                &file,
+                ColumnReadSpec { position, parse_as },
+                checked_chunk_row_counts,
+                on_progress,
+            )?),
             Err(description) => unusable_columns.push((field.name.to_string(), description)),
         }
     }
@@ -75,7 +82,7 @@ fn open(
 }
 
 /// The type that holds the same values without dictionary encoding or an extension type. Text and binary
-/// types become their view types.
+/// types become `Utf8View` and `BinaryView`.
 pub fn decoded_type(dtype: &ArrowDataType) -> ArrowDataType {
     match dtype {
         ArrowDataType::Dictionary(_, values, _) => decoded_type(values),
@@ -94,7 +101,7 @@ pub fn parse_as_for_arrow_type(dtype: &ArrowDataType) -> Result<ParseAs, &'stati
         Type::Int8 | Type::Int16 | Type::Int32 | Type::Int64 | Type::Int128 | Type::Decimal(_, 0) => PARSE_AS_INTEGER,
         Type::UInt8 | Type::UInt16 | Type::UInt32 | Type::UInt64 => PARSE_AS_INTEGER,
         Type::Float64 | Type::Decimal(..) | Type::Time32(_) | Type::Time64(_) | Type::Duration(_) => PARSE_AS_F64,
-        Type::Date32 | Type::Date64 | Type::Timestamp(..) => ParseAs::Time(DateOrder::DayFirst),
+        Type::Date32 | Type::Date64 | Type::Timestamp(..) => PARSE_AS_TIME,
         Type::Boolean => ParseAs::Boolean,
         Type::Utf8View => ParseAs::Text(LevelRule::NfcOnly),
         Type::Binary | Type::BinaryView | Type::LargeBinary | Type::FixedSizeBinary(_) => return Err("raw bytes"),
@@ -121,14 +128,12 @@ fn binary_column_holds_text(
         let cells = array.as_any().downcast_ref::<BinaryViewArray>();
         cells.is_some_and(|cells| cells.iter().flatten().all(|cell| !cell.contains(&0) && str::from_utf8(cell).is_ok()))
     };
-    for (chunk, &rows) in chunk_row_counts.iter().enumerate().filter(|(_, rows)| **rows > 0) {
+    for (chunk, &chunk_row_count) in chunk_row_counts.iter().enumerate().filter(|(_, count)| **count > 0) {
         on_progress(DataStep::CheckingRows.progress(chunk as u64, chunk_row_counts.len() as u64))?;
-        // A few rows are checked first, so that a column of images is never decoded in full.
-        for row_count in [rows.min(16), rows] {
-            if !file
-                .decode(chunk, 0..row_count, position)
-                .is_ok_and(|arrays| arrays.iter().all(|array| is_text(&**array)))
-            {
+        // Up to 16 rows are checked before the whole chunk, so that a column of images is never decoded in full.
+        for row_count in [chunk_row_count.min(16), chunk_row_count] {
+            let decoded = file.decode(chunk, 0..row_count, position);
+            if !decoded.is_ok_and(|arrays| arrays.iter().all(|array| is_text(&**array))) {
                 return Ok(false);
             }
         }
@@ -138,16 +143,16 @@ fn binary_column_holds_text(
 
 fn build_column(
     file: &impl ColumnarFile,
-    request: ColumnReadSpec,
+    read_spec: ColumnReadSpec,
     chunk_row_counts: &[usize],
     on_progress: ProgressFn,
 ) -> Result<Column> {
-    let field = &file.fields()[request.position];
-    // A date read as a time would be written back with a time of midnight.
+    let field = &file.fields()[read_spec.position];
+    // A date is parsed as a timestamp, which is not lossless: on output, it would gain a time of midnight.
     let is_lossless = field.dtype != ArrowDataType::Date32;
     let mut column = Column {
         name: field.name.to_string(),
-        read_spec: request,
+        read_spec,
         type_stats: None,
         parses_losslessly: is_lossless,
         warnings: Vec::new(),
@@ -173,11 +178,12 @@ fn exceeds_i64(
     chunk_row_counts: &[usize],
     on_progress: ProgressFn,
 ) -> Result<bool> {
-    for (chunk, &rows) in chunk_row_counts.iter().enumerate() {
+    for (chunk, &row_count) in chunk_row_counts.iter().enumerate() {
         on_progress(DataStep::CheckingRows.progress(chunk as u64, chunk_row_counts.len() as u64))?;
-        let arrays = file.decode(chunk, 0..rows, position)?;
-        let mut integers =
-            arrays.iter().filter_map(|array| values_if_wider_than_i64(array.as_ref())).flatten().flatten();
+        let arrays = file.decode(chunk, 0..row_count, position)?;
+        let wide_arrays = arrays.iter().filter_map(|array| values_if_wider_than_i64(array.as_ref()));
+        // The first `flatten` joins the arrays, and the second drops the nulls.
+        let mut integers = wide_arrays.flatten().flatten();
         if integers.any(|integer| i64::try_from(integer).is_err()) {
             return Ok(true);
         }
@@ -190,13 +196,13 @@ impl<F: ColumnarFile> Source for TypedSource<F> {
         self.0.can_decode_row_ranges()
     }
 
-    fn read(&self, chunk: usize, rows: Range<usize>, requests: &[ColumnReadSpec]) -> Result<Vec<Cow<'_, Values>>> {
-        let read = |request: &ColumnReadSpec| {
-            let values = convert_arrays(self.0.decode(chunk, rows.clone(), request.position)?, &request.parse_as);
+    fn read(&self, chunk: usize, rows: Range<usize>, read_specs: &[ColumnReadSpec]) -> Result<Vec<Cow<'_, Values>>> {
+        let read = |read_spec: &ColumnReadSpec| {
+            let values = convert_arrays(self.0.decode(chunk, rows.clone(), read_spec.position)?, &read_spec.parse_as);
             values.map(Cow::Owned).ok_or_else(|| {
                 Error::input(format!("{} has a column that is not of its stated type. Export it again", self.0.name()))
             })
         };
-        requests.par_iter().with_max_len(1).map(read).collect()
+        read_specs.par_iter().with_max_len(1).map(read).collect()
     }
 }

@@ -26,35 +26,39 @@ pub struct Pages {
 
 impl Pages {
     /// All the pages of a column chunk that occupies `chunk_bytes` of the file.
-    pub fn all(chunk_bytes: Range<u64>, rows: usize) -> Self {
-        Self { dictionary: 0..0, data: chunk_bytes, rows: 0..rows }
+    pub fn all(chunk_bytes: Range<u64>, row_count: usize) -> Self {
+        Self { dictionary: 0..0, data: chunk_bytes, rows: 0..row_count }
     }
 
-    /// Finds the pages that hold `row_range` by walking the page headers of a column that is not nested. `None` if the
-    /// headers are invalid; decoding the whole chunk then reports the error.
-    pub fn covering(content: &Content, chunk_bytes: Range<u64>, row_range: &Range<usize>) -> Option<Self> {
-        let (mut dictionary, mut uses_dictionary) = (0..0, false);
-        let (mut data, mut rows) = (chunk_bytes.start..chunk_bytes.start, 0..0);
-        while rows.end < row_range.end {
-            let (header, end) = header_at(content, data.end).filter(|(_, end)| *end <= chunk_bytes.end)?;
-            let v1_header = header.data_page_header.map(|page| (page.num_values, page.encoding));
-            let Some((row_count, encoding)) =
-                v1_header.or(header.data_page_header_v2.map(|page| (page.num_rows, page.encoding)))
-            else {
-                // The only other page allowed is a dictionary page at the chunk's start.
-                header.dictionary_page_header.filter(|_| data.end == chunk_bytes.start)?;
-                (dictionary, data) = (chunk_bytes.start..end, end..end);
+    /// Finds the pages that hold `wanted_rows` by walking the page headers of a column that is not nested. `None` if
+    /// the headers are invalid; decoding the whole chunk then reports the error.
+    pub fn covering(content: &Content, chunk_bytes: Range<u64>, wanted_rows: &Range<usize>) -> Option<Self> {
+        let (mut dictionary_bytes, mut uses_dictionary) = (0..0, false);
+        // The bytes and the rows of the data pages that have been selected so far. The next page starts where they end.
+        let (mut data_bytes, mut rows) = (chunk_bytes.start..chunk_bytes.start, 0..0);
+        while rows.end < wanted_rows.end {
+            let (header, page_end) = header_at(content, data_bytes.end).filter(|(_, end)| *end <= chunk_bytes.end)?;
+            // Parquet has two versions of the data page header.
+            let from_v1_header = header.data_page_header.map(|page| (page.num_values, page.encoding));
+            let from_v2_header = header.data_page_header_v2.map(|page| (page.num_rows, page.encoding));
+            let Some((row_count, encoding)) = from_v1_header.or(from_v2_header) else {
+                // This is not a data page. The only other page allowed is a dictionary page at the chunk's start.
+                if header.dictionary_page_header.is_none() || data_bytes.end != chunk_bytes.start {
+                    return None;
+                }
+                (dictionary_bytes, data_bytes) = (chunk_bytes.start..page_end, page_end..page_end);
                 continue;
             };
-            (data.end, rows.end) = (end, rows.end + usize::try_from(row_count).ok()?);
-            if rows.end <= row_range.start {
-                data.start = data.end;
+            (data_bytes.end, rows.end) = (page_end, rows.end + usize::try_from(row_count).ok()?);
+            let is_before_wanted_rows = rows.end <= wanted_rows.start;
+            if is_before_wanted_rows {
+                data_bytes.start = data_bytes.end;
                 rows.start = rows.end;
             } else {
                 uses_dictionary |= [Encoding::PLAIN_DICTIONARY, Encoding::RLE_DICTIONARY].contains(&encoding);
             }
         }
-        Some(Self { dictionary: if uses_dictionary { dictionary } else { 0..0 }, data, rows })
+        Some(Self { dictionary: if uses_dictionary { dictionary_bytes } else { 0..0 }, data: data_bytes, rows })
     }
 
     /// Reads the pages, with their dictionary, as a self-contained column chunk.

@@ -52,8 +52,8 @@ pub fn open(content: &Arc<Content>, context: &OpenContext, on_progress: Progress
         field.dtype = match decoded_type(&field.dtype) {
             // Parquet has no unit of seconds, and polars would read the stored milliseconds as seconds.
             ArrowDataType::Time32(_) => ArrowDataType::Time32(TimeUnit::Millisecond),
-            // Spark's INT96 timestamps are read as microseconds. As nanoseconds, polars would turn any time before 1677
-            // or after 2262 into the maximum time.
+            // Spark's INT96 timestamps are read as microseconds. If they were read as nanoseconds, polars would turn
+            // any time before 1677 or after 2262 into the maximum time.
             ArrowDataType::Timestamp(_, zone) if int96_columns.contains(&field.name) => {
                 ArrowDataType::Timestamp(TimeUnit::Microsecond, zone)
             }
@@ -66,8 +66,8 @@ pub fn open(content: &Arc<Content>, context: &OpenContext, on_progress: Progress
 /// Reads the footer metadata, prefixed with the magic bytes so that it parses as a Parquet file.
 fn read_footer(content: &Content) -> Result<Vec<u8>> {
     let trailer = content.read(content.len().saturating_sub(TRAILER_BYTES)..content.len())?;
-    let length = trailer.strip_suffix(MAGIC).and_then(|length| length.try_into().ok()).map(u32::from_le_bytes);
-    let start = length.and_then(|length| content.len().checked_sub(TRAILER_BYTES + u64::from(length)));
+    let footer_length = trailer.strip_suffix(MAGIC).and_then(|bytes| bytes.try_into().ok()).map(u32::from_le_bytes);
+    let start = footer_length.and_then(|length| content.len().checked_sub(TRAILER_BYTES + u64::from(length)));
     let start = start.ok_or_else(|| damaged_error(content, "its end is missing"))?;
     Ok([MAGIC, &content.read(start..content.len())?].concat())
 }
@@ -98,31 +98,30 @@ impl ColumnarFile for ParquetFile {
             .and_then(|mut chunks| chunks.next());
         let column_chunk =
             column_chunk.ok_or_else(|| damaged_error(&self.content, "a column is missing from a row group"))?;
-        let (chunk_byte_range, group_rows) = (
-            try_read(&self.content, || Ok(column_chunk.byte_range()))?,
-            self.metadata.row_groups[row_group].num_rows(),
-        );
+        let chunk_byte_range = try_read(&self.content, || Ok(column_chunk.byte_range()))?;
+        let group_row_count = self.metadata.row_groups[row_group].num_rows();
         // If only some of the row group's rows are wanted, try to read only the Parquet data pages that hold them.
-        let is_partial_read = (1..group_rows).contains(&rows.len());
+        let is_partial_read = (1..group_row_count).contains(&rows.len());
         let needed_pages = is_partial_read.then(|| Pages::covering(&self.content, chunk_byte_range.clone(), &rows));
-        let pages = needed_pages.flatten().unwrap_or_else(|| Pages::all(chunk_byte_range, group_rows));
-        let (bytes, rows) = (pages.read(&self.content)?, rows.start - pages.rows.start..rows.end - pages.rows.start);
+        let pages = needed_pages.flatten().unwrap_or_else(|| Pages::all(chunk_byte_range, group_row_count));
+        let bytes = pages.read(&self.content)?;
+        let rows_within_pages = rows.start - pages.rows.start..rows.end - pages.rows.start;
         let arrays = panics::catch_panics(|| {
             let page_metadata = PageMetaData { num_values: pages.rows.len() as i64, ..column_chunk.into() };
-            let pages = PageReader::new_with_page_meta(
+            let page_reader = PageReader::new_with_page_meta(
                 Cursor::new(bytes.into()),
                 page_metadata,
-                Vec::new(),
+                /* scratch */ Vec::new(),
                 /* max_page_size */ usize::MAX,
             );
             let (arrays, _) = column_iter_to_arrays(
-                vec![BasicDecompressor::new(pages, Vec::new())],
+                vec![BasicDecompressor::new(page_reader, /* buffer */ Vec::new())],
                 vec![&column_chunk.descriptor().descriptor.primitive_type],
                 field.clone(),
-                Some(Filter::Range(rows.clone())),
+                Some(Filter::Range(rows_within_pages.clone())),
             )?;
-            let decoded_rows: usize = arrays.iter().map(|array| array.len()).sum();
-            polars_ensure!(decoded_rows == rows.len(), ComputeError: "a column is shorter than its row group");
+            let decoded_row_count: usize = arrays.iter().map(|array| array.len()).sum();
+            polars_ensure!(decoded_row_count == rows.len(), ComputeError: "a column is shorter than its row group");
             PolarsResult::Ok(arrays)
         });
         arrays.map_err(|why| {

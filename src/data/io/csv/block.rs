@@ -18,13 +18,13 @@ use crate::support::units::counted;
 /// How the rows of one file are written.
 pub struct Dialect {
     separator: u8,
-    /// The number of columns.
     pub column_count: usize,
-    /// A row may have either `column_count` fields or this many. The two counts differ only if the header or the rows
-    /// end in empty fields.
+    /// The rows' usual number of fields. It differs from `column_count` only if the header or the rows end in empty
+    /// fields. A row may have either number.
     alternative_field_count: usize,
-    /// The header's cells, for recognising a repeated header. See [`CsvLayout::repeatable_header_cells`].
+    /// The header's cells, for recognising a repeated header. Empty if repeated headers are not looked for.
     header: Vec<String>,
+    /// Whether a line with only separators, such as `,,,`, is kept as a row of missing values.
     keep_empty_rows: bool,
     bad_row_policy: BadRowPolicy,
     /// Whether a row may lack its last fields.
@@ -69,14 +69,18 @@ pub struct ParseTypes {
 }
 
 impl ParseTypes {
-    /// `float_markers` has `Some(missing-value marker)` for each float column, and `None` for each text column.
-    pub fn new(float_markers: &[Option<&'static str>]) -> Self {
+    /// The argument has one entry for each column. `None` makes it a text column. `Some(marker)` makes it a float
+    /// column in which `marker`, such as `NA` or the empty string, is a missing value.
+    pub fn new(missing_marker_if_floats: &[Option<&'static str>]) -> Self {
         let dtype = |marker: &Option<_>| if marker.is_some() { DataType::Float64 } else { DataType::String };
-        let schema =
-            float_markers.iter().enumerate().map(|(position, marker)| (position.to_string().into(), dtype(marker)));
-        let markers = || float_markers.iter().map(|marker| marker.unwrap_or_default());
-        let has_markers = markers().any(|marker| !marker.is_empty());
-        let missing_markers = has_markers.then(|| NullValuesCompiled::Columns(markers().map(Into::into).collect()));
+        let schema = missing_marker_if_floats
+            .iter()
+            .enumerate()
+            .map(|(position, marker)| (position.to_string().into(), dtype(marker)));
+        let markers = || missing_marker_if_floats.iter().map(|marker| marker.unwrap_or_default());
+        let has_missing_markers = markers().any(|marker| !marker.is_empty());
+        let missing_markers =
+            has_missing_markers.then(|| NullValuesCompiled::Columns(markers().map(Into::into).collect()));
         Self { schema: schema.collect(), missing_markers }
     }
 }
@@ -95,10 +99,15 @@ impl Dialect {
         }
     }
 
-    /// Validates the records that start in the first `block_bytes` bytes. `has_more` says whether the file continues
-    /// after `text`. If it does, and `text` ends before the block's last record does, this returns `None` so that the
-    /// caller can retry with more text.
-    pub fn validate_block<'a>(&self, text: &'a [u8], block_bytes: usize, has_more: bool) -> Option<ValidatedBlock<'a>> {
+    /// Validates the records that start in the first `block_bytes` bytes of `text`. `file_continues` says whether the
+    /// file has more bytes after `text`. If it has, and `text` ends before the block's last record does, this returns
+    /// `None` so that the caller can retry with more text.
+    pub fn validate_block<'a>(
+        &self,
+        text: &'a [u8],
+        block_bytes: usize,
+        file_continues: bool,
+    ) -> Option<ValidatedBlock<'a>> {
         let mut records = Records::new(text, self.separator);
         let (mut summary, mut last_record) = (BlockSummary::default(), None);
         // Strict rows are copied to `rewritten` only when a later row must be rewritten. `copied_end` is the offset in
@@ -107,15 +116,15 @@ impl Dialect {
         while records.position < block_bytes {
             let (start, line) = (records.position, records.lines_before);
             let record = match records.next() {
-                None | Some(Err(QuoteFault::Unclosed)) if has_more => return None,
+                None | Some(Err(QuoteFault::Unclosed)) if file_continues => return None,
                 None => break,
                 Some(record) => record,
             };
-            let is_header = record.as_ref().is_ok_and(|record| self.is_repeated_header(record));
-            summary.repeated_header_lines.extend(is_header.then_some(line));
+            let is_repeated_header = record.as_ref().is_ok_and(|record| self.is_repeated_header(record));
+            summary.repeated_header_lines.extend(is_repeated_header.then_some(line));
             let has_line_end = records.position > start && matches!(text[records.position - 1], b'\n' | b'\r');
             let is_strict = record.as_ref().is_ok_and(|record| {
-                !is_header
+                !is_repeated_header
                     && record.strict_field_count == Some(self.column_count)
                     && text[records.position - 1] == b'\n'
                     && !self.is_blank(record)
@@ -124,23 +133,26 @@ impl Dialect {
             if !is_strict {
                 rewritten.extend(&text[copied_end..start]);
             }
-            let is_row = match &record {
+            // An error is the reason why the record is a bad row.
+            let is_kept_as_row = match &record {
                 Ok(_) if is_strict => Ok(true),
-                Ok(_) if is_header => Ok(false),
+                Ok(_) if is_repeated_header => Ok(false),
                 Ok(record) => self.write_strict_row(record, has_line_end, &mut rewritten, &mut summary),
                 Err(fault) => Err(quote_fault_message(*fault, &text[start..])),
             };
-            match (is_row, record) {
+            match (is_kept_as_row, record) {
                 (Ok(true), Ok(record)) => {
                     summary.row_start_lines.push(line);
-                    if records.lines_before > line + 1 && self.looks_like_rows(record.text) {
+                    let spans_several_lines = records.lines_before > line + 1;
+                    if spans_several_lines && self.looks_like_rows(record.text) {
                         summary.runaway_quote_line.get_or_insert(line);
                     }
                     last_record = Some(record);
                 }
                 (Err(reason), _) => {
                     summary.bad_lines.push((line, reason));
-                    // Skip only one line, since a stray quote may have spanned valid rows.
+                    // Go back and skip only the record's first line, since after a stray quote its other lines may be
+                    // valid rows.
                     records.position = start;
                     records.lines_before = line;
                     records.skip_line();
@@ -156,14 +168,15 @@ impl Dialect {
         }
         summary.byte_count = records.position;
         summary.line_count = records.lines_before;
-        let mut cells = last_record.iter().flat_map(|record| record.fields(self.separator)).map(unquote);
-        summary.last_row_first_cell = cells.find(|cell| !cell.is_empty()).unwrap_or_default();
-        let rest = &text[copied_end..summary.byte_count];
-        let text = if rewritten.is_empty() { rest.into() } else { [&rewritten[..], rest].concat().into() };
+        let mut last_row_cells = last_record.iter().flat_map(|record| record.fields(self.separator)).map(unquote);
+        summary.last_row_first_cell = last_row_cells.find(|cell| !cell.is_empty()).unwrap_or_default();
+        let uncopied = &text[copied_end..summary.byte_count];
+        let text = if rewritten.is_empty() { uncopied.into() } else { [&rewritten[..], uncopied].concat().into() };
         Some(ValidatedBlock { text, summary })
     }
 
-    /// Writes the record in the strict form. Returns false if it is blank and is not kept as a row.
+    /// Writes the record in the strict form. Returns false if it is blank and is not kept as a row. An error says what
+    /// is wrong with the record.
     fn write_strict_row(
         &self,
         record: &CsvRecord,
@@ -178,6 +191,7 @@ impl Dialect {
             if !is_empty_row || !self.keep_empty_rows {
                 return Ok(false);
             }
+            // The first field is written as `""`, so that even a row of one column is not a blank line.
             out.extend(b"\"\"");
             out.extend(std::iter::repeat_n(self.separator, self.column_count - 1));
         } else {
@@ -197,6 +211,7 @@ impl Dialect {
         // The last column's name is compared first, which rejects nearly every row cheaply.
         let end = record.text.trim_ascii_end();
         end.strip_suffix(b"\"").unwrap_or(end).ends_with(last_name.as_bytes()) && {
+            // In concatenated files, each header may start with a byte-order mark.
             let text = record.text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(record.text);
             CsvRecord { text, ..*record }.fields(self.separator).map(unquote).eq(self.header.iter().map(String::as_str))
         }
@@ -206,15 +221,15 @@ impl Dialect {
     fn is_blank(&self, record: &CsvRecord) -> bool {
         // 0x1a is the end-of-file mark of DOS.
         let is_ignorable = |&byte: &u8| byte == self.separator || matches!(byte, b' ' | b'\t' | b'"' | 0x1a);
-        record.text.iter().all(is_ignorable)
-            && (!record.text.contains(&b'"')
-                || (self.column_count > 1 && record.fields(self.separator).all(|field| unquote(field).is_empty())))
+        let has_quotes = || record.text.contains(&b'"');
+        let all_fields_are_empty = || record.fields(self.separator).all(|field| unquote(field).is_empty());
+        record.text.iter().all(is_ignorable) && (!has_quotes() || (self.column_count > 1 && all_fields_are_empty()))
     }
 
     /// Whether a multi-line record has exactly as many separators as it would if each line were a row.
     fn looks_like_rows(&self, text: &[u8]) -> bool {
-        let separators = text.iter().filter(|&&byte| byte == self.separator).count() as u64;
-        self.column_count > 1 && separators == (count_line_endings(text) + 1) * (self.column_count as u64 - 1)
+        let separator_count = text.iter().filter(|&&byte| byte == self.separator).count() as u64;
+        self.column_count > 1 && separator_count == (count_line_endings(text) + 1) * (self.column_count as u64 - 1)
     }
 
     fn has_unquoted_na(&self, record: &CsvRecord) -> bool {
@@ -249,6 +264,7 @@ impl Dialect {
             if self.is_unquoted_na(field_count - 1, field) {
                 out.extend(b"\"\"");
             } else if field.first() != Some(&b'"') && field.contains(&b'"') {
+                // polars accepts a quote, as in `5" disk`, only if it is doubled and the field is quoted.
                 out.extend(format!("\"{}\"", String::from_utf8_lossy(field).replace('"', "\"\"")).bytes());
             } else {
                 out.extend(field);
@@ -256,6 +272,7 @@ impl Dialect {
         }
         // A line with only one field is more likely a comment than a short row, so it is not padded.
         let may_be_padded = self.may_have_short_rows && (2..self.column_count).contains(&field_count);
+        // A short row with no line ending is not padded either, since the file may have been truncated there.
         let has_valid_field_count = field_count == self.column_count
             || field_count == self.alternative_field_count
             || (may_be_padded && has_line_end);
@@ -286,7 +303,7 @@ impl Dialect {
         types: &ParseTypes,
         positions: &[usize],
     ) -> PolarsResult<Vec<Box<dyn Array>>> {
-        let (text, rows) = (&block.text, block.summary.row_start_lines.len());
+        let (text, row_count) = (&block.text, block.summary.row_start_lines.len());
         let options = CsvParseOptions::default().with_separator(self.separator);
         let missing_markers = types.missing_markers.as_ref();
         let frame = read_chunk(
@@ -296,21 +313,21 @@ impl Dialect {
             /* ignore_errors */ false,
             positions,
             /* bytes_offset_thread */ 0,
-            /* capacity */ rows,
+            /* capacity */ row_count,
             missing_markers,
             /* chunk_size */ usize::MAX,
             /* stop_at_nbytes */ text.len(),
             /* starting_point_offset */ Some(0),
         )?;
-        polars_ensure!(frame.height() == rows, ComputeError: "{rows} rows were parsed as {}", frame.height());
-        let array = |column: &Column| column.as_materialized_series().rechunk().chunks()[0].clone();
-        Ok(frame.columns().iter().map(array).collect())
+        polars_ensure!(frame.height() == row_count, ComputeError: "{row_count} rows were parsed as {}", frame.height());
+        let to_array = |column: &Column| column.as_materialized_series().rechunk().chunks()[0].clone();
+        Ok(frame.columns().iter().map(to_array).collect())
     }
 }
 
 /// Describes a quoting error and its fix. `rest` starts with the faulty record.
 fn quote_fault_message(fault: QuoteFault, rest: &[u8]) -> String {
-    // Only the record's first line is searched. Finding the end of a line does not depend on the separator.
+    // Only the record's first line is searched. Any separator will do, since it does not affect where a line ends.
     if memchr::memmem::find(Records::new(rest, b',').skip_line(), b"\\\"").is_some() {
         return "a quote follows a backslash. If that escapes it, as in Spark's files, set data.escape = \"backslash\""
             .to_owned();

@@ -35,7 +35,9 @@ pub struct DecodedText {
 pub fn decode_to_utf8(content: &Arc<Content>, context: &OpenContext, on_progress: ProgressFn) -> Result<DecodedText> {
     let (file_start, settings) = (content.read(0..SNIFFED_BYTES)?, context.settings());
     let (encoding, bom_length) = Encoding::for_bom(&file_start).unwrap_or((settings.encoding.unwrap_or(UTF_8), 0));
-    if let Some(description) = describe_unreadable_format(&file_start, encoding).filter(|_| settings.format.is_none()) {
+    if settings.format.is_none()
+        && let Some(description) = describe_unreadable_format(&file_start, encoding)
+    {
         return Err(Error::input(format!("{} is {description}", content.name())));
     }
     // `data.skip_lines` can skip an ARFF header. Version 1 of the config format did not check for one.
@@ -67,9 +69,9 @@ pub fn decode_to_utf8(content: &Arc<Content>, context: &OpenContext, on_progress
 }
 
 impl DecodedText {
-    /// Fails if the first `bytes` bytes are not valid UTF-8.
-    pub fn check_utf8(&self, bytes: u64, context: &OpenContext, on_progress: ProgressFn) -> Result<()> {
-        let Some(offset) = first_invalid_byte(&self.content, bytes.min(self.content.len()), on_progress)? else {
+    /// Fails if the first `max_bytes` bytes are not valid UTF-8.
+    pub fn check_utf8(&self, max_bytes: u64, context: &OpenContext, on_progress: ProgressFn) -> Result<()> {
+        let Some(offset) = first_invalid_byte(&self.content, max_bytes.min(self.content.len()), on_progress)? else {
             return Ok(());
         };
         // Version 1 of the config format is the one that Hothouse 0.1.0 wrote.
@@ -108,6 +110,7 @@ fn describe_unreadable_format(file_start: &[u8], encoding: &'static Encoding) ->
         // An OLE compound file, such as an .xls or an encrypted .xlsx.
         [0xd0, 0xcf, 0x11, 0xe0, ..] => "an old or locked workbook. Save it as xlsx with no password, or as CSV",
         [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => "in UTF-32. Save it as UTF-8",
+        // `<!DOCTYPE`, `<!--` or `<?xml`.
         _ if matches!(first_characters[..], [b'<', b'!' | b'?']) => {
             "a web page or XML. Save the table as CSV or Parquet"
         }
@@ -127,9 +130,11 @@ fn is_arff(file_start: &[u8]) -> bool {
 /// pattern, and would otherwise pass as valid UTF-8.
 fn looks_like_utf16(file_start: &[u8]) -> bool {
     let zero_count = |parity: usize| file_start.iter().skip(parity).step_by(2).filter(|&&byte| byte == 0).count();
+    // The two counts must differ by more than an eighth of the bytes.
     zero_count(0).abs_diff(zero_count(1)) * 8 > file_start.len()
 }
 
+/// The offset of the first byte that is not valid UTF-8. The search covers at least the bytes before `end`.
 fn first_invalid_byte(content: &Content, end: u64, on_progress: ProgressFn) -> Result<Option<u64>> {
     let mut position = 0;
     while position < end {
@@ -166,6 +171,7 @@ fn transcode(
     max_output_bytes: u64,
     on_progress: ProgressFn,
 ) -> Result<Content> {
+    // Clones share their position, so `source` shows how far the decoder has read.
     let source = content.reader();
     let mut reader = DecodeReaderBytesBuilder::new().encoding(Some(encoding)).build(source.clone());
     let (mut written_bytes, mut first_replacement_offset) = (0, None);
@@ -186,6 +192,7 @@ fn transcode(
         }
         Ok(())
     })?;
+    // U+FFFD is not an error if the original is valid UTF-16 that itself contains that character.
     match first_replacement_offset {
         Some(offset) if !is_valid_utf16(content, encoding) => Err(Error::input(format!(
             "{}, line {}: this is not valid {}. Set data.encoding to the file's encoding, or save the file as UTF-8",
@@ -197,7 +204,7 @@ fn transcode(
     }
 }
 
-/// Whether the file is valid UTF-16. The original bytes are checked, since valid UTF-16 may itself contain U+FFFD.
+/// Whether `encoding` is UTF-16, and the file's bytes are valid in it.
 fn is_valid_utf16(content: &Content, encoding: &'static Encoding) -> bool {
     if ![UTF_16LE, UTF_16BE].contains(&encoding) || content.len() % 2 == 1 {
         return false;

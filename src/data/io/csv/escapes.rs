@@ -10,11 +10,12 @@ use crate::support::error::Result;
 /// Copies the text line for line, so that line numbers in messages match the original.
 pub fn replace_backslash_escapes(
     text: &DecodedText,
-    scope: ReadExtent,
+    extent: ReadExtent,
     on_progress: ProgressFn,
 ) -> Result<DecodedText> {
     let mut in_quotes = false;
-    let copy = text.rewrite_lines(scope, on_progress, |line, copy| copy_line(line.as_bytes(), &mut in_quotes, copy))?;
+    let copy =
+        text.rewrite_lines(extent, on_progress, |line, copy| copy_line(line.as_bytes(), &mut in_quotes, copy))?;
     Ok(DecodedText { content: Arc::new(copy), start_after_bom: 0, encoding: text.encoding })
 }
 

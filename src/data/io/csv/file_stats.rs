@@ -24,8 +24,9 @@ pub struct FileStats {
     pub bad_rows: BadRowTracker,
     /// The field delimiter. `None` for JSON or a spreadsheet.
     separator: Option<u8>,
-    /// The word for a position in messages: `line` or `row`.
+    /// The word that messages put before a line number: `line`, or `row` for a spreadsheet or a JSON document.
     line_or_row: &'static str,
+    /// The number of rows with no value in any cell.
     empty_row_count: u64,
     first_empty_line: Option<u64>,
     repeated_header_count: u64,
@@ -42,15 +43,15 @@ pub struct FileStats {
 }
 
 impl FileStats {
-    pub fn new(file: &str, layout: &CsvLayout, origin: SourceFormat, settings: &ReadSettings) -> Self {
-        let empty_stats = TypeStats::new(origin.line_or_row(), settings);
+    pub fn new(file_name: &str, layout: &CsvLayout, source_format: SourceFormat, settings: &ReadSettings) -> Self {
+        let empty_stats = TypeStats::new(source_format.line_or_row(), settings);
         Self {
             column_stats: vec![empty_stats.clone(); layout.column_names.len()],
             empty_stats,
             line_count: layout.lines_before_data,
-            bad_rows: BadRowTracker::new(settings.bad_rows, file, origin.line_or_row()),
-            separator: (!origin.stores_separate_cells()).then_some(layout.separator),
-            line_or_row: origin.line_or_row(),
+            bad_rows: BadRowTracker::new(settings.bad_rows, file_name, source_format.line_or_row()),
+            separator: (!source_format.stores_separate_cells()).then_some(layout.separator),
+            line_or_row: source_format.line_or_row(),
             empty_row_count: 0,
             first_empty_line: None,
             repeated_header_count: 0,
@@ -63,42 +64,46 @@ impl FileStats {
         }
     }
 
-    /// Adds one block. `column_stats` has each column's position and its type statistics.
+    /// Adds one block, whose own line numbers count from 0. `column_stats` has each column's position and its type
+    /// statistics.
     pub fn add_block(
         &mut self,
         block: BlockSummary,
         column_stats: impl IntoIterator<Item = (usize, TypeStats)>,
     ) -> Result<()> {
-        let first_line = self.line_count + 1;
+        let block_first_line = self.line_count + 1;
         for (line, reason) in &block.bad_lines {
+            let has_row_in_earlier_block = self.last_row_line != 0;
             let is_before_first_row =
-                self.last_row_line == 0 && block.row_start_lines.first().is_none_or(|row| row > line);
+                !has_row_in_earlier_block && block.row_start_lines.first().is_none_or(|row_line| row_line > line);
             let hint = if is_before_first_row { ". If the table starts further down, set data.skip_lines" } else { "" };
-            self.bad_rows.add(first_line + line, &format!("{reason}{hint}"))?;
+            self.bad_rows.add(block_first_line + line, &format!("{reason}{hint}"))?;
         }
         for (position, type_stats) in column_stats {
             if position >= self.column_stats.len() {
                 self.column_stats.resize(position + 1, self.empty_stats.clone());
             }
-            self.column_stats[position].merge(type_stats, first_line);
+            self.column_stats[position].merge(type_stats, block_first_line);
         }
         self.short_row_count += block.short_lines.len() as u64;
-        self.first_short_line = self.first_short_line.or(block.short_lines.first().map(|line| first_line + line));
+        self.first_short_line = self.first_short_line.or(block.short_lines.first().map(|line| block_first_line + line));
         self.empty_row_count += block.empty_lines.len() as u64;
-        self.first_empty_line = self.first_empty_line.or(block.empty_lines.first().map(|line| first_line + line));
+        self.first_empty_line = self.first_empty_line.or(block.empty_lines.first().map(|line| block_first_line + line));
         self.repeated_header_count += block.repeated_header_lines.len() as u64;
         self.first_repeated_header_line =
-            self.first_repeated_header_line.or(block.repeated_header_lines.first().map(|line| first_line + line));
-        self.runaway_quote_line = self.runaway_quote_line.or(block.runaway_quote_line.map(|line| first_line + line));
+            self.first_repeated_header_line.or(block.repeated_header_lines.first().map(|line| block_first_line + line));
+        self.runaway_quote_line =
+            self.runaway_quote_line.or(block.runaway_quote_line.map(|line| block_first_line + line));
         if let Some(line) = block.row_start_lines.last() {
-            self.last_row_line = first_line + line;
+            self.last_row_line = block_first_line + line;
             self.last_row_first_cell = block.last_row_first_cell;
         }
         self.line_count += block.line_count;
         Ok(())
     }
 
-    /// Tells each column the decimal mark that the other columns use, and returns the updated statistics.
+    /// If the columns agree on a decimal mark (point or comma), records it in every column's statistics, which settles
+    /// ambiguous numbers such as `1,234`. Returns the updated statistics.
     pub fn resolve_decimal_marks(&mut self) -> &[TypeStats] {
         TypeStats::propagate_decimal_mark(&mut self.column_stats, self.separator);
         &self.column_stats
@@ -109,24 +114,25 @@ impl FileStats {
         mut self,
         mut opened: OpenedFile,
         layout: CsvLayout,
-        origin: SourceFormat,
+        source_format: SourceFormat,
         context: &OpenContext,
         on_progress: ProgressFn,
     ) -> Result<OpenedFile> {
-        opened.detected_properties = super::detected_properties(&layout, origin);
+        opened.detected_properties = super::detected_properties(&layout, source_format);
         opened.warnings = [layout.warnings, self.warnings(context.options)].concat();
         opened.record_bad_rows(&self.bad_rows);
-        let has_names = layout.column_names.iter().any(|column| !column.is_unnamed);
-        let unnamed = layout.column_names.iter().take_while(|column| has_names && column.is_unnamed);
-        opened.leading_unnamed_columns = unnamed.map(|column| column.name.clone()).collect();
+        // In a file with no header every column is unnamed, which is no reason to drop a column or to warn about it.
+        let has_any_name = layout.column_names.iter().any(|column| !column.is_unnamed);
+        let leading_unnamed = layout.column_names.iter().take_while(|column| has_any_name && column.is_unnamed);
+        opened.leading_unnamed_columns = leading_unnamed.map(|column| column.name.clone()).collect();
 
         self.resolve_decimal_marks();
         let column_stats = std::mem::take(&mut self.column_stats);
         for (position, (ColumnName { name, is_unnamed }, mut type_stats)) in
             layout.column_names.into_iter().zip(column_stats).enumerate()
         {
-            let lacks_name = has_names && is_unnamed;
-            if lacks_name && type_stats.has_only_missing_markers() {
+            let has_blank_header_cell = has_any_name && is_unnamed;
+            if has_blank_header_cell && type_stats.has_only_missing_markers() {
                 continue;
             }
             if layout.quotes_only_text && layout.always_quoted_columns.contains(&position) {
@@ -134,7 +140,7 @@ impl FileStats {
                 type_stats.keep_as_level("NA");
             }
             let mut column = Column::from_type_stats(name, position, type_stats);
-            if lacks_name {
+            if has_blank_header_cell {
                 column.warnings.push(format!("column {} has no name in the file", quote(&column.name)));
             }
             opened.columns.push(column);

@@ -1,5 +1,6 @@
 //! The first pass over a CSV file. It validates and parses blocks in parallel, gathers statistics for type inference,
-//! and caches the parsed columns for later scans while the memory budget lasts.
+//! and caches the parsed columns for later scans while the memory budget lasts. A block is a range of the file that one
+//! thread parses, and each block is one chunk of the resulting [`Source`].
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -19,10 +20,9 @@ use crate::data::schema::text::{MissingMarkers, TypeStats};
 use crate::data::{DataStep, ProgressFn, Values};
 use crate::support::error::{Error, Result};
 
-/// The minimum size of a block, which is a range of the file that one thread parses. It is small in tests, so that
-/// small files have many blocks.
+/// The minimum size of a block after the first. It is small in tests, so that small files have many blocks.
 const MIN_BLOCK_BYTES: u64 = if cfg!(test) { 1 << 10 } else { 1 << 20 };
-/// The size of the first block, which is read as text to find the columns that polars can parse as floats.
+/// The minimum size of the first block, which is read as text to find the columns that polars can parse as floats.
 const FIRST_BLOCK_BYTES: u64 = if cfg!(test) { 1 << 9 } else { 128 << 10 };
 /// Wide tables get larger blocks, since each block has a fixed cost per column.
 const BLOCK_BYTES_PER_COLUMN: u64 = if cfg!(test) { 1 } else { 4 << 10 };
@@ -38,10 +38,16 @@ pub struct CsvFile {
     missing_markers: MissingMarkers,
     /// The column types that make polars parse every column as text.
     text_types: ParseTypes,
-    /// The column types guessed from the first block, and for each column whether it is parsed as floats. `None` until
-    /// that block has been read.
-    guessed_types: Option<(ParseTypes, Vec<bool>)>,
+    /// `None` until the first block has been read, and always `None` if there are `missing_markers`.
+    guessed_types: Option<GuessedTypes>,
     blocks: Vec<BlockEntry>,
+}
+
+/// The column types guessed from the first block.
+struct GuessedTypes {
+    types: ParseTypes,
+    /// For each column, whether it is parsed as floats rather than as text.
+    is_float: Vec<bool>,
 }
 
 /// A block's byte range in the file, and its parsed columns if they are cached.
@@ -52,6 +58,7 @@ struct BlockEntry {
 }
 
 struct ParsedBlock {
+    /// The byte offset in the file from which the block was parsed.
     start: u64,
     summary: BlockSummary,
     columns: Vec<ParsedColumn>,
@@ -73,10 +80,14 @@ impl CsvFile {
             (MissingMarkers::new(&context.settings().missing), ParseTypes::new(&vec![None; dialect.column_count]));
         let mut file = Self { content, dialect, missing_markers, text_types, guessed_types: None, blocks: Vec::new() };
         let block_bytes = (column_count * BLOCK_BYTES_PER_COLUMN).clamp(MIN_BLOCK_BYTES, MAX_BLOCK_BYTES);
-        let sample_bytes = FIRST_BLOCK_BYTES.max(block_bytes / 8);
+        let first_block_bytes = FIRST_BLOCK_BYTES.max(block_bytes / 8);
         on_progress(DataStep::CheckingRows.progress(start, end))?;
-        let mut position =
-            file.add_block(start..end.min(start + sample_bytes), /* speculative */ None, file_stats, context)?;
+        let mut next_row_offset = file.add_block(
+            start..end.min(start + first_block_bytes),
+            /* speculative */ None,
+            file_stats,
+            context,
+        )?;
         if context.inference_scope == ReadExtent::Preview {
             return Ok(file);
         }
@@ -84,26 +95,31 @@ impl CsvFile {
         // other column gets `None`.
         let float_missing_markers: Vec<_> =
             file_stats.resolve_decimal_marks().iter().map(TypeStats::missing_marker_if_floats).collect();
-        file.guessed_types = file.missing_markers.is_empty().then(|| {
-            (ParseTypes::new(&float_missing_markers), float_missing_markers.iter().map(Option::is_some).collect())
+        file.guessed_types = file.missing_markers.is_empty().then(|| GuessedTypes {
+            types: ParseTypes::new(&float_missing_markers),
+            is_float: float_missing_markers.iter().map(Option::is_some).collect(),
         });
 
-        // Block boundaries depend only on the file, never on the number of threads.
-        let starts: Vec<_> = (position..end).step_by(block_bytes as usize).collect();
+        // The rest of the file is cut at equal intervals, and a block has the rows that start between two cuts. The
+        // cuts depend only on the file, never on the number of threads.
+        let cut_offsets: Vec<_> = (next_row_offset..end).step_by(block_bytes as usize).collect();
+        let block_end = |cut_offset: u64| end.min(cut_offset + block_bytes);
         let blocks_per_batch =
             rayon::current_num_threads() * (BLOCKS_PER_THREAD * MIN_BLOCK_BYTES / block_bytes).max(1) as usize;
-        for starts in starts.chunks(blocks_per_batch) {
-            on_progress(DataStep::CheckingRows.progress(position, end))?;
-            // Blocks are parsed speculatively, assuming that a row starts after the block's first line break. That
-            // holds unless the line break is inside quotes, in which case the block is parsed again from the correct
-            // position.
-            let parse_speculatively = |&from: &u64| {
-                let start = lines::next_line_start(&file.content, from).ok()??;
-                file.parse_block(start..end.min(from + block_bytes)).ok()
+        for batch_cut_offsets in cut_offsets.chunks(blocks_per_batch) {
+            on_progress(DataStep::CheckingRows.progress(next_row_offset, end))?;
+            // Blocks are parsed speculatively, assuming that a row starts after the first line break that follows the
+            // cut. That holds unless the line break is inside quotes, in which case `add_block` parses the block again
+            // from the correct offset.
+            let parse_speculatively = |&cut_offset: &u64| {
+                let guessed_start = lines::next_line_start(&file.content, cut_offset).ok()??;
+                file.parse_block(guessed_start..block_end(cut_offset)).ok()
             };
-            let speculative_blocks: Vec<_> = starts.par_iter().with_max_len(1).map(parse_speculatively).collect();
-            for (from, speculative) in starts.iter().zip(speculative_blocks) {
-                position = file.add_block(position..end.min(from + block_bytes), speculative, file_stats, context)?;
+            let speculative_blocks: Vec<_> =
+                batch_cut_offsets.par_iter().with_max_len(1).map(parse_speculatively).collect();
+            for (&cut_offset, speculative) in batch_cut_offsets.iter().zip(speculative_blocks) {
+                next_row_offset =
+                    file.add_block(next_row_offset..block_end(cut_offset), speculative, file_stats, context)?;
             }
         }
         Ok(file)
@@ -130,6 +146,7 @@ impl CsvFile {
             .map_or_else(|| self.parse_block(range.clone()), Ok)?;
         let (byte_range, row_count) = (start..start + summary.byte_count as u64, summary.row_start_lines.len());
         file_stats.add_block(summary, column_stats.into_iter().enumerate())?;
+        // `parse_block` stops short of the range's end only if it reaches a row whose end it cannot find.
         if byte_range.end < range.end {
             return Err(lines::row_too_long_error(&self.content, file_stats.line_count + 1));
         }
@@ -173,10 +190,11 @@ impl CsvFile {
     /// Parses the columns at `positions` with the guessed types. If the block does not fit those types, polars parses
     /// the columns as text instead.
     fn parse_with_guessed_types(&self, block: &ValidatedBlock, positions: &[usize]) -> Result<Vec<ParsedColumn>> {
-        let Some((types, is_float)) = self.guessed_types.as_ref().filter(|_| !block.summary.row_start_lines.is_empty())
-        else {
+        let has_rows = !block.summary.row_start_lines.is_empty();
+        let Some(GuessedTypes { types, is_float }) = self.guessed_types.as_ref().filter(|_| has_rows) else {
             return self.parse_text(block, positions);
         };
+        // This gives `None` if a column's floats are so large that its text is needed to keep every digit.
         let to_parsed = |arrays: Vec<_>| {
             arrays
                 .into_iter()
@@ -202,26 +220,27 @@ impl CsvFile {
         arrays.map_err(|error| Error::other(format!("cannot parse rows that were well formed: {error}")))
     }
 
-    /// Parses a block again to fill in the columns that the cache could not supply.
+    /// Parses a block again to fill in the entries of `columns` that are `None`. The cache could not supply those,
+    /// either because the block is not cached, or because the requested type needs the cells' original text.
     fn reparse_uncached(
         &self,
         entry: &BlockEntry,
-        requests: &[ColumnReadSpec],
+        read_specs: &[ColumnReadSpec],
         columns: &mut [Option<Cow<Values>>],
     ) -> Result<()> {
         let text = self.content.read(entry.byte_range.clone())?;
-        let block = self.dialect.validate_block(&text, text.len(), /* has_more */ false);
+        let block = self.dialect.validate_block(&text, text.len(), /* file_continues */ false);
         let block = block
             .filter(|block| block.summary.row_start_lines.len() == entry.row_count && str::from_utf8(&text).is_ok());
         let block = block.ok_or_else(|| self.content.changed_error())?;
         // There are up to two attempts. An uncached block is first parsed with the guessed types, and any column that
-        // is still lacking is then parsed as text. A cached block was parsed with those types in the first pass, so it
-        // is parsed as text at once.
-        let is_cached = entry.cached_columns.is_some();
-        for as_text in [is_cached, true] {
+        // is still `None` is then parsed as text. For a cached block, the guessed types would only give the cached
+        // columns again, so it is parsed as text at once.
+        let first_attempt_is_text = entry.cached_columns.is_some();
+        for as_text in [first_attempt_is_text, true] {
             let mut uncached_columns: Vec<_> =
-                requests.iter().zip(columns.iter_mut()).filter(|(_, values)| values.is_none()).collect();
-            let mut positions: Vec<_> = uncached_columns.iter().map(|(request, _)| request.position).collect();
+                read_specs.iter().zip(columns.iter_mut()).filter(|(_, values)| values.is_none()).collect();
+            let mut positions: Vec<_> = uncached_columns.iter().map(|(read_spec, _)| read_spec.position).collect();
             positions.sort_unstable();
             positions.dedup();
             if positions.is_empty() {
@@ -232,9 +251,9 @@ impl CsvFile {
             } else {
                 self.parse_with_guessed_types(&block, &positions)
             }?;
-            for (request, values) in &mut uncached_columns {
-                let column = &parsed[positions.partition_point(|&position| position < request.position)];
-                **values = column.convert(&request.parse_as).map(|values| Cow::Owned(values.into_owned()));
+            for (read_spec, values) in &mut uncached_columns {
+                let column = &parsed[positions.partition_point(|&position| position < read_spec.position)];
+                **values = column.convert(&read_spec.parse_as).map(|values| Cow::Owned(values.into_owned()));
             }
         }
         Ok(())
@@ -242,17 +261,18 @@ impl CsvFile {
 }
 
 impl Source for CsvFile {
-    fn read(&self, chunk: usize, rows: Range<usize>, requests: &[ColumnReadSpec]) -> Result<Vec<Cow<'_, Values>>> {
+    fn read(&self, chunk: usize, rows: Range<usize>, read_specs: &[ColumnReadSpec]) -> Result<Vec<Cow<'_, Values>>> {
         let entry = &self.blocks[chunk];
-        let from_cache =
-            |request: &ColumnReadSpec| entry.cached_columns.as_ref()?[request.position].convert(&request.parse_as);
-        let mut columns: Vec<_> = requests.iter().map(from_cache).collect();
+        let from_cache = |read_spec: &ColumnReadSpec| {
+            entry.cached_columns.as_ref()?[read_spec.position].convert(&read_spec.parse_as)
+        };
+        let mut columns: Vec<_> = read_specs.iter().map(from_cache).collect();
         if columns.iter().any(Option::is_none) {
-            self.reparse_uncached(entry, requests, &mut columns)?;
+            self.reparse_uncached(entry, read_specs, &mut columns)?;
         }
-        let columns = columns.into_iter().flatten().zip(requests).map(|(mut values, request)| {
+        let columns = columns.into_iter().flatten().zip(read_specs).map(|(mut values, read_spec)| {
             if !self.missing_markers.is_empty() {
-                self.missing_markers.set_missing_in_parsed_column(values.to_mut(), &request.parse_as);
+                self.missing_markers.set_missing_in_parsed_column(values.to_mut(), &read_spec.parse_as);
             }
             values
         });

@@ -33,7 +33,7 @@ pub struct LayoutHints<'a> {
     /// The candidate separators. When two fit equally well, the earlier wins.
     pub separators: Vec<u8>,
     pub settings: &'a ReadSettings,
-    /// Where the text came from, such as a sheet, or a comma-separated copy of a file with a separator like `::`.
+    /// The kind of file that the lines come from, such as delimited text or a spreadsheet.
     pub origin: SourceFormat,
     /// If the file is read for a trained model, the schema of that model's training data.
     pub schema: Option<&'a Schema>,
@@ -43,15 +43,17 @@ pub struct LayoutHints<'a> {
 pub struct CsvLayout {
     pub separator: u8,
     pub column_names: Vec<ColumnName>,
-    /// The rows' usual number of fields, if it differs from the header's only by trailing empty fields, and otherwise
-    /// the header's. A row may have either this many fields or as many as the header.
+    /// A row may have either one field for each column, or this many. If the header and most rows differ in width only
+    /// by trailing empty fields, this is the width of those rows. Otherwise it is the number of columns.
     pub alternative_field_count: usize,
     /// Whether a row may lack its last fields. That is allowed only if at least one row has every field, since
     /// otherwise the header may be wrong.
     pub may_have_short_rows: bool,
-    /// The positions of the columns whose text is always quoted, as R writes it. In these, an unquoted `NA` is missing.
+    /// The positions of the columns in which every sampled value other than `NA` is quoted, as R writes text. In these,
+    /// an unquoted `NA` is a missing value.
     pub always_quoted_columns: Vec<usize>,
-    /// Whether only text is quoted and numbers are not, in which case a quoted `"NA"` is text.
+    /// Whether the file quotes its header but leaves some cells, such as numbers, unquoted. Quotes then mark text, so a
+    /// quoted `"NA"` in `always_quoted_columns` is text. In a file that quotes every cell, it may be a missing value.
     pub quotes_only_text: bool,
     /// The byte offset, or the sheet's row index, at which the data rows start.
     pub data_start: usize,
@@ -83,7 +85,8 @@ impl CsvLayout {
         }
     }
 
-    /// Applies `data.names` to a file with no header. The caller must put the file's name before an error's text.
+    /// Gives the columns these names if the file has no header. The text of an error completes "FILE …", so the
+    /// caller must put the file's name before it.
     pub fn with_names(mut self, names: &[String]) -> Result<Self, String> {
         if self.has_header || names.is_empty() {
             return Ok(self);
@@ -125,7 +128,7 @@ struct Position {
     line: u64,
 }
 
-/// A record that is not blank.
+/// A CSV record or a sheet's row that is not blank. A record with a quoted line break spans several lines of text.
 pub struct Line {
     pub cells: Vec<String>,
     /// Where the record starts.
@@ -185,12 +188,15 @@ pub fn detect(file_start: FileStart, hints: &LayoutHints) -> Result<Option<CsvLa
             trained_layout::find_table_start(file_start, hints, schema)?
     {
         let width = most_common_field_count(&lines[first_line_index..]).map_or(1, |(width, _)| width);
-        return Ok(Some(build_layout(&lines, (separator, width), (first_line_index, Some(has_header)), hints)));
+        return Ok(Some(build_layout(&lines, separator, width, first_line_index, Some(has_header), hints)));
     }
     // The best separator is the one that gives the most lines the same width.
     let mut best: Option<(u8, usize, Vec<Line>)> = None;
     let mut best_matching_count = 0;
-    let is_candidate = |separator: &&u8| !matches!(file_start, FileStart::Text(text) if !text.contains(*separator));
+    let is_candidate = |separator: &&u8| match file_start {
+        FileStart::Text(text) => text.contains(*separator),
+        FileStart::Sheet { .. } => true,
+    };
     for &separator in hints.separators.iter().filter(is_candidate) {
         let lines = sample_lines(file_start, separator, hints)?;
         if let Some((width, matching_count)) = most_common_field_count(&lines)
@@ -210,7 +216,7 @@ pub fn detect(file_start: FileStart, hints: &LayoutHints) -> Result<Option<CsvLa
         return Ok(None);
     }
     let first_line_index = if hints.settings.skip_lines.is_some() { 0 } else { find_table_start(&lines, width) };
-    Ok(Some(build_layout(&lines, (separator, width), (first_line_index, hints.settings.header), hints)))
+    Ok(Some(build_layout(&lines, separator, width, first_line_index, hints.settings.header, hints)))
 }
 
 /// Splits the first non-blank lines after `data.skip_lines` into cells. If there are too many columns, the error is
@@ -224,7 +230,7 @@ pub fn sample_lines(file_start: FileStart, separator: u8, hints: &LayoutHints) -
 }
 
 fn sample_sheet(rows: &[SparseRow], width: usize, skip_count: usize) -> Vec<Line> {
-    let line = |(index, row): (usize, &SparseRow)| {
+    let to_line = |(index, row): (usize, &SparseRow)| {
         let mut cells = vec![String::new(); width];
         for (column, cell) in row {
             text::trim(cell).clone_into(&mut cells[*column]);
@@ -233,7 +239,7 @@ fn sample_sheet(rows: &[SparseRow], width: usize, skip_count: usize) -> Vec<Line
         Line { cells, start, end, is_malformed: false, opens_with_quote: false, is_quoted: Vec::new() }
     };
     let rows = rows.iter().enumerate().skip(skip_count).filter(|(_, row)| !row.is_empty());
-    rows.map(line).filter(|line| line.non_empty_count() > 0).take(MAX_SAMPLED_RECORDS).collect()
+    rows.map(to_line).filter(|line| line.non_empty_count() > 0).take(MAX_SAMPLED_RECORDS).collect()
 }
 
 fn sample_text(file_start: &[u8], separator: u8, skip_count: usize) -> Result<Vec<Line>, usize> {
@@ -247,7 +253,7 @@ fn sample_text(file_start: &[u8], separator: u8, skip_count: usize) -> Result<Ve
         let (cells, is_malformed) = match records.next() {
             None => break,
             Some(Ok(record)) => match record.fields(separator).count() {
-                columns if columns > MAX_COLUMNS => return Err(columns),
+                column_count if column_count > MAX_COLUMNS => return Err(column_count),
                 _ => {
                     is_quoted.extend(record.fields(separator).map(|field| field.starts_with(b"\"")));
                     (record.fields(separator).map(unquote).collect(), false)
@@ -274,28 +280,34 @@ fn most_common_field_count(lines: &[Line]) -> Option<(usize, usize)> {
     // Each width maps to the number of lines that have it, and the index of the first such line. In a tie, the width
     // that appears first wins.
     for (index, line) in lines.iter().enumerate().filter(|(_, line)| line.cells.len() > 1 && !line.is_malformed) {
-        counts_by_width.entry(line.cells.len()).or_insert((0, Reverse(index))).0 += 1;
+        let (line_count, _) = counts_by_width.entry(line.cells.len()).or_insert((0, Reverse(index)));
+        *line_count += 1;
     }
     let (width, (matching_count, Reverse(first_index))) =
         counts_by_width.into_iter().max_by_key(|(_, priority)| *priority)?;
-    // A first line with several cells is enough to show a table. One with a single cell may be a title. The table would
-    // then start at the first line of this width, and most of the lines from there on must have this width too.
-    let is_table = lines[0].cells.len() > 1 || (matching_count > 1 && matching_count * 2 > lines.len() - first_index);
+    // The lines are taken as a table if the first line has several cells. A first line with one cell is either a title
+    // or the top of a one-column file. It is taken as a title only if most lines have `width`, counting from the first
+    // line that has it.
+    let is_table_below_title = matching_count > 1 && matching_count * 2 > lines.len() - first_index;
+    let is_table = lines[0].cells.len() > 1 || is_table_below_title;
     is_table.then_some((width, matching_count))
 }
 
-/// Builds the layout of a table that starts at `lines[index]`. `header` says whether that line is a header, if known.
+/// Builds the layout of a table that starts at `lines[first_line_index]`, and whose lines mostly have `width` fields.
+/// If `known_has_header` is `None`, the lines are examined to decide whether that first line is a header.
 fn build_layout(
     lines: &[Line],
-    (separator, width): (u8, usize),
-    (index, header): (usize, Option<bool>),
+    separator: u8,
+    width: usize,
+    first_line_index: usize,
+    known_has_header: Option<bool>,
     hints: &LayoutHints,
 ) -> CsvLayout {
     let (settings, line_noun) = (hints.settings, hints.origin.line_or_row());
-    let (first_line, later_lines) = (&lines[index], &lines[index + 1..]);
+    let (first_line, later_lines) = (&lines[first_line_index], &lines[first_line_index + 1..]);
     let mut warnings = Vec::new();
     // Excel's `sep=;` line is not reported as a title.
-    let titles: Vec<_> = lines[..index].iter().filter(|line| !line.cells[0].starts_with("sep=")).collect();
+    let titles: Vec<_> = lines[..first_line_index].iter().filter(|line| !line.cells[0].starts_with("sep=")).collect();
     if let Some(first) = titles.first() {
         let text = first.cells.iter().find(|cell| !cell.is_empty()).map_or("", String::as_str);
         warnings.push(format!(
@@ -306,39 +318,42 @@ fn build_layout(
             quote(text),
         ));
     }
-    let has_header =
-        !first_line.is_malformed && header.unwrap_or_else(|| is_header(first_line, later_lines, hints, &mut warnings));
+    let has_header = !first_line.is_malformed
+        && known_has_header.unwrap_or_else(|| is_header(first_line, later_lines, hints, &mut warnings));
     if has_header && settings.header.is_none() && !settings.names.is_empty() {
         warnings.push(
             "data.names is not used, since the file has a header. If it has none, set data.header = \"no\"".to_owned(),
         );
     }
-    let mut cells = if has_header { first_line.cells.clone() } else { vec![String::new(); first_line.cells.len()] };
+    let mut header_cells =
+        if has_header { first_line.cells.clone() } else { vec![String::new(); first_line.cells.len()] };
     if has_header && has_row_names(first_line, later_lines) {
-        cells.insert(0, String::new());
+        header_cells.insert(0, String::new());
     }
     let Position { offset: data_start, line: lines_before_data } =
         if has_header { first_line.end } else { first_line.start };
-    let alternative_field_count = if width >= first_line.trimmed_cell_count() { width } else { cells.len() };
+    let alternative_field_count = if width >= first_line.trimmed_cell_count() { width } else { header_cells.len() };
     // Version 1 of the config format did not allow short rows, and did not use quotes to tell text from missing values.
     // Its configs must still give the same models.
     let may_have_short_rows = !settings.reads_as_format_1
         && later_lines.iter().any(|line| line.cells.len() >= first_line.trimmed_cell_count());
-    let has_quoted_header =
-        has_header && !settings.reads_as_format_1 && first_line.is_quoted.iter().all(|is_quoted| *is_quoted);
-    let has_unquoted_cells =
-        |column| later_lines.iter().any(|line| line.unquoted_cell(column).is_some_and(|cell| cell != "NA"));
-    // Quotes are taken to mark text only if the whole header is quoted, as R writes it. Otherwise no column is checked.
-    let checked_column_count = if has_quoted_header && first_line.opens_with_quote { cells.len() } else { 0 };
+    // Quotes are taken to mark text only if the whole header is quoted, as R writes it.
+    let has_quoted_header = has_header
+        && !settings.reads_as_format_1
+        && first_line.opens_with_quote
+        && first_line.is_quoted.iter().all(|is_quoted| *is_quoted);
+    let unquoted_cells = |column| later_lines.iter().filter_map(move |line| line.unquoted_cell(column));
+    let columns = 0..header_cells.len();
+    let quotes_only_text = has_quoted_header && columns.clone().any(|column| unquoted_cells(column).next().is_some());
+    let always_quoted_columns =
+        columns.filter(|&column| has_quoted_header && unquoted_cells(column).all(|cell| cell == "NA")).collect();
     CsvLayout {
         separator,
         alternative_field_count,
         may_have_short_rows,
-        always_quoted_columns: (0..checked_column_count).filter(|&column| !has_unquoted_cells(column)).collect(),
-        quotes_only_text: later_lines
-            .iter()
-            .any(|line| (0..checked_column_count).any(|column| line.unquoted_cell(column).is_some())),
-        column_names: distinct_names(cells, &mut warnings),
+        always_quoted_columns,
+        quotes_only_text,
+        column_names: distinct_names(header_cells, &mut warnings),
         data_start,
         lines_before_data,
         title_line_count: first_line.start.line,
@@ -349,12 +364,12 @@ fn build_layout(
 
 /// Detects the output of R's `write.table`, which starts each row with a quoted row name that has no header cell.
 fn has_row_names(header: &Line, later_lines: &[Line]) -> bool {
-    let names: FxHashSet<_> = later_lines.iter().map(|line| &line.cells[0]).collect();
+    let distinct_row_names: FxHashSet<_> = later_lines.iter().map(|line| &line.cells[0]).collect();
     header.opens_with_quote
         && header.cells.len() > 1
         && later_lines.iter().all(|line| line.opens_with_quote && line.cells.len() == header.cells.len() + 1)
         && later_lines.iter().any(|line| line.trimmed_cell_count() == line.cells.len())
-        && names.len() == later_lines.len()
+        && distinct_row_names.len() == later_lines.len()
 }
 
 /// The index of the first line that is not a title. If in doubt this is 0, so that a ragged file is rejected rather
@@ -366,7 +381,7 @@ fn find_table_start(lines: &[Line], width: usize) -> usize {
     let is_clear_header = |index: usize| {
         !lines[index].has_number_or_date() && has_name_above_numbers_or_dates(&lines[index], &lines[index + 1..])
     };
-    // Comments may hold separators, so their field counts mean nothing.
+    // Comments may hold separators, so their widths mean nothing. Skip them if a clear header follows.
     let comment_count = lines.iter().take_while(|line| line.is_comment()).count();
     if lines
         .get(comment_count)
@@ -374,32 +389,35 @@ fn find_table_start(lines: &[Line], width: usize) -> usize {
     {
         return comment_count;
     }
+    // The table's width without any trailing columns that are always empty.
     let used_width =
         lines.iter().filter(|line| line.cells.len() == width).map(Line::trimmed_cell_count).max().unwrap_or(1);
+    // A line fits if it has a field for each column in use, and no value beyond the table's last column.
     let fits_table_width = |line: &Line| line.cells.len() >= used_width && line.trimmed_cell_count() <= width;
-    let Some(first_fitting) = lines.iter().position(fits_table_width) else { return 0 };
-    // A title may fill two cells, so the table's first line must fill more than two, unless the table is no wider.
+    let Some(fitting_index) = lines.iter().position(fits_table_width) else { return 0 };
+    // A line is mostly filled if over half of the columns in use have a value. A title may fill two cells, so the line
+    // also needs more than two values, unless it fills every column in use.
     let is_mostly_filled = |line: &Line| {
         line.non_empty_count() * 2 > used_width && (line.non_empty_count() > 2 || line.non_empty_count() == used_width)
     };
-    let first_mostly_filled =
-        lines.iter().position(|line| fits_table_width(line) && is_mostly_filled(line)).unwrap_or(first_fitting);
+    let mostly_filled_index =
+        lines.iter().position(|line| fits_table_width(line) && is_mostly_filled(line)).unwrap_or(fitting_index);
 
-    let has_one_cell = |line: &Line| line.trimmed_cell_count() == 1;
-    if is_clear_header(first_mostly_filled)
-        || (!lines[first_mostly_filled].has_number_or_date() && lines[..first_mostly_filled].iter().all(has_one_cell))
+    // Prefer the first mostly filled line, if it looks like a header. Otherwise take the first line that fits, if each
+    // line above it has a value in its first cell only, as a title does. In a table of at most two columns, those lines
+    // could just as well be short rows, so the line that fits must also look like a header.
+    let has_only_titles_above = |index: usize| lines[..index].iter().all(|line| line.trimmed_cell_count() == 1);
+    if is_clear_header(mostly_filled_index)
+        || (!lines[mostly_filled_index].has_number_or_date() && has_only_titles_above(mostly_filled_index))
     {
-        first_mostly_filled
-    } else if lines[..first_fitting].iter().all(has_one_cell)
-        && (used_width > 2 || !lines[first_fitting].has_number_or_date())
-    {
-        first_fitting
+        mostly_filled_index
+    } else if has_only_titles_above(fitting_index) && (used_width > 2 || !lines[fitting_index].has_number_or_date()) {
+        fitting_index
     } else {
         0
     }
 }
 
-/// Whether the cell could be a column's name.
 fn could_be_column_name(cell: &str) -> bool {
     !is_number_or_date(cell) && !text::is_missing_marker(cell)
 }
@@ -420,11 +438,12 @@ fn has_name_above_numbers_or_dates(line: &Line, later_lines: &[Line]) -> bool {
 
 /// Whether most of the line's cells occur at least twice more in their columns, as category values do.
 fn has_recurring_values(line: &Line, later_lines: &[Line]) -> bool {
+    // Copies of the whole line are ignored, since they may be repeated headers.
     let other_rows = || later_lines.iter().filter(|other| other.cells != line.cells);
-    let is_common = |&(index, cell): &(usize, &String)| {
+    let recurs = |&(index, cell): &(usize, &String)| {
         !cell.is_empty() && other_rows().filter(|other| other.cells.get(index) == Some(cell)).count() > 1
     };
-    line.cells.iter().enumerate().filter(is_common).count() * 2 > line.cells.len()
+    line.cells.iter().enumerate().filter(recurs).count() * 2 > line.cells.len()
 }
 
 /// Whether the table's first line names the columns, rather than being a data row.
@@ -434,11 +453,11 @@ fn is_header(first_line: &Line, later_lines: &[Line], hints: &LayoutHints, warni
     let header_is_unlikely = has_configured_names || hints.origin == SourceFormat::ConvertedText(Separator::Colons);
     // A line with no numbers is still a data row if its values recur below it, except in version 1 of the config
     // format.
-    let is_text_row = !first_line.has_number_or_date()
+    let is_data_row_of_text = !first_line.has_number_or_date()
         && !hints.settings.reads_as_format_1
         && has_recurring_values(first_line, later_lines);
     if (later_lines.is_empty() && !header_is_unlikely)
-        || (!first_line.has_number_or_date() && !is_text_row)
+        || (!first_line.has_number_or_date() && !is_data_row_of_text)
         || has_name_above_numbers_or_dates(first_line, later_lines)
     {
         return true;

@@ -24,7 +24,8 @@ pub fn read_complete_lines(content: &Content, start: u64, size: u64) -> Result<(
     Ok((text, reaches_end))
 }
 
-/// The offset of the first line that starts at or after `from`, which must be above 0. `None` if none is within 1 MiB.
+/// The offset of the first line that starts at or after the offset `from`, which must not be 0. `None` if no line
+/// starts within 1 MiB.
 pub fn next_line_start(content: &Content, from: u64) -> Result<Option<u64>> {
     // A short read usually suffices. Each read starts one byte early, in case a line starts exactly at `from`.
     for size in [4 << 10, 1 << 20] {
@@ -56,20 +57,21 @@ impl DecodedText {
     /// ([`ReadExtent::Preview`]), only the first batch is visited.
     pub fn visit_lines(
         &self,
-        scope: ReadExtent,
+        extent: ReadExtent,
         on_progress: ProgressFn,
         mut visit: impl FnMut(&[(u64, &str)]) -> Result<()>,
     ) -> Result<()> {
-        let (mut position, mut size, mut line_number) = (self.start_after_bom, WINDOW_BYTES, 0);
+        let (mut position, mut window_bytes, mut line_number) = (self.start_after_bom, WINDOW_BYTES, 0);
         while position < self.content.len() {
             on_progress(DataStep::CheckingRows.progress(position, self.content.len()))?;
-            let (text, _) = read_complete_lines(&self.content, position, size)?;
-            if text.is_empty() && size >= MAX_RECORD_BYTES {
+            let (text, _) = read_complete_lines(&self.content, position, window_bytes)?;
+            if text.is_empty() && window_bytes >= MAX_RECORD_BYTES {
                 return Err(row_too_long_error(&self.content, line_number + 1));
             } else if text.is_empty() {
-                size *= 2;
+                window_bytes *= 2;
                 continue;
             }
+            // The delimiter does not matter here, since only line ends are looked for.
             let (mut records, mut lines) = (Records::new(&text, b','), Vec::new());
             while records.position < text.len() {
                 line_number += 1;
@@ -79,7 +81,7 @@ impl DecodedText {
                 ));
             }
             visit(&lines)?;
-            if scope == ReadExtent::Preview {
+            if extent == ReadExtent::Preview {
                 break;
             }
             position += text.len() as u64;
@@ -90,12 +92,12 @@ impl DecodedText {
     /// Copies the text to a temporary file. `rewrite` appends its version of one line to the output buffer.
     pub fn rewrite_lines(
         &self,
-        scope: ReadExtent,
+        extent: ReadExtent,
         on_progress: ProgressFn,
         mut rewrite: impl FnMut(&str, &mut Vec<u8>),
     ) -> Result<Content> {
         Content::temporary(self.content.name(), |out| {
-            let result = self.visit_lines(scope, on_progress, |lines| {
+            let result = self.visit_lines(extent, on_progress, |lines| {
                 let mut buffer = Vec::new();
                 for (_, line) in lines {
                     rewrite(line, &mut buffer);

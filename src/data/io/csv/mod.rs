@@ -35,19 +35,21 @@ use crate::support::units::counted;
 
 /// How much of the file's start is read at first to detect its layout.
 const LAYOUT_SAMPLE_BYTES: u64 = 1 << 20;
-/// More is read if those bytes hold fewer lines than this.
+/// The layout sample is enlarged if it holds fewer lines than this.
 const MIN_LAYOUT_LINES: u64 = 5;
 /// When two separators fit equally well, the earlier one wins. The comma is last because it occurs inside cells most
 /// often.
 const SINGLE_BYTE_SEPARATORS: [(Separator, u8); 4] =
     [(Separator::Tab, b'\t'), (Separator::Semicolon, b';'), (Separator::Bar, b'|'), (Separator::Comma, b',')];
 
-/// The kind of file that the rows come from. `Sheet` is a spreadsheet.
+/// The kind of file that the rows come from.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum SourceFormat {
+    /// Delimited text whose separator is a single byte.
     Text,
-    /// A comma-separated copy of text with a separator that polars does not support.
+    /// Text that is delimited by `::` or by spaces. polars cannot read it, so a comma-separated copy is read instead.
     ConvertedText(Separator),
+    /// One sheet of a workbook.
     Sheet,
     JsonLines,
     Json,
@@ -106,17 +108,19 @@ fn first_line_is_model_column_name(file_start: &[u8], context: &OpenContext) -> 
     context.options.schema.iter().flat_map(|schema| &schema.columns).any(|column| normalise_name(&column.name) == name)
 }
 
+/// Detects the layout, and runs the first pass over the rows. `file_start` holds the first lines of `content`, from the
+/// byte offset `start`.
 fn open_rows(
     content: &Arc<Content>,
     start: u64,
     file_start: &[u8],
-    origin: SourceFormat,
+    source_format: SourceFormat,
     context: &OpenContext,
     on_progress: ProgressFn,
 ) -> Result<OpenedFile> {
-    let layout = detect_layout(content.name(), FileStart::Text(file_start), origin, context)?;
+    let layout = detect_layout(content.name(), FileStart::Text(file_start), source_format, context)?;
     let dialect = Dialect::new(&layout, context.options);
-    let mut file_stats = FileStats::new(content.name(), &layout, origin, context.settings());
+    let mut file_stats = FileStats::new(content.name(), &layout, source_format, context.settings());
     let file = CsvFile::read(
         content.clone(),
         dialect,
@@ -125,11 +129,11 @@ fn open_rows(
         context,
         on_progress,
     )?;
-    let chunk_sizes = file.chunk_row_counts();
+    let chunk_row_counts = file.chunk_row_counts();
     file_stats.fill_in_columns_and_warnings(
-        OpenedFile::new(file, chunk_sizes, /* columns */ Vec::new()),
+        OpenedFile::new(file, chunk_row_counts, /* columns */ Vec::new()),
         layout,
-        origin,
+        source_format,
         context,
         on_progress,
     )
@@ -137,48 +141,55 @@ fn open_rows(
 
 /// Finds the table's header, and names its columns.
 pub fn detect_layout(
-    file: &str,
+    file_name: &str,
     file_start: FileStart,
-    origin: SourceFormat,
+    source_format: SourceFormat,
     context: &OpenContext,
 ) -> Result<CsvLayout> {
     let settings = context.settings();
-    let separator = if origin == SourceFormat::Text { settings.separator } else { Some(Separator::Comma) };
+    // A converted copy is always comma-separated. A sheet has no separator, so the comma is only a placeholder.
+    let known_separator = if source_format == SourceFormat::Text { settings.separator } else { Some(Separator::Comma) };
     let separators =
-        SINGLE_BYTE_SEPARATORS.iter().filter(|(name, _)| separator.is_none_or(|requested| requested == *name));
+        SINGLE_BYTE_SEPARATORS.iter().filter(|(candidate, _)| known_separator.is_none_or(|known| known == *candidate));
     let schema = context.options.schema.as_ref();
-    let hints = LayoutHints { separators: separators.map(|(_, byte)| *byte).collect(), settings, origin, schema };
+    let hints = LayoutHints {
+        separators: separators.map(|(_, byte)| *byte).collect(),
+        settings,
+        origin: source_format,
+        schema,
+    };
     let layout = layout::detect(file_start, &hints)
-        .map_err(|columns| too_many_columns_error(file, columns))?
+        .map_err(|column_count| too_many_columns_error(file_name, column_count))?
         .ok_or_else(|| {
             let skip_note =
                 if settings.skip_lines.is_some_and(|lines| lines > 0) { " below data.skip_lines" } else { "" };
-            Error::input(format!("{file} is empty{skip_note}. It needs column names, and rows below"))
+            Error::input(format!("{file_name} is empty{skip_note}. It needs column names, and rows below"))
         })?;
+    // A file with no header takes its column names from `data.names`, or else from the model that it is read for.
     let names = match schema {
         Some(schema) if settings.names.is_empty() => {
             trained_layout::names_for_headerless_file(schema, layout.column_names.len())
         }
         _ => &settings.names[..],
     };
-    if settings.names.is_empty() && !layout.has_header && !names.is_empty() && names.len() != layout.column_names.len()
-    {
+    let names_are_from_model = settings.names.is_empty() && !names.is_empty();
+    if names_are_from_model && !layout.has_header && names.len() != layout.column_names.len() {
         return Err(Error::input(format!(
-            "{file} has no header and {}, but the training file had {}. Name its columns in data.names",
+            "{file_name} has no header and {}, but the training file had {}. Name its columns in data.names",
             counted(layout.column_names.len() as u64, "column"),
             names.len(),
         )));
     }
-    layout.with_names(names).map_err(|reason| Error::input(format!("{file} {reason}")))
+    layout.with_names(names).map_err(|reason| Error::input(format!("{file_name} {reason}")))
 }
 
-fn detected_properties(layout: &CsvLayout, origin: SourceFormat) -> Vec<DetectedProperty> {
-    let separator = match origin {
+fn detected_properties(layout: &CsvLayout, source_format: SourceFormat) -> Vec<DetectedProperty> {
+    let separator = match source_format {
         SourceFormat::JsonLines | SourceFormat::Json => return Vec::new(),
         SourceFormat::Sheet => None,
         SourceFormat::ConvertedText(separator) => Some(separator),
         SourceFormat::Text => {
-            SINGLE_BYTE_SEPARATORS.iter().find(|(_, byte)| *byte == layout.separator).map(|(name, _)| *name)
+            SINGLE_BYTE_SEPARATORS.iter().find(|(_, byte)| *byte == layout.separator).map(|(separator, _)| *separator)
         }
     };
     let separator =

@@ -26,16 +26,19 @@ pub enum ParsedColumn {
 }
 
 impl ParsedColumn {
-    /// Stores the array in the most compact form that its cells allow. Returns `None` if the array has floats that
-    /// reach [`EXACT_FLOAT_LIMIT`], in which case the caller must parse the column as text.
+    /// Stores the array, which holds text or floats, in the most compact form that its cells allow. `is_known_float`
+    /// says that the column held floats in the file's first block. Returns `None` for an array of floats in which a
+    /// value reaches [`EXACT_FLOAT_LIMIT`], in which case the caller must parse the column as text.
     pub fn from_array(mut array: Box<dyn Array>, is_known_float: bool) -> Option<Self> {
         let Some(cells) = array.as_any().downcast_ref::<Utf8ViewArray>() else {
-            return Self::from_floats(convert::take_values(array.as_mut(), f64::NAN)?);
+            // The array is not text, so polars has already parsed it as floats.
+            return Self::from_floats(convert::take_values(array.as_mut(), /* missing */ f64::NAN)?);
         };
-        let float = |cell: &str| if text::is_missing_marker(cell) { Some(f64::NAN) } else { cell.parse().ok() };
-        let floats = || cells.iter().map(|cell| float(text::trim(cell.unwrap_or_default()))).collect::<Option<_>>();
+        let parse_float = |cell: &str| if text::is_missing_marker(cell) { Some(f64::NAN) } else { cell.parse().ok() };
+        let parse_all_floats =
+            || cells.iter().map(|cell| parse_float(text::trim(cell.unwrap_or_default()))).collect::<Option<_>>();
         let compact_column = if is_known_float {
-            floats().and_then(Self::from_floats)
+            parse_all_floats().and_then(Self::from_floats)
         } else {
             parse_integers(cells).or_else(|| parse_timestamps(cells))
         };
@@ -45,6 +48,7 @@ impl ParsedColumn {
         )
     }
 
+    /// Returns `None` if a finite value reaches [`EXACT_FLOAT_LIMIT`].
     fn from_floats(values: Vec<f64>) -> Option<Self> {
         let has_large = values
             .iter()
@@ -52,7 +56,8 @@ impl ParsedColumn {
         (!has_large).then_some(Self::Floats(Values::F64(values)))
     }
 
-    /// Stores the cells as text, with those that match `missing_markers` as missing values.
+    /// Stores the cells as text, with those that match `missing_markers` as missing values. `None` if the array does
+    /// not hold text.
     pub fn of_text(array: &dyn Array, missing_markers: &MissingMarkers) -> Option<Self> {
         Some(Self::Text(UnparsedCells::of(
             array.as_any().downcast_ref::<Utf8ViewArray>()?.values_iter(),
@@ -60,17 +65,17 @@ impl ParsedColumn {
         )))
     }
 
-    /// Gathers the statistics for type inference. `lines` has each row's line number.
-    pub fn gather_type_stats(&self, lines: &[u64]) -> TypeStats {
+    /// Gathers the statistics for type inference. `line_numbers` has each row's line number.
+    pub fn gather_type_stats(&self, line_numbers: &[u64]) -> TypeStats {
         let mut type_stats = TypeStats::default();
         match self {
             Self::Integers { values, missing_markers } => {
                 missing_markers.iter().for_each(|marker| type_stats.add(marker, /* row_number */ 0));
-                type_stats.add_values(values, ColumnType::Number, lines);
+                type_stats.add_values(values, ColumnType::Number, line_numbers);
             }
-            Self::Floats(values) => type_stats.add_values(values, ColumnType::Number, lines),
-            Self::Timestamps(values) => type_stats.add_values(values, ColumnType::Time, lines),
-            Self::Text(cells) => return cells.gather_type_stats(lines.iter().copied()),
+            Self::Floats(values) => type_stats.add_values(values, ColumnType::Number, line_numbers),
+            Self::Timestamps(values) => type_stats.add_values(values, ColumnType::Time, line_numbers),
+            Self::Text(cells) => return cells.gather_type_stats(line_numbers.iter().copied()),
         }
         type_stats
     }
@@ -81,6 +86,7 @@ impl ParsedColumn {
             (Self::Integers { values, .. }, ParseAs::Integer(_) | ParseAs::F64(_)) => {
                 Some(convert_number_type(Cow::Borrowed(values), parse_as))
             }
+            // Any other type is parsed from the integers' text. That text cannot be rebuilt if there were markers.
             (Self::Integers { values, missing_markers }, _) if missing_markers.is_empty() => {
                 Some(Cow::Owned(convert_column_type(values.clone(), ColumnType::Number, parse_as)))
             }
@@ -93,10 +99,10 @@ impl ParsedColumn {
     }
 
     /// The memory that the column takes, given its number of rows.
-    pub fn memory_bytes(&self, rows: usize) -> usize {
+    pub fn memory_bytes(&self, row_count: usize) -> usize {
         match self {
             Self::Text(cells) => cells.memory_bytes(),
-            _ => size_of::<f64>() * rows,
+            _ => size_of::<f64>() * row_count,
         }
     }
 }
@@ -106,7 +112,10 @@ fn parse_integers(cells: &Utf8ViewArray) -> Option<ParsedColumn> {
     for cell in cells.values_iter() {
         let integer = parse_canonical_integer(cell.as_bytes());
         if integer.is_none() && !cell.is_empty() && !missing_markers.iter().any(|marker| marker == cell) {
-            missing_markers.push(Some(cell).filter(|cell| text::is_missing_marker(cell))?.to_owned());
+            if !text::is_missing_marker(cell) {
+                return None;
+            }
+            missing_markers.push(cell.to_owned());
         }
         // Allocate only after the first cell has parsed, since the column may not hold integers.
         values.reserve_exact(cells.len() - values.len());
@@ -127,7 +136,7 @@ fn parse_canonical_integer(cell: &[u8]) -> Option<i64> {
 
 /// Parses timestamps only. Dates with no time of day repeat so often that they are faster to handle as text.
 fn parse_timestamps(cells: &Utf8ViewArray) -> Option<ParsedColumn> {
-    let time =
+    let parse_time =
         |cell: &str| if cell.is_empty() { Some(Values::MISSING_INTEGER) } else { text::parse_iso_timestamp(cell) };
-    Some(ParsedColumn::Timestamps(Values::I64(cells.values_iter().map(time).collect::<Option<_>>()?)))
+    Some(ParsedColumn::Timestamps(Values::I64(cells.values_iter().map(parse_time).collect::<Option<_>>()?)))
 }

@@ -60,18 +60,22 @@ impl<'a> Iterator for Records<'a> {
         if rest.is_empty() {
             return None;
         }
-        let strict = scan_strict_record(rest, self.separator);
-        let end = match strict.map_or_else(|| find_record_end(rest, self.separator), |strict| Ok(strict.end)) {
-            Ok(end) => end,
-            Err(fault) => return Some(Err(fault)),
+        let strict_record = scan_strict_record(rest, self.separator);
+        let end = match strict_record {
+            Some(record) => record.end,
+            None => match find_record_end(rest, self.separator) {
+                Ok(end) => end,
+                Err(fault) => return Some(Err(fault)),
+            },
         };
-        if strict.is_none_or(|strict| strict.has_quoted_line_break) {
+        // `take_line` counts the record's own line ending. Count the line breaks inside quotes, if there may be any.
+        if strict_record.is_none_or(|record| record.has_quoted_line_break) {
             self.lines_before += count_line_endings(&rest[..end]);
         }
         Some(Ok(CsvRecord {
             text: self.take_line(end),
             lines_before,
-            strict_field_count: strict.map(|strict| strict.field_count),
+            strict_field_count: strict_record.map(|record| record.field_count),
         }))
     }
 }
@@ -88,20 +92,22 @@ struct StrictRecord {
 /// The fast path: finds the first record by jumping from quote to quote. `None` unless each quote is at the edge of a
 /// field or doubled.
 fn scan_strict_record(text: &[u8], separator: u8) -> Option<StrictRecord> {
-    let next_quote_or_line_end = |from: usize| memchr3(b'\n', b'\r', b'"', &text[from..]).map(|length| from + length);
+    let find_quote_or_line_end = |from: usize| memchr3(b'\n', b'\r', b'"', &text[from..]).map(|length| from + length);
+    // During the scan, `record.end` is the offset that has been reached.
     let mut record = StrictRecord { end: 0, field_count: 1, has_quoted_line_break: false };
     loop {
-        let stop = next_quote_or_line_end(record.end).unwrap_or(text.len());
-        record.field_count += memchr_iter(separator, &text[record.end..stop]).count();
-        record.end = stop;
-        if text.get(stop) != Some(&b'"') {
+        let quote_or_line_end = find_quote_or_line_end(record.end).unwrap_or(text.len());
+        record.field_count += memchr_iter(separator, &text[record.end..quote_or_line_end]).count();
+        record.end = quote_or_line_end;
+        if text.get(quote_or_line_end) != Some(&b'"') {
             return Some(record);
-        } else if stop > 0 && text[stop - 1] != separator {
+        } else if quote_or_line_end > 0 && text[quote_or_line_end - 1] != separator {
+            // The quote is not at the start of a field.
             return None;
         }
         // Skip a quoted field. Each iteration moves past a closing quote, and a doubled quote starts another.
         while text.get(record.end) == Some(&b'"') {
-            record.end = next_quote_or_line_end(record.end + 1)?;
+            record.end = find_quote_or_line_end(record.end + 1)?;
             if text[record.end] != b'"' {
                 record.has_quoted_line_break = true;
                 record.end += memchr(b'"', &text[record.end..])?;
@@ -129,10 +135,10 @@ fn find_record_end(text: &[u8], separator: u8) -> Result<usize, QuoteFault> {
 impl<'a> CsvRecord<'a> {
     /// Each field, including any quotes. Leading spaces are left out, as are spaces after a closing quote.
     pub fn fields(&self, separator: u8) -> impl Iterator<Item = &'a [u8]> + use<'a> {
-        let (text, mut next) = (self.text, Some(0));
+        let (text, mut next_start) = (self.text, Some(0));
         std::iter::from_fn(move || {
-            let (field, field_end) = field_at(text, next?, separator).ok()?;
-            next = (field_end < text.len()).then_some(field_end + 1);
+            let (field, field_end) = field_at(text, next_start?, separator).ok()?;
+            next_start = (field_end < text.len()).then_some(field_end + 1);
             Some(&text[field])
         })
     }
@@ -143,12 +149,12 @@ impl<'a> CsvRecord<'a> {
 fn field_at(text: &[u8], start: usize, separator: u8) -> Result<(Range<usize>, usize), QuoteFault> {
     let skip_spaces = |from: usize| from + text[from..].iter().take_while(|&&byte| byte == b' ').count();
     let is_end = |&byte: &u8| byte == separator || byte == b'\n' || byte == b'\r';
-    let first_byte = skip_spaces(start);
-    if text.get(first_byte) != Some(&b'"') {
-        let end = text[first_byte..].iter().position(is_end).map_or(text.len(), |length| first_byte + length);
-        return Ok((first_byte..end, end));
+    let field_start = skip_spaces(start);
+    if text.get(field_start) != Some(&b'"') {
+        let end = text[field_start..].iter().position(is_end).map_or(text.len(), |length| field_start + length);
+        return Ok((field_start..end, end));
     }
-    let mut end = first_byte;
+    let mut end = field_start;
     // A doubled quote is treated as one quoted span closing and the next one opening.
     while text.get(end) == Some(&b'"') {
         // The 2 steps over the opening and closing quotes.
@@ -156,7 +162,7 @@ fn field_at(text: &[u8], start: usize, separator: u8) -> Result<(Range<usize>, u
     }
     let field_end = skip_spaces(end);
     if text.get(field_end).is_none_or(is_end) {
-        Ok((first_byte..end, field_end))
+        Ok((field_start..end, field_end))
     } else {
         Err(QuoteFault::TextAfterClosingQuote)
     }

@@ -13,32 +13,31 @@ const MIN_ROWS: u64 = 3;
 /// Leaves out the last row if one of its numbers is the sum of the column above it. Returns whether it did.
 pub fn drop_last_row_if_totals(file: &mut OpenedFile, on_progress: ProgressFn) -> Result<bool> {
     let numeric_columns = file.columns.iter().filter(|column| column.kind() == ColumnType::Number);
-    let requests: Vec<_> = numeric_columns.map(|column| column.read_spec.clone()).collect();
-    let rows = file.rows();
-    if requests.is_empty() || rows < MIN_ROWS {
+    let read_specs: Vec<_> = numeric_columns.map(|column| column.read_spec.clone()).collect();
+    let row_count = file.rows();
+    if read_specs.is_empty() || row_count < MIN_ROWS {
         return Ok(false);
     }
-    let (mut sums, mut last_values) = (vec![0.0; requests.len()], vec![f64::NAN; requests.len()]);
-    scan::scan(file, 0..rows as usize, &requests, scan::BatchSize::Rows(None), &mut |batch| {
+    let (mut sums, mut last_values) = (vec![0.0; read_specs.len()], vec![f64::NAN; read_specs.len()]);
+    let default_batch_size = scan::BatchSize::Rows(None);
+    scan::scan(file, 0..row_count as usize, &read_specs, default_batch_size, &mut |batch| {
         for ((sum, last_value), values) in sums.iter_mut().zip(&mut last_values).zip(&batch.columns) {
             for value in values.floats() {
-                // The sum lags one row behind, so it ends up without the last row.
+                // Each value is added only when the next one arrives, so the sum leaves out the last row.
                 *sum += if last_value.is_nan() { 0.0 } else { *last_value };
                 *last_value = value;
             }
         }
-        on_progress(DataStep::CheckingRows.progress(batch.first_row, rows))
+        on_progress(DataStep::CheckingRows.progress(batch.first_row, row_count))
     })?;
-    if !sums
-        .iter()
-        .zip(&last_values)
-        .any(|(sum, last_value)| *sum != 0.0 && (sum - last_value).abs() <= TOLERANCE * sum.abs())
-    {
+    let is_total = |(sum, last_value): (&f64, &f64)| *sum != 0.0 && (sum - last_value).abs() <= TOLERANCE * sum.abs();
+    if !sums.iter().zip(&last_values).any(is_total) {
         return Ok(false);
     }
-    if let Some(last_chunk_rows) = file.chunk_row_counts.last_mut() {
-        *last_chunk_rows -= 1;
+    // The row stays in the source, but it is never read once its chunk's row count excludes it.
+    if let Some(last_chunk_row_count) = file.chunk_row_counts.last_mut() {
+        *last_chunk_row_count -= 1;
     }
-    file.chunk_row_counts.retain(|rows| *rows > 0);
+    file.chunk_row_counts.retain(|row_count| *row_count > 0);
     Ok(true)
 }

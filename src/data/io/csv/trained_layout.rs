@@ -25,18 +25,18 @@ pub fn find_table_start(
     hints: &LayoutHints,
     schema: &Schema,
 ) -> Result<Option<TableStart>, usize> {
-    let model_columns: FxHashSet<_> = schema.columns.iter().map(|column| normalise_name(&column.name)).collect();
-    let headerless_widths = headerless_column_counts(hints, schema);
-    // Candidates are ranked by the number of matched column names, and then by the number of rows with the same field
-    // count.
+    let model_column_names: FxHashSet<_> = schema.columns.iter().map(|column| normalise_name(&column.name)).collect();
+    let headerless_counts = headerless_column_counts(hints, schema);
+    // Candidates are ranked by the number of matched column names, and then by the number of lines that have as many
+    // fields as the table's first line.
     let mut best: Option<((usize, usize), TableStart)> = None;
     for &separator in &hints.separators {
         let lines = sample_lines(file_start, separator, hints)?;
-        let header = find_header(&lines, &model_columns).filter(|_| hints.settings.header != Some(false));
-        let first_row_index = lines.iter().position(|line| headerless_widths.contains(&line.cells.len()));
-        let (index, matched_name_count) = match (header, first_row_index) {
-            (Some(header), _) => header,
-            (None, Some(row)) if hints.settings.header != Some(true) => (row, 0),
+        let header_match = find_header(&lines, &model_column_names).filter(|_| hints.settings.header != Some(false));
+        let first_row_index = lines.iter().position(|line| headerless_counts.contains(&line.cells.len()));
+        let (index, matched_name_count) = match (header_match, first_row_index) {
+            (Some((header_index, matched_name_count)), _) => (header_index, matched_name_count),
+            (None, Some(row_index)) if hints.settings.header != Some(true) => (row_index, 0),
             _ => continue,
         };
         let column_count = lines[index].cells.len();
@@ -49,34 +49,38 @@ pub fn find_table_start(
         }) {
             best = Some((
                 match_quality,
-                TableStart { separator, lines, first_line_index: index, has_header: header.is_some() },
+                TableStart { separator, lines, first_line_index: index, has_header: header_match.is_some() },
             ));
         }
     }
-    // Lines above the first data row may be ragged rows, which must not be mistaken for a title and dropped.
+    let Some((_, start)) = best else { return Ok(None) };
+    let lines_above = &start.lines[..start.first_line_index];
+    // Any lines above a header may be dropped. With no header, the lines above may be ragged rows, so they are dropped
+    // only if they look like titles. If `data.skip_lines` is set, it already says where the table starts.
     let is_title = |line: &Line| line.non_empty_count() == 1 || line.is_comment();
-    let start = best.map(|(_, start)| start);
-    Ok(start.filter(|start| {
-        start.first_line_index == 0
-            || (hints.settings.skip_lines.is_none()
-                && (start.has_header || start.lines[..start.first_line_index].iter().all(is_title)))
-    }))
+    let may_drop_lines_above =
+        hints.settings.skip_lines.is_none() && (start.has_header || lines_above.iter().all(is_title));
+    Ok((lines_above.is_empty() || may_drop_lines_above).then_some(start))
 }
 
 /// Finds the first line with the most model column names, and returns its index and that count. The line must have at
 /// least half of the model's column names.
-fn find_header(lines: &[Line], model_columns: &FxHashSet<String>) -> Option<(usize, usize)> {
+fn find_header(lines: &[Line], model_column_names: &FxHashSet<String>) -> Option<(usize, usize)> {
     let mut best = None;
     for (index, line) in lines.iter().enumerate().filter(|(_, line)| !line.is_malformed) {
-        let matched_names: FxHashSet<_> =
-            line.cells.iter().map(|cell| normalise_name(cell)).filter(|name| model_columns.contains(name)).collect();
+        let matched_names: FxHashSet<_> = line
+            .cells
+            .iter()
+            .map(|cell| normalise_name(cell))
+            .filter(|name| model_column_names.contains(name))
+            .collect();
         if !matched_names.is_empty()
-            && matched_names.len() * 2 >= model_columns.len()
+            && matched_names.len() * 2 >= model_column_names.len()
             && best.is_none_or(|(_, best_count)| matched_names.len() > best_count)
         {
             best = Some((index, matched_names.len()));
         }
-        if matched_names.len() == model_columns.len() {
+        if matched_names.len() == model_column_names.len() {
             break;
         }
     }
@@ -87,7 +91,8 @@ fn find_header(lines: &[Line], model_columns: &FxHashSet<String>) -> Option<(usi
 fn headerless_column_counts(hints: &LayoutHints, schema: &Schema) -> Vec<usize> {
     // `data.names` takes precedence over the names that were saved with the model.
     // `schema.names` has the training file's columns if that file had no header, and is otherwise empty.
-    match (hints.settings.names.len(), schema.names.len()) {
+    let (configured_name_count, saved_name_count) = (hints.settings.names.len(), schema.names.len());
+    match (configured_name_count, saved_name_count) {
         (0, 0) => Vec::new(),
         // The file may or may not have the target.
         (0, training_column_count) if schema.target_is_last => vec![training_column_count, training_column_count - 1],

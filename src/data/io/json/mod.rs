@@ -20,11 +20,11 @@ use crate::data::{DataStep, ProgressFn, names};
 use crate::support::error::{Error, Result};
 use crate::support::units;
 
-/// A document is read this many bytes at a time.
+/// A JSON document, meaning JSON that is not JSON Lines, is read this many bytes at a time.
 const WINDOW_BYTES: u64 = if cfg!(test) { 1 << 6 } else { 4 << 20 };
-/// A table with more cells than this is refused if it is nearly empty, which means that fewer than one cell in
-/// `MAX_CELLS_PER_VALUE` has a value.
+/// A table with at most this many cells is accepted, however few of them have a value.
 const ALWAYS_ALLOWED_CELLS: u64 = 20_000_000;
+/// A larger table is refused as nearly empty if fewer than one in this many of its cells has a value.
 const MAX_CELLS_PER_VALUE: u64 = 300;
 
 /// A record's cells, each with its column's name. The cell is `None` if the value is a list.
@@ -60,7 +60,8 @@ pub fn open(text: &DecodedText, context: &OpenContext, on_progress: ProgressFn) 
     reader.finish(on_progress)
 }
 
-/// Detects JSON Lines: there are at least two lines, and one of the first two is a complete object.
+/// Detects JSON Lines: there are at least two lines, the first starts with `{"`, and one of the first two is a complete
+/// object.
 fn is_json_lines(text: &DecodedText) -> Result<bool> {
     let file_start = text.content.read(text.start_after_bom..text.start_after_bom + MAX_RECORD_BYTES)?;
     let lines = file_start.split(|byte| matches!(byte, b'\n' | b'\r')).filter(|line| !line.trim_ascii().is_empty());
@@ -107,7 +108,7 @@ fn flatten_record(record: Value) -> Result<RecordCells, String> {
 struct JsonReader<'a> {
     file_name: &'a str,
     table: CellTableBuilder<'a>,
-    /// The keys, in order of first appearance.
+    /// The keys, in order of first appearance. A key's index is its column's position.
     keys: IndexMap<String, KeyStats, FxBuildHasher>,
     row_count: u64,
     /// The number of values that the records so far have given. Absent keys do not count.
@@ -121,8 +122,8 @@ struct JsonReader<'a> {
 }
 
 impl JsonReader<'_> {
-    fn read_lines(&mut self, text: &DecodedText, scope: ReadExtent, on_progress: ProgressFn) -> Result<()> {
-        text.visit_lines(scope, on_progress, |lines| {
+    fn read_lines(&mut self, text: &DecodedText, extent: ReadExtent, on_progress: ProgressFn) -> Result<()> {
+        text.visit_lines(extent, on_progress, |lines| {
             let parse = |(_, line): &(u64, &str)| match line.trim() {
                 "" => None,
                 line => Some(parse_single_record(line.as_bytes()).and_then(flatten_record)),
@@ -137,7 +138,7 @@ impl JsonReader<'_> {
         })
     }
 
-    fn read_document(&mut self, text: &DecodedText, scope: ReadExtent, on_progress: ProgressFn) -> Result<()> {
+    fn read_document(&mut self, text: &DecodedText, extent: ReadExtent, on_progress: ProgressFn) -> Result<()> {
         let (end, mut stream, mut records) = (text.content.len(), RecordStream::default(), Vec::new());
         for start in (text.start_after_bom..end).step_by(WINDOW_BYTES as usize) {
             on_progress(DataStep::CheckingRows.progress(start, end))?;
@@ -145,25 +146,32 @@ impl JsonReader<'_> {
             let feed_result = stream.feed(&text.content.read(start..start + WINDOW_BYTES)?, is_last, &mut records);
             // A single object may hold the whole table, so the first record is held back until it is known whether
             // another follows.
-            if stream.has_top_level_array || records.len() > 1 || self.table.line_count() > 0 {
+            if stream.has_top_level_array || records.len() > 1 || self.has_processed_record() {
                 let rows: Vec<_> =
                     records.par_drain(..).map(|JsonRecord(record)| record.and_then(flatten_record)).collect();
                 rows.into_iter().try_for_each(|cells| self.add_row(cells))?;
             }
             // A preview needs only the first rows.
-            if scope == ReadExtent::Preview && self.table.line_count() > 0 {
+            if extent == ReadExtent::Preview && self.has_processed_record() {
                 return Ok(());
             }
             // After a syntax error the start of the next record is unknown, so the row cannot be skipped.
-            let row = self.table.line_count() + records.len() as u64 + 1;
-            feed_result.map_err(|reason| Error::input(format!("{}, row {row}: {reason}", self.file_name)))?;
+            let row_number = self.table.line_count() + records.len() as u64 + 1;
+            feed_result.map_err(|reason| Error::input(format!("{}, row {row_number}: {reason}", self.file_name)))?;
         }
+        // A record that is still held back is the file's only top-level value, and holds the whole table.
         let Some(JsonRecord(document)) = records.pop() else { return Ok(()) };
         let rows = document.and_then(|document| shapes::rows_of(document, &mut self.warnings));
         let rows = rows.map_err(|reason| Error::input(format!("{}: {reason}", self.file_name)))?;
         rows.into_iter().try_for_each(|row| self.add_row(flatten_record(row)))
     }
 
+    /// Whether any record of a document has been added as a row, or skipped as a bad row.
+    fn has_processed_record(&self) -> bool {
+        self.table.line_count() > 0
+    }
+
+    /// Adds a record as a row. If `cells` is an error, it says why the record is a bad row.
     fn add_row(&mut self, cells: Result<RecordCells, String>) -> Result<()> {
         let cells = match cells {
             Ok(cells) => cells,
@@ -174,10 +182,12 @@ impl JsonReader<'_> {
             let entry = self.keys.entry(name);
             let position = entry.index();
             let key_stats = entry.or_default();
-            key_stats.has_list |= cell.is_none();
+            let is_list = cell.is_none();
+            key_stats.has_list |= is_list;
             let mut cell = cell.unwrap_or_default();
             if self.reads_as_format_1 && has_typed_number_tag(&cell) {
-                // The cell starts with a tag character that marks it as a JSON number, not a string. Remove the tag.
+                // The cell starts with a tag character that marks it as a fractional JSON number rather than a string.
+                // Version 1 of the config format had no such tag, so remove it.
                 cell.remove(0);
                 key_stats.has_fractional_number = true;
             }
@@ -196,16 +206,16 @@ impl JsonReader<'_> {
     /// Refuses a table that is nearly all empty cells. If the keys are data, such as ids, each row adds new columns,
     /// and the table's size is quadratic in the file's size.
     fn refuse_if_nearly_empty(&self) -> Result<()> {
-        let columns = self.keys.len() as u64;
+        let column_count = self.keys.len() as u64;
         let max_cells = ALWAYS_ALLOWED_CELLS.max(self.value_count * MAX_CELLS_PER_VALUE);
-        if self.may_be_nearly_empty || self.row_count * columns <= max_cells {
+        if self.may_be_nearly_empty || self.row_count * column_count <= max_cells {
             return Ok(());
         }
         Err(Error::input(format!(
             "{} has {} different keys in {}, such as {}, so nearly every cell would be empty. Store such a key as a \
              value, as in {{\"id\": \"a1\", \"count\": 3}}, or remove it. Save sparse features as LibSVM",
             self.file_name,
-            units::count(columns),
+            units::count(column_count),
             units::counted(self.row_count, "row"),
             // The last two keys serve as examples.
             names::quoted_list(&Vec::from_iter(self.keys.keys().rev().take(2))),
@@ -219,6 +229,7 @@ impl JsonReader<'_> {
         self.refuse_if_nearly_empty()?;
         let mut opened =
             self.table.finish(CsvLayout::from_json_keys(self.keys.keys().cloned().collect()), on_progress)?;
+        // The key `a.b.c` has the parents `a` and `a.b`.
         let mut parent_keys = FxHashSet::default();
         for name in self.keys.keys() {
             parent_keys.extend(name.match_indices('.').map(|(end, _)| &name[..end]));

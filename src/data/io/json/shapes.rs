@@ -11,7 +11,8 @@ use crate::support::text::quote;
 /// Extracts the table's records. An object with no recognised layout is a table of one row.
 pub fn rows_of(document: Value, warnings: &mut Vec<String>) -> Result<Vec<Value>, String> {
     let Value::Object(mut fields) = document else { return Ok(vec![document]) };
-    // pandas' "split" layout: `{"columns": [...], "data": [[...], ...]}`.
+    // pandas' "split" layout: `{"columns": [...], "data": [[...], ...]}`. A numeric column name has already been
+    // turned into a string, and may start with a tag character that marks it as a number. The tag is stripped.
     if let (Some(Value::Array(names)), Some(Value::Array(rows))) = (fields.get("columns"), fields.get("data"))
         && let Some(names) =
             names.iter().map(|name| name.as_str().map(strip_typed_number_tag)).collect::<Option<Vec<_>>>()
@@ -59,14 +60,16 @@ fn rows_from_column_lists(columns: Map<String, Value>) -> Result<Vec<Value>, Str
 }
 
 /// Reads pandas' default layout, `{"a": {"0": 1, "1": 2}}`, or rows keyed by id, `{"7": {"a": 1}, "9": {"a": 2}}`.
-/// Either the outer keys or the inner keys identify the rows. Keys that are all numeric are taken as the rows. If
-/// neither set of keys is numeric, the larger set is.
+/// Either the outer keys or the inner keys identify the rows, and the other keys name the columns. If the inner keys
+/// are all integers, they identify the rows. Failing that, the outer keys do if they are all integers. If neither set
+/// is all integers, the larger set identifies the rows, with a warning.
 fn rows_from_nested_objects(outer: Map<String, Value>, warnings: &mut Vec<String>) -> Vec<Value> {
-    let has_numeric_keys = |object: &Map<String, Value>| object.keys().all(|key| key.parse::<u64>().is_ok());
-    let inner_with_text_keys = outer.values().find_map(Value::as_object).filter(|inner| !has_numeric_keys(inner));
+    let has_integer_keys = |object: &Map<String, Value>| object.keys().all(|key| key.parse::<u64>().is_ok());
+    // Only the first inner object is examined.
+    let inner_with_text_keys = outer.values().find_map(Value::as_object).filter(|inner| !has_integer_keys(inner));
     let outer_keys_are_rows =
-        inner_with_text_keys.is_some_and(|inner| has_numeric_keys(&outer) || outer.len() > inner.len());
-    if let Some(inner) = inner_with_text_keys.filter(|_| !has_numeric_keys(&outer)) {
+        inner_with_text_keys.is_some_and(|inner| has_integer_keys(&outer) || outer.len() > inner.len());
+    if let Some(inner) = inner_with_text_keys.filter(|_| !has_integer_keys(&outer)) {
         let row_labels = Vec::from_iter(if outer_keys_are_rows { outer.keys() } else { inner.keys() });
         warnings.push(format!(
             "the keys {} are read as row labels, and left out. If they are columns, save the table as a list \
@@ -80,8 +83,8 @@ fn rows_from_nested_objects(outer: Map<String, Value>, warnings: &mut Vec<String
     let mut rows = IndexMap::<String, Map<String, Value>>::new();
     for (name, column) in outer {
         let Value::Object(cells) = column else { continue };
-        for (row, cell) in cells {
-            rows.entry(row).or_default().insert(name.clone(), cell);
+        for (row_label, cell) in cells {
+            rows.entry(row_label).or_default().insert(name.clone(), cell);
         }
     }
     rows.into_values().map(Value::Object).collect()

@@ -39,13 +39,13 @@ impl RecordStream {
         }
         let mut start = self.find_next_record(0)?;
         loop {
-            let mut stream = serde_json::Deserializer::from_slice(&self.unread[start..]).into_iter();
-            match stream.next() {
+            let mut parser = serde_json::Deserializer::from_slice(&self.unread[start..]).into_iter();
+            match parser.next() {
                 Some(Ok(record)) => records.push(record),
                 Some(Err(error)) if !error.is_eof() => return Err(error_message(&error)),
                 _ => break,
             }
-            let end = start + stream.byte_offset();
+            let end = start + parser.byte_offset();
             start = self.find_next_record(end)?;
         }
         self.unread.drain(..start);
@@ -65,6 +65,8 @@ impl RecordStream {
         for (position, &byte) in self.unread.iter().enumerate().skip(from) {
             match byte {
                 b' ' | b'\t' | b'\r' | b'\n' | b',' => {}
+                // This opens the top-level array. Several arrays may follow one another, but none may follow a record
+                // that was outside an array.
                 b'[' if !self.is_array_open && (self.has_top_level_array || !self.has_seen_record) => {
                     self.has_top_level_array = true;
                     self.is_array_open = true;
@@ -93,5 +95,6 @@ impl RecordStream {
 fn error_message(error: &serde_json::Error) -> String {
     let message = error.to_string();
     let why = message.rsplit_once(" at line ").map_or(message.as_str(), |(why, _)| why);
+    // serde_json's "data" errors are those that `JsonRecord` raises for valid JSON, such as one nested too deeply.
     if error.is_data() { why.to_owned() } else { format!("this is not valid JSON: {why}") }
 }

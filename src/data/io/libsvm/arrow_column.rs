@@ -32,25 +32,31 @@ pub fn is_sparse_column(field: &ArrowField) -> bool {
     field.name == COLUMN_NAME && is_sparse_type(&field.dtype)
 }
 
-/// Adds the sparse features to `table`. `name` is the table's name, for error messages. `batches` has the sparse column
-/// of each chunk.
-pub fn add_sparse_features(mut table: OpenedFile, name: &str, batches: &[Box<dyn Array>]) -> Result<OpenedFile> {
-    let chunks: Option<Vec<_>> = batches.iter().map(|batch| to_sparse_rows(batch.as_ref())).collect();
+/// Adds the sparse features to `table`. `sparse_arrays` has the sparse column's array for each of the table's chunks.
+pub fn add_sparse_features(
+    mut table: OpenedFile,
+    table_name: &str,
+    sparse_arrays: &[Box<dyn Array>],
+) -> Result<OpenedFile> {
+    let chunks: Option<Vec<_>> = sparse_arrays.iter().map(|array| to_sparse_rows(array.as_ref())).collect();
     let chunks = chunks.ok_or_else(|| {
         Error::input(format!(
-            "column {COLUMN_NAME} of {name} has a null, or a row whose indices do not ascend. Sort each row"
+            "column {COLUMN_NAME} of {table_name} has a null, or a row whose indices do not ascend. Sort each row"
         ))
     })?;
-    // `zero_feature_column` returns a column for any name of the form `f7`.
-    if let Some(column) = table.columns.iter().find(|column| zero_feature_column(&column.name).is_some()) {
+    // `zero_feature_column` accepts exactly the names that features have, such as `f7`.
+    let is_feature_name = |name: &str| zero_feature_column(name).is_some();
+    if let Some(column) = table.columns.iter().find(|column| is_feature_name(&column.name)) {
         let column = quote(&column.name);
-        return Err(Error::input(format!("{name} has a column {column}, which names a sparse feature. Rename it")));
+        return Err(Error::input(format!(
+            "{table_name} has a column {column}, which names a sparse feature. Rename it"
+        )));
     }
     table.unusable_columns.retain(|(column, _)| column != COLUMN_NAME);
     for column in &mut table.columns {
         column.read_spec.position += FIRST_DENSE_POSITION;
     }
-    table.columns.extend(feature_columns(&chunks, name, /* may_skip_unused */ true)?);
+    table.columns.extend(feature_columns(&chunks, table_name, /* may_skip_unused */ true)?);
     let source = MixedSource { dense: table.source, sparse: SparseFile(chunks) };
     Ok(OpenedFile { source: Box::new(source), make_absent_column: Some(zero_feature_column), ..table })
 }
@@ -86,28 +92,31 @@ struct MixedSource {
 }
 
 impl Source for MixedSource {
-    fn read(&self, chunk: usize, rows: Range<usize>, requests: &[ColumnReadSpec]) -> Result<Vec<Cow<'_, Values>>> {
-        let is_dense = |request: &ColumnReadSpec| request.position >= FIRST_DENSE_POSITION;
-        let (mut dense, sparse): (Vec<_>, Vec<_>) = requests.iter().cloned().partition(is_dense);
-        for request in &mut dense {
-            request.position -= FIRST_DENSE_POSITION;
+    fn read(&self, chunk: usize, rows: Range<usize>, read_specs: &[ColumnReadSpec]) -> Result<Vec<Cow<'_, Values>>> {
+        let is_dense = |read_spec: &ColumnReadSpec| read_spec.position >= FIRST_DENSE_POSITION;
+        let (mut dense_specs, sparse_specs): (Vec<_>, Vec<_>) = read_specs.iter().cloned().partition(is_dense);
+        for read_spec in &mut dense_specs {
+            read_spec.position -= FIRST_DENSE_POSITION;
         }
-        let mut dense = self.dense.read(chunk, rows.clone(), &dense)?.into_iter();
-        let mut sparse = self.sparse.read(chunk, rows, &sparse)?.into_iter();
-        Ok(requests.iter().filter_map(|request| if is_dense(request) { dense.next() } else { sparse.next() }).collect())
+        let mut dense = self.dense.read(chunk, rows.clone(), &dense_specs)?.into_iter();
+        let mut sparse = self.sparse.read(chunk, rows, &sparse_specs)?.into_iter();
+        Ok(read_specs
+            .iter()
+            .filter_map(|read_spec| if is_dense(read_spec) { dense.next() } else { sparse.next() })
+            .collect())
     }
 
     fn is_sparse(&self) -> bool {
         true
     }
 
-    fn read_nonzeros(&self, chunk: usize, requests: &[ColumnReadSpec]) -> Nonzeros {
+    fn read_nonzeros(&self, chunk: usize, read_specs: &[ColumnReadSpec]) -> Nonzeros {
         // The result must leave out the ordinary columns. `SparseFile` always leaves out LibSVM's label column, so each
         // ordinary column is requested under the label's position.
-        let to_sparse_request = |request: &ColumnReadSpec| ColumnReadSpec {
-            position: if request.position >= FIRST_DENSE_POSITION { LABEL_POSITION } else { request.position },
-            ..request.clone()
+        let to_sparse_read_spec = |read_spec: &ColumnReadSpec| ColumnReadSpec {
+            position: if read_spec.position >= FIRST_DENSE_POSITION { LABEL_POSITION } else { read_spec.position },
+            ..read_spec.clone()
         };
-        self.sparse.read_nonzeros(chunk, &Vec::from_iter(requests.iter().map(to_sparse_request)))
+        self.sparse.read_nonzeros(chunk, &Vec::from_iter(read_specs.iter().map(to_sparse_read_spec)))
     }
 }

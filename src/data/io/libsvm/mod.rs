@@ -32,15 +32,14 @@ const LINES_PER_TASK: usize = 256;
 /// outnumber the valid rows.
 pub fn looks_like_libsvm(file_start: &[u8]) -> bool {
     let file_start = String::from_utf8_lossy(file_start);
-    // `file_start` may end in the middle of a word, so drop the last word. Text of at most 1 KiB is taken to be
-    // complete.
-    let file_start =
-        file_start.trim_end_matches(|character: char| !character.is_ascii_whitespace() && file_start.len() > 1 << 10);
+    // Text of more than 1 KiB may have been cut off in the middle of a word, so its last word is dropped.
+    let may_be_cut_off = file_start.len() > 1 << 10;
+    let file_start = file_start.trim_end_matches(|character: char| may_be_cut_off && !character.is_ascii_whitespace());
     let mut rows = SparseRows::default();
     let mut bad_line_count = 0;
     for line in file_start.split(['\n', '\r']).take(100) {
         bad_line_count += usize::from(rows.push_line(line).is_err());
-        if bad_line_count > rows.labels.len() {
+        if bad_line_count > rows.row_count() {
             return false;
         }
     }
@@ -63,7 +62,7 @@ pub fn open(text: &DecodedText, context: &OpenContext, on_progress: ProgressFn) 
         for (rows, parse_errors) in lines.par_chunks(LINES_PER_TASK).map(parse).collect::<Vec<_>>() {
             first_bad_line = first_bad_line.or(parse_errors.first().map(|(line_number, _)| *line_number));
             parse_errors.iter().try_for_each(|(line_number, reason)| bad_rows.add(*line_number, reason))?;
-            match chunks.last_mut().filter(|chunk| chunk.indices.len() + chunk.labels.len() < MAX_CHUNK_ENTRIES) {
+            match chunks.last_mut().filter(|chunk| chunk.indices.len() + chunk.row_count() < MAX_CHUNK_ENTRIES) {
                 Some(chunk) => chunk.append(rows),
                 None => chunks.push(rows),
             }
@@ -78,8 +77,9 @@ pub fn open(text: &DecodedText, context: &OpenContext, on_progress: ProgressFn) 
     let features = feature_columns(&chunks, name, may_skip_unused)?;
 
     let has_queries = |chunks: &[SparseRows]| chunks.iter().flat_map(|rows| &rows.query_ids).any(Option::is_some);
+    // If the rows have no `qid`, the queries may come from a LightGBM `.query` file, which has each query's size.
     let query_file = find_query_file(name).filter(|_| !has_queries(&chunks));
-    let chunk_row_counts = Vec::from_iter(chunks.iter().map(|rows| rows.labels.len()));
+    let chunk_row_counts = Vec::from_iter(chunks.iter().map(SparseRows::row_count));
     if let Some(path) = &query_file {
         if let Some(line) = first_bad_line {
             let path = path.display();
@@ -87,11 +87,12 @@ pub fn open(text: &DecodedText, context: &OpenContext, on_progress: ProgressFn) 
                 "{name}: skipping line {line} would misalign the query sizes in {path}. Fix the line"
             )));
         }
-        let row_count =
+        // A preview reads only some of the rows, so their total is not known.
+        let total_row_count =
             (context.inference_scope == ReadExtent::WholeFile).then(|| chunk_row_counts.iter().sum::<usize>() as u64);
         let row_queries = chunks.iter_mut().flat_map(|rows| &mut rows.query_ids);
         row_queries
-            .zip(queries::read_query_ids(path, row_count)?)
+            .zip(queries::read_query_ids(path, total_row_count)?)
             .for_each(|(row_query, query)| *row_query = Some(query));
     }
     let mut columns = vec![numeric_column("label".to_owned(), LABEL_POSITION)];
@@ -111,15 +112,15 @@ pub fn open(text: &DecodedText, context: &OpenContext, on_progress: ProgressFn) 
     Ok(opened)
 }
 
-/// Makes a column for each index up to the highest. With `may_skip_unused`, a very wide file gets columns only for the
-/// indices that it uses.
-fn feature_columns(chunks: &[SparseRows], name: &str, may_skip_unused: bool) -> Result<Vec<Column>> {
+/// Makes a column for each feature index up to the highest. With `may_skip_unused`, a very wide file gets columns only
+/// for the indices that it uses.
+fn feature_columns(chunks: &[SparseRows], file_name: &str, may_skip_unused: bool) -> Result<Vec<Column>> {
     let indices = || chunks.par_iter().flat_map_iter(|rows| &rows.indices).map(|&index| index as usize);
     let (min_index, max_index) = (indices().min().unwrap_or(0), indices().max().unwrap_or(0));
     if max_index > MAX_FEATURE_INDEX {
         let [max_index, limit] = [max_index, MAX_FEATURE_INDEX].map(|index| units::count(index as u64));
         return Err(Error::input(format!(
-            "{name} has the index {max_index}, and the limit is {limit}. Number its features from 1, \
+            "{file_name} has the index {max_index}, and the limit is {limit}. Number its features from 1, \
              or hash them to fewer"
         )));
     }
@@ -132,8 +133,8 @@ fn feature_columns(chunks: &[SparseRows], name: &str, may_skip_unused: bool) -> 
 }
 
 fn numeric_column(name: String, position: usize) -> Column {
-    let request = ColumnReadSpec { position, parse_as: ParseAs::F64(DecimalMark::Point) };
-    Column { name, read_spec: request, type_stats: None, parses_losslessly: true, warnings: Vec::new() }
+    let read_spec = ColumnReadSpec { position, parse_as: ParseAs::F64(DecimalMark::Point) };
+    Column { name, read_spec, type_stats: None, parses_losslessly: true, warnings: Vec::new() }
 }
 
 fn feature_column(index: usize) -> Column {
@@ -143,9 +144,8 @@ fn feature_column(index: usize) -> Column {
 /// The column for a feature, such as `f7`, that a file never mentions and that is therefore zero in every row. `None`
 /// if `name` is not a feature's name.
 pub(in crate::data) fn zero_feature_column(name: &str) -> Option<Column> {
-    name.strip_prefix('f')?
-        .parse::<u32>()
-        .ok()
-        .map(|index| feature_column(index as usize))
-        .filter(|column| column.name == name)
+    let index: u32 = name.strip_prefix('f')?.parse().ok()?;
+    let column = feature_column(index as usize);
+    // The comparison rejects other spellings of the index, such as `f07` and `f+7`.
+    (column.name == name).then_some(column)
 }

@@ -3,7 +3,7 @@
 use crate::support::text::quote;
 
 /// Rows in compressed sparse row (CSR) form. Row `r` has the entries from `row_ends[r - 1]` to `row_ends[r]`,
-/// sorted by index.
+/// sorted by feature index.
 #[derive(Debug, Default, PartialEq)]
 pub struct SparseRows {
     pub labels: Vec<f64>,
@@ -15,6 +15,10 @@ pub struct SparseRows {
 }
 
 impl SparseRows {
+    pub fn row_count(&self) -> usize {
+        self.labels.len()
+    }
+
     pub fn row_entries(&self, row: usize) -> impl Iterator<Item = (u32, f64)> {
         let entries = row.checked_sub(1).map_or(0, |previous| self.row_ends[previous])..self.row_ends[row];
         self.indices[entries.clone()].iter().copied().zip(self.values[entries].iter().copied())
@@ -39,14 +43,17 @@ impl SparseRows {
             }
             None => None,
         };
-        let entry = |token: &str| {
+        let parse_entry = |token: &str| {
             let entry = token.split_once(':').and_then(|(index, value)| index.parse().ok().zip(value.parse().ok()));
             entry.ok_or_else(|| format!("{} is not index:value", quote(token)))
         };
-        let mut entries: Vec<(u32, f64)> = tokens.map(entry).collect::<Result<_, _>>()?;
+        let mut entries: Vec<(u32, f64)> = tokens.map(parse_entry).collect::<Result<_, _>>()?;
         entries.sort_unstable_by_key(|(index, _)| *index);
-        if let Some(neighbours) = entries.windows(2).find(|neighbours| neighbours[0].0 == neighbours[1].0) {
-            return Err(format!("index {} has two values", neighbours[0].0));
+        for pair in entries.windows(2) {
+            let ((index, _), (next_index, _)) = (pair[0], pair[1]);
+            if index == next_index {
+                return Err(format!("index {index} has two values"));
+            }
         }
         self.labels.push(label);
         self.query_ids.push(query);
