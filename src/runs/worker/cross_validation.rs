@@ -24,15 +24,15 @@ use crate::support::error::{Error, Result};
 use crate::support::units;
 use crate::support::warning::{Warning, WarningKind};
 
-/// Each score's mean and spread over the folds in which it is defined. It is part of the run's record, and therefore a
-/// stored format.
+/// Each score's mean and standard deviation over the folds in which it is defined. It is part of the run's
+/// record, and therefore a stored format.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct CrossValidation {
     pub mean: Scores,
     /// The sample standard deviation.
     pub std: Scores,
-    /// Whether the folds share one best round. If so, the record's `metrics.valid` scores all their predictions
-    /// together.
+    /// Whether the folds share one best round. If so, the record's `metrics.valid` is computed from all their
+    /// predictions together.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub pooled: bool,
 }
@@ -40,12 +40,13 @@ pub struct CrossValidation {
 impl CrossValidation {
     fn of(folds: &[FoldRecord], metrics: &[Metric], pooled: bool) -> Self {
         let summarise = |(metric_index, &metric): (usize, &Metric)| {
-            let scores: Vec<_> = folds.iter().filter_map(|fold| fold.metrics.valid.0.get(metric_index)?.1).collect();
-            let (count, finite_score) =
-                (scores.len() as f64, |value: f64| (metric, Some(value).filter(|value| value.is_finite())));
+            let scores: Vec<_> = folds.iter().filter_map(|fold| validation_score(fold, metric_index)).collect();
+            let count = scores.len() as f64;
             let mean = scores.iter().sum::<f64>() / count;
             let squared_deviations: f64 = scores.iter().map(|score| (score - mean).powi(2)).sum();
-            (finite_score(mean), finite_score((squared_deviations / (count - 1.0).max(0.0)).sqrt()))
+            let std = (squared_deviations / (count - 1.0).max(0.0)).sqrt();
+            let if_finite = |value: f64| Some(value).filter(|value| value.is_finite());
+            ((metric, if_finite(mean)), (metric, if_finite(std)))
         };
         let (mean, std) = metrics.iter().enumerate().map(summarise).unzip();
         Self { mean: Scores(mean), std: Scores(std), pooled }
@@ -71,6 +72,12 @@ impl CrossValidation {
     }
 }
 
+/// `None` if the metric is undefined in this fold.
+fn validation_score(fold: &FoldRecord, metric_index: usize) -> Option<f64> {
+    let (_, score) = fold.metrics.valid.0.get(metric_index)?;
+    *score
+}
+
 impl LaterStages<'_> {
     /// Trains the remaining folds of a sweep's finished trials, so that the trials can be ranked by their mean scores.
     /// Trials that load the same data share the prepared folds.
@@ -80,19 +87,16 @@ impl LaterStages<'_> {
         for trial in trials.filter(|trial| trial.awaits_folds() && store.contains(&trial.id)) {
             pending_trials.push((store.config(&trial.id)?, trial));
         }
-        for group in
-            pending_trials.chunk_by_mut(|one, other| data::loading_settings(&one.0) == data::loading_settings(&other.0))
-        {
+        let loads_same_data = |(config, _): &(Config, _), (other_config, _): &(Config, _)| {
+            data::loading_settings(config) == data::loading_settings(other_config)
+        };
+        for group in pending_trials.chunk_by_mut(loads_same_data) {
             let mut data = LaterStageData::default();
             let (config, first_trial) = &group[0];
             let rows = data.rows(store, first_trial, config, &mut |_| stop.check())?;
-            let plan = TrainerPoolPlan::based_on_run(
-                first_trial,
-                rows.feature_count(),
-                session,
-                config,
-                group.len() * rows.fold_count(),
-            )?;
+            // A trainer is a thread that trains one fold at a time.
+            let max_trainers = group.len() * rows.fold_count();
+            let plan = TrainerPoolPlan::based_on_run(first_trial, rows.feature_count(), session, config, max_trainers)?;
             if plan.trainer_count > 1 {
                 TrainerPool::run(rows, session, plan, |pool| cross_validate_concurrently(store, stop, pool, group))?;
                 continue;
@@ -105,6 +109,7 @@ impl LaterStages<'_> {
         Ok(())
     }
 
+    /// Trains every fold except the last, and records the results. `folds` builds and trains the folds.
     pub(super) fn cross_validate(&mut self, record: &mut Record, config: &Config, folds: &mut Folds) -> Result<()> {
         let last_fold = load_last_fold(self.store, record);
         // Tells any other MPI ranks to train the folds too.
@@ -120,12 +125,13 @@ fn cross_validate_concurrently(
     pool: &TrainerPool,
     trials: &mut [(Config, &mut Record)],
 ) -> Result<()> {
-    // Each trial's index is its priority in the pool, so earlier trials' folds start first.
+    // Each trial's index is its priority in the pool. Lower numbers go first, so earlier trials' folds start first.
     let pending_trials = Mutex::new((0..).zip(trials));
     let next_trial = || pending_trials.lock().unwrap_or_else(PoisonError::into_inner).next();
     let work = || -> Result<()> {
         while let Some((priority, (config, trial))) = next_trial() {
-            let (last_fold, folds) = (load_last_fold(store, trial), &mut Folds::on_pool(pool, priority));
+            let last_fold = load_last_fold(store, trial);
+            let folds = &mut Folds::on_pool(pool, priority);
             train_other_folds(store, stop, &mut NoDisplay, (&mut **trial, last_fold), config, folds)?;
         }
         Ok(())
@@ -137,7 +143,8 @@ fn cross_validate_concurrently(
     })
 }
 
-/// Trains the other folds, and stores their scores and every fold's predictions.
+/// Trains every fold except the last, and stores all the folds' scores and predictions. If `last_fold` is `None`, that
+/// fold is trained too.
 fn train_other_folds(
     store: &Store,
     stop: &StopRequests,
@@ -147,11 +154,12 @@ fn train_other_folds(
     folds: &mut Folds,
 ) -> Result<()> {
     let start_time = std::time::Instant::now();
-    let on_fold = &mut |index: usize| {
-        record.current_fold = Some(index as u32 + 1);
+    let on_fold = &mut |fold_index: usize| {
+        let fold_number = fold_index as u32 + 1;
+        record.current_fold = Some(fold_number);
         // This save only shows progress, so its error is ignored. If saving keeps failing, the last save reports it.
         store.save_record(record).ok();
-        display.show_data_progress(DataStep::TrainingFolds.progress(index as u64 + 1, config.split.folds.into()));
+        display.show_data_progress(DataStep::TrainingFolds.progress(fold_number.into(), config.split.folds.into()));
     };
     let validation_result = folds.validate(config, last_fold, on_fold, &mut StopOnlyObserver(stop));
     record.current_fold = None;
@@ -174,11 +182,12 @@ pub(super) fn load_last_fold(store: &Store, record: &Record) -> Option<TrainedFo
         _ => None,
     });
     let curve = Vec::from_iter(rounds.take(model.rounds()));
-    curve.iter().map(|round| round.round).eq(1..=model.rounds() as u32).then_some(TrainedFold { model, curve })
+    let has_every_round = curve.iter().map(|round| round.round).eq(1..=model.rounds() as u32);
+    has_every_round.then_some(TrainedFold { model, curve })
 }
 
-/// Appends to the journal any rounds that cross-validation added to the last fold, so that the run's learning curves
-/// reach the folds' best round.
+/// Cross-validation may train the last fold further, to reach the best round of all the folds together. This appends
+/// those extra rounds of `curve` to the journal, so that the run's learning curves reach that round.
 fn extend_journal(store: &Store, record: &mut Record, curve: &[Round]) -> Result<()> {
     let Some(added_rounds) = curve.get(record.rounds as usize..).filter(|added_rounds| !added_rounds.is_empty()) else {
         return Ok(());
@@ -207,23 +216,23 @@ impl Record {
 
     /// Stores the folds' scores, and warns of any metric that is undefined in some folds.
     pub(super) fn record_folds(&mut self, validation_result: ValidationResult) {
-        let ValidationResult { folds, best_round, stop_reason: ending, pooled_scores, baseline, .. } =
-            validation_result;
+        let ValidationResult { folds, best_round, stop_reason, pooled_scores, baseline, .. } = validation_result;
+        // The result has a stop reason only if the folds share one best round.
+        let folds_share_best_round = stop_reason.is_some();
         let metrics = Vec::from_iter(pooled_scores.valid.0.iter().map(|(metric, _)| *metric));
         for (metric_index, metric) in metrics.iter().enumerate() {
-            let undefined_count = folds.iter().filter(|fold| fold.metrics.valid.0[metric_index].1.is_none()).count();
+            let undefined_count = folds.iter().filter(|fold| validation_score(fold, metric_index).is_none()).count();
             let warning = Warning::new(
                 WarningKind::UndefinedMetric,
                 format!("{} is undefined in {undefined_count} of the folds, which its mean leaves out", metric.name()),
             );
             self.warnings.extend((undefined_count > 0).then_some(warning));
         }
-        self.cross_validation = Some(CrossValidation::of(&folds, &metrics, ending.is_some()));
+        self.cross_validation = Some(CrossValidation::of(&folds, &metrics, folds_share_best_round));
         self.folds = folds;
-        // `ending` (why training stopped) is set only if the folds share one best round. In that case, the scores of
-        // all their predictions together replace the last fold's.
-        if ending.is_some() {
-            (self.best_round, self.ending) = (Some(best_round), ending);
+        if folds_share_best_round {
+            (self.best_round, self.ending) = (Some(best_round), stop_reason);
+            // The scores of all the folds' predictions together replace the last fold's scores.
             (self.metrics, self.baseline) = (pooled_scores, baseline);
             self.update_baseline_warning();
         }

@@ -1,12 +1,16 @@
-//! The later stages of a run whose model is an ensemble. Like any run, it first trains one model, and these stages
-//! follow. A run that `tune` created searches for its members, and any other run takes them from its config.
+//! The stages that make an ensemble: a weighted average of several boosted models, which are its members.
+//!
+//! Like any run, an ensemble's run first trains a single model with its untuned settings, which are called the defaults
+//! here. A run that `tune` created then searches for the members, and any other run takes them from its config. The
+//! models are trained by trainers, which are threads that each train one model at a time.
 
 use std::time::{Duration, Instant};
 
 use super::cross_validation::load_last_fold;
 use super::final_fit::FinalFit;
 use super::final_stage_data::LaterStageData;
-use super::later_stages::{LaterStages, StopOnlyObserver};
+use super::later_stages::{LaterStages, StopOnlyObserver, has_out_of_time_score};
+use super::reporter::FitsDeadline;
 use super::stopping::StopRequests;
 use crate::config::{Config, OutOfTimeScore};
 use crate::data::ColumnType;
@@ -21,9 +25,10 @@ use crate::support::error::Result;
 use crate::support::files;
 use crate::support::warning::{Warning, WarningKind};
 
-/// The maximum number of rows to cross-validate for each second of search time. On the CPU, the limit is per thread.
+/// A search cross-validates its trials only if the table has at most this many rows for each second of the search's
+/// time limit. On the CPU, the number is multiplied by the number of threads.
 const GPU_ROWS_PER_SECOND: f64 = 4_000.0;
-const ROWS_PER_SECOND_PER_THREAD: f64 = 250.0;
+const CPU_ROWS_PER_SECOND_PER_THREAD: f64 = 250.0;
 /// A table with at most this many rows is always cross-validated.
 const ALWAYS_CROSS_VALIDATED_ROWS: usize = 5_000;
 /// The largest table that is cross-validated when the search has no time limit.
@@ -34,9 +39,10 @@ const GPU_FOLD_TIME_FRACTION: f64 = 0.15;
 const CPU_FOLD_TIME_FRACTION: f64 = 0.05;
 /// The final fit may overrun its estimate by this fraction of the search's time limit, rather than drop a member of the
 /// ensemble.
-const FINAL_FIT_SLACK: f64 = 0.03;
-/// The time for the final fit after a request to stop.
-const SECONDS_AFTER_STOP: f64 = 5.0;
+const FINAL_FIT_OVERRUN_FRACTION: f64 = 0.03;
+/// The time that the final fit is expected to take, as a multiple of one fold's.
+const FINAL_FIT_TIME_MULTIPLE: f64 = 1.5;
+const MAX_FINAL_FIT_SECONDS_AFTER_STOP: f64 = 5.0;
 /// If there is time for only a few rounds, the learning rate is this divided by their number, up to
 /// `MAX_LEARNING_RATE`.
 const LEARNING_RATE_TIMES_ROUNDS: f64 = 12.0;
@@ -46,31 +52,46 @@ const RECORD_SAVE_PERIOD: Duration = Duration::from_millis(500);
 impl SearchBudget {
     /// The maximum number of rows for which there is time to cross-validate every trial.
     pub(super) fn max_rows_for_folds(&self, session: &Session) -> usize {
-        let Some(time) = self.time_limit_seconds else { return MAX_CROSS_VALIDATED_ROWS_IF_UNTIMED };
-        let cpu_rows_per_second = ROWS_PER_SECOND_PER_THREAD * rayon::current_num_threads() as f64;
-        let rate = if session.is_gpu() { GPU_ROWS_PER_SECOND } else { cpu_rows_per_second };
-        ((rate * time) as usize).max(ALWAYS_CROSS_VALIDATED_ROWS)
+        let Some(seconds) = self.time_limit_seconds else { return MAX_CROSS_VALIDATED_ROWS_IF_UNTIMED };
+        let cpu_rows_per_second = CPU_ROWS_PER_SECOND_PER_THREAD * rayon::current_num_threads() as f64;
+        let rows_per_second = if session.is_gpu() { GPU_ROWS_PER_SECOND } else { cpu_rows_per_second };
+        ((rows_per_second * seconds) as usize).max(ALWAYS_CROSS_VALIDATED_ROWS)
     }
 
-    /// The end of the time budget, and the work that must finish by then, as a multiple of the run's first fit.
-    /// Together they limit how long the first model trains. `None` if there is no time limit.
-    pub(super) fn first_model_deadline(&self, run: &Record, config: &Config) -> Option<(Instant, f64)> {
-        // A resumed search has already scored the default settings, so their model gets no more time.
-        let has_trials = run.tune.as_ref().is_some_and(|tuning| tuning.default_score.is_some());
-        let remaining = self.time_limit_seconds.map(|_| if has_trials { 0.0 } else { self.remaining_seconds() })?;
-        let out_of_time_fits = if matches!(config.eval.latest, OutOfTimeScore::ByColumn(_)) { 1.0 } else { 0.0 };
-        // Each fold counts as one fit, and the final fit as one and a half.
-        Some((
-            Instant::now() + Duration::from_secs_f64(remaining),
-            f64::from(config.split.folds.max(1)) + out_of_time_fits + 1.5,
-        ))
+    /// The deadline that limits how long the run's first model may train, so that there is time for the fits that must
+    /// follow it. `None` if there is no time limit.
+    pub(super) fn first_model_deadline(&self, run: &Record, config: &Config) -> Option<FitsDeadline> {
+        self.time_limit_seconds?;
+        // If a resumed search has already scored the default settings, their model gets no more time.
+        let has_scored_defaults = run.tune.as_ref().is_some_and(|tuning| tuning.default_score.is_some());
+        let remaining_seconds = if has_scored_defaults { 0.0 } else { self.remaining_seconds() };
+        let fold_fits = f64::from(config.split.folds.max(1));
+        let out_of_time_fits = if has_out_of_time_score(config) { 1.0 } else { 0.0 };
+        Some(FitsDeadline {
+            time: Instant::now() + Duration::from_secs_f64(remaining_seconds),
+            fit_count: fold_fits + out_of_time_fits + FINAL_FIT_TIME_MULTIPLE,
+        })
+    }
+
+    /// The number of trainers that may work at once, if one fold takes `fold_seconds` when it is trained alone.
+    fn max_trainers(&self, session: &Session, fold_seconds: f64) -> usize {
+        let fold_time_fraction = if session.is_gpu() { GPU_FOLD_TIME_FRACTION } else { CPU_FOLD_TIME_FRACTION };
+        let max_fold_seconds = fold_time_fraction * self.time_limit_seconds.unwrap_or(f64::INFINITY);
+        (max_fold_seconds / fold_seconds.max(1e-6)) as usize
+    }
+
+    /// The longest that the final fit of the chosen ensemble may take.
+    fn max_final_fit_seconds(&self, was_search_stopped: bool) -> f64 {
+        let overrun_seconds = FINAL_FIT_OVERRUN_FRACTION * self.time_limit_seconds.unwrap_or(0.0);
+        let seconds = self.seconds_allowed_for_final_model() + overrun_seconds;
+        if was_search_stopped { seconds.min(MAX_FINAL_FIT_SECONDS_AFTER_STOP) } else { seconds }
     }
 }
 
 impl LaterStages<'_> {
-    /// Searches, and saves the best ensemble that was found, even if the search is stopped. `is_cancelled` is another
-    /// source of requests to stop. Returns whether the search was stopped.
-    pub(super) fn tune(
+    /// Runs the hyperparameter search, and saves the best ensemble that it found, even if the search is stopped. Either
+    /// `self.stop` or `is_cancelled` can stop it. Returns whether the search was stopped.
+    pub(super) fn tune_trees(
         &mut self,
         record: &mut Record,
         config: &Config,
@@ -81,10 +102,12 @@ impl LaterStages<'_> {
         let _span = tracing::info_span!("tune").entered();
         let (store, session, stop) = (self.store, self.session, self.stop);
         let mut config = config.clone();
+        // Forget the result of any search from before a resume.
         config.tune.members.clear();
-        record.final_fit_percent = None;
+        record.set_final_fit_pending(false);
         let tuning = record.tune.get_or_insert_default();
         (tuning.members, tuning.against_defaults, tuning.close_trials) = (None, None, None);
+        // If the user had stopped the first model, there would be no search. So `Stopped` means that time ran out.
         let was_first_model_cut_short = record.ending == Some(StopReason::Stopped);
         let was_learning_rate_raised = was_first_model_cut_short && raise_learning_rate(&mut config, record);
         if was_first_model_cut_short {
@@ -95,7 +118,7 @@ impl LaterStages<'_> {
             );
             record.warnings.push(Warning::new(WarningKind::WeakModel, text));
         }
-        if matches!(config.eval.latest, OutOfTimeScore::ByColumn(_)) {
+        if has_out_of_time_score(&config) {
             let mut out_of_time_config = config.clone();
             out_of_time_config.model.rounds =
                 if was_first_model_cut_short { record.rounds } else { config.model.rounds };
@@ -103,25 +126,32 @@ impl LaterStages<'_> {
         }
 
         store.save_record(record)?;
-        let trained_default_fold = load_last_fold(store, record).filter(|_| !was_learning_rate_raised);
-        let fields = store.model(&record.id)?.fields();
-        let has_categories = fields.iter().any(|field| field.kind == ColumnType::Category);
-        let space = search_space(&config, record.explicit_settings.as_deref().unwrap_or_default(), has_categories)?;
+        // The first model is also the last cross-validation fold of the defaults, unless those have just changed.
+        let defaults_last_fold = load_last_fold(store, record).filter(|_| !was_learning_rate_raised);
+        let columns = store.model(&record.id)?.fields();
+        let has_categories = columns.iter().any(|column| column.kind == ColumnType::Category);
+        let fixed_settings = record.explicit_settings.as_deref().unwrap_or_default();
+        let space = search_space(&config, fixed_settings, has_categories)?;
         if space.axes.is_empty() {
             let text = "every setting that tune varies is set, so its trials differ only in their seeds. Unset some";
             record.warnings.push(Warning::new(WarningKind::Setting, text));
         }
-        let fold_time_fraction = if session.is_gpu() { GPU_FOLD_TIME_FRACTION } else { CPU_FOLD_TIME_FRACTION };
-        let max_trainers =
-            fold_time_fraction * budget.time_limit_seconds.unwrap_or(f64::INFINITY) / record.seconds.train.max(1e-6);
-        let plan = TrainerPoolPlan::based_on_run(record, fields.len(), session, &config, max_trainers as usize)?;
+        let max_trainers = budget.max_trainers(session, record.seconds.train);
+        let plan = TrainerPoolPlan::based_on_run(record, columns.len(), session, &config, max_trainers)?;
         let rows = data.rows(store, record, &config, &mut |_| stop.check())?;
 
         let was_stopped = TrainerPool::run(rows, session, plan, |pool| -> Result<bool> {
-            let (start_time, files) = (Instant::now(), CandidateFiles::new(store, &record.id)?);
-            let problem =
-                TreeTuningProblem::new(pool, &space, &config, (record.clone(), trained_default_fold), budget, files);
-            let journal = TrialJournal::create(store, &record.id, problem.restore(store.tuning_trials(&record.id)?))?;
+            let (start_time, trial_files) = (Instant::now(), CandidateFiles::new(store, &record.id)?);
+            let problem = TreeTuningProblem::new(
+                pool,
+                &space,
+                &config,
+                (record.clone(), defaults_last_fold),
+                budget,
+                trial_files,
+            );
+            let trials_before_resume = problem.restore(store.tuning_trials(&record.id)?);
+            let journal = TrialJournal::create(store, &record.id, trials_before_resume)?;
             let mut search = Search { budget, journal };
             let (mut last_poll, mut last_save) = (Instant::now(), None::<Instant>);
             let was_stopped =
@@ -132,7 +162,7 @@ impl LaterStages<'_> {
                         record.tune.get_or_insert_default().update_progress(budget, space.metric, trials);
                         self.display.show_tuning(record);
                         if last_save.is_none_or(|last_save| last_save.elapsed() >= RECORD_SAVE_PERIOD) {
-                            // This only shows progress. The save at the end reports a failure.
+                            // This save only shows progress, so an error is ignored. A later save would report it.
                             store.save_record(record).ok();
                             last_save = Some(Instant::now());
                         }
@@ -141,27 +171,29 @@ impl LaterStages<'_> {
                 })?;
 
             let trials = search.journal.trials();
-            let allowed_seconds =
-                budget.seconds_allowed_for_final_model() + FINAL_FIT_SLACK * budget.time_limit_seconds.unwrap_or(0.0);
-            let allowed_seconds = if was_stopped { allowed_seconds.min(SECONDS_AFTER_STOP) } else { allowed_seconds };
-            let (members, validated) = problem.select_ensemble(trials, allowed_seconds)?;
-            let against_defaults = problem.difference_from_defaults(&validated.held_out);
-            let close_trials =
-                count_close_trials(space.metric, trials, &|number| problem.score_with_sampling_error(number));
-            let mut ensemble = config.clone();
-            ensemble.tune.members = members;
+            let (members, validation_result) =
+                problem.select_ensemble(trials, budget.max_final_fit_seconds(was_stopped))?;
+            let difference_from_defaults = problem.difference_from_defaults(&validation_result.held_out);
+            // A trial is close if its score is within sampling error of the best one's.
+            let close_trial_count = count_close_trials(space.metric, trials, &|trial_number| {
+                problem.score_with_sampling_error(trial_number)
+            });
+            let mut ensemble_config = config.clone();
+            ensemble_config.tune.members = members;
             record.seconds.train += start_time.elapsed().as_secs_f64();
             record.tune.get_or_insert_default().update_progress(budget, space.metric, trials);
-            self.finalize_ensemble(pool, record, &ensemble, validated)?;
+            self.finalize_ensemble(pool, record, &ensemble_config, validation_result)?;
             let tuning = record.tune.get_or_insert_default();
             tuning.update_progress(budget, space.metric, trials);
-            (tuning.against_defaults, tuning.close_trials) = (against_defaults, close_trials);
-            tuning.members = Some(ensemble.tune.members.iter().filter(|member| member.weight > 0.0).count() as u32);
+            (tuning.against_defaults, tuning.close_trials) = (difference_from_defaults, close_trial_count);
+            tuning.members =
+                Some(ensemble_config.tune.members.iter().filter(|member| member.weight > 0.0).count() as u32);
             Ok(was_stopped)
         })?;
 
         // A request to stop the search must not stop the scoring of the test set.
         let stop = &StopRequests::default();
+        // Any out-of-time score was measured above, and must not be attempted again.
         config.eval.latest = OutOfTimeScore::Off;
         LaterStages { store, session, stop, display: &mut *self.display }.finalize_run(record, &config, data)?;
         Ok(was_stopped)
@@ -177,18 +209,20 @@ impl LaterStages<'_> {
         let (store, session, stop) = (self.store, self.session, self.stop);
         store.save_record(record)?;
         let rows = data.rows(store, record, config, &mut |_| stop.check())?;
-        let plan = TrainerPoolPlan::based_on_run(record, rows.feature_count(), session, config, usize::MAX)?;
+        let max_trainers = usize::MAX;
+        let plan = TrainerPoolPlan::based_on_run(record, rows.feature_count(), session, config, max_trainers)?;
         TrainerPool::run(rows, session, plan, |pool| {
-            if record.metrics.valid.is_empty() {
+            let has_validation_rows = !record.metrics.valid.is_empty();
+            if !has_validation_rows {
                 self.fit_ensemble(pool, record, config)?;
-                // These scores are of the default model, which the ensemble has replaced.
+                // The training scores are those of the run's first model, which the ensemble has replaced.
                 record.metrics.train.0.clear();
                 return store.save_record(record);
             }
             let start_time = Instant::now();
-            let validated = validate_members(pool, config, &mut StopOnlyObserver(stop))?;
+            let validation_result = validate_members(pool, config, &mut StopOnlyObserver(stop))?;
             record.seconds.train += start_time.elapsed().as_secs_f64();
-            self.finalize_ensemble(pool, record, config, validated)
+            self.finalize_ensemble(pool, record, config, validation_result)
         })
     }
 
@@ -198,19 +232,22 @@ impl LaterStages<'_> {
         pool: &TrainerPool,
         record: &mut Record,
         config: &Config,
-        validated: ValidationResult,
+        validation_result: ValidationResult,
     ) -> Result<()> {
         self.fit_ensemble(pool, record, config)?;
-        self.store.save_held_out(&record.id, &validated.held_out)?;
-        if record.tune.is_some() {
+        self.store.save_held_out(&record.id, &validation_result.held_out)?;
+        let is_search = record.tune.is_some();
+        if is_search {
             files::write_private(&self.store.file_path(&record.id, CONFIG_FILE)?, config.to_toml().as_bytes())?;
         }
-        // The run keeps the round counts of its training curves, which come from the model with default settings.
-        let (best_round, ending) = (record.best_round.unwrap_or(record.rounds), record.ending);
+        // The record keeps the first model's best round and stop reason, since the run's learning curves are that
+        // model's. It also keeps the out-of-time scores.
+        let (best_round, stop_reason) = (record.best_round.unwrap_or(record.rounds), record.ending);
         let out_of_time_scores = std::mem::take(&mut record.metrics.out_of_time);
-        record.record_folds(ValidationResult { best_round, stop_reason: ending, ..validated });
+        record.record_folds(ValidationResult { best_round, stop_reason, ..validation_result });
         record.metrics.out_of_time = out_of_time_scores;
-        if record.planned_folds.is_none() {
+        let is_cross_validated = record.planned_folds.is_some();
+        if !is_cross_validated {
             (record.folds, record.cross_validation) = (Vec::new(), None);
         }
         record.warnings.extend(record.weak_model_warning());
@@ -245,8 +282,8 @@ impl LaterStages<'_> {
 /// whether it was raised.
 fn raise_learning_rate(config: &mut Config, run: &Record) -> bool {
     let is_set_by_user = run.explicit_settings.iter().flatten().any(|key| key == "model.learning_rate");
-    let rate =
-        (100.0 * LEARNING_RATE_TIMES_ROUNDS / f64::from(run.rounds)).round().min(100.0 * MAX_LEARNING_RATE) / 100.0;
+    let rate_in_hundredths = (100.0 * LEARNING_RATE_TIMES_ROUNDS / f64::from(run.rounds)).round();
+    let rate = rate_in_hundredths.min(100.0 * MAX_LEARNING_RATE) / 100.0;
     // Raising the rate means training one fold again, which is not worthwhile for a small change.
     let is_raised = !is_set_by_user && rate >= 2.0 * config.model.learning_rate;
     if is_raised {
@@ -274,12 +311,13 @@ impl Observer for FinalFitObserver<'_, '_> {
         self.record.final_fit_percent = Some((100 * u64::from(round.round) / u64::from(self.total_rounds)) as u8);
         self.stages.stop.poll();
         self.stages.display.show_training_progress(self.record, &progress);
-        // This only shows progress. The save at the end reports a failure.
+        // This save only shows progress, so an error is ignored. A later save would report it.
         self.stages.store.save_record(self.record).ok();
     }
 
     fn should_stop(&self) -> bool {
-        // A search is stopped in order to get its best model so far, so its final fit goes on.
-        self.record.tune.is_none() && self.stages.stop.is_requested()
+        // A user stops a search in order to get its best model so far, so a search's final fit is never stopped.
+        let is_search = self.record.tune.is_some();
+        !is_search && self.stages.stop.is_requested()
     }
 }

@@ -16,7 +16,7 @@ pub struct LaterStageData {
     rows: Option<UnsplitRows>,
     /// An interaction log with no user-item pair held out, for the final fit.
     all_interactions: Option<Arc<FinalFitInteractions>>,
-    /// An interaction log whose held-out pairs are the test set.
+    /// An interaction log whose held-out pairs are the test set, and whose training pairs are all the earlier ones.
     pub test_interactions: Option<Arc<Interactions>>,
 }
 
@@ -29,7 +29,8 @@ impl LaterStageData {
         Self { rows: None, all_interactions: loaded.final_fit.clone(), test_interactions: loaded.test.clone() }
     }
 
-    /// Returns the rows of the run's table, which are read again with the run's `config` if necessary.
+    /// Returns the rows of the run's table, which are read again with the run's `config` if they were not kept or
+    /// the files have changed.
     pub fn rows(
         &mut self,
         store: &Store,
@@ -62,21 +63,23 @@ impl LaterStageData {
 fn reread_rows(store: &Store, record: &Record, config: &Config, on_progress: ProgressFn) -> Result<UnsplitRows> {
     // In a distributed run the other MPI ranks hold slices of the original rows, so one rank cannot read them again by
     // itself.
-    let read = match record.ranks {
-        Some(2..) => Err(Error::input(format!("{} changed while the run trained", record.data))),
-        _ => UnsplitRows::read(config, on_progress),
+    let has_several_ranks = record.ranks > Some(1);
+    let read_result = if has_several_ranks {
+        Err(Error::input(format!("{} changed while the run trained", record.data)))
+    } else {
+        UnsplitRows::read(config, on_progress)
     };
-    let cause = match (read, input::first_missing_path(config)) {
+    let cause = match (read_result, input::first_missing_path(config)) {
         (Ok(rows), _) if record.data_hash.as_deref() == Some(rows.data_hash()) => return Ok(rows),
         (Ok(_), _) => format!("{} changed while the run trained", record.data),
         (Err(Error::Input(_)), Some((_, path))) => format!("{} went away while the run trained", path.display()),
         (Err(Error::Input(reason)), None) => format!("the data can no longer be read ({reason})"),
         (Err(error), _) => return Err(error),
     };
-    let sweep = record.sweep.as_deref().filter(|sweep| store.status(sweep).is_ok_and(Status::is_queued_or_running));
+    let active_sweep_id = record.sweep.as_deref().filter(|id| store.status(id).is_ok_and(Status::is_queued_or_running));
     Err(Error::input(format!(
         "{cause}, so the rows for the run's other folds, final fit and test set cannot be found again. The model was \
          kept. Put the data back as it was and finish with `hothouse resume {}`, or train again",
-        sweep.unwrap_or(&record.id)
+        active_sweep_id.unwrap_or(&record.id)
     )))
 }

@@ -14,8 +14,8 @@ use crate::support::error::Result;
 const MIN_VALID_USERS: usize = 100;
 /// Decay must improve the score by this fraction to be used.
 const MIN_IMPROVEMENT: f64 = 0.02;
-/// The maximum number of candidates in the coarse search. The first is a quarter of the interaction log's time span,
-/// and each later one is a quarter of the previous one.
+/// The search tries up to this many widely spaced half-lives, and then refines the best. The first is a quarter of the
+/// interaction log's time span, and each later one is a quarter of the previous one.
 const MAX_COARSE_CANDIDATES: i32 = 5;
 
 /// The half-life with the best validation score, or `Off` if decay does not clearly help or cannot be judged.
@@ -28,24 +28,28 @@ pub fn choose_half_life(
     let interactions = &loaded.log;
     let valid_user_count =
         (0..interactions.valid.rows()).filter(|&user| !interactions.valid.entry_range(user).is_empty()).count();
-    let can_compare = valid_user_count >= MIN_VALID_USERS && loaded.split_method != Some(SplitMethod::Random);
-    let Some(timeline) = interactions.timeline.as_ref().filter(|_| can_compare) else { return Ok(HalfLife::Off) };
-    let time_span = f64::from(timeline.age_quantile(0.95));
+    let can_compare_candidates =
+        valid_user_count >= MIN_VALID_USERS && loaded.split_method != Some(SplitMethod::Random);
+    let Some(pair_ages) = interactions.timeline.as_ref().filter(|_| can_compare_candidates) else {
+        return Ok(HalfLife::Off);
+    };
+    // The time span leaves out the oldest 5 % of the training pairs.
+    let time_span = f64::from(pair_ages.age_quantile(0.95));
     if time_span == 0.0 {
         return Ok(HalfLife::Off);
     }
     let _span = tracing::info_span!("choose_half_life").entered();
-    let half_life_of = |candidate: f64| match timeline.units_per_day {
+    let to_setting = |candidate: f64| match pair_ages.units_per_day {
         Some(units_per_day) => HalfLife::Days(round_to_two_significant_digits(candidate / units_per_day)),
         None => HalfLife::TimeColumnUnits(round_to_two_significant_digits(candidate)),
     };
     let best_candidate = search_half_life(time_span, |candidate| {
-        let half_life = candidate.map_or(HalfLife::Off, half_life_of);
+        let half_life = candidate.map_or(HalfLife::Off, to_setting);
         let score = score_half_life(loaded, config, half_life, session, stop);
         tracing::info!(%half_life, score, "tried a half-life");
         stop.check().map(|()| score)
     })?;
-    Ok(best_candidate.map_or(HalfLife::Off, half_life_of))
+    Ok(best_candidate.map_or(HalfLife::Off, to_setting))
 }
 
 /// Shortens the half-life while that raises `score`, and then tries half and twice the best. Half-lives are in the
@@ -53,6 +57,7 @@ pub fn choose_half_life(
 fn search_half_life(time_span: f64, mut score: impl FnMut(Option<f64>) -> Result<Option<f64>>) -> Result<Option<f64>> {
     let Some(score_without_decay) = score(None)? else { return Ok(None) };
     let (mut best_candidate, mut best_score) = (None, score_without_decay);
+    // Returns whether the candidate is the best so far.
     let mut try_candidate = |candidate: f64| -> Result<bool> {
         let better_score = score(Some(candidate))?.filter(|score| *score > best_score);
         best_score = better_score.unwrap_or(best_score);
@@ -83,11 +88,12 @@ fn score_half_life(
     stop: &StopRequests,
 ) -> Option<f64> {
     let usual_rounds = Config::defaults(config.model.kind, config.model.feedback).model.rounds;
+    // A final fit's config trains for exactly the given number of rounds, without early stopping.
     let mut config = config.for_final_fit(usual_rounds.div_ceil(3));
     config.data.half_life = half_life;
     resolve_recommender_defaults(loaded, &mut config);
     let mut params = config.recommender_params();
-    // To save time, the final evaluation scores only the sample of users that each round's evaluation does.
+    // Each round is scored on a sample of the users. To save time, the final evaluation uses no more users than that.
     params.final_eval_users = params.eval_users;
     let trained =
         session.train_recommender(&loaded.log, &params, Checkpointing::default(), &mut StopOnlyObserver(stop));

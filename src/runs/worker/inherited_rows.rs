@@ -11,11 +11,11 @@ use crate::support::units;
 use crate::support::warning::{Warning, WarningKind};
 
 /// Returns a warning for each earlier model that was trained on the held-out rows of run `id`, which continues from the
-/// model file `init`. That model may itself have been continued, so its ancestors are checked too.
+/// model at `initial_model_path`. That model may itself continue an earlier one, so its ancestors are checked too.
 pub fn leakage_warnings(
     store: &Store,
     id: &str,
-    init: PathBuf,
+    initial_model_path: PathBuf,
     rows: &UnsplitRows,
     on_progress: ProgressFn,
 ) -> Result<Vec<Warning>> {
@@ -31,15 +31,15 @@ pub fn leakage_warnings(
         return Ok(Vec::new());
     }
     let mut held_out_rows = rows.held_out_rows(&row_numbers)?;
-    let (mut warnings, mut next_model_path) = (Vec::new(), Some(init));
+    let (mut warnings, mut next_model_path) = (Vec::new(), Some(initial_model_path));
     while let Some(path) = next_model_path.take() {
         let run_and_model = Model::read(&path).ok().and_then(|model| Some((store.find_run_with_model(&model)?, model)));
-        let Some((earlier_run, model)) = run_and_model else {
+        let Some((earlier_run_id, model)) = run_and_model else {
             warnings.push(could_not_check_warning("the run that made it is not in this store"));
             break;
         };
-        warnings.extend(overlap_warning(store, &earlier_run, &model, &mut held_out_rows, on_progress)?);
-        next_model_path = store.config(&earlier_run).ok().and_then(|config| config.model.init);
+        warnings.extend(overlap_warning(store, &earlier_run_id, &model, &mut held_out_rows, on_progress)?);
+        next_model_path = store.config(&earlier_run_id).ok().and_then(|config| config.model.init);
     }
     warnings.append(&mut held_out_rows.warnings);
     Ok(warnings)
@@ -58,7 +58,8 @@ fn overlap_warning(
         overlap => overlap?,
     };
     let row_count_text = match overlap.copied_rows.len() {
-        // Some copied rows cannot be told from rows that are equal by chance, so there is no exact count.
+        // Some held-out rows are copies of training rows, but they cannot be told apart from rows that equal a training
+        // row by chance. So there is no exact count.
         _ if overlap.has_unidentifiable_copies => "many".to_owned(),
         0 => return Ok(None),
         rows => units::count(rows as u64),

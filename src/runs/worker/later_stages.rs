@@ -20,13 +20,13 @@ use crate::support::error::{Error, Result};
 use crate::support::warning::{Warning, WarningKind};
 
 /// If the model beats the baseline by less than this fraction, that may be chance: early stopping picks the best round,
-/// so even a model of noise beats the baseline slightly.
+/// so even a model that has learned only noise beats the baseline (a constant prediction) slightly.
 const MIN_RELATIVE_IMPROVEMENT: f64 = 0.01;
 
 /// A stage that may follow a run's first model. The stages of each [`Phase`] run in this order.
 #[derive(Clone, Copy, EnumIter)]
 enum Stage {
-    /// Validates and fits the ensemble that the config lists.
+    /// Validates and fits the ensemble whose members are listed in `tune.members`.
     Ensemble,
     /// Trains the remaining cross-validation folds.
     OtherFolds,
@@ -38,7 +38,7 @@ enum Stage {
     FinalFit,
     TreeTestScores,
     RecommenderTestScores,
-    /// Compares a replay's model with the original's.
+    /// For a replay, which repeats an earlier run, measures how close its model is to that run's.
     ReplayAgreement,
 }
 
@@ -66,15 +66,16 @@ impl Stage {
         }
     }
 
-    /// Whether the run has this stage. This is also asked before the first model trains, so it must not depend on
+    /// Whether the run has this stage. This is also called before the first model trains, so it must not depend on
     /// the run's results.
     fn applies_to(self, record: &Record, config: &Config) -> bool {
         match self {
             Self::Ensemble => config.is_ensemble(),
             // An ensemble cross-validates its own members.
             Self::OtherFolds => config.split.folds > 0 && !config.is_ensemble(),
+            // `model.init` is the model that the run continues from.
             Self::LeakageCheck => record.kind.has_trees() && config.model.init.is_some(),
-            Self::OutOfTimeScore => matches!(config.eval.latest, OutOfTimeScore::ByColumn(_)),
+            Self::OutOfTimeScore => has_out_of_time_score(config),
             Self::FinalFit => config.has_final_fit(),
             Self::TreeTestScores => record.kind.has_trees() && record.rows.is_some_and(|rows| rows.test > 0),
             Self::RecommenderTestScores => record.kind.uses_interactions() && config.has_test_set(),
@@ -82,7 +83,7 @@ impl Stage {
         }
     }
 
-    /// Whether the record already has the stage's result.
+    /// Whether the stage can be skipped because the record already has its result. Some stages are never skipped.
     fn is_done(self, record: &Record) -> bool {
         match self {
             Self::OutOfTimeScore => record.out_of_time.is_some(),
@@ -91,6 +92,11 @@ impl Stage {
             Self::Ensemble | Self::OtherFolds | Self::LeakageCheck | Self::ReplayAgreement => false,
         }
     }
+}
+
+/// Whether the run is also scored on its latest rows. The setting `eval.latest` names the column that orders them.
+pub fn has_out_of_time_score(config: &Config) -> bool {
+    matches!(config.eval.latest, OutOfTimeScore::ByColumn(_))
 }
 
 /// Whether any stage follows the run's first model. If none does, the device is closed while that model is saved.
@@ -127,7 +133,7 @@ impl LaterStages<'_> {
         self.run_phase(Phase::Finalization, record, config, data)
     }
 
-    /// Runs the stages that compare the run's last model with another run's.
+    /// If the run is a replay of an earlier run, compares their models.
     pub fn compare_models(&mut self, record: &mut Record, config: &Config, data: &mut LaterStageData) -> Result<()> {
         self.run_phase(Phase::Comparison, record, config, data)
     }
@@ -164,7 +170,7 @@ impl LaterStages<'_> {
                 let data = data.for_final_fit(store, record, config, &mut self.progress_callback())?;
                 run_final_fit(store, record, &data, config, self.session, self.stop, self.display)
             }
-            Stage::TreeTestScores => self.score_test(record, config, data),
+            Stage::TreeTestScores => self.score_trees_on_test_set(record, config, data),
             Stage::RecommenderTestScores => match &data.test_interactions {
                 Some(interactions) => self.score_recommender_test(record, config, interactions),
                 // The test set has no pair that can be scored.
@@ -181,17 +187,18 @@ impl LaterStages<'_> {
         let (store, session) = (self.store, self.session);
         store.save_record(record)?;
         let rows = data.rows(store, record, config, &mut self.progress_callback())?;
-        let plan = TrainerPoolPlan::based_on_run(record, rows.feature_count(), session, config, rows.fold_count())?;
+        let max_trainers = rows.fold_count();
+        let plan = TrainerPoolPlan::based_on_run(record, rows.feature_count(), session, config, max_trainers)?;
         Folds::with_trainers(rows, session, plan, |folds| self.cross_validate(record, config, folds))
     }
 
     fn warn_of_leakage(&mut self, record: &mut Record, config: &Config, data: &mut LaterStageData) -> Result<()> {
-        let Some(init) = config.model.init.clone() else { return Ok(()) };
+        let Some(initial_model_path) = config.model.init.clone() else { return Ok(()) };
         let (store, on_progress) = (self.store, &mut self.progress_callback());
-        // The held-out predictions can be read only once the stored record has the model.
+        // The check reads the held-out predictions, which the store returns only if the saved record has a model.
         store.save_record(record)?;
         let rows = data.rows(store, record, config, on_progress)?;
-        let mut warnings = inherited_rows::leakage_warnings(store, &record.id, init, rows, on_progress)?;
+        let mut warnings = inherited_rows::leakage_warnings(store, &record.id, initial_model_path, rows, on_progress)?;
         warnings.retain(|warning| !record.warnings.contains(warning));
         record.warnings.extend(warnings);
         Ok(())
@@ -205,27 +212,33 @@ impl LaterStages<'_> {
     }
 
     /// Scores the final model on the test rows, and adds them to the held-out predictions.
-    fn score_test(&mut self, record: &mut Record, config: &Config, data: &mut LaterStageData) -> Result<()> {
+    fn score_trees_on_test_set(
+        &mut self,
+        record: &mut Record,
+        config: &Config,
+        data: &mut LaterStageData,
+    ) -> Result<()> {
         let (store, on_progress) = (self.store, &mut self.progress_callback());
         store.save_record(record)?;
         let mut model = store.model(&record.id)?;
-        // Like the other stored scores, these do not depend on a decision threshold, which can change later.
+        // A run's stored scores must not depend on its decision threshold, because the user can change that later.
         model.threshold = None;
-        let (test_set, ids) = data.rows(store, record, config, on_progress)?.test_set()?;
+        let (test_set, row_ids) = data.rows(store, record, config, on_progress)?.test_set()?;
         let labels = test_set.labels.clone();
-        let TreeEvaluation { overall, margins, .. } =
+        let TreeEvaluation { overall: test_scores, margins, .. } =
             TreeEvaluation::of_labelled_rows(&model, test_set, &config.eval.metrics, on_progress)?;
-        let test_predictions = HeldOut::new(model.target(), HeldOut::TEST_FOLD, ids, labels, margins);
+        let test_predictions = HeldOut::new(model.target(), HeldOut::TEST_FOLD, row_ids, labels, margins);
         let valid_predictions = store.held_out_predictions(&record.id).map(|held_out| held_out.validation_rows());
         // If the validation predictions were never stored, do not store the test rows alone: they would be mistaken for
         // all the held-out predictions.
-        if valid_predictions.is_ok() || record.metrics.valid.is_empty() {
+        let has_validation_rows = !record.metrics.valid.is_empty();
+        if valid_predictions.is_ok() || !has_validation_rows {
             store
                 .save_held_out(&record.id, &HeldOut::merge(valid_predictions.into_iter().chain([test_predictions])))?;
         }
         let prefix_warning = |warning: &Warning| Warning::new(warning.kind, format!("on the test set, {warning}"));
-        record.warnings.extend(overall.warnings().iter().map(prefix_warning));
-        record.metrics.test = overall.metrics;
+        record.warnings.extend(test_scores.warnings().iter().map(prefix_warning));
+        record.metrics.test = test_scores.metrics;
         store.save_record(record)
     }
 
@@ -240,12 +253,13 @@ impl LaterStages<'_> {
         let (store, session, stop) = (self.store, self.session, self.stop);
         let on_progress = &mut self.progress_callback();
         store.save_record(record)?;
-        let measured = data.rows(store, record, config, on_progress).and_then(|rows| {
+        let measurement_result = data.rows(store, record, config, on_progress).and_then(|rows| {
             on_progress(DataStep::ScoringOutOfTime.progress(0, 1))?;
+            // Tells any other MPI ranks to join in training the model.
             session.communicator.broadcast(&ExtraFit::OutOfTime)?;
             OutOfTimeEvaluation::measure(rows, config, session, &mut StopOnlyObserver(stop), on_progress)
         });
-        match measured {
+        match measurement_result {
             Ok(Some((evaluation, scores))) => {
                 (record.out_of_time, record.metrics.out_of_time) = (Some(evaluation), scores)
             }

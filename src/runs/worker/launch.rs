@@ -1,4 +1,4 @@
-//! Starts a worker process that outlives its launcher.
+//! Starts a worker: a process that trains a run or sweep, and outlives the process that started it.
 
 use std::io::{self, Read};
 use std::path::PathBuf;
@@ -18,16 +18,14 @@ pub const WORKER_COMMAND: &str = "__worker";
 /// a resumed one has its error cleared. `launch_record` is the run's record as it was at launch.
 pub fn undo_launch(store: &Store, launch_record: &Record, error: Error) -> Error {
     let Ok(record) = store.read_record(&launch_record.id) else { return error };
+    let is_resume = launch_record.is_starting_to_resume();
+    // A resume is counted only when its first round begins.
+    let has_resume_begun = record.resume_count != launch_record.resume_count;
+    let is_rejection = matches!(error, Error::Input(_) | Error::Device(_));
     // Cleanup failures are ignored, because the original error is the one to report.
-    if launch_record.status_before_resume.is_some()
-        && record.resume_count == launch_record.resume_count
-        && record.status != Status::Failed
-    {
+    if is_resume && !has_resume_begun && record.status != Status::Failed {
         store.save_record(&Record { error: None, ..record }).ok();
-    } else if launch_record.status_before_resume.is_none()
-        && record.started.is_none()
-        && matches!(error, Error::Input(_) | Error::Device(_))
-    {
+    } else if !is_resume && !record.has_reached_first_round() && is_rejection {
         store.delete_and_free_id(&record.id).ok();
     }
     error
@@ -48,18 +46,18 @@ pub fn spawn_worker(store: &Store, id: &str, lock: WorkerLock) -> Result<()> {
     if let Some(pipe) = worker.stdout.take() {
         io::copy(&mut pipe.take(1), &mut io::sink()).ok();
     }
-    // Without a waiter, each ended worker would be a zombie for as long as the workbench is open.
+    // Unless a thread waits for it, a worker that ends stays a zombie process for as long as this process runs.
     std::thread::spawn(move || worker.wait());
     Ok(())
 }
 
 pub fn worker_died_error(store: &Store, id: &str) -> Error {
     let noun = EntryKind::of(id).noun();
-    let error_from_log_file = |log_file: PathBuf| {
-        if std::fs::read(&log_file).is_ok_and(|text| text.ends_with(out_of_memory::MESSAGE.as_bytes())) {
+    let error_from_log_file = |log_path: PathBuf| {
+        if std::fs::read(&log_path).is_ok_and(|text| text.ends_with(out_of_memory::MESSAGE.as_bytes())) {
             return Error::device(out_of_memory::MESSAGE.trim_start_matches("error: ").trim_end());
         }
-        Error::other(format!("the worker of {noun} {id} died. See {}", log_file.display()))
+        Error::other(format!("the worker of {noun} {id} died. See {}", log_path.display()))
     };
     store.log_path(id).map_or_else(|error| error, error_from_log_file)
 }
@@ -79,7 +77,7 @@ impl NewRun {
         // start.
         let trial_count = |record: &Record| record.tune.as_ref().map_or(0, |tuning| tuning.trials);
         let has_started = |record: &Record| {
-            (record.started.is_some() && record.status_before_resume.is_none())
+            (record.has_reached_first_round() && !record.is_starting_to_resume())
                 || trial_count(record) > trial_count(&launch_record)
         };
         let record = store.wait(&launch_record.id, |record| has_started(record) || record.wait_reason.is_some())?;
@@ -94,7 +92,8 @@ impl NewRun {
     pub fn detach(self) -> Result<Record> {
         let Self { store, record, lock } = self;
         spawn_worker(&store, &record.id, lock).inspect_err(|_| {
-            if record.status_before_resume.is_none() {
+            let is_new_run = !record.is_starting_to_resume();
+            if is_new_run {
                 store.delete_and_free_id(&record.id).ok();
             }
         })?;

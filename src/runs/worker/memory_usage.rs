@@ -9,8 +9,7 @@ use crate::monitor::MemoryMeter;
 use crate::runs::record::{self, MemoryUse};
 use crate::runs::{JournalEntry, Record, WORKER_POLL_PERIOD};
 
-/// Measures memory use for the journal (the run's event log). Like the trainer's samples, the measurements become less
-/// frequent as the run goes on.
+/// Measures memory use for the journal (the run's event log). The measurements become less frequent as the run goes on.
 pub struct MemorySampler {
     meter: MemoryMeter,
     start_time: Instant,

@@ -30,11 +30,12 @@ pub struct OutOfTimeEvaluation {
     pub seconds: f64,
 }
 
-/// A model of the earlier rows, and the rows that it is to be scored on.
+/// A model that was trained on the earlier rows. It comes with the newest rows, which it is to be scored on.
 pub struct PastRowsModel {
     model: Model,
     best_round: u32,
     newest_rows: LabelledRows,
+    /// The column that orders the rows.
     column: String,
     split_summary: SplitSummary,
 }
@@ -50,14 +51,14 @@ impl OutOfTimeEvaluation {
         on_progress: ProgressFn,
     ) -> Result<Option<(Self, Scores)>> {
         let start_time = Instant::now();
-        let Some(PastRowsModel { model, best_round, newest_rows, column, split_summary: parts }) =
+        let Some(PastRowsModel { model, best_round, newest_rows, column, split_summary }) =
             PastRowsModel::train(rows, config, session, observer, on_progress)?
         else {
             return Ok(None);
         };
         let scores = TreeEvaluation::of_labelled_rows(&model, newest_rows, &config.eval.metrics, on_progress)?.overall;
         let seconds = start_time.elapsed().as_secs_f64();
-        let evaluation = Self { column, parts, best_round, baseline: scores.baseline, seconds };
+        let evaluation = Self { column, parts: split_summary, best_round, baseline: scores.baseline, seconds };
         Ok(Some((evaluation, scores.metrics)))
     }
 
@@ -82,7 +83,8 @@ impl OutOfTimeEvaluation {
 }
 
 impl PastRowsModel {
-    /// Every MPI rank must call this. If it fails on any rank, all ranks are synchronised again by the time it returns.
+    /// Returns `None` if the config asks for no out-of-time score. Every MPI rank must call this. If it fails on any
+    /// rank, all ranks are synchronised again by the time it returns, so that the run can go on.
     pub(in crate::runs) fn train(
         rows: &UnsplitRows,
         config: &Config,

@@ -32,7 +32,7 @@ pub struct PreparedData {
     data: Data,
     /// The binned table, and the `model.max_bins` that it was binned with.
     binned: Option<(u32, BinnedTable)>,
-    /// The rows that a table was loaded from, unless it came from the cache.
+    /// A table's rows before they were split, for the later stages. `None` if the table came from the cache.
     rows: Option<UnsplitRows>,
     cache: BinCache,
     /// The loading time, which is attributed to the first run that uses the data.
@@ -49,7 +49,8 @@ pub struct LoadedData {
 
 enum Data {
     Table(Box<LoadedDataset>),
-    /// An interaction log. It is shared because a model is saved with its interactions while the next one trains.
+    /// An interaction log. It is shared because a recommender's file includes its interactions, and a sweep saves one
+    /// trial's model while the next trial trains.
     Interactions(Arc<LoadedInteractions>),
 }
 
@@ -73,9 +74,9 @@ pub struct TrainedModel {
 
 enum Model {
     Trees(Box<trees::Model>),
-    Factors(recommenders::Model, Arc<LoadedInteractions>),
-    /// A recommender from the final fit, rather than from the validation stage.
-    FinalFactors(recommenders::Model, Arc<FinalFitInteractions>),
+    /// A recommender from the validation stage, with the interactions that it was trained on.
+    Recommender(recommenders::Model, Arc<LoadedInteractions>),
+    FinalFitRecommender(recommenders::Model, Arc<FinalFitInteractions>),
 }
 
 impl LoadedData {
@@ -94,6 +95,7 @@ impl LoadedData {
             (Data::Table(Box::new(loaded)), rows)
         } else {
             let rows = UnsplitRows::read_distributed(config, communicator, on_progress)?;
+            // A run trains its last cross-validation fold first. A single split counts as one fold.
             (Data::Table(Box::new(rows.build_last_fold()?)), Some(rows))
         };
         Ok(Self { data, rows, cache, load_seconds: start_time.elapsed().as_secs_f64() })
@@ -167,14 +169,15 @@ impl PreparedData {
         Ok(())
     }
 
-    /// Writes the settings inferred from the data into `config`, so that a replay does not depend on the inference
-    /// rules.
+    /// Writes the settings inferred from the data into `config`, so that repeating the run from its saved config does
+    /// not depend on the inference rules.
     pub fn resolve_config(&self, config: &mut Config) {
         match &self.data {
             Data::Table(loaded) => {
                 config.model.objective = Some(loaded.dataset.target.objective);
                 config.data.positive.clone_from(&loaded.positive_class);
                 config.split.method = loaded.split_method;
+                // `eval.latest` is the setting for the out-of-time score, which is measured on the latest rows.
                 if let Some(column) = &loaded.out_of_time_column {
                     config.eval.latest = crate::config::OutOfTimeScore::ByColumn(column.clone());
                 }
@@ -186,7 +189,7 @@ impl PreparedData {
 
     /// Copies the data's row counts, hash, warnings and loading time into `record`.
     pub fn copy_details_to(&mut self, record: &mut Record) {
-        let (rows, detected, warnings) = match &self.data {
+        let (row_counts, detected_formats, warnings) = match &self.data {
             Data::Table(loaded) => {
                 (record.objective, record.split_summary) =
                     (Some(loaded.dataset.target.objective), loaded.split_summary.clone());
@@ -195,15 +198,18 @@ impl PreparedData {
             Data::Interactions(loaded) => {
                 (record.interaction_counts, record.split_summary) = (Some(loaded.counts), loaded.split_summary.clone());
                 (record.user, record.item) = (loaded.data_config.user.clone(), loaded.data_config.item.clone());
-                // Extend rather than replace: a resumed run guesses no columns, and keeps its original guesses.
+                // These are the columns whose roles (user, item and so on) were guessed from their names. A resumed run
+                // makes no new guesses, so the record's earlier ones must be kept.
                 record
                     .guessed_columns
                     .extend(loaded.guessed_columns.iter().map(|(key, column)| (key.clone(), column.as_str().into())));
                 (loaded.row_counts, &loaded.detected_properties, &loaded.warnings)
             }
         };
-        (record.rows, record.detected_formats, record.warnings) = (Some(rows), detected.clone(), warnings.clone());
+        (record.rows, record.detected_formats, record.warnings) =
+            (Some(row_counts), detected_formats.clone(), warnings.clone());
         record.data_hash = Some(self.data_hash().to_owned());
+        // Part of an interaction log's loading time is spent on building its matrices, which counts as preparation.
         let seconds = std::mem::take(&mut self.load_seconds);
         let prepare_seconds =
             if let Data::Interactions(loaded) = &self.data { loaded.prepare_seconds.min(seconds) } else { 0.0 };
@@ -219,12 +225,12 @@ impl PreparedData {
         resume_from: Option<StoredCheckpoint>,
         mut reporter: Reporter,
     ) -> Result<TrainedModel> {
-        let fitted = self.fit(session, config, resume_from, &mut reporter);
+        let fitted = self.train_model(session, config, resume_from, &mut reporter);
         reporter.finish(session.take_peak_bytes());
         fitted
     }
 
-    fn fit(
+    fn train_model(
         &mut self,
         session: &Session,
         config: &Config,
@@ -232,40 +238,41 @@ impl PreparedData {
         reporter: &mut Reporter,
     ) -> Result<TrainedModel> {
         let _span = tracing::info_span!("validation").entered();
-        let mut sink = reporter.checkpoint_sink();
-        let mut held_out = None;
+        let mut checkpoint_sink = reporter.checkpoint_sink();
+        let mut held_out_predictions = None;
         let (model, outcome) = match &self.data {
             Data::Table(loaded) => {
                 let (data, max_bins) = (&loaded.dataset, config.model.max_bins);
                 // Free bins made with another `max_bins` before making the new ones.
                 let reusable_bins =
-                    self.binned.take().filter(|(binned_with, _)| *binned_with == max_bins).map(|(_, binned)| binned);
+                    self.binned.take().filter(|(old_max_bins, _)| *old_max_bins == max_bins).map(|(_, binned)| binned);
                 let binned = reusable_bins.map_or_else(|| self.cache.bin(session, loaded, config, reporter), Ok)?;
                 let (_, binned) = self.binned.insert((max_bins, binned));
                 let checkpointing = Checkpointing {
                     resume_from: resume_from.map(StoredCheckpoint::into_trees),
-                    save_to: Some(&mut sink),
+                    save_to: Some(&mut checkpoint_sink),
                 };
                 let (model, outcome) = session.boost(binned, data, &config.tree_params(), checkpointing, reporter)?;
-                held_out = predict_last_fold(session, loaded, binned, &config.tree_params(), &model, &outcome);
+                held_out_predictions =
+                    predict_last_fold(session, loaded, binned, &config.tree_params(), &model, &outcome);
                 (Model::Trees(Box::new(model)), outcome)
             }
             Data::Interactions(loaded) => {
                 let checkpointing = Checkpointing {
                     resume_from: resume_from.map(StoredCheckpoint::into_factors),
-                    save_to: Some(&mut sink),
+                    save_to: Some(&mut checkpoint_sink),
                 };
                 let (model, outcome) =
                     session.train_recommender(&loaded.log, &config.recommender_params(), checkpointing, reporter)?;
-                (Model::Factors(model, loaded.clone()), outcome)
+                (Model::Recommender(model, loaded.clone()), outcome)
             }
         };
         Ok(TrainedModel {
             model,
             outcome,
-            final_checkpoint: sink.final_checkpoint,
+            final_checkpoint: checkpoint_sink.final_checkpoint,
             was_data_cached: self.cache.was_restored(),
-            held_out_predictions: held_out,
+            held_out_predictions,
         })
     }
 }
@@ -283,13 +290,9 @@ impl FinalFitData<'_> {
         let mut peak_bytes = 0;
         let trained = match self {
             Self::Table(rows) => {
-                let plan = TrainerPoolPlan::based_on_run(
-                    run,
-                    rows.feature_count(),
-                    session,
-                    config,
-                    config.model.final_seeds as usize,
-                )?;
+                // Each seed's model can be trained on a thread of its own.
+                let max_trainers = config.model.final_seeds as usize;
+                let plan = TrainerPoolPlan::based_on_run(run, rows.feature_count(), session, config, max_trainers)?;
                 let fitted = Folds::with_trainers(rows, session, plan, |folds| {
                     let fitted = fit_final(folds, config, &mut reporter);
                     peak_bytes = folds.take_peak_bytes();
@@ -297,22 +300,30 @@ impl FinalFitData<'_> {
                 });
                 fitted.map(|trees| (Model::Trees(Box::new(trees.model)), trees.outcome, trees.train_row_count))
             }
-            Self::Interactions(all_rows) => session
-                .train_recommender(&all_rows.log, &config.recommender_params(), Checkpointing::default(), &mut reporter)
-                .map(|(model, outcome)| (Model::FinalFactors(model, all_rows.clone()), outcome, all_rows.row_count)),
+            Self::Interactions(all_interactions) => session
+                .train_recommender(
+                    &all_interactions.log,
+                    &config.recommender_params(),
+                    Checkpointing::default(),
+                    &mut reporter,
+                )
+                .map(|(model, outcome)| {
+                    (Model::FinalFitRecommender(model, all_interactions.clone()), outcome, all_interactions.row_count)
+                }),
         };
         reporter.finish(session.take_peak_bytes().max(peak_bytes));
-        let (model, outcome, rows) = trained?;
+        let (model, outcome, train_row_count) = trained?;
         Ok((
             TrainedModel { model, outcome, final_checkpoint: None, was_data_cached: false, held_out_predictions: None },
-            rows,
+            train_row_count,
         ))
     }
 
     /// Stores the final model's numbers of users and items in the record.
     pub fn record_user_and_item_counts(&self, record: &mut Record) {
-        if let (Self::Interactions(all_rows), Some(counts)) = (self, &mut record.interaction_counts) {
-            (counts.users, counts.items) = (all_rows.log.users.len() as u64, all_rows.log.items.len() as u64);
+        if let (Self::Interactions(all_interactions), Some(counts)) = (self, &mut record.interaction_counts) {
+            (counts.users, counts.items) =
+                (all_interactions.log.users.len() as u64, all_interactions.log.items.len() as u64);
         }
     }
 }
@@ -323,8 +334,8 @@ impl TrainedModel {
         let _span = tracing::info_span!("save").entered();
         let write_model = |path: &Path| match &self.model {
             Model::Trees(model) => write_trees(path, model),
-            Model::Factors(model, loaded) => stored::save(path, model, &loaded.log),
-            Model::FinalFactors(model, all_rows) => stored::save(path, model, &all_rows.log),
+            Model::Recommender(model, loaded) => stored::save(path, model, &loaded.log),
+            Model::FinalFitRecommender(model, all_interactions) => stored::save(path, model, &all_interactions.log),
         };
         let name = if matches!(self.model, Model::Trees(_)) { TREE_MODEL_FILE } else { RECOMMENDER_MODEL_FILE };
         store.file_path(id, name).and_then(|path| write_model(&path)).map_err(model_not_saved_error)

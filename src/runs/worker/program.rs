@@ -14,7 +14,7 @@ static REGISTERED_PROGRAM: OnceLock<Program> = OnceLock::new();
 pub struct Program {
     executable: PathBuf,
     arguments: Vec<OsString>,
-    code: PathBuf,
+    code_path: PathBuf,
 }
 
 impl Program {
@@ -22,7 +22,7 @@ impl Program {
     /// [`main_with`](crate::main_with). `code` is the path of the file that holds Hothouse's compiled code. That file
     /// identifies the build, so that different builds do not share caches.
     pub fn new(executable: PathBuf, arguments: Vec<OsString>, code: PathBuf) -> Self {
-        Self { executable, arguments, code }
+        Self { executable, arguments, code_path: code }
     }
 
     /// Makes this the program that starts this process's workers and MPI ranks. Only the first call has an effect.
@@ -45,5 +45,5 @@ pub fn hothouse_command() -> Command {
 
 /// The file that holds this build's code.
 pub fn compiled_code_path() -> &'static Path {
-    REGISTERED_PROGRAM.get().map_or(Path::new(OWN_EXECUTABLE), |program| &program.code)
+    REGISTERED_PROGRAM.get().map_or(Path::new(OWN_EXECUTABLE), |program| &program.code_path)
 }

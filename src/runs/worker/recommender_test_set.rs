@@ -22,6 +22,7 @@ impl LaterStages<'_> {
     ) -> Result<()> {
         let _span = tracing::info_span!("test").entered();
         self.store.save_record(record)?;
+        // Like a final fit, this trains for exactly the best number of rounds, without early stopping.
         let mut params = config.for_final_fit(record.best_round.unwrap_or(record.rounds)).recommender_params();
         // `config` may leave the metrics to their defaults, whereas the stored config lists those that the run used.
         params.metrics = self.store.config(&record.id)?.eval.metrics;
@@ -33,7 +34,8 @@ impl LaterStages<'_> {
         }
         stored::save(&self.store.file_path(&record.id, TEST_MODEL_FILE)?, &model, interactions)?;
 
-        // The held-out pairs of `interactions` are the test set, so `outcome.valid` holds the test scores.
+        // The held-out pairs of `interactions` are the test set, so `outcome.valid` holds the test scores. The loss is
+        // left out, because it is computed only on training data.
         record.metrics.test = Scores::without_loss(&params.metrics, &outcome.valid);
         let baselines = [
             (if config.predicts_ratings() { "mean" } else { ModelKind::Popular.name() }, &outcome.baseline),

@@ -28,11 +28,11 @@ use crate::support::error::{Error, Result};
 /// The largest fraction of the time budget that a trial after the first may take.
 const MAX_TRIAL_FRACTION: f64 = 0.25;
 /// The final fit's time as a multiple of a trial's. The final fit has more rows, and its model must be saved.
-const FINAL_FIT_COST: f64 = 1.5;
+const FINAL_FIT_TIME_MULTIPLE: f64 = 1.5;
 
 impl LaterStages<'_> {
     /// Searches within `budget`, and returns the best trial's config. `config` must already have a value for
-    /// `data.half_life`. `is_cancelled` is another source of requests to stop.
+    /// `data.half_life`. Either `self.stop` or `is_cancelled` can stop the search.
     pub(super) fn tune_recommender(
         &mut self,
         record: &mut Record,
@@ -48,12 +48,14 @@ impl LaterStages<'_> {
         if loaded.log.valid.nonzeros() == 0 {
             return Err(Error::input("tune cannot compare its trials, since no pair is left to validate on"));
         }
-        let layout =
+        let model_kind =
             if config.predicts_ratings() { StoredModelKind::ExplicitAls } else { StoredModelKind::ImplicitAls };
-        let metric = resolve_metrics_without_loss(&config.eval.metrics, layout)?[0];
-        let (fixed_settings, mut config) = (record.explicit_settings.clone().unwrap_or_default(), config.clone());
+        let metric = resolve_metrics_without_loss(&config.eval.metrics, model_kind)?[0];
+        let fixed_settings = record.explicit_settings.clone().unwrap_or_default();
+        let mut config = config.clone();
         loaded.resolve_config(&mut config);
-        let space = RecommenderSearchSpace::new(&config, &fixed_settings, loaded.log.timeline.is_some(), metric);
+        let has_times = loaded.log.timeline.is_some();
+        let space = RecommenderSearchSpace::new(&config, &fixed_settings, has_times, metric);
         let journal = TrialJournal::create(self.store, &record.id, self.store.tuning_trials(&record.id)?)?;
         let problem = RecommenderProblem {
             space: &space,
@@ -65,9 +67,9 @@ impl LaterStages<'_> {
             stop: self.stop,
             best_trial: Cell::new(find_best_trial(journal.trials(), metric).map(|trial| BestTrial {
                 loss: trial.loss(metric),
-                // A resumed search knows only the trial's time. Allow that long for each of validation and the test,
-                // and add the final fit.
-                seconds_to_finish: (2.0 + FINAL_FIT_COST) * trial.seconds,
+                // This trial dates from before a resume, so only its total time is known. Validation and the test are
+                // each assumed to take that long, and the final fit follows them.
+                seconds_to_finish: (2.0 + FINAL_FIT_TIME_MULTIPLE) * trial.seconds,
             })),
             trial_files: CandidateFiles::new(self.store, &record.id)?,
         };
@@ -90,8 +92,9 @@ impl LaterStages<'_> {
             find_best_trial(search.journal.trials(), metric).ok_or_else(|| Error::other("tune made no trial"))?;
         let tuning = record.tune.get_or_insert_default();
         tuning.against_defaults = winner.against_defaults;
-        tuning.close_trials =
-            count_close_trials(metric, search.journal.trials(), &|number| problem.score_with_sampling_error(number));
+        tuning.close_trials = count_close_trials(metric, search.journal.trials(), &|trial_number| {
+            problem.score_with_sampling_error(trial_number)
+        });
         let config = space.config_of(&winner.values)?;
         record.kind = config.model.kind;
         record.add_explicit_settings(winner.values.keys().map(String::as_str));
@@ -117,6 +120,7 @@ struct RecommenderProblem<'a> {
 /// The best trial so far.
 #[derive(Clone, Copy)]
 struct BestTrial {
+    /// The trial's score, converted so that lower is better.
     loss: f64,
     /// The estimated time to validate, test and make the final fit with this trial's settings.
     seconds_to_finish: f64,
@@ -128,8 +132,8 @@ impl RecommenderProblem<'_> {
         self.best_trial.get().map_or(0.0, |best_trial| best_trial.seconds_to_finish)
     }
 
-    /// Trains a trial, and scores it on the sample of users that the training curves use. It is stopped after
-    /// `allowed_seconds` seconds.
+    /// Trains a trial, and scores it on the sample of users that each round is scored on. Training is stopped after
+    /// `allowed_seconds`.
     fn train_trial(&self, mut config: Config, allowed_seconds: Option<f64>) -> Result<TrainingOutcome> {
         let mut observer = TimeLimitObserver { stop: self.stop, start_time: Instant::now(), allowed_seconds };
         let interactions = interactions_for_trial(&config, self.loaded);
@@ -152,15 +156,16 @@ impl SearchProblem for RecommenderProblem<'_> {
         })
     }
 
-    /// This runs on the worker's own thread, so it ignores the cancel flag and polls `self.stop`.
-    fn evaluate(&self, number: u32, trial: &Proposal, _: &AtomicBool) -> Result<TrialMeasurement> {
-        let (is_defaults, start_time) = (number == DEFAULTS_TRIAL, Instant::now());
+    /// Trials run one at a time on the worker's own thread, so nothing sets `_cancel`. This polls `self.stop` instead.
+    fn evaluate(&self, trial_number: u32, trial: &Proposal, _cancel: &AtomicBool) -> Result<TrialMeasurement> {
+        let (is_defaults_trial, start_time) = (trial_number == DEFAULTS_TRIAL, Instant::now());
         let time_limit = |budget_seconds: f64| {
             (self.budget.remaining_seconds() - self.reserved_seconds()).min(MAX_TRIAL_FRACTION * budget_seconds)
         };
-        let allowed_seconds = self.budget.time_limit_seconds.filter(|_| !is_defaults).map(time_limit);
+        let allowed_seconds = self.budget.time_limit_seconds.filter(|_| !is_defaults_trial).map(time_limit);
         let trained = self.train_trial(self.space.config_of(&trial.values)?, allowed_seconds);
         self.stop.check()?;
+        // The run was not asked to stop, so a trial that ended early must have run out of time.
         let outcome = match trained {
             Err(Error::Interrupted) => return Ok(TrialMeasurement::unscored(TrialOutcome::Slow)),
             trained => trained?,
@@ -168,7 +173,7 @@ impl SearchProblem for RecommenderProblem<'_> {
         let seconds_to_finish =
             estimate_seconds_to_finish(&outcome, start_time.elapsed().as_secs_f64(), self.loaded, self.config);
         if outcome.stop_reason == StopReason::Stopped
-            || (!is_defaults && seconds_to_finish > self.budget.remaining_seconds())
+            || (!is_defaults_trial && seconds_to_finish > self.budget.remaining_seconds())
         {
             return Ok(TrialMeasurement::unscored(TrialOutcome::Slow));
         }
@@ -177,8 +182,8 @@ impl SearchProblem for RecommenderProblem<'_> {
         if self.best_trial.get().is_none_or(|best_trial| loss < best_trial.loss) {
             self.best_trial.set(Some(BestTrial { loss, seconds_to_finish }));
         }
-        if let Some(estimate) = &outcome.first_metric_estimate {
-            self.trial_files.save_estimate(number, estimate)?;
+        if let Some(score_with_error) = &outcome.first_metric_estimate {
+            self.trial_files.save_estimate(trial_number, score_with_error)?;
         }
         Ok(TrialMeasurement {
             outcome: TrialOutcome::Finished,
@@ -188,8 +193,8 @@ impl SearchProblem for RecommenderProblem<'_> {
         })
     }
 
-    fn score_with_sampling_error(&self, number: u32) -> Option<JackknifeEstimate> {
-        self.trial_files.load_estimate(number)
+    fn score_with_sampling_error(&self, trial_number: u32) -> Option<JackknifeEstimate> {
+        self.trial_files.load_estimate(trial_number)
     }
 
     fn seconds_for_final_model(&self, _: &[TrialResult], _: f64) -> f64 {
@@ -202,7 +207,8 @@ fn find_best_trial(trials: &[TrialResult], metric: Metric) -> Option<&TrialResul
     trials.iter().min_by(|one, other| one.loss(metric).total_cmp(&other.loss(metric)))
 }
 
-/// The interaction log with a trial's value transform, which is either the run's own or `binary`.
+/// The interaction log as a trial's config transforms it. A trial's `data.value_transform` is either the run's own,
+/// which has been applied already, or `binary`, which keeps only each value's sign.
 fn interactions_for_trial<'a>(config: &Config, loaded: &'a LoadedInteractions) -> Cow<'a, Interactions> {
     let mut interactions = Cow::Borrowed(&loaded.log);
     if config.data.value_transform != loaded.data_config.value_transform {
@@ -211,25 +217,27 @@ fn interactions_for_trial<'a>(config: &Config, loaded: &'a LoadedInteractions) -
     interactions
 }
 
-/// Estimates the time for the validation stage, any test and the final fit, from a trial that took `seconds`.
+/// Estimates the time for the validation stage, any test and the final fit, from a trial that took `trial_seconds`.
 fn estimate_seconds_to_finish(
     outcome: &TrainingOutcome,
-    seconds: f64,
+    trial_seconds: f64,
     loaded: &LoadedInteractions,
     config: &Config,
 ) -> f64 {
     let valid = &loaded.log.valid;
     let valid_user_count = (0..valid.rows()).filter(|&user| !valid.entry_range(user).is_empty()).count() as f64;
-    // The number of users in a stage's final evaluation, as a multiple of the number scored in a trial's round.
-    let sample_multiple =
+    // A trial's rounds are scored on a sample of `eval.users` users, and a stage's final evaluation may use more. This
+    // is the ratio of the final evaluation's users to the sample's.
+    let user_count_ratio =
         valid_user_count.min(config.recommender_params().final_eval_users.into()) / f64::from(config.eval.users);
-    let full_scoring_seconds = if sample_multiple > 1.0 {
-        sample_multiple * outcome.evaluate_seconds / f64::from(outcome.rounds.max(1))
+    let final_evaluation_seconds = if user_count_ratio > 1.0 {
+        user_count_ratio * outcome.evaluate_seconds / f64::from(outcome.rounds.max(1))
     } else {
         0.0
     };
     let scored_stage_count = if loaded.test.is_some() { 2.0 } else { 1.0 };
-    scored_stage_count * (seconds + full_scoring_seconds) + FINAL_FIT_COST * (seconds - outcome.evaluate_seconds)
+    scored_stage_count * (trial_seconds + final_evaluation_seconds)
+        + FINAL_FIT_TIME_MULTIPLE * (trial_seconds - outcome.evaluate_seconds)
 }
 
 /// Stops a trial when its time is up or the run is asked to stop.

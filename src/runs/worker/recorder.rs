@@ -22,23 +22,30 @@ use crate::support::warning::{Warning, WarningKind};
 
 /// How far the run's record may lag behind its journal, the file of progress events.
 const RECORD_SAVE_PERIOD: Duration = Duration::from_secs(1);
-/// The minimum time between checkpoints, unless the environment variable gives another.
+/// The minimum time between checkpoints, unless `CHECKPOINT_PERIOD_VARIABLE` is set in the environment.
 const DEFAULT_CHECKPOINT_PERIOD: Duration = Duration::from_secs(2);
 const CHECKPOINT_PERIOD_VARIABLE: &str = "HOTHOUSE_CHECKPOINT_SECONDS";
-const MAX_CHECKPOINT_SECONDS: f64 = 86_400.0;
+const MAX_CHECKPOINT_PERIOD_SECONDS: f64 = 86_400.0;
 /// The wait between checkpoints is at least this multiple of the last write's duration, which matters for large models.
-const CHECKPOINT_COST_MULTIPLE: u32 = 30;
+const MIN_WAIT_TO_WRITE_TIME_RATIO: u32 = 30;
 
 fn checkpoint_period() -> Result<Duration> {
     let Some(text) = std::env::var(CHECKPOINT_PERIOD_VARIABLE).ok().filter(|text| !text.is_empty()) else {
         return Ok(DEFAULT_CHECKPOINT_PERIOD);
     };
-    let seconds = text.trim().parse().ok().filter(|seconds| (0.0..=MAX_CHECKPOINT_SECONDS).contains(seconds));
+    let seconds = text.trim().parse().ok().filter(|seconds| (0.0..=MAX_CHECKPOINT_PERIOD_SECONDS).contains(seconds));
     seconds.map(Duration::from_secs_f64).ok_or_else(|| {
         Error::input(format!(
-            "{CHECKPOINT_PERIOD_VARIABLE} was ignored. Set it to a number from 0 to {MAX_CHECKPOINT_SECONDS}, not \"{text}\""
+            "{CHECKPOINT_PERIOD_VARIABLE} was ignored. Set it to a number from 0 to {MAX_CHECKPOINT_PERIOD_SECONDS}, \
+             not \"{text}\""
         ))
     })
+}
+
+/// What a thread that writes a checkpoint returns.
+struct CheckpointWrite {
+    result: Result<()>,
+    next_checkpoint_time: Instant,
 }
 
 /// Writes a run's record, journal and checkpoints during training.
@@ -60,21 +67,20 @@ pub struct Recorder<'a> {
 impl<'a> Recorder<'a> {
     /// `resume_point` is the round and the training seconds of the checkpoint that the run resumes from.
     pub fn new(store: &'a Store, record: &'a mut Record, config: Config, resume_point: Option<(u32, f64)>) -> Self {
-        let (from_round, seconds) = resume_point.unwrap_or_default();
-        let evaluate = if resume_point.is_some() { record.seconds.evaluate.min(seconds) } else { 0.0 };
-        let earlier_seconds = StageSeconds { train: seconds - evaluate, evaluate, ..record.seconds };
-        Self {
-            store,
-            record,
-            config,
-            resumed_from_round: from_round,
-            earlier_seconds,
-            journal: None,
-            scored_metric_count: 0,
-        }
+        let (resumed_from_round, checkpoint_seconds) = resume_point.unwrap_or_default();
+        // The checkpoint's time includes computing metrics, which the record counts separately from training.
+        let evaluation_seconds =
+            if resume_point.is_some() { record.seconds.evaluate.min(checkpoint_seconds) } else { 0.0 };
+        let earlier_seconds = StageSeconds {
+            train: checkpoint_seconds - evaluation_seconds,
+            evaluate: evaluation_seconds,
+            ..record.seconds
+        };
+        Self { store, record, config, resumed_from_round, earlier_seconds, journal: None, scored_metric_count: 0 }
     }
 
-    /// Records progress until the reporter is dropped, and calls `on_progress` with the last entry of each batch.
+    /// Records progress until the reporter is dropped, and calls `on_progress` with the newest entry each time
+    /// that some have arrived.
     pub fn record_progress(
         &mut self,
         receiver: &ReportReceiver,
@@ -82,7 +88,7 @@ impl<'a> Recorder<'a> {
         on_progress: &mut dyn FnMut(&Record, &Progress),
     ) {
         let (store, id) = (self.store, self.record.id.clone());
-        if self.record.status_before_resume.is_none() {
+        if !self.record.is_starting_to_resume() {
             self.open_journal();
         }
         let period = checkpoint_period().unwrap_or_else(|error| {
@@ -92,47 +98,48 @@ impl<'a> Recorder<'a> {
         let (mut last_save, mut next_checkpoint_time) = (Instant::now(), Some(Instant::now() + period));
         let mut memory_sampler = MemorySampler::new(self.record);
         std::thread::scope(|scope| {
-            let mut checkpoint_writer: Option<ScopedJoinHandle<(Result<()>, Instant)>> = None;
+            let mut checkpoint_writer: Option<ScopedJoinHandle<CheckpointWrite>> = None;
             loop {
                 // This channel disconnects when the reporter is dropped. Block on it rather than on the entries, so
                 // that the training thread never has to wake this one.
                 let is_training_over =
                     receiver.reporter_alive.recv_timeout(WORKER_POLL_PERIOD) == Err(RecvTimeoutError::Disconnected);
                 stop.poll();
-                receiver
-                    .flags
-                    .stop
-                    .store(store.file_path(&id, STOP_FILE).ok().is_none_or(|file| file.exists()), Relaxed);
-                // Take the checkpoint before the entries, so that the journal is never behind a checkpoint.
+                // The run's stop file asks it to stop. If the file has no path, the run has been deleted and stops too.
+                let should_stop = store.file_path(&id, STOP_FILE).ok().is_none_or(|stop_file| stop_file.exists());
+                receiver.flags.stop.store(should_stop, Relaxed);
+                // Receive the checkpoint before the entries, so that the journal has every round that a checkpoint has.
                 let checkpoint = receiver.checkpoints.try_recv().ok().filter(|_| !is_training_over);
                 let mut entries: Vec<_> = receiver.entries.try_iter().collect();
                 let trainer_entry_count = entries.len();
                 // After training ends its buffers are freed, so a memory measurement would be misleading.
-                entries.extend((!is_training_over).then(|| memory_sampler.sample_if_due()).flatten());
-                let has_started = self.apply_entries(&entries);
-                if has_started || (self.record.started.is_some() && last_save.elapsed() > RECORD_SAVE_PERIOD) {
+                if !is_training_over {
+                    entries.extend(memory_sampler.sample_if_due());
+                }
+                let has_just_become_ready = self.apply_entries(&entries);
+                let is_save_due = self.record.has_reached_first_round() && last_save.elapsed() > RECORD_SAVE_PERIOD;
+                if has_just_become_ready || is_save_due {
                     store.save_record(self.record).unwrap_or_else(|error| self.warn(&error));
                     last_save = Instant::now();
                 }
-                entries[..trainer_entry_count]
-                    .last()
-                    .into_iter()
-                    .for_each(|entry| on_progress(self.record, &entry.progress));
+                if let Some(newest_entry) = entries[..trainer_entry_count].last() {
+                    on_progress(self.record, &newest_entry.progress);
+                }
 
-                if let Some(Ok((write_result, next))) = checkpoint_writer
-                    .take_if(|writer| is_training_over || writer.is_finished())
-                    .map(|writer| writer.join())
-                {
-                    write_result.unwrap_or_else(|error| self.warn(&error));
-                    next_checkpoint_time = Some(next);
+                // `next_checkpoint_time` is `None` from when a checkpoint is requested until it has been written.
+                let writer_to_join = checkpoint_writer.take_if(|writer| is_training_over || writer.is_finished());
+                if let Some(Ok(write)) = writer_to_join.map(|writer| writer.join()) {
+                    write.result.unwrap_or_else(|error| self.warn(&error));
+                    next_checkpoint_time = Some(write.next_checkpoint_time);
                 }
                 if let Some(checkpoint) = checkpoint {
                     self.journal.iter().for_each(Journal::sync);
                     let id = &id;
                     checkpoint_writer = Some(scope.spawn(move || {
                         let start_time = Instant::now();
-                        let write_result = store.save_checkpoint(id, &checkpoint);
-                        (write_result, Instant::now() + period.max(CHECKPOINT_COST_MULTIPLE * start_time.elapsed()))
+                        let result = store.save_checkpoint(id, &checkpoint);
+                        let wait = period.max(MIN_WAIT_TO_WRITE_TIME_RATIO * start_time.elapsed());
+                        CheckpointWrite { result, next_checkpoint_time: Instant::now() + wait }
                     }));
                 }
                 if next_checkpoint_time.take_if(|next| *next <= Instant::now()).is_some() {
@@ -148,23 +155,28 @@ impl<'a> Recorder<'a> {
 
     /// Saves the model, and copies its scores, warnings and times into the record.
     pub fn save_results(self, trained_model: &TrainedModel) -> Result<StopReason> {
-        let Self { store, record, config, earlier_seconds, journal, resumed_from_round: from_round, .. } = self;
-        let (start_time, outcome, metrics) = (Instant::now(), &trained_model.outcome, &config.eval.metrics);
-        if from_round > 0 {
+        let Self { store, record, config, earlier_seconds, journal, resumed_from_round, .. } = self;
+        let start_time = Instant::now();
+        let (outcome, metrics) = (&trained_model.outcome, &config.eval.metrics);
+        if resumed_from_round > 0 {
+            // The old checkpoint refers to the old model file, which must survive until a new checkpoint is saved.
             store.keep_model_for_checkpoint(record)?;
         }
         store.remove_held_out(&record.id).map_err(super::prepared::model_not_saved_error)?;
         record.model_hash = Some(trained_model.save(store, &record.id)?);
-        let held_out =
-            trained_model.held_out_predictions.as_ref().map(|held_out| held_out.as_ref().map_err(Error::clone));
-        if let Some(Err(error)) = held_out.map(|held_out| store.save_held_out(&record.id, held_out?)) {
+        let held_out_result = match &trained_model.held_out_predictions {
+            Some(Ok(predictions)) => store.save_held_out(&record.id, predictions),
+            Some(Err(error)) => Err(error.clone()),
+            None => Ok(()),
+        };
+        if let Err(error) = held_out_result {
             let text = format!("the held-out predictions could not be stored: {error}");
             record.warnings.push(Warning::new(WarningKind::Storage, text));
         }
         (record.rounds, record.was_data_cached) = (outcome.rounds, trained_model.was_data_cached);
         record.best_round = Some(outcome.best_round);
-        let memory_warning = outcome.out_of_memory_warning();
-        record.ending = Some(if memory_warning.is_some() { StopReason::Stopped } else { outcome.stop_reason });
+        let out_of_memory_warning = outcome.out_of_memory_warning();
+        record.ending = Some(if out_of_memory_warning.is_some() { StopReason::Stopped } else { outcome.stop_reason });
         record.set_scores(metrics, &outcome.train, &outcome.valid);
         record.set_baselines(metrics, [&outcome.baseline, &outcome.recent_baseline, &outcome.repeat_baseline]);
         record
@@ -172,11 +184,11 @@ impl<'a> Recorder<'a> {
             .extend(outcome.warnings.iter().filter(|warning| warning.kind != WarningKind::OutOfMemory).cloned());
         journal.iter().for_each(Journal::sync);
         if let Some(Err(error)) =
-            trained_model.final_checkpoint.as_ref().map(|last| store.save_final_checkpoint(record, last))
+            trained_model.final_checkpoint.as_ref().map(|checkpoint| store.save_final_checkpoint(record, checkpoint))
         {
             record.warnings.push(Warning::new(WarningKind::Storage, error.to_string()));
         }
-        // Any validation model dates from before the run was resumed, and is no longer needed.
+        // If a final fit ran before the run was resumed, it left a backup of the old model, which is no longer needed.
         std::fs::remove_file(store.validation_model_path(record)?).ok();
         record.seconds = StageSeconds {
             load: earlier_seconds.load + outcome.read_seconds,
@@ -186,21 +198,25 @@ impl<'a> Recorder<'a> {
             save: earlier_seconds.save + start_time.elapsed().as_secs_f64(),
             final_fit: None,
         };
-        memory_warning.map_or(Ok(outcome.stop_reason), |memory_warning| Err(record.out_of_memory_error(memory_warning)))
+        out_of_memory_warning.map_or(Ok(outcome.stop_reason), |out_of_memory_warning| {
+            Err(record.out_of_memory_error(out_of_memory_warning))
+        })
     }
 
     /// Applies `entries` to the record and appends them to the journal. Returns whether they include `Progress::Ready`,
     /// which immediately precedes the first round.
     fn apply_entries(&mut self, mut entries: &[JournalEntry]) -> bool {
         let ready_index = entries.iter().position(|entry| matches!(entry.progress, Progress::Ready(_)));
-        let is_resuming = self.record.status_before_resume.is_some();
+        let is_resuming = self.record.is_starting_to_resume();
         entries.iter().for_each(|entry| self.apply_entry(entry));
         if let Some(ready_index) = ready_index.filter(|_| is_resuming) {
-            // The journal records data preparation only once, however often the run is resumed.
-            let has_rounds = self.open_journal();
-            entries = &entries[ready_index + usize::from(has_rounds)..];
-            // Save the record first. A kill before this point leaves the run in its previous state, so the config and
-            // journal must not be ahead of the record.
+            // The journal records data preparation only once, however often the run is resumed. So the entries before
+            // `Ready` are skipped, and `Ready` is skipped too if the journal has got as far as a round.
+            let journal_has_rounds = self.open_journal();
+            let first_new_index = if journal_has_rounds { ready_index + 1 } else { ready_index };
+            entries = &entries[first_new_index..];
+            // Until the record is saved, a kill leaves the run as it was before the resume. So the record must be saved
+            // before the new config and entries are written.
             self.store.save_record(self.record).unwrap_or_else(|error| self.warn(&error));
         }
         if ready_index.is_some() {
@@ -272,23 +288,24 @@ impl<'a> Recorder<'a> {
             "planned memory, and began training"
         );
         let record = &mut *self.record;
+        // For a resumed run, this clears the earlier results, after which the resume cannot be undone.
         record.commit_resume(&self.config, self.resumed_from_round);
         record.max_rounds = self.config.model.rounds;
         record.planned_folds = Some(self.config.split.folds).filter(|folds| *folds > 0);
         record.set_baselines(&ready.metrics, [&ready.baseline, &ready.recent_baseline, &ready.repeat_baseline]);
         record.memory.predicted_bytes = record.memory.predicted_bytes.max(Some(ready.predicted_bytes));
         record.warnings.extend_from_slice(&ready.warnings);
+        // Two runs' scores can be compared if this hash is equal: it covers the scored rows and the first metric.
         let conditions = ready.metrics.first().map(|&metric| ScoreConditions::of_metric(record, &self.config, metric));
         record.score_conditions_hash = conditions.map(|conditions| conditions.short_hash());
         self.config.eval.metrics.clone_from(&ready.metrics);
-        let bytes = ready.predicted_bytes + record.memory.context_bytes.unwrap_or(0);
-        // The queue ticket belongs to the run or to its sweep. If updating it fails, other runs only wait longer.
-        record
-            .sweep
-            .as_deref()
-            .into_iter()
-            .chain([record.id.as_str()])
-            .for_each(|id| drop(Queue::of(self.store).raise_needed_bytes(id, bytes)));
+        let cuda_context_bytes = record.memory.context_bytes.unwrap_or(0);
+        let needed_bytes = ready.predicted_bytes + cuda_context_bytes;
+        // Tell the queue for devices how much memory the run needs. The queue knows the run either by its own id or by
+        // its sweep's, so both are tried. If this fails, other runs only wait longer.
+        for id in record.sweep.as_deref().into_iter().chain([record.id.as_str()]) {
+            Queue::of(self.store).raise_needed_bytes(id, needed_bytes).ok();
+        }
     }
 
     /// Records an error as a warning. Training continues, since a full disk may have space again when the model is

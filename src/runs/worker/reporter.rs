@@ -13,17 +13,18 @@ use crate::engine::rounds::{Checkpoint, CheckpointSink};
 use crate::runs::store::checkpoint::StoredCheckpoint;
 use crate::runs::{JournalEntry, record};
 
-/// The minimum training time between checkpoints, per gigabyte that a checkpoint copies. Copying a gigabyte takes about
-/// 0.15 s.
+/// Training waits while a checkpoint is copied off the device, which takes about 0.15 s for each gigabyte. To keep that
+/// cost small, checkpoints are at least this many seconds apart for each gigabyte.
 const CHECKPOINT_WAIT_SECONDS_PER_GIGABYTE: f64 = 10.0;
 
+/// The state that the training thread shares with the recorder's thread.
 #[derive(Default)]
 pub struct SharedFlags {
-    /// Set to stop only this run. Requests to stop the whole worker process are in `StopRequests`.
+    /// Set to stop only this run, which may be one trial of a sweep. `StopRequests` stops the whole worker process.
     pub stop: AtomicBool,
     pub wants_checkpoint: AtomicBool,
-    /// The memory ledger's peak, set when training ends. The periodic memory reports can miss it, since a failure or
-    /// the final scoring may come after the last of them.
+    /// The peak of the allocated memory, set when training ends. The periodic memory reports can miss the peak, since a
+    /// failure or the final scoring may come after the last of them.
     pub peak_bytes: AtomicU64,
 }
 
@@ -40,11 +41,18 @@ pub struct Reporter<'a> {
     _alive: Sender<()>,
 }
 
-/// Ends training early enough that `fit_count` fits of the same length, including this one, finish within the budget.
+/// A deadline that several fits share. It limits the first of them, so that the rest have time too.
+pub struct FitsDeadline {
+    /// When all the fits must have finished.
+    pub time: Instant,
+    /// The total time that the fits need, as a multiple of the first one's.
+    pub fit_count: f64,
+}
+
+/// Ends this fit once it has used its share of the time before `shared_deadline`.
 struct TimeLimit {
     start_time: Instant,
-    budget_end: Instant,
-    fit_count: f64,
+    shared_deadline: FitsDeadline,
     /// When this fit must stop. It is set once the data has been prepared.
     fit_deadline: Option<Instant>,
 }
@@ -52,8 +60,10 @@ struct TimeLimit {
 impl TimeLimit {
     /// Sets the deadline, once the data has been prepared and the rounds are about to begin.
     fn start_rounds(&mut self) {
-        let time_per_fit = self.budget_end.saturating_duration_since(self.start_time).div_f64(self.fit_count);
-        // Even if preparing took all of this fit's time, the model must learn something.
+        let FitsDeadline { time: end_time, fit_count } = self.shared_deadline;
+        let time_per_fit = end_time.saturating_duration_since(self.start_time).div_f64(fit_count);
+        // Even if preparing the data took all of this fit's time, the rounds get a third of it, so that the model
+        // learns something.
         self.fit_deadline = Some((self.start_time + time_per_fit).max(Instant::now() + time_per_fit / 3));
     }
 }
@@ -68,24 +78,26 @@ pub struct ReportReceiver {
 }
 
 pub fn channel(stop: &StopRequests) -> (Reporter<'_>, ReportReceiver) {
-    let (entries, checkpoints, alive) = (mpsc::channel(), mpsc::channel(), mpsc::channel());
+    let (entry_sender, entry_receiver) = mpsc::channel();
+    let (checkpoint_sender, checkpoint_receiver) = mpsc::channel();
+    let (alive_sender, reporter_alive) = mpsc::channel();
     let flags = Arc::<SharedFlags>::default();
     (
         Reporter {
-            entries: entries.0,
-            checkpoints: checkpoints.0,
+            entries: entry_sender,
+            checkpoints: checkpoint_sender,
             flags: flags.clone(),
             stop,
             observer: None,
             time_limit: None,
-            _alive: alive.0,
+            _alive: alive_sender,
         },
-        ReportReceiver { entries: entries.1, checkpoints: checkpoints.1, flags, reporter_alive: alive.1 },
+        ReportReceiver { entries: entry_receiver, checkpoints: checkpoint_receiver, flags, reporter_alive },
     )
 }
 
 impl ReportReceiver {
-    /// Asks training to stop, because it cannot be recorded.
+    /// Asks training to stop. This is used when its progress cannot be recorded.
     pub fn request_stop(&self) {
         self.flags.stop.store(true, Relaxed);
     }
@@ -96,12 +108,10 @@ impl<'a> Reporter<'a> {
         Self { observer, ..self }
     }
 
-    /// `limit` is a time, and the number of fits like this one that must be done by then.
-    pub fn limited_by(self, limit: Option<(Instant, f64)>) -> Self {
-        let time_limit = limit.map(|(end, fit_count)| TimeLimit {
+    pub fn with_deadline(self, deadline: Option<FitsDeadline>) -> Self {
+        let time_limit = deadline.map(|shared_deadline| TimeLimit {
             start_time: Instant::now(),
-            budget_end: end,
-            fit_count,
+            shared_deadline,
             fit_deadline: None,
         });
         Self { time_limit, ..self }
@@ -155,8 +165,8 @@ impl<State> CheckpointSink<State> for CheckpointSender
 where
     StoredCheckpoint: From<Checkpoint<State>>,
 {
-    fn is_due(&self, device_bytes: u64) -> bool {
-        let wait = Duration::from_secs_f64(device_bytes as f64 / 1e9 * CHECKPOINT_WAIT_SECONDS_PER_GIGABYTE);
+    fn is_due(&self, bytes_to_copy: u64) -> bool {
+        let wait = Duration::from_secs_f64(bytes_to_copy as f64 / 1e9 * CHECKPOINT_WAIT_SECONDS_PER_GIGABYTE);
         self.flags.wants_checkpoint.load(Relaxed) && self.last_checkpoint_time.elapsed() >= wait
     }
 

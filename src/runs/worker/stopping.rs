@@ -21,7 +21,7 @@ const DUPLICATE_SIGNAL_WINDOW: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub struct StopRequests {
     /// The file that, by existing, asks the run to stop.
-    file: PathBuf,
+    stop_file: PathBuf,
     is_requested_by_file: AtomicBool,
     is_requested_by_signal: Arc<AtomicBool>,
     first_signal_time: std::sync::OnceLock<Instant>,
@@ -31,13 +31,13 @@ pub struct StopRequests {
 
 impl StopRequests {
     /// Installs no signal handlers. Setting `flag` has the effect of a signal.
-    pub fn with_flag(file: PathBuf, flag: Arc<AtomicBool>) -> Self {
-        Self { file, is_requested_by_signal: flag, ..Self::default() }
+    pub fn with_flag(stop_file: PathBuf, flag: Arc<AtomicBool>) -> Self {
+        Self { stop_file, is_requested_by_signal: flag, ..Self::default() }
     }
 
     /// From now on SIGINT and SIGTERM stop the run rather than the process, and SIGHUP is ignored.
-    pub fn listen(file: PathBuf) -> Result<Self> {
-        let requests = Self::with_flag(file, Arc::default());
+    pub fn listen(stop_file: PathBuf) -> Result<Self> {
+        let requests = Self::with_flag(stop_file, Arc::default());
         flag::register_conditional_default(SIGINT, requests.exit_on_next_sigint.clone())
             .and_then(|_| flag::register(SIGINT, requests.is_requested_by_signal.clone()))
             .and_then(|_| flag::register(SIGTERM, requests.is_requested_by_signal.clone()))
@@ -48,8 +48,9 @@ impl StopRequests {
 
     /// Checks for stop requests. This accesses the disk, so do not call it on the training thread.
     pub fn poll(&self) {
-        // With its folder deleted, a run can be neither saved nor asked to stop.
-        if self.file.exists() || matches!(files::folder_of(&self.file).try_exists(), Ok(false)) {
+        // A run also stops if its folder is deleted, since it could then be neither saved nor asked to stop.
+        let is_folder_deleted = || matches!(files::folder_of(&self.stop_file).try_exists(), Ok(false));
+        if self.stop_file.exists() || is_folder_deleted() {
             self.is_requested_by_file.store(true, Relaxed);
         }
         if self.is_signalled() && self.first_signal_time.get_or_init(Instant::now).elapsed() > DUPLICATE_SIGNAL_WINDOW {
@@ -67,6 +68,7 @@ impl StopRequests {
         self.is_requested_by_signal.load(Relaxed)
     }
 
+    /// Whether there has been a signal, or an earlier poll found the stop file. This does not access the disk.
     pub fn is_requested(&self) -> bool {
         self.is_signalled() || self.is_requested_by_file.load(Relaxed)
     }

@@ -33,8 +33,8 @@ pub struct BinCache {
     folder: Option<CacheFolder>,
     /// The config used for loading, before the values inferred from the data were filled in.
     requested_config: Config,
-    /// The cache entry that `load` found. Its data set has been read, and `bin` will read its binned features.
-    open_entry: Option<Reader>,
+    /// The cache entry that `load` found. `load` has read its targets and metadata, and `bin` will read its bins.
+    found_entry: Option<Reader>,
     /// Whether the last call of `bin` was served from the cache.
     was_restored: bool,
     /// The entry being written. Dropping the writer waits for the write to finish.
@@ -42,8 +42,13 @@ pub struct BinCache {
 }
 
 impl BinCache {
+    /// A cache that never finds or stores anything.
+    pub fn disabled() -> Self {
+        Self::default()
+    }
+
     pub fn open(store: &Store) -> Result<Self> {
-        let limit = match std::env::var(SIZE_ENV_VARIABLE).ok().filter(|text| !text.is_empty()) {
+        let limit_bytes = match std::env::var(SIZE_ENV_VARIABLE).ok().filter(|text| !text.is_empty()) {
             None => DEFAULT_SIZE_BYTES,
             Some(text) => units::parse_bytes(&text).ok_or_else(|| {
                 Error::input(format!(
@@ -51,26 +56,27 @@ impl BinCache {
                 ))
             })?,
         };
-        Ok(Self::with_limit(store.root().join("cache"), limit))
+        Ok(Self::with_limit(store.root().join("cache"), limit_bytes))
     }
 
-    fn with_limit(path: PathBuf, limit: u64) -> Self {
-        Self { folder: (limit > 0).then_some(CacheFolder { path, limit_bytes: limit }), ..Self::default() }
+    fn with_limit(path: PathBuf, limit_bytes: u64) -> Self {
+        Self { folder: (limit_bytes > 0).then_some(CacheFolder { path, limit_bytes }), ..Self::default() }
     }
 
-    /// Loads the table like [`data::load`], but from the cache if possible. After a miss, it also returns the rows that
-    /// were read, from which other folds can be built.
+    /// Loads the table like [`data::load`], but from the cache if possible. The loaded table is the last
+    /// cross-validation fold, which a run trains first. After a miss, this also returns the rows that were read, from
+    /// which the other folds can be built.
     pub fn load(&mut self, config: &Config, on_progress: ProgressFn) -> Result<(LoadedDataset, Option<UnsplitRows>)> {
         self.requested_config = config.clone();
         let (reader, loaded) = match self.find_entry(config, on_progress) {
-            Ok(Some(open_entry)) => open_entry,
+            Ok(Some(found_entry)) => found_entry,
             Err(Error::Interrupted) => return Err(Error::Interrupted),
             Ok(None) | Err(_) => {
                 let rows = UnsplitRows::read(config, on_progress)?;
                 return Ok((rows.build_last_fold()?, Some(rows)));
             }
         };
-        self.open_entry = Some(reader);
+        self.found_entry = Some(reader);
         Ok((loaded, None))
     }
 
@@ -102,9 +108,8 @@ impl BinCache {
     ) -> Result<BinnedTable> {
         let data = &loaded.dataset;
         self.was_restored = false;
-        if let Some(mut reader) =
-            self.open_entry.take().filter(|_| config.model.max_bins == self.requested_config.model.max_bins)
-        {
+        let has_same_max_bins = config.model.max_bins == self.requested_config.model.max_bins;
+        if let Some(mut reader) = self.found_entry.take().filter(|_| has_same_max_bins) {
             match session.restore_bins(data, &config.tree_params(), &mut reader) {
                 // The entry could not be read, so the table is binned afresh.
                 Err(Error::Other(_)) => {}
@@ -114,7 +119,7 @@ impl BinCache {
         let binned = session.bin(data, &config.tree_params(), observer)?;
         let cells = (data.train_targets.len() + data.valid_targets.len()).saturating_mul(data.features.len());
         self.pending_write =
-            (cells >= MIN_CELLS).then(|| self.write_entry(loaded, config, &binned).ok()).flatten().flatten();
+            if cells >= MIN_CELLS { self.write_entry(loaded, config, &binned).unwrap_or(None) } else { None };
         Ok(binned)
     }
 
@@ -123,7 +128,7 @@ impl BinCache {
         let bytes = binned.stored_bytes() + table::estimate_bytes(&loaded.dataset);
         let Some(folder) = self.folder.as_ref().filter(|folder| folder.make_room(bytes)) else { return Ok(None) };
         // Store the entry under both the requested config and the resolved one (with its inferred values filled in),
-        // because a clone or resume of this run looks it up by the resolved one.
+        // because a run that resumes this one, or copies its config, looks the entry up by the resolved one.
         let mut requested_config = self.requested_config.clone();
         requested_config.model.max_bins = config.model.max_bins;
         let [requested_path, resolved_path] =

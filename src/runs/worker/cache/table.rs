@@ -1,4 +1,5 @@
-//! Stores a loaded table in a cache entry, except for the raw feature values, which stay in the data files.
+//! Writes and reads the part of a cache entry that describes a loaded table: its metadata, targets, weights and so on.
+//! The raw feature values are not cached, and stay in the data files.
 
 use std::sync::OnceLock;
 
@@ -34,7 +35,8 @@ struct CachedTableHeader {
     detected_formats: Vec<DetectedProperty>,
     #[serde(flatten, with = "crate::support::warning::with_kinds")]
     warnings: Vec<Warning>,
-    /// The paths that the warnings may mention. The warnings would be wrong for a copy of the data at another path.
+    /// The data paths that `warnings` may mention. A copy of the data at another path must not use this entry, since
+    /// the warnings would name the wrong file.
     #[serde(rename = "mentioned")]
     mentioned_paths: Vec<String>,
     features: Vec<Field>,
@@ -48,19 +50,19 @@ pub fn estimate_bytes(data: &Dataset) -> u64 {
         .into_iter()
         .flatten()
         .chain([&data.train_targets, &data.valid_targets]);
-    let query_id_count = data.queries.as_ref().map_or(0, Vec::len);
-    // The terms are the float columns, the rows' query ids, the validation rows' ids, and the features in the header.
-    (8 * float_columns.map(Vec::len).sum::<usize>()
-        + 4 * query_id_count
-        + 8 * data.valid_targets.len()
-        + 64 * data.features.len()) as u64
+    let float_bytes = 8 * float_columns.map(Vec::len).sum::<usize>();
+    let query_id_bytes = 4 * data.queries.as_ref().map_or(0, Vec::len);
+    let valid_row_id_bytes = 8 * data.valid_targets.len();
+    let header_bytes = 64 * data.features.len();
+    (float_bytes + query_id_bytes + valid_row_id_bytes + header_bytes) as u64
 }
 
 fn data_paths(config: &Config) -> impl Iterator<Item = String> {
     std::iter::once(&config.data.path).chain(&config.data.valid).map(|path| path.display().to_string())
 }
 
-/// Whether a warning may name a data file. Every warning about `data.valid` starts with its path.
+/// Whether a warning may name a data file. If there is a validation file then any warning may, because every
+/// warning about that file starts with its path.
 fn may_name_file(warning: &Warning, config: &Config) -> bool {
     warning.kind == WarningKind::FileLayout || config.data.valid.is_some()
 }

@@ -13,20 +13,29 @@ use crate::engine::rounds::Checkpointing;
 use crate::support::random::mix;
 
 /// A limit on the cache's bytes that no test reaches.
-const LARGE_LIMIT: u64 = 1 << 30;
+const LARGE_LIMIT_BYTES: u64 = 1 << 30;
 
 /// Records whether a binning pass ran, which means that the cache was missed.
 #[derive(Default)]
-struct BinningDetector(bool);
+struct BinningDetector {
+    has_binned: bool,
+}
 
 impl Observer for BinningDetector {
     fn report(&mut self, progress: Progress) {
-        self.0 |= matches!(progress, Progress::Preparing { pass: DataPass::Binning, .. });
+        self.has_binned |= matches!(progress, Progress::Preparing { pass: DataPass::Binning, .. });
     }
 
     fn should_stop(&self) -> bool {
         false
     }
+}
+
+#[derive(Debug, PartialEq)]
+struct RunResult {
+    is_hit: bool,
+    /// The model's hash and scores, and what loading reported. It must be the same for a hit and a miss.
+    summary: String,
 }
 
 struct Fixture {
@@ -59,12 +68,12 @@ impl Fixture {
 
     fn config(&self, file: &str, settings: &[&str]) -> Config {
         let mut draft = ConfigDraft::from_source(&self.path(file)).unwrap();
-        let roles = if file.ends_with("csv") {
+        let task_settings = if file.ends_with("csv") {
             ["data.target=y", "data.weight=w"]
         } else {
             ["data.target=label", "model.objective=lambdarank"]
         };
-        roles
+        task_settings
             .iter()
             .chain(&["model.rounds=2", "model.auto_defaults=false"])
             .chain(settings)
@@ -72,23 +81,24 @@ impl Fixture {
         draft.finish().unwrap()
     }
 
-    /// Trains with a cache of at most `limit` bytes. Returns whether the cache was hit, and a description of the
-    /// results, which must be the same for a hit and a miss.
-    fn run(&self, config: &Config, limit: u64) -> (bool, String) {
+    /// Trains with a cache of at most `limit_bytes` bytes.
+    fn run(&self, config: &Config, limit_bytes: u64) -> RunResult {
         let (session, mut cache) =
-            (Session::open(self.device).unwrap(), BinCache::with_limit(self.path("cache"), limit));
-        let (loaded, mut detector) = (cache.load(config, &mut |_| Ok(())).unwrap().0, BinningDetector::default());
+            (Session::open(self.device).unwrap(), BinCache::with_limit(self.path("cache"), limit_bytes));
+        let (loaded, _) = cache.load(config, &mut |_| Ok(())).unwrap();
+        let mut detector = BinningDetector::default();
+        // Fill in the inferred settings, as a real run does.
         let mut resolved = config.clone();
         (resolved.model.objective, resolved.split.method) =
             (Some(loaded.dataset.target.objective), loaded.split_method);
         let binned = cache.bin(&session, &loaded, &resolved, &mut detector).unwrap();
-        assert_eq!(cache.was_restored(), !detector.0);
+        assert_eq!(cache.was_restored(), !detector.has_binned);
         let (model, outcome) = session
             .boost(&binned, &loaded.dataset, &resolved.tree_params(), Checkpointing::default(), &mut detector)
             .unwrap();
-        (
-            !detector.0,
-            format!(
+        RunResult {
+            is_hit: !detector.has_binned,
+            summary: format!(
                 "{} {:?} {:?} {:?} {}",
                 model.hash(),
                 outcome.valid,
@@ -96,10 +106,10 @@ impl Fixture {
                 loaded.warnings,
                 loaded.data_hash
             ),
-        )
+        }
     }
 
-    fn entries(&self) -> Vec<PathBuf> {
+    fn cache_files(&self) -> Vec<PathBuf> {
         fs::read_dir(self.path("cache")).into_iter().flatten().map(|entry| entry.unwrap().path()).collect()
     }
 }
@@ -108,8 +118,8 @@ fn check_second_run_hits_cache(device: DeviceChoice) {
     let fixture = Fixture::new(device);
     for file in ["table.csv", "table.svm"] {
         let config = fixture.config(file, &[]);
-        let (first, second) = (fixture.run(&config, LARGE_LIMIT), fixture.run(&config, LARGE_LIMIT));
-        assert_eq!((first.0, second.0, first.1), (false, true, second.1), "{file}");
+        let (first, second) = (fixture.run(&config, LARGE_LIMIT_BYTES), fixture.run(&config, LARGE_LIMIT_BYTES));
+        assert_eq!((first.is_hit, second.is_hit, first.summary), (false, true, second.summary), "{file}");
     }
 }
 
@@ -127,7 +137,7 @@ fn a_second_run_hits_the_cache_on_a_gpu() {
 #[test]
 fn only_changes_to_the_bins_or_the_split_miss_the_cache() {
     let fixture = Fixture::new(DeviceChoice::Cpu);
-    let is_hit = |file, settings: &[&str]| fixture.run(&fixture.config(file, settings), LARGE_LIMIT).0;
+    let is_hit = |file, settings: &[&str]| fixture.run(&fixture.config(file, settings), LARGE_LIMIT_BYTES).is_hit;
     assert!(!is_hit("table.csv", &[]));
     assert!(is_hit("table.csv", &["model.max_depth=3", "data.batch_rows=100", "memory.budget=1GiB", "name=other"]));
     // These settings only spell out the values that the first run inferred.
@@ -154,8 +164,8 @@ fn only_changes_to_the_bins_or_the_split_miss_the_cache() {
 fn a_damaged_entry_is_rebuilt() {
     let fixture = Fixture::new(DeviceChoice::Cpu);
     let config = fixture.config("table.csv", &[]);
-    let expected = fixture.run(&config, LARGE_LIMIT).1;
-    let intact = fs::read(&fixture.entries()[0]).unwrap();
+    let expected = fixture.run(&config, LARGE_LIMIT_BYTES).summary;
+    let intact = fs::read(&fixture.cache_files()[0]).unwrap();
     let with_flipped_bit = [3, 20, 200, intact.len() / 2, intact.len() - 1].map(|offset| {
         let mut bytes = intact.clone();
         bytes[offset] ^= 0x40;
@@ -164,9 +174,9 @@ fn a_damaged_entry_is_rebuilt() {
     // The first 16 bytes are a header line with the format's version.
     let newer_format = [b"hothouse bins 9\n", &intact[16..]].concat();
     for damaged in with_flipped_bit.into_iter().chain([newer_format, intact[..intact.len() - 9].to_vec(), Vec::new()]) {
-        fs::write(&fixture.entries()[0], damaged).unwrap();
-        assert_eq!(fixture.run(&config, LARGE_LIMIT), (false, expected.clone()));
-        assert!(fixture.entries().iter().all(|entry| fs::read(entry).unwrap() == intact));
+        fs::write(&fixture.cache_files()[0], damaged).unwrap();
+        assert_eq!(fixture.run(&config, LARGE_LIMIT_BYTES), RunResult { is_hit: false, summary: expected.clone() });
+        assert!(fixture.cache_files().iter().all(|entry| fs::read(entry).unwrap() == intact));
     }
 }
 
@@ -174,17 +184,19 @@ fn a_damaged_entry_is_rebuilt() {
 fn the_least_recently_used_entry_is_evicted_at_the_limit() {
     let fixture = Fixture::new(DeviceChoice::Cpu);
     let [first, second, third] = ["seed=1", "seed=2", "seed=3"].map(|seed| fixture.config("table.csv", &[seed]));
-    for limit in [0, 1000] {
-        fixture.run(&first, limit);
-        assert_eq!(fixture.entries(), [] as [PathBuf; 0]);
+    for limit_bytes in [0, 1000] {
+        fixture.run(&first, limit_bytes);
+        assert_eq!(fixture.cache_files(), [] as [PathBuf; 0]);
     }
-    fixture.run(&first, LARGE_LIMIT);
+    fixture.run(&first, LARGE_LIMIT_BYTES);
     // The limit has room for two entries, even though an entry's size is overestimated before it is written.
-    let limit = 3 * fs::metadata(&fixture.entries()[0]).unwrap().len() - 1;
-    let hits = [&second, &first, &third, &first, &second].map(|config| fixture.run(config, limit).0);
+    let limit_bytes = 3 * fs::metadata(&fixture.cache_files()[0]).unwrap().len() - 1;
+    let hits = [&second, &first, &third, &first, &second].map(|config| fixture.run(config, limit_bytes).is_hit);
     assert_eq!(hits, [false, true, false, true, false]);
-    // Each entry has two hard links, and so is counted twice.
-    assert!(fixture.entries().iter().map(|entry| fs::metadata(entry).unwrap().len()).sum::<u64>() <= 2 * limit);
+    // Each entry has two hard links, so this sum counts it twice.
+    assert!(
+        fixture.cache_files().iter().map(|entry| fs::metadata(entry).unwrap().len()).sum::<u64>() <= 2 * limit_bytes
+    );
 }
 
 #[test]
@@ -195,19 +207,19 @@ fn a_warning_never_names_another_copy_of_the_data() {
         fs::write(fixture.path(name), &csv_with_short_row).unwrap();
         let valid = format!("data.valid={}", fixture.path(name).display());
         let config = fixture.config("table.csv", &[&valid, "data.bad_rows=skip", "data.allow_overlap=true"]);
-        let (first, second) = (fixture.run(&config, LARGE_LIMIT), fixture.run(&config, LARGE_LIMIT));
-        assert!(first.1.contains(name), "{}", first.1);
-        assert_eq!(second, (true, first.1));
+        let (first, second) = (fixture.run(&config, LARGE_LIMIT_BYTES), fixture.run(&config, LARGE_LIMIT_BYTES));
+        assert!(first.summary.contains(name), "{}", first.summary);
+        assert_eq!(second, RunResult { is_hit: true, summary: first.summary });
     }
 }
 
 #[test]
 fn other_files_in_the_folder_are_neither_counted_nor_deleted() {
-    let (fixture, limit) = (Fixture::new(DeviceChoice::Cpu), 1 << 20);
+    let (fixture, limit_bytes) = (Fixture::new(DeviceChoice::Cpu), 1 << 20);
     fs::create_dir(fixture.path("cache")).unwrap();
     fs::write(fixture.path("cache/mine.dat"), vec![0_u8; 2 << 20]).unwrap();
     let config = fixture.config("table.csv", &[]);
-    assert_eq!([fixture.run(&config, limit).0, fixture.run(&config, limit).0], [false, true]);
+    assert_eq!([fixture.run(&config, limit_bytes).is_hit, fixture.run(&config, limit_bytes).is_hit], [false, true]);
     assert!(fixture.path("cache/mine.dat").exists());
 }
 
@@ -220,7 +232,7 @@ fn a_glob_whose_folders_name_a_column_has_its_own_entry() {
     let is_hit = |glob| {
         let mut config = fixture.config("table.csv", &[]);
         config.data.path = fixture.path(glob);
-        fixture.run(&config, LARGE_LIMIT).0
+        fixture.run(&config, LARGE_LIMIT_BYTES).is_hit
     };
     assert_eq!(["parts/*/*.csv", "parts/*/*.csv", "parts/year=1/*.csv"].map(is_hit), [false, true, false]);
 }

@@ -24,7 +24,7 @@ use crate::support::{files, units};
 
 pub use spawn::{RANK_COMMAND, save_rank_failure};
 
-/// One rank's device and load. It is part of the run's record, and therefore a stored format.
+/// One rank's device and workload. It is part of the run's record, and therefore a stored format.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct RankRecord {
     #[serde(flatten)]
@@ -37,10 +37,8 @@ impl RankRecord {
     /// Such as `cuda:1 on node7: 1,000 rows, 1.20 GiB at the peak, waited 0.4 s, exchanged 3.1 GiB in 1.2 s`.
     pub fn to_text(&self) -> String {
         let (RankDevice { device, host, .. }, load) = (&self.rank_device, self.load);
-        let ([peak_size, exchanged_size], [wait_time, exchange_time]) = (
-            [load.peak_bytes, load.exchanged_bytes].map(units::bytes),
-            [load.wait_seconds, load.exchange_seconds].map(units::seconds),
-        );
+        let (peak_size, exchanged_size) = (units::bytes(load.peak_bytes), units::bytes(load.exchanged_bytes));
+        let (wait_time, exchange_time) = (units::seconds(load.wait_seconds), units::seconds(load.exchange_seconds));
         let rows = units::counted(load.rows, "row");
         format!(
             "{device} on {host}: {rows}, {peak_size} at the peak, waited {wait_time}, \
@@ -55,28 +53,29 @@ impl Record {
     }
 }
 
-/// An additional model that rank 0 tells the other ranks to train after the run's own.
+/// The message with which rank 0 tells the other ranks what to train next, after the run's first model.
 #[derive(Serialize, Deserialize)]
 pub enum ExtraFit {
     /// Cross-validation. Holds the last fold's result if that fold need not be trained again.
     Folds(Option<Box<TrainedFold>>),
     /// The model for the out-of-time score.
     OutOfTime,
-    Final {
-        rounds: u32,
-    },
+    /// The final fit, which trains again with the validation rows included.
+    Final { rounds: u32 },
 }
 
 /// The number of ranks that a worker must start if no MPI launcher did. `None` if the config asks for only one.
 pub fn rank_count_to_start(config: &Config) -> Result<Option<usize>> {
-    Some(local_rank_count(&config.memory_plan_params())?)
-        .filter(|&ranks| ranks > 1)
-        .map(|ranks| check_supports_ranks(config).map(|()| ranks))
-        .transpose()
+    let rank_count = local_rank_count(&config.memory_plan_params())?;
+    if rank_count <= 1 {
+        return Ok(None);
+    }
+    check_supports_ranks(config)?;
+    Ok(Some(rank_count))
 }
 
-/// The config used to queue and plan a single process. An MPI launcher with one rank overrides the config's `ranks`,
-/// and that rank uses the first of the config's GPUs.
+/// The config with which a run that trains in a single process requests its device and plans its memory. If an MPI
+/// launcher started only one rank, the config's `ranks` is ignored, and that rank uses the first of the config's GPUs.
 pub fn single_process_config(config: &Config, has_mpi_launcher: bool) -> Config {
     let device = match config.device {
         DeviceChoice::SeveralGpus(gpus) if has_mpi_launcher => DeviceChoice::Cuda(gpus.first()),
@@ -117,14 +116,15 @@ fn check_supports_ranks(config: &Config) -> Result<()> {
         let kind = config.model.kind.name();
         return Err(Error::input(format!("{kind} cannot train on several ranks yet: only trees can. Use one device")));
     }
-    let stream = [&config.data.path].into_iter().chain(&config.data.valid).find(|path| files::is_pipe_or_stdin(path));
-    stream.map_or(Ok(()), |path| {
+    let piped_path =
+        [&config.data.path].into_iter().chain(&config.data.valid).find(|path| files::is_pipe_or_stdin(path));
+    piped_path.map_or(Ok(()), |path| {
         Err(Error::input(format!("{} can be read by only one rank. Save it to a file", path.display())))
     })
 }
 
 /// Opens rank 0's device and tells the other ranks to open theirs. The launcher has allocated the devices, so no rank
-/// uses the queue.
+/// waits in the store's queue for one.
 pub fn open_as_rank_zero(communicator: &Communicator, config: &Config, record: &mut Record) -> Result<Session> {
     check_supports_ranks(config)?;
     if record.tune.is_some() {
@@ -145,13 +145,16 @@ pub fn broadcast_checkpoint(communicator: &Communicator, checkpoint: Option<&Sto
 
 /// The main loop of every rank except 0. It returns only when a rank leaves the job, with the reason as its error.
 pub fn run_as_follower_rank(communicator: &Communicator) -> Result<std::convert::Infallible> {
-    let stop = StopRequests::listen(Default::default())?;
+    // Only rank 0 watches the run's stop file. This rank listens only for signals.
+    let no_stop_file = std::path::PathBuf::new();
+    let stop = StopRequests::listen(no_stop_file)?;
     let mut config = Config::from_toml(&communicator.receive_broadcast::<String>()?)?;
     let (session, _) = Session::open_distributed(config.device, communicator)?;
     let observer = &mut SignalObserver(&stop);
     let rows = UnsplitRows::read_distributed(&config, communicator, &mut |_| {
         if stop.is_requested() { Err(Error::Interrupted) } else { Ok(()) }
     })?;
+    // Train the run's first model, which is its last cross-validation fold. The block frees that fold's data.
     {
         let loaded = rows.build_fold(rows.fold_count() - 1)?;
         resolve_tree_defaults(&loaded, &mut config);
@@ -167,6 +170,7 @@ pub fn run_as_follower_rank(communicator: &Communicator) -> Result<std::convert:
             Checkpointing { resume_from: checkpoint, save_to: None },
             observer,
         )?;
+        // Only rank 0 keeps the validation predictions, but every rank must take part in computing them.
         predict_last_fold(&session, &loaded, &binned, &params, &model, &outcome).transpose()?;
     }
     loop {

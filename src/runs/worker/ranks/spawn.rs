@@ -39,7 +39,8 @@ const LOCAL_LAUNCH_VARIABLES: [(&str, &str); 2] = [("HYDRA_LAUNCHER", "fork"), (
 /// `mpiexec` must not see these. Slurm sets the last three to make `mpiexec` use `srun`.
 const SCHEDULER_VARIABLE_PREFIXES: [&str; 6] =
     ["SLURM_", "PMI_", "PMIX_", "HYDRA_BOOTSTRAP", "HYDRA_LAUNCHER", "I_MPI_HYDRA_BOOTSTRAP"];
-/// How long to wait for the ranks to report their own timeout, and then for `mpiexec` to end them.
+/// The extra time that the ranks get to report for themselves that joining the job timed out. It is also the time that
+/// `mpiexec` gets to end the ranks before it is killed.
 const GRACE_PERIOD: Duration = Duration::from_secs(2);
 
 /// Starts the ranks and waits for them to exit. Rank 0 writes the run's record. It is an error if the ranks exit and
@@ -48,14 +49,14 @@ pub fn run_ranks(
     store: &Store,
     id: &str,
     rank_count: usize,
-    lock: File,
+    lock_file: File,
     stop: &StopRequests,
     display: &mut dyn ProgressDisplay,
 ) -> Result<()> {
-    let (timeout, start_time) = (cluster::rank_timeout()?, Instant::now());
-    let log_file = store.log_path(id)?;
-    let failure_file = store.file_path(id, RANK_FAILURE_FILE)?;
-    fs::remove_file(&failure_file).ok();
+    let (join_timeout, start_time) = (cluster::rank_timeout()?, Instant::now());
+    let log_path = store.log_path(id)?;
+    let failure_path = store.file_path(id, RANK_FAILURE_FILE)?;
+    fs::remove_file(&failure_path).ok();
     let mut command = Command::new("mpiexec");
     command.args(["-n", &rank_count.to_string(), "-host", "localhost"]);
     let rank_command = hothouse_command();
@@ -74,13 +75,14 @@ pub fn run_ranks(
     }
     command.envs(OPEN_MPI_VARIABLES.into_iter().filter(|(name, _)| std::env::var_os(name).is_none()));
     command.envs(LOCAL_LAUNCH_VARIABLES);
+    // This variable names the MPI library, or is `off` to make a process ignore its launcher. The ranks must not do so.
     if std::env::var_os(MPI_VARIABLE).is_some_and(|library| library == "off") {
         command.env_remove(MPI_VARIABLE);
     }
-    // The launcher (`mpiexec`) inherits the run's lock file as its standard output, so the run counts as alive while
-    // the ranks are. It gets its own process group, because on Ctrl-C it would kill the ranks before they had saved the
-    // model.
-    command.stdin(Stdio::null()).stdout(lock).stderr(lock::open_private_for_append(&log_file)?).process_group(0);
+    // The launcher (`mpiexec`) inherits the run's lock file as its standard output, so the run stays locked, and counts
+    // as alive, until the ranks exit. The launcher gets its own process group, because on Ctrl-C it would kill the
+    // ranks before they had saved the model.
+    command.stdin(Stdio::null()).stdout(lock_file).stderr(lock::open_private_for_append(&log_path)?).process_group(0);
     let mut launcher = command.spawn().map_err(|error| {
         Error::device(format!(
             "cannot start {rank_count} ranks, which takes MPI's mpiexec: {error}. Install Open MPI or MPICH \
@@ -97,11 +99,11 @@ pub fn run_ranks(
             store.file_path(id, STOP_FILE).and_then(|path| lock::open_private_for_append(&path)).ok();
         }
         let Ok(record) = store.read_record(id) else { continue };
-        // Rank 0 records its own process id once all the ranks have joined. While the record still has this process's
-        // id, some rank has yet to join.
-        if record.pid == Some(std::process::id()) && start_time.elapsed() > timeout + GRACE_PERIOD {
+        // Once all the ranks have joined, rank 0 replaces this process's id in the record with its own.
+        let is_waiting_for_ranks = record.pid == Some(std::process::id());
+        if is_waiting_for_ranks && start_time.elapsed() > join_timeout + GRACE_PERIOD {
             kill_launcher(&mut launcher);
-            return Err(cluster::join_timeout_error(timeout));
+            return Err(cluster::join_timeout_error(join_timeout));
         }
         if record.status != Status::Running {
             continue;
@@ -109,17 +111,15 @@ pub fn run_ranks(
         if !std::mem::replace(&mut has_shown_device, true) {
             display.show_device_opened(&record);
         }
-        journal_reader
-            .read()
-            .unwrap_or_default()
-            .last()
-            .into_iter()
-            .for_each(|entry| display.show_training_progress(&record, &entry.progress));
+        if let Some(newest_entry) = journal_reader.read().unwrap_or_default().last() {
+            display.show_training_progress(&record, &newest_entry.progress);
+        }
     }
-    match (store.read_record(id)?.status, log_file.display()) {
-        (Status::Queued, _) => Err(read_join_failure(&failure_file, &log_file)),
-        (Status::Running, log_file) => Err(Error::other(format!(
-            "a rank died. See {log_file}. To go on from the last checkpoint: hothouse resume {id}"
+    match store.read_record(id)?.status {
+        Status::Queued => Err(read_join_failure(&failure_path, &log_path)),
+        Status::Running => Err(Error::other(format!(
+            "a rank died. See {}. To go on from the last checkpoint: hothouse resume {id}",
+            log_path.display()
         ))),
         _ => Ok(()),
     }
@@ -143,12 +143,12 @@ pub fn save_rank_failure(store: &Store, id: &str, error: &Error) {
 }
 
 /// The error of ranks that failed before joining the job. `path` is where [`save_rank_failure`] writes.
-fn read_join_failure(path: &Path, log_file: &Path) -> Error {
+fn read_join_failure(path: &Path, log_path: &Path) -> Error {
     let failure = fs::read(path).ok().and_then(|json| serde_json::from_slice::<Failure>(&json).ok());
     fs::remove_file(path).ok();
     match failure.as_ref().map(Error::from) {
         Some(error @ Error::Input(_)) => error,
         Some(error) => Error::device(error.to_string()),
-        None => Error::other(format!("mpiexec could not start the ranks. See {}", log_file.display())),
+        None => Error::other(format!("mpiexec could not start the ranks. See {}", log_path.display())),
     }
 }

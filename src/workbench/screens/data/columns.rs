@@ -30,40 +30,43 @@ const INTERACTION_ROLES: [(Role, &str); 5] = [
 
 impl State {
     /// The learning task, such as `regression`, if this column were the target. `None` until the column is profiled.
-    pub fn task_text_for_target(&self, index: usize) -> Option<String> {
-        let (column, config) = (self.table.column_profile(index)?, &self.setup.config);
+    pub fn task_text_for_target(&self, column_index: usize) -> Option<String> {
+        let (column, config) = (self.table.column_profile(column_index)?, &self.setup.config);
         let is_category = column.kind == ColumnType::Category || config.data.categorical.contains(&column.name);
-        let objective = requested_objective(config, &mut Vec::new()).unwrap_or(config.model.objective);
+        let ignored_warnings = &mut Vec::new();
+        let objective = requested_objective(config, ignored_warnings).unwrap_or(config.model.objective);
         Some(match (objective, column.distinct) {
             (Some(objective), _) => objective.name().to_owned(),
             (None, 0 | 1) => "constant column".to_owned(),
             (None, _) if column.kind == ColumnType::Time => "dates: not a valid target".to_owned(),
-            (None, classes) if is_category || classes == 2 => format!("{} classes", units::count(classes)),
+            (None, distinct_count) if is_category || distinct_count == 2 => {
+                format!("{} classes", units::count(distinct_count))
+            }
             (None, _) => "regression".to_owned(),
         })
     }
 
     /// How a feature's bins are stored. The flag is true if a run reported the storage, and false for an estimate.
-    pub fn bin_storage(&self, index: usize) -> Option<(BinStorage, bool)> {
-        let (field, config) = (self.table.fields().get(index)?, &self.setup.config);
+    pub fn bin_storage(&self, column_index: usize) -> Option<(BinStorage, bool)> {
+        let (field, config) = (self.table.fields().get(column_index)?, &self.setup.config);
         let role = Some(self.table.role_lookup(config)(field))
             .filter(|role| matches!(role, Role::Feature | Role::Categorical))?;
-        let run = self.live.as_ref().map(|live| &live.latest_run);
-        let ready_report = run
-            .filter(|run| config.data.path == std::path::Path::new(&run.record.data))
-            .and_then(|run| run.ready_report.as_ref());
-        if let Some(group) = ready_report
-            .and_then(|ready_report| ready_report.column_groups.iter().find(|group| group.names.contains(&field.name)))
-        {
+        // Just before its first round, a run reports how it stores each group of columns.
+        let monitored_run = self.live.as_ref().map(|live| &live.latest_run);
+        let run_on_this_table = monitored_run.filter(|run| config.data.path == std::path::Path::new(&run.record.data));
+        let reported_group = run_on_this_table
+            .and_then(|run| run.ready_report.as_ref())
+            .and_then(|report| report.column_groups.iter().find(|group| group.names.contains(&field.name)));
+        if let Some(group) = reported_group {
             return Some((group.storage, /* is_reported */ true));
         }
-        let (column, rows) = (self.table.column_profile(index)?, self.table.row_count() as u64);
+        let (column, row_count) = (self.table.column_profile(column_index)?, self.table.row_count() as u64);
         let is_numeric = role == Role::Feature && matches!(field.kind, ColumnType::Number | ColumnType::Boolean);
         let distinct_with_missing = column.distinct + u64::from(column.missing > 0);
         let storage = match distinct_with_missing {
             0 | 1 => BinStorage::SkippedConstant,
             _ if is_numeric
-                && is_sparse(self.table.distribution(index)?.zero_count, rows)
+                && is_sparse(self.table.distribution(column_index)?.zero_count, row_count)
                 && self.table.expects_sparse_storage =>
             {
                 BinStorage::Sparse
@@ -87,8 +90,10 @@ impl State {
     }
 
     fn choose_role(&mut self, role: Role, current_role: Role, field: &Field) -> Result<()> {
-        // A column that was dropped automatically has no role to remove. It is added to `data.keep` below.
-        if role != current_role && (role, current_role) != (Role::Feature, Role::AutoDropped) {
+        // The config does not list a column that was dropped automatically, so there is nothing to toggle when it is
+        // made a feature. It is added to `data.keep` below instead.
+        let is_undoing_auto_drop = role == Role::Feature && current_role == Role::AutoDropped;
+        if role != current_role && !is_undoing_auto_drop {
             self.setup.toggle_role(role, field)?;
         }
         let config = &mut self.setup.config;
@@ -104,7 +109,8 @@ impl State {
     pub(super) fn open_type_menu(&mut self) {
         let Some(field) = self.table.field_at_cursor().cloned() else { return };
         let data = &self.setup.config.data;
-        let current_type =
+        // This is the type that the config gives the column, or `None` if its type is left to be detected.
+        let configured_type =
             match (data.categorical.contains(&field.name), data.read_settings.numeric.contains(&field.name)) {
                 (true, _) => Some(ColumnType::Category),
                 (_, true) => Some(ColumnType::Number),
@@ -113,7 +119,7 @@ impl State {
         let choice = |(kind, detail): (Option<ColumnType>, &str)| {
             let field = field.clone();
             let label = kind.map_or("as detected", ColumnType::name);
-            MenuChoice::new(label, detail, move |state| state.set_type(&field, kind)).ticked(kind == current_type)
+            MenuChoice::new(label, detail, move |state| state.set_type(&field, kind)).ticked(kind == configured_type)
         };
         let choices = [
             (None, "Inferred from its values. Parsing options are in Setup"),
@@ -124,6 +130,7 @@ impl State {
         self.open_menu(&format!("The type of {}", field.name), choices);
     }
 
+    /// Sets the column's type in the config. With a `kind` of `None`, the type is detected from the values.
     fn set_type(&mut self, field: &Field, kind: Option<ColumnType>) -> Result<Option<Effect>> {
         let (config, name) = (&mut self.setup.config, &field.name);
         let (data, uses_interactions) = (&mut config.data, config.model.kind.uses_interactions());
@@ -148,11 +155,17 @@ impl State {
     }
 
     pub(super) fn prompt_for_row(&mut self) {
-        let rows = self.table.row_count();
-        self.open_prompt("Go to row", &format!("From 1 to {}.", units::count(rows as u64)), "", move |state, typed| {
-            let row = typed.replace(',', "").parse::<usize>().ok().filter(|row| (1..=rows).contains(row));
-            state.table.row_cursor = Some(row.ok_or_else(|| Error::input("There is no such row"))? - 1);
-            Ok(None)
-        });
+        let row_count = self.table.row_count();
+        self.open_prompt(
+            "Go to row",
+            &format!("From 1 to {}.", units::count(row_count as u64)),
+            "",
+            move |state, typed| {
+                let row_number =
+                    typed.replace(',', "").parse::<usize>().ok().filter(|number| (1..=row_count).contains(number));
+                state.table.row_cursor = Some(row_number.ok_or_else(|| Error::input("There is no such row"))? - 1);
+                Ok(None)
+            },
+        );
     }
 }

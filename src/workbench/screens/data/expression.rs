@@ -14,7 +14,8 @@ pub struct ExpressionEditor {
     pub derived_column_index: Option<usize>,
     /// The text being edited. For a derived column it has the form `name = expression`.
     pub input: LineInput,
-    /// The last expression evaluated, and a preview of its input columns followed by its result.
+    /// The last expression that was evaluated, and its preview. The preview has the columns that the expression reads,
+    /// and then a column with its result.
     pub last_evaluated: Option<(String, Result<Preview>)>,
 }
 
@@ -52,6 +53,7 @@ impl ExpressionEditor {
         self.input.replace_before_cursor(self.word_before_cursor().len(), &identifier);
     }
 
+    /// A request to evaluate the current expression. `None` if it is empty or has been evaluated already.
     pub(super) fn evaluation_request(&self, data: &DataConfig) -> Option<Effect> {
         let expression = self
             .name_and_expression()
@@ -63,18 +65,20 @@ impl ExpressionEditor {
         Some(Effect::PreviewExpression(Box::new(data), expression.to_owned()))
     }
 
-    pub(super) fn receive(&mut self, text: &str, outcome: &Result<Preview>) {
-        let is_boolean =
+    /// Stores the outcome of evaluating `expression`.
+    pub(super) fn receive(&mut self, expression: &str, outcome: &Result<Preview>) {
+        let has_boolean_result =
             |preview: &Preview| preview.fields.last().is_some_and(|field| field.kind == ColumnType::Boolean);
         let outcome = match outcome {
-            Ok(preview) if self.derived_column_index.is_none() && !is_boolean(preview) => {
+            Ok(preview) if self.derived_column_index.is_none() && !has_boolean_result(preview) => {
                 Err(Error::input("a filter must be true or false for each row, such as distance > 100"))
             }
             outcome => outcome.clone(),
         };
-        self.last_evaluated = Some((text.to_owned(), outcome));
+        self.last_evaluated = Some((expression.to_owned(), outcome));
     }
 
+    /// The partly typed column name before the cursor. If its quotes are still open, it starts at the opening quote.
     fn word_before_cursor(&self) -> &str {
         let before = self.input.before_cursor();
         let open_quote = before.rfind('"').filter(|_| before.matches('"').count() % 2 == 1);
@@ -83,11 +87,11 @@ impl ExpressionEditor {
 
     /// Writes the expression into `config`. Empty text removes the filter or the column.
     fn apply(&self, config: &mut Config, fields: &[Field]) -> Result<()> {
-        let Some(position) = self.derived_column_index else {
+        let Some(column_index) = self.derived_column_index else {
             return Setting::find("data.filter")
                 .map_or(Ok(()), |setting| setting.set_text(config, &quote_for_toml(self.input.text())));
         };
-        let old_name = config.data.derive.get(position).map(|derived| derived.name.clone());
+        let old_name = config.data.derive.get(column_index).map(|derived| derived.name.clone());
         let new_column = match self.name_and_expression().filter(|(_, sql)| !sql.is_empty()) {
             Some((name, _)) if old_name.as_deref() != Some(name) && fields.iter().any(|field| field.name == name) => {
                 return Err(Error::input(format!("There is a column {name} already. Choose another name")));
@@ -97,15 +101,17 @@ impl ExpressionEditor {
             None => return Err(Error::input("Type name = expression, such as evening = hour >= 18")),
         };
         if let Some(old_name) = &old_name {
+            // The column keeps its role, such as target, under its new name. A deleted column loses its role.
             Role::rename_column(config, old_name, new_column.as_ref().map(|new_column| new_column.name.as_str()));
         }
-        config.data.derive.splice(position..position + usize::from(old_name.is_some()), new_column);
+        let replaced_count = usize::from(old_name.is_some());
+        config.data.derive.splice(column_index..column_index + replaced_count, new_column);
         Ok(())
     }
 }
 
-fn is_identifier_char(letter: char) -> bool {
-    letter.is_alphanumeric() || letter == '_'
+fn is_identifier_char(character: char) -> bool {
+    character.is_alphanumeric() || character == '_'
 }
 
 /// Writes the text as a quoted TOML string, so that parsing the setting does not strip quotes that are part of the
@@ -118,26 +124,33 @@ fn quote_for_toml(text: &str) -> String {
 }
 
 impl State {
-    /// Opens the editor for the derived column at `position`, or for the filter if that is `None`. The position just
-    /// past the last derived column adds a new one.
-    pub(super) fn edit_expression(&mut self, position: Option<usize>) -> Result<Option<Effect>> {
+    pub(super) fn edit_filter(&mut self) -> Result<Option<Effect>> {
+        self.edit_expression(/* derived_column_index */ None)
+    }
+
+    /// The index just past the last derived column adds a new one.
+    fn edit_derived_column(&mut self, index: usize) -> Result<Option<Effect>> {
+        self.edit_expression(Some(index))
+    }
+
+    /// Opens the editor for a derived column, or for the filter if `derived_column_index` is `None`.
+    fn edit_expression(&mut self, derived_column_index: Option<usize>) -> Result<Option<Effect>> {
         let data = &self.setup.config.data;
-        let derivation_text = |position: usize| {
-            data.derive.get(position).map(|column| format!("{} = {}", column.name, column.expression))
-        };
+        let derivation_text =
+            |index: usize| data.derive.get(index).map(|column| format!("{} = {}", column.name, column.expression));
         let mut input = LineInput::default();
-        input.insert(&position.map_or(data.filter.clone(), derivation_text).unwrap_or_default());
+        input.insert(&derived_column_index.map_or(data.filter.clone(), derivation_text).unwrap_or_default());
         Ok(self
             .table
             .expression_editor
-            .insert(ExpressionEditor { derived_column_index: position, input, last_evaluated: None })
+            .insert(ExpressionEditor { derived_column_index, input, last_evaluated: None })
             .evaluation_request(data))
     }
 
     pub(super) fn open_derived_menu(&mut self) -> Result<Option<Effect>> {
         let derived = &self.setup.config.data.derive;
         if derived.is_empty() {
-            return self.edit_expression(Some(0));
+            return self.edit_derived_column(0);
         }
         let entries = derived
             .iter()
@@ -145,7 +158,7 @@ impl State {
             .chain([("a new column", "")]);
         let choices = entries
             .enumerate()
-            .map(|(index, (name, text))| MenuChoice::new(name, text, move |state| state.edit_expression(Some(index))));
+            .map(|(index, (name, text))| MenuChoice::new(name, text, move |state| state.edit_derived_column(index)));
         let current_index = derived
             .iter()
             .position(|column| self.table.field_at_cursor().is_some_and(|field| field.name == column.name));

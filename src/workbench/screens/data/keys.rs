@@ -1,8 +1,11 @@
 //! The key bindings of the Data tab.
 //!
-//! A binding lists its panes, its keys and their actions, its condition, its footer label and its help text. `Hidden`
-//! keeps it out of the footer, and `else` gives the message for when the condition is false. See `bindings!`.
-//! An action whose key is `Null` is offered only in the command palette.
+//! A binding lists the panes where it applies, its keys as shown on screen, each key's action, its condition, its
+//! footer label and its help text. `Hidden` keeps it out of the footer, and `else` gives the message for when the
+//! condition is false. See `bindings!`. An action whose key is `Null` is offered only in the command palette.
+//!
+//! The footer lists the bindings in this order, and a key press goes to the first binding whose condition holds. Some
+//! keys are bound twice, so that whether and where the footer shows them depends on the state.
 
 use crossterm::event::KeyCode::{Backspace, Char, Down, Enter, Esc, F, Left, Null, Right, Tab, Up};
 
@@ -38,13 +41,13 @@ pub(super) static KEYS: &[Binding] = bindings! {
     &[Focus::Columns], "F5" [F(5) => Action::TryRun(read_again)] if always, "read again" Hidden, "Read the file again";
     &[Focus::Columns], "t" [Char('t') => Action::TryRun(State::train)] if has_column, "train" Hidden, "",
         else "The table has not been read yet";
-    &[Focus::Columns], "Space" [Char(' ') => Action::TryRun(|state| give_role(state, Role::Target))] if has_column_for_trees,
+    &[Focus::Columns], "Space" [Char(' ') => Action::TryRun(|state| toggle_role(state, Role::Target))] if has_column_for_trees,
         "target", "Set or unset this column as the target";
-    &[Focus::Columns], "d" [Char('d') => Action::TryRun(|state| give_role(state, Role::Dropped))] if has_column_for_trees, "drop", "Exclude this column from the features, or include it again",
+    &[Focus::Columns], "d" [Char('d') => Action::TryRun(|state| toggle_role(state, Role::Dropped))] if has_column_for_trees, "drop", "Exclude this column from the features, or include it again",
         else "Only the features of a tree model can be dropped";
-    &[Focus::Columns], "u" [Char('u') => Action::TryRun(|state| give_role(state, Role::User))] if has_column_for_recommender,
+    &[Focus::Columns], "u" [Char('u') => Action::TryRun(|state| toggle_role(state, Role::User))] if has_column_for_recommender,
         "user", "Set or unset this column as a recommender's user ID";
-    &[Focus::Columns], "i" [Char('i') => Action::TryRun(|state| give_role(state, Role::Item))] if has_column_for_recommender, "item", "Set or unset this column as a recommender's item ID";
+    &[Focus::Columns], "i" [Char('i') => Action::TryRun(|state| toggle_role(state, Role::Item))] if has_column_for_recommender, "item", "Set or unset this column as a recommender's item ID";
     &[Focus::Columns], "r" [Char('r') => Action::UpdateState(State::open_role_menu)] if has_column,
         "role", "Choose from every role: weight, exposure, query, split and more",
         else "The table has not been read yet";
@@ -59,7 +62,7 @@ pub(super) static KEYS: &[Binding] = bindings! {
     COLUMNS_OR_ROWS, "/" [Char('/') => Action::UpdateState(|state| state.table.name_search = Some(LineInput::default()))] if has_column,
         "find", "Find a column by part of its name",
         else "The table has not been read yet";
-    COLUMNS_OR_ROWS, "f" [Char('f') => Action::TryRun(|state| state.edit_expression(None))] if has_column, "filter", "Keep only some rows, by an SQL expression",
+    COLUMNS_OR_ROWS, "f" [Char('f') => Action::TryRun(State::edit_filter)] if has_column, "filter", "Keep only some rows, by an SQL expression",
         else "The table has not been read yet";
     COLUMNS_OR_ROWS, "=" [Char('=') => Action::TryRun(State::open_derived_menu)] if has_column, "derive", "Add or edit a column made by an SQL expression",
         else "The table has not been read yet";
@@ -67,17 +70,17 @@ pub(super) static KEYS: &[Binding] = bindings! {
         else "The table has not been read yet";
     COLUMNS_OR_ROWS, "y" [Char('y') => Action::UpdateState(State::open_type_menu)] if has_column, "type", "Change this column's type",
         else "The table has not been read yet";
-    &[Focus::Columns], "u" [Char('u') => Action::TryRun(|state| give_role(state, Role::User))] if has_column_for_trees, "user", "";
-    &[Focus::Columns], "i" [Char('i') => Action::TryRun(|state| give_role(state, Role::Item))] if has_column_for_trees, "item", "";
-    &[Focus::Columns], "" [Null => Action::TryRun(|state| give_role(state, Role::Value))] if has_column_for_recommender, "value", "Use this column as the interactions' quantity or rating",
+    &[Focus::Columns], "u" [Char('u') => Action::TryRun(|state| toggle_role(state, Role::User))] if has_column_for_trees, "user", "";
+    &[Focus::Columns], "i" [Char('i') => Action::TryRun(|state| toggle_role(state, Role::Item))] if has_column_for_trees, "item", "";
+    &[Focus::Columns], "" [Null => Action::TryRun(|state| toggle_role(state, Role::Value))] if has_column_for_recommender, "value", "Use this column as the interactions' quantity or rating",
         else "That role is for recommenders. First press u on the user column";
     &[Focus::Columns], "U" [Char('U') => Action::TryRun(State::tune)] if always, "tune" Hidden, "Tune: search for the best model for a minute";
-    &[Focus::Columns], "" [Null => Action::TryRun(|state| give_role(state, Role::Time))] if has_column_for_recommender, "time", "Use this column as the interactions' timestamp",
+    &[Focus::Columns], "" [Null => Action::TryRun(|state| toggle_role(state, Role::Time))] if has_column_for_recommender, "time", "Use this column as the interactions' timestamp",
         else "That role is for recommenders. First press u on the user column";
-    &[Focus::Columns], "" [Null => Action::TryRun(|state| give_role(state, Role::Label))] if has_column_for_recommender, "label", "Use this column as the items' display name",
+    &[Focus::Columns], "" [Null => Action::TryRun(|state| toggle_role(state, Role::Label))] if has_column_for_recommender, "label", "Use this column as the items' display name",
         else "That role is for recommenders. First press u on the user column";
-    &[Focus::Columns], "Space" [Char(' ') => Action::TryRun(|state| give_role(state, Role::Target))] if has_column_for_recommender, "target", "";
-    &[Focus::Columns], "" [Null => Action::TryRun(|state| give_role(state, Role::Categorical))] if has_column_for_trees,
+    &[Focus::Columns], "Space" [Char(' ') => Action::TryRun(|state| toggle_role(state, Role::Target))] if has_column_for_recommender, "target", "";
+    &[Focus::Columns], "" [Null => Action::TryRun(|state| toggle_role(state, Role::Categorical))] if has_column_for_trees,
         "categories", "Treat this numeric column as categorical, or undo that",
         else "A recommender has no feature columns";
     &[Focus::Columns], "!" [Char('!') => Action::OpenPage(TextPage::TableNotes)] if |state| state.table.profile.is_some(),
@@ -93,7 +96,7 @@ pub(super) static KEYS: &[Binding] = bindings! {
     &[Focus::Expression], "Esc" [Esc => Action::UpdateState(|state| state.table.expression_editor = None)] if always, "cancel", "";
 };
 
-fn give_role(state: &mut State, role: Role) -> Result<Option<Effect>> {
+fn toggle_role(state: &mut State, role: Role) -> Result<Option<Effect>> {
     state.give_role_to_current_column(role)?;
     Ok(None)
 }

@@ -15,11 +15,13 @@ pub static SCREEN: Screen = Screen {
     name: "Data",
     keys: &[keys::KEYS],
     pane: current_pane,
-    text_field: open_text_field,
+    text_field: current_text_field,
     current_run: |_| None,
     curve_plot: None,
 };
 
+// In each pane, `load` requests any data that the pane still lacks, and `cursor` returns the cursor of its list
+// together with the list's length.
 static PICKER: Pane = Pane {
     focus: Focus::Picker,
     help: "Pick a demo, a file or a folder of files to train on, or a saved config.",
@@ -76,7 +78,7 @@ fn current_pane(state: &State) -> &'static Pane {
     }
 }
 
-fn open_text_field(state: &State) -> Option<&'static TextField> {
+fn current_text_field(state: &State) -> Option<&'static TextField> {
     let shows_table = current_pane(state).focus != Focus::Picker;
     if state.file_picker.is_typing_filter {
         Some(&FILE_FILTER)

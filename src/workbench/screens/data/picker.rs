@@ -58,8 +58,9 @@ impl Picker {
     /// matches nothing. Then the typed text is the path.
     pub fn path_to_open(&self) -> Option<PathBuf> {
         let typed = self.filter.text().trim();
+        let is_complete_path = typed.starts_with('~') || DEMOS.iter().any(|demo| demo.path == typed);
         match self.matching_items().get(self.cursor) {
-            _ if typed.starts_with('~') || DEMOS.iter().any(|demo| demo.path == typed) => Some(typed.into()),
+            _ if is_complete_path => Some(typed.into()),
             Some(item) if !typed.contains('/') => Some(item.path.clone()),
             _ => (!typed.is_empty()).then(|| self.folder.join(typed)),
         }
@@ -81,15 +82,17 @@ impl Picker {
 
     /// Requests a new listing of the current folder.
     pub(super) fn refresh_request(&self) -> Effect {
+        // Before the first listing `folder` is empty, and the `.` then stands for the working directory.
         Effect::OpenPath(self.folder.join("."))
     }
 
-    /// Updates the recent tables from `files`: the current table, which goes to the top, and then older ones, newest
-    /// first, which go after the existing entries.
-    pub(super) fn update_recent(&mut self, files: impl Iterator<Item = PathBuf>) {
-        let mut files = files.filter(|path| path.is_absolute() && matches!(Demo::find(path), Ok(None)));
-        let (newest, mut recent) = (files.next(), Vec::new());
-        for path in newest.into_iter().chain(std::mem::take(&mut self.recent_tables)).chain(files) {
+    /// Updates the list of recent tables. `paths` has the current table and then the runs' tables, newest first. The
+    /// current table goes to the top of the list, and the others go after the existing entries. Demos are left out.
+    pub(super) fn update_recent(&mut self, paths: impl Iterator<Item = PathBuf>) {
+        let is_demo = |path: &PathBuf| !matches!(Demo::find(path), Ok(None));
+        let mut paths = paths.filter(|path| path.is_absolute() && !is_demo(path));
+        let (newest, mut recent) = (paths.next(), Vec::new());
+        for path in newest.into_iter().chain(std::mem::take(&mut self.recent_tables)).chain(paths) {
             if recent.len() < MAX_RECENT_TABLES && !recent.contains(&path) {
                 recent.push(path);
             }

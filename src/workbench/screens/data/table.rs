@@ -66,11 +66,12 @@ pub struct TableState {
     pub(super) last_role_change: Option<RoleChange>,
     /// The column to move the cursor to once it has loaded.
     pub(super) column_to_select: Option<String>,
+    /// The distributions of values that have been fetched so far, by column index.
     distributions: HashMap<usize, Distribution>,
     /// The target's means, grouped by the column under the cursor. They are computed in the background, for the pair
     /// `[target, grouping column]`.
     pub target_means: PendingRequest<[Field; 2], TargetMeans>,
-    /// Whether sparse storage is worthwhile for the table, estimated from the distributions fetched so far.
+    /// Whether training is expected to store the mostly zero columns sparsely. It is estimated from `distributions`.
     pub(super) expects_sparse_storage: bool,
     /// The last block fetched for the row view, and its cells.
     fetched_block: (CellBlock, Vec<Vec<Cell>>),
@@ -87,16 +88,17 @@ impl TableState {
             == (&config_data.path, &config_data.read_settings, &config_data.filter, &config_data.derive)
             // Dropping a column that cannot be decoded may make the rest of the file readable.
             && (self.failure.is_none() || loaded_data.drop == config_data.drop)
-            && !self.lacks_undropped_column(config_data)
+            && !self.needs_skipped_column(config_data)
     }
 
-    /// Whether the table was read without a dropped column that `data` no longer drops. A column that cannot be decoded
-    /// is left out only while it is dropped.
-    fn lacks_undropped_column(&self, data: &DataConfig) -> bool {
+    /// Reading skips a column that cannot be decoded, but only if `data.drop` lists it. This returns whether `data` no
+    /// longer drops such a column, in which case the table must be read again.
+    fn needs_skipped_column(&self, data: &DataConfig) -> bool {
         let has_unusable_columns = self.preview.as_ref().is_some_and(|preview| !preview.unusable_names.is_empty());
-        let mut undropped_names = self.loaded_data_config.drop.iter().filter(|name| !data.drop.contains(name));
-        // These are not looked up in `unusable_names`, since `data.drop` may hold a name that was split at its commas.
-        has_unusable_columns && undropped_names.any(|name| self.fields().iter().all(|field| field.name != *name))
+        let mut no_longer_dropped = self.loaded_data_config.drop.iter().filter(|name| !data.drop.contains(name));
+        // A skipped column is recognised by having no field. It cannot be looked up in `unusable_names`, because a name
+        // that contains commas may be split into several entries of `data.drop`.
+        has_unusable_columns && no_longer_dropped.any(|name| self.fields().iter().all(|field| field.name != *name))
     }
 
     pub fn is_reading(&self) -> bool {
@@ -155,7 +157,7 @@ impl TableState {
     /// The columns that `config` gives a role but that the table lacks. It is empty until the table has been read.
     pub fn unknown_columns<'a>(&self, config: &'a Config) -> impl Iterator<Item = &'a String> {
         let is_loaded = self.matches_config(config) && self.profile.is_some();
-        // A column that cannot be used has no field, but it may be dropped.
+        // A column of an unusable type, such as a list, has no field. It is still no mistake to list it in `data.drop`.
         let is_unusable = |name| self.preview.as_ref().is_some_and(|preview| preview.unusable_names.contains(name));
         let assignments = Role::assignments(config).into_iter();
         let column_names = assignments
@@ -184,6 +186,7 @@ impl TableState {
 
     /// Requests what is missing near the cursor: rows in the full-screen row view, and otherwise column distributions.
     pub(super) fn request_data_near_cursor(&mut self) -> Option<Effect> {
+        // Nothing is requested until the whole file has been read.
         self.profile.as_ref()?;
         let blocks_near = |cursor: usize, block_len: usize, length: usize| {
             (cursor / block_len).saturating_sub(1) * block_len..length.min((cursor / block_len + 2) * block_len)
@@ -222,22 +225,11 @@ impl TableState {
                 .unwrap_or(self.column_cursor);
     }
 
+    /// Applies a result of reading the table, which is done in the background.
     pub(super) fn receive(&mut self, event: TableEvent, config: &Config) {
         match event {
             TableEvent::Preview(preview) => {
-                let fields = &preview.fields;
-                let index_to_select =
-                    fields.iter().position(|field| Some(&field.name) == self.column_to_select.as_ref());
-                let is_target_or_user =
-                    |field: &Field| matches!(Role::of_column(&field.name, config), Role::Target | Role::User);
-                // By convention, the first column of an interaction log is the user ID.
-                let guessed_column =
-                    || if config.model.kind.uses_interactions() { 0 } else { guess::likeliest_target_position(fields) };
-                let initial_column = || fields.iter().position(is_target_or_user).unwrap_or_else(guessed_column);
-                let previous_cursor =
-                    self.preview.as_ref().map(|_| self.column_cursor.min(fields.len().saturating_sub(1)));
-                self.column_cursor = index_to_select.or(previous_cursor).unwrap_or_else(initial_column);
-                self.column_to_select.take_if(|_| index_to_select.is_some());
+                self.place_column_cursor(&preview.fields, config);
                 self.preview = Some(preview);
             }
             TableEvent::Progress(progress) => self.read_progress = Some(progress),
@@ -250,19 +242,7 @@ impl TableState {
             }
             TableEvent::Distributions(first_column, distributions) => {
                 self.distributions.extend((first_column..).zip(distributions));
-                // `scale` extrapolates from the columns fetched so far to all the columns.
-                let (rows, scale) =
-                    (self.row_count() as u64, self.fields().len() as f64 / self.distributions.len() as f64);
-                let sparse_columns =
-                    self.distributions.values().filter(|distribution| is_sparse(distribution.zero_count, rows));
-                let nonzeros_per_row = sparse_columns
-                    .clone()
-                    .map(|distribution| 1.0 - distribution.zero_count as f64 / rows as f64)
-                    .sum::<f64>();
-                self.expects_sparse_storage = is_sparse_storage_worthwhile(
-                    (sparse_columns.count() as f64 * scale) as usize,
-                    nonzeros_per_row * scale,
-                );
+                self.expects_sparse_storage = self.predict_sparse_storage();
             }
             TableEvent::TargetMeans(fields, means) => self.target_means.receive(&fields, means),
             TableEvent::Rows(block, cells) => self.fetched_block = (block, cells),
@@ -271,5 +251,35 @@ impl TableState {
             }
             TableEvent::Failed(error) => self.failure = Some(error),
         }
+    }
+
+    /// Places the cursor among the newly read columns `fields`. It goes to `column_to_select` if that is among them.
+    /// Otherwise it stays where it was or, for a table's first preview, goes to the likely target or user column.
+    fn place_column_cursor(&mut self, fields: &[Field], config: &Config) {
+        let index_to_select = fields.iter().position(|field| Some(&field.name) == self.column_to_select.as_ref());
+        let is_target_or_user =
+            |field: &Field| matches!(Role::of_column(&field.name, config), Role::Target | Role::User);
+        // By convention, the first column of an interaction log is the user ID.
+        let guessed_column =
+            || if config.model.kind.uses_interactions() { 0 } else { guess::likeliest_target_position(fields) };
+        let initial_column = || fields.iter().position(is_target_or_user).unwrap_or_else(guessed_column);
+        let previous_cursor = self.preview.as_ref().map(|_| self.column_cursor.min(fields.len().saturating_sub(1)));
+        self.column_cursor = index_to_select.or(previous_cursor).unwrap_or_else(initial_column);
+        if index_to_select.is_some() {
+            self.column_to_select = None;
+        }
+    }
+
+    /// Predicts whether training will use sparse storage, by extrapolating from the columns whose distributions have
+    /// been fetched to all the columns.
+    fn predict_sparse_storage(&self) -> bool {
+        let row_count = self.row_count() as u64;
+        let extrapolation_factor = self.fields().len() as f64 / self.distributions.len() as f64;
+        let sparse_columns =
+            self.distributions.values().filter(|distribution| is_sparse(distribution.zero_count, row_count));
+        let nonzeros_per_row: f64 =
+            sparse_columns.clone().map(|distribution| 1.0 - distribution.zero_count as f64 / row_count as f64).sum();
+        let sparse_column_count = (sparse_columns.count() as f64 * extrapolation_factor) as usize;
+        is_sparse_storage_worthwhile(sparse_column_count, nonzeros_per_row * extrapolation_factor)
     }
 }
