@@ -27,17 +27,17 @@ impl PredictionColumns {
         let classes = target.classes.clone();
         // A class name counts as an integer or a boolean only if that value prints as the same text, so 007 and TRUE
         // stay text.
-        let integer = |class: &String| class.parse().ok().filter(|integer: &i64| integer.to_string() == *class);
-        let integers: Option<Vec<_>> = classes.iter().map(integer).collect();
+        let as_integer = |class: &String| class.parse().ok().filter(|integer: &i64| integer.to_string() == *class);
+        let integers: Option<Vec<_>> = classes.iter().map(as_integer).collect();
         let booleans: Option<Vec<_>> = classes.iter().map(|class| class.parse::<bool>().ok().map(i64::from)).collect();
         let kind = match (&integers, &booleans) {
             (Some(_), _) => ColumnType::Number,
             (_, Some(_)) => ColumnType::Boolean,
             _ => ColumnType::Category,
         };
-        let probability = |class| Field { name: format!("probability_{class}"), kind: ColumnType::Number };
+        let probability_field = |class| Field { name: format!("probability_{class}"), kind: ColumnType::Number };
         let prediction = Field { name: "prediction".to_owned(), kind };
-        let fields = std::iter::once(prediction).chain(classes.iter().map(probability)).collect();
+        let fields = std::iter::once(prediction).chain(classes.iter().map(probability_field)).collect();
         Self { fields, classes, class_values: integers.or(booleans) }
     }
 
@@ -57,12 +57,12 @@ impl PredictionColumns {
         if class_count == 0 {
             return vec![Values::F64(outputs)];
         }
-        let probability = |class| Values::F64(outputs.iter().skip(class).step_by(class_count).copied().collect());
-        let predicted_classes = predicted_classes
-            .iter()
-            .enumerate()
-            .map(|(row, &class)| (!outputs[row * class_count].is_nan()).then_some(class));
-        std::iter::once(self.class_column(predicted_classes)).chain((0..class_count).map(probability)).collect()
+        let probability_column =
+            |class| Values::F64(outputs.iter().skip(class).step_by(class_count).copied().collect());
+        let has_probabilities = |row: usize| !outputs[row * class_count].is_nan();
+        let predicted_classes =
+            predicted_classes.iter().enumerate().map(|(row, &class)| has_probabilities(row).then_some(class));
+        std::iter::once(self.class_column(predicted_classes)).chain((0..class_count).map(probability_column)).collect()
     }
 
     /// The column of true values: a data set's targets, converted to the type of the `prediction` column.
@@ -73,6 +73,7 @@ impl PredictionColumns {
         self.class_column(targets.iter().map(|&class| Some(class as usize)))
     }
 
+    /// Converts class indices to a column of class names, or of the integers that those names spell.
     fn class_column(&self, classes: impl Iterator<Item = Option<usize>>) -> Values {
         match &self.class_values {
             Some(values) => {

@@ -1,4 +1,4 @@
-//! Samples a large file: takes its size from metadata, and builds a table from evenly spaced pieces of it.
+//! Samples a large file: finds its size without reading its rows, and builds a table from evenly spaced pieces of it.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -37,6 +37,7 @@ pub enum LargeFile {
 
 impl LargeFile {
     /// `None` for a file that is read in full: a small or compressed file, a workbook, or a multi-file text table.
+    /// `piece_rows` is the number of rows in each piece of the sample.
     pub fn detect(path: &Path, options: &ReadOptions, piece_rows: usize) -> Result<Option<Self>> {
         if files::is_pipe_or_stdin(path) {
             return Ok(None);
@@ -52,6 +53,7 @@ impl LargeFile {
                 || rows * fields.len() > MAX_CELLS_PER_SAMPLED_ROW * sampled_rows;
             return Ok(is_large.then_some(Self::ParquetOrArrow { chunk_sizes: table.file.chunk_row_counts, fields }));
         }
+        // A compressed file or a workbook has control bytes near its start.
         let is_text = file_start.iter().all(|byte| !byte.is_ascii_control() || byte.is_ascii_whitespace());
         let is_large = first_file.len() > (MAX_FILE_TO_SAMPLE_RATIO * sampled_rows * ASSUMED_TEXT_ROW_BYTES) as u64;
         Ok((listing.is_none() && is_text && is_large).then_some(Self::Text { bytes: first_file.len() }))
@@ -77,22 +79,24 @@ pub(in crate::data) fn open(path: &Path, options: &ReadOptions, on_progress: Pro
     match LargeFile::detect(path, options, sampling.piece_rows)? {
         None => Ok(None),
         Some(LargeFile::ParquetOrArrow { chunk_sizes, .. }) => {
-            let full_file = Table::open(path, &ReadOptions { sampling: None, ..options.clone() }, on_progress)?;
+            let full_table = Table::open(path, &ReadOptions { sampling: None, ..options.clone() }, on_progress)?;
+            // Lowering a chunk's row count makes scans read only its first rows.
             Ok(Some(OpenedFile {
                 chunk_row_counts: sampled_rows_per_chunk(&chunk_sizes, sampling).collect(),
-                ..full_file.file
+                ..full_table.file
             }))
         }
-        Some(LargeFile::Text { bytes }) => {
+        Some(LargeFile::Text { bytes: file_bytes }) => {
             let (full_file, mut text) = (Content::open(path)?, Vec::new());
             for piece in piece_indices(sampling) {
-                let start = bytes / PIECE_COUNT as u64 * piece as u64;
+                let start = file_bytes / PIECE_COUNT as u64 * piece as u64;
                 let piece_text =
                     full_file.read(start..start + (sampling.piece_rows * ASSUMED_TEXT_ROW_BYTES) as u64)?;
                 // Keep only whole lines, since a piece starts and ends in the middle of one.
-                let next_line_start = |end: Option<usize>| end.map_or(0, |end| end + 1);
+                let next_line_start = |newline: Option<usize>| newline.map_or(0, |offset| offset + 1);
                 let first_byte = if piece == 0 { 0 } else { next_line_start(memchr::memchr(b'\n', &piece_text)) };
-                text.extend(&piece_text[first_byte..next_line_start(memchr::memrchr(b'\n', &piece_text))]);
+                let end_byte = next_line_start(memchr::memrchr(b'\n', &piece_text));
+                text.extend(&piece_text[first_byte..end_byte]);
             }
             let sample = Arc::new(Content::temporary(full_file.name(), |out| out.write_all(&text))?);
             format::open(&sample, &OpenContext::new(options, ReadExtent::WholeFile), on_progress).map(Some)
@@ -102,14 +106,15 @@ pub(in crate::data) fn open(path: &Path, options: &ReadOptions, on_progress: Pro
 
 /// The pieces to read: all of them, or every second one if a half-size sample was requested.
 fn piece_indices(sampling: FileSampling) -> impl ExactSizeIterator<Item = usize> {
-    (0..PIECE_COUNT).step_by(1 + usize::from(sampling.skips_alternate_pieces))
+    (0..PIECE_COUNT).step_by(if sampling.skips_alternate_pieces { 2 } else { 1 })
 }
 
 /// The number of rows to take from the start of each chunk: `piece_rows` for each piece that starts in that chunk.
-fn sampled_rows_per_chunk(chunk_sizes: &[usize], sampling: FileSampling) -> impl Iterator<Item = usize> {
-    let total_rows: usize = chunk_sizes.iter().sum();
-    chunk_sizes.iter().scan(0, move |next_row, &rows| {
-        let chunk_range = std::mem::replace(next_row, *next_row + rows)..*next_row;
+fn sampled_rows_per_chunk(chunk_row_counts: &[usize], sampling: FileSampling) -> impl Iterator<Item = usize> {
+    let total_rows: usize = chunk_row_counts.iter().sum();
+    chunk_row_counts.iter().scan(0, move |next_row, &rows| {
+        let chunk_range = *next_row..*next_row + rows;
+        *next_row = chunk_range.end;
         let piece_count =
             piece_indices(sampling).filter(|piece| chunk_range.contains(&(total_rows * piece / PIECE_COUNT))).count();
         Some(rows.min(piece_count * sampling.piece_rows))

@@ -1,6 +1,9 @@
-//! Scans a file in batches. The file's chunks, such as Parquet row groups, are decoded in parallel, one batch ahead of
-//! the visitor. The decoded chunks are then split or concatenated into batches of the requested size. A *span* is a
-//! range of one chunk's rows that is decoded at once: either the whole chunk, or a *slice* of a large chunk.
+//! Scans a file in batches, and passes each batch to a callback, the *visitor*. The file's chunks, such as Parquet row
+//! groups, are decoded in parallel, one batch ahead of the visitor. The decoded chunks are then split or concatenated
+//! into batches of the requested size.
+//!
+//! A *span* is a range of one chunk's rows that is decoded at once: either the whole chunk, or a *slice* of a large
+//! chunk.
 
 use std::borrow::Cow;
 use std::collections::VecDeque;
@@ -17,6 +20,7 @@ use crate::support::error::{Error, Result};
 use crate::support::host_memory::host_memory;
 use crate::support::slices::split_by_lengths;
 
+/// The size of a batch, unless the caller chooses its number of rows.
 const BATCH_BYTES: usize = 128 << 20;
 /// This limit keeps progress reports frequent and cancellation quick when few columns are read.
 const MAX_BATCH_ROWS: usize = 4 << 20;
@@ -41,9 +45,9 @@ pub enum BatchSize {
 struct BatchPlan {
     /// The number of rows in each batch, in order.
     batch_lengths: Box<dyn Iterator<Item = usize> + Send>,
-    /// When a batch lacks rows, spans are decoded in parallel until this many rows are ready.
+    /// When too few rows are decoded for the next batch, spans are decoded in parallel until this many rows are ready.
     rows_per_decode: usize,
-    /// How many batches may wait for the visitor, besides the one that is being read.
+    /// How many batches may wait for the visitor, besides the one that is being decoded.
     max_queued_batches: usize,
     /// Whether the buffers of a visited batch are used again for a later one.
     reuses_buffers: bool,
@@ -92,7 +96,8 @@ impl BatchPlan {
 /// Spans in the file's order. Each is `(chunk, rows within the chunk)`.
 type Spans = VecDeque<(usize, Range<usize>)>;
 
-/// Visits `rows` in batches. Buffers that `visit` leaves in a batch are reused, which is faster than allocating.
+/// Visits `rows` in batches. Each batch has one column for each of `requests`. If `visit` does not take a batch's
+/// columns, their memory is reused, which is faster than allocating.
 pub fn scan(
     file: &OpenedFile,
     rows: Range<usize>,
@@ -123,7 +128,7 @@ pub fn scan(
         return batches.into_iter().try_for_each(|batch| visit(&mut batch?));
     }
     std::thread::scope(|scope| {
-        // One batch is visited while the next is read.
+        // One batch is visited while the next is decoded.
         let (sender, receiver) = mpsc::sync_channel(max_queued_batches);
         scope.spawn(move || batches.into_iter().try_for_each(|batch| sender.send(batch)).is_ok());
         let result = receiver.into_iter().try_for_each(|batch| {
@@ -139,8 +144,8 @@ pub fn scan(
     })
 }
 
-/// Divides the file into row ranges that decode independently, for work that needs neither complete batches nor their
-/// order. Each is `(first row in the file, chunk, rows within the chunk)`.
+/// Divides the file into spans, for work that does not need batches and may read the rows in any order. Each is
+/// `(first row in the file, chunk, rows within the chunk)`.
 pub fn list_spans(file: &OpenedFile, requests: &[ColumnReadSpec]) -> Vec<(u64, usize, Range<usize>)> {
     let spans = plan_spans(file, &(0..file.rows() as usize), row_bytes(requests)).into_iter();
     spans
@@ -154,8 +159,9 @@ fn row_bytes(requests: &[ColumnReadSpec]) -> usize {
     requests.iter().map(|request| request.parse_as.bytes_per_row()).sum::<usize>().max(1)
 }
 
-/// Returns how many columns to read at once, for work that treats each column separately. One chunk of that many
-/// columns fills a batch, so a wide table in a single row group is never held in memory in full.
+/// Returns how many columns to read at once, for work that treats each column separately. The number is chosen so that
+/// those columns of the largest chunk take about `BATCH_BYTES`, but is at least one for each thread. A wide table in a
+/// single row group is therefore never held in memory in full.
 pub fn max_columns_per_scan(chunk_row_counts: &[usize]) -> usize {
     let column_bytes = chunk_row_counts.iter().max().map_or(0, |rows| rows * size_of::<f64>());
     (BATCH_BYTES / column_bytes.max(1)).max(rayon::current_num_threads())
@@ -192,25 +198,29 @@ fn default_batch_rows(chunk_row_counts: &[usize], row_bytes: usize) -> usize {
     }
 }
 
-/// Divides `row_range` into `(chunk, rows)` spans to decode. A chunk larger than a batch is decoded in slices. Some
-/// formats must decode the whole chunk to get any slice of it. Their slices are made as large as a quarter of the free
-/// memory allows.
+/// The most rows to decode at once. A chunk larger than a batch is decoded in slices. Some formats must decode the
+/// whole chunk to get any slice of it. Their slices are made as large as a quarter of the free memory allows.
+fn max_span_rows(file: &OpenedFile, row_bytes: usize) -> usize {
+    let batch_rows = (BATCH_BYTES / row_bytes).max(1);
+    let every_chunk_fits_in_batch = file.chunk_row_counts.iter().all(|&rows| rows <= batch_rows);
+    if file.source.is_sparse() || every_chunk_fits_in_batch {
+        return batch_rows;
+    }
+    let preferred_slice_rows = if file.source.can_decode_row_ranges() { max_slice_rows(row_bytes) } else { usize::MAX };
+    preferred_slice_rows.min(free_memory_bytes() / 4 / row_bytes).max(batch_rows)
+}
+
+/// Divides `row_range`, which is numbered from the start of the file, into spans to decode.
 fn plan_spans(file: &OpenedFile, row_range: &Range<usize>, row_bytes: usize) -> Spans {
-    let (chunk_row_counts, batch_rows) = (&file.chunk_row_counts, (BATCH_BYTES / row_bytes).max(1));
-    let max_span_rows = if file.source.is_sparse() || chunk_row_counts.iter().all(|rows| *rows <= batch_rows) {
-        batch_rows
-    } else {
-        let preferred_slice_rows =
-            if file.source.can_decode_row_ranges() { max_slice_rows(row_bytes) } else { usize::MAX };
-        preferred_slice_rows.min(free_memory_bytes() / 4 / row_bytes).max(batch_rows)
-    };
-    let mut first_row = 0;
-    let spans_of_chunk = |(chunk, &rows): (usize, &usize)| {
-        let [from, to] = [row_range.start, row_range.end].map(|row| row.saturating_sub(first_row).min(rows));
-        first_row += rows;
+    let max_span_rows = max_span_rows(file, row_bytes);
+    let mut chunk_first_row = 0;
+    let spans_of_chunk = |(chunk, &row_count): (usize, &usize)| {
+        let to_chunk_row = |file_row: usize| file_row.saturating_sub(chunk_first_row).min(row_count);
+        let [from, to] = [row_range.start, row_range.end].map(to_chunk_row);
+        chunk_first_row += row_count;
         (from..to).step_by(max_span_rows).map(move |start| (chunk, start..to.min(start + max_span_rows)))
     };
-    chunk_row_counts.iter().enumerate().flat_map(spans_of_chunk).collect()
+    file.chunk_row_counts.iter().enumerate().flat_map(spans_of_chunk).collect()
 }
 
 /// The host's free memory in bytes, or 0 if it is unknown.
@@ -218,6 +228,7 @@ pub fn free_memory_bytes() -> usize {
     host_memory().map_or(0, |memory| memory.free as usize)
 }
 
+/// Copies any borrowed columns in parallel. If there are none, it avoids the cost of starting parallel work.
 fn into_owned(columns: Vec<Cow<'_, Values>>) -> Vec<Values> {
     if columns.iter().all(|column| matches!(column, Cow::Owned(_))) {
         return columns.into_iter().map(Cow::into_owned).collect();
@@ -225,12 +236,13 @@ fn into_owned(columns: Vec<Cow<'_, Values>>) -> Vec<Values> {
     columns.into_par_iter().map(Cow::into_owned).collect()
 }
 
-/// A span's decoded columns. `rows` is the range of its rows that have not yet been put in a batch.
 struct DecodedSpan<'a> {
     columns: Vec<Cow<'a, Values>>,
-    rows: Range<usize>,
+    /// The rows of `columns` that have not yet been put in a batch.
+    remaining_rows: Range<usize>,
 }
 
+/// An iterator that decodes spans as they are needed, and assembles their rows into batches.
 struct Batches<'a> {
     file: &'a OpenedFile,
     requests: &'a [ColumnReadSpec],
@@ -250,20 +262,20 @@ impl Iterator for Batches<'_> {
     type Item = Result<Batch>;
 
     fn next(&mut self) -> Option<Result<Batch>> {
-        let rows = self.batch_lengths.next()?;
-        if let Err(error) = self.decode_for_batch(rows) {
+        let batch_rows = self.batch_lengths.next()?;
+        if let Err(error) = self.decode_for_batch(batch_rows) {
             // The rows that failed are lost, so no later batch can be made.
             self.batch_lengths = Box::new(std::iter::empty());
             return Some(Err(error));
         }
-        Some(Ok(self.take_batch(rows)))
+        Some(Ok(self.take_batch(batch_rows)))
     }
 }
 
 impl Batches<'_> {
     /// Decodes more spans, unless `batch_rows` rows are ready.
     fn decode_for_batch(&mut self, batch_rows: usize) -> Result<()> {
-        let mut ready_rows: usize = self.decoded_spans.iter().map(|decoded| decoded.rows.len()).sum();
+        let mut ready_rows: usize = self.decoded_spans.iter().map(|decoded| decoded.remaining_rows.len()).sum();
         if ready_rows >= batch_rows {
             return Ok(());
         }
@@ -279,51 +291,56 @@ impl Batches<'_> {
             if self.is_abandoned.load(Ordering::Relaxed) {
                 return Err(Error::Interrupted);
             }
-            Ok(DecodedSpan { rows: 0..rows.len(), columns: file.read(chunk, rows, self.requests)? })
+            Ok(DecodedSpan { remaining_rows: 0..rows.len(), columns: file.read(chunk, rows, self.requests)? })
         };
-        let decoded: Vec<_> = spans.into_par_iter().map(decode).collect();
-        for decoded in decoded {
-            self.decoded_spans.push_back(decoded?);
+        let results: Vec<_> = spans.into_par_iter().map(decode).collect();
+        for result in results {
+            self.decoded_spans.push_back(result?);
         }
         Ok(())
     }
 
-    fn take_batch(&mut self, rows: usize) -> Batch {
+    /// Makes a batch from the next `row_count` decoded rows.
+    fn take_batch(&mut self, row_count: usize) -> Batch {
         let first_row = self.next_row;
-        self.next_row += rows as u64;
+        self.next_row += row_count as u64;
         let spare_buffers = self.spare_buffers.try_recv().unwrap_or_default();
-        if let Some(matching_span) = self.decoded_spans.pop_front_if(|decoded| decoded.rows == (0..rows)) {
-            return Batch { first_row, rows, columns: into_owned(matching_span.columns) };
+        let is_exactly_this_batch = |decoded: &mut DecodedSpan| decoded.remaining_rows == (0..row_count);
+        if let Some(whole_span) = self.decoded_spans.pop_front_if(is_exactly_this_batch) {
+            return Batch { first_row, rows: row_count, columns: into_owned(whole_span.columns) };
         }
-        let (mut remaining, mut slices) = (rows, Vec::new());
+        // A segment is a span's columns, and the range of their rows that goes into this batch.
+        let (mut needed_count, mut segments) = (row_count, Vec::new());
         for decoded in &mut self.decoded_spans {
-            let taken_rows = decoded.rows.len().min(remaining);
-            slices.push((&decoded.columns, decoded.rows.start..decoded.rows.start + taken_rows));
-            decoded.rows.start += taken_rows;
-            remaining -= taken_rows;
+            let (start, taken_count) = (decoded.remaining_rows.start, decoded.remaining_rows.len().min(needed_count));
+            segments.push((&decoded.columns, start..start + taken_count));
+            decoded.remaining_rows.start += taken_count;
+            needed_count -= taken_count;
         }
-        let concat_column = |(index, spare_buffer): (usize, Option<Values>)| {
-            let slices: Vec<_> = slices.iter().map(|(columns, rows)| (&*columns[index], rows.clone())).collect();
-            concat_into(spare_buffer, &slices)
+        let concat_column = |(column, spare_buffer): (usize, Option<Values>)| {
+            let column_segments: Vec<_> =
+                segments.iter().map(|(columns, rows)| (&*columns[column], rows.clone())).collect();
+            concat_into(spare_buffer, &column_segments)
         };
         let mut spare_buffers: Vec<_> = spare_buffers.into_iter().map(Some).collect();
         spare_buffers.resize(self.requests.len(), None);
         let columns = spare_buffers.into_par_iter().enumerate().map(concat_column).collect();
         let exhausted_spans: VecDeque<_>;
         (exhausted_spans, self.decoded_spans) =
-            self.decoded_spans.drain(..).partition(|decoded| decoded.rows.is_empty());
-        // Freeing the levels (distinct strings) of text columns is slow, so it is done in parallel.
+            self.decoded_spans.drain(..).partition(|decoded| decoded.remaining_rows.is_empty());
+        // Freeing the distinct strings of text columns is slow, so it is done in parallel.
         exhausted_spans.into_par_iter().for_each(drop);
-        Batch { first_row, rows, columns }
+        Batch { first_row, rows: row_count, columns }
     }
 }
 
 /// Concatenates row ranges of one column. All must have the same [`Values`] variant.
-pub fn concat_slices(slices: &[(&Values, Range<usize>)]) -> Values {
-    concat_into(None, slices)
+pub fn concat_slices(segments: &[(&Values, Range<usize>)]) -> Values {
+    concat_into(None, segments)
 }
 
-fn concat_into(spare_buffer: Option<Values>, slices: &[(&Values, Range<usize>)]) -> Values {
+/// Concatenates row ranges of one column. Numbers go into the memory of `spare_buffer`, if it has the same type.
+fn concat_into(spare_buffer: Option<Values>, segments: &[(&Values, Range<usize>)]) -> Values {
     fn refill<T: Copy>(mut numbers: Vec<T>, segments: &[&[T]]) -> Vec<T> {
         numbers.clear();
         numbers.reserve_exact(segments.iter().map(|segment| segment.len()).sum());
@@ -332,7 +349,7 @@ fn concat_into(spare_buffer: Option<Values>, slices: &[(&Values, Range<usize>)])
     }
     let (mut f32_segments, mut f64_segments, mut i64_segments) = (Vec::new(), Vec::new(), Vec::new());
     let mut text_segments = Vec::new();
-    for (values, rows) in slices {
+    for (values, rows) in segments {
         match values {
             Values::F32(numbers) => f32_segments.push(&numbers[rows.clone()]),
             Values::F64(numbers) => f64_segments.push(&numbers[rows.clone()]),
@@ -340,7 +357,7 @@ fn concat_into(spare_buffer: Option<Values>, slices: &[(&Values, Range<usize>)])
             Values::Text { codes, levels } => text_segments.push((&codes[rows.clone()], &levels[..])),
         }
     }
-    match (slices.first().map(|(values, _)| values), spare_buffer) {
+    match (segments.first().map(|(values, _)| values), spare_buffer) {
         (Some(Values::F32(_)), Some(Values::F32(spare_buffer))) => Values::F32(refill(spare_buffer, &f32_segments)),
         (Some(Values::F64(_)), Some(Values::F64(spare_buffer))) => Values::F64(refill(spare_buffer, &f64_segments)),
         (Some(Values::I64(_)), Some(Values::I64(spare_buffer))) => Values::I64(refill(spare_buffer, &i64_segments)),
@@ -351,18 +368,21 @@ fn concat_into(spare_buffer: Option<Values>, slices: &[(&Values, Range<usize>)])
     }
 }
 
-/// Concatenates segments of dictionary-encoded text. Each segment has its codes and its own levels. The result has only
-/// the levels that occur, in order of first appearance.
+/// Concatenates segments of dictionary-encoded text. Each segment has its codes and its own levels (the dictionary's
+/// strings). The result has only the levels that occur, in order of first appearance.
 fn concat_texts(segments: &[(&[u32], &[String])]) -> Values {
     let renumbered: Vec<_> = segments.par_iter().map(|&(codes, levels)| compact_levels(codes, levels)).collect();
     let mut interner = Interner::default();
-    let mut joined_codes =
+    // This has a code for each used level of each segment. Equal strings get the same code in every segment.
+    let mut merged_codes =
         interner.intern(&Vec::from_iter(renumbered.iter().flat_map(|(_, used_levels)| used_levels).copied()));
     let code_maps_by_segment =
-        split_by_lengths(&mut joined_codes, renumbered.iter().map(|(_, used_levels)| used_levels.len()));
+        split_by_lengths(&mut merged_codes, renumbered.iter().map(|(_, used_levels)| used_levels.len()));
     let recoded: Vec<_> = (renumbered.into_par_iter().zip(code_maps_by_segment))
-        .map(|((mut codes, _), new_code_of)| {
-            codes.iter_mut().for_each(|code| *code = *new_code_of.get(*code as usize).unwrap_or(&Values::MISSING_CODE));
+        .map(|((mut codes, _), merged_code_of)| {
+            codes
+                .iter_mut()
+                .for_each(|code| *code = *merged_code_of.get(*code as usize).unwrap_or(&Values::MISSING_CODE));
             codes
         })
         .collect();

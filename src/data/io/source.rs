@@ -21,7 +21,7 @@ pub const NESTED_DESCRIPTION: &str = "lists or records";
 
 /// A file format's decoder. A chunk is a unit that decodes independently, such as a Parquet row group.
 pub trait Source: Send + Sync {
-    /// Decodes these rows of one chunk, and returns one column for each request.
+    /// Decodes these rows of one chunk, and returns one column for each of `requests`.
     fn read(&self, chunk: usize, rows: Range<usize>, requests: &[ColumnReadSpec]) -> Result<Vec<Cow<'_, Values>>>;
 
     /// Whether a row range can be read by decoding only the Parquet pages that it overlaps, rather than the whole
@@ -51,10 +51,10 @@ pub struct OpenContext<'a> {
 }
 
 impl<'a> OpenContext<'a> {
-    pub fn new(options: &'a ReadOptions, scope: ReadExtent) -> Self {
+    pub fn new(options: &'a ReadOptions, extent: ReadExtent) -> Self {
         Self {
             options,
-            inference_scope: scope,
+            inference_scope: extent,
             remaining_cache_bytes: options.max_cached_bytes.unwrap_or_else(|| scan::free_memory_bytes() / 4).into(),
         }
     }
@@ -98,18 +98,17 @@ pub struct OpenedFile {
 
 impl OpenedFile {
     pub fn new(source: impl Source + 'static, chunk_row_counts: Vec<usize>, columns: Vec<Column>) -> Self {
-        let (unusable_columns, warnings, detected, derived, make_absent_column, query_file) = Default::default();
         Self {
             source: Box::new(source),
             chunk_row_counts,
             columns,
-            unusable_columns,
-            warnings,
-            detected_properties: detected,
+            unusable_columns: Vec::new(),
+            warnings: Vec::new(),
+            detected_properties: Vec::new(),
             bad_row_count: 0,
-            derived_columns: derived,
-            make_absent_column,
-            query_file,
+            derived_columns: Vec::new(),
+            make_absent_column: None,
+            query_file: None,
             leading_unnamed_columns: Vec::new(),
         }
     }
@@ -135,10 +134,10 @@ impl OpenedFile {
             return Ok(type_stats.clone());
         }
         // Messages will give row numbers, since a file that stores types, such as Parquet, has no lines.
-        let mut type_stats = TypeStats::new(/* unit */ "row", settings);
+        let mut type_stats = TypeStats::new(/* line_or_row */ "row", settings);
         let is_number = column.kind() == ColumnType::Number;
-        // Hothouse 0.1.0 (format 1) assumed decimal points for the whole column. Otherwise, the scan below puts a
-        // hidden prefix on each fractional number's text, so that its point is never read as a thousands separator.
+        // When a stored number is formatted as text, its point must never be read as a thousands separator. Hothouse
+        // 0.1.0 (format 1) ensured this for the whole column. Otherwise, `tag_typed_number` below marks each such text.
         if is_number && settings.reads_as_format_1 {
             type_stats.assume_decimal_points();
         }
@@ -226,7 +225,7 @@ impl Column {
     }
 }
 
-/// A column of the file, and how to read it.
+/// A request for a column of the file, which says how to read it.
 #[derive(Debug, Clone)]
 pub struct ColumnReadSpec {
     /// Identifies the column to the file's [`Source`]. It is usually the column's index in the file.
@@ -258,8 +257,7 @@ impl ParseAs {
         }
     }
 
-    /// The bytes per row in a batch. For text this includes an estimate for the strings of the levels (distinct
-    /// values).
+    /// The bytes per row in a batch. For text this includes an estimate for the batch's distinct strings.
     pub fn bytes_per_row(&self) -> usize {
         match self {
             Self::F32 => 4,

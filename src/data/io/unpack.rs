@@ -48,8 +48,8 @@ pub fn unpack(compressed: &Content, max_bytes: u64, on_progress: ProgressFn) -> 
         while written_bytes < max_bytes {
             on_progress(DataStep::Unpacking.progress(reader.position(), compressed.len())).map_err(io::Error::other)?;
             chunk.clear();
-            let read = stream.by_ref().take(READ_BYTES).read_to_end(&mut chunk);
-            if read.map_err(|error| io::Error::other(damaged_error(compressed, &error)))? == 0 {
+            let bytes_read = stream.by_ref().take(READ_BYTES).read_to_end(&mut chunk);
+            if bytes_read.map_err(|error| io::Error::other(damaged_error(compressed, &error)))? == 0 {
                 break;
             }
             written_bytes += chunk.len() as u64;
@@ -85,8 +85,9 @@ fn only_file_index(compressed: &Content, archive: &Archive) -> Result<Option<usi
     let entry_names: Vec<_> = archive.file_names_raw().map(String::from_utf8_lossy).collect();
     // These entries mark an Office Open XML file and an OpenDocument file.
     if entry_names.iter().any(|name| ["[Content_Types].xml", "mimetype"].contains(&name.as_ref())) {
-        let size = archive.decompressed_size().map_or(0, |size| size.try_into().unwrap_or(u64::MAX));
-        return check_compression_ratio(compressed, compressed.len(), size).map(|()| None);
+        let unpacked_bytes = archive.decompressed_size().map_or(0, |size| size.try_into().unwrap_or(u64::MAX));
+        check_compression_ratio(compressed, compressed.len(), unpacked_bytes)?;
+        return Ok(None);
     }
     let is_metadata = |name: &str| name.ends_with('/') || name.starts_with("__MACOSX") || name.ends_with(".DS_Store");
     let files: Vec<_> = entry_names.iter().filter(|name| !is_metadata(name)).collect();

@@ -36,14 +36,15 @@ pub fn open(content: &Arc<Content>, context: &OpenContext, on_progress: Progress
     let visible_names: Vec<_> =
         sheets.iter().filter(|sheet| sheet.visible == SheetVisible::Visible).map(|sheet| sheet.name.as_str()).collect();
     let requested_sheet = context.settings().sheet.as_deref();
-    let candidates = requested_sheet.map_or(Ok(visible_names.clone()), |requested_sheet| {
-        find_sheet(content, requested_sheet, &names).map(|name| vec![name])
-    })?;
+    let candidate_names = match requested_sheet {
+        Some(requested_sheet) => vec![find_sheet(content, requested_sheet, &names)?],
+        None => visible_names.clone(),
+    };
 
     // A sheet looks like a table if at least two rows have more than one cell. Any other sheet may be a cover sheet of
     // notes, so it is used only if no sheet looks like a table.
     let mut chosen_sheet: Option<(&str, Sheet)> = None;
-    for name in candidates {
+    for name in candidate_names {
         let sheet = Sheet::read(content, &mut workbook, name, context, on_progress)?;
         let is_table = sheet.rows.iter().filter(|row| row.len() > 1).count() > 1;
         if is_table || (chosen_sheet.is_none() && !sheet.rows.is_empty()) {
@@ -93,14 +94,14 @@ impl Sheet {
     fn read(
         content: &Content,
         workbook: &mut Workbook,
-        sheet: &str,
+        sheet_name: &str,
         context: &OpenContext,
         on_progress: ProgressFn,
     ) -> Result<Self> {
         let mut cells =
-            catch_panics(|| workbook.worksheet_cells_reader(sheet)).map_err(|why| damaged_error(content, &why))?;
-        let (declared_rows, mut rows, mut text_bytes) = (cells.dimensions().end.0, Vec::<SparseRow>::new(), 0);
-        let mut column_count = 0;
+            catch_panics(|| workbook.worksheet_cells_reader(sheet_name)).map_err(|why| damaged_error(content, &why))?;
+        let (declared_last_row, _) = cells.dimensions().end;
+        let (mut rows, mut column_count, mut text_bytes) = (Vec::<SparseRow>::new(), 0, 0);
         while let Some(cell) = catch_panics(|| cells.next_cell()).map_err(|why| damaged_error(content, &why))? {
             let ((row, column), text) = (cell.get_position(), cell_text(cell.get_value(), context.settings()));
             if text.is_empty() {
@@ -111,35 +112,38 @@ impl Sheet {
                 return Err(damaged_error(content, "a cell lies outside its sheet"));
             } else if row as usize >= rows.len() {
                 rows.resize(row as usize + 1, SparseRow::new());
-                on_progress(DataStep::Unpacking.progress(row.into(), declared_rows.max(row).into()))?;
+                on_progress(DataStep::Unpacking.progress(row.into(), declared_last_row.max(row).into()))?;
             }
-            let (row, column) = (&mut rows[row as usize], column as usize);
-            if row.last().is_some_and(|(last, _)| column <= *last) {
+            let (row_cells, column) = (&mut rows[row as usize], column as usize);
+            if row_cells.last().is_some_and(|(last_column, _)| column <= *last_column) {
                 return Err(damaged_error(content, "its cells are out of order"));
             }
+            // A workbook stores a repeated string once, so its cells' text can expand like a decompression bomb.
             text_bytes += text.len() as u64;
             check_compression_ratio(content, content.len(), text_bytes)?;
-            row.push((column, text));
+            row_cells.push((column, text));
             column_count = column_count.max(column + 1);
         }
         Ok(Self { rows, column_count })
     }
 
     /// Refuses a sheet whose cells span a vast range that is nearly empty, and names the farthest cell.
-    fn refuse_distant_cell(&self, content: &Content, sheet: &str) -> Result<()> {
+    fn refuse_distant_cell(&self, content: &Content, sheet_name: &str) -> Result<()> {
         // The limit for decompression bombs is reused here, with each cell of the range counted as one byte.
         if check_compression_ratio(content, content.len(), (self.rows.len() * self.column_count) as u64).is_ok() {
             return Ok(());
         }
-        // Each row gives its one-based number and its last column. The farthest cell spans the largest area from A1.
-        let row_ends =
+        // The farthest cell is the one that makes the largest rectangle with A1, so it is the last cell of some row.
+        // Rows are numbered from 1 here, and columns from 0.
+        let last_cells =
             self.rows.iter().zip(1..).filter_map(|(cells, row)| Some((row, cells.last().map(|(column, _)| *column)?)));
-        let (row, column): (usize, usize) = row_ends.max_by_key(|(row, column)| row * (column + 1)).unwrap_or_default();
+        let (row, column): (usize, usize) =
+            last_cells.max_by_key(|(row, column)| row * (column + 1)).unwrap_or_default();
         Err(Error::input(format!(
             "{}, sheet {}: cell {}{row} lies far from the table. Delete it and any others like it, and save the \
              workbook again",
             content.name(),
-            quote(sheet),
+            quote(sheet_name),
             column_letters(column),
         )))
     }
@@ -151,17 +155,19 @@ impl Sheet {
             SourceFormat::Sheet,
             context,
         )?;
+        // In a sheet that was pasted together from several, the header may appear again among the rows. `header` has an
+        // empty string for an unnamed column, and is empty if repeats cannot be recognised.
         let header = layout.repeatable_header_cells();
-        let header_may_repeat = header.last().is_some_and(|name| !name.is_empty());
+        let is_last_column_named = header.last().is_some_and(|name| !name.is_empty());
         let mut table = CellTableBuilder::new(file, &layout, SourceFormat::Sheet, context);
         // For a sheet, `data_start` is the index of the first data row.
         for row in self.rows.into_iter().skip(layout.data_start) {
             let non_empty_cells =
                 || row.iter().map(|(column, cell)| (*column, trim(cell))).filter(|(_, cell)| !cell.is_empty());
-            let names = header.iter().map(String::as_str).enumerate().filter(|(_, name)| !name.is_empty());
+            let header_cells = header.iter().map(String::as_str).enumerate().filter(|(_, name)| !name.is_empty());
             if non_empty_cells().next().is_none() {
                 table.add_empty_row()?;
-            } else if header_may_repeat && non_empty_cells().eq(names) {
+            } else if is_last_column_named && non_empty_cells().eq(header_cells) {
                 table.skip_repeated_header();
             } else {
                 table.add_row(row)?;
@@ -179,10 +185,10 @@ fn column_letters(column: usize) -> String {
 
 /// The cell's stored value, ignoring its display format. Times of day and durations are seconds, as in Parquet.
 fn cell_text(value: &DataRef, settings: &ReadSettings) -> String {
-    let number = |number: f64| {
+    let number_text = |number: f64| {
         let text = Cell::Number(number).to_string();
-        // The tag makes the point a decimal point, whatever `data.decimal` says. Version 1 of the config format had no
-        // tag, and wrote the configured decimal mark instead.
+        // `tag_typed_number` marks the text so that its point is read as a decimal point, whatever `data.decimal` says.
+        // Hothouse 0.1.0 (format 1) had no such tag, and wrote the configured decimal mark instead.
         match (settings.reads_as_format_1, settings.decimal) {
             (false, _) => tag_typed_number(text),
             (true, Some(DecimalMark::Comma)) => text.replace('.', ","),
@@ -192,7 +198,7 @@ fn cell_text(value: &DataRef, settings: &ReadSettings) -> String {
     match value {
         DataRef::Empty => String::new(),
         DataRef::Int(integer) => integer.to_string(),
-        DataRef::Float(float) => number(*float),
+        DataRef::Float(float) => number_text(*float),
         DataRef::Bool(boolean) => boolean.to_string(),
         DataRef::SharedString(text) => (*text).to_owned(),
         DataRef::String(text) | DataRef::DateTimeIso(text) | DataRef::DurationIso(text) => text.clone(),
@@ -200,7 +206,7 @@ fn cell_text(value: &DataRef, settings: &ReadSettings) -> String {
         // Excel stores a date or a duration as a number of days. A value below 1 is a time of day, and a value of 3
         // million or more is past the year 9999. These become seconds, rounded to the millisecond.
         DataRef::DateTime(time) if time.is_duration() || !(1.0..3e6).contains(&time.as_f64()) => {
-            number((time.as_f64() * MILLISECONDS_PER_DAY).round() / 1e3)
+            number_text((time.as_f64() * MILLISECONDS_PER_DAY).round() / 1e3)
         }
         DataRef::DateTime(time) => match time.to_ymd_hms_milli() {
             (year, month, day, 0, 0, 0, 0) => format!("{year:04}-{month:02}-{day:02}"),

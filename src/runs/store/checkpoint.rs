@@ -21,12 +21,12 @@ use crate::support::files;
 use crate::support::warning::{Warning, WarningKind};
 
 const CHECKPOINT_FILE: &str = "checkpoint.bin";
-/// A hard link to the model that the checkpoint depends on. It keeps that model while a newer one replaces the model
-/// file.
+/// A hard link to the model file that an ended run's checkpoint depends on. It preserves that model while the resumed
+/// run replaces the model file.
 const OLD_MODEL_FILE: &str = "checkpoint.model";
 const FORMAT_VERSION: u32 = 1;
 
-/// A checkpoint of any kind of model.
+/// A checkpoint of any kind of model. It has either trees or factor matrices, and the other list is empty.
 pub struct StoredCheckpoint {
     /// The last round that was trained, and the best one so far.
     pub position: TrainingPosition,
@@ -39,8 +39,10 @@ pub struct StoredCheckpoint {
 struct CheckpointHeader<Trees> {
     format: u32,
     position: TrainingPosition,
+    /// `None` if the checkpoint omits nothing, and so needs no model file.
     model: Option<ModelFileIdentity>,
     trees: Trees,
+    /// The shapes of the matrices that follow this line in the file.
     matrices: Vec<SnapshotShape>,
 }
 
@@ -93,10 +95,11 @@ impl StoredCheckpoint {
 impl Store {
     pub(in crate::runs) fn save_checkpoint(&self, id: &str, checkpoint: &StoredCheckpoint) -> Result<()> {
         let _span = tracing::info_span!("checkpoint", run = id).entered();
-        write(&self.file_path(id, CHECKPOINT_FILE)?, checkpoint, None)
+        write(&self.file_path(id, CHECKPOINT_FILE)?, checkpoint, /* model_identity */ None)
     }
 
-    /// Keeps the existing checkpoint usable if the worker dies between saving a new model and saving its checkpoint.
+    /// Links the model file as `OLD_MODEL_FILE`, so that the existing checkpoint stays usable if the worker dies
+    /// between saving a new model and saving that model's checkpoint.
     pub(in crate::runs) fn keep_model_for_checkpoint(&self, record: &Record) -> Result<()> {
         // Failure is ignored: the model may not exist, or an earlier crash may have left a link, which must be kept.
         fs::hard_link(
@@ -111,12 +114,12 @@ impl Store {
     pub(in crate::runs) fn save_final_checkpoint(&self, record: &Record, checkpoint: &StoredCheckpoint) -> Result<()> {
         let _span = tracing::info_span!("checkpoint", run = record.id.as_str()).entered();
         let path = self.file_path(&record.id, model_file_name(record))?;
-        let model = ModelFileIdentity {
+        let model_identity = ModelFileIdentity {
             hash: record.saved_model_hash()?.to_owned(),
             bytes: fs::metadata(&path).map_err(|error| Error::io("read", &path, &error))?.len(),
             best_round: record.best_round.unwrap_or(record.rounds),
         };
-        write(&self.file_path(&record.id, CHECKPOINT_FILE)?, checkpoint, Some(model))?;
+        write(&self.file_path(&record.id, CHECKPOINT_FILE)?, checkpoint, Some(model_identity))?;
         fs::remove_file(self.file_path(&record.id, OLD_MODEL_FILE)?).ok();
         Ok(())
     }
@@ -134,18 +137,20 @@ impl Store {
         if let Ok(FormatVersionField { format }) = serde_json::from_slice(&header_line) {
             check_format_version(&path, format, FORMAT_VERSION)?;
         }
-        let candidate_paths = [
+        // The model that the checkpoint depends on may have been replaced, and survive only as one of the two backups.
+        let model_paths = [
             self.file_path(&record.id, model_file_name(record))?,
             self.file_path(&record.id, OLD_MODEL_FILE)?,
             self.validation_model_path(record)?,
         ];
         let is_recommender = record.kind.is_recommender();
-        let restored = read(&header_line, reader).and_then(|(mut stored, model)| match model {
-            Some(model) => candidate_paths
-                .iter()
-                .find_map(|path| model.restore_omitted_state(&mut stored, path, is_recommender))
-                .map(|()| stored),
-            None => Some(stored),
+        let restored = read(&header_line, reader).and_then(|(mut checkpoint, model_identity)| {
+            if let Some(identity) = model_identity {
+                model_paths
+                    .iter()
+                    .find_map(|path| identity.restore_omitted_state(&mut checkpoint, path, is_recommender))?;
+            }
+            Some(checkpoint)
         });
         if restored.is_none() {
             record.warnings.push(Warning::new(
@@ -158,18 +163,23 @@ impl Store {
 }
 
 impl ModelFileIdentity {
-    /// Adds the trees or factors of the model file at `path` to `stored`. `None` if it is not the expected model.
-    fn restore_omitted_state(&self, stored: &mut StoredCheckpoint, path: &Path, is_recommender: bool) -> Option<()> {
+    /// Adds the trees or factors of the model file at `path` to `checkpoint`. `None` if it is not the expected model.
+    fn restore_omitted_state(
+        &self,
+        checkpoint: &mut StoredCheckpoint,
+        path: &Path,
+        is_recommender: bool,
+    ) -> Option<()> {
         if fs::metadata(path).ok()?.len() != self.bytes {
             return None;
         }
         if !is_recommender {
             let model = Model::from_json(&fs::read(path).ok()?).ok().filter(|model| model.hash() == self.hash)?;
-            stored.trees = model.into_own_trees();
+            checkpoint.trees = model.into_own_trees();
         } else {
             let model = StoredModel::open(path).ok().filter(|model| model.hash() == self.hash)?;
             let read_factors = |side| model.vectors(side, model.full_range(side)).ok();
-            stored.factors.push(FactorSnapshot {
+            checkpoint.factors.push(FactorSnapshot {
                 round: self.best_round,
                 factors: [read_factors(Side::Users)?, read_factors(Side::Items)?],
             });
@@ -180,21 +190,22 @@ impl ModelFileIdentity {
 
 fn write(
     path: &Path,
-    StoredCheckpoint { position, trees, factors }: &StoredCheckpoint,
-    model: Option<ModelFileIdentity>,
+    StoredCheckpoint { position, trees, factors: snapshots }: &StoredCheckpoint,
+    model_identity: Option<ModelFileIdentity>,
 ) -> Result<()> {
     let shape = |FactorSnapshot { round, factors }: &FactorSnapshot| SnapshotShape {
         round: *round,
         width: factors[0].width,
         rows: factors.each_ref().map(Factors::rows),
     };
-    let matrices = factors.iter().map(shape).collect();
-    let header = CheckpointHeader { format: FORMAT_VERSION, position: position.clone(), model, trees, matrices };
+    let matrices = snapshots.iter().map(shape).collect();
+    let header =
+        CheckpointHeader { format: FORMAT_VERSION, position: position.clone(), model: model_identity, trees, matrices };
     files::write_private_with(path, &mut |out: &mut dyn Write| -> io::Result<()> {
         let (header_line, mut hasher) = (serde_json::to_vec(&header)?, blake3::Hasher::new());
-        let values =
-            factors.iter().flat_map(|snapshot| &snapshot.factors).map(|matrix| bytemuck::cast_slice(&matrix.values));
-        for bytes in [&header_line[..], b"\n"].into_iter().chain(values) {
+        let matrix_bytes =
+            snapshots.iter().flat_map(|snapshot| &snapshot.factors).map(|matrix| bytemuck::cast_slice(&matrix.values));
+        for bytes in [&header_line[..], b"\n"].into_iter().chain(matrix_bytes) {
             hasher.update(bytes);
             out.write_all(bytes)?;
         }
@@ -202,6 +213,7 @@ fn write(
     })
 }
 
+/// Parses `header_line`, and reads the rest of the file from `reader`. `None` if the file is damaged.
 fn read(header_line: &[u8], mut reader: BufReader<File>) -> Option<(StoredCheckpoint, Option<ModelFileIdentity>)> {
     let CheckpointHeader::<GrownTrees> { position, model, trees, matrices, .. } =
         serde_json::from_slice(header_line).ok()?;
@@ -210,16 +222,16 @@ fn read(header_line: &[u8], mut reader: BufReader<File>) -> Option<(StoredCheckp
     let mut read_matrix = |rows: usize, width: usize| {
         // A damaged header must not ask for more memory than the file could fill.
         let count = rows.checked_mul(width)?;
-        remaining_bytes = remaining_bytes.checked_sub((count as u64).checked_mul(4)?)?;
+        remaining_bytes = remaining_bytes.checked_sub((count as u64).checked_mul(size_of::<f32>() as u64)?)?;
         let mut values = vec![0.0_f32; count];
         reader.read_exact(bytemuck::cast_slice_mut(&mut values)).ok()?;
         hasher.update(bytemuck::cast_slice(&values));
         Some(Factors { width, values })
     };
-    let snapshot = |SnapshotShape { round, width, rows: [users, items] }| {
+    let read_snapshot = |SnapshotShape { round, width, rows: [users, items] }| {
         Some(FactorSnapshot { round, factors: [read_matrix(users, width)?, read_matrix(items, width)?] })
     };
-    let factors = matrices.into_iter().map(snapshot).collect::<Option<_>>()?;
+    let factors = matrices.into_iter().map(read_snapshot).collect::<Option<_>>()?;
     let mut checksum = [0; blake3::OUT_LEN];
     reader.read_exact(&mut checksum).ok()?;
     (hasher.finalize() == checksum).then_some((StoredCheckpoint { position, trees, factors }, model))

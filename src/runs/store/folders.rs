@@ -22,7 +22,7 @@ use crate::support::files;
 
 /// The file that holds the highest id that was ever deleted, so that no id is given out twice.
 const HIGHEST_DELETED_ID_FILE: &str = "retired-id";
-/// The name prefix of a folder that is still being created. The folder is in use for as long as its lock is held.
+/// The name prefix of a *draft*: a folder that is still being created. A draft whose lock is free has been abandoned.
 const DRAFT_PREFIX: &str = ".draft-";
 /// The name prefix of a folder that is being deleted. The id follows the prefix.
 const DELETED_PREFIX: &str = ".deleted-";
@@ -93,16 +93,14 @@ impl Store {
         files::write_private(&draft.path().join(CONFIG_FILE), config.to_toml().as_bytes())?;
 
         let _lock_guard = self.lock_ids(entry_kind)?;
-        let highest = self
-            .entry_numbers(entry_kind)?
-            .last()
-            .map_or(0, |number| *number)
-            .max(self.highest_deleted_number(entry_kind));
-        let id = entry_kind.id_of(highest.saturating_add(1));
+        let highest_existing = self.entry_numbers(entry_kind)?.pop().unwrap_or(0);
+        let highest_ever = highest_existing.max(self.highest_deleted_number(entry_kind));
+        let id = entry_kind.id_of(highest_ever.saturating_add(1));
         let (folder, record) = (self.parent_folder(entry_kind).join(&id), make_record(id));
         write_json(&draft.path().join(entry_kind.record_file_name()), &record)?;
         fs::rename(draft.path(), &folder).map_err(|error| self.unwritable_error(&error))?;
         draft.disable_cleanup(true);
+        // The lock stays held. A new `WorkerLock` is made so that its heartbeat uses the renamed folder.
         Ok((record, WorkerLock::new(lock.hand_over(), &folder)))
     }
 
@@ -172,8 +170,8 @@ impl Store {
         Ok(())
     }
 
-    /// Updates the modification time of `runs/` or `sweeps/`. An [`Index`](crate::runs::Index) rechecks ended entries
-    /// only when that time changes.
+    /// Updates the modification time of `runs/` or `sweeps/`. An [`Index`](crate::runs::Index) caches the listing, and
+    /// reads an ended run or sweep again only when that time changes.
     pub(super) fn touch_parent_folder(&self, entry_kind: EntryKind) {
         File::open(self.parent_folder(entry_kind)).and_then(|folder| folder.set_modified(SystemTime::now())).ok();
     }
@@ -242,6 +240,7 @@ impl Store {
 
     /// Deletes a folder without recording its id, so that the id may be given out again.
     pub(in crate::runs) fn delete_and_free_id(&self, id: &str) -> Result<()> {
+        // If deleting fails, what is left looks like an abandoned draft, and is removed later without recording its id.
         let folder = self.hide_folder(id, DRAFT_PREFIX)?;
         fs::remove_dir_all(&folder).map_err(|error| Error::io("delete", &folder, &error))
     }
@@ -266,8 +265,9 @@ impl Store {
         Ok(hidden)
     }
 
-    /// Deletes the contents before writing anything, so this works on a full disk. If the deleted id cannot be written
-    /// to its file, the empty folder is kept so that its name records the id.
+    /// Deletes a folder that was renamed with `DELETED_PREFIX`, and updates `HIGHEST_DELETED_ID_FILE`. The folder's
+    /// contents are deleted before anything is written, so this works on a full disk. If that file cannot be updated,
+    /// the empty folder is kept, so that its name records the id.
     fn finish_deleting(&self, entry_kind: EntryKind, folder: &Path, id: &str) -> io::Result<()> {
         if entry_kind.number_of(id).is_none() {
             return Ok(());
@@ -276,14 +276,12 @@ impl Store {
             let entry = entry?;
             if entry.file_type()?.is_dir() { fs::remove_dir_all(entry.path()) } else { fs::remove_file(entry.path()) }?;
         }
-        // Write inside the folder, so that a partial file left by a kill is removed along with the folder.
-        let id_file = folder.join(HIGHEST_DELETED_ID_FILE);
-        if files::write_private(&id_file, format!("{}\n", self.highest_deleted_number(entry_kind)).as_bytes()).is_err()
-        {
-            return Ok(());
-        }
-        fs::rename(id_file, self.parent_folder(entry_kind).join(HIGHEST_DELETED_ID_FILE))
-            .map_or(Ok(()), |()| fs::remove_dir(folder))
+        // The new file is written inside the folder, so that a partial file left by a kill is removed with the folder.
+        let new_file = folder.join(HIGHEST_DELETED_ID_FILE);
+        let text = format!("{}\n", self.highest_deleted_number(entry_kind));
+        let is_id_recorded = files::write_private(&new_file, text.as_bytes()).is_ok()
+            && fs::rename(&new_file, self.parent_folder(entry_kind).join(HIGHEST_DELETED_ID_FILE)).is_ok();
+        if is_id_recorded { fs::remove_dir(folder) } else { Ok(()) }
     }
 
     /// The folders whose names start with `prefix`, each with the rest of its name. Symbolic links are not followed.
@@ -294,7 +292,7 @@ impl Store {
         })
     }
 
-    /// Refuses an output in the folder of a run or a sweep, where it could overwrite a model.
+    /// Refuses an output path that is in the folder of a run or a sweep, where the output could overwrite a model.
     pub fn refuse_to_write_inside(&self, output: &Path) -> Result<()> {
         let Ok(folder) = files::folder_of(&files::resolve_symlinks(output)).canonicalize() else { return Ok(()) };
         let id = folder.file_name().and_then(|name| name.to_str()).unwrap_or_default();

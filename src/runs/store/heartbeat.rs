@@ -36,15 +36,15 @@ pub struct LatestHeartbeat {
 }
 
 impl Heartbeat {
-    /// Failures are ignored: the files that the caller writes next report a full or read-only disk.
+    /// Failures are ignored. If the disk is full or read-only, the caller finds out when it writes its own files.
     pub fn start(folder: &Path) -> Self {
         let path = folder.join(HOST_FILE);
         let text = format!("{}\n{} {}\n", host_name(), std::process::id(), chrono::Utc::now().to_rfc3339());
         files::write_private(&path, text.as_bytes()).ok();
-        let (stop_on_drop, stopped) = mpsc::channel();
+        let (stop_on_drop, stop_receiver) = mpsc::channel();
         let folder = folder.to_owned();
         let refresh_until_stopped = move || {
-            while stopped.recv_timeout(REFRESH_PERIOD) == Err(RecvTimeoutError::Timeout) {
+            while stop_receiver.recv_timeout(REFRESH_PERIOD) == Err(RecvTimeoutError::Timeout) {
                 refresh_heartbeat(&folder);
             }
         };
@@ -60,7 +60,7 @@ impl Heartbeat {
 
 impl Drop for Heartbeat {
     fn drop(&mut self) {
-        // Leave the file if another heartbeat has replaced this one's.
+        // Leave the file if it was handed over, or if another heartbeat has overwritten it.
         if self.file_contents.is_some() && fs::read_to_string(&self.path).ok() == self.file_contents {
             fs::remove_file(&self.path).ok();
         }
@@ -93,6 +93,6 @@ impl LatestHeartbeat {
 
 /// Whether a file was modified within the timeout. A time in the future counts as recent, since it is from a machine
 /// whose clock is ahead.
-pub fn is_recent(file: &fs::Metadata) -> bool {
-    file.modified().is_ok_and(|time| time.elapsed().unwrap_or_default() < TIMEOUT)
+pub fn is_recent(metadata: &fs::Metadata) -> bool {
+    metadata.modified().is_ok_and(|time| time.elapsed().unwrap_or_default() < TIMEOUT)
 }

@@ -1,8 +1,8 @@
 //! Lists the runs and sweeps in the store, and detects changes with a few `stat` calls.
 //!
-//! Every write is a rename, which updates the folder's modification time, and writing a record or its labels also
-//! touches `runs/` or `sweeps/`. A worker that dies changes no file, so queued and running entries are always
-//! read again.
+//! Every write is a rename, which updates the folder's modification time, and writing a record, or a run's name, tags
+//! or note, also touches `runs/` or `sweeps/`. A worker that dies changes no file, so queued and running entries are
+//! always read again.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -66,66 +66,80 @@ impl Index {
 /// The cached records of either the runs or the sweeps.
 struct CachedEntries<T> {
     entry_kind: EntryKind,
-    read: fn(&Store, &str) -> Result<T>,
-    status: fn(&T) -> Status,
-    /// The parent folder's modification time at the last refresh. See [`settled_mtime`].
-    settled_mtime: Option<SystemTime>,
-    /// The entries by number, each with its folder's modification time from [`settled_mtime`].
-    items: BTreeMap<u64, (Option<SystemTime>, Result<T>)>,
+    read_record: fn(&Store, &str) -> Result<T>,
+    status_of: fn(&T) -> Status,
+    /// The modification time of `runs/` or `sweeps/` at the last refresh. `None` if it was too recent to be reliable.
+    parent_mtime: Option<SystemTime>,
+    /// The key is the number in the run's or sweep's id.
+    entries: BTreeMap<u64, CachedEntry<T>>,
+}
+
+struct CachedEntry<T> {
+    /// The folder's modification time when the record was read. `None` if it was too recent to be reliable.
+    mtime: Option<SystemTime>,
+    record: Result<T>,
 }
 
 impl<T: PartialEq> CachedEntries<T> {
-    fn new(entry_kind: EntryKind, read: fn(&Store, &str) -> Result<T>, status: fn(&T) -> Status) -> Self {
-        Self { entry_kind, read, status, settled_mtime: None, items: BTreeMap::new() }
+    fn new(entry_kind: EntryKind, read_record: fn(&Store, &str) -> Result<T>, status_of: fn(&T) -> Status) -> Self {
+        Self { entry_kind, read_record, status_of, parent_mtime: None, entries: BTreeMap::new() }
     }
 
+    /// Reads the records that may have changed, and returns whether any was added, changed or removed.
     fn refresh(&mut self, store: &Store) -> Result<bool> {
-        let folder = store.parent_folder(self.entry_kind);
-        let (parent_mtime, previous_count) = (settled_mtime(&folder), self.items.len());
-        let is_active = |item: &Result<T>| item.as_ref().is_ok_and(|item| (self.status)(item).is_queued_or_running());
-        let numbers_to_check = if parent_mtime.is_some() && parent_mtime == self.settled_mtime {
-            self.items.iter().filter(|(_, (_, item))| is_active(item)).map(|(number, _)| *number).collect()
+        let parent_folder = store.parent_folder(self.entry_kind);
+        let (parent_mtime, previous_count) = (reliable_mtime(&parent_folder), self.entries.len());
+        let is_active = |entry: &CachedEntry<T>| {
+            entry.record.as_ref().is_ok_and(|record| (self.status_of)(record).is_queued_or_running())
+        };
+        let numbers_to_check = if is_known_unchanged(self.parent_mtime, parent_mtime) {
+            self.entries.iter().filter(|(_, entry)| is_active(entry)).map(|(number, _)| *number).collect()
         } else {
             let numbers = store.entry_numbers(self.entry_kind)?;
-            self.items.retain(|number, _| numbers.binary_search(number).is_ok());
+            self.entries.retain(|number, _| numbers.binary_search(number).is_ok());
             numbers
         };
-        self.settled_mtime = parent_mtime;
-        let mut has_changed = self.items.len() < previous_count;
+        self.parent_mtime = parent_mtime;
+        let mut has_changed = self.entries.len() < previous_count;
         for number in numbers_to_check {
             let id = self.entry_kind.id_of(number);
-            let (mtime, cached) = (settled_mtime(&folder.join(&id)), self.items.get(&number));
-            if cached.is_some_and(|(old, item)| mtime.is_some() && mtime == *old && !is_active(item)) {
+            let (mtime, cached) = (reliable_mtime(&parent_folder.join(&id)), self.entries.get(&number));
+            if cached.is_some_and(|cached| is_known_unchanged(cached.mtime, mtime) && !is_active(cached)) {
                 continue;
             }
-            let item = (self.read)(store, &id);
-            if item.is_err() && !store.contains(&id) {
-                has_changed |= self.items.remove(&number).is_some();
+            let record = (self.read_record)(store, &id);
+            if record.is_err() && !store.contains(&id) {
+                has_changed |= self.entries.remove(&number).is_some();
             } else {
-                has_changed |= cached.is_none_or(|(_, old)| *old != item);
-                self.items.insert(number, (mtime, item));
+                has_changed |= cached.is_none_or(|cached| cached.record != record);
+                self.entries.insert(number, CachedEntry { mtime, record });
             }
         }
         Ok(has_changed)
     }
 
     fn readable(&self) -> impl Iterator<Item = &T> {
-        self.items.values().filter_map(|(_, item)| item.as_ref().ok())
+        self.entries.values().filter_map(|entry| entry.record.as_ref().ok())
     }
 
     fn damaged(&self) -> impl Iterator<Item = (String, Error)> {
-        self.items
+        self.entries
             .iter()
-            .filter_map(|(number, (_, item))| Some((self.entry_kind.id_of(*number), item.as_ref().err()?.clone())))
+            .filter_map(|(number, entry)| Some((self.entry_kind.id_of(*number), entry.record.as_ref().err()?.clone())))
     }
 
     fn has_queued(&self) -> bool {
-        self.readable().any(|item| (self.status)(item) == Status::Queued)
+        self.readable().any(|record| (self.status_of)(record) == Status::Queued)
     }
 }
 
+fn is_known_unchanged(old_mtime: Option<SystemTime>, new_mtime: Option<SystemTime>) -> bool {
+    new_mtime.is_some() && new_mtime == old_mtime
+}
+
 /// A folder's modification time, or `None` if it is so recent that another change might not update it.
-fn settled_mtime(folder: &Path) -> Option<SystemTime> {
+fn reliable_mtime(folder: &Path) -> Option<SystemTime> {
     let modified = folder.metadata().and_then(|metadata| metadata.modified()).ok()?;
-    (modified.elapsed().unwrap_or_else(|ahead| ahead.duration()) > MTIME_GRANULARITY).then_some(modified)
+    let distance_from_now = modified.elapsed().unwrap_or_else(|in_future| in_future.duration());
+    (distance_from_now > MTIME_GRANULARITY).then_some(modified)
 }

@@ -20,25 +20,25 @@ impl Store {
         };
         let model = self.find_recommender(&init.to_string_lossy());
         let model = model.map_err(|error| Error::input(format!("model.init: {error}")))?;
-        let scalars = model.scalars();
-        if !matches!(scalars.layout, StoredModelKind::ImplicitAls | StoredModelKind::ExplicitAls | StoredModelKind::Bpr)
-        {
+        let earlier_params = model.scalars();
+        let (earlier_kind, earlier_factor_count) = (earlier_params.layout, earlier_params.factors);
+        if !matches!(earlier_kind, StoredModelKind::ImplicitAls | StoredModelKind::ExplicitAls | StoredModelKind::Bpr) {
             return Err(Error::input("model.init: only ALS and BPR can be continued. Train the other kinds afresh"));
         }
         let explicit_keys = config.explicit_keys();
         let is_unset = |key: &str| explicit_keys.iter().all(|explicit_key| explicit_key != key);
         if is_unset("model.factors") || config.is_automatic("model.factors") {
-            config.model.factors = scalars.factors as u32;
+            config.model.factors = earlier_factor_count as u32;
             config.auto_settings.set_automatic("model.factors", false);
         }
         if (is_unset("model.alpha") || config.is_automatic("model.alpha"))
-            && scalars.layout == StoredModelKind::ImplicitAls
+            && earlier_kind == StoredModelKind::ImplicitAls
         {
-            config.model.alpha = scalars.alpha;
+            config.model.alpha = earlier_params.alpha;
             config.auto_settings.set_automatic("model.alpha", false);
         }
         if config.data.half_life == HalfLife::Auto {
-            config.data.half_life = scalars.half_life;
+            config.data.half_life = earlier_params.half_life;
         }
         files::write_private_with(&folder.join(INIT_MODEL_FILE), &mut |out| model.copy_to(out))?;
         config.model.init = Some(INIT_MODEL_FILE.into());

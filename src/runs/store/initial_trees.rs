@@ -19,6 +19,7 @@ impl Store {
     /// that model.
     pub(super) fn copy_initial_trees(&self, config: &mut Config, folder: &Path) -> Result<()> {
         let Some(init) = config.model.init.as_ref().filter(|_| config.model.kind.has_trees()) else { return Ok(()) };
+        // This is a run's id or name, or the path of a model file.
         let reference = init.to_string_lossy().into_owned();
         let init_error = |error: Error| Error::input(format!("model.init: {error}"));
         let mut model = self.find_model(&reference).map_err(init_error)?;
@@ -33,6 +34,7 @@ impl Store {
         let file_name = init.file_name().map(|name| name.to_string_lossy().into_owned());
         let copy_name = match self.find_run(&reference) {
             Ok(id) => format!("{COPY_PREFIX}{id}.json"),
+            // A model file that is itself such a copy, as in a replay, keeps its name.
             Err(_) => file_name
                 .filter(|name| name.starts_with(COPY_PREFIX))
                 .unwrap_or_else(|| format!("{COPY_PREFIX}model.json")),
@@ -48,10 +50,11 @@ impl Store {
 fn inherit_settings(model: &Model, config: &mut Config) -> Result<()> {
     let (target, data) = (model.target(), &mut config.data);
     data.target.get_or_insert_with(|| target.name.clone());
-    if *config.model.objective.get_or_insert(target.objective) == target.objective {
+    let objective = *config.model.objective.get_or_insert(target.objective);
+    if objective == target.objective {
         config.model.quantile = config.model.quantile.or(target.quantile);
         config.model.tweedie_power = config.model.tweedie_power.or(target.tweedie_power);
-        // This setting names the positive class, which is the last of a binary model's classes.
+        // `data.positive` names the positive class, which is the last of a binary model's classes.
         data.positive =
             data.positive.take().or(target.classes.last().filter(|_| target.objective.is_binary()).cloned());
     }
@@ -62,6 +65,7 @@ fn inherit_settings(model: &Model, config: &mut Config) -> Result<()> {
     }
     inherit_missing_markers(model.parsing_rules.clone().into(), &mut data.read_settings);
 
+    // The earlier model's derived columns come first, and then any new ones from the config.
     let mut derived_columns = model.recipe.derive.clone();
     for derivation in std::mem::take(&mut data.derive) {
         match derived_columns.iter().find(|earlier| earlier.name == derivation.name) {
@@ -78,16 +82,18 @@ fn inherit_settings(model: &Model, config: &mut Config) -> Result<()> {
     }
     data.derive = derived_columns;
 
+    // Each column that the earlier trees use must exist again, with the same type.
     for &column in Forest::new(model).input_columns() {
         let field = model.field(column);
         let is_listed = data.categorical.iter().any(|name| normalise_name(name) == normalise_name(&field.name));
         if field.kind == ColumnType::Category && !is_listed {
             data.categorical.push(field.name.clone());
         }
-        if let Some(calendar) = model.recipe.calendar.iter().find(|calendar| calendar.name == field.name) {
+        // A calendar feature is one part of a date column, such as its day of the week.
+        if let Some(calendar_feature) = model.recipe.calendar.iter().find(|feature| feature.name == field.name) {
             let parts = data.calendar.as_deref().unwrap_or(&CalendarPart::DEFAULTS);
-            if !parts.contains(&calendar.part) {
-                data.calendar = Some([parts, &[calendar.part]].concat());
+            if !parts.contains(&calendar_feature.part) {
+                data.calendar = Some([parts, &[calendar_feature.part]].concat());
             }
         }
     }

@@ -29,7 +29,7 @@ pub fn require_data_exists(id: &str, config: &Config, command: &str, command_suf
 
 /// The key and the path of data that is no longer there.
 pub fn first_missing_path(config: &Config) -> Option<(&'static str, &Path)> {
-    // Demo names are not absolute paths, and a glob is checked only when it is read.
+    // Requiring an absolute path leaves out demos, such as `demo:flights`. A glob is checked only when it is read.
     let is_missing = |path: &Path| {
         path.is_absolute()
             && matches!(path.try_exists(), Ok(false))
@@ -44,19 +44,22 @@ pub fn retrain_command(id: &str) -> String {
     format!("hothouse export {id} --format config -o again.toml && hothouse train again.toml")
 }
 
-/// Copies or links any read-once data into `folder`, and returns the config updated to point at it. `folder` is a run
-/// or sweep being created in `store`.
+/// Copies or links into `folder` any data that is a stream, is in memory, or is another run's copy of such data.
+/// Returns the config with those paths replaced by the copies' file names. `folder` is a run or sweep being created in
+/// `store`.
 pub fn copy_transient_data(config: &Config, folder: &Path, store: &Store) -> Result<Config> {
     let (mut config, root) = (config.clone(), store.root());
-    for (index, path) in std::iter::once(&mut config.data.path).chain(&mut config.data.valid).enumerate() {
+    let paths = std::iter::once(&mut config.data.path).chain(&mut config.data.valid);
+    for ((path, stream_copy_name), table_copy_name) in paths.zip(STREAM_COPY_NAMES).zip(TABLE_COPY_NAMES) {
         let table = ArrowTable::find_in_memory(path)?;
         if table.is_some() && store.is_temporary() {
+            // Only this process uses a temporary store, so its runs can read the table from memory.
             continue;
         }
         let is_arrow_table = table.is_some() || TABLE_COPY_NAMES.iter().any(|name| path.ends_with(name));
-        let name = if is_arrow_table { TABLE_COPY_NAMES[index] } else { STREAM_COPY_NAMES[index] };
+        let name = if is_arrow_table { table_copy_name } else { stream_copy_name };
         let copy = folder.join(name);
-        // Each run has its own hard link, so that deleting the original run does not remove the data of its replays.
+        // Another run's copy is at `ROOT/runs/ID/NAME`, three levels below the store's root.
         let belongs_to_another_run = STREAM_COPY_NAMES.iter().chain(&TABLE_COPY_NAMES).any(|name| path.ends_with(name))
             && path.ancestors().nth(3).is_some_and(|ancestor| files::is_same_file(ancestor, root));
         if let Some(table) = table {
@@ -64,6 +67,7 @@ pub fn copy_transient_data(config: &Config, folder: &Path, store: &Store) -> Res
         } else if files::is_pipe_or_stdin(path) {
             files::copy_stream(path, &lock::open_private_for_append(&copy)?)?;
         } else if belongs_to_another_run && path.is_file() {
+            // Each run has its own hard link, so that deleting the original run does not remove its replays' data.
             let linked = fs::hard_link(&path, &copy).or_else(|_| fs::copy(&path, &copy).map(drop));
             linked.map_err(|error| Error::io("keep a copy of", path, &error))?;
         } else {

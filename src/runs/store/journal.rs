@@ -32,12 +32,12 @@ pub struct Journal {
 }
 
 impl Journal {
-    /// Opens the journal and truncates everything after `round`, since those rounds will be trained again. Also returns
-    /// whether any rounds remain.
-    pub fn open(path: PathBuf, round: u32) -> Result<(Self, bool)> {
+    /// Opens the journal and truncates everything after `last_kept_round`, since those rounds will be trained again.
+    /// Also returns whether any rounds remain.
+    pub fn open(path: PathBuf, last_kept_round: u32) -> Result<(Self, bool)> {
         let file = lock::open_private_for_append(&path)?;
         let truncated_length =
-            length_through_round(&path, round).and_then(|length| file.set_len(length).map(|()| length));
+            length_through_round(&path, last_kept_round).and_then(|length| file.set_len(length).map(|()| length));
         let has_rounds = truncated_length.map_err(|error| Error::io("write", &path, &error))? > 0;
         let mut journal = Self { file: BufWriter::with_capacity(1 << 16, file), path };
         if !has_rounds {
@@ -71,8 +71,9 @@ pub fn refuse_newer_format(path: &Path) -> Result<()> {
     header.map_or(Ok(()), |FormatVersionField { format }| check_format_version(path, format, FORMAT_VERSION))
 }
 
-/// The journal's length in bytes up to the last complete line that reports `round` or an earlier round.
-fn length_through_round(path: &Path, round: u32) -> io::Result<u64> {
+/// The journal's length in bytes up to the last complete line that reports `last_kept_round` or an earlier round. It is
+/// 0 if there is no such line.
+fn length_through_round(path: &Path, last_kept_round: u32) -> io::Result<u64> {
     let mut reader = BufReader::new(File::open(path)?);
     let (mut line, mut offset, mut kept_bytes) = (Vec::new(), 0, 0);
     while reader.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
@@ -81,7 +82,7 @@ fn length_through_round(path: &Path, round: u32) -> io::Result<u64> {
             Ok(
                 Progress::Round(Round { round: line_round, .. })
                 | Progress::ResourceSample(ResourceSample { round: line_round, .. }),
-            ) if line_round > round => {
+            ) if line_round > last_kept_round => {
                 break;
             }
             Ok(Progress::Round(_) | Progress::ResourceSample(_)) => kept_bytes = offset,

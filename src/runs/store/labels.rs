@@ -35,10 +35,12 @@ impl Store {
 
     /// Replaces the run's tags with the comma-separated `tags`.
     pub fn set_tags(&self, id: &str, tags: &str) -> Result<Record> {
+        // `change_tags` splits the text at its commas.
         self.change_tags(id, |current| *current = vec![tags.to_owned()])
     }
 
-    /// Reads, changes and writes the tags under a lock, so that no concurrent change is lost.
+    /// Reads, changes and writes the tags under a lock, so that no concurrent change is lost. Afterwards the tags are
+    /// split at commas and trimmed, and empty or repeated ones are dropped.
     pub fn change_tags(&self, id: &str, change: impl FnOnce(&mut Vec<String>)) -> Result<Record> {
         self.update_labels(id, |mut old| {
             change(&mut old.tags);
@@ -62,6 +64,7 @@ impl Store {
             Some(Ok(LabelsFile { name, tags, note, .. })) => {
                 (record.name, record.tags, record.note) = (name, tags, note)
             }
+            // `read_json` returns `Error::Input` only for a file that a newer version of Hothouse wrote.
             Some(Err(Error::Input(newer_version_error))) => {
                 record.warnings.push(Warning::new(WarningKind::Storage, newer_version_error))
             }
@@ -80,6 +83,7 @@ impl Store {
 
     fn update_labels(&self, id: &str, change: impl FnOnce(LabelsFile) -> Result<LabelsFile>) -> Result<Record> {
         let path = self.file_path(id, LABELS_FILE)?;
+        // The lock that guards the run ids also serves to exclude other writers of labels.
         let _lock_guard = self.lock_ids(EntryKind::Runs)?;
         // Damaged labels may be replaced, but not those that a newer version of Hothouse wrote.
         if let Err(newer_version_error @ Error::Input(_)) = self.read_json::<LabelsFile>(id, &path) {
@@ -100,6 +104,7 @@ fn trim_and_check_length<'a>(text: &'a str, max_chars: usize, what: &str) -> Res
 
 /// The default name of a run, derived from its data's name.
 pub fn default_run_name(data: &Path) -> String {
+    // One character is left for the ellipsis that `shorten` may add.
     let name = crate::support::text::shorten(&crate::data::table_name(data), MAX_NAME_LENGTH - 1);
     if check_name(&name).is_ok() { name } else { format!("data-{}", name.trim()) }
 }

@@ -1,8 +1,10 @@
 //! The store's locks, and whether a run's worker is alive.
 //!
-//! A worker's lock is taken before the run appears in the store, and a detached worker inherits the same open file. The
-//! lock is therefore never free while the run is queued or running, and a worker never races with a liveness check
-//! to acquire it.
+//! A worker is the process that trains a run or a sweep. Its lock is taken before the run appears in the store, and a
+//! worker that is started in the background inherits the same open file. The lock is therefore never free while the run
+//! is queued or running. Nor does a new worker have to compete for it with a process that is checking whether the
+//! worker is alive.
+//!
 //! Other machines may not see the lock, so they also look at the worker's [`Heartbeat`].
 
 use std::fs::{self, File, OpenOptions, TryLockError};
@@ -42,9 +44,10 @@ impl WorkerLock {
 
 /// A short-lived lock that excludes every process on every machine.
 ///
-/// A file lock excludes this machine's processes. The holder then creates a symbolic link to its host's name, which is
-/// atomic on network file systems, and fails while another machine has the link.
+/// A file lock excludes this machine's processes. To exclude other machines, the holder then creates a symbolic link
+/// whose target is its host's name. Creating a link is atomic on network file systems, and fails if the link exists.
 pub struct StoreLock {
+    /// `None` if the link could not be created, so that only this machine's processes are excluded.
     link: Option<PathBuf>,
     _file: File,
 }
@@ -60,6 +63,7 @@ impl StoreLock {
                 Err(_) => return Ok(Self { link: None, _file: file }),
             }
             // This process has the file lock, so a link that names this machine was left by a killed process.
+            // So was a link that is older than the heartbeat's timeout.
             let is_abandoned = fs::read_link(&link).is_ok_and(|owner| owner == Path::new(&host))
                 || link.symlink_metadata().is_ok_and(|link| !heartbeat::is_recent(&link));
             if !is_abandoned {
@@ -109,10 +113,13 @@ pub(super) fn lock_error(path: &Path, error: &io::Error) -> Error {
 /// Whether the worker of the run or sweep in `folder` may be alive, on any machine. If that cannot be determined, the
 /// worker is assumed to be alive, because a dead worker's folder may be deleted or given to another worker.
 pub fn is_worker_alive(folder: &Path) -> bool {
-    match (is_held(&folder.join(WORKER_LOCK_FILE)), LatestHeartbeat::read(folder)) {
-        (Ok(true), _) => true,
-        (Ok(false), heartbeat) => heartbeat.and_then(LatestHeartbeat::other_live_host).is_some(),
-        (Err(_), heartbeat) => heartbeat.is_none_or(|heartbeat| heartbeat.is_recent),
+    let is_lock_held = is_held(&folder.join(WORKER_LOCK_FILE));
+    let heartbeat = LatestHeartbeat::read(folder);
+    match is_lock_held {
+        Ok(true) => true,
+        // A lock that is held on another machine may look free here.
+        Ok(false) => heartbeat.and_then(LatestHeartbeat::other_live_host).is_some(),
+        Err(_) => heartbeat.is_none_or(|heartbeat| heartbeat.is_recent),
     }
 }
 

@@ -1,4 +1,5 @@
-//! Resolves what the user typed for `RUN` to the id of a run or sweep.
+//! Resolves a *reference* to the id of a run or sweep. A reference is what the user typed for a command's `RUN`
+//! argument: an id, a prefix of one, a name, `last`, or `SWEEP/best` for a sweep's best trial.
 //!
 //! An unreadable run or sweep may be the one that the user means, so a lookup fails rather than choosing another.
 
@@ -10,6 +11,8 @@ use crate::support::error::{Error, Result};
 use crate::support::text;
 
 const RUNS_AND_SWEEPS: &[EntryKind] = &[EntryKind::Runs, EntryKind::Sweeps];
+/// The most ids that an error about an ambiguous reference lists.
+const MAX_LISTED_IDS: usize = 5;
 
 impl Store {
     /// Resolves an id, `last`, a name, a unique id prefix or `SWEEP/best` to a run id. If runs share a name, the newest
@@ -27,13 +30,14 @@ impl Store {
 
     /// Like [`Store::find_run`], but also accepts a sweep. If a run and a sweep share a name, the newer wins.
     pub fn find_any(&self, reference: &str) -> Result<EntryId> {
-        let sweep = self.sweeps_named(reference)?.pop();
-        let is_newer = |sweep: &Sweep, id: &str| self.record(id).is_ok_and(|run| run.created < sweep.created);
-        let found = match (self.newest_matching_run(reference), sweep) {
-            _ if EntryKind::of(reference) == EntryKind::Sweeps && self.contains(reference) => Ok(reference.to_owned()),
-            (Ok(id), Some(sweep)) if id == reference || !is_newer(&sweep, &id) => Ok(id),
+        let newest_named_sweep = self.sweeps_named(reference)?.pop();
+        let is_run_older =
+            |run_id: &str, sweep: &Sweep| self.record(run_id).is_ok_and(|run| run.created < sweep.created);
+        let found = match (self.newest_matching_run(reference), newest_named_sweep) {
+            _ if self.is_existing_sweep_id(reference) => Ok(reference.to_owned()),
+            (Ok(run_id), Some(sweep)) if run_id == reference || !is_run_older(&run_id, &sweep) => Ok(run_id),
             (_, Some(sweep)) => Ok(sweep.id.into()),
-            (found, None) => found,
+            (run_id, None) => run_id,
         };
         self.refuse_newer_unreadable(reference, found?, RUNS_AND_SWEEPS).map(EntryId::new)
     }
@@ -42,25 +46,29 @@ impl Store {
     /// true for it. Id prefixes are rejected.
     pub fn find_any_unabbreviated(&self, reference: &str, accepts_sweep: fn(&Sweep) -> bool) -> Result<EntryId> {
         self.refuse_prefix(reference)?;
-        let Some(id) = self.ids(EntryKind::Sweeps)?.pop().filter(|_| reference == "last") else {
+        let Some(last_sweep_id) = self.ids(EntryKind::Sweeps)?.pop().filter(|_| reference == "last") else {
             return self.find_any(reference);
         };
-        let run = self.ids(EntryKind::Runs)?.pop().map(|run| self.record(&run)).transpose()?;
-        let is_sweep_newest = match (self.sweep(&id), run.filter(|run| run.sweep.as_deref() != Some(id.as_str()))) {
-            (sweep, None) => accepts_sweep(&sweep?),
-            (sweep, Some(run)) => sweep.is_ok_and(|sweep| accepts_sweep(&sweep) && run.created < sweep.created),
+        let last_run = self.ids(EntryKind::Runs)?.pop().map(|run_id| self.record(&run_id)).transpose()?;
+        let last_sweep = self.sweep(&last_sweep_id);
+        // The sweep's own trials are newer than it, but do not compete with it for `last`.
+        let competing_run = last_run.filter(|run| run.sweep.as_deref() != Some(last_sweep_id.as_str()));
+        let resolves_to_sweep = match competing_run {
+            None => accepts_sweep(&last_sweep?),
+            Some(run) => last_sweep.is_ok_and(|sweep| accepts_sweep(&sweep) && run.created < sweep.created),
         };
-        if is_sweep_newest { Ok(EntryId::new(id)) } else { self.find_any(reference) }
+        if resolves_to_sweep { Ok(EntryId::new(last_sweep_id)) } else { self.find_any(reference) }
     }
 
     /// As [`Store::find_any`], but refuses a prefix, and fails if several runs or sweeps have the name.
     pub fn find_unique(&self, reference: &str) -> Result<String> {
         self.refuse_prefix(reference)?;
-        if EntryKind::of(reference) == EntryKind::Sweeps && self.contains(reference) {
+        if self.is_existing_sweep_id(reference) {
             return Ok(reference.to_owned());
         }
         let mut ids = self.matching_run_ids(reference)?;
-        if !ids.iter().any(|id| id == reference) {
+        let is_run_id = ids.iter().any(|id| id == reference);
+        if !is_run_id {
             ids.extend(self.sweeps_named(reference)?.into_iter().map(|sweep| String::from(sweep.id)));
         }
         match ids.as_slice() {
@@ -83,30 +91,39 @@ impl Store {
         )))
     }
 
-    /// The best trial so far of a sweep. `reference` is the sweep's id or name, `last`, or one of its trials.
-    fn best_trial(&self, reference: &str) -> Result<RunId> {
-        let newest_sweep = if reference == "last" { self.ids(EntryKind::Sweeps)?.pop() } else { None };
+    fn is_existing_sweep_id(&self, reference: &str) -> bool {
+        EntryKind::of(reference) == EntryKind::Sweeps && self.contains(reference)
+    }
+
+    /// The id of the sweep that `reference` means, which is the sweep's id or name, `last`, or one of its trials.
+    fn find_sweep_id(&self, reference: &str) -> Result<String> {
+        let last_sweep = if reference == "last" { self.ids(EntryKind::Sweeps)?.pop() } else { None };
         let sweep_by_name = self.sweeps_named(reference)?.pop();
         let sweep_by_name = sweep_by_name
             .map(|sweep| self.refuse_newer_unreadable(reference, sweep.id.into(), &[EntryKind::Sweeps]))
             .transpose()?;
-        let sweep_by_id =
-            Some(reference.to_owned()).filter(|id| EntryKind::of(id) == EntryKind::Sweeps && self.contains(id));
-        let id = match newest_sweep.or(sweep_by_id).or(sweep_by_name) {
-            None if self.newest_matching_run(reference).is_ok() => {
-                self.record(&self.find_run(reference)?)?.sweep.map(String::from)
-            }
-            id => id,
-        };
-        let id =
-            id.ok_or_else(|| Error::input(format!("there is no sweep \"{reference}\". `hothouse sweeps` lists them")))?;
+        let sweep_by_id = self.is_existing_sweep_id(reference).then(|| reference.to_owned());
+        let mut sweep_id = last_sweep.or(sweep_by_id).or(sweep_by_name);
+        if sweep_id.is_none() && self.newest_matching_run(reference).is_ok() {
+            let trial = self.record(&self.find_run(reference)?)?;
+            sweep_id = trial.sweep.map(String::from);
+        }
+        sweep_id.ok_or_else(|| Error::input(format!("there is no sweep \"{reference}\". `hothouse sweeps` lists them")))
+    }
+
+    /// The best trial so far of a sweep.
+    fn best_trial(&self, sweep_reference: &str) -> Result<RunId> {
+        let id = self.find_sweep_id(sweep_reference)?;
         let sweep = self.sweep(&id)?;
         if let Some(best) = sweep.best.clone().filter(|best| sweep.status == Status::Finished && self.contains(best)) {
             return Ok(best);
         }
         self.require_readable_trials(&sweep)?;
-        let best_so_far = self.trials(&id)?.into_iter().find(|trial| trial.model_hash.is_some()).map(|trial| trial.id);
-        best_so_far.ok_or_else(|| Error::input(format!("no trial of sweep {id} has a model yet")))
+        let trials_best_first = self.trials(&id)?;
+        let best_with_model = trials_best_first.into_iter().find(|trial| trial.model_hash.is_some());
+        best_with_model
+            .map(|trial| trial.id)
+            .ok_or_else(|| Error::input(format!("no trial of sweep {id} has a model yet")))
     }
 
     /// Whether `reference` matches no run or sweep at all, as opposed to being ambiguous or otherwise failing.
@@ -125,9 +142,10 @@ impl Store {
         Ok(sweeps.filter(|sweep| sweep.name == name).collect())
     }
 
+    /// The ids of the runs that match `reference`, oldest first. It is an error for a prefix to match several.
     fn matching_run_ids(&self, reference: &str) -> Result<Vec<String>> {
-        if let Some(sweep) = reference.strip_suffix("/best") {
-            return Ok(vec![self.best_trial(sweep)?.into()]);
+        if let Some(sweep_reference) = reference.strip_suffix("/best") {
+            return Ok(vec![self.best_trial(sweep_reference)?.into()]);
         }
         // An id is never treated as a prefix: `100` does not match run 1000 after run 0100 is deleted.
         if let Some(id) = exact_id(reference) {
@@ -171,41 +189,39 @@ impl Store {
         self.list().ok()?.runs.into_iter().rfind(|run| run.model_hash == hash).map(|run| run.id)
     }
 
-    /// Returns `id`, the newest entry known to be named `reference`. Fails if a newer entry of one of the given kinds
-    /// has an unreadable name, since it could match too. References other than names are always accepted.
+    /// Returns `id`, which is the newest run or sweep that is known to match `reference`. If `reference` is a name,
+    /// this fails if a newer entry of one of `kinds` has an unreadable name, since that name could be the same.
     fn refuse_newer_unreadable(&self, reference: &str, id: String, kinds: &[EntryKind]) -> Result<String> {
-        if check_name(reference).is_err() {
+        // Ids, `last` and `SWEEP/best` are not valid names.
+        let is_name = check_name(reference).is_ok();
+        if !is_name {
             return Ok(id);
         }
         let Listing { runs, damaged, .. } = self.list()?;
         // A sweep is ordered among the runs by the run number of its last trial.
-        let run_order = |id: &str| match EntryKind::of(id) {
+        let position_among_runs = |id: &str| match EntryKind::of(id) {
             EntryKind::Runs => entry_number(id),
             EntryKind::Sweeps => {
                 runs.iter().rfind(|run| run.sweep.as_deref() == Some(id)).and_then(|run| entry_number(&run.id))
             }
         };
-        let is_at_least_as_new = |other: &str| match EntryKind::of(other) == EntryKind::of(&id) {
-            true => entry_number(other) >= entry_number(&id),
-            false => run_order(other) > run_order(&id),
+        let is_at_least_as_new = |other_id: &str| match EntryKind::of(other_id) == EntryKind::of(&id) {
+            true => entry_number(other_id) >= entry_number(&id),
+            false => position_among_runs(other_id) > position_among_runs(&id),
         };
-        let is_newer_candidate = |other: &&str| kinds.contains(&EntryKind::of(other)) && is_at_least_as_new(other);
+        let is_newer_candidate =
+            |other_id: &&str| kinds.contains(&EntryKind::of(other_id)) && is_at_least_as_new(other_id);
         let runs_with_unreadable_names = runs
             .iter()
             .map(|run| run.id.as_str())
             .filter(is_newer_candidate)
             .filter(|run| self.has_unreadable_labels(run));
-        match damaged
-            .iter()
-            .map(|(other, _)| other.as_str())
-            .filter(is_newer_candidate)
-            .chain(runs_with_unreadable_names)
-            .next()
-        {
-            Some(other) => Err(Error::input(format!(
-                "\"{reference}\" may or may not mean {} {other}, whose name cannot be read; `hothouse show {other}` \
-                 says why. Give an id, such as {id}",
-                EntryKind::of(other).noun()
+        let damaged_candidates = damaged.iter().map(|(other_id, _)| other_id.as_str()).filter(is_newer_candidate);
+        match damaged_candidates.chain(runs_with_unreadable_names).next() {
+            Some(other_id) => Err(Error::input(format!(
+                "\"{reference}\" may or may not mean {} {other_id}, whose name cannot be read; \
+                 `hothouse show {other_id}` says why. Give an id, such as {id}",
+                EntryKind::of(other_id).noun()
             ))),
             None => Ok(id),
         }
@@ -214,11 +230,14 @@ impl Store {
     /// Refuses to rank a sweep's trials while one of them may be unreadable.
     fn require_readable_trials(&self, sweep: &Sweep) -> Result<()> {
         let Listing { runs, damaged, .. } = self.list()?;
-        let are_all_trials_readable = sweep.leaderboard(&runs).len() >= sweep.trials as usize;
-        let last_run_before_sweep =
+        let (readable_trials, planned_trial_count) = (sweep.leaderboard(&runs), sweep.trials as usize);
+        let are_all_trials_readable = readable_trials.len() >= planned_trial_count;
+        let last_number_before_sweep =
             runs.iter().rfind(|run| run.created < sweep.created).and_then(|run| entry_number(&run.id));
         let may_be_trial = |id: &str| {
-            !are_all_trials_readable && EntryKind::of(id) == EntryKind::Runs && entry_number(id) > last_run_before_sweep
+            !are_all_trials_readable
+                && EntryKind::of(id) == EntryKind::Runs
+                && entry_number(id) > last_number_before_sweep
         };
         damaged.iter().find(|(id, _)| may_be_trial(id)).map_or(Ok(()), |(id, _)| {
             Err(Error::input(format!(
@@ -238,11 +257,12 @@ fn exact_id(reference: &str) -> Option<String> {
 }
 
 fn ambiguous_error(reference: &str, ids: &[String]) -> Error {
-    let newest_ids = ids[ids.len().saturating_sub(5)..].join(", ");
-    let ellipsis = if ids.len() > 5 { "…, " } else { "" };
+    let newest_ids = ids[ids.len().saturating_sub(MAX_LISTED_IDS)..].join(", ");
+    let ellipsis = if ids.len() > MAX_LISTED_IDS { "…, " } else { "" };
     Error::input(format!("\"{reference}\" matches {} runs ({ellipsis}{newest_ids}). Give one id", ids.len()))
 }
 
+/// The number in an id, such as 7 for `0007` or `s007`.
 fn entry_number(id: &str) -> Option<u64> {
     EntryKind::of(id).number_of(id)
 }

@@ -48,7 +48,7 @@ pub(super) const WORKER_LOCK_FILE: &str = "worker.lock";
 /// Creating this file asks the worker to stop.
 pub(super) const STOP_FILE: &str = "stop";
 
-/// How long a worker may take to exit after it has recorded its end.
+/// How long a worker (the process that trains a run or sweep) may take to exit after it has recorded a final status.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -137,8 +137,10 @@ impl Store {
     fn with_recorded_encoding(&self, id: &str, mut config: Config) -> Config {
         if config.migrated_from.is_some() && config.data.read_settings.encoding.is_none() {
             let detected = self.read_record(id).map(|record| record.detected_formats).unwrap_or_default();
-            if let Some(guess) = detected.iter().find(|entry| entry.what == "encoding" && entry.value != "utf-8") {
-                guess.pin_in_config(&mut config);
+            let guessed_encoding =
+                detected.iter().find(|property| property.what == "encoding" && property.value != "utf-8");
+            if let Some(guessed_encoding) = guessed_encoding {
+                guessed_encoding.pin_in_config(&mut config);
             }
         }
         config
@@ -149,7 +151,7 @@ impl Store {
         Ok(JournalReader::new(self.file_path(id, JOURNAL_FILE)?))
     }
 
-    /// Where a detached worker's stderr goes.
+    /// Where a background worker's stderr goes.
     pub fn log_path(&self, id: &str) -> Result<PathBuf> {
         self.file_path(id, WORKER_LOG_FILE)
     }
@@ -173,9 +175,10 @@ impl Store {
             to_delete.insert(id.clone());
         }
         to_delete.iter().try_for_each(|id| self.check_ended(id))?;
-        let removed = to_delete.iter().try_for_each(|id| self.delete_permanently(id).map(|()| on_deleted(id)));
+        let result = to_delete.iter().try_for_each(|id| self.delete_permanently(id).map(|()| on_deleted(id)));
+        // Runs share their copies of in-memory tables, so a copy is deleted only once no run uses it.
         tables::remove_unused(self.root());
-        removed
+        result
     }
 
     fn check_ended(&self, id: &str) -> Result<()> {
@@ -222,15 +225,15 @@ impl Store {
         read: impl Fn() -> Result<T>,
         status: fn(&T) -> Status,
     ) -> Result<(T, bool)> {
-        let first = read()?;
-        if !status(&first).is_queued_or_running() || lock::is_worker_alive(&self.folder(id)?) {
-            return Ok((first, false));
+        let first_read = read()?;
+        if !status(&first_read).is_queued_or_running() || lock::is_worker_alive(&self.folder(id)?) {
+            return Ok((first_read, false));
         }
-        // The worker may have recorded its end between the read and the lock check, and another worker may have
+        // The worker may have recorded a final status between the read and the lock check, and another worker may have
         // resumed the run.
-        let second = read()?;
-        let has_died = status(&second).is_queued_or_running() && !lock::is_worker_alive(&self.folder(id)?);
-        Ok((second, has_died))
+        let second_read = read()?;
+        let has_died = status(&second_read).is_queued_or_running() && !lock::is_worker_alive(&self.folder(id)?);
+        Ok((second_read, has_died))
     }
 
     /// The record as stored, without checking whether its worker is alive.
@@ -243,7 +246,7 @@ impl Store {
         let mut record = Record { id: RunId::new(id), ..self.read_json(id, &folder.join(RECORD_FILE))? };
         // The labels are the name, tags and note that the user gave the run.
         self.apply_labels(&folder, &mut record);
-        // Hothouse 0.1.0 kept the split only in the run's config.
+        // Hothouse 0.1.0 kept the train-validation split only in the run's config.
         if record.split.is_none() && record.started.is_some() {
             record.split = Config::load(&folder.join(CONFIG_FILE)).ok().as_ref().and_then(ValidationSplit::from_config);
         }
@@ -280,21 +283,21 @@ impl Store {
 
     /// Takes the lock of a run or a sweep that has ended, and withdraws any request to stop it.
     pub(super) fn lock_for_worker(&self, id: &str) -> Result<WorkerLock> {
-        let began = Instant::now();
+        let start_time = Instant::now();
         // Retry, because other processes also hold the lock briefly when they check whether a worker is alive.
         let lock = loop {
             if let Some(lock) = self.try_lock_for_worker(id)? {
                 break lock;
             }
-            if self.status(id)?.is_queued_or_running() || began.elapsed() > EXIT_TIMEOUT {
+            if self.status(id)?.is_queued_or_running() || start_time.elapsed() > EXIT_TIMEOUT {
                 return Err(self.still_active_error(id));
             }
             std::thread::sleep(WORKER_POLL_PERIOD / 10);
         };
-        // A worker killed while writing a checkpoint leaves a temporary file as large as the checkpoint.
-        let is_stale = |name: &str| name == STOP_FILE || name.starts_with(".tmp");
+        // Temporary files are deleted too, because a worker killed while writing a checkpoint leaves a large one.
+        let is_leftover = |name: &str| name == STOP_FILE || name.starts_with(".tmp");
         for entry in fs::read_dir(self.folder(id)?).into_iter().flatten().flatten() {
-            if entry.file_name().to_str().is_some_and(is_stale) {
+            if entry.file_name().to_str().is_some_and(is_leftover) {
                 fs::remove_file(entry.path()).ok();
             }
         }
@@ -314,7 +317,8 @@ impl Store {
         }
     }
 
-    /// Reads the record of a run whose lock this process holds, and marks the run as having no worker.
+    /// Reads the record of a run whose lock this process holds. No worker can be training the run then, so a status of
+    /// queued or running is replaced by an ended one.
     pub(super) fn read_record_as_abandoned(&self, id: &str) -> Result<Record> {
         let mut record = self.read_record(id)?;
         record.mark_worker_gone();
@@ -329,8 +333,8 @@ impl Store {
         Ok(NewRun { store: self.clone(), record, lock })
     }
 
-    /// Asks a run or a sweep to stop and keep its models, or to leave the queue, and returns at once.
-    /// Does nothing if it has ended.
+    /// Asks a run or a sweep to stop and keep its models, or to leave the queue. This returns at once, and does nothing
+    /// if the run or sweep has ended.
     pub fn request_stop(&self, id: &str) -> Result<()> {
         if self.status(id)?.is_queued_or_running() {
             lock::open_private_for_append(&self.file_path(id, STOP_FILE)?)?;

@@ -1,4 +1,7 @@
 //! Loads a model from a run, or from an exported model file given in place of a run.
+//!
+//! A run may end with a *final fit*, which trains again on every row and replaces the run's model file. The model from
+//! before the final fit is the *validation model*, and is kept in a file of its own.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -39,7 +42,8 @@ impl Store {
         self.with_threshold(id, model)
     }
 
-    /// The model from before the final fit, which was not trained on the last fold's validation rows.
+    /// Loads the validation model, which was not trained on the last fold's validation rows. If there was no final fit,
+    /// this is the run's only model.
     pub(in crate::runs) fn validation_model(&self, record: &Record) -> Result<Model> {
         if record.final_fit.is_none() {
             return self.model(&record.id);
@@ -68,15 +72,17 @@ impl Store {
     /// set. Its file also contains that set's user-item pairs.
     pub fn held_out_recommender(&self, id: &str, is_test: bool) -> Result<StoredModel> {
         let record = self.record(id)?;
-        let model = match (is_test, record.final_fit) {
-            (true, _) if record.metrics.test.is_empty() => {
-                return Err(Error::input(format!(
-                    "run {id} has no test score. Train it with split.test or split.test_from"
-                )));
-            }
-            (true, _) => StoredModel::open(&self.file_path(id, TEST_MODEL_FILE)?)?,
-            (false, Some(_)) => StoredModel::open(&self.validation_model_path(&record)?)?,
-            (false, None) => self.recommender(id)?,
+        if is_test && record.metrics.test.is_empty() {
+            return Err(Error::input(format!(
+                "run {id} has no test score. Train it with split.test or split.test_from"
+            )));
+        }
+        let model = if is_test {
+            StoredModel::open(&self.file_path(id, TEST_MODEL_FILE)?)?
+        } else if record.final_fit.is_some() {
+            StoredModel::open(&self.validation_model_path(&record)?)?
+        } else {
+            self.recommender(id)?
         };
         if !model.has_held_out() {
             return Err(Error::input(format!(
@@ -125,14 +131,15 @@ impl Store {
     }
 
     /// The hash and the path of the run's saved model.
-    fn saved_model_hash_and_path<'a>(&self, record: &'a Record, name: &str) -> Result<(&'a str, PathBuf)> {
-        let (id, path) = (&record.id, self.file_path(&record.id, name)?);
-        match (record.saved_model_hash(), path.try_exists()) {
+    fn saved_model_hash_and_path<'a>(&self, record: &'a Record, file_name: &str) -> Result<(&'a str, PathBuf)> {
+        let (id, path) = (&record.id, self.file_path(&record.id, file_name)?);
+        let (recorded_hash, file_exists) = (record.saved_model_hash(), path.try_exists());
+        match (recorded_hash, file_exists) {
             (Ok(_), Ok(false)) => Err(Error::other(format!(
                 "{} is missing. `hothouse replay {id}` trains the model again",
                 path.display()
             ))),
-            // The run ended earlier and saved a model, and was then resumed.
+            // The record has no hash, but the file exists: the run ended and saved a model, and was then resumed.
             (Err(error), Ok(true)) => Err(Error::input(format!(
                 "{error}\nThe last model that it saved works in place of the run: {}",
                 path.display()
@@ -154,7 +161,7 @@ impl Store {
         }
     }
 
-    /// Where the validation model is kept once the final fit (on every row) has replaced the model file. The run's
+    /// Where the validation model is kept once the final fit has replaced the model file. The run's
     /// checkpoint depends on this file.
     pub(in crate::runs) fn validation_model_path(&self, record: &Record) -> Result<PathBuf> {
         self.file_path(&record.id, &format!("validation-{}", model_file_name(record)))
@@ -164,8 +171,8 @@ impl Store {
     pub(in crate::runs) fn back_up_validation_model(&self, record: &Record) -> Result<()> {
         let (model_path, copy_path) =
             (self.file_path(&record.id, model_file_name(record))?, self.validation_model_path(record)?);
-        // If the copy exists, an earlier attempt was killed, and the model file may already be that attempt's final
-        // model.
+        // If the copy exists, an earlier final fit was killed. The copy must be kept then, because that fit may already
+        // have replaced the model file.
         if copy_path.exists() || fs::hard_link(&model_path, &copy_path).is_ok() {
             return Ok(());
         }
@@ -178,7 +185,8 @@ pub fn model_file_name(record: &Record) -> &'static str {
     if record.kind.is_recommender() { RECOMMENDER_MODEL_FILE } else { TREE_MODEL_FILE }
 }
 
-/// Replaces the error from reading `path` as a model if `path` is a table, as when the arguments are swapped.
+/// `error` came from reading `path` as a model. If `path` is a table, as when the user swaps a command's arguments,
+/// this returns an error that says so instead.
 fn model_file_error(path: &Path, error: Error) -> Error {
     let extension = path.extension().unwrap_or_default();
     if !TABLE_EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known)) {
@@ -187,7 +195,7 @@ fn model_file_error(path: &Path, error: Error) -> Error {
     Error::input(format!("{} is a table, not a model. Name the run or the model file first", path.display()))
 }
 
-/// `name` is how the message refers to the model, and `reference` is how the suggested command does.
+/// `name` is the model's name in the message, such as `run 0007`. `reference` is the id or path to type in a command.
 fn not_trees_error(reference: &str, name: &str) -> Error {
     Error::input(format!(
         "{name} is a recommender, which has no trees or features. Use: hothouse recommend \

@@ -30,21 +30,24 @@ struct ThresholdFile {
     accuracy: Option<ScoresBySplit>,
 }
 
-/// The threshold that is added to a record when the record is read for display. It is never written to `run.json`.
+/// A run's saved threshold, as it is attached to the run's record once the record has been read. It is never written to
+/// `run.json`.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct SavedThreshold {
     pub value: f64,
-    /// The scores that training recorded, kept here when the record's accuracies have been replaced by those at the
-    /// threshold.
+    /// The scores that training recorded. This is set only if the record's accuracies have been replaced by those at
+    /// the threshold.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[serde(rename = "metrics_without")]
     metrics_without_threshold: Option<ScoresBySplit>,
 }
 
 impl Record {
-    /// The threshold at which the accuracies in `metrics` were measured, if any.
+    /// The saved threshold, if the accuracies in `metrics` were measured at it.
     pub fn accuracy_threshold(&self) -> Option<f64> {
-        self.threshold.as_ref().filter(|saved| saved.metrics_without_threshold.is_some()).map(|saved| saved.value)
+        let saved = self.threshold.as_ref()?;
+        let were_accuracies_replaced = saved.metrics_without_threshold.is_some();
+        were_accuracies_replaced.then_some(saved.value)
     }
 
     /// The saved threshold, and whether the accuracies that are shown use it.
@@ -95,36 +98,45 @@ impl Store {
         if record.objective != Some(Objective::Logistic) || record.status.is_queued_or_running() {
             return;
         }
-        let Ok(Some(stored)) = self.read_threshold_file(&record.id) else { return };
-        let accuracy = stored.accuracy.filter(|_| record.model_hash.as_ref() == Some(&stored.model_hash));
+        let Ok(Some(threshold_file)) = self.read_threshold_file(&record.id) else { return };
+        let is_same_model = record.model_hash.as_ref() == Some(&threshold_file.model_hash);
+        let accuracy = threshold_file.accuracy.filter(|_| is_same_model);
         let metrics_without_threshold = accuracy.is_some().then(|| record.metrics.clone());
         if let Some(accuracy) = accuracy {
             record.metrics.train.update(&accuracy.train);
             record.metrics.valid.update(&accuracy.valid);
             record.metrics.test.update(&accuracy.test);
         }
-        record.threshold = Some(SavedThreshold { value: stored.threshold.value, metrics_without_threshold });
+        record.threshold = Some(SavedThreshold { value: threshold_file.threshold.value, metrics_without_threshold });
     }
 
     /// Copies a threshold to a refit (a run retrained on all the rows), which has no held-out rows to choose one on.
     /// The value is kept, but the goal that it was chosen for, such as a precision, is dropped because the new model
     /// may not meet it.
-    pub(in crate::runs) fn copy_threshold(&self, from: &str, to: &str) -> Result<()> {
-        let Some(stored) = self.read_threshold_file(from)? else { return Ok(()) };
+    pub(in crate::runs) fn copy_threshold(&self, from_id: &str, to_id: &str) -> Result<()> {
+        let Some(threshold_file) = self.read_threshold_file(from_id)? else { return Ok(()) };
         self.write_threshold(
-            to,
-            ThresholdFile { threshold: Threshold::at(stored.threshold.value), accuracy: None, ..stored },
+            to_id,
+            ThresholdFile {
+                threshold: Threshold::at(threshold_file.threshold.value),
+                accuracy: None,
+                ..threshold_file
+            },
         )
     }
 
-    fn write_threshold(&self, id: &str, stored: ThresholdFile) -> Result<()> {
-        write_json(&self.file_path(id, THRESHOLD_FILE)?, &stored).map(|()| self.touch_parent_folder(EntryKind::Runs))
+    fn write_threshold(&self, id: &str, threshold_file: ThresholdFile) -> Result<()> {
+        write_json(&self.file_path(id, THRESHOLD_FILE)?, &threshold_file)
+            .map(|()| self.touch_parent_folder(EntryKind::Runs))
     }
 
     /// A warning if the run has trained more rounds since its threshold was chosen.
     pub fn stale_threshold_warning(&self, id: &str) -> Option<Warning> {
-        let (stored, record) = (self.read_threshold_file(id).ok()??, self.record(id).ok()?);
-        (stored.threshold.goal.is_some() && record.model_hash != Some(stored.model_hash)).then(|| {
+        let (threshold_file, record) = (self.read_threshold_file(id).ok()??, self.record(id).ok()?);
+        // Only a threshold that was chosen to meet a goal, such as a precision, can go stale. A typed value cannot.
+        let was_chosen_for_goal = threshold_file.threshold.goal.is_some();
+        let has_model_changed = record.model_hash != Some(threshold_file.model_hash);
+        (was_chosen_for_goal && has_model_changed).then(|| {
             Warning::new(WarningKind::StaleThreshold, format!(
                 "the threshold was chosen before run {id} was resumed. Choose it again with `hothouse threshold {id}`"
             ))
@@ -133,8 +145,8 @@ impl Store {
 
     /// Gives a binary model the threshold that is saved with run `id`, if any.
     pub(super) fn with_threshold(&self, id: &str, mut model: Model) -> Result<Model> {
-        let stored = self.read_threshold_file(id)?.filter(|_| model.task() == Task::Binary);
-        model.threshold = stored.map(|stored| stored.threshold);
+        let threshold_file = self.read_threshold_file(id)?.filter(|_| model.task() == Task::Binary);
+        model.threshold = threshold_file.map(|threshold_file| threshold_file.threshold);
         Ok(model)
     }
 
@@ -148,9 +160,9 @@ impl Store {
             || Error::other(format!("{} is damaged. `hothouse threshold {id} --clear` removes it", path.display()));
         let FormatVersionField { format } = serde_json::from_slice(&json).map_err(|_| damaged())?;
         check_format_version(&path, format, FORMAT_VERSION)?;
-        let stored = serde_json::from_slice::<ThresholdFile>(&json)
+        let threshold_file = serde_json::from_slice::<ThresholdFile>(&json)
             .ok()
-            .filter(|stored| (0.0..=1.0).contains(&stored.threshold.value));
-        stored.map(Some).ok_or_else(damaged)
+            .filter(|threshold_file| (0.0..=1.0).contains(&threshold_file.threshold.value));
+        threshold_file.map(Some).ok_or_else(damaged)
     }
 }

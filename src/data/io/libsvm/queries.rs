@@ -17,9 +17,9 @@ pub fn find_query_file(data_path: &str) -> Option<PathBuf> {
         .find(|path| path.is_file())
 }
 
-/// Returns each row's query, numbered from 1. `rows` is the data's row count, if the data was read in full. It is an
-/// error if the query sizes do not add up to `rows`.
-pub fn read_query_ids(path: &Path, rows: Option<u64>) -> Result<impl Iterator<Item = i64> + use<>> {
+/// Returns each row's query id, numbered from 1. If `data_row_count` is known, it is an error for the query sizes to
+/// add up to any other number.
+pub fn read_query_ids(path: &Path, data_row_count: Option<u64>) -> Result<impl Iterator<Item = i64> + use<>> {
     let content = Content::open(path)?;
     let (name, bytes) = (content.name(), content.read(0..content.len())?);
     let mut query_sizes = Vec::new();
@@ -32,7 +32,7 @@ pub fn read_query_ids(path: &Path, rows: Option<u64>) -> Result<impl Iterator<It
         }
     }
     let total: u64 = query_sizes.iter().copied().map(u64::from).sum();
-    if let Some(rows) = rows.filter(|&rows| rows != total) {
+    if let Some(rows) = data_row_count.filter(|&rows| rows != total) {
         let [total, rows] = [total, rows].map(units::count);
         return Err(Error::input(format!(
             "the queries in {name} add up to {total} rows, but the data beside it has {rows}. Fix the file, \

@@ -40,11 +40,12 @@ pub fn table_name(path: &Path) -> String {
     stem.to_string_lossy().trim_start_matches("demo:").to_owned()
 }
 
-/// Whether `file` is the table itself, or one of the files in its folder or glob.
-pub fn table_includes_file(table: &Path, file: &Path) -> bool {
-    let table_files = || list_table_files(table).ok().flatten().into_iter().flat_map(|listing| listing.files);
+/// Whether `file` is the file at `table_path`, or one of the data files in that folder or glob.
+pub fn table_includes_file(table_path: &Path, file: &Path) -> bool {
+    let table_files = || list_table_files(table_path).ok().flatten().into_iter().flat_map(|listing| listing.files);
     file.exists()
-        && (files::is_same_file(table, file) || table_files().any(|table_file| files::is_same_file(&table_file, file)))
+        && (files::is_same_file(table_path, file)
+            || table_files().any(|table_file| files::is_same_file(&table_file, file)))
 }
 
 fn extension_of(path: &Path) -> String {
@@ -56,8 +57,8 @@ pub struct Listing {
     pub files: Vec<PathBuf>,
     /// A warning that names the files that were left out.
     pub warning: Option<String>,
-    /// Data files that are left out because their name starts with `_`, or because a wildcard matched such a folder on
-    /// their path.
+    /// Data files that are left out because their name starts with `_`, or because they are in a folder whose name
+    /// does. This applies only to names that the user's path does not spell out.
     pub underscored_files: Vec<PathBuf>,
 }
 
@@ -105,18 +106,21 @@ pub fn list_table_files(path: &Path) -> Result<Option<Listing>> {
     Ok(Some(Listing { files: data_files, warning, underscored_files }))
 }
 
-/// Spark and Hive treat names that start with `_` as metadata or unfinished output, except partition folders such as
-/// `_day=1`. A name that the user's path gives explicitly, as in `_exports/*.csv` or `_part-*`, is kept.
-fn is_underscored(table: &Path, file: &Path) -> bool {
-    let is_explicit = |name: &str| {
-        let mut components =
-            table.iter().filter_map(|component| component.to_str()).filter(|component| component.starts_with('_'));
-        components.any(|component| {
-            component == name || glob::Pattern::new(component).is_ok_and(|pattern| pattern.matches(name))
+/// Whether `file` is left out of the table because it, or a folder on its path, has a name that starts with `_`. Spark
+/// and Hive use such names for metadata and unfinished output. Two kinds of name are exempt: a partition folder such as
+/// `_day=1`, and a name whose `_` the user typed in `table_path`, as in `_exports/*.csv` or `_part-*`.
+fn is_underscored(table_path: &Path, file: &Path) -> bool {
+    let is_typed_by_user = |name: &str| {
+        let mut typed_names = table_path
+            .iter()
+            .filter_map(|typed_name| typed_name.to_str())
+            .filter(|typed_name| typed_name.starts_with('_'));
+        typed_names.any(|typed_name| {
+            typed_name == name || glob::Pattern::new(typed_name).is_ok_and(|pattern| pattern.matches(name))
         })
     };
     let mut names = file.iter().map(|name| name.to_string_lossy());
-    names.any(|name| name.starts_with('_') && !name.contains('=') && !is_explicit(&name))
+    names.any(|name| name.starts_with('_') && !name.contains('=') && !is_typed_by_user(&name))
 }
 
 fn name_has_digit(file: &Path) -> bool {
@@ -145,11 +149,12 @@ fn add_folder(folder: &Path, depth: usize, data_files: &mut Vec<PathBuf>) -> Res
     Ok(())
 }
 
-/// Adds a file, or a folder's files. Skips empty files, and the marker and hidden files of Spark, Excel and the system.
+/// Adds a file, or a folder's files. Skips empty files, hidden files, Excel's `~$` lock files, and Spark's
+/// metadata, such as `_SUCCESS`.
 fn add_path(path: PathBuf, depth: usize, data_files: &mut Vec<PathBuf>) -> Result<()> {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let is_marker = name.starts_with('_') && !name.contains('=') && !looks_like_data(&path);
-    if name.starts_with('.') || name.starts_with("~$") || is_marker {
+    let is_spark_metadata = name.starts_with('_') && !name.contains('=') && !looks_like_data(&path);
+    if name.starts_with('.') || name.starts_with("~$") || is_spark_metadata {
         return Ok(());
     }
     let metadata = fs::metadata(&path).map_err(|error| open_error(&path, &error))?;
@@ -167,8 +172,9 @@ fn open_error(path: &Path, error: &std::io::Error) -> Error {
     Error::input(format!("cannot open {}: {error}", path.display()))
 }
 
-/// A sort key in which sequences of digits compare by numeric value: first by length without leading zeros, and then
-/// digit by digit. Other text gets the length `usize::MAX`, so it sorts after numbers.
+/// A sort key in which sequences of digits compare by numeric value. The path is cut into segments of digits and of
+/// other text. The key of a number is its length without leading zeros, and then its digits. The key of other text
+/// starts with `usize::MAX` instead of a length, so that text sorts after numbers.
 fn natural_sort_key(path: &Path) -> Vec<(usize, Vec<u8>)> {
     let segments =
         path.as_os_str().as_encoded_bytes().chunk_by(|byte, next| byte.is_ascii_digit() == next.is_ascii_digit());

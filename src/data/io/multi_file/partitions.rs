@@ -14,18 +14,18 @@ use crate::support::error::Result;
 
 const HIVE_NULL: &str = "__HIVE_DEFAULT_PARTITION__";
 
-/// Adds the columns that `file` gets from its folders below `root`.
+/// Adds the columns that `file` gets from its folders below `root`, which is the table's folder or glob.
 pub fn add_partition_columns(mut opened: OpenedFile, root: &Path, file: &Path, settings: &ReadSettings) -> OpenedFile {
     let mut partition_cells = Vec::new();
     for (name, cell) in partition_values(root, file) {
         if opened.columns.iter().all(|column| column.name != name) {
-            // Version 1 of the config format did not apply `data.missing` to folder names.
+            // Hothouse 0.1.0 (format 1) did not apply `data.missing` to folder names.
             let is_missing_marker = !settings.reads_as_format_1 && settings.missing.contains(&cell);
             let cell = if cell == HIVE_NULL || is_missing_marker { String::new() } else { cell };
             // The partition value is counted once for each of the file's rows. Warnings cite it as being in row 1.
-            let mut type_stats = TypeStats::new(/* unit */ "row", settings);
+            let mut type_stats = TypeStats::new(/* line_or_row */ "row", settings);
             type_stats.add_repeated_cell(&cell, /* row_numbers */ &[1], opened.rows());
-            // Hive marks nulls with `HIVE_NULL`, so `NA` is an ordinary category. Version 1 read it as missing.
+            // Hive marks nulls with `HIVE_NULL`, so `NA` is an ordinary category. Hothouse 0.1.0 read it as missing.
             if !settings.reads_as_format_1 {
                 type_stats.keep_as_level(&cell);
             }
@@ -73,6 +73,7 @@ fn unescape(text: &str) -> String {
 /// they never collide with those of the file's own columns.
 struct PartitionedSource {
     file: Box<dyn Source>,
+    /// The value of each partition column, as text. An empty string is a missing value.
     partition_cells: Vec<String>,
 }
 
@@ -82,6 +83,7 @@ impl Source for PartitionedSource {
     }
 
     fn read(&self, chunk: usize, rows: Range<usize>, requests: &[ColumnReadSpec]) -> Result<Vec<Cow<'_, Values>>> {
+        // This is `None` for one of the file's own columns.
         let partition_cell = |request: &ColumnReadSpec| self.partition_cells.get(usize::MAX - request.position);
         let file_requests: Vec<_> =
             requests.iter().filter(|request| partition_cell(request).is_none()).cloned().collect();

@@ -22,7 +22,8 @@ pub fn refuse_versioned_table(folder: &Path) -> Result<()> {
     Ok(())
 }
 
-/// If `root` is a versioned table that `subfolder` belongs to, returns its format's name and tools that can read it.
+/// If `root` is a versioned table that may keep data in `subfolder`, returns the name of its format and the names of
+/// tools that can read it. `subfolder` is relative to `root`, and is empty for `root` itself.
 fn detect_versioned_format(root: &Path, subfolder: &Path) -> Option<(&'static str, &'static str)> {
     // These formats keep no data in folders whose names start with `_` or `.`, except for partition folders.
     if subfolder
@@ -37,13 +38,14 @@ fn detect_versioned_format(root: &Path, subfolder: &Path) -> Option<(&'static st
     if root.join(".hoodie").is_dir() {
         return Some(("a Hudi table", "Spark"));
     }
-    // A partition keeps this marker when it is copied on its own.
+    let is_root_itself = subfolder.as_os_str().is_empty();
+    // A Hudi partition still has one of these files when it is copied without the rest of its table.
     if [".hoodie_partition_metadata", ".hoodie_partition_metadata.parquet"].iter().any(|name| root.join(name).exists())
     {
-        return Some(("a partition of a Hudi table", "Spark")).filter(|_| subfolder.as_os_str().is_empty());
+        return is_root_itself.then_some(("a partition of a Hudi table", "Spark"));
     }
-    let is_iceberg_folder = subfolder.as_os_str().is_empty() || subfolder.starts_with("data");
-    if is_iceberg_folder && has_iceberg_metadata(root) {
+    let may_hold_iceberg_data = is_root_itself || subfolder.starts_with("data");
+    if may_hold_iceberg_data && has_iceberg_metadata(root) {
         return Some(("an Iceberg table", "Spark or PyIceberg"));
     }
     None

@@ -43,12 +43,12 @@ struct LineFormatter<'a> {
 }
 
 impl<'a> LineWriter<'a> {
-    pub fn new(out: &'a mut dyn Write, style: TextFormat, fields: &'a [Field]) -> Self {
-        let names: Vec<_> = fields.iter().map(|field| style.format_text(&field.name)).collect();
+    pub fn new(out: &'a mut dyn Write, format: TextFormat, fields: &'a [Field]) -> Self {
+        let names: Vec<_> = fields.iter().map(|field| format.format_text(&field.name)).collect();
         let column_widths = names.iter().map(|name| name.width()).collect();
         Self {
             out,
-            layout: LineFormatter { format: style, fields, names, column_widths },
+            layout: LineFormatter { format, fields, names, column_widths },
             has_written_header: false,
             written_row_count: 0,
         }
@@ -74,14 +74,14 @@ impl TableWriter for LineWriter<'_> {
             self.layout.fit_widths(batch);
             self.write_header()?;
         }
-        let (layout, rows_written) = (&self.layout, self.written_row_count);
+        let (formatter, rows_written) = (&self.layout, self.written_row_count);
         let format_rows = |first_row: usize| {
             let mut lines = String::new();
             for row in first_row..batch.rows.min(first_row + ROWS_PER_TASK) {
-                if layout.format == TextFormat::Json {
+                if formatter.format == TextFormat::Json {
                     lines += if rows_written + row == 0 { "\n" } else { ",\n" };
                 }
-                layout.write_line(layout.cells(batch, row), &mut lines);
+                formatter.write_line(formatter.cells(batch, row), &mut lines);
             }
             lines
         };
@@ -194,10 +194,11 @@ fn is_formula(text: &str) -> bool {
     }
     let text = text.trim();
     let Some(rest) = text.strip_prefix(['=', '+', '-', '@']) else { return false };
-    let consists_of = |allowed: &str| rest.chars().all(|character| allowed.contains(character));
+    let rest_consists_of = |allowed: &str| rest.chars().all(|character| allowed.contains(character));
     let is_number =
-        text.starts_with(['+', '-']) && (consists_of("0123456789.,%") || text.parse().is_ok_and(f64::is_finite));
-    !is_number && !consists_of("=+-@/*<> ")
+        text.starts_with(['+', '-']) && (rest_consists_of("0123456789.,%") || text.parse().is_ok_and(f64::is_finite));
+    let is_only_operators = rest_consists_of("=+-@/*<> ");
+    !is_number && !is_only_operators
 }
 
 /// A JSON string. serde leaves some terminal control characters unescaped, so they are escaped here.

@@ -52,7 +52,7 @@ pub fn table_writer<'a>(
     format: OutputFormat,
     fields: &'a [Field],
 ) -> Box<dyn TableWriter + 'a> {
-    let style = match format {
+    let text_format = match format {
         OutputFormat::Parquet => return Box::new(ParquetOutput::new(out, fields)),
         OutputFormat::Arrow => return Box::new(ArrowOutput::new(out, fields)),
         OutputFormat::Csv => TextFormat::Csv,
@@ -60,5 +60,5 @@ pub fn table_writer<'a>(
         OutputFormat::Json => TextFormat::Json,
         OutputFormat::Aligned => TextFormat::Aligned,
     };
-    Box::new(LineWriter::new(out, style, fields))
+    Box::new(LineWriter::new(out, text_format, fields))
 }

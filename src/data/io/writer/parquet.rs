@@ -52,7 +52,7 @@ impl TableWriter for ParquetOutput<'_> {
 /// Encodes and compresses each column's Parquet pages, in parallel. polars' own `write_batch` would compress them all
 /// on one thread.
 fn compress_columns(frame: &DataFrame, types: &[ParquetType]) -> PolarsResult<Vec<Vec<CompressedPage>>> {
-    // These options must match those of the `ParquetWriter` above, which uses polars' defaults.
+    // These options must match polars' defaults, with which `ParquetOutput::write` creates its `ParquetWriter`.
     let options = WriteOptions {
         statistics: StatisticsOptions::default(),
         version: Version::V1,

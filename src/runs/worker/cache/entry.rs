@@ -27,7 +27,9 @@ fn frame_hash(frame: &[u8], offset: u64) -> [u8; blake3::OUT_LEN] {
 }
 
 enum Message {
+    /// A frame's bytes and its hash.
     Frame(Vec<u8>, [u8; blake3::OUT_LEN]),
+    /// Every frame has been sent, so the entry can be saved.
     Complete,
 }
 
@@ -43,19 +45,20 @@ pub struct Writer {
 }
 
 impl Writer {
-    /// Starts an entry in `folder`. Once complete, it is saved at the first of `paths` and hard-linked at the second.
+    /// Starts an entry in `folder`. Once complete, it is saved at the first of `paths` and hard-linked at the second,
+    /// so that it can be found under two cache keys.
     pub fn create(folder: &Path, paths: [PathBuf; 2]) -> Result<Self> {
         let file = NamedTempFile::with_suffix_in(ENTRY_SUFFIX, folder)
             .map_err(|error| Error::io("write in", folder, &error))?;
-        let ((frames, queued_frames), (spare_sender, spare_buffers)) =
-            (mpsc::sync_channel(MAX_QUEUED_FRAMES), mpsc::channel());
+        let (frame_sender, queued_frames) = mpsc::sync_channel(MAX_QUEUED_FRAMES);
+        let (spare_sender, spare_buffers) = mpsc::channel();
         let thread = std::thread::spawn(move || write_frames(file, &queued_frames, &spare_sender, &paths));
-        Ok(Self { frame_sender: Some(frames), spare_buffers, offset: MAGIC.len() as u64, thread: Some(thread) })
+        Ok(Self { frame_sender: Some(frame_sender), spare_buffers, offset: MAGIC.len() as u64, thread: Some(thread) })
     }
 
     /// Marks the end of the entry, so that the background thread saves it. Dropping the returned writer waits for that.
     pub fn complete(mut self) -> Self {
-        self.frame_sender.take().map(|frames| frames.send(Message::Complete));
+        self.frame_sender.take().map(|sender| sender.send(Message::Complete));
         self
     }
 }
@@ -70,24 +73,28 @@ fn write_frames(
 ) -> io::Result<()> {
     file.write_all(MAGIC)?;
     for message in queued_frames {
-        let Message::Frame(mut frame, hash) = message else {
-            file.persist(path)?;
-            if link_path != path {
-                fs::remove_file(link_path).ok();
-                fs::hard_link(path, link_path)?;
+        match message {
+            Message::Frame(mut frame, hash) => {
+                frame.extend(hash);
+                file.write_all(&frame)?;
+                spare_sender.send(frame).ok();
             }
-            break;
-        };
-        frame.extend(hash);
-        file.write_all(&frame)?;
-        spare_sender.send(frame).ok();
+            Message::Complete => {
+                file.persist(path)?;
+                if link_path != path {
+                    fs::remove_file(link_path).ok();
+                    fs::hard_link(path, link_path)?;
+                }
+                break;
+            }
+        }
     }
     Ok(())
 }
 
 impl BinaryWrite for Writer {
     fn put(&mut self, bytes: &[u8]) -> Result<()> {
-        // Each chunk has one frame for each thread to copy and hash.
+        // The bytes are taken in chunks of one frame per thread. A chunk's frames are copied and hashed in parallel.
         for chunk in bytes.chunks(rayon::current_num_threads() * FRAME_BYTES) {
             let next_buffer = || self.spare_buffers.try_recv().unwrap_or_default();
             let buffers = Vec::from_iter(std::iter::repeat_with(next_buffer).take(chunk.len().div_ceil(FRAME_BYTES)));
@@ -99,7 +106,7 @@ impl BinaryWrite for Writer {
                 Message::Frame(buffer, frame_hash(frame, start_offset + stored_len(frame_index * FRAME_BYTES)))
             };
             for message in chunk.par_chunks(FRAME_BYTES).zip(buffers).enumerate().map(to_message).collect::<Vec<_>>() {
-                let is_sent = self.frame_sender.as_ref().is_some_and(|frames| frames.send(message).is_ok());
+                let is_sent = self.frame_sender.as_ref().is_some_and(|sender| sender.send(message).is_ok());
                 is_sent.then_some(()).ok_or_else(|| Error::other("the cache cannot be written"))?;
             }
             self.offset += stored_len(chunk.len());
