@@ -420,6 +420,8 @@ struct TreeContext {
     GradientScale* gradient_scales;
     // Set to 1 if any row's fixed-point hessian is 0 in this round.
     u32* has_zero_hessian;
+    // The counter from which `partition_interleaved_rows` hands out its tiles. It is 0 between launches.
+    u32* ticket_counter;
     Node* nodes;
     // `[node][set_words]`: for a split on a category, a bit for each bin that goes left.
     u32* category_sets;
@@ -1014,6 +1016,7 @@ struct TransposePass {
 #define CHECK_SIGNATURES_histogram \
     static_assert(IS_SAME<decltype(schedule_histograms), void(TreeContext context, PageView page, const DeviceTask* tasks, u32 count)>, "schedule_histograms"); \
     static_assert(IS_SAME<decltype(sum_histograms), void(TreeContext context, PageView page, const DeviceTask* tasks, u32 task_count, u32 group_count, u32 row_bytes)>, "sum_histograms"); \
+    static_assert(IS_SAME<decltype(sum_interleaved_histograms), void(TreeContext context, PageView page, const DeviceTask* tasks, u32 task_count, u32 group_count, u32 row_bytes)>, "sum_interleaved_histograms"); \
     static_assert(IS_SAME<decltype(count_histograms), void(TreeContext context, PageView page, const DeviceTask* tasks, u32 task_count, u32 group_count, u32 row_bytes)>, "count_histograms"); \
     static_assert(IS_SAME<decltype(sum_and_count_histograms), void(TreeContext context, PageView page, const DeviceTask* tasks, u32 task_count, u32 group_count, u32 row_bytes)>, "sum_and_count_histograms");
 
@@ -1038,6 +1041,7 @@ struct TransposePass {
 #define CHECK_SIGNATURES_partition \
     static_assert(IS_SAME<decltype(sample_rows), void(TreeContext context, PageView page)>, "sample_rows"); \
     static_assert(IS_SAME<decltype(partition_rows), void(TreeContext context, PageView page, const DeviceTask* tasks, u32 task_count, u32 chunks_per_task)>, "partition_rows"); \
+    static_assert(IS_SAME<decltype(partition_interleaved_rows), void(TreeContext context, PageView page, const DeviceTask* tasks, u32 task_count, u32 chunks_per_task)>, "partition_interleaved_rows"); \
     static_assert(IS_SAME<decltype(partition_sparse_rows), void(TreeContext context, PageView page, const DeviceTask* tasks, u32 task_count, u32 chunks_per_task)>, "partition_sparse_rows");
 
 #define CHECK_SIGNATURES_ranking \

@@ -38,9 +38,15 @@ template <bool SPECIALISED> INLINE float2 row_gradient(const TreeContext& contex
 
 // Calls `visit(row, gradient_pair, weight)` for each of this thread's rows. The pair is the weighted gradient and
 // hessian, and `weight` is the row's weight without its class weight.
-template <bool SPECIALISED, class Visit> INLINE void for_each_gradient(const TreeContext& context, const PageView& page, Visit visit) {
+//
+// The first pass reads the rows in descending order, and the second in ascending order. Each then starts with the rows
+// that the previous kernel left in the L2 cache.
+template <bool SPECIALISED, bool DESCENDING, class Visit> INLINE void for_each_gradient(const TreeContext& context, const PageView& page, Visit visit) {
+    constexpr u32 BATCH_ROWS = THREADS * GRADIENT_ROWS_PER_THREAD;
+    u32 batch_count = (page.row_count + BATCH_ROWS - 1) / BATCH_ROWS;
     const float* margins = page.margins + (u64)blockIdx.y * page.row_count;
-    for (u32 first_row = blockIdx.x * THREADS * GRADIENT_ROWS_PER_THREAD + threadIdx.x; first_row < page.row_count; first_row += grid_threads() * GRADIENT_ROWS_PER_THREAD) {
+    for (u32 batch = blockIdx.x; batch < batch_count; batch += gridDim.x) {
+        u32 first_row = (DESCENDING ? batch_count - 1 - batch : batch) * BATCH_ROWS + threadIdx.x;
         float margin[GRADIENT_ROWS_PER_THREAD], label[GRADIENT_ROWS_PER_THREAD], weight[GRADIENT_ROWS_PER_THREAD];
 #pragma unroll
         for (u32 index = 0; index < GRADIENT_ROWS_PER_THREAD; index++) {
@@ -67,7 +73,7 @@ template <bool SPECIALISED> INLINE void find_range(const TreeContext& context, c
     // sample (`GradientScale::typical`). They are kept as bits, since non-negative floats compare in the same order as
     // their bits.
     u32 maxima[4] = {};
-    for_each_gradient<SPECIALISED>(context, page, [&](u32 row, float2 gradient_pair, float) {
+    for_each_gradient<SPECIALISED, /* DESCENDING */ true>(context, page, [&](u32 row, float2 gradient_pair, float) {
         u32 gradient = __float_as_uint(fabsf(gradient_pair.x)), hessian = __float_as_uint(gradient_pair.y);
         maxima[0] = max(maxima[0], gradient);
         maxima[1] = max(maxima[1], hessian);
@@ -107,7 +113,7 @@ template <bool SPECIALISED> INLINE void quantise(const TreeContext& context, con
     // The last five words of `GradientScale`: the sums of gradients, hessians, rows, squares and observations.
     i64 totals[5] = {};
     bool has_zero_hessian = false;
-    for_each_gradient<SPECIALISED>(context, page, [&](u32 row, float2 gradient_pair, float weight) {
+    for_each_gradient<SPECIALISED, /* DESCENDING */ false>(context, page, [&](u32 row, float2 gradient_pair, float weight) {
         u64 bits = draw(rounding_stream, seeds.first_global_row + page.first_row + row);
         int gradient = round_stochastically(gradient_pair.x * gradient_factor, bits);
         int hessian = round_stochastically(gradient_pair.y * hessian_factor, bits >> 32);

@@ -8,6 +8,7 @@
 // Shared memory has only 32-bit atomic adds. A partial sum is allowed to wrap around, and the thread that wraps it carries
 // 2^32 to the 64-bit total in global memory. That is exact, and rare.
 #include "histogram_jobs.cuh"
+#include "interleave.cuh"
 
 // One large block per multiprocessor has fewer partial histograms to flush than several small ones would.
 constexpr u32 BLOCK_THREADS = 1024;
@@ -19,6 +20,8 @@ constexpr u32 MIN_SLICE_ROWS = 2048;
 constexpr u32 MAX_BLOCKS_PER_SLICE = 4;
 // Summing a row of a group takes time in proportion to the row's bytes, plus this many for fetching its id and gradient.
 constexpr u32 ROW_OVERHEAD_BYTES = 24;
+// Row ids are interleaved (see interleave.cuh) in chunks of this many, unless a job has under `MIN_INTERLEAVED_ROWS`.
+constexpr u32 CHUNK_ROWS = 32, MIN_INTERLEAVED_ROWS = 4096;
 
 // The block's partial histogram has up to three planes of `SHARED_BINS` cells: gradients, hessians and row counts.
 extern __shared__ u32 partial[];
@@ -74,9 +77,17 @@ struct HistogramPiece {
     i64* slot;
     // If set, the slot has not been cleared, and the flush stores the sums in place of adding them.
     bool overwrites_slot;
+    // The order in which the job's row ids are visited. Any ids after its chunks keep their places.
+    Interleaving order;
 
-    // Past the end, this gives the last row again.
-    INLINE u32 row(u32 index) const { return row_ids ? __ldg(row_ids + min(index, end - 1)) : min(index, end - 1); }
+    // The id of the job's `index`-th row to visit. Past the piece's end, this gives its last row again.
+    INLINE u32 row(u32 index) const {
+        index = min(index, end - 1);
+        if (!row_ids) return index;
+        u32 chunk = index / CHUNK_ROWS;
+        if (chunk < order.chunk_count) index = order.permute(chunk) * CHUNK_ROWS + index % CHUNK_ROWS;
+        return __ldg(row_ids + index);
+    }
     // The address in the slot of a bin's gradient sum (channel 0) or hessian sum (channel 1).
     INLINE i64* total(u32 bin, u32 channel) const { return slot + 2 * bin + channel; }
 
@@ -154,15 +165,18 @@ template <Planes PLANES, u32 STRIDE> INLINE bool add_one_byte_rows(const TreeCon
     bool has_carried = false;
     auto add_word = [&](const RowFragment<WORDS>& fragment, u32 word) {
         uint2 previous[4];
-        bool has_wrapped = false;
+        // This is `either_wraps` for all four bytes. Testing only the cells nearest to wrapping takes fewer instructions.
+        u32 min_raised_gradient_cell = ~0u, max_hessian_cell = 0;
 #pragma unroll
         for (u32 byte = 0; byte < 4; byte++) {
             u32* cell = cell_of(fragment.words[word], word, byte);
             if (PLANES != SUMS) atomicAdd(cell + COUNT_PLANE<PLANES>, 1);
             if (PLANES == COUNTS) continue;
             previous[byte] = make_uint2(atomicAdd(cell, fragment.gradient_pair.x), atomicAdd(cell + SHARED_BINS, fragment.gradient_pair.y));
-            has_wrapped |= either_wraps(previous[byte], fragment.gradient_pair);
+            min_raised_gradient_cell = min(min_raised_gradient_cell, previous[byte].x + (u32)max(fragment.gradient_pair.x, 0));
+            max_hessian_cell = max(max_hessian_cell, previous[byte].y);
         }
+        bool has_wrapped = (min_raised_gradient_cell < (u32)abs(fragment.gradient_pair.x)) | hessian_wraps(max_hessian_cell, fragment.gradient_pair.y);
         if (!has_wrapped) return;
         // No atomic in this loop may return a value. The assembler would take it for a spin loop and let the warp's lanes
         // drift apart for good, which makes the kernel several times slower.
@@ -351,9 +365,13 @@ struct WorkPoint {
     u32 group, offset;
 };
 
+// The relative time that a row takes in `group_count` groups, which have `group_bytes` of its `row_bytes` between them.
+// For rows of at most 16 bytes, the bytes are ignored. The groups then get equal parts of the work, so blocks in
+// different groups read the same gradients at about the same time.
+INLINE u32 work_weight(u32 group_count, u32 group_bytes, u32 row_bytes) { return group_count * ROW_OVERHEAD_BYTES + (row_bytes > 16 ? group_bytes : 0); }
+
 // Every block schedules the step for itself, which is quicker than another launch. This finds the start of one of
-// `slice_count` equal slices of the work. A group's part of the work is in proportion to its bytes per
-// row plus `ROW_OVERHEAD_BYTES`. Every thread of the block must call it.
+// `slice_count` equal slices of the work. Every thread of the block must call it.
 // `row_bytes` is a row's bytes in all groups, and `cost_per_group` is the total cost of the step's jobs, in rows.
 INLINE WorkPoint slice_start(const TreeContext& context, u32 group_count, u32 row_bytes, u32 cost_per_group, u32 slice, u32 slice_count) {
     // With one group, every thread is spared a load and a 64-bit division. Rounding only makes the slices a little uneven.
@@ -361,18 +379,30 @@ INLINE WorkPoint slice_start(const TreeContext& context, u32 group_count, u32 ro
         if (slice == slice_count) return {1, 0};
         return {0, min((u32)(__fdividef(slice, slice_count) * (float)cost_per_group), cost_per_group - 1)};
     }
-    // For rows of at most 16 bytes, the bytes are ignored. The groups then get equal parts of the work, so blocks in
-    // different groups read the same gradients at about the same time.
-    u32 weighs_bytes = row_bytes > 16;
-    // Positions are in bytes per row, times `slice_count`.
-    auto group_position = [&](u32 group) { return ((u64)group * ROW_OVERHEAD_BYTES + weighs_bytes * __ldg(&context.groups[group].start)) * slice_count; };
-    u64 position = ((u64)group_count * ROW_OVERHEAD_BYTES + weighs_bytes * row_bytes) * slice;
+    // Positions are in units of weight, times `slice_count`. A group's `start` is the earlier groups' bytes per row.
+    auto group_position = [&](u32 group) { return (u64)work_weight(group, __ldg(&context.groups[group].start), row_bytes) * slice_count; };
+    u64 position = (u64)work_weight(group_count, row_bytes, row_bytes) * slice;
     u32 group = 0;
     for (u32 first = 1; first < group_count; first += blockDim.x) {
         group += __syncthreads_count(first + threadIdx.x < group_count && group_position(first + threadIdx.x) <= position);
     }
-    u32 group_length = (ROW_OVERHEAD_BYTES + weighs_bytes * __ldg(&context.groups[group].stride)) * slice_count;
+    u32 group_length = work_weight(1, __ldg(&context.groups[group].stride), row_bytes) * slice_count;
     return {group, (u32)((position - group_position(group)) * cost_per_group / group_length)};
+}
+
+// The order in which to visit a job's rows in one group. It is the same in every block that takes some of those rows.
+// `rows_start` is the point in the work at which they start. The last four arguments are as for `slice_start`, whose
+// division of the work this follows approximately.
+INLINE Interleaving interleave_rows(const TreeContext& context, WorkPoint rows_start, u32 row_count, bool is_right_child,
+                                    u32 group_count, u32 row_bytes, u32 cost_per_group, u32 slice_count) {
+    const Group& group = context.groups[rows_start.group];
+    float slices_per_weight = __fdividef(slice_count, work_weight(group_count, row_bytes, row_bytes));
+    float slices_before_group = slices_per_weight * work_weight(rows_start.group, group.start, row_bytes);
+    float slices_per_row = __fdividef(slices_per_weight * work_weight(1, group.stride, row_bytes), cost_per_group);
+    float slices_before_rows = slices_before_group + slices_per_row * rows_start.offset;
+    u32 slice_length = max(__float2uint_rn(__fdividef(1.0f, slices_per_row * CHUNK_ROWS)), 1);
+    u32 offset_in_slice = (slices_before_rows - floorf(slices_before_rows)) * slice_length;
+    return {row_count / CHUNK_ROWS, slice_length, min(offset_in_slice, slice_length), is_right_child};
 }
 
 // An exclusive prefix sum over the block. Unlike `block_scan`, it needs no static shared memory, for which there is no room.
@@ -386,7 +416,7 @@ INLINE u32 sum_earlier_threads(u32 value, u32& total) {
 }
 
 // Sums this block's slice of the step's work, piece by piece.
-template <Planes PLANES>
+template <Planes PLANES, bool INTERLEAVED>
 INLINE void build_histograms(const TreeContext& context, const PageView& page, const DeviceTask* tasks, u32 task_count, u32 group_count, u32 row_bytes) {
     begin_timed_phase(context.clock, HISTOGRAM, blockDim.x - 1);
     bool is_idle = is_idle_step(tasks);
@@ -440,6 +470,11 @@ INLINE void build_histograms(const TreeContext& context, const PageView& page, c
         piece.feature_mask = __ballot_sync(WARP, lane() < piece.group.features && (position >= context.feature_count || tree_may_use(context, job.tree, position)));
         piece.gradients = page.gradients + (u64)job.tree * page.row_count;
         piece.slot = job.slot;
+        if (INTERLEAVED && job.rows >= MIN_INTERLEAVED_ROWS) {
+            // A left child's row ids start where its parent's range does.
+            bool is_right_child = job.ids != row_ids(page, context, task.tree, task.depth) + page.node_ranges[task.parent].x;
+            piece.order = interleave_rows(context, {point.group, job_offset + FLUSH_ROWS}, job.rows, is_right_child, group_count, row_bytes, cost_per_group, slice_count);
+        }
         if (has_small_parent(page, task)) {
             // A small parent's slots have not been cleared. The block whose slice has the start of the job takes all of
             // it, and must initialise the slot.
@@ -465,15 +500,16 @@ INLINE void build_histograms(const TreeContext& context, const PageView& page, c
     }
 }
 
-#define HISTOGRAM_KERNEL(name, PLANES) \
+#define HISTOGRAM_KERNEL(name, PLANES, INTERLEAVED) \
     KERNEL __launch_bounds__(BLOCK_THREADS, 1) \
         name(const __grid_constant__ TreeContext context, const __grid_constant__ PageView page, const DeviceTask* tasks, u32 task_count, u32 group_count, u32 row_bytes) { \
-        build_histograms<PLANES>(context, page, tasks, task_count, group_count, row_bytes); \
+        build_histograms<PLANES, INTERLEAVED>(context, page, tasks, task_count, group_count, row_bytes); \
     }
 
-HISTOGRAM_KERNEL(sum_histograms, SUMS)
-HISTOGRAM_KERNEL(count_histograms, COUNTS)
-HISTOGRAM_KERNEL(sum_and_count_histograms, SUMS_AND_COUNTS)
+HISTOGRAM_KERNEL(sum_histograms, SUMS, /* INTERLEAVED */ false)
+HISTOGRAM_KERNEL(sum_interleaved_histograms, SUMS, /* INTERLEAVED */ true)
+HISTOGRAM_KERNEL(count_histograms, COUNTS, /* INTERLEAVED */ false)
+HISTOGRAM_KERNEL(sum_and_count_histograms, SUMS_AND_COUNTS, /* INTERLEAVED */ false)
 
 // Lists a step's jobs in `context.schedule`, for the kernel that sums sparse features. It has one thread per task, and
 // leaves out children with no rows in this page.

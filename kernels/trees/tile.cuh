@@ -9,11 +9,14 @@
 // The position in the tile of a thread's `item`-th value. Each warp has a contiguous range, which it reads coalesced.
 INLINE u32 tile_position(u32 item) { return (warp() * TILE_ITEMS + item) * 32 + lane(); }
 
+// Masks of the sides whose values are written. Bit 0 is the left side, and bit 1 the right.
+constexpr u32 ONLY_LEFT = 1, ONLY_RIGHT = 2, LEFT_AND_RIGHT = ONLY_LEFT | ONLY_RIGHT;
+
 // Writes the tile's first `count` values to `output`. Bit `item` of `left_mask` is set if `values[item]` goes left.
 // `*left_end` and `*right_begin` are cursors that all blocks share, as offsets from `left_origin` and `right_origin`.
-// The first moves up, and the second down. If `right_begin` is null, the values that go right are dropped.
+// The first moves up, and the second down. `right_begin` may be null if `written_sides` is `ONLY_LEFT`.
 INLINE void partition_tile_values(const u32 (&values)[TILE_ITEMS], u32 left_mask, u32 count, u32* output, u32* left_end, u32* right_begin,
-                        u32 left_origin = 0, u32 right_origin = 0) {
+                        u32 left_origin = 0, u32 right_origin = 0, u32 written_sides = LEFT_AND_RIGHT) {
     // Aligned, so that a vectorised load of one array cannot also read the other while it is being written.
     __shared__ alignas(16) u32 warp_left_counts[THREADS / 32];
     __shared__ alignas(16) u32 reserved_offsets[4];
@@ -37,7 +40,7 @@ INLINE void partition_tile_values(const u32 (&values)[TILE_ITEMS], u32 left_mask
     __syncthreads();
     // Of the values before a given one in the tile, all that did not go left went right.
     u32 left_start = left_origin + reserved_offsets[0], right_start = (right_begin ? right_origin + reserved_offsets[1] : 0) + tile_position(0);
-    u32 write_mask = right_begin ? valid_mask : left_mask;
+    u32 write_mask = (written_sides & ONLY_LEFT ? left_mask : 0) | (written_sides & ONLY_RIGHT ? valid_mask & ~left_mask : 0);
 #pragma unroll
     for (u32 item = 0; item < TILE_ITEMS; item++) {
         bool is_left = left_mask & 1 << item;

@@ -38,6 +38,9 @@ pub struct DeviceTuning {
     pub speculation_fraction: f64,
     /// The maximum number of rows in a [`Page`], a range of rows that are stored and processed together.
     pub page_rows: usize,
+    /// In a page with at least this many rows, a GPU works on all of a level's nodes together, in the order of their
+    /// rows. In a smaller page it works through one node after another.
+    pub min_interleaved_rows: usize,
     /// When to stream the rows' bin indices from the host rather than keep them on the device.
     pub streaming_policy: StreamingPolicy,
 }

@@ -136,6 +136,8 @@ pub struct ProblemSize {
     pub prefers_planning_ahead: bool,
     /// When to stream the rows' bin indices from the host rather than keep them on the device.
     pub streaming_policy: StreamingPolicy,
+    /// See [`DeviceTuning::min_interleaved_rows`].
+    pub min_interleaved_rows: usize,
 }
 
 impl ProblemSize {
@@ -163,6 +165,7 @@ impl ProblemSize {
             interaction_group_words: layout.feature_count * params.interactions.len().div_ceil(64),
             prefers_planning_ahead: queues_work_ahead && can_plan_whole_tree,
             streaming_policy: tuning.streaming_policy,
+            min_interleaved_rows: tuning.min_interleaved_rows,
             rows,
             layout,
             tree_shape,

@@ -29,6 +29,8 @@ pub struct BoostingCase {
     pub histogram_slots: u32,
     /// The maximum number of rows in a page. A page is a range of rows that are stored and processed together.
     pub page_rows: Option<usize>,
+    /// Whether a GPU uses the kernels for millions of rows, which interleave the work on a level's nodes.
+    pub interleaves_nodes: bool,
 }
 
 impl BoostingCase {
@@ -90,6 +92,7 @@ impl BoostingCase {
             offset_column_count: 0,
             histogram_slots: 0,
             page_rows: None,
+            interleaves_nodes: false,
         }
     }
 
@@ -267,6 +270,21 @@ pub fn all() -> Vec<BoostingCase> {
             case.config.model.colsample = 1.0;
             case.config.model.rounds = 2;
         }),
+        BoostingCase::new("interleaved nodes, by level", "000000000000", /* classes */ 2).with(|case| {
+            case.table_spec.rows = 150_000;
+            case.config.model.rounds = 2;
+            case.interleaves_nodes = true;
+        }),
+        BoostingCase::new("interleaved nodes, by best leaf, in pages", "000000000001", /* classes */ 3)
+            .leaf_wise(12)
+            .with(|case| {
+                case.table_spec.rows = 100_000;
+                case.table_spec.numeric_column_count = 3;
+                case.table_spec.category_level_counts = &[];
+                case.page_rows = Some(50_000);
+                case.config.model.rounds = 2;
+                case.interleaves_nodes = true;
+            }),
     ];
     cases.extend(objective_cases::all());
     cases

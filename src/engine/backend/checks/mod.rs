@@ -141,7 +141,11 @@ pub fn check(device: &dyn BoostingDevice, case: &BoostingCase) -> Check {
     let data = case.table().dataset();
     let mut limited_config = case.config.clone();
     limited_config.memory.histogram_slots = case.histogram_slots;
-    let tuning = DeviceTuning { page_rows: case.page_rows.unwrap_or(device.tuning().page_rows), ..device.tuning() };
+    let mut tuning = device.tuning();
+    tuning.page_rows = case.page_rows.unwrap_or(tuning.page_rows);
+    if case.interleaves_nodes {
+        tuning.min_interleaved_rows = 0;
+    }
     let runs = train_and_record(&WithTuning(device, tuning), &data, &limited_config)
         .and_then(|run| Ok((run, train_and_record(&Cpu, &data, &case.config)?)));
     let model_hash = runs.as_ref().ok().map(|(run, _)| run.model.hash());

@@ -24,6 +24,7 @@ impl BufferSizes for CpuSizes {
             rounds_in_flight: 1,
             speculation_fraction: 0.1,
             page_rows: 1 << 30,
+            min_interleaved_rows: usize::MAX,
             streaming_policy: StreamingPolicy::Never,
         }
     }

@@ -129,6 +129,9 @@ kernels! {
             partition_rows[THREADS](
                 context: TreeContext, page: PageView, tasks: ConstPtr<DeviceTask>, task_count: u32, chunks_per_task: u32,
             );
+            partition_interleaved_rows[THREADS](
+                context: TreeContext, page: PageView, tasks: ConstPtr<DeviceTask>, task_count: u32, chunks_per_task: u32,
+            );
             partition_sparse_rows[THREADS](
                 context: TreeContext, page: PageView, tasks: ConstPtr<DeviceTask>, task_count: u32, chunks_per_task: u32,
             );
@@ -136,6 +139,10 @@ kernels! {
         in histogram {
             schedule_histograms[512](context: TreeContext, page: PageView, tasks: ConstPtr<DeviceTask>, count: u32);
             sum_histograms[1024, HISTOGRAM_BYTES](
+                context: TreeContext, page: PageView, tasks: ConstPtr<DeviceTask>, task_count: u32, group_count: u32,
+                row_bytes: u32,
+            );
+            sum_interleaved_histograms[1024, HISTOGRAM_BYTES](
                 context: TreeContext, page: PageView, tasks: ConstPtr<DeviceTask>, task_count: u32, group_count: u32,
                 row_bytes: u32,
             );

@@ -27,6 +27,8 @@ pub struct TreeContext {
     pub gradient_scales: Ptr<GradientScale>,
     /// Set to 1 if any row's fixed-point hessian is 0 in this round.
     pub has_zero_hessian: Ptr<u32>,
+    /// The counter from which `partition_interleaved_rows` hands out its tiles. It is 0 between launches.
+    pub ticket_counter: Ptr<u32>,
     pub nodes: Ptr<Node>,
     /// `[node][set_words]`: for a split on a category, a bit for each bin that goes left.
     pub category_sets: Ptr<u32>,

@@ -18,11 +18,14 @@ pub fn small_parent_rows(layout: &Layout, page: &Page) -> u32 {
 
 pub fn add_page_to_histograms(state: &State, page: &PageView, step: Step) -> Result<()> {
     let (kernels, context, layout) = (&state.kernels, state.step_context(step), &state.layout);
+    // Roots read consecutive rows, and a step of one task has no other node to share rows with.
+    let is_interleaved = state.interleaves_nodes(page) && !step.has_only_roots && step.task_count > 1;
+    let sum_histograms = if is_interleaved { &kernels.sum_interleaved_histograms } else { &kernels.sum_histograms };
     // Counting rows takes a second pass, unless there is a kernel that both sums the gradients and counts the rows.
     let passes: &[_] = match &state.counting_kernels {
-        _ if !step.counts_rows => &[&kernels.sum_histograms],
+        _ if !step.counts_rows => &[sum_histograms],
         Some(counting_kernels) => &[&counting_kernels.sum_and_count_histograms],
-        None => &[&kernels.sum_histograms, &kernels.count_histograms],
+        None => &[sum_histograms, &kernels.count_histograms],
     };
     let arguments = (context, *page, step.tasks, step.task_count, layout.groups.len() as u32, layout.row_bytes as u32);
     if !layout.groups.is_empty() {

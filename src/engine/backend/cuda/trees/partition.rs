@@ -7,6 +7,9 @@ use crate::support::error::Result;
 
 /// The number of a histogram slot's 64-bit words that a block clears at a time.
 pub const CLEAR_CHUNK_WORDS: u32 = 4096;
+/// Tiles that are partitioned at the same time finish in no fixed order. So to keep the rows roughly in order, only a
+/// fraction of the tiles may be in progress at once.
+const MIN_INTERLEAVED_TILES_PER_BLOCK: usize = 4;
 
 pub fn sample_rows(state: &State) -> Result<()> {
     let mut sampled_pages = state.training_pages().filter(|page| !page.sampled_rows.is_null());
@@ -23,8 +26,14 @@ pub fn partition_page(state: &State, page: &PageView, step: Step) -> Result<()> 
     // A tile is `TILE` rows of one node. Each task may end with a partly filled tile.
     let max_row_tiles =
         if step.has_only_roots { 0 } else { state.spec.concurrent_trees * page.row_count as usize / TILE + task_count };
-    // Only a page with sparse features has `row_starts`.
-    let kernel = if page.row_starts.is_null() { &kernels.partition_rows } else { &kernels.partition_sparse_rows };
-    let block_count = (max_row_tiles + task_count * clear_chunks_per_task as usize).min(kernel.resident_blocks);
+    let has_sparse_features = !page.row_starts.is_null();
+    let (kernel, row_block_count) = if state.interleaves_nodes(page) {
+        (&kernels.partition_interleaved_rows, max_row_tiles.div_ceil(MIN_INTERLEAVED_TILES_PER_BLOCK))
+    } else if has_sparse_features {
+        (&kernels.partition_sparse_rows, max_row_tiles)
+    } else {
+        (&kernels.partition_rows, max_row_tiles)
+    };
+    let block_count = (row_block_count + task_count * clear_chunks_per_task as usize).min(kernel.resident_blocks);
     kernel.launch((block_count, 1), (context, *page, step.tasks, step.task_count, clear_chunks_per_task))
 }

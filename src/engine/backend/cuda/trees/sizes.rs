@@ -30,6 +30,8 @@ impl BufferSizes for CudaSizes {
             rounds_in_flight: 4,
             speculation_fraction: 0.6,
             page_rows: 1 << 30,
+            // With fewer rows, most of the gradients stay in the L2 cache anyway.
+            min_interleaved_rows: 1 << 22,
             streaming_policy: StreamingPolicy::IfOutOfMemory,
         }
     }
@@ -122,6 +124,7 @@ fn is_unweighted_auc(problem_size: &ProblemSize, metric: Metric) -> bool {
 pub struct RoundLayout {
     pub gradient_scales: usize,
     pub has_zero_hessian: usize,
+    pub ticket_counter: usize,
     pub sampled_row_counts: usize,
     pub feature_mask: usize,
 }
@@ -129,9 +132,10 @@ pub struct RoundLayout {
 pub fn round_layout(problem_size: &ProblemSize, memory_plan: &MemoryPlan) -> RoundLayout {
     let gradient_scales = size_of::<RoundSeeds>();
     let has_zero_hessian = gradient_scales + problem_size.tree_shape.trees_per_round * size_of::<GradientScale>();
-    let sample_sizes = has_zero_hessian + size_of::<u32>();
-    let feature_mask = sample_sizes + 4 * problem_size.pages.len() * memory_plan.slices_per_page();
-    RoundLayout { gradient_scales, has_zero_hessian, sampled_row_counts: sample_sizes, feature_mask }
+    let ticket_counter = has_zero_hessian + size_of::<u32>();
+    let sampled_row_counts = ticket_counter + size_of::<u32>();
+    let feature_mask = sampled_row_counts + size_of::<u32>() * problem_size.pages.len() * memory_plan.slices_per_page();
+    RoundLayout { gradient_scales, has_zero_hessian, ticket_counter, sampled_row_counts, feature_mask }
 }
 
 sizes! {

@@ -225,6 +225,13 @@ impl State {
         is_common && self.class_weights.len() == 0 && !self.spec.problem_size.rows.is_weighted
     }
 
+    /// Whether a step's nodes should pass through this page's rows together, to share what the L2 cache holds. See
+    /// `kernels/trees/interleave.cuh`.
+    pub fn interleaves_nodes(&self, page: &PageView) -> bool {
+        let has_sparse_features = !page.row_starts.is_null();
+        page.row_count as usize >= self.spec.problem_size.min_interleaved_rows && !has_sparse_features
+    }
+
     /// Zeroes each row's tag, which identifies the row's leaf while leaf values are refitted.
     pub fn clear_leaf_tags(&self) -> Result<()> {
         self.page_states.iter().try_for_each(PageState::clear_leaf_tags)
@@ -256,6 +263,7 @@ impl State {
             feature_mask: self.round_data.at(offsets.feature_mask),
             gradient_scales: self.round_data.at(offsets.gradient_scales).cast(),
             has_zero_hessian: self.round_data.at(offsets.has_zero_hessian).cast(),
+            ticket_counter: self.round_data.at(offsets.ticket_counter).cast(),
             nodes: self.nodes.at(0),
             category_sets: self.category_sets.at(0),
             candidates: self.candidates.at(0),
