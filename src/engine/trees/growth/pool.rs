@@ -1,8 +1,8 @@
 //! The histogram pool's allocator: which node's histogram is in which slot. A slot is the memory for one node's
 //! histogram, and a step is a batch of nodes that are expanded together.
 //!
-//! The pool doubles up to its cap and is kept from tree to tree. Once full, it recycles the least recently used slot. A
-//! slot touched in the current step is pinned, and so is never taken.
+//! The pool doubles in size up to a cap, and is kept from tree to tree. Once it is full, it evicts the node in the
+//! least recently used slot. A slot that has been used in the current step is pinned: its node cannot be evicted.
 
 use std::collections::{BTreeSet, VecDeque};
 
@@ -14,20 +14,34 @@ use crate::support::error::{Error, Result};
 /// A change to the pool, recorded for the workbench to draw.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum SlotEvent {
-    Assigned { slot: SlotId, node: NodeId, depth: u32, by_eviction: bool },
-    Released { slot: SlotId },
+    Assigned {
+        slot: SlotId,
+        node: NodeId,
+        depth: u32,
+        by_eviction: bool,
+    },
+    Released {
+        slot: SlotId,
+    },
+    /// All the slots of one step have been assigned.
     StepPlanned,
-    PoolGrew { slots: u32 },
+    /// `slots` is the pool's new size.
+    PoolGrew {
+        slots: u32,
+    },
 }
 
-/// The pool's size in slots (now, at most, and at its peak use), and its totals over the run.
+/// The pool's statistics over the run so far.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct PoolCounts {
+    /// The pool's current size, and the cap on that size.
     pub slots: u32,
     pub max_slots: u32,
+    /// The most slots that were in use at once.
     pub peak_slots: u32,
     pub evictions: u64,
-    /// How often a parent had been evicted, so that sibling subtraction could not be used for its children.
+    /// The number of rebuilds. In a rebuild, both children of a node have their histograms built from rows, because the
+    /// node was evicted and sibling subtraction needs its histogram.
     pub rebuilds: u64,
 }
 
@@ -42,32 +56,32 @@ struct SlotOwner {
 pub struct HistogramPool {
     owners: Vec<Option<SlotOwner>>,
     slot_of: FxHashMap<NodeId, SlotId>,
-    /// Allocated lowest first, so that the same tree always gets the same slots and a recorded CUDA graph stays
-    /// valid.
+    /// The lowest free slot is always assigned first, so that the same tree always gets the same slots and a recorded
+    /// CUDA graph stays valid.
     free_slots: BTreeSet<SlotId>,
     /// The LRU queue: every use of a slot, oldest first. An entry is a slot and the step that used it, and is skipped
     /// if the slot has been used since.
     lru_queue: VecDeque<(SlotId, u64)>,
-    step: u64,
+    current_step: u64,
     counts: PoolCounts,
     events: Vec<SlotEvent>,
 }
 
 impl HistogramPool {
-    pub fn new(cap: u32) -> Self {
-        Self { counts: PoolCounts { max_slots: cap, ..PoolCounts::default() }, ..Self::default() }
+    pub fn new(max_slots: u32) -> Self {
+        Self { counts: PoolCounts { max_slots, ..PoolCounts::default() }, ..Self::default() }
     }
 
     pub fn counts(&self) -> PoolCounts {
         self.counts
     }
 
-    /// Slots that can be claimed without an eviction.
+    /// The number of slots that can be claimed without an eviction, including those that the pool can still grow by.
     pub fn spare_slots(&self) -> usize {
         self.counts.max_slots as usize - self.slot_of.len()
     }
 
-    /// Protects a node's slot, if it has one, until the step has been planned.
+    /// Protects a node from eviction, if it has a slot, until the current step ends.
     pub fn pin(&mut self, node: NodeId) {
         if let Some(&slot) = self.slot_of.get(&node) {
             self.touch(slot, node);
@@ -113,7 +127,7 @@ impl HistogramPool {
 
     /// Unpins every slot.
     pub fn end_step(&mut self) {
-        self.step += 1;
+        self.current_step += 1;
         self.events.push(SlotEvent::StepPlanned);
     }
 
@@ -129,15 +143,15 @@ impl HistogramPool {
     }
 
     fn grow(&mut self) {
-        let slots = (2 * self.counts.slots).max(4).min(self.counts.max_slots);
-        self.free_slots.extend(self.counts.slots..slots);
-        self.owners.resize(slots as usize, None);
-        self.events.extend((slots > self.counts.slots).then_some(SlotEvent::PoolGrew { slots }));
-        self.counts.slots = slots;
+        let new_size = (2 * self.counts.slots).max(4).min(self.counts.max_slots);
+        self.free_slots.extend(self.counts.slots..new_size);
+        self.owners.resize(new_size as usize, None);
+        self.events.extend((new_size > self.counts.slots).then_some(SlotEvent::PoolGrew { slots: new_size }));
+        self.counts.slots = new_size;
     }
 
     fn evict_oldest(&mut self) -> Result<SlotId> {
-        while let Some((slot, step)) = self.lru_queue.pop_front_if(|(_, step)| *step < self.step) {
+        while let Some((slot, step)) = self.lru_queue.pop_front_if(|(_, step)| *step < self.current_step) {
             if let Some(owner) = self.owners[slot as usize].filter(|owner| owner.last_step == step) {
                 self.slot_of.remove(&owner.node);
                 self.counts.evictions += 1;
@@ -155,8 +169,8 @@ impl HistogramPool {
     }
 
     fn touch(&mut self, slot: SlotId, node: NodeId) {
-        self.owners[slot as usize] = Some(SlotOwner { node, last_step: self.step });
-        self.lru_queue.push_back((slot, self.step));
+        self.owners[slot as usize] = Some(SlotOwner { node, last_step: self.current_step });
+        self.lru_queue.push_back((slot, self.current_step));
     }
 }
 
@@ -165,7 +179,7 @@ mod tests {
     use super::*;
 
     /// Claims a slot for each node, each in a step of its own.
-    fn fill(pool: &mut HistogramPool, nodes: std::ops::Range<NodeId>) -> Vec<SlotId> {
+    fn claim_each(pool: &mut HistogramPool, nodes: std::ops::Range<NodeId>) -> Vec<SlotId> {
         let claim = |node| {
             let slot = pool.claim(node, 1).unwrap();
             pool.end_step();
@@ -178,11 +192,11 @@ mod tests {
     fn the_pool_doubles_to_its_cap_and_then_evicts_the_oldest_slot() {
         let mut pool = HistogramPool::new(10);
         let sizes = [0..4, 4..5, 5..9].map(|nodes| {
-            fill(&mut pool, nodes);
+            claim_each(&mut pool, nodes);
             pool.counts().slots
         });
         assert_eq!(sizes, [4, 8, 10]);
-        assert_eq!(fill(&mut pool, 9..12), [9, 0, 1]);
+        assert_eq!(claim_each(&mut pool, 9..12), [9, 0, 1]);
         assert_eq!((pool.pass_to_child(0, 20, 2), pool.pass_to_child(2, 22, 2)), (None, Some(2)));
         assert_eq!(pool.counts(), PoolCounts { slots: 10, max_slots: 10, peak_slots: 10, evictions: 2, rebuilds: 1 });
     }
@@ -190,16 +204,16 @@ mod tests {
     #[test]
     fn a_full_pool_is_empty_again_for_the_next_tree() {
         let mut pool = HistogramPool::new(4);
-        fill(&mut pool, 0..4);
+        claim_each(&mut pool, 0..4);
         pool.reset();
-        assert_eq!(fill(&mut pool, 0..4), [0, 1, 2, 3]);
+        assert_eq!(claim_each(&mut pool, 0..4), [0, 1, 2, 3]);
         assert_eq!((pool.counts().evictions, pool.pass_to_child(0, 4, 1)), (0, Some(0)));
     }
 
     #[test]
     fn a_slot_in_use_is_never_recycled() {
         let mut pool = HistogramPool::new(3);
-        fill(&mut pool, 0..3);
+        claim_each(&mut pool, 0..3);
         pool.pin(0);
         assert_eq!([3, 4].map(|node| pool.claim(node, 2).unwrap()), [1, 2]);
         assert!(pool.claim(5, 2).is_err());

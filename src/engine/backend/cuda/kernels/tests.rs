@@ -41,16 +41,18 @@ fn every_module_has_current_machine_code_for_common_cards() {
 struct PtxKernelDeclaration {
     /// Each parameter's type, such as `.u32` or `.align 8 .b8 [264]`.
     parameters: Vec<String>,
+    /// The most threads per block, if the kernel has launch bounds.
     max_threads: Option<u32>,
 }
 
-/// Every kernel in the committed PTX, keyed by its file and its name.
-fn ptx_entries() -> BTreeMap<(String, String), PtxKernelDeclaration> {
-    let mut entries = BTreeMap::new();
+/// Every kernel in the committed PTX, keyed by the stem of its file's name and by its own name.
+fn read_ptx_declarations() -> BTreeMap<(String, String), PtxKernelDeclaration> {
+    let mut declarations = BTreeMap::new();
     for path in kernels_path("ptx").read_dir().unwrap().map(|entry| entry.unwrap().path()) {
         let file = path.file_stem().unwrap().to_str().unwrap();
-        for entry in fs::read_to_string(&path).unwrap().split(".entry ").skip(1) {
-            let (name, rest) = entry.split_once('(').unwrap();
+        // A kernel is declared as `.entry name(parameters) directives { body }`.
+        for kernel_text in fs::read_to_string(&path).unwrap().split(".entry ").skip(1) {
+            let (name, rest) = kernel_text.split_once('(').unwrap();
             let (parameters, rest) = rest.split_once(')').unwrap();
             let directives = rest.split_once('{').unwrap().0;
             let parameters = parameters.split(',').enumerate().map(|(position, parameter)| {
@@ -58,13 +60,13 @@ fn ptx_entries() -> BTreeMap<(String, String), PtxKernelDeclaration> {
             });
             let max_threads = directives.split_once(".maxntid ").map(|(_, bounds)| bounds.split(',').next().unwrap());
             let max_threads = max_threads.map(|threads| threads.parse().unwrap());
-            entries.insert(
+            declarations.insert(
                 (file.to_owned(), name.to_owned()),
                 PtxKernelDeclaration { parameters: parameters.collect(), max_threads },
             );
         }
     }
-    entries
+    declarations
 }
 
 fn ptx_type(parameter: &Parameter) -> String {
@@ -77,13 +79,13 @@ fn ptx_type(parameter: &Parameter) -> String {
 
 #[test]
 fn every_kernel_in_the_ptx_has_the_signature_that_the_host_launches_it_with() {
-    let mut entries = ptx_entries();
+    let mut unmatched_declarations = read_ptx_declarations();
     for signature in signatures() {
         let name = &signature.name;
-        let entry = entries.remove(&(signature.file.to_owned(), name.clone()));
-        let entry = entry.unwrap_or_else(|| panic!("{}.ptx has no kernel {name}", signature.file));
-        assert_eq!(Vec::from_iter(signature.parameters.iter().map(ptx_type)), entry.parameters, "{name}");
-        assert!(entry.max_threads.is_none_or(|threads| threads == signature.threads), "{name}'s launch bounds");
+        let declaration = unmatched_declarations.remove(&(signature.file.to_owned(), name.clone()));
+        let declaration = declaration.unwrap_or_else(|| panic!("{}.ptx has no kernel {name}", signature.file));
+        assert_eq!(Vec::from_iter(signature.parameters.iter().map(ptx_type)), declaration.parameters, "{name}");
+        assert!(declaration.max_threads.is_none_or(|threads| threads == signature.threads), "{name}'s launch bounds");
     }
-    assert!(entries.is_empty(), "the host has no signature for {:?}", entries.keys());
+    assert!(unmatched_declarations.is_empty(), "the host has no signature for {:?}", unmatched_declarations.keys());
 }

@@ -1,6 +1,6 @@
-//! The second of binning's two passes over the data. It uploads raw batches, and converts them to bin indices in pages
-//! (blocks of rows) on the device. If the bin indices do not fit there, the pages are in pinned host memory, which the
-//! kernel writes to directly (zero-copy).
+//! The second of binning's two passes over the data, which uploads batches of raw values and converts them to bin
+//! indices. The indices are stored in pages, which are ranges of rows. The pages are in device memory if they fit.
+//! Otherwise they are in pinned host memory, which the kernel writes to directly (zero-copy).
 
 use std::ops::Range;
 use std::rc::Rc;
@@ -24,9 +24,9 @@ pub struct CudaBinner {
     kernels: BinningKernels,
     layout: Layout,
     dimensions: LayoutDimensions,
-    /// The layout's feature groups, on the device.
+    /// The layout's groups of features whose bin indices are stored together.
     groups: Buffer<Group>,
-    /// Each page with its dense bin indices.
+    /// Each page with the bin indices of its dense features.
     pages: Vec<(Page, BinArray<u8>)>,
     transfers: Transfers,
 }
@@ -50,46 +50,50 @@ impl CudaBinner {
 
     /// Moves the pages' bin indices to the host if fewer than `bytes` of the device's memory budget are free.
     fn make_room_on_device(&mut self, bytes: u64) -> Result<()> {
-        let lacks_memory = bytes > self.transfers.available_bytes();
-        for (_, bins) in self.pages.iter_mut().filter(|(_, bins)| lacks_memory && !bins.is_on_host()) {
+        if bytes <= self.transfers.available_bytes() {
+            return Ok(());
+        }
+        for (_, bins) in self.pages.iter_mut().filter(|(_, bins)| !bins.is_on_host()) {
             *bins = bins.copied_to_other_memory(&self.gpu)?;
         }
         Ok(())
     }
 
-    /// Uploads and bins one range of a batch's rows.
-    fn add_piece(&mut self, inputs: &[BinningInput], piece: Range<usize>, dataset_rows: &[u32]) -> Result<()> {
-        let dataset_rows = &dataset_rows[piece.clone()];
+    /// Uploads and bins the batch's rows in the range `piece`. `dataset_row_indices` has each batch row's index in the
+    /// data set.
+    fn add_piece(&mut self, inputs: &[BinningInput], piece: Range<usize>, dataset_row_indices: &[u32]) -> Result<()> {
+        let dataset_row_indices = &dataset_row_indices[piece.clone()];
         let mut packed = PackedArrays::default();
         let mut columns = Vec::new();
-        for (position, BinningInput { values, lookup }) in
-            self.layout.groups.iter().flat_map(Group::feature_range).zip(inputs)
-        {
-            // The kernel indexes columns by feature position. The sparse features have no input here, but they come
-            // before the bundles of exclusive features, so their positions are filled with empty entries.
-            columns.resize(position, bytemuck::Zeroable::zeroed());
+        let feature_positions = self.layout.groups.iter().flat_map(Group::feature_range);
+        for (feature_position, BinningInput { values, lookup }) in feature_positions.zip(inputs) {
+            // The layout lists the dense features, then the sparse features, and then the bundles of mutually exclusive
+            // features. The kernel indexes `columns` by position in that list. Sparse features are not binned here, so
+            // their positions get empty entries.
+            columns.resize(feature_position, bytemuck::Zeroable::zeroed());
             let mut column = packed.add_column(values, piece.clone());
+            // The lookup table has a numeric column's cut points, or the bin of each category level.
             column.lookup_offset = packed.add(lookup).offset_bytes();
             column.lookup_len = lookup.len() as u32;
             columns.push(column);
         }
-        let (columns_address, dataset_rows_address) = (packed.add(&columns), packed.add(dataset_rows));
+        let (columns_offset, row_indices_offset) = (packed.add(&columns), packed.add(dataset_row_indices));
         let upload_address = self.transfers.upload_temporary(&packed)?;
-        let (columns_address, dataset_rows_address) =
-            (columns_address.at_base(upload_address), dataset_rows_address.at_base(upload_address));
+        let (columns_address, row_indices_address) =
+            (columns_offset.at_base(upload_address), row_indices_offset.at_base(upload_address));
         let kernel = &self.kernels.bin_rows;
-        let grid = (self.groups.len(), kernel.blocks_for(dataset_rows.len(), self.groups.len()));
+        let grid = (self.groups.len(), kernel.blocks_for(dataset_row_indices.len(), self.groups.len()));
         for (page, bins) in &self.pages {
-            let page = PageView::with_only_bins(page, bins.address());
+            let page_view = PageView::with_only_bins(page, bins.address());
             kernel.launch(
                 grid,
                 (
                     upload_address,
                     columns_address,
-                    dataset_rows_address,
-                    dataset_rows.len() as u32,
+                    row_indices_address,
+                    dataset_row_indices.len() as u32,
                     self.groups.at(0),
-                    page,
+                    page_view,
                 ),
             )?;
         }
@@ -98,40 +102,41 @@ impl CudaBinner {
 }
 
 impl Binner for CudaBinner {
-    fn add(&mut self, inputs: &[BinningInput], dataset_rows: &[u32]) -> Result<()> {
+    fn add(&mut self, inputs: &[BinningInput], dataset_row_indices: &[u32]) -> Result<()> {
         let batch = BatchDimensions::of(
-            dataset_rows.len(),
+            dataset_row_indices.len(),
             inputs.iter().map(|input| (value_bytes(&input.values), input.lookup.len())),
         );
         // Planning with 0 bytes available gives the smallest possible upload.
-        self.make_room_on_device(Upload::for_binning(batch, &self.dimensions, 0).footprint().bytes())?;
-        let mut pieces = Upload::for_binning(batch, &self.dimensions, self.transfers.available_bytes())
-            .allocate_pieces(&self.gpu, &mut self.transfers)?;
-        pieces.try_for_each(|piece| self.add_piece(inputs, piece, dataset_rows))
+        let min_upload_bytes = Upload::for_binning(batch, &self.dimensions, 0).footprint().bytes();
+        self.make_room_on_device(min_upload_bytes)?;
+        let upload_plan = Upload::for_binning(batch, &self.dimensions, self.transfers.available_bytes());
+        upload_plan.allocate_buffer(&self.gpu, &mut self.transfers)?;
+        upload_plan.pieces().try_for_each(|piece| self.add_piece(inputs, piece, dataset_row_indices))
     }
 
-    fn write_dense(&mut self, page: usize, offset: usize, bytes: &[u8]) -> Result<()> {
-        self.pages[page].1.write(&mut self.transfers, offset, bytes)
+    fn write_dense(&mut self, page_index: usize, offset: usize, bytes: &[u8]) -> Result<()> {
+        let (_, dense_bins) = &mut self.pages[page_index];
+        dense_bins.write(&mut self.transfers, offset, bytes)
     }
 
-    fn finish(mut self: Box<Self>, sparse: Vec<SparseBins>) -> Result<Box<dyn BinnedRows>> {
+    fn finish(mut self: Box<Self>, sparse_bins_by_page: Vec<SparseBins>) -> Result<Box<dyn BinnedRows>> {
         self.transfers.free_device_buffer();
-        let pages_with_sparse_bins = self.pages.iter().zip(&sparse);
-        let sizes = Vec::from_iter(
-            pages_with_sparse_bins
-                .map(|((page, _), page_bins)| SparseSizes::new(&self.dimensions, page, page_bins.entries.len())),
-        );
-        self.make_room_on_device(sizes.iter().map(|sizes| sizes.footprint().bytes()).sum())?;
-        let Self { gpu, layout, groups, pages, mut transfers, .. } = *self;
-        let add_sparse_bins = |((page, dense), (sparse, sizes)): ((_, BinArray<u8>), (SparseBins, SparseSizes))| {
-            let mut starts = BinArray::new(&gpu, sizes.starts, dense.is_on_host())?;
-            let mut entries = BinArray::new(&gpu, sizes.entries, dense.is_on_host())?;
-            starts.write(&mut transfers, 0, &sparse.row_starts)?;
-            entries.write(&mut transfers, 0, &sparse.entries)?;
-            Ok((page, Rc::new(PageBins { dense, starts, entries })))
-        };
-        let pages =
-            pages.into_iter().zip(sparse.into_iter().zip(sizes)).map(add_sparse_bins).collect::<Result<Vec<_>>>()?;
+        let mut sparse_sizes_by_page = Vec::new();
+        for ((page, _), sparse_bins) in self.pages.iter().zip(&sparse_bins_by_page) {
+            sparse_sizes_by_page.push(SparseSizes::new(&self.dimensions, page, sparse_bins.entries.len()));
+        }
+        self.make_room_on_device(sparse_sizes_by_page.iter().map(|sizes| sizes.footprint().bytes()).sum())?;
+        let Self { gpu, layout, groups, pages: dense_pages, mut transfers, .. } = *self;
+        let sparse_pages = sparse_bins_by_page.into_iter().zip(sparse_sizes_by_page);
+        let mut pages = Vec::new();
+        for ((page, dense), (sparse_bins, sparse_sizes)) in dense_pages.into_iter().zip(sparse_pages) {
+            let mut starts = BinArray::new(&gpu, sparse_sizes.starts, dense.is_on_host())?;
+            let mut entries = BinArray::new(&gpu, sparse_sizes.entries, dense.is_on_host())?;
+            starts.write(&mut transfers, 0, &sparse_bins.row_starts)?;
+            entries.write(&mut transfers, 0, &sparse_bins.entries)?;
+            pages.push((page, Rc::new(PageBins { dense, starts, entries })));
+        }
         Ok(Box::new(CudaBinnedRows { gpu, layout, groups: Rc::new(groups), pages: pages.into() }))
     }
 }

@@ -11,7 +11,7 @@ use super::sizes::round_layout;
 use super::state::State;
 use crate::engine::trees::distributed::{self, histograms_per_exchange};
 use crate::engine::trees::fixed_point::GradientScale;
-use crate::engine::trees::node::Task;
+use crate::engine::trees::node::{SlotId, Task};
 use crate::support::error::{Error, Result};
 
 const WORD_BYTES: usize = size_of::<i64>();
@@ -21,51 +21,50 @@ pub fn merge_gradient_scales(state: &State) -> Result<()> {
     if state.spec.communicator.is_single_rank() {
         return Ok(());
     }
-    let offset = round_layout(&state.spec.problem_size, &state.spec.memory_plan).gradient_scales;
+    // `round_data` is a byte buffer that holds several of the round's small arrays.
+    let scales_offset = round_layout(&state.spec.problem_size, &state.spec.memory_plan).gradient_scales;
     let mut gradient_scales = vec![GradientScale::default(); state.spec.trees_per_round()];
-    state.round_data.read_into(offset, bytemuck::cast_slice_mut(&mut gradient_scales))?;
+    state.round_data.read_into(scales_offset, bytemuck::cast_slice_mut(&mut gradient_scales))?;
     distributed::merge_gradient_scales(&state.spec.communicator, &mut gradient_scales)?;
-    state.round_data.write(offset, bytemuck::cast_slice(&gradient_scales))
+    state.round_data.write(scales_offset, bytemuck::cast_slice(&gradient_scales))
 }
 
 /// Holds the pinned host buffer through which histograms are exchanged. It is allocated on first use.
 #[derive(Default)]
-pub struct HistogramExchange(RefCell<Option<Pinned>>);
+pub struct HistogramExchange {
+    host_buffer: RefCell<Option<Pinned>>,
+}
 
 impl HistogramExchange {
-    /// Sums the histograms that `tasks` built. With several ranks no step is planned speculatively, so every task's
-    /// parent really has a split. A slot holds one node's histogram, and slots are numbered consecutively across the
-    /// buffers of `pool`.
+    /// Sums over the ranks the histograms that `tasks` built from rows.
+    ///
+    /// A task makes the histogram of a root, or those of a node's two children. With several ranks, a task is planned
+    /// only once its node is known to have a split, so none of `tasks` was skipped. Each histogram is in one slot of
+    /// `pool`, and the slots are numbered consecutively across its buffers.
     pub fn sum_histograms(&self, state: &State, pool: &[Buffer<i64>], tasks: &[Task]) -> Result<()> {
         let (communicator, problem_size) = (&state.spec.communicator, &state.spec.problem_size);
         if communicator.is_single_rank() {
             return Ok(());
         }
-        // A task that gets one child's histogram by subtraction from the parent's builds only its second slot from
-        // rows. Any other task builds both slots, or just the first for a root.
-        let built_slots = tasks.iter().flat_map(|task| match task.has(Task::SUBTRACTS) {
-            true => &task.slots[1..],
-            false => &task.slots[..1 + usize::from(!task.is_root())],
-        });
         let slot_len = problem_size.histogram_len;
-        let built_slots =
+        let built_slots = tasks.iter().flat_map(slots_built_from_rows);
+        let slot_locations =
             built_slots.map(|&slot| locate_word(pool, slot as usize * slot_len)).collect::<Result<Vec<_>>>()?;
-        let mut buffer_cell = self.0.borrow_mut();
-        let pinned = match &mut *buffer_cell {
+        let slots_per_exchange = histograms_per_exchange(slot_len);
+        let mut host_buffer = self.host_buffer.borrow_mut();
+        let pinned = match &mut *host_buffer {
             Some(pinned) => pinned,
-            empty => {
-                empty.insert(Pinned::new(&state.gpu.stream, WORD_BYTES * slot_len * histograms_per_exchange(slot_len))?)
-            }
+            None => host_buffer.insert(Pinned::new(&state.gpu.stream, WORD_BYTES * slot_len * slots_per_exchange)?),
         };
-        for slots in built_slots.chunks(histograms_per_exchange(slot_len)) {
+        for slots in slot_locations.chunks(slots_per_exchange) {
             for (index, (buffer, offset)) in slots.iter().enumerate() {
                 buffer.read_async(*offset..offset + slot_len, pinned, WORD_BYTES * index * slot_len)?;
             }
             pinned.record_event()?;
             let words: &mut [i64] =
                 bytemuck::cast_slice_mut(&mut pinned.wait()?[..WORD_BYTES * slot_len * slots.len()]);
-            // A slot is cleared only when the first page of rows is added to it. So on a rank with no training rows the
-            // slots still hold an earlier step's histograms, which must be replaced with zeros.
+            // A slot is cleared only when the first rows are added to it. So on a rank with no training rows the slots
+            // still hold earlier histograms, which must be replaced with zeros.
             if problem_size.rows.train_count() == 0 {
                 words.fill(0);
             }
@@ -80,43 +79,63 @@ impl HistogramExchange {
     }
 }
 
+fn slots_built_from_rows(task: &Task) -> &[SlotId] {
+    if task.has(Task::SUBTRACTS) {
+        // The first slot has the parent's histogram, from which the second slot's is later subtracted.
+        &task.slots[1..]
+    } else if task.is_root() {
+        &task.slots[..1]
+    } else {
+        &task.slots
+    }
+}
+
 /// The buffer that holds a given word of the whole pool, and the word's offset in that buffer.
-fn locate_word(pool: &[Buffer<i64>], mut word: usize) -> Result<(&Buffer<i64>, usize)> {
+fn locate_word(pool: &[Buffer<i64>], mut word_offset: usize) -> Result<(&Buffer<i64>, usize)> {
     for buffer in pool {
-        match word.checked_sub(buffer.len()) {
-            Some(remaining) => word = remaining,
-            None => return Ok((buffer, word)),
+        match word_offset.checked_sub(buffer.len()) {
+            Some(remaining) => word_offset = remaining,
+            None => return Ok((buffer, word_offset)),
         }
     }
     Err(Error::other("a histogram's slot is outside the pool"))
 }
 
-/// The indices of the leaves of the tree being refitted. Each device numbers its leaves in whatever order its
-/// threads run, so they are listed breadth first, which is the same order on every rank. Empty in a single process.
-pub struct LeafOrder(Vec<usize>);
+/// The order in which the ranks exchange their leaves' sums while leaf values are refitted to the residuals.
+///
+/// Each device numbers its leaves in whatever order its threads run, so the ranks cannot match leaves by index. They
+/// exchange them in breadth-first order instead, which is the same on every rank.
+pub struct LeafOrder {
+    /// Indices into this device's array of `RefitLeaf`s, in breadth-first order. Empty if there is only one rank.
+    leaf_indices: Vec<usize>,
+}
 
 impl LeafOrder {
-    /// `nodes_offset` and `counts_offset` are offsets into `State::refit_workspace`, in 32-bit words.
+    /// `State::refit_workspace` starts with the `RefitLeaf`s. Its `RefitNode`s are at `nodes_offset`, and its
+    /// `RefitCounts` is at `counts_offset`. Both offsets are in 32-bit words.
     pub fn read(state: &State, nodes_offset: usize, counts_offset: usize) -> Result<Self> {
         if state.spec.communicator.is_single_rank() {
-            return Ok(Self(Vec::new()));
+            return Ok(Self { leaf_indices: Vec::new() });
         }
         // `node_count` is the first field of `RefitCounts`.
         let mut node_count = [0];
         state.refit_workspace.read_into(counts_offset, &mut node_count)?;
         let mut nodes = vec![RefitNode::zeroed(); node_count[0] as usize];
         state.refit_workspace.read_into(nodes_offset, bytemuck::cast_slice_mut(&mut nodes))?;
-        let (mut queue, mut leaves) = (std::collections::VecDeque::from([0]), Vec::new());
+        let (mut queue, mut leaf_indices) = (std::collections::VecDeque::from([0]), Vec::new());
         while let Some(node) = queue.pop_front().and_then(|index: u32| nodes.get(index as usize)) {
-            match node.left {
-                NONE => leaves.push(node.leaf as usize),
-                left => queue.extend([left, left + 1]),
+            let is_leaf = node.left == NONE;
+            if is_leaf {
+                leaf_indices.push(node.leaf as usize);
+            } else {
+                queue.extend([node.left, node.left + 1]);
             }
         }
-        Ok(Self(leaves))
+        Ok(Self { leaf_indices })
     }
 
-    /// Sums over the ranks each leaf's radix-select histogram: its rows' weight by the next digit of their sort key.
+    /// Sums each leaf's digit histogram over the ranks. A leaf's quantile is found by radix select, and this histogram
+    /// has the total row weight for each value of the digit that is being chosen.
     pub fn sum_digit_histograms(&self, state: &State) -> Result<()> {
         self.sum_field(state, |leaf| bytemuck::cast_slice_mut(&mut leaf.sums))
     }
@@ -126,19 +145,21 @@ impl LeafOrder {
         self.sum_field(state, |leaf| std::slice::from_mut(&mut leaf.clipped_sum))
     }
 
+    /// Sums over the ranks the field of each leaf that `field` selects.
     fn sum_field(&self, state: &State, field: fn(&mut RefitLeaf) -> &mut [i64]) -> Result<()> {
-        if self.0.is_empty() {
+        if self.leaf_indices.is_empty() {
             return Ok(());
         }
-        let mut leaves = vec![RefitLeaf::zeroed(); self.0.len()];
+        let mut leaves = vec![RefitLeaf::zeroed(); self.leaf_indices.len()];
         state.refit_workspace.read_into(0, bytemuck::cast_slice_mut(&mut leaves))?;
         let mut words = Vec::new();
-        for &leaf in &self.0 {
-            words.extend_from_slice(field(&mut leaves[leaf]));
+        for &leaf_index in &self.leaf_indices {
+            words.extend_from_slice(field(&mut leaves[leaf_index]));
         }
         state.spec.communicator.sum(&mut words)?;
-        for (&leaf, sums) in self.0.iter().zip(words.chunks(words.len() / self.0.len())) {
-            field(&mut leaves[leaf]).copy_from_slice(sums);
+        let words_per_leaf = words.len() / self.leaf_indices.len();
+        for (&leaf_index, sums) in self.leaf_indices.iter().zip(words.chunks(words_per_leaf)) {
+            field(&mut leaves[leaf_index]).copy_from_slice(sums);
         }
         state.refit_workspace.write(0, bytemuck::cast_slice(&leaves))
     }

@@ -22,21 +22,19 @@ pub struct DeviceLabels {
     pub discounts: Buffer<f32>,
     /// For each metric, the best possible score of each query.
     pub ideal_scores: Vec<Buffer<f32>>,
-    /// For each metric, the number that its sum is divided by.
+    /// For each metric, the number that divides the sum of its per-row or per-query terms.
     pub divisors: Vec<f64>,
 }
 
 impl DeviceLabels {
     pub fn new(gpu: &Gpu, problem_size: &ProblemSize, all_labels: &Labels, is_train: bool) -> Result<Self> {
-        let GroundTruth { labels, weights, weight_scale, queries, metric_constants: normalizers } =
+        let GroundTruth { labels, weights, weight_scale, queries, metric_constants } =
             all_labels.train_or_valid(is_train);
-        let row_counts = &problem_size.rows.train_and_valid[usize::from(!is_train)];
-        let sizes = LabelSizes::new(problem_size, row_counts);
-        let ideal_scores = normalizers.iter().map(|normalizer| {
-            gpu.allocate_with_values(
-                LabelSizes::ideal_scores(normalizer.metric, row_counts),
-                &normalizer.ideal_query_scores,
-            )
+        let [train_set, valid_set] = &problem_size.rows.train_and_valid;
+        let row_set = if is_train { train_set } else { valid_set };
+        let sizes = LabelSizes::new(problem_size, row_set);
+        let ideal_scores = metric_constants.iter().map(|constants| {
+            gpu.allocate_with_values(LabelSizes::ideal_scores(constants.metric, row_set), &constants.ideal_query_scores)
         });
         Ok(Self {
             first_row: if is_train { 0 } else { problem_size.rows.train_count() },
@@ -47,7 +45,7 @@ impl DeviceLabels {
             query_starts: gpu.allocate_with_values(sizes.query_starts, &queries.starts)?,
             discounts: gpu.allocate_with_values(sizes.discounts, &queries.discounts)?,
             ideal_scores: ideal_scores.collect::<Result<_>>()?,
-            divisors: normalizers.iter().map(|normalizer| normalizer.divisor).collect(),
+            divisors: metric_constants.iter().map(|constants| constants.divisor).collect(),
         })
     }
 

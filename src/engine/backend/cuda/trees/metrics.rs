@@ -1,4 +1,7 @@
 //! Accumulates each metric on the device, and decodes the results on the host.
+//!
+//! A metric's accumulator is called its tally. The tallies are in the device buffer `State::status`, which holds the
+//! timings of training's phases, then the training rows' tallies, and then the validation rows' tallies.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -34,34 +37,52 @@ pub const ROWS_PER_THREAD: usize = 4;
 pub struct AucPairCounter {
     /// The position of AUC in the list of metrics.
     metric_index: usize,
+    /// The rows' margins, encoded as integers that sort in the same order.
     keys: Buffer<u32>,
     sorter: Sorter<u32>,
-    /// The numbers of negatives and positives, among the validation rows and then among the training rows.
-    class_counts: [[usize; 2]; 2],
+    train_counts: ClassCounts,
+    valid_counts: ClassCounts,
+}
+
+/// The number of rows in each class of a binary target.
+#[derive(Clone, Copy)]
+struct ClassCounts {
+    negatives: usize,
+    positives: usize,
+}
+
+impl ClassCounts {
+    fn of(labels: &[f32]) -> Self {
+        let positives = labels.iter().filter(|&&label| label > 0.0).count();
+        Self { negatives: labels.len() - positives, positives }
+    }
 }
 
 impl AucPairCounter {
+    /// Returns `None` if unweighted AUC is not among the metrics.
     pub fn new(gpu: &Gpu, spec: &BoostingSpec, all_labels: &Labels) -> Result<Option<Self>> {
-        let position = spec.metrics.iter().position(|&metric| all_labels.train.is_unweighted_auc(metric));
-        let Some((position, (keys, max_sorted_keys))) = position.zip(sizes::auc_key_sizes(&spec.problem_size)) else {
+        let metric_index = spec.metrics.iter().position(|&metric| all_labels.train.is_unweighted_auc(metric));
+        let key_sizes = sizes::auc_key_sizes(&spec.problem_size);
+        let (Some(metric_index), Some((keys_size, max_sorted_keys))) = (metric_index, key_sizes) else {
             return Ok(None);
         };
-        let class_counts = [&all_labels.valid.labels, &all_labels.train.labels].map(|labels| {
-            let positives = labels.iter().filter(|&&label| label > 0.0).count();
-            [labels.len() - positives, positives]
-        });
         Ok(Some(Self {
-            metric_index: position,
-            keys: gpu.allocate_sized(keys)?,
+            metric_index,
+            keys: gpu.allocate_sized(keys_size)?,
             sorter: Sorter::new(gpu, Purpose::Metrics, /* segment_count */ 1, max_sorted_keys)?,
-            class_counts,
+            train_counts: ClassCounts::of(&all_labels.train.labels),
+            valid_counts: ClassCounts::of(&all_labels.valid.labels),
         }))
+    }
+
+    fn class_counts(&self, is_train: bool) -> ClassCounts {
+        if is_train { self.train_counts } else { self.valid_counts }
     }
 
     fn count_pairs(&self, state: &State, is_train: bool, tally: Ptr<DeviceTally>) -> Result<()> {
         let kernels = &state.kernels;
-        let [negatives, positives] = self.class_counts[usize::from(is_train)];
-        let (minority_label, minority_count, rows) =
+        let ClassCounts { negatives, positives } = self.class_counts(is_train);
+        let (minority_label, minority_count, row_count) =
             (u32::from(positives < negatives), negatives.min(positives), negatives + positives);
         // `divide_by_label` puts the sort keys of the minority class's margins first, and the other keys after them.
         let keys = self.keys.at(0);
@@ -71,15 +92,17 @@ impl AucPairCounter {
                 .launch(((page.row_count as usize).div_ceil(TILE), 1), (page, minority_label, keys, tally))?;
         }
         self.sorter.sort(keys, /* segment_count */ 1, minority_count)?;
-        let blocks = kernels.count_pairs.blocks_for(rows - minority_count, 1);
-        kernels.count_pairs.launch((blocks, 1), (keys, minority_count as u32, rows as u32, tally))
+        let blocks = kernels.count_pairs.blocks_for(row_count - minority_count, 1);
+        kernels.count_pairs.launch((blocks, 1), (keys, minority_count as u32, row_count as u32, tally))
     }
 
-    fn decode(&self, is_train: bool, points: u64) -> MetricSums {
-        let [negatives, positives] = self.class_counts[usize::from(is_train)].map(|count| count as u64);
-        // The kernel counts 2 for each pair in which the majority class ranks higher, and 1 for a tie. If that
-        // class is the negatives, take the complement.
-        let points = if positives < negatives { (2 * positives * negatives).saturating_sub(points) } else { points };
+    /// A (positive, negative) pair scores 2 points if the positive ranks higher, and 1 for a tie. The kernel's total,
+    /// `majority_points`, instead gives the 2 points when the row of the majority class ranks higher.
+    fn decode(&self, is_train: bool, majority_points: u64) -> MetricSums {
+        let counts = self.class_counts(is_train);
+        let (negatives, positives) = (counts.negatives as u64, counts.positives as u64);
+        let max_points = 2 * positives * negatives;
+        let points = if positives < negatives { max_points.saturating_sub(majority_points) } else { majority_points };
         MetricSums::AucPairs { points, positives, negatives }
     }
 }
@@ -117,38 +140,40 @@ fn first_tally_word(state: &State, is_train: bool) -> usize {
     CLOCK_WORDS + usize::from(!is_train) * state.spec.metrics.len() * TALLY_WORDS
 }
 
-/// Launches the kernels that accumulate every metric, on the training and the validation rows. Unless `sorts_rows`, the
-/// metrics that need sorted rows are skipped.
-pub fn tally(state: &State, sorts_rows: bool) -> Result<()> {
+/// Launches the kernels that accumulate every metric, on the training and the validation rows. The rank-based metrics,
+/// such as AUC, need a sort of the rows, and are skipped unless `includes_rank_based` is true.
+pub fn tally(state: &State, includes_rank_based: bool) -> Result<()> {
     let (kernels, context, metrics) = (&state.kernels, state.context(), &state.spec.metrics);
-    // Each metric's `MetricTerm` is packed into 4 bits, the first metric lowest. An objective with any metric to
-    // sum has at most four metrics, so the terms fit.
+    // Each metric's `MetricTerm` is packed into 4 bits, the first metric lowest. The terms are used only if some
+    // metric is a sum over rows. The run then has at most four metrics, so the terms fit.
     let packed_terms =
         metrics.iter().rev().fold(0u32, |packed_terms, &metric| packed_terms << 4 | metric_term(metric) as u32);
     let summed_metric_count = metrics.iter().filter(|metric| !metric.is_rank_based()).count();
     // `sum_plain_terms` is the version of `sum_terms` for the commonest objectives, without weights.
     let sum_terms = if state.uses_specialised_kernels() { &kernels.sum_plain_terms } else { &kernels.sum_terms };
-    // Without unweighted AUC, this position is past the end of the list, so it matches no metric.
-    let auc_position = state.auc_counter.as_ref().map_or(metrics.len(), |counter| counter.metric_index);
+    // Without unweighted AUC, this index is past the end of the list, so it matches no metric.
+    let auc_index = state.auc_counter.as_ref().map_or(metrics.len(), |counter| counter.metric_index);
     for is_train in [true, false].into_iter().filter(|&is_train| state.labels(is_train).row_count() > 0) {
-        let tally_at =
-            |position: usize| state.status.at(first_tally_word(state, is_train) + position * TALLY_WORDS).cast();
-        let rows = state.labels(is_train).row_count() as u32;
-        // This resets the tallies.
-        kernels.open_tallies.launch((metrics.len(), 1), (context, auc_position as u32, tally_at(0), rows))?;
+        let tally_at = |metric_index: usize| {
+            state.status.at(first_tally_word(state, is_train) + metric_index * TALLY_WORDS).cast()
+        };
+        let row_count = state.labels(is_train).row_count() as u32;
+        // `open_tallies` resets the tallies.
+        kernels.open_tallies.launch((metrics.len(), 1), (context, auc_index as u32, tally_at(0), row_count))?;
         for page in state.pages(is_train).filter(|_| summed_metric_count > 0) {
             let blocks = sum_terms.blocks_for((page.row_count as usize).div_ceil(ROWS_PER_THREAD), summed_metric_count);
             sum_terms.launch((blocks, metrics.len()), (context, page, packed_terms, tally_at(0)))?;
         }
-        if !sorts_rows {
+        if !includes_rank_based {
             continue;
         }
         if let Some(counter) = &state.auc_counter {
-            counter.count_pairs(state, is_train, tally_at(auc_position))?;
+            counter.count_pairs(state, is_train, tally_at(auc_index))?;
         }
         if let Some(margin_sorter) = &state.margin_sorter {
-            let sorted_metrics = (0..metrics.len()).filter(|&at| at != auc_position && metrics[at].is_rank_based());
-            margin_sorter.tally(state, is_train, sorted_metrics.map(|at| (at, tally_at(at))))?;
+            let other_rank_based =
+                (0..metrics.len()).filter(|&index| index != auc_index && metrics[index].is_rank_based());
+            margin_sorter.tally(state, is_train, other_rank_based.map(|index| (index, tally_at(index))))?;
         }
     }
     Ok(())
@@ -156,13 +181,16 @@ pub fn tally(state: &State, sorts_rows: bool) -> Result<()> {
 
 /// Decodes the training or the validation tallies from a host copy of `State::status`.
 pub fn decode_tallies(state: &State, status: &[u64], is_train: bool) -> Vec<MetricSums> {
-    let decode = |(position, (&divisor, words)): (usize, (&f64, &[u64]))| match &state.auc_counter {
-        Some(counter) if position == counter.metric_index => counter.decode(is_train, words[0]),
+    let decode = |(metric_index, (&divisor, words)): (usize, (&f64, &[u64]))| match &state.auc_counter {
+        Some(counter) if metric_index == counter.metric_index => counter.decode(is_train, words[0]),
         _ => {
-            let bucket = |at: usize| u128::from(words[2 * at]) + (u128::from(words[2 * at + 1]) << 32);
-            MetricSums::Sum { total: Box::new(ExactSum(std::array::from_fn(bucket))), divisor }
+            let bucket_total = |bucket: usize| {
+                let (low_half_sum, high_half_sum) = (words[2 * bucket], words[2 * bucket + 1]);
+                u128::from(low_half_sum) + (u128::from(high_half_sum) << 32)
+            };
+            MetricSums::Sum { total: Box::new(ExactSum(std::array::from_fn(bucket_total))), divisor }
         }
     };
-    let words = status[first_tally_word(state, is_train)..].chunks(TALLY_WORDS);
-    state.labels(is_train).divisors.iter().zip(words).enumerate().map(decode).collect()
+    let tallies = status[first_tally_word(state, is_train)..].chunks(TALLY_WORDS);
+    state.labels(is_train).divisors.iter().zip(tallies).enumerate().map(decode).collect()
 }

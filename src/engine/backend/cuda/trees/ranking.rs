@@ -42,6 +42,7 @@ pub struct SortedRowsView {
 
 /// The buffers for sorting rows by margin, and for what is computed from that order.
 pub struct MarginSorter {
+    /// One for each row: the value to sort by in the high 32 bits, and the row's index in the low 32.
     keys: Buffer<u64>,
     sorter: Sorter<u64>,
     // For ranking within queries.
@@ -49,11 +50,11 @@ pub struct MarginSorter {
     /// Each row's margin and label, by sorted position.
     ranked: Buffer<[f32; 2]>,
     ideal_dcgs: Buffer<f32>,
-    /// For each query, LambdaRank's sum of lambdas.
+    /// For each query, the sum of the magnitudes of LambdaRank's lambdas, which normalises its gradients.
     lambda_sums: Buffer<u64>,
     /// For each row, LambdaRank's gradient and hessian.
     lambdas: Buffer<[f32; 2]>,
-    // For the areas under the ROC and precision-recall curves.
+    // For the areas under the ROC and precision-recall curves. Each pair is the negatives' and the positives' weight.
     cumulative_weights: Buffer<[u64; 2]>,
     chunk_totals: Buffer<[u64; 2]>,
 }
@@ -74,15 +75,12 @@ impl MarginSorter {
         }))
     }
 
-    /// Writes each training row's LambdaRank gradient and hessian to the `precomputed` array of the page (block of
-    /// rows) that holds it.
+    /// Computes each training row's LambdaRank gradient and hessian. Rows are stored in ranges called pages, and the
+    /// results go to each page's `PageView::precomputed`, from which the gradient kernel reads them.
     pub fn compute_lambda_gradients(&self, state: &State) -> Result<()> {
         let kernels = &state.kernels;
-        let (sorted_rows, lambdas, lambda_sums) = (
-            self.sort(state, /* is_train */ true, /* is_for_gradients */ true)?,
-            self.lambdas.at(0),
-            self.lambda_sums.at(0),
-        );
+        let sorted_rows = self.sort(state, /* is_train */ true, /* is_for_gradients */ true)?;
+        let (lambdas, lambda_sums) = (self.lambdas.at(0), self.lambda_sums.at(0));
         self.lambda_sums.fill(0..self.lambda_sums.len(), 0)?;
         // One thread per row rather than a strided loop, so that one long query does not delay the others.
         let block_count = sorted_rows.row_count.div_ceil(kernels.sum_lambdas.threads) as usize;
@@ -93,7 +91,7 @@ impl MarginSorter {
         })
     }
 
-    /// Accumulates metrics that need sorted rows. `tallies` gives each one's position in the list of metrics, and the
+    /// Accumulates metrics that need sorted rows. `tallies` gives each one's index in the list of metrics, and the
     /// address of its accumulator.
     pub fn tally(
         &self,
@@ -101,39 +99,46 @@ impl MarginSorter {
         is_train: bool,
         tallies: impl Iterator<Item = (usize, Ptr<DeviceTally>)>,
     ) -> Result<()> {
-        let (kernels, labels, sorted_rows) =
-            (&state.kernels, state.labels(is_train), self.sort(state, is_train, /* is_for_gradients */ false)?);
-        if labels.query_count() == 0 {
-            let chunk_rows =
-                labels.row_count().div_ceil(MAX_CHUNKS).next_multiple_of(kernels.sum_chunk_weights.threads as usize);
-            for kernel in [&kernels.sum_chunk_weights, &kernels.accumulate_weights] {
-                let chunk_count = labels.row_count().div_ceil(chunk_rows);
-                kernel.launch((chunk_count, 1), (sorted_rows, chunk_rows as u32, self.chunk_totals.at(0)))?;
-            }
+        let (kernels, labels) = (&state.kernels, state.labels(is_train));
+        let sorted_rows = self.sort(state, is_train, /* is_for_gradients */ false)?;
+        let has_queries = labels.query_count() > 0;
+        if !has_queries {
+            self.compute_cumulative_weights(state, sorted_rows)?;
         }
-        for (position, tally) in tallies {
-            let metric = state.spec.metrics[position];
+        for (metric_index, tally) in tallies {
+            let metric = state.spec.metrics[metric_index];
             if let Metric::Ranking(measure, k) = metric {
                 let (kernel, query_count, ideal_scores) =
-                    (&kernels.score_queries, labels.query_count() as u32, labels.ideal_scores[position].at(0));
+                    (&kernels.score_queries, labels.query_count() as u32, labels.ideal_scores[metric_index].at(0));
                 let is_ndcg = u32::from(measure == RankingMeasure::Ndcg);
                 kernel.launch(
                     grid_for(kernel, query_count),
                     (sorted_rows, ideal_scores, query_count, is_ndcg, k, tally),
                 )?;
             } else {
-                let kernel = &kernels.sum_curve_area;
-                kernel.launch(
-                    grid_for(kernel, sorted_rows.row_count),
-                    (sorted_rows, u32::from(metric == Metric::Auc), tally),
-                )?;
+                // The curve is the ROC curve for AUC, and otherwise the precision-recall curve.
+                let (kernel, is_roc) = (&kernels.sum_curve_area, u32::from(metric == Metric::Auc));
+                kernel.launch(grid_for(kernel, sorted_rows.row_count), (sorted_rows, is_roc, tally))?;
             }
         }
         Ok(())
     }
 
+    /// Fills `cumulative_weights` by a prefix sum in two launches. The first totals each chunk of rows, and the second
+    /// writes the running sums.
+    fn compute_cumulative_weights(&self, state: &State, sorted_rows: SortedRowsView) -> Result<()> {
+        let (kernels, row_count) = (&state.kernels, sorted_rows.row_count as usize);
+        let rows_per_chunk =
+            row_count.div_ceil(MAX_CHUNKS).next_multiple_of(kernels.sum_chunk_weights.threads as usize);
+        let chunk_count = row_count.div_ceil(rows_per_chunk);
+        for kernel in [&kernels.sum_chunk_weights, &kernels.accumulate_weights] {
+            kernel.launch((chunk_count, 1), (sorted_rows, rows_per_chunk as u32, self.chunk_totals.at(0)))?;
+        }
+        Ok(())
+    }
+
     /// Sorts by margin. If there are queries, a second, stable sort by query then groups each query's rows.
-    /// `is_for_gradients` only decides which phase the time is charged to.
+    /// `is_for_gradients` only decides whether the time taken counts as gradient time or as evaluation time.
     fn sort(&self, state: &State, is_train: bool, is_for_gradients: bool) -> Result<SortedRowsView> {
         let (kernels, labels) = (&state.kernels, state.labels(is_train));
         let sorted_rows = SortedRowsView {
@@ -152,10 +157,12 @@ impl MarginSorter {
         for page in state.pages(is_train) {
             kernel.launch(grid_for(kernel, page.row_count), (sorted_rows, page, clock, u32::from(is_for_gradients)))?;
         }
-        // The high 32 bits of each entry are its sort key, and the low 32 are its row.
-        self.sorter.sort_by_bits(sorted_rows.keys, /* segment_count */ 1, labels.row_count(), 32..64)?;
+        let margin_bits = 32..64;
+        self.sorter.sort_by_bits(sorted_rows.keys, /* segment_count */ 1, labels.row_count(), margin_bits)?;
         if labels.query_count() > 0 {
+            // `key_by_query` replaces the margin in each key with the row's query id.
             kernels.key_by_query.launch(grid_for(&kernels.key_by_query, sorted_rows.row_count), (sorted_rows,))?;
+            // The sort needs an even number of bytes, so it uses two of them if the ids fit, and otherwise four.
             let query_id_bits = if labels.query_count() <= 1 << 16 { 32..48 } else { 32..64 };
             self.sorter.sort_by_bits(
                 sorted_rows.keys,
@@ -169,7 +176,7 @@ impl MarginSorter {
     }
 }
 
-/// The grid for a grid-stride loop over `items`.
-fn grid_for(kernel: &Kernel<impl Arguments>, items: u32) -> (usize, usize) {
-    (kernel.blocks_for(items as usize, 1), 1)
+/// The grid for a grid-stride loop over `item_count` items.
+fn grid_for(kernel: &Kernel<impl Arguments>, item_count: u32) -> (usize, usize) {
+    (kernel.blocks_for(item_count as usize, 1), 1)
 }

@@ -1,7 +1,8 @@
 //! Refits the leaf values from the residuals, entirely on the device.
 //!
-//! Each leaf's new value is based on a quantile of its rows' residuals. The node table (`State::nodes`) holds the tree
-//! as it was grown, and its entries are called records.
+//! Each leaf's new value is based on a quantile of its rows' residuals. The tree as it was grown is in the node table
+//! (`State::nodes`), whose entries are called records. A leaf may have no record, and exist only as a value in its
+//! parent's record. So the refit makes its own list of all the tree's nodes.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -12,9 +13,10 @@ use super::state::State;
 use super::update;
 use crate::support::error::Result;
 
-/// Each leaf's quantile is found by radix select, which settles this many bits (one digit) of the quantile in each
-/// pass.
+/// Each leaf's quantile is found by radix select on the residuals' sort keys, which are 32-bit integers in the same
+/// order as the residuals. Each pass finds one digit of the quantile's key, and a digit has this many bits.
 pub const DIGIT_BITS: usize = 4;
+/// The number of values that a digit can take.
 pub const DIGITS: usize = 1 << DIGIT_BITS;
 /// An index that refers to nothing.
 pub const NONE: u32 = u32::MAX;
@@ -83,10 +85,12 @@ pub fn refit_leaves(state: &State) -> Result<()> {
     if !objective.refits_leaves() {
         return Ok(());
     }
-    // A tree has at most one more leaf than it has records, and fewer than two nodes per leaf. So the buffer's last
-    // node is never used, and `RefitCounts` is stored there. Offsets are in 32-bit words.
+    // The workspace holds the leaves and then the nodes. A tree has at most one more leaf than it has records, and
+    // fewer than two nodes per leaf. So the space of the last node is never used, and `RefitCounts` is stored in its
+    // last four words. Offsets are in 32-bit words.
     let max_leaves = state.nodes.len() + 1;
-    let (nodes_offset, counts_offset) = (max_leaves * size_of::<RefitLeaf>() / 4, state.refit_workspace.len() - 4);
+    let nodes_offset = max_leaves * size_of::<RefitLeaf>() / size_of::<u32>();
+    let counts_offset = state.refit_workspace.len() - 4;
     let view = RefitView {
         leaves: state.refit_workspace.at(0).cast(),
         nodes: state.refit_workspace.at(nodes_offset).cast(),
@@ -94,16 +98,31 @@ pub fn refit_leaves(state: &State) -> Result<()> {
         quantile: state.spec.loss.leaf_quantile(),
         is_huber: state.spec.loss.has_huber_leaves().into(),
     };
+    // `tag_leaves` lists the tree's nodes, and replaces each leaf's value with a tag that identifies the leaf.
     kernels.tag_leaves.launch((1, 1), (context, view))?;
-    // With several MPI ranks, this is used to add up each leaf's sums across them.
+    // If there are several MPI ranks, each leaf's sums are added up across them through `leaf_order`.
     let leaf_order = LeafOrder::read(state, nodes_offset, counts_offset)?;
-    // Each leaf's value is now a tag that identifies the leaf. Adding the tree to zeros, with the gradient buffer
-    // standing in for the margins, therefore gives each row its leaf.
+    tag_rows(state)?;
+    find_quantiles(state, view, &leaf_order, max_leaves)?;
+    if state.spec.loss.has_huber_leaves() {
+        sum_clipped_distances(state, view, &leaf_order)?;
+    }
+    kernels.write_leaf_values.launch((1, 1), (context, view))
+}
+
+/// Stores the tag of each training row's leaf in the gradient buffer. The leaves' values must already be their tags.
+/// The buffer is zeroed and the tree is added to it as if it held the margins, which gives each row its leaf's value.
+fn tag_rows(state: &State) -> Result<()> {
     state.clear_leaf_tags()?;
     state.for_each_training_page(|page| {
         update::add_trees_to_page(state, &PageView { margins: page.gradients.cast(), ..*page })
-    })?;
-    for shift in (0..32u32).step_by(DIGIT_BITS).rev() {
+    })
+}
+
+/// Finds each leaf's quantile, one digit at a time from the most significant.
+fn find_quantiles(state: &State, view: RefitView, leaf_order: &LeafOrder, max_leaves: usize) -> Result<()> {
+    let (kernels, context) = (&state.kernels, state.context());
+    for shift in (0..u32::BITS).step_by(DIGIT_BITS).rev() {
         for page in state.training_pages() {
             let block_count = kernels.count_digits.blocks_for(page.row_count as usize, 1);
             kernels.count_digits.launch((block_count, 1), (context, page, view, shift))?;
@@ -111,13 +130,14 @@ pub fn refit_leaves(state: &State) -> Result<()> {
         leaf_order.sum_digit_histograms(state)?;
         kernels.choose_digits.launch((kernels.choose_digits.blocks_for(max_leaves, 1), 1), (context, view, shift))?;
     }
-    for page in state.training_pages().filter(|_| state.spec.loss.has_huber_leaves()) {
-        kernels
-            .sum_clipped
-            .launch((kernels.sum_clipped.blocks_for(page.row_count as usize, 1), 1), (context, page, view))?;
+    Ok(())
+}
+
+/// For Huber's loss, sums the distances of each leaf's residuals from their median, each clipped to ±delta.
+fn sum_clipped_distances(state: &State, view: RefitView, leaf_order: &LeafOrder) -> Result<()> {
+    let (kernel, context) = (&state.kernels.sum_clipped, state.context());
+    for page in state.training_pages() {
+        kernel.launch((kernel.blocks_for(page.row_count as usize, 1), 1), (context, page, view))?;
     }
-    if state.spec.loss.has_huber_leaves() {
-        leaf_order.sum_clipped_distances(state)?;
-    }
-    kernels.write_leaf_values.launch((1, 1), (context, view))
+    leaf_order.sum_clipped_distances(state)
 }

@@ -1,9 +1,12 @@
 //! Decides when a leaf-wise tree's histograms must count rows, for `min_child_rows`.
 //!
 //! Counting makes histograms about 1.5 times as costly, and on a large table the minimum seldom matters. So a tree is
-//! first grown as if there were no minimum. If the hessian sums then prove that every leaf has enough rows, the tree is
-//! the same one that counting gives: each of its splits was the best of a larger set of candidates, and the minimum
-//! could only have lowered the gains of the splits that it passed over. Otherwise it is grown again, with counts.
+//! first grown as if there were no minimum. It is kept if its hessian sums prove that every leaf has enough rows.
+//! Otherwise it is grown again with counts, which is called a regrowth.
+//!
+//! A tree that is kept is the same one that counting would give. The minimum only removes candidate splits, and every
+//! split in the tree meets it, so each is still its node's best. A leaf that was not split can only lose gain when
+//! candidates are removed, so it would still not be chosen.
 
 use crate::engine::trees::binning::Layout;
 use crate::engine::trees::spec::BoostingSpec;
@@ -26,14 +29,17 @@ pub enum RowCountingPolicy {
 impl RowCountingPolicy {
     pub fn new(spec: &BoostingSpec, layout: &Layout) -> Self {
         let shape = &spec.problem_size.tree_shape;
-        // With noisy gains or column sampling by node, a node need not take its highest gain. Forbidding its split
-        // could then raise its gain.
-        let takes_highest_gain = spec.rules.random_strength == 0.0 && spec.constraints.max_sampled_draw == u64::MAX;
-        // With few training rows, the node buffer has room only for as many leaves as can meet `min_child_rows`.
-        let has_room_for_small_leaves = shape.max_histograms() < shape.max_fillable_leaves;
+        // With noisy gains or column sampling by node, a node's chosen split need not be the one with the highest gain.
+        // If the minimum ruled out that split, the node could get one with a higher gain, so the argument above fails.
+        let samples_columns_by_node = spec.constraints.max_sampled_draw != u64::MAX;
+        let takes_highest_gain = spec.rules.random_strength == 0.0 && !samples_columns_by_node;
+        // The tree's buffers are sized from `max_histograms()`. With few training rows, that number is capped at
+        // `max_fillable_leaves`, the most leaves that can each have `min_child_rows` rows. A tree that ignores the
+        // minimum might then not fit.
+        let fits_without_minimum = shape.max_histograms() < shape.max_fillable_leaves;
         if !spec.rules.counts_rows() {
             Self::Never
-        } else if takes_highest_gain && has_room_for_small_leaves && layout.sparse_features().is_empty() {
+        } else if takes_highest_gain && fits_without_minimum && layout.sparse_features().is_empty() {
             Self::WhenNeeded { remaining_trees: 0, backoff_trees: FIRST_BACKOFF_TREES }
         } else {
             Self::Always

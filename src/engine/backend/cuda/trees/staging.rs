@@ -1,5 +1,6 @@
-//! The sizes of the staging buffers, which a GPU holds only while a table is summarised (the first pass, which samples
-//! values and counts levels) and binned (the second pass).
+//! The sizes of the staging buffers, which a GPU holds only during the two passes that bin a table. The first pass
+//! summarises the columns: it samples the numeric values and counts each category level's rows. The second pass
+//! converts values to bin indices. Numeric values are held as keys, which are integers that sort in the same order.
 
 use std::ops::Range;
 
@@ -11,29 +12,30 @@ use crate::engine::memory::{Footprint, MemoryTradeoff, Purpose, Size, sizes};
 use crate::engine::trees::binning::{BatchDimensions, LayoutDimensions, LevelTally, SampledRow};
 use crate::support::error::Result;
 
-/// Samples are sorted and read back this many keys (values as sortable integers) at a time.
+/// The columns' samples are sorted and read back about this many keys at a time.
 const MAX_KEYS_PER_SORT: usize = 4 << 20;
+const MAX_COLUMNS_PER_SORT: usize = 4096;
 /// The minimum number of rows in each piece of a batch that is uploaded in pieces.
 const MIN_PIECE_ROWS: usize = 1024;
-/// The largest alignment padding after each array of an upload. An upload has two arrays per column, and four more.
+/// The largest alignment padding after each array of an upload.
 const MAX_PADDING_BYTES: usize = 32;
 
 sizes! {
-    /// The buffers that summarise the numeric columns. Each column has a sample of its keys (values as sortable
-    /// integers), a count of its distinct keys with a flag for missing values, and a hash set of those keys.
+    /// The buffers that summarise the numeric columns. Each column has a sample of its keys, a count of its distinct
+    /// keys with a flag for missing values, and a hash set of the distinct keys.
     pub struct SummarySizes {
         samples: u64,
         distinct_counts: DistinctCount,
-        sets: u64,
+        hash_sets: u64,
     }
 }
 
 impl SummarySizes {
-    pub fn new(numeric_columns: usize, sample_rows: usize, max_distinct: usize) -> Self {
+    pub fn new(numeric_column_count: usize, sample_size: usize, max_distinct: usize) -> Self {
         Self {
-            samples: Purpose::Staging.of(numeric_columns * sample_rows),
-            distinct_counts: Purpose::Staging.of(numeric_columns),
-            sets: Purpose::Staging.of(numeric_columns * hash_set_capacity(max_distinct)),
+            samples: Purpose::Staging.of(numeric_column_count * sample_size),
+            distinct_counts: Purpose::Staging.of(numeric_column_count),
+            hash_sets: Purpose::Staging.of(numeric_column_count * hash_set_capacity(max_distinct)),
         }
     }
 }
@@ -43,97 +45,104 @@ pub fn hash_set_capacity(max_distinct: usize) -> usize {
     (2 * max_distinct + 2).next_power_of_two()
 }
 
-/// The size of the buffer that counts the rows of this many category levels.
-pub fn level_counts_size(levels: usize) -> Size<LevelTally> {
-    Purpose::Staging.of(levels)
+/// The size of the buffer that counts the rows in each of `total_levels` category levels.
+pub fn level_counts_size(total_levels: usize) -> Size<LevelTally> {
+    Purpose::Staging.of(total_levels)
 }
 
-/// The number of columns to summarise in one pass. Summaries get half of `available_bytes`, and batches or sorting get
-/// the rest.
-pub fn columns_per_summary_pass(sample_rows: usize, max_distinct: usize, available_bytes: u64) -> usize {
-    (available_bytes / 2 / SummarySizes::new(1, sample_rows, max_distinct).footprint().bytes()).max(1) as usize
+/// The number of numeric columns that one scan of the data can summarise. The summaries get half of `available_bytes`.
+/// The other half is for uploading batches, and afterwards for sorting the samples.
+pub fn columns_per_summary_pass(sample_size: usize, max_distinct: usize, available_bytes: u64) -> usize {
+    (available_bytes / 2 / SummarySizes::new(1, sample_size, max_distinct).footprint().bytes()).max(1) as usize
 }
 
-fn sort_footprint(column_count: usize, sample_rows: usize) -> Footprint {
-    Sorter::<u64>::footprint(Purpose::Staging, column_count, sample_rows)
+fn sort_footprint(column_count: usize, sample_size: usize) -> Footprint {
+    Sorter::<u64>::footprint(Purpose::Staging, column_count, sample_size)
 }
 
 /// The number of columns whose samples are sorted together.
-pub fn columns_per_sort(numeric_columns: usize, sample_rows: usize, available_bytes: u64) -> usize {
-    let max_columns = (MAX_KEYS_PER_SORT / sample_rows).min(numeric_columns).clamp(1, 4096);
-    (2..=max_columns).rfind(|&count| sort_footprint(count, sample_rows).bytes() <= available_bytes).unwrap_or(1)
+pub fn columns_per_sort(numeric_column_count: usize, sample_size: usize, available_bytes: u64) -> usize {
+    let max_columns = (MAX_KEYS_PER_SORT / sample_size).min(numeric_column_count).clamp(1, MAX_COLUMNS_PER_SORT);
+    (2..=max_columns).rfind(|&count| sort_footprint(count, sample_size).bytes() <= available_bytes).unwrap_or(1)
 }
 
 /// The peak memory of the first pass, which summarises the columns.
 pub fn first_pass_footprint(
-    numeric_columns: usize,
-    sample_rows: usize,
+    numeric_column_count: usize,
+    sample_size: usize,
     max_distinct: usize,
     batch: BatchDimensions,
     available_bytes: u64,
 ) -> Footprint {
-    let summary_footprint = SummarySizes::new(numeric_columns, sample_rows, max_distinct).footprint();
-    let (remaining_bytes, level_counts_buffer) =
-        (available_bytes.saturating_sub(summary_footprint.bytes()), level_counts_size(batch.side_table_words));
-    let upload_footprint = level_counts_buffer.footprint()
-        + Upload::for_summary(batch, remaining_bytes.saturating_sub(level_counts_buffer.bytes())).footprint();
-    let upload_or_sort_footprint = upload_footprint.peak_with_earlier(sort_footprint(
-        columns_per_sort(numeric_columns, sample_rows, remaining_bytes),
-        sample_rows,
-    ));
-    // Summaries may fill half of the budget. So if the upload or sort buffers do not fit beside them, the run needs a
-    // budget of twice those buffers' size.
-    let min_bytes =
-        if upload_or_sort_footprint.bytes() > remaining_bytes { 2 * upload_or_sort_footprint.bytes() } else { 0 };
-    (summary_footprint + upload_or_sort_footprint).peak_with_earlier(Footprint::of(Purpose::Staging, min_bytes))
+    let summary_footprint = SummarySizes::new(numeric_column_count, sample_size, max_distinct).footprint();
+    let remaining_bytes = available_bytes.saturating_sub(summary_footprint.bytes());
+    // In this pass, `side_table_words` is the number of category levels in all the batch's columns.
+    let counts_size = level_counts_size(batch.side_table_words);
+    let upload_footprint = counts_size.footprint()
+        + Upload::for_summary(batch, remaining_bytes.saturating_sub(counts_size.bytes())).footprint();
+    let sorted_column_count = columns_per_sort(numeric_column_count, sample_size, remaining_bytes);
+    // The upload buffers and the sort buffers are never held together, so only the larger of the two counts.
+    let work_footprint = upload_footprint.peak_with_earlier(sort_footprint(sorted_column_count, sample_size));
+    // The summaries may fill half of the budget. So if the work buffers do not fit beside them, the run needs a budget
+    // of twice the work buffers' size, and the result is raised to at least that.
+    let min_budget_bytes = if work_footprint.bytes() > remaining_bytes { 2 * work_footprint.bytes() } else { 0 };
+    (summary_footprint + work_footprint).peak_with_earlier(Footprint::of(Purpose::Staging, min_budget_bytes))
 }
 
 /// How a batch is uploaded: whole, or in pieces if the whole batch does not fit.
 pub struct Upload {
-    rows: usize,
-    piece_rows: usize,
-    device_buffer: Size<u8>,
+    row_count: usize,
+    rows_per_piece: usize,
+    buffer_size: Size<u8>,
 }
 
 impl Upload {
+    /// For the first pass. Besides the values, it uploads a descriptor of each column, and the list of rows to sample.
     pub fn for_summary(batch: BatchDimensions, available_bytes: u64) -> Self {
         Self::new(batch, size_of::<SampledRow>(), batch.columns * size_of::<UploadedColumn>(), available_bytes)
     }
 
-    /// If sparse features are bundled together, the uploaded list of columns also has an entry for every sparse
-    /// feature.
+    /// For the second pass. Besides the values, it uploads a descriptor of each column, and each column's lookup table,
+    /// which has its cut points or the bin of each of its category levels.
     pub fn for_binning(batch: BatchDimensions, layout: &LayoutDimensions, available_bytes: u64) -> Self {
-        let column_entries = batch.columns + if layout.bundle_count > 0 { layout.sparse_feature_count } else { 0 };
-        Self::new(batch, 0, column_entries * size_of::<UploadedColumn>() + 8 * batch.side_table_words, available_bytes)
+        // Descriptors are indexed by feature, and the bundles of exclusive features come after the sparse features. So
+        // if there are bundles, every sparse feature has an empty descriptor.
+        let descriptor_count = batch.columns + if layout.bundle_count > 0 { layout.sparse_feature_count } else { 0 };
+        let lookup_table_bytes = size_of::<u64>() * batch.side_table_words;
+        Self::new(batch, 0, descriptor_count * size_of::<UploadedColumn>() + lookup_table_bytes, available_bytes)
     }
 
-    fn new(batch: BatchDimensions, extra_row_bytes: usize, side_table_bytes: usize, available_bytes: u64) -> Self {
-        // The 4 bytes per row are the row's position in the table.
-        let (row_bytes, fixed_bytes) =
-            (batch.row_bytes + 4 + extra_row_bytes, side_table_bytes + MAX_PADDING_BYTES * (2 * batch.columns + 4));
-        let piece_rows =
-            ((available_bytes as usize).saturating_sub(fixed_bytes) / row_bytes).max(MIN_PIECE_ROWS).min(batch.rows);
-        Self { rows: batch.rows, piece_rows, device_buffer: Purpose::Staging.of(fixed_bytes + piece_rows * row_bytes) }
+    /// `metadata_bytes` is the size of the descriptors and lookup tables, which are uploaded with every piece.
+    fn new(batch: BatchDimensions, extra_bytes_per_row: usize, metadata_bytes: usize, available_bytes: u64) -> Self {
+        // Each row is uploaded with its index in the data set, as a `u32`.
+        let bytes_per_row = batch.row_bytes + size_of::<u32>() + extra_bytes_per_row;
+        // Each column has up to two arrays: its values and its lookup table. Up to four more are shared by all columns.
+        let max_array_count = 2 * batch.columns + 4;
+        let fixed_bytes = metadata_bytes + MAX_PADDING_BYTES * max_array_count;
+        let rows_that_fit = (available_bytes as usize).saturating_sub(fixed_bytes) / bytes_per_row;
+        let rows_per_piece = rows_that_fit.max(MIN_PIECE_ROWS).min(batch.rows);
+        let buffer_size = Purpose::Staging.of(fixed_bytes + rows_per_piece * bytes_per_row);
+        Self { row_count: batch.rows, rows_per_piece, buffer_size }
     }
 
     fn memory_tradeoff(&self) -> Option<MemoryTradeoff> {
-        (self.piece_rows < self.rows).then_some(MemoryTradeoff::SmallerUploads)
+        (self.rows_per_piece < self.row_count).then_some(MemoryTradeoff::SmallerUploads)
     }
 
     pub fn footprint(&self) -> Footprint {
-        self.device_buffer.footprint() + Footprint::of_tradeoff(self.memory_tradeoff())
+        self.buffer_size.footprint() + Footprint::of_tradeoff(self.memory_tradeoff())
     }
 
-    /// Allocates the device buffer that uploads are copied to, and returns each piece's range of rows.
-    pub fn allocate_pieces(
-        self,
-        gpu: &Gpu,
-        transfers: &mut Transfers,
-    ) -> Result<impl Iterator<Item = Range<usize>> + use<>> {
+    /// Allocates the device buffer that each piece is copied to.
+    pub fn allocate_buffer(&self, gpu: &Gpu, transfers: &mut Transfers) -> Result<()> {
         gpu.ledger.record_memory_tradeoffs(self.memory_tradeoff());
-        transfers.reserve(self.device_buffer)?;
-        Ok((0..self.rows)
-            .step_by(self.piece_rows.max(1))
-            .map(move |first| first..self.rows.min(first + self.piece_rows)))
+        transfers.reserve(self.buffer_size)
+    }
+
+    /// Each piece's range of the batch's rows.
+    pub fn pieces(&self) -> impl Iterator<Item = Range<usize>> {
+        (0..self.row_count)
+            .step_by(self.rows_per_piece.max(1))
+            .map(|first| first..self.row_count.min(first + self.rows_per_piece))
     }
 }

@@ -1,5 +1,5 @@
-//! The first pass over the data: collects distinct values, sampled values and counts of category levels on the
-//! device.
+//! The first of binning's two passes over the data. On the device, it collects each numeric column's distinct values
+//! and a sample of its values, and counts the rows in each level of each categorical column.
 
 use std::ops::Range;
 
@@ -41,7 +41,8 @@ pub struct CudaSummariser {
     hash_sets: Buffer<u64>,
     /// The capacity of each column's hash set.
     hash_set_capacity: usize,
-    level_counts: Buffer<LevelTally>,
+    /// A tally of the current batch's rows in each level. The categorical columns' levels are laid end to end.
+    level_tallies: Buffer<LevelTally>,
 }
 
 impl CudaSummariser {
@@ -52,16 +53,16 @@ impl CudaSummariser {
             transfers: Transfers::new(&gpu)?,
             samples: gpu.allocate_sized(sizes.samples)?,
             distinct_counts: gpu.allocate_sized(sizes.distinct_counts)?,
-            hash_sets: gpu.allocate_sized(sizes.sets)?,
-            level_counts: gpu.allocate_sized(staging::level_counts_size(0))?,
+            hash_sets: gpu.allocate_sized(sizes.hash_sets)?,
+            level_tallies: gpu.allocate_sized(staging::level_counts_size(0))?,
             hash_set_capacity: staging::hash_set_capacity(shape.max_distinct),
             shape,
             gpu,
         })
     }
 
-    /// Adds the batch's rows in the range `piece`. `rows_to_sample` are the sampled rows among them, numbered from
-    /// the start of the piece.
+    /// Adds the batch's rows in the range `piece`. `dataset_row_indices` has each batch row's index in the data
+    /// set. `rows_to_sample` lists the piece's rows that belong in the sample, numbered from the start of the piece.
     fn add_piece(
         &mut self,
         batch: &Batch,
@@ -79,41 +80,42 @@ impl CudaSummariser {
         let (mut category_columns, mut total_levels) = (Vec::new(), 0);
         for values in batch.columns.iter().filter(|values| level_count(values) > 0) {
             let mut column = packed.add_column(values, piece.clone());
-            // In this pass, the offset is where the column's levels start in `level_counts`.
+            // This pass has no lookup tables. Here `lookup_offset` is the column's first index in `level_tallies`.
             column.lookup_offset = total_levels as u64;
             category_columns.push(column);
             total_levels += level_count(values);
         }
         let (numeric_columns_offset, category_columns_offset) =
             (packed.add(&numeric_columns), packed.add(&category_columns));
-        let (dataset_rows_offset, rows_to_sample_offset) =
+        let (row_indices_offset, rows_to_sample_offset) =
             (packed.add(&dataset_row_indices[piece.clone()]), packed.add(rows_to_sample));
-        let upload = self.transfers.upload_temporary(&packed)?;
+        let upload_address = self.transfers.upload_temporary(&packed)?;
         let (numeric_columns_address, category_columns_address) =
-            (numeric_columns_offset.at_base(upload), category_columns_offset.at_base(upload));
-        let (dataset_rows_address, rows_to_sample_address) =
-            (dataset_rows_offset.at_base(upload), rows_to_sample_offset.at_base(upload));
+            (numeric_columns_offset.at_base(upload_address), category_columns_offset.at_base(upload_address));
+        let (row_indices_address, rows_to_sample_address) =
+            (row_indices_offset.at_base(upload_address), rows_to_sample_offset.at_base(upload_address));
 
         let row_count = piece.len() as u32;
         let kernel = &self.kernels.summarise_numeric_columns;
-        let [rows_to_sample_count, sample_size, set_slots, max_distinct] =
+        let [rows_to_sample_count, sample_size, hash_set_capacity, max_distinct] =
             [rows_to_sample.len(), self.shape.sample_size, self.hash_set_capacity, self.shape.max_distinct]
                 .map(|count| count as u32);
-        let (samples, distinct_counts, sets) = (self.samples.at(0), self.distinct_counts.at(0), self.hash_sets.at(0));
+        let (samples, distinct_counts, hash_sets) =
+            (self.samples.at(0), self.distinct_counts.at(0), self.hash_sets.at(0));
         kernel.launch(
             (numeric_columns.len(), kernel.blocks_for(piece.len(), numeric_columns.len())),
             (
-                upload,
+                upload_address,
                 numeric_columns_address,
-                dataset_rows_address,
+                row_indices_address,
                 row_count,
                 rows_to_sample_address,
                 rows_to_sample_count,
                 samples,
                 sample_size,
                 distinct_counts,
-                sets,
-                set_slots,
+                hash_sets,
+                hash_set_capacity,
                 max_distinct,
             ),
         )?;
@@ -122,8 +124,10 @@ impl CudaSummariser {
         }
         let kernel = &self.kernels.count_levels;
         let grid = (category_columns.len(), kernel.blocks_for(piece.len(), category_columns.len()));
-        kernel
-            .launch(grid, (upload, category_columns_address, dataset_rows_address, row_count, self.level_counts.at(0)))
+        kernel.launch(
+            grid,
+            (upload_address, category_columns_address, row_indices_address, row_count, self.level_tallies.at(0)),
+        )
     }
 }
 
@@ -138,18 +142,19 @@ impl Summariser for CudaSummariser {
         let columns = numeric_columns.chain(batch.columns.iter().filter(|values| level_count(values) > 0));
         let dimensions =
             BatchDimensions::of(batch.rows, columns.map(|values| (value_bytes(values), level_count(values))));
-        // In this pass, the side tables have one entry for each category level.
+        // `side_table_words` is the sum of the `level_count`s that were just passed in.
         let total_levels = dimensions.side_table_words;
-        if total_levels > self.level_counts.len() {
-            // The upload buffer and the old counts are freed first, so that old and new buffers are never held
+        if total_levels > self.level_tallies.len() {
+            // The upload buffer and the old tallies are freed first, so that old and new buffers are never held
             // together.
             self.transfers.free_device_buffer();
-            self.level_counts = self.gpu.allocate_sized(staging::level_counts_size(0))?;
-            self.level_counts = self.gpu.allocate_sized(staging::level_counts_size(total_levels))?;
+            self.level_tallies = self.gpu.allocate_sized(staging::level_counts_size(0))?;
+            self.level_tallies = self.gpu.allocate_sized(staging::level_counts_size(total_levels))?;
         }
-        self.level_counts.fill(0..total_levels, 0)?;
-        let upload = Upload::for_summary(dimensions, self.transfers.available_bytes());
-        for piece in upload.allocate_pieces(&self.gpu, &mut self.transfers)? {
+        self.level_tallies.fill(0..total_levels, 0)?;
+        let upload_plan = Upload::for_summary(dimensions, self.transfers.available_bytes());
+        upload_plan.allocate_buffer(&self.gpu, &mut self.transfers)?;
+        for piece in upload_plan.pieces() {
             let piece_rows_to_sample =
                 rows_to_sample.iter().filter(|sampled_row| piece.contains(&(sampled_row.row as usize)));
             let rows_to_sample = Vec::from_iter(
@@ -161,30 +166,23 @@ impl Summariser for CudaSummariser {
         if total_levels == 0 {
             return Ok(vec![Vec::new(); batch.columns.len()]);
         }
-        // The kernel keeps the complement of each level's first row, so that `atomicMax` on zeroed memory finds the
-        // minimum.
-        let mut counts = self
-            .level_counts
+        // The kernel keeps the bitwise complement of the index of each level's first row, so that `atomicMax` on zeroed
+        // memory finds the lowest index.
+        let mut tallies = self
+            .level_tallies
             .read(total_levels)?
             .into_iter()
-            .map(|count| LevelTally { first_row: !count.first_row, ..count });
-        Ok(batch.columns.iter().map(|values| counts.by_ref().take(level_count(values)).collect()).collect())
+            .map(|tally| LevelTally { first_row: !tally.first_row, ..tally });
+        Ok(batch.columns.iter().map(|values| tallies.by_ref().take(level_count(values)).collect()).collect())
     }
 
     fn finish(self: Box<Self>, choose_bins: &(dyn Fn(usize, NumberSummary) -> Bins + Sync)) -> Result<Vec<Bins>> {
         let Self {
-            gpu,
-            shape,
-            transfers,
-            samples,
-            distinct_counts,
-            hash_sets: sets,
-            hash_set_capacity: set_slots,
-            level_counts,
-            ..
+            gpu, shape, transfers, samples, distinct_counts, hash_sets, hash_set_capacity, level_tallies, ..
         } = *self;
-        drop((transfers, level_counts));
-        let (distinct_counts, sets) = (distinct_counts.read(distinct_counts.len())?, sets.read(sets.len())?);
+        drop((transfers, level_tallies));
+        let (distinct_counts, hash_sets) =
+            (distinct_counts.read(distinct_counts.len())?, hash_sets.read(hash_sets.len())?);
         let (column_count, sample_size, max_distinct) =
             (shape.numeric_columns.len(), shape.sample_size, shape.max_distinct);
         let columns_per_sort = staging::columns_per_sort(column_count, sample_size, gpu.ledger.free_bytes());
@@ -197,14 +195,15 @@ impl Summariser for CudaSummariser {
             samples.read_into(first_column * sample_size, sorted_keys)?;
             bins.par_extend(sorted_keys.par_chunks(sample_size).enumerate().map(|(index, sample)| {
                 let DistinctCount { count, any_missing } = distinct_counts[first_column + index];
-                let set = &sets[(first_column + index) * set_slots..][..set_slots];
-                let mut keys: Vec<_> = set.iter().copied().filter(|&key| key != MISSING_KEY).collect();
+                let hash_set = &hash_sets[(first_column + index) * hash_set_capacity..][..hash_set_capacity];
+                // An empty slot of the hash set holds `MISSING_KEY`.
+                let mut keys: Vec<_> = hash_set.iter().copied().filter(|&key| key != MISSING_KEY).collect();
                 keys.sort_unstable();
                 // The hash set is complete only if the column has at most `max_distinct` distinct values.
-                let distinct = (count as usize <= max_distinct).then_some(keys);
+                let distinct_keys = (count as usize <= max_distinct).then_some(keys);
                 choose_bins(
                     first_column + index,
-                    NumberSummary { distinct_keys: distinct, any_missing: any_missing != 0, sample, omitted_zeros: 0 },
+                    NumberSummary { distinct_keys, any_missing: any_missing != 0, sample, omitted_zeros: 0 },
                 )
             }));
         }

@@ -55,20 +55,20 @@ impl<T: Pod + Send + Sync> BinArray<T> {
         }
     }
 
-    pub fn write(&mut self, transfers: &mut Transfers, first: usize, values: &[T]) -> Result<()> {
+    pub fn write(&mut self, transfers: &mut Transfers, offset: usize, values: &[T]) -> Result<()> {
         match self {
-            Self::OnDevice(buffer) => transfers.write_at(buffer, first, &[values])?,
+            Self::OnDevice(buffer) => transfers.write_at(buffer, offset, &[values])?,
             Self::OnHost(pinned) => {
-                bytemuck::cast_slice_mut(pinned.wait()?)[first..][..values.len()].copy_from_slice(values)
+                bytemuck::cast_slice_mut(pinned.wait()?)[offset..][..values.len()].copy_from_slice(values)
             }
         }
         Ok(())
     }
 
-    fn read_into(&self, first: usize, values: &mut [T]) -> Result<()> {
+    fn read_into(&self, offset: usize, values: &mut [T]) -> Result<()> {
         match self {
-            Self::OnDevice(buffer) => buffer.read_into(first, values)?,
-            Self::OnHost(pinned) => values.copy_from_slice(&pinned.read()?[first..][..values.len()]),
+            Self::OnDevice(buffer) => buffer.read_into(offset, values)?,
+            Self::OnHost(pinned) => values.copy_from_slice(&pinned.read()?[offset..][..values.len()]),
         }
         Ok(())
     }
@@ -95,7 +95,7 @@ impl<T: Pod + Send + Sync> BinArray<T> {
 /// The bin indices of one page, which is a range of the table's rows.
 pub struct PageBins {
     pub dense: BinArray<u8>,
-    /// The sparse features' row offsets and entries, as in [`SparseBins`].
+    /// The sparse features' bins in CSR form, as in [`SparseBins`]: where each row's entries start, and the entries.
     pub starts: BinArray<u64>,
     pub entries: BinArray<u32>,
 }
@@ -125,12 +125,13 @@ impl BinnedRows for CudaBinnedRows {
         Ok(Box::new(CudaTrainer::new(state)?))
     }
 
-    fn read_dense(&self, page: usize, offset: usize, bytes: &mut [u8]) -> Result<()> {
-        self.pages.borrow()[page].1.dense.read_into(offset, bytes)
+    fn read_dense(&self, page_index: usize, offset: usize, bytes: &mut [u8]) -> Result<()> {
+        let (_, bins) = &self.pages.borrow()[page_index];
+        bins.dense.read_into(offset, bytes)
     }
 
-    fn read_sparse(&self, page: usize) -> Result<SparseBins> {
-        let bins = self.pages.borrow()[page].1.clone();
+    fn read_sparse(&self, page_index: usize) -> Result<SparseBins> {
+        let (_, bins) = &self.pages.borrow()[page_index];
         Ok(SparseBins { row_starts: bins.starts.read()?, entries: bins.entries.read()? })
     }
 

@@ -13,10 +13,11 @@ pub fn add_trees(state: &State) -> Result<()> {
     state.for_each_page(|page| add_trees_to_page(state, page))
 }
 
+/// Updates the margins of one page, which is a range of rows.
 pub fn add_trees_to_page(state: &State, page: &PageView) -> Result<()> {
     let (layout, context, node_count) = (&state.layout, state.context(), state.nodes.len());
-    if node_count <= MAX_STAGED_NODES && layout.row_bytes <= MAX_STAGED_ROW_BYTES && layout.sparse_features().is_empty()
-    {
+    let fits_in_shared_memory = node_count <= MAX_STAGED_NODES && layout.row_bytes <= MAX_STAGED_ROW_BYTES;
+    if fits_in_shared_memory && layout.sparse_features().is_empty() {
         let kernel = &state.kernels.add_staged_trees;
         let arguments = (context, *page, node_count as u32, layout.groups.len() as u32);
         return kernel.launch((kernel.blocks_for(page.row_count as usize, 1), 1), arguments);
