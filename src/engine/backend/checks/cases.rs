@@ -270,12 +270,12 @@ pub fn all() -> Vec<BoostingCase> {
             case.config.model.colsample = 1.0;
             case.config.model.rounds = 2;
         }),
-        BoostingCase::new("interleaved nodes, by level", "000000000000", /* classes */ 2).with(|case| {
+        BoostingCase::new("interleaved nodes, by level", "518fcd9f6688", /* classes */ 2).with(|case| {
             case.table_spec.rows = 150_000;
             case.config.model.rounds = 2;
             case.interleaves_nodes = true;
         }),
-        BoostingCase::new("interleaved nodes, by best leaf, in pages", "000000000001", /* classes */ 3)
+        BoostingCase::new("interleaved nodes, by best leaf, in pages", "e5a49548c82f", /* classes */ 3)
             .leaf_wise(12)
             .with(|case| {
                 case.table_spec.rows = 100_000;
