@@ -22,14 +22,14 @@ constexpr u32 SPARSE_LOCATION = 7;
 constexpr u32 NO_BUNDLE = 4294967295;
 constexpr u32 SPARSE_LANES = 8;
 constexpr u32 SQUARE_SHIFT = 14;
-constexpr u32 SPLITS = 65536;
+constexpr u32 HAS_SPLIT = 65536;
 constexpr u32 MISSING_LEFT = 131072;
 constexpr u32 BY_CATEGORY = 262144;
-constexpr u32 WIDE = 524288;
-constexpr u32 BUILT = 1048576;
+constexpr u32 TWO_BYTE_BINS = 524288;
+constexpr u32 BUILT_FROM_ROWS = 1048576;
 constexpr u32 SUBTRACTED = 2097152;
-constexpr u32 SUBTRACTS = 1;
-constexpr u32 KEEPS = 2;
+constexpr u32 USES_SUBTRACTION = 1;
+constexpr u32 KEEPS_HISTOGRAMS = 2;
 constexpr u32 IDLE = 4;
 constexpr u32 MAX_TASKS = 512;
 constexpr u32 CLEAR_CHUNK_WORDS = 4096;
@@ -37,23 +37,23 @@ constexpr u32 MAX_STAGED_NODES = 2048;
 constexpr u32 MAX_STAGED_ROW_BYTES = 64;
 constexpr u32 MAX_SPECULATED_NODES = 1024;
 constexpr u32 MAX_EXPANSIONS = 512;
-constexpr double NOISE_FLOOR = 1e-10;
-constexpr double SPREAD_UNITS = 1024.0;
-constexpr double SPREAD_CAP = 10000000000000.0;
-constexpr double LEVEL_SIGNIFICANCE = 12.0;
-constexpr double SIGNIFICANCE = 3.0;
-constexpr double WAIVED_SIZE = 0.6;
-constexpr double ID_LEVELS = 1000.0;
-constexpr double LEVEL_CAP = 9.0;
+constexpr double MIN_RELATIVE_GAIN = 1e-10;
+constexpr double CHI_SQUARED_SCALE = 1024.0;
+constexpr double MAX_SCALED_CHI_SQUARED_TERM = 10000000000000.0;
+constexpr double SIGNIFICANT_CHI_SQUARED = 12.0;
+constexpr double JOINT_TEST_Z_SCORE = 3.0;
+constexpr double SIZE_FRACTION_AT_ZERO_STRICTNESS = 0.6;
+constexpr double LEVEL_COUNT_AT_FULL_STRICTNESS = 1000.0;
+constexpr double MAX_JOINT_TEST_TERM = 9.0;
 constexpr double MIN_SIGNIFICANT_ROWS = 2.5;
-constexpr double MANY_LEVELS = 64.0;
+constexpr double LEVEL_COUNT_AT_FULL_EXTRA_WEIGHT = 64.0;
 constexpr u64 THRESHOLD_FORK = 2;
 constexpr u64 GAIN_NOISE_FORK = 3;
 constexpr double GAIN_NOISE_UNIT = 2.6428997918226276e-5;
 constexpr u32 GRADIENT_ROWS_PER_THREAD = 4;
 constexpr u32 METRIC_ROWS_PER_THREAD = 4;
 constexpr u32 BUCKETS = 16;
-constexpr u32 TOP_ROWS = 32;
+constexpr u32 TRUNCATION_POSITIONS = 32;
 constexpr double GRADIENT_SUM_SCALE = 16777216.0;
 constexpr u32 DIGIT_BITS = 4;
 constexpr u32 DIGITS = 16;
@@ -65,9 +65,9 @@ constexpr u32 NO_ROW = 4294967295;
 constexpr u32 FRAME_WORDS = 9;
 constexpr u32 ROW_WARPS = 4;
 constexpr u32 NO_COLUMN = 4294967295;
-constexpr u32 LONGEST_PIECE = 256;
+constexpr u32 MAX_PIECE_PAIRS = 256;
 constexpr u32 BATCH_ROWS = 16;
-constexpr u64 VISIT_STRIDE = 4294967291;
+constexpr u64 POSITIVE_ITEM_STRIDE = 4294967291;
 constexpr u32 PIECE_TERMS = 64;
 constexpr float LOSS_UNITS = 65536.0;
 constexpr u32 BLOCK_QUERIES = 64;
@@ -128,10 +128,10 @@ enum MetricTerm : u32 {
 // A column of raw values within an upload.
 struct UploadedColumn {
     // The offset of the values in the upload, in bytes.
-    u64 values;
+    u64 values_offset;
     // When binning, the offset of the column's lookup table: a numeric column's cut points, or the bin of each
     // category level. When summarising a categorical column, the index of its first level among the level counts.
-    u64 lookup_offset;
+    u64 lookup_or_tally_offset;
     u32 lookup_len;
     // A `ValueType`.
     u32 value_type;
@@ -141,7 +141,7 @@ struct UploadedColumn {
 struct SampledRow {
     // The row's index in its batch, and its position in the sample.
     u32 row;
-    u32 slot;
+    u32 sample_position;
 };
 
 // The number of distinct values seen in a numeric column, and 1 if any value was missing.
@@ -159,16 +159,16 @@ struct LevelTally {
 // Features whose bin indices are stored together, row by row.
 struct Group {
     u32 first_feature;
-    u32 features;
+    u32 feature_count;
     // The group's range of bins in a histogram: its start and its length.
     u32 first_bin;
-    u32 bins;
+    u32 bin_count;
     // The bytes per row of all earlier groups.
-    u32 start;
+    u32 preceding_bytes_per_row;
     // Bytes per row: 4, 8, 16 or 32.
-    u32 stride;
+    u32 bytes_per_row;
     // Bytes per bin index: 1 or 2.
-    u32 width;
+    u32 bin_index_bytes;
 };
 
 // The targets and weights of a page, or of all the training or validation rows.
@@ -221,14 +221,14 @@ struct Feature {
     // Its position among the data set's columns.
     u32 column;
     // Its number of bins, and the position of its first bin in a histogram.
-    u32 bins;
+    u32 bin_count;
     u32 first_bin;
     // Its group's `start` × 256, plus its byte in the row × 8, plus log2 of the group's `stride`.
-    u32 location;
+    u32 bin_location;
     // The bytes per row of all earlier features, which locates this one in the column-major copy.
-    u32 column_start;
+    u32 preceding_bytes_per_row;
     // Bytes per bin index: 1 or 2, or 0 for a sparse feature.
-    u32 width;
+    u32 bin_index_bytes;
     u32 is_category;
     // For a sparse feature: the bin that holds the value 0, and the index of its bundle for
     // [`Layout::feature_or_bundle`], or [`NO_BUNDLE`].
@@ -253,13 +253,13 @@ struct SortPass {
 
 // The fixed-size part of a `RoundInput`. It starts with the keys of the round's random streams.
 struct RoundSeeds {
-    u64 row_sample;
+    u64 row_sample_stream;
     // For the stochastic rounding of gradients to fixed point.
-    u64 rounding;
-    u64 node_sample;
-    // The rows with `row & probe_mask == probe_phase` are used to estimate a typical gradient's size.
-    u32 probe_mask;
-    u32 probe_phase;
+    u64 rounding_stream;
+    u64 node_sample_stream;
+    // The rows with `row & typical_sample_mask == typical_sample_remainder` are used to estimate a typical gradient's size.
+    u32 typical_sample_mask;
+    u32 typical_sample_remainder;
     // The index of this MPI rank's first training row among the rows of all ranks.
     u64 first_global_row;
 };
@@ -268,30 +268,30 @@ struct RoundSeeds {
 struct Sum {
     i64 gradient;
     i64 hessian;
-    i64 rows;
+    i64 row_count;
 };
 
 // One class's gradient statistics in one round. Each pair is `[gradient, hessian]`.
 struct GradientScale {
     // The largest magnitudes over all training rows, as f32 bits.
-    u32 largest[2];
+    u32 max_magnitude_bits[2];
     // The largest magnitudes over a small sample of the rows (`RoundInput::typical_gradient_sample`), as f32 bits. A
     // sample seldom has an outlier, so these stand for typical values.
-    u32 typical[2];
+    u32 typical_magnitude_bits[2];
     // The totals over the round's row sample. Unlike in a node's sums, the row count is always filled in.
-    Sum total;
+    Sum root_sum;
     // The sum over the rows of each row's squared gradient divided by its number of observations. A row counts as
     // several observations if its weight is a frequency (`Labels::observation_count`).
-    u64 squares;
+    u64 squared_gradient_sum;
     // The total number of observations.
-    u64 observations;
+    u64 observation_count;
 };
 
 // What a node inherits from the splits above it.
 struct InheritedState {
     // A random stream that is forked at each left or right turn from the root, so that it depends only on the node's
     // place in the tree, and not on its id or slot.
-    u64 path;
+    u64 random_stream;
     u32 parent;
     u32 depth;
     // The lower and upper bounds of the node's leaf value, before the learning rate is applied.
@@ -300,13 +300,13 @@ struct InheritedState {
 
 // A node with its best split. Tree traversal reads only the first 16 bytes.
 struct alignas(16) Node {
-    // Where the split feature's bin index is stored in a row, packed as in `Feature::location`.
-    u32 location;
-    // The low 16 bits are the last bin that goes left. The high bits are flags, such as `Node::SPLITS`.
-    u32 rule;
+    // Where the split feature's bin index is stored in a row, packed as in `Feature::bin_location`.
+    u32 bin_location;
+    // The low 16 bits are the last bin that goes left. The high bits are flags, such as `Node::HAS_SPLIT`.
+    u32 bin_and_flags;
     // The left child's id; the right child follows it. 0 if the children are leaves with no `Node`s of their own, and
     // so exist only in `child_values` and `child_weights`.
-    u32 children;
+    u32 first_child_id;
     // The node's value if it is a leaf.
     float value;
     float child_values[2];
@@ -320,21 +320,21 @@ struct alignas(16) Node {
     // The sums over the node's rows.
     Sum sum;
     // The sums over the rows that go left.
-    Sum left;
+    Sum left_sum;
     // What the node inherits from its ancestors.
-    InheritedState descent;
+    InheritedState inherited;
 };
 
 // One feature's best split of one node.
 struct SplitCandidate {
     double gain;
-    Sum left;
+    Sum left_sum;
     // For a categorical split, the levels are sorted, and those that go left run from one end (see `from_highest`) up
     // to the level with this sort key. For a one-versus-rest split this is the one level's bin instead, and for a
     // sparse feature it is the feature's position.
-    u64 last_key;
-    // As in `Node::rule`.
-    u32 rule;
+    u64 last_key_or_index;
+    // As in `Node::bin_and_flags`.
+    u32 bin_and_flags;
     // 1 if the levels that go left start from the highest sort key, and 0 if from the lowest.
     u32 from_highest;
 };
@@ -342,19 +342,19 @@ struct SplitCandidate {
 // One node's rows, ready to be added to its histogram.
 struct HistogramJob {
     // The row ids. If this is null, they are 0, 1, 2 and so on.
-    const u32* ids;
+    const u32* row_ids;
     i64* slot;
-    u32 rows;
+    u32 row_count;
     u32 tree;
 };
 
 // The histograms that one step builds from one page's sparse features. A single block writes the schedule, and the
 // next kernel divides the scheduled work between its blocks.
 struct Schedule {
-    HistogramJob histograms[2 * MAX_TASKS];
+    HistogramJob jobs[2 * MAX_TASKS];
     // The running total of the jobs' costs, by which a block finds its part of the work.
-    u32 starts[2 * MAX_TASKS + 1];
-    u32 histogram_count;
+    u32 cost_offsets[2 * MAX_TASKS + 1];
+    u32 job_count;
 };
 
 // The time spent in each phase of training, which the kernels accumulate in device memory.
@@ -393,15 +393,15 @@ struct Rules {
 // Monotone and interaction constraints, and column sampling by node.
 struct ConstraintsView {
     // For each feature, 1 if predictions must rise with it, -1 if they must fall, and otherwise 0.
-    const signed char* monotone_slopes;
-    // `[feature][group_words]`: a bit for each interaction group that the feature is in.
+    const signed char* monotone_directions;
+    // `[feature][words_per_group_set]`: a bit for each interaction group that the feature is in.
     const u64* interaction_groups;
     // The limit on a leaf's value before the learning rate.
     double max_delta_step;
     // A node samples a feature if its random draw is at most this.
     u64 max_sampled_draw;
     // The number of 64-bit words in each feature's entry of `interaction_groups`.
-    u32 group_words;
+    u32 words_per_group_set;
     // Whether leaf values have bounds, from monotone constraints or `max_delta_step`.
     u32 is_bounded;
 };
@@ -423,7 +423,7 @@ struct TreeContext {
     // The counter from which `partition_interleaved_rows` hands out its tiles. It is 0 between launches.
     u32* ticket_counter;
     Node* nodes;
-    // `[node][set_words]`: for a split on a category, a bit for each bin that goes left.
+    // `[node][category_set_words]`: for a split on a category, a bit for each bin that goes left.
     u32* category_sets;
     // `[task][left or right child][dense feature, or block of sparse features]`
     SplitCandidate* candidates;
@@ -433,20 +433,20 @@ struct TreeContext {
     Rules rules;
     ConstraintsView constraints;
     // A row is in the round's sample if its random draw is under this.
-    u64 sample_below;
+    u64 subsample_threshold;
     u32 feature_count;
     // The number of features that are not sparse. They come first.
-    u32 dense_count;
+    u32 dense_feature_count;
     // The number of thread blocks that scan one node's sparse features.
-    u32 sparse_blocks;
+    u32 sparse_block_count;
     // The number of histogram bins of all the features together.
     u32 bin_count;
     // The number of 64-bit words in a histogram slot, which holds one node's histogram.
     u32 slot_len;
     // The number of 32-bit words in each node's entry of `category_sets`.
-    u32 set_words;
+    u32 category_set_words;
     // The number of trees in a round.
-    u32 tree_count;
+    u32 trees_per_round;
     // The number of trees that grow at the same time. Each has its own buffers of row ids.
     u32 concurrent_trees;
     // An `Objective`.
@@ -482,14 +482,14 @@ struct SortedRowsView {
 struct DeviceTally {
     // For an [`ExactSum`]: two words for each bucket, in which the terms' low and high 32-bit halves are added up
     // separately. For unweighted AUC: the count of pairs, and then the left and right cursors with which
-    // `divide_by_label` partitions the keys.
+    // `partition_by_label` partitions the keys.
     u64 words[2 * BUCKETS];
 };
 
 // The state of one leaf's radix select.
 struct RefitLeaf {
-    // For each value of the next digit, the total integer weight of the rows whose earlier digits match `key`.
-    u64 sums[DIGITS];
+    // For each value of the next digit, the total integer weight of the rows whose earlier digits match `quantile_key`.
+    u64 digit_weights[DIGITS];
     // The cumulative weight at which the quantile lies among those matching rows.
     u64 target_weight;
     // The weight of all the leaf's rows.
@@ -497,22 +497,22 @@ struct RefitLeaf {
     // For Huber's loss: the weighted sum of the clipped distances from the median.
     i64 clipped_sum;
     // The digits of the quantile's sort key that are known so far.
-    u32 key;
+    u32 quantile_key;
     u32 padding;
 };
 
 // A node of the tree that is being refitted. Every leaf has one of these, though not every leaf has a record.
 struct RefitNode {
     // The records of this node and of its parent in the node table, or `NONE`.
-    u32 record;
-    u32 parent_record;
+    u32 table_index;
+    u32 parent_table_index;
     // 0 for a left child, and 1 for a right child.
     u32 side;
     u32 depth;
     // For a split, the index of its left child. For a leaf, `NONE`.
-    u32 left;
+    u32 left_child_index;
     // For a leaf, the index of its `RefitLeaf`. For a split, `NONE`.
-    u32 leaf;
+    u32 leaf_index;
     float weight;
     float value;
     // The minimum and the maximum value that monotone constraints allow.
@@ -540,7 +540,7 @@ struct DeviceTask {
     i64* slots[2];
     u32 parent;
     // The id of the left child (the right one follows it), or of the root.
-    u32 children;
+    u32 first_child_id;
     u32 tree;
     u32 depth;
     u32 flags;
@@ -562,7 +562,7 @@ struct SpeculationView {
     // Where the next step's tasks are written.
     DeviceTask* tasks;
     // The first histogram slot. The other slots follow it.
-    i64* pool;
+    i64* histogram_pool;
     // The number of nodes expanded so far, or `NONE` once the tree is finished.
     u32* expansion_count;
     // In host memory.
@@ -574,7 +574,7 @@ struct SpeculationView {
     // 0 for no limit.
     u32 max_depth;
     // The fraction of the tree's remaining splits that may be expanded before they are certain.
-    float lookahead;
+    float lookahead_fraction;
     // `min_child_rows` if the tree is being grown without row counts, and otherwise 0.
     u32 unenforced_min_rows;
 };
@@ -596,7 +596,7 @@ struct ForestView {
     // The index in `nodes` of each tree's root.
     const u32* roots;
     // Each output's base score.
-    const double* base;
+    const double* base_scores;
     u32 tree_count;
     u32 output_count;
 };
@@ -655,7 +655,7 @@ struct ShapView {
     const ShapPass* passes;
     const u32* pass_starts;
     const double* base_values;
-    u32 columns;
+    u32 column_count;
     u32 max_depth;
 };
 
@@ -1025,11 +1025,11 @@ struct TransposePass {
     static_assert(IS_SAME<decltype(keep_largest_in_columns), void(const float* matrix, const float* row_offsets, u32 rows, u32 columns, u32 count, u64* keys)>, "keep_largest_in_columns");
 
 #define CHECK_SIGNATURES_metrics \
-    static_assert(IS_SAME<decltype(open_tallies), void(TreeContext context, u32 pairs, DeviceTally* tallies, u32 rows)>, "open_tallies"); \
-    static_assert(IS_SAME<decltype(sum_plain_terms), void(TreeContext context, PageView page, u32 metrics, DeviceTally* tallies)>, "sum_plain_terms"); \
-    static_assert(IS_SAME<decltype(sum_terms), void(TreeContext context, PageView page, u32 metrics, DeviceTally* tallies)>, "sum_terms"); \
-    static_assert(IS_SAME<decltype(divide_by_label), void(PageView page, u32 first_label, u32* keys, DeviceTally* tally)>, "divide_by_label"); \
-    static_assert(IS_SAME<decltype(count_pairs), void(const u32* keys, u32 sorted, u32 rows, DeviceTally* tally)>, "count_pairs");
+    static_assert(IS_SAME<decltype(reset_tallies), void(TreeContext context, u32 pairs, DeviceTally* tallies, u32 rows)>, "reset_tallies"); \
+    static_assert(IS_SAME<decltype(sum_metric_terms_specialised), void(TreeContext context, PageView page, u32 metrics, DeviceTally* tallies)>, "sum_metric_terms_specialised"); \
+    static_assert(IS_SAME<decltype(sum_metric_terms), void(TreeContext context, PageView page, u32 metrics, DeviceTally* tallies)>, "sum_metric_terms"); \
+    static_assert(IS_SAME<decltype(partition_by_label), void(PageView page, u32 first_label, u32* keys, DeviceTally* tally)>, "partition_by_label"); \
+    static_assert(IS_SAME<decltype(count_auc_pairs), void(const u32* keys, u32 sorted, u32 rows, DeviceTally* tally)>, "count_auc_pairs");
 
 #define CHECK_SIGNATURES_mixed \
     static_assert(IS_SAME<decltype(sum_chunks_1), void(MixedProduct product)>, "sum_chunks_1"); \
@@ -1057,9 +1057,9 @@ struct TransposePass {
 
 #define CHECK_SIGNATURES_refit \
     static_assert(IS_SAME<decltype(tag_leaves), void(TreeContext context, RefitView refit)>, "tag_leaves"); \
-    static_assert(IS_SAME<decltype(count_digits), void(TreeContext context, PageView page, RefitView refit, u32 shift)>, "count_digits"); \
+    static_assert(IS_SAME<decltype(sum_digit_weights), void(TreeContext context, PageView page, RefitView refit, u32 shift)>, "sum_digit_weights"); \
     static_assert(IS_SAME<decltype(choose_digits), void(TreeContext context, RefitView refit, u32 shift)>, "choose_digits"); \
-    static_assert(IS_SAME<decltype(sum_clipped), void(TreeContext context, PageView page, RefitView refit)>, "sum_clipped"); \
+    static_assert(IS_SAME<decltype(sum_clipped_distances), void(TreeContext context, PageView page, RefitView refit)>, "sum_clipped_distances"); \
     static_assert(IS_SAME<decltype(write_leaf_values), void(TreeContext context, RefitView refit)>, "write_leaf_values");
 
 #define CHECK_SIGNATURES_report \
@@ -1076,7 +1076,7 @@ struct TransposePass {
     static_assert(IS_SAME<decltype(sort_scatter_64), void(SortPass pass, const u64* keys, u64* sorted)>, "sort_scatter_64");
 
 #define CHECK_SIGNATURES_sparse \
-    static_assert(IS_SAME<decltype(sum_sparse), void(TreeContext context, PageView page)>, "sum_sparse");
+    static_assert(IS_SAME<decltype(sum_sparse_histograms), void(TreeContext context, PageView page)>, "sum_sparse_histograms");
 
 #define CHECK_SIGNATURES_sparse_product \
     static_assert(IS_SAME<decltype(mark_chunks), void(SparseProduct product)>, "mark_chunks"); \
@@ -1099,14 +1099,14 @@ struct TransposePass {
     static_assert(IS_SAME<decltype(split_numeric_bounded), void(TreeContext context, const DeviceTask* tasks)>, "split_numeric_bounded"); \
     static_assert(IS_SAME<decltype(split_numeric_bounded_counted), void(TreeContext context, const DeviceTask* tasks)>, "split_numeric_bounded_counted"); \
     static_assert(IS_SAME<decltype(split_numeric_at_random), void(TreeContext context, const DeviceTask* tasks)>, "split_numeric_at_random"); \
-    static_assert(IS_SAME<decltype(subtract_categories), void(TreeContext context, const DeviceTask* tasks)>, "subtract_categories"); \
+    static_assert(IS_SAME<decltype(subtract_category_histograms), void(TreeContext context, const DeviceTask* tasks)>, "subtract_category_histograms"); \
     static_assert(IS_SAME<decltype(split_categories), void(TreeContext context, const DeviceTask* tasks)>, "split_categories"); \
     static_assert(IS_SAME<decltype(choose_splits), void(TreeContext context, const DeviceTask* tasks)>, "choose_splits"); \
-    static_assert(IS_SAME<decltype(close_nodes), void(TreeContext context, const u32* ids, u32 count)>, "close_nodes");
+    static_assert(IS_SAME<decltype(make_leaves), void(TreeContext context, const u32* ids, u32 count)>, "make_leaves");
 
 #define CHECK_SIGNATURES_start \
     static_assert(IS_SAME<decltype(begin_phase), void(DeviceClock* clock, u32 phase)>, "begin_phase"); \
-    static_assert(IS_SAME<decltype(first_factors), void(float* matrix, u32 rows, u32 width, u32 factors, u32 constant, float divisor, u64 stream)>, "first_factors");
+    static_assert(IS_SAME<decltype(initialise_factors), void(float* matrix, u32 rows, u32 width, u32 factors, u32 constant, float divisor, u64 stream)>, "initialise_factors");
 
 #define CHECK_SIGNATURES_summary \
     static_assert(IS_SAME<decltype(summarise_numeric_columns), void(const u8* upload, const UploadedColumn* columns, const u32* dataset_rows, u32 rows, const SampledRow* rows_to_sample, u32 rows_to_sample_count, u64* samples, u32 sample_rows, DistinctCount* distinct_counts, u64* sets, u32 set_slots, u32 max_distinct)>, "summarise_numeric_columns"); \

@@ -91,13 +91,13 @@ template <u32 SIZE, u32 LOADS_IN_FLIGHT> INLINE void update_users(const BprWave&
             bool has_triple = batch_start + lane() < visit_triple_count;
             if (has_triple) {
                 u32 triple_index = first_triple + batch_start + lane();
-                // The positive item steps through the user's items by `VISIT_STRIDE`, a large prime, from a random
-                // offset. To draw negatives by popularity, the host sets `bpr.popularity_pair_count` to the number of
-                // user-item pairs, and the negative is the item of a random pair. If that count is 0, the negative is
-                // drawn uniformly from all the items. The high half of `random_bits` × n is uniform in [0, n). The
-                // triple is dropped if the user has the negative item too.
+                // The positive item steps through the user's items by `POSITIVE_ITEM_STRIDE`, a large prime, from a
+                // random offset. To draw negatives by popularity, the host sets `bpr.popularity_pair_count` to the
+                // number of user-item pairs, and the negative is the item of a random pair. If that count is 0, the
+                // negative is drawn uniformly from all the items. The high half of `random_bits` × n is uniform in [0,
+                // n). The triple is dropped if the user has the negative item too.
                 u64 random_bits = draw(random_key, (u64)user << 32 | triple_index), positive_offset = draw(random_key, (u64)user << 32 | 0xffffffff) >> 32;
-                positive_item = user_items[(triple_index * VISIT_STRIDE + positive_offset) % user_item_count];
+                positive_item = user_items[(triple_index * POSITIVE_ITEM_STRIDE + positive_offset) % user_item_count];
                 negative_item = bpr.popularity_pair_count ? bpr.indices[__umul64hi(random_bits, bpr.popularity_pair_count)] : __umul64hi(random_bits, bpr.item_count);
                 u32 negative_position = count_below(user_items, user_item_count, negative_item);
                 has_triple = negative_position == user_item_count || user_items[negative_position] != negative_item;

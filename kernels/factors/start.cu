@@ -9,7 +9,7 @@ KERNEL begin_phase(DeviceClock* clock, u32 phase) { begin_timed_phase(clock, (Ph
 // Writes the initial factors. Each row has `width` columns, and the first `factor_count` get random values that are
 // uniform in ±0.5 / `divisor`. `constant_column` gets 1, because in a user's row it multiplies the item's bias, and in
 // an item's row the user's. Any other column gets 0.
-KERNEL first_factors(float* matrix, u32 row_count, u32 width, u32 factor_count, u32 constant_column, float divisor, u64 random_key) {
+KERNEL initialise_factors(float* matrix, u32 row_count, u32 width, u32 factor_count, u32 constant_column, float divisor, u64 random_key) {
     for (u64 row = grid_thread() / 32; row < row_count; row += grid_threads() / 32) {
         for (u32 column = lane(); column < width; column += 32) {
             // The counter of the random generator packs the row and the column. The top 24 random bits, divided by

@@ -1,5 +1,6 @@
-// Decides which splits a leaf-wise (best-first) tree keeps. Mirrors `Frontier` in src/engine/trees/growth/best_first.rs:
-// splits are accepted in descending order of gain, and a tie goes to the leaf that was created first.
+// Decides which splits a leaf-wise (best-first) tree keeps. Mirrors `Frontier` in
+// src/engine/trees/growth/best_first.rs: splits are accepted in descending order of gain, and a tie goes to the leaf
+// that was created first.
 #pragma once
 #include "context.cuh"
 
@@ -13,8 +14,8 @@ enum NodeFate : u8 {
 };
 
 // The priority queue of leaves, in shared memory. All the nodes are first ranked by gain, in parallel. The queue is
-// then a bitset over positions in that order, so one thread can push or pop in constant time.
-// `MAX_SPECULATED_NODES` limits the nodes that are evaluated, including those that the tree does not keep.
+// then a bitset over positions in that order, so one thread can push or pop in constant time. The arrays have room for
+// every node that is evaluated, including speculative ones that the tree does not keep.
 struct LeafQueue {
     // The bits of each node's gain, which sort like the gain. They are 0 if the node has no split.
     u64 gain_bits[MAX_SPECULATED_NODES];
@@ -47,6 +48,7 @@ struct LeafQueue {
     }
 
     INLINE u32 pop(u32& occupied_words) {
+        // `bits & (bits - 1)` clears the lowest set bit.
         u32 word = __ffs(occupied_words) - 1, positions = queued_positions[word], later_positions = positions & (positions - 1);
         queued_positions[word] = later_positions;
         if (later_positions == 0) occupied_words &= occupied_words - 1;
@@ -58,9 +60,10 @@ static_assert(MAX_SPECULATED_NODES <= 32 * 32, "`occupied_words` must have a bit
 // In place of a left child's id, this marks a node whose children could split but have not been evaluated.
 constexpr u16 UNEXPANDED = 0xffff;
 
-// One thread accepts splits until the tree is complete, and then returns `NONE`. If it first reaches a node whose
-// children must be evaluated before the next split can be chosen, it returns that node. `left_children` has 0 for a
-// node whose children are certain to be leaves.
+// Replays best-first growth in one thread, and records each node's fate in `queue`. Returns `NONE` once the tree is
+// complete. If it first reaches a node whose children must be evaluated before the next split can be chosen, it returns
+// that node's id. `left_children` has each node's left child's id, or `UNEXPANDED`, or 0 if its children are certain to
+// be leaves.
 INLINE u32 accept_splits(LeafQueue& queue, const u16* left_children, u32 max_leaves) {
     u32 occupied_words = 0;
     queue.push(0, occupied_words);

@@ -1,5 +1,5 @@
-// Predicts with a finished model, from rows whose values are encoded as 16-bit codes. Mirrors
-// src/engine/trees/forest/mod.rs.
+// Predicts with a finished model. Each value of a row is encoded as a 16-bit code, which says between which split
+// thresholds it lies, or which category it is. Mirrors src/engine/trees/forest/mod.rs.
 //
 // A thread handles one row and one output (a class, or the only margin). It sums the leaves of that output's trees in
 // order in f64, so its margin equals the CPU's bit for bit. It descends several trees at once, so that their loads
@@ -13,43 +13,42 @@ constexpr u32 MAX_SHARED_COLUMNS = 48;
 
 // The row's code for a column is `codes[column * CODE_STRIDE]`. Every thread of the block must call this.
 template <u32 CODE_STRIDE> INLINE double sum_trees(const ForestView& forest, u32 output, const u16* codes) {
-    // The sum starts from the output's base score.
-    double margin = forest.base[output];
+    double margin = forest.base_scores[output];
     for (u32 first_tree = output; first_tree < forest.tree_count; first_tree += INTERLEAVED_TREES * forest.output_count) {
         __syncthreads();
-        u32 positions[INTERLEAVED_TREES];
+        u32 node_indices[INTERLEAVED_TREES];
 #pragma unroll
         for (u32 index = 0; index < INTERLEAVED_TREES; index++) {
-            // Past the last tree, the first is repeated, and its leaf is ignored.
+            // Past the last tree, `first_tree` is repeated, and its leaf is ignored.
             u32 tree = first_tree + index * forest.output_count;
-            positions[index] = __ldg(forest.roots + (tree < forest.tree_count ? tree : first_tree));
+            node_indices[index] = __ldg(forest.roots + (tree < forest.tree_count ? tree : first_tree));
         }
 
         // A leaf is its own left child and sends every code left, so a tree that has reached a leaf stays there.
         while (true) {
             FlatNode nodes[INTERLEAVED_TREES];
-            bool are_all_leaves = true, has_list = false;
+            bool are_all_leaves = true, has_list_condition = false;
 #pragma unroll
             for (u32 index = 0; index < INTERLEAVED_TREES; index++) {
-                nodes[index] = load_node(forest.nodes, positions[index]);
-                are_all_leaves &= nodes[index].left == positions[index];
-                has_list |= nodes[index].list_length > 0;
+                nodes[index] = load_node(forest.nodes, node_indices[index]);
+                are_all_leaves &= nodes[index].left_child_index == node_indices[index];
+                has_list_condition |= nodes[index].list_length > 0;
             }
             if (are_all_leaves) break;
 
-            // A split's condition is usually a bitset, and rarely a sorted list of codes. The usual case has its own
-            // loop with no branch, so that its loads can overlap. `look_up_side` handles only bitsets.
-            if (has_list) {
+            // A split's condition is usually a bitset of codes, and rarely a sorted list of codes. The usual case has
+            // its own loop with no branch, so that its loads can overlap.
+            if (has_list_condition) {
 #pragma unroll
                 for (u32 index = 0; index < INTERLEAVED_TREES; index++) {
                     FlatNode node = nodes[index];
-                    positions[index] = node.left + choose_side(node, forest.conditions, codes[node.column * CODE_STRIDE]);
+                    node_indices[index] = node.left_child_index + choose_side(node, forest.conditions, codes[node.column * CODE_STRIDE]);
                 }
             } else {
 #pragma unroll
                 for (u32 index = 0; index < INTERLEAVED_TREES; index++) {
                     FlatNode node = nodes[index];
-                    positions[index] = node.left + look_up_side(node, forest.conditions, codes[node.column * CODE_STRIDE]);
+                    node_indices[index] = node.left_child_index + choose_side_by_bitset(node, forest.conditions, codes[node.column * CODE_STRIDE]);
                 }
             }
         }
@@ -57,17 +56,17 @@ template <u32 CODE_STRIDE> INLINE double sum_trees(const ForestView& forest, u32
 #pragma unroll
         for (u32 index = 0; index < INTERLEAVED_TREES; index++) {
             bool is_real_tree = first_tree + index * forest.output_count < forest.tree_count;
-            if (is_real_tree) margin += (double)__ldg(forest.values + positions[index]);
+            if (is_real_tree) margin += (double)__ldg(forest.values + node_indices[index]);
         }
     }
     return margin;
 }
 
-KERNEL __launch_bounds__(THREADS) predict_margins(ForestView forest, const u16* codes, u32 rows, u32 column_count, double* margins) {
+KERNEL __launch_bounds__(THREADS) predict_margins(ForestView forest, const u16* codes, u32 row_count, u32 column_count, double* margins) {
     __shared__ u16 shared_codes[MAX_SHARED_COLUMNS * THREADS];
     u32 row = grid_thread(), output = blockIdx.y;
     // A thread past the last row repeats that row, since it must take part in the barriers.
-    const u16* row_codes = codes + (u64)min(row, rows - 1) * column_count;
+    const u16* row_codes = codes + (u64)min(row, row_count - 1) * column_count;
     double margin;
     if (column_count <= MAX_SHARED_COLUMNS) {
         for (u32 column = 0; column < column_count; column++) shared_codes[column * THREADS + threadIdx.x] = row_codes[column];
@@ -75,5 +74,5 @@ KERNEL __launch_bounds__(THREADS) predict_margins(ForestView forest, const u16* 
     } else {
         margin = sum_trees<1>(forest, output, row_codes);
     }
-    if (row < rows) margins[(u64)row * forest.output_count + output] = margin;
+    if (row < row_count) margins[(u64)row * forest.output_count + output] = margin;
 }

@@ -3,19 +3,19 @@
 #pragma once
 #include "common.cuh"
 
-// Mirrors the Rust struct of this name. `left` is the left child's position, and the right child follows it. The
-// split's condition starts at `conditions[condition_offset]`.
+// Mirrors the Rust struct of this name. The right child follows the left one in the array of nodes. The split's
+// condition starts at `conditions[condition_offset]`, and `choose_side` describes its two forms.
 struct alignas(16) FlatNode {
-    u32 column, left, condition_offset, list_length;
+    u32 column, left_child_index, condition_offset, list_length;
 };
 
-INLINE FlatNode load_node(const uint4* nodes, u32 position) {
-    uint4 words = __ldg(nodes + position);
+INLINE FlatNode load_node(const uint4* nodes, u32 index) {
+    uint4 words = __ldg(nodes + index);
     return {words.x, words.y, words.z, words.w};
 }
 
 // As `choose_side`, for a node whose condition is a bitset.
-INLINE u32 look_up_side(FlatNode node, const u32* conditions, u32 code) {
+INLINE u32 choose_side_by_bitset(FlatNode node, const u32* conditions, u32 code) {
     return __ldg(conditions + node.condition_offset + code / 32) >> (code % 32) & 1;
 }
 
@@ -23,7 +23,7 @@ INLINE u32 look_up_side(FlatNode node, const u32* conditions, u32 code) {
 // `list_length` is 0, the condition is a bitset of the codes that go right. Otherwise it is a sorted list of the
 // `list_length` codes that go left.
 INLINE u32 choose_side(FlatNode node, const u32* conditions, u32 code) {
-    if (node.list_length == 0) return look_up_side(node, conditions, code);
+    if (node.list_length == 0) return choose_side_by_bitset(node, conditions, code);
     const u32* condition = conditions + node.condition_offset;
     u32 smaller_count = count_below(condition, node.list_length, code);
     return smaller_count == node.list_length || condition[smaller_count] != code;

@@ -1,21 +1,22 @@
-// Computes gradients in two passes: the first finds their range, the second rounds them to integers.
-// Mirrors src/engine/trees/fixed_point.rs and the weights in src/engine/trees/labels.rs.
+// Computes the gradients of a page (a range of rows) in two passes: the first finds their range, and the second rounds
+// them to fixed-point integers. Mirrors src/engine/trees/fixed_point.rs and the weights in src/engine/trees/labels.rs.
 //
-// Both passes compute the gradient from the margin and the label, which moves fewer bytes than storing floats
-// between them. `blockIdx.y` is the class. The specialised kernels support only the three most common objectives, without
-// weights, so that those cases are not slowed by the code for the others.
+// Both passes compute the gradient from the margin and the label, which moves fewer bytes than storing floats between
+// them. `blockIdx.y` is the class. The specialised kernels support only squared error, logistic and softmax, without
+// weights, so that those common cases are not slowed by the code for the others.
 #include "objective.cuh"
 #include "random.cuh"
 
-// For softmax: each row's largest margin, and the sum of exp(margin - largest) over the classes.
+// For softmax: stores in `page.precomputed` each row's largest margin, and the sum of exp(margin - largest) over the
+// classes.
 KERNEL compute_softmax_normalisers(TreeContext context, PageView page) {
     begin_timed_phase(context.clock, GRADIENT);
     for (u32 row = grid_thread(); row < page.row_count; row += grid_threads()) {
         const float* margins = page.margins + row;
         float max_margin = margins[0], total = 0.0f;
-        // A round has one tree for each class, so `tree_count` is the number of classes.
-        for (u32 tree = 1; tree < context.tree_count; tree++) max_margin = fmaxf(max_margin, margins[(u64)tree * page.row_count]);
-        for (u32 tree = 0; tree < context.tree_count; tree++) total += reproducible_exp(margins[(u64)tree * page.row_count] - max_margin);
+        // A round has one tree for each class.
+        for (u32 tree = 1; tree < context.trees_per_round; tree++) max_margin = fmaxf(max_margin, margins[(u64)tree * page.row_count]);
+        for (u32 tree = 0; tree < context.trees_per_round; tree++) total += reproducible_exp(margins[(u64)tree * page.row_count] - max_margin);
         page.precomputed[row] = make_float2(max_margin, total);
     }
 }
@@ -60,8 +61,8 @@ template <bool SPECIALISED, bool DESCENDING, class Visit> INLINE void for_each_g
             u32 row = first_row + index * THREADS;
             if (row >= page.row_count) continue;
             float2 gradient_pair = row_gradient<SPECIALISED>(context, page, row, margin[index], label[index]);
-            float gradient_weight = !SPECIALISED && context.class_weights ? weight[index] * context.class_weights[(u32)label[index]] : weight[index];
-            visit(row, SPECIALISED ? gradient_pair : make_float2(gradient_pair.x * gradient_weight, gradient_pair.y * gradient_weight), weight[index]);
+            float full_weight = !SPECIALISED && context.class_weights ? weight[index] * context.class_weights[(u32)label[index]] : weight[index];
+            visit(row, SPECIALISED ? gradient_pair : make_float2(gradient_pair.x * full_weight, gradient_pair.y * full_weight), weight[index]);
         }
     }
 }
@@ -69,37 +70,37 @@ template <bool SPECIALISED, bool DESCENDING, class Visit> INLINE void for_each_g
 template <bool SPECIALISED> INLINE void find_range(const TreeContext& context, const PageView& page) {
     begin_timed_phase(context.clock, GRADIENT);
     RoundSeeds seeds = *context.round_seeds;
-    // The largest gradient and hessian over all rows (`GradientScale::largest`), and then over the probe rows, a small
-    // sample (`GradientScale::typical`). They are kept as bits, since non-negative floats compare in the same order as
-    // their bits.
-    u32 maxima[4] = {};
+    // These are the first four words of `GradientScale`. The typical magnitudes are the largest in a small sample of
+    // the rows. All are kept as bits, since non-negative floats compare in the same order as their bits.
+    enum { MAX_GRADIENT, MAX_HESSIAN, TYPICAL_GRADIENT, TYPICAL_HESSIAN, MAXIMA_LENGTH };
+    u32 maxima[MAXIMA_LENGTH] = {};
     for_each_gradient<SPECIALISED, /* DESCENDING */ true>(context, page, [&](u32 row, float2 gradient_pair, float) {
         u32 gradient = __float_as_uint(fabsf(gradient_pair.x)), hessian = __float_as_uint(gradient_pair.y);
-        maxima[0] = max(maxima[0], gradient);
-        maxima[1] = max(maxima[1], hessian);
-        if (((page.first_row + row) & seeds.probe_mask) == seeds.probe_phase) {
-            maxima[2] = max(maxima[2], gradient);
-            maxima[3] = max(maxima[3], hessian);
+        maxima[MAX_GRADIENT] = max(maxima[MAX_GRADIENT], gradient);
+        maxima[MAX_HESSIAN] = max(maxima[MAX_HESSIAN], hessian);
+        if (((page.first_row + row) & seeds.typical_sample_mask) == seeds.typical_sample_remainder) {
+            maxima[TYPICAL_GRADIENT] = max(maxima[TYPICAL_GRADIENT], gradient);
+            maxima[TYPICAL_HESSIAN] = max(maxima[TYPICAL_HESSIAN], hessian);
         }
     });
-    __shared__ u32 warp_maxima[4][THREADS / 32];
+    __shared__ u32 warp_maxima[MAXIMA_LENGTH][THREADS / 32];
 #pragma unroll
-    for (u32 index = 0; index < 4; index++) {
+    for (u32 index = 0; index < MAXIMA_LENGTH; index++) {
         u32 warp_maximum = warp_max(maxima[index]);
         if (lane() == 0) warp_maxima[index][warp()] = warp_maximum;
     }
     __syncthreads();
-    if (threadIdx.x < 4) {
+    if (threadIdx.x < MAXIMA_LENGTH) {
         u32 block_maximum = 0;
         for (u32 other_warp = 0; other_warp < THREADS / 32; other_warp++) block_maximum = max(block_maximum, warp_maxima[threadIdx.x][other_warp]);
         atomicMax((u32*)(context.gradient_scales + blockIdx.y) + threadIdx.x, block_maximum);
     }
 }
 
-// Rounds up with probability equal to the fractional part. The top 24 of `bits` give a uniform number in [0, 1).
-INLINE int round_stochastically(float scaled, u32 bits) {
+// Rounds up with probability equal to the fractional part. The top 24 of `random_bits` give a uniform number in [0, 1).
+INLINE int round_stochastically(float scaled, u32 random_bits) {
     float rounded_down = floorf(scaled);
-    return (int)rounded_down + (scaled - rounded_down > (float)(int)(bits >> 8) * (1.0f / 16777216.0f));
+    return (int)rounded_down + (scaled - rounded_down > (float)(int)(random_bits >> 8) * (1.0f / 16777216.0f));
 }
 
 template <bool SPECIALISED> INLINE void quantise(const TreeContext& context, const PageView& page) {
@@ -108,43 +109,45 @@ template <bool SPECIALISED> INLINE void quantise(const TreeContext& context, con
     // 2^shift, built by writing the biased exponent of a float.
     float gradient_factor = __uint_as_float((fixed_point_shift(*gradient_scale, 0) + 127) << 23);
     float hessian_factor = __uint_as_float((fixed_point_shift(*gradient_scale, 1) + 127) << 23);
-    u64 rounding_stream = fork_stream(seeds.rounding, blockIdx.y);
+    u64 rounding_stream = fork_stream(seeds.rounding_stream, blockIdx.y);
     int2* gradients = page.gradients + (u64)blockIdx.y * page.row_count;
-    // The last five words of `GradientScale`: the sums of gradients, hessians, rows, squares and observations.
-    i64 totals[5] = {};
+    // These are the last five words of `GradientScale`, which start at its `root_sum`.
+    enum { GRADIENT_SUM, HESSIAN_SUM, ROW_COUNT, SQUARED_GRADIENT_SUM, OBSERVATION_COUNT, TOTALS_LENGTH };
+    i64 totals[TOTALS_LENGTH] = {};
     bool has_zero_hessian = false;
     for_each_gradient<SPECIALISED, /* DESCENDING */ false>(context, page, [&](u32 row, float2 gradient_pair, float weight) {
-        u64 bits = draw(rounding_stream, seeds.first_global_row + page.first_row + row);
-        int gradient = round_stochastically(gradient_pair.x * gradient_factor, bits);
-        int hessian = round_stochastically(gradient_pair.y * hessian_factor, bits >> 32);
+        // The random bits depend on the row's index among the rows of all MPI ranks.
+        u64 random_bits = draw(rounding_stream, seeds.first_global_row + page.first_row + row);
+        int gradient = round_stochastically(gradient_pair.x * gradient_factor, random_bits);
+        int hessian = round_stochastically(gradient_pair.y * hessian_factor, random_bits >> 32);
         gradients[row] = make_int2(gradient, hessian);
         has_zero_hessian |= hessian == 0;
-        // The totals cover only the round's row sample.
-        // A row is in that sample if its random draw is under `sample_below`.
-        if (!page.sampled_rows || draw(seeds.row_sample, page.first_row + row) < context.sample_below) {
+        // The totals cover only the round's row sample. `sampled_rows` is null if rows are not sampled.
+        if (!page.sampled_rows || draw(seeds.row_sample_stream, page.first_row + row) < context.subsample_threshold) {
             // The low bits are dropped so that the sum of squares does not overflow.
             u32 coarse_gradient = (u32)abs(gradient) >> SQUARE_SHIFT;
-            totals[0] += gradient;
-            totals[1] += hessian;
-            totals[2] += 1;
-            // A row is `weight` observations if weights are counts, and otherwise one (none if its weight is 0).
-            u64 square = (u64)coarse_gradient * coarse_gradient, observations = !SPECIALISED && context.weights_are_counts ? (u64)weight : weight > 0.0f;
-            totals[3] += observations > 1 ? square / observations : square;
-            totals[4] += observations;
+            totals[GRADIENT_SUM] += gradient;
+            totals[HESSIAN_SUM] += hessian;
+            totals[ROW_COUNT] += 1;
+            // With frequency weights, a row stands for `weight` identical observations. Otherwise it is one, or none if
+            // its weight is 0.
+            u64 square = (u64)coarse_gradient * coarse_gradient, observation_count = !SPECIALISED && context.weights_are_counts ? (u64)weight : weight > 0.0f;
+            totals[SQUARED_GRADIENT_SUM] += observation_count > 1 ? square / observation_count : square;
+            totals[OBSERVATION_COUNT] += observation_count;
         }
     });
     if (has_zero_hessian) *context.has_zero_hessian = 1;
-    __shared__ i64 warp_totals[5][THREADS / 32];
+    __shared__ i64 warp_totals[TOTALS_LENGTH][THREADS / 32];
 #pragma unroll
-    for (u32 index = 0; index < 5; index++) {
+    for (u32 index = 0; index < TOTALS_LENGTH; index++) {
         i64 total = warp_sum(totals[index]);
         if (lane() == 0) warp_totals[index][warp()] = total;
     }
     __syncthreads();
-    if (threadIdx.x < 5) {
+    if (threadIdx.x < TOTALS_LENGTH) {
         i64 total = 0;
         for (u32 other_warp = 0; other_warp < THREADS / 32; other_warp++) total += warp_totals[threadIdx.x][other_warp];
-        atomic_add((i64*)&gradient_scale->total + threadIdx.x, total);
+        atomic_add((i64*)&gradient_scale->root_sum + threadIdx.x, total);
     }
 }
 

@@ -10,7 +10,8 @@ struct GradientInputs {
     float margin, label;
     // For softmax: the class whose margin this is.
     float class_index;
-    // Values that an earlier kernel computed for softmax or LambdaRank. The other objectives must not read them.
+    // What an earlier kernel computed for the row. For softmax that is its largest margin and its sum of exp(margin -
+    // largest). For LambdaRank it is the gradient and the hessian. The other objectives must not read it.
     const float2* precomputed;
 };
 
@@ -23,8 +24,9 @@ template <> INLINE float2 gradient_of<LOGISTIC>(GradientInputs row, float) {
     // Working from the odds against the likelier class keeps `exp` from overflowing.
     float odds = reproducible_exp(-fabsf(row.margin));
     float likelier_probability = 1.0f / (1.0f + odds), other_probability = odds * likelier_probability;
-    float wrong_probability = (row.margin > 0.0f) == (row.label > 0.0f) ? other_probability : likelier_probability;
-    return make_float2(row.label > 0.0f ? -wrong_probability : wrong_probability, fmaxf(likelier_probability * other_probability, MIN_HESSIAN));
+    // The probability that the model gives to the class that is not the row's label.
+    float wrong_class_probability = (row.margin > 0.0f) == (row.label > 0.0f) ? other_probability : likelier_probability;
+    return make_float2(row.label > 0.0f ? -wrong_class_probability : wrong_class_probability, fmaxf(likelier_probability * other_probability, MIN_HESSIAN));
 }
 
 template <> INLINE float2 gradient_of<SOFTMAX>(GradientInputs row, float) {
@@ -35,14 +37,14 @@ template <> INLINE float2 gradient_of<SOFTMAX>(GradientInputs row, float) {
 }
 
 // The gradient of a loss that is linear on each side of an error of 0.
-INLINE float linear_slope(float error, float slope_below, float slope_above) { return error > 0.0f ? slope_above : error < 0.0f ? slope_below : 0.0f; }
+INLINE float piecewise_linear_gradient(float error, float slope_below, float slope_above) { return error > 0.0f ? slope_above : error < 0.0f ? slope_below : 0.0f; }
 
 template <> INLINE float2 gradient_of<ABSOLUTE_ERROR>(GradientInputs row, float) {
-    return make_float2(linear_slope(row.margin - row.label, -1.0f, 1.0f), 1.0f);
+    return make_float2(piecewise_linear_gradient(row.margin - row.label, -1.0f, 1.0f), 1.0f);
 }
 
 template <> INLINE float2 gradient_of<QUANTILE>(GradientInputs row, float quantile) {
-    return make_float2(linear_slope(row.margin - row.label, -quantile, 1.0f - quantile), 1.0f);
+    return make_float2(piecewise_linear_gradient(row.margin - row.label, -quantile, 1.0f - quantile), 1.0f);
 }
 
 template <> INLINE float2 gradient_of<HUBER>(GradientInputs row, float delta) { return make_float2(clamp_to(row.margin - row.label, -delta, delta), 1.0f); }
@@ -50,6 +52,7 @@ template <> INLINE float2 gradient_of<HUBER>(GradientInputs row, float delta) { 
 template <> INLINE float2 gradient_of<TWEEDIE>(GradientInputs row, float power) {
     // The two terms of the gradient, with mu = exp(margin): mu^(2 - power) and label * mu^(1 - power).
     float prediction_term = capped_exp((2.0f - power) * row.margin), label_term = row.label * capped_exp((1.0f - power) * row.margin);
+    // For Poisson (a power of 1), the true hessian is doubled, which halves the Newton steps.
     float hessian = power == 1.0f ? 2.0f * prediction_term : (2.0f - power) * prediction_term + (power - 1.0f) * label_term;
     return make_float2(prediction_term - label_term, hessian);
 }

@@ -1,10 +1,15 @@
 // Computes SHAP values by numerical integration (quadrature). Mirrors src/engine/trees/explain/shap/block.rs, operation
 // for operation.
 //
+// A column's SHAP value is an integral over t from 0 to 1, which is evaluated at `POINTS` quadrature points at a time.
+// The integrand is a sum over the leaves. A leaf's term is its value, times its path's *product*, times a *contribution
+// factor* for the column. The product has one factor for each column on the path, and each edge updates it by a
+// *ratio*.
+//
 // A thread takes one row through all the trees of the output (class) that is being explained. A visit is the entry to
 // or exit from a split in a depth-first traversal. Every row visits every split in the same order, so a warp never
-// diverges, and the block shares the work that does not depend on the row: it computes the terms of the next few visits
-// into shared memory, one thread for each visit and quadrature point.
+// diverges. The block stages the next few visits: it computes the terms that do not depend on the row into shared
+// memory, with one thread for each visit and quadrature point.
 //
 // Each row has a stack with a frame for each split on the current path. The frames of the current split and its parent
 // are in registers. The other frames and the per-column arrays are in global memory, so there is no limit on the depth
@@ -51,14 +56,16 @@ struct EdgeTerms {
     // `fraction` is the fraction of the training weight that passes the column's tests down to this edge.
     // `earlier_fraction` is that of the nearest edge above with the same column, or 1. `side` is the child that the
     // edge leads to. src/engine/trees/explain/shap/mod.rs gives the formula.
-    INLINE EdgeTerms(double fraction, double earlier_fraction, u32 side, double point, double weight) {
-        double inverse = 1.0 / (earlier_fraction * (1.0 - point) + point);
-        double absent_term = fraction * (1.0 - point), earlier_factor = (1.0 - earlier_fraction) * inverse;
-        double taken_side_factor = weight * ((1.0 - fraction) / (absent_term + point) - earlier_factor);
-        double other_side_factor = weight * (-1.0 / (1.0 - point) - earlier_factor);
+    INLINE EdgeTerms(double fraction, double earlier_fraction, u32 side, double point, double quadrature_weight) {
+        // t is `point`. A column's factor is fraction × (1 − t) + t if the row passes its tests, and fraction × (1 − t)
+        // if not. Dividing by the earlier edge's factor, and subtracting its contribution factor, cancels that edge.
+        double inverse_earlier_factor = 1.0 / (earlier_fraction * (1.0 - point) + point);
+        double failed_test_factor = fraction * (1.0 - point), earlier_contribution_factor = (1.0 - earlier_fraction) * inverse_earlier_factor;
+        double taken_side_factor = quadrature_weight * ((1.0 - fraction) / (failed_test_factor + point) - earlier_contribution_factor);
+        double other_side_factor = quadrature_weight * (-1.0 / (1.0 - point) - earlier_contribution_factor);
 #pragma unroll
         for (u32 route = LEFT; route <= RIGHT; route++) {
-            ratios[route] = (route == side ? absent_term + point : absent_term) * inverse;
+            ratios[route] = (route == side ? failed_test_factor + point : failed_test_factor) * inverse_earlier_factor;
             contribution_factors[route] = route == side ? taken_side_factor : other_side_factor;
         }
         ratios[EXCLUDED] = fraction / earlier_fraction;
@@ -68,29 +75,33 @@ struct EdgeTerms {
 
 // The terms that all rows share for one visit to a split.
 struct StagedVisit {
-    // The terms of the edge that leads to the split, and those of the split's leaves.
+    // The terms of the edge that leads to the split, by the row's route at the split's parent.
     PointValues ratios[ROUTE_COUNT], contribution_factors[ROUTE_COUNT];
+    // By the row's route at this split, two sums over its children that are leaves: of the leaf's value times its
+    // edge's ratio, and of that product times the edge's contribution factor.
     PointValues leaf_sums[ROUTE_COUNT], leaf_contribution_factors[ROUTE_COUNT];
     FlatNode node;
-    // `flags` is `ENTERS`, `EXITS` or both. `earlier_depth` is the depth of the nearest split above on the same column,
-    // or 0 if there is none, and `earlier_side` is the side of that split on which this one lies.
+    // `flags` is `ENTERS`, `EXITS`, or both for a split whose children are leaves. The root has a `depth` of 1.
+    // `earlier_depth` is the depth of the nearest split above on the same column, or 0 if there is none, and
+    // `earlier_side` is the side of that split on which this one lies.
     u32 flags, depth, earlier_depth, earlier_side;
 
     // Fills in the terms of point `index`.
     INLINE void stage(const ShapView& shap, const ShapPass& pass, ShapVisit visit, u32 index) {
         const ShapSplit& split = shap.splits[visit.split];
-        double point = pass.points[index], weight = pass.weights[index];
-        EdgeTerms edge(split.fraction, split.earlier_fraction, split.side, point, weight);
-        double sums[ROUTE_COUNT] = {}, sum_factors[ROUTE_COUNT] = {};
+        double point = pass.points[index], quadrature_weight = pass.weights[index];
+        EdgeTerms edge(split.fraction, split.earlier_fraction, split.side, point, quadrature_weight);
+        double sums[ROUTE_COUNT] = {}, weighted_factors[ROUTE_COUNT] = {};
 #pragma unroll
         for (u32 side = 0; side < 2; side++) {
+            // A child that is not a leaf has a value of 0 here.
             if (split.leaf_values[side] == 0.0f) continue;
-            EdgeTerms leaf(split.child_fractions[side], split.child_earlier_fraction, side, point, weight);
+            EdgeTerms leaf(split.child_fractions[side], split.child_earlier_fraction, side, point, quadrature_weight);
 #pragma unroll
             for (u32 route = 0; route < ROUTE_COUNT; route++) {
                 double sum = leaf.ratios[route] * (double)split.leaf_values[side];
                 sums[route] += sum;
-                sum_factors[route] += sum * leaf.contribution_factors[route];
+                weighted_factors[route] += sum * leaf.contribution_factors[route];
             }
         }
 #pragma unroll
@@ -98,7 +109,7 @@ struct StagedVisit {
             ratios[route].values[index] = edge.ratios[route];
             contribution_factors[route].values[index] = edge.contribution_factors[route];
             leaf_sums[route].values[index] = sums[route];
-            leaf_contribution_factors[route].values[index] = sum_factors[route];
+            leaf_contribution_factors[route].values[index] = weighted_factors[route];
         }
         if (index == 0) {
             node = load_node(shap.nodes, split.node);
@@ -135,8 +146,7 @@ struct Frame {
 struct StackTop {
     // `frame` belongs to the deepest split that has been entered and not exited.
     Frame frame, parent;
-    // If false, the parent's frame is in global memory.
-    bool has_parent;
+    bool is_parent_in_registers;
 };
 
 // One thread's arrays in global memory. The successive elements of each array are THREADS apart.
@@ -149,7 +159,7 @@ struct RowState {
     u8* routes;
 
     INLINE RowState(const ShapView& shap, const ShapBatch& batch) {
-        u64 column_offset = (u64)blockIdx.x * shap.columns * THREADS;
+        u64 column_offset = (u64)blockIdx.x * shap.column_count * THREADS;
         u64 depth_offset = (u64)blockIdx.x * shap.max_depth * THREADS;
         codes = batch.block_codes + column_offset + threadIdx.x;
         contributions = batch.block_contributions + column_offset + threadIdx.x;
@@ -184,27 +194,27 @@ struct RowState {
     // Returns a bit for each staged visit, which is set if the visit's split sends the row right. Unlike the visits
     // themselves, these loads do not depend on one another, so they overlap.
     INLINE u64 find_sides(const StagedVisit* visits, u32 count, const u32* conditions) const {
-        u64 goes_right = 0;
-        bool has_list = false;
+        u64 goes_right_mask = 0;
+        bool has_list_condition = false;
 #pragma unroll 8
         for (u32 index = 0; index < STAGED_VISITS; index++) {
             FlatNode node = visits[min(index, count - 1)].node;
             u32 code = codes[node.column * THREADS];
-            has_list |= node.list_length > 0;
-            // A node's condition is a bitset or a list. Looking up code 0 reads only the first word, which is safe for
-            // a list too. If there is a list, these results are discarded below.
-            goes_right |= (u64)look_up_side(node, conditions, node.list_length > 0 ? 0 : code) << index;
+            has_list_condition |= node.list_length > 0;
+            // A split's condition is a bitset of codes or a list of codes. Looking up code 0 reads only the first word,
+            // which is safe for a list too. If there is a list, these results are discarded below.
+            goes_right_mask |= (u64)choose_side_by_bitset(node, conditions, node.list_length > 0 ? 0 : code) << index;
         }
-        if (!has_list) return goes_right;
+        if (!has_list_condition) return goes_right_mask;
 
         // Lists are rare, and searching them takes branches that would keep the loads above from overlapping.
-        goes_right = 0;
+        goes_right_mask = 0;
 #pragma unroll 1
         for (u32 index = 0; index < count; index++) {
             FlatNode node = visits[index].node;
-            goes_right |= (u64)choose_side(node, conditions, codes[node.column * THREADS]) << index;
+            goes_right_mask |= (u64)choose_side(node, conditions, codes[node.column * THREADS]) << index;
         }
-        return goes_right;
+        return goes_right_mask;
     }
 
     // Takes the row through one visit. `route` is LEFT or RIGHT, as the split's own condition says.
@@ -215,8 +225,8 @@ struct RowState {
             child = top.frame.enter(visit, route);
         } else {
             child = top.frame;
-            top.frame = top.has_parent ? top.parent : pop(visit.depth - 1);
-            top.has_parent = false;
+            top.frame = top.is_parent_in_registers ? top.parent : pop(visit.depth - 1);
+            top.is_parent_in_registers = false;
         }
         if (visit.flags & EXITS) {
             // No other thread adds here, so the order is fixed. An atomic is used because the thread does not have to
@@ -224,9 +234,9 @@ struct RowState {
             atomicAdd(contributions + visit.node.column * THREADS, child.contribution);
             top.frame.add_child(visit, child);
         } else {
-            if (top.has_parent) push(visit.depth - 2, top.parent);
+            if (top.is_parent_in_registers) push(visit.depth - 2, top.parent);
             routes[visit.depth * THREADS] = child.route;
-            top = {child, top.frame, true};
+            top = {child, top.frame, /* is_parent_in_registers */ true};
         }
     }
 };
@@ -236,36 +246,37 @@ struct RowState {
 KERNEL __launch_bounds__(THREADS, 2) explain_rows(const __grid_constant__ ShapView shap, const __grid_constant__ ShapBatch batch) {
     __shared__ StagedVisit staged[STAGED_VISITS];
     RowState state(shap, batch);
+    // Depth 0 is an imaginary split above the root, which sends every row left.
     if (shap.max_depth > 0) state.routes[0] = LEFT;
     for (u32 tile = blockIdx.x; tile < batch.tile_count; tile += gridDim.x) {
         u32 row = batch.tile_rows[(u64)tile * THREADS + threadIdx.x], output = batch.tile_outputs[tile];
         bool has_row = row != NO_ROW;
-        for (u32 column = 0; has_row && column < shap.columns; column++) {
-            state.codes[column * THREADS] = batch.codes[(u64)row * shap.columns + column];
+        for (u32 column = 0; has_row && column < shap.column_count; column++) {
+            state.codes[column * THREADS] = batch.codes[(u64)row * shap.column_count + column];
             state.contributions[column * THREADS] = 0.0;
         }
 
-        // A pass is a range of visits that share their quadrature points and weights.
+        // A pass is one traversal of one tree, for one set of `POINTS` quadrature points and weights.
         for (u32 pass_index = shap.pass_starts[output]; pass_index < shap.pass_starts[output + 1]; pass_index++) {
             const ShapPass& pass = shap.passes[pass_index];
-            // Start in the frame of an imaginary split above the root, which sends every row left.
-            StackTop top = {{{1.0, 1.0, 1.0, 1.0}, {}, 0.0, LEFT}, {}, false};
+            // Start in the imaginary split's frame.
+            StackTop top = {{/* product */ {1.0, 1.0, 1.0, 1.0}, /* sum */ {}, /* contribution */ 0.0, LEFT}, /* parent */ {}, /* is_parent_in_registers */ false};
             for (u32 first = pass.begin, end = pass.end; first < end; first += STAGED_VISITS) {
                 u32 count = min(end - first, STAGED_VISITS), staged_index = threadIdx.x / POINTS;
                 __syncthreads();
                 if (staged_index < count) staged[staged_index].stage(shap, pass, shap.visits[first + staged_index], threadIdx.x % POINTS);
                 __syncthreads();
                 if (!has_row) continue;
-                u64 goes_right = state.find_sides(staged, count, shap.conditions);
+                u64 goes_right_mask = state.find_sides(staged, count, shap.conditions);
 #pragma unroll 1
-                for (u32 index = 0; index < count; index++) state.advance(staged[index], goes_right >> index & 1, top);
+                for (u32 index = 0; index < count; index++) state.advance(staged[index], goes_right_mask >> index & 1, top);
             }
         }
 
         if (has_row) {
-            double* shap_values = batch.contributions + (u64)row * (shap.columns + 1);
-            for (u32 column = 0; column < shap.columns; column++) shap_values[column] = __ldcg(state.contributions + column * THREADS);
-            shap_values[shap.columns] = shap.base_values[output];
+            double* shap_values = batch.contributions + (u64)row * (shap.column_count + 1);
+            for (u32 column = 0; column < shap.column_count; column++) shap_values[column] = __ldcg(state.contributions + column * THREADS);
+            shap_values[shap.column_count] = shap.base_values[output];
         }
     }
 }

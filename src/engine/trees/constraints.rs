@@ -101,17 +101,16 @@ impl Constraints {
     /// column sampling.
     pub fn root_state(&self, class: u32, column_sampling_stream: Stream) -> InheritedState {
         let bounds = [-self.max_delta_step, self.max_delta_step];
-        // A root has no parent, so `parent` is the root's own node id, which is its class. `path` is a random stream.
-        InheritedState { path: column_sampling_stream.fork(class.into()), parent: class, depth: 0, bounds }
+        // A root has no parent, so `parent` is the root's own node id, which is its class.
+        InheritedState { random_stream: column_sampling_stream.fork(class.into()), parent: class, depth: 0, bounds }
     }
 
     /// The state that one child inherits. `steps` are both children's steps, clamped to the parent's bounds.
     pub fn child_state(&self, parent_id: NodeId, parent: &Node, steps: [f64; 2], side: usize) -> InheritedState {
-        // `descent` is the state that the parent inherited from its ancestors.
-        let InheritedState { path, depth, bounds, .. } = parent.descent;
+        let InheritedState { random_stream, depth, bounds, .. } = parent.inherited;
         let midpoint = (steps[0] + steps[1]) * 0.5;
         let bounds = narrow_bounds(bounds, midpoint, self.monotone_direction(parent.feature as usize), side);
-        InheritedState { path: path.fork(side as u64), parent: parent_id, depth: depth + 1, bounds }
+        InheritedState { random_stream: random_stream.fork(side as u64), parent: parent_id, depth: depth + 1, bounds }
     }
 
     /// Applies the constraints to the `gain` of a feature's best split in a node. The result is 0 if the interaction
@@ -129,8 +128,7 @@ impl Constraints {
         if gain == 0.0 || !self.interactions_allow(inherited, nodes, feature) {
             return 0.0;
         }
-        // `path` is a random stream that depends on the node's path from the root.
-        let draw = inherited.path.draw(column.into());
+        let draw = inherited.random_stream.draw(column.into());
         // Inverting the draw favours the columns that came nearest to being sampled. Shifting out 12 bits leaves the
         // sign and the exponent zero, and `| 1` keeps the number above 0.
         let subnormal_gain = f64::from_bits(!draw >> 12 | 1);
@@ -152,7 +150,7 @@ impl Constraints {
             while state.depth > 0 && common_groups != 0 {
                 let ancestor = &nodes[state.parent as usize];
                 common_groups &= groups_of(ancestor.feature as usize);
-                state = &ancestor.descent;
+                state = &ancestor.inherited;
             }
             common_groups != 0
         })

@@ -14,27 +14,28 @@ pub const SQUARE_SHIFT: u32 = 14;
 #[repr(C)]
 pub struct GradientScale {
     /// The largest magnitudes over all training rows, as f32 bits.
-    pub largest: [u32; 2],
+    pub max_magnitude_bits: [u32; 2],
     /// The largest magnitudes over a small sample of the rows (`RoundInput::typical_gradient_sample`), as f32 bits. A
     /// sample seldom has an outlier, so these stand for typical values.
-    pub typical: [u32; 2],
+    pub typical_magnitude_bits: [u32; 2],
     /// The totals over the round's row sample. Unlike in a node's sums, the row count is always filled in.
-    pub total: Sum,
+    pub root_sum: Sum,
     /// The sum over the rows of each row's squared gradient divided by its number of observations. A row counts as
     /// several observations if its weight is a frequency (`Labels::observation_count`).
-    pub squares: u64,
+    pub squared_gradient_sum: u64,
     /// The total number of observations.
-    pub observations: u64,
+    pub observation_count: u64,
 }
 
 impl GradientScale {
     pub fn merge(self, other: Self) -> Self {
         Self {
-            largest: [0, 1].map(|index| self.largest[index].max(other.largest[index])),
-            typical: [0, 1].map(|index| self.typical[index].max(other.typical[index])),
-            total: self.total + other.total,
-            squares: self.squares + other.squares,
-            observations: self.observations + other.observations,
+            max_magnitude_bits: [0, 1].map(|index| self.max_magnitude_bits[index].max(other.max_magnitude_bits[index])),
+            typical_magnitude_bits: [0, 1]
+                .map(|index| self.typical_magnitude_bits[index].max(other.typical_magnitude_bits[index])),
+            root_sum: self.root_sum + other.root_sum,
+            squared_gradient_sum: self.squared_gradient_sum + other.squared_gradient_sum,
+            observation_count: self.observation_count + other.observation_count,
         }
     }
 
@@ -48,7 +49,9 @@ impl GradientScale {
         let exponent_to_fit = |float_bits: u32, bit_count: i32| bit_count - 1 - exponent(float_bits);
         // The cap of 120 keeps the factor within an f32.
         [0, 1].map(|index| {
-            exponent_to_fit(self.largest[index], 30).min(exponent_to_fit(self.typical[index], 23)).min(120)
+            exponent_to_fit(self.max_magnitude_bits[index], 30)
+                .min(exponent_to_fit(self.typical_magnitude_bits[index], 23))
+                .min(120)
         })
     }
 
@@ -86,8 +89,8 @@ mod tests {
 
     fn gradient_scale(largest: [f32; 2], typical: [f32; 2]) -> GradientScale {
         GradientScale {
-            largest: largest.map(f32::to_bits),
-            typical: typical.map(f32::to_bits),
+            max_magnitude_bits: largest.map(f32::to_bits),
+            typical_magnitude_bits: typical.map(f32::to_bits),
             ..GradientScale::default()
         }
     }

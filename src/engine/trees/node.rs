@@ -13,13 +13,13 @@ pub type NodeId = u32;
 /// A position in the histogram pool. A slot holds one node's histogram.
 pub type SlotId = u32;
 
-/// The fixed-point sums of some rows' gradients and hessians. The count, `rows`, is 0 unless `min_child_rows` needs it.
+/// The fixed-point sums of some rows' gradients and hessians. `row_count` is 0 unless `min_child_rows` needs it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Sum {
     pub gradient: i64,
     pub hessian: i64,
-    pub rows: i64,
+    pub row_count: i64,
 }
 
 impl Add for Sum {
@@ -30,7 +30,7 @@ impl Add for Sum {
         Self {
             gradient: self.gradient + other.gradient,
             hessian: self.hessian + other.hessian,
-            rows: self.rows + other.rows,
+            row_count: self.row_count + other.row_count,
         }
     }
 }
@@ -43,7 +43,7 @@ impl Sub for Sum {
         Self {
             gradient: self.gradient - other.gradient,
             hessian: self.hessian - other.hessian,
-            rows: self.rows - other.rows,
+            row_count: self.row_count - other.row_count,
         }
     }
 }
@@ -52,13 +52,13 @@ impl Sub for Sum {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Pod, Zeroable)]
 #[repr(C, align(16))]
 pub struct Node {
-    /// Where the split feature's bin index is stored in a row, packed as in `Feature::location`.
-    pub location: u32,
-    /// The low 16 bits are the last bin that goes left. The high bits are flags, such as `Node::SPLITS`.
-    pub rule: u32,
+    /// Where the split feature's bin index is stored in a row, packed as in `Feature::bin_location`.
+    pub bin_location: u32,
+    /// The low 16 bits are the last bin that goes left. The high bits are flags, such as `Node::HAS_SPLIT`.
+    pub bin_and_flags: u32,
     /// The left child's id; the right child follows it. 0 if the children are leaves with no `Node`s of their own, and
     /// so exist only in `child_values` and `child_weights`.
-    pub children: NodeId,
+    pub first_child_id: NodeId,
     /// The node's value if it is a leaf.
     pub value: f32,
     pub child_values: [f32; 2],
@@ -72,9 +72,9 @@ pub struct Node {
     /// The sums over the node's rows.
     pub sum: Sum,
     /// The sums over the rows that go left.
-    pub left: Sum,
+    pub left_sum: Sum,
     /// What the node inherits from its ancestors.
-    pub descent: InheritedState,
+    pub inherited: InheritedState,
 }
 
 /// What a node inherits from the splits above it.
@@ -83,7 +83,7 @@ pub struct Node {
 pub struct InheritedState {
     /// A random stream that is forked at each left or right turn from the root, so that it depends only on the node's
     /// place in the tree, and not on its id or slot.
-    pub path: Stream,
+    pub random_stream: Stream,
     pub parent: NodeId,
     pub depth: u32,
     /// The lower and upper bounds of the node's leaf value, before the learning rate is applied.
@@ -92,37 +92,38 @@ pub struct InheritedState {
 
 impl Node {
     /// The node has a split.
-    pub const SPLITS: u32 = 1 << 16;
+    pub const HAS_SPLIT: u32 = 1 << 16;
     /// The split sends missing values left.
     pub const MISSING_LEFT: u32 = 1 << 17;
     /// The split tests a set of categories.
     pub const BY_CATEGORY: u32 = 1 << 18;
     /// The split feature's bin indices take two bytes.
-    pub const WIDE: u32 = 1 << 19;
+    pub const TWO_BYTE_BINS: u32 = 1 << 19;
     /// The node's histogram was built from its rows.
-    pub const BUILT: u32 = 1 << 20;
-    /// The node's histogram is its parent's minus its sibling's. A `Node` with neither this flag nor `BUILT` is unused.
+    pub const BUILT_FROM_ROWS: u32 = 1 << 20;
+    /// The node's histogram is its parent's minus its sibling's. A `Node` with neither this flag nor `BUILT_FROM_ROWS`
+    /// is unused.
     pub const SUBTRACTED: u32 = 1 << 21;
 
     #[inline(always)]
     pub fn has(&self, flag: u32) -> bool {
-        self.rule & flag != 0
+        self.bin_and_flags & flag != 0
     }
 
     #[inline(always)]
     pub fn last_left_bin(&self) -> u32 {
-        self.rule & 0xffff
+        self.bin_and_flags & 0xffff
     }
 
     pub fn child_sums(&self) -> [Sum; 2] {
-        [self.left, self.sum - self.left]
+        [self.left_sum, self.sum - self.left_sum]
     }
 
     /// The child with the smaller hessian sum (0 for left, 1 for right), whose histogram is built from rows. The
     /// hessian sum stands in for the row count, which is not known until every page (block of rows), on every MPI rank,
     /// has been partitioned.
     pub fn lighter_child(&self) -> usize {
-        usize::from(self.sum.hessian - self.left.hessian <= self.left.hessian)
+        usize::from(self.sum.hessian - self.left_sum.hessian <= self.left_sum.hessian)
     }
 }
 
@@ -133,7 +134,7 @@ impl Node {
 pub struct Task {
     pub parent: NodeId,
     /// The left child's id; the right child follows it. In a task that starts a root, this is the root's id.
-    pub children: NodeId,
+    pub first_child_id: NodeId,
     pub class: u32,
     /// The children's depth, or 0 for a root.
     pub depth: u32,
@@ -145,13 +146,13 @@ pub struct Task {
 impl Task {
     /// The task starts with the parent's histogram in its first slot, so one child's histogram is built from rows and
     /// the other's by subtraction. Without this flag, both are built from rows.
-    pub const SUBTRACTS: u32 = 1;
+    pub const USES_SUBTRACTION: u32 = 1;
     /// The children may be expanded later, so their histograms must stay in the slots.
-    pub const KEEPS: u32 = 2;
+    pub const KEEPS_HISTOGRAMS: u32 = 2;
 
     /// For each of the two slots, the child (0 for left, 1 for right) whose rows are summed into it, if any.
     pub fn child_built_in_each_slot(&self, parent: &Node) -> [Option<usize>; 2] {
-        match self.has(Self::SUBTRACTS) {
+        match self.has(Self::USES_SUBTRACTION) {
             true => [None, Some(parent.lighter_child())],
             // A root is summed into the first slot, as if it were a left child.
             false => [Some(0), (!self.is_root()).then_some(1)],

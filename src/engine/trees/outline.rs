@@ -114,8 +114,8 @@ impl TableOutline {
         let unbundled = layout.sparse_features().iter().filter(|feature| feature.bundle == NO_BUNDLE);
         let sparse = SparseOutline {
             feature_count: layout.sparse_features().len(),
-            unbundled_bins: unbundled.map(|feature| feature.bins as usize).sum(),
-            bundle_bin_counts: layout.bundles.iter().map(|bundle| bundle.bins as usize).collect(),
+            unbundled_bins: unbundled.map(|feature| feature.bin_count as usize).sum(),
+            bundle_bin_counts: layout.bundles.iter().map(|bundle| bundle.bin_count as usize).collect(),
             train_and_valid_entries,
         };
         let sparse_only_column_count = bins_by_column.len() - columns.len();

@@ -43,8 +43,8 @@ impl RefitTree {
         let mut index = 0;
         while let Some(&RefitTreeNode { node_id, .. }) = tree.get(index) {
             tree[index].value = f32::from_bits(MIN_NORMAL_F32_BITS + index as u32);
-            if let Some(id) = node_id.filter(|&id| nodes[id as usize].has(Node::SPLITS)) {
-                let Node { children: left_child_id, child_weights, .. } = nodes[id as usize];
+            if let Some(id) = node_id.filter(|&id| nodes[id as usize].has(Node::HAS_SPLIT)) {
+                let Node { first_child_id: left_child_id, child_weights, .. } = nodes[id as usize];
                 let children_have_nodes = left_child_id != 0;
                 let child_id = |side: usize| children_have_nodes.then_some(left_child_id + side as u32);
                 tree[index].left_index = Some(tree.len());

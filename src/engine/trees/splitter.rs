@@ -19,33 +19,33 @@ use crate::engine::metrics::f32_sort_key;
 use crate::support::math::{clamp, power_of_two};
 
 /// A gain below this fraction of the parent's score is treated as rounding error.
-pub const NOISE_FLOOR: f64 = 1e-10;
+pub const MIN_RELATIVE_GAIN: f64 = 1e-10;
 /// The fixed-point scale of the levels' chi-squared terms, which measure the spread of the levels' means. Each term is
 /// multiplied by this and truncated, so that the terms can be summed as integers.
-pub const SPREAD_UNITS: f64 = 1024.0;
+pub const CHI_SQUARED_SCALE: f64 = 1024.0;
 /// The cap on each scaled chi-squared term, which keeps the sum from overflowing.
-pub const SPREAD_CAP: f64 = 1e13;
+pub const MAX_SCALED_CHI_SQUARED_TERM: f64 = 1e13;
 /// A small level is significant by itself when its squared excess is this many times the variance that noise would give
 /// that excess. The variance is computed as if the level had `credible_rows` extra rows. With the default settings and
 /// a rare target, a level needs at least three positive rows to be significant.
-pub const LEVEL_SIGNIFICANCE: f64 = 12.0;
+pub const SIGNIFICANT_CHI_SQUARED: f64 = 12.0;
 /// The small levels pass the joint test when their chi-squared statistic is this many standard deviations above the
 /// mean that noise would give it.
-pub const SIGNIFICANCE: f64 = 3.0;
+pub const JOINT_TEST_Z_SCORE: f64 = 3.0;
 /// The joint test's strictness falls as the small levels' mean row count rises, and can reach 0 when that mean is this
 /// fraction of `credible_rows`.
-pub const WAIVED_SIZE: f64 = 0.6;
+pub const SIZE_FRACTION_AT_ZERO_STRICTNESS: f64 = 0.6;
 /// The joint test is fully strict with this many small levels or more, since the column may well hold ids.
-pub const ID_LEVELS: f64 = 1000.0;
+pub const LEVEL_COUNT_AT_FULL_STRICTNESS: f64 = 1000.0;
 /// The cap on one level's chi-squared term in the joint test, so that a few extreme rows cannot make all the small
 /// levels pass the test.
-pub const LEVEL_CAP: f64 = 9.0;
+pub const MAX_JOINT_TEST_TERM: f64 = 9.0;
 /// A level below `min_category_rows` needs this many rows to be significant by itself.
 pub const MIN_SIGNIFICANT_ROWS: f64 = 2.5;
 /// With this many small levels or more, the test of a single level assumes the full `credible_rows` extra rows (see
-/// [`LEVEL_SIGNIFICANCE`]). With fewer small levels the test is more lenient: the extra rows fall linearly, down to
-/// `credible_rows - min_category_rows` for no small levels.
-pub const MANY_LEVELS: f64 = 64.0;
+/// [`SIGNIFICANT_CHI_SQUARED`]). With fewer small levels the test is more lenient: the extra rows fall linearly, down
+/// to `credible_rows - min_category_rows` for no small levels.
+pub const LEVEL_COUNT_AT_FULL_EXTRA_WEIGHT: f64 = 64.0;
 /// The `gain_scale` for [`Splitter::try_split`] that leaves a split's gain as it is.
 const FULL_GAIN: f64 = 1.0;
 /// The `monotone_direction` of a feature with no monotone constraint.
@@ -64,7 +64,7 @@ impl Histogram<'_> {
     #[inline(always)]
     fn at(&self, bin: usize) -> Sum {
         let [gradient, hessian] = self.bin_sums[bin];
-        Sum { gradient, hessian, rows: self.bin_row_counts.get(bin).copied().unwrap_or(0) }
+        Sum { gradient, hessian, row_count: self.bin_row_counts.get(bin).copied().unwrap_or(0) }
     }
 }
 
@@ -132,7 +132,7 @@ impl<'a> Splitter<'a> {
             let (gradient, hessian) = splitter.regularised_gradient_and_hessian(node_sum);
             splitter.parent_score = gradient * gradient / hessian;
         }
-        splitter.gain_threshold = rules.min_gain + splitter.parent_score.abs() * NOISE_FLOOR;
+        splitter.gain_threshold = rules.min_gain + splitter.parent_score.abs() * MIN_RELATIVE_GAIN;
         splitter
     }
 
@@ -143,7 +143,7 @@ impl<'a> Splitter<'a> {
             self.best_threshold_split(histogram, 1..histogram.bin_sums.len(), monotone_direction)
         } else if feature.is_category == 0 {
             self.random_threshold_split(histogram, feature.column, monotone_direction)
-        } else if feature.bins - 1 <= self.rules.max_one_hot {
+        } else if feature.bin_count - 1 <= self.rules.max_one_hot {
             // There is one bin for each level, and one for missing values.
             self.best_one_hot_split(histogram)
         } else {
@@ -164,7 +164,7 @@ impl<'a> Splitter<'a> {
         if self.rules.random_strength == 0.0 {
             return 0.0;
         }
-        let random_stream = self.inherited.path;
+        let random_stream = self.inherited.random_stream;
         self.rules.random_strength * self.gradient_variance() * random_splits::gain_noise(random_stream, column)
     }
 
@@ -173,12 +173,12 @@ impl<'a> Splitter<'a> {
         // `SQUARE_SHIFT` low bits were dropped from each gradient before it was squared.
         let shifted_unit = self.gradient_unit() * f64::from(1 << SQUARE_SHIFT);
         // Adding 1 keeps the variance above 0.
-        let squared_gradient_sum = (self.gradient_scale.squares + 1) as f64 * shifted_unit * shifted_unit;
+        let squared_gradient_sum = (self.gradient_scale.squared_gradient_sum + 1) as f64 * shifted_unit * shifted_unit;
         squared_gradient_sum / self.root_weight()
     }
 
     fn root_weight(&self) -> f64 {
-        self.weight(self.gradient_scale.total)
+        self.weight(self.gradient_scale.root_sum)
     }
 
     /// Builds the node. `best` has the best feature's position in the layout, that feature, and its split. It is `None`
@@ -189,16 +189,16 @@ impl<'a> Splitter<'a> {
             value: self.leaf_value(self.node_sum),
             weight: weight(self.node_sum),
             sum: self.node_sum,
-            descent: self.inherited,
+            inherited: self.inherited,
             ..Node::default()
         };
         if let Some((position, feature, split)) = best {
-            // `location` says where a row stores the feature's bin index, and `width` is that index's size in bytes.
-            node.location = feature.location;
-            node.rule = split.rule | Node::SPLITS | if feature.width == 2 { Node::WIDE } else { 0 };
+            node.bin_location = feature.bin_location;
+            node.bin_and_flags =
+                split.rule | Node::HAS_SPLIT | if feature.bin_index_bytes == 2 { Node::TWO_BYTE_BINS } else { 0 };
             node.feature = position as u32;
             node.gain = split.gain;
-            node.left = split.left;
+            node.left_sum = split.left;
             node.child_values = node.child_sums().map(|sum| self.leaf_value(sum));
             node.child_weights = node.child_sums().map(weight);
         }
@@ -248,7 +248,7 @@ impl<'a> Splitter<'a> {
         if threshold_count == 0 {
             return best;
         }
-        let random_stream = self.inherited.path;
+        let random_stream = self.inherited.random_stream;
         let drawn_bin = lowest + random_splits::threshold_index(random_stream, column, threshold_count);
         let left_sum = (lowest..=drawn_bin).fold(Sum::default(), |sum, bin| sum + histogram.at(bin));
         self.try_split(&mut best, left_sum, drawn_bin as u32, FULL_GAIN, monotone_direction);
@@ -319,7 +319,7 @@ impl<'a> Splitter<'a> {
     /// this feature's splits. A key sorts by the level's smoothed mean gradient, and has the bin in its low 32 bits.
     fn level_sort_keys_and_gain_scale(&self, histogram: Histogram) -> (Vec<u64>, f64) {
         let root_weight = self.root_weight();
-        let mean_row_weight = root_weight / self.gradient_scale.observations as f64;
+        let mean_row_weight = root_weight / self.gradient_scale.observation_count as f64;
         let gradient_variance = self.gradient_variance();
         let mean_gradient = self.node_sum.gradient as f64 * self.gradient_unit() / self.weight(self.node_sum);
         let credible_weight = self.rules.credible_rows * mean_row_weight;
@@ -333,9 +333,10 @@ impl<'a> Splitter<'a> {
         } else {
             JointTestResult::default()
         };
-        // The weight of the extra rows that a single level's significance test assumes (see `MANY_LEVELS`).
-        let extra_weight =
-            credible_weight - min_level_weight + min_level_weight * (joint_test.count as f64 / MANY_LEVELS).min(1.0);
+        // The weight of the extra rows that a single level's significance test assumes (see
+        // `LEVEL_COUNT_AT_FULL_EXTRA_WEIGHT`).
+        let extra_weight = credible_weight - min_level_weight
+            + min_level_weight * (joint_test.count as f64 / LEVEL_COUNT_AT_FULL_EXTRA_WEIGHT).min(1.0);
 
         let min_weight_to_consider = match (joint_test.are_significant, tests_small_levels) {
             (true, _) => 0.0,
@@ -351,13 +352,13 @@ impl<'a> Splitter<'a> {
             let passes_test = joint_test.are_significant
                 || (tests_small_levels
                     && weight >= MIN_SIGNIFICANT_ROWS * mean_row_weight
-                    && excess * excess >= LEVEL_SIGNIFICANCE * node_variance_bound * (weight + extra_weight));
+                    && excess * excess >= SIGNIFICANT_CHI_SQUARED * node_variance_bound * (weight + extra_weight));
             if sum.hessian > 0 && (weight >= min_level_weight || passes_test) {
                 // A small level that failed the tests above, but has at least `min_level_weight`, gets one more test.
                 // That test uses the whole tree's variance in place of the upper bound.
                 let is_trusted = passes_test
                     || weight >= credible_weight
-                    || excess * excess >= LEVEL_SIGNIFICANCE * gradient_variance * (weight + credible_weight);
+                    || excess * excess >= SIGNIFICANT_CHI_SQUARED * gradient_variance * (weight + credible_weight);
                 let (smoothed_mean_excess, chi_squared_term) = if is_trusted {
                     (
                         excess / (weight + self.rules.category_smoothing * mean_row_weight),
@@ -369,12 +370,12 @@ impl<'a> Splitter<'a> {
                     (0.0, 1.0)
                 };
                 level_sort_keys.push(u64::from(f32_sort_key(smoothed_mean_excess as f32)) << 32 | bin as u64);
-                scaled_chi_squared += (chi_squared_term * SPREAD_UNITS).min(SPREAD_CAP) as u64;
+                scaled_chi_squared += (chi_squared_term * CHI_SQUARED_SCALE).min(MAX_SCALED_CHI_SQUARED_TERM) as u64;
             }
         }
         // Sorting finds a good-looking split even in pure noise, and more so with more levels. So the gain is
         // scaled by the fraction of the levels' chi-squared statistic that noise cannot explain.
-        let scaled_noise_chi_squared = level_sort_keys.len().saturating_sub(2) as f64 * SPREAD_UNITS;
+        let scaled_noise_chi_squared = level_sort_keys.len().saturating_sub(2) as f64 * CHI_SQUARED_SCALE;
         let gain_scale = 1.0 - scaled_noise_chi_squared / (scaled_chi_squared + 1) as f64;
         (level_sort_keys, gain_scale)
     }
@@ -407,8 +408,8 @@ impl<'a> Splitter<'a> {
                 let excess = sum.gradient as f64 * self.gradient_unit() - mean_gradient * weight;
                 count += 1;
                 small_levels_sum = small_levels_sum + sum;
-                scaled_chi_squared +=
-                    ((excess * excess / (weight * gradient_variance)).min(LEVEL_CAP) * SPREAD_UNITS) as u64;
+                scaled_chi_squared += ((excess * excess / (weight * gradient_variance)).min(MAX_JOINT_TEST_TERM)
+                    * CHI_SQUARED_SCALE) as u64;
             }
         }
         if count == 0 {
@@ -418,15 +419,15 @@ impl<'a> Splitter<'a> {
         let mean_fraction_of_credible_weight = self.weight(small_levels_sum) / (level_count * credible_weight);
         // The test is stricter for lighter levels, and for more levels. At a strictness of 0 the chi-squared statistic
         // need only exceed the mean that noise would give it, which is `level_count`. At 1 the full test applies.
-        let strictness_for_weight = 2.0 * (WAIVED_SIZE - mean_fraction_of_credible_weight);
-        let strictness_for_count = level_count / ID_LEVELS;
+        let strictness_for_weight = 2.0 * (SIZE_FRACTION_AT_ZERO_STRICTNESS - mean_fraction_of_credible_weight);
+        let strictness_for_count = level_count / LEVEL_COUNT_AT_FULL_STRICTNESS;
         let strictness = strictness_for_weight.max(strictness_for_count).min(1.0);
         // At its strictest, the test allows for a node that holds all of the root's variance.
         let variance_inflation = 1.0 + (self.root_weight() / self.weight(self.node_sum) - 1.0) * strictness;
-        let chi_squared = scaled_chi_squared as f64 / SPREAD_UNITS / variance_inflation;
+        let chi_squared = scaled_chi_squared as f64 / CHI_SQUARED_SCALE / variance_inflation;
         let noise_standard_deviation = (2.0 * level_count).sqrt();
         // The full test requires at least the cap on one level's term, so that one level alone cannot pass it.
-        let required_surplus = (SIGNIFICANCE * noise_standard_deviation).max(LEVEL_CAP);
+        let required_surplus = (JOINT_TEST_Z_SCORE * noise_standard_deviation).max(MAX_JOINT_TEST_TERM);
         let are_significant = chi_squared - level_count > strictness * required_surplus;
         JointTestResult { count, are_significant }
     }
@@ -472,7 +473,7 @@ impl<'a> Splitter<'a> {
     fn is_large_enough(&self, child: Sum) -> bool {
         child.hessian > 0
             && self.weight(child) >= self.rules.min_child_weight
-            && child.rows >= self.rules.min_child_rows
+            && child.row_count >= self.rules.min_child_rows
     }
 
     #[inline(always)]

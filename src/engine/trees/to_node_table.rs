@@ -47,7 +47,7 @@ impl<'a> NodeTableBuilder<'a> {
                 node.child_values = children.each_ref().map(|child| child.value);
                 if children.iter().any(|child| child.split.is_some()) {
                     let left_child_id = node_queue.len() as u32;
-                    node.children = left_child_id;
+                    node.first_child_id = left_child_id;
                     node_queue.extend([(tree, left_index), (tree, left_index + 1)]);
                 }
             }
@@ -87,11 +87,10 @@ impl<'a> NodeTableBuilder<'a> {
             _ => return None,
         };
         let feature = &self.layout.features[position as usize];
-        // A wide feature's bin indices take two bytes.
-        let wide_flag = if feature.width == 2 { Node::WIDE } else { 0 };
+        let two_byte_flag = if feature.bin_index_bytes == 2 { Node::TWO_BYTE_BINS } else { 0 };
         Some(Node {
-            location: feature.location,
-            rule: bin_and_flags | wide_flag | Node::SPLITS,
+            bin_location: feature.bin_location,
+            bin_and_flags: bin_and_flags | two_byte_flag | Node::HAS_SPLIT,
             feature: position,
             ..Node::default()
         })

@@ -56,7 +56,7 @@ impl Tree {
         let mut report_node_ids = vec![Some(class)];
         let mut index = 0;
         while let Some(&report_node_id) = report_node_ids.get(index) {
-            if let Some(id) = report_node_id.filter(|&id| report.nodes[id].has(Node::SPLITS)) {
+            if let Some(id) = report_node_id.filter(|&id| report.nodes[id].has(Node::HAS_SPLIT)) {
                 let node = &report.nodes[id];
                 let column = layout.features[node.feature as usize].column;
                 let (test, missing_left) = read_condition(
@@ -67,7 +67,7 @@ impl Tree {
                 let gain = node.gain.min(f32::MAX.into()) as f32;
                 nodes[index].split =
                     Some(Split { feature: column, test, missing_left, left: nodes.len() as u32, gain });
-                let left_child_id = node.children as usize;
+                let left_child_id = node.first_child_id as usize;
                 let children_are_in_report = left_child_id != 0;
                 for side in [0, 1] {
                     nodes.push(leaf(node.child_values[side], node.child_weights[side]));

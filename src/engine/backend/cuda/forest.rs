@@ -24,7 +24,7 @@ pub struct ForestView {
     /// The index in `nodes` of each tree's root.
     roots: ConstPtr<u32>,
     /// Each output's base score.
-    base: ConstPtr<f64>,
+    base_scores: ConstPtr<f64>,
     tree_count: u32,
     output_count: u32,
 }
@@ -56,7 +56,7 @@ impl Cuda {
                 values: values.at_base(device_start),
                 conditions: conditions.at_base(device_start),
                 roots: roots.at_base(device_start),
-                base: base.at_base(device_start),
+                base_scores: base.at_base(device_start),
                 tree_count: forest.tree_count() as u32,
                 output_count: forest.output_count() as u32,
             },

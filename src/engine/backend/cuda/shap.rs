@@ -43,7 +43,7 @@ pub struct ShapView {
     /// Each output's expected margin.
     base_values: ConstPtr<f64>,
     /// The number of features that the trees split on.
-    columns: u32,
+    column_count: u32,
     max_depth: u32,
 }
 
@@ -124,7 +124,7 @@ impl Cuda {
                 passes: passes.at_base(device_address),
                 pass_starts: pass_starts.at_base(device_address),
                 base_values: base_values.at_base(device_address),
-                columns: columns as u32,
+                column_count: columns as u32,
                 max_depth: max_depth as u32,
             },
             _arrays: arrays,
@@ -143,7 +143,7 @@ impl Cuda {
 impl ShapDevice for GpuExplainer {
     fn contributions(&mut self, encoded_rows: &EncodedRows, outputs: &[usize]) -> Result<Vec<f64>> {
         // Each row has a contribution for each column, and then the base value.
-        let value_count = outputs.len() * (self.view.columns as usize + 1);
+        let value_count = outputs.len() * (self.view.column_count as usize + 1);
         self.gpu.grow(&mut self.contributions, Purpose::Scores, value_count)?;
         let (rows_by_tile, output_by_tile) = group_into_tiles(outputs);
         let mut packed = PackedArrays::default();

@@ -34,10 +34,10 @@ enum ValueType {
 #[repr(C)]
 pub struct UploadedColumn {
     /// The offset of the values in the upload, in bytes.
-    values: u64,
+    values_offset: u64,
     /// When binning, the offset of the column's lookup table: a numeric column's cut points, or the bin of each
     /// category level. When summarising a categorical column, the index of its first level among the level counts.
-    pub lookup_offset: u64,
+    pub lookup_or_tally_offset: u64,
     pub lookup_len: u32,
     /// A `ValueType`.
     value_type: u32,
@@ -67,7 +67,7 @@ impl<'a> PackedArrays<'a> {
             Values::I64(values) => (ValueType::I64, self.add(&values[rows]).offset_bytes()),
             Values::Text { codes, .. } => (ValueType::Text, self.add(&codes[rows]).offset_bytes()),
         };
-        UploadedColumn { values: values_offset, lookup_offset: 0, lookup_len: 0, value_type: value_type as u32 }
+        UploadedColumn { values_offset, lookup_or_tally_offset: 0, lookup_len: 0, value_type: value_type as u32 }
     }
 }
 

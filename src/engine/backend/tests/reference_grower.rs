@@ -147,7 +147,7 @@ pub fn leaf_values(
 fn fixed_point_scales(gradient_pairs: &[[f32; 2]]) -> [f32; 2] {
     let largest_magnitudes =
         [0, 1].map(|index| gradient_pairs.iter().map(|pair| pair[index].abs()).fold(0.0, f32::max));
-    GradientScale { largest: largest_magnitudes.map(f32::to_bits), ..GradientScale::default() }.scales()
+    GradientScale { max_magnitude_bits: largest_magnitudes.map(f32::to_bits), ..GradientScale::default() }.scales()
 }
 
 /// A random `fraction` of the columns, but at least one, in the table's order.

@@ -18,8 +18,8 @@ use super::{Bins, Packing};
 const GROUP_BYTES: usize = 32;
 /// The number of histogram bins that fit in 64 KiB of a GPU's shared memory. A larger group is summed in global memory.
 pub const SHARED_BINS: u32 = 8192;
-/// The [`Feature::location`] of every sparse feature. It cannot be mistaken for a dense feature's location, since it
-/// would decode to a stride of 2^7 bytes, which no group has.
+/// The [`Feature::bin_location`] of every sparse feature. It cannot be mistaken for a dense feature's location, since
+/// it would decode to a stride of 2^7 bytes, which no group has.
 pub const SPARSE_LOCATION: u32 = 7;
 pub const NO_BUNDLE: u32 = u32::MAX;
 
@@ -29,14 +29,15 @@ pub struct Feature {
     /// Its position among the data set's columns.
     pub column: u32,
     /// Its number of bins, and the position of its first bin in a histogram.
-    pub bins: u32,
+    pub bin_count: u32,
     pub first_bin: u32,
-    /// Its group's `start` × 256, plus its byte in the row × 8, plus log2 of the group's `stride`.
-    pub location: u32,
+    /// Its group's `preceding_bytes_per_row` × 256, plus its byte in the row × 8, plus log2 of the group's
+    /// `bytes_per_row`.
+    pub bin_location: u32,
     /// The bytes per row of all earlier features, which locates this one in the column-major copy.
-    pub column_start: u32,
+    pub preceding_bytes_per_row: u32,
     /// Bytes per bin index: 1 or 2, or 0 for a sparse feature.
-    pub width: u32,
+    pub bin_index_bytes: u32,
     pub is_category: u32,
     /// For a sparse feature: the bin that holds the value 0, and the index of its bundle for
     /// [`Layout::feature_or_bundle`], or [`NO_BUNDLE`].
@@ -49,31 +50,31 @@ pub struct Feature {
 #[repr(C)]
 pub struct Group {
     pub first_feature: u32,
-    pub features: u32,
+    pub feature_count: u32,
     /// The group's range of bins in a histogram: its start and its length.
     pub first_bin: u32,
-    pub bins: u32,
+    pub bin_count: u32,
     /// The bytes per row of all earlier groups.
-    pub start: u32,
+    pub preceding_bytes_per_row: u32,
     /// Bytes per row: 4, 8, 16 or 32.
-    pub stride: u32,
+    pub bytes_per_row: u32,
     /// Bytes per bin index: 1 or 2.
-    pub width: u32,
+    pub bin_index_bytes: u32,
 }
 
 impl Feature {
     pub fn is_sparse(&self) -> bool {
-        self.width == 0
+        self.bin_index_bytes == 0
     }
 
     pub fn bin_range(&self) -> Range<usize> {
-        self.first_bin as usize..(self.first_bin + self.bins) as usize
+        self.first_bin as usize..(self.first_bin + self.bin_count) as usize
     }
 }
 
 impl Group {
     pub fn feature_range(&self) -> Range<usize> {
-        self.first_feature as usize..(self.first_feature + self.features) as usize
+        self.first_feature as usize..(self.first_feature + self.feature_count) as usize
     }
 }
 
@@ -100,7 +101,7 @@ impl Layout {
         let mut layout = Self::default();
         let feature = |column: usize| Feature {
             column: column as u32,
-            bins: columns[column].count() as u32,
+            bin_count: columns[column].count() as u32,
             is_category: matches!(columns[column], Bins::Levels(_)).into(),
             bundle: NO_BUNDLE,
             ..Feature::zeroed()
@@ -112,7 +113,7 @@ impl Layout {
         let bundle_bin_count =
             |members: &Vec<usize>| 1 + members.iter().map(|&column| columns[column].count() as u32).sum::<u32>();
         let bundles =
-            packing.bundles.iter().map(|members| Feature { bins: bundle_bin_count(members), ..Feature::zeroed() });
+            packing.bundles.iter().map(|members| Feature { bin_count: bundle_bin_count(members), ..Feature::zeroed() });
         layout.bundles = layout.add_groups(bundles, /* width */ 1, first_bundle_index);
         let mut bundle_and_first_bin_by_column = vec![None; columns.len()];
         for (bundle_index, (bundle, members)) in
@@ -130,7 +131,13 @@ impl Layout {
                 bundle_and_first_bin_by_column[column].unwrap_or((NO_BUNDLE, layout.bin_count as u32));
             layout.bin_count += if bundle == NO_BUNDLE { columns[column].count() } else { 0 };
             let zero_bin = if let Bins::Cuts(cuts) = &columns[column] { zero_bin(cuts) as u32 } else { 0 };
-            layout.features.push(Feature { first_bin, location: SPARSE_LOCATION, zero_bin, bundle, ..feature(column) });
+            layout.features.push(Feature {
+                first_bin,
+                bin_location: SPARSE_LOCATION,
+                zero_bin,
+                bundle,
+                ..feature(column)
+            });
         }
         layout
     }
@@ -138,9 +145,9 @@ impl Layout {
     /// Adds the dense features, one-byte ones first. Those with no bins are left out.
     fn add_dense(&mut self, members: impl Iterator<Item = Feature> + Clone) {
         for (width, bin_counts) in [(1, 1..257), (2, 257..u32::MAX)] {
-            let same_width = members.clone().filter(|member| bin_counts.contains(&member.bins));
+            let same_width = members.clone().filter(|member| bin_counts.contains(&member.bin_count));
             for mut member in self.add_groups(same_width, width, self.features.len()) {
-                member.column_start = self.column_major_row_bytes as u32;
+                member.preceding_bytes_per_row = self.column_major_row_bytes as u32;
                 self.column_major_row_bytes += width;
                 self.features.push(member);
             }
@@ -154,26 +161,26 @@ impl Layout {
         let mut grouped_count = 0;
         while grouped_count < members.len() {
             let cumulative_bins = members[grouped_count..].iter().take(GROUP_BYTES / width).scan(0, |total, member| {
-                *total += member.bins;
+                *total += member.bin_count;
                 Some(*total)
             });
             let group_len = cumulative_bins.take_while(|&total| total <= SHARED_BINS).count().max(1);
             let (stride, first_bin) = ((group_len * width).next_power_of_two().max(4), self.bin_count);
             for (position, member) in members[grouped_count..][..group_len].iter_mut().enumerate() {
                 member.first_bin = self.bin_count as u32;
-                member.width = width as u32;
+                member.bin_index_bytes = width as u32;
                 let (group_start, byte_in_group) = (self.row_bytes, position * width);
-                member.location = (group_start << 8 | byte_in_group << 3) as u32 | stride.ilog2();
-                self.bin_count += member.bins as usize;
+                member.bin_location = (group_start << 8 | byte_in_group << 3) as u32 | stride.ilog2();
+                self.bin_count += member.bin_count as usize;
             }
             self.groups.push(Group {
                 first_feature: (first_index + grouped_count) as u32,
-                features: group_len as u32,
+                feature_count: group_len as u32,
                 first_bin: first_bin as u32,
-                bins: (self.bin_count - first_bin) as u32,
-                start: self.row_bytes as u32,
-                stride: stride as u32,
-                width: width as u32,
+                bin_count: (self.bin_count - first_bin) as u32,
+                preceding_bytes_per_row: self.row_bytes as u32,
+                bytes_per_row: stride as u32,
+                bin_index_bytes: width as u32,
             });
             self.row_bytes += stride;
             grouped_count += group_len;
@@ -202,7 +209,7 @@ impl Layout {
     /// The number of 32-bit words in a categorical split's bitset, which has a bit for each bin.
     pub fn category_set_words(&self) -> usize {
         let categories = self.dense_features().iter().filter(|feature| feature.is_category != 0);
-        categories.map(|feature| feature.bins.div_ceil(32) as usize).max().unwrap_or(0)
+        categories.map(|feature| feature.bin_count.div_ceil(32) as usize).max().unwrap_or(0)
     }
 }
 
@@ -243,7 +250,7 @@ impl LayoutDimensions {
         [sparse_feature_count, unbundled_bins]: [usize; 2],
     ) -> Self {
         let member = |(bins, is_category): (usize, bool)| Feature {
-            bins: bins as u32,
+            bin_count: bins as u32,
             is_category: is_category.into(),
             ..Feature::zeroed()
         };
@@ -296,8 +303,8 @@ impl Page {
         self.rows.next_multiple_of(32)
     }
 
-    /// Decodes a [`Feature::location`] into the feature's first byte in this page, and log2 of the bytes from one row
-    /// to the next.
+    /// Decodes a [`Feature::bin_location`] into the feature's first byte in this page, and log2 of the bytes from one
+    /// row to the next.
     pub fn offset_and_stride_log2(&self, location: u32) -> (usize, u32) {
         let (group_start, byte_in_group, stride_log2) = (location >> 8, location >> 3 & 31, location & 7);
         (group_start as usize * self.padded_rows() + byte_in_group as usize, stride_log2)
@@ -317,7 +324,15 @@ mod tests {
         let groups: Vec<_> = layout
             .groups
             .iter()
-            .map(|group| (group.features, group.width, group.start, group.stride, group.bins))
+            .map(|group| {
+                (
+                    group.feature_count,
+                    group.bin_index_bytes,
+                    group.preceding_bytes_per_row,
+                    group.bytes_per_row,
+                    group.bin_count,
+                )
+            })
             .collect();
         assert_eq!(
             groups,
@@ -325,6 +340,6 @@ mod tests {
         );
         let page = Page { first_row: 0, rows: 1 << 30, is_train: true };
         // Feature 34 is the third byte of the second group, whose start is 32 and whose stride is 2^3.
-        assert_eq!(page.offset_and_stride_log2(layout.features[34].location), ((32 << 30) + 2, 3));
+        assert_eq!(page.offset_and_stride_log2(layout.features[34].bin_location), ((32 << 30) + 2, 3));
     }
 }

@@ -72,7 +72,7 @@ impl NonzeroProbe {
     pub fn add(&mut self, batch: &Batch, nonzeros: &Nonzeros, rows_to_sample: &[SampledRow]) {
         // Each probed row's index in the batch, and its index among the probed rows.
         let probed_rows = Vec::from_iter(rows_to_sample.iter().filter_map(|sampled_row| {
-            let global_slot = self.first_slot + sampled_row.slot;
+            let global_slot = self.first_slot + sampled_row.sample_position;
             let is_probed = global_slot.is_multiple_of(self.slot_stride);
             is_probed.then_some((sampled_row.row as usize, (global_slot / self.slot_stride) as u16))
         }));

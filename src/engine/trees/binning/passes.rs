@@ -41,7 +41,7 @@ fn id_level_threshold(train_rows: usize) -> usize {
 pub struct SampledRow {
     /// The row's index in its batch, and its position in the sample.
     pub row: u32,
-    pub slot: u32,
+    pub sample_position: u32,
 }
 
 /// This MPI rank's part of the sample of training rows from which cuts are chosen. A *slot* is a position in a sample.
@@ -72,7 +72,7 @@ impl LocalSample {
         let mut sampled_rows = Vec::new();
         for (row, dataset_row) in dataset_row_indices.iter().enumerate() {
             if self.row_indices.get(*next_slot) == Some(dataset_row) {
-                sampled_rows.push(SampledRow { row: row as u32, slot: *next_slot as u32 });
+                sampled_rows.push(SampledRow { row: row as u32, sample_position: *next_slot as u32 });
                 *next_slot += 1;
             }
         }

@@ -35,10 +35,10 @@ impl SparseBins {
     pub fn bin(&self, layout: &Layout, feature: &Feature, page: &Page, dense: &[u8], row: usize) -> u32 {
         // Converts a position in a histogram to one of this feature's bins. `None` if it belongs to another feature.
         let feature_bin_at =
-            |position: u32| Some(position.wrapping_sub(feature.first_bin)).filter(|&bin| bin < feature.bins);
+            |position: u32| Some(position.wrapping_sub(feature.first_bin)).filter(|&bin| bin < feature.bin_count);
         if feature.bundle != NO_BUNDLE {
             let bundle = layout.feature_or_bundle(feature.bundle as usize);
-            let (first_byte, stride_log2) = page.offset_and_stride_log2(bundle.location);
+            let (first_byte, stride_log2) = page.offset_and_stride_log2(bundle.bin_location);
             let byte = u32::from(dense[first_byte + (row << stride_log2)]);
             let are_all_members_zero = byte == 0;
             if let Some(bin) =

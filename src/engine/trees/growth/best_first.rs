@@ -91,7 +91,7 @@ impl Frontier {
 
     fn add_if_splittable(&mut self, node_ref: NodeRef, nodes: &[Node]) {
         let node = &nodes[node_ref.id as usize];
-        if node.has(Node::SPLITS) {
+        if node.has(Node::HAS_SPLIT) {
             self.leaves.push(Leaf {
                 gain_bits: node.gain.to_bits(),
                 insertion_order: Reverse(self.leaves_added),
@@ -104,5 +104,5 @@ impl Frontier {
 
 /// `None` if the node has not been expanded.
 fn left_child_id(node: &Node) -> Option<NodeId> {
-    (node.children != 0).then_some(node.children)
+    (node.first_child_id != 0).then_some(node.first_child_id)
 }

@@ -1,5 +1,8 @@
-//! The tree grower, shared by all devices. It decides which nodes to expand and which slots of the histogram pool they
-//! use, and sends those steps to the device in batches. It never sees a row or a histogram.
+//! The tree grower, shared by all devices. It decides which nodes to expand, and which slots of the histogram pool they
+//! use. A slot holds one node's histogram. The grower never sees a row or a histogram.
+//!
+//! To *expand* a node is to partition its rows and find its children's best splits. A *task* expands one node or starts
+//! one root, and a *step* is a batch of tasks that the device runs together.
 
 mod best_first;
 mod pool;
@@ -18,7 +21,7 @@ use crate::support::error::Result;
 use best_first::Frontier;
 use pool::HistogramPool;
 
-/// A node that has, or will have, an entry in the device's node table. Such an entry is called a record.
+/// A node that has, or will have, an entry in the device's node table.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct NodeRef {
     id: NodeId,
@@ -32,19 +35,27 @@ impl NodeRef {
         Self { id: class, class, depth: 0 }
     }
 
-    fn children(self, left: NodeId) -> [Self; 2] {
-        [left, left + 1].map(|id| Self { id, class: self.class, depth: self.depth + 1 })
+    fn children(self, first_child_id: NodeId) -> [Self; 2] {
+        [first_child_id, first_child_id + 1].map(|id| Self { id, class: self.class, depth: self.depth + 1 })
     }
 }
 
-/// Plans each step of a round's trees. To *expand* a node is to partition its rows and find its children's best splits.
+/// A tree that is being grown leaf-wise.
+struct LeafWiseTree {
+    /// The tree's leaves that could split.
+    frontier: Frontier,
+    /// The number of nodes expanded so far, including speculative ones.
+    expansion_count: usize,
+}
+
+/// Plans each step of a round's trees.
 pub struct Grower {
     shape: TreeShape,
     memory_plan: MemoryPlan,
     pool: HistogramPool,
-    /// The number of node records allocated this round.
+    /// The number of entries of the node table that this round has allocated.
     node_count: u32,
-    /// The records read back so far this round.
+    /// The entries of the node table that have been read back so far this round.
     host_nodes: Vec<Node>,
 }
 
@@ -52,7 +63,8 @@ impl Grower {
     /// With `memory_plan.plans_ahead`, the device never waits for the host between steps, but every node that might
     /// exist needs a histogram slot.
     pub fn new(shape: TreeShape, memory_plan: MemoryPlan) -> Self {
-        // When streaming, speculative splits are cheap compared with the PCIe copy.
+        // When the data is streamed, each step copies it over PCIe. Expanding more nodes speculatively is cheap
+        // compared with that.
         let shape = if memory_plan.is_streamed { shape.with_full_lookahead() } else { shape };
         Self {
             shape,
@@ -63,12 +75,16 @@ impl Grower {
         }
     }
 
-    /// Whether the trees are leaf-wise, and a device that can plan their steps by itself should do so.
-    pub fn lets_device_plan(&self) -> bool {
-        self.memory_plan.plans_ahead && self.shape.max_leaves > 0
+    fn is_leaf_wise(&self) -> bool {
+        self.shape.max_leaves > 0
     }
 
-    /// Sets the device growing the round's tree, if it plans the steps by itself. This does not wait for the device.
+    /// Whether the trees are leaf-wise, and a device that can plan their steps by itself should do so.
+    pub fn lets_device_plan(&self) -> bool {
+        self.memory_plan.plans_ahead && self.is_leaf_wise()
+    }
+
+    /// If the device plans the steps by itself, starts it on the round's tree. This does not wait for the device.
     pub fn start_round(&mut self, device: &mut dyn Trainer) -> Result<()> {
         if !self.lets_device_plan() {
             return Ok(());
@@ -78,19 +94,21 @@ impl Grower {
         device.start_leaf_wise_round()
     }
 
-    /// Grows the trees of a round that has been started, and adds them to the margins. Returns the number of node
-    /// records and the histogram pool's events.
+    /// Grows the trees of a round that has been started, and adds them to the margins. Returns the number of entries in
+    /// the node table, and the histogram pool's events.
     pub fn grow_round(&mut self, device: &mut dyn Trainer) -> Result<(usize, RoundPoolEvents)> {
-        self.node_count = self.shape.trees_per_round as u32;
+        let class_count = self.shape.trees_per_round as u32;
+        // The node table starts with one root for each class.
+        self.node_count = class_count;
         let concurrent_trees = self.shape.concurrent_trees.min(self.pool.counts().max_slots as usize) as u32;
-        let class_count = self.node_count;
         let class_groups = (0..class_count)
             .step_by(concurrent_trees as usize)
             .map(|first| first..class_count.min(first + concurrent_trees));
-        // A `max_leaves` of 0 means depth-wise growth. Any other value means leaf-wise growth.
         if let Some(expanded_nodes) = device.finish_leaf_wise_round()? {
+            // The device has planned and grown the tree by itself.
             self.replay_expansions(&expanded_nodes)?;
-        } else if self.memory_plan.plans_ahead && self.shape.max_leaves == 0 {
+        } else if self.memory_plan.plans_ahead && !self.is_leaf_wise() {
+            // The host plans the whole round in advance, and the plan is the same in every round.
             let mut ops = vec![Op::Gradients];
             for classes in class_groups {
                 self.plan_levels(classes, &mut ops)?;
@@ -100,14 +118,16 @@ impl Grower {
             device.reserve_histogram_slots(self.pool.counts().slots as usize)?;
             device.run_repeated(&ops)?;
         } else {
+            // The host reads each step's results before it plans the next step.
             self.host_nodes.clear();
             device.run(&[Op::Gradients])?;
             for classes in class_groups {
                 let step = self.plan_roots(classes.clone())?;
                 self.run_step(device, step)?;
-                match self.shape.max_leaves {
-                    0 => self.grow_depth_wise(device, classes)?,
-                    _ => self.grow_leaf_wise(device, classes)?,
+                if self.is_leaf_wise() {
+                    self.grow_leaf_wise(device, classes)?;
+                } else {
+                    self.grow_depth_wise(device, classes)?;
                 }
                 self.pool.reset();
             }
@@ -124,7 +144,8 @@ impl Grower {
             let mut next_level = Vec::new();
             for parents in level.chunks(self.shape.max_tasks_per_step()) {
                 let tasks = self.plan_expansions(parents)?;
-                next_level.extend(parents.iter().zip(&tasks).flat_map(|(parent, task)| parent.children(task.children)));
+                next_level
+                    .extend(parents.iter().zip(&tasks).flat_map(|(parent, task)| parent.children(task.first_child_id)));
                 ops.push(Op::Expand(tasks));
             }
             level = next_level;
@@ -132,22 +153,23 @@ impl Grower {
         Ok(())
     }
 
-    /// Repeats the device's expansions in the host's pool, which assigns the same slots. That gives the round's trace.
+    /// Repeats the device's expansions in the host's pool, which assigns the same slots. That records the pool's events
+    /// for the round, which the workbench draws.
     fn replay_expansions(&mut self, expanded_nodes: &[NodeId]) -> Result<()> {
         self.plan_roots(0..1)?;
         let mut nodes = vec![NodeRef::root(0)];
-        let mut step = Vec::new();
+        let mut step_parents = Vec::new();
         for &id in expanded_nodes {
-            // A step ends before the first parent that the step itself creates.
+            // A node that the current step creates cannot be expanded in that step, so it begins the next one.
             if id >= self.node_count {
-                self.plan_expansions(&std::mem::take(&mut step))?;
+                self.plan_expansions(&std::mem::take(&mut step_parents))?;
             }
             let parent = nodes[id as usize];
-            step.push(parent);
+            step_parents.push(parent);
             nodes.extend(parent.children(nodes.len() as NodeId));
         }
-        if !step.is_empty() {
-            self.plan_expansions(&step)?;
+        if !step_parents.is_empty() {
+            self.plan_expansions(&step_parents)?;
         }
         self.pool.reset();
         Ok(())
@@ -158,32 +180,50 @@ impl Grower {
     fn grow_depth_wise(&mut self, device: &mut dyn Trainer, classes: Range<u32>) -> Result<()> {
         let mut pending_nodes = self.keep_expandable(classes.map(NodeRef::root));
         while !pending_nodes.is_empty() {
-            let batch_size = (self.pool.spare_slots() / 2).max(self.pool.counts().max_slots as usize / 8);
-            let batch_size = batch_size.min(self.memory_plan.max_depth_wise_tasks.unwrap_or(usize::MAX));
-            let batch_size = if self.memory_plan.is_streamed { usize::MAX } else { batch_size };
-            let parents = pending_nodes
-                .split_off(pending_nodes.len().saturating_sub(batch_size.clamp(1, self.max_tasks_within_pool())));
+            let parents = pending_nodes.split_off(pending_nodes.len().saturating_sub(self.depth_wise_task_limit()));
             pending_nodes.extend(self.expand(device, &parents)?);
         }
         Ok(())
     }
 
+    /// The most nodes that the next step of depth-wise growth should expand.
+    fn depth_wise_task_limit(&self) -> usize {
+        let task_limit = if self.memory_plan.is_streamed {
+            // Each step streams all the data, so steps should be as few as possible.
+            usize::MAX
+        } else {
+            // A step may have one task for every two spare slots. So that steps do not become tiny, it may always have
+            // one for every eight slots of the whole pool, even if other nodes' histograms must then be evicted.
+            let pool_task_limit = (self.pool.spare_slots() / 2).max(self.pool.counts().max_slots as usize / 8);
+            pool_task_limit.min(self.memory_plan.max_depth_wise_tasks.unwrap_or(usize::MAX))
+        };
+        task_limit.clamp(1, self.max_tasks_within_pool())
+    }
+
+    /// Leaf-wise (best-first) growth. To need fewer steps, each step also expands nodes speculatively, before it is
+    /// certain that their splits will be accepted.
     fn grow_leaf_wise(&mut self, device: &mut dyn Trainer, classes: Range<u32>) -> Result<()> {
-        let new_tree = |class| (Frontier::new(NodeRef::root(class), &self.host_nodes, &self.shape), 0);
+        let new_tree = |class| LeafWiseTree {
+            frontier: Frontier::new(NodeRef::root(class), &self.host_nodes, &self.shape),
+            expansion_count: 0,
+        };
         let (max_leaves, later_class_count) =
             (self.shape.max_leaves as usize, self.shape.trees_per_round - classes.end as usize);
         let mut trees: Vec<_> = classes.map(new_tree).collect();
         loop {
             let mut parents = Vec::new();
-            let reserved_expansions = trees
+            let remaining_splits = trees
                 .iter()
-                .map(|(frontier, _)| max_leaves - 1 - frontier.accepted_split_count(&self.shape))
+                .map(|tree| max_leaves - 1 - tree.frontier.accepted_split_count(&self.shape))
                 .sum::<usize>();
-            let spare_expansions = self.spare_expansions(reserved_expansions + later_class_count * max_leaves);
-            for (frontier, expansion_count) in &mut trees {
+            let spare_expansions = self.spare_expansions(remaining_splits + later_class_count * max_leaves);
+            for LeafWiseTree { frontier, expansion_count } in &mut trees {
+                // A tree's expansions may outnumber its accepted splits by at most `max_leaves`. It is always allowed
+                // the one expansion that it needs to make progress.
                 let speculation_budget =
                     (max_leaves + frontier.accepted_split_count(&self.shape)).saturating_sub(*expansion_count);
                 let max_expansions = speculation_budget.min(spare_expansions.saturating_sub(parents.len())).max(1);
+                // `advance` accepts every split that it can, and returns the nodes to expand next.
                 let to_expand = frontier.advance(
                     &self.host_nodes,
                     &self.shape,
@@ -193,9 +233,9 @@ impl Grower {
                 parents.extend(to_expand);
             }
             if parents.is_empty() {
-                return device.run(&[Op::MakeLeaves(
-                    trees.iter().flat_map(|(frontier, _)| frontier.unsplit_leaves()).collect(),
-                )]);
+                // The trees are complete. Some leaves have a split that was never accepted, which must be removed.
+                return device
+                    .run(&[Op::MakeLeaves(trees.iter().flat_map(|tree| tree.frontier.unsplit_leaves()).collect())]);
             }
             self.expand(device, &parents)?;
         }
@@ -216,8 +256,8 @@ impl Grower {
         let tasks = self.plan_expansions(parents)?;
         let mut children = Vec::new();
         for (parent, task) in parents.iter().zip(&tasks) {
-            self.host_nodes[parent.id as usize].children = task.children;
-            children.extend(parent.children(task.children));
+            self.host_nodes[parent.id as usize].first_child_id = task.first_child_id;
+            children.extend(parent.children(task.first_child_id));
         }
         self.run_step(device, tasks)?;
         Ok(self.keep_expandable(children.into_iter()))
@@ -238,7 +278,7 @@ impl Grower {
     /// Frees the slots of the nodes that cannot be expanded, and returns the other nodes.
     fn keep_expandable(&mut self, nodes: impl Iterator<Item = NodeRef>) -> Vec<NodeRef> {
         let is_expandable = |node_ref: &NodeRef| {
-            self.host_nodes[node_ref.id as usize].has(Node::SPLITS) && self.shape.may_expand(node_ref.depth)
+            self.host_nodes[node_ref.id as usize].has(Node::HAS_SPLIT) && self.shape.may_expand(node_ref.depth)
         };
         let (expandable, final_leaves): (Vec<_>, Vec<_>) = nodes.partition(is_expandable);
         final_leaves.iter().for_each(|node_ref| self.pool.release(node_ref.id));
@@ -253,31 +293,41 @@ impl Grower {
     fn plan_roots(&mut self, classes: Range<u32>) -> Result<Vec<Task>> {
         let mut tasks = Vec::new();
         for class in classes {
-            let slots = [self.pool.claim(class, 0)?; 2];
-            tasks.push(Task { parent: class, children: class, class, depth: 0, slots, flags: Task::KEEPS });
+            let root_id = NodeRef::root(class).id;
+            // A root has no parent or sibling, so its task repeats its id and its slot.
+            let slots = [self.pool.claim(root_id, /* depth */ 0)?; 2];
+            tasks.push(Task {
+                parent: root_id,
+                first_child_id: root_id,
+                class,
+                depth: 0,
+                slots,
+                flags: Task::KEEPS_HISTOGRAMS,
+            });
         }
         self.pool.end_step();
         Ok(tasks)
     }
 
     fn plan_expansions(&mut self, parents: &[NodeRef]) -> Result<Vec<Task>> {
+        // Pinning keeps the parents' histograms from being evicted while slots are claimed for the children.
         parents.iter().for_each(|parent| self.pool.pin(parent.id));
         let mut tasks = Vec::with_capacity(parents.len());
         for parent in parents {
-            let (left, depth) = (self.node_count, parent.depth + 1);
+            let (left_id, depth) = (self.node_count, parent.depth + 1);
             self.node_count += 2;
-            // `KEEPS` keeps the children's histograms in their slots, so that the children can be expanded later.
-            let mut flags = if self.shape.may_expand(depth) { Task::KEEPS } else { 0 };
-            // If the parent's histogram was evicted, both children are built from rows, which reads each row once.
-            let left_slot = match self.pool.pass_to_child(parent.id, left, depth) {
+            let mut flags = if self.shape.may_expand(depth) { Task::KEEPS_HISTOGRAMS } else { 0 };
+            // The left child takes over its parent's slot, for histogram subtraction. If the parent's histogram was
+            // evicted, both children are built from rows instead, which reads each row once.
+            let left_slot = match self.pool.pass_to_child(parent.id, left_id, depth) {
                 Some(slot) => {
-                    flags |= Task::SUBTRACTS;
+                    flags |= Task::USES_SUBTRACTION;
                     slot
                 }
-                None => self.pool.claim(left, depth)?,
+                None => self.pool.claim(left_id, depth)?,
             };
-            let slots = [left_slot, self.pool.claim(left + 1, depth)?];
-            tasks.push(Task { parent: parent.id, children: left, class: parent.class, depth, slots, flags });
+            let slots = [left_slot, self.pool.claim(left_id + 1, depth)?];
+            tasks.push(Task { parent: parent.id, first_child_id: left_id, class: parent.class, depth, slots, flags });
         }
         self.pool.end_step();
         Ok(tasks)

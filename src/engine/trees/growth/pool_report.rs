@@ -93,24 +93,26 @@ struct HistogramOrigins<'a> {
 impl<'a> HistogramOrigins<'a> {
     fn new(nodes: &'a [Node]) -> Self {
         let mut parents = vec![None; nodes.len()];
-        // `children` is the id of the left child, or 0 in a leaf. The right child has the next id.
-        for (id, node) in (0..).zip(nodes).filter(|(_, node)| node.children != 0) {
-            parents.iter_mut().skip(node.children as usize).take(2).for_each(|parent| *parent = Some(id));
+        // `first_child_id` is the id of the left child, or 0 in a leaf. The right child has the next id.
+        for (id, node) in (0..).zip(nodes).filter(|(_, node)| node.first_child_id != 0) {
+            parents.iter_mut().skip(node.first_child_id as usize).take(2).for_each(|parent| *parent = Some(id));
         }
         Self { nodes, parents }
     }
 
     /// The parent's two children if they were rebuilt, which shows in both being built from rows. Otherwise `None`.
     fn rebuilt_siblings(&self, parent: &Node) -> Option<&'a [Node]> {
-        let siblings = self.nodes.get(parent.children as usize..parent.children as usize + 2)?;
-        Some(siblings).filter(|siblings| parent.children != 0 && siblings.iter().all(|child| child.has(Node::BUILT)))
+        let siblings = self.nodes.get(parent.first_child_id as usize..parent.first_child_id as usize + 2)?;
+        Some(siblings).filter(|siblings| {
+            parent.first_child_id != 0 && siblings.iter().all(|child| child.has(Node::BUILT_FROM_ROWS))
+        })
     }
 
     fn origin_of(&self, id: NodeId) -> SlotState {
         let (node, parent) = (&self.nodes[id as usize], self.parents[id as usize]);
         match parent.and_then(|parent| self.rebuilt_siblings(&self.nodes[parent as usize])) {
             Some(_) => SlotState::Rebuilt,
-            None if node.has(Node::BUILT) => SlotState::Built,
+            None if node.has(Node::BUILT_FROM_ROWS) => SlotState::Built,
             None if node.has(Node::SUBTRACTED) => SlotState::Subtracted,
             None => SlotState::ReservedUnfilled,
         }
@@ -124,7 +126,7 @@ impl<'a> HistogramOrigins<'a> {
         let avoidable_weight: f64 =
             sibling_pairs.map(|siblings| f64::from(siblings[0].weight.max(siblings[1].weight))).sum();
         let built_weight: f64 =
-            self.nodes.iter().filter(|node| node.has(Node::BUILT)).map(|node| f64::from(node.weight)).sum();
+            self.nodes.iter().filter(|node| node.has(Node::BUILT_FROM_ROWS)).map(|node| f64::from(node.weight)).sum();
         if avoidable_weight > 0.0 { avoidable_weight / built_weight } else { 0.0 }
     }
 }

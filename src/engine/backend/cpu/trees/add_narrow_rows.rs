@@ -30,8 +30,8 @@ impl<'a> NarrowSource<'a> {
     /// Combines all of a page's feature groups, or returns `None` if the table is not narrow.
     pub fn new(sources: &[GroupSource<'a>]) -> Option<Self> {
         let fits = |source: &GroupSource, bytes_per_bin_index: u32, max_features: usize| {
-            let feature_count = source.group.features as usize;
-            source.group.width == bytes_per_bin_index && feature_count <= max_features
+            let feature_count = source.group.feature_count as usize;
+            source.group.bin_index_bytes == bytes_per_bin_index && feature_count <= max_features
         };
         let [one_byte_group, two_byte_group] = sources else { return None };
         let source = Self { one_byte_group: one_byte_group.clone(), two_byte_group: two_byte_group.clone() };
@@ -42,7 +42,7 @@ impl<'a> NarrowSource<'a> {
     }
 
     pub fn bin_count(&self) -> usize {
-        (self.one_byte_group.group.bins + self.two_byte_group.group.bins) as usize
+        (self.one_byte_group.group.bin_count + self.two_byte_group.group.bin_count) as usize
     }
 
     /// The number of features that column sampling lets the tree use.
@@ -60,9 +60,8 @@ pub fn add_narrow_rows(
     histogram: &mut [[i64; 2]],
     counts: &mut [i64],
 ) {
-    // A group's `stride` is its bytes per row.
     let (one_byte_column_count, two_byte_column_count) =
-        (source.one_byte_group.group.stride, source.two_byte_group.group.stride / 2);
+        (source.one_byte_group.group.bytes_per_row, source.two_byte_group.group.bytes_per_row / 2);
     let add = match (one_byte_column_count, two_byte_column_count) {
         (4, 2) => add_to_columns::<4, 2>,
         (4, _) => add_to_columns::<4, 4>,
@@ -178,9 +177,9 @@ mod tests {
             let (mut expected_sums, mut expected_counts) = (vec![[0; 2]; layout.bin_count], vec![0; layout.bin_count]);
             for (position, feature) in layout.features.iter().enumerate() {
                 let ((first_byte, stride_log2), width) =
-                    (page.offset_and_stride_log2(feature.location), feature.width as usize);
+                    (page.offset_and_stride_log2(feature.bin_location), feature.bin_index_bytes as usize);
                 for row in ids.iter().map(|&id| id as usize) {
-                    let bin = bin_of(position, row, feature.bins);
+                    let bin = bin_of(position, row, feature.bin_count);
                     dense[first_byte + (row << stride_log2)..][..width].copy_from_slice(&bin.to_le_bytes()[..width]);
                     if is_usable(position) {
                         let histogram_bin = feature.first_bin as usize + bin as usize;
@@ -194,10 +193,10 @@ mod tests {
             let groups = Vec::from_iter(layout.groups.iter().map(|group| {
                 let usable_features = group.feature_range().enumerate().filter(|&(_, position)| is_usable(position));
                 let offsets = usable_features.map(|(index, position)| FeatureOffsets {
-                    byte_in_row: index * group.width as usize,
+                    byte_in_row: index * group.bin_index_bytes as usize,
                     first_bin: (layout.features[position].first_bin - group.first_bin) as usize,
                 });
-                let bin_indices = &dense[group.start as usize * page.padded_rows()..];
+                let bin_indices = &dense[group.preceding_bytes_per_row as usize * page.padded_rows()..];
                 GroupSource { group, bin_indices, gradients: &gradients, usable_feature_offsets: offsets.collect() }
             }));
             let (mut sums, mut counts) = (vec![[0; 2]; layout.bin_count], vec![0; layout.bin_count]);

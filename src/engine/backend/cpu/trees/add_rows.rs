@@ -51,12 +51,12 @@ impl<'a> GroupSource<'a> {
         let feature_mask = shared.feature_mask(class);
         let usable_features =
             group.feature_range().enumerate().filter(|&(_, feature)| feature_mask.get(feature) != Some(&0));
-        let bytes_per_bin_index = group.width as usize;
+        let bytes_per_bin_index = group.bin_index_bytes as usize;
         let offsets_of = |(index_in_group, feature): (usize, usize)| FeatureOffsets {
             byte_in_row: index_in_group * bytes_per_bin_index,
             first_bin: (shared.layout.feature_or_bundle(feature).first_bin - group.first_bin) as usize,
         };
-        let earlier_groups_row_bytes = group.start as usize;
+        let earlier_groups_row_bytes = group.preceding_bytes_per_row as usize;
         Self {
             group,
             bin_indices: &state.bins.dense[earlier_groups_row_bytes * state.page.padded_rows()..],
@@ -67,7 +67,7 @@ impl<'a> GroupSource<'a> {
 
     /// The first block of `ids`, or no rows if they are so close together that the hardware prefetcher is enough.
     pub fn rows_to_prefetch(&self, ids: &'a [u32]) -> UpcomingRows<'a> {
-        let (ids, stride) = (&ids[..ids.len().min(BLOCK_ROWS)], self.group.stride as usize);
+        let (ids, stride) = (&ids[..ids.len().min(BLOCK_ROWS)], self.group.bytes_per_row as usize);
         let row_span = ids.last().zip(ids.first()).map_or(0, |(last, first)| (last - first) as usize);
         // A row is read from two arrays, the bin indices and the gradients. The gap is measured in the wider one.
         let row_bytes = stride.max(size_of::<[i32; 2]>());
@@ -113,8 +113,8 @@ pub fn add_rows(
     counts: &mut [i64],
 ) {
     let histogram = Cell::from_mut(histogram).as_slice_of_cells();
-    let bytes_per_bin_index = source.group.width;
-    match (source.group.stride, bytes_per_bin_index) {
+    let bytes_per_bin_index = source.group.bin_index_bytes;
+    match (source.group.bytes_per_row, bytes_per_bin_index) {
         _ if source.usable_feature_offsets.is_empty() => {}
         (4, 1) => add_blocks::<4, false>(source, ids, next_rows, histogram, counts),
         (8, 1) => add_blocks::<8, false>(source, ids, next_rows, histogram, counts),

@@ -46,7 +46,7 @@ impl Binner for CpuBinner {
     fn add(&mut self, inputs: &[BinningInput], dataset_row_indices: &[u32]) -> Result<()> {
         let (layout, mut remaining_inputs) = (&self.layout, inputs);
         let inputs_by_group = Vec::from_iter(layout.groups.iter().filter_map(|group| {
-            let feature_count = group.features as usize;
+            let feature_count = group.feature_count as usize;
             remaining_inputs.split_off(..feature_count)
         }));
         for (page, page_bins) in &mut self.pages {
@@ -58,11 +58,11 @@ impl Binner for CpuBinner {
             let first_row_in_page = dataset_row_indices[first_batch_row] as usize - page.first_row;
             let bins_by_group = split_by_lengths(
                 page_bins,
-                layout.groups.iter().map(|group| group.stride as usize * page.padded_rows()),
+                layout.groups.iter().map(|group| group.bytes_per_row as usize * page.padded_rows()),
             );
             let groups = bins_by_group.into_par_iter().zip(&layout.groups).zip(&inputs_by_group);
             groups.for_each(|((bins, group), inputs)| {
-                let first_byte = first_row_in_page * group.stride as usize;
+                let first_byte = first_row_in_page * group.bytes_per_row as usize;
                 write_group_bins(group, inputs, &batch_rows, &mut bins[first_byte..]);
             });
         }
@@ -89,7 +89,7 @@ impl Binner for CpuBinner {
 
 /// Bins one group's features for the rows `batch_rows` of a batch, and writes those rows to the start of `bins`.
 fn write_group_bins(group: &Group, inputs: &[BinningInput], batch_rows: &[usize], bins: &mut [u8]) {
-    let (row_bytes, bytes_per_bin_index) = (group.stride as usize, group.width as usize);
+    let (row_bytes, bytes_per_bin_index) = (group.bytes_per_row as usize, group.bin_index_bytes as usize);
     let blocks = bins.par_chunks_mut(BLOCK_ROWS * row_bytes).zip(batch_rows.par_chunks(BLOCK_ROWS));
     blocks.for_each(|(bins, rows)| {
         for (index_in_group, BinningInput { values, lookup }) in inputs.iter().enumerate() {
@@ -174,11 +174,11 @@ fn find_bins(values: &Values, rows: &[usize], lookup: &[u64]) -> [usize; INTERLE
 pub fn transpose(layout: &Layout, page: &Page, bins: &[u8], columns: &mut [u8]) {
     let columns = split_by_lengths(
         columns,
-        layout.dense_features().iter().map(|feature| feature.width as usize * page.padded_rows()),
+        layout.dense_features().iter().map(|feature| feature.bin_index_bytes as usize * page.padded_rows()),
     );
     columns.into_par_iter().zip(layout.dense_features()).for_each(|(column, feature)| {
-        let (first_byte, stride_log2) = page.offset_and_stride_log2(feature.location);
-        let bytes_per_bin_index = feature.width as usize;
+        let (first_byte, stride_log2) = page.offset_and_stride_log2(feature.bin_location);
+        let bytes_per_bin_index = feature.bin_index_bytes as usize;
         for (bin, row) in column.chunks_exact_mut(bytes_per_bin_index).zip(bins[first_byte..].chunks(1 << stride_log2))
         {
             // Copies a bin index of one or two bytes without a branch.

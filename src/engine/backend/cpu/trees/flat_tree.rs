@@ -61,13 +61,13 @@ impl<'a> FlatTree<'a> {
         let mut stack = vec![(root_index, root, root_depth)];
         while let Some((index, id, depth)) = stack.pop() {
             let node = &evaluator.shared.nodes[id as usize];
-            if node.has(Node::SPLITS) {
+            if node.has(Node::HAS_SPLIT) {
                 let left_child = nodes.len();
                 nodes[index] = flatten_split(evaluator, id, left_child);
                 nodes.extend([0, 1].map(|child| leaf(left_child + child, node.child_values[child])));
                 tree_depth = tree_depth.max(depth + 1);
                 // The left child's id is 0 if both children are leaves that have no entry in the node table.
-                let left_child_id = node.children;
+                let left_child_id = node.first_child_id;
                 if left_child_id != 0 {
                     stack.push((left_child, left_child_id, depth + 1));
                     stack.push((left_child + 1, left_child_id + 1, depth + 1));
@@ -128,8 +128,8 @@ impl<'a> FlatTree<'a> {
 
 fn flatten_split(evaluator: SplitEvaluator, id: NodeId, left_child: usize) -> FlatNode {
     let node = &evaluator.shared.nodes[id as usize];
-    let (first_byte, stride_log2) = evaluator.page.offset_and_stride_log2(node.location);
-    let (is_categorical, has_two_byte_bins) = (node.has(Node::BY_CATEGORY), node.has(Node::WIDE));
+    let (first_byte, stride_log2) = evaluator.page.offset_and_stride_log2(node.bin_location);
+    let (is_categorical, has_two_byte_bins) = (node.has(Node::BY_CATEGORY), node.has(Node::TWO_BYTE_BINS));
     let [first_left_bin, span] = if is_categorical { [PAST_LAST_BIN, 0] } else { left_bin_range(node) };
     FlatNode {
         first_byte,
@@ -139,7 +139,7 @@ fn flatten_split(evaluator: SplitEvaluator, id: NodeId, left_child: usize) -> Fl
         span,
         category_set_start: if is_categorical { id as usize * evaluator.shared.category_set_words } else { 0 },
         category_set_mask: if is_categorical { u32::MAX } else { 0 },
-        sparse_feature: (node.location == SPARSE_LOCATION).then_some(node.feature),
+        sparse_feature: (node.bin_location == SPARSE_LOCATION).then_some(node.feature),
         left_child: left_child as u32,
         leaf_value: 0.0,
     }

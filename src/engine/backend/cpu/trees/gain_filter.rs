@@ -195,7 +195,7 @@ mod tests {
     #[test]
     fn best_threshold_passes_at_its_own_gain_and_fails_just_above() {
         // The largest gradient and hessian are both 1.
-        let gradient_scale = GradientScale { largest: [1f32.to_bits(); 2], ..GradientScale::default() };
+        let gradient_scale = GradientScale { max_magnitude_bits: [1f32.to_bits(); 2], ..GradientScale::default() };
         let mut checked_count = 0;
         for seed in 0..200 {
             let stream = Stream::new(seed, Purpose::SyntheticData);
@@ -213,7 +213,7 @@ mod tests {
             let splitter = Splitter::new(
                 &rules,
                 &gradient_scale,
-                Sum { gradient, hessian, rows: 0 },
+                Sum { gradient, hessian, row_count: 0 },
                 inherited_state,
                 has_leaf_value_bounds,
             );

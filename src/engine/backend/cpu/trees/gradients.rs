@@ -128,7 +128,11 @@ fn compute_float_gradients(
         let first_sampled_index = (remainder.wrapping_sub(first_row as u32) & row_mask) as usize;
         largest_magnitudes(gradient_pairs.iter().skip(first_sampled_index).step_by(row_mask as usize + 1))
     };
-    GradientScale { largest: largest_magnitudes(gradient_pairs.iter()), typical, ..GradientScale::default() }
+    GradientScale {
+        max_magnitude_bits: largest_magnitudes(gradient_pairs.iter()),
+        typical_magnitude_bits: typical,
+        ..GradientScale::default()
+    }
 }
 
 /// The bits of the largest absolute gradient and hessian. Non-negative floats have the same order as their bits.
@@ -181,12 +185,12 @@ fn sum_sampled_rows(
     for (row, &[gradient, hessian]) in gradient_pairs.iter().enumerate() {
         let one_if_sampled = i32::from(is_sampled(row));
         let (gradient, hessian) = (gradient * one_if_sampled, hessian * one_if_sampled);
-        statistics.total =
-            statistics.total + Sum { gradient: gradient.into(), hessian: hessian.into(), rows: one_if_sampled.into() };
+        statistics.root_sum = statistics.root_sum
+            + Sum { gradient: gradient.into(), hessian: hessian.into(), row_count: one_if_sampled.into() };
         // The gradient's low bits are dropped before it is squared, so that the sum of squares cannot overflow.
         let (square, observations) = (fixed_point::shifted_square(gradient), observation_count(row));
-        statistics.squares += if observations > 1 { square / observations } else { square };
-        statistics.observations += observations * one_if_sampled as u64;
+        statistics.squared_gradient_sum += if observations > 1 { square / observations } else { square };
+        statistics.observation_count += observations * one_if_sampled as u64;
     }
     statistics
 }

@@ -51,7 +51,7 @@ impl<'a> Source<'a> {
 
     fn bin_count(&self) -> usize {
         match self {
-            Self::Group(source) => source.group.bins as usize,
+            Self::Group(source) => source.group.bin_count as usize,
             Self::Narrow(source) => source.bin_count(),
         }
     }
@@ -86,7 +86,7 @@ pub fn build_histograms(
     for (task, slots) in tasks.iter().zip(slots) {
         let built_children = task.child_built_in_each_slot(&shared.nodes[task.parent as usize]);
         let tree_row_ids = &state.row_ids[shared.tree_row_ids_start(task.class, &state.page)..];
-        let first_child_id = task.children as usize;
+        let first_child_id = task.first_child_id as usize;
         for (child_index, slot) in
             built_children.into_iter().zip(slots).filter_map(|(child_index, slot)| child_index.zip(slot))
         {

@@ -68,7 +68,7 @@ pub fn partition_rows(shared: &SharedState, state: &mut PageState, tasks: &[Task
         let (left, right) = ids.split_at_mut(range.len() - right_count);
         let begin = range.start - tree_ids_start(task);
         let [begin, middle, end] = [begin, begin + left.len(), begin + range.len()].map(|position| position as u32);
-        let first_child_id = task.children as usize;
+        let first_child_id = task.first_child_id as usize;
         node_ranges[first_child_id] = [begin, middle];
         if !task.is_root() {
             node_ranges[first_child_id + 1] = [middle, end];

@@ -33,7 +33,7 @@ pub fn add_to_histograms<'a>(
     if layout.sparse_features().is_empty() {
         return;
     }
-    let dense_bin_count = layout.groups.iter().map(|group| group.bins as usize).sum::<usize>();
+    let dense_bin_count = layout.groups.iter().map(|group| group.bin_count as usize).sum::<usize>();
     let count_words_per_bin = usize::from(shared.spec.rules.counts_rows());
     let page_nonzero_count = bins.entries.len();
     let break_even_rows = MIN_CHUNK_NONZEROS_PER_BIN * layout.bin_count * state.page.rows / page_nonzero_count.max(1);
@@ -87,6 +87,6 @@ pub fn fill_zero_bin(feature: &Feature, total: Sum, sums: &mut [[i64; 2]], count
     let subtract = |rest: [i64; 2], pair: &[i64; 2]| [rest[0] - pair[0], rest[1] - pair[1]];
     sums[feature.zero_bin as usize] = sums.iter().fold([total.gradient, total.hessian], subtract);
     if !counts.is_empty() {
-        counts[feature.zero_bin as usize] = total.rows - counts.iter().sum::<i64>();
+        counts[feature.zero_bin as usize] = total.row_count - counts.iter().sum::<i64>();
     }
 }

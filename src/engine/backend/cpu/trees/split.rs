@@ -25,7 +25,7 @@ const MAX_BAND_BINS: usize = 1 << 15;
 struct Child<'a> {
     splitter: Splitter<'a>,
     filter: GainFilter,
-    /// How the node gets its histogram: from its rows (`Node::BUILT`), or as its parent's minus its sibling's
+    /// How the node gets its histogram: from its rows (`Node::BUILT_FROM_ROWS`), or as its parent's minus its sibling's
     /// (`Node::SUBTRACTED`).
     histogram_origin: u32,
     /// The best `constrained_gain` that any thread has found so far, as `f64::to_bits`. It only lets threads skip
@@ -75,8 +75,7 @@ pub fn find_splits(shared: &mut SharedState, tasks: &[Task], slots: Vec<TaskSlot
         left_bins.iter().for_each(|bin| category_set[*bin as usize / 32] |= 1 << (bin % 32));
     }
     for task in tasks.iter().filter(|task| !task.is_root()) {
-        // Both `children` fields hold the left child's id.
-        shared.nodes[task.parent as usize].children = task.children;
+        shared.nodes[task.parent as usize].first_child_id = task.first_child_id;
     }
 }
 
@@ -101,12 +100,11 @@ fn evaluate_new_nodes(shared: &SharedState, tasks: &[Task], slots: Vec<TaskSlots
                 }
             }
         }
-        let first_child_id = task.children as usize;
+        let first_child_id = task.first_child_id as usize;
         for ((id, child), best) in (first_child_id..).zip(children).zip(best_splits) {
             let split = best.as_ref().map(|best| (best.position, &layout.features[best.position], &best.candidate));
             let mut node = child.splitter.build_node(split);
-            // `rule` holds the node's flags as well as its threshold bin.
-            node.rule |= child.histogram_origin;
+            node.bin_and_flags |= child.histogram_origin;
             new_nodes.push((id, node, best.map(|best| best.candidate.left_bins).unwrap_or_default()));
         }
     }
@@ -186,17 +184,23 @@ fn new_children<'a>(shared: &'a SharedState, task: &Task) -> Vec<Child<'a>> {
         Child { filter, splitter, histogram_origin: origin, best_gain_bits: AtomicU64::new(0) }
     };
     if task.is_root() {
-        let total =
-            Sum { rows: if spec.rules.counts_rows() { gradient_scale.total.rows } else { 0 }, ..gradient_scale.total };
-        return vec![new_child(total, constraints.root_state(task.class, round_input.node_sample_stream), Node::BUILT)];
+        let total = Sum {
+            row_count: if spec.rules.counts_rows() { gradient_scale.root_sum.row_count } else { 0 },
+            ..gradient_scale.root_sum
+        };
+        return vec![new_child(
+            total,
+            constraints.root_state(task.class, round_input.node_sample_stream),
+            Node::BUILT_FROM_ROWS,
+        )];
     }
-    let parent_inherited: InheritedState = parent.descent;
+    let parent_inherited: InheritedState = parent.inherited;
     let (parent_splitter, child_sums) = (new_splitter(parent.sum, parent_inherited), parent.child_sums());
     // A splitter's `step` is a leaf value before the learning rate is applied.
     let unshrunk_leaf_values = child_sums.map(|sum| parent_splitter.step(sum));
     let child_at = |child_index: usize| {
         let origin = if task.child_built_in_each_slot(parent).contains(&Some(child_index)) {
-            Node::BUILT
+            Node::BUILT_FROM_ROWS
         } else {
             Node::SUBTRACTED
         };
@@ -219,14 +223,14 @@ fn search_band(shared: &SharedState, band: Band) -> [Option<BestSplit>; 2] {
     for position in positions.iter().map(|&position| position as usize).filter(|&position| feature_mask[position] != 0)
     {
         let feature = &shared.layout.features[position];
-        // `width` is the bytes that the feature takes in a row of the dense bins.
-        let is_sparse = feature.width == 0;
+        // `bin_index_bytes` is the bytes that the feature takes in a row of the dense bins.
+        let is_sparse = feature.bin_index_bytes == 0;
         let (start, end) = (feature.bin_range().start - first_bin, feature.bin_range().end - first_bin);
         let mut feature_histograms = histograms.each_mut().map(|[bin_sums, counts]| {
             [bin_sums.get_mut(2 * start..2 * end).unwrap_or_default(), counts.get_mut(start..end).unwrap_or_default()]
         });
         for (child, [bin_sums, counts]) in children.iter().zip(&mut feature_histograms) {
-            if is_sparse && child.histogram_origin == Node::BUILT {
+            if is_sparse && child.histogram_origin == Node::BUILT_FROM_ROWS {
                 sparse::fill_zero_bin(feature, child.splitter.node_sum, bin_sums.as_chunks_mut().0, counts);
             }
         }

@@ -34,22 +34,22 @@ impl SplitEvaluator<'_> {
         let (node, dense) = (&shared.nodes[id as usize], &bins.dense[..]);
         let split = RowSplit { node, category_set: shared.category_set(id), rows, goes_left };
         let feature = &shared.layout.features[node.feature as usize];
-        if feature.location == SPARSE_LOCATION {
+        if feature.bin_location == SPARSE_LOCATION {
             let bin_of = |row| bins.sparse.bin(&shared.layout, feature, page, dense, row) as u16;
             return split.apply(bin_of, /* prefetch_bin */ None::<fn(usize)>);
         }
         // A row's bin index is at byte `row << stride_log2` of `bytes`. In the column-major copy the stride is the
-        // index's own `width`, 1 or 2 bytes, so its log2 is `width - 1`.
+        // index's own size, 1 or 2 bytes, so its log2 is `bin_index_bytes - 1`.
         let (bytes, stride_log2) = if column_major_bins.is_empty() {
-            let (first_byte, stride_log2) = page.offset_and_stride_log2(feature.location);
+            let (first_byte, stride_log2) = page.offset_and_stride_log2(feature.bin_location);
             (&dense[first_byte..], stride_log2)
         } else {
-            let earlier_features_row_bytes = feature.column_start as usize;
-            (&column_major_bins[earlier_features_row_bytes * page.padded_rows()..], feature.width - 1)
+            let earlier_features_row_bytes = feature.preceding_bytes_per_row as usize;
+            (&column_major_bins[earlier_features_row_bytes * page.padded_rows()..], feature.bin_index_bytes - 1)
         };
         let row_span = rows.last().zip(rows.first()).map_or(0, |(last, first)| (last - first) as usize);
         let is_scattered = (row_span << stride_log2) > MIN_PREFETCHED_GAP_BYTES * rows.len();
-        let has_two_byte_bins = node.has(Node::WIDE);
+        let has_two_byte_bins = node.has(Node::TWO_BYTE_BINS);
         // The stride, counted in bin indices, is passed as a closure. Where that is the constant 1, as in the
         // column-major copy, the loop is compiled with no multiplication.
         match (has_two_byte_bins, stride_log2) {

@@ -49,7 +49,7 @@ impl Summariser for CpuSummariser {
             || dataset_row_indices.iter().copied().enumerate().filter(|&(_, dataset_row)| dataset_row != SKIPPED_ROW);
         self.columns.par_iter_mut().zip(&self.shape.numeric_columns).for_each(|(column, &position_in_batch)| {
             let values = &batch.columns[position_in_batch];
-            for &SampledRow { row: batch_row, slot: position_in_sample } in rows_to_sample {
+            for &SampledRow { row: batch_row, sample_position: position_in_sample } in rows_to_sample {
                 column.sample[position_in_sample as usize] = sort_key_at(values, batch_row as usize);
             }
             for (row, _) in included_rows() {

@@ -195,11 +195,11 @@ impl CpuTrainer {
     fn expand(&mut self, tasks: &[Task]) -> Result<()> {
         let nodes = &mut self.shared.nodes;
         let (splitting_tasks, tasks_without_split): (Vec<Task>, Vec<Task>) =
-            tasks.iter().partition(|task| task.is_root() || nodes[task.parent as usize].has(Node::SPLITS));
+            tasks.iter().partition(|task| task.is_root() || nodes[task.parent as usize].has(Node::HAS_SPLIT));
         // A task may be planned before its parent is known to split. If the parent does not split, the task's two child
         // nodes are cleared.
         for task in &tasks_without_split {
-            let first_child_id = task.children as usize;
+            let first_child_id = task.first_child_id as usize;
             nodes[first_child_id..][..2].fill(Node::default());
         }
         for root in splitting_tasks.iter().filter(|task| task.is_root()) {
@@ -251,9 +251,8 @@ impl CpuTrainer {
             })?,
             Op::RefitLeaves => {}
             Op::Expand(tasks) => self.expand(tasks)?,
-            // A node's `rule` holds its flags as well as its threshold bin.
             Op::MakeLeaves(nodes) => {
-                nodes.iter().for_each(|&node| self.shared.nodes[node as usize].rule &= !Node::SPLITS)
+                nodes.iter().for_each(|&node| self.shared.nodes[node as usize].bin_and_flags &= !Node::HAS_SPLIT)
             }
             Op::UpdateMargins => {
                 self.time_phase(Phase::Update, |this| update::add_trees(&this.shared, &mut this.pages))

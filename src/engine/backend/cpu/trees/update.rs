@@ -85,10 +85,10 @@ fn find_terminal_nodes<'a>(
     let mut stack = vec![(root, nodes[root as usize].value, /* is_under_leaf */ false)];
     while let Some((id, value, is_under_leaf)) = stack.pop() {
         let (node, [begin, end]) = (&nodes[id as usize], node_ranges[id as usize]);
-        let has_split = node.has(Node::SPLITS) && !is_under_leaf;
+        let has_split = node.has(Node::HAS_SPLIT) && !is_under_leaf;
         let [left_value, right_value] = if has_split { node.child_values } else { [value; 2] };
         // The left child's id is 0 if the node was never expanded.
-        let left_child_id = node.children;
+        let left_child_id = node.first_child_id;
         if left_child_id == 0 {
             let rows = &row_ids[begin as usize..end as usize];
             terminals.push(TerminalNode {

@@ -20,13 +20,13 @@ pub const MAX_SHORT_ROW_PAIRS: usize = 128;
 /// With tensor cores, a row of up to this many pairs is never long, however small the interaction log is.
 const MEDIUM_LIMIT_FLOOR: usize = 4096;
 /// The most pairs in one piece of a long row.
-pub const LONGEST_PIECE: usize = 256;
+pub const MAX_PIECE_PAIRS: usize = 256;
 /// The number of rows that one host thread groups at a time.
 const ROWS_PER_TASK: usize = 1 << 18;
 
 /// The number of pieces that a long row of `length` pairs is cut into.
 pub fn piece_count(length: usize) -> usize {
-    length.div_ceil(LONGEST_PIECE).max(1)
+    length.div_ceil(MAX_PIECE_PAIRS).max(1)
 }
 
 /// The most pairs that a short row and a medium row can have.

@@ -3,7 +3,7 @@
 
 use super::bpr::{BUCKET_CAPACITY_FACTOR, BUCKET_SPARE_TERMS, GradientTerm, PIECE_TERMS};
 use super::gram;
-use super::row_groups::{LONGEST_PIECE, RowLengthLimits, piece_count};
+use super::row_groups::{MAX_PIECE_PAIRS, RowLengthLimits, piece_count};
 use super::solver::{LongRow, Piece};
 use super::streamed::Paging;
 use super::tensor::{MediumRow, TensorCoreWidth};
@@ -57,7 +57,7 @@ impl SideSizes {
         // Each sum falls back on its `max_` bound if the individual rows' lengths are not known.
         let max_long_rows = row_count.min(pair_count / limits.max_medium_length);
         let long_row_count = lengths.sum_over_rows(|length| usize::from(limits.is_long(length)), max_long_rows);
-        let max_pieces = long_row_count + pair_count / LONGEST_PIECE;
+        let max_pieces = long_row_count + pair_count / MAX_PIECE_PAIRS;
         let total_pieces =
             lengths.sum_over_rows(|length| if limits.is_long(length) { piece_count(length) } else { 0 }, max_pieces);
         let may_be_medium = limits.max_medium_length > limits.max_short_length;

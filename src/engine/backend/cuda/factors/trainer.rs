@@ -75,8 +75,8 @@ pub fn initial_factors(gpu: &Gpu, shape: FactorShape, side: Side, size: Size<f32
     let matrix = gpu.allocate_sized(size)?;
     let [row_count, width, factor_count] = [rows, shape.width(), shape.factor_count].map(|count| count as u32);
     let constant_column = shape.constant_column(side).map_or(NO_COLUMN, |column| column as u32);
-    // `first_factors` writes the initial values, which are uniform in ±0.5 divided by `shape.initial_divisor()`.
-    let kernel = gpu.modules.kernels::<StartKernels>()?.first_factors;
+    // `initialise_factors` writes the initial values, which are uniform in ±0.5 divided by `shape.initial_divisor()`.
+    let kernel = gpu.modules.kernels::<StartKernels>()?.initialise_factors;
     let random_key = shape.initial_factor_stream.fork(side as u64).key();
     // A warp of 32 threads fills each row.
     kernel.launch(

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use crate::engine::backend::cuda::driver::{LoadingModule, Module, ModuleCode, Stream};
 use crate::support::error::{Error, Result};
 
-/// Kernels that are used together. [`kernels!`] implements it.
+/// Kernels that are used together. The [`kernels!`] macro implements this trait.
 pub trait KernelSet: Sized {
     /// The name and the compiled code of each file that holds these kernels.
     const FILES: &'static [(&'static str, ModuleCode)];
@@ -16,7 +16,7 @@ pub trait KernelSet: Sized {
     fn load(modules: &Modules, suffix: &str) -> Result<Self>;
 }
 
-/// The modules that have been requested, by file name. For a card with no embedded machine code, the driver has to
+/// The CUDA modules that have been requested, by file name. For a card with no embedded machine code, the driver has to
 /// compile each module on first use. So a run loads only those that it needs, each on a thread of its own.
 pub struct Modules {
     stream: Stream,
@@ -53,7 +53,7 @@ impl Modules {
         Set::load(self, "")
     }
 
-    /// For kernels that are compiled once for each of several sizes, as `name_SIZE`.
+    /// Loads kernels that are compiled once for each of several vector sizes, under the names `name_SIZE`.
     pub fn kernels_of_size<Set: KernelSet>(&self, size: usize) -> Result<Set> {
         self.preload::<Set>()?;
         Set::load(self, &format!("_{size}"))
@@ -88,14 +88,14 @@ pub struct Parameter {
 }
 
 /// Declares structs that implement [`KernelSet`]. Each kernel is written as `name[threads per block](parameters)`, with
-/// an optional size of shared memory after the threads. `for SIZES` marks a set that is compiled once for each size.
-/// `in file { ... }` groups the kernels of `file.cu`.
+/// optional bytes of dynamic shared memory after the threads. `for SIZES` marks a set that is compiled once for each
+/// size in the array `SIZES`. `in file { ... }` groups the kernels of `file.cu`.
 macro_rules! kernels {
     (@suffixes) => { [String::new()] };
     (@suffixes $sizes:ident) => { $sizes.map(|size| format!("_{size}")) };
     ($(pub struct $set:ident $(for $sizes:ident)? {
         $(in $file:ident {
-            $($name:ident[$threads:expr $(, $shared:expr)?]($($parameter:ident: $type:ty),* $(,)?);)*
+            $($name:ident[$threads:expr $(, $shared_bytes:expr)?]($($parameter:ident: $type:ty),* $(,)?);)*
         })*
     })*) => {
         $(
@@ -119,7 +119,7 @@ macro_rules! kernels {
                 fn load(modules: &Modules, suffix: &str) -> $crate::support::error::Result<Self> {
                     $(let $file = modules.module(stringify!($file))?;)*
                     Ok(Self {
-                        $($($name: $file.kernel(&[stringify!($name), suffix].concat(), $threads, 0 $(+ $shared)?)?,)*)*
+                        $($($name: $file.kernel(&[stringify!($name), suffix].concat(), $threads, 0 $(+ $shared_bytes)?)?,)*)*
                     })
                 }
             }

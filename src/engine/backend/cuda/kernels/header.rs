@@ -18,7 +18,7 @@ use crate::engine::trees::explain::shap::{quadrature, traversal};
 use crate::engine::trees::node::{Node, Task};
 use crate::engine::trees::{binning, fixed_point, lambdarank, random_splits, sort_keys, splitter};
 
-const INTRODUCTION: &str = "\
+const PREAMBLE: &str = "\
 // Generated from the Rust source by `UPDATE_DOCS=1 cargo test --lib kernel_header`. Do not edit it.
 #pragma once
 
@@ -50,94 +50,107 @@ fn constants() -> impl IntoIterator<Item = (&'static str, &'static str, String)>
         u32 PHASES = PhaseClock::PHASES;
         u32 SORT_DIGITS = sort::DIGITS;
 
+        // Binning, and the storage of features. A bundle is several sparse features that share one byte in each row.
         u32 SKIPPED_ROW = binning::SKIPPED_ROW;
         u64 MISSING_KEY = sort_keys::MISSING_KEY;
         u32 SHARED_BINS = binning::SHARED_BINS;
         u32 SPARSE_LOCATION = binning::SPARSE_LOCATION;
         u32 NO_BUNDLE = binning::NO_BUNDLE;
         u32 SPARSE_LANES = sparse::LANES_PER_FEATURE;
+        // The low bits that a fixed-point gradient drops before it is squared.
         u32 SQUARE_SHIFT = fixed_point::SQUARE_SHIFT;
-        // The flags of a node, and then those of a task, which expands one node or starts one root.
-        u32 SPLITS = Node::SPLITS;
+        // The flags of a node.
+        u32 HAS_SPLIT = Node::HAS_SPLIT;
         u32 MISSING_LEFT = Node::MISSING_LEFT;
         u32 BY_CATEGORY = Node::BY_CATEGORY;
-        u32 WIDE = Node::WIDE;
-        u32 BUILT = Node::BUILT;
+        u32 TWO_BYTE_BINS = Node::TWO_BYTE_BINS;
+        u32 BUILT_FROM_ROWS = Node::BUILT_FROM_ROWS;
         u32 SUBTRACTED = Node::SUBTRACTED;
-        u32 SUBTRACTS = Task::SUBTRACTS;
-        u32 KEEPS = Task::KEEPS;
+        // The flags of a task, which expands one node or starts one root.
+        u32 USES_SUBTRACTION = Task::USES_SUBTRACTION;
+        u32 KEEPS_HISTOGRAMS = Task::KEEPS_HISTOGRAMS;
         u32 IDLE = arguments::DeviceTask::IDLE;
+        // Limits and sizes of the kernels that grow trees. Staged data is copied to shared memory.
         u32 MAX_TASKS = arguments::MAX_TASKS;
         u32 CLEAR_CHUNK_WORDS = partition::CLEAR_CHUNK_WORDS;
         u32 MAX_STAGED_NODES = update::MAX_STAGED_NODES;
         u32 MAX_STAGED_ROW_BYTES = update::MAX_STAGED_ROW_BYTES;
         u32 MAX_SPECULATED_NODES = speculation::MAX_SPECULATED_NODES;
         u32 MAX_EXPANSIONS = speculation::MAX_EXPANSIONS;
-        // The thresholds of the split search. A level is one value of a categorical feature.
-        double NOISE_FLOOR = splitter::NOISE_FLOOR;
-        double SPREAD_UNITS = splitter::SPREAD_UNITS;
-        double SPREAD_CAP = splitter::SPREAD_CAP;
-        double LEVEL_SIGNIFICANCE = splitter::LEVEL_SIGNIFICANCE;
-        double SIGNIFICANCE = splitter::SIGNIFICANCE;
-        double WAIVED_SIZE = splitter::WAIVED_SIZE;
-        double ID_LEVELS = splitter::ID_LEVELS;
-        double LEVEL_CAP = splitter::LEVEL_CAP;
+        // The split search, and its significance tests for a categorical feature's levels that have few rows. The joint
+        // test is of all such levels together.
+        double MIN_RELATIVE_GAIN = splitter::MIN_RELATIVE_GAIN;
+        double CHI_SQUARED_SCALE = splitter::CHI_SQUARED_SCALE;
+        double MAX_SCALED_CHI_SQUARED_TERM = splitter::MAX_SCALED_CHI_SQUARED_TERM;
+        double SIGNIFICANT_CHI_SQUARED = splitter::SIGNIFICANT_CHI_SQUARED;
+        double JOINT_TEST_Z_SCORE = splitter::JOINT_TEST_Z_SCORE;
+        double SIZE_FRACTION_AT_ZERO_STRICTNESS = splitter::SIZE_FRACTION_AT_ZERO_STRICTNESS;
+        double LEVEL_COUNT_AT_FULL_STRICTNESS = splitter::LEVEL_COUNT_AT_FULL_STRICTNESS;
+        double MAX_JOINT_TEST_TERM = splitter::MAX_JOINT_TEST_TERM;
         double MIN_SIGNIFICANT_ROWS = splitter::MIN_SIGNIFICANT_ROWS;
-        double MANY_LEVELS = splitter::MANY_LEVELS;
+        double LEVEL_COUNT_AT_FULL_EXTRA_WEIGHT = splitter::LEVEL_COUNT_AT_FULL_EXTRA_WEIGHT;
         // A fork is a numbered, independent substream of a node's random numbers.
         u64 THRESHOLD_FORK = random_splits::THRESHOLD_FORK;
         u64 GAIN_NOISE_FORK = random_splits::GAIN_NOISE_FORK;
         double GAIN_NOISE_UNIT = random_splits::GAIN_NOISE_UNIT;
+        // Gradients and metrics. An exact sum of floats has `BUCKETS` integer accumulators, each for a range of
+        // exponents.
         u32 GRADIENT_ROWS_PER_THREAD = gradients::ROWS_PER_THREAD;
         u32 METRIC_ROWS_PER_THREAD = metrics::ROWS_PER_THREAD;
         u32 BUCKETS = crate::engine::metrics::BUCKETS;
-        u32 TOP_ROWS = lambdarank::TRUNCATION_POSITIONS;
+        // LambdaRank.
+        u32 TRUNCATION_POSITIONS = lambdarank::TRUNCATION_POSITIONS;
         double GRADIENT_SUM_SCALE = lambdarank::GRADIENT_SUM_SCALE;
         // Refitting finds a quantile of each leaf's residuals one radix digit at a time.
         u32 DIGIT_BITS = refit::DIGIT_BITS;
         u32 DIGITS = refit::DIGITS;
         u32 NONE = refit::NONE;
-        // For SHAP: the quadrature points in a batch, the flags of a step of a tree's traversal, and its stack frames.
+        // For SHAP: the number of quadrature points that are handled at once, the flags for entering and leaving a
+        // split in a tree's traversal, the marker of an unused row, and the size of a stack frame.
         u32 POINTS = quadrature::POINTS;
         u32 ENTERS = traversal::ENTERS;
         u32 EXITS = traversal::EXITS;
         u32 NO_ROW = shap::NO_ROW;
         u32 FRAME_WORDS = shap::FRAME_WORDS;
 
-        // For recommenders. A piece is the part of a long sum that one warp computes.
+        // For recommenders, in which a row is a user or an item. A piece is the part of a long sum that one warp
+        // computes.
         u32 ROW_WARPS = factors::ROW_WARPS;
         u32 NO_COLUMN = factors::NO_COLUMN;
-        u32 LONGEST_PIECE = row_groups::LONGEST_PIECE;
+        u32 MAX_PIECE_PAIRS = row_groups::MAX_PIECE_PAIRS;
         u32 BATCH_ROWS = tensor::BATCH_ROWS;
-        u64 VISIT_STRIDE = crate::engine::recommenders::bpr::POSITIVE_ITEM_STRIDE;
+        u64 POSITIVE_ITEM_STRIDE = crate::engine::recommenders::bpr::POSITIVE_ITEM_STRIDE;
         u32 PIECE_TERMS = bpr::PIECE_TERMS;
+        // The fixed-point scale of BPR's loss.
         float LOSS_UNITS = bpr::LOSS_UNITS;
+        // The queries and the items that a thread block scores at once in a top-k search.
         u32 BLOCK_QUERIES = top::BLOCK_QUERIES;
         u32 BLOCK_ITEMS = top::BLOCK_ITEMS;
+        // The threads in a block of the product of a sparse matrix and a dense one.
         u32 MIXED_THREADS = mixed::MIXED_THREADS;
     }
 }
 
 pub fn generate(signatures: &[Signature]) -> String {
     let mut header =
-        HeaderWriter { items: Vec::new(), declared_structs: BTreeSet::new(), text: INTRODUCTION.to_owned() + "\n" };
+        HeaderWriter { items: Vec::new(), declared_structs: BTreeSet::new(), text: PREAMBLE.to_owned() + "\n" };
     collect_items(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"), &mut header.items);
     for (c_type, name, value) in constants() {
         writeln!(header.text, "constexpr {c_type} {name} = {value};").unwrap();
     }
     ENUMS.iter().for_each(|name| header.write_enum(name));
 
-    let mut checks = BTreeMap::<_, String>::new();
+    let mut checks_by_file = BTreeMap::<_, String>::new();
     for Signature { file, name, parameters, .. } in signatures {
         let parameters = parameters
             .iter()
             .map(|parameter| header.declaration(&syn::parse_str(parameter.rust_type).unwrap(), parameter.name));
         let parameters = parameters.collect::<Vec<_>>().join(", ");
         let check = format!(" \\\n    static_assert(IS_SAME<decltype({name}), void({parameters})>, \"{name}\");");
-        checks.entry(file).or_default().push_str(&check);
+        checks_by_file.entry(file).or_default().push_str(&check);
     }
     header.text += "\n// build.py puts each file's macro after its source.";
-    for (file, checks) in checks {
+    for (file, checks) in checks_by_file {
         writeln!(header.text, "\n#define CHECK_SIGNATURES_{file}{checks}").unwrap();
     }
     header.text
@@ -159,6 +172,7 @@ fn collect_items(folder: &Path, items: &mut Vec<Item>) {
 }
 
 struct HeaderWriter {
+    /// The Rust items among which the kernels' types are looked up.
     items: Vec<Item>,
     /// The structs that `text` has so far.
     declared_structs: BTreeSet<String>,
@@ -174,24 +188,21 @@ impl HeaderWriter {
             Item::Type(item) => item.ident == name,
             _ => false,
         };
-        let found: Vec<_> = self.items.iter().filter(has_name).collect();
-        assert_eq!(found.len(), 1, "the kernels need exactly one type called {name} that has a #[repr]");
-        found[0].clone()
+        let matches: Vec<_> = self.items.iter().filter(has_name).collect();
+        assert_eq!(matches.len(), 1, "the kernels need exactly one type called {name} that has a #[repr]");
+        matches[0].clone()
     }
 
+    /// Writes the enum, and a macro `FOR_EACH_Name(X)` that applies `X` to each of its variants.
     fn write_enum(&mut self, name: &str) {
         let Item::Enum(item) = self.find(name) else { panic!("{name} is not an enum") };
         writeln!(self.text, "\n{}enum {name} : u32 {{", cpp_comment(&item.attrs, "")).unwrap();
         let mut for_each_macro = format!("#define FOR_EACH_{name}(X)");
         for variant in &item.variants {
-            let name = variant.ident.to_string();
-            let upper_snake_case = name.char_indices().flat_map(|(at, letter)| {
-                (at > 0 && letter.is_uppercase()).then_some('_').into_iter().chain(letter.to_uppercase())
-            });
-            let number = variant.discriminant.as_ref().map(|(_, number)| format!(" = {}", cpp_expression(number)));
-            let name = String::from_iter(upper_snake_case);
-            writeln!(self.text, "    {name}{},", number.unwrap_or_default()).unwrap();
-            write!(for_each_macro, " X({name})").unwrap();
+            let variant_name = upper_snake_case(&variant.ident.to_string());
+            let assignment = variant.discriminant.as_ref().map(|(_, value)| format!(" = {}", cpp_expression(value)));
+            writeln!(self.text, "    {variant_name}{},", assignment.unwrap_or_default()).unwrap();
+            write!(for_each_macro, " X({variant_name})").unwrap();
         }
         writeln!(self.text, "}};\n{for_each_macro}").unwrap();
     }
@@ -216,6 +227,7 @@ impl HeaderWriter {
             _ => panic!("a kernel cannot take this kind of type"),
         };
         let name = segment.ident.to_string();
+        // The only generic types that a kernel takes are the pointers `Ptr<T>` and `ConstPtr<T>`.
         if let PathArguments::AngleBracketed(generics) = &segment.arguments
             && let Some(GenericArgument::Type(target)) = generics.args.first()
         {
@@ -256,6 +268,14 @@ impl HeaderWriter {
         let (comment, alignment) = (cpp_comment(&item.attrs, ""), alignment.unwrap_or_default());
         writeln!(self.text, "\n{comment}struct {alignment}{} {{\n{fields}}};", item.ident).unwrap();
     }
+}
+
+fn upper_snake_case(camel_case: &str) -> String {
+    let letters = camel_case.char_indices().flat_map(|(offset, letter)| {
+        let starts_word = offset > 0 && letter.is_uppercase();
+        starts_word.then_some('_').into_iter().chain(letter.to_uppercase())
+    });
+    letters.collect()
 }
 
 /// What is between the brackets of `#[repr(...)]`.

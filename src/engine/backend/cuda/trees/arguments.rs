@@ -1,5 +1,8 @@
-//! The structs that boosting's kernels take as arguments, or keep in device memory. A pointer is null for an array
-//! that the run does not have.
+//! The structs that boosting's kernels take as arguments, or keep in device memory. A pointer is null for an array that
+//! the run does not have.
+//!
+//! A task expands one node or starts one root, and a step is a batch of tasks. A feature's position is its index in
+//! `TreeContext::features`.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -27,33 +30,35 @@ pub struct TreeContext {
     pub gradient_scales: Ptr<GradientScale>,
     /// Set to 1 if any row's fixed-point hessian is 0 in this round.
     pub has_zero_hessian: Ptr<u32>,
-    /// The counter from which `partition_interleaved_rows` hands out its tiles. It is 0 between launches.
+    /// The counter from which the blocks of `partition_interleaved_rows` take the numbers (tickets) of their next tiles
+    /// of rows. It is 0 between launches.
     pub ticket_counter: Ptr<u32>,
     pub nodes: Ptr<Node>,
-    /// `[node][set_words]`: for a split on a category, a bit for each bin that goes left.
+    /// `[node][category_set_words]`: for a split on a category, a bit for each bin that goes left.
     pub category_sets: Ptr<u32>,
     /// `[task][left or right child][dense feature, or block of sparse features]`
     pub candidates: Ptr<SplitCandidate>,
+    /// The histograms of sparse features that the current step builds.
     pub schedule: Ptr<Schedule>,
     pub clock: Ptr<DeviceClock>,
     pub class_weights: ConstPtr<f32>,
+    /// The settings that decide a split, such as the penalties and the minimum sizes of a child.
     pub rules: Rules,
     pub constraints: ConstraintsView,
-    /// A row is in the round's sample if its random draw is under this.
-    pub sample_below: u64,
+    /// A row is in the round's sample if its random number is under this.
+    pub subsample_threshold: u64,
     pub feature_count: u32,
-    /// The number of features that are not sparse. They come first.
-    pub dense_count: u32,
+    /// The dense features come first in `features`, and the sparse ones follow.
+    pub dense_feature_count: u32,
     /// The number of thread blocks that scan one node's sparse features.
-    pub sparse_blocks: u32,
+    pub sparse_block_count: u32,
     /// The number of histogram bins of all the features together.
     pub bin_count: u32,
     /// The number of 64-bit words in a histogram slot, which holds one node's histogram.
     pub slot_len: u32,
-    /// The number of 32-bit words in each node's entry of `category_sets`.
-    pub set_words: u32,
-    /// The number of trees in a round.
-    pub tree_count: u32,
+    /// The number of 32-bit words in each node's entry of `category_sets`. It is 0 if no feature is a category.
+    pub category_set_words: u32,
+    pub trees_per_round: u32,
     /// The number of trees that grow at the same time. Each has its own buffers of row ids.
     pub concurrent_trees: u32,
     /// An `Objective`.
@@ -70,15 +75,15 @@ pub struct TreeContext {
 #[repr(C)]
 pub struct ConstraintsView {
     /// For each feature, 1 if predictions must rise with it, -1 if they must fall, and otherwise 0.
-    pub monotone_slopes: ConstPtr<i8>,
-    /// `[feature][group_words]`: a bit for each interaction group that the feature is in.
+    pub monotone_directions: ConstPtr<i8>,
+    /// `[feature][words_per_group_set]`: a bit for each interaction group that the feature is in.
     pub interaction_groups: ConstPtr<u64>,
     /// The limit on a leaf's value before the learning rate.
     pub max_delta_step: f64,
-    /// A node samples a feature if its random draw is at most this.
+    /// A node samples a feature if its random number for that feature is at most this.
     pub max_sampled_draw: u64,
     /// The number of 64-bit words in each feature's entry of `interaction_groups`.
-    pub group_words: u32,
+    pub words_per_group_set: u32,
     /// Whether leaf values have bounds, from monotone constraints or `max_delta_step`.
     pub is_bounded: u32,
 }
@@ -116,20 +121,22 @@ pub struct PageView {
     pub precomputed: Ptr<[f32; 2]>,
     /// `[depth % 2][concurrent tree][position]`: row ids, with each node's rows together.
     pub row_ids: Ptr<u32>,
-    /// The ids of the rows that the round has sampled, and their number.
+    /// The ids of the rows that the round has sampled, and their number. `sampled_rows` is null if rows are not
+    /// sampled.
     pub sampled_rows: Ptr<u32>,
     pub sample_size: Ptr<u32>,
     /// For each node, where its rows begin and end in `row_ids`.
     pub node_ranges: Ptr<[u32; 2]>,
     /// For each node, the number of its rows sent left so far, and the negated (wrapping) number sent right.
     pub partition_counts: Ptr<[u32; 2]>,
-    /// The position of the page's first row among all rows.
+    /// The index of the page's first row among all rows.
     pub first_row: u32,
     pub row_count: u32,
     /// The number of rows that each group of `bins` has room for.
     pub padded_rows: u32,
-    /// If a parent has fewer rows than this, one block builds each feature group of a child's histogram, and clears
-    /// those bins first. This field is 0 unless the page is the first and has no sparse features.
+    /// If a parent has fewer rows than this, then for each feature group a single thread block builds a child's
+    /// histogram, and also clears the group's bins. This field is 0 unless the page is the first and has no sparse
+    /// features.
     pub small_parent_rows: u32,
 }
 
@@ -141,29 +148,31 @@ impl PageView {
     }
 }
 
-/// The fixed-size part of a `RoundInput`. It starts with the keys of the round's random streams.
+/// The fixed-size part of a `RoundInput`. Each `_stream` is the key of a stream of random numbers.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct RoundSeeds {
-    pub row_sample: u64,
+    pub row_sample_stream: u64,
     /// For the stochastic rounding of gradients to fixed point.
-    pub rounding: u64,
-    pub node_sample: u64,
-    /// The rows with `row & probe_mask == probe_phase` are used to estimate a typical gradient's size.
-    pub probe_mask: u32,
-    pub probe_phase: u32,
+    pub rounding_stream: u64,
+    /// For column sampling by node, and for randomised splits.
+    pub node_sample_stream: u64,
+    /// The rows with `row & typical_sample_mask == typical_sample_remainder` are a small sample, from which the size of
+    /// a typical gradient is estimated.
+    pub typical_sample_mask: u32,
+    pub typical_sample_remainder: u32,
     /// The index of this MPI rank's first training row among the rows of all ranks.
     pub first_global_row: u64,
 }
 
-/// A `Task`, which expands one node or starts one root, with its histogram slots as addresses.
+/// A `Task`, with the addresses of the slots (buffers) that hold its children's histograms.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct DeviceTask {
     slots: [Ptr<i64>; 2],
     parent: u32,
     /// The id of the left child (the right one follows it), or of the root.
-    children: u32,
+    first_child_id: u32,
     tree: u32,
     depth: u32,
     flags: u32,
@@ -171,14 +180,15 @@ pub struct DeviceTask {
 }
 
 impl DeviceTask {
-    /// A flag beside those of `Task`. It marks an unused entry in a step that the device planned for itself.
+    /// A flag beside those of `Task`. It marks a task that does nothing, and only pads a step that the device planned.
+    /// The host never sets it, so it is defined only for the test that generates the kernels' header.
     #[cfg(test)]
     pub const IDLE: u32 = 4;
 
     pub fn new(task: &Task, slot_addresses: &[Ptr<i64>]) -> Self {
-        let Task { parent, children, class, depth, slots, flags } = *task;
+        let Task { parent, first_child_id, class, depth, slots, flags } = *task;
         let slots = slots.map(|slot| slot_addresses[slot as usize]);
-        Self { slots, parent, children, tree: class, depth, flags, padding: 0 }
+        Self { slots, parent, first_child_id, tree: class, depth, flags, padding: 0 }
     }
 }
 
@@ -187,13 +197,13 @@ impl DeviceTask {
 #[repr(C)]
 pub struct SplitCandidate {
     gain: f64,
-    left: Sum,
+    left_sum: Sum,
     /// For a categorical split, the levels are sorted, and those that go left run from one end (see `from_highest`) up
     /// to the level with this sort key. For a one-versus-rest split this is the one level's bin instead, and for a
     /// sparse feature it is the feature's position.
-    last_key: u64,
-    /// As in `Node::rule`.
-    rule: u32,
+    last_key_or_index: u64,
+    /// The last bin that goes left in the low 16 bits, and flags such as `Node::MISSING_LEFT` above them.
+    bin_and_flags: u32,
     /// 1 if the levels that go left start from the highest sort key, and 0 if from the lowest.
     from_highest: u32,
 }
@@ -203,21 +213,21 @@ pub struct SplitCandidate {
 #[repr(C)]
 struct HistogramJob {
     /// The row ids. If this is null, they are 0, 1, 2 and so on.
-    ids: ConstPtr<u32>,
+    row_ids: ConstPtr<u32>,
     slot: Ptr<i64>,
-    rows: u32,
+    row_count: u32,
     tree: u32,
 }
 
-/// The histograms that one step builds from one page's sparse features. A single block writes the schedule, and the
-/// next kernel divides the scheduled work between its blocks.
+/// The histograms that one step builds from one page's sparse features. A single thread block writes the schedule, and
+/// the next kernel divides the scheduled work between its blocks.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Schedule {
-    histograms: [HistogramJob; 2 * MAX_TASKS],
-    /// The running total of the jobs' costs, by which a block finds its part of the work.
-    starts: [u32; 2 * MAX_TASKS + 1],
-    histogram_count: u32,
+    jobs: [HistogramJob; 2 * MAX_TASKS],
+    /// The running total of the jobs' costs, in rows, by which a block finds its part of the work.
+    cost_offsets: [u32; 2 * MAX_TASKS + 1],
+    job_count: u32,
 }
 
 /// A step is a batch of tasks that share their kernel launches.

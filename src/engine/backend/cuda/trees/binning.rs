@@ -73,7 +73,7 @@ impl CudaBinner {
             columns.resize(feature_position, bytemuck::Zeroable::zeroed());
             let mut column = packed.add_column(values, piece.clone());
             // The lookup table has a numeric column's cut points, or the bin of each category level.
-            column.lookup_offset = packed.add(lookup).offset_bytes();
+            column.lookup_or_tally_offset = packed.add(lookup).offset_bytes();
             column.lookup_len = lookup.len() as u32;
             columns.push(column);
         }

@@ -80,7 +80,7 @@ impl HistogramExchange {
 }
 
 fn slots_built_from_rows(task: &Task) -> &[SlotId] {
-    if task.has(Task::SUBTRACTS) {
+    if task.has(Task::USES_SUBTRACTION) {
         // The first slot has the parent's histogram, from which the second slot's is later subtracted.
         &task.slots[1..]
     } else if task.is_root() {
@@ -124,11 +124,11 @@ impl LeafOrder {
         state.refit_workspace.read_into(nodes_offset, bytemuck::cast_slice_mut(&mut nodes))?;
         let (mut queue, mut leaf_indices) = (std::collections::VecDeque::from([0]), Vec::new());
         while let Some(node) = queue.pop_front().and_then(|index: u32| nodes.get(index as usize)) {
-            let is_leaf = node.left == NONE;
+            let is_leaf = node.left_child_index == NONE;
             if is_leaf {
-                leaf_indices.push(node.leaf as usize);
+                leaf_indices.push(node.leaf_index as usize);
             } else {
-                queue.extend([node.left, node.left + 1]);
+                queue.extend([node.left_child_index, node.left_child_index + 1]);
             }
         }
         Ok(Self { leaf_indices })
@@ -137,7 +137,7 @@ impl LeafOrder {
     /// Sums each leaf's digit histogram over the ranks. A leaf's quantile is found by radix select, and this histogram
     /// has the total row weight for each value of the digit that is being chosen.
     pub fn sum_digit_histograms(&self, state: &State) -> Result<()> {
-        self.sum_field(state, |leaf| bytemuck::cast_slice_mut(&mut leaf.sums))
+        self.sum_field(state, |leaf| bytemuck::cast_slice_mut(&mut leaf.digit_weights))
     }
 
     /// Sums over the ranks each leaf's clipped distances from its median, for Huber's loss.

@@ -1,12 +1,14 @@
-//! Launches the kernels that add a page (a block of consecutive rows) to the histograms of a step (a batch of nodes).
+//! Launches the kernels that add a page (a range of rows) to the histograms of a step (a batch of nodes that are
+//! expanded together).
 
 use super::arguments::{PageView, Step};
 use super::state::State;
 use crate::engine::trees::binning::{Layout, Page};
 use crate::support::error::Result;
 
-/// The parent size below which one block builds a whole feature group of a child's histogram: see
-/// `PageView::small_parent_rows`. With more groups, a block can take more rows without holding up the other blocks.
+/// The value of `PageView::small_parent_rows`. If a parent has fewer rows than this, a single thread block sums all of
+/// a child's rows for each group of features that are stored together. With more groups there is more work for the
+/// other blocks, so one block can take more rows without holding them up.
 pub fn small_parent_rows(layout: &Layout, page: &Page) -> u32 {
     const ROWS_PER_GROUP: usize = 512;
     const MAX_ROWS: usize = 32_768;
@@ -18,7 +20,8 @@ pub fn small_parent_rows(layout: &Layout, page: &Page) -> u32 {
 
 pub fn add_page_to_histograms(state: &State, page: &PageView, step: Step) -> Result<()> {
     let (kernels, context, layout) = (&state.kernels, state.step_context(step), &state.layout);
-    // Roots read consecutive rows, and a step of one task has no other node to share rows with.
+    // Interleaving makes a step's nodes pass through the page together, so that they share cache lines. That is no help
+    // to roots, which read consecutive rows, or to a step that expands only one node.
     let is_interleaved = state.interleaves_nodes(page) && !step.has_only_roots && step.task_count > 1;
     let sum_histograms = if is_interleaved { &kernels.sum_interleaved_histograms } else { &kernels.sum_histograms };
     // Counting rows takes a second pass, unless there is a kernel that both sums the gradients and counts the rows.
@@ -28,15 +31,17 @@ pub fn add_page_to_histograms(state: &State, page: &PageView, step: Step) -> Res
         None => &[sum_histograms, &kernels.count_histograms],
     };
     let arguments = (context, *page, step.tasks, step.task_count, layout.groups.len() as u32, layout.row_bytes as u32);
+    // The kernels divide the work among as many blocks as the GPU can run at once.
     if !layout.groups.is_empty() {
         passes.iter().try_for_each(|kernel| kernel.launch((kernel.resident_blocks, 1), arguments))?;
     }
-    // The sparse features, if there are any, have their own kernels.
-    if !page.row_starts.is_null() {
+    // Sparse features have their own kernels. A page may have such features but no nonzero entries.
+    let has_sparse_features = !page.row_starts.is_null();
+    if has_sparse_features {
         kernels.schedule_histograms.launch((1, 1), (context, *page, step.tasks, step.task_count))?;
     }
     if !page.sparse_entries.is_null() {
-        kernels.sum_sparse.launch((kernels.sum_sparse.resident_blocks, 1), (context, *page))?;
+        kernels.sum_sparse_histograms.launch((kernels.sum_sparse_histograms.resident_blocks, 1), (context, *page))?;
     }
     Ok(())
 }

@@ -24,7 +24,7 @@ use crate::support::error::Result;
 pub struct DeviceTally {
     /// For an [`ExactSum`]: two words for each bucket, in which the terms' low and high 32-bit halves are added up
     /// separately. For unweighted AUC: the count of pairs, and then the left and right cursors with which
-    /// `divide_by_label` partitions the keys.
+    /// `partition_by_label` partitions the keys.
     words: [u64; 2 * BUCKETS],
 }
 
@@ -84,16 +84,16 @@ impl AucPairCounter {
         let ClassCounts { negatives, positives } = self.class_counts(is_train);
         let (minority_label, minority_count, row_count) =
             (u32::from(positives < negatives), negatives.min(positives), negatives + positives);
-        // `divide_by_label` puts the sort keys of the minority class's margins first, and the other keys after them.
+        // `partition_by_label` puts the sort keys of the minority class's margins first, and the other keys after them.
         let keys = self.keys.at(0);
         for page in state.pages(is_train) {
             kernels
-                .divide_by_label
+                .partition_by_label
                 .launch(((page.row_count as usize).div_ceil(TILE), 1), (page, minority_label, keys, tally))?;
         }
         self.sorter.sort(keys, /* segment_count */ 1, minority_count)?;
-        let blocks = kernels.count_pairs.blocks_for(row_count - minority_count, 1);
-        kernels.count_pairs.launch((blocks, 1), (keys, minority_count as u32, row_count as u32, tally))
+        let blocks = kernels.count_auc_pairs.blocks_for(row_count - minority_count, 1);
+        kernels.count_auc_pairs.launch((blocks, 1), (keys, minority_count as u32, row_count as u32, tally))
     }
 
     /// A (positive, negative) pair scores 2 points if the positive ranks higher, and 1 for a tie. The kernel's total,
@@ -149,8 +149,13 @@ pub fn tally(state: &State, includes_rank_based: bool) -> Result<()> {
     let packed_terms =
         metrics.iter().rev().fold(0u32, |packed_terms, &metric| packed_terms << 4 | metric_term(metric) as u32);
     let summed_metric_count = metrics.iter().filter(|metric| !metric.is_rank_based()).count();
-    // `sum_plain_terms` is the version of `sum_terms` for the commonest objectives, without weights.
-    let sum_terms = if state.uses_specialised_kernels() { &kernels.sum_plain_terms } else { &kernels.sum_terms };
+    // `sum_metric_terms_specialised` is the version of `sum_metric_terms` for the commonest objectives, without
+    // weights.
+    let sum_terms = if state.uses_specialised_kernels() {
+        &kernels.sum_metric_terms_specialised
+    } else {
+        &kernels.sum_metric_terms
+    };
     // Without unweighted AUC, this index is past the end of the list, so it matches no metric.
     let auc_index = state.auc_counter.as_ref().map_or(metrics.len(), |counter| counter.metric_index);
     for is_train in [true, false].into_iter().filter(|&is_train| state.labels(is_train).row_count() > 0) {
@@ -158,8 +163,7 @@ pub fn tally(state: &State, includes_rank_based: bool) -> Result<()> {
             state.status.at(first_tally_word(state, is_train) + metric_index * TALLY_WORDS).cast()
         };
         let row_count = state.labels(is_train).row_count() as u32;
-        // `open_tallies` resets the tallies.
-        kernels.open_tallies.launch((metrics.len(), 1), (context, auc_index as u32, tally_at(0), row_count))?;
+        kernels.reset_tallies.launch((metrics.len(), 1), (context, auc_index as u32, tally_at(0), row_count))?;
         for page in state.pages(is_train).filter(|_| summed_metric_count > 0) {
             let blocks = sum_terms.blocks_for((page.row_count as usize).div_ceil(ROWS_PER_THREAD), summed_metric_count);
             sum_terms.launch((blocks, metrics.len()), (context, page, packed_terms, tally_at(0)))?;

@@ -1,14 +1,15 @@
-//! Draws the round's sample of rows, and partitions each parent's rows between its children.
+//! Draws the round's sample of rows, and partitions each parent's rows between its children. A page is a range of the
+//! table's rows, and a tile is the `TILE` rows of one node that a thread block partitions at once.
 
 use super::arguments::{PageView, Step};
 use super::kernels::TILE;
 use super::state::State;
 use crate::support::error::Result;
 
-/// The number of a histogram slot's 64-bit words that a block clears at a time.
+/// A slot is the buffer for one node's histogram. A thread block clears this many of its 64-bit words at a time.
 pub const CLEAR_CHUNK_WORDS: u32 = 4096;
-/// Tiles that are partitioned at the same time finish in no fixed order. So to keep the rows roughly in order, only a
-/// fraction of the tiles may be in progress at once.
+/// `partition_interleaved_rows` takes all the nodes' tiles in row order, but tiles that are in progress together finish
+/// in any order. To keep the rows roughly in order, it gets only one block for this many tiles.
 const MIN_INTERLEAVED_TILES_PER_BLOCK: usize = 4;
 
 pub fn sample_rows(state: &State) -> Result<()> {
@@ -18,12 +19,12 @@ pub fn sample_rows(state: &State) -> Result<()> {
         .try_for_each(|page| kernel.launch(((page.row_count as usize).div_ceil(TILE), 1), (state.context(), page)))
 }
 
-/// Partitions the rows of a page (a block of binned rows) for a step (a batch of nodes that are expanded together). For
-/// the first page, this also clears the histogram slots that the step sums into.
+/// Partitions a page's rows for a step, which is a batch of tasks that each expand one node. For the first page, this
+/// also clears the slots that the step sums into.
 pub fn partition_page(state: &State, page: &PageView, step: Step) -> Result<()> {
     let (kernels, context, task_count) = (&state.kernels, state.step_context(step), step.task_count as usize);
     let clear_chunks_per_task = if page.first_row == 0 { context.slot_len.div_ceil(CLEAR_CHUNK_WORDS) } else { 0 };
-    // A tile is `TILE` rows of one node. Each task may end with a partly filled tile.
+    // Each tree's nodes have at most all the page's rows between them, and each task may end with a partly filled tile.
     let max_row_tiles =
         if step.has_only_roots { 0 } else { state.spec.concurrent_trees * page.row_count as usize / TILE + task_count };
     let has_sparse_features = !page.row_starts.is_null();

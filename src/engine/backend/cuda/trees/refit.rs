@@ -27,8 +27,9 @@ pub const BYTES_PER_RECORD: usize = size_of::<RefitLeaf>() + 2 * size_of::<Refit
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct RefitLeaf {
-    /// For each value of the next digit, the total integer weight of the rows whose earlier digits match `key`.
-    pub sums: [u64; DIGITS],
+    /// For each value of the next digit, the total integer weight of the rows whose earlier digits match
+    /// `quantile_key`.
+    pub digit_weights: [u64; DIGITS],
     /// The cumulative weight at which the quantile lies among those matching rows.
     target_weight: u64,
     /// The weight of all the leaf's rows.
@@ -36,7 +37,7 @@ pub struct RefitLeaf {
     /// For Huber's loss: the weighted sum of the clipped distances from the median.
     pub clipped_sum: i64,
     /// The digits of the quantile's sort key that are known so far.
-    key: u32,
+    quantile_key: u32,
     padding: u32,
 }
 
@@ -45,15 +46,15 @@ pub struct RefitLeaf {
 #[repr(C)]
 pub struct RefitNode {
     /// The records of this node and of its parent in the node table, or `NONE`.
-    record: u32,
-    parent_record: u32,
+    table_index: u32,
+    parent_table_index: u32,
     /// 0 for a left child, and 1 for a right child.
     side: u32,
     depth: u32,
     /// For a split, the index of its left child. For a leaf, `NONE`.
-    pub left: u32,
+    pub left_child_index: u32,
     /// For a leaf, the index of its `RefitLeaf`. For a split, `NONE`.
-    pub leaf: u32,
+    pub leaf_index: u32,
     weight: f32,
     value: f32,
     /// The minimum and the maximum value that monotone constraints allow.
@@ -124,8 +125,8 @@ fn find_quantiles(state: &State, view: RefitView, leaf_order: &LeafOrder, max_le
     let (kernels, context) = (&state.kernels, state.context());
     for shift in (0..u32::BITS).step_by(DIGIT_BITS).rev() {
         for page in state.training_pages() {
-            let block_count = kernels.count_digits.blocks_for(page.row_count as usize, 1);
-            kernels.count_digits.launch((block_count, 1), (context, page, view, shift))?;
+            let block_count = kernels.sum_digit_weights.blocks_for(page.row_count as usize, 1);
+            kernels.sum_digit_weights.launch((block_count, 1), (context, page, view, shift))?;
         }
         leaf_order.sum_digit_histograms(state)?;
         kernels.choose_digits.launch((kernels.choose_digits.blocks_for(max_leaves, 1), 1), (context, view, shift))?;
@@ -135,7 +136,7 @@ fn find_quantiles(state: &State, view: RefitView, leaf_order: &LeafOrder, max_le
 
 /// For Huber's loss, sums the distances of each leaf's residuals from their median, each clipped to ±delta.
 fn sum_clipped_distances(state: &State, view: RefitView, leaf_order: &LeafOrder) -> Result<()> {
-    let (kernel, context) = (&state.kernels.sum_clipped, state.context());
+    let (kernel, context) = (&state.kernels.sum_clipped_distances, state.context());
     for page in state.training_pages() {
         kernel.launch((kernel.blocks_for(page.row_count as usize, 1), 1), (context, page, view))?;
     }

@@ -17,17 +17,17 @@ use crate::engine::trees::memory_plan::MemoryPlan;
 use crate::engine::trees::problem_size::ProblemSize;
 use crate::engine::trees::sizes::{self as shared, BufferSizes, PageSizes};
 
-/// The size of a task, in 32-bit words.
-const TASK_WORDS: usize = size_of::<DeviceTask>() / 4;
+/// A task expands one node or starts one root. This is its size in 32-bit words.
+pub const TASK_WORDS: usize = size_of::<DeviceTask>() / 4;
 
 pub struct CudaSizes;
 
 impl BufferSizes for CudaSizes {
     fn tuning(&self) -> DeviceTuning {
-        // Each step of leaf-wise growth is a round trip to the GPU, which costs more than a few discarded
-        // speculative splits.
         DeviceTuning {
             rounds_in_flight: 4,
+            // Each batch of nodes in leaf-wise growth is a round trip to the GPU, which costs more than a few discarded
+            // speculative splits.
             speculation_fraction: 0.6,
             page_rows: 1 << 30,
             // With fewer rows, most of the gradients stay in the L2 cache anyway.
@@ -36,19 +36,20 @@ impl BufferSizes for CudaSizes {
         }
     }
 
-    fn columns_per_summary_pass(&self, sample_rows: usize, max_distinct: usize, available_bytes: u64) -> usize {
-        staging::columns_per_summary_pass(sample_rows, max_distinct, available_bytes)
+    // The first pass over the data summarises the columns, and the second pass bins them.
+    fn columns_per_summary_pass(&self, sample_size: usize, max_distinct: usize, available_bytes: u64) -> usize {
+        staging::columns_per_summary_pass(sample_size, max_distinct, available_bytes)
     }
 
     fn first_pass_footprint(
         &self,
         numeric_columns: usize,
-        sample_rows: usize,
+        sample_size: usize,
         max_distinct: usize,
         batch: BatchDimensions,
         available_bytes: u64,
     ) -> Footprint {
-        staging::first_pass_footprint(numeric_columns, sample_rows, max_distinct, batch, available_bytes)
+        staging::first_pass_footprint(numeric_columns, sample_size, max_distinct, batch, available_bytes)
     }
 
     fn bins_footprint(&self, layout: &LayoutDimensions, pages: &[Page]) -> Footprint {
@@ -106,8 +107,8 @@ pub fn partition_counts(problem_size: &ProblemSize, memory_plan: &MemoryPlan, pa
     PageSizes::new(problem_size, memory_plan, page).ranges
 }
 
-/// For unweighted AUC: the size of the key buffer, and the largest number of keys that are sorted, which is the row
-/// count of the minority class.
+/// For unweighted AUC: the size of the buffer for the margins' sort keys, and the largest number of keys that are
+/// sorted, which is the row count of the minority class.
 pub fn auc_key_sizes(problem_size: &ProblemSize) -> Option<(Size<u32>, usize)> {
     let [train, valid] = problem_size.rows.train_and_valid;
     let is_needed = problem_size.metrics.iter().any(|&metric| is_unweighted_auc(problem_size, metric));
@@ -124,6 +125,7 @@ fn is_unweighted_auc(problem_size: &ProblemSize, metric: Metric) -> bool {
 pub struct RoundLayout {
     pub gradient_scales: usize,
     pub has_zero_hessian: usize,
+    /// The counter from which the partition kernel's blocks take their next tiles of rows.
     pub ticket_counter: usize,
     pub sampled_row_counts: usize,
     pub feature_mask: usize,
@@ -144,16 +146,17 @@ sizes! {
         features: Feature,
         category_features: u32,
         /// The time in each phase, then the training rows' metric sums, then the validation rows'.
-        status: u64,
+        clock_and_metrics: u64,
         candidates: SplitCandidate,
+        /// The histograms of sparse features that are being built.
         schedule: Schedule,
         /// What changes with each round, laid out as in [`RoundLayout`].
         round_data: u8,
         refit_workspace: u32,
         class_weights: f32,
-        monotone_slopes: i8,
+        monotone_directions: i8,
         interaction_groups: u64,
-        /// A step's tasks, or the ids of the nodes that leaf-wise growth makes into final leaves.
+        /// The tasks that are run together, or the ids of the nodes that leaf-wise growth makes into final leaves.
         operands: u32,
         /// The number of nodes that the device has chosen to expand. Empty unless the device plans leaf-wise growth
         /// itself.
@@ -164,24 +167,26 @@ sizes! {
 impl StateSizes {
     pub fn new(problem_size: &ProblemSize, memory_plan: &MemoryPlan) -> Self {
         let ProblemSize { layout, tree_shape: shape, .. } = problem_size;
-        let refit_records = if problem_size.rows.objective.refits_leaves() { memory_plan.node_capacity + 1 } else { 0 };
-        let closed_node_count = shape.concurrent_trees * (shape.max_leaves as usize).min(2 * shape.max_histograms());
+        // A tree has at most one more leaf than it has entries (records) in the node table.
+        let max_refit_leaves =
+            if problem_size.rows.objective.refits_leaves() { memory_plan.node_capacity + 1 } else { 0 };
+        // These are the leaves that have a split, but whose split leaf-wise growth does not accept.
+        let max_unsplit_leaves = shape.concurrent_trees * (shape.max_leaves as usize).min(2 * shape.max_histograms());
+        let feature_mask_offset = round_layout(problem_size, memory_plan).feature_mask;
+        let device_plans_growth = memory_plan.plans_ahead && shape.max_leaves > 0;
         Self {
             features: Purpose::Bins.of(layout.feature_count + layout.bundle_count),
             category_features: Purpose::Bins.of(layout.categorical_feature_count),
-            status: Purpose::Metrics.of(CLOCK_WORDS + 2 * problem_size.metrics.len() * TALLY_WORDS),
+            clock_and_metrics: Purpose::Metrics.of(CLOCK_WORDS + 2 * problem_size.metrics.len() * TALLY_WORDS),
             candidates: Purpose::Nodes.of(2 * shape.max_tasks_per_step() * sparse::candidate_count(layout)),
             schedule: Purpose::Nodes.of(1),
-            round_data:
-                Purpose::Nodes
-                    .of(round_layout(problem_size, memory_plan).feature_mask
-                        + shape.trees_per_round * layout.feature_count),
-            refit_workspace: Purpose::Nodes.of(refit_records * refit::BYTES_PER_RECORD / 4),
+            round_data: Purpose::Nodes.of(feature_mask_offset + shape.trees_per_round * layout.feature_count),
+            refit_workspace: Purpose::Nodes.of(max_refit_leaves * refit::BYTES_PER_RECORD / 4),
             class_weights: Purpose::Scores.of(problem_size.class_weight_count),
-            monotone_slopes: Purpose::Nodes.of(problem_size.monotone_directions_len),
+            monotone_directions: Purpose::Nodes.of(problem_size.monotone_directions_len),
             interaction_groups: Purpose::Nodes.of(problem_size.interaction_group_words),
-            operands: Purpose::Nodes.of((shape.max_tasks_per_step() * TASK_WORDS).max(closed_node_count)),
-            expansion_count: Purpose::Nodes.of(usize::from(memory_plan.plans_ahead && shape.max_leaves > 0)),
+            operands: Purpose::Nodes.of((shape.max_tasks_per_step() * TASK_WORDS).max(max_unsplit_leaves)),
+            expansion_count: Purpose::Nodes.of(usize::from(device_plans_growth)),
         }
     }
 }
@@ -191,7 +196,7 @@ sizes! {
     pub struct MarginSorterSizes {
         keys: u64,
         margins: f32,
-        /// Each row's margin and label, by sorted position.
+        /// Each row's margin and label, in sorted order.
         ranked: [f32; 2],
         ideal_dcgs: f32,
         /// LambdaRank's sum of lambdas for each query, and its gradient and hessian for each row.
@@ -205,10 +210,11 @@ sizes! {
 
 impl MarginSorterSizes {
     pub fn new(problem_size: &ProblemSize) -> Option<Self> {
-        let (rows, train_query_count) = (&problem_size.rows, problem_size.rows.train_and_valid[0].query_count);
+        let rows = &problem_size.rows;
+        let [train, _] = rows.train_and_valid;
         // With queries, rows are sorted within each query. Without, they are sorted for the ROC and precision-recall
         // curves.
-        let (query_rows, lambda_rows, curve_rows) = if rows.is_ranking() {
+        let (ranked_row_count, lambda_row_count, curve_row_count) = if rows.is_ranking() {
             (rows.max_train_or_valid_rows(), rows.train_count(), 0)
         } else {
             (0, 0, rows.max_train_or_valid_rows())
@@ -219,13 +225,13 @@ impl MarginSorterSizes {
             .any(|&metric| metric.is_rank_based() && !is_unweighted_auc(problem_size, metric))
             .then(|| Self {
                 keys: Purpose::Metrics.of(rows.max_train_or_valid_rows()),
-                margins: Purpose::Metrics.of(query_rows),
-                ranked: Purpose::Metrics.of(query_rows),
-                ideal_dcgs: Purpose::Scores.of(train_query_count),
-                lambda_sums: Purpose::Gradients.of(train_query_count),
-                lambdas: Purpose::Gradients.of(lambda_rows),
-                cumulative_weights: Purpose::Metrics.of(curve_rows),
-                chunk_totals: Purpose::Metrics.of(curve_rows.min(MAX_CHUNKS)),
+                margins: Purpose::Metrics.of(ranked_row_count),
+                ranked: Purpose::Metrics.of(ranked_row_count),
+                ideal_dcgs: Purpose::Scores.of(train.query_count),
+                lambda_sums: Purpose::Gradients.of(train.query_count),
+                lambdas: Purpose::Gradients.of(lambda_row_count),
+                cumulative_weights: Purpose::Metrics.of(curve_row_count),
+                chunk_totals: Purpose::Metrics.of(curve_row_count.min(MAX_CHUNKS)),
             })
     }
 }

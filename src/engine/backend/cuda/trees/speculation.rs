@@ -1,7 +1,12 @@
 //! Lets the GPU grow a leaf-wise tree by itself, so that it does not wait for the host after each step.
 //!
-//! A step expands a batch of nodes. The host only keeps steps queued: it launches the next one before it reads whether
-//! the previous one finished the tree. So one empty step runs on the GPU while the host reads the result.
+//! A step is a batch of tasks, each of which expands one node: it builds the children's histograms and finds their best
+//! splits. The GPU chooses those nodes speculatively, before it is certain that the tree keeps their splits. The host
+//! only keeps steps queued: it launches the next one before it reads whether the previous one finished the tree. So one
+//! empty step runs on the GPU while the host reads the result.
+//!
+//! To save time, a tree may be grown without counting the rows in each bin, and so without enforcing `min_child_rows`.
+//! If that might have changed the tree, it is grown again with row counts.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -23,9 +28,9 @@ pub const MAX_SPECULATED_NODES: u32 = 4 * MAX_DEVICE_PLANNED_LEAVES;
 pub const MAX_EXPANSIONS: usize = MAX_SPECULATED_NODES as usize / 2;
 /// With up to this many features, none of them a category, the planning kernel also chooses each new node's split.
 /// That saves a launch in each step, but it has only one warp for a node.
-const MAX_FEATURES_FOR_PLANNER: usize = 96;
+const MAX_FEATURES_TO_CHOOSE_IN_PLANNER: usize = 96;
 /// The planning kernel is one block, so a step with more tasks than this chooses its splits in a launch of its own.
-const MAX_TASKS_FOR_PLANNER: u32 = 64;
+const MAX_TASKS_TO_CHOOSE_IN_PLANNER: u32 = 64;
 
 /// What the GPU needs to plan the steps of a leaf-wise tree.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -33,20 +38,20 @@ const MAX_TASKS_FOR_PLANNER: u32 = 64;
 pub struct SpeculationView {
     /// Where the next step's tasks are written.
     tasks: Ptr<DeviceTask>,
-    /// The first histogram slot. The other slots follow it.
-    pool: Ptr<i64>,
-    /// The number of nodes expanded so far, or `NONE` once the tree is finished.
+    /// The first slot of the pool. A slot holds one node's histogram, and the other slots follow this one.
+    histogram_pool: Ptr<i64>,
+    /// The number of nodes expanded so far, or `u32::MAX` (the kernels' `NONE`) once the tree is finished.
     expansion_count: Ptr<u32>,
     /// In host memory.
     report: Ptr<GrowthReport>,
-    /// The tasks in the next step, idle ones included.
+    /// The number of tasks in the next step, including idle ones that only pad it to this length.
     task_count: u32,
     max_expansions: u32,
     max_leaves: u32,
     /// 0 for no limit.
     max_depth: u32,
     /// The fraction of the tree's remaining splits that may be expanded before they are certain.
-    lookahead: f32,
+    lookahead_fraction: f32,
     /// `min_child_rows` if the tree is being grown without row counts, and otherwise 0.
     unenforced_min_rows: u32,
 }
@@ -65,20 +70,22 @@ struct GrowthReport {
 
 /// The CUDA graphs that grow a tree, either with row counts or without.
 struct GrowthGraphs {
-    /// Computes the gradients, runs the steps that nearly every tree needs, and plans the next one. It uses the first
-    /// report.
-    opening: Graph,
-    /// Each runs one step and plans the next. They take turns, so that the host can read one's report while the other
-    /// runs.
+    /// Computes the gradients, runs the steps that nearly every tree needs, and plans the next one. It writes to
+    /// `Speculator::reports[0]`.
+    first_steps: Graph,
+    /// Each runs one step and plans the next, and writes to the report with its own index. They take turns, so that the
+    /// host can read one's report while the other runs.
     steps: [Graph; 2],
 }
 
+/// Queues the steps of leaf-wise trees that the GPU plans.
 pub struct Speculator {
     /// The graphs that do not count rows, and then those that do.
     captured_graphs: [Option<GrowthGraphs>; 2],
     row_counting: RowCountingPolicy,
     /// Whether the current tree's histograms count rows.
     counts_rows: bool,
+    /// Each holds a `GrowthReport`.
     reports: [Pinned; 2],
     tasks: Ptr<DeviceTask>,
     histogram_pool: Ptr<i64>,
@@ -92,8 +99,8 @@ impl Speculator {
     pub fn new(state: &State, tasks: Ptr<DeviceTask>, pool: Ptr<i64>) -> Result<Self> {
         let sizes = StateSizes::new(&state.spec.problem_size, &state.spec.memory_plan);
         let new_report = || Pinned::new(&state.gpu.stream, size_of::<GrowthReport>());
-        // `KEEPS` leaves the root's histogram in its slot, for when the root is expanded.
-        let root_task = Task { parent: 0, children: 0, class: 0, depth: 0, slots: [0; 2], flags: Task::KEEPS };
+        let root_task =
+            Task { parent: 0, first_child_id: 0, class: 0, depth: 0, slots: [0; 2], flags: Task::KEEPS_HISTOGRAMS };
         Ok(Self {
             captured_graphs: [None, None],
             counts_rows: false,
@@ -109,7 +116,7 @@ impl Speculator {
     /// Queues the gradients and the first steps of a tree, and does not wait for them.
     pub fn start_tree(&mut self, state: &State) -> Result<()> {
         self.counts_rows = self.row_counting.start_tree();
-        self.launch_opening(state)
+        self.launch_first_steps(state)
     }
 
     /// Grows the rest of the tree that was started. Returns the nodes that were expanded, in order.
@@ -119,30 +126,30 @@ impl Speculator {
             self.row_counting.record_regrowth();
             state.clear_round_totals()?;
             self.counts_rows = true;
-            self.launch_opening(state)?;
+            self.launch_first_steps(state)?;
             report = self.run_remaining_steps(state)?;
         }
         Ok(report.expanded_nodes[..report.expansion_count as usize].to_vec())
     }
 
-    fn launch_opening(&mut self, state: &State) -> Result<()> {
-        self.graphs(state)?.opening.launch()?;
+    fn launch_first_steps(&mut self, state: &State) -> Result<()> {
+        self.graphs(state)?.first_steps.launch()?;
         self.reports[0].record_event()
     }
 
     /// Keeps steps queued until one reports that the tree is finished.
     fn run_remaining_steps(&mut self, state: &State) -> Result<GrowthReport> {
-        let mut turn = 0;
+        let mut report_index = 0;
         loop {
-            let next_turn = 1 - turn;
-            self.graphs(state)?.steps[next_turn].launch()?;
-            self.reports[next_turn].record_event()?;
-            let report: &mut GrowthReport = bytemuck::from_bytes_mut(self.reports[turn].wait()?);
+            let next_report_index = 1 - report_index;
+            self.graphs(state)?.steps[next_report_index].launch()?;
+            self.reports[next_report_index].record_event()?;
+            let report: &mut GrowthReport = bytemuck::from_bytes_mut(self.reports[report_index].wait()?);
             if report.is_finished != 0 {
                 // The GPU writes a report only once for each tree, so this one is cleared for the next tree.
                 return Ok(std::mem::replace(report, GrowthReport::zeroed()));
             }
-            turn = next_turn;
+            report_index = next_report_index;
         }
     }
 
@@ -160,12 +167,12 @@ impl Speculator {
         let (stream, shape) = (&state.gpu.stream, &state.spec.problem_size.tree_shape);
         let max_tasks = shape.max_tasks_per_step() as u32;
         let planned_step = |task_count| Step { tasks: self.tasks, task_count, has_only_roots: false, counts_rows };
-        let opening = stream.capture(|| {
+        let first_steps = stream.capture(|| {
             gradients::compute_gradients(state)?;
             partition::sample_rows(state)?;
             let mut step = Step { tasks: self.root_task.at(0), task_count: 1, has_only_roots: true, counts_rows };
             // A step can expand at most twice as many nodes as the step before it.
-            for depth in 0..opening_step_count(shape) {
+            for depth in 0..first_graph_step_count(shape) {
                 let task_count = max_tasks.min(1 << depth);
                 self.launch_step(state, step, task_count, &self.reports[0])?;
                 step = planned_step(task_count);
@@ -174,7 +181,7 @@ impl Speculator {
         })?;
         let step_graph =
             |report| stream.capture(|| self.launch_step(state, planned_step(max_tasks), max_tasks, report));
-        Ok(GrowthGraphs { opening, steps: [step_graph(&self.reports[0])?, step_graph(&self.reports[1])?] })
+        Ok(GrowthGraphs { first_steps, steps: [step_graph(&self.reports[0])?, step_graph(&self.reports[1])?] })
     }
 
     /// Launches a step, and then the planning of the next one, which has room for `next_task_count` tasks.
@@ -184,9 +191,10 @@ impl Speculator {
                 .and_then(|()| histogram::add_page_to_histograms(state, page, step))
         })?;
         let planner_chooses_splits = state.category_features.len() == 0
-            && state.layout.features.len() <= MAX_FEATURES_FOR_PLANNER
-            && step.task_count <= MAX_TASKS_FOR_PLANNER;
-        let tasks_awaiting_splits = if planner_chooses_splits {
+            && state.layout.features.len() <= MAX_FEATURES_TO_CHOOSE_IN_PLANNER
+            && step.task_count <= MAX_TASKS_TO_CHOOSE_IN_PLANNER;
+        // The planning kernel chooses the splits of this many tasks.
+        let pending_task_count = if planner_chooses_splits {
             split::find_candidates(state, step)?;
             step.task_count
         } else {
@@ -196,27 +204,29 @@ impl Speculator {
         let shape = &state.spec.problem_size.tree_shape;
         let view = SpeculationView {
             tasks: self.tasks,
-            pool: self.histogram_pool,
+            histogram_pool: self.histogram_pool,
             expansion_count: self.expansion_count.at(0),
             report: report.at(0).cast(),
             task_count: next_task_count,
+            // The root takes one histogram slot, and each expansion takes one more.
             max_expansions: shape.max_histograms() as u32 - 1,
             max_leaves: shape.max_leaves,
             max_depth: shape.max_depth,
-            lookahead: shape.lookahead as f32,
+            lookahead_fraction: shape.lookahead as f32,
             unenforced_min_rows: if step.counts_rows { 0 } else { state.spec.rules.min_child_rows as u32 },
         };
         let is_first_step = step.has_only_roots.into();
-        let arguments = (state.step_context(step), view, step.tasks, tasks_awaiting_splits, is_first_step);
+        let arguments = (state.step_context(step), view, step.tasks, pending_task_count, is_first_step);
         state.kernels.plan_speculation.launch((1, 1), arguments)
     }
 }
 
-/// The number of steps after the root's that share its graph launch. A step in a graph of its own starts later, but one
-/// in the opening graph runs even if the tree is finished. Most trees are at least 1.5 times as deep as a balanced one.
-fn opening_step_count(shape: &TreeShape) -> u32 {
+/// The number of steps that follow the root's step in the `first_steps` graph. A step in a graph of its own has more
+/// launch latency, but one in `first_steps` runs even if the tree is finished. Most trees are at least 1.5 times as
+/// deep as a balanced one.
+fn first_graph_step_count(shape: &TreeShape) -> u32 {
     // This is 1.5 * log2(max_leaves), rounded down.
-    let typical_steps = shape.max_leaves.pow(3).ilog2() / 2;
+    let typical_depth = shape.max_leaves.pow(3).ilog2() / 2;
     let max_depth = if shape.max_depth > 0 { shape.max_depth } else { shape.max_leaves - 1 };
-    typical_steps.min(max_depth - 1)
+    typical_depth.min(max_depth - 1)
 }

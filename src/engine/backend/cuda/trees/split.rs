@@ -28,8 +28,7 @@ pub fn find_candidates(state: &State, step: Step) -> Result<()> {
     if has_dense_numeric_features {
         find_thresholds(state, step)?;
     }
-    // `subtract_categories` does the sibling subtraction for the categorical features' histograms.
-    kernels.subtract_categories.launch((category_feature_count, task_count), (context, step.tasks))?;
+    kernels.subtract_category_histograms.launch((category_feature_count, task_count), (context, step.tasks))?;
     kernels.split_categories.launch((CHILDREN_PER_TASK * category_feature_count, task_count), (context, step.tasks))?;
     sparse::find_splits(state, step)
 }
@@ -57,6 +56,6 @@ fn find_thresholds(state: &State, step: Step) -> Result<()> {
 
 /// Turns nodes into leaves, although a split was found for them. `ids` is the device address of `count` node ids.
 pub fn make_leaves(state: &State, ids: ConstPtr<u32>, count: usize) -> Result<()> {
-    let kernel = &state.kernels.close_nodes;
+    let kernel = &state.kernels.make_leaves;
     kernel.launch((count.div_ceil(kernel.threads as usize), 1), (state.context(), ids, count as u32))
 }

@@ -30,7 +30,7 @@ pub struct State {
     pub counting_kernels: Option<CountingKernels>,
     pub layout: Layout,
     pub spec: BoostingSpec,
-    /// The positions of the features that are categories.
+    /// The indices in `layout.features` of the features that are categories.
     pub category_features: Buffer<u32>,
     pub nodes: Buffer<Node>,
     /// For each node, a bitset of `set_words` 32-bit words, with a bit set for each category bin that goes left.
@@ -40,6 +40,7 @@ pub struct State {
     /// rows' metric sums.
     pub status: Buffer<u64>,
     pub auc_counter: Option<AucPairCounter>,
+    /// Sorts the rows by margin, for LambdaRank and for the metrics that need that order.
     pub margin_sorter: Option<MarginSorter>,
     /// Work space for refitting leaves. Empty if the objective does not refit them.
     pub refit_workspace: Buffer<u32>,
@@ -48,14 +49,16 @@ pub struct State {
     class_weights: Buffer<f32>,
     weights_are_counts: bool,
     /// For each feature, 1 if predictions must rise with it, -1 if they must fall, and otherwise 0.
-    monotone_slopes: Buffer<i8>,
+    monotone_directions: Buffer<i8>,
     interaction_groups: Buffer<u64>,
+    /// Copies pages from the host as they are needed. `None` if all the bin indices stay on the device.
     pub streamer: Option<Streamer>,
     /// Owns the bin indices that `views` point to.
     _table: BinnedPages,
     page_states: Vec<PageState>,
-    /// One view per page, or per slice of a page if the table is streamed. Training pages come first, and streamed
-    /// pages last.
+    /// The kernels' view of each page. If the table is streamed, its pages are cut into smaller slices, each with its
+    /// own view. The training views come before the validation ones, and the views that stay on the device before the
+    /// streamed ones.
     views: Vec<PageView>,
     training_page_count: usize,
     features: Buffer<Feature>,
@@ -63,8 +66,10 @@ pub struct State {
     groups: Rc<Buffer<Group>>,
     /// The candidate splits of the nodes that are being searched.
     candidates: Buffer<SplitCandidate>,
+    /// The histograms of sparse features that are being built.
     schedule: Buffer<Schedule>,
-    /// The round's seeds, gradient scales, sample sizes and feature mask. One upload sets or clears them all.
+    /// The round's random seeds, the statistics that scale its gradients to fixed point, the sizes of its row sample,
+    /// and its mask of sampled features. One upload sets or clears them all.
     pub round_data: Buffer<u8>,
 }
 
@@ -89,16 +94,18 @@ impl State {
                 Streamer::new(&gpu, &layout, spec, paging, &table).map(|(streamer, slices)| (Some(streamer), slices))?
             }
             None => {
-                (None, Vec::from_iter((0..).zip(&table).map(|(index, (page, bins))| (index, *page, bins.view(page)))))
+                // Each page is a single slice.
+                let whole_pages = table.iter().enumerate();
+                (None, whole_pages.map(|(page_index, (page, bins))| (page_index, *page, bins.view(page))).collect())
             }
         };
         let mut page_states =
             table.iter().map(|&(page, _)| PageState::new(&gpu, spec, page)).collect::<Result<Vec<_>>>()?;
         let (round_data, offsets) = (gpu.allocate_sized(sizes.round_data)?, round_layout(problem_size, memory_plan));
-        let view = |(index, (page_index, page, bins)): (usize, &PlacedSlice)| {
+        let make_view = |(view_index, (page_index, page, bins)): (usize, &PlacedSlice)| {
             let page_labels = if page.is_train { &training_labels } else { &validation_labels }.view(page.first_row);
             // Each view has its own `u32` count of sampled rows.
-            let sample_size = round_data.at(offsets.sampled_row_counts + 4 * index).cast();
+            let sample_size = round_data.at(offsets.sampled_row_counts + size_of::<u32>() * view_index).cast();
             let small_parent_rows = histogram::small_parent_rows(&layout, page);
             page_states[*page_index].add_slice(
                 spec,
@@ -107,7 +114,9 @@ impl State {
                 PageView { labels: page_labels, sample_size, small_parent_rows, ..*bins },
             )
         };
-        let views = slices.iter().enumerate().map(view).collect::<Result<Vec<_>>>()?;
+        let views = slices.iter().enumerate().map(make_view).collect::<Result<Vec<_>>>()?;
+        // A bundle is several sparse features that share one byte in each row. The kernels treat it as one more
+        // feature.
         let features = gpu.allocate_with_values(sizes.features, &[&layout.features[..], &layout.bundles].concat())?;
         for page in views.iter().filter(|page| !page.column_bins.is_null()) {
             binning::write_column_major_bins(&gpu, &layout, &features, &groups, page)?;
@@ -129,7 +138,7 @@ impl State {
             nodes: gpu.allocate_sized(node_sizes.nodes)?,
             category_sets: gpu.allocate_sized(node_sizes.sets)?,
             set_words: layout.category_set_words(),
-            status: gpu.allocate_sized(sizes.status)?,
+            status: gpu.allocate_sized(sizes.clock_and_metrics)?,
             candidates: gpu.allocate_sized(sizes.candidates)?,
             schedule: gpu.allocate_sized(sizes.schedule)?,
             round_data,
@@ -137,7 +146,8 @@ impl State {
             refit_workspace: gpu.allocate_sized(sizes.refit_workspace)?,
             class_weights: gpu.allocate_with_values(sizes.class_weights, &labels.class_weights)?,
             weights_are_counts: labels.weights_are_counts,
-            monotone_slopes: gpu.allocate_with_values(sizes.monotone_slopes, &spec.constraints.monotone_directions)?,
+            monotone_directions: gpu
+                .allocate_with_values(sizes.monotone_directions, &spec.constraints.monotone_directions)?,
             interaction_groups: gpu
                 .allocate_with_values(sizes.interaction_groups, &spec.constraints.interaction_groups)?,
             auc_counter,
@@ -157,12 +167,13 @@ impl State {
     }
 
     pub fn start_round(&self, input: &RoundInput) -> Result<()> {
+        let (typical_sample_mask, typical_sample_remainder) = input.typical_gradient_sample;
         let seeds = RoundSeeds {
-            row_sample: input.row_sample_stream.key(),
-            rounding: input.rounding.key(),
-            node_sample: input.node_sample_stream.key(),
-            probe_mask: input.typical_gradient_sample.0,
-            probe_phase: input.typical_gradient_sample.1,
+            row_sample_stream: input.row_sample_stream.key(),
+            rounding_stream: input.rounding.key(),
+            node_sample_stream: input.node_sample_stream.key(),
+            typical_sample_mask,
+            typical_sample_remainder,
             first_global_row: input.first_global_row,
         };
         let mut bytes = bytemuck::bytes_of(&seeds).to_vec();
@@ -172,7 +183,8 @@ impl State {
         self.round_data.write(0, &bytes)
     }
 
-    /// Zeroes the gradient scales and the sample sizes, so that the round's gradients can be computed again.
+    /// Zeroes the gradients' statistics and the sizes of the row sample, so that the round's gradients can be computed
+    /// again.
     pub fn clear_round_totals(&self) -> Result<()> {
         let offsets = round_layout(&self.spec.problem_size, &self.spec.memory_plan);
         self.round_data.fill(offsets.gradient_scales..offsets.feature_mask, 0)
@@ -218,15 +230,16 @@ impl State {
         if is_train { &self.training_labels } else { &self.validation_labels }
     }
 
-    /// Whether the specialised kernels can be used. They support only the commonest objectives, without weights.
+    /// Whether the specialised gradient and metric kernels can be used. They support only these three objectives,
+    /// without weights.
     pub fn uses_specialised_kernels(&self) -> bool {
         let is_common =
             matches!(self.spec.loss.objective, Objective::SquaredError | Objective::Logistic | Objective::Softmax);
         is_common && self.class_weights.len() == 0 && !self.spec.problem_size.rows.is_weighted
     }
 
-    /// Whether a step's nodes should pass through this page's rows together, to share what the L2 cache holds. See
-    /// `kernels/trees/interleave.cuh`.
+    /// Whether the nodes that are expanded together should pass through this page's rows at the same pace, to share
+    /// what the L2 cache holds. See `kernels/trees/interleave.cuh`.
     pub fn interleaves_nodes(&self, page: &PageView) -> bool {
         let has_sparse_features = !page.row_starts.is_null();
         page.row_count as usize >= self.spec.problem_size.min_interleaved_rows && !has_sparse_features
@@ -272,21 +285,21 @@ impl State {
             class_weights: self.class_weights.at(0),
             rules: self.spec.rules,
             constraints: ConstraintsView {
-                monotone_slopes: self.monotone_slopes.at(0),
+                monotone_directions: self.monotone_directions.at(0),
                 interaction_groups: self.interaction_groups.at(0),
                 max_delta_step: constraints.max_delta_step,
                 max_sampled_draw: constraints.max_sampled_draw,
-                group_words: constraints.words_per_group_set as u32,
+                words_per_group_set: constraints.words_per_group_set as u32,
                 is_bounded: constraints.clamps_steps().into(),
             },
-            sample_below: self.spec.subsample_threshold.unwrap_or(0),
+            subsample_threshold: self.spec.subsample_threshold.unwrap_or(0),
             feature_count: self.layout.features.len() as u32,
-            dense_count: self.layout.dense_features().len() as u32,
-            sparse_blocks: sparse::scan_block_count(self.layout.sparse_features().len()) as u32,
+            dense_feature_count: self.layout.dense_features().len() as u32,
+            sparse_block_count: sparse::scan_block_count(self.layout.sparse_features().len()) as u32,
             bin_count: self.layout.bin_count as u32,
             slot_len: self.spec.problem_size.histogram_len as u32,
-            set_words: self.set_words as u32,
-            tree_count: self.spec.trees_per_round() as u32,
+            category_set_words: self.set_words as u32,
+            trees_per_round: self.spec.trees_per_round() as u32,
             concurrent_trees: self.spec.concurrent_trees as u32,
             objective: self.spec.loss.objective as u32,
             weights_are_counts: self.weights_are_counts.into(),

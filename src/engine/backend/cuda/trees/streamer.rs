@@ -147,9 +147,9 @@ fn upload_slice(destination: &CopyRange, table: &BinnedPages, groups: &[Group], 
     let PageSlice { page: slice_page, entry_range, .. } = slice;
     let (stored_page, bins) = &table[slice.stored_page_index];
     let first_row = slice_page.first_row - stored_page.first_row;
-    for same_stride_groups in groups.chunk_by(|a, b| a.stride == b.stride) {
+    for same_stride_groups in groups.chunk_by(|a, b| a.bytes_per_row == b.bytes_per_row) {
         let (earlier_bytes_per_row, stride) =
-            (same_stride_groups[0].start as usize, same_stride_groups[0].stride as usize);
+            (same_stride_groups[0].preceding_bytes_per_row as usize, same_stride_groups[0].bytes_per_row as usize);
         let pitched_layout = |page: &Page, row| PitchedLayout {
             offset: earlier_bytes_per_row * page.padded_rows() + row * stride,
             pitch: stride * page.padded_rows(),

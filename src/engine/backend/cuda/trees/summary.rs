@@ -80,8 +80,9 @@ impl CudaSummariser {
         let (mut category_columns, mut total_levels) = (Vec::new(), 0);
         for values in batch.columns.iter().filter(|values| level_count(values) > 0) {
             let mut column = packed.add_column(values, piece.clone());
-            // This pass has no lookup tables. Here `lookup_offset` is the column's first index in `level_tallies`.
-            column.lookup_offset = total_levels as u64;
+            // This pass has no lookup tables. Here `lookup_or_tally_offset` is the column's first index in
+            // `level_tallies`.
+            column.lookup_or_tally_offset = total_levels as u64;
             category_columns.push(column);
             total_levels += level_count(values);
         }

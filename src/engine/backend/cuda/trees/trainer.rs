@@ -1,11 +1,14 @@
 //! Turns the tree grower's operations into kernel launches, and uses a CUDA graph for a list of operations that
 //! repeats.
+//!
+//! An operation's operands are its tasks (each expands one node or starts one root) or its node ids, encoded as 32-bit
+//! words. A step is a batch of tasks.
 
 use super::arguments::{DeviceTask, Step};
 use super::driver::{Buffer, Graph, Ptr};
 use super::exchange::HistogramExchange;
 use super::report::Reports;
-use super::sizes::StateSizes;
+use super::sizes::{StateSizes, TASK_WORDS};
 use super::speculation::Speculator;
 use super::state::State;
 use super::{gradients, histogram, metrics, partition, refit, split, update};
@@ -18,7 +21,7 @@ use crate::support::error::{Error, Result};
 /// A list of operations that repeats every round, with its operands already on the device.
 struct Recording {
     ops: Vec<Op>,
-    /// `None` for a round that streams its data from the host, because its copies continue into the next round.
+    /// `None` if the run streams its data from the host, because one round's copies continue into the next round.
     graph: Option<Graph>,
     operands: Buffer<u32>,
     /// Where each operation's operands start, in 32-bit words.
@@ -34,6 +37,7 @@ pub struct CudaTrainer {
     /// The tasks and node ids of the operations being run.
     operands: Buffer<u32>,
     recordings: Vec<Recording>,
+    /// Copies nodes, metrics and timings to the host.
     reports: Reports,
     /// Sums each step's histograms over the MPI ranks.
     histogram_exchange: HistogramExchange,
@@ -66,7 +70,8 @@ impl CudaTrainer {
             operand_starts.push(words.len());
             match op {
                 Op::Expand(tasks) => {
-                    let encode = |task| bytemuck::cast::<_, [u32; 10]>(DeviceTask::new(task, &self.slot_addresses));
+                    let encode =
+                        |task| bytemuck::cast::<_, [u32; TASK_WORDS]>(DeviceTask::new(task, &self.slot_addresses));
                     words.extend(tasks.iter().flat_map(encode));
                 }
                 Op::MakeLeaves(nodes) => words.extend(nodes),
@@ -101,15 +106,16 @@ impl CudaTrainer {
             Op::MakeLeaves(nodes) => split::make_leaves(state, operands.at(start), nodes.len()),
             Op::RefitLeaves => refit::refit_leaves(state),
             Op::UpdateMargins => update::add_trees(state),
-            Op::Evaluate => metrics::tally(state, /* sorts_rows */ true),
-            Op::EvaluateWithoutSorting => metrics::tally(state, /* sorts_rows */ false),
+            Op::Evaluate => metrics::tally(state, /* includes_rank_based */ true),
+            Op::EvaluateWithoutSorting => metrics::tally(state, /* includes_rank_based */ false),
         })
     }
 }
 
 impl Trainer for CudaTrainer {
-    fn reserve_histogram_slots(&mut self, slots: usize) -> Result<()> {
-        if let Some(new_slot_count @ 1..) = slots.checked_sub(self.slot_addresses.len()) {
+    fn reserve_histogram_slots(&mut self, slot_count: usize) -> Result<()> {
+        let new_slot_count = slot_count.saturating_sub(self.slot_addresses.len());
+        if new_slot_count > 0 {
             let slot_len = self.state.spec.problem_size.histogram_len;
             let memory = self.state.gpu.zeroed(Purpose::Histograms, new_slot_count * slot_len)?;
             self.slot_addresses.extend((0..new_slot_count).map(|slot| memory.at(slot * slot_len)));
@@ -150,7 +156,11 @@ impl Trainer for CudaTrainer {
     fn start_leaf_wise_round(&mut self) -> Result<()> {
         let speculator = match (&mut self.speculator, &self.pool[..]) {
             (Some(speculator), _) => speculator,
-            (unset, [pool]) => unset.insert(Speculator::new(&self.state, self.operands.at(0).cast(), pool.at(0))?),
+            (no_speculator, [pool]) => {
+                // The device writes the tasks that it plans to the operands' buffer.
+                let tasks = self.operands.at(0).cast();
+                no_speculator.insert(Speculator::new(&self.state, tasks, pool.at(0))?)
+            }
             _ => return Err(Error::other("the histogram pool is not a single allocation")),
         };
         speculator.start_tree(&self.state)
@@ -173,8 +183,10 @@ impl Trainer for CudaTrainer {
     }
 
     fn request_report(&mut self, node_count: usize) -> Result<()> {
-        self.state.streamer.iter_mut().for_each(|streamer| streamer.on_report_requested(node_count > 0));
-        self.reports.request(&self.state, 0..node_count, /* with_sets */ true)
+        // Only the report at the end of a round includes the nodes.
+        let ends_round = node_count > 0;
+        self.state.streamer.iter_mut().for_each(|streamer| streamer.on_report_requested(ends_round));
+        self.reports.request(&self.state, 0..node_count, /* with_category_sets */ true)
     }
 
     fn take_report(&mut self) -> Result<DeviceReport> {

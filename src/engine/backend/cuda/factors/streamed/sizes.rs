@@ -4,7 +4,7 @@
 //! rows will share a page.
 
 use super::pages::{ALIGNMENT, RowSegment};
-use crate::engine::backend::cuda::factors::row_groups::{LONGEST_PIECE, MAX_SHORT_ROW_PAIRS};
+use crate::engine::backend::cuda::factors::row_groups::{MAX_PIECE_PAIRS, MAX_SHORT_ROW_PAIRS};
 use crate::engine::backend::cuda::factors::sizes::{
     GramSizes, LongRowSizes, LossSizes, TrainerSizes, scoring_work_space_size,
 };
@@ -85,7 +85,7 @@ impl Paging {
     /// the pairs are distributed:
     /// - The segments. A segment is some or all of the pairs that one row of the smaller side has in one page.
     /// - The long rows, which are those with over `MAX_SHORT_ROW_PAIRS` pairs.
-    /// - The pieces that long rows are cut into, each of up to `LONGEST_PIECE` pairs.
+    /// - The pieces that long rows are cut into, each of up to `MAX_PIECE_PAIRS` pairs.
     pub fn row_and_pair_bytes(&self, rows: usize, pairs: usize) -> usize {
         rows * (size_of::<f32>() * self.width + ROW_OVERHEAD_BYTES) + PAIR_BYTES * pairs
     }
@@ -148,8 +148,8 @@ impl Paging {
     /// accumulates over all the pages. A row that has several segments in one page needs a spare partial sum for each
     /// segment, and the spare sums follow the rows' own.
     pub fn small_side_state_sizes(&self) -> LongRowSizes {
-        // A row is cut into several segments only if they average over half of `LONGEST_PIECE` pairs.
-        let max_spare_sums = 2 * self.max_page_pairs() / LONGEST_PIECE;
+        // A row is cut into several segments only if they average over half of `MAX_PIECE_PAIRS` pairs.
+        let max_spare_sums = 2 * self.max_page_pairs() / MAX_PIECE_PAIRS;
         LongRowSizes::new(self.small_side_rows, self.small_side_rows + max_spare_sums, self.width)
     }
 
@@ -159,7 +159,7 @@ impl Paging {
         let may_be_long = self.small_side_rows > MAX_SHORT_ROW_PAIRS;
         let max_long_row_pairs = if may_be_long { self.max_page_pairs() } else { 0 };
         let max_long_rows = self.max_page_rows().min(max_long_row_pairs / MAX_SHORT_ROW_PAIRS);
-        let max_pieces = max_long_rows + max_long_row_pairs / LONGEST_PIECE;
+        let max_pieces = max_long_rows + max_long_row_pairs / MAX_PIECE_PAIRS;
         LongRowSizes::new(max_long_rows, max_pieces, self.width)
     }
 
