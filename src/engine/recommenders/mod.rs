@@ -30,7 +30,9 @@ mod warm_start;
 pub use algorithm::{Algorithm, DeviceBudget, TrainingInput};
 pub use evaluation::{largest_k, resolve_metrics_without_loss};
 pub use item_weights::ItemWeights;
-pub use model::{FactorModel, Factors, LearnedParameters, Model, StoredModelKind};
+#[cfg(test)]
+pub use model::FactorModel;
+pub use model::{Factors, LearnedParameters, Model, StoredModelKind};
 pub use outline::{InteractionsOutline, RowLengths};
 pub use rating_scale::RatingUnits;
 pub use rounds::{FactorSnapshot, FactorSnapshots};
