@@ -14,7 +14,7 @@ use crate::engine::trees::drift::Drift;
 use crate::engine::trees::{self, Predictor};
 use crate::runs;
 use crate::service::FrontEnd;
-use crate::service::predict::{PredictedBatch, fastest_device, predict_batches};
+use crate::service::predict::{PredictedBatch, device_for_workload, predict_batches};
 use crate::support::error::{self, Error};
 use crate::support::files;
 use crate::support::overwrite::FileKind;
@@ -207,7 +207,7 @@ impl Model {
     pub fn predict<'a>(&self, columns: &[&str], rows: &[impl AsRef<[Value<'a>]>]) -> Result<Vec<Prediction>, Error> {
         let table = self.table_of_rows(columns, rows)?;
         let (classes, mut row_predictions) = (self.classes(), Vec::new());
-        self.visit_predictions(table, &mut |batch| {
+        self.for_each_predicted_batch(table, &mut |batch| {
             for (row, row_values) in batch.predictions.values.chunks(self.values_per_row()).enumerate() {
                 row_predictions.push(match batch.predicted_classes.get(row) {
                     Some(&class_index) => Prediction {
@@ -228,7 +228,7 @@ impl Model {
     pub fn predict_table(&self, table: &Table) -> Result<Table, Error> {
         let table = self.open_table(table, &mut |_| Ok(()))?;
         let (prediction_columns, mut batches) = (PredictionColumns::new(self.predictor.model.target()), Vec::new());
-        self.visit_predictions(table, &mut |batch| {
+        self.for_each_predicted_batch(table, &mut |batch| {
             batches.push(Batch {
                 columns: prediction_columns.build_columns(batch.predictions.values, &batch.predicted_classes),
                 // `passed_through` has no columns here. It gives the batch's first row and row count.
@@ -246,7 +246,7 @@ impl Model {
         let interval_predictor = runs::interval_calibration_of(model)?.at_coverage_level(level)?;
         let table = self.open_table(table, &mut |_| Ok(()))?;
         let mut bounds_by_batch = Vec::new();
-        self.visit_predictions(table, &mut |batch| {
+        self.for_each_predicted_batch(table, &mut |batch| {
             bounds_by_batch.push(interval_predictor.bounds_of_batch(forest, &batch.inputs, &batch.predictions.values))
         })?;
         let bounds_by_batch = bounds_by_batch.into_iter().collect::<Result<Vec<_>, Error>>()?;
@@ -267,7 +267,7 @@ impl Model {
         control.add_warnings(&inputs.warnings);
         let session = Session::open(match super::run::parse_device(Some(device))? {
             None | Some(DeviceChoice::Auto) => {
-                fastest_device(predictor, table.rows(), /* shap_seconds_per_row */ 0.0)
+                device_for_workload(predictor, table.rows(), /* shap_seconds_per_row */ 0.0)
             }
             Some(device) => device,
         })?;
@@ -359,7 +359,11 @@ impl Model {
     }
 
     /// Predicts `table` on the CPU, and passes each batch of predictions to `on_batch`, in order.
-    fn visit_predictions(&self, mut table: data::Table, on_batch: &mut dyn FnMut(PredictedBatch)) -> error::Result<()> {
+    fn for_each_predicted_batch(
+        &self,
+        mut table: data::Table,
+        on_batch: &mut dyn FnMut(PredictedBatch),
+    ) -> error::Result<()> {
         let predictor = &self.predictor;
         let inputs = predictor.select_inputs(&mut table, /* other_names */ &[], &mut |_| Ok(()))?;
         // For a model in version 1 of the file format, text in a numeric column gives only a warning. The caller cannot

@@ -257,7 +257,7 @@ impl Run {
             let path = &self.reference;
             return Err(Error::input(format!("{path} is a model file, which has no record or data. Open its run")));
         }
-        self.store.inner.find_run_without_prefix(&self.reference)
+        self.store.inner.find_run_by_full_id_or_name(&self.reference)
     }
 }
 

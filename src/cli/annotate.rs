@@ -37,12 +37,12 @@ pub struct Note {
 
 pub fn rename(args: Rename, context: &Context) -> Result<()> {
     let store = context.store()?;
-    show::print(&store.rename(&store.find_run_without_prefix(&args.run)?, &args.name)?, context)
+    show::print(&store.rename(&store.find_run_by_full_id_or_name(&args.run)?, &args.name)?, context)
 }
 
 pub fn tag(args: Tag, context: &Context) -> Result<()> {
     let store = context.store()?;
-    let record = store.change_tags(&store.find_run_without_prefix(&args.run)?, |tags| match args.remove {
+    let record = store.change_tags(&store.find_run_by_full_id_or_name(&args.run)?, |tags| match args.remove {
         true => tags.retain(|tag| args.tags.iter().all(|removed| removed.trim() != tag)),
         false => tags.extend(args.tags),
     })?;
@@ -51,5 +51,5 @@ pub fn tag(args: Tag, context: &Context) -> Result<()> {
 
 pub fn note(args: Note, context: &Context) -> Result<()> {
     let store = context.store()?;
-    show::print(&store.set_note(&store.find_run_without_prefix(&args.run)?, &args.text)?, context)
+    show::print(&store.set_note(&store.find_run_by_full_id_or_name(&args.run)?, &args.text)?, context)
 }

@@ -55,7 +55,7 @@ impl FrontEnd for Console {
 }
 
 /// The destination that `-o` selects: a file, or stdout.
-pub fn output_to(path: Option<PathBuf>, context: &Context) -> Output {
+pub fn file_or_stdout(path: Option<PathBuf>, context: &Context) -> Output {
     match path {
         Some(path) if !is_stdout_path(&path) => Output::File(path),
         _ if context.json => Output::Stdout(StdoutKind::Json),
@@ -69,7 +69,7 @@ fn is_stdout_path(path: &Path) -> bool {
 }
 
 /// If the table was written to a file, reports its path and row count. With `--json`, `extra_fields` are printed too.
-pub fn report_table(table: &WrittenTable, extra_fields: Value, context: &Context) -> Result<()> {
+pub fn report_written_table(table: &WrittenTable, extra_fields: Value, context: &Context) -> Result<()> {
     let Some(path) = &table.path else { return Ok(()) };
     output::note(&format!("Wrote {} to {}", units::counted(table.row_count, "row"), path.display()));
     let mut report = json!({ "path": path.to_string_lossy(), "rows": table.row_count });

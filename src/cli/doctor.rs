@@ -31,7 +31,7 @@ struct Report {
     /// The CUDA version that the driver supports.
     cuda: Option<String>,
     #[serde(rename = "reason")]
-    reason: Option<String>,
+    no_gpu_reason: Option<String>,
     gpus: Vec<GpuDescription>,
     /// Whether file locks work in the store, the folder that keeps runs.
     store: StoreCheck,
@@ -76,7 +76,7 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
         version: env!("CARGO_PKG_VERSION"),
         driver: Monitor::open().sample().driver,
         cuda: cuda_version,
-        reason: no_gpu_reason,
+        no_gpu_reason,
         gpus: found_gpus.iter().map(GpuDescription::new).collect(),
         store: StoreCheck::new(context),
         devices: Vec::new(),
@@ -182,7 +182,7 @@ impl GpuDescription {
 
 impl Report {
     fn version_and_gpus_text(&self) -> String {
-        let driver = match &self.reason {
+        let driver = match &self.no_gpu_reason {
             Some(reason) => format!("No GPU: {reason}."),
             None => format!(
                 "NVIDIA driver {}, CUDA {}",

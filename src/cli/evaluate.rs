@@ -154,7 +154,7 @@ fn validation_scores_text(record: &Record) -> Option<String> {
     }
     // A decision threshold is chosen after training. The run's accuracy may then have been measured again at that
     // threshold, but a mean over the folds never is.
-    let is_accuracy_at_threshold = record.accuracy_threshold().is_some() && !is_mean_of_folds;
+    let is_accuracy_at_threshold = record.threshold_used_for_accuracy().is_some() && !is_mean_of_folds;
     if record.threshold.is_some() && record.held_out_scores().has(Metric::Accuracy) && !is_accuracy_at_threshold {
         text += " (accuracy without the threshold)";
     }

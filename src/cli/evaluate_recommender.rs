@@ -35,7 +35,7 @@ fn report(evaluation: &RecommenderEvaluation) -> String {
         let (metric, score) = other_model.metrics.0.first()?;
         // `paired` is the difference between the two models' scores on the same users, with its sampling error.
         let verdict = other_model
-            .paired
+            .difference
             .map(|difference| format!(". This model is {}", difference.to_text()))
             .unwrap_or_default();
         Some(format!("{} has {metric} {}{verdict}", other_model.name, summary::score_text(*score)))

@@ -7,7 +7,7 @@ use clap::builder::PossibleValue;
 use serde_json::json;
 use strum::VariantArray;
 
-use super::console::{Console, output_to, report_table};
+use super::console::{Console, file_or_stdout, report_written_table};
 use super::{Context, RUN_OR_MODEL_HELP, output};
 use crate::service::export::{Artifact, ExportFormat, ExportRequest, ExportResult, export};
 use crate::service::export_job::ExportJob;
@@ -50,14 +50,14 @@ impl ValueEnum for ExportFormat {
 }
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
-    let request = ExportRequest { runs: args.runs, format: args.format, output: output_to(args.output, context) };
+    let request = ExportRequest { runs: args.runs, format: args.format, output: file_or_stdout(args.output, context) };
     let ExportResult { id, artifact, warnings } = export(&context.store()?, &request, &Console)?;
     let report = match artifact {
         // With no output file, a JSON or TOML document or an HTML page is returned for the command to print.
-        Artifact::Document(document) => return output::print_document(&document),
+        Artifact::TomlOrJson(document) => return output::print_document(&document),
         Artifact::Html(page) => return output::print(&page),
         Artifact::WrittenToStdout => return Ok(()),
-        Artifact::Table(table) => return report_table(&table, json!({ "id": id }), context),
+        Artifact::Table(table) => return report_written_table(&table, json!({ "id": id }), context),
         Artifact::File(path) => {
             output::note(&format!("Wrote {}", path.display()));
             let mut report = json!({ "id": id, "path": path.to_string_lossy() });

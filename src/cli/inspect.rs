@@ -50,7 +50,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     };
     let mut on_progress = reading_progress_bar();
     // The columns in `data.drop` are shown too, but it is not an error if one of them cannot be decoded.
-    let options = ReadOptions { optional_columns: config.data.drop.clone(), ..ReadOptions::of(&config) };
+    let options = ReadOptions { columns_to_skip_if_unreadable: config.data.drop.clone(), ..ReadOptions::of(&config) };
     let mut table = Table::open(&path, &options, &mut on_progress)?;
     // Add the derived columns, and apply the row filter.
     table.derive_and_filter(&config.data, &mut on_progress)?;

@@ -156,7 +156,7 @@ enum Command {
         path: PathBuf,
     },
     #[command(name = RANK_COMMAND, hide = true)]
-    Rank {
+    MpiRank {
         id: String,
     },
 }
@@ -183,9 +183,9 @@ fn run(arguments: &[OsString]) -> Result<ExitCode> {
     logging::start(&cli)?;
     // Every command first joins the MPI job, if there is one. A rank that a background worker started also saves any
     // error in the store, where that worker reads it.
-    let Some(Command::Rank { id }) = &cli.command else { return ranks::dispatch(cli) };
+    let Some(Command::MpiRank { id }) = &cli.command else { return ranks::join_mpi_and_dispatch(cli) };
     let (store, id) = (cli.context.store()?, id.clone());
-    ranks::dispatch(cli).inspect_err(|error| save_rank_failure(&store, &id, error))
+    ranks::join_mpi_and_dispatch(cli).inspect_err(|error| save_rank_failure(&store, &id, error))
 }
 
 fn report_error(error: Error) -> ExitCode {
@@ -256,7 +256,7 @@ fn dispatch(Cli { source, command, display, context }: Cli) -> Result<ExitCode> 
         Command::Man(args) => completions_and_man::man(args)?,
         Command::Worker { id } => run_detached_worker(&context.store()?, &id)?,
         Command::ExportWorker { job, path } => export::run_worker(&job, path, &context)?,
-        Command::Rank { id } => run_as_rank_zero(&context.store()?, &id, context.mpi_communicator.as_ref())?,
+        Command::MpiRank { id } => run_as_rank_zero(&context.store()?, &id, context.mpi_communicator.as_ref())?,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -20,14 +20,14 @@ Examples:
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     #[command(flatten)]
-    source: ConfigArgs,
+    config_args: ConfigArgs,
     /// Read all of a large file, to give an exact size instead of a range
     #[arg(long)]
     exact: bool,
 }
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
-    let config = args.source.config()?;
+    let config = args.config_args.config()?;
     let plan = {
         let on_progress = &mut reading_progress_bar();
         if args.exact {

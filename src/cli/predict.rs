@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use super::console::{Console, output_to, report_table};
+use super::console::{Console, file_or_stdout, report_written_table};
 use super::{Context, RUN_OR_MODEL_HELP};
 use crate::config::DeviceChoice;
 use crate::engine::trees::explain::parse_fraction;
@@ -61,7 +61,7 @@ pub struct Args {
 pub fn run(args: Args, context: &Context) -> Result<()> {
     let Some(data) = args.data else {
         // DATA may be left out only with `--held-out`.
-        let output = output_to(args.output, context);
+        let output = file_or_stdout(args.output, context);
         let request = HeldOutRequest {
             run: args.run,
             columns_to_keep: args.keep,
@@ -69,7 +69,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
             interval_coverage: args.interval,
             output,
         };
-        return report_table(
+        return report_written_table(
             &predict_held_out(&context.store()?, &request, &Console)?,
             /* extra_fields */ json!({}),
             context,
@@ -85,7 +85,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
         interval_coverage: args.interval,
         device: args.device,
         read_overrides: args.set,
-        output: output_to(args.output, context),
+        output: file_or_stdout(args.output, context),
     };
     let predicted = predict(&context.store()?, &request, &Console)?;
     let unseen_category_counts = serde_json::Map::from_iter(
@@ -101,5 +101,5 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
         "drift": predicted.drift,
         "warnings": warnings,
     });
-    report_table(&predicted.table, extra_fields, context)
+    report_written_table(&predicted.table, extra_fields, context)
 }

@@ -44,7 +44,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
         };
         // This finds a run or a sweep, by its full id or its name. If the user typed `last` in place of an id, that can
         // mean a sweep only if the sweep is queued or running.
-        let id = store.find_any_unabbreviated(&run, |sweep| sweep.status.is_queued_or_running())?;
+        let id = store.find_run_or_sweep_without_prefix(&run, |sweep| sweep.status.is_queued_or_running())?;
         Queue::of(&store).reorder(&id, direction)?;
     }
     let queue = Queue::of(&store).waiting();

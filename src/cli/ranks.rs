@@ -8,7 +8,7 @@ use crate::cluster::{Communicator, MPI_VARIABLE, MpiJob, MpiLaunch};
 use crate::runs;
 use crate::support::error::{Error, Result};
 
-pub fn dispatch(mut cli: Cli) -> Result<ExitCode> {
+pub fn join_mpi_and_dispatch(mut cli: Cli) -> Result<ExitCode> {
     let launch = MpiLaunch::detect();
     let Some(launch) = launch.as_ref().filter(|launch| launch.rank_count != Some(1)) else {
         // Either no launcher (`mpirun` or `srun`) was used, or it started only this process. In the second case, the
@@ -18,7 +18,7 @@ pub fn dispatch(mut cli: Cli) -> Result<ExitCode> {
     };
     // If a run's background worker started this rank, the worker expects to find the rank's error in the store.
     let worker_store_and_run_id = match &cli.command {
-        Some(Command::Rank { id }) => Some((cli.context.store()?, id.clone())),
+        Some(Command::MpiRank { id }) => Some((cli.context.store()?, id.clone())),
         _ => None,
     };
     // The closure is called if the other ranks do not join in time, and ends this process.
@@ -40,7 +40,7 @@ pub fn dispatch(mut cli: Cli) -> Result<ExitCode> {
     cli.context.mpi_communicator = Some(job.communicator.clone());
     let is_training_command = matches!(
         cli.command,
-        Some(Command::Train(_) | Command::Resume(_) | Command::Replay(_) | Command::Refit(_) | Command::Rank { .. })
+        Some(Command::Train(_) | Command::Resume(_) | Command::Replay(_) | Command::Refit(_) | Command::MpiRank { .. })
     );
     let rank_count_check = if is_training_command { Ok(()) } else { cli.context.require_single_rank("this command") };
     let result = rank_count_check.and_then(|()| super::dispatch(cli));

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::ArgGroup;
 use serde_json::json;
 
-use super::console::{Console, output_to, report_table};
+use super::console::{Console, file_or_stdout, report_written_table};
 use super::{Context, RUN_OR_MODEL_HELP};
 use crate::config::DeviceChoice;
 use crate::service::recommend::{DEFAULT_LIST_LENGTH, Recipients, RecommendRequest, recommend};
@@ -87,8 +87,8 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
         allowed_items_file: args.only,
         excluded_items_file: args.exclude,
         device: args.device,
-        output: output_to(args.output, context),
+        output: file_or_stdout(args.output, context),
     };
     let recommended = recommend(&context.store()?, &request, &Console)?;
-    report_table(&recommended.table, json!(recommended.diagnostics), context)
+    report_written_table(&recommended.table, json!(recommended.diagnostics), context)
 }

@@ -34,7 +34,7 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
         Some(id) => TrainRequest::Replay { id, device, path_overrides },
         None => TrainRequest::ReplayConfig { path, device, path_overrides },
     };
-    match train::train_in_foreground(request, context)?.is_reproduced() {
+    match train::train_in_foreground(request, context)?.did_replay_reproduce_original() {
         Some(true) => Ok(ExitCode::SUCCESS),
         Some(false) => Ok(ExitCode::from(MODELS_DIFFER_EXIT_CODE)),
         // Another process stopped the replay, so there is no verdict. Exit code 0 would claim that the models match.

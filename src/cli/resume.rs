@@ -34,7 +34,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     let store = context.store()?;
     let (device, changes) = (args.device, args.set.as_slice());
     // An id must be given in full. The name `last` may mean a sweep, provided that the sweep can be resumed.
-    match store.find_any_unabbreviated(&args.run, Sweep::can_resume)? {
+    match store.find_run_or_sweep_without_prefix(&args.run, Sweep::can_resume)? {
         EntryId::Run(id) => train::start(TrainRequest::Resume { id: &id, device, changes }, args.detach, context),
         EntryId::Sweep(id) => {
             // A sweep cannot be distributed over several MPI ranks.

@@ -15,7 +15,7 @@ pub struct Args {
 pub fn run(args: Args, context: &Context) -> Result<()> {
     let store = context.store()?;
     // Look every run up first, so that a typo deletes nothing and `last` means the same run throughout.
-    let ids = args.runs.iter().map(|run| store.find_unique(run)).collect::<Result<Vec<_>>>()?;
+    let ids = args.runs.iter().map(|run| store.find_unique_run_or_sweep(run)).collect::<Result<Vec<_>>>()?;
     let mut deleted = Vec::new();
     store.remove(&ids, &mut |id| {
         output::note(&format!("Deleted {} {id}", run_or_sweep_noun(id)));

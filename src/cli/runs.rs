@@ -17,7 +17,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
-    let (store, mut listing) = (context.store()?, listing(context)?);
+    let (store, mut listing) = (context.store()?, list_and_warn_of_unreadable(context)?);
     listing.runs.retain(|run| args.tag.iter().all(|tag| run.tags.iter().any(|run_tag| run_tag == tag.trim())));
     if context.json {
         return output::print_json(&RunJson::list(&listing.runs));
@@ -33,7 +33,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
 }
 
 /// Lists the store's runs and sweeps, and warns on stderr of any that cannot be read.
-pub fn listing(context: &Context) -> Result<Listing> {
+pub fn list_and_warn_of_unreadable(context: &Context) -> Result<Listing> {
     let listing = context.store()?.list()?;
     for (id, error) in &listing.damaged {
         output::warn(format!("{} {id} is left out: {error}", run_or_sweep_noun(id)));

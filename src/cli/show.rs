@@ -16,7 +16,7 @@ pub struct Args {
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
     let store = context.store()?;
-    match store.find_any(&args.run)? {
+    match store.find_run_or_sweep(&args.run)? {
         EntryId::Run(id) => print(&store.record(&id)?, context),
         EntryId::Sweep(id) => sweep::print(&store.sweep(&id)?, context),
     }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use super::console::{Console, output_to, report_table};
+use super::console::{Console, file_or_stdout, report_written_table};
 use super::recommend::parse_list_length;
 use super::{Context, RUN_OR_MODEL_HELP};
 use crate::service::similar::{SimilarRequest, similar};
@@ -31,7 +31,8 @@ pub struct Args {
 }
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
-    let request = SimilarRequest { run: args.run, item: args.item, k: args.k, output: output_to(args.output, context) };
+    let request =
+        SimilarRequest { run: args.run, item: args.item, k: args.k, output: file_or_stdout(args.output, context) };
     let result = similar(&context.store()?, &request, &Console)?;
-    report_table(&result.table, json!({ "warnings": result.warnings }), context)
+    report_written_table(&result.table, json!({ "warnings": result.warnings }), context)
 }

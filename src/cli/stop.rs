@@ -15,7 +15,7 @@ pub struct Args {
 pub fn run(args: Args, context: &Context) -> Result<()> {
     let store = context.store()?;
     // An id must be given in full. The name `last` may mean a sweep, but only one that is queued or running.
-    let id = store.find_any_unabbreviated(&args.run, |sweep| sweep.status.is_queued_or_running())?;
+    let id = store.find_run_or_sweep_without_prefix(&args.run, |sweep| sweep.status.is_queued_or_running())?;
     if !store.status(&id)?.is_queued_or_running() {
         output::note(&format!("{} {id} had already ended", if is_sweep_id(&id) { "Sweep" } else { "Run" }));
     }

@@ -152,7 +152,7 @@ fn leaderboard_table(sweep: &Sweep, runs: &[Record], differences: &[RunDifferenc
 }
 
 pub fn list(context: &Context) -> Result<()> {
-    let listing = super::runs::listing(context)?;
+    let listing = super::runs::list_and_warn_of_unreadable(context)?;
     if context.json {
         return output::print_json(&listing.sweeps);
     }

@@ -3,7 +3,7 @@
 
 use super::config_args::ConfigArgs;
 use super::{Context, output, train};
-use crate::runs::{DEFAULTS_TRIAL, PairedDifference, RankedTrial, SearchReport};
+use crate::runs::{DEFAULTS_TRIAL_NUMBER, PairedDifference, RankedTrial, SearchReport};
 use crate::service::train::TrainRequest;
 use crate::service::tune::with_tuning_budget;
 use crate::support::error::Result;
@@ -49,7 +49,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
 /// Formats the best trials of a tuned run, and the settings with the most effect on the score.
 pub fn leaderboard(report: &SearchReport) -> String {
     let is_shown = |(rank, trial): &(usize, &RankedTrial)| {
-        *rank <= TOP_TRIALS_SHOWN || trial.weight > 0.0 || trial.result.number == DEFAULTS_TRIAL
+        *rank <= TOP_TRIALS_SHOWN || trial.weight > 0.0 || trial.result.number == DEFAULTS_TRIAL_NUMBER
     };
     // `weight` is the trial's weight in the final ensemble. `changes` names its settings that differ from the defaults.
     let row = |(rank, RankedTrial { result, weight, changes }): (usize, &RankedTrial)| {

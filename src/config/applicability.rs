@@ -146,7 +146,7 @@ impl Setting {
                     "recall@K, precision@K, ndcg@K, map@K, hit_rate@K, mrr@K, popularity@K or coverage@K"
                 },
             ),
-            "sweep.values" => return config.inapplicable_axis_error(),
+            "sweep.values" => return config.why_swept_setting_inapplicable(),
             _ => return None,
         };
         Some(format!("{} cannot be {refused_value} for {}. Use {allowed_values}", self.key, config.model_kind_text()))

@@ -50,7 +50,7 @@ impl Attribute {
     }
 
     /// Whether the setting with this key has this attribute.
-    pub fn applies_to_key(self, key: &str) -> bool {
+    pub fn belongs_to_setting(self, key: &str) -> bool {
         Setting::find(key).is_some_and(|setting| setting.has(self))
     }
 }

@@ -91,9 +91,9 @@ impl ValueType for ClassWeightType {
 }
 
 /// The value type of `model.monotone`.
-pub struct MonotoneConstraints;
+pub struct MonotoneConstraintsType;
 
-impl ValueType for MonotoneConstraints {
+impl ValueType for MonotoneConstraintsType {
     type Parsed = Vec<(String, Monotonicity)>;
 
     fn read(&self, value: &Value) -> Result<Self::Parsed, InvalidValue> {
@@ -114,9 +114,9 @@ impl ValueType for MonotoneConstraints {
 }
 
 /// The value type of `model.interactions`: groups of column names, for feature interaction constraints.
-pub struct ColumnGroups;
+pub struct ColumnGroupsType;
 
-impl ValueType for ColumnGroups {
+impl ValueType for ColumnGroupsType {
     type Parsed = Vec<Vec<String>>;
 
     fn read(&self, value: &Value) -> Result<Self::Parsed, InvalidValue> {

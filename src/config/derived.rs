@@ -63,9 +63,9 @@ impl CalendarPart {
 }
 
 /// The value type of `data.derive`: a TOML table from new columns' names to their expressions, in the order written.
-pub struct Derivations;
+pub struct DerivationsType;
 
-impl ValueType for Derivations {
+impl ValueType for DerivationsType {
     type Parsed = Vec<Derivation>;
 
     fn read(&self, value: &Value) -> Result<Self::Parsed, InvalidValue> {

@@ -29,14 +29,14 @@ const MAX_ALPHA: f64 = 50.0;
 
 /// What the rules know about an interaction log.
 #[derive(Debug, Clone, Copy)]
-pub struct InteractionsShape {
+pub struct InteractionMatrixSize {
     pub users: usize,
     pub items: usize,
     /// The number of user-item pairs in training.
     pub pairs: usize,
 }
 
-impl InteractionsShape {
+impl InteractionMatrixSize {
     /// The fraction of all possible user-item pairs that are observed.
     fn density(self) -> f64 {
         self.pairs.max(1) as f64 / (self.users as f64 * self.items as f64).max(1.0)
@@ -66,7 +66,7 @@ impl InteractionsShape {
 impl Config {
     /// Gives each `auto` setting of a recommender its value. The exception is ALS's `model.l2`, which depends on the
     /// interaction values as well as on `shape`.
-    pub fn resolve_automatic_for_interactions(&mut self, shape: InteractionsShape) {
+    pub fn resolve_automatic_for_interactions(&mut self, shape: InteractionMatrixSize) {
         let is_bpr = self.model.kind == ModelKind::Bpr;
         if self.is_automatic("model.factors") {
             self.model.factors = shape.default_factors(if is_bpr { MAX_BPR_FACTORS } else { MAX_ALS_FACTORS });
@@ -88,11 +88,12 @@ mod tests {
     use crate::config::tests::config_from_text;
     use crate::config::{ModelConfig, Preset};
 
-    const SMALL: InteractionsShape = InteractionsShape { users: 600, items: 9_000, pairs: 80_000 };
-    const SPARSE: InteractionsShape = InteractionsShape { users: 25_000, items: 40_000, pairs: 400_000 };
-    const HUGE: InteractionsShape = InteractionsShape { users: 25_000_000, items: 1_000_000, pairs: 200_000_000 };
+    const SMALL: InteractionMatrixSize = InteractionMatrixSize { users: 600, items: 9_000, pairs: 80_000 };
+    const SPARSE: InteractionMatrixSize = InteractionMatrixSize { users: 25_000, items: 40_000, pairs: 400_000 };
+    const HUGE: InteractionMatrixSize =
+        InteractionMatrixSize { users: 25_000_000, items: 1_000_000, pairs: 200_000_000 };
 
-    fn resolved_model(mut config: Config, shape: InteractionsShape) -> ModelConfig {
+    fn resolved_model(mut config: Config, shape: InteractionMatrixSize) -> ModelConfig {
         config.resolve_automatic_for_interactions(shape);
         assert_eq!(config_from_text(config.to_toml()).model, config.model);
         config.model

@@ -115,9 +115,9 @@ impl<T: Copy + PartialEq + Sync> ValueType for Keywords<T> {
 }
 
 /// The value type of one metric: a name in [`METRICS`], or a ranking metric with its cutoff, such as `ndcg@10`.
-pub struct MetricName;
+pub struct MetricType;
 
-impl ValueType for MetricName {
+impl ValueType for MetricType {
     type Parsed = Metric;
 
     fn read(&self, value: &Value) -> Result<Metric, InvalidValue> {
@@ -142,9 +142,9 @@ impl ValueType for MetricName {
 }
 
 /// The value type of `device`.
-pub struct DeviceName;
+pub struct DeviceChoiceType;
 
-impl ValueType for DeviceName {
+impl ValueType for DeviceChoiceType {
     type Parsed = DeviceChoice;
 
     fn read(&self, value: &Value) -> Result<DeviceChoice, InvalidValue> {
@@ -186,7 +186,7 @@ impl FromStr for DeviceChoice {
             ("cuda" | "gpu", None) => Some(Self::Cuda(None)),
             _ => None,
         };
-        device.ok_or_else(|| format!("the device must be {}", DeviceName.valid_values_text()))
+        device.ok_or_else(|| format!("the device must be {}", DeviceChoiceType.valid_values_text()))
     }
 }
 

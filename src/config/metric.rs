@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use strum::{Display, VariantArray};
 
-use super::keywords::{METRICS, MetricName};
+use super::keywords::{METRICS, MetricType};
 use super::value_types::ValueType;
 use crate::support::error::Error;
 use crate::support::text::quote;
@@ -87,12 +87,12 @@ impl Metric {
         let parse = |name: &str| {
             let word = name.trim().to_lowercase();
             let after_training = Self::ONLY_AFTER_TRAINING.into_iter().find(|metric| metric.name() == word);
-            after_training.or_else(|| MetricName.read(&word.as_str().into()).ok()).ok_or_else(|| {
+            after_training.or_else(|| MetricType.read(&word.as_str().into()).ok()).ok_or_else(|| {
                 let after_training_names = Self::ONLY_AFTER_TRAINING.map(Self::name).join(", ");
                 Error::input(format!(
                     "{} is not a metric. Choose from {after_training_names}, {}",
                     quote(&word),
-                    MetricName.valid_values_text()
+                    MetricType.valid_values_text()
                 ))
             })
         };

@@ -53,7 +53,7 @@ pub use draft::{ConfigDraft, is_config_file};
 pub use exported::{ExportOrigin, ExportedConfig};
 pub use features::FeaturesConfig;
 pub use half_life::{HalfLife, SECONDS_PER_DAY, parse_duration_seconds};
-pub use interaction_defaults::InteractionsShape;
+pub use interaction_defaults::InteractionMatrixSize;
 pub use interaction_roles::InteractionRole;
 pub use layers::{ConfigLayer, ConfigLayers};
 pub use metric::{Metric, RankingMeasure};

@@ -239,7 +239,7 @@ pub struct TreeParams {
     pub weight_kind: WeightKind,
     pub outliers: OutlierTreatment,
     /// The model file to continue from.
-    pub init: Option<std::path::PathBuf>,
+    pub initial_model: Option<std::path::PathBuf>,
     pub learning_rate: f64,
     pub max_depth: u32,
     pub max_leaves: u32,
@@ -410,7 +410,7 @@ pub struct MemoryPlanParams {
     /// The number of MPI ranks. `None` is one for each GPU that `device` names.
     pub rank_count: Option<u32>,
     /// Whether this kind of model can train on several MPI ranks.
-    pub supports_ranks: bool,
+    pub supports_mpi: bool,
     /// False if the data file's extension shows that it is Parquet or Arrow.
     pub may_be_text_file: bool,
     /// Whether this kind of model can stream its data from the host when the data does not fit on a GPU.
@@ -450,7 +450,7 @@ impl Config {
             class_weight: model.class_weight.clone(),
             weight_kind: model.weight_kind,
             outliers: model.outliers,
-            init: model.init.clone(),
+            initial_model: model.init.clone(),
             learning_rate: model.learning_rate,
             max_depth: model.max_depth,
             max_leaves: model.max_leaves,
@@ -559,7 +559,7 @@ impl Config {
             may_be_text_file: !matches!(extension, Some("parquet" | "arrow" | "feather")),
             device: self.device,
             rank_count: self.ranks,
-            supports_ranks: descriptor.supports_mpi,
+            supports_mpi: descriptor.supports_mpi,
             streaming: descriptor.streaming,
             memory_budget: self.memory.budget,
             trees: self.tree_params(),

@@ -234,13 +234,13 @@ pub(super) struct Field<K: ValueType> {
     /// Whether the setting has [`Attribute::MayBeAuto`].
     pub may_be_auto: bool,
     pub value_type: K,
-    pub get: fn(&Config) -> &K::Parsed,
-    pub get_mut: fn(&mut Config) -> &mut K::Parsed,
+    pub field_ref: fn(&Config) -> &K::Parsed,
+    pub field_mut: fn(&mut Config) -> &mut K::Parsed,
 }
 
 impl<K: ValueType> FieldAccess for Field<K> {
     fn get(&self, config: &Config) -> Option<Value> {
-        if self.is_automatic(config) { Some("auto".into()) } else { self.value_type.write((self.get)(config)) }
+        if self.is_automatic(config) { Some("auto".into()) } else { self.value_type.write((self.field_ref)(config)) }
     }
 
     fn set(&self, config: &mut Config, value: &Value) -> Result<(), String> {
@@ -249,25 +249,25 @@ impl<K: ValueType> FieldAccess for Field<K> {
             self.copy(&config.defaults_with_inferred_kind(), config);
             return Ok(());
         }
-        *(self.get_mut)(config) =
+        *(self.field_mut)(config) =
             self.value_type.read(value).map_err(|invalid| invalid.explain(&self.valid_values_text(), value))?;
         config.auto_settings.set_automatic(self.key, false);
         Ok(())
     }
 
     fn copy(&self, from: &Config, to: &mut Config) {
-        (self.get_mut)(to).clone_from((self.get)(from));
+        (self.field_mut)(to).clone_from((self.field_ref)(from));
         to.auto_settings.set_automatic(self.key, from.auto_settings.contains(self.key));
     }
 
     fn is_equal(&self, one: &Config, other: &Config) -> bool {
-        (self.get)(one) == (self.get)(other) && self.is_automatic(one) == self.is_automatic(other)
+        (self.field_ref)(one) == (self.field_ref)(other) && self.is_automatic(one) == self.is_automatic(other)
     }
 
     fn is_automatic(&self, config: &Config) -> bool {
         // While a setting is `auto`, its field holds the value from `Config::default()` as a placeholder. If the field
         // holds another value, code has assigned to it without updating `auto_settings`.
-        let holds_placeholder = || (self.get)(config) == (self.get)(&Config::default());
+        let holds_placeholder = || (self.field_ref)(config) == (self.field_ref)(&Config::default());
         // A setting is never `auto` for a kind of model that has no rule for choosing it from the data.
         config.auto_settings.contains(self.key) && config.has_automatic_rule(self.key) && holds_placeholder()
     }

@@ -7,12 +7,12 @@ use std::ops::Bound::{Excluded, Included};
 use super::GraphFilterParams;
 use super::applicability::Scope;
 use super::attribute::Attribute;
-use super::constraints::{ClassWeightType, ColumnGroups, MonotoneConstraints};
-use super::derived::{CALENDAR_PARTS, Derivations, EXPRESSION};
+use super::constraints::{ClassWeightType, ColumnGroupsType, MonotoneConstraintsType};
+use super::derived::{CALENDAR_PARTS, DerivationsType, EXPRESSION};
 use super::half_life::HalfLifeType;
 use super::interaction_roles::OPTIONAL_ROLES;
 use super::keywords::{
-    DeviceName, FEEDBACKS, MetricName, NEGATIVE_SAMPLINGS, OUTLIER_TREATMENTS, SIMILARITIES, SPLIT_COLUMN_USES,
+    DeviceChoiceType, FEEDBACKS, MetricType, NEGATIVE_SAMPLINGS, OUTLIER_TREATMENTS, SIMILARITIES, SPLIT_COLUMN_USES,
     SPLIT_METHODS, VALUE_TRANSFORMS, WEIGHT_KINDS,
 };
 use super::min_rating::MinRatingType;
@@ -54,8 +54,8 @@ macro_rules! settings {
                 key: concat!(stringify!($section_or_name) $(, ".", stringify!($name))?),
                 may_be_auto: false $($(|| matches!(Attribute::$attribute, Attribute::MayBeAuto))*)?,
                 value_type: $value_type,
-                get: |config| &config.$section_or_name$(.$substruct)?$(.$name)?,
-                get_mut: |config| &mut config.$section_or_name$(.$substruct)?$(.$name)?,
+                field_ref: |config| &config.$section_or_name$(.$substruct)?$(.$name)?,
+                field_mut: |config| &mut config.$section_or_name$(.$substruct)?$(.$name)?,
             },
         }),*]
     };
@@ -65,7 +65,7 @@ const POSITIVE_FRACTION: Real = Real(Excluded(0.0), Included(1.0));
 const NON_NEGATIVE: Real = Real(Included(0.0), Included(1e15));
 pub const MAX_ROUNDS: u32 = 10_000_000;
 /// The upper limit of the settings that count rows, users, items or category levels.
-const MAX_ROWS: u32 = 1_000_000_000;
+const MAX_COUNT: u32 = 1_000_000_000;
 
 // The attributes, which `Attribute` describes in full:
 // - `DefinesTarget`, `DefinesSplit`: the scores of runs that differ in the setting cannot be compared.
@@ -86,7 +86,7 @@ pub static SETTINGS: &[Setting] = settings! {
     seed [random_state, random_seed]: Integer::between(0, i64::MAX as u64),
         "Random seed for the split and all sampling. The same seed gives the same model on one device, and the same trees on every device.";
     #[Resumable]
-    device [device_type]: DeviceName,
+    device [device_type]: DeviceChoiceType,
         "The device to train on. auto uses a GPU if one works, and reports the reason for its choice; cuda never falls back to the CPU. Several GPUs train trees together, over MPI.";
     #[Resumable]
     ranks [] for Trees: Optional(Integer::between(1, 1024)),
@@ -120,7 +120,7 @@ pub static SETTINGS: &[Setting] = settings! {
     #[DefinesSplit]
     data.filter []: Optional(EXPRESSION),
         "An SQL condition, such as distance > 100. Only the rows that meet it are trained on and scored.";
-    data.derive []: Derivations,
+    data.derive []: DerivationsType,
         "Derived columns, as SQL expressions. Each can be a feature or take any role, and may use the derived columns before it.";
     data.calendar [] for Trees: AutoOr(List(CALENDAR_PARTS)),
         "Calendar features to add for each date or time column, in UTC. auto is month, day, weekday and hour; [] is none.";
@@ -167,13 +167,13 @@ pub static SETTINGS: &[Setting] = settings! {
     data.min_rating [] for Interactions: MinRatingType,
         "With implicit feedback, the lowest rating that counts as liked. A lower rating is weak negative feedback, and never a hit. If the column's name suggests ratings, auto is about 3.5 on a 5-point scale. off treats the values as quantities.";
     #[DefinesSplit]
-    data.min_user_count [] for Interactions: Integer::between(0, MAX_ROWS),
+    data.min_user_count [] for Interactions: Integer::between(0, MAX_COUNT),
         "Minimum number of distinct items for a user. Users with fewer are left out.";
     #[DefinesSplit]
-    data.min_item_count [] for Interactions: Integer::between(0, MAX_ROWS),
+    data.min_item_count [] for Interactions: Integer::between(0, MAX_COUNT),
         "Minimum number of distinct users for an item. Items with fewer are left out.";
     #[Resumable]
-    data.batch_rows []: AutoOr(Integer::between(1, MAX_ROWS as usize)),
+    data.batch_rows []: AutoOr(Integer::between(1, MAX_COUNT as usize)),
         "Number of rows to read and bin at a time. It changes memory use, and never the model.";
     data.format in read_settings []: AutoOr(FILE_FORMATS),
         "File format. auto detects it from the content. csv is any delimited text, and json includes JSON Lines.";
@@ -323,7 +323,7 @@ pub static SETTINGS: &[Setting] = settings! {
         "Minimum gain of a split, on the scale of XGBoost's gamma.";
     model.min_child_weight [min_sum_hessian_in_leaf] for Trees: AutoOr(NON_NEGATIVE),
         "Minimum sum of hessians in a leaf. auto depends on the objective, and scales with the weights and the target.";
-    model.min_child_rows [min_data_in_leaf, min_child_samples] for Trees: Integer::between(0, MAX_ROWS),
+    model.min_child_rows [min_data_in_leaf, min_child_samples] for Trees: Integer::between(0, MAX_COUNT),
         "Minimum number of training rows in a leaf.";
     #[MayBeAuto]
     model.subsample [bagging_fraction] for Trees: POSITIVE_FRACTION,
@@ -340,10 +340,10 @@ pub static SETTINGS: &[Setting] = settings! {
         "Noise added to each feature's gain when a node chooses among them, in units of the gain expected by chance.";
     // `ChangesData`, because a time column with a monotone constraint gets no calendar features.
     #[ChangesData]
-    model.monotone [monotone_constraints, monotonic_cst] for Trees: MonotoneConstraints,
+    model.monotone [monotone_constraints, monotonic_cst] for Trees: MonotoneConstraintsType,
         "Monotone constraints: features in which the prediction can only increase, or only decrease.";
     #[ChangesData]
-    model.interactions [] for Trees: ColumnGroups,
+    model.interactions [] for Trees: ColumnGroupsType,
         "Interaction constraints: the groups of features that may appear together on a branch. A feature in no group interacts with no other.";
     model.max_one_hot [max_cat_to_onehot] for Trees: Integer::between(0, 65_536),
         "A categorical feature with at most this many levels uses one-hot splits: one level against the rest.";
@@ -351,7 +351,7 @@ pub static SETTINGS: &[Setting] = settings! {
         "Maximum number of levels in the set of one categorical split, for features with more levels than max_one_hot.";
     model.category_smoothing [] for Trees: NON_NEGATIVE,
         "Smoothing prior for category levels, in rows. It keeps rare levels from overfitting.";
-    model.min_category_rows [] for Trees: AutoOr(Integer::between(0, MAX_ROWS)),
+    model.min_category_rows [] for Trees: AutoOr(Integer::between(0, MAX_COUNT)),
         "Minimum weight, in rows, that a level needs in a node to be in a categorical split's set. auto is 10, or fewer for a level whose effect is statistically significant.";
 
     #[Sweepable, ChangesData]
@@ -361,10 +361,10 @@ pub static SETTINGS: &[Setting] = settings! {
     features.counts [] for Trees: Boolean,
         "Whether to add a count feature beside each target statistic: the number of training rows that have the level.";
     #[Sweepable, ChangesData]
-    features.min_levels [] for Trees: Integer::between(1, MAX_ROWS),
+    features.min_levels [] for Trees: Integer::between(1, MAX_COUNT),
         "Minimum number of levels for a categorical column to get its own target statistics. Columns with fewer levels still take part in combinations.";
     #[Sweepable, ChangesData]
-    features.max_direct_levels [] for Trees: AutoOr(Integer::between(0, MAX_ROWS)),
+    features.max_direct_levels [] for Trees: AutoOr(Integer::between(0, MAX_COUNT)),
         "Maximum number of levels for which trees also split on a categorical column directly. With more levels, they see only its target statistics and counts. auto is one for every 500 training rows, from 100 to 4,096.";
     #[Sweepable, ChangesData]
     features.prior [] for Trees: AutoOr(Real(Excluded(0.0), Included(1e9))),
@@ -400,7 +400,7 @@ pub static SETTINGS: &[Setting] = settings! {
     features.word_score [] for Trees: Boolean,
         "Whether a text column also gets a linear score over all its words.";
 
-    eval.metrics [metric, eval_metric]: List(MetricName),
+    eval.metrics [metric, eval_metric]: List(MetricType),
         "The metrics to compute. Early stopping uses the first, or the last under the alias eval_metric. Empty uses the model's default metrics.";
     #[Resumable, Sweepable, MayBeAuto]
     eval.early_stopping [early_stopping_rounds, early_stopping_round]: Integer::between(0, MAX_ROUNDS),
@@ -416,7 +416,7 @@ pub static SETTINGS: &[Setting] = settings! {
     eval.include_seen [] for Interactions: Boolean,
         "Whether items that a user already has can be recommended, so that a repeat purchase counts as a hit.";
     #[DefinesSplit]
-    eval.users [] for Interactions: Integer::between(1, MAX_ROWS),
+    eval.users [] for Interactions: Integer::between(1, MAX_COUNT),
         "Maximum number of users for the ranking metrics of each round. The final evaluation uses up to 100,000 users, or this number if it is larger.";
 
     tune.time []: Optional(SecondsType),

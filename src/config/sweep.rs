@@ -231,7 +231,7 @@ impl Config {
     }
 
     /// The error message if a swept setting does not apply to this kind of model.
-    pub(super) fn inapplicable_axis_error(&self) -> Option<String> {
+    pub(super) fn why_swept_setting_inapplicable(&self) -> Option<String> {
         let mut swept = self.sweep.values.iter().filter_map(|axis| Setting::find(axis.key));
         swept
             .find(|setting| !setting.applies(self))

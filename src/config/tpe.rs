@@ -25,7 +25,7 @@ const FALLBACK_DRAWS: u64 = 500;
 const BANDWIDTH: f64 = 0.14;
 /// On an axis of listed values, the probability that a kernel draws a value uniformly, instead of the value at its
 /// centre.
-const LIST_SMOOTHING: f64 = 0.3;
+const LIST_RESAMPLE_PROBABILITY: f64 = 0.3;
 
 /// A point in the search space: its position along each axis (swept setting), in [0, 1]. A position is `None` if
 /// the trial has no value for the setting, or a value that the axis cannot place, such as one missing from its list.
@@ -70,7 +70,7 @@ impl SweepAxis {
         // Each `draw_index` gives an independent number in [0, 1).
         let uniform = |draw_index| random_fraction(random_stream, draw_index);
         match (centre, &self.axis_values) {
-            (Some(centre), AxisValues::List(_)) if uniform(1) >= LIST_SMOOTHING => centre,
+            (Some(centre), AxisValues::List(_)) if uniform(1) >= LIST_RESAMPLE_PROBABILITY => centre,
             (Some(centre), AxisValues::Range { .. }) => {
                 // The sum of three uniform numbers, shifted and scaled to mean 0 and variance 1.
                 let roughly_normal = 2.0 * (uniform(1) + uniform(2) + uniform(3) - 1.5);
@@ -89,7 +89,8 @@ impl SweepAxis {
                 // interval of the centre's value, which is `1 / value_count` wide.
                 let value_count = list.len() as f64;
                 let is_centre_value = (centre * value_count).floor() == (position * value_count).floor();
-                LIST_SMOOTHING + if is_centre_value { (1.0 - LIST_SMOOTHING) * value_count } else { 0.0 }
+                LIST_RESAMPLE_PROBABILITY
+                    + if is_centre_value { (1.0 - LIST_RESAMPLE_PROBABILITY) * value_count } else { 0.0 }
             }
             AxisValues::Range { .. } => {
                 let distance = (position - centre) / BANDWIDTH;

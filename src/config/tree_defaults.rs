@@ -151,7 +151,7 @@ impl Config {
     /// The number of rounds for a new fit to `new_row_count` rows. An earlier fit, to `old_row_count` rows, had its
     /// best validation score at `best_round`. More rows support more trees, so the rounds grow with the square root of
     /// the rows, up to `model.rounds`.
-    pub fn rounds_for_rows(&self, best_round: u32, old_row_count: u64, new_row_count: u64) -> u32 {
+    pub fn rounds_scaled_to_rows(&self, best_round: u32, old_row_count: u64, new_row_count: u64) -> u32 {
         let growth = (new_row_count as f64 / old_row_count.max(1) as f64).sqrt();
         ((f64::from(best_round) * growth).round() as u32).clamp(1, self.model.rounds)
     }

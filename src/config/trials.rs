@@ -44,7 +44,7 @@ impl Trial {
 
     /// This trial's values of the swept settings that affect how the data is prepared.
     fn data_setting_values(&self) -> impl Iterator<Item = String> {
-        let affects_data = |key: &str| key.starts_with("data.") || Attribute::ChangesData.applies_to_key(key);
+        let affects_data = |key: &str| key.starts_with("data.") || Attribute::ChangesData.belongs_to_setting(key);
         self.values.iter().filter(move |(key, _)| affects_data(key)).map(|(_, value)| value.to_string())
     }
 }
@@ -276,7 +276,7 @@ impl Config {
         } else if let Some(key) = key_changing_default_metric {
             format!("trials that differ in {key} need one metric to be compared by. Set eval.metrics")
         } else {
-            return self.inapplicable_axis_error().map_or(Ok(()), Err);
+            return self.why_swept_setting_inapplicable().map_or(Ok(()), Err);
         })
     }
 }

@@ -69,7 +69,7 @@ impl Values {
     /// Concatenates chunks of one column.
     pub fn concat(chunks: &[Self]) -> Self {
         let row_count = |chunk: &Self| chunk.floats().count();
-        scan::concat_slices(&Vec::from_iter(chunks.iter().map(|chunk| (chunk, 0..row_count(chunk)))))
+        scan::concat_row_ranges(&Vec::from_iter(chunks.iter().map(|chunk| (chunk, 0..row_count(chunk)))))
     }
 }
 

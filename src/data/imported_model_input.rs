@@ -47,7 +47,7 @@ pub struct ImportOrigin {
 
 /// A feature's type, and any categories, according to an imported model's file.
 #[derive(Debug, Clone, PartialEq)]
-pub enum ImportedValues {
+pub enum ImportedFeatureType {
     Numbers,
     /// Categories for which the file has only these integer codes, and no names.
     CategoryCodes(Vec<u32>),
@@ -55,7 +55,7 @@ pub enum ImportedValues {
     CategoryNames(Vec<Cell>),
 }
 
-impl ImportedValues {
+impl ImportedFeatureType {
     pub fn field(&self, name: String) -> Field {
         Field { name, kind: if *self == Self::Numbers { ColumnType::Number } else { ColumnType::Category } }
     }
@@ -121,7 +121,7 @@ impl Table {
         for (feature, column) in matched_columns {
             self.file.columns.push(Column { name: feature.name.clone(), ..column });
         }
-        self.check_coded_columns(origin, schema)
+        self.reject_text_for_category_codes(origin, schema)
     }
 
     /// Matches the columns by position, for a model that has no feature names.
@@ -144,7 +144,7 @@ impl Table {
     }
 
     /// Fails if the table has text for a feature whose categories the model knows only by their integer codes.
-    fn check_coded_columns(&self, origin: &ImportOrigin, schema: &Schema) -> Result<()> {
+    fn reject_text_for_category_codes(&self, origin: &ImportOrigin, schema: &Schema) -> Result<()> {
         // In the schema, a feature with only integer codes is a numeric column whose `levels` field is set.
         let has_only_codes = |feature: &&ColumnSchema| feature.kind == ColumnType::Number && feature.levels.is_some();
         for feature in schema.columns.iter().filter(has_only_codes) {

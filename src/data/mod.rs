@@ -26,17 +26,17 @@ pub mod transform;
 pub use batch::{Batch, ColumnType, Field, Values};
 pub use cell::Cell;
 pub use dataset::audit::{KnownRows, Overlap, QueryCounts};
-pub use dataset::excluded_columns::ColumnRoleStats;
+pub use dataset::excluded_columns::ColumnExclusionStats;
 pub use dataset::guess;
 pub use dataset::labelled::LabelledRows;
 pub use dataset::load::{LoadedDataset, RowCounts, RowIds, UnsplitRows, load};
-pub use dataset::local_rows::RankRows;
+pub use dataset::local_rows::MpiRankRows;
 pub use dataset::objective::requested_objective;
 pub use dataset::row_labels::RowLabels;
 pub use dataset::split::{SplitSet, SplitSummary};
 pub use dataset::{BatchSource, Dataset, NonzeroVisitor, RowUse, TargetSpec};
 #[cfg(test)]
-pub use interactions::Timeline;
+pub use interactions::TrainPairAges;
 pub use interactions::{
     FinalFitInteractions, ID_COUNT_ERROR_FACTOR, Ids, InteractionCounts, InteractionRows, Interactions,
     LoadedInteractions, SparseRows, UntrainedPairs, estimate_id_counts, interaction_split_method, load_interactions,
@@ -59,4 +59,4 @@ pub use schema::recipe::PreprocessingRecipe;
 pub use schema::select::ColumnSelection;
 pub use segments::{Binning, Segment, segments};
 pub use table::{Preview, ReadOptions, Table};
-pub use target_means::{TargetMean, TargetMeans};
+pub use target_means::{GroupMean, TargetMeans};

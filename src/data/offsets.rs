@@ -97,7 +97,7 @@ impl Dataset {
         let ln_observed = Vec::from_iter((0..class_count).map(ln_observed));
         let mut intercepts = vec![0.0; self.target.margins_per_row()];
         for _ in 0..MAX_ITERATIONS {
-            let probabilities = self.class_probabilities(&intercepts);
+            let probabilities = self.baseline_class_probabilities(&intercepts);
             let ln_predicted = |class: usize| ln_class_fraction(&|row| probabilities[row * class_count + class].into());
             let update = |class: usize| ln_observed[class] - ln_predicted(class);
             let updates = match intercepts.len() {
@@ -114,7 +114,7 @@ impl Dataset {
     }
 
     /// Each training row's probability of each class, from its offsets and these intercepts alone.
-    pub fn class_probabilities(&self, intercepts: &[f32]) -> Vec<f32> {
+    pub fn baseline_class_probabilities(&self, intercepts: &[f32]) -> Vec<f32> {
         let (class_count, margins_per_row) = (self.target.classes.len(), intercepts.len());
         let offset = |index: usize| self.offsets.as_ref().map_or(0.0, |offsets| offsets[index] as f32);
         let mut probabilities = vec![0.0; self.train_targets.len() * class_count];

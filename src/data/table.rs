@@ -43,7 +43,7 @@ pub struct ReadOptions {
     pub schema: Option<Schema>,
     /// Columns to leave out, with a warning, if they cannot be decoded. A caller that shows every column of the file
     /// passes `data.drop` here, so that dropping a damaged column still avoids its error.
-    pub optional_columns: Vec<String>,
+    pub columns_to_skip_if_unreadable: Vec<String>,
 }
 
 impl ReadOptions {
@@ -71,7 +71,7 @@ pub struct Preview {
     /// The cells, row by row.
     pub first_rows: Vec<Vec<Cell>>,
     /// The columns that the file has but that cannot be used, such as lists. They are not among `fields`.
-    pub unusable_names: Vec<String>,
+    pub unusable_column_names: Vec<String>,
 }
 
 /// An open table, backed by one or more files or by cells in memory.
@@ -94,7 +94,7 @@ impl Table {
     /// Opens a file, a folder or glob of files, standard input (`-`) or a demo data set. A text file is read in full
     /// once, to check every row and to decide each column's type.
     pub fn open(path: &Path, options: &ReadOptions, on_progress: ProgressFn) -> Result<Self> {
-        Self::open_with_scope(path, options, ReadExtent::WholeFile, on_progress)
+        Self::open_with_extent(path, options, ReadExtent::WholeFile, on_progress)
     }
 
     /// The fields and first rows. Reads only the start of the file, so it is fast for a file of any size.
@@ -106,7 +106,7 @@ impl Table {
     /// The columns and the first `rows` rows.
     pub fn to_preview(&self, rows: usize) -> Result<Preview> {
         let unusable_names = self.file.unusable_columns.iter().map(|(name, _)| name.clone()).collect();
-        Ok(Preview { fields: self.fields(), first_rows: self.head(rows)?, unusable_names })
+        Ok(Preview { fields: self.fields(), first_rows: self.head(rows)?, unusable_column_names: unusable_names })
     }
 
     pub(super) fn open_first_rows(path: &Path, options: &ReadOptions) -> Result<Self> {
@@ -114,10 +114,10 @@ impl Table {
             let path = path.display();
             return Err(Error::input(format!("{path} can be read only once, so it has no preview. Save it to a file")));
         }
-        Self::open_with_scope(path, options, ReadExtent::Preview, &mut |_| Ok(()))
+        Self::open_with_extent(path, options, ReadExtent::Preview, &mut |_| Ok(()))
     }
 
-    fn open_with_scope(
+    fn open_with_extent(
         path: &Path,
         options: &ReadOptions,
         extent: ReadExtent,
@@ -141,7 +141,7 @@ impl Table {
         }
         let mut table = Self::from_opened_file(name, file, stored_files, options.batch_rows, options.settings.clone());
         table.check_unchanged()?;
-        table.leave_out_unreadable_columns(&options.optional_columns, extent, on_progress)?;
+        table.leave_out_unreadable_columns(&options.columns_to_skip_if_unreadable, extent, on_progress)?;
         let has_stored_types = table.file.columns.iter().all(|column| !column.is_type_inferred());
         let is_sparse_format = table.absent_features_are_zero();
         let ignores_missing_markers = is_sparse_format || (has_stored_types && table.settings.reads_as_format_1);
@@ -247,7 +247,7 @@ impl Table {
     pub fn cells(&self, rows: Range<usize>, columns: Range<usize>) -> Result<Vec<Vec<Cell>>> {
         self.check_unchanged()?;
         let read_specs: Vec<_> =
-            self.requests_for_all_columns().into_iter().take(columns.end).skip(columns.start).collect();
+            self.read_specs_of_all_columns().into_iter().take(columns.end).skip(columns.start).collect();
         let (mut cell_rows, mut chunk_start, mut earlier_passing_count) = (Vec::new(), 0, 0);
         for (chunk, &chunk_row_count) in self.file.chunk_row_counts.iter().enumerate() {
             // The positions in this chunk of the rows that pass the filter, up to the end of the requested range.
@@ -285,7 +285,7 @@ impl Table {
         Warning::from_texts(WarningKind::FileLayout, &self.file.warnings)
     }
 
-    pub(super) fn requests_for_all_columns(&self) -> Vec<ColumnReadSpec> {
+    pub(super) fn read_specs_of_all_columns(&self) -> Vec<ColumnReadSpec> {
         self.file.columns.iter().map(|column| column.read_spec.clone()).collect()
     }
 

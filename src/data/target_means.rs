@@ -13,13 +13,13 @@ pub struct TargetMeans {
     /// For a categorical target, each mean is the fraction of rows that are in this class. The class is the rarer one
     /// if there are two, and otherwise the commonest.
     pub class: Option<String>,
-    pub groups: Vec<TargetMean>,
+    pub groups: Vec<GroupMean>,
     pub is_sampled: bool,
 }
 
 /// The target's mean in one group of rows.
 #[derive(Debug, Clone, PartialEq)]
-pub struct TargetMean {
+pub struct GroupMean {
     /// The value of the grouping column that this group's rows share, or the name of their bin, such as `18 to 25`.
     pub value: Cell,
     /// The column's minimum and maximum in this group.
@@ -57,7 +57,7 @@ impl Table {
             if !known_targets.is_empty() {
                 let mean = known_targets.iter().sum::<f64>() / known_targets.len() as f64;
                 let range = segment.range.unwrap_or_else(|| [segment.value.clone(), segment.value.clone()]);
-                groups.push(TargetMean { value: segment.value, range, row_count: known_targets.len(), mean });
+                groups.push(GroupMean { value: segment.value, range, row_count: known_targets.len(), mean });
             }
         }
         if grouping_field.kind == ColumnType::Category {

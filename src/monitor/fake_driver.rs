@@ -9,9 +9,9 @@ use super::nvml::{Driver, GpuProbe, GpuQueryResults, NvmlResult};
 use super::{Host, HostMemory, MachineSnapshot};
 
 pub struct FakeDriver<CountFn> {
-    pub count: CountFn,
+    pub count_gpus: CountFn,
     /// Returns the results for the GPU at an index.
-    pub read: fn(u32) -> NvmlResult<GpuQueryResults>,
+    pub read_gpu: fn(u32) -> NvmlResult<GpuQueryResults>,
 }
 
 impl<CountFn: Fn() -> NvmlResult<u32> + Send> Driver for FakeDriver<CountFn> {
@@ -20,15 +20,15 @@ impl<CountFn: Fn() -> NvmlResult<u32> + Send> Driver for FakeDriver<CountFn> {
     }
 
     fn gpu_count(&self) -> NvmlResult<u32> {
-        (self.count)()
+        (self.count_gpus)()
     }
 
     fn query_gpu(&self, index: u32) -> NvmlResult<GpuQueryResults> {
-        (self.read)(index)
+        (self.read_gpu)(index)
     }
 
     fn memory_and_processes(&self, uuid: &str) -> NvmlResult<(MemoryInfo, NvmlResult<Vec<ProcessInfo>>)> {
-        let mut all_results = (0..self.gpu_count()?).flat_map(self.read);
+        let mut all_results = (0..self.gpu_count()?).flat_map(self.read_gpu);
         let gpu_results = all_results.find(|results| results.uuid.as_ref().is_ok_and(|candidate| candidate == uuid));
         let gpu_results = gpu_results.ok_or(NvmlError::NotFound)?;
         Ok((gpu_results.memory?, gpu_results.compute_processes))
@@ -69,6 +69,6 @@ pub fn fake_snapshot(count: u32, read: fn(u32) -> NvmlResult<GpuQueryResults>) -
     let memory = Some(HostMemory { total_bytes: 128 << 30, used_bytes: 9 << 30 });
     MachineSnapshot {
         host: Host { threads: Some(16), cpu_percent: Some(12.0), memory },
-        ..GpuProbe::new(Ok(Box::new(FakeDriver { count: move || Ok(count), read }))).sample()
+        ..GpuProbe::new(Ok(Box::new(FakeDriver { count_gpus: move || Ok(count), read_gpu: read }))).sample()
     }
 }

@@ -98,7 +98,7 @@ fn a_vanished_gpu_keeps_its_name_and_the_others_stay_listed() {
         (2, _) => Ok(busy_h100(1)),
         _ => Ok(busy_h100(index)),
     };
-    let mut probe = GpuProbe::new(Ok(Box::new(FakeDriver { count, read })));
+    let mut probe = GpuProbe::new(Ok(Box::new(FakeDriver { count_gpus: count, read_gpu: read })));
     let before = probe.sample();
     for (stage, problem) in [(1, "fallen off the bus"), (2, "no longer lists it"), (3, "not loaded")] {
         STAGE.store(stage, Relaxed);
@@ -144,7 +144,7 @@ fn history_shows_a_pause_or_a_missing_value_as_a_gap() {
 }
 
 fn meter_with_fake_driver(read: fn(u32) -> NvmlResult<GpuQueryResults>) -> MemoryMeter {
-    MemoryMeter::with_driver(Some((Box::new(FakeDriver { count: || Ok(1), read }), "GPU-0".into())))
+    MemoryMeter::with_driver(Some((Box::new(FakeDriver { count_gpus: || Ok(1), read_gpu: read }), "GPU-0".into())))
 }
 
 #[test]

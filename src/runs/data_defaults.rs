@@ -1,7 +1,7 @@
 //! Writes the defaults that depend on the data into a config, so that later training uses the same values. That
 //! includes the final fit (retraining with the validation rows) and a replay (repeating the run to check its model).
 
-use crate::config::{Config, HalfLife, InteractionsShape, TableShape};
+use crate::config::{Config, HalfLife, InteractionMatrixSize, TableShape};
 use crate::data::{Interactions, LoadedDataset, LoadedInteractions};
 use crate::engine::recommenders::{RatingUnits, als, svd};
 use crate::engine::trees;
@@ -25,15 +25,15 @@ pub fn resolve_tree_defaults(loaded: &LoadedDataset, config: &mut Config) {
 }
 
 pub fn resolve_recommender_defaults(loaded: &LoadedInteractions, config: &mut Config) {
-    loaded.resolve_config(config);
-    resolve_defaults_from_interactions(&loaded.log, config);
+    loaded.write_inferred_settings(config);
+    resolve_defaults_from_interactions(&loaded.interactions, config);
 }
 
 /// Resolves a recommender's defaults that depend on the user-item pairs that it trains on.
 pub fn resolve_defaults_from_interactions(interactions: &Interactions, config: &mut Config) {
     // `interactions.train` is a sparse matrix with a row for each user and a column for each item.
     let (users, items, pairs) = (interactions.train.rows(), interactions.train.columns, interactions.train.nonzeros());
-    config.resolve_automatic_for_interactions(InteractionsShape { users, items, pairs });
+    config.resolve_automatic_for_interactions(InteractionMatrixSize { users, items, pairs });
     if config.predicts_ratings() {
         // Ratings are divided by `value_scale` before training.
         config.data.value_scale = Some(RatingUnits::of(&interactions.train, &config.als_params()).scale);

@@ -75,7 +75,7 @@ pub use retrain::clone::config_to_clone;
 pub use retrain::refit::create_refit;
 pub use retrain::replay::{config_to_export, create_config_replay, create_replay};
 pub use retrain::resume::create_resume;
-pub use search::{DEFAULTS_TRIAL, RankedTrial, SearchReport, winner_verdict_text};
+pub use search::{DEFAULTS_TRIAL_NUMBER, RankedTrial, SearchReport, winner_verdict_text};
 pub use store::folders::{is_sweep_id, run_or_sweep_noun};
 pub use store::index::{Index, Listing};
 pub use store::journal::{JournalEntry, JournalReader};

@@ -119,7 +119,7 @@ fn runs_are_found_by_id_prefix_name_or_last() {
         assert_eq!(store.find_run(reference).unwrap(), id);
     }
     assert!(store.find_run("000").unwrap_err().to_string().contains("matches 3 runs"));
-    assert!(store.find_unique("sales").unwrap_err().to_string().contains("0001, 0003"));
+    assert!(store.find_unique_run_or_sweep("sales").unwrap_err().to_string().contains("0001, 0003"));
     assert!(store.find_run("sails").unwrap_err().to_string().contains("Did you mean sales?"));
     assert!(store.find_run("").is_err());
 }
@@ -274,14 +274,14 @@ fn a_replay_reports_a_different_gpu_with_the_same_ordinal() {
         device: text("cuda:0"),
         device_name: text("NVIDIA GeForce RTX 3090"),
         // The user did not choose a device, so the replay asks for the original's.
-        same_device: true,
+        prefers_same_device: true,
         streamed: false,
-        config: None,
+        exported_file_name: None,
     };
     let mut replay = Record { status: Status::Finished, replay_of: Some(original), ..Record::default() };
     (replay.device, replay.device_name) = (Some(text("cuda:0")), Some(text("NVIDIA GeForce RTX 4090")));
     (replay.device_uuid, replay.model_hash) = (Some(text("GPU-1")), Some(text("model")));
-    replay.compare_with_original();
+    replay.compare_replay_with_original();
     assert!(
         replay
             .replay_verdict()

@@ -74,7 +74,7 @@ impl<'a> Destination<'a> {
         };
         let path = files::expand_home(path);
         store.refuse_to_write_inside(&path)?;
-        let id = store.find_run(run).map(EntryId::Run).or_else(|_| store.find_any(run));
+        let id = store.find_run(run).map(EntryId::Run).or_else(|_| store.find_run_or_sweep(run));
         let is_model_file = id.is_err();
         let model_file = is_model_file.then_some(Path::new(run));
         let mut inputs = inputs.iter().copied().chain(model_file);
@@ -179,11 +179,11 @@ impl<'a> Destination<'a> {
             }
             writer.finish()
         })?;
-        Ok(self.written_table(written_rows))
+        Ok(self.table_result(written_rows))
     }
 
     /// The result to report once `row_count` rows have been written here.
-    pub fn written_table(&self, row_count: u64) -> WrittenTable {
+    pub fn table_result(&self, row_count: u64) -> WrittenTable {
         WrittenTable { path: self.path().map(Path::to_owned), row_count }
     }
 }

@@ -50,7 +50,7 @@ pub struct LabelledAnalysis {
     pub effects: Effects,
     /// One curve for each of [`Explanation::shown_features`].
     pub partial_dependence: Vec<Vec<DependencePoint>>,
-    pub permutation: PermutationImportance,
+    pub permutation_importance: PermutationImportance,
 }
 
 /// The labelled rows on which a model is evaluated.
@@ -97,7 +97,7 @@ impl EvaluationRows {
             labelled_rows.leave_out(&overlap.copied_rows);
         }
         Ok((
-            Some(ModelAnalysis::of_file(model.clone(), &mut labelled_rows, permutation_metric, on_progress)?),
+            Some(ModelAnalysis::of_labelled_rows(model.clone(), &mut labelled_rows, permutation_metric, on_progress)?),
             labelled_rows.warnings,
         ))
     }
@@ -174,7 +174,7 @@ pub fn explain(store: &Store, request: &ExplainRequest, front_end: &dyn FrontEnd
             diagnostics: model_analysis.diagnostics(),
             effects: model_analysis.effects(margin_index),
             partial_dependence: shown_features.iter().map(dependence).collect::<Result<_>>()?,
-            permutation,
+            permutation_importance: permutation,
         })
     };
     Ok(Explanation { analysis: model_analysis.map(analyse).transpose()?, id, model, gains, shown_features, warnings })

@@ -14,7 +14,7 @@ use crate::support::files;
 /// Returns the config of the run that `reference` names. If `reference` names a model file, returns the default config,
 /// which names no columns.
 pub fn config_or_defaults(store: &Store, reference: &str, model: &StoredModel) -> Result<Config> {
-    let feedback = if model.scalars().layout.predicts_ratings() { Feedback::Explicit } else { Feedback::Implicit };
+    let feedback = if model.scalars().model_kind.predicts_ratings() { Feedback::Explicit } else { Feedback::Implicit };
     store.find_run(reference).map_or_else(|_| Ok(Config::defaults(ModelKind::Als, feedback)), |id| store.config(&id))
 }
 
@@ -58,6 +58,6 @@ impl ModelIndices {
     /// The indices in the model of the row's user and item. Each is `None` if the id is missing or unknown.
     pub fn of_row(&self, rows: &InteractionRows, row: usize) -> (Option<u32>, Option<u32>) {
         let find = |indices: &[Option<u32>], index_in_file: u32| indices.get(index_in_file as usize).copied().flatten();
-        (find(&self.users, rows.users[row]), find(&self.items, rows.items[row]))
+        (find(&self.users, rows.user_positions[row]), find(&self.items, rows.item_positions[row]))
     }
 }

@@ -66,7 +66,7 @@ fn why_no_similar_items(recommender: &Recommender, item: u32) -> &'static str {
     // Nearest-neighbours and graph models relate items through the users that they have in common. The other models
     // compare the items' vectors.
     let relates_items_through_users =
-        matches!(recommender.model().scalars().layout, StoredModelKind::Neighbors | StoredModelKind::Graph);
+        matches!(recommender.model().scalars().model_kind, StoredModelKind::Neighbors | StoredModelKind::Graph);
     if !recommender.catalogue().has_positive_interactions(item) {
         // "Returns" are products that were sent back, which have negative values.
         "it has only returns in training, so the model cannot tell what it is like"
@@ -85,10 +85,10 @@ fn write_lists_for_all_items(
 ) -> Result<WrittenTable> {
     let catalogue = recommender.catalogue();
     // Only a matrix factorization can use a GPU here, to find the top cosine similarities.
-    let is_factorization = recommender.model().scalars().layout.has_user_vectors();
+    let is_factorization = recommender.model().scalars().model_kind.has_user_vectors();
     let session = Session::open(if is_factorization { DeviceChoice::Auto } else { DeviceChoice::Cpu })?;
     let lists = recommender
-        .similar_to_each(k, &session)?
+        .similar_items_for_all(k, &session)?
         .into_iter()
         .map(|scored_items| RecommendationList { scored_items, is_fallback: false });
     let lists = Vec::from_iter(lists);

@@ -43,7 +43,7 @@ pub fn apply_threshold_request(
     request: &ThresholdRequest,
     front_end: &dyn FrontEnd,
 ) -> Result<ThresholdResult> {
-    let id = store.find_run_without_prefix(&request.run)?;
+    let id = store.find_run_by_full_id_or_name(&request.run)?;
     if request.clear {
         runs::set_threshold(store, &id, None)?;
     }

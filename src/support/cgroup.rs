@@ -97,7 +97,7 @@ impl Cgroup {
             .filter_map(|(_, bytes)| bytes.parse::<u64>().ok())
             .sum();
         let used = read_number(self.control_files.usage_file).unwrap_or(0).saturating_sub(reclaimable);
-        Some(HostMemory { total, free: total.saturating_sub(used), limit: Some(MemoryLimitKind::Cgroup) })
+        Some(HostMemory { total, free: total.saturating_sub(used), limit_kind: Some(MemoryLimitKind::Cgroup) })
     }
 }
 

@@ -16,7 +16,7 @@ pub struct HostMemory {
     pub total: u64,
     pub free: u64,
     /// The limit that leaves the least free memory. `None` if no limit leaves less than the machine has free.
-    pub limit: Option<MemoryLimitKind>,
+    pub limit_kind: Option<MemoryLimitKind>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -32,7 +32,7 @@ pub fn host_memory() -> Result<HostMemory> {
     let mut system =
         sysinfo::System::new().map_err(|error| Error::other(format!("cannot read the host's memory: {error}")))?;
     system.refresh_memory();
-    let machine = HostMemory { total: system.total_memory(), free: system.available_memory(), limit: None };
+    let machine = HostMemory { total: system.total_memory(), free: system.available_memory(), limit_kind: None };
     let limits = [Cgroup::of_this_process().and_then(Cgroup::memory), memory_under_ulimit()];
     Ok(limits.into_iter().flatten().fold(machine, HostMemory::limited_by))
 }
@@ -46,7 +46,11 @@ pub fn memory_under_ulimit() -> Option<HostMemory> {
     ];
     let memory = |(resource, status_field, kind)| {
         let total = getrlimit(resource).current?;
-        Some(HostMemory { total, free: total.saturating_sub(process_status_bytes(status_field)), limit: Some(kind) })
+        Some(HostMemory {
+            total,
+            free: total.saturating_sub(process_status_bytes(status_field)),
+            limit_kind: Some(kind),
+        })
     };
     limits.into_iter().filter_map(memory).reduce(HostMemory::limited_by)
 }
@@ -68,13 +72,13 @@ impl HostMemory {
     /// The free memory that CPU training must leave for allocations outside its memory budget, such as batches of rows
     /// and the finished trees.
     pub fn headroom_bytes(&self) -> u64 {
-        if self.limit.is_some() { (self.free / 3).min(MAX_HEADROOM_BYTES) } else { 0 }
+        if self.limit_kind.is_some() { (self.free / 3).min(MAX_HEADROOM_BYTES) } else { 0 }
     }
 
     /// Describes the free memory in a clause, such as `ulimit -v leaves 20.0 MiB free`.
     pub fn describe_free(&self) -> String {
         let free = units::bytes(self.free);
-        match self.limit {
+        match self.limit_kind {
             None => format!("the host has {free} free"),
             Some(MemoryLimitKind::Cgroup) => format!("the memory limit of this job or container leaves {free} free"),
             Some(MemoryLimitKind::AddressSpace) => format!("ulimit -v leaves {free} free"),

@@ -179,9 +179,9 @@ fn read_whole_recommender(path: &Path) -> Result<()> {
     for side in [Side::Users, Side::Items] {
         let ids = model.ids(side, model.full_range(side))?;
         (0..ids.len()).try_for_each(|position| model.position(side, ids.get(position)).map(drop))?;
-        match model.scalars().layout {
+        match model.scalars().model_kind {
             StoredModelKind::Neighbors => model.neighbors(model.full_range(Side::Items)).map(drop)?,
-            StoredModelKind::Popularity => model.baseline_scores().map(drop)?,
+            StoredModelKind::Popularity => model.popularity_baseline_scores().map(drop)?,
             StoredModelKind::BuyAgain => {}
             StoredModelKind::Graph => model.graph_filter().map(drop)?,
             _ => model.vectors(side, model.full_range(side)).map(drop)?,

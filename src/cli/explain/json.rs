@@ -30,8 +30,9 @@ pub fn report(explanation: &Explanation) -> Value {
     let (model, analysis) = (&explanation.model, explanation.analysis.as_ref());
     let importance_json = |feature_gain: &FeatureGain| {
         let mut entry = json!(feature_gain);
-        entry["permutation"] =
-            json!(analysis.and_then(|analysis| analysis.permutation.score_drops.get(&feature_gain.input_index)));
+        entry["permutation"] = json!(
+            analysis.and_then(|analysis| analysis.permutation_importance.score_drops.get(&feature_gain.input_index))
+        );
         entry["contribution"] =
             json!(analysis.map(|analysis| analysis.effects.columns[feature_gain.input_index].mean_abs_contribution));
         entry
@@ -53,7 +54,8 @@ pub fn report(explanation: &Explanation) -> Value {
 }
 
 fn add_labelled_analysis(explanation: &Explanation, analysis: &LabelledAnalysis, report: &mut Value) {
-    let LabelledAnalysis { diagnostics, effects, partial_dependence, permutation, .. } = analysis;
+    let LabelledAnalysis { diagnostics, effects, partial_dependence, permutation_importance: permutation, .. } =
+        analysis;
     let model = &explanation.model;
     // An effect is the mean SHAP contribution of each group of rows with similar values of the feature.
     let effect_json = |feature_gain: &FeatureGain| {

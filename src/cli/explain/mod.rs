@@ -43,7 +43,7 @@ pub struct Args {
     #[arg(long, value_name = "CLASS", allow_negative_numbers = true)]
     class: Option<String>,
     #[command(flatten)]
-    rows: EvaluationRowsArgs,
+    evaluation_rows: EvaluationRowsArgs,
 }
 
 // The flags that choose which rows a model is evaluated on.
@@ -68,7 +68,7 @@ impl From<EvaluationRowsArgs> for EvaluationRows {
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
     if let Some(row) = args.row {
-        let request = ExplainRowRequest { run: args.run, row, class: args.class, rows: args.rows.into() };
+        let request = ExplainRowRequest { run: args.run, row, class: args.class, rows: args.evaluation_rows.into() };
         let explanation = explain_row(&context.store()?, &request, &Console)?;
         return if context.json { output::print_json(&explanation) } else { output::print(&row::report(&explanation)) };
     }
@@ -77,7 +77,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
         features: args.feature,
         default_feature_count: if context.json { DEFAULT_JSON_FEATURE_COUNT } else { DEFAULT_TEXT_FEATURE_COUNT },
         class: args.class,
-        rows: args.rows.into(),
+        rows: args.evaluation_rows.into(),
     };
     let explanation = explain(&context.store()?, &request, &Console)?;
     if context.json {

@@ -137,7 +137,7 @@ fn importance_table(explanation: &Explanation) -> String {
     let analysis = explanation.analysis.as_ref();
     let mut headers = Vec::from(["feature", "gain", "splits"].map(str::to_owned));
     if let Some(analysis) = analysis {
-        headers.push(format!("{} worse if shuffled", analysis.permutation.metric_name()));
+        headers.push(format!("{} worse if shuffled", analysis.permutation_importance.metric_name()));
         headers.push("mean |contribution|".to_owned());
     }
     let row = |importance: &FeatureGain| {
@@ -162,7 +162,7 @@ fn importance_table(explanation: &Explanation) -> String {
     );
     // Tuning builds an ensemble that has trained on every row, and so has no held-out rows to shuffle. Its permutation
     // importance is measured on a stand-in model, which is trained with the settings from before tuning.
-    if analysis.is_some_and(|analysis| analysis.permutation.is_untuned) {
+    if analysis.is_some_and(|analysis| analysis.permutation_importance.is_untuned) {
         text += "Shuffling is measured on a model with the untuned settings, since the ensemble has learned from \
                  every row.\n";
     }
@@ -171,7 +171,7 @@ fn importance_table(explanation: &Explanation) -> String {
 
 /// How much worse the score gets when one of the model's input columns is shuffled.
 fn permutation_importance_text(analysis: &LabelledAnalysis, input_index: usize) -> String {
-    let score_drops = &analysis.permutation.score_drops;
+    let score_drops = &analysis.permutation_importance.score_drops;
     match score_drops.get(&input_index) {
         Some(&score_drop) => NumberColumnFormat::of(score_drops.values().copied()).format(score_drop),
         None => "undefined".to_owned(),

@@ -4,7 +4,7 @@
 //! computed from. The sources may be excluded if the derived column is the target, weight, exposure, query or split
 //! column.
 //!
-//! The statistics that need a pass over the data are gathered once, in [`ColumnRoleStats`]. The decision then depends
+//! The statistics that need a pass over the data are gathered once, in [`ColumnExclusionStats`]. The decision then depends
 //! on the config alone, so training and the workbench can use the same code for it.
 
 use rustc_hash::FxHashSet;
@@ -22,7 +22,7 @@ const RATIO_TOLERANCE: f64 = 1e-5;
 
 /// What a pass over the data found about its columns, from which the excluded columns are chosen.
 #[derive(Debug, Clone, PartialEq, Default)]
-pub struct ColumnRoleStats {
+pub struct ColumnExclusionStats {
     fields: Vec<Field>,
     /// The columns that look like a row index or an ID, by name.
     identifiers: Vec<(String, IdentifierKind)>,
@@ -60,12 +60,12 @@ impl ExcludedColumn {
 
 impl Table {
     /// Gathers the column statistics, reading only the columns for which `should_read` is true.
-    pub fn column_role_stats(
+    pub fn column_exclusion_stats(
         &self,
         recipe: &PreprocessingRecipe,
         should_read: &dyn Fn(&str) -> bool,
         on_progress: ProgressFn,
-    ) -> Result<ColumnRoleStats> {
+    ) -> Result<ColumnExclusionStats> {
         let file_columns = self
             .file
             .columns
@@ -84,7 +84,7 @@ impl Table {
         for derivation in &recipe.derive {
             derived.push(self.describe_derived_column(&derivation.name, recipe, should_read, on_progress)?);
         }
-        Ok(ColumnRoleStats { fields: self.fields(), identifiers, derived })
+        Ok(ColumnExclusionStats { fields: self.fields(), identifiers, derived })
     }
 
     /// Lists the sources of the derived column `name`. If exactly one of them is a column of the file, and
@@ -148,7 +148,7 @@ impl NameSet {
     }
 }
 
-impl ColumnRoleStats {
+impl ColumnExclusionStats {
     pub(in crate::data) fn is_index(&self, name: &str) -> bool {
         self.identifiers.iter().any(|(column, kind)| column == name && *kind == IdentifierKind::Index)
     }
@@ -181,7 +181,7 @@ impl ColumnRoleStats {
         let detects_text_columns =
             data.text.is_none() && config.features.makes_text_features(/* text_columns */ None);
         if !detects_text_columns {
-            ids.extend(identifiers_of_kind(IdentifierKind::Text, "differs in nearly every row, like an ID"));
+            ids.extend(identifiers_of_kind(IdentifierKind::FreeText, "differs in nearly every row, like an ID"));
         }
         // The IDs are excluded only if some other feature is left. Otherwise the user evidently intends the model to
         // learn from them.

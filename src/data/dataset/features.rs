@@ -11,7 +11,7 @@ use crate::data::schema::convert::convert_number_type;
 use crate::data::schema::text::DecimalMark;
 use crate::data::transform::RowDependence;
 use crate::data::{
-    Batch, BatchSource, ColumnType, NonzeroVisitor, Nonzeros, ProgressFn, RankRows, RowUse, Table, Values,
+    Batch, BatchSource, ColumnType, MpiRankRows, NonzeroVisitor, Nonzeros, ProgressFn, RowUse, Table, Values,
 };
 use crate::support::error::Result;
 use crate::support::warning::Warning;
@@ -23,7 +23,7 @@ const MAX_CACHED_BYTES: u64 = 64 << 20;
 pub struct FeatureFile {
     pub table: Arc<Table>,
     /// Each feature's position in the file, and how to parse it.
-    requests: Vec<ColumnReadSpec>,
+    read_specs: Vec<ColumnReadSpec>,
     /// The indices of the features that are converted to `f64`, whatever type the file stores.
     widened_columns: Vec<usize>,
     /// Every batch of the file, once it has been scanned in full, if it is small enough.
@@ -32,7 +32,7 @@ pub struct FeatureFile {
 
 impl FeatureFile {
     pub fn new(table: Table, read_specs: Vec<ColumnReadSpec>) -> Self {
-        Self { table: Arc::new(table), requests: read_specs, widened_columns: Vec::new(), cache: OnceLock::new() }
+        Self { table: Arc::new(table), read_specs, widened_columns: Vec::new(), cache: OnceLock::new() }
     }
 
     /// Prepares two files to be trained on together. A numeric feature must have one representation in all training
@@ -41,9 +41,9 @@ impl FeatureFile {
         let have_different_numeric_types = |ours: &ParseAs, theirs: &ParseAs| {
             ours.kind() == ColumnType::Number && std::mem::discriminant(ours) != std::mem::discriminant(theirs)
         };
-        self.widened_columns = (0..self.requests.len())
+        self.widened_columns = (0..self.read_specs.len())
             .filter(|&index| {
-                have_different_numeric_types(&self.requests[index].parse_as, &other.requests[index].parse_as)
+                have_different_numeric_types(&self.read_specs[index].parse_as, &other.read_specs[index].parse_as)
             })
             .collect();
         other.widened_columns.clone_from(&self.widened_columns);
@@ -51,17 +51,17 @@ impl FeatureFile {
 
     /// A hash of each row's features.
     pub fn row_hashes(&self, on_progress: ProgressFn) -> Result<Vec<u64>> {
-        feature_hashes(&self.table, &self.requests, on_progress)
+        feature_hashes(&self.table, &self.read_specs, on_progress)
     }
 
     /// A hash of `column_count` evenly spaced features of each row.
     pub fn row_hashes_of_some_columns(&self, column_count: usize, on_progress: ProgressFn) -> Result<Vec<u64>> {
-        let spacing = self.requests.len().div_ceil(column_count).max(1);
-        feature_hashes(&self.table, &Vec::from_iter(self.requests.iter().step_by(spacing).cloned()), on_progress)
+        let spacing = self.read_specs.len().div_ceil(column_count).max(1);
+        feature_hashes(&self.table, &Vec::from_iter(self.read_specs.iter().step_by(spacing).cloned()), on_progress)
     }
 
     pub fn column_count(&self) -> usize {
-        self.requests.len()
+        self.read_specs.len()
     }
 
     fn scan(&self, rows: Range<usize>, visit: &mut dyn FnMut(&Batch) -> Result<()>) -> Result<()> {
@@ -70,10 +70,10 @@ impl FeatureFile {
             self.table.check_unchanged()?;
             return batches.iter().try_for_each(visit);
         }
-        let row_bytes: usize = self.requests.iter().map(|read_spec| read_spec.parse_as.bytes_per_row()).sum();
+        let row_bytes: usize = self.read_specs.iter().map(|read_spec| read_spec.parse_as.bytes_per_row()).sum();
         let should_cache = reads_all_rows && self.table.rows() * row_bytes as u64 <= MAX_CACHED_BYTES;
         let mut cache = should_cache.then(Vec::new);
-        self.table.scan_row_range(rows, &self.requests, &mut |batch| {
+        self.table.scan_row_range(rows, &self.read_specs, &mut |batch| {
             for &index in &self.widened_columns {
                 let original_values = std::mem::replace(&mut batch.columns[index], Values::F64(Vec::new()));
                 batch.columns[index] =
@@ -99,7 +99,7 @@ pub struct Features {
     /// The row ranges to read from each file.
     row_ranges: Vec<Vec<Range<usize>>>,
     /// The rows that this MPI rank reads. `None` unless the run is distributed.
-    rank_rows: Option<RankRows>,
+    rank_rows: Option<MpiRankRows>,
     /// The training rows' groups if the split is by group, or their times if it is by time.
     row_dependence: RowDependence,
     /// Whether all the training rows are in sparse files. Scans cannot mix sparse and dense training rows.
@@ -116,7 +116,7 @@ impl Features {
         files: Vec<Arc<FeatureFile>>,
         mut assignments: Vec<Vec<SplitSet>>,
         audit: Option<Audit>,
-        rank_rows: Option<RankRows>,
+        rank_rows: Option<MpiRankRows>,
         row_dependence: RowDependence,
     ) -> Self {
         let is_sparse = files
@@ -157,7 +157,7 @@ impl Features {
                 })
             };
             match keeps_sparse && file.table.is_sparse() {
-                true => file.table.scan_nonzeros(Some(row_ranges), &file.requests, &mut audit_and_visit)?,
+                true => file.table.scan_nonzeros(Some(row_ranges), &file.read_specs, &mut audit_and_visit)?,
                 false => row_ranges.iter().try_for_each(|rows| {
                     file.scan(rows.clone(), &mut |batch| audit_and_visit(batch, &Nonzeros::default()))
                 })?,
@@ -183,7 +183,7 @@ impl BatchSource for Features {
 
     fn scan_columns(&self, columns: &[usize], visit: &mut dyn FnMut(&Batch, &[RowUse]) -> Result<()>) -> Result<()> {
         self.files.iter().try_for_each(|(file, assignments)| {
-            let read_specs: Vec<_> = columns.iter().map(|&index| file.requests[index].clone()).collect();
+            let read_specs: Vec<_> = columns.iter().map(|&index| file.read_specs[index].clone()).collect();
             // The rows that fail `data.filter` are already marked as skipped, so the scan need not apply the filter.
             file.table.scan_unfiltered(&read_specs, &mut |batch| {
                 let batch_assignments = &assignments[batch.first_row as usize..][..batch.rows];
@@ -200,7 +200,7 @@ impl BatchSource for Features {
         Ok(self.row_dependence.clone())
     }
 
-    fn rank_rows(&self) -> Option<RankRows> {
+    fn rank_rows(&self) -> Option<MpiRankRows> {
         self.rank_rows.clone()
     }
 }

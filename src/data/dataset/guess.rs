@@ -23,16 +23,16 @@ const VALUE_NAMES: &str = "rating ratings stars quantity qty plays playcount cou
 const RATING_NAMES: [&str; 3] = ["rating", "ratings", "stars"];
 /// A column is guessed to be an interaction's value (its rating or strength) only if at most one row in this many lacks
 /// a value.
-const ROWS_PER_MISSING_VALUE: u64 = 100;
+const MIN_ROWS_PER_MISSING_VALUE: u64 = 100;
 const TIME_NAMES: &str = "timestamp time datetime date ts eventtime createdat";
 /// Name fragments of date columns that describe the user or the item, rather than when the row happened.
 const NON_EVENT_DATE_WORDS: &str = "release publication launch expir birth signup regist join";
 const TARGET_NAMES: &str =
     "target y label class outcome churn churned survived fraud isfraud default clicked converted";
-/// Outcomes that are often the target. One of `EVENT_PREFIXES` may come first, as in `is_canceled`.
-const EVENT_NAMES: &str = "canceled cancelled defaulted attrition exited approved purchased subscribed delayed late died \
+/// Outcomes that are often the target. One of `OUTCOME_PREFIXES` may come first, as in `is_canceled`.
+const OUTCOME_NAMES: &str = "canceled cancelled defaulted attrition exited approved purchased subscribed delayed late died \
                       spam anomaly noshow readmitted response diagnosis";
-const EVENT_PREFIXES: [&str; 5] = ["", "is", "has", "was", "will"];
+const OUTCOME_PREFIXES: [&str; 5] = ["", "is", "has", "was", "will"];
 /// Amounts that are often the target, but are often features too.
 const AMOUNT_NAMES: &str = "saleprice sellingprice price charges salary revenue sales";
 /// Names of the column that holds an item's display name ([`InteractionRole::ItemName`]).
@@ -94,7 +94,7 @@ pub fn unusable_value_column(table: &Table, on_progress: ProgressFn) -> Result<O
         && !non_positive.varies;
     let rows_with_value = positive.row_count + if non_positive_means_unrated { 0 } else { non_positive.row_count };
     let rows_without_value = table.rows().saturating_sub(rows_with_value);
-    let is_unusable = positive.row_count == 0 || rows_without_value * ROWS_PER_MISSING_VALUE > table.rows();
+    let is_unusable = positive.row_count == 0 || rows_without_value * MIN_ROWS_PER_MISSING_VALUE > table.rows();
     Ok(is_unusable.then(|| field.name.clone()))
 }
 
@@ -133,8 +133,8 @@ pub fn likeliest_target_position(fields: &[Field]) -> usize {
         TARGET_NAMES.split(' ').find_map(|known_name| names.iter().position(|name| name == known_name));
     let is_outcome = |name: &String| {
         let is_known =
-            |rest: &str| TARGET_NAMES.split(' ').chain(EVENT_NAMES.split(' ')).any(|known_name| known_name == rest);
-        EVENT_PREFIXES.iter().any(|prefix| name.strip_prefix(prefix).is_some_and(is_known))
+            |rest: &str| TARGET_NAMES.split(' ').chain(OUTCOME_NAMES.split(' ')).any(|known_name| known_name == rest);
+        OUTCOME_PREFIXES.iter().any(|prefix| name.strip_prefix(prefix).is_some_and(is_known))
     };
     let has_target_affix =
         |name: &String| name.starts_with("target") || name.ends_with("target") || name.ends_with("label");

@@ -49,7 +49,7 @@ pub enum IdentifierKind {
     Index,
     Id,
     /// Free text, which only text features can use.
-    Text,
+    FreeText,
 }
 
 /// The kind of identifier that a column may be, judging by its name and type.
@@ -62,7 +62,7 @@ enum SuspectedIdentifier {
     /// Its name suggests an ID, as `order_no` does.
     NamedId,
     /// Any other text column.
-    Text,
+    OtherText,
 }
 
 impl Table {
@@ -73,7 +73,7 @@ impl Table {
         on_progress: ProgressFn,
     ) -> Result<Vec<(String, IdentifierKind)>> {
         let candidates: Vec<_> =
-            columns.iter().filter_map(|&column| Some((column, self.identifier_candidate(column)?))).collect();
+            columns.iter().filter_map(|&column| Some((column, self.suspected_identifier(column)?))).collect();
         let columns_of = |candidates: &[(&Column, SuspectedIdentifier)]| -> Vec<Column> {
             candidates.iter().map(|&(column, _)| column.clone()).collect()
         };
@@ -95,7 +95,7 @@ impl Table {
         Ok(candidates.iter().zip(&all_rows_stats).filter_map(identify).collect())
     }
 
-    fn identifier_candidate(&self, column: &Column) -> Option<SuspectedIdentifier> {
+    fn suspected_identifier(&self, column: &Column) -> Option<SuspectedIdentifier> {
         let name = column.name.as_str();
         match column.kind() {
             ColumnType::Time | ColumnType::Boolean => None,
@@ -103,7 +103,7 @@ impl Table {
                 Some(SuspectedIdentifier::Index)
             }
             _ if is_id_name(name) => Some(SuspectedIdentifier::NamedId),
-            ColumnType::Category => Some(SuspectedIdentifier::Text),
+            ColumnType::Category => Some(SuspectedIdentifier::OtherText),
             ColumnType::Number => {
                 let is_in_first_two_columns = self.file.columns.iter().take(2).any(|leading| leading.name == name);
                 (is_in_first_two_columns && DEFAULT_FIRST_COLUMN_NAMES.contains(&name))
@@ -219,11 +219,11 @@ impl IdentifierStats {
                 is_nearly_all_distinct(MIN_ROWS) && self.fall_count == 0
             }
             (SuspectedIdentifier::NamedId, _) => is_nearly_all_distinct(MIN_ROWS),
-            (SuspectedIdentifier::Text, _) => is_nearly_all_distinct(MIN_TEXT_ROWS),
+            (SuspectedIdentifier::OtherText, _) => is_nearly_all_distinct(MIN_TEXT_ROWS),
         };
         let has_many_phrases = 3 * self.phrase_count >= self.row_count;
-        if is_identifier && suspected == SuspectedIdentifier::Text && has_many_phrases {
-            return Some(IdentifierKind::Text);
+        if is_identifier && suspected == SuspectedIdentifier::OtherText && has_many_phrases {
+            return Some(IdentifierKind::FreeText);
         }
         let is_index = matches!(suspected, SuspectedIdentifier::Index | SuspectedIdentifier::DefaultFirstColumnName);
         is_identifier.then_some(if is_index { IdentifierKind::Index } else { IdentifierKind::Id })

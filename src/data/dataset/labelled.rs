@@ -98,9 +98,9 @@ impl LabelledRows {
         on_progress: ProgressFn,
         visit: &mut dyn FnMut(&[Values], usize) -> Result<()>,
     ) -> Result<()> {
-        let selection = self.table.select(fields, levels_of, on_progress)?;
+        let selection = self.table.select_model_fields(fields, levels_of, on_progress)?;
         self.warnings.extend(selection.warnings);
-        let read_specs: Vec<_> = used_columns.iter().map(|&index| selection.requests[index].clone()).collect();
+        let read_specs: Vec<_> = used_columns.iter().map(|&index| selection.read_specs[index].clone()).collect();
         self.table.scan_unfiltered(&read_specs, &mut |batch| {
             on_progress(DataStep::Predicting.progress(batch.first_row, self.table.rows()))?;
             let rows = self.scored_rows_in(batch);
@@ -138,8 +138,11 @@ impl LabelledRows {
         levels_of: &dyn Fn(usize) -> Vec<String>,
         on_progress: ProgressFn,
     ) -> Result<Vec<Fingerprint>> {
-        let hashes =
-            feature_hashes(&self.table, &self.table.select(fields, levels_of, on_progress)?.requests, on_progress)?;
+        let hashes = feature_hashes(
+            &self.table,
+            &self.table.select_model_fields(fields, levels_of, on_progress)?.read_specs,
+            on_progress,
+        )?;
         let uses_weights = true;
         Ok(self.labels.fingerprints(&gather_split_set(&hashes, &self.assignments, SplitSet::Test), uses_weights))
     }

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::audit::{Audit, KnownRows, QueryCounts, skip_trained_rows};
+use super::audit::{Audit, KnownRows, QueryCounts, skip_copies_of_train_rows};
 use super::features::{FeatureFile, Features};
 use super::groups::{NO_GROUP, renumber_groups};
-use super::local_rows::{RankRows, check_same_rows, hash_distributed};
+use super::local_rows::{MpiRankRows, check_ranks_have_same_data, hash_distributed};
 use super::roles::{AuxiliaryColumns, Roles};
 use super::row_labels::{RowLabels, gather_split_set};
 use super::split::{self, SetSummary, SplitSet, SplitSummary, Splitter, out_of_time};
@@ -54,7 +54,7 @@ pub struct LoadedDataset {
 #[derive(Debug, Clone, Default)]
 pub struct RowIds {
     /// Each row's number in the file, from 0.
-    pub numbers: Vec<u64>,
+    pub row_numbers: Vec<u64>,
     /// An id that is shared by rows that are not independent. It is the row's query if there are queries. Otherwise it
     /// is the row's group in a split by group, or its block of time in a split by time.
     pub groups: Option<Vec<u32>>,
@@ -130,7 +130,7 @@ impl UnsplitRows {
             roles.auxiliary.names().map(|name| name.map(str::to_owned));
         config.data.offset = roles.auxiliary.offset_names();
 
-        let TargetColumn { target, row_targets } =
+        let TargetColumn { spec: target, row_targets } =
             target::read(&table, &roles.target, roles.target_is_categorical, &config, &mut warnings, on_progress)?;
         let mut labels =
             RowLabels::read(&table, (&target.name, row_targets), &roles.auxiliary, &mut warnings, on_progress)?;
@@ -158,7 +158,11 @@ impl UnsplitRows {
             let (mut file, mut valid_labels) =
                 read_validation_file(table, (&train_file.table, &roles), &target, &recipe, &mut warnings, on_progress)?;
             if !config.data.allow_overlap && reads_whole_file {
-                warnings.extend(skip_trained_rows((&train_file, &labels), (&file, &mut valid_labels), on_progress)?);
+                warnings.extend(skip_copies_of_train_rows(
+                    (&train_file, &labels),
+                    (&file, &mut valid_labels),
+                    on_progress,
+                )?);
             }
             if config.data.train_on_valid {
                 train_file.unify_numeric_types(&mut file);
@@ -263,7 +267,7 @@ impl UnsplitRows {
         // In learning to rank, all the rows of a query must go to the same MPI rank.
         let ranking_queries = queries.as_deref().filter(|_| self.target.objective.is_ranking());
         let mpi_rank_rows = (!self.communicator.is_single_rank())
-            .then(|| RankRows::new(&self.communicator, [train_targets.len(), valid_targets.len()], ranking_queries))
+            .then(|| MpiRankRows::new(&self.communicator, [train_targets.len(), valid_targets.len()], ranking_queries))
             .transpose()?;
         let first_train_row = mpi_rank_rows.as_ref().map_or(0, |mpi_rank_rows| mpi_rank_rows.train.start);
         let audit = is_audited.then(|| {
@@ -303,7 +307,7 @@ impl UnsplitRows {
                 source: Box::new(Features::new(files, assignments, audit, mpi_rank_rows, row_dependence)),
             },
         };
-        check_same_rows(&loaded.dataset, &self.communicator).map(|()| loaded)
+        check_ranks_have_same_data(&loaded.dataset, &self.communicator).map(|()| loaded)
     }
 
     /// Whether the files are still as they were when they were read.
@@ -343,7 +347,7 @@ impl UnsplitRows {
             split::time_blocks(times, assignments, split_set)
         };
         RowIds {
-            numbers: (0..assignments.len())
+            row_numbers: (0..assignments.len())
                 .into_par_iter()
                 .filter(|&row| assignments[row] == split_set)
                 .map(|row| row as u64)
@@ -480,7 +484,7 @@ fn read_validation_file(
     let auxiliary = AuxiliaryColumns::find(&table, roles.auxiliary.names(), &target.offset)?;
     let labels = RowLabels::read(&table, (&target.name, targets), &auxiliary, &mut selection.warnings, on_progress)?;
     warnings.extend(selection.warnings.iter().map(|warning| warning.in_file(table.name())));
-    Ok((FeatureFile::new(table, selection.requests), labels))
+    Ok((FeatureFile::new(table, selection.read_specs), labels))
 }
 
 pub(in crate::data) fn combine_train_and_valid_hashes(train: &str, valid: &str) -> String {

@@ -18,7 +18,7 @@ use crate::support::error::{Error, Result};
 
 /// The rows whose features one MPI rank reads.
 #[derive(Debug, Clone)]
-pub struct RankRows {
+pub struct MpiRankRows {
     pub communicator: Communicator,
     /// The rows that this rank reads, as positions among the training rows.
     pub train: Range<usize>,
@@ -26,7 +26,7 @@ pub struct RankRows {
     pub valid: Range<usize>,
 }
 
-impl RankRows {
+impl MpiRankRows {
     /// All the rows, for a run with a single rank.
     pub fn all(data: &Dataset) -> Self {
         Self {
@@ -133,7 +133,7 @@ pub(in crate::data) fn hash_distributed(
 }
 
 /// Fails if the ranks' copies of the data differ in their columns, their targets or their split.
-pub(in crate::data) fn check_same_rows(data: &Dataset, communicator: &Communicator) -> Result<()> {
+pub(in crate::data) fn check_ranks_have_same_data(data: &Dataset, communicator: &Communicator) -> Result<()> {
     if communicator.is_single_rank() {
         return Ok(());
     }

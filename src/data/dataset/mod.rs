@@ -20,7 +20,7 @@ pub mod time_keys;
 use serde::{Deserialize, Serialize};
 
 use super::transform::RowDependence;
-use super::{Batch, Field, Nonzeros, PreprocessingRecipe, RankRows};
+use super::{Batch, Field, MpiRankRows, Nonzeros, PreprocessingRecipe};
 use crate::config::Objective;
 use crate::support::error::Result;
 use crate::support::warning::Warning;
@@ -95,7 +95,7 @@ pub trait BatchSource: Send + Sync {
     }
 
     /// This MPI rank's rows in a distributed run. Scans omit other ranks' rows or mark them as skipped.
-    fn rank_rows(&self) -> Option<RankRows> {
+    fn rank_rows(&self) -> Option<MpiRankRows> {
         None
     }
 }
@@ -127,7 +127,7 @@ pub struct Dataset {
 impl Dataset {
     /// The rows whose features this process (MPI rank) reads. In contrast, the fields of `Dataset` always cover the
     /// rows of all ranks.
-    pub fn rank_rows(&self) -> RankRows {
-        self.source.rank_rows().unwrap_or_else(|| RankRows::all(self))
+    pub fn rank_rows(&self) -> MpiRankRows {
+        self.source.rank_rows().unwrap_or_else(|| MpiRankRows::all(self))
     }
 }

@@ -144,7 +144,7 @@ impl Roles {
         let role_columns = [&self.auxiliary.weight, &self.auxiliary.query, &self.split_column].into_iter().flatten();
         let columns_to_read: FxHashSet<_> =
             file_features.chain(role_columns).map(|column| column.name.as_str()).collect();
-        let stats = table.column_role_stats(recipe, &|name| columns_to_read.contains(name), on_progress)?;
+        let stats = table.column_exclusion_stats(recipe, &|name| columns_to_read.contains(name), on_progress)?;
         let excluded_columns = stats.excluded_columns(config);
 
         let is_excluded =

@@ -26,7 +26,7 @@ const MAX_LIKELY_CLASSES: usize = 10;
 const EMPTY_TARGET_MESSAGE: &str = "has no value in any row. Choose another column";
 
 pub struct TargetColumn {
-    pub target: TargetSpec,
+    pub spec: TargetSpec,
     /// Each row's value or class index. It is NaN if the row has no target.
     pub row_targets: Vec<f64>,
 }
@@ -60,7 +60,7 @@ pub fn read(
             .error(&format!("is a category, and {objective} needs numbers. {advice} to predict its classes{notes}")));
     }
     if column_type == ColumnType::Number {
-        reader.check_non_numeric_cells(column)?;
+        reader.reject_non_numeric_cells(column)?;
     }
     warnings.extend(column.value_warnings());
 
@@ -68,7 +68,7 @@ pub fn read(
     // Unless the config decides, a numeric target with more than two distinct values is a regression target.
     let is_task_guessed = configured_objective.is_none() && !is_categorical;
     let distinct_values =
-        (is_task_guessed && column_type == ColumnType::Number).then(|| first_distinct_values(&batches));
+        (is_task_guessed && column_type == ColumnType::Number).then(|| capped_distinct_values(&batches));
     let is_guessed_regression = distinct_values.as_ref().is_some_and(|values| values.len() > 2);
     let mut target_column = if numeric_objective.is_some() || is_guessed_regression {
         warnings.extend(distinct_values.and_then(|values| possible_class_codes_warning(&column.name, &values)));
@@ -77,21 +77,21 @@ pub fn read(
             objective: configured_objective.unwrap_or_default(),
             ..TargetSpec::default()
         };
-        TargetColumn { row_targets: reader.to_numeric_targets(&batches, target.objective)?, target }
+        TargetColumn { row_targets: reader.to_numeric_targets(&batches, target.objective)?, spec: target }
     } else {
         reader.read_classes(&batches, column, config)?
     };
-    let has_many_classes = target_column.target.classes.len() > MAX_LIKELY_CLASSES;
+    let has_many_classes = target_column.spec.classes.len() > MAX_LIKELY_CLASSES;
     let is_mostly_numbers = || column.type_stats.as_ref().is_some_and(TypeStats::has_numeric_majority);
     if is_task_guessed && column_type == ColumnType::Category && has_many_classes && is_mostly_numbers() {
         // Without this check, a few cells with a currency sign, say, would turn a column of prices into hundreds of
         // classes.
-        reader.check_non_numeric_cells(column)?;
+        reader.reject_non_numeric_cells(column)?;
     }
-    if config.data.positive.is_some() && !target_column.target.objective.is_binary() {
+    if config.data.positive.is_some() && !target_column.spec.objective.is_binary() {
         return Err(reader.error("is not trained as two classes, so data.positive has no meaning. Remove that setting"));
     }
-    let (target, data) = (&mut target_column.target, &config.data);
+    let (target, data) = (&mut target_column.spec, &config.data);
     target.weight = data.weight.clone();
     target.exposure = data.exposure.clone();
     target.query = data.query.clone();
@@ -128,10 +128,10 @@ pub fn read_validation_target(
     let is_regression = target.classes.is_empty();
     if is_regression {
         if column.kind() == ColumnType::Number {
-            reader.check_non_numeric_cells(column)?;
+            reader.reject_non_numeric_cells(column)?;
         }
         let selection = table.select_like_training_columns(std::slice::from_ref(train_column), on_progress)?;
-        let read_spec = &selection.requests[0];
+        let read_spec = &selection.read_specs[0];
         return reader.to_numeric_targets(&reader.read_batches(read_spec, on_progress)?, target.objective);
     }
     // Numbers and booleans are matched by value, since each file may spell them its own way.
@@ -147,11 +147,12 @@ pub fn read_validation_target(
             column.read_spec.clone()
         }
         // The model's schema says how this column's cells were turned into class names in training.
-        _ if table.has_model_level_rule(&target.name) => {
-            column.request_as(ParseAs::Text(table.rule_for_levels(&target.name, classes.iter().cloned().collect())))
-        }
+        _ if table.has_model_level_rule(&target.name) => column
+            .read_spec_as(ParseAs::Text(table.level_matching_rule(&target.name, classes.iter().cloned().collect()))),
         // Each cell is tried as text, a number, a boolean and a time, until it matches a training class.
-        _ => column.request_as(ParseAs::Text(LevelRule::MatchKnownLevels(Arc::new(classes.iter().cloned().collect())))),
+        _ => {
+            column.read_spec_as(ParseAs::Text(LevelRule::MatchKnownLevels(Arc::new(classes.iter().cloned().collect()))))
+        }
     };
     let mut batches = to_coded_batches(&reader.read_batches(&read_spec, on_progress)?, read_spec.parse_as.kind());
     batches.iter_mut().flat_map(|(_, levels)| levels).for_each(|level| *level = canonical_class(level));
@@ -162,7 +163,7 @@ pub fn read_validation_target(
             quoted_list(&target.classes),
         )));
     }
-    reader.require_any_value(class_indices(&batches, &classes))
+    reader.require_not_all_missing(class_indices(&batches, &classes))
 }
 
 struct TargetReader<'a> {
@@ -177,7 +178,7 @@ impl TargetReader<'_> {
 
     /// Fails if a column that holds mostly numbers also has non-numeric cells. In a feature, such cells are missing
     /// values, but in the target they might be classes.
-    fn check_non_numeric_cells(&self, column: &Column) -> Result<()> {
+    fn reject_non_numeric_cells(&self, column: &Column) -> Result<()> {
         column.type_stats.as_ref().and_then(TypeStats::non_numeric_examples).map_or(Ok(()), |examples| {
             Err(self.error(&format!(
                 "holds numbers, but also {examples}. Fix such cells or list their text in data.missing, or list the column \
@@ -195,7 +196,7 @@ impl TargetReader<'_> {
         Ok(batches)
     }
 
-    fn require_any_value(&self, values: Vec<f64>) -> Result<Vec<f64>> {
+    fn require_not_all_missing(&self, values: Vec<f64>) -> Result<Vec<f64>> {
         if values.iter().all(|value| value.is_nan()) {
             return Err(self.error(EMPTY_TARGET_MESSAGE));
         }
@@ -211,7 +212,7 @@ impl TargetReader<'_> {
             let (value, row) = (Cell::Number(values[row]), units::count(row as u64 + 1));
             return Err(self.error(&format!("is {value} in row {row}, and {broken_rule}")));
         }
-        self.require_any_value(values)
+        self.require_not_all_missing(values)
     }
 
     fn read_classes(&self, batches: &[Values], column: &Column, config: &Config) -> Result<TargetColumn> {
@@ -258,7 +259,7 @@ impl TargetReader<'_> {
             }
         }
         Ok(TargetColumn {
-            target: TargetSpec { name: self.name.to_owned(), objective, classes, ..TargetSpec::default() },
+            spec: TargetSpec { name: self.name.to_owned(), objective, classes, ..TargetSpec::default() },
             row_targets,
         })
     }
@@ -310,7 +311,7 @@ fn warnings_as_notes(column: &Column) -> String {
 }
 
 /// The distinct values, stopping once there are more than `MAX_LIKELY_CLASSES`.
-fn first_distinct_values(batches: &[Values]) -> Vec<f64> {
+fn capped_distinct_values(batches: &[Values]) -> Vec<f64> {
     let find_distinct = |values: &mut dyn Iterator<Item = f64>| {
         let mut distinct_values = Vec::new();
         for value in values {

@@ -1,7 +1,7 @@
 //! Applies `data.filter`. An excluded row keeps its row number, and reads as missing in every column.
 
 use super::columns::DerivationRule;
-use super::{OperandTypes, error_prefix};
+use super::{OperandTypeSource, error_prefix};
 use crate::data::io::scan;
 use crate::data::io::source::ParseAs;
 use crate::data::{Batch, DataStep, ProgressFn, Table, Values};
@@ -12,7 +12,7 @@ impl Table {
     pub(super) fn apply_filter(
         &mut self,
         condition: &str,
-        type_source: &mut OperandTypes,
+        type_source: &mut OperandTypeSource,
         on_progress: ProgressFn,
     ) -> Result<()> {
         let error_prefix = error_prefix("data.filter", condition);
@@ -64,9 +64,9 @@ impl Table {
                 Values::I64(integers) => blank(integers, filter_mask, Values::MISSING_INTEGER),
                 Values::Text { codes, .. } => {
                     blank(codes, filter_mask, Values::MISSING_CODE);
-                    // `concat_slices` rebuilds the list of levels (category names), so calling it on one slice drops
+                    // `concat_row_ranges` rebuilds the list of levels (category names), so calling it on one slice drops
                     // the levels that only the excluded rows had.
-                    *values = scan::concat_slices(&[(&*values, 0..batch.rows)]);
+                    *values = scan::concat_row_ranges(&[(&*values, 0..batch.rows)]);
                 }
             }
         }

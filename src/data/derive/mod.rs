@@ -25,7 +25,7 @@ use crate::support::error::{Error, Result};
 use crate::support::text::quote;
 
 /// Says where the types of an expression's operands come from. The operands are the columns that the expression reads.
-enum OperandTypes<'a> {
+enum OperandTypeSource<'a> {
     /// The operands have the types of this table's columns, as when training. Each operand that is a column of the file
     /// is added to the vector with its type, for the recipe to record.
     FromThisTable(&'a mut Vec<ExpressionInput>),
@@ -37,7 +37,7 @@ impl Table {
     /// Adds the config's derived columns and its filter, and returns the recipe that records them.
     pub fn derive_and_filter(&mut self, data: &DataConfig, on_progress: ProgressFn) -> Result<PreprocessingRecipe> {
         let mut inputs = Vec::new();
-        let type_source = &mut OperandTypes::FromThisTable(&mut inputs);
+        let type_source = &mut OperandTypeSource::FromThisTable(&mut inputs);
         for derivation in &data.derive {
             let Derivation { name, expression } = derivation;
             let is_name_taken = self.resolve_column_name(name, "").is_ok_and(|existing_name| existing_name == name);
@@ -67,14 +67,14 @@ impl Table {
     ) -> Result<()> {
         let needed_columns = recipe.names_and_their_sources(names);
         self.apply_schema(recipe, &needed_columns, on_progress)?;
-        let type_source = &mut OperandTypes::FromTraining(recipe);
+        let type_source = &mut OperandTypeSource::FromTraining(recipe);
         for derivation in recipe.derive.iter().filter(|derivation| needed_columns.contains(&derivation.name.as_str())) {
             self.add_derived_column(derivation, type_source, on_progress)?;
         }
         for calendar_column in
             recipe.calendar.iter().filter(|calendar_column| names.contains(&calendar_column.name.as_str()))
         {
-            let time_read_spec = self.request_as(&calendar_column.column, ColumnType::Time, on_progress)?;
+            let time_read_spec = self.read_spec_as(&calendar_column.column, ColumnType::Time, on_progress)?;
             self.add_or_replace_column(
                 &calendar_column.name,
                 DerivationRule::Calendar(calendar_column.part),
@@ -100,7 +100,7 @@ impl Table {
         recipe
             .filter
             .iter()
-            .try_for_each(|filter| self.apply_filter(filter, &mut OperandTypes::FromTraining(recipe), on_progress))
+            .try_for_each(|filter| self.apply_filter(filter, &mut OperandTypeSource::FromTraining(recipe), on_progress))
     }
 
     /// Previews the first rows of the columns that `expression` reads, followed by its result. The expression may use
@@ -117,7 +117,7 @@ impl Table {
             &DataConfig { derive: earlier_derivations.to_vec(), ..DataConfig::default() },
             on_progress,
         )?;
-        let type_source = &mut OperandTypes::FromThisTable(&mut Vec::new());
+        let type_source = &mut OperandTypeSource::FromThisTable(&mut Vec::new());
         let (compiled_expression, inputs) =
             table.compile_expression(quote(expression), expression, type_source, on_progress)?;
         table.file.columns.retain(|column| inputs.iter().any(|input| input.position == column.read_spec.position));
@@ -129,7 +129,7 @@ impl Table {
     fn add_derived_column(
         &mut self,
         derivation: &Derivation,
-        type_source: &mut OperandTypes,
+        type_source: &mut OperandTypeSource,
         on_progress: ProgressFn,
     ) -> Result<()> {
         let Derivation { name, expression } = derivation;
@@ -148,13 +148,13 @@ impl Table {
         &self,
         error_prefix: String,
         text: &str,
-        type_source: &mut OperandTypes,
+        type_source: &mut OperandTypeSource,
         on_progress: ProgressFn,
     ) -> Result<(Expression, Vec<ColumnReadSpec>)> {
         let input_error = |reason: String| Error::input(format!("{error_prefix}: {reason}"));
         let parsed = syntax::parse(text).map_err(input_error)?;
         let (mut operands, mut read_specs) = (Vec::new(), Vec::new());
-        let is_training = matches!(type_source, OperandTypes::FromThisTable(_));
+        let is_training = matches!(type_source, OperandTypeSource::FromThisTable(_));
         for written_name in parsed.column_names {
             // The user may have meant a name in double quotes as a string.
             let is_double_quoted = || text.contains(&format!("\"{written_name}\""));
@@ -176,10 +176,10 @@ impl Table {
     fn find_operand(
         &self,
         written_name: &str,
-        type_source: &mut OperandTypes,
+        type_source: &mut OperandTypeSource,
         on_progress: ProgressFn,
     ) -> Result<(ColumnReadSpec, SqlType)> {
-        if let OperandTypes::FromTraining(recipe) = type_source
+        if let OperandTypeSource::FromTraining(recipe) = type_source
             && let Some(input) =
                 recipe.inputs.iter().find(|input| Some(input.name.as_str()) == recipe.resolve_name(written_name))
         {
@@ -191,7 +191,7 @@ impl Table {
             self.column(written_name, "in the expression").or_else(|error| zero_column.as_ref().ok_or(error))?;
         let input = ExpressionInput { name: column.name.clone(), kind: SqlType::of(&column.read_spec.parse_as) };
         let operand = (column.read_spec.clone(), input.kind);
-        if let OperandTypes::FromThisTable(inputs) = type_source
+        if let OperandTypeSource::FromThisTable(inputs) = type_source
             && column.read_spec.derived_index().is_none()
             && !inputs.contains(&input)
         {
@@ -208,10 +208,10 @@ impl Table {
         on_progress: ProgressFn,
     ) -> Result<(ColumnReadSpec, SqlType)> {
         let read_spec = match input.kind {
-            SqlType::Text => self.request_as_trained_text(&input.name)?,
-            SqlType::Boolean => self.request_as(&input.name, ColumnType::Boolean, on_progress)?,
-            SqlType::Time => self.request_as(&input.name, ColumnType::Time, on_progress)?,
-            _ => self.request_as(&input.name, ColumnType::Number, on_progress)?,
+            SqlType::Text => self.trained_text_read_spec(&input.name)?,
+            SqlType::Boolean => self.read_spec_as(&input.name, ColumnType::Boolean, on_progress)?,
+            SqlType::Time => self.read_spec_as(&input.name, ColumnType::Time, on_progress)?,
+            _ => self.read_spec_as(&input.name, ColumnType::Number, on_progress)?,
         };
         // Integers are often saved as floats, such as 3.0. They are read as integers unless some value has a fraction,
         // or is too large for an i64 (about 9e18).
@@ -237,9 +237,12 @@ impl Table {
     }
 
     /// Returns a read spec that parses the column `name` as `kind`.
-    fn request_as(&self, name: &str, kind: ColumnType, on_progress: ProgressFn) -> Result<ColumnReadSpec> {
+    fn read_spec_as(&self, name: &str, kind: ColumnType, on_progress: ProgressFn) -> Result<ColumnReadSpec> {
         let no_known_levels = |_| Vec::new();
-        Ok(self.select(&[Field { name: name.to_owned(), kind }], &no_known_levels, on_progress)?.requests.remove(0))
+        Ok(self
+            .select_model_fields(&[Field { name: name.to_owned(), kind }], &no_known_levels, on_progress)?
+            .read_specs
+            .remove(0))
     }
 }
 

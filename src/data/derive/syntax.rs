@@ -64,7 +64,7 @@ pub fn parse(text: &str) -> Result<ParsedExpression, String> {
         return Err(reason);
     }
     match parser.peek_token().token {
-        Token::EOF => Ok(ParsedExpression { sql: expression.to_string(), column_names: checker.columns }),
+        Token::EOF => Ok(ParsedExpression { sql: expression.to_string(), column_names: checker.column_names }),
         extra_token => Err(format!(
             "it must be one expression, and {} follows its end. A column's name that has spaces goes in double quotes",
             quote(&extra_token.to_string())
@@ -80,7 +80,7 @@ fn too_deep_message() -> String {
 /// names, and rewrites the node for polars.
 #[derive(Default)]
 struct SingleRowChecker {
-    columns: Vec<String>,
+    column_names: Vec<String>,
     depth: usize,
 }
 
@@ -98,8 +98,8 @@ impl VisitorMut for SingleRowChecker {
         }
         if let Some(name) = named_column(expression) {
             *expression = Expr::Identifier(Ident::with_quote('"', &name));
-            if !self.columns.contains(&name) {
-                self.columns.push(name);
+            if !self.column_names.contains(&name) {
+                self.column_names.push(name);
             }
         }
         rewrite_node(expression);

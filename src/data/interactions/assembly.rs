@@ -4,9 +4,9 @@
 use rayon::prelude::*;
 
 use super::counts::{InteractionCounts, UnseenCounts};
-use super::item_labels::ItemLabels;
+use super::item_names::ItemNames;
 use super::numbering::{DistinctIds, MISSING_ID, recode};
-use super::{Interactions, Pair, SparseRows, Timeline, UntrainedPairs, pairs};
+use super::{Interactions, Pair, SparseRows, TrainPairAges, UntrainedPairs, pairs};
 use crate::config::Config;
 
 /// Interactions before the unused ids are dropped. Both matrices have a row for every user that was read, and a column
@@ -14,11 +14,11 @@ use crate::config::Config;
 pub struct RawInteractions<'a> {
     pub users: &'a DistinctIds,
     pub items: &'a DistinctIds,
-    pub labels: Option<&'a ItemLabels>,
+    pub item_names: Option<&'a ItemNames>,
     pub train: SparseRows,
     /// For each training pair, the number of the file's rows that were combined into it.
     pub rows_per_train_pair: Option<Vec<u32>>,
-    pub timeline: Option<Timeline>,
+    pub train_pair_ages: Option<TrainPairAges>,
     pub valid: SparseRows,
     /// The interaction log's pairs that are in neither matrix, in any order.
     pub left_out: Vec<Pair>,
@@ -27,16 +27,8 @@ pub struct RawInteractions<'a> {
 impl RawInteractions<'_> {
     /// Drops the unused ids, applies `data.value_transform` unless the values are ratings, and fills in `counts`.
     pub fn assemble(self, config: &Config, counts: &mut InteractionCounts) -> Interactions {
-        let Self {
-            users,
-            items,
-            labels: item_names,
-            mut train,
-            rows_per_train_pair,
-            timeline: train_pair_ages,
-            mut valid,
-            left_out,
-        } = self;
+        let Self { users, items, item_names, mut train, rows_per_train_pair, train_pair_ages, mut valid, left_out } =
+            self;
         let is_item_in_train = train.non_empty_column_mask();
         // The old indices of the items that the model keeps.
         let model_items: Vec<_> =
@@ -90,14 +82,14 @@ impl RawInteractions<'_> {
         counts.items = model_items.len() as u64;
         counts.pairs.train = train.nonzeros() as u64;
         counts.pairs.valid = valid.nonzeros() as u64;
-        let item_names = item_names.map(|names| names.labels_of(&model_items));
+        let item_names = item_names.map(|names| names.names_of(&model_items));
         Interactions {
             users,
             items,
             item_names,
             train,
-            rows_per_train_pair,
-            timeline: train_pair_ages,
+            log_rows_per_train_pair: rows_per_train_pair,
+            train_pair_ages,
             valid,
             untrained_pairs,
         }

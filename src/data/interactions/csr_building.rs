@@ -14,23 +14,26 @@ const ROWS_PER_BLOCK: usize = 1 << 13;
 /// A range of consecutive rows of a matrix, which one thread fills in order.
 pub(super) struct CsrRowBlock<'a> {
     /// Where `end_row` writes the CSR end offset of the current row, and then of each later row.
-    ends: std::slice::IterMut<'a, u64>,
+    remaining_row_ends: std::slice::IterMut<'a, u64>,
     indices: &'a mut [u32],
     values: &'a mut [f32],
     /// The offset of the block's first nonzero in the matrix.
-    offset: usize,
+    first_entry_offset: usize,
     /// The number of nonzeros that have been pushed.
-    pub len: usize,
+    pub entry_count: usize,
 }
 
 impl CsrRowBlock<'_> {
     pub fn push(&mut self, column: u32, value: f32) {
-        (self.indices[self.len], self.values[self.len]) = (column, value);
-        self.len += 1;
+        (self.indices[self.entry_count], self.values[self.entry_count]) = (column, value);
+        self.entry_count += 1;
     }
 
     pub fn end_row(&mut self) {
-        self.ends.next().into_iter().for_each(|end| *end = (self.offset + self.len) as u64);
+        self.remaining_row_ends
+            .next()
+            .into_iter()
+            .for_each(|end| *end = (self.first_entry_offset + self.entry_count) as u64);
     }
 }
 
@@ -53,7 +56,13 @@ impl SparseRows {
         for (ends, (indices, values)) in row_ends_by_block.into_iter().zip(entries_by_block) {
             let offset = next_offset;
             next_offset += indices.len();
-            blocks.push(CsrRowBlock { ends: ends.iter_mut(), indices, values, offset, len: 0 });
+            blocks.push(CsrRowBlock {
+                remaining_row_ends: ends.iter_mut(),
+                indices,
+                values,
+                first_entry_offset: offset,
+                entry_count: 0,
+            });
         }
         blocks
     }
@@ -73,10 +82,9 @@ impl SparseRows {
             |(destination, source)| {
                 destination.indices.copy_from_slice(&source.indices[..destination.indices.len()]);
                 destination.values.copy_from_slice(&source.values[..destination.values.len()]);
-                destination
-                    .ends
-                    .zip(source.ends)
-                    .for_each(|(end, old_end)| *end = *old_end - (source.offset - destination.offset) as u64);
+                destination.remaining_row_ends.zip(source.remaining_row_ends).for_each(|(end, old_end)| {
+                    *end = *old_end - (source.first_entry_offset - destination.first_entry_offset) as u64
+                });
             },
         );
         compacted
@@ -92,7 +100,7 @@ impl SparseRows {
                 fill_row(row, &mut block);
                 block.end_row();
             }
-            block.len
+            block.entry_count
         };
         let entry_counts: Vec<_> = self.row_blocks().zip(subset.blocks_to_fill(&block_sizes)).map(fill_block).collect();
         subset.remove_unused_capacity(&block_sizes, &entry_counts)

@@ -26,7 +26,7 @@ pub fn estimate_id_counts(config: &Config, on_progress: ProgressFn) -> Result<[u
     let splits_by_time = false;
     let InteractionColumns { user, item, .. } = InteractionColumns::for_training(&table, config, splits_by_time)?;
     let as_number_or_hash =
-        |ids: Column| if ids.kind() == ColumnType::Number { ids.read_spec } else { ids.request_as(ParseAs::Hash) };
+        |ids: Column| if ids.kind() == ColumnType::Number { ids.read_spec } else { ids.read_spec_as(ParseAs::Hash) };
     // In each array of two, the user column comes first and the item column second.
     let (read_specs, mut sketches) = ([user, item].map(as_number_or_hash), <[KmvSketch; 2]>::default());
     // A span is a range of rows that can be decoded on its own.

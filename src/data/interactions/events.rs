@@ -17,7 +17,7 @@ const MAX_VALUE: f32 = 1e15;
 
 /// A batch of an interaction log's rows (events), stored by column. A column that was not read is empty.
 #[derive(Debug, Clone, Default)]
-pub struct Events {
+pub struct EventBatch {
     /// Each row's user and item, as indices among the distinct ids, or [`MISSING_ID`].
     pub users: Vec<u32>,
     pub items: Vec<u32>,
@@ -25,10 +25,10 @@ pub struct Events {
     /// Each row's time as a sortable key, from [`time_keys::to_sortable_keys`].
     pub times: Vec<i64>,
     /// Each row's display name for its item, as an index among the distinct names.
-    pub labels: Vec<u32>,
+    pub item_names: Vec<u32>,
 }
 
-impl Events {
+impl EventBatch {
     pub fn len(&self) -> usize {
         self.users.len()
     }
@@ -43,14 +43,9 @@ impl Events {
             rows.iter().filter_map(|&row| column.get(row).copied()).collect()
         }
         let rows: Vec<_> = (0..self.len()).filter(|&row| keep(row)).collect();
-        let [users, items, item_names] = [&self.users, &self.items, &self.labels].map(|column| gather(column, &rows));
-        Self {
-            users,
-            items,
-            labels: item_names,
-            values: gather(&self.values, &rows),
-            times: gather(&self.times, &rows),
-        }
+        let [users, items, item_names] =
+            [&self.users, &self.items, &self.item_names].map(|column| gather(column, &rows));
+        Self { users, items, item_names, values: gather(&self.values, &rows), times: gather(&self.times, &rows) }
     }
 
     fn has_no_missing_fields(&self) -> bool {
@@ -72,7 +67,7 @@ impl Events {
     }
 }
 
-pub fn row_count(batches: &[Events]) -> u64 {
+pub fn row_count(batches: &[EventBatch]) -> u64 {
     batches.iter().map(|batch| batch.len() as u64).sum()
 }
 
@@ -81,23 +76,23 @@ pub fn row_count(batches: &[Events]) -> u64 {
 pub struct EventReader {
     users: IdColumn,
     items: IdColumn,
-    labels: IdColumn,
+    item_names: IdColumn,
     /// The batches' users, items and item names are empty until `finish` fills them in.
-    events: Vec<Events>,
+    batches: Vec<EventBatch>,
 }
 
 /// The events of all the files, and the distinct ids that their indices refer to.
 pub struct NumberedEvents {
     pub users: DistinctIds,
     pub items: DistinctIds,
-    pub labels: DistinctIds,
-    pub events: Vec<Events>,
+    pub item_names: DistinctIds,
+    pub batches: Vec<EventBatch>,
 }
 
 impl EventReader {
     /// Reads one file, and returns the number of batches read so far. Warnings about the file are added to `columns`.
     pub fn read(&mut self, table: &Table, columns: &mut InteractionColumns, on_progress: ProgressFn) -> Result<usize> {
-        table.scan_uneven_batches(&columns.requests(), &mut |batch| {
+        table.scan_uneven_batches(&columns.read_specs(), &mut |batch| {
             on_progress(DataStep::ReadingInteractions.progress(batch.first_row, table.rows()))?;
             let mut column_values = batch.columns.into_iter();
             column_values.next().into_iter().for_each(|users| self.users.push(users, &columns.user));
@@ -106,10 +101,10 @@ impl EventReader {
 
             let values = next_column_if(columns.value.is_some()).map(to_f32).unwrap_or_default();
             let times = next_column_if(columns.time.is_some()).map(time_keys::to_sortable_keys).unwrap_or_default();
-            next_column_if(columns.label.is_some())
+            next_column_if(columns.item_name.is_some())
                 .into_iter()
-                .zip(&columns.label)
-                .for_each(|(item_names, column)| self.labels.push(item_names, column));
+                .zip(&columns.item_name)
+                .for_each(|(item_names, column)| self.item_names.push(item_names, column));
             let oversized_row = values.par_iter().with_min_len(1 << 16).position_first(|value| value.abs() > MAX_VALUE);
             if let Some((row, column)) = oversized_row.zip(columns.value.as_ref()) {
                 let (file, name, row_number) = (table.name(), quote(&column.name), batch.first_row + row as u64 + 1);
@@ -119,11 +114,11 @@ impl EventReader {
                     values[row]
                 )));
             }
-            self.events.push(Events { values, times, ..Events::default() });
+            self.batches.push(EventBatch { values, times, ..EventBatch::default() });
             Ok(())
         })?;
         for (ids, column) in [(&mut self.users, &columns.user), (&mut self.items, &columns.item)] {
-            if std::mem::take(&mut ids.may_be_rounded) {
+            if std::mem::take(&mut ids.may_have_rounded_ids) {
                 columns.warnings.push(Warning::new(
                     WarningKind::ColumnValues,
                     format!(
@@ -134,21 +129,21 @@ impl EventReader {
                 ));
             }
         }
-        Ok(self.events.len())
+        Ok(self.batches.len())
     }
 
     pub fn finish(self) -> NumberedEvents {
-        let mut batches = self.events;
+        let mut batches = self.batches;
         let ((users, users_by_batch), (items, items_by_batch)) =
             rayon::join(|| self.users.finish(), || self.items.finish());
-        let (item_names, item_names_by_batch) = self.labels.finish();
-        let mut fill = |indices_by_batch: Vec<Vec<u32>>, field: fn(&mut Events) -> &mut Vec<u32>| {
+        let (item_names, item_names_by_batch) = self.item_names.finish();
+        let mut fill = |indices_by_batch: Vec<Vec<u32>>, field: fn(&mut EventBatch) -> &mut Vec<u32>| {
             batches.iter_mut().zip(indices_by_batch).for_each(|(batch, indices)| *field(batch) = indices);
         };
         fill(users_by_batch, |batch| &mut batch.users);
         fill(items_by_batch, |batch| &mut batch.items);
-        fill(item_names_by_batch, |batch| &mut batch.labels);
-        NumberedEvents { users, items, labels: item_names, events: batches }
+        fill(item_names_by_batch, |batch| &mut batch.item_names);
+        NumberedEvents { users, items, item_names, batches }
     }
 }
 
@@ -166,12 +161,12 @@ fn to_f32(values: Values) -> Vec<f32> {
 
 /// Removes the rows with a missing id or value, and adds warnings about them to `columns`. Returns the user-item pairs
 /// of the rows that lack only the value.
-pub fn skip_incomplete(
-    batches: &mut [Events],
+pub fn remove_incomplete_rows(
+    batches: &mut [EventBatch],
     columns: &mut InteractionColumns,
     filtered_out_row_count: u64,
 ) -> Vec<Pair> {
-    let remove_from_batch = |batch: &mut Events| {
+    let remove_from_batch = |batch: &mut EventBatch| {
         let (mut missing_counts, mut pairs_without_value) = ([0_u64; 3], Vec::new());
         if !batch.has_no_missing_fields() {
             (0..batch.len())
@@ -199,8 +194,8 @@ pub fn skip_incomplete(
 }
 
 /// Removes and returns the rows that have no time.
-pub fn take_undated(batches: &mut [Events]) -> Vec<Events> {
-    let take = |batch: &mut Events| {
+pub fn take_undated(batches: &mut [EventBatch]) -> Vec<EventBatch> {
+    let take = |batch: &mut EventBatch| {
         let undated_events = batch.filtered(|row| batch.times[row] == Values::MISSING_INTEGER);
         *batch = batch.filtered(|row| batch.times[row] != Values::MISSING_INTEGER);
         undated_events

@@ -7,7 +7,7 @@ use std::ops::Range;
 use rayon::iter::Either;
 use rayon::prelude::*;
 
-use super::events::Events;
+use super::events::EventBatch;
 use crate::support::slices::exclusive_prefix_sum;
 
 const MAX_BLOCKS: usize = 1024;
@@ -15,7 +15,7 @@ const MAX_BLOCKS: usize = 1024;
 /// One value of type `T` for each row, such as its time, grouped by user.
 pub struct GroupedByUser<Batch, T, ValueFn> {
     user_count: usize,
-    shift: u32,
+    log2_users_per_block: u32,
     value_of_row: ValueFn,
     /// A batch that is already sorted by user is kept as it is (`Left`). Any other batch is replaced by each row's
     /// `(user, value)`, bucketed by block (`Right`).
@@ -24,15 +24,15 @@ pub struct GroupedByUser<Batch, T, ValueFn> {
 
 impl<Batch, T, ValueFn> GroupedByUser<Batch, T, ValueFn>
 where
-    Batch: Borrow<Events> + Send + Sync,
+    Batch: Borrow<EventBatch> + Send + Sync,
     T: Copy + Default + Send + Sync,
-    ValueFn: Fn(&Events, usize) -> T + Send + Sync,
+    ValueFn: Fn(&EventBatch, usize) -> T + Send + Sync,
 {
     /// Groups the rows by user. A batch that is passed by value is freed once its rows have been bucketed.
     pub fn new(batches: impl ParallelIterator<Item = Batch>, user_count: usize, value_of_row: ValueFn) -> Self {
         let log2_users_per_block = user_count.div_ceil(MAX_BLOCKS).next_power_of_two().ilog2();
         let group = |batch: Batch| {
-            let events: &Events = batch.borrow();
+            let events: &EventBatch = batch.borrow();
             if events.users.is_sorted() {
                 return Either::Left(batch);
             }
@@ -44,13 +44,13 @@ where
             Either::Right(by_block)
         };
         let batches = batches.map(group).collect();
-        Self { user_count, shift: log2_users_per_block, value_of_row, batches }
+        Self { user_count, log2_users_per_block, value_of_row, batches }
     }
 
     /// The numbers of users and of rows in each block.
     pub fn block_sizes(&self) -> Vec<(usize, usize)> {
         let row_count = |block| self.block_rows(block).map(|rows| rows.len()).sum();
-        (0..self.user_count.div_ceil(1 << self.shift))
+        (0..self.user_count.div_ceil(1 << self.log2_users_per_block))
             .into_par_iter()
             .map(|block| (self.block_users(block).len(), row_count(block)))
             .collect()
@@ -80,7 +80,7 @@ where
     }
 
     fn block_users(&self, block: usize) -> Range<usize> {
-        block << self.shift..self.user_count.min((block + 1) << self.shift)
+        block << self.log2_users_per_block..self.user_count.min((block + 1) << self.log2_users_per_block)
     }
 
     /// The `(user, value)` of each row in a block, as one iterator for each batch of events.
@@ -94,7 +94,11 @@ where
         })
     }
 
-    fn rows_of_users(&self, events: &Events, users: Range<usize>) -> impl ExactSizeIterator<Item = (u32, T)> + Clone {
+    fn rows_of_users(
+        &self,
+        events: &EventBatch,
+        users: Range<usize>,
+    ) -> impl ExactSizeIterator<Item = (u32, T)> + Clone {
         let [first, end] =
             [users.start, users.end].map(|user| events.users.partition_point(|&row_user| (row_user as usize) < user));
         (first..end).map(move |row| (events.users[row], (self.value_of_row)(events, row)))

@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 
 use super::SparseRows;
-use super::events::Events;
+use super::events::EventBatch;
 use super::grouping::GroupedByUser;
 use super::numbering::DistinctIds;
 use crate::config::{Config, SplitMethod};
@@ -22,13 +22,13 @@ pub fn interaction_split_method(config: &Config) -> Option<SplitMethod> {
 }
 
 /// The cutoff time that holds out about `fraction` of all rows.
-pub fn global_cutoff(batches: &[Events], fraction: f64) -> Option<i64> {
+pub fn global_cutoff(batches: &[EventBatch], fraction: f64) -> Option<i64> {
     let mut times = batches.iter().map(|batch| batch.times.as_slice()).collect::<Vec<_>>().concat();
     choose_cutoff(&mut times, fraction)
 }
 
 /// For each user, the cutoff time that holds out about `fraction` of that user's rows.
-pub fn per_user_cutoffs(batches: &[Events], user_count: usize, fraction: f64) -> Vec<Option<i64>> {
+pub fn per_user_cutoffs(batches: &[EventBatch], user_count: usize, fraction: f64) -> Vec<Option<i64>> {
     let times_by_user = GroupedByUser::new(batches.par_iter(), user_count, |batch, row| batch.times[row]);
     // The users are visited in parallel blocks, each of which fills its own vector.
     let mut cutoffs_by_block = vec![Vec::new(); times_by_user.block_sizes().len()];
@@ -50,10 +50,10 @@ fn choose_cutoff(times: &mut [i64], fraction: f64) -> Option<i64> {
 
 /// Splits the rows into those before their user's cutoff time and the rest.
 pub fn split_at_cutoff(
-    batches: Vec<Events>,
+    batches: Vec<EventBatch>,
     cutoff_of_user: impl Fn(usize) -> Option<i64> + Sync + Send,
-) -> (Vec<Events>, Vec<Events>) {
-    let split_batch = |batch: Events| {
+) -> (Vec<EventBatch>, Vec<EventBatch>) {
+    let split_batch = |batch: EventBatch| {
         let rows = batch.users.iter().zip(&batch.times);
         let is_late: Vec<_> =
             rows.map(|(&user, &time)| cutoff_of_user(user as usize).is_some_and(|cutoff| time >= cutoff)).collect();

@@ -4,7 +4,7 @@
 use rayon::prelude::*;
 
 use super::SparseRows;
-use super::events::Events;
+use super::events::EventBatch;
 use crate::config::{Config, MinRating};
 use crate::data::dataset::guess;
 
@@ -17,7 +17,7 @@ const DISLIKED_VALUE: f32 = -0.1;
 const SAMPLED_RATINGS: usize = 100_000;
 
 /// Returns `data.min_rating`, with `auto` replaced by a threshold for these rows or by `off`.
-pub fn resolve_min_rating(batches: &[Events], config: &Config) -> MinRating {
+pub fn resolve_min_rating(batches: &[EventBatch], config: &Config) -> MinRating {
     match (config.data.min_rating, &config.data.value) {
         // A model with explicit feedback learns the ratings as they are.
         _ if config.predicts_ratings() => MinRating::Off,
@@ -30,7 +30,7 @@ pub fn resolve_min_rating(batches: &[Events], config: &Config) -> MinRating {
 }
 
 /// The lowest rating that counts as liked, or `None` if the ratings hardly vary.
-fn lowest_liked_rating(batches: &[Events]) -> Option<f64> {
+fn lowest_liked_rating(batches: &[EventBatch]) -> Option<f64> {
     let rating_count: usize = batches.iter().map(|batch| batch.values.len()).sum();
     let ratings = batches.iter().flat_map(|batch| &batch.values);
     let mut sample: Vec<f32> = ratings.step_by(rating_count / SAMPLED_RATINGS + 1).copied().collect();

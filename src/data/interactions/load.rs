@@ -9,8 +9,8 @@ use std::time::Instant;
 use strum::VariantArray;
 
 use super::assembly::RawInteractions;
-use super::events::{self, EventReader, Events, NumberedEvents};
-use super::item_labels::ItemLabels;
+use super::events::{self, EventBatch, EventReader, NumberedEvents};
+use super::item_names::ItemNames;
 use super::minimum_counts::apply_minimum_counts;
 use super::numbering::DistinctIds;
 use super::pair_ages::PairAges;
@@ -29,11 +29,11 @@ use crate::support::warning::{self, Warning, WarningKind};
 
 pub struct LoadedInteractions {
     /// The interactions that the validation stage trains on and is scored on.
-    pub log: Interactions,
+    pub interactions: Interactions,
     /// The interactions that the final fit retrains on, or `None` if the run has no final fit.
     pub final_fit: Option<Arc<FinalFitInteractions>>,
     /// The interactions of the test stage, which trains on everything before the test set and is scored on that set.
-    pub test: Option<Arc<Interactions>>,
+    pub test_stage: Option<Arc<Interactions>>,
     pub row_counts: RowCounts,
     pub counts: InteractionCounts,
     /// Empty unless the split is by time.
@@ -54,13 +54,13 @@ pub struct LoadedInteractions {
 
 /// Every row of an interaction log with none held out, for the final fit.
 pub struct FinalFitInteractions {
-    pub log: Interactions,
+    pub interactions: Interactions,
     pub row_count: u64,
 }
 
 impl LoadedInteractions {
     /// Writes the settings that loading inferred from the data into `config`.
-    pub fn resolve_config(&self, config: &mut Config) {
+    pub fn write_inferred_settings(&self, config: &mut Config) {
         config.split.method = self.split_method;
         for &role in InteractionRole::VARIANTS {
             config.data.set_column(role, self.data_config.column_of(role));
@@ -78,7 +78,7 @@ pub fn load_interactions(config: &Config, on_progress: ProgressFn) -> Result<Loa
         numbered,
         valid: valid_file_events,
         pairs_without_value,
-        roles: columns,
+        columns,
         file_name,
         row_count,
         filtered_out_row_count,
@@ -87,20 +87,22 @@ pub fn load_interactions(config: &Config, on_progress: ProgressFn) -> Result<Loa
         mut warnings,
         read_finished_at,
     } = LoadedFiles::read(&mut config, on_progress)?;
-    let NumberedEvents { users, items, labels: distinct_names, events: mut train_file_events } = numbered;
+    let NumberedEvents { users, items, item_names: distinct_names, batches: mut train_file_events } = numbered;
     let item_names =
-        columns.label.is_some().then(|| ItemLabels::choose(&mut train_file_events, distinct_names, items.len()));
+        columns.item_name.is_some().then(|| ItemNames::choose(&mut train_file_events, distinct_names, items.len()));
     config.data.min_rating = likes::resolve_min_rating(&train_file_events, &config);
     if config.data.value.is_none() && config.data.min_rating != MinRating::Off {
         return Err(Error::input("data.min_rating needs ratings. Name their column with --value or data.value"));
     }
     let time_column = columns.time.as_ref().filter(|_| !config.predicts_ratings());
-    let builder = InteractionsBuilder { users: &users, items: &items, labels: item_names.as_ref(), time: time_column };
+    let builder = InteractionsBuilder { users: &users, items: &items, item_names: item_names.as_ref(), time_column };
 
     // The final fit trains on every row of the training file, so its pairs are built before the rows are split.
     let final_fit_row_count = events::row_count(&train_file_events);
     let final_fit_pairs = match config.has_final_fit() {
-        true => Some(builder.training_pairs(Vec::<&Events>::from_iter(&train_file_events), &config, on_progress)?),
+        true => {
+            Some(builder.training_pairs(Vec::<&EventBatch>::from_iter(&train_file_events), &config, on_progress)?)
+        }
         false => None,
     };
 
@@ -129,11 +131,11 @@ pub fn load_interactions(config: &Config, on_progress: ProgressFn) -> Result<Loa
     let mut counts = InteractionCounts::default();
     let mut train = builder.training_pairs(train_events, &config, on_progress)?;
     let (mut valid_pairs, valid_merge_record) = builder.merge_into_pairs(valid_events, &config, on_progress)?;
-    counts.pairs.cancelled = (train.merge_record.cancelled.len() + valid_merge_record.cancelled.len()) as u64;
-    check_positive_pairs(&train.pairs, &file_name, &config)?;
+    counts.pairs.cancelled = (train.merge_record.zero_sum_pairs.len() + valid_merge_record.zero_sum_pairs.len()) as u64;
+    require_trainable_pairs(&train.pairs, &file_name, &config)?;
     train = train.without_rare_pairs(&config, on_progress)?;
     counts.pairs.rare = train.rare_pairs.len() as u64;
-    if !has_positive_pairs(&train.pairs, &config) {
+    if !has_trainable_pairs(&train.pairs, &config) {
         return Err(Error::input(format!(
             "the minimum counts leave nothing of {file_name} to train on. Lower data.min_user_count or \
              data.min_item_count"
@@ -145,7 +147,7 @@ pub fn load_interactions(config: &Config, on_progress: ProgressFn) -> Result<Loa
     // The pairs that the test stage trains on, and the pairs that it is scored on.
     let mut test_stage_pairs = None;
     if let Some(TestPeriod { earlier_rows, rows: test_rows }) = test_period {
-        left_out_pairs.extend(test_rows.iter().flat_map(Events::pairs));
+        left_out_pairs.extend(test_rows.iter().flat_map(EventBatch::pairs));
         let earlier_pairs =
             builder.training_pairs(earlier_rows, &config, on_progress)?.without_rare_pairs(&config, on_progress)?;
         let (test_pairs, _) = builder.merge_into_pairs(test_rows, &config, on_progress)?;
@@ -156,27 +158,27 @@ pub fn load_interactions(config: &Config, on_progress: ProgressFn) -> Result<Loa
         if config.has_test_set() {
             let test_pairs = holdout::choose_random_pairs(&train.pairs, &users, &items, config.split.test, &config);
             train.pairs = train.pairs.retain_entries(|user, item, _| !test_pairs.contains(user, item));
-            row_counts.test = train.merge_record.total_rows(&test_pairs);
+            row_counts.test = train.merge_record.total_log_rows(&test_pairs);
             left_out_pairs.extend(test_pairs.pairs_where(|_, _| true));
             test_stage_pairs = Some((train.clone(), test_pairs));
         }
         valid_pairs = holdout::choose_random_pairs(&train.pairs, &users, &items, config.split.valid, &config);
         train.pairs = train.pairs.retain_entries(|user, item, _| !valid_pairs.contains(user, item));
-        row_counts.valid = train.merge_record.total_rows(&valid_pairs);
+        row_counts.valid = train.merge_record.total_log_rows(&valid_pairs);
         row_counts.train -= row_counts.valid + row_counts.test;
     }
     on_progress(DataStep::SplittingPairs.progress(1, 2))?;
     if config.data.value.is_some() && config.data.value_transform == ValueTransform::Log && !config.predicts_ratings() {
         config.data.value_scale.get_or_insert_with(|| pairs::default_value_scale(&train.pairs));
     }
-    let left_out_pairs = [left_out_pairs, valid_merge_record.cancelled, pairs_without_value.clone()].concat();
+    let left_out_pairs = [left_out_pairs, valid_merge_record.zero_sum_pairs, pairs_without_value.clone()].concat();
     let interactions = builder.assemble(train, valid_pairs, left_out_pairs, &config, &mut counts);
     // Training on the validation file holds nothing out, so the warnings treat it like `split.method = "none"`.
     let effective_split_method = split_method.or(config.data.train_on_valid.then_some(SplitMethod::None));
     warnings.extend(counts.warnings(&config, effective_split_method));
 
     let assemble_if_trainable = |train: TrainingPairs, held_out, left_out| {
-        let is_trainable = has_positive_pairs(&train.pairs, &config);
+        let is_trainable = has_trainable_pairs(&train.pairs, &config);
         is_trainable.then(|| builder.assemble(train, held_out, left_out, &config, &mut InteractionCounts::default()))
     };
     let test_stage =
@@ -193,7 +195,7 @@ pub fn load_interactions(config: &Config, on_progress: ProgressFn) -> Result<Loa
     let final_fit = final_fit_pairs.and_then(|pairs| {
         let nothing_held_out = SparseRows::with_capacity(users.len(), items.len(), 0);
         let interactions = assemble_if_trainable(pairs, nothing_held_out, pairs_without_value)?;
-        Some(Arc::new(FinalFitInteractions { log: interactions, row_count: final_fit_row_count }))
+        Some(Arc::new(FinalFitInteractions { interactions, row_count: final_fit_row_count }))
     });
     if config.has_final_fit() && final_fit.is_none() {
         warnings.push(Warning::new(
@@ -203,9 +205,9 @@ pub fn load_interactions(config: &Config, on_progress: ProgressFn) -> Result<Loa
     }
     let guessed_columns = guessed_columns(given_data_config, &config.data);
     Ok(LoadedInteractions {
-        log: interactions,
+        interactions,
         final_fit,
-        test: test_stage,
+        test_stage,
         row_counts,
         counts,
         split_summary,
@@ -231,8 +233,8 @@ fn guessed_columns(given: &DataConfig, resolved: &DataConfig) -> BTreeMap<String
 struct InteractionsBuilder<'a> {
     users: &'a DistinctIds,
     items: &'a DistinctIds,
-    labels: Option<&'a ItemLabels>,
-    time: Option<&'a Column>,
+    item_names: Option<&'a ItemNames>,
+    time_column: Option<&'a Column>,
 }
 
 impl InteractionsBuilder<'_> {
@@ -244,7 +246,7 @@ impl InteractionsBuilder<'_> {
         on_progress: ProgressFn,
     ) -> Result<(SparseRows, MergeRecord)>
     where
-        Batch: Borrow<Events> + Send + Sync,
+        Batch: Borrow<EventBatch> + Send + Sync,
     {
         let shape = (self.users.len(), self.items.len());
         let has_values = || batches.iter().any(|batch| !batch.borrow().values.is_empty());
@@ -268,11 +270,12 @@ impl InteractionsBuilder<'_> {
         on_progress: ProgressFn,
     ) -> Result<TrainingPairs>
     where
-        Batch: Borrow<Events> + Send + Sync,
+        Batch: Borrow<EventBatch> + Send + Sync,
     {
         let shape = (self.users.len(), self.items.len());
-        let ages =
-            self.time.and_then(|time| PairAges::from_events(batches.iter().map(Batch::borrow).collect(), shape, time));
+        let ages = self
+            .time_column
+            .and_then(|time| PairAges::from_events(batches.iter().map(Batch::borrow).collect(), shape, time));
         let (pairs, merge_record) = self.merge_into_pairs(batches, config, on_progress)?;
         Ok(TrainingPairs { pairs, merge_record, ages, rare_pairs: Vec::new() })
     }
@@ -286,25 +289,16 @@ impl InteractionsBuilder<'_> {
         config: &Config,
         counts: &mut InteractionCounts,
     ) -> Interactions {
-        let Self { users, items, labels: item_names, .. } = *self;
+        let Self { users, items, item_names, .. } = *self;
         let TrainingPairs { pairs: train, merge_record, ages, rare_pairs } = train;
         // The buy-again baseline ranks a user's items by their numbers of rows.
         let keeps_row_counts = config.eval.include_seen || config.model.kind == ModelKind::BuyAgain;
         let rows_per_train_pair =
-            (keeps_row_counts && !config.predicts_ratings()).then(|| merge_record.rows_per_pair(&train));
-        let train_pair_ages = ages.map(|ages| ages.timeline_of(&train));
-        let left_out = [left_out, merge_record.cancelled, rare_pairs].concat();
-        RawInteractions {
-            users,
-            items,
-            labels: item_names,
-            train,
-            rows_per_train_pair,
-            timeline: train_pair_ages,
-            valid,
-            left_out,
-        }
-        .assemble(config, counts)
+            (keeps_row_counts && !config.predicts_ratings()).then(|| merge_record.log_rows_per_pair(&train));
+        let train_pair_ages = ages.map(|ages| ages.ages_of(&train));
+        let left_out = [left_out, merge_record.zero_sum_pairs, rare_pairs].concat();
+        RawInteractions { users, items, item_names, train, rows_per_train_pair, train_pair_ages, valid, left_out }
+            .assemble(config, counts)
     }
 }
 
@@ -347,11 +341,11 @@ struct LoadedFiles {
     /// The ids of both files, and the training file's events.
     numbered: NumberedEvents,
     /// The validation file's events.
-    valid: Vec<Events>,
+    valid: Vec<EventBatch>,
     /// The pairs of the rows in either file that were skipped because they have no value.
     pairs_without_value: Vec<Pair>,
     /// The training file's user, item and other columns.
-    roles: InteractionColumns,
+    columns: InteractionColumns,
     /// The training file's name.
     file_name: String,
     /// The number of rows in both files, including the malformed rows that the reader skipped.
@@ -409,21 +403,21 @@ impl LoadedFiles {
         let detected_properties = DetectedProperty::merge(tables().flat_map(|table| table.detected_properties()));
         let read_finished_at = Instant::now();
         let mut numbered = tracing::info_span!("number_ids").in_scope(|| reader.finish());
-        let mut valid = numbered.events.split_off(train_batch_count);
+        let mut valid = numbered.batches.split_off(train_batch_count);
 
         if let Some((valid_table, _)) = &valid_file {
-            let (train_side, valid_side) = ((&table, &numbered.events[..]), (valid_table, &mut valid[..]));
+            let (train_side, valid_side) = ((&table, &numbered.batches[..]), (valid_table, &mut valid[..]));
             let warning = overlap::skip_copies_of_training_rows(train_side, valid_side, config, on_progress)?;
             columns.warnings.extend(warning);
         }
         let mut pairs_without_value =
-            events::skip_incomplete(&mut numbered.events, &mut columns, table.filtered_out_row_count());
+            events::remove_incomplete_rows(&mut numbered.batches, &mut columns, table.filtered_out_row_count());
         let (file_name, mut warnings) = (table.name().to_owned(), std::mem::take(&mut columns.warnings));
-        if events::row_count(&numbered.events) == 0 {
+        if events::row_count(&numbered.batches) == 0 {
             return Err(no_complete_row_error(&file_name, &warnings));
         }
         if let Some((valid_table, valid_columns)) = &mut valid_file {
-            pairs_without_value.extend(events::skip_incomplete(
+            pairs_without_value.extend(events::remove_incomplete_rows(
                 &mut valid,
                 valid_columns,
                 valid_table.filtered_out_row_count(),
@@ -434,7 +428,7 @@ impl LoadedFiles {
             numbered,
             valid,
             pairs_without_value,
-            roles: columns,
+            columns,
             file_name,
             row_count,
             filtered_out_row_count,
@@ -461,13 +455,13 @@ fn no_complete_row_error(file: &str, warnings: &[Warning]) -> Error {
 }
 
 /// Whether there is a pair to learn from: any rating, or for implicit feedback a positive value.
-fn has_positive_pairs(train: &SparseRows, config: &Config) -> bool {
+fn has_trainable_pairs(train: &SparseRows, config: &Config) -> bool {
     let are_ratings = config.predicts_ratings();
     train.values.iter().any(|value| are_ratings || *value > 0.0)
 }
 
-fn check_positive_pairs(train: &SparseRows, file: &str, config: &Config) -> Result<()> {
-    if has_positive_pairs(train, config) {
+fn require_trainable_pairs(train: &SparseRows, file: &str, config: &Config) -> Result<()> {
+    if has_trainable_pairs(train, config) {
         return Ok(());
     }
     let value = quote(config.data.value.as_deref().unwrap_or_default());

@@ -8,7 +8,7 @@ mod events;
 mod grouping;
 mod holdout;
 mod ids;
-mod item_labels;
+mod item_names;
 mod likes;
 mod load;
 mod minimum_counts;
@@ -29,7 +29,7 @@ pub use distinct_ids::{ID_COUNT_ERROR_FACTOR, estimate_id_counts};
 pub use holdout::interaction_split_method;
 pub use ids::Ids;
 pub use load::{FinalFitInteractions, LoadedInteractions, load_interactions};
-pub use pair_ages::Timeline;
+pub use pair_ages::TrainPairAges;
 pub use rows_to_score::InteractionRows;
 pub use sparse::SparseRows;
 pub use untrained_pairs::UntrainedPairs;
@@ -50,9 +50,9 @@ pub struct Interactions {
     /// How many rows of the interaction log were merged into each pair of `train`. The buy-again baseline, which
     /// recommends each user's most frequent items, needs these counts. They are kept only if that baseline is the
     /// model, or if recommending an item that the user already has counts as a hit.
-    pub rows_per_train_pair: Option<Vec<u32>>,
+    pub log_rows_per_train_pair: Option<Vec<u32>>,
     /// The age of each training pair. `None` if the interaction log has no times.
-    pub timeline: Option<Timeline>,
+    pub train_pair_ages: Option<TrainPairAges>,
     /// The validation pairs, in the same shape as `train`. For implicit feedback it has only the pairs that count as
     /// hits, which means relevant items.
     pub valid: SparseRows,

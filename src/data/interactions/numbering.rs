@@ -36,7 +36,7 @@ pub struct IdColumn {
     chunks: Vec<IdChunk>,
     interner: Interner,
     /// Whether some id is a float so large that distinct ids may have been rounded to the same value.
-    pub may_be_rounded: bool,
+    pub may_have_rounded_ids: bool,
 }
 
 impl IdColumn {
@@ -67,7 +67,7 @@ impl IdColumn {
     ) -> IdChunk {
         let floats = || floats.par_iter().map(|&float| -> f64 { float.into() });
         let may_be_rounded = floats().any(|float| float.abs() > max_exact_integer);
-        self.may_be_rounded |= may_be_rounded;
+        self.may_have_rounded_ids |= may_be_rounded;
         let must_be_text = may_be_rounded || floats().any(|float| float.fract().abs() > 0.0);
         if must_be_text && let Values::Text { codes, levels } = to_text_values(values, ColumnType::Number) {
             return self.chunk_from_text(codes, levels);
@@ -84,7 +84,7 @@ impl IdColumn {
             let integer = |&code: &u32| integers.get(code as usize).copied().unwrap_or(Values::MISSING_INTEGER);
             return IdChunk::from_integers(codes.par_iter().map(integer).collect());
         }
-        self.may_be_rounded = self.may_be_rounded || levels.par_iter().any(|level| is_rounded_float(level));
+        self.may_have_rounded_ids = self.may_have_rounded_ids || levels.par_iter().any(|level| is_rounded_float(level));
         let is_non_blank: Vec<bool> = levels.par_iter().map(|level| !level.trim().is_empty()).collect();
         let ids = levels
             .iter()

@@ -1,6 +1,6 @@
 //! Leaves out the rows of an interaction log's validation file that are copies of training rows.
 
-use super::events::Events;
+use super::events::EventBatch;
 use super::numbering::MISSING_ID;
 use crate::config::Config;
 use crate::data::dataset::audit::{Fingerprint, KnownRows, feature_hashes};
@@ -12,8 +12,8 @@ use crate::support::warning::Warning;
 /// Removes the copies from `valid`, and returns a warning that counts them. `train` and `valid` must still
 /// have every row of their tables.
 pub fn skip_copies_of_training_rows(
-    (train_table, train): (&Table, &[Events]),
-    (valid_table, valid): (&Table, &mut [Events]),
+    (train_table, train): (&Table, &[EventBatch]),
+    (valid_table, valid): (&Table, &mut [EventBatch]),
     config: &Config,
     on_progress: ProgressFn,
 ) -> Result<Option<Warning>> {
@@ -46,7 +46,7 @@ pub fn skip_copies_of_training_rows(
     let overlap = if are_rows_distinctive {
         training_rows.find_overlap(&valid_fingerprints)
     } else {
-        training_rows.find_bulk_copies(&valid_fingerprints)
+        training_rows.find_whole_or_sequence_copies(&valid_fingerprints)
     };
     let warning = overlap.check_validation_file(valid_table.name(), valid_fingerprints.len())?;
 
@@ -63,7 +63,7 @@ pub fn skip_copies_of_training_rows(
 /// The row number and fingerprint of each row that has a user and an item. `time_hashes` has a hash of each row's time,
 /// or is empty.
 fn fingerprints(
-    batches: &[Events],
+    batches: &[EventBatch],
     time_hashes: &[u64],
     config: &Config,
 ) -> impl Iterator<Item = (usize, Fingerprint)> {

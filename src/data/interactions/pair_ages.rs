@@ -5,7 +5,7 @@ use std::borrow::Cow;
 
 use rayon::prelude::*;
 
-use super::events::Events;
+use super::events::EventBatch;
 use super::grouping::GroupedByUser;
 use super::{Interactions, SparseRows};
 use crate::config::{HalfLife, SECONDS_PER_DAY};
@@ -27,7 +27,7 @@ const RECENT_FRACTION: f64 = 0.05;
 
 /// The age of each training pair.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Timeline {
+pub struct TrainPairAges {
     /// The time since each pair's latest row, in the order of the matrix's values. It is in days for a column of dates,
     /// and otherwise in the column's own unit.
     pub ages: Vec<f32>,
@@ -35,7 +35,7 @@ pub struct Timeline {
     pub units_per_day: Option<f64>,
 }
 
-impl Timeline {
+impl TrainPairAges {
     /// Each pair's weight, which halves with every half-life of its age. `None` if nothing decays.
     pub fn weights(&self, half_life: HalfLife) -> Option<Vec<f32>> {
         let half_life_in_units = match half_life {
@@ -74,7 +74,7 @@ impl Timeline {
 impl Interactions {
     /// The weight of each training pair. `None` if nothing decays.
     pub fn decay_weights(&self, half_life: HalfLife) -> Option<Vec<f32>> {
-        self.timeline.as_ref()?.weights(half_life)
+        self.train_pair_ages.as_ref()?.weights(half_life)
     }
 
     /// The training pairs with their values decayed.
@@ -96,8 +96,8 @@ impl Interactions {
                 items: self.items.clone(),
                 item_names: self.item_names.clone(),
                 train,
-                rows_per_train_pair: self.rows_per_train_pair.clone(),
-                timeline: self.timeline.clone(),
+                log_rows_per_train_pair: self.log_rows_per_train_pair.clone(),
+                train_pair_ages: self.train_pair_ages.clone(),
                 valid: self.valid.clone(),
                 untrained_pairs: self.untrained_pairs.clone(),
             }),
@@ -107,7 +107,7 @@ impl Interactions {
     /// Each item's number of users in the recent period, which is normally the last week. Only pairs with a positive
     /// value count. `None` if the interaction log has no times.
     pub fn recent_popularity(&self) -> Option<Vec<u32>> {
-        let timeline = self.timeline.as_ref()?;
+        let timeline = self.train_pair_ages.as_ref()?;
         let (max_recent_age, mut user_counts) = (timeline.max_recent_age(), vec![0; self.train.columns]);
         for ((&item, &value), &age) in self.train.indices.iter().zip(&self.train.values).zip(&timeline.ages) {
             user_counts[item as usize] += u32::from(value > 0.0 && age <= max_recent_age);
@@ -127,17 +127,17 @@ impl PairAges {
     /// A row whose time cell is missing counts as the oldest. Rows that were read with no time column at all, as a
     /// validation file's may be, count as the newest. `None` if no row has a time.
     pub fn from_events(
-        batches: Vec<&Events>,
+        batches: Vec<&EventBatch>,
         (user_count, item_count): (usize, usize),
         time_column: &Column,
     ) -> Option<Self> {
         let (start_time, end_time) = time_range(&batches, time_column)?;
-        let age = |batch: &Events, row: usize| match batch.times.get(row) {
+        let age = |batch: &EventBatch, row: usize| match batch.times.get(row) {
             Some(&Values::MISSING_INTEGER) => (end_time - start_time) as f32,
             Some(&key) => (end_time - time_keys::to_time_value(key, time_column)).clamp(0.0, f32::MAX.into()) as f32,
             None => 0.0,
         };
-        let row_entry = |batch: &Events, row: usize| {
+        let row_entry = |batch: &EventBatch, row: usize| {
             let is_product_return = batch.value(row) <= 0.0;
             (batch.items[row], is_product_return, age(batch, row))
         };
@@ -159,7 +159,7 @@ impl PairAges {
             // This ends the user's row of the matrix.
             block.end_row();
         });
-        let pair_counts: Vec<_> = blocks.into_iter().map(|block| block.len).collect();
+        let pair_counts: Vec<_> = blocks.into_iter().map(|block| block.entry_count).collect();
         Some(Self {
             ages: ages.remove_unused_capacity(&block_sizes, &pair_counts),
             units_per_day: units_per_day(end_time, time_column),
@@ -171,19 +171,19 @@ impl PairAges {
     }
 
     /// The ages of `pairs`, each of which must occur in the rows that these ages were computed from.
-    pub fn timeline_of(&self, pairs: &SparseRows) -> Timeline {
+    pub fn ages_of(&self, pairs: &SparseRows) -> TrainPairAges {
         let ages_of_user = |user: usize| {
             let user_ages = self.ages.entries(user);
             user_ages.filter(move |&(item, _)| pairs.contains(user, item)).map(|(_, age)| age)
         };
         let ages = (0..pairs.rows()).into_par_iter().flat_map_iter(ages_of_user).collect();
-        Timeline { ages, units_per_day: self.units_per_day }
+        TrainPairAges { ages, units_per_day: self.units_per_day }
     }
 }
 
 /// Returns the earliest and the latest time, ignoring outliers. Ages are measured from the latest time, so without that
 /// precaution one mistyped year would make every other row look old.
-fn time_range(batches: &[&Events], time_column: &Column) -> Option<(f64, f64)> {
+fn time_range(batches: &[&EventBatch], time_column: &Column) -> Option<(f64, f64)> {
     // Each time is stored as an integer key that sorts in the order of the times.
     let keys = || batches.iter().flat_map(|batch| &batch.times).filter(|&&key| key != Values::MISSING_INTEGER);
     let row_count: usize = batches.iter().map(|batch| batch.times.len()).sum();

@@ -4,7 +4,7 @@ use std::borrow::Borrow;
 
 use rayon::prelude::*;
 
-use super::events::Events;
+use super::events::EventBatch;
 use super::grouping::GroupedByUser;
 use super::{Pair, SparseRows};
 use crate::config::ValueTransform;
@@ -18,7 +18,7 @@ const SAMPLED_VALUES: usize = 100_000;
 #[derive(Clone)]
 pub struct MergeRecord {
     /// Pairs that summed to 0, and were left out.
-    pub cancelled: Vec<Pair>,
+    pub zero_sum_pairs: Vec<Pair>,
     /// `[user, item, extra_rows]` for each pair that has several log rows, where `extra_rows` counts all but the first.
     /// There is one list for each block of users that `merge_rows` processed in parallel.
     multi_row_pairs: Vec<Vec<[u32; 3]>>,
@@ -26,7 +26,7 @@ pub struct MergeRecord {
 
 impl MergeRecord {
     /// The total number of log rows that were combined into the entries of `pairs`.
-    pub fn total_rows(&self, pairs: &SparseRows) -> u64 {
+    pub fn total_log_rows(&self, pairs: &SparseRows) -> u64 {
         let multi_row_pairs = self
             .multi_row_pairs
             .par_iter()
@@ -36,7 +36,7 @@ impl MergeRecord {
     }
 
     /// The number of log rows combined into each entry of `pairs`, in the order of the matrix's values.
-    pub fn rows_per_pair(&self, pairs: &SparseRows) -> Vec<u32> {
+    pub fn log_rows_per_pair(&self, pairs: &SparseRows) -> Vec<u32> {
         let mut log_row_counts = vec![1_u32; pairs.nonzeros()];
         for &[user, item, extra_rows] in self.multi_row_pairs.iter().flatten() {
             if let Ok(position) = pairs.column_indices(user as usize).binary_search(&item) {
@@ -50,7 +50,7 @@ impl MergeRecord {
 /// Combines the log rows of each pair, giving a matrix with one row for each user. Ratings are averaged and other
 /// values are summed. If `batches` are passed by value, each batch is freed once it has been grouped by user.
 pub fn merge_rows(
-    batches: Vec<impl Borrow<Events> + Send + Sync>,
+    batches: Vec<impl Borrow<EventBatch> + Send + Sync>,
     (user_count, item_count): (usize, usize),
     are_ratings: bool,
     on_progress: ProgressFn,
@@ -95,11 +95,8 @@ pub fn merge_rows(
     on_progress(DataStep::SummingPairs.progress(2, 3))?;
     let zero_sum_pairs = blocks.iter().flat_map(|(_, zero_sum_pairs, _)| zero_sum_pairs).copied().collect();
     let (pair_counts, multi_row_pairs): (Vec<_>, _) =
-        blocks.into_iter().map(|(block, _, multi_row_pairs)| (block.len, multi_row_pairs)).unzip();
-    Ok((
-        pairs.remove_unused_capacity(&block_sizes, &pair_counts),
-        MergeRecord { cancelled: zero_sum_pairs, multi_row_pairs },
-    ))
+        blocks.into_iter().map(|(block, _, multi_row_pairs)| (block.entry_count, multi_row_pairs)).unzip();
+    Ok((pairs.remove_unused_capacity(&block_sizes, &pair_counts), MergeRecord { zero_sum_pairs, multi_row_pairs }))
 }
 
 /// The rounding error allowed in a sum of values that cancel, such as 0.1 + 0.2 - 0.3.

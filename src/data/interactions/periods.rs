@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 
-use super::events::{self, Events};
+use super::events::{self, EventBatch};
 use super::roles::InteractionColumns;
 use super::{Pair, holdout};
 use crate::config::{Config, SplitMethod};
@@ -26,8 +26,8 @@ const MIN_RETURNING_FRACTION: f64 = 0.25;
 /// user-item pairs.
 #[derive(Default)]
 pub struct Periods {
-    pub train: Vec<Events>,
-    pub valid: Vec<Events>,
+    pub train: Vec<EventBatch>,
+    pub valid: Vec<EventBatch>,
     pub test: Option<TestPeriod>,
     /// The user-item pairs of the rows that a time split skipped: those with no time, and those in a gap (`split.gap`,
     /// the time left unused before a held-out period).
@@ -38,15 +38,15 @@ pub struct Periods {
 
 pub struct TestPeriod {
     /// Every row before the test period and its gap.
-    pub earlier_rows: Vec<Events>,
-    pub rows: Vec<Events>,
+    pub earlier_rows: Vec<EventBatch>,
+    pub rows: Vec<EventBatch>,
 }
 
 impl Periods {
     /// `valid` has the rows of the validation file, if there is one. With `data.train_on_valid`, they are trained on.
     pub fn new(
-        mut train: Vec<Events>,
-        mut valid: Vec<Events>,
+        mut train: Vec<EventBatch>,
+        mut valid: Vec<EventBatch>,
         user_count: usize,
         columns: &InteractionColumns,
         config: &Config,
@@ -86,23 +86,23 @@ impl Periods {
         let note = if config.has_final_fit() { " until the final fit" } else { "" };
         let warning = skipped_rows_warning(events::row_count(&undated_events), &time_column.name);
         warnings.extend(warning.map(|warning| Warning::new(warning.kind, warning.text + note)));
-        periods.left_out.extend(undated_events.iter().flat_map(Events::pairs));
+        periods.left_out.extend(undated_events.iter().flat_map(EventBatch::pairs));
         Ok(periods)
     }
 
     fn by_time(
-        rows: Vec<Events>,
+        rows: Vec<EventBatch>,
         user_count: usize,
         method: SplitMethod,
         time_column: &Column,
         config: &Config,
     ) -> Result<Self> {
         let gap = config.split.gap.as_ref().map(|setting_text| Gap::parse(setting_text, time_column)).transpose()?;
-        let splitter = TimeSplitter { user_count, method, time: time_column, gap };
+        let splitter = TimeSplitter { user_count, method, time_column, gap };
         let (mut rows, mut gap_rows, mut test) = (rows, Vec::new(), None);
         if config.has_test_set() {
             let [earlier, test_gap_rows, later] =
-                splitter.split_off(rows, "test", &config.split.test_from, config.split.test)?;
+                splitter.split_off_latest(rows, "test", &config.split.test_from, config.split.test)?;
             if events::row_count(&later) == 0 && config.split.method.is_some() {
                 let name = quote(&time_column.name);
                 return Err(Error::input(format!("{name} never varies, so there is no test period. Unset split.test")));
@@ -111,7 +111,7 @@ impl Periods {
             test = Some(TestPeriod { earlier_rows: earlier, rows: later });
         }
         let [train, valid_gap_rows, valid] =
-            splitter.split_off(rows, "valid", &config.split.valid_from, config.split.valid)?;
+            splitter.split_off_latest(rows, "valid", &config.split.valid_from, config.split.valid)?;
         gap_rows.extend(valid_gap_rows);
         let split_summary = SplitSummary {
             train: summarise(&train, time_column),
@@ -119,14 +119,14 @@ impl Periods {
             test: test.as_ref().and_then(|test| summarise(&test.rows, time_column)),
             gap: summarise(&gap_rows, time_column),
         };
-        let left_out = gap_rows.iter().flat_map(Events::pairs).collect();
+        let left_out = gap_rows.iter().flat_map(EventBatch::pairs).collect();
         Ok(Self { train, valid, test, left_out, split_method: Some(method), split_summary })
     }
 }
 
 /// Whether to cut the interaction log at one time for all users, when no method was chosen. A single cutoff matches how
 /// a model is used, whereas holding out each user's latest rows lets it learn from other users' future.
-fn suits_global_cutoff(batches: &[Events], user_count: usize, config: &Config) -> bool {
+fn suits_global_cutoff(batches: &[EventBatch], user_count: usize, config: &Config) -> bool {
     if config.has_test_set() {
         return holdout::global_cutoff(batches, config.split.test).is_some();
     }
@@ -155,28 +155,28 @@ fn suits_global_cutoff(batches: &[Events], user_count: usize, config: &Config) -
 struct TimeSplitter<'a> {
     user_count: usize,
     method: SplitMethod,
-    time: &'a Column,
+    time_column: &'a Column,
     gap: Option<Gap>,
 }
 
 impl TimeSplitter<'_> {
     /// Splits off the rows of the set `set_name` (`valid` or `test`): those at or after `start_time` if it is given,
     /// and otherwise the most recent `fraction`. Returns the earlier rows, the rows in the gap, and the later rows.
-    fn split_off(
+    fn split_off_latest(
         &self,
-        rows: Vec<Events>,
+        rows: Vec<EventBatch>,
         set_name: &str,
         start_time: &Option<String>,
         fraction: f64,
-    ) -> Result<[Vec<Events>; 3]> {
+    ) -> Result<[Vec<EventBatch>; 3]> {
         if self.method == SplitMethod::Latest {
             let cutoffs = holdout::per_user_cutoffs(&rows, self.user_count, fraction);
             let (earlier, later) = holdout::split_at_cutoff(rows, |user| cutoffs[user]);
             return Ok([earlier, Vec::new(), later]);
         }
-        let (setting_name, column_name) = (format!("split.{set_name}_from"), quote(&self.time.name));
+        let (setting_name, column_name) = (format!("split.{set_name}_from"), quote(&self.time_column.name));
         let cutoff = match start_time {
-            Some(setting_text) => Some(time_keys::parse_cutoff(&setting_name, setting_text, self.time)?),
+            Some(setting_text) => Some(time_keys::parse_cutoff(&setting_name, setting_text, self.time_column)?),
             None => holdout::global_cutoff(&rows, fraction),
         };
         let (earlier, later) = holdout::split_at_cutoff(rows, |_| cutoff);
@@ -200,8 +200,8 @@ impl TimeSplitter<'_> {
 }
 
 /// The row count and time range of one period.
-fn summarise(batches: &[Events], time_column: &Column) -> Option<SetSummary> {
-    let time_range_of = |batch: &Events| Some([*batch.times.iter().min()?, *batch.times.iter().max()?]);
+fn summarise(batches: &[EventBatch], time_column: &Column) -> Option<SetSummary> {
+    let time_range_of = |batch: &EventBatch| Some([*batch.times.iter().min()?, *batch.times.iter().max()?]);
     let time_range = batches
         .par_iter()
         .filter_map(time_range_of)

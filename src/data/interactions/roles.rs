@@ -17,7 +17,7 @@ pub struct InteractionColumns {
     /// Set only if the column holds dates or numbers.
     pub time: Option<Column>,
     /// The column of the items' display names (`data.label`), which is not trained on.
-    pub label: Option<Column>,
+    pub item_name: Option<Column>,
     pub warnings: Vec<Warning>,
 }
 
@@ -26,7 +26,7 @@ impl InteractionColumns {
         let find = |name: &Option<String>, role| name.as_ref().map(|name| table.column(name, role)).transpose();
         let (time, item_name) = (find(&config.data.time, "the time")?, find(&config.data.label, "the label")?);
         let mut columns = Self::new(table, config, find(&config.data.value, "the value")?)?;
-        columns.label = item_name.map(Column::as_category);
+        columns.item_name = item_name.map(Column::as_category);
         let times_needed_by = if splits_by_time {
             Some("a split by time")
         } else if config.data.half_life.is_fixed_duration() {
@@ -41,7 +41,7 @@ impl InteractionColumns {
                 ))
             })?;
             columns.time =
-                Some(columns.require_numeric_or(table, time, ColumnType::Time, "the time", "dates or numbers")?);
+                Some(columns.require_numeric_or_type(table, time, ColumnType::Time, "the time", "dates or numbers")?);
         } else if config.migrated_from.is_none() {
             // Nothing needs the times, but they are read if they are usable. The exception is a config that was
             // migrated from an older file format, which keeps that format's behaviour.
@@ -103,16 +103,22 @@ impl InteractionColumns {
             return Err(Error::input("explicit feedback needs ratings. Name their column with --value or data.value"));
         }
         let warnings = table.file_warnings();
-        let mut columns =
-            Self { user: as_id_column(user), item: as_id_column(item), value: None, time: None, label: None, warnings };
+        let mut columns = Self {
+            user: as_id_column(user),
+            item: as_id_column(item),
+            value: None,
+            time: None,
+            item_name: None,
+            warnings,
+        };
         columns.value = value
-            .map(|value| columns.require_numeric_or(table, value, ColumnType::Boolean, "the value", "numbers"))
+            .map(|value| columns.require_numeric_or_type(table, value, ColumnType::Boolean, "the value", "numbers"))
             .transpose()?;
         Ok(columns)
     }
 
     /// Returns the column, and fails unless it holds numbers or has the type `other_type`.
-    fn require_numeric_or(
+    fn require_numeric_or_type(
         &mut self,
         table: &Table,
         column: &Column,
@@ -126,8 +132,8 @@ impl InteractionColumns {
     }
 
     /// The columns to read, in the order of the struct's fields.
-    pub fn requests(&self) -> Vec<ColumnReadSpec> {
-        let optional = [&self.value, &self.time, &self.label].into_iter().flatten();
+    pub fn read_specs(&self) -> Vec<ColumnReadSpec> {
+        let optional = [&self.value, &self.time, &self.item_name].into_iter().flatten();
         [&self.user, &self.item].into_iter().chain(optional).map(|column| column.read_spec.clone()).collect()
     }
 }

@@ -1,6 +1,6 @@
 //! Reads a file of users and items row by row, to score it with a trained recommender.
 
-use super::events::{EventReader, Events};
+use super::events::{EventBatch, EventReader};
 use super::numbering::DistinctIds;
 use super::roles::InteractionColumns;
 use super::{Ids, likes};
@@ -17,8 +17,8 @@ pub struct InteractionRows {
     pub item_ids: Ids,
     /// For each row, the position of its user in `user_ids`, and of its item in `item_ids`. A position is out of range
     /// where the id is missing or the row is filtered out.
-    pub users: Vec<u32>,
-    pub items: Vec<u32>,
+    pub user_positions: Vec<u32>,
+    pub item_positions: Vec<u32>,
     /// `None` if no value column was read. A missing value is NaN.
     pub values: Option<Vec<f32>>,
     /// The names of the user and item columns.
@@ -49,12 +49,12 @@ impl InteractionRows {
         reader.read(table, &mut columns, on_progress)?;
         let numbered = reader.finish();
         let all_ids = |distinct: &DistinctIds| distinct.ids_at(&Vec::from_iter(0..distinct.len() as u32));
-        let batches = || numbered.events.iter();
+        let batches = || numbered.batches.iter();
         Ok(Self {
             user_ids: all_ids(&numbered.users),
             item_ids: all_ids(&numbered.items),
-            users: batches().flat_map(|batch| &batch.users).copied().collect(),
-            items: batches().flat_map(|batch| &batch.items).copied().collect(),
+            user_positions: batches().flat_map(|batch| &batch.users).copied().collect(),
+            item_positions: batches().flat_map(|batch| &batch.items).copied().collect(),
             values: columns.value.is_some().then(|| batches().flat_map(|batch| &batch.values).copied().collect()),
             id_column_names: [columns.user.name, columns.item.name],
             warnings: columns.warnings,
@@ -66,16 +66,16 @@ impl InteractionRows {
     pub fn min_rating(&self, config: &Config) -> MinRating {
         let Some(values) = &self.values else { return MinRating::Off };
         let values = values.iter().copied().filter(|value| !value.is_nan()).collect();
-        likes::resolve_min_rating(&[Events { values, ..Events::default() }], config)
+        likes::resolve_min_rating(&[EventBatch { values, ..EventBatch::default() }], config)
     }
 
     pub fn len(&self) -> usize {
-        self.users.len()
+        self.user_positions.len()
     }
 
     /// The positions of the row's user in `user_ids` and its item in `item_ids`, if it has both.
     pub fn pair(&self, row: usize) -> Option<[usize; 2]> {
-        let (user, item) = (self.users[row] as usize, self.items[row] as usize);
+        let (user, item) = (self.user_positions[row] as usize, self.item_positions[row] as usize);
         (user < self.user_ids.len() && item < self.item_ids.len()).then_some([user, item])
     }
 }

@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use super::content::Content;
 use super::csv::{BlockSummary, CsvLayout, FileStats, SourceFormat};
-use super::scan::concat_slices;
+use super::scan::concat_row_ranges;
 use super::source::{ColumnReadSpec, OpenContext, OpenedFile, Source};
 use crate::data::schema::text::{self, MissingMarkers, UnparsedCells};
 use crate::data::{ProgressFn, Values};
@@ -35,7 +35,7 @@ pub type SparseRow = Vec<(usize, String)>;
 pub struct CellTableBuilder<'a> {
     context: &'a OpenContext<'a>,
     /// The kind of file that the cells come from, such as JSON or a spreadsheet.
-    origin: SourceFormat,
+    source_format: SourceFormat,
     file_stats: FileStats,
     table: CellTable,
     /// The summary of the block that is being gathered.
@@ -55,7 +55,7 @@ struct CellTable {
 }
 
 struct StoredCellBlock {
-    rows: usize,
+    row_count: usize,
     /// The columns by position. A column with no cell in this block is left out.
     columns: FxHashMap<usize, StoredColumn>,
 }
@@ -78,7 +78,7 @@ impl<'a> CellTableBuilder<'a> {
         let settings = context.settings();
         Self {
             context,
-            origin: source_format,
+            source_format,
             file_stats: FileStats::new(file_name, layout, source_format, settings),
             table: CellTable {
                 blocks: Vec::new(),
@@ -117,7 +117,7 @@ impl<'a> CellTableBuilder<'a> {
     /// Handles a sheet's row with no values. The row is kept only with `keep_empty_rows`, which prediction sets so that
     /// every input row gets a result.
     pub fn add_empty_row(&mut self) -> Result<()> {
-        self.block_summary.empty_lines.push(self.block_summary.line_count);
+        self.block_summary.empty_row_lines.push(self.block_summary.line_count);
         if self.context.options.keep_empty_rows {
             return self.add_row(SparseRow::new());
         }
@@ -143,9 +143,9 @@ impl<'a> CellTableBuilder<'a> {
 
     pub fn finish(mut self, layout: CsvLayout, on_progress: ProgressFn) -> Result<OpenedFile> {
         self.end_block()?;
-        let chunk_row_counts = self.table.blocks.iter().map(|block| block.rows).collect();
+        let chunk_row_counts = self.table.blocks.iter().map(|block| block.row_count).collect();
         let opened = OpenedFile::new(self.table, chunk_row_counts, /* columns */ Vec::new());
-        self.file_stats.fill_in_columns_and_warnings(opened, layout, self.origin, self.context, on_progress)
+        self.file_stats.fill_in_columns_and_warnings(opened, layout, self.source_format, self.context, on_progress)
     }
 
     fn end_block(&mut self) -> Result<()> {
@@ -157,7 +157,7 @@ impl<'a> CellTableBuilder<'a> {
         };
         let (columns, column_stats): (Vec<_>, Vec<_>) =
             Vec::from_iter(self.block_columns.drain()).into_par_iter().map(to_sparse_column).unzip();
-        let mut block = StoredCellBlock { rows: summary.row_start_lines.len(), columns: FxHashMap::default() };
+        let mut block = StoredCellBlock { row_count: summary.row_start_lines.len(), columns: FxHashMap::default() };
         self.file_stats.add_block(summary, column_stats)?;
         for (position, column) in columns {
             let column_bytes = size_of_val(&column.rows[..]) + column.cells.memory_bytes();
@@ -168,7 +168,7 @@ impl<'a> CellTableBuilder<'a> {
             };
             block.columns.insert(position, stored);
         }
-        if block.rows > 0 {
+        if block.row_count > 0 {
             self.table.blocks.push(block);
         }
         self.block_bytes = 0;
@@ -205,7 +205,8 @@ impl Source for CellTable {
     fn read(&self, chunk: usize, rows: Range<usize>, read_specs: &[ColumnReadSpec]) -> Result<Vec<Cow<'_, Values>>> {
         let block = &self.blocks[chunk];
         let read = |ColumnReadSpec { position, parse_as }: &ColumnReadSpec| {
-            let decode = |column: &SparseColumn| column.cells.parse_and_scatter(&column.rows, block.rows, parse_as);
+            let decode =
+                |column: &SparseColumn| column.cells.parse_and_scatter(&column.rows, block.row_count, parse_as);
             let mut values = match block.columns.get(position) {
                 Some(StoredColumn::InMemory(column)) => decode(column),
                 Some(StoredColumn::Spilled(byte_range)) => {
@@ -214,7 +215,11 @@ impl Source for CellTable {
                 None => decode(&SparseColumn::default()),
             };
             self.missing_markers.set_missing_in_parsed_column(&mut values, parse_as);
-            Ok(Cow::Owned(if rows.len() == block.rows { values } else { concat_slices(&[(&values, rows.clone())]) }))
+            Ok(Cow::Owned(if rows.len() == block.row_count {
+                values
+            } else {
+                concat_row_ranges(&[(&values, rows.clone())])
+            }))
         };
         read_specs.iter().map(read).collect()
     }

@@ -27,10 +27,10 @@ pub struct DetectedProperty {
 impl DetectedProperty {
     /// A detected property that the `[data]` setting of the same name overrides.
     pub(in crate::data) fn overridable(what: &str, value: impl ToString) -> Self {
-        Self::overridden_by(what, value, &format!("data.{what}"))
+        Self::overridable_by(what, value, &format!("data.{what}"))
     }
 
-    pub(in crate::data) fn overridden_by(what: &str, value: impl ToString, setting: &str) -> Self {
+    pub(in crate::data) fn overridable_by(what: &str, value: impl ToString, setting: &str) -> Self {
         Self { setting: Some(setting.to_owned()), ..Self::without_setting(what, value) }
     }
 

@@ -18,7 +18,7 @@ const SIGNATURE_BYTES: u64 = 16;
 const PREVIEWED_BYTES: u64 = 20 << 20;
 
 pub fn open(stored_content: &Arc<Content>, context: &OpenContext, on_progress: ProgressFn) -> Result<OpenedFile> {
-    let max_unpacked_bytes = if context.inference_scope == ReadExtent::Preview { PREVIEWED_BYTES } else { u64::MAX };
+    let max_unpacked_bytes = if context.read_extent == ReadExtent::Preview { PREVIEWED_BYTES } else { u64::MAX };
     let mut unpacked = unpack(stored_content, max_unpacked_bytes, on_progress)?;
     let binary_format = detect_binary_format(
         &unpacked.as_ref().map_or(&**stored_content, |unpacked| &unpacked.content).read(0..SIGNATURE_BYTES)?,
@@ -76,7 +76,7 @@ fn open_text(
         Ok(opened) => opened.bad_row_count > 0,
         Err(error) => matches!(error, Error::Input(_)),
     };
-    if may_have_invalid_utf8 && context.inference_scope == ReadExtent::WholeFile {
+    if may_have_invalid_utf8 && context.read_extent == ReadExtent::WholeFile {
         text.check_utf8(/* max_bytes */ u64::MAX, context, on_progress)?;
     }
     let mut opened = opened?;

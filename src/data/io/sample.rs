@@ -27,7 +27,7 @@ const SNIFFED_BYTES: u64 = 4096;
 pub enum LargeFile {
     /// Parquet or Arrow, with the number of rows in each chunk (row group or record batch).
     ParquetOrArrow {
-        chunk_sizes: Vec<usize>,
+        chunk_row_counts: Vec<usize>,
         fields: Vec<Field>,
     },
     Text {
@@ -51,7 +51,9 @@ impl LargeFile {
             let (rows, fields) = (table.rows() as usize, table.fields());
             let is_large = rows > MAX_FILE_TO_SAMPLE_RATIO * sampled_rows
                 || rows * fields.len() > MAX_CELLS_PER_SAMPLED_ROW * sampled_rows;
-            return Ok(is_large.then_some(Self::ParquetOrArrow { chunk_sizes: table.file.chunk_row_counts, fields }));
+            return Ok(
+                is_large.then_some(Self::ParquetOrArrow { chunk_row_counts: table.file.chunk_row_counts, fields })
+            );
         }
         // A compressed file or a workbook has control bytes near its start.
         let is_text = file_start.iter().all(|byte| !byte.is_ascii_control() || byte.is_ascii_whitespace());
@@ -62,7 +64,7 @@ impl LargeFile {
     /// How many times larger the file is than its sample.
     pub fn file_to_sample_ratio(&self, sampling: FileSampling) -> f64 {
         match self {
-            Self::ParquetOrArrow { chunk_sizes, .. } => {
+            Self::ParquetOrArrow { chunk_row_counts: chunk_sizes, .. } => {
                 chunk_sizes.iter().sum::<usize>() as f64
                     / sampled_rows_per_chunk(chunk_sizes, sampling).sum::<usize>() as f64
             }
@@ -78,7 +80,7 @@ pub(in crate::data) fn open(path: &Path, options: &ReadOptions, on_progress: Pro
     let Some(sampling) = options.sampling else { return Ok(None) };
     match LargeFile::detect(path, options, sampling.piece_rows)? {
         None => Ok(None),
-        Some(LargeFile::ParquetOrArrow { chunk_sizes, .. }) => {
+        Some(LargeFile::ParquetOrArrow { chunk_row_counts: chunk_sizes, .. }) => {
             let full_table = Table::open(path, &ReadOptions { sampling: None, ..options.clone() }, on_progress)?;
             // Lowering a chunk's row count makes scans read only its first rows.
             Ok(Some(OpenedFile {

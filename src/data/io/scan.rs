@@ -335,7 +335,7 @@ impl Batches<'_> {
 }
 
 /// Concatenates row ranges of one column. All must have the same [`Values`] variant.
-pub fn concat_slices(segments: &[(&Values, Range<usize>)]) -> Values {
+pub fn concat_row_ranges(segments: &[(&Values, Range<usize>)]) -> Values {
     concat_into(None, segments)
 }
 

@@ -45,7 +45,7 @@ pub trait Source: Send + Sync {
 /// State shared by the files of one table while they are being opened.
 pub struct OpenContext<'a> {
     pub options: &'a ReadOptions,
-    pub inference_scope: ReadExtent,
+    pub read_extent: ReadExtent,
     /// What is left of the budget for caching parsed data.
     remaining_cache_bytes: AtomicUsize,
 }
@@ -54,7 +54,7 @@ impl<'a> OpenContext<'a> {
     pub fn new(options: &'a ReadOptions, extent: ReadExtent) -> Self {
         Self {
             options,
-            inference_scope: extent,
+            read_extent: extent,
             remaining_cache_bytes: options.max_cached_bytes.unwrap_or_else(|| scan::free_memory_bytes() / 4).into(),
         }
     }
@@ -144,7 +144,7 @@ impl OpenedFile {
         scan::scan(
             self,
             0..self.rows() as usize,
-            &[column.request_as(ParseAs::Text(LevelRule::Verbatim))],
+            &[column.read_spec_as(ParseAs::Text(LevelRule::Verbatim))],
             scan::BatchSize::Rows(None),
             &mut |batch| {
                 if let [Values::Text { codes, levels }] = batch.columns.as_mut_slice() {
@@ -220,7 +220,7 @@ impl Column {
     }
 
     /// A request for this column, parsed as `parse_as`.
-    pub fn request_as(&self, parse_as: ParseAs) -> ColumnReadSpec {
+    pub fn read_spec_as(&self, parse_as: ParseAs) -> ColumnReadSpec {
         ColumnReadSpec { position: self.read_spec.position, parse_as }
     }
 }

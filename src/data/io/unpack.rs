@@ -14,7 +14,7 @@ const MAX_COMPRESSION_RATIO: u64 = 500;
 /// A file may always unpack to this size, whatever its compression ratio.
 const ALWAYS_ALLOWED_BYTES: u64 = if cfg!(test) { 1 << 20 } else { 256 << 20 };
 /// The log2 of the largest window that `zstd --long` asks for.
-const MAX_ZSTD_WINDOW_BITS: u32 = 31;
+const MAX_ZSTD_WINDOW_LOG2: u32 = 31;
 /// The number of bytes that are decompressed between two progress reports.
 const READ_BYTES: u64 = 1 << 20;
 
@@ -33,7 +33,7 @@ pub fn unpack(compressed: &Content, max_bytes: u64, on_progress: ProgressFn) -> 
         // The second pattern is a skippable frame, with which pzstd's output begins.
         [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => {
             let mut decoder = zstd::Decoder::new(reader.clone()).map_err(|error| damaged_error(compressed, &error))?;
-            decoder.window_log_max(MAX_ZSTD_WINDOW_BITS).map_err(|error| damaged_error(compressed, &error))?;
+            decoder.window_log_max(MAX_ZSTD_WINDOW_LOG2).map_err(|error| damaged_error(compressed, &error))?;
             ("zstd", Box::new(decoder))
         }
         [b'P', b'K', 3, 4] => {

@@ -106,7 +106,7 @@ impl Sheet {
             let ((row, column), text) = (cell.get_position(), cell_text(cell.get_value(), context.settings()));
             if text.is_empty() {
                 continue;
-            } else if context.inference_scope == ReadExtent::Preview && row >= PREVIEWED_ROWS && !rows.is_empty() {
+            } else if context.read_extent == ReadExtent::Preview && row >= PREVIEWED_ROWS && !rows.is_empty() {
                 break;
             } else if row >= MAX_SHEET_ROWS || column >= MAX_SHEET_COLUMNS {
                 return Err(damaged_error(content, "a cell lies outside its sheet"));

@@ -11,7 +11,7 @@ use crate::support::error::Result;
 
 const SAMPLE_ROWS: u64 = 50_000;
 /// This many quantiles are enough for a histogram as wide as any panel.
-const QUANTILES: usize = 2_001;
+const MAX_QUANTILES: usize = 2_001;
 const MAX_LEVELS: usize = 40;
 
 #[derive(Debug, Clone, PartialEq, Default)]
@@ -74,7 +74,7 @@ impl ColumnSample {
 
     fn finish(mut self) -> Distribution {
         self.numbers.sort_unstable_by(f64::total_cmp);
-        let (number_count, quantile_count) = (self.numbers.len(), self.numbers.len().min(QUANTILES));
+        let (number_count, quantile_count) = (self.numbers.len(), self.numbers.len().min(MAX_QUANTILES));
         let quantile_at = |index: usize| self.numbers[index * (number_count - 1) / (quantile_count - 1).max(1)];
         let quantiles = (0..quantile_count).map(quantile_at).collect();
         let present_count = self.level_counts.values().sum::<u64>() as f64;

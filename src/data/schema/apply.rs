@@ -58,7 +58,7 @@ impl Table {
 
     /// Returns a rule that maps the cells of the model's column `name` to `known_levels`, the levels that the column
     /// had in training.
-    pub(in crate::data) fn rule_for_levels(&self, name: &str, known_levels: FxHashSet<String>) -> LevelRule {
+    pub(in crate::data) fn level_matching_rule(&self, name: &str, known_levels: FxHashSet<String>) -> LevelRule {
         let Some(schema_by_name) = &self.trained_column_schemas else {
             return LevelRule::MatchKnownLevels(Arc::new(known_levels));
         };
@@ -71,18 +71,18 @@ impl Table {
 
     /// Whether the schema says how to match cells to the levels of the model's column `name`.
     pub(in crate::data) fn has_model_level_rule(&self, name: &str) -> bool {
-        self.trained_column(name).is_some_and(|schema| schema.levels.is_some())
+        self.trained_column_schema(name).is_some_and(|schema| schema.levels.is_some())
     }
 
     /// Returns how to read the model's column `name` as text, for a derived column's expression. The text is normalised
     /// as it was in training.
-    pub(in crate::data) fn request_as_trained_text(&self, name: &str) -> Result<ColumnReadSpec> {
+    pub(in crate::data) fn trained_text_read_spec(&self, name: &str) -> Result<ColumnReadSpec> {
         let column = self.column(name, "which the model needs")?;
-        let rule = self.trained_column(name).and_then(|schema| trained_text_rule(column, schema));
-        Ok(rule.map_or_else(|| column.as_category().read_spec, |rule| column.request_as(ParseAs::Text(rule))))
+        let rule = self.trained_column_schema(name).and_then(|schema| trained_text_rule(column, schema));
+        Ok(rule.map_or_else(|| column.as_category().read_spec, |rule| column.read_spec_as(ParseAs::Text(rule))))
     }
 
-    fn trained_column(&self, name: &str) -> Option<&ColumnSchema> {
+    fn trained_column_schema(&self, name: &str) -> Option<&ColumnSchema> {
         self.trained_column_schemas.as_ref()?.get(name)
     }
 
@@ -95,7 +95,7 @@ impl Table {
             let must_read_as_text = file_kind == ColumnType::Category || parsing_loses_text;
             let rule = trained_text_rule(column, schema).filter(|_| must_read_as_text);
             let read_spec =
-                rule.map_or_else(|| column.read_spec.clone(), |rule| column.request_as(ParseAs::Text(rule)));
+                rule.map_or_else(|| column.read_spec.clone(), |rule| column.read_spec_as(ParseAs::Text(rule)));
             return Ok(Column { read_spec, warnings: Vec::new(), ..column.clone() });
         }
         let file_stores_trained_type = file_kind == trained_kind && !column.is_type_inferred();

@@ -259,6 +259,6 @@ pub fn convert_arrays(arrays: Vec<Box<dyn Array>>, parse_as: &ParseAs) -> Option
     if converted_arrays.len() == 1 {
         converted_arrays.pop()
     } else {
-        Some(crate::data::io::scan::concat_slices(&converted_arrays.iter().zip(row_ranges).collect::<Vec<_>>()))
+        Some(crate::data::io::scan::concat_row_ranges(&converted_arrays.iter().zip(row_ranges).collect::<Vec<_>>()))
     }
 }

@@ -14,11 +14,11 @@ impl Table {
         let column = self.column(name, /* role */ "to keep")?;
         // Only a column that was read from text has `type_stats`. Any other column needs no change.
         let (Some(read_spec), Some(field), Some(type_stats)) =
-            (selection.requests.last_mut(), selection.fields.last_mut(), &column.type_stats)
+            (selection.read_specs.last_mut(), selection.fields.last_mut(), &column.type_stats)
         else {
             return Ok(());
         };
-        let raw_text_spec = column.request_as(ParseAs::Text(LevelRule::Untrimmed));
+        let raw_text_spec = column.read_spec_as(ParseAs::Text(LevelRule::Untrimmed));
         let mut copies_as_text = field.kind == ColumnType::Category;
         // A canonical integer prints back as it was written. Any other number may have trailing zeros.
         if !copies_as_text && !type_stats.has_only_canonical_integers() {

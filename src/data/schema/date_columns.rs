@@ -59,11 +59,11 @@ pub fn convert_date_string_columns(
 /// such as `2018-01`, is therefore made categorical.
 pub fn revert_to_format_1_date_parsing(file: &mut OpenedFile, table_name: &str) -> Result<()> {
     for column in file.columns.iter_mut().filter(|column| column.kind() == ColumnType::Time) {
-        let Some(type_stats) = column.type_stats.as_ref().filter(|type_stats| type_stats.has_non_three_part_dates())
+        let Some(type_stats) = column.type_stats.as_ref().filter(|type_stats| type_stats.has_uncommon_date_formats())
         else {
             continue;
         };
-        if type_stats.is_mostly_three_part_dates() {
+        if type_stats.is_mostly_common_date_formats() {
             return Err(Error::input(format!(
                 "{table_name}: column {} has a few dates in spellings such as 2018-01 or 15Jan2018. Hothouse 0.1.0 \
                  read them as missing and this version reads them as dates, so this config would give another model. \

@@ -14,7 +14,7 @@ use crate::support::warning::{Warning, WarningKind};
 #[derive(Debug, Clone, Default)]
 pub struct ColumnSelection {
     /// How to read each of `fields`.
-    pub(in crate::data) requests: Vec<ColumnReadSpec>,
+    pub(in crate::data) read_specs: Vec<ColumnReadSpec>,
     /// The columns of a scan's batches, in order, named as in the table.
     pub fields: Vec<Field>,
     pub warnings: Vec<Warning>,
@@ -23,21 +23,21 @@ pub struct ColumnSelection {
 impl ColumnSelection {
     pub fn keep_only(self, positions: impl Iterator<Item = usize>) -> Self {
         let (requests, fields) =
-            positions.map(|position| (self.requests[position].clone(), self.fields[position].clone())).unzip();
-        Self { requests, fields, ..self }
+            positions.map(|position| (self.read_specs[position].clone(), self.fields[position].clone())).unzip();
+        Self { read_specs: requests, fields, ..self }
     }
 
     /// Appends another selection from the same table, without repeating the warnings that both have.
     pub fn append(&mut self, mut other: Self) {
         other.warnings.retain(|warning| !self.warnings.contains(warning));
-        self.requests.extend(other.requests);
+        self.read_specs.extend(other.read_specs);
         self.fields.extend(other.fields);
         self.warnings.extend(other.warnings);
     }
 
     fn push(&mut self, column: &Column, parse_as: ParseAs) {
         self.fields.push(Field { name: column.name.clone(), kind: parse_as.kind() });
-        self.requests.push(column.request_as(parse_as));
+        self.read_specs.push(column.read_spec_as(parse_as));
     }
 }
 
@@ -49,7 +49,7 @@ impl Column {
             (_, Some(type_stats)) => type_stats.level_rule(self.kind()),
             (_, None) => LevelRule::NfcOnly,
         };
-        Self { read_spec: self.request_as(ParseAs::Text(rule)), warnings: Vec::new(), ..self.clone() }
+        Self { read_spec: self.read_spec_as(ParseAs::Text(rule)), warnings: Vec::new(), ..self.clone() }
     }
 
     /// The reader's warnings about this column's cells.
@@ -61,13 +61,14 @@ impl Column {
 impl Table {
     /// Finds a model's fields by name. They will be read with the model's types, not those inferred for this table.
     /// `levels_of` returns the model's levels (categories) for the field at a given index.
-    pub fn select(
+    pub fn select_model_fields(
         &self,
         fields: &[Field],
         levels_of: &dyn Fn(usize) -> Vec<String>,
         on_progress: ProgressFn,
     ) -> Result<ColumnSelection> {
-        let rule_of = |index: usize| self.rule_for_levels(&fields[index].name, levels_of(index).into_iter().collect());
+        let rule_of =
+            |index: usize| self.level_matching_rule(&fields[index].name, levels_of(index).into_iter().collect());
         self.select_with_level_rules(fields, &rule_of, /* role */ "which the model needs", on_progress)
     }
 
@@ -123,7 +124,7 @@ impl Table {
             })?;
         }
         for (column, known_levels) in columns_to_match.into_iter().zip(levels_by_column) {
-            column.read_spec.parse_as = ParseAs::Text(other.rule_for_levels(&column.name, known_levels));
+            column.read_spec.parse_as = ParseAs::Text(other.level_matching_rule(&column.name, known_levels));
         }
         Ok(columns)
     }
@@ -140,7 +141,7 @@ impl Table {
 
     /// Visits every row of the selection in order. An error from `visit` ends the scan.
     pub fn scan(&self, selection: &ColumnSelection, visit: &mut dyn FnMut(Batch) -> Result<()>) -> Result<()> {
-        self.scan_read_specs(&selection.requests, visit)
+        self.scan_read_specs(&selection.read_specs, visit)
     }
 
     /// Finds each field's column. `rule_of` returns the level rule (how a cell's text becomes a category) for the

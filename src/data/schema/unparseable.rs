@@ -28,7 +28,7 @@ impl Table {
         if type_stats.count_unparseable(parse_as) == 0 {
             return Ok(());
         }
-        self.scan_unfiltered(&[column.request_as(ParseAs::Text(LevelRule::Verbatim))], &mut |batch| {
+        self.scan_unfiltered(&[column.read_spec_as(ParseAs::Text(LevelRule::Verbatim))], &mut |batch| {
             // The column is read as unaltered text, so `levels` has its distinct cells.
             let [Values::Text { codes, levels }] = batch.columns.as_slice() else { return Ok(()) };
             let mut is_visited = vec![false; levels.len()];

@@ -74,11 +74,11 @@ fn pairs(log: &Interactions, matrix: &SparseRows) -> Vec<String> {
 }
 
 fn train_pairs(loaded: &LoadedInteractions) -> String {
-    pairs(&loaded.log, &loaded.log.train).join(" ")
+    pairs(&loaded.interactions, &loaded.interactions.train).join(" ")
 }
 
 fn valid_pairs(loaded: &LoadedInteractions) -> String {
-    pairs(&loaded.log, &loaded.log.valid).join(" ")
+    pairs(&loaded.interactions, &loaded.interactions.valid).join(" ")
 }
 
 fn train_and_valid_pairs(loaded: &LoadedInteractions) -> [String; 2] {
@@ -89,7 +89,7 @@ fn train_and_valid_pairs(loaded: &LoadedInteractions) -> [String; 2] {
 fn ids_are_kept_as_written_and_ordered_by_length() {
     for batch_rows in [1, 100] {
         let ids = |rows| {
-            let log = load(rows, &format!("{NO_SPLIT_SETTINGS} data.batch_rows={batch_rows}")).log;
+            let log = load(rows, &format!("{NO_SPLIT_SETTINGS} data.batch_rows={batch_rows}")).interactions;
             [id_texts(&log.users).join(" "), id_texts(&log.items).join(" ")]
         };
         assert_eq!(ids("u,i 007,10 7,9 7,10 12,9"), ["7 12 007", "9 10"]);
@@ -112,8 +112,11 @@ fn csv_and_parquet_copies_load_the_same_interactions() {
         "l" => [Some("A"), Some("B"), Some("B"), Some("B"), None, Some("A")],
     );
     let parquet = load_parquet(frame.unwrap(), settings);
-    assert_eq!(id_texts(&csv.log.users), ["12", "17850"]);
-    assert_eq!((parquet.log, parquet.row_counts, parquet.warnings), (csv.log, csv.row_counts, csv.warnings));
+    assert_eq!(id_texts(&csv.interactions.users), ["12", "17850"]);
+    assert_eq!(
+        (parquet.interactions, parquet.row_counts, parquet.warnings),
+        (csv.interactions, csv.row_counts, csv.warnings)
+    );
 
     let large_ids = load_parquet(df!("u" => [u64::MAX, 1], "i" => [0.5_f32, 2e7]).unwrap(), NO_SPLIT_SETTINGS);
     assert_eq!(train_pairs(&large_ids), "1,20000000,1 18446744073709551615,0.5,1");
@@ -160,7 +163,7 @@ fn a_random_split_holds_out_a_fraction_of_each_users_pairs() {
     let lines_of_user = |user: usize| (0..2 * (user % 5 + 1)).map(move |row| format!(" {user},{}", row / 2));
     let rows = |users| "u,i".to_owned() + &(0..users).flat_map(lines_of_user).collect::<String>();
     let loaded = load(&rows(2000), "");
-    let Interactions { train, valid, .. } = &loaded.log;
+    let Interactions { train, valid, .. } = &loaded.interactions;
     assert_eq!((train.rows(), loaded.row_counts.valid), (2000, 2 * valid.nonzeros() as u64));
     // Element k is the total number of held-out pairs of the users who have k + 1 items.
     let mut held_out_counts = [0_usize; 5];
@@ -207,8 +210,11 @@ fn rows_per_training_pair_are_counted_only_with_include_seen() {
     // validation.
     let rows = "u,i,v,t 0,0,1,9 a,w,1,1 a,w,-1,1 a,x,50,1 a,y,1,1 a,y,1,2 a,y,1,3 b,z,1,1 b,z,1,2 b,z,1,9";
     let settings = "data.value=v data.time=t split.valid_from=9";
-    assert_eq!(load(rows, settings).log.rows_per_train_pair, None);
-    assert_eq!(load(rows, &format!("{settings} eval.include_seen=true")).log.rows_per_train_pair, Some(vec![1, 3, 2]));
+    assert_eq!(load(rows, settings).interactions.log_rows_per_train_pair, None);
+    assert_eq!(
+        load(rows, &format!("{settings} eval.include_seen=true")).interactions.log_rows_per_train_pair,
+        Some(vec![1, 3, 2])
+    );
 }
 
 #[test]
@@ -256,7 +262,7 @@ fn a_validation_file_is_matched_by_id_whatever_its_types() {
 fn an_item_takes_its_commonest_display_name() {
     let rows = "u,i,l a,x,damaged b,x,Blue-mug c,x,Blue-mug a,y, a,z,Pot b,z,Cup ,w,Unused";
     let loaded = load(rows, &format!("{NO_SPLIT_SETTINGS} data.label=l data.batch_rows=2"));
-    assert_eq!(id_texts(&loaded.log.item_names.unwrap()), ["Blue-mug", "", "Cup"]);
+    assert_eq!(id_texts(&loaded.interactions.item_names.unwrap()), ["Blue-mug", "", "Cup"]);
 }
 
 #[test]
@@ -308,7 +314,7 @@ fn scattered_rows_of_a_large_log_are_grouped_by_user() {
     let (folder, mut bytes) = (TempFolder::new(), Vec::new());
     ParquetWriter::new(&mut bytes).finish(&mut frame).unwrap();
     let config = config(&folder, bytes, None, &format!("{NO_SPLIT_SETTINGS} data.batch_rows=25000")).unwrap();
-    let log = load_interactions(&config, &mut |_| Ok(())).unwrap().log;
+    let log = load_interactions(&config, &mut |_| Ok(())).unwrap().interactions;
     assert_eq!(pairs(&log, &log.train), expected_pair_sums(rows().map(|(user, item)| (user.into(), item.into(), 1))));
 }
 
@@ -333,11 +339,11 @@ proptest! {
         let text = |rows: &[(i64, i64, i64)], value_suffix: &str| {
             rows.iter().fold("u,i,v".to_owned(), |text, (user, item, value)| format!("{text} {user},{item},{value}{value_suffix}"))
         };
-        let unsplit = load(&text(&rows, ""), &format!("{NO_SPLIT_SETTINGS} data.value=v")).log;
+        let unsplit = load(&text(&rows, ""), &format!("{NO_SPLIT_SETTINGS} data.value=v")).interactions;
         prop_assert_eq!(pairs(&unsplit, &unsplit.train), expected_pair_sums(rows.iter().copied()));
 
-        let forwards = load(&text(&rows, ".1"), "data.value=v").log;
+        let forwards = load(&text(&rows, ".1"), "data.value=v").interactions;
         rows.reverse();
-        prop_assert_eq!(load(&text(&rows, ".1"), &format!("data.value=v data.batch_rows={batch_rows}")).log, forwards);
+        prop_assert_eq!(load(&text(&rows, ".1"), &format!("data.value=v data.batch_rows={batch_rows}")).interactions, forwards);
     }
 }

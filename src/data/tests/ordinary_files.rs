@@ -194,12 +194,12 @@ fn an_undecodable_parquet_column_is_named_and_can_be_dropped() {
     assert!(message.contains("in column \"a\"") && message.contains("data.drop"), "{message}");
 
     // Both columns may be left out if they cannot be decoded. Column b can be decoded, so it is still shown.
-    let options = ReadOptions { optional_columns: vec!["a".into(), "b".into()], ..ReadOptions::default() };
+    let options = ReadOptions { columns_to_skip_if_unreadable: vec!["a".into(), "b".into()], ..ReadOptions::default() };
     let profile = profile(&options).unwrap();
     assert_eq!(Vec::from_iter(profile.columns.iter().map(|column| column.name.as_str())), ["b", "y"]);
     assert_eq!(profile.warnings[0].text, "column \"a\" holds data that cannot be read and is left out");
     let preview = Table::preview(&path, &options, 2).unwrap();
-    assert_eq!((preview.fields.len(), preview.unusable_names), (2, vec!["a".to_owned()]));
+    assert_eq!((preview.fields.len(), preview.unusable_column_names), (2, vec!["a".to_owned()]));
 }
 
 #[test]

@@ -136,10 +136,10 @@ fn batches_have_the_size_asked_for_whatever_the_row_groups() {
             batch_sizes.push(batch.rows);
             Ok(())
         };
-        table.scan_read_specs(&table.requests_for_all_columns(), &mut visit).unwrap();
+        table.scan_read_specs(&table.read_specs_of_all_columns(), &mut visit).unwrap();
         assert_eq!(batch_sizes, expected_sizes);
         assert_eq!(
-            table.scan_read_specs(&table.requests_for_all_columns(), &mut |_| Err(Error::Interrupted)),
+            table.scan_read_specs(&table.read_specs_of_all_columns(), &mut |_| Err(Error::Interrupted)),
             Err(Error::Interrupted)
         );
     }
@@ -162,7 +162,7 @@ fn only_large_row_groups_become_batches_of_their_own() {
             batch_sizes.push(batch.rows);
             Ok(())
         };
-        table.scan_uneven_batches(&table.requests_for_all_columns(), &mut visit).unwrap();
+        table.scan_uneven_batches(&table.read_specs_of_all_columns(), &mut visit).unwrap();
         assert_eq!(batch_sizes, expected_sizes);
     }
 }
@@ -208,7 +208,7 @@ fn a_row_range_reads_only_the_parquet_pages_it_needs() {
     writer.finish(&mut df!("number" => numbers, "word" => words).unwrap()).unwrap();
     let cells = |table: &Table, rows: Range<usize>| {
         let row_group = 0;
-        let columns = table.file.read(row_group, rows.clone(), &table.requests_for_all_columns())?;
+        let columns = table.file.read(row_group, rows.clone(), &table.read_specs_of_all_columns())?;
         let row =
             |row| Vec::from_iter(columns.iter().map(|values| crate::data::Cell::of(values, row, ColumnType::Number)));
         Ok::<_, Error>(Vec::from_iter((0..rows.len()).map(row)))

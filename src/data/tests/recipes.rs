@@ -293,7 +293,12 @@ fn an_interaction_log_is_filtered_and_its_user_can_be_a_derived_column() {
     let loaded = load_interactions(&draft.finish().unwrap(), &mut |_| Ok(())).unwrap();
     // `users.text` is all the users' ids, concatenated.
     assert_eq!(
-        (loaded.log.users.text.as_str(), loaded.row_counts.filtered, loaded.row_counts.train, loaded.row_counts.valid),
+        (
+            loaded.interactions.users.text.as_str(),
+            loaded.row_counts.filtered,
+            loaded.row_counts.train,
+            loaded.row_counts.valid
+        ),
         ("a", 1, 2, 1)
     );
     assert_eq!(loaded.split_summary.train.unwrap().to_text(), "2 rows, 1 to 2");

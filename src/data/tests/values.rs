@@ -88,7 +88,11 @@ fn a_json_numbers_point_is_always_decimal() {
 fn read_for_model(cells: &str, kind: ColumnType, levels: &[&str]) -> Result<String> {
     // The model's " V" matches the table's "v", despite the case and the space.
     let (table, field) = (table_of(cells, ','), Field { name: " V".into(), kind });
-    let selection = table.select(&[field], &|_| levels.iter().map(|&level| level.into()).collect(), &mut |_| Ok(()))?;
+    let selection = table.select_model_fields(
+        &[field],
+        &|_| levels.iter().map(|&level| level.into()).collect(),
+        &mut |_| Ok(()),
+    )?;
     let mut read = Vec::new();
     table.scan(&selection, &mut |batch| {
         read.extend((0..batch.rows).map(|row| Cell::of(&batch.columns[0], row, kind).to_string()));
@@ -150,7 +154,11 @@ fn data_numeric_also_applies_to_a_new_file() {
     let table = Table::open(&folder.write("new.csv", "v,w\nlow,low\n2,2\n"), &options, &mut |_| Ok(())).unwrap();
     let select = |name: &str| {
         // The first closure gives the model's category levels, and a number column has none.
-        table.select(&[Field { name: name.into(), kind: ColumnType::Number }], &|_| Vec::new(), &mut |_| Ok(()))
+        table.select_model_fields(
+            &[Field { name: name.into(), kind: ColumnType::Number }],
+            &|_| Vec::new(),
+            &mut |_| Ok(()),
+        )
     };
     assert!(select("v").unwrap().warnings[0].text.contains("read as missing: \"low\" on line 2"));
     assert_refused(select("w"), "held numbers in training");

@@ -22,7 +22,7 @@ use crate::support::error::Result;
 
 /// The budget of values (rows times columns) for each kind of column below. More rows leave room for fewer columns.
 const TABLE_CELL_BUDGET: usize = 1 << 27;
-// Each of these four is the `(minimum, maximum)` that `limit_for_rows` may return for one kind of column.
+// Each of these four is the `(minimum, maximum)` that `column_limit_for_rows` may return for one kind of column.
 const INPUT_COLUMN_LIMITS: (usize, usize) = (16, 256);
 const SINGLE_COLUMN_FEATURE_LIMITS: (usize, usize) = (32, 512);
 const COMBINATION_FEATURE_LIMITS: (usize, usize) = (0, 128);
@@ -34,14 +34,14 @@ const ROWS_PER_DIRECT_LEVEL: usize = 500;
 const DIRECT_LEVEL_LIMITS: (usize, usize) = (100, 4_096);
 
 /// The number of columns that fit in `TABLE_CELL_BUDGET` with this many rows, clamped to the given range.
-fn limit_for_rows((min_limit, max_limit): (usize, usize), rows: usize) -> usize {
+fn column_limit_for_rows((min_limit, max_limit): (usize, usize), rows: usize) -> usize {
     (TABLE_CELL_BUDGET / rows.max(1)).clamp(min_limit, max_limit)
 }
 
 /// The maximum number of features that column combinations (feature crosses) add to a table with this many training
 /// rows.
 pub fn max_combination_features(rows: usize) -> usize {
-    limit_for_rows(COMBINATION_FEATURE_LIMITS, rows)
+    column_limit_for_rows(COMBINATION_FEATURE_LIMITS, rows)
 }
 
 /// The inputs that are shared by every transform's fit.
@@ -129,7 +129,7 @@ impl<'a> FitContext<'a> {
     /// The maximum number of features made from the statistics of one column or one combination of columns.
     fn max_features_per_lookup_table(&self) -> usize {
         // Each response gets a mean, and the `counts` setting adds a count feature.
-        let response_count = self.responses.classes.len();
+        let response_count = self.responses.class_by_response.len();
         response_count + usize::from(self.settings.counts)
     }
 }
@@ -183,7 +183,8 @@ impl FittedTransforms {
     }
 
     fn add_text_features(&mut self, context: &FitContext, columns: &[&TrainingColumn]) {
-        let ngrams_per_column = limit_for_rows(NGRAM_FEATURE_LIMITS, context.rows()).div_ceil(columns.len().max(1));
+        let ngrams_per_column =
+            column_limit_for_rows(NGRAM_FEATURE_LIMITS, context.rows()).div_ceil(columns.len().max(1));
         let ngram_limit = ngrams_per_column.min(context.settings.max_ngrams as usize);
         let fit = |column: &&TrainingColumn| {
             let level_texts: Vec<String> =
@@ -233,7 +234,7 @@ impl FittedTransforms {
         for (mut statistics, training_values) in fits {
             // Only the vocabularies (lists of levels) of the used columns are saved. `statistics.vocabularies` holds
             // positions in `columns`, which become positions among the saved vocabularies.
-            for position in &mut statistics.vocabularies {
+            for position in &mut statistics.vocabulary_positions {
                 (*position, _) = used_column_indices.insert_full(*position);
             }
             self.add(Transform::Statistics(statistics), training_values);
@@ -280,7 +281,7 @@ impl FittedTransforms {
             let valid_output = self.transforms.apply(&all_feature_positions, &|column| &valid_inputs[&column]);
             for (column, total_rows) in &mut unseen_rows_by_column {
                 *total_rows += valid_output
-                    .unseen_level_counts
+                    .rows_with_unseen_level
                     .iter()
                     .find(|(source_column, _)| *source_column == *column)
                     .map_or(0, |(_, rows)| *rows as i64);
@@ -316,7 +317,7 @@ fn select_single_columns(context: &FitContext, columns: &[TrainingColumn]) -> Ve
     let mut indices = Vec::from_iter(0..columns.len());
     indices.retain(|&index| columns[index].is_categorical() && columns[index].level_count() >= min_levels);
     indices.sort_by_key(|&index| Reverse(columns[index].level_count()));
-    let max_features = limit_for_rows(SINGLE_COLUMN_FEATURE_LIMITS, context.rows());
+    let max_features = column_limit_for_rows(SINGLE_COLUMN_FEATURE_LIMITS, context.rows());
     indices.truncate(max_features / context.max_features_per_lookup_table());
     indices
 }
@@ -362,7 +363,7 @@ fn columns_to_read(data: &Dataset, params: &TreeParams) -> Vec<usize> {
         let numbers = of_kind(ColumnType::Boolean).chain(of_kind(ColumnType::Number));
         columns.extend(numbers.filter(|column| !monotone.contains(column)));
     }
-    columns.truncate(limit_for_rows(INPUT_COLUMN_LIMITS, data.train_targets.len()));
+    columns.truncate(column_limit_for_rows(INPUT_COLUMN_LIMITS, data.train_targets.len()));
     columns
 }
 

@@ -129,7 +129,7 @@ pub struct TransformOutput {
     pub features: Vec<Values>,
     /// For each categorical column that was looked up, other than free text: its position, and the number of rows whose
     /// level was not seen in training.
-    pub unseen_level_counts: Vec<(usize, u64)>,
+    pub rows_with_unseen_level: Vec<(usize, u64)>,
 }
 
 impl Transforms {
@@ -195,7 +195,7 @@ impl Transforms {
             transform.as_dyn_mut().columns_mut().iter_mut().for_each(|column| *column = new_column_position(*column));
             if let Transform::Statistics(statistics) = &mut transform {
                 // Each position in `self.vocabularies` becomes a position among the vocabularies that are kept.
-                for position in &mut statistics.vocabularies {
+                for position in &mut statistics.vocabulary_positions {
                     (*position, _) = kept_vocabulary_positions.insert_full(*position);
                 }
             }
@@ -253,7 +253,7 @@ impl Transforms {
                 unseen_rows_by_column.push((vocabulary.column, rows as u64));
             }
         }
-        TransformOutput { features: features.collect(), unseen_level_counts: unseen_rows_by_column }
+        TransformOutput { features: features.collect(), rows_with_unseen_level: unseen_rows_by_column }
     }
 
     /// Adds the transforms of `other` that `self` lacks. Returns the position in `self` of each of `other`'s features.
@@ -270,7 +270,10 @@ impl Transforms {
         let mut feature_positions = Vec::new();
         for mut transform in other.steps {
             if let Transform::Statistics(statistics) = &mut transform {
-                statistics.vocabularies.iter_mut().for_each(|position| *position = new_vocabulary_positions[*position]);
+                statistics
+                    .vocabulary_positions
+                    .iter_mut()
+                    .for_each(|position| *position = new_vocabulary_positions[*position]);
             }
             let feature_count = transform.as_dyn().feature_count();
             let transform_position = find_or_push(&mut self.steps, transform);

@@ -12,7 +12,7 @@ pub const FIXED_POINT_ONE: f64 = 16_384.0;
 /// Only this many of the commonest classes get statistics.
 const MAX_CLASSES: usize = 12;
 /// For regression, one target in this many is clipped at each end of the range. See `robust_targets`.
-const CLIPPED_ONE_IN: usize = 1_000;
+const ROWS_PER_CLIPPED_TARGET: usize = 1_000;
 
 /// The *terms* that each training row adds to a sum, in fixed point: its weight, and then its weight times each of its
 /// responses.
@@ -46,9 +46,9 @@ impl FixedPointTerms {
 pub struct Responses {
     pub terms: FixedPointTerms,
     /// The class of each response. A regression or binary target has one response, whose class is `None`.
-    pub classes: Vec<Option<u32>>,
+    pub class_by_response: Vec<Option<u32>>,
     /// The variance of each response, relative to their mean variance.
-    pub variances: Vec<f64>,
+    pub relative_variances: Vec<f64>,
 }
 
 impl Responses {
@@ -59,7 +59,7 @@ impl Responses {
         // An offset column holds base margins. A statistic should measure only what they leave unexplained, so the
         // class probabilities that they predict, with fitted intercepts, are subtracted.
         let base_probabilities = (data.offsets.is_some() && data.target.objective.has_classes())
-            .then(|| data.class_probabilities(&data.class_intercepts(&weight)));
+            .then(|| data.baseline_class_probabilities(&data.class_intercepts(&weight)));
         // This is 0 if there are no offsets or no classes.
         let base_probability = |class: u32, row: usize| {
             base_probabilities
@@ -103,7 +103,11 @@ impl Responses {
             }
         });
         let variances = variances.iter().map(|variance| variance / mean_variance).collect();
-        Self { terms: FixedPointTerms { terms_per_row, values }, classes, variances }
+        Self {
+            terms: FixedPointTerms { terms_per_row, values },
+            class_by_response: classes,
+            relative_variances: variances,
+        }
     }
 }
 
@@ -141,7 +145,8 @@ fn robust_targets(data: &Dataset) -> Vec<f64> {
         };
         return targets.par_iter().map(twice_the_midrank).collect();
     }
-    let (last_index, clipped_count) = (sorted.len() - 1, sorted.len().div_ceil(CLIPPED_ONE_IN).min(sorted.len() / 4));
+    let (last_index, clipped_count) =
+        (sorted.len() - 1, sorted.len().div_ceil(ROWS_PER_CLIPPED_TARGET).min(sorted.len() / 4));
     let (mut low, mut high) = (sorted[clipped_count], sorted[last_index - clipped_count]);
     // If clipping would make every target equal, the whole range is kept.
     if low == high {

@@ -43,7 +43,7 @@ pub struct TargetStatistics {
     columns: Vec<usize>,
     /// For each column, the position of its list of levels among the model's vocabularies.
     #[serde(rename = "vocabularies")]
-    pub(super) vocabularies: Vec<usize>,
+    pub(super) vocabulary_positions: Vec<usize>,
     /// The keys, ascending.
     #[serde(rename = "key_steps", with = "differences")]
     keys: Vec<u64>,
@@ -172,13 +172,13 @@ impl TargetStatistics {
         let (features, training_values) =
             features.into_iter().filter(|(_, training_values)| training_values.varies()).unzip();
         let columns = source_columns().map(|column| column.vocabulary.column).collect();
-        (Self { columns, vocabularies: column_indices.to_vec(), keys, features }, training_values)
+        (Self { columns, vocabulary_positions: column_indices.to_vec(), keys, features }, training_values)
     }
 }
 
 /// Chooses each response's prior by the held-out squared error. Leaves out a response that the cells do not predict.
 fn choose_smoothing(context: &FitContext, cells: &[u32], cell_count: usize) -> Vec<Smoothing> {
-    let (weighted_responses, variances) = (&context.responses.terms, &context.responses.variances);
+    let (weighted_responses, variances) = (&context.responses.terms, &context.responses.relative_variances);
     let priors = context.settings.prior.map_or_else(|| PRIORS.to_vec(), |prior| vec![prior]);
     let row_stride = cells.len().div_ceil(PRIOR_SELECTION_ROWS);
     // The gain of each response with each prior.
@@ -242,7 +242,7 @@ fn mean_features(
         let bucket = |sums| buckets.bucket(shrunk_mean(sums, smoothing.response_index, smoothing.prior) as f32);
         let feature = LookupFeature {
             measure: Measure::Mean,
-            class: context.responses.classes[smoothing.response_index],
+            class: context.responses.class_by_response[smoothing.response_index],
             bucket_values: buckets.values.clone(),
             bucket_by_cell: sums_over_all_rows.cells().map(bucket).collect(),
         };
@@ -281,7 +281,7 @@ impl FeatureTransform for TargetStatistics {
     }
 
     fn vocabulary_positions(&self) -> &[usize] {
-        &self.vocabularies
+        &self.vocabulary_positions
     }
 
     fn feature_count(&self) -> usize {
@@ -302,7 +302,9 @@ impl FeatureTransform for TargetStatistics {
 
     fn apply(&self, input: &TransformInput) -> Vec<Vec<f32>> {
         let keys = mixed_radix_keys(
-            self.vocabularies.iter().map(|&index| (&input.codes[index][..], input.vocabularies[index].code_count())),
+            self.vocabulary_positions
+                .iter()
+                .map(|&index| (&input.codes[index][..], input.vocabularies[index].code_count())),
         );
         let cell = |key: &u64| self.keys.binary_search(key).unwrap_or(self.keys.len());
         let cells: Vec<usize> = keys.par_iter().with_min_len(MIN_ROWS_PER_PARALLEL_TASK).map(cell).collect();
@@ -315,12 +317,12 @@ impl FeatureTransform for TargetStatistics {
     fn formula(&self, feature_index: usize) -> Formula<'_> {
         let feature = &self.features[feature_index];
         let values = feature.cell_values().collect();
-        Formula::Lookup { vocabularies: &self.vocabularies, keys: &self.keys, values }
+        Formula::Lookup { vocabularies: &self.vocabulary_positions, keys: &self.keys, values }
     }
 
     fn is_valid(&self, vocabularies: &[Vocabulary]) -> bool {
         let used_vocabularies: Option<Vec<_>> =
-            self.vocabularies.iter().map(|&index| vocabularies.get(index)).collect();
+            self.vocabulary_positions.iter().map(|&index| vocabularies.get(index)).collect();
         let Some(used_vocabularies) = used_vocabularies else { return false };
         let has_value_for_every_cell = |feature: &LookupFeature| {
             feature.bucket_by_cell.len() == self.keys.len() + 1

@@ -6,7 +6,7 @@ use super::{FittedTransforms, RowDependence, Transforms};
 use crate::cluster::{Communicator, run_on_simulated_ranks};
 use crate::config::{Monotonicity, Objective, TreeParams};
 use crate::data::{
-    Batch, BatchSource, ColumnType, Dataset, Field, PreprocessingRecipe, RankRows, RowUse, TargetSpec, Values,
+    Batch, BatchSource, ColumnType, Dataset, Field, MpiRankRows, PreprocessingRecipe, RowUse, TargetSpec, Values,
 };
 use crate::support::error::Result;
 use crate::support::random::{Purpose, Stream};
@@ -36,7 +36,7 @@ struct TestTable {
     targets: Vec<f64>,
     row_dependence: RowDependence,
     batch_rows: usize,
-    rank_rows: Option<RankRows>,
+    rank_rows: Option<MpiRankRows>,
 }
 
 impl BatchSource for TestTable {
@@ -52,7 +52,7 @@ impl BatchSource for TestTable {
         Ok(self.row_dependence.clone())
     }
 
-    fn rank_rows(&self) -> Option<RankRows> {
+    fn rank_rows(&self) -> Option<MpiRankRows> {
         self.rank_rows.clone()
     }
 }
@@ -226,7 +226,7 @@ fn an_unseen_level_gets_the_overall_mean_and_no_count() {
     assert!(means[0] < -0.8 && means[1].abs() < 0.2 && means[2] > 0.8, "{means:?}");
     assert_eq!(counts[1], 0.0);
     // Column 0 has one row with an unseen level.
-    assert_eq!(output.unseen_level_counts, [(0, 1)]);
+    assert_eq!(output.rows_with_unseen_level, [(0, 1)]);
 }
 
 #[test]
@@ -261,7 +261,7 @@ fn transforms_survive_json_and_do_not_depend_on_threads_batches_or_mpi_ranks() {
         assert!(pool.install(|| TestTable { batch_rows: 77, ..table.clone() }.fit(&params)) == baseline);
         let on_rank = |communicator: &Communicator| {
             let valid_rows = 0;
-            let rank_rows = Some(RankRows::new(communicator, [ROWS, valid_rows], /* ranking_queries */ None)?);
+            let rank_rows = Some(MpiRankRows::new(communicator, [ROWS, valid_rows], /* ranking_queries */ None)?);
             FittedTransforms::new(
                 &TestTable { rank_rows, ..table.clone() }.dataset(),
                 &params,

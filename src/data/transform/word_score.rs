@@ -108,7 +108,7 @@ impl WordScore {
     /// Those are held-out scores, so a row's own target does not leak into them.
     pub fn fit(context: &FitContext, column: &TrainingColumn, texts: &[String]) -> (Self, Vec<QuantisedFeature>) {
         // `weighted_responses` has each row's sample weight, and then its weighted responses, in fixed point.
-        let (weighted_responses, classes) = (&context.responses.terms, &context.responses.classes);
+        let (weighted_responses, classes) = (&context.responses.terms, &context.responses.class_by_response);
         let words = choose_words(texts);
         let position_by_word: FxHashMap<&str, usize> = words.iter().map(String::as_str).zip(0..).collect();
         // `documents` is indexed by code, and code 0, a missing value, is an empty document.

@@ -62,7 +62,7 @@ fn table_bytes(table: &TableOutline, params: &MemoryPlanParams) -> u64 {
     let nonzeros = table.sparse.train_and_valid_entries.iter().sum::<usize>() as u64;
     let category_columns = table.columns.iter().filter(|column| column.is_category);
     // A column's levels are held for its bins, and again for the batch that is being read.
-    let level_count: usize = category_columns.map(|column| column.bin_count + column.batch.max_level_count).sum();
+    let level_count: usize = category_columns.map(|column| column.bin_count + column.in_batch.max_level_count).sum();
     let column_count = table.columns.len() + table.sparse_only_column_count;
     let fitted_feature_count = table.columns.iter().filter(|column| column.is_fitted).count();
     ROW_BYTES * rows
@@ -75,7 +75,7 @@ fn table_bytes(table: &TableOutline, params: &MemoryPlanParams) -> u64 {
 
 /// The memory for the rows that have been decoded from the file and are held at one time.
 fn decoded_batches_bytes(table: &TableOutline, params: &MemoryPlanParams) -> u64 {
-    let row_bytes: u64 = table.columns.iter().map(|column| column.batch.value_bytes as u64).sum();
+    let row_bytes: u64 = table.columns.iter().map(|column| column.in_batch.value_bytes as u64).sum();
     let category_column_count = table.columns.iter().filter(|column| column.is_category).count();
     let decoded_row_bytes = row_bytes + TEXT_VALUE_BYTES * category_column_count as u64;
     let rows_per_batch = table.batch_rows(&params.trees) as u64;
@@ -102,12 +102,12 @@ fn recommender_model_bytes(interactions: &InteractionsOutline, params: &MemoryPl
 }
 
 fn pair_count(interactions: &InteractionsOutline) -> u64 {
-    let train_pairs = interactions.users.pairs;
+    let train_pairs = interactions.by_user.pair_count;
     (train_pairs + interactions.valid_pairs) as u64
 }
 
 fn user_and_item_count(interactions: &InteractionsOutline) -> u64 {
-    let (user_count, item_count) = (interactions.users.rows, interactions.items.rows);
+    let (user_count, item_count) = (interactions.by_user.row_count, interactions.by_item.row_count);
     (user_count + item_count) as u64
 }
 

@@ -26,22 +26,25 @@ pub struct RankDevice {
 
 /// The number of ranks that a config asks for on this machine.
 pub fn local_rank_count(params: &MemoryPlanParams) -> Result<usize> {
-    let gpu_count =
-        if matches!(params.device, DeviceChoice::SeveralGpus(_)) { gpus_for(params.device)?.len() } else { 1 };
+    let gpu_count = if matches!(params.device, DeviceChoice::SeveralGpus(_)) {
+        gpu_ordinals_for_ranks(params.device)?.len()
+    } else {
+        1
+    };
     Ok(params.rank_count.map_or(gpu_count, |ranks| ranks as usize))
 }
 
 /// The number of ranks that the memory plan assumes. If the requested GPUs are unavailable it is 1, and the run itself
 /// reports the error.
 pub fn planned_rank_count(params: &MemoryPlanParams) -> usize {
-    if params.supports_ranks { local_rank_count(params).unwrap_or(1).max(1) } else { 1 }
+    if params.supports_mpi { local_rank_count(params).unwrap_or(1).max(1) } else { 1 }
 }
 
 /// The largest number of planned ranks that share one GPU.
 pub(super) fn max_ranks_per_gpu(params: &MemoryPlanParams) -> usize {
     match planned_rank_count(params) {
         1 => 1,
-        ranks => ranks.div_ceil(gpus_for(params.device).map_or(1, |gpus| gpus.len().max(1))),
+        ranks => ranks.div_ceil(gpu_ordinals_for_ranks(params.device).map_or(1, |gpus| gpus.len().max(1))),
     }
 }
 
@@ -63,7 +66,7 @@ pub(super) fn table_on_each_rank<'a>(table: &'a TableOutline, params: &MemoryPla
 
 /// The ordinals of the GPUs that are assigned to a machine's ranks, round-robin. If the list is empty, each rank passes
 /// `choice` unchanged to [`Session::open`], which reports any error.
-fn gpus_for(choice: DeviceChoice) -> Result<Vec<usize>> {
+fn gpu_ordinals_for_ranks(choice: DeviceChoice) -> Result<Vec<usize>> {
     match choice {
         DeviceChoice::Cpu | DeviceChoice::Cuda(Some(_)) => Ok(Vec::new()),
         DeviceChoice::Auto | DeviceChoice::Cuda(None) => Ok(usable_gpus().unwrap_or_default()),
@@ -86,7 +89,7 @@ impl Session {
         let host_of_each_rank = communicator.gather_json(&host)?;
         // This rank's position among the ranks on the same host.
         let local_rank = host_of_each_rank[..communicator.rank()].iter().filter(|other| **other == host).count();
-        let gpu = gpus_for(choice)?.into_iter().cycle().nth(local_rank);
+        let gpu = gpu_ordinals_for_ranks(choice)?.into_iter().cycle().nth(local_rank);
         let mut session = Self::open(gpu.map_or(choice, |gpu| DeviceChoice::Cuda(Some(gpu))))?;
         if gpu.is_some() {
             session.info.reason = "each rank takes the next GPU of its machine".into();

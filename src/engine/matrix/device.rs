@@ -27,15 +27,15 @@ pub trait DeviceArray: Any {
 impl dyn DeviceArray {
     /// Downcasts to the array type of the back end that allocated it.
     pub fn downcast<Concrete: DeviceArray>(&self) -> Result<&Concrete> {
-        (self as &dyn Any).downcast_ref().ok_or_else(wrong_device_error)
+        (self as &dyn Any).downcast_ref().ok_or_else(wrong_engine_error)
     }
 
     pub fn downcast_mut<Concrete: DeviceArray>(&mut self) -> Result<&mut Concrete> {
-        (self as &mut dyn Any).downcast_mut().ok_or_else(wrong_device_error)
+        (self as &mut dyn Any).downcast_mut().ok_or_else(wrong_engine_error)
     }
 }
 
-pub(super) fn wrong_device_error() -> Error {
+pub(super) fn wrong_engine_error() -> Error {
     Error::input(
         "a matrix belongs to another engine. Copy it to the host with `read`, and make it again on this engine",
     )

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use rayon::prelude::*;
 
-use super::device::{DenseOutput, DeviceArray, DeviceCsr, Entry, MatrixDevice, MatrixOps, wrong_device_error};
+use super::device::{DenseOutput, DeviceArray, DeviceCsr, Entry, MatrixDevice, MatrixOps, wrong_engine_error};
 use super::estimate::{CanonicalProduct, array_bytes};
 use super::keys::{ScoredIndex, top_k_of_keys};
 use super::storage::{MatrixStorage, MaxLengths, download};
@@ -91,7 +91,7 @@ impl Engine {
                 output.values.write(&vec![0; canonical.left.rows() * right.columns])?
             }
             MatrixStorage::Dense(left) => {
-                self.ops.multiply_dense(canonical.kernel(), canonical.left.as_dense(left.as_ref()), right, output)?
+                self.ops.multiply_dense(canonical.kind(), canonical.left.as_dense(left.as_ref()), right, output)?
             }
             MatrixStorage::Sparse(left, _) => {
                 let transposed_copy = self.transposed_copy_if(canonical.left.is_transposed, left)?;
@@ -186,7 +186,7 @@ impl Engine {
     fn canonical_product<'a>(&self, left: Operand<'a>, right: Operand<'a>) -> Result<CanonicalProduct<'a>> {
         let belongs_to_engine =
             [left, right].iter().all(|operand| Rc::ptr_eq(&operand.matrix.engine_id, &self.engine_id));
-        if belongs_to_engine { CanonicalProduct::new(left, right) } else { Err(wrong_device_error()) }
+        if belongs_to_engine { CanonicalProduct::new(left, right) } else { Err(wrong_engine_error()) }
     }
 
     fn sparse_product(
@@ -226,7 +226,7 @@ impl Engine {
         let (indices, values) = (self.allocate_words(nonzeros)?, self.allocate_words(nonzeros)?);
         let mut result = DeviceCsr { rows: left.rows, columns: right.columns, nonzeros, starts, indices, values };
         let mut accumulators = self.ops.allocate(Purpose::Products, self.accumulator_bytes() * nonzeros as u64)?;
-        self.ops.fill_product(canonical.kernel(), [left, right], &mut result, accumulators.as_mut())?;
+        self.ops.fill_product(canonical.kind(), [left, right], &mut result, accumulators.as_mut())?;
         drop(accumulators);
         let (result, max_lengths) = match canonical.is_swapped {
             true => (self.transpose_csr(Purpose::Products, &result)?, max_lengths.transposed()),

@@ -27,7 +27,7 @@ pub enum ProductKind {
 #[non_exhaustive]
 pub struct Estimate {
     /// The method that suits the operands' shapes and formats.
-    pub(crate) kernel: ProductKind,
+    pub(crate) product_kind: ProductKind,
     /// Exact for a dense result, and an upper bound for a sparse one.
     pub result_bytes: u64,
     /// The memory that is held only during the product. It includes the transposed copies of sparse operands. For a
@@ -99,7 +99,7 @@ impl<'a> CanonicalProduct<'a> {
         [self.left.rows(), self.left.columns(), self.right.columns()].contains(&0)
     }
 
-    pub fn kernel(&self) -> ProductKind {
+    pub fn kind(&self) -> ProductKind {
         let Self { left, right, .. } = self;
         let is_gram_matrix = std::ptr::eq(left.matrix, right.matrix) && left.is_transposed != right.is_transposed;
         match right.columns() {
@@ -150,6 +150,6 @@ impl<'a> CanonicalProduct<'a> {
             // that second copy, have been freed by then.
             (true, true) => (sparse_bytes(rows, nonzeros), sparse_bytes(columns, nonzeros)),
         };
-        Estimate { kernel: self.kernel(), result_bytes, work_bytes: copy_bytes.saturating_add(temporary_bytes) }
+        Estimate { product_kind: self.kind(), result_bytes, work_bytes: copy_bytes.saturating_add(temporary_bytes) }
     }
 }

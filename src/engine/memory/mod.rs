@@ -15,7 +15,7 @@ use crate::support::units;
 use crate::support::warning::Warning;
 pub(crate) use sizes::sizes;
 pub use sizes::{Footprint, MemoryTradeoff, Size};
-pub use streaming::{Streaming, StreamingMeter, StreamingPolicy};
+pub use streaming::{StreamingMeter, StreamingPolicy, StreamingStats};
 
 /// What an allocation is for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, IntoStaticStr)]
@@ -29,11 +29,11 @@ pub enum Purpose {
     /// Row ids, ordered by tree node.
     #[serde(rename = "rows")]
     #[strum(serialize = "rows")]
-    Rows,
+    RowIds,
     /// Labels and margins, with the rows' weights and queries.
     #[serde(rename = "scores")]
     #[strum(serialize = "scores")]
-    Scores,
+    LabelsAndMargins,
     /// Node tables and split candidates.
     Nodes,
     /// Scratch space for computing metrics.
@@ -49,7 +49,7 @@ pub enum Purpose {
     /// A copy of the factors of the best round so far.
     #[serde(rename = "best")]
     #[strum(serialize = "best model")]
-    Best,
+    BestFactors,
     /// Matrix products: their work space, transposed copies and results.
     Products,
     /// The ring buffers through which pages (blocks of rows) are streamed from the host to the GPU. It also covers
@@ -65,10 +65,10 @@ impl Purpose {
             Self::Histograms => "lower model.max_bins, or drop some columns",
             Self::Staging => "lower data.batch_rows",
             Self::Factors | Self::Solver => "lower model.factors",
-            Self::Best => "set eval.early_stopping to 0",
+            Self::BestFactors => "set eval.early_stopping to 0",
             Self::Products => "raise data.min_item_count",
             Self::Pairs => "raise data.min_user_count",
-            Self::Bins | Self::Gradients | Self::Rows | Self::Scores | Self::Metrics | Self::Buffers => {
+            Self::Bins | Self::Gradients | Self::RowIds | Self::LabelsAndMargins | Self::Metrics | Self::Buffers => {
                 "train on fewer rows or columns"
             }
         }
@@ -84,16 +84,16 @@ impl Purpose {
 pub struct Usage {
     /// The bytes reserved now for each purpose.
     #[serde(rename = "parts")]
-    pub parts: BTreeMap<Purpose, u64>,
+    pub bytes_by_purpose: BTreeMap<Purpose, u64>,
     pub peak_bytes: u64,
     pub budget_bytes: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub streaming: Option<Streaming>,
+    pub streaming: Option<StreamingStats>,
 }
 
 impl Usage {
     pub fn total_bytes(&self) -> u64 {
-        self.parts.values().sum()
+        self.bytes_by_purpose.values().sum()
     }
 
     /// Fails unless `bytes` fits in the budget on top of the current usage and `pending_bytes`, which the caller is
@@ -145,14 +145,14 @@ impl Ledger {
     pub fn reserve(&self, purpose: Purpose, bytes: u64) -> Result<Reservation> {
         let mut usage = self.lock();
         usage.check_fits(purpose, /* pending_bytes */ 0, bytes)?;
-        *usage.parts.entry(purpose).or_default() += bytes;
+        *usage.bytes_by_purpose.entry(purpose).or_default() += bytes;
         usage.peak_bytes = usage.peak_bytes.max(usage.total_bytes());
         Ok(Reservation { ledger: self.clone(), purpose, bytes })
     }
 
     pub fn usage(&self) -> Usage {
         let mut usage = self.lock().clone();
-        usage.parts.retain(|_, bytes| *bytes > 0);
+        usage.bytes_by_purpose.retain(|_, bytes| *bytes > 0);
         usage
     }
 
@@ -196,7 +196,7 @@ pub struct Reservation {
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        *self.ledger.lock().parts.entry(self.purpose).or_default() -= self.bytes;
+        *self.ledger.lock().bytes_by_purpose.entry(self.purpose).or_default() -= self.bytes;
     }
 }
 
@@ -208,13 +208,13 @@ mod tests {
     fn the_ledger_enforces_its_budget_and_remembers_its_peak() {
         let ledger = Ledger::new(100);
         let bins = ledger.reserve(Purpose::Bins, 60).unwrap();
-        let error = ledger.reserve(Purpose::Rows, 41).unwrap_err();
+        let error = ledger.reserve(Purpose::RowIds, 41).unwrap_err();
         assert_eq!(error.exit_code(), 3);
         assert!(error.to_string().contains("41 B more for rows"), "{error}");
-        let _rows = ledger.reserve(Purpose::Rows, 40).unwrap();
+        let _rows = ledger.reserve(Purpose::RowIds, 40).unwrap();
         drop(bins);
         let usage = ledger.usage();
-        assert_eq!(usage.parts, BTreeMap::from([(Purpose::Rows, 40)]));
+        assert_eq!(usage.bytes_by_purpose, BTreeMap::from([(Purpose::RowIds, 40)]));
         assert_eq!((usage.peak_bytes, ledger.free_bytes()), (100, 60));
     }
 }

@@ -6,7 +6,7 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::ops::Add;
 
-use super::{Ledger, Purpose, Streaming};
+use super::{Ledger, Purpose, StreamingStats};
 use crate::support::error::Result;
 use crate::support::units;
 use crate::support::warning::{Warning, WarningKind};
@@ -21,7 +21,7 @@ pub struct Size<T> {
 
 impl Purpose {
     /// The size of a buffer of `len` elements for this purpose.
-    pub fn of<T>(self, len: usize) -> Size<T> {
+    pub fn buffer_size<T>(self, len: usize) -> Size<T> {
         Size { purpose: self, len, _element: PhantomData }
     }
 }
@@ -73,7 +73,7 @@ impl Footprint {
         self.bytes_by_purpose.values().fold(0, |sum, &bytes| sum.saturating_add(bytes))
     }
 
-    pub fn streaming(&self) -> Option<Streaming> {
+    pub fn streaming(&self) -> Option<StreamingStats> {
         self.tradeoffs.iter().find_map(|tradeoff| match *tradeoff {
             MemoryTradeoff::StreamsBins(streaming) | MemoryTradeoff::StreamsFactors(streaming) => Some(streaming),
             _ => None,
@@ -146,10 +146,10 @@ pub enum MemoryTradeoff {
     /// Item-item similarities are computed for fewer items at a time.
     SmallerSimilarityBlocks,
     /// The rows' bin indices stay in host memory, and are copied to the GPU one page (block of rows) at a time.
-    StreamsBins(Streaming),
+    StreamsBins(StreamingStats),
     /// The factors and the user-item pairs stay in host memory, and are copied to the GPU one page at a time. Sums are
     /// then taken in another order, so the factors differ in their last digits.
-    StreamsFactors(Streaming),
+    StreamsFactors(StreamingStats),
 }
 
 impl MemoryTradeoff {

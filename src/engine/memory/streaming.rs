@@ -26,7 +26,7 @@ pub enum StreamingPolicy {
 
 /// How a run streams, and what that costs. This is saved with the run, so its stored names must not change.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Streaming {
+pub struct StreamingStats {
     pub pages: u64,
     /// The pages that stay on the GPU.
     pub resident_pages: u64,
@@ -43,7 +43,7 @@ pub struct Streaming {
     pub bytes_per_second: Option<u64>,
 }
 
-impl fmt::Display for Streaming {
+impl fmt::Display for StreamingStats {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [streamed_pages, pages] = [self.pages - self.resident_pages, self.pages].map(units::count);
         let [pinned_size, size_per_round] = [self.pinned_bytes, self.bytes_copied_per_round].map(units::bytes);
@@ -58,7 +58,7 @@ impl fmt::Display for Streaming {
 
 /// The size of a page. It depends only on the data's size, never on the memory budget. Otherwise the budget would
 /// change the order of floating-point sums, and so the model.
-pub fn page_bytes(total_bytes: u64) -> u64 {
+pub fn target_page_bytes(total_bytes: u64) -> u64 {
     total_bytes.div_ceil(TARGET_PAGE_COUNT).clamp(1, MAX_PAGE_BYTES)
 }
 
@@ -86,7 +86,7 @@ pub fn largest_that_fits(max_count: usize, fits: impl Fn(usize) -> bool) -> usiz
 pub struct StreamingMeter {
     ledger: Ledger,
     /// The statistics as they were estimated before the first round.
-    estimate: Streaming,
+    estimate: StreamingStats,
     /// The number of rounds so far, with their total bytes copied and their total time.
     rounds: u64,
     total_bytes: u64,
@@ -94,7 +94,7 @@ pub struct StreamingMeter {
 }
 
 impl StreamingMeter {
-    pub fn new(ledger: &Ledger, streaming: Streaming) -> Self {
+    pub fn new(ledger: &Ledger, streaming: StreamingStats) -> Self {
         ledger.lock().streaming = Some(streaming);
         Self { ledger: ledger.clone(), estimate: streaming, rounds: 0, total_bytes: 0, total_seconds: 0.0 }
     }
@@ -105,8 +105,11 @@ impl StreamingMeter {
         self.total_seconds += seconds;
         let bytes_per_second =
             (self.total_seconds > 0.0).then(|| (self.total_bytes as f64 / self.total_seconds) as u64);
-        let measured =
-            Streaming { bytes_copied_per_round: self.total_bytes / self.rounds, bytes_per_second, ..self.estimate };
+        let measured = StreamingStats {
+            bytes_copied_per_round: self.total_bytes / self.rounds,
+            bytes_per_second,
+            ..self.estimate
+        };
         self.ledger.lock().streaming = Some(measured);
     }
 }
@@ -130,8 +133,10 @@ mod tests {
                 .streaming
                 .map(|streaming| (streaming.pages, streaming.bytes_copied_per_round, streaming.bytes_per_second))
         };
-        let mut meter =
-            StreamingMeter::new(&ledger, Streaming { pages: 8, bytes_copied_per_round: 900, ..Streaming::default() });
+        let mut meter = StreamingMeter::new(
+            &ledger,
+            StreamingStats { pages: 8, bytes_copied_per_round: 900, ..StreamingStats::default() },
+        );
         assert_eq!(reported_stats(), Some((8, 900, None)));
         meter.add_round(500, 0.5);
         meter.add_round(700, 1.5);

@@ -26,7 +26,7 @@ pub struct ScoredRows<'a> {
     pub exposures: Option<&'a [f64]>,
     /// Each row's query id in learning to rank. Otherwise, the id of a group of rows that are not independent, which
     /// affects only confidence intervals. The ids need not be consecutive.
-    pub queries: Option<&'a [u32]>,
+    pub query_or_group_ids: Option<&'a [u32]>,
 }
 
 impl ScoredRows<'_> {
@@ -55,7 +55,7 @@ pub fn compute_metrics(target: &TargetSpec, metrics: &[Metric], rows: ScoredRows
 }
 
 fn score_as_in_training(target: &TargetSpec, metrics: &[Metric], rows: ScoredRows) -> Vec<Option<f64>> {
-    let ScoredRows { margins, targets, weights, exposures, queries } = rows;
+    let ScoredRows { margins, targets, weights, exposures, query_or_group_ids: queries } = rows;
     let row_count = targets.len();
     if row_count == 0 {
         return vec![None; metrics.len()];

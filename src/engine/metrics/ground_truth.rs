@@ -48,7 +48,7 @@ impl GroundTruth {
         let weight_scale = math::power_of_two((20 - math::floor_log2(total_weight)).clamp(-100, 100)) as f32;
         let mut truth = Self { labels, weights, weight_scale, queries, metric_constants: Vec::new() };
         if !truth.labels.is_empty() {
-            truth.metric_constants = metrics.iter().map(|&metric| truth.normalizer(metric)).collect();
+            truth.metric_constants = metrics.iter().map(|&metric| truth.compute_constants(metric)).collect();
         }
         truth
     }
@@ -127,7 +127,7 @@ impl GroundTruth {
         metric == Metric::Auc && self.weights.is_empty()
     }
 
-    fn normalizer(&self, metric: Metric) -> MetricConstants {
+    fn compute_constants(&self, metric: Metric) -> MetricConstants {
         let (row_count, labels) = (self.labels.len(), &self.labels);
         let total_weight_where = |includes_row: &(dyn Fn(usize) -> bool + Sync)| {
             ExactSum::of_terms(row_count, |row| if includes_row(row) { self.scaled_weight(row) } else { 0.0 }).value()

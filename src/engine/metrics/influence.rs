@@ -54,7 +54,7 @@ pub fn estimate_metric(target: &TargetSpec, metric: Metric, rows: ScoredRows) ->
         }
         Metric::PrAuc => average_precision(rows)?,
     };
-    Some(row_estimate.grouped(rows.queries))
+    Some(row_estimate.grouped(rows.query_or_group_ids))
 }
 
 /// Each row's term in a metric that is a mean over the rows. For RMSE and R² it is the squared error.
@@ -204,7 +204,7 @@ fn average_precision(rows: ScoredRows) -> Option<JackknifeEstimate> {
 /// A ranking metric's mean over the queries. A query with no relevant row has no weight.
 fn estimate_over_queries(measure: RankingMeasure, k: u32, rows: ScoredRows) -> Option<JackknifeEstimate> {
     let to_f32 = |values: &[f64]| Vec::from_iter(values.iter().map(|&value| value as f32));
-    let truth = GroundTruth::new(&[], to_f32(rows.targets), rows.weights, Some(rows.queries?));
+    let truth = GroundTruth::new(&[], to_f32(rows.targets), rows.weights, Some(rows.query_or_group_ids?));
     let (GroundTruth { queries, labels, .. }, margins) = (&truth, to_f32(rows.margins));
     let ideal_scores = queries.ideal_scores(labels, measure, k as usize);
     let score_and_weight = |query: usize| {
@@ -242,7 +242,8 @@ mod tests {
         let weights = Vec::from_iter((0..60).map(|row| f64::from(row % 4)));
         let queries = Vec::from_iter((0..60_u32).map(|row| row % 15));
         let (weights, queries) = (Some(&weights[..]), Some(&queries[..]));
-        let rows = ScoredRows { margins: &margins, targets: &targets, weights, queries, exposures: None };
+        let rows =
+            ScoredRows { margins: &margins, targets: &targets, weights, query_or_group_ids: queries, exposures: None };
         for objective in [Objective::Logistic, Objective::SquaredError, Objective::Poisson, Objective::Lambdarank] {
             for &metric in objective.definition().suitable_metrics {
                 let expected = compute_metrics(&target(objective), &[metric], rows)[0].unwrap();
@@ -324,7 +325,12 @@ mod tests {
             let [first, second] = model_errors.map(|model_error| {
                 let margins = Vec::from_iter((0..ROWS).map(|row| draw(signal, row) + draw(model_error, row)));
                 let queries = leaves_out_groups.then_some(&groups[..]);
-                let rows = ScoredRows { margins: &margins, targets: &targets, queries, ..ScoredRows::default() };
+                let rows = ScoredRows {
+                    margins: &margins,
+                    targets: &targets,
+                    query_or_group_ids: queries,
+                    ..ScoredRows::default()
+                };
                 estimate_metric(&target(objective), metric, rows).unwrap()
             });
             let difference = second.plus_scaled(/* factor */ -1.0, &first);

@@ -60,7 +60,7 @@ pub fn confidence_scale_warning(
     train: &SparseRows,
     decay_weights: Option<&[f32]>,
 ) -> Option<Warning> {
-    if model.layout != StoredModelKind::ImplicitAls {
+    if model.model_kind != StoredModelKind::ImplicitAls {
         return None;
     }
     if model.alpha * f64::from(max_magnitude(&train.values)) > MAX_CONFIDENCE {

@@ -36,7 +36,7 @@ const DEFAULT_RATINGS_L2: f64 = 10.0;
 pub struct Als<'a> {
     /// Users, then items.
     pub sides: [AlsSide<'a>; 2],
-    pub terms: LossCoefficients,
+    pub loss_coefficients: LossCoefficients,
     pub cg_steps: u32,
     pub allows_tensor_cores: bool,
     /// The sum of every pair's confidence. The objective is divided by this, so that the reported loss does not grow
@@ -113,12 +113,12 @@ impl<'a> Als<'a> {
         let by_item = transpose(&train);
         let sides = [build_side(train), build_side(Cow::Owned(by_item))];
         let AlsParams { cg_steps, allows_tensor_cores, .. } = *params;
-        Self { sides, terms: loss_coefficients, cg_steps, allows_tensor_cores, total_confidence, rating_units }
+        Self { sides, loss_coefficients, cg_steps, allows_tensor_cores, total_confidence, rating_units }
     }
 
     /// The operations of one round, in order.
     pub fn steps(&self) -> Vec<Step> {
-        match self.terms {
+        match self.loss_coefficients {
             LossCoefficients::Implicit { .. } => {
                 vec![
                     Step::Gram(Side::Items),

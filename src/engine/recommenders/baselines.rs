@@ -50,7 +50,7 @@ impl BaselineModel {
             ),
             Baseline::BuyAgain => {
                 let (interaction_counts, mut counts_by_user) =
-                    (interactions.rows_per_train_pair.as_ref()?, train.clone());
+                    (interactions.log_rows_per_train_pair.as_ref()?, train.clone());
                 for (pair, value) in counts_by_user.values.iter_mut().enumerate() {
                     *value = (interaction_counts[pair] as f32 * decay_weight(pair)).copysign(*value);
                 }
@@ -64,7 +64,7 @@ impl BaselineModel {
         Self::Popularity(user_counts.iter().map(|&user_count| user_count as f32).collect())
     }
 
-    pub fn layout(&self) -> StoredModelKind {
+    pub fn model_kind(&self) -> StoredModelKind {
         match self {
             Self::Popularity(_) => StoredModelKind::Popularity,
             Self::BuyAgain(_) => StoredModelKind::BuyAgain,
@@ -139,11 +139,11 @@ impl Algorithm for Baseline {
         let started = Instant::now();
         let model = BaselineModel::new(*self, interactions, params.half_life)
             .ok_or_else(|| Error::input("this baseline needs the times or the rows of the log. Set data.time"))?;
-        let metrics = evaluation::resolve_metrics_without_loss(&params.metrics, model.layout())?;
-        let popularity = users_per_item(&interactions.train, model.layout());
+        let metrics = evaluation::resolve_metrics_without_loss(&params.metrics, model.model_kind())?;
+        let popularity = users_per_item(&interactions.train, model.model_kind());
         let train_seconds = started.elapsed().as_secs_f64();
 
-        let mut evaluator = RunEvaluator::new(interactions, &metrics, params, model.layout(), RatingUnits::NONE);
+        let mut evaluator = RunEvaluator::new(interactions, &metrics, params, model.model_kind(), RatingUnits::NONE);
         observer.report(Progress::Ready(evaluator.build_ready_report(/* predicted_bytes */ 0, Vec::new())));
         let mut rank_items = |users: &[u32], excluded: &[&[u32]], k| Ok(model.top_k(&popularity, users, excluded, k));
         let mut outcome = evaluator.finish_single_round(train_seconds, &mut rank_items, observer)?;

@@ -62,7 +62,7 @@ impl<'a> Bpr<'a> {
         let l2 = params.l2;
         let pairs = decay_weights.map_or_else(
             || train.positive_entries(),
-            |decay_weights| Cow::Owned(sample_pairs(train, decay_weights, seed)),
+            |decay_weights| Cow::Owned(sample_pairs_by_weight(train, decay_weights, seed)),
         );
         let (pair_count, item_count) = (pairs.nonzeros(), pairs.columns);
         if pair_count == 0 {
@@ -100,7 +100,7 @@ impl<'a> Bpr<'a> {
 
     /// The device's work for one epoch: each wave's triples, followed by its update of the items.
     pub fn steps(&self, epoch: u32) -> Vec<Step> {
-        let process_wave = |wave| Step::ProcessWave { wave, stream: self.random_stream.fork(epoch.into()) };
+        let process_wave = |wave| Step::ProcessWave { wave, random_stream: self.random_stream.fork(epoch.into()) };
         (0..self.waves.len()).flat_map(|wave| [process_wave(wave), Step::UpdateItems]).collect()
     }
 
@@ -181,7 +181,7 @@ impl<'a> Bpr<'a> {
 
 /// BPR cannot weight its pairs, so time decay samples them instead. A positive pair is kept with a probability equal to
 /// its weight divided by the weight of the user's newest pair. Every user thus keeps a pair, and has a vector.
-fn sample_pairs(train: &SparseRows, decay_weights: &[f32], seed: u64) -> SparseRows {
+fn sample_pairs_by_weight(train: &SparseRows, decay_weights: &[f32], seed: u64) -> SparseRows {
     let stream = Stream::new(seed, Purpose::DecayedPairs);
     let sample_user_pairs = |user: usize| {
         let positive_pairs = move || train.entry_range(user).filter(move |&pair| train.values[pair] > 0.0);
@@ -215,7 +215,7 @@ pub fn visits_per_epoch(item_count: usize, waves_per_epoch: usize) -> usize {
 /// The number of visits in an epoch, and an upper bound on the number in one wave.
 /// `positives_by_user` is the distribution of the users' numbers of positive items.
 pub fn total_and_max_wave_visits(positives_by_user: &RowLengths, item_count: usize) -> [usize; 2] {
-    let (user_count, pair_count) = (positives_by_user.rows, positives_by_user.pairs);
+    let (user_count, pair_count) = (positives_by_user.row_count, positives_by_user.pair_count);
     let waves_per_epoch = wave_count(pair_count, item_count);
     // This bound is used if only the totals are known. It allows each user one visit that is not full.
     let max_visit_count = user_count + pair_count.div_ceil(TARGET_VISIT_TRIPLES);

@@ -32,8 +32,8 @@ pub trait FactorizationDevice: matrix::device::MatrixDevice {
 /// The parameters that decide the size of a [`Trainer`].
 #[derive(Clone, Copy)]
 pub struct TrainerSpec {
-    pub layout: StoredModelKind,
-    pub factors: usize,
+    pub model_kind: StoredModelKind,
+    pub factor_count: usize,
     /// The number of conjugate gradient steps for each row in each round. BPR has none.
     pub cg_steps: u32,
     pub allows_tensor_cores: bool,
@@ -82,24 +82,24 @@ pub enum Method<'a> {
 /// The dimensions of the user and item matrices, and how they are initialised.
 #[derive(Debug, Clone, Copy)]
 pub struct FactorShape {
-    pub layout: StoredModelKind,
+    pub model_kind: StoredModelKind,
     pub factor_count: usize,
     /// The number of users, and the number of items.
     pub user_and_item_counts: [usize; 2],
     /// The random stream for the initial factors. It is forked for users and for items, and then indexed by row and
     /// column.
-    pub initial_factor_stream: Stream,
+    pub initial_random_stream: Stream,
 }
 
 impl FactorShape {
     /// The number of floats stored for each user or item, including any bias and padding.
     pub fn width(&self) -> usize {
-        self.layout.width(self.factor_count)
+        self.model_kind.width(self.factor_count)
     }
 
     /// The column that is always 1 in the users' or the items' vectors, and multiplies the other vector's bias.
     pub fn constant_column(&self, side: Side) -> Option<usize> {
-        match (self.layout, side) {
+        match (self.model_kind, side) {
             (StoredModelKind::ExplicitAls, Side::Users) => Some(self.factor_count + 1),
             (StoredModelKind::ExplicitAls, Side::Items) | (StoredModelKind::Bpr, Side::Users) => {
                 Some(self.factor_count)
@@ -111,12 +111,16 @@ impl FactorShape {
     /// The initial factors are uniform in ±0.5 divided by this. BPR's gradient steps are proportional to the factors'
     /// values. If it started from values as small as ALS's, it would spend tens of epochs learning only the biases.
     pub fn initial_divisor(&self) -> f32 {
-        if self.layout == StoredModelKind::Bpr { (self.factor_count as f32).sqrt() } else { self.factor_count as f32 }
+        if self.model_kind == StoredModelKind::Bpr {
+            (self.factor_count as f32).sqrt()
+        } else {
+            self.factor_count as f32
+        }
     }
 
     /// Fills in a row's initial factors. Biases start at 0. `kernels/factors/start.cu` mirrors this.
     pub fn fill_initial(&self, side: Side, row: usize, vector: &mut [f32]) {
-        let (stream, divisor) = (self.initial_factor_stream.fork(side as u64), self.initial_divisor());
+        let (stream, divisor) = (self.initial_random_stream.fork(side as u64), self.initial_divisor());
         for (column, value) in vector[..self.factor_count].iter_mut().enumerate() {
             let random_counter = (row as u64) << 16 | column as u64;
             *value = stream.centred_uniform(random_counter) / divisor;
@@ -137,7 +141,7 @@ pub enum Step {
     ProcessWave {
         wave: usize,
         /// The epoch's random numbers, from which the triples are drawn.
-        stream: Stream,
+        random_stream: Stream,
     },
     /// BPR: applies the accumulated gradients to the items.
     UpdateItems,
@@ -148,7 +152,7 @@ pub struct RoundReport {
     /// For ALS, the whole objective after the round. For BPR, the loss summed over the round's triples.
     pub loss: f64,
     /// BPR: the number of (user, positive item, negative item) triples processed.
-    pub triples: u64,
+    pub triple_count: u64,
     /// The time spent in each phase.
     pub phase_times: PhaseClock,
 }

@@ -16,14 +16,14 @@ use crate::support::units;
 use crate::support::warning::{Warning, WarningKind};
 
 pub struct RunEvaluator<'a> {
-    layout: StoredModelKind,
+    model_kind: StoredModelKind,
     /// What to suggest if the model does not beat its baselines.
     tuning_advice: &'static str,
     metrics: &'a [Metric],
     /// Scores the users sampled for the learning curve.
-    pub curve_evaluation: ValidationScorer<'a>,
+    pub curve_scorer: ValidationScorer<'a>,
     /// Scores the users sampled for the final scores.
-    final_evaluation: ValidationScorer<'a>,
+    final_scorer: ValidationScorer<'a>,
     /// The maximum number of users that each of those two scorers uses.
     max_curve_users: u32,
     max_final_users: u32,
@@ -52,11 +52,11 @@ impl<'a> RunEvaluator<'a> {
         final_scorer.first_metric_estimate = params.measures_sampling_error.then(OnceLock::new);
         let tuning_advice = algorithm_for(params.algorithm).tuning_advice();
         Self {
-            layout: model_kind,
+            model_kind,
             tuning_advice,
             metrics,
-            curve_evaluation: curve_scorer,
-            final_evaluation: final_scorer,
+            curve_scorer,
+            final_scorer,
             max_curve_users: params.eval_users,
             max_final_users: params.final_eval_users,
             evaluate_seconds: started.elapsed().as_secs_f64(),
@@ -67,8 +67,8 @@ impl<'a> RunEvaluator<'a> {
     pub fn build_ready_report(&mut self, predicted_bytes: u64, warnings: Vec<Warning>) -> ReadyReport {
         // `repeat_baseline` has the scores of the buy-again baseline.
         let [baseline, recent_baseline, repeat_baseline] =
-            self.timed(|evaluator| evaluator.curve_evaluation.score_baselines());
-        let sampled_users = (!self.curve_evaluation.has_all_users).then_some(self.max_curve_users);
+            self.timed(|evaluator| evaluator.curve_scorer.score_baselines());
+        let sampled_users = (!self.curve_scorer.has_all_users).then_some(self.max_curve_users);
         let metrics = self.metrics.to_vec();
         ReadyReport {
             metrics,
@@ -84,7 +84,7 @@ impl<'a> RunEvaluator<'a> {
 
     /// Computes one point of the learning curve. `rank_items` returns users' top items.
     pub fn score_curve_point(&mut self, rank_items: RankItems) -> Result<Scores> {
-        self.timed(|evaluator| evaluator.curve_evaluation.score_ranking(rank_items))
+        self.timed(|evaluator| evaluator.curve_scorer.score_ranking(rank_items))
     }
 
     /// Scores a model that is trained in one step, reports that as round 1, and builds the run's outcome. The
@@ -120,18 +120,18 @@ impl<'a> RunEvaluator<'a> {
         stop_reason: StopReason,
         score: impl FnOnce(&ValidationScorer) -> Result<Scores>,
     ) -> Result<TrainingOutcome> {
-        let needs_sampling_error = self.final_evaluation.first_metric_estimate.is_some();
+        let needs_sampling_error = self.final_scorer.first_metric_estimate.is_some();
         // The best round's scores are reused if they cover every user and no sampling error is needed.
-        let valid = if self.curve_evaluation.has_all_users && !needs_sampling_error {
+        let valid = if self.curve_scorer.has_all_users && !needs_sampling_error {
             best.valid
         } else {
-            self.timed(|evaluator| score(&evaluator.final_evaluation))?
+            self.timed(|evaluator| score(&evaluator.final_scorer))?
         };
         let [baseline, recent_baseline, repeat_baseline] =
-            self.timed(|evaluator| evaluator.final_evaluation.score_baselines());
+            self.timed(|evaluator| evaluator.final_scorer.score_baselines());
         let baselines = [&baseline, &recent_baseline, &repeat_baseline];
         let weak_model_text =
-            advice::weak_model_text(self.metrics[0], &valid, baselines, self.layout, self.tuning_advice);
+            advice::weak_model_text(self.metrics[0], &valid, baselines, self.model_kind, self.tuning_advice);
         let weak_model_warning = weak_model_text.map(|text| Warning::new(WarningKind::WeakModel, text));
         let user_count_text = units::count(self.max_final_users.into());
         let sampled_users_warning = Warning::new(
@@ -144,7 +144,7 @@ impl<'a> RunEvaluator<'a> {
             stop_reason,
             train: best.train,
             valid,
-            first_metric_estimate: self.final_evaluation.first_metric_estimate.and_then(OnceLock::into_inner),
+            first_metric_estimate: self.final_scorer.first_metric_estimate.and_then(OnceLock::into_inner),
             baseline,
             recent_baseline,
             repeat_baseline,
@@ -155,7 +155,7 @@ impl<'a> RunEvaluator<'a> {
             evaluate_seconds: self.evaluate_seconds,
             warnings: weak_model_warning
                 .into_iter()
-                .chain((!self.final_evaluation.has_all_users).then_some(sampled_users_warning))
+                .chain((!self.final_scorer.has_all_users).then_some(sampled_users_warning))
                 .collect(),
         })
     }

@@ -31,7 +31,7 @@ pub enum Factorization {
 }
 
 impl Factorization {
-    fn layout(&self) -> StoredModelKind {
+    fn model_kind(&self) -> StoredModelKind {
         match self {
             Self::Als(als) if als.feedback == Feedback::Explicit => StoredModelKind::ExplicitAls,
             Self::Als(_) => StoredModelKind::ImplicitAls,
@@ -39,7 +39,7 @@ impl Factorization {
         }
     }
 
-    fn factors(&self) -> usize {
+    fn factor_count(&self) -> usize {
         match self {
             Self::Als(als) => als.factors as usize,
             Self::Bpr(bpr) => bpr.factors as usize,
@@ -48,7 +48,7 @@ impl Factorization {
 }
 
 /// Whether early stopping needs a copy of the best round's factors. It does not if only the last round is scored.
-fn keeps_best(schedule: Schedule, has_valid_pairs: bool) -> bool {
+fn keeps_best_factors(schedule: Schedule, has_valid_pairs: bool) -> bool {
     schedule.early_stopping_rounds > 0 && has_valid_pairs && schedule.rounds > schedule.eval_every
 }
 
@@ -76,7 +76,7 @@ impl Algorithm for Factorization {
         };
         let problem = FactorizationProblem::new(interactions, self, l2, params)?;
         let (model_kind, factor_count, rating_units) =
-            (problem.shape.layout, problem.shape.factor_count, problem.rating_units());
+            (problem.shape.model_kind, problem.shape.factor_count, problem.rating_units());
         let metrics = evaluation::resolve_metrics(&params.metrics, model_kind)?;
         if observer.should_stop() {
             return Err(Error::Interrupted);
@@ -100,7 +100,7 @@ impl Algorithm for Factorization {
         let ready_report = evaluator.build_ready_report(/* predicted_bytes */ 0, Vec::new());
         // There is a baseline only if there are validation pairs.
         let has_valid_pairs = !ready_report.baseline.is_empty();
-        if keeps_best(params.schedule, has_valid_pairs) {
+        if keeps_best_factors(params.schedule, has_valid_pairs) {
             // Allocate the copy of the best factors now, so that a run without the memory for it fails before it
             // starts.
             trainer.save_best()?;
@@ -112,7 +112,7 @@ impl Algorithm for Factorization {
             problem: &problem,
             schedule: params.schedule,
             metrics: &metrics,
-            curve_evaluation: &evaluator.curve_evaluation,
+            curve_scorer: &evaluator.curve_scorer,
             ledger,
         };
         let LoopResult { rounds, mut best, stop_reason, train_seconds, evaluate_seconds } =
@@ -120,7 +120,7 @@ impl Algorithm for Factorization {
         if let Some(warm_start) = &warm_start {
             // Blend the trained factors with the initial ones, to limit how many of the users' top items change.
             warm_start.limit_change(trainer.as_mut(), interactions, params.include_seen, params.max_change)?;
-            best.valid = evaluator.curve_evaluation.score_factors(trainer.as_mut())?;
+            best.valid = evaluator.curve_scorer.score_factors(trainer.as_mut())?;
         }
         evaluator.evaluate_seconds += evaluate_seconds;
         let mut outcome =
@@ -141,9 +141,9 @@ impl Algorithm for Factorization {
             return Err(divergence_error(model_kind, outcome.best_round));
         }
         let model = FactorModel {
-            layout: model_kind,
-            factors: factor_count,
-            offset: rating_units.mean,
+            model_kind,
+            factor_count,
+            score_offset: rating_units.mean,
             users,
             items,
             alpha,
@@ -159,17 +159,17 @@ impl Algorithm for Factorization {
 
     fn footprint(&self, outline: &InteractionsOutline, params: &RecommenderParams, budget: DeviceBudget) -> Footprint {
         let spec = TrainerSpec {
-            layout: self.layout(),
-            factors: self.factors(),
+            model_kind: self.model_kind(),
+            factor_count: self.factor_count(),
             cg_steps: if let Self::Als(als) = self { als.cg_steps } else { 0 },
             allows_tensor_cores: matches!(self, Self::Als(als) if als.allows_tensor_cores),
-            keeps_best_factors: keeps_best(params.schedule, outline.valid_pairs > 0),
+            keeps_best_factors: keeps_best_factors(params.schedule, outline.valid_pairs > 0),
         };
         budget.memory_model.trainer_footprint(outline, spec, budget.streaming_policy, budget.free_bytes)
     }
 
     fn words_per_user_or_item(&self, _: &InteractionsOutline) -> usize {
-        self.layout().width(self.factors())
+        self.model_kind().width(self.factor_count())
     }
 
     fn tuning_advice(&self) -> &'static str {
@@ -198,10 +198,10 @@ impl<'a> FactorizationProblem<'a> {
         };
         let initial_factor_stream = Stream::new(seed, Purpose::InitialFactors);
         let shape = FactorShape {
-            layout: algorithm.layout(),
-            factor_count: algorithm.factors(),
+            model_kind: algorithm.model_kind(),
+            factor_count: algorithm.factor_count(),
             user_and_item_counts: [interactions.train.rows(), interactions.train.columns],
-            initial_factor_stream,
+            initial_random_stream: initial_factor_stream,
         };
         Ok(Self { shape, method })
     }

@@ -10,7 +10,7 @@ use crate::config::{HalfLife, MinRating};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Model {
-    pub scorer: LearnedParameters,
+    pub parameters: LearnedParameters,
     /// Whether recommendations may include a user's own items by default.
     pub include_seen: bool,
     /// The half-life with which older interactions were weighted down in training.
@@ -32,7 +32,7 @@ pub enum LearnedParameters {
 impl Model {
     pub fn of_factors(factors: &FactorModel) -> Self {
         Self {
-            scorer: LearnedParameters::Factors(factors.clone()),
+            parameters: LearnedParameters::Factors(factors.clone()),
             include_seen: false,
             half_life: HalfLife::Off,
             min_rating: MinRating::Auto,
@@ -40,14 +40,14 @@ impl Model {
     }
 
     pub fn into_factors(self) -> FactorModel {
-        match self.scorer {
+        match self.parameters {
             LearnedParameters::Factors(factors) => factors,
             _ => panic!("the model has no factors"),
         }
     }
 
     pub fn into_item_weights(self) -> ItemWeights {
-        match self.scorer {
+        match self.parameters {
             LearnedParameters::ItemWeights(weights) => weights,
             _ => panic!("the model has no item weights"),
         }
@@ -155,11 +155,11 @@ impl StoredModelKind {
 /// an extra column in the user's or the item's vector, which is multiplied by a constant 1 in the other vector.
 #[derive(Debug, Clone, PartialEq)]
 pub struct FactorModel {
-    pub layout: StoredModelKind,
+    pub model_kind: StoredModelKind,
     /// The number of latent factors, without biases or padding.
-    pub factors: usize,
+    pub factor_count: usize,
     /// Added to every score. It is the mean rating for explicit feedback, and otherwise 0.
-    pub offset: f64,
+    pub score_offset: f64,
     pub users: Factors,
     pub items: Factors,
     /// Implicit ALS's confidence multiplier, which is kept for folding in new users. A user-item pair of value `r` has
@@ -175,15 +175,6 @@ pub struct FactorModel {
 impl FactorModel {
     /// A model with no offset, penalty or scaling.
     pub fn new(model_kind: StoredModelKind, factor_count: usize, users: Factors, items: Factors) -> Self {
-        Self {
-            layout: model_kind,
-            factors: factor_count,
-            offset: 0.0,
-            users,
-            items,
-            alpha: 1.0,
-            l2: 0.0,
-            rating_scale: 1.0,
-        }
+        Self { model_kind, factor_count, score_offset: 0.0, users, items, alpha: 1.0, l2: 0.0, rating_scale: 1.0 }
     }
 }

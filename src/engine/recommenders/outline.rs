@@ -9,8 +9,8 @@ use crate::data::{Interactions, LoadedInteractions, SparseRows};
 #[derive(Debug, Clone, PartialEq)]
 pub struct InteractionsOutline {
     /// The distribution of the number of training pairs per user, and per item. A pair is a user and an item.
-    pub users: RowLengths,
-    pub items: RowLengths,
+    pub by_user: RowLengths,
+    pub by_item: RowLengths,
     /// The same distribution per user, counting only the pairs that have a positive value.
     pub positive_by_user: RowLengths,
     /// The number of validation pairs.
@@ -30,8 +30,8 @@ impl InteractionsOutline {
             values.iter().filter(|&&value| value > 0.0).count()
         };
         Self {
-            users: RowLengths::of(train),
-            items: RowLengths::from_fn(train.columns, |item| user_counts[item] as usize),
+            by_user: RowLengths::of(train),
+            by_item: RowLengths::from_fn(train.columns, |item| user_counts[item] as usize),
             positive_by_user: RowLengths::from_fn(train.rows(), positive_count),
             valid_pairs: interactions.valid.nonzeros(),
             final_fit: None,
@@ -41,23 +41,23 @@ impl InteractionsOutline {
     /// The outline for both stages of a run: validation and the final fit.
     pub fn of_run(loaded: &LoadedInteractions) -> Self {
         Self {
-            final_fit: loaded.final_fit.as_ref().map(|final_fit| Box::new(Self::of(&final_fit.log))),
-            ..Self::of(&loaded.log)
+            final_fit: loaded.final_fit.as_ref().map(|final_fit| Box::new(Self::of(&final_fit.interactions))),
+            ..Self::of(&loaded.interactions)
         }
     }
 
     /// The number of users, and the number of items.
     pub fn user_and_item_counts(&self) -> [usize; 2] {
-        [self.users.rows, self.items.rows]
+        [self.by_user.row_count, self.by_item.row_count]
     }
 }
 
 /// The distribution of row lengths (numbers of nonzeros) in the interaction matrix, with a row per user or per item.
 #[derive(Debug, Clone, PartialEq)]
 pub struct RowLengths {
-    pub rows: usize,
+    pub row_count: usize,
     /// The number of nonzeros, which are user-item pairs.
-    pub pairs: usize,
+    pub pair_count: usize,
     /// Each length that occurs, in ascending order, with its number of rows. It is `None` if the distribution is
     /// unknown.
     pub length_counts: Option<Vec<(usize, usize)>>,
@@ -86,7 +86,7 @@ impl RowLengths {
         let counts: Vec<(usize, usize)> =
             rows_by_length.into_iter().enumerate().filter(|&(_, rows)| rows > 0).collect();
         let pairs = counts.iter().map(|(length, rows)| length * rows).sum();
-        Self { rows, pairs, length_counts: Some(counts) }
+        Self { row_count: rows, pair_count: pairs, length_counts: Some(counts) }
     }
 
     /// The sum of `term(length)` over all rows, or `upper_bound` if the lengths are not known.

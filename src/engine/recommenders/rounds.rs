@@ -35,7 +35,7 @@ pub struct TrainingLoop<'a> {
     pub schedule: Schedule,
     pub metrics: &'a [Metric],
     /// Scores the rounds for the learning curve.
-    pub curve_evaluation: &'a ValidationScorer<'a>,
+    pub curve_scorer: &'a ValidationScorer<'a>,
     /// The record of reserved memory. Its usage is reported to the observer.
     pub ledger: &'a Ledger,
 }
@@ -83,7 +83,7 @@ impl TrainingLoop<'_> {
             let (loss, mut phase_times) = self.run_round(trainer, round)?;
             let (is_stop_requested, evaluation_start) = (observer.should_stop(), Instant::now());
             let valid = if is_stop_requested || stopping.is_evaluation_round(round) {
-                self.curve_evaluation.score_factors(trainer)?
+                self.curve_scorer.score_factors(trainer)?
             } else {
                 Vec::new()
             };
@@ -156,7 +156,7 @@ impl TrainingLoop<'_> {
         }
         trainer.write_factors(factors_of(&position.last)?)?;
         // Score the checkpoint's last round again and record it, so that the stopping rule continues from that round.
-        let last_round = Round { valid: self.curve_evaluation.score_factors(trainer)?, ..position.last };
+        let last_round = Round { valid: self.curve_scorer.score_factors(trainer)?, ..position.last };
         let stop_reason = stopping
             .is_evaluation_round(last_round.round)
             .then(|| stopping.record_round(&last_round, /* is_last */ false))
@@ -178,7 +178,7 @@ impl TrainingLoop<'_> {
                 (Some(loss / als.total_confidence * als.rating_units.scale.powi(2)), phase_times)
             }
             Method::Bpr(bpr) => {
-                let RoundReport { loss, triples, phase_times } = trainer.run_round(&bpr.steps(round))?;
+                let RoundReport { loss, triple_count: triples, phase_times } = trainer.run_round(&bpr.steps(round))?;
                 ((triples > 0).then(|| loss / triples as f64), phase_times)
             }
         };
@@ -187,7 +187,7 @@ impl TrainingLoop<'_> {
             // The loss of a perfect fit is a difference of sums, which can round to just under zero.
             Ok((loss.map(|loss| loss.max(0.0)), phase_times))
         } else {
-            Err(divergence_error(self.problem.shape.layout, round))
+            Err(divergence_error(self.problem.shape.model_kind, round))
         }
     }
 }

@@ -32,7 +32,7 @@ pub fn train_with_checkpoints(
     let input = TrainingInput { device, ledger, interactions: &time_decayed, params, checkpointing, observer };
     let (parameters, outcome) = algorithm_for(params.algorithm).train(input)?;
     let model = Model {
-        scorer: parameters,
+        parameters,
         include_seen: params.include_seen,
         half_life: params.half_life,
         min_rating: params.min_rating,

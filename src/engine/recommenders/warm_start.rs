@@ -165,13 +165,13 @@ impl WarmStart {
 fn check_same_kind_and_factor_count(earlier_model: &StoredModel, shape: &FactorShape) -> Result<()> {
     // `scalars` are the fields in the header of the model's file.
     let scalars = earlier_model.scalars();
-    if scalars.layout != shape.layout {
+    if scalars.model_kind != shape.model_kind {
         return Err(Error::input(
             "model.init is another kind of model. Set model.kind and model.feedback as it had them, or unset model.init",
         ));
     }
-    if scalars.factors != shape.factor_count {
-        let factors = scalars.factors;
+    if scalars.factor_count != shape.factor_count {
+        let factors = scalars.factor_count;
         return Err(Error::input(format!("model.init has {factors} factors. Set model.factors={factors}")));
     }
     Ok(())
@@ -187,7 +187,7 @@ fn initial_vectors(
     rating_units: RatingUnits,
 ) -> Result<Factors> {
     let mut earlier_vectors = earlier_model.vectors(side, earlier_model.full_range(side))?;
-    if shape.layout == StoredModelKind::ExplicitAls {
+    if shape.model_kind == StoredModelKind::ExplicitAls {
         // A vector's factors are followed by a column for the user's bias, then one for the item's.
         let bias_column = shape.factor_count + usize::from(side == Side::Items);
         // The stored vectors predict ratings on their original scale. `unscale_vectors` multiplies the predictions by
@@ -200,7 +200,7 @@ fn initial_vectors(
         match position {
             Some(position) => vector.copy_from_slice(earlier_vectors.row(*position as usize)),
             // ALS solves the users first, and a zero vector keeps a new item from affecting them.
-            None if shape.layout == StoredModelKind::ImplicitAls => {}
+            None if shape.model_kind == StoredModelKind::ImplicitAls => {}
             None => shape.fill_initial(side, row, vector),
         }
     });

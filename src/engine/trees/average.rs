@@ -28,14 +28,14 @@ impl Model {
     /// Drops the inherited trees: those of the earlier model that training continued from (`model.init`).
     fn without_inherited_trees(mut self) -> Self {
         self.trees.drain(..self.inherited_tree_count());
-        Self { best_round: self.best_round(), inherited_rounds: 0, ..self }
+        Self { best_round_with_inherited: self.best_round(), inherited_rounds: 0, ..self }
     }
 
     /// Multiplies the margins by `factor`, and drops the rounds after the best. Trees from `model.init` are the same in
     /// every member, so they are not scaled, and only the first member's are kept.
     fn scale_margins(&mut self, factor: f64) {
         self.trees.truncate(self.trees_up_to_best_round().len());
-        self.base.iter_mut().for_each(|base_score| *base_score *= factor);
+        self.base_score.iter_mut().for_each(|base_score| *base_score *= factor);
         let inherited_tree_count = self.inherited_tree_count();
         for node in self.trees[inherited_tree_count..].iter_mut().flat_map(|Tree(nodes)| nodes) {
             node.value = (f64::from(node.value) * factor) as f32;
@@ -82,9 +82,12 @@ impl Model {
             }
             self.trees.push(tree);
         }
-        self.base.iter_mut().zip(other.base).for_each(|(base_score, other_base_score)| *base_score += other_base_score);
+        self.base_score
+            .iter_mut()
+            .zip(other.base_score)
+            .for_each(|(base_score, other_base_score)| *base_score += other_base_score);
         // `best_round` is the number of rounds that predictions use. Any later rounds have been dropped.
-        self.best_round += other.best_round;
+        self.best_round_with_inherited += other.best_round_with_inherited;
         self.profile = TrainingProfile::merge(profiles, self);
         Ok(())
     }

@@ -16,7 +16,7 @@ use super::drift::{RowSample, TrainingProfile};
 use super::sizes::{BufferSizes, dense_bins_size};
 use crate::config::TreeParams;
 use crate::data::transform::{FittedTransforms, Transforms};
-use crate::data::{Batch, BatchSource, Dataset, RankRows, RowUse};
+use crate::data::{Batch, BatchSource, Dataset, MpiRankRows, RowUse};
 use crate::engine::memory::{Ledger, Purpose};
 use crate::engine::metrics;
 use crate::engine::progress::Observer;
@@ -140,7 +140,7 @@ impl BinnedTable {
             .bin_location()
             .filter(|location| location.is_on_host)
             .map_or(0, |location| location.train_and_valid_bytes.iter().sum::<u64>());
-        let device_bytes = self.ledger.usage().parts.get(&Purpose::Bins).copied().unwrap_or(0);
+        let device_bytes = self.ledger.usage().bytes_by_purpose.get(&Purpose::Bins).copied().unwrap_or(0);
         device_bytes + host_bytes + summary_bytes as u64
     }
 
@@ -195,14 +195,14 @@ fn for_each_dense_chunk(
 
 /// A stand-in source for a data set whose features are only used through a [`BinnedTable`]. It cannot be scanned, and
 /// knows only which rows this MPI rank holds.
-pub(super) struct AlreadyBinned(pub RankRows);
+pub(super) struct AlreadyBinned(pub MpiRankRows);
 
 impl BatchSource for AlreadyBinned {
     fn scan(&self, _: &mut dyn FnMut(&Batch, &[RowUse]) -> Result<()>) -> Result<()> {
         Err(Error::other("a bug in Hothouse: binned rows were read again"))
     }
 
-    fn rank_rows(&self) -> Option<RankRows> {
+    fn rank_rows(&self) -> Option<MpiRankRows> {
         Some(self.0.clone())
     }
 }

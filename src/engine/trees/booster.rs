@@ -9,7 +9,7 @@ use std::time::Instant;
 use super::binned::BinnedTable;
 use super::binning::{Bins, Layout};
 use super::device::{DeviceReport, Op, Trainer};
-use super::distributed::{GlobalScorer, RankStatus};
+use super::distributed::{GlobalScorer, RankStatusExchange};
 use super::growth::{Grower, PoolReporter, RoundPoolEvents};
 use super::labels::Labels;
 use super::scoring::TreeScores;
@@ -20,7 +20,7 @@ use super::training::GrownTrees;
 use super::tree::Tree;
 use super::tree_memory::TreeMemoryMonitor;
 use crate::config::TreeParams;
-use crate::data::RankRows;
+use crate::data::MpiRankRows;
 use crate::engine::memory::Ledger;
 use crate::engine::metrics::MetricSums;
 use crate::engine::progress::{Observer, Phase, Progress, ResourceSample, Round, Scores, StopReason};
@@ -45,7 +45,7 @@ pub struct Booster<'a> {
     /// The number of training rows across all MPI ranks.
     pub train_rows: usize,
     /// The rows that this MPI rank holds.
-    pub rank_rows: &'a RankRows,
+    pub rank_rows: &'a MpiRankRows,
     /// Combines the metrics of all the ranks.
     pub scorer: GlobalScorer,
     /// Which metrics are computed in which rounds.
@@ -68,7 +68,7 @@ pub struct BoostingResult {
     /// The last round that the model keeps, with its scores.
     pub best: Round,
     /// Why training stopped.
-    pub ending: StopReason,
+    pub stop_reason: StopReason,
     /// The device's margins for the validation rows. `None` unless training ran all its rounds, the last round is the
     /// best, and there is only one MPI rank.
     pub valid_margins: Option<Vec<f32>>,
@@ -98,7 +98,7 @@ impl<'a> Booster<'a> {
         binned: &'a BinnedTable,
         params: &'a TreeParams,
         spec: &'a BoostingSpec,
-        rank_rows: &'a RankRows,
+        rank_rows: &'a MpiRankRows,
         labels: Labels,
     ) -> Result<Self> {
         let train_rows = labels.train.labels.len();
@@ -127,9 +127,9 @@ impl<'a> Booster<'a> {
 
     /// Computes the metrics from the current margins. No round may be queued.
     pub fn evaluate(&mut self) -> Result<DeviceReport> {
-        // `run_repeated` runs the ops once, but notes that the same list will come again, so that a GPU can record it
+        // `run_recurring` runs the ops once, but notes that the same list will come again, so that a GPU can record it
         // as a CUDA graph.
-        self.trainer.run_repeated(&[Op::Evaluate])?;
+        self.trainer.run_recurring(&[Op::Evaluate])?;
         self.trainer.request_report(/* node_count */ 0)?;
         let mut report = self.trainer.take_report()?;
         self.merge_metrics_across_ranks(&mut report, MetricsToCompute::All).map(|()| report)
@@ -194,7 +194,7 @@ impl<'a> Booster<'a> {
             trees,
             rounds: last.round,
             best,
-            ending: stop_reason,
+            stop_reason,
             valid_margins,
             train_seconds,
             evaluate_seconds,
@@ -280,7 +280,7 @@ impl<'a> Booster<'a> {
             completed.last_round.as_ref().map_or((0, 0.0), |last| (last.round, last.seconds));
         let mut phase_sampler = PhaseSampler::new(last_queued_round, *clock);
         let (mut queue, mut pool_reporter) = (VecDeque::new(), PoolReporter::default());
-        let mut rank_status = RankStatus::new(self.rank_rows);
+        let mut rank_status = RankStatusExchange::new(self.rank_rows);
         // Watches the host memory that the trees take. Its `shortage_message` is set once that memory runs low.
         let mut tree_memory = TreeMemoryMonitor::new(&completed.trees);
         loop {
@@ -430,8 +430,8 @@ impl<'a> Booster<'a> {
         match computed_metrics {
             MetricsToCompute::None => {}
             // These are the metrics that come before the first one that needs a sort, such as AUC.
-            MetricsToCompute::FirstMetrics(_) => self.trainer.run_repeated(&[Op::EvaluateWithoutSorting])?,
-            MetricsToCompute::All => self.trainer.run_repeated(&[Op::Evaluate])?,
+            MetricsToCompute::FirstMetrics(_) => self.trainer.run_recurring(&[Op::EvaluateWithoutSorting])?,
+            MetricsToCompute::All => self.trainer.run_recurring(&[Op::Evaluate])?,
         }
         self.trainer.request_report(node_count)?;
         Ok(QueuedRound { round, computed_metrics, pool_events })

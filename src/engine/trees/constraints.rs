@@ -88,7 +88,7 @@ impl Constraints {
     }
 
     /// Whether leaf steps may have to be clamped, which needs the slower gain formula.
-    pub fn clamps_steps(&self) -> bool {
+    pub fn may_clamp_leaf_values(&self) -> bool {
         !self.monotone_directions.is_empty() || self.max_delta_step.is_finite()
     }
 

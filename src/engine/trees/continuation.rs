@@ -37,7 +37,7 @@ pub struct EarlierModel {
 impl BinnedTable {
     /// The model that `params` continues from, if any. Every MPI rank must call this method.
     pub(super) fn earlier_model(&self, data: &Dataset, params: &TreeParams) -> Result<Option<Arc<EarlierModel>>> {
-        let Some(path) = &params.init else { return Ok(None) };
+        let Some(path) = &params.initial_model else { return Ok(None) };
         let cached_model = self.cached_earlier_model.take().filter(|earlier| earlier.path == *path);
         let earlier = cached_model.map_or_else(|| EarlierModel::load_and_predict(path, data).map(Arc::new), Ok)?;
         self.cached_earlier_model.set(Some(earlier.clone()));
@@ -142,9 +142,9 @@ impl EarlierModel {
         }
 
         // `base` is the base score of each output.
-        model.base.iter_mut().zip(&self.model.base).for_each(|(base, earlier)| *base += earlier);
-        model.inherited_rounds = self.model.best_round;
-        model.best_round += self.model.best_round;
+        model.base_score.iter_mut().zip(&self.model.base_score).for_each(|(base, earlier)| *base += earlier);
+        model.inherited_rounds = self.model.best_round_with_inherited;
+        model.best_round_with_inherited += self.model.best_round_with_inherited;
         model.trees.splice(0..0, earlier_trees);
         model.check().map_err(|cause| {
             model_init_error(format!("the two models cannot be joined, since {cause}. Train a new one"))

@@ -154,7 +154,7 @@ pub trait Trainer {
 
     /// Like `run`, it runs `ops` once. Use it for a list that later calls will pass again unchanged, and that is
     /// therefore worth recording as a CUDA graph.
-    fn run_repeated(&mut self, ops: &[Op]) -> Result<()> {
+    fn run_recurring(&mut self, ops: &[Op]) -> Result<()> {
         self.run(ops)
     }
 

@@ -50,7 +50,7 @@ pub struct InitialState {
     pub rules: Rules,
     /// The scores of the best constant prediction. `None` without class weights, since the base score is then that
     /// constant.
-    pub class_weight_baseline: Option<Scores>,
+    pub baseline_without_class_weights: Option<Scores>,
     pub warnings: Vec<Warning>,
 }
 
@@ -157,14 +157,14 @@ impl InitialState {
             labels,
             unclipped_labels,
             rules,
-            class_weight_baseline,
+            baseline_without_class_weights: class_weight_baseline,
             warnings,
         })
     }
 
     /// The scores of the best constant prediction, computed without a device.
     pub(super) fn baseline_on_host(self, data: &Dataset) -> Scores {
-        self.class_weight_baseline
+        self.baseline_without_class_weights
             .unwrap_or_else(|| score_constant(data, &self.target, &self.metrics, &self.base_score))
     }
 }
@@ -271,7 +271,11 @@ fn score_constant(data: &Dataset, target: &TargetSpec, metrics: &[Metric], const
     let (weights, exposures) =
         (values_in_range(&data.weights, &row_range), values_in_range(&data.exposures, &row_range));
     let queries = values_in_range(&data.queries, &row_range);
-    metrics::compute_metrics(target, metrics, ScoredRows { margins: &margins, targets, weights, exposures, queries })
+    metrics::compute_metrics(
+        target,
+        metrics,
+        ScoredRows { margins: &margins, targets, weights, exposures, query_or_group_ids: queries },
+    )
 }
 
 /// The training rows' targets and weights.

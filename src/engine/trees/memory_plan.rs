@@ -41,11 +41,11 @@ pub struct MemoryPlan {
     pub paging: Option<Paging>,
     /// Whether each step streams the bins over PCIe, in this process or on another MPI rank. If so, a step expands as
     /// many nodes as the pool can hold, even if other nodes' histograms must be evicted from the pool.
-    pub is_streamed: bool,
+    pub any_rank_streams: bool,
 }
 
 impl MemoryPlan {
-    /// Like [`MemoryPlan::plan_with_bins`], for a run that is about to start. Also moves the bins to the host or the
+    /// Like [`MemoryPlan::plan_including_bins`], for a run that is about to start. Also moves the bins to the host or the
     /// device, as planned.
     pub fn plan_and_place_bins(
         sizes: &dyn BufferSizes,
@@ -63,7 +63,7 @@ impl MemoryPlan {
         let bin_bytes_on_device = if is_on_host { 0 } else { train_and_valid_bytes.iter().sum::<u64>() };
         let free_bytes = ledger.free_bytes() + bin_bytes_on_device;
         let (memory_plan, footprint) =
-            Self::plan_with_bins(sizes, problem_size, params, train_and_valid_bytes, free_bytes);
+            Self::plan_including_bins(sizes, problem_size, params, train_and_valid_bytes, free_bytes);
         let should_be_on_host = memory_plan.paging.is_some();
         if should_be_on_host != is_on_host {
             binned_rows.swap_bin_location()?;
@@ -75,7 +75,7 @@ impl MemoryPlan {
     /// sizes of the training rows' bins and of the validation rows' bins. `free_bytes` is the memory for both the bins
     /// and the trainer. The bins stay on the device if the trainer's minimum memory fits beside them. The returned
     /// footprint (the memory needed, by purpose) includes the bins only if they are streamed.
-    pub fn plan_with_bins(
+    pub fn plan_including_bins(
         sizes: &dyn BufferSizes,
         problem_size: &ProblemSize,
         params: &TreeParams,
@@ -153,7 +153,7 @@ impl MemoryPlan {
         max_slots: u64,
     ) -> (Self, Footprint) {
         // This plan has no nodes and no speed-ups. The cost of each of those is measured by adding it to this plan.
-        let empty_plan = Self { paging, is_streamed: paging.is_some(), ..Self::default() };
+        let empty_plan = Self { paging, any_rank_streams: paging.is_some(), ..Self::default() };
         let (shape, slot_bytes) = (&problem_size.tree_shape, problem_size.histogram_bytes());
         let fixed_bytes = sizes.trainer_footprint(problem_size, &empty_plan).bytes();
         let extra_bytes = |memory_plan: Self| sizes.trainer_footprint(problem_size, &memory_plan).bytes() - fixed_bytes;
@@ -211,8 +211,8 @@ impl MemoryPlan {
     }
 
     /// The maximum number of slices that one page of the binned table is cut into for streaming.
-    pub fn slices_per_page(&self) -> usize {
-        self.paging.map_or(1, |paging| paging.max_slices_per_page())
+    pub fn max_slices_per_page(&self) -> usize {
+        self.paging.map_or(1, |paging| paging.max_slices_per_stored_page())
     }
 
     /// Fails if the node table cannot hold this many nodes.

@@ -40,11 +40,11 @@ pub struct Model {
     pub(super) transforms: Transforms,
     /// The margin of each output before any tree.
     #[serde(rename = "base")]
-    pub(super) base: Vec<f64>,
+    pub(super) base_score: Vec<f64>,
     /// Predictions use this many rounds, including `inherited_rounds`. Later rounds are kept so that training can go on
     /// from them.
     #[serde(rename = "best_round")]
-    pub(super) best_round: u32,
+    pub(super) best_round_with_inherited: u32,
     /// When training continued from an earlier model (the setting `model.init`), the number of that model's rounds,
     /// which come first.
     #[serde(default, skip_serializing_if = "is_zero")]
@@ -90,7 +90,7 @@ pub enum ValueRule {
     /// The last level stands for every category that is not listed, since XGBoost does not treat an unknown category
     /// code as missing.
     #[serde(rename = "other_codes_are_last")]
-    OtherCodesAreLast = 1,
+    LastLevelIsCatchAll = 1,
 }
 
 impl ValueRule {
@@ -157,12 +157,12 @@ impl Model {
 
     /// The number of margins per row: one, or one per class with softmax.
     pub fn output_count(&self) -> usize {
-        self.base.len()
+        self.base_score.len()
     }
 
     /// The margin of each output before any tree.
     pub fn base_score(&self) -> &[f64] {
-        &self.base
+        &self.base_score
     }
 
     pub fn field(&self, feature: usize) -> &Field {
@@ -197,7 +197,7 @@ impl Model {
 
     /// The trees that predictions use: those up to the best round.
     pub fn trees_up_to_best_round(&self) -> &[Tree] {
-        &self.trees[..self.best_round as usize * self.output_count()]
+        &self.trees[..self.best_round_with_inherited as usize * self.output_count()]
     }
 
     /// The number of trees that came from the model of `model.init`.
@@ -212,7 +212,7 @@ impl Model {
 
     /// The last round that predictions use, not counting inherited rounds.
     pub fn best_round(&self) -> u32 {
-        self.best_round - self.inherited_rounds
+        self.best_round_with_inherited - self.inherited_rounds
     }
 
     /// The number of rounds, including those after the best but not inherited ones.
@@ -223,8 +223,8 @@ impl Model {
     /// A hash of exactly what determines the margins. Columns, levels and classes are hashed by index, so renaming
     /// them does not change it.
     pub fn hash(&self) -> String {
-        let mut words: Vec<u64> = vec![self.target.objective as u64, self.base.len() as u64];
-        words.extend(self.base.iter().map(|margin| margin.to_bits()));
+        let mut words: Vec<u64> = vec![self.target.objective as u64, self.base_score.len() as u64];
+        words.extend(self.base_score.iter().map(|margin| margin.to_bits()));
         let mut hasher = blake3::Hasher::new();
         hasher.update(&little_endian_bytes(&words));
         serialise_chunks(self.trees_up_to_best_round(), bytes_to_hash, |bytes| {
@@ -302,7 +302,7 @@ impl Model {
             target: self.target.clone(),
             features: self.features.clone(),
             transforms: self.transforms.clone(),
-            base: self.base.clone(),
+            base_score: self.base_score.clone(),
             trees: Vec::new(),
             parsing_rules: self.parsing_rules.clone(),
             recipe: self.recipe.clone(),
@@ -364,12 +364,12 @@ impl Model {
             (Task::Multiclass, classes @ 2..) => classes,
             _ => return Err("its classes do not suit its objective"),
         };
-        if self.base.len() != output_count
-            || !(1..=self.trees.len() / output_count).contains(&(self.best_round as usize))
+        if self.base_score.len() != output_count
+            || !(1..=self.trees.len() / output_count).contains(&(self.best_round_with_inherited as usize))
         {
             return Err("trees are missing");
         }
-        if self.inherited_rounds >= self.best_round {
+        if self.inherited_rounds >= self.best_round_with_inherited {
             return Err("it has no rounds of its own");
         }
         let offset_columns = &self.target.offset;

@@ -28,7 +28,7 @@ pub struct TableOutline {
     /// The `model.max_bins` that the table was summarised with.
     pub max_bins: u32,
     /// The row count of the largest batch that is read if `data.batch_rows` is not set.
-    pub batch_rows: usize,
+    pub default_batch_rows: usize,
     /// The row count of the largest file.
     pub max_file_rows: usize,
 }
@@ -43,7 +43,7 @@ pub struct ColumnOutline {
     /// Whether it is a fitted feature, such as a target statistic, rather than a column of the table.
     pub is_fitted: bool,
     /// The column's size in a batch that is read from the file.
-    pub batch: BatchColumn,
+    pub in_batch: BatchColumn,
 }
 
 /// The dimensions of the features that are stored in sparse form.
@@ -105,7 +105,7 @@ impl TableOutline {
                 is_category: field.kind == ColumnType::Category,
                 is_mostly_zero: is_mostly_zero_by_column[position],
                 is_fitted: position >= data.features.len(),
-                batch: batch_column,
+                in_batch: batch_column,
             })
         };
         let columns = Vec::from_iter(
@@ -125,13 +125,13 @@ impl TableOutline {
             sparse_only_column_count,
             sparse,
             max_bins,
-            batch_rows: max_batch.rows,
+            default_batch_rows: max_batch.rows,
             max_file_rows: max_batch.file_rows,
         })
     }
 
     /// Estimates a column's bin count under a `model.max_bins` that may differ from the one it was summarised with.
-    pub fn estimate_bins(&self, column: &ColumnOutline, max_bins: u32) -> usize {
+    pub fn estimate_bin_count(&self, column: &ColumnOutline, max_bins: u32) -> usize {
         match column.bin_count {
             count if column.is_category => count,
             // A column that used over half of the old limit is assumed to fill the new one.
@@ -143,7 +143,10 @@ impl TableOutline {
     /// The rows per batch. A sparse file has fixed batches, and ignores `data.batch_rows`.
     pub fn batch_rows(&self, params: &TreeParams) -> usize {
         let is_sparse_file = self.sparse_only_column_count > 0;
-        params.batch_rows.filter(|_| !is_sparse_file).map_or(self.batch_rows, |rows| rows.min(self.max_file_rows))
+        params
+            .batch_rows
+            .filter(|_| !is_sparse_file)
+            .map_or(self.default_batch_rows, |rows| rows.min(self.max_file_rows))
     }
 
     /// A run's peak memory, when `available_bytes` are free. The result exceeds `available_bytes` only if the run
@@ -193,15 +196,15 @@ impl FootprintEstimator<'_> {
     /// An upper bound on the number of a categorical column's levels in one batch. The outline counted them in batches
     /// of the default size, and a batch of this run may span several of those.
     fn max_levels_per_batch(&self, column: &ColumnOutline) -> usize {
-        let default_batch_count = self.batch_rows.div_ceil(self.outline.batch_rows);
-        self.batch_rows.min(column.batch.max_level_count * default_batch_count)
+        let default_batch_count = self.batch_rows.div_ceil(self.outline.default_batch_rows);
+        self.batch_rows.min(column.in_batch.max_level_count * default_batch_count)
     }
 
     /// Each column that is binned in dense form, with its number of bins.
     fn dense_columns(&self) -> impl Iterator<Item = (&ColumnOutline, usize)> + Clone {
         self.used_columns
             .iter()
-            .map(|&column| (column, self.outline.estimate_bins(column, self.params.max_bins)))
+            .map(|&column| (column, self.outline.estimate_bin_count(column, self.params.max_bins)))
             .filter(|(_, bin_count)| *bin_count > 0)
     }
 
@@ -218,7 +221,7 @@ impl FootprintEstimator<'_> {
     fn first_pass_footprint(&self) -> Footprint {
         let Self { outline, sizes, available_bytes, .. } = *self;
         // The host summarises the columns that are read in sparse form.
-        let uploaded_columns = self.used_columns.iter().filter(|column| !column.batch.arrives_sparse);
+        let uploaded_columns = self.used_columns.iter().filter(|column| !column.in_batch.arrives_sparse);
         let numeric_column_count = uploaded_columns.clone().filter(|column| !column.is_category).count();
         let sample_size =
             sample_size(outline.rows.train_count(), self.used_columns.len() + outline.sparse_only_column_count);
@@ -228,7 +231,7 @@ impl FootprintEstimator<'_> {
             sizes.columns_per_summary_pass(sample_size, max_distinct_values, available_bytes).min(numeric_column_count);
         let batch_dimensions = BatchDimensions::of(
             self.batch_rows,
-            uploaded_columns.map(|column| (column.batch.value_bytes, self.max_levels_per_batch(column))),
+            uploaded_columns.map(|column| (column.in_batch.value_bytes, self.max_levels_per_batch(column))),
         );
         let tradeoff = (columns_per_pass < numeric_column_count).then_some(MemoryTradeoff::MoreSummaryPasses);
         sizes.first_pass_footprint(
@@ -249,7 +252,7 @@ impl FootprintEstimator<'_> {
         // each value of a byte.
         let column_uploads = self.dense_columns().map(|(column, bin_count)| {
             let lookup_length = if column.is_category { self.max_levels_per_batch(column) + 1 } else { bin_count };
-            (column.batch.value_bytes, lookup_length)
+            (column.in_batch.value_bytes, lookup_length)
         });
         let (bundle_value_bytes, bundle_lookup_length) = (4, 256);
         let bundle_uploads =
@@ -299,7 +302,8 @@ impl FootprintEstimator<'_> {
         let bin_bytes = train_and_valid_bin_bytes(layout, pages_with_entry_counts.iter().copied());
         let table_overhead_bytes = binned_table.bytes() - bin_bytes.iter().sum::<u64>();
         let free_bytes = available_bytes.saturating_sub(table_overhead_bytes);
-        let (memory_plan, trainer) = MemoryPlan::plan_with_bins(sizes, problem_size, params, bin_bytes, free_bytes);
+        let (memory_plan, trainer) =
+            MemoryPlan::plan_including_bins(sizes, problem_size, params, bin_bytes, free_bytes);
         let is_streamed = memory_plan.paging.is_some();
         if !is_streamed {
             return binned_table + trainer;

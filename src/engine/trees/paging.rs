@@ -11,7 +11,7 @@ use std::ops::Range;
 use super::binning::{LayoutDimensions, Page};
 use super::growth::TreeShape;
 use super::problem_size::ProblemSize;
-use crate::engine::memory::{Footprint, Purpose, Size, Streaming, streaming};
+use crate::engine::memory::{Footprint, Purpose, Size, StreamingStats, streaming};
 
 /// The alignment of a page slice on the device, in bytes.
 const ALIGNMENT: usize = 128;
@@ -59,7 +59,7 @@ fn rows_per_group(layout: &LayoutDimensions) -> usize {
 impl Paging {
     /// The paging that needs the least memory, with no resident pages.
     pub fn minimal(layout: &LayoutDimensions, train_and_valid_bytes: [u64; 2]) -> Self {
-        let page_bytes = streaming::page_bytes(train_and_valid_bytes[0] + train_and_valid_bytes[1]);
+        let page_bytes = streaming::target_page_bytes(train_and_valid_bytes[0] + train_and_valid_bytes[1]);
         let max_row_bytes = layout.row_bytes + ROW_START_BYTES + SPARSE_ENTRY_BYTES * layout.sparse_feature_count;
         let row_group_bytes = rows_per_group(layout) * max_row_bytes;
         // Room to pad the dense rows, to mark the end of the last sparse row, and to align the slice.
@@ -91,17 +91,17 @@ impl Paging {
 
     /// The maximum number of slices that a stored page is cut into: one resident slice, the full-size streamed slices,
     /// and one shorter streamed slice.
-    pub fn max_slices_per_page(&self) -> usize {
+    pub fn max_slices_per_stored_page(&self) -> usize {
         self.page_count() as usize + 2
     }
 
     /// The size of the device buffer that holds the resident rows.
     pub fn resident_size(&self) -> Size<u8> {
-        Purpose::Bins.of((self.resident_page_count * self.page_bytes) as usize)
+        Purpose::Bins.buffer_size((self.resident_page_count * self.page_bytes) as usize)
     }
 
     pub fn ring_size(&self) -> Size<u8> {
-        Purpose::Buffers.of(self.buffer_count * self.buffer_bytes as usize)
+        Purpose::Buffers.buffer_size(self.buffer_count * self.buffer_bytes as usize)
     }
 
     pub fn footprint(&self) -> Footprint {
@@ -110,7 +110,7 @@ impl Paging {
 
     /// The streaming statistics. The bytes copied per round are those of a round whose trees are as large as the
     /// settings allow.
-    pub fn streaming_stats(&self, problem_size: &ProblemSize, max_pool_slots: u32) -> Streaming {
+    pub fn streaming_stats(&self, problem_size: &ProblemSize, max_pool_slots: u32) -> StreamingStats {
         let Self { train_and_valid_bytes: [train_bytes, valid_bytes], page_bytes, .. } = *self;
         // Each growth step reads the training rows, and so does the refit of the leaf values, if the objective has one.
         let refit_pass_count = u64::from(problem_size.rows.objective.refits_leaves());
@@ -119,7 +119,7 @@ impl Paging {
             [train_bytes, train_bytes + valid_bytes].map(|bytes| bytes.saturating_sub(self.resident_size().bytes()));
         // One further pass reads both the training and the validation rows.
         let round_bytes = train_pass_count.saturating_mul(streamed_train_bytes).saturating_add(all_streamed_bytes);
-        Streaming {
+        StreamingStats {
             pages: self.page_count(),
             resident_pages: self.resident_page_count,
             page_bytes,
@@ -250,7 +250,7 @@ mod tests {
             assert!(
                 all_slices
                     .chunk_by(|a, b| a.stored_page_index == b.stored_page_index)
-                    .all(|slices| slices.len() <= paging.max_slices_per_page())
+                    .all(|slices| slices.len() <= paging.max_slices_per_stored_page())
             );
             assert!(
                 streamed.iter().all(|slice| slice.bytes * paging.buffer_count <= paging.ring_size().len),

@@ -78,12 +78,12 @@ impl Predictor {
             if is_used(index) { model.levels(features_to_check[index]).to_vec() } else { Vec::new() }
         };
         let mut selection = table
-            .select(&fields, &levels_of, on_progress)?
+            .select_model_fields(&fields, &levels_of, on_progress)?
             .keep_only((0..features_to_check.len()).filter(|&index| is_used(index)));
         for name in offset_columns.iter().chain(exposure_column) {
             let field = Field { name: name.clone(), kind: ColumnType::Number };
             let no_levels = |_: usize| Vec::new();
-            selection.append(table.select(&[field], &no_levels, on_progress)?);
+            selection.append(table.select_model_fields(&[field], &no_levels, on_progress)?);
         }
         Ok(selection)
     }

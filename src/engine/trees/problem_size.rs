@@ -7,7 +7,7 @@ use super::device::DeviceTuning;
 use super::growth::TreeShape;
 use super::spec::Rules;
 use crate::config::{Metric, Monotonicity, Objective, TreeParams};
-use crate::data::{Dataset, RankRows};
+use crate::data::{Dataset, MpiRankRows};
 use crate::engine::memory::StreamingPolicy;
 use crate::engine::metrics;
 
@@ -37,11 +37,11 @@ pub struct RowSetOutline {
 
 impl RowsOutline {
     pub fn of(data: &Dataset) -> Self {
-        Self::of_mpi_rank(data, &RankRows::all(data))
+        Self::of_mpi_rank(data, &MpiRankRows::all(data))
     }
 
     /// The counts of one MPI rank's rows.
-    pub fn of_mpi_rank(data: &Dataset, RankRows { train, valid, .. }: &RankRows) -> Self {
+    pub fn of_mpi_rank(data: &Dataset, MpiRankRows { train, valid, .. }: &MpiRankRows) -> Self {
         let objective = data.target.objective;
         let outline_of = |targets: &[f64], first_row: usize| {
             let rows = targets.len();
@@ -143,7 +143,7 @@ pub struct ProblemSize {
 impl ProblemSize {
     pub fn new(mut rows: RowsOutline, layout: LayoutDimensions, params: &TreeParams, tuning: DeviceTuning) -> Self {
         // When training continues from `model.init`, that model's margins act as offsets.
-        rows.has_offsets |= params.init.is_some();
+        rows.has_offsets |= params.initial_model.is_some();
         let trees_per_round = if rows.objective.is_multiclass() { rows.target_class_count } else { 1 };
         let tree_shape = TreeShape::new(params, trees_per_round, rows.train_count(), tuning.speculation_fraction)
             .with_feature_count(layout.feature_count);
@@ -153,7 +153,7 @@ impl ProblemSize {
         // A tree grows in steps, each of which expands a batch of nodes. To plan a tree is to list those batches. The
         // host can plan a tree whose possible nodes are all known beforehand. The device can plan some other trees.
         let can_plan_whole_tree =
-            tree_shape.has_complete_levels() || tree_shape.suits_device_planning(layout.feature_count);
+            tree_shape.can_plan_all_levels() || tree_shape.suits_device_planning(layout.feature_count);
         Self {
             pages: rows.pages(tuning),
             // An error can be ignored here, since unsuitable metrics are refused before anything is allocated.

@@ -49,7 +49,7 @@ pub fn score_trees(
     let mut scores = booster.evaluate_trees(trees)?;
     // The booster's baseline scores the base score alone. An earlier model or class weights move that away from the
     // best constant prediction, so those cases have baselines of their own.
-    if let Some(baseline) = continuation_baseline.or(initial_state.class_weight_baseline) {
+    if let Some(baseline) = continuation_baseline.or(initial_state.baseline_without_class_weights) {
         scores.baseline = baseline;
     }
 

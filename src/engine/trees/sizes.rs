@@ -79,13 +79,14 @@ impl PageSizes {
         let copied_row_bytes =
             usize::from(memory_plan.keeps_column_major_copy) * problem_size.layout.column_major_row_bytes;
         Self {
-            margins: Purpose::Scores.of(shape.trees_per_round * page.rows),
-            column_bins: Purpose::Bins.of(if_training * copied_row_bytes * page.padded_rows()),
-            gradients: Purpose::Gradients.of(if_training * shape.trees_per_round * page.rows),
-            precomputed: Purpose::Gradients.of(if_training * usize::from(has_precomputed) * page.rows),
-            row_ids: Purpose::Rows.of(if_training * concurrent_trees * page.rows),
-            scratch_row_ids: Purpose::Rows.of(if_training * concurrent_trees * page.rows),
-            ranges: Purpose::Nodes.of(if_training * memory_plan.node_capacity * memory_plan.slices_per_page()),
+            margins: Purpose::LabelsAndMargins.buffer_size(shape.trees_per_round * page.rows),
+            column_bins: Purpose::Bins.buffer_size(if_training * copied_row_bytes * page.padded_rows()),
+            gradients: Purpose::Gradients.buffer_size(if_training * shape.trees_per_round * page.rows),
+            precomputed: Purpose::Gradients.buffer_size(if_training * usize::from(has_precomputed) * page.rows),
+            row_ids: Purpose::RowIds.buffer_size(if_training * concurrent_trees * page.rows),
+            scratch_row_ids: Purpose::RowIds.buffer_size(if_training * concurrent_trees * page.rows),
+            ranges: Purpose::Nodes
+                .buffer_size(if_training * memory_plan.node_capacity * memory_plan.max_slices_per_page()),
         }
     }
 }
@@ -101,8 +102,8 @@ sizes! {
 impl NodeSizes {
     pub fn new(problem_size: &ProblemSize, memory_plan: &MemoryPlan) -> Self {
         Self {
-            nodes: Purpose::Nodes.of(memory_plan.node_capacity),
-            sets: Purpose::Nodes.of(memory_plan.node_capacity * problem_size.layout.category_set_words),
+            nodes: Purpose::Nodes.buffer_size(memory_plan.node_capacity),
+            sets: Purpose::Nodes.buffer_size(memory_plan.node_capacity * problem_size.layout.category_set_words),
         }
     }
 }
@@ -124,17 +125,21 @@ impl LabelSizes {
         let (if_weighted, if_ranking) =
             (usize::from(problem_size.rows.is_weighted), usize::from(problem_size.rows.is_ranking()));
         Self {
-            labels: Purpose::Scores.of(row_set.rows),
-            weights: Purpose::Scores.of(if_weighted * row_set.rows),
-            query_of_row: Purpose::Scores.of(if_ranking * row_set.rows),
-            query_starts: Purpose::Scores.of(if_ranking * (row_set.query_count + 1)),
-            discounts: Purpose::Scores.of(row_set.max_query_rows),
+            labels: Purpose::LabelsAndMargins.buffer_size(row_set.rows),
+            weights: Purpose::LabelsAndMargins.buffer_size(if_weighted * row_set.rows),
+            query_of_row: Purpose::LabelsAndMargins.buffer_size(if_ranking * row_set.rows),
+            query_starts: Purpose::LabelsAndMargins.buffer_size(if_ranking * (row_set.query_count + 1)),
+            discounts: Purpose::LabelsAndMargins.buffer_size(row_set.max_query_rows),
         }
     }
 
     /// The buffer of each query's ideal score under a ranking metric.
     pub fn ideal_scores(metric: Metric, row_set: &RowSetOutline) -> Size<f32> {
-        Purpose::Scores.of(if matches!(metric, Metric::Ranking(..)) { row_set.query_count } else { 0 })
+        Purpose::LabelsAndMargins.buffer_size(if matches!(metric, Metric::Ranking(..)) {
+            row_set.query_count
+        } else {
+            0
+        })
     }
 
     /// The total for the training and validation rows, including per-metric buffers.
@@ -155,7 +160,7 @@ pub fn common_footprint(problem_size: &ProblemSize, memory_plan: &MemoryPlan) ->
 }
 
 pub fn dense_bins_size(layout: &LayoutDimensions, page: &Page) -> Size<u8> {
-    Purpose::Bins.of(page.padded_rows() * layout.row_bytes)
+    Purpose::Bins.buffer_size(page.padded_rows() * layout.row_bytes)
 }
 
 sizes! {
@@ -170,7 +175,7 @@ sizes! {
 impl SparseSizes {
     pub fn new(layout: &LayoutDimensions, page: &Page, entry_count: usize) -> Self {
         let start_count = if layout.sparse_feature_count > 0 { page.rows + 1 } else { 0 };
-        Self { starts: Purpose::Bins.of(start_count), entries: Purpose::Bins.of(entry_count) }
+        Self { starts: Purpose::Bins.buffer_size(start_count), entries: Purpose::Bins.buffer_size(entry_count) }
     }
 }
 

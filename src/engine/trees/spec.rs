@@ -141,7 +141,7 @@ pub struct RoundInput {
     /// For row subsampling. Indexed by the row's index in the data set.
     pub row_sample_stream: Stream,
     /// For stochastic rounding. Forked by class, then indexed by `first_global_row` plus the row's index on this rank.
-    pub rounding: Stream,
+    pub rounding_stream: Stream,
     /// The global index of this MPI rank's first training row. `row_sample_stream` and `typical_gradient_sample` are
     /// already offset by it.
     pub first_global_row: u64,
@@ -182,7 +182,7 @@ impl RoundInput {
         };
         Self {
             row_sample_stream: stream(Purpose::RowSample),
-            rounding: stream(Purpose::Rounding),
+            rounding_stream: stream(Purpose::Rounding),
             first_global_row: 0,
             node_sample_stream: stream(Purpose::NodeSample),
             typical_gradient_sample,
@@ -207,6 +207,6 @@ impl RoundInput {
 
     /// The class's stream for stochastic rounding, indexed by a row's index on this rank.
     pub fn rounding_stream_of(&self, class: usize) -> Stream {
-        self.rounding.fork(class as u64).starting_at(self.first_global_row)
+        self.rounding_stream.fork(class as u64).starting_at(self.first_global_row)
     }
 }

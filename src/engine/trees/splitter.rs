@@ -74,9 +74,9 @@ pub struct FeatureSplit {
     /// 0 when there is no valid split.
     pub gain: f64,
     /// The sums over the rows that go left.
-    pub left: Sum,
+    pub left_sum: Sum,
     /// The last bin that goes left in the low 16 bits, and flags such as `Node::MISSING_LEFT` in the high bits.
-    pub rule: u32,
+    pub bin_and_flags: u32,
     /// For a categorical split, the bins that go left.
     pub left_bins: Vec<u32>,
 }
@@ -85,7 +85,7 @@ pub struct FeatureSplit {
 #[derive(Default)]
 struct JointTestResult {
     /// The number of small levels.
-    count: u64,
+    small_level_count: u64,
     are_significant: bool,
 }
 
@@ -94,7 +94,7 @@ pub struct Splitter<'a> {
     rules: &'a Rules,
     gradient_scale: &'a GradientScale,
     /// The value of one fixed-point unit of the gradient, and of the hessian.
-    pub units: [f64; 2],
+    pub fixed_point_units: [f64; 2],
     /// The sums over all the node's rows.
     pub node_sum: Sum,
     /// What the node inherits from its ancestors: its random number stream and the bounds of its step.
@@ -119,7 +119,7 @@ impl<'a> Splitter<'a> {
         let mut splitter = Self {
             rules,
             gradient_scale,
-            units,
+            fixed_point_units: units,
             node_sum,
             inherited,
             is_bounded,
@@ -127,7 +127,7 @@ impl<'a> Splitter<'a> {
             gain_threshold: 0.0,
         };
         if node_sum.hessian > 0 && is_bounded {
-            splitter.parent_score = splitter.score_at(node_sum, splitter.step(node_sum));
+            splitter.parent_score = splitter.score_of_step(node_sum, splitter.step(node_sum));
         } else if node_sum.hessian > 0 {
             let (gradient, hessian) = splitter.regularised_gradient_and_hessian(node_sum);
             splitter.parent_score = gradient * gradient / hessian;
@@ -194,11 +194,12 @@ impl<'a> Splitter<'a> {
         };
         if let Some((position, feature, split)) = best {
             node.bin_location = feature.bin_location;
-            node.bin_and_flags =
-                split.rule | Node::HAS_SPLIT | if feature.bin_index_bytes == 2 { Node::TWO_BYTE_BINS } else { 0 };
+            node.bin_and_flags = split.bin_and_flags
+                | Node::HAS_SPLIT
+                | if feature.bin_index_bytes == 2 { Node::TWO_BYTE_BINS } else { 0 };
             node.feature = position as u32;
             node.gain = split.gain;
-            node.left_sum = split.left;
+            node.left_sum = split.left_sum;
             node.child_values = node.child_sums().map(|sum| self.leaf_value(sum));
             node.child_weights = node.child_sums().map(weight);
         }
@@ -266,8 +267,8 @@ impl<'a> Splitter<'a> {
 
     /// If the node has no missing values, any that occur in prediction go to the heavier child.
     fn with_missing_direction(&self, mut best: FeatureSplit, missing: Sum) -> FeatureSplit {
-        if missing == Sum::default() && 2 * best.left.hessian > self.node_sum.hessian {
-            best.rule |= Node::MISSING_LEFT;
+        if missing == Sum::default() && 2 * best.left_sum.hessian > self.node_sum.hessian {
+            best.bin_and_flags |= Node::MISSING_LEFT;
         }
         best
     }
@@ -336,7 +337,7 @@ impl<'a> Splitter<'a> {
         // The weight of the extra rows that a single level's significance test assumes (see
         // `LEVEL_COUNT_AT_FULL_EXTRA_WEIGHT`).
         let extra_weight = credible_weight - min_level_weight
-            + min_level_weight * (joint_test.count as f64 / LEVEL_COUNT_AT_FULL_EXTRA_WEIGHT).min(1.0);
+            + min_level_weight * (joint_test.small_level_count as f64 / LEVEL_COUNT_AT_FULL_EXTRA_WEIGHT).min(1.0);
 
         let min_weight_to_consider = match (joint_test.are_significant, tests_small_levels) {
             (true, _) => 0.0,
@@ -429,7 +430,7 @@ impl<'a> Splitter<'a> {
         // The full test requires at least the cap on one level's term, so that one level alone cannot pass it.
         let required_surplus = (JOINT_TEST_Z_SCORE * noise_standard_deviation).max(MAX_JOINT_TEST_TERM);
         let are_significant = chi_squared - level_count > strictness * required_surplus;
-        JointTestResult { count, are_significant }
+        JointTestResult { small_level_count: count, are_significant }
     }
 
     /// Replaces `best` if the split is valid and strictly better, and returns whether it did.
@@ -451,7 +452,7 @@ impl<'a> Splitter<'a> {
             if f64::from(monotone_direction) * (right_step - left_step) < 0.0 {
                 return false;
             }
-            self.score_at(left, left_step) + self.score_at(right, right_step)
+            self.score_of_step(left, left_step) + self.score_of_step(right, right_step)
         } else {
             let ((left_gradient, left_hessian), (right_gradient, right_hessian)) =
                 (self.regularised_gradient_and_hessian(left), self.regularised_gradient_and_hessian(right));
@@ -463,8 +464,8 @@ impl<'a> Splitter<'a> {
         let is_better = gain > best.gain && gain > self.gain_threshold;
         if is_better {
             best.gain = gain;
-            best.left = left;
-            best.rule = bin_and_flags;
+            best.left_sum = left;
+            best.bin_and_flags = bin_and_flags;
         }
         is_better
     }
@@ -478,12 +479,12 @@ impl<'a> Splitter<'a> {
 
     #[inline(always)]
     fn gradient_unit(&self) -> f64 {
-        self.units[0]
+        self.fixed_point_units[0]
     }
 
     #[inline(always)]
     fn hessian_unit(&self) -> f64 {
-        self.units[1]
+        self.fixed_point_units[1]
     }
 
     #[inline(always)]
@@ -507,7 +508,7 @@ impl<'a> Splitter<'a> {
 
     /// Twice the reduction in loss from a step, to second order.
     #[inline(always)]
-    fn score_at(&self, sum: Sum, step: f64) -> f64 {
+    fn score_of_step(&self, sum: Sum, step: f64) -> f64 {
         let first_order_term = sum.gradient as f64 * self.gradient_unit() * step + self.rules.l1 * step.abs();
         -2.0 * first_order_term - (self.weight(sum) + self.rules.l2) * step * step
     }

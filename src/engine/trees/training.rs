@@ -65,7 +65,14 @@ pub fn boost(
     let initial_state = InitialState::with_clipping(data, params, clipped)?;
     let (spec, footprint) = build_spec(binned, data, params, &initial_state)?;
     let InitialState {
-        target, base_score, label_shift, labels, unclipped_labels, class_weight_baseline, warnings, ..
+        target,
+        base_score,
+        label_shift,
+        labels,
+        unclipped_labels,
+        baseline_without_class_weights: class_weight_baseline,
+        warnings,
+        ..
     } = initial_state;
     let mut warnings = [binned.summary.warnings.clone(), warnings].concat();
     warnings.extend(earlier_model.as_ref().and_then(|earlier_model| earlier_model.new_columns_warning()));
@@ -109,8 +116,8 @@ pub fn boost(
         target,
         features,
         transforms: transforms.clone(),
-        base: base_score,
-        best_round: boosted.best.round,
+        base_score,
+        best_round_with_inherited: boosted.best.round,
         inherited_rounds: 0,
         trees: boosted.trees,
         recipe: data.recipe.clone(),
@@ -131,7 +138,7 @@ pub fn boost(
     let mut outcome = TrainingOutcome {
         rounds: boosted.rounds,
         best_round: boosted.best.round,
-        stop_reason: boosted.ending,
+        stop_reason: boosted.stop_reason,
         valid_margins: boosted.valid_margins.map(|margins| to_model_margins(&margins, data, label_shift)),
         train: boosted.best.train,
         valid: boosted.best.valid,

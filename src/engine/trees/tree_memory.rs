@@ -55,7 +55,7 @@ fn bytes_of(trees: &[Tree]) -> u64 {
 
 /// Compares the size of the trees so far with the host's free memory.
 pub struct TreeMemoryMonitor {
-    bytes: u64,
+    tree_bytes: u64,
     /// The size of the trees when the free memory was last read.
     checked_at_bytes: u64,
     /// Set once the host is short of memory. It is the end of a message to the user, which explains the shortage and
@@ -66,23 +66,23 @@ pub struct TreeMemoryMonitor {
 impl TreeMemoryMonitor {
     /// `trees` are those of the checkpoint that training resumes from.
     pub fn new(trees: &[Tree]) -> Self {
-        Self { bytes: bytes_of(trees), checked_at_bytes: 0, shortage_message: None }
+        Self { tree_bytes: bytes_of(trees), checked_at_bytes: 0, shortage_message: None }
     }
 
     /// Counts a round's trees, and sets `shortage_message` if the host is running out of memory.
     pub fn add_round(&mut self, trees: &[Tree]) {
         let round_bytes = bytes_of(trees);
-        self.bytes += round_bytes;
-        if self.bytes - self.checked_at_bytes < CHECK_EVERY_BYTES {
+        self.tree_bytes += round_bytes;
+        if self.tree_bytes - self.checked_at_bytes < CHECK_EVERY_BYTES {
             return;
         }
-        self.checked_at_bytes = self.bytes;
-        let needed_bytes = MIN_FREE_BYTES + EXTRA_TREE_COPIES * self.bytes + MAX_ROUNDS_AFTER_STOP * round_bytes;
+        self.checked_at_bytes = self.tree_bytes;
+        let needed_bytes = MIN_FREE_BYTES + EXTRA_TREE_COPIES * self.tree_bytes + MAX_ROUNDS_AFTER_STOP * round_bytes;
         if let Some(host) = host_memory().ok().filter(|host| host.free < needed_bytes) {
             self.shortage_message = Some(format!(
                 "its trees take {} of host memory and need {} more to be saved and read back, but {}. \
                  Allow it more memory, or lower model.rounds, model.max_depth or model.max_leaves",
-                units::bytes(self.bytes),
+                units::bytes(self.tree_bytes),
                 units::bytes(needed_bytes),
                 host.describe_free(),
             ));

@@ -9,7 +9,7 @@ use crate::support::error::{Error, Result};
 use crate::support::math::deterministic_sum;
 
 /// `WeightKind::Detect` treats integer weights as counts if their mean is at most this.
-const MAX_MEAN_COUNT: f64 = 10.0;
+const MAX_MEAN_FREQUENCY_WEIGHT: f64 = 10.0;
 /// No weight is more than this many times [`Weights::observation_weight`], so that weighted gradients stay within f32.
 const MAX_WEIGHT_RATIO: f64 = 1e15;
 /// Percentiles are estimated from at most this many rows.
@@ -45,7 +45,7 @@ impl<'a> Weights<'a> {
             _ if data.target.objective.is_ranking() => false,
             WeightKind::Relative => false,
             WeightKind::Counts => true,
-            WeightKind::Detect => total_weight / rows as f64 <= MAX_MEAN_COUNT && are_integers(raw_weights),
+            WeightKind::Detect => total_weight / rows as f64 <= MAX_MEAN_FREQUENCY_WEIGHT && are_integers(raw_weights),
         };
         if are_frequency_weights {
             return Self {

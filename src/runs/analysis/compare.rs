@@ -101,7 +101,7 @@ impl ScoreGroup {
             Self::Test | Self::Train => true,
             Self::OutOfTime | Self::Baseline => false,
         };
-        let threshold = run.accuracy_threshold().filter(|_| uses_threshold && metric == Metric::Accuracy);
+        let threshold = run.threshold_used_for_accuracy().filter(|_| uses_threshold && metric == Metric::Accuracy);
         let threshold_text = threshold.map(units::significant_digits).unwrap_or_default();
         let out_of_time = run.out_of_time.as_ref().filter(|_| self == Self::OutOfTime);
         let out_of_time_text = out_of_time.map(|out_of_time| out_of_time.to_text()).unwrap_or_default();

@@ -226,7 +226,8 @@ impl SubsetScorer<'_> {
         let other_model_scores = self.other_model.zip(other_rows).map(|((name, other), other_rows)| {
             // Confidence intervals treat each query or group of rows as one observation. The evaluated model's groups
             // are used for both models, even if the other model's split grouped the rows differently.
-            let other_scored = ScoredRows { queries: scored.queries, ..other_rows.as_scored_rows() };
+            let other_scored =
+                ScoredRows { query_or_group_ids: scored.query_or_group_ids, ..other_rows.as_scored_rows() };
             let estimates =
                 model.estimate_metric(metrics[0], scored).zip(other.model.estimate_metric(metrics[0], other_scored));
             OtherModelScores {

@@ -47,7 +47,7 @@ pub fn estimate_on_held_out_pairs(
 ) -> Result<(blake3::Hash, Vec<(Metric, JackknifeEstimate)>)> {
     let held_out = HeldOutPairs::from_model_file(recommender)?;
     let predictions = held_out.predict(largest_k(metrics).unwrap_or(1), session)?;
-    let all_pairs = held_out.all_pair_positions();
+    let all_pairs = held_out.all_pair_indices();
     let defined_estimates = metrics
         .iter()
         .filter_map(|&metric| Some((metric, held_out.score_with_standard_error(metric, &predictions, &all_pairs)?)));

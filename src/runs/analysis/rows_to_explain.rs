@@ -26,7 +26,7 @@ pub fn load_model_analysis(
     if record.imported_from.is_some() {
         let metric = metrics::resolve_for_training(/* requested_metrics */ &[], model.target().objective)?[0];
         let mut rows = import::reopen_table(store, &record, on_progress)?;
-        return Ok((ModelAnalysis::of_file(model, &mut rows, metric, on_progress)?, rows.warnings));
+        return Ok((ModelAnalysis::of_labelled_rows(model, &mut rows, metric, on_progress)?, rows.warnings));
     }
     let rows = UnsplitRows::read(&config, on_progress)?;
     record.check_data_unchanged(rows.data_hash())?;
@@ -43,8 +43,12 @@ pub fn load_model_analysis(
         // settings stands in for one.
         validation_analysis.is_untuned_stand_in = record.is_ensemble;
         let held_out = store.held_out_predictions(id)?.validation_rows();
-        let analysis =
-            ModelAnalysis::of_file(model, &mut rows.held_out_rows(&held_out.row_numbers)?, metric, on_progress)?;
+        let analysis = ModelAnalysis::of_labelled_rows(
+            model,
+            &mut rows.held_out_rows(&held_out.row_numbers)?,
+            metric,
+            on_progress,
+        )?;
         return Ok((
             analysis.with_held_out_margins(&held_out.row_numbers, &held_out.margins, validation_analysis),
             Vec::new(),

@@ -36,7 +36,7 @@ pub(super) struct HighLossSegment {
 pub(super) fn find(rows: ScoredRows, losses: &[f64], columns: &[(Field, Values)]) -> Vec<HighLossSegment> {
     let Some(overall_loss) = JackknifeEstimate::mean(losses, rows.weights) else { return Vec::new() };
     // Rows of the same query or group count as one observation in the margin of error.
-    let overall_loss = overall_loss.grouped(rows.queries);
+    let overall_loss = overall_loss.grouped(rows.query_or_group_ids);
     let is_testable = |segment: &Segment| {
         let (size, total) = (segment.rows.len(), losses.len());
         size.min(total - size) >= MIN_ROWS && size as f64 <= MAX_FRACTION_OF_ROWS * total as f64
@@ -54,7 +54,7 @@ pub(super) fn find(rows: ScoredRows, losses: &[f64], columns: &[(Field, Values)]
 
     let test_significance = |field: &Field, segment: Segment| {
         let weights = rows.weights.map(|weights| gather(weights, &segment.rows));
-        let groups = rows.queries.map(|groups| gather(groups, &segment.rows));
+        let groups = rows.query_or_group_ids.map(|groups| gather(groups, &segment.rows));
         let segment_loss =
             JackknifeEstimate::mean(&gather(losses, &segment.rows), weights.as_deref())?.grouped(groups.as_deref());
         let weight_fraction = segment.rows.iter().map(|&row| rows.weight(row)).sum::<f64>() / total_weight;

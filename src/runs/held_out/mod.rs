@@ -61,8 +61,8 @@ impl HeldOut {
     pub(super) fn new(target: &TargetSpec, fold: u8, ids: RowIds, labels: RowLabels, margins: Vec<f64>) -> Self {
         Self {
             target: target.clone(),
-            folds: vec![fold; ids.numbers.len()],
-            row_numbers: ids.numbers,
+            folds: vec![fold; ids.row_numbers.len()],
+            row_numbers: ids.row_numbers,
             margins,
             labels: RowLabels { queries: ids.groups, ..labels },
         }
@@ -132,7 +132,7 @@ impl HeldOut {
             targets,
             weights: weights.as_deref(),
             exposures: exposures.as_deref(),
-            queries: queries.as_deref(),
+            query_or_group_ids: queries.as_deref(),
         }
     }
 

@@ -113,7 +113,7 @@ impl Store {
         let rows = CalibrationRows {
             columns,
             predictions: held_out.predictions(),
-            ids: (0..held_out.row_count()).map(|row| held_out.group_or_row_id(row)).collect(),
+            row_or_group_ids: (0..held_out.row_count()).map(|row| held_out.group_or_row_id(row)).collect(),
             targets: held_out.labels.targets,
         };
         let session = Session::open(DeviceChoice::Cpu)?;

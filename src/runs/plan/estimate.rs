@@ -7,7 +7,7 @@ use crate::config::{Config, SplitMethod};
 use crate::data::{ID_COUNT_ERROR_FACTOR, interaction_split_method, max_batch_rows};
 use crate::engine::backend::DataDimensions;
 use crate::engine::recommenders::{InteractionsOutline, RowLengths};
-use crate::engine::trees::binning::{MAX_LEVELS, MIN_CUTS_PER_SPARSE_FEATURE, SHARED_SPARSE_CUTS};
+use crate::engine::trees::binning::{EXTRA_SPARSE_CUT_BUDGET, MAX_LEVELS, MIN_CUTS_PER_SPARSE_FEATURE};
 use crate::engine::trees::problem_size::RowSetOutline;
 use crate::engine::trees::{ColumnOutline, TableOutline};
 
@@ -188,7 +188,7 @@ fn add_unread_columns(table: &mut TableOutline, unread_names: &[String]) {
 fn shrink_features_to_lower_bound(table: &mut TableOutline) {
     table.columns.retain(|column| !column.is_fitted);
     table.columns.iter_mut().filter(|column| column.is_mostly_zero).for_each(|column| column.bin_count = 0);
-    table.batch_rows = 1;
+    table.default_batch_rows = 1;
 }
 
 /// Raises the features, bins and batch size of `table` to the most that the full table may have. The row counts of
@@ -205,8 +205,8 @@ fn grow_features_to_upper_bound(
         let extra_count = crate::data::transform::max_combination_features(table.rows.train_count());
         table.columns.extend(std::iter::repeat_n(fitted.clone(), extra_count));
     }
-    let row_bytes = table.columns.iter().map(|column| column.batch.value_bytes).sum();
-    table.batch_rows = max_batch_rows(row_bytes).min(table.max_file_rows).max(sample.batch_rows);
+    let row_bytes = table.columns.iter().map(|column| column.in_batch.value_bytes).sum();
+    table.default_batch_rows = max_batch_rows(row_bytes).min(table.max_file_rows).max(sample.default_batch_rows);
     let (train_rows, max_bins, sampled_column_count) =
         (table.rows.train_count(), table.max_bins as usize, sample.columns.len());
     let half_sample_bins =
@@ -217,7 +217,7 @@ fn grow_features_to_upper_bound(
             let max_level_count = growth.distinct_bounds(bins_in_half_sample, column.bin_count)[UPPER];
             // There is at most one level for each row, and one more bin for missing values.
             column.bin_count = max_level_count.min(train_rows + 1).min(MAX_LEVELS + 1);
-            column.batch.max_level_count = 2 * max_level_count;
+            column.in_batch.max_level_count = 2 * max_level_count;
         } else {
             let is_in_sample = position < sampled_column_count;
             let is_sparse_in_sample = is_in_sample && column.is_mostly_zero && sample.sparse.feature_count > 0;
@@ -231,8 +231,8 @@ fn grow_features_to_upper_bound(
         sparse.feature_count = growth.distinct_bounds(half_sample.sparse.feature_count, sparse.feature_count)[UPPER];
         // A feature has one more bin than it has cuts, and another for missing values.
         let min_bins_per_feature = MIN_CUTS_PER_SPARSE_FEATURE + 2;
-        sparse.unbundled_bins =
-            (sparse.feature_count * min_bins_per_feature + SHARED_SPARSE_CUTS).min(sparse.feature_count * max_bins);
+        sparse.unbundled_bins = (sparse.feature_count * min_bins_per_feature + EXTRA_SPARSE_CUT_BUDGET)
+            .min(sparse.feature_count * max_bins);
         // In the full data any feature bundle may have to be split up, which adds a sparse entry to every row.
         let bundle_count = sparse.bundle_bin_counts.len();
         for split in [TRAIN, VALID] {
@@ -251,8 +251,8 @@ fn interaction_bounds(
     config: &Config,
 ) -> [InteractionsOutline; 2] {
     // A pair is a user and an item that have interacted.
-    let mut pairs = growth.distinct_bounds(half_sample.users.pairs, sample.users.pairs);
-    pairs[UPPER] = pairs[UPPER].min((sample.users.pairs as f64 * growth.file_to_sample_ratio).ceil() as usize);
+    let mut pairs = growth.distinct_bounds(half_sample.by_user.pair_count, sample.by_user.pair_count);
+    pairs[UPPER] = pairs[UPPER].min((sample.by_user.pair_count as f64 * growth.file_to_sample_ratio).ceil() as usize);
     let [users, items] = [USERS, ITEMS].map(|users_or_items| {
         growth.distinct_bounds(
             half_sample.user_and_item_counts()[users_or_items],
@@ -263,7 +263,7 @@ fn interaction_bounds(
         config.data.filter.is_some() || config.data.min_user_count.max(config.data.min_item_count) > 1;
     let may_validate = interaction_split_method(config) != Some(SplitMethod::None);
     let positive_pairs = [
-        (pairs[LOWER] as f64 * sample.positive_by_user.pairs as f64 / sample.users.pairs as f64) as usize,
+        (pairs[LOWER] as f64 * sample.positive_by_user.pair_count as f64 / sample.by_user.pair_count as f64) as usize,
         pairs[UPPER],
     ];
     let final_fit = half_sample
@@ -278,15 +278,15 @@ fn interaction_bounds(
         // the histogram of its rows' lengths. The lower bound has an empty histogram, and so no long rows, which needs
         // the least workspace. The upper bound has no histogram, so that the workspace is sized for the worst case.
         let row_lengths = |row_count, pair_count| RowLengths {
-            rows: cap(row_count),
-            pairs: cap(pair_count),
+            row_count: cap(row_count),
+            pair_count: cap(pair_count),
             length_counts: if bound == LOWER { Some(Vec::new()) } else { None },
         };
         // The file may have validation pairs even if the sample has none.
         let min_valid_pairs = if bound == UPPER && may_validate { 1 } else { 0 };
         InteractionsOutline {
-            users: row_lengths(users[bound], pairs[bound]),
-            items: row_lengths(items[bound], pairs[bound]),
+            by_user: row_lengths(users[bound], pairs[bound]),
+            by_item: row_lengths(items[bound], pairs[bound]),
             positive_by_user: row_lengths(users[bound], positive_pairs[bound]),
             valid_pairs: valid_pairs[bound].max(min_valid_pairs),
             final_fit: final_fit

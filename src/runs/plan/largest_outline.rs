@@ -111,6 +111,6 @@ fn widen_fitted_features(columns: &mut Vec<ColumnOutline>, mut others: Vec<Colum
 
 fn widen_column(column: &mut ColumnOutline, other: &ColumnOutline) {
     column.bin_count = column.bin_count.max(other.bin_count);
-    column.batch.value_bytes = column.batch.value_bytes.max(other.batch.value_bytes);
-    column.batch.max_level_count = column.batch.max_level_count.max(other.batch.max_level_count);
+    column.in_batch.value_bytes = column.in_batch.value_bytes.max(other.in_batch.value_bytes);
+    column.in_batch.max_level_count = column.in_batch.max_level_count.max(other.in_batch.max_level_count);
 }

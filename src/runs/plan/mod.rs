@@ -19,7 +19,7 @@ use serde::Serialize;
 use crate::config::Config;
 use crate::data::ProgressFn;
 use crate::engine::backend::{DeviceCapacity, planned_rank_count};
-use crate::engine::memory::{MemoryTradeoff, Purpose, Streaming};
+use crate::engine::memory::{MemoryTradeoff, Purpose, StreamingStats};
 use crate::monitor::Monitor;
 use crate::support::error::Result;
 use crate::support::units;
@@ -60,7 +60,7 @@ pub struct Plan {
     /// The trade-offs of speed for memory that will be applied to make the run fit.
     pub concessions: Vec<String>,
     /// How the data is streamed from the host, if the run fits only by streaming.
-    pub streaming: Option<Streaming>,
+    pub streaming: Option<StreamingStats>,
     /// For a run that does not fit, changes to its settings. Any one of them would make it fit.
     pub advice: Vec<Advice>,
     /// Whether the sample is too imprecise to tell if the run fits.

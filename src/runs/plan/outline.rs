@@ -26,7 +26,7 @@ pub struct DataOutline {
     /// The lower bound, if only a sample was read.
     pub(super) smallest: Option<DataDimensions>,
     /// The numbers of users and items with training pairs, in the half sample and then in the full sample.
-    sampled_id_counts: [[usize; 2]; 2],
+    trained_id_counts_by_sample: [[usize; 2]; 2],
 }
 
 /// The training and validation files. Each is `None` unless it is large enough to be sampled.
@@ -147,7 +147,7 @@ impl DataOutline {
     }
 
     pub fn exact(dimensions: DataDimensions) -> Self {
-        Self { largest: dimensions, smallest: None, sampled_id_counts: Default::default() }
+        Self { largest: dimensions, smallest: None, trained_id_counts_by_sample: Default::default() }
     }
 
     /// Estimates an outline from a sample. Returns `None`, so that the whole file must be read, in three cases:
@@ -198,7 +198,7 @@ impl DataOutline {
                 [0; 2]
             }
         });
-        Ok(Some(Self { largest, smallest: Some(smallest), sampled_id_counts }))
+        Ok(Some(Self { largest, smallest: Some(smallest), trained_id_counts_by_sample: sampled_id_counts }))
     }
 
     /// Narrows the bounds on an interaction log's dimensions by counting its distinct users and items. A sample
@@ -240,16 +240,16 @@ impl DataOutline {
             estimate::trained_id_bounds(
                 users_or_items,
                 distinct_ids.map(|counts| counts[users_or_items]),
-                self.sampled_id_counts.map(|counts| counts[users_or_items]),
+                self.trained_id_counts_by_sample.map(|counts| counts[users_or_items]),
                 config,
             )
         });
         for (bound, interactions) in [smallest, largest].into_iter().enumerate() {
             // The outline describes the interaction matrix with one row for each user, and with one for each item.
             let set_id_counts = |outline: &mut InteractionsOutline| {
-                outline.users.rows = user_bounds[bound];
-                outline.positive_by_user.rows = user_bounds[bound];
-                outline.items.rows = item_bounds[bound];
+                outline.by_user.row_count = user_bounds[bound];
+                outline.positive_by_user.row_count = user_bounds[bound];
+                outline.by_item.row_count = item_bounds[bound];
             };
             set_id_counts(interactions);
             if let Some(final_fit) = &mut interactions.final_fit {

@@ -52,7 +52,7 @@ pub fn refuse_early_if_too_large(config: &Config, capacity: &DeviceCapacity, on_
 /// A loose upper estimate of the memory that a run on this file needs. If this much is free, sampling is skipped.
 fn loose_upper_bound_bytes(large_file: &LargeFile, config: &Config) -> u64 {
     let (rows, cells) = match large_file {
-        LargeFile::ParquetOrArrow { chunk_sizes: chunk_row_counts, fields } => {
+        LargeFile::ParquetOrArrow { chunk_row_counts, fields } => {
             let rows = chunk_row_counts.iter().sum::<usize>() as u64;
             (rows, rows * fields.len() as u64)
         }

@@ -2,7 +2,7 @@
 //! run one after another, and each frees its memory before the next.
 
 use super::DataOutline;
-use crate::config::{Config, InteractionsShape, TableShape};
+use crate::config::{Config, InteractionMatrixSize, TableShape};
 use crate::engine::backend::{DataDimensions, DeviceCapacity};
 use crate::engine::trees::TableOutline;
 use crate::engine::trees::problem_size::RowSetOutline;
@@ -25,10 +25,10 @@ impl DataOutline {
         let mut config = config.clone();
         if let DataDimensions::Interactions(interactions) = &self.largest {
             let [users, items] = interactions.user_and_item_counts();
-            config.resolve_automatic_for_interactions(InteractionsShape {
+            config.resolve_automatic_for_interactions(InteractionMatrixSize {
                 users,
                 items,
-                pairs: interactions.users.pairs,
+                pairs: interactions.by_user.pair_count,
             });
         }
         let DataDimensions::Table(table) = &self.largest else { return (config, self.clone()) };

@@ -76,7 +76,7 @@ impl Serialize for RunJson<'_> {
             seconds,
             memory,
             streaming,
-            histograms,
+            histogram_pool: histograms,
             warnings,
             seed,
             explicit_settings,

@@ -24,7 +24,7 @@ use super::{OutOfTimeEvaluation, RankRecord, ValidationSplit};
 use crate::config::{Config, Metric, ModelKind, Objective, UNLIMITED_ROUNDS};
 use crate::data::{DetectedProperty, InteractionCounts, RowCounts, SplitSummary};
 use crate::engine::backend::DeviceInfo;
-use crate::engine::memory::Streaming;
+use crate::engine::memory::StreamingStats;
 use crate::engine::progress::StopReason;
 use crate::engine::recommenders::stored::ModelAgreement;
 use crate::runs::{RunId, SweepId};
@@ -170,9 +170,9 @@ pub struct Record {
     pub memory: MemoryUse,
     /// Set if the data did not fit in device memory, and was streamed from the host.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub streaming: Option<Streaming>,
+    pub streaming: Option<StreamingStats>,
     #[serde(rename = "histograms")]
-    pub histograms: HistogramPoolUse,
+    pub histogram_pool: HistogramPoolUse,
     #[serde(flatten, with = "crate::support::warning::with_kinds")]
     pub warnings: Vec<Warning>,
     pub seed: u64,

@@ -28,7 +28,11 @@ pub fn create_refit(store: &Store, id: &RunId, device: Option<DeviceChoice>) -> 
     // `model.final_fit` retrains on all the rows at the end of a run, with more rounds to match the extra rows. If the
     // config has that setting on, the refit scales its rounds in the same way.
     config.model.rounds = if config.model.kind.has_trees() && config.model.final_fit {
-        config.rounds_for_rows(best_round, row_counts.train, row_counts.train + row_counts.valid + row_counts.test)
+        config.rounds_scaled_to_rows(
+            best_round,
+            row_counts.train,
+            row_counts.train + row_counts.valid + row_counts.test,
+        )
     } else {
         best_round
     };

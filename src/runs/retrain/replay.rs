@@ -32,14 +32,14 @@ pub struct ReplayOriginal {
     pub device_name: String,
     /// Whether the replay should use the original's device, if this machine has it. False if the user chose a device.
     #[serde(rename = "same_device")]
-    pub same_device: bool,
+    pub prefers_same_device: bool,
     /// Whether the original streamed its data, because it did not fit on the device.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub streamed: bool,
     /// The file name of the exported config that these details came from, if any. In that case `id` may refer to a run
     /// in another store.
     #[serde(rename = "config", default, skip_serializing_if = "Option::is_none")]
-    pub config: Option<String>,
+    pub exported_file_name: Option<String>,
 }
 
 impl ReplayOriginal {
@@ -48,7 +48,7 @@ impl ReplayOriginal {
         format!(
             "run {}{}",
             self.id,
-            self.config.as_ref().map(|file_name| format!(" of {file_name}")).unwrap_or_default()
+            self.exported_file_name.as_ref().map(|file_name| format!(" of {file_name}")).unwrap_or_default()
         )
     }
 }
@@ -167,11 +167,11 @@ pub fn create_config_replay(
         model_hash: origin.model_hash,
         data_hash: origin.data_hash,
         version: origin.version,
-        same_device: device.is_none() && has_valid_origin_device,
+        prefers_same_device: device.is_none() && has_valid_origin_device,
         device: origin.device,
         device_name: origin.device_name,
         streamed: false,
-        config: path.file_name().map(|name| name.to_string_lossy().into_owned()),
+        exported_file_name: path.file_name().map(|name| name.to_string_lossy().into_owned()),
     };
     store.add_run(Record { replay_of: Some(original), ..Record::new(&config) }, &config)
 }
@@ -193,9 +193,9 @@ pub fn create_replay(
         version: record.version,
         device: record.device.unwrap_or_default(),
         device_name: record.device_name.unwrap_or_default(),
-        same_device: device.is_none(),
+        prefers_same_device: device.is_none(),
         streamed: record.streaming.is_some(),
-        config: None,
+        exported_file_name: None,
     };
     let mut config = config_to_repeat(store, id)?.with_assignments(path_overrides)?;
     input::require_data_exists(id, &config, &format!("hothouse replay {id}"), /* command_suffix */ "")?;
@@ -216,7 +216,7 @@ pub fn measure_replay_agreement(store: &Store, replay: &mut Record, session: &Se
     let (id, name) = (&original.id, original.name());
     let measure_agreement = || {
         let is_in_store = store.record(id).is_ok_and(|run| run.model_hash.as_ref() == Some(&original.model_hash));
-        let is_from_exported_config = original.config.is_some();
+        let is_from_exported_config = original.exported_file_name.is_some();
         if is_from_exported_config && !is_in_store {
             return Err(Error::input(
                 "that model is not in this store. Devices round differently, so compare the score with origin.score",
@@ -236,7 +236,7 @@ pub fn measure_replay_agreement(store: &Store, replay: &mut Record, session: &Se
 
 impl Record {
     /// Records how a finished replay differs from its original.
-    pub(in crate::runs) fn compare_with_original(&mut self) {
+    pub(in crate::runs) fn compare_replay_with_original(&mut self) {
         let Some(original) = self.replay_of.as_ref().filter(|_| self.status == Status::Finished) else { return };
         // On two machines, cuda:0 may be different models of GPU.
         let is_on_gpu = self.device_uuid.is_some();
@@ -272,7 +272,7 @@ impl Record {
 
     /// Whether a replay produced the original model, or one within the tolerance for another device. `None` unless the
     /// run is a finished replay.
-    pub fn is_reproduced(&self) -> Option<bool> {
+    pub fn did_replay_reproduce_original(&self) -> Option<bool> {
         let is_close = self
             .replay_agreement
             .zip(self.replay_tolerance)
@@ -294,7 +294,7 @@ impl Record {
                 tolerance_text.unwrap_or_default()
             )
         });
-        let relation = if self.is_reproduced()? { "close to" } else { "differs from" };
+        let relation = if self.did_replay_reproduce_original()? { "close to" } else { "differs from" };
         Some(match (self.is_replay_identical?, changes.join("; ")) {
             (true, changes) if changes.is_empty() => format!("identical to {original}"),
             (true, changes) => format!("identical to {original}, although {changes}"),

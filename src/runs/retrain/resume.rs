@@ -81,7 +81,7 @@ pub fn record_data_and_load_checkpoint(
         check_resume_data(record, prepared.data_hash())?;
     }
     refit::check_refit_data(record, prepared.data_hash())?;
-    prepared.copy_details_to(record);
+    prepared.record_data_details(record);
     record.split = ValidationSplit::from_config(config);
     let checkpoint = if is_resuming { store.load_checkpoint(record)? } else { None };
     // Early stopping needs the best round so far, so it cannot use a checkpoint that did not record one.
@@ -155,7 +155,7 @@ impl Record {
         let previous_device = self.device.as_deref().filter(|device| must_keep_device && config_allows(device));
         match (self.status_before_resume, &self.replay_of) {
             (Some(_), _) => previous_device.map(|device| (self.id.as_str(), device)),
-            (None, Some(original)) if original.same_device => Some((&original.id, &original.device)),
+            (None, Some(original)) if original.prefers_same_device => Some((&original.id, &original.device)),
             (None, _) => None,
         }
     }
@@ -163,7 +163,7 @@ impl Record {
     /// Fails with the reason if the run cannot be resumed with `new_config`.
     fn check_resume(&self, old_config: &Config, new_config: &Config) -> Result<(), String> {
         let differences = Config::differences(&[old_config.clone(), new_config.clone()]);
-        let cannot_change = |key: &&str| !Attribute::Resumable.applies_to_key(key) && !key.starts_with("memory.");
+        let cannot_change = |key: &&str| !Attribute::Resumable.belongs_to_setting(key) && !key.starts_with("memory.");
         let (old_patience, new_patience) = (old_config.eval.early_stopping, new_config.eval.early_stopping);
         let (id, trained_rounds) = (&self.id, self.rounds);
         // If the run had no limit on its rounds, setting any limit counts as a request to train further.

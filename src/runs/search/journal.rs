@@ -24,7 +24,7 @@ pub enum TrialOutcome {
     /// The trial was ended early, because its score on the first fold was far worse than the best so far.
     #[serde(rename = "dropped")]
     #[strum(serialize = "dropped")]
-    Dropped,
+    Pruned,
     /// The trial was ended because it took too much of the time budget.
     Slow,
     Failed,
@@ -50,7 +50,7 @@ pub struct TrialResult {
     pub seconds: f64,
     /// The search's elapsed seconds when the trial ended.
     #[serde(rename = "ended_at")]
-    pub ended_at: f64,
+    pub ended_at_seconds: f64,
     /// The trial's value for each setting that the search varies, by the setting's key.
     pub values: SettingMap,
     /// In a coordinate search, the change that derived this trial from an earlier one.

@@ -20,7 +20,7 @@ use std::time::{Duration, Instant};
 pub use self::budget::{SearchBudget, TuningProgress};
 pub use self::journal::{CoordinateStep, StepDirection, TrialJournal, TrialOutcome, TrialResult, score_to_loss};
 use self::noise::difference_from_defaults;
-pub use self::noise::{DEFAULTS_TRIAL, count_close_trials, winner_verdict_text};
+pub use self::noise::{DEFAULTS_TRIAL_NUMBER, count_close_trials, winner_verdict_text};
 pub use self::report::{RankedTrial, SearchReport};
 use crate::config::{MAX_TRIALS, Metric, SettingMap};
 use crate::engine::metrics::JackknifeEstimate;
@@ -173,7 +173,7 @@ impl Search<'_> {
         let mut started_trials = BTreeMap::<u32, StartedTrial>::new();
         let mut next_number = 1;
         let mut final_model_reserve =
-            FinalModelReserve { seconds: 0.0, trial_count: 0, next_estimate_at: Instant::now() };
+            TimeReservedForFinalModel { seconds: 0.0, trial_count: 0, next_estimate_at: Instant::now() };
         loop {
             while let Some((&number, _)) = started_trials.iter().find(|(_, trial)| trial.evaluation.is_finished()) {
                 if let Some(trial) = started_trials.remove(&number) {
@@ -181,7 +181,7 @@ impl Search<'_> {
                     problem.release_beaten_trials(self.journal.trials());
                 }
             }
-            let has_default_result = self.journal.contains(DEFAULTS_TRIAL);
+            let has_default_result = self.journal.contains(DEFAULTS_TRIAL_NUMBER);
             if on_progress(self.journal.trials()) {
                 return if has_default_result { Ok(true) } else { Err(Error::Interrupted) };
             }
@@ -241,7 +241,7 @@ impl Search<'_> {
         let (TrialMeasurement { outcome, first_fold_score, score, rounds }, error) =
             match trial.evaluation.into_result() {
                 Ok(measurement) => (measurement, None),
-                Err(Error::Input(message) | Error::Device(message)) if number != DEFAULTS_TRIAL => {
+                Err(Error::Input(message) | Error::Device(message)) if number != DEFAULTS_TRIAL_NUMBER => {
                     (TrialMeasurement::unscored(TrialOutcome::Failed), Some(message))
                 }
                 Err(error) => return Err(error),
@@ -251,7 +251,7 @@ impl Search<'_> {
         let score_minus_defaults = |number: u32| {
             difference_from_defaults(problem.metric(), number, &|number| problem.score_with_sampling_error(number))
         };
-        if number == DEFAULTS_TRIAL && !self.journal.trials().is_empty() {
+        if number == DEFAULTS_TRIAL_NUMBER && !self.journal.trials().is_empty() {
             // These trials finished before there was a default score to compare them with.
             self.journal.update_each(|trial| trial.against_defaults = score_minus_defaults(trial.number))?;
         }
@@ -265,7 +265,7 @@ impl Search<'_> {
             against_defaults,
             rounds,
             seconds,
-            ended_at,
+            ended_at_seconds: ended_at,
             values,
             step,
             error,
@@ -274,7 +274,7 @@ impl Search<'_> {
 }
 
 /// The time that is reserved for training the final model after the trials.
-struct FinalModelReserve {
+struct TimeReservedForFinalModel {
     seconds: f64,
     /// The number of trials that had finished when `seconds` was estimated.
     trial_count: usize,
@@ -282,7 +282,7 @@ struct FinalModelReserve {
     next_estimate_at: Instant,
 }
 
-impl FinalModelReserve {
+impl TimeReservedForFinalModel {
     /// Estimates `seconds` again, if more trials have finished and it is time for another estimate.
     fn update_if_due(&mut self, problem: &impl SearchProblem, budget: &SearchBudget, trials: &[TrialResult]) {
         let (has_time_limit, has_new_trials) = (budget.time_limit_seconds.is_some(), trials.len() != self.trial_count);

@@ -7,7 +7,7 @@ use crate::engine::metrics::JackknifeEstimate;
 use crate::runs::{PairedDifference, Verdict};
 
 /// The number of the trial that has the default settings.
-pub const DEFAULTS_TRIAL: u32 = 1;
+pub const DEFAULTS_TRIAL_NUMBER: u32 = 1;
 
 /// Returns a trial's score with its sampling error, by the trial's number. `None` if its predictions were not kept.
 pub type TrialScoreLookup<'a> = &'a dyn Fn(u32) -> Option<JackknifeEstimate>;
@@ -18,10 +18,10 @@ pub fn difference_from_defaults(
     number: u32,
     estimate_of: TrialScoreLookup,
 ) -> Option<PairedDifference> {
-    if number == DEFAULTS_TRIAL {
+    if number == DEFAULTS_TRIAL_NUMBER {
         return None;
     }
-    PairedDifference::new(metric, &estimate_of(number)?, &estimate_of(DEFAULTS_TRIAL)?)
+    PairedDifference::new(metric, &estimate_of(number)?, &estimate_of(DEFAULTS_TRIAL_NUMBER)?)
 }
 
 /// Counts the other trials that are within noise of the best trial. `None` if none can be compared with it.

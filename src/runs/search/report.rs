@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::importance::{SettingImportance, setting_importances};
-use super::{DEFAULTS_TRIAL, TrialOutcome, TrialResult, score_to_loss};
+use super::{DEFAULTS_TRIAL_NUMBER, TrialOutcome, TrialResult, score_to_loss};
 use crate::config::Metric;
 use crate::runs::{PairedDifference, Record, Status, Store, Sweep};
 use crate::support::error::Result;
@@ -55,7 +55,7 @@ impl SearchReport {
         let Some(tuning) = &run.tune else { return Ok(None) };
         // The metric is recorded once the trials have begun.
         let Some(metric) = tuning.metric else { return Ok(None) };
-        let mut report = Self::new(metric, store.tuning_trials(&run.id)?, Some(DEFAULTS_TRIAL));
+        let mut report = Self::new(metric, store.tuning_trials(&run.id)?, Some(DEFAULTS_TRIAL_NUMBER));
         report.against_defaults = tuning.against_defaults;
         let has_final_model = run.final_fit.is_some();
         // The ensemble's members are the trials that the final model averages.
@@ -87,7 +87,7 @@ impl SearchReport {
                 against_defaults: None,
                 rounds: run.rounds,
                 seconds: run.seconds.train,
-                ended_at,
+                ended_at_seconds: ended_at,
                 values: run.swept_values.clone(),
                 step: None,
                 error: None,
@@ -105,12 +105,12 @@ impl SearchReport {
         let importance =
             setting_importances(&Vec::from_iter(trials.iter().map(|trial| (&trial.values, trial.loss(metric)))));
 
-        trials.sort_by(|one, other| one.ended_at.total_cmp(&other.ended_at));
+        trials.sort_by(|one, other| one.ended_at_seconds.total_cmp(&other.ended_at_seconds));
         let mut best_so_far = Vec::<Improvement>::new();
         for trial in &trials {
             let Some(score) = trial.score else { continue };
             if best_so_far.last().is_none_or(|best| trial.loss(metric) < score_to_loss(metric, best.score)) {
-                best_so_far.push(Improvement { trial: trial.number, seconds: trial.ended_at, score });
+                best_so_far.push(Improvement { trial: trial.number, seconds: trial.ended_at_seconds, score });
             }
         }
 

@@ -25,7 +25,7 @@ pub struct FinalTrees {
 pub fn final_rounds(config: &Config, best_round: u32, rows: RowCounts) -> u32 {
     let has_validation_file = config.data.valid.is_some();
     let added_rows = if has_validation_file { 0 } else { rows.valid };
-    config.rounds_for_rows(best_round, rows.train, rows.train + added_rows)
+    config.rounds_scaled_to_rows(best_round, rows.train, rows.train + added_rows)
 }
 
 /// Trains the final model of `config`, which must come from [`Config::for_final_fit`]. `observer` sees the rounds of

@@ -58,7 +58,7 @@ pub struct ValidationResult {
     pub held_out: HeldOut,
     /// The validation scores are computed on all of `held_out` at once, whether or not the folds are pooled for early
     /// stopping. The training scores are means over the folds.
-    pub pooled_scores: ScoresBySplit,
+    pub overall_scores: ScoresBySplit,
     /// The scores of a constant prediction, averaged over the folds.
     pub baseline: Scores,
     /// The last fold's curve, which may have been extended to reach the common round.
@@ -382,7 +382,7 @@ impl ValidationResult {
             best_round: results.last().map_or(0, |result| result.record.best_round),
             stop_reason,
             held_out,
-            pooled_scores: ScoresBySplit { train, valid, ..ScoresBySplit::default() },
+            overall_scores: ScoresBySplit { train, valid, ..ScoresBySplit::default() },
             baseline: to_scores(metrics, &mean_scores(results.iter().map(|result| &result.scores.baseline))),
             round_cost: RoundCost {
                 seconds: results.iter().map(|result| result.cost.seconds / fold_count).sum(),

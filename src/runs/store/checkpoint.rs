@@ -31,7 +31,7 @@ pub struct StoredCheckpoint {
     /// The last round that was trained, and the best one so far.
     pub position: TrainingPosition,
     pub trees: GrownTrees,
-    factors: FactorSnapshots,
+    factor_snapshots: FactorSnapshots,
 }
 
 /// The checkpoint's line of JSON.
@@ -67,13 +67,13 @@ struct SnapshotShape {
 
 impl From<Checkpoint<GrownTrees>> for StoredCheckpoint {
     fn from(Checkpoint { position, state }: Checkpoint<GrownTrees>) -> Self {
-        Self { position, trees: state, factors: Vec::new() }
+        Self { position, trees: state, factor_snapshots: Vec::new() }
     }
 }
 
 impl From<Checkpoint<FactorSnapshots>> for StoredCheckpoint {
     fn from(Checkpoint { position, state }: Checkpoint<FactorSnapshots>) -> Self {
-        Self { position, trees: Vec::new(), factors: state }
+        Self { position, trees: Vec::new(), factor_snapshots: state }
     }
 }
 
@@ -88,7 +88,7 @@ impl StoredCheckpoint {
     }
 
     pub fn into_factors(self) -> Checkpoint<FactorSnapshots> {
-        Checkpoint { position: self.position, state: self.factors }
+        Checkpoint { position: self.position, state: self.factor_snapshots }
     }
 }
 
@@ -100,7 +100,7 @@ impl Store {
 
     /// Links the model file as `OLD_MODEL_FILE`, so that the existing checkpoint stays usable if the worker dies
     /// between saving a new model and saving that model's checkpoint.
-    pub(in crate::runs) fn keep_model_for_checkpoint(&self, record: &Record) -> Result<()> {
+    pub(in crate::runs) fn back_up_model_for_checkpoint(&self, record: &Record) -> Result<()> {
         // Failure is ignored: the model may not exist, or an earlier crash may have left a link, which must be kept.
         fs::hard_link(
             self.file_path(&record.id, model_file_name(record))?,
@@ -179,7 +179,7 @@ impl ModelFileIdentity {
         } else {
             let model = StoredModel::open(path).ok().filter(|model| model.hash() == self.hash)?;
             let read_factors = |side| model.vectors(side, model.full_range(side)).ok();
-            checkpoint.factors.push(FactorSnapshot {
+            checkpoint.factor_snapshots.push(FactorSnapshot {
                 round: self.best_round,
                 factors: [read_factors(Side::Users)?, read_factors(Side::Items)?],
             });
@@ -190,7 +190,7 @@ impl ModelFileIdentity {
 
 fn write(
     path: &Path,
-    StoredCheckpoint { position, trees, factors: snapshots }: &StoredCheckpoint,
+    StoredCheckpoint { position, trees, factor_snapshots: snapshots }: &StoredCheckpoint,
     model_identity: Option<ModelFileIdentity>,
 ) -> Result<()> {
     let shape = |FactorSnapshot { round, factors }: &FactorSnapshot| SnapshotShape {
@@ -234,5 +234,5 @@ fn read(header_line: &[u8], mut reader: BufReader<File>) -> Option<(StoredCheckp
     let factors = matrices.into_iter().map(read_snapshot).collect::<Option<_>>()?;
     let mut checksum = [0; blake3::OUT_LEN];
     reader.read_exact(&mut checksum).ok()?;
-    (hasher.finalize() == checksum).then_some((StoredCheckpoint { position, trees, factors }, model))
+    (hasher.finalize() == checksum).then_some((StoredCheckpoint { position, trees, factor_snapshots: factors }, model))
 }

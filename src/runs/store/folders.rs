@@ -159,10 +159,10 @@ impl Store {
 
     /// Saves the record of a run or sweep. If the run or sweep has ended, its folder is also synced to disk, to survive
     /// a power cut.
-    pub(super) fn save_json(&self, id: &str, record: &impl Serialize, status: Status) -> Result<()> {
+    pub(super) fn save_entry_record(&self, id: &str, record: &impl Serialize, status: Status) -> Result<()> {
         let (entry_kind, folder) = (EntryKind::of(id), self.folder(id)?);
         write_json(&folder.join(entry_kind.record_file_name()), record)?;
-        self.touch_parent_folder(entry_kind);
+        self.mark_listing_stale(entry_kind);
         if !status.is_queued_or_running() {
             files::sync_folder(&folder);
             files::sync_folder(&self.parent_folder(entry_kind));
@@ -172,7 +172,7 @@ impl Store {
 
     /// Updates the modification time of `runs/` or `sweeps/`. An [`Index`](crate::runs::Index) caches the listing, and
     /// reads an ended run or sweep again only when that time changes.
-    pub(super) fn touch_parent_folder(&self, entry_kind: EntryKind) {
+    pub(super) fn mark_listing_stale(&self, entry_kind: EntryKind) {
         File::open(self.parent_folder(entry_kind)).and_then(|folder| folder.set_modified(SystemTime::now())).ok();
     }
 

@@ -21,7 +21,7 @@ impl Store {
         let model = self.find_recommender(&init.to_string_lossy());
         let model = model.map_err(|error| Error::input(format!("model.init: {error}")))?;
         let earlier_params = model.scalars();
-        let (earlier_kind, earlier_factor_count) = (earlier_params.layout, earlier_params.factors);
+        let (earlier_kind, earlier_factor_count) = (earlier_params.model_kind, earlier_params.factor_count);
         if !matches!(earlier_kind, StoredModelKind::ImplicitAls | StoredModelKind::ExplicitAls | StoredModelKind::Bpr) {
             return Err(Error::input("model.init: only ALS and BPR can be continued. Train the other kinds afresh"));
         }

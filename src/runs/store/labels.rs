@@ -89,9 +89,9 @@ impl Store {
         if let Err(newer_version_error @ Error::Input(_)) = self.read_json::<LabelsFile>(id, &path) {
             return Err(newer_version_error);
         }
-        let Record { name, tags, note, .. } = self.read_record(id)?;
+        let Record { name, tags, note, .. } = self.record_as_stored(id)?;
         write_json(&path, &change(LabelsFile { format: RECORD_FORMAT_VERSION, name, tags, note })?)?;
-        self.touch_parent_folder(EntryKind::Runs);
+        self.mark_listing_stale(EntryKind::Runs);
         self.record(id)
     }
 }

@@ -23,13 +23,13 @@ impl Store {
     }
 
     /// As [`Store::find_run`], for a command that changes the run, and so does not accept an id prefix.
-    pub fn find_run_without_prefix(&self, reference: &str) -> Result<RunId> {
+    pub fn find_run_by_full_id_or_name(&self, reference: &str) -> Result<RunId> {
         self.refuse_prefix(reference)?;
         self.find_run(reference)
     }
 
     /// Like [`Store::find_run`], but also accepts a sweep. If a run and a sweep share a name, the newer wins.
-    pub fn find_any(&self, reference: &str) -> Result<EntryId> {
+    pub fn find_run_or_sweep(&self, reference: &str) -> Result<EntryId> {
         let newest_named_sweep = self.sweeps_named(reference)?.pop();
         let is_run_older =
             |run_id: &str, sweep: &Sweep| self.record(run_id).is_ok_and(|run| run.created < sweep.created);
@@ -42,12 +42,16 @@ impl Store {
         self.refuse_newer_unreadable(reference, found?, RUNS_AND_SWEEPS).map(EntryId::new)
     }
 
-    /// Like [`Store::find_any`], but `last` resolves to a sweep if that is the newest entry and `accepts_sweep` returns
+    /// Like [`Store::find_run_or_sweep`], but `last` resolves to a sweep if that is the newest entry and `accepts_sweep` returns
     /// true for it. Id prefixes are rejected.
-    pub fn find_any_unabbreviated(&self, reference: &str, accepts_sweep: fn(&Sweep) -> bool) -> Result<EntryId> {
+    pub fn find_run_or_sweep_without_prefix(
+        &self,
+        reference: &str,
+        accepts_sweep: fn(&Sweep) -> bool,
+    ) -> Result<EntryId> {
         self.refuse_prefix(reference)?;
         let Some(last_sweep_id) = self.ids(EntryKind::Sweeps)?.pop().filter(|_| reference == "last") else {
-            return self.find_any(reference);
+            return self.find_run_or_sweep(reference);
         };
         let last_run = self.ids(EntryKind::Runs)?.pop().map(|run_id| self.record(&run_id)).transpose()?;
         let last_sweep = self.sweep(&last_sweep_id);
@@ -57,11 +61,11 @@ impl Store {
             None => accepts_sweep(&last_sweep?),
             Some(run) => last_sweep.is_ok_and(|sweep| accepts_sweep(&sweep) && run.created < sweep.created),
         };
-        if resolves_to_sweep { Ok(EntryId::new(last_sweep_id)) } else { self.find_any(reference) }
+        if resolves_to_sweep { Ok(EntryId::new(last_sweep_id)) } else { self.find_run_or_sweep(reference) }
     }
 
-    /// As [`Store::find_any`], but refuses a prefix, and fails if several runs or sweeps have the name.
-    pub fn find_unique(&self, reference: &str) -> Result<String> {
+    /// As [`Store::find_run_or_sweep`], but refuses a prefix, and fails if several runs or sweeps have the name.
+    pub fn find_unique_run_or_sweep(&self, reference: &str) -> Result<String> {
         self.refuse_prefix(reference)?;
         if self.is_existing_sweep_id(reference) {
             return Ok(reference.to_owned());

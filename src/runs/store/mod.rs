@@ -110,7 +110,8 @@ impl Store {
 
     /// Reads the run's current record. While the run trains, the record is at most about a second behind.
     pub fn record(&self, id: &str) -> Result<Record> {
-        let (mut record, has_died) = self.read_with_liveness(id, || self.read_record(id), |record| record.status)?;
+        let (mut record, has_died) =
+            self.read_with_liveness(id, || self.record_as_stored(id), |record| record.status)?;
         if has_died {
             record.mark_worker_gone();
         }
@@ -136,7 +137,7 @@ impl Store {
     /// Version 0.1.0 guessed the encoding of a file that was not UTF-8, and kept the guess only in the run's record.
     fn with_recorded_encoding(&self, id: &str, mut config: Config) -> Config {
         if config.migrated_from.is_some() && config.data.read_settings.encoding.is_none() {
-            let detected = self.read_record(id).map(|record| record.detected_formats).unwrap_or_default();
+            let detected = self.record_as_stored(id).map(|record| record.detected_formats).unwrap_or_default();
             let guessed_encoding =
                 detected.iter().find(|property| property.what == "encoding" && property.value != "utf-8");
             if let Some(guessed_encoding) = guessed_encoding {
@@ -215,7 +216,7 @@ impl Store {
     }
 
     pub(super) fn save_record(&self, record: &Record) -> Result<()> {
-        self.save_json(&record.id, record, record.status)
+        self.save_entry_record(&record.id, record, record.status)
     }
 
     /// Returns the result of `read`, and whether the run's or sweep's worker exited without recording a final status.
@@ -237,7 +238,7 @@ impl Store {
     }
 
     /// The record as stored, without checking whether its worker is alive.
-    pub(super) fn read_record(&self, id: &str) -> Result<Record> {
+    pub(super) fn record_as_stored(&self, id: &str) -> Result<Record> {
         let folder = self.folder(id)?;
         if EntryKind::of(id) == EntryKind::Sweeps {
             return Err(Error::input(format!("{id} is a sweep. Name one of its trials, such as {id}/best")));
@@ -261,7 +262,7 @@ impl Store {
 
     /// Reads the sweep's current record. Its status is `Died` if its worker exited without recording a final status.
     pub fn sweep(&self, id: &str) -> Result<Sweep> {
-        let (sweep, has_died) = self.read_with_liveness(id, || self.read_sweep(id), |sweep| sweep.status)?;
+        let (sweep, has_died) = self.read_with_liveness(id, || self.sweep_as_stored(id), |sweep| sweep.status)?;
         Ok(if has_died { Sweep { status: Status::Died, waiting: None, ..sweep } } else { sweep })
     }
 
@@ -273,12 +274,12 @@ impl Store {
         Ok(trials)
     }
 
-    pub(super) fn read_sweep(&self, id: &str) -> Result<Sweep> {
+    pub(super) fn sweep_as_stored(&self, id: &str) -> Result<Sweep> {
         Ok(Sweep { id: SweepId::new(id), ..self.read_json(id, &self.file_path(id, SWEEP_FILE)?)? })
     }
 
     pub(super) fn save_sweep(&self, sweep: &Sweep) -> Result<()> {
-        self.save_json(&sweep.id, sweep, sweep.status)
+        self.save_entry_record(&sweep.id, sweep, sweep.status)
     }
 
     /// Takes the lock of a run or a sweep that has ended, and withdraws any request to stop it.
@@ -320,7 +321,7 @@ impl Store {
     /// Reads the record of a run whose lock this process holds. No worker can be training the run then, so a status of
     /// queued or running is replaced by an ended one.
     pub(super) fn read_record_as_abandoned(&self, id: &str) -> Result<Record> {
-        let mut record = self.read_record(id)?;
+        let mut record = self.record_as_stored(id)?;
         record.mark_worker_gone();
         Ok(record)
     }

@@ -39,7 +39,7 @@ impl Store {
             model =
                 validation_model.filter(|model| model.hash() == hash).ok_or_else(|| damaged_model_error(&path, id))?;
         }
-        self.with_threshold(id, model)
+        self.with_saved_threshold(id, model)
     }
 
     /// Loads the validation model, which was not trained on the last fold's validation rows. If there was no final fit,
@@ -48,7 +48,7 @@ impl Store {
         if record.final_fit.is_none() {
             return self.model(&record.id);
         }
-        self.with_threshold(&record.id, Model::read(&self.validation_model_path(record)?)?)
+        self.with_saved_threshold(&record.id, Model::read(&self.validation_model_path(record)?)?)
     }
 
     /// Opens the run's recommender model. Only its header is read.
@@ -97,7 +97,7 @@ impl Store {
         match self.resolve_model_source(reference)? {
             ModelSource::Run(id) => self.model(&id),
             ModelSource::File(path) if stored::is_recommender_file(&path) => Err(not_trees_error(reference, reference)),
-            ModelSource::File(path) => Model::read(&path).map_err(|error| model_file_error(&path, error)),
+            ModelSource::File(path) => Model::read(&path).map_err(|error| replace_error_if_table(&path, error)),
         }
     }
 
@@ -108,7 +108,7 @@ impl Store {
             ModelSource::File(path) if !stored::is_recommender_file(&path) && Model::read(&path).is_ok() => {
                 Err(not_recommender_error(reference, reference))
             }
-            ModelSource::File(path) => StoredModel::open(&path).map_err(|error| model_file_error(&path, error)),
+            ModelSource::File(path) => StoredModel::open(&path).map_err(|error| replace_error_if_table(&path, error)),
         }
     }
 
@@ -187,7 +187,7 @@ pub fn model_file_name(record: &Record) -> &'static str {
 
 /// `error` came from reading `path` as a model. If `path` is a table, as when the user swaps a command's arguments,
 /// this returns an error that says so instead.
-fn model_file_error(path: &Path, error: Error) -> Error {
+fn replace_error_if_table(path: &Path, error: Error) -> Error {
     let extension = path.extension().unwrap_or_default();
     if !TABLE_EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known)) {
         return error;

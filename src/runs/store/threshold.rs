@@ -44,7 +44,7 @@ pub struct SavedThreshold {
 
 impl Record {
     /// The saved threshold, if the accuracies in `metrics` were measured at it.
-    pub fn accuracy_threshold(&self) -> Option<f64> {
+    pub fn threshold_used_for_accuracy(&self) -> Option<f64> {
         let saved = self.threshold.as_ref()?;
         let were_accuracies_replaced = saved.metrics_without_threshold.is_some();
         were_accuracies_replaced.then_some(saved.value)
@@ -53,7 +53,7 @@ impl Record {
     /// The saved threshold, and whether the accuracies that are shown use it.
     pub fn threshold_text(&self) -> Option<String> {
         let value = format_number(self.threshold.as_ref()?.value);
-        let remark = match self.accuracy_threshold() {
+        let remark = match self.threshold_used_for_accuracy() {
             Some(_) if self.folds.is_empty() && self.out_of_time.is_none() => " (accuracy is at this threshold)",
             Some(_) => " (accuracy is at this threshold, except that of the folds or the latest rows)",
             None if self.metrics.train.has(Metric::Accuracy) => " (accuracy was measured without it)",
@@ -86,7 +86,7 @@ impl Store {
     pub(in crate::runs) fn remove_threshold(&self, id: &str) -> Result<()> {
         let path = self.file_path(id, THRESHOLD_FILE)?;
         let removed = fs::remove_file(&path);
-        self.touch_parent_folder(EntryKind::Runs);
+        self.mark_listing_stale(EntryKind::Runs);
         match removed {
             Err(error) if error.kind() != ErrorKind::NotFound => Err(Error::io("delete", &path, &error)),
             _ => Ok(()),
@@ -127,7 +127,7 @@ impl Store {
 
     fn write_threshold(&self, id: &str, threshold_file: ThresholdFile) -> Result<()> {
         write_json(&self.file_path(id, THRESHOLD_FILE)?, &threshold_file)
-            .map(|()| self.touch_parent_folder(EntryKind::Runs))
+            .map(|()| self.mark_listing_stale(EntryKind::Runs))
     }
 
     /// A warning if the run has trained more rounds since its threshold was chosen.
@@ -144,7 +144,7 @@ impl Store {
     }
 
     /// Gives a binary model the threshold that is saved with run `id`, if any.
-    pub(super) fn with_threshold(&self, id: &str, mut model: Model) -> Result<Model> {
+    pub(super) fn with_saved_threshold(&self, id: &str, mut model: Model) -> Result<Model> {
         let threshold_file = self.read_threshold_file(id)?.filter(|_| model.task() == Task::Binary);
         model.threshold = threshold_file.map(|threshold_file| threshold_file.threshold);
         Ok(model)

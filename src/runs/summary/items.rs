@@ -221,7 +221,7 @@ pub(super) fn memory_text(run: &Record) -> String {
         return peak_memory;
     }
     // Trees keep their nodes' histograms in a pool of slots. `peak` is the most slots that were in use at once.
-    let histogram_pool = run.histograms;
+    let histogram_pool = run.histogram_pool;
     format!(
         "{peak_memory}; {} of {} histogram slots, {} evictions",
         histogram_pool.peak,

@@ -42,7 +42,7 @@ pub fn full_fields(run: &Record, store: &Store) -> Vec<(&'static str, String)> {
         // The score of the default settings, and how the tuned model compares with it.
         ("defaults", run.tune.as_ref().and_then(|tuning| tuning.defaults_comparison_text())),
         // Whether the best tuning trial beats the other trials by more than sampling error.
-        ("noise", run.tune.as_ref().and_then(|tuning| tuning.close_trials).map(winner_verdict_text)),
+        ("noise", run.tune.as_ref().and_then(|tuning| tuning.close_trial_count).map(winner_verdict_text)),
         ("error", run.error.as_ref().map(|failure| failure.message.clone())),
         ("log", (run.status == Status::Died).then(log_file).flatten()),
         ("next", should_suggest_resume.then(|| format!("hothouse resume {}", run.sweep_or_run_id()))),

@@ -21,7 +21,7 @@ use crate::runs::{HeldOut, NoDisplay, PairedDifference, Record, Store, resolve_t
 use crate::support::error::{Error, Result};
 
 #[derive(Default)]
-pub struct DefaultsScore {
+pub struct ComparisonWithDefaults {
     /// The defaults' validation score on the sweep's primary metric, averaged over any folds.
     pub score: Option<f64>,
     /// The best trial's score minus that of the defaults.
@@ -35,10 +35,10 @@ pub fn train_and_score_defaults(
     best_trial: &Record,
     session: &Session,
     stop: &StopRequests,
-) -> Result<DefaultsScore> {
+) -> Result<ComparisonWithDefaults> {
     let _span = tracing::info_span!("reference").entered();
     let config = Config { sweep: Default::default(), ..config.clone() };
-    let Some((metric, _)) = best_trial.primary_score() else { return Ok(DefaultsScore::default()) };
+    let Some((metric, _)) = best_trial.primary_score() else { return Ok(ComparisonWithDefaults::default()) };
     let is_cross_validated = best_trial.planned_folds.is_some();
     if is_cross_validated {
         score_by_cross_validation(store, config, best_trial, metric, session, stop)
@@ -54,7 +54,7 @@ fn score_on_single_split(
     metric: Metric,
     session: &Session,
     stop: &StopRequests,
-) -> Result<DefaultsScore> {
+) -> Result<ComparisonWithDefaults> {
     let mut prepared = PreparedData::load(&config, BinCache::default(), &session.communicator, stop, &mut NoDisplay)?;
     // Resolve the `auto` settings, starting with the half-life of a recommender's time decay.
     prepared.choose_half_life(&mut config, session, stop)?;
@@ -73,10 +73,10 @@ fn score_on_single_split(
                 }
                 _ => None,
             };
-            Ok(DefaultsScore { score: trained.outcome.valid.first().copied().flatten(), best_minus_defaults })
+            Ok(ComparisonWithDefaults { score: trained.outcome.valid.first().copied().flatten(), best_minus_defaults })
         }
         StopReason::Stopped => Err(Error::Interrupted),
-        StopReason::OutOfMemory => Ok(DefaultsScore::default()),
+        StopReason::OutOfMemory => Ok(ComparisonWithDefaults::default()),
     }
 }
 
@@ -87,7 +87,7 @@ fn score_by_cross_validation(
     metric: Metric,
     session: &Session,
     stop: &StopRequests,
-) -> Result<DefaultsScore> {
+) -> Result<ComparisonWithDefaults> {
     let rows = UnsplitRows::read(&config, &mut |_| stop.check())?;
     resolve_tree_defaults(&rows.build_last_fold()?, &mut config);
     let max_trainers = rows.fold_count();
@@ -99,7 +99,7 @@ fn score_by_cross_validation(
     let fold_scores = Vec::from_iter(first_metric_scores.filter_map(|&(_, score)| score));
     let score = (!fold_scores.is_empty()).then(|| fold_scores.iter().sum::<f64>() / fold_scores.len() as f64);
     let best_minus_defaults = compare_predictions(store, best_trial, &validation.held_out, metric);
-    Ok(DefaultsScore { score, best_minus_defaults })
+    Ok(ComparisonWithDefaults { score, best_minus_defaults })
 }
 
 /// The score of `best_trial` minus that of the defaults, on a table's validation rows. `None` if they cannot be

@@ -158,7 +158,7 @@ impl NewSweep {
 
     pub fn resume(store: &Store, id: &SweepId) -> Result<Self> {
         let lock = store.lock_for_worker(id)?;
-        let sweep = store.read_sweep(id)?;
+        let sweep = store.sweep_as_stored(id)?;
         if sweep.status == Status::Finished {
             return Err(Error::input(format!(
                 "sweep {id} has finished. To extend its winner: hothouse resume {id}/best --set model.rounds=N"

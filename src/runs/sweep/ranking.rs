@@ -47,7 +47,7 @@ impl Record {
     /// decision threshold for one trial, which changes that trial's accuracy. The score from before the threshold is
     /// used, so that the trial has no advantage over the others.
     pub(super) fn trial_loss(&self) -> Option<f64> {
-        let scores_use_threshold = self.accuracy_threshold().is_some();
+        let scores_use_threshold = self.threshold_used_for_accuracy().is_some();
         let (metric, score) = if scores_use_threshold {
             self.clone().without_threshold().primary_score()?
         } else {

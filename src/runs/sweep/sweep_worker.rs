@@ -39,7 +39,7 @@ struct LoadedData {
 impl<'a> SweepWorker<'a> {
     /// Makes this process the sweep's worker: saves its pid, and starts listening for stop requests.
     pub fn attach(store: &'a Store, sweep: Sweep) -> Result<Self> {
-        let stop = StopRequests::listen(store.file_path(&sweep.id, STOP_FILE)?)?;
+        let stop = StopRequests::install_signal_handlers(store.file_path(&sweep.id, STOP_FILE)?)?;
         let sweep = Sweep { pid: Some(std::process::id()), ..sweep };
         store.save_sweep(&sweep)?;
         Ok(Self { store, sweep, stop, queue_position: DeviceRequest::next_position(), runs: BTreeMap::new() })

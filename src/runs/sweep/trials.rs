@@ -248,7 +248,7 @@ impl TrialRecorder<'_> {
             .unwrap_or(Err(Error::Interrupted))
             .and_then(|trained_model| recorder.save_results(&trained_model));
         // If a resumed run never reached a round, this restores `original_record`.
-        let result = worker::record_ending(self.store, &mut record, original_record, save_result);
+        let result = worker::record_final_status(self.store, &mut record, original_record, save_result);
         display().show_trial_ended(&record);
         match result {
             Err(error) if is_fatal_to_sweep(&error) => Err(error),

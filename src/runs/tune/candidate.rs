@@ -24,7 +24,9 @@ pub struct EnsembleCandidate {
 impl EnsembleCandidate {
     /// Makes a candidate from a trial's validation results. Also returns the held-out rows that its margins are for.
     pub fn from_validation(validation: ValidationResult) -> (Self, HeldOut) {
-        let ValidationResult { folds, best_round, held_out, pooled_scores, baseline, round_cost, .. } = validation;
+        let ValidationResult {
+            folds, best_round, held_out, overall_scores: pooled_scores, baseline, round_cost, ..
+        } = validation;
         let summary =
             ValidationSummary { rounds: best_round, folds, train: pooled_scores.train, baseline, cost: round_cost };
         (Self { summary, margins: held_out.margins.clone() }, held_out)

@@ -91,7 +91,7 @@ pub(super) fn score_ensemble(
         folds: first_summary.folds.iter().enumerate().map(score_fold).collect(),
         best_round,
         stop_reason: None,
-        pooled_scores: ScoresBySplit { train, valid: score(&held_out), ..ScoresBySplit::default() },
+        overall_scores: ScoresBySplit { train, valid: score(&held_out), ..ScoresBySplit::default() },
         baseline: first_summary.baseline.clone(),
         last_fold_curve: Vec::new(),
         round_cost: RoundCost::default(),

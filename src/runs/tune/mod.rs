@@ -43,8 +43,11 @@ pub fn create_tuned_run(store: &Store, config: &Config) -> Result<NewRun> {
         // The user set no limit on the number of trials, so the search needs a time limit.
         config.tune.time.get_or_insert(DEFAULT_SEARCH_SECONDS);
     }
-    let tuning =
-        TuningProgress { time: config.tune.time, planned_trials: config.tune.trials, ..TuningProgress::default() };
+    let tuning = TuningProgress {
+        time_limit_seconds: config.tune.time,
+        planned_trials: config.tune.trials,
+        ..TuningProgress::default()
+    };
     store.add_run(Record { tune: Some(tuning), ..Record::new(&config) }, &config)
 }
 

@@ -13,7 +13,7 @@ const VALUE_TRANSFORM_KEY: &str = "data.value_transform";
 
 /// The keys of `[model]` that mean the same for every model kind. If the user sets any other key of `[model]`, the
 /// search is limited to the configured kind.
-const SHARED_MODEL_KEYS: [&str; 2] = ["model.final_fit", "model.auto_defaults"];
+const KIND_INDEPENDENT_MODEL_KEYS: [&str; 2] = ["model.final_fit", "model.auto_defaults"];
 
 type NumericSettings = &'static [(&'static str, f64)];
 
@@ -143,7 +143,7 @@ impl<'a> RecommenderSearchSpace<'a> {
             || self
                 .fixed_keys
                 .iter()
-                .any(|key| key.starts_with("model.") && !SHARED_MODEL_KEYS.contains(&key.as_str()));
+                .any(|key| key.starts_with("model.") && !KIND_INDEPENDENT_MODEL_KEYS.contains(&key.as_str()));
         let values_of_kind = |kind: ModelKind| SettingMap::from_iter([(KIND_KEY.to_owned(), json!(kind))]);
         let mut entries = vec![("defaults".to_owned(), values_of_kind(configured_kind))];
         let is_unlisted =
@@ -288,7 +288,7 @@ mod tests {
             against_defaults: None,
             rounds: 1,
             seconds: 0.0,
-            ended_at: 0.0,
+            ended_at_seconds: 0.0,
             values: proposal.values,
             step: proposal.step,
             error: None,

@@ -19,7 +19,8 @@ use crate::config::{Config, EnsembleMember, Metric, SettingMap};
 use crate::engine::metrics::{self, JackknifeEstimate, ScoredRows};
 use crate::engine::progress::{Observer, Progress};
 use crate::runs::search::{
-    DEFAULTS_TRIAL, Proposal, SearchBudget, SearchProblem, TrialMeasurement, TrialOutcome, TrialResult, score_to_loss,
+    DEFAULTS_TRIAL_NUMBER, Proposal, SearchBudget, SearchProblem, TrialMeasurement, TrialOutcome, TrialResult,
+    score_to_loss,
 };
 use crate::runs::stages::{Folds, TrainedFold, TrainerPool, ValidationResult, final_rounds};
 use crate::runs::{HeldOut, PairedDifference, Record};
@@ -40,7 +41,7 @@ const FIRST_FOLD_MAX_SLOWDOWN: f64 = 3.0;
 const MAX_NODES: f64 = 3e6;
 /// The whole final fit is assumed to take this many times as long as one fold's rounds. This is used only to decide how
 /// many rounds trial 1 has time for.
-const FINAL_FIT_TIME_MULTIPLE: f64 = 1.5;
+const FINAL_FIT_TIME_IN_FOLDS: f64 = 1.5;
 /// The time to average, hash and write one node of a model.
 const SECONDS_PER_NODE: f64 = 4e-7;
 /// A fold's total time as a multiple of the time of its rounds. The excess is the prediction pass that scores the fold.
@@ -71,7 +72,7 @@ pub struct TreeTuningProblem<'a> {
 /// A candidate, with the cost of its final fit. The final fit trains one model for each of a member's random seeds,
 /// and `seconds` and `nodes` are the training time and the tree nodes of one such model.
 struct CostedCandidate {
-    trial: u32,
+    trial_number: u32,
     candidate: Arc<EnsembleCandidate>,
     /// The settings in which it differs from the defaults.
     settings: SettingMap,
@@ -100,7 +101,7 @@ impl<'a> TreeTuningProblem<'a> {
         let is_last_fold_trained = defaults_last_fold.is_some();
         // Trial 1 still needs its untrained folds and the final fit, and the data has to be prepared (binned) for each.
         let untrained_fold_count = pool.fold_count - usize::from(is_last_fold_trained);
-        let remaining_work_in_folds = untrained_fold_count as f64 * FOLD_TIME_MULTIPLE + FINAL_FIT_TIME_MULTIPLE;
+        let remaining_work_in_folds = untrained_fold_count as f64 * FOLD_TIME_MULTIPLE + FINAL_FIT_TIME_IN_FOLDS;
         let seconds_allowed_per_fold = budget.remaining_seconds() / remaining_work_in_folds - run.seconds.prepare;
         let affordable_rounds = seconds_allowed_per_fold / fold_seconds.max(1e-6) * f64::from(run.rounds);
         // The limit must not be below the rounds that the last fold already has.
@@ -143,7 +144,7 @@ impl<'a> TreeTuningProblem<'a> {
         allowed_seconds: f64,
     ) -> Result<(Vec<EnsembleMember>, ValidationResult)> {
         let (costed_candidates, rows) = self.costed_candidates(trials)?;
-        let is_allowed = |is_member: &[bool]| self.is_affordable(&costed_candidates, is_member, allowed_seconds);
+        let is_allowed = |is_member: &[bool]| self.is_ensemble_allowed(&costed_candidates, is_member, allowed_seconds);
         let margins = costed_candidates.iter().map(|costed| &costed.candidate.margins[..]).collect();
         let selector = EnsembleSelector { rows, margins, metric: self.space.metric, is_allowed: &is_allowed };
         let (weights, weights_by_fold) = (selector.weights(), selector.weights_by_fold());
@@ -164,7 +165,7 @@ impl<'a> TreeTuningProblem<'a> {
             if weights[index] > 0.0 || held_out_weights.iter().any(|weight| *weight > 0.0) {
                 candidates.push(&*costed.candidate);
                 members.push(EnsembleMember {
-                    trial_number: costed.trial,
+                    trial_number: costed.trial_number,
                     weight: weights[index],
                     held_out_weights,
                     rounds: costed.candidate.summary.rounds,
@@ -193,7 +194,7 @@ impl<'a> TreeTuningProblem<'a> {
 
     fn config_of(&self, number: u32, proposal: &Proposal) -> Result<Config> {
         let (mut config, defaults) = (self.defaults.with_values(&proposal.values)?, self.defaults);
-        if number == DEFAULTS_TRIAL {
+        if number == DEFAULTS_TRIAL_NUMBER {
             config.model.rounds = self.max_default_rounds;
         }
         if !self.is_set_by_user("eval.early_stopping") {
@@ -225,7 +226,7 @@ impl<'a> TreeTuningProblem<'a> {
             let final_rounds = final_rounds(self.defaults, candidate.summary.rounds, self.run.rows.unwrap_or_default());
             let round_cost = candidate.summary.cost;
             costed_candidates.push(CostedCandidate {
-                trial: trial.number,
+                trial_number: trial.number,
                 needs_other_bins: !can_share_bins(
                     &self.defaults.with_values(&settings)?.tree_params(),
                     &default_params,
@@ -260,7 +261,7 @@ impl<'a> TreeTuningProblem<'a> {
         }
     }
 
-    fn is_within_limits(
+    fn final_fit_is_within_limits(
         &self,
         costed_candidates: &[CostedCandidate],
         seed_counts: &[u32],
@@ -278,12 +279,17 @@ impl<'a> TreeTuningProblem<'a> {
     }
 
     /// Whether the candidates marked in `is_member` fit the time and size limits, with the fewest seeds for each.
-    fn is_affordable(&self, costed_candidates: &[CostedCandidate], is_member: &[bool], allowed_seconds: f64) -> bool {
+    fn is_ensemble_allowed(
+        &self,
+        costed_candidates: &[CostedCandidate],
+        is_member: &[bool],
+        allowed_seconds: f64,
+    ) -> bool {
         let seed_counts = Vec::from_iter(is_member.iter().map(|&is_chosen| u32::from(is_chosen) * self.min_seeds()));
         // A single trial that is no slower than the defaults is always allowed, since there must be a model.
         let defaults_only = &costed_candidates[..1];
         let allowed_seconds = allowed_seconds.max(self.final_fit_cost(defaults_only, &[self.min_seeds()]).seconds);
-        self.is_within_limits(costed_candidates, &seed_counts, allowed_seconds)
+        self.final_fit_is_within_limits(costed_candidates, &seed_counts, allowed_seconds)
     }
 
     /// Each candidate's number of seeds. The total, `model.final_seeds`, is divided among the members by weight. A
@@ -295,7 +301,7 @@ impl<'a> TreeTuningProblem<'a> {
         };
         let mut allocations = (2..=self.defaults.model.final_seeds).rev().map(divide_by_weight);
         allocations
-            .find(|seed_counts| self.is_within_limits(costed_candidates, seed_counts, allowed_seconds))
+            .find(|seed_counts| self.final_fit_is_within_limits(costed_candidates, seed_counts, allowed_seconds))
             .unwrap_or_else(|| divide_by_weight(1))
     }
 
@@ -304,7 +310,7 @@ impl<'a> TreeTuningProblem<'a> {
         let valid_row_count = self.run.rows.unwrap_or_default().valid;
         let noise_allowance = 1.0 / (valid_row_count.max(1) as f64).sqrt();
         // With a single split, pruning would save no work, and the trial may still improve an ensemble.
-        number != DEFAULTS_TRIAL
+        number != DEFAULTS_TRIAL_NUMBER
             && self.pool.fold_count > 1
             && score_to_loss(self.space.metric, score) > best_loss * (1.0 + PRUNING_TOLERANCE + noise_allowance)
     }
@@ -321,7 +327,7 @@ impl SearchProblem for TreeTuningProblem<'_> {
 
     fn evaluate(&self, number: u32, proposal: &Proposal, cancel: &AtomicBool) -> Result<TrialMeasurement> {
         let (config, mut folds) = (self.config_of(number, proposal)?, Folds::on_pool(self.pool, /* priority */ number));
-        let is_default_trial = number == DEFAULTS_TRIAL;
+        let is_default_trial = number == DEFAULTS_TRIAL_NUMBER;
         let defaults_last_fold =
             is_default_trial.then(|| self.defaults_last_fold.lock().unwrap_or_else(PoisonError::into_inner).take());
         let time_limit = self.first_fold_time_limit.filter(|_| !is_default_trial);
@@ -338,7 +344,7 @@ impl SearchProblem for TreeTuningProblem<'_> {
         let rounds = first_fold.model.best_round();
         let first_fold_score = first_fold.curve.get(rounds as usize - 1).and_then(|round| *round.valid.first()?);
         if self.should_prune(number, proposal, first_fold_score) {
-            return Ok(TrialMeasurement { outcome: TrialOutcome::Dropped, first_fold_score, score: None, rounds });
+            return Ok(TrialMeasurement { outcome: TrialOutcome::Pruned, first_fold_score, score: None, rounds });
         }
 
         let validation = folds.validate(
@@ -348,7 +354,7 @@ impl SearchProblem for TreeTuningProblem<'_> {
             &mut TrialObserver::new(cancel, /* time_limit */ None),
         )?;
         let (score, rounds) =
-            (validation.pooled_scores.valid.0.first().and_then(|(_, score)| *score), validation.best_round);
+            (validation.overall_scores.valid.0.first().and_then(|(_, score)| *score), validation.best_round);
         let (candidate, rows) = EnsembleCandidate::from_validation(validation);
         if is_default_trial {
             rows.write(&self.files.held_out_rows_path())?;
@@ -382,7 +388,7 @@ impl SearchProblem for TreeTuningProblem<'_> {
         let start_time = Instant::now();
         // A failure here is reported later, by `select_ensemble`.
         let Ok((costed_candidates, rows)) = self.costed_candidates(trials) else { return 0.0 };
-        let is_allowed = |is_member: &[bool]| self.is_affordable(&costed_candidates, is_member, allowed_seconds);
+        let is_allowed = |is_member: &[bool]| self.is_ensemble_allowed(&costed_candidates, is_member, allowed_seconds);
         let margins = costed_candidates.iter().map(|costed| &costed.candidate.margins[..]).collect();
         let weights = EnsembleSelector { rows, margins, metric: self.space.metric, is_allowed: &is_allowed }.weights();
         // `select_ensemble` takes about three times as long as the selection above. It repeats the selection for each

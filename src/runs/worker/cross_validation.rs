@@ -8,9 +8,9 @@ use std::sync::{Mutex, PoisonError};
 
 use serde::{Deserialize, Serialize};
 
-use super::final_stage_data::LaterStageData;
+use super::later_stage_data::LaterStageData;
 use super::later_stages::{LaterStages, StopOnlyObserver};
-use super::ranks::ExtraFit;
+use super::ranks::FitRequest;
 use super::stopping::StopRequests;
 use crate::config::{Config, Metric};
 use crate::data::{self, DataStep};
@@ -113,7 +113,7 @@ impl LaterStages<'_> {
     pub(super) fn cross_validate(&mut self, record: &mut Record, config: &Config, folds: &mut Folds) -> Result<()> {
         let last_fold = load_last_fold(self.store, record);
         // Tells any other MPI ranks to train the folds too.
-        self.session.communicator.broadcast(&ExtraFit::Folds(last_fold.clone().map(Box::new)))?;
+        self.session.communicator.broadcast(&FitRequest::Folds(last_fold.clone().map(Box::new)))?;
         train_other_folds(self.store, self.stop, self.display, (record, last_fold), config, folds)
     }
 }
@@ -216,7 +216,8 @@ impl Record {
 
     /// Stores the folds' scores, and warns of any metric that is undefined in some folds.
     pub(super) fn record_folds(&mut self, validation_result: ValidationResult) {
-        let ValidationResult { folds, best_round, stop_reason, pooled_scores, baseline, .. } = validation_result;
+        let ValidationResult { folds, best_round, stop_reason, overall_scores: pooled_scores, baseline, .. } =
+            validation_result;
         // The result has a stop reason only if the folds share one best round.
         let folds_share_best_round = stop_reason.is_some();
         let metrics = Vec::from_iter(pooled_scores.valid.0.iter().map(|(metric, _)| *metric));

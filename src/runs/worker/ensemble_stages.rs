@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::cross_validation::load_last_fold;
 use super::final_fit::FinalFit;
-use super::final_stage_data::LaterStageData;
+use super::later_stage_data::LaterStageData;
 use super::later_stages::{LaterStages, StopOnlyObserver, has_out_of_time_score};
 use super::reporter::FitsDeadline;
 use super::stopping::StopRequests;
@@ -106,7 +106,7 @@ impl LaterStages<'_> {
         config.tune.members.clear();
         record.set_final_fit_pending(false);
         let tuning = record.tune.get_or_insert_default();
-        (tuning.members, tuning.against_defaults, tuning.close_trials) = (None, None, None);
+        (tuning.member_count, tuning.against_defaults, tuning.close_trial_count) = (None, None, None);
         // If the user had stopped the first model, there would be no search. So `Stopped` means that time ran out.
         let was_first_model_cut_short = record.ending == Some(StopReason::Stopped);
         let was_learning_rate_raised = was_first_model_cut_short && raise_learning_rate(&mut config, record);
@@ -185,8 +185,8 @@ impl LaterStages<'_> {
             self.finalize_ensemble(pool, record, &ensemble_config, validation_result)?;
             let tuning = record.tune.get_or_insert_default();
             tuning.update_progress(budget, space.metric, trials);
-            (tuning.against_defaults, tuning.close_trials) = (difference_from_defaults, close_trial_count);
-            tuning.members =
+            (tuning.against_defaults, tuning.close_trial_count) = (difference_from_defaults, close_trial_count);
+            tuning.member_count =
                 Some(ensemble_config.tune.members.iter().filter(|member| member.weight > 0.0).count() as u32);
             Ok(was_stopped)
         })?;

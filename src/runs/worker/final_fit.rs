@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 use super::prepared::FinalFitData;
-use super::ranks::ExtraFit;
+use super::ranks::FitRequest;
 use super::reporter::{self, ReportReceiver};
 use super::stopping::StopRequests;
 use crate::config::Config;
@@ -85,7 +85,7 @@ pub fn run_final_fit(
     record.set_final_fit_pending(true);
     store.save_record(record)?;
     // Tells any other MPI ranks to join in the final fit.
-    session.communicator.broadcast(&ExtraFit::Final { rounds })?;
+    session.communicator.broadcast(&FitRequest::Final { rounds })?;
 
     let (reporter, receiver) = reporter::channel(stop);
     let validation_stage_record = record.clone();

@@ -15,7 +15,7 @@ impl Record {
 
 /// If `error` is a device error, such as running out of memory, adds a sentence to it that lists the processes that
 /// hold the memory of the run's GPU.
-pub fn add_gpu_processes(store: &Store, error: Error, record: &Record) -> Error {
+pub fn add_gpu_processes_to_error(store: &Store, error: Error, record: &Record) -> Error {
     let (Error::Device(message), Some(uuid)) = (&error, &record.device_uuid) else { return error };
     let machine = sample_machine(store, &mut Monitor::open()).unwrap_or_default();
     let processes_text = machine.gpu(uuid).and_then(|gpu| gpu.memory_holders_text(std::process::id()));

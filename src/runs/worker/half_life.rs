@@ -25,12 +25,12 @@ pub fn choose_half_life(
     session: &Session,
     stop: &StopRequests,
 ) -> Result<HalfLife> {
-    let interactions = &loaded.log;
+    let interactions = &loaded.interactions;
     let valid_user_count =
         (0..interactions.valid.rows()).filter(|&user| !interactions.valid.entry_range(user).is_empty()).count();
     let can_compare_candidates =
         valid_user_count >= MIN_VALID_USERS && loaded.split_method != Some(SplitMethod::Random);
-    let Some(pair_ages) = interactions.timeline.as_ref().filter(|_| can_compare_candidates) else {
+    let Some(pair_ages) = interactions.train_pair_ages.as_ref().filter(|_| can_compare_candidates) else {
         return Ok(HalfLife::Off);
     };
     // The time span leaves out the oldest 5 % of the training pairs.
@@ -96,7 +96,7 @@ fn score_half_life(
     // Each round is scored on a sample of the users. To save time, the final evaluation uses no more users than that.
     params.final_eval_users = params.eval_users;
     let trained =
-        session.train_recommender(&loaded.log, &params, Checkpointing::default(), &mut StopOnlyObserver(stop));
+        session.train_recommender(&loaded.interactions, &params, Checkpointing::default(), &mut StopOnlyObserver(stop));
     let (_, outcome) = trained.ok()?;
     let score = (*outcome.valid.first()?)?;
     Some(if params.metrics.first().is_none_or(|metric| metric.higher_is_better()) { score } else { -score })

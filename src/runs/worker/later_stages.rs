@@ -4,9 +4,9 @@
 use strum::{EnumIter, IntoEnumIterator};
 
 use super::final_fit::run_final_fit;
-use super::final_stage_data::LaterStageData;
-use super::inherited_rows;
-use super::ranks::ExtraFit;
+use super::later_stage_data::LaterStageData;
+use super::leakage_check;
+use super::ranks::FitRequest;
 use super::stopping::StopRequests;
 use crate::config::{Config, OutOfTimeScore};
 use crate::data::{DataStep, StepProgress};
@@ -198,7 +198,7 @@ impl LaterStages<'_> {
         // The check reads the held-out predictions, which the store returns only if the saved record has a model.
         store.save_record(record)?;
         let rows = data.rows(store, record, config, on_progress)?;
-        let mut warnings = inherited_rows::leakage_warnings(store, &record.id, initial_model_path, rows, on_progress)?;
+        let mut warnings = leakage_check::leakage_warnings(store, &record.id, initial_model_path, rows, on_progress)?;
         warnings.retain(|warning| !record.warnings.contains(warning));
         record.warnings.extend(warnings);
         Ok(())
@@ -256,7 +256,7 @@ impl LaterStages<'_> {
         let measurement_result = data.rows(store, record, config, on_progress).and_then(|rows| {
             on_progress(DataStep::ScoringOutOfTime.progress(0, 1))?;
             // Tells any other MPI ranks to join in training the model.
-            session.communicator.broadcast(&ExtraFit::OutOfTime)?;
+            session.communicator.broadcast(&FitRequest::OutOfTime)?;
             OutOfTimeEvaluation::measure(rows, config, session, &mut StopOnlyObserver(stop), on_progress)
         });
         match measurement_result {

@@ -9,12 +9,12 @@ pub(super) mod cache;
 pub(super) mod cross_validation;
 mod ensemble_stages;
 pub(super) mod final_fit;
-pub(super) mod final_stage_data;
 pub(super) mod gpu_processes;
 mod half_life;
-mod inherited_rows;
+pub(super) mod later_stage_data;
 pub(super) mod later_stages;
 pub(super) mod launch;
+mod leakage_check;
 pub(super) mod memory_usage;
 pub(super) mod out_of_time;
 pub(super) mod prepared;
@@ -209,7 +209,7 @@ impl<'a> Worker<'a> {
 
     /// Installs signal handlers, and records this process as the run's worker.
     fn attach(store: &'a Store, record: Record) -> Result<Self> {
-        let stop = StopRequests::listen(store.file_path(&record.id, STOP_FILE)?)?;
+        let stop = StopRequests::install_signal_handlers(store.file_path(&record.id, STOP_FILE)?)?;
         let record = Record { pid: Some(std::process::id()), ..record };
         store.save_record(&record)?;
         Ok(Self::new(store, record, stop))
@@ -239,11 +239,11 @@ impl<'a> Worker<'a> {
         let result = rank_count.and_then(|rank_count| {
             ranks::run_ranks(store, &record_at_launch.id, rank_count, lock_file?, &self.stop, display)
         });
-        self.record = store.read_record(&record_at_launch.id)?;
+        self.record = store.record_as_stored(&record_at_launch.id)?;
         self.was_stopped_early = self.record.status == Status::Stopped;
         match result {
             Ok(()) => self.record.error.as_ref().map_or(Ok(()), |failure| Err(failure.into())),
-            Err(error) => record_ending(store, &mut self.record, record_at_launch, Err(error)),
+            Err(error) => record_final_status(store, &mut self.record, record_at_launch, Err(error)),
         }
     }
 
@@ -253,7 +253,7 @@ impl<'a> Worker<'a> {
         let record_at_launch = self.record.clone();
         let stop_reason = self.train(display);
         self.was_stopped_early = matches!(stop_reason, Ok(StopReason::Stopped) | Err(Error::Interrupted));
-        record_ending(self.store, &mut self.record, record_at_launch, stop_reason)
+        record_final_status(self.store, &mut self.record, record_at_launch, stop_reason)
     }
 
     fn train(&mut self, display: &mut dyn ProgressDisplay) -> Result<StopReason> {
@@ -295,7 +295,7 @@ impl<'a> Worker<'a> {
             if is_limited_by_memory_budget {
                 error
             } else {
-                gpu_processes::add_gpu_processes(self.store, error, &self.record)
+                gpu_processes::add_gpu_processes_to_error(self.store, error, &self.record)
             }
         })
     }
@@ -356,7 +356,7 @@ impl<'a> Worker<'a> {
         record.warnings.extend(ranks::ignored_ranks_warning(&config, *communicator));
         let may_finalize = final_fit::may_be_finalized(store, record);
         let has_final_fit = may_finalize && config.has_final_fit();
-        if let Some(dimensions) = has_final_fit.then(|| prepared.outline()).flatten() {
+        if let Some(dimensions) = has_final_fit.then(|| prepared.interaction_dimensions()).flatten() {
             final_fit::reserve_memory_for_both_stages(store, record, &config, &dimensions, session)
                 .inspect_err(|_| *oversized_data = Some(dimensions.clone()))?;
         }
@@ -380,7 +380,7 @@ impl<'a> Worker<'a> {
             prepared.train(session, &config, checkpoint, reporter)
         });
         let may_be_out_of_memory = matches!(trained_model, Err(Error::Device(_)));
-        *oversized_data = may_be_out_of_memory.then(|| prepared.outline()).flatten();
+        *oversized_data = may_be_out_of_memory.then(|| prepared.interaction_dimensions()).flatten();
         let trained_model = trained_model?;
 
         let mut data = prepared.into_later_stage_data();
@@ -485,7 +485,7 @@ impl<'a> Worker<'a> {
 }
 
 /// Records how a run ended. If a resumed run ended before it began a round, `record_at_launch` is restored.
-pub(super) fn record_ending(
+pub(super) fn record_final_status(
     store: &Store,
     record: &mut Record,
     record_at_launch: Record,
@@ -504,7 +504,7 @@ pub(super) fn record_ending(
         record.mark_worker_gone();
     } else {
         (record.status, record.wait_reason, record.ended) = (status, None, Some(record::now()));
-        record.compare_with_original();
+        record.compare_replay_with_original();
         record.warn_of_missing_final_fit();
     }
     record.error = result.as_ref().err().map(Into::into);

@@ -6,8 +6,8 @@ use std::time::Instant;
 
 use super::background_load::BackgroundLoad;
 use super::cache::BinCache;
-use super::final_stage_data::LaterStageData;
 use super::half_life::choose_half_life;
+use super::later_stage_data::LaterStageData;
 use super::reporter::Reporter;
 use super::stopping::StopRequests;
 use crate::cluster::Communicator;
@@ -155,7 +155,7 @@ impl PreparedData {
 
     /// The sizes that the memory plan needs, for an interaction log. `None` for a table, which would need a pass over
     /// its rows.
-    pub fn outline(&self) -> Option<DataOutline> {
+    pub fn interaction_dimensions(&self) -> Option<DataOutline> {
         let Data::Interactions(loaded) = &self.data else { return None };
         Some(DataOutline::exact(DataDimensions::Interactions(recommenders::InteractionsOutline::of_run(loaded))))
     }
@@ -188,7 +188,7 @@ impl PreparedData {
     }
 
     /// Copies the data's row counts, hash, warnings and loading time into `record`.
-    pub fn copy_details_to(&mut self, record: &mut Record) {
+    pub fn record_data_details(&mut self, record: &mut Record) {
         let (row_counts, detected_formats, warnings) = match &self.data {
             Data::Table(loaded) => {
                 (record.objective, record.split_summary) =
@@ -262,8 +262,12 @@ impl PreparedData {
                     resume_from: resume_from.map(StoredCheckpoint::into_factors),
                     save_to: Some(&mut checkpoint_sink),
                 };
-                let (model, outcome) =
-                    session.train_recommender(&loaded.log, &config.recommender_params(), checkpointing, reporter)?;
+                let (model, outcome) = session.train_recommender(
+                    &loaded.interactions,
+                    &config.recommender_params(),
+                    checkpointing,
+                    reporter,
+                )?;
                 (Model::Recommender(model, loaded.clone()), outcome)
             }
         };
@@ -271,7 +275,7 @@ impl PreparedData {
             model,
             outcome,
             final_checkpoint: checkpoint_sink.final_checkpoint,
-            was_data_cached: self.cache.was_restored(),
+            was_data_cached: self.cache.were_bins_restored(),
             held_out_predictions,
         })
     }
@@ -302,7 +306,7 @@ impl FinalFitData<'_> {
             }
             Self::Interactions(all_interactions) => session
                 .train_recommender(
-                    &all_interactions.log,
+                    &all_interactions.interactions,
                     &config.recommender_params(),
                     Checkpointing::default(),
                     &mut reporter,
@@ -323,7 +327,7 @@ impl FinalFitData<'_> {
     pub fn record_user_and_item_counts(&self, record: &mut Record) {
         if let (Self::Interactions(all_interactions), Some(counts)) = (self, &mut record.interaction_counts) {
             (counts.users, counts.items) =
-                (all_interactions.log.users.len() as u64, all_interactions.log.items.len() as u64);
+                (all_interactions.interactions.users.len() as u64, all_interactions.interactions.items.len() as u64);
         }
     }
 }
@@ -334,8 +338,10 @@ impl TrainedModel {
         let _span = tracing::info_span!("save").entered();
         let write_model = |path: &Path| match &self.model {
             Model::Trees(model) => write_trees(path, model),
-            Model::Recommender(model, loaded) => stored::save(path, model, &loaded.log),
-            Model::FinalFitRecommender(model, all_interactions) => stored::save(path, model, &all_interactions.log),
+            Model::Recommender(model, loaded) => stored::save(path, model, &loaded.interactions),
+            Model::FinalFitRecommender(model, all_interactions) => {
+                stored::save(path, model, &all_interactions.interactions)
+            }
         };
         let name = if matches!(self.model, Model::Trees(_)) { TREE_MODEL_FILE } else { RECOMMENDER_MODEL_FILE };
         store.file_path(id, name).and_then(|path| write_model(&path)).map_err(model_not_saved_error)

@@ -19,7 +19,7 @@ use crate::runs::Record;
 use crate::runs::data_defaults::resolve_defaults_from_interactions;
 use crate::runs::retrain::resume::check_resume_data;
 use crate::runs::search::{
-    DEFAULTS_TRIAL, Proposal, Search, SearchBudget, SearchProblem, TrialJournal, TrialMeasurement, TrialOutcome,
+    DEFAULTS_TRIAL_NUMBER, Proposal, Search, SearchBudget, SearchProblem, TrialJournal, TrialMeasurement, TrialOutcome,
     TrialResult, count_close_trials, score_to_loss,
 };
 use crate::runs::tune::{CandidateFiles, RecommenderSearchSpace};
@@ -45,7 +45,7 @@ impl LaterStages<'_> {
         // Scores from before a resume can be compared with later ones only if the data is the same.
         check_resume_data(record, &loaded.hash)?;
         record.data_hash = Some(loaded.hash.clone());
-        if loaded.log.valid.nonzeros() == 0 {
+        if loaded.interactions.valid.nonzeros() == 0 {
             return Err(Error::input("tune cannot compare its trials, since no pair is left to validate on"));
         }
         let model_kind =
@@ -53,8 +53,8 @@ impl LaterStages<'_> {
         let metric = resolve_metrics_without_loss(&config.eval.metrics, model_kind)?[0];
         let fixed_settings = record.explicit_settings.clone().unwrap_or_default();
         let mut config = config.clone();
-        loaded.resolve_config(&mut config);
-        let has_times = loaded.log.timeline.is_some();
+        loaded.write_inferred_settings(&mut config);
+        let has_times = loaded.interactions.train_pair_ages.is_some();
         let space = RecommenderSearchSpace::new(&config, &fixed_settings, has_times, metric);
         let journal = TrialJournal::create(self.store, &record.id, self.store.tuning_trials(&record.id)?)?;
         let problem = RecommenderProblem {
@@ -92,7 +92,7 @@ impl LaterStages<'_> {
             find_best_trial(search.journal.trials(), metric).ok_or_else(|| Error::other("tune made no trial"))?;
         let tuning = record.tune.get_or_insert_default();
         tuning.against_defaults = winner.against_defaults;
-        tuning.close_trials = count_close_trials(metric, search.journal.trials(), &|trial_number| {
+        tuning.close_trial_count = count_close_trials(metric, search.journal.trials(), &|trial_number| {
             problem.score_with_sampling_error(trial_number)
         });
         let config = space.config_of(&winner.values)?;
@@ -158,7 +158,7 @@ impl SearchProblem for RecommenderProblem<'_> {
 
     /// Trials run one at a time on the worker's own thread, so nothing sets `_cancel`. This polls `self.stop` instead.
     fn evaluate(&self, trial_number: u32, trial: &Proposal, _cancel: &AtomicBool) -> Result<TrialMeasurement> {
-        let (is_defaults_trial, start_time) = (trial_number == DEFAULTS_TRIAL, Instant::now());
+        let (is_defaults_trial, start_time) = (trial_number == DEFAULTS_TRIAL_NUMBER, Instant::now());
         let time_limit = |budget_seconds: f64| {
             (self.budget.remaining_seconds() - self.reserved_seconds()).min(MAX_TRIAL_FRACTION * budget_seconds)
         };
@@ -210,7 +210,7 @@ fn find_best_trial(trials: &[TrialResult], metric: Metric) -> Option<&TrialResul
 /// The interaction log as a trial's config transforms it. A trial's `data.value_transform` is either the run's own,
 /// which has been applied already, or `binary`, which keeps only each value's sign.
 fn interactions_for_trial<'a>(config: &Config, loaded: &'a LoadedInteractions) -> Cow<'a, Interactions> {
-    let mut interactions = Cow::Borrowed(&loaded.log);
+    let mut interactions = Cow::Borrowed(&loaded.interactions);
     if config.data.value_transform != loaded.data_config.value_transform {
         interactions.to_mut().train.values.iter_mut().for_each(|value| *value = value.signum());
     }
@@ -224,7 +224,7 @@ fn estimate_seconds_to_finish(
     loaded: &LoadedInteractions,
     config: &Config,
 ) -> f64 {
-    let valid = &loaded.log.valid;
+    let valid = &loaded.interactions.valid;
     let valid_user_count = (0..valid.rows()).filter(|&user| !valid.entry_range(user).is_empty()).count() as f64;
     // A trial's rounds are scored on a sample of `eval.users` users, and a stage's final evaluation may use more. This
     // is the ratio of the final evaluation's users to the sample's.
@@ -235,7 +235,7 @@ fn estimate_seconds_to_finish(
     } else {
         0.0
     };
-    let scored_stage_count = if loaded.test.is_some() { 2.0 } else { 1.0 };
+    let scored_stage_count = if loaded.test_stage.is_some() { 2.0 } else { 1.0 };
     scored_stage_count * (trial_seconds + final_evaluation_seconds)
         + FINAL_FIT_TIME_MULTIPLE * (trial_seconds - outcome.evaluate_seconds)
 }

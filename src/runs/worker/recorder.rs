@@ -107,7 +107,7 @@ impl<'a> Recorder<'a> {
                 stop.poll();
                 // The run's stop file asks it to stop. If the file has no path, the run has been deleted and stops too.
                 let should_stop = store.file_path(&id, STOP_FILE).ok().is_none_or(|stop_file| stop_file.exists());
-                receiver.flags.stop.store(should_stop, Relaxed);
+                receiver.flags.should_stop.store(should_stop, Relaxed);
                 // Receive the checkpoint before the entries, so that the journal has every round that a checkpoint has.
                 let checkpoint = receiver.checkpoints.try_recv().ok().filter(|_| !is_training_over);
                 let mut entries: Vec<_> = receiver.entries.try_iter().collect();
@@ -160,7 +160,7 @@ impl<'a> Recorder<'a> {
         let (outcome, metrics) = (&trained_model.outcome, &config.eval.metrics);
         if resumed_from_round > 0 {
             // The old checkpoint refers to the old model file, which must survive until a new checkpoint is saved.
-            store.keep_model_for_checkpoint(record)?;
+            store.back_up_model_for_checkpoint(record)?;
         }
         store.remove_held_out(&record.id).map_err(super::prepared::model_not_saved_error)?;
         record.model_hash = Some(trained_model.save(store, &record.id)?);
@@ -270,7 +270,7 @@ impl<'a> Recorder<'a> {
                 let pool = &sample.pool;
                 record.memory.raise_peak_to(sample.memory.peak_bytes);
                 record.streaming = sample.memory.streaming;
-                record.histograms = HistogramPoolUse {
+                record.histogram_pool = HistogramPoolUse {
                     slots: pool.slots,
                     peak: pool.peak_slots,
                     evictions: pool.evictions,

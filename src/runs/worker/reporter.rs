@@ -21,7 +21,7 @@ const CHECKPOINT_WAIT_SECONDS_PER_GIGABYTE: f64 = 10.0;
 #[derive(Default)]
 pub struct SharedFlags {
     /// Set to stop only this run, which may be one trial of a sweep. `StopRequests` stops the whole worker process.
-    pub stop: AtomicBool,
+    pub should_stop: AtomicBool,
     pub wants_checkpoint: AtomicBool,
     /// The peak of the allocated memory, set when training ends. The periodic memory reports can miss the peak, since a
     /// failure or the final scoring may come after the last of them.
@@ -99,7 +99,7 @@ pub fn channel(stop: &StopRequests) -> (Reporter<'_>, ReportReceiver) {
 impl ReportReceiver {
     /// Asks training to stop. This is used when its progress cannot be recorded.
     pub fn request_stop(&self) {
-        self.flags.stop.store(true, Relaxed);
+        self.flags.should_stop.store(true, Relaxed);
     }
 }
 
@@ -145,7 +145,7 @@ impl Observer for Reporter<'_> {
 
     fn should_stop(&self) -> bool {
         self.stop.is_requested()
-            || self.flags.stop.load(Relaxed)
+            || self.flags.should_stop.load(Relaxed)
             || self.time_limit.as_ref().and_then(|limit| limit.fit_deadline).is_some_and(|end| Instant::now() > end)
             || self.observer.as_ref().is_some_and(|observer| observer.should_stop())
     }

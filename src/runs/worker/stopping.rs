@@ -36,7 +36,7 @@ impl StopRequests {
     }
 
     /// From now on SIGINT and SIGTERM stop the run rather than the process, and SIGHUP is ignored.
-    pub fn listen(stop_file: PathBuf) -> Result<Self> {
+    pub fn install_signal_handlers(stop_file: PathBuf) -> Result<Self> {
         let requests = Self::with_flag(stop_file, Arc::default());
         flag::register_conditional_default(SIGINT, requests.exit_on_next_sigint.clone())
             .and_then(|_| flag::register(SIGINT, requests.is_requested_by_signal.clone()))

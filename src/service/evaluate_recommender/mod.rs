@@ -93,7 +93,7 @@ pub struct ScoreComparison {
     pub metrics: Scores,
     /// The evaluated lists' first metric minus this baseline's or model's, with its sampling error.
     #[serde(flatten)]
-    pub paired: Option<PairedDifference>,
+    pub difference: Option<PairedDifference>,
 }
 
 pub fn evaluate_recommender(
@@ -105,7 +105,7 @@ pub fn evaluate_recommender(
     let on_progress: ProgressFn = &mut front_end.progress_callback();
     let recommender = open_model(store, request, &request.run)?;
     let config = interaction_file::config_or_defaults(store, &request.run, recommender.model())?;
-    let metrics = choose_metrics(request, &config, recommender.model().scalars().layout)?;
+    let metrics = choose_metrics(request, &config, recommender.model().scalars().model_kind)?;
     let k = largest_k(&metrics).unwrap_or(0);
 
     let (mut left_out, mut warnings) = (LeftOutPairs::default(), Vec::new());
@@ -152,7 +152,7 @@ pub fn evaluate_recommender(
             (None, false) => "valid",
         },
         left_out,
-        overall: scorer.score_with_baselines(&eval_pairs.all_pair_positions()),
+        overall: scorer.score_with_baselines(&eval_pairs.all_pair_indices()),
         best_baseline,
         against: other_name_and_predictions.map(|(name, predictions)| scorer.compare_with(&name, &predictions)),
         activity: scorer.score_segments(segments_by_activity(&eval_pairs)),
@@ -199,7 +199,7 @@ fn select_eval_pairs<'a>(
     warnings: &mut Vec<Warning>,
 ) -> Result<HeldOutPairs<'a>> {
     warnings.extend_from_slice(&interactions.rows.warnings);
-    let predicts_ratings = recommender.model().scalars().layout.predicts_ratings();
+    let predicts_ratings = recommender.model().scalars().model_kind.predicts_ratings();
     let pairs = interactions.scorable_pairs(predicts_ratings, left_out);
     let scorable_count = pairs.len();
     let eval_pairs = HeldOutPairs::new(recommender, pairs)?;
@@ -233,7 +233,7 @@ fn training_overlap_warning(eval_pairs: &HeldOutPairs) -> Option<Warning> {
 }
 
 fn check_comparable(eval_pairs: &HeldOutPairs, other: &Recommender, name: &str, is_held_out: bool) -> Result<()> {
-    let other_predicts_ratings = other.model().scalars().layout.predicts_ratings();
+    let other_predicts_ratings = other.model().scalars().model_kind.predicts_ratings();
     if eval_pairs.has_ratings() != other_predicts_ratings {
         return Err(Error::input(format!("{name} cannot be compared: one model predicts ratings and the other ranks")));
     }
@@ -245,7 +245,7 @@ fn check_comparable(eval_pairs: &HeldOutPairs, other: &Recommender, name: &str, 
 
 /// Warns if `other`, the model called `name`, was trained on some of the pairs and the evaluated model was not.
 fn other_model_overlap_warning(eval_pairs: &HeldOutPairs, other: &Recommender, name: &str) -> Result<Option<Warning>> {
-    let seen_in_training_count = eval_pairs.pairs_trained_only_by(other)?;
+    let seen_in_training_count = eval_pairs.count_pairs_trained_only_by(other)?;
     Ok((seen_in_training_count > 0).then(|| {
         let text = format!(
             "{name} was trained on {seen_in_training_count} of the {} pairs, so its score may be too good. \
@@ -257,7 +257,7 @@ fn other_model_overlap_warning(eval_pairs: &HeldOutPairs, other: &Recommender, n
 }
 
 fn baseline_warning(best: &ScoreComparison, metric: Metric) -> Option<Warning> {
-    let relation = match best.paired?.verdict {
+    let relation = match best.difference?.verdict {
         Verdict::Better => return None,
         Verdict::Worse => "worse than",
         Verdict::WithinNoise => "within noise of",
@@ -344,7 +344,7 @@ impl PairScorer<'_> {
     }
 
     fn compare_with(&self, name: &str, other_predictions: &HeldOutPredictions) -> ScoreComparison {
-        let (metric, pair_indices) = (self.metrics[0], self.eval_pairs.all_pair_positions());
+        let (metric, pair_indices) = (self.metrics[0], self.eval_pairs.all_pair_indices());
         let estimates = self
             .eval_pairs
             .score_with_standard_error(metric, &self.predictions, &pair_indices)
@@ -353,7 +353,7 @@ impl PairScorer<'_> {
         ScoreComparison {
             name: name.to_owned(),
             metrics: self.score_predictions(other_predictions, &pair_indices),
-            paired,
+            difference: paired,
         }
     }
 

@@ -19,10 +19,10 @@ const ITEMS_PER_BATCH: usize = 2048;
 
 /// Fails for a model that has neither factors nor neighbours to export.
 pub fn check_exportable(model: &StoredModel) -> Result<()> {
-    if model.scalars().layout.is_baseline() {
+    if model.scalars().model_kind.is_baseline() {
         return Err(Error::input("a baseline has no factors. Write its lists with `hothouse recommend RUN --all`"));
     }
-    if model.scalars().layout == StoredModelKind::Graph {
+    if model.scalars().model_kind == StoredModelKind::Graph {
         return Err(Error::input(
             "a graph filter scores from the whole log, so it has no table of factors. Use --format model, or write its \
              lists with `hothouse recommend RUN --all`",
@@ -33,20 +33,20 @@ pub fn check_exportable(model: &StoredModel) -> Result<()> {
 
 /// The table's columns. `kind` is `user` or `item`, `label` is an item's display name, and `offset` is the mean rating.
 pub fn table_fields(model: &StoredModel) -> Vec<Field> {
-    if model.scalars().layout == StoredModelKind::Neighbors {
+    if model.scalars().model_kind == StoredModelKind::Neighbors {
         return make_fields(&[("item", Category), ("rank", Number), ("neighbor", Category), ("score", Number)]);
     }
-    let names: Vec<_> = (0..model.scalars().factors).map(|factor| format!("factor_{factor}")).collect();
+    let names: Vec<_> = (0..model.scalars().factor_count).map(|factor| format!("factor_{factor}")).collect();
     let mut columns = vec![("kind", Category), ("id", Category)];
     columns.extend(model.has_item_names().then_some(("label", Category)));
-    columns.extend((model.scalars().layout == StoredModelKind::ExplicitAls).then_some(("offset", Number)));
+    columns.extend((model.scalars().model_kind == StoredModelKind::ExplicitAls).then_some(("offset", Number)));
     columns.push(("bias", Number));
     columns.extend(names.iter().map(|name| (name.as_str(), Number)));
     make_fields(&columns)
 }
 
 pub fn table_batches(model: &StoredModel) -> impl ExactSizeIterator<Item = Result<Batch>> {
-    let is_neighbors_model = model.scalars().layout == StoredModelKind::Neighbors;
+    let is_neighbors_model = model.scalars().model_kind == StoredModelKind::Neighbors;
     let sides: &[Side] = if is_neighbors_model { &[Side::Items] } else { &[Side::Users, Side::Items] };
     // A nearest-neighbours model has vectors of length 0, so the division fails and `ITEMS_PER_BATCH` is used.
     let batch_size = VALUES_PER_BATCH.checked_div(model.scalars().vector_width()).unwrap_or(ITEMS_PER_BATCH);
@@ -93,7 +93,7 @@ fn neighbors_batch(model: &StoredModel, ids: &Ids, items: Range<usize>) -> Resul
 
 fn factors_batch(model: &StoredModel, side: Side, rows: Range<usize>) -> Result<Batch> {
     let scalars = model.scalars();
-    let (model_kind, factor_count, mean_rating) = (scalars.layout, scalars.factors, scalars.offset);
+    let (model_kind, factor_count, mean_rating) = (scalars.model_kind, scalars.factor_count, scalars.score_offset);
     let (ids, vectors) = (model.ids(side, rows.clone())?, model.vectors(side, rows.clone())?);
     let display_names = if side == Side::Items { model.display_names(rows.clone())? } else { None };
     let side_name = if side == Side::Users { "user" } else { "item" };

@@ -37,7 +37,7 @@ pub enum Artifact {
     Table(WrittenTable),
     Xgboost(XgboostFiles),
     /// Text for the caller to print, since no output file was named.
-    Document(String),
+    TomlOrJson(String),
     /// HTML for the caller to print, since no output file was named.
     Html(String),
     /// A binary model, which has been written to standard output.
@@ -54,7 +54,8 @@ pub fn export(store: &Store, request: &ExportRequest, front_end: &dyn FrontEnd) 
         return Err(Error::input("only curves and report take several runs. Name one"));
     }
     // The lookup fails for a model file. That is an error only in the formats that need a run.
-    let mut id_lookup = store.find_run(run).map(EntryId::Run).or_else(|_| store.find_any(run)).map(|id| id.to_string());
+    let mut id_lookup =
+        store.find_run(run).map(EntryId::Run).or_else(|_| store.find_run_or_sweep(run)).map(|id| id.to_string());
     let mut warnings = Vec::new();
     let artifact = match request.format {
         ExportFormat::Xgboost | ExportFormat::Onnx if store.is_recommender_model(run) => {
@@ -103,13 +104,13 @@ pub fn export(store: &Store, request: &ExportRequest, front_end: &dyn FrontEnd) 
         }
         ExportFormat::Curves => {
             let format = destination.table_format()?;
-            let ids = find_ids(store, &request.runs, &destination)?;
+            let ids = find_ids_and_check_destination(store, &request.runs, &destination)?;
             id_lookup = Ok(ids[0].clone());
             let (fields, batches) = runs::curves_table(store, &ids)?;
             Artifact::Table(destination.write_table(format, &fields, batches.into_iter().map(Ok))?)
         }
         ExportFormat::Report => {
-            let ids = find_ids(store, &request.runs, &destination)?;
+            let ids = find_ids_and_check_destination(store, &request.runs, &destination)?;
             id_lookup = Ok(ids[0].clone());
             export_report(store, &ids, &destination)?
         }
@@ -127,7 +128,7 @@ fn export_config(store: &Store, id_lookup: Result<String>, destination: &Destina
             Err(Error::input("a config is TOML, so with --json it needs a file: add -o PATH"))
         }
         Output::Stdout(_) | Output::Memory(_) => {
-            Ok(Artifact::Document(runs::config_to_export(store, &id_lookup?)?.to_toml()))
+            Ok(Artifact::TomlOrJson(runs::config_to_export(store, &id_lookup?)?.to_toml()))
         }
         Output::File(path) => {
             runs::config_to_export(store, &id_lookup?)?.save(path)?;
@@ -139,7 +140,7 @@ fn export_config(store: &Store, id_lookup: Result<String>, destination: &Destina
 fn export_tree_model(model: &Model, destination: &Destination) -> Result<Artifact> {
     let json = model.to_json()?;
     let Some(path) = destination.path() else {
-        return Ok(Artifact::Document(String::from_utf8_lossy(&json).into_owned()));
+        return Ok(Artifact::TomlOrJson(String::from_utf8_lossy(&json).into_owned()));
     };
     files::write_output(path, FileKind::TreeModel, &json)?;
     Ok(Artifact::File(path.to_owned()))
@@ -168,10 +169,14 @@ fn export_report(store: &Store, ids: &[String], destination: &Destination) -> Re
 }
 
 /// The ids of the runs or sweeps that `references` name. Refuses a destination that would overwrite their data.
-fn find_ids(store: &Store, references: &[String], destination: &Destination) -> Result<Vec<String>> {
+fn find_ids_and_check_destination(
+    store: &Store,
+    references: &[String],
+    destination: &Destination,
+) -> Result<Vec<String>> {
     let mut ids = Vec::new();
     for reference in references {
-        let id = store.find_any(reference).map(|id| id.to_string())?;
+        let id = store.find_run_or_sweep(reference).map(|id| id.to_string())?;
         if let Some(path) = destination.path() {
             runs::refuse_to_overwrite_data(store, &id, path)?;
         }

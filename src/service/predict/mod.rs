@@ -174,7 +174,7 @@ pub fn predict_cached(
         front_end.warn(warning);
     }
     Ok(PredictResult {
-        table: destination.written_table(job.table.rows()),
+        table: destination.table_result(job.table.rows()),
         device: session.info().id.clone(),
         threshold: predictor.model.threshold.map(|threshold| threshold.value),
         unseen_category_counts: job
@@ -216,7 +216,7 @@ fn batch_rows(Predictor { model, forest }: &Predictor, request: &PredictRequest)
 
 /// Chooses the CPU if it would finish before CUDA had even started. Otherwise returns `Auto`, which uses a GPU if there
 /// is one. `shap_seconds_per_row` is one CPU thread's time to compute a row's contributions.
-pub fn fastest_device(Predictor { forest, .. }: &Predictor, rows: u64, shap_seconds_per_row: f64) -> DeviceChoice {
+pub fn device_for_workload(Predictor { forest, .. }: &Predictor, rows: u64, shap_seconds_per_row: f64) -> DeviceChoice {
     let predict_seconds_per_row = forest.total_depth(0..forest.tree_count()) as f64 * SECONDS_PER_TREE_LEVEL;
     let seconds = rows as f64 * (predict_seconds_per_row + shap_seconds_per_row) / rayon::current_num_threads() as f64;
     if seconds > CUDA_START_SECONDS { DeviceChoice::Auto } else { DeviceChoice::Cpu }
@@ -332,7 +332,7 @@ impl<'a> PredictJob<'a> {
 
     fn choose_device(&self) -> DeviceChoice {
         let shap_seconds_per_row = self.contributions.as_ref().map_or(0.0, ContributionColumns::seconds_per_row);
-        fastest_device(self.predictor, self.table.rows(), shap_seconds_per_row)
+        device_for_workload(self.predictor, self.table.rows(), shap_seconds_per_row)
     }
 
     /// Predicts every row and writes the results. Any error other than a failed write is wrapped in an `io::Error`,

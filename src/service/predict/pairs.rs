@@ -53,13 +53,13 @@ pub fn predict_pairs(store: &Store, request: &PredictRequest, front_end: &dyn Fr
     check_distinct_names(&fields)?;
 
     // A graph-filter model is the only kind that can score pairs on a GPU.
-    let is_graph = recommender.model().scalars().layout == StoredModelKind::Graph;
+    let is_graph = recommender.model().scalars().model_kind == StoredModelKind::Graph;
     let session = Session::open(if is_graph { request.device } else { DeviceChoice::Cpu })?;
     let (predictions, unknown_row_count) = score_rows(&recommender, &rows, &session)?;
     let mut warnings = rows.warnings;
     warnings.extend(store.find_run(&request.run).ok().and_then(|id| missing_final_fit_warning(store, &id)));
     if unknown_row_count > 0 {
-        let predicts_ratings = recommender.model().scalars().layout.predicts_ratings();
+        let predicts_ratings = recommender.model().scalars().model_kind.predicts_ratings();
         let fallback_text = if predicts_ratings { "the mean rating plus any known bias" } else { "missing" };
         let text = format!(
             "the user or the item is unknown in {}, so the prediction is {fallback_text}",
@@ -82,7 +82,7 @@ pub fn predict_pairs(store: &Store, request: &PredictRequest, front_end: &dyn Fr
         writer.finish()
     })?;
     Ok(PredictResult {
-        table: destination.written_table(table.rows()),
+        table: destination.table_result(table.rows()),
         device: session.info().id.clone(),
         threshold: None,
         unseen_category_counts: Vec::new(),

@@ -4,18 +4,18 @@ use crate::support::error::Result;
 
 /// Holds the latest request, and its result once that has arrived. The result of an older request is dropped.
 #[derive(Debug)]
-pub struct PendingRequest<Request, Response> {
+pub struct LatestRequest<Request, Response> {
     latest_request: Option<Request>,
     result: Option<Result<Response>>,
 }
 
-impl<Request, Response> Default for PendingRequest<Request, Response> {
+impl<Request, Response> Default for LatestRequest<Request, Response> {
     fn default() -> Self {
         Self { latest_request: None, result: None }
     }
 }
 
-impl<Request: Clone + PartialEq, Response> PendingRequest<Request, Response> {
+impl<Request: Clone + PartialEq, Response> LatestRequest<Request, Response> {
     /// Records `request` as the current one. If it differs from the previous request, it is returned, and the caller
     /// must send it to the background task.
     pub fn request_if_new(&mut self, request: Request) -> Option<Request> {

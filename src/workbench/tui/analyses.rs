@@ -69,7 +69,7 @@ impl ModelAnalysisCache {
                 let Some(model_analysis) = self.cached_analysis_of(run_id) else { return Ok(()) };
                 send_result(AnalysisResult::PartialDependence(
                     query,
-                    model_analysis.partial_dependence(query.column, query.output),
+                    model_analysis.partial_dependence(query.input_index, query.output_index),
                 ))
             }
             AnalysisRequest::Evaluation(query) => {

@@ -65,7 +65,7 @@ pub fn edit_and_reload(path: PathBuf, request: &EditRequest) -> Result<Event> {
     let config = Config::load(&path).map_err(|error| Error::input(format!("{error}. Press E to fix it")))?;
     let is_users_file = request.file.is_some();
     Ok(if is_users_file {
-        Event::Opened(OpenedPath::Config(path, Box::new(config)))
+        Event::PathOpened(OpenedPath::Config(path, Box::new(config)))
     } else {
         Event::ConfigEdited(config)
     })

@@ -118,7 +118,7 @@ fn look_up_user(recommender: &Recommender, search_text: &str) -> Result<LookupRe
         UserLookup::User { id, history, item_count, recommended, has_only_returns } => {
             let (position, user_count) =
                 (recommender.find_user(&id)?.unwrap_or(0), recommender.model().count(Side::Users));
-            let has_ratings = recommender.model().scalars().layout == StoredModelKind::ExplicitAls;
+            let has_ratings = recommender.model().scalars().model_kind == StoredModelKind::ExplicitAls;
             let includes_seen = recommender.model().scalars().include_seen;
             let subject = LookupSubject::User {
                 id,
@@ -126,7 +126,7 @@ fn look_up_user(recommender: &Recommender, search_text: &str) -> Result<LookupRe
                 user_count,
                 history_len: item_count,
                 has_ratings,
-                has_only_returns,
+                returned_every_item: has_only_returns,
                 includes_seen,
             };
             LookupResult { subject, history, suggestions: recommended }

@@ -26,7 +26,7 @@ fn read_options(data_config: &DataConfig) -> ReadOptions {
     ReadOptions {
         settings: data_config.read_settings.clone(),
         max_cached_bytes: Some(CACHE_BYTES),
-        optional_columns: data_config.drop.clone(),
+        columns_to_skip_if_unreadable: data_config.drop.clone(),
         ..ReadOptions::default()
     }
 }
@@ -47,7 +47,7 @@ impl OpenTable {
         // Reading the whole file may have changed a type that was inferred from its first rows.
         send_event(TableEvent::Preview(table.to_preview(PREVIEW_ROWS)?))?;
         send_event(TableEvent::FileRowCount(table.rows()))?;
-        send_event(TableEvent::RoleStats(table.column_role_stats(
+        send_event(TableEvent::ExclusionStats(table.column_exclusion_stats(
             &derive_and_filter_steps,
             /* should_read */ &|_| true,
             &mut on_progress,

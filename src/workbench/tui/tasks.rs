@@ -101,12 +101,12 @@ impl Tasks {
 
     pub fn start(&mut self, effect: Effect) {
         let store = self.store.clone();
-        let to_launched_event = |result| Some(Event::Launched(result));
+        let to_launched_event = |result| Some(Event::RunLaunched(result));
         let to_sweep_event = |result| Some(Event::SweepLaunched(result));
         let event_if_failed = |result: Result<()>| result.err().map(Event::Failed);
         match effect {
             Effect::OpenPath(path) => {
-                self.spawn_request(RequestKind::Open, move || browse::open(&path).map(Event::Opened))
+                self.spawn_request(RequestKind::Open, move || browse::open(&path).map(Event::PathOpened))
             }
             Effect::CloneConfig(id) => self.spawn_request(RequestKind::Open, move || {
                 runs::config_to_clone(&store, &id).map(|config| Event::ConfigCloned(id, config))

@@ -23,8 +23,9 @@ pub fn draw_best_so_far(buffer: &mut Buffer, area: Rect, report: &SearchReport, 
     let inside =
         theme::draw_panel(buffer, area, &format!("Best {}", report.metric), &default_score_text.unwrap_or_default());
     // Each point is the search's elapsed seconds when a trial ended, and that trial's score.
-    let all_points =
-        Vec::from_iter(report.trials.iter().filter_map(|trial| Some((trial.result.ended_at, trial.result.score?))));
+    let all_points = Vec::from_iter(
+        report.trials.iter().filter_map(|trial| Some((trial.result.ended_at_seconds, trial.result.score?))),
+    );
     // The trials are ordered best first. The worse half may score so badly that the best-so-far line would look flat.
     let points = &all_points[..all_points.len().div_ceil(2)];
     let visible_scores = points.iter().map(|(_, score)| *score);
@@ -34,7 +35,7 @@ pub fn draw_best_so_far(buffer: &mut Buffer, area: Rect, report: &SearchReport, 
     else {
         return text::draw_centred_message(buffer, inside, vec![muted("No trial has a score yet.").into()]);
     };
-    let elapsed_seconds = report.trials.iter().map(|trial| trial.result.ended_at).fold(0.0, f64::max);
+    let elapsed_seconds = report.trials.iter().map(|trial| trial.result.ended_at_seconds).fold(0.0, f64::max);
     let x_max = planned_seconds.unwrap_or(0.0).max(elapsed_seconds).max(1.0);
     let Some(plot) = Plot::draw_axes(buffer, inside, Axis::linear(0.0, x_max), y_axis, /* x_title */ "s") else {
         return;

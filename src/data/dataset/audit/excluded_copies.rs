@@ -33,7 +33,7 @@ impl KnownRows {
 
 /// Skips the rows of a validation file that the training file has too, by setting their targets to NaN. Returns a
 /// warning with the number of skipped rows.
-pub(in crate::data) fn skip_trained_rows(
+pub(in crate::data) fn skip_copies_of_train_rows(
     (train_file, train_labels): (&FeatureFile, &RowLabels),
     (valid_file, valid_labels): (&FeatureFile, &mut RowLabels),
     on_progress: ProgressFn,

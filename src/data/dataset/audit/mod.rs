@@ -15,7 +15,7 @@ use rustc_hash::FxBuildHasher;
 
 use duplicates::DuplicateFinder;
 pub use empty_queries::QueryCounts;
-pub(in crate::data) use excluded_copies::skip_trained_rows;
+pub(in crate::data) use excluded_copies::skip_copies_of_train_rows;
 pub use fingerprint::Fingerprint;
 pub(in crate::data) use fingerprint::feature_hashes;
 pub use overlap::{KnownRows, Overlap};

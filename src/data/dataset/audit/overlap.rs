@@ -93,14 +93,14 @@ impl KnownRows {
             return overlap;
         }
         let row_repeats = RepeatCounts::new(
-            self.trained_fingerprints().map(|fingerprint| fingerprint.row_hash),
+            self.train_fingerprints().map(|fingerprint| fingerprint.row_hash),
             other.iter().map(|fingerprint| fingerprint.row_hash),
         );
         if row_repeats.matching_row_count == 0 {
             return Overlap::default();
         }
         let feature_repeats = RepeatCounts::new(
-            self.trained_fingerprints().map(|fingerprint| fingerprint.features_hash),
+            self.train_fingerprints().map(|fingerprint| fingerprint.features_hash),
             other.iter().map(|fingerprint| fingerprint.features_hash),
         );
         if has_same_entities_with_new_targets(&feature_repeats, &row_repeats) {
@@ -114,7 +114,10 @@ impl KnownRows {
             // be observed more than once. Each training row then accounts for at most one copy, and any further rows
             // that equal it count as new.
             let matches_one_to_one = feature_repeats.matching_row_count > row_repeats.matching_row_count;
-            return Overlap { copied_rows: self.equal_rows(other, matches_one_to_one), ..Overlap::default() };
+            return Overlap {
+                copied_rows: self.rows_equal_to_train_rows(other, matches_one_to_one),
+                ..Overlap::default()
+            };
         }
         self.find_sequence_overlap(other)
     }
@@ -125,11 +128,11 @@ impl KnownRows {
         let source_rows = self.find_sequence_sources(other);
         let rows_outside_sequences = other.iter().zip(&source_rows).filter(|(_, source)| source.is_none());
         let repeats_outside_sequences = RepeatCounts::new(
-            self.trained_fingerprints().map(|fingerprint| fingerprint.row_hash),
+            self.train_fingerprints().map(|fingerprint| fingerprint.row_hash),
             rows_outside_sequences.map(|(fingerprint, _)| fingerprint.row_hash),
         );
         Overlap {
-            copied_rows: self.trained_copies(&source_rows),
+            copied_rows: self.copies_of_train_rows(&source_rows),
             is_whole_copy: false,
             has_unidentifiable_copies: repeats_outside_sequences.has_copies(),
         }
@@ -137,13 +140,15 @@ impl KnownRows {
 
     /// Finds the overlap in data whose rows naturally recur, such as purchases with no timestamp. Equal values prove
     /// nothing there, so only whole copies and copied sequences count.
-    pub fn find_bulk_copies(&self, other: &[Fingerprint]) -> Overlap {
-        let copied_sequences =
-            || Overlap { copied_rows: self.trained_copies(&self.find_sequence_sources(other)), ..Overlap::default() };
+    pub fn find_whole_or_sequence_copies(&self, other: &[Fingerprint]) -> Overlap {
+        let copied_sequences = || Overlap {
+            copied_rows: self.copies_of_train_rows(&self.find_sequence_sources(other)),
+            ..Overlap::default()
+        };
         self.find_whole_copy(other).unwrap_or_else(copied_sequences)
     }
 
-    fn trained_fingerprints(&self) -> impl Iterator<Item = &Fingerprint> {
+    fn train_fingerprints(&self) -> impl Iterator<Item = &Fingerprint> {
         self.fingerprints.iter().zip(&self.is_train_row).filter(|(_, is_train_row)| **is_train_row).map(|(row, _)| row)
     }
 
@@ -152,9 +157,9 @@ impl KnownRows {
         let rows = if self.fingerprints == other {
             (0..other.len()).filter(|&row| self.is_train_row[row]).collect()
         } else if are_same_rows(Vec::from_iter(&self.fingerprints), other)
-            || are_same_rows(self.trained_fingerprints().collect(), other)
+            || are_same_rows(self.train_fingerprints().collect(), other)
         {
-            self.equal_rows(other, /* matches_one_to_one */ true)
+            self.rows_equal_to_train_rows(other, /* matches_one_to_one */ true)
         } else {
             return None;
         };
@@ -163,10 +168,10 @@ impl KnownRows {
 
     /// The positions of the rows of `other` that equal a training row. With `matches_one_to_one`, a training row
     /// matches at most one row of `other`.
-    fn equal_rows(&self, other: &[Fingerprint], matches_one_to_one: bool) -> Vec<usize> {
+    fn rows_equal_to_train_rows(&self, other: &[Fingerprint], matches_one_to_one: bool) -> Vec<usize> {
         let mut matches_left_by_hash =
             FxHashMap::from_iter(other.iter().map(|fingerprint| (fingerprint.row_hash, 0_usize)));
-        for train_row in self.trained_fingerprints() {
+        for train_row in self.train_fingerprints() {
             matches_left_by_hash.entry(train_row.row_hash).and_modify(|count| *count += 1);
         }
         let mut rows = Vec::new();
@@ -201,7 +206,7 @@ impl KnownRows {
     }
 
     /// Returns the positions of the copied rows whose source row was trained on.
-    fn trained_copies(&self, source_rows: &[Option<usize>]) -> Vec<usize> {
+    fn copies_of_train_rows(&self, source_rows: &[Option<usize>]) -> Vec<usize> {
         (0..source_rows.len()).filter(|&row| source_rows[row].is_some_and(|source| self.is_train_row[source])).collect()
     }
 }

@@ -84,7 +84,7 @@ pub struct Splitter {
     pub groups: Option<Vec<u32>>,
     /// The rows' times or groups from `split.column`, if the split method is `none`, as in a refit on all the rows.
     /// Target encoding still needs them, to know which rows' targets each row may learn from.
-    unsplit_dependence: Option<RowDependence>,
+    row_dependence_without_split: Option<RowDependence>,
 }
 
 impl Splitter {
@@ -153,7 +153,7 @@ impl Splitter {
             classes,
             ordered_split,
             groups: group_by_row,
-            unsplit_dependence,
+            row_dependence_without_split: unsplit_dependence,
         })
     }
 
@@ -183,7 +183,7 @@ impl Splitter {
             (None, Some(group_split)) => {
                 RowDependence::Groups(gather_split_set(&group_split.keys, assignments, SplitSet::Train))
             }
-            (None, None) => match &self.unsplit_dependence {
+            (None, None) => match &self.row_dependence_without_split {
                 Some(RowDependence::Groups(groups)) => {
                     RowDependence::Groups(gather_split_set(groups, assignments, SplitSet::Train))
                 }

@@ -90,7 +90,7 @@ fn load_stream_format(
         on_progress(DataStep::Unpacking.progress(progress_reader.position(), content.len()))?;
         rows_per_batch.push(batch.height());
         batches.push(batch.into_arrays());
-        if context.inference_scope == ReadExtent::Preview {
+        if context.read_extent == ReadExtent::Preview {
             break;
         }
     }

@@ -56,11 +56,8 @@ fn open(
     }
     let (mut columns, mut unusable_columns) = (Vec::new(), Vec::new());
     // Some columns' values must be checked to choose their type. A preview checks only the first chunk.
-    let checked_chunk_count = if context.inference_scope == ReadExtent::Preview {
-        chunk_row_counts.len().min(1)
-    } else {
-        chunk_row_counts.len()
-    };
+    let checked_chunk_count =
+        if context.read_extent == ReadExtent::Preview { chunk_row_counts.len().min(1) } else { chunk_row_counts.len() };
     let checked_chunk_row_counts = &chunk_row_counts[..checked_chunk_count];
     for (position, field) in file.fields().iter().enumerate() {
         // Version 1 of the config format left out binary columns, even if they held text.

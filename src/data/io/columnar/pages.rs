@@ -17,9 +17,9 @@ const HEADER_READ_SIZES: [u64; 2] = [256, 64 << 10];
 /// A range of consecutive pages.
 pub struct Pages {
     /// The dictionary page's byte range. Empty unless one of the pages refers to it.
-    dictionary: Range<u64>,
+    dictionary_bytes: Range<u64>,
     /// The data pages' byte range.
-    data: Range<u64>,
+    data_bytes: Range<u64>,
     /// The rows that the pages hold, counted from the row group's start.
     pub rows: Range<usize>,
 }
@@ -27,7 +27,7 @@ pub struct Pages {
 impl Pages {
     /// All the pages of a column chunk that occupies `chunk_bytes` of the file.
     pub fn all(chunk_bytes: Range<u64>, row_count: usize) -> Self {
-        Self { dictionary: 0..0, data: chunk_bytes, rows: 0..row_count }
+        Self { dictionary_bytes: 0..0, data_bytes: chunk_bytes, rows: 0..row_count }
     }
 
     /// Finds the pages that hold `wanted_rows` by walking the page headers of a column that is not nested. `None` if
@@ -58,13 +58,17 @@ impl Pages {
                 uses_dictionary |= [Encoding::PLAIN_DICTIONARY, Encoding::RLE_DICTIONARY].contains(&encoding);
             }
         }
-        Some(Self { dictionary: if uses_dictionary { dictionary_bytes } else { 0..0 }, data: data_bytes, rows })
+        Some(Self { dictionary_bytes: if uses_dictionary { dictionary_bytes } else { 0..0 }, data_bytes, rows })
     }
 
     /// Reads the pages, with their dictionary, as a self-contained column chunk.
     pub fn read(&self, content: &Content) -> Result<Vec<u8>> {
-        let data = content.read(self.data.clone())?;
-        Ok(if self.dictionary.is_empty() { data } else { [content.read(self.dictionary.clone())?, data].concat() })
+        let data = content.read(self.data_bytes.clone())?;
+        Ok(if self.dictionary_bytes.is_empty() {
+            data
+        } else {
+            [content.read(self.dictionary_bytes.clone())?, data].concat()
+        })
     }
 }
 

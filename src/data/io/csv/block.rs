@@ -23,7 +23,7 @@ pub struct Dialect {
     /// fields. A row may have either number.
     alternative_field_count: usize,
     /// The header's cells, for recognising a repeated header. Empty if repeated headers are not looked for.
-    header: Vec<String>,
+    header_cells: Vec<String>,
     /// Whether a line with only separators, such as `,,,`, is kept as a row of missing values.
     keep_empty_rows: bool,
     bad_row_policy: BadRowPolicy,
@@ -49,11 +49,11 @@ pub struct BlockSummary {
     /// The number of lines in the block.
     pub line_count: u64,
     /// Lines with separators and nothing else.
-    pub empty_lines: Vec<u64>,
+    pub empty_row_lines: Vec<u64>,
     /// Lines that repeat the header.
     pub repeated_header_lines: Vec<u64>,
     /// Lines that lack their last fields, which are read as missing.
-    pub short_lines: Vec<u64>,
+    pub short_row_lines: Vec<u64>,
     /// Lines that were left out, each with what is wrong with it.
     pub bad_lines: Vec<(u64, String)>,
     /// The first line on which a quoted cell seems to swallow whole rows, probably because of a stray quote.
@@ -88,7 +88,7 @@ impl ParseTypes {
 impl Dialect {
     pub fn new(layout: &CsvLayout, options: &ReadOptions) -> Self {
         Self {
-            header: layout.repeatable_header_cells(),
+            header_cells: layout.repeatable_header_cells(),
             separator: layout.separator,
             column_count: layout.column_names.len(),
             alternative_field_count: layout.alternative_field_count,
@@ -113,8 +113,8 @@ impl Dialect {
         // Strict rows are copied to `rewritten` only when a later row must be rewritten. `copied_end` is the offset in
         // `text` up to which `rewritten` is complete.
         let (mut rewritten, mut copied_end) = (Vec::new(), 0);
-        while records.position < block_bytes {
-            let (start, line) = (records.position, records.lines_before);
+        while records.byte_offset < block_bytes {
+            let (start, line) = (records.byte_offset, records.lines_before);
             let record = match records.next() {
                 None | Some(Err(QuoteFault::Unclosed)) if file_continues => return None,
                 None => break,
@@ -122,11 +122,11 @@ impl Dialect {
             };
             let is_repeated_header = record.as_ref().is_ok_and(|record| self.is_repeated_header(record));
             summary.repeated_header_lines.extend(is_repeated_header.then_some(line));
-            let has_line_end = records.position > start && matches!(text[records.position - 1], b'\n' | b'\r');
+            let has_line_end = records.byte_offset > start && matches!(text[records.byte_offset - 1], b'\n' | b'\r');
             let is_strict = record.as_ref().is_ok_and(|record| {
                 !is_repeated_header
                     && record.strict_field_count == Some(self.column_count)
-                    && text[records.position - 1] == b'\n'
+                    && text[records.byte_offset - 1] == b'\n'
                     && !self.is_blank(record)
                     && !self.has_unquoted_na(record)
             });
@@ -144,7 +144,7 @@ impl Dialect {
                 (Ok(true), Ok(record)) => {
                     summary.row_start_lines.push(line);
                     let spans_several_lines = records.lines_before > line + 1;
-                    if spans_several_lines && self.looks_like_rows(record.text) {
+                    if spans_several_lines && self.looks_like_several_rows(record.text) {
                         summary.runaway_quote_line.get_or_insert(line);
                     }
                     last_record = Some(record);
@@ -153,20 +153,20 @@ impl Dialect {
                     summary.bad_lines.push((line, reason));
                     // Go back and skip only the record's first line, since after a stray quote its other lines may be
                     // valid rows.
-                    records.position = start;
+                    records.byte_offset = start;
                     records.lines_before = line;
-                    records.skip_line();
+                    records.next_line();
                 }
                 _ => {}
             }
             if !is_strict {
-                copied_end = records.position;
+                copied_end = records.byte_offset;
             }
             if self.bad_row_policy == BadRowPolicy::Error && !summary.bad_lines.is_empty() {
                 break;
             }
         }
-        summary.byte_count = records.position;
+        summary.byte_count = records.byte_offset;
         summary.line_count = records.lines_before;
         let mut last_row_cells = last_record.iter().flat_map(|record| record.fields(self.separator)).map(unquote);
         summary.last_row_first_cell = last_row_cells.find(|cell| !cell.is_empty()).unwrap_or_default();
@@ -187,7 +187,7 @@ impl Dialect {
         if self.is_blank(record) {
             // A blank line with no separators is not a row at all, unless the table has only one column.
             let is_empty_row = self.column_count == 1 || record.text.contains(&self.separator);
-            summary.empty_lines.extend(is_empty_row.then_some(record.lines_before));
+            summary.empty_row_lines.extend(is_empty_row.then_some(record.lines_before));
             if !is_empty_row || !self.keep_empty_rows {
                 return Ok(false);
             }
@@ -199,7 +199,7 @@ impl Dialect {
             let field_count =
                 self.rewrite_fields(record, has_line_end, out).inspect_err(|_| out.truncate(row_start))?;
             if self.is_short(field_count) {
-                summary.short_lines.push(record.lines_before);
+                summary.short_row_lines.push(record.lines_before);
             }
         }
         out.push(b'\n');
@@ -207,13 +207,16 @@ impl Dialect {
     }
 
     fn is_repeated_header(&self, record: &CsvRecord) -> bool {
-        let Some(last_name) = self.header.last().filter(|name| !name.is_empty()) else { return false };
+        let Some(last_name) = self.header_cells.last().filter(|name| !name.is_empty()) else { return false };
         // The last column's name is compared first, which rejects nearly every row cheaply.
         let end = record.text.trim_ascii_end();
         end.strip_suffix(b"\"").unwrap_or(end).ends_with(last_name.as_bytes()) && {
             // In concatenated files, each header may start with a byte-order mark.
             let text = record.text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(record.text);
-            CsvRecord { text, ..*record }.fields(self.separator).map(unquote).eq(self.header.iter().map(String::as_str))
+            CsvRecord { text, ..*record }
+                .fields(self.separator)
+                .map(unquote)
+                .eq(self.header_cells.iter().map(String::as_str))
         }
     }
 
@@ -227,7 +230,7 @@ impl Dialect {
     }
 
     /// Whether a multi-line record has exactly as many separators as it would if each line were a row.
-    fn looks_like_rows(&self, text: &[u8]) -> bool {
+    fn looks_like_several_rows(&self, text: &[u8]) -> bool {
         let separator_count = text.iter().filter(|&&byte| byte == self.separator).count() as u64;
         self.column_count > 1 && separator_count == (count_line_endings(text) + 1) * (self.column_count as u64 - 1)
     }
@@ -328,7 +331,7 @@ impl Dialect {
 /// Describes a quoting error and its fix. `rest` starts with the faulty record.
 fn quote_fault_message(fault: QuoteFault, rest: &[u8]) -> String {
     // Only the record's first line is searched. Any separator will do, since it does not affect where a line ends.
-    if memchr::memmem::find(Records::new(rest, b',').skip_line(), b"\\\"").is_some() {
+    if memchr::memmem::find(Records::new(rest, b',').next_line(), b"\\\"").is_some() {
         return "a quote follows a backslash. If that escapes it, as in Spark's files, set data.escape = \"backslash\""
             .to_owned();
     }

@@ -49,7 +49,7 @@ pub fn decode_to_utf8(content: &Arc<Content>, context: &OpenContext, on_progress
         )));
     }
     if encoding != UTF_8 {
-        let max_output_bytes = if context.inference_scope == ReadExtent::Preview { PREVIEWED_BYTES } else { u64::MAX };
+        let max_output_bytes = if context.read_extent == ReadExtent::Preview { PREVIEWED_BYTES } else { u64::MAX };
         return Ok(DecodedText {
             content: Arc::new(transcode(content, encoding, max_output_bytes, on_progress)?),
             start_after_bom: 0,

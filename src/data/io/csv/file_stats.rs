@@ -28,12 +28,12 @@ pub struct FileStats {
     line_or_row: &'static str,
     /// The number of rows with no value in any cell.
     empty_row_count: u64,
-    first_empty_line: Option<u64>,
+    first_empty_row_line: Option<u64>,
     repeated_header_count: u64,
     first_repeated_header_line: Option<u64>,
     /// The number of rows with too few fields.
     short_row_count: u64,
-    first_short_line: Option<u64>,
+    first_short_row_line: Option<u64>,
     /// The first line with a quoted cell that spans what look like whole rows.
     runaway_quote_line: Option<u64>,
     /// The line number of the last row so far, or 0 before the first row.
@@ -53,11 +53,11 @@ impl FileStats {
             separator: (!source_format.stores_separate_cells()).then_some(layout.separator),
             line_or_row: source_format.line_or_row(),
             empty_row_count: 0,
-            first_empty_line: None,
+            first_empty_row_line: None,
             repeated_header_count: 0,
             first_repeated_header_line: None,
             short_row_count: 0,
-            first_short_line: None,
+            first_short_row_line: None,
             runaway_quote_line: None,
             last_row_line: 0,
             last_row_first_cell: String::new(),
@@ -85,10 +85,12 @@ impl FileStats {
             }
             self.column_stats[position].merge(type_stats, block_first_line);
         }
-        self.short_row_count += block.short_lines.len() as u64;
-        self.first_short_line = self.first_short_line.or(block.short_lines.first().map(|line| block_first_line + line));
-        self.empty_row_count += block.empty_lines.len() as u64;
-        self.first_empty_line = self.first_empty_line.or(block.empty_lines.first().map(|line| block_first_line + line));
+        self.short_row_count += block.short_row_lines.len() as u64;
+        self.first_short_row_line =
+            self.first_short_row_line.or(block.short_row_lines.first().map(|line| block_first_line + line));
+        self.empty_row_count += block.empty_row_lines.len() as u64;
+        self.first_empty_row_line =
+            self.first_empty_row_line.or(block.empty_row_lines.first().map(|line| block_first_line + line));
         self.repeated_header_count += block.repeated_header_lines.len() as u64;
         self.first_repeated_header_line =
             self.first_repeated_header_line.or(block.repeated_header_lines.first().map(|line| block_first_line + line));
@@ -146,7 +148,7 @@ impl FileStats {
             opened.columns.push(column);
         }
 
-        if let Some(location) = self.totals_location() {
+        if let Some(location) = self.suspected_totals_location() {
             // Prediction, which sets `keep_empty_rows`, writes a result for every row, so it must keep the totals row.
             // Version 1 of the config format kept that row too.
             let may_drop_row = !context.options.keep_empty_rows && !context.settings().reads_as_format_1;
@@ -163,7 +165,7 @@ impl FileStats {
         let (last_row_line, line_or_row) = (&self.last_row_line, self.line_or_row);
         let mut warnings = Vec::new();
         // Empty lines after the last row are not reported.
-        if let Some(line) = self.first_empty_line.filter(|line| line <= last_row_line) {
+        if let Some(line) = self.first_empty_row_line.filter(|line| line <= last_row_line) {
             let action_text = if options.keep_empty_rows { "kept, with every value missing" } else { "left out" };
             let rows = counted(self.empty_row_count, "row");
             warnings.push(format!("{rows} with nothing in any cell, from {line_or_row} {line}: {action_text}"));
@@ -174,7 +176,7 @@ impl FileStats {
                 counted(self.repeated_header_count, line_or_row)
             ));
         }
-        if let Some(line) = self.first_short_line {
+        if let Some(line) = self.first_short_row_line {
             let rows = counted(self.short_row_count, "row");
             warnings.push(format!(
                 "{rows} with too few fields, from {line_or_row} {line}: the last cells are read as missing"
@@ -190,7 +192,7 @@ impl FileStats {
     }
 
     /// The location of the last row, such as `line 9`, if it starts with a word like "Total".
-    fn totals_location(&self) -> Option<String> {
+    fn suspected_totals_location(&self) -> Option<String> {
         let (line, first_cell) = (self.last_row_line, &self.last_row_first_cell);
         let total_words = ["total", "totals", "grand total", "sum", "summe", "gesamt", "totaal", "totale"];
         total_words

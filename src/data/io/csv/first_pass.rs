@@ -14,7 +14,7 @@ use super::file_stats::FileStats;
 use super::lines::{self, MAX_RECORD_BYTES};
 use super::parsed::ParsedColumn;
 use crate::data::io::content::Content;
-use crate::data::io::scan::concat_slices;
+use crate::data::io::scan::concat_row_ranges;
 use crate::data::io::source::{ColumnReadSpec, OpenContext, ReadExtent, Source};
 use crate::data::schema::text::{MissingMarkers, TypeStats};
 use crate::data::{DataStep, ProgressFn, Values};
@@ -23,7 +23,7 @@ use crate::support::error::{Error, Result};
 /// The minimum size of a block after the first. It is small in tests, so that small files have many blocks.
 const MIN_BLOCK_BYTES: u64 = if cfg!(test) { 1 << 10 } else { 1 << 20 };
 /// The minimum size of the first block, which is read as text to find the columns that polars can parse as floats.
-const FIRST_BLOCK_BYTES: u64 = if cfg!(test) { 1 << 9 } else { 128 << 10 };
+const MIN_FIRST_BLOCK_BYTES: u64 = if cfg!(test) { 1 << 9 } else { 128 << 10 };
 /// Wide tables get larger blocks, since each block has a fixed cost per column.
 const BLOCK_BYTES_PER_COLUMN: u64 = if cfg!(test) { 1 } else { 4 << 10 };
 const MAX_BLOCK_BYTES: u64 = 32 << 20;
@@ -67,7 +67,7 @@ struct ParsedBlock {
 
 impl CsvFile {
     /// Runs the first pass. `start` is the byte offset at which the rows begin.
-    pub fn read(
+    pub fn run_first_pass(
         content: Arc<Content>,
         dialect: Dialect,
         start: u64,
@@ -80,7 +80,7 @@ impl CsvFile {
             (MissingMarkers::new(&context.settings().missing), ParseTypes::new(&vec![None; dialect.column_count]));
         let mut file = Self { content, dialect, missing_markers, text_types, guessed_types: None, blocks: Vec::new() };
         let block_bytes = (column_count * BLOCK_BYTES_PER_COLUMN).clamp(MIN_BLOCK_BYTES, MAX_BLOCK_BYTES);
-        let first_block_bytes = FIRST_BLOCK_BYTES.max(block_bytes / 8);
+        let first_block_bytes = MIN_FIRST_BLOCK_BYTES.max(block_bytes / 8);
         on_progress(DataStep::CheckingRows.progress(start, end))?;
         let mut next_row_offset = file.add_block(
             start..end.min(start + first_block_bytes),
@@ -88,7 +88,7 @@ impl CsvFile {
             file_stats,
             context,
         )?;
-        if context.inference_scope == ReadExtent::Preview {
+        if context.read_extent == ReadExtent::Preview {
             return Ok(file);
         }
         // Each column that certainly holds floats gets the text, such as `NA`, that polars must read as missing. Any
@@ -278,7 +278,7 @@ impl Source for CsvFile {
         });
         Ok(match rows.len() == entry.row_count {
             true => columns.collect(),
-            false => columns.map(|values| Cow::Owned(concat_slices(&[(&values, rows.clone())]))).collect(),
+            false => columns.map(|values| Cow::Owned(concat_row_ranges(&[(&values, rows.clone())]))).collect(),
         })
     }
 }

@@ -34,7 +34,7 @@ pub struct LayoutHints<'a> {
     pub separators: Vec<u8>,
     pub settings: &'a ReadSettings,
     /// The kind of file that the lines come from, such as delimited text or a spreadsheet.
-    pub origin: SourceFormat,
+    pub source_format: SourceFormat,
     /// If the file is read for a trained model, the schema of that model's training data.
     pub schema: Option<&'a Schema>,
 }
@@ -87,7 +87,7 @@ impl CsvLayout {
 
     /// Gives the columns these names if the file has no header. The text of an error completes "FILE …", so the
     /// caller must put the file's name before it.
-    pub fn with_names(mut self, names: &[String]) -> Result<Self, String> {
+    pub fn with_names_if_headerless(mut self, names: &[String]) -> Result<Self, String> {
         if self.has_header || names.is_empty() {
             return Ok(self);
         } else if names.len() != self.column_names.len() {
@@ -125,7 +125,7 @@ struct Position {
     /// A byte offset in text, or a row index in a sheet.
     offset: usize,
     /// The number of lines before this position.
-    line: u64,
+    lines_before: u64,
 }
 
 /// A CSV record or a sheet's row that is not blank. A record with a quoted line break spans several lines of text.
@@ -136,7 +136,7 @@ pub struct Line {
     /// Where the next record starts.
     end: Position,
     /// Whether the line's quotes do not pair up, in which case it was split at every separator.
-    pub is_malformed: bool,
+    pub has_invalid_quotes: bool,
     opens_with_quote: bool,
     /// Whether each cell is in quotes. Empty for a malformed line or a sheet's row.
     is_quoted: Vec<bool>,
@@ -148,14 +148,16 @@ impl Line {
     }
 
     /// The number of cells, not counting trailing empty cells.
-    fn trimmed_cell_count(&self) -> usize {
+    fn width_to_last_value(&self) -> usize {
         self.cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |index| index + 1)
     }
 
     /// Whether the line is a comment. A leading `#` is not enough, since a first column may be called `#` or `#id`.
     pub fn is_comment(&self) -> bool {
         let first = &self.cells[0];
-        first.starts_with("# ") || first.starts_with("##") || (first.starts_with('#') && self.trimmed_cell_count() == 1)
+        first.starts_with("# ")
+            || first.starts_with("##")
+            || (first.starts_with('#') && self.width_to_last_value() == 1)
     }
 
     /// The cell, if it is neither empty nor in quotes.
@@ -178,7 +180,7 @@ fn as_number(cell: &str) -> Option<f64> {
 /// Whether the cell is a number or a full date, which a column name seldom is. Months and quarters do not count, since
 /// they often name the columns of a wide table.
 fn is_number_or_date(cell: &str) -> bool {
-    as_number(cell).is_some_and(f64::is_finite) || text::parse_full_date(cell).is_some()
+    as_number(cell).is_some_and(f64::is_finite) || text::parse_common_date_format(cell).is_some()
 }
 
 /// Detects the layout. Returns `None` for empty text. If there are too many columns, the error is their count.
@@ -215,7 +217,7 @@ pub fn detect(file_start: FileStart, hints: &LayoutHints) -> Result<Option<CsvLa
     if lines.is_empty() {
         return Ok(None);
     }
-    let first_line_index = if hints.settings.skip_lines.is_some() { 0 } else { find_table_start(&lines, width) };
+    let first_line_index = if hints.settings.skip_lines.is_some() { 0 } else { first_non_title_index(&lines, width) };
     Ok(Some(build_layout(&lines, separator, width, first_line_index, hints.settings.header, hints)))
 }
 
@@ -235,8 +237,8 @@ fn sample_sheet(rows: &[SparseRow], width: usize, skip_count: usize) -> Vec<Line
         for (column, cell) in row {
             text::trim(cell).clone_into(&mut cells[*column]);
         }
-        let [start, end] = [index, index + 1].map(|offset| Position { offset, line: offset as u64 });
-        Line { cells, start, end, is_malformed: false, opens_with_quote: false, is_quoted: Vec::new() }
+        let [start, end] = [index, index + 1].map(|offset| Position { offset, lines_before: offset as u64 });
+        Line { cells, start, end, has_invalid_quotes: false, opens_with_quote: false, is_quoted: Vec::new() }
     };
     let rows = rows.iter().enumerate().skip(skip_count).filter(|(_, row)| !row.is_empty());
     rows.map(to_line).filter(|line| line.non_empty_count() > 0).take(MAX_SAMPLED_RECORDS).collect()
@@ -245,10 +247,10 @@ fn sample_sheet(rows: &[SparseRow], width: usize, skip_count: usize) -> Vec<Line
 fn sample_text(file_start: &[u8], separator: u8, skip_count: usize) -> Result<Vec<Line>, usize> {
     let (mut records, mut lines) = (Records::new(file_start, separator), Vec::new());
     for _ in 0..skip_count {
-        records.skip_line();
+        records.next_line();
     }
     while lines.len() < MAX_SAMPLED_RECORDS {
-        let start = Position { offset: records.position, line: records.lines_before };
+        let start = Position { offset: records.byte_offset, lines_before: records.lines_before };
         let mut is_quoted = Vec::new();
         let (cells, is_malformed) = match records.next() {
             None => break,
@@ -260,12 +262,12 @@ fn sample_text(file_start: &[u8], separator: u8, skip_count: usize) -> Result<Ve
                 }
             },
             Some(Err(_)) => {
-                (records.skip_line().split(|&byte| byte == separator).take(MAX_COLUMNS).map(unquote).collect(), true)
+                (records.next_line().split(|&byte| byte == separator).take(MAX_COLUMNS).map(unquote).collect(), true)
             }
         };
-        let end = Position { offset: records.position, line: records.lines_before };
+        let end = Position { offset: records.byte_offset, lines_before: records.lines_before };
         let opens_with_quote = file_start[start.offset] == b'"';
-        let line = Line { cells, start, end, is_malformed, opens_with_quote, is_quoted };
+        let line = Line { cells, start, end, has_invalid_quotes: is_malformed, opens_with_quote, is_quoted };
         if line.non_empty_count() > 0 {
             lines.push(line);
         }
@@ -279,7 +281,7 @@ fn most_common_field_count(lines: &[Line]) -> Option<(usize, usize)> {
     let mut counts_by_width = FxHashMap::default();
     // Each width maps to the number of lines that have it, and the index of the first such line. In a tie, the width
     // that appears first wins.
-    for (index, line) in lines.iter().enumerate().filter(|(_, line)| line.cells.len() > 1 && !line.is_malformed) {
+    for (index, line) in lines.iter().enumerate().filter(|(_, line)| line.cells.len() > 1 && !line.has_invalid_quotes) {
         let (line_count, _) = counts_by_width.entry(line.cells.len()).or_insert((0, Reverse(index)));
         *line_count += 1;
     }
@@ -303,7 +305,7 @@ fn build_layout(
     known_has_header: Option<bool>,
     hints: &LayoutHints,
 ) -> CsvLayout {
-    let (settings, line_noun) = (hints.settings, hints.origin.line_or_row());
+    let (settings, line_noun) = (hints.settings, hints.source_format.line_or_row());
     let (first_line, later_lines) = (&lines[first_line_index], &lines[first_line_index + 1..]);
     let mut warnings = Vec::new();
     // Excel's `sep=;` line is not reported as a title.
@@ -313,12 +315,12 @@ fn build_layout(
         warnings.push(format!(
             "the table starts on {line_noun} {}: {} above it, from {}, taken as a title and left out. \
              To start elsewhere, set data.skip_lines",
-            first_line.start.line + 1,
+            first_line.start.lines_before + 1,
             counted(titles.len() as u64, line_noun),
             quote(text),
         ));
     }
-    let has_header = !first_line.is_malformed
+    let has_header = !first_line.has_invalid_quotes
         && known_has_header.unwrap_or_else(|| is_header(first_line, later_lines, hints, &mut warnings));
     if has_header && settings.header.is_none() && !settings.names.is_empty() {
         warnings.push(
@@ -330,13 +332,13 @@ fn build_layout(
     if has_header && has_row_names(first_line, later_lines) {
         header_cells.insert(0, String::new());
     }
-    let Position { offset: data_start, line: lines_before_data } =
+    let Position { offset: data_start, lines_before: lines_before_data } =
         if has_header { first_line.end } else { first_line.start };
-    let alternative_field_count = if width >= first_line.trimmed_cell_count() { width } else { header_cells.len() };
+    let alternative_field_count = if width >= first_line.width_to_last_value() { width } else { header_cells.len() };
     // Version 1 of the config format did not allow short rows, and did not use quotes to tell text from missing values.
     // Its configs must still give the same models.
     let may_have_short_rows = !settings.reads_as_format_1
-        && later_lines.iter().any(|line| line.cells.len() >= first_line.trimmed_cell_count());
+        && later_lines.iter().any(|line| line.cells.len() >= first_line.width_to_last_value());
     // Quotes are taken to mark text only if the whole header is quoted, as R writes it.
     let has_quoted_header = has_header
         && !settings.reads_as_format_1
@@ -356,7 +358,7 @@ fn build_layout(
         column_names: distinct_names(header_cells, &mut warnings),
         data_start,
         lines_before_data,
-        title_line_count: first_line.start.line,
+        title_line_count: first_line.start.lines_before,
         has_header,
         warnings,
     }
@@ -368,13 +370,13 @@ fn has_row_names(header: &Line, later_lines: &[Line]) -> bool {
     header.opens_with_quote
         && header.cells.len() > 1
         && later_lines.iter().all(|line| line.opens_with_quote && line.cells.len() == header.cells.len() + 1)
-        && later_lines.iter().any(|line| line.trimmed_cell_count() == line.cells.len())
+        && later_lines.iter().any(|line| line.width_to_last_value() == line.cells.len())
         && distinct_row_names.len() == later_lines.len()
 }
 
 /// The index of the first line that is not a title. If in doubt this is 0, so that a ragged file is rejected rather
 /// than read from its second line.
-fn find_table_start(lines: &[Line], width: usize) -> usize {
+fn first_non_title_index(lines: &[Line], width: usize) -> usize {
     if has_row_names(&lines[0], &lines[1..]) {
         return 0;
     }
@@ -391,9 +393,9 @@ fn find_table_start(lines: &[Line], width: usize) -> usize {
     }
     // The table's width without any trailing columns that are always empty.
     let used_width =
-        lines.iter().filter(|line| line.cells.len() == width).map(Line::trimmed_cell_count).max().unwrap_or(1);
+        lines.iter().filter(|line| line.cells.len() == width).map(Line::width_to_last_value).max().unwrap_or(1);
     // A line fits if it has a field for each column in use, and no value beyond the table's last column.
-    let fits_table_width = |line: &Line| line.cells.len() >= used_width && line.trimmed_cell_count() <= width;
+    let fits_table_width = |line: &Line| line.cells.len() >= used_width && line.width_to_last_value() <= width;
     let Some(fitting_index) = lines.iter().position(fits_table_width) else { return 0 };
     // A line is mostly filled if over half of the columns in use have a value. A title may fill two cells, so the line
     // also needs more than two values, unless it fills every column in use.
@@ -406,7 +408,7 @@ fn find_table_start(lines: &[Line], width: usize) -> usize {
     // Prefer the first mostly filled line, if it looks like a header. Otherwise take the first line that fits, if each
     // line above it has a value in its first cell only, as a title does. In a table of at most two columns, those lines
     // could just as well be short rows, so the line that fits must also look like a header.
-    let has_only_titles_above = |index: usize| lines[..index].iter().all(|line| line.trimmed_cell_count() == 1);
+    let has_only_titles_above = |index: usize| lines[..index].iter().all(|line| line.width_to_last_value() == 1);
     if is_clear_header(mostly_filled_index)
         || (!lines[mostly_filled_index].has_number_or_date() && has_only_titles_above(mostly_filled_index))
     {
@@ -450,7 +452,8 @@ fn has_recurring_values(line: &Line, later_lines: &[Line]) -> bool {
 fn is_header(first_line: &Line, later_lines: &[Line], hints: &LayoutHints, warnings: &mut Vec<String>) -> bool {
     let has_configured_names = !hints.settings.names.is_empty();
     // Files delimited by `::`, such as MovieLens's, seldom have a header.
-    let header_is_unlikely = has_configured_names || hints.origin == SourceFormat::ConvertedText(Separator::Colons);
+    let header_is_unlikely =
+        has_configured_names || hints.source_format == SourceFormat::ConvertedText(Separator::Colons);
     // A line with no numbers is still a data row if its values recur below it, except in version 1 of the config
     // format.
     let is_data_row_of_text = !first_line.has_number_or_date()
@@ -481,7 +484,7 @@ fn is_header(first_line: &Line, later_lines: &[Line], hints: &LayoutHints, warni
         could_be_column_name(cell) && present_cells(later_lines, index).any(|other| other == cell)
     });
     let is_header = (are_column_positions || is_increasing_series) && !has_word_repeated_below && !header_is_unlikely;
-    let location = format!("{} {}", hints.origin.line_or_row(), first_line.start.line + 1);
+    let location = format!("{} {}", hints.source_format.line_or_row(), first_line.start.lines_before + 1);
     warnings.push(if is_header {
         format!(
             "{location} is taken as the column names, though it has numbers. If it is a row, set data.header = \"no\""

@@ -33,8 +33,8 @@ pub fn next_line_start(content: &Content, from: u64) -> Result<Option<u64>> {
         if !text.is_empty() {
             // The delimiter does not matter here, since only line ends are looked for.
             let mut records = Records::new(&text, b',');
-            records.skip_line();
-            return Ok(Some(from - 1 + records.position as u64));
+            records.next_line();
+            return Ok(Some(from - 1 + records.byte_offset as u64));
         }
     }
     Ok(None)
@@ -73,11 +73,11 @@ impl DecodedText {
             }
             // The delimiter does not matter here, since only line ends are looked for.
             let (mut records, mut lines) = (Records::new(&text, b','), Vec::new());
-            while records.position < text.len() {
+            while records.byte_offset < text.len() {
                 line_number += 1;
                 lines.push((
                     line_number,
-                    str::from_utf8(records.skip_line()).map_err(|_| not_utf8_error(&self.content))?,
+                    str::from_utf8(records.next_line()).map_err(|_| not_utf8_error(&self.content))?,
                 ));
             }
             visit(&lines)?;

@@ -75,7 +75,7 @@ pub fn open(text: &DecodedText, context: &OpenContext, on_progress: ProgressFn) 
     let text = match context.settings().escape {
         QuoteEscape::Quote => text,
         QuoteEscape::Backslash => {
-            unescaped = escapes::replace_backslash_escapes(text, context.inference_scope, on_progress)?;
+            unescaped = escapes::replace_backslash_escapes(text, context.read_extent, on_progress)?;
             &unescaped
         }
     };
@@ -86,7 +86,7 @@ pub fn open(text: &DecodedText, context: &OpenContext, on_progress: ProgressFn) 
     };
     match context.settings().separator.or_else(detect_other_delimiter) {
         Some(separator @ (Separator::Colons | Separator::Space)) => {
-            let copy = Arc::new(delimiters::copy_as_csv(text, separator, context.inference_scope, on_progress)?);
+            let copy = Arc::new(delimiters::copy_as_csv(text, separator, context.read_extent, on_progress)?);
             open_rows(
                 &copy,
                 /* start */ 0,
@@ -121,7 +121,7 @@ fn open_rows(
     let layout = detect_layout(content.name(), FileStart::Text(file_start), source_format, context)?;
     let dialect = Dialect::new(&layout, context.options);
     let mut file_stats = FileStats::new(content.name(), &layout, source_format, context.settings());
-    let file = CsvFile::read(
+    let file = CsvFile::run_first_pass(
         content.clone(),
         dialect,
         start + layout.data_start as u64,
@@ -152,12 +152,8 @@ pub fn detect_layout(
     let separators =
         SINGLE_BYTE_SEPARATORS.iter().filter(|(candidate, _)| known_separator.is_none_or(|known| known == *candidate));
     let schema = context.options.schema.as_ref();
-    let hints = LayoutHints {
-        separators: separators.map(|(_, byte)| *byte).collect(),
-        settings,
-        origin: source_format,
-        schema,
-    };
+    let hints =
+        LayoutHints { separators: separators.map(|(_, byte)| *byte).collect(), settings, source_format, schema };
     let layout = layout::detect(file_start, &hints)
         .map_err(|column_count| too_many_columns_error(file_name, column_count))?
         .ok_or_else(|| {
@@ -180,7 +176,7 @@ pub fn detect_layout(
             names.len(),
         )));
     }
-    layout.with_names(names).map_err(|reason| Error::input(format!("{file_name} {reason}")))
+    layout.with_names_if_headerless(names).map_err(|reason| Error::input(format!("{file_name} {reason}")))
 }
 
 fn detected_properties(layout: &CsvLayout, source_format: SourceFormat) -> Vec<DetectedProperty> {

@@ -71,10 +71,10 @@ impl ParsedColumn {
         match self {
             Self::Integers { values, missing_markers } => {
                 missing_markers.iter().for_each(|marker| type_stats.add(marker, /* row_number */ 0));
-                type_stats.add_values(values, ColumnType::Number, line_numbers);
+                type_stats.add_parsed_values(values, ColumnType::Number, line_numbers);
             }
-            Self::Floats(values) => type_stats.add_values(values, ColumnType::Number, line_numbers),
-            Self::Timestamps(values) => type_stats.add_values(values, ColumnType::Time, line_numbers),
+            Self::Floats(values) => type_stats.add_parsed_values(values, ColumnType::Number, line_numbers),
+            Self::Timestamps(values) => type_stats.add_parsed_values(values, ColumnType::Time, line_numbers),
             Self::Text(cells) => return cells.gather_type_stats(line_numbers.iter().copied()),
         }
         type_stats

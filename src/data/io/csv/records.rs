@@ -16,7 +16,7 @@ pub struct Records<'a> {
     text: &'a [u8],
     separator: u8,
     /// The offset at which the next record starts.
-    pub position: usize,
+    pub byte_offset: usize,
     /// The number of lines before the next record.
     pub lines_before: u64,
 }
@@ -33,19 +33,19 @@ pub struct CsvRecord<'a> {
 
 impl<'a> Records<'a> {
     pub fn new(text: &'a [u8], separator: u8) -> Self {
-        Self { text, separator, position: 0, lines_before: 0 }
+        Self { text, separator, byte_offset: 0, lines_before: 0 }
     }
 
     /// Moves past one line, ignoring any quotes, and returns it.
-    pub fn skip_line(&mut self) -> &'a [u8] {
-        let rest = &self.text[self.position..];
+    pub fn next_line(&mut self) -> &'a [u8] {
+        let rest = &self.text[self.byte_offset..];
         self.take_line(memchr2(b'\n', b'\r', rest).unwrap_or(rest.len()))
     }
 
     /// Returns the next `length` bytes, and moves past them and the line ending that follows.
     fn take_line(&mut self, length: usize) -> &'a [u8] {
-        let (record, rest) = self.text[self.position..].split_at(length);
-        self.position += length + if rest.starts_with(b"\r\n") { 2 } else { rest.len().min(1) };
+        let (record, rest) = self.text[self.byte_offset..].split_at(length);
+        self.byte_offset += length + if rest.starts_with(b"\r\n") { 2 } else { rest.len().min(1) };
         self.lines_before += 1;
         record
     }
@@ -56,7 +56,7 @@ impl<'a> Iterator for Records<'a> {
     type Item = Result<CsvRecord<'a>, QuoteFault>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let (rest, lines_before) = (&self.text[self.position..], self.lines_before);
+        let (rest, lines_before) = (&self.text[self.byte_offset..], self.lines_before);
         if rest.is_empty() {
             return None;
         }

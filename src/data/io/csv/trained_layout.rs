@@ -41,7 +41,7 @@ pub fn find_table_start(
         };
         let column_count = lines[index].cells.len();
         let matching_row_count =
-            lines[index..].iter().filter(|line| line.cells.len() == column_count && !line.is_malformed).count();
+            lines[index..].iter().filter(|line| line.cells.len() == column_count && !line.has_invalid_quotes).count();
         let match_quality = (matched_name_count, matching_row_count);
         // A one-column file fits any separator, so the last candidate separator, the comma, wins the tie.
         if best.as_ref().is_none_or(|(best_quality, _)| {
@@ -67,7 +67,7 @@ pub fn find_table_start(
 /// least half of the model's column names.
 fn find_header(lines: &[Line], model_column_names: &FxHashSet<String>) -> Option<(usize, usize)> {
     let mut best = None;
-    for (index, line) in lines.iter().enumerate().filter(|(_, line)| !line.is_malformed) {
+    for (index, line) in lines.iter().enumerate().filter(|(_, line)| !line.has_invalid_quotes) {
         let matched_names: FxHashSet<_> = line
             .cells
             .iter()

@@ -53,9 +53,9 @@ pub fn open(text: &DecodedText, context: &OpenContext, on_progress: ProgressFn) 
         reads_as_format_1: context.settings().reads_as_format_1,
     };
     if source_format == SourceFormat::JsonLines {
-        reader.read_lines(text, context.inference_scope, on_progress)?;
+        reader.read_lines(text, context.read_extent, on_progress)?;
     } else {
-        reader.read_document(text, context.inference_scope, on_progress)?;
+        reader.read_document(text, context.read_extent, on_progress)?;
     }
     reader.finish(on_progress)
 }

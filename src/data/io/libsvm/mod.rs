@@ -50,7 +50,7 @@ pub fn open(text: &DecodedText, context: &OpenContext, on_progress: ProgressFn) 
     let name = text.content.name();
     let mut bad_rows = BadRowTracker::new(context.settings().bad_rows, name, "line");
     let (mut chunks, mut first_bad_line) = (vec![SparseRows::default()], None);
-    text.visit_lines(context.inference_scope, on_progress, |lines| {
+    text.visit_lines(context.read_extent, on_progress, |lines| {
         let parse = |lines: &[(u64, &str)]| {
             let mut rows = SparseRows::default();
             let parse_errors: Vec<_> = lines
@@ -89,7 +89,7 @@ pub fn open(text: &DecodedText, context: &OpenContext, on_progress: ProgressFn) 
         }
         // A preview reads only some of the rows, so their total is not known.
         let total_row_count =
-            (context.inference_scope == ReadExtent::WholeFile).then(|| chunk_row_counts.iter().sum::<usize>() as u64);
+            (context.read_extent == ReadExtent::WholeFile).then(|| chunk_row_counts.iter().sum::<usize>() as u64);
         let row_queries = chunks.iter_mut().flat_map(|rows| &mut rows.query_ids);
         row_queries
             .zip(queries::read_query_ids(path, total_row_count)?)

@@ -87,7 +87,7 @@ pub fn list_table_files(path: &Path) -> Result<Option<Listing>> {
     } else {
         return Ok(None);
     }
-    let underscored_files: Vec<_> = data_files.extract_if(.., |file| is_underscored(path, file)).collect();
+    let underscored_files: Vec<_> = data_files.extract_if(.., |file| is_hidden_by_underscore(path, file)).collect();
     skipped_files.extend(underscored_files.iter().cloned());
     let folders: BTreeSet<_> = data_files.iter().map(|file| files::folder_of(file)).collect();
     folders.into_iter().try_for_each(refuse_versioned_table)?;
@@ -109,7 +109,7 @@ pub fn list_table_files(path: &Path) -> Result<Option<Listing>> {
 /// Whether `file` is left out of the table because it, or a folder on its path, has a name that starts with `_`. Spark
 /// and Hive use such names for metadata and unfinished output. Two kinds of name are exempt: a partition folder such as
 /// `_day=1`, and a name whose `_` the user typed in `table_path`, as in `_exports/*.csv` or `_part-*`.
-fn is_underscored(table_path: &Path, file: &Path) -> bool {
+fn is_hidden_by_underscore(table_path: &Path, file: &Path) -> bool {
     let is_typed_by_user = |name: &str| {
         let mut typed_names = table_path
             .iter()

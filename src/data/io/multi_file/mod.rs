@@ -75,7 +75,7 @@ pub fn open(
         let has_rows = opened.rows() > 0;
         files.push(NamedFile { name: content.name().to_owned(), opened });
         contents.push(content);
-        if context.inference_scope == ReadExtent::Preview && has_rows {
+        if context.read_extent == ReadExtent::Preview && has_rows {
             break;
         }
     }

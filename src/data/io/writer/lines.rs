@@ -28,7 +28,7 @@ pub enum TextFormat {
 
 pub struct LineWriter<'a> {
     out: &'a mut dyn Write,
-    layout: LineFormatter<'a>,
+    formatter: LineFormatter<'a>,
     has_written_header: bool,
     written_row_count: usize,
 }
@@ -48,7 +48,7 @@ impl<'a> LineWriter<'a> {
         let column_widths = names.iter().map(|name| name.width()).collect();
         Self {
             out,
-            layout: LineFormatter { format, fields, names, column_widths },
+            formatter: LineFormatter { format, fields, names, column_widths },
             has_written_header: false,
             written_row_count: 0,
         }
@@ -56,9 +56,9 @@ impl<'a> LineWriter<'a> {
 
     fn write_header(&mut self) -> io::Result<()> {
         let mut header = String::new();
-        match self.layout.format {
+        match self.formatter.format {
             TextFormat::Csv | TextFormat::Aligned => {
-                self.layout.write_line(self.layout.names.iter().cloned(), &mut header)
+                self.formatter.write_line(self.formatter.names.iter().cloned(), &mut header)
             }
             TextFormat::Json => header.push('['),
             TextFormat::JsonLines => {}
@@ -71,10 +71,10 @@ impl<'a> LineWriter<'a> {
 impl TableWriter for LineWriter<'_> {
     fn write(&mut self, batch: &Batch) -> io::Result<()> {
         if !self.has_written_header {
-            self.layout.fit_widths(batch);
+            self.formatter.fit_widths(batch);
             self.write_header()?;
         }
-        let (formatter, rows_written) = (&self.layout, self.written_row_count);
+        let (formatter, rows_written) = (&self.formatter, self.written_row_count);
         let format_rows = |first_row: usize| {
             let mut lines = String::new();
             for row in first_row..batch.rows.min(first_row + ROWS_PER_TASK) {
@@ -94,7 +94,7 @@ impl TableWriter for LineWriter<'_> {
         if !self.has_written_header {
             self.write_header()?;
         }
-        if self.layout.format == TextFormat::Json {
+        if self.formatter.format == TextFormat::Json {
             self.out.write_all(b"\n]\n")?;
         }
         self.out.flush()

@@ -4,7 +4,7 @@ use chrono::{Month, NaiveDate, NaiveTime};
 
 use super::DateOrder;
 use super::number::is_digits;
-use super::uncommon_dates::parse_non_three_part_time;
+use super::uncommon_dates::parse_uncommon_date_format;
 
 /// Two-digit years from here on are in the 1900s, as in POSIX.
 const PIVOT_YEAR: i32 = 69;
@@ -53,18 +53,18 @@ pub(super) fn midnight_micros(date: NaiveDate) -> i64 {
     date.and_time(NaiveTime::MIN).and_utc().timestamp_micros()
 }
 
-pub(super) fn full_year(two_digits: i32) -> i32 {
+pub(super) fn expand_two_digit_year(two_digits: i32) -> i32 {
     two_digits + if two_digits < PIVOT_YEAR { 2000 } else { 1900 }
 }
 
 /// Parses a date or a timestamp in any supported format.
 pub fn parse_time(cell: &str) -> Option<DateCandidates> {
-    parse_full_date(cell).or_else(|| parse_non_three_part_time(cell))
+    parse_common_date_format(cell).or_else(|| parse_uncommon_date_format(cell))
 }
 
 /// Parses the common date formats: a day, a month and a year, in any usual order and with the same separator between
 /// them. A time of day may follow.
-pub fn parse_full_date(cell: &str) -> Option<DateCandidates> {
+pub fn parse_common_date_format(cell: &str) -> Option<DateCandidates> {
     let ([first, second, third], separator, time_of_day) = split_date(cell)?;
     let has_two_digit_year = first.len() < 4 && third.len() == 2;
     // Without slashes, a date with a two-digit year needs a two-digit day and month. `1.12.24` is more often a version
@@ -73,7 +73,7 @@ pub fn parse_full_date(cell: &str) -> Option<DateCandidates> {
         return None;
     }
     let parse_year = |digits: &str| match digits.parse().ok()? {
-        year if has_two_digit_year => Some(full_year(year)),
+        year if has_two_digit_year => Some(expand_two_digit_year(year)),
         year => Some(year).filter(|_| digits.len() == 4),
     };
     let parse_ymd = |year_digits: &str, month: &str, day: &str| {

@@ -9,7 +9,9 @@ use std::ops::RangeInclusive;
 use chrono::{Month, NaiveDate, TimeDelta, Weekday};
 
 use super::number::is_digits;
-use super::time::{DateCandidates, full_year, midnight_micros, parse_full_date, parse_time_of_day};
+use super::time::{
+    DateCandidates, expand_two_digit_year, midnight_micros, parse_common_date_format, parse_time_of_day,
+};
 
 /// Outside these years, four digits beside a small number are more likely a code, such as `1234-05`.
 const PLAUSIBLE_YEARS: RangeInclusive<i32> = 1500..=2199;
@@ -29,13 +31,13 @@ enum Token {
     Letter(char),
 }
 
-pub fn parse_non_three_part_time(cell: &str) -> Option<DateCandidates> {
+pub fn parse_uncommon_date_format(cell: &str) -> Option<DateCandidates> {
     // The shortest date is like `2018Q3`. The upper limit leaves room for a weekday, a time of day and a zone.
     if !(6..=64).contains(&cell.len()) || !cell.bytes().any(|byte| byte.is_ascii_digit()) {
         return None;
     }
     let after_weekday = strip_weekday(cell);
-    if let Some(candidates) = after_weekday.and_then(parse_full_date) {
+    if let Some(candidates) = after_weekday.and_then(parse_common_date_format) {
         return Some(candidates);
     }
     let cell = after_weekday.unwrap_or(cell);
@@ -195,7 +197,7 @@ fn two_digit_year_date(text: &str, tokens: &[Token]) -> Option<NaiveDate> {
         }
         _ => return None,
     };
-    NaiveDate::from_ymd_opt(full_year(year as i32), month, day)
+    NaiveDate::from_ymd_opt(expand_two_digit_year(year as i32), month, day)
 }
 
 /// The date of a day in an ISO 8601 week, where `weekday` is 1 for Monday. `strftime` can also print week 0, or week 53

@@ -56,8 +56,8 @@ pub fn synthetic_interactions(users: usize, items: usize, feedback: Feedback) ->
         items: ids(items),
         item_names: None,
         train,
-        rows_per_train_pair: None,
-        timeline: None,
+        log_rows_per_train_pair: None,
+        train_pair_ages: None,
         valid,
         untrained_pairs: UntrainedPairs::default(),
     }
@@ -113,7 +113,7 @@ impl FactorizationCase {
         Self { name: format!("{name}, {factors} {name_suffix}"), config, user_and_item_counts: [410, 390] }
     }
 
-    pub fn random_walk() -> Self {
+    pub fn rp3beta_neighbors() -> Self {
         let mut case = Self::new(ModelKind::Neighbors, Feedback::Implicit, 60);
         case.config.model.similarity = Similarity::Rp3Beta;
         Self { name: "neighbours by RP3beta".into(), ..case }
@@ -128,7 +128,7 @@ impl FactorizationCase {
     }
 
     /// An ALS case in which the most common items have too many user-item pairs for one thread block of a GPU.
-    pub fn popular_items() -> Self {
+    pub fn als_with_popular_items() -> Self {
         let case = Self::new(ModelKind::Als, Feedback::Implicit, 40);
         Self { name: "ALS, very popular items".into(), user_and_item_counts: [6500, 120], ..case }
     }
@@ -166,14 +166,14 @@ pub fn cases() -> Vec<FactorizationCase> {
     let other_cases = other_cases.map(|(kind, size)| FactorizationCase::new(kind, Feedback::Implicit, size));
     let bpr = implicit_cases(ModelKind::Bpr).into_iter().chain([FactorizationCase::crowded_bpr()]);
     let special_als = [
-        FactorizationCase::popular_items(),
+        FactorizationCase::als_with_popular_items(),
         FactorizationCase::low_confidence(),
         FactorizationCase::high_confidence(),
         FactorizationCase::without_tensor_cores(),
     ];
     let als = implicit_cases(ModelKind::Als).into_iter().chain(special_als);
     let mut cases = Vec::from_iter(als.chain(explicit_als).chain(bpr).chain(other_cases));
-    cases.push(FactorizationCase::random_walk());
+    cases.push(FactorizationCase::rp3beta_neighbors());
     // If a kind of recommender has no case above, and its result can vary between devices, it gets a general case.
     for kind in ModelKind::all().filter(|kind| kind.is_recommender() && !kind.descriptor().is_identical_on_all_devices)
     {
@@ -227,7 +227,7 @@ pub fn describe_disagreement(
     (reference, reference_outcome): (&Model, &TrainingOutcome),
     where_trained: &str,
 ) -> Option<String> {
-    let relative_errors = match (&model.scorer, &reference.scorer) {
+    let relative_errors = match (&model.parameters, &reference.parameters) {
         (LearnedParameters::Factors(actual), LearnedParameters::Factors(expected)) => {
             vec![
                 relative_error(&actual.users.values, &expected.users.values),
@@ -240,7 +240,7 @@ pub fn describe_disagreement(
             vec![relative_error(&actual.matrix.values, &expected.matrix.values)]
         }
         (LearnedParameters::Graph(actual), LearnedParameters::Graph(expected)) => {
-            vec![relative_error(&actual.vectors.values, &expected.vectors.values)]
+            vec![relative_error(&actual.singular_vectors.values, &expected.singular_vectors.values)]
         }
         // Both models are of the same kind, so only item weights with different neighbours reach this arm.
         _ => return Some(format!("the neighbours are not those found {where_trained}")),

@@ -32,7 +32,7 @@ fn find_problem(device: &dyn FactorizationDevice) -> Result<Option<String>> {
     let interactions = synthetic_interactions(user_count, item_count, Feedback::Implicit);
     let config = FactorizationCase::new(ModelKind::Graph, Feedback::Implicit, SVD_RANK as u32).config;
     let (model, ..) = train_and_record(device, &interactions, &config)?;
-    let LearnedParameters::Graph(filter) = model.scorer else {
+    let LearnedParameters::Graph(filter) = model.parameters else {
         return Err(Error::other("training gave another kind of model"));
     };
     let expected = dense_scores(&interactions.train, SVD_RANK, filter.params)?;

@@ -33,7 +33,7 @@ enum BufferBacking<T> {
 impl<T: Pod> Buffer<T> {
     /// `purpose` is the category under which the ledger counts the memory.
     pub fn zeroed(ledger: &Ledger, purpose: Purpose, len: usize) -> Result<Self> {
-        let size: Size<T> = purpose.of(len);
+        let size: Size<T> = purpose.buffer_size(len);
         if len * size_of::<T>() < HUGE_PAGE_BYTES {
             return Self::on_heap(ledger, size);
         }

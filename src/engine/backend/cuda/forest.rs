@@ -62,7 +62,7 @@ impl Cuda {
             },
             _arrays: arrays,
             transfers: Transfers::new(&gpu)?,
-            margins: gpu.zeroed(Purpose::Scores, 0)?,
+            margins: gpu.zeroed(Purpose::LabelsAndMargins, 0)?,
             gpu,
         })
     }
@@ -71,11 +71,11 @@ impl Cuda {
 impl MarginPredictor for GpuForest {
     fn predict_margins(&mut self, encoded_rows: &EncodedRows) -> Result<Vec<f64>> {
         let (rows, outputs) = (encoded_rows.rows(), self.view.output_count as usize);
-        self.gpu.grow(&mut self.margins, Purpose::Scores, rows * outputs)?;
+        self.gpu.grow(&mut self.margins, Purpose::LabelsAndMargins, rows * outputs)?;
         let mut packed = PackedArrays::default();
         let relative_codes = packed.add(&encoded_rows.codes);
         let codes = relative_codes.at_base(self.transfers.upload_temporary(&packed)?);
-        let grid = (rows.div_ceil(self.kernels.predict_margins.threads as usize), outputs);
+        let grid = (rows.div_ceil(self.kernels.predict_margins.threads_per_block as usize), outputs);
         let (row_count, codes_per_row) = (rows as u32, encoded_rows.codes_per_row as u32);
         self.kernels.predict_margins.launch(grid, (self.view, codes, row_count, codes_per_row, self.margins.at(0)))?;
         self.margins.read(rows * outputs)

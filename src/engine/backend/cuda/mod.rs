@@ -136,7 +136,7 @@ impl Gpu {
 
     /// A new buffer that holds exactly `values`.
     fn copy_to_device<T: Pod>(&self, purpose: Purpose, values: &[T]) -> Result<Buffer<T>> {
-        self.allocate_with_values(purpose.of(values.len()), values)
+        self.allocate_with_values(purpose.buffer_size(values.len()), values)
     }
 
     /// A new buffer of `size` that starts with `values`, and is zero after them.

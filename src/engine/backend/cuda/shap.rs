@@ -134,7 +134,7 @@ impl Cuda {
             block_contributions: gpu.zeroed(Purpose::Buffers, threads * columns)?,
             block_frames: gpu.zeroed(Purpose::Buffers, threads * max_depth * FRAME_WORDS)?,
             block_routes: gpu.zeroed(Purpose::Buffers, threads * max_depth)?,
-            contributions: gpu.zeroed(Purpose::Scores, 0)?,
+            contributions: gpu.zeroed(Purpose::LabelsAndMargins, 0)?,
             gpu,
         })
     }
@@ -144,7 +144,7 @@ impl ShapDevice for GpuExplainer {
     fn contributions(&mut self, encoded_rows: &EncodedRows, outputs: &[usize]) -> Result<Vec<f64>> {
         // Each row has a contribution for each column, and then the base value.
         let value_count = outputs.len() * (self.view.column_count as usize + 1);
-        self.gpu.grow(&mut self.contributions, Purpose::Scores, value_count)?;
+        self.gpu.grow(&mut self.contributions, Purpose::LabelsAndMargins, value_count)?;
         let (rows_by_tile, output_by_tile) = group_into_tiles(outputs);
         let mut packed = PackedArrays::default();
         let (codes, tile_rows, tile_outputs) =

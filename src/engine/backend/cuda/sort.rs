@@ -82,7 +82,10 @@ impl<Key: SortKey> Sorter<Key> {
         let max_total_chunks =
             (segment_count * keys_per_segment.div_ceil(MIN_CHUNK_KEYS)).min(TARGET_CHUNKS.max(segment_count));
         // Each digit has a count for each chunk, and a total for each segment.
-        (purpose.of(segment_count * keys_per_segment), purpose.of(DIGITS * (max_total_chunks + segment_count)))
+        (
+            purpose.buffer_size(segment_count * keys_per_segment),
+            purpose.buffer_size(DIGITS * (max_total_chunks + segment_count)),
+        )
     }
 
     /// Sorts, in place, each of `segment_count` consecutive segments of `keys_per_segment` keys.

@@ -47,15 +47,15 @@ pub struct UploadedColumn {
 #[derive(Default)]
 pub struct PackedArrays<'a> {
     slices: Vec<&'a [u8]>,
-    len: usize,
+    total_bytes: usize,
 }
 
 impl<'a> PackedArrays<'a> {
     /// Appends an array, and returns its offset within the upload as a [`Ptr::relative`] pointer.
     pub fn add<T: Pod>(&mut self, values: &'a [T]) -> Ptr<T> {
-        let (offset, bytes) = (self.len, bytemuck::cast_slice(values));
-        self.len = (offset + bytes.len()).next_multiple_of(32);
-        let padding = &[0; 32][..self.len - offset - bytes.len()];
+        let (offset, bytes) = (self.total_bytes, bytemuck::cast_slice(values));
+        self.total_bytes = (offset + bytes.len()).next_multiple_of(32);
+        let padding = &[0; 32][..self.total_bytes - offset - bytes.len()];
         self.slices.extend([bytes, padding]);
         Ptr::relative(offset)
     }
@@ -109,20 +109,20 @@ impl Transfers {
 
     /// Uploads the arrays, and returns the device address at which they start. They stay valid until the next call.
     pub fn upload_temporary(&mut self, packed: &PackedArrays) -> Result<Ptr<u8>> {
-        let device_buffer = self.take_device_buffer(Purpose::Staging.of(packed.len))?;
+        let device_buffer = self.take_device_buffer(Purpose::Staging.buffer_size(packed.total_bytes))?;
         self.write(&device_buffer, &packed.slices)?;
         Ok(self.device_buffer.insert(device_buffer).at(0))
     }
 
     /// Uploads the arrays to a buffer of their own.
     pub fn upload_packed(&mut self, packed: &PackedArrays) -> Result<Buffer<u8>> {
-        let buffer = self.gpu.zeroed(Purpose::Buffers, packed.len)?;
+        let buffer = self.gpu.zeroed(Purpose::Buffers, packed.total_bytes)?;
         self.write(&buffer, &packed.slices)?;
         Ok(buffer)
     }
 
     pub fn upload<T: Pod + Send + Sync>(&mut self, purpose: Purpose, values: &[T]) -> Result<Buffer<T>> {
-        self.upload_sized(purpose.of(values.len()), values)
+        self.upload_sized(purpose.buffer_size(values.len()), values)
     }
 
     /// Allocates a buffer of `size`, and uploads `values` to its start.
@@ -150,7 +150,8 @@ impl Transfers {
             }
             // The pinned buffers take turns. This one can be refilled once its previous copy to the device has ended.
             self.pinned.swap(0, 1);
-            let staged_values = bytemuck::cast_slice_mut(&mut self.pinned[0].wait()?[..staged_len * size_of::<T>()]);
+            let staged_values =
+                bytemuck::cast_slice_mut(&mut self.pinned[0].wait_for_bytes()?[..staged_len * size_of::<T>()]);
             let targets = split_by_lengths(staged_values, staged_pieces.iter().map(|piece| piece.len()));
             targets.into_par_iter().zip(staged_pieces).for_each(|(target, piece)| target.copy_from_slice(piece));
             buffer.write(next_index, staged_values)?;
@@ -174,7 +175,7 @@ impl Transfers {
         for (first, slice) in
             (0..).step_by(PINNED_BYTES / element_bytes).zip(values.chunks_mut(PINNED_BYTES / element_bytes))
         {
-            let pinned = bytemuck::cast_slice_mut(&mut self.pinned[0].wait()?[..size_of_val(slice)]);
+            let pinned = bytemuck::cast_slice_mut(&mut self.pinned[0].wait_for_bytes()?[..size_of_val(slice)]);
             buffer.read_into(first, pinned)?;
             let pieces =
                 slice.par_chunks_mut(PIECE_BYTES / element_bytes).zip(pinned.par_chunks(PIECE_BYTES / element_bytes));

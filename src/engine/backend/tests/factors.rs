@@ -83,7 +83,7 @@ fn confidence_and_target(
     item: usize,
 ) -> (f64, f64) {
     let (items, values) = interactions.train.row(user);
-    let mean_rating = model.offset;
+    let mean_rating = model.score_offset;
     match (feedback, items.binary_search(&(item as u32)).map(|index| f64::from(values[index]))) {
         (Feedback::Implicit, Ok(value)) => (model.alpha * value.abs(), f64::from(value > 0.0)),
         (Feedback::Implicit, Err(_)) => (1.0, 0.0),
@@ -262,7 +262,7 @@ fn repeated_interactions_have_their_own_baseline(device: &dyn FactorizationDevic
     // Item 0 is the most popular, and each user's most repeated item is the last in their row. `rows_per_train_pair`
     // has the number of times that each training pair was repeated.
     let interactions = small_interactions(/* items */ 3, &[&[0, 1], &[0, 2], &[0]], &[&[1], &[0], &[0]]);
-    let interactions = Interactions { rows_per_train_pair: Some(vec![1, 2, 1, 3, 1]), ..interactions };
+    let interactions = Interactions { log_rows_per_train_pair: Some(vec![1, 2, 1, 3, 1]), ..interactions };
     let mut config = FactorizationCase::new(ModelKind::Als, Feedback::Implicit, /* factors */ 2).config;
     config.eval.metrics =
         vec![Metric::Ranking(RankingMeasure::Recall, 1), Metric::Ranking(RankingMeasure::Coverage, 1)];

@@ -35,7 +35,7 @@ fn config() -> Config {
 
 fn train(device: &dyn FactorizationDevice, interactions: &Interactions, config: &Config) -> GraphFilter {
     let (model, ..) = train_and_record(device, interactions, config).unwrap();
-    match model.scorer {
+    match model.parameters {
         LearnedParameters::Graph(filter) => filter,
         other => panic!("{other:?} is not a graph filter"),
     }

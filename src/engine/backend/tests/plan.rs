@@ -4,7 +4,7 @@
 use super::observers::MemoryHog;
 use super::on_every_device;
 use crate::config::{Config, DeviceChoice};
-use crate::data::{Dataset, Timeline};
+use crate::data::{Dataset, TrainPairAges};
 use crate::engine::backend::checks::cases::{self, BoostingCase, REGRESSION};
 use crate::engine::backend::checks::{RecordedProgress, factors, train_and_record};
 use crate::engine::backend::{DataDimensions, Session, outline_table};
@@ -122,9 +122,9 @@ fn recommender_plans_are_tight_bounds_and_budgets_do_not_change_models(device: &
             factors::synthetic_interactions(/* users */ 410, /* items */ 390, config.model.feedback),
         );
         // The baseline models that use repeat counts and recency need these two fields.
-        interactions.rows_per_train_pair = Some(vec![1; interactions.train.nonzeros()]);
-        interactions.timeline =
-            Some(Timeline { ages: vec![0.0; interactions.train.nonzeros()], units_per_day: Some(1.0) });
+        interactions.log_rows_per_train_pair = Some(vec![1; interactions.train.nonzeros()]);
+        interactions.train_pair_ages =
+            Some(TrainPairAges { ages: vec![0.0; interactions.train.nonzeros()], units_per_day: Some(1.0) });
         config.model.rounds = config.model.rounds.min(3);
         config.model.power_iterations = 1;
         config.eval.every = 1;

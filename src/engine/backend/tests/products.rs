@@ -109,7 +109,7 @@ mod large {
                 on_host: host,
                 is_transposed: true,
             };
-            test_engine.check(&operand, &operand, /* is_right_transposed */ false).unwrap();
+            test_engine.check_product(&operand, &operand, /* is_right_transposed */ false).unwrap();
         }
     }
 
@@ -153,7 +153,7 @@ fn a_product_that_cannot_fit_is_refused_and_keeps_no_memory(device: &dyn MatrixD
     let refusal = engine.multiply(&mostly_full, mostly_full.t()).unwrap_err();
     assert!(refusal.to_string().contains("nonzeros, does not fit"), "{refusal}");
     // Counting the nonzeros may have raised the peak, so compare only `parts`, the bytes held for each purpose.
-    assert_eq!(ledger.usage().parts, usage_before.parts);
+    assert_eq!(ledger.usage().bytes_by_purpose, usage_before.bytes_by_purpose);
     engine.multiply(&mostly_empty, mostly_empty.t()).unwrap();
 }
 
@@ -228,7 +228,7 @@ fn estimates_choose_the_product_kind_by_shape_and_copy_only_a_transposed_sparse_
     ];
     for (left, right, kind, bytes) in estimates {
         let estimate = engine.estimate(left, right).unwrap();
-        assert_eq!((estimate.kernel, estimate.result_bytes, estimate.work_bytes), (kind, bytes, 0));
+        assert_eq!((estimate.product_kind, estimate.result_bytes, estimate.work_bytes), (kind, bytes, 0));
     }
     // `work_bytes` is the temporary memory. This product is computed as (sparse × wide)ᵀ, so it copies nothing.
     assert_eq!(engine.estimate(wide.t(), sparse.t()).unwrap().work_bytes, 0);

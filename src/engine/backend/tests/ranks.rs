@@ -4,7 +4,7 @@
 use super::observers::{MemoryHog, StopAfterRounds};
 use crate::cluster::{Communicator, run_on_simulated_ranks};
 use crate::config::Objective;
-use crate::data::{Batch, BatchSource, Dataset, RankRows, RowUse};
+use crate::data::{Batch, BatchSource, Dataset, MpiRankRows, RowUse};
 use crate::engine::backend::checks::cases::{self, BoostingCase, REGRESSION};
 use crate::engine::backend::checks::table::Table;
 use crate::engine::backend::checks::{RecordedProgress, TrainedRun, WithTuning, train_and_record};
@@ -17,7 +17,7 @@ use crate::support::error::{Error, Result};
 /// A table whose scans skip the other ranks' rows.
 struct RankTable {
     table: Table,
-    rows: RankRows,
+    rows: MpiRankRows,
 }
 
 impl BatchSource for RankTable {
@@ -39,7 +39,7 @@ impl BatchSource for RankTable {
         })
     }
 
-    fn rank_rows(&self) -> Option<RankRows> {
+    fn rank_rows(&self) -> Option<MpiRankRows> {
         Some(self.rows.clone())
     }
 }
@@ -47,7 +47,7 @@ impl BatchSource for RankTable {
 fn dataset_for_rank(table: &Table, communicator: &Communicator) -> Result<Dataset> {
     let data = table.dataset();
     let rank_rows =
-        RankRows::new(communicator, [data.train_targets.len(), data.valid_targets.len()], data.queries.as_deref())?;
+        MpiRankRows::new(communicator, [data.train_targets.len(), data.valid_targets.len()], data.queries.as_deref())?;
     Ok(Dataset { source: Box::new(RankTable { table: table.clone(), rows: rank_rows }), ..data })
 }
 

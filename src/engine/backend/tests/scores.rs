@@ -168,7 +168,7 @@ fn score_on_host(model: &Model, table: &Table, row_use: RowUse, metrics: &[Metri
         targets: &gather(&table.targets),
         weights: weights.as_deref(),
         exposures: exposures.as_deref(),
-        queries: queries.as_deref(),
+        query_or_group_ids: queries.as_deref(),
     };
     metrics::compute_metrics(model.target(), metrics, scored_rows)
 }

@@ -20,7 +20,7 @@ pub struct GraphFilter {
     /// The number of singular vectors in V, which is the rank of the ideal low-pass filter.
     pub svd_rank: usize,
     /// V, with a row for each item.
-    pub vectors: Factors,
+    pub singular_vectors: Factors,
 }
 
 impl GraphFilter {
@@ -28,13 +28,13 @@ impl GraphFilter {
     pub(super) fn project(&self, history: UserItemValues) -> Vec<f32> {
         let scale_by_degree =
             |(item, value): (u32, f32)| (item, (f64::from(value) * self.graph.inverse_sqrt_degree(item)) as f32);
-        self.vectors.weighted_sum(positive_items(history).map(scale_by_degree))
+        self.singular_vectors.weighted_sum(positive_items(history).map(scale_by_degree))
     }
 
     /// D^½ V, which maps coordinates in the low-pass subspace back to items.
     pub(super) fn scaled_vectors(&self) -> Vec<f32> {
-        let mut values = self.vectors.values.clone();
-        values.par_chunks_mut(self.vectors.width).enumerate().for_each(|(item, row)| {
+        let mut values = self.singular_vectors.values.clone();
+        values.par_chunks_mut(self.singular_vectors.width).enumerate().for_each(|(item, row)| {
             let sqrt_degree = self.graph.sqrt_degree(item as u32) as f32;
             row.iter_mut().for_each(|value| *value *= sqrt_degree);
         });
@@ -67,12 +67,12 @@ pub struct WeightsOfItem<'a> {
 impl WeightsOfItem<'_> {
     /// The amount that having this item adds to the score of `other`.
     pub fn outgoing(&self, other: u32) -> f64 {
-        f64::from(self.linear_weights[other as usize]) + self.low_pass_weight(self.item, other)
+        f64::from(self.linear_weights[other as usize]) + self.low_pass_term(self.item, other)
     }
 
     /// The amount that having `other` adds to the score of this item.
     pub fn incoming(&self, other: u32) -> f64 {
-        f64::from(self.linear_weights[other as usize]) + self.low_pass_weight(other, self.item)
+        f64::from(self.linear_weights[other as usize]) + self.low_pass_term(other, self.item)
     }
 
     /// The history's items that add to this item's score, each with what it adds.
@@ -83,8 +83,8 @@ impl WeightsOfItem<'_> {
     }
 
     /// The entry of βF in row `source` and column `target`.
-    fn low_pass_weight(&self, source: u32, target: u32) -> f64 {
-        let GraphFilter { params, graph, vectors, .. } = self.filter;
+    fn low_pass_term(&self, source: u32, target: u32) -> f64 {
+        let GraphFilter { params, graph, singular_vectors: vectors, .. } = self.filter;
         let product = dot(vectors.row(source as usize), vectors.row(target as usize));
         params.low_pass_weight * graph.inverse_sqrt_degree(source) * product * graph.sqrt_degree(target)
     }

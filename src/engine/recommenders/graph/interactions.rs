@@ -10,7 +10,7 @@ pub struct InteractionGraph {
     pub(super) by_user: SparseRows,
     pub(super) by_item: SparseRows,
     /// The square root of each item's degree, which is the sum of its edges' weights.
-    sqrt_degrees: Vec<f64>,
+    item_sqrt_degrees: Vec<f64>,
 }
 
 impl InteractionGraph {
@@ -31,7 +31,7 @@ impl InteractionGraph {
                 by_user.values[edge] = (f64::from(by_user.values[edge]) / (user_sqrt_degree * item_sqrt_degree)) as f32;
             }
         }
-        Self { by_item: transpose(&by_user), by_user, sqrt_degrees }
+        Self { by_item: transpose(&by_user), by_user, item_sqrt_degrees: sqrt_degrees }
     }
 
     pub fn user_count(&self) -> usize {
@@ -52,7 +52,7 @@ impl InteractionGraph {
 
     /// The item's entry in D^½, where D is the diagonal matrix of degrees.
     pub(super) fn sqrt_degree(&self, item: u32) -> f64 {
-        self.sqrt_degrees[item as usize]
+        self.item_sqrt_degrees[item as usize]
     }
 
     /// The item's entry in D^−½, which is 0 if it has no edges.

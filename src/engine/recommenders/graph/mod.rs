@@ -56,7 +56,7 @@ impl Algorithm for GraphFiltering {
         let footprint = sizes.footprint(list_length, ledger.free_bytes());
         ledger.record_memory_tradeoffs(footprint.tradeoffs.iter().copied());
         // V is found by subspace iteration on R̃, which `graph.by_user` holds.
-        let subspace = Subspace::new(device, ledger, &graph.by_user, sizes.factors, params.seed)?;
+        let subspace = Subspace::new(device, ledger, &graph.by_user, sizes.svd_rank, params.seed)?;
         let prepare_seconds = started.elapsed().as_secs_f64();
 
         let mut evaluator =
@@ -65,8 +65,8 @@ impl Algorithm for GraphFiltering {
             evaluator.build_ready_report(footprint.bytes(), Vec::from_iter(ledger.take_tradeoff_warning())),
         ));
         let started = Instant::now();
-        let (vectors, mut products_report) = self.decompose(subspace, ledger, observer)?;
-        let filter = GraphFilter { params: self.0.filter, graph, svd_rank: sizes.factors, vectors };
+        let (vectors, mut products_report) = self.compute_singular_vectors(subspace, ledger, observer)?;
+        let filter = GraphFilter { params: self.0.filter, graph, svd_rank: sizes.svd_rank, singular_vectors: vectors };
         let train_seconds = started.elapsed().as_secs_f64();
 
         // The ranker is created on first use, since an interaction log with no validation pairs needs none.
@@ -96,15 +96,15 @@ impl Algorithm for GraphFiltering {
         let metrics: Vec<Metric> =
             evaluation::resolve_metrics(&params.metrics, StoredModelKind::Graph).unwrap_or_default();
         let list_length = evaluation::largest_k(&metrics).filter(|_| outline.valid_pairs > 0);
-        GraphFilterSizes::new(outline.user_and_item_counts(), outline.positive_by_user.pairs, self.0.factors)
+        GraphFilterSizes::new(outline.user_and_item_counts(), outline.positive_by_user.pair_count, self.0.factors)
             .footprint(list_length, budget.free_bytes)
     }
 
     fn words_per_user_or_item(&self, outline: &InteractionsOutline) -> usize {
         let sizes =
-            GraphFilterSizes::new(outline.user_and_item_counts(), outline.positive_by_user.pairs, self.0.factors);
+            GraphFilterSizes::new(outline.user_and_item_counts(), outline.positive_by_user.pair_count, self.0.factors);
         // V is held twice, since ranking copies it.
-        let vector_words = 2 * sizes.items * sizes.width();
+        let vector_words = 2 * sizes.items * sizes.vector_width();
         // Each edge is held twice (by user and by item), as a 32-bit index and a 32-bit value.
         let edge_words = 4 * sizes.edges;
         (vector_words + edge_words).div_ceil((sizes.users + sizes.items).max(1))
@@ -118,7 +118,7 @@ impl Algorithm for GraphFiltering {
 impl GraphFiltering {
     /// Runs the SVD's power iterations, and frees `subspace`. Returns V, and the last progress report, which has the
     /// singular values and the timings of the matrix products.
-    fn decompose(
+    fn compute_singular_vectors(
         &self,
         mut subspace: Subspace,
         ledger: &Ledger,

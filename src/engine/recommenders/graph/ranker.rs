@@ -50,7 +50,7 @@ impl<'a> FilterRanker<'a> {
         let graph = &filter.graph;
         let by_user = engine.upload_without_validation(Purpose::Pairs, (&graph.by_user).into())?;
         let by_item = engine.upload_without_validation(Purpose::Pairs, (&graph.by_item).into())?;
-        let mut scaled_vectors = engine.zeros(Purpose::Factors, graph.item_count(), filter.vectors.width)?;
+        let mut scaled_vectors = engine.zeros(Purpose::Factors, graph.item_count(), filter.singular_vectors.width)?;
         scaled_vectors.write(&filter.scaled_vectors())?;
 
         let is_recommendable =
@@ -126,7 +126,7 @@ impl<'a> FilterRanker<'a> {
             signal: engine.zeros(Purpose::Products, sizes.items, user_count)?,
             smoothed: engine.zeros(Purpose::Products, sizes.items, user_count)?,
             user_signal: engine.zeros(Purpose::Products, sizes.users, user_count)?,
-            coordinates: engine.zeros(Purpose::Products, user_count, sizes.width())?,
+            coordinates: engine.zeros(Purpose::Products, user_count, sizes.vector_width())?,
         })
     }
 

@@ -20,13 +20,13 @@ pub struct GraphFilterSizes {
     /// The number of user-item pairs in the graph.
     pub edges: usize,
     /// The number of singular vectors that the filter keeps.
-    pub factors: usize,
+    pub svd_rank: usize,
 }
 
 impl GraphFilterSizes {
     /// `factors` is the requested rank of the SVD. It is limited to the number of singular vectors that exist.
     pub fn new([users, items]: [usize; 2], edges: usize, factors: u32) -> Self {
-        Self { users, items, edges, factors: (factors as usize).min(users).min(items) }
+        Self { users, items, edges, svd_rank: (factors as usize).min(users).min(items) }
     }
 
     pub fn of(filter: &GraphFilter) -> Self {
@@ -35,20 +35,20 @@ impl GraphFilterSizes {
             users: graph.user_count(),
             items: graph.item_count(),
             edges: graph.edge_count(),
-            factors: filter.svd_rank,
+            svd_rank: filter.svd_rank,
         }
     }
 
     /// The number of floats in an item's vector, including padding.
-    pub fn width(&self) -> usize {
-        StoredModelKind::Graph.width(self.factors)
+    pub fn vector_width(&self) -> usize {
+        StoredModelKind::Graph.width(self.svd_rank)
     }
 
     /// A run's peak memory. The run computes an SVD, frees that memory, and then finds each user's top `k` items.
     /// `k` is `None` if the run has no validation, and so ranks nothing.
     pub fn footprint(&self, k: Option<usize>, free_bytes: u64) -> Footprint {
         let svd_footprint =
-            subspace::SubspaceSizes::new([self.users, self.items], self.edges, self.factors).footprint();
+            subspace::SubspaceSizes::new([self.users, self.items], self.edges, self.svd_rank).footprint();
         let Some(k) = k else { return svd_footprint };
         let ranker_footprint = self.ranker_footprint();
         let block_users = self.users_per_block(self.users, k, free_bytes.saturating_sub(ranker_footprint.bytes()));
@@ -72,7 +72,7 @@ impl GraphFilterSizes {
         let graph_bytes = sparse_bytes(self.users, self.edges) + sparse_bytes(self.items, self.edges);
         TimedEngine::footprint()
             + Footprint::of(Purpose::Pairs, graph_bytes)
-            + Footprint::of(Purpose::Factors, dense_bytes(self.items, self.width()))
+            + Footprint::of(Purpose::Factors, dense_bytes(self.items, self.vector_width()))
             // The mask of the items that may be recommended.
             + Footprint::of(Purpose::Metrics, dense_bytes(self.items, 1))
     }
@@ -80,6 +80,7 @@ impl GraphFilterSizes {
     /// Each user in a block needs two floats for each item, one for each training user, and one for each singular
     /// vector. Each of the user's top `k` results takes 64 bits.
     fn bytes_per_user(&self, k: usize) -> u64 {
-        (size_of::<f32>() * (2 * self.items + self.users + self.width()) + size_of::<u64>() * k.min(self.items)) as u64
+        (size_of::<f32>() * (2 * self.items + self.users + self.vector_width()) + size_of::<u64>() * k.min(self.items))
+            as u64
     }
 }

@@ -47,7 +47,7 @@ impl BlockMemoryCost {
 
 /// The size limit of a block, given the bytes needed by all the items and by the most expensive single item. Also
 /// returns the trade-off to report, if memory is too short for the preferred size.
-fn block_bytes(total_bytes: u64, max_item_bytes: u64, free_bytes: u64) -> (u64, Option<MemoryTradeoff>) {
+fn block_size_limit(total_bytes: u64, max_item_bytes: u64, free_bytes: u64) -> (u64, Option<MemoryTradeoff>) {
     let [preferred_bytes, min_bytes] = [total_bytes.min(PREFERRED_BYTES).max(max_item_bytes), max_item_bytes]
         .map(|bytes| bytes + BLOCK_OVERHEAD_BYTES);
     (
@@ -63,7 +63,7 @@ pub fn footprint(
     accumulator_bytes: u64,
     free_bytes: u64,
 ) -> Footprint {
-    let ([user_count, item_count], pair_count) = (outline.user_and_item_counts(), outline.positive_by_user.pairs);
+    let ([user_count, item_count], pair_count) = (outline.user_and_item_counts(), outline.positive_by_user.pair_count);
     let fixed_footprint =
         TimedEngine::footprint() + Footprint::of(Purpose::Pairs, sparse_bytes(user_count, pair_count));
     let cost = BlockMemoryCost::new(item_count, params, accumulator_bytes);
@@ -74,12 +74,16 @@ pub fn footprint(
         .min(item_count * item_count);
     // `length_counts` is a histogram of the items' numbers of users, in ascending order. If it is unknown, assume that
     // some item has every user.
-    let max_users_of_item =
-        outline.items.length_counts.as_ref().and_then(|counts| counts.last()).map_or(user_count, |&(length, _)| length);
+    let max_users_of_item = outline
+        .by_item
+        .length_counts
+        .as_ref()
+        .and_then(|counts| counts.last())
+        .map_or(user_count, |&(length, _)| length);
     let total_bytes = cost.bytes(item_count, pair_count, max_similarities);
     let max_item_bytes = cost.bytes(/* item_count */ 1, max_users_of_item, /* similarity_count */ item_count);
     let (bytes, tradeoff) =
-        block_bytes(total_bytes, max_item_bytes, free_bytes.saturating_sub(fixed_footprint.bytes()));
+        block_size_limit(total_bytes, max_item_bytes, free_bytes.saturating_sub(fixed_footprint.bytes()));
     fixed_footprint + Footprint::of(Purpose::Products, bytes) + Footprint::of_tradeoff(tradeoff)
 }
 
@@ -89,7 +93,7 @@ pub struct Blocks {
     /// The number of largest similarities selected for each item, including its similarity to itself.
     pub top_k: usize,
     /// An upper bound on the memory of any one block.
-    pub largest_bytes: u64,
+    pub max_block_bytes: u64,
 }
 
 impl Blocks {
@@ -111,7 +115,7 @@ impl Blocks {
         let bytes_by_item: Vec<_> = (0..by_item.rows()).into_par_iter().map(item_bytes).collect();
         let (total_bytes, max_item_bytes) =
             (bytes_by_item.iter().sum(), bytes_by_item.iter().copied().max().unwrap_or(0));
-        let (max_block_bytes, tradeoff) = block_bytes(total_bytes, max_item_bytes, ledger.free_bytes());
+        let (max_block_bytes, tradeoff) = block_size_limit(total_bytes, max_item_bytes, ledger.free_bytes());
         if max_block_bytes > ledger.free_bytes() {
             // The block does not fit, so this returns the out-of-memory error.
             ledger.reserve(Purpose::Products, max_block_bytes)?;
@@ -129,6 +133,6 @@ impl Blocks {
                 }
             }
         }
-        Ok(Self { ranges, top_k: cost.top_k, largest_bytes: max_block_bytes })
+        Ok(Self { ranges, top_k: cost.top_k, max_block_bytes })
     }
 }

@@ -41,7 +41,7 @@ impl Algorithm for ItemNeighbors {
         let mut timed_engine = TimedEngine::new(device, ledger)?;
         let device_by_user = timed_engine.engine.upload_without_validation(Purpose::Pairs, (&by_user).into())?;
         let blocks = Blocks::new(&by_user, &by_item, &self.0, timed_engine.engine.accumulator_bytes(), ledger)?;
-        let predicted_bytes = ledger.usage().total_bytes() + blocks.largest_bytes;
+        let predicted_bytes = ledger.usage().total_bytes() + blocks.max_block_bytes;
         drop(by_user);
         let prepare_seconds = started.elapsed().as_secs_f64();
 

@@ -33,9 +33,9 @@ pub fn fold_in(
     history: UserItemValues,
 ) -> Result<Vec<f32>> {
     let (basket, values) = history;
-    let solution = match scalars.layout {
+    let solution = match scalars.model_kind {
         StoredModelKind::ImplicitAls => {
-            let gram = get_or_compute(gram_cache, || gram_matrix(items, scalars.factors));
+            let gram = get_or_compute(gram_cache, || gram_matrix(items, scalars.factor_count));
             solve_implicit_als(scalars, items, gram, history)?
         }
         StoredModelKind::ExplicitAls => solve_explicit_als(scalars, items, history)?,
@@ -52,7 +52,7 @@ pub fn fold_in(
     };
     let learned_values = solution.col(0).iter().map(|&value| value as f32);
     // If items have biases, the user's learned values are followed by a constant 1, which multiplies the item's bias.
-    let has_item_biases = matches!(scalars.layout, StoredModelKind::ExplicitAls | StoredModelKind::Bpr);
+    let has_item_biases = matches!(scalars.model_kind, StoredModelKind::ExplicitAls | StoredModelKind::Bpr);
     let mut vector: Vec<_> = learned_values.chain(has_item_biases.then_some(1.0)).collect();
     vector.resize(items.width, 0.0);
     Ok(vector)
@@ -66,7 +66,7 @@ fn solve_implicit_als(
     gram: &Mat<f64>,
     (basket, values): UserItemValues,
 ) -> Result<Mat<f64>> {
-    let basket_vectors = item_vectors(items, basket, scalars.factors);
+    let basket_vectors = item_vectors(items, basket, scalars.factor_count);
     let confidence = |row: usize| scalars.alpha * f64::from(values[row].abs());
     let weighted_vectors = Mat::from_fn(basket_vectors.nrows(), basket_vectors.ncols(), |row, column| {
         (confidence(row) - 1.0) * basket_vectors[(row, column)]
@@ -86,14 +86,14 @@ fn solve_explicit_als(scalars: &ModelScalars, items: &Factors, (basket, ratings)
     // square root. The items' factors are therefore divided by that root before solving. The residuals stay in rating
     // units, which makes the solution `rating_scale` times that of training. That is right for the user's bias, but the
     // user's factors need only the root, so they are divided by it afterwards.
-    let column_scale = |column| if column < scalars.factors { scalars.rating_scale.sqrt() } else { 1.0 };
+    let column_scale = |column| if column < scalars.factor_count { scalars.rating_scale.sqrt() } else { 1.0 };
     // An item's vector has its factors, then a constant 1, and then its bias.
-    let stored_vectors = item_vectors(items, basket, scalars.factors + 1);
+    let stored_vectors = item_vectors(items, basket, scalars.factor_count + 1);
     let basket_vectors = Mat::from_fn(stored_vectors.nrows(), stored_vectors.ncols(), |row, column| {
         stored_vectors[(row, column)] / column_scale(column)
     });
-    let mean_rating = scalars.offset;
-    let item_bias = |row: usize| f64::from(items.row(basket[row] as usize)[scalars.factors + 1]);
+    let mean_rating = scalars.score_offset;
+    let item_bias = |row: usize| f64::from(items.row(basket[row] as usize)[scalars.factor_count + 1]);
     let residuals = Mat::from_fn(basket.len(), 1, |row, _| f64::from(ratings[row]) - mean_rating - item_bias(row));
     let solution = solve(
         transposed_product(&basket_vectors, &basket_vectors),
@@ -106,7 +106,7 @@ fn solve_explicit_als(scalars: &ModelScalars, items: &Factors, (basket, ratings)
 /// Minimises the mean of BPR's loss, −ln σ(positive score − negative score), plus l2·|x|²/2, by Newton's method. The
 /// negatives are evenly spaced over the catalogue, and each is paired with every basket item.
 fn solve_bpr(scalars: &ModelScalars, items: &Factors, basket: &[u32]) -> Result<Mat<f64>> {
-    let (factor_count, l2) = (scalars.factors, scalars.l2.max(MIN_BPR_L2));
+    let (factor_count, l2) = (scalars.factor_count, scalars.l2.max(MIN_BPR_L2));
     let negatives: Vec<_> = (0..items.rows() as u32).filter(|item| basket.binary_search(item).is_err()).collect();
     let (sampled_basket, sampled_negatives) = (evenly_spaced(basket), evenly_spaced(&negatives));
     let mut vector = Mat::zeros(factor_count, 1);

@@ -80,7 +80,7 @@ impl Recommender {
     ) -> Result<(Vec<DisplayItem>, Vec<DisplayItem>)> {
         let Some(user) = self.find_user(typed_id)? else { return Ok(Default::default()) };
         let (held_out, history) = (self.model.held_out_pairs(user..user + 1)?, self.model.histories(user..user + 1)?);
-        let user_vector = match self.model.scalars().layout.has_user_vectors() {
+        let user_vector = match self.model.scalars().model_kind.has_user_vectors() {
             true => self.model.vectors(Side::Users, user..user + 1)?.values,
             false => Vec::new(),
         };

@@ -91,17 +91,17 @@ impl Recommender {
 
     /// Only a model with item vectors can use a GPU. Other models' lists are always ranked on the host.
     pub fn can_rank_on_gpu(&self) -> bool {
-        self.model.scalars().layout.has_item_vectors()
+        self.model.scalars().model_kind.has_item_vectors()
     }
 
     /// Whether the model stores item neighbours rather than vectors.
     pub fn has_neighbors(&self) -> bool {
-        self.model.scalars().layout == StoredModelKind::Neighbors
+        self.model.scalars().model_kind == StoredModelKind::Neighbors
     }
 
     /// Whether the model can say which of a user's items led to a recommendation.
     pub fn has_reasons(&self) -> bool {
-        matches!(self.model.scalars().layout, StoredModelKind::Neighbors | StoredModelKind::Graph)
+        matches!(self.model.scalars().model_kind, StoredModelKind::Neighbors | StoredModelKind::Graph)
     }
 
     /// The rules for lists of at most `k` items. A user's own items may be listed only if that was allowed when the
@@ -113,10 +113,10 @@ impl Recommender {
     /// Creates a [`ListBuilder`] for these rules. A neighbours model does not use the device.
     pub fn list_builder<'a>(&'a self, rules: &'a ListRules, device: &dyn RankingDevice) -> Result<ListBuilder<'a>> {
         let allowed = rules.allowed_items.as_deref();
-        let scoring = match self.model.scalars().layout {
+        let scoring = match self.model.scalars().model_kind {
             StoredModelKind::Neighbors => Scoring::ItemWeights,
             StoredModelKind::Popularity => Scoring::Popularity(RankedItems::new(
-                &self.model.baseline_scores()?,
+                &self.model.popularity_baseline_scores()?,
                 &self.catalogue.popularity,
                 allowed,
             )),
@@ -141,7 +141,7 @@ impl Recommender {
     /// The items most similar to `item`: its stored neighbours, the items to whose scores it adds most in a graph
     /// filter, or else the nearest by cosine. An item with a zero vector or with no positive pair has no similar items.
     pub fn similar_items(&self, item: u32, k: usize) -> Result<Vec<ScoredItem>> {
-        if self.model.scalars().layout.is_baseline() {
+        if self.model.scalars().model_kind.is_baseline() {
             return Err(Error::input("a baseline does not compare items. Train a model with model.kind=neighbors"));
         }
         if !self.catalogue.has_positive_interactions(item) {
@@ -154,10 +154,11 @@ impl Recommender {
                 k,
             ));
         }
-        if self.model.scalars().layout == StoredModelKind::Graph {
+        if self.model.scalars().model_kind == StoredModelKind::Graph {
             return Ok(top_k_items(similar::filter_weights(self.graph_filter()?, item), k));
         }
-        let mut other_items = similar::cosine_similarities(self.item_factors()?, self.model.scalars().factors, item);
+        let mut other_items =
+            similar::cosine_similarities(self.item_factors()?, self.model.scalars().factor_count, item);
         other_items.retain(|&(other, _)| self.catalogue.has_positive_interactions(other));
         Ok(top_k_items(other_items, k))
     }
@@ -181,7 +182,7 @@ impl Recommender {
         let mut basket = items.to_vec();
         basket.sort_unstable();
         basket.dedup();
-        let values = vec![self.model.scalars().basket_value as f32; basket.len()];
+        let values = vec![self.model.scalars().basket_item_value as f32; basket.len()];
         (basket, values)
     }
 
@@ -190,7 +191,7 @@ impl Recommender {
     fn history_with_basket(&self, user: usize, items: &[u32]) -> Result<(Vec<u32>, Vec<f32>)> {
         let (history, (basket, values)) = (self.model.histories(user..user + 1)?, self.basket_history(items));
         let mut value_by_item = BTreeMap::from_iter(history.indices.into_iter().zip(history.values));
-        let is_implicit_feedback = !self.model.scalars().layout.predicts_ratings();
+        let is_implicit_feedback = !self.model.scalars().model_kind.predicts_ratings();
         for (item, value) in basket.into_iter().zip(values) {
             let earlier_value = match value_by_item.get(&item) {
                 Some(earlier_value) if is_implicit_feedback => earlier_value.max(0.0),
@@ -252,7 +253,7 @@ impl ListBuilder<'_> {
         });
         let mut lists = self.rank_items(&user_vectors, &histories, &seen)?;
         for (index, (_, values)) in histories.iter().enumerate() {
-            let is_implicit_feedback = !model.scalars().layout.predicts_ratings();
+            let is_implicit_feedback = !model.scalars().model_kind.predicts_ratings();
             if is_implicit_feedback && values.iter().all(|value| *value <= 0.0) {
                 lists[index] = self.popular_fallback(&seen[index]);
                 self.users_with_only_returns.push(user_positions[index]);
@@ -366,7 +367,7 @@ impl ListBuilder<'_> {
                 histories.par_iter().zip(&excluded).map(top_items_of_user).collect()
             }
         };
-        let with_offset = |(item, score): ScoredIndex| (item, model.scalars().offset + f64::from(score));
+        let with_offset = |(item, score): ScoredIndex| (item, model.scalars().score_offset + f64::from(score));
         let to_list = |scored: Vec<ScoredIndex>| RecommendationList {
             scored_items: scored.into_iter().map(with_offset).collect(),
             is_fallback: false,

@@ -70,7 +70,7 @@ impl<'a> HeldOutPairs<'a> {
         let non_training_items =
             if model.has_held_out() { Vec::new() } else { model.non_training_items(model.full_range(Side::Users))? };
         let seen_by = |user: u32| {
-            if model.scalars().include_seen || model.scalars().layout.predicts_ratings() {
+            if model.scalars().include_seen || model.scalars().model_kind.predicts_ratings() {
                 return Vec::new();
             }
             let (training_items, _) = histories.row(user as usize);
@@ -94,7 +94,7 @@ impl<'a> HeldOutPairs<'a> {
     }
 
     pub fn has_ratings(&self) -> bool {
-        self.recommender.model.scalars().layout.predicts_ratings()
+        self.recommender.model.scalars().model_kind.predicts_ratings()
     }
 
     /// The user's training items.
@@ -155,7 +155,7 @@ impl<'a> HeldOutPairs<'a> {
     }
 
     /// The number of the held-out pairs that `other` was trained on and this model was not.
-    pub fn pairs_trained_only_by(&self, other: &Recommender) -> Result<usize> {
+    pub fn count_pairs_trained_only_by(&self, other: &Recommender) -> Result<usize> {
         let [other_user_positions, other_item_positions] = self.positions_in(other)?;
         let other_histories = other.model.histories(other.model.full_range(Side::Users))?;
         let mut count = 0;
@@ -185,7 +185,10 @@ impl<'a> HeldOutPairs<'a> {
     pub fn baselines(&self, k: usize) -> Result<Vec<(&'static str, HeldOutPredictions)>> {
         let Recommender { model, catalogue, .. } = self.recommender;
         if self.has_ratings() {
-            return Ok(vec![("mean", HeldOutPredictions::Ratings(vec![model.scalars().offset; self.pairs.len()]))]);
+            return Ok(vec![(
+                "mean",
+                HeldOutPredictions::Ratings(vec![model.scalars().score_offset; self.pairs.len()]),
+            )]);
         }
         let seen = Vec::from_iter(self.seen.iter().map(Vec::as_slice));
         let mut lists =
@@ -195,7 +198,7 @@ impl<'a> HeldOutPairs<'a> {
                 .push((ModelKind::Recent, catalogue.by_popularity(Period::Recent, /* allowed */ None).top_k(&seen, k)));
         }
         // The buy-again baseline recommends a user's own items, so it applies only if seen items may be recommended.
-        if let Some(interaction_counts) = model.rows_per_train_pair()?.filter(|_| model.scalars().include_seen) {
+        if let Some(interaction_counts) = model.history_interaction_counts()?.filter(|_| model.scalars().include_seen) {
             // Each pair's value becomes its number of interactions. It keeps its sign, which is negative for a return.
             let mut pair_counts = self.histories.clone();
             pair_counts
@@ -268,7 +271,7 @@ impl<'a> HeldOutPairs<'a> {
     }
 
     /// The index of every pair in `self.pairs`.
-    pub fn all_pair_positions(&self) -> Vec<usize> {
+    pub fn all_pair_indices(&self) -> Vec<usize> {
         (0..self.pairs.len()).collect()
     }
 
@@ -298,7 +301,7 @@ impl Recommender {
             let mut user_vectors = Vec::new();
             // The vectors of nearby users are read from the model's file together.
             let blocks = users.chunk_by(|one, other| one / USERS_PER_READ == other / USERS_PER_READ);
-            for block in blocks.filter(|_| self.model.scalars().layout.has_user_vectors()) {
+            for block in blocks.filter(|_| self.model.scalars().model_kind.has_user_vectors()) {
                 let first_user = block[0] as usize;
                 let vectors = self.model.vectors(Side::Users, first_user..block[block.len() - 1] as usize + 1)?;
                 block.iter().for_each(|&user| user_vectors.extend_from_slice(vectors.row(user as usize - first_user)));

@@ -14,28 +14,32 @@ impl Recommender {
     /// The score of each `[user, item]`, as a recommendation list would show it. The pairs must be sorted.
     pub fn score_pairs(&self, pairs: &[[u32; 2]], device: &dyn RankingDevice) -> Result<Vec<f64>> {
         let scalars = self.model.scalars();
-        if scalars.layout == StoredModelKind::Graph {
+        if scalars.model_kind == StoredModelKind::Graph {
             return self.score_by_ranking(pairs, device);
         }
-        let popularity_scores =
-            if scalars.layout == StoredModelKind::Popularity { self.model.baseline_scores()? } else { Vec::new() };
+        let popularity_scores = if scalars.model_kind == StoredModelKind::Popularity {
+            self.model.popularity_baseline_scores()?
+        } else {
+            Vec::new()
+        };
         let mut scores = Vec::with_capacity(pairs.len());
         for block in pairs.chunk_by(|[user, _], [next_user, _]| user / USERS_PER_READ == next_user / USERS_PER_READ) {
             let ([first_user, _], [last_user, _]) = (block[0], block[block.len() - 1]);
             let users = first_user as usize..last_user as usize + 1;
             // A row is a user's index within the range `users`.
             let rows_and_items = block.iter().map(|&[user, item]| (user as usize - users.start, item));
-            if scalars.layout.has_user_vectors() {
+            if scalars.model_kind.has_user_vectors() {
                 let (vectors, items) = (self.model.vectors(Side::Users, users.clone())?, self.item_factors()?);
                 scores.extend(
-                    rows_and_items.map(|(row, item)| scalars.offset + dot(vectors.row(row), items.row(item as usize))),
+                    rows_and_items
+                        .map(|(row, item)| scalars.score_offset + dot(vectors.row(row), items.row(item as usize))),
                 );
                 continue;
             }
             let histories = self.model.histories(users.clone())?;
             for (row, item) in rows_and_items {
                 let (history_items, values) = histories.row(row);
-                scores.push(match scalars.layout {
+                scores.push(match scalars.model_kind {
                     StoredModelKind::Neighbors => self
                         .item_weights()?
                         .score_contributions((history_items, values), item)
@@ -53,16 +57,16 @@ impl Recommender {
     /// `None` unless the model predicts ratings.
     pub fn rating_of_unknown_pair(&self, user: Option<u32>, item: Option<u32>) -> Result<Option<f64>> {
         let scalars = self.model.scalars();
-        if !scalars.layout.predicts_ratings() {
+        if !scalars.model_kind.predicts_ratings() {
             return Ok(None);
         }
         // After the factors come two bias columns: the first holds a user's bias, and the second an item's.
         let bias = match (user.map(|user| user as usize), item) {
-            (Some(user), _) => self.model.vectors(Side::Users, user..user + 1)?.values[scalars.factors],
-            (None, Some(item)) => self.item_factors()?.row(item as usize)[scalars.factors + 1],
+            (Some(user), _) => self.model.vectors(Side::Users, user..user + 1)?.values[scalars.factor_count],
+            (None, Some(item)) => self.item_factors()?.row(item as usize)[scalars.factor_count + 1],
             (None, None) => 0.0,
         };
-        Ok(Some(scalars.offset + f64::from(bias)))
+        Ok(Some(scalars.score_offset + f64::from(bias)))
     }
 
     /// A graph filter scores all of a user's items at once, so this builds each user's ranked list, and excludes

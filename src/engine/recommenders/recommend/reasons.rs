@@ -53,7 +53,7 @@ impl Recommender {
 
     /// Each recommendation is a user's history and an item that was recommended for it.
     fn reasons(&self, recommendations: &[(UserItemValues, u32)]) -> Result<Vec<Reasons>> {
-        Ok(match self.model.scalars().layout {
+        Ok(match self.model.scalars().model_kind {
             StoredModelKind::Neighbors => {
                 let weights = self.item_weights()?;
                 recommendations

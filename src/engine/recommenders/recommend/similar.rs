@@ -11,13 +11,13 @@ use crate::support::error::Result;
 impl Recommender {
     /// Returns the result of [`Recommender::similar_items`] for every item, in order. For a matrix factorization,
     /// `device` finds the top `k` cosine similarities.
-    pub fn similar_to_each(&self, k: usize, device: &dyn RankingDevice) -> Result<Vec<Vec<ScoredItem>>> {
+    pub fn similar_items_for_all(&self, k: usize, device: &dyn RankingDevice) -> Result<Vec<Vec<ScoredItem>>> {
         let item_count = self.catalogue.ids.len() as u32;
-        let is_factorization = self.model.scalars().layout.has_user_vectors();
+        let is_factorization = self.model.scalars().model_kind.has_user_vectors();
         if !is_factorization {
             return (0..item_count).into_par_iter().map(|item| self.similar_items(item, k)).collect();
         }
-        let unit_vectors = unit_vectors(self.item_factors()?, self.model.scalars().factors);
+        let unit_vectors = unit_vectors(self.item_factors()?, self.model.scalars().factor_count);
         let has_nonzero_vector = |item: u32| unit_vectors.row(item as usize).iter().any(|value| *value != 0.0);
         let allowed = Vec::from_iter(
             (0..item_count).map(|item| self.catalogue.has_positive_interactions(item) && has_nonzero_vector(item)),

@@ -75,7 +75,7 @@ fn fold_in_minimises_the_loss_of_each_kind_of_model() {
         // With ratings, the user's bias is learned as well as the five factors.
         let learned_columns = if kind == StoredModelKind::ExplicitAls { 6 } else { 5 };
         let loss = |vector: &[f32]| {
-            let score = |item: u32| model.offset + dot(vector, model.items.row(item as usize));
+            let score = |item: u32| model.score_offset + dot(vector, model.items.row(item as usize));
             let scores_outside_basket = || (0..item_count).filter(|item| !basket.contains(item)).map(score);
             let penalty = model.l2 * dot(&vector[..learned_columns], &vector[..learned_columns]);
             let basket_scores = basket.map(score).into_iter();

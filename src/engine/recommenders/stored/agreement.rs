@@ -31,7 +31,7 @@ pub fn measure_agreement(
     other: &StoredModel,
     device: &dyn RankingDevice,
 ) -> Result<Option<ModelAgreement>> {
-    if one.scalars().layout.is_baseline()
+    if one.scalars().model_kind.is_baseline()
         || [Side::Users, Side::Items].iter().any(|&side| one.count(side) != other.count(side))
     {
         return Ok(None);
@@ -44,7 +44,7 @@ pub fn measure_agreement(
         return Ok(None);
     }
 
-    let offset_difference = one.scalars().offset - other.scalars().offset;
+    let offset_difference = one.scalars().score_offset - other.scalars().score_offset;
     let paired_scores = || sample.scores_without_offset.iter().zip(&other_sample.scores_without_offset);
     let squared_difference: f64 = paired_scores().map(|(a, b)| (a - b + offset_difference).powi(2)).sum();
     let squared_norm: f64 = paired_scores().map(|(a, b)| (a * a + b * b) / 2.0).sum();
@@ -88,14 +88,14 @@ impl ScoreSample {
             seen_items.chain(random_items).map(move |item| (user_index, item % item_count))
         });
 
-        let (scores_without_offset, lists) = if model.scalars().layout == StoredModelKind::Neighbors {
+        let (scores_without_offset, lists) = if model.scalars().model_kind == StoredModelKind::Neighbors {
             let weights = model.item_weights()?;
             let histories: Vec<_> = histories.iter().map(|history| history.row(0)).collect();
             let score = |(user_index, item): (usize, usize)| {
                 weights.score_contributions(histories[user_index], item as u32).map(|(_, term)| term).sum()
             };
             (sampled_pairs.map(score).collect(), weights.top_k(&histories, &seen, /* allowed */ None, LIST_LENGTH))
-        } else if model.scalars().layout == StoredModelKind::Graph {
+        } else if model.scalars().model_kind == StoredModelKind::Graph {
             let filter = model.graph_filter()?;
             let mut ranker = FilterRanker::new(device.matrix_engine()?, &filter, /* allowed */ None)?;
             let histories: Vec<_> = histories.iter().map(|history| history.row(0)).collect();

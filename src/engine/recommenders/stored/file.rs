@@ -11,7 +11,7 @@ use bytemuck::Pod;
 use rayon::prelude::*;
 
 use super::header::{
-    self, BLOCK_BYTES, Checksum, HeaderError, RecommenderHeader, TENSORS, Tensor, TensorSpan, VERSION,
+    self, CHECKSUM_BLOCK_BYTES, Checksum, HeaderError, RecommenderHeader, TENSORS, Tensor, TensorSpan, VERSION,
 };
 use crate::support::error::{Error, Result};
 use crate::support::units;
@@ -19,7 +19,7 @@ use crate::support::units;
 /// The safetensors format's limit on a header's size, in bytes.
 const MAX_HEADER_BYTES: u64 = 100_000_000;
 /// One thread reads this many bytes and then verifies them, while they are still in its CPU cache.
-const TASK_BYTES: usize = 16 * BLOCK_BYTES;
+const TASK_BYTES: usize = 16 * CHECKSUM_BLOCK_BYTES;
 const COPY_CHUNK_BYTES: usize = 32 << 20;
 /// The file starts with the length of its JSON header, as a `u64`.
 const LENGTH_PREFIX_BYTES: usize = 8;
@@ -34,11 +34,11 @@ pub struct RecommenderFile {
 
 /// Whether the file starts like a safetensors file, which distinguishes it from a tree model.
 pub fn is_recommender_file(path: &Path) -> bool {
-    path.is_file() && File::open(path).is_ok_and(|file| header_bytes(&file).is_some())
+    path.is_file() && File::open(path).is_ok_and(|file| read_header_size(&file).is_some())
 }
 
 /// The size of the header with its length prefix. `None` if the file does not start like a safetensors file.
-fn header_bytes(file: &File) -> Option<usize> {
+fn read_header_size(file: &File) -> Option<usize> {
     // The header's length as a `u64`, and then the first byte of its JSON.
     let mut first_bytes = [0; LENGTH_PREFIX_BYTES + 1];
     file.read_exact_at(&mut first_bytes, 0).ok()?;
@@ -51,7 +51,7 @@ impl RecommenderFile {
     pub fn open(path: &Path) -> Result<Self> {
         let file = File::open(path).map_err(|error| read_error(path, &error))?;
         let mut bytes =
-            vec![0; header_bytes(&file).ok_or_else(|| describe_header_error(path, HeaderError::NotHothouse))?];
+            vec![0; read_header_size(&file).ok_or_else(|| describe_header_error(path, HeaderError::NotHothouse))?];
         file.read_exact_at(&mut bytes, 0).map_err(|error| read_error(path, &error))?;
         let header = header::decode(&bytes[LENGTH_PREFIX_BYTES..])
             .map_err(|header_error| describe_header_error(path, header_error))?;
@@ -65,7 +65,7 @@ impl RecommenderFile {
             );
         }
         let mut expected_checksum = Checksum::default();
-        model_file.read_at(&mut expected_checksum, model_file.header.checksums_offset)?;
+        model_file.read_at(&mut expected_checksum, model_file.header.header_checksum_offset)?;
         if header::checksum(&bytes) != expected_checksum {
             return Err(model_file.damage_error("its header has changed"));
         }
@@ -85,8 +85,8 @@ impl RecommenderFile {
             return Err(self.damage_error(&format!("a position lies outside {}", tensor.name())));
         }
         // Widen the range to whole blocks, since each checksum covers a block.
-        let start_byte = range.start * value_bytes / BLOCK_BYTES as u64 * BLOCK_BYTES as u64;
-        let end_byte = (range.end * value_bytes).next_multiple_of(BLOCK_BYTES as u64).min(span.bytes);
+        let start_byte = range.start * value_bytes / CHECKSUM_BLOCK_BYTES as u64 * CHECKSUM_BLOCK_BYTES as u64;
+        let end_byte = (range.end * value_bytes).next_multiple_of(CHECKSUM_BLOCK_BYTES as u64).min(span.bytes);
         let mut values: Vec<Value> = bytemuck::try_zeroed_vec(((end_byte - start_byte) / value_bytes) as usize)
             .map_err(|()| {
                 Error::device(format!(
@@ -136,11 +136,11 @@ impl RecommenderFile {
     /// Fills `bytes` from the tensor and verifies them. `start` is a byte offset in the tensor, at a block boundary.
     fn read_blocks(&self, tensor: Tensor, start: u64, bytes: &mut [u8]) -> Result<()> {
         let span = self.span(tensor);
-        let mut expected_checksums = vec![Checksum::default(); bytes.len().div_ceil(BLOCK_BYTES)];
+        let mut expected_checksums = vec![Checksum::default(); bytes.len().div_ceil(CHECKSUM_BLOCK_BYTES)];
         let earlier_checksum_bytes = header::checksum_bytes(start);
         self.read_at(expected_checksums.as_flattened_mut(), span.checksums_offset + earlier_checksum_bytes)?;
         self.read_at(bytes, span.start + start)?;
-        if !bytes.chunks(BLOCK_BYTES).map(header::checksum).eq(expected_checksums) {
+        if !bytes.chunks(CHECKSUM_BLOCK_BYTES).map(header::checksum).eq(expected_checksums) {
             return Err(self.damage_error(&format!("{} has changed", tensor.name())));
         }
         Ok(())
@@ -158,7 +158,7 @@ fn describe_header_error(path: &Path, header_error: HeaderError) -> Error {
         HeaderError::NotHothouse => Error::input(format!(
             "{name} is not a Hothouse factorization. `hothouse export RUN --format model` writes one"
         )),
-        HeaderError::Newer(version) => Error::input(format!(
+        HeaderError::NewerVersion(version) => Error::input(format!(
             "{name} has format version {version}, from a newer Hothouse; this one reads up to {VERSION}. Upgrade Hothouse"
         )),
     }

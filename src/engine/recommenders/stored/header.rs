@@ -11,7 +11,7 @@ const FORMAT: &str = "hothouse-factors";
 pub const VERSION: u32 = 2;
 const CHECKSUMS_TENSOR: &str = "checksums";
 /// Each block of a tensor has its own checksum, so that a small read can be checked too.
-pub const BLOCK_BYTES: usize = 16 << 10;
+pub const CHECKSUM_BLOCK_BYTES: usize = 16 << 10;
 pub type Checksum = [u8; blake3::OUT_LEN];
 /// The header has a single checksum, whatever its size.
 const HEADER_CHECKSUM_BYTES: u64 = size_of::<Checksum>() as u64;
@@ -116,16 +116,16 @@ pub const TENSORS: [(Tensor, &str, Dtype); 25] = [
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct ModelScalars {
     /// The kind of model, which decides the tensors that are stored. Its key in the file is `form`.
-    pub layout: StoredModelKind,
-    pub factors: usize,
+    pub model_kind: StoredModelKind,
+    pub factor_count: usize,
     /// Added to every score. It is the mean rating for explicit feedback, and otherwise 0.
-    pub offset: f64,
+    pub score_offset: f64,
     /// Implicit ALS multiplies a pair's value by this to get its confidence.
     pub alpha: f64,
     pub l2: f64,
     /// The interaction value assumed for each item of a basket, which is a list of liked items given at prediction
     /// time.
-    pub basket_value: f64,
+    pub basket_item_value: f64,
     /// What the ratings were divided by for training.
     pub rating_scale: f64,
     /// Whether items that a user already has may be recommended.
@@ -141,7 +141,7 @@ pub struct ModelScalars {
 impl ModelScalars {
     /// The number of floats stored for each user or item, including any bias and padding.
     pub fn vector_width(&self) -> usize {
-        self.layout.width(self.factors)
+        self.model_kind.width(self.factor_count)
     }
 }
 
@@ -164,26 +164,26 @@ pub struct RecommenderHeader {
     /// Indexed by [`Tensor`]. A tensor that the file lacks has an empty span.
     pub spans: [TensorSpan; TENSORS.len()],
     /// The file offset of the header's own checksum. The block checksums follow it.
-    pub checksums_offset: u64,
+    pub header_checksum_offset: u64,
     pub file_bytes: u64,
 }
 
 pub enum HeaderError {
     NotHothouse,
     /// The file has this format version, which is newer than `VERSION`.
-    Newer(u64),
+    NewerVersion(u64),
     Damaged(&'static str),
 }
 
 /// Encodes everything that precedes the tensors. `tensor_bytes` has their sizes, in the order of [`TENSORS`].
 pub fn encode(scalars: &ModelScalars, hash: &str, tensor_bytes: [u64; TENSORS.len()]) -> Vec<u8> {
     let ModelScalars {
-        layout: model_kind,
-        factors: factor_count,
-        offset: score_offset,
+        model_kind,
+        factor_count,
+        score_offset,
         alpha,
         l2,
-        basket_value: basket_item_value,
+        basket_item_value,
         rating_scale,
         include_seen,
         half_life,
@@ -243,7 +243,7 @@ pub fn decode(json: &[u8]) -> Result<RecommenderHeader, HeaderError> {
         return Err(HeaderError::NotHothouse);
     }
     match parse(&metadata["version"]).ok_or(UNREADABLE)? {
-        version if version > u64::from(VERSION) => Err(HeaderError::Newer(version)),
+        version if version > u64::from(VERSION) => Err(HeaderError::NewerVersion(version)),
         _ => parse_header(metadata, &serde_json::from_slice(json).map_err(|_| UNREADABLE)?, 8 + json.len() as u64)
             .ok_or(HeaderError::Damaged("its tensors do not fit together")),
     }
@@ -281,7 +281,7 @@ fn parse_header(metadata: &Value, tensors: &Metadata, data_start: u64) -> Option
     let is_list_as_long_as = |shape: &[usize], other: Tensor| shape == row_count(other).as_slice();
     // Where a shape of `[0]` is allowed, the tensor is optional and may be empty.
     let has_valid_shapes = TENSORS.iter().zip(shapes).all(|((tensor, ..), shape)| {
-        if !tensor.is_stored_for(scalars.layout) || (is_version_1 && tensor.is_version_2_interaction_data()) {
+        if !tensor.is_stored_for(scalars.model_kind) || (is_version_1 && tensor.is_version_2_interaction_data()) {
             return shape.is_none();
         }
         shape.is_some_and(|shape| match tensor {
@@ -311,7 +311,7 @@ fn parse_header(metadata: &Value, tensors: &Metadata, data_start: u64) -> Option
         user_count,
         item_count,
         spans,
-        checksums_offset: header_checksum_offset,
+        header_checksum_offset,
         file_bytes,
     })
 }
@@ -335,12 +335,12 @@ fn parse_scalars(metadata: &Value, is_version_1: bool) -> Option<ModelScalars> {
         return None;
     }
     Some(ModelScalars {
-        layout: model_kind,
-        factors: factor_count.into(),
-        offset: number("offset")?,
+        model_kind,
+        factor_count: factor_count.into(),
+        score_offset: number("offset")?,
         alpha: number("alpha")?,
         l2: number("l2")?,
-        basket_value: number("basket_value")?,
+        basket_item_value: number("basket_value")?,
         rating_scale: if is_version_1 { 1.0 } else { number("rating_scale").filter(|scale| *scale > 0.0)? },
         include_seen: !is_version_1 && parse::<bool>(&metadata["include_seen"])?,
         half_life: if is_version_1 { HalfLife::Off } else { parse(&metadata["half_life"])? },
@@ -355,7 +355,7 @@ fn parse_scalars(metadata: &Value, is_version_1: bool) -> Option<ModelScalars> {
 
 /// The total size of the block checksums that cover `bytes` bytes of a tensor.
 pub fn checksum_bytes(bytes: u64) -> u64 {
-    bytes.div_ceil(BLOCK_BYTES as u64) * size_of::<Checksum>() as u64
+    bytes.div_ceil(CHECKSUM_BLOCK_BYTES as u64) * size_of::<Checksum>() as u64
 }
 
 pub fn checksum(block: &[u8]) -> Checksum {

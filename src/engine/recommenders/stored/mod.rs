@@ -105,7 +105,7 @@ impl StoredModel {
 
     /// For each user-item pair in the histories, the number of times that it occurs in the interaction log. The counts
     /// are stored only for the buy-again baseline, and for a model that was evaluated with seen items allowed.
-    pub fn rows_per_train_pair(&self) -> Result<Option<Vec<u32>>> {
+    pub fn history_interaction_counts(&self) -> Result<Option<Vec<u32>>> {
         let pair_count = self.0.span(Tensor::HistoryInteractionCounts).bytes / size_of::<u32>() as u64;
         (pair_count > 0).then(|| self.0.read(Tensor::HistoryInteractionCounts, 0..pair_count)).transpose()
     }
@@ -186,8 +186,8 @@ impl StoredModel {
         Ok(GraphFilter {
             params: self.scalars().graph_filter.ok_or_else(|| Error::other("the model is not a graph filter"))?,
             graph: InteractionGraph::new(&self.histories(self.full_range(Side::Users))?),
-            svd_rank: self.scalars().factors,
-            vectors: self.vectors(Side::Items, self.full_range(Side::Items))?,
+            svd_rank: self.scalars().factor_count,
+            singular_vectors: self.vectors(Side::Items, self.full_range(Side::Items))?,
         })
     }
 
@@ -225,7 +225,7 @@ impl StoredModel {
     }
 
     /// Each item's score. Only the popularity baseline has these scores.
-    pub fn baseline_scores(&self) -> Result<Vec<f32>> {
+    pub fn popularity_baseline_scores(&self) -> Result<Vec<f32>> {
         self.0.read(Tensor::ItemScores, 0..self.count(Side::Items) as u64)
     }
 

@@ -8,7 +8,7 @@ use std::path::Path;
 use bytemuck::cast_slice;
 use rayon::prelude::*;
 
-use super::header::{self, BLOCK_BYTES, Checksum, ModelScalars, TENSORS, Tensor};
+use super::header::{self, CHECKSUM_BLOCK_BYTES, Checksum, ModelScalars, TENSORS, Tensor};
 use crate::data::{Ids, Interactions, SparseRows};
 use crate::engine::recommenders::baselines::BaselineModel;
 use crate::engine::recommenders::transpose::users_per_item;
@@ -16,7 +16,7 @@ use crate::engine::recommenders::{LearnedParameters, Model, StoredModelKind};
 use crate::support::error::Result;
 use crate::support::files;
 
-/// The approximate number of training values sampled by [`basket_value`].
+/// The approximate number of training values sampled by [`basket_item_value`].
 const SAMPLED_VALUES: usize = 100_000;
 
 /// Atomically replaces `path` with a model file that only its owner can read. Returns the model's hash, which covers
@@ -28,20 +28,20 @@ pub fn save(path: &Path, model: &Model, interactions: &Interactions) -> Result<S
 
 fn write(mut file: &File, model: &Model, interactions: &Interactions) -> io::Result<String> {
     let scalars = scalars_of(model, &interactions.train);
-    let (popularity, no_item_names) = (users_per_item(&interactions.train, scalars.layout), Ids::default());
+    let (popularity, no_item_names) = (users_per_item(&interactions.train, scalars.model_kind), Ids::default());
     let item_names = interactions.item_names.as_ref().unwrap_or(&no_item_names);
     let no_neighbors = SparseRows::from_rows(/* columns */ 0, [[]; 0]);
-    let (user_factors, item_factors, neighbors): (&[f32], &[f32], _) = match &model.scorer {
+    let (user_factors, item_factors, neighbors): (&[f32], &[f32], _) = match &model.parameters {
         LearnedParameters::Factors(factors) => (&factors.users.values, &factors.items.values, &no_neighbors),
         LearnedParameters::ItemWeights(weights) => (&[], &[], &weights.matrix),
-        LearnedParameters::Graph(filter) => (&[], &filter.vectors.values, &no_neighbors),
+        LearnedParameters::Graph(filter) => (&[], &filter.singular_vectors.values, &no_neighbors),
         LearnedParameters::Baseline(_) => (&[], &[], &no_neighbors),
     };
     let (decayed_pairs, recent_popularity) =
         (interactions.decayed_pairs(model.half_life), interactions.recent_popularity().unwrap_or_default());
     // A user's history is their training pairs. The buy-again baseline stores each pair's number of interactions in
     // place of its value.
-    let (history_values, item_scores): (&[f32], &[f32]) = match &model.scorer {
+    let (history_values, item_scores): (&[f32], &[f32]) = match &model.parameters {
         LearnedParameters::Baseline(BaselineModel::Popularity(scores)) => (&decayed_pairs.values, scores),
         LearnedParameters::Baseline(BaselineModel::BuyAgain(pair_counts)) => (&pair_counts.values, &[]),
         _ => (&decayed_pairs.values, &[]),
@@ -57,7 +57,9 @@ fn write(mut file: &File, model: &Model, interactions: &Interactions) -> io::Res
         Tensor::HistoryEnds => cast_slice(&interactions.train.starts[1..]),
         Tensor::HistoryItems => cast_slice(&interactions.train.indices),
         Tensor::HistoryValues => cast_slice(history_values),
-        Tensor::HistoryInteractionCounts => cast_slice(interactions.rows_per_train_pair.as_deref().unwrap_or_default()),
+        Tensor::HistoryInteractionCounts => {
+            cast_slice(interactions.log_rows_per_train_pair.as_deref().unwrap_or_default())
+        }
         Tensor::HeldOutEnds => cast_slice(held_out_ends),
         Tensor::HeldOutItems => cast_slice(&interactions.valid.indices),
         Tensor::HeldOutValues => cast_slice(&interactions.valid.values),
@@ -82,7 +84,10 @@ fn write(mut file: &File, model: &Model, interactions: &Interactions) -> io::Res
     file.seek(SeekFrom::Start(encode_header(&"0".repeat(2 * blake3::OUT_LEN)).len() as u64))?;
     let (write_result, checksums) = rayon::join(
         || tensor_contents.iter().try_for_each(|bytes| files::EarlyWriteback::new(file).write_all(bytes)),
-        || tensor_contents.map(|bytes| bytes.par_chunks(BLOCK_BYTES).map(header::checksum).collect::<Vec<_>>()),
+        || {
+            tensor_contents
+                .map(|bytes| bytes.par_chunks(CHECKSUM_BLOCK_BYTES).map(header::checksum).collect::<Vec<_>>())
+        },
     );
     write_result?;
     let hash = model_hash(&scalars, &checksums);
@@ -97,31 +102,31 @@ fn scalars_of(model: &Model, train: &SparseRows) -> ModelScalars {
     // Every header has fields for a matrix factorization's hyperparameters, and the hash covers them. Other kinds of
     // model fill those fields with neutral values.
     let neutral_scalars = |model_kind: StoredModelKind| ModelScalars {
-        layout: model_kind,
-        factors: 0,
-        offset: 0.0,
+        model_kind,
+        factor_count: 0,
+        score_offset: 0.0,
         alpha: 1.0,
         l2: 0.0,
-        basket_value: basket_value(train, model_kind).into(),
+        basket_item_value: basket_item_value(train, model_kind).into(),
         rating_scale: 1.0,
         include_seen: model.include_seen,
         half_life: model.half_life,
         min_rating: model.min_rating,
         graph_filter: None,
     };
-    match &model.scorer {
+    match &model.parameters {
         LearnedParameters::Factors(factor_model) => ModelScalars {
-            factors: factor_model.factors,
-            offset: factor_model.offset,
+            factor_count: factor_model.factor_count,
+            score_offset: factor_model.score_offset,
             alpha: factor_model.alpha,
             l2: factor_model.l2,
             rating_scale: factor_model.rating_scale,
-            ..neutral_scalars(factor_model.layout)
+            ..neutral_scalars(factor_model.model_kind)
         },
         LearnedParameters::ItemWeights(_) => neutral_scalars(StoredModelKind::Neighbors),
-        LearnedParameters::Baseline(baseline) => neutral_scalars(baseline.layout()),
+        LearnedParameters::Baseline(baseline) => neutral_scalars(baseline.model_kind()),
         LearnedParameters::Graph(filter) => ModelScalars {
-            factors: filter.svd_rank,
+            factor_count: filter.svd_rank,
             graph_filter: Some(filter.params),
             ..neutral_scalars(StoredModelKind::Graph)
         },
@@ -130,7 +135,7 @@ fn scalars_of(model: &Model, train: &SparseRows) -> ModelScalars {
 
 fn model_hash(scalars: &ModelScalars, checksums: &[Vec<Checksum>; TENSORS.len()]) -> String {
     // These numbers are part of the hash, so they must never change.
-    let kind_code = match scalars.layout {
+    let kind_code = match scalars.model_kind {
         StoredModelKind::ImplicitAls => 0,
         StoredModelKind::ExplicitAls => 1,
         StoredModelKind::Bpr => 2,
@@ -141,8 +146,8 @@ fn model_hash(scalars: &ModelScalars, checksums: &[Vec<Checksum>; TENSORS.len()]
         StoredModelKind::BuyAgain => 7,
     };
     let mut hasher = blake3::Hasher::new();
-    hasher.update(cast_slice(&[kind_code, scalars.factors as u64]));
-    hasher.update(cast_slice(&[scalars.offset, scalars.alpha, scalars.l2, scalars.basket_value]));
+    hasher.update(cast_slice(&[kind_code, scalars.factor_count as u64]));
+    hasher.update(cast_slice(&[scalars.score_offset, scalars.alpha, scalars.l2, scalars.basket_item_value]));
     // A scale of 1 is left out, so that an unscaled model has the same hash as in format version 1.
     if scalars.rating_scale != 1.0 {
         hasher.update(&scalars.rating_scale.to_le_bytes());
@@ -156,11 +161,11 @@ fn model_hash(scalars: &ModelScalars, checksums: &[Vec<Checksum>; TENSORS.len()]
             // These kinds of model compute their scores from the training values.
             Tensor::HistoryValues => {
                 matches!(
-                    scalars.layout,
+                    scalars.model_kind,
                     StoredModelKind::Neighbors | StoredModelKind::Graph | StoredModelKind::BuyAgain
                 )
             }
-            _ => tensor.is_stored_for(scalars.layout) && !tensor.is_version_2_interaction_data(),
+            _ => tensor.is_stored_for(scalars.model_kind) && !tensor.is_version_2_interaction_data(),
         };
         if affects_hash {
             hasher.update(&(checksums.len() as u64).to_le_bytes()).update(checksums.as_flattened());
@@ -171,7 +176,7 @@ fn model_hash(scalars: &ModelScalars, checksums: &[Vec<Checksum>; TENSORS.len()]
 
 /// The interaction value assumed for the items of a basket, which is a list of liked items given at prediction time. It
 /// is the top rating for explicit ALS, and otherwise the median positive training value.
-fn basket_value(train: &SparseRows, model_kind: StoredModelKind) -> f32 {
+fn basket_item_value(train: &SparseRows, model_kind: StoredModelKind) -> f32 {
     if model_kind.predicts_ratings() {
         return train.values.par_iter().copied().max_by(f32::total_cmp).unwrap_or(1.0);
     }

@@ -7,7 +7,7 @@ use bytemuck::cast_slice;
 use safetensors::SafeTensors;
 use tempfile::TempDir;
 
-use super::header::{self, BLOCK_BYTES, TENSORS};
+use super::header::{self, CHECKSUM_BLOCK_BYTES, TENSORS};
 use super::*;
 use crate::data::{Interactions, UntrainedPairs};
 use crate::engine::matrix::Engine;
@@ -45,8 +45,8 @@ pub fn example_model(kind: StoredModelKind, users: usize, items: usize, factors:
             (0..items).map(|item| if item == 1 { String::new() } else { format!("Thé {item}") }).collect(),
         ),
         train: SparseRows::from_rows(items, pairs),
-        rows_per_train_pair: None,
-        timeline: None,
+        log_rows_per_train_pair: None,
+        train_pair_ages: None,
         valid: SparseRows::from_rows(items, (0..users).map(|_| [])),
         untrained_pairs: Default::default(),
     };
@@ -54,7 +54,10 @@ pub fn example_model(kind: StoredModelKind, users: usize, items: usize, factors:
         random_vectors(users, /* seed */ 0, user_constant_column, used_columns),
         random_vectors(items, /* seed */ 1, item_constant_column, used_columns),
     );
-    (FactorModel { offset, alpha: 5.0, l2: 0.1, ..FactorModel::new(kind, factors, users, items) }, interactions)
+    (
+        FactorModel { score_offset: offset, alpha: 5.0, l2: 0.1, ..FactorModel::new(kind, factors, users, items) },
+        interactions,
+    )
 }
 
 /// Saves the model and opens it again. The temporary folder is deleted, but the open file stays readable.
@@ -126,12 +129,12 @@ fn saved_tensors_are_read_back_in_full_and_by_range() {
         example_model(StoredModelKind::ExplicitAls, /* users */ 5000, /* items */ 40, /* factors */ 17);
     let stored = save_and_open(&model, &interactions);
     let scalars = ModelScalars {
-        layout: StoredModelKind::ExplicitAls,
-        factors: 17,
-        offset: 3.1,
+        model_kind: StoredModelKind::ExplicitAls,
+        factor_count: 17,
+        score_offset: 3.1,
         alpha: 5.0,
         l2: 0.1,
-        basket_value: 4.0,
+        basket_item_value: 4.0,
         rating_scale: 1.0,
         include_seen: false,
         half_life: crate::config::HalfLife::Off,
@@ -214,7 +217,7 @@ fn the_hash_covers_only_what_affects_recommendations() {
     let changes: [fn(&mut FactorModel, &mut Interactions); 7] = [
         |model, _| model.users.values[35] += 1.0,
         |model, _| model.items.values[0] += 1.0,
-        |model, _| model.offset = 1.0,
+        |model, _| model.score_offset = 1.0,
         |model, _| model.alpha = 1.0,
         |model, _| model.l2 = 1.0,
         |_, interactions| interactions.train.indices[2] = 6,
@@ -260,7 +263,7 @@ fn inconsistent_tensors_with_valid_checksums_are_refused() {
         // Too few item ids.
         |_, interactions| interactions.items.ends.truncate(1),
         // A number of factors that does not match the vectors' width.
-        |model, _| model.factors = 9,
+        |model, _| model.factor_count = 9,
     ];
     for fault in faults {
         let ((mut model, mut interactions), folder) = (
@@ -294,12 +297,12 @@ fn the_last_user_is_read_from_past_four_billion_values() {
         _ => (0, &[][..]),
     });
     let scalars = ModelScalars {
-        layout: StoredModelKind::ImplicitAls,
-        factors: 128,
-        offset: 0.0,
+        model_kind: StoredModelKind::ImplicitAls,
+        factor_count: 128,
+        score_offset: 0.0,
         alpha: 1.0,
         l2: 1.0,
-        basket_value: 1.0,
+        basket_item_value: 1.0,
         rating_scale: 1.0,
         include_seen: false,
         half_life: crate::config::HalfLife::Off,
@@ -314,9 +317,9 @@ fn the_last_user_is_read_from_past_four_billion_values() {
     let file = File::create(folder.path().join("model")).unwrap();
     file.set_len(header.file_bytes).unwrap();
     file.write_all_at(&encoded, 0).unwrap();
-    file.write_all_at(&header::checksum(&encoded), header.checksums_offset).unwrap();
+    file.write_all_at(&header::checksum(&encoded), header.header_checksum_offset).unwrap();
     for (span, (bytes, tail)) in header.spans.iter().zip(lengths_and_tails).filter(|(span, _)| span.bytes > 0) {
-        let start = (bytes - 1) / BLOCK_BYTES as u64 * BLOCK_BYTES as u64;
+        let start = (bytes - 1) / CHECKSUM_BLOCK_BYTES as u64 * CHECKSUM_BLOCK_BYTES as u64;
         let block = [&vec![0; (bytes - start) as usize - tail.len()], tail].concat();
         file.write_all_at(&block, span.start + start).unwrap();
         file.write_all_at(&header::checksum(&block), span.checksums_offset + header::checksum_bytes(start)).unwrap();

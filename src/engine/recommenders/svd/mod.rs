@@ -40,7 +40,7 @@ pub fn resolved_factors([users, items]: [usize; 2], params: &SvdParams) -> u32 {
 pub fn footprint(outline: &InteractionsOutline, params: &SvdParams) -> Footprint {
     SubspaceSizes::new(
         outline.user_and_item_counts(),
-        outline.users.pairs,
+        outline.by_user.pair_count,
         resolved_factors(outline.user_and_item_counts(), params) as usize,
     )
     .footprint()
@@ -150,7 +150,7 @@ impl Algorithm for TruncatedSvd {
         }
         let vector_width = self.words_per_user_or_item(outline);
         let ranker_footprint = budget.memory_model.ranker_footprint(
-            outline.items.rows,
+            outline.by_item.row_count,
             vector_width,
             budget.free_bytes.saturating_sub(subspace_footprint.bytes()),
         );

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
 
-use crate::data::RankRows;
+use crate::data::MpiRankRows;
 use crate::support::error::Result;
 
 /// The maximum number of levels. With the bin for missing values, they fill a 16-bit bin index.
@@ -43,7 +43,7 @@ impl LevelSummary {
     }
 
     /// Merges the other MPI ranks' tallies into each column's summary.
-    pub fn gather_from_all_ranks(columns: &mut [Self], rank_rows: &RankRows) -> Result<()> {
+    pub fn gather_from_all_ranks(columns: &mut [Self], rank_rows: &MpiRankRows) -> Result<()> {
         if rank_rows.communicator.is_single_rank() {
             return Ok(());
         }

@@ -18,7 +18,9 @@ pub use batches::{BatchColumn, BatchDimensions, MaxBatchDimensions, level_count,
 pub use cuts::NumberSummary;
 pub use layout::{Feature, Group, Layout, LayoutDimensions, NO_BUNDLE, Page, SHARED_BINS, SPARSE_LOCATION};
 pub use levels::{LevelTally, MAX_LEVELS};
-pub use packing::{MIN_CUTS_PER_SPARSE_FEATURE, Packing, SHARED_SPARSE_CUTS, is_sparse, is_sparse_storage_worthwhile};
+pub use packing::{
+    EXTRA_SPARSE_CUT_BUDGET, MIN_CUTS_PER_SPARSE_FEATURE, Packing, is_sparse, is_sparse_storage_worthwhile,
+};
 pub use passes::{BinningPasses, SKIPPED_ROW, SampledRow};
 pub use sample::sample_size;
 pub use sparse::SparseBins;

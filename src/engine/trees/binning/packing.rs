@@ -21,11 +21,11 @@ const MAX_BUNDLES: usize = 1024;
 /// A bundle's bin index takes one byte.
 const MAX_BUNDLE_BINS: usize = 256;
 const MAX_BUNDLE_MEMBER_BINS: usize = 127;
-/// Each sparse feature keeps `MIN_CUTS_PER_SPARSE_FEATURE` cuts, and `SHARED_SPARSE_CUTS` more are
+/// Each sparse feature keeps `MIN_CUTS_PER_SPARSE_FEATURE` cuts, and `EXTRA_SPARSE_CUT_BUDGET` more are
 /// divided among them. A histogram for 100,000 sparse features then takes about 10 MB, where a cut for each value would
 /// take 200 MB.
 pub const MIN_CUTS_PER_SPARSE_FEATURE: usize = 3;
-pub const SHARED_SPARSE_CUTS: usize = 1 << 17;
+pub const EXTRA_SPARSE_CUT_BUDGET: usize = 1 << 17;
 
 /// Whether at most 1 row in 16 is nonzero. Adding only the nonzeros to a histogram is then about as fast as adding
 /// every row from dense storage.
@@ -139,12 +139,12 @@ impl NonzeroProbe {
         }
         // A numeric column has two more bins than cuts.
         let cuts_above_min = |column: usize| bins[column].count().saturating_sub(2 + MIN_CUTS_PER_SPARSE_FEATURE);
-        if sparse.iter().map(|&(column, _)| cuts_above_min(column)).sum::<usize>() > SHARED_SPARSE_CUTS {
+        if sparse.iter().map(|&(column, _)| cuts_above_min(column)).sum::<usize>() > EXTRA_SPARSE_CUT_BUDGET {
             for &(column, rows) in &sparse {
                 if let Bins::Cuts(cuts) = &mut bins[column] {
                     thin_cuts(
                         cuts,
-                        MIN_CUTS_PER_SPARSE_FEATURE + SHARED_SPARSE_CUTS * rows.len() / nonzero_count.max(1),
+                        MIN_CUTS_PER_SPARSE_FEATURE + EXTRA_SPARSE_CUT_BUDGET * rows.len() / nonzero_count.max(1),
                     );
                 }
             }

@@ -12,12 +12,12 @@ use rayon::prelude::*;
 use super::levels::{LevelSummary, MAX_LEVELS};
 use super::merging::CutFinder;
 use super::packing::NonzeroProbe;
-use super::sample::sample_rows;
+use super::sample::choose_sample_rows;
 use super::sparse::SparseBinner;
 use super::sparse_summary::SparseSummary;
 use super::{Bins, Layout, LevelIndex, MaxBatchDimensions, NumberSummary, Packing, Page, lookup_table, unseen};
 use crate::data::transform::FittedTransforms;
-use crate::data::{Batch, ColumnType, Dataset, Field, Nonzeros, RankRows, RowUse, Values};
+use crate::data::{Batch, ColumnType, Dataset, Field, MpiRankRows, Nonzeros, RowUse, Values};
 use crate::engine::memory::{Ledger, MemoryTradeoff};
 use crate::engine::progress::{DataPass, Observer, Progress};
 use crate::engine::trees::device::{BinnedRows, BinningInput, BoostingDevice, Summariser, SummaryShape};
@@ -57,7 +57,7 @@ struct LocalSample {
 impl LocalSample {
     /// `local_rows` is the range of the training rows that this rank holds.
     fn new(train_row_count: usize, column_count: usize, local_rows: &Range<usize>) -> Self {
-        let global_sample = sample_rows(train_row_count, column_count);
+        let global_sample = choose_sample_rows(train_row_count, column_count);
         let [first_slot, end_slot] = [local_rows.start, local_rows.end]
             .map(|bound| global_sample.partition_point(|&row| (row as usize) < bound));
         Self {
@@ -107,7 +107,7 @@ pub struct BinningPasses<'a> {
     /// Each categorical column that fitted features replace, with the number of validation rows whose level is in no
     /// training row. The numbers are from the most recent scan.
     unseen_counts_of_replaced_columns: Vec<(usize, i64)>,
-    rank_rows: RankRows,
+    rank_rows: MpiRankRows,
     ledger: &'a Ledger,
     observer: &'a mut dyn Observer,
     /// The time spent waiting for batches.

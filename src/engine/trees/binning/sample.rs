@@ -15,7 +15,7 @@ pub fn sample_size(row_count: usize, feature_count: usize) -> usize {
 /// probability. That is Deville's systematic sampling, for which Hoeffding's bound holds.
 ///
 /// Returns the indices of the sampled rows, in ascending order.
-pub fn sample_rows(row_count: usize, feature_count: usize) -> Vec<u32> {
+pub fn choose_sample_rows(row_count: usize, feature_count: usize) -> Vec<u32> {
     // To stay in integers, lengths are scaled so that a row is `sample_len` units long and a stratum `row_count`
     // units.
     let (sample_len, row_count) = (sample_size(row_count, feature_count) as u64, row_count as u64);
@@ -49,7 +49,7 @@ mod tests {
 
     #[test]
     fn a_small_table_is_its_own_sample() {
-        assert_eq!(sample_rows(5, 3), [0, 1, 2, 3, 4]);
+        assert_eq!(choose_sample_rows(5, 3), [0, 1, 2, 3, 4]);
     }
 
     /// The bounds are those in `docs/internals/algorithms.md`.
@@ -60,7 +60,7 @@ mod tests {
             [|row| row, |row| mix(row) >> 16, |row| (row % 3) << 32 | row, |row| (row % 20) << 32 | row];
         for (feature_count, row_count, bound) in [(28, 3 << 17, 0.006), (2000, 3 << 14, 0.016), (2000, 20 << 15, 0.016)]
         {
-            let sample = sample_rows(row_count, feature_count);
+            let sample = choose_sample_rows(row_count, feature_count);
             assert!(sample.is_sorted_by(|a, b| a < b) && sample.len() == sample_size(row_count, feature_count));
             for value_of_row in columns {
                 let key = |row: u64| integer_key(value_of_row(row) as i64);

@@ -5,7 +5,7 @@ mod rank_status;
 mod scores;
 
 pub use quantiles::best_leaf_values;
-pub use rank_status::RankStatus;
+pub use rank_status::RankStatusExchange;
 pub use scores::GlobalScorer;
 
 use super::device::DeviceTuning;
@@ -49,11 +49,12 @@ impl MemoryPlan {
                 ),
                 max_pool_slots: memory_plan.max_pool_slots.min(max_pool_slots as u32),
                 node_capacity: memory_plan.node_capacity.min(node_capacity as usize),
-                is_streamed: memory_plan.is_streamed || is_streamed == 1,
+                any_rank_streams: memory_plan.any_rank_streams || is_streamed == 1,
                 ..memory_plan
             };
         let max_tasks = self.max_depth_wise_tasks.unwrap_or(usize::MAX) as u64;
-        let local_limits = [self.max_pool_slots.into(), max_tasks, self.node_capacity as u64, self.is_streamed.into()];
+        let local_limits =
+            [self.max_pool_slots.into(), max_tasks, self.node_capacity as u64, self.any_rank_streams.into()];
         Ok(communicator.gather(&[local_limits])?.into_iter().flatten().fold(self, apply_rank_limits))
     }
 }

@@ -4,7 +4,7 @@
 use std::time::{Duration, Instant};
 
 use crate::cluster::ExchangeCosts;
-use crate::data::RankRows;
+use crate::data::MpiRankRows;
 use crate::engine::memory::Ledger;
 use crate::engine::progress::{Observer, Progress, RankLoad};
 use crate::support::error::Result;
@@ -15,16 +15,16 @@ const STOP_REQUEST_BYTE: usize = 0;
 const MEMORY_SHORTAGE_BYTE: usize = 1;
 const WORKLOAD_OFFSET: usize = 2;
 
-pub struct RankStatus<'a> {
-    rank_rows: &'a RankRows,
+pub struct RankStatusExchange<'a> {
+    rank_rows: &'a MpiRankRows,
     /// The time and bytes that this rank had spent on exchanges before the first round.
     initial_costs: ExchangeCosts,
     rank_loads: Vec<RankLoad>,
     last_report: Option<Instant>,
 }
 
-impl<'a> RankStatus<'a> {
-    pub fn new(rank_rows: &'a RankRows) -> Self {
+impl<'a> RankStatusExchange<'a> {
+    pub fn new(rank_rows: &'a MpiRankRows) -> Self {
         Self {
             rank_rows,
             initial_costs: rank_rows.communicator.exchange_costs(),
@@ -41,7 +41,7 @@ impl<'a> RankStatus<'a> {
         memory_shortage: &mut Option<String>,
         ledger: &Ledger,
     ) -> Result<bool> {
-        let RankRows { communicator, train, valid } = self.rank_rows;
+        let MpiRankRows { communicator, train, valid } = self.rank_rows;
         if communicator.is_single_rank() {
             return Ok(should_stop || memory_shortage.is_some());
         }

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use crate::cluster::Communicator;
 use crate::config::Metric;
-use crate::data::RankRows;
+use crate::data::MpiRankRows;
 use crate::engine::metrics::{self, ExactSum, GroundTruth, Loss, MetricSums, f32_sort_key};
 use crate::engine::trees::device::{DeviceReport, Trainer};
 use crate::engine::trees::labels::Labels;
@@ -42,7 +42,7 @@ pub struct GlobalScorer {
 
 impl GlobalScorer {
     /// Returns the scorer, and the labels of this rank's own rows, for its device.
-    pub fn new(all_labels: Labels, rank_rows: &RankRows) -> (Self, Labels) {
+    pub fn new(all_labels: Labels, rank_rows: &MpiRankRows) -> (Self, Labels) {
         if rank_rows.communicator.is_single_rank() {
             return (Self::default(), all_labels);
         }

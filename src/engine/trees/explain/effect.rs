@@ -50,7 +50,7 @@ pub struct EffectGroup {
 }
 
 /// A point of a feature's SHAP dependence plot: the feature's value and contribution in one row.
-struct RowContribution {
+struct ContributionPoint {
     /// An integer that sorts as the feature's value does.
     sort_key: u64,
     /// The row's index in the sample.
@@ -70,7 +70,7 @@ impl ModelAnalysis {
         let contributions = explainer.contributions(&self.encoded_rows.gather(&rows), &vec![output; rows.len()]);
         let contributions = forest.inputs.contributions_by_input(contributions);
         let effect = |(column, values): (usize, &Values)| {
-            let point = |(&row, row_contributions): (&usize, &[f64])| RowContribution {
+            let point = |(&row, row_contributions): (&usize, &[f64])| ContributionPoint {
                 sort_key: sort_key_at(values, row),
                 row,
                 weight: sample.labels.weight(row),
@@ -90,8 +90,8 @@ impl ModelAnalysis {
 }
 
 /// The weighted mean of the contributions, after applying `transform` to each.
-fn mean_contribution<'a>(points: impl IntoIterator<Item = &'a RowContribution>, transform: fn(f64) -> f64) -> f64 {
-    let add = |(total, weight), point: &RowContribution| {
+fn mean_contribution<'a>(points: impl IntoIterator<Item = &'a ContributionPoint>, transform: fn(f64) -> f64) -> f64 {
+    let add = |(total, weight), point: &ContributionPoint| {
         (total + point.weight * transform(point.contribution), weight + point.weight)
     };
     let (total, weight): (f64, f64) = points.into_iter().fold((0.0, 0.0), add);
@@ -100,11 +100,11 @@ fn mean_contribution<'a>(points: impl IntoIterator<Item = &'a RowContribution>, 
 
 impl Effect {
     /// `values` is the feature's column in the sample.
-    fn new(mut points: Vec<RowContribution>, values: &Values, column_type: ColumnType) -> Self {
+    fn new(mut points: Vec<ContributionPoint>, values: &Values, column_type: ColumnType) -> Self {
         points.sort_by_key(|point| point.sort_key);
         let (missing, present) = points.split_at(points.partition_point(|point| point.sort_key == MISSING_KEY));
         // A group that has no range of values. `None` if it would be empty.
-        let group_with_label = |label: &str, points: Vec<&RowContribution>| {
+        let group_with_label = |label: &str, points: Vec<&ContributionPoint>| {
             let (from, to, rows) = (Cell::Missing, Cell::Missing, points.len());
             (rows > 0).then(|| EffectGroup {
                 label: label.to_owned(),
@@ -118,7 +118,7 @@ impl Effect {
         let key_span = present.first().zip(present.last()).map_or(0, |(first, last)| last.sort_key - first.sort_key);
         let spans_under_a_month = key_span < MONTH_MICROS;
         // A group of points that are adjacent in the sorted order, labelled with their values.
-        let group_of_range = |points: &[RowContribution]| {
+        let group_of_range = |points: &[ContributionPoint]| {
             let [from, to] = [0, points.len() - 1].map(|index| Cell::of(values, points[index].row, column_type));
             let label = match (&from, format_cell(&from), format_cell(&to)) {
                 // Over so short a span, a label needs the hour and minute.

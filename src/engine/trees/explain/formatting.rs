@@ -45,14 +45,14 @@ impl NumberColumnFormat {
     }
 
     pub fn format(self, value: f64) -> String {
-        self.format_with_plus_sign(value, "")
+        self.format_with_sign(value, "")
     }
 
     pub fn format_signed(self, value: f64) -> String {
-        self.format_with_plus_sign(value, "+")
+        self.format_with_sign(value, "+")
     }
 
-    fn format_with_plus_sign(self, value: f64, positive_sign: &str) -> String {
+    fn format_with_sign(self, value: f64, positive_sign: &str) -> String {
         let digits = match self.decimals {
             Some(0) => units::count(value.abs().round() as u64),
             Some(decimals) => format!("{:.decimals$}", value.abs()),

@@ -13,7 +13,7 @@ pub(super) struct HeldOutScoring {
     /// The held-out margins of the sample's rows.
     margins: Vec<f64>,
     /// The analysis of the *validation model*, which is from before the final fit, on rows that were held out from it.
-    validation: Box<ModelAnalysis>,
+    validation_analysis: Box<ModelAnalysis>,
 }
 
 impl ModelAnalysis {
@@ -27,7 +27,7 @@ impl ModelAnalysis {
             &margins[position * output_count..][..output_count]
         };
         let margins = self.sample.row_numbers.iter().flat_map(margins_of_row).copied().collect();
-        self.held_out = Some(HeldOutScoring { margins, validation: Box::new(validation_analysis) });
+        self.held_out = Some(HeldOutScoring { margins, validation_analysis: Box::new(validation_analysis) });
         self.sample.summary.row_set = "valid";
         self
     }
@@ -50,8 +50,8 @@ impl HeldOutScoring {
         model: &Model,
         on_progress: ProgressFn,
     ) -> Result<PermutationImportance> {
-        let importance = self.validation.permutation_importance(on_progress)?;
-        let gains = importance_by_gain(&self.validation.model).into_iter();
+        let importance = self.validation_analysis.permutation_importance(on_progress)?;
+        let gains = importance_by_gain(&self.validation_analysis.model).into_iter();
         let validation_inputs_by_name = FxHashMap::from_iter(gains.map(|gain| (gain.feature, gain.input_index)));
         let score_drops = importance_by_gain(model).into_iter().filter_map(|gain| {
             match validation_inputs_by_name.get(&gain.feature) {

@@ -115,7 +115,7 @@ fn margins_without_trees(
     full_margins: &[f64],
 ) -> Vec<f64> {
     let mut leaf_sums = vec![0.0; full_margins.len()];
-    forest.add_trees(trees, encoded_rows, &mut leaf_sums);
+    forest.add_leaf_values(trees, encoded_rows, &mut leaf_sums);
     full_margins.iter().zip(leaf_sums).map(|(full_margin, leaf_sum)| full_margin - leaf_sum).collect()
 }
 
@@ -155,7 +155,7 @@ impl ModelAnalysis {
                 values_by_input[input] = self.sample.columns[input].gather(&shuffled_rows);
                 forest.inputs.reencode(input, &forest.encodings, &values_by_input, &mut encoded_rows)?;
                 let mut margins = other_trees_margins.clone();
-                forest.add_trees(affected_trees, &encoded_rows, &mut margins);
+                forest.add_leaf_values(affected_trees, &encoded_rows, &mut margins);
                 let shuffled_score = labels.score(&self.model, self.metric, &margins);
                 let score_drop =
                     shuffled_score.zip(score).map(|(shuffled, unshuffled)| worsening_sign * (shuffled - unshuffled));

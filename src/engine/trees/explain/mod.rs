@@ -75,7 +75,7 @@ impl ModelAnalysis {
         Self::of_sample(model, forest, sample, metric)
     }
 
-    pub fn of_file(
+    pub fn of_labelled_rows(
         model: Arc<Model>,
         file: &mut LabelledRows,
         metric: Metric,

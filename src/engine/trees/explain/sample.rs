@@ -17,7 +17,7 @@ use crate::support::text::quote;
 use crate::support::units;
 
 /// The sample aims for this many cells (rows × columns). Its row count is then clamped to `MIN_ROWS..=MAX_ROWS`.
-const MAX_SAMPLED_VALUES: usize = 16 << 20;
+const TARGET_CELLS: usize = 16 << 20;
 const MIN_ROWS: usize = 2_000;
 const MAX_ROWS: usize = 200_000;
 
@@ -117,7 +117,7 @@ impl Labels {
     pub fn score(&self, model: &Model, metric: Metric, margins: &[f64]) -> Option<f64> {
         let (weights, exposures, queries) =
             (self.weights.as_deref(), self.exposures.as_deref(), self.queries.as_deref());
-        let rows = ScoredRows { margins, targets: &self.targets, weights, exposures, queries };
+        let rows = ScoredRows { margins, targets: &self.targets, weights, exposures, query_or_group_ids: queries };
         model.score(&[metric], rows).pop().flatten()
     }
 }
@@ -159,7 +159,7 @@ struct SampleCollector {
 impl SampleCollector {
     fn new(forest: &Forest, population_rows: usize, queries: Option<&[u32]>) -> Self {
         let column_count = forest.input_columns().len();
-        let sample_size = (MAX_SAMPLED_VALUES / column_count.max(1)).clamp(MIN_ROWS, MAX_ROWS);
+        let sample_size = (TARGET_CELLS / column_count.max(1)).clamp(MIN_ROWS, MAX_ROWS);
         Self {
             chosen_rows: choose_rows(population_rows, queries, sample_size),
             population_rows,

@@ -64,14 +64,14 @@ pub struct ColumnEncoding {
 }
 
 /// A sort key for cuts. It is equal only for cuts that send every float and every integer the same way.
-fn sort_key(cut: &Cut) -> (u64, u64) {
+fn cut_sort_key(cut: &Cut) -> (u64, u64) {
     (cut.key(KeySpace::Float), cut.key(KeySpace::Integer))
 }
 
 impl ColumnEncoding {
     pub fn new(feature: &ModelFeature, mut cuts: Vec<Cut>) -> Self {
-        cuts.sort_unstable_by_key(sort_key);
-        cuts.dedup_by_key(|cut| sort_key(cut));
+        cuts.sort_unstable_by_key(cut_sort_key);
+        cuts.dedup_by_key(|cut| cut_sort_key(cut));
         let is_category = feature.field.kind == ColumnType::Category;
         let code_by_level = is_category.then(|| feature.levels.iter().cloned().zip(1..=u16::MAX).collect());
         // Every column has one code for missing values. In a numeric column, n cuts make n + 1 ranges.
@@ -81,7 +81,7 @@ impl ColumnEncoding {
 
     /// The cut's position in `cuts`.
     pub fn cut_index(&self, cut: &Cut) -> usize {
-        self.cuts.partition_point(|other| sort_key(other) < sort_key(cut))
+        self.cuts.partition_point(|other| cut_sort_key(other) < cut_sort_key(cut))
     }
 
     fn build_lookup(&self, values: &Values) -> Result<Lookup> {
@@ -89,7 +89,7 @@ impl ColumnEncoding {
             (Values::Text { levels, .. }, Some(code_by_level)) => {
                 // An unknown level is normally encoded as missing. However, an imported XGBoost model may have an extra
                 // last level, which stands for all the categories that no split lists.
-                let unknown_level_code = if self.value_rule == Some(ValueRule::OtherCodesAreLast) {
+                let unknown_level_code = if self.value_rule == Some(ValueRule::LastLevelIsCatchAll) {
                     (self.code_count - 1) as u16
                 } else {
                     0

@@ -118,7 +118,7 @@ impl Inputs {
         // this for the columns that they read, and the encoder for the columns that the trees split on directly.
         let mut unseen_counts_by_input = vec![0; self.column_positions.len()];
         let counts_from_encoder = table_features.iter().copied().zip(unseen_counts_by_feature);
-        for (column, unseen_count) in transformed.unseen_level_counts.into_iter().chain(counts_from_encoder) {
+        for (column, unseen_count) in transformed.rows_with_unseen_level.into_iter().chain(counts_from_encoder) {
             unseen_counts_by_input[input_of(column)] = unseen_count;
         }
         Ok(EncodedRows { unseen_category_counts: unseen_counts_by_input, ..encoded_rows })

@@ -88,7 +88,7 @@ impl Forest {
                 .into_iter()
                 .map(|(feature, cuts)| ColumnEncoding::new(&model.features[feature], cuts))
                 .collect(),
-            base_score: model.base.clone(),
+            base_score: model.base_score.clone(),
             roots: vec![0],
             depths: model.trees_up_to_best_round().iter().map(|tree| tree.depth() as u32).collect(),
             nodes: Vec::new(),
@@ -193,12 +193,12 @@ impl Forest {
     /// As [`MarginPredictor::predict_margins`], on the CPU.
     pub fn margins(&self, encoded_rows: &EncodedRows) -> Vec<f64> {
         let mut margins = self.base_score.repeat(encoded_rows.rows());
-        self.add_trees(&Vec::from_iter(0..self.tree_count()), encoded_rows, &mut margins);
+        self.add_leaf_values(&Vec::from_iter(0..self.tree_count()), encoded_rows, &mut margins);
         margins
     }
 
     /// Adds the leaf values of the trees with these indices to `margins`.
-    pub fn add_trees(&self, trees: &[usize], encoded_rows: &EncodedRows, margins: &mut [f64]) {
+    pub fn add_leaf_values(&self, trees: &[usize], encoded_rows: &EncodedRows, margins: &mut [f64]) {
         let (output_count, codes_per_row) = (self.output_count(), encoded_rows.codes_per_row);
         let blocks = margins
             .par_chunks_mut(BLOCK_ROWS * output_count)

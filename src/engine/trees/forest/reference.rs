@@ -40,7 +40,7 @@ impl Model {
 
     /// Row-major margins: the base score (`self.base`) plus the leaf values of the trees up to the best round.
     pub fn margins_by_reference_traversal(&self, batch: &Batch) -> Vec<f64> {
-        let (output_count, mut margins) = (self.output_count(), self.base.repeat(batch.rows));
+        let (output_count, mut margins) = (self.output_count(), self.base_score.repeat(batch.rows));
         for (tree, values) in self.leaf_values(batch).iter().enumerate().take(self.trees_up_to_best_round().len()) {
             for (row, &value) in values.iter().enumerate() {
                 margins[row * output_count + tree % output_count] += f64::from(value);

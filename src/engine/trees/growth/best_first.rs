@@ -47,7 +47,7 @@ impl Frontier {
             self.accept_best_split(nodes);
         }
         let mut to_expand = Vec::new();
-        let lookahead_splits = (f64::from(self.remaining_splits) * shape.lookahead).ceil() as usize;
+        let lookahead_splits = (f64::from(self.remaining_splits) * shape.lookahead_fraction).ceil() as usize;
         let lookahead_splits = lookahead_splits.min(MAX_SIMULATED_SPLITS_PER_EXPANSION * max_expansions);
         // Simulate the next `lookahead_splits` splits on a copy of the queue. Only the best `lookahead_splits` leaves
         // can take part.

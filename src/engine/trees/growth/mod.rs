@@ -65,7 +65,7 @@ impl Grower {
     pub fn new(shape: TreeShape, memory_plan: MemoryPlan) -> Self {
         // When the data is streamed, each step copies it over PCIe. Expanding more nodes speculatively is cheap
         // compared with that.
-        let shape = if memory_plan.is_streamed { shape.with_full_lookahead() } else { shape };
+        let shape = if memory_plan.any_rank_streams { shape.with_full_lookahead() } else { shape };
         Self {
             shape,
             memory_plan,
@@ -116,7 +116,7 @@ impl Grower {
             }
             ops.extend([Op::RefitLeaves, Op::UpdateMargins]);
             device.reserve_histogram_slots(self.pool.counts().slots as usize)?;
-            device.run_repeated(&ops)?;
+            device.run_recurring(&ops)?;
         } else {
             // The host reads each step's results before it plans the next step.
             self.host_nodes.clear();
@@ -178,7 +178,7 @@ impl Grower {
     /// Depth-wise growth, where the order of the steps cannot change the trees. With a large pool, a step is a
     /// whole level. With a small one, the newest nodes go first, which frees their slots soonest.
     fn grow_depth_wise(&mut self, device: &mut dyn Trainer, classes: Range<u32>) -> Result<()> {
-        let mut pending_nodes = self.keep_expandable(classes.map(NodeRef::root));
+        let mut pending_nodes = self.release_unexpandable(classes.map(NodeRef::root));
         while !pending_nodes.is_empty() {
             let parents = pending_nodes.split_off(pending_nodes.len().saturating_sub(self.depth_wise_task_limit()));
             pending_nodes.extend(self.expand(device, &parents)?);
@@ -188,7 +188,7 @@ impl Grower {
 
     /// The most nodes that the next step of depth-wise growth should expand.
     fn depth_wise_task_limit(&self) -> usize {
-        let task_limit = if self.memory_plan.is_streamed {
+        let task_limit = if self.memory_plan.any_rank_streams {
             // Each step streams all the data, so steps should be as few as possible.
             usize::MAX
         } else {
@@ -260,7 +260,7 @@ impl Grower {
             children.extend(parent.children(task.first_child_id));
         }
         self.run_step(device, tasks)?;
-        Ok(self.keep_expandable(children.into_iter()))
+        Ok(self.release_unexpandable(children.into_iter()))
     }
 
     fn run_step(&mut self, device: &mut dyn Trainer, tasks: Vec<Task>) -> Result<()> {
@@ -276,7 +276,7 @@ impl Grower {
     }
 
     /// Frees the slots of the nodes that cannot be expanded, and returns the other nodes.
-    fn keep_expandable(&mut self, nodes: impl Iterator<Item = NodeRef>) -> Vec<NodeRef> {
+    fn release_unexpandable(&mut self, nodes: impl Iterator<Item = NodeRef>) -> Vec<NodeRef> {
         let is_expandable = |node_ref: &NodeRef| {
             self.host_nodes[node_ref.id as usize].has(Node::HAS_SPLIT) && self.shape.may_expand(node_ref.depth)
         };

@@ -33,7 +33,7 @@ pub struct TreeShape {
     pub max_fillable_leaves: usize,
     /// Leaf-wise growth may expand a node speculatively, before it knows that the tree will keep the node's split. This
     /// is how far ahead it looks for such nodes, as a fraction of the splits that the tree may still make.
-    pub lookahead: f64,
+    pub lookahead_fraction: f64,
     /// The maximum number of tasks in a step: `MAX_TASKS`, or fewer for a very wide table.
     task_limit: usize,
 }
@@ -48,7 +48,7 @@ impl TreeShape {
             max_depth: params.max_depth,
             max_leaves: params.max_leaves,
             max_fillable_leaves,
-            lookahead,
+            lookahead_fraction: lookahead,
             task_limit: MAX_TASKS,
         }
     }
@@ -62,7 +62,7 @@ impl TreeShape {
     }
 
     pub fn with_full_lookahead(self) -> Self {
-        Self { lookahead: 1.0, ..self }
+        Self { lookahead_fraction: 1.0, ..self }
     }
 
     /// Whether the children of a node at `depth` could split, and so need histograms.
@@ -102,7 +102,7 @@ impl TreeShape {
 
     /// Whether the trees are depth-wise, and have enough rows for every level up to the depth limit to be full. The
     /// host can then plan a task for every possible node before any split is known.
-    pub fn has_complete_levels(&self) -> bool {
+    pub fn can_plan_all_levels(&self) -> bool {
         let is_depth_wise = self.max_leaves == 0;
         is_depth_wise && self.max_histograms_by_depth() == Some(self.max_histograms())
     }

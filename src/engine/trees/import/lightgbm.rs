@@ -10,7 +10,7 @@ use super::{
     SourceFeature, SourceModel, damaged_file_error, set_objective_parameter, unnamed_target, unsupported_model_error,
 };
 use crate::config::{OBJECTIVES, Objective};
-use crate::data::imported_model_input::{ImportedValues, Library};
+use crate::data::imported_model_input::{ImportedFeatureType, Library};
 use crate::engine::trees::model::ValueRule;
 use crate::support::error::Result;
 use crate::support::text::quote;
@@ -126,16 +126,16 @@ fn source_features(
             ));
         }
         let feature_type = match (names, &feature_infos[position]) {
-            (Some(names), _) => ImportedValues::CategoryNames(names),
+            (Some(names), _) => ImportedFeatureType::CategoryNames(names),
             (None, FeatureInfo::Codes(training_codes)) => {
                 category_codes.extend(training_codes);
-                ImportedValues::CategoryCodes(category_codes.into_iter().collect())
+                ImportedFeatureType::CategoryCodes(category_codes.into_iter().collect())
             }
             // Otherwise, a feature is categorical only if some split lists categories for it.
-            (None, _) if category_codes.is_empty() => ImportedValues::Numbers,
-            (None, _) => ImportedValues::CategoryCodes(category_codes.into_iter().collect()),
+            (None, _) if category_codes.is_empty() => ImportedFeatureType::Numbers,
+            (None, _) => ImportedFeatureType::CategoryCodes(category_codes.into_iter().collect()),
         };
-        features.push(SourceFeature { values: feature_type, rule: as_missing.then_some(ValueRule::ZeroIsMissing) });
+        features.push(SourceFeature { feature_type, value_rule: as_missing.then_some(ValueRule::ZeroIsMissing) });
     }
     Ok(features)
 }

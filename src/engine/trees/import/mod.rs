@@ -13,7 +13,7 @@ use self::source_tree::SourceTree;
 use super::drift::TrainingProfile;
 use super::model::{Model, ModelFeature, ValueRule};
 use crate::config::{Objective, ValueParsingRules};
-use crate::data::imported_model_input::{ImportOrigin, ImportedValues, Library};
+use crate::data::imported_model_input::{ImportOrigin, ImportedFeatureType, Library};
 use crate::data::transform::Transforms;
 use crate::data::{PreprocessingRecipe, TargetSpec};
 use crate::objective::Task;
@@ -24,7 +24,7 @@ use crate::support::error::{Error, Result};
 const MAX_FEATURES: usize = 1 << 22;
 /// The default in both XGBoost and LightGBM.
 const DEFAULT_TWEEDIE_POWER: f64 = 1.5;
-/// Under [`ValueRule::OtherCodesAreLast`], a categorical feature gets an extra level with this name. It stands for all
+/// Under [`ValueRule::LastLevelIsCatchAll`], a categorical feature gets an extra level with this name. It stands for all
 /// the category codes that appear in no split.
 const OTHER_CODES_LEVEL: &str = "(other)";
 
@@ -46,8 +46,8 @@ struct SourceModel {
 /// A feature's type and categories, and any special way in which its library reads its values.
 #[derive(Clone)]
 struct SourceFeature {
-    values: ImportedValues,
-    rule: Option<ValueRule>,
+    feature_type: ImportedFeatureType,
+    value_rule: Option<ValueRule>,
 }
 
 /// The model in `bytes`, or `None` if the bytes do not look like another library's model file.
@@ -129,20 +129,20 @@ impl SourceModel {
         let mut features = Vec::new();
         for (position, feature) in self.features.iter().enumerate() {
             let name = self.feature_names.get(position).cloned().unwrap_or_else(|| format!("f{position}"));
-            feature.values.add_to_schema(&name, recipe.schema.get_or_insert_default());
-            let mut levels = feature.values.levels();
-            if feature.rule == Some(ValueRule::OtherCodesAreLast) {
+            feature.feature_type.add_to_schema(&name, recipe.schema.get_or_insert_default());
+            let mut levels = feature.feature_type.levels();
+            if feature.value_rule == Some(ValueRule::LastLevelIsCatchAll) {
                 levels.push(OTHER_CODES_LEVEL.to_owned());
             }
-            features.push(ModelFeature { field: feature.values.field(name), levels, rule: feature.rule });
+            features.push(ModelFeature { field: feature.feature_type.field(name), levels, rule: feature.value_rule });
         }
         let trees: Option<Vec<_>> = self.trees.iter().map(|tree| tree.convert(&self.features)).collect();
         let model = Model {
             target: self.target,
             features,
             transforms: Transforms::default(),
-            base: self.base_score,
-            best_round: self.best_round as u32,
+            base_score: self.base_score,
+            best_round_with_inherited: self.best_round as u32,
             inherited_rounds: 0,
             trees: trees.ok_or_else(|| damaged_file_error(library, "a tree is damaged"))?,
             parsing_rules: ValueParsingRules::default(),

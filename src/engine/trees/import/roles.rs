@@ -42,7 +42,7 @@ impl Model {
     /// Hothouse already has its roles, and is returned unchanged.
     pub fn with_column_roles(mut self, settings: &[String]) -> Result<Self> {
         let (Some(origin), target) = (&mut self.recipe.origin, &mut self.target) else { return Ok(self) };
-        let (objective_definition, output_count) = (target.objective.definition(), self.base.len());
+        let (objective_definition, output_count) = (target.objective.definition(), self.base_score.len());
         for (key, value) in settings.iter().filter_map(|setting| parse_role(setting)) {
             match key {
                 "data.target" => target.name = unquote(value),
@@ -55,7 +55,7 @@ impl Model {
                     target.offset = parse_names(value);
                     // In XGBoost, an offset (`base_margin`) replaces the base score, which is `self.base`.
                     if origin.library == Library::Xgboost {
-                        self.base.fill(0.0);
+                        self.base_score.fill(0.0);
                     }
                 }
                 "data.offset" => {
@@ -142,10 +142,10 @@ impl Model {
         }
         // A binary model has one margin, and negating its base score and its trees swaps the two classes.
         if self.output_count() == 1 {
-            self.base[0] = -self.base[0];
+            self.base_score[0] = -self.base_score[0];
             self.trees.iter_mut().flat_map(|Tree(nodes)| nodes).for_each(|node| node.value = -node.value);
         } else {
-            self.base = order.iter().map(|&class| self.base[class]).collect();
+            self.base_score = order.iter().map(|&class| self.base_score[class]).collect();
             let rounds = self.trees.chunks(order.len());
             self.trees = rounds.flat_map(|round| order.iter().map(|&class| round[class].clone())).collect();
         }

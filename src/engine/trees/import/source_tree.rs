@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use super::SourceFeature;
-use crate::data::imported_model_input::ImportedValues;
+use crate::data::imported_model_input::ImportedFeatureType;
 use crate::engine::trees::sort_keys::Cut;
 use crate::engine::trees::tree::{Split, SplitCondition, Tree, TreeNode};
 
@@ -75,7 +75,7 @@ impl SourceTree {
             if let Some(split) = &source.split {
                 node.split = Some(Split {
                     feature: split.feature as u32,
-                    test: split.condition.convert(&features.get(split.feature)?.values)?,
+                    test: split.condition.convert(&features.get(split.feature)?.feature_type)?,
                     missing_left: split.missing_goes_to_first_child,
                     left: queue.len() as u32,
                     gain: (split.gain as f32).clamp(0.0, f32::MAX),
@@ -94,29 +94,30 @@ impl SourceTree {
 
 impl SourceCondition {
     /// `None` if the condition does not suit the feature's type, or if its threshold is NaN.
-    fn convert(&self, feature_type: &ImportedValues) -> Option<SplitCondition> {
+    fn convert(&self, feature_type: &ImportedFeatureType) -> Option<SplitCondition> {
         let mut left_levels: Vec<u32> = match (self, feature_type) {
             (Self::AtMost(threshold), _) if threshold.is_nan() => return None,
             // Every number meets this condition, so it tests only whether the value is present.
-            (Self::AtMost(threshold), ImportedValues::Numbers) if *threshold == f64::INFINITY => {
+            (Self::AtMost(threshold), ImportedFeatureType::Numbers) if *threshold == f64::INFINITY => {
                 return Some(SplitCondition::Present);
             }
-            (Self::AtMost(threshold), ImportedValues::Numbers) => {
+            (Self::AtMost(threshold), ImportedFeatureType::Numbers) => {
                 // Hothouse's thresholds are finite, so −∞ becomes the lowest f64.
                 return Some(SplitCondition::AtMost(Cut::Float(threshold.max(f64::MIN))));
             }
             // An ordered category is split on its codes.
-            (Self::AtMost(threshold), ImportedValues::CategoryNames(names)) => {
+            (Self::AtMost(threshold), ImportedFeatureType::CategoryNames(names)) => {
                 (0..names.len() as u32).filter(|&code| f64::from(code) <= *threshold).collect()
             }
-            (Self::OneOf(codes), ImportedValues::CategoryNames(names)) => {
+            (Self::OneOf(codes), ImportedFeatureType::CategoryNames(names)) => {
                 codes.iter().copied().filter(|&code| (code as usize) < names.len()).collect()
             }
             // A category's level is the position of its code in `known_codes`.
-            (Self::OneOf(codes), ImportedValues::CategoryCodes(known_codes)) => {
+            (Self::OneOf(codes), ImportedFeatureType::CategoryCodes(known_codes)) => {
                 codes.iter().filter_map(|code| known_codes.binary_search(code).ok()).map(|level| level as u32).collect()
             }
-            (Self::AtMost(_), ImportedValues::CategoryCodes(_)) | (Self::OneOf(_), ImportedValues::Numbers) => {
+            (Self::AtMost(_), ImportedFeatureType::CategoryCodes(_))
+            | (Self::OneOf(_), ImportedFeatureType::Numbers) => {
                 return None;
             }
         };

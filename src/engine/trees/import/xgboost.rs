@@ -9,7 +9,7 @@ use super::{
     unsupported_model_error,
 };
 use crate::config::{OBJECTIVES, Objective};
-use crate::data::imported_model_input::{ImportedValues, Library};
+use crate::data::imported_model_input::{ImportedFeatureType, Library};
 use crate::data::{Cell, TargetSpec};
 use crate::engine::trees::model::ValueRule;
 use crate::objective::Link;
@@ -33,24 +33,24 @@ struct Learner {
     feature_names: Vec<String>,
     #[serde(default)]
     feature_types: Vec<String>,
-    gradient_booster: ImportedBooster,
+    gradient_booster: XgboostBooster,
     learner_model_param: Value,
     objective: Value,
 }
 
 #[derive(Deserialize, Default)]
 #[serde(default)]
-struct ImportedBooster {
+struct XgboostBooster {
     name: String,
-    model: ImportedEnsemble,
+    model: XgboostEnsemble,
     /// DART keeps its trees here, and each one's weight in `weight_drop`.
-    gbtree: Option<Box<ImportedBooster>>,
+    gbtree: Option<Box<XgboostBooster>>,
     weight_drop: Vec<f64>,
 }
 
 #[derive(Deserialize, Default)]
 #[serde(default)]
-struct ImportedEnsemble {
+struct XgboostEnsemble {
     cats: Categories,
     gbtree_model_param: Value,
     /// The output that each tree adds to.
@@ -132,13 +132,13 @@ pub fn parse(json: &[u8]) -> Result<SourceModel> {
     for (position, codes) in SourceTree::category_codes_in_splits(&trees, feature_count).into_iter().enumerate() {
         let is_category = !codes.is_empty() || learner.feature_types.get(position).is_some_and(|kind| kind == "c");
         features.push(match ensemble.cats.enc.get(position).and_then(|list| list.names(version)) {
-            Some(names) => SourceFeature { values: ImportedValues::CategoryNames(names), rule: None },
+            Some(names) => SourceFeature { feature_type: ImportedFeatureType::CategoryNames(names), value_rule: None },
             // The file has no category names. The codes that no split lists share one extra level, which comes last.
             None if is_category => SourceFeature {
-                values: ImportedValues::CategoryCodes(codes.into_iter().collect()),
-                rule: Some(ValueRule::OtherCodesAreLast),
+                feature_type: ImportedFeatureType::CategoryCodes(codes.into_iter().collect()),
+                value_rule: Some(ValueRule::LastLevelIsCatchAll),
             },
-            None => SourceFeature { values: ImportedValues::Numbers, rule: None },
+            None => SourceFeature { feature_type: ImportedFeatureType::Numbers, value_rule: None },
         });
     }
     // One of XGBoost's iterations may have several trees for each output (`num_parallel_tree`). A Hothouse round has
@@ -238,7 +238,7 @@ pub(super) fn largest_value_below(threshold: f32) -> f64 {
     if (halfway as f32) < threshold { halfway } else { halfway.next_down() }
 }
 
-impl ImportedEnsemble {
+impl XgboostEnsemble {
     /// Orders the trees by round, and within a round by output. `None` if the outputs have unequal numbers of trees.
     fn trees_by_round(&self, output_count: usize, dart_weights: &[f64]) -> Option<Vec<SourceTree>> {
         let (mut tree_count_by_output, mut trees_with_sort_keys) = (vec![0; output_count], Vec::new());

@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::conformal_quantile_position;
+use super::conformal_quantile_rank;
 
 /// With this many rows, the coverage of a band's 80 % intervals has a standard error of under 3 percentage points.
 const MIN_BAND_ROWS: usize = 200;
@@ -89,7 +89,7 @@ impl Band {
     /// The conformal quantile: a new row in this band has at most this score, with a probability of at least `level`.
     /// `None` if the band has too few rows to tell.
     pub fn score_at_coverage(&self, level: f64) -> Option<f64> {
-        let rank = conformal_quantile_position(self.row_count, level);
+        let rank = conformal_quantile_rank(self.row_count, level);
         // `scores` may keep only some of the rows' scores, so the rank is scaled to its length, rounding up.
         (rank <= self.row_count).then(|| self.scores[(rank * self.scores.len()).div_ceil(self.row_count) - 1])
     }

@@ -7,7 +7,7 @@ use std::ops::RangeInclusive;
 
 use super::bands::{Band, ScoredRow};
 use super::{
-    Calibration, LogErrorScales, conformal_quantile_position, predict_log_scales, prediction_scale, scale_model_fold_of,
+    Calibration, LogErrorScales, conformal_quantile_rank, predict_log_scales, prediction_scale, scale_model_fold_of,
 };
 use crate::config::{FeaturesConfig, Objective, OutlierTreatment, Schedule, TreeParams};
 use crate::data::{Batch, BatchSource, ColumnType, Dataset, Field, PreprocessingRecipe, RowUse, TargetSpec, Values};
@@ -44,7 +44,7 @@ pub struct CalibrationRows {
     pub predictions: Vec<f64>,
     pub targets: Vec<f64>,
     /// Each row's number in its file, or the id of its group if the split kept groups together.
-    pub ids: Vec<u64>,
+    pub row_or_group_ids: Vec<u64>,
 }
 
 /// The columns that the scale models may read: those with the most gain in `model`. Fitted features, such as target
@@ -88,7 +88,7 @@ impl Calibration {
         let mut log_scales = vec![LogErrorScales::default(); row_count];
         for fold in 0..FOLDS {
             let (fold_rows, training_rows): (Vec<_>, Vec<_>) =
-                (0..row_count).partition(|&row| scale_model_fold_of(rows.ids[row], FOLDS) == fold);
+                (0..row_count).partition(|&row| scale_model_fold_of(rows.row_or_group_ids[row], FOLDS) == fold);
             if row_count < MIN_CALIBRATION_ROWS || training_rows.is_empty() {
                 return Err(Error::input(format!(
                     "{} cannot calibrate intervals. Hold out more rows or groups, as with split.folds",
@@ -223,9 +223,8 @@ fn choose_exponent(errors: &[f64], log_scales: &[LogErrorScales]) -> f64 {
         let sum_of_both_scales =
             |scales: &LogErrorScales| (exponent * scales.below).exp() + (exponent * scales.above).exp();
         let total_scale: f64 = log_scales.iter().map(sum_of_both_scales).sum();
-        REFERENCE_COVERAGES.map(|coverage| {
-            total_scale * scores[conformal_quantile_position(scores.len(), coverage).min(scores.len()) - 1]
-        })
+        REFERENCE_COVERAGES
+            .map(|coverage| total_scale * scores[conformal_quantile_rank(scores.len(), coverage).min(scores.len()) - 1])
     };
     let unscaled_widths = total_widths(/* exponent */ 0.0).map(|width| width.max(f64::MIN_POSITIVE));
     let (mut narrowest_exponent, mut min_ratio) = (0.0, f64::INFINITY);

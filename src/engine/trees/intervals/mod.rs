@@ -61,7 +61,7 @@ impl Calibration {
             )));
         }
         let row_count: usize = self.bands.iter().map(|band| band.row_count).sum();
-        if conformal_quantile_position(row_count, level) > row_count {
+        if conformal_quantile_rank(row_count, level) > row_count {
             // The level needs `(rows + 1) * level <= rows`, which is `rows >= level / (1 - level)`.
             return Err(Error::input(format!(
                 "an interval of level {level} needs at least {} to calibrate it, and the model has {}. Ask for a \
@@ -105,7 +105,7 @@ fn prediction_scale(prediction: f64, prediction_power: f64) -> f64 {
 
 /// The rank, from 1, of the conformal quantile among `row_count` sorted scores. A new row's score is at most that
 /// quantile with a probability of at least `level`.
-fn conformal_quantile_position(row_count: usize, level: f64) -> usize {
+fn conformal_quantile_rank(row_count: usize, level: f64) -> usize {
     (((row_count + 1) as f64 * level - CEIL_TOLERANCE).ceil() as usize).max(1)
 }
 

@@ -52,8 +52,8 @@ struct MarchBasedDate<'g> {
     /// The days since 1 January 1970.
     days: Tensor<'g>,
     year_of_era: Tensor<'g>,
-    day_of_year: Tensor<'g>,
-    month_of_year: Tensor<'g>,
+    days_since_march_1: Tensor<'g>,
+    months_since_march: Tensor<'g>,
 }
 
 impl<'g> MarchBasedDate<'g> {
@@ -64,19 +64,21 @@ impl<'g> MarchBasedDate<'g> {
         let year_of_era = (day_of_era - day_of_era / 1_460 + day_of_era / 36_524 - day_of_era / 146_096) / 365;
         let days_since_march_1 = day_of_era - (year_of_era * 365 + year_of_era / 4 - year_of_era / 100);
         // From March on, every five months have 153 days.
-        Self { days, year_of_era, day_of_year: days_since_march_1, month_of_year: (days_since_march_1 * 5 + 2) / 153 }
+        Self { days, year_of_era, days_since_march_1, months_since_march: (days_since_march_1 * 5 + 2) / 153 }
     }
 
     fn year(&self) -> Tensor<'g> {
         // Months 10 and 11 are January and February, which belong to the next calendar year.
-        (self.days + ERA_START_TO_1970_DAYS).floor_div(DAYS_IN_ERA) * 400 + self.year_of_era + self.month_of_year / 10
+        (self.days + ERA_START_TO_1970_DAYS).floor_div(DAYS_IN_ERA) * 400
+            + self.year_of_era
+            + self.months_since_march / 10
     }
 
     fn month(&self) -> Tensor<'g> {
-        (self.month_of_year + 2) % 12 + 1
+        (self.months_since_march + 2) % 12 + 1
     }
 
     fn day(&self) -> Tensor<'g> {
-        self.day_of_year - (self.month_of_year * 153 + 2) / 5 + 1
+        self.days_since_march_1 - (self.months_since_march * 153 + 2) / 5 + 1
     }
 }

@@ -15,7 +15,7 @@ const MISSING_CODE: f64 = 0.0;
 const EMPTY_SET_PLACEHOLDER: f64 = -1.0;
 /// Each split has a flag that says whether NaN passes its test. This is the flag's value where it makes no difference,
 /// as in a categorical split: a missing category has a code, and is never NaN.
-const UNUSED_MISSING_IS_TRUE: bool = false;
+const UNUSED_NAN_FLAG: bool = false;
 
 /// A node's position among the splits, or among the leaves.
 #[derive(Clone, Copy)]
@@ -31,12 +31,12 @@ struct TreeEnsembleAttributes {
     roots: Vec<i64>,
 
     // The next five fields have one entry for each split.
-    columns: Vec<i64>,
+    feature_columns: Vec<i64>,
     /// `BRANCH_LEQ` or `BRANCH_MEMBER`.
     modes: Vec<u8>,
     thresholds: Vec<f64>,
     /// 1 if NaN passes the split's test, and otherwise 0.
-    missing_is_true: Vec<i64>,
+    nan_passes_test: Vec<i64>,
     /// The child for rows that pass the test, and then the child for the others.
     children: Vec<[NodeRef; 2]>,
 
@@ -44,7 +44,7 @@ struct TreeEnsembleAttributes {
     set_members: Vec<f64>,
 
     // The last two fields have one entry for each leaf.
-    leaf_outputs: Vec<i64>,
+    leaf_output_indices: Vec<i64>,
     leaf_values: Vec<f64>,
 }
 
@@ -86,7 +86,7 @@ impl TreeEnsembleAttributes {
             // A root must be a split, so this adds an arbitrary one whose children both have the leaf's value.
             let leaf_copy = self.add_leaf(output_index, only_leaf.value);
             let (any_column, any_threshold) = (0, 0.0);
-            self.add_split(any_column, BRANCH_LEQ, any_threshold, UNUSED_MISSING_IS_TRUE, [node_refs[0], leaf_copy]);
+            self.add_split(any_column, BRANCH_LEQ, any_threshold, UNUSED_NAN_FLAG, [node_refs[0], leaf_copy]);
         }
         for split in tree.splits() {
             let (feature, left_child_index) = (split.feature as usize, split.left as usize);
@@ -106,20 +106,14 @@ impl TreeEnsembleAttributes {
                     if !set_goes_left {
                         children.reverse();
                     }
-                    self.add_split(
-                        column,
-                        BRANCH_MEMBER,
-                        /* unused threshold */ 0.0,
-                        UNUSED_MISSING_IS_TRUE,
-                        children,
-                    );
+                    self.add_split(column, BRANCH_MEMBER, /* unused threshold */ 0.0, UNUSED_NAN_FLAG, children);
                 }
             }
         }
     }
 
     fn add_leaf(&mut self, output_index: i64, value: f32) -> NodeRef {
-        self.leaf_outputs.push(output_index);
+        self.leaf_output_indices.push(output_index);
         self.leaf_values.push(value.into());
         NodeRef { position: self.leaf_values.len() as i64 - 1, is_leaf: true }
     }
@@ -137,12 +131,13 @@ impl TreeEnsembleAttributes {
         if children[0].position == children[1].position {
             let leaf_branch = usize::from(children[1].is_leaf);
             let position = children[leaf_branch].position as usize;
-            children[leaf_branch] = self.add_leaf(self.leaf_outputs[position], self.leaf_values[position] as f32);
+            children[leaf_branch] =
+                self.add_leaf(self.leaf_output_indices[position], self.leaf_values[position] as f32);
         }
-        self.columns.push(column as i64);
+        self.feature_columns.push(column as i64);
         self.modes.push(mode);
         self.thresholds.push(threshold);
-        self.missing_is_true.push(nan_passes_test.into());
+        self.nan_passes_test.push(nan_passes_test.into());
         self.children.push(children);
     }
 
@@ -176,15 +171,15 @@ impl TreeEnsembleAttributes {
         let mut attributes = vec![
             AttributeProto::int("n_targets", output_count as i64),
             AttributeProto::ints("tree_roots", self.roots),
-            AttributeProto::ints("nodes_featureids", self.columns),
+            AttributeProto::ints("nodes_featureids", self.feature_columns),
             AttributeProto::tensor("nodes_modes", TensorProto::bytes(self.modes)),
             AttributeProto::tensor("nodes_splits", TensorProto::doubles(&self.thresholds)),
-            AttributeProto::ints("nodes_missing_value_tracks_true", self.missing_is_true),
+            AttributeProto::ints("nodes_missing_value_tracks_true", self.nan_passes_test),
             AttributeProto::ints("nodes_truenodeids", child_positions(true_branch)),
             AttributeProto::ints("nodes_trueleafs", leaf_flags(true_branch)),
             AttributeProto::ints("nodes_falsenodeids", child_positions(false_branch)),
             AttributeProto::ints("nodes_falseleafs", leaf_flags(false_branch)),
-            AttributeProto::ints("leaf_targetids", self.leaf_outputs),
+            AttributeProto::ints("leaf_targetids", self.leaf_output_indices),
             AttributeProto::tensor("leaf_weights", TensorProto::doubles(&self.leaf_values)),
         ];
         if !self.set_members.is_empty() {

@@ -28,7 +28,7 @@ pub struct FeatureBuilder<'g> {
     codes_by_vocabulary: FxHashMap<usize, Tensor<'g>>,
     /// A cache, from a lookup table to the tensor of each row's index in it. A lookup table has a fitted feature's
     /// value for each combination of levels, and is identified by the arguments of `lookup_indices`.
-    table_indexes: FxHashMap<(&'g [usize], &'g [u64]), Tensor<'g>>,
+    lookup_indices_by_table: FxHashMap<(&'g [usize], &'g [u64]), Tensor<'g>>,
 }
 
 impl<'g> FeatureBuilder<'g> {
@@ -38,7 +38,7 @@ impl<'g> FeatureBuilder<'g> {
             inputs,
             formulas: model.transforms.formulas(),
             codes_by_vocabulary: FxHashMap::default(),
-            table_indexes: FxHashMap::default(),
+            lookup_indices_by_table: FxHashMap::default(),
         }
     }
 
@@ -51,7 +51,8 @@ impl<'g> FeatureBuilder<'g> {
         let feature = &self.model.features[position];
         if feature.field.kind == ColumnType::Category {
             // An imported XGBoost model may have an extra last level, for the categories that no split lists.
-            let unseen_code = if feature.rule == Some(ValueRule::OtherCodesAreLast) { feature.levels.len() } else { 0 };
+            let unseen_code =
+                if feature.rule == Some(ValueRule::LastLevelIsCatchAll) { feature.levels.len() } else { 0 };
             return Ok(self
                 .inputs
                 .category_codes(&feature.field.name, &feature.levels, unseen_code as i64)
@@ -60,7 +61,7 @@ impl<'g> FeatureBuilder<'g> {
         let numbers = self.inputs.numbers(&feature.field.name);
         if feature.rule == Some(ValueRule::ZeroIsMissing) {
             let is_nonzero = numbers.unary("Abs").binary("Greater", ValueRule::ZERO_TOLERANCE);
-            return Ok(is_nonzero.select(numbers, f64::NAN));
+            return Ok(is_nonzero.if_else(numbers, f64::NAN));
         }
         Ok(numbers)
     }
@@ -69,12 +70,12 @@ impl<'g> FeatureBuilder<'g> {
         match self.formulas[formula_index] {
             Formula::Lookup { vocabularies: vocabulary_indices, keys, ref values } => {
                 let lookup_table = TensorProto::doubles(&Vec::from_iter(values.iter().copied().map(f64::from)));
-                Ok(self.table_indexes(vocabulary_indices, keys)?.gather_from(lookup_table))
+                Ok(self.lookup_indices(vocabulary_indices, keys)?.gather_from(lookup_table))
             }
             Formula::Contains { column, ngram } => {
                 let (text, is_missing) = self.strings_and_missing(column)?;
                 let contains_ngram = text.matches_regex(patterns::pattern_for_ngram(ngram)).cast(DataType::Double);
-                Ok(is_missing.select(0.0, contains_ngram))
+                Ok(is_missing.if_else(0.0, contains_ngram))
             }
             Formula::WordScore => Err(Error::input(format!(
                 "the trees use the text feature {}, which ONNX cannot express. Train with --set \
@@ -86,8 +87,8 @@ impl<'g> FeatureBuilder<'g> {
 
     /// Each row's index in a lookup table. A row's key is a mixed-radix number, whose digits are the row's codes in
     /// the given vocabularies. A key that is not in `keys` gets the index `keys.len()`.
-    fn table_indexes(&mut self, vocabulary_indices: &'g [usize], keys: &'g [u64]) -> Result<Tensor<'g>> {
-        if let Some(&indices) = self.table_indexes.get(&(vocabulary_indices, keys)) {
+    fn lookup_indices(&mut self, vocabulary_indices: &'g [usize], keys: &'g [u64]) -> Result<Tensor<'g>> {
+        if let Some(&indices) = self.lookup_indices_by_table.get(&(vocabulary_indices, keys)) {
             return Ok(indices);
         }
         let mut row_keys = self.vocabulary_codes(vocabulary_indices[0])?;
@@ -96,7 +97,7 @@ impl<'g> FeatureBuilder<'g> {
             row_keys = row_keys * radix + self.vocabulary_codes(vocabulary_index)?;
         }
         let indices = row_keys.look_up_integers(keys.iter().map(|&key| key as i64).zip(0..), keys.len() as i64);
-        self.table_indexes.insert((vocabulary_indices, keys), indices);
+        self.lookup_indices_by_table.insert((vocabulary_indices, keys), indices);
         Ok(indices)
     }
 
@@ -131,11 +132,11 @@ impl<'g> FeatureBuilder<'g> {
             let levels_with_bit_set =
                 (1_usize..).zip(levels).filter(|(code, _)| code & bit_mask != 0).map(|(_, level)| level);
             codes = codes
-                + text.matches_regex(patterns::pattern_for_levels(levels_with_bit_set)).select(bit_mask as i64, 0);
+                + text.matches_regex(patterns::pattern_for_levels(levels_with_bit_set)).if_else(bit_mask as i64, 0);
         }
         let matches_no_level = codes.equals(0);
         let missing_code = 0_i64;
-        Ok(is_missing.select(missing_code, matches_no_level.select(i64::from(vocabulary.unseen_code()), codes)))
+        Ok(is_missing.if_else(missing_code, matches_no_level.if_else(i64::from(vocabulary.unseen_code()), codes)))
     }
 
     /// A column's strings, and whether each is missing.

@@ -138,7 +138,7 @@ impl<'g> Tensor<'g> {
     }
 
     /// Takes `if_true` where this tensor of booleans is true, and `if_false` elsewhere.
-    pub fn select(self, if_true: impl Operand<'g>, if_false: impl Operand<'g>) -> Self {
+    pub fn if_else(self, if_true: impl Operand<'g>, if_false: impl Operand<'g>) -> Self {
         self.graph.apply_operator(
             "Where",
             &[self, if_true.into_tensor(self.graph), if_false.into_tensor(self.graph)],

@@ -114,15 +114,15 @@ impl<'g> GraphInputs<'g> {
             ColumnType::Time => {
                 let is_missing = input.equals(Values::MISSING_INTEGER);
                 let values = date_feature.map_or(input, |date_feature| {
-                    calendar::extract_date_part(date_feature.part, is_missing.select(0, input))
+                    calendar::extract_date_part(date_feature.part, is_missing.if_else(0, input))
                 });
-                is_missing.select(f64::NAN, values.cast(DataType::Double))
+                is_missing.if_else(f64::NAN, values.cast(DataType::Double))
             }
             ColumnType::Number => {
                 // The numbers, such as -999, that the setting `data.missing` lists.
                 let missing_markers =
                     self.model.parsing_rules.missing.iter().filter_map(|marker| marker.trim().parse::<f64>().ok());
-                missing_markers.fold(input, |values, marker| values.equals(marker).select(f64::NAN, values))
+                missing_markers.fold(input, |values, marker| values.equals(marker).if_else(f64::NAN, values))
             }
             ColumnType::Boolean | ColumnType::Category => input,
         }
@@ -141,6 +141,6 @@ impl<'g> GraphInputs<'g> {
         let codes_by_integer = levels.iter().zip(1..).filter_map(|(level, code)| Some((level.parse().ok()?, code)));
         let is_integer = integers.cast(DataType::Double).equals(numbers);
         let is_missing = numbers.unary("IsNaN");
-        is_missing.select(0, is_integer.select(integers.look_up_integers(codes_by_integer, unseen_code), unseen_code))
+        is_missing.if_else(0, is_integer.if_else(integers.look_up_integers(codes_by_integer, unseen_code), unseen_code))
     }
 }

@@ -85,13 +85,13 @@ impl Model {
             columns.push(inputs.zeros());
         }
         let tree_sums = ensemble::sum_of_trees(self, split_features, graph.stack_columns(&columns));
-        let margins = tree_sums + graph.constant(TensorProto::doubles(&self.base));
+        let margins = tree_sums + graph.constant(TensorProto::doubles(&self.base_score));
         if self.target.offset.is_empty() {
             return Ok(margins);
         }
         let offsets = graph.stack_columns(&Vec::from_iter(self.target.offset.iter().map(|name| inputs.numbers(name))));
         let is_finite = offsets.unary("Abs").binary("Less", f64::INFINITY);
-        Ok(margins + is_finite.select(offsets, f64::NAN))
+        Ok(margins + is_finite.if_else(offsets, f64::NAN))
     }
 
     /// Applies the link function, the exposure and the decision threshold.
@@ -107,7 +107,7 @@ impl Model {
                     let exposures = inputs.numbers(name);
                     let is_finite = exposures.binary("Less", f64::INFINITY);
                     let is_usable = exposures.binary("GreaterOrEqual", 0.0).binary("And", is_finite);
-                    is_usable.select(rates * exposures, f64::NAN)
+                    is_usable.if_else(rates * exposures, f64::NAN)
                 });
                 return graph.add_output(PREDICTION_OUTPUT, predictions, DataType::Double, ONE_VALUE_PER_ROW);
             }
@@ -127,7 +127,7 @@ impl Model {
         };
         // A row whose offset is missing has NaN probabilities. It gets the index after the last class, whose name is
         // the empty string.
-        let class_indexes = class_probabilities.column(0).unary("IsNaN").select(classes.len() as i64, class_indexes);
+        let class_indexes = class_probabilities.column(0).unary("IsNaN").if_else(classes.len() as i64, class_indexes);
         let class_names = Vec::from_iter(classes.iter().cloned().chain([String::new()]));
         graph.add_output(
             PREDICTION_OUTPUT,

@@ -81,7 +81,8 @@ impl ExportedBooster {
     /// ignore it whenever a `base_margin` is given for exposure.
     pub fn new(model: &Model, inputs: &XgboostInputs) -> Self {
         let base_tree = |&base_score: &f64| Tree(vec![TreeNode { value: base_score as f32, weight: 1.0, split: None }]);
-        let (base_trees, output_count) = (Vec::from_iter(model.base.iter().map(base_tree)), model.base.len());
+        let (base_trees, output_count) =
+            (Vec::from_iter(model.base_score.iter().map(base_tree)), model.base_score.len());
         let trees = base_trees.iter().chain(model.trees_up_to_best_round()).enumerate();
         let trees: Vec<_> = trees.map(|(id, tree)| FlatTree::new(id, tree, model, inputs)).collect();
         // Each of these values is a margin of 0 under its link function.

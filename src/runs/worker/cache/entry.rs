@@ -103,13 +103,13 @@ impl BinaryWrite for Writer {
                 buffer.clear();
                 buffer.reserve_exact(frame.len() + blake3::OUT_LEN);
                 buffer.extend_from_slice(frame);
-                Message::Frame(buffer, frame_hash(frame, start_offset + stored_len(frame_index * FRAME_BYTES)))
+                Message::Frame(buffer, frame_hash(frame, start_offset + len_with_hashes(frame_index * FRAME_BYTES)))
             };
             for message in chunk.par_chunks(FRAME_BYTES).zip(buffers).enumerate().map(to_message).collect::<Vec<_>>() {
                 let is_sent = self.frame_sender.as_ref().is_some_and(|sender| sender.send(message).is_ok());
                 is_sent.then_some(()).ok_or_else(|| Error::other("the cache cannot be written"))?;
             }
-            self.offset += stored_len(chunk.len());
+            self.offset += len_with_hashes(chunk.len());
         }
         Ok(())
     }
@@ -123,7 +123,7 @@ impl Drop for Writer {
 }
 
 /// The file space that `bytes` bytes of data take, including a hash for each frame.
-fn stored_len(bytes: usize) -> u64 {
+fn len_with_hashes(bytes: usize) -> u64 {
     (bytes + bytes.div_ceil(FRAME_BYTES) * blake3::OUT_LEN) as u64
 }
 
@@ -151,9 +151,9 @@ impl Reader {
 impl BinaryRead for Reader {
     fn get(&mut self, bytes: &mut [u8]) -> Result<()> {
         let start_offset = self.offset;
-        self.offset += stored_len(bytes.len());
+        self.offset += len_with_hashes(bytes.len());
         let is_intact = bytes.par_chunks_mut(FRAME_BYTES).enumerate().all(|(frame_index, frame)| {
-            let (offset, mut hash) = (start_offset + stored_len(frame_index * FRAME_BYTES), [0; blake3::OUT_LEN]);
+            let (offset, mut hash) = (start_offset + len_with_hashes(frame_index * FRAME_BYTES), [0; blake3::OUT_LEN]);
             let read = self.file.read_exact_at(frame, offset);
             read.and(self.file.read_exact_at(&mut hash, offset + frame.len() as u64)).is_ok()
                 && hash == frame_hash(frame, offset)

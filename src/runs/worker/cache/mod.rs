@@ -36,7 +36,7 @@ pub struct BinCache {
     /// The cache entry that `load` found. `load` has read its targets and metadata, and `bin` will read its bins.
     found_entry: Option<Reader>,
     /// Whether the last call of `bin` was served from the cache.
-    was_restored: bool,
+    were_bins_restored: bool,
     /// The entry being written. Dropping the writer waits for the write to finish.
     pending_write: Option<Writer>,
 }
@@ -80,8 +80,8 @@ impl BinCache {
         Ok((loaded, None))
     }
 
-    pub fn was_restored(&self) -> bool {
-        self.was_restored
+    pub fn were_bins_restored(&self) -> bool {
+        self.were_bins_restored
     }
 
     fn find_entry(&self, config: &Config, on_progress: ProgressFn) -> Result<Option<(Reader, LoadedDataset)>> {
@@ -107,13 +107,13 @@ impl BinCache {
         observer: &mut dyn Observer,
     ) -> Result<BinnedTable> {
         let data = &loaded.dataset;
-        self.was_restored = false;
+        self.were_bins_restored = false;
         let has_same_max_bins = config.model.max_bins == self.requested_config.model.max_bins;
         if let Some(mut reader) = self.found_entry.take().filter(|_| has_same_max_bins) {
             match session.restore_bins(data, &config.tree_params(), &mut reader) {
                 // The entry could not be read, so the table is binned afresh.
                 Err(Error::Other(_)) => {}
-                restored => return restored.inspect(|_| self.was_restored = true),
+                restored => return restored.inspect(|_| self.were_bins_restored = true),
             }
         }
         let binned = session.bin(data, &config.tree_params(), observer)?;

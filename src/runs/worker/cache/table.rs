@@ -116,7 +116,7 @@ pub fn write(writer: &mut dyn BinaryWrite, loaded: &LoadedDataset, config: &Conf
         .into_iter()
         .try_for_each(|list| put_list::<f64>(writer, list))?;
     put_list(writer, queries.as_deref().unwrap_or_default())?;
-    put_list(writer, &valid_row_ids.numbers)?;
+    put_list(writer, &valid_row_ids.row_numbers)?;
     put_list(writer, valid_row_ids.groups.as_deref().unwrap_or_default())
 }
 
@@ -154,7 +154,7 @@ pub fn read(reader: &mut dyn BinaryRead, config: &Config) -> Result<LoadedDatase
         queries: non_empty(get_list(reader)?),
         source: Box::new(LazySource { config: config.clone(), data_hash: data_hash.clone(), source: OnceLock::new() }),
     };
-    let valid_row_ids = RowIds { numbers: get_list(reader)?, groups: non_empty(get_list(reader)?) };
+    let valid_row_ids = RowIds { row_numbers: get_list(reader)?, groups: non_empty(get_list(reader)?) };
     Ok(LoadedDataset {
         dataset,
         row_counts,

@@ -92,7 +92,7 @@ impl Fixture {
         (resolved.model.objective, resolved.split.method) =
             (Some(loaded.dataset.target.objective), loaded.split_method);
         let binned = cache.bin(&session, &loaded, &resolved, &mut detector).unwrap();
-        assert_eq!(cache.was_restored(), !detector.has_binned);
+        assert_eq!(cache.were_bins_restored(), !detector.has_binned);
         let (model, outcome) = session
             .boost(&binned, &loaded.dataset, &resolved.tree_params(), Checkpointing::default(), &mut detector)
             .unwrap();

@@ -55,7 +55,7 @@ impl Record {
 
 /// The message with which rank 0 tells the other ranks what to train next, after the run's first model.
 #[derive(Serialize, Deserialize)]
-pub enum ExtraFit {
+pub enum FitRequest {
     /// Cross-validation. Holds the last fold's result if that fold need not be trained again.
     Folds(Option<Box<TrainedFold>>),
     /// The model for the out-of-time score.
@@ -147,7 +147,7 @@ pub fn broadcast_checkpoint(communicator: &Communicator, checkpoint: Option<&Sto
 pub fn run_as_follower_rank(communicator: &Communicator) -> Result<std::convert::Infallible> {
     // Only rank 0 watches the run's stop file. This rank listens only for signals.
     let no_stop_file = std::path::PathBuf::new();
-    let stop = StopRequests::listen(no_stop_file)?;
+    let stop = StopRequests::install_signal_handlers(no_stop_file)?;
     let mut config = Config::from_toml(&communicator.receive_broadcast::<String>()?)?;
     let (session, _) = Session::open_distributed(config.device, communicator)?;
     let observer = &mut SignalObserver(&stop);
@@ -175,14 +175,14 @@ pub fn run_as_follower_rank(communicator: &Communicator) -> Result<std::convert:
     }
     loop {
         match communicator.receive_broadcast()? {
-            ExtraFit::Folds(last_fold) => {
+            FitRequest::Folds(last_fold) => {
                 Folds::new(&rows, &session).validate(&config, last_fold.map(|fold| *fold), &mut |_| {}, observer)?;
             }
-            ExtraFit::Final { rounds } => {
+            FitRequest::Final { rounds } => {
                 drop(fit_final(&mut Folds::new(&rows, &session), &config.for_final_fit(rounds), observer)?)
             }
             // A failure is ignored here: rank 0 sees it too, and continues without the score.
-            ExtraFit::OutOfTime => drop(PastRowsModel::train(&rows, &config, &session, observer, &mut |_| Ok(()))),
+            FitRequest::OutOfTime => drop(PastRowsModel::train(&rows, &config, &session, observer, &mut |_| Ok(()))),
         }
     }
 }

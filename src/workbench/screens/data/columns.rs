@@ -25,7 +25,7 @@ const INTERACTION_ROLES: [(Role, &str); 5] = [
     (Role::Item, "Recommender: item ID"),
     (Role::Value, "Recommender: quantity or rating"),
     (Role::Time, "Recommender: timestamp, for a split by time"),
-    (Role::Label, "Recommender: item display name"),
+    (Role::ItemName, "Recommender: item display name"),
 ];
 
 impl State {

@@ -18,14 +18,14 @@ use crate::workbench::widgets::cursor::Move;
 use crate::workbench::widgets::line_input::LineInput;
 
 const COLUMNS_OR_ROWS: &[Focus] = &[Focus::Columns, Focus::Rows];
-const OPEN_PARENT: Action = Action::TryRun(State::open_parent_folder);
+const OPEN_PARENT: Action = Action::TryUpdateState(State::open_parent_folder);
 
 pub(super) static KEYS: &[Binding] = bindings! {
-    &[Focus::Picker, Focus::FileFilter], "Enter" [Enter => Action::TryRun(State::open_picked_path)] if |state| state.file_picker.path_to_open().is_some(),
+    &[Focus::Picker, Focus::FileFilter], "Enter" [Enter => Action::TryUpdateState(State::open_picked_path)] if |state| state.file_picker.path_to_open().is_some(),
         "open", "Open the demo, file, config or folder";
     &[Focus::Picker], "Space" [Char(' ') => Action::UpdateState(State::open_folder_as_table)] if |state| state.file_picker.selected_folder().is_some(),
         "as one table", "Read all the files in this folder as one table";
-    &[Focus::Picker], "/" [Char('/') => Action::TryRun(State::start_file_filter)] if always,
+    &[Focus::Picker], "/" [Char('/') => Action::TryUpdateState(State::start_file_filter)] if always,
         "find or path", "Filter the list, or type a path or a glob";
     &[Focus::Picker], "←" [Left => OPEN_PARENT, Char('h') => OPEN_PARENT, Backspace => OPEN_PARENT]
         if |state| state.file_picker.folder.parent().is_some(), "go up", "Go to the parent folder";
@@ -34,20 +34,20 @@ pub(super) static KEYS: &[Binding] = bindings! {
     &[Focus::FileFilter], "↑↓" [Up => Action::Move(Move::Up), Down => Action::Move(Move::Down)] if always, "move", "";
     &[Focus::FileFilter], "Esc" [Esc => Action::UpdateState(|state| state.file_picker.clear_filter())] if always, "cancel", "";
 
-    &[Focus::Columns], "Enter" [Enter => Action::TryRun(State::train)] if has_column,
+    &[Focus::Columns], "Enter" [Enter => Action::TryUpdateState(State::train)] if has_column,
         "train", "Train, using this column for a missing target, user or item";
-    &[Focus::Columns], "Esc" [Esc => Action::TryRun(cancel_reading)] if |state| state.table.is_reading(), "cancel", "Stop reading the file";
-    &[Focus::Columns], "F5" [F(5) => Action::TryRun(read_again)] if |state| state.table.is_read_cancelled, "read again", "";
-    &[Focus::Columns], "F5" [F(5) => Action::TryRun(read_again)] if always, "read again" Hidden, "Read the file again";
-    &[Focus::Columns], "t" [Char('t') => Action::TryRun(State::train)] if has_column, "train" Hidden, "",
+    &[Focus::Columns], "Esc" [Esc => Action::TryUpdateState(cancel_reading)] if |state| state.table.is_reading(), "cancel", "Stop reading the file";
+    &[Focus::Columns], "F5" [F(5) => Action::TryUpdateState(read_again)] if |state| state.table.is_read_cancelled, "read again", "";
+    &[Focus::Columns], "F5" [F(5) => Action::TryUpdateState(read_again)] if always, "read again" Hidden, "Read the file again";
+    &[Focus::Columns], "t" [Char('t') => Action::TryUpdateState(State::train)] if has_column, "train" Hidden, "",
         else "The table has not been read yet";
-    &[Focus::Columns], "Space" [Char(' ') => Action::TryRun(|state| toggle_role(state, Role::Target))] if has_column_for_trees,
+    &[Focus::Columns], "Space" [Char(' ') => Action::TryUpdateState(|state| toggle_role(state, Role::Target))] if has_column_for_trees,
         "target", "Set or unset this column as the target";
-    &[Focus::Columns], "d" [Char('d') => Action::TryRun(|state| toggle_role(state, Role::Dropped))] if has_column_for_trees, "drop", "Exclude this column from the features, or include it again",
+    &[Focus::Columns], "d" [Char('d') => Action::TryUpdateState(|state| toggle_role(state, Role::Dropped))] if has_column_for_trees, "drop", "Exclude this column from the features, or include it again",
         else "Only the features of a tree model can be dropped";
-    &[Focus::Columns], "u" [Char('u') => Action::TryRun(|state| toggle_role(state, Role::User))] if has_column_for_recommender,
+    &[Focus::Columns], "u" [Char('u') => Action::TryUpdateState(|state| toggle_role(state, Role::User))] if has_column_for_recommender,
         "user", "Set or unset this column as a recommender's user ID";
-    &[Focus::Columns], "i" [Char('i') => Action::TryRun(|state| toggle_role(state, Role::Item))] if has_column_for_recommender, "item", "Set or unset this column as a recommender's item ID";
+    &[Focus::Columns], "i" [Char('i') => Action::TryUpdateState(|state| toggle_role(state, Role::Item))] if has_column_for_recommender, "item", "Set or unset this column as a recommender's item ID";
     &[Focus::Columns], "r" [Char('r') => Action::UpdateState(State::open_role_menu)] if has_column,
         "role", "Choose from every role: weight, exposure, query, split and more",
         else "The table has not been read yet";
@@ -62,25 +62,25 @@ pub(super) static KEYS: &[Binding] = bindings! {
     COLUMNS_OR_ROWS, "/" [Char('/') => Action::UpdateState(|state| state.table.name_search = Some(LineInput::default()))] if has_column,
         "find", "Find a column by part of its name",
         else "The table has not been read yet";
-    COLUMNS_OR_ROWS, "f" [Char('f') => Action::TryRun(State::edit_filter)] if has_column, "filter", "Keep only some rows, by an SQL expression",
+    COLUMNS_OR_ROWS, "f" [Char('f') => Action::TryUpdateState(State::edit_filter)] if has_column, "filter", "Keep only some rows, by an SQL expression",
         else "The table has not been read yet";
-    COLUMNS_OR_ROWS, "=" [Char('=') => Action::TryRun(State::open_derived_menu)] if has_column, "derive", "Add or edit a column made by an SQL expression",
+    COLUMNS_OR_ROWS, "=" [Char('=') => Action::TryUpdateState(State::open_derived_menu)] if has_column, "derive", "Add or edit a column made by an SQL expression",
         else "The table has not been read yet";
     &[Focus::Columns], "v" [Char('v') => Action::UpdateState(show_all_rows), Right => Action::UpdateState(show_all_rows)] if has_column, "view rows", "Scroll through all the rows",
         else "The table has not been read yet";
     COLUMNS_OR_ROWS, "y" [Char('y') => Action::UpdateState(State::open_type_menu)] if has_column, "type", "Change this column's type",
         else "The table has not been read yet";
-    &[Focus::Columns], "u" [Char('u') => Action::TryRun(|state| toggle_role(state, Role::User))] if has_column_for_trees, "user", "";
-    &[Focus::Columns], "i" [Char('i') => Action::TryRun(|state| toggle_role(state, Role::Item))] if has_column_for_trees, "item", "";
-    &[Focus::Columns], "" [Null => Action::TryRun(|state| toggle_role(state, Role::Value))] if has_column_for_recommender, "value", "Use this column as the interactions' quantity or rating",
+    &[Focus::Columns], "u" [Char('u') => Action::TryUpdateState(|state| toggle_role(state, Role::User))] if has_column_for_trees, "user", "";
+    &[Focus::Columns], "i" [Char('i') => Action::TryUpdateState(|state| toggle_role(state, Role::Item))] if has_column_for_trees, "item", "";
+    &[Focus::Columns], "" [Null => Action::TryUpdateState(|state| toggle_role(state, Role::Value))] if has_column_for_recommender, "value", "Use this column as the interactions' quantity or rating",
         else "That role is for recommenders. First press u on the user column";
-    &[Focus::Columns], "U" [Char('U') => Action::TryRun(State::tune)] if always, "tune" Hidden, "Tune: search for the best model for a minute";
-    &[Focus::Columns], "" [Null => Action::TryRun(|state| toggle_role(state, Role::Time))] if has_column_for_recommender, "time", "Use this column as the interactions' timestamp",
+    &[Focus::Columns], "U" [Char('U') => Action::TryUpdateState(State::tune)] if always, "tune" Hidden, "Tune: search for the best model for a minute";
+    &[Focus::Columns], "" [Null => Action::TryUpdateState(|state| toggle_role(state, Role::Time))] if has_column_for_recommender, "time", "Use this column as the interactions' timestamp",
         else "That role is for recommenders. First press u on the user column";
-    &[Focus::Columns], "" [Null => Action::TryRun(|state| toggle_role(state, Role::Label))] if has_column_for_recommender, "label", "Use this column as the items' display name",
+    &[Focus::Columns], "" [Null => Action::TryUpdateState(|state| toggle_role(state, Role::ItemName))] if has_column_for_recommender, "label", "Use this column as the items' display name",
         else "That role is for recommenders. First press u on the user column";
-    &[Focus::Columns], "Space" [Char(' ') => Action::TryRun(|state| toggle_role(state, Role::Target))] if has_column_for_recommender, "target", "";
-    &[Focus::Columns], "" [Null => Action::TryRun(|state| toggle_role(state, Role::Categorical))] if has_column_for_trees,
+    &[Focus::Columns], "Space" [Char(' ') => Action::TryUpdateState(|state| toggle_role(state, Role::Target))] if has_column_for_recommender, "target", "";
+    &[Focus::Columns], "" [Null => Action::TryUpdateState(|state| toggle_role(state, Role::Categorical))] if has_column_for_trees,
         "categories", "Treat this numeric column as categorical, or undo that",
         else "A recommender has no feature columns";
     &[Focus::Columns], "!" [Char('!') => Action::OpenPage(TextPage::TableNotes)] if |state| state.table.profile.is_some(),
@@ -91,8 +91,8 @@ pub(super) static KEYS: &[Binding] = bindings! {
         Esc => Action::UpdateState(|state| state.table.name_search = None)]
         if always, "done", "";
 
-    &[Focus::Expression], "Enter" [Enter => Action::TryRun(State::accept_expression)] if always, "apply", "";
-    &[Focus::Expression], "Tab" [Tab => Action::TryRun(complete_column_name)] if always, "complete a column's name", "";
+    &[Focus::Expression], "Enter" [Enter => Action::TryUpdateState(State::accept_expression)] if always, "apply", "";
+    &[Focus::Expression], "Tab" [Tab => Action::TryUpdateState(complete_column_name)] if always, "complete a column's name", "";
     &[Focus::Expression], "Esc" [Esc => Action::UpdateState(|state| state.table.expression_editor = None)] if always, "cancel", "";
 };
 

@@ -7,13 +7,13 @@ use std::path::PathBuf;
 use super::expression::ExpressionEditor;
 use crate::config::{Config, DataConfig};
 use crate::data::{
-    Cell, ColumnProfile, ColumnRoleStats, DetectedProperty, Distribution, Field, Preview, Profile, StepProgress,
+    Cell, ColumnExclusionStats, ColumnProfile, DetectedProperty, Distribution, Field, Preview, Profile, StepProgress,
     TargetMeans, guess,
 };
 use crate::engine::trees::binning::{is_sparse, is_sparse_storage_worthwhile};
 use crate::support::error::Error;
 use crate::support::warning::Warning;
-use crate::workbench::screens::pending::PendingRequest;
+use crate::workbench::screens::pending::LatestRequest;
 use crate::workbench::screens::setup::roles::Role;
 use crate::workbench::shell::app::{Effect, TableEvent};
 use crate::workbench::widgets::line_input::LineInput;
@@ -48,7 +48,7 @@ pub struct TableState {
     /// The statistics of every column. This is `None` until the whole file has been read.
     pub profile: Option<Profile>,
     /// The statistics that decide which columns are dropped from the features automatically.
-    role_stats: ColumnRoleStats,
+    exclusion_stats: ColumnExclusionStats,
     /// A column that is named like a recommender's rating or quantity, but is missing in too many rows to be used.
     pub(super) unusable_value_column: Option<String>,
     /// The file's row count before any filter.
@@ -70,7 +70,7 @@ pub struct TableState {
     distributions: HashMap<usize, Distribution>,
     /// The target's means, grouped by the column under the cursor. They are computed in the background, for the pair
     /// `[target, grouping column]`.
-    pub target_means: PendingRequest<[Field; 2], TargetMeans>,
+    pub target_means: LatestRequest<[Field; 2], TargetMeans>,
     /// Whether training is expected to store the mostly zero columns sparsely. It is estimated from `distributions`.
     pub(super) expects_sparse_storage: bool,
     /// The last block fetched for the row view, and its cells.
@@ -94,7 +94,8 @@ impl TableState {
     /// Reading skips a column that cannot be decoded, but only if `data.drop` lists it. This returns whether `data` no
     /// longer drops such a column, in which case the table must be read again.
     fn needs_skipped_column(&self, data: &DataConfig) -> bool {
-        let has_unusable_columns = self.preview.as_ref().is_some_and(|preview| !preview.unusable_names.is_empty());
+        let has_unusable_columns =
+            self.preview.as_ref().is_some_and(|preview| !preview.unusable_column_names.is_empty());
         let mut no_longer_dropped = self.loaded_data_config.drop.iter().filter(|name| !data.drop.contains(name));
         // A skipped column is recognised by having no field. It cannot be looked up in `unusable_names`, because a name
         // that contains commas may be split into several entries of `data.drop`.
@@ -121,7 +122,7 @@ impl TableState {
 
     /// Returns a function that tells the role that a column would have in a run of `config`.
     pub fn role_lookup<'a>(&self, config: &'a Config) -> impl Fn(&Field) -> Role + use<'a> {
-        let excluded_columns = self.role_stats.excluded_columns(config);
+        let excluded_columns = self.exclusion_stats.excluded_columns(config);
         move |field| match Role::of_field(field, config) {
             Role::Feature | Role::Categorical
                 if excluded_columns.iter().any(|excluded| excluded.column == field.name) =>
@@ -158,7 +159,8 @@ impl TableState {
     pub fn unknown_columns<'a>(&self, config: &'a Config) -> impl Iterator<Item = &'a String> {
         let is_loaded = self.matches_config(config) && self.profile.is_some();
         // A column of an unusable type, such as a list, has no field. It is still no mistake to list it in `data.drop`.
-        let is_unusable = |name| self.preview.as_ref().is_some_and(|preview| preview.unusable_names.contains(name));
+        let is_unusable =
+            |name| self.preview.as_ref().is_some_and(|preview| preview.unusable_column_names.contains(name));
         let assignments = Role::assignments(config).into_iter();
         let column_names = assignments
             .filter(move |&(role, name)| !(role == Role::Dropped && is_unusable(name)))
@@ -235,7 +237,7 @@ impl TableState {
             TableEvent::Progress(progress) => self.read_progress = Some(progress),
             TableEvent::FileRowCount(rows) => self.unfiltered_row_count = Some(rows),
             TableEvent::UnusableValueColumn(name) => self.unusable_value_column = Some(name),
-            TableEvent::RoleStats(role_stats) => self.role_stats = role_stats,
+            TableEvent::ExclusionStats(role_stats) => self.exclusion_stats = role_stats,
             TableEvent::Profile(profile) => {
                 self.row_cursor = self.row_cursor.map(|row| row.min((profile.rows as usize).saturating_sub(1)));
                 self.profile = Some(profile);

@@ -10,7 +10,7 @@ use crate::workbench::shell::app::Action;
 use crate::workbench::shell::app::keys::{Binding, bindings};
 
 pub(super) static KEYS: &[Binding] = bindings! {
-    &[Focus::Gpu], "Enter" [Enter => Action::TryRun(|state| Ok(state.watch_selected_gpu_run()))]
+    &[Focus::Gpu], "Enter" [Enter => Action::TryUpdateState(|state| Ok(state.open_selected_gpu_run()))]
         if |state| state.selected_gpu_run().is_some(), "open run", "Show the process's run in Live";
     &[Focus::Gpu], "v" [Char('v') => Action::UpdateState(|state| state.machine.process_cursor = Some(0))]
         if |state| state.machine.process_cursor.is_none() && !state.machine.processes().is_empty(),

@@ -66,7 +66,7 @@ impl State {
         self.runs.queued_or_running_runs().find(|run| run.id == process_run.id.as_str())
     }
 
-    pub(super) fn watch_selected_gpu_run(&mut self) -> Option<Effect> {
+    pub(super) fn open_selected_gpu_run(&mut self) -> Option<Effect> {
         self.selected_gpu_run().cloned().map(|record| self.show_in_live_tab(record))
     }
 }

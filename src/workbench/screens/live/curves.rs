@@ -45,8 +45,10 @@ impl RunView {
     pub fn state_at_cursor(&self, viewport: &PlotViewport) -> Option<Self> {
         let cursor = viewport.cursor?;
         let round = self.rounds.get(self.rounds.partition_point(|round| x_position(round, viewport) < cursor))?.round;
-        let (sample_seconds, sample) = self.samples.iter().min_by_key(|(_, sample)| sample.round.abs_diff(round))?;
-        let mut past_run = Self { latest_sample: Some(sample.clone()), memory: sample.memory.clone(), ..self.clone() };
+        let (sample_seconds, sample) =
+            self.resource_samples.iter().min_by_key(|(_, sample)| sample.round.abs_diff(round))?;
+        let mut past_run =
+            Self { latest_resource_sample: Some(sample.clone()), memory: sample.memory.clone(), ..self.clone() };
         if !sample.pool.steps.is_empty() {
             past_run.sample_with_pool_steps = Some(sample.clone());
         }

@@ -76,5 +76,5 @@ fn has_recorded_tree(state: &State) -> bool {
 }
 
 fn has_newer_tree(state: &State) -> bool {
-    recorded_tree_round(state) > state.pool_view().map(|view| view.sample.round)
+    recorded_tree_round(state) > state.pool_view().map(|view| view.resource_sample.round)
 }

@@ -13,7 +13,7 @@ use crate::workbench::shell::app::State;
 pub struct PoolView {
     pub run_id: RunId,
     /// The progress report that recorded the tree's steps.
-    pub sample: ResourceSample,
+    pub resource_sample: ResourceSample,
     /// The index of the step in view.
     pub step_index: usize,
     /// The slot under the cursor.
@@ -33,15 +33,15 @@ pub struct SlotUse {
 
 impl PoolView {
     pub fn steps(&self) -> &[PoolStep] {
-        &self.sample.pool.steps
+        &self.resource_sample.pool.steps
     }
 
     pub fn slot_count(&self) -> usize {
-        self.sample.pool.slots as usize
+        self.resource_sample.pool.slots as usize
     }
 
     pub(super) fn cursor_and_length(&mut self) -> (&mut usize, usize) {
-        (&mut self.slot_cursor, self.sample.pool.slots as usize)
+        (&mut self.slot_cursor, self.resource_sample.pool.slots as usize)
     }
 
     /// The occupied slots, by index, after replaying the allocations and frees up to and including the current step.
@@ -80,7 +80,7 @@ impl State {
         let view_of = |run: &RunView| {
             Some(PoolView {
                 run_id: run.record.id.clone(),
-                sample: run.sample_with_pool_steps.clone()?,
+                resource_sample: run.sample_with_pool_steps.clone()?,
                 step_index: 0,
                 slot_cursor: 0,
             })

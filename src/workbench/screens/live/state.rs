@@ -57,15 +57,15 @@ pub struct RunView {
     pub preparation_progress: Option<(DataPass, u64, u64)>,
     /// The report that the worker (the training process) sends once the data is prepared.
     pub ready_report: Option<ReadyReport>,
-    /// `rounds` and `samples` are reference-counted, so that it is cheap to copy this view to show the run as of an
+    /// `rounds` and `resource_samples` are reference-counted, so that it is cheap to copy this view to show the run as of an
     /// earlier round.
     pub rounds: Rc<Vec<Round>>,
     /// Every periodic report (`ResourceSample`) with its time, in seconds since the run was created.
-    pub(super) samples: Rc<Vec<(f64, ResourceSample)>>,
+    pub(super) resource_samples: Rc<Vec<(f64, ResourceSample)>>,
     /// The reports of the matrix products of an SVD or a neighbour model.
     pub product_reports: Rc<Vec<MatrixProductsReport>>,
     /// The latest periodic report of memory, phase times and the histogram pool.
-    pub latest_sample: Option<ResourceSample>,
+    pub latest_resource_sample: Option<ResourceSample>,
     /// The latest sample that recorded, step by step, how one tree's growth used the histogram pool.
     pub sample_with_pool_steps: Option<ResourceSample>,
     /// The memory that the run has allocated, as last reported.
@@ -158,8 +158,8 @@ impl RunView {
                     }
                     self.record_allocated(time, sample.memory.clone());
                     let seconds = self.seconds_since_creation(time);
-                    Rc::make_mut(&mut self.samples).push((seconds, sample.clone()));
-                    self.latest_sample = Some(sample);
+                    Rc::make_mut(&mut self.resource_samples).push((seconds, sample.clone()));
+                    self.latest_resource_sample = Some(sample);
                 }
             }
         }

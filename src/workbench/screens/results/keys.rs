@@ -11,14 +11,14 @@ use crate::workbench::shell::app::keys::{Binding, always, bindings};
 use crate::workbench::shell::app::{Action, State};
 use crate::workbench::widgets::cursor::Move;
 
-const LOOK_UP: Action = Action::TryRun(|state| Ok(state.lookups.look_up_selection()));
+const LOOK_UP: Action = Action::TryUpdateState(|state| Ok(state.lookups.look_up_selection()));
 const BACK: Action = Action::UpdateState(|state| state.lookups.go_back());
-const SEARCH_USERS: Action = Action::TryRun(|state| Ok(state.lookups.start_search(SearchKind::User)));
-const SEARCH_ITEMS: Action = Action::TryRun(|state| Ok(state.lookups.start_search(SearchKind::Item)));
-const NEXT_USER: Action = Action::TryRun(|state| Ok(state.lookups.step_user(/* is_forward */ true)));
-const PREVIOUS_USER: Action = Action::TryRun(|state| Ok(state.lookups.step_user(/* is_forward */ false)));
-const SHOW_HELD_OUT: Action = Action::TryRun(|state| Ok(state.lookups.show_held_out()));
-const TOGGLE_IN_BASKET: Action = Action::TryRun(|state| Ok(state.lookups.toggle_in_basket()));
+const SEARCH_USERS: Action = Action::TryUpdateState(|state| Ok(state.lookups.start_search(SearchKind::User)));
+const SEARCH_ITEMS: Action = Action::TryUpdateState(|state| Ok(state.lookups.start_search(SearchKind::Item)));
+const NEXT_USER: Action = Action::TryUpdateState(|state| Ok(state.lookups.step_user(/* is_forward */ true)));
+const PREVIOUS_USER: Action = Action::TryUpdateState(|state| Ok(state.lookups.step_user(/* is_forward */ false)));
+const SHOW_HELD_OUT: Action = Action::TryUpdateState(|state| Ok(state.lookups.show_held_out()));
+const TOGGLE_IN_BASKET: Action = Action::TryUpdateState(|state| Ok(state.lookups.toggle_in_basket()));
 const FOCUS_HISTORY: Action =
     Action::UpdateState(|state| state.lookups.set_history_focused(/* is_history_focused */ true));
 const FOCUS_SUGGESTIONS: Action =
@@ -60,7 +60,7 @@ fn leave_results(state: &mut State) {
 }
 
 fn has_recommender(state: &State) -> bool {
-    state.lookups.has_run()
+    state.lookups.has_open_run()
 }
 
 pub(super) fn is_cursor_on_item(state: &State) -> bool {

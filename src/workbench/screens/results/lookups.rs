@@ -49,7 +49,7 @@ pub enum LookupSubject {
         history_len: usize,
         has_ratings: bool,
         /// Whether the user sent back every item that they bought. If so, `suggestions` holds the most popular items.
-        has_only_returns: bool,
+        returned_every_item: bool,
         /// Whether `suggestions` may include items that the user already has.
         includes_seen: bool,
     },
@@ -106,7 +106,7 @@ pub struct RecommenderLookups {
 }
 
 impl RecommenderLookups {
-    pub fn has_run(&self) -> bool {
+    pub fn has_open_run(&self) -> bool {
         self.run_id_and_hash.is_some()
     }
 

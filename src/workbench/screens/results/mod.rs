@@ -13,7 +13,7 @@ use crate::workbench::shell::app::State;
 pub static SCREEN: Screen = Screen {
     name: "Results",
     keys: &[analysis::keys::KEYS, keys::KEYS, runs::keys::KEYS, runs::keys::SECONDARY_KEYS],
-    pane: |state| if state.tree_analysis.has_run() { &TREE_ANALYSIS_PANE } else { &LOOKUPS_PANE },
+    pane: |state| if state.tree_analysis.has_open_run() { &TREE_ANALYSIS_PANE } else { &LOOKUPS_PANE },
     text_field: |state| state.lookups.search_input.is_some().then_some(&SEARCH_FIELD),
     // The row under the Runs screen's cursor may be a hyperparameter sweep, whose best trial is then shown.
     current_run: |state| state.runs.representative_run(state.runs.current_row()?),

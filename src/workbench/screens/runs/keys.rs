@@ -20,18 +20,18 @@ const RUN_TABLES: &[Focus] = &[Focus::Runs, Focus::Sweep];
 /// text. `Hidden` keeps it out of the footer, and `else` gives the message for when the condition is false. A key that
 /// has several entries goes to the first whose condition holds. See [`bindings`].
 pub static KEYS: &[Binding] = bindings! {
-    &[Focus::Runs, Focus::Sweep, Focus::Queue, Focus::Compare], "Enter" [Enter => Action::TryRun(State::open_row)] if has_run_or_sweep,
+    &[Focus::Runs, Focus::Sweep, Focus::Queue, Focus::Compare], "Enter" [Enter => Action::TryUpdateState(State::open_row)] if has_run_or_sweep,
         "open", "Show the run in Live, or the sweep's leaderboard";
     RUN_TABLES, "Space" [Char(' ') => Action::UpdateState(State::toggle_selected)] if is_cursor_on_row,
         "select", "Select the row, to compare, export or delete several";
-    RUN_TABLES, "C" [Char('C') => Action::TryRun(State::compare_runs)] if |state| state.runs.rows.len() > 1,
+    RUN_TABLES, "C" [Char('C') => Action::TryUpdateState(State::compare_runs)] if |state| state.runs.rows.len() > 1,
         "compare", "Compare the selection, or else this row and the next",
         else "There is no other run to compare with";
-    &[Focus::Queue], "K J" [Char('K') => Action::TryRun(|state| state.move_in_queue(runs::QueueMove::Up)),
-        Char('J') => Action::TryRun(|state| state.move_in_queue(runs::QueueMove::Down))] if is_cursor_on_queued_row, "earlier, later", "Move it up or down the queue",
+    &[Focus::Queue], "K J" [Char('K') => Action::TryUpdateState(|state| state.move_in_queue(runs::QueueMove::Up)),
+        Char('J') => Action::TryUpdateState(|state| state.move_in_queue(runs::QueueMove::Down))] if is_cursor_on_queued_row, "earlier, later", "Move it up or down the queue",
         else "Only a waiting run can be moved";
-    &[Focus::Queue], "<" [Char('<') => Action::TryRun(|state| state.move_in_queue(runs::QueueMove::First)),
-        Char('>') => Action::TryRun(|state| state.move_in_queue(runs::QueueMove::Last))] if is_cursor_on_queued_row, "first", "Make it the next to start; > the last",
+    &[Focus::Queue], "<" [Char('<') => Action::TryUpdateState(|state| state.move_in_queue(runs::QueueMove::First)),
+        Char('>') => Action::TryUpdateState(|state| state.move_in_queue(runs::QueueMove::Last))] if is_cursor_on_queued_row, "first", "Make it the next to start; > the last",
         else "Only a waiting run can be moved";
     &[Focus::Sweep, Focus::Queue, Focus::Compare], "Esc" [Esc => Action::UpdateState(State::back_out_in_runs)] if always, "back", "Go back";
     &[Focus::Compare], "n" [Char('n') => Action::UpdateState(|state| focus_adjacent_run(state, /* is_forward */ true)),
@@ -40,18 +40,18 @@ pub static KEYS: &[Binding] = bindings! {
         "next run", "Go to the next run, which is drawn on top and which keys act on; p goes to the one before";
     &[Focus::Compare], "!" [Char('!') => Action::OpenPage(TextPage::RunComparison)] if always, "notes" Hidden, "Read in full which differences are significant, the warnings and the settings";
 
-    PANES_WITH_RUN, "s" [Char('s') => Action::TryRun(State::stop_run_or_sweep)] if |state| status_is(state, Status::Running),
+    PANES_WITH_RUN, "s" [Char('s') => Action::TryUpdateState(State::stop_run_or_sweep)] if |state| status_is(state, Status::Running),
         "stop", "Stop it and keep its model, or take it out of the queue",
         else "Nothing here is training or waiting";
-    PANES_WITH_RUN, "s" [Char('s') => Action::TryRun(State::stop_run_or_sweep)] if |state| status_is(state, Status::Queued), "stop waiting", "";
-    PANES_WITH_RUN, "R" [Char('R') => Action::TryRun(State::resume_run_or_sweep)] if |state| can_resume(state) && !status_is(state, Status::Finished),
+    PANES_WITH_RUN, "s" [Char('s') => Action::TryUpdateState(State::stop_run_or_sweep)] if |state| status_is(state, Status::Queued), "stop waiting", "";
+    PANES_WITH_RUN, "R" [Char('R') => Action::TryUpdateState(State::resume_run_or_sweep)] if |state| can_resume(state) && !status_is(state, Status::Finished),
         "resume", "Resume a run that stopped or died, or train a finished run for more rounds",
         else "Only a run that has ended can resume, and a finished one only if it can train more rounds";
     &[Focus::Runs], "Q" [Char('Q') => Action::UpdateState(|state| state.runs.open_view(RunsView::Queue))] if |state| !state.runs.queue.is_empty(),
         "queue", "Show the queue, to reorder it";
     PANES_WITH_RUN, "e" [Char('e') => Action::UpdateState(State::open_export_menu)] if is_export_a_main_key, "export", "",
         else "No run is here. Press 4 to pick one";
-    PANES_WITH_RUN, "c" [Char('c') => Action::TryRun(State::clone_settings)] if has_run_or_sweep, "clone", "Copy its settings to Setup",
+    PANES_WITH_RUN, "c" [Char('c') => Action::TryUpdateState(State::clone_settings)] if has_run_or_sweep, "clone", "Copy its settings to Setup",
         else "No run is here. Press 4 to pick one";
 };
 
@@ -71,11 +71,11 @@ pub static SECONDARY_KEYS: &[Binding] = bindings! {
         if |state| state.runs.sweep_in_view().is_some(), "plots", "Plot other settings, the best score so far, or which settings matter most";
     PANES_WITH_RUN, "e" [Char('e') => Action::UpdateState(State::open_export_menu)] if |state| has_run_or_sweep(state) && !is_export_a_main_key(state),
         "export", "Export a report, the curves, the model, or its predictions or recommendations";
-    PANES_WITH_RUN, "V" [Char('V') => Action::TryRun(State::replay)] if has_model, "replay", "Train it again, and say whether the model is identical",
+    PANES_WITH_RUN, "V" [Char('V') => Action::TryUpdateState(State::replay)] if has_model, "replay", "Train it again, and say whether the model is identical",
         else "It needs a run that has a model";
     PANES_WITH_RUN, "w" [Char('w') => Action::UpdateState(State::ask_where_to_save_config)] if has_run, "save", "Save its config to a file",
         else "No run is here. Press 4 to pick one";
-    PANES_WITH_RUN, "R" [Char('R') => Action::TryRun(State::resume_run_or_sweep)]
+    PANES_WITH_RUN, "R" [Char('R') => Action::TryUpdateState(State::resume_run_or_sweep)]
         if |state| can_resume(state) && status_is(state, Status::Finished), "resume for longer", "";
     &[Focus::Live, Focus::Runs, Focus::Sweep], "N" [Char('N') => Action::UpdateState(|state| state.ask_for_run_label(RunLabelKind::Name))] if has_run, "name", "Rename the run",
         else "No run is here. Press 4 to pick one";
@@ -83,7 +83,7 @@ pub static SECONDARY_KEYS: &[Binding] = bindings! {
         else "No run is here. Press 4 to pick one";
     &[Focus::Live, Focus::Runs, Focus::Sweep], "\"" [Char('"') => Action::UpdateState(|state| state.ask_for_run_label(RunLabelKind::Note))] if has_run, "note", "Write a note on it",
         else "No run is here. Press 4 to pick one";
-    RUN_TABLES, "D" [Char('D') => Action::TryRun(State::ask_to_delete), KeyCode::Delete => Action::TryRun(State::ask_to_delete)]
+    RUN_TABLES, "D" [Char('D') => Action::TryUpdateState(State::ask_to_delete), KeyCode::Delete => Action::TryUpdateState(State::ask_to_delete)]
         if |state| state.runs.current_row().is_some_and(|row| !row.is_queued_or_running() || !state.runs.selected_ids.is_empty()),
         "delete", "Delete the selection, or else this row, after asking",
         else "An active run cannot be deleted. Press s to stop it first";
@@ -91,16 +91,16 @@ pub static SECONDARY_KEYS: &[Binding] = bindings! {
         else "There are no runs to select";
     PANES_WITH_RUN, "I" [Char('I') => Action::OpenPage(TextPage::RunDetails)] if has_run, "info", "Read all its details and warnings",
         else "No run is here. Press 4 to pick one";
-    PANES_WITH_RUN, "" [Null => Action::TryRun(State::refit)] if has_model, "refit",
+    PANES_WITH_RUN, "" [Null => Action::TryUpdateState(State::refit)] if has_model, "refit",
         "Train its settings again on every row, the test rows too",
         else "It needs a run that has a model";
     PANES_WITH_RUN, "" [Null => Action::UpdateState(State::ask_for_file_to_evaluate)] if has_trees, "evaluate",
         "Score it on another file, and find the columns that have drifted",
         else "It needs a run that has trees. For a recommender, use: hothouse evaluate RUN LOG";
-    PANES_WITH_RUN, "" [Null => Action::TryRun(|state| Ok(state.show_analysis(AnalysisView::Segments)))] if has_trees, "segments",
+    PANES_WITH_RUN, "" [Null => Action::TryUpdateState(|state| Ok(state.show_analysis(AnalysisView::Segments)))] if has_trees, "segments",
         "Find the worst segments, or score by a column",
         else "It needs a run that has trees";
-    PANES_WITH_RUN, "" [Null => Action::TryRun(|state| Ok(state.show_analysis(AnalysisView::Lift)))] if has_trees, "lift",
+    PANES_WITH_RUN, "" [Null => Action::TryUpdateState(|state| Ok(state.show_analysis(AnalysisView::Lift)))] if has_trees, "lift",
         "Show lift and Gini",
         else "It needs a run that has trees";
     PANES_WITH_RUN, "" [Null => Action::UpdateState(State::ask_for_row_to_explain)] if has_trees, "explain",

@@ -116,7 +116,7 @@ fn score_group(run: &Record, metric: Metric) -> String {
     // validation rows, their weights, and the quantile being predicted.
     let conditions =
         run.score_conditions_hash.clone().unwrap_or_else(|| format!("{:?}", (&run.data_hash, run.baseline.0.first())));
-    let threshold = run.accuracy_threshold().filter(|_| metric == Metric::Accuracy);
+    let threshold = run.threshold_used_for_accuracy().filter(|_| metric == Metric::Accuracy);
     let is_training_score = run.metrics.valid.is_empty();
     format!("{:?}", (is_training_score, metric.name(), conditions, run.primary_score_label(), threshold))
 }

@@ -8,7 +8,7 @@ use super::filter;
 use super::order::{self, SortOrder};
 use crate::runs::{Listing, Record, RunDifference, Status, Sweep};
 use crate::support::error::Error;
-use crate::workbench::screens::pending::PendingRequest;
+use crate::workbench::screens::pending::LatestRequest;
 use crate::workbench::shell::app::Effect;
 use crate::workbench::widgets::line_input::LineInput;
 
@@ -91,7 +91,7 @@ pub struct RunsState {
     pub setting_changes: HashMap<String, String>,
     /// The score differences between the leaderboard's first trial and each other trial. They are computed in the
     /// background. The request holds the trials' ids.
-    pub trial_score_differences: PendingRequest<Vec<String>, Vec<RunDifference>>,
+    pub trial_score_differences: LatestRequest<Vec<String>, Vec<RunDifference>>,
 }
 
 impl RunsState {

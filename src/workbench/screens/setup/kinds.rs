@@ -19,7 +19,7 @@ impl InactiveSetting {
     /// overwrite a value that the user has set in the meantime.
     fn restore(&self, config: &mut Config) -> bool {
         // These settings exist for several kinds of model, but a value that was chosen for one does not suit another.
-        let is_kind_specific = Attribute::ScaleDependsOnKind.applies_to_key(self.key)
+        let is_kind_specific = Attribute::ScaleDependsOnKind.belongs_to_setting(self.key)
             || (self.key == "eval.metrics" && !config.model.kind.is_recommender());
         let suits_kind = self.model_kind_text == config.model_kind_text() || !is_kind_specific;
         let is_restorable =

@@ -36,14 +36,14 @@ pub enum Role {
     Time,
     /// The item's display name, which the setting `data.label` names. It is not trained on.
     #[strum(serialize = "label")]
-    Label,
+    ItemName,
     /// A column of an interaction log that has no role.
     #[strum(serialize = "unused")]
     Unassigned,
 }
 
 impl Role {
-    const INTERACTION_ROLES: [Self; 5] = [Self::User, Self::Item, Self::Value, Self::Time, Self::Label];
+    const INTERACTION_ROLES: [Self; 5] = [Self::User, Self::Item, Self::Value, Self::Time, Self::ItemName];
 
     pub fn of_column(name: &str, config: &Config) -> Self {
         let assignment = Self::assignments(config).into_iter().find(|(_, column)| *column == name);
@@ -118,7 +118,7 @@ impl Role {
     }
 
     /// Whether a column has this role when the user has given it none. Such a role may be replaced without asking.
-    pub fn is_unassigned(self) -> bool {
+    pub fn is_default(self) -> bool {
         matches!(self, Self::Feature | Self::Unassigned)
     }
 
@@ -159,7 +159,7 @@ impl Role {
             Self::Item => Some(&mut data.item),
             Self::Value => Some(&mut data.value),
             Self::Time => Some(&mut data.time),
-            Self::Label => Some(&mut data.label),
+            Self::ItemName => Some(&mut data.label),
             _ => None,
         }
     }

@@ -10,7 +10,7 @@ use crate::workbench::widgets::viewport::ViewportAction;
 #[derive(Debug, Clone, Copy)]
 pub enum Action {
     /// Changes the state, and may fail or request an [`Effect`].
-    TryRun(fn(&mut State) -> ActionResult),
+    TryUpdateState(fn(&mut State) -> ActionResult),
     /// Changes the state, and neither fails nor requests an [`Effect`].
     UpdateState(fn(&mut State)),
     ShowTab(Tab),
@@ -28,7 +28,7 @@ pub enum Action {
 impl State {
     pub(super) fn perform_action(&mut self, action: Action) -> ActionResult {
         match action {
-            Action::TryRun(handler) => return handler(self),
+            Action::TryUpdateState(handler) => return handler(self),
             Action::UpdateState(handler) => handler(self),
             Action::ShowTab(tab) => self.tab = tab,
             Action::NextTab | Action::PreviousTab => {

@@ -90,14 +90,14 @@ pub(crate) use bindings;
 static COMMON_KEYS: &[&[Binding]] = &[DIALOG_KEYS, LIST_KEYS, NEXT_TAB_KEYS, TAB_NUMBER_KEYS, GENERAL_KEYS];
 
 static DIALOG_KEYS: &[Binding] = bindings! {
-    &[Focus::Prompt], "Enter" [Enter => Action::TryRun(State::accept_dialog)] if always, "accept", "";
-    &[Focus::Menu], "Enter" [Enter => Action::TryRun(State::accept_dialog), Char(' ') => Action::TryRun(State::accept_dialog)] if always, "choose", "";
+    &[Focus::Prompt], "Enter" [Enter => Action::TryUpdateState(State::accept_dialog)] if always, "accept", "";
+    &[Focus::Menu], "Enter" [Enter => Action::TryUpdateState(State::accept_dialog), Char(' ') => Action::TryUpdateState(State::accept_dialog)] if always, "choose", "";
     &[Focus::Menu], "Esc" [Esc => Action::CloseDialog, Char('q') => Action::CloseDialog] if always, "cancel", "";
-    &[Focus::MenuSearch], "Enter" [Enter => Action::TryRun(State::accept_dialog)] if menu_has_match, "choose", "";
+    &[Focus::MenuSearch], "Enter" [Enter => Action::TryUpdateState(State::accept_dialog)] if menu_has_match, "choose", "";
     &[Focus::MenuSearch], "↑↓" [Up => Action::Move(Move::Up), Down => Action::Move(Move::Down),
         PageUp => Action::Move(Move::PageUp), PageDown => Action::Move(Move::PageDown)] if always, "move", "";
     &[Focus::Prompt, Focus::MenuSearch], "Esc" [Esc => Action::CloseDialog] if always, "cancel", "";
-    &[Focus::Confirm], "y" [Char('y') => Action::TryRun(State::accept_dialog), Char('Y') => Action::TryRun(State::accept_dialog)] if always, "yes", "";
+    &[Focus::Confirm], "y" [Char('y') => Action::TryUpdateState(State::accept_dialog), Char('Y') => Action::TryUpdateState(State::accept_dialog)] if always, "yes", "";
     &[Focus::Confirm], "n" [Char('n') => Action::CloseDialog, Char('N') => Action::CloseDialog, Esc => Action::CloseDialog] if always, "no", "";
     &[Focus::TextPage], "Esc" [Esc => Action::CloseDialog, Enter => Action::CloseDialog, Char('q') => Action::CloseDialog, Char('?') => Action::CloseDialog,
         Char('I') => Action::CloseDialog] if always, "close", "";

@@ -10,7 +10,7 @@ use crossterm::event::KeyEvent;
 
 use super::Click;
 use crate::config::{Config, DataConfig};
-use crate::data::{Cell, ColumnRoleStats, Distribution, Field, Preview, Profile, StepProgress, TargetMeans};
+use crate::data::{Cell, ColumnExclusionStats, Distribution, Field, Preview, Profile, StepProgress, TargetMeans};
 use crate::monitor::MachineSnapshot;
 use crate::runs::{
     Comparison, JournalEntry, Listing, QueueMove, Record, RunDifference, RunId, SearchReport, Sweep, SweepId,
@@ -33,11 +33,11 @@ pub enum Event {
     /// The state of the GPUs and the host, in answer to `Effect::SampleMachine`.
     MachineSampled(MachineSnapshot),
     /// The answer to `Effect::OpenPath`.
-    Opened(OpenedPath),
+    PathOpened(OpenedPath),
     Table(TableEvent),
     MemoryPlan(PlanEvent),
     /// The record of a run that has just been started, or why it could not be.
-    Launched(Result<Record>),
+    RunLaunched(Result<Record>),
     SweepLaunched(Result<Sweep>),
     /// The current record of the run that `Effect::FollowRun` watches, and its new journal entries (progress reports).
     RunUpdated(Record, Vec<JournalEntry>),
@@ -89,7 +89,7 @@ pub enum TableEvent {
     /// rows.
     UnusableValueColumn(String),
     /// The statistics that decide which columns are excluded from the features by default.
-    RoleStats(ColumnRoleStats),
+    ExclusionStats(ColumnExclusionStats),
     Profile(Profile),
     /// The distributions of consecutive columns, starting at this index.
     Distributions(usize, Vec<Distribution>),

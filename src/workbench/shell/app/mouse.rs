@@ -33,7 +33,7 @@ impl State {
         let focus = self.focus();
         let is_list_filter = matches!(focus, Focus::FileFilter | Focus::RunFilter | Focus::MenuSearch);
         match click {
-            Click::Key(code) => return self.press(code.into()),
+            Click::Key(code) => return self.handle_key(code.into()),
             // Other clicks are ignored while text is typed, unless the text filters a list that can be clicked.
             _ if focus.is_text_field() && !is_list_filter => {}
             Click::Row(row) => {
@@ -41,7 +41,7 @@ impl State {
                 // A click on a menu choice, or on the row that already has the cursor, acts as Enter. The Data screen's
                 // list of columns is an exception, since Enter there starts training.
                 if matches!(focus, Focus::Menu | Focus::MenuSearch) || (was_under_cursor && focus != Focus::Columns) {
-                    return self.press(KeyCode::Enter.into());
+                    return self.handle_key(KeyCode::Enter.into());
                 }
             }
             Click::Cell(row, column) if focus == Focus::Rows && row < self.table.row_count() => {

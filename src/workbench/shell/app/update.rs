@@ -59,7 +59,7 @@ pub fn update(state: &mut State, event: Event) -> Vec<Effect> {
 impl State {
     fn handle_event(&mut self, event: Event) -> Result<Option<Effect>> {
         match event {
-            Event::Key(key) => return self.press(key),
+            Event::Key(key) => return self.handle_key(key),
             Event::Paste(text) => return Ok(self.edit_focused_text(&|line| line.insert(&text))),
             Event::Click(click) => return self.handle_click(click),
             Event::MaxScrollOffset(max_offset) => match (&mut self.dialog, &mut self.runs.compare) {
@@ -70,10 +70,10 @@ impl State {
             },
             Event::Tick(now) => return Ok(self.tick(now)),
             Event::MachineSampled(snapshot) => self.on_machine_sampled(snapshot),
-            Event::Opened(opened) => self.show_opened_path(opened),
+            Event::PathOpened(opened) => self.show_opened_path(opened),
             Event::MemoryPlan(event) => self.memory_plan.receive(event),
             Event::Table(event) => self.on_table_event(event),
-            Event::Launched(run) => return self.on_launched(run.map(Box::new).map(RunRow::Run)),
+            Event::RunLaunched(run) => return self.on_launched(run.map(Box::new).map(RunRow::Run)),
             Event::SweepLaunched(sweep) => return self.on_launched(sweep.map(Box::new).map(RunRow::Sweep)),
             Event::RunUpdated(record, entries) => self.on_run_updated(record, entries),
             Event::TuningUpdated(id, report) => self.on_tuning_updated(&id, report),
@@ -150,7 +150,7 @@ impl State {
         (self.pane().load)(self, previous_focus)
     }
 
-    pub fn press(&mut self, key: KeyEvent) -> Result<Option<Effect>> {
+    pub fn handle_key(&mut self, key: KeyEvent) -> Result<Option<Effect>> {
         self.notice = None;
         let has_modifier = key.modifiers.intersects(KeyModifiers::CONTROL | KeyModifiers::ALT);
         match (key.code, keys::action_for_key(self, key.code)) {

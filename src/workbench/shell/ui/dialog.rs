@@ -92,7 +92,7 @@ fn title_and_lines<'a>(dialog: &'a Dialog, state: &State, width: u16) -> Option<
             [detected::full_description(&state.table, width), bin_storage_lines(state, width)].concat(),
         ),
         Dialog::TextPage(TextPage::RunComparison, _) => {
-            ("Differences", runs::view::compare::differences_lines(state.runs.compare.as_ref()?, width))
+            ("Differences", runs::view::compare::comparison_page_lines(state.runs.compare.as_ref()?, width))
         }
         Dialog::Confirm { question, .. } => {
             ("Are you sure?", with_hint(text::wrap(question, width, theme::UNSTYLED), "y yes   n no", width))

@@ -6,7 +6,7 @@ use ratatui::layout::Rect;
 use ratatui::style::{Color, Style};
 
 use super::Axis;
-use super::trace::strokes;
+use super::strokes::strokes;
 use crate::workbench::widgets::{text, theme};
 
 const DOTS_PER_CELL_X: usize = 2;

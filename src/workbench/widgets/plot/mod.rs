@@ -1,7 +1,7 @@
 //! Draws plots: curves as lines, and time series as filled columns.
 
 mod frame;
-mod trace;
+mod strokes;
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
@@ -83,7 +83,7 @@ mod tests {
     fn strokes(values: &[f64], is_log_scale: bool) -> Vec<Option<(usize, usize)>> {
         let x = Axis::linear(0.0, (values.len() - 1) as f64);
         let y = Axis::spanning(values.iter().copied(), is_log_scale).unwrap();
-        trace::strokes(
+        strokes::strokes(
             values
                 .iter()
                 .enumerate()

@@ -10,13 +10,13 @@ impl TypeStats {
 
     /// Whether some dates are in an uncommon format, such as `2018-01` or `15Jan2018`. The common formats have a day, a
     /// month and a year with separators between them. Hothouse 0.1.0 parsed only those.
-    pub fn has_non_three_part_dates(&self) -> bool {
-        self.non_three_part_date_count > 0
+    pub fn has_uncommon_date_formats(&self) -> bool {
+        self.uncommon_format_date_count > 0
     }
 
     /// Whether nearly every cell is a date in a common format.
-    pub fn is_mostly_three_part_dates(&self) -> bool {
-        self.is_nearly_all_cells(self.date_count().saturating_sub(self.non_three_part_date_count))
+    pub fn is_mostly_common_date_formats(&self) -> bool {
+        self.is_nearly_all_cells(self.date_count().saturating_sub(self.uncommon_format_date_count))
     }
 
     fn date_count(&self) -> u64 {

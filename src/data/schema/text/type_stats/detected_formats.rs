@@ -23,7 +23,7 @@ impl TypeStats {
             MISSING_MARKERS.into_iter().filter(|marker| !marker.is_empty()).filter(was_read_as_missing).collect();
         detected_formats.extend(
             (!markers_found.is_empty())
-                .then(|| DetectedProperty::overridden_by("missing", markers_found.join(", "), "data.not_missing")),
+                .then(|| DetectedProperty::overridable_by("missing", markers_found.join(", "), "data.not_missing")),
         );
 
         // Reports a detected `property`, and lists the columns of `column_type` that satisfy `predicate`. `setting` is
@@ -34,7 +34,7 @@ impl TypeStats {
                     columns.iter().filter(|(_, kind, type_stats)| *kind == column_type && predicate(type_stats));
                 let matching_columns: Vec<_> = matching_columns.map(|(name, ..)| name).collect();
                 detected_formats.extend((!matching_columns.is_empty()).then(|| {
-                    DetectedProperty::overridden_by(property, names::quoted_list(&matching_columns), setting)
+                    DetectedProperty::overridable_by(property, names::quoted_list(&matching_columns), setting)
                 }));
             };
         report_columns_with("currency", "data.categorical", ColumnType::Number, &|type_stats| {

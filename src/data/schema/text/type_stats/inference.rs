@@ -277,8 +277,9 @@ impl TypeStats {
             warnings.extend((!is_certain).then(|| self.guessed_mark_warning(ambiguous_cell)));
         }
         if self.decimal_mark() == DecimalMark::Comma {
-            warnings
-                .extend(self.possibly_stored_number().map(|ambiguous_cell| self.guessed_mark_warning(ambiguous_cell)));
+            warnings.extend(
+                self.cell_possibly_stored_as_number().map(|ambiguous_cell| self.guessed_mark_warning(ambiguous_cell)),
+            );
             // `field_separator` is 0 until `propagate_decimal_mark` has compared the file's columns.
             let were_columns_compared = self.field_separator != 0;
             let file_has_no_common_mark = were_columns_compared && self.file_decimal_mark.is_none();
@@ -329,7 +330,7 @@ impl TypeStats {
     /// Returns an ambiguous cell such as `1.234` that JSON or a spreadsheet may have stored as a number. Its point
     /// would then be a decimal point, whichever mark the file's text cells use. This doubt arises only when the file is
     /// read as Hothouse 0.1.0 read it, without tagging the values that were stored as numbers.
-    fn possibly_stored_number(&self) -> Option<&ExampleCell> {
+    fn cell_possibly_stored_as_number(&self) -> Option<&ExampleCell> {
         self.ambiguous_cell
             .as_ref()
             .filter(|cell| self.has_untagged_numbers && cell.quoted_text.matches('.').count() == 1)
@@ -403,7 +404,7 @@ impl TypeStats {
             };
             // Both marks parse equally many cells, so the rest of the file decides.
             return match self.file_decimal_mark {
-                _ if self.possibly_stored_number().is_some() => DecimalMark::Point,
+                _ if self.cell_possibly_stored_as_number().is_some() => DecimalMark::Point,
                 Some(file_mark) => file_mark,
                 None if self.field_separator == b';' && has_comma => DecimalMark::Comma,
                 None => DecimalMark::Point,

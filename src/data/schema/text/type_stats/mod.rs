@@ -17,8 +17,8 @@ use super::affixes::strip_affixes;
 use super::number::{
     is_digits, is_identifier_with_exponent, is_number_with_unit, looks_like_identifier, parse_unaffixed_number,
 };
-use super::time::{DateCandidates, begins_with_date, parse_full_date};
-use super::uncommon_dates::parse_non_three_part_time;
+use super::time::{DateCandidates, begins_with_date, parse_common_date_format};
+use super::uncommon_dates::parse_uncommon_date_format;
 use super::{
     DateOrder, DecimalMark, MISSING_MARKERS, Number, has_leading_zero, has_typed_number_tag, may_mean_missing,
     parse_boolean, parse_lenient_boolean, parse_number, trim,
@@ -194,7 +194,7 @@ pub struct TypeStats {
     /// Dates with a two-digit year.
     two_digit_year_count: u64,
     /// Dates in an uncommon format, such as `2018-01` or `15Jan2018`.
-    non_three_part_date_count: u64,
+    uncommon_format_date_count: u64,
     /// Dates with a time of day or a zone that cannot be read.
     unparseable_time_count: u64,
     /// Cells of two capital letters.
@@ -262,7 +262,7 @@ impl TypeStats {
     }
 
     /// Counts values that the CSV reader has already parsed, without parsing them again.
-    pub fn add_values(&mut self, values: &Values, kind: ColumnType, row_numbers: &[u64]) {
+    pub fn add_parsed_values(&mut self, values: &Values, kind: ColumnType, row_numbers: &[u64]) {
         let ParsedValueCounts { present_count, zero_or_one_count, first_non_boolean_index, interpretations } =
             match values {
                 Values::I64(integers) => self.examine_integers(integers, kind),
@@ -377,11 +377,11 @@ impl TypeStats {
 
     /// Parses a date that occurs `count` times. If its format is an uncommon one, counts those occurrences.
     fn parse_date_and_count_if_uncommon(&mut self, cell: &str, count: u64) -> Option<DateCandidates> {
-        if let Some(candidates) = parse_full_date(cell) {
+        if let Some(candidates) = parse_common_date_format(cell) {
             return Some(candidates);
         }
-        let candidates = parse_non_three_part_time(cell)?;
-        self.non_three_part_date_count += count;
+        let candidates = parse_uncommon_date_format(cell)?;
+        self.uncommon_format_date_count += count;
         Some(candidates)
     }
 
@@ -437,7 +437,7 @@ impl TypeStats {
         self.affixed_count += later.affixed_count;
         self.unit_suffix_count += later.unit_suffix_count;
         self.two_digit_year_count += later.two_digit_year_count;
-        self.non_three_part_date_count += later.non_three_part_date_count;
+        self.uncommon_format_date_count += later.uncommon_format_date_count;
         self.unparseable_time_count += later.unparseable_time_count;
         self.two_letter_code_count += later.two_letter_code_count;
         self.upper_case_code_count += later.upper_case_code_count;

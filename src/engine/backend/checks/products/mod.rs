@@ -83,7 +83,7 @@ impl TestEngine {
 
     /// Two random operands of this shape: one stored as it is, and one stored transposed. They are dense if `density`
     /// is `None`.
-    pub fn both_layouts(
+    pub fn plain_and_transposed(
         &self,
         seed: u64,
         (rows, columns): (usize, usize),
@@ -105,8 +105,8 @@ impl TestEngine {
     ) -> Result<()> {
         let operands = |test_engine: &Self, density| {
             Result::<_>::Ok((
-                test_engine.both_layouts(/* seed */ 1, (rows, inner_size), density)?,
-                test_engine.both_layouts(/* seed */ 2, (inner_size, columns), density)?,
+                test_engine.plain_and_transposed(/* seed */ 1, (rows, inner_size), density)?,
+                test_engine.plain_and_transposed(/* seed */ 2, (inner_size, columns), density)?,
             ))
         };
         let is_square = rows == columns;
@@ -129,16 +129,16 @@ impl TestEngine {
         with_own_transpose: bool,
     ) -> Result<()> {
         for left in left_operands {
-            right_operands.iter().try_for_each(|right| self.check(left, right, right.is_transposed))?;
+            right_operands.iter().try_for_each(|right| self.check_product(left, right, right.is_transposed))?;
             if with_own_transpose {
-                self.check(left, left, !left.is_transposed)?;
+                self.check_product(left, left, !left.is_transposed)?;
             }
         }
         Ok(())
     }
 
     /// Checks that the product is correct, stays within its memory estimate, and is exactly repeatable.
-    pub fn check<'a>(
+    pub fn check_product<'a>(
         &mut self,
         left: &'a TestOperand,
         right: &'a TestOperand,

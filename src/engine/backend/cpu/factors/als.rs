@@ -12,7 +12,7 @@
 use pulp::{Arch, Simd, WithSimd};
 use rayon::prelude::*;
 
-use super::vectors::{ROWS_PER_BATCH, add_scaled, add_scaled_rows, dot, dot_each, multiply, row, row_major};
+use super::vectors::{VECTORS_AT_ONCE, add_scaled, add_scaled_rows, dot, dot_each, multiply, row, row_major};
 use crate::engine::backend::cpu::prefetch;
 use crate::engine::recommenders::als::{AlsSide, CONVERGED_SQUARED_RESIDUAL, LossCoefficients};
 use crate::support::slices::split_by_lengths;
@@ -181,9 +181,9 @@ fn add_pairs<S: Simd>(
         .unwrap_or_default()
         .iter();
     let mut loss = 0.0;
-    for (indices, values) in indices.chunks(ROWS_PER_BATCH).zip(values.chunks(ROWS_PER_BATCH)) {
+    for (indices, values) in indices.chunks(VECTORS_AT_ONCE).zip(values.chunks(VECTORS_AT_ONCE)) {
         // If the last chunk is short, the unused entries keep a scale of 0, and `vector` is only a placeholder.
-        let (mut fixed_vectors, mut scales) = ([vector; ROWS_PER_BATCH], [0.0; ROWS_PER_BATCH]);
+        let (mut fixed_vectors, mut scales) = ([vector; VECTORS_AT_ONCE], [0.0; VECTORS_AT_ONCE]);
         for (fixed, &index) in fixed_vectors.iter_mut().zip(indices) {
             *fixed = row(half_step.fixed_factors, width, index);
             if let Some(&later_index) = prefetch_indices.next() {

@@ -32,24 +32,28 @@ impl TrainerSizes {
     ) -> Self {
         Self {
             // The pairs are stored by user and by item, at one word each, and each CSR row has an offset.
-            pairs: Purpose::Pairs.of(2 * pair_count + user_count + item_count),
-            users: Purpose::Factors.of(user_count * width),
-            items: Purpose::Factors.of(item_count * width),
-            workspace: Purpose::Solver.of(if model_kind == StoredModelKind::ImplicitAls { width * width } else { 0 }),
-            gradient_terms: Purpose::Solver.of(0),
+            pairs: Purpose::Pairs.buffer_size(2 * pair_count + user_count + item_count),
+            users: Purpose::Factors.buffer_size(user_count * width),
+            items: Purpose::Factors.buffer_size(item_count * width),
+            workspace: Purpose::Solver.buffer_size(if model_kind == StoredModelKind::ImplicitAls {
+                width * width
+            } else {
+                0
+            }),
+            gradient_terms: Purpose::Solver.buffer_size(0),
         }
     }
 
     /// `positives` has each user's number of pairs with a positive value.
     pub fn of_bpr(width: usize, positives: &RowLengths, item_count: usize) -> Self {
-        let (user_count, pair_count) = (positives.rows, positives.pairs);
+        let (user_count, pair_count) = (positives.row_count, positives.pair_count);
         // A visit is one user's turn in a wave.
         let [_, max_wave_users] = bpr::total_and_max_wave_visits(positives, item_count);
         Self {
-            pairs: Purpose::Pairs.of(pair_count + user_count),
-            workspace: Purpose::Solver.of(max_wave_users * width),
+            pairs: Purpose::Pairs.buffer_size(pair_count + user_count),
+            workspace: Purpose::Solver.buffer_size(max_wave_users * width),
             // Each positive pair gives two terms: one for its own item, and one for a sampled negative item.
-            gradient_terms: Purpose::Solver.of(2 * pair_count / bpr::wave_count(pair_count, item_count)),
+            gradient_terms: Purpose::Solver.buffer_size(2 * pair_count / bpr::wave_count(pair_count, item_count)),
             ..Self::of_als(StoredModelKind::Bpr, width, [user_count, item_count], /* pair_count */ 0)
         }
     }
@@ -65,15 +69,15 @@ impl DeviceMemoryModel for CpuFactorSizes {
         _: StreamingPolicy,
         _free_bytes: u64,
     ) -> Footprint {
-        let TrainerSpec { layout: model_kind, factors: factor_count, keeps_best_factors, .. } = spec;
+        let TrainerSpec { model_kind, factor_count, keeps_best_factors, .. } = spec;
         let width = model_kind.width(factor_count);
-        let ([user_count, item_count], pair_count) = (dimensions.user_and_item_counts(), dimensions.users.pairs);
+        let ([user_count, item_count], pair_count) = (dimensions.user_and_item_counts(), dimensions.by_user.pair_count);
         let sizes = match model_kind {
             StoredModelKind::Bpr => TrainerSizes::of_bpr(width, &dimensions.positive_by_user, item_count),
             _ => TrainerSizes::of_als(model_kind, width, [user_count, item_count], pair_count),
         };
         let best_factors_bytes = if keeps_best_factors { sizes.users.bytes() + sizes.items.bytes() } else { 0 };
-        sizes.footprint() + Footprint::of(Purpose::Best, best_factors_bytes)
+        sizes.footprint() + Footprint::of(Purpose::BestFactors, best_factors_bytes)
     }
 
     /// The CPU's ranker borrows the item vectors, so it needs no memory of its own.

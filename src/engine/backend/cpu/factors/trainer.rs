@@ -43,7 +43,7 @@ impl<'a> CpuTrainer<'a> {
         let (sizes, bpr_state) = match &problem.method {
             Method::Als(als) => {
                 let pair_count = als.sides[Side::Users as usize].pairs.nonzeros();
-                (TrainerSizes::of_als(shape.layout, width, shape.user_and_item_counts, pair_count), None)
+                (TrainerSizes::of_als(shape.model_kind, width, shape.user_and_item_counts, pair_count), None)
             }
             Method::Bpr(method) => {
                 let [_, item_count] = shape.user_and_item_counts;
@@ -85,7 +85,7 @@ impl<'a> CpuTrainer<'a> {
                 let (vectors_to_solve, fixed) = if side == Side::Users { (users, items) } else { (items, users) };
                 let half_step = als::HalfStep {
                     side: &method.sides[side as usize],
-                    loss_coefficients: method.terms,
+                    loss_coefficients: method.loss_coefficients,
                     cg_steps: method.cg_steps,
                     width,
                     constant_column: shape.constant_column(side),
@@ -97,10 +97,10 @@ impl<'a> CpuTrainer<'a> {
                 // adds only their L2 penalty.
                 self.report.loss += if side == Side::Users { losses.penalty } else { losses.total };
             }
-            (Step::ProcessWave { wave, stream }, _, Some(bpr_state)) => {
+            (Step::ProcessWave { wave, random_stream: stream }, _, Some(bpr_state)) => {
                 let (loss, triple_count) = bpr_state.update_users(wave, stream, users, items, &mut self.workspace);
                 self.report.loss += loss;
-                self.report.triples += triple_count;
+                self.report.triple_count += triple_count;
             }
             (Step::UpdateItems, _, Some(bpr_state)) => bpr_state.update_items(items, &self.workspace),
             (Step::Solve(_), Method::Bpr(_), _) | (Step::ProcessWave { .. } | Step::UpdateItems, _, None) => {}
@@ -117,7 +117,7 @@ impl<'a> CpuTrainer<'a> {
 impl Trainer for CpuTrainer<'_> {
     fn run_round(&mut self, steps: &[Step]) -> Result<RoundReport> {
         self.report.loss = 0.0;
-        self.report.triples = 0;
+        self.report.triple_count = 0;
         steps.iter().for_each(|&step| self.run_step(step));
         Ok(self.report)
     }
@@ -135,7 +135,7 @@ impl Trainer for CpuTrainer<'_> {
     }
 
     fn save_best(&mut self) -> Result<()> {
-        let allocate = |side: usize| Buffer::zeroed(&self.ledger, Purpose::Best, self.factors[side].len());
+        let allocate = |side: usize| Buffer::zeroed(&self.ledger, Purpose::BestFactors, self.factors[side].len());
         let mut best_factors =
             self.best_factors.take().map_or_else(|| Result::<_>::Ok([allocate(0)?, allocate(1)?]), Ok)?;
         best_factors

@@ -7,7 +7,7 @@ use pulp::Simd;
 
 /// The number of rows that callers pass at once to [`dot_each`] and [`add_scaled_rows`]. The other operand is then
 /// loaded only once for all of them.
-pub const ROWS_PER_BATCH: usize = 4;
+pub const VECTORS_AT_ONCE: usize = 4;
 
 /// A dot product with four independent accumulators, so that no addition waits for the previous one.
 #[inline(always)]
@@ -69,14 +69,14 @@ pub fn dot_each<S: Simd, const N: usize>(simd: S, vector: &[f32], rows: [&[f32];
 pub fn add_scaled_rows<S: Simd>(
     simd: S,
     total: &mut [f32],
-    scales: [f32; ROWS_PER_BATCH],
-    rows: [&[f32]; ROWS_PER_BATCH],
+    scales: [f32; VECTORS_AT_ONCE],
+    rows: [&[f32]; VECTORS_AT_ONCE],
 ) {
-    let (heads, tails) = heads_and_tails::<S, ROWS_PER_BATCH>(rows, total.len());
+    let (heads, tails) = heads_and_tails::<S, VECTORS_AT_ONCE>(rows, total.len());
     let (head, tail) = S::as_mut_simd_f32s(total);
     for (register, total) in head.iter_mut().enumerate() {
         let mut sum = *total;
-        for index in 0..ROWS_PER_BATCH {
+        for index in 0..VECTORS_AT_ONCE {
             sum = simd.mul_add_e_f32s(heads[index][register], simd.splat_f32s(scales[index]), sum);
         }
         *total = sum;

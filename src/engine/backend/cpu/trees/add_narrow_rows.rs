@@ -84,8 +84,8 @@ fn add_to_columns<const ONE_BYTE_COLUMNS: usize, const TWO_BYTE_COLUMNS: usize>(
     histogram: &[BinSums],
     counts: &[Cell<i64>],
 ) {
-    let one_byte_columns = Columns::<1, ONE_BYTE_COLUMNS>::new(&source.one_byte_group, histogram, counts);
-    let two_byte_columns = Columns::<2, TWO_BYTE_COLUMNS>::new(&source.two_byte_group, histogram, counts);
+    let one_byte_columns = NarrowGroup::<1, ONE_BYTE_COLUMNS>::new(&source.one_byte_group, histogram, counts);
+    let two_byte_columns = NarrowGroup::<2, TWO_BYTE_COLUMNS>::new(&source.two_byte_group, histogram, counts);
     let (gradients, should_count_rows) = (source.one_byte_group.gradients, !counts.is_empty());
     // The ids to prefetch come from further on in `ids` for as long as it lasts, and then from `next_ids`.
     let later_ids = ids.get(PREFETCH_DISTANCE_ROWS..).unwrap_or_default();
@@ -110,7 +110,7 @@ fn add_to_columns<const ONE_BYTE_COLUMNS: usize, const TWO_BYTE_COLUMNS: usize>(
 }
 
 /// The `N` columns of one group's rows, each with a bin index of `WIDTH` bytes.
-struct Columns<'a, const WIDTH: usize, const N: usize> {
+struct NarrowGroup<'a, const WIDTH: usize, const N: usize> {
     bin_indices: &'a [[u8; WIDTH]],
     /// For each column, the histogram's sums and row counts from the column's first bin on. The slices are empty for
     /// padding and for a feature that the tree may not use, so the bounds check on a bin index skips those columns.
@@ -118,7 +118,7 @@ struct Columns<'a, const WIDTH: usize, const N: usize> {
     counts: [&'a [Cell<i64>]; N],
 }
 
-impl<'a, const WIDTH: usize, const N: usize> Columns<'a, WIDTH, N> {
+impl<'a, const WIDTH: usize, const N: usize> NarrowGroup<'a, WIDTH, N> {
     #[inline(always)]
     fn new(source: &GroupSource<'a>, histogram: &'a [BinSums], counts: &'a [Cell<i64>]) -> Self {
         let mut columns = Self { bin_indices: source.bin_indices.as_chunks().0, sums: [&[]; N], counts: [&[]; N] };

@@ -50,15 +50,20 @@ pub struct GainFilter {
     /// The node's own score, as a real value rather than in fixed-point units.
     parent_score: f64,
     /// The gain that a split must exceed.
-    gain_threshold: f64,
+    min_gain: f64,
     /// Whether every threshold passes unscored, because the node's sums are too large for `MAGIC_BIAS` to convert.
     is_disabled: bool,
 }
 
 impl GainFilter {
     pub fn new(rules: &Rules, has_leaf_value_bounds: bool, splitter: &Splitter) -> Self {
-        let &Splitter { units: [gradient_unit, hessian_unit], node_sum: total, parent_score, gain_threshold, .. } =
-            splitter;
+        let &Splitter {
+            fixed_point_units: [gradient_unit, hessian_unit],
+            node_sum: total,
+            parent_score,
+            gain_threshold,
+            ..
+        } = splitter;
         let total = [total.gradient as f64, total.hessian as f64];
         Self {
             biased_total: total.map(|total| total + MAGIC_BIAS),
@@ -70,7 +75,7 @@ impl GainFilter {
             min_child_weight: (rules.min_child_weight / hessian_unit).max(1.0),
             score_scale: hessian_unit / (gradient_unit * gradient_unit),
             parent_score,
-            gain_threshold,
+            min_gain: gain_threshold,
             is_disabled: total.iter().any(|total| total.abs() >= EXACT_LIMIT),
         }
     }
@@ -83,7 +88,7 @@ impl GainFilter {
         if histogram.len() < MIN_BINS || self.is_disabled {
             return 1..histogram.len();
         }
-        let needed_gain = (target_gain - noise).max(self.gain_threshold);
+        let needed_gain = (target_gain - noise).max(self.min_gain);
         let needed_score =
             self.parent_score + needed_gain - TOLERANCE * (self.parent_score.abs() + needed_gain + noise);
         let scan =
@@ -224,7 +229,11 @@ mod tests {
                 for (target_gain, noise) in [(0.0, 0.0), (gain, 0.0), (gain + 1e9 * gain, 1e9 * gain)] {
                     let thresholds = filter.promising_thresholds(&pairs, target_gain, noise);
                     let filtered = splitter.best_threshold_split(histogram, thresholds, /* monotone_sign */ 0);
-                    assert_eq!((filtered.gain, filtered.rule, filtered.left), (gain, best.rule, best.left), "{seed}");
+                    assert_eq!(
+                        (filtered.gain, filtered.bin_and_flags, filtered.left_sum),
+                        (gain, best.bin_and_flags, best.left_sum),
+                        "{seed}"
+                    );
                 }
                 let thresholds = filter.promising_thresholds(&pairs, gain * 1.000_001, 0.0);
                 assert!(has_leaf_value_bounds || has_huge_sums || thresholds.is_empty(), "{seed}");

@@ -68,17 +68,21 @@ impl BufferSizes for CpuSizes {
 
 /// The sampled values of one numeric column, from which its bins are chosen.
 pub fn column_sample(rows: usize) -> Size<u64> {
-    Purpose::Staging.of(rows)
+    Purpose::Staging.buffer_size(rows)
 }
 
 /// A page's dense bin indices. The extra byte lets every index, even the last, be read with a two-byte load.
 pub fn dense_bins(layout: &LayoutDimensions, page: &Page) -> Size<u8> {
-    Purpose::Bins.of(common_sizes::dense_bins_size(layout, page).len + 1)
+    Purpose::Bins.buffer_size(common_sizes::dense_bins_size(layout, page).len + 1)
 }
 
 /// Each training row's leaf, for an objective that refits its leaf values.
 pub fn leaf_tags(problem_size: &ProblemSize, page: &Page) -> Size<f32> {
-    Purpose::Gradients.of(if page.is_train && problem_size.rows.objective.refits_leaves() { page.rows } else { 0 })
+    Purpose::Gradients.buffer_size(if page.is_train && problem_size.rows.objective.refits_leaves() {
+        page.rows
+    } else {
+        0
+    })
 }
 
 sizes! {
@@ -107,10 +111,11 @@ impl WorkSizes {
         let label_words_per_row = usize::from(rows.has_offsets) * margins_per_row + usize::from(rows.is_ranking());
         let [train_rows, _] = &rows.train_and_valid;
         Self {
-            partial_histograms: Purpose::Rows.of(partial_histograms_len(problem_size)),
-            sort_keys: Purpose::Metrics.of(if needs_sort_keys { rows.max_train_or_valid_rows() } else { 0 }),
-            grouped_rows: Purpose::Gradients.of(if needs_grouped_rows { rows.train_count() } else { 0 }),
-            label_words: Purpose::Scores.of(label_words_per_row * rows.total_count() + train_rows.query_count),
+            partial_histograms: Purpose::RowIds.buffer_size(partial_histograms_len(problem_size)),
+            sort_keys: Purpose::Metrics.buffer_size(if needs_sort_keys { rows.max_train_or_valid_rows() } else { 0 }),
+            grouped_rows: Purpose::Gradients.buffer_size(if needs_grouped_rows { rows.train_count() } else { 0 }),
+            label_words: Purpose::LabelsAndMargins
+                .buffer_size(label_words_per_row * rows.total_count() + train_rows.query_count),
         }
     }
 }

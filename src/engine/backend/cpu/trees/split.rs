@@ -43,7 +43,7 @@ struct Band<'a> {
     first_bin: usize,
     /// For each child, two slices of its histogram: the interleaved gradient and hessian sums, and the row counts
     /// (empty unless rows are counted).
-    sums: [[&'a mut [i64]; 2]; 2],
+    histograms: [[&'a mut [i64]; 2]; 2],
 }
 
 struct BestSplit {
@@ -140,7 +140,7 @@ fn bands_of_task<'a>(
         let histograms = slices_by_child
             .each_mut()
             .map(|child_slices| child_slices.each_mut().map(|slices| slices.next().unwrap_or_default()));
-        Band { class: task.class, children, positions, first_bin, sums: histograms }
+        Band { class: task.class, children, positions, first_bin, histograms }
     }))
 }
 
@@ -175,7 +175,7 @@ fn new_children<'a>(shared: &'a SharedState, task: &Task) -> Vec<Child<'a>> {
     let SharedState { spec, gradient_scales, round_input, .. } = shared;
     let parent = &shared.nodes[task.parent as usize];
     let (constraints, gradient_scale) = (&spec.constraints, &gradient_scales[task.class as usize]);
-    let has_leaf_value_bounds = constraints.clamps_steps();
+    let has_leaf_value_bounds = constraints.may_clamp_leaf_values();
     let new_splitter =
         |total, inherited| Splitter::new(&spec.rules, gradient_scale, total, inherited, has_leaf_value_bounds);
     let new_child = |total: Sum, inherited: InheritedState, origin| {
@@ -216,7 +216,7 @@ fn new_children<'a>(shared: &'a SharedState, task: &Task) -> Vec<Child<'a>> {
 /// Completes the children's histograms within the band, and returns each child's best split on the band's features.
 #[multiversion(targets("x86_64+avx2"))]
 fn search_band(shared: &SharedState, band: Band) -> [Option<BestSplit>; 2] {
-    let Band { class, children, positions, first_bin, sums: mut histograms } = band;
+    let Band { class, children, positions, first_bin, mut histograms } = band;
     let (constraints, feature_mask, nodes) = (&shared.spec.constraints, shared.feature_mask(class), &shared.nodes[..]);
     let subtracted_child = children.iter().position(|child| child.histogram_origin == Node::SUBTRACTED);
     let mut best_splits = [None, None];

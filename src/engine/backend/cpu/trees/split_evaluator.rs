@@ -97,12 +97,12 @@ impl RowSplit<'_> {
         let Self { node, category_set, rows, goes_left } = self;
         if node.has(Node::BY_CATEGORY) {
             let is_in_set = move |bin: u16| category_set[usize::from(bin) / 32] >> (bin % 32) & 1 == 1;
-            test_rows(rows, goes_left, bin_of, is_in_set, prefetch_bin);
+            evaluate_rows(rows, goes_left, bin_of, is_in_set, prefetch_bin);
         } else {
             // The test also works in 16 bits. When missing values go right, their subtraction wraps to `u16::MAX`, and
             // `span` is less than that.
             let [first_left_bin, span] = left_bin_range(node).map(|value| value as u16);
-            test_rows(rows, goes_left, bin_of, move |bin| bin.wrapping_sub(first_left_bin) <= span, prefetch_bin);
+            evaluate_rows(rows, goes_left, bin_of, move |bin| bin.wrapping_sub(first_left_bin) <= span, prefetch_bin);
         }
     }
 }
@@ -110,7 +110,7 @@ impl RowSplit<'_> {
 /// Writes whether each row goes left. Each instantiation is a function of its own, so that all its variables stay in
 /// registers.
 #[inline(never)]
-fn test_rows(
+fn evaluate_rows(
     rows: &[u32],
     goes_left: &mut [bool],
     bin_of: impl Fn(usize) -> u16,

@@ -149,7 +149,7 @@ impl CpuTrainer {
         let (sort_keys, grouped_rows) =
             (Buffer::allocate(&ledger, work_sizes.sort_keys)?, Buffer::allocate(&ledger, work_sizes.grouped_rows)?);
         let _labels_reservation = ledger.reserve(
-            Purpose::Scores,
+            Purpose::LabelsAndMargins,
             LabelSizes::total_footprint(&spec.problem_size).bytes() + work_sizes.label_words.bytes(),
         )?;
         for state in pages.iter_mut().filter(|state| !state.column_major_bins.is_empty()) {

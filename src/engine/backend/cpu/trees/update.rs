@@ -23,7 +23,7 @@ const PREFETCHED_IDS: usize = 256;
 struct TerminalNode<'a> {
     rows: &'a [u32],
     /// The node's own id, if it has a split.
-    split: Option<NodeId>,
+    split_node_id: Option<NodeId>,
     /// The values of the right child and the left child, so that the array is indexed by `goes_left`.
     right_and_left_values: [f32; 2],
 }
@@ -93,7 +93,7 @@ fn find_terminal_nodes<'a>(
             let rows = &row_ids[begin as usize..end as usize];
             terminals.push(TerminalNode {
                 rows,
-                split: has_split.then_some(id),
+                split_node_id: has_split.then_some(id),
                 right_and_left_values: [right_value, left_value],
             });
         } else {
@@ -101,7 +101,7 @@ fn find_terminal_nodes<'a>(
         }
     }
     // Nodes that split on the same feature are put together, so that the later ones find its column in the cache.
-    terminals.sort_by_key(|terminal| terminal.split.map(|id| nodes[id as usize].feature));
+    terminals.sort_by_key(|terminal| terminal.split_node_id.map(|id| nodes[id as usize].feature));
     terminals
 }
 
@@ -113,7 +113,9 @@ impl PageTree<'_> {
         // Every terminal node's list of ids is searched first, so that the searches' cache misses overlap.
         let rows_by_terminal =
             Vec::from_iter(self.terminals.iter().map(|terminal| ids_within(terminal.rows, &row_range)));
-        for (index, TerminalNode { split, right_and_left_values: values, .. }) in self.terminals.iter().enumerate() {
+        for (index, TerminalNode { split_node_id: split, right_and_left_values: values, .. }) in
+            self.terminals.iter().enumerate()
+        {
             if let Some(next_rows) = rows_by_terminal.get(index + 1) {
                 prefetch::slice(&next_rows[..next_rows.len().min(PREFETCHED_IDS)]);
             }

@@ -24,7 +24,7 @@ pub fn keeps_gpus_open() -> bool {
 }
 
 /// Keeps the GPU's context alive for later sessions, if GPUs are kept open.
-pub(super) fn retain_context(gpu_info: &GpuInfo) -> Result<()> {
+pub(super) fn retain_context_if_kept_open(gpu_info: &GpuInfo) -> Result<()> {
     let mut contexts = CONTEXTS.lock().unwrap_or_else(PoisonError::into_inner);
     if keeps_gpus_open() && contexts.iter().all(|(ordinal, _)| *ordinal != gpu_info.ordinal) {
         contexts.push((gpu_info.ordinal, RetainedContext::new(gpu_info)?));

@@ -157,7 +157,14 @@ impl Module {
             )
         };
         let resident_blocks = blocks_per_multiprocessor.max(1) as usize * self.stream.multiprocessors;
-        Ok(Kernel { function, threads, shared_bytes, resident_blocks, module: self.clone(), _arguments: PhantomData })
+        Ok(Kernel {
+            function,
+            threads_per_block: threads,
+            shared_bytes,
+            resident_blocks,
+            module: self.clone(),
+            _arguments: PhantomData,
+        })
     }
 }
 
@@ -207,7 +214,7 @@ impl_arguments_for_tuples!(A B C D E F G H I J K L);
 pub struct Kernel<Args> {
     function: sys::CUfunction,
     /// The number of threads in each block.
-    pub threads: u32,
+    pub threads_per_block: u32,
     /// The dynamic shared memory of each block.
     shared_bytes: u32,
     /// The number of blocks that can be resident on the whole GPU at once (one wave).
@@ -223,7 +230,7 @@ impl<Args: Arguments> Kernel<Args> {
             return Ok(());
         }
         let mut addresses = arguments.addresses();
-        let (grid, block, stream) = (checked_grid(x, y)?, (self.threads, 1, 1), self.module.stream.raw());
+        let (grid, block, stream) = (checked_grid(x, y)?, (self.threads_per_block, 1, 1), self.module.stream.raw());
         // SAFETY: the driver copies the arguments before it returns, and their types are the kernel's. The GPU tests,
         // which also run under compute-sanitizer, and `hothouse doctor` check that kernels stay within their pointers'
         // bounds.
@@ -232,8 +239,8 @@ impl<Args: Arguments> Kernel<Args> {
 
     /// The grid's `x` size for a grid-stride loop over `item_count` items, where `grid_height` is the grid's `y` size.
     /// The whole grid is limited to about `resident_blocks` blocks.
-    pub fn blocks_for(&self, item_count: usize, grid_height: usize) -> usize {
-        item_count.div_ceil(self.threads as usize).min((self.resident_blocks / grid_height.max(1)).max(1))
+    pub fn grid_stride_blocks(&self, item_count: usize, grid_height: usize) -> usize {
+        item_count.div_ceil(self.threads_per_block as usize).min((self.resident_blocks / grid_height.max(1)).max(1))
     }
 }
 

@@ -101,7 +101,7 @@ impl<T: Pod> Buffer<T> {
         // SAFETY: both ranges are within their buffers, and the host waits for the copy before it reads `destination`.
         let queued = unsafe {
             sys::cuMemcpyDtoHAsync_v2(
-                destination.bytes.add(offset).cast(),
+                destination.pointer.add(offset).cast(),
                 self.at(range.start).address,
                 bytes,
                 self.stream.raw(),
@@ -148,7 +148,7 @@ impl<T> Drop for Buffer<T> {
 /// Page-locked host memory that the GPU reads and writes asynchronously. It is cached, not write-combined, so the
 /// host can read it back at full speed.
 pub struct Pinned {
-    bytes: *mut u8,
+    pointer: *mut u8,
     len: usize,
     /// Recorded after the last queued work that uses this memory.
     event: CudaEvent,
@@ -170,7 +170,7 @@ impl Pinned {
             uninitialised_bytes.par_chunks_mut(ZEROING_CHUNK_BYTES).for_each(|chunk| chunk.fill(MaybeUninit::new(0)));
             address as *mut u8
         };
-        Ok(Self { bytes, len, event, stream: stream.clone() })
+        Ok(Self { pointer: bytes, len, event, stream: stream.clone() })
     }
 
     pub fn len(&self) -> usize {
@@ -179,10 +179,10 @@ impl Pinned {
 
     /// The address of the byte at `offset`. With unified addressing, a kernel can use the host's own pointer.
     pub fn at(&self, offset: usize) -> Ptr<u8> {
-        Ptr::new(self.bytes as u64).add(offset)
+        Ptr::new(self.pointer as u64).add(offset)
     }
 
-    /// Records an event after the work queued so far, which uses this memory. [`Pinned::wait`] waits for that
+    /// Records an event after the work queued so far, which uses this memory. [`Pinned::wait_for_bytes`] waits for that
     /// event.
     pub fn record_event(&self) -> Result<()> {
         Ok(self.event.record(&self.stream.cudarc_stream)?)
@@ -193,19 +193,19 @@ impl Pinned {
     pub fn read<T: Pod>(&self) -> Result<&[T]> {
         self.stream.finish()?;
         // SAFETY: the bytes are initialised, the GPU is done with them, and `self` stays borrowed.
-        Ok(bytemuck::cast_slice(unsafe { std::slice::from_raw_parts(self.bytes, self.len) }))
+        Ok(bytemuck::cast_slice(unsafe { std::slice::from_raw_parts(self.pointer, self.len) }))
     }
 
     /// Waits for the event that [`Pinned::record_event`] last recorded, and returns the bytes.
-    pub fn wait(&mut self) -> Result<&mut [u8]> {
+    pub fn wait_for_bytes(&mut self) -> Result<&mut [u8]> {
         self.event.synchronize()?;
         // SAFETY: the bytes are initialised, the GPU is done with them, and `self` stays borrowed.
-        Ok(unsafe { std::slice::from_raw_parts_mut(self.bytes, self.len) })
+        Ok(unsafe { std::slice::from_raw_parts_mut(self.pointer, self.len) })
     }
 }
 
 impl Drop for Pinned {
     fn drop(&mut self) {
-        self.stream.release(MemoryKind::Pinned, self.len.max(1), self.bytes as u64);
+        self.stream.release(MemoryKind::Pinned, self.len.max(1), self.pointer as u64);
     }
 }

@@ -43,7 +43,7 @@ impl Stream {
         // SAFETY: the tracking only orders the use of cudarc's own buffer type, which is never used here.
         unsafe { context.disable_event_tracking() };
         let cudarc_stream = context.new_stream()?;
-        super::context_cache::retain_context(gpu_info)?;
+        super::context_cache::retain_context_if_kept_open(gpu_info)?;
         Ok(Self { cudarc_stream, multiprocessors: gpu_info.multiprocessors, spares: None })
     }
 

@@ -83,17 +83,17 @@ pub struct CudaAls {
 impl CudaAls {
     pub fn new(gpu: &Gpu, transfers: &mut Transfers, shape: FactorShape, als: &Als) -> Result<Self> {
         let (width, [user_count, item_count]) = (shape.width(), shape.user_and_item_counts);
-        let tensor_width = TensorCoreWidth::choose(shape.layout, width, als.allows_tensor_cores);
+        let tensor_width = TensorCoreWidth::choose(shape.model_kind, width, als.allows_tensor_cores);
         let pair_count = als.sides[Side::Users as usize].pairs.nonzeros();
         let limits = RowLengthLimits::new(tensor_width, pair_count);
         let side_sizes = als.sides.each_ref().map(|side| SideSizes::new(&RowLengths::of(&side.pairs), limits));
-        let is_implicit = matches!(als.terms, LossCoefficients::Implicit { .. });
+        let is_implicit = matches!(als.loss_coefficients, LossCoefficients::Implicit { .. });
         Ok(Self {
             solver: CgSolver::new(gpu, shape, als)?,
             tensor_solver: tensor_width.map(|width| TensorCoreSolver::new(gpu, width)).transpose()?,
             sides: [
-                DeviceSide::new(transfers, &als.sides[0], als.terms, limits, &side_sizes[0])?,
-                DeviceSide::new(transfers, &als.sides[1], als.terms, limits, &side_sizes[1])?,
+                DeviceSide::new(transfers, &als.sides[0], als.loss_coefficients, limits, &side_sizes[0])?,
+                DeviceSide::new(transfers, &als.sides[1], als.loss_coefficients, limits, &side_sizes[1])?,
             ],
             gram: is_implicit.then(|| Gram::new(gpu, width, user_count.max(item_count))).transpose()?,
             long_row_state: LongRowState::new(gpu, &LongRowSizes::for_both_sides(&side_sizes, width))?,

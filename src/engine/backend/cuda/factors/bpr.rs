@@ -95,7 +95,7 @@ pub struct CudaBpr {
     later_pieces: Buffer<[u32; 2]>,
     later_piece_count: usize,
     /// Two sums over the epoch so far: the loss in `LOSS_UNITS`, and the number of triples.
-    totals: Buffer<u64>,
+    epoch_totals: Buffer<u64>,
     kernels: BprKernels,
     /// The kernels that are compiled for the length of this model's factor vectors.
     sized_kernels: SizedBprKernels,
@@ -168,7 +168,7 @@ impl CudaBpr {
             later_pieces: transfers
                 .upload_sized(with_min_len(sizes.later_pieces, later_pieces.len()), &later_pieces)?,
             later_piece_count: later_pieces.len(),
-            totals,
+            epoch_totals: totals,
             kernels: gpu.modules.kernels()?,
             sized_kernels: gpu.modules.kernels_of_size(VECTOR_SIZES[vector_size_index(width)])?,
             _buffers: Box::new((
@@ -208,9 +208,9 @@ impl CudaBpr {
     /// Waits for the epoch to end, returns its total loss and its number of triples, and resets both.
     pub fn take_totals(&self) -> Result<(f64, u64)> {
         self.kernels.stop_clock.launch((1, 1), (self.arguments.clock,))?;
-        let totals = self.totals.read(2)?;
+        let totals = self.epoch_totals.read(2)?;
         let (fixed_point_loss, triple_count) = (totals[0], totals[1]);
-        self.totals.fill(0..2, 0)?;
+        self.epoch_totals.fill(0..2, 0)?;
         Ok((fixed_point_loss as f64 / LOSS_UNITS, triple_count))
     }
 }

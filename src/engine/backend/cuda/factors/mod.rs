@@ -42,19 +42,19 @@ fn vector_size_index(width: usize) -> usize {
 /// Returns how to stream ALS from host memory in pages, or `None` to train in GPU memory. The memory needed depends on
 /// the rows' lengths. Counting those takes time, so they are counted only if the worst case would not fit.
 fn paging_if_needed(shape: FactorShape, als: &Als, free_bytes: u64) -> Option<streamed::Paging> {
-    let tensor_width = TensorCoreWidth::choose(shape.layout, shape.width(), als.allows_tensor_cores);
+    let tensor_width = TensorCoreWidth::choose(shape.model_kind, shape.width(), als.allows_tensor_cores);
     let paging_for = |row_lengths_of: fn(&SparseRows) -> RowLengths| {
         let sides = als.sides.each_ref().map(|side| row_lengths_of(&side.pairs));
-        sizes::choose_paging(sides.each_ref(), shape.layout, shape.width(), tensor_width, free_bytes)
+        sizes::choose_paging(sides.each_ref(), shape.model_kind, shape.width(), tensor_width, free_bytes)
     };
     let worst_case_paging =
-        paging_for(|pairs| RowLengths { rows: pairs.rows(), pairs: pairs.nonzeros(), length_counts: None });
+        paging_for(|pairs| RowLengths { row_count: pairs.rows(), pair_count: pairs.nonzeros(), length_counts: None });
     worst_case_paging.and_then(|_| paging_for(RowLengths::of))
 }
 
 impl FactorizationDevice for Cuda {
     fn als_work_units(&self, shape: FactorShape, als: &Als, row_length: usize) -> usize {
-        let tensor_width = TensorCoreWidth::choose(shape.layout, shape.width(), als.allows_tensor_cores);
+        let tensor_width = TensorCoreWidth::choose(shape.model_kind, shape.width(), als.allows_tensor_cores);
         let pair_count = als.sides[0].pairs.nonzeros();
         let limits = RowLengthLimits::new(tensor_width, pair_count);
         // A long row is cut into pieces that separate warps sum. Any other row is solved whole.

@@ -30,8 +30,8 @@ sizes! {
 impl TrainerSizes {
     /// `width` is the number of floats stored for each vector.
     pub fn new(width: usize, user_and_item_counts: [usize; 2]) -> Self {
-        let [users, items] = user_and_item_counts.map(|count| Purpose::Factors.of(count * width));
-        Self { users, items, clock: Purpose::Metrics.of(1) }
+        let [users, items] = user_and_item_counts.map(|count| Purpose::Factors.buffer_size(count * width));
+        Self { users, items, clock: Purpose::Metrics.buffer_size(1) }
     }
 }
 
@@ -53,7 +53,7 @@ sizes! {
 
 impl SideSizes {
     pub fn new(lengths: &RowLengths, limits: RowLengthLimits) -> Self {
-        let (row_count, pair_count) = (lengths.rows, lengths.pairs);
+        let (row_count, pair_count) = (lengths.row_count, lengths.pair_count);
         // Each sum falls back on its `max_` bound if the individual rows' lengths are not known.
         let max_long_rows = row_count.min(pair_count / limits.max_medium_length);
         let long_row_count = lengths.sum_over_rows(|length| usize::from(limits.is_long(length)), max_long_rows);
@@ -65,14 +65,14 @@ impl SideSizes {
             if may_be_medium { (pair_count / limits.max_short_length).min(row_count - long_row_count) } else { 0 };
         let medium_row_count = lengths.sum_over_rows(|length| usize::from(limits.is_medium(length)), max_medium_rows);
         Self {
-            starts: Purpose::Pairs.of(row_count + 1),
-            indices: Purpose::Pairs.of(pair_count),
-            values: Purpose::Pairs.of(pair_count),
-            penalties: Purpose::Solver.of(row_count),
-            short_rows: Purpose::Solver.of(row_count - medium_row_count - long_row_count),
-            medium_rows: Purpose::Solver.of(medium_row_count),
-            long_rows: Purpose::Solver.of(long_row_count),
-            pieces: Purpose::Solver.of(total_pieces),
+            starts: Purpose::Pairs.buffer_size(row_count + 1),
+            indices: Purpose::Pairs.buffer_size(pair_count),
+            values: Purpose::Pairs.buffer_size(pair_count),
+            penalties: Purpose::Solver.buffer_size(row_count),
+            short_rows: Purpose::Solver.buffer_size(row_count - medium_row_count - long_row_count),
+            medium_rows: Purpose::Solver.buffer_size(medium_row_count),
+            long_rows: Purpose::Solver.buffer_size(long_row_count),
+            pieces: Purpose::Solver.buffer_size(total_pieces),
         }
     }
 }
@@ -92,11 +92,11 @@ sizes! {
 impl LongRowSizes {
     pub fn new(long_row_count: usize, piece_count: usize, width: usize) -> Self {
         Self {
-            residuals: Purpose::Solver.of(long_row_count * width),
-            directions: Purpose::Solver.of(long_row_count * width),
-            norms_and_losses: Purpose::Solver.of(2 * long_row_count),
-            partials: Purpose::Solver.of(piece_count * width),
-            partial_losses: Purpose::Solver.of(piece_count),
+            residuals: Purpose::Solver.buffer_size(long_row_count * width),
+            directions: Purpose::Solver.buffer_size(long_row_count * width),
+            norms_and_losses: Purpose::Solver.buffer_size(2 * long_row_count),
+            partials: Purpose::Solver.buffer_size(piece_count * width),
+            partial_losses: Purpose::Solver.buffer_size(piece_count),
         }
     }
 
@@ -116,7 +116,7 @@ sizes! {
 
 impl LossSizes {
     pub fn new(rows: usize) -> Self {
-        Self { losses: Purpose::Solver.of(rows), block_totals: Purpose::Metrics.of(LOSS_BLOCKS) }
+        Self { losses: Purpose::Solver.buffer_size(rows), block_totals: Purpose::Metrics.buffer_size(LOSS_BLOCKS) }
     }
 }
 
@@ -131,7 +131,10 @@ sizes! {
 impl GramSizes {
     pub fn new(width: usize, max_rows: usize) -> Self {
         let slice_count = gram::max_k_slices(width, max_rows, gram::MAX_BLOCKS);
-        Self { matrix: Purpose::Solver.of(width * width), partials: Purpose::Solver.of(slice_count * width * width) }
+        Self {
+            matrix: Purpose::Solver.buffer_size(width * width),
+            partials: Purpose::Solver.buffer_size(slice_count * width * width),
+        }
     }
 }
 
@@ -151,11 +154,11 @@ impl ArrangedGramSizes {
         let width = width as usize;
         Self {
             // An element holds four entries, each as an fp16 value and an fp16 remainder.
-            halves: Purpose::Solver.of(width * width / 4),
+            halves: Purpose::Solver.buffer_size(width * width / 4),
             // The matrix is symmetric, so each row stores only half of its columns, plus one tile of 16. An element
             // holds four entries.
-            tiles: Purpose::Solver.of(width * (width / 2 + 16) / 4),
-            max_entry: Purpose::Solver.of(1),
+            tiles: Purpose::Solver.buffer_size(width * (width / 2 + 16) / 4),
+            max_entry: Purpose::Solver.buffer_size(1),
         }
     }
 }
@@ -184,25 +187,25 @@ sizes! {
 
 impl BprSizes {
     pub fn new(positives: &RowLengths, items: usize, width: usize) -> Self {
-        let wave_count = bpr::wave_count(positives.pairs, items);
+        let wave_count = bpr::wave_count(positives.pair_count, items);
         let [visits, max_wave_visits] = bpr::total_and_max_wave_visits(positives, items);
         // Each positive pair gives one triple per epoch, and each triple adds a gradient term to two items.
-        let terms = (BUCKET_CAPACITY_FACTOR * (2 * positives.pairs) as f64 / wave_count as f64) as usize
+        let terms = (BUCKET_CAPACITY_FACTOR * (2 * positives.pair_count) as f64 / wave_count as f64) as usize
             + BUCKET_SPARE_TERMS * items;
         Self {
-            starts: Purpose::Pairs.of(positives.rows + 1),
-            indices: Purpose::Pairs.of(positives.pairs),
-            visits: Purpose::Solver.of(visits),
-            visit_vectors: Purpose::Solver.of(max_wave_visits * width),
-            bucket_starts: Purpose::Solver.of(items + 1),
-            terms: Purpose::Solver.of(terms),
-            later_pieces: Purpose::Solver.of(terms / PIECE_TERMS),
+            starts: Purpose::Pairs.buffer_size(positives.row_count + 1),
+            indices: Purpose::Pairs.buffer_size(positives.pair_count),
+            visits: Purpose::Solver.buffer_size(visits),
+            visit_vectors: Purpose::Solver.buffer_size(max_wave_visits * width),
+            bucket_starts: Purpose::Solver.buffer_size(items + 1),
+            terms: Purpose::Solver.buffer_size(terms),
+            later_pieces: Purpose::Solver.buffer_size(terms / PIECE_TERMS),
             // Each `u64` holds two 32-bit sums.
-            gradient_sums: Purpose::Solver.of(items * width / 2),
-            item_totals: Purpose::Solver.of(items),
-            finished_pieces: Purpose::Solver.of(items),
-            scales: Purpose::Solver.of(items),
-            totals: Purpose::Metrics.of(2),
+            gradient_sums: Purpose::Solver.buffer_size(items * width / 2),
+            item_totals: Purpose::Solver.buffer_size(items),
+            finished_pieces: Purpose::Solver.buffer_size(items),
+            scales: Purpose::Solver.buffer_size(items),
+            totals: Purpose::Metrics.buffer_size(2),
         }
     }
 }
@@ -214,7 +217,10 @@ pub fn scoring_work_space_size(items: usize, free_bytes: u64) -> (Size<u32>, Opt
     // In the worst case, every item is excluded and the user's top-k list has room for every item.
     let one_user_words = 4 * items + 16;
     let words = DEFAULT_SCORING_WORDS.min(affordable_words).max(one_user_words);
-    (Purpose::Metrics.of(words), (words < DEFAULT_SCORING_WORDS).then_some(MemoryTradeoff::SmallerScoringBatches))
+    (
+        Purpose::Metrics.buffer_size(words),
+        (words < DEFAULT_SCORING_WORDS).then_some(MemoryTradeoff::SmallerScoringBatches),
+    )
 }
 
 /// The memory that ALS needs without streaming, not counting the scoring work space.
@@ -224,7 +230,8 @@ fn in_core_footprint(
     width: usize,
     tensor_width: Option<TensorCoreWidth>,
 ) -> Footprint {
-    let ([users, items], limits) = (sides.map(|side| side.rows), RowLengthLimits::new(tensor_width, sides[0].pairs));
+    let ([users, items], limits) =
+        (sides.map(|side| side.row_count), RowLengthLimits::new(tensor_width, sides[0].pair_count));
     let sides = sides.map(|side| SideSizes::new(side, limits));
     let arranged_gram = tensor_width.map(|width| ArrangedGramSizes::new(width).footprint());
     let gram =
@@ -246,13 +253,13 @@ pub fn choose_paging(
 ) -> Option<Paging> {
     let [users, items] = sides;
     // Passing 0 as `free_bytes` gives the smallest possible size. `cg_steps` and `keeps_best` do not affect the size.
-    let (min_scoring_size, _) = scoring_work_space_size(items.rows, /* free_bytes */ 0);
+    let (min_scoring_size, _) = scoring_work_space_size(items.row_count, /* free_bytes */ 0);
     let min_in_core_bytes =
         in_core_footprint(sides, model_kind, width, tensor_width).bytes() + min_scoring_size.bytes();
     let min_streamed_bytes =
         |paging: &Paging| paging.footprint(/* cg_steps */ 0, /* keeps_best */ false, /* free_bytes */ 0).bytes();
     (min_in_core_bytes > free_bytes)
-        .then(|| Paging::new([users.rows, items.rows], users.pairs, model_kind, width))
+        .then(|| Paging::new([users.row_count, items.row_count], users.pair_count, model_kind, width))
         .filter(|paging| min_streamed_bytes(paging) < min_in_core_bytes)
 }
 
@@ -267,9 +274,9 @@ impl DeviceMemoryModel for CudaFactorSizes {
         free_bytes: u64,
     ) -> Footprint {
         let TrainerSpec { cg_steps, allows_tensor_cores, keeps_best_factors: keeps_best, .. } = spec;
-        let model_kind = spec.layout;
-        let sides = [&outline.users, &outline.items];
-        let (width, items) = (model_kind.width(spec.factors), outline.items.rows);
+        let model_kind = spec.model_kind;
+        let sides = [&outline.by_user, &outline.by_item];
+        let (width, items) = (model_kind.width(spec.factor_count), outline.by_item.row_count);
         let tensor_width = TensorCoreWidth::choose(model_kind, width, allows_tensor_cores);
         let trainer = TrainerSizes::new(width, outline.user_and_item_counts());
         let mut total = match model_kind {
@@ -289,7 +296,7 @@ impl DeviceMemoryModel for CudaFactorSizes {
             // Each side's factors from the best round are kept on the GPU if they fit, and otherwise on the host.
             for copy_bytes in [trainer.users.bytes(), trainer.items.bytes()] {
                 total = match total.bytes().saturating_add(copy_bytes) <= free_bytes {
-                    true => total + Footprint::of(Purpose::Best, copy_bytes),
+                    true => total + Footprint::of(Purpose::BestFactors, copy_bytes),
                     false => total + Footprint::of_tradeoff(Some(MemoryTradeoff::BestFactorsOnHost)),
                 };
             }
@@ -299,7 +306,7 @@ impl DeviceMemoryModel for CudaFactorSizes {
 
     /// The memory needed for ranking when the items' factors are uploaded from the host.
     fn ranker_footprint(&self, items: usize, width: usize, free_bytes: u64) -> Footprint {
-        let factors = Purpose::Factors.of::<f32>(items * width);
+        let factors = Purpose::Factors.buffer_size::<f32>(items * width);
         let (work_space, tradeoff) = scoring_work_space_size(items, free_bytes.saturating_sub(factors.bytes()));
         factors.footprint() + work_space.footprint() + Footprint::of_tradeoff(tradeoff)
     }

@@ -96,7 +96,7 @@ impl<T: Pod> DeviceSlice<T> {
     }
 
     /// Converts offsets within a page to device addresses.
-    pub fn within(self, page_address: Ptr<u8>) -> Self {
+    pub fn at_base(self, page_address: Ptr<u8>) -> Self {
         Self { address: self.address.at_base(page_address), ..self }
     }
 }
@@ -121,15 +121,15 @@ pub struct RowsView {
 
 impl RowsView {
     /// Converts offsets within a page to device addresses.
-    pub fn within(self, page_address: Ptr<u8>) -> Self {
+    pub fn at_base(self, page_address: Ptr<u8>) -> Self {
         Self {
             starts: self.starts.at_base(page_address),
             indices: self.indices.at_base(page_address),
             values: self.values.at_base(page_address),
             penalties: self.penalties.at_base(page_address),
-            short_rows: self.short_rows.within(page_address),
-            long_rows: self.long_rows.within(page_address),
-            pieces: self.pieces.within(page_address),
+            short_rows: self.short_rows.at_base(page_address),
+            long_rows: self.long_rows.at_base(page_address),
+            pieces: self.pieces.at_base(page_address),
         }
     }
 }
@@ -152,7 +152,7 @@ pub struct LongRowsView {
 pub struct LongRowState {
     directions: Buffer<f32>,
     residuals: Buffer<f32>,
-    scalars: Buffer<f32>,
+    norms_and_losses: Buffer<f32>,
     partials: Buffer<f32>,
     partial_losses: Buffer<f32>,
 }
@@ -162,7 +162,7 @@ impl LongRowState {
         Ok(Self {
             directions: gpu.allocate_sized(sizes.directions)?,
             residuals: gpu.allocate_sized(sizes.residuals)?,
-            scalars: gpu.allocate_sized(sizes.norms_and_losses)?,
+            norms_and_losses: gpu.allocate_sized(sizes.norms_and_losses)?,
             partials: gpu.allocate_sized(sizes.partials)?,
             partial_losses: gpu.allocate_sized(sizes.partial_losses)?,
         })
@@ -172,7 +172,7 @@ impl LongRowState {
         LongRowsView {
             directions: self.directions.at(0),
             residuals: self.residuals.at(0),
-            scalars: self.scalars.at(0).cast(),
+            scalars: self.norms_and_losses.at(0).cast(),
             partials: self.partials.at(0),
             partial_losses: self.partial_losses.at(0),
         }
@@ -188,7 +188,7 @@ impl LongRowState {
 pub struct Losses {
     losses: Buffer<f32>,
     user_count: usize,
-    totals: Buffer<f64>,
+    block_totals: Buffer<f64>,
     kernels: AlsKernels,
 }
 
@@ -197,7 +197,7 @@ impl Losses {
         Ok(Self {
             losses: gpu.allocate_sized(sizes.losses)?,
             user_count: shape.user_and_item_counts[0],
-            totals: gpu.allocate_sized(sizes.block_totals)?,
+            block_totals: gpu.allocate_sized(sizes.block_totals)?,
             kernels: gpu.modules.kernels()?,
         })
     }
@@ -209,9 +209,9 @@ impl Losses {
 
     /// Waits for the round to end, and returns the sum of the terms.
     pub fn total(&self, clock: Ptr<DeviceClock>) -> Result<f64> {
-        let (blocks, count) = (self.totals.len(), self.losses.len() as u64);
-        self.kernels.total_losses.launch((blocks, 1), (self.losses.at(0), count, self.totals.at(0), clock))?;
-        Ok(self.totals.read(blocks)?.iter().sum())
+        let (blocks, count) = (self.block_totals.len(), self.losses.len() as u64);
+        self.kernels.total_losses.launch((blocks, 1), (self.losses.at(0), count, self.block_totals.at(0), clock))?;
+        Ok(self.block_totals.read(blocks)?.iter().sum())
     }
 }
 
@@ -227,7 +227,7 @@ pub struct HalfStepMatrices {
 /// Solves rows without tensor cores.
 pub struct CgSolver {
     shape: FactorShape,
-    terms: LossCoefficients,
+    loss_coefficients: LossCoefficients,
     cg_steps: u32,
     pub kernels: SizedAlsKernels,
 }
@@ -236,7 +236,7 @@ impl CgSolver {
     pub fn new(gpu: &Gpu, shape: FactorShape, als: &Als) -> Result<Self> {
         Ok(Self {
             shape,
-            terms: als.terms,
+            loss_coefficients: als.loss_coefficients,
             cg_steps: als.cg_steps,
             kernels: gpu.modules.kernels_of_size(VECTOR_SIZES[vector_size_index(shape.width())])?,
         })
@@ -256,7 +256,7 @@ impl CgSolver {
         losses: Ptr<f32>,
         clock: Ptr<DeviceClock>,
     ) -> HalfStep {
-        let (alpha, mean) = match self.terms {
+        let (alpha, mean) = match self.loss_coefficients {
             LossCoefficients::Implicit { alpha } => (alpha, 0.0),
             LossCoefficients::Explicit { mean } => (0.0, mean),
         };

@@ -113,7 +113,7 @@ impl TensorCoreSolver {
         };
         let gram = ArrangedGram { halves: self.halves.at(0), tiles: self.tiles.at(0), max_entry: self.max_entry.at(0) };
         // One thread writes each element of `halves`.
-        let arranging_blocks = self.halves.len() / kernels.arrange_gram.threads as usize;
+        let arranging_blocks = self.halves.len() / kernels.arrange_gram.threads_per_block as usize;
         kernels.arrange_gram.launch((arranging_blocks, 1), (half_step, gram, self.width as u32))?;
         solve_short.launch(
             (short_rows.len.div_ceil(BATCH_ROWS), 1),

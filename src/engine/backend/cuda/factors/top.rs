@@ -205,7 +205,7 @@ impl GpuItemScorer {
         for (pairs, scores) in pairs.chunks(pairs_per_batch).zip(scores.chunks_mut(pairs_per_batch)) {
             self.work_space.write(0, pairs.as_flattened())?;
             // Eight lanes score each pair.
-            let blocks = (8 * pairs.len()).div_ceil(self.kernels.score_pairs.threads as usize);
+            let blocks = (8 * pairs.len()).div_ceil(self.kernels.score_pairs.threads_per_block as usize);
             let (width, count, results) = (self.width as u32, pairs.len() as u32, self.work_space.at(2 * pairs.len()));
             self.kernels
                 .score_pairs

@@ -77,10 +77,10 @@ pub fn initial_factors(gpu: &Gpu, shape: FactorShape, side: Side, size: Size<f32
     let constant_column = shape.constant_column(side).map_or(NO_COLUMN, |column| column as u32);
     // `initialise_factors` writes the initial values, which are uniform in ±0.5 divided by `shape.initial_divisor()`.
     let kernel = gpu.modules.kernels::<StartKernels>()?.initialise_factors;
-    let random_key = shape.initial_factor_stream.fork(side as u64).key();
+    let random_key = shape.initial_random_stream.fork(side as u64).key();
     // A warp of 32 threads fills each row.
     kernel.launch(
-        (kernel.blocks_for(32 * rows, /* grid_height */ 1), 1),
+        (kernel.grid_stride_blocks(32 * rows, /* grid_height */ 1), 1),
         (matrix.at(0), row_count, width, factor_count, constant_column, shape.initial_divisor(), random_key),
     )?;
     Ok(matrix)
@@ -93,7 +93,9 @@ impl Trainer for CudaTrainer {
             (Step::Gram(side), MethodSolver::Als(als)) => als.compute_gram(&self.factors[side as usize], clock),
             (Step::Solve(side), MethodSolver::Als(als)) => als.solve(side, &self.factors, clock),
             // A wave is a mini-batch. `stream` is a stream of random numbers, not a CUDA stream.
-            (Step::ProcessWave { wave, stream }, MethodSolver::Bpr(bpr)) => bpr.update_users(wave, stream),
+            (Step::ProcessWave { wave, random_stream: stream }, MethodSolver::Bpr(bpr)) => {
+                bpr.update_users(wave, stream)
+            }
             (Step::UpdateItems, MethodSolver::Bpr(bpr)) => bpr.update_items(),
             (Step::Gram(_) | Step::Solve(_), MethodSolver::Bpr(_))
             | (Step::ProcessWave { .. } | Step::UpdateItems, MethodSolver::Als(_)) => Ok(()),
@@ -103,7 +105,7 @@ impl Trainer for CudaTrainer {
             MethodSolver::Als(als) => (als.losses.total(clock)?, 0),
             MethodSolver::Bpr(bpr) => bpr.take_totals()?,
         };
-        Ok(RoundReport { loss, triples, phase_times: read_phase_times(&self.clock)? })
+        Ok(RoundReport { loss, triple_count: triples, phase_times: read_phase_times(&self.clock)? })
     }
 
     fn top_k(&mut self, users: &[u32], excluded: &[&[u32]], k: usize) -> Result<Vec<Vec<ScoredIndex>>> {
@@ -123,7 +125,7 @@ impl Trainer for CudaTrainer {
                 Some(BestFactors::OnDevice(buffer)) => Some(buffer),
                 Some(BestFactors::OnHost(_)) => None,
                 // If the allocation fails, the copy goes to the host.
-                None => self.gpu.zeroed(Purpose::Best, factors.len()).ok(),
+                None => self.gpu.zeroed(Purpose::BestFactors, factors.len()).ok(),
             };
             self.gpu.ledger.record_memory_tradeoffs(device_copy.is_none().then_some(MemoryTradeoff::BestFactorsOnHost));
             *best_factors = Some(match device_copy {

@@ -94,7 +94,7 @@ impl DenseKernels {
         };
         // The number of K slices that would fill the GPU.
         let target_slices = match is_matrix_vector {
-            true => 2 * kernel.resident_blocks * kernel.threads as usize / (rows << group_lanes_log2),
+            true => 2 * kernel.resident_blocks * kernel.threads_per_block as usize / (rows << group_lanes_log2),
             false => kernel.resident_blocks / blocks_per_slice,
         };
         let max_slices = (work_space.len() / (rows * columns)).min(depth / MIN_K_SLICE);
@@ -113,7 +113,7 @@ impl DenseKernels {
             is_symmetric: (product_kind == ProductKind::Symmetric).into(),
             group_lanes_log2,
         };
-        let vector_blocks = ((rows * slice_count) << group_lanes_log2).div_ceil(kernel.threads as usize);
+        let vector_blocks = ((rows * slice_count) << group_lanes_log2).div_ceil(kernel.threads_per_block as usize);
         kernel
             .launch(if is_matrix_vector { (vector_blocks, 1) } else { (blocks_per_slice, slice_count) }, (product,))?;
         if slice_count <= 1 {
@@ -121,7 +121,7 @@ impl DenseKernels {
         }
         // Eight lanes add up the slices' partial results for each value.
         let value_count = rows * columns;
-        let grid = ((8 * value_count).div_ceil(self.add_k_slices.threads as usize), 1);
+        let grid = ((8 * value_count).div_ceil(self.add_k_slices.threads_per_block as usize), 1);
         self.add_k_slices
             .launch(grid, (work_space.at(0).cast(), slice_count as u32, value_count as u32, result.address))
     }

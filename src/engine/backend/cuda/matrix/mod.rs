@@ -257,7 +257,7 @@ impl MatrixOps for CudaMatrixOps {
         for entries in entries.chunks(self.work_space.len() * size_of::<u32>() / size_of::<Entry>()) {
             self.work_space.write(0, bytemuck::cast_slice(entries))?;
             let arguments = (self.work_space.at(0), entries.len() as u32, columns as u32, device_address(values)?);
-            kernel.launch((kernel.blocks_for(entries.len(), /* grid_height */ 1), 1), arguments)?;
+            kernel.launch((kernel.grid_stride_blocks(entries.len(), /* grid_height */ 1), 1), arguments)?;
         }
         Ok(())
     }
@@ -271,7 +271,7 @@ impl MatrixOps for CudaMatrixOps {
     ) -> Result<()> {
         let kernel = &self.kernels.elementwise.scale_and_add;
         kernel.launch(
-            (kernel.blocks_for(count, /* grid_height */ 1), 1),
+            (kernel.grid_stride_blocks(count, /* grid_height */ 1), 1),
             (device_address(values)?, scale, device_address(addends)?, count as u64),
         )
     }

@@ -105,7 +105,7 @@ impl SparseKernels {
         let term_blocks = (product.left.chunk_count(product.chunk_log2) + rows as usize).min(MAX_GRID_X);
         self.find_largest_terms.launch((term_blocks, 1), (product,))?;
         self.add_terms.launch((term_blocks, 1), (product,))?;
-        let value_blocks = self.round_sums.blocks_for(nonzeros as usize, /* grid_height */ 1);
+        let value_blocks = self.round_sums.grid_stride_blocks(nonzeros as usize, /* grid_height */ 1);
         self.round_sums.launch((value_blocks, 1), (product, nonzeros))?;
         if is_symmetric {
             self.mirror_values.launch((value_blocks, 1), (result, values))?;

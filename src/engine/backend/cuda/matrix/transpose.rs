@@ -58,10 +58,11 @@ impl TransposeKernels {
             // `count_columns` counts each segment's nonzeros in each column. `total_columns` then turns the counts into
             // cursors by a prefix sum over the segments, and writes each column's total to `starts`.
             self.count_columns.launch(
-                (self.count_columns.blocks_for(segment_length, /* grid_height */ segment_count), segment_count),
+                (self.count_columns.grid_stride_blocks(segment_length, /* grid_height */ segment_count), segment_count),
                 (pass,),
             )?;
-            self.total_columns.launch((pass_column_count.div_ceil(self.total_columns.threads as usize), 1), (pass,))?;
+            self.total_columns
+                .launch((pass_column_count.div_ceil(self.total_columns.threads_per_block as usize), 1), (pass,))?;
             self.lengths_to_starts(pass.starts, pass_column_count)?;
             self.scatter_nonzeros.launch((segment_count, 1), (pass,))?;
         }

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use super::arguments::PageView;
 use super::driver::Buffer;
 use super::kernels::BinningKernels;
-use super::staging::Upload;
+use super::staging::UploadPlan;
 use super::table::{BinArray, CudaBinnedRows, PageBins};
 use super::transfer::{PackedArrays, Transfers};
 use super::{Gpu, sizes};
@@ -82,7 +82,7 @@ impl CudaBinner {
         let (columns_address, row_indices_address) =
             (columns_offset.at_base(upload_address), row_indices_offset.at_base(upload_address));
         let kernel = &self.kernels.bin_rows;
-        let grid = (self.groups.len(), kernel.blocks_for(dataset_row_indices.len(), self.groups.len()));
+        let grid = (self.groups.len(), kernel.grid_stride_blocks(dataset_row_indices.len(), self.groups.len()));
         for (page, bins) in &self.pages {
             let page_view = PageView::with_only_bins(page, bins.address());
             kernel.launch(
@@ -108,9 +108,9 @@ impl Binner for CudaBinner {
             inputs.iter().map(|input| (value_bytes(&input.values), input.lookup.len())),
         );
         // Planning with 0 bytes available gives the smallest possible upload.
-        let min_upload_bytes = Upload::for_binning(batch, &self.dimensions, 0).footprint().bytes();
+        let min_upload_bytes = UploadPlan::for_binning(batch, &self.dimensions, 0).footprint().bytes();
         self.make_room_on_device(min_upload_bytes)?;
-        let upload_plan = Upload::for_binning(batch, &self.dimensions, self.transfers.available_bytes());
+        let upload_plan = UploadPlan::for_binning(batch, &self.dimensions, self.transfers.available_bytes());
         upload_plan.allocate_buffer(&self.gpu, &mut self.transfers)?;
         upload_plan.pieces().try_for_each(|piece| self.add_piece(inputs, piece, dataset_row_indices))
     }
@@ -135,7 +135,7 @@ impl Binner for CudaBinner {
             let mut entries = BinArray::new(&gpu, sparse_sizes.entries, dense.is_on_host())?;
             starts.write(&mut transfers, 0, &sparse_bins.row_starts)?;
             entries.write(&mut transfers, 0, &sparse_bins.entries)?;
-            pages.push((page, Rc::new(PageBins { dense, starts, entries })));
+            pages.push((page, Rc::new(PageBins { dense, sparse_row_starts: starts, sparse_entries: entries })));
         }
         Ok(Box::new(CudaBinnedRows { gpu, layout, groups: Rc::new(groups), pages: pages.into() }))
     }
@@ -151,7 +151,7 @@ pub fn write_column_major_bins(
 ) -> Result<()> {
     let (kernel, group_count) = (gpu.modules.kernels::<BinningKernels>()?.copy_to_columns, layout.dense_group_count());
     kernel.launch(
-        (group_count, kernel.blocks_for(page.row_count as usize, group_count)),
+        (group_count, kernel.grid_stride_blocks(page.row_count as usize, group_count)),
         (features.at(0), groups.at(0), *page),
     )
 }

@@ -62,7 +62,7 @@ impl HistogramExchange {
             }
             pinned.record_event()?;
             let words: &mut [i64] =
-                bytemuck::cast_slice_mut(&mut pinned.wait()?[..WORD_BYTES * slot_len * slots.len()]);
+                bytemuck::cast_slice_mut(&mut pinned.wait_for_bytes()?[..WORD_BYTES * slot_len * slots.len()]);
             // A slot is cleared only when the first rows are added to it. So on a rank with no training rows the slots
             // still hold earlier histograms, which must be replaced with zeros.
             if problem_size.rows.train_count() == 0 {

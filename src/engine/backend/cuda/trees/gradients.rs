@@ -16,7 +16,7 @@ pub fn compute_gradients(state: &State) -> Result<()> {
     }
     for page in state.training_pages().filter(|_| state.spec.loss.objective.is_multiclass()) {
         let kernel = &kernels.compute_softmax_normalisers;
-        kernel.launch((kernel.blocks_for(page.row_count as usize, 1), 1), (context, page))?;
+        kernel.launch((kernel.grid_stride_blocks(page.row_count as usize, 1), 1), (context, page))?;
     }
     let passes = match state.uses_specialised_kernels() {
         true => [&kernels.find_gradient_range_specialised, &kernels.quantise_gradients_specialised],
@@ -24,7 +24,8 @@ pub fn compute_gradients(state: &State) -> Result<()> {
     };
     for kernel in passes {
         for page in state.training_pages() {
-            let block_count = kernel.blocks_for((page.row_count as usize).div_ceil(ROWS_PER_THREAD), trees_per_round);
+            let block_count =
+                kernel.grid_stride_blocks((page.row_count as usize).div_ceil(ROWS_PER_THREAD), trees_per_round);
             kernel.launch((block_count, trees_per_round), (context, page))?;
         }
         // Each pass gathers statistics of the gradients, which are combined over the MPI ranks.

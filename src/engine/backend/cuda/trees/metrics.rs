@@ -1,6 +1,6 @@
 //! Accumulates each metric on the device, and decodes the results on the host.
 //!
-//! A metric's accumulator is called its tally. The tallies are in the device buffer `State::status`, which holds the
+//! A metric's accumulator is called its tally. The tallies are in the device buffer `State::clock_and_metrics`, which holds the
 //! timings of training's phases, then the training rows' tallies, and then the validation rows' tallies.
 
 use bytemuck::{Pod, Zeroable};
@@ -92,7 +92,7 @@ impl AucPairCounter {
                 .launch(((page.row_count as usize).div_ceil(TILE), 1), (page, minority_label, keys, tally))?;
         }
         self.sorter.sort(keys, /* segment_count */ 1, minority_count)?;
-        let blocks = kernels.count_auc_pairs.blocks_for(row_count - minority_count, 1);
+        let blocks = kernels.count_auc_pairs.grid_stride_blocks(row_count - minority_count, 1);
         kernels.count_auc_pairs.launch((blocks, 1), (keys, minority_count as u32, row_count as u32, tally))
     }
 
@@ -135,7 +135,7 @@ fn metric_term(metric: Metric) -> MetricTerm {
     }
 }
 
-/// Where the training or the validation tallies start in `State::status`.
+/// Where the training or the validation tallies start in `State::clock_and_metrics`.
 fn first_tally_word(state: &State, is_train: bool) -> usize {
     CLOCK_WORDS + usize::from(!is_train) * state.spec.metrics.len() * TALLY_WORDS
 }
@@ -160,12 +160,13 @@ pub fn tally(state: &State, includes_rank_based: bool) -> Result<()> {
     let auc_index = state.auc_counter.as_ref().map_or(metrics.len(), |counter| counter.metric_index);
     for is_train in [true, false].into_iter().filter(|&is_train| state.labels(is_train).row_count() > 0) {
         let tally_at = |metric_index: usize| {
-            state.status.at(first_tally_word(state, is_train) + metric_index * TALLY_WORDS).cast()
+            state.clock_and_metrics.at(first_tally_word(state, is_train) + metric_index * TALLY_WORDS).cast()
         };
         let row_count = state.labels(is_train).row_count() as u32;
         kernels.reset_tallies.launch((metrics.len(), 1), (context, auc_index as u32, tally_at(0), row_count))?;
         for page in state.pages(is_train).filter(|_| summed_metric_count > 0) {
-            let blocks = sum_terms.blocks_for((page.row_count as usize).div_ceil(ROWS_PER_THREAD), summed_metric_count);
+            let blocks =
+                sum_terms.grid_stride_blocks((page.row_count as usize).div_ceil(ROWS_PER_THREAD), summed_metric_count);
             sum_terms.launch((blocks, metrics.len()), (context, page, packed_terms, tally_at(0)))?;
         }
         if !includes_rank_based {
@@ -183,7 +184,7 @@ pub fn tally(state: &State, includes_rank_based: bool) -> Result<()> {
     Ok(())
 }
 
-/// Decodes the training or the validation tallies from a host copy of `State::status`.
+/// Decodes the training or the validation tallies from a host copy of `State::clock_and_metrics`.
 pub fn decode_tallies(state: &State, status: &[u64], is_train: bool) -> Vec<MetricSums> {
     let decode = |(metric_index, (&divisor, words)): (usize, (&f64, &[u64]))| match &state.auc_counter {
         Some(counter) if metric_index == counter.metric_index => counter.decode(is_train, words[0]),

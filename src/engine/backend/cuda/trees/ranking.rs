@@ -83,7 +83,7 @@ impl MarginSorter {
         let (lambdas, lambda_sums) = (self.lambdas.at(0), self.lambda_sums.at(0));
         self.lambda_sums.fill(0..self.lambda_sums.len(), 0)?;
         // One thread per row rather than a strided loop, so that one long query does not delay the others.
-        let block_count = sorted_rows.row_count.div_ceil(kernels.sum_lambdas.threads) as usize;
+        let block_count = sorted_rows.row_count.div_ceil(kernels.sum_lambdas.threads_per_block) as usize;
         kernels.sum_lambdas.launch((block_count, 1), (sorted_rows, self.ideal_dcgs.at(0), lambdas, lambda_sums))?;
         let kernel = &kernels.scatter_lambdas;
         state.training_pages().try_for_each(|page| {
@@ -129,7 +129,7 @@ impl MarginSorter {
     fn compute_cumulative_weights(&self, state: &State, sorted_rows: SortedRowsView) -> Result<()> {
         let (kernels, row_count) = (&state.kernels, sorted_rows.row_count as usize);
         let rows_per_chunk =
-            row_count.div_ceil(MAX_CHUNKS).next_multiple_of(kernels.sum_chunk_weights.threads as usize);
+            row_count.div_ceil(MAX_CHUNKS).next_multiple_of(kernels.sum_chunk_weights.threads_per_block as usize);
         let chunk_count = row_count.div_ceil(rows_per_chunk);
         for kernel in [&kernels.sum_chunk_weights, &kernels.accumulate_weights] {
             kernel.launch((chunk_count, 1), (sorted_rows, rows_per_chunk as u32, self.chunk_totals.at(0)))?;
@@ -178,5 +178,5 @@ impl MarginSorter {
 
 /// The grid for a grid-stride loop over `item_count` items.
 fn grid_for(kernel: &Kernel<impl Arguments>, item_count: u32) -> (usize, usize) {
-    (kernel.blocks_for(item_count as usize, 1), 1)
+    (kernel.grid_stride_blocks(item_count as usize, 1), 1)
 }

@@ -125,11 +125,13 @@ fn find_quantiles(state: &State, view: RefitView, leaf_order: &LeafOrder, max_le
     let (kernels, context) = (&state.kernels, state.context());
     for shift in (0..u32::BITS).step_by(DIGIT_BITS).rev() {
         for page in state.training_pages() {
-            let block_count = kernels.sum_digit_weights.blocks_for(page.row_count as usize, 1);
+            let block_count = kernels.sum_digit_weights.grid_stride_blocks(page.row_count as usize, 1);
             kernels.sum_digit_weights.launch((block_count, 1), (context, page, view, shift))?;
         }
         leaf_order.sum_digit_histograms(state)?;
-        kernels.choose_digits.launch((kernels.choose_digits.blocks_for(max_leaves, 1), 1), (context, view, shift))?;
+        kernels
+            .choose_digits
+            .launch((kernels.choose_digits.grid_stride_blocks(max_leaves, 1), 1), (context, view, shift))?;
     }
     Ok(())
 }
@@ -138,7 +140,7 @@ fn find_quantiles(state: &State, view: RefitView, leaf_order: &LeafOrder, max_le
 fn sum_clipped_distances(state: &State, view: RefitView, leaf_order: &LeafOrder) -> Result<()> {
     let (kernel, context) = (&state.kernels.sum_clipped_distances, state.context());
     for page in state.training_pages() {
-        kernel.launch((kernel.blocks_for(page.row_count as usize, 1), 1), (context, page, view))?;
+        kernel.launch((kernel.grid_stride_blocks(page.row_count as usize, 1), 1), (context, page, view))?;
     }
     leaf_order.sum_clipped_distances(state)
 }

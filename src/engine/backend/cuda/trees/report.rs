@@ -41,9 +41,9 @@ impl Reports {
     /// Queues a copy of the status and of the nodes in `node_ids`. Their category sets are copied too if
     /// `with_category_sets` is true.
     pub fn request(&mut self, state: &State, node_ids: Range<usize>, with_category_sets: bool) -> Result<()> {
-        let words_per_set = if with_category_sets { state.set_words } else { 0 };
+        let words_per_set = if with_category_sets { state.category_set_words } else { 0 };
         let section_bytes = [
-            size_of::<u64>() * state.status.len(),
+            size_of::<u64>() * state.clock_and_metrics.len(),
             size_of::<Node>() * node_ids.len(),
             size_of::<u32>() * words_per_set * node_ids.len(),
         ];
@@ -59,9 +59,9 @@ impl Reports {
         };
         let kernel = &state.kernels.copy_report;
         kernel.launch(
-            (kernel.blocks_for(total_bytes / size_of::<u32>(), 1), 1),
+            (kernel.grid_stride_blocks(total_bytes / size_of::<u32>(), 1), 1),
             (
-                section_copy(0, state.status.at(0).cast()),
+                section_copy(0, state.clock_and_metrics.at(0).cast()),
                 section_copy(1, state.nodes.at(node_ids.start).cast()),
                 section_copy(2, state.category_sets.at(node_ids.start * words_per_set)),
             ),
@@ -85,7 +85,7 @@ impl Reports {
     fn wait_for(&mut self, state: &State, queue_index: usize) -> Result<DeviceReport> {
         let (mut pinned, [status_bytes, nodes_bytes, sets_bytes]) =
             self.in_flight.remove(queue_index).ok_or_else(|| Error::other("no report was requested"))?;
-        let (status, nodes_and_sets) = pinned.wait()?.split_at(status_bytes);
+        let (status, nodes_and_sets) = pinned.wait_for_bytes()?.split_at(status_bytes);
         let status: Vec<u64> = bytemuck::pod_collect_to_vec(status);
         let report = DeviceReport {
             nodes: bytemuck::pod_collect_to_vec(&nodes_and_sets[..nodes_bytes]),

@@ -5,7 +5,7 @@ use super::arguments::{DeviceTask, RoundSeeds, Schedule, SplitCandidate};
 use super::metrics::TALLY_WORDS;
 use super::ranking::MAX_CHUNKS;
 use super::sort::Sorter;
-use super::staging::{self, Upload};
+use super::staging::{self, UploadPlan};
 use super::{refit, sparse};
 use crate::config::Metric;
 use crate::engine::backend::cuda::CLOCK_WORDS;
@@ -63,7 +63,7 @@ impl BufferSizes for CudaSizes {
         batch: BatchDimensions,
         available_bytes: u64,
     ) -> Footprint {
-        Upload::for_binning(batch, layout, available_bytes).footprint()
+        UploadPlan::for_binning(batch, layout, available_bytes).footprint()
     }
 
     fn trainer_footprint(&self, problem_size: &ProblemSize, memory_plan: &MemoryPlan) -> Footprint {
@@ -84,7 +84,7 @@ impl BufferSizes for CudaSizes {
         };
         let gpu_only_buffers = [
             StateSizes::new(problem_size, memory_plan).footprint(),
-            Purpose::Nodes.of::<u32>(graph_task_words).footprint(),
+            Purpose::Nodes.buffer_size::<u32>(graph_task_words).footprint(),
         ];
         shared::common_footprint(problem_size, memory_plan)
             + gpu_only_buffers.into_iter().chain(page_buffers).chain(auc_buffers).chain(margin_sorter).sum()
@@ -93,12 +93,12 @@ impl BufferSizes for CudaSizes {
 
 /// The buffer that describes the layout's groups of features.
 pub fn feature_groups(layout: &LayoutDimensions) -> Size<Group> {
-    Purpose::Bins.of(layout.group_count)
+    Purpose::Bins.buffer_size(layout.group_count)
 }
 
 /// The buffer for the ids of the rows that a round samples from this page.
 pub fn sampled_rows(problem_size: &ProblemSize, page: &Page) -> Size<u32> {
-    Purpose::Rows.of(if page.is_train && problem_size.subsamples_rows { page.rows } else { 0 })
+    Purpose::RowIds.buffer_size(if page.is_train && problem_size.subsamples_rows { page.rows } else { 0 })
 }
 
 /// The buffer of counters for partitioning: two for each node's range of rows in this page.
@@ -113,7 +113,10 @@ pub fn auc_key_sizes(problem_size: &ProblemSize) -> Option<(Size<u32>, usize)> {
     let [train, valid] = problem_size.rows.train_and_valid;
     let is_needed = problem_size.metrics.iter().any(|&metric| is_unweighted_auc(problem_size, metric));
     is_needed.then(|| {
-        (Purpose::Metrics.of(problem_size.rows.max_train_or_valid_rows()), train.minority_rows.max(valid.minority_rows))
+        (
+            Purpose::Metrics.buffer_size(problem_size.rows.max_train_or_valid_rows()),
+            train.minority_rows.max(valid.minority_rows),
+        )
     })
 }
 
@@ -136,7 +139,8 @@ pub fn round_layout(problem_size: &ProblemSize, memory_plan: &MemoryPlan) -> Rou
     let has_zero_hessian = gradient_scales + problem_size.tree_shape.trees_per_round * size_of::<GradientScale>();
     let ticket_counter = has_zero_hessian + size_of::<u32>();
     let sampled_row_counts = ticket_counter + size_of::<u32>();
-    let feature_mask = sampled_row_counts + size_of::<u32>() * problem_size.pages.len() * memory_plan.slices_per_page();
+    let feature_mask =
+        sampled_row_counts + size_of::<u32>() * problem_size.pages.len() * memory_plan.max_slices_per_page();
     RoundLayout { gradient_scales, has_zero_hessian, ticket_counter, sampled_row_counts, feature_mask }
 }
 
@@ -175,18 +179,18 @@ impl StateSizes {
         let feature_mask_offset = round_layout(problem_size, memory_plan).feature_mask;
         let device_plans_growth = memory_plan.plans_ahead && shape.max_leaves > 0;
         Self {
-            features: Purpose::Bins.of(layout.feature_count + layout.bundle_count),
-            category_features: Purpose::Bins.of(layout.categorical_feature_count),
-            clock_and_metrics: Purpose::Metrics.of(CLOCK_WORDS + 2 * problem_size.metrics.len() * TALLY_WORDS),
-            candidates: Purpose::Nodes.of(2 * shape.max_tasks_per_step() * sparse::candidate_count(layout)),
-            schedule: Purpose::Nodes.of(1),
-            round_data: Purpose::Nodes.of(feature_mask_offset + shape.trees_per_round * layout.feature_count),
-            refit_workspace: Purpose::Nodes.of(max_refit_leaves * refit::BYTES_PER_RECORD / 4),
-            class_weights: Purpose::Scores.of(problem_size.class_weight_count),
-            monotone_directions: Purpose::Nodes.of(problem_size.monotone_directions_len),
-            interaction_groups: Purpose::Nodes.of(problem_size.interaction_group_words),
-            operands: Purpose::Nodes.of((shape.max_tasks_per_step() * TASK_WORDS).max(max_unsplit_leaves)),
-            expansion_count: Purpose::Nodes.of(usize::from(device_plans_growth)),
+            features: Purpose::Bins.buffer_size(layout.feature_count + layout.bundle_count),
+            category_features: Purpose::Bins.buffer_size(layout.categorical_feature_count),
+            clock_and_metrics: Purpose::Metrics.buffer_size(CLOCK_WORDS + 2 * problem_size.metrics.len() * TALLY_WORDS),
+            candidates: Purpose::Nodes.buffer_size(2 * shape.max_tasks_per_step() * sparse::candidate_count(layout)),
+            schedule: Purpose::Nodes.buffer_size(1),
+            round_data: Purpose::Nodes.buffer_size(feature_mask_offset + shape.trees_per_round * layout.feature_count),
+            refit_workspace: Purpose::Nodes.buffer_size(max_refit_leaves * refit::BYTES_PER_RECORD / 4),
+            class_weights: Purpose::LabelsAndMargins.buffer_size(problem_size.class_weight_count),
+            monotone_directions: Purpose::Nodes.buffer_size(problem_size.monotone_directions_len),
+            interaction_groups: Purpose::Nodes.buffer_size(problem_size.interaction_group_words),
+            operands: Purpose::Nodes.buffer_size((shape.max_tasks_per_step() * TASK_WORDS).max(max_unsplit_leaves)),
+            expansion_count: Purpose::Nodes.buffer_size(usize::from(device_plans_growth)),
         }
     }
 }
@@ -224,14 +228,14 @@ impl MarginSorterSizes {
             .iter()
             .any(|&metric| metric.is_rank_based() && !is_unweighted_auc(problem_size, metric))
             .then(|| Self {
-                keys: Purpose::Metrics.of(rows.max_train_or_valid_rows()),
-                margins: Purpose::Metrics.of(ranked_row_count),
-                ranked: Purpose::Metrics.of(ranked_row_count),
-                ideal_dcgs: Purpose::Scores.of(train.query_count),
-                lambda_sums: Purpose::Gradients.of(train.query_count),
-                lambdas: Purpose::Gradients.of(lambda_row_count),
-                cumulative_weights: Purpose::Metrics.of(curve_row_count),
-                chunk_totals: Purpose::Metrics.of(curve_row_count.min(MAX_CHUNKS)),
+                keys: Purpose::Metrics.buffer_size(rows.max_train_or_valid_rows()),
+                margins: Purpose::Metrics.buffer_size(ranked_row_count),
+                ranked: Purpose::Metrics.buffer_size(ranked_row_count),
+                ideal_dcgs: Purpose::LabelsAndMargins.buffer_size(train.query_count),
+                lambda_sums: Purpose::Gradients.buffer_size(train.query_count),
+                lambdas: Purpose::Gradients.buffer_size(lambda_row_count),
+                cumulative_weights: Purpose::Metrics.buffer_size(curve_row_count),
+                chunk_totals: Purpose::Metrics.buffer_size(curve_row_count.min(MAX_CHUNKS)),
             })
     }
 }

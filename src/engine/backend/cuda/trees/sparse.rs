@@ -22,7 +22,7 @@ pub fn candidate_count(layout: &LayoutDimensions) -> usize {
 }
 
 /// Finds the candidate splits on sparse features for the nodes that `step`, a batch of node expansions, creates.
-pub fn find_splits(state: &State, step: Step) -> Result<()> {
+pub fn find_candidates(state: &State, step: Step) -> Result<()> {
     let grid = (scan_block_count(state.layout.sparse_features().len()), step.task_count as usize);
     state.kernels.split_sparse.launch(grid, (state.step_context(step), step.tasks))
 }

@@ -144,7 +144,7 @@ impl Speculator {
             let next_report_index = 1 - report_index;
             self.graphs(state)?.steps[next_report_index].launch()?;
             self.reports[next_report_index].record_event()?;
-            let report: &mut GrowthReport = bytemuck::from_bytes_mut(self.reports[report_index].wait()?);
+            let report: &mut GrowthReport = bytemuck::from_bytes_mut(self.reports[report_index].wait_for_bytes()?);
             if report.is_finished != 0 {
                 // The GPU writes a report only once for each tree, so this one is cleared for the next tree.
                 return Ok(std::mem::replace(report, GrowthReport::zeroed()));
@@ -212,7 +212,7 @@ impl Speculator {
             max_expansions: shape.max_histograms() as u32 - 1,
             max_leaves: shape.max_leaves,
             max_depth: shape.max_depth,
-            lookahead_fraction: shape.lookahead as f32,
+            lookahead_fraction: shape.lookahead_fraction as f32,
             unenforced_min_rows: if step.counts_rows { 0 } else { state.spec.rules.min_child_rows as u32 },
         };
         let is_first_step = step.has_only_roots.into();

@@ -30,7 +30,7 @@ pub fn find_candidates(state: &State, step: Step) -> Result<()> {
     }
     kernels.subtract_category_histograms.launch((category_feature_count, task_count), (context, step.tasks))?;
     kernels.split_categories.launch((CHILDREN_PER_TASK * category_feature_count, task_count), (context, step.tasks))?;
-    sparse::find_splits(state, step)
+    sparse::find_candidates(state, step)
 }
 
 /// Finds the best threshold of each dense numeric feature.
@@ -41,11 +41,11 @@ fn find_thresholds(state: &State, step: Step) -> Result<()> {
     if rules.random_thresholds != 0 {
         let kernel = &kernels.split_numeric_at_random;
         // One warp for each feature.
-        let warps_per_block = kernel.threads as usize / 32;
+        let warps_per_block = kernel.threads_per_block as usize / 32;
         return kernel.launch((dense_feature_count.div_ceil(warps_per_block), task_count), arguments);
     }
     // The `bounded` kernels can clamp leaf values, and the `counted` ones read row counts from the histograms.
-    let kernel = match (state.spec.constraints.clamps_steps(), step.counts_rows) {
+    let kernel = match (state.spec.constraints.may_clamp_leaf_values(), step.counts_rows) {
         (false, false) => &kernels.split_numeric,
         (false, true) => &kernels.split_numeric_counted,
         (true, false) => &kernels.split_numeric_bounded,
@@ -57,5 +57,5 @@ fn find_thresholds(state: &State, step: Step) -> Result<()> {
 /// Turns nodes into leaves, although a split was found for them. `ids` is the device address of `count` node ids.
 pub fn make_leaves(state: &State, ids: ConstPtr<u32>, count: usize) -> Result<()> {
     let kernel = &state.kernels.make_leaves;
-    kernel.launch((count.div_ceil(kernel.threads as usize), 1), (state.context(), ids, count as u32))
+    kernel.launch((count.div_ceil(kernel.threads_per_block as usize), 1), (state.context(), ids, count as u32))
 }

@@ -33,9 +33,9 @@ sizes! {
 impl SummarySizes {
     pub fn new(numeric_column_count: usize, sample_size: usize, max_distinct: usize) -> Self {
         Self {
-            samples: Purpose::Staging.of(numeric_column_count * sample_size),
-            distinct_counts: Purpose::Staging.of(numeric_column_count),
-            hash_sets: Purpose::Staging.of(numeric_column_count * hash_set_capacity(max_distinct)),
+            samples: Purpose::Staging.buffer_size(numeric_column_count * sample_size),
+            distinct_counts: Purpose::Staging.buffer_size(numeric_column_count),
+            hash_sets: Purpose::Staging.buffer_size(numeric_column_count * hash_set_capacity(max_distinct)),
         }
     }
 }
@@ -46,8 +46,8 @@ pub fn hash_set_capacity(max_distinct: usize) -> usize {
 }
 
 /// The size of the buffer that counts the rows in each of `total_levels` category levels.
-pub fn level_counts_size(total_levels: usize) -> Size<LevelTally> {
-    Purpose::Staging.of(total_levels)
+pub fn level_tallies_size(total_levels: usize) -> Size<LevelTally> {
+    Purpose::Staging.buffer_size(total_levels)
 }
 
 /// The number of numeric columns that one scan of the data can summarise. The summaries get half of `available_bytes`.
@@ -77,9 +77,9 @@ pub fn first_pass_footprint(
     let summary_footprint = SummarySizes::new(numeric_column_count, sample_size, max_distinct).footprint();
     let remaining_bytes = available_bytes.saturating_sub(summary_footprint.bytes());
     // In this pass, `side_table_words` is the number of category levels in all the batch's columns.
-    let counts_size = level_counts_size(batch.side_table_words);
+    let counts_size = level_tallies_size(batch.side_table_words);
     let upload_footprint = counts_size.footprint()
-        + Upload::for_summary(batch, remaining_bytes.saturating_sub(counts_size.bytes())).footprint();
+        + UploadPlan::for_summary(batch, remaining_bytes.saturating_sub(counts_size.bytes())).footprint();
     let sorted_column_count = columns_per_sort(numeric_column_count, sample_size, remaining_bytes);
     // The upload buffers and the sort buffers are never held together, so only the larger of the two counts.
     let work_footprint = upload_footprint.peak_with_earlier(sort_footprint(sorted_column_count, sample_size));
@@ -90,13 +90,13 @@ pub fn first_pass_footprint(
 }
 
 /// How a batch is uploaded: whole, or in pieces if the whole batch does not fit.
-pub struct Upload {
+pub struct UploadPlan {
     row_count: usize,
     rows_per_piece: usize,
     buffer_size: Size<u8>,
 }
 
-impl Upload {
+impl UploadPlan {
     /// For the first pass. Besides the values, it uploads a descriptor of each column, and the list of rows to sample.
     pub fn for_summary(batch: BatchDimensions, available_bytes: u64) -> Self {
         Self::new(batch, size_of::<SampledRow>(), batch.columns * size_of::<UploadedColumn>(), available_bytes)
@@ -121,7 +121,7 @@ impl Upload {
         let fixed_bytes = metadata_bytes + MAX_PADDING_BYTES * max_array_count;
         let rows_that_fit = (available_bytes as usize).saturating_sub(fixed_bytes) / bytes_per_row;
         let rows_per_piece = rows_that_fit.max(MIN_PIECE_ROWS).min(batch.rows);
-        let buffer_size = Purpose::Staging.of(fixed_bytes + rows_per_piece * bytes_per_row);
+        let buffer_size = Purpose::Staging.buffer_size(fixed_bytes + rows_per_piece * bytes_per_row);
         Self { row_count: batch.rows, rows_per_piece, buffer_size }
     }
 

@@ -33,12 +33,12 @@ pub struct State {
     /// The indices in `layout.features` of the features that are categories.
     pub category_features: Buffer<u32>,
     pub nodes: Buffer<Node>,
-    /// For each node, a bitset of `set_words` 32-bit words, with a bit set for each category bin that goes left.
+    /// For each node, a bitset of `category_set_words` 32-bit words, with a bit set for each category bin that goes left.
     pub category_sets: Buffer<u32>,
-    pub set_words: usize,
+    pub category_set_words: usize,
     /// Holds, in order, a `DeviceClock` with the time in each phase, the training rows' metric sums, and the validation
     /// rows' metric sums.
-    pub status: Buffer<u64>,
+    pub clock_and_metrics: Buffer<u64>,
     pub auc_counter: Option<AucPairCounter>,
     /// Sorts the rows by margin, for LambdaRank and for the metrics that need that order.
     pub margin_sorter: Option<MarginSorter>,
@@ -137,8 +137,8 @@ impl State {
             )?,
             nodes: gpu.allocate_sized(node_sizes.nodes)?,
             category_sets: gpu.allocate_sized(node_sizes.sets)?,
-            set_words: layout.category_set_words(),
-            status: gpu.allocate_sized(sizes.clock_and_metrics)?,
+            category_set_words: layout.category_set_words(),
+            clock_and_metrics: gpu.allocate_sized(sizes.clock_and_metrics)?,
             candidates: gpu.allocate_sized(sizes.candidates)?,
             schedule: gpu.allocate_sized(sizes.schedule)?,
             round_data,
@@ -170,7 +170,7 @@ impl State {
         let (typical_sample_mask, typical_sample_remainder) = input.typical_gradient_sample;
         let seeds = RoundSeeds {
             row_sample_stream: input.row_sample_stream.key(),
-            rounding_stream: input.rounding.key(),
+            rounding_stream: input.rounding_stream.key(),
             node_sample_stream: input.node_sample_stream.key(),
             typical_sample_mask,
             typical_sample_remainder,
@@ -212,11 +212,11 @@ impl State {
 
     /// `views` must be the first few of `self.views`.
     fn for_each_view(&self, views: &[PageView], mut work: impl FnMut(&PageView) -> Result<()>) -> Result<()> {
-        let resident_count = self.views.len() - self.streamer.as_ref().map_or(0, Streamer::streamed_page_count);
+        let resident_count = self.views.len() - self.streamer.as_ref().map_or(0, Streamer::streamed_slice_count);
         let (resident_views, streamed_views) = views.split_at(resident_count.min(views.len()));
         resident_views.iter().try_for_each(&mut work)?;
         match &self.streamer {
-            Some(streamer) if !streamed_views.is_empty() => streamer.stream_pages(streamed_views, work),
+            Some(streamer) if !streamed_views.is_empty() => streamer.stream_slices(streamed_views, work),
             _ => Ok(()),
         }
     }
@@ -251,7 +251,7 @@ impl State {
     }
 
     pub fn clock(&self) -> Ptr<DeviceClock> {
-        self.status.at(0).cast()
+        self.clock_and_metrics.at(0).cast()
     }
 
     /// The context for a step's kernels. A step is a batch of node expansions. If it does not count each bin's rows,
@@ -290,7 +290,7 @@ impl State {
                 max_delta_step: constraints.max_delta_step,
                 max_sampled_draw: constraints.max_sampled_draw,
                 words_per_group_set: constraints.words_per_group_set as u32,
-                is_bounded: constraints.clamps_steps().into(),
+                is_bounded: constraints.may_clamp_leaf_values().into(),
             },
             subsample_threshold: self.spec.subsample_threshold.unwrap_or(0),
             feature_count: self.layout.features.len() as u32,
@@ -298,7 +298,7 @@ impl State {
             sparse_block_count: sparse::scan_block_count(self.layout.sparse_features().len()) as u32,
             bin_count: self.layout.bin_count as u32,
             slot_len: self.spec.problem_size.histogram_len as u32,
-            category_set_words: self.set_words as u32,
+            category_set_words: self.category_set_words as u32,
             trees_per_round: self.spec.trees_per_round() as u32,
             concurrent_trees: self.spec.concurrent_trees as u32,
             objective: self.spec.loss.objective as u32,

@@ -59,7 +59,7 @@ impl Streamer {
         table: &BinnedPages,
     ) -> Result<(Self, Vec<PlacedSlice>)> {
         let row_starts_by_page =
-            table.iter().map(|(_, bins)| bins.starts.pinned()?.read::<u64>()).collect::<Result<Vec<_>>>()?;
+            table.iter().map(|(_, bins)| bins.sparse_row_starts.pinned()?.read::<u64>()).collect::<Result<Vec<_>>>()?;
         // The number of sparse entries (stored values of sparse features) before a row of a stored page.
         let entries_before =
             |page_index: usize, row: usize| row_starts_by_page[page_index].get(row).map_or(0, |&start| start as usize);
@@ -98,13 +98,13 @@ impl Streamer {
         Ok((streamer, placed_slices))
     }
 
-    pub fn streamed_page_count(&self) -> usize {
+    pub fn streamed_slice_count(&self) -> usize {
         self.streamed_slices.len()
     }
 
     /// Uploads streamed slices in turn, and calls `work` on each. `views` has the views of either the streamed training
     /// slices or all the streamed slices.
-    pub fn stream_pages(&self, views: &[PageView], mut work: impl FnMut(&PageView) -> Result<()>) -> Result<()> {
+    pub fn stream_slices(&self, views: &[PageView], mut work: impl FnMut(&PageView) -> Result<()>) -> Result<()> {
         let send = |slice| self.ring.send(|destination| upload_slice(destination, &self.table, &self.groups, slice));
         for (position, (slice, view)) in self.streamed_slices.iter().zip(views).enumerate() {
             if position >= self.prefetched_count.get() {
@@ -166,10 +166,14 @@ fn upload_slice(destination: &CopyRange, table: &BinnedPages, groups: &[Group], 
         // The sparse bins are in CSR form. A row start takes 8 bytes, and an entry takes 4.
         destination.upload(
             slice.row_starts_offset,
-            bins.starts.pinned()?,
+            bins.sparse_row_starts.pinned()?,
             8 * first_row..8 * (first_row + slice_page.rows + 1),
         )?;
-        destination.upload(slice.entries_offset, bins.entries.pinned()?, 4 * entry_range.start..4 * entry_range.end)?;
+        destination.upload(
+            slice.entries_offset,
+            bins.sparse_entries.pinned()?,
+            4 * entry_range.start..4 * entry_range.end,
+        )?;
     }
     Ok(())
 }

@@ -10,7 +10,7 @@ use super::Gpu;
 use super::driver::Buffer;
 use super::kernels::SummaryKernels;
 use super::sort::Sorter;
-use super::staging::{self, SummarySizes, Upload};
+use super::staging::{self, SummarySizes, UploadPlan};
 use super::transfer::{PackedArrays, Transfers};
 use crate::data::Batch;
 use crate::engine::memory::Purpose;
@@ -54,7 +54,7 @@ impl CudaSummariser {
             samples: gpu.allocate_sized(sizes.samples)?,
             distinct_counts: gpu.allocate_sized(sizes.distinct_counts)?,
             hash_sets: gpu.allocate_sized(sizes.hash_sets)?,
-            level_tallies: gpu.allocate_sized(staging::level_counts_size(0))?,
+            level_tallies: gpu.allocate_sized(staging::level_tallies_size(0))?,
             hash_set_capacity: staging::hash_set_capacity(shape.max_distinct),
             shape,
             gpu,
@@ -104,7 +104,7 @@ impl CudaSummariser {
         let (samples, distinct_counts, hash_sets) =
             (self.samples.at(0), self.distinct_counts.at(0), self.hash_sets.at(0));
         kernel.launch(
-            (numeric_columns.len(), kernel.blocks_for(piece.len(), numeric_columns.len())),
+            (numeric_columns.len(), kernel.grid_stride_blocks(piece.len(), numeric_columns.len())),
             (
                 upload_address,
                 numeric_columns_address,
@@ -124,7 +124,7 @@ impl CudaSummariser {
             return Ok(());
         }
         let kernel = &self.kernels.count_levels;
-        let grid = (category_columns.len(), kernel.blocks_for(piece.len(), category_columns.len()));
+        let grid = (category_columns.len(), kernel.grid_stride_blocks(piece.len(), category_columns.len()));
         kernel.launch(
             grid,
             (upload_address, category_columns_address, row_indices_address, row_count, self.level_tallies.at(0)),
@@ -149,11 +149,11 @@ impl Summariser for CudaSummariser {
             // The upload buffer and the old tallies are freed first, so that old and new buffers are never held
             // together.
             self.transfers.free_device_buffer();
-            self.level_tallies = self.gpu.allocate_sized(staging::level_counts_size(0))?;
-            self.level_tallies = self.gpu.allocate_sized(staging::level_counts_size(total_levels))?;
+            self.level_tallies = self.gpu.allocate_sized(staging::level_tallies_size(0))?;
+            self.level_tallies = self.gpu.allocate_sized(staging::level_tallies_size(total_levels))?;
         }
         self.level_tallies.fill(0..total_levels, 0)?;
-        let upload_plan = Upload::for_summary(dimensions, self.transfers.available_bytes());
+        let upload_plan = UploadPlan::for_summary(dimensions, self.transfers.available_bytes());
         upload_plan.allocate_buffer(&self.gpu, &mut self.transfers)?;
         for piece in upload_plan.pieces() {
             let piece_rows_to_sample =

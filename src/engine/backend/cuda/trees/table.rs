@@ -59,7 +59,7 @@ impl<T: Pod + Send + Sync> BinArray<T> {
         match self {
             Self::OnDevice(buffer) => transfers.write_at(buffer, offset, &[values])?,
             Self::OnHost(pinned) => {
-                bytemuck::cast_slice_mut(pinned.wait()?)[offset..][..values.len()].copy_from_slice(values)
+                bytemuck::cast_slice_mut(pinned.wait_for_bytes()?)[offset..][..values.len()].copy_from_slice(values)
             }
         }
         Ok(())
@@ -80,11 +80,11 @@ impl<T: Pod + Send + Sync> BinArray<T> {
 
     /// Returns a copy in the other kind of memory: on the host for a device array, and on the device for a host array.
     pub fn copied_to_other_memory(&self, gpu: &Gpu) -> Result<Self> {
-        let size = Purpose::Bins.of::<T>(self.len());
+        let size = Purpose::Bins.buffer_size::<T>(self.len());
         Ok(match self {
             Self::OnDevice(buffer) => {
                 let mut pinned = gpu.pinned(size.bytes())?;
-                buffer.read_into(0, bytemuck::cast_slice_mut(pinned.wait()?))?;
+                buffer.read_into(0, bytemuck::cast_slice_mut(pinned.wait_for_bytes()?))?;
                 Self::OnHost(pinned)
             }
             Self::OnHost(pinned) => Self::OnDevice(gpu.allocate_with_values(size, pinned.read()?)?),
@@ -96,13 +96,13 @@ impl<T: Pod + Send + Sync> BinArray<T> {
 pub struct PageBins {
     pub dense: BinArray<u8>,
     /// The sparse features' bins in CSR form, as in [`SparseBins`]: where each row's entries start, and the entries.
-    pub starts: BinArray<u64>,
-    pub entries: BinArray<u32>,
+    pub sparse_row_starts: BinArray<u64>,
+    pub sparse_entries: BinArray<u32>,
 }
 
 impl PageBins {
     pub fn view(&self, page: &Page) -> PageView {
-        let (row_starts, sparse_entries) = (self.starts.address(), self.entries.address());
+        let (row_starts, sparse_entries) = (self.sparse_row_starts.address(), self.sparse_entries.address());
         PageView { row_starts, sparse_entries, ..PageView::with_only_bins(page, self.dense.address()) }
     }
 }
@@ -132,7 +132,7 @@ impl BinnedRows for CudaBinnedRows {
 
     fn read_sparse(&self, page_index: usize) -> Result<SparseBins> {
         let (_, bins) = &self.pages.borrow()[page_index];
-        Ok(SparseBins { row_starts: bins.starts.read()?, entries: bins.entries.read()? })
+        Ok(SparseBins { row_starts: bins.sparse_row_starts.read()?, entries: bins.sparse_entries.read()? })
     }
 
     fn bin_location(&self) -> Option<BinLocation> {
@@ -140,7 +140,7 @@ impl BinnedRows for CudaBinnedRows {
         Some(BinLocation {
             train_and_valid_bytes: train_and_valid_bin_bytes(
                 &LayoutDimensions::of(&self.layout),
-                pages.iter().map(|(page, bins)| (page, bins.entries.len())),
+                pages.iter().map(|(page, bins)| (page, bins.sparse_entries.len())),
             ),
             is_on_host: pages.iter().any(|(_, bins)| bins.dense.is_on_host()),
         })
@@ -148,9 +148,18 @@ impl BinnedRows for CudaBinnedRows {
 
     fn swap_bin_location(&self) -> Result<()> {
         let relocate_page = |(page, bins): &(Page, Rc<PageBins>)| {
-            let (dense, starts) =
-                (bins.dense.copied_to_other_memory(&self.gpu)?, bins.starts.copied_to_other_memory(&self.gpu)?);
-            Ok((*page, Rc::new(PageBins { dense, starts, entries: bins.entries.copied_to_other_memory(&self.gpu)? })))
+            let (dense, starts) = (
+                bins.dense.copied_to_other_memory(&self.gpu)?,
+                bins.sparse_row_starts.copied_to_other_memory(&self.gpu)?,
+            );
+            Ok((
+                *page,
+                Rc::new(PageBins {
+                    dense,
+                    sparse_row_starts: starts,
+                    sparse_entries: bins.sparse_entries.copied_to_other_memory(&self.gpu)?,
+                }),
+            ))
         };
         let relocated_pages = self.pages.borrow().iter().map(relocate_page).collect::<Result<_>>()?;
         *self.pages.borrow_mut() = relocated_pages;

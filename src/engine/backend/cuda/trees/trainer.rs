@@ -134,7 +134,7 @@ impl Trainer for CudaTrainer {
         self.launch(ops, &self.operands, &operand_starts)
     }
 
-    fn run_repeated(&mut self, ops: &[Op]) -> Result<()> {
+    fn run_recurring(&mut self, ops: &[Op]) -> Result<()> {
         if let Some(recording) = self.recordings.iter().find(|recording| recording.ops == ops) {
             return self.replay(recording);
         }
@@ -169,7 +169,7 @@ impl Trainer for CudaTrainer {
     fn finish_leaf_wise_round(&mut self) -> Result<Option<Vec<NodeId>>> {
         let Some(speculator) = &mut self.speculator else { return Ok(None) };
         let expanded_nodes = speculator.finish_tree(&self.state)?;
-        self.run_repeated(&[Op::RefitLeaves, Op::UpdateMargins])?;
+        self.run_recurring(&[Op::RefitLeaves, Op::UpdateMargins])?;
         Ok(Some(expanded_nodes))
     }
 

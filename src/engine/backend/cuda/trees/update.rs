@@ -20,8 +20,11 @@ pub fn add_trees_to_page(state: &State, page: &PageView) -> Result<()> {
     if fits_in_shared_memory && layout.sparse_features().is_empty() {
         let kernel = &state.kernels.add_staged_trees;
         let arguments = (context, *page, node_count as u32, layout.groups.len() as u32);
-        return kernel.launch((kernel.blocks_for(page.row_count as usize, 1), 1), arguments);
+        return kernel.launch((kernel.grid_stride_blocks(page.row_count as usize, 1), 1), arguments);
     }
     let kernel = &state.kernels.add_trees;
-    kernel.launch((page.row_count.div_ceil(kernel.threads) as usize, state.spec.trees_per_round()), (context, *page))
+    kernel.launch(
+        (page.row_count.div_ceil(kernel.threads_per_block) as usize, state.spec.trees_per_round()),
+        (context, *page),
+    )
 }

@@ -131,7 +131,7 @@ impl Frame {
 pub struct ShapBlock<'a> {
     forest: &'a Forest,
     traversal: &'a Traversal,
-    rows: usize,
+    row_count: usize,
     /// The rows' feature values, as the forest encodes them. This and `contributions` are column-major.
     codes: Vec<u16>,
     contributions: Vec<f64>,
@@ -148,7 +148,7 @@ impl<'a> ShapBlock<'a> {
         Self {
             forest,
             traversal,
-            rows: rows.len(),
+            row_count: rows.len(),
             codes: (0..column_count).flat_map(|column| rows.iter().map(move |codes| codes[column])).collect(),
             contributions: vec![0.0; column_count * rows.len()],
             frames: vec![Frame::ABOVE_ROOT; (traversal.max_depth + 1) * rows.len()],
@@ -163,20 +163,20 @@ impl<'a> ShapBlock<'a> {
 
     /// One row's contributions so far, by column.
     pub fn contributions_of(&self, row: usize) -> impl Iterator<Item = f64> {
-        self.contributions.chunks(self.rows).map(move |column| column[row])
+        self.contributions.chunks(self.row_count).map(move |column| column[row])
     }
 
     #[inline(always)]
     fn find_routes(&mut self, split: &ShapSplit) {
         let node = &self.forest.nodes[split.node as usize];
-        let codes = &self.codes[node.column as usize * self.rows..][..self.rows];
+        let codes = &self.codes[node.column as usize * self.row_count..][..self.row_count];
         for (route, &code) in self.routes.iter_mut().zip(codes) {
             *route = if self.forest.branch_taken(node, code) == 0 { Route::Left } else { Route::Right };
         }
         // `earlier_depth` and `earlier_side` refer to the nearest ancestor that splits on the same column.
         let is_column_split_above = split.earlier_depth > 0;
         if is_column_split_above {
-            let earlier_frames = &self.frames[split.earlier_depth as usize * self.rows..];
+            let earlier_frames = &self.frames[split.earlier_depth as usize * self.row_count..];
             for (route, earlier_frame) in self.routes.iter_mut().zip(earlier_frames) {
                 let is_on_path = earlier_frame.route as u32 == split.earlier_side;
                 *route = std::hint::select_unpredictable(is_on_path, *route, Route::Excluded);
@@ -187,7 +187,7 @@ impl<'a> ShapBlock<'a> {
 
 #[multiversion(targets("x86_64+avx2"))]
 fn run_pass_vectorised(block: &mut ShapBlock, pass: &ShapPass) {
-    let (traversal, row_count) = (block.traversal, block.rows);
+    let (traversal, row_count) = (block.traversal, block.row_count);
     for visit in &traversal.visits[pass.begin as usize..pass.end as usize] {
         let split = &traversal.splits[visit.split as usize];
         if visit.flags & ENTERS != 0 {

@@ -5,7 +5,7 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 
 use super::preview::short_cell_text;
-use crate::data::{Cell, ColumnType, Field, TargetMean};
+use crate::data::{Cell, ColumnType, Field, GroupMean};
 use crate::engine::trees::explain::formatting::{NumberColumnFormat, format_percent};
 use crate::support::units;
 use crate::workbench::screens::data::table::TableState;
@@ -82,10 +82,10 @@ pub fn draw(buffer: &mut Buffer, area: Rect, table: &TableState, [target, groupi
 
 /// Joins neighbouring bins until there are at most `max_groups`. The group of missing values, which comes last, is
 /// never merged.
-fn merge_bins(groups: &[TargetMean], max_groups: usize) -> Vec<TargetMean> {
+fn merge_bins(groups: &[GroupMean], max_groups: usize) -> Vec<GroupMean> {
     let (present, missing) = groups.split_at(groups.partition_point(|group| group.value != Cell::Missing));
     let bins_per_group = present.len().div_ceil(max_groups.saturating_sub(missing.len()).max(1)).max(1);
-    let join = |bins: &[TargetMean]| {
+    let join = |bins: &[GroupMean]| {
         let (first, last) = (&bins[0], &bins[bins.len() - 1]);
         // A bin's `range` is its lowest and highest value, and its `value` is its label, such as `18 to 25`.
         let range = [first.range[0].clone(), last.range[1].clone()];
@@ -96,7 +96,7 @@ fn merge_bins(groups: &[TargetMean], max_groups: usize) -> Vec<TargetMean> {
         };
         let row_count = bins.iter().map(|bin| bin.row_count).sum();
         let mean = bins.iter().map(|bin| bin.mean * bin.row_count as f64).sum::<f64>() / row_count as f64;
-        TargetMean { value, range, row_count, mean }
+        GroupMean { value, range, row_count, mean }
     };
     present.chunks(bins_per_group).map(join).chain(missing.iter().cloned()).collect()
 }

@@ -48,7 +48,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, run: &RunView, machine: Option<&Mac
     // Three lines show byte counts. The rest of the height goes to the bars, one for each purpose of allocation, and to
     // the two charts.
     let spare_height = inside.height.saturating_sub(3);
-    let bars_height = (run.memory.parts.len() as u16).min(spare_height * 3 / 5);
+    let bars_height = (run.memory.bytes_by_purpose.len() as u16).min(spare_height * 3 / 5);
     let gap = u16::from(spare_height - bars_height >= 10);
     let charts_height = spare_height - bars_height - 2 * gap;
     let measured_chart_height =
@@ -58,7 +58,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, run: &RunView, machine: Option<&Mac
     rows.take_rows(gap);
     let bars_area = rows.take_rows(bars_height);
     let purpose_bars =
-        run.memory.parts.iter().map(|(purpose, &bytes)| Bar { name: purpose.name(), value: bytes as f64 });
+        run.memory.bytes_by_purpose.iter().map(|(purpose, &bytes)| Bar { name: purpose.name(), value: bytes as f64 });
     bars::draw(rows.buffer, bars_area, purpose_bars.collect(), theme::BLUE, |bytes| units::bytes(bytes as u64));
     rows.take_rows(gap);
     draw_measured(&mut rows, run, time_axis, measured_chart_height);

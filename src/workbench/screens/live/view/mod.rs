@@ -135,7 +135,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, has_colour: bool, zo
         run.memory.streaming.iter().for_each(|streaming| pages::draw(buffer, pages, streaming));
     }
     let (product_reports, kind) = (
-        run.product_reports_until(past_run.as_ref().and_then(|past_run| past_run.latest_sample.as_ref())),
+        run.product_reports_until(past_run.as_ref().and_then(|past_run| past_run.latest_resource_sample.as_ref())),
         run.record.kind,
     );
     match kind.descriptor().diagnostics {
@@ -144,7 +144,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, has_colour: bool, zo
             ranks::draw(buffer, diagnostics, &run.record.per_rank)
         }
         Diagnostics::HistogramPool => {
-            pool::draw(buffer, diagnostics, run.latest_sample.as_ref().map(|sample| &sample.pool))
+            pool::draw(buffer, diagnostics, run.latest_resource_sample.as_ref().map(|sample| &sample.pool))
         }
         Diagnostics::RowBuckets => buckets::draw(buffer, diagnostics, run.ready_report.as_ref()),
         Diagnostics::Spectrum => spectrum::draw(
@@ -159,9 +159,11 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, has_colour: bool, zo
     // An SVD or a neighbour model times its matrix products. Other models time the phases of a round.
     match kind.descriptor().reports_matrix_product_times {
         true => products::draw(buffer, phases, product_reports.last().map_or(&[], |report| &report.times)),
-        false => phases::draw(buffer, phases, kind, run.latest_sample.as_ref().map_or(&[], |sample| &sample.phases)),
+        false => {
+            phases::draw(buffer, phases, kind, run.latest_resource_sample.as_ref().map_or(&[], |sample| &sample.phases))
+        }
     }
-    if let Some(sample) = past_run.as_ref().and_then(|past_run| past_run.latest_sample.as_ref()) {
+    if let Some(sample) = past_run.as_ref().and_then(|past_run| past_run.latest_resource_sample.as_ref()) {
         let round_label = format!(" as of round {} ", units::count(sample.round.into()));
         for panel in [memory, diagnostics].into_iter().filter(|panel| panel.height > 2) {
             buffer.set_string(panel.x + 2, panel.bottom() - 1, &round_label, theme::WARNING);

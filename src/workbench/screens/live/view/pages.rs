@@ -4,7 +4,7 @@
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 
-use crate::engine::memory::Streaming;
+use crate::engine::memory::StreamingStats;
 use crate::support::units;
 use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, coloured, muted, strong};
@@ -12,9 +12,14 @@ use crate::workbench::widgets::theme::{self, coloured, muted, strong};
 /// The panel's height, including its border.
 pub const HEIGHT: u16 = 4;
 
-pub fn draw(buffer: &mut Buffer, area: Rect, streaming: &Streaming) {
-    let Streaming {
-        pages, resident_pages, bytes_copied_per_round: round_bytes, pinned_bytes, bytes_per_second, ..
+pub fn draw(buffer: &mut Buffer, area: Rect, streaming: &StreamingStats) {
+    let StreamingStats {
+        pages,
+        resident_pages,
+        bytes_copied_per_round: round_bytes,
+        pinned_bytes,
+        bytes_per_second,
+        ..
     } = *streaming;
     let detail = format!("{} of {} resident", units::count(resident_pages), units::count(pages));
     let inside = theme::draw_panel(buffer, area, "Pages", &detail);

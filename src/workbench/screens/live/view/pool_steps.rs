@@ -23,8 +23,11 @@ type OccupiedSlots = BTreeMap<usize, SlotUse>;
 pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut ClickZones) {
     let Some(view) = state.pool_view() else { return };
     // The totals keep updating, while the tree shown stays fixed.
-    let newest_sample =
-        state.live.as_ref().and_then(|live| live.shown_run().latest_sample.as_ref()).unwrap_or(&view.sample);
+    let newest_sample = state
+        .live
+        .as_ref()
+        .and_then(|live| live.shown_run().latest_resource_sample.as_ref())
+        .unwrap_or(&view.resource_sample);
     let totals = totals_lines(&newest_sample.pool, area.width.saturating_sub(4));
     let heights = [Constraint::Length(totals.len() as u16 + 2), Constraint::Fill(1)];
     let [top, rest] = area.layout(&Layout::vertical(heights));
@@ -74,10 +77,10 @@ fn state_of(slot_use: Option<&SlotUse>) -> SlotState {
 
 fn draw_step(buffer: &mut Buffer, area: Rect, view: &PoolView, occupied: &OccupiedSlots) {
     // Only the first steps of a very large tree are recorded. `untraced_steps` counts the rest.
-    let step_count = count_text(view.steps().len() as u32 + view.sample.pool.untraced_steps);
+    let step_count = count_text(view.steps().len() as u32 + view.resource_sample.pool.untraced_steps);
     let title = format!("Step {} of {step_count}", count_text(view.step_index as u32 + 1));
-    let inside = theme::draw_panel(buffer, area, &title, &format!("round {}", count_text(view.sample.round)));
-    if view.sample.pool.untraced_steps > 0 {
+    let inside = theme::draw_panel(buffer, area, &title, &format!("round {}", count_text(view.resource_sample.round)));
+    if view.resource_sample.pool.untraced_steps > 0 {
         theme::draw_footnote(buffer, inside, &format!("first {} recorded", count_text(view.steps().len() as u32)));
     }
     let Some(step) = view.steps().get(view.step_index) else { return };

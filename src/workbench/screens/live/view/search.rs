@@ -3,7 +3,7 @@
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout, Rect};
 
-use crate::runs::{DEFAULTS_TRIAL, RankedTrial, Record, SearchReport, winner_verdict_text};
+use crate::runs::{DEFAULTS_TRIAL_NUMBER, RankedTrial, Record, SearchReport, winner_verdict_text};
 use crate::support::units;
 use crate::workbench::widgets::table::{self, DisplayColumn};
 use crate::workbench::widgets::text;
@@ -18,14 +18,14 @@ pub fn draw(buffer: &mut Buffer, area: Rect, run: &Record, report: &SearchReport
     let [leaderboard, best_score_area, importance] =
         maximised_panel.map_or_else(|| arrange(area), |panel| super::maximise(area, panel));
     if !best_score_area.is_empty() {
-        let time_limit_seconds = run.tune.as_ref().and_then(|tuning| tuning.time);
+        let time_limit_seconds = run.tune.as_ref().and_then(|tuning| tuning.time_limit_seconds);
         draw_best_so_far(buffer, best_score_area, report, time_limit_seconds);
     }
     if !importance.is_empty() {
         draw_importance(buffer, importance, report);
     }
     if !leaderboard.is_empty() {
-        draw_leaderboard(buffer, leaderboard, report, run.tune.as_ref().and_then(|tuning| tuning.close_trials));
+        draw_leaderboard(buffer, leaderboard, report, run.tune.as_ref().and_then(|tuning| tuning.close_trial_count));
     }
 }
 
@@ -48,11 +48,11 @@ fn draw_leaderboard(buffer: &mut Buffer, area: Rect, report: &SearchReport, near
     }
     // The trial with the default settings stays in view however badly it scored. So do the members of the final
     // ensemble, which are the trials with a weight.
-    let is_pinned = |trial: &RankedTrial| trial.result.number == DEFAULTS_TRIAL || trial.weight > 0.0;
+    let is_pinned = |trial: &RankedTrial| trial.result.number == DEFAULTS_TRIAL_NUMBER || trial.weight > 0.0;
     let mut rows = Vec::from_iter((1_usize..).zip(&report.trials));
     // Choose the rows that fit, in this priority: the best and the defaults, then the ensemble, then the rest.
     rows.sort_by_key(|(placing, trial)| {
-        (*placing > 1 && trial.result.number != DEFAULTS_TRIAL, !is_pinned(trial), *placing)
+        (*placing > 1 && trial.result.number != DEFAULTS_TRIAL_NUMBER, !is_pinned(trial), *placing)
     });
     rows.truncate(usize::from(inside.height.saturating_sub(1)));
     rows.sort_by_key(|(placing, _)| *placing);

@@ -85,7 +85,9 @@ pub fn replay_lines(record: &Record, width: u16) -> Vec<Line<'static>> {
         (Some(verdict), _) if record.is_replay_identical == Some(true) => {
             (format!("✓ Replay: {verdict}"), theme::ACCENT)
         }
-        (Some(verdict), _) if record.is_reproduced() == Some(true) => (format!("≈ Replay: {verdict}"), theme::ACCENT),
+        (Some(verdict), _) if record.did_replay_reproduce_original() == Some(true) => {
+            (format!("≈ Replay: {verdict}"), theme::ACCENT)
+        }
         (Some(verdict), _) => (format!("✗ Replay: {verdict}"), theme::FAILURE),
         (None, Some(original)) if record.status.is_queued_or_running() => {
             (format!("Replaying run {}: the models are compared at the end", original.id), theme::MUTED)
@@ -130,8 +132,8 @@ fn stage_fraction_and_text(run: &RunView) -> (Option<f64>, String) {
             (Some(f64::from(percent) / 100.0), format!("final fit on every row · {percent} %"))
         }
         _ if let Some(tuning) = run.record.tune.as_ref().filter(|tuning| tuning.metric.is_some()) => {
-            let trials = units::counted(tuning.trials.into(), "trial");
-            (Some(tuning.fraction_used()), format!("tuning · {trials} in {}", units::seconds(tuning.seconds)))
+            let trials = units::counted(tuning.trial_count.into(), "trial");
+            (Some(tuning.fraction_used()), format!("tuning · {trials} in {}", units::seconds(tuning.elapsed_seconds)))
         }
         _ if run.record.current_fold.is_some() => {
             let (fold, folds) = (run.record.current_fold.unwrap_or(1), run.record.planned_folds.unwrap_or(1));
@@ -180,9 +182,11 @@ fn ending_text(run: &RunView) -> String {
     if rounds == 0 {
         return String::new();
     }
-    if let Some(tuning) = record.tune.as_ref().filter(|tuning| tuning.trials > 0) {
-        let (trials, seconds) = (units::counted(tuning.trials.into(), "trial"), units::seconds(tuning.seconds));
-        let members = tuning.members.filter(|members| *members > 1).map(|members| format!(" · ensemble of {members}"));
+    if let Some(tuning) = record.tune.as_ref().filter(|tuning| tuning.trial_count > 0) {
+        let (trials, seconds) =
+            (units::counted(tuning.trial_count.into(), "trial"), units::seconds(tuning.elapsed_seconds));
+        let members =
+            tuning.member_count.filter(|members| *members > 1).map(|members| format!(" · ensemble of {members}"));
         return format!("· {trials} in {seconds}{}", members.unwrap_or_default());
     }
     if let Some(rounds) = record.ensemble_rounds() {

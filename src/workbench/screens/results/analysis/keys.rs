@@ -29,7 +29,7 @@ pub static KEYS: &[Binding] = bindings! {
         Char('p') => Action::UpdateState(|state| state.tree_analysis.step_class(/* is_forward */ false))]
         if |state| is_in_features_view(state) && state.tree_analysis.task() == Some(Task::Multiclass),
         "next class", "Features: show effects on the next class; p on the one before";
-    &[Focus::TreeAnalysis], "Enter" [Enter => Action::TryRun(|state| state.tree_analysis.save_threshold(state.tree_analysis.unsaved_threshold))]
+    &[Focus::TreeAnalysis], "Enter" [Enter => Action::TryUpdateState(|state| state.tree_analysis.save_threshold(state.tree_analysis.unsaved_threshold))]
         if has_unsaved_threshold,
         "save", "Threshold: save it with the run, for predict and exports";
     &[Focus::TreeAnalysis], "Esc" [Esc => Action::UpdateState(|state| state.tree_analysis.unsaved_threshold = None)] if has_unsaved_threshold, "undo", "";

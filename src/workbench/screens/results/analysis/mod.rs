@@ -21,7 +21,7 @@ use crate::runs::{HeldOutCoverage, Record, TreeEvaluation};
 use crate::service::explain_row::RowExplanation;
 use crate::support::error::{Error, Result};
 use crate::support::warning::Warning;
-use crate::workbench::screens::pending::PendingRequest;
+use crate::workbench::screens::pending::LatestRequest;
 use crate::workbench::shell::app::Effect;
 use crate::workbench::widgets::cursor::wrapping_step;
 
@@ -101,7 +101,7 @@ pub struct TreeAnalysis {
     pub shown_class: usize,
     pub sample_analysis: Option<Box<SampleAnalysis>>,
     /// For each feature, the mean SHAP value at each of its values.
-    pub effects: Option<Effects>,
+    pub feature_effects: Option<Effects>,
     pub permutation_importance: Option<PermutationImportance>,
     /// How often the prediction intervals cover the held-out values.
     pub interval_coverage: Option<HeldOutCoverage>,
@@ -116,21 +116,21 @@ pub struct TreeAnalysis {
     pub outline: TreeOutline,
     /// Whether Features shows partial dependence in place of the mean SHAP values.
     pub shows_partial_dependence: bool,
-    pub partial_dependence: PendingRequest<DependenceQuery, Vec<DependencePoint>>,
+    pub partial_dependence: LatestRequest<DependenceQuery, Vec<DependencePoint>>,
     /// The file, column and comparison run that the Segments, Lift and Drift views use.
     pub evaluation_query: EvaluationQuery,
-    pub evaluation: PendingRequest<EvaluationQuery, Box<TreeEvaluation>>,
+    pub evaluation: LatestRequest<EvaluationQuery, Box<TreeEvaluation>>,
     /// The cursor moves to the segment with this value once the requested segments' scores arrive.
     segment_to_select: Option<Cell>,
     /// The row to explain. If set, its explanation replaces the list of the worst rows.
     pub chosen_row: Option<RowQuery>,
-    pub explanation: PendingRequest<RowQuery, Box<RowExplanation>>,
+    pub explanation: LatestRequest<RowQuery, Box<RowExplanation>>,
     /// The cursor's position in each view.
     cursors: [usize; AnalysisView::VARIANTS.len()],
 }
 
 impl TreeAnalysis {
-    pub fn has_run(&self) -> bool {
+    pub fn has_open_run(&self) -> bool {
         self.run_id_and_hash.is_some()
     }
 
@@ -210,7 +210,7 @@ impl TreeAnalysis {
                 (self.sample_analysis, self.progress) = (Some(sample_analysis), None)
             }
             Ok(AnalysisResult::FeatureEffects(effects)) if effects.output_index == self.shown_class => {
-                self.effects = Some(effects)
+                self.feature_effects = Some(effects)
             }
             Ok(AnalysisResult::FeatureEffects(_)) => {}
             Ok(AnalysisResult::IntervalCoverage(coverage)) => {
@@ -222,8 +222,8 @@ impl TreeAnalysis {
             Ok(AnalysisResult::ThresholdSaved(threshold)) => {
                 (self.saved_threshold, self.unsaved_threshold) = (threshold, None);
                 // Accuracy and the predicted class depend on the threshold.
-                self.evaluation = PendingRequest::default();
-                self.explanation = PendingRequest::default();
+                self.evaluation = LatestRequest::default();
+                self.explanation = LatestRequest::default();
             }
             Ok(AnalysisResult::PartialDependence(query, points)) => self.partial_dependence.receive(&query, points),
             Ok(AnalysisResult::Evaluation(query, evaluation)) => {
@@ -255,7 +255,7 @@ impl TreeAnalysis {
     pub(super) fn step_class(&mut self, is_forward: bool) {
         let classes = self.model.as_ref().map_or(1, |model| model.output_count());
         self.shown_class = wrapping_step(self.shown_class, classes, is_forward);
-        self.effects = None;
+        self.feature_effects = None;
         self.sent_requests.retain(|request| !matches!(request, AnalysisRequest::FeatureEffects(_)));
     }
 
@@ -277,7 +277,7 @@ impl TreeAnalysis {
                 self.permutation_importance.as_ref()?.score_drops.get(&gain.input_index).copied()
             }
             ImportanceMeasure::MeanAbsoluteShap => {
-                Some(self.effects.as_ref()?.columns.get(gain.input_index)?.mean_abs_contribution)
+                Some(self.feature_effects.as_ref()?.columns.get(gain.input_index)?.mean_abs_contribution)
             }
         }
     }

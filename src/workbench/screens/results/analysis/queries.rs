@@ -8,7 +8,7 @@ use super::{AnalysisRequest, AnalysisView, TreeAnalysis};
 use crate::runs::{Record, WorstSegment, summary};
 use crate::support::error::Error;
 use crate::workbench::screens::Tab;
-use crate::workbench::screens::pending::PendingRequest;
+use crate::workbench::screens::pending::LatestRequest;
 use crate::workbench::shell::app::{Effect, MenuChoice, State};
 
 #[derive(Debug, Clone, PartialEq, Eq, Default)]
@@ -32,8 +32,8 @@ pub struct RowQuery {
 /// Asks for the partial dependence of one of the model's outputs (classes) on one feature column.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct DependenceQuery {
-    pub column: usize,
-    pub output: usize,
+    pub input_index: usize,
+    pub output_index: usize,
 }
 
 impl TreeAnalysis {
@@ -49,8 +49,8 @@ impl TreeAnalysis {
             }
             AnalysisView::Features if self.shows_partial_dependence && self.sample_analysis.is_some() => {
                 let query = DependenceQuery {
-                    column: self.feature_gains.get(self.cursor_position())?.input_index,
-                    output: self.shown_class,
+                    input_index: self.feature_gains.get(self.cursor_position())?.input_index,
+                    output_index: self.shown_class,
                 };
                 self.partial_dependence.request_if_new(query).map(AnalysisRequest::PartialDependence)
             }
@@ -60,7 +60,7 @@ impl TreeAnalysis {
 
     pub(super) fn change_evaluation_query(&mut self, change: impl FnOnce(&mut EvaluationQuery)) {
         change(&mut self.evaluation_query);
-        self.evaluation = PendingRequest::default();
+        self.evaluation = LatestRequest::default();
         self.segment_to_select = None;
         self.view = AnalysisView::Segments;
         for view in [AnalysisView::Segments, AnalysisView::Lift, AnalysisView::Drift] {

@@ -122,7 +122,7 @@ fn hit_ids(page: &LookupPage) -> Vec<&str> {
 fn suggestion_list(page: &LookupPage) -> ItemList<'_> {
     let items = &page.result.suggestions;
     let (title, detail, value_kind, empty_message) = match &page.result.subject {
-        LookupSubject::User { has_only_returns: true, .. } => (
+        LookupSubject::User { returned_every_item: true, .. } => (
             "Most popular",
             "user has only returns".into(),
             ValueKind::UserCount,

@@ -226,7 +226,7 @@ fn table_rows(compare: &CompareState) -> Vec<TableRow> {
 }
 
 /// The text of the page that `!` opens: the verdicts, the warnings and the differing settings, without truncation.
-pub fn differences_lines(compare: &CompareState, width: u16) -> Vec<Line<'static>> {
+pub fn comparison_page_lines(compare: &CompareState, width: u16) -> Vec<Line<'static>> {
     let mut lines = verdict_lines(compare, width);
     lines.extend(text::warning_lines(&compare.comparison.warnings, width));
     for setting in &compare.comparison.differing_settings {

@@ -83,7 +83,7 @@ fn dropping_or_undropping_an_undecodable_column_reads_the_table_again() {
     };
     let mut state = state_with_table();
     let mut preview_without_a = state.table.preview.clone().unwrap();
-    preview_without_a.unusable_names.push(preview_without_a.fields.remove(0).name);
+    preview_without_a.unusable_column_names.push(preview_without_a.fields.remove(0).name);
     preview_without_a.first_rows.clear();
 
     update(&mut state, Event::Table(TableEvent::Failed(Error::input("column a cannot be decoded"))));
@@ -160,11 +160,11 @@ fn a_row_index_column_is_left_out_until_it_is_made_a_feature() {
     let path = folder.path().join("table.csv");
     std::fs::write(&path, csv).unwrap();
     let source_table = Table::open(&path, &Default::default(), &mut |_| Ok(())).unwrap();
-    let role_stats = source_table.column_role_stats(&Default::default(), &|_| true, &mut |_| Ok(())).unwrap();
+    let role_stats = source_table.column_exclusion_stats(&Default::default(), &|_| true, &mut |_| Ok(())).unwrap();
 
     let mut state = initial_state();
     apply_events(&mut state, open_table_events(csv));
-    update(&mut state, Event::Table(TableEvent::RoleStats(role_stats)));
+    update(&mut state, Event::Table(TableEvent::ExclusionStats(role_stats)));
     let role = |state: &State| state.table.role_lookup(&state.setup.config)(&state.table.fields()[0]);
     assert_eq!(role(&state), Role::AutoDropped);
     // Choose `feature` in the role menu. The column has no name in the file, so it is called `column_1`.

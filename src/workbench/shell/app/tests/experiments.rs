@@ -131,7 +131,7 @@ fn plot_cursor_shows_memory_at_its_round() {
     update(&mut state, Event::Click(Click::PlotPosition(0.2)));
     let live = state.live.unwrap();
     let run_at_cursor = live.latest_run.state_at_cursor(&live.viewport).unwrap();
-    assert_eq!((live.viewport.cursor, run_at_cursor.latest_sample.unwrap().round), (Some(61.0), 60));
+    assert_eq!((live.viewport.cursor, run_at_cursor.latest_resource_sample.unwrap().round), (Some(61.0), 60));
     // In the fixture's journal, the histograms grow by 1 MiB a round, up to 256 MiB.
     assert_eq!((live.latest_run.memory.total_bytes() - run_at_cursor.memory.total_bytes()) >> 20, 256 - 60);
 }

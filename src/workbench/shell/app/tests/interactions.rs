@@ -13,7 +13,7 @@ fn open_csv(csv: &str) -> State {
     state
 }
 
-/// Lists the config's roles, such as `User=userId Item=movieId`. `Label` is the role of the items' display names.
+/// Lists the config's roles, such as `User=userId Item=movieId`. `ItemName` is the role of the items' display names.
 fn roles_text(config: &Config) -> String {
     Role::assignments(config).iter().map(|(role, name)| format!("{role:?}={name}")).collect::<Vec<_>>().join(" ")
 }
@@ -73,7 +73,7 @@ fn guessed_value_column_with_many_missing_cells_is_cleared_once() {
 #[test]
 fn opening_a_table_after_the_recommender_demo_returns_to_trees() {
     let mut state = initial_state();
-    update(&mut state, Event::Opened(OpenedPath::Data("demo:msweb".into())));
+    update(&mut state, Event::PathOpened(OpenedPath::Data("demo:msweb".into())));
     let config = launched_config(press(&mut state, "2\n"));
     assert_eq!(roles_text(&config), "User=user Item=item");
     assert_eq!(config.model, Config::defaults(ModelKind::Als, config.model.feedback).model);

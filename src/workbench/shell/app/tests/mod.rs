@@ -75,10 +75,13 @@ fn first_screen_prefers_given_file_then_active_run_then_run_list() {
 fn repeated_enter_trains_the_demo_once() {
     let mut state = initial_state();
     assert_eq!(press(&mut state, "\n"), [Effect::OpenPath("demo:flights".into())]);
-    update(&mut state, Event::Opened(OpenedPath::Data("demo:flights".into())));
+    update(&mut state, Event::PathOpened(OpenedPath::Data("demo:flights".into())));
     let config = launched_config(press(&mut state, "2\n2\n"));
     assert_eq!((config.data.target.as_deref(), state.tab), (Some("arr_delay"), Tab::Live));
-    assert_eq!(update(&mut state, Event::Launched(Ok(running_record("0001")))), [Effect::FollowRun("0001".to_owned())]);
+    assert_eq!(
+        update(&mut state, Event::RunLaunched(Ok(running_record("0001")))),
+        [Effect::FollowRun("0001".to_owned())]
+    );
 }
 
 #[test]
@@ -97,7 +100,7 @@ fn enter_makes_the_current_column_the_target_unless_it_is_dropped() {
 fn another_table_starts_from_the_defaults_and_says_what_was_reset() {
     let mut state = state_with_table();
     press(&mut state, "2/max_depth\n2\n/folds\n3\n/seed\n7\n/device\ncpu\n");
-    update(&mut state, Event::Opened(OpenedPath::Data("/other.csv".into())));
+    update(&mut state, Event::PathOpened(OpenedPath::Data("/other.csv".into())));
     let mut expected = Config { device: crate::config::DeviceChoice::Cpu, ..Config::default() };
     expected.data.path = "/other.csv".into();
     assert_eq!(state.setup.config, expected);
@@ -123,7 +126,7 @@ fn changing_the_target_clears_dependent_settings() {
 fn failed_launch_returns_to_the_previous_tab() {
     let mut state = state_with_table();
     press(&mut state, "\n");
-    update(&mut state, Event::Launched(Err(Error::other("the disk is full"))));
+    update(&mut state, Event::RunLaunched(Err(Error::other("the disk is full"))));
     assert_eq!((state.tab, error_notice(&state)), (Tab::Data, "the disk is full"));
     launched_config(press(&mut state, "\n"));
 }

@@ -4,7 +4,7 @@ use super::{LARGE, SMALL, assert_screen_snapshot, render, state_after};
 use crate::config::{Config, ConfigDraft, DeviceChoice};
 use crate::data;
 use crate::engine::backend::{DeviceCapacity, Session};
-use crate::engine::memory::Streaming;
+use crate::engine::memory::StreamingStats;
 use crate::engine::progress::{Observer, Progress};
 use crate::runs::JournalEntry;
 use crate::runs::plan::DataOutline;
@@ -24,7 +24,8 @@ fn penguins_config(settings: &[&str]) -> Config {
 /// The Setup screen, with a memory plan for the first GPU of the simulated machine.
 fn setup_with_plan(config: Config) -> State {
     let mut state = initial_state();
-    let effects = apply_events(&mut state, [Event::Opened(OpenedPath::Config("best.toml".into(), Box::new(config)))]);
+    let effects =
+        apply_events(&mut state, [Event::PathOpened(OpenedPath::Config("best.toml".into(), Box::new(config)))]);
     let Some(Effect::PlanMemory(Some(request))) = effects.last() else { panic!("{effects:?}") };
     // Answer the request with the data's dimensions and the device's memory, as the background task would.
     let outline = DataOutline::read(&request.config, &mut |_| Ok(())).unwrap();
@@ -85,7 +86,7 @@ fn the_histogram_pool_view_steps_through_evictions() {
     // `v` opens the view of the histogram pool, and `l` goes to its next step.
     let mut state = state_after(state_on_live_tab(), [Event::RunUpdated(running_record("0007"), recorder.0)], "v");
     let view = state.pool_view().unwrap();
-    let (pool, steps) = (&view.sample.pool, view.steps().to_vec());
+    let (pool, steps) = (&view.resource_sample.pool, view.steps().to_vec());
     // A step is a batch of tree nodes that are grown together. Each of its grants gives a slot (room for one histogram)
     // to a node, and may evict the node that held the slot.
     assert_eq!(steps.iter().flat_map(|step| &step.granted).filter(|grant| grant.evicts).count() as u64, pool.evictions);
@@ -121,7 +122,7 @@ fn the_gpu_screen_lists_devices_and_opens_the_run_of_a_process() {
 #[test]
 fn a_run_that_streams_its_data_shows_its_pages_and_transfer_rate() {
     let (pinned_bytes, bytes_copied_per_round, bytes_per_second) = (320 << 20, 1700 << 20, Some(45 << 30));
-    let streaming = Streaming {
+    let streaming = StreamingStats {
         pages: 32,
         resident_pages: 12,
         page_bytes: 10 << 20,

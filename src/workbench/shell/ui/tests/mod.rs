@@ -294,7 +294,7 @@ fn results_say_when_there_are_only_returns() {
         let mut state = results_screen_after(keys);
         let answer = &mut state.lookups.pages.last_mut().unwrap().result;
         match &mut answer.subject {
-            LookupSubject::User { has_only_returns, .. } => *has_only_returns = true,
+            LookupSubject::User { returned_every_item: has_only_returns, .. } => *has_only_returns = true,
             // An item's `value` is its number of users.
             LookupSubject::Item(item) => (item.value, answer.suggestions) = (0.0, Vec::new()),
             other => panic!("{other:?}"),

@@ -52,8 +52,8 @@ fn arbitrary_events(random: usize) -> Vec<Event> {
     match random % 22 {
         0 => open_table_events(AWKWARD_CSV),
         1 => vec![Event::Table(TableEvent::Failed(Error::input(awkward_text)))],
-        2 => vec![Event::Opened(OpenedPath::Config(awkward_text.into(), Box::default()))],
-        3 => vec![Event::Launched(Ok(with_awkward_name(running_record("0007"))))],
+        2 => vec![Event::PathOpened(OpenedPath::Config(awkward_text.into(), Box::default()))],
+        3 => vec![Event::RunLaunched(Ok(with_awkward_name(running_record("0007"))))],
         4 => vec![Event::RunUpdated(with_awkward_name(running_record("0007")), journal(1..=random as u32 % 150))],
         5 => vec![Event::RunUpdated(with_awkward_name(finished_record("0007")), Vec::new())],
         6 => vec![Event::RunUpdated(Record { max_rounds: 0, ..failed_record("0007") }, Vec::new())],
@@ -65,7 +65,7 @@ fn arbitrary_events(random: usize) -> Vec<Event> {
         12 => vec![listing_event()],
         13 => open_table_events(INTERACTIONS_CSV),
         14 => vec![
-            Event::Launched(Ok(running_factorization_record("0008"))),
+            Event::RunLaunched(Ok(running_factorization_record("0008"))),
             Event::RunUpdated(running_factorization_record("0008"), factorization_journal()),
         ],
         15 => vec![Event::RunUpdated(with_awkward_name(finished_factorization_record("0008")), Vec::new())],

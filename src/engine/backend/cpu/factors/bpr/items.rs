@@ -6,7 +6,7 @@
 use pulp::{Simd, WithSimd};
 
 use super::{TermBuckets, WaveState};
-use crate::engine::backend::cpu::factors::vectors::{ROWS_PER_BATCH, add_scaled_rows, row};
+use crate::engine::backend::cpu::factors::vectors::{VECTORS_AT_ONCE, add_scaled_rows, row};
 use crate::engine::backend::cpu::prefetch;
 
 /// The user and item vectors are prefetched this many gradient terms ahead.
@@ -48,10 +48,10 @@ impl WithSimd for ItemUpdate<'_> {
         let mut prefetched_item = first_item;
         for terms in terms_by_item.terms.chunk_by(|term, next| term.item == next.item) {
             let mut curvature = 0.0;
-            for terms in terms.chunks(ROWS_PER_BATCH) {
+            for terms in terms.chunks(VECTORS_AT_ONCE) {
                 // If the last chunk is short, its unused entries keep a weight of 0.
                 let (mut weights, mut user_vectors) =
-                    ([0.0; ROWS_PER_BATCH], [row(visit_vectors, width, terms[0].visit_index); ROWS_PER_BATCH]);
+                    ([0.0; VECTORS_AT_ONCE], [row(visit_vectors, width, terms[0].visit_index); VECTORS_AT_ONCE]);
                 for (index, term) in terms.iter().enumerate() {
                     (weights[index], user_vectors[index]) = (term.weight, row(visit_vectors, width, term.visit_index));
                     curvature += term.curvature;

@@ -168,7 +168,7 @@ impl Trainer for StreamedAls {
             start_time.elapsed().as_secs_f64(),
         );
         // Only BPR samples triples.
-        Ok(RoundReport { loss, triples: 0, phase_times: read_phase_times(&self.clock)? })
+        Ok(RoundReport { loss, triple_count: 0, phase_times: read_phase_times(&self.clock)? })
     }
 
     fn top_k(&mut self, users: &[u32], excluded: &[&[u32]], k: usize) -> Result<Vec<Vec<ScoredIndex>>> {

@@ -13,7 +13,7 @@ use super::sizes::{MemorySplit, Paging};
 use crate::engine::backend::cuda::driver::{Buffer, CopyRange, Pinned, Ptr, Ring};
 use crate::engine::backend::cuda::transfer::Transfers;
 use crate::engine::backend::cuda::{Gpu, check_host_memory};
-use crate::engine::memory::Streaming;
+use crate::engine::memory::StreamingStats;
 use crate::engine::recommenders::als::AlsSide;
 use crate::support::error::Result;
 
@@ -88,7 +88,7 @@ impl Pager {
                     .map(|()| (page, PageLocation::Resident(page_offset)));
             }
             let mut pinned = Pinned::new(&gpu.stream, packed_pairs.len())?;
-            copy_in_parallel(&packed_pairs, pinned.wait()?);
+            copy_in_parallel(&packed_pairs, pinned.wait_for_bytes()?);
             Ok((page, PageLocation::Streamed(pinned)))
         };
         Ok(Self {
@@ -102,7 +102,7 @@ impl Pager {
     }
 
     /// Returns the page counts and the transfer sizes of a round that consists of `passes`.
-    pub fn streaming_stats(&self, passes: &[PassInputs]) -> Streaming {
+    pub fn streaming_stats(&self, passes: &[PassInputs]) -> StreamingStats {
         let streamed_pages = self
             .pages
             .iter()
@@ -111,11 +111,11 @@ impl Pager {
         let uploaded_bytes = |page: &Page| {
             passes
                 .iter()
-                .map(|inputs| self.factor_range(page).len() + inputs.pair_byte_range(page).len())
+                .map(|inputs| self.host_factor_range(page).len() + inputs.pair_byte_range(page).len())
                 .sum::<usize>()
         };
         let pair_bytes: usize = streamed_pages.clone().map(|page| page.total_bytes - page.factor_bytes()).sum();
-        Streaming {
+        StreamingStats {
             pages: self.pages.len() as u64,
             resident_pages: (self.pages.len() - streamed_pages.clone().count()) as u64,
             page_bytes: (self.pages.iter().map(|(page, _)| page.total_bytes).sum::<usize>() / self.pages.len()) as u64,
@@ -126,7 +126,7 @@ impl Pager {
     }
 
     /// The byte range of a page's factors in `self.factors`.
-    fn factor_range(&self, page: &Page) -> Range<usize> {
+    fn host_factor_range(&self, page: &Page) -> Range<usize> {
         page.rows.start * self.row_bytes..page.rows.end * self.row_bytes
     }
 
@@ -138,7 +138,7 @@ impl Pager {
     ) -> Result<()> {
         for (page, location) in &self.pages {
             let download_factors =
-                |copy_range: &CopyRange| copy_range.download(0, &self.factors, self.factor_range(page));
+                |copy_range: &CopyRange| copy_range.download(0, &self.factors, self.host_factor_range(page));
             match location {
                 &PageLocation::Resident(page_offset) => {
                     process(page, self.resident_pages.at(page_offset))?;
@@ -156,7 +156,7 @@ impl Pager {
                     let (pair_range, factor_bytes) = (inputs.pair_byte_range(page), page.factor_bytes());
                     // `send` queues the upload into the next ring buffer, and `receive` launches kernels on it.
                     self.ring.send(|copy_range| {
-                        copy_range.upload(0, &self.factors, self.factor_range(page))?;
+                        copy_range.upload(0, &self.factors, self.host_factor_range(page))?;
                         copy_range.upload(
                             pair_range.start,
                             pairs,
@@ -190,7 +190,7 @@ impl Pager {
     /// Calls `write` to overwrite the factors on the host, and then uploads those of the resident pages.
     pub fn set_factors(&mut self, write: impl FnOnce(&mut [f32])) -> Result<()> {
         self.gpu.stream.finish()?;
-        write(bytemuck::cast_slice_mut(self.factors.wait()?));
+        write(bytemuck::cast_slice_mut(self.factors.wait_for_bytes()?));
         for (page, location) in &self.pages {
             if let &PageLocation::Resident(page_offset) = location {
                 let copy_range = CopyRange::on_kernel_stream(
@@ -198,7 +198,7 @@ impl Pager {
                     &self.resident_pages,
                     page_offset..page_offset + page.factor_bytes(),
                 )?;
-                copy_range.upload(0, &self.factors, self.factor_range(page))?;
+                copy_range.upload(0, &self.factors, self.host_factor_range(page))?;
             }
         }
         Ok(())

@@ -26,7 +26,7 @@ pub struct Pass {
     solves_large_side: bool,
     /// If this pass sums the smaller side's matrix-vector products, the conjugate gradient iteration that they are for.
     /// Iteration 0 computes the initial residual, and each later one is a conjugate gradient step.
-    summed_cg_pass: Option<u32>,
+    small_side_cg_iteration: Option<u32>,
 }
 
 impl Pass {
@@ -35,16 +35,18 @@ impl Pass {
     pub fn all_in_round(large_side: Side, cg_steps: u32) -> Vec<Self> {
         let summing_passes = (0..=cg_steps).map(|cg_iteration| Self {
             solves_large_side: large_side == Side::Users && cg_iteration == 0,
-            summed_cg_pass: Some(cg_iteration),
+            small_side_cg_iteration: Some(cg_iteration),
         });
         summing_passes
-            .chain((large_side == Side::Items).then_some(Self { solves_large_side: true, summed_cg_pass: None }))
+            .chain(
+                (large_side == Side::Items).then_some(Self { solves_large_side: true, small_side_cg_iteration: None }),
+            )
             .collect()
     }
 
     pub fn inputs(self) -> PassInputs {
         PassInputs {
-            reads_pairs_by_small_side: self.summed_cg_pass.is_some(),
+            reads_pairs_by_small_side: self.small_side_cg_iteration.is_some(),
             reads_pairs_by_large_side: self.solves_large_side,
         }
     }
@@ -109,7 +111,7 @@ impl PassRunner {
         {
             gram.compute(small_side_factors, clock)?;
         }
-        if let Some(cg_iteration) = pass.summed_cg_pass {
+        if let Some(cg_iteration) = pass.small_side_cg_iteration {
             self.small_side_state.clear_partial_sums(self.paging.small_side_rows, self.paging.width)?;
             if cg_iteration == 0 {
                 self.large_side_gram.fill(0..self.large_side_gram.len(), 0)?;
@@ -129,10 +131,10 @@ impl PassRunner {
             if pass.solves_large_side {
                 self.solve_page(page, page_address, small_side_factors, clock)?;
             }
-            pass.summed_cg_pass
+            pass.small_side_cg_iteration
                 .map_or(Ok(()), |cg_iteration| self.add_page_sums(page, page_address, half_step, cg_iteration))
         })?;
-        pass.summed_cg_pass.map_or(Ok(()), |cg_iteration| {
+        pass.small_side_cg_iteration.map_or(Ok(()), |cg_iteration| {
             self.solver.advance_long_rows(
                 &half_step,
                 &self.small_side_state,
@@ -150,7 +152,7 @@ impl PassRunner {
         small_side_factors: &Buffer<f32>,
         clock: Ptr<DeviceClock>,
     ) -> Result<()> {
-        let (side, rows) = (self.paging.large_side, page.pairs_by_large_side.within(page_address));
+        let (side, rows) = (self.paging.large_side, page.pairs_by_large_side.at_base(page_address));
         let gram = self.gram.as_ref().map_or(Ptr::NULL, |gram| gram.matrix.at(0));
         let page_factors = page_address.cast();
         let matrices = HalfStepMatrices { solved: page_factors, fixed: small_side_factors.at(0), gram };
@@ -173,7 +175,7 @@ impl PassRunner {
         {
             gram.compute_into(&self.page_gram, page_factors, page.rows.len(), half_step.clock)?;
             let (total, value_count) = (self.large_side_gram.at(0), self.page_gram.len());
-            let blocks = value_count.div_ceil(self.kernels.add_values.threads as usize);
+            let blocks = value_count.div_ceil(self.kernels.add_values.threads_per_block as usize);
             self.kernels.add_values.launch((blocks, 1), (total, self.page_gram.at(0), value_count as u32))?;
         }
         let (by_small_side, state) = (page.pairs_by_small_side, self.small_side_state.view());
@@ -185,7 +187,7 @@ impl PassRunner {
         // A segment is some of one row's pairs in this page. `sum_segments` sums each segment, and `join_segments` then
         // adds up the sums of each row that is split into several.
         let (segments, split_rows) =
-            (by_small_side.segments.within(page_address), by_small_side.split_rows.within(page_address));
+            (by_small_side.segments.at_base(page_address), by_small_side.split_rows.at_base(page_address));
         let grid = (self.solver.blocks_for_rows(segments.len), 1);
         self.solver
             .kernels

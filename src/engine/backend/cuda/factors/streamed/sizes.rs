@@ -9,7 +9,7 @@ use crate::engine::backend::cuda::factors::sizes::{
     GramSizes, LongRowSizes, LossSizes, TrainerSizes, scoring_work_space_size,
 };
 use crate::engine::backend::cuda::factors::solver::LongRow;
-use crate::engine::memory::{Footprint, MemoryTradeoff, Purpose, Size, Streaming, sizes, streaming};
+use crate::engine::memory::{Footprint, MemoryTradeoff, Purpose, Size, StreamingStats, sizes, streaming};
 use crate::engine::progress::Side;
 use crate::engine::recommenders::StoredModelKind;
 
@@ -74,7 +74,7 @@ impl Paging {
             target_page_bytes: 0,
         };
         let total_bytes = unpaged.row_and_pair_bytes(large_side_rows, pairs) as u64;
-        Self { target_page_bytes: streaming::page_bytes(total_bytes) as usize, ..unpaged }
+        Self { target_page_bytes: streaming::target_page_bytes(total_bytes) as usize, ..unpaged }
     }
 
     pub fn small_side(&self) -> Side {
@@ -91,7 +91,7 @@ impl Paging {
     }
 
     /// An upper bound on the bytes that [`Self::row_and_pair_bytes`] leaves out, over `pages` pages.
-    fn list_bytes(&self, pages: usize, pairs: usize) -> usize {
+    fn max_list_and_padding_bytes(&self, pages: usize, pairs: usize) -> usize {
         let segment_bytes = size_of::<RowSegment>() * pairs.min(pages * self.small_side_rows);
         // The long rows and their pieces take under half a byte per pair.
         let long_row_and_piece_bytes = pairs / 2;
@@ -112,8 +112,10 @@ impl Paging {
     pub fn ring_buffer_bytes(&self) -> usize {
         // The page's last row may overshoot the target size, and has at most one pair for each row of the smaller side.
         let last_row_bytes = self.row_and_pair_bytes(/* rows */ 1, self.small_side_rows);
-        (self.target_page_bytes + last_row_bytes + self.list_bytes(/* pages */ 1, self.max_page_pairs()))
-            .next_multiple_of(ALIGNMENT)
+        (self.target_page_bytes
+            + last_row_bytes
+            + self.max_list_and_padding_bytes(/* pages */ 1, self.max_page_pairs()))
+        .next_multiple_of(ALIGNMENT)
     }
 
     fn page_count(&self) -> usize {
@@ -122,7 +124,7 @@ impl Paging {
 
     fn total_page_bytes(&self) -> usize {
         self.row_and_pair_bytes(self.large_side_rows, self.pair_count)
-            + self.list_bytes(self.page_count(), self.pair_count)
+            + self.max_list_and_padding_bytes(self.page_count(), self.pair_count)
     }
 
     /// The trainer's buffers. The larger side gets none, since its factors are on the device only within pages.
@@ -134,11 +136,11 @@ impl Paging {
     }
 
     pub fn small_side_sizes(&self) -> SmallSideSizes {
-        let gram = Purpose::Solver.of(usize::from(self.is_implicit) * self.width * self.width);
+        let gram = Purpose::Solver.buffer_size(usize::from(self.is_implicit) * self.width * self.width);
         let rows = self.small_side_rows;
         SmallSideSizes {
-            penalties: Purpose::Solver.of(rows),
-            row_list: Purpose::Solver.of(rows),
+            penalties: Purpose::Solver.buffer_size(rows),
+            row_list: Purpose::Solver.buffer_size(rows),
             large_side_gram: gram,
             page_gram: gram,
         }
@@ -196,11 +198,11 @@ impl Paging {
         // Whatever the ring does not take is left for resident pages.
         let (ring_buffer_count, resident_bytes) =
             streaming::choose_buffer_count(buffer_bytes, spare_bytes.saturating_sub(work_space_size.bytes()));
-        let resident_pages = Purpose::Factors.of(resident_bytes.min(self.total_page_bytes() as u64) as usize);
+        let resident_pages = Purpose::Factors.buffer_size(resident_bytes.min(self.total_page_bytes() as u64) as usize);
         MemorySplit {
             scoring: (work_space_size, scoring_tradeoff),
             ring_buffer_count,
-            ring: Purpose::Buffers.of(ring_buffer_count * self.ring_buffer_bytes()),
+            ring: Purpose::Buffers.buffer_size(ring_buffer_count * self.ring_buffer_bytes()),
             resident_pages,
         }
     }
@@ -224,7 +226,7 @@ impl Paging {
             |bytes: usize| (bytes as u128 * (total_bytes - resident_pages.len) as u128 / total_bytes as u128) as u64;
         // Only one pass of a round uploads the pairs grouped by the larger side.
         let by_large_side_bytes = ROW_OVERHEAD_BYTES * self.large_side_rows + PAIR_BYTES / 2 * self.pair_count;
-        let streaming_stats = Streaming {
+        let streaming_stats = StreamingStats {
             pages,
             resident_pages: pages * resident_pages.bytes() / total_bytes as u64,
             page_bytes: total_bytes as u64 / pages,

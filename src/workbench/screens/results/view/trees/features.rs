@@ -5,7 +5,7 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::text::{Line, Span};
 
-use super::{DivergingBars, draw_list_row, draw_placeholder, result_or_draw_placeholder};
+use super::{DivergingBars, draw_placeholder, draw_row_with_bar, result_or_draw_placeholder};
 use crate::engine::trees::Model;
 use crate::engine::trees::explain::formatting::{NumberColumnFormat, format_cell};
 use crate::engine::trees::explain::{EffectGroup, FeatureGain};
@@ -77,7 +77,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, model: &Mo
     }
     let inside = theme::draw_panel(buffer, right, "Effect", &current_feature.feature);
     let column_index = current_feature.input_index;
-    match analysis.effects.as_ref().and_then(|effects| Some((effects, effects.columns.get(column_index)?))) {
+    match analysis.feature_effects.as_ref().and_then(|effects| Some((effects, effects.columns.get(column_index)?))) {
         Some((effects, effect)) => {
             let mut rows = RowWriter::new(buffer, inside);
             rows.line(muted(format!("on {}", model.margin_name(effects.output_index))));
@@ -209,7 +209,7 @@ fn draw_importance_list(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis
                 .iter()
                 .map(|column| Span::raw(text::align_right(&importance_text(entry, column.measure), column.width))),
         );
-        draw_list_row(&mut rows, line.into(), index == analysis.cursor_position(), highlight_width);
+        draw_row_with_bar(&mut rows, line.into(), index == analysis.cursor_position(), highlight_width);
     }
 }
 

@@ -235,7 +235,7 @@ impl DivergingBars {
 
 /// Draws a list row that has a bar in it. If the cursor is on the row, only its first `highlight_width` terminal cells
 /// are highlighted, because reverse video would swap the bar's filled and empty parts.
-fn draw_list_row(rows: &mut RowWriter, line: Line<'_>, is_current: bool, highlight_width: usize) {
+fn draw_row_with_bar(rows: &mut RowWriter, line: Line<'_>, is_current: bool, highlight_width: usize) {
     let highlighted = Rect {
         height: rows.remaining.height.min(1),
         width: rows.remaining.width.min(highlight_width as u16),

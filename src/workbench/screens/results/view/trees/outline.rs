@@ -4,7 +4,7 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
-use super::{DivergingBars, draw_list_row};
+use super::{DivergingBars, draw_row_with_bar};
 use crate::engine::trees::Model;
 use crate::engine::trees::explain::formatting::NumberColumnFormat;
 use crate::support::units;
@@ -98,7 +98,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, model: &Mo
             text::align_right(&column_format.format_signed(expected_values[outline_row.node]), VALUE_WIDTH) + " ",
         );
         line.extend(bars.bar(expected_values[outline_row.node]));
-        draw_list_row(
+        draw_row_with_bar(
             &mut rows,
             line,
             index == analysis.cursor_position(),

@@ -96,7 +96,7 @@ impl ResultsTabHarness {
             (Effect::AnalyseModel(_, AnalysisRequest::PartialDependence(query)), Ok(model_analysis)) => {
                 vec![Ok(AnalysisResult::PartialDependence(
                     *query,
-                    model_analysis.partial_dependence(query.column, query.output),
+                    model_analysis.partial_dependence(query.input_index, query.output_index),
                 ))]
             }
             (Effect::SetThreshold(_, threshold), _) => vec![Ok(AnalysisResult::ThresholdSaved(*threshold))],

@@ -6,7 +6,7 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::text::Line;
 
-use super::{DivergingBars, draw_list_row};
+use super::{DivergingBars, draw_row_with_bar};
 use crate::engine::trees::Model;
 use crate::engine::trees::explain::formatting::{NumberColumnFormat, format_cell};
 use crate::engine::trees::explain::{FeatureContribution, WorstRow};
@@ -89,6 +89,6 @@ pub fn draw_contributions(
         line.push_span(muted(table_cell(&format_cell(&entry.value), value_width)));
         line.extend(bars.bar(entry.contribution));
         line.push_span(text::align_right(&column_format.format_signed(entry.contribution), number_width));
-        draw_list_row(rows, line, Some(index) == cursor, name_width);
+        draw_row_with_bar(rows, line, Some(index) == cursor, name_width);
     }
 }

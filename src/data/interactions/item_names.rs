@@ -6,21 +6,21 @@ use std::cmp::Reverse;
 use rayon::prelude::*;
 
 use super::Ids;
-use super::events::Events;
+use super::events::EventBatch;
 use super::numbering::{DistinctIds, MISSING_ID};
 
-pub struct ItemLabels {
+pub struct ItemNames {
     names: DistinctIds,
     /// For each item, its name's position in `names`.
-    chosen_labels: Vec<Option<u32>>,
+    name_position_by_item: Vec<Option<u32>>,
 }
 
-impl ItemLabels {
+impl ItemNames {
     /// Chooses each item's name, and removes the names from the batches.
-    pub fn choose(batches: &mut [Events], names: DistinctIds, item_count: usize) -> Self {
+    pub fn choose(batches: &mut [EventBatch], names: DistinctIds, item_count: usize) -> Self {
         // Counts a batch's rows for each combination of an item and a name's position in `names`.
-        let count_names = |batch: &mut Events| {
-            let rows = batch.items.iter().copied().zip(std::mem::take(&mut batch.labels));
+        let count_names = |batch: &mut EventBatch| {
+            let rows = batch.items.iter().copied().zip(std::mem::take(&mut batch.item_names));
             let mut rows: Vec<_> = rows.filter(|&(item, name)| item != MISSING_ID && name != MISSING_ID).collect();
             rows.sort_unstable();
             rows.chunk_by(|a, b| a == b).map(|equal_rows| (equal_rows[0], equal_rows.len())).collect::<Vec<_>>()
@@ -36,13 +36,13 @@ impl ItemLabels {
         }
         Self {
             names,
-            chosen_labels: best_by_item.into_iter().map(|best| best.map(|(_, Reverse(name))| name)).collect(),
+            name_position_by_item: best_by_item.into_iter().map(|best| best.map(|(_, Reverse(name))| name)).collect(),
         }
     }
 
     /// The name of each of `items`, or an empty string for an item that has none.
-    pub fn labels_of(&self, items: &[u32]) -> Ids {
-        let name_positions = || items.iter().map(|&item| self.chosen_labels[item as usize]);
+    pub fn names_of(&self, items: &[u32]) -> Ids {
+        let name_positions = || items.iter().map(|&item| self.name_position_by_item[item as usize]);
         let present_names = self.names.ids_at(&name_positions().flatten().collect::<Vec<_>>());
         let mut remaining_names = (0..present_names.len()).map(|index| present_names.get(index));
         name_positions().map(|position| position.and_then(|_| remaining_names.next()).unwrap_or_default()).collect()

@@ -26,7 +26,7 @@ pub fn leakage_warnings(
         None => Vec::new(),
     };
     let (_, test_row_ids) = rows.test_set()?;
-    row_numbers.extend(test_row_ids.numbers);
+    row_numbers.extend(test_row_ids.row_numbers);
     if row_numbers.is_empty() {
         return Ok(Vec::new());
     }

@@ -26,7 +26,7 @@ impl LaterStageData {
     }
 
     pub fn of_interactions(loaded: &LoadedInteractions) -> Self {
-        Self { rows: None, all_interactions: loaded.final_fit.clone(), test_interactions: loaded.test.clone() }
+        Self { rows: None, all_interactions: loaded.final_fit.clone(), test_interactions: loaded.test_stage.clone() }
     }
 
     /// Returns the rows of the run's table, which are read again with the run's `config` if they were not kept or
