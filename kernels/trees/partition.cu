@@ -209,7 +209,8 @@ template <PartitionMethod METHOD> INLINE void partition(const TreeContext& conte
     clear_slots(context, page, tasks, task_count, chunks_per_task);
 }
 
-KERNEL __launch_bounds__(THREADS, 4) partition_rows(TreeContext context, PageView page, const DeviceTask* tasks, u32 task_count, u32 chunks_per_task) {
+// More resident blocks hide more latency. The interleaved kernel has fewer, which keeps its tiles closer to their order.
+KERNEL __launch_bounds__(THREADS, 6) partition_rows(TreeContext context, PageView page, const DeviceTask* tasks, u32 task_count, u32 chunks_per_task) {
     partition<DENSE>(context, page, tasks, task_count, chunks_per_task);
 }
 
