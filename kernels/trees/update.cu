@@ -96,7 +96,7 @@ INLINE void stage_row(const TreeContext& context, const PageView& page, u32 grou
 }
 
 // The value that a tree gives the thread's staged row. With `ONLY_BYTE_THRESHOLDS`, every split must be a threshold on
-// one-byte bin indices, and a step down the tree takes a third of the instructions.
+// one-byte bin indices, and a step down the tree takes under half the instructions.
 template <bool ONLY_BYTE_THRESHOLDS> INLINE float staged_tree_value(const TreeContext& context, u32 tree) {
     const u8* row_bins = (const u8*)&staged->row_words[0][threadIdx.x];
     for (u32 id = tree;;) {

@@ -285,6 +285,14 @@ pub fn all() -> Vec<BoostingCase> {
                 case.config.model.rounds = 2;
                 case.interleaves_nodes = true;
             }),
+        // With one tree in a round, a GPU plans the steps itself, so some steps are idle.
+        BoostingCase::new("interleaved nodes, with few small leaves", "805232f72793", /* classes */ 2)
+            .leaf_wise(12)
+            .with(|case| {
+                case.config.model.min_child_rows = 20;
+                case.config.model.rounds = 30;
+                case.interleaves_nodes = true;
+            }),
     ];
     cases.extend(objective_cases::all());
     cases
