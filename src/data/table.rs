@@ -105,8 +105,8 @@ impl Table {
 
     /// The columns and the first `rows` rows.
     pub fn to_preview(&self, rows: usize) -> Result<Preview> {
-        let unusable_names = self.file.unusable_columns.iter().map(|(name, _)| name.clone()).collect();
-        Ok(Preview { fields: self.fields(), first_rows: self.head(rows)?, unusable_column_names: unusable_names })
+        let unusable_column_names = self.file.unusable_columns.iter().map(|(name, _)| name.clone()).collect();
+        Ok(Preview { fields: self.fields(), first_rows: self.head(rows)?, unusable_column_names })
     }
 
     pub(super) fn open_first_rows(path: &Path, options: &ReadOptions) -> Result<Self> {

@@ -1,7 +1,7 @@
 //! The last resort when host memory runs out somewhere that cannot return an error: exit with code 3 and advice.
 //!
-//! This file handles a control group's (cgroup's) memory limit, at which Linux would kill the process, and threads that
-//! cannot start. `allocator.rs` handles allocations that fail.
+//! This file handles two cases: a thread cannot start, or the process nears the memory limit of its cgroup, at which
+//! Linux would kill it. `allocator.rs` handles allocations that fail.
 
 use std::io::Write;
 use std::sync::atomic::AtomicBool;
@@ -22,7 +22,7 @@ const MAX_GROWTH_BYTES_PER_MILLISECOND: u64 = 16 << 20;
 
 static IS_INSTALLED: AtomicBool = AtomicBool::new(false);
 
-/// Installs a panic hook for threads that cannot start, and a thread that watches the control group's limit. Both may
+/// Installs a panic hook for threads that cannot start, and a thread that watches the cgroup's limit. Both may
 /// end the process, so do not call this when Hothouse is a library in another program.
 pub fn install_exit_handlers() {
     IS_INSTALLED.store(true, Relaxed);
@@ -47,9 +47,10 @@ pub fn exit_if_panic_is_out_of_memory() {
 
 fn monitor_cgroup(cgroup: &Cgroup) {
     while let Some(memory) = cgroup.memory() {
-        // Linux kills the group's largest process, so exit only if this one holds over a quarter of the limit. A small
-        // one, such as `hothouse stop`, must keep working.
-        if memory.free < MIN_FREE_BYTES && process_status_bytes("RssAnon") > memory.total / 4 {
+        // At the limit, Linux kills the cgroup's largest process. So exit only if this process's resident anonymous
+        // memory is over a quarter of the limit. A small process, such as `hothouse stop`, must keep working.
+        let is_large_process = || process_status_bytes("RssAnon") > memory.total / 4;
+        if memory.free < MIN_FREE_BYTES && is_large_process() {
             exit_out_of_memory();
         }
         std::thread::sleep(Duration::from_millis((memory.free / MAX_GROWTH_BYTES_PER_MILLISECOND).clamp(2, 500)));

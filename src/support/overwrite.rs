@@ -35,8 +35,8 @@ impl FileKind {
             return Ok(());
         }
         let mut file_start = Vec::new();
-        let read = File::open(path).and_then(|file| file.take(INSPECTED_BYTES).read_to_end(&mut file_start));
-        read.map_err(|error| Error::input(format!("cannot check what {} holds: {error}", path.display())))?;
+        let read_result = File::open(path).and_then(|file| file.take(INSPECTED_BYTES).read_to_end(&mut file_start));
+        read_result.map_err(|error| Error::input(format!("cannot check what {} holds: {error}", path.display())))?;
         let file_start = encoding_rs::UTF_8.decode(&file_start).0;
         let existing_kind =
             Self::detect_from_content(&file_start).or_else(|| Self::detect_from_name(path, &file_start));
@@ -91,8 +91,8 @@ impl FileKind {
         if TABLE_EXTENSIONS.contains(&extension.as_str()) {
             return Some(Self::Table);
         }
-        // A config may be unfinished or have a syntax error. But valid TOML with sections belongs to another
-        // program, since `detect_from_content` has already found none of Hothouse's sections in it.
+        // A `.toml` file that has no sections or does not parse may be an unfinished config. If it does have sections,
+        // it belongs to another program, since `detect_from_content` found none of Hothouse's among them.
         let is_other_programs_toml =
             file_start.parse().is_ok_and(|toml: DocumentMut| toml.iter().any(|(_, item)| item.is_table()));
         (extension == "toml" && !is_other_programs_toml).then_some(Self::Config)

@@ -1,5 +1,5 @@
-//! Counter-based random numbers: a draw depends on the seed, its purpose and a counter such as a
-//! row number, never on the order of drawing. `kernels/random.cuh` mirrors `mix` and `draw`.
+//! Counter-based random numbers. A draw depends on the seed, a [`Purpose`] and a counter such as a row number, and
+//! never on the order of drawing. `kernels/random.cuh` has identical versions of `mix` and `draw`.
 
 /// SplitMix64's increment: 2^64 divided by the golden ratio.
 const STRIDE: u64 = 0x9e37_79b9_7f4a_7c15;
@@ -76,7 +76,7 @@ impl Stream {
         Self(self.0.wrapping_add(first.wrapping_mul(STRIDE)))
     }
 
-    /// The stream's state, to pass to a kernel.
+    /// The key of the counter-based generator, from which a GPU kernel can compute the same draws.
     pub fn key(self) -> u64 {
         self.0
     }

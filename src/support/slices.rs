@@ -28,16 +28,18 @@ pub fn similar_sized_groups<T>(mut items: &[T], max_groups: usize, are_equal: im
     }
     let mut groups = Vec::new();
     while !items.is_empty() {
-        let (target_length, mut length) = (items.len().div_ceil(max_groups - groups.len()), 0);
+        let target_length = items.len().div_ceil(max_groups - groups.len());
+        let mut group_length = 0;
         for equal_items in items.chunk_by(&are_equal) {
-            // A common value, such as zero, gets a group of its own.
-            if length >= target_length || (length > 0 && equal_items.len() > target_length) {
+            // A common value, such as zero, would overfill a group by itself, so it starts a new one.
+            let needs_own_group = equal_items.len() > target_length;
+            if group_length >= target_length || (group_length > 0 && needs_own_group) {
                 break;
             }
-            length += equal_items.len();
+            group_length += equal_items.len();
         }
-        groups.push(&items[..length]);
-        items = &items[length..];
+        groups.push(&items[..group_length]);
+        items = &items[group_length..];
     }
     groups
 }

@@ -1,10 +1,12 @@
-//! Folders that last only as long as the process needs them, so their files are never synced to disk.
+//! Folders that last only as long as the process needs them. Code that writes files asks [`is_temporary`], since files
+//! in such a folder need not be synced to disk.
 
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
 use super::error::{Error, Result};
 
+/// The path of each [`TemporaryFolder`] that has not been dropped.
 static LIVE_FOLDERS: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 
 /// A folder that is deleted when this value is dropped. Dropping it in a forked child process deletes nothing.

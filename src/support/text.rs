@@ -9,7 +9,7 @@ pub fn is_unprintable(character: char) -> bool {
     character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// One line that is safe to draw: an escape byte becomes the text `\u{1b}`, a line break `\n`.
+/// Turns text into one line that is safe to draw. An escape byte is spelled out as `\u{1b}`, and a line break as `\n`.
 pub fn printable(text: &str) -> Cow<'_, str> {
     if !text.contains(is_unprintable) {
         return Cow::Borrowed(text);
@@ -30,9 +30,8 @@ pub fn printable_lines(text: &str) -> String {
     text.split('\n').map(printable).collect::<Vec<_>>().join("\n")
 }
 
-/// Replaces unprintable characters with escapes such as `\u001b`, which JSON and TOML both accept. Line breaks are
-/// kept. `document` may have other unprintable characters only in double-quoted strings, where the escapes
-/// are valid.
+/// Replaces the unprintable characters of a JSON or TOML document, except line breaks, with escapes such as `\u001b`.
+/// Such escapes are valid only in double-quoted strings, so `document` must have these characters nowhere else.
 pub fn escape_unprintable_in_strings(document: &str) -> String {
     let mut safe = String::with_capacity(document.len());
     for character in document.chars() {

@@ -50,7 +50,7 @@ pub enum WarningKind {
     PartialScore,
     /// The model has learned little or nothing.
     WeakModel,
-    /// The model's validation score does not beat a constant prediction's.
+    /// The model's validation score is no better than the score of a constant prediction.
     NoBetterThanBaseline,
     /// Training ended because its numbers were no longer finite.
     Diverged,
@@ -69,7 +69,7 @@ pub enum WarningKind {
     NoEvaluationRows,
     /// A user or an item is not in the model.
     UnknownId,
-    /// A list of recommendations is empty, or has the most popular items in place of the model's.
+    /// A list of recommendations is empty, or falls back to the most popular items.
     FallbackList,
     /// Another program may not read an output table or model as intended.
     Output,
@@ -83,7 +83,7 @@ pub enum WarningKind {
 }
 
 impl WarningKind {
-    /// Whether this warning means that a score measures something other than what the metric's name suggests.
+    /// Whether a warning of this kind means that the reported scores cannot be taken at face value.
     pub fn affects_scores(self) -> bool {
         match self {
             Self::TargetLeak

@@ -73,10 +73,10 @@ const INSERTIONS: &[&[u8]] = &[
 ];
 
 /// A setting that changes nothing, so that a test can choose it in place of no setting.
-const DEFAULT_SETTING: &str = "data.format=auto";
+const NO_OP_SETTING: &str = "data.format=auto";
 const SKIP_BAD_ROWS: &str = "data.bad_rows=skip";
 const READ_SETTINGS: &[&str] = &[
-    DEFAULT_SETTING,
+    NO_OP_SETTING,
     SKIP_BAD_ROWS,
     "data.skip_lines=2",
     "data.header=no",
@@ -97,9 +97,9 @@ fn with_random_edits(originals: Vec<Vec<u8>>, max_edits: usize) -> impl Strategy
     let edits = prop::collection::vec((any::<Index>(), 0..4_usize, select(INSERTIONS)), 0..=max_edits);
     (select(originals), edits, prop::option::weighted(0.1, any::<Index>())).prop_map(
         |(mut bytes, edits, truncation)| {
-            for (index, length, insertion) in edits {
-                let index = index.index(bytes.len() + 1);
-                bytes.splice(index..bytes.len().min(index + length), insertion.iter().copied());
+            for (position, replaced_length, insertion) in edits {
+                let start = position.index(bytes.len() + 1);
+                bytes.splice(start..bytes.len().min(start + replaced_length), insertion.iter().copied());
             }
             bytes.truncate(truncation.map_or(usize::MAX, |truncation| truncation.index(bytes.len() + 1)));
             bytes
@@ -107,12 +107,12 @@ fn with_random_edits(originals: Vec<Vec<u8>>, max_edits: usize) -> impl Strategy
     )
 }
 
-/// Valid JSON with one of its numbers changed, which gets past the syntax check, unlike most random edits.
+/// `json` with one of its numbers changed. Unlike most random edits, this leaves the syntax valid.
 fn with_one_number_changed(json: Vec<u8>) -> impl Strategy<Value = Vec<u8>> {
-    let starts: Vec<_> =
+    let number_starts: Vec<_> =
         (1..json.len()).filter(|&index| json[index].is_ascii_digit() && b":[,".contains(&json[index - 1])).collect();
-    let numbers = &["0", "1", "2", "7", "99", "-1", "4294967295", "18446744073709551615", "1e308"][..];
-    (select(starts), select(numbers)).prop_map(move |(index, number)| {
+    let replacements = &["0", "1", "2", "7", "99", "-1", "4294967295", "18446744073709551615", "1e308"][..];
+    (select(number_starts), select(replacements)).prop_map(move |(index, number)| {
         let length = json[index..].iter().take_while(|byte| b"0123456789.e-".contains(byte)).count();
         [&json[..index], number.as_bytes(), &json[index + length..]].concat()
     })
@@ -152,7 +152,8 @@ fn assert_read_or_refused<T>(outcome: Result<T>) {
     }
 }
 
-/// Checks that a table that opens returns all its rows, and the same rows with and without the in-memory cache.
+/// Opens `bytes` as a table. If that succeeds, checks that the table returns all its rows, and that they are the same
+/// with and without the in-memory cache.
 fn check_table(bytes: &[u8], settings: &[&str]) {
     let settings: Vec<_> = settings.iter().map(|setting| setting.to_string()).collect();
     let options = ReadOptions {
@@ -160,6 +161,7 @@ fn check_table(bytes: &[u8], settings: &[&str]) {
         ..ReadOptions::default()
     };
     with_file(bytes, |path| {
+        // The `|_| Ok(())` callbacks ignore progress reports.
         assert_read_or_refused(Table::preview(path, &options, /* rows */ 3));
         assert_read_or_refused(Table::open(path, &options, &mut |_| Ok(())).map(|table| {
             let uncached =
@@ -189,16 +191,19 @@ fn read_whole_recommender(path: &Path) -> Result<()> {
     }
     let histories = model.histories(model.full_range(Side::Users))?;
     let popularity = model.popularity()?;
-    // Every item in a user's history must be one of the model's items. A row's first element is its items.
-    assert!(
-        (0..histories.rows()).flat_map(|user| histories.row(user).0).all(|&item| (item as usize) < popularity.len())
-    );
+    // Every item in a user's history must be one of the model's items.
+    let item_count = popularity.len();
+    for user in 0..histories.rows() {
+        let (items, _values) = histories.row(user);
+        assert!(items.iter().all(|&item| (item as usize) < item_count));
+    }
     model.display_names(model.full_range(Side::Items)).map(drop)
 }
 
 const NEIGHBOUR_MODEL_FILE: &[u8] = include_bytes!("../../tests/fixtures/0.1.0/models/neighbors.safetensors");
 
-fn factors_file() -> Vec<u8> {
+/// The contents of a small factor model's file.
+fn factor_model_bytes() -> Vec<u8> {
     let (model, interactions) =
         example_model(StoredModelKind::Bpr, /* users */ 3, /* items */ 6, /* factors */ 2);
     with_file(b"", |path| save(path, &Model::of_factors(&model), &interactions).map(|_| fs::read(path).unwrap()))
@@ -224,7 +229,7 @@ proptest! {
         settings in prop::collection::vec(select(READ_SETTINGS), 0..3),
         skips_bad_rows in any::<bool>(),
     ) {
-        let last_setting = if skips_bad_rows { SKIP_BAD_ROWS } else { DEFAULT_SETTING };
+        let last_setting = if skips_bad_rows { SKIP_BAD_ROWS } else { NO_OP_SETTING };
         check_table(&bytes, &[&settings[..], &[last_setting]].concat());
     }
 
@@ -237,7 +242,7 @@ proptest! {
             ["{\"columns\": [\"a\"], \"data\": [", "[1],", "[2]]}"],
             ["{\"a\": {", "\"0\": 1, ", "\"1\": 2}}"],
         ]), 3),
-        setting in select(&[DEFAULT_SETTING, SKIP_BAD_ROWS][..]),
+        setting in select(&[NO_OP_SETTING, SKIP_BAD_ROWS][..]),
     ) {
         check_table(&bytes, &[setting]);
     }
@@ -273,13 +278,15 @@ proptest! {
             };
             let columns = model.fields().iter().enumerate().map(column).collect();
             let encoded_rows = model.predict(&Batch { first_row: 0, rows: 3, columns })?.encoded_rows;
-            trees::explain::Explainer::new(&model, &trees::Forest::new(&model)).contributions(&encoded_rows, &[0; 3]);
+            let class_of_each_row = [0; 3];
+            let forest = trees::Forest::new(&model);
+            trees::explain::Explainer::new(&model, &forest).contributions(&encoded_rows, &class_of_each_row);
             model.to_xgboost("model.json")
         }));
     }
 
     #[test]
-    fn factor_models_are_read_or_refused(bytes in prop_oneof![with_random_edits(vec![factors_file()], 2), with_one_number_changed(factors_file())]) {
+    fn factor_models_are_read_or_refused(bytes in prop_oneof![with_random_edits(vec![factor_model_bytes()], 2), with_one_number_changed(factor_model_bytes())]) {
         assert_read_or_refused(with_file(&bytes, read_whole_recommender));
     }
 
@@ -288,12 +295,12 @@ proptest! {
         assert_read_or_refused(with_file(&bytes, read_whole_recommender));
     }
 
-    /// Saving computes valid checksums over the invalid offsets, so the offsets reach the code after the checksum test.
+    /// An offset is corrupted before the model is saved, so the file's checksums are valid and do not reject it.
     #[test]
     fn factor_models_with_invalid_offsets_are_read_or_refused(corrupted_array in 0..4, index in any::<Index>(), wrong_offset in prop_oneof![0..40_u64, Just(u64::MAX)]) {
         let (model, mut interactions) =
             example_model(StoredModelKind::Bpr, /* users */ 3, /* items */ 6, /* factors */ 2);
-        // Corrupt an offset into the user ids, the item ids, the display names or the training pairs.
+        // `ends` has the end offset of each id or name. `train.starts` has the CSR row offsets of the training pairs.
         match corrupted_array {
             0 => *index.get_mut(&mut interactions.users.ends) = wrong_offset,
             1 => *index.get_mut(&mut interactions.items.ends) = wrong_offset,

@@ -27,10 +27,11 @@ const LAYERS: &[&str] = &[
     "api",
 ];
 
-/// The position in [`LAYERS`] of the layer that a module path starts with. If two match, the later one counts.
+/// The position in [`LAYERS`] of the layer that a module path starts with. If two layers match, as `workbench` and
+/// `workbench::tui` can, the higher one is returned.
 fn layer_of(path: &str) -> Option<usize> {
-    let continues_name = |rest: &str| rest.starts_with(|next: char| next.is_alphanumeric() || next == '_');
-    LAYERS.iter().rposition(|layer| path.strip_prefix(layer).is_some_and(|rest| !continues_name(rest)))
+    let starts_mid_identifier = |rest: &str| rest.starts_with(|next: char| next.is_alphanumeric() || next == '_');
+    LAYERS.iter().rposition(|layer| path.strip_prefix(layer).is_some_and(|rest| !starts_mid_identifier(rest)))
 }
 
 /// The lines of `code` to check. Comments and the test module are exempt, since they may refer to any layer.
@@ -78,7 +79,7 @@ fn no_module_uses_a_layer_above_its_own() {
     let mut offending_lines = Vec::new();
     for file in source_files(&root) {
         let module = file.strip_prefix(&root).unwrap().with_extension("").to_str().unwrap().replace('/', "::");
-        // These modules only gather several layers.
+        // These modules belong to no single layer, since their submodules are in different layers.
         if ["lib", "main", "engine::mod", "workbench::mod"].contains(&module.as_str()) {
             continue;
         }

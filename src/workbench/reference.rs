@@ -15,10 +15,12 @@ which a key works. In the workbench, `?` lists the keys that work at that moment
 const FOOTER: &str = "\nThis page is generated from `src/workbench/` by `UPDATE_DOCS=1 cargo test --lib keys_page`.\n";
 
 fn keys_page_text() -> String {
-    // Every pane that shows a list has all the keys that the tabs share. Take them from one such pane, the GPU's.
+    // The keys that all tabs share are those not limited to certain panes by `Scope::Only`. Some apply only to lists,
+    // so take them from a pane that shows a list, such as the GPU tab's.
     let common_keys =
         Binding::for_focus(Tab::Gpu, Focus::Gpu).filter(|binding| !matches!(binding.scope, Scope::Only(_)));
     let mut sections = IndexMap::from([("Every tab".to_owned(), Vec::from_iter(common_keys))]);
+    // Every other binding goes in a section whose title lists the tabs that have it.
     for binding in Tab::ALL.iter().flat_map(|&tab| Binding::of_tab(tab)) {
         let is_this_binding = |other: &Binding| std::ptr::eq(other, binding);
         let tabs = Tab::ALL.iter().filter(|&&tab| Binding::of_tab(tab).any(is_this_binding));

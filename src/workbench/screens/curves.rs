@@ -12,8 +12,9 @@ use crate::workbench::widgets::cursor::wrapping_step;
 use crate::workbench::widgets::viewport::CursorTrack;
 use crate::workbench::widgets::viewport::{PlotViewport, ViewportAction};
 
-/// Access to a screen's plot of metric curves.
+/// The functions through which the shared keys reach one screen's plot of metric curves.
 pub struct CurvePlotAccessors {
+    /// The plot's zoom, cursor and scales.
     pub viewport: fn(&mut State) -> Option<&mut PlotViewport>,
     /// How many metrics can be plotted.
     pub metric_count: fn(&State) -> usize,
@@ -56,7 +57,7 @@ impl State {
     }
 
     fn plottable_metric_count(&self) -> usize {
-        self.tab.screen().curve_plot.as_ref().map_or(0, |curves| (curves.metric_count)(self))
+        self.tab.screen().curve_plot.as_ref().map_or(0, |plot| (plot.metric_count)(self))
     }
 
     fn next_metric(&mut self) {
@@ -67,9 +68,9 @@ impl State {
     }
 
     pub fn apply_viewport_action(&mut self, action: ViewportAction) {
-        let track = self.tab.screen().curve_plot.as_ref().and_then(|curves| (curves.cursor_track)(self));
-        if let Some((track, viewport)) = track.zip(self.viewport()) {
-            viewport.apply_action(action, &track);
+        let cursor_track = self.tab.screen().curve_plot.as_ref().and_then(|plot| (plot.cursor_track)(self));
+        if let Some((cursor_track, viewport)) = cursor_track.zip(self.viewport()) {
+            viewport.apply_action(action, &cursor_track);
         }
     }
 }

@@ -32,17 +32,18 @@ pub struct Screen {
 
 /// One view of a screen, such as the file picker. A screen shows one of its panes at a time, at full size.
 pub struct Pane {
-    /// Identifies the pane.
+    /// Identifies the pane. Key bindings use it to say where they apply.
     pub focus: Focus,
     /// An explanation of what the pane shows, for the help page.
     pub help: &'static str,
     /// Returns an [`Effect`] (a request for I/O) for any data that the pane has not loaded yet. It is called after
     /// every event. The second argument is the pane that was shown before the event, or `None` at startup.
     pub load: fn(&mut State, Option<Focus>) -> Option<Effect>,
-    /// The cursor of the list that has focus.
+    /// The cursor of the pane's list. If the pane has several lists, it is the one that has keyboard focus.
     pub cursor: fn(&mut State) -> Option<ListCursor<'_>>,
     /// Whether the keys that move the cursor are offered.
     pub can_move_cursor: fn(&State) -> bool,
+    /// Draws the pane, and records its clickable areas and how far it can scroll in the [`DrawnLayout`].
     pub draw: fn(&mut Buffer, Rect, &State, DisplayOptions, &mut DrawnLayout),
 }
 
@@ -50,7 +51,7 @@ pub struct Pane {
 pub type ListCursor<'a> = (&'a mut usize, usize);
 
 pub struct TextField {
-    /// Identifies the text field.
+    /// Identifies the text field. Key bindings use it to say where they apply.
     pub focus: Focus,
     /// Applies an edit to the field's line, and updates whatever depends on the text.
     pub edit: fn(&mut State, LineEdit) -> Option<Effect>,

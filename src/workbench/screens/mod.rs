@@ -79,13 +79,14 @@ pub enum Focus {
     Expression,
     SettingSearch,
     SettingValue,
-    /// The search for a recommender's user or item.
+    /// The text field that looks up one of a recommender's users or items.
     LookupSearch,
     /// A dialog that asks for one line of text.
     Prompt,
     Menu,
     /// A menu that is filtered by typing.
     MenuSearch,
+    /// A dialog that asks for confirmation.
     Confirm,
     /// A dialog of scrollable text.
     TextPage,
@@ -96,6 +97,7 @@ pub enum Focus {
 enum FocusKind {
     /// A pane whose arrow keys move a cursor or scroll.
     ListPane,
+    /// A pane with no list to move through.
     StaticPane,
     TextField,
     ListDialog,

@@ -97,7 +97,7 @@ impl TableState {
         let has_unusable_columns =
             self.preview.as_ref().is_some_and(|preview| !preview.unusable_column_names.is_empty());
         let mut no_longer_dropped = self.loaded_data_config.drop.iter().filter(|name| !data.drop.contains(name));
-        // A skipped column is recognised by having no field. It cannot be looked up in `unusable_names`, because a name
+        // A skipped column is recognised by having no field. It cannot be looked up in `unusable_column_names`, because a name
         // that contains commas may be split into several entries of `data.drop`.
         has_unusable_columns && no_longer_dropped.any(|name| self.fields().iter().all(|field| field.name != *name))
     }

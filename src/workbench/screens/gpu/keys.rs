@@ -13,10 +13,10 @@ pub(super) static KEYS: &[Binding] = bindings! {
     &[Focus::Gpu], "Enter" [Enter => Action::TryUpdateState(|state| Ok(state.open_selected_gpu_run()))]
         if |state| state.selected_gpu_run().is_some(), "open run", "Show the process's run in Live";
     &[Focus::Gpu], "v" [Char('v') => Action::UpdateState(|state| state.machine.process_cursor = Some(0))]
-        if |state| state.machine.process_cursor.is_none() && !state.machine.processes().is_empty(),
+        if |state| !state.machine.is_process_list_focused() && !state.machine.processes().is_empty(),
         "view processes", "List all of this GPU's processes",
         else "There are no more processes to list";
-    &[Focus::Gpu], "Esc" [Esc => CLOSE_PROCESSES] if |state| state.machine.process_cursor.is_some(),
+    &[Focus::Gpu], "Esc" [Esc => CLOSE_PROCESSES] if |state| state.machine.is_process_list_focused(),
         "charts", "Go back to the charts";
 };
 

@@ -9,12 +9,11 @@ pub struct MachineState {
     pub history: SnapshotHistory,
     /// The index of the selected GPU, which the screen shows in detail.
     pub gpu_cursor: usize,
-    /// The cursor in that GPU's process list, while the list has focus.
+    /// The cursor in that GPU's process list. `None` while the list of GPUs has focus instead.
     pub process_cursor: Option<usize>,
 }
 
 impl MachineState {
-    /// The most recent snapshot of the machine.
     pub fn latest_snapshot(&self) -> Option<&MachineSnapshot> {
         self.history.latest()
     }
@@ -27,13 +26,18 @@ impl MachineState {
         self.latest_snapshot()?.gpus.get(self.gpu_cursor)
     }
 
+    /// The selected GPU's processes.
     pub fn processes(&self) -> &[Process] {
         self.selected_gpu().and_then(|gpu| gpu.processes.as_deref()).unwrap_or_default()
     }
 
+    pub fn is_process_list_focused(&self) -> bool {
+        self.process_cursor.is_some()
+    }
+
     /// The length of the list that has focus.
     pub fn list_length(&self) -> usize {
-        if self.process_cursor.is_some() { self.processes().len() } else { self.gpu_count() }
+        if self.is_process_list_focused() { self.processes().len() } else { self.gpu_count() }
     }
 
     /// The cursor of the list that has focus, and that list's length.
@@ -45,6 +49,7 @@ impl MachineState {
 
 impl State {
     pub fn on_machine_sampled(&mut self, mut snapshot: MachineSnapshot) {
+        // If a GPU process is training a run, label the process with that run.
         self.runs.queued_or_running_runs().for_each(|run| run.label_gpu_process(&mut snapshot));
         let machine = &mut self.machine;
         machine.gpu_cursor = machine.gpu_cursor.min(snapshot.gpus.len().saturating_sub(1));

@@ -12,9 +12,10 @@ fn x_position(round: &Round, viewport: &PlotViewport) -> f64 {
 impl RunView {
     /// The `(x, score)` points of the metric at `metric_index`, for the rounds that were evaluated.
     pub fn curve_points(&self, split: DataSplit, metric_index: usize, viewport: &PlotViewport) -> Points {
-        // For a recommender, the loss is the only training metric, and it is not among the validation metrics.
+        // A recommender has a training curve only for its loss, and validation curves only for its other metrics.
         let is_loss = self.metrics().get(metric_index) == Some(&Metric::Loss);
-        if self.record.kind.is_recommender() && (split == DataSplit::Train) != is_loss {
+        let recommender_split = if is_loss { DataSplit::Train } else { DataSplit::Valid };
+        if self.record.kind.is_recommender() && split != recommender_split {
             return Vec::new();
         }
         let point = |round: &Round| {
@@ -40,20 +41,22 @@ impl RunView {
             .map(|round| x_position(round, viewport))
     }
 
-    /// A copy of the run as it was at the sample nearest to the cursor. A sample is a periodic report of memory, phase
-    /// times and the histogram pool, and not every round has one.
+    /// A copy of the run as it was at the resource sample nearest to the cursor. A resource sample is a periodic report
+    /// of memory, phase times and the pool of node histograms. Not every round has one.
     pub fn state_at_cursor(&self, viewport: &PlotViewport) -> Option<Self> {
         let cursor = viewport.cursor?;
-        let round = self.rounds.get(self.rounds.partition_point(|round| x_position(round, viewport) < cursor))?.round;
+        let round_index = self.rounds.partition_point(|round| x_position(round, viewport) < cursor);
+        let cursor_round = self.rounds.get(round_index)?.round;
         let (sample_seconds, sample) =
-            self.resource_samples.iter().min_by_key(|(_, sample)| sample.round.abs_diff(round))?;
+            self.resource_samples.iter().min_by_key(|(_, sample)| sample.round.abs_diff(cursor_round))?;
         let mut past_run =
             Self { latest_resource_sample: Some(sample.clone()), memory: sample.memory.clone(), ..self.clone() };
+        // Only some samples record, step by step, how a tree's growth used the pool.
         if !sample.pool.steps.is_empty() {
             past_run.sample_with_pool_steps = Some(sample.clone());
         }
-        for history in [&mut past_run.allocated_history, &mut past_run.measured_history] {
-            history.retain(|(seconds, _)| seconds <= sample_seconds);
+        for memory_history in [&mut past_run.allocated_history, &mut past_run.measured_history] {
+            memory_history.retain(|(seconds, _)| seconds <= sample_seconds);
         }
         Some(past_run)
     }

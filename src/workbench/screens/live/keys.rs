@@ -57,7 +57,11 @@ fn maximise_next_panel(state: &mut State) {
 
 fn go_back(state: &mut State) {
     let was_maximised = state.live.as_mut().and_then(|live| live.maximised_panel.take()).is_some();
-    if !was_maximised && !state.viewport().is_some_and(PlotViewport::clear_cursor_or_zoom) {
+    if was_maximised {
+        return;
+    }
+    let had_cursor_or_zoom = state.viewport().is_some_and(PlotViewport::clear_cursor_or_zoom);
+    if !had_cursor_or_zoom {
         state.tab = Tab::Runs;
     }
 }
@@ -66,7 +70,8 @@ fn is_frozen(state: &State) -> bool {
     state.live.as_ref().is_some_and(|live| live.frozen_run.is_some())
 }
 
-/// The round of the most recent tree whose use of the histogram pool was recorded.
+/// The round of the most recent recorded tree. Only occasional progress reports (samples) record, step by step, how a
+/// tree's growth used the histogram pool.
 fn recorded_tree_round(state: &State) -> Option<u32> {
     Some(state.live.as_ref()?.shown_run().sample_with_pool_steps.as_ref()?.round)
 }

@@ -58,8 +58,7 @@ static POOL_PANE: Pane = Pane {
 
 fn current_run(state: &State) -> Option<&Record> {
     // While a new run is being launched, `state.live` still holds the previous run.
-    let is_launching = state.tab_before_launch.is_some();
-    if is_launching {
+    if state.is_launching_run() {
         return None;
     }
     state.live.as_ref().map(|live| &live.latest_run.record)

@@ -1,5 +1,6 @@
 //! The detailed view of the histogram pool, which steps through one tree's slot allocations. A slot holds one node's
-//! histogram, and a step is a batch of nodes that are expanded together, often one level of the tree.
+//! histogram, and a *grant* is the allocation of a slot to a node. A *step* is a batch of nodes that are expanded
+//! together, often one level of the tree.
 
 use std::collections::BTreeMap;
 
@@ -23,7 +24,6 @@ pub struct PoolView {
 /// The contents of a histogram slot after a step.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct SlotUse {
-    /// The allocation that gave the slot to its node.
     pub grant: SlotGrant,
     /// Whether the slot was allocated in this step.
     pub is_new: bool,
@@ -41,7 +41,8 @@ impl PoolView {
     }
 
     pub(super) fn cursor_and_length(&mut self) -> (&mut usize, usize) {
-        (&mut self.slot_cursor, self.resource_sample.pool.slots as usize)
+        let length = self.slot_count();
+        (&mut self.slot_cursor, length)
     }
 
     /// The occupied slots, by index, after replaying the allocations and frees up to and including the current step.
@@ -50,17 +51,17 @@ impl PoolView {
         for (index, step) in self.steps().iter().enumerate().take(self.step_index + 1) {
             step.freed.iter().for_each(|&slot| _ = occupied.remove(&(slot as usize)));
             for &grant in &step.granted {
-                let evicted_node =
-                    occupied.get(&(grant.slot as usize)).filter(|_| grant.evicts).map(|old| old.grant.node);
-                occupied.insert(grant.slot as usize, SlotUse { grant, is_new: index == self.step_index, evicted_node });
+                let slot = grant.slot as usize;
+                let evicted_node = occupied.get(&slot).filter(|_| grant.evicts).map(|previous| previous.grant.node);
+                occupied.insert(slot, SlotUse { grant, is_new: index == self.step_index, evicted_node });
             }
         }
         occupied
     }
 
     /// Goes to a step, and moves the cursor to the lowest slot that the step allocates.
-    fn go_to_step(&mut self, step: usize) {
-        self.step_index = step.min(self.steps().len().saturating_sub(1));
+    fn go_to_step(&mut self, step_index: usize) {
+        self.step_index = step_index.min(self.steps().len().saturating_sub(1));
         let granted = self.steps().get(self.step_index).into_iter().flat_map(|step| &step.granted);
         self.slot_cursor = granted.map(|grant| grant.slot as usize).min().unwrap_or(0);
     }
@@ -74,6 +75,8 @@ impl State {
             .filter(|view| self.live.as_ref().is_some_and(|live| live.latest_run.record.id == view.run_id))
     }
 
+    /// Opens the view on the latest tree whose steps were recorded or, if the plot's cursor is on a progress report
+    /// that has steps, on that report's tree.
     pub(super) fn open_pool_view(&mut self) {
         let run_at_cursor = self.live.as_ref().and_then(|live| live.shown_run().state_at_cursor(&live.viewport));
         let run = run_at_cursor.as_ref().or(self.live.as_ref().map(|live| live.shown_run()));

@@ -20,7 +20,9 @@ pub struct LiveState {
     pub latest_run: RunView,
     /// A snapshot that the screen shows while `latest_run` keeps updating.
     pub frozen_run: Option<RunView>,
+    /// The zoom, cursor and scales of the plot of metric curves.
     pub viewport: PlotViewport,
+    /// Whether the user has asked the run to stop.
     pub is_stopping: bool,
     /// The index of the panel that fills the screen, if one does.
     pub maximised_panel: Option<usize>,
@@ -57,16 +59,16 @@ pub struct RunView {
     pub preparation_progress: Option<(DataPass, u64, u64)>,
     /// The report that the worker (the training process) sends once the data is prepared.
     pub ready_report: Option<ReadyReport>,
-    /// `rounds` and `resource_samples` are reference-counted, so that it is cheap to copy this view to show the run as of an
-    /// earlier round.
+    /// The scores and the time of each round. This and the next two lists are reference-counted, so that it is cheap to
+    /// copy a `RunView` to show the run as of an earlier round.
     pub rounds: Rc<Vec<Round>>,
     /// Every periodic report (`ResourceSample`) with its time, in seconds since the run was created.
     pub(super) resource_samples: Rc<Vec<(f64, ResourceSample)>>,
-    /// The reports of the matrix products of an SVD or a neighbour model.
+    /// The timings and statistics that an SVD or a neighbour model reports as it multiplies matrices.
     pub product_reports: Rc<Vec<MatrixProductsReport>>,
     /// The latest periodic report of memory, phase times and the histogram pool.
     pub latest_resource_sample: Option<ResourceSample>,
-    /// The latest sample that recorded, step by step, how one tree's growth used the histogram pool.
+    /// The latest such report that also recorded, step by step, how one tree's growth used the histogram pool.
     pub sample_with_pool_steps: Option<ResourceSample>,
     /// The memory that the run has allocated, as last reported.
     pub memory: Usage,
@@ -78,13 +80,23 @@ pub struct RunView {
     pub is_measured_on_whole_device: bool,
     /// The best round so far by the first metric, with its score.
     pub best_so_far: Option<(u32, f64)>,
-    /// The trials so far, if `tune` created the run.
+    /// The hyperparameter trials so far, if the `tune` command created the run.
     pub search_report: Option<Rc<SearchReport>>,
 }
 
 impl RunView {
     pub fn new(record: Record) -> Self {
         Self { record, ..Self::default() }
+    }
+
+    /// The report of the run's hyperparameter search, once it lists a trial.
+    pub(super) fn search_with_trials(&self) -> Option<&SearchReport> {
+        self.search_report.as_deref().filter(|report| !report.trials.is_empty())
+    }
+
+    /// Whether the data has been prepared and the first round has begun.
+    pub(super) fn has_started_training(&self) -> bool {
+        self.ready_report.is_some() || self.record.started.is_some()
     }
 
     pub fn metrics(&self) -> &[Metric] {
@@ -107,6 +119,7 @@ impl RunView {
 
     /// The matrix product reports up to the round of `sample`, or all of them if there is no sample.
     pub fn product_reports_until(&self, sample: Option<&ResourceSample>) -> &[MatrixProductsReport] {
+        // Only an SVD's reports have a round, which is stored with their singular values (the spectrum).
         let is_later = |report: &MatrixProductsReport| {
             report.spectrum.as_ref().zip(sample).is_some_and(|(spectrum, sample)| spectrum.round > sample.round)
         };
@@ -129,11 +142,12 @@ impl RunView {
     pub fn rounds_per_second(&self) -> Option<f64> {
         let last = self.rounds.last()?;
         let earlier = self.rounds.iter().rfind(|round| last.seconds - round.seconds >= RATE_WINDOW_SECONDS);
-        let (round, seconds) = earlier.map_or((0, 0.0), |earlier| (earlier.round, earlier.seconds));
-        Some(f64::from(last.round.saturating_sub(round)) / (last.seconds - seconds)).filter(|rate| rate.is_normal())
+        let (start_round, start_seconds) = earlier.map_or((0, 0.0), |earlier| (earlier.round, earlier.seconds));
+        Some(f64::from(last.round.saturating_sub(start_round)) / (last.seconds - start_seconds))
+            .filter(|rate| rate.is_normal())
     }
 
-    /// Takes the run's current record, and applies the journal entries that are new since the last call.
+    /// Replaces the run's record, and applies `entries`, the journal entries that are new since the last call.
     pub fn apply_update(&mut self, record: Record, entries: Vec<JournalEntry>) {
         // After a resume, the journal is sent again from its start.
         if record.resume_count != self.record.resume_count {

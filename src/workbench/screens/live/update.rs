@@ -7,9 +7,16 @@ use crate::workbench::screens::runs::state::RunRow;
 use crate::workbench::shell::app::{Effect, State};
 
 impl State {
-    /// Switches to the Live screen. Returns `effect`, which starts the worker, unless a launch is already under way.
+    /// Whether a run's worker is being started.
+    pub(super) fn is_launching_run(&self) -> bool {
+        // The tab to go back to, should the launch fail, is remembered only during a launch.
+        self.tab_before_launch.is_some()
+    }
+
+    /// Switches to the Live screen. `effect` is the I/O request that starts the worker. It is returned for the caller
+    /// to carry out, unless a launch is already under way.
     pub fn launch(&mut self, effect: Effect) -> Option<Effect> {
-        let is_already_launching = self.tab_before_launch.is_some();
+        let is_already_launching = self.is_launching_run();
         self.tab_before_launch.get_or_insert(self.tab);
         self.tab = Tab::Live;
         self.histogram_pool_view = None;

@@ -76,9 +76,9 @@ pub fn draw_gpu(buffer: &mut Buffer, area: Rect, machine: &MachineState, gpu: &G
 
 pub fn draw_host(buffer: &mut Buffer, area: Rect, machine: &MachineState, snapshot: &MachineSnapshot, layout: Layout) {
     let host = &snapshot.host;
-    let threads = host.threads.map(|threads| format!(" of {threads} threads")).unwrap_or_default();
-    let (total_memory_bytes, cpu_text) =
-        (host.memory.map(|memory| memory.total_bytes as f64), host.cpu_text().map(|cpu_text| cpu_text + &threads));
+    let threads_suffix = host.threads.map(|threads| format!(" of {threads} threads")).unwrap_or_default();
+    let cpu_text = host.cpu_text().map(|cpu_text| cpu_text + &threads_suffix);
+    let total_memory_bytes = host.memory.map(|memory| memory.total_bytes as f64);
     let charts: [MeasurementChart<MachineSnapshot>; 2] = [
         MeasurementChart {
             title: "Host memory",

@@ -15,7 +15,7 @@ use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, muted, strong};
 use crate::workbench::widgets::zones::ClickZones;
 
-const TITLE_WIDTH: usize = 28;
+const GPU_TITLE_WIDTH: usize = 28;
 
 pub fn draw(buffer: &mut Buffer, area: Rect, machine: &MachineState, zones: &mut ClickZones) {
     let Some(snapshot) = machine.latest_snapshot() else {
@@ -36,11 +36,12 @@ pub fn draw(buffer: &mut Buffer, area: Rect, machine: &MachineState, zones: &mut
     };
     let details = detail_lines(gpu, area.width - 4);
     let device_row_count = snapshot.gpus.len().min(usize::from(area.height) / 5);
-    let list = rows.take_rows((device_row_count + details.len() + 2) as u16);
+    let border_height = 2;
+    let devices_area = rows.take_rows((device_row_count + details.len() + border_height) as u16);
     let rest = rows.remaining;
-    draw_devices(buffer, list, machine, snapshot, details, zones);
+    draw_devices(buffer, devices_area, machine, snapshot, details, zones);
     // While the process list has focus, it takes the place of the charts.
-    if machine.process_cursor.is_some() {
+    if machine.is_process_list_focused() {
         return processes::draw(buffer, rest, gpu, machine.process_cursor, zones);
     }
     // The process list needs three more lines, for its headings and its border.
@@ -50,10 +51,10 @@ pub fn draw(buffer: &mut Buffer, area: Rect, machine: &MachineState, zones: &mut
         Constraint::Length(process_list_height as u16),
         if area.height >= 30 { Constraint::Fill(1) } else { Constraint::Length(0) },
     ];
-    let [charts, process_list, host] = rest.layout(&Layout::vertical(heights));
-    charts::draw_gpu(buffer, charts, machine, gpu);
+    let [gpu_charts, process_list, host_charts] = rest.layout(&Layout::vertical(heights));
+    charts::draw_gpu(buffer, gpu_charts, machine, gpu);
     processes::draw(buffer, process_list, gpu, /* cursor */ None, zones);
-    charts::draw_host(buffer, host, machine, snapshot, Layout::horizontal([Constraint::Fill(1); 2]));
+    charts::draw_host(buffer, host_charts, machine, snapshot, Layout::horizontal([Constraint::Fill(1); 2]));
 }
 
 /// Draws a line for each GPU, and under them the `details` of the selected GPU.
@@ -70,7 +71,7 @@ fn draw_devices(
     let mut rows = RowWriter::new(buffer, inside);
     rows.lines_at_bottom(details);
     let visible_range = text::visible_range(machine.gpu_cursor, snapshot.gpus.len(), rows.remaining.height);
-    if machine.process_cursor.is_none() {
+    if !machine.is_process_list_focused() {
         zones.add_rows(rows.remaining, visible_range.clone());
     }
     for (index, gpu) in visible_range.clone().zip(&snapshot.gpus[visible_range.clone()]) {
@@ -80,7 +81,7 @@ fn draw_devices(
 }
 
 fn device_line(gpu: &GpuSnapshot, width: u16) -> Vec<Span<'static>> {
-    let mut line = vec![strong(text::align_left(&gpu.title(), TITLE_WIDTH))];
+    let mut line = vec![strong(text::align_left(&gpu.title(), GPU_TITLE_WIDTH))];
     if let Some(problem) = &gpu.problem {
         line.push(Span::styled(format!("✗ {problem}"), theme::FAILURE));
         return line;

@@ -12,16 +12,17 @@ use crate::workbench::widgets::zones::ClickZones;
 
 const MAX_COLUMN_WIDTH: usize = 22;
 
+/// `cursor` is `None` unless the list has focus.
 pub fn draw(buffer: &mut Buffer, area: Rect, gpu: &GpuSnapshot, cursor: Option<usize>, zones: &mut ClickZones) {
     let inside = theme::draw_panel(buffer, area, "Processes", &format!("GPU {}", gpu.index));
     let mut rows = RowWriter::new(buffer, inside);
-    let table: Vec<_> = match gpu.processes.as_deref() {
+    let cells_by_process: Vec<_> = match gpu.processes.as_deref() {
         None => return rows.line(muted("unavailable")),
         Some([]) => return rows.line(muted("No processes are visible to NVML.")),
         Some(processes) => processes.iter().map(Process::cells).collect(),
     };
     let column_width = |column: usize| {
-        let cells = table.iter().map(|cells| text::width(&cells[column]));
+        let cells = cells_by_process.iter().map(|cells| text::width(&cells[column]));
         cells.fold(Process::HEADINGS[column].len(), usize::max).min(MAX_COLUMN_WIDTH)
     };
     // The fifth column, the command, takes the rest of the line.
@@ -36,12 +37,12 @@ pub fn draw(buffer: &mut Buffer, area: Rect, gpu: &GpuSnapshot, cursor: Option<u
         ]
     };
     rows.line(styled_line(&Process::HEADINGS.map(str::to_owned), theme::MUTED, theme::MUTED));
-    let visible_range = text::visible_range(cursor.unwrap_or(0), table.len(), rows.remaining.height);
-    theme::draw_scroll_indicator(rows.buffer, inside, &visible_range, table.len());
+    let visible_range = text::visible_range(cursor.unwrap_or(0), cells_by_process.len(), rows.remaining.height);
+    theme::draw_scroll_indicator(rows.buffer, inside, &visible_range, cells_by_process.len());
     if cursor.is_some() {
         zones.add_rows(rows.remaining, visible_range.clone());
     }
     visible_range.for_each(|index| {
-        rows.list_item(styled_line(&table[index], theme::UNSTYLED, theme::ACCENT), cursor == Some(index))
+        rows.list_item(styled_line(&cells_by_process[index], theme::UNSTYLED, theme::ACCENT), cursor == Some(index))
     });
 }

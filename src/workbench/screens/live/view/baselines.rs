@@ -10,19 +10,20 @@ use crate::workbench::widgets::bars::{self, Bar};
 use crate::workbench::widgets::theme;
 
 /// The height that the panel needs. It is 0 until the baselines are known.
-pub fn height(run: &Record) -> u16 {
-    match summary::baselines(run).len() as u16 {
+pub fn height(record: &Record) -> u16 {
+    match summary::baselines(record).len() as u16 {
         0 => 0,
         // One line for the model's own bar, and two for the border.
         baseline_count => baseline_count + 3,
     }
 }
 
-pub fn draw(buffer: &mut Buffer, area: Rect, run: &Record) {
-    let Some((metric, _)) = run.baseline.0.first().filter(|_| !area.is_empty()) else { return };
+pub fn draw(buffer: &mut Buffer, area: Rect, record: &Record) {
+    // Each set of scores wraps a list of `(metric, score)` pairs. `record.baseline` has the main baseline's scores.
+    let Some((metric, _)) = record.baseline.0.first().filter(|_| !area.is_empty()) else { return };
     let inside = theme::draw_panel(buffer, area, "Baselines", &metric.name());
-    let scores = [("model", &run.metrics.valid)].into_iter().chain(summary::baselines(run));
-    let bars = scores.filter_map(|(name, scores)| {
+    let named_scores = [("model", &record.metrics.valid)].into_iter().chain(summary::baselines(record));
+    let bars = named_scores.filter_map(|(name, scores)| {
         let (_, first_score) = scores.0.first()?;
         Some(Bar { name, value: (*first_score)? })
     });

@@ -1,4 +1,7 @@
-//! Draws how a matrix factorization bucketed its users and items by *length*: their number of user-item pairs.
+//! Draws how a matrix factorization bucketed its users and items by length.
+//!
+//! Each user, or each item, is a *row* of a sparse matrix, whose nonzeros are the user-item *pairs*. A row's *length*
+//! is its number of nonzeros. A bucket holds the rows whose lengths are from its `shortest` to its `longest`.
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout, Rect};
@@ -12,13 +15,14 @@ use crate::workbench::widgets::theme::{self, coloured, muted};
 
 /// A table of users or items that is at least this wide has unabbreviated counts and a bar.
 const MIN_WIDTH_FOR_BARS: u16 = 34;
+const PERCENTAGE_WIDTH: usize = 5;
 
-pub fn draw(buffer: &mut Buffer, area: Rect, ready: Option<&ReadyReport>) {
+pub fn draw(buffer: &mut Buffer, area: Rect, ready_report: Option<&ReadyReport>) {
     let inside = theme::draw_panel(buffer, area, "Rows by length", "and share of pairs");
-    let buckets = ready.map_or(&[][..], |ready| &ready.buckets);
+    let buckets = ready_report.map_or(&[][..], |ready_report| &ready_report.buckets);
     if buckets.is_empty() {
         let message =
-            if ready.is_some() { "This run's rows are not bucketed." } else { "Shown once the data is read." };
+            if ready_report.is_some() { "This run's rows are not bucketed." } else { "Shown once the data is read." };
         return text::draw_centred_message(buffer, inside, vec![muted(message).into()]);
     }
     // The users' buckets get one table, and the items' buckets another.
@@ -28,12 +32,12 @@ pub fn draw(buffer: &mut Buffer, area: Rect, ready: Option<&ReadyReport>) {
     for (area, buckets_of_side) in areas.iter().zip(buckets_by_side) {
         draw_bucket_table(buffer, *area, &merge_buckets(buckets_of_side, usize::from(area.height.saturating_sub(1))));
     }
-    // A bucket's `rows` are matrix rows: users or items. Very long ones are cut into several `work_units`.
-    let split_buckets = buckets.iter().filter(|bucket| bucket.work_units > bucket.rows);
-    let split_row_count: u64 = split_buckets.clone().map(|bucket| bucket.rows).sum();
-    let piece_count: u64 = split_buckets.map(|bucket| bucket.work_units).sum();
-    if split_row_count > 0 {
-        let note = format!("{} longest cut into {} pieces", units::count(split_row_count), units::count(piece_count));
+    // Very long rows are cut into several pieces for processing. `work_units` counts a bucket's pieces.
+    let buckets_with_cut_rows = buckets.iter().filter(|bucket| bucket.work_units > bucket.rows);
+    let cut_row_count: u64 = buckets_with_cut_rows.clone().map(|bucket| bucket.rows).sum();
+    let piece_count: u64 = buckets_with_cut_rows.map(|bucket| bucket.work_units).sum();
+    if cut_row_count > 0 {
+        let note = format!("{} longest cut into {} pieces", units::count(cut_row_count), units::count(piece_count));
         theme::draw_footnote(buffer, inside, &note);
     }
 }
@@ -63,24 +67,25 @@ fn draw_bucket_table(buffer: &mut Buffer, area: Rect, buckets: &[RowBucket]) {
         [shortest, longest] if shortest == longest => shortest,
         [shortest, longest] => format!("{shortest}–{longest}"),
     };
-    let widest = |cell: &dyn Fn(&RowBucket) -> String| {
+    let column_width = |cell: &dyn Fn(&RowBucket) -> String| {
         buckets.iter().map(|bucket| text::width(&cell(bucket))).fold(5, usize::max)
     };
-    let (length_width, rows_width) = (widest(&length_range_text).max(6), widest(&|bucket| count_text(bucket.rows)) + 1);
-    // The percentage at the end of each line takes 5 columns.
-    let bar_width = usize::from(area.width).saturating_sub(length_width + rows_width + 5);
-    let leading_cells =
-        |length: &str, rows: &str| text::align_left(length, length_width) + &text::align_right(rows, rows_width);
-    let mut rows = RowWriter::new(buffer, area);
+    let length_width = column_width(&length_range_text).max("length".len());
+    let row_count_width = column_width(&|bucket| count_text(bucket.rows)) + 1;
+    let bar_width = usize::from(area.width).saturating_sub(length_width + row_count_width + PERCENTAGE_WIDTH);
+    let leading_cells = |length: &str, row_count: &str| {
+        text::align_left(length, length_width) + &text::align_right(row_count, row_count_width)
+    };
+    let mut writer = RowWriter::new(buffer, area);
     let side = if first.side == Side::Users { "users" } else { "items" };
-    rows.line(muted(
+    writer.line(muted(
         leading_cells("length", side)
-            + &if bar_width > 0 { text::align_right("pairs", bar_width + 5) } else { String::new() },
+            + &if bar_width > 0 { text::align_right("pairs", bar_width + PERCENTAGE_WIDTH) } else { String::new() },
     ));
     for bucket in buckets {
         let bar = bars::bar_text(bucket.nonzeros as f64 / max_nonzeros, bar_width.saturating_sub(3));
         let bar = if is_wide { format!("  {bar}") } else { String::new() };
-        rows.line(vec![
+        writer.line(vec![
             Span::raw(leading_cells(&length_range_text(bucket), &count_text(bucket.rows))),
             coloured(text::align_left(&bar, bar_width), theme::GREEN),
             Span::raw(format!("{:3.0} %", 100.0 * bucket.nonzeros as f64 / total_nonzeros)),

@@ -19,7 +19,7 @@ use crate::workbench::widgets::zones::ClickZones;
 pub struct MetricChart<'a> {
     run: &'a RunView,
     viewport: &'a PlotViewport,
-    /// A position in the run's metrics.
+    /// An index into `run.metrics()`.
     metric_index: usize,
     train: Curve,
     valid: Curve,
@@ -33,6 +33,7 @@ impl<'a> MetricChart<'a> {
             colour,
             is_dashed,
             best_x,
+            // A letter at a curve's end is needed only to tell several runs apart.
             letter: None,
         };
         let train = curve(DataSplit::Train, theme::BLUE, /* is_dashed */ !has_colour, /* best_x */ None);
@@ -45,18 +46,16 @@ impl<'a> MetricChart<'a> {
         }
     }
 
-    /// `secondary` is a second chart with no panel of its own, which is drawn as a sparkline on the lower border.
+    /// Draws the chart in a panel, with a legend. If `secondary` is given, its training curve is drawn as a sparkline
+    /// on the panel's lower border.
     pub fn draw(&self, buffer: &mut Buffer, area: Rect, secondary: Option<MetricChart>, zones: &mut ClickZones) {
         let metric = self.metric();
         let sampled_user_count = self.run.sampled_user_count().filter(|_| matches!(metric, Some(Metric::Ranking(..))));
-        let sample_text = sampled_user_count.map(|users| format!("sample of {} users", units::count(users)));
+        let user_sample_text = sampled_user_count.map(|users| format!("sample of {} users", units::count(users)));
         let title = metric.map_or("Curves".into(), Metric::name);
-        let detail = curves::title_details(
-            self.viewport,
-            metric,
-            sample_text,
-            area.width.saturating_sub(title.len() as u16 + 7),
-        );
+        // The detail follows the title in the top border. The corners, spaces and separator there take 7 columns.
+        let max_detail_width = area.width.saturating_sub(title.len() as u16 + 7);
+        let detail = curves::title_details(self.viewport, metric, user_sample_text, max_detail_width);
         let inside = theme::draw_panel(buffer, area, &title, &detail);
         if let Some(sparkline_spans) = secondary.and_then(|secondary| secondary.sparkline_spans(inside.width / 3)) {
             theme::draw_styled_footnote(buffer, inside, sparkline_spans);
@@ -78,18 +77,19 @@ impl<'a> MetricChart<'a> {
         self.run.metrics().get(self.metric_index).copied()
     }
 
-    /// The curve's score at the cursor.
+    /// The curve's score at the cursor, or its last score if there is no cursor.
     fn score_text(&self, curve: &Curve) -> Option<String> {
         self.viewport.point_at_cursor(&curve.points).map(|(_, score)| format_score(score))
     }
 
     fn baselines(&self) -> Vec<Baseline> {
-        let Some((ready, metric)) = self.run.ready_report.as_ref().zip(self.metric()) else { return Vec::new() };
-        // The last two are for recommenders: recently popular items, and the items that a user has already bought.
+        let Some((ready_report, metric)) = self.run.ready_report.as_ref().zip(self.metric()) else { return Vec::new() };
+        // The first baseline is a constant prediction or, for a ranking by a recommender, the most popular items. Only
+        // recommenders have the other two: recently popular items, and repeats of the items that a user already has.
         let candidates = [
-            (baseline_name(&self.run.record, metric), "┄", theme::GREY, &ready.baseline),
-            (RECENT_BASELINE, "┈", theme::GREEN, &ready.recent_baseline),
-            (BUY_AGAIN_BASELINE, "╌", theme::PURPLE, &ready.repeat_baseline),
+            (baseline_name(&self.run.record, metric), "┄", theme::GREY, &ready_report.baseline),
+            (RECENT_BASELINE, "┈", theme::GREEN, &ready_report.recent_baseline),
+            (BUY_AGAIN_BASELINE, "╌", theme::PURPLE, &ready_report.repeat_baseline),
         ];
         let to_baseline = |(name, line_symbol, colour, scores): (_, _, _, &Scores)| {
             Some(Baseline { name, line_symbol, colour, value: (*scores.get(self.metric_index)?)? })
@@ -98,29 +98,32 @@ impl<'a> MetricChart<'a> {
     }
 
     fn legend(&self, width: u16) -> Vec<Line<'static>> {
-        let entry = |curve: &Curve, name| {
+        let curve_entry = |curve: &Curve, name| {
             let mark = coloured(if curve.is_dashed { "╍" } else { "━" }, curve.colour);
             Some(vec![mark, Span::raw(name), strong(self.score_text(curve)?)])
         };
-        let best = self.valid.best_point().zip(self.run.best_round()).map(|((_, score), round)| {
+        let best_entry = self.valid.best_point().zip(self.run.best_round()).map(|((_, score), round)| {
             let round_text = format!(" at {}", units::count(round.into()));
             vec![coloured("◆", theme::GREEN), " best ".into(), strong(format_score(score)), round_text.into()]
         });
-        let mut items = vec![entry(&self.valid, " valid "), best];
+        let mut entries = vec![curve_entry(&self.valid, " valid "), best_entry];
         if !self.train.points.is_empty() {
-            items.insert(0, entry(&self.train, " train "));
+            entries.insert(0, curve_entry(&self.train, " train "));
         }
-        items.extend(self.baselines().into_iter().map(|Baseline { name, line_symbol, colour, value }| {
+        entries.extend(self.baselines().into_iter().map(|Baseline { name, line_symbol, colour, value }| {
             Some(vec![coloured(format!("{line_symbol} {name} {}", units::significant_digits(value)), colour)])
         }));
-        // A narrow panel always has two legend items on each line, so that the plot does not move as scores change.
-        let lines = items.chunks(if width < 88 { 2 } else { 4 });
-        lines.flat_map(|items| text::flow_into_lines(items.iter().flatten().cloned(), "  ", u16::MAX)).collect()
+        // A narrow panel always has two legend entries on each line, so that the plot does not move as scores change.
+        let lines = entries.chunks(if width < 88 { 2 } else { 4 });
+        lines
+            .flat_map(|line_entries| text::flow_into_lines(line_entries.iter().flatten().cloned(), "  ", u16::MAX))
+            .collect()
     }
 
     fn draw_plot(&self, buffer: &mut Buffer, area: Rect, zones: &mut ClickZones) {
-        let (train_and_valid, extent) = ([&self.train, &self.valid], self.run.x_extent(self.viewport));
-        zones.add_plot(curves::draw(buffer, area, &train_and_valid, &self.baselines(), self.viewport, extent));
+        let (train_and_valid, x_extent) = ([&self.train, &self.valid], self.run.x_extent(self.viewport));
+        let plot_area = curves::draw(buffer, area, &train_and_valid, &self.baselines(), self.viewport, x_extent);
+        zones.add_plot(plot_area);
     }
 
     /// The training curve as a sparkline, with the metric's name and its score.

@@ -31,6 +31,8 @@ pub fn draw_similarities(buffer: &mut Buffer, area: Rect, stats: Option<&Neighbo
     );
 }
 
+/// Items are compared with all the others a block of items at a time. `found_pairs` counts the pairs of items that
+/// share a user, and `kept_pairs` those that the model keeps as neighbours.
 pub fn draw_counts(buffer: &mut Buffer, area: Rect, stats: Option<&NeighborStats>) {
     let inside = theme::draw_panel(buffer, area, "XᵀX", "a block at a time");
     let Some(&NeighborStats { items, blocks, found_pairs, kept_pairs, .. }) = stats else {

@@ -13,14 +13,8 @@ use crate::workbench::widgets::theme::{self, coloured, muted, strong};
 pub const HEIGHT: u16 = 4;
 
 pub fn draw(buffer: &mut Buffer, area: Rect, streaming: &StreamingStats) {
-    let StreamingStats {
-        pages,
-        resident_pages,
-        bytes_copied_per_round: round_bytes,
-        pinned_bytes,
-        bytes_per_second,
-        ..
-    } = *streaming;
+    let StreamingStats { pages, resident_pages, bytes_copied_per_round, pinned_bytes, bytes_per_second, .. } =
+        *streaming;
     let detail = format!("{} of {} resident", units::count(resident_pages), units::count(pages));
     let inside = theme::draw_panel(buffer, area, "Pages", &detail);
     // If there are too many pages to show, each mark stands for several.
@@ -32,6 +26,11 @@ pub fn draw(buffer: &mut Buffer, area: Rect, streaming: &StreamingStats) {
         muted("□".repeat(mark_count as usize - resident_mark_count)),
     ]);
     let rate = bytes_per_second.map(|rate| vec![strong(format!("{}/s", units::bytes(rate)))]);
-    let costs = [format!("{} a round", units::bytes(round_bytes)), format!("{} pinned", units::bytes(pinned_bytes))];
-    rows.lines(text::flow_into_lines(rate.into_iter().chain(costs.map(|cost| vec![muted(cost)])), "  ", inside.width));
+    let size_texts =
+        [format!("{} a round", units::bytes(bytes_copied_per_round)), format!("{} pinned", units::bytes(pinned_bytes))];
+    rows.lines(text::flow_into_lines(
+        rate.into_iter().chain(size_texts.map(|size| vec![muted(size)])),
+        "  ",
+        inside.width,
+    ));
 }

@@ -12,18 +12,20 @@ use crate::workbench::widgets::theme::{self, muted};
 
 pub fn draw(buffer: &mut Buffer, area: Rect, kind: ModelKind, seconds_by_phase: &[(Phase, f64)]) {
     let total_seconds: f64 = seconds_by_phase.iter().map(|(_, seconds)| seconds).sum();
-    let total_text = if total_seconds > 0.0 { units::seconds(total_seconds) } else { String::new() };
+    let has_timings = total_seconds > 0.0;
+    let total_text = if has_timings { units::seconds(total_seconds) } else { String::new() };
     let inside = theme::draw_panel(buffer, area, "A round", &total_text);
-    if total_text.is_empty() {
+    if !has_timings {
         return text::draw_centred_message(buffer, inside, vec![muted("Shown after the first round.").into()]);
     }
     let phase_bars = seconds_by_phase
         .iter()
         .map(|&(phase, seconds)| Bar { name: phase_name(phase, kind), value: seconds })
         .collect();
+    let is_narrow = inside.width < 48;
     let time_text = |seconds: f64| match 100.0 * seconds / total_seconds {
-        _ if inside.width < 48 && kind.is_recommender() => units::seconds(seconds),
-        percent if inside.width < 48 => format!("{percent:.0} %"),
+        _ if is_narrow && kind.is_recommender() => units::seconds(seconds),
+        percent if is_narrow => format!("{percent:.0} %"),
         percent => format!("{} {percent:3.0} %", units::seconds(seconds)),
     };
     bars::draw(buffer, inside, phase_bars, theme::PURPLE, time_text);

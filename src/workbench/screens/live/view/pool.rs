@@ -1,5 +1,9 @@
 //! Draws the histogram pool, in which each slot holds one node's gradient histogram. It shows what each slot held when
 //! the pool was fullest in the most recent round.
+//!
+//! A histogram is *built* from its node's rows, or *subtracted*: found as the parent's histogram minus the sibling's.
+//! A full pool *evicts* a histogram to free its slot. A child of that node then cannot use subtraction, so its
+//! histogram is built from rows too, which is called a *rebuild*.
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
@@ -12,11 +16,11 @@ use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, coloured, muted};
 
 /// How a slot in one state is drawn.
-struct SlotMark {
+pub struct SlotMark {
     state: SlotState,
-    symbol: &'static str,
-    name: &'static str,
-    colour: Color,
+    pub symbol: &'static str,
+    pub name: &'static str,
+    pub colour: Color,
 }
 
 const MARKS: [SlotMark; 6] = [
@@ -40,7 +44,8 @@ pub fn draw(buffer: &mut Buffer, area: Rect, pool: Option<&PoolReport>) {
     let counts_by_depth: Vec<String> = pool.histograms_by_depth.iter().map(u32::to_string).collect();
     let (width, height) = (usize::from(inside.width), usize::from(inside.height));
 
-    // If height is short, the grid of slots has priority, then one line of legend, then the evictions, then the rest.
+    // If not everything fits, the order of priority is: the grid of slots, the legend's first line, the evictions, and
+    // then the rest.
     let mut lines = slot_grid_lines(states, width, height.saturating_sub(2).clamp(1, 3));
     lines.extend(legend.next());
     let evictions = eviction_lines(pool, inside.width, height.saturating_sub(lines.len()));
@@ -61,12 +66,9 @@ pub fn legend_lines(states: &[u8], width: u16) -> Vec<Line<'static>> {
     text::flow_into_lines(legend, if width < 60 { " " } else { "  " }, width)
 }
 
-/// A state's symbol, name and colour.
-pub fn mark_of(state: SlotState) -> (&'static str, &'static str, Color) {
-    MARKS
-        .iter()
-        .find(|mark| mark.state == state)
-        .map_or(("?", "", theme::GREY), |mark| (mark.symbol, mark.name, mark.colour))
+pub fn mark_of(state: SlotState) -> SlotMark {
+    let unknown = SlotMark { state, symbol: "?", name: "", colour: theme::GREY };
+    MARKS.into_iter().find(|mark| mark.state == state).unwrap_or(unknown)
 }
 
 pub fn count_text(number: u32) -> String {
@@ -77,7 +79,7 @@ fn slot_grid_lines(states: &[u8], width: usize, height: usize) -> Vec<Line<'stat
     // Adjacent square symbols touch in many fonts, so space them out if there is room.
     let gap = if states.len() <= width / 2 * (height - 1).max(1) { " " } else { "" };
     let marks_per_row = width / (1 + gap.len());
-    let mark = |slots: &[u8]| {
+    let span_for_slots = |slots: &[u8]| {
         // A mark for several slots shows any eviction among them, or else their commonest state.
         let count_in_state = |state: SlotState| slots.iter().filter(|slot| **slot == state as u8).count();
         let chosen_mark = MARKS
@@ -89,13 +91,14 @@ fn slot_grid_lines(states: &[u8], width: usize, height: usize) -> Vec<Line<'stat
         })
     };
     if states.len() <= marks_per_row * height {
-        return states.chunks(marks_per_row.max(1)).map(|row| row.chunks(1).map(mark).collect()).collect();
+        return states.chunks(marks_per_row.max(1)).map(|row| row.chunks(1).map(span_for_slots).collect()).collect();
     }
+    // Not every slot fits, so each mark stands for several, and a note after the last mark says how many.
     const SCALE_NOTE_WIDTH: usize = 14;
     let slots_per_mark = states.len().div_ceil((marks_per_row * height).saturating_sub(SCALE_NOTE_WIDTH).max(1));
-    let mut marks: Vec<Span> = states.chunks(slots_per_mark).map(mark).collect();
-    marks.extend(format!(" {slots_per_mark} per mark").chars().map(muted));
-    marks.chunks(marks_per_row).map(|row| Line::from(row.to_vec())).collect()
+    let mut cells: Vec<Span> = states.chunks(slots_per_mark).map(span_for_slots).collect();
+    cells.extend(format!(" {slots_per_mark} per mark").chars().map(muted));
+    cells.chunks(marks_per_row).map(|row| Line::from(row.to_vec())).collect()
 }
 
 fn eviction_lines(pool: &PoolReport, width: u16, max_lines: usize) -> Vec<Line<'static>> {
@@ -104,9 +107,9 @@ fn eviction_lines(pool: &PoolReport, width: u16, max_lines: usize) -> Vec<Line<'
         (0, 0) => vec!["no evictions".into()],
         (_, 0) => vec![format!("{evicted}, none rebuilt").into()],
         (_, rebuilds) => {
-            let (rebuilt, cost) = (units::count(rebuilds), units::seconds(pool.rebuild_seconds));
+            let (rebuilt, time_lost) = (units::count(rebuilds), units::seconds(pool.rebuild_seconds));
             let warning_with_hint =
-                |hint| text::warning_lines(&[format!("{evicted}, {rebuilt} rebuilt in {cost}: {hint}")], width);
+                |hint| text::warning_lines(&[format!("{evicted}, {rebuilt} rebuilt in {time_lost}: {hint}")], width);
             let full_warning = warning_with_hint("raise memory.histogram_slots or budget");
             if full_warning.len() <= max_lines { full_warning } else { warning_with_hint("add slots") }
         }

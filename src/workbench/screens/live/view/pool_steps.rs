@@ -1,5 +1,8 @@
-//! The detailed view of the histogram pool: its totals, and its slots after each step of growing one tree. A slot holds
-//! one node's histogram, and a step is a batch of nodes that are processed together.
+//! The detailed view of the histogram pool: its totals, and its slots after each step of growing one tree.
+//!
+//! A slot holds one node's histogram, and a *grant* is the allocation of a slot to a node. A *step* is a batch of nodes
+//! that are expanded together. When a full pool evicts a node's histogram, a child's histogram cannot be found by
+//! subtraction and must be summed from rows, which is called a *rebuild*.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +10,7 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::text::{Line, Span};
 
-use super::pool::{count_text, legend_lines, mark_of};
+use super::pool::{SlotMark, count_text, legend_lines, mark_of};
 use crate::engine::progress::{PoolReport, SlotState};
 use crate::support::units;
 use crate::workbench::screens::live::pool::{PoolView, SlotUse};
@@ -22,7 +25,7 @@ type OccupiedSlots = BTreeMap<usize, SlotUse>;
 
 pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut ClickZones) {
     let Some(view) = state.pool_view() else { return };
-    // The totals keep updating, while the tree shown stays fixed.
+    // The totals come from the newest progress report, so they keep updating while the tree shown stays fixed.
     let newest_sample = state
         .live
         .as_ref()
@@ -50,6 +53,7 @@ fn totals_lines(pool: &PoolReport, width: u16) -> Vec<Line<'static>> {
         units::bytes(pool.slot_bytes),
         count_text(pool.peak_slots)
     );
+    // `growth` lists each time that the pool was enlarged, with the round and the new number of slots.
     let growth_by_round = pool.growth.chunk_by(|one, next| one.round == next.round).map(|resizes| {
         let sizes: Vec<_> = resizes.iter().map(|resize| count_text(resize.slots)).collect();
         format!("{} in round {}", sizes.join(" → "), count_text(resizes[0].round))
@@ -69,12 +73,14 @@ fn totals_lines(pool: &PoolReport, width: u16) -> Vec<Line<'static>> {
     entries.iter().flat_map(|(name, value)| text::wrap_with_label(name, theme::MUTED, 10, value, width)).collect()
 }
 
+/// The state that the grid shows for a slot. `slot_use` is `None` if the slot is free.
 fn state_of(slot_use: Option<&SlotUse>) -> SlotState {
     slot_use.map_or(SlotState::Free, |slot_use| {
         if slot_use.grant.evicts { SlotState::TakenByEviction } else { slot_use.grant.state }
     })
 }
 
+/// Draws what the step changed, the grid of all slots after it, and a bar for the slots held at each depth.
 fn draw_step(buffer: &mut Buffer, area: Rect, view: &PoolView, occupied: &OccupiedSlots) {
     // Only the first steps of a very large tree are recorded. `untraced_steps` counts the rest.
     let step_count = count_text(view.steps().len() as u32 + view.resource_sample.pool.untraced_steps);
@@ -84,17 +90,17 @@ fn draw_step(buffer: &mut Buffer, area: Rect, view: &PoolView, occupied: &Occupi
         theme::draw_footnote(buffer, inside, &format!("first {} recorded", count_text(view.steps().len() as u32)));
     }
     let Some(step) = view.steps().get(view.step_index) else { return };
-    // A grant is the allocation of one slot to one node.
     let depths = step.granted.iter().map(|grant| grant.depth);
     let depth_text = match (depths.clone().min().unwrap_or(0), depths.max().unwrap_or(0)) {
         (min_depth, max_depth) if min_depth == max_depth => format!("depth {min_depth}"),
         (min_depth, max_depth) => format!("depths {min_depth} to {max_depth}"),
     };
     let eviction_count = step.granted.iter().filter(|grant| grant.evicts).count();
-    let changes = [(step.granted.len(), "granted"), (step.freed.len(), "freed"), (eviction_count, "evicted")];
-    let changes = changes.into_iter().filter(|&(slot_count, _)| slot_count > 0);
-    let changes =
-        changes.map(|(slots, change_name)| vec![Span::raw(format!("{} {change_name}", count_text(slots as u32)))]);
+    let slot_counts = [(step.granted.len(), "granted"), (step.freed.len(), "freed"), (eviction_count, "evicted")];
+    let changes = slot_counts
+        .into_iter()
+        .filter(|&(slot_count, _)| slot_count > 0)
+        .map(|(slot_count, verb)| vec![Span::raw(format!("{} {verb}", count_text(slot_count as u32)))]);
     let mut rows = RowWriter::new(buffer, inside);
     rows.lines(text::flow_into_lines(std::iter::once(vec![strong(depth_text)]).chain(changes), " · ", inside.width));
 
@@ -102,22 +108,26 @@ fn draw_step(buffer: &mut Buffer, area: Rect, view: &PoolView, occupied: &Occupi
     let legend = legend_lines(&states, inside.width);
     let mut slot_count_by_depth = BTreeMap::<u32, u32>::new();
     occupied.values().for_each(|slot_use| *slot_count_by_depth.entry(slot_use.grant.depth).or_default() += 1);
+    // The grid and the bars share the height that is left after the legend, a blank line and the bars' heading.
     let spare_height = rows.remaining.height.saturating_sub(legend.len() as u16 + 2);
-    let grid = rows.take_rows(spare_height - (slot_count_by_depth.len() as u16).min(spare_height / 2));
-    let grid_height = draw_grid(rows.buffer, grid, view, occupied);
+    let bars_height = (slot_count_by_depth.len() as u16).min(spare_height / 2);
+    let grid = rows.take_rows(spare_height - bars_height);
+    let used_grid_height = draw_grid(rows.buffer, grid, view, occupied);
     // Give back the lines that the grid did not use.
-    rows.remaining =
-        Rect { y: grid.y + grid_height, height: rows.remaining.height + grid.height - grid_height, ..rows.remaining };
+    rows.remaining = Rect {
+        y: grid.y + used_grid_height,
+        height: rows.remaining.height + grid.height - used_grid_height,
+        ..rows.remaining
+    };
     rows.lines(legend);
     rows.take_rows(1);
     rows.line(muted("slots held, by depth"));
+    let max_slot_count = slot_count_by_depth.values().copied().max().unwrap_or(1);
     // The depth and the count beside each bar take 11 columns.
-    let (max_slot_count, bar_width) =
-        (slot_count_by_depth.values().copied().max().unwrap_or(1), usize::from(inside.width).saturating_sub(11));
+    let bar_width = usize::from(inside.width).saturating_sub(11);
     // If not every depth fits, show the deepest, since those are the ones that change.
-    for (depth, slots) in
-        slot_count_by_depth.iter().skip(slot_count_by_depth.len().saturating_sub(rows.remaining.height.into()))
-    {
+    let hidden_depth_count = slot_count_by_depth.len().saturating_sub(rows.remaining.height.into());
+    for (depth, slots) in slot_count_by_depth.iter().skip(hidden_depth_count) {
         let bar = coloured(bars::bar_text(f64::from(*slots) / f64::from(max_slot_count), bar_width), theme::BLUE);
         rows.line(vec![Span::raw(format!("{depth:>3} ")), bar, Span::raw(format!(" {}", count_text(*slots)))]);
     }
@@ -129,7 +139,7 @@ fn draw_grid(buffer: &mut Buffer, area: Rect, view: &PoolView, occupied: &Occupi
     let (gap, marks_per_row) = if has_room_for_gaps { (" ", area.width / 2) } else { ("", area.width) };
     let marks_per_row = usize::from(marks_per_row.max(1));
     let mark = |slot: usize| {
-        let (symbol, _, colour) = mark_of(state_of(occupied.get(&slot)));
+        let SlotMark { symbol, colour, .. } = mark_of(state_of(occupied.get(&slot)));
         let style = if slot == view.slot_cursor { theme::SELECTED } else { theme::UNSTYLED.fg(colour) };
         [Span::styled(symbol, style), Span::raw(gap)]
     };
@@ -142,6 +152,7 @@ fn draw_grid(buffer: &mut Buffer, area: Rect, view: &PoolView, occupied: &Occupi
     visible_range.len() as u16
 }
 
+/// Draws a table with a line for each slot.
 fn draw_slots(buffer: &mut Buffer, area: Rect, view: &PoolView, occupied: &OccupiedSlots, zones: &mut ClickZones) {
     let inside = theme::draw_panel(buffer, area, "Slots", "* changed in this step");
     let mut rows = RowWriter::new(buffer, inside);
@@ -154,12 +165,12 @@ fn draw_slots(buffer: &mut Buffer, area: Rect, view: &PoolView, occupied: &Occup
             rows.list_item(muted(format!(" {slot:>4} {:>18} □ free", "")), slot == view.slot_cursor);
             continue;
         };
-        let (mark, name, colour) = mark_of(grant.state);
+        let SlotMark { symbol, name, colour, .. } = mark_of(grant.state);
         let (change_marker, parent) =
             (if is_new { '*' } else { ' ' }, grant.parent.map_or("–".to_owned(), |id| id.to_string()));
         let line = vec![
             Span::raw(format!("{change_marker}{slot:>4} {:>5} {parent:>6} {:>5} ", grant.node, grant.depth)),
-            coloured(mark, colour),
+            coloured(symbol, colour),
             Span::raw(format!(" {name}")),
             coloured(evicted_node.map(|node| format!(" × {node}")).unwrap_or_default(), theme::RED),
         ];

@@ -22,7 +22,8 @@ pub fn draw(buffer: &mut Buffer, area: Rect, times: &[ProductTime]) {
     }
     let mut times = Vec::from_iter(times);
     times.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
-    // The arguments are heading, width and drop priority. In a narrow panel, the highest priority is hidden first.
+    // A column takes a heading, a width, a drop priority and a function from a row's index to its cell. In a narrow
+    // panel, the column with the largest drop priority is hidden first.
     let columns = vec![
         DisplayColumn::new("", 5, 0, |row| times[row].name.clone()),
         DisplayColumn::new("", 15, 4, |row| muted(times[row].operand_kinds.as_str())),

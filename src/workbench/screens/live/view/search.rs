@@ -1,4 +1,7 @@
-//! Draws a hyperparameter search by `tune`: its leaderboard, the best score over time, and the settings' importance.
+//! Draws a hyperparameter search by the `tune` command: its leaderboard, the best score over time, and the settings'
+//! importance.
+
+use std::cmp::Reverse;
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout, Rect};
@@ -14,29 +17,45 @@ use crate::workbench::widgets::zones::ClickZones;
 /// In an area with fewer lines than this, only the leaderboard is shown.
 const MIN_HEIGHT_FOR_PLOTS: u16 = 13;
 
-pub fn draw(buffer: &mut Buffer, area: Rect, run: &Record, report: &SearchReport, maximised_panel: Option<usize>) {
+pub fn draw(buffer: &mut Buffer, area: Rect, record: &Record, report: &SearchReport, maximised_panel: Option<usize>) {
     let [leaderboard, best_score_area, importance] =
         maximised_panel.map_or_else(|| arrange(area), |panel| super::maximise(area, panel));
     if !best_score_area.is_empty() {
-        let time_limit_seconds = run.tune.as_ref().and_then(|tuning| tuning.time_limit_seconds);
+        let time_limit_seconds = record.tune.as_ref().and_then(|tuning| tuning.time_limit_seconds);
         draw_best_so_far(buffer, best_score_area, report, time_limit_seconds);
     }
     if !importance.is_empty() {
         draw_importance(buffer, importance, report);
     }
     if !leaderboard.is_empty() {
-        draw_leaderboard(buffer, leaderboard, report, run.tune.as_ref().and_then(|tuning| tuning.close_trial_count));
+        draw_leaderboard(buffer, leaderboard, report, record.tune.as_ref().and_then(|tuning| tuning.close_trial_count));
     }
 }
 
 /// The areas of the leaderboard, the best score over time, and the settings' importance.
-fn arrange(area: Rect) -> [Rect; 3] {
+fn arrange(area: Rect) -> [Rect; super::SEARCH_PANEL_COUNT] {
     let height = if area.height < MIN_HEIGHT_FOR_PLOTS { 0 } else { (area.height / 2).min(18) };
     let [upper, leaderboard] = area.layout(&Layout::vertical([Constraint::Length(height), Constraint::Fill(1)]));
     let width = (area.width / 3).clamp(30, 50);
     let [best_score_area, importance] =
         upper.layout(&Layout::horizontal([Constraint::Fill(1), Constraint::Length(width)]));
     [leaderboard, best_score_area, importance]
+}
+
+/// Chooses at most `max_count` trials, and returns them best first, each with its place on the leaderboard, from 1.
+fn trials_to_show(report: &SearchReport, max_count: usize) -> Vec<(usize, &RankedTrial)> {
+    // The best trial and the one with the default settings are chosen first, however badly the latter scored. Next come
+    // the members of the final ensemble, which are the trials with a weight, and then the rest.
+    let mut placed_trials = Vec::from_iter((1_usize..).zip(&report.trials));
+    placed_trials.sort_by_key(|&(place, trial)| {
+        let has_default_settings = trial.result.number == DEFAULTS_TRIAL_NUMBER;
+        let is_best_or_default = place == 1 || has_default_settings;
+        let is_member_or_default = trial.weight > 0.0 || has_default_settings;
+        (Reverse(is_best_or_default), Reverse(is_member_or_default), place)
+    });
+    placed_trials.truncate(max_count);
+    placed_trials.sort_by_key(|&(place, _)| place);
+    placed_trials
 }
 
 /// `near_best_count` is the number of other trials whose score is within noise of the best trial's, if known.
@@ -46,21 +65,13 @@ fn draw_leaderboard(buffer: &mut Buffer, area: Rect, report: &SearchReport, near
     if let Some(near_best_count) = near_best_count {
         theme::draw_footnote(buffer, inside, &winner_verdict_text(near_best_count));
     }
-    // The trial with the default settings stays in view however badly it scored. So do the members of the final
-    // ensemble, which are the trials with a weight.
-    let is_pinned = |trial: &RankedTrial| trial.result.number == DEFAULTS_TRIAL_NUMBER || trial.weight > 0.0;
-    let mut rows = Vec::from_iter((1_usize..).zip(&report.trials));
-    // Choose the rows that fit, in this priority: the best and the defaults, then the ensemble, then the rest.
-    rows.sort_by_key(|(placing, trial)| {
-        (*placing > 1 && trial.result.number != DEFAULTS_TRIAL_NUMBER, !is_pinned(trial), *placing)
-    });
-    rows.truncate(usize::from(inside.height.saturating_sub(1)));
-    rows.sort_by_key(|(placing, _)| *placing);
+    let max_row_count = usize::from(inside.height.saturating_sub(1));
+    let (places, trials): (Vec<_>, Vec<_>) = trials_to_show(report, max_row_count).into_iter().unzip();
 
-    let placing = |index: usize| rows[index].0;
-    let trial = |index: usize| rows[index].1;
+    // In these closures, `index` is a row of the table.
+    let trial = |index: usize| trials[index];
     let score = |index: usize| match trial(index).result.score {
-        // The diamond marks a clear winner.
+        // The diamond marks a clear winner: a best trial with no other within noise of it.
         Some(score) if index == 0 && near_best_count == Some(0) => {
             strong(format!("◆ {}", units::significant_digits(score)))
         }
@@ -69,17 +80,19 @@ fn draw_leaderboard(buffer: &mut Buffer, area: Rect, report: &SearchReport, near
     };
     let weight =
         |index: usize| if trial(index).weight > 0.0 { format!("{:.2}", trial(index).weight) } else { String::new() };
-    // The arguments are heading, width and drop priority. In a narrow panel, the highest priority is hidden first.
+    // A column takes a heading, a width, a drop priority and a function from a row's index to its cell. In a narrow
+    // panel, the column with the largest drop priority is hidden first.
     let mut columns = vec![
-        DisplayColumn::new("#", report.trials.len().to_string().len(), 0, |index| placing(index).to_string())
+        DisplayColumn::new("#", report.trials.len().to_string().len(), 0, |index| places[index].to_string())
             .right_aligned(),
         DisplayColumn::new("trial", 5, 3, |index| trial(index).result.number.to_string()).right_aligned(),
         DisplayColumn::new("name", 12, 0, |index| trial(index).result.name.clone()).with_max_width(17),
         DisplayColumn::new(&report.metric.name(), 9, 0, score).right_aligned(),
     ];
+    // A trial's score minus that of the default settings, with a confidence interval and a verdict such as "better".
     let difference = |index: usize| trial(index).result.against_defaults;
     let interval = |index: usize| difference(index).map(|estimate| estimate.interval_text()).unwrap_or_default();
-    let interval_width = text::max_width((0..rows.len()).map(interval));
+    let interval_width = text::max_width((0..trials.len()).map(interval));
     if interval_width > 0 {
         let verdict = move |index: usize| difference(index).map_or("", |estimate| estimate.verdict.name());
         columns.push(DisplayColumn::new("vs defaults", 12, 0, verdict));
@@ -90,7 +103,8 @@ fn draw_leaderboard(buffer: &mut Buffer, area: Rect, report: &SearchReport, near
     }
     columns.extend([
         DisplayColumn::new("rounds", 6, 5, |index| units::count(trial(index).result.rounds.into())).right_aligned(),
+        // The settings in which the trial differs from the defaults.
         DisplayColumn::new("changes", 16, 4, |index| muted(trial(index).changes.clone())).with_max_width(400),
     ]);
-    table::draw(buffer, inside, columns, (/* cursor */ 0, rows.len()), &mut ClickZones::default());
+    table::draw(buffer, inside, columns, (/* cursor */ 0, trials.len()), &mut ClickZones::default());
 }

@@ -28,46 +28,49 @@ pub fn status_lines(live: &LiveState, width: u16, max_warning_lines: usize) -> V
     if let Some(first) = lines.first_mut().filter(|_| is_resumable) {
         first.push_span(muted(" · R resumes it"));
     }
-    // Until the run has final scores, say which data split the curves are scored on.
-    let split = || record.split_text().map(|split| Line::from(muted(format!("scores: {split}"))));
-    lines.extend(scores_line(run, width).or_else(split));
+    // Until the run has final scores, say how the validation rows that the curves are scored on were chosen.
+    let split_method_line = || record.split_text().map(|split| Line::from(muted(format!("scores: {split}"))));
+    lines.extend(scores_line(run, width).or_else(split_method_line));
     lines.extend(tuning_note(run));
-    // The details of a data split are each set's date range, which starts at `from`, and its count of positive
-    // examples.
+    // The training, validation and test sets are described only if one has a date range (which starts at `from`) or a
+    // count of positive examples. The caller allows more warning lines on a taller screen.
     let has_split_details = record
         .split_summary
         .named_sets()
         .any(|(_, set_summary)| set_summary.from.is_some() || set_summary.positives.is_some());
-    if has_split_details && max_warning_lines >= 3 {
+    let is_screen_tall = max_warning_lines >= 3;
+    if has_split_details && is_screen_tall {
         lines.extend(super::details::data_split_lines(record, width));
     }
     lines.extend(replay_lines(record, width));
     // A failure before training is shown in place of the panels, so it is not repeated here.
-    let has_started = run.ready_report.is_some() || record.started.is_some();
-    if let Some(reason) = failure_message(record).filter(|_| has_started) {
+    if let Some(reason) = failure_message(record).filter(|_| run.has_started_training()) {
         let mut failure = text::wrap(&format!("✗ {reason}"), width, theme::FAILURE);
         text::limit_lines(&mut failure, /* max_lines */ 4, RUN_DETAILS_KEY, width);
         lines.extend(failure);
     }
-    // Warnings that change a score's meaning come first, and may take up to twice `max_warning_lines`.
+    // If there are already many status lines, the warnings get one line fewer.
+    let usual_limit = if lines.len() > 3 { max_warning_lines - 1 } else { max_warning_lines };
+    // Warnings that cast doubt on the scores come first, and may take up to twice `max_warning_lines`.
     let (score_warnings, other_warnings): (Vec<_>, Vec<_>) =
         record.warnings.iter().partition(|warning| warning.kind.affects_scores());
-    let mut warnings = text::warning_lines(&score_warnings, width);
-    let usual_line_count = if lines.len() > 3 { max_warning_lines - 1 } else { max_warning_lines };
-    let max_lines = usual_line_count.max(warnings.len().min(2 * max_warning_lines));
-    warnings.extend(text::warning_lines(&other_warnings, width));
-    text::limit_lines(&mut warnings, max_lines, RUN_DETAILS_KEY, width);
-    [lines, warnings].concat()
+    let mut warning_lines = text::warning_lines(&score_warnings, width);
+    let score_warning_line_count = warning_lines.len().min(2 * max_warning_lines);
+    warning_lines.extend(text::warning_lines(&other_warnings, width));
+    text::limit_lines(&mut warning_lines, usual_limit.max(score_warning_line_count), RUN_DETAILS_KEY, width);
+    [lines, warning_lines].concat()
 }
 
 /// Says whether tuning beat the default settings, or else notes that the curves shown are those of the untuned
 /// settings.
 fn tuning_note(run: &RunView) -> Option<Line<'static>> {
     if let Some(difference) = run.record.tune.as_ref().and_then(|tuning| tuning.against_defaults) {
+        // The verdict is a phrase such as "better than".
         let verdict = format!("The tuned model is {} the defaults: ", difference.verdict.with_preposition());
         return Some(vec![strong(verdict), difference.interval_text().into()].into());
     }
-    let shows_curves = run.search_report.as_ref().is_none_or(|report| report.trials.is_empty());
+    // Once a search has trials, they are shown in place of the curves.
+    let shows_curves = run.search_with_trials().is_none();
     (shows_curves && run.record.has_untuned_curves())
         .then(|| muted("An ensemble has no curves, so these are from the untuned settings.").into())
 }
@@ -85,6 +88,7 @@ pub fn replay_lines(record: &Record, width: u16) -> Vec<Line<'static>> {
         (Some(verdict), _) if record.is_replay_identical == Some(true) => {
             (format!("✓ Replay: {verdict}"), theme::ACCENT)
         }
+        // The models differ, but are within the tolerance that applies to a replay on another device.
         (Some(verdict), _) if record.did_replay_reproduce_original() == Some(true) => {
             (format!("≈ Replay: {verdict}"), theme::ACCENT)
         }
@@ -109,9 +113,9 @@ fn headline(live: &LiveState, width: u16) -> Line<'static> {
     let (fraction, status_text) =
         if record.status.is_queued_or_running() { stage_fraction_and_text(run) } else { (None, ending_text(run)) };
     let free_width = usize::from(width).saturating_sub(line.width() + 2);
-    // The bar keeps its length as the text beside it changes, unless the text needs the space.
-    let bar_length =
-        free_width.saturating_sub(45).clamp(6, 48).min(free_width.saturating_sub(text::width(&status_text)));
+    // Leave 45 columns for the text, so that the bar keeps its length as the text changes. A longer text shortens it.
+    let usual_bar_length = free_width.saturating_sub(45).clamp(6, 48);
+    let bar_length = usual_bar_length.min(free_width.saturating_sub(text::width(&status_text)));
     if let Some(fraction) = fraction.filter(|_| bar_length > 0) {
         line.push_span(" ");
         line.extend(bars::gauge(fraction, bar_length, theme::BLUE));
@@ -123,6 +127,8 @@ fn headline(live: &LiveState, width: u16) -> Line<'static> {
 /// The fraction of the current stage that is done, if known, and the text that describes the stage.
 fn stage_fraction_and_text(run: &RunView) -> (Option<f64>, String) {
     let (round, max_rounds) = (run.latest_round(), run.record.max_rounds);
+    let is_data_prepared = run.ready_report.is_some();
+    let has_round_limit = run.record.round_limit().is_some();
     match run.preparation_progress {
         _ if run.record.status == Status::Queued => {
             (None, format!("· {}", run.record.wait_reason.as_deref().unwrap_or("starting a worker…")))
@@ -131,15 +137,17 @@ fn stage_fraction_and_text(run: &RunView) -> (Option<f64>, String) {
             let percent = run.record.final_fit_percent.unwrap_or(0);
             (Some(f64::from(percent) / 100.0), format!("final fit on every row · {percent} %"))
         }
+        // `metric` is not set until the search has begun.
         _ if let Some(tuning) = run.record.tune.as_ref().filter(|tuning| tuning.metric.is_some()) => {
             let trials = units::counted(tuning.trial_count.into(), "trial");
-            (Some(tuning.fraction_used()), format!("tuning · {trials} in {}", units::seconds(tuning.elapsed_seconds)))
+            let budget_fraction_used = tuning.fraction_used();
+            (Some(budget_fraction_used), format!("tuning · {trials} in {}", units::seconds(tuning.elapsed_seconds)))
         }
         _ if run.record.current_fold.is_some() => {
             let (fold, folds) = (run.record.current_fold.unwrap_or(1), run.record.planned_folds.unwrap_or(1));
             (Some(f64::from(fold) / f64::from(folds)), format!("cross-validation · fold {fold} of {folds}"))
         }
-        _ if run.ready_report.is_some() && run.record.round_limit().is_none() => {
+        _ if is_data_prepared && !has_round_limit => {
             let rate = run.rounds_per_second().map(|rate| format!(" · {} rounds/s", rate_text(rate)));
             (
                 None,
@@ -150,11 +158,12 @@ fn stage_fraction_and_text(run: &RunView) -> (Option<f64>, String) {
                 ),
             )
         }
-        _ if run.ready_report.is_some() => {
+        _ if is_data_prepared => {
             let mut status_text = format!("{}/{}", units::count(round.into()), units::count(max_rounds.into()));
             if let Some(rate) = run.rounds_per_second() {
-                let time_left = (f64::from(max_rounds.saturating_sub(round)) / rate).ceil();
-                let time_left = if time_left < 60.0 { format!("{time_left} s") } else { units::seconds(time_left) };
+                let seconds_left = (f64::from(max_rounds.saturating_sub(round)) / rate).ceil();
+                let time_left =
+                    if seconds_left < 60.0 { format!("{seconds_left} s") } else { units::seconds(seconds_left) };
                 let rate = rate_text(rate);
                 status_text += &format!(" · {rate} rounds/s · ≤ {time_left} left");
             }
@@ -208,6 +217,7 @@ fn ending_text(run: &RunView) -> String {
     status_text
 }
 
+/// The final scores and the model's hash, on one line. `None` until the final model has been saved.
 fn scores_line(run: &RunView, width: u16) -> Option<Line<'static>> {
     let record = &run.record;
     let hash = record.model_hash.as_ref()?;
@@ -219,46 +229,47 @@ fn scores_line(run: &RunView, width: u16) -> Option<Line<'static>> {
         _ if record.planned_folds.is_some() => ("one fold ", &metrics.valid),
         _ => ("valid ", &metrics.valid),
     };
-    let scores = scores.0.iter().enumerate().map(|(index, (metric, value))| {
+    // `scores.0` is a list of `(metric, score)` pairs. Only the first entry of the line has the label.
+    let entries = scores.0.iter().enumerate().map(|(index, (metric, value))| {
         vec![
             Span::raw(format!("{}{} ", if index == 0 { label } else { "" }, metric.name())),
             strong(score_text(*value)),
         ]
     });
-    let mut scores: Vec<_> = scores.collect();
     // In a cross-validation, `metrics.valid` covers only the last fold. Show the mean over the folds instead.
-    if let Some(folds) = fold_score_spans(record) {
-        scores = vec![folds];
+    let mut entries = fold_score_spans(record).map_or_else(|| entries.collect(), |mean_entry| vec![mean_entry]);
+    if let Some((first_entry, split_method)) = entries.first_mut().zip(record.split_name()) {
+        first_entry.push(muted(format!(" ({split_method})")));
     }
-    if let Some((first, split)) = scores.first_mut().zip(record.split_name()) {
-        first.push(muted(format!(" ({split})")));
-    }
+    // To make room for a test or out-of-time score, show only the first metric. The out-of-time score, labelled
+    // "latest", comes from training on the earlier rows and scoring the latest ones.
     if !metrics.test.is_empty() || !metrics.out_of_time.is_empty() {
-        scores.truncate(1);
+        entries.truncate(1);
     }
     for (label, other_scores) in [("latest", &metrics.out_of_time), ("test", &metrics.test)] {
         if let Some((metric, value)) = other_scores.0.first() {
-            scores.push(vec![format!("{label} {} ", metric.name()).into(), strong(score_text(*value))]);
+            entries.push(vec![format!("{label} {} ", metric.name()).into(), strong(score_text(*value))]);
         }
     }
     // Use only one line, to leave room for the panels. The details page has every score.
-    let hash_text = vec![Span::raw("model "), strong(format!("{hash:.12}"))];
+    let hash_entry = vec![Span::raw("model "), strong(format!("{hash:.12}"))];
     if !metrics.out_of_time.is_empty() {
         // The out-of-time score matters more than the hash, if only one of them fits.
-        scores.push(hash_text);
-        return text::flow_into_lines(scores, " · ", width).into_iter().next();
+        entries.push(hash_entry);
+        return text::flow_into_lines(entries, " · ", width).into_iter().next();
     }
-    let hash_text = Line::from([vec![muted(" · ")], hash_text].concat());
+    // Otherwise the hash is always shown, and the scores get the rest of the line.
+    let hash_text = Line::from([vec![muted(" · ")], hash_entry].concat());
     let mut line =
-        text::flow_into_lines(scores, " · ", width.saturating_sub(hash_text.width() as u16)).into_iter().next()?;
+        text::flow_into_lines(entries, " · ", width.saturating_sub(hash_text.width() as u16)).into_iter().next()?;
     line.extend(hash_text.spans);
     Some(line)
 }
 
 /// The first metric's mean and standard deviation over the folds.
 fn fold_score_spans(record: &Record) -> Option<Vec<Span<'static>>> {
-    let folds = record.cross_validation.as_ref()?;
-    let ((metric, mean), &(_, std)) = (folds.mean.0.first()?, folds.std.0.first()?);
+    let over_folds = record.cross_validation.as_ref()?;
+    let ((metric, mean), &(_, std)) = (over_folds.mean.0.first()?, over_folds.std.0.first()?);
     let name = format!("{} {} ", units::counted(record.folds.len() as u64, "fold"), metric.name());
     Some(vec![name.into(), strong(score_text(*mean)), format!(" ± {}", score_text(std)).into()])
 }

@@ -87,6 +87,7 @@ fn toggle_partial_dependence(state: &mut State) {
     state.tree_analysis.shows_partial_dependence = !state.tree_analysis.shows_partial_dependence;
 }
 
+/// Explains the row under the cursor in the list of the rows with the largest errors.
 fn explain_worst_row(state: &mut State) {
     let query = state.tree_analysis.worst_row_at_cursor().map(|row| RowQuery { file: None, row });
     state.tree_analysis.choose_row_to_explain(query);
@@ -104,11 +105,12 @@ fn has_chosen_row(state: &State) -> bool {
     state.tree_analysis.view == AnalysisView::Rows && state.tree_analysis.chosen_row.is_some()
 }
 
+/// Whether the Features view is shown, and the sample of rows that it needs has been analysed.
 fn is_in_features_view(state: &State) -> bool {
     state.tree_analysis.view == AnalysisView::Features && state.tree_analysis.sample_analysis.is_some()
 }
 
-/// For a binary classifier, the Errors view shows the decision threshold.
+/// For a binary classifier, the Errors view is titled Threshold, and shows the decision threshold.
 fn is_in_threshold_view(state: &State) -> bool {
     state.tree_analysis.view == AnalysisView::Errors && state.tree_analysis.threshold_curve().is_some()
 }

@@ -14,8 +14,8 @@ pub use self::queries::{DependenceQuery, EvaluationQuery, RowQuery};
 use crate::data::{Cell, StepProgress};
 use crate::engine::trees::Model;
 use crate::engine::trees::explain::{
-    DependencePoint, Diagnostics, Effects, ErrorAnalysis, FeatureGain, PermutationImportance, SampleSummary, Task,
-    Threshold,
+    ConfusionMatrix, DependencePoint, Diagnostics, Effects, ErrorAnalysis, FeatureGain, PermutationImportance,
+    SampleSummary, Task, Threshold,
 };
 use crate::runs::{HeldOutCoverage, Record, TreeEvaluation};
 use crate::service::explain_row::RowExplanation;
@@ -52,13 +52,14 @@ pub enum ImportanceMeasure {
     MeanAbsoluteShap,
 }
 
-/// A request for analysis. Each is sent only when a view needs it.
+/// A request to the background task that analyses the model. Each is sent only when a view needs it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum AnalysisRequest {
     LoadModel,
     /// Read a sample of the validation rows, and evaluate the model on it.
     AnalyseRowSample,
-    /// Compute each feature's mean SHAP value at each of its values, for this output (class), from the sample.
+    /// Compute the features' *effects* from the sample: for each value of a feature, its mean SHAP contribution. The
+    /// number is the index of the model's output, which is the class in a multiclass model.
     FeatureEffects(usize),
     PartialDependence(DependenceQuery),
     Evaluation(EvaluationQuery),
@@ -84,6 +85,7 @@ pub enum AnalysisResult {
 pub struct SampleAnalysis {
     pub sample_summary: SampleSummary,
     pub warnings: Vec<Warning>,
+    /// The analysis of the model's errors, including the rows where they are largest.
     pub diagnostics: Diagnostics,
 }
 
@@ -91,6 +93,7 @@ pub struct SampleAnalysis {
 pub struct TreeAnalysis {
     /// The run's id and its model's hash.
     run_id_and_hash: Option<(String, String)>,
+    /// The requests that have been sent, among those that are needed only once for a run.
     sent_requests: Vec<AnalysisRequest>,
     pub view: AnalysisView,
     pub model: Option<Arc<Model>>,
@@ -100,7 +103,7 @@ pub struct TreeAnalysis {
     /// The class whose effects are shown, in a multiclass model.
     pub shown_class: usize,
     pub sample_analysis: Option<Box<SampleAnalysis>>,
-    /// For each feature, the mean SHAP value at each of its values.
+    /// For each value of each feature, the mean SHAP contribution.
     pub feature_effects: Option<Effects>,
     pub permutation_importance: Option<PermutationImportance>,
     /// How often the prediction intervals cover the held-out values.
@@ -109,6 +112,7 @@ pub struct TreeAnalysis {
     pub progress: Option<StepProgress>,
     /// Why the model could not be loaded, or could not be evaluated.
     pub failure: Option<Error>,
+    /// The decision threshold that is saved with a binary classifier.
     pub saved_threshold: Option<Threshold>,
     /// An unsaved threshold, shown in place of `saved_threshold` until it is saved or discarded.
     pub unsaved_threshold: Option<Threshold>,
@@ -120,7 +124,7 @@ pub struct TreeAnalysis {
     /// The file, column and comparison run that the Segments, Lift and Drift views use.
     pub evaluation_query: EvaluationQuery,
     pub evaluation: LatestRequest<EvaluationQuery, Box<TreeEvaluation>>,
-    /// The cursor moves to the segment with this value once the requested segments' scores arrive.
+    /// The column value of the segment that the cursor should move to, once the segments' scores arrive.
     segment_to_select: Option<Cell>,
     /// The row to explain. If set, its explanation replaces the list of the worst rows.
     pub chosen_row: Option<RowQuery>,
@@ -149,7 +153,7 @@ impl TreeAnalysis {
         AnalysisView::VARIANTS.iter().copied().filter(is_available).collect()
     }
 
-    /// The row that the cursor is on in this view.
+    /// The cursor's position in the current view's list.
     pub fn cursor_position(&self) -> usize {
         self.cursors[self.view as usize]
     }
@@ -167,7 +171,8 @@ impl TreeAnalysis {
         }
     }
 
-    /// Resets everything but the view if the model has changed, and requests the next analysis that the view needs.
+    /// Returns the I/O request ([`Effect`]) for the next analysis of `record` that the view needs. If the run or its
+    /// model has changed since the last call, everything but the view is reset first.
     pub(super) fn switch_to_run(&mut self, record: Option<&Record>) -> Option<Effect> {
         let record = record.filter(|record| record.kind.has_trees());
         let run_id_and_hash = record.and_then(|record| Some((record.id.to_string(), record.model_hash.clone()?)));
@@ -212,6 +217,7 @@ impl TreeAnalysis {
             Ok(AnalysisResult::FeatureEffects(effects)) if effects.output_index == self.shown_class => {
                 self.feature_effects = Some(effects)
             }
+            // The user has moved to another class since these effects were requested.
             Ok(AnalysisResult::FeatureEffects(_)) => {}
             Ok(AnalysisResult::IntervalCoverage(coverage)) => {
                 (self.interval_coverage, self.progress) = (coverage, None)
@@ -233,11 +239,16 @@ impl TreeAnalysis {
             Ok(AnalysisResult::RowExplanation(query, explanation)) => self.explanation.receive(&query, explanation),
             Err(error) => (self.failure, self.progress) = (Some(error), None),
         }
-        // Sort the features again, keeping the cursor on the same feature.
-        let column_at_cursor =
+        self.sort_features_keeping_cursor();
+    }
+
+    /// Sorts the features, and keeps the cursor on the same feature. A feature is identified by its `input_index`,
+    /// which is its position among the model's input columns.
+    fn sort_features_keeping_cursor(&mut self) {
+        let input_at_cursor =
             self.feature_gains.get(self.cursors[AnalysisView::Features as usize]).map(|gain| gain.input_index);
         self.sort_features();
-        let position = self.feature_gains.iter().position(|gain| Some(gain.input_index) == column_at_cursor);
+        let position = self.feature_gains.iter().position(|gain| Some(gain.input_index) == input_at_cursor);
         self.cursors[AnalysisView::Features as usize] = position.unwrap_or(0);
     }
 
@@ -270,21 +281,21 @@ impl TreeAnalysis {
     }
 
     /// A feature's importance by one measure, once that is known.
-    pub fn importance(&self, gain: &FeatureGain, measure: ImportanceMeasure) -> Option<f64> {
+    pub fn importance(&self, feature: &FeatureGain, measure: ImportanceMeasure) -> Option<f64> {
         match measure {
-            ImportanceMeasure::Gain => Some(gain.gain),
+            ImportanceMeasure::Gain => Some(feature.gain),
             ImportanceMeasure::Permutation => {
-                self.permutation_importance.as_ref()?.score_drops.get(&gain.input_index).copied()
+                self.permutation_importance.as_ref()?.score_drops.get(&feature.input_index).copied()
             }
             ImportanceMeasure::MeanAbsoluteShap => {
-                Some(self.feature_effects.as_ref()?.columns.get(gain.input_index)?.mean_abs_contribution)
+                Some(self.feature_effects.as_ref()?.columns.get(feature.input_index)?.mean_abs_contribution)
             }
         }
     }
 
     fn sort_features(&mut self) {
         let mut features = std::mem::take(&mut self.feature_gains);
-        let key = |gain: &FeatureGain| self.importance(gain, self.sort_measure).unwrap_or(f64::NEG_INFINITY);
+        let key = |feature: &FeatureGain| self.importance(feature, self.sort_measure).unwrap_or(f64::NEG_INFINITY);
         features.sort_by(|one, other| key(other).total_cmp(&key(one)));
         self.feature_gains = features;
     }
@@ -296,24 +307,26 @@ impl TreeAnalysis {
             (AnalysisView::Features, ..) => self.feature_gains.len(),
             (
                 AnalysisView::Errors,
-                Some(Diagnostics { error_analysis: ErrorAnalysis::Multiclass(confusion), .. }),
+                Some(Diagnostics { error_analysis: ErrorAnalysis::Multiclass(ConfusionMatrix(matrix_rows)), .. }),
                 _,
-            ) => confusion.0.len(),
+            ) => matrix_rows.len(),
             // `by` is the column that the rows are grouped by, if one was chosen.
             (AnalysisView::Segments, ..) => self.evaluation.response().map_or(0, |evaluation| match evaluation.by {
                 Some(_) => evaluation.segments.len(),
                 None => evaluation.worst_segments.len(),
             }),
+            // The lift table has a line for each band, which is a range of the predictions.
             (AnalysisView::Lift, ..) => self
                 .evaluation
                 .response()
                 .and_then(|evaluation| evaluation.lift.as_ref())
                 .map_or(0, |lift| lift.bands.len()),
+            // The list has the columns that have drifted, and the evaluation's warnings.
             (AnalysisView::Drift, ..) => {
                 self.evaluation.response().map_or(0, |evaluation| evaluation.drift.len() + evaluation.warnings.len())
             }
             (AnalysisView::Rows, ..) if self.chosen_row.is_some() => {
-                self.explanation.response().map_or(0, |row| row.contributions.len())
+                self.explanation.response().map_or(0, |explanation| explanation.contributions.len())
             }
             (AnalysisView::Rows, Some(diagnostics), _) => diagnostics.worst_rows.len(),
             (AnalysisView::Trees, _, Some(model)) => self.outline.visible_nodes(model).len(),

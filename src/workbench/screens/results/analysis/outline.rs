@@ -16,13 +16,15 @@ const UNFOLDED_DEPTH: usize = 3;
 pub struct TreeOutline {
     /// The index of the shown tree, among the model's trees up to its best round.
     pub tree_index: usize,
+    /// Whether every branch starts unfolded, whatever its depth.
     is_all_unfolded: bool,
-    /// The nodes that the user has switched from their initial state, whether folded or unfolded.
+    /// The nodes that started unfolded and that the user has folded, or the reverse.
     toggled_nodes: BTreeSet<usize>,
 }
 
 /// One line of the outline.
 pub struct OutlineRow {
+    /// The node's index in the tree.
     pub node: usize,
     /// The parent node, and whether this is its left child. `None` for the root.
     pub parent: Option<(usize, bool)>,
@@ -34,16 +36,18 @@ impl TreeOutline {
     /// The visible nodes, depth first and left before right.
     pub fn visible_nodes(&self, model: &Model) -> Vec<OutlineRow> {
         let Some(tree) = model.trees_up_to_best_round().get(self.tree_index) else { return Vec::new() };
-        let (mut rows, mut stack) = (Vec::new(), vec![(0, None, 0)]);
+        let nodes = &tree.0;
+        let mut rows = Vec::new();
+        let mut stack = vec![(/* node */ 0, /* parent */ None, /* depth */ 0)];
         while let Some((node, parent, depth)) = stack.pop() {
             let starts_unfolded = self.is_all_unfolded || depth < UNFOLDED_DEPTH;
             let is_unfolded = starts_unfolded != self.toggled_nodes.contains(&node);
-            let left = tree.0[node].split.as_ref().map(|split| split.left as usize);
-            rows.push(OutlineRow { node, parent, depth, is_folded: left.is_some() && !is_unfolded });
-            if let Some(left) = left.filter(|_| is_unfolded) {
+            let left_child = nodes[node].split.as_ref().map(|split| split.left as usize);
+            rows.push(OutlineRow { node, parent, depth, is_folded: left_child.is_some() && !is_unfolded });
+            if let Some(left_child) = left_child.filter(|_| is_unfolded) {
                 // The right child's index follows the left's. It is pushed first, so that it is listed second.
-                stack.push((left + 1, Some((node, /* is_left */ false)), depth + 1));
-                stack.push((left, Some((node, /* is_left */ true)), depth + 1));
+                stack.push((left_child + 1, Some((node, /* is_left */ false)), depth + 1));
+                stack.push((left_child, Some((node, /* is_left */ true)), depth + 1));
             }
         }
         rows
@@ -87,10 +91,16 @@ impl State {
     pub(super) fn ask_for_tree_number(&mut self) {
         let tree_count = self.tree_analysis.tree_count();
         let range = format!("from 1 to {}", units::count(tree_count as u64));
-        self.open_prompt("Go to tree", &format!("A number {range}."), "", move |state, typed| {
-            let number = typed.replace(',', "").parse().ok().filter(|number| (1..=tree_count).contains(number));
-            state.tree_analysis.show_tree(number.ok_or_else(|| Error::input(format!("Type a number {range}")))? - 1);
-            Ok(None)
-        });
+        self.open_prompt(
+            "Go to tree",
+            &format!("A number {range}."),
+            /* initial_text */ "",
+            move |state, typed| {
+                let number = typed.replace(',', "").parse().ok().filter(|number| (1..=tree_count).contains(number));
+                let tree_number = number.ok_or_else(|| Error::input(format!("Type a number {range}")))?;
+                state.tree_analysis.show_tree(tree_number - 1);
+                Ok(None)
+            },
+        );
     }
 }

@@ -15,7 +15,7 @@ use crate::workbench::shell::app::{Effect, MenuChoice, State};
 pub struct EvaluationQuery {
     /// The file to evaluate on. `None` means the run's held-out rows.
     pub file: Option<PathBuf>,
-    /// The column to group the rows by. `None` searches for the worst segments.
+    /// The column to group the rows by. With `None`, every column is searched for the segments with the worst loss.
     pub segment_column: Option<String>,
     /// The id of a run to score on the same rows.
     pub compared_run_id: Option<String>,
@@ -37,7 +37,7 @@ pub struct DependenceQuery {
 }
 
 impl TreeAnalysis {
-    /// The request for what the view shows, unless it has been sent already.
+    /// The request for the current view's query, if the view has one and that request has not been sent already.
     pub(super) fn next_query_request(&mut self) -> Option<AnalysisRequest> {
         self.model.as_ref()?;
         match self.view {
@@ -127,6 +127,7 @@ impl State {
     pub fn show_analysis(&mut self, view: AnalysisView) -> Option<Effect> {
         let previous_focus = self.pane().focus;
         self.tab = Tab::Results;
+        // The Results tab opens the run that the previous pane was showing, and may need I/O to load it.
         let effect = self.load_results(Some(previous_focus));
         self.tree_analysis.view = view;
         effect
@@ -135,7 +136,7 @@ impl State {
     pub fn ask_for_file_to_evaluate(&mut self) {
         let hint = "A table with the target and the columns that the run trained on. Leave it empty for the run's \
                     held-out rows.";
-        self.open_prompt("Evaluate on", hint, "", |state, typed| {
+        self.open_prompt("Evaluate on", hint, /* initial_text */ "", |state, typed| {
             let effect = state.show_analysis(AnalysisView::Segments);
             state.tree_analysis.change_evaluation_query(|query| query.file = (!typed.is_empty()).then(|| typed.into()));
             Ok(effect)
@@ -144,7 +145,7 @@ impl State {
 
     pub fn ask_for_row_to_explain(&mut self) {
         let hint = "Its number from 1, not counting the header, in the run's data or the file that is evaluated.";
-        self.open_prompt("Explain row", hint, "", |state, typed| {
+        self.open_prompt("Explain row", hint, /* initial_text */ "", |state, typed| {
             let row = typed.replace(',', "").parse::<u64>().ok().filter(|row| *row > 0);
             let row = row.ok_or_else(|| Error::input("Type a row's number, such as 12"))?;
             let effect = state.show_analysis(AnalysisView::Rows);
@@ -154,24 +155,25 @@ impl State {
         });
     }
 
-    /// Opens a menu of columns to group the scores by. It lists the model's columns, and can prompt for any other.
+    /// Opens a menu of columns to group the rows by. It lists the model's columns, and can prompt for any other.
     pub(super) fn open_segment_column_menu(&mut self) {
         let Some(model) = &self.tree_analysis.model else { return };
+        // The features that the trees split on come first. `names` is a set, so they are not listed twice.
         let used_features = self.tree_analysis.feature_gains.iter().map(|gain| gain.feature.clone());
-        let other_columns = model.fields().into_iter().map(|field| field.name).chain([model.target().name.clone()]);
+        let model_columns = model.fields().into_iter().map(|field| field.name).chain([model.target().name.clone()]);
         let choice = |name: String| {
             let segment_column = Some(name.clone());
-            MenuChoice::state_only(&name, "", move |state| {
+            MenuChoice::state_only(&name, /* detail */ "", move |state| {
                 state.tree_analysis.change_evaluation_query(|query| query.segment_column.clone_from(&segment_column))
             })
         };
-        let names = indexmap::IndexSet::<String>::from_iter(used_features.chain(other_columns));
+        let names = indexmap::IndexSet::<String>::from_iter(used_features.chain(model_columns));
         let mut choices = Vec::from_iter(names.into_iter().map(choice));
-        choices.push(MenuChoice::state_only("another column…", "", |state| {
+        choices.push(MenuChoice::state_only("another column…", /* detail */ "", |state| {
             state.open_prompt(
                 "Score by the column",
                 "Any column of the table, such as one that was dropped.",
-                "",
+                /* initial_text */ "",
                 |state, typed| {
                     state.tree_analysis.change_evaluation_query(|query| {
                         query.segment_column = (!typed.is_empty()).then(|| typed.to_owned())
