@@ -17,10 +17,10 @@ const SWEEP: &str = "sweep table.csv --target y --device cpu --set model.rounds=
 const TUNE: &str = "tune table.csv --target high --device cpu --set data.drop=y --set split.folds=2 \
                     --set eval.early_stopping=0 --trials 30";
 
-/// How long a long run's first stage should train. This is long enough for several checkpoints.
-const LONG_STAGE_SECONDS: f64 = 1.0;
+/// How long the rounds before the final fit should take in a [`LongRun`]. This is long enough for several checkpoints.
+const ROUNDS_STAGE_SECONDS: f64 = 1.0;
 /// How long a whole `tune` search should take. This is long enough for a kill after each of several trials.
-const SEARCH_SECONDS: f64 = 4.0;
+const SEARCH_STAGE_SECONDS: f64 = 4.0;
 /// A run has usually written a checkpoint this long after its first round.
 const TIME_TO_CHECKPOINT: Duration = Duration::from_millis(300);
 const SHORT_COMMAND_COUNT: usize = 6;
@@ -29,7 +29,8 @@ fn random_time_within(limit: Duration, random: &mut TestRng) -> Duration {
     limit.mul_f64(f64::from(random.next_u32()) / f64::from(u32::MAX))
 }
 
-/// The short command with this index. If it changes a run, a run named `spare` is first trained for it.
+/// Returns the command line with this index, which is below `SHORT_COMMAND_COUNT`. If the command changes or deletes a
+/// run, this first trains a run named `spare` for it to act on.
 fn short_command(sandbox: &Sandbox, index: usize) -> String {
     let with_new_spare_run = |line: &str| {
         let spare = sandbox.json(&format!("{QUICK_TRAIN} --set name=spare"));
@@ -64,24 +65,26 @@ fn kill_short_commands(kill_count: usize) {
         sandbox.ok(&line);
         start_time.elapsed()
     };
-    let mut durations: Vec<Duration> = (0..SHORT_COMMAND_COUNT).map(time_command).collect();
-    let model_hashes =
+    let mut estimated_durations: Vec<Duration> = (0..SHORT_COMMAND_COUNT).map(time_command).collect();
+    let expected_hashes =
         BTreeMap::from_iter(sandbox.json_array("runs").iter().map(|run| (model_key(run), run["model_hash"].clone())));
-    let (exported, mut finished_runs) = (sandbox.read("exported.json"), Vec::<Value>::new());
+    let (exported_model, mut finished_runs) = (sandbox.read("exported.json"), Vec::<Value>::new());
 
     let (mut random, mut killed_count) = (TestRng::from_seed(RngAlgorithm::ChaCha, &[11; 32]), 0);
     while killed_count < kill_count {
-        let index = killed_count % durations.len();
+        let index = killed_count % estimated_durations.len();
         let line = short_command(&sandbox, index);
         let mut child = sandbox.command(&line).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
-        let delay = random_time_within(durations[index], &mut random);
+        let delay = random_time_within(estimated_durations[index], &mut random);
         std::thread::sleep(delay);
         child.kill().unwrap();
-        // A command that had ended already does not count, and shows that its estimated duration was too long.
+        // A killed command has no exit code. A command that had already ended must have succeeded. It does not count as
+        // a kill, and its estimated duration is lowered to `delay`.
         match child.wait().unwrap().code() {
             None => killed_count += 1,
             Some(code) => {
-                durations[index] = Some(delay).filter(|_| code == 0).unwrap_or_else(|| panic!("{line}: {code}"))
+                estimated_durations[index] =
+                    Some(delay).filter(|_| code == 0).unwrap_or_else(|| panic!("{line}: {code}"))
             }
         }
 
@@ -89,10 +92,11 @@ fn kill_short_commands(kill_count: usize) {
         assert_eq!(String::from_utf8_lossy(&listing.stderr), "", "after {line}");
         let runs: Vec<Value> = serde_json::from_slice(&listing.stdout).unwrap();
         assert!(finished_runs.iter().all(|run| runs.contains(run)), "{line} lost a finished run");
+        // Later commands may change a spare run or a sweep's trial, so those runs are not tracked.
         let must_be_kept =
             |run: &Value| run["status"] == "finished" && run["name"] != "spare" && run["sweep"].is_null();
         finished_runs = runs.into_iter().filter(must_be_kept).collect();
-        assert_eq!(sandbox.read("exported.json"), exported);
+        assert_eq!(sandbox.read("exported.json"), exported_model);
     }
 
     let list_dead = |subcommand: &str| {
@@ -102,7 +106,7 @@ fn kill_short_commands(kill_count: usize) {
     list_dead("sweeps").for_each(|sweep| drop(sandbox.ok(&format!("resume {}", id(&sweep)))));
     list_dead("runs").for_each(|run| drop(sandbox.ok(&format!("resume {}", id(&run)))));
     for run in sandbox.json_array("runs") {
-        assert!(run["status"] == "finished" && run["model_hash"] == model_hashes[&model_key(&run)], "{run:#}");
+        assert!(run["status"] == "finished" && run["model_hash"] == expected_hashes[&model_key(&run)], "{run:#}");
         // This reads all of the model, and checks it against its hash.
         sandbox.ok(&format!("export {0} --format model -o check-{0}", id(&run)));
         sandbox.assert_complete_journal(&run);
@@ -110,11 +114,12 @@ fn kill_short_commands(kill_count: usize) {
         assert!(config.contains(&format!("\nrounds = {}\n", run["max_rounds"])), "{config}");
     }
     sandbox.ok(SWEEP);
-    // Starting a sweep has cleared the hidden folders that the killed commands left half made or half deleted.
+    // Folders are hidden while they are being made or deleted. Starting a sweep has cleared the ones that the killed
+    // commands left behind, so both lists are empty.
     assert_eq!(["store/runs", "store/sweeps"].map(|subfolder| hidden_files(&sandbox.path(subfolder))), [[""; 0]; 2]);
 }
 
-/// The stages of a long run, in order. A stage counts as reached only after the run's first checkpoint.
+/// The stages of a [`LongRun`], in order. A stage counts as reached only after the run's first checkpoint.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Stage {
     /// The training rounds that come before the final fit.
@@ -135,9 +140,9 @@ struct LongRun {
 }
 
 impl LongRun {
-    fn new(sandbox: &Sandbox, command_line: String, kill_counts: [(Stage, usize); 2]) -> Self {
+    fn new(sandbox: &Sandbox, command_line: String, kills_per_stage: [(Stage, usize); 2]) -> Self {
         let target_stages =
-            kill_counts.into_iter().flat_map(|(stage, count)| std::iter::repeat_n(stage, count)).collect();
+            kills_per_stage.into_iter().flat_map(|(stage, count)| std::iter::repeat_n(stage, count)).collect();
         Self { model_hash: sandbox.json(&command_line)["model_hash"].clone(), command_line, target_stages }
     }
 
@@ -146,7 +151,7 @@ impl LongRun {
         let with_rounds = |rounds: f64| format!("{line} --set eval.early_stopping=0 --set model.rounds={rounds:.0}");
         let seconds = sandbox.json(&with_rounds(50.0))["seconds"].clone();
         let seconds_per_round = (seconds["train"].as_f64().unwrap() + seconds["evaluate"].as_f64().unwrap()) / 50.0;
-        let line = with_rounds((LONG_STAGE_SECONDS / seconds_per_round).max(50.0));
+        let line = with_rounds((ROUNDS_STAGE_SECONDS / seconds_per_round).max(50.0));
         Self::new(sandbox, line, [(Stage::Rounds, 15), (Stage::FinalFit, 3)])
     }
 
@@ -154,12 +159,12 @@ impl LongRun {
     fn tuning(sandbox: &Sandbox) -> Self {
         let with_rounds = |rounds: f64| format!("{TUNE} --set model.rounds={rounds:.0}");
         let seconds_per_round = sandbox.json(&with_rounds(40.0))["seconds"]["train"].as_f64().unwrap() / 40.0;
-        let line = with_rounds((SEARCH_SECONDS / seconds_per_round).max(40.0));
+        let line = with_rounds((SEARCH_STAGE_SECONDS / seconds_per_round).max(40.0));
         Self::new(sandbox, line, [(Stage::Search, 12), (Stage::FinalFit, 2)])
     }
 }
 
-/// Reads the files in a run's folder, which is much faster than a command.
+/// Reads the files in a run's folder directly, which is much faster than running `hothouse show`.
 struct RunFolder<'a> {
     sandbox: &'a Sandbox,
     id: String,
@@ -178,6 +183,7 @@ impl RunFolder<'_> {
         bytes.map_or(Value::Null, |bytes| serde_json::from_slice(&bytes).unwrap())
     }
 
+    /// Returns the last round in the run's checkpoint, or `None` if there is no checkpoint yet.
     fn checkpoint_round(&self) -> Option<u64> {
         let header: Value = serde_json::from_str(self.lines("checkpoint.bin").first()?).unwrap();
         Some(header["position"]["last"]["round"].as_u64().unwrap())
@@ -203,23 +209,24 @@ impl RunFolder<'_> {
 fn kill_long_run(sandbox: &Sandbox, run: &LongRun, random: &mut TestRng) -> Vec<Stage> {
     let start_time = Instant::now();
     let finished_runs = sandbox.json_array("runs");
-    // Listing the runs takes about half as long as a resumed run takes to start.
+    // Each kill comes after a random delay, which should cover a resumed run's start-up and its first checkpoint.
+    // Start-up takes about twice as long as listing the runs has just taken.
     let max_delay = 2 * start_time.elapsed().min(TIME_TO_CHECKPOINT) + TIME_TO_CHECKPOINT;
     let folder = RunFolder { sandbox, id: format!("{:04}", finished_runs.len() + 1) };
     let resume = format!("resume {}", folder.id);
 
-    let mut stages = Vec::new();
-    for &target in &run.target_stages {
-        let line = if stages.is_empty() { &run.command_line } else { &resume };
-        let (earlier_round, earlier_trials) = (folder.checkpoint_round(), folder.lines("trials.jsonl"));
+    let mut kill_stages = Vec::new();
+    for &target_stage in &run.target_stages {
+        let line = if kill_stages.is_empty() { &run.command_line } else { &resume };
+        let (checkpoint_round_before, trials_before) = (folder.checkpoint_round(), folder.lines("trials.jsonl"));
         let mut command = sandbox.command(line);
         command.env("HOTHOUSE_CHECKPOINT_SECONDS", "0").stdout(Stdio::null()).stderr(Stdio::null());
         let mut worker = command.spawn().unwrap();
-        while folder.stage(&worker) < Some(target) && worker.try_wait().unwrap().is_none() {
+        while folder.stage(&worker) < Some(target_stage) && worker.try_wait().unwrap().is_none() {
             std::thread::sleep(Duration::from_millis(5));
         }
         // The final fit may be brief.
-        let max_delay = if target == Stage::FinalFit { max_delay / 8 } else { max_delay };
+        let max_delay = if target_stage == Stage::FinalFit { max_delay / 8 } else { max_delay };
         std::thread::sleep(random_time_within(max_delay, random));
         worker.kill().unwrap();
         let code = worker.wait().unwrap().code();
@@ -229,15 +236,15 @@ fn kill_long_run(sandbox: &Sandbox, run: &LongRun, random: &mut TestRng) -> Vec<
         }
 
         let stage = folder.stage(&worker).unwrap();
-        assert!(folder.checkpoint_round() >= earlier_round, "{line} lost rounds that were in its checkpoint");
+        assert!(folder.checkpoint_round() >= checkpoint_round_before, "{line} lost rounds that were in its checkpoint");
         let trials = folder.lines("trials.jsonl");
-        let lost_trials = Vec::from_iter(earlier_trials.iter().filter(|trial| !trials.contains(trial)));
-        assert!(lost_trials.is_empty(), "{line} lost {} finished trials, after {stages:?}", lost_trials.len());
+        let lost_trials = Vec::from_iter(trials_before.iter().filter(|trial| !trials.contains(trial)));
+        assert!(lost_trials.is_empty(), "{line} lost {} finished trials, after {kill_stages:?}", lost_trials.len());
         if stage == Stage::FinalFit {
-            // The export checks that the model from the validation stage is still complete, and matches its hash.
-            sandbox.ok(&format!("export {0} --format model -o check-{0}-{1}", folder.id, stages.len()));
+            // The model from before the final fit must have survived. Exporting it checks it against its hash.
+            sandbox.ok(&format!("export {0} --format model -o check-{0}-{1}", folder.id, kill_stages.len()));
         }
-        stages.push(stage);
+        kill_stages.push(stage);
     }
 
     if folder.record()["status"] != "finished" {
@@ -246,30 +253,30 @@ fn kill_long_run(sandbox: &Sandbox, run: &LongRun, random: &mut TestRng) -> Vec<
     let runs = sandbox.json_array("runs");
     let (resumed, earlier_runs) = runs.split_last().unwrap();
     assert_eq!(earlier_runs, finished_runs);
-    assert!(resumed["status"] == "finished" && resumed["model_hash"] == run.model_hash, "{stages:?}\n{resumed:#}");
+    assert!(resumed["status"] == "finished" && resumed["model_hash"] == run.model_hash, "{kill_stages:?}\n{resumed:#}");
     sandbox.ok(&format!("export {0} --format model -o check-{0}", folder.id));
     sandbox.assert_complete_journal(resumed);
-    stages
+    kill_stages
 }
 
 /// Repeats a long run until it has been killed at least `kill_count` times, and at least twice in each of its stages.
 fn kill_repeatedly(sandbox: &Sandbox, run: &LongRun, kill_count: usize) {
-    let (mut random, mut stages) = (TestRng::from_seed(RngAlgorithm::ChaCha, &[12; 32]), Vec::new());
+    let (mut random, mut kill_stages) = (TestRng::from_seed(RngAlgorithm::ChaCha, &[12; 32]), Vec::new());
     let kills_in_stage =
-        |stages: &[Stage], stage: &Stage| stages.iter().filter(|&kill_stage| kill_stage == stage).count();
+        |kill_stages: &[Stage], stage: &Stage| kill_stages.iter().filter(|&kill_stage| kill_stage == stage).count();
     let covers_every_stage =
-        |stages: &[Stage]| run.target_stages.iter().all(|stage| kills_in_stage(stages, stage) >= 2);
+        |kill_stages: &[Stage]| run.target_stages.iter().all(|stage| kills_in_stage(kill_stages, stage) >= 2);
     // A kill can miss a brief stage, so runs are repeated until each stage is covered. The limit keeps runs that always
     // finish before their kill from hanging the test.
     for _ in 0..kill_count {
-        if stages.len() < kill_count || !covers_every_stage(&stages) {
-            stages.extend(kill_long_run(sandbox, run, &mut random));
+        if kill_stages.len() < kill_count || !covers_every_stage(&kill_stages) {
+            kill_stages.extend(kill_long_run(sandbox, run, &mut random));
         }
     }
-    assert!(stages.len() >= kill_count, "too few kills came after the run's first checkpoint");
-    assert!(covers_every_stage(&stages), "{stages:?}");
+    assert!(kill_stages.len() >= kill_count, "too few kills came after the run's first checkpoint");
+    assert!(covers_every_stage(&kill_stages), "{kill_stages:?}");
     for stage in BTreeSet::from_iter(&run.target_stages) {
-        println!("{} kills in {stage:?}", kills_in_stage(&stages, stage));
+        println!("{} kills in {stage:?}", kills_in_stage(&kill_stages, stage));
     }
 }
 
@@ -325,6 +332,7 @@ fn half_made_and_half_deleted_folders_are_cleared_without_following_links() {
     assert_eq!(hidden_files(&sandbox.path("store/runs")).len(), 1, "a living process keeps its draft");
     stdin_reader.kill().and_then(|()| stdin_reader.wait()).unwrap();
 
+    // Leave a half-deleted run folder, and two links whose names look like those of leftover folders.
     std::fs::rename(sandbox.path("store/runs/0002"), sandbox.path("store/runs/.deleted-0002")).unwrap();
     sandbox.write("mine/precious", "kept");
     let links = [".deleted-0001", ".draft-link"].map(|name| sandbox.path("store/runs").join(name));

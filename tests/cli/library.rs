@@ -21,7 +21,7 @@ fn library_trees_match_the_command_and_the_callback_can_stop_training() {
     })
     .unwrap();
     assert_eq!(round_numbers, Vec::from_iter(1..=8));
-    // The callback reports the rounds of the last of the five folds.
+    // By default this table is cross-validated in five folds, and the callback gets the rounds of the last fold.
     assert!(
         run["metrics"]["valid"]["rmse"] == report.valid["rmse"]
             && run["folds"][4]["metrics"]["valid"]["rmse"] == valid_rmses[7]
@@ -36,6 +36,7 @@ fn library_trees_match_the_command_and_the_callback_can_stop_training() {
 
     let stop_at_round_3 = |round: &hothouse::Round| if round.number == 3 { Break(()) } else { Continue(()) };
     let (_, stopped_report) = Model::train(&config, stop_at_round_3).unwrap();
+    // Training may run a few more rounds before it sees the request to stop.
     assert!((3..8).contains(&stopped_report.rounds));
     assert!(Recommender::train(&config, stop_at_round_3).unwrap_err().to_string().contains("Model::train"));
 }
@@ -46,6 +47,7 @@ fn library_recommenders_match_the_command() {
     let base_config =
         Config::new(sandbox.path("log.csv")).set("data.user", "who").set("data.item", "what").set("device", "cpu");
     assert!(Model::train(&base_config, |_| Continue(())).unwrap_err().to_string().contains("Recommender::train"));
+    // Each kind is paired with a setting that keeps its training short when it is set to 3.
     for (kind, size_setting) in
         [("als", "rounds"), ("bpr", "rounds"), ("svd", "rounds"), ("neighbors", "neighbors"), ("graph", "factors")]
     {
@@ -66,6 +68,7 @@ fn library_recommenders_match_the_command() {
                 "{kind}: {line}"
             );
         };
+        // The log has neither the user "stranger" nor the item "gone".
         assert_matches_command(recommender.for_user("u5", 3), "recommend last --user u5");
         assert_matches_command(recommender.for_user("stranger", 3), "recommend last --user stranger");
         assert_matches_command(recommender.for_basket(&["11", "gone", "12"], 3), "recommend last --items 11,12");

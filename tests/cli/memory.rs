@@ -7,6 +7,7 @@ use crate::support::{
     ENDLESS_TRAIN, EXIT_BAD_INPUT, EXIT_OK, EXIT_UNAVAILABLE, QUICK_TRAIN, Sandbox, expect_exit, json_of,
 };
 
+/// Arguments for one round on January's rows of the built-in flights data set.
 const FLIGHTS_ARGUMENTS: &str = "demo:flights --target arr_delay --set model.rounds=1 --set data.filter=month<2";
 
 #[test]
@@ -14,7 +15,7 @@ fn plan_predicts_the_same_memory_as_the_run_and_trains_nothing() {
     let sandbox = Sandbox::with_table();
     let plan = sandbox.json(&QUICK_TRAIN.replace("train", "plan"));
     assert_eq!(sandbox.json("runs"), Value::Array(Vec::new()));
-    // `parts` breaks the predicted bytes down by purpose.
+    // `parts` breaks the predicted bytes down by purpose, and `fits` says whether the run fits in memory.
     let sum_of_parts: u64 = plan["parts"].as_object().unwrap().values().map(|bytes| bytes.as_u64().unwrap()).sum();
     assert!(
         plan["fits"] == true && plan["predicted_bytes"] == sum_of_parts && plan["parts"]["bins"].is_u64(),
@@ -28,7 +29,8 @@ fn plan_predicts_the_same_memory_as_the_run_and_trains_nothing() {
 #[test]
 fn the_plan_covers_the_bins_and_fitted_features_of_every_fold_and_the_final_fit() {
     let sandbox = Sandbox::new().with_real_defaults();
-    // Every `x` is distinct, so a fit on more rows has more bins. `y` follows a combination of `shop` and `day`.
+    // Every `x` is distinct, so training on more rows gives more bins. `y` depends on `shop` and `day` together, which
+    // calls for a fitted feature (one that is computed from the training rows).
     let rows = (0..243_usize).map(|row| {
         let (x, shop, day) = (row * 100 % 251, row % 9, row / 9 % 10);
         format!("{x}.5,s{shop},d{day},{}.5\n", (shop + day) % 2 * 50 + row * 7919 % 41)
@@ -78,6 +80,8 @@ fn batching_a_tight_budget_and_the_cache_do_not_change_the_model() {
     let tight_budget = train("--set memory.budget=24MiB", "0");
     let (small_batches, cached) = (train("--set data.batch_rows=1000", "0"), train("", "1GiB"));
     assert!([&tight_budget, &small_batches, &cached].iter().all(|run| run["model_hash"] == single_batch["model_hash"]));
+    // `cached` says that the run took its binned table from the cache, which the first run filled. A cache size of 0
+    // turns the cache off, and an empty one means the default.
     assert!(single_batch["cached"].is_null() && small_batches["cached"].is_null() && cached["cached"] == true);
     assert_eq!((&cached["warnings"], &cached["rows"]), (&single_batch["warnings"], &single_batch["rows"]));
     assert!(tight_budget["memory"]["peak_bytes"].as_u64().unwrap() <= 24 << 20);

@@ -1,5 +1,5 @@
-//! Tests training under `ulimit`, and under a cgroup's memory limit. The preloaded library `node.c` redirects the
-//! process to mock cgroup files.
+//! Tests training under `ulimit`, and under a cgroup's memory limit. The cgroup is a mock: `node.c`, a library in this
+//! folder that is loaded with `LD_PRELOAD`, redirects the process to files that the test writes.
 
 use std::process::{Command, Stdio};
 
@@ -10,15 +10,15 @@ use crate::support::{ENDLESS_TRAIN, EXIT_OK, EXIT_UNAVAILABLE, QUICK_TRAIN, Sand
 const DEEP_TREES: &str = "table.csv --target y --device cpu --preset plain --set model.max_depth=0 --set model.l2=0 \
                     --set model.min_child_weight=0 --set model.learning_rate=0.0001 --set eval.early_stopping=0";
 
-fn under_ulimit(sandbox: &Sandbox, flag: &str, mebibytes: u64, line: &str) -> Command {
-    let script = format!("ulimit {flag} {} && exec \"$@\"", mebibytes << 10);
+fn under_ulimit(sandbox: &Sandbox, resource_flag: &str, mebibytes: u64, line: &str) -> Command {
+    let script = format!("ulimit {resource_flag} {} && exec \"$@\"", mebibytes << 10);
     let mut command = sandbox.command_via(&["sh", "-c", &script, "sh"], line);
     command.envs([("RAYON_NUM_THREADS", "2"), ("POLARS_MAX_THREADS", "2")]);
     command
 }
 
-/// Builds the command for `line` as a task of a mock Slurm job. The job's limit is `mebibytes`, of which 8 are in use.
-/// `NODE_PROC` names the folder that `node.c` reads in place of `/proc/self`.
+/// Builds the command for `line` as a task of a mock Slurm job. The job's memory limit is `mebibytes`, and 8 MiB are
+/// already in use. `NODE_PROC` names the folder that the process reads in place of `/proc/self`.
 fn in_slurm_job(sandbox: &Sandbox, mebibytes: u64, line: &str) -> Command {
     sandbox.write("proc/cgroup", "0::/job/step/task\n");
     sandbox
@@ -47,7 +47,8 @@ fn the_plan_allows_for_the_trees_of_every_round() {
         sandbox.json(&format!("plan {DEEP_TREES} --set model.rounds={rounds}"))["host_bytes"].as_u64().unwrap()
     };
     sandbox.ok(&format!("train {DEEP_TREES} --set model.rounds=11"));
-    // While a model is read, both its text and its trees are in memory.
+    // The plan must allow twice the file's size for 11 more rounds, because while a model is loaded, both its JSON text
+    // and its trees are in memory. `host_bytes` is the plan's bound on the process's resident memory.
     let model_bytes = sandbox.read("store/runs/0001/model.json").len() as u64;
     assert!(planned_bytes(12) - planned_bytes(1) > 2 * model_bytes);
 }
@@ -62,10 +63,12 @@ fn the_plan_of_a_small_table_is_small_when_the_rounds_are_unlimited() {
 fn the_plan_says_how_many_automatic_rounds_it_allows_for() {
     let (sandbox, line) = (Sandbox::with_table().with_real_defaults(), "plan table.csv --target y --device cpu");
     let plan = sandbox.json(line);
-    // With automatic rounds, `host_rounds` is the number of rounds that the estimate `host_bytes` assumes.
+    // When `model.rounds` is automatic, only early stopping ends the run. `host_rounds` is then the number of rounds
+    // that the estimate `host_bytes` assumes.
     let [bytes, rounds, bytes_per_round] =
         ["host_bytes", "host_rounds", "host_bytes_per_round"].map(|field| plan[field].as_u64().unwrap());
-    // The final fit averages five seeds by default only if the rounds are automatic, so this run asks for the five.
+    // With automatic rounds, the final fit averages five models with different seeds. Setting `model.rounds` changes
+    // that default to one, so this plan asks for five.
     let fixed_rounds_plan =
         sandbox.json(&format!("{line} --set model.final_seeds=5 --set model.rounds={}", rounds + 1000));
     assert_eq!(fixed_rounds_plan["host_bytes"], bytes + 1000 * bytes_per_round);
@@ -82,6 +85,8 @@ fn the_plan_allows_for_the_trees_of_folds_seeds_and_ensemble_members() {
     sandbox.ok(&format!("train {DEEP_TREES} --set model.rounds=10"));
     // This scales the size of the 10-round model to the 1,000 rounds of the plan.
     let model_bytes = 100 * sandbox.read("store/runs/0001/model.json").len() as u64;
+    // `tune.members` lists the models of an ensemble that `tune` chose. This one has one member, trained with three
+    // seeds.
     let ensemble_flag = "--set tune.members=[{trial=1,weight=1,rounds=1000,final_rounds=1000,seeds=3}]";
     assert!(planned_bytes("--set split.folds=5") > planned_bytes("") + model_bytes);
     assert!(planned_bytes("--set model.final_seeds=3") > planned_bytes("") + 2 * model_bytes);

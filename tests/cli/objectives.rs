@@ -2,7 +2,8 @@
 
 use crate::support::{EXIT_BAD_INPUT, QUICK_TRAIN, Sandbox};
 
-/// Creates a sandbox with `claims.csv`: 300 rows in 20 queries (the column `who`), whose rows are interleaved.
+/// Creates a sandbox with `claims.csv`, which has 300 rows. For ranking, the column `who` divides them into 20 queries,
+/// whose rows are interleaved. `count` starts at 0, `years` is a fraction, and `change` starts at -7.
 fn sandbox_with_claims() -> Sandbox {
     let sandbox = Sandbox::new();
     let row =
@@ -11,7 +12,7 @@ fn sandbox_with_claims() -> Sandbox {
     sandbox
 }
 
-/// Each test appends the target's name.
+/// A command line that ends in `--target`, to which each test appends the target's name.
 const TRAIN_ON_TARGET: &str = "train claims.csv --device cpu --set model.rounds=5 --target";
 
 #[test]
@@ -29,6 +30,7 @@ fn a_column_role_or_an_xgboost_name_selects_the_objective() {
     ] {
         let run = sandbox.json(&format!("{TRAIN_ON_TARGET} count --set {settings}"));
         assert_eq!(run["objective"], objective);
+        // The baseline is the score of a model that uses no features.
         let [score, baseline] =
             [&run["metrics"]["valid"], &run["baseline"]].map(|scores| scores[metric].as_f64().unwrap());
         let is_higher_better = objective == "lambdarank";
@@ -61,7 +63,7 @@ fn constraints_and_class_weights_survive_a_saved_config() {
 #[test]
 fn a_target_or_setting_that_the_objective_cannot_take_is_refused() {
     let sandbox = sandbox_with_claims();
-    for (line, reason) in [
+    for (target_and_flags, reason) in [
         ("change --set model.objective=count:poisson", "is -7 in row 1, and poisson needs counts of 0 or more"),
         ("count --set model.objective=gamma", "is 0 in row 1, and gamma needs amounts above 0"),
         ("years --set data.query=who", "integer relevance grades"),
@@ -72,7 +74,7 @@ fn a_target_or_setting_that_the_objective_cannot_take_is_refused() {
         ("count --set model.monotone=[1,0,-1]", "a table of column names"),
         ("count --set model.monotone=yaers=1", "Did you mean"),
     ] {
-        let refusal = sandbox.refused(EXIT_BAD_INPUT, &format!("{TRAIN_ON_TARGET} {line}"));
+        let refusal = sandbox.refused(EXIT_BAD_INPUT, &format!("{TRAIN_ON_TARGET} {target_and_flags}"));
         assert!(refusal.contains(reason), "{refusal}");
     }
 }

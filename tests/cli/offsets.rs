@@ -11,9 +11,9 @@ fn assert_close(found: f64, expected: f64) {
     assert!((found - expected).abs() < 1e-4 * expected.abs().max(1.0), "{found} against {expected}");
 }
 
-/// Creates a sandbox with 300 rows. Each target depends on the feature `x` and on the offset column `known`, which no
-/// feature predicts. The columns `opposite` and `zero` are the offsets of classes `a` and `b` of the target `class`,
-/// and `known` is that of class `c`.
+/// Creates a sandbox whose `table.csv` has 300 rows and four targets: `y`, `amount`, `high` and `class`. Each target
+/// depends on the feature `x` and on the offset column `known`, which `x` does not predict. The multiclass target
+/// `class` needs an offset column for each class: `opposite` for `a`, `zero` for `b`, and `known` for `c`.
 fn sandbox_with_offsets() -> Sandbox {
     let sandbox = Sandbox::new();
     let rows = (0..300_u32).map(|row| {
@@ -26,11 +26,12 @@ fn sandbox_with_offsets() -> Sandbox {
     sandbox
 }
 
-fn train(sandbox: &Sandbox, target: &str, offset: &str, extra_flags: &str) -> Value {
+/// Trains with `x` as the only feature. `offset_columns` is a comma-separated list of quoted names, and may be empty.
+fn train(sandbox: &Sandbox, target: &str, offset_columns: &str, extra_flags: &str) -> Value {
     let non_features = ["known", "opposite", "zero", "y", "amount", "high", "class"].into_iter();
     let dropped_columns = Vec::from_iter(non_features.filter(|name| *name != target)).join(",");
     sandbox.json(&format!(
-        "{TRAIN} --target {target} --set data.drop={dropped_columns} --set data.offset=[{offset}] {extra_flags}"
+        "{TRAIN} --target {target} --set data.drop={dropped_columns} --set data.offset=[{offset_columns}] {extra_flags}"
     ))
 }
 
@@ -45,17 +46,19 @@ fn the_scores_the_baseline_and_every_prediction_include_the_offset() {
         ("high", "logistic", r#""known""#, "logloss", "probability_true"),
         ("class", "softmax", r#""opposite","zero","known""#, "logloss", "probability_c"),
     ];
-    for (target, objective, offset, metric, prediction_column) in cases {
+    for (target, objective, offset_columns, metric, prediction_column) in cases {
         let settings =
             format!("--set model.objective={objective} --set data.valid=table.csv --set data.allow_overlap=true");
         let run_without_offset = train(&sandbox, target, "", &settings);
-        let run = train(&sandbox, target, offset, &settings);
+        let run = train(&sandbox, target, offset_columns, &settings);
         let (score, baseline) = (number(&run["metrics"]["valid"][metric]), number(&run["baseline"][metric]));
+        // The baseline uses the offset but no feature, and that alone beats a model without the offset.
         assert!(score < baseline && baseline < number(&run_without_offset["metrics"]["valid"][metric]), "{run:#}");
 
         let evaluation = sandbox.json("evaluate last table.csv");
         assert_close(number(&evaluation["metrics"][metric]), score);
         assert_close(number(&evaluation["baseline"][metric]), baseline);
+        // `--held-out` predicts the validation rows, which here are the whole of `table.csv`.
         for (held_out, row) in
             sandbox.json_array("predict last --held-out").iter().zip(sandbox.json_array("predict last table.csv"))
         {
@@ -87,7 +90,8 @@ fn an_implausible_offset_is_refused() {
     let refusal = |extra_flags: &str| sandbox.refused(EXIT_BAD_INPUT, &format!("{TRAIN} {extra_flags}"));
     assert!(refusal("--target class --set data.base_margin=known").contains("a column for each"));
     assert!(refusal("--target y --set data.init_score=y").contains("both the target and data.offset"));
-    let offset_without_logarithm =
+    // A gamma model's offset must be on the log scale, and these values are far too large for that.
+    let unlogged_offset_flags =
         "--target amount --set model.objective=gamma --set data.derive.big=y*100 --set data.offset=big";
-    assert!(refusal(offset_without_logarithm).contains("it is a logarithm"));
+    assert!(refusal(unlogged_offset_flags).contains("it is a logarithm"));
 }

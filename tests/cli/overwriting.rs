@@ -8,7 +8,7 @@ use crate::support::{EXIT_BAD_INPUT, EXIT_OK, QUICK_TRAIN, Sandbox, stderr_of};
 fn commands_that_change_a_run_refuse_an_id_prefix() {
     let sandbox = Sandbox::with_table();
     sandbox.ok(QUICK_TRAIN);
-    // This file holds the highest id that was ever deleted, so the next run is 0010.
+    // `retired-id` holds the highest run id that was ever deleted. With 9 in it, the next run is 0010.
     sandbox.write("store/runs/retired-id", "9\n");
     assert_eq!(sandbox.json(QUICK_TRAIN)["id"], "0010");
     assert_eq!(sandbox.json("show 001")["id"], "0010");
@@ -17,6 +17,7 @@ fn commands_that_change_a_run_refuse_an_id_prefix() {
         assert!(sandbox.refused(EXIT_BAD_INPUT, command).contains("needs the whole id"), "{command}");
     }
     assert_eq!(sandbox.json_array("runs").len(), 2);
+    // A number without leading zeros is a whole id, not a prefix.
     assert_eq!(sandbox.json("rm 1")["deleted"][0], "0001");
 }
 
@@ -34,6 +35,7 @@ fn an_output_replaces_only_a_file_of_its_own_kind() {
         ("export 1 --format xgboost", "booster.json"),
         ("export 1 --format report", "report.html"),
     ];
+    // Each command is run twice, to show that it may replace its own output.
     for (command, name) in commands_and_outputs {
         sandbox.ok(&format!("{command} -o {name}"));
         sandbox.ok(&format!("{command} -o {name}"));
@@ -47,6 +49,7 @@ fn an_output_replaces_only_a_file_of_its_own_kind() {
     for (name, text) in unrelated_files {
         sandbox.write(name, text);
     }
+    // The XGBoost export also wrote the schema and the scorer script, beside `booster.json`.
     let all_file_names = [
         &commands_and_outputs.map(|(_, name)| name)[..],
         &unrelated_files.map(|(name, _)| name),
@@ -60,6 +63,7 @@ fn an_output_replaces_only_a_file_of_its_own_kind() {
             assert_eq!(fs::read(sandbox.path(name)).unwrap(), before, "{command} -o {name}");
         }
     }
+    // A file's kind is recognised by its contents, whatever its extension.
     sandbox.write("model.csv", sandbox.read("trees.json"));
     for command in ["predict 1 table.csv", "recommend 2 --all", "similar 2 --item 1", "export 1 --format curves"] {
         assert!(

@@ -18,6 +18,7 @@ fn predictions_give_the_score_that_training_reported() {
     let rows = rows.as_array().unwrap();
     let squared_error = |row: &Value| Some((row["y"].as_f64()? - row["prediction"].as_f64()?).powi(2));
     let squared_errors: Vec<_> = rows.iter().filter_map(squared_error).collect();
+    // Four rows have no target.
     assert_eq!((rows.len(), squared_errors.len()), (400, 396));
     let rmse = (squared_errors.iter().sum::<f64>() / 396.0).sqrt();
     assert!((rmse / run["metrics"]["train"]["rmse"].as_f64().unwrap() - 1.0).abs() < 1e-4, "{rmse} {run}");
@@ -38,10 +39,11 @@ fn classes_keep_their_spelling_and_have_probabilities() {
 fn columns_are_matched_by_name_and_an_unseen_category_counts_as_missing() {
     let sandbox = sandbox_with_trained_model();
     sandbox.write("plain.csv", "x,colour,high\n90,blue,yes\n5,,no\n,,\n");
+    // These are the same rows in another layout, with the unseen colour "mauve" in place of a missing one.
     sandbox.write("other.csv", "HIGH;extra; Colour ;x\r\nyes;1;blue;90,0\r\nno;2;mauve;5\r\n;3;;\r\n");
     let output = expect_exit(EXIT_OK, sandbox.command("predict last other.csv").output().unwrap());
-    let reference = sandbox.ok("predict last plain.csv");
-    assert_eq!((String::from_utf8(output.stdout).unwrap(), reference.lines().count()), (reference, 4));
+    let expected = sandbox.ok("predict last plain.csv");
+    assert_eq!((String::from_utf8(output.stdout).unwrap(), expected.lines().count()), (expected, 4));
     assert!(
         String::from_utf8(output.stderr).unwrap().contains("\"Colour\" has a category unseen in training in 1 row")
     );
@@ -54,11 +56,12 @@ fn columns_are_matched_by_name_and_an_unseen_category_counts_as_missing() {
 fn an_exported_model_reads_missing_values_as_its_run_did() {
     let sandbox = Sandbox::with_table();
     sandbox.write("table.csv", sandbox.read("table.csv").replace("blue", "null"));
+    // `data.not_missing` makes "null" an ordinary value, and `data.missing` lists more values to read as missing.
     let flags = "--set data.not_missing=null --set data.drop=high";
-    let reference = sandbox.json(&format!("{QUICK_TRAIN} {flags}"));
+    let expected = sandbox.json(&format!("{QUICK_TRAIN} {flags}"));
     assert_eq!(
         sandbox.json(&format!("{QUICK_TRAIN} {flags} --set data.missing=-999,999"))["model_hash"],
-        reference["model_hash"]
+        expected["model_hash"]
     );
     sandbox.ok("export last --format model -o model.json");
     sandbox.write("new.csv", "x,colour\n-999,red\n999,red\n,red\n50,null\n50,\n");
@@ -87,6 +90,7 @@ fn formulas_in_kept_columns_are_escaped_only_in_csv() {
 #[test]
 fn kept_columns_preserve_codes_that_look_like_numbers() {
     let sandbox = sandbox_with_trained_model();
+    // `--keep` copies a column to the output. A phone number and a lab plate's well stay text, but true numbers do not.
     let row = "+4420,12E3,-5,1e-05,1,red,no\n";
     sandbox.write("new.csv", "phone,well,n,small,x,colour,high\n".to_owned() + &row.repeat(3));
     let rows = sandbox.json("predict last new.csv --keep phone --keep well,n --keep small");

@@ -1,4 +1,4 @@
-//! The queue of runs that wait for a device. It has no daemon: the runs' own worker processes advance it.
+//! Tests the queue of runs that wait for a device. No daemon manages it: the runs' own worker processes do.
 
 use rustix::process::{Signal, kill_process};
 use serde_json::Value;
@@ -11,8 +11,9 @@ fn launch_with_exclusive_device(sandbox: &Sandbox, line: &str) -> Value {
     json_of(EXIT_OK, command.env("HOTHOUSE_RUNS_PER_DEVICE", "1").output().unwrap())
 }
 
+/// Runs the `queue` command in `line`, and returns the ids that it lists, in order and joined by spaces.
 fn queued_ids(sandbox: &Sandbox, line: &str) -> String {
-    Vec::from_iter(sandbox.json_array(line).iter().map(|waiting| waiting["id"].as_str().unwrap())).join(" ")
+    Vec::from_iter(sandbox.json_array(line).iter().map(|entry| entry["id"].as_str().unwrap())).join(" ")
 }
 
 #[test]
@@ -48,14 +49,15 @@ fn twenty_runs_launched_at_once_all_finish_two_at_a_time() {
 fn queued_runs_can_be_reordered_or_stopped_and_a_killed_worker_does_not_block_them() {
     let sandbox = Sandbox::with_table();
     let running_run = launch_with_exclusive_device(&sandbox, ENDLESS_TRAIN);
-    let waiting = [(); 5].map(|()| launch_with_exclusive_device(&sandbox, QUICK_TRAIN));
+    let queued_runs = [(); 5].map(|()| launch_with_exclusive_device(&sandbox, QUICK_TRAIN));
     // The field `waiting` gives the reason why a run is queued.
-    assert_eq!([&waiting[0]["status"], &waiting[0]["waiting"]], ["queued", "the CPU is busy with 1 run"]);
+    assert_eq!([&queued_runs[0]["status"], &queued_runs[0]["waiting"]], ["queued", "the CPU is busy with 1 run"]);
     assert_eq!(queued_ids(&sandbox, "queue"), "0002 0003 0004 0005 0006");
     assert!(sandbox.json_array("queue")[0]["needed_bytes"].as_u64() > Some(0));
     assert_eq!(sandbox.json_array("queue first 0005")[0]["reason"], "the CPU is busy with 1 run");
     assert_eq!(queued_ids(&sandbox, "queue"), "0005 0002 0003 0004 0006");
-    // In `queue up last`, `last` is the most recent run. `queue last 2` moves run 2 to the back of the queue.
+    // `last` has two meanings here. In `queue up last` it names the most recent run, and in `queue last 2` it is the
+    // action that moves run 2 to the back of the queue.
     assert_eq!(queued_ids(&sandbox, "queue up last"), "0005 0002 0003 0006 0004");
     assert_eq!(queued_ids(&sandbox, "queue last 2"), "0005 0003 0006 0004 0002");
     assert!(sandbox.refused(EXIT_BAD_INPUT, "queue down 0001").contains("not waiting"));
@@ -65,7 +67,8 @@ fn queued_runs_can_be_reordered_or_stopped_and_a_killed_worker_does_not_block_th
     assert_eq!(mistyped.env("HOTHOUSE_RUNS_PER_DEVICE", "1").output().unwrap().status.code(), Some(EXIT_BAD_INPUT));
 
     assert_eq!(sandbox.json("stop 0003")["status"], "stopped");
-    let first_in_queue = &waiting[3];
+    // This is run 0005.
+    let first_in_queue = &queued_runs[3];
     kill_process(worker_pid(first_in_queue), Signal::KILL).unwrap();
     kill_process(worker_pid(&running_run), Signal::KILL).unwrap();
     let runs = sandbox.wait_for_all(|runs| runs.iter().all(has_ended));
@@ -91,5 +94,6 @@ fn a_sweep_stopped_in_the_queue_survives_a_refused_resume() {
         assert!(sandbox.refused(EXIT_BAD_INPUT, line).contains("table.csv"), "{line}");
     }
     std::fs::rename(sandbox.path("away.csv"), sandbox.path("table.csv")).unwrap();
+    // The resumed sweep lists both of its trials.
     assert_eq!(sandbox.json_array("resume s001").len(), 2);
 }

@@ -1,6 +1,6 @@
 //! Tests distributed training on several processes (MPI ranks).
 //! The ignored tests need MPI: `cargo test --test cli -- --ignored ranks::`.
-//! `MPIRUN` names another launcher, such as `mpiexec.mpich`.
+//! To use a launcher other than `mpirun`, such as `mpiexec.mpich`, set the environment variable `MPIRUN`.
 
 use std::fmt::Write;
 use std::process::{Child, Command, Output, Stdio};
@@ -17,8 +17,8 @@ use crate::support::{
 const TRAIN_MIXED: &str = "train mixed.csv --device cpu --set model.rounds=6 --set model.subsample=0.7 \
                      --set model.colsample=0.8 --set model.min_category_rows=1";
 
-/// Creates a sandbox with `mixed.csv`. It has missing values, a category that only the last rows have, and regression,
-/// multiclass and binary targets.
+/// Creates a sandbox with `mixed.csv`. Its column `gaps` has missing values, and `shop` has a category that only the
+/// last rows have. `y`, `class` and `high` are regression, multiclass and binary targets.
 fn sandbox_with_mixed_table() -> Sandbox {
     let (sandbox, mut csv) = (Sandbox::with_table(), "x,gaps,shop,day,y,class,high\n".to_owned());
     for row in 0..6000_u64 {
@@ -44,8 +44,8 @@ fn mpirun_command(sandbox: &Sandbox, options: &str, line: &str) -> Command {
     command
 }
 
-fn run_on_ranks(sandbox: &Sandbox, ranks: usize, line: &str) -> Value {
-    json_of(EXIT_OK, mpirun_command(sandbox, &format!("-n {ranks}"), &format!("{line} --json")).output().unwrap())
+fn run_on_ranks(sandbox: &Sandbox, rank_count: usize, line: &str) -> Value {
+    json_of(EXIT_OK, mpirun_command(sandbox, &format!("-n {rank_count}"), &format!("{line} --json")).output().unwrap())
 }
 
 #[track_caller]
@@ -71,13 +71,14 @@ fn spawn_until_checkpoint(sandbox: &Sandbox, command: &mut Command) -> (Child, V
 }
 
 /// Resumes the last run for a few more rounds, which must give the model of an uninterrupted single-process run.
-fn assert_resumes_on(sandbox: &Sandbox, ranks: usize) {
+fn assert_resumes_on_ranks(sandbox: &Sandbox, rank_count: usize) {
     let run = sandbox.wait_for(has_ended);
     let journal = sandbox.read(&format!("store/runs/{}/journal.jsonl", run["id"].as_str().unwrap()));
+    // The journal has one line that matches this text for each round that has been trained.
     let rounds_flag = format!("--set model.rounds={}", journal.matches("{\"round\":{").count() + 200);
-    let resumed = run_on_ranks(sandbox, ranks, &format!("resume last {rounds_flag}"));
+    let resumed = run_on_ranks(sandbox, rank_count, &format!("resume last {rounds_flag}"));
     sandbox.assert_complete_journal(&resumed);
-    assert_eq!(resumed["ranks"], ranks);
+    assert_eq!(resumed["ranks"], rank_count);
     assert_same_results(&resumed, &sandbox.json(&format!("{ENDLESS_TRAIN} {rounds_flag}")));
 }
 
@@ -92,16 +93,18 @@ fn ranks_match_a_single_process_when_out_of_time_scoring_succeeds_or_fails() {
     assert_same_results(&run_on_ranks(&sandbox, 2, &line), &single_process);
 
     // Only the rows from day 80 on have weight, so the out-of-time model has no earlier rows to train on.
-    let failing = format!("{line} --set data.derive.w=day//80 --set data.weight=w");
-    let run = run_on_ranks(&sandbox, 2, &failing);
+    let failing_line = format!("{line} --set data.derive.w=day//80 --set data.weight=w");
+    let run = run_on_ranks(&sandbox, 2, &failing_line);
     assert!(run["warnings"].to_string().contains("the out-of-time score could not be measured"));
-    assert_same_results(&run, &sandbox.json(&failing));
+    assert_same_results(&run, &sandbox.json(&failing_line));
 }
 
 #[test]
 fn a_multi_rank_launch_is_refused_without_mpi() {
     let sandbox = Sandbox::with_table();
     let run = |line: &str, variables: &[(&str, &str)]| sandbox.command(line).envs(variables.to_vec()).output().unwrap();
+    // `HOTHOUSE_MPI` names the MPI library to load. A launcher gives the number of ranks in `OMPI_COMM_WORLD_SIZE`
+    // (Open MPI) or `PMI_SIZE` (MPICH), so setting either imitates a launcher.
     let missing_mpi_library = ("HOTHOUSE_MPI", "libno-such-mpi.so");
     assert_fails_with(
         expect_exit(EXIT_UNAVAILABLE, run(QUICK_TRAIN, &[("OMPI_COMM_WORLD_SIZE", "4"), missing_mpi_library])),
@@ -133,6 +136,7 @@ fn a_multi_rank_launch_is_refused_without_mpi() {
 #[test]
 fn a_launcher_of_one_rank_overrules_the_config() {
     let sandbox = Sandbox::with_table();
+    // `PMI_SIZE` imitates a launcher that started one rank. With an empty `PATH`, Hothouse cannot start any more.
     let run = |line: &str| sandbox.command(line).envs([("PMI_SIZE", "1"), ("PATH", "")]).output().unwrap();
     let two_rank_line = format!("{QUICK_TRAIN} --set ranks=2");
     assert_eq!(json_of(EXIT_OK, run(&format!("{two_rank_line} --json")))["ranks"], 1);
@@ -144,6 +148,7 @@ fn a_launcher_of_one_rank_overrules_the_config() {
 #[ignore = "needs MPI"]
 fn ranks_that_cannot_join_give_their_reason_and_leave_no_run() {
     let sandbox = Sandbox::with_table();
+    // Each case sets one environment variable to a bad value. `HOTHOUSE_SHARES` gives each rank's share of the rows.
     for (code, name, value, expected) in [
         (EXIT_UNAVAILABLE, "HOTHOUSE_MPI", "libno-such-mpi.so", "no MPI library"),
         (EXIT_BAD_INPUT, "HOTHOUSE_SHARES", "1,2,3", "must be 2 whole numbers"),
@@ -163,6 +168,7 @@ fn the_plan_is_for_the_rows_of_one_rank() {
     let sandbox = sandbox_with_mixed_table();
     let line = format!("{TRAIN_MIXED} --target y --set model.max_depth=2 --set model.max_bins=16");
     let plan = |ranks_flag: &str| sandbox.json(&format!("{} {ranks_flag}", line.replace("train", "plan")));
+    // `needed_bytes` is the least memory that the run can use.
     let needed_bytes = plan("--set ranks=3")["needed_bytes"].as_u64().unwrap();
     assert!(needed_bytes < plan("")["needed_bytes"].as_u64().unwrap());
     assert_eq!(sandbox.json(&format!("{line} --set ranks=3 --set memory.budget={needed_bytes}"))["ranks"], 3);
@@ -181,23 +187,27 @@ fn any_number_of_ranks_matches_a_single_process() {
         let line = format!("{TRAIN_MIXED} {settings}");
         let single_process = sandbox.json(&line);
         // `HOTHOUSE_SHARES` gives the proportions in which the ranks divide the rows. With "7,0,2", rank 1 gets none.
-        for (ranks, row_ratios) in [(1, ""), (2, ""), (3, ""), (3, "7,0,2")] {
-            let mut command = mpirun_command(&sandbox, &format!("-n {ranks}"), &format!("{line} --json"));
+        for (rank_count, row_ratios) in [(1, ""), (2, ""), (3, ""), (3, "7,0,2")] {
+            let mut command = mpirun_command(&sandbox, &format!("-n {rank_count}"), &format!("{line} --json"));
             let run = json_of(EXIT_OK, command.env("HOTHOUSE_SHARES", row_ratios).output().unwrap());
             assert_same_results(&run, &single_process);
-            assert_eq!(run["ranks"], ranks);
-            let rows = Vec::from_iter(
+            assert_eq!(run["ranks"], rank_count);
+            let rows_per_rank = Vec::from_iter(
                 run["per_rank"].as_array().into_iter().flatten().map(|rank| rank["rows"].as_u64().unwrap()),
             );
             let total_rows =
                 ["train", "valid"].map(|split| single_process["rows"][split].as_u64().unwrap()).iter().sum::<u64>();
+            // The ranks share all the rows, and rank 1 has none only in the case that sets the proportions.
             assert!(
-                ranks == 1 || (rows.iter().sum::<u64>() == total_rows && (rows[1] == 0) != row_ratios.is_empty()),
-                "{rows:?}"
+                rank_count == 1
+                    || (rows_per_rank.iter().sum::<u64>() == total_rows
+                        && (rows_per_rank[1] == 0) != row_ratios.is_empty()),
+                "{rows_per_rank:?}"
             );
         }
     }
     assert_eq!(sandbox.json_array("runs").len(), 20);
+    // `show` lists each rank's number, device and host.
     assert!(sandbox.ok("show last").contains("1: cpu on "));
     assert_eq!(run_on_ranks(&sandbox, 2, "replay 0001")["identical"], true);
     assert_same_results(&run_on_ranks(&sandbox, 2, "refit 0001"), &sandbox.json("refit 0001"));
@@ -218,9 +228,11 @@ fn commands_that_cannot_be_distributed_are_refused() {
             expected,
         );
     }
-    let rank_0_runs_another_command = format!("-n 1 {} runs : -n 1", env!("CARGO_BIN_EXE_hothouse"));
+    // In the launcher's options, `:` separates the commands of different ranks. Rank 0 runs `runs`, and rank 1
+    // `sweeps`.
+    let two_command_options = format!("-n 1 {} runs : -n 1", env!("CARGO_BIN_EXE_hothouse"));
     assert_fails_with(
-        mpirun_command(&sandbox, &rank_0_runs_another_command, "sweeps").output().unwrap(),
+        mpirun_command(&sandbox, &two_command_options, "sweeps").output().unwrap(),
         "rank 1 has different arguments",
     );
     // Slurm's variables claim two tasks, but no launcher started them, so MPI sees only one rank.
@@ -247,6 +259,7 @@ fn one_failing_rank_ends_the_job_with_its_message() {
         "error: rank 1: ",
     );
 
+    // Make a folder of two Parquet files, and damage the second, which rank 1 reads.
     sandbox.ok("predict last mixed.csv --keep x --keep y -o part.parquet");
     let mut parquet_bytes = std::fs::read(sandbox.path("part.parquet")).unwrap();
     sandbox.write("parts/a.parquet", &parquet_bytes);
@@ -261,13 +274,13 @@ fn one_failing_rank_ends_the_job_with_its_message() {
 #[test]
 #[ignore = "needs MPI"]
 fn after_a_rank_is_killed_the_run_resumes_with_another_rank_count() {
-    for (killed_rank, ranks_on_resume) in [(2, 2), (0, 1)] {
+    for (killed_rank, resumed_rank_count) in [(2, 2), (0, 1)] {
         let sandbox = Sandbox::with_table();
         let (job, run) = spawn_until_checkpoint(&sandbox, &mut mpirun_command(&sandbox, "-n 3", ENDLESS_TRAIN));
         kill_process(worker_pid(&run["per_rank"][killed_rank]), Signal::KILL).unwrap();
         assert!(!job.wait_with_output().unwrap().status.success());
         assert_eq!(sandbox.wait_for(has_ended)["status"], "died");
-        assert_resumes_on(&sandbox, ranks_on_resume);
+        assert_resumes_on_ranks(&sandbox, resumed_rank_count);
     }
 }
 
@@ -282,24 +295,24 @@ fn an_unresponsive_rank_does_not_hang_the_job() {
     );
     kill_process(worker_pid(&run["per_rank"][1]), Signal::STOP).unwrap();
     assert_fails_with(job.wait_with_output().unwrap(), "has not answered for 5 s");
-    assert_resumes_on(&sandbox, 3);
+    assert_resumes_on_ranks(&sandbox, 3);
 }
 
 #[test]
 #[ignore = "needs MPI"]
 fn a_stop_or_a_signal_to_any_rank_keeps_the_model() {
     let sandbox = Sandbox::with_table();
-    for is_signalled in [false, true] {
+    for uses_signal in [false, true] {
         let (job, run) =
             spawn_until_checkpoint(&sandbox, &mut mpirun_command(&sandbox, "-n 2", &format!("{ENDLESS_TRAIN} --json")));
-        match is_signalled {
+        match uses_signal {
             true => kill_process(worker_pid(&run["per_rank"][1]), Signal::INT).unwrap(),
             false => drop(sandbox.ok("stop last")),
         }
-        let stopped = json_of(if is_signalled { EXIT_INTERRUPTED } else { EXIT_OK }, job.wait_with_output().unwrap());
+        let stopped = json_of(if uses_signal { EXIT_INTERRUPTED } else { EXIT_OK }, job.wait_with_output().unwrap());
         assert_eq!((&stopped["status"], stopped["model_hash"].is_string()), (&json!("stopped"), true));
     }
-    assert_resumes_on(&sandbox, 3);
+    assert_resumes_on_ranks(&sandbox, 3);
 }
 
 #[test]
@@ -327,7 +340,7 @@ fn ranks_are_started_for_a_config_that_asks_for_them() {
     let (child, run) = spawn_until_checkpoint(&sandbox, &mut sandbox.command(&endless));
     kill_process(worker_pid(&run["per_rank"][1]), Signal::KILL).unwrap();
     assert_fails_with(expect_exit(EXIT_FAILURE, child.wait_with_output().unwrap()), "a rank died");
-    assert_resumes_on(&sandbox, 2);
+    assert_resumes_on_ranks(&sandbox, 2);
 }
 
 #[test]

@@ -18,9 +18,10 @@ const FIRST_USER_ID: usize = 17850;
 const USER_COUNT: usize = 78;
 const ITEM_COUNT: usize = 24;
 
-/// Yields (user, shelf, item). User `u` has all of shelf `u % 3` except items `u / 3 % 8` and the next.
-/// Tea has six more users than the other shelves.
+/// Yields (user, shelf, item). User `u` has bought all the items of shelf `u % 3` except two: item `u / 3 % 8` and the
+/// one after it. Each shelf has 24 users, and the tea shelf has six more.
 fn purchases() -> impl Iterator<Item = (usize, usize, usize)> {
+    // The six extra users are 72, 75 and so on up to 87. Leaving out offsets 0 and 1 leaves the two unbought items.
     let pairs = (0..72).chain((72..90).step_by(3)).flat_map(|user| (2..8).map(move |item_offset| (user, item_offset)));
     pairs.map(|(user, item_offset)| (user, user % 3, (user / 3 + item_offset) % 8))
 }
@@ -74,16 +75,21 @@ fn every_model_kind_finds_the_shelves_and_its_factors_reproduce_its_scores() {
             "{settings}"
         );
 
+        // The export has a row for each user, and then one for each item.
         sandbox.ok("export last --format factors -o factors.jsonl");
         let factors = json_lines(&sandbox, "factors.jsonl");
         assert_eq!((factors.len(), &factors[USER_COUNT]["label"]), (USER_COUNT + ITEM_COUNT, &json!("ink, no. 0")));
         let find = |kind: &str, id: &Value| factors.iter().find(|row| row["kind"] == kind && row["id"] == *id).unwrap();
         for row in sandbox.json_array("recommend last --user 17937 -k 99 --include-seen") {
             let (user, item) = (find("user", &row["user"]), find("item", &row["item"]));
-            let number = |row: &Value, key: &str| row[key].as_f64().unwrap_or(0.0);
-            let dot: f64 =
-                (0..6).map(|index| format!("factor_{index}")).map(|key| number(user, &key) * number(item, &key)).sum();
-            let score = number(user, "offset") + number(user, "bias") + number(item, "bias") + dot;
+            let number_or_zero = |row: &Value, key: &str| row[key].as_f64().unwrap_or(0.0);
+            // No model here has more than six factors.
+            let dot: f64 = (0..6)
+                .map(|index| format!("factor_{index}"))
+                .map(|key| number_or_zero(user, &key) * number_or_zero(item, &key))
+                .sum();
+            let score =
+                number_or_zero(user, "offset") + number_or_zero(user, "bias") + number_or_zero(item, "bias") + dot;
             assert!((score - row["score"].as_f64().unwrap()).abs() < 1e-4, "{settings}: {row} against {score}");
         }
     }
@@ -108,6 +114,7 @@ fn every_user_is_recommended_their_unowned_items_in_every_format() {
     sandbox.ok("recommend last --all -k 2 -o all.parquet");
     assert_eq!(sandbox.json("inspect all.parquet --head 1")["head"][0], all[0]);
 
+    // The user has bought 6 of the 24 items.
     assert_eq!(sandbox.json_array("recommend last --user 17850 -k 1000").len(), 18);
     assert_eq!(sorted_items(&sandbox, "recommend last --user 17852 -k 8 --include-seen").matches("oak").count(), 8);
     assert_eq!(sandbox.json_array("similar last --item ink0 -k 1000").len(), 23);
@@ -116,6 +123,8 @@ fn every_user_is_recommended_their_unowned_items_in_every_format() {
 #[test]
 fn unknown_users_get_the_popular_items_with_a_warning() {
     let sandbox = sandbox_with_trained_model(ALS);
+    // `17851.0` and `17851` name the same user. `fallback` marks a list of popular items, given in place of a personal
+    // one.
     let unknown_and_known = sandbox.json_array("recommend last --user nobody 17851.0,17851 -k 1");
     assert_eq!(
         unknown_and_known[0],
@@ -143,7 +152,7 @@ fn unknown_users_get_the_popular_items_with_a_warning() {
 #[test]
 fn users_and_items_with_only_returns_get_popular_items_and_no_neighbours() {
     let sandbox = Sandbox::new();
-    // A negative quantity `n` is a returned purchase. User `c` and item `D` have nothing else.
+    // A negative quantity `n` is a returned purchase. User `c` and item `D` appear only in returns.
     sandbox.write("log.csv", "who,sku,name,n\na,x,,1\na,y,,1\nb,x,,2\nb,z,,1\nb,D,,-1\nc,y,,-1\n");
     sandbox.ok(&format!("{TRAIN} --value n {ALS}"));
     for (line, listed, reason) in [
@@ -164,6 +173,8 @@ fn users_and_items_with_only_returns_get_popular_items_and_no_neighbours() {
 fn item_lists_are_read_in_common_encodings_and_layouts() {
     let sandbox = sandbox_with_trained_model(ALS);
     let utf16: Vec<u8> = "\u{feff}sku\r\ntea0\r\noak4\r\ntea5".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    // Each file lists tea0, oak4 and tea5. `--only` limits the recommendations to the items in such a file. User 17850
+    // has already bought tea5.
     let list_files: [&[u8]; 7] = [
         b"tea0\noak4\ntea5\n",
         b"\xef\xbb\xbftea0\r\n\r\n oak4 \r\ntea5",

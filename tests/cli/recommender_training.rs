@@ -18,6 +18,7 @@ fn each_kind_beats_popularity_and_replays_identically() {
         let sandbox = Sandbox::with_log();
         let run = sandbox.json(&format!("{TRAIN} {settings} --set eval.metrics=recall@5,coverage@5"));
         assert_eq!([&run["kind"], &run["users"], &run["items"]], [&json!(kind), &json!(120), &json!(40)]);
+        // `pairs` counts the distinct user-item pairs. The one skipped row is the one that has no user.
         assert_eq!(run["pairs"]["train"].as_u64().unwrap() + run["pairs"]["valid"].as_u64().unwrap(), 960);
         assert_eq!((&run["rows"]["skipped"], &run["rows"]["valid"]), (&json!(1), &run["pairs"]["valid"]));
         assert_eq!(metric_names(&run["metrics"]["train"]), ["loss"]);
@@ -25,6 +26,7 @@ fn each_kind_beats_popularity_and_replays_identically() {
             [metric_names(&run["metrics"]["valid"]), metric_names(&run["baseline"])],
             [["recall@5", "coverage@5"]; 2]
         );
+        // The baseline recommends the most popular items.
         let recall = |scores: &Value| scores["recall@5"].as_f64().unwrap();
         assert!(recall(&run["metrics"]["valid"]) > 0.8 && recall(&run["baseline"]) < 0.4, "{run:#}");
         assert!(run["seconds"]["save"].as_f64() > Some(0.0));
@@ -52,10 +54,12 @@ fn explicit_ratings_are_scored_by_rmse() {
 #[test]
 fn a_repeat_purchase_is_a_hit_only_with_include_seen() {
     let sandbox = Sandbox::with_log();
+    // In the training log, `u0` has item 0 but not item 9, and `stranger` does not appear.
     sandbox.write("later.csv", "who,what\nu0,0\nu0,9\nstranger,0\n");
     let line = format!("{TRAIN} --set data.valid=later.csv --set eval.metrics=recall@8 --set data.min_rating=off");
     let run = sandbox.json(&line);
-    // `unseen` counts the users and items that only validation has, and the pairs that are left out for that reason.
+    // `unseen` counts the users and items that are only in the validation file, and the pairs that are left out because
+    // of them. The repeat baseline, which recommends what each user already has, needs `eval.include_seen`.
     assert_eq!((&run["pairs"]["valid"], &run["unseen"]), (&json!(1), &json!({"users": 1, "items": 0, "pairs": 1})));
     assert!(run.get("repeat_baseline").is_none());
     let run = sandbox.json(&format!("{line} --set eval.include_seen=true"));
@@ -66,6 +70,7 @@ fn a_repeat_purchase_is_a_hit_only_with_include_seen() {
 #[test]
 fn the_repeat_baseline_ranks_by_row_count_not_quantity() {
     let sandbox = Sandbox::new();
+    // User `a` bought `bulk` once, in a large quantity, and `milk` three times. The last `milk` is held out.
     sandbox.write("log.csv", "who,what,n,day\na,bulk,500,1\na,milk,1,1\na,milk,1,2\na,milk,1,3\nb,bulk,1,1\n");
     let line = "train log.csv --user who --item what --value n --device cpu --set data.time=day \
                 --set eval.include_seen=true --set eval.metrics=recall@1";
@@ -93,13 +98,14 @@ fn a_replay_tolerates_small_differences_only_on_another_device() {
     let sandbox = Sandbox::with_log();
     let mut run = sandbox.json(&format!("{TRAIN} {ALS} --set split.method=none"));
     let config = sandbox.read("store/runs/0001/config.toml");
-    // A small change to the stored config simulates another device's rounding.
+    // Replaying with a slightly different `l2` in the stored config imitates another device's rounding.
     let replay = |exit_code, l2_line: &str| {
         sandbox.write("store/runs/0001/config.toml", config.replace("l2 = 1.0", l2_line));
         json_of(exit_code, sandbox.command("replay 0001 --json").output().unwrap())
     };
     assert_eq!(replay(EXIT_REPLAY_DIFFERS, "l2 = 1.001")["identical"], false);
 
+    // Pretend that the run was trained on a GPU, so that the replay is on another device.
     run["device"] = json!("cuda:0");
     sandbox.write("store/runs/0001/run.json", run.to_string());
     let close_replay = replay(EXIT_OK, "l2 = 1.001");
@@ -117,14 +123,15 @@ fn a_replay_tolerates_small_differences_only_on_another_device() {
 #[test]
 fn degenerate_logs_give_finite_scores() {
     let one_user = "a,1\na,2\na,3\na,4\na,5\n";
-    let user_with_every_item = "a,1\na,2\na,3\nb,1\nc,2\n";
-    for rows in ["a,1\n", one_user, "a,1\nb,1\nc,1\n", user_with_every_item] {
+    let only_one_user_has_every_item = "a,1\na,2\na,3\nb,1\nc,2\n";
+    for rows in ["a,1\n", one_user, "a,1\nb,1\nc,1\n", only_one_user_has_every_item] {
         for kind in ["als", "bpr"] {
             let sandbox = Sandbox::new();
             sandbox.write("log.csv", format!("who,what\n{rows}"));
             let run = sandbox.json(&format!("{TRAIN} --set model.kind={kind} --set model.rounds=5"));
-            // BPR has no loss when no user lacks an item.
-            let has_loss = kind == "als" || rows == user_with_every_item;
+            // BPR's loss needs a negative item, which is one that some user lacks. Only `b` and `c` in the last log
+            // lack any.
+            let has_loss = kind == "als" || rows == only_one_user_has_every_item;
             assert!(!has_loss || run["metrics"]["train"]["loss"].is_number(), "{rows}: {run:#}");
             let list = sandbox.ok("recommend last --user a --include-seen");
             let scores = list.lines().skip(1).map(|line| line.split(',').nth(3).unwrap().parse::<f64>().unwrap());

@@ -65,5 +65,6 @@ fn an_invalid_theme_affects_only_the_workbench() {
     for theme in ["", "drak"] {
         expect_exit(EXIT_OK, run("runs", theme));
     }
+    // With no arguments, `hothouse` opens the workbench, its interactive terminal interface.
     assert!(stderr_of(EXIT_BAD_INPUT, run("", "drak")).contains("HOTHOUSE_THEME must be one of auto, dark"));
 }

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use crate::support::{EXIT_BAD_INPUT, EXIT_REPLAY_DIFFERS, EXIT_UNAVAILABLE, QUICK_TRAIN, Sandbox, json_of};
 
+/// Returns what the replay reports as different from the original run, such as "data", "device" or "model".
 fn changed_aspects(replay: &Value) -> Vec<&str> {
     replay["changes"].as_array().unwrap().iter().map(|change| change["what"].as_str().unwrap()).collect()
 }
@@ -13,6 +14,7 @@ fn a_run_that_stopped_early_replays_identically() {
     let sandbox = Sandbox::with_table();
     let settings = "--set model.eta=1 --set model.subsample=0.6 --set model.rounds=300 --set eval.early_stopping=3";
     let run = sandbox.json(&format!("train table.csv --target y {settings}"));
+    // `ending` is the reason why training ended.
     assert_eq!(run["ending"], "early_stopping");
     let replay = sandbox.json("replay last");
     assert_eq!((&replay["id"], &replay["identical"], changed_aspects(&replay)), (&json!("0002"), &json!(true), vec![]));

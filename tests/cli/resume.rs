@@ -11,6 +11,7 @@ const BPR: &str = "train log.csv --user who --item what --set model.factors=4 --
 /// Flags that keep a run training until it is stopped.
 const ENDLESS_FLAGS: &str = "--set model.rounds=10000000 --set eval.early_stopping=10000000 --set eval.every=7";
 
+/// Creates a sandbox with the data file that the command `line` trains on.
 fn sandbox_for(line: &str) -> Sandbox {
     if line == TREES { Sandbox::with_table() } else { Sandbox::with_log() }
 }
@@ -41,6 +42,7 @@ fn assert_survives_a_stop_and_a_kill(line: &str) {
     kill_process(worker_pid(&resumed), Signal::KILL).unwrap();
     sandbox.wait_for(|run| run["status"] == "died");
 
+    // The checkpoint's first line is a JSON header, which records the last round that was saved.
     let header: Value = serde_json::from_slice(checkpoint().split(|byte| *byte == b'\n').next().unwrap()).unwrap();
     let checkpoint_round = header["position"]["last"]["round"].as_u64().unwrap();
     assert!(checkpoint_round > rounds(&stopped));
@@ -52,9 +54,10 @@ fn assert_survives_a_stop_and_a_kill(line: &str) {
     let rounds_flag = format!("--set model.rounds={}", checkpoint_round + 40);
     let resumed = sandbox.json(&format!("resume 0001 {rounds_flag}"));
     assert_same_results(&sandbox, &resumed, &sandbox.json(&format!("{line} {ENDLESS_FLAGS} {rounds_flag}")));
-    let checkpointed_length = journal.find(&format!("{{\"round\":{{\"round\":{checkpoint_round},")).unwrap();
+    // The journal's lines from before the checkpoint's round must be unchanged. A restart would give them new times.
+    let checkpoint_round_offset = journal.find(&format!("{{\"round\":{{\"round\":{checkpoint_round},")).unwrap();
     assert!(
-        sandbox.read("store/runs/0001/journal.jsonl").starts_with(&journal[..checkpointed_length]),
+        sandbox.read("store/runs/0001/journal.jsonl").starts_with(&journal[..checkpoint_round_offset]),
         "training restarted instead of resuming"
     );
 }
@@ -81,10 +84,12 @@ fn a_finished_run_is_extended_through_early_stopping() {
         let uninterrupted = sandbox.json(&format!("{line} --set model.rounds=2000"));
         assert_eq!(uninterrupted["ending"], "early_stopping");
         sandbox.ok(&format!("{line} --set model.rounds=3"));
-        // End one round before early stopping would: after the best round, and between two evaluations.
+        // Resume up to one round before early stopping would end the run. That is after the best round, and between two
+        // evaluations.
         sandbox.ok(&format!("resume last --set model.rounds={}", rounds(&uninterrupted) - 1));
         sandbox.ok("resume last --set model.rounds=1000");
         assert_same_results(&sandbox, &sandbox.json("resume last --set model.rounds=2000"), &uninterrupted);
+        // A run that stopped early resumes only with more patience, and the refusal suggests doubling it.
         assert!(sandbox.refused(EXIT_BAD_INPUT, "resume last").contains("--set eval.early_stopping=12"));
         let extended = sandbox.json("resume last --set eval.early_stopping=30");
         assert_eq!(sandbox.json("replay last")["identical"], true);
@@ -111,6 +116,7 @@ fn a_refused_resume_leaves_the_run_as_it_was() {
         let refusal = sandbox.refused(code, &format!("resume last {flags}"));
         assert!(refusal.contains(expected), "{flags}: {refusal}");
         let mut run_after_refusal = sandbox.json("show last");
+        // Only the process id may differ.
         run_after_refusal["pid"] = run["pid"].clone();
         assert_eq!(run_after_refusal, run, "{flags}");
     }
@@ -141,8 +147,8 @@ fn a_crash_between_saving_the_model_and_the_checkpoint_loses_only_new_rounds() {
     sandbox.ok(QUICK_TRAIN);
     let [model, checkpoint] = ["model.json", "checkpoint.bin"].map(|name| std::fs::read(file(name)).unwrap());
     sandbox.ok("resume last --set model.rounds=10");
-    // Recreate the state at such a crash: the new model is saved, but the checkpoint is the old one. `checkpoint.model`
-    // holds the old model that the checkpoint depends on.
+    // Recreate the state at such a crash: `model.json` is new, but the checkpoint is the old one. The old model, which
+    // that checkpoint needs, has been set aside as `checkpoint.model`.
     std::fs::write(file("checkpoint.model"), model).unwrap();
     std::fs::write(file("checkpoint.bin"), checkpoint).unwrap();
     let resumed = sandbox.json("resume last --set model.rounds=12");

@@ -18,7 +18,8 @@ const UNSEEN_VERSIONS: [&str; 4] = ["1.10", "12E3", "7", "2.5"];
 #[derive(Debug, Clone)]
 enum Cell {
     Missing,
-    /// A number in thousandths. Most numbers then look like `1.234`, in which the point could be a thousands separator.
+    /// A number, stored as a count of thousandths. Many then look like `1.234`, where the point could be misread as a
+    /// thousands separator.
     Number(i64),
     Text(&'static str),
     /// A month and a day of 2024.
@@ -147,7 +148,8 @@ fn xlsx_bytes(rows: &[Row]) -> Vec<u8> {
     workbook.save_to_buffer().unwrap()
 }
 
-/// `y` depends on every other column, so that misreading any of them changes the prediction.
+/// Generates a row whose version is one of `versions`. `y` depends on every other column, so that misreading any of
+/// them changes the prediction.
 fn row_strategy(versions: Vec<&'static str>) -> impl Strategy<Value = Row> {
     let amount = prop_oneof![1..9_999_i64, (1..9_999_i64).prop_map(|integer| integer * 1000)];
     let cell_values =
@@ -165,7 +167,7 @@ fn row_strategy(versions: Vec<&'static str>) -> impl Strategy<Value = Row> {
             Cell::Boolean(is_open),
             Cell::Number(y * 1000),
         ];
-        // A third of the rows lack one of the six features.
+        // `missing_column` is drawn from 0..18, so a third of the rows lack one of the six features.
         if missing_column < 6 {
             row[missing_column] = Cell::Missing;
         }
@@ -173,12 +175,12 @@ fn row_strategy(versions: Vec<&'static str>) -> impl Strategy<Value = Row> {
     })
 }
 
-/// Trains on `training_rows`. Then, in every format, predicts all of `new_rows`, those at the indices in `subset`, and
-/// a single row. Each row must always get the same prediction.
+/// Trains on `training_rows`. Then, in every format, predicts three files: all of `new_rows`, the rows at
+/// `subset_indices`, and a single row. Each row must always get the same prediction.
 fn assert_rows_are_independent(
     training_rows: &[Row],
     new_rows: &[Row],
-    subset: &[usize],
+    subset_indices: &[usize],
     (training_format, locale): (Format, Locale),
     flags: &str,
 ) {
@@ -192,9 +194,10 @@ fn assert_rows_are_independent(
     let expected = predict(new_rows, Format::Parquet);
     assert!(expected.iter().any(|prediction| *prediction != expected[0]));
     for (format_index, format) in FORMATS.into_iter().enumerate() {
-        for positions in [&Vec::from_iter(0..new_rows.len())[..], subset, &[format_index]] {
-            let rows = Vec::from_iter(positions.iter().map(|&index| new_rows[index].clone()));
-            let expected_subset = Vec::from_iter(positions.iter().map(|&index| expected[index].clone()));
+        // The format's index serves as the single row's index, so that each format gets a different row.
+        for row_indices in [&Vec::from_iter(0..new_rows.len())[..], subset_indices, &[format_index]] {
+            let rows = Vec::from_iter(row_indices.iter().map(|&index| new_rows[index].clone()));
+            let expected_subset = Vec::from_iter(row_indices.iter().map(|&index| expected[index].clone()));
             assert_eq!(
                 predict(&rows, format),
                 expected_subset,
@@ -213,15 +216,16 @@ proptest! {
     fn a_prediction_depends_only_on_its_row(
         training_rows in prop::collection::vec(row_strategy(VERSIONS.to_vec()), 250),
         new_rows in prop::collection::vec(row_strategy([&VERSIONS[..], &UNSEEN_VERSIONS].concat()), 24),
-        subset in subsequence(Vec::from_iter(0..24_usize), 2..4).prop_shuffle(),
+        subset_indices in subsequence(Vec::from_iter(0..24_usize), 2..4).prop_shuffle(),
     ) {
+        // `data.derive.place=land||version` adds a column `place`, which joins the text of those two columns.
         for (format_and_locale, flags) in [
             ((Format::Delimited(';'), Locale::German), "--set data.categorical=open"),
             ((Format::Delimited(','), Locale::American), "--set data.derive.place=land||version"),
             ((Format::JsonLines, Locale::Iso), ""),
             ((Format::Parquet, Locale::Iso), "--set data.derive.place=land||version"),
         ] {
-            assert_rows_are_independent(&training_rows, &new_rows, &subset, format_and_locale, flags);
+            assert_rows_are_independent(&training_rows, &new_rows, &subset_indices, format_and_locale, flags);
         }
     }
 }

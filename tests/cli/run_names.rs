@@ -1,4 +1,5 @@
-//! Tests how a name, `last` or `SWEEP/best` is resolved. It gives the intended run or an error, and never another run.
+//! Tests the ways to refer to a run: by its name, as `last` (the newest run), or as `SWEEP/best` (a sweep's best
+//! trial). Each gives the intended run or an error, and never another run.
 
 use serde_json::json;
 
@@ -9,6 +10,7 @@ const SWEEP: &str = "sweep table.csv --target y --device cpu --set model.rounds=
 #[test]
 fn train_and_rename_refuse_the_same_names_and_a_default_name_avoids_them() {
     let sandbox = Sandbox::with_table();
+    // A run is named after its data file by default. These names would look like a run id, `last` or a sweep id.
     for stem in ["1", "last", "s001"] {
         sandbox.write(&format!("{stem}.csv"), sandbox.read("table.csv"));
         assert_eq!(sandbox.json(&QUICK_TRAIN.replace("table", stem))["name"], format!("data-{stem}"));
@@ -65,12 +67,13 @@ fn a_name_never_falls_back_to_an_older_sweep_or_a_worse_trial() {
     ] {
         assert!(sandbox.refused(code, line).contains("s002"), "{line}");
     }
-    let best = sweep["best"].take().as_str().unwrap().to_owned();
+    // Make the sweep look as if it stopped before it recorded its best trial, so that every trial must be read.
+    let best_run_id = sweep["best"].take().as_str().unwrap().to_owned();
     sweep["status"] = "stopped".into();
     sandbox.write(path, sweep.to_string());
-    assert_eq!(sandbox.json("show s002/best")["id"], best);
-    sandbox.write(&format!("store/runs/{best}/run.json"), "{");
-    assert!(sandbox.refused(EXIT_BAD_INPUT, "show s002/best").contains(&format!("run {best} cannot be read")));
+    assert_eq!(sandbox.json("show s002/best")["id"], best_run_id);
+    sandbox.write(&format!("store/runs/{best_run_id}/run.json"), "{");
+    assert!(sandbox.refused(EXIT_BAD_INPUT, "show s002/best").contains(&format!("run {best_run_id} cannot be read")));
 }
 
 #[test]

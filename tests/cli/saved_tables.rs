@@ -52,6 +52,7 @@ fn is_number(cell: &str) -> bool {
 }
 
 impl CleanTable {
+    /// Returns the table as delimited text. Cells are quoted where needed, except with the separator `::`.
     pub fn to_delimited(&self, separator: &str) -> String {
         let cell = |cell: &String| match separator != "::" && (cell.contains(separator) || cell.contains(['"', '\n'])) {
             true => format!("\"{}\"", cell.replace('"', "\"\"")),
@@ -78,6 +79,7 @@ impl CleanTable {
             .to_delimited(";")
     }
 
+    /// Returns the header and these data rows.
     fn select_rows(&self, rows: std::ops::Range<usize>) -> Self {
         Self(std::iter::once(&self.0[0]).chain(&self.0[1..][rows]).cloned().collect())
     }
@@ -86,6 +88,7 @@ impl CleanTable {
         Self(self.0.into_iter().map(|row| row.into_iter().rev().collect()).collect())
     }
 
+    /// Returns each data row as a JSON object.
     fn records(&self) -> Vec<Value> {
         let value = |cell: &String| match cell.as_str() {
             "" => Value::Null,
@@ -109,6 +112,7 @@ impl CleanTable {
         options.into_reader_with_file_handle(std::io::Cursor::new(self.to_delimited(","))).finish().unwrap()
     }
 
+    /// Returns the bytes that `write` produces from the table as a polars data frame.
     fn write_frame(
         &self,
         write: impl Fn(&mut Vec<u8>, &mut DataFrame) -> polars::prelude::PolarsResult<()>,
@@ -153,19 +157,23 @@ impl CleanTable {
         let (csv, row_count, records) = (self.to_delimited(","), self.0.len() - 1, self.records());
         let (header, body) = csv.split_once('\n').unwrap();
         let names_flag = format!("--set data.names={header}");
-        let utf16 = |text: String, bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(bytes).collect::<Vec<_>>();
-        let object_by_column = |cells: &dyn Fn(&str) -> Value| -> Map<_, _> {
-            self.0[0].iter().map(|name| (name.clone(), cells(name))).collect()
+        let utf16 =
+            |text: String, to_bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(to_bytes).collect::<Vec<_>>();
+        let object_by_column = |column_json: &dyn Fn(&str) -> Value| -> Map<_, _> {
+            self.0[0].iter().map(|name| (name.clone(), column_json(name))).collect()
         };
         let column_lists = object_by_column(&|name| records.iter().map(|record| record[name].clone()).collect());
         let columns_keyed_by_row =
             object_by_column(&|name| (0..row_count).map(|row| (row.to_string(), records[row][name].clone())).collect());
-        let cells: Vec<Vec<_>> = records.iter().map(|record| record.as_object().unwrap().values().collect()).collect();
-        let records_without_nulls = records.iter().map(|record| {
+        let row_lists: Vec<Vec<_>> =
+            records.iter().map(|record| record.as_object().unwrap().values().collect()).collect();
+        let json_lines_without_nulls = records.iter().map(|record| {
             let non_null_cells = record.as_object().unwrap().clone().into_iter().filter(|(_, value)| !value.is_null());
             format!("{}\r\n\r\n", non_null_cells.collect::<Value>())
         });
-        let quoted = self.map_cells(|_, cell| format!("\"{cell}\"")).0.into_iter().map(|row| row.join(",") + "\n");
+        let quoted_lines =
+            self.map_cells(|_, cell| format!("\"{cell}\"")).0.into_iter().map(|row| row.join(",") + "\n");
+        // The table split over files of different formats, beside the marker and checksum files that Spark leaves.
         let part_files = |folder: &str| {
             let part_files = [
                 ("part-1.csv", self.select_rows(0..30).to_delimited(",").into_bytes()),
@@ -198,7 +206,7 @@ impl CleanTable {
                 self.map_cells(|_, cell| if cell.contains(',') { cell.into() } else { format!("  {cell} ") })
                     .to_delimited(","),
             ),
-            file("quoted.csv", quoted.collect::<String>()),
+            file("quoted.csv", quoted_lines.collect::<String>()),
             file(
                 "missing.csv",
                 self.map_cells(|_, cell| if cell.is_empty() { "#N/A" } else { cell }.into()).to_delimited(","),
@@ -226,12 +234,12 @@ impl CleanTable {
             ),
             file("table.arrows", self.write_frame(|out, frame| IpcStreamWriter::new(out).finish(frame))),
             file("table.jsonl", self.json_lines()),
-            file("sparse.jsonl.gz", gzip(records_without_nulls.collect::<String>())),
+            file("sparse.jsonl.gz", gzip(json_lines_without_nulls.collect::<String>())),
             file("records.json", format!("{:#}", json!(records))),
             file("wrapped.json", json!({ "count": row_count, "rows": records }).to_string()),
             file("lists.json", json!(column_lists).to_string()),
             file("pandas.json", json!(columns_keyed_by_row).to_string()),
-            file("split.json", json!({ "columns": self.0[0], "data": cells }).to_string()),
+            file("split.json", json!({ "columns": self.0[0], "data": row_lists }).to_string()),
             file("book.xlsx", self.workbook(/* has_unrelated_table */ false)),
             file("books.xlsx", self.workbook(/* has_unrelated_table */ true)).with_flags("--set data.sheet=sales"),
             SavedTable { name: "a folder", source: "parts".to_owned(), files: part_files("parts") },

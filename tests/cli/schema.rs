@@ -9,8 +9,9 @@ use crate::support::{EXIT_BAD_INPUT, Sandbox};
 const TRAIN_FLAGS: &str = "--target y --device cpu --set model.rounds=30 --set model.learning_rate=0.5 \
                        --set split.method=none --set model.min_child_rows=1";
 
-fn csv_text(header: &str, rows: usize, row: impl Fn(usize) -> String) -> String {
-    format!("{header}\n") + &(0..rows).map(|number| row(number) + "\n").collect::<String>()
+/// Returns the header line, and then the line `format_row(index)` for each of `row_count` rows.
+fn csv_text(header: &str, row_count: usize, format_row: impl Fn(usize) -> String) -> String {
+    format!("{header}\n") + &(0..row_count).map(|index| format_row(index) + "\n").collect::<String>()
 }
 
 /// A sandbox whose last run was trained on the CSV `text`.
@@ -21,6 +22,7 @@ fn sandbox_trained_on(text: &str, flags: &str) -> Sandbox {
     sandbox
 }
 
+/// Returns the last run's predictions for a file that holds `text`.
 fn predictions_for(sandbox: &Sandbox, text: &str, flags: &str) -> Vec<f64> {
     sandbox.write("new.txt", text);
     let rows = sandbox.json_array(&format!("predict last new.txt {flags}"));
@@ -107,11 +109,11 @@ fn an_ambiguous_decimal_mark_is_refused_if_training_had_only_integers() {
 
 #[test]
 fn integer_columns_inherit_the_decimal_mark_of_the_other_columns() {
-    let text = |separator: char, mark: char| {
+    let csv_with_decimal_target = |separator: char, mark: char| {
         csv_text(&format!("weight{separator}y"), 240, |row| format!("{0}{separator}{0}{mark}5", row % 60 * 50))
     };
-    assert_predicts(&sandbox_trained_on(&text(';', ','), ""), "weight\n1.250\n", "", &[1250.0]);
-    let sandbox = sandbox_trained_on(&text(',', '.'), "");
+    assert_predicts(&sandbox_trained_on(&csv_with_decimal_target(';', ','), ""), "weight\n1.250\n", "", &[1250.0]);
+    let sandbox = sandbox_trained_on(&csv_with_decimal_target(',', '.'), "");
     assert_predicts(&sandbox, "weight,y\n\"1,250\",0\n1.250,0\n", "", &[1250.5, 0.5]);
     assert_refuses(&sandbox, "weight;y\n1,250;0\n", "Set data.decimal");
 }
@@ -168,11 +170,13 @@ fn booleans_read_as_categories_match_in_any_language() {
 
 #[test]
 fn an_unseen_code_is_not_taken_for_a_known_one_of_the_same_value() {
+    // The column is categorical either because a flag says so, or because one of its codes is not a number.
     for (last_code, flags) in [("2.50", "--set data.categorical=code"), ("beta", "")] {
         let codes = ["1.1", "12000", "3", last_code];
         let sandbox =
             sandbox_trained_on(&csv_text("code,y", 200, |row| format!("{},{}", codes[row % 4], row % 4 * 10)), flags);
         assert_eq!(unseen_counts(&sandbox, "code\n1.10\n12E3\n+3\n03\n1.1\n12000\n"), json!({ "code": 4 }));
+        // A JSON number has no spelling of its own, so it does match the code with the same value.
         assert_predicts(&sandbox, "{\"code\": 1.10}\n{\"code\": 12000.0}\n", "", &[0.0, 10.0]);
     }
 }
@@ -235,17 +239,19 @@ fn a_config_of_format_1_reads_as_it_did_or_is_refused() {
 
 #[test]
 fn na_is_a_category_or_missing_as_it_was_in_training() {
-    let text = |countries: [&str; 3]| {
+    // `land` is the country. Among two-letter codes `NA` is Namibia, but among names it is a missing value. `y` is 0,
+    // 10 and 20 for the three countries, and 30 when the country is missing.
+    let countries_csv = |countries: [&str; 3]| {
         csv_text("land,y", 200, |row| {
             format!("{},{}", [countries[0], countries[1], countries[2], "\"\""][row % 4], row % 4 * 10)
         })
     };
     let derived_column_flags = "--set data.derive.known=coalesce(land,'none') --set data.drop=land";
     for flags in ["", derived_column_flags] {
-        let trained_on_codes = sandbox_trained_on(&text(["US", "DE", "NA"]), flags);
+        let trained_on_codes = sandbox_trained_on(&countries_csv(["US", "DE", "NA"]), flags);
         assert_predicts(&trained_on_codes, "land,y\nNA,0\n", "", &[20.0]);
         assert_predicts(&trained_on_codes, "land,y\nNA,0\n,0\n", "", &[20.0, 30.0]);
-        let trained_on_names = sandbox_trained_on(&text(["US", "Germany", "France"]), flags);
+        let trained_on_names = sandbox_trained_on(&countries_csv(["US", "Germany", "France"]), flags);
         assert_predicts(&trained_on_names, "land,y\nNA,0\nUS,0\n", "", &[30.0, 0.0]);
     }
 }
@@ -261,9 +267,9 @@ fn text_in_a_number_column_is_missing_only_if_training_had_it() {
 
     sandbox.write("sentinel.csv", "weight\n-999\n2000\n");
     // A second model serves only to convert the same two weights to Parquet, through `--keep`.
-    let other = sandbox_trained_on(&csv_text("x,y", 20, |row| format!("{row},{row}")), "");
-    other.write("new.csv", "x,weight\n0,-999\n0,2000\n");
-    other.ok(&format!("predict last new.csv --keep weight -o {}", sandbox.path("sentinel.parquet").display()));
+    let converter = sandbox_trained_on(&csv_text("x,y", 20, |row| format!("{row},{row}")), "");
+    converter.write("new.csv", "x,weight\n0,-999\n0,2000\n");
+    converter.ok(&format!("predict last new.csv --keep weight -o {}", sandbox.path("sentinel.parquet").display()));
     assert_eq!(sandbox.ok("predict last sentinel.parquet"), sandbox.ok("predict last sentinel.csv"));
 }
 
@@ -274,6 +280,7 @@ fn numbers_mixed_with_a_common_placeholder_are_read_as_numbers() {
         if row.is_multiple_of(5) { "unknown".to_owned() } else { (row % modulus).to_string() }
     };
     sandbox.write("t.csv", csv_text("age,grade", 400, |row| format!("{},{}", cell(row, 71), cell(row, 6))));
+    // `age` has 71 distinct numbers, so it is numeric. `grade` has only six, so it stays categorical.
     let columns = sandbox.json("inspect t.csv")["columns"].clone();
     assert_eq!(json!([columns[0]["type"], columns[0]["missing"]]), json!(["number", 80]));
     assert_eq!(columns[1]["type"], "category");

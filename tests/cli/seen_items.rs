@@ -11,8 +11,9 @@ use serde_json::{Value, json};
 use crate::support::Sandbox;
 
 const TRAIN: &str = "train log.csv --user who --item what --value n --device cpu --set model.factors=2";
-/// A negative quantity `n` is a return. Ann returned item `b`, her row for `c` has no date, her row for `d` has no
-/// quantity, and she bought `e` last. Cy returned the only item that Cy bought.
+/// A negative quantity `n` is a returned purchase. The user `ann` returned item `b`, her row for `c` has no date, her
+/// row for `d` has no quantity, and she bought `e` last, so it is held out. The user `cy` bought only item `a`, and
+/// returned it.
 const LOG: &str = "who,what,n,date\nann,a,1,1\nann,b,2,1\nann,b,-2,2\nann,c,1,\nann,d,,2\nann,e,1,3\ncy,a,1,1\ncy,a,-1,1\n\
                    bo,a,1,1\nbo,b,1,1\nbo,c,1,1\nbo,d,1,1\nbo,e,1,1\nbo,f,1,1\ndi,f,1,1\ndi,a,1,2\n";
 
@@ -48,21 +49,23 @@ proptest! {
         min_count in 0..3_u32,
     ) {
         let sandbox = Sandbox::new();
-        // These users and items survive any split and the minimum counts, so that there is always a model.
+        // Users 20 to 22 have every item. They remain after any split, and after rare users and items are dropped, so
+        // there is always something to train on.
         let base_rows = (20..23).flat_map(|user| (0..10).map(move |item| (user, item, Some(1), Some(0))));
-        let mut known_rows: Vec<Row> = base_rows.chain(log_rows).collect();
-        sandbox.write("log.csv", csv(&known_rows));
+        let mut all_rows: Vec<Row> = base_rows.chain(log_rows).collect();
+        sandbox.write("log.csv", csv(&all_rows));
         sandbox.write("valid.csv", csv(&valid_rows));
-        let (key, value) = model_setting.split_once('=').unwrap();
-        let mut config = Config::new(sandbox.path("log.csv")).set("device", "cpu").set(&format!("model.{key}"), value);
+        let (setting_key, setting_value) = model_setting.split_once('=').unwrap();
+        let mut config = Config::new(sandbox.path("log.csv")).set("device", "cpu")
+            .set(&format!("model.{setting_key}"), setting_value);
         config = config.set("data.user", "who").set("data.item", "what").set("data.value", "n");
         config = config.set("model.final_fit", final_fit).set("data.min_user_count", 2 * min_count).set("data.min_item_count", min_count);
-        if value != "neighbors" {
+        if setting_value != "neighbors" {
             config = config.set("model.rounds", 2).set("model.factors", 2);
         }
         if split == "file" {
             config = config.set("data.valid", sandbox.path("valid.csv").display());
-            known_rows.extend(valid_rows);
+            all_rows.extend(valid_rows);
         } else {
             config = config.set("split.method", split);
         }
@@ -70,7 +73,7 @@ proptest! {
 
         for user in 0..14 {
             let has_interacted = |item: &u8| {
-                known_rows.iter().any(|&(row_user, row_item, ..)| (row_user, row_item) == (user, *item))
+                all_rows.iter().any(|&(row_user, row_item, ..)| (row_user, row_item) == (user, *item))
             };
             let unseen_items = (0..10).filter(|item| !has_interacted(item)).map(|item| format!("i{item}"));
             let unseen_items: Vec<_> = unseen_items.filter(|item| recommender.has_item(item)).collect();
@@ -78,13 +81,17 @@ proptest! {
             let are_all_unseen = list.iter().all(|recommendation| unseen_items.contains(&recommendation.item));
             prop_assert!(are_all_unseen, "u{user} got {list:?}");
             // The neighbours model and fallback lists may omit some items. Any other list has every unseen item.
-            if value != "neighbors" && list.iter().all(|recommendation| !recommendation.fallback) && !list.is_empty() {
+            if setting_value != "neighbors"
+                && list.iter().all(|recommendation| !recommendation.fallback)
+                && !list.is_empty()
+            {
                 prop_assert_eq!(list.len(), unseen_items.len());
             }
         }
     }
 }
 
+/// Returns the one-letter ids of the items that `rows` recommend to `user`, sorted and concatenated.
 fn items_for_user(rows: &[Value], user: &str) -> String {
     let user_rows = rows.iter().filter(|row| row["user"] == user);
     let mut items: Vec<_> = user_rows.map(|row| row["item"].as_str().unwrap()).collect();

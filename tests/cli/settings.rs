@@ -2,6 +2,7 @@
 
 use crate::support::{EXIT_BAD_INPUT, QUICK_TRAIN, Sandbox};
 
+/// Returns the `max_depth` line of the run's stored config.
 fn max_depth_line(sandbox: &Sandbox, run: &str) -> String {
     let id = sandbox.json(&format!("show {run}"))["id"].as_str().unwrap().to_owned();
     let config = sandbox.read(&format!("store/runs/{id}/config.toml"));

@@ -1,5 +1,5 @@
-//! Tests a run store that several cluster nodes share, and training under Slurm. The preloaded library `node.c` makes a
-//! process behave as if it ran on another node.
+//! Tests a run store that several cluster nodes share, and training under Slurm. `node.c`, a library in this folder
+//! that is loaded with `LD_PRELOAD`, makes a process behave as if it ran on another node.
 
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
@@ -40,7 +40,8 @@ fn status_from(command: &mut Command) -> Value {
     json_of(EXIT_OK, command.output().unwrap())["status"].clone()
 }
 
-/// Backdates the heartbeat file of run 1 by ten minutes, and returns the file.
+/// Backdates the heartbeat file of run 1 by ten minutes, and returns the file. A run's worker process touches this file
+/// regularly, to show other nodes that it is alive.
 fn backdate_heartbeat(sandbox: &Sandbox) -> File {
     let file = File::open(sandbox.path("store/runs/0001/worker.host")).unwrap();
     file.set_modified(SystemTime::now() - Duration::from_secs(600)).unwrap();
@@ -59,6 +60,7 @@ fn a_run_on_another_node_is_alive_until_its_heartbeat_stops() {
     sandbox.ok(&format!("{ENDLESS_TRAIN} --detach"));
     let run = sandbox.wait_for(has_trained);
 
+    // The living worker soon makes its heartbeat fresh again.
     let heartbeat = backdate_heartbeat(&sandbox);
     sandbox
         .wait_for(|_| heartbeat.metadata().unwrap().modified().unwrap().elapsed().unwrap_or_default().as_secs() < 60);
@@ -72,6 +74,7 @@ fn a_run_on_another_node_is_alive_until_its_heartbeat_stops() {
 
     kill_process(worker_pid(&run), Signal::KILL).unwrap();
     assert_eq!(sandbox.wait_for(has_ended)["status"], "died");
+    // The worker's own node sees its death at once. Another node sees it only when the heartbeat is old.
     assert_eq!(status_from(&mut on_login_node("show 1 --json")), "running");
     backdate_heartbeat(&sandbox);
     assert_eq!(status_from(&mut on_login_node("show 1 --json")), "died");
@@ -111,7 +114,8 @@ fn a_suspended_worker_exits_when_another_node_has_taken_over_its_run() {
 fn nodes_without_shared_locks_get_distinct_run_ids() {
     let sandbox = with_mock_cluster();
     sandbox.ok(QUICK_TRAIN);
-    // Leave the link that a node would leave if it were killed while it held the lock for assigning run ids.
+    // The lock for assigning run ids is a symbolic link that names its holder. Leave one behind, as a node that was
+    // killed while it held the lock would.
     symlink("node0", sandbox.path("store/runs/ids.host")).unwrap();
     let start = |node| {
         on_node(&sandbox, &format!("node{node}"), QUICK_TRAIN).stdout(Stdio::null()).stderr(Stdio::piped()).spawn()
@@ -135,6 +139,7 @@ fn a_file_system_without_locks_is_reported_and_its_runs_stay_alive() {
         assert!(stderr_of(EXIT_FAILURE, run(QUICK_TRAIN)).contains("does not support file locks"));
     }
     sandbox.ok("stop 1");
+    // `doctor` checks the installation and the store. `--only quantile` skips most of its checks, to save time.
     let mut doctor = on_node(&sandbox, "login", "doctor --device cpu --only quantile --json");
     let report = json_of(EXIT_FAILURE, doctor.env("FLOCK_ERRNO", libc::ENOSYS.to_string()).output().unwrap());
     assert_eq!(report["store"]["locks"], false);
@@ -145,13 +150,13 @@ fn jobs_on_different_cores_do_not_wait_for_each_other() {
     let status = fs::read_to_string("/proc/self/status").unwrap();
     let allowed_cores = status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:")).unwrap().trim();
     let cores = Vec::from_iter(allowed_cores.split([',', '-']));
-    let [first, second, ..] = cores[..] else { return eprintln!("this test needs two cores") };
+    let [first_core, second_core, ..] = cores[..] else { return eprintln!("this test needs two cores") };
     let sandbox = Sandbox::with_table();
     let start = |core| {
         let mut command = sandbox.command_via(&["taskset", "-c", core], &format!("{ENDLESS_TRAIN} --detach --json"));
         status_from(command.env("HOTHOUSE_RUNS_PER_DEVICE", "1"))
     };
-    assert_eq!([first, second, first].map(start), ["running", "running", "queued"]);
+    assert_eq!([first_core, second_core, first_core].map(start), ["running", "running", "queued"]);
     for id in [3, 2, 1] {
         sandbox.ok(&format!("stop {id}"));
     }
@@ -166,7 +171,8 @@ fn slurm_tasks_are_ranks_but_commands_in_an_interactive_slurm_shell_are_not() {
         ("SLURM_STEP_NUM_TASKS", "2"),
         ("HOTHOUSE_MPI", "libno-such-mpi.so"),
     ];
-    // Slurm's task is this program itself, or a script that runs it.
+    // `SLURM_TASK_PID` names the process that Slurm started: first `hothouse` itself, and then a script that runs it.
+    // Either way `hothouse` is a rank, so it fails for lack of the MPI library.
     for task in [r#"SLURM_TASK_PID=$$ exec "$@""#, r#"SLURM_TASK_PID=$$ "$@"; exit $?"#] {
         let mut command = sandbox.command_via(&["setsid", "-w", "sh", "-c", task, "sh"], QUICK_TRAIN);
         assert!(
@@ -199,6 +205,7 @@ fn a_one_task_slurm_step_launches_locally_and_times_out_if_mpiexec_hangs() {
     assert!(stderr_of(EXIT_UNAVAILABLE, command.output().unwrap()).contains("did not all join within 3 seconds"));
     assert!(sandbox.read("arguments").starts_with("-n 2 -host localhost /"));
     let environment = sandbox.read("environment");
+    // These variables make MPICH's and Intel MPI's launchers fork the ranks locally, rather than ask Slurm.
     assert!(environment.contains("HYDRA_LAUNCHER=fork\n"));
     assert!(environment.contains("I_MPI_HYDRA_BOOTSTRAP=fork\n"));
     assert!(!environment.contains("SLURM_"));
@@ -210,6 +217,7 @@ fn the_mpi_library_beside_mpiexec_is_loaded_and_a_stuck_init_times_out() {
     let sandbox = Sandbox::with_table();
     write_shell_script(&sandbox, "mpi/bin/mpiexec", "exit 1");
     fs::create_dir(sandbox.path("mpi/lib")).unwrap();
+    // This is a mock MPI library whose initialisation never returns.
     compile(&sandbox, "stuck_mpi.c", "mpi/lib/libmpi.so.12");
     let mut rank_command = sandbox.command(QUICK_TRAIN);
     rank_command.env("PATH", sandbox.path("mpi/bin")).envs([("PMI_SIZE", "2"), ("HOTHOUSE_MPI_TIMEOUT", "3")]);

@@ -8,13 +8,15 @@ use serde_json::Value;
 
 use crate::support::{EXIT_OK, QUICK_TRAIN, Sandbox, expect_exit};
 
-/// Runs a shell script under `launcher`, and returns the one run that it made. In the script, `"$@"` is a quick
-/// `train` command with `options` added. The launcher gets a terminal from `script(1)`, as it has in a user's shell.
-fn train_under(launcher: &str, script: &str, options: &str) -> Value {
+/// Runs the shell script `job_script` under `launcher`, and returns the one run that it made. In the script, `"$@"` is
+/// a quick `train` command with `train_flags` added. The `script(1)` program gives the launcher a terminal, as it would
+/// have in a user's shell.
+fn train_under(launcher: &str, job_script: &str, train_flags: &str) -> Value {
     let sandbox = Sandbox::with_table();
-    sandbox.write("job.sh", format!("#!/bin/sh\n{script}\n"));
-    let in_terminal = format!(r#"exec script -qec "{launcher} job.sh $*" /dev/null"#);
-    let mut command = sandbox.command_via(&["sh", "-c", &in_terminal, "sh"], &format!("{QUICK_TRAIN} {options}"));
+    sandbox.write("job.sh", format!("#!/bin/sh\n{job_script}\n"));
+    let launch_in_terminal = format!(r#"exec script -qec "{launcher} job.sh $*" /dev/null"#);
+    let mut command =
+        sandbox.command_via(&["sh", "-c", &launch_in_terminal, "sh"], &format!("{QUICK_TRAIN} {train_flags}"));
     command.envs([("OMPI_ALLOW_RUN_AS_ROOT", "1"), ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1")]);
     expect_exit(EXIT_OK, command.stdin(Stdio::null()).output().unwrap());
 
@@ -30,7 +32,8 @@ fn rank_count(run: &Value) -> usize {
     run["per_rank"].as_array().map_or(0, Vec::len).max(1)
 }
 
-/// Stands in for a user who types `command` into the shell of `srun --pty`. Only the first task has that shell.
+/// Returns a script line that runs `command` only in the first Slurm task. It imitates a user typing into the shell of
+/// `srun --pty`, which only the first task has.
 fn typed_in_first_task(command: &str) -> String {
     format!(r#"[ "$SLURM_PROCID" != 0 ] || {command}"#)
 }

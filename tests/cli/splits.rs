@@ -22,26 +22,27 @@ fn noise(row: u32) -> u32 {
 }
 
 /// Creates a sandbox with `sales.csv`, which has 400 rows.
-fn with_sales_rows(header: &str, row: impl Fn(u32) -> String) -> Sandbox {
+fn sandbox_with_sales(header: &str, row: impl Fn(u32) -> String) -> Sandbox {
     let sandbox = Sandbox::new();
     sandbox.write("sales.csv", format!("{header}\n") + &(0..400).map(|number| row(number) + "\n").collect::<String>());
     sandbox
 }
 
-/// Four rows a day for 100 days from 1 January 2024. `y` rises by 2 a day.
-fn with_trend() -> Sandbox {
-    with_sales_rows("day,x,y", |row| format!("{},{},{}.5", date(row / 4), row % 7, row / 4 * 2 + noise(row) % 3))
+/// Creates a sandbox whose `sales.csv` has four rows a day for 100 days from 1 January 2024. `y` rises by 2 a day.
+fn sandbox_with_trend() -> Sandbox {
+    sandbox_with_sales("day,x,y", |row| format!("{},{},{}.5", date(row / 4), row % 7, row / 4 * 2 + noise(row) % 3))
 }
 
+/// Returns the RMSE on `part`, which is "valid" for the validation rows or "latest" for the out-of-time score.
 fn rmse(run: &Value, part: &str) -> f64 {
     run["metrics"][part]["rmse"].as_f64().unwrap()
 }
 
 #[test]
 fn a_numeric_split_column_needs_a_method_unless_a_cutoff_or_gap_implies_time() {
-    let sandbox = with_sales_rows("week,x,y", |row| format!("{},{},{row}.5", row / 8, row % 7));
-    let by_week = format!("{TRAIN_SALES} --set split.column=week");
-    let refusal = sandbox.refused(EXIT_BAD_INPUT, &by_week);
+    let sandbox = sandbox_with_sales("week,x,y", |row| format!("{},{},{row}.5", row / 8, row % 7));
+    let split_by_week = format!("{TRAIN_SALES} --set split.column=week");
+    let refusal = sandbox.refused(EXIT_BAD_INPUT, &split_by_week);
     assert!(refusal.contains("split.method = \"time\""), "{refusal}");
     assert!(refusal.contains("split.method = \"group\""), "{refusal}");
     for (setting, method) in [
@@ -51,7 +52,7 @@ fn a_numeric_split_column_needs_a_method_unless_a_cutoff_or_gap_implies_time() {
         ("split.gap=1", "time"),
     ] {
         assert_eq!(
-            sandbox.json(&format!("{by_week} --set {setting}"))["split"],
+            sandbox.json(&format!("{split_by_week} --set {setting}"))["split"],
             json!({"method": method, "column": "week"})
         );
     }
@@ -63,38 +64,46 @@ fn a_numeric_split_column_needs_a_method_unless_a_cutoff_or_gap_implies_time() {
 
 #[test]
 fn a_split_column_of_time_like_text_needs_an_explicit_method() {
-    let by_when = format!("{TRAIN_SALES} --set split.column=when");
-    let with_times =
-        |when: fn(u32) -> String| with_sales_rows("when,x,y", |row| format!("{},{},{row}.5", when(row / 40), row % 7));
-    let ambiguous = with_times(|period| format!("{:02}/03/2024", period + 1));
-    assert!(ambiguous.refused(EXIT_BAD_INPUT, &by_when).contains("data.date_order"));
-    assert_eq!(ambiguous.json(&format!("{by_when} --set data.date_order=day_first"))["split"]["method"], "time");
-    assert_eq!(ambiguous.json(&format!("{by_when} --set split.method=group"))["split"]["method"], "group");
+    let split_by_when = format!("{TRAIN_SALES} --set split.column=when");
+    let sandbox_with_periods = |when: fn(u32) -> String| {
+        sandbox_with_sales("when,x,y", |row| format!("{},{},{row}.5", when(row / 40), row % 7))
+    };
+    let ambiguous = sandbox_with_periods(|period| format!("{:02}/03/2024", period + 1));
+    assert!(ambiguous.refused(EXIT_BAD_INPUT, &split_by_when).contains("data.date_order"));
+    assert_eq!(ambiguous.json(&format!("{split_by_when} --set data.date_order=day_first"))["split"]["method"], "time");
+    assert_eq!(ambiguous.json(&format!("{split_by_when} --set split.method=group"))["split"]["method"], "group");
 
     assert!(
-        with_times(|period| format!("{} 10:00 CET", date(period)))
-            .refused(EXIT_BAD_INPUT, &by_when)
+        sandbox_with_periods(|period| format!("{} 10:00 CET", date(period)))
+            .refused(EXIT_BAD_INPUT, &split_by_when)
             .contains("may hold times")
     );
-    assert!(with_times(|period| format!("week {period}")).refused(EXIT_BAD_INPUT, &by_when).contains("may hold times"));
-    assert_eq!(with_times(|period| format!("shop {period}")).json(&by_when)["split"]["method"], "group");
+    assert!(
+        sandbox_with_periods(|period| format!("week {period}"))
+            .refused(EXIT_BAD_INPUT, &split_by_when)
+            .contains("may hold times")
+    );
+    assert_eq!(
+        sandbox_with_periods(|period| format!("shop {period}")).json(&split_by_when)["split"]["method"],
+        "group"
+    );
 }
 
 #[test]
 fn a_split_by_time_keeps_the_weekday_but_the_plain_preset_does_not() {
-    let sandbox = with_sales_rows("day,x,y", |row| {
+    let sandbox = sandbox_with_sales("day,x,y", |row| {
         format!("{},{},{}.5", date(row / 4), row % 3, 50 * (row / 4 % 7 / 5) + row % 3)
     });
     // `y` is 50 higher at weekends, so only a model that has the weekday as a feature predicts it well.
-    // The plain preset has the defaults of Hothouse 0.1.0.
-    let by_day = format!("{TRAIN_SALES} --set split.column=day");
-    assert!(rmse(&sandbox.json(&by_day), "valid") < 1.0);
-    assert!(rmse(&sandbox.json(&format!("{by_day} --preset plain")), "valid") > 15.0);
+    // The plain preset has the defaults of Hothouse 0.1.0, which do not give the model that feature here.
+    let split_by_day = format!("{TRAIN_SALES} --set split.column=day");
+    assert!(rmse(&sandbox.json(&split_by_day), "valid") < 1.0);
+    assert!(rmse(&sandbox.json(&format!("{split_by_day} --preset plain")), "valid") > 15.0);
 }
 
 #[test]
 fn the_split_is_named_wherever_a_score_is_shown() {
-    let sandbox = with_trend();
+    let sandbox = sandbox_with_trend();
     assert!(sandbox.ok(&format!("{TRAIN_SALES} --set split.column=day")).contains("(time split by day)"));
     let sweep = TRAIN_SALES.replace("train", "sweep") + " --over model.max_depth=2,3";
     assert!(sandbox.ok(&sweep).contains("(random split), latest "));
@@ -130,11 +139,12 @@ fn a_run_of_0_1_0_gets_its_split_from_its_config() {
 
 #[test]
 fn a_default_split_of_dated_rows_adds_an_out_of_time_score() {
-    let sandbox = with_trend();
+    let sandbox = sandbox_with_trend();
     let run = sandbox.json(TRAIN_SALES);
     assert!(rmse(&run, "valid") < 6.0, "{run:#}");
     // The targets of the last 20 days lie 2 to 40 above anything earlier.
     assert!((20.0..32.0).contains(&rmse(&run, "latest")), "{run:#}");
+    // `parts` describes the out-of-time model's own split, in which the latest rows are the `test` part.
     assert_eq!(run["latest"]["parts"]["test"], json!({"rows": 80, "from": "2024-03-21", "to": "2024-04-09"}));
     assert!(sandbox.ok("show last").contains("the last 80 rows by day, 2024-03-21 to 2024-04-09"));
 
@@ -153,10 +163,11 @@ fn a_default_split_of_dated_rows_adds_an_out_of_time_score() {
 
 #[test]
 fn out_of_time_rows_do_not_influence_the_model_that_scores_them() {
-    // The latest targets are shifted, so that the same predictions give errors that differ by exactly the shift.
+    // The targets of the latest 80 rows are raised by `shift`. If those rows do not influence the predictions, the
+    // errors of two runs differ by exactly the difference between their shifts.
     let train_with_shift = |shift: u32| {
         let y = |row| noise(row) + 3 * (row % 7) + if row >= 320 { shift } else { 0 };
-        let sandbox = with_sales_rows("day,x,y", |row| format!("{},{},{}.5", date(row / 4), row % 7, y(row)));
+        let sandbox = sandbox_with_sales("day,x,y", |row| format!("{},{},{}.5", date(row / 4), row % 7, y(row)));
         let flags = "--preset plain --set eval.latest=auto --set eval.metrics=mae --set eval.early_stopping=2";
         sandbox.json(&format!("{TRAIN_SALES} {flags}"))
     };
@@ -169,7 +180,7 @@ fn out_of_time_rows_do_not_influence_the_model_that_scores_them() {
 
 #[test]
 fn replay_resume_and_an_exported_config_repeat_the_out_of_time_score() {
-    let sandbox = with_trend();
+    let sandbox = sandbox_with_trend();
     let expected = rmse(&sandbox.json(TRAIN_SALES), "latest");
     assert_eq!(rmse(&sandbox.json("replay 1"), "latest"), expected);
     sandbox.ok("export 1 --format config -o again.toml");
@@ -182,7 +193,8 @@ fn replay_resume_and_an_exported_config_repeat_the_out_of_time_score() {
 #[test]
 fn only_a_sweeps_winner_is_scored_out_of_time_and_test_rows_are_excluded() {
     let settings = "--set split.folds=2 --set split.test=0.25 --over model.max_depth=1,3";
-    let trials = with_trend().json_array(&format!("{} {settings}", TRAIN_SALES.replace("train", "sweep")));
+    let trials = sandbox_with_trend().json_array(&format!("{} {settings}", TRAIN_SALES.replace("train", "sweep")));
+    // The trials are listed best first.
     assert!(rmse(&trials[0], "latest") > 15.0);
     assert_eq!(trials[1]["metrics"]["latest"], Value::Null);
     let rows = ["train", "valid", "test"].map(|part| trials[0]["latest"]["parts"][part]["rows"].as_u64().unwrap());
@@ -191,7 +203,7 @@ fn only_a_sweeps_winner_is_scored_out_of_time_and_test_rows_are_excluded() {
 
 #[test]
 fn out_of_time_scoring_picks_the_event_date_among_several_date_columns() {
-    let sandbox = with_sales_rows("born,exported,cancelled,ordered,y", |row| {
+    let sandbox = sandbox_with_sales("born,exported,cancelled,ordered,y", |row| {
         let day = row * 37 % 100;
         let born = NaiveDate::from_epoch_days((row * 7919 % 9000) as i32).unwrap();
         let cancelled = if row % 3 == 0 { date(day + 5).to_string() } else { String::new() };
@@ -201,20 +213,22 @@ fn out_of_time_scoring_picks_the_event_date_among_several_date_columns() {
     let out_of_time = sandbox.json(TRAIN_SALES)["latest"].clone();
     assert_eq!(out_of_time["column"], "ordered");
     let rows = ["train", "valid", "test"].map(|part| out_of_time["parts"][part]["rows"].as_u64().unwrap());
+    // 20 of the 400 rows have no `ordered` date.
     assert_eq!(rows.iter().sum::<u64>(), 380);
     assert_eq!(sandbox.json(&format!("{TRAIN_SALES} --set eval.latest=born"))["latest"]["column"], "born");
 }
 
 #[test]
 fn a_run_finishes_even_if_out_of_time_scoring_fails() {
-    let constant = with_sales_rows("day,x,y", |row| format!("2024-01-01,{},{row}.5", row % 7));
-    let run = constant.json(TRAIN_SALES);
+    let single_day = sandbox_with_sales("day,x,y", |row| format!("2024-01-01,{},{row}.5", row % 7));
+    let run = single_day.json(TRAIN_SALES);
     assert_eq!(run["metrics"]["latest"], Value::Null);
     assert!(!run["warnings"].to_string().contains("latest"));
 
     // Only the last 80 rows have weight, so the out-of-time model has no earlier rows to train on.
-    let weightless = with_sales_rows("day,w,x,y", |row| format!("{},{},{},{row}.5", date(row / 4), row / 320, row % 7));
-    let run = weightless.json(&format!("{TRAIN_SALES} --set data.weight=w"));
+    let early_rows_unweighted =
+        sandbox_with_sales("day,w,x,y", |row| format!("{},{},{},{row}.5", date(row / 4), row / 320, row % 7));
+    let run = early_rows_unweighted.json(&format!("{TRAIN_SALES} --set data.weight=w"));
     assert_eq!(run["status"], "finished");
     assert!(run["warnings"].to_string().contains("the out-of-time score could not be measured"), "{run:#}");
 }

@@ -26,39 +26,41 @@ pub const QUICK_TRAIN: &str = "train table.csv --target y --device cpu --set mod
 pub const ENDLESS_TRAIN: &str = "train table.csv --target y --device cpu --set model.rounds=10000000 \
                            --set eval.early_stopping=0 --set model.max_depth=2 --set eval.every=7";
 
-/// Flags that train one model on one split, with fixed hyperparameters. That is enough for most tests.
-const ONE_FIXED_MODEL: [&str; 4] = ["--set", "model.auto_defaults=false", "--set", "model.final_fit=false"];
+/// Flags that turn off cross-validation, the hyperparameters chosen from the table, and the final fit (a second fit
+/// that includes the validation rows). A run then trains a single model, which is enough for most tests.
+const SINGLE_MODEL_FLAGS: [&str; 4] = ["--set", "model.auto_defaults=false", "--set", "model.final_fit=false"];
 
 /// A temporary folder that holds a test's files and its run store.
 pub struct Sandbox {
     folder: TempDir,
-    /// Whether boosted trees train with Hothouse's own defaults, rather than with [`ONE_FIXED_MODEL`].
-    has_real_defaults: bool,
+    /// Whether boosted trees train with Hothouse's own defaults, rather than with [`SINGLE_MODEL_FLAGS`].
+    uses_real_defaults: bool,
 }
 
 impl Sandbox {
     pub fn new() -> Self {
-        Self { folder: tempfile::tempdir().unwrap(), has_real_defaults: false }
+        Self { folder: tempfile::tempdir().unwrap(), uses_real_defaults: false }
     }
 
     /// Makes boosted trees train with Hothouse's own defaults: cross-validation, hyperparameters chosen from the
-    /// table, and a final fit (a second fit that includes the validation rows).
+    /// table, and a final fit.
     pub fn with_real_defaults(mut self) -> Self {
-        self.has_real_defaults = true;
+        self.uses_real_defaults = true;
         self
     }
 
-    /// Whether these arguments train or plan a new model of a table.
-    fn trains_or_plans_on_table(&self, arguments: &[&str]) -> bool {
+    /// Whether these arguments train or plan new boosted trees. Only trees have a target, so the arguments or their
+    /// config file must mention one.
+    fn trains_or_plans_trees(&self, arguments: &[&str]) -> bool {
         let [command, source, ..] = arguments else { return false };
         if source.starts_with("--") {
             return false;
         }
         let mentions_target = |text: &str| text.contains("target");
-        let is_table_config =
+        let is_tree_config =
             source.ends_with(".toml") && fs::read_to_string(self.path(source)).is_ok_and(|text| mentions_target(&text));
         ["train", "sweep", "plan"].contains(command)
-            && (is_table_config || arguments.iter().any(|argument| mentions_target(argument)))
+            && (is_tree_config || arguments.iter().any(|argument| mentions_target(argument)))
     }
 
     /// Creates a sandbox with `table.csv`. It has 400 rows, of which 4 have no `y`. The number `y` depends on `x` and
@@ -76,7 +78,8 @@ impl Sandbox {
     }
 
     /// Creates a sandbox with the interaction log `log.csv`. It has 120 users in four groups, and each user has 8 of
-    /// their group's 10 items. One more row has no user.
+    /// their group's 10 items. The columns are `who` (the user), `what` (the item) and `stars`. One more row has no
+    /// user.
     pub fn with_log() -> Self {
         let sandbox = Self::new();
         let rows = (0..960).map(|row| {
@@ -114,19 +117,19 @@ impl Sandbox {
         fs::read_to_string(self.path(name)).unwrap()
     }
 
-    /// Builds the command for `line`, which is split at spaces. GPUs are hidden, so tests behave the same on every
-    /// machine.
+    /// Builds a `hothouse` command whose arguments are `line`, split at spaces. GPUs are hidden, so tests behave the
+    /// same on every machine.
     pub fn command(&self, line: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_hothouse"));
         let mut arguments = Vec::from_iter(line.split_whitespace());
-        if !self.has_real_defaults && self.trains_or_plans_on_table(&arguments) {
-            // These flags go after the subcommand and its source, and before the line's own settings, which override
-            // them.
-            arguments.splice(2..2, ONE_FIXED_MODEL);
+        if !self.uses_real_defaults && self.trains_or_plans_trees(&arguments) {
+            // These flags go after the subcommand and its data or config file. The line's own settings come later, so
+            // they override these flags.
+            arguments.splice(2..2, SINGLE_MODEL_FLAGS);
         }
         command.args(arguments).current_dir(self.folder.path());
         command.env("HOTHOUSE_STORE", self.path("store")).env("CUDA_VISIBLE_DEVICES", "");
-        // Otherwise the order of the work would depend on the machine's cores and speed.
+        // Train one fold or trial at a time, so that their order does not depend on the machine's cores and speed.
         command.env("HOTHOUSE_PARALLEL_FITS", "1");
         command
     }
@@ -182,12 +185,13 @@ impl Sandbox {
     }
 
     /// Checks the run's journal (its file of progress events). It must have only complete lines, one header, one
-    /// `ready` event, and each of the run's rounds once, in order.
+    /// `ready` event (written before the first round), and each of the run's rounds once, in order.
     #[track_caller]
     pub fn assert_complete_journal(&self, run: &Value) {
         let journal = self.read(&format!("store/runs/{}/journal.jsonl", run["id"].as_str().unwrap()));
         let lines = Vec::from_iter(journal.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()));
         let events_of = |kind: &str| Vec::from_iter(lines.iter().filter_map(|line| line["progress"].get(kind)));
+        // Only the header line has the field `format`.
         let (rounds, header_count) =
             (events_of("round"), lines.iter().filter(|line| line.get("format").is_some()).count());
         assert_eq!((journal.ends_with('\n'), header_count, events_of("ready").len()), (true, 1, 1));
@@ -227,7 +231,7 @@ pub fn json_of(code: i32, output: Output) -> Value {
     serde_json::from_slice(&expect_exit(code, output).stdout).unwrap()
 }
 
-/// The id of the process that trains a run or a sweep.
+/// The id of the process that trains a run or a sweep, or of one MPI rank of a run.
 pub fn worker_pid(run: &Value) -> Pid {
     Pid::from_raw(run["pid"].as_i64().unwrap() as i32).unwrap()
 }

@@ -13,7 +13,7 @@ const NEIGHBORS: &str = "--set model.kind=neighbors --set model.similarity=cosin
 const SVD: &str = "--set model.kind=svd --set model.factors=2";
 
 /// Creates a sandbox with the interaction log `log.csv`, and two models of it that Hothouse 0.1.0 exported.
-fn with_baskets() -> Sandbox {
+fn sandbox_with_baskets() -> Sandbox {
     let sandbox = Sandbox::new();
     let fixture = |name: &str| fs::read(repository_path("tests/fixtures/0.1.0").join(name)).unwrap();
     sandbox.write("log.csv", fixture("data/baskets.csv"));
@@ -23,7 +23,8 @@ fn with_baskets() -> Sandbox {
     sandbox
 }
 
-/// Runs `line`, and returns the space-separated `columns` of each row. Numbers have three decimals, and null is "-".
+/// Runs `line`, and returns each row of its output as the values of `columns`, joined by spaces. `columns` is a
+/// space-separated list of names. Numbers have three decimals, and null is "-".
 fn formatted_rows(sandbox: &Sandbox, line: &str, columns: &str) -> Vec<String> {
     let cell = |value: &Value| match value {
         Value::Number(number) => format!("{:.3}", number.as_f64().unwrap()),
@@ -33,10 +34,11 @@ fn formatted_rows(sandbox: &Sandbox, line: &str, columns: &str) -> Vec<String> {
     sandbox.json(line).as_array().unwrap().iter().map(row).collect()
 }
 
-/// Tea has four users, cup three and pot two. So tea and cup have a cosine of 2/√12, and pot and cup 1/√6.
+/// In the log, four users have the item `tea`, three have `cup`, and two have `pot`. Two users have both tea and cup,
+/// so those have a cosine of 2/√12. One has both pot and cup, so those have a cosine of 1/√6.
 #[test]
 fn neighbours_recommend_with_their_reasons_from_a_run_and_from_a_stored_file() {
-    let sandbox = with_baskets();
+    let sandbox = sandbox_with_baskets();
     let run = sandbox.json(&format!("{TRAIN} {NEIGHBORS}"));
     assert_eq!((&run["kind"], &run["rounds"], &run["status"]), (&json!("neighbors"), &json!(1), &json!("finished")));
     for model in ["last", "neighbors.safetensors"] {
@@ -75,7 +77,7 @@ fn neighbours_recommend_with_their_reasons_from_a_run_and_from_a_stored_file() {
 
 #[test]
 fn svd_reports_its_spectrum_and_scores_a_basket_like_its_user() {
-    let sandbox = with_baskets();
+    let sandbox = sandbox_with_baskets();
     let run = sandbox.json(&format!("{TRAIN} {SVD}"));
     // The expected values come from numpy.linalg.svd and scikit-learn's TruncatedSVD.
     let found = [&run["singular_values"][0], &run["singular_values"][1], &run["explained_variance"]];
@@ -97,7 +99,7 @@ fn svd_reports_its_spectrum_and_scores_a_basket_like_its_user() {
 
 #[test]
 fn each_kind_refuses_invalid_settings_and_matches_its_memory_plan() {
-    let sandbox = with_baskets();
+    let sandbox = sandbox_with_baskets();
     let refusals = [
         ("neighbors", "model.factors=4"),
         ("neighbors", "model.rounds=4"),
@@ -129,7 +131,7 @@ fn each_kind_refuses_invalid_settings_and_matches_its_memory_plan() {
 /// Format 1 is the config format of Hothouse 0.1.0, and the plain preset has that version's defaults.
 #[test]
 fn neighbours_default_to_rp3beta_except_in_format_1_and_the_plain_preset() {
-    let sandbox = with_baskets();
+    let sandbox = sandbox_with_baskets();
     sandbox.write("old.toml", "format = 1\ndata.path = 'log.csv'\n");
     let similarities = |train: &str| {
         sandbox.ok(&format!("{train} --set model.kind=neighbors"));
@@ -138,8 +140,9 @@ fn neighbours_default_to_rp3beta_except_in_format_1_and_the_plain_preset() {
     let tfidf = similarities(&format!("{TRAIN} --set model.similarity=tfidf"));
     assert_eq!(similarities(&format!("{TRAIN} --preset plain")), tfidf);
     assert_eq!(similarities(&TRAIN.replace("log.csv", "old.toml")), tfidf);
-    // Pot and cup are each reached through a user of two items and a user of three, so only their popularity differs:
-    // pot's weight is 2^-β / (2^-β + 3^-β).
+    // RP3beta scores a random walk from tea, through a user, to another item. Pot and cup are each reached through one
+    // user with two items and one with three, so only their popularity (two users and three) differs. Pot's weight is
+    // therefore 2^-β / (2^-β + 3^-β).
     assert_eq!(similarities(TRAIN), ["pot 0.535", "cup 0.465"]);
     assert_eq!(similarities(&format!("{TRAIN} --set model.rp3_beta=1")), ["pot 0.600", "cup 0.400"]);
 }
