@@ -11,8 +11,8 @@ fn score_rows(sandbox: &Sandbox, score_name: &str) -> Vec<Value> {
     rows.into_iter().filter(|row| row["label"].as_str().unwrap().starts_with(score_name)).collect()
 }
 
-/// Asserts that runs 1 and 2 have this score on separate rows of the table, that neither is marked best, and that there
-/// is a warning.
+/// Asserts that `compare 1 2` puts the two runs' values of this score on separate rows, marks neither as best, and
+/// gives a warning.
 #[track_caller]
 fn assert_not_compared(sandbox: &Sandbox, score_name: &str) {
     let rows = score_rows(sandbox, score_name);
@@ -36,6 +36,7 @@ fn incomparable_tree_scores_are_on_separate_rows() {
         sandbox.ok(&format!("{QUICK_TRAIN} {first_flags}"));
         sandbox.ok(&format!("{QUICK_TRAIN} {second_flags}"));
         assert_not_compared(&sandbox, score_name);
+        // A report has one section headed "Curves" only if the curves of all its runs can be plotted together.
         assert!(!sandbox.ok("export 1 2 --format report").contains("Curves</h2>"), "{second_flags}");
     }
 }
@@ -90,19 +91,20 @@ fn a_trial_stopped_after_one_fold_cannot_win_a_sweep() {
 #[test]
 fn accuracy_uses_the_saved_threshold() {
     let sandbox = Sandbox::new();
-    // The target `y` is a binary class, and the two files have no row in common.
+    // The target `y` has two classes, and the two files have no row in common.
     sandbox.write("train.csv", distinct_rows_csv(0..500));
     sandbox.write("valid.csv", distinct_rows_csv(500..700));
     let settings = "--set data.valid=valid.csv --set eval.metrics=accuracy --set model.rounds=30";
     let trained = sandbox.json(&format!("train train.csv --target y {settings}"));
     sandbox.ok("threshold last --value 0.9");
     let predicted = sandbox.json_array("predict last valid.csv --keep y");
-    let expected = json!(predicted.iter().filter(|row| row["prediction"] == row["y"]).count() as f64 / 200.0);
-    assert_ne!(trained["metrics"]["valid"]["accuracy"], expected);
+    let expected_accuracy = json!(predicted.iter().filter(|row| row["prediction"] == row["y"]).count() as f64 / 200.0);
+    assert_ne!(trained["metrics"]["valid"]["accuracy"], expected_accuracy);
 
-    assert_eq!(sandbox.json("evaluate last valid.csv")["metrics"]["accuracy"], expected);
-    assert_eq!(sandbox.json("explain last")["permutation"]["score"], expected);
-    assert_eq!(sandbox.json("show last")["metrics"]["valid"]["accuracy"], expected);
+    assert_eq!(sandbox.json("evaluate last valid.csv")["metrics"]["accuracy"], expected_accuracy);
+    // This is the reference score for permutation importance, with no column shuffled.
+    assert_eq!(sandbox.json("explain last")["permutation"]["score"], expected_accuracy);
+    assert_eq!(sandbox.json("show last")["metrics"]["valid"]["accuracy"], expected_accuracy);
     for command_line in ["evaluate last valid.csv", "show last"] {
         assert!(sandbox.ok(command_line).contains("accuracy is at this threshold"), "{command_line}");
     }
@@ -113,12 +115,12 @@ fn accuracy_uses_the_saved_threshold() {
 #[test]
 fn refit_refuses_data_that_has_changed() {
     let train_recommender = "train log.csv --user who --item what --set model.factors=2 --set model.rounds=2";
-    for (sandbox, command_line, data_file, row) in [
+    for (sandbox, command_line, data_file, extra_row) in [
         (Sandbox::with_table(), QUICK_TRAIN, "table.csv", "1,red,3.5,no\n"),
         (Sandbox::with_log(), train_recommender, "log.csv", "u1,2,3\n"),
     ] {
         sandbox.ok(command_line);
-        sandbox.write(data_file, sandbox.read(data_file) + row);
+        sandbox.write(data_file, sandbox.read(data_file) + extra_row);
         let refusal = sandbox.refused(EXIT_BAD_INPUT, "refit last");
         assert!(refusal.contains("its data has changed"), "{refusal}");
         assert!(refusal.contains("hothouse train again.toml"), "{refusal}");

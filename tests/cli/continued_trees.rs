@@ -30,10 +30,11 @@ fn sandbox_with_periods() -> Sandbox {
     sandbox
 }
 
-/// Trains on `data`, without the out-of-time score (`eval.latest`). The target is `y` unless `extra_flags` sets one.
+/// Trains on the file `data`. The target is `y` unless `extra_flags` sets one. `eval.latest=false` skips the extra
+/// model that gives an out-of-time score.
 fn train(sandbox: &Sandbox, data: &str, extra_flags: &str) -> Value {
-    let target = if extra_flags.contains("--target") { "" } else { "--target y --set data.drop=size" };
-    sandbox.json(&format!("train {data} {target} {QUICK_FLAGS} --set eval.latest=false {extra_flags}"))
+    let target_flags = if extra_flags.contains("--target") { "" } else { "--target y --set data.drop=size" };
+    sandbox.json(&format!("train {data} {target_flags} {QUICK_FLAGS} --set eval.latest=false {extra_flags}"))
 }
 
 fn warns_of(run: &Value, text: &str) -> bool {
@@ -44,13 +45,14 @@ fn warns_of(run: &Value, text: &str) -> bool {
 fn continuing_preserves_the_initial_trees_predictions() {
     let sandbox = sandbox_with_periods();
     train(&sandbox, "0.csv", "");
+    // The initial model has a target encoding of `shop`, which the continued model must preserve too.
     assert!(sandbox.read("store/runs/0001/model.json").contains("target_statistic(shop)"));
-    // With no split allowed, the new rounds only add a constant.
+    // The huge `min_gain` allows no split, so the trees that are added to run 1 only shift its predictions.
     train(&sandbox, "1.csv", "--set model.init=1 --set model.min_gain=1e12");
     for data in ["0.csv", "1.csv", "2.csv"] {
-        let [earlier, continued] = [1, 2].map(|run| sandbox.json_array(&format!("predict {run} {data}")));
+        let [initial, continued] = [1, 2].map(|run| sandbox.json_array(&format!("predict {run} {data}")));
         let prediction_change =
-            |row: usize| number(&continued[row]["prediction"]) - number(&earlier[row]["prediction"]);
+            |row: usize| number(&continued[row]["prediction"]) - number(&initial[row]["prediction"]);
         assert!((0..300).all(|row| (prediction_change(row) - prediction_change(0)).abs() < 1e-6), "{data}");
     }
 }
@@ -71,18 +73,18 @@ fn continuing_inherits_the_missing_value_markers() {
 }
 
 #[test]
-fn the_continued_model_matches_its_score_and_beats_the_initial_model() {
-    for (target, metric) in
+fn the_continued_model_reproduces_its_validation_score_and_beats_the_initial_model() {
+    for (target_flags, metric) in
         [("--target y --set data.drop=size", "rmse"), ("--target size --set data.drop=y", "logloss")]
     {
         let sandbox = sandbox_with_periods();
-        train(&sandbox, "0.csv", target);
+        train(&sandbox, "0.csv", target_flags);
         let initial_model_json = sandbox.read("store/runs/0001/model.json");
-        let run = train(&sandbox, "1.csv", &format!("{target} --set model.init=0001 --set data.valid=2.csv"));
-        let [earlier, continued] = [1, 2].map(|run| sandbox.json(&format!("evaluate {run} 2.csv")));
+        let run = train(&sandbox, "1.csv", &format!("{target_flags} --set model.init=0001 --set data.valid=2.csv"));
+        let [initial, continued] = [1, 2].map(|run| sandbox.json(&format!("evaluate {run} 2.csv")));
         let score = number(&continued["metrics"][metric]);
         assert!((score / number(&run["metrics"]["valid"][metric]) - 1.0).abs() < 1e-4, "{run:#}");
-        assert!(score < number(&earlier["metrics"][metric]));
+        assert!(score < number(&initial["metrics"][metric]));
         assert!(!warns_of(&run, "too good"), "{run:#}");
         assert_eq!(sandbox.read("store/runs/0001/model.json"), initial_model_json);
     }
@@ -134,16 +136,16 @@ fn a_model_that_does_not_suit_the_data_is_refused() {
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
 fn both_devices_continue_to_the_same_model() {
-    for target in ["--target y --set data.drop=size", "--target size --set data.drop=y"] {
+    for target_flags in ["--target y --set data.drop=size", "--target size --set data.drop=y"] {
         let sandbox = sandbox_with_periods();
-        train(&sandbox, "0.csv", target);
-        let line = format!("train 1.csv {target} {QUICK_FLAGS} --set model.init=0001 --json");
+        train(&sandbox, "0.csv", target_flags);
+        let line = format!("train 1.csv {target_flags} {QUICK_FLAGS} --set model.init=0001 --json");
         let [cpu, gpu] = ["--device cpu", "--device cuda"].map(|device| {
             let mut command = sandbox.command(&line.replace("--device cpu", device));
             json_of(EXIT_OK, command.env_remove("CUDA_VISIBLE_DEVICES").output().unwrap())
         });
         assert_ne!(cpu["device"], gpu["device"]);
         assert!(cpu["model_hash"].is_string(), "{cpu:#}");
-        assert_eq!(cpu["model_hash"], gpu["model_hash"], "{target}");
+        assert_eq!(cpu["model_hash"], gpu["model_hash"], "{target_flags}");
     }
 }

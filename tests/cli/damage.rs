@@ -34,8 +34,11 @@ fn a_damaged_run_can_be_deleted_and_does_not_hide_other_runs() {
 
             let output = sandbox.command(command_line).output().unwrap();
             let stderr = String::from_utf8_lossy(&output.stderr);
-            let is_advised = |advice| matches!(output.status.code(), Some(1 | 2)) && stderr.contains(advice);
-            assert!(advice.map_or(output.status.success(), is_advised), "{damaged_file} {kept_fraction:?}: {stderr}");
+            let fails_with_advice = |advice| matches!(output.status.code(), Some(1 | 2)) && stderr.contains(advice);
+            assert!(
+                advice.map_or(output.status.success(), fails_with_advice),
+                "{damaged_file} {kept_fraction:?}: {stderr}"
+            );
             assert_eq!(sandbox.json_array("runs")[0], intact_run);
             sandbox.ok("rm 2");
         }
@@ -59,7 +62,7 @@ fn a_run_whose_data_moved_says_how_to_give_the_new_path() {
     fs::rename(sandbox.path("table.csv"), sandbox.path("moved.csv")).unwrap();
     // Wait for the first round.
     sandbox.wait_for(has_trained);
-    let rounds = sandbox.json("stop 1")["rounds"].as_u64().unwrap() + 1;
+    let extended_rounds = sandbox.json("stop 1")["rounds"].as_u64().unwrap() + 1;
     // The output has a header and 400 rows.
     assert_eq!(sandbox.ok("predict 1 moved.csv").lines().count(), 401);
     for command_line in ["replay 1", "refit 1", "resume 1"] {
@@ -70,7 +73,8 @@ fn a_run_whose_data_moved_says_how_to_give_the_new_path() {
             .refused(EXIT_BAD_INPUT, "refit 1")
             .contains("train again.toml --set data.path=PATH && hothouse refit last")
     );
-    let add_rounds = format!("resume 1 --set model.rounds={rounds}");
+    // A different file at the old path is refused, and the original file at its new path is accepted.
+    let add_rounds = format!("resume 1 --set model.rounds={extended_rounds}");
     sandbox.write("table.csv", sandbox.read("moved.csv").replacen("red", "blue", 1));
     assert!(sandbox.refused(EXIT_BAD_INPUT, &add_rounds).contains("its data has changed"));
     assert_eq!(sandbox.json(&format!("{add_rounds} --set data.path=moved.csv"))["status"], "finished");
@@ -107,6 +111,7 @@ fn a_run_whose_data_changes_before_test_scoring_keeps_its_model_and_resumes() {
 fn a_closed_output_pipe_causes_no_error() {
     let sandbox = Sandbox::with_table();
     let closed_pipe = || {
+        // The read end is dropped when the closure returns.
         let (_reader, writer) = std::io::pipe().unwrap();
         writer
     };

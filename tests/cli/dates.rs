@@ -57,7 +57,7 @@ fn a_month_column_splits_by_time_and_settings_accept_months() {
     write_monthly_csv(&sandbox, "months.csv", |year, month| format!("{year}-{month:02}"));
     // `split.use_column=yes` makes the month a feature too.
     let train = format!("train months.csv {TRAIN_FLAGS} --set split.column=month --set split.use_column=yes");
-    // `parts` describes the training and validation sets, including the times that each runs `from` and `to`.
+    // `parts` describes the training and validation sets, with each set's first (`from`) and last (`to`) time.
     let split_summary = &sandbox.json(&train)["parts"];
     assert!(
         split_summary["train"]["to"].as_str().unwrap() < split_summary["valid"]["from"].as_str().unwrap(),
@@ -85,7 +85,7 @@ fn month_like_codes_decimals_and_headers_are_not_read_as_dates() {
 fn a_format_1_config_keeps_months_as_a_category() {
     let sandbox = Sandbox::new();
     write_monthly_csv(&sandbox, "months.csv", |year, month| format!("{year}-{month:02}"));
-    // `2018_01` is not a date in any version, so this file's months are always a category.
+    // `2018_01` is not a date in any version, so the months in `words.csv` are always a category.
     write_monthly_csv(&sandbox, "words.csv", |year, month| format!("{year}_{month:02}"));
     write_monthly_csv(&sandbox, "mixed.csv", |year, month| match (year, month) {
         (2019, 5) => "2019-05".to_owned(),
@@ -96,8 +96,8 @@ fn a_format_1_config_keeps_months_as_a_category() {
         sandbox.write(&format!("{name}.toml"), config);
     }
     let underscore_run = sandbox.json("train words.toml --device cpu");
-    let months = sandbox.json("train months.toml --device cpu");
-    assert_eq!(months["model_hash"], underscore_run["model_hash"]);
+    let hyphen_run = sandbox.json("train months.toml --device cpu");
+    assert_eq!(hyphen_run["model_hash"], underscore_run["model_hash"]);
     assert_eq!(sandbox.ok("predict 2 months.csv"), sandbox.ok("predict 1 words.csv"));
     assert!(sandbox.refused(EXIT_BAD_INPUT, "train mixed.toml --device cpu").contains("0.1.0 read them as missing"));
 }
@@ -106,6 +106,7 @@ fn a_format_1_config_keeps_months_as_a_category() {
 fn a_text_function_on_months_is_refused_with_what_to_write_instead() {
     let sandbox = Sandbox::new();
     write_monthly_csv(&sandbox, "months.csv", |year, month| format!("{year}-{month:02}"));
+    // Each use appends the expression for a derived column named `part`.
     let train = format!("train months.csv {TRAIN_FLAGS} --set data.derive.part=");
     for expression in ["substr(month,1,4)", "replace(month,'-','')"] {
         let message = sandbox.refused(EXIT_BAD_INPUT, &format!("{train}{expression}"));

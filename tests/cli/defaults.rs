@@ -68,17 +68,17 @@ const EXPOSURE_SCALE_INDEX: usize = 2;
 
 /// A table with a positive target `y`, integer weights `w` and exposures `e`, each multiplied by its scale. The column
 /// `same` holds the weights' scale in every row, for use as a constant weight.
-fn scaled_csv(seed: u64, [target, weight, exposure]: [f64; 3]) -> String {
+fn scaled_csv(seed: u64, [target_scale, weight_scale, exposure_scale]: [f64; 3]) -> String {
     random_csv("a,shop,w,same,e,y", seed, 400, |row, random| {
         let (a, shop) = (random.normal(), row % 30);
         let y = (0.5 * a + 0.2 * (shop % 5) as f64 + 0.2 * random.normal()).exp();
         let (w, e) = ((1 + row % 4) as f64, 0.9 + 0.2 * random.uniform());
-        format!("{a},s{shop},{:e},{weight:e},{:e},{:e}", w * weight, e * exposure, y * target)
+        format!("{a},s{shop},{:e},{weight_scale:e},{:e},{:e}", w * weight_scale, e * exposure_scale, y * target_scale)
     })
 }
 
-/// Trains on [`scaled_csv`] at several scales of one of its three columns, and checks that the relative loss is the
-/// same as at a scale of 1. `scale_index` chooses the column.
+/// Trains on [`scaled_csv`] at several scales of the target, the weights or the exposures, as `scale_index` chooses.
+/// Checks that the relative loss is the same as at a scale of 1.
 fn assert_scale_is_irrelevant(scale_index: usize, settings: &str, metric: &str) {
     let (sandbox, seed) = (Sandbox::new(), settings.bytes().map(u64::from).sum());
     let relative_loss_at = |scale: f64| {
@@ -87,13 +87,13 @@ fn assert_scale_is_irrelevant(scale_index: usize, settings: &str, metric: &str) 
         sandbox.write("train.csv", scaled_csv(seed, scales));
         relative_loss(&train(&sandbox, &format!("{settings} model.rounds=40")), metric)
     };
-    let unscaled = relative_loss_at(1.0);
-    assert!(unscaled < 0.8, "{settings} left {unscaled} of the loss");
+    let unscaled_loss_ratio = relative_loss_at(1.0);
+    assert!(unscaled_loss_ratio < 0.8, "{settings} left {unscaled_loss_ratio} of the loss");
     for scale in [1e-6, 10f64.powf(12.0 * Random(seed).uniform() - 6.0), 1e6] {
         let loss_ratio = relative_loss_at(scale);
         assert!(
-            (loss_ratio / unscaled - 1.0).abs() < 0.01,
-            "{settings} left {loss_ratio} at {scale}, and {unscaled} at 1"
+            (loss_ratio / unscaled_loss_ratio - 1.0).abs() < 0.01,
+            "{settings} left {loss_ratio} at {scale}, and {unscaled_loss_ratio} at 1"
         );
     }
 }
@@ -167,9 +167,9 @@ fn automatic_l2_and_min_child_weight_are_stored_and_survive_folds_replay_and_res
     let sandbox = Sandbox::new();
     sandbox.write("train.csv", scaled_csv(1, [1.0, 0.001, 1.0]));
     let uninterrupted = train(&sandbox, "data.weight=same split.folds=3 model.rounds=8");
-    let stored = sandbox.read("store/runs/0001/config.toml");
-    assert!(stored.contains("l2 = 0.001\n"), "{stored}");
-    assert!(stored.contains("min_child_weight = 0.003\n"), "{stored}");
+    let stored_config = sandbox.read("store/runs/0001/config.toml");
+    assert!(stored_config.contains("l2 = 0.001\n"), "{stored_config}");
+    assert!(stored_config.contains("min_child_weight = 0.003\n"), "{stored_config}");
     assert_eq!(sandbox.json("replay last")["identical"], true);
     train(&sandbox, "data.weight=same split.folds=3 model.rounds=4");
     let resumed = sandbox.json("resume last --set model.rounds=8");
@@ -185,6 +185,7 @@ fn one_huge_weight_does_not_stop_the_other_rows_from_splitting() {
         format!("{a},{},{}", if row == 0 { 1e7 } else { 1.0 }, a + 0.1 * random.normal())
     };
     sandbox.write("train.csv", random_csv("a,w,y", 1, 300, csv_line));
+    // Only row 0 has the huge weight, so every validation row is made as row 1 is.
     sandbox.write("new.csv", random_csv("a,w,y", 2, 100, |_, random| csv_line(1, random)));
     let run = train(&sandbox, "data.weight=w data.valid=new.csv model.rounds=60");
     assert!(valid_score(&run, "rmse") < 0.25, "{run}");
@@ -241,6 +242,7 @@ fn outliers_do_not_spoil_squared_error_on_new_rows() {
         let rmse = mean(&Vec::from_iter(pairs.map(|(predicted, actual)| (predicted - actual).powi(2)))).sqrt();
         assert!(rmse < 0.5, "{outliers:?} give an RMSE of {rmse}");
     }
+    // By default, extreme targets are clipped for training. Without the clipping, they do spoil the predictions.
     train(&sandbox, "split.method=none model.rounds=60 model.outliers=keep");
     assert!(max_abs(&predictions(&sandbox, "new.csv")) > 1e4);
 }
@@ -331,8 +333,8 @@ fn a_rare_class_is_still_learned() {
 #[test]
 fn rare_category_levels_are_learned() {
     let sandbox = Sandbox::new();
-    let mut effect_random = Random(7);
-    let effects = [0; 60].map(|_| 3.0 * effect_random.normal());
+    let mut effect_generator = Random(7);
+    let effects = [0; 60].map(|_| 3.0 * effect_generator.normal());
     let csv_line = |row: usize, random: &mut Random| {
         let x = random.normal();
         format!("s{},{x},{}", row % 60, effects[row % 60] + x + 0.3 * random.normal())

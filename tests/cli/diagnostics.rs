@@ -48,8 +48,8 @@ fn evaluate_against_compares_two_runs_by_segment() {
     sandbox.ok(&format!("{QUICK_TRAIN} --set model.rounds=1"));
     for data in ["", "table.csv"] {
         let comparison = sandbox.json(&format!("evaluate 1 {data} --by colour --against 2"));
-        let other = sandbox.json(&format!("evaluate 2 {data} --by colour"));
-        assert_eq!(comparison["segments"][1]["against"]["metrics"], other["segments"][1]["metrics"]);
+        let other_evaluation = sandbox.json(&format!("evaluate 2 {data} --by colour"));
+        assert_eq!(comparison["segments"][1]["against"]["metrics"], other_evaluation["segments"][1]["metrics"]);
         assert_eq!(comparison["against"]["verdict"], "better");
     }
 }
@@ -68,6 +68,7 @@ fn evaluate_against_warns_of_the_other_runs_training_rows() {
 fn f1_follows_the_threshold_and_gini_follows_auc() {
     let sandbox = Sandbox::with_table();
     sandbox.ok("train table.csv --target high --set data.drop=y --set model.rounds=8");
+    // `--cost` gives the cost of a false positive and then of a false negative. The second threshold stays saved.
     let [costly_false_positives, costly_false_negatives] =
         ["20,1", "1,20"].map(|costs| sandbox.json(&format!("threshold 1 --cost {costs}")));
     assert!(
@@ -83,13 +84,17 @@ fn f1_follows_the_threshold_and_gini_follows_auc() {
 fn a_rows_contributions_add_up_to_its_prediction() {
     let sandbox = Sandbox::with_table();
     sandbox.ok(QUICK_TRAIN);
-    let row = sandbox.json("explain 1 --row 3");
+    let explanation = sandbox.json("explain 1 --row 3");
     let predicted: f64 = sandbox.ok("predict 1 table.csv").lines().nth(3).unwrap().parse().unwrap();
-    let contributions = row["contributions"].as_array().unwrap();
-    let total = number(&row["base"]) + contributions.iter().map(|term| number(&term["contribution"])).sum::<f64>();
-    assert!((total - predicted).abs() < 1e-3 && (number(&row["prediction"]) - predicted).abs() < 1e-3, "{row}");
+    let contributions = explanation["contributions"].as_array().unwrap();
+    let total =
+        number(&explanation["base"]) + contributions.iter().map(|term| number(&term["contribution"])).sum::<f64>();
+    assert!(
+        (total - predicted).abs() < 1e-3 && (number(&explanation["prediction"]) - predicted).abs() < 1e-3,
+        "{explanation}"
+    );
     // Rows are numbered from 1, and x is 74 in the third row of the table.
-    assert!(contributions.iter().any(|term| term["feature"] == "x" && term["value"] == 74), "{row}");
+    assert!(contributions.iter().any(|term| term["feature"] == "x" && term["value"] == 74), "{explanation}");
     for invalid_row in [0, 401] {
         assert!(
             sandbox
@@ -108,7 +113,7 @@ fn partial_dependence_is_the_mean_prediction_with_one_value_in_every_row() {
     let table = sandbox.read("table.csv").replace("red", "blue").replace("green", "blue");
     sandbox.write("blue.csv", String::from_iter(table.split_inclusive('\n').filter(|line| !line.contains(",,"))));
     let predictions = sandbox.ok("predict 1 blue.csv");
-    // The four rows with no target were left out of the 400.
+    // The four rows with no target were left out of `blue.csv`, so it has 396 of the 400.
     let mean = predictions.lines().skip(1).map(|line| line.parse::<f64>().unwrap()).sum::<f64>() / 396.0;
     assert!((number(&points[0]["prediction"]) - mean).abs() < 1e-3, "{points} and {mean}");
 }

@@ -42,7 +42,7 @@ fn a_run_that_cannot_save_its_model_fails_and_can_be_resumed() {
     assert!(sandbox.ok("show 1").contains("hothouse resume 0001"));
     let resumed = sandbox.json("resume 1");
     assert_eq!(resumed["model_hash"], sandbox.json(QUICK_TRAIN)["model_hash"]);
-    // The run's file of progress events has each round exactly once, despite the failure.
+    // Despite the failure, the journal (the run's file of progress events) has each round exactly once.
     sandbox.assert_complete_journal(&resumed);
 
     // If adding rounds to a finished run fails, its earlier model is kept. The error ends with that model's path.
@@ -58,9 +58,9 @@ fn writing_output_to_a_full_disk_is_an_error() {
     sandbox.ok(QUICK_TRAIN);
     assert!(sandbox.refused(EXIT_FAILURE, "export 1 --format model -o /dev/full").contains("the disk is full. Free"));
     for command_line in ["runs", "predict 1 table.csv"] {
-        let full = File::options().write(true).open("/dev/full").unwrap();
+        let full_disk = File::options().write(true).open("/dev/full").unwrap();
         assert!(
-            stderr_of(EXIT_FAILURE, sandbox.command(command_line).stdout(full).output().unwrap())
+            stderr_of(EXIT_FAILURE, sandbox.command(command_line).stdout(full_disk).output().unwrap())
                 .contains("standard output")
         );
     }
@@ -72,20 +72,22 @@ fn a_read_only_store_allows_reads_and_refuses_changes() {
     let run = sandbox.json(QUICK_TRAIN);
     let chmod =
         |mode| assert!(Command::new("chmod").args(["-R", mode]).arg(sandbox.path("store")).status().unwrap().success());
-    // Root ignores file permissions unless it drops this capability.
+    // Root ignores file permissions unless it drops `CAP_DAC_OVERRIDE`.
     let is_root = rustix::process::geteuid().is_root();
     let unprivileged_wrapper: &[&str] =
         if is_root { &["setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override"] } else { &["env"] };
     chmod("a-w");
     let reads = ["show 1 --json", "predict 1 table.csv", "export 1 --format report -o report.html"];
-    let reads = reads.map(|command_line| sandbox.command_via(unprivileged_wrapper, command_line).output().unwrap());
+    let read_outputs =
+        reads.map(|command_line| sandbox.command_via(unprivileged_wrapper, command_line).output().unwrap());
     let changes = [QUICK_TRAIN, "rm 1", "tag 1 new", "replay 1", "resume 1 --set model.rounds=9"];
-    let changes = changes.map(|command_line| sandbox.command_via(unprivileged_wrapper, command_line).output().unwrap());
+    let change_outputs =
+        changes.map(|command_line| sandbox.command_via(unprivileged_wrapper, command_line).output().unwrap());
     chmod("u+w");
 
-    let [shown, ..] = reads.map(|output| expect_exit(EXIT_OK, output));
+    let [shown, ..] = read_outputs.map(|output| expect_exit(EXIT_OK, output));
     assert_eq!(json_of(EXIT_OK, shown), run);
-    for message in changes.map(|output| stderr_of(EXIT_FAILURE, output)) {
+    for message in change_outputs.map(|output| stderr_of(EXIT_FAILURE, output)) {
         assert!(message.contains("permission denied. "), "{message}");
     }
     assert_eq!(sandbox.json_array("runs"), [run]);

@@ -12,8 +12,8 @@ struct Row {
     shop: &'static str,
 }
 
-/// Writes a sample of `rows` rows. `alter_row` may alter each row, and is also given the row's index.
-fn write_sample(sandbox: &Sandbox, name: &str, (seed, rows): (u64, u64), alter_row: fn(&mut Row, u64)) {
+/// Writes a sample of `row_count` rows. `alter_row` may alter each row, and is also given the row's index.
+fn write_sample(sandbox: &Sandbox, name: &str, (seed, row_count): (u64, u64), alter_row: fn(&mut Row, u64)) {
     let csv_line = |row_index: u64| {
         let draw = |column: u64| uniform(row_index, 10 * seed + column);
         let (amount, age, shop) = (draw(0) + draw(1) + draw(2), (60.0 * draw(3)) as u64, (4.0 * draw(4)) as usize);
@@ -27,7 +27,7 @@ fn write_sample(sandbox: &Sandbox, name: &str, (seed, rows): (u64, u64), alter_r
             row.shop
         )
     };
-    sandbox.write(name, "amount,age,shop,y\n".to_owned() + &String::from_iter((0..rows).map(csv_line)));
+    sandbox.write(name, "amount,age,shop,y\n".to_owned() + &String::from_iter((0..row_count).map(csv_line)));
 }
 
 fn sandbox_with_trained_model() -> Sandbox {
@@ -38,16 +38,20 @@ fn sandbox_with_trained_model() -> Sandbox {
     sandbox
 }
 
-fn drifted_columns(report: &Value) -> Value {
+fn drifted_columns_and_kinds(report: &Value) -> Value {
     report["drift"].as_array().unwrap().iter().map(|drift| json!([drift["column"], drift["kind"]])).collect()
 }
 
 #[test]
 fn fresh_samples_of_the_same_data_show_no_drift() {
     let sandbox = sandbox_with_trained_model();
-    for (seed, rows) in (1..).zip([1, 30, 50, 100, 300, 1000, 5000].repeat(3)) {
-        write_sample(&sandbox, "new.csv", (seed, rows), |_, _| {});
-        assert_eq!(drifted_columns(&sandbox.json("predict model.json new.csv -o out.csv")), json!([]), "seed {seed}");
+    for (seed, row_count) in (1..).zip([1, 30, 50, 100, 300, 1000, 5000].repeat(3)) {
+        write_sample(&sandbox, "new.csv", (seed, row_count), |_, _| {});
+        assert_eq!(
+            drifted_columns_and_kinds(&sandbox.json("predict model.json new.csv -o out.csv")),
+            json!([]),
+            "seed {seed}"
+        );
     }
 }
 
@@ -66,7 +70,7 @@ fn each_kind_of_shift_is_found_in_its_own_column() {
     for (alter_row, expected) in cases {
         write_sample(&sandbox, "new.csv", (1, 800), alter_row);
         for command_line in ["predict model.json new.csv -o out.csv", "evaluate 1 new.csv"] {
-            assert_eq!(drifted_columns(&sandbox.json(command_line)), json!([expected]), "{command_line}");
+            assert_eq!(drifted_columns_and_kinds(&sandbox.json(command_line)), json!([expected]), "{command_line}");
         }
     }
     let warnings = sandbox.command("predict 1 new.csv").output().unwrap().stderr;
@@ -77,13 +81,13 @@ fn each_kind_of_shift_is_found_in_its_own_column() {
 #[test]
 fn the_drift_profile_is_small_names_no_categories_and_is_not_in_the_model_hash() {
     let sandbox = sandbox_with_trained_model();
-    let profile = |json: &str| serde_json::from_str::<Value>(json).unwrap()["profile"].to_string();
-    let stored = profile(&sandbox.read("model.json"));
-    assert!(stored.len() < 1000 && !SHOPS.iter().any(|shop| stored.contains(shop)), "{stored}");
+    let profile_of = |json: &str| serde_json::from_str::<Value>(json).unwrap()["profile"].to_string();
+    let stored_profile = profile_of(&sandbox.read("model.json"));
+    assert!(stored_profile.len() < 1000 && !SHOPS.iter().any(|shop| stored_profile.contains(shop)), "{stored_profile}");
 
     // Loading checks the model hash and then the file's checksum. A checksum error therefore shows that editing the
     // profile left the model hash valid.
     sandbox.write("edited.json", sandbox.read("model.json").replacen(r#""missing":0"#, r#""missing":1"#, 1));
-    assert_ne!(profile(&sandbox.read("edited.json")), stored);
+    assert_ne!(profile_of(&sandbox.read("edited.json")), stored_profile);
     assert!(sandbox.refused(EXIT_BAD_INPUT, "predict edited.json train.csv").contains("does not match its checksum"));
 }

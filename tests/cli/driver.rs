@@ -11,7 +11,7 @@ const OUT_OF_MEMORY: u32 = 2;
 const UNSUPPORTED_PTX_VERSION: u32 = 222;
 const ILLEGAL_ADDRESS: u32 = 700;
 const SYSTEM_DRIVER_MISMATCH: u32 = 803;
-/// A code from a later CUDA than the bindings know.
+/// A code from a later version of CUDA, which Hothouse's CUDA bindings do not know.
 const UNKNOWN_CODE: u32 = 226;
 
 fn sandbox_with_mock_driver() -> Sandbox {
@@ -35,12 +35,13 @@ fn train_command(sandbox: &Sandbox, device: &str, failing_call: &str, code: u32)
 
 #[test]
 fn a_mig_instance_is_identified_by_its_own_uuid() {
-    let (sandbox, launch) = (sandbox_with_mock_driver(), "cuLaunchKernel");
-    expect_exit(EXIT_FAILURE, train_command(&sandbox, "cuda", launch, ILLEGAL_ADDRESS).output().unwrap());
+    // The mock cannot run kernels, so each run is made to fail at its first launch, after it has recorded its device.
+    let (sandbox, failing_call) = (sandbox_with_mock_driver(), "cuLaunchKernel");
+    expect_exit(EXIT_FAILURE, train_command(&sandbox, "cuda", failing_call, ILLEGAL_ADDRESS).output().unwrap());
     assert_eq!(sandbox.json("show last")["device_uuid"], "GPU-01010101-0101-0101-0101-010101010101");
     expect_exit(
         EXIT_FAILURE,
-        train_command(&sandbox, "cuda", launch, ILLEGAL_ADDRESS).env("IS_MIG", "1").output().unwrap(),
+        train_command(&sandbox, "cuda", failing_call, ILLEGAL_ADDRESS).env("IS_MIG", "1").output().unwrap(),
     );
     assert_eq!(sandbox.json("show last")["device_uuid"], "MIG-abababab-abab-abab-abab-abababababab");
 }
@@ -57,22 +58,22 @@ fn a_cuda_error_fails_one_run_which_can_resume_on_the_cpu() {
         assert!(stderr_of(EXIT_UNAVAILABLE, train("cuda", call, code)).contains("--device cpu"));
     }
     assert!(stderr_of(EXIT_UNAVAILABLE, train("cuda", "cuMemAlloc_v2", OUT_OF_MEMORY)).contains("run out of memory"));
-    let finished = sandbox.json_array("runs");
-    assert_eq!(finished.len(), 2);
+    let finished_runs = sandbox.json_array("runs");
+    assert_eq!(finished_runs.len(), 2);
 
     for code in [ILLEGAL_ADDRESS, UNKNOWN_CODE] {
         let message = stderr_of(EXIT_FAILURE, train("cuda", "cuLaunchKernel", code));
         assert!(message.contains(&format!("FAULT_{code}")) && message.contains("hothouse doctor"), "{message}");
         assert_eq!(sandbox.json("show last")["status"], "failed");
-        assert_eq!(sandbox.json("resume last --device cpu")["model_hash"], finished[0]["model_hash"]);
+        assert_eq!(sandbox.json("resume last --device cpu")["model_hash"], finished_runs[0]["model_hash"]);
     }
-    assert_eq!(sandbox.json_array("runs")[..2], finished);
+    assert_eq!(sandbox.json_array("runs")[..2], finished_runs);
 }
 
 #[test]
 fn a_second_run_waits_for_a_gpu_in_exclusive_mode() {
     let sandbox = sandbox_with_mock_driver();
-    // The mock driver blocks for as long as this file exists, so the first run holds the GPU until it is removed.
+    // The mock driver blocks while this file exists, so the first run holds the GPU until the file is removed.
     sandbox.write("busy", "");
     let start = || {
         let mut command = train_command(&sandbox, "auto", "cuLaunchKernel", ILLEGAL_ADDRESS);

@@ -8,7 +8,7 @@ use crate::trained_rows::uniform;
 
 const TRAIN: &str = "train train.csv --target grade --set data.query=query --device cpu";
 
-/// Five rows a query, with a feature that is noise. One query in ten has a relevant row.
+/// A table with five rows per query, and a feature that is noise. Every tenth query has one relevant row.
 fn queries_csv(query_ids: impl Iterator<Item = usize>) -> String {
     let line = |row: usize| format!("q{},{:.5},{}\n", row / 5, uniform(row, 0), u8::from(row.is_multiple_of(50)));
     "query,x,grade\n".to_owned() + &query_ids.flat_map(|query| 5 * query..5 * query + 5).map(line).collect::<String>()
@@ -26,16 +26,16 @@ fn sandbox_with_queries() -> Sandbox {
 #[test]
 fn a_run_scores_as_if_the_empty_queries_were_not_there() {
     let sandbox = sandbox_with_queries();
-    let [all, relevant] = ["all", "relevant"]
+    let [all_queries_run, relevant_queries_run] = ["all", "relevant"]
         .map(|file| sandbox.json(&format!("{TRAIN} --set model.rounds=10 --set data.valid={file}.csv")));
-    assert_eq!(all["metrics"]["valid"], relevant["metrics"]["valid"]);
-    // One relevant row among five in a random order: the mean of 1 / log2(rank + 1).
-    assert!((all["baseline"]["ndcg@10"].as_f64().unwrap() - 0.589_69).abs() < 1e-4);
-    assert_eq!(all["parts"]["valid"]["queries"], json!({"scored": 30, "empty": 270}));
+    assert_eq!(all_queries_run["metrics"]["valid"], relevant_queries_run["metrics"]["valid"]);
+    // The baseline ranks at random. With one relevant row in five, its NDCG is the mean of 1 / log2(rank + 1).
+    assert!((all_queries_run["baseline"]["ndcg@10"].as_f64().unwrap() - 0.589_69).abs() < 1e-4);
+    assert_eq!(all_queries_run["parts"]["valid"]["queries"], json!({"scored": 30, "empty": 270}));
     assert!(sandbox.ok("show 1").contains("30 queries scored, 270 with no relevant row left out"));
 
     let evaluated = sandbox.json("evaluate 1 all.csv");
-    assert_eq!(evaluated["metrics"], all["metrics"]["valid"]);
+    assert_eq!(evaluated["metrics"], all_queries_run["metrics"]["valid"]);
     assert_eq!(evaluated["queries"], json!({"scored": 30, "empty": 270}));
 }
 

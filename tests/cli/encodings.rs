@@ -6,10 +6,10 @@ use serde_json::Value;
 
 use crate::support::{EXIT_BAD_INPUT, Sandbox};
 
-/// The first row's `city` cell, or else its first cell, in the output of `inspect`.
-fn first_cell(sandbox: &Sandbox, arguments: &str) -> Value {
-    let head = &sandbox.json(&format!("inspect {arguments}"))["head"][0];
-    head.get("city").unwrap_or(&head[0]).clone()
+/// The first row's `city` cell in the output of `inspect`, or that row's first cell if it has no `city`.
+fn first_city(sandbox: &Sandbox, arguments: &str) -> Value {
+    let first_row = &sandbox.json(&format!("inspect {arguments}"))["head"][0];
+    first_row.get("city").unwrap_or(&first_row[0]).clone()
 }
 
 fn utf16le(text: &str) -> Vec<u8> {
@@ -24,11 +24,11 @@ fn non_utf8_text_is_refused_until_its_encoding_is_set() {
         assert!(
             sandbox.refused(EXIT_BAD_INPUT, "inspect t.csv").contains("line 2: this is not UTF-8. Set data.encoding")
         );
-        assert_eq!(first_cell(&sandbox, &format!("t.csv --set data.encoding={}", encoding.name())), city);
+        assert_eq!(first_city(&sandbox, &format!("t.csv --set data.encoding={}", encoding.name())), city);
     }
     sandbox.write("t.csv", utf16le("city,n\nOslo,1\n"));
     assert!(sandbox.refused(EXIT_BAD_INPUT, "inspect t.csv").contains("Set data.encoding to utf-16le"));
-    assert_eq!(first_cell(&sandbox, "t.csv --set data.encoding=utf-16le"), "Oslo");
+    assert_eq!(first_city(&sandbox, "t.csv --set data.encoding=utf-16le"), "Oslo");
 }
 
 #[test]
@@ -37,7 +37,7 @@ fn a_byte_order_mark_wins_over_the_setting() {
     let text = "\u{feff}city,n\nZürich\u{fffd},1\n";
     for bytes in [text.into(), utf16le(text)] {
         sandbox.write("t.csv", bytes);
-        assert_eq!(first_cell(&sandbox, "t.csv --set data.encoding=windows-1251"), "Zürich\u{fffd}");
+        assert_eq!(first_city(&sandbox, "t.csv --set data.encoding=windows-1251"), "Zürich\u{fffd}");
     }
 }
 
@@ -80,10 +80,10 @@ fn a_run_whose_encoding_version_0_1_0_guessed_still_replays() {
     assert!(sandbox.refused(EXIT_BAD_INPUT, "train old.toml").contains("0.1.0 read such a file as windows-1252"));
     let run = sandbox.json("train old.toml --device cpu --set data.encoding=windows-1252");
     let id = run["id"].as_str().unwrap();
-    // Version 0.1.0 left the encoding out of the config, and recorded it only in the run's record.
-    let config = format!("store/runs/{id}/config.toml");
-    sandbox.write(&config, sandbox.read(&config).replace("encoding = \"windows-1252\"\n", ""));
-    assert!(!sandbox.read(&config).contains("1252"));
+    // Version 0.1.0 left the encoding out of the config, and stored it only in `run.json`.
+    let config_path = format!("store/runs/{id}/config.toml");
+    sandbox.write(&config_path, sandbox.read(&config_path).replace("encoding = \"windows-1252\"\n", ""));
+    assert!(!sandbox.read(&config_path).contains("1252"));
 
     assert_eq!(sandbox.json(&format!("replay {id}"))["identical"], true);
     assert_eq!(sandbox.json_array(&format!("predict {id} table.csv")).len(), 400);

@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::support::{ENDLESS_TRAIN, EXIT_BAD_INPUT, EXIT_OK, QUICK_TRAIN, Sandbox, expect_exit, has_trained};
 
 #[test]
-fn a_name_tags_and_a_note_set_during_training_are_kept_when_the_run_stops() {
+fn renaming_tagging_and_annotating_during_training_survive_a_stop() {
     let sandbox = Sandbox::with_table();
     sandbox.ok(QUICK_TRAIN);
     sandbox.ok(&format!("{ENDLESS_TRAIN} --detach"));
@@ -16,6 +16,7 @@ fn a_name_tags_and_a_note_set_during_training_are_kept_when_the_run_stops() {
     let run = sandbox.json("stop deep");
     assert_eq!([&run["name"], &run["tags"], &run["note"]], [&json!("deep"), &json!(["a", "c"]), &json!("promising")]);
     assert_eq!(sandbox.json_array("runs --tag c,a"), [run]);
+    // A name cannot be a word that selects a run (`last`), or look like the id of a run (`1`) or a sweep (`s001`).
     assert!(sandbox.refused(EXIT_BAD_INPUT, "rename deep last").contains("commands already use"));
     assert!(
         ["1", "s001"]
@@ -84,19 +85,22 @@ fn a_report_is_self_contained_and_escapes_user_text() {
         sweep.args(["--set", &format!("name={markup}"), "--over", "data.drop=[[], ['<script>']]"]).output().unwrap(),
     );
     expect_exit(EXIT_OK, sandbox.command("note 1").arg(markup).output().unwrap());
-    for (run_ids, plot_count, expected_text) in
+    for (run_or_sweep_ids, plot_count, expected_text) in
         [("1", 4, "features that gain most"), ("1 2 3", 4, "model.l2"), ("s001", 6, "Leaderboard")]
     {
-        let html = sandbox.ok(&format!("export {run_ids} --format report"));
+        let html = sandbox.ok(&format!("export {run_or_sweep_ids} --format report"));
         // "Where it is wrong" is the heading of the diagnostics section, whose plots are not counted.
         let before_diagnostics = html.split("Where it is wrong").next().unwrap();
-        assert_eq!(before_diagnostics.matches("<figure>").count(), plot_count, "{run_ids}");
-        assert!(html.contains(expected_text) && html.contains("&lt;/title&gt;&lt;script&gt;&amp;&quot;"), "{run_ids}");
+        assert_eq!(before_diagnostics.matches("<figure>").count(), plot_count, "{run_or_sweep_ids}");
+        assert!(
+            html.contains(expected_text) && html.contains("&lt;/title&gt;&lt;script&gt;&amp;&quot;"),
+            "{run_or_sweep_ids}"
+        );
         assert!(
             ["<script", "http:", "https:", "src=", "href=", "url(", "NaN"]
                 .iter()
                 .all(|forbidden| !html.contains(forbidden)),
-            "{run_ids}"
+            "{run_or_sweep_ids}"
         );
     }
 }

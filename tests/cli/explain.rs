@@ -21,9 +21,9 @@ fn contributions_sum_to_the_margin_even_with_a_column_named_base() {
     let table: String = sandbox.read("table.csv").lines().map(|line| format!("{line},1\n")).collect();
     sandbox.write("table.csv", table.replace("x,colour,y,high,1", "base,colour,y,high,same"));
     sandbox.ok(QUICK_TRAIN);
-    let names =
+    let expected_header =
         "prediction,contribution_base_2,contribution_colour,contribution_high,contribution_same,contribution_base\n";
-    assert!(sandbox.ok("predict last table.csv --contributions").starts_with(names));
+    assert!(sandbox.ok("predict last table.csv --contributions").starts_with(expected_header));
     for row in sandbox.json_array("predict last table.csv --contributions") {
         assert!(
             (sum_of_contributions(&row) - number(&row["prediction"])).abs() < 1e-9 && row["contribution_same"] == 0.0
@@ -36,7 +36,7 @@ fn multiclass_contributions_default_to_the_predicted_class() {
     let sandbox = Sandbox::with_table();
     sandbox.ok("train table.csv --target colour --device cpu --set model.rounds=8");
     let rows_explained_for =
-        |class: &str| sandbox.json_array(&format!("predict last table.csv --contributions {class}"));
+        |class_flag: &str| sandbox.json_array(&format!("predict last table.csv --contributions {class_flag}"));
     let (default_rows, red_rows, blue_rows) =
         (rows_explained_for(""), rows_explained_for("--class red"), rows_explained_for("--class BLUE"));
     for ((default_row, red_row), blue_row) in default_rows.iter().zip(&red_rows).zip(&blue_rows) {
@@ -55,6 +55,7 @@ fn multiclass_contributions_default_to_the_predicted_class() {
     assert!(
         (correct_count / number(&run["rows"]["valid"]) - number(&run["metrics"]["valid"]["accuracy"])).abs() < 1e-6
     );
+    // `effects` has the features' mean contributions, and `on` names the margin that they contribute to.
     assert_eq!(report["effects"]["on"], "score of red");
 }
 
@@ -105,7 +106,7 @@ fn a_wide_libsvm_model_scores_a_narrow_file_and_explains_only_what_it_uses() {
 }
 
 #[test]
-fn the_report_agrees_with_the_run_and_with_predict() {
+fn the_explain_report_agrees_with_the_run_and_with_predict() {
     let sandbox = Sandbox::with_table();
     let table = sandbox.read("table.csv");
     let lines_with_noise_column = table.lines().zip(0_u64..).map(|(line, row)| {
@@ -114,14 +115,16 @@ fn the_report_agrees_with_the_run_and_with_predict() {
     sandbox.write("table.csv", lines_with_noise_column.collect::<String>());
     let run = sandbox.json(&format!("{QUICK_TRAIN} --set data.drop=high --set model.learning_rate=0.5"));
     let report = sandbox.json("explain last --feature X");
-    // The report uses all 79 rows of the validation set.
+    // The report uses all 79 rows of the validation set. `permutation.score` is the score with no column shuffled.
     assert_eq!(report["sample"], json!({ "part": "valid", "rows": 79, "of": 79, "weighted": false }));
     assert!((number(&report["permutation"]["score"]) / number(&run["metrics"]["valid"]["rmse"]) - 1.0).abs() < 1e-4);
     let importance = report["importance"].as_array().unwrap();
     assert!((importance.iter().map(|entry| number(&entry["gain"])).sum::<f64>() - 1.0).abs() < 1e-12);
     for entry in importance {
+        // `permutation` is the rise in RMSE when the feature is shuffled.
         assert_eq!(number(&entry["permutation"]) > 10.0, entry["feature"] != "noise", "{entry}");
     }
+    // The rows are grouped by their value of `x`, from the lowest to the highest.
     let groups = report["effects"]["features"][0]["groups"].as_array().unwrap();
     assert!(number(&groups[0]["contribution"]) < -30.0 && number(&groups[groups.len() - 1]["contribution"]) > 30.0);
 
@@ -152,12 +155,12 @@ fn a_threshold_meets_its_goal_is_exported_and_can_be_cleared() {
             .filter(|row| row["prediction"] == "yes")
             .count()
     };
-    let default_positives = count_positives("last");
+    let default_positive_count = count_positives("last");
     // `--alerts 25%` asks for at most a quarter of the 400 rows to be predicted positive.
     let threshold = sandbox.json("threshold last --alerts 25%")["threshold"].clone();
     assert!(
         (1..=100).contains(&count_positives("last"))
-            && default_positives > 110
+            && default_positive_count > 110
             && threshold["goal"] == json!({ "alerts": 0.25 })
     );
     assert_eq!(
@@ -170,10 +173,11 @@ fn a_threshold_meets_its_goal_is_exported_and_can_be_cleared() {
     sandbox.ok("export last --format model -o model.json");
     assert!(
         count_positives("model.json") == count_positives("last")
-            && count_positives("last") > default_positives
+            && count_positives("last") > default_positive_count
             && count_positives("last --threshold 0") == 400
     );
     assert_eq!(sandbox.json("replay last")["model_hash"], run["model_hash"]);
+    // A refit inherits the threshold, but adding rounds to the run makes the threshold out of date.
     sandbox.ok("refit 1");
     assert_eq!(sandbox.json("threshold last")["threshold"]["value"], threshold["value"]);
     sandbox.ok("resume 1 --set model.rounds=25");
@@ -184,7 +188,7 @@ fn a_threshold_meets_its_goal_is_exported_and_can_be_cleared() {
 }
 
 #[test]
-fn explain_skips_changed_data_and_works_without_data() {
+fn explain_ignores_training_data_that_has_changed_or_gone() {
     let sandbox = Sandbox::with_table();
     sandbox.ok(TRAIN_BINARY);
     let table = sandbox.read("table.csv");
@@ -201,6 +205,7 @@ fn explain_skips_changed_data_and_works_without_data() {
     assert!(String::from_utf8(output.stdout).unwrap().contains("colour"));
     assert!(sandbox.refused(EXIT_BAD_INPUT, "threshold last --recall 0.9").contains("does not exist"));
     let report = sandbox.json("explain last --data later.csv");
+    // Three rows of `later.csv` have a target, and its third row is the one that the model gets wrong.
     assert_eq!((&report["sample"]["rows"], &report["worst"][0]["row"]), (&json!(3), &json!(3)));
     assert_eq!(sandbox.json("threshold last --recall 1 --data later.csv")["threshold"]["true_negatives"], 1.0);
     assert_eq!(sandbox.json("threshold last --value 0.25")["threshold"]["value"], 0.25);
@@ -210,13 +215,14 @@ fn explain_skips_changed_data_and_works_without_data() {
 fn query_weights_apply_to_the_grades_at_each_ranked_position() {
     let sandbox = Sandbox::new();
     // Each query's best relevance grade equals its weight, which is 1, 3 or 0.
-    let query = |(query, weight): (usize, &u32)| format!("q{query},1,{weight},{weight}\nq{query},0,0,{weight}\n");
-    let rows: String = [1, 3, 0].iter().cycle().take(30).enumerate().map(query).collect();
+    let query_lines = |(query, weight): (usize, &u32)| format!("q{query},1,{weight},{weight}\nq{query},0,0,{weight}\n");
+    let rows: String = [1, 3, 0].iter().cycle().take(30).enumerate().map(query_lines).collect();
     sandbox.write("lists.csv", format!("who,x,grade,w\n{rows}"));
     let roles = "--target grade --set data.query=who --set data.weight=w --set split.method=none";
     sandbox.ok(&format!("train lists.csv --device cpu --set model.rounds=2 {roles}"));
     let first_position = &sandbox.json("explain last")["positions"][0];
-    // The 10 queries of weight 0 do not count. The weighted mean of the best grades is (1 × 1 + 3 × 3) / 4.
+    // The 10 queries of weight 0 do not count. `ideal` is the weighted mean of the best grades,
+    // which is (1 × 1 + 3 × 3) / 4.
     assert_eq!((first_position["queries"].as_u64(), first_position["ideal"].as_f64()), (Some(20), Some(2.5)));
 }
 
@@ -224,6 +230,7 @@ fn query_weights_apply_to_the_grades_at_each_ranked_position() {
 fn an_export_for_xgboost_replaces_its_own_files_and_no_others() {
     let sandbox = Sandbox::with_table();
     sandbox.ok(QUICK_TRAIN);
+    // The export also writes a scoring script, and the second export replaces the files of the first.
     for _ in 0..2 {
         assert_eq!(sandbox.json("export last --format xgboost -o m.json")["scorer"], "m_scorer.py");
     }
@@ -235,9 +242,11 @@ fn an_export_for_xgboost_replaces_its_own_files_and_no_others() {
         sandbox.refused(EXIT_BAD_INPUT, "export last --format xgboost -o m.json").contains("m_scorer.py is in the way")
     );
     rustix::fs::mkfifoat(rustix::fs::CWD, sandbox.path("pipe"), rustix::fs::Mode::RWXU).unwrap();
-    for output in ["", "-o pipe"] {
+    for output_flag in ["", "-o pipe"] {
         assert!(
-            sandbox.refused(EXIT_BAD_INPUT, &format!("export last --format xgboost {output}")).contains("-o NAME.json")
+            sandbox
+                .refused(EXIT_BAD_INPUT, &format!("export last --format xgboost {output_flag}"))
+                .contains("-o NAME.json")
         );
     }
     assert_eq!(sandbox.read("m_scorer.py"), "mine");
@@ -277,6 +286,7 @@ fn the_library_predicts_like_the_command_from_any_value_type() {
 #[test]
 fn stored_and_exported_thresholds_agree_and_a_damaged_one_can_be_cleared() {
     let sandbox = Sandbox::with_fixtures("0.1.0");
+    // `binary` is the name of stored run 0002, and `models/binary.json` is its exported model.
     let threshold_of =
         |model: &str| sandbox.json(&format!("predict {model} data/table.csv -o out.csv"))["threshold"].clone();
     assert!(threshold_of("binary").is_f64() && threshold_of("binary") == threshold_of("models/binary.json"));

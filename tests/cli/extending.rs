@@ -20,17 +20,17 @@ fn sandbox_with_noisy_data() -> Sandbox {
 fn extending_past_an_early_stop_keeps_the_best_round() {
     for train_command in [TRAIN_TREES, TRAIN_RECOMMENDER] {
         let sandbox = sandbox_with_noisy_data();
-        let first = sandbox.json(&format!("{train_command} --set eval.early_stopping=3"));
-        assert_eq!(first["ending"], "early_stopping");
+        let stopped_early = sandbox.json(&format!("{train_command} --set eval.early_stopping=3"));
+        assert_eq!(stopped_early["ending"], "early_stopping");
         let extended = sandbox.json("resume last --set model.rounds=40 --set eval.early_stopping=0");
         assert_eq!(extended["rounds"], 40);
-        assert_eq!(extended["model_hash"], first["model_hash"]);
+        assert_eq!(extended["model_hash"], stopped_early["model_hash"]);
         assert_eq!(sandbox.json("replay last")["identical"], true);
     }
 }
 
-/// Early stopping with a huge patience never stops the run, but does keep its best round. The workbench extends a run
-/// in this way.
+/// Early stopping with a huge patience never stops the run, but does keep its best round. The terminal interface
+/// extends a run in this way.
 #[test]
 fn a_run_without_early_stopping_can_be_extended_and_keep_its_best_round() {
     for train_command in [TRAIN_TREES, TRAIN_RECOMMENDER] {

@@ -13,7 +13,7 @@ const TRAIN_FLAGS: &str = "--target y --device cpu --set model.rounds=12 --set e
 
 /// `y` depends on every other column, so that misreading any of them changes the model.
 fn sales() -> CleanTable {
-    let row = |row: usize| {
+    let cells_of_row = |row: usize| {
         let pseudo_random = |salt: usize, modulus: usize| (row * salt + row * row / 7 + row / 3 * salt / 5) % modulus;
         let (cents, rate, city, country, zip, day, open) = (
             pseudo_random(7919, 600_000),
@@ -38,7 +38,7 @@ fn sales() -> CleanTable {
         ]
     };
     let names = ["price", "rate", "city", "land", "zip", "day", "open", "y"].map(String::from).to_vec();
-    CleanTable(std::iter::once(names).chain((0..200).map(row)).collect())
+    CleanTable(std::iter::once(names).chain((0..200).map(cells_of_row)).collect())
 }
 
 fn write_files(sandbox: &Sandbox, variant: &SavedTable) {
@@ -53,8 +53,8 @@ fn sandbox_with_clean_run() -> (Sandbox, Value) {
     (sandbox, run)
 }
 
-/// The setting that the clean table's model needs to read this variant. If the variant has several files that
-/// need different values, only the setting's key is returned.
+/// The `KEY=VALUE` setting that the model trained on the clean table needs in order to predict on this variant. If the
+/// variant has several files that need different values, only the key is returned.
 fn required_read_setting(variant: &str) -> Option<&'static str> {
     match variant {
         "european.csv" | "euros.csv" => Some("data.decimal=comma"),
@@ -65,8 +65,8 @@ fn required_read_setting(variant: &str) -> Option<&'static str> {
     }
 }
 
-fn assert_same_model(variants: Vec<SavedTable>) {
-    let (sandbox, expected) = sandbox_with_clean_run();
+fn assert_each_trains_the_clean_model(variants: Vec<SavedTable>) {
+    let (sandbox, clean_run) = sandbox_with_clean_run();
     let predicted = sandbox.ok("predict 0001 clean.csv");
     for variant in variants {
         write_files(&sandbox, &variant);
@@ -74,13 +74,13 @@ fn assert_same_model(variants: Vec<SavedTable>) {
         let run = sandbox.json(&format!("train {} {TRAIN_FLAGS}", variant.source));
         assert_eq!(
             (&run["model_hash"], &run["rows"]),
-            (&expected["model_hash"], &expected["rows"]),
+            (&clean_run["model_hash"], &clean_run["rows"]),
             "{}",
             variant.name
         );
         assert_eq!(sandbox.json("replay last")["identical"], true, "{}", variant.name);
         assert_eq!(sandbox.ok(&format!("predict last {}", variant.source)), predicted, "{}", variant.name);
-        // The clean table has decimal points and ISO dates, so its model must be told of other conventions.
+        // The clean table has decimal points and ISO dates, so its model needs a setting for other conventions.
         let (line, setting) = (format!("predict 0001 {}", variant.source), required_read_setting(variant.name));
         if let Some(setting) = setting {
             let message = sandbox.refused(EXIT_BAD_INPUT, &line);
@@ -88,6 +88,7 @@ fn assert_same_model(variants: Vec<SavedTable>) {
         }
         match setting {
             None => assert_eq!(sandbox.ok(&line), predicted, "{}", variant.name),
+            // No single value suits all of this variant's files.
             Some("data.decimal") => {}
             Some(setting) => assert_eq!(sandbox.ok(&format!("{line} --set {setting}")), predicted, "{}", variant.name),
         }
@@ -96,12 +97,12 @@ fn assert_same_model(variants: Vec<SavedTable>) {
 
 #[test]
 fn the_clean_model_uses_every_column() {
-    let (sandbox, expected) = sandbox_with_clean_run();
+    let (sandbox, clean_run) = sandbox_with_clean_run();
     for column in ["price", "rate", "city", "land", "zip", "day", "open"] {
         sandbox.write("blank.csv", sales().csv_with_column(column, |_| String::new()));
         assert_ne!(
             sandbox.json(&format!("train blank.csv {TRAIN_FLAGS}"))["model_hash"],
-            expected["model_hash"],
+            clean_run["model_hash"],
             "{column}"
         );
     }
@@ -109,13 +110,13 @@ fn the_clean_model_uses_every_column() {
 
 #[test]
 fn every_format_and_layout_trains_the_same_model() {
-    assert_same_model(sales().saved_variants());
+    assert_each_trains_the_clean_model(sales().saved_variants());
 }
 
 #[test]
 fn every_number_and_date_format_trains_the_same_model() {
     let clean = sales();
-    let with_thousands = |cell: &str| {
+    let unsigned_with_thousands = |cell: &str| {
         let digits = cell.trim_start_matches('-');
         // The last six characters are three digits, the point and two decimals.
         let (thousands, rest) = digits.split_at(digits.len().saturating_sub(6));
@@ -125,20 +126,24 @@ fn every_number_and_date_format_trains_the_same_model() {
     // A day is written `2024-02-DD`, and a rate `0.DDD`.
     let day = |cell: &str| cell[8..].parse::<u8>().unwrap();
     let percent = |cell: &str| format!("{}.{}%", cell[2..4].parse::<u8>().unwrap(), &cell[4..]);
-    let euros =
-        |cell: &str| format!("{}{}\u{a0}€", sign(cell), with_thousands(cell).replace(',', " ").replace('.', ","));
+    let euros = |cell: &str| {
+        format!("{}{}\u{a0}€", sign(cell), unsigned_with_thousands(cell).replace(',', " ").replace('.', ","))
+    };
     let accounting = |cell: &str| {
         if cell.starts_with('-') {
-            format!("(${})", with_thousands(cell))
+            format!("(${})", unsigned_with_thousands(cell))
         } else {
-            format!("${}", with_thousands(cell))
+            format!("${}", unsigned_with_thousands(cell))
         }
     };
     let space_separated =
         clean.map_cells(|_, cell| if cell.is_empty() { "?" } else { cell }.to_owned()).to_delimited(" ");
-    // Each `file` is a variant that consists of one file.
-    assert_same_model(vec![
-        file("thousands.csv", clean.csv_with_column("price", |cell| format!("{}{}", sign(cell), with_thousands(cell)))),
+    // `file(name, contents)` makes a variant that is saved as a single file.
+    assert_each_trains_the_clean_model(vec![
+        file(
+            "thousands.csv",
+            clean.csv_with_column("price", |cell| format!("{}{}", sign(cell), unsigned_with_thousands(cell))),
+        ),
         file("accounts.csv", clean.csv_with_column("price", accounting)),
         file("euros.csv", clean.csv_with_column("price", euros)),
         file("exponents.csv", clean.csv_with_column("price", |cell| format!("{:E}", cell.parse::<f64>().unwrap()))),
@@ -156,13 +161,15 @@ fn every_number_and_date_format_trains_the_same_model() {
 
 #[test]
 fn every_format_of_an_interaction_log_gives_the_same_recommendations() {
-    let row = |row: usize| {
+    let cells_of_row = |row: usize| {
         let (user, item) = (17_850 + row * 7 % 23, (row * 7 % 23 % 4 * 5 + row * row / 11 % 9) % 20);
         let item = if item == 3 { "007".to_owned() } else { format!("thé, {item}") };
         vec![user.to_string(), item, format!("{}.5", row % 4), format!("2024-03-{:02}", row * 5 % 28 + 1)]
     };
     let interactions = CleanTable(
-        std::iter::once(["who", "what", "n", "day"].map(String::from).to_vec()).chain((0..200).map(row)).collect(),
+        std::iter::once(["who", "what", "n", "day"].map(String::from).to_vec())
+            .chain((0..200).map(cells_of_row))
+            .collect(),
     );
     let sandbox = Sandbox::new();
     let recommendations_from = |variant: SavedTable| {
@@ -173,6 +180,7 @@ fn every_format_of_an_interaction_log_gives_the_same_recommendations() {
         sandbox.ok("recommend last --all -k 3 --device cpu")
     };
     let expected = recommendations_from(file("clean.csv", interactions.to_delimited(",")));
+    // The output has a header, and three items for each of the 23 users.
     assert_eq!(expected.lines().count(), 1 + 23 * 3);
     for variant in interactions.saved_variants() {
         let name = variant.name;
@@ -181,14 +189,14 @@ fn every_format_of_an_interaction_log_gives_the_same_recommendations() {
 }
 
 #[test]
-fn names_line_breaks_and_the_batch_size_never_change_the_model() {
-    let (sandbox, expected) = sandbox_with_clean_run();
+fn column_names_line_breaks_in_cells_and_the_batch_size_never_change_the_model() {
+    let (sandbox, clean_run) = sandbox_with_clean_run();
     let text = sales().csv_with_column("city", |cell| cell.replace(", ", ",\r\n\"in\" "));
     sandbox.write("names.csv", text.replacen("price,rate,city,land,zip", "価格 (¥),,\"a,\nb\",x,x", 1));
     for source in ["names.csv", "clean.csv --set data.batch_rows=7"] {
         assert_eq!(
             sandbox.json(&format!("train {source} {TRAIN_FLAGS}"))["model_hash"],
-            expected["model_hash"],
+            clean_run["model_hash"],
             "{source}"
         );
     }
@@ -276,6 +284,7 @@ fn a_wide_libsvm_file_trains_like_its_dense_equivalent() {
 fn a_query_file_assigns_queries_to_the_libsvm_rows() {
     let sandbox = Sandbox::new();
     sandbox.write("rank.train.gz", gzip("1 1:1\n0 1:2\n2 1000:3\n"));
+    // As in LightGBM, the `.query` file beside the data has the number of rows in each query.
     sandbox.write("rank.train.query", "2\r\n1\r\n");
     let head = sandbox.json("inspect rank.train.gz --head 3")["head"].clone();
     assert_eq!([0, 1, 2].map(|row| head[row]["query"].as_i64()), [1, 1, 2].map(Some));
@@ -298,7 +307,7 @@ fn run_with_stdin(sandbox: &Sandbox, line: &str, input: &[u8]) -> Output {
 
 #[test]
 fn standard_input_is_stored_for_replays_even_after_its_run_is_deleted() {
-    let (sandbox, expected) = sandbox_with_clean_run();
+    let (sandbox, clean_run) = sandbox_with_clean_run();
     let input = gzip(sandbox.read("clean.csv"));
     assert_eq!(json_of(EXIT_OK, run_with_stdin(&sandbox, "inspect - --json", &input))["rows"], 200);
     assert_eq!(
@@ -307,20 +316,21 @@ fn standard_input_is_stored_for_replays_even_after_its_run_is_deleted() {
     );
 
     let run = json_of(EXIT_OK, run_with_stdin(&sandbox, &format!("train - {TRAIN_FLAGS} --json"), &input));
-    assert_eq!((&run["model_hash"], &run["name"]), (&expected["model_hash"], &json!("stdin")));
+    assert_eq!((&run["model_hash"], &run["name"]), (&clean_run["model_hash"], &json!("stdin")));
+    // This replay is stored as run 0003, which must still replay once run 0002 is deleted.
     assert_eq!(sandbox.json("replay 0002")["identical"], true);
     sandbox.ok("rm 0002");
     assert_eq!(sandbox.json("replay 0003")["identical"], true);
 
     expect_exit(EXIT_OK, run_with_stdin(&sandbox, &format!("train /dev/stdin {TRAIN_FLAGS} --detach"), &input));
-    assert_eq!(sandbox.wait_for(|run| run["status"] == "finished")["model_hash"], expected["model_hash"]);
+    assert_eq!(sandbox.wait_for(|run| run["status"] == "finished")["model_hash"], clean_run["model_hash"]);
     let refusal = expect_exit(EXIT_BAD_INPUT, run_with_stdin(&sandbox, &format!("train - {TRAIN_FLAGS}"), b"")).stderr;
     assert!(String::from_utf8(refusal).unwrap().contains("standard-input is empty"));
 }
 
 #[test]
 fn bad_rows_are_refused_by_line_or_else_skipped_and_counted() {
-    let (sandbox, expected) = sandbox_with_clean_run();
+    let (sandbox, clean_run) = sandbox_with_clean_run();
     let mut lines: Vec<_> = sandbox.read("clean.csv").lines().map(str::to_owned).collect();
     lines.insert(30, "1,2,3,4,5,6,7,8,9,10,11,12".to_owned());
     lines.insert(90, "1,2,\"open,US,01234,2024-02-01,true,5".to_owned());
@@ -328,7 +338,7 @@ fn bad_rows_are_refused_by_line_or_else_skipped_and_counted() {
     let refusal = sandbox.refused(EXIT_BAD_INPUT, &format!("train bad.csv {TRAIN_FLAGS}"));
     assert!(refusal.contains("bad.csv, line 31: ") && refusal.contains("data.bad_rows = \"skip\""), "{refusal}");
     let run = sandbox.json(&format!("train bad.csv {TRAIN_FLAGS} --set data.bad_rows=skip"));
-    assert_eq!(run["model_hash"], expected["model_hash"]);
+    assert_eq!(run["model_hash"], clean_run["model_hash"]);
     // Six rows are skipped: the two bad ones, and four that have no target.
     assert_eq!((&run["rows"]["read"], &run["rows"]["skipped"]), (&json!(202), &json!(6)));
     assert!(
@@ -339,10 +349,11 @@ fn bad_rows_are_refused_by_line_or_else_skipped_and_counted() {
 #[test]
 fn a_replay_reads_the_file_as_its_run_recorded() {
     let sandbox = Sandbox::with_table();
+    // Rewrite the table in the German style, with a title line, semicolons and decimal commas.
     sandbox.write("table.csv", format!("Bericht\n{}", sandbox.read("table.csv").replace(',', ";").replace('.', ",")));
     let run = sandbox.json(QUICK_TRAIN);
-    let detected_setting = json!({ "what": "decimal", "value": "comma", "setting": "data.decimal" });
-    assert!(run["detected"].as_array().unwrap().contains(&detected_setting), "{run:#}");
+    let detected_decimal_comma = json!({ "what": "decimal", "value": "comma", "setting": "data.decimal" });
+    assert!(run["detected"].as_array().unwrap().contains(&detected_decimal_comma), "{run:#}");
     sandbox.ok("replay last");
     let config = sandbox.read("store/runs/0002/config.toml");
     for line in ["separator = \"semicolon\"", "skip_lines = 1", "decimal = \"comma\"", "encoding = \"utf-8\""] {

@@ -1,5 +1,5 @@
 //! The final fit: after validation, a recommender trains again on every row, and that model is the run's model.
-//! The validation model is the earlier one, which was trained without the held-out rows.
+//! The validation model is the model from before the final fit, which was trained without the held-out rows.
 
 use std::ops::ControlFlow::{Break, Continue};
 
@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use crate::support::{EXIT_OK, EXIT_UNAVAILABLE, Sandbox, has_ended, stderr_of, worker_pid};
 
 const TRAIN: &str = "train log.csv --user who --item what --device cpu";
+/// The flags for each kind of model: implicit ALS, explicit ALS, BPR, SVD, nearest neighbours and the graph filter.
 const MODEL_SETTINGS: [&str; 6] = [
     "--set model.factors=4 --set model.rounds=4",
     "--set model.factors=4 --set model.rounds=4 --value n --set model.feedback=explicit",
@@ -18,9 +19,11 @@ const MODEL_SETTINGS: [&str; 6] = [
     "--set model.kind=neighbors",
     "--set model.kind=graph --set model.factors=4",
 ];
+/// The number of rows in the `log.csv` that [`sandbox_with_purchases`] writes.
 const ROW_COUNT: usize = 363;
 
-/// Sixty users buy six items each, one a day. The item `late` comes out on the last day, and one row has no day.
+/// Sixty users buy six items each, one a day. There are three more purchases: two of the item `late`, which come after
+/// all the others, and one of the item `undated`, which has no date.
 fn sandbox_with_purchases() -> Sandbox {
     let rows = (0..360).map(|row| {
         let (user, day) = (row / 6, row % 6);
@@ -88,8 +91,8 @@ fn extending_a_run_repeats_the_final_fit_and_matches_an_uninterrupted_run() {
     }
 }
 
-/// Validation trains on a hundredth of the user-item pairs, so the final fit takes most of the run's time, and there
-/// is time to interrupt it.
+/// The validation model trains on a hundredth of the user-item pairs, so the final fit takes most of the run's time,
+/// and there is time to interrupt it.
 #[test]
 fn a_stop_or_a_kill_in_the_final_fit_leaves_the_validation_model() {
     let sandbox = Sandbox::new();
@@ -122,11 +125,11 @@ fn a_stop_or_a_kill_in_the_final_fit_leaves_the_validation_model() {
 fn a_kill_after_the_final_model_is_saved_but_before_it_is_recorded_loses_nothing() {
     let sandbox = sandbox_with_purchases();
     let finished = sandbox.json(&format!("{TRAIN} {}", MODEL_SETTINGS[0]));
-    let mut interrupted = sandbox.json(&format!("{TRAIN} {} --set model.final_fit=false", MODEL_SETTINGS[0]));
-    // Simulate the kill: run 1 keeps its final model, but gets a record that says that the final fit is under way.
-    (interrupted["id"], interrupted["status"], interrupted["final_percent"]) =
+    let mut interrupted_record = sandbox.json(&format!("{TRAIN} {} --set model.final_fit=false", MODEL_SETTINGS[0]));
+    // Simulate the kill: run 1 keeps its final model, but gets run 2's record, edited to show a final fit under way.
+    (interrupted_record["id"], interrupted_record["status"], interrupted_record["final_percent"]) =
         (json!("0001"), json!("running"), json!(100));
-    sandbox.write("store/runs/0001/run.json", interrupted.to_string());
+    sandbox.write("store/runs/0001/run.json", interrupted_record.to_string());
     assert_eq!(sandbox.ok("recommend 0001 --all"), sandbox.ok("recommend 0002 --all"));
 
     let resumed = sandbox.json("resume 0001");
@@ -197,6 +200,7 @@ fn the_library_makes_the_same_final_fit_unless_it_is_stopped() {
         assert_eq!(run["model_hash"], recommender.model_hash(), "{feedback}");
         assert_eq!(report.final_rows, Some(ROW_COUNT as u64));
     }
+    // The progress callback stops training at once, so the model has not seen the held-out item `late`.
     let (stopped, report) = Recommender::train(&config, |_| Break(())).unwrap();
     assert!(!stopped.has_item("late"));
     assert!(report.warnings.concat().contains("validation model"));

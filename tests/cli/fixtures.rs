@@ -14,9 +14,9 @@ use crate::support::{
 fn version_sandboxes() -> Vec<Sandbox> {
     let entries = repository_path("tests/fixtures").read_dir().unwrap().map(Result::unwrap);
     let names = entries.filter(|entry| entry.path().is_dir()).map(|entry| entry.file_name().into_string().unwrap());
-    let versions = Vec::from_iter(names.map(|version| Sandbox::with_fixtures(&version)));
-    assert!(!versions.is_empty());
-    versions
+    let sandboxes = Vec::from_iter(names.map(|version| Sandbox::with_fixtures(&version)));
+    assert!(!sandboxes.is_empty());
+    sandboxes
 }
 
 /// Asserts that `current` has everything in `original`. `current` may have more fields. Floats need only be close,
@@ -67,17 +67,18 @@ fn exported_configs_keep_every_line_and_train_the_same_trees() {
             let name = file.file_stem().unwrap().to_str().unwrap();
             let (exported, original) =
                 (sandbox.ok(&format!("export {name} --format config")), fs::read_to_string(&file).unwrap());
+            // Paths and the line `format = 1` (the version of the config format) need not match.
             let is_preserved = |line: &str| {
                 let is_path = ["path = ", "data.path = ", "model.init = "].iter().any(|key| line.starts_with(key));
                 is_path || line.starts_with("format = 1") || exported.lines().any(|current| current == line)
             };
             assert!(original.lines().all(is_preserved), "{original}\nis now\n{exported}");
-            let old = sandbox.json(&format!("show {name}"));
-            let new = sandbox.json(&format!("train configs/{name}.toml"));
+            let stored_run = sandbox.json(&format!("show {name}"));
+            let new_run = sandbox.json(&format!("train configs/{name}.toml"));
             let highest_deleted_id = sandbox.read("store/runs/retired-id").trim().parse::<u32>().unwrap();
-            assert!(new["id"].as_str().unwrap().parse::<u32>().unwrap() > highest_deleted_id);
-            assert_eq!(new["data_hash"], old["data_hash"], "{name}");
-            assert!(new["kind"] != "trees" || new["model_hash"] == old["model_hash"], "{name}");
+            assert!(new_run["id"].as_str().unwrap().parse::<u32>().unwrap() > highest_deleted_id);
+            assert_eq!(new_run["data_hash"], stored_run["data_hash"], "{name}");
+            assert!(new_run["kind"] != "trees" || new_run["model_hash"] == stored_run["model_hash"], "{name}");
         }
     }
 }
@@ -88,11 +89,14 @@ fn stored_checkpoints_can_be_resumed() {
         // These are the names of stored runs.
         for name in ["penguins", "winner", "als", "ratings", "bpr"] {
             let id = sandbox.json(&format!("show {name}"))["id"].as_str().unwrap().to_owned();
-            let journal = || sandbox.read(&format!("store/runs/{id}/journal.jsonl"));
-            let before = journal();
+            let read_journal = || sandbox.read(&format!("store/runs/{id}/journal.jsonl"));
+            let old_journal = read_journal();
             let resumed = sandbox.json(&format!("resume {id} --set model.rounds=9 --set eval.early_stopping=0"));
-            let last_round_offset = before.rfind("{\"round\":{").unwrap();
-            assert!(resumed["rounds"] == 9 && journal().starts_with(&before[..last_round_offset]), "{resumed:#}");
+            let last_round_offset = old_journal.rfind("{\"round\":{").unwrap();
+            assert!(
+                resumed["rounds"] == 9 && read_journal().starts_with(&old_journal[..last_round_offset]),
+                "{resumed:#}"
+            );
         }
     }
 }
@@ -102,13 +106,14 @@ fn stopped_and_killed_runs_resume_to_the_uninterrupted_model() {
     for sandbox in version_sandboxes() {
         let [stopped, killed] = ["stopped", "killed"].map(|name| sandbox.json(&format!("show {name}")));
         assert_eq!([&stopped["status"], &killed["status"]], ["stopped", "died"]);
+        // The stored run named `unbroken` was trained without an interruption.
         let uninterrupted = sandbox.json("show unbroken");
         for id in [&stopped, &killed].map(|run| run["id"].as_str().unwrap()) {
-            let journal = || sandbox.read(&format!("store/runs/{id}/journal.jsonl"));
-            let first_round = journal().lines().find(|line| line.contains("{\"round\":{")).unwrap().to_owned();
+            let read_journal = || sandbox.read(&format!("store/runs/{id}/journal.jsonl"));
+            let first_round = read_journal().lines().find(|line| line.contains("{\"round\":{")).unwrap().to_owned();
             let resumed = sandbox.json(&format!("resume {id} --set model.rounds={}", uninterrupted["rounds"]));
             assert!(
-                resumed["model_hash"] == uninterrupted["model_hash"] && journal().contains(&first_round),
+                resumed["model_hash"] == uninterrupted["model_hash"] && read_journal().contains(&first_round),
                 "{resumed:#}"
             );
         }
@@ -148,8 +153,8 @@ fn an_xgboost_export_keeps_every_field_of_its_old_schema() {
 #[test]
 fn a_file_from_a_newer_version_is_refused_and_left_alone() {
     let sandbox = Sandbox::with_fixtures("0.1.0");
-    let winner = sandbox.json("show winner")["id"].as_str().unwrap().to_owned();
-    let labels_file = format!("store/runs/{winner}/labels.json");
+    let winner_id = sandbox.json("show winner")["id"].as_str().unwrap().to_owned();
+    let labels_file = format!("store/runs/{winner_id}/labels.json");
     // Each case is a file, the text just before its version number, and a command that reads the file. The test changes
     // the version number to 9.
     for (file, version_prefix, line) in [
@@ -165,7 +170,7 @@ fn a_file_from_a_newer_version_is_refused_and_left_alone() {
         ("store/runs/0002/checkpoint.bin", "\"format\":", "resume 0002 --set model.rounds=9"),
         ("store/runs/0003/model.safetensors", "\"version\":\"", "recommend 0003 --all"),
         ("store/sweeps/s001/sweep.json", "\"format\": ", "show s001"),
-        (&labels_file, "\"format\": ", &format!("tag {winner} more")),
+        (&labels_file, "\"format\": ", &format!("tag {winner_id} more")),
     ] {
         let old = fs::read(sandbox.path(file)).unwrap();
         let mut newer = old.clone();
@@ -184,15 +189,16 @@ fn a_file_from_a_newer_version_is_refused_and_left_alone() {
 fn an_old_queue_ticket_is_honoured_and_a_newer_format_is_refused() {
     let sandbox = Sandbox::with_table();
     sandbox.ok(&format!("{ENDLESS_TRAIN} --detach"));
-    let queue = sandbox.path("store/queue").read_dir().unwrap().next().unwrap().unwrap().path();
-    let stored = repository_path("tests/fixtures/0.1.0/store/queue/host").read_dir().unwrap().next().unwrap().unwrap();
-    let mut ticket: Value = serde_json::from_slice(&fs::read(stored.path()).unwrap()).unwrap();
-    // Make the old ticket belong to the running run. `granted` is the device that the run has been given.
+    let queue_folder = sandbox.path("store/queue").read_dir().unwrap().next().unwrap().unwrap().path();
+    let old_ticket_file =
+        repository_path("tests/fixtures/0.1.0/store/queue/host").read_dir().unwrap().next().unwrap().unwrap();
+    let mut ticket: Value = serde_json::from_slice(&fs::read(old_ticket_file.path()).unwrap()).unwrap();
+    // Make the old ticket belong to run 0001, and make it wait: a null `granted` means that it has no device yet.
     (ticket["id"], ticket["granted"]) = ("0001".into(), Value::Null);
-    fs::write(queue.join("0001.json"), ticket.to_string()).unwrap();
+    fs::write(queue_folder.join("0001.json"), ticket.to_string()).unwrap();
     assert_eq!(sandbox.json("queue")[0]["id"], "0001");
     ticket["format"] = 9.into();
-    fs::write(queue.join("0001.json"), ticket.to_string()).unwrap();
+    fs::write(queue_folder.join("0001.json"), ticket.to_string()).unwrap();
     assert!(sandbox.refused(EXIT_BAD_INPUT, QUICK_TRAIN).contains("newer Hothouse"));
     sandbox.ok("stop 0001");
     sandbox.ok(QUICK_TRAIN);

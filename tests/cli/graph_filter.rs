@@ -9,7 +9,7 @@ use crate::support::{EXIT_BAD_INPUT, EXIT_REPLAY_DIFFERS, Sandbox, json_of};
 
 const TRAIN: &str = "train log.csv --user user --item item --device cpu --set model.kind=graph --set model.factors=2";
 
-/// Twelve users of teas, and twelve of coffees. Each has four of their group's six items.
+/// Twelve users drink teas, and twelve drink coffees. Each has four of their group's six items.
 fn sandbox_with_drinks() -> Sandbox {
     let mut interactions = "user,item\n".to_owned();
     for user in 0..24 {
@@ -23,6 +23,7 @@ fn sandbox_with_drinks() -> Sandbox {
     sandbox
 }
 
+/// One column of a JSON array of rows. Numbers have four decimals, and a missing cell is `-`.
 fn column_as_text(rows: &Value, name: &str) -> Vec<String> {
     let cell = |row: &Value| match &row[name] {
         Value::Number(number) => format!("{:.4}", number.as_f64().unwrap()),
@@ -36,7 +37,8 @@ fn sorted(mut cells: Vec<String>) -> Vec<String> {
     cells
 }
 
-/// A user's scores are rP + 0.3 rF, where r is the user's row, P is the linear filter and F is the low-pass filter.
+/// A user's scores are rP + 0.3 rF, where r is the user's row of the interaction matrix, P is the linear filter and F
+/// is the low-pass filter.
 ///
 /// Every user has 4 items and every item has 8 users, so P for two items is their number of shared users divided by 32.
 /// A group's six items form a ring, in which items that are 1, 2 and 3 places apart share 6, 4 and 4 users. The two
@@ -47,18 +49,18 @@ fn scores_reasons_and_similar_items_match_a_hand_calculation() {
     sandbox.ok(&format!("{TRAIN} --set split.method=none --set model.sharpening=0 --set model.low_pass=0.3"));
     sandbox.ok("export last --format model -o graph.safetensors");
     for model in ["last", "graph.safetensors"] {
-        let user = sandbox.json(&format!("recommend {model} --user u0 -k 2"));
-        assert_eq!(sorted(column_as_text(&user, "item")), ["tea4", "tea5"]);
-        // (6 + 4 + 4 + 4) / 32 + 0.3 × 4 / 6, of which the adjacent item gives 6 / 32 + 0.3 / 6.
-        assert_eq!(column_as_text(&user, "score"), ["0.7625"; 2]);
+        let for_user = sandbox.json(&format!("recommend {model} --user u0 -k 2"));
+        assert_eq!(sorted(column_as_text(&for_user, "item")), ["tea4", "tea5"]);
+        // The score is (6 + 4 + 4 + 4) / 32 + 0.3 × 4 / 6, of which the adjacent item gives 6 / 32 + 0.3 / 6.
+        assert_eq!(column_as_text(&for_user, "score"), ["0.7625"; 2]);
         // `because` is the user's item that adds most to the score, and `because_share` is its share of the score.
-        assert_eq!(sorted(column_as_text(&user, "because")), ["tea0", "tea3"]);
-        assert_eq!(column_as_text(&user, "because_share"), ["0.3115"; 2]);
+        assert_eq!(sorted(column_as_text(&for_user, "because")), ["tea0", "tea3"]);
+        assert_eq!(column_as_text(&for_user, "because_share"), ["0.3115"; 2]);
 
-        let basket = sandbox.json(&format!("recommend {model} --items tea3,tea2,tea1,tea0 -k 2"));
-        assert_eq!(basket[0]["item"], user[0]["item"]);
-        assert_eq!(basket[0]["score"], user[0]["score"]);
-        assert_eq!(basket[0]["because"], user[0]["because"]);
+        let for_basket = sandbox.json(&format!("recommend {model} --items tea3,tea2,tea1,tea0 -k 2"));
+        assert_eq!(for_basket[0]["item"], for_user[0]["item"]);
+        assert_eq!(for_basket[0]["score"], for_user[0]["score"]);
+        assert_eq!(for_basket[0]["because"], for_user[0]["because"]);
 
         let similar = sandbox.json(&format!("similar {model} --item coffee0 -k 2"));
         assert_eq!(sorted(column_as_text(&similar, "item")), ["coffee1", "coffee5"]);
@@ -67,7 +69,7 @@ fn scores_reasons_and_similar_items_match_a_hand_calculation() {
 }
 
 #[test]
-fn the_final_model_recommends_to_every_user_and_obeys_the_filters() {
+fn the_final_model_recommends_to_every_user_and_obeys_the_recommend_flags() {
     let sandbox = sandbox_with_drinks();
     let run = sandbox.json(TRAIN);
     // The final fit trains on all 96 interactions, including those that validation held out.
@@ -102,5 +104,6 @@ fn the_model_hash_depends_on_the_filter_settings_and_the_interactions() {
 
     sandbox.write("log.csv", sandbox.read("log.csv") + "u0,coffee0\n");
     let replay = json_of(EXIT_REPLAY_DIFFERS, sandbox.command("replay 0001 --json").output().unwrap());
+    // `score_difference` is the relative RMS difference between the two models' scores. It is 0 for identical models.
     assert!((0.001..0.5).contains(&replay["closeness"]["score_difference"].as_f64().unwrap()), "{replay:#}");
 }

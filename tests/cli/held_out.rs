@@ -11,8 +11,8 @@ fn rmse<'a>(rows: impl Iterator<Item = &'a Value>) -> f64 {
 }
 
 #[track_caller]
-fn assert_close(actual: f64, reported: &Value) {
-    assert!((actual / number(reported) - 1.0).abs() < 1e-5, "{actual} against {reported}");
+fn assert_close(computed: f64, reported: &Value) {
+    assert!((computed / number(reported) - 1.0).abs() < 1e-5, "{computed} against {reported}");
 }
 
 #[test]
@@ -41,8 +41,9 @@ fn every_labelled_row_is_predicted_once_and_the_reported_scores_match() {
 }
 
 #[test]
-fn without_a_final_fit_held_out_predictions_equal_the_models_own() {
+fn without_a_final_fit_held_out_predictions_equal_direct_predictions() {
     let sandbox = Sandbox::with_table();
+    // A sandbox normally turns off the final fit (training again on all rows).
     sandbox.ok("train table.csv --target colour --device cpu --set model.rounds=5");
     let all_predictions = sandbox.json_array("predict last table.csv --keep colour");
     let held_out = sandbox.json_array("predict last --held-out");
@@ -65,11 +66,11 @@ fn explain_and_threshold_use_held_out_rows_for_an_overfitted_model() {
     sandbox.write("noise.csv", "a,b,y\n".to_owned() + &String::from_iter(rows));
     let settings = "--set model.rounds=25 --set model.learning_rate=1 --set eval.early_stopping=0 \
                     --set model.min_child_weight=0 --set model.max_depth=8 --set eval.metrics=accuracy";
-    for (folds, held_out_rows) in [(2, 200), (0, 40)] {
+    for (folds, held_out_row_count) in [(2, 200), (0, 40)] {
         sandbox.ok(&format!("train noise.csv --target y --device cpu {settings} --set split.folds={folds}"));
         assert!(number(&sandbox.json("evaluate last noise.csv")["metrics"]["accuracy"]) > 0.95);
         let rows = sandbox.json_array("predict last --held-out --threshold 0.3");
-        assert_eq!(rows.len(), held_out_rows);
+        assert_eq!(rows.len(), held_out_row_count);
         let correct_count = rows.iter().filter(|row| row["actual"] == row["prediction"]).count() as f64;
         let accuracy = correct_count / rows.len() as f64;
         assert!(accuracy < 0.75, "{accuracy}");
@@ -81,6 +82,7 @@ fn explain_and_threshold_use_held_out_rows_for_an_overfitted_model() {
             "{confusion:#}"
         );
         assert_close(accuracy, &sandbox.json("show last")["metrics"]["valid"]["accuracy"]);
+        // This is the reference accuracy for permutation importance, with no column shuffled.
         assert!(number(&sandbox.json("explain last")["permutation"]["score"]) < 0.75);
     }
 }

@@ -8,7 +8,8 @@ use crate::support::{EXIT_BAD_INPUT, Sandbox};
 fn json_has_each_columns_statistics_and_the_first_rows() {
     let sandbox = Sandbox::new();
     sandbox.write("t.csv", "n,zip,day,ok\n1,007,2024-01-31,true\n,007,2024-02-01 10:30,false\n4,010,,true\n");
-    let column = |name: &str, kind: &str, missing: u8, [min, max]: [serde_json::Value; 2], mean: Option<f64>| json!({ "name": name, "type": kind, "missing": missing, "distinct": 2, "distinct_exact": true, "min": min, "max": max, "mean": mean });
+    // Every column has exactly two distinct values.
+    let column = |name: &str, kind: &str, missing_count: u8, [min, max]: [serde_json::Value; 2], mean: Option<f64>| json!({ "name": name, "type": kind, "missing": missing_count, "distinct": 2, "distinct_exact": true, "min": min, "max": max, "mean": mean });
     let expected = json!({
         "rows": 3,
         "columns": [

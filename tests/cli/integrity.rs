@@ -1,4 +1,4 @@
-//! Truncation of a stored config, and changed names in a model file, are detected.
+//! Hothouse detects a truncated stored config, and a changed class name, category level or key in a model file.
 
 use serde_json::Value;
 
@@ -26,9 +26,9 @@ fn a_changed_name_in_a_model_is_noticed_but_reformatting_is_not() {
     let (model, predictions) = (sandbox.read("store/runs/0001/model.json"), sandbox.ok("predict 1 table.csv"));
     for (old, new) in [("\"yes\"", "\"yet\""), ("\"green\"", "\"greed\""), ("\"checksum\"", "\"checksun\"")] {
         sandbox.write("store/runs/0001/model.json", model.replace(old, new));
-        for reference in ["1", "store/runs/0001/model.json"] {
+        for run_or_file in ["1", "store/runs/0001/model.json"] {
             assert!(
-                sandbox.refused(EXIT_BAD_INPUT, &format!("predict {reference} table.csv")).contains("its checksum"),
+                sandbox.refused(EXIT_BAD_INPUT, &format!("predict {run_or_file} table.csv")).contains("its checksum"),
                 "{new}"
             );
         }

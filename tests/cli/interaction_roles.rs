@@ -21,7 +21,7 @@ fn sandbox_with_movie_ratings(time: fn(usize) -> String) -> Sandbox {
     sandbox
 }
 
-fn warnings(run: &Value) -> String {
+fn warning_text(run: &Value) -> String {
     run["warnings"].as_array().unwrap().iter().map(|warning| warning.as_str().unwrap()).collect()
 }
 
@@ -32,6 +32,7 @@ fn the_command_and_the_library_guess_and_report_the_roles() {
     let expected = json!({ "data.value": "rating", "data.time": "timestamp", "data.label": "title" });
     assert_eq!(guessed_run["guessed"], expected);
     assert!(sandbox.ok("show last").contains(r#"data.time="timestamp""#));
+    // With a time column, the split holds out the latest rows.
     assert!(sandbox.ok("export last --format config").contains("method = \"latest\""));
 
     let explicit_run =
@@ -51,7 +52,7 @@ fn the_command_and_the_library_guess_and_report_the_roles() {
 fn guessing_can_be_turned_off_and_is_off_in_format_1() {
     let sandbox = sandbox_with_movie_ratings(|position| position.to_string());
     sandbox.write("old.toml", "format = 1\n[data]\npath = 'log.csv'\nuser = 'userId'\nitem = 'movieId'\n");
-    for (line, roles) in [
+    for (line, expected_roles) in [
         (format!("{TRAIN} --set data.guess=[]"), vec![]),
         (format!("{TRAIN} --set data.guess=time"), vec!["time"]),
         (format!("{TRAIN} --set split.method=random"), vec!["value", "label"]),
@@ -59,8 +60,9 @@ fn guessing_can_be_turned_off_and_is_off_in_format_1() {
     ] {
         sandbox.ok(&line);
         let config = sandbox.ok("export last --format config");
-        let found = ["value", "time", "label"].into_iter().filter(|role| config.contains(&format!("\ndata.{role} = ")));
-        assert_eq!(Vec::from_iter(found), roles, "{line}");
+        let guessed_roles =
+            ["value", "time", "label"].into_iter().filter(|role| config.contains(&format!("\ndata.{role} = ")));
+        assert_eq!(Vec::from_iter(guessed_roles), expected_roles, "{line}");
     }
 }
 
@@ -71,7 +73,7 @@ fn a_time_that_cannot_order_the_rows_leaves_the_split_random() {
     for time in timestamp_functions {
         let sandbox = sandbox_with_movie_ratings(time);
         let run = sandbox.json(TRAIN);
-        assert!(warnings(&run).contains("split at random"), "{run:#}");
+        assert!(warning_text(&run).contains("split at random"), "{run:#}");
         assert_eq!(run["metrics"], sandbox.json(&format!("{TRAIN} --set split.method=random"))["metrics"]);
         assert_eq!(sandbox.json("replay 0001")["identical"], true);
     }
@@ -85,7 +87,7 @@ fn ids_that_a_spreadsheet_rounded_get_a_warning() {
         let sandbox = Sandbox::new();
         sandbox.write("log.csv", format!("user,item\n{id},a\n{id},b\n7,a\n"));
         let run = sandbox.json("train log.csv --user user --item item --set split.method=none --set model.factors=2");
-        let is_warned = warnings(&run).contains("\"user\" holds ids as floats too large to be exact");
+        let is_warned = warning_text(&run).contains("\"user\" holds ids as floats too large to be exact");
         assert_eq!(is_warned, rounded.contains(&id), "{id}");
     }
 }
@@ -94,24 +96,25 @@ const TRAIN_WITH_EXTRA_COLUMN: &str = "train log.csv --user user --item item --d
 
 /// A sandbox whose `log.csv` has 200 different user-item pairs, and a third column that cycles through `cells`.
 fn sandbox_with_extra_column(column: &str, cells: &[&str]) -> Sandbox {
-    let row = |row: usize| format!("{},{},{}\n", row / 5, (row / 5 * 3 + row % 5) % 17, cells[row % cells.len()]);
+    let csv_line = |row: usize| format!("{},{},{}\n", row / 5, (row / 5 * 3 + row % 5) % 17, cells[row % cells.len()]);
     let sandbox = Sandbox::new();
-    sandbox.write("log.csv", format!("user,item,{column}\n") + &String::from_iter((0..200).map(row)));
+    sandbox.write("log.csv", format!("user,item,{column}\n") + &String::from_iter((0..200).map(csv_line)));
     sandbox
 }
 
 #[test]
 fn a_value_column_with_many_unrated_rows_is_not_guessed() {
+    // In these columns, an empty cell, 0 or -1 marks a row that has no rating.
     for cells in [["4", "", "5"], ["7", "0", "9"], ["7", "-1", "9"], ["0", "0", "0"]] {
         let sandbox = sandbox_with_extra_column("rating", &cells);
         let run = sandbox.json(TRAIN_WITH_EXTRA_COLUMN);
-        assert!(warnings(&run).contains("so each row counts 1"), "{cells:?}");
+        assert!(warning_text(&run).contains("so each row counts 1"), "{cells:?}");
         let run_without_guessing = sandbox.json(&format!("{TRAIN_WITH_EXTRA_COLUMN} --set data.guess=[]"));
         assert_eq!(run["model_hash"], run_without_guessing["model_hash"], "{cells:?}");
     }
     let explicit_run =
         sandbox_with_extra_column("rating", &["4", "", "5"]).json(&format!("{TRAIN_WITH_EXTRA_COLUMN} --value rating"));
-    assert!(warnings(&explicit_run).contains("have no rating"), "{explicit_run:#}");
+    assert!(warning_text(&explicit_run).contains("have no rating"), "{explicit_run:#}");
 }
 
 #[test]
@@ -128,10 +131,10 @@ fn a_value_column_with_meaningful_zeros_or_negatives_is_guessed() {
 #[test]
 fn a_date_of_the_item_or_the_user_is_not_guessed_as_the_time() {
     let dates = ["2020-01-01", "2021-02-03", "2022-04-05"];
-    for (column, split) in [("release_date", "random"), ("Date of birth", "random"), ("ordered_at", "latest")] {
+    for (column, split_method) in [("release_date", "random"), ("Date of birth", "random"), ("ordered_at", "latest")] {
         assert_eq!(
             sandbox_with_extra_column(column, &dates).json(TRAIN_WITH_EXTRA_COLUMN)["split"]["method"],
-            split,
+            split_method,
             "{column}"
         );
     }

@@ -8,8 +8,8 @@ use proptest::test_runner::RngSeed;
 
 use crate::support::Sandbox;
 
-/// Sixty users give 1 to 5 stars to half of forty items, by their taste for the item's group and by the item's
-/// quality. Every rating is multiplied by `scale`.
+/// Each of sixty users gives 1 to 5 stars to about half of forty items. A user likes the items whose number has the
+/// same parity as their own, and items 0 to 19 get an extra star. Every rating is multiplied by `scale`.
 fn write_ratings(sandbox: &Sandbox, seed: u64, scale: f64) {
     let mut state = seed;
     let mut random_below = |count: u64| {
@@ -82,7 +82,7 @@ fn setting_l2_turns_off_the_automatic_scaling_of_ratings() {
 
 /// A config with `format = 1` is one that Hothouse 0.1.0 wrote. It keeps that version's behaviour.
 #[test]
-fn a_format_1_config_keeps_its_values_unscaled_and_has_no_final_fit() {
+fn a_format_1_config_leaves_the_value_column_unscaled_and_has_no_final_fit() {
     for feedback in ["implicit", "explicit"] {
         let sandbox = Sandbox::new();
         write_ratings(&sandbox, /* seed */ 1, /* scale */ 0.2);
@@ -105,5 +105,6 @@ fn the_scale_that_a_run_chose_is_in_its_config() {
     sandbox
         .ok("train log.csv --user who --item what --value v --device cpu --set model.factors=2 --set model.rounds=1");
     let config = sandbox.ok("export last --format config");
+    // The scale is the 10th percentile of the training values, which is 2 stars × 3600.
     assert!(config.contains("value_scale = 7200.0"), "{config}");
 }

@@ -113,6 +113,7 @@ fn evaluate_reports_coverage_and_width_by_segment() {
         assert!((number(&segment["interval"]["width"]) - mean_width).abs() < 1e-6, "{segment}");
         assert_eq!(number(&segment["interval"]["coverage"]), coverage(segment_rows));
     }
+    // The text goes on with the decimals of the coverage, which is a percentage.
     assert!(sandbox.ok("evaluate last").contains("80 % intervals cover 80."));
 }
 
@@ -134,7 +135,7 @@ fn poisson_counts_csv(rows: std::ops::Range<u64>) -> String {
 }
 
 #[test]
-fn counts_are_covered_at_every_exposure() {
+fn intervals_for_counts_reach_their_coverage_at_every_exposure() {
     let sandbox = Sandbox::new().with_real_defaults();
     sandbox.write("train.csv", poisson_counts_csv(1..2001));
     sandbox.write("new.csv", poisson_counts_csv(3000..6000));
@@ -149,8 +150,8 @@ fn counts_are_covered_at_every_exposure() {
     assert!(rows_with_exposure(0.0..0.2).all(|row| number(&row["lower"]) == 0.0));
 }
 
-/// The factor by which run `id` multiplies the width of its intervals for new rows. It allows for the final model
-/// having trained on more rows than the models whose errors calibrated the intervals.
+/// The factor by which run `id` multiplies the width of its intervals for new rows. The final fit trains on all rows,
+/// so it can be more accurate than the validation models, whose errors calibrated the intervals.
 fn final_fit_factor(sandbox: &Sandbox, id: &str) -> f64 {
     let model: Value = serde_json::from_str(&sandbox.ok(&format!("export {id} --format model"))).unwrap();
     number(&model["intervals"]["final_fit_factor"])
@@ -159,8 +160,8 @@ fn final_fit_factor(sandbox: &Sandbox, id: &str) -> f64 {
 #[test]
 fn intervals_are_narrowed_only_for_a_final_fit_that_should_be_more_accurate() {
     let sandbox = Sandbox::new().with_real_defaults();
-    let row = |row: u64| format!("{},{},{}\n", uniform(row), row % 40, (20.0 * uniform(row)).sin());
-    sandbox.write("train.csv", "x,shop,y\n".to_owned() + &String::from_iter((0..200).map(row)));
+    let csv_line = |row: u64| format!("{},{},{}\n", uniform(row), row % 40, (20.0 * uniform(row)).sin());
+    sandbox.write("train.csv", "x,shop,y\n".to_owned() + &String::from_iter((0..200).map(csv_line)));
     let factor_with = |settings: &str| {
         sandbox.ok(&format!("{TRAIN} --set model.max_depth=6 {settings}"));
         final_fit_factor(&sandbox, "last")
@@ -175,6 +176,7 @@ fn intervals_are_narrowed_only_for_a_final_fit_that_should_be_more_accurate() {
 #[test]
 fn a_refit_is_calibrated_on_the_rows_that_its_original_held_out() {
     let sandbox = sandbox_with_trained_model();
+    // The refits are runs 0002 and 0003. Only 0002 is asked for intervals, and saves them, before 0001 is deleted.
     sandbox.ok("refit 0001");
     sandbox.ok("refit 0001");
     let predict = "predict 0002 new.csv --keep y --interval 0.8";
