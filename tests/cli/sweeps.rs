@@ -1,4 +1,6 @@
-//! Sweeps: their trials are ordinary runs, and they resume after a stop or a kill.
+//! Tests sweeps. Each trial is an ordinary run, and a sweep can be resumed after it is stopped or killed.
+//!
+//! `sweep` prints its trials from best to worst. Sweeps have ids such as `s001`, and runs have ids such as `0001`.
 
 use rustix::process::{Signal, kill_process};
 use serde_json::{Value, json};
@@ -26,8 +28,10 @@ fn a_grid_shares_its_data_and_only_its_winner_sees_the_test_set() {
             "train sweep.toml --store alone{}",
             String::from_iter(trial["values"].as_object().unwrap().iter().map(set_flag))
         );
+        // `train` ignores the `[sweep]` section, so this trains one run with the trial's settings.
         let standalone = sandbox.json(&standalone_line);
         assert_eq!((&trial["model_hash"], &trial["rows"]), (&standalone["model_hash"], &standalone["rows"]));
+        // Only the first trial in the list, which is the best, has test scores.
         assert_eq!(trial["metrics"].get("test"), standalone["metrics"].get("test").filter(|_| position == 0));
         assert!(
             trial["memory"]["peak_bytes"].as_u64().unwrap() <= standalone["memory"]["peak_bytes"].as_u64().unwrap()
@@ -36,13 +40,13 @@ fn a_grid_shares_its_data_and_only_its_winner_sees_the_test_set() {
         assert_eq!(trial["id"], format!("{:04}", trial["trial"].as_u64().unwrap()));
         sandbox.assert_complete_journal(trial);
     }
-    let did_binning = |trial: &&Value| {
+    let has_binned_data = |trial: &&Value| {
         sandbox.read(&format!("store/runs/{}/journal.jsonl", trial["id"].as_str().unwrap())).contains("binning")
     };
     // The table is binned once for each of the two values of `max_bin`.
-    assert_eq!(trials.iter().filter(did_binning).count(), 2);
+    assert_eq!(trials.iter().filter(has_binned_data).count(), 2);
 
-    // The sweep is named by its id, by its name, as the last one, and by one of its trials.
+    // Before `/best`, a sweep can be referred to by its id, by its name, as `last`, or by the id of one of its trials.
     for best in ["s001/best", "search/best", "last/best", "0002/best"] {
         assert_eq!(sandbox.json(&format!("show {best}")), trials[0]);
     }
@@ -64,6 +68,7 @@ fn halving_extends_the_best_third_at_each_rung() {
         Vec::from_iter(trials.iter().map(|trial| trial["rounds"].as_u64().unwrap())),
         [9, 3, 3, 1, 1, 1, 1, 1, 1]
     );
+    // `model.eta` is an alias of `model.learning_rate`. With so few rounds, a higher rate is always better.
     assert!(trials.iter().rev().is_sorted_by_key(|trial| trial["values"]["model.learning_rate"].as_f64()));
     sandbox.assert_complete_journal(&trials[0]);
     assert_eq!(sandbox.json("replay s001/best")["identical"], true);
@@ -72,9 +77,10 @@ fn halving_extends_the_best_third_at_each_rung() {
 #[test]
 fn a_recommender_sweep_reloads_data_only_when_a_data_setting_changes() {
     let sandbox = Sandbox::with_log();
-    let over_flags = "--over model.factors=2..6 --over data.value_transform=raw,binary --set sweep.trials=4";
-    let trials = sandbox
-        .json_array(&format!("sweep log.csv --user who --item what --value stars --set model.rounds=3 {over_flags}"));
+    let search_space_flags = "--over model.factors=2..6 --over data.value_transform=raw,binary --set sweep.trials=4";
+    let trials = sandbox.json_array(&format!(
+        "sweep log.csv --user who --item what --value stars --set model.rounds=3 {search_space_flags}"
+    ));
     assert_eq!(trials.iter().filter(|trial| trial["seconds"]["load"].as_f64().unwrap() > 0.0).count(), 2);
     assert_eq!(trials.len(), 4);
     for trial in &trials {
@@ -104,8 +110,10 @@ fn a_sweep_resumes_after_a_stop_and_a_kill() {
         assert!(sandbox.refused(EXIT_BAD_INPUT, line).contains("data has changed"), "{line}");
     }
     sandbox.write("table.csv", table);
+    // Running the same config again resumes the unfinished sweep.
     assert_eq!(sandbox.json("sweep sweep.toml --detach")["id"], "s001");
     sandbox.wait_for(is_second_trial_training(2));
+    // This stops only the endless trial, and the sweep goes on to the third.
     sandbox.ok("stop 0002");
     sandbox.wait_for(|_| sandbox.json_array("sweeps")[0]["status"] == "finished");
     for trial in sandbox.json_array("runs") {
@@ -132,7 +140,7 @@ fn a_sweep_that_cannot_work_is_refused_and_leaves_nothing() {
     let huge_grid = String::from_iter(
         ["l1", "l2", "min_gain", "max_depth"].map(|key| format!(" --over model.{key}={hundred_values}")),
     );
-    for (code, flags, expected) in [
+    for (exit_code, flags, expected) in [
         (EXIT_BAD_INPUT, "", "nothing to sweep"),
         (EXIT_BAD_INPUT, &huge_grid, "100,000,000 combinations, and the limit is 10,000"),
         (EXIT_BAD_INPUT, "--over seed=1,2", "seed cannot be swept"),
@@ -148,7 +156,7 @@ fn a_sweep_that_cannot_work_is_refused_and_leaves_nothing() {
         (EXIT_UNAVAILABLE, "--over model.l2=1,2 --set memory.budget=100", "does not fit"),
         (EXIT_UNAVAILABLE, "--over model.l2=1,2 --device cuda", "cannot train on a GPU"),
     ] {
-        let refusal = sandbox.refused(code, &format!("sweep sweep.toml {flags}"));
+        let refusal = sandbox.refused(exit_code, &format!("sweep sweep.toml {flags}"));
         assert!(refusal.contains(expected), "{flags}: {refusal}");
         assert_eq!((sandbox.json_array("runs").len(), sandbox.json_array("sweeps").len()), (0, 0), "{flags}");
     }

@@ -1,5 +1,6 @@
 //! Tests recommenders on a shop's dated orders: time decay, baselines, the test period, `evaluate`, tuning, and
-//! continuing a model on newer orders.
+//! continuing a model on newer orders. A "list" is the ranked recommendations for one user, and a "search" is what
+//! `tune` does.
 
 use std::ops::Range;
 
@@ -24,9 +25,9 @@ fn orders_csv(days: Range<u64>) -> String {
     text
 }
 
-fn with_orders(days: u64) -> Sandbox {
+fn with_orders(day_count: u64) -> Sandbox {
     let sandbox = Sandbox::new();
-    sandbox.write("orders.csv", orders_csv(0..days));
+    sandbox.write("orders.csv", orders_csv(0..day_count));
     sandbox
 }
 
@@ -39,8 +40,8 @@ fn assert_close(one: f64, other: f64) {
     assert!((one - other).abs() < 1e-5 * (1.0 + one.abs()), "{one} and {other}");
 }
 
-fn items(lists: &[Value]) -> Vec<&str> {
-    lists.iter().map(|row| row["item"].as_str().unwrap()).collect()
+fn items(recommendations: &[Value]) -> Vec<&str> {
+    recommendations.iter().map(|row| row["item"].as_str().unwrap()).collect()
 }
 
 #[test]
@@ -50,7 +51,8 @@ fn validation_chooses_a_half_life_that_follows_the_season() {
     assert_eq!(run["split"]["method"], "time");
     let config = sandbox.read("store/runs/0001/config.toml");
     assert!(config.lines().any(|line| line.starts_with("half_life = ") && line.ends_with("d\"")), "{config}");
-    // `baseline` recommends the most popular items, and `recent_baseline` the recently popular ones.
+    // `baseline` has the scores of recommending the most popular items, and `recent_baseline` those of recommending the
+    // recently popular ones.
     assert!(ndcg(&run["recent_baseline"]) > ndcg(&run["baseline"]));
     assert_eq!(sandbox.json("replay 0001")["identical"], true);
 
@@ -61,6 +63,7 @@ fn validation_chooses_a_half_life_that_follows_the_season() {
         difference["difference"].as_f64().unwrap(),
         ndcg(&run["metrics"]["valid"]) - ndcg(&undecayed["metrics"]["valid"]),
     );
+    // `low` is the lower end of the confidence interval, and `resampled` is the unit that was resampled to find it.
     assert!(difference["low"].as_f64().unwrap() > 0.0 && difference["resampled"] == "users", "{difference}");
 }
 
@@ -70,9 +73,9 @@ fn an_interaction_counts_half_after_the_half_life() {
     sandbox.write("orders.csv", "customer,product,date\na,x,2024-01-01\nb,x,2024-01-15\na,y,2024-01-29\n");
     let train = format!("{TRAIN} --set model.kind=popular --set split.method=none");
     sandbox.ok(&format!("{train} --set data.half_life=2w"));
-    let list = sandbox.json_array("predict last orders.csv");
+    let predicted = sandbox.json_array("predict last orders.csv");
     // The orders of `x` are four and two weeks old, so its popularity is 0.25 + 0.5.
-    assert_eq!(Vec::from_iter(list.iter().map(|row| row["prediction"].as_f64().unwrap())), [0.75, 0.75, 1.0]);
+    assert_eq!(Vec::from_iter(predicted.iter().map(|row| row["prediction"].as_f64().unwrap())), [0.75, 0.75, 1.0]);
 
     sandbox.write("orders.csv", "customer,product,time\na,x,1\nb,x,2\na,y,3\n");
     assert!(sandbox.refused(EXIT_BAD_INPUT, &format!("{train} --set data.half_life=2w")).contains("not Unix times"));
@@ -83,10 +86,12 @@ fn an_interaction_counts_half_after_the_half_life() {
 #[test]
 fn a_baseline_trained_as_a_model_has_its_baseline_score() {
     let sandbox = with_orders(72);
-    for (kind, key) in [("popular", "baseline"), ("buy_again", "repeat_baseline"), ("recent", "recent_baseline")] {
+    for (kind, baseline_key) in
+        [("popular", "baseline"), ("buy_again", "repeat_baseline"), ("recent", "recent_baseline")]
+    {
         let run = sandbox.json(&format!("{TRAIN} --set model.kind={kind}"));
-        assert_eq!(run["metrics"]["valid"], run[key], "{kind}");
-        assert_close(ndcg(&sandbox.json("evaluate last")["metrics"]), ndcg(&run[key]));
+        assert_eq!(run["metrics"]["valid"], run[baseline_key], "{kind}");
+        assert_close(ndcg(&sandbox.json("evaluate last")["metrics"]), ndcg(&run[baseline_key]));
         assert!(!sandbox.json_array("recommend last --user c1").is_empty());
     }
     let fallback = sandbox.json_array("recommend 0001 --user stranger");
@@ -100,6 +105,7 @@ fn a_baseline_trained_as_a_model_has_its_baseline_score() {
 fn the_test_period_is_scored_as_a_later_log_would_be() {
     let sandbox = with_orders(72);
     let settings = format!("{NEIGHBORS} --set data.half_life=5d");
+    // The test period starts on day 64. `final` describes the last fit, which is on every row of the log.
     let run_with_test_period = sandbox.json(&format!("{TRAIN} {settings} --set split.test_from=2024-03-09"));
     assert_eq!(
         (&run_with_test_period["rows"]["test"], &run_with_test_period["final"]["rows"]),
@@ -128,6 +134,7 @@ fn the_test_period_is_scored_as_a_later_log_would_be() {
     assert!(sandbox.ok("evaluate last later.csv").contains("training items"));
     assert!(sandbox.refused(EXIT_BAD_INPUT, "evaluate last orders.csv").contains("already seen"));
 
+    // `--lists` scores the lists in a file, and `against` compares them with the run's own.
     sandbox.ok("recommend last --all -o lists.csv");
     let lists_evaluation = sandbox.json("evaluate last later.csv --lists lists.csv");
     assert_eq!(
@@ -144,7 +151,7 @@ fn als_is_compared_with_the_other_kinds() {
     let train = format!("{TRAIN} --set data.half_life=off");
     let als = sandbox.json(&format!("{train} --set model.factors=4 --set model.rounds=2"));
     let neighbors = sandbox.json(&format!("{train} {NEIGHBORS}"));
-    // `score_basis` is equal for runs whose first metric is measured in the same way on the same rows.
+    // Two runs have the same `score_basis` if their first metric is measured in the same way on the same rows.
     assert_eq!(als["score_basis"], neighbors["score_basis"]);
     let comparison = sandbox.json("compare 0001 0002");
     assert_eq!(comparison["differences"][0]["resampled"], "users", "{comparison}");
@@ -186,8 +193,8 @@ fn a_gap_and_a_random_test_set_keep_their_rows_from_training() {
     let run = sandbox.json(&format!("{train} --set split.test=0.1 --set split.gap=2d"));
     assert_eq!(run["parts"]["gap"]["rows"], 150);
     let run = sandbox.json(&format!("{train} --set split.test=0.2 --set split.method=random"));
-    let rows = ["train", "valid", "test"].map(|part| run["rows"][part].as_u64().unwrap());
-    assert!(rows.iter().sum::<u64>() == 1500 && rows[2] > 200, "{rows:?}");
+    let row_counts = ["train", "valid", "test"].map(|part| run["rows"][part].as_u64().unwrap());
+    assert!(row_counts.iter().sum::<u64>() == 1500 && row_counts[2] > 200, "{row_counts:?}");
     assert!(run["metrics"]["test"]["recall@10"].is_number());
 }
 
@@ -211,7 +218,7 @@ fn predict_gives_the_same_scores_as_recommend_for_every_kind() {
 }
 
 #[test]
-fn a_basket_is_added_to_a_known_user_and_similar_lists_every_item() {
+fn a_basket_extends_a_users_history_and_the_similar_command_covers_every_item() {
     let sandbox = with_orders(24);
     for settings in ["--set model.factors=4 --set model.rounds=4", NEIGHBORS] {
         sandbox.ok(&format!("{TRAIN} --set data.half_life=off {settings}"));
@@ -219,13 +226,14 @@ fn a_basket_is_added_to_a_known_user_and_similar_lists_every_item() {
         let added_item = items(&before)[0];
         let after = sandbox.json_array(&format!("recommend last --user c0 --items {added_item},p100,p101 -k 99"));
         assert!(after[0]["user"] == "c0" && !items(&after).contains(&added_item));
-        let score =
+        // Customer `c0` is in region 0. The basket's `p100` and `p101` are from region 1, and so is `p102`.
+        let score_of_p102 =
             |list: &[Value]| list.iter().find(|row| row["item"] == "p102").and_then(|row| row["score"].as_f64());
-        assert!(score(&after) > score(&before));
+        assert!(score_of_p102(&after) > score_of_p102(&before));
 
-        let all = sandbox.json_array("similar last --all -k 3");
-        let neighbours_of_p5 = Vec::from_iter(all.iter().filter(|row| row["for_item"] == "p5"));
-        assert_eq!((all.len(), neighbours_of_p5.len()), (24 * 3, 3));
+        let all_neighbours = sandbox.json_array("similar last --all -k 3");
+        let neighbours_of_p5 = Vec::from_iter(all_neighbours.iter().filter(|row| row["for_item"] == "p5"));
+        assert_eq!((all_neighbours.len(), neighbours_of_p5.len()), (24 * 3, 3));
         for (row, single_item_row) in neighbours_of_p5.iter().zip(sandbox.json_array("similar last --item p5 -k 3")) {
             assert_close(row["score"].as_f64().unwrap(), single_item_row["score"].as_f64().unwrap());
         }
@@ -248,12 +256,13 @@ fn a_low_rating_is_not_a_hit() {
     assert_eq!((&later_evaluation["pairs"], &later_evaluation["left_out"]["unwanted"]), (&json!(1), &json!(1)));
     assert_eq!(sandbox.json(&format!("{train} --set data.min_rating=off"))["pairs"]["valid"], 2);
 
-    // On this log's own scale, 3 would count as liked.
+    // A minimum rating chosen from this log alone would count 3 as liked. The run's own `data.min_rating` must be used
+    // instead: 3.5 for run 0001, and none for run 0002.
     sandbox.write("low.csv", "customer,product,rating\na,y,0.5\na,z,3\nd,x,4\n");
-    for (run, pairs) in [("0001", 1), ("0002", 3)] {
-        sandbox.ok(&format!("export {run} --format model -o {run}.safetensors"));
-        assert_eq!(sandbox.json(&format!("evaluate {run} low.csv"))["pairs"], pairs);
-        assert_eq!(sandbox.json(&format!("evaluate {run}.safetensors low.csv"))["pairs"], pairs);
+    for (id, scored_pair_count) in [("0001", 1), ("0002", 3)] {
+        sandbox.ok(&format!("export {id} --format model -o {id}.safetensors"));
+        assert_eq!(sandbox.json(&format!("evaluate {id} low.csv"))["pairs"], scored_pair_count);
+        assert_eq!(sandbox.json(&format!("evaluate {id}.safetensors low.csv"))["pairs"], scored_pair_count);
     }
 }
 
@@ -279,6 +288,7 @@ fn tune_keeps_the_best_kind_and_never_sees_the_test_period() {
     let sandbox = with_orders(48);
     let tune = TRAIN.replace("train", "tune") + " --trials 4 --set data.half_life=6d";
     let run = sandbox.json(&format!("{tune} --set split.test_from=2024-02-17"));
+    // Returns the kind of model and the score of each of a run's trials.
     let trials = |id: &str| {
         let lines = sandbox.read(&format!("store/runs/{id}/trials.jsonl"));
         let trials = lines.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
@@ -295,7 +305,7 @@ fn tune_keeps_the_best_kind_and_never_sees_the_test_period() {
     assert!(run["metrics"]["test"]["ndcg@10"].is_number());
     assert_eq!(sandbox.json("replay 0001")["identical"], true);
 
-    // Without the test period in the file, the trials must score the same.
+    // The test period starts on day 44. Without it in the file, the trials must score the same. Run 0002 is the replay.
     sandbox.write("orders.csv", orders_csv(0..44));
     sandbox.ok(&tune);
     assert_eq!(trials("0003"), full_log_trials);
@@ -317,6 +327,7 @@ fn a_detached_search_returns_before_its_winner_is_trained() {
     let detached = sandbox.json(&(TRAIN.replace("train", "tune") + " --trials 1000 --detach"));
     sandbox.ok("stop last");
     assert!(detached["tune"]["trials"].as_u64() >= Some(1), "{detached:#}");
+    // `started` is the time at which the first round of the winner's training began.
     assert!(detached["started"].is_null(), "{detached:#}");
 }
 
@@ -347,6 +358,7 @@ fn a_resumed_search_has_the_confidence_intervals_of_an_uninterrupted_one() {
     for field in ["against_defaults", "close_trials"] {
         assert_eq!(resumed["tune"][field], uninterrupted["tune"][field], "{field}");
     }
+    // For resuming, a search saves each trial's score in a file. It deletes these files when it finishes.
     assert!(!sandbox.path("store/runs/0002/trial-1.bin").exists());
 }
 
@@ -362,6 +374,7 @@ fn a_continued_model_learns_new_users_and_keeps_the_other_lists_steady() {
         Vec::from_iter((0..150).filter(|customer| customer / 2 % 4 != 0).map(|customer| format!("c{customer}")));
     let lists = |run: &str| sandbox.json_array(&format!("recommend {run} --user {}", inactive_customers.join(",")));
     let before = lists("0001");
+    // Returns the fraction of run 0001's recommendations that the given run no longer makes.
     let changed_fraction = |run: &str| {
         let after = lists(run);
         let is_still_recommended =
@@ -370,6 +383,7 @@ fn a_continued_model_learns_new_users_and_keeps_the_other_lists_steady() {
     };
 
     let run = sandbox.json(&format!("{train} --set model.init=0001"));
+    // Run 0001 was trained on the pairs that are now held out, so validation scores a model trained from scratch.
     assert!(run["warnings"].to_string().contains("trained afresh"), "{run}");
     assert!(changed_fraction("0002") < 0.05, "{}", changed_fraction("0002"));
     // The newcomer gets a personal list, not the fallback list for unknown users.

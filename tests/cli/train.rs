@@ -16,6 +16,7 @@ fn a_run_reports_the_fields_that_scripts_rely_on() {
     assert_eq!(json!(fields), json!(["0001", "table", "finished", "cpu", 8, 7, env!("CARGO_PKG_VERSION")]));
     assert_eq!(run["rows"], json!({"read": 400, "skipped": 4, "train": 297, "valid": 99}));
     let number_at = |pointer: &str| run.pointer(pointer).and_then(Value::as_f64).unwrap_or_else(|| panic!("{pointer}"));
+    // `baseline` has the scores of a constant prediction.
     assert!(number_at("/metrics/valid/rmse") < number_at("/baseline/rmse"));
     assert!(number_at("/metrics/train/mae") < number_at("/metrics/train/rmse"));
     assert!(number_at("/memory/peak_bytes") <= number_at("/memory/predicted_bytes"));
@@ -36,19 +37,19 @@ fn the_journal_has_every_round_in_order() {
     let sandbox = Sandbox::with_table();
     sandbox.ok(QUICK_TRAIN);
     let journal = sandbox.read("store/runs/0001/journal.jsonl");
-    let lines: Vec<Value> = journal.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-    assert_eq!(lines[0], json!({"format": 1}));
-    let rounds: Vec<_> = lines.iter().filter_map(|line| line["progress"]["round"]["round"].as_u64()).collect();
+    let entries: Vec<Value> = journal.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert_eq!(entries[0], json!({"format": 1}));
+    let rounds: Vec<_> = entries.iter().filter_map(|entry| entry["progress"]["round"]["round"].as_u64()).collect();
     assert_eq!(rounds, [1, 2, 3, 4, 5, 6, 7, 8]);
 }
 
 #[test]
-fn an_exported_config_is_resolved_and_trains_the_same_model_from_anywhere() {
+fn an_exported_config_records_automatic_choices_and_trains_the_same_model_from_any_folder() {
     let sandbox = Sandbox::with_table();
     let run = sandbox.json("train table.csv --target high --set model.rounds=5 --set model.subsample=0.7");
     let config = sandbox.ok("export last --format config");
-    for line in ["objective = \"logistic\"", "positive = \"yes\"", "method = \"stratified\"", "metrics = [\""] {
-        assert!(config.contains(line), "{config}");
+    for setting in ["objective = \"logistic\"", "positive = \"yes\"", "method = \"stratified\"", "metrics = [\""] {
+        assert!(config.contains(setting), "{config}");
     }
     sandbox.write("elsewhere/piped.toml", config);
     sandbox.ok("export last --format config -o elsewhere/saved.toml");
@@ -90,6 +91,7 @@ fn the_store_path_prefers_the_flag_then_the_variable_then_xdg_data_home() {
         command.env_remove("HOTHOUSE_STORE").env("XDG_DATA_HOME", sandbox.path("xdg")).output().unwrap(),
     );
     assert!(sandbox.path("flagged/runs/0001").exists() && sandbox.path("xdg/hothouse/runs/0001").exists());
+    // The sandbox sets `HOTHOUSE_STORE` to `store`, and neither run went there.
     assert!(sandbox.ok("runs").starts_with("No runs"));
     assert!(!sandbox.path("store").exists());
 }

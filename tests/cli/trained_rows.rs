@@ -25,7 +25,7 @@ pub fn distinct_rows_csv(rows: impl Iterator<Item = usize>) -> String {
 }
 
 /// Returns a table in which only 24 different rows are possible, so that many rows are equal by chance.
-fn coarse_rows_csv(rows: impl Iterator<Item = usize>) -> String {
+fn repetitive_rows_csv(rows: impl Iterator<Item = usize>) -> String {
     let line = |row| {
         let (a, b) = ((4.0 * uniform(row, 0)).floor(), ["red", "green", "blue"][(3.0 * uniform(row, 1)) as usize]);
         format!("{a},{b},{}\n", u8::from(5.0 * uniform(row, 2) < a + 1.0))
@@ -53,11 +53,12 @@ fn as_json_lines(table: &str) -> String {
 fn a_threshold_chosen_on_the_training_file_uses_only_its_validation_rows() {
     for (table, reversed) in [
         (distinct_rows_csv(0..500), distinct_rows_csv((0..500).rev())),
-        (coarse_rows_csv(0..500), coarse_rows_csv((0..500).rev())),
+        (repetitive_rows_csv(0..500), repetitive_rows_csv((0..500).rev())),
     ] {
         let sandbox = with_training_file(table);
         sandbox.write("copy.jsonl", as_json_lines(&reversed));
         sandbox.ok(TRAIN);
+        // The run trains on 400 of the 500 rows, and validates on the other 100.
         let from_validation = sandbox.json("threshold last --recall 0.8");
         for file in ["train.csv", "copy.jsonl"] {
             let from_file = sandbox.json(&format!("threshold last --recall 0.8 --data {file}"));
@@ -75,6 +76,7 @@ fn explain_skips_training_rows_for_a_run_and_an_exported_model() {
     sandbox.write("mixed.csv", distinct_rows_csv((400..700).step_by(2)));
     for model in ["last", "model.json"] {
         let report = sandbox.json(&format!("explain {model} --data mixed.csv"));
+        // `sample` describes the rows that were used, which are the 100 new ones among the file's 150.
         assert_eq!(report["sample"]["rows"], 100);
         // The first 50 rows of the file are training rows, so none of them is among the worst predictions.
         assert!(report["worst"].as_array().unwrap().iter().all(|row| row["row"].as_u64() > Some(50)));
@@ -115,10 +117,10 @@ fn evaluate_scores_every_row_and_counts_those_that_were_trained_on() {
 
 #[test]
 fn a_validation_file_scores_as_it_would_without_the_training_rows() {
-    for table in [distinct_rows_csv, coarse_rows_csv] {
-        let sandbox = with_training_file(table(0..500));
-        sandbox.write("new.csv", table(500..700));
-        sandbox.write("mixed.jsonl", as_json_lines(&table(400..700)));
+    for make_csv in [distinct_rows_csv, repetitive_rows_csv] {
+        let sandbox = with_training_file(make_csv(0..500));
+        sandbox.write("new.csv", make_csv(500..700));
+        sandbox.write("mixed.jsonl", as_json_lines(&make_csv(400..700)));
         let clean = sandbox.json(&format!("{TRAIN} --set data.valid=new.csv"));
         let mixed = sandbox.json(&format!("{TRAIN} --set data.valid=mixed.jsonl"));
         assert_eq!(clean["rows"]["valid"], 200);
@@ -148,7 +150,7 @@ fn one_training_row_is_found_in_a_wide_validation_file() {
 fn a_copy_of_the_training_file_is_refused_as_a_validation_file() {
     for (table, reversed) in [
         (distinct_rows_csv(0..500), distinct_rows_csv((0..500).rev())),
-        (coarse_rows_csv(0..500), coarse_rows_csv((0..500).rev())),
+        (repetitive_rows_csv(0..500), repetitive_rows_csv((0..500).rev())),
     ] {
         let sandbox = with_training_file(table);
         sandbox.write("copy.jsonl", as_json_lines(&reversed));
@@ -184,17 +186,18 @@ fn interactions_csv(rows: impl Iterator<Item = usize>) -> String {
 #[test]
 fn a_recommenders_validation_file_drops_copied_rows_but_keeps_repeat_purchases() {
     let sandbox = with_training_file(interactions_csv(0..1000));
+    // This file has 50 copies of training rows and 100 new rows.
     sandbox.write("mixed.csv", interactions_csv((900..1200).step_by(2)));
     // The first 100 training pairs, at later times.
     sandbox.write("again.csv", interactions_csv((2000..2100).rev()));
     let train = "train train.csv --user who --item what --device cpu --set model.factors=2 --set model.rounds=2";
-    let ratings = format!("{train} --value stars --set model.feedback=explicit");
-    let repeat_purchases = format!("{train} --set eval.include_seen=true --set data.time=when");
-    for line in [&ratings, &repeat_purchases] {
-        assert_eq!(sandbox.json(&format!("{line} --set data.valid=mixed.csv"))["rows"]["valid"], 100);
+    let train_on_ratings = format!("{train} --value stars --set model.feedback=explicit");
+    let train_with_repeats = format!("{train} --set eval.include_seen=true --set data.time=when");
+    for command in [&train_on_ratings, &train_with_repeats] {
+        assert_eq!(sandbox.json(&format!("{command} --set data.valid=mixed.csv"))["rows"]["valid"], 100);
         assert!(
-            sandbox.refused(EXIT_BAD_INPUT, &format!("{line} --set data.valid=train.csv")).contains("every row of")
+            sandbox.refused(EXIT_BAD_INPUT, &format!("{command} --set data.valid=train.csv")).contains("every row of")
         );
     }
-    assert_eq!(sandbox.json(&format!("{repeat_purchases} --set data.valid=again.csv"))["rows"]["valid"], 100);
+    assert_eq!(sandbox.json(&format!("{train_with_repeats} --set data.valid=again.csv"))["rows"]["valid"], 100);
 }

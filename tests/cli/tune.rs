@@ -1,4 +1,7 @@
-//! `tune`: its result is an ordinary run, and its search is repeatable, can be stopped and survives a kill.
+//! Tests `tune`. Its result is an ordinary run, whose model is an ensemble of some of its trials. Its search is
+//! repeatable, and can be resumed after it is stopped or killed.
+//!
+//! In a run's JSON, `tune` summarises the search, and `search` lists its trials.
 
 use std::fmt::Write;
 
@@ -9,6 +12,7 @@ use crate::support::{EXIT_BAD_INPUT, EXIT_OK, Sandbox, has_ended, json_of, worke
 
 const TUNE: &str = "tune table.csv --target y --set data.drop=high --set model.rounds=8 --set split.folds=3";
 
+/// Runs a command line, training up to `fit_count` models at once, and returns its JSON output.
 fn run_with_parallel_fits(sandbox: &Sandbox, fit_count: u32, line: &str) -> Value {
     json_of(
         EXIT_OK,
@@ -40,11 +44,12 @@ fn a_tuned_run_beats_the_defaults_and_replays_without_searching() {
     assert_eq!(tuned["tune"]["default_score"].as_f64().unwrap(), valid_rmse(&defaults));
     assert!(valid_rmse(&tuned) < valid_rmse(&defaults));
 
-    let compared = &sandbox.json("compare 0002 0001")["differences"][0];
+    let comparison = &sandbox.json("compare 0002 0001")["differences"][0];
     let against_defaults = &tuned["tune"]["against_defaults"];
-    assert_eq!(against_defaults["verdict"].as_str().unwrap(), compared["verdict"]);
+    assert_eq!(against_defaults["verdict"].as_str().unwrap(), comparison["verdict"]);
+    // These are the ends of the confidence interval of the difference in scores.
     for bound in ["low", "high"] {
-        assert!((against_defaults[bound].as_f64().unwrap() - compared[bound].as_f64().unwrap()).abs() < 1e-4);
+        assert!((against_defaults[bound].as_f64().unwrap() - comparison[bound].as_f64().unwrap()).abs() < 1e-4);
     }
     // Trial 1 has the default settings.
     for trial in tuned["search"]["trials"].as_array().unwrap().iter().filter(|trial| trial["number"] != 1) {
@@ -66,6 +71,7 @@ fn a_tuned_run_beats_the_defaults_and_replays_without_searching() {
     assert_eq!(replayed.get("tune"), None);
     assert!((valid_rmse(&replayed) / valid_rmse(&tuned) - 1.0).abs() < 1e-9);
     assert!(replayed["memory"]["peak_bytes"].as_u64() <= replayed["memory"]["predicted_bytes"].as_u64());
+    // The ensemble was trained on every row, so permutation importance comes from a model with the default settings.
     assert!(sandbox.ok("explain 0001").contains("untuned settings"));
     let refit = sandbox.json("refit 0001");
     assert_eq!(refit["final"]["rounds"], tuned["final"]["rounds"]);
@@ -95,8 +101,8 @@ fn invalid_tune_requests_and_changes_to_an_ensemble_are_refused() {
     assert_eq!(sandbox.json_array("runs").len(), 1);
 }
 
-/// A tuned model is an ensemble, whose members have their own settings. Fitted features are those that are learned from
-/// the training rows, such as target statistics.
+/// Each member of a tuned ensemble has its own settings. Fitted features are those that are learned from the
+/// training rows, such as target statistics.
 #[test]
 fn members_with_different_fitted_features_average_into_one_model() {
     let sandbox = Sandbox::new().with_real_defaults();
@@ -106,7 +112,7 @@ fn members_with_different_fitted_features_average_into_one_model() {
         writeln!(table, "s{shop},t{town},{x},{}", shop * 5 % 9 + town % 4 + x / 5).unwrap();
     }
     sandbox.write("table.csv", table);
-    let predict = |members: &[&str]| {
+    let train_and_predict = |members: &[&str]| {
         let member = |settings| format!("{{ weight = 1, rounds = 4, settings = {{ {settings} }} }}");
         let members = Vec::from_iter(members.iter().map(member)).join(", ");
         let base_config =
@@ -116,9 +122,9 @@ fn members_with_different_fitted_features_average_into_one_model() {
         csv_column(&sandbox.ok("predict last table.csv"), "prediction")
     };
     let members = ["features.max_direct_levels = 0", "features.statistics = false", "features.prior = 50"];
-    let member_predictions = members.map(|member| predict(&[member]));
+    let member_predictions = members.map(|member| train_and_predict(&[member]));
     assert_ne!(member_predictions[0], member_predictions[1]);
-    for (row, combined) in predict(&members).into_iter().enumerate() {
+    for (row, combined) in train_and_predict(&members).into_iter().enumerate() {
         let mean = member_predictions.iter().map(|predictions| predictions[row]).sum::<f64>() / 3.0;
         assert!((combined - mean).abs() < 1e-4, "row {row}: {combined} and {mean}");
     }
@@ -129,6 +135,7 @@ fn a_search_gives_the_same_model_at_any_concurrency_and_after_interruptions() {
     let sandbox = Sandbox::with_table().with_real_defaults();
     let line = "tune table.csv --target high --set data.drop=y --set model.rounds=6 --set split.folds=2 --trials 30";
     let uninterrupted = run_with_parallel_fits(&sandbox, 3, &format!("{line} --store whole"));
+    // An adaptive trial is one whose settings were proposed from the results of earlier trials.
     assert!(uninterrupted["search"]["trials"].as_array().unwrap().iter().any(|trial| trial["name"] == "adaptive"));
 
     let trials_text = || std::fs::read_to_string(sandbox.path("store/runs/0001/trials.jsonl")).unwrap_or_default();
@@ -158,14 +165,18 @@ fn a_search_gives_the_same_model_at_any_concurrency_and_after_interruptions() {
 #[test]
 fn parallel_and_sequential_fits_give_the_same_models() {
     let sandbox = Sandbox::with_table().with_real_defaults();
-    let source = "table.csv --target y --set model.rounds=6 --set model.final_seeds=3";
+    let shared_arguments = "table.csv --target y --set model.rounds=6 --set model.final_seeds=3";
     let [sequential, parallel] =
-        [1, 3].map(|fit_count| run_with_parallel_fits(&sandbox, fit_count, &format!("train {source}")));
+        [1, 3].map(|fit_count| run_with_parallel_fits(&sandbox, fit_count, &format!("train {shared_arguments}")));
     assert_eq!(sequential["model_hash"], parallel["model_hash"]);
     assert_eq!(sequential["folds"], parallel["folds"]);
 
     let sweep = |fit_count| {
-        run_with_parallel_fits(&sandbox, fit_count, &format!("sweep {source} --over model.max_depth=1,2,3,4,5 --fresh"))
+        run_with_parallel_fits(
+            &sandbox,
+            fit_count,
+            &format!("sweep {shared_arguments} --over model.max_depth=1,2,3,4,5 --fresh"),
+        )
     };
     let [sequential, parallel] = [1, 3].map(sweep);
     for (sequential, parallel) in sequential.as_array().unwrap().iter().zip(parallel.as_array().unwrap()) {
@@ -178,11 +189,13 @@ fn parallel_and_sequential_fits_give_the_same_models() {
 #[test]
 fn an_adaptive_sweep_reports_setting_importance_and_the_default_score() {
     let sandbox = Sandbox::with_table();
-    let source = "table.csv --target y --set model.rounds=4";
-    let over_flags = "--over model.learning_rate=log:0.001..0.5 --over model.l1=0..0.001";
-    let trials =
-        sandbox.json_array(&format!("sweep {source} {over_flags} --set sweep.method=tpe --set sweep.trials=16"));
+    let shared_arguments = "table.csv --target y --set model.rounds=4";
+    let search_space_flags = "--over model.learning_rate=log:0.001..0.5 --over model.l1=0..0.001";
+    let trials = sandbox.json_array(&format!(
+        "sweep {shared_arguments} {search_space_flags} --set sweep.method=tpe --set sweep.trials=16"
+    ));
     assert_eq!(trials.len(), 16);
+    // The list starts with the best trial. `trial` is its number, and the first eight have random settings.
     assert!(trials[0]["trial"].as_u64() > Some(8), "the best trial was one of the random ones");
 
     let search = &sandbox.json("show s001")["search"];
@@ -191,7 +204,7 @@ fn an_adaptive_sweep_reports_setting_importance_and_the_default_score() {
         search["best_so_far"].as_array().unwrap().last().unwrap()["score"].as_f64(),
         Some(valid_rmse(&trials[0]))
     );
-    assert_eq!(search["default_score"].as_f64(), Some(valid_rmse(&sandbox.json(&format!("train {source}")))));
+    assert_eq!(search["default_score"].as_f64(), Some(valid_rmse(&sandbox.json(&format!("train {shared_arguments}")))));
 }
 
 #[test]

@@ -9,13 +9,13 @@ const TRAIN_DAYS: &str =
 
 /// Four rows a day from 1 January 2024, a Monday, for eight weeks. Sales are 50 higher at weekends.
 fn days_csv(rows: impl Iterator<Item = u32>) -> String {
-    let row = |row: u32| {
+    let line = |row: u32| {
         let (day, shop) = (row / 4, ["north", "south"][row as usize % 2]);
         let date = if day < 31 { format!("01-{:02}", day + 1) } else { format!("02-{:02}", day - 30) };
         let (price, sales) = (1 + row * 7 % 5, 10 * (row % 2) + if day % 7 >= 5 { 50 } else { 0 } + row * 13 % 3);
         format!("2024-{date},{shop},{price},{sales}.5\n")
     };
-    "day,shop,price,sales\n".to_owned() + &rows.map(row).collect::<String>()
+    "day,shop,price,sales\n".to_owned() + &rows.map(line).collect::<String>()
 }
 
 fn with_days() -> Sandbox {
@@ -24,14 +24,15 @@ fn with_days() -> Sandbox {
     sandbox
 }
 
-/// One column of what `predict` prints.
-fn predict_output_column(sandbox: &Sandbox, line: &str, column: usize) -> Vec<f64> {
-    sandbox.ok(line).lines().skip(1).map(|row| row.split(',').nth(column).unwrap().parse().unwrap()).collect()
+/// Runs a `predict` command, and returns one column of the CSV that it prints.
+fn predict_output_column(sandbox: &Sandbox, command: &str, column: usize) -> Vec<f64> {
+    sandbox.ok(command).lines().skip(1).map(|row| row.split(',').nth(column).unwrap().parse().unwrap()).collect()
 }
 
 #[test]
 fn the_test_set_does_not_affect_the_model_and_scores_like_a_separate_file() {
     let sandbox = with_days();
+    // With `use_column=calendar`, the model gets the date's calendar parts, such as its weekday, but not the date.
     let split_flags = "--set split.column=day --set split.use_column=calendar --set split.valid_from=2024-02-05";
     let run = sandbox.json(&format!("{TRAIN_DAYS} {split_flags} --set split.test_from=2024-02-19"));
     assert_eq!(run["rows"], json!({"read": 224, "skipped": 0, "train": 140, "valid": 56, "test": 28}));
@@ -59,12 +60,13 @@ fn folds_report_a_mean_and_std_and_refit_uses_their_mean_best_round() {
         [mean, std]
     );
     assert!(std > 0.0 && folds.iter().all(|fold| fold["rows"]["valid"] == 99 && fold["rows"]["train"] == 198));
+    // This sandbox turns off `model.final_fit`, so the run's own validation scores are the last fold's.
     assert_eq!(folds[2]["metrics"]["valid"], run["metrics"]["valid"]);
     assert_eq!(sandbox.json("replay 1")["folds"], run["folds"]);
 
     let refit = sandbox.json("refit 1");
-    let rounds = folds.iter().map(|fold| number(&fold["best_round"])).sum::<f64>() / 3.0;
-    assert_eq!((number(&refit["best_round"]), &refit["refit_of"]), (rounds.round(), &run["id"]));
+    let mean_best_round = folds.iter().map(|fold| number(&fold["best_round"])).sum::<f64>() / 3.0;
+    assert_eq!((number(&refit["best_round"]), &refit["refit_of"]), (mean_best_round.round(), &run["id"]));
     assert_eq!(refit["rows"], json!({"read": 400, "skipped": 4, "train": 396, "valid": 0}));
     assert_eq!(sandbox.json("replay last")["identical"], true);
 }
@@ -108,8 +110,9 @@ fn refit_includes_the_validation_file_and_excludes_the_split_column() {
 
     let train_recommender =
         "train days.csv --user day --item shop --device cpu --set model.factors=2 --set model.rounds=2";
-    for split in ["", "--set data.valid=later.csv"] {
-        let (run, refit) = (sandbox.json(&format!("{train_recommender} {split}")), sandbox.json("refit last"));
+    for validation_flag in ["", "--set data.valid=later.csv"] {
+        let (run, refit) =
+            (sandbox.json(&format!("{train_recommender} {validation_flag}")), sandbox.json("refit last"));
         assert_eq!((&refit["rows"]["train"], &refit["rounds"]), (&run["rows"]["read"], &run["best_round"]));
     }
     assert!(sandbox.refused(EXIT_BAD_INPUT, "evaluate last later.csv").contains("no pair to score"));
@@ -129,6 +132,7 @@ fn an_exported_model_derives_its_columns_and_is_evaluated_by_segment() {
                   drop = ['sales', 'day']\nfilter = 'price > 1'\n[data.derive]\ndouble = 'sales * 2'\n\
                   weekend = \"date_part('isodow', day) > 5\"\n[model]\nrounds = 5";
     sandbox.write("run.toml", config);
+    // Column 5 is the derived column `weekend`.
     assert_eq!(sandbox.json("inspect run.toml")["columns"][5]["type"], "boolean");
     assert_eq!(sandbox.json("train run.toml")["rows"]["filtered"], 45);
     sandbox.ok("export last --format model -o model.json");
@@ -139,11 +143,12 @@ fn an_exported_model_derives_its_columns_and_is_evaluated_by_segment() {
     assert!(saturday > friday + 20.0);
 
     sandbox.write("more.csv", days_csv(0..40));
-    // These are the weight (`price`), the target (`double`) and the prediction.
+    // The three columns are the weight (`price`), the target (`double`) and the prediction.
     let columns = [0, 1, 2].map(|column| {
         predict_output_column(&sandbox, "predict model.json more.csv --keep price --keep double", column)
     });
     let weighted_mae = |rows: &mut dyn Iterator<Item = usize>| {
+        // This applies the config's filter, `price > 1`.
         let rows = rows.filter(|&row| columns[0][row] > 1.0).map(|row| columns.each_ref().map(|column| column[row]));
         let (error_sum, weight_sum) = rows.fold((0.0, 0.0), |(error_sum, weight_sum), [weight, target, prediction]| {
             (error_sum + weight * (target - prediction).abs(), weight_sum + weight)
@@ -166,6 +171,7 @@ fn an_exported_model_derives_its_columns_and_is_evaluated_by_segment() {
 #[test]
 fn large_integers_and_times_stay_distinct_and_category_names_do_not_matter() {
     let sandbox = Sandbox::new();
+    // Trains on a table whose target has four values. `cell` gives the features' text for each value's index.
     let train = |header: &str, cell: &dyn Fn(u64) -> String| {
         let rows = (0..200).map(|row| format!("{},{}\n", cell(row % 4), [0.5, 9.5, 3.5, 20.5][row as usize % 4]));
         sandbox.write("t.csv", format!("{header},y\n") + &rows.collect::<String>());
@@ -174,9 +180,9 @@ fn large_integers_and_times_stay_distinct_and_category_names_do_not_matter() {
     let integers = train("x", &|value_index| ((1 << 62) + value_index).to_string());
     let times = train("x", &|value_index| format!("2024-05-06 07:08:09.00000{value_index}"));
     assert!([integers, times].iter().all(|run| number(&run["metrics"]["valid"]["rmse"]) < 0.01));
-    let renamed_runs = [["a", "b", "c", "d"], ["zèbre", "B 2", "10", "9"]]
+    let runs_with_different_names = [["a", "b", "c", "d"], ["zèbre", "B 2", "10", "9"]]
         .map(|names| train("x", &|value_index| names[value_index as usize].into()));
-    assert_eq!(renamed_runs[0]["model_hash"], renamed_runs[1]["model_hash"]);
+    assert_eq!(runs_with_different_names[0]["model_hash"], runs_with_different_names[1]["model_hash"]);
 
     let warnings = |run: Value| run["warnings"].to_string();
     assert!(

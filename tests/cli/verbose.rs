@@ -10,6 +10,7 @@ const STEP_MARKERS: [&str; 7] =
 fn a_command_logs_its_steps_only_when_asked() {
     let sandbox = Sandbox::with_table();
     let line = format!("{QUICK_TRAIN} --json");
+    // The cache of binned tables is turned off, so that the second run goes through every step too.
     let quiet = expect_exit(
         EXIT_OK,
         sandbox.command(&line).env("HOTHOUSE_CACHE_SIZE", "0").env("HOTHOUSE_VERBOSE", "").output().unwrap(),

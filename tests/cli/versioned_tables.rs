@@ -13,6 +13,7 @@ fn delta_hudi_and_iceberg_tables_are_refused_by_any_path() {
         "lake/delta/year=2024/month=1/part-0.parquet",
         "lake/hudi/.hoodie/hoodie.properties",
         "lake/hudi/2024/01/a_0-1-2_20240101.parquet",
+        // This partition was copied out of its Hudi table.
         "copied/.hoodie_partition_metadata",
         "copied/a_0-1-2_20240101.parquet",
         "lake/iceberg/metadata/00001-9c12.metadata.json",
@@ -36,6 +37,7 @@ fn delta_hudi_and_iceberg_tables_are_refused_by_any_path() {
             assert!(message.contains(table_format), "{path}: {message}");
         }
     }
+    // This is not an Iceberg table, because the name of its metadata file does not start with a version number.
     sandbox.write("project/metadata/sales.metadata.json", "{}");
     sandbox.write("project/data/part-0.csv", TWO_ROWS);
     assert_eq!(sandbox.json("inspect project/data")["rows"], 2);
@@ -47,6 +49,7 @@ fn names_that_start_with_an_underscore_are_skipped_unless_the_path_names_them() 
     for name in ["t/a/part-0.csv", "t/a/_old.csv", "t/a/_old-2.csv", "t/_temporary/part-0.csv"] {
         sandbox.write(name, TWO_ROWS);
     }
+    // A partition folder, named `key=value`, is read even if its key starts with `_`.
     sandbox.write("keyed/_day=1/part-0.csv", TWO_ROWS);
     for (path, rows) in
         [("t", 2), ("t/*/*.csv", 2), ("t/**/*.csv", 2), ("t/_temporary", 2), ("t/a/_o*", 4), ("keyed", 2)]

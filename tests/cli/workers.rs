@@ -46,14 +46,15 @@ fn under_nohup_sighup_does_not_interrupt_predict() {
     sandbox.ok(QUICK_TRAIN);
     let table = sandbox.read("table.csv");
     sandbox.write("long.csv", table.clone() + &table.split_once('\n').unwrap().1.repeat(100));
-    let path = sandbox.path("out.csv");
-    rustix::fs::mkfifoat(rustix::fs::CWD, &path, rustix::fs::Mode::RWXU).unwrap();
+    let fifo_path = sandbox.path("out.csv");
+    rustix::fs::mkfifoat(rustix::fs::CWD, &fifo_path, rustix::fs::Mode::RWXU).unwrap();
     let mut command = sandbox.command_via(&["nohup"], "predict 1 long.csv -o out.csv");
     let child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     // Opening the FIFO blocks until `predict` opens it for writing. The output is larger than the FIFO's buffer, so
     // `predict` is still writing when the signal arrives.
-    let pipe = std::fs::File::open(path).unwrap();
+    let pipe = std::fs::File::open(fifo_path).unwrap();
     kill_process(Pid::from_child(&child), Signal::HUP).unwrap();
+    // There is a header, and a line for each row of the 101 copies of the 400-row table.
     assert_eq!(std::io::read_to_string(pipe).unwrap().lines().count(), 1 + 101 * 400);
     expect_exit(EXIT_OK, child.wait_with_output().unwrap());
 }

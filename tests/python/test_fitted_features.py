@@ -20,7 +20,7 @@ def table(seed: int, rows: int) -> pd.DataFrame:
         random.integers(0, 6, rows),
         random.integers(0, 4, rows),
     )
-    town, words = random.integers(0, 30, rows), random.integers(0, 40, (rows, 4))
+    town, word_indices = random.integers(0, 30, rows), random.integers(0, 40, (rows, 4))
     spellings = random.choice(["Town {}", "town-{}", "TOWN  {}!"], rows)
     vocabulary = [first + last for first in ("Al", "bé", "ΚΑ", "mu", "青") for last in "bcdfghΣk"]
     frame = pd.DataFrame(
@@ -29,10 +29,10 @@ def table(seed: int, rows: int) -> pd.DataFrame:
             "size": [f"z{number}" for number in size],
             "day": pd.array(day, "Int64"),
             "town": [spelling.format(number) for spelling, number in zip(spellings, town, strict=True)],
-            "note": [", ".join(vocabulary[word] for word in row) for row in words],
+            "note": [", ".join(vocabulary[index] for index in row) for row in word_indices],
         }
     )
-    signal = np.sin(shop) + 2 * ((size + day) % 2) + np.cos(town) + np.sin(words).sum(axis=1)
+    signal = np.sin(shop) + 2 * ((size + day) % 2) + np.cos(town) + np.sin(word_indices).sum(axis=1)
     return frame.mask(random.random(frame.shape) < 0.03).assign(y=signal, kind=np.digitize(signal, [0, 2]))
 
 
@@ -50,6 +50,7 @@ def test_the_scorer_applies_every_transform(tmp_path: Path, target: str, other_t
 
     transforms = json.loads((tmp_path / "model_schema.json").read_text())["transforms"]
     assert {step["kind"] for step in transforms["steps"]} == {"statistics", "ngrams", "word_score"}
+    # `matching` says how a cell is looked up in the vocabulary that was saved from training.
     assert {vocabulary["matching"] for vocabulary in transforms["vocabularies"]} == {"exact", "normalised", "integer"}
     for name in ("new.csv", "new.parquet"):
         assert_same_predictions(

@@ -58,7 +58,7 @@ def sklearn_score(metric: str, rows: pd.DataFrame) -> float:
     return float(scorers[metric]())
 
 
-@pytest.mark.parametrize("split", [[], ["split.test=0.2"]], ids=["folds", "test set"])
+@pytest.mark.parametrize("split_settings", [[], ["split.test=0.2"]], ids=["folds", "test set"])
 @pytest.mark.parametrize(
     ("target", "settings"),
     [
@@ -69,16 +69,17 @@ def sklearn_score(metric: str, rows: pd.DataFrame) -> float:
     ],
 )
 def test_the_reported_metrics_follow_from_the_held_out_predictions(
-    tmp_path: Path, target: str, settings: list[str], split: list[str]
+    tmp_path: Path, target: str, settings: list[str], split_settings: list[str]
 ) -> None:
     table().drop(columns=[name for name in TARGETS if name != target]).to_csv(tmp_path / "table.csv", index=False)
-    assignments = [*settings, *split, "data.weight=weight", "model.learning_rate=0.3", "model.final_seeds=2"]
+    assignments = [*settings, *split_settings, "data.weight=weight", "model.learning_rate=0.3", "model.final_seeds=2"]
     flags = [word for assignment in assignments for word in ["--set", assignment]]
     run = json.loads(hothouse(tmp_path, "train", "table.csv", "--target", target, "--device", "cpu", "--json", *flags))
     rows = pd.read_csv(io.StringIO(hothouse(tmp_path, "predict", "last", "--held-out", "--keep", "weight")))
 
+    # Each entry pairs the scores that the run reported with the rows that they were measured on.
     reported = [(run["metrics"]["valid"], rows[rows["part"] == "valid"])]
-    has_test_set = bool(split)
+    has_test_set = bool(split_settings)
     if has_test_set:
         reported.append((run["metrics"]["test"], rows[rows["part"] == "test"]))
     else:

@@ -1,4 +1,4 @@
-"""Hothouse reads real XGBoost's and LightGBM's models, and gives their predictions and SHAP values."""
+"""Hothouse reads models that XGBoost and LightGBM trained, and gives the same predictions and SHAP values."""
 
 import io
 import json
@@ -11,7 +11,8 @@ import pandas as pd
 import pytest
 import xgboost
 from sklearn.metrics import log_loss, mean_poisson_deviance, roc_auc_score
-from test_onnx import QUICK_SETTINGS, assert_export_matches, refusal_message, train
+from test_onnx import QUICK_SETTINGS, assert_onnx_export_matches, refusal_message
+from test_onnx import train as train_hothouse
 from test_xgboost import TOLERANCE, hothouse
 
 ROWS = 600
@@ -58,8 +59,8 @@ def as_codes(features: pd.DataFrame) -> pd.DataFrame:
 
 
 def train_xgboost(folder: Path, features: Any, labels: Any, parameters: dict[str, Any], **matrix_options: Any) -> Any:
-    rows = xgboost.DMatrix(features, labels, enable_categorical=True, **matrix_options)
-    booster = xgboost.train({"nthread": 1, "max_depth": 4} | parameters, rows, 8)
+    matrix = xgboost.DMatrix(features, labels, enable_categorical=True, **matrix_options)
+    booster = xgboost.train({"nthread": 1, "max_depth": 4} | parameters, matrix, num_boost_round=8)
     booster.save_model(folder / "model.json")
     return booster
 
@@ -67,23 +68,29 @@ def train_xgboost(folder: Path, features: Any, labels: Any, parameters: dict[str
 def train_lightgbm(folder: Path, features: Any, labels: Any, parameters: dict[str, Any], **dataset_options: Any) -> Any:
     defaults = {"num_threads": 1, "verbose": -1, "num_leaves": 12, "min_data_per_group": 5, "min_data_in_leaf": 5}
     booster = lightgbm.train(
-        defaults | {"learning_rate": 0.3} | parameters, lightgbm.Dataset(features, labels, **dataset_options), 8
+        defaults | {"learning_rate": 0.3} | parameters,
+        lightgbm.Dataset(features, labels, **dataset_options),
+        num_boost_round=8,
     )
     booster.save_model(folder / "model.txt")
     return booster
 
 
-def assert_matches(folder: Path, model: str, new: pd.DataFrame, predictions: Any, shap_values: Any = None) -> None:
+def assert_predict_matches(
+    folder: Path, model: str, new: pd.DataFrame, predictions: Any, shap_values: Any = None
+) -> None:
     """Compares `hothouse predict` with the library's `predictions` and `shap_values` (by row, class, then feature)."""
     new.to_csv(folder / "new.csv", index=False)
     scored = pd.read_csv(io.StringIO(hothouse(folder, "predict", model, "new.csv", "--contributions")))
     probabilities = scored.filter(like="probability_").to_numpy()
     # The libraries give the prediction for regression, the positive probability for two classes, and every
     # probability for more classes.
-    found = {0: scored["prediction"].to_numpy(), 2: probabilities[:, -1:]}.get(probabilities.shape[1], probabilities)
+    class_count = probabilities.shape[1]
+    found = {0: scored["prediction"].to_numpy(), 2: probabilities[:, -1:]}.get(class_count, probabilities)
     assert np.std(predictions) > 0
     np.testing.assert_allclose(found.ravel(), predictions.ravel(), rtol=0, atol=TOLERANCE * np.abs(predictions).max())
     if shap_values is not None:
+        # The libraries add a last column for the bias.
         shap_values = shap_values.reshape(len(new), -1, new.shape[1] + 1)
         # Hothouse gives the SHAP values of the predicted class only.
         shap_values = shap_values[np.arange(len(new)), scored["prediction"] if shap_values.shape[1] > 1 else 0]
@@ -93,22 +100,25 @@ def assert_matches(folder: Path, model: str, new: pd.DataFrame, predictions: Any
         )
 
 
-def assert_matches_xgboost(folder: Path, booster: Any, new: pd.DataFrame, rows: Any = None, **options: Any) -> None:
-    rows = rows or xgboost.DMatrix(new, enable_categorical=True)
-    shap_values = booster.predict(rows, pred_contribs=True, **options)
-    assert_matches(folder, "model.json", new, booster.predict(rows, **options), shap_values)
+def assert_matches_xgboost(folder: Path, booster: Any, new: pd.DataFrame, matrix: Any = None, **options: Any) -> None:
+    matrix = matrix or xgboost.DMatrix(new, enable_categorical=True)
+    shap_values = booster.predict(matrix, pred_contribs=True, **options)
+    assert_predict_matches(folder, "model.json", new, booster.predict(matrix, **options), shap_values)
 
 
 def assert_matches_lightgbm(folder: Path, booster: Any, new: pd.DataFrame) -> None:
-    assert_matches(folder, "model.txt", new, booster.predict(new), booster.predict(new, pred_contrib=True))
+    assert_predict_matches(folder, "model.txt", new, booster.predict(new), booster.predict(new, pred_contrib=True))
 
 
 @pytest.mark.parametrize("objective", OBJECTIVES)
 def test_every_objective_with_categories_and_missing_values(tmp_path: Path, objective: str) -> None:
-    (features, targets), (new, _), (target, for_xgboost, for_lightgbm) = table(0), table(1), OBJECTIVES[objective]
+    (features, targets), (new, _) = table(0), table(1)
+    target, xgboost_parameters, lightgbm_parameters = OBJECTIVES[objective]
     groups = {"group": QUERY_SIZES} if objective == "lambdarank" else {}
-    assert_matches_xgboost(tmp_path, train_xgboost(tmp_path, features, targets[target], for_xgboost, **groups), new)
-    booster = train_lightgbm(tmp_path, features, targets[target], for_lightgbm, **groups)
+    assert_matches_xgboost(
+        tmp_path, train_xgboost(tmp_path, features, targets[target], xgboost_parameters, **groups), new
+    )
+    booster = train_lightgbm(tmp_path, features, targets[target], lightgbm_parameters, **groups)
     assert_matches_lightgbm(tmp_path, booster, new.assign(shop=new["shop"].cat.rename_categories({"shop 3": "unseen"})))
 
 
@@ -142,15 +152,15 @@ def test_xgboost_stops_at_its_best_iteration(tmp_path: Path) -> None:
     assert_matches_xgboost(tmp_path, booster, table(1)[0], iteration_range=(0, 3))
 
 
-def test_arrays_have_features_by_position_and_categories_by_code(tmp_path: Path) -> None:
+def test_a_model_trained_on_arrays_takes_features_by_position_and_categories_by_code(tmp_path: Path) -> None:
     (features, targets), new, feature_types = table(0), as_codes(table(1)[0]), list("qqccqq")
     new.loc[:20, "shop"] = 99
     booster = train_xgboost(tmp_path, as_codes(features).to_numpy(), targets["amount"], {}, feature_types=feature_types)
-    rows = xgboost.DMatrix(new.to_numpy(), feature_types=feature_types, enable_categorical=True)
-    assert_matches_xgboost(tmp_path, booster, new, rows)
+    matrix = xgboost.DMatrix(new.to_numpy(), feature_types=feature_types, enable_categorical=True)
+    assert_matches_xgboost(tmp_path, booster, new, matrix)
     booster = train_lightgbm(tmp_path, as_codes(features).to_numpy(), targets["amount"], {}, categorical_feature=[2, 3])
     assert_matches_lightgbm(tmp_path, booster, new)
-    assert_export_matches(tmp_path, new.set_axis([f"f{index}" for index in range(6)], axis=1), "model.json")
+    assert_onnx_export_matches(tmp_path, new.set_axis([f"f{index}" for index in range(6)], axis=1), "model.json")
 
     features.to_csv(tmp_path / "names.csv", index=False)
     assert "no names for its categories" in refusal_message(tmp_path, "predict", "model.json", "names.csv")
@@ -163,14 +173,14 @@ def test_arrays_have_features_by_position_and_categories_by_code(tmp_path: Path)
 def test_lightgbm_missing_value_modes_and_dart(tmp_path: Path, parameters: dict[str, Any]) -> None:
     (features, targets), (new, _) = table(0), table(1)
     assert_matches_lightgbm(tmp_path, train_lightgbm(tmp_path, features, targets["amount"], parameters), new)
-    assert_export_matches(tmp_path, new.rename(columns={"unit price": "unit_price"}), "model.txt")
+    assert_onnx_export_matches(tmp_path, new.rename(columns={"unit price": "unit_price"}), "model.txt")
 
 
 @pytest.mark.parametrize("parameters", [{"sigmoid": 2}, {"boosting": "rf", "bagging_fraction": 0.6, "bagging_freq": 1}])
-def test_lightgbm_scaled_scores(tmp_path: Path, parameters: dict[str, Any]) -> None:
+def test_lightgbm_sigmoid_parameter_and_random_forest(tmp_path: Path, parameters: dict[str, Any]) -> None:
     (features, targets), (new, _) = table(0), table(1)
     booster = train_lightgbm(tmp_path, features, targets["late"], {"objective": "binary"} | parameters)
-    assert_matches(tmp_path, "model.txt", new, booster.predict(new))
+    assert_predict_matches(tmp_path, "model.txt", new, booster.predict(new))
 
 
 def test_lightgbm_ordered_and_constant_categories(tmp_path: Path) -> None:
@@ -182,11 +192,11 @@ def test_lightgbm_ordered_and_constant_categories(tmp_path: Path) -> None:
 
 
 def save_classifier_and_rows(folder: Path) -> float:
-    """Saves a LightGBM classifier as model.txt and rows with named classes as new.csv. Returns its AUC on them."""
-    (features, targets), (new, actual) = table(0), table(1)
+    """Saves a LightGBM classifier as model.txt, and rows labelled "no" or "yes" as new.csv. Returns the AUC."""
+    (features, targets), (new, new_targets) = table(0), table(1)
     booster = train_lightgbm(folder, features, targets["late"], {"objective": "binary"})
-    new.assign(late=actual["late"].map({0: "no", 1: "yes"})).to_csv(folder / "new.csv", index=False)
-    return float(roc_auc_score(actual["late"], booster.predict(new)))
+    new.assign(late=new_targets["late"].map({0: "no", 1: "yes"})).to_csv(folder / "new.csv", index=False)
+    return float(roc_auc_score(new_targets["late"], booster.predict(new)))
 
 
 def test_scoring_needs_the_name_of_the_target(tmp_path: Path) -> None:
@@ -216,16 +226,22 @@ def test_an_imported_run_is_scored_and_explained_but_not_trained(tmp_path: Path)
 
 @pytest.mark.parametrize("classes", [["rare", "usual"], ["10", "9", "B", "a"]])
 def test_a_run_is_compared_with_a_model_file(tmp_path: Path, classes: list[str]) -> None:
-    """The run orders its classes differently from scikit-learn: of two classes, the rarer one is second."""
-    (features, targets), (new, actual) = table(0), table(1)
+    """The model file numbers its classes in sorted order, as scikit-learn does, but the run orders them differently.
+
+    For example, when there are two classes, the run puts the rarer one second.
+    """
+    (features, targets), (new, new_targets) = table(0), table(1)
     labels = (targets["grade"] < 3) if len(classes) == 2 else targets["grade"]
-    class_indices = ((actual["grade"] < 3) if len(classes) == 2 else actual["grade"]).astype(int)
+    class_indices = ((new_targets["grade"] < 3) if len(classes) == 2 else new_targets["grade"]).astype(int)
     _, _, parameters = OBJECTIVES["logistic" if len(classes) == 2 else "softmax"]
     predicted = train_lightgbm(tmp_path, features, labels.astype(int), parameters).predict(new)
-    train(tmp_path, new.assign(kind=np.array(classes)[class_indices]), "kind")
-    rows = pd.read_csv(io.StringIO(hothouse(tmp_path, "predict", "last", "--held-out")))["row"] - 1
+    train_hothouse(tmp_path, new.assign(kind=np.array(classes)[class_indices]), "kind")
+    # Hothouse numbers rows from 1.
+    held_out_indices = pd.read_csv(io.StringIO(hothouse(tmp_path, "predict", "last", "--held-out")))["row"] - 1
     (difference,) = json.loads(hothouse(tmp_path, "compare", "last", "model.txt", "--json"))["differences"]
-    assert difference["score"] == pytest.approx(log_loss(class_indices[rows], predicted[rows]), rel=1e-4)
+    assert difference["score"] == pytest.approx(
+        log_loss(class_indices[held_out_indices], predicted[held_out_indices]), rel=1e-4
+    )
     assert "model.txt" in hothouse(tmp_path, "evaluate", "last", "train.csv", "--against", "model.txt")
     assert "0001" in hothouse(tmp_path, "evaluate", "model.txt", "train.csv", "--against", "last")
 
@@ -245,12 +261,14 @@ def test_offsets_are_base_margin_and_init_score(tmp_path: Path) -> None:
 
 def test_a_run_with_an_exposure_is_compared_with_a_model_that_has_a_base_margin(tmp_path: Path) -> None:
     years = np.linspace(0.5, 8, ROWS)
-    (features, targets), (new, actual) = table(0), table(1)
-    counts, new_counts = (np.round(frame["amount"] * years) for frame in (targets, actual))
+    (features, targets), (new, new_targets) = table(0), table(1)
+    counts, new_counts = (np.round(frame["amount"] * years) for frame in (targets, new_targets))
     _, poisson_parameters, _ = OBJECTIVES["poisson"]
     booster = train_xgboost(tmp_path, features, counts, poisson_parameters, base_margin=np.log(years))
     predicted = booster.predict(xgboost.DMatrix(new, base_margin=np.log(years), enable_categorical=True))
-    train(tmp_path, features.assign(years=years, n=counts), "n", "model.objective=poisson", "data.exposure=years")
+    train_hothouse(
+        tmp_path, features.assign(years=years, n=counts), "n", "model.objective=poisson", "data.exposure=years"
+    )
     new.assign(years=years, log_years=np.log(years), n=new_counts).to_csv(tmp_path / "new.csv", index=False)
 
     evaluate = ["evaluate", "last", "new.csv", "--against", "model.json", "--json"]
@@ -261,33 +279,36 @@ def test_a_run_with_an_exposure_is_compared_with_a_model_that_has_a_base_margin(
     assert "no offset" in str(json.loads(hothouse(tmp_path, *evaluate))["warnings"])
 
     hothouse(tmp_path, "train", "new.csv", "--target=n", "--device=cpu", "--set=data.exposure=years", *QUICK_FLAGS)
-    rows = pd.read_csv(io.StringIO(hothouse(tmp_path, "predict", "last", "--held-out")))["row"] - 1
+    # Hothouse numbers rows from 1.
+    held_out_indices = pd.read_csv(io.StringIO(hothouse(tmp_path, "predict", "last", "--held-out")))["row"] - 1
     compare = ["compare", "last", "model.json", "--json"]
     (difference,) = json.loads(hothouse(tmp_path, *compare, "--set=data.offset=log_years"))["differences"]
-    assert difference["score"] == pytest.approx(mean_poisson_deviance(new_counts[rows], predicted[rows]), rel=1e-4)
+    assert difference["score"] == pytest.approx(
+        mean_poisson_deviance(new_counts[held_out_indices], predicted[held_out_indices]), rel=1e-4
+    )
     assert "does not apply to model.json" in refusal_message(tmp_path, *compare, "--set=model.rounds=3")
     assert "only to a model file" in refusal_message(tmp_path, "compare", "0001", "last", "--set=data.offset=log_years")
 
 
-def test_unsupported_models_are_refused_by_name(tmp_path: Path) -> None:
+def test_unsupported_models_are_refused_with_the_reason(tmp_path: Path) -> None:
     features, targets = table(0)
-    numbers, late = as_codes(features), targets["late"]
-    numbers.to_csv(tmp_path / "new.csv", index=False)
-    for_xgboost: list[tuple[dict[str, Any], Any, str]] = [
+    coded_features, late = as_codes(features), targets["late"]
+    coded_features.to_csv(tmp_path / "new.csv", index=False)
+    xgboost_cases: list[tuple[dict[str, Any], Any, str]] = [
         ({"booster": "gblinear", "verbosity": 0}, late, "gblinear"),
         ({"objective": "binary:hinge"}, late, "binary:hinge"),
         ({}, targets[["y", "late"]], "several targets"),
     ]
-    for parameters, labels, name in for_xgboost:
-        booster = train_xgboost(tmp_path, numbers, labels, parameters)
-        assert name in refusal_message(tmp_path, "predict", "model.json", "new.csv")
+    for parameters, labels, reason in xgboost_cases:
+        booster = train_xgboost(tmp_path, coded_features, labels, parameters)
+        assert reason in refusal_message(tmp_path, "predict", "model.json", "new.csv")
     booster.save_model(tmp_path / "model.ubj")
     assert 'save_model("model.json")' in refusal_message(tmp_path, "predict", "model.ubj", "new.csv")
-    for_lightgbm: dict[str, dict[str, Any]] = {
+    lightgbm_cases: dict[str, dict[str, Any]] = {
         "linear_tree": {"linear_tree": True},
         "reg_sqrt": {"reg_sqrt": True},
         "multiclassova": {"objective": "multiclassova", "num_class": 2},
     }
-    for name, parameters in for_lightgbm.items():
-        train_lightgbm(tmp_path, numbers, late, parameters)
-        assert name in refusal_message(tmp_path, "predict", "model.txt", "new.csv")
+    for reason, parameters in lightgbm_cases.items():
+        train_lightgbm(tmp_path, coded_features, late, parameters)
+        assert reason in refusal_message(tmp_path, "predict", "model.txt", "new.csv")

@@ -16,22 +16,22 @@ from test_xgboost import assert_same_predictions, export, hothouse, hothouse_pre
 
 FEATURES = ["a", "b", "c"]
 ROWS = 4000
-QUERY_ROWS = 10
+ROWS_PER_QUERY = 10
 COMMON_PARAMETERS = {"max_depth": 3, "learning_rate": 0.3, "reg_lambda": 1, "min_child_weight": 1}
 NO_RANDOMNESS = {"subsample": 1, "colsample": 1, "random_strength": 0, "random_thresholds": "false"}
 
 
 def ndcg(grades: Any, scores: Any) -> float:
-    return float(metrics.ndcg_score(2 ** grades.reshape(-1, QUERY_ROWS) - 1, scores.reshape(-1, QUERY_ROWS)))
+    return float(metrics.ndcg_score(2 ** grades.reshape(-1, ROWS_PER_QUERY) - 1, scores.reshape(-1, ROWS_PER_QUERY)))
 
 
 @dataclass(frozen=True)
 class Case:
-    """One objective's test. `metric` is Hothouse's name for the metric, and `measure` computes it for XGBoost."""
+    """One objective's test. `metric` is Hothouse's name for the metric, and `compute_metric` scores XGBoost."""
 
     target: str
     metric: str
-    measure: Callable[[Any, Any], float]
+    compute_metric: Callable[[Any, Any], float]
     xgboost_parameters: dict[str, Any]
     settings: list[str] = field(default_factory=list)
 
@@ -65,7 +65,7 @@ CASES = {
 
 
 def table(seed: int) -> pd.DataFrame:
-    """The features, an offset for each of three classes, and a target for every objective."""
+    """The features, an offset for each of three classes (`m0` to `m2`), and a target for every objective."""
     random = np.random.default_rng(seed)
     a, b, c = random.integers(-4, 5, (3, ROWS)) / 4
     offsets = random.normal(size=(ROWS, 3))
@@ -80,33 +80,37 @@ def table(seed: int) -> pd.DataFrame:
         late=(margin + random.logistic(size=ROWS) > 0).astype(int),
         kind=(class_margins + random.gumbel(size=(ROWS, 3))).argmax(axis=1),
         grade=np.digitize(y, [-1.5, 0, 1.5]),
-        query=np.arange(ROWS) // QUERY_ROWS,
+        query=np.arange(ROWS) // ROWS_PER_QUERY,
     )
 
 
 @pytest.mark.parametrize("objective", CASES)
 def test_an_offset_scores_like_xgboosts_base_margin(tmp_path: Path, objective: str) -> None:
     case = CASES[objective]
-    offsets = ["m0", "m1", "m2"] if objective == "softmax" else ["m0"]
-    query = ["query"] if objective == "lambdarank" else []
+    offset_columns = ["m0", "m1", "m2"] if objective == "softmax" else ["m0"]
+    query_columns = ["query"] if objective == "lambdarank" else []
     frames = {"train.csv": table(0), "new.csv": table(1)}
     for name, frame in frames.items():
-        frame[[*FEATURES, *offsets, *query, case.target]].to_csv(tmp_path / name, index=False)
+        frame[[*FEATURES, *offset_columns, *query_columns, case.target]].to_csv(tmp_path / name, index=False)
     settings = [
         f"model.{key}={value}" for key, value in {"objective": objective, **COMMON_PARAMETERS, **NO_RANDOMNESS}.items()
     ]
-    settings += [f"data.base_margin={','.join(offsets)}", "split.method=none", *case.settings]
+    settings += [f"data.base_margin={','.join(offset_columns)}", "split.method=none", *case.settings]
     train(tmp_path, "train.csv", case.target, *settings)
     score = json.loads(hothouse(tmp_path, "evaluate", "last", "new.csv", "--json"))["metrics"][case.metric]
 
     training_rows, new_rows = (
         xgboost.DMatrix(
-            rows[FEATURES], rows[case.target], base_margin=rows[offsets], qid=rows["query"] if query else None
+            rows[FEATURES],
+            rows[case.target],
+            base_margin=rows[offset_columns],
+            qid=rows["query"] if query_columns else None,
         )
         for rows in frames.values()
     )
+    # XGBoost gets the same 25 rounds that `train` gives Hothouse.
     booster = xgboost.train({"nthread": 1, **COMMON_PARAMETERS, **case.xgboost_parameters}, training_rows, 25)
-    assert score == pytest.approx(case.measure(new_rows.get_label(), booster.predict(new_rows)), rel=0.01)
+    assert score == pytest.approx(case.compute_metric(new_rows.get_label(), booster.predict(new_rows)), rel=0.01)
 
     scorer, warnings = export(tmp_path)
     found = scorer.predict(scorer.read(tmp_path / "new.csv"), contributions=True)

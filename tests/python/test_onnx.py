@@ -11,8 +11,9 @@ import onnx
 import onnxruntime
 import pandas as pd
 import pytest
-from test_xgboost import HOTHOUSE, NO_FITTED_FEATURES, TARGETS, TOLERANCE, hothouse, table
+from test_xgboost import HOTHOUSE, NO_FITTED_FEATURES, NON_FEATURE_COLUMNS, TOLERANCE, hothouse, table
 
+# `eval.latest=off` skips the extra model that is trained for an out-of-time score.
 QUICK_SETTINGS = ["model.rounds=12", "model.learning_rate=0.3", "split.folds=0", "eval.latest=off"]
 CALENDAR_PARTS = ["year", "quarter", "month", "week", "day", "day_of_year", "weekday", "hour", "minute"]
 # Each objective's target, and the settings that it needs.
@@ -31,14 +32,17 @@ OBJECTIVES = {
 
 
 def train(folder: Path, frame: pd.DataFrame, target: str, *settings: str) -> None:
+    """Saves `frame` as train.csv, and trains a Hothouse run on it."""
     frame.to_csv(folder / "train.csv", index=False)
     assignments = (f"--set={setting}" for setting in [*QUICK_SETTINGS, *settings])
     hothouse(folder, "train", "train.csv", "--target", target, "--device", "cpu", *assignments)
 
 
 def mixed_table(seed: int, rows: int, *kept_columns: str) -> pd.DataFrame:
-    """Has every type of feature except integers too large for a double. Of the targets, it has only `kept_columns`."""
-    return table(seed, rows).drop(columns=["large", *(name for name in TARGETS if name not in kept_columns)])
+    """Has every type of feature except integers too large for a double. Its only other columns are `kept_columns`."""
+    return table(seed, rows).drop(
+        columns=["large", *(name for name in NON_FEATURE_COLUMNS if name not in kept_columns)]
+    )
 
 
 def as_input(column: pd.Series, onnx_type: str) -> Any:
@@ -49,13 +53,15 @@ def as_input(column: pd.Series, onnx_type: str) -> Any:
     return column.to_numpy(float, na_value=np.nan)
 
 
-def assert_export_matches(folder: Path, new: pd.DataFrame, model: str = "last") -> set[str]:
+def assert_onnx_export_matches(folder: Path, new: pd.DataFrame, model: str = "last") -> set[str]:
     """Checks that the ONNX export predicts `new` as `hothouse predict` does. Returns the operators that it uses."""
     hothouse(folder, "export", model, "--format", "onnx", "-o", "model.onnx")
-    graph = onnx.load(folder / "model.onnx")
-    onnx.checker.check_model(graph, full_check=True)
-    (trees,) = (node for node in graph.graph.node if node.op_type == "TreeEnsemble")
+    onnx_model = onnx.load(folder / "model.onnx")
+    onnx.checker.check_model(onnx_model, full_check=True)
+    (trees,) = (node for node in onnx_model.graph.node if node.op_type == "TreeEnsemble")
     int_attributes = {attribute.name: np.array(attribute.ints) for attribute in trees.attribute}
+    # Splits and leaves are numbered separately, so a node's two children could have the same id. onnxruntime 1.23
+    # mistakes such a root for a leaf.
     assert (int_attributes["nodes_truenodeids"] != int_attributes["nodes_falsenodeids"]).all(), (
         "onnxruntime 1.23 would misread these"
     )
@@ -76,13 +82,14 @@ def assert_export_matches(folder: Path, new: pd.DataFrame, model: str = "last") 
         assert [f"probability_{name}" for name in classes] == list(probabilities)
         np.testing.assert_allclose(found["probabilities"], probabilities, rtol=TOLERANCE)
         assert found["prediction"].tolist() == expected["prediction"].fillna("").astype(str).tolist()
-    return {node.op_type for node in graph.graph.node}
+    return {node.op_type for node in onnx_model.graph.node}
 
 
 def features_in_use(folder: Path) -> list[str]:
     model = json.loads(hothouse(folder, "export", "last", "--format", "model"))
-    # `base` has one base score for each tree of a round.
-    nodes = (node for tree in model["trees"][: model["best_round"] * len(model["base"])] for node in tree)
+    # `base` has one base score for each output, and a round has one tree for each output.
+    trees_per_round = len(model["base"])
+    nodes = (node for tree in model["trees"][: model["best_round"] * trees_per_round] for node in tree)
     return sorted({model["features"][node["split"]["feature"]]["name"] for node in nodes if "split" in node})
 
 
@@ -96,13 +103,14 @@ def refusal_message(folder: Path, *arguments: str) -> str:
 @pytest.mark.parametrize("objective", OBJECTIVES)
 def test_every_objective_with_missing_values_and_unseen_levels(tmp_path: Path, objective: str) -> None:
     target, settings = OBJECTIVES[objective]
+    # A setting such as `data.exposure=years` names a column that is needed.
     kept_columns = [target, *(setting.split("=")[1] for setting in settings)]
     train(tmp_path, mixed_table(0, 600, *kept_columns), target, f"model.objective={objective}", *settings)
     new = mixed_table(3, 300, *kept_columns)
     if "years" in new:
         new.loc[:2, "years"] = [np.nan, -1, 0]
     assert len(features_in_use(tmp_path)) >= 4
-    assert_export_matches(tmp_path, new)
+    assert_onnx_export_matches(tmp_path, new)
 
 
 @pytest.mark.parametrize(("target", "offset"), [("y", "years"), ("late", "years"), ("kind", "years,amount,cost")])
@@ -111,13 +119,13 @@ def test_the_export_applies_offsets(tmp_path: Path, target: str, offset: str) ->
     train(tmp_path, mixed_table(0, 400, *kept_columns), target, f"data.offset={offset}")
     new = mixed_table(1, 100, *kept_columns)
     new.loc[:1, "years"] = [np.nan, np.inf]
-    assert_export_matches(tmp_path, new)
+    assert_onnx_export_matches(tmp_path, new)
 
 
 def test_the_saved_threshold_chooses_the_class(tmp_path: Path) -> None:
     train(tmp_path, mixed_table(0, 600, "late"), "late")
     hothouse(tmp_path, "threshold", "last", "--value", "0.15")
-    assert_export_matches(tmp_path, mixed_table(1, 300))
+    assert_onnx_export_matches(tmp_path, mixed_table(1, 300))
     scored = pd.read_csv(io.StringIO(hothouse(tmp_path, "predict", "last", "new.csv")))
     assert ((scored["prediction"] == "yes") & (scored["probability_yes"] < 0.5)).any()
 
@@ -137,7 +145,7 @@ def shops(seed: int, rows: int) -> pd.DataFrame:
     return frame.assign(y=np.sin(shop) + 2 * np.sin(aisle * 7 * (size + 1)) + random.normal(size=rows) / 5)
 
 
-def test_statistics_of_high_cardinality_columns_and_of_combinations(tmp_path: Path) -> None:
+def test_target_statistics_of_high_cardinality_columns_and_of_column_combinations(tmp_path: Path) -> None:
     train(tmp_path, shops(0, 2000), "y")
     used_features = features_in_use(tmp_path)
     assert "target_statistic(shop)" in used_features and any(
@@ -146,13 +154,13 @@ def test_statistics_of_high_cardinality_columns_and_of_combinations(tmp_path: Pa
     new = shops(1, 500)
     new.loc[:2, "size"] = [2.5, 99, np.inf]
     new.loc[3:4, "shop"] = ["NA", "null"]
-    assert_export_matches(tmp_path, new)
+    assert_onnx_export_matches(tmp_path, new)
 
 
-def test_direct_splits_on_a_high_cardinality_column(tmp_path: Path) -> None:
+def test_categorical_splits_on_a_high_cardinality_column(tmp_path: Path) -> None:
     train(tmp_path, shops(0, 2000), "y", *NO_FITTED_FEATURES, "data.categorical=size", "data.missing=a3")
     assert features_in_use(tmp_path) == ["aisle", "shop", "size"]
-    assert_export_matches(tmp_path, shops(1, 500))
+    assert_onnx_export_matches(tmp_path, shops(1, 500))
 
 
 @pytest.mark.parametrize("part", CALENDAR_PARTS)
@@ -164,23 +172,34 @@ def test_the_export_derives_calendar_parts(tmp_path: Path, part: str) -> None:
     when = pd.concat(
         [pd.Series(pd.Timestamp("1895-01-01") + pd.to_timedelta(minutes, "m")), edge_dates], ignore_index=True
     )
-    iso = {"week": "week", "weekday": "day"}
-    values = when.dt.isocalendar()[iso[part]] if part in iso else getattr(when.dt, part)
+    iso_calendar_columns = {"week": "week", "weekday": "day"}
+    values = (
+        when.dt.isocalendar()[iso_calendar_columns[part]] if part in iso_calendar_columns else getattr(when.dt, part)
+    )
     frame = pd.DataFrame({"when": when, "y": np.sin(values.astype(float).fillna(-5) * 2)})
     train(tmp_path, frame, "y", f"data.calendar={part}", "split.method=random")
     assert f"when_{part}" in features_in_use(tmp_path)
-    assert_export_matches(tmp_path, frame)
+    assert_onnx_export_matches(tmp_path, frame)
 
 
 def cities(seed: int, rows: int) -> pd.DataFrame:
     """Has two-word city names that are spelled in several ways. Each of the two words affects the target."""
     random = np.random.default_rng(seed)
-    starts, ends = ["İzmir", "Große", "Ärger", "north", "οδός", "x"], ["town", "Ville", "burg", "field", "ΠΟΛΙΣ", "7"]
-    start, end = random.integers(0, 6, rows), random.integers(0, 6, rows)
+    first_words, last_words = (
+        ["İzmir", "Große", "Ärger", "north", "οδός", "x"],
+        ["town", "Ville", "burg", "field", "ΠΟΛΙΣ", "7"],
+    )
+    first, last = random.integers(0, 6, rows), random.integers(0, 6, rows)
+    # Two of the spellings are absent from the training table, whose seed is 0.
     spellings = ["{} {}", "{}-{}", "{}, {}!", "({})_{}", *(["{}{}", "new {} {}"] if seed else [])]
-    names = [random.choice(spellings).format(starts[one], ends[other]) for one, other in zip(start, end, strict=True)]
+    names = [
+        random.choice(spellings).format(first_words[one], last_words[other])
+        for one, other in zip(first, last, strict=True)
+    ]
     city = pd.Series([name.lower() if random.random() < 0.3 else name for name in names])
-    return pd.DataFrame({"city": city.mask(random.random(rows) < 0.05), "y": start % 3 + end % 2 + np.sin(start * end)})
+    return pd.DataFrame(
+        {"city": city.mask(random.random(rows) < 0.05), "y": first % 3 + last % 2 + np.sin(first * last)}
+    )
 
 
 def test_ngrams_and_variant_spellings(tmp_path: Path) -> None:
@@ -190,7 +209,7 @@ def test_ngrams_and_variant_spellings(tmp_path: Path) -> None:
         any(name.startswith("contains(") for name in used_features)
         and "target_statistic(normalised city)" in used_features
     ), used_features
-    assert "RegexFullMatch" in assert_export_matches(tmp_path, cities(1, 500))
+    assert "RegexFullMatch" in assert_onnx_export_matches(tmp_path, cities(1, 500))
 
 
 def shops_with_targets(seed: int, rows: int) -> pd.DataFrame:
@@ -220,13 +239,13 @@ def test_default_and_tuned_models_with_a_high_cardinality_column(tmp_path: Path,
     flags = [f"--set={setting}" for setting in ["model.rounds=10", f"model.objective={objective}", *settings]]
     hothouse(tmp_path, *command.split(), "train.csv", "--target", target, "--device", "cpu", *flags)
     assert any("shop" in name for name in features_in_use(tmp_path))
-    assert_export_matches(tmp_path, shops_with_targets(1, 200)[columns])
+    assert_onnx_export_matches(tmp_path, shops_with_targets(1, 200)[columns])
 
 
 def test_a_model_with_no_splits(tmp_path: Path) -> None:
     train(tmp_path, shops(0, 200), "y", "model.min_gain=1e9")
     assert not features_in_use(tmp_path)
-    assert_export_matches(tmp_path, shops(1, 20))
+    assert_onnx_export_matches(tmp_path, shops(1, 20))
 
 
 def test_what_onnx_cannot_express_is_refused_with_the_setting_to_change(tmp_path: Path) -> None:

@@ -19,7 +19,10 @@ def train_scorer(folder: Path, cells: list[str], *settings: str, separator: str 
 
 
 def assert_scores(folder: Path, scorer: Any, text: str | bytes, expected: list[int] | None = None) -> None:
-    """Checks that the scorer matches `hothouse predict`. `expected` has indices into the cells of `train_scorer`."""
+    """Checks that the scorer and `hothouse predict` give the same predictions for a file that contains `text`.
+
+    For each row, `expected` has the index of the training cell (see `train_scorer`) that its `x` should be read as.
+    """
     (folder / "new.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
     found = scorer.predict(scorer.read(folder / "new.csv"))["prediction"]
     hothouse_predictions = pd.read_csv(io.StringIO(hothouse(folder, "predict", "last", "new.csv")))["prediction"]
@@ -45,11 +48,12 @@ def test_the_decimal_mark_is_that_of_training(tmp_path: Path) -> None:
     cells = ["(3,50)", "3,5-", "5 %", "12,50 €", "1 234", "1,25e1", "-€3,5", "1’234’567,5"]
     assert_scores(tmp_path, scorer, tsv_with_x(cells), [0, 0, 1, 3, 4, 3, 0, 5])
     assert_refused(tmp_path, scorer, "x\n12.5\n", "--decimal point")
+    # new.csv still holds the refused text. The script prints a header, and then the one prediction.
     assert round(float(run_scorer(tmp_path, "new.csv", "--decimal", "point").split()[1])) == 3
     assert scorer.predict(pd.DataFrame({"x": [1.234]}))["prediction"].round().tolist() == [2]
 
 
-def test_a_decimal_mark_that_training_did_not_show_is_not_guessed(tmp_path: Path) -> None:
+def test_an_ambiguous_decimal_mark_is_refused_if_training_had_no_decimals(tmp_path: Path) -> None:
     scorer = train_scorer(tmp_path, ["1", "12", "1234"])
     assert_scores(tmp_path, scorer, "id,x\na,1.234\nb,12.5\n", [0, 1])
     assert_scores(tmp_path, scorer, "id;x\na;12,5\n", [1])
@@ -68,6 +72,7 @@ def test_the_date_order_is_that_of_training(tmp_path: Path) -> None:
 
 
 def test_every_spelling_of_a_date(tmp_path: Path) -> None:
+    # Each ISO date has its other spellings, separated by |.
     spellings = {
         "2018-01-15": "15Jan2018|15-Jan-2018|2018Jan15|15th January 2018|Jan. 15, 2018|Monday, January 15, 2018|"
         "2018年1月15日|Mon 2018/1/15|15JAN18|15-Jan-18|2018-W03",
@@ -105,6 +110,7 @@ def test_every_spelling_of_a_date(tmp_path: Path) -> None:
 def test_category_levels_are_matched_as_in_training(
     tmp_path: Path, levels: list[str], cells: list[str], expected: list[int]
 ) -> None:
+    # The last training cell is empty, so the index `len(levels)` is predicted for a missing or unseen level.
     scorer = train_scorer(tmp_path, [*levels, ""], "data.categorical=x")
     assert_scores(tmp_path, scorer, tsv_with_x(cells), expected)
 
@@ -113,6 +119,7 @@ def test_text_in_a_number_column_is_missing_only_if_training_allowed_it(tmp_path
     scorer = train_scorer(tmp_path, ["1.5", "7", "unknown", "<5"], "data.numeric=x")
     assert_scores(tmp_path, scorer, tsv_with_x(["7", "other", "12 kg", "$1.50", ""]))
     assert_refused(tmp_path, scorer, tsv_with_x(["1,5"]), "--decimal comma")
+    # Among this many numbers, training treats one stray word as missing, but does not allow any other word.
     scorer = train_scorer(tmp_path, [*map(str, range(24)), "oops"])
     assert_scores(tmp_path, scorer, tsv_with_x(["7", "oops", "None", "n.a."]))
     assert_refused(tmp_path, scorer, tsv_with_x(["other"]), "cannot read 'other'")

@@ -25,15 +25,15 @@ TOLERANCE = 1e-5
 # Turns off the features that are learned from the training rows, such as target statistics.
 NO_FITTED_FEATURES = ["features.statistics=false", "data.text=[]"]
 FEATURES = ["x", "tenths", "whole", "large", "when", "flag", "colour", "shop"]
-# The columns that are not features: the targets, `years` (a weight or an exposure) and `query`.
-TARGETS = ["y", "count", "amount", "cost", "late", "kind", "grade", "years", "query"]
+# These are the targets, `years` (a weight or an exposure) and `query`.
+NON_FEATURE_COLUMNS = ["y", "count", "amount", "cost", "late", "kind", "grade", "years", "query"]
 
 
 def table(seed: int, rows: int) -> pd.DataFrame:
     """Has every type of column, each with missing values, and a target for every objective."""
     random = np.random.default_rng(seed)
     x, tenths, whole = random.normal(size=rows), random.integers(0, 30, rows), random.integers(-3, 9, rows)
-    step, hours, flag = random.integers(0, 9, rows), random.integers(0, 2000, rows), random.random(rows) < 0.4
+    increment, hours, flag = random.integers(0, 9, rows), random.integers(0, 2000, rows), random.random(rows) < 0.4
     colour, shop = random.integers(0, 3, rows), random.integers(0, 40, rows)
     # The training table (seed 0) has only odd tenths, so other tables' even tenths lie exactly on split thresholds.
     tenths |= seed == 0
@@ -42,7 +42,7 @@ def table(seed: int, rows: int) -> pd.DataFrame:
             "x": x,
             "tenths": tenths / 10,
             "whole": pd.array(whole, "Int64"),
-            "large": pd.array(step + 2**60, "Int64"),
+            "large": pd.array(increment + 2**60, "Int64"),
             "when": pd.Timestamp("2024-01-01") + pd.to_timedelta(hours, "h"),
             "flag": pd.array(flag, "boolean"),
             "colour": np.array(["red", 'gr"ün', "青"])[colour],
@@ -50,7 +50,10 @@ def table(seed: int, rows: int) -> pd.DataFrame:
         }
     )
     is_missing = random.random((rows, len(FEATURES))) < 0.1
-    signal = x * (whole > 2) + np.sin(tenths) + step % 3 / 2 + hours / 2000 + hours // 24 % 7 / 6 + flag + np.cos(shop)
+    signal = (
+        x * (whole > 2) + np.sin(tenths) + increment % 3 / 2 + hours / 2000 + hours // 24 % 7 / 6 + flag + np.cos(shop)
+    )
+    # Each feature shifts the signal by its own amount where it is missing.
     signal = (signal + (colour == 1) + is_missing @ np.linspace(-1, 1, len(FEATURES)) - 2) / 2
     noisy, years = signal + random.normal(size=rows) / 3, random.uniform(0.2, 2, rows)
     return frame.mask(is_missing).assign(
@@ -74,6 +77,7 @@ def hothouse(folder: Path, *arguments: str) -> str:
 
 
 def train(folder: Path, data: str, target: str, *settings: str) -> None:
+    """Trains a Hothouse run on the file named `data`."""
     settings = ("model.rounds=25", "model.learning_rate=0.3", *settings)
     hothouse(
         folder, "train", data, "--target", target, "--device", "cpu", *(f"--set={setting}" for setting in settings)
@@ -81,12 +85,16 @@ def train(folder: Path, data: str, target: str, *settings: str) -> None:
 
 
 def train_on_table(folder: Path, target: str, *settings: str) -> None:
+    """Trains on `table`, and saves other rows to predict as new.csv and new.parquet."""
     table(0, 2400).to_csv(folder / "train.csv", index=False)
     new = table(1, 400)
     new[new.columns[::-1]].to_csv(folder / "new.csv", index=False, na_rep="NA")
     new.astype({"x": "float32", "tenths": "float32"}).to_parquet(folder / "new.parquet")
+    # Keep the target, and any column that a setting names, as `data.weight=years` does.
     dropped = [
-        name for name in TARGETS if name != target and not any(setting.endswith(f"={name}") for setting in settings)
+        name
+        for name in NON_FEATURE_COLUMNS
+        if name != target and not any(setting.endswith(f"={name}") for setting in settings)
     ]
     train(folder, "train.csv", target, f"data.drop={','.join(dropped)}", *settings)
 
@@ -114,11 +122,12 @@ def assert_same_predictions(expected: pd.DataFrame, found: pd.DataFrame, has_log
         if not pd.api.types.is_float_dtype(expected[name]) and name in found:
             assert expected[name].astype(str).tolist() == found[name].astype(str).tolist()
             continue
-        # The scorer leaves out features that no tree uses.
-        one, other = expected[name], found[name] if name in found or name not in shap_values else 0
+        # The scorer leaves out the SHAP values of features that no tree uses, which are zero.
+        is_unused_feature = name in shap_values and name not in found
+        expected_values, found_values = expected[name], 0 if is_unused_feature else found[name]
         if has_log_link and name == "prediction":
-            one, other = np.log(one), np.log(other)
-        assert np.abs(one - other).to_numpy().max() <= TOLERANCE * largest_margin, name
+            expected_values, found_values = np.log(expected_values), np.log(found_values)
+        assert np.abs(expected_values - found_values).to_numpy().max() <= TOLERANCE * largest_margin, name
 
 
 @pytest.mark.parametrize(
@@ -143,6 +152,7 @@ def test_the_scorer_matches_predict_for_every_objective(
     scorer, warnings = export(tmp_path)
     booster = xgboost.Booster(model_file=tmp_path / "model.json")
     assert json.loads(booster.save_config())["learner"]["objective"]["name"] == xgboost_objective
+    # XGBoost reads features as 32-bit floats, which cannot tell the values of `large` apart.
     assert "f32" in warnings[0] and '"large"' in warnings[0] and '"tenths"' not in warnings[0]
     assert {"large", "when", "shop", "tenths"} <= {feature["name"] for feature in scorer.features}
     for data in ["new.csv", "new.parquet"]:
@@ -153,7 +163,7 @@ def test_the_scorer_matches_predict_for_every_objective(
 
 
 def test_simple_columns_need_no_scorer(tmp_path: Path) -> None:
-    dropped = ["large", "when", *TARGETS[1:]]
+    dropped = ["large", "when", *NON_FEATURE_COLUMNS[1:]]
     train_on_table(tmp_path, "y", f"data.drop={','.join(dropped)}", *NO_FITTED_FEATURES)
     scorer, warnings = export(tmp_path)
     rows = table(1, 400)[scorer.booster.feature_names].astype({"whole": float, "flag": float})
@@ -245,9 +255,10 @@ def test_the_scorer_script_keeps_cells_in_their_columns_and_classes_as_text(tmp_
         printed = run_scorer(tmp_path, "new.csv")
         found = pd.read_csv(io.StringIO(printed))["prediction"].tolist()
         assert found == hothouse_predictions(tmp_path, "new.csv")["prediction"].tolist()
+        # An apostrophe is put before a class name that a spreadsheet would run as a formula.
         assert [found[0], *found[-2:]] == ["'=1+1", "-2", "a;@b"] and '"a;@b"' in printed
-    for row in ["1", "1,2,3"]:
-        (tmp_path / "new.csv").write_text(f"x,z\n0,0\n{row}\n")
+    for ragged_row in ["1", "1,2,3"]:
+        (tmp_path / "new.csv").write_text(f"x,z\n0,0\n{ragged_row}\n")
         with pytest.raises(ValueError, match="line 3"):
             scorer.read(tmp_path / "new.csv")
 
@@ -265,7 +276,7 @@ def test_the_scorer_handles_a_model_with_no_splits_and_refuses_unreadable_rows(t
         scorer.predict(table(1, 3).drop(columns="shop"))
 
 
-def test_a_missing_number_is_matched_by_its_value(tmp_path: Path) -> None:
+def test_a_numeric_missing_value_marker_is_matched_by_its_value(tmp_path: Path) -> None:
     rows = "".join(f"{x},{y}\n" for x, y in [("-999", 50), ("-5", 1), ("7", 2), ("9", 3)] * 50)
     (tmp_path / "rows.csv").write_text(f"x,y\n{rows}")
     (tmp_path / "new.csv").write_text("x\n-999.00\n-9.99e2\n-999\n-998\n")
@@ -276,14 +287,14 @@ def test_a_missing_number_is_matched_by_its_value(tmp_path: Path) -> None:
 
 
 def test_numbers_and_times_as_categories_are_found_however_they_are_written(tmp_path: Path) -> None:
-    picks = np.random.default_rng(3).integers(0, 5, (3, 1000))
+    value_indices = np.random.default_rng(3).integers(0, 5, (3, 1000))
     days = ["2024-01-01", "2024-01-02", "2024-01-02 09:30", "2024-01-02 09:30:00.25", "2024-01-03"]
     frame = pd.DataFrame(
         {
-            "dose": np.array([-0.0, 1e-7, 2.5, 3, 1e21])[picks[0]],
-            "size": np.array([0.1, 0.2, 0.3, 0.7, 1], np.float32)[picks[1]],
-            "day": pd.to_datetime(days, format="ISO8601")[picks[2]],
-            "y": np.sin(picks).sum(axis=0),
+            "dose": np.array([-0.0, 1e-7, 2.5, 3, 1e21])[value_indices[0]],
+            "size": np.array([0.1, 0.2, 0.3, 0.7, 1], np.float32)[value_indices[1]],
+            "day": pd.to_datetime(days, format="ISO8601")[value_indices[2]],
+            "y": np.sin(value_indices).sum(axis=0),
         }
     )
     frame.to_parquet(tmp_path / "rows.parquet")
@@ -304,14 +315,16 @@ def test_an_absent_libsvm_value_is_zero(tmp_path: Path) -> None:
     values = random.integers(-4, 5, (2000, 30)) * (random.random((2000, 30)) < 0.2) / 2
     targets = values @ np.sin(np.arange(30)) + 5
     for name, width in [("train.svm", 30), ("narrow.svm", 20)]:
-        pairs = (" ".join(f"{index + 1}:{row[index]}" for index in np.flatnonzero(row[:width])) for row in values)
-        (tmp_path / name).write_text("".join(f"{target} {row}\n" for target, row in zip(targets, pairs, strict=True)))
+        sparse_rows = (" ".join(f"{index + 1}:{row[index]}" for index in np.flatnonzero(row[:width])) for row in values)
+        (tmp_path / name).write_text(
+            "".join(f"{target} {row}\n" for target, row in zip(targets, sparse_rows, strict=True))
+        )
     train(tmp_path, "train.svm", "label")
     scorer, _ = export(tmp_path)
     for name in ["train.svm", "narrow.svm"]:
         assert_same_predictions(
             hothouse_predictions(tmp_path, name), scorer.predict(scorer.read(tmp_path / name), contributions=True)
         )
-    direct = scorer.booster.predict(xgboost.DMatrix(f"{tmp_path / 'train.svm'}?format=libsvm"))
+    without_scorer = scorer.booster.predict(xgboost.DMatrix(f"{tmp_path / 'train.svm'}?format=libsvm"))
     expected = hothouse_predictions(tmp_path, "train.svm")["prediction"]
-    assert np.abs(direct - expected).max() <= TOLERANCE * expected.abs().max()
+    assert np.abs(without_scorer - expected).max() <= TOLERANCE * expected.abs().max()

@@ -23,26 +23,29 @@ fn a_demo_is_tuned_evaluated_explained_and_exported_as_a_report() {
 
     // In Runs (tab 4), go to the top row, and compare it with the next one with C.
     terminal.press("4g", "tuned");
-    let compared = sandbox.json(&["compare", "0002", "0001"]);
-    let verdict = compared["differences"][0]["verdict"].as_str().unwrap().replace('_', " ");
+    let comparison = sandbox.json(&["compare", "0002", "0001"]);
+    let verdict = comparison["differences"][0]["verdict"].as_str().unwrap().replace('_', " ");
     terminal.press("C", &format!("0001 is {verdict}"));
     terminal.expect("95 % interval");
 
-    let evaluated = sandbox.json(&["evaluate", "0002"]);
+    let evaluation = sandbox.json(&["evaluate", "0002"]);
+    // A colon opens the command palette. A segment is the rows with one value, or one range of values, in a column.
     terminal.press(":segments\r", "Worst segments");
-    match evaluated["worst_segments"][0]["column"].as_str() {
+    match evaluation["worst_segments"][0]["column"].as_str() {
         Some(column) => terminal.expect(&format!("{column}: ")),
         None => terminal.expect("No segment of a feature"),
     }
     terminal.press("/island\r", "By island");
     terminal.expect("Torgersen");
+    // Compare with the other run, segment by segment, with C.
     terminal.press("C\r", "against 0001, this run is");
 
     // @ explains the row with the given number.
-    let explained = sandbox.json(&["explain", "0002", "--row", "7"]);
+    let explanation = sandbox.json(&["explain", "0002", "--row", "7"]);
     terminal.press("@7\r", "Reasons for row 7");
-    terminal.expect(explained["contributions"][0]["feature"].as_str().unwrap());
+    terminal.expect(explanation["contributions"][0]["feature"].as_str().unwrap());
 
+    // Open the export menu with e, choose its first entry (the report), and name the file.
     terminal.press("e\rreport\r", "Saved");
     terminal.quit();
     assert!(fs::read_to_string(sandbox.path("report.html")).unwrap().contains("body_mass_g"));
@@ -101,8 +104,9 @@ fn enter_on_a_worst_segment_moves_to_it() {
     terminal.expect("newest first");
     terminal.press(":segments\r", "shop: west");
     terminal.press("\r", "By shop");
+    // Wait for the bottom corner of the panel, so that all its rows have been drawn.
     terminal.expect("predicted ─╯");
-    let screen = terminal.parser.screen();
+    let screen = terminal.emulator.screen();
     let is_selected = |shop: &str| {
         let row = screen.rows(0, 80).position(|line| line.starts_with(&format!("│ {shop}"))).unwrap();
         screen.cell(row as u16, 2).unwrap().inverse()

@@ -31,10 +31,10 @@ fn a_file_is_swept_and_the_trials_are_compared_and_exported() {
     let mut terminal = sandbox.open(&[PROGRAM]);
     terminal.expect("homes.csv");
     terminal.press("/homes\r", "300 rows × 4 columns");
-    // f opens the row filter, and Tab completes "are" to `area`.
+    // Open the row filter with f, type "are", and complete it to `area` with Tab.
     terminal.press("fare\t >= 100", "It keeps 150 of the first 300 rows");
     terminal.press("\r", "150 of 300 rows");
-    // = adds a derived column.
+    // Add a derived column with =.
     terminal.press("=large = area > 140", "A boolean");
     terminal.press("\r", "× 5 columns");
     // Drop the first column, and make `price` the target.
@@ -56,6 +56,7 @@ fn a_file_is_swept_and_the_trials_are_compared_and_exported() {
     let report = fs::read_to_string(sandbox.path("comparison.html")).unwrap();
     assert!(["<svg", "model.max_depth", "0001", "0003"].iter().all(|part| report.contains(part)));
     let curves = fs::read_to_string(sandbox.path("all.csv")).unwrap();
+    // Each of the three trials has 12 rounds.
     assert!(["0001", "0002", "0003"].iter().all(|id| curves.contains(id)) && curves.lines().count() > 36, "{curves}");
 }
 
@@ -70,6 +71,8 @@ fn twenty_concurrent_runs_from_two_workbenches_and_the_command_line_all_finish()
         for terminal in &mut terminals {
             scope.spawn(|| {
                 for _ in 0..6 {
+                    // Start a run, and wait for a key hint of the Live tab. Then return to Setup (tab 2), and wait for
+                    // one of its key hints.
                     terminal.press("\r", "c clone");
                     terminal.press("2", "Start training");
                     terminal.expect("P preset");
@@ -112,6 +115,7 @@ fn the_queue_can_be_reordered_and_advances_when_a_run_is_killed() {
     terminal.expect("Nothing is training or waiting");
     let statuses: Vec<_> = wait_for_ended_runs(&sandbox, 3).iter().map(|run| run["status"].clone()).collect();
     assert_eq!(statuses, ["died", "stopped", "finished"]);
+    // Esc goes back to the list of runs.
     terminal.press("\x1b", "newest first");
     // Tag the oldest run, resume it, and stop it again.
     terminal.press("G#kept, odd\r", "#kept #odd");
@@ -128,6 +132,7 @@ fn one_key_starts_tuning_and_the_live_tab_shows_the_leaderboard() {
     fs::write(sandbox.path("tune.toml"), config).unwrap();
     let mut terminal = sandbox.open(&[PROGRAM, "tune.toml"]);
     terminal.expect("Start training");
+    // U starts tuning. The leaderboard shows each trial's weight in the ensemble, and one trial has the defaults.
     terminal.press("U", "Leaderboard");
     terminal.expect("weight");
     terminal.expect("defaults");

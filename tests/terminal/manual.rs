@@ -49,6 +49,7 @@ fn run_page_commands(page: &Path) {
             assert_covered_by_install_script(block);
             continue;
         }
+        // `$0` is `program_folder`, so the block finds the binary under test.
         let script = format!("PATH=\"$0:$PATH\" HOME=$PWD\n{MPI_ENVIRONMENT}\n{block}");
         sandbox.open(&["bash", "-o", "pipefail", "-exc", &script, program_folder]).wait_for_script();
     }
@@ -117,6 +118,7 @@ fn links_of(page: &Path) -> Vec<(PathBuf, String)> {
     Vec::from_iter(links.filter(|link| !link.starts_with("https:")).map(resolve))
 }
 
+/// The anchor that GitHub gives a Markdown heading.
 fn anchor_of(heading: &str) -> String {
     let title = heading.trim_start_matches(['#', ' ']);
     title.replace(|c: char| !c.is_alphanumeric() && !" -_".contains(c), "").to_lowercase().replace(' ', "-")
@@ -128,8 +130,8 @@ fn every_link_has_a_target() {
     for page in all_pages().iter().chain(&root_pages) {
         for (target, anchor) in links_of(page) {
             assert!(target.exists(), "{} links to {}, which does not exist", page.display(), target.display());
-            let is_the_heading = |line: &str| line.starts_with('#') && anchor_of(line) == anchor;
-            let has_heading = anchor.is_empty() || read(&target).lines().any(is_the_heading);
+            let is_linked_heading = |line: &str| line.starts_with('#') && anchor_of(line) == anchor;
+            let has_heading = anchor.is_empty() || read(&target).lines().any(is_linked_heading);
             assert!(has_heading, "{} links to #{anchor}, which {} lacks", page.display(), target.display());
         }
     }

@@ -48,7 +48,7 @@ impl Sandbox {
         self.0.path().join(name)
     }
 
-    /// GPUs are hidden, so tests behave the same on every machine.
+    /// The environment variables for every program. They hide the GPUs, so tests behave the same on every machine.
     fn environment(&self) -> [(&str, PathBuf); 3] {
         [("HOTHOUSE_STORE", self.path("store")), ("CUDA_VISIBLE_DEVICES", "".into()), ("TERM", "xterm-256color".into())]
     }
@@ -86,8 +86,8 @@ impl Sandbox {
     /// Starts a program as `spawn` does, and feeds its output to a terminal emulator.
     pub fn open(&self, command: &[&str]) -> Terminal {
         let (master, child) = self.spawn(command);
-        let (mut reader, keys) = (master.try_clone_reader().unwrap(), master.take_writer().unwrap());
-        let (sender, output) = mpsc::channel();
+        let (mut reader, key_writer) = (master.try_clone_reader().unwrap(), master.take_writer().unwrap());
+        let (sender, output_chunks) = mpsc::channel();
         std::thread::spawn(move || {
             let mut bytes = [0; 4096];
             while reader
@@ -96,8 +96,8 @@ impl Sandbox {
             {}
         });
         let (rows, columns, scrollback_rows) = (24, 80, 0);
-        let parser = vt100::Parser::new(rows.try_into().unwrap(), columns.try_into().unwrap(), scrollback_rows);
-        Terminal { master, child, keys, output, parser, received: Vec::new() }
+        let emulator = vt100::Parser::new(rows.try_into().unwrap(), columns.try_into().unwrap(), scrollback_rows);
+        Terminal { master, child, key_writer, output_chunks, emulator, raw_output: Vec::new() }
     }
 }
 
@@ -115,29 +115,27 @@ impl Drop for Sandbox {
 pub struct Terminal {
     pub master: Box<dyn MasterPty + Send>,
     pub child: Box<dyn Child + Send + Sync>,
-    /// Sends key presses to the program.
-    keys: Box<dyn Write + Send>,
-    output: Receiver<Vec<u8>>,
-    /// The terminal emulator, which holds the screen.
-    pub parser: vt100::Parser,
+    key_writer: Box<dyn Write + Send>,
+    output_chunks: Receiver<Vec<u8>>,
+    pub emulator: vt100::Parser,
     /// Every byte that the program has written.
-    pub received: Vec<u8>,
+    pub raw_output: Vec<u8>,
 }
 
 impl Terminal {
     /// Presses the keys, and waits until the screen shows `expected`.
     #[track_caller]
     pub fn press(&mut self, keys: &str, expected: &str) {
-        self.keys.write_all(keys.as_bytes()).unwrap();
+        self.key_writer.write_all(keys.as_bytes()).unwrap();
         self.expect(expected);
     }
 
-    #[track_caller]
     /// Waits until the screen shows `text`.
+    #[track_caller]
     pub fn expect(&mut self, text: &str) {
         let deadline = Instant::now() + TIMEOUT;
-        while !self.parser.screen().contents().contains(text) {
-            assert!(self.receive_output(deadline), "\"{text}\" never showed:\n{}", self.parser.screen().contents());
+        while !self.emulator.screen().contents().contains(text) {
+            assert!(self.receive_output(deadline), "\"{text}\" never showed:\n{}", self.emulator.screen().contents());
         }
     }
 
@@ -148,7 +146,7 @@ impl Terminal {
         let find_position =
             |(row, line): (usize, String)| Some((line[..line.find(text)?].chars().count() + 1, row + 1));
         let (column, row) =
-            self.parser.screen().contents().lines().map(str::to_owned).enumerate().find_map(find_position).unwrap();
+            self.emulator.screen().contents().lines().map(str::to_owned).enumerate().find_map(find_position).unwrap();
         // Press and release the left button, in the SGR mouse protocol. Its coordinates start at 1.
         self.press(&format!("\x1b[<0;{column};{row}M\x1b[<0;{column};{row}m"), expected);
     }
@@ -161,14 +159,15 @@ impl Terminal {
         assert!(
             Instant::now() < deadline && self.child.wait().unwrap().success(),
             "{}",
-            self.parser.screen().contents()
+            self.emulator.screen().contents()
         );
         self.assert_restored();
     }
 
+    /// Checks that the terminal is back in its normal modes, as a shell expects it to be.
     #[track_caller]
     pub fn assert_restored(&self) {
-        let screen = self.parser.screen();
+        let screen = self.emulator.screen();
         assert!(!screen.alternate_screen() && !screen.hide_cursor() && !screen.bracketed_paste());
         assert_eq!(screen.mouse_protocol_mode(), vt100::MouseProtocolMode::None);
         let modes = format!("{:?}", self.master.get_termios().unwrap().local_flags);
@@ -178,16 +177,21 @@ impl Terminal {
     /// Waits for a script to exit successfully, however long it trains, and quits the workbench if it opens one.
     #[track_caller]
     pub fn wait_for_script(mut self) {
-        let mut has_quit = false;
+        let mut has_pressed_quit = false;
         while self.receive_output(Instant::now() + TIMEOUT) {
-            if !has_quit && self.parser.screen().contents().contains("q quit") {
-                has_quit = self.keys.write_all(b"q").is_ok();
+            if !has_pressed_quit && self.emulator.screen().contents().contains("q quit") {
+                has_pressed_quit = self.key_writer.write_all(b"q").is_ok();
             }
         }
-        assert!(self.output.try_recv() == Err(TryRecvError::Disconnected), "{}", self.parser.screen().contents());
+        assert!(
+            self.output_chunks.try_recv() == Err(TryRecvError::Disconnected),
+            "{}",
+            self.emulator.screen().contents()
+        );
         self.expect_clean_exit();
     }
 
+    /// Presses `q`, waits for a clean exit, and returns what is left on the screen.
     pub fn quit(self) -> String {
         self.quit_after("")
     }
@@ -196,18 +200,18 @@ impl Terminal {
     pub fn quit_after(mut self, keys: &str) -> String {
         self.press(&format!("{keys}q"), "");
         self.expect_clean_exit();
-        self.parser.screen().contents()
+        self.emulator.screen().contents()
     }
 
     /// Passes the next chunk of output to the emulator. Returns false at the deadline, or once the output has ended.
     fn receive_output(&mut self, deadline: Instant) -> bool {
         let Some(Ok(bytes)) =
-            deadline.checked_duration_since(Instant::now()).map(|remaining| self.output.recv_timeout(remaining))
+            deadline.checked_duration_since(Instant::now()).map(|remaining| self.output_chunks.recv_timeout(remaining))
         else {
             return false;
         };
-        self.parser.process(&bytes);
-        self.received.extend(bytes);
+        self.emulator.process(&bytes);
+        self.raw_output.extend(bytes);
         true
     }
 }

@@ -1,4 +1,7 @@
-//! How the workbench treats the terminal: signals, suspending, resizing, and restoring it on exit.
+//! Tests how the workbench treats the terminal: signals, suspending, resizing, and restoring it on exit.
+//!
+//! `press` takes the keys to type and then the text to wait for. `click` takes the text to click on and then the text
+//! to wait for. In the shell scripts, `$0` is the workbench's program.
 
 use std::io::Read;
 use std::time::{Duration, Instant};
@@ -36,7 +39,7 @@ fn a_signal_restores_the_terminal() {
     for signal in [Signal::TERM, Signal::INT, Signal::HUP, Signal::QUIT] {
         let mut terminal = sandbox.open(&[PROGRAM]);
         terminal.expect("q quit");
-        assert!(terminal.parser.screen().alternate_screen());
+        assert!(terminal.emulator.screen().alternate_screen());
         kill_process(Pid::from_raw(terminal.child.process_id().unwrap() as i32).unwrap(), signal).unwrap();
         terminal.expect_clean_exit();
     }
@@ -57,6 +60,7 @@ fn ctrl_z_suspends_and_fg_resumes() {
 #[test]
 fn sigtstp_suspends_only_under_a_job_control_shell() {
     let sandbox = Sandbox::new();
+    // The inner shell writes its process id to the file `pid`, and then becomes the workbench.
     let script = "sh -c 'echo $$ > pid; exec \"$0\"' \"$0\"; echo in the shell; read line; fg";
     let send_sigtstp = |pid: i32| kill_process(Pid::from_raw(pid).unwrap(), Signal::TSTP).unwrap();
     let mut terminal = sandbox.open(&["sh", "-mc", script, PROGRAM]);
@@ -79,10 +83,10 @@ fn a_dropped_connection_ends_the_process_even_with_no_hangup_signal() {
     let sandbox = Sandbox::new();
     // The kernel sends SIGHUP only to the shell, which ignores it and does not pass it on.
     let (master, mut shell) = sandbox.spawn(&["sh", "-c", "trap '' HUP; \"$0\"; exit $?", PROGRAM]);
-    let (mut reader, mut received) = (master.try_clone_reader().unwrap(), Vec::new());
-    while !received.ends_with(b"homes.csv") {
-        received.push(0);
-        reader.read_exact(received.last_chunk_mut::<1>().unwrap()).unwrap();
+    let (mut reader, mut raw_output) = (master.try_clone_reader().unwrap(), Vec::new());
+    while !raw_output.ends_with(b"homes.csv") {
+        raw_output.push(0);
+        reader.read_exact(raw_output.last_chunk_mut::<1>().unwrap()).unwrap();
     }
     drop((reader, master));
     let deadline = Instant::now() + TIMEOUT;
@@ -101,7 +105,7 @@ fn a_resize_redraws_and_the_no_color_variable_is_respected() {
     terminal.master.resize(PtySize { rows: 10, ..PtySize::default() }).unwrap();
     terminal.expect("Make the terminal at least");
     // "38;5;" starts the escape sequence for a foreground colour.
-    assert!(!String::from_utf8_lossy(&terminal.received).contains("38;5;"));
+    assert!(!String::from_utf8_lossy(&terminal.raw_output).contains("38;5;"));
     terminal.quit();
 }
 
@@ -110,6 +114,7 @@ fn the_end_of_a_long_burst_of_keys_is_read() {
     let sandbox = Sandbox::new();
     let mut terminal = sandbox.open(&[PROGRAM, "homes.csv"]);
     terminal.expect("300 rows");
+    // `q` is sent after the arrow keys, so the workbench exits only if it reads them all.
     terminal.quit_after(&DOWN_ARROW.repeat(512));
 }
 
@@ -121,7 +126,7 @@ fn ascii_mode_writes_only_ascii_and_the_mouse_works() {
     terminal.click("price", "Enter picks price");
     terminal.click("Enter train", "finished");
     terminal.click("4 Runs", "newest first");
-    assert!(terminal.received.is_ascii());
+    assert!(terminal.raw_output.is_ascii());
     terminal.quit();
 }
 

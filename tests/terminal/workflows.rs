@@ -29,8 +29,10 @@ fn a_csv_file_is_trained_on_saved_as_a_config_and_replayed() {
     terminal.press("ejj\r\r\r", "/homes-0001-predictions.csv");
     assert_eq!(fs::read_to_string(sandbox.path("homes-0001-predictions.csv")).unwrap().lines().count(), 301);
     terminal.press("V", "identical to run 0001");
+    // One town's name in homes.csv ends with this byte.
     let bell = b'\x07';
-    assert!(!terminal.received.contains(&bell), "a control byte of the data reached the terminal");
+    assert!(!terminal.raw_output.contains(&bell), "a control byte of the data reached the terminal");
+    // Export the predictions for a file that does not exist, and quit at once.
     assert!(
         terminal.quit_after("ejj\rgone.csv\r\r").contains("gone.csv"),
         "an export that fails while quitting is reported"
@@ -44,13 +46,14 @@ fn a_csv_file_is_trained_on_saved_as_a_config_and_replayed() {
 #[test]
 fn an_interaction_log_is_trained_on_and_gives_recommendations() {
     let sandbox = Sandbox::new();
-    // Each guest likes one of two menus, and has had all but one of that menu's dishes.
+    // Each guest likes one of two menus, and has had all but one of that menu's dishes. A dish's id is its menu's
+    // number (1 or 2) followed by its index in that menu.
     let dishes =
         [["Soup", "Stew", "Pie", "Roast", "Hash", "Bake"], ["Tart", "Flan", "Mousse", "Sorbet", "Fudge", "Cake"]];
     let orders = |guest: usize| {
         let eaten_dishes =
-            dishes[guest % 2].into_iter().enumerate().filter(move |&(number, _)| number != guest / 2 % 6);
-        eaten_dishes.map(move |(number, dish)| format!("g{guest},{}{number},{dish}\n", guest % 2 + 1))
+            dishes[guest % 2].into_iter().enumerate().filter(move |&(dish_index, _)| dish_index != guest / 2 % 6);
+        eaten_dishes.map(move |(dish_index, title)| format!("g{guest},{}{dish_index},{title}\n", guest % 2 + 1))
     };
     fs::write(
         sandbox.path("orders.csv"),
@@ -63,6 +66,7 @@ fn an_interaction_log_is_trained_on_and_gives_recommendations() {
     terminal.press("gu", "Which column holds the items?");
     terminal.press("ji", "recommend dish to each who");
     terminal.press("2/factors\r2\r/l2\r1\r/method\rnone\rt", "finished");
+    // This panel groups the rows of the user-item matrix by their numbers of entries. Enter then shows the results.
     terminal.expect("Rows by length");
     terminal.press("\r", "Recommended");
 
@@ -71,6 +75,7 @@ fn an_interaction_log_is_trained_on_and_gives_recommendations() {
     terminal.expect("1 23   Sorbet");
     let listed = sandbox.run(&["recommend", "0001", "--user", "g7", "-k", "1"]);
     assert!(String::from_utf8_lossy(&listed.stdout).contains("g7,1,23,"), "{listed:?}");
+    // Enter shows the items nearest to the selected one, and / finds an item by its title.
     terminal.press("\r", "Nearest · to Sorbet");
     terminal.press("/STEW\r", "Nearest · to Stew");
     terminal.press("unobody\r", "has no user \"nobody\"");
