@@ -9,5 +9,5 @@ INLINE u64 mix(u64 value) {
     return value ^ (value >> 31);
 }
 
-INLINE u64 draw(u64 stream_key, u64 counter) { return mix(stream_key + counter * 0x9e3779b97f4a7c15ull); }
-INLINE u64 fork_stream(u64 stream_key, u64 index) { return mix(draw(stream_key, index)); }
+INLINE u64 draw(u64 random_key, u64 counter) { return mix(random_key + counter * 0x9e3779b97f4a7c15ull); }
+INLINE u64 fork_random_stream(u64 random_key, u64 index) { return mix(draw(random_key, index)); }

@@ -202,7 +202,7 @@ struct PageView {
     u32* row_ids;
     // The ids of the rows that the round has sampled, and their number.
     u32* sampled_rows;
-    u32* sample_size;
+    u32* sampled_row_count;
     // For each node, where its rows begin and end in `row_ids`.
     uint2* node_ranges;
     // For each node, the number of its rows sent left so far, and the negated (wrapping) number sent right.
@@ -214,7 +214,7 @@ struct PageView {
     u32 padded_rows;
     // If a parent has fewer rows than this, one block builds each feature group of a child's histogram, and clears
     // those bins first. This field is 0 unless the page is the first and has no sparse features.
-    u32 small_parent_rows;
+    u32 single_block_row_limit;
 };
 
 struct Feature {
@@ -253,13 +253,13 @@ struct SortPass {
 
 // The fixed-size part of a `RoundInput`. It starts with the keys of the round's random streams.
 struct RoundSeeds {
-    u64 row_sample_stream;
+    u64 row_sample_rng;
     // For the stochastic rounding of gradients to fixed point.
-    u64 rounding_stream;
-    u64 node_sample_stream;
-    // The rows with `row & typical_sample_mask == typical_sample_remainder` are used to estimate a typical gradient's size.
-    u32 typical_sample_mask;
-    u32 typical_sample_remainder;
+    u64 stochastic_rounding_rng;
+    u64 node_rng;
+    // The rows with `row & scale_sample_mask == scale_sample_bits` are used to estimate a typical gradient's size.
+    u32 scale_sample_mask;
+    u32 scale_sample_bits;
     // The index of this MPI rank's first training row among the rows of all ranks.
     u64 first_global_row;
 };
@@ -275,7 +275,7 @@ struct Sum {
 struct GradientScale {
     // The largest magnitudes over all training rows, as f32 bits.
     u32 max_magnitude_bits[2];
-    // The largest magnitudes over a small sample of the rows (`RoundInput::typical_gradient_sample`), as f32 bits. A
+    // The largest magnitudes over a small sample of the rows (`RoundInput::gradient_scale_sample`), as f32 bits. A
     // sample seldom has an outlier, so these stand for typical values.
     u32 typical_magnitude_bits[2];
     // The totals over the round's row sample. Unlike in a node's sums, the row count is always filled in.
@@ -348,7 +348,7 @@ struct HistogramJob {
     u32 tree;
 };
 
-// The histograms that one step builds from one page's sparse features. A single block writes the schedule, and the
+// A list of the histograms to build from one page's sparse features. A single block writes the schedule, and the
 // next kernel divides the scheduled work between its blocks.
 struct Schedule {
     HistogramJob jobs[2 * MAX_TASKS];
@@ -394,16 +394,16 @@ struct Rules {
 struct ConstraintsView {
     // For each feature, 1 if predictions must rise with it, -1 if they must fall, and otherwise 0.
     const signed char* monotone_directions;
-    // `[feature][words_per_group_set]`: a bit for each interaction group that the feature is in.
+    // `[feature][interaction_set_words]`: a bit for each interaction group that the feature is in.
     const u64* interaction_groups;
     // The limit on a leaf's value before the learning rate.
     double max_delta_step;
     // A node samples a feature if its random draw is at most this.
-    u64 max_sampled_draw;
+    u64 node_colsample_threshold;
     // The number of 64-bit words in each feature's entry of `interaction_groups`.
-    u32 words_per_group_set;
+    u32 interaction_set_words;
     // Whether leaf values have bounds, from monotone constraints or `max_delta_step`.
-    u32 is_bounded;
+    u32 has_leaf_bounds;
 };
 
 // The state of a run that all pages of rows (see [`PageView`]) share.
@@ -421,13 +421,13 @@ struct TreeContext {
     // Set to 1 if any row's fixed-point hessian is 0 in this round.
     u32* has_zero_hessian;
     // The counter from which `partition_interleaved_rows` hands out its tiles. It is 0 between launches.
-    u32* ticket_counter;
+    u32* partition_tile_counter;
     Node* nodes;
     // `[node][category_set_words]`: for a split on a category, a bit for each bin that goes left.
     u32* category_sets;
     // `[task][left or right child][dense feature, or block of sparse features]`
     SplitCandidate* candidates;
-    Schedule* schedule;
+    Schedule* sparse_schedule;
     DeviceClock* clock;
     const float* class_weights;
     Rules rules;
@@ -442,7 +442,7 @@ struct TreeContext {
     // The number of histogram bins of all the features together.
     u32 bin_count;
     // The number of 64-bit words in a histogram slot, which holds one node's histogram.
-    u32 slot_len;
+    u32 histogram_words;
     // The number of 32-bit words in each node's entry of `category_sets`.
     u32 category_set_words;
     // The number of trees in a round.
@@ -470,8 +470,8 @@ struct SortedRowsView {
     // With queries: the margins, in row order.
     float* margins;
     // With queries: `[margin, label]` for each sorted position.
-    float2* ranked;
-    // Without queries: by sorted position, the cumulative sums of the integer weights of the negatives and of the
+    float2* margins_and_labels;
+    // Without queries: by sorted position, the cumulative sums of the fixed-point weights of the negatives and of the
     // positives.
     ulonglong2* cumulative_weights;
     u32 first_row;
@@ -981,15 +981,15 @@ struct TransposePass {
 
 #define CHECK_SIGNATURES_bpr \
     static_assert(IS_SAME<decltype(stop_clock), void(DeviceClock* clock)>, "stop_clock"); \
-    static_assert(IS_SAME<decltype(update_users_1), void(BprWave bpr, const Visit* visits, u32 count, u64 stream)>, "update_users_1"); \
+    static_assert(IS_SAME<decltype(update_users_1), void(BprWave bpr, const Visit* visits, u32 count, u64 random_key)>, "update_users_1"); \
     static_assert(IS_SAME<decltype(update_items_1), void(BprWave bpr, const uint2* later_pieces, u32 later_count)>, "update_items_1"); \
-    static_assert(IS_SAME<decltype(update_users_2), void(BprWave bpr, const Visit* visits, u32 count, u64 stream)>, "update_users_2"); \
+    static_assert(IS_SAME<decltype(update_users_2), void(BprWave bpr, const Visit* visits, u32 count, u64 random_key)>, "update_users_2"); \
     static_assert(IS_SAME<decltype(update_items_2), void(BprWave bpr, const uint2* later_pieces, u32 later_count)>, "update_items_2"); \
-    static_assert(IS_SAME<decltype(update_users_4), void(BprWave bpr, const Visit* visits, u32 count, u64 stream)>, "update_users_4"); \
+    static_assert(IS_SAME<decltype(update_users_4), void(BprWave bpr, const Visit* visits, u32 count, u64 random_key)>, "update_users_4"); \
     static_assert(IS_SAME<decltype(update_items_4), void(BprWave bpr, const uint2* later_pieces, u32 later_count)>, "update_items_4"); \
-    static_assert(IS_SAME<decltype(update_users_8), void(BprWave bpr, const Visit* visits, u32 count, u64 stream)>, "update_users_8"); \
+    static_assert(IS_SAME<decltype(update_users_8), void(BprWave bpr, const Visit* visits, u32 count, u64 random_key)>, "update_users_8"); \
     static_assert(IS_SAME<decltype(update_items_8), void(BprWave bpr, const uint2* later_pieces, u32 later_count)>, "update_items_8"); \
-    static_assert(IS_SAME<decltype(update_users_17), void(BprWave bpr, const Visit* visits, u32 count, u64 stream)>, "update_users_17"); \
+    static_assert(IS_SAME<decltype(update_users_17), void(BprWave bpr, const Visit* visits, u32 count, u64 random_key)>, "update_users_17"); \
     static_assert(IS_SAME<decltype(update_items_17), void(BprWave bpr, const uint2* later_pieces, u32 later_count)>, "update_items_17");
 
 #define CHECK_SIGNATURES_dense \
@@ -1048,7 +1048,7 @@ struct TransposePass {
     static_assert(IS_SAME<decltype(key_by_margin), void(SortedRowsView order, PageView page, DeviceClock* clock, u32 is_for_gradients)>, "key_by_margin"); \
     static_assert(IS_SAME<decltype(key_by_query), void(SortedRowsView order)>, "key_by_query"); \
     static_assert(IS_SAME<decltype(gather_ranked), void(SortedRowsView order)>, "gather_ranked"); \
-    static_assert(IS_SAME<decltype(sum_lambdas), void(SortedRowsView order, const float* ideal_dcgs, float2* lambdas, u64* lambda_sums)>, "sum_lambdas"); \
+    static_assert(IS_SAME<decltype(compute_lambdas), void(SortedRowsView order, const float* ideal_dcgs, float2* lambdas, u64* lambda_sums)>, "compute_lambdas"); \
     static_assert(IS_SAME<decltype(scatter_lambdas), void(SortedRowsView order, PageView page, const float2* lambdas, const u64* lambda_sums)>, "scatter_lambdas"); \
     static_assert(IS_SAME<decltype(score_queries), void(SortedRowsView order, const float* ideal_scores, u32 queries, u32 is_ndcg, u32 k, DeviceTally* tally)>, "score_queries"); \
     static_assert(IS_SAME<decltype(sum_chunk_weights), void(SortedRowsView order, u32 chunk_rows, ulonglong2* totals)>, "sum_chunk_weights"); \
@@ -1106,7 +1106,7 @@ struct TransposePass {
 
 #define CHECK_SIGNATURES_start \
     static_assert(IS_SAME<decltype(begin_phase), void(DeviceClock* clock, u32 phase)>, "begin_phase"); \
-    static_assert(IS_SAME<decltype(initialise_factors), void(float* matrix, u32 rows, u32 width, u32 factors, u32 constant, float divisor, u64 stream)>, "initialise_factors");
+    static_assert(IS_SAME<decltype(initialise_factors), void(float* matrix, u32 rows, u32 width, u32 factors, u32 constant, float divisor, u64 random_key)>, "initialise_factors");
 
 #define CHECK_SIGNATURES_summary \
     static_assert(IS_SAME<decltype(summarise_numeric_columns), void(const u8* upload, const UploadedColumn* columns, const u32* dataset_rows, u32 rows, const SampledRow* rows_to_sample, u32 rows_to_sample_count, u64* samples, u32 sample_rows, DistinctCount* distinct_counts, u64* sets, u32 set_slots, u32 max_distinct)>, "summarise_numeric_columns"); \

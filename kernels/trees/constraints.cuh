@@ -11,14 +11,14 @@
 // split features of all the node's ancestors. The parent's own feature is always allowed.
 INLINE bool interaction_is_allowed(const TreeContext& context, const DeviceTask& task, u32 feature) {
     // Each feature has a bitset, `word_count` u64s long, of the interaction groups that it belongs to.
-    u32 word_count = context.constraints.words_per_group_set;
+    u32 word_count = context.constraints.interaction_set_words;
     if (word_count == 0 || task.depth == 0 || context.nodes[task.parent].feature == feature) return true;
     for (u32 word = 0; word < word_count; word++) {
-        const u64* groups = context.constraints.interaction_groups + word;
-        u64 common_groups = groups[(u64)feature * word_count];
+        const u64* interaction_groups = context.constraints.interaction_groups + word;
+        u64 common_groups = interaction_groups[(u64)feature * word_count];
         // Walks up to the root.
         for (u32 id = task.parent, depth = task.depth; depth > 0 && common_groups != 0; id = context.nodes[id].inherited.parent, depth--) {
-            common_groups &= groups[(u64)context.nodes[id].feature * word_count];
+            common_groups &= interaction_groups[(u64)context.nodes[id].feature * word_count];
         }
         if (common_groups != 0) return true;
     }
@@ -30,11 +30,11 @@ INLINE bool interaction_is_allowed(const TreeContext& context, const DeviceTask&
 // sampled feature can split. `gain` must be above 0, and the result never exceeds it.
 INLINE double constrained_gain(const TreeContext& context, const DeviceTask& task, u64 node_random_stream, u32 feature, double gain) {
     if (!interaction_is_allowed(context, task, feature)) return 0.0;
-    // A node samples a feature if its random number is at most `max_sampled_draw`, so ~0 means that it samples them
+    // A node samples a feature if its random number is at most the threshold, so ~0 means that it samples them
     // all.
-    if (context.constraints.max_sampled_draw == ~0ull) return gain;
+    if (context.constraints.node_colsample_threshold == ~0ull) return gain;
     // `draw` gives the random number at an index of a stream. The index here is the feature's data set column.
     u64 random_bits = draw(node_random_stream, context.features[feature].column);
     // The shift clears a double's sign and exponent, and the lowest bit keeps it above 0.
-    return random_bits <= context.constraints.max_sampled_draw ? gain : __longlong_as_double(~random_bits >> 12 | 1);
+    return random_bits <= context.constraints.node_colsample_threshold ? gain : __longlong_as_double(~random_bits >> 12 | 1);
 }

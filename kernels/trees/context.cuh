@@ -91,10 +91,10 @@ INLINE bool has_work(const TreeContext& context, const DeviceTask& task) {
 INLINE bool is_idle_step(const DeviceTask* tasks) { return tasks[0].flags & IDLE; }
 
 // Whether a task's parent has so few rows that, for each feature group, a single block builds a child's histogram. That
-// block also clears the group's bins. See `PageView::small_parent_rows`.
+// block also clears the group's bins. See `PageView::single_block_row_limit`.
 INLINE bool has_small_parent(const PageView& page, const DeviceTask& task) {
     uint2 range = task.depth == 0 ? make_uint2(0, page.row_count) : page.node_ranges[task.parent];
-    return range.y - range.x < page.small_parent_rows;
+    return range.y - range.x < page.single_block_row_limit;
 }
 
 // A node has one candidate split for each dense feature, and then one for each thread block of `split_sparse`, which

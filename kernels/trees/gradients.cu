@@ -78,7 +78,7 @@ template <bool SPECIALISED> INLINE void find_range(const TreeContext& context, c
         u32 gradient = __float_as_uint(fabsf(gradient_pair.x)), hessian = __float_as_uint(gradient_pair.y);
         maxima[MAX_GRADIENT] = max(maxima[MAX_GRADIENT], gradient);
         maxima[MAX_HESSIAN] = max(maxima[MAX_HESSIAN], hessian);
-        if (((page.first_row + row) & seeds.typical_sample_mask) == seeds.typical_sample_remainder) {
+        if (((page.first_row + row) & seeds.scale_sample_mask) == seeds.scale_sample_bits) {
             maxima[TYPICAL_GRADIENT] = max(maxima[TYPICAL_GRADIENT], gradient);
             maxima[TYPICAL_HESSIAN] = max(maxima[TYPICAL_HESSIAN], hessian);
         }
@@ -109,7 +109,7 @@ template <bool SPECIALISED> INLINE void quantise(const TreeContext& context, con
     // 2^shift, built by writing the biased exponent of a float.
     float gradient_factor = __uint_as_float((fixed_point_shift(*gradient_scale, 0) + 127) << 23);
     float hessian_factor = __uint_as_float((fixed_point_shift(*gradient_scale, 1) + 127) << 23);
-    u64 rounding_stream = fork_stream(seeds.rounding_stream, blockIdx.y);
+    u64 stochastic_rounding_rng = fork_random_stream(seeds.stochastic_rounding_rng, blockIdx.y);
     int2* gradients = page.gradients + (u64)blockIdx.y * page.row_count;
     // These are the last five words of `GradientScale`, which start at its `root_sum`.
     enum { GRADIENT_SUM, HESSIAN_SUM, ROW_COUNT, SQUARED_GRADIENT_SUM, OBSERVATION_COUNT, TOTALS_LENGTH };
@@ -117,13 +117,13 @@ template <bool SPECIALISED> INLINE void quantise(const TreeContext& context, con
     bool has_zero_hessian = false;
     for_each_gradient<SPECIALISED, /* DESCENDING */ false>(context, page, [&](u32 row, float2 gradient_pair, float weight) {
         // The random bits depend on the row's index among the rows of all MPI ranks.
-        u64 random_bits = draw(rounding_stream, seeds.first_global_row + page.first_row + row);
+        u64 random_bits = draw(stochastic_rounding_rng, seeds.first_global_row + page.first_row + row);
         int gradient = round_stochastically(gradient_pair.x * gradient_factor, random_bits);
         int hessian = round_stochastically(gradient_pair.y * hessian_factor, random_bits >> 32);
         gradients[row] = make_int2(gradient, hessian);
         has_zero_hessian |= hessian == 0;
         // The totals cover only the round's row sample. `sampled_rows` is null if rows are not sampled.
-        if (!page.sampled_rows || draw(seeds.row_sample_stream, page.first_row + row) < context.subsample_threshold) {
+        if (!page.sampled_rows || draw(seeds.row_sample_rng, page.first_row + row) < context.subsample_threshold) {
             // The low bits are dropped so that the sum of squares does not overflow.
             u32 coarse_gradient = (u32)abs(gradient) >> SQUARE_SHIFT;
             totals[GRADIENT_SUM] += gradient;

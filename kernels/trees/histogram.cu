@@ -534,8 +534,8 @@ HISTOGRAM_KERNEL(sum_interleaved_histograms, SUMS, /* INTERLEAVED */ true)
 HISTOGRAM_KERNEL(count_histograms, COUNTS, /* INTERLEAVED */ false)
 HISTOGRAM_KERNEL(sum_and_count_histograms, SUMS_AND_COUNTS, /* INTERLEAVED */ false)
 
-// Lists a step's jobs in `context.schedule`, for the kernel that sums sparse features. It has one thread per task, and
-// leaves out children with no rows in this page.
+// Lists a step's jobs in `context.sparse_schedule`, for the kernel that sums sparse features. It has one thread per
+// task, and leaves out children with no rows in this page.
 KERNEL schedule_histograms(TreeContext context, PageView page, const DeviceTask* tasks, u32 task_count) {
     begin_timed_phase(context.clock, HISTOGRAM);
     HistogramJob jobs[2] = {};
@@ -548,7 +548,7 @@ KERNEL schedule_histograms(TreeContext context, PageView page, const DeviceTask*
     auto packed_count_and_cost = [](const HistogramJob& job) { return (u64)(job.row_count > 0) << 32 | job_cost(job); };
     u64 task_total = packed_count_and_cost(jobs[0]) + packed_count_and_cost(jobs[1]), total;
     u64 earlier_total = block_scan(task_total, total) - task_total;
-    Schedule* schedule = context.schedule;
+    Schedule* schedule = context.sparse_schedule;
 #pragma unroll
     for (u32 slot_index = 0; slot_index < 2; slot_index++) {
         if (jobs[slot_index].row_count == 0) continue;

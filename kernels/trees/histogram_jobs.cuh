@@ -9,7 +9,7 @@
 // Where a child's rows begin and end among the row ids of a page (a fixed range of the training rows). `side` is 0 for
 // the left child and 1 for the right. A task of depth 0 starts a root, which has all the page's sampled rows.
 INLINE uint2 child_range(const PageView& page, const DeviceTask& task, u32 side) {
-    if (task.depth == 0) return make_uint2(0, page.sampled_rows ? *page.sample_size : page.row_count);
+    if (task.depth == 0) return make_uint2(0, page.sampled_rows ? *page.sampled_row_count : page.row_count);
     uint2 parent_range = page.node_ranges[task.parent];
     // `x` is the start of a range, and in `partition_counts` it is the number of rows that went left.
     u32 middle = parent_range.x + page.partition_counts[task.parent].x;

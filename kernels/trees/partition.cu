@@ -11,14 +11,14 @@
 
 // Row subsampling: lists the ids of the rows in the round's sample, which every root starts from.
 KERNEL sample_rows(TreeContext context, PageView page) {
-    u64 random_stream = context.round_seeds->row_sample_stream;
+    u64 random_stream = context.round_seeds->row_sample_rng;
     u32 first = blockIdx.x * TILE, rows[TILE_ITEMS], sampled_mask = 0;
 #pragma unroll
     for (u32 item = 0; item < TILE_ITEMS; item++) {
         rows[item] = first + tile_position(item);
         sampled_mask |= (u32)(draw(random_stream, page.first_row + rows[item]) < context.subsample_threshold) << item;
     }
-    partition_tile_values(rows, sampled_mask, min(TILE, page.row_count - first), page.sampled_rows, page.sample_size, /* right_begin */ nullptr,
+    partition_tile_values(rows, sampled_mask, min(TILE, page.row_count - first), page.sampled_rows, page.sampled_row_count, /* right_begin */ nullptr,
                           /* left_origin */ 0, /* right_origin */ 0, ONLY_LEFT);
 }
 
@@ -71,8 +71,8 @@ INLINE void clear_slots(const TreeContext& context, const PageView& page, const 
     for (u32 chunk = gridDim.x - 1 - blockIdx.x; chunk < task_count * chunks_per_task; chunk += gridDim.x) {
         DeviceTask task = tasks[chunk / chunks_per_task];
         if (!has_work(context, task) | has_small_parent(page, task)) continue;
-        // `slot_len` is the number of 64-bit words in a slot. Each thread zeroes two words at a time.
-        u32 first_word = chunk % chunks_per_task * CLEAR_CHUNK_WORDS, end_word = min(first_word + CLEAR_CHUNK_WORDS, context.slot_len);
+        // Each thread zeroes two 64-bit words at a time.
+        u32 first_word = chunk % chunks_per_task * CLEAR_CHUNK_WORDS, end_word = min(first_word + CLEAR_CHUNK_WORDS, context.histogram_words);
         for (u32 word = first_word + 2 * threadIdx.x; word < end_word; word += 2 * THREADS) {
             // With subtraction, slot 0 holds the parent's histogram, which is still needed. A root uses only slot 0.
             if (!(task.flags & USES_SUBTRACTION)) *(uint4*)in_global_memory(task.slots[0] + word) = make_uint4(0, 0, 0, 0);
@@ -186,7 +186,7 @@ INLINE void partition_interleaved(const TreeContext& context, const PageView& pa
             if (lane() != 0) return;
             next_locations[parity] = next_location;
             // The counter is incremented once for each tile, so the last increment wraps it to 0 for the next launch.
-            next_ticket = 2 * gridDim.x + atomicInc(context.ticket_counter, tile_count - 1);
+            next_ticket = 2 * gridDim.x + atomicInc(context.partition_tile_counter, tile_count - 1);
         };
         PartitionJob job = job_list.jobs[location.job_index];
         partition_tile</* HAS_SPARSE */ false>(context, page, job, location.first, prepare_next_tile);

@@ -29,15 +29,15 @@ KERNEL key_by_query(SortedRowsView sorted_rows) {
     }
 }
 
-// The two parts of an element of `ranked`.
+// The two parts of an element of `margins_and_labels`.
 INLINE float margin_of(const float2& ranked_row) { return ranked_row.x; }
 INLINE float relevance_of(const float2& ranked_row) { return ranked_row.y; }
 
-// Copies each row's margin and relevance label to its sorted position in `ranked`.
+// Copies each row's margin and relevance label to its sorted position in `margins_and_labels`.
 KERNEL gather_ranked(SortedRowsView sorted_rows) {
     for (u64 position = grid_thread(); position < sorted_rows.row_count; position += grid_threads()) {
         u32 row = (u32)sorted_rows.keys[position];
-        sorted_rows.ranked[position] = make_float2(sorted_rows.margins[row], sorted_rows.labels.values[row]);
+        sorted_rows.margins_and_labels[position] = make_float2(sorted_rows.margins[row], sorted_rows.labels.values[row]);
     }
 }
 
@@ -50,18 +50,18 @@ INLINE float ndcg_gain(float relevance) { return __uint_as_float(((u32)relevance
 // in fixed point.
 //
 // One thread per sorted position. Neighbouring threads share a query, so they read the same other row at each step.
-KERNEL __launch_bounds__(THREADS) sum_lambdas(SortedRowsView sorted_rows, const float* ideal_dcgs, float2* lambdas, u64* lambda_sums) {
+KERNEL __launch_bounds__(THREADS) compute_lambdas(SortedRowsView sorted_rows, const float* ideal_dcgs, float2* lambdas, u64* lambda_sums) {
     u32 position = grid_thread();
     if (position >= sorted_rows.row_count) return;
     u32 query = sorted_rows.keys[position] >> 32, start = sorted_rows.query_starts[query], row_count = sorted_rows.query_starts[query + 1] - start;
-    const float2* ranked = sorted_rows.ranked + start;
+    const float2* margins_and_labels = sorted_rows.margins_and_labels + start;
     u32 rank = position - start, partner_count = rank < TRUNCATION_POSITIONS ? row_count : TRUNCATION_POSITIONS;
-    bool is_all_tied = margin_of(ranked[0]) == margin_of(ranked[row_count - 1]);
-    float2 this_row = ranked[rank];
+    bool is_all_tied = margin_of(margins_and_labels[0]) == margin_of(margins_and_labels[row_count - 1]);
+    float2 this_row = margins_and_labels[rank];
     float ideal_dcg = ideal_dcgs[query], discount = sorted_rows.discounts[rank];
     double gradient = 0.0, hessian = 0.0, lambda_sum = 0.0;
     for (u32 other_rank = 0; other_rank < partner_count; other_rank++) {
-        float2 other_row = ranked[other_rank];
+        float2 other_row = margins_and_labels[other_rank];
         if (relevance_of(other_row) == relevance_of(this_row)) continue;
         // A pair's upper row is the one that ranks first.
         bool is_upper = rank < other_rank;
@@ -97,13 +97,13 @@ KERNEL scatter_lambdas(SortedRowsView sorted_rows, PageView page, const float2* 
 
 // One query's DCG or sum of precisions at `k`, before normalising. Where margins tie, the score is the average over all
 // orderings of the tied rows.
-INLINE float score_query(const float2* ranked, u32 query_row_count, const float* discounts, bool is_ndcg, u32 k) {
+INLINE float score_query(const float2* margins_and_labels, u32 query_row_count, const float* discounts, bool is_ndcg, u32 k) {
     double earlier_relevant_count = 0.0, total = 0.0;
     for (u32 first = 0, end = 0; first < min(k, query_row_count); first = end) {
         double gain_sum = 0.0, relevant_count = 0.0;
-        for (u32 key = rank_key(margin_of(ranked[first])); end < query_row_count && rank_key(margin_of(ranked[end])) == key; end++) {
-            gain_sum += ndcg_gain(relevance_of(ranked[end]));
-            relevant_count += relevance_of(ranked[end]) > 0.0f;
+        for (u32 key = rank_key(margin_of(margins_and_labels[first])); end < query_row_count && rank_key(margin_of(margins_and_labels[end])) == key; end++) {
+            gain_sum += ndcg_gain(relevance_of(margins_and_labels[end]));
+            relevant_count += relevance_of(margins_and_labels[end]) > 0.0f;
         }
         // `other_relevant_fraction` is the chance that another row of the tie is relevant, if the row at `rank` is
         // relevant.
@@ -125,7 +125,7 @@ KERNEL __launch_bounds__(THREADS) score_queries(SortedRowsView sorted_rows, cons
         u32 start = sorted_rows.query_starts[query], query_row_count = sorted_rows.query_starts[query + 1] - start;
         float ideal_score = ideal_scores[query];
         // A query with no relevant row adds nothing, and the host leaves it out of the divisor.
-        float score = ideal_score == 0.0f ? 0.0f : score_query(sorted_rows.ranked + start, query_row_count, sorted_rows.discounts, is_ndcg, k) / ideal_score;
+        float score = ideal_score == 0.0f ? 0.0f : score_query(sorted_rows.margins_and_labels + start, query_row_count, sorted_rows.discounts, is_ndcg, k) / ideal_score;
         buckets.add(score * row_weight(sorted_rows.labels, (u32)sorted_rows.keys[start]));
     }
     buckets.add_to(*tally);

@@ -83,7 +83,7 @@ template <class Visit> INLINE void for_each_residual(const PageView& page, Visit
 // The row's fixed-point weight, or 0 if the row is not in the round's sample. `sampled_rows` is null if rows are not
 // sampled.
 INLINE u64 sampled_weight(const TreeContext& context, const PageView& page, u32 row) {
-    return !page.sampled_rows || draw(context.round_seeds->row_sample_stream, page.first_row + row) < context.subsample_threshold ? integer_weight(page.labels, row) : 0;
+    return !page.sampled_rows || draw(context.round_seeds->row_sample_rng, page.first_row + row) < context.subsample_threshold ? integer_weight(page.labels, row) : 0;
 }
 
 // Sums each leaf's weights by the digit at bit `shift` of each residual's sort key. It takes only the rows whose higher

@@ -8,7 +8,7 @@
 #include "context.cuh"
 
 KERNEL __launch_bounds__(THREADS) sum_sparse_histograms(TreeContext context, PageView page) {
-    const Schedule* schedule = context.schedule;
+    const Schedule* schedule = context.sparse_schedule;
     u32 job_count = schedule->job_count, schedule_length = schedule->cost_offsets[job_count];
     // The schedule lays the jobs end to end, and a job is one node's rows. Before each job's rows is a gap of
     // `FLUSH_COST_ROWS` positions. The gap is wider than a warp, so all of a warp's rows belong to one job. Within a

@@ -267,7 +267,7 @@ KERNEL __launch_bounds__(BLOCK_THREADS) plan_speculation(const __grid_constant__
 
     if (is_chosen) {
         u32 expansion = expansion_count + task_index;
-        auto slot_address = [&](u32 index) { return speculation.histogram_pool + (u64)index * context.slot_len; };
+        auto slot_address = [&](u32 index) { return speculation.histogram_pool + (u64)index * context.histogram_words; };
         u32 flags = USES_SUBTRACTION | (may_expand(depth + 1) ? KEEPS_HISTOGRAMS : 0);
         speculation.tasks[task_index] = {{slot_address(path.slot), slot_address(expansion + 1)}, /* parent */ id, /* first_child_id */ 2 * expansion + 1,
                                          /* tree */ 0, depth + 1, flags, /* padding */ 0};

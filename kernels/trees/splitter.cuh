@@ -213,7 +213,7 @@ struct Children {
     INLINE bool is_counted() const { return counts_rows; }
     // The buffer that holds the child's histogram.
     INLINE i64* slot(u32 side) const { return in_global_memory(side ? task.slots[1] : task.slots[0]); }
-    INLINE Splitter splitter(u32 side) const { return splitter(side, context.constraints.is_bounded); }
+    INLINE Splitter splitter(u32 side) const { return splitter(side, context.constraints.has_leaf_bounds); }
 
     // When `is_bounded` is a compile-time constant, the unused arithmetic is compiled out.
     INLINE Splitter splitter(u32 side, bool is_bounded) const {
@@ -229,8 +229,8 @@ struct Children {
     // The child's own stream of random numbers, for column sampling and randomised splits. It is derived from its
     // parent's.
     INLINE u64 node_random_stream(u32 side) const {
-        const u64* parent_stream = task.depth == 0 ? &context.round_seeds->node_sample_stream : &context.nodes[task.parent].inherited.random_stream;
-        return fork_stream(*parent_stream, task.depth == 0 ? task.tree : side);
+        const u64* parent_rng = task.depth == 0 ? &context.round_seeds->node_rng : &context.nodes[task.parent].inherited.random_stream;
+        return fork_random_stream(*parent_rng, task.depth == 0 ? task.tree : side);
     }
 
     // A slot holds a (gradient, hessian) pair for every bin, followed by the row counts if rows are counted.

@@ -320,7 +320,7 @@ impl Model {
     }
 
     /// Whether the model was saved in version 1 of the file format, which is the only version without a schema.
-    fn has_format_version_1(&self) -> bool {
+    fn is_format_1(&self) -> bool {
         self.predictor.model.recipe.schema.is_none()
     }
 
@@ -352,8 +352,7 @@ impl Model {
         };
         let named_columns = columns.iter().enumerate().map(name_and_cells).collect();
         let model = &self.predictor.model;
-        let settings =
-            ReadSettings { reads_as_format_1: self.has_format_version_1(), ..model.parsing_rules.clone().into() };
+        let settings = ReadSettings { reads_as_format_1: self.is_format_1(), ..model.parsing_rules.clone().into() };
         // If the model was trained on LibSVM, a feature that is not among `columns` is read as zero.
         Ok(data::Table::of_cells(named_columns, rows.len(), settings, model.recipe.absent_is_zero))
     }
@@ -368,7 +367,7 @@ impl Model {
         let inputs = predictor.select_inputs(&mut table, /* other_names */ &[], &mut |_| Ok(()))?;
         // For a model in version 1 of the file format, text in a numeric column gives only a warning. The caller cannot
         // see warnings, so return an error.
-        if let Some(warning) = inputs.warnings.first().filter(|_| self.has_format_version_1()) {
+        if let Some(warning) = inputs.warnings.first().filter(|_| self.is_format_1()) {
             return Err(Error::input(&warning.text));
         }
         let (input_count, mut cpu_margin_predictor) = (inputs.fields.len(), &predictor.forest);

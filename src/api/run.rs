@@ -30,7 +30,8 @@ const DEFAULT_EXPLAINED_FEATURE_COUNT: usize = 20;
 /// One training of a model, kept in a [`Store`]. It can also wrap a model file, which has no record of its training.
 ///
 /// Each operation does what the `hothouse` command of the same name does. It gives the table that the command writes,
-/// or the JSON that the command prints with `--json`. Its warnings go to the [`Control`].
+/// or the JSON that the command prints with `--json`. It takes a [`Control`], which is a handle that can stop the
+/// operation, and that collects its progress and warnings.
 #[derive(Debug, Clone)]
 pub struct Run {
     store: Store,
@@ -172,7 +173,7 @@ impl Run {
         to_json(&crate::cli::explanation_json(&explain(&self.store.inner, &request, control)?))
     }
 
-    /// The best items for some users, for a basket (a list of items that stands for a history), or for every user.
+    /// The best items for some users, for every user, or for a basket: a list of items to treat as a user's history.
     pub fn recommend(&self, options: &RecommendOptions, control: &Control) -> Result<Table, Error> {
         let recipients = match (&options.users, &options.basket) {
             (Some(users), Some(items)) => match &users[..] {

@@ -4,7 +4,7 @@
 use std::process::ExitCode;
 
 use super::{Cli, Command, Context, report_error};
-use crate::cluster::{Communicator, MPI_VARIABLE, MpiJob, MpiLaunch};
+use crate::cluster::{Communicator, MPI_LIBRARY_VARIABLE, MpiJob, MpiLaunch};
 use crate::runs;
 use crate::support::error::{Error, Result};
 
@@ -61,7 +61,7 @@ impl Context {
         }
         Err(Error::input(format!(
             "{operation} cannot be spread over several ranks: only train, resume, replay and refit can, for one run in \
-             the foreground. Run it without the launcher, or once in each task with {MPI_VARIABLE}=off"
+             the foreground. Run it without the launcher, or once in each task with {MPI_LIBRARY_VARIABLE}=off"
         )))
     }
 }

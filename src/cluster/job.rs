@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::launcher::MPI_VARIABLE;
+use super::launcher::MPI_LIBRARY_VARIABLE;
 use super::mpi_transport::MpiTransport;
 use super::{Communicator, MpiLaunch};
 use crate::support::error::{Error, Result};
@@ -105,7 +105,7 @@ fn exchange_handshakes(communicator: &Communicator) -> Result<Option<Vec<u32>>> 
     if let Some(rank) = handshakes.iter().position(|other| other.command != handshakes[0].command) {
         return Err(Error::input(format!(
             "ranks train one model together, but rank {rank} has different arguments or a different version from rank 0. \
-             To run a separate command in each task, set {MPI_VARIABLE}=off"
+             To run a separate command in each task, set {MPI_LIBRARY_VARIABLE}=off"
         )));
     }
     if std::env::var_os("RAYON_NUM_THREADS").is_none() {
@@ -139,7 +139,8 @@ fn parse_work_weights(text: &str, rank_count: usize) -> Result<Vec<u32>> {
 pub fn join_timeout_error(time_limit: Duration) -> Error {
     Error::device(format!(
         "the ranks did not all join within {} seconds. Check that the launcher can start a simple MPI program here, \
-         and that {MPI_VARIABLE} does not name another MPI's library. For a slow start, raise {TIMEOUT_VARIABLE}",
+         and that {MPI_LIBRARY_VARIABLE} does not name another MPI's library. For a slow start, \
+         raise {TIMEOUT_VARIABLE}",
         time_limit.as_secs()
     ))
 }

@@ -9,7 +9,7 @@ use super::mpi::{self, Mpi};
 use crate::support::error::{Error, Result};
 
 /// The environment variable that names the MPI library, or is `off` to ignore the launcher.
-pub const MPI_VARIABLE: &str = "HOTHOUSE_MPI";
+pub const MPI_LIBRARY_VARIABLE: &str = "HOTHOUSE_MPI";
 const OPEN_MPI_LIBRARIES: &[&str] = &["libmpi.so.40", "libmpi.so"];
 const MPICH_LIBRARIES: &[&str] = &["libmpi.so.12", "libmpich.so.12", "libmpi_cray.so.12", "libmpi.so"];
 /// Slurm can start any MPI implementation. `libmpi.so` is tried first, to find the library that `module load` has put
@@ -32,7 +32,7 @@ pub struct MpiLaunch {
     pub rank_count: Option<usize>,
     /// The names of the libraries that may go with this launcher, in the order to try them.
     library_names: &'static [&'static str],
-    /// The value of [`MPI_VARIABLE`], if it is set.
+    /// The value of [`MPI_LIBRARY_VARIABLE`], if it is set.
     library_override: Option<OsString>,
 }
 
@@ -44,8 +44,8 @@ impl MpiLaunch {
         )
     }
 
-    /// `None` if no launcher started this process as a rank, or if [`MPI_VARIABLE`] is `off`. The two arguments are
-    /// functions so that a test can replace them. `is_under_shell` stands for [`is_under_interactive_shell`].
+    /// `None` if no launcher started this process as a rank, or if [`MPI_LIBRARY_VARIABLE`] is `off`. The two arguments
+    /// are functions so that a test can replace them. `is_under_shell` stands for [`is_under_interactive_shell`].
     fn from_environment(
         read_variable: &dyn Fn(&str) -> Option<OsString>,
         is_under_shell: &dyn Fn(Option<u64>) -> bool,
@@ -79,7 +79,7 @@ impl MpiLaunch {
         } else {
             return None;
         };
-        let library_override = read_variable(MPI_VARIABLE);
+        let library_override = read_variable(MPI_LIBRARY_VARIABLE);
         if library_override.as_ref().is_some_and(|name| name == "off") {
             return None;
         }
@@ -97,7 +97,7 @@ impl MpiLaunch {
         }
         Err(Error::device(format!(
             "a launcher started this as one of several ranks, but there is no MPI library to join them with: {}. \
-             Install Open MPI or MPICH, load its module, or name the library in {MPI_VARIABLE}",
+             Install Open MPI or MPICH, load its module, or name the library in {MPI_LIBRARY_VARIABLE}",
             load_errors.first().map_or("", String::as_str),
         )))
     }
@@ -109,7 +109,7 @@ impl MpiLaunch {
         };
         Err(Error::device(format!(
             "the launcher started {rank_count} ranks, but MPI sees {library_rank_count}, so the library is not the \
-             launcher's own. Name the right one in {MPI_VARIABLE}, or give srun --mpi=pmix or --mpi=pmi2"
+             launcher's own. Name the right one in {MPI_LIBRARY_VARIABLE}, or give srun --mpi=pmix or --mpi=pmi2"
         )))
     }
 }

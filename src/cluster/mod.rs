@@ -12,7 +12,7 @@ mod thread_transport;
 
 pub use communicator::{Communicator, ExchangeCosts};
 pub use job::{MpiJob, allowed_cores, host_name, join_timeout_error, rank_timeout};
-pub use launcher::{MPI_VARIABLE, MpiLaunch};
+pub use launcher::{MPI_LIBRARY_VARIABLE, MpiLaunch};
 #[cfg(test)]
 pub use thread_transport::run_on_simulated_ranks;
 
@@ -23,8 +23,8 @@ pub trait Transport: Send + Sync {
     /// Replaces each 64-bit word with its wrapping sum over the ranks.
     fn sum(&self, words: &mut [i64]) -> Result<()>;
 
-    /// Like `sum`, but polls for the result rather than blocking on it. Use it where another rank may make its matching
-    /// call much later, or never.
+    /// Like `sum`, but waits by polling, and sleeps and checks the timeout between polls. Use it where another rank
+    /// may make its matching call much later, or never.
     fn sum_polling(&self, words: &mut [i64]) -> Result<()> {
         self.sum(words)
     }

@@ -35,14 +35,14 @@ pub struct ReadOptions {
     pub max_cached_bytes: Option<usize>,
     /// Set to read only a sample of the rows.
     pub sampling: Option<FileSampling>,
-    /// Whether the file is read for a config that Hothouse 0.1.0 wrote (config format 1). Such a config is rejected if
-    /// training it now would not reproduce its old model. When the file is read for a model from that version, this is
-    /// false, and only `settings.reads_as_format_1` is true.
-    pub is_from_version_1_config: bool,
+    /// Whether the file is read to train again from a config in format 1, which Hothouse 0.1.0 wrote. Reading then
+    /// fails if it finds that the old model would not be reproduced. This implies `settings.reads_as_format_1`,
+    /// which is also set when the file is read for a model from 0.1.0.
+    pub retrains_format_1_config: bool,
     /// The schema of the model that the file is read for. Its column names are used to find the header.
     pub schema: Option<Schema>,
-    /// Columns to leave out, with a warning, if they cannot be decoded. A caller that shows every column of the file
-    /// passes `data.drop` here, so that dropping a damaged column still avoids its error.
+    /// Columns to leave out, with a warning, if they cannot be decoded. A caller that previews the file reads even
+    /// the dropped columns. It passes `data.drop` here, so that a damaged column that was dropped causes no error.
     pub columns_to_skip_if_unreadable: Vec<String>,
 }
 
@@ -52,12 +52,12 @@ impl ReadOptions {
         let data = &config.data;
         let settings =
             ReadSettings { reads_as_format_1: config.migrated_from == Some(1), ..data.read_settings.clone() };
-        let is_from_version_1_config = settings.reads_as_format_1;
+        let retrains_format_1_config = settings.reads_as_format_1;
         Self {
             batch_rows: data.batch_rows,
             settings,
             sampling: data.file_sampling,
-            is_from_version_1_config,
+            retrains_format_1_config,
             ..Self::default()
         }
     }
@@ -148,7 +148,7 @@ impl Table {
         if ignores_missing_markers && !table.settings.missing.is_empty() {
             table.file.warnings.push("data.missing has no effect, since this format has types of its own".to_owned());
         }
-        if options.is_from_version_1_config {
+        if options.retrains_format_1_config {
             date_columns::revert_to_format_1_date_parsing(&mut table.file, &table.name)?;
         } else if !table.settings.reads_as_format_1 {
             date_columns::convert_date_string_columns(&mut table.file, &table.settings, extent, on_progress)?;
@@ -169,7 +169,8 @@ impl Table {
         for name in rejoin_at_commas(names, self.file.columns.iter().map(|column| column.name.as_str())) {
             // Skip a text file's columns, which were checked when it was opened. Also skip an unknown name, which may
             // be that of a derived column.
-            let column = self.column(&name, /* role */ "in data.drop").ok().filter(|column| !column.is_type_inferred());
+            let column =
+                self.column(&name, /* purpose */ "in data.drop").ok().filter(|column| !column.is_type_inferred());
             let Some(column) = column else { continue };
             let (name, read_specs) = (column.name.clone(), [column.read_spec.clone()]);
             for (chunk, &rows) in self.file.chunk_row_counts.iter().enumerate().take(chunk_count) {
@@ -204,8 +205,8 @@ impl Table {
     }
 
     pub fn has_column(&self, name: &str) -> bool {
-        // The role appears only in the error message, which is discarded.
-        self.resolve_column_name(name, /* role */ "").is_ok()
+        // The purpose appears only in the error message, which is discarded.
+        self.resolve_column_name(name, /* purpose */ "").is_ok()
     }
 
     /// Whether a feature that never appears in the file is a column of zeros, as in LibSVM. Otherwise, asking for it is

@@ -12,6 +12,7 @@ impl ObjectiveFunction for Poisson {
     const DEFINITION: ObjectiveDefinition = ObjectiveDefinition {
         task: Task::Regression,
         link: Link::Log,
+        // Poisson is the Tweedie distribution with power 1, and uses its gradient.
         parameter: LossParameter::FixedTweediePower(1.0),
         leaf_value_method: LeafValueMethod::Newton,
         suitable_metrics: &[Metric::Deviance, Metric::Rmse, Metric::Mae, Metric::R2],
@@ -23,7 +24,6 @@ impl ObjectiveFunction for Poisson {
 
     #[inline(always)]
     fn gradient(row: GradientInput, power: f32) -> [f32; 2] {
-        // Poisson is the Tweedie distribution with power 1.
         Tweedie::gradient(row, power)
     }
 }

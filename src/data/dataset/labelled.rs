@@ -60,7 +60,7 @@ impl LabelledRows {
             [&target.weight, &target.exposure, &target.query].map(Option::as_deref);
         let mut warnings = Vec::new();
         let is_derived = |name: &str| recipe.derive.iter().any(|derivation| derivation.name == name);
-        let is_in_file = |name: &str| table.resolve_column_name(name, /* role */ "").is_ok();
+        let is_in_file = |name: &str| table.resolve_column_name(name, /* purpose */ "").is_ok();
         if let Some(weight) = weight_name.take_if(|name| !is_derived(name) && !is_in_file(name)) {
             warnings.push(Warning::new(
                 WarningKind::MissingColumn,

@@ -46,7 +46,7 @@ impl Table {
             // The table's name for the column may differ in case or spaces.
             let position = position_by_name
                 .get(name)
-                .or_else(|| position_by_name.get(self.resolve_column_name(name, /* role */ "").ok()?));
+                .or_else(|| position_by_name.get(self.resolve_column_name(name, /* purpose */ "").ok()?));
             if let Some(&position) = position {
                 self.file.columns[position] =
                     self.apply_column_schema(&self.file.columns[position], column_schema, on_progress)?;

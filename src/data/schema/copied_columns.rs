@@ -11,7 +11,7 @@ impl Table {
     /// if it has a number with trailing zeros after the point, since `1.10` may be a version or a code.
     pub fn select_for_output(&self, selection: &mut ColumnSelection, name: &str, format: OutputFormat) -> Result<()> {
         self.select_for_copying(selection, name)?;
-        let column = self.column(name, /* role */ "to keep")?;
+        let column = self.column(name, /* purpose */ "to keep")?;
         // Only a column that was read from text has `type_stats`. Any other column needs no change.
         let (Some(read_spec), Some(field), Some(type_stats)) =
             (selection.read_specs.last_mut(), selection.fields.last_mut(), &column.type_stats)

@@ -109,7 +109,7 @@ fn canonical_value(cell: &str, origin: LevelOrigin) -> Option<String> {
     if origin == LevelOrigin::Boolean {
         return text::parse_lenient_boolean(cell).map(|boolean| boolean.to_string());
     }
-    if text::has_leading_zero(cell) || text::looks_like_identifier(cell) {
+    if text::has_leading_zero(cell) || text::has_plus_prefix_or_unsigned_exponent(cell) {
         return None;
     }
     let value = match [DecimalMark::Point, DecimalMark::Comma].map(|mark| text::parse_unaffixed_number(cell, mark)) {

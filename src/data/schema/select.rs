@@ -69,13 +69,13 @@ impl Table {
     ) -> Result<ColumnSelection> {
         let rule_of =
             |index: usize| self.level_matching_rule(&fields[index].name, levels_of(index).into_iter().collect());
-        self.select_with_level_rules(fields, &rule_of, /* role */ "which the model needs", on_progress)
+        self.select_with_level_rules(fields, &rule_of, /* purpose */ "which the model needs", on_progress)
     }
 
-    /// Finds columns by name, to be read with the types of `fields`. `role` is a phrase for error messages that
+    /// Finds columns by name, to be read with the types of `fields`. `purpose` is a phrase for error messages that
     /// says why the columns are needed.
-    pub fn select_fields(&self, fields: &[Field], role: &str, on_progress: ProgressFn) -> Result<ColumnSelection> {
-        self.select_with_level_rules(fields, &|_| LevelRule::NfcOnly, role, on_progress)
+    pub fn select_fields(&self, fields: &[Field], purpose: &str, on_progress: ProgressFn) -> Result<ColumnSelection> {
+        self.select_with_level_rules(fields, &|_| LevelRule::NfcOnly, purpose, on_progress)
     }
 
     /// Finds the training table's `columns` in this table, to be read in the same way.
@@ -89,7 +89,7 @@ impl Table {
             ParseAs::Text(rule) => rule.clone(),
             _ => LevelRule::NfcOnly,
         };
-        self.select_with_level_rules(&fields, &rule_of, /* role */ "which the training file has", on_progress)
+        self.select_with_level_rules(&fields, &rule_of, /* purpose */ "which the training file has", on_progress)
     }
 
     /// Returns a copy of this table's `columns`, with which to read `other` (such as a validation file). Each
@@ -105,7 +105,7 @@ impl Table {
         let needs_matching = |column: &&mut Column| match &column.read_spec.parse_as {
             // `NfcOnly` is the rule of a column whose file stores its type.
             ParseAs::Text(LevelRule::NfcOnly) => {
-                other.column(&column.name, /* role */ "").is_ok_and(|other_column| other_column.is_type_inferred())
+                other.column(&column.name, /* purpose */ "").is_ok_and(|other_column| other_column.is_type_inferred())
             }
             ParseAs::Text(_) => other.has_model_level_rule(&column.name),
             _ => false,
@@ -132,7 +132,7 @@ impl Table {
     /// Adds a column that will be copied to the output. It is read as its inferred type, or as text if parsing would
     /// alter its values.
     pub fn select_for_copying(&self, selection: &mut ColumnSelection, name: &str) -> Result<()> {
-        let column = self.column(name, /* role */ "to keep")?;
+        let column = self.column(name, /* purpose */ "to keep")?;
         let copies_as_text = !column.parses_losslessly || column.kind() == ColumnType::Category;
         let rule = if column.is_type_inferred() { LevelRule::Trimmed } else { LevelRule::Verbatim };
         selection.push(column, if copies_as_text { ParseAs::Text(rule) } else { column.read_spec.parse_as.clone() });
@@ -150,7 +150,7 @@ impl Table {
         &self,
         fields: &[Field],
         rule_of: &dyn Fn(usize) -> LevelRule,
-        role: &str,
+        purpose: &str,
         on_progress: ProgressFn,
     ) -> Result<ColumnSelection> {
         let by_name: FxHashMap<_, _> = self.file.columns.iter().map(|column| (column.name.as_str(), column)).collect();
@@ -160,7 +160,7 @@ impl Table {
             // In a sparse file, a feature that never appears is a column of zeros.
             let zero_column = self.file.make_absent_column.and_then(|make_column| make_column(&field.name));
             let column = by_name.get(field.name.as_str()).copied().or(zero_column.as_ref());
-            let column = column.map_or_else(|| self.column(&field.name, role), Ok)?;
+            let column = column.map_or_else(|| self.column(&field.name, purpose), Ok)?;
             let is_already_selected = !selected_positions.insert(column.read_spec.position);
             if is_already_selected {
                 let (file, name) = (self.name(), quote(&column.name));
@@ -213,7 +213,7 @@ impl Table {
             if self.is_pending_calendar_part(name) {
                 continue;
             }
-            let column = self.column(name, /* role */ "in data.categorical")?.as_category();
+            let column = self.column(name, /* purpose */ "in data.categorical")?.as_category();
             self.replace_column(column);
         }
         Ok(())
@@ -222,7 +222,7 @@ impl Table {
     /// Reads these columns as numbers, as `data.numeric` requests.
     pub(in crate::data) fn read_as_numbers(&mut self, names: &[String], on_progress: ProgressFn) -> Result<()> {
         for name in names {
-            let column = self.column(name, /* role */ "in data.numeric")?;
+            let column = self.column(name, /* purpose */ "in data.numeric")?;
             if column.kind() != ColumnType::Number {
                 let type_stats = self.file.type_stats_of(column, &self.settings, on_progress)?;
                 let inferred_type = type_stats.force_numbers().map_err(|reason| self.column_error(column, &reason))?;
@@ -250,9 +250,9 @@ impl Table {
         Error::input(format!("{}: column {} {reason}", self.name(), quote(&column.name)))
     }
 
-    /// Finds a column by name. `role` is a phrase for error messages that says why it is needed, such as `the target`.
-    pub(in crate::data) fn column(&self, name: &str, role: &str) -> Result<&Column> {
-        let name = self.resolve_column_name(name, role)?;
+    /// Finds a column by name. `purpose` says in error messages why it is needed, such as `the target`.
+    pub(in crate::data) fn column(&self, name: &str, purpose: &str) -> Result<&Column> {
+        let name = self.resolve_column_name(name, purpose)?;
         self.file.columns.iter().find(|column| column.name == name).ok_or_else(|| {
             // The name belongs to a column whose type cannot be used, such as lists.
             let description = self
@@ -262,7 +262,7 @@ impl Table {
                 .find(|(unusable_name, _)| unusable_name == name)
                 .map_or("", |(_, description)| description);
             Error::input(format!(
-                "{}: column {} ({role}) holds {description}. Save it as numbers, text, times or booleans",
+                "{}: column {} ({purpose}) holds {description}. Save it as numbers, text, times or booleans",
                 self.name(),
                 quote(name),
             ))
@@ -271,11 +271,11 @@ impl Table {
 
     /// A column's name exactly as the table has it, which may differ from `name` in case or spaces. Columns of unusable
     /// types are searched too.
-    pub(in crate::data) fn resolve_column_name(&self, name: &str, role: &str) -> Result<&str> {
+    pub(in crate::data) fn resolve_column_name(&self, name: &str, purpose: &str) -> Result<&str> {
         let usable_names = self.file.columns.iter().map(|column| column.name.as_str());
         let all_names: Vec<_> =
             usable_names.chain(self.file.unusable_columns.iter().map(|(name, _)| name.as_str())).collect();
         names::find_name(name, &all_names)
-            .map_err(|hint| Error::input(format!("{} has no column {} ({role}). {hint}", self.name(), quote(name))))
+            .map_err(|hint| Error::input(format!("{} has no column {} ({purpose}). {hint}", self.name(), quote(name))))
     }
 }

@@ -41,7 +41,7 @@ fn a_first_line_whose_values_recur_below_is_not_a_header() {
 }
 
 #[test]
-fn short_rows_are_padded_and_counted_unless_the_file_is_cut_short() {
+fn short_rows_are_padded_with_a_warning_unless_the_file_is_cut_short() {
     let text = "a,b,c\n1,2,3\n4,5\n6,7,8\n9,10";
     let table = open_bytes(format!("{text}\n")).unwrap();
     assert_eq!(table_lines(&table)[1..], ["1|2|3", "4|5|", "6|7|8", "9|10|"]);
@@ -129,7 +129,7 @@ fn hive_partition_folders_become_columns_and_affect_the_hash() {
 }
 
 #[test]
-fn data_missing_applies_to_partition_values() {
+fn missing_value_markers_apply_to_partition_values() {
     let read = |zone: &str, missing: Vec<String>| {
         let folder = TempFolder::new();
         folder.write("1/zone=Europe/0.csv", "n\n1\n");
@@ -145,7 +145,7 @@ fn data_missing_applies_to_partition_values() {
 }
 
 #[test]
-fn a_dropped_name_may_have_a_comma_and_a_filter_may_cast_a_printed_time() {
+fn a_dropped_name_may_have_a_comma_and_a_timestamp_in_a_filter_may_have_a_space() {
     let folder = TempFolder::new();
     let rows: String = (0..40).map(|row| format!("{row},2011-10-{:02},{}\n", 1 + row % 20, row % 7)).collect();
     let path = folder.write("t.csv", format!("\"mass, g\",day,y\n{rows}"));
@@ -166,7 +166,7 @@ fn json_with_new_keys_on_every_row_is_refused() {
 
 #[test]
 fn a_large_json_table_is_refused_if_under_1_cell_in_300_has_a_value() {
-    // Each row has two values, so it may have 600 columns.
+    // Each row has two values, so the table may have up to 600 columns.
     assert_eq!(open_bytes(json_with_rotating_keys(34_000, 599)).unwrap().fields().len(), 600);
     let lines = json_with_rotating_keys(34_000, 600);
     assert_refused(open_bytes(lines.clone()), "601 different keys in 34,000 rows");

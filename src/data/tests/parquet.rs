@@ -67,7 +67,7 @@ last:number|1|2|3";
     {
         assert!(warnings_text(&table).contains(warning), "{}", warnings_text(&table));
     }
-    assert_refused(table.column("list", /* role */ "the target"), "(the target) holds lists or records");
+    assert_refused(table.column("list", /* purpose */ "the target"), "(the target) holds lists or records");
 }
 
 #[test]

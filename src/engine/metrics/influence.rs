@@ -230,15 +230,16 @@ mod tests {
     }
 
     /// Uniform between −0.5 and 0.5.
-    fn noise(stream: Stream, counter: usize) -> f64 {
-        stream.centred_uniform(counter as u64).into()
+    fn noise(random_stream: Stream, counter: usize) -> f64 {
+        random_stream.centred_uniform(counter as u64).into()
     }
 
     #[test]
     fn estimates_equal_the_scores_that_training_computes() {
-        let stream = Stream::new(1, Purpose::SyntheticData);
-        let margins = Vec::from_iter((0..60).map(|row| (8.0 * noise(stream, row)).round() / 2.0));
-        let targets = Vec::from_iter((0..60).map(|row| f64::from(margins[row] > 6.0 * noise(stream, 100 + row))));
+        let random_stream = Stream::new(1, Purpose::SyntheticData);
+        let margins = Vec::from_iter((0..60).map(|row| (8.0 * noise(random_stream, row)).round() / 2.0));
+        let targets =
+            Vec::from_iter((0..60).map(|row| f64::from(margins[row] > 6.0 * noise(random_stream, 100 + row))));
         let weights = Vec::from_iter((0..60).map(|row| f64::from(row % 4)));
         let queries = Vec::from_iter((0..60_u32).map(|row| row % 15));
         let (weights, queries) = (Some(&weights[..]), Some(&queries[..]));
@@ -272,11 +273,12 @@ mod tests {
     #[test]
     fn intervals_match_an_explicit_leave_one_out_jackknife() {
         const ROWS: usize = 300;
-        let stream = Stream::new(2, Purpose::SyntheticData);
-        let margins = Vec::from_iter((0..ROWS).map(|row| 4.0 * noise(stream, row)));
-        let classes = Vec::from_iter((0..ROWS).map(|row| f64::from(margins[row] > 6.0 * noise(stream, ROWS + row))));
+        let random_stream = Stream::new(2, Purpose::SyntheticData);
+        let margins = Vec::from_iter((0..ROWS).map(|row| 4.0 * noise(random_stream, row)));
+        let classes =
+            Vec::from_iter((0..ROWS).map(|row| f64::from(margins[row] > 6.0 * noise(random_stream, ROWS + row))));
         let regression_targets =
-            Vec::from_iter((0..ROWS).map(|row| 4.0 + margins[row] + 3.0 * noise(stream, ROWS + row)));
+            Vec::from_iter((0..ROWS).map(|row| 4.0 + margins[row] + 3.0 * noise(random_stream, ROWS + row)));
         let cases = [
             (Objective::Logistic, &classes, [Metric::Auc, Metric::PrAuc, Metric::F1, Metric::Accuracy]),
             (Objective::SquaredError, &regression_targets, [Metric::Rmse, Metric::R2, Metric::Mape, Metric::Gini]),
@@ -310,12 +312,13 @@ mod tests {
         const ROWS: usize = 240;
         let groups = Vec::from_iter((0..ROWS).map(|row| (row / group_size) as u32));
         let covers_zero = |trial: &u64| {
-            let stream = Stream::new(*trial, Purpose::SyntheticData);
+            let random_stream = Stream::new(*trial, Purpose::SyntheticData);
             // Each source is an independent random variable.
             let (signal, target_noise, model_errors) = (0, 1, [2, 3]);
             // A draw has a term for the row's group and a term for the row itself.
             let draw = |source: u64, row: usize| {
-                2.0 * noise(stream.fork(source), row / group_size) + noise(stream.fork(source), ROWS + row)
+                2.0 * noise(random_stream.fork(source), row / group_size)
+                    + noise(random_stream.fork(source), ROWS + row)
             };
             let actual = |row: usize| match objective {
                 Objective::Logistic => f64::from(draw(signal, row) + draw(target_noise, row) > 0.0),

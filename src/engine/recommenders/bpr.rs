@@ -117,11 +117,11 @@ impl<'a> Bpr<'a> {
     #[inline(always)]
     pub fn draw_triples(
         &self,
-        epoch_stream: Stream,
+        epoch_rng: Stream,
         Visit { user, first: first_triple, triple_count }: Visit,
     ) -> impl Iterator<Item = [usize; 2]> {
         let user_pairs = self.pairs.entry_range(user as usize);
-        let draw = move |triple: u32| epoch_stream.draw(u64::from(user) << 32 | u64::from(triple));
+        let draw = move |triple: u32| epoch_rng.draw(u64::from(user) << 32 | u64::from(triple));
         // Drawing a random pair and taking its item samples the items in proportion to their popularity.
         let negative_candidate_count = if self.negative_sampling == NegativeSampling::Popular {
             self.pairs.nonzeros()
@@ -182,12 +182,13 @@ impl<'a> Bpr<'a> {
 /// BPR cannot weight its pairs, so time decay samples them instead. A positive pair is kept with a probability equal to
 /// its weight divided by the weight of the user's newest pair. Every user thus keeps a pair, and has a vector.
 fn sample_pairs_by_weight(train: &SparseRows, decay_weights: &[f32], seed: u64) -> SparseRows {
-    let stream = Stream::new(seed, Purpose::DecayedPairs);
+    let random_stream = Stream::new(seed, Purpose::DecayedPairs);
     let sample_user_pairs = |user: usize| {
         let positive_pairs = move || train.entry_range(user).filter(move |&pair| train.values[pair] > 0.0);
         let newest_weight = positive_pairs().map(|pair| decay_weights[pair]).fold(0.0, f32::max);
-        let sampled_pairs = positive_pairs()
-            .filter(move |&pair| stream.centred_uniform(pair as u64) + 0.5 <= decay_weights[pair] / newest_weight);
+        let sampled_pairs = positive_pairs().filter(move |&pair| {
+            random_stream.centred_uniform(pair as u64) + 0.5 <= decay_weights[pair] / newest_weight
+        });
         sampled_pairs.map(move |pair| (train.indices[pair], train.values[pair]))
     };
     SparseRows::from_rows(train.columns, (0..train.rows()).map(sample_user_pairs))

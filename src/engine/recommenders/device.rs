@@ -120,10 +120,10 @@ impl FactorShape {
 
     /// Fills in a row's initial factors. Biases start at 0. `kernels/factors/start.cu` mirrors this.
     pub fn fill_initial(&self, side: Side, row: usize, vector: &mut [f32]) {
-        let (stream, divisor) = (self.initial_random_stream.fork(side as u64), self.initial_divisor());
+        let (random_stream, divisor) = (self.initial_random_stream.fork(side as u64), self.initial_divisor());
         for (column, value) in vector[..self.factor_count].iter_mut().enumerate() {
             let random_counter = (row as u64) << 16 | column as u64;
-            *value = stream.centred_uniform(random_counter) / divisor;
+            *value = random_stream.centred_uniform(random_counter) / divisor;
         }
         self.constant_column(side).into_iter().for_each(|column| vector[column] = 1.0);
     }

@@ -93,8 +93,8 @@ impl<'a> ValidationScorer<'a> {
         let has_all_users = users.len() <= max_users;
         if !has_all_users {
             // Use a fixed seed rather than the run's, so that runs on the same split are scored on the same users.
-            let stream = Stream::new(0, Purpose::EvaluatedUsers);
-            users.select_nth_unstable_by_key(max_users, |&user| stream.draw(user.into()));
+            let random_stream = Stream::new(0, Purpose::EvaluatedUsers);
+            users.select_nth_unstable_by_key(max_users, |&user| random_stream.draw(user.into()));
             users.truncate(max_users);
             users.sort_unstable();
         }

@@ -196,12 +196,12 @@ impl<'a> FactorizationProblem<'a> {
                 Method::Als(Als::new(&interactions.train, als, l2, RatingUnits::of(&interactions.train, als)))
             }
         };
-        let initial_factor_stream = Stream::new(seed, Purpose::InitialFactors);
+        let initial_factor_rng = Stream::new(seed, Purpose::InitialFactors);
         let shape = FactorShape {
             model_kind: algorithm.model_kind(),
             factor_count: algorithm.factor_count(),
             user_and_item_counts: [interactions.train.rows(), interactions.train.columns],
-            initial_random_stream: initial_factor_stream,
+            initial_random_stream: initial_factor_rng,
         };
         Ok(Self { shape, method })
     }

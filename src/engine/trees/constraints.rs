@@ -22,11 +22,11 @@ pub struct Constraints {
     /// For each feature in the [`Layout`], a bitset of the interaction groups that the feature belongs to.
     pub interaction_groups: Vec<u64>,
     /// The number of `u64` words in each of those bitsets. It is 0 if there are no interaction constraints.
-    pub words_per_group_set: usize,
+    pub interaction_set_words: usize,
     /// The limit on the magnitude of a leaf's Newton step, before the learning rate.
     pub max_delta_step: f64,
     /// A node draws a random `u64` for each column, and samples the column if the draw is at most this.
-    pub max_sampled_draw: u64,
+    pub node_colsample_threshold: u64,
 }
 
 impl Constraints {
@@ -50,21 +50,22 @@ impl Constraints {
             }
             directions[column] = *direction as i8;
         }
-        let words_per_group_set = params.interactions.len().div_ceil(64);
+        let interaction_set_words = params.interactions.len().div_ceil(64);
         // For each column, a bitset of the interaction groups that it belongs to.
-        let mut group_sets = vec![0; names.len() * words_per_group_set];
+        let mut interaction_sets = vec![0; names.len() * interaction_set_words];
         for (group, members) in params.interactions.iter().enumerate() {
             for name in members {
-                group_sets[find_column(name, "interactions")? * words_per_group_set + group / 64] |= 1 << (group % 64);
+                interaction_sets[find_column(name, "interactions")? * interaction_set_words + group / 64] |=
+                    1 << (group % 64);
             }
         }
         // A fitted feature, such as a target statistic, is never made from a monotone column, and belongs to each group
         // that contains all of its source columns.
         for source_columns in transforms.source_columns() {
             directions.push(0);
-            for word in 0..words_per_group_set {
-                group_sets.push(source_columns.iter().fold(u64::MAX, |common_groups, column| {
-                    common_groups & group_sets[column * words_per_group_set + word]
+            for word in 0..interaction_set_words {
+                interaction_sets.push(source_columns.iter().fold(u64::MAX, |common_groups, column| {
+                    common_groups & interaction_sets[column * interaction_set_words + word]
                 }));
             }
         }
@@ -78,12 +79,12 @@ impl Constraints {
                 .map(|column| directions[column])
                 .collect(),
             interaction_groups: stored_columns()
-                .flat_map(|column| &group_sets[column * words_per_group_set..][..words_per_group_set])
+                .flat_map(|column| &interaction_sets[column * interaction_set_words..][..interaction_set_words])
                 .copied()
                 .collect(),
-            words_per_group_set,
+            interaction_set_words,
             max_delta_step: if data.target.objective.has_log_link() { MAX_LOG_LINK_STEP } else { f64::INFINITY },
-            max_sampled_draw: (params.colsample_node * u64::MAX as f64) as u64,
+            node_colsample_threshold: (params.colsample_node * u64::MAX as f64) as u64,
         })
     }
 
@@ -97,12 +98,12 @@ impl Constraints {
         self.monotone_directions.get(feature).copied().unwrap_or(0)
     }
 
-    /// The state that the root of the tree for `class` starts with. `column_sampling_stream` seeds the per-node
+    /// The state that the root of the tree for `class` starts with. `node_rng` seeds the per-node
     /// column sampling.
-    pub fn root_state(&self, class: u32, column_sampling_stream: Stream) -> InheritedState {
+    pub fn root_state(&self, class: u32, node_rng: Stream) -> InheritedState {
         let bounds = [-self.max_delta_step, self.max_delta_step];
         // A root has no parent, so `parent` is the root's own node id, which is its class.
-        InheritedState { random_stream: column_sampling_stream.fork(class.into()), parent: class, depth: 0, bounds }
+        InheritedState { random_stream: node_rng.fork(class.into()), parent: class, depth: 0, bounds }
     }
 
     /// The state that one child inherits. `steps` are both children's steps, clamped to the parent's bounds.
@@ -132,20 +133,20 @@ impl Constraints {
         // Inverting the draw favours the columns that came nearest to being sampled. Shifting out 12 bits leaves the
         // sign and the exponent zero, and `| 1` keeps the number above 0.
         let subnormal_gain = f64::from_bits(!draw >> 12 | 1);
-        if draw <= self.max_sampled_draw { gain } else { subnormal_gain }
+        if draw <= self.node_colsample_threshold { gain } else { subnormal_gain }
     }
 
     /// Whether one interaction group contains the feature and the split features of all the node's ancestors. The
     /// parent's own split feature is always allowed.
     fn interactions_allow(&self, inherited: &InheritedState, nodes: &[Node], feature: usize) -> bool {
-        if self.words_per_group_set == 0
+        if self.interaction_set_words == 0
             || inherited.depth == 0
             || nodes[inherited.parent as usize].feature as usize == feature
         {
             return true;
         }
-        (0..self.words_per_group_set).any(|word| {
-            let groups_of = |feature: usize| self.interaction_groups[feature * self.words_per_group_set + word];
+        (0..self.interaction_set_words).any(|word| {
+            let groups_of = |feature: usize| self.interaction_groups[feature * self.interaction_set_words + word];
             let (mut common_groups, mut state) = (groups_of(feature), inherited);
             while state.depth > 0 && common_groups != 0 {
                 let ancestor = &nodes[state.parent as usize];

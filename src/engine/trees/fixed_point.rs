@@ -15,7 +15,7 @@ pub const SQUARE_SHIFT: u32 = 14;
 pub struct GradientScale {
     /// The largest magnitudes over all training rows, as f32 bits.
     pub max_magnitude_bits: [u32; 2],
-    /// The largest magnitudes over a small sample of the rows (`RoundInput::typical_gradient_sample`), as f32 bits. A
+    /// The largest magnitudes over a small sample of the rows (`RoundInput::gradient_scale_sample`), as f32 bits. A
     /// sample seldom has an outlier, so these stand for typical values.
     pub typical_magnitude_bits: [u32; 2],
     /// The totals over the round's row sample. Unlike in a node's sums, the row count is always filled in.
@@ -105,10 +105,10 @@ mod tests {
     #[test]
     fn values_under_one_unit_add_up_to_their_true_total() {
         let scales = gradient_scale([1e12, 0.25], [1e12, 0.25]).scales();
-        let stream = Stream::new(1, Purpose::Rounding);
+        let random_stream = Stream::new(1, Purpose::Rounding);
         let pair = [-30_000.0, 1e-8];
         for index in [0, 1] {
-            let total: i32 = (0..200_000).map(|row| quantise(pair, scales, stream.draw(row))[index]).sum();
+            let total: i32 = (0..200_000).map(|row| quantise(pair, scales, random_stream.draw(row))[index]).sum();
             assert!((pair[index] * scales[index]).abs() < 1.0);
             assert!((total as f32 / scales[index] / 200_000.0 / pair[index] - 1.0).abs() < 0.02);
         }

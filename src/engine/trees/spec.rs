@@ -16,7 +16,7 @@ use crate::support::random::{Purpose, Stream};
 const ROUNDING_SLACK: f64 = 1.0 - 1e-6;
 /// With `min_category_rows` unset, a level with fewer rows than this must pass a significance test.
 const DEFAULT_MIN_CATEGORY_ROWS: u32 = 10;
-/// A [`RoundInput::typical_gradient_sample`] that selects nothing, since `row & 0` never equals 1.
+/// A [`RoundInput::gradient_scale_sample`] that selects nothing, since `row & 0` never equals 1.
 const EMPTY_GRADIENT_SAMPLE: (u32, u32) = (0, 1);
 /// The size of a typical gradient is estimated from up to about this many rows.
 const GRADIENT_SAMPLE_ROWS: usize = 512;
@@ -139,18 +139,18 @@ impl BoostingSpec {
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct RoundInput {
     /// For row subsampling. Indexed by the row's index in the data set.
-    pub row_sample_stream: Stream,
+    pub row_sample_rng: Stream,
     /// For stochastic rounding. Forked by class, then indexed by `first_global_row` plus the row's index on this rank.
-    pub rounding_stream: Stream,
-    /// The global index of this MPI rank's first training row. `row_sample_stream` and `typical_gradient_sample` are
+    pub stochastic_rounding_rng: Stream,
+    /// The global index of this MPI rank's first training row. `row_sample_rng` and `gradient_scale_sample` are
     /// already offset by it.
     pub first_global_row: u64,
     /// For column sampling by node, and for randomised splits. Forked by class and by each left or right turn on the
     /// path to the node, then indexed by column.
-    pub node_sample_stream: Stream,
-    /// A pair `(row_mask, row_residue)`. The size of a typical gradient, which sets the gradients' fixed-point scale,
-    /// is estimated from the rows with `row & row_mask == row_residue`.
-    pub typical_gradient_sample: (u32, u32),
+    pub node_rng: Stream,
+    /// A pair `(row_mask, row_bits)`. The size of a typical gradient, which sets the gradients' fixed-point scale,
+    /// is estimated from the rows with `row & row_mask == row_bits`.
+    pub gradient_scale_sample: (u32, u32),
     /// The column sample, indexed by class and then by feature. An entry is 1 if the class's tree may use the feature.
     pub feature_mask: Vec<u8>,
 }
@@ -158,21 +158,21 @@ pub struct RoundInput {
 impl RoundInput {
     pub fn new(round: u32, params: &TreeParams, trees_per_round: usize, layout: &Layout, train_rows: usize) -> Self {
         let seed = params.seed;
-        let stream = |purpose| Stream::new(seed, purpose).fork(round.into());
+        let rng_for = |purpose| Stream::new(seed, purpose).fork(round.into());
         let feature_count = layout.features.len();
         let sampled_count = ((feature_count as f64 * params.colsample).round() as usize).max(1);
         let mut feature_mask = vec![1; trees_per_round * feature_count];
         if sampled_count < feature_count {
             for (class, mask) in feature_mask.chunks_mut(feature_count).enumerate() {
-                let stream = stream(Purpose::ColumnSample).fork(class as u64);
+                let column_sample_rng = rng_for(Purpose::ColumnSample).fork(class as u64);
                 let mut shuffled_features: Vec<_> = (0..feature_count).collect();
                 shuffled_features.select_nth_unstable_by_key(sampled_count, |&index| {
-                    stream.draw(layout.features[index].column.into())
+                    column_sample_rng.draw(layout.features[index].column.into())
                 });
                 shuffled_features[sampled_count..].iter().for_each(|&index| mask[index] = 0);
             }
         }
-        let typical_gradient_sample = if train_rows < MIN_ROWS_TO_SAMPLE_GRADIENTS {
+        let gradient_scale_sample = if train_rows < MIN_ROWS_TO_SAMPLE_GRADIENTS {
             // The fixed-point scale then comes from the largest gradient, which fills the whole 30-bit range. A GPU's
             // 32-bit partial sums carry into their high words more often, which costs almost nothing with so few rows.
             EMPTY_GRADIENT_SAMPLE
@@ -181,32 +181,32 @@ impl RoundInput {
             (row_stride - 1, round % row_stride)
         };
         Self {
-            row_sample_stream: stream(Purpose::RowSample),
-            rounding_stream: stream(Purpose::Rounding),
+            row_sample_rng: rng_for(Purpose::RowSample),
+            stochastic_rounding_rng: rng_for(Purpose::Rounding),
             first_global_row: 0,
-            node_sample_stream: stream(Purpose::NodeSample),
-            typical_gradient_sample,
+            node_rng: rng_for(Purpose::NodeSample),
+            gradient_scale_sample,
             feature_mask,
         }
     }
 
     /// Adjusts for a rank whose local row 0 is the global row `first_global_row`.
     pub fn with_first_global_row(self, first_global_row: usize) -> Self {
-        let (row_mask, row_residue) = self.typical_gradient_sample;
-        let is_sample_empty = row_residue > row_mask;
-        let row_residue =
-            if is_sample_empty { row_residue } else { row_residue.wrapping_sub(first_global_row as u32) & row_mask };
+        let (row_mask, row_bits) = self.gradient_scale_sample;
+        let is_sample_empty = row_bits > row_mask;
+        let row_bits =
+            if is_sample_empty { row_bits } else { row_bits.wrapping_sub(first_global_row as u32) & row_mask };
         let first_global_row = first_global_row as u64;
         Self {
-            row_sample_stream: self.row_sample_stream.starting_at(first_global_row),
+            row_sample_rng: self.row_sample_rng.starting_at(first_global_row),
             first_global_row,
-            typical_gradient_sample: (row_mask, row_residue),
+            gradient_scale_sample: (row_mask, row_bits),
             ..self
         }
     }
 
     /// The class's stream for stochastic rounding, indexed by a row's index on this rank.
-    pub fn rounding_stream_of(&self, class: usize) -> Stream {
-        self.rounding_stream.fork(class as u64).starting_at(self.first_global_row)
+    pub fn stochastic_rounding_rng_of(&self, class: usize) -> Stream {
+        self.stochastic_rounding_rng.fork(class as u64).starting_at(self.first_global_row)
     }
 }

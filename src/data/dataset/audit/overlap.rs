@@ -4,9 +4,9 @@
 //! values, most new rows equal some training row, and leaving those out would bias the scores. So a
 //! row counts as a copy only on evidence that chance cannot explain:
 //!
-//! 1. The file has exactly the rows of the training data, in any order.
+//! 1. The file has exactly the rows of the training file, or exactly those that were trained on, in any order.
 //! 2. Training rows hardly ever equal each other, yet more of the file's rows match than chance would explain.
-//! 3. A long, varied sequence of rows is in both the file and the training data, in the same order.
+//! 3. A long, varied sequence of rows is in both the file and the training file, in the same order.
 
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -42,7 +42,7 @@ pub struct KnownRows {
 pub struct Overlap {
     /// The ascending positions, in the other file, of the copies of training rows.
     pub copied_rows: Vec<usize>,
-    /// Whether the file is a whole copy of the training data.
+    /// Whether the file has exactly the rows of the training file, or exactly those that were trained on.
     pub is_whole_copy: bool,
     /// Whether the file has more copies than are listed here, which cannot be told apart from chance matches.
     pub has_unidentifiable_copies: bool,
@@ -106,10 +106,10 @@ impl KnownRows {
         if has_same_entities_with_new_targets(&feature_repeats, &row_repeats) {
             return Overlap::default();
         }
-        let are_train_rows_distinct = row_repeats.unique_train_row_count == row_repeats.train_row_count
+        let has_many_train_rows_all_distinct = row_repeats.unique_train_row_count == row_repeats.train_row_count
             && row_repeats.train_row_count >= MIN_DISTINCT_ROWS;
         let are_chance_matches_rare = row_repeats.chance_of_match() <= MAX_CHANCE_MATCH_RATE;
-        if are_chance_matches_rare && (are_train_rows_distinct || row_repeats.has_copies()) {
+        if are_chance_matches_rare && (has_many_train_rows_all_distinct || row_repeats.has_copies()) {
             // If some rows match a training row in their features but not in their target, then the same features can
             // be observed more than once. Each training row then accounts for at most one copy, and any further rows
             // that equal it count as new.
@@ -152,7 +152,7 @@ impl KnownRows {
         self.fingerprints.iter().zip(&self.is_train_row).filter(|(_, is_train_row)| **is_train_row).map(|(row, _)| row)
     }
 
-    /// Returns the overlap if `other` has exactly the known rows or exactly the training rows.
+    /// Returns the overlap if `other` has exactly the rows of the training file, or exactly those that were trained on.
     fn find_whole_copy(&self, other: &[Fingerprint]) -> Option<Overlap> {
         let rows = if self.fingerprints == other {
             (0..other.len()).filter(|&row| self.is_train_row[row]).collect()
@@ -211,11 +211,12 @@ impl KnownRows {
     }
 }
 
-/// Whether the other file describes the same entities as the training data but with new targets, such as customers a
+/// Whether the other file describes the same entities as the training file but with new targets, such as customers a
 /// month later. Its rows are then not copies, and excluding the entities whose target is unchanged would bias the
 /// scores. `feature_repeats` compares the rows by their features alone, and `row_repeats` compares them in full.
 fn has_same_entities_with_new_targets(feature_repeats: &RepeatCounts, row_repeats: &RepeatCounts) -> bool {
     // A shared entity is a combination of feature values that occurs exactly once in each file.
+    // `hash_counts[1][1]` counts the hashes that occur once in the training rows and once in the other file.
     let shared_entity_count = feature_repeats.hash_counts[1][1];
     let same_target_count = row_repeats.hash_counts[1][1];
     let new_target_count = shared_entity_count.saturating_sub(same_target_count);
@@ -310,7 +311,7 @@ impl RepeatCounts {
     }
 
     /// Whether the files share more hashes than chance allows. Copied rows normally occur once in each file, so they
-    /// raise `hash_counts[1][1]`. If the training data has every row twice, they raise `[2][1]` or `[2][2]` instead.
+    /// raise `hash_counts[1][1]`. If the training file has every row twice, they raise `[2][1]` or `[2][2]` instead.
     fn has_copies(&self) -> bool {
         [(1, 1), (2, 1), (2, 2)].into_iter().any(|(in_train, in_other)| {
             let sqrt_lower_bound = ((self.hash_counts[in_train][in_other] as f64).sqrt() - SQRT_COUNT_MARGIN).max(0.0);

@@ -42,8 +42,8 @@ pub fn choose(
             let is_query = query.is_some_and(|query| query.name == column.name);
             // A config that was first written in version 1 of the config format keeps that version's behaviour, which
             // did not include this check.
-            let is_version_1_config = config.migrated_from == Some(1);
-            if !is_query && !is_version_1_config {
+            let is_format_1_config = config.migrated_from == Some(1);
+            if !is_query && !is_format_1_config {
                 check_holds_groups(table, column, on_progress)?;
             }
             Ok(SplitMethod::Group)

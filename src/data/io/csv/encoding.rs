@@ -75,7 +75,7 @@ impl DecodedText {
             return Ok(());
         };
         // Version 1 of the config format is the one that Hothouse 0.1.0 wrote.
-        let migration_note = match context.options.is_from_version_1_config {
+        let migration_note = match context.options.retrains_format_1_config {
             true => ". Hothouse 0.1.0 read such a file as windows-1252, so that value gives the same model",
             false => "",
         };

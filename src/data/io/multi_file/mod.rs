@@ -45,7 +45,7 @@ pub fn open(
     on_progress: ProgressFn,
 ) -> Result<(OpenedFile, Vec<Arc<Content>>)> {
     // A version 1 config was written for Hothouse 0.1.0, and must not silently load different rows now.
-    if let Some(file) = listing.underscored_files.first().filter(|_| context.options.is_from_version_1_config) {
+    if let Some(file) = listing.underscored_files.first().filter(|_| context.options.retrains_format_1_config) {
         return Err(Error::input(format!(
             "Hothouse 0.1.0 read {} as a part of the table, and this version skips names that start with _. Rename it \
              to keep its rows, or move it away",

@@ -11,7 +11,9 @@ mod uncommon_dates;
 
 pub use cells::UnparsedCells;
 pub use missing::MissingMarkers;
-pub use number::{Number, has_leading_zero, looks_like_identifier, parse_number, parse_unaffixed_number};
+pub use number::{
+    Number, has_leading_zero, has_plus_prefix_or_unsigned_exponent, parse_number, parse_unaffixed_number,
+};
 pub use time::{parse_common_date_format, parse_iso_timestamp, parse_time, parse_unambiguous_time};
 pub use type_stats::{InferredType, MAX_EXAMPLES, ParsingOverride, ROUNDING_WARNING, TypeStats};
 pub use typed_number::{has_typed_number_tag, parse_number_cell, strip_typed_number_tag, tag_typed_number};

@@ -62,7 +62,7 @@ pub fn parse_unaffixed_number(cell: &str, mark: DecimalMark) -> Option<Number> {
         return parse_unaffixed_number(&cell.nfkc().collect::<String>(), mark);
     }
     match mark {
-        // The standard parser would take a point for a decimal point, whereas here it separates thousands.
+        // The standard parser would read `.` as the decimal mark, whereas here it separates thousands.
         DecimalMark::Comma if cell.contains('.') => parse_with_separators(cell, ',', '.'),
         DecimalMark::Comma => parse_with_std(cell).or_else(|| parse_with_separators(cell, ',', '.')),
         DecimalMark::Point => parse_with_std(cell).or_else(|| parse_with_separators(cell, '.', ',')),
@@ -74,9 +74,9 @@ pub fn has_leading_zero(cell: &str) -> bool {
     cell.len() > 1 && cell.starts_with('0') && is_digits(cell)
 }
 
-/// Whether the number is written like `+4420` or `12E3`. Programs do not write quantities that way, so it is probably
-/// an identifier.
-pub fn looks_like_identifier(number: &str) -> bool {
+/// Whether the number is written like `+4420` or `12E3`. Programs seldom write quantities that way, so it may be an
+/// identifier.
+pub fn has_plus_prefix_or_unsigned_exponent(number: &str) -> bool {
     match number.strip_prefix('+') {
         Some(after_plus) => is_digits(after_plus),
         None => {
@@ -86,10 +86,10 @@ pub fn looks_like_identifier(number: &str) -> bool {
 }
 
 /// Whether the text is an identifier such as `12E3`, which may be a lab sample's position or a part number. This is
-/// stricter than [`looks_like_identifier`]. A program that writes a real exponent either gives it a sign (`12E+3`), or
-/// writes a single digit and a lower-case `e` (`1e3`).
+/// stricter than [`has_plus_prefix_or_unsigned_exponent`], since a program that writes a real exponent may leave out
+/// its sign after a single digit and a lower-case `e` (`1e3`).
 pub fn is_identifier_with_exponent(number: &str) -> bool {
-    looks_like_identifier(number)
+    has_plus_prefix_or_unsigned_exponent(number)
         && number.find(['e', 'E']).is_some_and(|digits_before_e| digits_before_e > 1 || number.contains('E'))
 }
 
@@ -146,7 +146,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn numbers_parse_only_with_their_own_decimal_mark() {
+    fn the_decimal_mark_decides_how_a_number_is_parsed() {
         // Each case is a cell, its value with a decimal point, and its value with a decimal comma.
         let cases = [
             ("-12", Some(-12.0), Some(-12.0)),

@@ -6,7 +6,7 @@ use super::targets::WeightPattern;
 use crate::config::{Config, EvalConfig, Metric, ModelConfig, ModelKind, OutlierTreatment, WeightKind};
 
 /// The class count that stands for regression.
-pub const REGRESSION: usize = 0;
+pub const NO_CLASSES: usize = 0;
 
 /// A random table with a config to train on it.
 pub struct BoostingCase {
@@ -34,7 +34,7 @@ pub struct BoostingCase {
 }
 
 impl BoostingCase {
-    /// `classes` is a class count or [`REGRESSION`]. Every setting is spelled out, so that new defaults do not change
+    /// `classes` is a class count or [`NO_CLASSES`]. Every setting is spelled out, so that new defaults do not change
     /// the hashes.
     pub fn new(name: &'static str, hash_prefix: &'static str, classes: usize) -> Self {
         let model = ModelConfig {
@@ -63,7 +63,7 @@ impl BoostingCase {
             ..ModelConfig::default()
         };
         let metrics = match classes {
-            REGRESSION => vec![Metric::Rmse, Metric::Mae],
+            NO_CLASSES => vec![Metric::Rmse, Metric::Mae],
             2 => vec![Metric::Logloss, Metric::Auc, Metric::Accuracy],
             _ => vec![Metric::Logloss, Metric::Accuracy],
         };
@@ -138,8 +138,8 @@ impl BoostingCase {
 /// - "none left out" means that neither rows nor columns are subsampled.
 pub fn all() -> Vec<BoostingCase> {
     let mut cases = vec![
-        BoostingCase::new("squared error, by level", "41612d7b79fc", REGRESSION),
-        BoostingCase::new("squared error, by best leaf", "5755ab0338ba", REGRESSION).leaf_wise(40),
+        BoostingCase::new("squared error, by level", "41612d7b79fc", NO_CLASSES),
+        BoostingCase::new("squared error, by best leaf", "5755ab0338ba", NO_CLASSES).leaf_wise(40),
         BoostingCase::new("logistic, by level", "bac6a346a330", /* classes */ 2),
         BoostingCase::new("logistic, by best leaf", "ba5daf566b7c", /* classes */ 2).leaf_wise(40),
         BoostingCase::new("softmax, by level", "753a99baf518", /* classes */ 3),
@@ -158,7 +158,7 @@ pub fn all() -> Vec<BoostingCase> {
                 case.config.model.rounds = 30;
             },
         ),
-        BoostingCase::new("by best leaf, counted, with weights of 0", "9ea5d3313a88", REGRESSION).leaf_wise(12).with(
+        BoostingCase::new("by best leaf, counted, with weights of 0", "9ea5d3313a88", NO_CLASSES).leaf_wise(12).with(
             |case| {
                 case.config.model.min_child_rows = 20;
                 case.weights = Some(WeightPattern::SmallIntegers);
@@ -172,7 +172,7 @@ pub fn all() -> Vec<BoostingCase> {
                 case.config.model.rounds = 2;
             },
         ),
-        BoostingCase::new("deep trees in 4 histogram slots", "82b1111acefe", REGRESSION).with(|case| {
+        BoostingCase::new("deep trees in 4 histogram slots", "82b1111acefe", NO_CLASSES).with(|case| {
             case.config.model.max_depth = 12;
             case.config.model.min_child_weight = Some(40.0);
             case.histogram_slots = 4;
@@ -195,7 +195,7 @@ pub fn all() -> Vec<BoostingCase> {
             case.table_spec.rows = 6000;
             case.page_rows = Some(1100);
         }),
-        BoostingCase::new("1,024 bins and 12,000 levels", "3fc2fcc20e8d", REGRESSION).with(|case| {
+        BoostingCase::new("1,024 bins and 12,000 levels", "3fc2fcc20e8d", NO_CLASSES).with(|case| {
             case.table_spec.rows = 60_000;
             case.table_spec.numeric_column_count = 12;
             case.table_spec.category_level_counts = &[12_000, 3000];
@@ -207,7 +207,7 @@ pub fn all() -> Vec<BoostingCase> {
             model.max_depth = 4;
             model.rounds = 3;
         }),
-        BoostingCase::new("sparse and bundled columns", "d8cbc654c5fb", REGRESSION).with(|case| {
+        BoostingCase::new("sparse and bundled columns", "d8cbc654c5fb", NO_CLASSES).with(|case| {
             case.table_spec.rows = 12_000;
             case.sparse_column_count = 90;
         }),
@@ -220,7 +220,7 @@ pub fn all() -> Vec<BoostingCase> {
                 case.histogram_slots = 4;
             },
         ),
-        BoostingCase::new("random thresholds, sparse and counted, in 4 slots", "24341305f5fc", REGRESSION)
+        BoostingCase::new("random thresholds, sparse and counted, in 4 slots", "24341305f5fc", NO_CLASSES)
             .leaf_wise(30)
             .with(|case| {
                 case.table_spec.rows = 3000;
@@ -230,7 +230,7 @@ pub fn all() -> Vec<BoostingCase> {
                 case.histogram_slots = 4;
             }),
         // There are enough columns that each of a GPU's thread blocks has to scan several batches of columns.
-        BoostingCase::new("8,400 sparse columns, with noise and constraints", "24d8ee4aa353", REGRESSION)
+        BoostingCase::new("8,400 sparse columns, with noise and constraints", "24d8ee4aa353", NO_CLASSES)
             .with_monotone_constraints()
             .with(|case| {
                 case.table_spec.rows = 400;

@@ -1,7 +1,7 @@
 //! Checks SHAP values, which are also called contributions. They must sum to the margins from a simple reference
 //! traversal of the trees, and a GPU's values must equal the CPU's.
 
-use super::cases::{BoostingCase, REGRESSION};
+use super::cases::{BoostingCase, NO_CLASSES};
 use super::scoring::many_category_levels;
 use super::{Check, train_and_record};
 use crate::engine::backend::Session;
@@ -34,7 +34,7 @@ pub fn check(session: &Session) -> Check {
 /// and one pass handles a limited number of quadrature points. The number of points grows with the number of distinct
 /// columns on a root-to-leaf path, and these trees have paths with many columns.
 fn deep_trees() -> BoostingCase {
-    BoostingCase::without_hash("deep trees", REGRESSION).leaf_wise(150).with(|case| {
+    BoostingCase::without_hash("deep trees", NO_CLASSES).leaf_wise(150).with(|case| {
         case.table_spec.rows = 1500;
         case.table_spec.numeric_column_count = 30;
         case.config.model.colsample_node = 0.1;

@@ -20,12 +20,12 @@ const METRIC_TOLERANCE: f64 = 0.02;
 /// items have far more user-item pairs than the rest. With implicit feedback some values are negative. With explicit
 /// feedback the ratings are high within a user's group and low outside it.
 pub fn synthetic_interactions(users: usize, items: usize, feedback: Feedback) -> Interactions {
-    let stream = Stream::new(1, Purpose::SyntheticData);
+    let random_stream = Stream::new(1, Purpose::SyntheticData);
     let pairs_of_user = |user: usize, is_validation: bool| {
         let pair = move |item: usize| {
             // Each draw is from 0 to 99.
             let [presence_draw, split_draw, value_draw] =
-                [0, 1, 2].map(|stream_index| stream.fork(stream_index).fork(user as u64).draw(item as u64) % 100);
+                [0, 1, 2].map(|rng_index| random_stream.fork(rng_index).fork(user as u64).draw(item as u64) % 100);
             let is_preferred = user % 4 == item % 4;
             let has_busy_user_or_item = user.is_multiple_of(97) || item < 2;
             let percent_present = if has_busy_user_or_item {

@@ -1,7 +1,7 @@
 //! The self-check cases for the objectives that `cases.rs` does not cover, and for weights, offsets and constraints.
 //! `cases.rs` also explains the phrases in the cases' names, such as "by best leaf" for leaf-wise growth.
 
-use super::cases::{BoostingCase, REGRESSION};
+use super::cases::{BoostingCase, NO_CLASSES};
 use super::targets::WeightPattern;
 use crate::config::{ClassWeight, Metric, Monotonicity, Objective, OutlierTreatment, RankingMeasure, WeightKind};
 
@@ -9,7 +9,7 @@ impl BoostingCase {
     /// A case with the given objective and every metric that suits it. The model's hash must start with `hash_prefix`.
     pub fn with_objective(name: &'static str, hash_prefix: &'static str, objective: Objective) -> Self {
         use Metric::{Deviance, Mae, Pinball, R2, Ranking, Rmse};
-        Self::new(name, hash_prefix, REGRESSION).with(|case| {
+        Self::new(name, hash_prefix, NO_CLASSES).with(|case| {
             case.table_spec.rows = 6000;
             case.config.model.objective = Some(objective);
             case.config.eval.metrics = match objective {
@@ -29,7 +29,7 @@ impl BoostingCase {
 
     /// A case for a test, with no name or expected model hash.
     #[cfg(test)]
-    pub fn unnamed_with_objective(objective: Objective) -> Self {
+    pub fn for_objective(objective: Objective) -> Self {
         Self::with_objective(/* name */ "", /* hash_prefix */ "", objective)
     }
 
@@ -116,7 +116,7 @@ pub fn all() -> Vec<BoostingCase> {
                 case.table_spec.rows = 6000;
                 case.config.model.class_weight = Some(ClassWeight::Balanced);
             }),
-        BoostingCase::new("constraints: monotone, with L1", "54dce239f1ce", REGRESSION)
+        BoostingCase::new("constraints: monotone, with L1", "54dce239f1ce", NO_CLASSES)
             .with_monotone_constraints()
             .with(|case| case.config.model.l1 = 20.0),
         BoostingCase::new("constraints: interactions and columns by node", "f8ae5fb6dccc", /* classes */ 3)
@@ -131,7 +131,7 @@ pub fn all() -> Vec<BoostingCase> {
             case.has_rare_events = true;
             case.config.model.min_child_weight = Some(0.1);
         }),
-        BoostingCase::new("automatic: small levels with real effects", "41bb33e055b8", REGRESSION)
+        BoostingCase::new("automatic: small levels with real effects", "41bb33e055b8", NO_CLASSES)
             .with_automatic_defaults()
             .with(|case| {
                 case.table_spec.rows = 6000;
@@ -144,7 +144,7 @@ pub fn all() -> Vec<BoostingCase> {
                 case.has_rare_events = true;
                 case.table_spec.category_level_counts = &[3, 1200];
             }),
-        BoostingCase::new("automatic: outliers, weighted, in pages", "e3fef373478d", REGRESSION)
+        BoostingCase::new("automatic: outliers, weighted, in pages", "e3fef373478d", NO_CLASSES)
             .with_automatic_defaults()
             .weighted(WeightPattern::SmallIntegers)
             .in_pages()

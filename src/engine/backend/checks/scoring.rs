@@ -1,7 +1,7 @@
 //! Checks a device's margins for a finished model. The reference is a simple traversal of the trees, which reads the
 //! feature values without encoding them first.
 
-use super::cases::{BoostingCase, REGRESSION};
+use super::cases::{BoostingCase, NO_CLASSES};
 use super::{Check, train_and_record};
 use crate::engine::backend::Session;
 use crate::engine::backend::cpu::Cpu;
@@ -13,10 +13,10 @@ pub const NAME: &str = "predictions, to the last bit";
 pub fn check(session: &Session) -> Check {
     let with_few_rows = |case: &mut BoostingCase| case.table_spec.rows = 3001;
     let cases = [
-        BoostingCase::without_hash("deep trees", REGRESSION).leaf_wise(60).with(with_few_rows),
+        BoostingCase::without_hash("deep trees", NO_CLASSES).leaf_wise(60).with(with_few_rows),
         BoostingCase::without_hash("three classes", /* classes */ 3).with(with_few_rows),
         many_category_levels(),
-        BoostingCase::without_hash("many columns", REGRESSION)
+        BoostingCase::without_hash("many columns", NO_CLASSES)
             .leaf_wise(60)
             .with(with_few_rows)
             .with(|case| case.table_spec.numeric_column_count = 200),
@@ -32,7 +32,7 @@ pub fn check(session: &Session) -> Check {
 
 /// A case with so many category levels that the forest stores its categorical splits as lists instead of bitsets.
 pub(super) fn many_category_levels() -> BoostingCase {
-    BoostingCase::without_hash("thousands of levels", REGRESSION).with(|case| {
+    BoostingCase::without_hash("thousands of levels", NO_CLASSES).with(|case| {
         case.table_spec.rows = 30_000;
         case.table_spec.numeric_column_count = 1;
         // One categorical column with this many levels.
@@ -75,7 +75,7 @@ mod tests {
         #[test]
         fn a_saved_model_predicts_what_the_trained_model_did(
             seed: u64,
-            classes in prop::sample::select(&[REGRESSION, 2, 3][..]),
+            classes in prop::sample::select(&[NO_CLASSES, 2, 3][..]),
         ) {
             let BoostingCase { mut table_spec, config, .. } = BoostingCase::with_class_count(classes);
             table_spec.seed = seed;

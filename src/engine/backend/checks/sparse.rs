@@ -13,19 +13,19 @@ const ONE_HOT_SET_COLUMNS: usize = 24;
 impl Table {
     /// Adds `column_count` columns that hold `common_value` in most rows, and makes the target depend on them.
     pub fn with_sparse_columns(mut self, column_count: usize, common_value: f64) -> Self {
-        let (stream, rows) = (Stream::new(2, Purpose::SyntheticData), self.targets.len() as u64);
+        let (random_stream, rows) = (Stream::new(2, Purpose::SyntheticData), self.targets.len() as u64);
         let is_classification = self.targets.iter().all(|target| target.fract() == 0.0);
         for column in 0..column_count {
-            let column_stream = stream.fork(column as u64);
+            let column_rng = random_stream.fork(column as u64);
             let is_one_hot = column < ONE_HOT_COLUMNS;
             // Each cell draws a number below 1,500. The lowest draws make the cell missing. In a column that is not
             // one-hot, the other draws below 50 (about 3 %) give it an integer from -5 to 7.
-            let value = |row: u64| match (is_one_hot, column_stream.draw(row) % 1500) {
+            let value = |row: u64| match (is_one_hot, column_rng.draw(row) % 1500) {
                 (true, 0) => f64::NAN,
                 (true, _) => {
                     // One draw for each row and one-hot set picks the column that holds the 1.
                     let (set_index, position_in_set) = (column / ONE_HOT_SET_COLUMNS, column % ONE_HOT_SET_COLUMNS);
-                    let hot_position = stream.draw(2 * row + set_index as u64) as usize % ONE_HOT_SET_COLUMNS;
+                    let hot_position = random_stream.draw(2 * row + set_index as u64) as usize % ONE_HOT_SET_COLUMNS;
                     f64::from(position_in_set == hot_position)
                 }
                 (false, ..3) => f64::NAN,

@@ -1,6 +1,6 @@
 //! Seeded random tables with every kind of column, the same on every machine.
 
-use super::cases::REGRESSION;
+use super::cases::NO_CLASSES;
 use crate::config::Objective;
 use crate::data::offsets::interleave;
 use crate::data::{Batch, BatchSource, ColumnType, Dataset, Field, RowUse, TargetSpec, Values};
@@ -17,7 +17,7 @@ pub struct TableSpec {
     pub numeric_column_count: usize,
     /// The number of levels of each categorical column. These columns follow the numeric ones.
     pub category_level_counts: &'static [u32],
-    /// The number of classes, or [`REGRESSION`].
+    /// The number of classes, or [`NO_CLASSES`].
     pub classes: usize,
     /// The number of rows in each batch when the table is scanned.
     pub batch_rows: usize,
@@ -40,38 +40,38 @@ pub struct Table {
 }
 
 /// A random number from 0 to 1.
-pub(super) fn uniform(stream: Stream, counter: usize) -> f64 {
+pub(super) fn uniform(random_stream: Stream, counter: usize) -> f64 {
     // Keep the top 53 bits, which an f64 holds exactly.
-    (stream.draw(counter as u64) >> 11) as f64 / (1u64 << 53) as f64
+    (random_stream.draw(counter as u64) >> 11) as f64 / (1u64 << 53) as f64
 }
 
 impl TableSpec {
     pub fn generate_table(&self) -> Table {
-        let stream = Stream::new(self.seed, Purpose::SyntheticData);
+        let random_stream = Stream::new(self.seed, Purpose::SyntheticData);
         let (columns, effects): (Vec<_>, Vec<_>) = (0..self.numeric_column_count + self.category_level_counts.len())
-            .map(|column| self.generate_column(column, stream.fork(column as u64)))
+            .map(|column| self.generate_column(column, random_stream.fork(column as u64)))
             .unzip();
-        let [noise_stream, split_stream] = [1, 2].map(|fork_offset| stream.fork(u64::MAX - fork_offset));
+        let [noise_rng, split_rng] = [1, 2].map(|fork_offset| random_stream.fork(u64::MAX - fork_offset));
         // `effects` has each column's effect on the target of each row. The signal is a row's latent score for a class.
         // It sums the columns' effects, the products of adjacent columns' effects, and noise.
         let signal = |row: usize, class: usize| {
             let effect = |column: usize| effects[(column + class) % effects.len()][row];
             let terms =
                 (0..effects.len()).map(|column| effect(column) * (0.5 + effect(column + 1)) / (1 + column % 3) as f64);
-            terms.sum::<f64>() + 0.5 * uniform(noise_stream.fork(class as u64), row)
+            terms.sum::<f64>() + 0.5 * uniform(noise_rng.fork(class as u64), row)
         };
         let target = |row| match self.classes {
-            REGRESSION => 1000.0 + 10.0 * signal(row, 0),
+            NO_CLASSES => 1000.0 + 10.0 * signal(row, 0),
             classes => (0..classes).max_by(|&a, &b| signal(row, a).total_cmp(&signal(row, b))).unwrap_or(0) as f64,
         };
-        let row_use = |row| match uniform(split_stream, row) {
+        let row_use = |row| match uniform(split_rng, row) {
             ..0.78 => RowUse::Train,
             ..0.98 => RowUse::Valid,
             _ => RowUse::Skipped,
         };
         let (targets, row_uses) = (0..self.rows).map(|row| (target(row), row_use(row))).unzip();
         let objective = match self.classes {
-            REGRESSION => Objective::SquaredError,
+            NO_CLASSES => Objective::SquaredError,
             2 => Objective::Logistic,
             _ => Objective::Softmax,
         };
@@ -89,12 +89,12 @@ impl TableSpec {
     }
 
     /// A column's values, and each value's effect on the target. Two columns in three have missing values.
-    fn generate_column(&self, column: usize, stream: Stream) -> (Values, Vec<f64>) {
-        let [missing_stream, missing_effect_stream, level_effect_stream] = [1, 2, 3].map(|index| stream.fork(index));
+    fn generate_column(&self, column: usize, random_stream: Stream) -> (Values, Vec<f64>) {
+        let [missing_rng, missing_effect_rng, level_effect_rng] = [1, 2, 3].map(|index| random_stream.fork(index));
         let missing_fraction = [0.1, 0.0, 0.4][column % 3];
-        let draw = |row| (uniform(missing_stream, row) >= missing_fraction).then(|| uniform(stream, row));
+        let draw = |row| (uniform(missing_rng, row) >= missing_fraction).then(|| uniform(random_stream, row));
         let draws: Vec<_> = (0..self.rows).map(draw).collect();
-        let missing_effect = uniform(missing_effect_stream, 0) - 0.5;
+        let missing_effect = uniform(missing_effect_rng, 0) - 0.5;
         let is_categorical = column >= self.numeric_column_count;
         if is_categorical {
             let level_count = self.category_level_counts[column - self.numeric_column_count];
@@ -103,7 +103,7 @@ impl TableSpec {
                 draw.map_or(Values::MISSING_CODE, |draw| (draw * draw * f64::from(level_count)) as u32)
             };
             let codes: Vec<_> = draws.iter().map(code).collect();
-            let effects = codes.iter().map(|&code| uniform(level_effect_stream, code as usize) - 0.5).collect();
+            let effects = codes.iter().map(|&code| uniform(level_effect_rng, code as usize) - 0.5).collect();
             return (
                 Values::Text { codes, levels: (0..level_count).map(|level| format!("level {level}")).collect() },
                 effects,
@@ -119,7 +119,7 @@ impl TableSpec {
             )
         };
         let values = match column % 4 {
-            REGRESSION => Values::F32(floats.map(|value| value as f32).collect()),
+            NO_CLASSES => Values::F32(floats.map(|value| value as f32).collect()),
             1 => Values::F64(floats.collect()),
             2 => integers(-3, 9.0),
             _ => integers(1 << 60, 700.0),

@@ -15,18 +15,18 @@ pub enum WeightPattern {
 }
 
 // The indices of the random streams. No table has both exposures and queries, so those share a stream.
-const EXPOSURE_STREAM: u64 = 0;
-const QUERY_STREAMS: [u64; 2] = [0, 1];
-const TARGET_NOISE_STREAM: u64 = 2;
-const ZERO_TARGET_STREAM: u64 = 3;
-const WEIGHT_STREAM: u64 = 4;
-const RARE_EVENT_STREAM: u64 = 5;
+const EXPOSURE_RNG_INDEX: u64 = 0;
+const QUERY_RNG_INDICES: [u64; 2] = [0, 1];
+const TARGET_NOISE_RNG_INDEX: u64 = 2;
+const ZERO_TARGET_RNG_INDEX: u64 = 3;
+const WEIGHT_RNG_INDEX: u64 = 4;
+const RARE_EVENT_RNG_INDEX: u64 = 5;
 /// Each output's offsets have their own stream, starting from this one.
-const FIRST_OFFSET_STREAM: u64 = 6;
+const FIRST_OFFSET_RNG_INDEX: u64 = 6;
 
-/// A reproducible random number between 0 and 1 for a row. Each `stream_index` gives an independent sequence.
-fn uniform_draw(stream_index: u64, row: usize) -> f64 {
-    uniform(Stream::new(3, Purpose::SyntheticData).fork(stream_index), row)
+/// A reproducible random number between 0 and 1 for a row. Each `rng_index` gives an independent sequence.
+fn uniform_draw(rng_index: u64, row: usize) -> f64 {
+    uniform(Stream::new(3, Purpose::SyntheticData).fork(rng_index), row)
 }
 
 impl Table {
@@ -35,12 +35,12 @@ impl Table {
         let Some(objective) = objective else { return self };
         let rows = 0..self.targets.len();
         self.objective = objective;
-        let exposure = |row| 0.1 + uniform_draw(EXPOSURE_STREAM, row);
+        let exposure = |row| 0.1 + uniform_draw(EXPOSURE_RNG_INDEX, row);
         self.exposures = (objective == Objective::Poisson).then(|| rows.clone().map(exposure).collect());
         if objective == Objective::Lambdarank {
             // A query's rows are scattered, and query sizes range from a tenth of the table down to a few rows.
             let query = |row| {
-                let [first_draw, second_draw] = QUERY_STREAMS.map(|stream_index| uniform_draw(stream_index, row));
+                let [first_draw, second_draw] = QUERY_RNG_INDICES.map(|rng_index| uniform_draw(rng_index, row));
                 // The product is usually near 0, so the queries with low ids are the largest.
                 (first_draw * first_draw * second_draw * rows.len() as f64 / 8.0) as u32
             };
@@ -54,14 +54,14 @@ impl Table {
             let signal = (*target - 1000.0) / 10.0;
             // A positive, right-skewed value, for the objectives with a log link.
             let skewed_value =
-                f64::from(math::capped_exp(signal as f32)) * (0.05 + uniform_draw(TARGET_NOISE_STREAM, row));
+                f64::from(math::capped_exp(signal as f32)) * (0.05 + uniform_draw(TARGET_NOISE_RNG_INDEX, row));
             *target = match objective {
                 Objective::Poisson => (4.0 * skewed_value * exposure(row)).floor(),
-                Objective::Tweedie if uniform_draw(ZERO_TARGET_STREAM, row) < 0.6 => 0.0,
+                Objective::Tweedie if uniform_draw(ZERO_TARGET_RNG_INDEX, row) < 0.6 => 0.0,
                 Objective::Gamma | Objective::Tweedie => 500.0 * skewed_value,
                 Objective::Lambdarank => (2.0 * signal + 0.5).floor().clamp(0.0, 4.0),
                 // The other objectives get a long tail and many ties.
-                _ => (4.0 * (*target + 0.3 / (0.001 + uniform_draw(TARGET_NOISE_STREAM, row)))).round() / 4.0,
+                _ => (4.0 * (*target + 0.3 / (0.001 + uniform_draw(TARGET_NOISE_RNG_INDEX, row)))).round() / 4.0,
             };
         }
         self
@@ -75,7 +75,7 @@ impl Table {
             self.targets = codes
                 .iter()
                 .enumerate()
-                .map(|(row, &code)| f64::from(uniform_draw(RARE_EVENT_STREAM, row) < event_rate(code)))
+                .map(|(row, &code)| f64::from(uniform_draw(RARE_EVENT_RNG_INDEX, row) < event_rate(code)))
                 .collect();
         }
         self
@@ -92,7 +92,7 @@ impl Table {
     pub fn with_offsets(mut self, output_count: usize) -> Self {
         let rows = self.targets.len();
         let column = |output: usize| {
-            Vec::from_iter((0..rows).map(|row| 2.0 * uniform_draw(FIRST_OFFSET_STREAM + output as u64, row) - 1.0))
+            Vec::from_iter((0..rows).map(|row| 2.0 * uniform_draw(FIRST_OFFSET_RNG_INDEX + output as u64, row) - 1.0))
         };
         self.offsets = (output_count > 0).then(|| (0..output_count).map(column).collect());
         self
@@ -100,10 +100,10 @@ impl Table {
 
     pub fn with_weights(mut self, weights: Option<WeightPattern>) -> Self {
         let weight = |pattern, row| match pattern {
-            WeightPattern::SmallIntegers => (4.0 * uniform_draw(WEIGHT_STREAM, row)).floor(),
+            WeightPattern::SmallIntegers => (4.0 * uniform_draw(WEIGHT_RNG_INDEX, row)).floor(),
             // 13.8 is about ln(1,000 / 0.001).
             WeightPattern::LogUniform => {
-                math::capped_exp(13.8 * (uniform_draw(WEIGHT_STREAM, row) as f32 - 0.5)).into()
+                math::capped_exp(13.8 * (uniform_draw(WEIGHT_RNG_INDEX, row) as f32 - 0.5)).into()
             }
         };
         self.weights = weights.map(|pattern| (0..self.targets.len()).map(|row| weight(pattern, row)).collect());

@@ -36,16 +36,16 @@ pub fn check(device: &dyn FactorizationDevice) -> Check {
 fn matches_full_sort(device: &dyn FactorizationDevice, search: SearchCase) -> Result<bool> {
     let SearchCase { query_count, item_count, vector_length, k, budget_bytes } = search;
     // With small integers no score has rounding error, and many scores tie.
-    let stream = Stream::new(3, Purpose::SyntheticData);
-    let random_values = |stream_index, count| {
-        Vec::from_iter((0..count).map(|index| (stream.fork(stream_index).draw(index as u64) % 7) as f32 - 3.0))
+    let random_stream = Stream::new(3, Purpose::SyntheticData);
+    let random_values = |rng_index, count| {
+        Vec::from_iter((0..count).map(|index| (random_stream.fork(rng_index).draw(index as u64) % 7) as f32 - 3.0))
     };
     let is_allowed = Vec::from_iter((0..item_count).map(|item| item % 5 != 1));
     let excluded_items =
         Vec::from_iter((0..query_count).map(|query| Vec::from_iter((2..item_count as u32).step_by(1 + query % 9))));
     let (queries, items) = (
-        random_values(/* stream_index */ 0, query_count * vector_length),
-        Factors { width: vector_length, values: random_values(/* stream_index */ 1, item_count * vector_length) },
+        random_values(/* rng_index */ 0, query_count * vector_length),
+        Factors { width: vector_length, values: random_values(/* rng_index */ 1, item_count * vector_length) },
     );
     let mut ranker = device.ranker(&Ledger::new(budget_bytes), &items, Some(&is_allowed))?;
     let lists = ranker.top_k(&queries, &Vec::from_iter(excluded_items.iter().map(Vec::as_slice)), k)?;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::objectives::every_objective;
 use super::on_every_device;
 use crate::data::{Batch, Values};
-use crate::engine::backend::checks::cases::{BoostingCase, REGRESSION};
+use crate::engine::backend::checks::cases::{BoostingCase, NO_CLASSES};
 use crate::engine::backend::checks::targets::WeightPattern;
 use crate::engine::backend::checks::train_and_record;
 use crate::engine::trees::Model;
@@ -79,7 +79,7 @@ fn each_path_uses_only_one_interaction_group(device: &dyn BoostingDevice) {
     // 70 dummy ones, so that they lie in the bitset's second word.
     let (dummy_groups, real_groups) = (vec![&[2][..]; 70], vec![&[0, 1, 8][..], &[1, 3, 7]]);
     let groups = [dummy_groups, real_groups].concat();
-    let mut case = BoostingCase::with_class_count(REGRESSION).with_interaction_constraints(&groups);
+    let mut case = BoostingCase::with_class_count(NO_CLASSES).with_interaction_constraints(&groups);
     case.table_spec.rows = 2000;
     case.config.model.rounds = 30;
     case.config.model.colsample = 0.6;
@@ -102,7 +102,7 @@ fn each_path_uses_only_one_interaction_group(device: &dyn BoostingDevice) {
 
 fn columns_are_sampled_by_node(device: &dyn BoostingDevice) {
     // Only column 0 is informative, so every root whose column sample includes it splits on it.
-    let mut case = BoostingCase::with_class_count(REGRESSION);
+    let mut case = BoostingCase::with_class_count(NO_CLASSES);
     case.table_spec.rows = 300;
     case.table_spec.numeric_column_count = 20;
     case.table_spec.category_level_counts = &[];

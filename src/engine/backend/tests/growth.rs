@@ -4,7 +4,7 @@ use super::objectives::every_objective;
 use super::{on_every_device, reference_grower};
 use crate::config::Objective;
 use crate::data::RowUse;
-use crate::engine::backend::checks::cases::{self, BoostingCase, REGRESSION};
+use crate::engine::backend::checks::cases::{self, BoostingCase, NO_CLASSES};
 use crate::engine::backend::checks::table::TableSpec;
 use crate::engine::backend::checks::targets::WeightPattern;
 use crate::engine::backend::checks::{WithTuning, check, train_and_record};
@@ -35,7 +35,7 @@ fn random_case(seed: u64) -> BoostingCase {
     let is_simple = seed.is_multiple_of(2);
     let mut case = match is_simple {
         // These class counts select the squared error, logistic and softmax objectives.
-        true => BoostingCase::with_class_count([REGRESSION, 2, 3][seed as usize % 3]),
+        true => BoostingCase::with_class_count([NO_CLASSES, 2, 3][seed as usize % 3]),
         false => every_objective().nth(seed as usize / 2 % every_objective().count()).unwrap(),
     };
     let (classes, refits_leaves) =
@@ -131,7 +131,7 @@ fn trees_match_the_reference_grower(device: &dyn BoostingDevice) {
 }
 
 fn the_model_is_independent_of_how_the_work_is_divided(device: &dyn BoostingDevice) {
-    for (classes, depth, leaves) in [(REGRESSION, 9, 0), (3, 6, 0), (2, 0, 60)] {
+    for (classes, depth, leaves) in [(NO_CLASSES, 9, 0), (3, 6, 0), (2, 0, 60)] {
         let BoostingCase { mut table_spec, mut config, .. } = BoostingCase::with_class_count(classes);
         table_spec.rows = 2500;
         config.model.max_depth = depth;
@@ -165,7 +165,7 @@ fn the_model_is_independent_of_how_the_work_is_divided(device: &dyn BoostingDevi
 }
 
 fn the_histogram_pool_reports_its_slots_and_evictions(device: &dyn BoostingDevice) {
-    let BoostingCase { table_spec, mut config, .. } = BoostingCase::with_class_count(REGRESSION);
+    let BoostingCase { table_spec, mut config, .. } = BoostingCase::with_class_count(NO_CLASSES);
     let data = table_spec.generate_table().dataset();
     config.model.max_depth = 4;
     let device = &WithTuning(device, DeviceTuning { rounds_in_flight: 2, ..device.tuning() });

@@ -2,7 +2,7 @@
 
 use super::{on_every_device, predictions};
 use crate::data::{RowUse, Values};
-use crate::engine::backend::checks::cases::{BoostingCase, REGRESSION};
+use crate::engine::backend::checks::cases::{BoostingCase, NO_CLASSES};
 use crate::engine::backend::checks::train_and_record;
 use crate::engine::trees::Model;
 use crate::engine::trees::device::BoostingDevice;
@@ -23,7 +23,7 @@ on_every_device!(
 /// A table of one numeric column and only training rows. The config has no sampling, L2 penalty or shrinkage, so that
 /// its trees can fit the table exactly.
 fn regression_case(rows: usize) -> (super::Table, crate::config::Config) {
-    let BoostingCase { mut table_spec, mut config, .. } = BoostingCase::with_class_count(REGRESSION);
+    let BoostingCase { mut table_spec, mut config, .. } = BoostingCase::with_class_count(NO_CLASSES);
     table_spec.rows = rows;
     table_spec.numeric_column_count = 1;
     table_spec.category_level_counts = &[];
@@ -109,7 +109,7 @@ fn tiny_hessians_keep_a_separable_problem_finite(device: &dyn BoostingDevice) {
 }
 
 fn a_small_budget_is_respected_or_refused(device: &dyn BoostingDevice) {
-    let BoostingCase { table_spec, mut config, .. } = BoostingCase::with_class_count(REGRESSION);
+    let BoostingCase { table_spec, mut config, .. } = BoostingCase::with_class_count(NO_CLASSES);
     config.model.max_depth = 9;
     let data = table_spec.generate_table().dataset();
     let unlimited_run = train_and_record(device, &data, &config).unwrap();

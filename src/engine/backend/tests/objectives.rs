@@ -3,7 +3,7 @@
 use super::{Table, on_every_device, predictions};
 use crate::config::{ClassWeight, OBJECTIVES, Objective};
 use crate::data::{RowUse, Values};
-use crate::engine::backend::checks::cases::{BoostingCase, REGRESSION};
+use crate::engine::backend::checks::cases::{BoostingCase, NO_CLASSES};
 use crate::engine::backend::checks::targets::WeightPattern;
 use crate::engine::backend::checks::{TrainedRun, train_and_record};
 use crate::engine::metrics::is_no_better_than_baseline;
@@ -15,11 +15,11 @@ on_every_device!(
     an_integer_weight_equals_repeating_the_row,
     refitted_leaves_are_unaffected_by_scale_and_outliers,
     quantile_predictions_have_the_right_coverage,
-    rows_with_small_weights_are_fitted_beside_large_weights,
-    predicted_rates_exclude_exposure,
+    small_weights_are_fitted_even_when_other_rows_have_large_ones,
+    predictions_are_per_unit_of_exposure,
     class_weights_shift_probabilities_but_not_the_baseline_score,
     one_long_query_is_ranked_as_well_as_many_short_ones,
-    six_rare_events_split_off_a_level_but_two_do_not,
+    a_level_with_six_positives_is_learned_but_one_with_two_is_not,
     invalid_targets_weights_and_constraints_are_refused,
 );
 
@@ -27,7 +27,7 @@ on_every_device!(
 pub fn every_objective() -> impl Iterator<Item = BoostingCase> {
     let non_classification_cases =
         OBJECTIVES.names_by_value.iter().map(|(objective, _)| *objective).filter(|objective| !objective.has_classes());
-    let non_classification_cases = non_classification_cases.map(BoostingCase::unnamed_with_objective);
+    let non_classification_cases = non_classification_cases.map(BoostingCase::for_objective);
     non_classification_cases.chain([2, 3].map(BoostingCase::with_class_count))
 }
 
@@ -49,6 +49,7 @@ fn gather_rows(table: &Table, rows: &[usize]) -> Table {
 fn an_integer_weight_equals_repeating_the_row(device: &dyn BoostingDevice) {
     // Repeating a row of a query adds new pairs of rows to compare, so this equivalence does not hold for ranking.
     let cases = || every_objective().filter(|case| case.config.model.objective != Some(Objective::Lambdarank));
+    // Each case runs twice, with different seeds.
     for (seed, mut case) in (0..).zip(cases().chain(cases())) {
         // There are fewer rows than bins, so each value has its own bin in both the weighted and the repeated table.
         case.table_spec.seed = seed;
@@ -76,7 +77,7 @@ fn an_integer_weight_equals_repeating_the_row(device: &dyn BoostingDevice) {
 /// These objectives refit each leaf's value from its rows' residuals, rather than taking a Newton step.
 fn refitted_leaves_are_unaffected_by_scale_and_outliers(device: &dyn BoostingDevice) {
     for objective in [Objective::AbsoluteError, Objective::Huber, Objective::Quantile] {
-        let mut case = BoostingCase::unnamed_with_objective(objective);
+        let mut case = BoostingCase::for_objective(objective);
         case.table_spec.rows = 2000;
         case.table_spec.category_level_counts = &[3];
         case.config.model.rounds = 20;
@@ -102,7 +103,7 @@ fn refitted_leaves_are_unaffected_by_scale_and_outliers(device: &dyn BoostingDev
 
 fn quantile_predictions_have_the_right_coverage(device: &dyn BoostingDevice) {
     for quantile in [0.1, 0.5, 0.9] {
-        let mut case = BoostingCase::unnamed_with_objective(Objective::Quantile);
+        let mut case = BoostingCase::for_objective(Objective::Quantile);
         case.config.model.quantile = Some(quantile);
         case.config.model.rounds = 30;
         case.config.model.max_depth = 3;
@@ -114,10 +115,10 @@ fn quantile_predictions_have_the_right_coverage(device: &dyn BoostingDevice) {
     }
 }
 
-fn rows_with_small_weights_are_fitted_beside_large_weights(device: &dyn BoostingDevice) {
+fn small_weights_are_fitted_even_when_other_rows_have_large_ones(device: &dyn BoostingDevice) {
     // Each of seven groups has a weight of its own, from 1 to a million, and a target of its own.
     for objective in [Objective::SquaredError, Objective::AbsoluteError, Objective::Gamma] {
-        let mut case = BoostingCase::unnamed_with_objective(objective);
+        let mut case = BoostingCase::for_objective(objective);
         let model = &mut case.config.model;
         model.l2 = Some(0.0);
         model.learning_rate = 1.0;
@@ -134,9 +135,9 @@ fn rows_with_small_weights_are_fitted_beside_large_weights(device: &dyn Boosting
     }
 }
 
-fn predicted_rates_exclude_exposure(device: &dyn BoostingDevice) {
+fn predictions_are_per_unit_of_exposure(device: &dyn BoostingDevice) {
     for objective in [Objective::Poisson, Objective::Tweedie] {
-        let mut case = BoostingCase::unnamed_with_objective(objective);
+        let mut case = BoostingCase::for_objective(objective);
         case.table_spec.rows = 600;
         case.config.model.learning_rate = 0.8;
         case.config.model.rounds = 25;
@@ -182,7 +183,8 @@ fn class_weights_shift_probabilities_but_not_the_baseline_score(device: &dyn Boo
                 .contains("shifts the predicted probabilities")
         );
     }
-    // The shift in the probabilities costs more log loss than a few rounds can recover, even if the trees are good.
+    // Class weights shift the probabilities, which costs more log loss than a few rounds can recover, even if the trees
+    // are good. The warning about the poor score must then name the class weights.
     case.config.model.min_child_weight = Some(1.0);
     table.row_uses[..100].fill(RowUse::Valid);
     let warnings = warning::join(&train(device, &table, &case).outcome.warnings, "");
@@ -190,7 +192,7 @@ fn class_weights_shift_probabilities_but_not_the_baseline_score(device: &dyn Boo
 }
 
 fn one_long_query_is_ranked_as_well_as_many_short_ones(device: &dyn BoostingDevice) {
-    let mut case = BoostingCase::unnamed_with_objective(Objective::Lambdarank);
+    let mut case = BoostingCase::for_objective(Objective::Lambdarank);
     case.table_spec.category_level_counts = &[];
     case.config.model.rounds = 20;
     case.config.model.min_child_weight = Some(0.0);
@@ -207,7 +209,7 @@ fn one_long_query_is_ranked_as_well_as_many_short_ones(device: &dyn BoostingDevi
     }
 }
 
-fn six_rare_events_split_off_a_level_but_two_do_not(device: &dyn BoostingDevice) {
+fn a_level_with_six_positives_is_learned_but_one_with_two_is_not(device: &dyn BoostingDevice) {
     // The category has 100 levels of 50 rows each, and a row's level is its index modulo 100. Level 60 has six events
     // (positive rows), level 50 has two, and two other levels have one each.
     let event_rows = [60, 160, 260, 360, 460, 560, 50, 150, 40, 77];
@@ -223,7 +225,6 @@ fn six_rare_events_split_off_a_level_but_two_do_not(device: &dyn BoostingDevice)
     table.columns = vec![Values::Text { codes: (0..5000).map(|row| row % 100).collect(), levels }];
     table.targets = (0..5000).map(|row| f64::from(event_rows.contains(&row))).collect();
     table.row_uses.fill(RowUse::Train);
-    // Level 60's hessian sum is below `min_child_weight`, so its child node must include other levels too.
     let rows = predictions(&train(device, &table, &case).model, &table, RowUse::Train);
     // Each of the first 100 rows has the level of its own index.
     let [six_events, two_events, no_events] =
@@ -242,11 +243,11 @@ fn invalid_targets_weights_and_constraints_are_refused(device: &dyn BoostingDevi
     let with_class_weight = |classes, class_weight| {
         BoostingCase::with_class_count(classes).with(|case| case.config.model.class_weight = Some(class_weight))
     };
-    let poisson = || BoostingCase::unnamed_with_objective(Objective::Poisson);
+    let poisson = || BoostingCase::for_objective(Objective::Poisson);
     assert!(refusal(poisson(), &|table| table.targets.fill(0.0)).contains("y is 0 in every training row"));
     assert!(refusal(poisson(), &|table| table.weights = Some(vec![0.0; 100])).contains("weights are all 0"));
     assert!(
-        refusal(with_class_weight(REGRESSION, ClassWeight::Balanced), &|_| {}).contains("is not trained as classes")
+        refusal(with_class_weight(NO_CLASSES, ClassWeight::Balanced), &|_| {}).contains("is not trained as classes")
     );
     assert!(refusal(with_class_weight(3, ClassWeight::Positive(2.0)), &|_| {}).contains("which softmax does not have"));
     assert!(

@@ -5,7 +5,7 @@ use super::observers::MemoryHog;
 use super::on_every_device;
 use crate::config::{Config, DeviceChoice};
 use crate::data::{Dataset, TrainPairAges};
-use crate::engine::backend::checks::cases::{self, BoostingCase, REGRESSION};
+use crate::engine::backend::checks::cases::{self, BoostingCase, NO_CLASSES};
 use crate::engine::backend::checks::{RecordedProgress, factors, train_and_record};
 use crate::engine::backend::{DataDimensions, Session, outline_table};
 use crate::engine::memory::{Footprint, Ledger, MemoryTradeoff};
@@ -91,7 +91,7 @@ fn check_budgets<Model: PartialEq>(
 fn tree_plans_are_tight_bounds_and_budgets_do_not_change_models(device: &dyn BoostingDevice) {
     // A depth of 0 is no limit.
     let deep_case = |name, depth| {
-        BoostingCase::without_hash(name, REGRESSION)
+        BoostingCase::without_hash(name, NO_CLASSES)
             .with(|case| (case.config.model.max_depth, case.config.model.min_child_weight) = (depth, Some(8.0)))
     };
     let (session, mut tradeoffs) = (open_session(device), Vec::new());
@@ -141,7 +141,7 @@ fn recommender_plans_are_tight_bounds_and_budgets_do_not_change_models(device: &
 
 fn running_out_of_memory_keeps_the_finished_rounds(device: &dyn BoostingDevice) {
     // With one column per tree, a few rounds pass before a tree is large enough to need more of the histogram pool.
-    let BoostingCase { table_spec, mut config, .. } = BoostingCase::with_class_count(REGRESSION);
+    let BoostingCase { table_spec, mut config, .. } = BoostingCase::with_class_count(NO_CLASSES);
     let model = &mut config.model;
     model.rounds = 30;
     model.max_depth = 0;
@@ -166,7 +166,7 @@ fn running_out_of_memory_keeps_the_finished_rounds(device: &dyn BoostingDevice) 
 
 /// To save memory, the smallest plan has room for only a limited number of nodes in each tree.
 fn outgrowing_a_reduced_node_table_names_the_setting_to_lower(device: &dyn BoostingDevice) {
-    let BoostingCase { table_spec, mut config, .. } = BoostingCase::with_class_count(REGRESSION);
+    let BoostingCase { table_spec, mut config, .. } = BoostingCase::with_class_count(NO_CLASSES);
     config.model.max_depth = 0;
     config.model.l2 = Some(0.0);
     config.model.subsample = 1.0;

@@ -2,7 +2,7 @@
 //! target's units.
 
 use super::on_every_device;
-use crate::engine::backend::checks::cases::{self, BoostingCase, REGRESSION};
+use crate::engine::backend::checks::cases::{self, BoostingCase, NO_CLASSES};
 use crate::engine::backend::checks::{check, train_and_record};
 use crate::engine::trees::Model;
 use crate::engine::trees::device::BoostingDevice;
@@ -24,7 +24,7 @@ fn randomised_splits_change_the_trees(device: &dyn BoostingDevice) {
 
 fn gain_noise_scales_with_the_target(device: &dyn BoostingDevice) {
     let split_features = |random_strength: f64, target_scale: f64| {
-        let mut case = BoostingCase::with_class_count(REGRESSION);
+        let mut case = BoostingCase::with_class_count(NO_CLASSES);
         case.table_spec.rows = 1000;
         case.config.model.random_strength = random_strength;
         let mut table = case.table();

@@ -5,7 +5,7 @@ use super::observers::{MemoryHog, StopAfterRounds};
 use crate::cluster::{Communicator, run_on_simulated_ranks};
 use crate::config::Objective;
 use crate::data::{Batch, BatchSource, Dataset, MpiRankRows, RowUse};
-use crate::engine::backend::checks::cases::{self, BoostingCase, REGRESSION};
+use crate::engine::backend::checks::cases::{self, BoostingCase, NO_CLASSES};
 use crate::engine::backend::checks::table::Table;
 use crate::engine::backend::checks::{RecordedProgress, TrainedRun, WithTuning, train_and_record};
 use crate::engine::backend::cpu::Cpu;
@@ -117,7 +117,7 @@ fn every_case_gives_its_hash_on_a_shared_gpu() {
 
 #[test]
 fn unseen_levels_are_counted_over_all_the_ranks() {
-    let mut case = BoostingCase::with_class_count(REGRESSION);
+    let mut case = BoostingCase::with_class_count(NO_CLASSES);
     case.table_spec.rows = 200;
     // One categorical column with far more levels than rows, so that validation has levels that training lacks.
     case.table_spec.category_level_counts = &[2000];
@@ -135,7 +135,7 @@ fn unseen_levels_are_counted_over_all_the_ranks() {
 
 #[test]
 fn non_contiguous_queries_are_refused() {
-    let table = BoostingCase::unnamed_with_objective(Objective::Lambdarank).table();
+    let table = BoostingCase::for_objective(Objective::Lambdarank).table();
     for rank_result in run_on_simulated_ranks(&[1, 1], |communicator| dataset_for_rank(&table, communicator).map(drop))
     {
         assert!(matches!(rank_result, Err(Error::Input(message)) if message.contains("Sort the table by data.query")));
@@ -145,7 +145,7 @@ fn non_contiguous_queries_are_refused() {
 #[test]
 fn all_ranks_keep_their_finished_rounds_when_one_stops_or_runs_out_of_memory() {
     // With one column per tree, a few rounds pass before a tree is large enough to need more histogram memory.
-    let BoostingCase { mut table_spec, mut config, .. } = BoostingCase::with_class_count(REGRESSION);
+    let BoostingCase { mut table_spec, mut config, .. } = BoostingCase::with_class_count(NO_CLASSES);
     let model = &mut config.model;
     model.rounds = 30;
     model.max_depth = 0;

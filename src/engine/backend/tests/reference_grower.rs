@@ -96,9 +96,11 @@ pub fn leaf_values(
     let scales = fixed_point_scales(&unrounded_pairs);
     let [gradient_scale, hessian_scale] = scales.map(f64::from);
     // The rounding is stochastic, so each row needs a random number.
-    let rounding_stream = random_stream(Purpose::Rounding).fork(class as u64);
-    let fixed_point_pairs: Vec<_> =
-        (0..).zip(&unrounded_pairs).map(|(row, &pair)| quantise(pair, scales, rounding_stream.draw(row))).collect();
+    let stochastic_rounding_rng = random_stream(Purpose::Rounding).fork(class as u64);
+    let fixed_point_pairs: Vec<_> = (0..)
+        .zip(&unrounded_pairs)
+        .map(|(row, &pair)| quantise(pair, scales, stochastic_rounding_rng.draw(row)))
+        .collect();
     let gradient_pairs: Vec<_> = fixed_point_pairs
         .iter()
         .map(|&[gradient, hessian]| [f64::from(gradient) / gradient_scale, f64::from(hessian) / hessian_scale])

@@ -5,7 +5,7 @@ use super::observers::StopAfterRounds;
 use super::on_every_device;
 use super::scores::{predicted_rows, textbook_score};
 use crate::data::{Batch, RowUse, Values};
-use crate::engine::backend::checks::cases::{BoostingCase, REGRESSION};
+use crate::engine::backend::checks::cases::{BoostingCase, NO_CLASSES};
 use crate::engine::backend::checks::train_and_record;
 use crate::engine::memory::Ledger;
 use crate::engine::progress::StopReason;
@@ -21,7 +21,7 @@ on_every_device!(
 );
 
 fn scores_match_the_predictions_of_the_saved_model(device: &dyn BoostingDevice) {
-    for classes in [REGRESSION, 2, 4] {
+    for classes in [NO_CLASSES, 2, 4] {
         let BoostingCase { mut table_spec, mut config, .. } = BoostingCase::with_class_count(classes);
         table_spec.rows = 1200;
         config.model.rounds = 200;
@@ -66,7 +66,7 @@ fn a_stopped_run_equals_a_full_run_with_the_same_rounds(device: &dyn BoostingDev
 }
 
 fn a_random_high_cardinality_category_is_not_learned(device: &dyn BoostingDevice) {
-    let BoostingCase { mut table_spec, mut config, .. } = BoostingCase::with_class_count(REGRESSION);
+    let BoostingCase { mut table_spec, mut config, .. } = BoostingCase::with_class_count(NO_CLASSES);
     table_spec.rows = 10_000;
     table_spec.numeric_column_count = 2;
     table_spec.category_level_counts = &[];
@@ -89,7 +89,7 @@ fn a_random_high_cardinality_category_is_not_learned(device: &dyn BoostingDevice
 }
 
 fn an_unseen_level_is_counted_and_treated_as_missing(device: &dyn BoostingDevice) {
-    let BoostingCase { mut table_spec, config, .. } = BoostingCase::with_class_count(REGRESSION);
+    let BoostingCase { mut table_spec, config, .. } = BoostingCase::with_class_count(NO_CLASSES);
     table_spec.rows = 2000;
     table_spec.numeric_column_count = 0;
     table_spec.category_level_counts = &[6];
@@ -103,7 +103,7 @@ fn an_unseen_level_is_counted_and_treated_as_missing(device: &dyn BoostingDevice
 }
 
 fn many_unseen_validation_levels_give_a_warning(device: &dyn BoostingDevice) {
-    let BoostingCase { mut table_spec, config, .. } = BoostingCase::with_class_count(REGRESSION);
+    let BoostingCase { mut table_spec, config, .. } = BoostingCase::with_class_count(NO_CLASSES);
     table_spec.rows = 600;
     table_spec.batch_rows = 70;
     let mut table = table_spec.generate_table();

@@ -2,7 +2,7 @@
 
 use super::on_every_device;
 use crate::config::{Config, Feedback, ModelKind};
-use crate::engine::backend::checks::cases::{BoostingCase, REGRESSION};
+use crate::engine::backend::checks::cases::{BoostingCase, NO_CLASSES};
 use crate::engine::backend::checks::{RecordedProgress, factors};
 use crate::engine::memory::Ledger;
 use crate::engine::progress::TrainingOutcome;
@@ -79,7 +79,7 @@ fn assert_resumes<State: Clone, Model: PartialEq + Clone>(
 
 fn trees_resume_from_any_round(device: &dyn trees::device::BoostingDevice) {
     // A `max_leaves` of 0 means no limit.
-    for (classes, max_leaves) in [(REGRESSION, 0), (3, 12)] {
+    for (classes, max_leaves) in [(NO_CLASSES, 0), (3, 12)] {
         let mut case = BoostingCase::with_class_count(classes);
         case.table_spec.rows = 500;
         case.table_spec.numeric_column_count = 4;

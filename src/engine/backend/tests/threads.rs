@@ -43,7 +43,7 @@ fn factors_and_their_losses_are_the_same_on_any_number_of_threads() {
 
 #[test]
 fn sparse_histograms_do_not_depend_on_the_number_of_threads() {
-    let mut case = cases::BoostingCase::with_class_count(cases::REGRESSION);
+    let mut case = cases::BoostingCase::with_class_count(cases::NO_CLASSES);
     case.table_spec.rows = 70_000;
     case.table_spec.numeric_column_count = 1;
     case.table_spec.category_level_counts = &[];

@@ -38,12 +38,13 @@ impl<'a> CutFinder<'a> {
         }
     }
 
-    /// Computes one column's cuts. With several ranks, this returns a placeholder that [`CutFinder::finish`] replaces.
+    /// Chooses one column's bins. With several ranks, this returns a placeholder that [`CutFinder::finish`] replaces.
     pub fn choose_bins(&self, column: usize, key_space: KeySpace, summary: NumberSummary) -> Bins {
         if self.communicator.is_single_rank() {
             return bins_from_summary(&summary, key_space, self.value_bins);
         }
         let NumberSummary { distinct_keys, any_missing, sample, omitted_zeros } = summary;
+        // The sample is sorted, so its missing keys come first. Skip them.
         let sample = &sample[sample.partition_point(|&key| key == MISSING_KEY)..];
         let distinct_count = distinct_keys.as_ref().map_or(TOO_MANY_DISTINCT, |keys| keys.len() as u64);
         let header: [u64; HEADER_WORDS] = [

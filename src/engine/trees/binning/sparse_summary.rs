@@ -41,7 +41,7 @@ impl SparseSummary {
         }
     }
 
-    /// `train_rows` and `sample_size` count the rows in which the column is zero, as well as the others.
+    /// Chooses the column's bins. `train_rows` and `sample_size` include the rows in which the column is zero.
     pub fn finish(
         mut self,
         train_rows: usize,

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use crate::cluster::{self, MPI_VARIABLE};
+use crate::cluster::{self, MPI_LIBRARY_VARIABLE};
 use crate::runs::record::Failure;
 use crate::runs::store::folders::write_json;
 use crate::runs::store::{STOP_FILE, lock};
@@ -76,8 +76,8 @@ pub fn run_ranks(
     command.envs(OPEN_MPI_VARIABLES.into_iter().filter(|(name, _)| std::env::var_os(name).is_none()));
     command.envs(LOCAL_LAUNCH_VARIABLES);
     // This variable names the MPI library, or is `off` to make a process ignore its launcher. The ranks must not do so.
-    if std::env::var_os(MPI_VARIABLE).is_some_and(|library| library == "off") {
-        command.env_remove(MPI_VARIABLE);
+    if std::env::var_os(MPI_LIBRARY_VARIABLE).is_some_and(|library| library == "off") {
+        command.env_remove(MPI_LIBRARY_VARIABLE);
     }
     // The launcher (`mpiexec`) inherits the run's lock file as its standard output, so the run stays locked, and counts
     // as alive, until the ranks exit. The launcher gets its own process group, because on Ctrl-C it would kill the

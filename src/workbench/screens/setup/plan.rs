@@ -59,8 +59,9 @@ impl MemoryPlanState {
     }
 }
 
-/// Whether both configs have the same device and the same data dimensions. If so, the data need not be read again.
-fn has_same_device_and_outline(one: &Config, other: &Config) -> bool {
+/// Whether both configs have the same device, and read and split the data in the same way. `max_bins` also affects the
+/// outline, but is checked separately.
+fn has_same_device_and_loading_settings(one: &Config, other: &Config) -> bool {
     one.device == other.device && DataOutline::is_same_for(one, other)
 }
 
@@ -75,10 +76,9 @@ impl State {
         // The outline includes the number of bins, so the data is read again once a new `max_bins` has been entered.
         // While that value is still being typed, the plan estimates the number of bins instead.
         let has_same_bins = |request: &PlanRequest| request.config.model.max_bins == config.model.max_bins;
-        let is_request_current = plan_state
-            .request
-            .as_ref()
-            .is_some_and(|request| has_same_device_and_outline(&request.config, config) && has_same_bins(request));
+        let is_request_current = plan_state.request.as_ref().is_some_and(|request| {
+            has_same_device_and_loading_settings(&request.config, config) && has_same_bins(request)
+        });
         if !is_request_current {
             let can_plan = self.setup.has_data() && Role::first_missing_required(config).is_none();
             let request = can_plan.then(|| PlanRequest { config: config.clone(), reads_whole_file: false });
@@ -88,14 +88,14 @@ impl State {
             return (can_plan || had_request).then(|| Effect::PlanMemory(plan_state.request.clone().map(Box::new)));
         }
         let (outline, capacity) = plan_state.outline_and_capacity.as_ref()?;
-        let typed_config = self
+        let edited_config = self
             .setup
             .config_with_typed_value()
             .ok()
-            .filter(|typed_config| has_same_device_and_outline(typed_config, config));
+            .filter(|edited_config| has_same_device_and_loading_settings(edited_config, config));
         let capacity =
             self.machine.latest_snapshot().map_or_else(|| capacity.clone(), |machine| capacity.updated_from(machine));
-        let inputs = (typed_config.unwrap_or_else(|| config.clone()), capacity);
+        let inputs = (edited_config.unwrap_or_else(|| config.clone()), capacity);
         if plan_state.plan_inputs.as_ref() != Some(&inputs) {
             let (planned_config, capacity) = &inputs;
             plan_state.plan = Some(Plan::new(planned_config, outline, capacity));

@@ -75,9 +75,9 @@ impl State {
         if let Some(role) = Role::first_missing_required(&self.setup.config) {
             // If the column under the cursor already has a role, the user has probably just assigned it, so do not
             // replace it.
-            let has_default_role = |name: &str| Role::of_column(name, &self.setup.config).is_default();
+            let has_implicit_role = |name: &str| Role::of_column(name, &self.setup.config).is_implicit();
             let can_use_cursor_column = self.tab == Tab::Data
-                && self.table.field_at_cursor().is_some_and(|field| has_default_role(&field.name));
+                && self.table.field_at_cursor().is_some_and(|field| has_implicit_role(&field.name));
             if !can_use_cursor_column {
                 self.tab = Tab::Data;
                 self.file_picker.is_open = false;

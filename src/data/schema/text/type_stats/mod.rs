@@ -15,7 +15,8 @@ pub use self::inference::{InferredType, ROUNDING_WARNING};
 pub use self::multi_file::ParsingOverride;
 use super::affixes::strip_affixes;
 use super::number::{
-    is_digits, is_identifier_with_exponent, is_number_with_unit, looks_like_identifier, parse_unaffixed_number,
+    has_plus_prefix_or_unsigned_exponent, is_digits, is_identifier_with_exponent, is_number_with_unit,
+    parse_unaffixed_number,
 };
 use super::time::{DateCandidates, begins_with_date, parse_common_date_format};
 use super::uncommon_dates::parse_uncommon_date_format;
@@ -179,7 +180,7 @@ pub struct TypeStats {
     /// Some number has characters other than digits, and so may print differently from how it was written, as `+44` and
     /// `1,000` do.
     has_formatted_number: bool,
-    /// Some number [looks like an identifier](looks_like_identifier) rather than a quantity.
+    /// Some number is written like `+4420` or `12E3`, which suggests an identifier rather than a quantity.
     has_identifier_like_number: bool,
     /// Some cell, such as `none` or `-`, is a missing value unless the column is text.
     has_possible_missing_marker: bool,
@@ -336,7 +337,7 @@ impl TypeStats {
             self.has_fraction_by_mark[DecimalMark::Comma as usize] |= matches!(with_comma, Some(Number::Float(_)));
             self.has_leading_zero |= has_leading_zero(cell);
             self.has_formatted_number |= !is_digits(cell);
-            self.has_identifier_like_number |= !is_stored_as_number && looks_like_identifier(cell);
+            self.has_identifier_like_number |= !is_stored_as_number && has_plus_prefix_or_unsigned_exponent(cell);
             self.has_integer_too_long_for_f64 |=
                 cell.len() > F64_EXACT_DIGITS && is_digits(cell.trim_start_matches('-'));
             let mark = if with_point.is_some() { DecimalMark::Point } else { DecimalMark::Comma };

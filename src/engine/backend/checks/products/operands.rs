@@ -24,22 +24,23 @@ pub struct HostMatrix {
 impl HostMatrix {
     /// Values are within ±1. The matrix is dense unless `density` gives each row's fraction of nonzeros.
     pub fn random(seed: u64, (rows, columns): (usize, usize), density: Option<&(dyn Fn(usize) -> f64 + Sync)>) -> Self {
-        let stream = Stream::new(seed, Purpose::SyntheticData);
+        let random_stream = Stream::new(seed, Purpose::SyntheticData);
         // Maps the low 24 bits to [−1, 1).
         let value = |draw: u64| (draw & 0xff_ffff) as f32 / (1 << 23) as f32 - 1.0;
         let Some(density) = density else {
-            let values = (0..rows * columns).into_par_iter().map(|index| value(stream.draw(index as u64))).collect();
+            let values =
+                (0..rows * columns).into_par_iter().map(|index| value(random_stream.draw(index as u64))).collect();
             return Self { rows, columns, contents: Contents::Dense(values) };
         };
         let sparse_row = |row: usize| {
-            let stream = stream.fork(row as u64);
+            let random_stream = random_stream.fork(row as u64);
             // The rate of the exponential distribution that, rounded down, gives the gaps between nonzeros.
             let rate = (1.0 - density(row)).ln().abs();
             let (mut indices, mut values, mut next_column) = (Vec::new(), Vec::new(), 0.0);
             loop {
                 // Draw the gap to the next nonzero from a geometric distribution, so that the time is proportional to
                 // the number of nonzeros.
-                let draw = stream.draw(indices.len() as u64);
+                let draw = random_stream.draw(indices.len() as u64);
                 // The draw's high 32 bits give a uniform number in (0, 1).
                 let uniform = ((draw >> 32) as f64 + 0.5) / (1_u64 << 32) as f64;
                 next_column += (-uniform.ln() / rate).floor();
@@ -166,10 +167,11 @@ pub fn describe_product_error(left: View, right: View, result: &HostMatrix) -> O
     if (result.rows, result.columns, result.is_sparse()) != (rows, columns, should_be_sparse) {
         return Some("the result has the wrong shape or form".into());
     }
-    let (stream, value_count) = (Stream::new(0, Purpose::SyntheticData), rows * columns);
+    let (random_stream, value_count) = (Stream::new(0, Purpose::SyntheticData), rows * columns);
     let checked_count = value_count.min((CHECKED_TERMS_PER_PRODUCT / inner_size.max(1)).max(MIN_CHECKED_VALUES));
     let single_value_error = (0..checked_count).into_par_iter().find_map_first(|index| {
-        let index = if checked_count == value_count { index } else { stream.draw(index as u64) as usize % value_count };
+        let index =
+            if checked_count == value_count { index } else { random_stream.draw(index as u64) as usize % value_count };
         let (row, column) = (index / columns, index % columns);
         let terms = (0..inner_size).filter_map(|inner| Some(left.get(row, inner)? * right.get(inner, column)?));
         let (term_count, sum, magnitude) = terms.fold((0, 0.0, 0.0), |(term_count, sum, magnitude), term| {
@@ -181,7 +183,7 @@ pub fn describe_product_error(left: View, right: View, result: &HostMatrix) -> O
         (!has_correct_sparsity || !is_close).then(|| format!("the value at {row}, {column} is {actual:?}, not {sum}"))
     });
     single_value_error.or_else(|| {
-        let random_sign = |index: usize| if stream.draw(index as u64) & 1 == 0 { 1.0 } else { -1.0 };
+        let random_sign = |index: usize| if random_stream.draw(index as u64) & 1 == 0 { 1.0 } else { -1.0 };
         let signs = Vec::from_iter((0..columns).map(|index| SumWithSquares { sum: random_sign(index), squares: 1.0 }));
         let (actual, expected) =
             (result.view().multiply_vector(&signs), left.multiply_vector(&right.multiply_vector(&signs)));

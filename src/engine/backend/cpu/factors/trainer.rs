@@ -97,8 +97,9 @@ impl<'a> CpuTrainer<'a> {
                 // adds only their L2 penalty.
                 self.report.loss += if side == Side::Users { losses.penalty } else { losses.total };
             }
-            (Step::ProcessWave { wave, random_stream: stream }, _, Some(bpr_state)) => {
-                let (loss, triple_count) = bpr_state.update_users(wave, stream, users, items, &mut self.workspace);
+            (Step::ProcessWave { wave, random_stream }, _, Some(bpr_state)) => {
+                let (loss, triple_count) =
+                    bpr_state.update_users(wave, random_stream, users, items, &mut self.workspace);
                 self.report.loss += loss;
                 self.report.triple_count += triple_count;
             }

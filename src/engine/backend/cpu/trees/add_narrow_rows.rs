@@ -162,11 +162,13 @@ mod tests {
 
     #[test]
     fn usable_features_get_their_rows_sums_and_counts() {
-        let (stream, page) = (Stream::new(1, Purpose::SyntheticData), Page { first_row: 0, rows: 500, is_train: true });
-        let bin_of =
-            |position: usize, row: usize, bins: u32| stream.fork(position as u64).draw(row as u64) % u64::from(bins);
+        let (random_stream, page) =
+            (Stream::new(1, Purpose::SyntheticData), Page { first_row: 0, rows: 500, is_train: true });
+        let bin_of = |position: usize, row: usize, bins: u32| {
+            random_stream.fork(position as u64).draw(row as u64) % u64::from(bins)
+        };
         let is_usable = |position: usize| position % 5 != 1;
-        let gradients = Vec::from_iter((0..page.rows as u64).map(|row| [stream.draw(row) as i32, row as i32]));
+        let gradients = Vec::from_iter((0..page.rows as u64).map(|row| [random_stream.draw(row) as i32, row as i32]));
         let ids = Vec::from_iter((0..page.rows as u32).step_by(3));
         for (one_byte_count, two_byte_count) in [(1, 1), (4, 4), (6, 2), (8, 3), (9, 1), (16, 4)] {
             let levels = |count: usize| Bins::Levels(vec![String::new(); count]);

@@ -203,10 +203,10 @@ mod tests {
         let gradient_scale = GradientScale { max_magnitude_bits: [1f32.to_bits(); 2], ..GradientScale::default() };
         let mut checked_count = 0;
         for seed in 0..200 {
-            let stream = Stream::new(seed, Purpose::SyntheticData);
+            let random_stream = Stream::new(seed, Purpose::SyntheticData);
             // Huge sums are beyond the range that `MAGIC_BIAS` converts exactly.
             let (has_leaf_value_bounds, has_huge_sums) = (seed % 3 == 0, seed % 7 == 0);
-            let pair = |bin: u64| match stream.draw(bin) as i64 {
+            let pair = |bin: u64| match random_stream.draw(bin) as i64 {
                 draw if draw % 3 == 0 => [0; 2],
                 draw => [draw >> if has_huge_sums { 12 } else { 31 }, draw & 0x3fff_ffff],
             };

@@ -119,13 +119,13 @@ fn compute_float_gradients(
             .for_each(|(row, pair)| *pair = pair.map(|value| value * labels.gradient_weight(row)));
     }
     // The size of a typical gradient is estimated as the largest in a small sample, which seldom has an outlier. The
-    // sample is the rows with `row & row_mask == remainder`, where `row_mask + 1` is a power of two.
-    let (row_mask, remainder) = shared.round_input.typical_gradient_sample;
-    let is_sample_empty = remainder > row_mask;
+    // sample is the rows with `row & row_mask == row_bits`, where `row_mask + 1` is a power of two.
+    let (row_mask, row_bits) = shared.round_input.gradient_scale_sample;
+    let is_sample_empty = row_bits > row_mask;
     let typical = if is_sample_empty {
         [0; 2]
     } else {
-        let first_sampled_index = (remainder.wrapping_sub(first_row as u32) & row_mask) as usize;
+        let first_sampled_index = (row_bits.wrapping_sub(first_row as u32) & row_mask) as usize;
         largest_magnitudes(gradient_pairs.iter().skip(first_sampled_index).step_by(row_mask as usize + 1))
     };
     GradientScale {
@@ -156,13 +156,17 @@ fn quantise_gradients(
     gradient_pairs: &mut [[i32; 2]],
 ) -> GradientScale {
     let SharedState { labels, round_input, spec, .. } = shared;
-    let rounding_stream = round_input.rounding_stream_of(class);
+    let stochastic_rounding_rng = round_input.stochastic_rounding_rng_of(class);
     for (row, pair) in gradient_pairs.iter_mut().enumerate() {
-        *pair = fixed_point::quantise(bytemuck::cast(*pair), scales, rounding_stream.draw((first_row + row) as u64));
+        *pair = fixed_point::quantise(
+            bytemuck::cast(*pair),
+            scales,
+            stochastic_rounding_rng.draw((first_row + row) as u64),
+        );
     }
     let is_sampled = |row: usize| {
         spec.subsample_threshold
-            .is_none_or(|threshold| round_input.row_sample_stream.draw((first_row + row) as u64) < threshold)
+            .is_none_or(|threshold| round_input.row_sample_rng.draw((first_row + row) as u64) < threshold)
     };
     // With no weights and no sampling, the loop needs no division or random draw, and is a few vector instructions.
     let (has_weights, is_subsampled) = (!labels.train.weights.is_empty(), spec.subsample_threshold.is_some());

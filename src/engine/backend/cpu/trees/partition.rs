@@ -102,8 +102,7 @@ fn partition_chunk<'s>(evaluator: &SplitEvaluator, chunk: RowIdChunk<'_, 's>) ->
         let Some(sample_threshold) = evaluator.shared.spec.subsample_threshold else {
             return PartitionedIds::default();
         };
-        let (sample_stream, first_row) =
-            (evaluator.shared.round_input.row_sample_stream, evaluator.page.first_row as u64);
+        let (sample_stream, first_row) = (evaluator.shared.round_input.row_sample_rng, evaluator.page.first_row as u64);
         partition_into(ids, scratch, |ids, goes_left| {
             for (goes_left, &id) in goes_left.iter_mut().zip(ids) {
                 *goes_left = sample_stream.draw(first_row + u64::from(id)) < sample_threshold;

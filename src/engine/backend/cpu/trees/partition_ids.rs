@@ -109,10 +109,10 @@ mod tests {
 
     #[test]
     fn partition_is_stable_for_any_length_and_balance() {
-        let stream = Stream::new(1, Purpose::SyntheticData);
+        let random_stream = Stream::new(1, Purpose::SyntheticData);
         for length in (0..70).chain([BLOCK_ROWS - 1, BLOCK_ROWS, BLOCK_ROWS + 9, 3 * BLOCK_ROWS + 16]) {
             for left_tenths in [0, 1, 5, 9, 10] {
-                let is_left = |id: &u32| stream.fork(length as u64).draw((*id).into()) % 10 < left_tenths;
+                let is_left = |id: &u32| random_stream.fork(length as u64).draw((*id).into()) % 10 < left_tenths;
                 let (ids, mut scratch) = (Vec::from_iter(0..length as u32), vec![u32::MAX; length]);
                 let partitioned = partition_into(&ids, &mut scratch, |ids, goes_left| {
                     goes_left.iter_mut().zip(ids).for_each(|(goes_left, id)| *goes_left = is_left(id));

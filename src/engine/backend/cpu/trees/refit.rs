@@ -22,8 +22,7 @@ pub fn refit(shared: &mut SharedState, pages: &mut [PageState], grouped_rows: &m
 
     let SharedState { spec, round_input, labels, nodes, .. } = shared;
     let is_sampled = |dataset_row: usize| {
-        spec.subsample_threshold
-            .is_none_or(|threshold| round_input.row_sample_stream.draw(dataset_row as u64) < threshold)
+        spec.subsample_threshold.is_none_or(|threshold| round_input.row_sample_rng.draw(dataset_row as u64) < threshold)
     };
     let sampled_rows = || {
         let rows =

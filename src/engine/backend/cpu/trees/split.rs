@@ -188,11 +188,7 @@ fn new_children<'a>(shared: &'a SharedState, task: &Task) -> Vec<Child<'a>> {
             row_count: if spec.rules.counts_rows() { gradient_scale.root_sum.row_count } else { 0 },
             ..gradient_scale.root_sum
         };
-        return vec![new_child(
-            total,
-            constraints.root_state(task.class, round_input.node_sample_stream),
-            Node::BUILT_FROM_ROWS,
-        )];
+        return vec![new_child(total, constraints.root_state(task.class, round_input.node_rng), Node::BUILT_FROM_ROWS)];
     }
     let parent_inherited: InheritedState = parent.inherited;
     let (parent_splitter, child_sums) = (new_splitter(parent.sum, parent_inherited), parent.child_sums());

@@ -93,8 +93,8 @@ impl Trainer for CudaTrainer {
             (Step::Gram(side), MethodSolver::Als(als)) => als.compute_gram(&self.factors[side as usize], clock),
             (Step::Solve(side), MethodSolver::Als(als)) => als.solve(side, &self.factors, clock),
             // A wave is a mini-batch. `stream` is a stream of random numbers, not a CUDA stream.
-            (Step::ProcessWave { wave, random_stream: stream }, MethodSolver::Bpr(bpr)) => {
-                bpr.update_users(wave, stream)
+            (Step::ProcessWave { wave, random_stream }, MethodSolver::Bpr(bpr)) => {
+                bpr.update_users(wave, random_stream)
             }
             (Step::UpdateItems, MethodSolver::Bpr(bpr)) => bpr.update_items(),
             (Step::Gram(_) | Step::Solve(_), MethodSolver::Bpr(_))

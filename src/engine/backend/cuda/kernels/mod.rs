@@ -118,7 +118,7 @@ kernels! {
             );
             key_by_query[THREADS](sorted_rows: SortedRowsView);
             gather_ranked[THREADS](sorted_rows: SortedRowsView);
-            sum_lambdas[THREADS](
+            compute_lambdas[THREADS](
                 sorted_rows: SortedRowsView, ideal_dcgs: ConstPtr<f32>, lambdas: Ptr<[f32; 2]>, lambda_sums: Ptr<u64>,
             );
             scatter_lambdas[THREADS](

@@ -32,14 +32,14 @@ pub struct TreeContext {
     pub has_zero_hessian: Ptr<u32>,
     /// The counter from which the blocks of `partition_interleaved_rows` take the numbers (tickets) of their next tiles
     /// of rows. It is 0 between launches.
-    pub ticket_counter: Ptr<u32>,
+    pub partition_tile_counter: Ptr<u32>,
     pub nodes: Ptr<Node>,
     /// `[node][category_set_words]`: for a split on a category, a bit for each bin that goes left.
     pub category_sets: Ptr<u32>,
     /// `[task][left or right child][dense feature, or block of sparse features]`
     pub candidates: Ptr<SplitCandidate>,
-    /// The histograms of sparse features that the current step builds.
-    pub schedule: Ptr<Schedule>,
+    /// The list of the sparse features' histograms that the current step must build.
+    pub sparse_schedule: Ptr<Schedule>,
     pub clock: Ptr<DeviceClock>,
     pub class_weights: ConstPtr<f32>,
     /// The settings that decide a split, such as the penalties and the minimum sizes of a child.
@@ -55,7 +55,7 @@ pub struct TreeContext {
     /// The number of histogram bins of all the features together.
     pub bin_count: u32,
     /// The number of 64-bit words in a histogram slot, which holds one node's histogram.
-    pub slot_len: u32,
+    pub histogram_words: u32,
     /// The number of 32-bit words in each node's entry of `category_sets`. It is 0 if no feature is a category.
     pub category_set_words: u32,
     pub trees_per_round: u32,
@@ -76,16 +76,16 @@ pub struct TreeContext {
 pub struct ConstraintsView {
     /// For each feature, 1 if predictions must rise with it, -1 if they must fall, and otherwise 0.
     pub monotone_directions: ConstPtr<i8>,
-    /// `[feature][words_per_group_set]`: a bit for each interaction group that the feature is in.
+    /// `[feature][interaction_set_words]`: a bit for each interaction group that the feature is in.
     pub interaction_groups: ConstPtr<u64>,
     /// The limit on a leaf's value before the learning rate.
     pub max_delta_step: f64,
     /// A node samples a feature if its random number for that feature is at most this.
-    pub max_sampled_draw: u64,
+    pub node_colsample_threshold: u64,
     /// The number of 64-bit words in each feature's entry of `interaction_groups`.
-    pub words_per_group_set: u32,
+    pub interaction_set_words: u32,
     /// Whether leaf values have bounds, from monotone constraints or `max_delta_step`.
-    pub is_bounded: u32,
+    pub has_leaf_bounds: u32,
 }
 
 /// The targets and weights of a page, or of all the training or validation rows.
@@ -100,7 +100,8 @@ pub struct LabelsView {
     pub padding: u32,
 }
 
-/// The arrays of one page: a range of rows that are stored and processed together.
+/// The arrays of one page, which is the range of rows that a kernel launch works on. If the table is streamed from the
+/// host, this is one slice of a stored page.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct PageView {
@@ -124,7 +125,7 @@ pub struct PageView {
     /// The ids of the rows that the round has sampled, and their number. `sampled_rows` is null if rows are not
     /// sampled.
     pub sampled_rows: Ptr<u32>,
-    pub sample_size: Ptr<u32>,
+    pub sampled_row_count: Ptr<u32>,
     /// For each node, where its rows begin and end in `row_ids`.
     pub node_ranges: Ptr<[u32; 2]>,
     /// For each node, the number of its rows sent left so far, and the negated (wrapping) number sent right.
@@ -137,7 +138,7 @@ pub struct PageView {
     /// If a parent has fewer rows than this, then for each feature group a single thread block builds a child's
     /// histogram, and also clears the group's bins. This field is 0 unless the page is the first and has no sparse
     /// features.
-    pub small_parent_rows: u32,
+    pub single_block_row_limit: u32,
 }
 
 impl PageView {
@@ -148,19 +149,19 @@ impl PageView {
     }
 }
 
-/// The fixed-size part of a `RoundInput`. Each `_stream` is the key of a stream of random numbers.
+/// The fixed-size part of a `RoundInput`. Each `_rng` is the key of a stream of random numbers.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct RoundSeeds {
-    pub row_sample_stream: u64,
+    pub row_sample_rng: u64,
     /// For the stochastic rounding of gradients to fixed point.
-    pub rounding_stream: u64,
+    pub stochastic_rounding_rng: u64,
     /// For column sampling by node, and for randomised splits.
-    pub node_sample_stream: u64,
-    /// The rows with `row & typical_sample_mask == typical_sample_remainder` are a small sample, from which the size of
-    /// a typical gradient is estimated.
-    pub typical_sample_mask: u32,
-    pub typical_sample_remainder: u32,
+    pub node_rng: u64,
+    /// The gradients' fixed-point scale depends on the size of a typical gradient, which is estimated from the rows
+    /// with `row & scale_sample_mask == scale_sample_bits`.
+    pub scale_sample_mask: u32,
+    pub scale_sample_bits: u32,
     /// The index of this MPI rank's first training row among the rows of all ranks.
     pub first_global_row: u64,
 }
@@ -219,7 +220,7 @@ struct HistogramJob {
     tree: u32,
 }
 
-/// The histograms that one step builds from one page's sparse features. A single thread block writes the schedule, and
+/// A list of the histograms to build from one page's sparse features. A single thread block writes the schedule, and
 /// the next kernel divides the scheduled work between its blocks.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]

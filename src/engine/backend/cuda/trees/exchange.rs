@@ -46,23 +46,25 @@ impl HistogramExchange {
         if communicator.is_single_rank() {
             return Ok(());
         }
-        let slot_len = problem_size.histogram_len;
+        let histogram_words = problem_size.histogram_len;
         let built_slots = tasks.iter().flat_map(slots_built_from_rows);
         let slot_locations =
-            built_slots.map(|&slot| locate_word(pool, slot as usize * slot_len)).collect::<Result<Vec<_>>>()?;
-        let slots_per_exchange = histograms_per_exchange(slot_len);
+            built_slots.map(|&slot| locate_word(pool, slot as usize * histogram_words)).collect::<Result<Vec<_>>>()?;
+        let slots_per_exchange = histograms_per_exchange(histogram_words);
         let mut host_buffer = self.host_buffer.borrow_mut();
         let pinned = match &mut *host_buffer {
             Some(pinned) => pinned,
-            None => host_buffer.insert(Pinned::new(&state.gpu.stream, WORD_BYTES * slot_len * slots_per_exchange)?),
+            None => {
+                host_buffer.insert(Pinned::new(&state.gpu.stream, WORD_BYTES * histogram_words * slots_per_exchange)?)
+            }
         };
         for slots in slot_locations.chunks(slots_per_exchange) {
             for (index, (buffer, offset)) in slots.iter().enumerate() {
-                buffer.read_async(*offset..offset + slot_len, pinned, WORD_BYTES * index * slot_len)?;
+                buffer.read_async(*offset..offset + histogram_words, pinned, WORD_BYTES * index * histogram_words)?;
             }
             pinned.record_event()?;
             let words: &mut [i64] =
-                bytemuck::cast_slice_mut(&mut pinned.wait_for_bytes()?[..WORD_BYTES * slot_len * slots.len()]);
+                bytemuck::cast_slice_mut(&mut pinned.wait_for_bytes()?[..WORD_BYTES * histogram_words * slots.len()]);
             // A slot is cleared only when the first rows are added to it. So on a rank with no training rows the slots
             // still hold earlier histograms, which must be replaced with zeros.
             if problem_size.rows.train_count() == 0 {
@@ -71,7 +73,7 @@ impl HistogramExchange {
             communicator.sum(words)?;
             slots
                 .iter()
-                .zip(words.chunks(slot_len))
+                .zip(words.chunks(histogram_words))
                 .try_for_each(|((buffer, offset), words)| buffer.write(*offset, words))?;
             pinned.record_event()?;
         }

@@ -6,10 +6,10 @@ use super::state::State;
 use crate::engine::trees::binning::{Layout, Page};
 use crate::support::error::Result;
 
-/// The value of `PageView::small_parent_rows`. If a parent has fewer rows than this, a single thread block sums all of
-/// a child's rows for each group of features that are stored together. With more groups there is more work for the
-/// other blocks, so one block can take more rows without holding them up.
-pub fn small_parent_rows(layout: &Layout, page: &Page) -> u32 {
+/// If a parent has fewer rows than this limit, a single thread block sums all of a child's rows for each group of
+/// features that are stored together. With more groups there is more work for the other blocks, so one block can take
+/// more rows without holding them up.
+pub fn single_block_row_limit(layout: &Layout, page: &Page) -> u32 {
     const ROWS_PER_GROUP: usize = 512;
     const MAX_ROWS: usize = 32_768;
     if page.first_row > 0 || !layout.sparse_features().is_empty() {

@@ -23,7 +23,8 @@ pub fn sample_rows(state: &State) -> Result<()> {
 /// also clears the slots that the step sums into.
 pub fn partition_page(state: &State, page: &PageView, step: Step) -> Result<()> {
     let (kernels, context, task_count) = (&state.kernels, state.step_context(step), step.task_count as usize);
-    let clear_chunks_per_task = if page.first_row == 0 { context.slot_len.div_ceil(CLEAR_CHUNK_WORDS) } else { 0 };
+    let clear_chunks_per_task =
+        if page.first_row == 0 { context.histogram_words.div_ceil(CLEAR_CHUNK_WORDS) } else { 0 };
     // Each tree's nodes have at most all the page's rows between them, and each task may end with a partly filled tile.
     let max_row_tiles =
         if step.has_only_roots { 0 } else { state.spec.concurrent_trees * page.row_count as usize / TILE + task_count };

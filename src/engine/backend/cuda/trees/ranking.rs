@@ -32,8 +32,8 @@ pub struct SortedRowsView {
     /// With queries: the margins, in row order.
     margins: Ptr<f32>,
     /// With queries: `[margin, label]` for each sorted position.
-    ranked: Ptr<[f32; 2]>,
-    /// Without queries: by sorted position, the cumulative sums of the integer weights of the negatives and of the
+    margins_and_labels: Ptr<[f32; 2]>,
+    /// Without queries: by sorted position, the cumulative sums of the fixed-point weights of the negatives and of the
     /// positives.
     cumulative_weights: Ptr<[u64; 2]>,
     first_row: u32,
@@ -48,11 +48,11 @@ pub struct MarginSorter {
     // For ranking within queries.
     margins: Buffer<f32>,
     /// Each row's margin and label, by sorted position.
-    ranked: Buffer<[f32; 2]>,
+    margins_and_labels: Buffer<[f32; 2]>,
     ideal_dcgs: Buffer<f32>,
     /// For each query, the sum of the magnitudes of LambdaRank's lambdas, which normalises its gradients.
     lambda_sums: Buffer<u64>,
-    /// For each row, LambdaRank's gradient and hessian.
+    /// By sorted position: LambdaRank's gradient and hessian, before they are normalised by `lambda_sums`.
     lambdas: Buffer<[f32; 2]>,
     // For the areas under the ROC and precision-recall curves. Each pair is the negatives' and the positives' weight.
     cumulative_weights: Buffer<[u64; 2]>,
@@ -66,7 +66,7 @@ impl MarginSorter {
             keys: gpu.allocate_sized(sizes.keys)?,
             sorter: Sorter::new(gpu, Purpose::Metrics, /* segment_count */ 1, sizes.keys.len)?,
             margins: gpu.allocate_sized(sizes.margins)?,
-            ranked: gpu.allocate_sized(sizes.ranked)?,
+            margins_and_labels: gpu.allocate_sized(sizes.margins_and_labels)?,
             ideal_dcgs: gpu.allocate_with_values(sizes.ideal_dcgs, &labels.ideal_dcgs)?,
             lambda_sums: gpu.allocate_sized(sizes.lambda_sums)?,
             lambdas: gpu.allocate_sized(sizes.lambdas)?,
@@ -83,16 +83,16 @@ impl MarginSorter {
         let (lambdas, lambda_sums) = (self.lambdas.at(0), self.lambda_sums.at(0));
         self.lambda_sums.fill(0..self.lambda_sums.len(), 0)?;
         // One thread per row rather than a strided loop, so that one long query does not delay the others.
-        let block_count = sorted_rows.row_count.div_ceil(kernels.sum_lambdas.threads_per_block) as usize;
-        kernels.sum_lambdas.launch((block_count, 1), (sorted_rows, self.ideal_dcgs.at(0), lambdas, lambda_sums))?;
+        let block_count = sorted_rows.row_count.div_ceil(kernels.compute_lambdas.threads_per_block) as usize;
+        kernels.compute_lambdas.launch((block_count, 1), (sorted_rows, self.ideal_dcgs.at(0), lambdas, lambda_sums))?;
         let kernel = &kernels.scatter_lambdas;
         state.training_pages().try_for_each(|page| {
             kernel.launch(grid_for(kernel, sorted_rows.row_count), (sorted_rows, page, lambdas, lambda_sums))
         })
     }
 
-    /// Accumulates metrics that need sorted rows. `tallies` gives each one's index in the list of metrics, and the
-    /// address of its accumulator.
+    /// Accumulates the metrics that need sorted rows. For each such metric, `tallies` gives its index in the list of
+    /// metrics and the address of the `DeviceTally` that holds its sums.
     pub fn tally(
         &self,
         state: &State,
@@ -148,7 +148,7 @@ impl MarginSorter {
             discounts: labels.discounts.at(0),
             keys: self.keys.at(0),
             margins: self.margins.at(0),
-            ranked: self.ranked.at(0),
+            margins_and_labels: self.margins_and_labels.at(0),
             cumulative_weights: self.cumulative_weights.at(0),
             first_row: labels.first_row as u32,
             row_count: labels.row_count() as u32,
@@ -162,7 +162,7 @@ impl MarginSorter {
         if labels.query_count() > 0 {
             // `key_by_query` replaces the margin in each key with the row's query id.
             kernels.key_by_query.launch(grid_for(&kernels.key_by_query, sorted_rows.row_count), (sorted_rows,))?;
-            // The sort needs an even number of bytes, so it uses two of them if the ids fit, and otherwise four.
+            // The radix sort must cover an even number of a key's bytes: two if the query ids fit, and otherwise four.
             let query_id_bits = if labels.query_count() <= 1 << 16 { 32..48 } else { 32..64 };
             self.sorter.sort_by_bits(
                 sorted_rows.keys,

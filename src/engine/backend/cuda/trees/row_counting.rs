@@ -31,7 +31,7 @@ impl RowCountingPolicy {
         let shape = &spec.problem_size.tree_shape;
         // With noisy gains or column sampling by node, a node's chosen split need not be the one with the highest gain.
         // If the minimum ruled out that split, the node could get one with a higher gain, so the argument above fails.
-        let samples_columns_by_node = spec.constraints.max_sampled_draw != u64::MAX;
+        let samples_columns_by_node = spec.constraints.node_colsample_threshold != u64::MAX;
         let takes_highest_gain = spec.rules.random_strength == 0.0 && !samples_columns_by_node;
         // The tree's buffers are sized from `max_histograms()`. With few training rows, that number is capped at
         // `max_fillable_leaves`, the most leaves that can each have `min_child_rows` rows. A tree that ignores the

@@ -1,6 +1,6 @@
-//! A run's per-row buffers for one page (a range of rows) of the table. A run that streams the table from host memory
-//! cuts the page into slices, and each slice has its own range of every buffer. In any other run, the whole page is
-//! one slice.
+//! A run's per-row buffers for one stored page (a range of rows) of the table. A run that streams the table from host
+//! memory cuts the stored page into slices, and each slice has its own range of every buffer. In any other run, the
+//! whole stored page is a single slice.
 
 use std::ops::Range;
 
@@ -15,7 +15,7 @@ use crate::engine::trees::sizes::PageSizes;
 use crate::engine::trees::spec::BoostingSpec;
 use crate::support::error::Result;
 
-pub struct PageState {
+pub struct StoredPageState {
     pub page: Page,
     /// Each slice's range of `gradients`.
     gradient_ranges: Vec<Range<usize>>,
@@ -40,7 +40,7 @@ pub struct PageState {
     partition_counts: Buffer<[u32; 2]>,
 }
 
-impl PageState {
+impl StoredPageState {
     pub fn new(gpu: &Gpu, spec: &BoostingSpec, page: Page) -> Result<Self> {
         let sizes = PageSizes::new(&spec.problem_size, &spec.memory_plan, &page);
         Ok(Self {

@@ -129,7 +129,7 @@ pub struct RoundLayout {
     pub gradient_scales: usize,
     pub has_zero_hessian: usize,
     /// The counter from which the partition kernel's blocks take their next tiles of rows.
-    pub ticket_counter: usize,
+    pub partition_tile_counter: usize,
     pub sampled_row_counts: usize,
     pub feature_mask: usize,
 }
@@ -137,11 +137,11 @@ pub struct RoundLayout {
 pub fn round_layout(problem_size: &ProblemSize, memory_plan: &MemoryPlan) -> RoundLayout {
     let gradient_scales = size_of::<RoundSeeds>();
     let has_zero_hessian = gradient_scales + problem_size.tree_shape.trees_per_round * size_of::<GradientScale>();
-    let ticket_counter = has_zero_hessian + size_of::<u32>();
-    let sampled_row_counts = ticket_counter + size_of::<u32>();
+    let partition_tile_counter = has_zero_hessian + size_of::<u32>();
+    let sampled_row_counts = partition_tile_counter + size_of::<u32>();
     let feature_mask =
         sampled_row_counts + size_of::<u32>() * problem_size.pages.len() * memory_plan.max_slices_per_page();
-    RoundLayout { gradient_scales, has_zero_hessian, ticket_counter, sampled_row_counts, feature_mask }
+    RoundLayout { gradient_scales, has_zero_hessian, partition_tile_counter, sampled_row_counts, feature_mask }
 }
 
 sizes! {
@@ -153,7 +153,7 @@ sizes! {
         clock_and_metrics: u64,
         candidates: SplitCandidate,
         /// The histograms of sparse features that are being built.
-        schedule: Schedule,
+        sparse_schedule: Schedule,
         /// What changes with each round, laid out as in [`RoundLayout`].
         round_data: u8,
         refit_workspace: u32,
@@ -183,7 +183,7 @@ impl StateSizes {
             category_features: Purpose::Bins.buffer_size(layout.categorical_feature_count),
             clock_and_metrics: Purpose::Metrics.buffer_size(CLOCK_WORDS + 2 * problem_size.metrics.len() * TALLY_WORDS),
             candidates: Purpose::Nodes.buffer_size(2 * shape.max_tasks_per_step() * sparse::candidate_count(layout)),
-            schedule: Purpose::Nodes.buffer_size(1),
+            sparse_schedule: Purpose::Nodes.buffer_size(1),
             round_data: Purpose::Nodes.buffer_size(feature_mask_offset + shape.trees_per_round * layout.feature_count),
             refit_workspace: Purpose::Nodes.buffer_size(max_refit_leaves * refit::BYTES_PER_RECORD / 4),
             class_weights: Purpose::LabelsAndMargins.buffer_size(problem_size.class_weight_count),
@@ -201,7 +201,7 @@ sizes! {
         keys: u64,
         margins: f32,
         /// Each row's margin and label, in sorted order.
-        ranked: [f32; 2],
+        margins_and_labels: [f32; 2],
         ideal_dcgs: f32,
         /// LambdaRank's sum of lambdas for each query, and its gradient and hessian for each row.
         lambda_sums: u64,
@@ -230,7 +230,7 @@ impl MarginSorterSizes {
             .then(|| Self {
                 keys: Purpose::Metrics.buffer_size(rows.max_train_or_valid_rows()),
                 margins: Purpose::Metrics.buffer_size(ranked_row_count),
-                ranked: Purpose::Metrics.buffer_size(ranked_row_count),
+                margins_and_labels: Purpose::Metrics.buffer_size(ranked_row_count),
                 ideal_dcgs: Purpose::LabelsAndMargins.buffer_size(train.query_count),
                 lambda_sums: Purpose::Gradients.buffer_size(train.query_count),
                 lambdas: Purpose::Gradients.buffer_size(lambda_row_count),

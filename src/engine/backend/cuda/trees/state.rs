@@ -1,4 +1,7 @@
-//! The device memory of one boosting run. A page is a range of the table's rows.
+//! The device memory of one boosting run.
+//!
+//! The table is kept in ranges of rows, called *stored pages*. A *page* is the range of rows that one kernel launch
+//! works on. It is a whole stored page, or, if the table is streamed from the host, one slice of a stored page.
 
 use std::rc::Rc;
 
@@ -8,7 +11,7 @@ use super::kernels::{COUNTED_HISTOGRAM_BYTES, CountingKernels, TreeKernels};
 use super::labels::DeviceLabels;
 use super::metrics::AucPairCounter;
 use super::ranking::MarginSorter;
-use super::rows::PageState;
+use super::rows::StoredPageState;
 use super::sizes::{StateSizes, round_layout};
 use super::streamer::{PlacedSlice, Streamer};
 use super::table::BinnedPages;
@@ -50,15 +53,15 @@ pub struct State {
     weights_are_counts: bool,
     /// For each feature, 1 if predictions must rise with it, -1 if they must fall, and otherwise 0.
     monotone_directions: Buffer<i8>,
+    /// For each feature, a bitset of the interaction constraints' groups that it belongs to.
     interaction_groups: Buffer<u64>,
     /// Copies pages from the host as they are needed. `None` if all the bin indices stay on the device.
     pub streamer: Option<Streamer>,
     /// Owns the bin indices that `views` point to.
     _table: BinnedPages,
-    page_states: Vec<PageState>,
-    /// The kernels' view of each page. If the table is streamed, its pages are cut into smaller slices, each with its
-    /// own view. The training views come before the validation ones, and the views that stay on the device before the
-    /// streamed ones.
+    stored_page_states: Vec<StoredPageState>,
+    /// The kernels' view of each page. The training pages come before the validation pages, and the pages that stay on
+    /// the device come before the streamed ones.
     views: Vec<PageView>,
     training_page_count: usize,
     features: Buffer<Feature>,
@@ -66,8 +69,8 @@ pub struct State {
     groups: Rc<Buffer<Group>>,
     /// The candidate splits of the nodes that are being searched.
     candidates: Buffer<SplitCandidate>,
-    /// The histograms of sparse features that are being built.
-    schedule: Buffer<Schedule>,
+    /// The list of the sparse features' histograms that the current step must build.
+    sparse_schedule: Buffer<Schedule>,
     /// The round's random seeds, the statistics that scale its gradients to fixed point, the sizes of its row sample,
     /// and its mask of sampled features. One upload sets or clears them all.
     pub round_data: Buffer<u8>,
@@ -94,24 +97,24 @@ impl State {
                 Streamer::new(&gpu, &layout, spec, paging, &table).map(|(streamer, slices)| (Some(streamer), slices))?
             }
             None => {
-                // Each page is a single slice.
-                let whole_pages = table.iter().enumerate();
-                (None, whole_pages.map(|(page_index, (page, bins))| (page_index, *page, bins.view(page))).collect())
+                // Each stored page is a single slice.
+                let stored_pages = table.iter().enumerate();
+                (None, stored_pages.map(|(index, (page, bins))| (index, *page, bins.view(page))).collect())
             }
         };
-        let mut page_states =
-            table.iter().map(|&(page, _)| PageState::new(&gpu, spec, page)).collect::<Result<Vec<_>>>()?;
+        let mut stored_page_states =
+            table.iter().map(|&(page, _)| StoredPageState::new(&gpu, spec, page)).collect::<Result<Vec<_>>>()?;
         let (round_data, offsets) = (gpu.allocate_sized(sizes.round_data)?, round_layout(problem_size, memory_plan));
-        let make_view = |(view_index, (page_index, page, bins)): (usize, &PlacedSlice)| {
+        let make_view = |(page_index, (stored_page_index, page, bins)): (usize, &PlacedSlice)| {
             let page_labels = if page.is_train { &training_labels } else { &validation_labels }.view(page.first_row);
-            // Each view has its own `u32` count of sampled rows.
-            let sample_size = round_data.at(offsets.sampled_row_counts + size_of::<u32>() * view_index).cast();
-            let small_parent_rows = histogram::small_parent_rows(&layout, page);
-            page_states[*page_index].add_slice(
+            // Each page has its own `u32` count of sampled rows.
+            let sampled_row_count = round_data.at(offsets.sampled_row_counts + size_of::<u32>() * page_index).cast();
+            let single_block_row_limit = histogram::single_block_row_limit(&layout, page);
+            stored_page_states[*stored_page_index].add_slice(
                 spec,
                 labels,
                 page,
-                PageView { labels: page_labels, sample_size, small_parent_rows, ..*bins },
+                PageView { labels: page_labels, sampled_row_count, single_block_row_limit, ..*bins },
             )
         };
         let views = slices.iter().enumerate().map(make_view).collect::<Result<Vec<_>>>()?;
@@ -121,11 +124,12 @@ impl State {
         for page in views.iter().filter(|page| !page.column_bins.is_null()) {
             binning::write_column_major_bins(&gpu, &layout, &features, &groups, page)?;
         }
-        let categories = (0..).zip(&layout.features).filter(|(_, feature)| feature.is_category != 0);
-        let kernels = gpu.modules.kernels()?;
+        let categorical_features = (0..).zip(&layout.features).filter(|(_, feature)| feature.is_category != 0);
+        let kernels: TreeKernels = gpu.modules.kernels()?;
         let uses_counting_kernels =
             spec.rules.counts_rows() && gpu.stream.max_shared_bytes()? >= COUNTED_HISTOGRAM_BYTES;
-        let counting_kernels = uses_counting_kernels.then(|| gpu.modules.kernels()).transpose()?;
+        let counting_kernels: Option<CountingKernels> =
+            uses_counting_kernels.then(|| gpu.modules.kernels()).transpose()?;
         // Loading a module may synchronise the context, which must not happen while a round is captured as a graph.
         gpu.modules.finish_loading()?;
         Ok(Self {
@@ -133,14 +137,14 @@ impl State {
             counting_kernels,
             category_features: gpu.allocate_with_values(
                 sizes.category_features,
-                &categories.map(|(position, _)| position).collect::<Vec<_>>(),
+                &categorical_features.map(|(position, _)| position).collect::<Vec<_>>(),
             )?,
             nodes: gpu.allocate_sized(node_sizes.nodes)?,
             category_sets: gpu.allocate_sized(node_sizes.sets)?,
             category_set_words: layout.category_set_words(),
             clock_and_metrics: gpu.allocate_sized(sizes.clock_and_metrics)?,
             candidates: gpu.allocate_sized(sizes.candidates)?,
-            schedule: gpu.allocate_sized(sizes.schedule)?,
+            sparse_schedule: gpu.allocate_sized(sizes.sparse_schedule)?,
             round_data,
             spec: spec.clone(),
             refit_workspace: gpu.allocate_sized(sizes.refit_workspace)?,
@@ -156,7 +160,7 @@ impl State {
             training_labels,
             streamer,
             _table: table,
-            page_states,
+            stored_page_states,
             views,
             training_page_count: slices.partition_point(|(_, page, _)| page.is_train),
             features,
@@ -167,13 +171,13 @@ impl State {
     }
 
     pub fn start_round(&self, input: &RoundInput) -> Result<()> {
-        let (typical_sample_mask, typical_sample_remainder) = input.typical_gradient_sample;
+        let (scale_sample_mask, scale_sample_bits) = input.gradient_scale_sample;
         let seeds = RoundSeeds {
-            row_sample_stream: input.row_sample_stream.key(),
-            rounding_stream: input.rounding_stream.key(),
-            node_sample_stream: input.node_sample_stream.key(),
-            typical_sample_mask,
-            typical_sample_remainder,
+            row_sample_rng: input.row_sample_rng.key(),
+            stochastic_rounding_rng: input.stochastic_rounding_rng.key(),
+            node_rng: input.node_rng.key(),
+            scale_sample_mask,
+            scale_sample_bits,
             first_global_row: input.first_global_row,
         };
         let mut bytes = bytemuck::bytes_of(&seeds).to_vec();
@@ -222,16 +226,16 @@ impl State {
     }
 
     pub fn read_margins(&self, is_train: bool) -> Result<Vec<f32>> {
-        let pages = self.page_states.iter().filter(|page_state| page_state.page.is_train == is_train);
-        Ok(pages.map(PageState::read_margins).collect::<Result<Vec<_>>>()?.concat())
+        let states = self.stored_page_states.iter().filter(|state| state.page.is_train == is_train);
+        Ok(states.map(StoredPageState::read_margins).collect::<Result<Vec<_>>>()?.concat())
     }
 
     pub fn labels(&self, is_train: bool) -> &DeviceLabels {
         if is_train { &self.training_labels } else { &self.validation_labels }
     }
 
-    /// Whether the specialised gradient and metric kernels can be used. They support only these three objectives,
-    /// without weights.
+    /// Whether the run can use the gradient and metric kernels that are compiled for a single objective. They exist
+    /// for squared error, logistic and softmax, and do not support weights.
     pub fn uses_specialised_kernels(&self) -> bool {
         let is_common =
             matches!(self.spec.loss.objective, Objective::SquaredError | Objective::Logistic | Objective::Softmax);
@@ -247,20 +251,20 @@ impl State {
 
     /// Zeroes each row's tag, which identifies the row's leaf while leaf values are refitted.
     pub fn clear_leaf_tags(&self) -> Result<()> {
-        self.page_states.iter().try_for_each(PageState::clear_leaf_tags)
+        self.stored_page_states.iter().try_for_each(StoredPageState::clear_leaf_tags)
     }
 
     pub fn clock(&self) -> Ptr<DeviceClock> {
         self.clock_and_metrics.at(0).cast()
     }
 
-    /// The context for a step's kernels. A step is a batch of node expansions. If it does not count each bin's rows,
-    /// `min_child_rows` is not applied, and its histograms take fewer words.
+    /// The context for a step's kernels. A step is a batch of node expansions. If the step does not count each bin's
+    /// rows, `min_child_rows` is not applied, and the histograms take fewer words.
     pub fn step_context(&self, step: Step) -> TreeContext {
         let mut context = self.context();
         if !step.counts_rows {
             context.rules.min_child_rows = 0;
-            context.slot_len = context.rules.histogram_len(self.layout.bin_count) as u32;
+            context.histogram_words = context.rules.histogram_len(self.layout.bin_count) as u32;
         }
         context
     }
@@ -276,11 +280,11 @@ impl State {
             feature_mask: self.round_data.at(offsets.feature_mask),
             gradient_scales: self.round_data.at(offsets.gradient_scales).cast(),
             has_zero_hessian: self.round_data.at(offsets.has_zero_hessian).cast(),
-            ticket_counter: self.round_data.at(offsets.ticket_counter).cast(),
+            partition_tile_counter: self.round_data.at(offsets.partition_tile_counter).cast(),
             nodes: self.nodes.at(0),
             category_sets: self.category_sets.at(0),
             candidates: self.candidates.at(0),
-            schedule: self.schedule.at(0),
+            sparse_schedule: self.sparse_schedule.at(0),
             clock: self.clock(),
             class_weights: self.class_weights.at(0),
             rules: self.spec.rules,
@@ -288,16 +292,16 @@ impl State {
                 monotone_directions: self.monotone_directions.at(0),
                 interaction_groups: self.interaction_groups.at(0),
                 max_delta_step: constraints.max_delta_step,
-                max_sampled_draw: constraints.max_sampled_draw,
-                words_per_group_set: constraints.words_per_group_set as u32,
-                is_bounded: constraints.may_clamp_leaf_values().into(),
+                node_colsample_threshold: constraints.node_colsample_threshold,
+                interaction_set_words: constraints.interaction_set_words as u32,
+                has_leaf_bounds: constraints.may_clamp_leaf_values().into(),
             },
             subsample_threshold: self.spec.subsample_threshold.unwrap_or(0),
             feature_count: self.layout.features.len() as u32,
             dense_feature_count: self.layout.dense_features().len() as u32,
             sparse_block_count: sparse::scan_block_count(self.layout.sparse_features().len()) as u32,
             bin_count: self.layout.bin_count as u32,
-            slot_len: self.spec.problem_size.histogram_len as u32,
+            histogram_words: self.spec.problem_size.histogram_len as u32,
             category_set_words: self.category_set_words as u32,
             trees_per_round: self.spec.trees_per_round() as u32,
             concurrent_trees: self.spec.concurrent_trees as u32,

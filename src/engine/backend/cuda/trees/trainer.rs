@@ -116,9 +116,9 @@ impl Trainer for CudaTrainer {
     fn reserve_histogram_slots(&mut self, slot_count: usize) -> Result<()> {
         let new_slot_count = slot_count.saturating_sub(self.slot_addresses.len());
         if new_slot_count > 0 {
-            let slot_len = self.state.spec.problem_size.histogram_len;
-            let memory = self.state.gpu.zeroed(Purpose::Histograms, new_slot_count * slot_len)?;
-            self.slot_addresses.extend((0..new_slot_count).map(|slot| memory.at(slot * slot_len)));
+            let histogram_words = self.state.spec.problem_size.histogram_len;
+            let memory = self.state.gpu.zeroed(Purpose::Histograms, new_slot_count * histogram_words)?;
+            self.slot_addresses.extend((0..new_slot_count).map(|slot| memory.at(slot * histogram_words)));
             self.pool.push(memory);
         }
         Ok(())

@@ -102,8 +102,8 @@ fn remark_lines_and_height(table: &TableState, width: u16, screen_height: u16) -
     (remarks, height)
 }
 
-/// Draws the distribution of the column under the cursor on the left. On the right, the target's mean grouped by that
-/// column takes the place of the table's first rows, unless there is room for both.
+/// Draws the distribution of the column under the cursor on the left. On the right, draws the target's mean grouped by
+/// that column, and a preview of the table's first rows. The preview is left out if there is no room for both.
 fn draw_bottom_panels(buffer: &mut Buffer, area: Rect, table: &TableState, config: &Config, zones: &mut ClickZones) {
     let widths = [Constraint::Length((area.width * 2 / 5).clamp(30, 56)), Constraint::Fill(1)];
     let [left, right] = area.layout(&Layout::horizontal(widths));
@@ -194,7 +194,7 @@ fn instruction_line(state: &State) -> Vec<Span<'static>> {
             ];
         }
     });
-    let field_without_role = table.field_at_cursor().filter(|field| Role::of_column(&field.name, config).is_default());
+    let field_without_role = table.field_at_cursor().filter(|field| Role::of_column(&field.name, config).is_implicit());
     match field_without_role {
         // Enter does not start training yet, since the item column must be chosen next.
         Some(field) if missing_role == Some(Role::User) && data.item.is_none() => {
@@ -240,11 +240,12 @@ fn draw_column_list(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut 
     };
     let derivation = |index: usize| config.data.derive.iter().find(|derived| derived.name == fields[index].name);
     // A table can be very wide, so only the names near the cursor are measured to choose `name_width`. The list is
-    // divided into blocks, so that the width changes only when the cursor enters another block.
-    const BLOCK_LEN: usize = 500;
-    const BLOCK_MARGIN: usize = 100;
-    let block_start = table.column_cursor / BLOCK_LEN * BLOCK_LEN;
-    let nearby_names = fields.iter().skip(block_start.saturating_sub(BLOCK_MARGIN)).take(BLOCK_LEN + 2 * BLOCK_MARGIN);
+    // divided into chunks, so that the width changes only when the cursor enters another chunk.
+    const CHUNK_LEN: usize = 500;
+    const CHUNK_OVERLAP: usize = 100;
+    let chunk_start = table.column_cursor / CHUNK_LEN * CHUNK_LEN;
+    let nearby_names =
+        fields.iter().skip(chunk_start.saturating_sub(CHUNK_OVERLAP)).take(CHUNK_LEN + 2 * CHUNK_OVERLAP);
     let nearby_names = nearby_names.map(|field| field.name.as_str());
     let name_width = text::max_width(nearby_names.clone()).clamp(6, (usize::from(area.width) / 3).clamp(6, 48));
     let name_cell = |index: usize| {
