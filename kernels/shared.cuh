@@ -1017,6 +1017,7 @@ struct TransposePass {
     static_assert(IS_SAME<decltype(schedule_histograms), void(TreeContext context, PageView page, const DeviceTask* tasks, u32 count)>, "schedule_histograms"); \
     static_assert(IS_SAME<decltype(sum_histograms), void(TreeContext context, PageView page, const DeviceTask* tasks, u32 task_count, u32 group_count, u32 row_bytes)>, "sum_histograms"); \
     static_assert(IS_SAME<decltype(sum_interleaved_histograms), void(TreeContext context, PageView page, const DeviceTask* tasks, u32 task_count, u32 group_count, u32 row_bytes)>, "sum_interleaved_histograms"); \
+    static_assert(IS_SAME<decltype(sum_many_group_histograms), void(TreeContext context, PageView page, const DeviceTask* tasks, u32 task_count, u32 group_count, u32 row_bytes)>, "sum_many_group_histograms"); \
     static_assert(IS_SAME<decltype(count_histograms), void(TreeContext context, PageView page, const DeviceTask* tasks, u32 task_count, u32 group_count, u32 row_bytes)>, "count_histograms"); \
     static_assert(IS_SAME<decltype(sum_and_count_histograms), void(TreeContext context, PageView page, const DeviceTask* tasks, u32 task_count, u32 group_count, u32 row_bytes)>, "sum_and_count_histograms");
 

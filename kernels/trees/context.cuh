@@ -68,9 +68,10 @@ template <class T> INLINE T* in_global_memory(T* pointer) {
     return pointer;
 }
 
-// The cost of writing a block's partial histogram to its node, measured in rows. When work is divided among thread
-// blocks, each node counts as this many extra rows, placed before its own.
-constexpr u32 FLUSH_COST_ROWS = 1024;
+// The time that a block takes to finish one node's histogram and start on another, measured in rows. Much of it is
+// spent waiting for dependent loads. When work is divided among thread blocks, each node counts as this many extra rows,
+// placed before its own.
+constexpr u32 FLUSH_COST_ROWS = 3072;
 
 // 1 if predictions must rise with the feature, -1 if they must fall, and otherwise 0.
 INLINE int monotone_direction_of(const TreeContext& context, u32 feature) {

@@ -13,8 +13,8 @@
 #include "interleave.cuh"
 
 // One large block per multiprocessor has fewer partial histograms to flush than several small ones would.
-constexpr u32 BLOCK_THREADS = 1024;
-static_assert(BLOCK_THREADS >= MAX_TASKS, "a block must have a thread for each task");
+constexpr u32 BLOCK_THREADS = 1024, HALF_BLOCK_THREADS = BLOCK_THREADS / 2;
+static_assert(HALF_BLOCK_THREADS >= MAX_TASKS, "a block must have a thread for each task");
 // The smallest slice of the work, in rows, that is worth a block.
 constexpr u32 MIN_SLICE_ROWS = 2048;
 // When there are blocks to spare, up to this many take the same rows and divide a group's features between them. Each
@@ -33,6 +33,16 @@ extern __shared__ u32 partial_histogram[];
 // What one launch accumulates: the sums of gradients and hessians, the row counts, or both. Both together need more
 // shared memory than some cards have.
 enum Planes { SUMS, COUNTS, SUMS_AND_COUNTS };
+
+// How a kernel is adapted to the shape of the table.
+enum Variant {
+    GENERAL,
+    // For millions of rows. See interleave.cuh.
+    INTERLEAVED,
+    // For many groups, where a block goes through many small jobs. Two blocks of half the size share a multiprocessor,
+    // so that one sums rows while the other waits between jobs.
+    MANY_GROUPS,
+};
 
 template <Planes PLANES> constexpr u32 COUNT_PLANE_START = PLANES == COUNTS ? 0 : 2 * SHARED_BINS;
 
@@ -83,6 +93,9 @@ struct HistogramPiece {
     i64* slot;
     // If set, the slot has not been cleared, and the flush stores the sums in place of adding them.
     bool overwrites_slot;
+    // Whether the L2 cache should evict the bin indices first. That leaves it to the gradients and the row ids, which are
+    // smaller and are read again in the next step. With many groups, those are read often enough to stay there anyway.
+    bool evicts_bins_first;
     // The order in which the job's row ids are visited. The ids after the last whole chunk keep their places.
     Interleaving interleaving;
 
@@ -126,16 +139,18 @@ template <u32 WORDS> struct RowFragment {
     u32 words[WORDS];
     int2 gradient_pair;
 
-    INLINE void load_bins(const u8* address) {
+    INLINE void load_bins(const u8* address, bool is_evicted_first) {
         if constexpr (WORDS == 1) {
             words[0] = __ldg((const u32*)address);
         } else if constexpr (WORDS == 2) {
             uint2 loaded = __ldg((const uint2*)address);
             words[0] = loaded.x, words[1] = loaded.y;
-        } else {
-            // A streaming load (`cs`) is evicted first. That leaves the L2 cache to the gradients and the row ids,
-            // which are smaller and are read again in the next step.
+        } else if (is_evicted_first) {
+            // `cs` marks a streaming load.
             asm("ld.global.cs.nc.v4.u32 {%0, %1, %2, %3}, [%4];" : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3]) : "l"(address));
+        } else {
+            uint4 loaded = __ldg((const uint4*)address);
+            words[0] = loaded.x, words[1] = loaded.y, words[2] = loaded.z, words[3] = loaded.w;
         }
     }
 
@@ -212,7 +227,7 @@ template <Planes PLANES, u32 BYTES_PER_ROW> INLINE bool add_one_byte_rows(const 
     auto load_fragments = [&] {
 #pragma unroll
         for (u32 lane_row = 0; lane_row < ROWS_PER_LANE; lane_row++) {
-            next_fragments[lane_row].load_bins(bins + (u64)next_row_ids[lane_row] * piece.row_pitch);
+            next_fragments[lane_row].load_bins(bins + (u64)next_row_ids[lane_row] * piece.row_pitch, piece.evicts_bins_first);
             next_fragments[lane_row].gradient_pair = PLANES == COUNTS ? int2{} : __ldg(piece.gradients + next_row_ids[lane_row]);
         }
     };
@@ -432,7 +447,7 @@ INLINE u32 sum_earlier_threads(u32 value, u32& total) {
 }
 
 // Sums this block's slice of the step's work, piece by piece.
-template <Planes PLANES, bool INTERLEAVED>
+template <Planes PLANES, Variant VARIANT>
 INLINE void build_histograms(const TreeContext& context, const PageView& page, const DeviceTask* tasks, u32 task_count, u32 group_count, u32 row_bytes) {
     begin_timed_phase(context.clock, HISTOGRAM, /* timing_thread */ blockDim.x - 1);
     bool is_idle = is_idle_step(tasks);
@@ -491,7 +506,8 @@ INLINE void build_histograms(const TreeContext& context, const PageView& page, c
         piece.feature_mask = __ballot_sync(WARP, lane() < piece.group.feature_count && (feature_index >= context.feature_count || tree_may_use(context, job.tree, feature_index)));
         piece.gradients = page.gradients + (u64)job.tree * page.row_count;
         piece.slot = job.slot;
-        if (INTERLEAVED && job.row_count >= MIN_INTERLEAVED_ROWS) {
+        piece.evicts_bins_first = VARIANT != MANY_GROUPS;
+        if (VARIANT == INTERLEAVED && job.row_count >= MIN_INTERLEAVED_ROWS) {
             // A left child's row ids start where its parent's range does.
             bool is_right_child = job.row_ids != row_ids(page, context, task.tree, task.depth) + page.node_ranges[task.parent].x;
             piece.interleaving = interleave_rows(context, {point.group_index, job_offset + FLUSH_COST_ROWS}, job.row_count, is_right_child, group_count, row_bytes, cost_per_group, slice_count);
@@ -523,16 +539,17 @@ INLINE void build_histograms(const TreeContext& context, const PageView& page, c
     }
 }
 
-#define HISTOGRAM_KERNEL(name, PLANES, INTERLEAVED) \
-    KERNEL __launch_bounds__(BLOCK_THREADS, 1) \
+#define HISTOGRAM_KERNEL(name, PLANES, VARIANT) \
+    KERNEL __launch_bounds__(VARIANT == MANY_GROUPS ? HALF_BLOCK_THREADS : BLOCK_THREADS, VARIANT == MANY_GROUPS ? 2 : 1) \
         name(const __grid_constant__ TreeContext context, const __grid_constant__ PageView page, const DeviceTask* tasks, u32 task_count, u32 group_count, u32 row_bytes) { \
-        build_histograms<PLANES, INTERLEAVED>(context, page, tasks, task_count, group_count, row_bytes); \
+        build_histograms<PLANES, VARIANT>(context, page, tasks, task_count, group_count, row_bytes); \
     }
 
-HISTOGRAM_KERNEL(sum_histograms, SUMS, /* INTERLEAVED */ false)
-HISTOGRAM_KERNEL(sum_interleaved_histograms, SUMS, /* INTERLEAVED */ true)
-HISTOGRAM_KERNEL(count_histograms, COUNTS, /* INTERLEAVED */ false)
-HISTOGRAM_KERNEL(sum_and_count_histograms, SUMS_AND_COUNTS, /* INTERLEAVED */ false)
+HISTOGRAM_KERNEL(sum_histograms, SUMS, GENERAL)
+HISTOGRAM_KERNEL(sum_interleaved_histograms, SUMS, INTERLEAVED)
+HISTOGRAM_KERNEL(sum_many_group_histograms, SUMS, MANY_GROUPS)
+HISTOGRAM_KERNEL(count_histograms, COUNTS, GENERAL)
+HISTOGRAM_KERNEL(sum_and_count_histograms, SUMS_AND_COUNTS, GENERAL)
 
 // Lists a step's jobs in `context.sparse_schedule`, for the kernel that sums sparse features. It has one thread per
 // task, and leaves out children with no rows in this page.

@@ -195,6 +195,13 @@ pub fn all() -> Vec<BoostingCase> {
             case.table_spec.rows = 6000;
             case.page_rows = Some(1100);
         }),
+        BoostingCase::new("600 columns", "000000000000", NO_CLASSES).with(|case| {
+            case.table_spec.numeric_column_count = 600;
+            case.table_spec.category_level_counts = &[];
+            case.table_spec.rows = 2000;
+            case.config.model.max_depth = 4;
+            case.config.model.rounds = 2;
+        }),
         BoostingCase::new("1,024 bins and 12,000 levels", "3fc2fcc20e8d", NO_CLASSES).with(|case| {
             case.table_spec.rows = 60_000;
             case.table_spec.numeric_column_count = 12;

@@ -173,6 +173,10 @@ kernels! {
                 context: TreeContext, page: PageView, tasks: ConstPtr<DeviceTask>, task_count: u32, group_count: u32,
                 row_bytes: u32,
             );
+            sum_many_group_histograms[512, HISTOGRAM_BYTES](
+                context: TreeContext, page: PageView, tasks: ConstPtr<DeviceTask>, task_count: u32, group_count: u32,
+                row_bytes: u32,
+            );
             // Counts the rows in each bin.
             count_histograms[1024, HISTOGRAM_BYTES](
                 context: TreeContext, page: PageView, tasks: ConstPtr<DeviceTask>, task_count: u32, group_count: u32,

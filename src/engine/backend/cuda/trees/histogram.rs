@@ -6,6 +6,9 @@ use super::state::State;
 use crate::engine::trees::binning::{Layout, Page};
 use crate::support::error::Result;
 
+/// With at least this many groups of features, each thread block goes through many small histograms in a step.
+const MANY_GROUPS: usize = 16;
+
 /// If a parent has fewer rows than this limit, a single thread block sums all of a child's rows for each group of
 /// features that are stored together. With more groups there is more work for the other blocks, so one block can take
 /// more rows without holding them up.
@@ -23,7 +26,15 @@ pub fn add_page_to_histograms(state: &State, page: &PageView, step: Step) -> Res
     // Interleaving makes a step's nodes pass through the page together, so that they share cache lines. That is no help
     // to roots, which read consecutive rows, or to a step that expands only one node.
     let is_interleaved = state.interleaves_nodes(page) && !step.has_only_roots && step.task_count > 1;
-    let sum_histograms = if is_interleaved { &kernels.sum_interleaved_histograms } else { &kernels.sum_histograms };
+    // Some cards have only enough shared memory for one block on each multiprocessor, however few its threads.
+    let fits_two_blocks = kernels.sum_many_group_histograms.resident_blocks > kernels.sum_histograms.resident_blocks;
+    let sum_histograms = if layout.groups.len() >= MANY_GROUPS && fits_two_blocks {
+        &kernels.sum_many_group_histograms
+    } else if is_interleaved {
+        &kernels.sum_interleaved_histograms
+    } else {
+        &kernels.sum_histograms
+    };
     // Counting rows takes a second pass, unless there is a kernel that both sums the gradients and counts the rows.
     let passes: &[_] = match &state.counting_kernels {
         _ if !step.counts_rows => &[sum_histograms],
