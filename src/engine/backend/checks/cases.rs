@@ -195,7 +195,7 @@ pub fn all() -> Vec<BoostingCase> {
             case.table_spec.rows = 6000;
             case.page_rows = Some(1100);
         }),
-        BoostingCase::new("600 columns", "000000000000", NO_CLASSES).with(|case| {
+        BoostingCase::new("600 columns", "76301c729a3b", NO_CLASSES).with(|case| {
             case.table_spec.numeric_column_count = 600;
             case.table_spec.category_level_counts = &[];
             case.table_spec.rows = 2000;
