@@ -17,9 +17,11 @@ from results import Results
 
 Result = TypeVar("Result")
 
-# The systems that are not libraries: the binary under test, an older binary, the command that a wheel installs, and
-# peer_script.py.
-HOTHOUSE, OLDER_BINARY, WHEEL, PEER_SCRIPT = "hothouse", "baseline", "wheel", "script"
+# The systems that are not libraries.
+HOTHOUSE = "hothouse"  # The binary under test.
+OLDER_BINARY = "baseline"
+WHEEL = "wheel"  # The command that a wheel installs.
+PEER_SCRIPT = "script"  # peer_script.py, which does the work of `hothouse train` with XGBoost or implicit.
 
 
 def raise_no_measurement(job: "Job") -> None:

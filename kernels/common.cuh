@@ -7,7 +7,7 @@
 #define INLINE __device__ __forceinline__
 
 // The mask of all 32 lanes, for the `_sync` intrinsics.
-constexpr u32 WARP = 0xffffffff;
+constexpr u32 FULL_WARP_MASK = 0xffffffff;
 
 // The thread's index in its warp, and the warp's index in its block.
 INLINE u32 lane() { return threadIdx.x & 31; }
@@ -23,12 +23,12 @@ INLINE u32 grid_threads() { return gridDim.x * blockDim.x; }
 INLINE void atomic_add(i64* total, i64 value) { atomicAdd((u64*)total, (u64)value); }
 
 template <class T> INLINE T warp_sum(T value) {
-    for (int offset = 16; offset > 0; offset >>= 1) value += __shfl_xor_sync(WARP, value, offset);
+    for (int offset = 16; offset > 0; offset >>= 1) value += __shfl_xor_sync(FULL_WARP_MASK, value, offset);
     return value;
 }
 
 INLINE u32 warp_max(u32 value) {
-    for (int offset = 16; offset > 0; offset >>= 1) value = max(value, __shfl_xor_sync(WARP, value, offset));
+    for (int offset = 16; offset > 0; offset >>= 1) value = max(value, __shfl_xor_sync(FULL_WARP_MASK, value, offset));
     return value;
 }
 
@@ -36,7 +36,7 @@ INLINE u32 warp_max(u32 value) {
 template <class T> INLINE T warp_scan(T value) {
 #pragma unroll
     for (int offset = 1; offset < 32; offset <<= 1) {
-        T below = __shfl_up_sync(WARP, value, offset);
+        T below = __shfl_up_sync(FULL_WARP_MASK, value, offset);
         if (lane() >= offset) value += below;
     }
     return value;
@@ -52,8 +52,8 @@ template <class T> INLINE T block_scan(T value, T& total) {
     __syncthreads();
     T warp_total = lane() < blockDim.x / 32 ? warp_totals[lane()] : 0;
     T inclusive = warp_scan(warp_total);
-    total = __shfl_sync(WARP, inclusive, 31);
-    return value + __shfl_sync(WARP, inclusive - warp_total, warp());
+    total = __shfl_sync(FULL_WARP_MASK, inclusive, 31);
+    return value + __shfl_sync(FULL_WARP_MASK, inclusive - warp_total, warp());
 }
 
 template <class T> INLINE T block_sum(T value) {
@@ -66,9 +66,9 @@ template <class T> INLINE T block_sum(T value) {
 // The whole warp searches in two loads: first every 32nd entry, then the 32 entries from the one it found.
 INLINE u32 find_start(const u32* starts, u32 count, u32 target) {
     u32 coarse = lane() * 32;
-    u32 first = (__popc(__ballot_sync(WARP, coarse < count && starts[coarse] <= target)) - 1) * 32;
+    u32 first = (__popc(__ballot_sync(FULL_WARP_MASK, coarse < count && starts[coarse] <= target)) - 1) * 32;
     u32 fine = first + lane();
-    return first + __popc(__ballot_sync(WARP, fine < count && starts[fine] <= target)) - 1;
+    return first + __popc(__ballot_sync(FULL_WARP_MASK, fine < count && starts[fine] <= target)) - 1;
 }
 
 // A binary search for the lower bound: returns the number of `sorted` keys that are less than `key`.

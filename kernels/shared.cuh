@@ -18,7 +18,7 @@ constexpr u32 SORT_DIGITS = 256;
 constexpr u32 SKIPPED_ROW = 4294967295;
 constexpr u64 MISSING_KEY = 0;
 constexpr u32 SHARED_BINS = 8192;
-constexpr u32 SPARSE_LOCATION = 7;
+constexpr u32 SPARSE_BIN_ADDRESS = 7;
 constexpr u32 NO_BUNDLE = 4294967295;
 constexpr u32 SPARSE_LANES = 8;
 constexpr u32 SQUARE_SHIFT = 14;
@@ -63,7 +63,7 @@ constexpr u32 ENTERS = 1;
 constexpr u32 EXITS = 2;
 constexpr u32 NO_ROW = 4294967295;
 constexpr u32 FRAME_WORDS = 9;
-constexpr u32 ROW_WARPS = 4;
+constexpr u32 WARPS_PER_BLOCK = 4;
 constexpr u32 NO_COLUMN = 4294967295;
 constexpr u32 MAX_PIECE_PAIRS = 256;
 constexpr u32 BATCH_ROWS = 16;
@@ -224,7 +224,7 @@ struct Feature {
     u32 bin_count;
     u32 first_bin;
     // Its group's `start` × 256, plus its byte in the row × 8, plus log2 of the group's `stride`.
-    u32 bin_location;
+    u32 packed_bin_address;
     // The bytes per row of all earlier features, which locates this one in the column-major copy.
     u32 preceding_bytes_per_row;
     // Bytes per bin index: 1 or 2, or 0 for a sparse feature.
@@ -300,8 +300,8 @@ struct InheritedState {
 
 // A node with its best split. Tree traversal reads only the first 16 bytes.
 struct alignas(16) Node {
-    // Where the split feature's bin index is stored in a row, packed as in `Feature::bin_location`.
-    u32 bin_location;
+    // Where the split feature's bin index is stored in a row, packed as in `Feature::packed_bin_address`.
+    u32 packed_bin_address;
     // The low 16 bits are the last bin that goes left. The high bits are flags, such as `Node::HAS_SPLIT`.
     u32 bin_and_flags;
     // The left child's id; the right child follows it. 0 if the children are leaves with no `Node`s of their own, and
@@ -720,7 +720,7 @@ struct HalfStep {
     // The number of floats in one row of factors.
     u32 width;
     // The column of `solved` that is always 1, or `NO_COLUMN`.
-    u32 constant_column;
+    u32 ones_column;
     u32 cg_steps;
     // `Phase::Users` or `Phase::Items`.
     u32 phase;
@@ -808,7 +808,7 @@ struct BprWave {
     // The number of floats in a row of either factor matrix.
     u32 width;
     // The column that is always 1 for a user, and is the bias for an item.
-    u32 constant_column;
+    u32 ones_column;
     u32 padding;
 };
 

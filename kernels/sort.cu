@@ -50,10 +50,10 @@ template <class Key, class Visit> INLINE void for_each_key(const SortPass& pass,
 // The mask of the lanes that have the same digit as this one. A ballot for each bit is several times quicker than
 // `__match_any_sync`, whose time grows with the number of distinct values.
 INLINE u32 lanes_with_same_digit(u32 digit) {
-    u32 lanes = WARP;
+    u32 lanes = FULL_WARP_MASK;
 #pragma unroll
     for (u32 bit = 1; bit < SORT_DIGITS; bit *= 2) {
-        u32 lanes_with_bit = __ballot_sync(WARP, digit & bit);
+        u32 lanes_with_bit = __ballot_sync(FULL_WARP_MASK, digit & bit);
         lanes &= digit & bit ? lanes_with_bit : ~lanes_with_bit;
     }
     return lanes;
@@ -87,13 +87,13 @@ KERNEL sort_scan(SortPass pass) {
             lane_counts[item] = first_chunk + 32 * item < pass.chunk_count ? counts[first_chunk + 32 * item] : 0;
             lane_total += lane_counts[item];
         }
-        u32 earlier_warps_count = __shfl_sync(WARP, block_scan(lane_total, block_total) - lane_total, 0);
+        u32 earlier_warps_count = __shfl_sync(FULL_WARP_MASK, block_scan(lane_total, block_total) - lane_total, 0);
         u32 running_count = earlier_count + earlier_warps_count;
 #pragma unroll
         for (u32 item = 0; item < CHUNKS_PER_LANE; item++) {
             u32 inclusive = warp_scan(lane_counts[item]);
             if (first_chunk + 32 * item < pass.chunk_count) counts[first_chunk + 32 * item] = running_count + inclusive - lane_counts[item];
-            running_count += __shfl_sync(WARP, inclusive, 31);
+            running_count += __shfl_sync(FULL_WARP_MASK, inclusive, 31);
         }
         earlier_count += block_total;
     }
@@ -116,7 +116,7 @@ template <class Key> INLINE void scatter_keys(const SortPass& pass, const Key* k
     sorted_keys += (u64)blockIdx.y * pass.key_count;
     for_each_key(pass, keys, chunk, [&](Key key, u32 digit, bool has_key) {
         // Lanes with the same digit take consecutive positions, and the first of them advances the counter for all.
-        u32 same_digit_lanes = lanes_with_same_digit(digit) & __ballot_sync(WARP, has_key);
+        u32 same_digit_lanes = lanes_with_same_digit(digit) & __ballot_sync(FULL_WARP_MASK, has_key);
         u32 earlier_lane_count = __popc(same_digit_lanes & lanes_below()), first_position = next_positions[warp()][digit];
         __syncwarp();
         if (has_key && earlier_lane_count == 0) next_positions[warp()][digit] = first_position + __popc(same_digit_lanes);

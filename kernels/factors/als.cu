@@ -10,8 +10,10 @@
 // launches: in the first a warp sums a piece, and in the second a lane group adds up a row's pieces in order and takes
 // the step. Nothing is summed with atomics, so results are exactly reproducible.
 //
-// Pass 0 computes the initial residual, and each later pass is one CG step. For implicit feedback with up to 256
-// factors, the kernels of als_tensor.cu can replace these for all but the longest rows.
+// Each pass multiplies the system's matrix A by the vector `direction`. In pass 0, `direction` holds the starting
+// solution x, and Ax gives the initial residual. Each later pass is one CG step, with the search direction in
+// `direction`. For implicit feedback with up to 256 factors, the kernels of als_tensor.cu can replace these for all but
+// the longest rows.
 //
 // The template parameter `Fragment` is a `VectorFragment`: one lane's portion of any factor-sized vector, such as a
 // direction, a product or a residual. `half_step.width` is the number of floats in such a vector. `half_step.solved`
@@ -20,12 +22,12 @@
 // CG state, and their pieces' partial sums.
 #include "conjugate_gradient.cuh"
 
-// Returns the Gram matrix times each lane group's CG search direction, or 0 for explicit feedback. The lane groups put
+// Returns the Gram matrix times each lane group's `direction`, or 0 for explicit feedback. The lane groups put
 // their directions in shared memory, and each lane computes four columns of the product for all the lane groups. So the
 // warp loads the matrix only once. The products return to their lane groups through shared memory.
 template <class Fragment> INLINE Fragment times_gram(const HalfStep& half_step, const Fragment& direction) {
     const u32 MAX_WIDTH = Fragment::MAX_WIDTH;
-    __shared__ __align__(16) float staging[ROW_WARPS][2][Fragment::GROUPS_PER_WARP * MAX_WIDTH];
+    __shared__ __align__(16) float staging[WARPS_PER_BLOCK][2][Fragment::GROUPS_PER_WARP * MAX_WIDTH];
     float *directions = staging[warp()][0], *products = staging[warp()][1];
     // Explicit feedback has no Gram matrix.
     if (!half_step.gram) return {};
@@ -58,8 +60,7 @@ template <class Fragment> INLINE Fragment times_gram(const HalfStep& half_step, 
 // Assigns one row to each lane group. A lane group past the end solves its warp's first row again, and discards the
 // result.
 template <class Fragment> struct RowAssignment {
-    // `ROW_WARPS` is the number of warps in a block.
-    u64 warp_first_row = ((u64)blockIdx.x * ROW_WARPS + warp()) * Fragment::GROUPS_PER_WARP;
+    u64 warp_first_row = ((u64)blockIdx.x * WARPS_PER_BLOCK + warp()) * Fragment::GROUPS_PER_WARP;
     // Whether the lane group has a row of its own, and the position of its row in the kernel's list of rows.
     bool is_active;
     u64 position;
@@ -81,6 +82,7 @@ template <class Fragment, u32 LOADS_IN_FLIGHT> INLINE void solve_short(const Hal
     float l2_coefficient = half_step.penalties[row];
 
     ConjugateGradient<Fragment> solver;
+    // Pass 0 multiplies by the starting solution, to find the initial residual.
     solver.solution = solver.direction = Fragment::load(half_step.solved, row, half_step.width);
 #pragma unroll 1
     for (u32 pass = 0; pass <= half_step.cg_steps; pass++) {
@@ -99,7 +101,7 @@ template <class Fragment, u32 LOADS_IN_FLIGHT> INLINE void solve_short(const Hal
 template <class Fragment, u32 LOADS_IN_FLIGHT>
 INLINE void sum_pieces(const HalfStep& half_step, const LongRowsView& state, const LongRow* long_rows, const Piece* pieces, u32 piece_count, u32 pass) {
     begin_timed_phase(half_step.clock, (Phase)half_step.phase);
-    u32 position = blockIdx.x * ROW_WARPS + warp();
+    u32 position = blockIdx.x * WARPS_PER_BLOCK + warp();
     if (position >= piece_count) return;
     // `piece.long_row` is an index into `long_rows`, whose `row` is the index of the user or the item.
     Piece piece = pieces[position];
@@ -113,8 +115,8 @@ INLINE void sum_pieces(const HalfStep& half_step, const LongRowsView& state, con
     if (pass == 0 && lane() == 0) state.partial_losses[piece.output] = loss;
 }
 
-// One lane group per long row: adds up the row's partial sums and takes one CG step. The host offsets
-// `half_step.losses` past the shorter rows, so `store_solution_and_loss` can index it by `long_row_index`.
+// One lane group per long row: adds up the row's partial sums and takes one CG step. Here `half_step.losses`
+// starts at the first long row, so `store_solution_and_loss` can index it by `long_row_index`.
 template <class Fragment, u32 LOADS_IN_FLIGHT> INLINE void advance_long(const HalfStep& half_step, const LongRowsView& state, const LongRow* long_rows, u32 long_row_count, u32 pass) {
     RowAssignment<Fragment> assignment(long_row_count);
     if (assignment.warp_first_row >= long_row_count) return;
@@ -185,18 +187,18 @@ KERNEL add_values(float* totals, const float* values, u32 count) {
 // src/engine/backend/cuda/factors/solver.rs must equal 32 / `LANES` for each size. The largest size, 17, holds
 // 1,024 factors and the bias columns.
 #define ALS_KERNELS(SIZE, LANES, QUADS, LOADS_IN_FLIGHT, BLOCKS_PER_SM) \
-    KERNEL __launch_bounds__(32 * ROW_WARPS, BLOCKS_PER_SM) solve_short_##SIZE(const __grid_constant__ HalfStep half_step, const u32* rows, u32 count) { \
+    KERNEL __launch_bounds__(32 * WARPS_PER_BLOCK, BLOCKS_PER_SM) solve_short_##SIZE(const __grid_constant__ HalfStep half_step, const u32* rows, u32 count) { \
         solve_short<VectorFragment<LANES, QUADS>, LOADS_IN_FLIGHT>(half_step, rows, count); \
     } \
-    KERNEL __launch_bounds__(32 * ROW_WARPS, BLOCKS_PER_SM) sum_pieces_##SIZE(const __grid_constant__ HalfStep half_step, LongRowsView state, const LongRow* long_rows, \
+    KERNEL __launch_bounds__(32 * WARPS_PER_BLOCK, BLOCKS_PER_SM) sum_pieces_##SIZE(const __grid_constant__ HalfStep half_step, LongRowsView state, const LongRow* long_rows, \
                                                                       const Piece* pieces, u32 count, u32 pass) { \
         sum_pieces<VectorFragment<LANES, QUADS>, LOADS_IN_FLIGHT>(half_step, state, long_rows, pieces, count, pass); \
     } \
-    KERNEL __launch_bounds__(32 * ROW_WARPS, BLOCKS_PER_SM) sum_segments_##SIZE(const __grid_constant__ HalfStep half_step, LongRowsView state, const RowSegment* segments, \
+    KERNEL __launch_bounds__(32 * WARPS_PER_BLOCK, BLOCKS_PER_SM) sum_segments_##SIZE(const __grid_constant__ HalfStep half_step, LongRowsView state, const RowSegment* segments, \
                                                                     u32 count, u32 pass) { \
         sum_segments<VectorFragment<LANES, QUADS>, LOADS_IN_FLIGHT>(half_step, state, segments, count, pass); \
     } \
-    KERNEL __launch_bounds__(32 * ROW_WARPS) advance_long_##SIZE(const __grid_constant__ HalfStep half_step, LongRowsView state, const LongRow* long_rows, \
+    KERNEL __launch_bounds__(32 * WARPS_PER_BLOCK) advance_long_##SIZE(const __grid_constant__ HalfStep half_step, LongRowsView state, const LongRow* long_rows, \
                                                               u32 count, u32 pass) { \
         advance_long<VectorFragment<LANES, QUADS>, LOADS_IN_FLIGHT>(half_step, state, long_rows, count, pass); \
     }

@@ -65,10 +65,10 @@ template <u32 SIZE> INLINE void append_terms(const BprWave& bpr, bool has_term, 
         has_term = term_position >= __ldg(bpr.buckets + item + 1ull);
         if (!has_term) bpr.terms[term_position] = term;
     }
-    for (u32 overflowed_lanes = __ballot_sync(WARP, has_term); overflowed_lanes != 0; overflowed_lanes &= overflowed_lanes - 1) {
-        u32 overflowed_item = __shfl_sync(WARP, item, __ffs(overflowed_lanes) - 1);
+    for (u32 overflowed_lanes = __ballot_sync(FULL_WARP_MASK, has_term); overflowed_lanes != 0; overflowed_lanes &= overflowed_lanes - 1) {
+        u32 overflowed_item = __shfl_sync(FULL_WARP_MASK, item, __ffs(overflowed_lanes) - 1);
         ItemGradient<SIZE> gradient = {};
-        gradient.add_scaled(__shfl_sync(WARP, term.multiplier, __ffs(overflowed_lanes) - 1) * bpr.scales[overflowed_item], user_vector);
+        gradient.add_scaled(__shfl_sync(FULL_WARP_MASK, term.multiplier, __ffs(overflowed_lanes) - 1) * bpr.scales[overflowed_item], user_vector);
         gradient.add_to_global(bpr, overflowed_item);
     }
 }
@@ -104,15 +104,15 @@ template <u32 SIZE, u32 LOADS_IN_FLIGHT> INLINE void update_users(const BprWave&
             }
             float lane_margin = 0.0f, lane_multiplier = 0.0f;
 
-            for (u32 pending_lanes = __ballot_sync(WARP, has_triple); pending_lanes != 0;) {
+            for (u32 pending_lanes = __ballot_sync(FULL_WARP_MASK, has_triple); pending_lanes != 0;) {
                 // Each of `differences` is loaded as the positive item's vector, and then has the negative item's
                 // subtracted.
                 WarpVector<SIZE> differences[LOADS_IN_FLIGHT], negative_vectors[LOADS_IN_FLIGHT];
                 u32 unloaded_lanes = pending_lanes;
 #pragma unroll
                 for (u32 load = 0; load < LOADS_IN_FLIGHT; load++, unloaded_lanes &= unloaded_lanes - 1) {
-                    differences[load] = WarpVector<SIZE>::load(bpr.items, __shfl_sync(WARP, positive_item, __ffs(unloaded_lanes) - 1), bpr.width, unloaded_lanes != 0);
-                    negative_vectors[load] = WarpVector<SIZE>::load(bpr.items, __shfl_sync(WARP, negative_item, __ffs(unloaded_lanes) - 1), bpr.width, unloaded_lanes != 0);
+                    differences[load] = WarpVector<SIZE>::load(bpr.items, __shfl_sync(FULL_WARP_MASK, positive_item, __ffs(unloaded_lanes) - 1), bpr.width, unloaded_lanes != 0);
+                    negative_vectors[load] = WarpVector<SIZE>::load(bpr.items, __shfl_sync(FULL_WARP_MASK, negative_item, __ffs(unloaded_lanes) - 1), bpr.width, unloaded_lanes != 0);
                 }
 #pragma unroll
                 for (u32 load = 0; load < LOADS_IN_FLIGHT; load++, pending_lanes &= pending_lanes - 1) {
@@ -125,7 +125,7 @@ template <u32 SIZE, u32 LOADS_IN_FLIGHT> INLINE void update_users(const BprWave&
                     user_vector = user_vector.times(1.0f - bpr.learning_rate * bpr.l2);
                     user_vector.add_scaled(bpr.learning_rate * multiplier, differences[load]);
                     // A user's constant column stays 1, because it multiplies the item's bias.
-                    user_vector.set_column(bpr.constant_column, 1.0f);
+                    user_vector.set_column(bpr.ones_column, 1.0f);
                 }
             }
 
@@ -161,10 +161,10 @@ template <u32 SIZE, u32 LOADS_IN_FLIGHT> INLINE ItemGradient<SIZE> sum_terms(con
             WarpVector<SIZE> visit_vectors[LOADS_IN_FLIGHT];
 #pragma unroll
             for (u32 load = 0; load < LOADS_IN_FLIGHT; load++) {
-                visit_vectors[load] = WarpVector<SIZE>::load(bpr.visit_vectors, __shfl_sync(WARP, lane_term.visit, first_load + load), bpr.width, batch_start + first_load + load < term_count);
+                visit_vectors[load] = WarpVector<SIZE>::load(bpr.visit_vectors, __shfl_sync(FULL_WARP_MASK, lane_term.visit, first_load + load), bpr.width, batch_start + first_load + load < term_count);
             }
 #pragma unroll
-            for (u32 load = 0; load < LOADS_IN_FLIGHT; load++) gradient.add_scaled(__shfl_sync(WARP, lane_term.multiplier, first_load + load) * fixed_point_scale, visit_vectors[load]);
+            for (u32 load = 0; load < LOADS_IN_FLIGHT; load++) gradient.add_scaled(__shfl_sync(FULL_WARP_MASK, lane_term.multiplier, first_load + load) * fixed_point_scale, visit_vectors[load]);
         }
     }
     return gradient;
@@ -176,12 +176,12 @@ template <u32 SIZE> INLINE void apply_gradient(const BprWave& bpr, WarpVector<SI
     float triple_count = packed_totals >> TRIPLE_COUNT_SHIFT, curvature = (packed_totals & ((1ull << TRIPLE_COUNT_SHIFT) - 1)) / CURVATURE_UNITS;
     float scaled_curvature = bpr.learning_rate * curvature, l2_weight = bpr.l2 * triple_count, inverse_scale = 1.0f / fixed_point_scale;
     // `steepest_fraction` estimates the fraction of the total curvature that lies in the steepest direction.
-    // `bpr.constant_column` holds the item's bias. It follows the factors, so its index is also the number of factors.
-    float steepest_fraction = fmaxf(0.03f + 0.25f * scaled_curvature / (scaled_curvature + 200.0f), 0.75f / bpr.constant_column);
+    // An item's bias is in `bpr.ones_column`, where users have a 1. That index is also the number of factors.
+    float steepest_fraction = fmaxf(0.03f + 0.25f * scaled_curvature / (scaled_curvature + 200.0f), 0.75f / bpr.ones_column);
     float factor_rate = bpr.learning_rate / fmaxf(scaled_curvature * steepest_fraction + bpr.learning_rate * l2_weight, 1.0f);
     float bias_rate = bpr.learning_rate / fmaxf(bpr.learning_rate * (0.15f * triple_count + l2_weight), 1.0f);
     auto updated_value = [&](u32 column, float value, int gradient_sum) {
-        return fmaf(column == bpr.constant_column ? bias_rate : factor_rate, fmaf(inverse_scale, gradient_sum, -l2_weight * value), value);
+        return fmaf(column == bpr.ones_column ? bias_rate : factor_rate, fmaf(inverse_scale, gradient_sum, -l2_weight * value), value);
     };
 #pragma unroll
     for (u32 index = 0; index < SIZE; index++) {
@@ -196,11 +196,11 @@ template <u32 SIZE> INLINE void apply_gradient(const BprWave& bpr, WarpVector<SI
 // finish applies the gradient.
 template <u32 SIZE, u32 LOADS_IN_FLIGHT> INLINE void update_items(const BprWave& bpr, const uint2* later_pieces, u32 later_piece_count) {
     begin_timed_phase(bpr.clock, ITEMS);
-    u64 warp_index = (u64)blockIdx.x * ROW_WARPS + warp();
+    u64 warp_index = (u64)blockIdx.x * WARPS_PER_BLOCK + warp();
     if (warp_index >= (u64)later_piece_count + bpr.item_count) return;
     uint2 piece = warp_index < later_piece_count ? later_pieces[warp_index] : make_uint2(warp_index - later_piece_count, 0);
     u32 item = piece.x, first_term = piece.y;
-    u64 packed_totals = __shfl_sync(WARP, bpr.item_totals[item], 0), bucket_start = bpr.buckets[item];
+    u64 packed_totals = __shfl_sync(FULL_WARP_MASK, bpr.item_totals[item], 0), bucket_start = bpr.buckets[item];
     u32 triple_count = packed_totals >> TRIPLE_COUNT_SHIFT, stored_term_count = min((u64)triple_count, bpr.buckets[item + 1ull] - bucket_start);
     float fixed_point_scale = bpr.scales[item];
     if (first_term >= stored_term_count) return;
@@ -213,7 +213,7 @@ template <u32 SIZE, u32 LOADS_IN_FLIGHT> INLINE void update_items(const BprWave&
         // `bpr.finished_pieces` counts each item's finished pieces. The count wraps to 0 at the last piece, ready for
         // the next wave, and only that piece's warp goes on.
         u32 last_piece = (stored_term_count - 1) / PIECE_TERMS;
-        if (!__any_sync(WARP, lane() == 0 && atomicInc(bpr.finished_pieces + item, last_piece) == last_piece)) return;
+        if (!__any_sync(FULL_WARP_MASK, lane() == 0 && atomicInc(bpr.finished_pieces + item, last_piece) == last_piece)) return;
         __threadfence();
         gradient = {};
     }
@@ -226,10 +226,10 @@ template <u32 SIZE, u32 LOADS_IN_FLIGHT> INLINE void update_items(const BprWave&
 
 // The kernels are compiled once for each `SIZE`, for rows of up to 64 × `SIZE` floats.
 #define BPR_KERNELS(SIZE, TRIPLES_IN_FLIGHT, TERMS_IN_FLIGHT) \
-    KERNEL __launch_bounds__(32 * ROW_WARPS) update_users_##SIZE(const __grid_constant__ BprWave bpr, const Visit* visits, u32 count, u64 random_key) { \
+    KERNEL __launch_bounds__(32 * WARPS_PER_BLOCK) update_users_##SIZE(const __grid_constant__ BprWave bpr, const Visit* visits, u32 count, u64 random_key) { \
         update_users<SIZE, TRIPLES_IN_FLIGHT>(bpr, visits, count, random_key); \
     } \
-    KERNEL __launch_bounds__(32 * ROW_WARPS) update_items_##SIZE(const __grid_constant__ BprWave bpr, const uint2* later_pieces, u32 later_piece_count) { \
+    KERNEL __launch_bounds__(32 * WARPS_PER_BLOCK) update_items_##SIZE(const __grid_constant__ BprWave bpr, const uint2* later_pieces, u32 later_piece_count) { \
         update_items<SIZE, TERMS_IN_FLIGHT>(bpr, later_pieces, later_piece_count); \
     }
 

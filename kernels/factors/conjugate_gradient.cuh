@@ -5,7 +5,7 @@
 //
 // `half_step` describes the solving of one side (users or items) while the other side is fixed. A model with biases has
 // a constant column in each side's vectors, which is always 1 and multiplies the other side's bias. In any other model,
-// `half_step.constant_column` is `NO_COLUMN`.
+// `half_step.ones_column` is `NO_COLUMN`.
 #pragma once
 #include "clock.cuh"
 #include "row_fragment.cuh"
@@ -38,7 +38,7 @@ template <class Fragment, u32 LOADS_IN_FLIGHT> INLINE float add_pair_terms(const
         for (u32 first_load = 0; first_load < Fragment::LANES && first_pair + first_load < max_length; first_load += LOADS_IN_FLIGHT) {
             Fragment fixed_vectors[LOADS_IN_FLIGHT];
 #pragma unroll
-            for (u32 load = 0; load < LOADS_IN_FLIGHT; load++) fixed_vectors[load] = Fragment::load_unmasked(half_step.fixed, __shfl_sync(WARP, fixed_row, first_load + load, Fragment::LANES), half_step.width);
+            for (u32 load = 0; load < LOADS_IN_FLIGHT; load++) fixed_vectors[load] = Fragment::load_unmasked(half_step.fixed, __shfl_sync(FULL_WARP_MASK, fixed_row, first_load + load, Fragment::LANES), half_step.width);
 #pragma unroll
             for (u32 load = 0; load < LOADS_IN_FLIGHT; load++) {
                 float score = fixed_vectors[load].dot(vector);
@@ -46,7 +46,7 @@ template <class Fragment, u32 LOADS_IN_FLIGHT> INLINE float add_pair_terms(const
             }
             float pair_multiplier = fmaf(weight, lane_score, -target);
 #pragma unroll
-            for (u32 load = 0; load < LOADS_IN_FLIGHT; load++) product.add_scaled(__shfl_sync(WARP, pair_multiplier, first_load + load, Fragment::LANES), fixed_vectors[load]);
+            for (u32 load = 0; load < LOADS_IN_FLIGHT; load++) product.add_scaled(__shfl_sync(FULL_WARP_MASK, pair_multiplier, first_load + load, Fragment::LANES), fixed_vectors[load]);
         }
         // A pair with score s adds w·s² − 2t·s + c to the loss, where c is t for implicit feedback and t² for explicit.
         loss += fmaf(fmaf(weight, lane_score, -2.0f * target), lane_score, half_step.gram ? target : target * target);
@@ -64,14 +64,14 @@ template <class Fragment> struct ConjugateGradient {
     INLINE float add_penalty(const HalfStep& half_step, Fragment& product, float l2_coefficient) const {
         product.add_scaled(l2_coefficient, direction);
         // The constant column is always 1, so it is not solved for.
-        product.zero_column_and_padding(half_step.constant_column, half_step.width);
+        product.zero_column_and_padding(half_step.ones_column, half_step.width);
         return direction.lane_dot(product);
     }
 
     // Takes one CG step, or in the first pass sets the initial residual. A row that has converged takes steps of length
     // 0, since its lane group must still join in the warp's shuffles.
     INLINE void advance(const HalfStep& half_step, Fragment& product, bool is_first_pass, float lane_loss) {
-        product.zero_column_and_padding(half_step.constant_column, half_step.width);
+        product.zero_column_and_padding(half_step.ones_column, half_step.width);
         if (is_first_pass) {
             residual = direction = product.times(-1.0f);
             residual_squared = residual.dot(residual), loss = Fragment::group_sum(lane_loss);
@@ -93,7 +93,7 @@ template <class Fragment> struct ConjugateGradient {
     // penalty leaves out the constant column's 1. `position` is the row's index in the order of solving. A lane group
     // with no row of its own (`is_active` is false) stores nothing.
     INLINE void store_solution_and_loss(const HalfStep& half_step, u32 row, u64 position, bool is_active) const {
-        float penalty = half_step.penalties[row] * (solution.dot(solution) - (half_step.constant_column != NO_COLUMN));
+        float penalty = half_step.penalties[row] * (solution.dot(solution) - (half_step.ones_column != NO_COLUMN));
         if (!is_active) return;
         solution.store(half_step.solved, row, half_step.width);
         if (Fragment::lane_in_group() == 0) half_step.losses[position] = half_step.phase == USERS ? penalty : loss;

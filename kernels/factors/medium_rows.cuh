@@ -79,7 +79,7 @@ template <class Fragment> struct ChunkReader {
             const char* column_address = (const char*)(half_step.fixed + min(Fragment::column(quad), half_step.width - 4));
 #pragma unroll
             for (u32 pair = 0; pair < PAIRS_PER_GROUP; pair++) {
-                vectors[pair].quads[quad] = load_bypassing_l1((const float4*)(column_address + (u64)__shfl_sync(WARP, fixed_row, pair, PAIRS_PER_GROUP) * (4 * half_step.width)));
+                vectors[pair].quads[quad] = load_bypassing_l1((const float4*)(column_address + (u64)__shfl_sync(FULL_WARP_MASK, fixed_row, pair, PAIRS_PER_GROUP) * (4 * half_step.width)));
             }
         }
     }
@@ -93,7 +93,7 @@ template <class Fragment> struct ChunkReader {
         // group.
         float dot = reduce_scatter<PAIRS_PER_GROUP, 1>(lane_dots);
 #pragma unroll
-        for (u32 distance = PAIRS_PER_GROUP; distance < Fragment::LANES; distance *= 2) dot += __shfl_xor_sync(WARP, dot, distance);
+        for (u32 distance = PAIRS_PER_GROUP; distance < Fragment::LANES; distance *= 2) dot += __shfl_xor_sync(FULL_WARP_MASK, dot, distance);
         return dot;
     }
 };
@@ -135,7 +135,7 @@ template <class Fragment> struct PairSums {
         loss += fmaf(-score, error + target, target);
 #pragma unroll
         for (u32 pair = 0; pair < PAIRS_PER_GROUP; pair++) {
-            Fragment scaled = reader.vectors[pair].times(__shfl_sync(WARP, scaled_sqrt_weight, pair, PAIRS_PER_GROUP));
+            Fragment scaled = reader.vectors[pair].times(__shfl_sync(FULL_WARP_MASK, scaled_sqrt_weight, pair, PAIRS_PER_GROUP));
             u16* destination = chunk.vectors[reader.group_first_pair() + pair];
 #pragma unroll
             for (u32 quad = 0; quad < Fragment::QUADS; quad++) *(uint2*)(destination + Fragment::column(quad)) = round_to_fp16(scaled.quads[quad]);
@@ -143,7 +143,7 @@ template <class Fragment> struct PairSums {
         // A heavy pair is left out here, and added by `add_rounded_to_residual`.
         float error_unless_heavy = weight > HEAVY_WEIGHT ? 0.0f : error;
 #pragma unroll
-        for (u32 pair = 0; pair < PAIRS_PER_GROUP; pair++) residual.add_scaled(__shfl_sync(WARP, error_unless_heavy, pair, PAIRS_PER_GROUP), reader.vectors[pair]);
+        for (u32 pair = 0; pair < PAIRS_PER_GROUP; pair++) residual.add_scaled(__shfl_sync(FULL_WARP_MASK, error_unless_heavy, pair, PAIRS_PER_GROUP), reader.vectors[pair]);
         if (has_heavy_pairs) add_rounded_to_residual(weight > HEAVY_WEIGHT ? __fdividef(error, scaled_sqrt_weight) : 0.0f, chunk);
     }
 
@@ -151,7 +151,7 @@ template <class Fragment> struct PairSums {
     INLINE void add_rounded_to_residual(float multiplier, const RoundedChunk<Fragment::MAX_WIDTH>& chunk) {
 #pragma unroll 1
         for (u32 pair = 0; pair < PAIRS_PER_GROUP; pair++) {
-            float pair_multiplier = __shfl_sync(WARP, multiplier, pair, PAIRS_PER_GROUP);
+            float pair_multiplier = __shfl_sync(FULL_WARP_MASK, multiplier, pair, PAIRS_PER_GROUP);
             const u16* rounded_vector = chunk.vectors[ChunkReader<Fragment>::group_first_pair() + pair];
 #pragma unroll
             for (u32 quad = 0; quad < Fragment::QUADS; quad++) add_scaled_quad(residual.quads[quad], pair_multiplier, widen_fp16(*(const uint2*)(rounded_vector + Fragment::column(quad))));

@@ -21,7 +21,7 @@ template <u32 GROUP_LANES, u32 LANE_QUADS> struct VectorFragment {
 
     INLINE static float group_sum(float value) {
 #pragma unroll
-        for (u32 distance = LANES / 2; distance > 0; distance /= 2) value += __shfl_xor_sync(WARP, value, distance);
+        for (u32 distance = LANES / 2; distance > 0; distance /= 2) value += __shfl_xor_sync(FULL_WARP_MASK, value, distance);
         return value;
     }
 
@@ -69,7 +69,7 @@ template <u32 GROUP_LANES, u32 LANE_QUADS> struct VectorFragment {
 #pragma unroll
         for (float4 quad : quads) magnitude = fmaxf(fmaxf(magnitude, fmaxf(fabsf(quad.x), fabsf(quad.y))), fmaxf(fabsf(quad.z), fabsf(quad.w)));
 #pragma unroll
-        for (u32 distance = LANES / 2; distance > 0; distance /= 2) magnitude = fmaxf(magnitude, __shfl_xor_sync(WARP, magnitude, distance));
+        for (u32 distance = LANES / 2; distance > 0; distance /= 2) magnitude = fmaxf(magnitude, __shfl_xor_sync(FULL_WARP_MASK, magnitude, distance));
         return magnitude;
     }
 
@@ -89,7 +89,7 @@ template <u32 GROUP_LANES, u32 LANE_QUADS> struct VectorFragment {
     INLINE void sum_over_groups() {
 #pragma unroll
         for (u32 distance = LANES; distance < 32; distance *= 2) {
-            auto from_other_group = [=](float value) { return __shfl_xor_sync(WARP, value, distance); };
+            auto from_other_group = [=](float value) { return __shfl_xor_sync(FULL_WARP_MASK, value, distance); };
 #pragma unroll
             for (float4& quad : quads) add_scaled_quad(quad, 1.0f, make_float4(from_other_group(quad.x), from_other_group(quad.y), from_other_group(quad.z), from_other_group(quad.w)));
         }

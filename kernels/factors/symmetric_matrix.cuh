@@ -33,7 +33,7 @@ template <u32 COUNT, u32 SPACING> INLINE float reduce_scatter(const float (&valu
 #pragma unroll
         for (u32 index = 0; index < HALF; index++) {
             float lower = values[index], upper = values[index + HALF];
-            sums[index] = (is_upper ? upper : lower) + __shfl_xor_sync(WARP, is_upper ? lower : upper, HALF * SPACING);
+            sums[index] = (is_upper ? upper : lower) + __shfl_xor_sync(FULL_WARP_MASK, is_upper ? lower : upper, HALF * SPACING);
         }
         return reduce_scatter<HALF, SPACING>(sums);
     }

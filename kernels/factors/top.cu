@@ -21,8 +21,8 @@ __device__ u64 insert_key(u64* list, u32 k, u64 key) {
         u64 new_key = current > key ? current : min(previous, key);
         __syncwarp();
         if (index < k && current < key) list[index] = new_key;
-        if (index / 32 == (k - 1) / 32) worst_key = __shfl_sync(WARP, new_key, (k - 1) % 32);
-        if (__any_sync(WARP, current > key)) break;
+        if (index / 32 == (k - 1) / 32) worst_key = __shfl_sync(FULL_WARP_MASK, new_key, (k - 1) % 32);
+        if (__any_sync(FULL_WARP_MASK, current > key)) break;
     }
     __syncwarp();
     return worst_key;
@@ -93,7 +93,7 @@ KERNEL __launch_bounds__(THREADS, 2) top_items(TopSearch search) {
         for (u32 index = 0; index < 32; index++) {
             if (scores[index / 8][index % 8] > worst_scores[4 * thread_row + index / 8]) candidate_mask |= 1u << index, candidate_scores[index][threadIdx.x] = scores[index / 8][index % 8];
         }
-        for (; __any_sync(WARP, candidate_mask != 0); candidate_mask &= candidate_mask - 1) {
+        for (; __any_sync(FULL_WARP_MASK, candidate_mask != 0); candidate_mask &= candidate_mask - 1) {
             u32 index = (__ffs(candidate_mask) - 1) % 32, query_in_block = 4 * thread_row + index / 8;
             // `index` = 8 × query + 4 × set + item, where query (0 to 3) and set (0 or 1) count within the thread, and
             // item (0 to 3) counts within the set.
@@ -113,9 +113,9 @@ KERNEL __launch_bounds__(THREADS, 2) top_items(TopSearch search) {
                 enters_list = excluded_position == excluded_count || excluded_items[excluded_position] != item;
             }
             __syncwarp();
-            for (u32 entering_lanes = __ballot_sync(WARP, enters_list); entering_lanes != 0; entering_lanes &= entering_lanes - 1) {
-                u32 source_lane = __ffs(entering_lanes) - 1, source_query = __shfl_sync(WARP, query_in_block, source_lane);
-                u64 source_key = __shfl_sync(WARP, key, source_lane);
+            for (u32 entering_lanes = __ballot_sync(FULL_WARP_MASK, enters_list); entering_lanes != 0; entering_lanes &= entering_lanes - 1) {
+                u32 source_lane = __ffs(entering_lanes) - 1, source_query = __shfl_sync(FULL_WARP_MASK, query_in_block, source_lane);
+                u64 source_key = __shfl_sync(FULL_WARP_MASK, key, source_lane);
                 if (source_key < worst_keys[source_query]) continue;
                 // `search.lists` has a top-k list for each query and each range of items.
                 u64 worst_key = insert_key(search.lists + ((u64)(first_query + source_query) * gridDim.y + blockIdx.y) * search.k, search.k, source_key);
@@ -140,6 +140,6 @@ KERNEL score_pairs(const float* users, const float* items, u32 width, const uint
         float4 user_quad = user[index], item_quad = item[index];
         score = fmaf(user_quad.w, item_quad.w, fmaf(user_quad.z, item_quad.z, fmaf(user_quad.y, item_quad.y, fmaf(user_quad.x, item_quad.x, score))));
     }
-    for (u32 distance = 4; distance > 0; distance /= 2) score += __shfl_xor_sync(WARP, score, distance);
+    for (u32 distance = 4; distance > 0; distance /= 2) score += __shfl_xor_sync(FULL_WARP_MASK, score, distance);
     if (lane() % 8 == 0 && grid_thread() / 8 < pair_count) scores[position] = score;
 }

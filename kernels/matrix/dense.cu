@@ -148,7 +148,7 @@ KERNEL __launch_bounds__(THREADS) dense_vector(DenseProduct product) {
 #pragma unroll
         for (u32 load = 0; load < 8; load++) sum = fmaf(left[load], right[load], sum);
     }
-    for (u32 distance = 1; distance < group_lanes; distance *= 2) sum += __shfl_xor_sync(WARP, sum, distance);
+    for (u32 distance = 1; distance < group_lanes; distance *= 2) sum += __shfl_xor_sync(FULL_WARP_MASK, sum, distance);
     if (begin < end && (lane() & (group_lanes - 1)) == 0) product.result[group] = sum;
 }
 
@@ -158,6 +158,6 @@ KERNEL add_k_slices(const float* partials, u32 slice_count, u32 value_count, flo
     double total = 0.0;
 #pragma unroll 4
     for (u32 slice = lane() / 4; slice < slice_count && position < value_count; slice += 8) total += partials[slice * value_count + position];
-    for (u32 distance = 4; distance < 32; distance *= 2) total += __shfl_xor_sync(WARP, total, distance);
+    for (u32 distance = 4; distance < 32; distance *= 2) total += __shfl_xor_sync(FULL_WARP_MASK, total, distance);
     if (position < value_count && lane() < 4) result[position] = total;
 }

@@ -62,7 +62,7 @@ template <u32 LANE_COLUMNS, bool IS_CHUNK> INLINE void sum_piece(const MixedProd
     // Adds up the lanes that have the same columns and different nonzeros.
     for (u32 distance = column_lane_count; distance < 1 << group_lanes_log2; distance *= 2) {
 #pragma unroll
-        for (u32 index = 0; index < LANE_COLUMNS; index++) sum.values[index] += __shfl_xor_sync(WARP, sum.values[index], distance);
+        for (u32 index = 0; index < LANE_COLUMNS; index++) sum.values[index] += __shfl_xor_sync(FULL_WARP_MASK, sum.values[index], distance);
     }
 
     if (!is_active || lane_first_nonzero != 0) return;

@@ -32,7 +32,7 @@ template <class Visit> INLINE void visit_terms(const SparseProduct& product, con
     u32 group_lanes = 1 << product.group_lanes_log2, group = lane() >> product.group_lanes_log2;
     for (u64 warp_first_position = piece.begin + warp(); warp_first_position < piece.end; warp_first_position += THREADS) {
         u64 left_position = warp_first_position + lane() * WARPS, right_begin = 0;
-        u32 right_length = 0, loaded_row_count = __popc(__ballot_sync(WARP, left_position < piece.end));
+        u32 right_length = 0, loaded_row_count = __popc(__ballot_sync(FULL_WARP_MASK, left_position < piece.end));
         float left_value = 0.0f;
         if (left_position < piece.end) {
             u32 right_row = __ldg(left.indices + left_position);
@@ -47,9 +47,9 @@ template <class Visit> INLINE void visit_terms(const SparseProduct& product, con
         // Each group takes the right row of one source lane at a time. The loop's condition is the same for all groups,
         // so the whole warp joins in the shuffles.
         for (u32 source_lane = group; source_lane - group < loaded_row_count; source_lane += 32 >> product.group_lanes_log2) {
-            u64 source_begin = __shfl_sync(WARP, right_begin, source_lane);
-            u32 source_length = __shfl_sync(WARP, right_length, source_lane);
-            float source_left_value = __shfl_sync(WARP, left_value, source_lane);
+            u64 source_begin = __shfl_sync(FULL_WARP_MASK, right_begin, source_lane);
+            u32 source_length = __shfl_sync(FULL_WARP_MASK, right_length, source_lane);
+            float source_left_value = __shfl_sync(FULL_WARP_MASK, left_value, source_lane);
             for (u64 right_position = source_begin + (lane() & (group_lanes - 1)); right_position < source_begin + source_length; right_position += group_lanes) {
                 u32 column = __ldg(right.indices + right_position) - span_start;
                 float right_value = __ldg(right.values + right_position);

@@ -87,8 +87,8 @@ KERNEL __launch_bounds__(32) scatter_nonzeros(TransposePass pass) {
         for (u32 load = 0; load < LOADS_IN_FLIGHT; load++) {
             // Lanes with the same column take consecutive positions, and the first of them advances the cursor for all.
             // If all the lanes' nonzeros are in one row, their columns differ, so `__match_any_sync` is skipped.
-            bool is_one_row = __all_sync(WARP, rows[load] == __shfl_sync(WARP, rows[load], 0));
-            same_column_lanes[load] = is_one_row ? 1u << lane() : __match_any_sync(WARP, columns[load]);
+            bool is_one_row = __all_sync(FULL_WARP_MASK, rows[load] == __shfl_sync(FULL_WARP_MASK, rows[load], 0));
+            same_column_lanes[load] = is_one_row ? 1u << lane() : __match_any_sync(FULL_WARP_MASK, columns[load]);
             bool is_first_of_column = columns[load] != NOT_IN_PASS && (same_column_lanes[load] & lanes_below()) == 0;
             reserved_offsets[load] = is_first_of_column ? atomicAdd(cursors + columns[load], __popc(same_column_lanes[load])) : 0;
             result_row_starts[load] = columns[load] != NOT_IN_PASS ? __ldg(pass.starts + columns[load]) : 0;
@@ -96,7 +96,7 @@ KERNEL __launch_bounds__(32) scatter_nonzeros(TransposePass pass) {
         }
 #pragma unroll
         for (u32 load = 0; load < LOADS_IN_FLIGHT; load++) {
-            u64 destination = result_row_starts[load] + __shfl_sync(WARP, reserved_offsets[load], __ffs(same_column_lanes[load]) - 1) + __popc(same_column_lanes[load] & lanes_below());
+            u64 destination = result_row_starts[load] + __shfl_sync(FULL_WARP_MASK, reserved_offsets[load], __ffs(same_column_lanes[load]) - 1) + __popc(same_column_lanes[load] & lanes_below());
             if (columns[load] != NOT_IN_PASS) pass.indices[destination] = rows[load], pass.values[destination] = values[load];
         }
     }

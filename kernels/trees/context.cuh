@@ -130,15 +130,15 @@ INLINE u64 integer_weight(const LabelsView& labels, u32 row) {
 // The start of a group's bin indices. A page stores one group after another, each with room for `padded_rows` rows.
 INLINE u8* group_bins(const PageView& page, const Group& group) { return page.bins + (u64)group.preceding_bytes_per_row * page.padded_rows; }
 
-// A feature's `bin_location` packs three numbers: the bytes per row of the groups before its own, the offset of its bin
-// index within a row of its group, and log2 of its group's bytes per row.
-INLINE u32 preceding_group_bytes(u32 bin_location) { return bin_location >> 8; }
-INLINE u32 byte_offset_in_group(u32 bin_location) { return bin_location >> 3 & 31; }
-INLINE u32 log2_bytes_per_row(u32 bin_location) { return bin_location & 7; }
+// A feature's `packed_bin_address` packs three numbers: the bytes per row of the groups before its own, the offset of
+// its bin index within a row of its group, and log2 of its group's bytes per row.
+INLINE u32 preceding_group_bytes(u32 packed_bin_address) { return packed_bin_address >> 8; }
+INLINE u32 byte_offset_in_group(u32 packed_bin_address) { return packed_bin_address >> 3 & 31; }
+INLINE u32 log2_bytes_per_row(u32 packed_bin_address) { return packed_bin_address & 7; }
 
 // The address of a feature's bin index in the page's first row.
-INLINE u8* feature_bins(const PageView& page, u32 bin_location) {
-    return page.bins + (u64)preceding_group_bytes(bin_location) * page.padded_rows + byte_offset_in_group(bin_location);
+INLINE u8* feature_bins(const PageView& page, u32 packed_bin_address) {
+    return page.bins + (u64)preceding_group_bytes(packed_bin_address) * page.padded_rows + byte_offset_in_group(packed_bin_address);
 }
 
 // The buffer that holds the row ids of a tree's nodes at one depth. The ids alternate between two buffers from one

@@ -286,7 +286,7 @@ template <Planes PLANES> INLINE bool flush_one_byte_group(const TreeContext& con
     u32 bytes_per_row = piece.group.bytes_per_row, log2_row_bytes = __ffs(bytes_per_row) - 1;
     u32 first_word = (warp() >> log2_row_bytes) * 32 + lane(), word_step = max(warp_count >> log2_row_bytes, 1) * 32;
     for (u32 index_in_group = warp() & (bytes_per_row - 1); index_in_group < bytes_per_row; index_in_group += warp_count) {
-        u32 first_bin = __shfl_sync(WARP, lane_bin_range.x, index_in_group), bin_count = __shfl_sync(WARP, lane_bin_range.y, index_in_group);
+        u32 first_bin = __shfl_sync(FULL_WARP_MASK, lane_bin_range.x, index_in_group), bin_count = __shfl_sync(FULL_WARP_MASK, lane_bin_range.y, index_in_group);
 #pragma unroll 4
         for (u32 word = first_word; PLANES != COUNTS && word < 2 * bin_count; word += word_step) {
             u32 channel = lane() % 2;
@@ -442,8 +442,8 @@ INLINE u32 sum_earlier_threads(u32 value, u32& total) {
     if (lane() == 31) partial_histogram[warp()] = inclusive;
     __syncthreads();
     u32 warp_total = lane() < blockDim.x / 32 ? partial_histogram[lane()] : 0, warps_inclusive = warp_scan(warp_total);
-    total = __shfl_sync(WARP, warps_inclusive, 31);
-    return inclusive - value + __shfl_sync(WARP, warps_inclusive - warp_total, warp());
+    total = __shfl_sync(FULL_WARP_MASK, warps_inclusive, 31);
+    return inclusive - value + __shfl_sync(FULL_WARP_MASK, warps_inclusive - warp_total, warp());
 }
 
 // Sums this block's slice of the step's work, piece by piece.
@@ -503,7 +503,7 @@ INLINE void build_histograms(const TreeContext& context, const PageView& page, c
         // A group may hold bundles, each of which is several sparse features that share one byte. Bundles are numbered
         // after the last feature, and column sampling does not apply to them.
         u32 feature_index = piece.group.first_feature + lane();
-        piece.feature_mask = __ballot_sync(WARP, lane() < piece.group.feature_count && (feature_index >= context.feature_count || tree_may_use(context, job.tree, feature_index)));
+        piece.feature_mask = __ballot_sync(FULL_WARP_MASK, lane() < piece.group.feature_count && (feature_index >= context.feature_count || tree_may_use(context, job.tree, feature_index)));
         piece.gradients = page.gradients + (u64)job.tree * page.row_count;
         piece.slot = job.slot;
         piece.evicts_bins_first = VARIANT != MANY_GROUPS;

@@ -44,14 +44,14 @@ struct alignas(8) PartitionJob {
 INLINE PartitionJob partition_job(const TreeContext& context, const PageView& page, const DeviceTask& task) {
     const Node& node = context.nodes[task.parent];
     uint2 range = page.node_ranges[task.parent];
-    u32 bin_location = node.bin_location, bin_and_flags = node.bin_and_flags, feature = node.feature, lighter_child_side = lighter_side(node);
+    u32 packed_bin_address = node.packed_bin_address, bin_and_flags = node.bin_and_flags, feature = node.feature, lighter_child_side = lighter_side(node);
     if (task.depth == 0 || !has_work(context, task)) return {};
-    const u8* bins = feature_bins(page, bin_location);
-    // The low three bits of `bin_location` are log2 of the bytes from one row's bin index to the next.
-    u8 log2_row_pitch = bin_location & 7, reduced_depth = task.depth == 1 ? 1 : 2 + task.depth % 2;
+    const u8* bins = feature_bins(page, packed_bin_address);
+    // The low three bits of `packed_bin_address` are log2 of the bytes from one row's bin index to the next.
+    u8 log2_row_pitch = packed_bin_address & 7, reduced_depth = task.depth == 1 ? 1 : 2 + task.depth % 2;
     // The column-major copy of the dense features is used if there is one. There, the rows' bin indices are 1 or 2
     // bytes apart.
-    if (page.column_bins && bin_location != SPARSE_LOCATION) {
+    if (page.column_bins && packed_bin_address != SPARSE_BIN_ADDRESS) {
         bins = page.column_bins + (u64)context.features[feature].preceding_bytes_per_row * page.padded_rows;
         log2_row_pitch = bin_and_flags & TWO_BYTE_BINS ? 1 : 0;
     }
@@ -103,8 +103,9 @@ INLINE void partition_tile(const TreeContext& context, const PageView& page, con
     if (parent_ids) for_each_item([&](u32 item) { rows[item] = __ldg(parent_ids + rows[item]); });
     while_loading();
     u32 row_pitch = 1 << job.log2_row_pitch;
-    // A sparse feature's `bin_location` is `SPARSE_LOCATION`, which fits in the three bits of `log2_row_pitch`.
-    if (HAS_SPARSE && job.log2_row_pitch == SPARSE_LOCATION) {
+    // A sparse feature's `packed_bin_address` is `SPARSE_BIN_ADDRESS`, which fits in the three bits of
+    // `log2_row_pitch`.
+    if (HAS_SPARSE && job.log2_row_pitch == SPARSE_BIN_ADDRESS) {
         Feature feature = context.features[context.nodes[job.parent].feature];
         for_each_item([&](u32 item) { bins[item] = sparse_bin(context, page, feature, rows[item]); });
     } else if (job.bin_and_flags & TWO_BYTE_BINS) {
@@ -182,7 +183,7 @@ INLINE void partition_interleaved(const TreeContext& context, const PageView& pa
     for (u32 parity = 0; location.job_index != NONE; parity ^= 1) {
         auto prepare_next_tile = [&] {
             if (warp() != LOCATING_WARP) return;
-            TileLocation next_location = locate(__shfl_sync(WARP, next_ticket, 0));
+            TileLocation next_location = locate(__shfl_sync(FULL_WARP_MASK, next_ticket, 0));
             if (lane() != 0) return;
             next_locations[parity] = next_location;
             // The counter is incremented once for each tile, so the last increment wraps it to 0 for the next launch.

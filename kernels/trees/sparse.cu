@@ -26,7 +26,7 @@ KERNEL __launch_bounds__(THREADS) sum_sparse_histograms(TreeContext context, Pag
             entry_count = page.row_starts[row + 1] - entry_offset;
             gradient_pair = __ldg(page.gradients + (u64)job.tree * page.row_count + row);
         }
-        u32 entries_through_lane = warp_scan(entry_count), warp_entry_count = __shfl_sync(WARP, entries_through_lane, 31);
+        u32 entries_through_lane = warp_scan(entry_count), warp_entry_count = __shfl_sync(FULL_WARP_MASK, entries_through_lane, 31);
         // Shift `entry_offset`, so that for an entry of this lane's row, `entry_offset + list_index` is its index in
         // `page.sparse_entries`.
         entry_offset -= entries_through_lane - entry_count;
@@ -35,10 +35,10 @@ KERNEL __launch_bounds__(THREADS) sum_sparse_histograms(TreeContext context, Pag
             u32 owner_lane = 0;
 #pragma unroll
             for (u32 stride = 16; stride > 0; stride /= 2) {
-                owner_lane += __shfl_sync(WARP, entries_through_lane, owner_lane + stride - 1) <= list_index ? stride : 0;
+                owner_lane += __shfl_sync(FULL_WARP_MASK, entries_through_lane, owner_lane + stride - 1) <= list_index ? stride : 0;
             }
-            u64 entry = __shfl_sync(WARP, entry_offset, owner_lane) + list_index;
-            int gradient = __shfl_sync(WARP, gradient_pair.x, owner_lane), hessian = __shfl_sync(WARP, gradient_pair.y, owner_lane);
+            u64 entry = __shfl_sync(FULL_WARP_MASK, entry_offset, owner_lane) + list_index;
+            int gradient = __shfl_sync(FULL_WARP_MASK, gradient_pair.x, owner_lane), hessian = __shfl_sync(FULL_WARP_MASK, gradient_pair.y, owner_lane);
             if (list_index < warp_entry_count) {
                 u64 bin = __ldg(page.sparse_entries + entry);
                 // A slot has each bin's gradient and hessian sums, followed by any row counts.

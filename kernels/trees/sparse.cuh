@@ -9,7 +9,7 @@ INLINE u32 sparse_bin(const TreeContext& context, const PageView& page, const Fe
     // feature's, this one may still be nonzero, so the row's CSR entries are searched.
     if (feature.bundle != NO_BUNDLE) {
         const Feature& bundle = context.features[feature.bundle];
-        u32 byte = __ldg(feature_bins(page, bundle.bin_location) + ((u64)row << log2_bytes_per_row(bundle.bin_location)));
+        u32 byte = __ldg(feature_bins(page, bundle.packed_bin_address) + ((u64)row << log2_bytes_per_row(bundle.packed_bin_address)));
         u32 bin = bundle.first_bin + byte - feature.first_bin;
         // A bin before the feature's first one wraps around, and so also fails this test.
         if (bin < feature.bin_count) return bin;

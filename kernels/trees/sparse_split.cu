@@ -20,7 +20,7 @@ INLINE u32 lane_group() { return threadIdx.x / SPARSE_LANES; }
 INLINE u32 lane_in_group() { return threadIdx.x % SPARSE_LANES; }
 
 // Whether any lane group of the warp has bins left. A warp's groups loop together, because they share its shuffles.
-INLINE bool any_bins_left(u32 bin, u32 bin_count) { return __any_sync(WARP, bin - lane_in_group() < bin_count); }
+INLINE bool any_bins_left(u32 bin, u32 bin_count) { return __any_sync(FULL_WARP_MASK, bin - lane_in_group() < bin_count); }
 
 // Applies a warp shuffle to each field of a sum. The row count is skipped unless `counts_rows`.
 template <class Shuffle> INLINE Sum shuffle_sum(Sum sum, bool counts_rows, Shuffle shuffle) {
@@ -28,13 +28,13 @@ template <class Shuffle> INLINE Sum shuffle_sum(Sum sum, bool counts_rows, Shuff
 }
 
 INLINE Sum from_group_lane(Sum sum, u32 source_lane, bool counts_rows) {
-    return shuffle_sum(sum, counts_rows, [=](i64 value) { return __shfl_sync(WARP, value, source_lane, SPARSE_LANES); });
+    return shuffle_sum(sum, counts_rows, [=](i64 value) { return __shfl_sync(FULL_WARP_MASK, value, source_lane, SPARSE_LANES); });
 }
 
 INLINE Sum group_sum(Sum sum, bool counts_rows) {
 #pragma unroll
     for (u32 offset = 1; offset < SPARSE_LANES; offset *= 2) {
-        sum = sum + shuffle_sum(sum, counts_rows, [=](i64 value) { return __shfl_xor_sync(WARP, value, offset); });
+        sum = sum + shuffle_sum(sum, counts_rows, [=](i64 value) { return __shfl_xor_sync(FULL_WARP_MASK, value, offset); });
     }
     return sum;
 }
@@ -43,21 +43,21 @@ INLINE Sum group_sum(Sum sum, bool counts_rows) {
 INLINE Sum group_scan(Sum sum, bool counts_rows) {
 #pragma unroll
     for (u32 offset = 1; offset < SPARSE_LANES; offset *= 2) {
-        Sum earlier = shuffle_sum(sum, counts_rows, [=](i64 value) { return __shfl_up_sync(WARP, value, offset, SPARSE_LANES); });
+        Sum earlier = shuffle_sum(sum, counts_rows, [=](i64 value) { return __shfl_up_sync(FULL_WARP_MASK, value, offset, SPARSE_LANES); });
         if (lane_in_group() >= offset) sum = sum + earlier;
     }
     return sum;
 }
 
 INLINE u32 group_max(u32 value) {
-    for (u32 offset = 1; offset < SPARSE_LANES; offset *= 2) value = max(value, __shfl_xor_sync(WARP, value, offset));
+    for (u32 offset = 1; offset < SPARSE_LANES; offset *= 2) value = max(value, __shfl_xor_sync(FULL_WARP_MASK, value, offset));
     return value;
 }
 
 // The highest gain in the lane group. Ties go to the lowest `split_id`.
 INLINE BestGain best_in_group(BestGain best) {
     for (u32 offset = 1; offset < SPARSE_LANES; offset *= 2) {
-        BestGain other = {__shfl_xor_sync(WARP, best.gain, offset), __shfl_xor_sync(WARP, best.split_id, offset)};
+        BestGain other = {__shfl_xor_sync(FULL_WARP_MASK, best.gain, offset), __shfl_xor_sync(FULL_WARP_MASK, best.split_id, offset)};
         if (other.gain > best.gain || (other.gain == best.gain && other.split_id < best.split_id)) best = other;
     }
     return best;
@@ -140,7 +140,7 @@ struct ChildSearch {
         // features.
         Sum nonzero_sum = group_sum(lane_nonzero_sum, counts_rows);
         if (!splitter.meets_child_minimums(nonzero_sum)) feature.bin_count = 0;
-        if (!__any_sync(WARP, feature.bin_count > 0)) return;
+        if (!__any_sync(FULL_WARP_MASK, feature.bin_count > 0)) return;
 
         Sum zero_bin_sum = splitter.node_sum - nonzero_sum, missing_sum = {}, earlier_bins_sum = {}, best_left_sum = {};
         u32 drawn_bin = uses_random_thresholds ? draw_threshold(feature, zero_bin_sum) : 0;
@@ -221,6 +221,6 @@ KERNEL __launch_bounds__(THREADS, 2) split_sparse(const __grid_constant__ TreeCo
     // `last_key_or_index` holds the feature's position, so ties go to the earlier feature.
     BestGain best = {group_best.score, (u32)group_best.candidate.last_key_or_index};
     BestGain winner = best.best_in_warp();
-    u32 winning_lanes = __ballot_sync(WARP, winner.gain == best.gain && winner.split_id == best.split_id);
+    u32 winning_lanes = __ballot_sync(FULL_WARP_MASK, winner.gain == best.gain && winner.split_id == best.split_id);
     if (lane() == __ffs(winning_lanes) - 1) candidate_of(context, blockIdx.y, warp(), block_first_feature) = group_best.candidate;
 }

@@ -108,7 +108,7 @@ struct TurnList {
             Priority priority = priorities[id_of(entry)];
             for (u32 first = 0; first < node_count; first += 32) {
                 Priority lane_priority = priorities[first + lane()];
-                entry += __popc(__ballot_sync(WARP, lane_priority.is_certainly_before(priority))) << 16;
+                entry += __popc(__ballot_sync(FULL_WARP_MASK, lane_priority.is_certainly_before(priority))) << 16;
             }
             __syncwarp();
             if (lane() == 0) entries[index] = entry, atomicMin(&earliest_turn, turn_of(entry));

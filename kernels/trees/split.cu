@@ -97,7 +97,7 @@ struct ThresholdScan {
 #pragma unroll
         for (u32 item = 0; item < LANE_BINS; item++) lane_sum = lane_sum + bins.read(lane(), item, counts_rows);
         Sum inclusive = earlier_chunks_sum + Sum{warp_scan(lane_sum.gradient), warp_scan(lane_sum.hessian), counts_rows ? warp_scan(lane_sum.row_count) : 0};
-        earlier_chunks_sum = {__shfl_sync(WARP, inclusive.gradient, 31), __shfl_sync(WARP, inclusive.hessian, 31), __shfl_sync(WARP, inclusive.row_count, 31)};
+        earlier_chunks_sum = {__shfl_sync(FULL_WARP_MASK, inclusive.gradient, 31), __shfl_sync(FULL_WARP_MASK, inclusive.hessian, 31), __shfl_sync(FULL_WARP_MASK, inclusive.row_count, 31)};
 
         Sum left = inclusive - lane_sum;
         bool has_missing = !is_zero(missing_sum);
@@ -150,7 +150,7 @@ struct ThresholdScan {
 
     INLINE void write_best(SplitCandidate& candidate) const {
         // Usually only one lane has tried a split, and then the warp need not compare gains.
-        bool has_one_contender = __popc(__ballot_sync(WARP, best.gain > 0.0)) == 1;
+        bool has_one_contender = __popc(__ballot_sync(FULL_WARP_MASK, best.gain > 0.0)) == 1;
         if (has_one_contender && best.gain == 0.0) return;
         BestGain winner = has_one_contender ? best : best.best_in_warp();
         if (winner.split_id != best.split_id || winner.gain != best.gain) return;
@@ -378,7 +378,7 @@ INLINE void write_category_set(const Children& children, u32 side, const Feature
             is_in_left_set = ranker.is_eligible(level) &&
                         (best.from_highest ? ranker.key(level, bin) >= best.last_key_or_index : ranker.key(level, bin) <= best.last_key_or_index);
         }
-        u32 word = __ballot_sync(WARP, is_in_left_set);
+        u32 word = __ballot_sync(FULL_WARP_MASK, is_in_left_set);
         if (lane() == 0) set[bin / 32] = word;
     }
 }

@@ -58,12 +58,12 @@ struct SplitChoice {
         // Three lanes compute the values of the node and of its two children at the same time.
         Sum sum = splitter.node_sum, right_sum = sum - best.left_sum;
         float value = splitter.value(lane() == 0 ? sum : lane() == 1 ? best.left_sum : right_sum);
-        float left_value = __shfl_sync(WARP, value, 1), right_value = __shfl_sync(WARP, value, 2);
+        float left_value = __shfl_sync(FULL_WARP_MASK, value, 1), right_value = __shfl_sync(FULL_WARP_MASK, value, 2);
         if (lane() != 0) return best.gain;
         // With subtraction, only the lighter child's histogram (by hessian sum) was built from rows.
         u32 bin_and_flags = task.flags & USES_SUBTRACTION && side != children.lighter_side ? SUBTRACTED : BUILT_FROM_ROWS;
         if (best_gain.gain > 0.0) bin_and_flags |= best.bin_and_flags | HAS_SPLIT | (feature.bin_index_bytes == 2 ? TWO_BYTE_BINS : 0);
-        *node = {feature.bin_location, bin_and_flags, /* first_child_id */ 0, value,
+        *node = {feature.packed_bin_address, bin_and_flags, /* first_child_id */ 0, value,
                  /* child_values */ {left_value, right_value},
                  /* child_weights */ {(float)splitter.weight(best.left_sum), (float)splitter.weight(right_sum)},
                  /* feature */ best_gain.split_id, (float)splitter.weight(sum), best.gain, sum, best.left_sum,

@@ -280,7 +280,7 @@ struct BestGain {
     INLINE BestGain best_in_warp() const {
         BestGain best = *this;
         for (int distance = 16; distance > 0; distance >>= 1) {
-            BestGain other = {__shfl_xor_sync(WARP, best.gain, distance), __shfl_xor_sync(WARP, best.split_id, distance)};
+            BestGain other = {__shfl_xor_sync(FULL_WARP_MASK, best.gain, distance), __shfl_xor_sync(FULL_WARP_MASK, best.split_id, distance)};
             if (other.gain > best.gain || (other.gain == best.gain && other.split_id < best.split_id)) best = other;
         }
         return best;

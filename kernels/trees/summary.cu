@@ -49,7 +49,7 @@ KERNEL count_levels(const u8* upload, const UploadedColumn* columns, const u32* 
         u64 row = first + threadIdx.x;
         u32 dataset_index = row < row_count ? dataset_index_of_row[row] : SKIPPED_ROW;
         u32 key = dataset_index == SKIPPED_ROW ? MISSING_KEY : key_at(upload, column, row);
-        u32 same_level_lanes = __match_any_sync(WARP, key);
+        u32 same_level_lanes = __match_any_sync(FULL_WARP_MASK, key);
         if (key != MISSING_KEY && (same_level_lanes & lanes_below()) == 0) {
             // The lowest lane with each level makes the update. The column's levels start at its offset in `tallies`,
             // and a level's key is its index plus one.

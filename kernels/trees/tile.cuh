@@ -28,7 +28,7 @@ INLINE void partition_tile_values(const u32 (&values)[TILE_ITEMS], u32 left_mask
     left_mask &= valid_mask;
     u32 warp_left_count = 0;
 #pragma unroll
-    for (u32 item = 0; item < TILE_ITEMS; item++) warp_left_count += __popc(__ballot_sync(WARP, left_mask & 1 << item));
+    for (u32 item = 0; item < TILE_ITEMS; item++) warp_left_count += __popc(__ballot_sync(FULL_WARP_MASK, left_mask & 1 << item));
     if (lane() == 0) warp_left_counts[warp()] = warp_left_count;
     __syncthreads();
     u32 earlier_left_count = 0, left_count = 0;
@@ -48,7 +48,7 @@ INLINE void partition_tile_values(const u32 (&values)[TILE_ITEMS], u32 left_mask
 #pragma unroll
     for (u32 item = 0; item < TILE_ITEMS; item++) {
         bool is_left = left_mask & 1 << item;
-        u32 left_lanes = __ballot_sync(WARP, is_left), lefts_before = earlier_left_count + __popc(left_lanes & lanes_below());
+        u32 left_lanes = __ballot_sync(FULL_WARP_MASK, is_left), lefts_before = earlier_left_count + __popc(left_lanes & lanes_below());
         if (write_mask & 1 << item) output[is_left ? left_start + lefts_before : right_start + 32 * item - lefts_before] = values[item];
         earlier_left_count += __popc(left_lanes);
     }

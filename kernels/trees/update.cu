@@ -15,13 +15,13 @@ KERNEL __launch_bounds__(THREADS) add_trees(TreeContext context, PageView page) 
     for (u32 id = blockIdx.y;;) {
         // One load reads the node's first four fields, the last of which is its value.
         uint4 head = __ldg((const uint4*)(context.nodes + id));
-        u32 bin_location = head.x, bin_and_flags = head.y, first_child_id = head.z;
+        u32 packed_bin_address = head.x, bin_and_flags = head.y, first_child_id = head.z;
         if (!(bin_and_flags & HAS_SPLIT)) {
             value = __uint_as_float(head.w);
             break;
         }
-        u32 bin = bin_location == SPARSE_LOCATION ? sparse_bin(context, page, context.features[context.nodes[id].feature], row)
-                                                  : read_bin(bin_and_flags, feature_bins(page, bin_location) + ((u64)row << log2_bytes_per_row(bin_location)));
+        u32 bin = packed_bin_address == SPARSE_BIN_ADDRESS ? sparse_bin(context, page, context.features[context.nodes[id].feature], row)
+                                                  : read_bin(bin_and_flags, feature_bins(page, packed_bin_address) + ((u64)row << log2_bytes_per_row(packed_bin_address)));
         u32 goes_right = !goes_left(bin_and_flags, category_set(context, id), bin);
         // Children that are certain to be leaves have no entries in `context.nodes`, so their values are stored in the
         // parent.
@@ -64,11 +64,11 @@ extern __shared__ StagedTrees staged[];
 
 // Copies a node to shared memory. Returns whether it splits on a category or on two-byte bin indices.
 INLINE bool stage_node(const Node& node, u32 id) {
-    // `head` is the node's `bin_location`, `bin_and_flags`, `first_child_id` and `value`.
+    // `head` is the node's `packed_bin_address`, `bin_and_flags`, `first_child_id` and `value`.
     uint4 head = __ldg((const uint4*)&node);
     float2 child_values = __ldg((const float2*)node.child_values);
     // A staged row has its feature groups one after another, and `row_byte` is the feature's offset in it.
-    u32 bin_location = head.x, bin_and_flags = head.y, row_byte = preceding_group_bytes(bin_location) + byte_offset_in_group(bin_location);
+    u32 packed_bin_address = head.x, bin_and_flags = head.y, row_byte = preceding_group_bytes(packed_bin_address) + byte_offset_in_group(packed_bin_address);
     float value = __uint_as_float(head.w);
     bool has_split = bin_and_flags & HAS_SPLIT;
     staged->splits[id] = has_split ? StagedSplit{bin_and_flags, (u16)head.z, (u16)(row_byte / 4 * sizeof(staged->row_words[0]) + row_byte % 4)} : StagedSplit{};

@@ -10,7 +10,7 @@ pub enum Attribute {
     /// same value.
     DefinesTarget,
     /// It decides which rows are scored. Scores are comparable only between runs with the same value.
-    DefinesSplit,
+    DefinesScoredRows,
     /// It is part of the training loss of a matrix factorization. Losses are comparable only between runs with the same
     /// value.
     DefinesLoss,

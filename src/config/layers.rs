@@ -210,7 +210,7 @@ mod tests {
     fn trial_depths(mut config: Config, leaf_limits: &str) -> Vec<u32> {
         config.add_sweep_axis(&format!("model.max_leaves={leaf_limits}")).unwrap();
         config_from_text(config.to_toml())
-            .initial_trials()
+            .trials_known_in_advance()
             .unwrap()
             .iter()
             .map(|trial| trial.config.model.max_depth)

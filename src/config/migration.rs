@@ -136,8 +136,9 @@ mod tests {
     #[test]
     fn auto_l2_in_format_1_means_the_old_fixed_default() {
         assert_eq!(config_from_text("format = 1\nmodel.lambda = 'auto'").model.l2, Some(1.0));
-        let trials =
-            config_from_text("format = 1\nsweep.values = { 'model.l2' = ['auto', 5] }").initial_trials().unwrap();
+        let trials = config_from_text("format = 1\nsweep.values = { 'model.l2' = ['auto', 5] }")
+            .trials_known_in_advance()
+            .unwrap();
         assert_eq!(Vec::from_iter(trials.iter().map(|trial| trial.config.model.l2)), [Some(1.0), Some(5.0)]);
     }
 }

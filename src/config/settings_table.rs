@@ -68,7 +68,7 @@ pub const MAX_ROUNDS: u32 = 10_000_000;
 const MAX_COUNT: u32 = 1_000_000_000;
 
 // The attributes, which `Attribute` describes in full:
-// - `DefinesTarget`, `DefinesSplit`: the scores of runs that differ in the setting cannot be compared.
+// - `DefinesTarget`, `DefinesScoredRows`: the scores of runs that differ in the setting cannot be compared.
 // - `DefinesLoss`: the training losses of matrix factorizations that differ in the setting cannot be compared.
 // - `ChoosesKind`: giving the setting a value determines the kind of model.
 // - `ChoosesOtherDefaults`: the defaults of other settings depend on the setting.
@@ -98,7 +98,7 @@ pub static SETTINGS: &[Setting] = settings! {
     #[Resumable]
     data.valid []: Optional(FilePath),
         "A file of validation rows with the same columns. It replaces [split].";
-    #[DefinesSplit]
+    #[DefinesScoredRows]
     data.train_on_valid []: Boolean,
         "Whether to train on the rows of data.valid too, which leaves no validation set. refit sets this.";
     data.allow_overlap []: Boolean,
@@ -114,10 +114,10 @@ pub static SETTINGS: &[Setting] = settings! {
         "Exposure column, such as the time at risk. A prediction is a rate times the row's exposure. It is not used as a feature.";
     data.offset [base_margin, init_score] for Trees: List(COLUMN_NAME),
         "A column that is added to the margin, in training and in prediction. It is on the link's scale, such as log-odds, and softmax takes one for each class. It is not used as a feature.";
-    #[DefinesSplit]
+    #[DefinesScoredRows]
     data.query [query_column, group_column] for Trees: Optional(COLUMN_NAME),
         "Query ID column. Rows with the same ID are ranked against each other, and stay on one side of the split. It is not used as a feature.";
-    #[DefinesSplit]
+    #[DefinesScoredRows]
     data.filter []: Optional(EXPRESSION),
         "An SQL condition, such as distance > 100. Only the rows that meet it are trained on and scored.";
     data.derive []: DerivationsType,
@@ -166,10 +166,10 @@ pub static SETTINGS: &[Setting] = settings! {
     #[DefinesTarget]
     data.min_rating [] for Interactions: MinRatingType,
         "With implicit feedback, the lowest rating that counts as liked. A lower rating is weak negative feedback, and never a hit. If the column's name suggests ratings, auto is about 3.5 on a 5-point scale. off treats the values as quantities.";
-    #[DefinesSplit]
+    #[DefinesScoredRows]
     data.min_user_count [] for Interactions: Integer::between(0, MAX_COUNT),
         "Minimum number of distinct items for a user. Users with fewer are left out.";
-    #[DefinesSplit]
+    #[DefinesScoredRows]
     data.min_item_count [] for Interactions: Integer::between(0, MAX_COUNT),
         "Minimum number of distinct users for an item. Items with fewer are left out.";
     #[Resumable]
@@ -204,28 +204,28 @@ pub static SETTINGS: &[Setting] = settings! {
     data.bad_rows in read_settings []: BAD_ROW_POLICIES,
         "How to handle a malformed row. error refuses the file; skip leaves the row out and counts it.";
 
-    #[DefinesSplit]
+    #[DefinesScoredRows]
     split.method []: AutoOr(SPLIT_METHODS),
-        "How validation rows are chosen. auto is time for a split.column of dates, group for a split.column of text or for a query, stratified for classification, time or latest for an interaction log with times, and otherwise random. For a split.column of numbers, set time or group.";
-    #[DefinesSplit]
+        "How validation rows are chosen. auto picks time (one cutoff for all rows) for a split.column of dates, group for a split.column of text or for a query, stratified for classification, and otherwise random. For an interaction log with times it picks time if one cutoff suits the log, or else latest (each user's most recent rows). For a split.column of numbers, set time or group.";
+    #[DefinesScoredRows]
     split.valid []: Real(Excluded(0.0), Excluded(1.0)),
         "Fraction of the rows to hold out for validation. To hold none out, set split.method to none.";
-    #[DefinesSplit]
+    #[DefinesScoredRows]
     split.valid_from []: Optional(Text("a date or a number", 100)),
         "Start of the validation period: rows from this time on are the validation set. It replaces split.valid.";
-    #[DefinesSplit]
+    #[DefinesScoredRows]
     split.test []: Real(Included(0.0), Excluded(1.0)),
         "Fraction of the rows to hold out as a test set, which is scored once after training.";
-    #[DefinesSplit]
+    #[DefinesScoredRows]
     split.test_from []: Optional(Text("a date or a number", 100)),
         "Start of the test period: rows from this time on are the test set. It replaces split.test.";
-    #[DefinesSplit]
+    #[DefinesScoredRows]
     split.gap []: Optional(Text("a span such as 7d or 12h, or a number", 100)),
         "The span of time to leave out before the validation and test periods, for a target that is known only later.";
-    #[DefinesSplit, MayBeAuto]
+    #[DefinesScoredRows, MayBeAuto]
     split.folds [nfold] for Trees: Integer::zero_or(2, 100),
         "Number of cross-validation folds. 0 is a single split. auto is 5 for a small table, unless it is split by time or another [split] setting is given.";
-    #[DefinesSplit]
+    #[DefinesScoredRows]
     split.column [] for Trees: Optional(COLUMN_NAME),
         "The time column for a split by time, or the group column for a split by group.";
     split.use_column [] for Trees: SPLIT_COLUMN_USES,
@@ -389,7 +389,7 @@ pub static SETTINGS: &[Setting] = settings! {
         "How far above chance the held-out gain of a combination must be, in standard errors.";
     #[Sweepable, ChangesData]
     features.fill_after [] for Trees: Integer::between(0, 1_000),
-        "After this many combinations with a high-cardinality column are chosen, more of them are added until max_combinations is reached.";
+        "Once selection has picked this many combinations with a high-cardinality column, useful ones that it did not pick are added too, up to max_combinations.";
     #[Sweepable, ChangesData]
     features.max_integer_levels [] for Trees: Integer::between(0, 10_000),
         "Maximum number of distinct values for an integer column to take part in combinations. 0 combines only categorical columns.";
@@ -398,7 +398,7 @@ pub static SETTINGS: &[Setting] = settings! {
         "Maximum number of word and character n-gram features for each text column.";
     #[Sweepable, ChangesData]
     features.word_score [] for Trees: Boolean,
-        "Whether a text column also gets a linear score over all its words.";
+        "Whether a text column also gets a feature that is the prediction of a linear model on its words.";
 
     eval.metrics [metric, eval_metric]: List(MetricType),
         "The metrics to compute. Early stopping uses the first, or the last under the alias eval_metric. Empty uses the model's default metrics.";
@@ -410,12 +410,13 @@ pub static SETTINGS: &[Setting] = settings! {
         "Fraction of the best validation score by which a round must beat it to count as better for early stopping. auto is at most 0.001, and 0 if model.rounds is set.";
     eval.every []: Integer::between(1, MAX_ROUNDS),
         "Rounds between evaluations. The last round is always evaluated.";
+    // This names the column of the out-of-time score. It is unrelated to the split method `latest`.
     eval.latest [] for Trees: OutOfTimeScoreType,
-        "The time column for the out-of-time score, shown as latest, which is measured on the last fifth of the rows with a model trained on the earlier rows. auto picks a date column when no split was chosen.";
-    #[DefinesSplit]
+        "The time column for the out-of-time score, which is measured on the last fifth of the rows with a model trained on the earlier rows. Reports label this score latest. auto picks a date column when no split was chosen.";
+    #[DefinesScoredRows]
     eval.include_seen [] for Interactions: Boolean,
         "Whether items that a user already has can be recommended, so that a repeat purchase counts as a hit.";
-    #[DefinesSplit]
+    #[DefinesScoredRows]
     eval.users [] for Interactions: Integer::between(1, MAX_COUNT),
         "Maximum number of users for the ranking metrics of each round. The final evaluation uses up to 100,000 users, or this number if it is larger.";
 

@@ -146,7 +146,7 @@ impl AxisValues {
 impl Config {
     /// The sweep's trials, in an order that reads and bins the data as few times as possible. For an adaptive (TPE)
     /// sweep this is only the first batch, and [`Config::next_trials`] gives the rest.
-    pub fn initial_trials(&self) -> Result<Vec<Trial>> {
+    pub fn trials_known_in_advance(&self) -> Result<Vec<Trial>> {
         self.check_sweep().map_err(Error::input)?;
         let points = self.sweep.points(self.seed)?.into_iter();
         let trials = points.map(|point| self.build_trial(point.iter().map(|value| value.parse().ok())));
@@ -162,10 +162,10 @@ impl Config {
         Ok(trials)
     }
 
-    /// The number of trials that the sweep will run in total, given the size of its first batch.
-    pub fn planned_trial_count(&self, first_batch_size: u32) -> u32 {
+    /// The number of trials that the sweep will run in total, given the number that are known in advance.
+    pub fn planned_trial_count(&self, known_trial_count: u32) -> u32 {
         let is_adaptive = self.sweep.resolved_method() == SweepMethod::Tpe;
-        if is_adaptive { self.sweep.trials.unwrap_or(TPE_TRIALS).max(first_batch_size) } else { first_batch_size }
+        if is_adaptive { self.sweep.trials.unwrap_or(TPE_TRIALS).max(known_trial_count) } else { known_trial_count }
     }
 
     /// The next batch of an adaptive sweep, of at most `max_trials` trials. `results` has the values and the loss of
@@ -310,7 +310,7 @@ mod tests {
         let swept = ["model.eta=log 0.001..1", "model.subsample=0.9998..1", "model.max_depth=3..6"];
         let models = Vec::from_iter(
             sweep(SweepMethod::Random, 900, &swept)
-                .initial_trials()
+                .trials_known_in_advance()
                 .unwrap()
                 .into_iter()
                 .map(|trial| trial.config.model),
@@ -330,7 +330,7 @@ mod tests {
     #[test]
     fn the_draws_of_a_seed_never_change() {
         let trials = sweep(SweepMethod::Random, 2, &["model.eta=log 0.01..0.3", "model.max_depth=4,6,8"])
-            .initial_trials()
+            .trials_known_in_advance()
             .unwrap();
         let values = Vec::from_iter(trials.iter().flat_map(|trial| trial.values.values()).map(ToString::to_string));
         assert_eq!(values.join(" "), "0.2612 8 0.01003 8");
@@ -343,7 +343,7 @@ mod tests {
         config.data.train_on_valid = true;
         assert!(
             config
-                .initial_trials()
+                .trials_known_in_advance()
                 .err()
                 .unwrap()
                 .to_string()
@@ -356,7 +356,7 @@ mod tests {
         // There are four depths and two distinct penalties.
         assert_eq!(
             sweep(SweepMethod::Random, 50, &["model.max_depth=2..5", "model.l1=0,1,1.0"])
-                .initial_trials()
+                .trials_known_in_advance()
                 .unwrap()
                 .len(),
             8
@@ -366,7 +366,7 @@ mod tests {
     #[test]
     fn trials_share_data_unless_they_would_load_it_differently() {
         for (swept, is_shared) in [("model.max_depth=4,6", true), ("model.monotone=[{ x = 1 }, { day = 1 }]", false)] {
-            let trials = sweep(SweepMethod::Random, 2, &[swept]).initial_trials().unwrap();
+            let trials = sweep(SweepMethod::Random, 2, &[swept]).trials_known_in_advance().unwrap();
             assert_eq!(trials[0].shares_data_with(&trials[1]), is_shared, "{swept}");
         }
     }

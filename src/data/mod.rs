@@ -39,7 +39,7 @@ pub use dataset::{BatchSource, Dataset, NonzeroVisitor, RowUse, TargetSpec};
 pub use interactions::TrainPairAges;
 pub use interactions::{
     FinalFitInteractions, ID_COUNT_ERROR_FACTOR, Ids, InteractionCounts, InteractionRows, Interactions,
-    LoadedInteractions, SparseRows, UntrainedPairs, estimate_id_counts, interaction_split_method, load_interactions,
+    LoadedInteractions, NonTrainingPairs, SparseRows, estimate_id_counts, interaction_split_method, load_interactions,
 };
 pub use io::arrow_table::{ArrowStream, ArrowTable};
 pub use io::demo::{DEMOS, Demo};

@@ -5,7 +5,7 @@ use nvml_wrapper::enums::device::UsedGpuMemory;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::struct_wrappers::device::{MemoryInfo, ProcessInfo};
 
-use super::nvml::{Driver, GpuProbe, GpuQueryResults, NvmlResult};
+use super::nvml::{ClockQueryResults, Driver, GpuProbe, GpuQueryResults, NvmlResult};
 use super::{Host, HostMemory, MachineSnapshot};
 
 pub struct FakeDriver<CountFn> {
@@ -55,8 +55,8 @@ pub fn busy_h100(index: u32) -> GpuQueryResults {
         celsius: Ok(54),
         milliwatts: Ok(412_250),
         limit_milliwatts: Ok(700_000),
-        sm_clock: [Ok(1755), Ok(1980)],
-        memory_clock: [Ok(2619), Ok(2619)],
+        sm_clock: ClockQueryResults { current_mhz: Ok(1755), max_mhz: Ok(1980) },
+        memory_clock: ClockQueryResults { current_mhz: Ok(2619), max_mhz: Ok(2619) },
         throttle_reasons: Ok(ThrottleReasons::SW_POWER_CAP),
         fan_percent: Err(NvmlError::NotSupported),
         compute_processes: Ok(vec![process_info(4242, Some(1730 << 20)), process_info(977, None)]),

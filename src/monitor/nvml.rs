@@ -40,13 +40,17 @@ pub struct GpuQueryResults {
     pub celsius: NvmlResult<u32>,
     pub milliwatts: NvmlResult<u32>,
     pub limit_milliwatts: NvmlResult<u32>,
-    /// For each clock, its current and its maximum rate, in MHz.
-    pub sm_clock: [NvmlResult<u32>; 2],
-    pub memory_clock: [NvmlResult<u32>; 2],
+    pub sm_clock: ClockQueryResults,
+    pub memory_clock: ClockQueryResults,
     pub throttle_reasons: NvmlResult<ThrottleReasons>,
     pub fan_percent: NvmlResult<u32>,
     pub compute_processes: NvmlResult<Vec<ProcessInfo>>,
     pub graphics_processes: NvmlResult<Vec<ProcessInfo>>,
+}
+
+pub struct ClockQueryResults {
+    pub current_mhz: NvmlResult<u32>,
+    pub max_mhz: NvmlResult<u32>,
 }
 
 impl Driver for &'static Nvml {
@@ -68,8 +72,14 @@ impl Driver for &'static Nvml {
             celsius: device.temperature(TemperatureSensor::Gpu),
             milliwatts: device.power_usage(),
             limit_milliwatts: device.enforced_power_limit(),
-            sm_clock: [device.clock_info(ClockDomain::SM), device.max_clock_info(ClockDomain::SM)],
-            memory_clock: [device.clock_info(ClockDomain::Memory), device.max_clock_info(ClockDomain::Memory)],
+            sm_clock: ClockQueryResults {
+                current_mhz: device.clock_info(ClockDomain::SM),
+                max_mhz: device.max_clock_info(ClockDomain::SM),
+            },
+            memory_clock: ClockQueryResults {
+                current_mhz: device.clock_info(ClockDomain::Memory),
+                max_mhz: device.max_clock_info(ClockDomain::Memory),
+            },
             throttle_reasons: device.current_throttle_reasons(),
             fan_percent: device.fan_speed(/* fan_index */ 0),
             compute_processes: device.running_compute_processes(),
@@ -137,8 +147,8 @@ impl GpuProbe {
 
 fn gpu_from_results(index: u32, results: GpuQueryResults) -> GpuSnapshot {
     let watts = |milliwatts: NvmlResult<u32>| milliwatts.ok().map(|power| f64::from(power) / 1e3);
-    let clock = |[current_rate, max_rate]: [NvmlResult<u32>; 2]| {
-        current_rate.ok().map(|mhz| ClockRate { mhz, max_mhz: max_rate.ok() })
+    let clock = |ClockQueryResults { current_mhz, max_mhz }| {
+        current_mhz.ok().map(|mhz| ClockRate { mhz, max_mhz: max_mhz.ok() })
     };
     let problem = match &results.memory {
         Err(error @ (NvmlError::GpuLost | NvmlError::ResetRequired)) => Some(explain_error(error)),

@@ -7,7 +7,7 @@ use nvml_wrapper::bitmasks::device::ThrottleReasons;
 use nvml_wrapper::error::NvmlError;
 
 use super::fake_driver::{FakeDriver, busy_h100, fake_snapshot, process_info};
-use super::nvml::{GpuProbe, GpuQueryResults, NvmlResult, explain_error, merge_processes};
+use super::nvml::{ClockQueryResults, GpuProbe, GpuQueryResults, NvmlResult, explain_error, merge_processes};
 use super::{LinkedRun, MemoryMeter, SnapshotHistory, ThrottleReason};
 
 #[test]
@@ -28,8 +28,8 @@ fn unsupported_queries_are_null_and_other_values_are_kept() {
         Ok(GpuQueryResults {
             milliwatts: Err(NvmlError::NotSupported),
             memory: Err(NvmlError::FailedToLoadSymbol("nvmlDeviceGetMemoryInfo_v2".into())),
-            sm_clock: [Err(NvmlError::NotSupported), Ok(1980)],
-            memory_clock: [Ok(405), Err(NvmlError::NotSupported)],
+            sm_clock: ClockQueryResults { current_mhz: Err(NvmlError::NotSupported), max_mhz: Ok(1980) },
+            memory_clock: ClockQueryResults { current_mhz: Ok(405), max_mhz: Err(NvmlError::NotSupported) },
             throttle_reasons: Err(NvmlError::NotSupported),
             compute_processes: Err(NvmlError::NoPermission),
             ..busy_h100(index)

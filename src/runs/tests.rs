@@ -275,8 +275,8 @@ fn a_replay_reports_a_different_gpu_with_the_same_ordinal() {
         device_name: text("NVIDIA GeForce RTX 3090"),
         // The user did not choose a device, so the replay asks for the original's.
         prefers_same_device: true,
-        streamed: false,
-        exported_file_name: None,
+        was_out_of_core: false,
+        source_config_file: None,
     };
     let mut replay = Record { status: Status::Finished, replay_of: Some(original), ..Record::default() };
     (replay.device, replay.device_name) = (Some(text("cuda:0")), Some(text("NVIDIA GeForce RTX 4090")));

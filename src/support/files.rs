@@ -14,7 +14,7 @@ use crate::support::overwrite::FileKind;
 
 /// The longest chain of symbolic links that Linux follows.
 const MAX_SYMLINKS: usize = 40;
-/// [`EarlyWriteback`] starts flushing to disk each time this many bytes have been written.
+/// [`BackgroundFlushWriter`] starts flushing to disk each time this many bytes have been written.
 const WRITEBACK_BYTES: usize = 8 << 20;
 
 /// A callback that writes a file's contents. It may wrap an [`Error`] in the `io::Error` that it returns.
@@ -46,19 +46,19 @@ pub fn sync(file: &File, path: &Path) -> io::Result<()> {
 
 /// A writer that appends at the file's cursor, and asks the kernel to start flushing each full chunk to disk while the
 /// next one is written. A later [`sync`] then has little left to wait for.
-pub struct EarlyWriteback<'a> {
+pub struct BackgroundFlushWriter<'a> {
     file: &'a File,
     /// The number of bytes that have been written of the current chunk, which is full at [`WRITEBACK_BYTES`].
     bytes_in_chunk: usize,
 }
 
-impl<'a> EarlyWriteback<'a> {
+impl<'a> BackgroundFlushWriter<'a> {
     pub fn new(file: &'a File) -> Self {
         Self { file, bytes_in_chunk: 0 }
     }
 }
 
-impl Write for EarlyWriteback<'_> {
+impl Write for BackgroundFlushWriter<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if self.bytes_in_chunk == WRITEBACK_BYTES {
             let length = WRITEBACK_BYTES as u64;
@@ -227,7 +227,7 @@ mod tests {
         let file = tempfile::NamedTempFile::new().unwrap();
         // Just over two chunks of data. The chunk size is a multiple of neither the pattern's length nor a write's.
         let bytes = Vec::from_iter(0..=250_u8).repeat(2 * WRITEBACK_BYTES / 250);
-        let mut writer = EarlyWriteback::new(file.as_file());
+        let mut writer = BackgroundFlushWriter::new(file.as_file());
         bytes.chunks(3_000_001).for_each(|piece| writer.write_all(piece).unwrap());
         assert!(fs::read(file.path()).unwrap() == bytes);
     }

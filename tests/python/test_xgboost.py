@@ -25,7 +25,7 @@ TOLERANCE = 1e-5
 # Turns off the features that are learned from the training rows, such as target statistics.
 NO_FITTED_FEATURES = ["features.statistics=false", "data.text=[]"]
 FEATURES = ["x", "tenths", "whole", "large", "when", "flag", "colour", "shop"]
-# These are the targets, `years` (a weight or an exposure) and `query`.
+# The last two are `years` (a weight or an exposure) and `query`. The others are targets.
 NON_FEATURE_COLUMNS = ["y", "count", "amount", "cost", "late", "kind", "grade", "years", "query"]
 
 
@@ -208,7 +208,7 @@ def test_pandas_categoricals_are_matched_by_name(tmp_path: Path) -> None:
     np.testing.assert_allclose(found, expected[rows.index], rtol=TOLERANCE)
 
 
-def test_the_scorer_script_follows_the_threshold(tmp_path: Path) -> None:
+def test_the_scorer_script_uses_the_runs_decision_threshold(tmp_path: Path) -> None:
     train_on_table(tmp_path, "late")
     before = hothouse_predictions(tmp_path, "new.csv")["prediction"]
     hothouse(tmp_path, "threshold", "last", "--recall", "0.98")
@@ -218,7 +218,7 @@ def test_the_scorer_script_follows_the_threshold(tmp_path: Path) -> None:
     assert found["prediction"].eq("yes").sum() > before.eq("yes").sum()
 
 
-def test_the_scorer_derives_calendar_parts_but_asks_for_sql_columns(tmp_path: Path) -> None:
+def test_the_scorer_derives_calendar_parts_but_requires_derived_columns_as_input(tmp_path: Path) -> None:
     parts = ["quarter", "month", "week", "day", "day_of_year", "weekday", "hour"]
     train_on_table(tmp_path, "y", f"data.calendar={parts}", "data.derive.product=x * whole", "model.colsample=0.3")
     scorer, warnings = export(tmp_path)
@@ -234,7 +234,7 @@ def test_the_scorer_derives_calendar_parts_but_asks_for_sql_columns(tmp_path: Pa
     assert_same_predictions(hothouse_predictions(tmp_path, "new.csv"), found)
 
 
-def test_the_scorer_asks_for_a_derived_exposure_column(tmp_path: Path) -> None:
+def test_the_scorer_requires_a_derived_exposure_column_as_input(tmp_path: Path) -> None:
     train_on_table(tmp_path, "count", "model.objective=poisson", "data.derive.span=years * 2", "data.exposure=span")
     scorer, warnings = export(tmp_path)
     assert any('cannot derive "span"' in warning for warning in warnings)
@@ -245,7 +245,7 @@ def test_the_scorer_asks_for_a_derived_exposure_column(tmp_path: Path) -> None:
     assert_same_predictions(hothouse_predictions(tmp_path, "new.csv"), found, has_log_link=True)
 
 
-def test_the_scorer_script_keeps_cells_in_their_columns_and_classes_as_text(tmp_path: Path) -> None:
+def test_the_scorer_script_allows_trailing_commas_refuses_ragged_rows_and_escapes_formulas(tmp_path: Path) -> None:
     classes = ["=1+1", "-2", "a;@b"]
     pd.DataFrame({"x": np.arange(300) % 3, "y": classes * 100}).to_csv(tmp_path / "train.csv", index=False)
     train(tmp_path, "train.csv", "y")

@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use super::counts::{InteractionCounts, UnseenCounts};
 use super::item_names::ItemNames;
 use super::numbering::{DistinctIds, MISSING_ID, recode};
-use super::{Interactions, Pair, SparseRows, TrainPairAges, UntrainedPairs, pairs};
+use super::{Interactions, NonTrainingPairs, Pair, SparseRows, TrainPairAges, pairs};
 use crate::config::Config;
 
 /// Interactions before the unused ids are dropped. Both matrices have a row for every user that was read, and a column
@@ -38,7 +38,7 @@ impl RawInteractions<'_> {
             .iter()
             .zip(0..)
             .for_each(|(&old_index, new_index)| new_item_indices[old_index as usize] = new_index);
-        let untrained_pairs = UntrainedPairs::new(&train, &valid, left_out, users, &new_item_indices);
+        let non_training_pairs = NonTrainingPairs::new(&train, &valid, left_out, users, &new_item_indices);
 
         let are_ratings = config.predicts_ratings();
         if !are_ratings {
@@ -88,10 +88,10 @@ impl RawInteractions<'_> {
             items,
             item_names,
             train,
-            log_rows_per_train_pair: rows_per_train_pair,
+            train_interaction_counts: rows_per_train_pair,
             train_pair_ages,
             valid,
-            untrained_pairs,
+            non_training_pairs,
         }
     }
 }

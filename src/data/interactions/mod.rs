@@ -12,6 +12,7 @@ mod item_names;
 mod likes;
 mod load;
 mod minimum_counts;
+mod non_training_pairs;
 mod numbering;
 mod overlap;
 mod pair_ages;
@@ -20,7 +21,6 @@ mod periods;
 mod roles;
 mod rows_to_score;
 mod sparse;
-mod untrained_pairs;
 
 pub use counts::InteractionCounts;
 #[cfg(test)]
@@ -29,10 +29,10 @@ pub use distinct_ids::{ID_COUNT_ERROR_FACTOR, estimate_id_counts};
 pub use holdout::interaction_split_method;
 pub use ids::Ids;
 pub use load::{FinalFitInteractions, LoadedInteractions, load_interactions};
+pub use non_training_pairs::NonTrainingPairs;
 pub use pair_ages::TrainPairAges;
 pub use rows_to_score::InteractionRows;
 pub use sparse::SparseRows;
-pub use untrained_pairs::UntrainedPairs;
 
 /// An interaction log as sparse matrices. Users are rows and items are columns, each numbered by its position in its
 /// [`Ids`].
@@ -50,7 +50,7 @@ pub struct Interactions {
     /// How many rows of the interaction log were merged into each pair of `train`. The buy-again baseline, which
     /// recommends each user's most frequent items, needs these counts. They are kept only if that baseline is the
     /// model, or if recommending an item that the user already has counts as a hit.
-    pub log_rows_per_train_pair: Option<Vec<u32>>,
+    pub train_interaction_counts: Option<Vec<u32>>,
     /// The age of each training pair. `None` if the interaction log has no times.
     pub train_pair_ages: Option<TrainPairAges>,
     /// The validation pairs, in the same shape as `train`. For implicit feedback it has only the pairs that count as
@@ -58,7 +58,7 @@ pub struct Interactions {
     pub valid: SparseRows,
     /// The pairs that are in the interaction log but not in `train`. As with a training pair, the item is not
     /// recommended to the user, who has already seen it.
-    pub untrained_pairs: UntrainedPairs,
+    pub non_training_pairs: NonTrainingPairs,
 }
 
 /// A user and an item, each by its position among all the users or items that were read.

@@ -96,10 +96,10 @@ impl Interactions {
                 items: self.items.clone(),
                 item_names: self.item_names.clone(),
                 train,
-                log_rows_per_train_pair: self.log_rows_per_train_pair.clone(),
+                train_interaction_counts: self.train_interaction_counts.clone(),
                 train_pair_ages: self.train_pair_ages.clone(),
                 valid: self.valid.clone(),
-                untrained_pairs: self.untrained_pairs.clone(),
+                non_training_pairs: self.non_training_pairs.clone(),
             }),
         }
     }

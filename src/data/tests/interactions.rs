@@ -210,9 +210,9 @@ fn rows_per_training_pair_are_counted_only_with_include_seen() {
     // validation.
     let rows = "u,i,v,t 0,0,1,9 a,w,1,1 a,w,-1,1 a,x,50,1 a,y,1,1 a,y,1,2 a,y,1,3 b,z,1,1 b,z,1,2 b,z,1,9";
     let settings = "data.value=v data.time=t split.valid_from=9";
-    assert_eq!(load(rows, settings).interactions.log_rows_per_train_pair, None);
+    assert_eq!(load(rows, settings).interactions.train_interaction_counts, None);
     assert_eq!(
-        load(rows, &format!("{settings} eval.include_seen=true")).interactions.log_rows_per_train_pair,
+        load(rows, &format!("{settings} eval.include_seen=true")).interactions.train_interaction_counts,
         Some(vec![1, 3, 2])
     );
 }

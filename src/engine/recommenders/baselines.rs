@@ -50,7 +50,7 @@ impl BaselineModel {
             ),
             Baseline::BuyAgain => {
                 let (interaction_counts, mut counts_by_user) =
-                    (interactions.log_rows_per_train_pair.as_ref()?, train.clone());
+                    (interactions.train_interaction_counts.as_ref()?, train.clone());
                 for (pair, value) in counts_by_user.values.iter_mut().enumerate() {
                     *value = (interaction_counts[pair] as f32 * decay_weight(pair)).copysign(*value);
                 }

@@ -93,12 +93,12 @@ pub struct FactorShape {
 
 impl FactorShape {
     /// The number of floats stored for each user or item, including any bias and padding.
-    pub fn width(&self) -> usize {
-        self.model_kind.width(self.factor_count)
+    pub fn vector_width(&self) -> usize {
+        self.model_kind.vector_width(self.factor_count)
     }
 
     /// The column that is always 1 in the users' or the items' vectors, and multiplies the other vector's bias.
-    pub fn constant_column(&self, side: Side) -> Option<usize> {
+    pub fn ones_column(&self, side: Side) -> Option<usize> {
         match (self.model_kind, side) {
             (StoredModelKind::ExplicitAls, Side::Users) => Some(self.factor_count + 1),
             (StoredModelKind::ExplicitAls, Side::Items) | (StoredModelKind::Bpr, Side::Users) => {
@@ -125,7 +125,7 @@ impl FactorShape {
             let random_counter = (row as u64) << 16 | column as u64;
             *value = random_stream.centred_uniform(random_counter) / divisor;
         }
-        self.constant_column(side).into_iter().for_each(|column| vector[column] = 1.0);
+        self.ones_column(side).into_iter().for_each(|column| vector[column] = 1.0);
     }
 }
 

@@ -148,7 +148,7 @@ impl Algorithm for Factorization {
             items,
             alpha,
             l2,
-            rating_scale: rating_units.scale,
+            rating_divisor: rating_units.scale,
         };
         let decay_weights = interactions.decay_weights(params.half_life);
         if let Some(warning) = advice::confidence_scale_warning(&model, &interactions.train, decay_weights.as_deref()) {
@@ -169,7 +169,7 @@ impl Algorithm for Factorization {
     }
 
     fn words_per_user_or_item(&self, _: &InteractionsOutline) -> usize {
-        self.model_kind().width(self.factor_count())
+        self.model_kind().vector_width(self.factor_count())
     }
 
     fn tuning_advice(&self) -> &'static str {

@@ -57,7 +57,7 @@ impl Model {
 /// A row-major matrix with one vector per row. Indices are `usize` throughout, so it may hold more than 2^31 values.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Factors {
-    /// The number of values in a row, including biases and padding. See [`StoredModelKind::width`].
+    /// The number of values in a row, including biases and padding. See [`StoredModelKind::vector_width`].
     pub width: usize,
     pub values: Vec<f32>,
 }
@@ -141,7 +141,7 @@ impl StoredModelKind {
     }
 
     /// The number of values in a row: factors and biases, zero-padded to a multiple of four for 16-byte loads.
-    pub fn width(self, factor_count: usize) -> usize {
+    pub fn vector_width(self, factor_count: usize) -> usize {
         let extra_columns = match self {
             Self::ImplicitAls | Self::Svd | Self::Neighbors | Self::Graph | Self::Popularity | Self::BuyAgain => 0,
             Self::Bpr => 1,
@@ -169,12 +169,12 @@ pub struct FactorModel {
     pub l2: f64,
     /// The ratings were divided by this for training, and `l2` applies on that scale. The stored vectors have been
     /// converted back to the original rating units.
-    pub rating_scale: f64,
+    pub rating_divisor: f64,
 }
 
 impl FactorModel {
     /// A model with no offset, penalty or scaling.
     pub fn new(model_kind: StoredModelKind, factor_count: usize, users: Factors, items: Factors) -> Self {
-        Self { model_kind, factor_count, score_offset: 0.0, users, items, alpha: 1.0, l2: 0.0, rating_scale: 1.0 }
+        Self { model_kind, factor_count, score_offset: 0.0, users, items, alpha: 1.0, l2: 0.0, rating_divisor: 1.0 }
     }
 }

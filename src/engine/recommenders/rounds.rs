@@ -73,7 +73,7 @@ impl TrainingLoop<'_> {
             (PhaseSampler::new(last_round.round, PhaseClock::default()), PhaseClock::default());
         // The cost of a checkpoint, which decides how often one is taken.
         let factor_bytes = (self.problem.shape.user_and_item_counts.iter().sum::<usize>()
-            * self.problem.shape.width()
+            * self.problem.shape.vector_width()
             * size_of::<f32>()) as u64;
         let stop_reason = loop {
             if let Some(stop_reason) = stop_reason {
@@ -139,7 +139,7 @@ impl TrainingLoop<'_> {
         stopping: &mut StoppingRule,
     ) -> Result<(Round, Option<StopReason>)> {
         position.check_round_limit(self.schedule.rounds)?;
-        let (row_counts, width) = (self.problem.shape.user_and_item_counts, self.problem.shape.width());
+        let (row_counts, width) = (self.problem.shape.user_and_item_counts, self.problem.shape.vector_width());
         let has_expected_shape = |factors: &&[Factors; 2]| {
             factors
                 .iter()

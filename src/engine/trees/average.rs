@@ -55,7 +55,7 @@ impl Model {
         // A profile has the columns' distributions in training, for detecting drift.
         let profiles = [ProfileWithLevelNames::of(self), ProfileWithLevelNames::of(&other)];
         // A forest's features are the table's columns, followed by its fitted features.
-        let column_count = other.table_column_count();
+        let column_count = other.raw_feature_count();
         let mut other_columns = other.features;
         let other_fitted_features = other_columns.split_off(column_count);
         // A forest lists no levels for a categorical column that it uses only through fitted features.

@@ -157,7 +157,7 @@ impl EarlierModel {
     fn add_fitted_features(&self, model: &mut Model, earlier_trees: &[Tree]) -> FxHashMap<usize, usize> {
         // A model's fitted features follow its table columns. The positions below count from the first fitted feature.
         let (first_fitted_in_earlier, first_fitted_in_joined) =
-            (self.model.table_column_count(), model.table_column_count());
+            (self.model.raw_feature_count(), model.raw_feature_count());
         let used_fitted_positions = earlier_trees
             .iter()
             .flat_map(Tree::splits)

@@ -170,13 +170,13 @@ impl Model {
     }
 
     /// The number of features that are columns of the table, as opposed to fitted ones.
-    pub fn table_column_count(&self) -> usize {
+    pub fn raw_feature_count(&self) -> usize {
         self.features.len() - self.transforms.feature_count()
     }
 
     /// Every column that the model was trained on, whether or not a tree uses it.
     pub fn fields(&self) -> Vec<Field> {
-        self.features[..self.table_column_count()].iter().map(|feature| feature.field.clone()).collect()
+        self.features[..self.raw_feature_count()].iter().map(|feature| feature.field.clone()).collect()
     }
 
     /// The levels that a categorical feature had in training. If fitted features replaced the column, its levels are
@@ -379,8 +379,8 @@ impl Model {
         if self.threshold.is_some_and(|threshold| !(0.0..=1.0).contains(&threshold.value)) {
             return Err("its threshold is not a probability");
         }
-        let table_column_count = self.features.len().checked_sub(self.transforms.feature_count());
-        if !table_column_count.is_some_and(|count| self.transforms.are_valid_for(count)) {
+        let raw_feature_count = self.features.len().checked_sub(self.transforms.feature_count());
+        if !raw_feature_count.is_some_and(|count| self.transforms.are_valid_for(count)) {
             return Err("a fitted feature is damaged");
         }
         if !self.trees.iter().all(|tree| self.is_valid_tree(tree)) {
@@ -402,7 +402,7 @@ impl Model {
         let mut cuts_by_feature = vec![FxHashSet::default(); self.features.len()];
         for split in self.trees_up_to_best_round().iter().flat_map(Tree::splits) {
             if let SplitCondition::AtMost(cut) = split.test {
-                let sort_keys = [KeySpace::Float, KeySpace::Integer].map(|space| cut.key(space));
+                let sort_keys = [KeySpace::Float, KeySpace::Integer].map(|space| cut.sort_key(space));
                 cuts_by_feature[split.feature as usize].insert(sort_keys);
             }
         }

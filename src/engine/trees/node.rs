@@ -52,8 +52,8 @@ impl Sub for Sum {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Pod, Zeroable)]
 #[repr(C, align(16))]
 pub struct Node {
-    /// Where the split feature's bin index is stored in a row, packed as in `Feature::bin_location`.
-    pub bin_location: u32,
+    /// Where the split feature's bin index is stored in a row, packed as in `Feature::packed_bin_address`.
+    pub packed_bin_address: u32,
     /// The low 16 bits are the last bin that goes left. The high bits are flags, such as `Node::HAS_SPLIT`.
     pub bin_and_flags: u32,
     /// The left child's id; the right child follows it. 0 if the children are leaves with no `Node`s of their own, and

@@ -46,7 +46,7 @@ impl Predictor {
         let features_to_check = if table.absent_features_are_zero() {
             used_features.to_vec()
         } else {
-            (0..model.table_column_count()).collect()
+            (0..model.raw_feature_count()).collect()
         };
         let fields: Vec<_> = features_to_check.iter().map(|&feature| model.field(feature).clone()).collect();
         let is_derived = |name: &String| model.recipe.derive.iter().any(|derivation| derivation.name == *name);

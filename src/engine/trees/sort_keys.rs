@@ -95,7 +95,7 @@ impl Cut {
     }
 
     /// The largest key of `space` whose number is at most this cut.
-    pub fn key(self, space: KeySpace) -> u64 {
+    pub fn sort_key(self, space: KeySpace) -> u64 {
         match (self, space) {
             (Self::Float(cut), KeySpace::Float) => float_key(cut),
             (Self::Float(cut), KeySpace::Integer) => integer_key(cut.floor() as i64),
@@ -117,7 +117,10 @@ mod tests {
             let cut = Cut::between(pair[0], pair[1], space).unwrap();
             let stored: Cut = serde_json::from_str(&serde_json::to_string(&cut).unwrap()).unwrap();
             assert_eq!(stored, cut);
-            assert!(MISSING_KEY < pair[0] && pair[0] <= cut.key(space) && cut.key(space) < pair[1], "{cut:?}");
+            assert!(
+                MISSING_KEY < pair[0] && pair[0] <= cut.sort_key(space) && cut.sort_key(space) < pair[1],
+                "{cut:?}"
+            );
         }
     }
 
@@ -137,9 +140,9 @@ mod tests {
     fn a_cut_means_the_same_for_integers_and_floats() {
         let cut = Cut::between(integer_key(-3), integer_key(-2), KeySpace::Integer);
         assert_eq!(cut, Cut::between(float_key(-3.0), float_key(-2.0), KeySpace::Float));
-        assert_eq!(cut.unwrap().key(KeySpace::Integer), integer_key(-3));
+        assert_eq!(cut.unwrap().sort_key(KeySpace::Integer), integer_key(-3));
         // An f64 cannot hold this number, so the cut falls to the next lower float.
         let odd = (1 << 54) - 1;
-        assert_eq!(Cut::Integer(odd).key(KeySpace::Float), float_key((odd - 1) as f64));
+        assert_eq!(Cut::Integer(odd).sort_key(KeySpace::Float), float_key((odd - 1) as f64));
     }
 }

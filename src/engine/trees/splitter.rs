@@ -193,7 +193,7 @@ impl<'a> Splitter<'a> {
             ..Node::default()
         };
         if let Some((position, feature, split)) = best {
-            node.bin_location = feature.bin_location;
+            node.packed_bin_address = feature.packed_bin_address;
             node.bin_and_flags = split.bin_and_flags
                 | Node::HAS_SPLIT
                 | if feature.bin_index_bytes == 2 { Node::TWO_BYTE_BINS } else { 0 };

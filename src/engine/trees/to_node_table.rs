@@ -28,12 +28,12 @@ impl<'a> NodeTableBuilder<'a> {
         }
     }
 
-    /// One round's nodes and category sets, with only the fields that tree traversal reads. `None` if the trees
-    /// were grown on bins other than this table's.
+    /// One round's nodes and category sets, with only the fields that tree traversal reads. `None` if a split
+    /// does not match `bins_by_column`, because its tree was grown on differently binned data.
     pub fn node_table(&self, trees: &[Tree]) -> Option<(Vec<Node>, Vec<u32>)> {
         let max_nodes: usize = trees.iter().map(|tree| tree.0.len()).sum();
-        // The roots come first. As in training, two children that are both leaves get no `Node`s of their own: their
-        // values are in the parent's `child_values`.
+        // The roots come first. As in training, if both children of a split are leaves, they get no `Node`s, and
+        // their values are only in the parent's `child_values`.
         // Each entry of `node_queue` is a tree and the index of one of its nodes. Entry `i` becomes `nodes[i]`.
         let mut node_queue = Vec::from_iter(trees.iter().map(|tree| (tree, 0)));
         let (mut nodes, mut category_sets) = (Vec::new(), Vec::new());
@@ -63,6 +63,7 @@ impl<'a> NodeTableBuilder<'a> {
     /// For a split by category, also sets the bits in `category_set` of the bins that go left. Bin 0 is for missing
     /// values.
     fn to_split_node(&self, split: &Split, category_set: &mut [u32]) -> Option<Node> {
+        // `Split::feature` indexes all the columns, whereas `Node::feature` indexes only those that the layout stores.
         let column = split.feature as usize;
         let position = (*self.feature_position_by_column.get(column)?)?;
         let missing_flag = if split.missing_left { Node::MISSING_LEFT } else { 0 };
@@ -71,8 +72,9 @@ impl<'a> NodeTableBuilder<'a> {
             // Every value that is present goes left, up to the last bin.
             (SplitCondition::Present, Bins::Cuts(cuts)) => missing_flag | (cuts.len() as u32 + 1),
             (SplitCondition::AtMost(cut), Bins::Cuts(cuts)) => {
-                let cuts_below = cuts.partition_point(|other| other.key(KeySpace::Float) < cut.key(KeySpace::Float));
-                // Large integer cuts can be equal as floats, so the exact cut is searched for from there.
+                let cuts_below =
+                    cuts.partition_point(|other| other.sort_key(KeySpace::Float) < cut.sort_key(KeySpace::Float));
+                // Large integer cuts can be equal as floats, so search the remaining cuts for the exact one.
                 let cut_index = cuts_below + cuts[cuts_below..].iter().position(|other| other == cut)?;
                 missing_flag | (cut_index + 1) as u32
             }
@@ -89,7 +91,7 @@ impl<'a> NodeTableBuilder<'a> {
         let feature = &self.layout.features[position as usize];
         let two_byte_flag = if feature.bin_index_bytes == 2 { Node::TWO_BYTE_BINS } else { 0 };
         Some(Node {
-            bin_location: feature.bin_location,
+            packed_bin_address: feature.packed_bin_address,
             bin_and_flags: bin_and_flags | two_byte_flag | Node::HAS_SPLIT,
             feature: position,
             ..Node::default()

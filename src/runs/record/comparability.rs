@@ -68,7 +68,7 @@ impl ScoreConditions {
         conditions.add(ConditionKind::Target, "data.derive", score_affecting_derivations(config));
         conditions.add(ConditionKind::Split, "seed", setting_text_if(is_random_split, "seed"));
         conditions.add(ConditionKind::Split, "data.time", setting_text_if(needs_times, "data.time"));
-        conditions.add_settings(ConditionKind::Split, Attribute::DefinesSplit, config);
+        conditions.add_settings(ConditionKind::Split, Attribute::DefinesScoredRows, config);
         conditions.add(ConditionKind::RowCounts, "validation rows", valid_rows.unwrap_or_default());
         conditions.add(ConditionKind::RowCounts, "queries left out", left_out_query_count.to_string());
         conditions

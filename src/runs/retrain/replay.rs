@@ -34,12 +34,12 @@ pub struct ReplayOriginal {
     #[serde(rename = "same_device")]
     pub prefers_same_device: bool,
     /// Whether the original streamed its data, because it did not fit on the device.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub streamed: bool,
+    #[serde(rename = "streamed", default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_out_of_core: bool,
     /// The file name of the exported config that these details came from, if any. In that case `id` may refer to a run
     /// in another store.
     #[serde(rename = "config", default, skip_serializing_if = "Option::is_none")]
-    pub exported_file_name: Option<String>,
+    pub source_config_file: Option<String>,
 }
 
 impl ReplayOriginal {
@@ -48,7 +48,7 @@ impl ReplayOriginal {
         format!(
             "run {}{}",
             self.id,
-            self.exported_file_name.as_ref().map(|file_name| format!(" of {file_name}")).unwrap_or_default()
+            self.source_config_file.as_ref().map(|file_name| format!(" of {file_name}")).unwrap_or_default()
         )
     }
 }
@@ -170,8 +170,8 @@ pub fn create_config_replay(
         prefers_same_device: device.is_none() && has_valid_origin_device,
         device: origin.device,
         device_name: origin.device_name,
-        streamed: false,
-        exported_file_name: path.file_name().map(|name| name.to_string_lossy().into_owned()),
+        was_out_of_core: false,
+        source_config_file: path.file_name().map(|name| name.to_string_lossy().into_owned()),
     };
     store.add_run(Record { replay_of: Some(original), ..Record::new(&config) }, &config)
 }
@@ -194,8 +194,8 @@ pub fn create_replay(
         device: record.device.unwrap_or_default(),
         device_name: record.device_name.unwrap_or_default(),
         prefers_same_device: device.is_none(),
-        streamed: record.streaming.is_some(),
-        exported_file_name: None,
+        was_out_of_core: record.streaming.is_some(),
+        source_config_file: None,
     };
     let mut config = config_to_repeat(store, id)?.with_assignments(path_overrides)?;
     input::require_data_exists(id, &config, &format!("hothouse replay {id}"), /* command_suffix */ "")?;
@@ -216,7 +216,7 @@ pub fn measure_replay_agreement(store: &Store, replay: &mut Record, session: &Se
     let (id, name) = (&original.id, original.name());
     let measure_agreement = || {
         let is_in_store = store.record(id).is_ok_and(|run| run.model_hash.as_ref() == Some(&original.model_hash));
-        let is_from_exported_config = original.exported_file_name.is_some();
+        let is_from_exported_config = original.source_config_file.is_some();
         if is_from_exported_config && !is_in_store {
             return Err(Error::input(
                 "that model is not in this store. Devices round differently, so compare the score with origin.score",
@@ -261,7 +261,7 @@ impl Record {
         self.replay_changes = Some(changes.collect());
         self.is_replay_identical = Some(self.model_hash.as_ref() == Some(&original.model_hash));
         // Streaming the data from the host changes floating-point rounding, as using another device does.
-        let streaming_differs = self.streaming.is_some() != original.streamed;
+        let streaming_differs = self.streaming.is_some() != original.was_out_of_core;
         let may_round_differently =
             self.device.as_ref() != Some(&original.device) || is_other_gpu_model || streaming_differs;
         let has_same_data = self.data_hash.as_ref() == Some(&original.data_hash);

@@ -89,7 +89,7 @@ impl Store {
         if let Err(newer_version_error @ Error::Input(_)) = self.read_json::<LabelsFile>(id, &path) {
             return Err(newer_version_error);
         }
-        let Record { name, tags, note, .. } = self.record_as_stored(id)?;
+        let Record { name, tags, note, .. } = self.record_without_liveness_check(id)?;
         write_json(&path, &change(LabelsFile { format: RECORD_FORMAT_VERSION, name, tags, note })?)?;
         self.mark_listing_stale(EntryKind::Runs);
         self.record(id)

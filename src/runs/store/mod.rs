@@ -111,7 +111,7 @@ impl Store {
     /// Reads the run's current record. While the run trains, the record is at most about a second behind.
     pub fn record(&self, id: &str) -> Result<Record> {
         let (mut record, has_died) =
-            self.read_with_liveness(id, || self.record_as_stored(id), |record| record.status)?;
+            self.read_with_liveness(id, || self.record_without_liveness_check(id), |record| record.status)?;
         if has_died {
             record.mark_worker_gone();
         }
@@ -137,7 +137,8 @@ impl Store {
     /// Version 0.1.0 guessed the encoding of a file that was not UTF-8, and kept the guess only in the run's record.
     fn with_recorded_encoding(&self, id: &str, mut config: Config) -> Config {
         if config.migrated_from.is_some() && config.data.read_settings.encoding.is_none() {
-            let detected = self.record_as_stored(id).map(|record| record.detected_formats).unwrap_or_default();
+            let detected =
+                self.record_without_liveness_check(id).map(|record| record.detected_formats).unwrap_or_default();
             let guessed_encoding =
                 detected.iter().find(|property| property.what == "encoding" && property.value != "utf-8");
             if let Some(guessed_encoding) = guessed_encoding {
@@ -238,7 +239,7 @@ impl Store {
     }
 
     /// The record as stored, without checking whether its worker is alive.
-    pub(super) fn record_as_stored(&self, id: &str) -> Result<Record> {
+    pub(super) fn record_without_liveness_check(&self, id: &str) -> Result<Record> {
         let folder = self.folder(id)?;
         if EntryKind::of(id) == EntryKind::Sweeps {
             return Err(Error::input(format!("{id} is a sweep. Name one of its trials, such as {id}/best")));
@@ -262,7 +263,8 @@ impl Store {
 
     /// Reads the sweep's current record. Its status is `Died` if its worker exited without recording a final status.
     pub fn sweep(&self, id: &str) -> Result<Sweep> {
-        let (sweep, has_died) = self.read_with_liveness(id, || self.sweep_as_stored(id), |sweep| sweep.status)?;
+        let (sweep, has_died) =
+            self.read_with_liveness(id, || self.sweep_without_liveness_check(id), |sweep| sweep.status)?;
         Ok(if has_died { Sweep { status: Status::Died, waiting: None, ..sweep } } else { sweep })
     }
 
@@ -274,7 +276,7 @@ impl Store {
         Ok(trials)
     }
 
-    pub(super) fn sweep_as_stored(&self, id: &str) -> Result<Sweep> {
+    pub(super) fn sweep_without_liveness_check(&self, id: &str) -> Result<Sweep> {
         Ok(Sweep { id: SweepId::new(id), ..self.read_json(id, &self.file_path(id, SWEEP_FILE)?)? })
     }
 
@@ -321,7 +323,7 @@ impl Store {
     /// Reads the record of a run whose lock this process holds. No worker can be training the run then, so a status of
     /// queued or running is replaced by an ended one.
     pub(super) fn read_record_as_abandoned(&self, id: &str) -> Result<Record> {
-        let mut record = self.record_as_stored(id)?;
+        let mut record = self.record_without_liveness_check(id)?;
         record.mark_worker_gone();
         Ok(record)
     }

@@ -133,8 +133,8 @@ impl NewSweep {
         // A sweep cannot be distributed over several MPI ranks.
         ranks::require_single_rank(config, "a sweep")?;
         let config = with_absolute_paths(config);
-        let first_batch_size = config.initial_trials()?.len() as u32;
-        let trial_count = config.planned_trial_count(first_batch_size);
+        let known_trial_count = config.trials_known_in_advance()?.len() as u32;
+        let trial_count = config.planned_trial_count(known_trial_count);
         let axes = config
             .sweep
             .values
@@ -158,7 +158,7 @@ impl NewSweep {
 
     pub fn resume(store: &Store, id: &SweepId) -> Result<Self> {
         let lock = store.lock_for_worker(id)?;
-        let sweep = store.sweep_as_stored(id)?;
+        let sweep = store.sweep_without_liveness_check(id)?;
         if sweep.status == Status::Finished {
             return Err(Error::input(format!(
                 "sweep {id} has finished. To extend its winner: hothouse resume {id}/best --set model.rounds=N"
@@ -174,9 +174,10 @@ impl NewSweep {
         self.is_resumed.then_some(&self.sweep.id)
     }
 
-    /// Runs the sweep in this process, and installs signal handlers that stop it. Also returns whether a signal did.
+    /// Runs the sweep in this process, and installs signal handlers that stop it. Returns the sweep, and whether a
+    /// signal stopped it.
     pub fn run_in_foreground(self, display: &mut dyn ProgressDisplay) -> Result<(Sweep, bool)> {
-        let mut worker = SweepWorker::attach(&self.store, self.sweep.clone())?;
+        let mut worker = SweepWorker::in_this_process(&self.store, self.sweep.clone())?;
         worker
             .run(display)
             .map_err(|error| discard_if_rejected(&self.store, &self.sweep.id, self.is_resumed, error))?;

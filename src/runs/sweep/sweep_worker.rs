@@ -38,7 +38,7 @@ struct LoadedData {
 
 impl<'a> SweepWorker<'a> {
     /// Makes this process the sweep's worker: saves its pid, and starts listening for stop requests.
-    pub fn attach(store: &'a Store, sweep: Sweep) -> Result<Self> {
+    pub fn in_this_process(store: &'a Store, sweep: Sweep) -> Result<Self> {
         let stop = StopRequests::install_signal_handlers(store.file_path(&sweep.id, STOP_FILE)?)?;
         let sweep = Sweep { pid: Some(std::process::id()), ..sweep };
         store.save_sweep(&sweep)?;
@@ -65,7 +65,7 @@ impl<'a> SweepWorker<'a> {
 
     fn train_all_trials(&mut self, display: &mut dyn ProgressDisplay) -> Result<()> {
         let config = self.store.config(&self.sweep.id)?;
-        let mut trials = config.initial_trials()?;
+        let mut trials = config.trials_known_in_advance()?;
         let lease = self.acquire_device(&config, &trials, display)?;
         let mut record_with_device = Record::new(&config);
         lease.record_device(&mut record_with_device);

@@ -17,7 +17,7 @@ pub const WORKER_COMMAND: &str = "__worker";
 /// Undoes the launch of a run that was rejected before its first round, and returns `error`. A new run is deleted, and
 /// a resumed one has its error cleared. `launch_record` is the run's record as it was at launch.
 pub fn undo_launch(store: &Store, launch_record: &Record, error: Error) -> Error {
-    let Ok(record) = store.record_as_stored(&launch_record.id) else { return error };
+    let Ok(record) = store.record_without_liveness_check(&launch_record.id) else { return error };
     let is_resume = launch_record.is_starting_to_resume();
     // A resume is counted only when its first round begins.
     let has_resume_begun = record.resume_count != launch_record.resume_count;

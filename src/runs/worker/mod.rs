@@ -107,7 +107,7 @@ impl NewRun {
         communicator: Option<&Communicator>,
         display: &mut dyn ProgressDisplay,
     ) -> Result<ForegroundResult> {
-        let mut worker = Worker { communicator, ..Worker::attach(&self.store, self.record.clone())? };
+        let mut worker = Worker { communicator, ..Worker::in_this_process(&self.store, self.record.clone())? };
         worker
             .train_or_start_ranks(&self.lock.file, display)
             .map_err(|error| launch::undo_launch(&self.store, &self.record, error))?;
@@ -146,13 +146,14 @@ pub fn run_detached_worker(store: &Store, id: &str) -> Result<()> {
     // The parent process waits for this newline, unless it has already exited.
     let signal_ready = || drop(writeln!(std::io::stdout()));
     if EntryKind::of(id) == EntryKind::Sweeps {
-        let mut sweep_worker = sweep::SweepWorker::attach(store, store.sweep(id)?)?;
+        let mut sweep_worker = sweep::SweepWorker::in_this_process(store, store.sweep(id)?)?;
         signal_ready();
         return sweep_worker.run(&mut NoDisplay);
     }
     // Under an MPI launcher, a run can detach only if it has a single rank, which the default communicator stands for.
     let communicator = MpiLaunch::detect().map(|_| Communicator::default());
-    let mut worker = Worker { communicator: communicator.as_ref(), ..Worker::attach(store, store.record(id)?)? };
+    let mut worker =
+        Worker { communicator: communicator.as_ref(), ..Worker::in_this_process(store, store.record(id)?)? };
     signal_ready();
     // The parent process passed the lock file as standard input.
     worker.train_or_start_ranks(&std::io::stdin(), &mut NoDisplay)
@@ -166,7 +167,7 @@ pub fn run_as_rank_zero(store: &Store, id: &str, communicator: Option<&Communica
     // Rank 0 needs its own heartbeat (a file that it keeps updating to show that it is alive), because the ranks go on
     // if the worker that started them is killed.
     let _heartbeat = Heartbeat::start(&store.folder(id)?);
-    Worker { communicator, ..Worker::attach(store, store.record(id)?)? }.train_and_record(&mut NoDisplay)
+    Worker { communicator, ..Worker::in_this_process(store, store.record(id)?)? }.train_and_record(&mut NoDisplay)
 }
 
 impl Record {
@@ -208,7 +209,7 @@ impl<'a> Worker<'a> {
     }
 
     /// Installs signal handlers, and records this process as the run's worker.
-    fn attach(store: &'a Store, record: Record) -> Result<Self> {
+    fn in_this_process(store: &'a Store, record: Record) -> Result<Self> {
         let stop = StopRequests::install_signal_handlers(store.file_path(&record.id, STOP_FILE)?)?;
         let record = Record { pid: Some(std::process::id()), ..record };
         store.save_record(&record)?;
@@ -239,7 +240,7 @@ impl<'a> Worker<'a> {
         let result = rank_count.and_then(|rank_count| {
             ranks::run_ranks(store, &record_at_launch.id, rank_count, lock_file?, &self.stop, display)
         });
-        self.record = store.record_as_stored(&record_at_launch.id)?;
+        self.record = store.record_without_liveness_check(&record_at_launch.id)?;
         self.was_stopped_early = self.record.status == Status::Stopped;
         match result {
             Ok(()) => self.record.error.as_ref().map_or(Ok(()), |failure| Err(failure.into())),

@@ -361,7 +361,7 @@ pub fn save_trees(store: &Store, id: &str, model: &trees::Model) -> Result<Strin
 }
 
 fn write_trees(path: &Path, model: &trees::Model) -> Result<String> {
-    files::write_private_seekable(path, |file| model.write_json(&mut files::EarlyWriteback::new(file)))
+    files::write_private_seekable(path, |file| model.write_json(&mut files::BackgroundFlushWriter::new(file)))
         .map(|hashes| hashes.model_hash)
 }
 

@@ -54,8 +54,8 @@ pub struct TextField {
     /// Identifies the text field. Key bindings use it to say where they apply.
     pub focus: Focus,
     /// Applies an edit to the field's line, and updates whatever depends on the text.
-    pub edit: fn(&mut State, LineEdit) -> Option<Effect>,
+    pub edit: fn(&mut State, LineEditFn) -> Option<Effect>,
 }
 
 /// A function that applies a typed key or a paste to a line of text.
-pub type LineEdit<'a> = &'a dyn Fn(&mut LineInput);
+pub type LineEditFn<'a> = &'a dyn Fn(&mut LineInput);

@@ -12,7 +12,7 @@ pub mod results;
 pub mod runs;
 pub mod setup;
 
-pub use definition::{LineEdit, Pane, Screen, TextField};
+pub use definition::{LineEditFn, Pane, Screen, TextField};
 
 /// Declares [`Tab`] from one list, so that no tab can lack a screen or be missing from the header.
 macro_rules! tabs {

@@ -2,7 +2,7 @@
 
 use super::{Check, RecordedProgress};
 use crate::config::{Config, Feedback, Metric, ModelKind, NegativeSampling, RankingMeasure, Similarity};
-use crate::data::{Interactions, SparseRows, UntrainedPairs};
+use crate::data::{Interactions, NonTrainingPairs, SparseRows};
 use crate::engine::backend::cpu::Cpu;
 use crate::engine::memory::Ledger;
 use crate::engine::progress::TrainingOutcome;
@@ -56,10 +56,10 @@ pub fn synthetic_interactions(users: usize, items: usize, feedback: Feedback) ->
         items: ids(items),
         item_names: None,
         train,
-        log_rows_per_train_pair: None,
+        train_interaction_counts: None,
         train_pair_ages: None,
         valid,
-        untrained_pairs: UntrainedPairs::default(),
+        non_training_pairs: NonTrainingPairs::default(),
     }
 }
 

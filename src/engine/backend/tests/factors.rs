@@ -262,7 +262,7 @@ fn repeated_interactions_have_their_own_baseline(device: &dyn FactorizationDevic
     // Item 0 is the most popular, and each user's most repeated item is the last in their row. `rows_per_train_pair`
     // has the number of times that each training pair was repeated.
     let interactions = small_interactions(/* items */ 3, &[&[0, 1], &[0, 2], &[0]], &[&[1], &[0], &[0]]);
-    let interactions = Interactions { log_rows_per_train_pair: Some(vec![1, 2, 1, 3, 1]), ..interactions };
+    let interactions = Interactions { train_interaction_counts: Some(vec![1, 2, 1, 3, 1]), ..interactions };
     let mut config = FactorizationCase::new(ModelKind::Als, Feedback::Implicit, /* factors */ 2).config;
     config.eval.metrics =
         vec![Metric::Ranking(RankingMeasure::Recall, 1), Metric::Ranking(RankingMeasure::Coverage, 1)];

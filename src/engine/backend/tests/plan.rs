@@ -122,7 +122,7 @@ fn recommender_plans_are_tight_bounds_and_budgets_do_not_change_models(device: &
             factors::synthetic_interactions(/* users */ 410, /* items */ 390, config.model.feedback),
         );
         // The baseline models that use repeat counts and recency need these two fields.
-        interactions.log_rows_per_train_pair = Some(vec![1; interactions.train.nonzeros()]);
+        interactions.train_interaction_counts = Some(vec![1; interactions.train.nonzeros()]);
         interactions.train_pair_ages =
             Some(TrainPairAges { ages: vec![0.0; interactions.train.nonzeros()], units_per_day: Some(1.0) });
         config.model.rounds = config.model.rounds.min(3);

@@ -41,7 +41,7 @@ impl GraphFilterSizes {
 
     /// The number of floats in an item's vector, including padding.
     pub fn vector_width(&self) -> usize {
-        StoredModelKind::Graph.width(self.svd_rank)
+        StoredModelKind::Graph.vector_width(self.svd_rank)
     }
 
     /// A run's peak memory. The run computes an SVD, frees that memory, and then finds each user's top `k` items.

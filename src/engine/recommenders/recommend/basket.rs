@@ -82,11 +82,11 @@ fn solve_implicit_als(
 /// Ridge regression on the rating minus the mean rating and the item's bias. The user's bias is fitted along with the
 /// factors, as the coefficient of the items' column of ones.
 fn solve_explicit_als(scalars: &ModelScalars, items: &Factors, (basket, ratings): UserItemValues) -> Result<Mat<f64>> {
-    // `l2` applies on the scale of training, where the ratings were divided by `rating_scale` and so the factors by its
-    // square root. The items' factors are therefore divided by that root before solving. The residuals stay in rating
-    // units, which makes the solution `rating_scale` times that of training. That is right for the user's bias, but the
-    // user's factors need only the root, so they are divided by it afterwards.
-    let column_scale = |column| if column < scalars.factor_count { scalars.rating_scale.sqrt() } else { 1.0 };
+    // `l2` applies on the scale of training, where the ratings were divided by `rating_divisor` and so the factors by
+    // its square root. The items' factors are therefore divided by that root before solving. The residuals stay in
+    // rating units, which makes the solution `rating_divisor` times that of training. That is right for the user's
+    // bias, but the user's factors need only the root, so they are divided by it afterwards.
+    let column_scale = |column| if column < scalars.factor_count { scalars.rating_divisor.sqrt() } else { 1.0 };
     // An item's vector has its factors, then a constant 1, and then its bias.
     let stored_vectors = item_vectors(items, basket, scalars.factor_count + 1);
     let basket_vectors = Mat::from_fn(stored_vectors.nrows(), stored_vectors.ncols(), |row, column| {

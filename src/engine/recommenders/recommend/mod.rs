@@ -266,7 +266,7 @@ impl ListBuilder<'_> {
     /// interaction log. `typed_id` is the user's id as it was typed.
     pub fn for_unknown_user(&self, typed_id: &str) -> Result<RecommendationList> {
         let model = &self.recommender.model;
-        let seen = id_variants(typed_id).find_map(|id| model.items_of_untrained_user(id).transpose()).transpose()?;
+        let seen = id_variants(typed_id).find_map(|id| model.items_of_non_training_user(id).transpose()).transpose()?;
         Ok(self.popular_fallback(&seen.unwrap_or_default()))
     }
 

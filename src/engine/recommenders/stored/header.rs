@@ -21,7 +21,7 @@ const HEADER_CHECKSUM_BYTES: u64 = size_of::<Checksum>() as u64;
 ///
 /// - `History…`: each user's training items.
 /// - `NonTraining…`: each user's items that are in the interaction log but were not trained on.
-/// - `UntrainedUser…`: the users who are in the interaction log but have no training item.
+/// - `NonTrainingUser…`: the users who are in the interaction log but have no training item.
 /// - `ItemName…`: the items' display names.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Tensor {
@@ -33,7 +33,7 @@ pub enum Tensor {
     HistoryEnds,
     NeighborEnds,
     NonTrainingEnds,
-    UntrainedUserIdEnds,
+    NonTrainingUserIdEnds,
     HeldOutEnds,
     HistoryItems,
     HistoryValues,
@@ -50,7 +50,7 @@ pub enum Tensor {
     UserIdText,
     ItemIdText,
     ItemNameText,
-    UntrainedUserIdText,
+    NonTrainingUserIdText,
 }
 
 impl Tensor {
@@ -72,12 +72,12 @@ impl Tensor {
         }
     }
 
-    /// Whether the tensor is one that format version 2 added to every model. These describe the interaction log rather
-    /// than what was learned, so the model's hash leaves them out.
-    pub fn is_version_2_interaction_data(self) -> bool {
+    /// Whether the tensor only describes the interaction log, and not what was learned. The model's hash leaves such
+    /// tensors out, and format version 1 does not have them.
+    pub fn describes_log_only(self) -> bool {
         matches!(
             self,
-            Self::NonTrainingEnds | Self::NonTrainingItems | Self::UntrainedUserIdEnds | Self::UntrainedUserIdText
+            Self::NonTrainingEnds | Self::NonTrainingItems | Self::NonTrainingUserIdEnds | Self::NonTrainingUserIdText
         ) || matches!(self, Self::HeldOutEnds | Self::HeldOutItems | Self::HeldOutValues)
             || matches!(self, Self::HistoryInteractionCounts | Self::RecentPopularity)
     }
@@ -93,7 +93,7 @@ pub const TENSORS: [(Tensor, &str, Dtype); 25] = [
     (Tensor::HistoryEnds, "history_ends", Dtype::U64),
     (Tensor::NeighborEnds, "neighbor_ends", Dtype::U64),
     (Tensor::NonTrainingEnds, "seen_ends", Dtype::U64),
-    (Tensor::UntrainedUserIdEnds, "other_user_id_ends", Dtype::U64),
+    (Tensor::NonTrainingUserIdEnds, "other_user_id_ends", Dtype::U64),
     (Tensor::HeldOutEnds, "held_out_ends", Dtype::U64),
     (Tensor::HistoryItems, "history_items", Dtype::U32),
     (Tensor::HistoryValues, "history_values", Dtype::F32),
@@ -109,7 +109,7 @@ pub const TENSORS: [(Tensor, &str, Dtype); 25] = [
     (Tensor::UserIdText, "user_id_text", Dtype::U8),
     (Tensor::ItemIdText, "item_id_text", Dtype::U8),
     (Tensor::ItemNameText, "label_text", Dtype::U8),
-    (Tensor::UntrainedUserIdText, "other_user_id_text", Dtype::U8),
+    (Tensor::NonTrainingUserIdText, "other_user_id_text", Dtype::U8),
 ];
 
 /// The scalar parameters of a [`crate::engine::recommenders::Model`].
@@ -127,7 +127,7 @@ pub struct ModelScalars {
     /// time.
     pub basket_item_value: f64,
     /// What the ratings were divided by for training.
-    pub rating_scale: f64,
+    pub rating_divisor: f64,
     /// Whether items that a user already has may be recommended.
     pub include_seen: bool,
     /// The half-life with which the stored training values were decayed by age.
@@ -141,7 +141,7 @@ pub struct ModelScalars {
 impl ModelScalars {
     /// The number of floats stored for each user or item, including any bias and padding.
     pub fn vector_width(&self) -> usize {
-        self.model_kind.width(self.factor_count)
+        self.model_kind.vector_width(self.factor_count)
     }
 }
 
@@ -184,7 +184,7 @@ pub fn encode(scalars: &ModelScalars, hash: &str, tensor_bytes: [u64; TENSORS.le
         alpha,
         l2,
         basket_item_value,
-        rating_scale,
+        rating_divisor,
         include_seen,
         half_life,
         min_rating,
@@ -194,7 +194,7 @@ pub fn encode(scalars: &ModelScalars, hash: &str, tensor_bytes: [u64; TENSORS.le
         "format": FORMAT, "version": VERSION.to_string(), "model_hash": hash, "form": model_kind,
         "factors": factor_count.to_string(), "offset": score_offset.to_string(), "alpha": alpha.to_string(),
         "l2": l2.to_string(), "basket_value": basket_item_value.to_string(),
-        "rating_scale": rating_scale.to_string(), "include_seen": include_seen.to_string(),
+        "rating_scale": rating_divisor.to_string(), "include_seen": include_seen.to_string(),
         "half_life": half_life.to_string(),
     }});
     match min_rating {
@@ -277,11 +277,11 @@ fn parse_header(metadata: &Value, tensors: &Metadata, data_start: u64) -> Option
     let row_count = |tensor: Tensor| shapes[tensor as usize]?.first().copied();
     let (user_count, item_count, pair_count) =
         (row_count(Tensor::UserIdEnds)?, row_count(Tensor::ItemIdEnds)?, row_count(Tensor::HistoryItems)?);
-    let untrained_user_count = row_count(Tensor::UntrainedUserIdEnds).unwrap_or(0);
+    let non_training_user_count = row_count(Tensor::NonTrainingUserIdEnds).unwrap_or(0);
     let is_list_as_long_as = |shape: &[usize], other: Tensor| shape == row_count(other).as_slice();
     // Where a shape of `[0]` is allowed, the tensor is optional and may be empty.
     let has_valid_shapes = TENSORS.iter().zip(shapes).all(|((tensor, ..), shape)| {
-        if !tensor.is_stored_for(scalars.model_kind) || (is_version_1 && tensor.is_version_2_interaction_data()) {
+        if !tensor.is_stored_for(scalars.model_kind) || (is_version_1 && tensor.describes_log_only()) {
             return shape.is_none();
         }
         shape.is_some_and(|shape| match tensor {
@@ -297,8 +297,10 @@ fn parse_header(metadata: &Value, tensors: &Metadata, data_start: u64) -> Option
             Tensor::HeldOutEnds => *shape == [user_count] || *shape == [0],
             Tensor::HeldOutItems | Tensor::HeldOutValues => is_list_as_long_as(shape, Tensor::HeldOutItems),
             Tensor::HistoryItems | Tensor::HistoryValues => *shape == [pair_count],
-            Tensor::NonTrainingEnds => *shape == [user_count + untrained_user_count] || *shape == [0],
-            Tensor::NonTrainingItems | Tensor::UntrainedUserIdEnds | Tensor::UntrainedUserIdText => shape.len() == 1,
+            Tensor::NonTrainingEnds => *shape == [user_count + non_training_user_count] || *shape == [0],
+            Tensor::NonTrainingItems | Tensor::NonTrainingUserIdEnds | Tensor::NonTrainingUserIdText => {
+                shape.len() == 1
+            }
             Tensor::UserIdText | Tensor::ItemIdText | Tensor::ItemNameText => shape.len() == 1,
         })
     });
@@ -341,7 +343,7 @@ fn parse_scalars(metadata: &Value, is_version_1: bool) -> Option<ModelScalars> {
         alpha: number("alpha")?,
         l2: number("l2")?,
         basket_item_value: number("basket_value")?,
-        rating_scale: if is_version_1 { 1.0 } else { number("rating_scale").filter(|scale| *scale > 0.0)? },
+        rating_divisor: if is_version_1 { 1.0 } else { number("rating_scale").filter(|scale| *scale > 0.0)? },
         include_seen: !is_version_1 && parse::<bool>(&metadata["include_seen"])?,
         half_life: if is_version_1 { HalfLife::Off } else { parse(&metadata["half_life"])? },
         min_rating: match metadata["min_rating"].as_str() {

@@ -153,13 +153,13 @@ impl StoredModel {
 
     /// The items of a user who is in the interaction log but has no training pair. `None` if no such user has exactly
     /// this id.
-    pub fn items_of_untrained_user(&self, id: &str) -> Result<Option<Vec<u32>>> {
-        let count = self.0.span(Tensor::UntrainedUserIdEnds).bytes as usize / size_of::<u64>();
+    pub fn items_of_non_training_user(&self, id: &str) -> Result<Option<Vec<u32>>> {
+        let count = self.0.span(Tensor::NonTrainingUserIdEnds).bytes as usize / size_of::<u64>();
         let id_at = |index| {
-            Ok(self.read_strings(Tensor::UntrainedUserIdEnds, Tensor::UntrainedUserIdText, index..index + 1)?.text)
+            Ok(self.read_strings(Tensor::NonTrainingUserIdEnds, Tensor::NonTrainingUserIdText, index..index + 1)?.text)
         };
         let Some(position) = binary_search_ids(count, id, id_at)? else { return Ok(None) };
-        // In the `NonTraining…` tensors, the rows of untrained users follow the rows of the trained users.
+        // In `NonTrainingEnds`, the rows of the users with no training pair follow those of the model's users.
         let row = self.count(Side::Users) + position;
         Ok(self.non_training_items(row..row + 1)?.pop())
     }

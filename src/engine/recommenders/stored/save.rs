@@ -46,7 +46,8 @@ fn write(mut file: &File, model: &Model, interactions: &Interactions) -> io::Res
         LearnedParameters::Baseline(BaselineModel::BuyAgain(pair_counts)) => (&pair_counts.values, &[]),
         _ => (&decayed_pairs.values, &[]),
     };
-    // A CSR matrix is stored by where each row ends, which is its `starts` without the leading 0.
+    // A CSR matrix is stored by where each row ends, which is its `starts` without the leading 0. Likewise, a list of
+    // strings is stored as their concatenated `text`, and the offset at which each one `ends`.
     let held_out_ends: &[u64] = if interactions.valid.nonzeros() > 0 { &interactions.valid.starts[1..] } else { &[] };
     let tensor_contents: [&[u8]; TENSORS.len()] = TENSORS.map(|(tensor, ..)| match tensor {
         Tensor::UserFactors => cast_slice(user_factors),
@@ -58,7 +59,7 @@ fn write(mut file: &File, model: &Model, interactions: &Interactions) -> io::Res
         Tensor::HistoryItems => cast_slice(&interactions.train.indices),
         Tensor::HistoryValues => cast_slice(history_values),
         Tensor::HistoryInteractionCounts => {
-            cast_slice(interactions.log_rows_per_train_pair.as_deref().unwrap_or_default())
+            cast_slice(interactions.train_interaction_counts.as_deref().unwrap_or_default())
         }
         Tensor::HeldOutEnds => cast_slice(held_out_ends),
         Tensor::HeldOutItems => cast_slice(&interactions.valid.indices),
@@ -72,10 +73,11 @@ fn write(mut file: &File, model: &Model, interactions: &Interactions) -> io::Res
         Tensor::UserIdText => interactions.users.text.as_bytes(),
         Tensor::ItemIdText => interactions.items.text.as_bytes(),
         Tensor::ItemNameText => item_names.text.as_bytes(),
-        Tensor::NonTrainingEnds => cast_slice(&interactions.untrained_pairs.row_ends),
-        Tensor::NonTrainingItems => cast_slice(&interactions.untrained_pairs.items),
-        Tensor::UntrainedUserIdEnds => cast_slice(&interactions.untrained_pairs.untrained_users.ends),
-        Tensor::UntrainedUserIdText => interactions.untrained_pairs.untrained_users.text.as_bytes(),
+        // The non-training pairs include the held-out ones. A non-training user is one with no training pair.
+        Tensor::NonTrainingEnds => cast_slice(&interactions.non_training_pairs.row_ends),
+        Tensor::NonTrainingItems => cast_slice(&interactions.non_training_pairs.items),
+        Tensor::NonTrainingUserIdEnds => cast_slice(&interactions.non_training_pairs.non_training_users.ends),
+        Tensor::NonTrainingUserIdText => interactions.non_training_pairs.non_training_users.text.as_bytes(),
     });
     let encode_header = |hash: &str| header::encode(&scalars, hash, tensor_contents.map(|bytes| bytes.len() as u64));
 
@@ -83,7 +85,7 @@ fn write(mut file: &File, model: &Model, interactions: &Interactions) -> io::Res
     // a placeholder hash of the same length.
     file.seek(SeekFrom::Start(encode_header(&"0".repeat(2 * blake3::OUT_LEN)).len() as u64))?;
     let (write_result, checksums) = rayon::join(
-        || tensor_contents.iter().try_for_each(|bytes| files::EarlyWriteback::new(file).write_all(bytes)),
+        || tensor_contents.iter().try_for_each(|bytes| files::BackgroundFlushWriter::new(file).write_all(bytes)),
         || {
             tensor_contents
                 .map(|bytes| bytes.par_chunks(CHECKSUM_BLOCK_BYTES).map(header::checksum).collect::<Vec<_>>())
@@ -108,7 +110,7 @@ fn scalars_of(model: &Model, train: &SparseRows) -> ModelScalars {
         alpha: 1.0,
         l2: 0.0,
         basket_item_value: basket_item_value(train, model_kind).into(),
-        rating_scale: 1.0,
+        rating_divisor: 1.0,
         include_seen: model.include_seen,
         half_life: model.half_life,
         min_rating: model.min_rating,
@@ -120,7 +122,7 @@ fn scalars_of(model: &Model, train: &SparseRows) -> ModelScalars {
             score_offset: factor_model.score_offset,
             alpha: factor_model.alpha,
             l2: factor_model.l2,
-            rating_scale: factor_model.rating_scale,
+            rating_divisor: factor_model.rating_divisor,
             ..neutral_scalars(factor_model.model_kind)
         },
         LearnedParameters::ItemWeights(_) => neutral_scalars(StoredModelKind::Neighbors),
@@ -148,9 +150,9 @@ fn model_hash(scalars: &ModelScalars, checksums: &[Vec<Checksum>; TENSORS.len()]
     let mut hasher = blake3::Hasher::new();
     hasher.update(cast_slice(&[kind_code, scalars.factor_count as u64]));
     hasher.update(cast_slice(&[scalars.score_offset, scalars.alpha, scalars.l2, scalars.basket_item_value]));
-    // A scale of 1 is left out, so that an unscaled model has the same hash as in format version 1.
-    if scalars.rating_scale != 1.0 {
-        hasher.update(&scalars.rating_scale.to_le_bytes());
+    // A divisor of 1 is left out, so that an unscaled model has the same hash as in format version 1.
+    if scalars.rating_divisor != 1.0 {
+        hasher.update(&scalars.rating_divisor.to_le_bytes());
     }
     if let Some(filter) = scalars.graph_filter {
         hasher.update(cast_slice(&[filter.low_pass_weight, filter.sharpening, filter.sharpening_order.into()]));
@@ -165,7 +167,7 @@ fn model_hash(scalars: &ModelScalars, checksums: &[Vec<Checksum>; TENSORS.len()]
                     StoredModelKind::Neighbors | StoredModelKind::Graph | StoredModelKind::BuyAgain
                 )
             }
-            _ => tensor.is_stored_for(scalars.model_kind) && !tensor.is_version_2_interaction_data(),
+            _ => tensor.is_stored_for(scalars.model_kind) && !tensor.describes_log_only(),
         };
         if affects_hash {
             hasher.update(&(checksums.len() as u64).to_le_bytes()).update(checksums.as_flattened());

@@ -9,7 +9,7 @@ use tempfile::TempDir;
 
 use super::header::{self, CHECKSUM_BLOCK_BYTES, TENSORS};
 use super::*;
-use crate::data::{Interactions, UntrainedPairs};
+use crate::data::{Interactions, NonTrainingPairs};
 use crate::engine::matrix::Engine;
 use crate::engine::recommenders::device::{Ranker, RankingDevice, ScoredIndex};
 use crate::engine::recommenders::{FactorModel, Model, StoredModelKind};
@@ -18,17 +18,17 @@ use crate::support::random::mix;
 /// Builds a model with random vectors, and its interactions. User `u` liked items `u` and `u + 3`, and disliked item
 /// `u + 5`.
 pub fn example_model(kind: StoredModelKind, users: usize, items: usize, factors: usize) -> (FactorModel, Interactions) {
-    let width = kind.width(factors);
-    let random_vectors = |rows: usize, seed: u64, constant_column: Option<usize>, used_columns: usize| {
+    let width = kind.vector_width(factors);
+    let random_vectors = |rows: usize, seed: u64, ones_column: Option<usize>, used_columns: usize| {
         let value = |index: usize| match index % width {
-            column if Some(column) == constant_column => 1.0,
+            column if Some(column) == ones_column => 1.0,
             column if column < used_columns => (mix(index as u64 * 2 + seed) % 2001) as f32 / 1000.0 - 1.0,
             _ => 0.0,
         };
         Factors { width, values: (0..rows * width).map(value).collect() }
     };
     // A constant column is always 1, and multiplies the other vector's bias. Columns past `used_columns` are padding.
-    let (user_constant_column, item_constant_column, used_columns, offset) = match kind {
+    let (user_ones_column, item_ones_column, used_columns, offset) = match kind {
         StoredModelKind::ExplicitAls => (Some(factors + 1), Some(factors), factors + 2, 3.1),
         StoredModelKind::Bpr => (Some(factors), None, factors + 1, 0.0),
         _ => (None, None, factors, 0.0),
@@ -45,14 +45,14 @@ pub fn example_model(kind: StoredModelKind, users: usize, items: usize, factors:
             (0..items).map(|item| if item == 1 { String::new() } else { format!("Thé {item}") }).collect(),
         ),
         train: SparseRows::from_rows(items, pairs),
-        log_rows_per_train_pair: None,
+        train_interaction_counts: None,
         train_pair_ages: None,
         valid: SparseRows::from_rows(items, (0..users).map(|_| [])),
-        untrained_pairs: Default::default(),
+        non_training_pairs: Default::default(),
     };
     let (users, items) = (
-        random_vectors(users, /* seed */ 0, user_constant_column, used_columns),
-        random_vectors(items, /* seed */ 1, item_constant_column, used_columns),
+        random_vectors(users, /* seed */ 0, user_ones_column, used_columns),
+        random_vectors(items, /* seed */ 1, item_ones_column, used_columns),
     );
     (
         FactorModel { score_offset: offset, alpha: 5.0, l2: 0.1, ..FactorModel::new(kind, factors, users, items) },
@@ -135,7 +135,7 @@ fn saved_tensors_are_read_back_in_full_and_by_range() {
         alpha: 5.0,
         l2: 0.1,
         basket_item_value: 4.0,
-        rating_scale: 1.0,
+        rating_divisor: 1.0,
         include_seen: false,
         half_life: crate::config::HalfLife::Off,
         min_rating: crate::config::MinRating::Auto,
@@ -161,18 +161,21 @@ fn saved_tensors_are_read_back_in_full_and_by_range() {
 fn pairs_not_trained_on_are_read_back_and_do_not_change_the_hash() {
     let (model, mut interactions) =
         example_model(StoredModelKind::Bpr, /* users */ 2, /* items */ 7, /* factors */ 2);
-    let without_untrained_pairs = save_and_open(&model, &interactions);
+    let without_non_training_pairs = save_and_open(&model, &interactions);
     // User 0 has no such pair, user 1 has items 0 and 2, and `ed`, who is not in the model, has item 5.
-    interactions.untrained_pairs =
-        UntrainedPairs { untrained_users: ["ed"].into_iter().collect(), row_ends: vec![0, 2, 3], items: vec![0, 2, 5] };
-    let with_untrained_pairs = save_and_open(&model, &interactions);
-    assert_eq!(with_untrained_pairs.non_training_items(0..2).unwrap(), [vec![], vec![0, 2]]);
-    assert_eq!(with_untrained_pairs.items_of_untrained_user("ed").unwrap(), Some(vec![5]));
-    assert_eq!(with_untrained_pairs.items_of_untrained_user("1").unwrap(), None);
-    assert_eq!(with_untrained_pairs.hash(), without_untrained_pairs.hash());
+    interactions.non_training_pairs = NonTrainingPairs {
+        non_training_users: ["ed"].into_iter().collect(),
+        row_ends: vec![0, 2, 3],
+        items: vec![0, 2, 5],
+    };
+    let with_non_training_pairs = save_and_open(&model, &interactions);
+    assert_eq!(with_non_training_pairs.non_training_items(0..2).unwrap(), [vec![], vec![0, 2]]);
+    assert_eq!(with_non_training_pairs.items_of_non_training_user("ed").unwrap(), Some(vec![5]));
+    assert_eq!(with_non_training_pairs.items_of_non_training_user("1").unwrap(), None);
+    assert_eq!(with_non_training_pairs.hash(), without_non_training_pairs.hash());
 
     // The model's items are 0 to 6.
-    interactions.untrained_pairs.items[1] = 7;
+    interactions.non_training_pairs.items[1] = 7;
     assert!(save_and_open(&model, &interactions).non_training_items(1..2).unwrap_err().to_string().contains("damaged"));
 }
 
@@ -303,7 +306,7 @@ fn the_last_user_is_read_from_past_four_billion_values() {
         alpha: 1.0,
         l2: 1.0,
         basket_item_value: 1.0,
-        rating_scale: 1.0,
+        rating_divisor: 1.0,
         include_seen: false,
         half_life: crate::config::HalfLife::Off,
         min_rating: crate::config::MinRating::Auto,

@@ -158,7 +158,7 @@ impl Algorithm for TruncatedSvd {
     }
 
     fn words_per_user_or_item(&self, outline: &InteractionsOutline) -> usize {
-        StoredModelKind::Svd.width(resolved_factors(outline.user_and_item_counts(), &self.0) as usize)
+        StoredModelKind::Svd.vector_width(resolved_factors(outline.user_and_item_counts(), &self.0) as usize)
     }
 
     fn tuning_advice(&self) -> &'static str {

@@ -253,7 +253,7 @@ impl Subspace {
 
     /// Drops the oversampled columns from a row-major matrix that is as wide as the basis.
     fn truncate_to_factors(&self, values: Vec<f32>) -> Factors {
-        let width = StoredModelKind::Svd.width(self.factors);
+        let width = StoredModelKind::Svd.vector_width(self.factors);
         Factors { width, values: resize_rows(&values, self.basis_columns(), self.factors, width) }
     }
 

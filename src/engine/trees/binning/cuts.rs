@@ -38,7 +38,7 @@ impl NumberSummary<'_> {
 
 /// The bin that zero falls in. Bin 0 is for missing values.
 pub fn zero_bin(cuts: &[Cut]) -> usize {
-    1 + cuts.partition_point(|cut| cut.key(KeySpace::Float) < ZERO_KEY)
+    1 + cuts.partition_point(|cut| cut.sort_key(KeySpace::Float) < ZERO_KEY)
 }
 
 /// Reduces `cuts` to at most `max_cuts`, which must be at least 2. It keeps the cuts on either side of zero, and an

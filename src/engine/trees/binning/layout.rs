@@ -18,9 +18,9 @@ use super::{Bins, Packing};
 const GROUP_BYTES: usize = 32;
 /// The number of histogram bins that fit in 64 KiB of a GPU's shared memory. A larger group is summed in global memory.
 pub const SHARED_BINS: u32 = 8192;
-/// The [`Feature::bin_location`] of every sparse feature. It cannot be mistaken for a dense feature's location, since
-/// it would decode to a stride of 2^7 bytes, which no group has.
-pub const SPARSE_LOCATION: u32 = 7;
+/// The [`Feature::packed_bin_address`] of every sparse feature. It cannot be mistaken for a dense feature's address,
+/// since it would decode to a stride of 2^7 bytes, which no group has.
+pub const SPARSE_BIN_ADDRESS: u32 = 7;
 pub const NO_BUNDLE: u32 = u32::MAX;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
@@ -33,7 +33,7 @@ pub struct Feature {
     pub first_bin: u32,
     /// Its group's `preceding_bytes_per_row` × 256, plus its byte in the row × 8, plus log2 of the group's
     /// `bytes_per_row`.
-    pub bin_location: u32,
+    pub packed_bin_address: u32,
     /// The bytes per row of all earlier features, which locates this one in the column-major copy.
     pub preceding_bytes_per_row: u32,
     /// Bytes per bin index: 1 or 2, or 0 for a sparse feature.
@@ -133,7 +133,7 @@ impl Layout {
             let zero_bin = if let Bins::Cuts(cuts) = &columns[column] { zero_bin(cuts) as u32 } else { 0 };
             layout.features.push(Feature {
                 first_bin,
-                bin_location: SPARSE_LOCATION,
+                packed_bin_address: SPARSE_BIN_ADDRESS,
                 zero_bin,
                 bundle,
                 ..feature(column)
@@ -170,7 +170,7 @@ impl Layout {
                 member.first_bin = self.bin_count as u32;
                 member.bin_index_bytes = width as u32;
                 let (group_start, byte_in_group) = (self.row_bytes, position * width);
-                member.bin_location = (group_start << 8 | byte_in_group << 3) as u32 | stride.ilog2();
+                member.packed_bin_address = (group_start << 8 | byte_in_group << 3) as u32 | stride.ilog2();
                 self.bin_count += member.bin_count as usize;
             }
             self.groups.push(Group {
@@ -303,8 +303,8 @@ impl Page {
         self.rows.next_multiple_of(32)
     }
 
-    /// Decodes a [`Feature::bin_location`] into the feature's first byte in this page, and log2 of the bytes from one
-    /// row to the next.
+    /// Decodes a [`Feature::packed_bin_address`] into the feature's first byte in this page, and log2 of the bytes from
+    /// one row to the next.
     pub fn offset_and_stride_log2(&self, location: u32) -> (usize, u32) {
         let (group_start, byte_in_group, stride_log2) = (location >> 8, location >> 3 & 31, location & 7);
         (group_start as usize * self.padded_rows() + byte_in_group as usize, stride_log2)
@@ -340,6 +340,6 @@ mod tests {
         );
         let page = Page { first_row: 0, rows: 1 << 30, is_train: true };
         // Feature 34 is the third byte of the second group, whose start is 32 and whose stride is 2^3.
-        assert_eq!(page.offset_and_stride_log2(layout.features[34].bin_location), ((32 << 30) + 2, 3));
+        assert_eq!(page.offset_and_stride_log2(layout.features[34].packed_bin_address), ((32 << 30) + 2, 3));
     }
 }

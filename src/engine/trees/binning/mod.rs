@@ -16,7 +16,7 @@ mod unseen;
 
 pub use batches::{BatchColumn, BatchDimensions, MaxBatchDimensions, level_count, value_bytes};
 pub use cuts::NumberSummary;
-pub use layout::{Feature, Group, Layout, LayoutDimensions, NO_BUNDLE, Page, SHARED_BINS, SPARSE_LOCATION};
+pub use layout::{Feature, Group, Layout, LayoutDimensions, NO_BUNDLE, Page, SHARED_BINS, SPARSE_BIN_ADDRESS};
 pub use levels::{LevelTally, MAX_LEVELS};
 pub use packing::{
     EXTRA_SPARSE_CUT_BUDGET, MIN_CUTS_PER_SPARSE_FEATURE, Packing, is_sparse, is_sparse_storage_worthwhile,
@@ -74,7 +74,7 @@ impl<'a> LevelIndex<'a> {
 fn lookup_table(bins: &Bins, level_index: &LevelIndex, values: &Values) -> Vec<u64> {
     match (bins, values) {
         (_, Values::Text { levels, .. }) => level_index.bins_by_key(levels),
-        (Bins::Cuts(cuts), _) => cuts.iter().map(|cut| cut.key(KeySpace::of(values))).collect(),
+        (Bins::Cuts(cuts), _) => cuts.iter().map(|cut| cut.sort_key(KeySpace::of(values))).collect(),
         _ => Vec::new(),
     }
 }

@@ -68,8 +68,9 @@ mod tests {
                 keys.sort_unstable();
                 let summary =
                     NumberSummary { distinct_keys: None, any_missing: false, sample: &keys, omitted_zeros: 0 };
-                let cuts =
-                    Vec::from_iter(summary.cuts(255, KeySpace::Integer).iter().map(|cut| cut.key(KeySpace::Integer)));
+                let cuts = Vec::from_iter(
+                    summary.cuts(255, KeySpace::Integer).iter().map(|cut| cut.sort_key(KeySpace::Integer)),
+                );
                 let mut bin_rows = [0; 255];
                 (0..row_count as u64).for_each(|row| bin_rows[cuts.partition_point(|&cut| cut < key(row))] += 1);
                 for bins in 1..255 {

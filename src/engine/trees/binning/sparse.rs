@@ -38,7 +38,7 @@ impl SparseBins {
             |position: u32| Some(position.wrapping_sub(feature.first_bin)).filter(|&bin| bin < feature.bin_count);
         if feature.bundle != NO_BUNDLE {
             let bundle = layout.feature_or_bundle(feature.bundle as usize);
-            let (first_byte, stride_log2) = page.offset_and_stride_log2(bundle.bin_location);
+            let (first_byte, stride_log2) = page.offset_and_stride_log2(bundle.packed_bin_address);
             let byte = u32::from(dense[first_byte + (row << stride_log2)]);
             let are_all_members_zero = byte == 0;
             if let Some(bin) =
@@ -121,7 +121,7 @@ impl<'a> SparseBinner<'a> {
                 let bin = if key == MISSING_KEY {
                     0
                 } else {
-                    1 + cuts.partition_point(|cut| cut.key(key_space) < key) as u32
+                    1 + cuts.partition_point(|cut| cut.sort_key(key_space) < key) as u32
                 };
                 if bin == feature.zero_bin {
                     return;

@@ -65,7 +65,7 @@ pub struct ColumnEncoding {
 
 /// A sort key for cuts. It is equal only for cuts that send every float and every integer the same way.
 fn cut_sort_key(cut: &Cut) -> (u64, u64) {
-    (cut.key(KeySpace::Float), cut.key(KeySpace::Integer))
+    (cut.sort_key(KeySpace::Float), cut.sort_key(KeySpace::Integer))
 }
 
 impl ColumnEncoding {
@@ -108,11 +108,11 @@ impl ColumnEncoding {
             _ => {
                 // A cut's key depends on whether the batch stores this column as floats or as integers.
                 let key_space = KeySpace::of(values);
-                let cuts = self.cuts.iter().map(|cut| cut.key(key_space)).collect();
+                let cuts = self.cuts.iter().map(|cut| cut.sort_key(key_space)).collect();
                 if self.value_rule != Some(ValueRule::ZeroIsMissing) {
                     return Ok(Lookup::Cuts(cuts));
                 }
-                let tolerance = Cut::Float(ValueRule::ZERO_TOLERANCE).key(key_space) - ZERO_KEY;
+                let tolerance = Cut::Float(ValueRule::ZERO_TOLERANCE).sort_key(key_space) - ZERO_KEY;
                 Ok(Lookup::CutsWithZeroAsMissing { cuts, tolerance })
             }
         }

@@ -34,7 +34,7 @@ impl Inputs {
         }
         let split_features = Vec::from_iter((0..is_split_feature.len()).filter(|&feature| is_split_feature[feature]));
         let (first_fitted_feature, sources_by_fitted_feature) =
-            (model.table_column_count(), model.transforms.source_columns());
+            (model.raw_feature_count(), model.transforms.source_columns());
         let source_columns_of = |&feature: &usize| match feature.checked_sub(first_fitted_feature) {
             Some(fitted_index) => sources_by_fitted_feature[fitted_index].to_vec(),
             None => vec![feature],

@@ -27,7 +27,7 @@ impl Model {
                         }
                     }
                     // The threshold's key depends on whether the column holds floats or integers.
-                    (key, SplitCondition::AtMost(threshold), _) => key <= threshold.key(KeySpace::of(values)),
+                    (key, SplitCondition::AtMost(threshold), _) => key <= threshold.sort_key(KeySpace::of(values)),
                     // `SplitCondition::Present` sends every value that is not missing left.
                     _ => true,
                 };

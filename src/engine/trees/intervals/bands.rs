@@ -33,7 +33,8 @@ pub struct Band {
     /// are kept, the last of which is the largest score.
     scores: Vec<f64>,
     /// Whether the band's intervals all start at 0, because most of its rows' targets are 0.
-    pub starts_at_zero: bool,
+    #[serde(rename = "starts_at_zero")]
+    pub has_zero_lower_bound: bool,
 }
 
 impl Band {
@@ -48,7 +49,7 @@ impl Band {
             min_prediction: rows.iter().map(|row| row.prediction).fold(f64::MAX, f64::min),
             row_count,
             scores: stored_ranks.map(|rank| scores[rank - 1]).collect(),
-            starts_at_zero: false,
+            has_zero_lower_bound: false,
         }
     }
 
@@ -58,7 +59,7 @@ impl Band {
         let rescore = |&row: &ScoredRow| {
             if row.target <= row.prediction { ScoredRow { conformal_score: 0.0, ..row } } else { row }
         };
-        Self { starts_at_zero: true, ..Self::of_rows(&Vec::from_iter(rows.iter().map(rescore))) }
+        Self { has_zero_lower_bound: true, ..Self::of_rows(&Vec::from_iter(rows.iter().map(rescore))) }
     }
 
     /// Bands with about equal numbers of rows, in ascending order of prediction. They are for the Poisson, gamma and
@@ -124,7 +125,7 @@ mod tests {
     fn a_band_of_mostly_zeros_scores_only_the_targets_above_the_prediction() {
         let row = |number: usize| ScoredRow { prediction: 0.1, target: f64::from(number < 10), conformal_score: 3.0 };
         let bands = Band::group_by_prediction((0..100).map(row).collect());
-        assert!(bands[0].starts_at_zero);
+        assert!(bands[0].has_zero_lower_bound);
         assert_eq!([0.8, 0.95, 0.999].map(|level| bands[0].score_at_coverage(level)), [Some(0.0), Some(3.0), None]);
     }
 }

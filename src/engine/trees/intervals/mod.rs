@@ -22,8 +22,8 @@ use crate::support::units;
 
 /// The level that is reported when none is asked for.
 pub const DEFAULT_COVERAGE_LEVEL: f64 = 0.8;
-/// The features that a scale model has after the table's columns: the prediction, and whether the target is
-/// above it.
+/// The features that a scale model has after those in `Calibration::columns`: the prediction, and whether the target
+/// is above it.
 const EXTRA_FEATURES: usize = 2;
 /// Subtracted before rounding up, so that a floating-point error cannot raise an integer to the next one.
 const CEIL_TOLERANCE: f64 = 1e-9;
@@ -73,6 +73,7 @@ impl Calibration {
         // A band with too few rows for this level uses the largest score of any band.
         let max_score = self.bands.iter().map(Band::max_score).fold(0.0, f64::max);
         let band_quantiles = self.bands.iter().map(|band| band.score_at_coverage(level).unwrap_or(max_score)).collect();
+        // A `Forest` is a model's trees, prepared for fast prediction.
         let scale_forests = self.scale_models.iter().map(Forest::new).collect();
         Ok(IntervalPredictor { calibration: self, scale_forests, band_quantiles, level })
     }
@@ -83,7 +84,7 @@ impl Calibration {
         let is_scale_model = |scale_model: &Model| {
             scale_model.check().is_ok()
                 && scale_model.output_count() == 1
-                && scale_model.table_column_count() == self.columns.len() + EXTRA_FEATURES
+                && scale_model.raw_feature_count() == self.columns.len() + EXTRA_FEATURES
         };
         self.columns.iter().all(|column| input_columns.contains(column))
             && !self.scale_models.is_empty()
@@ -138,6 +139,7 @@ fn predict_log_scales(scale_forest: &Forest, columns: &[&Values], predictions: &
 /// Computes the intervals of one level.
 pub struct IntervalPredictor<'a> {
     calibration: &'a Calibration,
+    /// The scale models, prepared for prediction.
     scale_forests: Vec<Forest>,
     /// For each band, the quantile of its scores at `level`.
     band_quantiles: Vec<f64>,
@@ -206,10 +208,10 @@ impl IntervalPredictor<'_> {
                 * prediction_scale(prediction, calibration.prediction_power);
             let distance = |log_scale: f64| base_distance * (calibration.exponent * log_scale).exp();
             let lower = prediction - distance(log_scales.below);
-            let starts_at_zero = calibration.bands[band].starts_at_zero && prediction >= 0.0;
+            let has_zero_lower_bound = calibration.bands[band].has_zero_lower_bound && prediction >= 0.0;
             let is_clamped_at_zero = calibration.is_non_negative && lower < 0.0;
             // The interval must contain the prediction, even a negative one.
-            bounds.lower.push(if starts_at_zero || is_clamped_at_zero { prediction.min(0.0) } else { lower });
+            bounds.lower.push(if has_zero_lower_bound || is_clamped_at_zero { prediction.min(0.0) } else { lower });
             bounds.upper.push(prediction + distance(log_scales.above));
         }
         Ok(bounds)

@@ -45,7 +45,7 @@ impl<'g> FeatureBuilder<'g> {
     /// One feature as doubles. A missing number is NaN. A category is its level's position plus one, or 0 if missing.
     /// `position` indexes the model's features, in which the fitted features follow the table's columns.
     pub fn feature_tensor(&mut self, position: usize) -> Result<Tensor<'g>> {
-        if let Some(formula_index) = position.checked_sub(self.model.table_column_count()) {
+        if let Some(formula_index) = position.checked_sub(self.model.raw_feature_count()) {
             return self.fitted_feature(formula_index, &self.model.field(position).name);
         }
         let feature = &self.model.features[position];

@@ -27,7 +27,7 @@ struct CandidateInput<'a> {
 /// the trees need.
 pub fn input_columns<'a>(model: &'a Model, used_features: &[usize]) -> Result<IndexMap<&'a str, ColumnType>> {
     let mut candidates = Vec::new();
-    for (position, feature) in model.features[..model.table_column_count()].iter().enumerate() {
+    for (position, feature) in model.features[..model.raw_feature_count()].iter().enumerate() {
         let is_used = used_features.binary_search(&position).is_ok();
         let date_features = &model.recipe.calendar;
         candidates.push(match date_features.iter().find(|date_feature| date_feature.name == feature.field.name) {

@@ -186,7 +186,9 @@ impl FlatTree {
     ) -> (f32, bool) {
         let feature = split.feature as usize;
         let (threshold, zero_goes_left) = match &split.test {
-            SplitCondition::AtMost(cut) => (inputs.threshold(feature, cut), float_key(0.0) <= cut.key(KeySpace::Float)),
+            SplitCondition::AtMost(cut) => {
+                (inputs.threshold(feature, cut), float_key(0.0) <= cut.sort_key(KeySpace::Float))
+            }
             SplitCondition::Present => (ALL_LEFT_THRESHOLD, true),
             SplitCondition::OneOf(levels) => {
                 let codes = inputs.category_codes[feature].codes_of(levels);

@@ -127,7 +127,7 @@ impl Model {
                 field: self.field(feature),
                 position: inputs.matrix_columns[feature],
                 // The fitted features come after the table's columns.
-                fitted: feature.checked_sub(self.table_column_count()),
+                fitted: feature.checked_sub(self.raw_feature_count()),
                 categories: is_category.then(|| &inputs.category_codes[feature].levels[..]),
                 cuts: (!is_category).then(|| &inputs.forest.encodings[used_feature_index].cuts[..]),
                 thresholds: (!is_category).then(|| &inputs.thresholds[used_feature_index].values[..]),

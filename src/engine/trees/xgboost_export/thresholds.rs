@@ -50,7 +50,7 @@ fn nearest_threshold(cut: Cut) -> f32 {
     let shortest_decimal = rounded.to_string().parse().unwrap_or(f64::from(rounded));
     let likeliest_value = if has_few_binary_digits(cut) { f64::from(rounded) } else { shortest_decimal };
     // Keys are integers with the same order as the numbers that they stand for.
-    let should_go_left = float_key(likeliest_value) <= cut.key(KeySpace::Float);
+    let should_go_left = float_key(likeliest_value) <= cut.sort_key(KeySpace::Float);
     if should_go_left { next_above(rounded) } else { rounded }
 }
 

@@ -98,7 +98,7 @@ pub fn run_ranks(
             // Creating this file asks the ranks to stop.
             store.file_path(id, STOP_FILE).and_then(|path| lock::open_private_for_append(&path)).ok();
         }
-        let Ok(record) = store.record_as_stored(id) else { continue };
+        let Ok(record) = store.record_without_liveness_check(id) else { continue };
         // Once all the ranks have joined, rank 0 replaces this process's id in the record with its own.
         let is_waiting_for_ranks = record.pid == Some(std::process::id());
         if is_waiting_for_ranks && start_time.elapsed() > join_timeout + GRACE_PERIOD {
@@ -115,7 +115,7 @@ pub fn run_ranks(
             display.show_training_progress(&record, &newest_entry.progress);
         }
     }
-    match store.record_as_stored(id)?.status {
+    match store.record_without_liveness_check(id)?.status {
         Status::Queued => Err(read_join_failure(&failure_path, &log_path)),
         Status::Running => Err(Error::other(format!(
             "a rank died. See {}. To go on from the last checkpoint: hothouse resume {id}",
@@ -136,7 +136,7 @@ fn kill_launcher(launcher: &mut Child) {
 
 /// Leaves a rank's error for the worker that started the ranks, unless rank 0 has already started the run.
 pub fn save_rank_failure(store: &Store, id: &str, error: &Error) {
-    if store.record_as_stored(id).is_ok_and(|record| record.status == Status::Queued) {
+    if store.record_without_liveness_check(id).is_ok_and(|record| record.status == Status::Queued) {
         // If this fails, the worker points to the log file, which has the error too.
         store.file_path(id, RANK_FAILURE_FILE).and_then(|path| write_json(&path, &Failure::from(error))).ok();
     }

@@ -6,7 +6,7 @@ use super::table::RoleChange;
 use crate::data::guess;
 use crate::support::error::Result;
 use crate::workbench::screens::setup::roles::Role;
-use crate::workbench::screens::{Focus, LineEdit, Tab};
+use crate::workbench::screens::{Focus, LineEditFn, Tab};
 use crate::workbench::shell::app::{ActionResult, Effect, OpenedPath, State, TableEvent};
 
 impl State {
@@ -134,23 +134,23 @@ impl State {
         Ok(self.file_picker.folder.parent().map(|parent| Effect::OpenPath(parent.into())))
     }
 
-    pub(super) fn type_file_filter(&mut self, edit: LineEdit) -> Option<Effect> {
-        edit(&mut self.file_picker.filter);
+    pub(super) fn type_file_filter(&mut self, apply_edit: LineEditFn) -> Option<Effect> {
+        apply_edit(&mut self.file_picker.filter);
         self.file_picker.cursor = 0;
         None
     }
 
-    pub(super) fn type_column_search(&mut self, edit: LineEdit) -> Option<Effect> {
+    pub(super) fn type_column_search(&mut self, apply_edit: LineEditFn) -> Option<Effect> {
         let mut input = self.table.name_search.take()?;
-        edit(&mut input);
+        apply_edit(&mut input);
         self.table.move_to_best_match(input.text());
         self.table.name_search = Some(input);
         None
     }
 
-    pub(super) fn type_expression(&mut self, edit: LineEdit) -> Option<Effect> {
+    pub(super) fn type_expression(&mut self, apply_edit: LineEditFn) -> Option<Effect> {
         let editor = self.table.expression_editor.as_mut()?;
-        edit(&mut editor.input);
+        apply_edit(&mut editor.input);
         editor.evaluation_request(&self.setup.config.data)
     }
 }

@@ -15,7 +15,7 @@ impl State {
 
     /// Switches to the Live screen. `effect` is the I/O request that starts the worker. It is returned for the caller
     /// to carry out, unless a launch is already under way.
-    pub fn launch(&mut self, effect: Effect) -> Option<Effect> {
+    pub fn request_launch(&mut self, effect: Effect) -> Option<Effect> {
         let is_already_launching = self.is_launching_run();
         self.tab_before_launch.get_or_insert(self.tab);
         self.tab = Tab::Live;

@@ -1,6 +1,6 @@
 //! Updates the Results screen: chooses the run to show, and edits the search for a recommender's user or item.
 
-use crate::workbench::screens::{Focus, LineEdit};
+use crate::workbench::screens::{Focus, LineEditFn};
 use crate::workbench::shell::app::{Effect, State};
 
 impl State {
@@ -22,9 +22,9 @@ impl State {
         lookups_effect.or(tree_analysis_effect)
     }
 
-    pub(super) fn edit_lookup_search(&mut self, edit: LineEdit) -> Option<Effect> {
+    pub(super) fn edit_lookup_search(&mut self, apply_edit: LineEditFn) -> Option<Effect> {
         let (_, search_text) = self.lookups.search_input.as_mut()?;
-        edit(search_text);
+        apply_edit(search_text);
         self.lookups.on_search_typed()
     }
 }

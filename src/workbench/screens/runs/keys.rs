@@ -47,7 +47,7 @@ pub static KEYS: &[Binding] = bindings! {
     PANES_WITH_RUN, "R" [Char('R') => Action::TryUpdateState(State::resume_run_or_sweep)] if |state| can_resume(state) && !status_is(state, Status::Finished),
         "resume", "Resume a run that stopped or died, or train a finished run for more rounds",
         else "Only a run that has ended can resume, and a finished one only if it can train more rounds";
-    &[Focus::Runs], "Q" [Char('Q') => Action::UpdateState(|state| state.runs.open_view(RunsView::Queue))] if |state| !state.runs.queue.is_empty(),
+    &[Focus::Runs], "Q" [Char('Q') => Action::UpdateState(|state| state.runs.open_view(RunsView::Queue))] if |state| !state.runs.waiting_ids.is_empty(),
         "queue", "Show the queue, to reorder it";
     PANES_WITH_RUN, "e" [Char('e') => Action::UpdateState(State::open_export_menu)] if is_export_a_main_key, "export", "",
         else "No run is here. Press 4 to pick one";

@@ -70,7 +70,7 @@ pub struct RunsState {
     /// Newest first.
     pub rows: Vec<RunRow>,
     /// The ids waiting for a device, in the order that they will start.
-    pub queue: Vec<String>,
+    pub waiting_ids: Vec<String>,
     pub view: RunsView,
     /// The view's rows, as positions in `rows`.
     shown_positions: Vec<usize>,
@@ -159,7 +159,7 @@ impl RunsState {
 
     /// The 1-based position in the queue.
     pub fn queue_position(&self, id: &str) -> Option<usize> {
-        self.queue.iter().position(|waiting| waiting == id).map(|position| position + 1)
+        self.waiting_ids.iter().position(|waiting| waiting == id).map(|position| position + 1)
     }
 
     /// Moves the cursor to the row with this id, first opening a view that lists it.
@@ -185,7 +185,7 @@ impl RunsState {
         let run_rows = listing.runs.into_iter().map(|record| RunRow::Run(Box::new(record)));
         let sweeps = listing.sweeps.into_iter().map(|sweep| RunRow::Sweep(Box::new(sweep)));
         let damaged = listing.damaged.into_iter().map(|(id, error)| RunRow::Damaged(id, error));
-        self.queue = listing.queue.into_iter().map(|waiting| waiting.id).collect();
+        self.waiting_ids = listing.queue.into_iter().map(|waiting| waiting.id).collect();
         self.change_and_rebuild(|runs| runs.rows = run_rows.chain(sweeps).chain(damaged).collect());
     }
 
@@ -245,7 +245,7 @@ impl RunsState {
         }
         if self.view == RunsView::Queue {
             let running = self.queued_or_running_rows().map(RunRow::id).filter(|id| self.queue_position(id).is_none());
-            return positions_of(&mut running.chain(self.queue.iter().map(String::as_str)));
+            return positions_of(&mut running.chain(self.waiting_ids.iter().map(String::as_str)));
         }
         let filter = filter::Filter::new(self.filter.text());
         let is_shown = |row: &RunRow| if filter.is_empty() { !row.is_trial() } else { filter.matches(row) };

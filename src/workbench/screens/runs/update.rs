@@ -10,7 +10,7 @@ use crate::config::MAX_ROUNDS;
 use crate::runs::{QueueMove, Record, Status};
 use crate::support::error::Error;
 use crate::support::units;
-use crate::workbench::screens::LineEdit;
+use crate::workbench::screens::LineEditFn;
 use crate::workbench::screens::{Focus, Tab};
 use crate::workbench::shell::app::{ActionResult, Dialog, Effect, MenuChoice, Notice, RunLabelKind, State};
 use crate::workbench::widgets::line_input::LineInput;
@@ -81,7 +81,7 @@ impl State {
                 true => format!("{}. Enter reverses it", current_order.description()),
                 false => current_order.after_choosing(key).description().to_owned(),
             };
-            MenuChoice::state_only(key.heading(), &detail, move |state| state.sort_runs(key))
+            MenuChoice::without_effect(key.heading(), &detail, move |state| state.sort_runs(key))
                 .ticked(key == current_order.key)
         };
         self.open_menu("Sort by", SortKey::VARIANTS.iter().copied().map(choice).collect());
@@ -160,11 +160,11 @@ impl State {
 
     pub(super) fn resume_run_or_sweep(&mut self) -> ActionResult {
         if let Some(sweep) = self.current_sweep() {
-            return Ok(self.launch(Effect::ResumeSweep(sweep.id.clone())));
+            return Ok(self.request_launch(Effect::ResumeSweep(sweep.id.clone())));
         }
         let Some(run) = self.current_run().cloned() else { return Ok(None) };
         if run.status != Status::Finished {
-            return Ok(self.launch(Effect::Resume(run.id, Vec::new())));
+            return Ok(self.request_launch(Effect::Resume(run.id, Vec::new())));
         }
         let has_validation_set = !run.metrics.valid.is_empty();
         let validation_note = if has_validation_set { " It will train them all, and keep the best round." } else { "" };
@@ -180,7 +180,7 @@ impl State {
                 let mut changes = vec![format!("model.rounds={rounds}")];
                 // With a patience this long, early stopping never triggers, but the best round is still kept.
                 changes.extend(has_validation_set.then(|| format!("eval.early_stopping={MAX_ROUNDS}")));
-                Ok(state.launch(Effect::Resume(run.id.clone(), changes)))
+                Ok(state.request_launch(Effect::Resume(run.id.clone(), changes)))
             },
         );
         Ok(None)
@@ -224,13 +224,13 @@ impl State {
     /// Trains the current run again with the same config, to check that the model is reproduced.
     pub(super) fn replay(&mut self) -> ActionResult {
         let Some(run) = self.current_run() else { return Ok(None) };
-        Ok(self.launch(Effect::Replay(run.id.clone())))
+        Ok(self.request_launch(Effect::Replay(run.id.clone())))
     }
 
     /// Trains the current run's settings again on every row, including the held-out rows.
     pub(super) fn refit(&mut self) -> ActionResult {
         let Some(run) = self.current_run() else { return Ok(None) };
-        Ok(self.launch(Effect::Refit(run.id.clone())))
+        Ok(self.request_launch(Effect::Refit(run.id.clone())))
     }
 
     /// Copies the settings of the current run, or else the current sweep, to Setup.
@@ -240,8 +240,8 @@ impl State {
         Ok(run_id.or(sweep_id).map(Effect::CloneConfig))
     }
 
-    pub(super) fn edit_run_filter(&mut self, edit: LineEdit) -> Option<Effect> {
-        self.runs.change_and_rebuild(|runs| edit(&mut runs.filter));
+    pub(super) fn edit_run_filter(&mut self, apply_edit: LineEditFn) -> Option<Effect> {
+        self.runs.change_and_rebuild(|runs| apply_edit(&mut runs.filter));
         self.runs.cursor = 0;
         None
     }

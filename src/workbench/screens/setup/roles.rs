@@ -118,7 +118,7 @@ impl Role {
     }
 
     /// Whether a column has this role when the user has given it none. Such a role may be replaced without asking.
-    pub fn is_implicit(self) -> bool {
+    pub fn is_unchosen(self) -> bool {
         matches!(self, Self::Feature | Self::Unassigned)
     }
 

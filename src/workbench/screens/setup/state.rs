@@ -148,7 +148,8 @@ impl Setup {
     /// Caches the number of trials, since listing thousands of them on every frame is too slow.
     pub fn update_trial_count(&mut self) {
         if self.trial_count_cache.as_ref().is_none_or(|(config, _)| *config != self.config) {
-            let cache_entry = |config: &Config| (config.clone(), config.initial_trials().map(|trials| trials.len()));
+            let cache_entry =
+                |config: &Config| (config.clone(), config.trials_known_in_advance().map(|trials| trials.len()));
             self.trial_count_cache = Some(&self.config).filter(|config| config.is_sweep()).map(cache_entry);
         }
     }

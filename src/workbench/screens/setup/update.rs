@@ -6,7 +6,7 @@ use super::roles::Role;
 use super::state::Setup;
 use crate::config::{Config, PRESETS, Preset};
 use crate::support::error::{Error, Result};
-use crate::workbench::screens::{LineEdit, Tab};
+use crate::workbench::screens::{LineEditFn, Tab};
 use crate::workbench::shell::app::{EditRequest, Effect, MenuChoice, Notice, State};
 
 impl State {
@@ -23,7 +23,7 @@ impl State {
                 (state.setup.config, state.notice) = (preset_config.clone(), Some(Notice::Done(message.clone())))
             };
             let is_in_effect = changes.is_empty();
-            MenuChoice::state_only(preset.name, preset.help, apply).ticked(is_in_effect)
+            MenuChoice::without_effect(preset.name, preset.help, apply).ticked(is_in_effect)
         };
         let choices = PRESETS.iter().map(choice).collect();
         self.open_menu("Presets", choices);
@@ -53,8 +53,8 @@ impl State {
             return self.train();
         }
         // Check that the sweep is valid.
-        config.initial_trials()?;
-        Ok(self.launch(Effect::LaunchSweep(Box::new(config.clone()))))
+        config.trials_known_in_advance()?;
+        Ok(self.request_launch(Effect::LaunchSweep(Box::new(config.clone()))))
     }
 
     pub(super) fn open_in_editor(&mut self) -> Result<Option<Effect>> {
@@ -73,11 +73,10 @@ impl State {
             return Err(Error::input("There is no data to train on. Press o to open a file or a demo"));
         }
         if let Some(role) = Role::first_missing_required(&self.setup.config) {
-            // If the column under the cursor already has a role, the user has probably just assigned it, so do not
-            // replace it.
-            let has_implicit_role = |name: &str| Role::of_column(name, &self.setup.config).is_implicit();
+            // If the user chose a role for the column under the cursor, they probably did so just now. Keep that role.
+            let has_unchosen_role = |name: &str| Role::of_column(name, &self.setup.config).is_unchosen();
             let can_use_cursor_column = self.tab == Tab::Data
-                && self.table.field_at_cursor().is_some_and(|field| has_implicit_role(&field.name));
+                && self.table.field_at_cursor().is_some_and(|field| has_unchosen_role(&field.name));
             if !can_use_cursor_column {
                 self.tab = Tab::Data;
                 self.file_picker.is_open = false;
@@ -93,7 +92,7 @@ impl State {
                 return Ok(None);
             }
         }
-        Ok(self.launch(Effect::Launch(Box::new(self.setup.config.clone()))))
+        Ok(self.request_launch(Effect::Launch(Box::new(self.setup.config.clone()))))
     }
 
     /// As [`State::train`], but searches for the best settings, within the budget of `tune.time` or `tune.trials`.
@@ -124,14 +123,14 @@ impl State {
     }
 
     /// Applies a key press or a paste to the value that is being edited.
-    pub(super) fn edit_setting_value(&mut self, edit: LineEdit) -> Option<Effect> {
-        edit(self.setup.value_being_typed.as_mut()?);
+    pub(super) fn edit_setting_value(&mut self, apply_edit: LineEditFn) -> Option<Effect> {
+        apply_edit(self.setup.value_being_typed.as_mut()?);
         None
     }
 
-    pub(super) fn edit_setting_search(&mut self, edit: LineEdit) -> Option<Effect> {
+    pub(super) fn edit_setting_search(&mut self, apply_edit: LineEditFn) -> Option<Effect> {
         let mut line = self.setup.name_search.take().unwrap_or_default();
-        edit(&mut line);
+        apply_edit(&mut line);
         self.setup.move_to_best_match(line.text());
         self.setup.name_search = Some(line);
         None

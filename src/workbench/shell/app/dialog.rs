@@ -102,7 +102,7 @@ impl MenuChoice {
     }
 
     /// A choice that only changes the state, and requests no [`Effect`] (I/O).
-    pub fn state_only(label: &str, detail: &str, update_state: impl Fn(&mut State) + 'static) -> Self {
+    pub fn without_effect(label: &str, detail: &str, update_state: impl Fn(&mut State) + 'static) -> Self {
         Self::new(label, detail, move |state| {
             update_state(state);
             Ok(None)

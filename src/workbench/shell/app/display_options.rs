@@ -62,7 +62,7 @@ impl State {
             },
         ];
         let choice = |(label, detail, display_options): (&str, &str, DisplayOptions)| {
-            MenuChoice::state_only(label, detail, move |state| state.display_options = display_options)
+            MenuChoice::without_effect(label, detail, move |state| state.display_options = display_options)
                 .ticked(display_options == current_options)
         };
         self.open_menu("Display", entries.map(choice).into());

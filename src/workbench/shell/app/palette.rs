@@ -35,7 +35,7 @@ impl State {
         }
         for (number, &tab) in (1..).zip(Tab::ALL) {
             let detail = format!("{number:<5} Go to that tab");
-            choices.push(MenuChoice::state_only(tab.screen().name, &detail, move |state| state.tab = tab));
+            choices.push(MenuChoice::without_effect(tab.screen().name, &detail, move |state| state.tab = tab));
         }
         self.open_searchable_menu("Actions", choices);
     }

@@ -69,7 +69,7 @@ impl State {
             let stem = if kind_name == "report" { file_stem.clone() } else { format!("{file_stem}-{kind_name}") };
             let file_name = safe_file_name(&stem, extension);
             let (ids, data_path) = (ids.clone(), single_run.map(|run| run.data.clone()).unwrap_or_default());
-            MenuChoice::state_only(kind_name, detail, move |state| match kind {
+            MenuChoice::without_effect(kind_name, detail, move |state| match kind {
                 ExportKind::Predictions => {
                     state.prompt_for_rows_to_predict(ids[0].clone(), &data_path, file_name.clone())
                 }

@@ -9,7 +9,7 @@ use crate::support::error::Result;
 use crate::workbench::screens::data::picker::FolderListing;
 use crate::workbench::screens::runs::compare::CompareState;
 use crate::workbench::screens::runs::state::{RunRow, RunsView};
-use crate::workbench::screens::{Focus, LineEdit, Tab};
+use crate::workbench::screens::{Focus, LineEditFn, Tab};
 
 /// Returns the initial state and its effects. The first screen shows the first of these that exists: `source` (the path
 /// given at startup), an active run, the list of runs, or the file picker.
@@ -169,20 +169,20 @@ impl State {
     }
 
     /// Applies an edit to the text field that has focus, if any.
-    fn edit_focused_text(&mut self, edit: LineEdit) -> Option<Effect> {
+    fn edit_focused_text(&mut self, apply_edit: LineEditFn) -> Option<Effect> {
         match &mut self.dialog {
             Some(Dialog::Prompt(prompt)) => {
-                edit(&mut prompt.input);
+                apply_edit(&mut prompt.input);
                 prompt.error_message = None;
                 None
             }
             Some(Dialog::Menu(menu)) => {
-                edit(menu.search.as_mut()?);
+                apply_edit(menu.search.as_mut()?);
                 menu.cursor = 0;
                 None
             }
             Some(Dialog::TextPage(..) | Dialog::Confirm { .. }) => None,
-            None => (self.text_field()?.edit)(self, edit),
+            None => (self.text_field()?.edit)(self, apply_edit),
         }
     }
 

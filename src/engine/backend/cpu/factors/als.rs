@@ -26,7 +26,7 @@ const PREFETCH_BYTES: usize = 6 << 10;
 /// The inputs for solving the users or the items (one side).
 pub struct HalfStep<'a> {
     /// The pairs and the L2 penalty of each row that is being solved.
-    pub side: &'a AlsSide<'a>,
+    pub side_data: &'a AlsSide<'a>,
     /// Converts a pair's value to the coefficients `w`, `t` and `c` of its loss `w·s² − 2t·s + c`, where `s` is its
     /// predicted score.
     pub loss_coefficients: LossCoefficients,
@@ -34,7 +34,7 @@ pub struct HalfStep<'a> {
     /// The number of floats in each vector.
     pub width: usize,
     /// The column that is always 1 on the side being solved, if there is one. It multiplies the other side's bias.
-    pub constant_column: Option<usize>,
+    pub ones_column: Option<usize>,
     /// The other side's factors.
     pub fixed_factors: &'a [f32],
     /// The Gram matrix of `fixed_factors`. It is empty for explicit feedback.
@@ -49,11 +49,12 @@ pub struct Losses {
 }
 
 pub fn solve(half_step: &HalfStep, vectors_to_solve: &mut [f32]) -> Losses {
-    let pair_offsets = &half_step.side.pairs.starts;
+    let pair_offsets = &half_step.side_data.pairs.starts;
     let max_block_pairs = (MAX_BLOCK_BYTES / size_of::<f32>() / half_step.width) as u64;
     // Each block takes as many rows as its limits allow, and at least one.
     let mut block_starts = vec![0];
-    while let Some(&first_row) = block_starts.last().filter(|&&first_row| first_row < half_step.side.pairs.rows()) {
+    while let Some(&first_row) = block_starts.last().filter(|&&first_row| first_row < half_step.side_data.pairs.rows())
+    {
         let row_ends = &pair_offsets[first_row + 1..pair_offsets.len().min(first_row + 1 + MAX_BLOCK_ROWS)];
         let rows_that_fit = row_ends.partition_point(|end| end - pair_offsets[first_row] <= max_block_pairs);
         block_starts.push(first_row + rows_that_fit.max(1));
@@ -115,14 +116,14 @@ fn solve_block<S: Simd>(simd: S, half_step: &HalfStep, first_row: usize, vectors
             if !is_first_pass && *squared_residual_norm < CONVERGED_SQUARED_RESIDUAL {
                 continue;
             }
-            add_scaled(product, half_step.side.penalties[first_row + block_row], direction);
+            add_scaled(product, half_step.side_data.penalties[first_row + block_row], direction);
             if is_first_pass {
                 // The constant column is not solved for, so its element of the product is always set to 0.
-                half_step.constant_column.into_iter().for_each(|column| product[column] = 0.0);
+                half_step.ones_column.into_iter().for_each(|column| product[column] = 0.0);
                 losses.total += f64::from(dot(simd, direction, product));
             }
             let pairs_loss = add_pairs(simd, half_step, first_row + block_row, direction, product, is_first_pass);
-            half_step.constant_column.into_iter().for_each(|column| product[column] = 0.0);
+            half_step.ones_column.into_iter().for_each(|column| product[column] = 0.0);
             if is_first_pass {
                 losses.total += f64::from(pairs_loss);
                 for ((residual, direction), product) in
@@ -151,8 +152,8 @@ fn solve_block<S: Simd>(simd: S, half_step: &HalfStep, first_row: usize, vectors
         }
     }
     // The constant 1 in a vector is not penalised.
-    let constant_squared = if half_step.constant_column.is_some() { 1.0 } else { 0.0 };
-    for (vector, penalty) in vectors.chunks(width).zip(&half_step.side.penalties[first_row..]) {
+    let constant_squared = if half_step.ones_column.is_some() { 1.0 } else { 0.0 };
+    for (vector, penalty) in vectors.chunks(width).zip(&half_step.side_data.penalties[first_row..]) {
         losses.penalty += f64::from(penalty * (dot(simd, vector, vector) - constant_squared));
     }
     losses
@@ -169,7 +170,7 @@ fn add_pairs<S: Simd>(
     product: &mut [f32],
     is_first_pass: bool,
 ) -> f32 {
-    let (pairs, width) = (&*half_step.side.pairs, half_step.width);
+    let (pairs, width) = (&*half_step.side_data.pairs, half_step.width);
     let vector_bytes = size_of::<f32>() * width;
     let (indices, values) = pairs.row(solved_row);
     // Prefetch in the first pass, when the fixed vectors are not yet cached, and in every pass if they cannot all

@@ -70,7 +70,7 @@ impl DeviceMemoryModel for CpuFactorSizes {
         _free_bytes: u64,
     ) -> Footprint {
         let TrainerSpec { model_kind, factor_count, keeps_best_factors, .. } = spec;
-        let width = model_kind.width(factor_count);
+        let width = model_kind.vector_width(factor_count);
         let ([user_count, item_count], pair_count) = (dimensions.user_and_item_counts(), dimensions.by_user.pair_count);
         let sizes = match model_kind {
             StoredModelKind::Bpr => TrainerSizes::of_bpr(width, &dimensions.positive_by_user, item_count),

@@ -37,7 +37,7 @@ pub struct CpuTrainer<'a> {
 
 impl<'a> CpuTrainer<'a> {
     pub fn new(ledger: &Ledger, problem: &'a FactorizationProblem) -> Result<Self> {
-        let (shape, width) = (problem.shape, problem.shape.width());
+        let (shape, width) = (problem.shape, problem.shape.vector_width());
         // Make this thread one of the workers of a thread pool, unless it already is one.
         thread_pool::enter_own_pool();
         let (sizes, bpr_state) = match &problem.method {
@@ -76,7 +76,7 @@ impl<'a> CpuTrainer<'a> {
     }
 
     fn run_step(&mut self, step: Step) {
-        let (shape, width, started) = (self.problem.shape, self.problem.shape.width(), Instant::now());
+        let (shape, width, started) = (self.problem.shape, self.problem.shape.vector_width(), Instant::now());
         let [users, items] = &mut self.factors;
         match (step, &self.problem.method, &mut self.bpr_state) {
             (Step::Gram(side), ..) => gram::compute_gram(&self.factors[side as usize], width, &mut self.workspace),
@@ -84,11 +84,11 @@ impl<'a> CpuTrainer<'a> {
                 // One side (users or items) is solved for, while the other is held fixed.
                 let (vectors_to_solve, fixed) = if side == Side::Users { (users, items) } else { (items, users) };
                 let half_step = als::HalfStep {
-                    side: &method.sides[side as usize],
+                    side_data: &method.sides[side as usize],
                     loss_coefficients: method.loss_coefficients,
                     cg_steps: method.cg_steps,
                     width,
-                    constant_column: shape.constant_column(side),
+                    ones_column: shape.ones_column(side),
                     fixed_factors: fixed,
                     gram: &self.workspace,
                 };
@@ -124,21 +124,24 @@ impl Trainer for CpuTrainer<'_> {
     }
 
     fn top_k(&mut self, users: &[u32], excluded: &[&[u32]], k: usize) -> Result<Vec<Vec<ScoredIndex>>> {
-        let ([user_factors, item_factors], width) = (&self.factors, self.problem.shape.width());
+        let ([user_factors, item_factors], width) = (&self.factors, self.problem.shape.vector_width());
         let queries: Vec<_> = users.iter().flat_map(|&user| row(user_factors, width, user)).copied().collect();
         CpuRanker { items: item_factors, width, allowed: None }.top_k(&queries, excluded, k)
     }
 
     fn score_pairs(&mut self, pairs: &[[u32; 2]]) -> Result<Vec<f32>> {
-        let ([users, items], width) = (&self.factors, self.problem.shape.width());
+        let ([users, items], width) = (&self.factors, self.problem.shape.vector_width());
         let score = |&[user, item]: &[u32; 2]| dot(Scalar::new(), row(users, width, user), row(items, width, item));
         Ok(pairs.par_iter().map(score).collect())
     }
 
     fn save_best(&mut self) -> Result<()> {
-        let allocate = |side: usize| Buffer::zeroed(&self.ledger, Purpose::BestFactors, self.factors[side].len());
-        let mut best_factors =
-            self.best_factors.take().map_or_else(|| Result::<_>::Ok([allocate(0)?, allocate(1)?]), Ok)?;
+        let allocate =
+            |side: Side| Buffer::zeroed(&self.ledger, Purpose::BestFactors, self.factors[side as usize].len());
+        let mut best_factors = self
+            .best_factors
+            .take()
+            .map_or_else(|| Result::<_>::Ok([allocate(Side::Users)?, allocate(Side::Items)?]), Ok)?;
         best_factors
             .iter_mut()
             .zip(&self.factors)
@@ -156,18 +159,24 @@ impl Trainer for CpuTrainer<'_> {
     }
 
     fn read_factors(&mut self, use_best: bool) -> Result<[Factors; 2]> {
-        let (sides, width) =
-            (self.best_factors.as_ref().filter(|_| use_best).unwrap_or(&self.factors), self.problem.shape.width());
-        Ok(sides.each_ref().map(|side| Factors { width, values: side.to_vec() }))
+        let matrices = match &self.best_factors {
+            Some(best_factors) if use_best => best_factors,
+            _ => &self.factors,
+        };
+        let width = self.problem.shape.vector_width();
+        Ok(matrices.each_ref().map(|matrix| Factors { width, values: matrix.to_vec() }))
     }
 
     fn write_factors(&mut self, factors: &[Factors; 2]) -> Result<()> {
-        self.factors.iter_mut().zip(factors).for_each(|(side, new_factors)| side.copy_from_slice(&new_factors.values));
+        self.factors
+            .iter_mut()
+            .zip(factors)
+            .for_each(|(matrix, new_factors)| matrix.copy_from_slice(&new_factors.values));
         Ok(())
     }
 
     fn finish(self: Box<Self>) -> Result<[Factors; 2]> {
-        let width = self.problem.shape.width();
+        let width = self.problem.shape.vector_width();
         Ok(self.factors.map(|factors| Factors { width, values: factors.into_vec() }))
     }
 }

@@ -179,7 +179,7 @@ mod tests {
             let (mut expected_sums, mut expected_counts) = (vec![[0; 2]; layout.bin_count], vec![0; layout.bin_count]);
             for (position, feature) in layout.features.iter().enumerate() {
                 let ((first_byte, stride_log2), width) =
-                    (page.offset_and_stride_log2(feature.bin_location), feature.bin_index_bytes as usize);
+                    (page.offset_and_stride_log2(feature.packed_bin_address), feature.bin_index_bytes as usize);
                 for row in ids.iter().map(|&id| id as usize) {
                     let bin = bin_of(position, row, feature.bin_count);
                     dense[first_byte + (row << stride_log2)..][..width].copy_from_slice(&bin.to_le_bytes()[..width]);

@@ -177,7 +177,7 @@ pub fn transpose(layout: &Layout, page: &Page, bins: &[u8], columns: &mut [u8]) 
         layout.dense_features().iter().map(|feature| feature.bin_index_bytes as usize * page.padded_rows()),
     );
     columns.into_par_iter().zip(layout.dense_features()).for_each(|(column, feature)| {
-        let (first_byte, stride_log2) = page.offset_and_stride_log2(feature.bin_location);
+        let (first_byte, stride_log2) = page.offset_and_stride_log2(feature.packed_bin_address);
         let bytes_per_bin_index = feature.bin_index_bytes as usize;
         for (bin, row) in column.chunks_exact_mut(bytes_per_bin_index).zip(bins[first_byte..].chunks(1 << stride_log2))
         {

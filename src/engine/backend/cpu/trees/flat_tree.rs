@@ -5,7 +5,7 @@
 //! has reached.
 
 use super::split_evaluator::{SplitEvaluator, left_bin_range};
-use crate::engine::trees::binning::SPARSE_LOCATION;
+use crate::engine::trees::binning::SPARSE_BIN_ADDRESS;
 use crate::engine::trees::node::{Node, NodeId};
 
 const BLOCK_ROWS: usize = 32;
@@ -128,7 +128,7 @@ impl<'a> FlatTree<'a> {
 
 fn flatten_split(evaluator: SplitEvaluator, id: NodeId, left_child: usize) -> FlatNode {
     let node = &evaluator.shared.nodes[id as usize];
-    let (first_byte, stride_log2) = evaluator.page.offset_and_stride_log2(node.bin_location);
+    let (first_byte, stride_log2) = evaluator.page.offset_and_stride_log2(node.packed_bin_address);
     let (is_categorical, has_two_byte_bins) = (node.has(Node::BY_CATEGORY), node.has(Node::TWO_BYTE_BINS));
     let [first_left_bin, span] = if is_categorical { [PAST_LAST_BIN, 0] } else { left_bin_range(node) };
     FlatNode {
@@ -139,7 +139,7 @@ fn flatten_split(evaluator: SplitEvaluator, id: NodeId, left_child: usize) -> Fl
         span,
         category_set_start: if is_categorical { id as usize * evaluator.shared.category_set_words } else { 0 },
         category_set_mask: if is_categorical { u32::MAX } else { 0 },
-        sparse_feature: (node.bin_location == SPARSE_LOCATION).then_some(node.feature),
+        sparse_feature: (node.packed_bin_address == SPARSE_BIN_ADDRESS).then_some(node.feature),
         left_child: left_child as u32,
         leaf_value: 0.0,
     }

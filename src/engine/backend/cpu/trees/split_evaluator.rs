@@ -3,7 +3,7 @@
 use super::binning::{PageBins, decode_bin};
 use super::prefetch;
 use super::trainer::SharedState;
-use crate::engine::trees::binning::{Page, SPARSE_LOCATION};
+use crate::engine::trees::binning::{Page, SPARSE_BIN_ADDRESS};
 use crate::engine::trees::node::{Node, NodeId};
 
 /// The number of rows whose bins are all read before any is used, so that their cache misses overlap.
@@ -34,14 +34,14 @@ impl SplitEvaluator<'_> {
         let (node, dense) = (&shared.nodes[id as usize], &bins.dense[..]);
         let split = RowSplit { node, category_set: shared.category_set(id), rows, goes_left };
         let feature = &shared.layout.features[node.feature as usize];
-        if feature.bin_location == SPARSE_LOCATION {
+        if feature.packed_bin_address == SPARSE_BIN_ADDRESS {
             let bin_of = |row| bins.sparse.bin(&shared.layout, feature, page, dense, row) as u16;
             return split.apply(bin_of, /* prefetch_bin */ None::<fn(usize)>);
         }
         // A row's bin index is at byte `row << stride_log2` of `bytes`. In the column-major copy the stride is the
         // index's own size, 1 or 2 bytes, so its log2 is `bin_index_bytes - 1`.
         let (bytes, stride_log2) = if column_major_bins.is_empty() {
-            let (first_byte, stride_log2) = page.offset_and_stride_log2(feature.bin_location);
+            let (first_byte, stride_log2) = page.offset_and_stride_log2(feature.packed_bin_address);
             (&dense[first_byte..], stride_log2)
         } else {
             let earlier_features_row_bytes = feature.preceding_bytes_per_row as usize;

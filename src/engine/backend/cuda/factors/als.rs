@@ -82,7 +82,7 @@ pub struct CudaAls {
 
 impl CudaAls {
     pub fn new(gpu: &Gpu, transfers: &mut Transfers, shape: FactorShape, als: &Als) -> Result<Self> {
-        let (width, [user_count, item_count]) = (shape.width(), shape.user_and_item_counts);
+        let (width, [user_count, item_count]) = (shape.vector_width(), shape.user_and_item_counts);
         let tensor_width = TensorCoreWidth::choose(shape.model_kind, width, als.allows_tensor_cores);
         let pair_count = als.sides[Side::Users as usize].pairs.nonzeros();
         let limits = RowLengthLimits::new(tensor_width, pair_count);

@@ -12,7 +12,7 @@ use bytemuck::{Pod, Zeroable};
 use rayon::prelude::*;
 
 use super::sizes::BprSizes;
-use super::{ROW_WARPS, VECTOR_SIZES, vector_size_index};
+use super::{VECTOR_SIZES, WARPS_PER_BLOCK, vector_size_index};
 use crate::config::NegativeSampling;
 use crate::engine::backend::cuda::driver::{Buffer, ConstPtr, Ptr};
 use crate::engine::backend::cuda::kernels::{BprKernels, SizedBprKernels};
@@ -80,7 +80,7 @@ pub struct BprWave {
     /// The number of floats in a row of either factor matrix.
     width: u32,
     /// The column that is always 1 for a user, and is the bias for an item.
-    constant_column: u32,
+    ones_column: u32,
     padding: u32,
 }
 
@@ -112,7 +112,7 @@ impl CudaBpr {
         factors: &[Buffer<f32>; 2],
         clock: Ptr<DeviceClock>,
     ) -> Result<Self> {
-        let (width, [_, item_count]) = (shape.width(), shape.user_and_item_counts);
+        let (width, [_, item_count]) = (shape.vector_width(), shape.user_and_item_counts);
         let sizes = BprSizes::new(&RowLengths::of(&bpr.pairs), item_count, width);
         let mut waves = bpr.waves.clone();
         waves.par_iter_mut().for_each(|visits| visits.sort_by_key(|visit| Reverse(visit.triple_count)));
@@ -158,7 +158,7 @@ impl CudaBpr {
             l2: bpr.l2,
             item_count: item_count as u32,
             width: width as u32,
-            constant_column: shape.factor_count as u32,
+            ones_column: shape.factor_count as u32,
             padding: 0,
         };
         Ok(Self {
@@ -190,7 +190,7 @@ impl CudaBpr {
         let visit_count = self.wave_starts[wave + 1] - first_visit;
         // One warp takes each visit. The grid has up to 8 times as many blocks as can be resident, so that blocks with
         // long visits delay no others.
-        let blocks = visit_count.div_ceil(ROW_WARPS).min(8 * self.sized_kernels.update_users.resident_blocks);
+        let blocks = visit_count.div_ceil(WARPS_PER_BLOCK).min(8 * self.sized_kernels.update_users.resident_blocks);
         self.sized_kernels
             .update_users
             .launch((blocks, 1), (self.arguments, self.visits.at(first_visit), visit_count as u32, random_stream.key()))
@@ -199,7 +199,7 @@ impl CudaBpr {
     pub fn update_items(&self) -> Result<()> {
         // One warp takes each piece, and every item has a first piece.
         let piece_count = self.arguments.item_count as usize + self.later_piece_count;
-        let blocks = piece_count.div_ceil(ROW_WARPS);
+        let blocks = piece_count.div_ceil(WARPS_PER_BLOCK);
         self.sized_kernels
             .update_items
             .launch((blocks, 1), (self.arguments, self.later_pieces.at(0), self.later_piece_count as u32))

@@ -28,8 +28,8 @@ use crate::support::error::Result;
 /// warp's 32 lanes holds, so size n suits a vector of up to 64n values.
 pub const VECTOR_SIZES: [usize; 5] = [1, 2, 4, 8, 17];
 /// The number of warps in a block, for the kernels in which a warp works on one or a few rows (users or items).
-pub const ROW_WARPS: usize = 4;
-pub const ROW_THREADS: u32 = 32 * ROW_WARPS as u32;
+pub const WARPS_PER_BLOCK: usize = 4;
+pub const ROW_THREADS: u32 = 32 * WARPS_PER_BLOCK as u32;
 /// Stands for the index of a factor matrix's constant column when the matrix has none. The constant column is all ones,
 /// and multiplies the other matrix's biases.
 pub const NO_COLUMN: u32 = u32::MAX;
@@ -42,10 +42,10 @@ fn vector_size_index(width: usize) -> usize {
 /// Returns how to stream ALS from host memory in pages, or `None` to train in GPU memory. The memory needed depends on
 /// the rows' lengths. Counting those takes time, so they are counted only if the worst case would not fit.
 fn paging_if_needed(shape: FactorShape, als: &Als, free_bytes: u64) -> Option<streamed::Paging> {
-    let tensor_width = TensorCoreWidth::choose(shape.model_kind, shape.width(), als.allows_tensor_cores);
+    let tensor_width = TensorCoreWidth::choose(shape.model_kind, shape.vector_width(), als.allows_tensor_cores);
     let paging_for = |row_lengths_of: fn(&SparseRows) -> RowLengths| {
         let sides = als.sides.each_ref().map(|side| row_lengths_of(&side.pairs));
-        sizes::choose_paging(sides.each_ref(), shape.model_kind, shape.width(), tensor_width, free_bytes)
+        sizes::choose_paging(sides.each_ref(), shape.model_kind, shape.vector_width(), tensor_width, free_bytes)
     };
     let worst_case_paging =
         paging_for(|pairs| RowLengths { row_count: pairs.rows(), pair_count: pairs.nonzeros(), length_counts: None });
@@ -54,7 +54,7 @@ fn paging_if_needed(shape: FactorShape, als: &Als, free_bytes: u64) -> Option<st
 
 impl FactorizationDevice for Cuda {
     fn als_work_units(&self, shape: FactorShape, als: &Als, row_length: usize) -> usize {
-        let tensor_width = TensorCoreWidth::choose(shape.model_kind, shape.width(), als.allows_tensor_cores);
+        let tensor_width = TensorCoreWidth::choose(shape.model_kind, shape.vector_width(), als.allows_tensor_cores);
         let pair_count = als.sides[0].pairs.nonzeros();
         let limits = RowLengthLimits::new(tensor_width, pair_count);
         // A long row is cut into pieces that separate warps sum. Any other row is solved whole.

@@ -276,7 +276,7 @@ impl DeviceMemoryModel for CudaFactorSizes {
         let TrainerSpec { cg_steps, allows_tensor_cores, keeps_best_factors: keeps_best, .. } = spec;
         let model_kind = spec.model_kind;
         let sides = [&outline.by_user, &outline.by_item];
-        let (width, items) = (model_kind.width(spec.factor_count), outline.by_item.row_count);
+        let (width, items) = (model_kind.vector_width(spec.factor_count), outline.by_item.row_count);
         let tensor_width = TensorCoreWidth::choose(model_kind, width, allows_tensor_cores);
         let trainer = TrainerSizes::new(width, outline.user_and_item_counts());
         let mut total = match model_kind {

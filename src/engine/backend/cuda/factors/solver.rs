@@ -5,7 +5,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::sizes::{LongRowSizes, LossSizes};
-use super::{NO_COLUMN, ROW_WARPS, VECTOR_SIZES, vector_size_index};
+use super::{NO_COLUMN, VECTOR_SIZES, WARPS_PER_BLOCK, vector_size_index};
 use crate::engine::backend::cuda::driver::{Buffer, ConstPtr, Ptr};
 use crate::engine::backend::cuda::kernels::{AlsKernels, SizedAlsKernels};
 use crate::engine::backend::cuda::{DeviceClock, Gpu};
@@ -43,7 +43,7 @@ pub struct HalfStep {
     /// The number of floats in one row of factors.
     width: u32,
     /// The column of `solved` that is always 1, or `NO_COLUMN`.
-    constant_column: u32,
+    ones_column: u32,
     cg_steps: u32,
     /// The phase that `clock` charges the time to: `Phase::Users` or `Phase::Items`.
     phase: u32,
@@ -238,13 +238,13 @@ impl CgSolver {
             shape,
             loss_coefficients: als.loss_coefficients,
             cg_steps: als.cg_steps,
-            kernels: gpu.modules.kernels_of_size(VECTOR_SIZES[vector_size_index(shape.width())])?,
+            kernels: gpu.modules.kernels_of_size(VECTOR_SIZES[vector_size_index(shape.vector_width())])?,
         })
     }
 
     /// The number of blocks for a kernel that gives each row a group of lanes.
     pub fn blocks_for_rows(&self, rows: usize) -> usize {
-        rows.div_ceil(ROW_WARPS * ROWS_PER_WARP[vector_size_index(self.shape.width())])
+        rows.div_ceil(WARPS_PER_BLOCK * ROWS_PER_WARP[vector_size_index(self.shape.vector_width())])
     }
 
     /// The arguments that all the kernels of one half-step share.
@@ -273,8 +273,8 @@ impl CgSolver {
             clock,
             alpha,
             mean,
-            width: self.shape.width() as u32,
-            constant_column: self.shape.constant_column(side).map_or(NO_COLUMN, |column| column as u32),
+            width: self.shape.vector_width() as u32,
+            ones_column: self.shape.ones_column(side).map_or(NO_COLUMN, |column| column as u32),
             cg_steps: self.cg_steps,
             phase: (if side == Side::Users { Phase::Users } else { Phase::Items }) as u32,
         }
@@ -296,7 +296,7 @@ impl CgSolver {
         let RowsView { long_rows, pieces, .. } = *rows;
         (0..=self.cg_steps).try_for_each(|pass| {
             self.kernels.sum_pieces.launch(
-                (pieces.len.div_ceil(ROW_WARPS), 1),
+                (pieces.len.div_ceil(WARPS_PER_BLOCK), 1),
                 (half_step, state.view(), long_rows.address, pieces.address, pieces.len as u32, pass),
             )?;
             self.advance_long_rows(&half_step, state, long_rows, pass)

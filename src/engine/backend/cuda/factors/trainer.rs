@@ -45,7 +45,7 @@ pub struct CudaTrainer {
 impl CudaTrainer {
     pub fn new(gpu: Gpu, problem: &FactorizationProblem) -> Result<Self> {
         let shape = problem.shape;
-        let sizes = TrainerSizes::new(shape.width(), shape.user_and_item_counts);
+        let sizes = TrainerSizes::new(shape.vector_width(), shape.user_and_item_counts);
         let initial = |side, size| initial_factors(&gpu, shape, side, size);
         let factors = [initial(Side::Users, sizes.users)?, initial(Side::Items, sizes.items)?];
         let (mut transfers, clock) = (Transfers::new(&gpu)?, gpu.allocate_sized(sizes.clock)?);
@@ -55,8 +55,17 @@ impl CudaTrainer {
                 MethodSolver::Bpr(CudaBpr::new(&gpu, &mut transfers, shape, bpr, &factors, clock.at(0))?.into())
             }
         };
-        let scorer = GpuItemScorer::new(&gpu, shape.width(), shape.user_and_item_counts[Side::Items as usize])?;
-        Ok(Self { gpu, width: shape.width(), factors, best_factors: [None, None], solver, scorer, clock, transfers })
+        let scorer = GpuItemScorer::new(&gpu, shape.vector_width(), shape.user_and_item_counts[Side::Items as usize])?;
+        Ok(Self {
+            gpu,
+            width: shape.vector_width(),
+            factors,
+            best_factors: [None, None],
+            solver,
+            scorer,
+            clock,
+            transfers,
+        })
     }
 }
 
@@ -73,15 +82,15 @@ pub fn read_phase_times(device_clock: &Buffer<DeviceClock>) -> Result<PhaseClock
 pub fn initial_factors(gpu: &Gpu, shape: FactorShape, side: Side, size: Size<f32>) -> Result<Buffer<f32>> {
     let rows = shape.user_and_item_counts[side as usize];
     let matrix = gpu.allocate_sized(size)?;
-    let [row_count, width, factor_count] = [rows, shape.width(), shape.factor_count].map(|count| count as u32);
-    let constant_column = shape.constant_column(side).map_or(NO_COLUMN, |column| column as u32);
+    let [row_count, width, factor_count] = [rows, shape.vector_width(), shape.factor_count].map(|count| count as u32);
+    let ones_column = shape.ones_column(side).map_or(NO_COLUMN, |column| column as u32);
     // `initialise_factors` writes the initial values, which are uniform in ±0.5 divided by `shape.initial_divisor()`.
     let kernel = gpu.modules.kernels::<StartKernels>()?.initialise_factors;
     let random_key = shape.initial_random_stream.fork(side as u64).key();
     // A warp of 32 threads fills each row.
     kernel.launch(
         (kernel.grid_stride_blocks(32 * rows, /* grid_height */ 1), 1),
-        (matrix.at(0), row_count, width, factor_count, constant_column, shape.initial_divisor(), random_key),
+        (matrix.at(0), row_count, width, factor_count, ones_column, shape.initial_divisor(), random_key),
     )?;
     Ok(matrix)
 }

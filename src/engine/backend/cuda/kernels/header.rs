@@ -54,7 +54,7 @@ fn constants() -> impl IntoIterator<Item = (&'static str, &'static str, String)>
         u32 SKIPPED_ROW = binning::SKIPPED_ROW;
         u64 MISSING_KEY = sort_keys::MISSING_KEY;
         u32 SHARED_BINS = binning::SHARED_BINS;
-        u32 SPARSE_LOCATION = binning::SPARSE_LOCATION;
+        u32 SPARSE_BIN_ADDRESS = binning::SPARSE_BIN_ADDRESS;
         u32 NO_BUNDLE = binning::NO_BUNDLE;
         u32 SPARSE_LANES = sparse::LANES_PER_FEATURE;
         // The low bits that a fixed-point gradient drops before it is squared.
@@ -115,7 +115,7 @@ fn constants() -> impl IntoIterator<Item = (&'static str, &'static str, String)>
 
         // For recommenders, in which a row is a user or an item. A piece is the part of a long sum that one warp
         // computes.
-        u32 ROW_WARPS = factors::ROW_WARPS;
+        u32 WARPS_PER_BLOCK = factors::WARPS_PER_BLOCK;
         u32 NO_COLUMN = factors::NO_COLUMN;
         u32 MAX_PIECE_PAIRS = row_groups::MAX_PIECE_PAIRS;
         u32 BATCH_ROWS = tensor::BATCH_ROWS;

@@ -267,9 +267,9 @@ kernels! {
         in start {
             // Starts timing a phase of training.
             begin_phase[32](clock: Ptr<DeviceClock>, phase: u32);
-            // Writes random factors in ±0.5 / `divisor`. Each row has `width` columns, and `constant_column` gets 1.
+            // Writes random factors in ±0.5 / `divisor`. Each row has `width` columns, and `ones_column` gets 1.
             initialise_factors[THREADS](
-                matrix: Ptr<f32>, row_count: u32, width: u32, factor_count: u32, constant_column: u32, divisor: f32,
+                matrix: Ptr<f32>, row_count: u32, width: u32, factor_count: u32, ones_column: u32, divisor: f32,
                 random_key: u64,
             );
         }

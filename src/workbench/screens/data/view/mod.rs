@@ -194,7 +194,7 @@ fn instruction_line(state: &State) -> Vec<Span<'static>> {
             ];
         }
     });
-    let field_without_role = table.field_at_cursor().filter(|field| Role::of_column(&field.name, config).is_implicit());
+    let field_without_role = table.field_at_cursor().filter(|field| Role::of_column(&field.name, config).is_unchosen());
     match field_without_role {
         // Enter does not start training yet, since the item column must be chosen next.
         Some(field) if missing_role == Some(Role::User) && data.item.is_none() => {

@@ -163,13 +163,13 @@ impl State {
         let model_columns = model.fields().into_iter().map(|field| field.name).chain([model.target().name.clone()]);
         let choice = |name: String| {
             let segment_column = Some(name.clone());
-            MenuChoice::state_only(&name, /* detail */ "", move |state| {
+            MenuChoice::without_effect(&name, /* detail */ "", move |state| {
                 state.tree_analysis.change_evaluation_query(|query| query.segment_column.clone_from(&segment_column))
             })
         };
         let names = indexmap::IndexSet::<String>::from_iter(used_features.chain(model_columns));
         let mut choices = Vec::from_iter(names.into_iter().map(choice));
-        choices.push(MenuChoice::state_only("another column…", /* detail */ "", |state| {
+        choices.push(MenuChoice::without_effect("another column…", /* detail */ "", |state| {
             state.open_prompt(
                 "Score by the column",
                 "Any column of the table, such as one that was dropped.",
@@ -199,7 +199,7 @@ impl State {
             let score =
                 run.primary_score().map(|(metric, score)| format!("{} {}", metric.name(), summary::score_text(score)));
             let compared_run_id = Some(run.id.to_string());
-            MenuChoice::state_only(&format!("{} {}", run.id, run.name), &score.unwrap_or_default(), move |state| {
+            MenuChoice::without_effect(&format!("{} {}", run.id, run.name), &score.unwrap_or_default(), move |state| {
                 state.tree_analysis.change_evaluation_query(|query| query.compared_run_id.clone_from(&compared_run_id));
             })
         };

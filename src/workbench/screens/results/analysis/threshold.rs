@@ -47,7 +47,7 @@ impl State {
     pub(super) fn open_threshold_menu(&mut self) {
         let choice_with_prompt =
             |label: &'static str, detail: &str, title: &'static str, make_goal: Option<fn(f64) -> ThresholdGoal>| {
-                MenuChoice::state_only(label, detail, move |state| state.ask_for_threshold(title, make_goal))
+                MenuChoice::without_effect(label, detail, move |state| state.ask_for_threshold(title, make_goal))
             };
         let choices = vec![
             choice_with_prompt(
@@ -68,7 +68,7 @@ impl State {
                 "Alerts on at most",
                 Some(ThresholdGoal::Alerts),
             ),
-            MenuChoice::state_only("Cost", "minimise the cost of the errors", Self::ask_for_costs),
+            MenuChoice::without_effect("Cost", "minimise the cost of the errors", Self::ask_for_costs),
             MenuChoice::new("F1", "find the highest F1", |state| {
                 state.tree_analysis.preview_threshold_for(ThresholdGoal::F1)
             }),

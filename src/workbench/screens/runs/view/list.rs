@@ -87,7 +87,7 @@ pub fn draw(buffer: &mut Buffer, inside: Rect, state: &State, zones: &mut ClickZ
         },
         DisplayColumn::new("kind", 9, 5, |index| run_cell(index, |run| Some(run.kind.name().to_owned()))),
         if is_compact {
-            DisplayColumn::new("", if runs.queue.is_empty() { 1 } else { 3 }, 0, status_cell)
+            DisplayColumn::new("", if runs.waiting_ids.is_empty() { 1 } else { 3 }, 0, status_cell)
         } else {
             DisplayColumn::new("status", 11, 0, status_cell)
         },

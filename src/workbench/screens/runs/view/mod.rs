@@ -63,8 +63,8 @@ fn list_summary(runs: &RunsState) -> String {
     let shown_count = units::count(runs.shown_rows().len() as u64);
     let items = [
         Some(if runs.filter.text().is_empty() { shown_count } else { format!("{shown_count} found") }),
-        count_if_nonzero(runs.queued_or_running_rows().count().saturating_sub(runs.queue.len()), "running"),
-        count_if_nonzero(runs.queue.len(), "waiting"),
+        count_if_nonzero(runs.queued_or_running_rows().count().saturating_sub(runs.waiting_ids.len()), "running"),
+        count_if_nonzero(runs.waiting_ids.len(), "waiting"),
         count_if_nonzero(runs.selected_ids.len(), "selected"),
         Some(runs.order.description().to_owned()),
     ];

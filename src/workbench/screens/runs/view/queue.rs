@@ -23,7 +23,8 @@ pub fn draw(buffer: &mut Buffer, area: Rect, runs: &RunsState, zones: &mut Click
     };
     let heights = [Constraint::Fill(1), Constraint::Length((area.height / 3).min(16))];
     let [list, details_area] = area.layout(&Layout::vertical(heights));
-    let subtitle = format!("{} running · {} waiting", rows.len().saturating_sub(runs.queue.len()), runs.queue.len());
+    let subtitle =
+        format!("{} running · {} waiting", rows.len().saturating_sub(runs.waiting_ids.len()), runs.waiting_ids.len());
     let inside = theme::draw_panel(buffer, list, "Queue", &subtitle);
     let position_cell = |index: usize| {
         strong(runs.queue_position(rows[index].id()).map(|position| position.to_string()).unwrap_or_default())

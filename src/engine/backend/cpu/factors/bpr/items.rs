@@ -34,7 +34,7 @@ impl WithSimd for ItemUpdate<'_> {
             items,
             visit_vectors,
         } = self;
-        let (width, first_item) = (shape.width(), range_starts[range_index] as u32);
+        let (width, first_item) = (shape.vector_width(), range_starts[range_index] as u32);
         // In an item's vector, the factors are followed by the bias.
         let bias_column = shape.factor_count;
         // In the first phase, each batch of users put its terms for this range of items into one bucket.

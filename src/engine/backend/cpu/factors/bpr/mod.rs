@@ -114,7 +114,7 @@ impl<'a> WaveState<'a> {
         visit_vectors: &mut [f32],
     ) -> (f64, u64) {
         self.terms_by_batch.clear();
-        let (visits, width) = (&self.bpr.waves[wave_index], self.shape.width());
+        let (visits, width) = (&self.bpr.waves[wave_index], self.shape.vector_width());
         let visits_per_batch = visits.len().div_ceil(MAX_BATCHES).max(MIN_BATCH_VISITS);
         // Visits are in ascending order of user, so each batch gets a disjoint slice of `users`.
         let ends = visits.chunks(visits_per_batch).map(|batch| batch[batch.len() - 1].user as usize + 1);
@@ -143,7 +143,7 @@ impl<'a> WaveState<'a> {
     pub fn update_items(&self, items: &mut [f32], visit_vectors: &[f32]) {
         let ranges = split_by_lengths(
             items,
-            self.range_starts.windows(2).map(|bounds| (bounds[1] - bounds[0]) * self.shape.width()),
+            self.range_starts.windows(2).map(|bounds| (bounds[1] - bounds[0]) * self.shape.vector_width()),
         );
         thread_pool::map(ranges.into_iter().enumerate().collect(), |(range_index, items)| {
             Arch::new().dispatch(ItemUpdate { state: self, range_index, items, visit_vectors });

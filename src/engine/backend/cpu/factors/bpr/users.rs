@@ -52,9 +52,9 @@ impl WithSimd for UserBatch<'_> {
     fn with_simd<S: Simd>(self, simd: S) -> Self::Output {
         let Self { state, random_stream, visits, first_visit_index, first_user, mut users, visit_vectors, items } =
             self;
-        let (bpr, width) = (state.bpr, state.shape.width());
+        let (bpr, width) = (state.bpr, state.shape.vector_width());
         // In a user's vector, the factors are followed by a constant 1, which multiplies the item's bias.
-        let constant_column = state.shape.factor_count;
+        let ones_column = state.shape.factor_count;
         let decay = 1.0 - bpr.learning_rate * bpr.l2;
         let mut triples = draw_triples(bpr, random_stream, visits, first_visit_index);
         let mut waiting_visits = triples.chunk_by_mut(|triple, next| triple[0].visit_index == next[0].visit_index);
@@ -94,7 +94,7 @@ impl WithSimd for UserBatch<'_> {
                 for ((value, positive), negative) in active_visit.vector.iter_mut().zip(positive).zip(negative) {
                     *value = decay * *value + step_size * (positive - negative);
                 }
-                active_visit.vector[constant_column] = 1.0;
+                active_visit.vector[ones_column] = 1.0;
                 for (term, signed_probability) in triple.iter_mut().zip([probability, -probability]) {
                     term.weight = signed_probability;
                     term.curvature = curvature(probability, active_visit.squared_norm);

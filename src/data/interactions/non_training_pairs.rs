@@ -8,19 +8,20 @@ use super::{Ids, Pair, SparseRows};
 
 const USERS_PER_TASK: usize = 1 << 13;
 
-/// A CSR matrix without values, with a row for each of the model's users, and then one for each of `untrained_users`.
+/// A CSR matrix without values, with a row for each of the model's users, and then one for each of
+/// `non_training_users`.
 /// Empty if no row would have an item.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct UntrainedPairs {
+pub struct NonTrainingPairs {
     /// Users who are not in the model, since they have no training pair, but who interacted with some of its items.
-    pub untrained_users: Ids,
+    pub non_training_users: Ids,
     /// Where each row ends in `items`.
     pub row_ends: Vec<u64>,
     /// Positions among the model's items, ascending within a row.
     pub items: Vec<u32>,
 }
 
-impl UntrainedPairs {
+impl NonTrainingPairs {
     /// `held_out` has the validation pairs, and `left_out` has the other pairs that were not trained on. `train`,
     /// `held_out` and `left_out` number the users and items among all those that were read, not just the model's.
     /// `model_position_of_item` maps such an item number to the item's position in the model, or to [`MISSING_ID`].
@@ -35,26 +36,29 @@ impl UntrainedPairs {
             return Self::default();
         }
         left_out.par_sort_unstable();
-        // The model's positions of a user's untrained items, in any order and possibly repeated.
-        let untrained_items_of = |user: u32| {
+        // The model's positions of a user's non-training items, in any order and possibly repeated.
+        let non_training_items_of = |user: u32| {
             let start = left_out.partition_point(|&[pair_user, _]| pair_user < user);
             let left_out_items =
                 left_out[start..].iter().take_while(move |&&[pair_user, _]| pair_user == user).map(|&[_, item]| item);
             let (held_out_items, _) = held_out.row(user as usize);
             let candidate_items = held_out_items.iter().copied().chain(left_out_items);
-            let untrained_items = candidate_items.filter(move |&item| !train.contains(user as usize, item));
-            untrained_items.map(|item| model_position_of_item[item as usize]).filter(|&position| position != MISSING_ID)
+            let non_training_items = candidate_items.filter(move |&item| !train.contains(user as usize, item));
+            non_training_items
+                .map(|item| model_position_of_item[item as usize])
+                .filter(|&position| position != MISSING_ID)
         };
-        let is_untrained_user =
-            |&user: &u32| train.entry_range(user as usize).is_empty() && untrained_items_of(user).next().is_some();
-        let untrained_users: Vec<_> = (0..train.rows() as u32).into_par_iter().filter(is_untrained_user).collect();
+        let is_non_training_user =
+            |&user: &u32| train.entry_range(user as usize).is_empty() && non_training_items_of(user).next().is_some();
+        let non_training_users: Vec<_> =
+            (0..train.rows() as u32).into_par_iter().filter(is_non_training_user).collect();
 
         let build_rows = |users: &[u32]| {
             let (mut row_ends, mut items) = (Vec::with_capacity(users.len()), Vec::new());
             // One buffer serves every user, since threads that grow many small vectors contend in the allocator.
             let mut user_items = Vec::new();
             for &user in users {
-                user_items.extend(untrained_items_of(user));
+                user_items.extend(non_training_items_of(user));
                 user_items.sort_unstable();
                 user_items.dedup();
                 items.append(&mut user_items);
@@ -64,8 +68,8 @@ impl UntrainedPairs {
         };
         // The model's users are those who have a training pair.
         let mut user_of_row = train.non_empty_rows();
-        user_of_row.extend(&untrained_users);
-        let mut pairs = Self { untrained_users: users.ids_at(&untrained_users), ..Self::default() };
+        user_of_row.extend(&non_training_users);
+        let mut pairs = Self { non_training_users: users.ids_at(&non_training_users), ..Self::default() };
         for (row_ends, items) in user_of_row.par_chunks(USERS_PER_TASK).map(build_rows).collect::<Vec<_>>() {
             let start = pairs.items.len() as u64;
             pairs.row_ends.extend(row_ends.into_iter().map(|end| start + end));
