@@ -30,7 +30,7 @@ fn saved_and_reloaded(config: &Config) -> Config {
 #[test]
 fn roles_are_guessed_only_from_interaction_column_names() {
     for (csv, expected_roles) in [
-        (INTERACTIONS_CSV, "User=CustomerID Item=StockCode Value=Quantity Time=InvoiceDate Label=Description"),
+        (INTERACTIONS_CSV, "User=CustomerID Item=StockCode Value=Quantity Time=InvoiceDate ItemName=Description"),
         ("userId,movieId,rating,timestamp\n1,2,3.5,99\n", "User=userId Item=movieId Value=rating Time=timestamp"),
         ("session_id,product,User ID,product_id\n1,a,2,3\n", "User=User ID Item=product_id"),
         ("uid,iid,rating\n1,2,good\n", "User=uid Item=iid"),
@@ -92,7 +92,7 @@ fn user_and_item_can_be_chosen_by_hand() {
     // Makes `word` the display name and `y` the value. Enter on `b` then makes it the item, and trains.
     assert_eq!(
         roles_text(&launched_config(press(&mut state, ":label\nj:value\nkk\n"))),
-        "User=a Item=b Value=y Label=word"
+        "User=a Item=b Value=y ItemName=word"
     );
 }
 
