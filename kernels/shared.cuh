@@ -104,7 +104,7 @@ enum Phase : u32 {
 };
 #define FOR_EACH_Phase(X) X(GRADIENT) X(PARTITION) X(HISTOGRAM) X(SPLIT) X(UPDATE) X(EVALUATE) X(WAIT) X(GRAM) X(USERS) X(ITEMS)
 
-// How a column's raw values are stored.
+// How a column's raw values are stored. A `Text` value is the index of a category level.
 enum ValueType : u32 {
     F32,
     F64,
@@ -181,7 +181,8 @@ struct LabelsView {
     u32 padding;
 };
 
-// The arrays of one page: a range of rows that are stored and processed together.
+// The arrays of one page, which is the range of rows that a kernel launch works on. If the table is streamed from the
+// host, this is one slice of a stored page.
 struct PageView {
     // The dense features' bin indices: feature group after feature group, and within a group row after row.
     u8* bins;
@@ -200,20 +201,22 @@ struct PageView {
     float2* precomputed;
     // `[depth % 2][concurrent tree][position]`: row ids, with each node's rows together.
     u32* row_ids;
-    // The ids of the rows that the round has sampled, and their number.
+    // The ids of the rows that the round has sampled, and their number. `sampled_rows` is null if rows are not
+    // sampled.
     u32* sampled_rows;
     u32* sampled_row_count;
     // For each node, where its rows begin and end in `row_ids`.
     uint2* node_ranges;
     // For each node, the number of its rows sent left so far, and the negated (wrapping) number sent right.
     uint2* partition_counts;
-    // The position of the page's first row among all rows.
+    // The index of the page's first row among all rows.
     u32 first_row;
     u32 row_count;
     // The number of rows that each group of `bins` has room for.
     u32 padded_rows;
-    // If a parent has fewer rows than this, one block builds each feature group of a child's histogram, and clears
-    // those bins first. This field is 0 unless the page is the first and has no sparse features.
+    // If a parent has fewer rows than this, then for each feature group a single thread block builds a child's
+    // histogram, and also clears the group's bins. This field is 0 unless the page is the first and has no sparse
+    // features.
     u32 single_block_row_limit;
 };
 
@@ -238,8 +241,8 @@ struct Feature {
 
 // One pass of a radix sort.
 struct SortPass {
-    // The number of keys with each digit, indexed by `[segment][digit][chunk]`, with each digit's total after its
-    // chunks.
+    // The number of keys with each digit, indexed by `[segment][digit][chunk]`. One more element follows each digit's
+    // chunks, and holds their total.
     u32* counts;
     // The number of keys in a segment.
     u32 key_count;
@@ -251,20 +254,22 @@ struct SortPass {
     u32 shift;
 };
 
-// The fixed-size part of a `RoundInput`. It starts with the keys of the round's random streams.
+// The fixed-size part of a `RoundInput`. Each `_rng` is the key of a stream of random numbers.
 struct RoundSeeds {
     u64 row_sample_rng;
     // For the stochastic rounding of gradients to fixed point.
     u64 stochastic_rounding_rng;
+    // For column sampling by node, and for randomised splits.
     u64 node_rng;
-    // The rows with `row & scale_sample_mask == scale_sample_bits` are used to estimate a typical gradient's size.
+    // The gradients' fixed-point scale depends on the size of a typical gradient, which is estimated from the rows
+    // with `row & scale_sample_mask == scale_sample_bits`.
     u32 scale_sample_mask;
     u32 scale_sample_bits;
     // The index of this MPI rank's first training row among the rows of all ranks.
     u64 first_global_row;
 };
 
-// The fixed-point sums of some rows' gradients and hessians. The count, `rows`, is 0 unless `min_child_rows` needs it.
+// The fixed-point sums of some rows' gradients and hessians. `row_count` is 0 unless `min_child_rows` needs it.
 struct Sum {
     i64 gradient;
     i64 hessian;
@@ -333,7 +338,7 @@ struct SplitCandidate {
     // to the level with this sort key. For a one-versus-rest split this is the one level's bin instead, and for a
     // sparse feature it is the feature's position.
     u64 last_key_or_index;
-    // As in `Node::bin_and_flags`.
+    // The last bin that goes left in the low 16 bits, and flags such as `Node::MISSING_LEFT` above them.
     u32 bin_and_flags;
     // 1 if the levels that go left start from the highest sort key, and 0 if from the lowest.
     u32 from_highest;
@@ -348,11 +353,11 @@ struct HistogramJob {
     u32 tree;
 };
 
-// A list of the histograms to build from one page's sparse features. A single block writes the schedule, and the
-// next kernel divides the scheduled work between its blocks.
+// A list of the histograms to build from one page's sparse features. A single thread block writes the schedule, and
+// the next kernel divides the scheduled work between its blocks.
 struct Schedule {
     HistogramJob jobs[2 * MAX_TASKS];
-    // The running total of the jobs' costs, by which a block finds its part of the work.
+    // The running total of the jobs' costs, in rows, by which a block finds its part of the work.
     u32 cost_offsets[2 * MAX_TASKS + 1];
     u32 job_count;
 };
@@ -360,8 +365,9 @@ struct Schedule {
 // The time spent in each phase of training, which the kernels accumulate in device memory.
 struct DeviceClock {
     u64 nanoseconds[PHASES];
-    // When the current phase began, and which `Phase` it is.
+    // The time at which the current phase began.
     u64 since;
+    // The current `Phase`.
     u64 phase;
 };
 
@@ -398,7 +404,7 @@ struct ConstraintsView {
     const u64* interaction_groups;
     // The limit on a leaf's value before the learning rate.
     double max_delta_step;
-    // A node samples a feature if its random draw is at most this.
+    // A node samples a feature if its random number for that feature is at most this.
     u64 node_colsample_threshold;
     // The number of 64-bit words in each feature's entry of `interaction_groups`.
     u32 interaction_set_words;
@@ -420,22 +426,25 @@ struct TreeContext {
     GradientScale* gradient_scales;
     // Set to 1 if any row's fixed-point hessian is 0 in this round.
     u32* has_zero_hessian;
-    // The counter from which `partition_interleaved_rows` hands out its tiles. It is 0 between launches.
+    // The counter from which the blocks of `partition_interleaved_rows` take the numbers (tickets) of their next tiles
+    // of rows. It is 0 between launches.
     u32* partition_tile_counter;
     Node* nodes;
     // `[node][category_set_words]`: for a split on a category, a bit for each bin that goes left.
     u32* category_sets;
     // `[task][left or right child][dense feature, or block of sparse features]`
     SplitCandidate* candidates;
+    // The list of the sparse features' histograms that the current step must build.
     Schedule* sparse_schedule;
     DeviceClock* clock;
     const float* class_weights;
+    // The settings that decide a split, such as the penalties and the minimum sizes of a child.
     Rules rules;
     ConstraintsView constraints;
-    // A row is in the round's sample if its random draw is under this.
+    // A row is in the round's sample if its random number is under this.
     u64 subsample_threshold;
     u32 feature_count;
-    // The number of features that are not sparse. They come first.
+    // The dense features come first in `features`, and the sparse ones follow.
     u32 dense_feature_count;
     // The number of thread blocks that scan one node's sparse features.
     u32 sparse_block_count;
@@ -443,9 +452,8 @@ struct TreeContext {
     u32 bin_count;
     // The number of 64-bit words in a histogram slot, which holds one node's histogram.
     u32 histogram_words;
-    // The number of 32-bit words in each node's entry of `category_sets`.
+    // The number of 32-bit words in each node's entry of `category_sets`. It is 0 if no feature is a category.
     u32 category_set_words;
-    // The number of trees in a round.
     u32 trees_per_round;
     // The number of trees that grow at the same time. Each has its own buffers of row ids.
     u32 concurrent_trees;
@@ -488,7 +496,8 @@ struct DeviceTally {
 
 // The state of one leaf's radix select.
 struct RefitLeaf {
-    // For each value of the next digit, the total integer weight of the rows whose earlier digits match `quantile_key`.
+    // For each value of the next digit, the total integer weight of the rows whose earlier digits match
+    // `quantile_key`.
     u64 digit_weights[DIGITS];
     // The cumulative weight at which the quantile lies among those matching rows.
     u64 target_weight;
@@ -535,7 +544,7 @@ struct RefitView {
     u32 is_huber;
 };
 
-// A `Task`, which expands one node or starts one root, with its histogram slots as addresses.
+// A `Task`, with the addresses of the slots (buffers) that hold its children's histograms.
 struct DeviceTask {
     i64* slots[2];
     u32 parent;
@@ -561,13 +570,13 @@ struct GrowthReport {
 struct SpeculationView {
     // Where the next step's tasks are written.
     DeviceTask* tasks;
-    // The first histogram slot. The other slots follow it.
+    // The first slot of the pool. A slot holds one node's histogram, and the other slots follow this one.
     i64* histogram_pool;
-    // The number of nodes expanded so far, or `NONE` once the tree is finished.
+    // The number of nodes expanded so far, or `u32::MAX` (the kernels' `NONE`) once the tree is finished.
     u32* expansion_count;
     // In host memory.
     GrowthReport* report;
-    // The tasks in the next step, idle ones included.
+    // The number of tasks in the next step, including idle ones that only pad it to this length.
     u32 task_count;
     u32 max_expansions;
     u32 max_leaves;
@@ -591,6 +600,7 @@ struct ForestView {
     // Each is a `FlatNode`, which a kernel loads whole: its column, its left child, where its split condition starts
     // in `conditions`, and the number of codes listed there.
     const uint4* nodes;
+    // What each node adds to the margin if it is a leaf.
     const float* values;
     const u32* conditions;
     // The index in `nodes` of each tree's root.
@@ -648,13 +658,18 @@ struct ShapPass {
 
 // An `Explainer` in device memory.
 struct ShapView {
+    // The forest's nodes and their split conditions, as in `ForestView`.
     const uint4* nodes;
     const u32* conditions;
     const ShapSplit* splits;
+    // The steps of the trees' traversals. Each step enters a split, leaves it, or does both.
     const ShapVisit* visits;
     const ShapPass* passes;
+    // Where each output's passes start in `passes`, and then where the last ends.
     const u32* pass_starts;
+    // Each output's expected margin.
     const double* base_values;
+    // The number of features that the trees split on.
     u32 column_count;
     u32 max_depth;
 };
@@ -674,7 +689,7 @@ struct ShapBatch {
     double* block_contributions;
     // The stack of frames, indexed by block, then depth, then thread.
     double* block_frames;
-    // One byte for each depth, which holds the branch taken there (its route). Indexed as `block_frames` is.
+    // The branch that the row took at each depth. It is indexed as `block_frames` is.
     u8* block_routes;
     u32 tile_count;
     u32 padding;
@@ -692,7 +707,7 @@ struct LongRowsView {
     float* partial_losses;
 };
 
-// A row that is summed in pieces, with the range of their partial sums.
+// A row that is summed in pieces. `first_piece` and `piece_count` give the range of its pieces' partial sums.
 struct LongRow {
     u32 row;
     u32 first_piece;
@@ -730,8 +745,9 @@ struct HalfStep {
 struct Piece {
     u64 begin;
     u32 length;
-    // Its row's index among the long rows, and the index of the partial sum that it writes.
+    // The index of the piece's row among the long rows.
     u32 long_row;
+    // The index of the partial sum that the piece writes.
     u32 output;
     u32 padding;
 };
@@ -742,17 +758,20 @@ struct RowSegment {
     u32 begin;
     u32 length;
     u32 row;
-    // The index of the partial sum that the segment writes. That is `row` if the segment has all the row's pairs in
-    // this page, and otherwise an index past the last row.
+    // The index of the partial sum that the segment writes. Each row has its own partial sum, at index `row`, which a
+    // row's only segment in this page uses. If the row has several, each uses a spare sum, after those of all rows.
     u32 output;
 };
 
 // The Gram matrix, copied into the fragment layouts that tensor cores use.
 struct ArrangedGram {
-    // For short rows: the Gram matrix as the right operand of a product, in fp16 values and their rounding errors.
+    // For short rows: the Gram matrix in half precision, laid out as the right operand of a product. Each entry is
+    // stored as an fp16 value and an fp16 rounding error.
     uint4* halves;
-    // For medium rows: the initial value of a `SymmetricMatrix`.
+    // For medium rows: the Gram matrix in the tiles of `kernels/factors/symmetric_matrix.cuh`. A row's normal
+    // equations start from this matrix.
     float4* tiles;
+    // The Gram matrix's largest entry.
     float* max_entry;
 };
 
@@ -762,12 +781,12 @@ struct MediumRow {
     u64 begin;
     u32 length;
     u32 row;
-    // The largest magnitude of its pairs' weights, and at least 1.
+    // The largest magnitude among the weights that its pairs have in the normal equations, and at least 1.
     float max_weight;
     u32 padding;
 };
 
-// One term of an item's gradient: a multiple of one visit's user vector.
+// One term of an item's gradient: a multiple of one visit's user vector. `visit` is the visit's index in its wave.
 struct alignas(8) GradientTerm {
     u32 visit;
     float multiplier;
@@ -783,11 +802,12 @@ struct BprWave {
     float* items;
     // Each visit's user vector, as it was when the wave began.
     float* visit_vectors;
-    // Where each item's bucket starts among the terms.
+    // The offset in `terms` at which each item's bucket starts.
     const u64* buckets;
     GradientTerm* terms;
-    // For each item, `width / 2` words: the gradient sums that are not in one warp's registers, as two 32-bit integers
-    // in each word. They come from the pieces of a long bucket, and from terms that found their bucket full.
+    // Each item's partial gradient, as `width` 32-bit fixed-point values, two in each word. A warp normally sums an
+    // item's gradient in registers. Only the pieces of a long bucket, and terms that did not fit in their bucket, are
+    // added here.
     u64* gradient_sums;
     // For each item, the number of its triples in the high bits, and the sum of their curvatures (second derivatives
     // of the loss) in the low bits.
@@ -831,7 +851,8 @@ struct TopSearch {
     // The items that each query must not be given, in CSR form.
     const u64* excluded_starts;
     const u32* excluded;
-    // For each query and then each range of items, `k` sort keys, best first. They are zeroed beforehand.
+    // The top-k lists, by query and then by range of items. Each has `k` keys, best first, and is zeroed beforehand. A
+    // key packs an item's score and its index.
     u64* lists;
     u32 query_count;
     u32 item_count;
@@ -905,8 +926,8 @@ struct SparseProduct {
     // The result, in CSR form.
     u64* starts;
     u32* indices;
-    // The result's values, as the bits of floats. Until `round_sums` writes a value, its place holds the magnitude of
-    // its largest term, which sets the fixed-point scale of its sum.
+    // The result's values, as the bits of floats. A value is a sum of terms. Until the kernel `round_sums` writes the
+    // value, its element holds the magnitude of the largest term, which sets the fixed-point scale of the sum.
     u32* values;
     // The fixed-point accumulator of each value.
     i64* sums;
@@ -925,7 +946,7 @@ struct SparseProduct {
 // The transposition of one range of a matrix's columns.
 struct TransposePass {
     CsrView source;
-    // The transposed copy's arrays. Its `starts` begin at `first_column`.
+    // The result's CSR arrays. `starts` points to the offset of the result's row `first_column`.
     u64* starts;
     u32* indices;
     float* values;
@@ -933,8 +954,8 @@ struct TransposePass {
     u32* cursors;
     u64 segment_length;
     u32 segment_count;
-    // The range of columns that this pass transposes. A matrix with more columns than there are cursors takes several
-    // passes.
+    // This pass transposes `columns` columns, starting at `first_column`. If there is no room for a cursor for every
+    // column, the matrix takes several passes.
     u32 first_column;
     u32 columns;
     u32 padding;
@@ -942,55 +963,55 @@ struct TransposePass {
 
 // build.py puts each file's macro after its source.
 #define CHECK_SIGNATURES_als \
-    static_assert(IS_SAME<decltype(join_segments), void(LongRowsView state, const LongRow* rows, u32 width, u32 pass)>, "join_segments"); \
+    static_assert(IS_SAME<decltype(join_segments), void(LongRowsView state, const LongRow* segmented_rows, u32 width, u32 pass)>, "join_segments"); \
     static_assert(IS_SAME<decltype(add_values), void(float* totals, const float* values, u32 count)>, "add_values"); \
     static_assert(IS_SAME<decltype(total_losses), void(const float* losses, u64 count, double* totals, DeviceClock* clock)>, "total_losses"); \
-    static_assert(IS_SAME<decltype(solve_short_1), void(HalfStep step, const u32* rows, u32 count)>, "solve_short_1"); \
-    static_assert(IS_SAME<decltype(sum_pieces_1), void(HalfStep step, LongRowsView state, const LongRow* rows, const Piece* pieces, u32 count, u32 pass)>, "sum_pieces_1"); \
-    static_assert(IS_SAME<decltype(sum_segments_1), void(HalfStep step, LongRowsView state, const RowSegment* segments, u32 count, u32 pass)>, "sum_segments_1"); \
-    static_assert(IS_SAME<decltype(advance_long_1), void(HalfStep step, LongRowsView state, const LongRow* rows, u32 count, u32 pass)>, "advance_long_1"); \
-    static_assert(IS_SAME<decltype(solve_short_2), void(HalfStep step, const u32* rows, u32 count)>, "solve_short_2"); \
-    static_assert(IS_SAME<decltype(sum_pieces_2), void(HalfStep step, LongRowsView state, const LongRow* rows, const Piece* pieces, u32 count, u32 pass)>, "sum_pieces_2"); \
-    static_assert(IS_SAME<decltype(sum_segments_2), void(HalfStep step, LongRowsView state, const RowSegment* segments, u32 count, u32 pass)>, "sum_segments_2"); \
-    static_assert(IS_SAME<decltype(advance_long_2), void(HalfStep step, LongRowsView state, const LongRow* rows, u32 count, u32 pass)>, "advance_long_2"); \
-    static_assert(IS_SAME<decltype(solve_short_4), void(HalfStep step, const u32* rows, u32 count)>, "solve_short_4"); \
-    static_assert(IS_SAME<decltype(sum_pieces_4), void(HalfStep step, LongRowsView state, const LongRow* rows, const Piece* pieces, u32 count, u32 pass)>, "sum_pieces_4"); \
-    static_assert(IS_SAME<decltype(sum_segments_4), void(HalfStep step, LongRowsView state, const RowSegment* segments, u32 count, u32 pass)>, "sum_segments_4"); \
-    static_assert(IS_SAME<decltype(advance_long_4), void(HalfStep step, LongRowsView state, const LongRow* rows, u32 count, u32 pass)>, "advance_long_4"); \
-    static_assert(IS_SAME<decltype(solve_short_8), void(HalfStep step, const u32* rows, u32 count)>, "solve_short_8"); \
-    static_assert(IS_SAME<decltype(sum_pieces_8), void(HalfStep step, LongRowsView state, const LongRow* rows, const Piece* pieces, u32 count, u32 pass)>, "sum_pieces_8"); \
-    static_assert(IS_SAME<decltype(sum_segments_8), void(HalfStep step, LongRowsView state, const RowSegment* segments, u32 count, u32 pass)>, "sum_segments_8"); \
-    static_assert(IS_SAME<decltype(advance_long_8), void(HalfStep step, LongRowsView state, const LongRow* rows, u32 count, u32 pass)>, "advance_long_8"); \
-    static_assert(IS_SAME<decltype(solve_short_17), void(HalfStep step, const u32* rows, u32 count)>, "solve_short_17"); \
-    static_assert(IS_SAME<decltype(sum_pieces_17), void(HalfStep step, LongRowsView state, const LongRow* rows, const Piece* pieces, u32 count, u32 pass)>, "sum_pieces_17"); \
-    static_assert(IS_SAME<decltype(sum_segments_17), void(HalfStep step, LongRowsView state, const RowSegment* segments, u32 count, u32 pass)>, "sum_segments_17"); \
-    static_assert(IS_SAME<decltype(advance_long_17), void(HalfStep step, LongRowsView state, const LongRow* rows, u32 count, u32 pass)>, "advance_long_17");
+    static_assert(IS_SAME<decltype(solve_short_1), void(HalfStep half_step, const u32* rows, u32 count)>, "solve_short_1"); \
+    static_assert(IS_SAME<decltype(sum_pieces_1), void(HalfStep half_step, LongRowsView state, const LongRow* long_rows, const Piece* pieces, u32 count, u32 pass)>, "sum_pieces_1"); \
+    static_assert(IS_SAME<decltype(sum_segments_1), void(HalfStep half_step, LongRowsView state, const RowSegment* segments, u32 count, u32 pass)>, "sum_segments_1"); \
+    static_assert(IS_SAME<decltype(advance_long_1), void(HalfStep half_step, LongRowsView state, const LongRow* long_rows, u32 count, u32 pass)>, "advance_long_1"); \
+    static_assert(IS_SAME<decltype(solve_short_2), void(HalfStep half_step, const u32* rows, u32 count)>, "solve_short_2"); \
+    static_assert(IS_SAME<decltype(sum_pieces_2), void(HalfStep half_step, LongRowsView state, const LongRow* long_rows, const Piece* pieces, u32 count, u32 pass)>, "sum_pieces_2"); \
+    static_assert(IS_SAME<decltype(sum_segments_2), void(HalfStep half_step, LongRowsView state, const RowSegment* segments, u32 count, u32 pass)>, "sum_segments_2"); \
+    static_assert(IS_SAME<decltype(advance_long_2), void(HalfStep half_step, LongRowsView state, const LongRow* long_rows, u32 count, u32 pass)>, "advance_long_2"); \
+    static_assert(IS_SAME<decltype(solve_short_4), void(HalfStep half_step, const u32* rows, u32 count)>, "solve_short_4"); \
+    static_assert(IS_SAME<decltype(sum_pieces_4), void(HalfStep half_step, LongRowsView state, const LongRow* long_rows, const Piece* pieces, u32 count, u32 pass)>, "sum_pieces_4"); \
+    static_assert(IS_SAME<decltype(sum_segments_4), void(HalfStep half_step, LongRowsView state, const RowSegment* segments, u32 count, u32 pass)>, "sum_segments_4"); \
+    static_assert(IS_SAME<decltype(advance_long_4), void(HalfStep half_step, LongRowsView state, const LongRow* long_rows, u32 count, u32 pass)>, "advance_long_4"); \
+    static_assert(IS_SAME<decltype(solve_short_8), void(HalfStep half_step, const u32* rows, u32 count)>, "solve_short_8"); \
+    static_assert(IS_SAME<decltype(sum_pieces_8), void(HalfStep half_step, LongRowsView state, const LongRow* long_rows, const Piece* pieces, u32 count, u32 pass)>, "sum_pieces_8"); \
+    static_assert(IS_SAME<decltype(sum_segments_8), void(HalfStep half_step, LongRowsView state, const RowSegment* segments, u32 count, u32 pass)>, "sum_segments_8"); \
+    static_assert(IS_SAME<decltype(advance_long_8), void(HalfStep half_step, LongRowsView state, const LongRow* long_rows, u32 count, u32 pass)>, "advance_long_8"); \
+    static_assert(IS_SAME<decltype(solve_short_17), void(HalfStep half_step, const u32* rows, u32 count)>, "solve_short_17"); \
+    static_assert(IS_SAME<decltype(sum_pieces_17), void(HalfStep half_step, LongRowsView state, const LongRow* long_rows, const Piece* pieces, u32 count, u32 pass)>, "sum_pieces_17"); \
+    static_assert(IS_SAME<decltype(sum_segments_17), void(HalfStep half_step, LongRowsView state, const RowSegment* segments, u32 count, u32 pass)>, "sum_segments_17"); \
+    static_assert(IS_SAME<decltype(advance_long_17), void(HalfStep half_step, LongRowsView state, const LongRow* long_rows, u32 count, u32 pass)>, "advance_long_17");
 
 #define CHECK_SIGNATURES_als_tensor \
-    static_assert(IS_SAME<decltype(arrange_gram), void(HalfStep step, ArrangedGram gram, u32 padded_width)>, "arrange_gram"); \
-    static_assert(IS_SAME<decltype(solve_short_batch_64), void(HalfStep step, ArrangedGram gram, const u32* rows, u32 count)>, "solve_short_batch_64"); \
-    static_assert(IS_SAME<decltype(solve_short_batch_128), void(HalfStep step, ArrangedGram gram, const u32* rows, u32 count)>, "solve_short_batch_128"); \
-    static_assert(IS_SAME<decltype(solve_short_batch_256), void(HalfStep step, ArrangedGram gram, const u32* rows, u32 count)>, "solve_short_batch_256"); \
-    static_assert(IS_SAME<decltype(solve_medium_64), void(HalfStep step, ArrangedGram gram, const MediumRow* rows)>, "solve_medium_64"); \
-    static_assert(IS_SAME<decltype(solve_medium_128), void(HalfStep step, ArrangedGram gram, const MediumRow* rows)>, "solve_medium_128"); \
-    static_assert(IS_SAME<decltype(solve_medium_256), void(HalfStep step, ArrangedGram gram, const MediumRow* rows)>, "solve_medium_256");
+    static_assert(IS_SAME<decltype(arrange_gram), void(HalfStep half_step, ArrangedGram gram, u32 padded_width)>, "arrange_gram"); \
+    static_assert(IS_SAME<decltype(solve_short_batch_64), void(HalfStep half_step, ArrangedGram gram, const u32* rows, u32 row_count)>, "solve_short_batch_64"); \
+    static_assert(IS_SAME<decltype(solve_short_batch_128), void(HalfStep half_step, ArrangedGram gram, const u32* rows, u32 row_count)>, "solve_short_batch_128"); \
+    static_assert(IS_SAME<decltype(solve_short_batch_256), void(HalfStep half_step, ArrangedGram gram, const u32* rows, u32 row_count)>, "solve_short_batch_256"); \
+    static_assert(IS_SAME<decltype(solve_medium_64), void(HalfStep half_step, ArrangedGram gram, const MediumRow* rows)>, "solve_medium_64"); \
+    static_assert(IS_SAME<decltype(solve_medium_128), void(HalfStep half_step, ArrangedGram gram, const MediumRow* rows)>, "solve_medium_128"); \
+    static_assert(IS_SAME<decltype(solve_medium_256), void(HalfStep half_step, ArrangedGram gram, const MediumRow* rows)>, "solve_medium_256");
 
 #define CHECK_SIGNATURES_binning \
-    static_assert(IS_SAME<decltype(bin_rows), void(const u8* upload, const UploadedColumn* columns, const u32* dataset_rows, u32 rows, const Group* groups, PageView page)>, "bin_rows"); \
+    static_assert(IS_SAME<decltype(bin_rows), void(const u8* upload, const UploadedColumn* columns, const u32* dataset_index_of_row, u32 row_count, const Group* groups, PageView page)>, "bin_rows"); \
     static_assert(IS_SAME<decltype(copy_to_columns), void(const Feature* features, const Group* groups, PageView page)>, "copy_to_columns");
 
 #define CHECK_SIGNATURES_bpr \
     static_assert(IS_SAME<decltype(stop_clock), void(DeviceClock* clock)>, "stop_clock"); \
     static_assert(IS_SAME<decltype(update_users_1), void(BprWave bpr, const Visit* visits, u32 count, u64 random_key)>, "update_users_1"); \
-    static_assert(IS_SAME<decltype(update_items_1), void(BprWave bpr, const uint2* later_pieces, u32 later_count)>, "update_items_1"); \
+    static_assert(IS_SAME<decltype(update_items_1), void(BprWave bpr, const uint2* later_pieces, u32 later_piece_count)>, "update_items_1"); \
     static_assert(IS_SAME<decltype(update_users_2), void(BprWave bpr, const Visit* visits, u32 count, u64 random_key)>, "update_users_2"); \
-    static_assert(IS_SAME<decltype(update_items_2), void(BprWave bpr, const uint2* later_pieces, u32 later_count)>, "update_items_2"); \
+    static_assert(IS_SAME<decltype(update_items_2), void(BprWave bpr, const uint2* later_pieces, u32 later_piece_count)>, "update_items_2"); \
     static_assert(IS_SAME<decltype(update_users_4), void(BprWave bpr, const Visit* visits, u32 count, u64 random_key)>, "update_users_4"); \
-    static_assert(IS_SAME<decltype(update_items_4), void(BprWave bpr, const uint2* later_pieces, u32 later_count)>, "update_items_4"); \
+    static_assert(IS_SAME<decltype(update_items_4), void(BprWave bpr, const uint2* later_pieces, u32 later_piece_count)>, "update_items_4"); \
     static_assert(IS_SAME<decltype(update_users_8), void(BprWave bpr, const Visit* visits, u32 count, u64 random_key)>, "update_users_8"); \
-    static_assert(IS_SAME<decltype(update_items_8), void(BprWave bpr, const uint2* later_pieces, u32 later_count)>, "update_items_8"); \
+    static_assert(IS_SAME<decltype(update_items_8), void(BprWave bpr, const uint2* later_pieces, u32 later_piece_count)>, "update_items_8"); \
     static_assert(IS_SAME<decltype(update_users_17), void(BprWave bpr, const Visit* visits, u32 count, u64 random_key)>, "update_users_17"); \
-    static_assert(IS_SAME<decltype(update_items_17), void(BprWave bpr, const uint2* later_pieces, u32 later_count)>, "update_items_17");
+    static_assert(IS_SAME<decltype(update_items_17), void(BprWave bpr, const uint2* later_pieces, u32 later_piece_count)>, "update_items_17");
 
 #define CHECK_SIGNATURES_dense \
     static_assert(IS_SAME<decltype(dense_large), void(DenseProduct product)>, "dense_large"); \
@@ -1000,11 +1021,11 @@ struct TransposePass {
     static_assert(IS_SAME<decltype(add_k_slices), void(const float* partials, u32 slice_count, u32 value_count, float* result)>, "add_k_slices");
 
 #define CHECK_SIGNATURES_elementwise \
-    static_assert(IS_SAME<decltype(set_entries), void(const u32* entries, u32 count, u32 columns, float* matrix)>, "set_entries"); \
+    static_assert(IS_SAME<decltype(set_entries), void(const u32* entries, u32 entry_count, u32 column_count, float* matrix)>, "set_entries"); \
     static_assert(IS_SAME<decltype(scale_and_add), void(float* values, float scale, const float* addends, u64 count)>, "scale_and_add");
 
 #define CHECK_SIGNATURES_forest \
-    static_assert(IS_SAME<decltype(predict_margins), void(ForestView forest, const u16* codes, u32 rows, u32 width, double* margins)>, "predict_margins");
+    static_assert(IS_SAME<decltype(predict_margins), void(ForestView forest, const u16* codes, u32 row_count, u32 column_count, double* margins)>, "predict_margins");
 
 #define CHECK_SIGNATURES_gradients \
     static_assert(IS_SAME<decltype(compute_softmax_normalisers), void(TreeContext context, PageView page)>, "compute_softmax_normalisers"); \
@@ -1014,7 +1035,7 @@ struct TransposePass {
     static_assert(IS_SAME<decltype(quantise_gradients), void(TreeContext context, PageView page)>, "quantise_gradients");
 
 #define CHECK_SIGNATURES_histogram \
-    static_assert(IS_SAME<decltype(schedule_histograms), void(TreeContext context, PageView page, const DeviceTask* tasks, u32 count)>, "schedule_histograms"); \
+    static_assert(IS_SAME<decltype(schedule_histograms), void(TreeContext context, PageView page, const DeviceTask* tasks, u32 task_count)>, "schedule_histograms"); \
     static_assert(IS_SAME<decltype(sum_histograms), void(TreeContext context, PageView page, const DeviceTask* tasks, u32 task_count, u32 group_count, u32 row_bytes)>, "sum_histograms"); \
     static_assert(IS_SAME<decltype(sum_interleaved_histograms), void(TreeContext context, PageView page, const DeviceTask* tasks, u32 task_count, u32 group_count, u32 row_bytes)>, "sum_interleaved_histograms"); \
     static_assert(IS_SAME<decltype(sum_many_group_histograms), void(TreeContext context, PageView page, const DeviceTask* tasks, u32 task_count, u32 group_count, u32 row_bytes)>, "sum_many_group_histograms"); \
@@ -1023,21 +1044,21 @@ struct TransposePass {
 
 #define CHECK_SIGNATURES_largest \
     static_assert(IS_SAME<decltype(keep_largest), void(CsrView matrix, u32 count, u64* keys)>, "keep_largest"); \
-    static_assert(IS_SAME<decltype(keep_largest_in_columns), void(const float* matrix, const float* row_offsets, u32 rows, u32 columns, u32 count, u64* keys)>, "keep_largest_in_columns");
+    static_assert(IS_SAME<decltype(keep_largest_in_columns), void(const float* matrix, const float* row_biases, u32 row_count, u32 column_count, u32 count, u64* keys)>, "keep_largest_in_columns");
 
 #define CHECK_SIGNATURES_metrics \
-    static_assert(IS_SAME<decltype(reset_tallies), void(TreeContext context, u32 pairs, DeviceTally* tallies, u32 rows)>, "reset_tallies"); \
-    static_assert(IS_SAME<decltype(sum_metric_terms_specialised), void(TreeContext context, PageView page, u32 metrics, DeviceTally* tallies)>, "sum_metric_terms_specialised"); \
-    static_assert(IS_SAME<decltype(sum_metric_terms), void(TreeContext context, PageView page, u32 metrics, DeviceTally* tallies)>, "sum_metric_terms"); \
-    static_assert(IS_SAME<decltype(partition_by_label), void(PageView page, u32 first_label, u32* keys, DeviceTally* tally)>, "partition_by_label"); \
-    static_assert(IS_SAME<decltype(count_auc_pairs), void(const u32* keys, u32 sorted, u32 rows, DeviceTally* tally)>, "count_auc_pairs");
+    static_assert(IS_SAME<decltype(reset_tallies), void(TreeContext context, u32 auc_index, DeviceTally* tallies, u32 row_count)>, "reset_tallies"); \
+    static_assert(IS_SAME<decltype(sum_metric_terms_specialised), void(TreeContext context, PageView page, u32 packed_metrics, DeviceTally* tallies)>, "sum_metric_terms_specialised"); \
+    static_assert(IS_SAME<decltype(sum_metric_terms), void(TreeContext context, PageView page, u32 packed_metrics, DeviceTally* tallies)>, "sum_metric_terms"); \
+    static_assert(IS_SAME<decltype(partition_by_label), void(PageView page, u32 front_label, u32* keys, DeviceTally* tally)>, "partition_by_label"); \
+    static_assert(IS_SAME<decltype(count_auc_pairs), void(const u32* keys, u32 sorted_count, u32 row_count, DeviceTally* tally)>, "count_auc_pairs");
 
 #define CHECK_SIGNATURES_mixed \
     static_assert(IS_SAME<decltype(sum_chunks_1), void(MixedProduct product)>, "sum_chunks_1"); \
     static_assert(IS_SAME<decltype(sum_chunks_4), void(MixedProduct product)>, "sum_chunks_4"); \
     static_assert(IS_SAME<decltype(sum_rows_1), void(MixedProduct product)>, "sum_rows_1"); \
     static_assert(IS_SAME<decltype(sum_rows_4), void(MixedProduct product)>, "sum_rows_4"); \
-    static_assert(IS_SAME<decltype(transpose_panel), void(const float* matrix, u32 rows, u32 columns, float* panel)>, "transpose_panel");
+    static_assert(IS_SAME<decltype(transpose_panel), void(const float* matrix, u32 row_count, u32 column_count, float* panel)>, "transpose_panel");
 
 #define CHECK_SIGNATURES_partition \
     static_assert(IS_SAME<decltype(sample_rows), void(TreeContext context, PageView page)>, "sample_rows"); \
@@ -1046,15 +1067,15 @@ struct TransposePass {
     static_assert(IS_SAME<decltype(partition_sparse_rows), void(TreeContext context, PageView page, const DeviceTask* tasks, u32 task_count, u32 chunks_per_task)>, "partition_sparse_rows");
 
 #define CHECK_SIGNATURES_ranking \
-    static_assert(IS_SAME<decltype(key_by_margin), void(SortedRowsView order, PageView page, DeviceClock* clock, u32 is_for_gradients)>, "key_by_margin"); \
-    static_assert(IS_SAME<decltype(key_by_query), void(SortedRowsView order)>, "key_by_query"); \
-    static_assert(IS_SAME<decltype(gather_ranked), void(SortedRowsView order)>, "gather_ranked"); \
-    static_assert(IS_SAME<decltype(compute_lambdas), void(SortedRowsView order, const float* ideal_dcgs, float2* lambdas, u64* lambda_sums)>, "compute_lambdas"); \
-    static_assert(IS_SAME<decltype(scatter_lambdas), void(SortedRowsView order, PageView page, const float2* lambdas, const u64* lambda_sums)>, "scatter_lambdas"); \
-    static_assert(IS_SAME<decltype(score_queries), void(SortedRowsView order, const float* ideal_scores, u32 queries, u32 is_ndcg, u32 k, DeviceTally* tally)>, "score_queries"); \
-    static_assert(IS_SAME<decltype(sum_chunk_weights), void(SortedRowsView order, u32 chunk_rows, ulonglong2* totals)>, "sum_chunk_weights"); \
-    static_assert(IS_SAME<decltype(accumulate_weights), void(SortedRowsView order, u32 chunk_rows, const ulonglong2* totals)>, "accumulate_weights"); \
-    static_assert(IS_SAME<decltype(sum_curve_area), void(SortedRowsView order, u32 is_auc, DeviceTally* tally)>, "sum_curve_area");
+    static_assert(IS_SAME<decltype(key_by_margin), void(SortedRowsView sorted_rows, PageView page, DeviceClock* clock, u32 is_for_gradients)>, "key_by_margin"); \
+    static_assert(IS_SAME<decltype(key_by_query), void(SortedRowsView sorted_rows)>, "key_by_query"); \
+    static_assert(IS_SAME<decltype(gather_ranked), void(SortedRowsView sorted_rows)>, "gather_ranked"); \
+    static_assert(IS_SAME<decltype(compute_lambdas), void(SortedRowsView sorted_rows, const float* ideal_dcgs, float2* lambdas, u64* lambda_sums)>, "compute_lambdas"); \
+    static_assert(IS_SAME<decltype(scatter_lambdas), void(SortedRowsView sorted_rows, PageView page, const float2* lambdas, const u64* lambda_sums)>, "scatter_lambdas"); \
+    static_assert(IS_SAME<decltype(score_queries), void(SortedRowsView sorted_rows, const float* ideal_scores, u32 query_count, u32 is_ndcg, u32 k, DeviceTally* tally)>, "score_queries"); \
+    static_assert(IS_SAME<decltype(sum_chunk_weights), void(SortedRowsView sorted_rows, u32 chunk_rows, ulonglong2* chunk_totals)>, "sum_chunk_weights"); \
+    static_assert(IS_SAME<decltype(accumulate_weights), void(SortedRowsView sorted_rows, u32 chunk_rows, const ulonglong2* chunk_totals)>, "accumulate_weights"); \
+    static_assert(IS_SAME<decltype(sum_curve_area), void(SortedRowsView sorted_rows, u32 is_auc, DeviceTally* tally)>, "sum_curve_area");
 
 #define CHECK_SIGNATURES_refit \
     static_assert(IS_SAME<decltype(tag_leaves), void(TreeContext context, RefitView refit)>, "tag_leaves"); \
@@ -1064,7 +1085,7 @@ struct TransposePass {
     static_assert(IS_SAME<decltype(write_leaf_values), void(TreeContext context, RefitView refit)>, "write_leaf_values");
 
 #define CHECK_SIGNATURES_report \
-    static_assert(IS_SAME<decltype(copy_report), void(WordCopy status, WordCopy nodes, WordCopy sets)>, "copy_report");
+    static_assert(IS_SAME<decltype(copy_report), void(WordCopy clock_and_metrics, WordCopy nodes, WordCopy category_sets)>, "copy_report");
 
 #define CHECK_SIGNATURES_shap \
     static_assert(IS_SAME<decltype(explain_rows), void(ShapView shap, ShapBatch batch)>, "explain_rows");
@@ -1073,8 +1094,8 @@ struct TransposePass {
     static_assert(IS_SAME<decltype(sort_count_32), void(SortPass pass, const u32* keys)>, "sort_count_32"); \
     static_assert(IS_SAME<decltype(sort_count_64), void(SortPass pass, const u64* keys)>, "sort_count_64"); \
     static_assert(IS_SAME<decltype(sort_scan), void(SortPass pass)>, "sort_scan"); \
-    static_assert(IS_SAME<decltype(sort_scatter_32), void(SortPass pass, const u32* keys, u32* sorted)>, "sort_scatter_32"); \
-    static_assert(IS_SAME<decltype(sort_scatter_64), void(SortPass pass, const u64* keys, u64* sorted)>, "sort_scatter_64");
+    static_assert(IS_SAME<decltype(sort_scatter_32), void(SortPass pass, const u32* keys, u32* sorted_keys)>, "sort_scatter_32"); \
+    static_assert(IS_SAME<decltype(sort_scatter_64), void(SortPass pass, const u64* keys, u64* sorted_keys)>, "sort_scatter_64");
 
 #define CHECK_SIGNATURES_sparse \
     static_assert(IS_SAME<decltype(sum_sparse_histograms), void(TreeContext context, PageView page)>, "sum_sparse_histograms");
@@ -1103,19 +1124,19 @@ struct TransposePass {
     static_assert(IS_SAME<decltype(subtract_category_histograms), void(TreeContext context, const DeviceTask* tasks)>, "subtract_category_histograms"); \
     static_assert(IS_SAME<decltype(split_categories), void(TreeContext context, const DeviceTask* tasks)>, "split_categories"); \
     static_assert(IS_SAME<decltype(choose_splits), void(TreeContext context, const DeviceTask* tasks)>, "choose_splits"); \
-    static_assert(IS_SAME<decltype(make_leaves), void(TreeContext context, const u32* ids, u32 count)>, "make_leaves");
+    static_assert(IS_SAME<decltype(make_leaves), void(TreeContext context, const u32* node_ids, u32 count)>, "make_leaves");
 
 #define CHECK_SIGNATURES_start \
     static_assert(IS_SAME<decltype(begin_phase), void(DeviceClock* clock, u32 phase)>, "begin_phase"); \
-    static_assert(IS_SAME<decltype(initialise_factors), void(float* matrix, u32 rows, u32 width, u32 factors, u32 constant, float divisor, u64 random_key)>, "initialise_factors");
+    static_assert(IS_SAME<decltype(initialise_factors), void(float* matrix, u32 row_count, u32 width, u32 factor_count, u32 constant_column, float divisor, u64 random_key)>, "initialise_factors");
 
 #define CHECK_SIGNATURES_summary \
-    static_assert(IS_SAME<decltype(summarise_numeric_columns), void(const u8* upload, const UploadedColumn* columns, const u32* dataset_rows, u32 rows, const SampledRow* rows_to_sample, u32 rows_to_sample_count, u64* samples, u32 sample_rows, DistinctCount* distinct_counts, u64* sets, u32 set_slots, u32 max_distinct)>, "summarise_numeric_columns"); \
-    static_assert(IS_SAME<decltype(count_levels), void(const u8* upload, const UploadedColumn* columns, const u32* dataset_rows, u32 rows, LevelTally* counts)>, "count_levels");
+    static_assert(IS_SAME<decltype(summarise_numeric_columns), void(const u8* upload, const UploadedColumn* columns, const u32* dataset_index_of_row, u32 row_count, const SampledRow* rows_to_sample, u32 rows_to_sample_count, u64* samples, u32 sample_size, DistinctCount* distinct_counts, u64* hash_sets, u32 set_capacity, u32 max_distinct)>, "summarise_numeric_columns"); \
+    static_assert(IS_SAME<decltype(count_levels), void(const u8* upload, const UploadedColumn* columns, const u32* dataset_index_of_row, u32 row_count, LevelTally* tallies)>, "count_levels");
 
 #define CHECK_SIGNATURES_top \
     static_assert(IS_SAME<decltype(top_items), void(TopSearch search)>, "top_items"); \
-    static_assert(IS_SAME<decltype(score_pairs), void(const float* users, const float* items, u32 width, const uint2* pairs, u32 count, float* scores)>, "score_pairs");
+    static_assert(IS_SAME<decltype(score_pairs), void(const float* users, const float* items, u32 width, const uint2* pairs, u32 pair_count, float* scores)>, "score_pairs");
 
 #define CHECK_SIGNATURES_transpose \
     static_assert(IS_SAME<decltype(count_columns), void(TransposePass pass)>, "count_columns"); \
