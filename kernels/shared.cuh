@@ -226,7 +226,8 @@ struct Feature {
     // Its number of bins, and the position of its first bin in a histogram.
     u32 bin_count;
     u32 first_bin;
-    // Its group's `start` × 256, plus its byte in the row × 8, plus log2 of the group's `stride`.
+    // Its group's `preceding_bytes_per_row` × 256, plus its byte in the row × 8, plus log2 of the group's
+    // `bytes_per_row`.
     u32 packed_bin_address;
     // The bytes per row of all earlier features, which locates this one in the column-major copy.
     u32 preceding_bytes_per_row;
@@ -726,18 +727,20 @@ struct HalfStep {
     const float* fixed;
     // The Gram matrix of the fixed side. It is null for explicit feedback.
     const float* gram;
-    // For each row, in the order of solving: an item's loss, or a user's L2 penalty.
+    // Each row's term of the training objective, in the order in which the rows are solved. An item's term is its
+    // loss, and a user's is its L2 penalty.
     float* losses;
     DeviceClock* clock;
-    // The confidence scale for implicit feedback, and the mean rating for explicit feedback.
+    // The confidence scale for implicit feedback.
     float alpha;
+    // The mean rating for explicit feedback.
     float mean;
     // The number of floats in one row of factors.
     u32 width;
     // The column of `solved` that is always 1, or `NO_COLUMN`.
     u32 ones_column;
     u32 cg_steps;
-    // `Phase::Users` or `Phase::Items`.
+    // The phase that `clock` charges the time to: `Phase::Users` or `Phase::Items`.
     u32 phase;
 };
 
@@ -1128,7 +1131,7 @@ struct TransposePass {
 
 #define CHECK_SIGNATURES_start \
     static_assert(IS_SAME<decltype(begin_phase), void(DeviceClock* clock, u32 phase)>, "begin_phase"); \
-    static_assert(IS_SAME<decltype(initialise_factors), void(float* matrix, u32 row_count, u32 width, u32 factor_count, u32 constant_column, float divisor, u64 random_key)>, "initialise_factors");
+    static_assert(IS_SAME<decltype(initialise_factors), void(float* matrix, u32 row_count, u32 width, u32 factor_count, u32 ones_column, float divisor, u64 random_key)>, "initialise_factors");
 
 #define CHECK_SIGNATURES_summary \
     static_assert(IS_SAME<decltype(summarise_numeric_columns), void(const u8* upload, const UploadedColumn* columns, const u32* dataset_index_of_row, u32 row_count, const SampledRow* rows_to_sample, u32 rows_to_sample_count, u64* samples, u32 sample_size, DistinctCount* distinct_counts, u64* hash_sets, u32 set_capacity, u32 max_distinct)>, "summarise_numeric_columns"); \
