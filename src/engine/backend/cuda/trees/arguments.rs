@@ -142,6 +142,10 @@ pub struct PageView {
 }
 
 impl PageView {
+    pub fn has_sparse_features(&self) -> bool {
+        !self.row_starts.is_null()
+    }
+
     pub fn with_only_bins(page: &Page, bins: Ptr<u8>) -> Self {
         let [first_row, row_count, padded_rows] =
             [page.first_row, page.rows, page.padded_rows()].map(|count| count as u32);

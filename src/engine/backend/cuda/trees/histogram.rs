@@ -47,8 +47,7 @@ pub fn add_page_to_histograms(state: &State, page: &PageView, step: Step) -> Res
         passes.iter().try_for_each(|kernel| kernel.launch((kernel.resident_blocks, 1), arguments))?;
     }
     // Sparse features have their own kernels. A page may have such features but no nonzero entries.
-    let has_sparse_features = !page.row_starts.is_null();
-    if has_sparse_features {
+    if page.has_sparse_features() {
         kernels.schedule_histograms.launch((1, 1), (context, *page, step.tasks, step.task_count))?;
     }
     if !page.sparse_entries.is_null() {

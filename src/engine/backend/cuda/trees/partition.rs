@@ -28,10 +28,9 @@ pub fn partition_page(state: &State, page: &PageView, step: Step) -> Result<()> 
     // Each tree's nodes have at most all the page's rows between them, and each task may end with a partly filled tile.
     let max_row_tiles =
         if step.has_only_roots { 0 } else { state.spec.concurrent_trees * page.row_count as usize / TILE + task_count };
-    let has_sparse_features = !page.row_starts.is_null();
     let (kernel, row_block_count) = if state.interleaves_nodes(page) {
         (&kernels.partition_interleaved_rows, max_row_tiles.div_ceil(MIN_INTERLEAVED_TILES_PER_BLOCK))
-    } else if has_sparse_features {
+    } else if page.has_sparse_features() {
         (&kernels.partition_sparse_rows, max_row_tiles)
     } else {
         (&kernels.partition_rows, max_row_tiles)

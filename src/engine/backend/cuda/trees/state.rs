@@ -245,8 +245,7 @@ impl State {
     /// Whether the nodes that are expanded together should pass through this page's rows at the same pace, to share
     /// what the L2 cache holds. See `kernels/trees/interleave.cuh`.
     pub fn interleaves_nodes(&self, page: &PageView) -> bool {
-        let has_sparse_features = !page.row_starts.is_null();
-        page.row_count as usize >= self.spec.problem_size.min_interleaved_rows && !has_sparse_features
+        page.row_count as usize >= self.spec.problem_size.min_interleaved_rows && !page.has_sparse_features()
     }
 
     /// Zeroes each row's tag, which identifies the row's leaf while leaf values are refitted.
