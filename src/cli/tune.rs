@@ -65,8 +65,7 @@ pub fn leaderboard(report: &SearchReport) -> String {
         ]
     };
     let metric = report.metric.name();
-    let header =
-        ["rank", "trial", "name", &metric, "weight", "rounds", "difference from defaults (95 % CI)", "changes"];
+    let header = ["rank", "trial", "name", &metric, "weight", "rounds", "against the defaults (95 %)", "changes"];
     let right_aligned_columns = [0, 1, 3, 4, 5];
     let table = output::table(&header, (1..).zip(&report.trials).filter(is_shown).map(row), &right_aligned_columns);
     let importance = report.importance_text().map(|importance_text| format!("\n\nKey settings: {importance_text}"));
