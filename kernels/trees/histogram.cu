@@ -35,7 +35,7 @@ extern __shared__ u32 partial_histogram[];
 enum Planes { SUMS, COUNTS, SUMS_AND_COUNTS };
 
 // How a kernel is adapted to the shape of the table.
-enum Variant {
+enum HistogramKernelVariant {
     GENERAL,
     // For millions of rows. See interleave.cuh.
     INTERLEAVED,
@@ -447,7 +447,7 @@ INLINE u32 sum_earlier_threads(u32 value, u32& total) {
 }
 
 // Sums this block's slice of the step's work, piece by piece.
-template <Planes PLANES, Variant VARIANT>
+template <Planes PLANES, HistogramKernelVariant VARIANT>
 INLINE void build_histograms(const TreeContext& context, const PageView& page, const DeviceTask* tasks, u32 task_count, u32 group_count, u32 row_bytes) {
     begin_timed_phase(context.clock, HISTOGRAM, /* timing_thread */ blockDim.x - 1);
     bool is_idle = is_idle_step(tasks);

@@ -125,7 +125,7 @@ INLINE void partition_tile(const TreeContext& context, const PageView& page, con
 }
 
 // A step's jobs, in shared memory. Their tiles are numbered consecutively, job after job.
-struct JobList {
+struct PartitionJobList {
     PartitionJob jobs[MAX_TASKS];
     u32 first_tiles[MAX_TASKS];
 
@@ -147,7 +147,7 @@ struct JobList {
 };
 
 // The blocks take the tiles in the order of their numbers, so one job after another.
-template <bool HAS_SPARSE> INLINE void partition_job_by_job(const TreeContext& context, const PageView& page, const JobList& job_list, u32 job_count, u32 tile_count) {
+template <bool HAS_SPARSE> INLINE void partition_job_by_job(const TreeContext& context, const PageView& page, const PartitionJobList& job_list, u32 job_count, u32 tile_count) {
     for (u32 tile = blockIdx.x; tile < tile_count; tile += gridDim.x) {
         u32 index = job_list.job_of(tile, job_count);
         PartitionJob job = job_list.jobs[index];
@@ -163,7 +163,7 @@ struct alignas(8) TileLocation {
 // The blocks take all the jobs' tiles in roughly the order of the table's rows, as interleave.cuh describes. Its chunks
 // are tiles here. A *ticket* is a position in that order. A block's first two tickets follow from its index. It takes
 // each later one from a shared counter, which keeps the blocks at nearby rows even if their speeds differ.
-INLINE void partition_interleaved(const TreeContext& context, const PageView& page, const JobList& job_list, u32 job_count, u32 tile_count) {
+INLINE void partition_interleaved(const TreeContext& context, const PageView& page, const PartitionJobList& job_list, u32 job_count, u32 tile_count) {
     constexpr u32 SLICE_TILES = 32;
     Interleaving all_tiles(tile_count, SLICE_TILES, /* offset_in_slice */ 0, /* is_reversed */ false);
     auto locate = [&](u32 ticket) {
@@ -199,7 +199,7 @@ INLINE void partition_interleaved(const TreeContext& context, const PageView& pa
 enum PartitionMethod { DENSE, DENSE_INTERLEAVED, WITH_SPARSE };
 
 template <PartitionMethod METHOD> INLINE void partition(const TreeContext& context, const PageView& page, const DeviceTask* tasks, u32 task_count, u32 chunks_per_task) {
-    __shared__ JobList job_list;
+    __shared__ PartitionJobList job_list;
     begin_timed_phase(context.clock, PARTITION, /* timing_thread */ THREADS - 1);
     bool is_idle = is_idle_step(tasks);
     u32 tile_count = job_list.fill(context, page, tasks, task_count);

@@ -73,7 +73,7 @@ impl Nonzeros {
 }
 
 /// A part of the file that decodes independently.
-struct Chunk {
+struct FileChunk {
     index: usize,
     /// The chunk's rows, numbered from the start of the file.
     rows: Range<usize>,
@@ -104,7 +104,7 @@ impl Table {
             ..request.clone()
         };
         let source_requests = Vec::from_iter(requests.iter().map(to_source_request));
-        let decode = |chunk: &Chunk| {
+        let decode = |chunk: &FileChunk| {
             let nonzeros = self.file.source.read_nonzeros(chunk.index, &source_requests);
             let dense_columns = Vec::from_iter((0..requests.len()).filter(|&column| nonzeros.column(column).is_none()));
             let dense_requests = Vec::from_iter(dense_columns.iter().map(|&column| requests[column].clone()));
@@ -119,9 +119,9 @@ impl Table {
         let all_chunks = self.file.chunk_row_counts.iter().enumerate().scan(0, |next_row, (index, &row_count)| {
             let rows = *next_row..*next_row + row_count;
             *next_row = rows.end;
-            Some(Chunk { index, rows })
+            Some(FileChunk { index, rows })
         });
-        let has_wanted_rows = |chunk: &Chunk| {
+        let has_wanted_rows = |chunk: &FileChunk| {
             let overlaps_chunk = |range: &Range<usize>| range.start < chunk.rows.end && chunk.rows.start < range.end;
             !chunk.rows.is_empty() && row_ranges.is_none_or(|ranges| ranges.iter().any(overlaps_chunk))
         };

@@ -10,7 +10,7 @@ use super::cross_validation::load_last_fold;
 use super::final_fit::FinalFit;
 use super::later_stage_data::LaterStageData;
 use super::later_stages::{LaterStages, StopOnlyObserver, has_out_of_time_score};
-use super::reporter::FitsDeadline;
+use super::reporter::SharedDeadline;
 use super::stopping::StopRequests;
 use crate::config::{Config, OutOfTimeScore};
 use crate::data::ColumnType;
@@ -60,14 +60,14 @@ impl SearchBudget {
 
     /// The deadline that limits how long the run's first model may train, so that there is time for the fits that must
     /// follow it. `None` if there is no time limit.
-    pub(super) fn first_model_deadline(&self, run: &Record, config: &Config) -> Option<FitsDeadline> {
+    pub(super) fn first_model_deadline(&self, run: &Record, config: &Config) -> Option<SharedDeadline> {
         self.time_limit_seconds?;
         // If a resumed search has already scored the default settings, their model gets no more time.
         let has_scored_defaults = run.tune.as_ref().is_some_and(|tuning| tuning.default_score.is_some());
         let remaining_seconds = if has_scored_defaults { 0.0 } else { self.remaining_seconds() };
         let fold_fits = f64::from(config.split.folds.max(1));
         let out_of_time_fits = if has_out_of_time_score(config) { 1.0 } else { 0.0 };
-        Some(FitsDeadline {
+        Some(SharedDeadline {
             time: Instant::now() + Duration::from_secs_f64(remaining_seconds),
             fit_count: fold_fits + out_of_time_fits + FINAL_FIT_TIME_MULTIPLE,
         })

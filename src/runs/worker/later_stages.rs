@@ -1,5 +1,5 @@
 //! The stages that follow once a run's first model is saved, such as the other cross-validation folds, the final fit
-//! and scoring the test set. [`Stage`] lists them all. A resumed run repeats them.
+//! and scoring the test set. [`LaterStage`] lists them all. A resumed run repeats them.
 
 use strum::{EnumIter, IntoEnumIterator};
 
@@ -25,7 +25,7 @@ const MIN_RELATIVE_IMPROVEMENT: f64 = 0.01;
 
 /// A stage that may follow a run's first model. The stages of each [`Phase`] run in this order.
 #[derive(Clone, Copy, EnumIter)]
-enum Stage {
+enum LaterStage {
     /// Validates and fits the ensemble whose members are listed in `tune.members`.
     Ensemble,
     /// Trains the remaining cross-validation folds.
@@ -53,7 +53,7 @@ enum Phase {
     Comparison,
 }
 
-impl Stage {
+impl LaterStage {
     fn phase(self) -> Phase {
         match self {
             Self::Ensemble | Self::OtherFolds => Phase::Validation,
@@ -101,7 +101,7 @@ pub fn has_out_of_time_score(config: &Config) -> bool {
 
 /// Whether any stage follows the run's first model. If none does, the device is closed while that model is saved.
 pub fn has_later_stages(record: &Record, config: &Config) -> bool {
-    Stage::iter().any(|stage| stage.applies_to(record, config))
+    LaterStage::iter().any(|stage| stage.applies_to(record, config))
 }
 
 /// The context that the stages after a run's first model share. Each stage is a method.
@@ -145,7 +145,7 @@ impl LaterStages<'_> {
         config: &Config,
         data: &mut LaterStageData,
     ) -> Result<()> {
-        for stage in Stage::iter().filter(|stage| stage.phase() == phase) {
+        for stage in LaterStage::iter().filter(|stage| stage.phase() == phase) {
             if stage.applies_to(record, config) && !stage.is_done(record) {
                 self.run_stage(stage, record, config, data)?;
             }
@@ -155,28 +155,28 @@ impl LaterStages<'_> {
 
     fn run_stage(
         &mut self,
-        stage: Stage,
+        stage: LaterStage,
         record: &mut Record,
         config: &Config,
         data: &mut LaterStageData,
     ) -> Result<()> {
         let store = self.store;
         match stage {
-            Stage::Ensemble => self.train_ensemble(record, config, data),
-            Stage::OtherFolds => self.train_other_folds(record, config, data),
-            Stage::LeakageCheck => self.warn_of_leakage(record, config, data),
-            Stage::OutOfTimeScore => self.score_out_of_time(record, config, data),
-            Stage::FinalFit => {
+            LaterStage::Ensemble => self.train_ensemble(record, config, data),
+            LaterStage::OtherFolds => self.train_other_folds(record, config, data),
+            LaterStage::LeakageCheck => self.warn_of_leakage(record, config, data),
+            LaterStage::OutOfTimeScore => self.score_out_of_time(record, config, data),
+            LaterStage::FinalFit => {
                 let data = data.for_final_fit(store, record, config, &mut self.progress_callback())?;
                 run_final_fit(store, record, &data, config, self.session, self.stop, self.display)
             }
-            Stage::TreeTestScores => self.score_trees_on_test_set(record, config, data),
-            Stage::RecommenderTestScores => match &data.test_interactions {
+            LaterStage::TreeTestScores => self.score_trees_on_test_set(record, config, data),
+            LaterStage::RecommenderTestScores => match &data.test_interactions {
                 Some(interactions) => self.score_recommender_test(record, config, interactions),
                 // The test set has no pair that can be scored.
                 None => Ok(()),
             },
-            Stage::ReplayAgreement => {
+            LaterStage::ReplayAgreement => {
                 replay::measure_replay_agreement(store, record, self.session);
                 Ok(())
             }

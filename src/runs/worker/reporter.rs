@@ -42,7 +42,7 @@ pub struct Reporter<'a> {
 }
 
 /// A deadline that several fits share. It limits the first of them, so that the rest have time too.
-pub struct FitsDeadline {
+pub struct SharedDeadline {
     /// When all the fits must have finished.
     pub time: Instant,
     /// The total time that the fits need, as a multiple of the first one's.
@@ -52,7 +52,7 @@ pub struct FitsDeadline {
 /// Ends this fit once it has used its share of the time before `shared_deadline`.
 struct TimeLimit {
     start_time: Instant,
-    shared_deadline: FitsDeadline,
+    shared_deadline: SharedDeadline,
     /// When this fit must stop. It is set once the data has been prepared.
     fit_deadline: Option<Instant>,
 }
@@ -60,7 +60,7 @@ struct TimeLimit {
 impl TimeLimit {
     /// Sets the deadline, once the data has been prepared and the rounds are about to begin.
     fn start_rounds(&mut self) {
-        let FitsDeadline { time: end_time, fit_count } = self.shared_deadline;
+        let SharedDeadline { time: end_time, fit_count } = self.shared_deadline;
         let time_per_fit = end_time.saturating_duration_since(self.start_time).div_f64(fit_count);
         // Even if preparing the data took all of this fit's time, the rounds get a third of it, so that the model
         // learns something.
@@ -108,7 +108,7 @@ impl<'a> Reporter<'a> {
         Self { observer, ..self }
     }
 
-    pub fn with_deadline(self, deadline: Option<FitsDeadline>) -> Self {
+    pub fn with_deadline(self, deadline: Option<SharedDeadline>) -> Self {
         let time_limit = deadline.map(|shared_deadline| TimeLimit {
             start_time: Instant::now(),
             shared_deadline,

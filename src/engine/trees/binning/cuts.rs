@@ -27,7 +27,7 @@ impl NumberSummary<'_> {
                 let mut values = key_counts(&self.sample[missing_count..]);
                 if self.omitted_zeros > 0 {
                     let zero_position = values.partition_point(|value| value.key < ZERO_KEY);
-                    values.insert(zero_position, KeyCount { key: ZERO_KEY, row_count: self.omitted_zeros });
+                    values.insert(zero_position, SampledValueCount { key: ZERO_KEY, row_count: self.omitted_zeros });
                 }
                 equal_frequency_gaps(&values, value_bins)
             }
@@ -59,22 +59,22 @@ pub fn thin_cuts(cuts: &mut Vec<Cut>, max_cuts: usize) {
 
 /// A distinct value, and the number of sampled rows that have it.
 #[derive(Clone, Copy)]
-struct KeyCount {
+struct SampledValueCount {
     key: u64,
     row_count: usize,
 }
 
-fn key_counts(sorted_keys: &[u64]) -> Vec<KeyCount> {
-    let to_count = |equal_keys: &[u64]| KeyCount { key: equal_keys[0], row_count: equal_keys.len() };
+fn key_counts(sorted_keys: &[u64]) -> Vec<SampledValueCount> {
+    let to_count = |equal_keys: &[u64]| SampledValueCount { key: equal_keys[0], row_count: equal_keys.len() };
     sorted_keys.chunk_by(|a, b| a == b).map(to_count).collect()
 }
 
 /// Equal-frequency binning: returns the *gaps* to cut in, each of which is a pair of adjacent keys. A value is *common*
 /// if it has enough rows to fill a bin, and *rare* otherwise. Each common value gets its own bin, and the rare values'
 /// rows are divided evenly among the other bins.
-fn equal_frequency_gaps(values: &[KeyCount], bins: usize) -> Vec<(u64, u64)> {
+fn equal_frequency_gaps(values: &[SampledValueCount], bins: usize) -> Vec<(u64, u64)> {
     let rows: usize = values.iter().map(|value| value.row_count).sum();
-    let is_common = |value: KeyCount| value.row_count * bins >= rows;
+    let is_common = |value: SampledValueCount| value.row_count * bins >= rows;
     let mut remaining_common_values = values.iter().filter(|value| is_common(**value)).count();
     let mut remaining_rare_rows: usize =
         values.iter().filter(|value| !is_common(**value)).map(|value| value.row_count).sum();

@@ -78,7 +78,7 @@ pub(super) struct Labels {
 }
 
 /// The labels other than the targets, for all the rows that a sample is taken from.
-struct OptionalLabels<'a> {
+struct RowMetadata<'a> {
     row_count: usize,
     weights: &'a Option<Vec<f64>>,
     exposures: &'a Option<Vec<f64>>,
@@ -88,7 +88,7 @@ struct OptionalLabels<'a> {
 
 impl Labels {
     /// The labels of the rows whose indices in `source` are `rows`. `targets` has only those rows' targets.
-    fn new(targets: Vec<f64>, source: OptionalLabels, rows: &[usize]) -> Self {
+    fn new(targets: Vec<f64>, source: RowMetadata, rows: &[usize]) -> Self {
         Self {
             targets,
             weights: source.weights.as_ref().map(|weights| gather(weights, rows)),
@@ -110,7 +110,7 @@ impl Labels {
 
     pub fn gather(&self, rows: &[usize]) -> Self {
         let Self { targets, weights, exposures, queries, offsets } = self;
-        let source = OptionalLabels { row_count: targets.len(), weights, exposures, queries, offsets };
+        let source = RowMetadata { row_count: targets.len(), weights, exposures, queries, offsets };
         Self::new(gather(targets, rows), source, rows)
     }
 
@@ -220,7 +220,7 @@ impl Sample {
         let indices_in_dataset: Vec<_> = collector.chosen_rows.iter().map(|row| first_row + row).collect();
         let Dataset { weights, exposures, queries, offsets, .. } = data;
         let row_count = data.train_targets.len() + data.valid_targets.len();
-        let source = OptionalLabels { row_count, weights, exposures, queries, offsets };
+        let source = RowMetadata { row_count, weights, exposures, queries, offsets };
         Ok(collector.finish(row_set, row_numbers, Labels::new(targets, source, &indices_in_dataset)))
     }
 
@@ -237,7 +237,7 @@ impl Sample {
             return Err(Error::input("none of the file's rows can be scored. Choose one with the model's target"));
         }
         let row_numbers = gather(&file.row_numbers(), rows);
-        let source = OptionalLabels { row_count: targets.len(), weights, exposures, queries, offsets };
+        let source = RowMetadata { row_count: targets.len(), weights, exposures, queries, offsets };
         let labels = Labels::new(gather(targets, rows), source, rows);
         Ok(collector.finish("file", row_numbers, labels))
     }

@@ -15,7 +15,7 @@ pub struct CacheFolder {
 }
 
 /// One cached table. It is a single file, but may have two hard links.
-struct StoredEntry {
+struct CachedTableFile {
     size_bytes: u64,
     paths: Vec<PathBuf>,
 }
@@ -40,7 +40,7 @@ impl CacheFolder {
         }
         let entries = self.entries_oldest_first();
         let mut used_bytes: u64 = entries.iter().map(|entry| entry.size_bytes).sum();
-        for StoredEntry { size_bytes, paths } in entries {
+        for CachedTableFile { size_bytes, paths } in entries {
             if used_bytes + entry_bytes > self.limit_bytes && paths.iter().all(|path| fs::remove_file(path).is_ok()) {
                 used_bytes -= size_bytes;
             }
@@ -53,12 +53,12 @@ impl CacheFolder {
 
     /// Lists the entries by modification time, which reading an entry updates. A partial file that a killed process
     /// left behind counts as an entry, so that it is evicted too.
-    fn entries_oldest_first(&self) -> Vec<StoredEntry> {
+    fn entries_oldest_first(&self) -> Vec<CachedTableFile> {
         let mut entries_by_time_and_inode = BTreeMap::new();
         for (path, metadata) in self.files().filter_map(|file| Some((file.path(), file.metadata().ok()?))) {
             entries_by_time_and_inode
                 .entry((metadata.modified().ok(), metadata.ino()))
-                .or_insert(StoredEntry { size_bytes: metadata.len(), paths: Vec::new() })
+                .or_insert(CachedTableFile { size_bytes: metadata.len(), paths: Vec::new() })
                 .paths
                 .push(path);
         }
